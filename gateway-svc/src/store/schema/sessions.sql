@@ -1,0 +1,1 @@
+CREATE TABLE gateway (id TEXT NOT NULL) STRICT;

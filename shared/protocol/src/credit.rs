@@ -1,0 +1,1 @@
+//! Credit windows: how many message bytes a stream may still send.

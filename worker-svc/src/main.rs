@@ -1,0 +1,32 @@
+//! The worker: the one program that the Gateway puts on a box. People do not run it by hand.
+
+mod accept;
+mod probe;
+mod relay;
+mod run;
+mod workspace;
+
+use std::{env, process::ExitCode};
+
+fn main() -> ExitCode {
+    let mut args = env::args_os().skip(1);
+    let command = args.next().unwrap_or_default();
+    let args = args.collect();
+    let result = match command.to_str() {
+        Some("run") => run::main(args),
+        Some("workspace") => workspace::main(args),
+        Some("accept") => accept::main(args),
+        Some("relay") => relay::main(args),
+        Some("probe") => probe::main(args),
+        Some("--version") => {
+            println!("worker-svc {}", env!("CARGO_PKG_VERSION"));
+            Ok(())
+        }
+        _ => Err(anyhow::anyhow!("gateway-svc starts this program on a box; see `gateway-svc --help`")),
+    };
+    if let Err(error) = result {
+        eprintln!("worker-svc: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

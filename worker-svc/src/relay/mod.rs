@@ -1,0 +1,5 @@
+//! `worker-svc relay`.
+
+pub fn main(_args: Vec<std::ffi::OsString>) -> anyhow::Result<()> {
+    anyhow::bail!("not built yet")
+}
