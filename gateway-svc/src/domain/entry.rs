@@ -156,6 +156,12 @@ pub struct Prefix {
     pub tools: Vec<ToolSpec>,
 }
 
+impl Prefix {
+    pub fn runs_on_gateway(&self, tool: &str) -> bool {
+        self.tools.iter().any(|spec| spec.name == tool && spec.on_gateway)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolSpec {
     pub name: String,

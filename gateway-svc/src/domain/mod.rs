@@ -3,6 +3,9 @@
 pub mod audit;
 pub mod entry;
 pub mod environment;
+pub mod lifetime;
+pub mod placement;
+pub mod session;
 
 /// Gives an enum the lower-case words that the database and the control API use.
 #[macro_export]
@@ -24,4 +27,22 @@ macro_rules! words {
             }
         }
     };
+}
+
+/// Why a transition did not happen. Nothing was changed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("fenced: this loop no longer owns the run")]
+    Fenced,
+    #[error("the request names another session")]
+    OtherSession,
+    /// The request is wrong in any state.
+    #[error("{0}")]
+    Invalid(String),
+    /// The request does not fit the present state.
+    #[error("{0}")]
+    NotNow(String),
+    /// A named limit is reached.
+    #[error("{0}")]
+    Limit(String),
 }

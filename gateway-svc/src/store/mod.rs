@@ -3,8 +3,12 @@
 //! One task owns the only writing connection. It runs whatever writes are waiting in one transaction, so they share
 //! an fsync, and answers each only once that is durable. Readers use connections of their own and never wait.
 
+pub mod audit;
+mod commit;
 pub mod environments;
 mod migration;
+pub mod sessions;
+mod tables;
 pub mod workspaces;
 mod writer;
 

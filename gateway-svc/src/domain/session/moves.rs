@@ -1,0 +1,147 @@
+//! What placement events and checkpoints mean for the rest of the session.
+
+use super::{Draft, State};
+use crate::domain::{
+    Refused,
+    entry::Level,
+    placement::{Destination, Event, Manner, Owner, Step},
+};
+
+const FRESH_BOX: &str = "Files that git ignores, such as build output and installed dependencies, did not come \
+    along, and nothing started earlier is still running.";
+
+/// How much of the session a checkpoint holds. It is read before the files are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Saved {
+    turns: u64,
+    messages: u64,
+}
+
+impl State {
+    pub fn saved(&self) -> Saved {
+        Saved { turns: self.work.turns_ended, messages: self.messages.answered }
+    }
+
+    /// Whether the owner may hold changes that no checkpoint has.
+    fn unsaved(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.steps > 0) || self.checkpoint_due()
+    }
+}
+
+impl Draft {
+    /// Applies a placement event. One that raises the epoch closes every open call in the same transaction.
+    pub fn place(&mut self, event: Event) -> Result<(), Refused> {
+        let next = self.state.placement.next(event.clone())?;
+        let before = std::mem::replace(&mut self.state.placement, next);
+        if self.state.placement.epoch > before.epoch {
+            self.park();
+        }
+        let now = &self.state.placement;
+        match event {
+            Event::Greeted { .. } if now.epoch > before.epoch => {
+                self.notice(Level::Warning, "The worker was restarted on its box. The workspace is as it was.");
+                self.note(
+                    "The process that runs your tools was restarted. Files are intact; background processes ended.",
+                );
+            }
+            Event::Lost { .. } if now.owner != before.owner => self.lose("The session's box is gone."),
+            Event::Done { step: Step::Revoke, .. } => drop(self.state.turn.as_mut().map(|turn| turn.approval.take())),
+            Event::Done { step: Step::Activate, .. } => self.arrive(&before.owner),
+            Event::Abort { .. } | Event::Lost { .. } => match (now.error.clone(), &now.owner) {
+                (Some(error), Owner::Nobody) if self.state.working() => self.give_up(error),
+                (Some(error), _) => self.notice(Level::Error, format!("The session did not move: {error}")),
+                (None, _) => {}
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Tells the user and the model that the session goes on from its last checkpoint.
+    pub fn lose(&mut self, cause: &str) {
+        let work = if self.state.unsaved() {
+            "Changes made after the last checkpoint are lost."
+        } else {
+            "The last checkpoint holds all that its turns changed."
+        };
+        let text = format!("{cause} {work} {FRESH_BOX}");
+        if self.state.messages.saved < self.state.messages.answered {
+            self.state.work.checkpoint_error = Some("the box was lost before its work was collected".into());
+        }
+        self.state.work.turns_saved = self.state.work.turns_ended;
+        self.notice(Level::Warning, &text);
+        self.note(format!("{text} Check the workspace before you rely on earlier results."));
+        self.state.work.lost = Some(text);
+    }
+
+    /// Tells the user and the model which processes a move ended.
+    pub fn processes_ended(&mut self, commands: &[String]) {
+        if !commands.is_empty() {
+            let text = format!("These background processes were ended:\n- {}", commands.join("\n- "));
+            self.notice(Level::Warning, &text);
+            self.note(text);
+        }
+    }
+
+    pub fn checkpointed(&mut self, saved: Saved, diverged: Option<String>) {
+        if let Some(paths) = diverged.as_ref().filter(|_| diverged != self.state.work.diverged) {
+            self.notice(Level::Warning, format!("{paths} Both sides are kept; `gateway-svc resolve` picks one."));
+        }
+        let State { work, messages, .. } = &mut self.state;
+        (work.turns_saved, messages.saved) = (work.turns_saved.max(saved.turns), messages.saved.max(saved.messages));
+        (work.checkpoint_at, work.checkpoint_error, work.diverged) = (self.now, None, diverged);
+    }
+
+    pub fn checkpoint_failed(&mut self, error: String) {
+        if self.state.work.checkpoint_error.is_none() {
+            self.notice(Level::Error, format!("The checkpoint failed, and will be tried again: {error}"));
+        }
+        self.state.work.checkpoint_error = Some(error);
+    }
+
+    /// Gets a session that has no owner a new box, if it has work to do.
+    pub(super) fn wake(&mut self) {
+        if self.state.placement.owner != Owner::Nobody {
+            return;
+        }
+        // With no owner the anchor holds all that there is.
+        let State { work, messages, .. } = &mut self.state;
+        (work.turns_saved, work.unsent) = (work.turns_ended, false);
+        if work.checkpoint_error.is_none() {
+            messages.saved = messages.answered;
+        }
+        if self.state.working() && self.state.placement.moving.is_none() {
+            let to = self.state.placement.profile.clone().map_or(Destination::Gateway, Destination::Profile);
+            self.place(Event::Request { to, manner: Manner::Orderly }).ok();
+        }
+    }
+
+    /// Stops leasing a box that only the cancelled messages wanted.
+    pub(super) fn abandon_wake(&mut self) {
+        if self.state.placement.owner == Owner::Nobody {
+            self.place(Event::Abort { generation: self.state.placement.generation, error: None }).ok();
+        }
+    }
+
+    fn arrive(&mut self, from: &Owner) {
+        self.state.work.unsent = false;
+        let place = match &self.state.placement.owner {
+            Owner::Nobody => {
+                self.notice(Level::Info, "The box was released. The next message gets a new one.");
+                if self.state.work.lost.is_none() {
+                    self.note(format!("The workspace was put away and restored, with all its changes. {FRESH_BOX}"));
+                }
+                return;
+            }
+            Owner::Gateway => "the Gateway".to_owned(),
+            Owner::Box(seat) => format!("a box of the profile {}", seat.profile),
+        };
+        self.state.active_at = self.now;
+        if *from != Owner::Nobody {
+            self.notice(Level::Info, format!("The session moved to {place}."));
+        }
+        if self.state.work.diverged.is_some() {
+            self.note("Some of your changes conflict with the user's, and are set aside until the user picks a side.");
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Finding, creating and deleting sessions.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, Weak},
+};
+
+use outrigger_protocol::{control, ids::SessionId};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, broadcast, watch};
+
+use super::{Error, Session};
+use crate::{
+    clock,
+    config::Config,
+    domain::{
+        Refused,
+        entry::Body,
+        session::{Identity, Rules, State},
+    },
+    events::Feed,
+    store::{Store, sessions::Frozen},
+    text,
+};
+
+/// Changes that a watcher of the whole list may fall behind by, before it has to list again.
+const LIST_BACKLOG: usize = 1024;
+const TITLE_CHARS: usize = 80;
+/// A name made from a prompt stops at the word that takes it past this.
+const NAME_CHARS: usize = 24;
+
+pub struct Sessions {
+    pub(super) store: Store,
+    pub(super) rules: Rules,
+    /// Locked while a session is loaded, so that there are never two of one.
+    live: tokio::sync::Mutex<HashMap<SessionId, Weak<Session>>>,
+    list: OnceLock<broadcast::Sender<Change>>,
+    on_work: OnceLock<OnWork>,
+}
+
+type OnWork = Box<dyn Fn(&Arc<Session>) + Send + Sync>;
+
+/// A change to the list of sessions.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Updated(Arc<control::Session>),
+    Deleted(SessionId),
+}
+
+pub struct NewSession {
+    pub id: SessionId,
+    /// `None` makes one from the prompt.
+    pub name: Option<String>,
+    pub parent: Option<SessionId>,
+    pub dir: String,
+    pub model: String,
+    /// `None` is the Gateway itself.
+    pub profile: Option<String>,
+    pub request_key: Option<String>,
+    pub frozen: Frozen,
+    pub prompt: String,
+    pub images: Vec<crate::domain::entry::Image>,
+}
+
+impl Sessions {
+    pub fn new(config: &Config, store: Store) -> Arc<Self> {
+        let (agent, max_inbox) = (config.agent, config.limits.max_inbox);
+        let rules = Rules { max_steps: agent.max_steps, turn_retries: agent.turn_retries, max_inbox };
+        Arc::new(Self { store, rules, live: Default::default(), list: OnceLock::new(), on_work: OnceLock::new() })
+    }
+
+    /// Sets what is called after each change that leaves a session with something to do. It is part of the change,
+    /// so that no client can store work and hang up before it is picked up.
+    pub fn on_work(&self, call: impl Fn(&Arc<Session>) + Send + Sync + 'static) {
+        self.on_work.get_or_init(|| Box::new(call));
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Change> {
+        self.list.get_or_init(|| broadcast::Sender::new(LIST_BACKLOG)).subscribe()
+    }
+
+    pub async fn get(self: &Arc<Self>, id: SessionId) -> Result<Arc<Session>, Error> {
+        let mut live = self.live.lock().await;
+        if let Some(session) = live.get(&id).and_then(Weak::upgrade) {
+            return Ok(session);
+        }
+        let stored = self.store.session(id).await?.ok_or_else(|| Error::NotFound(id.into()))?;
+        Ok(self.adopt(&mut live, stored.identity, stored.state, None))
+    }
+
+    /// The session with this name or id prefix.
+    pub async fn find(self: &Arc<Self>, name_or_prefix: &str) -> Result<Arc<Session>, Error> {
+        match self.store.find_sessions(name_or_prefix).await?[..] {
+            [] => Err(Error::NotFound(text::one_line(name_or_prefix, TITLE_CHARS))),
+            [id] => self.get(id).await,
+            _ => Err(Refused::Invalid(format!("several ids start with {name_or_prefix:?}; give more of it")).into()),
+        }
+    }
+
+    /// Stores a session with its first message. Gives `None` if the name that it asks for, or its key, is taken.
+    pub async fn create(self: &Arc<Self>, new: NewSession) -> Result<Option<Arc<Session>>, Error> {
+        let this = self.clone();
+        // On a task of its own, so that a stored session is always picked up.
+        let created = tokio::spawn(async move { this.store_new(new).await }).await;
+        created.unwrap_or(Err(Refused::NotNow("the Gateway is stopping".into()).into()))
+    }
+
+    /// Deletes a session that has no box and nothing to do.
+    pub async fn delete(&self, session: &Session) -> Result<(), Error> {
+        let _writing = session.writing.lock().await;
+        if session.state().needs_driver() {
+            return Err(Refused::NotNow("the session has become busy again; repeat the command".into()).into());
+        }
+        self.store.delete_session(session.id()).await?;
+        self.live.lock().await.remove(&session.id());
+        session.deleted.cancel();
+        self.announce(|| Change::Deleted(session.id()));
+        Ok(())
+    }
+
+    pub(super) fn changed(&self, session: &Arc<Session>, view: &control::Session) {
+        self.announce(|| Change::Updated(Arc::new(view.clone())));
+        if let Some(on_work) = self.on_work.get().filter(|_| session.state().needs_driver()) {
+            on_work(session);
+        }
+    }
+
+    fn announce(&self, change: impl FnOnce() -> Change) {
+        if let Some(list) = self.list.get().filter(|list| list.receiver_count() > 0) {
+            list.send(change()).ok();
+        }
+    }
+
+    async fn store_new(self: Arc<Self>, new: NewSession) -> Result<Option<Arc<Session>>, Error> {
+        let NewSession { id, parent, dir, prompt, .. } = new;
+        let (title, created_at) = (text::one_line(&prompt, TITLE_CHARS), clock::now());
+        let names = new.name.map_or_else(|| names_from(&title, id), |name| vec![name]);
+        let blank = State { owes_report: parent.is_some(), ..State::new(new.model, new.profile, created_at) };
+        let mut draft = self.draft(id, blank.clone());
+        draft.receive(None, Body::User { text: prompt, images: new.images })?;
+        draft.finish(&blank);
+        let mut identity = Identity { id, name: String::new(), title, parent, dir, created_at };
+        // Held across the write, or a lookup could load the session first and take its turn for a crashed one.
+        let mut live = self.live.lock().await;
+        for name in names {
+            identity.name = name;
+            if self.store.create_session(&identity, new.request_key.clone(), &new.frozen, &draft).await? {
+                let session = self.adopt(&mut live, identity, blank.clone(), Some(new.frozen));
+                session.publish(&blank, draft);
+                return Ok(Some(session));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `frozen` is given for a session made by this process, which has nothing to recover.
+    fn adopt(
+        self: &Arc<Self>,
+        live: &mut HashMap<SessionId, Weak<Session>>,
+        identity: Identity,
+        state: State,
+        frozen: Option<Frozen>,
+    ) -> Arc<Session> {
+        let session = Arc::new_cyclic(|this| Session {
+            feed: Feed::new(&identity, &state),
+            identity,
+            this: this.clone(),
+            registry: self.clone(),
+            state: watch::Sender::new(Arc::new(state)),
+            writing: Arc::new(frozen.is_some().into()),
+            frozen: OnceCell::new_with(frozen.map(Arc::new)),
+            recent: Mutex::default(),
+            turn_span: Mutex::default(),
+            events_ack: Mutex::default(),
+            attached: watch::Sender::default(),
+            deleted: Default::default(),
+        });
+        if live.len() == live.capacity() {
+            live.retain(|_, session| session.strong_count() > 0);
+        }
+        live.insert(session.id(), Arc::downgrade(&session));
+        session
+    }
+}
+
+/// Names to try in turn: the prompt's first words, then with more and more of the id.
+fn names_from(title: &str, id: SessionId) -> Vec<String> {
+    let mut name = String::new();
+    for word in title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()) {
+        if !name.is_empty() && name.len() + word.len() >= NAME_CHARS {
+            break;
+        }
+        name += if name.is_empty() { "" } else { "-" };
+        name += &word[..word.len().min(NAME_CHARS)].to_ascii_lowercase();
+    }
+    let (name, id) = (if name.is_empty() { "session".into() } else { name }, id.to_string());
+    vec![name.clone(), format!("{name}-{}", &id[..4]), format!("{name}-{id}")]
+}

@@ -1,0 +1,176 @@
+//! Writing a session's changes.
+//!
+//! A draft commits only on top of the version that it was made from. That guard is what makes claiming a turn and
+//! fencing atomic: every check that the draft passed still holds in the transaction that stores it.
+
+use futures_util::FutureExt;
+use outrigger_protocol::ids::SessionId;
+use sea_orm::{
+    ActiveValue::{NotSet, Set},
+    ColumnTrait, DatabaseTransaction, DbErr, EntityTrait, IntoActiveModel, QueryFilter,
+    sea_query::Expr,
+};
+
+use super::{
+    Error, Store,
+    sessions::Frozen,
+    tables::{audit, entry, inbox, model_call, placement, session},
+    to_json,
+};
+use crate::domain::session::{Draft, Identity, State};
+
+/// Rows in one statement, well under SQLite's limit on bound values.
+const ROWS: usize = 256;
+
+impl Store {
+    /// Stores a new session with its first change. Returns false if its name or request key is taken.
+    pub async fn create_session(
+        &self,
+        identity: &Identity,
+        request_key: Option<String>,
+        frozen: &Frozen,
+        draft: &Draft,
+    ) -> Result<bool, Error> {
+        let row = session::Model {
+            id: identity.id.to_string(),
+            name: identity.name.clone(),
+            title: identity.title.clone(),
+            parent_id: identity.parent.map(String::from),
+            dir: identity.dir.clone(),
+            created_at: identity.created_at,
+            request_key,
+            sync_rules: to_json(&frozen.sync),
+            prefix: to_json(&frozen.prefix),
+        };
+        let rows = Rows::new(None, draft);
+        self.write("session.create", |transaction| {
+            async move {
+                match session::Entity::insert(row.into_active_model()).exec_without_returning(transaction).await {
+                    Err(error) if matches!(error.sql_err(), Some(sea_orm::SqlErr::UniqueConstraintViolation(_))) => {
+                        Ok(false)
+                    }
+                    inserted => inserted.map(drop).and(rows.write(transaction).await).map(|()| true),
+                }
+            }
+            .boxed()
+        })
+        .await
+    }
+
+    /// Stores a change. `name` names its failpoints.
+    pub async fn commit(&self, name: &'static str, before: &State, draft: &Draft) -> Result<(), Error> {
+        let rows = Rows::new(Some(before), draft);
+        self.write(name, |transaction| rows.write(transaction).boxed()).await
+    }
+
+    pub async fn delete_session(&self, id: SessionId) -> Result<(), Error> {
+        let delete = session::Entity::delete_by_id(id.to_string());
+        self.write("session.delete", |transaction| delete.exec(transaction).boxed()).await.map(drop)
+    }
+}
+
+/// A draft as rows. They are made before the writer is asked, so that it never waits for encoding.
+struct Rows {
+    session: String,
+    base_version: Option<i64>,
+    placement: placement::ActiveModel,
+    entries: Vec<entry::ActiveModel>,
+    inbox: Vec<inbox::ActiveModel>,
+    /// The first and last message that went into the transcript.
+    delivered: (i64, i64),
+    model_calls: Vec<model_call::ActiveModel>,
+    audits: Vec<audit::ActiveModel>,
+}
+
+impl Rows {
+    fn new(before: Option<&State>, draft: &Draft) -> Self {
+        let (state, session) = (&draft.state, draft.id.to_string());
+        let id = || Set(session.clone());
+        // Indexed columns are written only when they change, which spares each step two pages.
+        let listed = before.is_none_or(|before| before.messages != state.messages);
+        let driven = before.is_none_or(|before| before.needs_driver() != state.needs_driver());
+        Self {
+            base_version: before.map(|before| before.version as i64),
+            placement: placement::ActiveModel {
+                session_id: if before.is_none() { id() } else { NotSet },
+                version: Set(state.version as i64),
+                listed_at: if listed { Set(draft.now) } else { NotSet },
+                needs_driver: if driven { Set(state.needs_driver()) } else { NotSet },
+                state: Set(state.placement.state().word().into()),
+                owner_epoch: Set(state.placement.epoch as i64),
+                data: Set(to_json(state)),
+            },
+            entries: (draft.entries.iter())
+                .map(|entry| entry::ActiveModel {
+                    session_id: id(),
+                    id: Set(entry.id as i64),
+                    data: Set(to_json(entry)),
+                })
+                .collect(),
+            inbox: (draft.received.iter())
+                .map(|message| inbox::ActiveModel {
+                    session_id: id(),
+                    number: Set(message.number as i64),
+                    key: Set(message.key.clone()),
+                    body: Set(Some(to_json(&message.body))),
+                })
+                .collect(),
+            delivered: (
+                before.map_or(0, |before| before.messages.delivered) as i64 + 1,
+                state.messages.delivered as i64,
+            ),
+            model_calls: (draft.attempts.iter())
+                .map(|attempt| model_call::ActiveModel {
+                    session_id: id(),
+                    run_id: Set(attempt.scope.run.into()),
+                    owner_epoch: Set(attempt.scope.epoch as i64),
+                    seq: Set(attempt.scope.seq as i64),
+                    attempt: Set(attempt.number.into()),
+                    purpose: Set(attempt.purpose.into()),
+                    at: Set(draft.now),
+                })
+                .collect(),
+            audits: draft.audits.iter().map(|audit| super::audit::row(audit, draft.now)).collect(),
+            session,
+        }
+    }
+
+    async fn write(self, transaction: &DatabaseTransaction) -> Result<(), DbErr> {
+        if let Some(version) = self.base_version {
+            let update = placement::Entity::update_many()
+                .set(self.placement)
+                .filter(placement::Column::SessionId.eq(&self.session))
+                .filter(placement::Column::Version.eq(version));
+            if update.exec(transaction).await?.rows_affected != 1 {
+                return Err(DbErr::RecordNotUpdated);
+            }
+        } else {
+            insert::<placement::Entity>(transaction, vec![self.placement]).await?;
+        }
+        insert::<entry::Entity>(transaction, self.entries).await?;
+        insert::<inbox::Entity>(transaction, self.inbox).await?;
+        insert::<model_call::Entity>(transaction, self.model_calls).await?;
+        insert::<audit::Entity>(transaction, self.audits).await?;
+        let (first, last) = self.delivered;
+        if first <= last {
+            inbox::Entity::update_many()
+                .col_expr(inbox::Column::Body, Expr::value(None::<String>))
+                .filter(inbox::Column::SessionId.eq(self.session))
+                .filter(inbox::Column::Number.between(first, last))
+                .exec(transaction)
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+async fn insert<E>(transaction: &DatabaseTransaction, mut rows: Vec<E::ActiveModel>) -> Result<(), DbErr>
+where
+    E: EntityTrait<Model: IntoActiveModel<E::ActiveModel>, ActiveModel: Send>,
+{
+    while !rows.is_empty() {
+        let rest = rows.split_off(rows.len().min(ROWS));
+        E::insert_many(std::mem::replace(&mut rows, rest)).exec_without_returning(transaction).await?;
+    }
+    Ok(())
+}
