@@ -1,1 +1,217 @@
 //! Credit windows: how many message bytes a stream may still send.
+//!
+//! Each end keeps one [`Ledger`]. Grants travel on `Attach` as running totals, so a repeated one changes nothing, and
+//! a stream has at most one waiting to go. A message costs its length and its five-byte gRPC header, so none is free.
+
+use std::{
+    collections::{BTreeMap, HashMap, hash_map::Entry},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{Notify, watch};
+
+use crate::worker::CreditGrant;
+
+/// The request header in which a worker numbers a stream, for grants to name.
+pub const STREAM_HEADER: &str = "outrigger-stream";
+/// The length of the gRPC header before each message.
+pub const HEADER_BYTES: usize = 5;
+/// The most data to put in one message. With its envelope it is under half the smallest window, which is what a
+/// sender is sure to get once its earlier messages are consumed.
+pub const MAX_PIECE: usize = 24 << 10;
+
+pub fn cost(message: &impl Message) -> u64 {
+    (HEADER_BYTES + message.encoded_len()) as u64
+}
+
+/// One end's accounts of its open streams.
+#[derive(Debug)]
+pub struct Ledger {
+    window: u64,
+    books: Mutex<Books>,
+    grant_due: Notify,
+}
+
+#[derive(Debug, Default)]
+struct Books {
+    /// The total that this end may send on each open stream.
+    allowed: HashMap<u64, watch::Sender<u64>>,
+    /// Grants that the other end has not been told of.
+    due: BTreeMap<u64, u64>,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq)]
+#[error("the stream sent {sent} bytes with credit for {allowed}; wait for a grant before sending more")]
+pub struct Overdrawn {
+    pub sent: u64,
+    pub allowed: u64,
+}
+
+impl Ledger {
+    /// `window` is the credit that each stream starts with, in each direction.
+    pub fn new(window: u64) -> Arc<Self> {
+        Arc::new(Self { window, books: Mutex::default(), grant_due: Notify::new() })
+    }
+
+    /// Opens both directions of a stream, which stays open until both are dropped. `None` if the number is in use.
+    pub fn open(self: &Arc<Self>, stream_id: u64) -> Option<(Outflow, Inflow)> {
+        let (sender, allowed) = watch::channel(self.window);
+        match self.books.lock().allowed.entry(stream_id) {
+            Entry::Occupied(_) => return None,
+            Entry::Vacant(entry) => entry.insert(sender),
+        };
+        let account = Arc::new(Account { ledger: self.clone(), stream_id });
+        let outflow = Outflow { allowed, sent: 0, _account: account.clone() };
+        Some((outflow, Inflow { granted: self.window, arrived: 0, consumed: 0, account }))
+    }
+
+    /// Takes a grant from the other end. One for a stream that has ended is dropped.
+    pub fn accept(&self, grant: CreditGrant) {
+        if let Some(allowed) = self.books.lock().allowed.get(&grant.stream_id) {
+            allowed.send_modify(|total| *total = grant.total_bytes.max(*total));
+        }
+    }
+
+    /// Waits for a grant to send to the other end. Cancel safe.
+    pub async fn next_grant(&self) -> CreditGrant {
+        loop {
+            let woken = self.grant_due.notified();
+            if let Some((stream_id, total_bytes)) = self.books.lock().due.pop_first() {
+                return CreditGrant { stream_id, total_bytes };
+            }
+            woken.await;
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Account {
+    ledger: Arc<Ledger>,
+    stream_id: u64,
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let mut books = self.ledger.books.lock();
+        books.allowed.remove(&self.stream_id);
+        books.due.remove(&self.stream_id);
+    }
+}
+
+/// The sending direction of a stream.
+#[derive(Debug)]
+pub struct Outflow {
+    allowed: watch::Receiver<u64>,
+    sent: u64,
+    _account: Arc<Account>,
+}
+
+impl Outflow {
+    /// Waits until there is credit for `cost`, and uses it. Cancel safe.
+    pub async fn spend(&mut self, cost: u64) {
+        let total = self.sent + cost;
+        // The account keeps the other half of the channel open.
+        self.allowed.wait_for(|&allowed| allowed >= total).await.ok();
+        self.sent = total;
+    }
+}
+
+/// The receiving direction of a stream.
+#[derive(Debug)]
+pub struct Inflow {
+    granted: u64,
+    arrived: u64,
+    consumed: u64,
+    account: Arc<Account>,
+}
+
+impl Inflow {
+    /// Counts bytes that have come in.
+    pub fn arrive(&mut self, cost: u64) -> Result<(), Overdrawn> {
+        self.arrived += cost;
+        if self.arrived > self.granted {
+            return Err(Overdrawn { sent: self.arrived, allowed: self.granted });
+        }
+        Ok(())
+    }
+
+    /// Counts bytes that are no longer held, and refills the window once half of it has gone.
+    pub fn consume(&mut self, cost: u64) {
+        let Account { ledger, stream_id } = &*self.account;
+        self.consumed += cost;
+        if self.granted.saturating_sub(self.consumed) <= ledger.window / 2 {
+            self.granted = self.consumed + ledger.window;
+            ledger.books.lock().due.insert(*stream_id, self.granted);
+            ledger.grant_due.notify_waiters();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        collections::VecDeque,
+        pin::pin,
+        task::{Context, Poll, Waker},
+    };
+
+    use super::*;
+
+    fn now<T>(future: impl Future<Output = T>) -> Option<T> {
+        match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(value) => Some(value),
+            Poll::Pending => None,
+        }
+    }
+
+    #[test]
+    fn one_byte_over_the_window_is_an_overdraft() {
+        let (_, mut inflow) = Ledger::new(100).open(1).unwrap();
+        assert_eq!(inflow.arrive(100), Ok(()));
+        assert_eq!(inflow.arrive(1), Err(Overdrawn { sent: 101, allowed: 100 }));
+    }
+
+    #[test]
+    fn a_stream_number_is_free_again_once_both_directions_end() {
+        let ledger = Ledger::new(100);
+        let (outflow, mut inflow) = ledger.open(1).unwrap();
+        inflow.consume(80);
+        drop(inflow);
+        assert!(ledger.open(1).is_none());
+        drop(outflow);
+        assert_eq!(now(ledger.next_grant()), None);
+        assert!(ledger.open(1).is_some());
+    }
+
+    #[test]
+    fn an_honest_sender_never_overdraws_or_sticks_however_grants_are_delayed_or_repeated() {
+        const WINDOW: u64 = 1000;
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (near, far) = (Ledger::new(WINDOW), Ledger::new(WINDOW));
+            let (mut outflow, _) = near.open(7).unwrap();
+            let (_, mut inflow) = far.open(7).unwrap();
+            let (mut held, mut grants) = (VecDeque::new(), Vec::new());
+            for _ in 0..300 {
+                let cost = rng.u64(1..=WINDOW / 2);
+                match rng.u8(..4) {
+                    0 | 1 if now(outflow.spend(cost)).is_some() => {
+                        assert_eq!(inflow.arrive(cost), Ok(()), "seed {seed}");
+                        held.push_back(cost);
+                    }
+                    2 => held.pop_front().into_iter().for_each(|cost| inflow.consume(cost)),
+                    _ => {
+                        grants.extend(now(far.next_grant()));
+                        rng.choice(&grants).into_iter().for_each(|grant| near.accept(*grant));
+                    }
+                }
+                assert!(held.iter().sum::<u64>() <= WINDOW, "seed {seed}");
+            }
+            held.into_iter().for_each(|cost| inflow.consume(cost));
+            grants.into_iter().chain(now(far.next_grant())).for_each(|grant| near.accept(grant));
+            assert_eq!(now(outflow.spend(WINDOW / 2)), Some(()), "seed {seed}");
+        }
+    }
+}

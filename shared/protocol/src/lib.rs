@@ -1,12 +1,18 @@
 //! The wire contracts, and the little logic that both ends of them need.
 
+pub mod admission;
 pub mod credit;
+pub mod delimited;
+pub mod egress;
 pub mod ids;
 pub mod reconnect;
+pub mod schema;
+pub mod transport;
 
 macro_rules! package {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
+        #[expect(clippy::allow_attributes, reason = "tonic generates them")]
         pub mod $name {
             include!(concat!(env!("OUT_DIR"), "/outrigger.", stringify!($name), ".v1.rs"));
 

@@ -1,0 +1,191 @@
+//! Which connections a profile's host list allows. Nothing here resolves a name or opens a socket.
+//!
+//! A destination must match a rule. Each address that it resolves to must then be public, or be listed itself.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    str::FromStr,
+};
+
+/// What a rule without a port allows.
+const WEB_PORTS: [u16; 2] = [80, 443];
+/// The longest DNS name.
+const MAX_NAME: usize = 253;
+
+#[derive(Debug, thiserror::Error, PartialEq)]
+#[error(
+    "write a host as \"example.com\", \"*.example.com\", \"example.com:8443\" or an address, with no scheme or path"
+)]
+pub struct BadHost;
+
+/// A lower-case name without a final dot, or an address.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Host {
+    Name(String),
+    Address(IpAddr),
+}
+
+impl FromStr for Host {
+    type Err = BadHost;
+
+    fn from_str(text: &str) -> Result<Self, BadHost> {
+        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        if let Ok(address) = bare.parse::<IpAddr>() {
+            return Ok(Self::Address(address.to_canonical()));
+        }
+        let name = text.strip_suffix('.').unwrap_or(text);
+        let label =
+            |label: &str| !label.is_empty() && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
+        (name.len() <= MAX_NAME && name.split('.').all(label))
+            .then(|| Self::Name(name.to_ascii_lowercase()))
+            .ok_or(BadHost)
+    }
+}
+
+/// One entry of a host list. It prints as it is written there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    host: Host,
+    /// It stands for the names under `host`, and not for `host` itself.
+    wildcard: bool,
+    port: Option<u16>,
+}
+
+impl Rule {
+    /// The shortest entry that would allow this destination.
+    pub fn needed_for(host: Host, port: u16) -> Self {
+        Self { host, wildcard: false, port: Some(port).filter(|port| !WEB_PORTS.contains(port)) }
+    }
+
+    pub fn allows(&self, host: &Host, port: u16) -> bool {
+        let host_matches = match (&self.host, host) {
+            (Host::Name(parent), Host::Name(name)) if self.wildcard => {
+                name.strip_suffix(parent).is_some_and(|start| start.ends_with('.'))
+            }
+            (listed, host) => listed == host,
+        };
+        host_matches && self.port.map_or(WEB_PORTS.contains(&port), |listed| listed == port)
+    }
+}
+
+impl FromStr for Rule {
+    type Err = BadHost;
+
+    fn from_str(text: &str) -> Result<Self, BadHost> {
+        let (wildcard, text) = text.strip_prefix("*.").map_or((false, text), |rest| (true, rest));
+        let (host, port) = match (text.parse(), text.rsplit_once(':')) {
+            (Ok(host), _) => (host, None),
+            (Err(_), Some((host, port))) => (host.parse()?, Some(port.parse().map_err(|_| BadHost)?)),
+            (Err(error), None) => return Err(error),
+        };
+        let usable = port != Some(0) && !(wildcard && matches!(host, Host::Address(_)));
+        usable.then_some(Self { host, wildcard, port }).ok_or(BadHost)
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.wildcard { "*." } else { "" })?;
+        match &self.host {
+            Host::Name(name) => write!(f, "{name}"),
+            Host::Address(IpAddr::V4(address)) => write!(f, "{address}"),
+            Host::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
+        }?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+/// Whether the Gateway may dial an address that a listed host resolved to.
+pub fn may_dial(rules: &[Rule], address: SocketAddr) -> bool {
+    let ip = address.ip().to_canonical();
+    is_public(ip) || rules.iter().any(|rule| rule.allows(&Host::Address(ip), address.port()))
+}
+
+fn is_public(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => is_public_v4(ip),
+        IpAddr::V6(ip) => is_public_v6(ip),
+    }
+}
+
+fn is_public_v4(ip: Ipv4Addr) -> bool {
+    let special = matches!(
+        ip.octets(),
+        // This network; multicast, reserved and broadcast.
+        [0 | 224.., ..]
+            // Carrier NAT, which VPNs and one cloud's metadata service use.
+            | [100, 64..128, ..]
+            // Protocol assignments, and benchmarking.
+            | [192, 0, 0, _]
+            | [198, 18 | 19, ..]
+            // Azure's host agent, which has a public number but is the machine's own.
+            | [168, 63, 129, 16]
+    );
+    !(special || ip.is_loopback() || ip.is_private() || ip.is_link_local())
+}
+
+fn is_public_v6(ip: Ipv6Addr) -> bool {
+    match ip.segments() {
+        // NAT64 and 6to4 lead to the IPv4 address inside them.
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+            is_public_v4(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
+        }
+        // Teredo hides one.
+        [0x2001, 0, ..] => false,
+        [first, ..] => (0x2000..0x4000).contains(&first),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(rule: &str, host: &str, port: u16) -> bool {
+        rule.parse::<Rule>().unwrap().allows(&host.parse().unwrap(), port)
+    }
+
+    #[test]
+    fn a_rule_allows_its_host_and_ports_and_nothing_like_them() {
+        assert!(allows("Example.com", "example.COM.", 443) && allows("example.com", "example.com", 80));
+        assert!(!allows("example.com", "example.com", 22) && !allows("example.com:22", "example.com", 443));
+        assert!(!allows("example.com", "a.example.com", 443) && !allows("example.com", "example.com.test", 443));
+        assert!(allows("*.example.com:8443", "a.b.example.com", 8443));
+        assert!(!allows("*.example.com", "example.com", 443) && !allows("*.example.com", "badexample.com", 443));
+        assert!(allows("[::1]:8080", "[::1]", 8080) && allows("10.0.0.5", "::ffff:10.0.0.5", 80));
+    }
+
+    #[test]
+    fn what_is_not_a_host_is_refused() {
+        for text in
+            ["", "*", "*.", "https://example.com", "example.com/a", "a..b", "a b", "a:0", "a:99999", "*.10.0.0.1"]
+        {
+            assert_eq!(text.parse::<Rule>(), Err(BadHost), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_suggested_entry_allows_what_was_refused() {
+        for (host, port, entry) in [("a.test", 443, "a.test"), ("a.test", 22, "a.test:22"), ("::1", 81, "[::1]:81")] {
+            assert_eq!(Rule::needed_for(host.parse().unwrap(), port).to_string(), entry);
+            assert!(allows(entry, host, port));
+        }
+    }
+
+    #[test]
+    fn an_address_that_is_not_public_must_be_listed_itself() {
+        let inward = "127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.100.100.200 \
+            168.63.129.16 192.0.0.192 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00:ec2::254 ff02::1 ::ffff:127.0.0.1 \
+            ::127.0.0.1 64:ff9b::a9fe:a9fe 2002:7f00:1:: 2001::1";
+        let by_name = ["example.com".parse().unwrap()];
+        for text in inward.split_whitespace() {
+            let address = SocketAddr::new(text.parse().unwrap(), 443);
+            assert!(!may_dial(&by_name, address), "{text}");
+            assert!(may_dial(&[text.parse().unwrap()], address), "{text}");
+            assert!(!may_dial(&[text.parse().unwrap()], SocketAddr::new(address.ip(), 22)), "{text}");
+        }
+        for text in ["203.0.113.7", "172.32.0.1", "2001:db8::1", "64:ff9b::cb00:7107"] {
+            assert!(may_dial(&by_name, SocketAddr::new(text.parse().unwrap(), 443)), "{text}");
+        }
+    }
+}

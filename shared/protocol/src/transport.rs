@@ -1,0 +1,204 @@
+//! gRPC over any byte stream: a tunnel channel, a Unix socket or a child's stdio. The HTTP/2 settings live here.
+//!
+//! A [`Channel`] reports every failure of its connection as `UNAVAILABLE`, so callers can tell a break from a refusal.
+
+use std::{
+    convert::Infallible,
+    error::Error,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::{Request, Response, Uri, uri::Scheme};
+use http_body::Frame;
+use hyper::{body::Incoming, client::conn::http2 as client, server::conn::http2 as server};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    service::TowerToHyperService,
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, body::Body};
+use tower::{Service, ServiceExt};
+
+/// Little in flight, because sshd is slow to take a burst of megabytes.
+const STREAM_WINDOW: u32 = 512 << 10;
+/// Many stream windows, so that streams which nobody reads do not stall the others.
+const CONNECTION_WINDOW: u32 = 16 << 20;
+/// Fewer frames for bulk data, yet short enough that a small call is not held up behind one.
+const MAX_FRAME: u32 = 64 << 10;
+/// Calls open at once on one connection. A client queues further ones.
+pub const MAX_STREAMS: u32 = 256;
+/// Room for a status whose message is long.
+const MAX_HEADER_BYTES: u32 = 64 << 10;
+
+/// Serves gRPC until the peer hangs up. Dropping the future ends every call on the connection.
+pub async fn serve<S>(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, service: S) -> hyper::Result<()>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
+    S::Future: Send + 'static,
+{
+    let service = service.map_request(|request: Request<Incoming>| request.map(Body::new));
+    server::Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        // A client that drops all of its calls at once is not misbehaving.
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .auto_date_header(false)
+        .serve_connection(TokioIo::new(io), TowerToHyperService::new(service))
+        .await
+}
+
+/// Starts a client connection. It does not wait for the peer, so it costs no round trip.
+pub async fn dial(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Channel, Status> {
+    let tasks = Tasks(CancellationToken::new());
+    let (sender, connection) = client::Builder::new(tasks.clone())
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .handshake(TokioIo::new(io))
+        .await
+        .map_err(broken)?;
+    let ended = CancellationToken::new();
+    let guard = ended.clone().drop_guard();
+    hyper::rt::Executor::execute(&tasks, async move {
+        let _guard = guard;
+        connection.await.ok();
+    });
+    Ok(Channel { sender, tasks, ended })
+}
+
+/// What generated clients are made from. The connection lasts while a clone or a call does, or until [`Self::close`].
+#[derive(Clone, Debug)]
+pub struct Channel {
+    sender: client::SendRequest<Body>,
+    tasks: Tasks,
+    ended: CancellationToken,
+}
+
+impl Channel {
+    /// Drops the byte stream at once, and fails every call on it.
+    pub fn close(&self) {
+        self.tasks.0.cancel();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.tasks.0.is_cancelled() || self.sender.is_closed()
+    }
+
+    /// Resolves when the connection has ended, from either side.
+    pub async fn closed(&self) {
+        self.ended.cancelled().await;
+    }
+}
+
+impl Service<Request<Body>> for Channel {
+    type Response = Response<Body>;
+    type Error = Status;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, Status>> + Send>>;
+
+    /// Always ready, because tonic would report an error from here as `UNKNOWN`.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let mut uri = std::mem::take(request.uri_mut()).into_parts();
+        uri.scheme = Some(Scheme::HTTP);
+        uri.authority = Some(http::uri::Authority::from_static("outrigger"));
+        *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
+        let response = self.sender.send_request(request);
+        Box::pin(async move {
+            let response = response.await.map_err(broken)?;
+            let has_status = response.headers().contains_key(Status::GRPC_STATUS);
+            Ok(response.map(|body| Body::new(Reply { body, has_status })))
+        })
+    }
+}
+
+/// Runs a connection's tasks until it is closed.
+#[derive(Clone, Debug)]
+struct Tasks(CancellationToken);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Tasks {
+    fn execute(&self, task: F) {
+        tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
+    }
+}
+
+/// A response body in which ending without a status is a break.
+struct Reply {
+    body: Incoming,
+    has_status: bool,
+}
+
+impl http_body::Body for Reply {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        Poll::Ready(match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
+            Some(Ok(frame)) => {
+                self.has_status |= frame.is_trailers();
+                Some(Ok(frame))
+            }
+            _ if self.has_status => None,
+            Some(Err(error)) => Some(Err(broken(error))),
+            None => Some(Err(Status::unavailable("the connection was lost before the call ended"))),
+        })
+    }
+}
+
+fn broken(error: hyper::Error) -> Status {
+    let cause = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source()).last().unwrap_or(&error);
+    Status::unavailable(format!("the connection was lost: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+    use tokio::io::duplex;
+    use tonic::Code;
+
+    use super::*;
+    use crate::worker::{StatusRequest, worker_service_client::WorkerServiceClient};
+
+    async fn status_code(channel: Channel) -> Code {
+        WorkerServiceClient::new(channel).status(StatusRequest {}).await.unwrap_err().code()
+    }
+
+    #[tokio::test]
+    async fn a_refusal_keeps_its_code_and_a_hang_up_is_unavailable() {
+        let (near, far) = duplex(4096);
+        let refuse = tower::service_fn(|_| async { Ok(Status::aborted("fenced").into_http()) });
+        let server = tokio::spawn(serve(far, refuse));
+        let channel = dial(near).await.unwrap();
+        assert_eq!(status_code(channel.clone()).await, Code::Aborted);
+        server.abort();
+        channel.closed().await;
+        assert_eq!(status_code(channel).await, Code::Unavailable);
+    }
+
+    #[tokio::test]
+    async fn closing_fails_a_call_that_nobody_will_answer() {
+        let (near, _silent) = duplex(4096);
+        let channel = dial(near).await.unwrap();
+        let call = tokio::spawn(status_code(channel.clone()));
+        tokio::task::yield_now().await;
+        channel.close();
+        assert_eq!(call.await.unwrap(), Code::Unavailable);
+    }
+
+    #[tokio::test]
+    async fn a_reply_without_a_status_is_a_break() {
+        let (near, far) = duplex(4096);
+        tokio::spawn(serve(far, tower::service_fn(|_| async { Ok(Response::new(Body::empty())) })));
+        let reply = dial(near).await.unwrap().oneshot(Request::new(Body::empty())).await.unwrap();
+        assert_eq!(reply.into_body().collect().await.unwrap_err().code(), Code::Unavailable);
+    }
+}
