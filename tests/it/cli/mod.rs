@@ -1,1 +1,3 @@
-//! Tests: cli.
+//! The whole job, as a user at a shell sees it.
+
+mod rig;
