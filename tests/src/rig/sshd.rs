@@ -27,7 +27,7 @@ pub struct Sshd {
     pub host_key: String,
     /// Holds `sshd_config`, `host` (the server's key), `authorized_keys` and `log`.
     pub folder: PathBuf,
-    /// The account's `HOME`, where its commands start.
+    /// The account's `HOME`, where its commands start. The profile keeps boxes in its `boxes` folder.
     pub home: PathBuf,
     _accepting: AbortOnDropHandle<()>,
 }
@@ -78,11 +78,13 @@ impl Sshd {
 
     /// TOML for a `static-ssh` profile that dials this port: the server's own, or a relay's.
     pub fn profile(&self, name: &str, port: u16) -> String {
-        let Self { user, identity_file, host_key, .. } = self;
+        let Self { user, identity_file, host_key, home, .. } = self;
         format!(
             "[profiles.{name}]\nprovider = 'static-ssh'\n[profiles.{name}.settings]\nhost = '127.0.0.1'\n\
-             port = {port}\nuser = '{user}'\nidentity_file = '{}'\nhost_key = '{host_key}'\n",
-            identity_file.display()
+             port = {port}\nuser = '{user}'\nidentity_file = '{}'\nhost_key = '{host_key}'\n\
+             directory = '{}/boxes'\n",
+            identity_file.display(),
+            home.display()
         )
     }
 
