@@ -77,7 +77,9 @@ impl Scratch {
         scratch.set_variable("HOME", scratch.user_home());
         scratch.set_variable("TMPDIR", scratch.path("tmp"));
         scratch.set_variable("LANG", "C.UTF-8");
-        scratch.set_variable("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", scratch.path("path").display()));
+        // The caller's PATH comes last: it finds tools such as grpcurl, but its shims need the caller's home.
+        let (ours, callers) = (scratch.path("path"), env::var("PATH").unwrap_or_default());
+        scratch.set_variable("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin:{callers}", ours.display()));
         let identity = "[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n";
         scratch.write(&scratch.user_home().join(".gitconfig"), identity);
         Arc::new(scratch)
