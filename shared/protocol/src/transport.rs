@@ -24,6 +24,8 @@ use tower::{Service, ServiceExt};
 
 /// Little in flight, because sshd is slow to take a burst of megabytes.
 const STREAM_WINDOW: u32 = 512 << 10;
+/// Fills 100 Mbit/s at a 100 ms round trip, and stays under SSH's own window.
+const BULK_STREAM_WINDOW: u32 = 1536 << 10;
 /// Many stream windows, so that streams which nobody reads do not stall the others.
 const CONNECTION_WINDOW: u32 = 16 << 20;
 /// Fewer frames for bulk data, yet short enough that a small call is not held up behind one.
@@ -33,15 +35,49 @@ pub const MAX_STREAMS: u32 = 256;
 /// Room for a status whose message is long.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
-/// Serves gRPC until the peer hangs up. Dropping the future ends every call on the connection.
-pub async fn serve<S>(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, service: S) -> hyper::Result<()>
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
-    S::Future: Send + 'static,
+/// A two-way byte stream.
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
+
+/// A generated server, a router, or layers around one.
+pub trait Server:
+    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send + 'static> + Clone + Send + 'static
 {
+}
+
+impl<S> Server for S where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send + 'static>
+        + Clone
+        + Send
+        + 'static
+{
+}
+
+/// Serves gRPC until the peer hangs up. Dropping the future ends every call on the connection.
+pub async fn serve(io: impl Io, service: impl Server) -> hyper::Result<()> {
+    serve_with(STREAM_WINDOW, io, service).await
+}
+
+/// [`serve`], for a connection that carries files.
+pub async fn serve_bulk(io: impl Io, service: impl Server) -> hyper::Result<()> {
+    serve_with(BULK_STREAM_WINDOW, io, service).await
+}
+
+/// Starts a client connection. It does not wait for the peer, so it costs no round trip.
+pub async fn dial(io: impl Io) -> Result<Channel, Status> {
+    dial_with(STREAM_WINDOW, io).await
+}
+
+/// [`dial`], for a connection that carries files.
+pub async fn dial_bulk(io: impl Io) -> Result<Channel, Status> {
+    dial_with(BULK_STREAM_WINDOW, io).await
+}
+
+async fn serve_with(stream_window: u32, io: impl Io, service: impl Server) -> hyper::Result<()> {
     let service = service.map_request(|request: Request<Incoming>| request.map(Body::new));
     server::Builder::new(TokioExecutor::new())
-        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_stream_window_size(stream_window)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_FRAME)
         .max_concurrent_streams(MAX_STREAMS)
@@ -53,11 +89,10 @@ where
         .await
 }
 
-/// Starts a client connection. It does not wait for the peer, so it costs no round trip.
-pub async fn dial(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Channel, Status> {
+async fn dial_with(stream_window: u32, io: impl Io) -> Result<Channel, Status> {
     let tasks = Tasks(CancellationToken::new());
     let (sender, connection) = client::Builder::new(tasks.clone())
-        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_stream_window_size(stream_window)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_FRAME)
         .max_header_list_size(MAX_HEADER_BYTES)
