@@ -4,6 +4,7 @@
 //! time, and nothing is published or answered before it is durable.
 
 mod attach;
+pub mod credentials;
 mod registry;
 mod watching;
 pub mod wire;

@@ -1,0 +1,53 @@
+//! The worker's throwaway state directory.
+//!
+//! Both the launcher and the worker make it their current directory and use these bare names, because a socket's
+//! path may have only 107 bytes.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, File},
+    io::{self, Read, Seek},
+    os::unix::fs::{DirBuilderExt, FileExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use rustix::process::Pid;
+
+/// Where the worker takes handovers.
+pub const SOCKET: &str = "worker.sock";
+/// Locked for as long as a worker lives, and holding its process id.
+pub const LOCK: &str = "worker.lock";
+/// The worker's stderr.
+pub const LOG: &str = "worker.log";
+/// The proxy's variables as shell commands, for the set-up phase.
+pub const PROXY_VARIABLES: &str = "proxy.env";
+/// The agent's own state.
+pub const AGENT: &str = "agent";
+
+/// Makes the directory, private to this user, and moves into it. Gives its absolute path.
+pub fn enter(state: &Path) -> Result<PathBuf> {
+    let entered = DirBuilder::new().recursive(true).mode(0o700).create(state.join(AGENT));
+    let entered = entered.and_then(|()| env::set_current_dir(state)).and_then(|()| env::current_dir());
+    entered.with_context(|| format!("cannot use {} for the worker's state", state.display()))
+}
+
+/// Overwrites in place, so that a worker can be replaced on a full disk.
+pub fn record_pid(lock: &File, pid: u32) -> Result<()> {
+    lock.write_all_at(format!("{pid:10}").as_bytes(), 0)
+        .context("cannot write the worker's state; if the box's disk is full, make room")
+}
+
+/// `None` while a worker is still starting.
+pub fn recorded_pid(mut lock: &File) -> Option<Pid> {
+    let mut text = String::new();
+    lock.rewind().and_then(|()| lock.read_to_string(&mut text)).ok()?;
+    text.trim().parse().ok().filter(|&pid| pid > 1).and_then(Pid::from_raw)
+}
+
+pub fn remove(name: &str) -> Result<()> {
+    match fs::remove_file(name) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).context(format!("cannot remove {name}")),
+        _ => Ok(()),
+    }
+}
