@@ -142,6 +142,9 @@ impl Draft {
             Stop::Length => Some((Outcome::Paused, Some("the reply hit the output limit; send a message to go on"))),
             Stop::Refusal => Some((Outcome::Failed, Some("the model refused the request"))),
         };
+        if reply.stop == Stop::Length {
+            self.note("Your last reply hit the output limit, and no tool call in it ran. Work in smaller pieces.");
+        }
         let entry = self.append(Body::Assistant(reply));
         let turn = self.turn_mut()?;
         (turn.calling, turn.retries, turn.calls_entry, turn.open) = (false, 0, entry, open);

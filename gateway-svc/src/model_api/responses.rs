@@ -1,0 +1,157 @@
+//! OpenAI's Responses API, used without server-side state.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    Answer, Decoder, Dialect, Model, data_url,
+    draft::{Draft, update},
+    error::Problem,
+    string, tools,
+};
+use crate::domain::entry::{Image, Prefix, Stop, ToolCall};
+
+pub struct Responses;
+
+fn content(text: &str, images: &[Image]) -> Value {
+    let image = |image| json!({ "type": "input_image", "image_url": data_url(image), "detail": "auto" });
+    std::iter::once(json!({ "type": "input_text", "text": text })).chain(images.iter().map(image)).collect()
+}
+
+impl Dialect for Responses {
+    fn path(&self) -> &'static str {
+        "responses"
+    }
+
+    fn history_field(&self) -> &'static str {
+        "input"
+    }
+
+    fn head(&self, model: &Model, prefix: &Prefix, cache_key: &str) -> Value {
+        let effort = model.options.effort.as_deref().map(|effort| ("effort".into(), effort.into()));
+        let summary = model.thinks().then(|| ("summary".into(), "auto".into()));
+        let reasoning = Some(Map::from_iter(effort.into_iter().chain(summary))).filter(|fields| !fields.is_empty());
+        json!({
+            "store": false,
+            "include": reasoning.as_ref().map(|_| ["reasoning.encrypted_content"]),
+            "reasoning": reasoning,
+            "max_output_tokens": model.max_output_tokens(),
+            "prompt_cache_key": cache_key,
+            "instructions": prefix.system,
+            "tools": tools(prefix, |tool| json!({
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.schema,
+                "strict": false,
+            })),
+        })
+    }
+
+    fn user(&self, text: &str, images: &[Image]) -> Value {
+        json!({ "role": "user", "content": content(text, images) })
+    }
+
+    fn reply(&self, text: Option<&str>, calls: &[ToolCall]) -> Vec<Value> {
+        let message = |text| json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
+        let call = |ToolCall { id, name, arguments }: &ToolCall| json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments });
+        text.map(message).into_iter().chain(calls.iter().map(call)).collect()
+    }
+
+    fn answers(&self, answers: &[Answer]) -> Vec<Value> {
+        let item = |Answer { call_id, text, images, .. }: &Answer| {
+            let output = if images.is_empty() { json!(text) } else { content(text, images) };
+            json!({ "type": "function_call_output", "call_id": call_id, "output": output })
+        };
+        answers.iter().map(item).collect()
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<Items>::default()
+    }
+}
+
+/// Deltas are only shown. What is stored is each item as its `done` event gives it.
+#[derive(Default)]
+struct Items {
+    done: Vec<Value>,
+    done_bytes: usize,
+    unfinished_calls: usize,
+}
+
+impl Items {
+    fn end(&mut self, response: &Value, stop: Stop, draft: &mut Draft) -> Result<(), Problem> {
+        let (usage, total) = (&response["usage"], &mut draft.usage);
+        update(&mut total.input_tokens, &usage["input_tokens"]);
+        update(&mut total.output_tokens, &usage["output_tokens"]);
+        update(&mut total.cache_read_tokens, &usage["input_tokens_details"]["cached_tokens"]);
+        update(&mut total.cache_write_tokens, &usage["input_tokens_details"]["cache_write_tokens"]);
+        if self.done.is_empty() {
+            self.done = response["output"].as_array().cloned().unwrap_or_default();
+            let calls = self.done.iter().filter(|item| item["type"] == "function_call").count();
+            self.unfinished_calls = self.unfinished_calls.saturating_sub(calls);
+        }
+        let cut = |item: &Value| item["type"] == "function_call" && item["status"] == "incomplete";
+        if stop == Stop::End && (self.unfinished_calls > 0 || self.done.iter().any(cut)) {
+            return Err(Problem::broken("a tool call never ended"));
+        }
+        (draft.stop, draft.ended) = (Some(stop), true);
+        Ok(())
+    }
+}
+
+impl Decoder for Items {
+    fn event(&mut self, mut event: Value, draft: &mut Draft) -> Result<(), Problem> {
+        let (delta, response) = (string(&event["delta"]), &event["response"]);
+        match string(&event["type"]).strip_prefix("response.").unwrap_or_default() {
+            "output_text.delta" | "refusal.delta" => draft.say(delta),
+            "reasoning_summary_text.delta" | "reasoning_text.delta" => draft.think(delta),
+            "reasoning_summary_part.added" => Draft::end_paragraph(&mut draft.thinking),
+            "function_call_arguments.delta" => draft.size += delta.len(),
+            "output_item.added" => {
+                draft.open_block();
+                match string(&event["item"]["type"]) {
+                    "message" => Draft::end_paragraph(&mut draft.text),
+                    "function_call" => self.unfinished_calls += 1,
+                    _ => {}
+                }
+            }
+            "output_item.done" => {
+                let item = event["item"].take();
+                self.unfinished_calls = self.unfinished_calls.saturating_sub((item["type"] == "function_call").into());
+                self.done_bytes += item.to_string().len();
+                draft.size = self.done_bytes.max(draft.size + 1);
+                self.done.push(item);
+            }
+            "completed" | "incomplete" => {
+                let stop = match string(&response["incomplete_details"]["reason"]) {
+                    "content_filter" => Stop::Refusal,
+                    _ if event["type"] == "response.incomplete" || response["status"] == "incomplete" => Stop::Length,
+                    _ => Stop::End,
+                };
+                self.end(response, stop, draft)?;
+            }
+            "failed" => return Err(Problem::reported(None, response)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, draft: &mut Draft) -> Vec<Value> {
+        let mut items = std::mem::take(&mut self.done);
+        // The provider kept nothing, so it cannot look up reasoning that comes back without its content.
+        let empty = |item: &Value| item["encrypted_content"].is_null() && item["content"][0].is_null();
+        items.retain(|item| item.is_object() && !(item["type"] == "reasoning" && empty(item)));
+        while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
+        if draft.text.is_empty() {
+            let parts =
+                items.iter().filter(|item| item["type"] == "message").flat_map(|item| item["content"].as_array());
+            draft.text = parts.flatten().map(|part| string(&part["text"])).collect();
+        }
+        for item in items.iter_mut().filter(|item| item["type"] == "function_call") {
+            let call = draft.call(string(&item["call_id"]), string(&item["name"]), string(&item["arguments"]));
+            (item["call_id"], item["name"], item["arguments"]) =
+                (call.id.into(), call.name.into(), call.arguments.into());
+        }
+        items
+    }
+}
