@@ -6,8 +6,9 @@ use crate::clock::Millis;
 const TTL_QUIET: Millis = 10 * 60_000;
 /// How long before a hard expiry to leave: time to lease a successor, drain a step and collect.
 const EXPIRY_MARGIN: Millis = 20 * 60_000;
-/// How long to wait after an attempt to leave has failed.
-const RETRY: Millis = 60_000;
+/// How long to wait after an attempt to leave has failed. It doubles with each.
+const FIRST_RETRY: Millis = 1000;
+const LONGEST_RETRY: Millis = 60 * 60_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
@@ -19,8 +20,8 @@ pub struct Facts {
     pub keepalive_until: Millis,
     /// A turn is running or waiting.
     pub working: bool,
-    /// When leaving this box was last tried.
-    pub tried_at: Option<Millis>,
+    /// When leaving this box was last tried, and how often before that.
+    pub tries: Option<(Millis, u32)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +41,9 @@ pub fn decide(facts: Facts, now: Millis) -> Verdict {
     let idle_at = facts.active_at.saturating_add(facts.idle_stop);
     let old_at = facts.leased_at.saturating_add(facts.ttl).max(facts.active_at + TTL_QUIET.min(facts.ttl));
     let reclaim_at = if facts.working { Millis::MAX } else { idle_at.min(old_at).max(facts.keepalive_until) };
-    let pause = facts.expires_at.map_or(RETRY, |expiry| RETRY.min(margin(expiry) / 4));
-    let until = reclaim_at.min(leave_at).max(facts.tried_at.map_or(0, |tried| tried + pause));
+    let longest_pause = facts.expires_at.map_or(LONGEST_RETRY, |expiry| margin(expiry) / 4);
+    let retry_at = facts.tries.map_or(0, |(at, before)| at + (FIRST_RETRY << before.min(16)).min(longest_pause));
+    let until = reclaim_at.min(leave_at).max(retry_at);
     if now < until {
         Verdict::Keep { until }
     } else if facts.working || now < facts.keepalive_until {

@@ -6,7 +6,7 @@ use outrigger_protocol::ids::EnvironmentId;
 use serde::{Deserialize, Serialize};
 
 use super::Refused;
-use crate::{clock::Millis, words};
+use crate::words;
 
 /// The public key that identifies one worker process.
 pub type WorkerKey = [u8; 32];
@@ -23,6 +23,8 @@ pub struct Placement {
     pub owner: Owner,
     /// Rises with every move.
     pub generation: u64,
+    /// The generation of the last move that was completed.
+    pub arrived: u64,
     pub epoch: u64,
     /// The profile that the session runs on, or would wake on.
     pub profile: Option<String>,
@@ -48,8 +50,6 @@ pub enum Owner {
 pub struct Seat {
     pub environment: EnvironmentId,
     pub profile: String,
-    /// When the box was requested, which its TTL counts from.
-    pub leased_at: Millis,
     /// Taken by a hosting command, which owes its release.
     pub hosted: bool,
     pub worker: Option<Worker>,
@@ -84,7 +84,7 @@ pub enum Destination {
 words! {
     pub enum Manner {
         Orderly = "orderly",
-        /// The source is about to expire, so it is not kept warm.
+        /// The source's time is up, so it is not kept warm.
         Expiring = "expiring",
         /// Go on even if the source's work cannot be collected.
         Forced = "forced",
@@ -146,7 +146,17 @@ impl Placement {
     /// A new session's placement: on the Gateway, or waiting for its first box.
     pub fn new(profile: Option<String>) -> Self {
         let owner = if profile.is_some() { Owner::Nobody } else { Owner::Gateway };
-        Self { owner, generation: 0, epoch: 1, profile, moving: None, reusable: None, error: None, unreachable: None }
+        Self {
+            owner,
+            generation: 0,
+            arrived: 0,
+            epoch: 1,
+            profile,
+            moving: None,
+            reusable: None,
+            error: None,
+            unreachable: None,
+        }
     }
 
     pub fn state(&self) -> State {
@@ -289,7 +299,7 @@ impl Placement {
     fn activate(&mut self, moving: Move) {
         let warm = moving.manner == Manner::Orderly && moving.to != Destination::Release;
         self.reusable = self.seat().filter(|_| warm).map(|seat| seat.environment);
-        self.unreachable = None;
+        (self.arrived, self.unreachable) = (self.generation, None);
         match (moving.seat, moving.to) {
             (Some(seat), _) => (self.profile, self.owner) = (Some(seat.profile.clone()), Owner::Box(seat)),
             (None, Destination::Gateway) => (self.profile, self.owner) = (None, Owner::Gateway),

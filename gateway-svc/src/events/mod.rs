@@ -41,8 +41,8 @@ pub struct Feed {
     published: watch::Sender<()>,
 }
 
-/// A place in a feed: the number of the last event seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A place in a feed: the number of the last event seen. The default is its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cursor(u64);
 
 pub enum Read {
@@ -146,6 +146,13 @@ impl Feed {
                 inner.push(Event::Progress(Progress::default()));
             }
         });
+    }
+
+    /// The same, if it is this phase.
+    pub fn end_phase_if(&self, phase: &str) {
+        if self.inner.lock().progress.as_ref().is_some_and(|progress| progress.phase == phase) {
+            self.end_phase();
+        }
     }
 
     /// Changes whenever there may be more to read.

@@ -2,10 +2,8 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use opentelemetry::trace::TraceContextExt;
 use outrigger_protocol::worker::{self, StreamKind, order::Order, terminal::Reason};
 use parking_lot::Mutex;
-use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::{Caller, Error, Session};
 use crate::{
@@ -18,8 +16,6 @@ use crate::{
 };
 
 const MAX_ERROR_CHARS: usize = 1000;
-const MAX_PROCESSES: usize = 50;
-const MAX_COMMAND_CHARS: usize = 200;
 
 /// A loop that is connected. It counts as attached until this is dropped.
 pub struct Attachment {
@@ -56,12 +52,6 @@ impl Session {
     pub async fn detached(&self, caller: Caller) {
         self.attached.subscribe().wait_for(|attached| !attached.contains(&caller)).await.ok();
     }
-
-    fn traceparent(&self) -> String {
-        let context = self.turn_span().context();
-        let span = context.span().span_context().clone();
-        if span.is_valid() { format!("00-{}-{}-01", span.trace_id(), span.span_id()) } else { String::new() }
-    }
 }
 
 impl Attachment {
@@ -96,10 +86,8 @@ impl Attachment {
     /// Takes the answer to Close, which completes that step of the move.
     pub async fn closed(&self, closed: worker::Closed) -> Result<(), Error> {
         let generation = self.told.lock().close.ok_or_else(|| Refused::NotNow("Close was not ordered".into()))?;
-        let ended = closed.ended_processes.iter().take(MAX_PROCESSES);
-        let ended: Vec<_> = ended.map(|command| text::one_line(command, MAX_COMMAND_CHARS)).collect();
         let change = self.session.change("move.end_processes", |draft| {
-            draft.processes_ended(&ended);
+            draft.processes_ended(&closed.ended_processes);
             // The step may have run out of time, or the move been given up; the processes ended all the same.
             draft.place(Event::Done { generation, step: Step::EndProcesses }).ok();
             Ok(())

@@ -6,6 +6,7 @@
 mod attach;
 pub mod credentials;
 mod registry;
+pub mod spans;
 mod watching;
 pub mod wire;
 

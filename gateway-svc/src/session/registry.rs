@@ -105,10 +105,11 @@ impl Sessions {
         created.unwrap_or(Err(Refused::NotNow("the Gateway is stopping".into()).into()))
     }
 
-    /// Deletes a session that has no box and nothing to do.
+    /// Deletes a session that has no box and no turn.
     pub async fn delete(&self, session: &Session) -> Result<(), Error> {
         let _writing = session.writing.lock().await;
-        if session.state().needs_driver() {
+        let state = session.state();
+        if state.working() || state.placement.moving.is_some() || state.placement.seat().is_some() {
             return Err(Refused::NotNow("the session has become busy again; repeat the command".into()).into());
         }
         self.store.delete_session(session.id()).await?;

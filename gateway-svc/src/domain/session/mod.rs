@@ -141,7 +141,12 @@ impl State {
     /// Whether anything is left to do or to watch over. A Gateway that starts resumes exactly these sessions.
     pub fn needs_driver(&self) -> bool {
         let placed = self.placement.moving.is_some() || matches!(self.placement.owner, Owner::Box(_));
-        placed || self.working() || self.checkpoint_due() || self.owes_report || !self.children.is_empty()
+        placed
+            || self.working()
+            || self.checkpoint_due()
+            || self.work.unsent
+            || self.owes_report
+            || !self.children.is_empty()
     }
 }
 

@@ -6,6 +6,11 @@ use crate::domain::{
     entry::Level,
     placement::{Destination, Event, Manner, Owner, Step},
 };
+use crate::text::one_line;
+
+/// The list of ended processes comes from a box, so its size is ours to set.
+const MAX_PROCESSES: usize = 50;
+const MAX_COMMAND_CHARS: usize = 200;
 
 const FRESH_BOX: &str = "Files that git ignores, such as build output and installed dependencies, did not come \
     along, and nothing started earlier is still running.";
@@ -77,7 +82,8 @@ impl Draft {
     /// Tells the user and the model which processes a move ended.
     pub fn processes_ended(&mut self, commands: &[String]) {
         if !commands.is_empty() {
-            let text = format!("These background processes were ended:\n- {}", commands.join("\n- "));
+            let lines = commands.iter().take(MAX_PROCESSES).map(|command| one_line(command, MAX_COMMAND_CHARS));
+            let text = format!("These background processes were ended:\n- {}", lines.collect::<Vec<_>>().join("\n- "));
             self.notice(Level::Warning, &text);
             self.note(text);
         }
@@ -101,16 +107,16 @@ impl Draft {
 
     /// Gets a session that has no owner a new box, if it has work to do.
     pub(super) fn wake(&mut self) {
-        if self.state.placement.owner != Owner::Nobody {
-            return;
+        let State { work, messages, placement, anchored, .. } = &mut self.state;
+        let ownerless = placement.owner == Owner::Nobody;
+        // With no owner the anchor holds all that there is, and with no anchor there is nothing.
+        if ownerless || !*anchored {
+            (work.turns_saved, work.unsent) = (work.turns_ended, false);
+            if work.checkpoint_error.is_none() {
+                messages.saved = messages.answered;
+            }
         }
-        // With no owner the anchor holds all that there is.
-        let State { work, messages, .. } = &mut self.state;
-        (work.turns_saved, work.unsent) = (work.turns_ended, false);
-        if work.checkpoint_error.is_none() {
-            messages.saved = messages.answered;
-        }
-        if self.state.working() && self.state.placement.moving.is_none() {
+        if ownerless && self.state.working() && self.state.placement.moving.is_none() {
             let to = self.state.placement.profile.clone().map_or(Destination::Gateway, Destination::Profile);
             self.place(Event::Request { to, manner: Manner::Orderly }).ok();
         }
