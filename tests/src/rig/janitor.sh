@@ -2,7 +2,7 @@
 # Usage: janitor.sh MARK FOLDER
 # When its input closes, however the test ended, this kills the processes that bear the mark and removes the folder.
 read -r _
-while found=$(grep -ls "^Max file locks  *$1 " /proc/[0-9]*/limits); [ -n "$found" ]; do
+while found=$(grep -ls "^Max resident set  *$1 " /proc/[0-9]*/limits); [ -n "$found" ]; do
     alive=
     for limits in $found; do
         process=${limits%/limits}

@@ -1,8 +1,8 @@
 //! A scratch folder, and ownership of every process that is started in it.
 //!
 //! Boxes detach, clear their environment and change namespaces, so neither parentage nor a variable tells whose they
-//! are. Each command therefore starts with a random value as its limit on file locks: Linux ignores that limit, and
-//! every descendant inherits it.
+//! are. Each command therefore starts with a random value as its limit on resident memory: Linux ignores that limit,
+//! and every descendant inherits it.
 
 use std::{
     collections::BTreeMap,
@@ -144,7 +144,7 @@ impl Scratch {
     /// Like [`Scratch::command`], as whoever runs the tests.
     pub fn command_as_caller(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("/usr/bin/prlimit");
-        command.arg(format!("--locks={}", self.mark)).arg("--").arg(program);
+        command.arg(format!("--rss={}", self.mark)).arg("--").arg(program);
         command.env_clear().envs(&*self.variables.lock()).current_dir(self.user_home()).process_group(0);
         command
     }
