@@ -4,6 +4,8 @@ mod accept;
 mod probe;
 mod relay;
 mod run;
+mod sandbox;
+mod setup;
 mod workspace;
 
 use std::{env, process::ExitCode};
@@ -18,6 +20,8 @@ fn main() -> ExitCode {
         Some("accept") => accept::main(args),
         Some("relay") => relay::main(args),
         Some("probe") => probe::main(args),
+        Some("sandbox") => sandbox::main(args),
+        Some("setup") => setup::main(args),
         Some("--version") => {
             println!("worker-svc {}", env!("CARGO_PKG_VERSION"));
             Ok(())

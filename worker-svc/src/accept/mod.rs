@@ -1,5 +1,83 @@
-//! `worker-svc accept`.
+//! `worker-svc accept [uid=N] [memory=BYTES] [processes=N] sshd=PATH config=PATH`: the first process of a sandbox.
+//!
+//! Its stdin is a listening socket, which the box therefore cannot replace, and each connection gets its own
+//! `sshd -i`. As process 1 it ignores signals from inside, so nothing that the agent runs can end the box.
 
-pub fn main(_args: Vec<std::ffi::OsString>) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+use std::{
+    ffi::OsString,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::{UnixListener, UnixStream},
+    },
+    process::Command,
+    sync::Mutex,
+    thread,
+    time::Duration,
+};
+
+use anyhow::Context;
+use rustix::{
+    io::Errno,
+    process::{self, DumpableBehavior, Gid, Resource, Rlimit, Uid, WaitId, WaitIdOptions, WaitOptions},
+};
+
+use crate::sandbox::Options;
+
+/// Keeps a box that is out of descriptors from spinning.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+
+/// Held while spawning, because `spawn` itself reaps a child that could not start.
+static SPAWNING: Mutex<()> = Mutex::new(());
+
+pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
+    let options = Options::parse(args)?;
+    if let Some(id) = options.number("uid")? {
+        become_user(id).context("cannot give up root")?;
+    }
+    for (name, resource) in [("memory", Resource::Data), ("processes", Resource::Nproc)] {
+        if let Some(limit) = options.number(name)? {
+            let limit = Some(process::getrlimit(resource).maximum.unwrap_or(u64::MAX).min(limit));
+            process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+        }
+    }
+    // The box must not be able to trace this process and take its descriptors.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let (sshd, config) = (options.required("sshd")?, options.required("config")?);
+    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let reaper = thread::spawn(reap);
+    println!("listening");
+    let serve = |stream: UnixStream| {
+        let (stdin, stdout) = (OwnedFd::from(stream.try_clone()?), OwnedFd::from(stream));
+        let _spawning = SPAWNING.lock();
+        Command::new(sshd).args(["-i", "-e", "-f"]).arg(config).stdin(stdin).stdout(stdout).spawn().map(drop)
+    };
+    for stream in listener.incoming() {
+        if let Err(error) = stream.and_then(serve) {
+            eprintln!("cannot start sshd: {error}");
+            thread::sleep(PAUSE_AFTER_FAILURE);
+        }
+        reaper.thread().unpark();
+    }
+    Ok(())
+}
+
+/// These calls change one thread, so they must come before there is a second.
+fn become_user(id: u32) -> io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
+    rustix::thread::set_thread_groups(&[])?;
+    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+    Ok(rustix::thread::set_thread_res_uid(uid, uid, uid)?)
+}
+
+/// Collects sshds and orphans. With no child there can be no orphan either, so it sleeps until the next spawn.
+fn reap() {
+    loop {
+        if let Err(Errno::CHILD) = process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT) {
+            thread::park();
+        } else {
+            let _spawning = SPAWNING.lock();
+            process::wait(WaitOptions::NOHANG).ok();
+        }
+    }
 }

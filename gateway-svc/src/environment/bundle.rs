@@ -1,0 +1,110 @@
+//! The workers that this Gateway can put on a box: `worker-svc` beside it, and any `worker-svc-linux-ARCH`.
+//!
+//! Nothing is read until a box needs it. Each is then hashed once, from a file that stays open, so replacing it on
+//! disk cannot make its hash and its bytes disagree.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use outrigger_protocol::admission;
+use tokio::sync::OnceCell;
+
+use super::Error;
+
+const NAME: &str = "worker-svc";
+/// The last level that is quicker than sending what it saves over a fast link.
+const ZSTD_LEVEL: i32 = 6;
+
+pub struct Bundles {
+    own: PathBuf,
+    loaded: OnceCell<Vec<Bundle>>,
+}
+
+pub struct Bundle {
+    /// As in `linux-x86_64`.
+    pub runtime: String,
+    pub hash: String,
+    file: Arc<File>,
+    zstd: OnceCell<Bytes>,
+    gzip: OnceCell<Bytes>,
+}
+
+impl Bundles {
+    pub fn new() -> Self {
+        Self { own: std::env::current_exe().unwrap_or_default().with_file_name(NAME), loaded: OnceCell::new() }
+    }
+
+    pub fn own(&self) -> Result<&Path, Error> {
+        self.own.metadata().map(|_| &*self.own).map_err(|source| self.unreadable(source))
+    }
+
+    pub async fn all(&self) -> Result<&[Bundle], Error> {
+        let own = self.own.clone();
+        let loaded = self.loaded.get_or_try_init(|| blocking(move || load(&own))).await;
+        loaded.map(Vec::as_slice).map_err(|source| self.unreadable(source))
+    }
+
+    /// The bundle in the form that the box's `zstd`, `gzip` or `cat` takes.
+    pub async fn packed(&self, bundle: &Bundle, program: &str) -> Result<Bytes, Error> {
+        let mut file = ReadAt(bundle.file.clone(), 0);
+        let packed = match program {
+            "zstd" => {
+                let pack = || blocking(move || zstd::encode_all(file, ZSTD_LEVEL).map(Bytes::from));
+                bundle.zstd.get_or_try_init(pack).await.cloned()
+            }
+            "gzip" => {
+                let pack = || blocking(move || read_all(flate2::read::GzEncoder::new(file, Default::default())));
+                bundle.gzip.get_or_try_init(pack).await.cloned()
+            }
+            _ => blocking(move || read_all(&mut file)).await,
+        };
+        packed.map_err(|source| self.unreadable(source))
+    }
+
+    fn unreadable(&self, source: io::Error) -> Error {
+        Error::Bundle { path: self.own.clone(), source }
+    }
+}
+
+fn load(own: &Path) -> io::Result<Vec<Bundle>> {
+    let mut found = vec![(admission::runtime(), own.to_owned())];
+    for entry in fs::read_dir(own.parent().unwrap_or(own))? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let arch = name.to_str().and_then(|name| name.strip_prefix(NAME)?.strip_prefix("-linux-"));
+        let arch = arch.filter(|arch| arch.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));
+        found.extend(arch.map(|arch| (format!("linux-{arch}"), entry.path())));
+    }
+    let open = |(runtime, path)| {
+        let file = File::open::<PathBuf>(path)?;
+        let hash = blake3::Hasher::new().update_reader(&file)?.finalize().to_string();
+        Ok(Bundle { runtime, hash, file: Arc::new(file), zstd: OnceCell::new(), gzip: OnceCell::new() })
+    };
+    found.into_iter().map(open).collect()
+}
+
+fn read_all(mut reader: impl Read) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes)?;
+    bytes.shrink_to_fit();
+    Ok(bytes.into())
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Reads a shared file from a position of its own.
+struct ReadAt(Arc<File>, u64);
+
+impl Read for ReadAt {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|&length| self.1 += length as u64)
+    }
+}

@@ -1,0 +1,148 @@
+//! The checks behind `doctor`: one trial box, taken through the same steps as a real one.
+//!
+//! It stores no row, so it can run beside a Gateway. The lease carries that Gateway's id, so if the trial is
+//! interrupted, the next sweep tears the box down.
+
+use std::sync::Arc;
+
+use outrigger_protocol::ids::{EnvironmentId, GatewayId, random_bytes};
+
+use super::{Error, access::Access, fleet::look_up, hygiene, link::Link, not_isolated, reconcile::insist};
+use crate::{
+    clock,
+    config::{Config, home::Home, profile::Profile},
+    domain::environment::Secret,
+    provider::{Context, Operation, Provider},
+    text, words,
+};
+
+/// Whether the trial may lease a box that costs money.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paid {
+    Lease,
+    Skip,
+}
+
+words! {
+    pub enum Outcome {
+        Passed = "passed",
+        Warning = "warning",
+        Failed = "failed",
+        Skipped = "skipped",
+    }
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub outcome: Outcome,
+    /// What was seen, and for a failure the fix.
+    pub detail: String,
+}
+
+#[derive(Default)]
+struct Report(Vec<Finding>);
+
+impl Report {
+    fn note(&mut self, check: &'static str, outcome: Outcome, detail: impl Into<String>) {
+        self.0.push(Finding { check, outcome, detail: detail.into() });
+    }
+
+    /// Notes a failure, and gives the value of a success.
+    fn need<T>(&mut self, check: &'static str, result: Result<T, Error>) -> Option<T> {
+        result.inspect_err(|error| self.note(check, Outcome::Failed, text::chain(error))).ok()
+    }
+
+    fn hygiene(&mut self, check: &'static str, judged: Result<Option<String>, Error>, clean: &str) {
+        match self.need(check, judged) {
+            Some(Some(findings)) => self.note(check, Outcome::Warning, findings),
+            Some(None) => self.note(check, Outcome::Passed, clean),
+            None => {}
+        }
+    }
+}
+
+pub async fn diagnose(
+    config: &Arc<Config>,
+    home: &Home,
+    gateway: GatewayId,
+    profile: &str,
+    paid: Paid,
+) -> Vec<Finding> {
+    let mut report = Report::default();
+    let access = Access::new(config);
+    let context = access.context(gateway, home.clone());
+    if let Some((profile, provider)) = report.need("provider", look_up(config, profile)) {
+        trial(&mut report, access, &context, profile, &*provider, paid).await;
+    }
+    report.0
+}
+
+async fn trial(
+    report: &mut Report,
+    access: Arc<Access>,
+    context: &Context,
+    profile: &Profile,
+    provider: &dyn Provider,
+    paid: Paid,
+) -> Option<()> {
+    let runtimes: Vec<_> = report.need("worker", access.bundles.all().await)?.iter().map(|one| &*one.runtime).collect();
+    report.note("worker", Outcome::Passed, runtimes.join(", "));
+    report.need("provider", provider.preflight(context).await.map_err(Error::Provider))?;
+    report.note("provider", Outcome::Passed, &profile.provider);
+    if let Some(why) = not_isolated(profile) {
+        report.note("isolation", Outcome::Warning, format!("not isolated: {why}"));
+    }
+    if provider.is_paid() && paid == Paid::Skip {
+        report.note("lease", Outcome::Skipped, "a box may cost money; add --lease to check SSH and hygiene on one");
+        return None;
+    }
+    let (environment, seed) = (EnvironmentId::random(), Secret(hex::encode(random_bytes::<32>())));
+    let operation =
+        Operation { gateway: context.gateway, environment, seed, created_at: clock::now(), ttl: profile.ttl };
+    let leased = provider.provision(context, &operation).await;
+    let made_nothing = leased.as_ref().is_err_and(|error| error.made_nothing());
+    let lease = report.need("lease", leased.map_err(Error::Provider));
+    if let Some(lease) = &lease {
+        report.note("lease", Outcome::Passed, text::one_line(&lease.id, 200));
+        let link = Link::new(access, lease.clone(), operation.to_string());
+        examine(report, &link, profile, provider, provider.seal(context, &operation, lease)).await;
+    } else if made_nothing {
+        return None;
+    }
+    let destroyed = insist("destroy", || provider.destroy(context, &operation, lease.as_ref())).await;
+    report.need("teardown", destroyed.map_err(Error::Provider))?;
+    report.note("teardown", Outcome::Passed, "the trial box is gone");
+    Some(())
+}
+
+async fn examine(
+    report: &mut Report,
+    link: &Link,
+    profile: &Profile,
+    provider: &dyn Provider,
+    seal: impl Future<Output = Result<(), crate::provider::Error>>,
+) -> Option<()> {
+    let site = link.bootstrap(|| {}).await;
+    let site = report.need(if matches!(site, Err(Error::Install { .. })) { "architecture" } else { "ssh" }, site)?;
+    let connection = report.need("ssh", link.second().await)?;
+    report.note("ssh", Outcome::Passed, "logged in, with the pinned host key");
+    report.note("architecture", Outcome::Passed, &site.runtime);
+    let forwarded = connection.forward(&format!("{}/doctor", site.sockets)).await;
+    match report.need("forwarding", forwarded.map_err(Error::Ssh))? {
+        Some(_) => report.note("forwarding", Outcome::Passed, "the server forwards Unix sockets"),
+        None => report.note("forwarding", Outcome::Passed, "the server refuses to forward, so the tunnel is relayed"),
+    }
+    report.hygiene(
+        "hygiene",
+        hygiene::judge(hygiene::first(&site, &link.lease), profile, provider),
+        "no credentials found",
+    );
+    if link.lease.needs_seal {
+        report.need("seal", seal.await.map_err(Error::Provider))?;
+        report.note("seal", Outcome::Passed, "the provider sealed the box");
+    }
+    let found = hygiene::second(link, profile, &provider.probes()).await;
+    report.hygiene("network", found.and_then(|found| hygiene::judge(found, profile, provider)), "no way out found");
+    Some(())
+}

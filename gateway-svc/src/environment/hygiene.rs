@@ -1,0 +1,71 @@
+//! The two hygiene checks: what a box holds before it gets any files, and what it can reach before its first turn.
+
+use super::{
+    Error,
+    link::{Link, Site},
+};
+use crate::{
+    config::profile::{Check, Profile},
+    domain::environment::Lease,
+    failpoint,
+    provider::{Probes, Provider, shell},
+    text,
+};
+
+/// More than an honest box reports.
+const MAX_FINDINGS: usize = 32;
+
+/// A check that failed, and what was seen.
+pub type Found = (Check, String);
+
+pub fn parse(output: &str) -> Vec<Found> {
+    let finding = |line: &str| {
+        let (check, detail) = line.split_once(' ')?;
+        Some((Check::from_word(check)?, text::one_line(detail, 200)))
+    };
+    shell::values(output, "found").filter_map(finding).take(MAX_FINDINGS).collect()
+}
+
+/// The network may still be open at this point, for the set-up phase.
+pub fn first(site: &Site, lease: &Lease) -> Vec<Found> {
+    let role = lease.instance_role.iter().map(|why| (Check::InstanceRole, text::one_line(why, 200)));
+    site.found.iter().filter(|(check, _)| *check != Check::Egress).cloned().chain(role).collect()
+}
+
+/// With targets the box tries them. Without, its routes are looked at and nothing is sent.
+pub async fn second(link: &Link, profile: &Profile, probes: &Probes) -> Result<Vec<Found>, Error> {
+    let mut found = if *probes != Probes::none() {
+        let lists = [(Check::Egress, &probes.egress), (Check::Metadata, &probes.metadata)];
+        let asked = lists.iter().filter(|(check, _)| !profile.waive.contains(check));
+        let targets =
+            asked.flat_map(|(check, list)| list.iter().map(|address| format!(" '{}={address}'", check.word())));
+        probe(link, &format!("probe reach{}", targets.collect::<String>())).await?
+    } else if link.lease.needs_seal || profile.setup.is_some() {
+        probe(link, "probe look").await?
+    } else {
+        // Nothing has run since bootstrap looked.
+        link.site(&link.second().await?).await?.found.clone()
+    };
+    found.retain(|(check, _)| matches!(check, Check::Egress | Check::Metadata));
+    Ok(found)
+}
+
+async fn probe(link: &Link, args: &str) -> Result<Vec<Found>, Error> {
+    failpoint!("environment.probe.before");
+    let output = link.run_worker(args).await?;
+    failpoint!("environment.probe.after");
+    Ok(parse(&output))
+}
+
+/// Fails on any finding that the profile has not waived. For a provider that only warns, it gives the warning.
+pub fn judge(mut found: Vec<Found>, profile: &Profile, provider: &dyn Provider) -> Result<Option<String>, Error> {
+    found.retain(|(check, _)| !profile.waive.contains(check));
+    let seen: Vec<_> = found.iter().map(|(check, detail)| format!("{} ({detail})", check.word())).collect();
+    if seen.is_empty() || provider.not_isolated().is_some() {
+        return Ok((!seen.is_empty()).then(|| seen.join(", ")));
+    }
+    let mut checks: Vec<_> = found.iter().map(|(check, _)| check.word()).collect();
+    checks.sort_unstable();
+    checks.dedup();
+    Err(Error::Hygiene(format!("{}; close that off, or accept it with `waive = {checks:?}`", seen.join(", "))))
+}

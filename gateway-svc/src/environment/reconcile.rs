@@ -1,0 +1,254 @@
+//! The reconciler of one box. Each step reads only the stored record and is safe to repeat.
+
+use std::{
+    future::pending,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use outrigger_protocol::reconnect::Backoff;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Environment, Error, hygiene};
+use crate::{
+    clock,
+    domain::environment::{Event, Record, State},
+    failpoint,
+    provider::{self, Presence},
+    text,
+};
+
+/// Tries of a provider call that fails in passing, before its failure stands.
+const TRIES: u32 = 5;
+/// How long an unwanted `provision` may go on. Teardown is surer once its answer is known.
+const PROVISION_GRACE: Duration = Duration::from_secs(5);
+/// The first and longest waits between tries of a step, of `inspect`, and of an orphan's teardown.
+const STEP_WAITS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
+const INSPECT_WAITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(30));
+const ORPHAN_WAITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_mins(10));
+/// A renewal gets two of its periods, and no less than this.
+const LEAST_RENEWAL_TIME: Duration = Duration::from_secs(5);
+
+fn backoff((first, longest): (Duration, Duration)) -> Backoff {
+    Backoff::new(first, longest)
+}
+
+pub async fn run(environment: Arc<Environment>) {
+    let attend = async {
+        environment.until(|record| record.lease.is_some() || record.state.is_condemned()).await;
+        tokio::select! {
+            () = environment.lost() => {}
+            _ = async { tokio::join!(renew(&environment), inspect_on_doubt(&environment)) } => {}
+        }
+    };
+    tokio::join!(drive(&environment), attend);
+}
+
+async fn drive(environment: &Environment) {
+    let (mut retry, mut orphan_wait) = (backoff(STEP_WAITS), backoff(ORPHAN_WAITS));
+    loop {
+        let record = environment.record();
+        let step = async {
+            match record.state {
+                State::Requested | State::Attached => pending().await,
+                State::Provisioning => provision(environment).await,
+                State::Bootstrapping => bootstrap(environment).await,
+                State::Ready | State::Idle => stand_by(environment, &record).await,
+                State::Draining => drain(environment).await,
+                State::Destroying => destroy(environment, &record).await,
+                State::Orphaned => {
+                    orphan_wait.wait().await;
+                    destroy(environment, &record).await
+                }
+                State::Destroyed | State::Failed => Ok(()),
+            }
+        };
+        let moved_on = async {
+            environment.until(|now| (now.state, now.idle_since) != (record.state, record.idle_since)).await;
+            if record.state == State::Provisioning {
+                sleep(PROVISION_GRACE).await;
+            }
+        };
+        let stepped = tokio::select! {
+            // A step's future is large, and most boxes are in none.
+            stepped = Box::pin(step) => stepped,
+            () = moved_on => Ok(()),
+        };
+        match stepped {
+            Ok(()) if record.state.has_ended() => return,
+            Ok(()) => retry.reset(),
+            Err(error) => {
+                tracing::warn!(environment = %environment.id(), "{}", text::chain(&error));
+                retry.wait().await;
+            }
+        }
+    }
+}
+
+/// Makes a provider call between its failpoints.
+pub(super) async fn call<T>(name: &str, call: impl Future<Output = T>) -> T {
+    failpoint!("provider.{name}.before");
+    let result = call.await;
+    failpoint!("provider.{name}.after");
+    tracing::debug!("the provider answered {name}");
+    result
+}
+
+/// Makes a provider call, again if it fails in passing.
+pub(super) async fn insist<T, F>(name: &str, mut attempt: impl FnMut() -> F) -> Result<T, provider::Error>
+where
+    F: Future<Output = Result<T, provider::Error>>,
+{
+    let mut wait = backoff(STEP_WAITS);
+    for _ in 1..TRIES {
+        match call(name, attempt()).await {
+            Err(error) if error.is_passing() => tracing::warn!("{name} failed, and is tried again: {error}"),
+            result => return result,
+        }
+        wait.wait().await;
+    }
+    call(name, attempt()).await
+}
+
+async fn provision(environment: &Environment) -> Result<(), Error> {
+    let operation = environment.operation();
+    let attempt = || async {
+        if environment.record().state != State::Provisioning {
+            return Err(provider::Error::Refused("it is no longer wanted".into()));
+        }
+        let was_untouched = environment.untouched.swap(false, Relaxed);
+        let result = environment.provider.provision(&environment.core.context, &operation).await;
+        environment.untouched.store(was_untouched && result.as_ref().is_err_and(|error| error.made_nothing()), Relaxed);
+        result
+    };
+    match insist("provision", attempt).await {
+        Ok(lease) => {
+            let leased = move |record: &mut Record, now| {
+                (record.lease_id, record.expires_at) = (Some(text::one_line(&lease.id, 200)), lease.expires_at);
+                record.lease = Some(lease);
+                record.apply(Event::Leased, now);
+            };
+            environment.change("environment.leased", leased).await
+        }
+        Err(error) => environment.condemn(error.to_string()).await,
+    }
+}
+
+async fn bootstrap(environment: &Environment) -> Result<(), Error> {
+    let (link, profile) = (environment.link()?, environment.made_from());
+    let site = link.bootstrap(|| environment.doubt.notify_one()).await;
+    let checked =
+        site.and_then(|site| hygiene::judge(hygiene::first(&site, &link.lease), profile, &*environment.provider));
+    match checked {
+        Ok(findings) => {
+            environment.warn_of(findings);
+            environment.apply("environment.ready", Event::Bootstrapped).await
+        }
+        Err(error) => environment.condemn(text::chain(&error)).await,
+    }
+}
+
+/// Keeps a free box connected, which makes taking it quick and its death known, until its time is up.
+async fn stand_by(environment: &Environment, record: &Record) -> Result<(), Error> {
+    let profile = environment.made_from();
+    let too_old_at = record.too_old_at(clock::millis(profile.ttl));
+    let idle_until = record.idle_since.unwrap_or_default().saturating_add(clock::millis(profile.idle_stop));
+    let kept = record.pooled && environment.core.keeps_boxes();
+    let stay_connected = async {
+        let mut wait = backoff(INSPECT_WAITS);
+        loop {
+            if let Ok(connection) = environment.noting(async { environment.link()?.stand_by().await }).await {
+                connection.closed().await;
+                wait.reset();
+            }
+            wait.wait().await;
+        }
+    };
+    tokio::select! {
+        () = clock::sleep_until(if kept { too_old_at } else { too_old_at.min(idle_until) }) => {}
+        () = stay_connected => {}
+    }
+    environment.release_unclaimed().await.map(drop)
+}
+
+/// Ends the last session's worker and processes. Its work has been collected, so a box that resists can go.
+async fn drain(environment: &Environment) -> Result<(), Error> {
+    failpoint!("environment.stop_worker.before");
+    let stopped = environment.link()?.run_worker(r#"run --state "$D/state" --stop"#).await;
+    failpoint!("environment.stop_worker.after");
+    match stopped {
+        Ok(_) => environment.apply("environment.drained", Event::Drained).await,
+        Err(error) => environment.condemn(format!("cannot stop its worker: {}", text::chain(&error))).await,
+    }
+}
+
+async fn destroy(environment: &Environment, record: &Record) -> Result<(), Error> {
+    if environment.untouched.load(Relaxed) {
+        return environment.apply("environment.ended", Event::NeverLeased).await;
+    }
+    let operation = environment.operation();
+    let attempt = || environment.provider.destroy(&environment.core.context, &operation, record.lease.as_ref());
+    let destroyed = match record.state {
+        State::Orphaned => call("destroy", attempt()).await,
+        _ => insist("destroy", attempt).await,
+    };
+    let Err(error) = destroyed else { return environment.apply("environment.ended", Event::TornDown).await };
+    let orphan = move |record: &mut Record, now| {
+        record.error = Some(format!("teardown is not proven, and is being retried: {error}"));
+        record.apply(Event::TeardownFailed, now);
+    };
+    environment.change("environment.orphaned", orphan).await
+}
+
+/// Renews for as long as the box is wanted, reachable or not.
+async fn renew(environment: &Environment) {
+    let Ok(link) = environment.link() else { return };
+    let Some(every) = link.lease.renew_every else { return };
+    let (operation, mut retry) = (environment.operation(), Backoff::new(every / 8, every));
+    loop {
+        let started = clock::now();
+        let renewal = call("renew", environment.provider.renew(&environment.core.context, &operation, &link.lease));
+        let late = |_| Err(provider::Error::Unknown("the provider did not answer in time".into()));
+        let renewed = timeout(every.saturating_mul(2).max(LEAST_RENEWAL_TIME), renewal).await.unwrap_or_else(late);
+        let wait = match &renewed {
+            Ok(_) => {
+                retry.reset();
+                every
+            }
+            Err(error) => {
+                tracing::warn!(environment = %environment.id(), "cannot renew the lease: {error}");
+                environment.doubt.notify_one();
+                retry.next_wait().min(every)
+            }
+        };
+        let note = move |record: &mut Record, _| {
+            record.renewal_error = renewed.as_ref().err().map(ToString::to_string);
+            record.expires_at = renewed.ok().flatten().or(record.expires_at);
+        };
+        // The next renewal notes the same again, and must not wait on a full disk.
+        environment.change("environment.renewed", note).await.ok();
+        clock::sleep_until(started.saturating_add(clock::millis(wait))).await;
+    }
+}
+
+async fn inspect_on_doubt(environment: &Environment) {
+    let Ok(link) = environment.link() else { return };
+    let (operation, mut wait) = (environment.operation(), backoff(INSPECT_WAITS));
+    loop {
+        let calm_since = Instant::now();
+        environment.doubt.notified().await;
+        if calm_since.elapsed() > INSPECT_WAITS.1 {
+            wait.reset();
+        }
+        match call("inspect", environment.provider.inspect(&environment.core.context, &operation, &link.lease)).await {
+            Ok(Presence::Alive) => {}
+            Ok(Presence::Gone) => {
+                if environment.condemn("its provider says that it is gone".into()).await.is_err() {
+                    environment.doubt.notify_one();
+                }
+            }
+            Err(error) => tracing::debug!(environment = %environment.id(), "cannot inspect the lease: {error}"),
+        }
+        wait.wait().await;
+    }
+}

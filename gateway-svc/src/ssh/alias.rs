@@ -1,0 +1,185 @@
+//! Turns a host into a plan for reaching it, by asking the user's own `ssh -G` and `ssh-keygen -F`.
+
+use std::{
+    env,
+    ffi::OsStr,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    process::{Output, Stdio},
+};
+
+use tokio::process::Command;
+
+use super::{Error, auth::Login, trust::Trust};
+use crate::{config::expand_home, domain::environment::Host, text};
+
+/// One server on the way to a host.
+#[derive(Debug)]
+pub struct Hop {
+    pub host: String,
+    pub port: u16,
+    /// Only the first hop has one.
+    pub proxy_command: Option<String>,
+    pub login: Login,
+    pub trust: Trust,
+}
+
+/// More than anyone chains, and it ends a configuration that jumps through itself.
+const MAX_HOPS: usize = 8;
+
+/// The hops to a host, nearest first.
+pub async fn resolve(host: &Host) -> Result<Vec<Hop>, Error> {
+    if let Some(hop) = spelled_out(host)? {
+        return Ok(vec![hop]);
+    }
+    let mut args = Vec::new();
+    args.extend(host.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
+    args.extend(host.user.iter().flat_map(|user| ["-l".into(), user.clone()]));
+    args.extend(["--".into(), host.name.clone()]);
+    let mut hops = Vec::new();
+    while hops.len() < MAX_HOPS {
+        let options = Options::read(host, &args).await?;
+        hops.insert(0, options.hop(hops.is_empty().then_some(host)).await?);
+        let Some(jumps) = options.get("proxyjump") else { return Ok(hops) };
+        let jumps = options.expand(jumps);
+        let (earlier, last) = jumps.rsplit_once(',').map_or((None, &*jumps), |(earlier, last)| (Some(earlier), last));
+        args = earlier.iter().flat_map(|&earlier| ["-J".into(), earlier.into()]).collect();
+        args.extend(["--".into(), format!("ssh://{}", last.trim_start_matches("ssh://"))]);
+    }
+    Err(Error::Alias { name: host.name.clone(), why: format!("it takes over {MAX_HOPS} jumps; check ProxyJump") })
+}
+
+pub fn label(host: &str, port: u16) -> String {
+    format!("{host} port {port}")
+}
+
+/// An address with its user and both keys leaves nothing to look up.
+fn spelled_out(host: &Host) -> Result<Option<Hop>, Error> {
+    let Host { name, user: Some(user), identity_file: Some(file), host_key: Some(key), ssh_config: None, .. } = host
+    else {
+        return Ok(None);
+    };
+    if name.parse::<IpAddr>().is_err() {
+        return Ok(None);
+    }
+    let port = host.port.unwrap_or(22);
+    let login = only_key(Login { user: user.clone(), agent: own_agent(), ..Login::default() }, file);
+    let trust = Trust::pinned(&label(name, port), key)?;
+    Ok(Some(Hop { host: name.clone(), port, proxy_command: None, login, trust }))
+}
+
+fn only_key(login: Login, file: &Path) -> Login {
+    Login { files: vec![expand_home(file)], files_required: true, identities_only: true, ..login }
+}
+
+fn own_agent() -> Option<PathBuf> {
+    env::var_os("SSH_AUTH_SOCK").map(PathBuf::from)
+}
+
+/// What `ssh -G` printed.
+struct Options(String);
+
+impl Options {
+    async fn read(host: &Host, args: &[String]) -> Result<Self, Error> {
+        let mut command = Command::new("ssh");
+        command.args(["-G", "-T"]);
+        if let Some(file) = &host.ssh_config {
+            command.arg("-F").arg(expand_home(file));
+        }
+        let output = run(&host.name, command.args(args)).await?;
+        if !output.status.success() {
+            let why = text::one_line(&String::from_utf8_lossy(&output.stderr), 500);
+            return Err(Error::Alias { name: host.name.clone(), why });
+        }
+        Ok(Self(String::from_utf8_lossy(&output.stdout).into()))
+    }
+
+    fn all(&self, key: &'static str) -> impl Iterator<Item = &str> {
+        let values = self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '));
+        values.filter(|&value| value != "none")
+    }
+
+    fn get(&self, key: &'static str) -> Option<&str> {
+        self.all(key).next()
+    }
+
+    /// Fills in the `%` tokens that `ssh -G` leaves as they are.
+    fn expand(&self, value: &str) -> String {
+        let mut expanded = String::new();
+        let mut chars = value.chars();
+        while let Some(c) = chars.next() {
+            let option = |key| self.get(key).unwrap_or_default().to_owned();
+            expanded += &match (c == '%').then(|| chars.next()).flatten() {
+                None => c.into(),
+                Some('%') => "%".into(),
+                Some('h') => option("hostname"),
+                Some('p') => option("port"),
+                Some('r') => option("user"),
+                Some('n') => option("host"),
+                Some('k') => self.get("hostkeyalias").map_or_else(|| option("host"), Into::into),
+                Some('d') => env::home_dir().unwrap_or_default().display().to_string(),
+                Some('u') => env::var("USER").unwrap_or_default(),
+                Some('i') => rustix::process::getuid().as_raw().to_string(),
+                Some(other) => format!("%{other}"),
+            };
+        }
+        expanded
+    }
+
+    fn paths(&self, key: &'static str) -> Vec<PathBuf> {
+        self.all(key).map(|value| expand_home(self.expand(value).as_ref())).collect()
+    }
+
+    /// `profile` has the overrides, which hold for the destination and not for its jump hosts.
+    async fn hop(&self, profile: Option<&Host>) -> Result<Hop, Error> {
+        let host = self.get("hostname").unwrap_or_default().to_owned();
+        let port = self.get("port").and_then(|port| port.parse().ok()).unwrap_or(22);
+        let agent = match self.0.lines().find_map(|line| line.strip_prefix("identityagent ")) {
+            None | Some("SSH_AUTH_SOCK") => own_agent(),
+            Some(value) => match value.strip_prefix('$') {
+                Some(variable) => env::var_os(variable).map(PathBuf::from),
+                None => self.paths("identityagent").pop(),
+            },
+        };
+        let mut login = Login {
+            user: self.get("user").unwrap_or_default().into(),
+            files: self.paths("identityfile"),
+            certificates: self.paths("certificatefile"),
+            identities_only: self.get("identitiesonly") == Some("yes"),
+            agent,
+            ..Login::default()
+        };
+        if let Some(file) = profile.and_then(|profile| profile.identity_file.as_ref()) {
+            login = only_key(login, file);
+        }
+        let trust = match profile.and_then(|profile| profile.host_key.as_ref()) {
+            Some(key) => Trust::pinned(&label(&host, port), key)?,
+            None => self.known_keys(&host, port).await?,
+        };
+        let proxy_command = self.get("proxycommand").map(|command| self.expand(command));
+        Ok(Hop { host, port, proxy_command, login, trust })
+    }
+
+    async fn known_keys(&self, host: &str, port: u16) -> Result<Trust, Error> {
+        let alias = self.get("hostkeyalias");
+        let name = alias.map_or_else(|| if port == 22 { host.into() } else { format!("[{host}]:{port}") }, Into::into);
+        let mut files = Vec::new();
+        for list in ["userknownhostsfile", "globalknownhostsfile"].into_iter().filter_map(|key| self.get(key)) {
+            // The list is joined with spaces and not quoted, so only a space before `/` or `~` parts two paths.
+            let list = list.replace(" /", "\n/").replace(" ~", "\n~");
+            files.extend(list.lines().map(|file| expand_home(file.as_ref())).filter(|file| file.is_file()));
+        }
+        let mut lines = String::new();
+        for file in files {
+            let args = [OsStr::new("-F"), name.as_ref(), "-f".as_ref(), file.as_ref()];
+            lines += &String::from_utf8_lossy(&run(host, Command::new("ssh-keygen").args(args)).await?.stdout);
+        }
+        Trust::known(&label(host, port), alias.unwrap_or(host), &lines)
+    }
+}
+
+async fn run(name: &str, command: &mut Command) -> Result<Output, Error> {
+    let output = command.stdin(Stdio::null()).process_group(0).kill_on_drop(true).output().await;
+    let why = |error| format!("cannot run OpenSSH's client ({error}); install the package openssh-client");
+    output.map_err(|error| Error::Alias { name: name.into(), why: why(error) })
+}

@@ -1,0 +1,85 @@
+//! The folders and the private `/etc` of a new sandbox.
+
+use std::{
+    env,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{PermissionsExt, lchown, symlink},
+    path::{Path, PathBuf},
+};
+
+/// The ids of root's boxes start here, above what systemd and `useradd` hand out. Each box has its own.
+const FIRST_ID: u32 = 0x7000_0000;
+const IDS: u32 = 0x0ff0_0000;
+/// For a container that maps only the first 65,536 ids.
+const NOBODY: u32 = 65534;
+/// An ordinary user is mapped to this id. sshd cannot run as a root that is not real.
+pub const MAPPED_ID: u32 = 1000;
+
+/// Box folders, each with its place inside.
+pub const WRITABLE: &[(&str, &str)] = &[("home", "/home/box"), ("tmp", "/tmp"), ("run", "/run/outrigger")];
+/// What we put in `/etc`.
+pub const OWN_ETC: &[&str] = &["passwd", "group", "hosts", "outrigger"];
+pub const SSHD_CONFIG_PATH: &str = "/etc/outrigger/sshd_config";
+
+const SSHD_CONFIG: &str = "\
+HostKey /etc/outrigger/host_key
+AuthorizedKeysFile /etc/outrigger/authorized_keys
+PasswordAuthentication no
+ChallengeResponseAuthentication no
+AllowAgentForwarding no
+PermitUserRC no
+StrictModes no
+MaxSessions 32
+LogLevel ERROR
+";
+
+/// Fills an empty folder, and gives the id that the box runs under.
+pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) -> io::Result<u32> {
+    // Files inside must be readable by the box whatever our umask is. The folder around them keeps others out.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    let etc = dir.join("etc");
+    fs::create_dir_all(etc.join("outrigger"))?;
+    let owner = owner(dir, &etc.join("outrigger"));
+    let give = |path: &Path| lchown(path, owner, owner);
+    let id = owner.unwrap_or(MAPPED_ID);
+    let contents = [
+        ("passwd", format!("box:*:{id}:{id}::/home/box:/bin/sh\n")),
+        ("group", format!("box:x:{id}:\n")),
+        ("hosts", "127.0.0.1 localhost box\n::1 localhost\n".into()),
+        ("outrigger/sshd_config", SSHD_CONFIG.into()),
+        ("outrigger/authorized_keys", format!("{client_key}\n")),
+        ("outrigger/host_key", host_key.into()),
+    ];
+    for (name, content) in contents {
+        fs::write(etc.join(name), content)?;
+    }
+    fs::set_permissions(etc.join("outrigger/host_key"), Permissions::from_mode(0o600))?;
+    give(&etc.join("outrigger/host_key"))?;
+    for (name, _) in WRITABLE {
+        fs::create_dir(dir.join(name))?;
+        give(&dir.join(name))?;
+    }
+    // A toolchain looks for itself under $HOME, so what is mounted from the user's home shows in the box's home too.
+    let (user_home, box_home) = (env::home_dir().unwrap_or_default(), dir.join("home"));
+    let outermost =
+        mounts.iter().filter(|&mount| !mounts.iter().any(|other| other != mount && mount.starts_with(other)));
+    for mount in outermost {
+        let Some(inside) = mount.strip_prefix(&user_home).ok().filter(|path| path.is_relative()) else { continue };
+        if let Some(parent) = inside.parent() {
+            fs::create_dir_all(box_home.join(parent))?;
+            parent.ancestors().try_for_each(|folder| give(&box_home.join(folder)))?;
+            symlink(mount, box_home.join(inside))?;
+        }
+    }
+    Ok(id)
+}
+
+/// The id that root's box runs under, or `None` if we are not root. `trial` is given to it, to see that it is mapped.
+fn owner(dir: &Path, trial: &Path) -> Option<u32> {
+    rustix::process::geteuid().is_root().then(|| {
+        let [a, b, c, d, ..] = *blake3::hash(dir.as_os_str().as_encoded_bytes()).as_bytes();
+        let id = FIRST_ID + u32::from_le_bytes([a, b, c, d]) % IDS;
+        if lchown(trial, Some(id), Some(id)).is_ok() { id } else { NOBODY }
+    })
+}
