@@ -158,7 +158,9 @@ impl Endpoint {
         let mut kept = self.key.lock().await;
         if kept.as_ref().is_none_or(|(_, read_at)| clock::now() - read_at > KEY_LIFETIME_MS) {
             let unusable = |error| self.error(Problem::new(Cause::NoKey, text::chain(&error)), None);
-            *kept = Some((Key::read(source).await.map_err(unusable)?, clock::now()));
+            // A password manager that has locked itself must not stop work that has a good key.
+            let key = Key::read(source).await.or_else(|error| kept.take().map(|(old, _)| old).ok_or(error));
+            *kept = Some((key.map_err(unusable)?, clock::now()));
         }
         Ok(kept.as_ref().map(|(key, _)| key.clone()))
     }

@@ -311,5 +311,5 @@ fn hints_about_retrying_are_followed() {
     assert_eq!(hinted("retry-after-ms", "250"), (true, Some(Duration::from_millis(250))));
     assert_eq!(hinted("retry-after", "-1"), (true, None));
     assert_eq!(hinted("x-should-retry", "false"), (false, None));
-    assert!(hinted("retry-after", "Fri, 31 Dec 2999 23:59:59 GMT").1.unwrap() > Duration::from_hours(24));
+    assert!(hinted("retry-after", "Tue, 31 Dec 2999 23:59:59 GMT").1.unwrap() > Duration::from_hours(24));
 }

@@ -53,6 +53,8 @@ impl Api {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub api: Api,
+    /// The client's end of the connection.
+    pub peer: SocketAddr,
     pub headers: HeaderMap,
     /// Empty after [`ScriptedModel::forget_bodies`].
     pub body: Bytes,

@@ -1,11 +1,11 @@
 //! The HTTP side: records each request, checks it, and picks its answer.
 
-use std::{io, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use axum::{
     Json, Router,
     body::Body,
-    extract::State,
+    extract::{ConnectInfo, State},
     response::{IntoResponse, Response},
     routing::{get, post},
     serve::ListenerExt,
@@ -33,7 +33,7 @@ pub async fn serve(
     shared: Arc<Shared>,
     stop: oneshot::Receiver<()>,
 ) -> io::Result<()> {
-    let route = |api| post(move |State(shared), request| answer(api, shared, request));
+    let route = |api| post(move |State(shared), ConnectInfo(peer), request| answer(api, shared, peer, request));
     let router = Router::new()
         .route("/v1/messages", route(Api::Anthropic))
         .route("/v1/responses", route(Api::Responses))
@@ -44,7 +44,7 @@ pub async fn serve(
         .with_state(shared);
     let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
     tokio::select! {
-        served = axum::serve(listener, router) => served,
+        served = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()) => served,
         _ = stop => Ok(()),
     }
 }
@@ -76,7 +76,7 @@ fn cue(shared: &Shared, history: &History) -> Cue {
     }
 }
 
-async fn answer(api: Api, shared: Arc<Shared>, request: axum::extract::Request) -> Response {
+async fn answer(api: Api, shared: Arc<Shared>, peer: SocketAddr, request: axum::extract::Request) -> Response {
     let began = now_micros();
     let (http::request::Parts { headers, .. }, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, MAX_BODY).await else {
@@ -89,7 +89,7 @@ async fn answer(api: Api, shared: Arc<Shared>, request: axum::extract::Request) 
     let (headers, body) = if settings.forget_bodies { Default::default() } else { (headers, body) };
     let (compaction, step) = cue.as_ref().map(|cue| (cue.compaction, cue.index)).unwrap_or_default();
     let request = shared.requests.borrow().len();
-    let record = Request { api, headers, body, compaction, step, began, arrived, answered: None };
+    let record = Request { api, peer, headers, body, compaction, step, began, arrived, answered: None };
     shared.requests.send_modify(|requests| requests.push(record));
 
     let cue = match cue {
