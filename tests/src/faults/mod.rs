@@ -1,0 +1,1 @@
+//! Faults, and the runs that inject them.
