@@ -10,6 +10,8 @@ mod ledger;
 mod prompt;
 mod run;
 mod stop;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tools;
 

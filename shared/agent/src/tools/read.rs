@@ -80,7 +80,7 @@ fn page(mut reader: impl BufRead, first: usize, limit: usize) -> io::Result<Stri
     let (mut text, mut line, mut crlf) = (String::new(), Vec::new(), false);
     while !reader.fill_buf()?.is_empty() {
         number += 1;
-        if number - first == limit || text.len() >= PAGE_BYTES {
+        if number.saturating_sub(first) == limit || text.len() >= PAGE_BYTES {
             remark(&mut text, &format!("More lines follow. Continue with offset {number}."));
             break;
         }
