@@ -9,15 +9,13 @@ use outrigger_protocol::worker::{
     Append, CallRequest, CommitTranscriptRequest, InferRequest, InferResult, Scope, StreamKind, Terminal, ToolOutcome,
     ToolResult, append, report::Report, terminal::Reason,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
 
 use crate::{Backend, stop::StopSignal};
 
-/// After a cancel, how long a commit may take. It carries results that exist nowhere else.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
-/// After a cancel, how long any other answer may take. The Gateway can close what the loop never heard of.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
+/// After a cancel, how long an Infer's answer is awaited. The Gateway can close calls that the loop never heard of.
+const ANSWER_WAIT: Duration = Duration::from_secs(1);
 /// A cancelled Infer that is silent for this long may be waiting for admission, with its results unstored.
 const RESCUE_DELAY: Duration = Duration::from_millis(100);
 /// One more result is under 4 MB, so no batch passes 8 MB.
@@ -118,7 +116,7 @@ impl<'a> Ledger<'a> {
     pub async fn call_gateway_tool(&mut self, call_id: &str) -> Result<(), End> {
         let scope = self.scope(StreamKind::GatewayTool, self.gateway_calls);
         let answer = self.backend.call_gateway_tool(CallRequest { scope: Some(scope), call_id: call_id.into() });
-        let answer = self.signal.bound(ANSWER_PATIENCE, answer).await.ok_or(End::Cancelled)?;
+        let answer = self.signal.bound(answer).await.ok_or(End::Cancelled)?;
         self.leaf = answer.map_err(|status| End::refused("run a tool on the Gateway", status))?.leaf;
         self.gateway_calls += 1;
         Ok(())
@@ -127,7 +125,7 @@ impl<'a> Ledger<'a> {
     /// Leaves nothing in flight, so that another owner can take over.
     pub async fn settle(&mut self) -> Result<(), End> {
         self.commit().await?;
-        self.signal.bound(ANSWER_PATIENCE, self.backend.flush_events()).await;
+        self.signal.bound(self.backend.flush_events()).await;
         Ok(())
     }
 
@@ -137,7 +135,7 @@ impl<'a> Ledger<'a> {
             base_leaf: self.leaf,
             appends: appends(&self.unstored[..count]),
         });
-        let answer = self.signal.bound(COMMIT_PATIENCE, answer).await.ok_or(End::Cancelled)?;
+        let answer = self.signal.bound(answer).await.ok_or(End::Cancelled)?;
         self.leaf = answer.map_err(|status| End::refused("store tool results", status))?.leaf;
         self.commits += 1;
         self.unstored.drain(..count);
@@ -160,10 +158,10 @@ impl<'a> Ledger<'a> {
             answer = answer => answer,
             () = async {
                 signal.cancelled().await;
-                let (cancel, wait) = (backend.cancel_infer(&scope), sleep(ANSWER_PATIENCE));
-                let wait = signal.bound(ANSWER_PATIENCE, async { tokio::join!(cancel, wait) });
+                let cancel = timeout(ANSWER_WAIT, backend.cancel_infer(&scope));
+                let wait = signal.bound(async { tokio::join!(cancel, sleep(ANSWER_WAIT)) });
                 let rescue = async {
-                    if signal.bound(ANSWER_PATIENCE, sleep(RESCUE_DELAY)).await.is_some() {
+                    if signal.bound(sleep(RESCUE_DELAY)).await.is_some() {
                         self.commit().await.ok();
                     }
                 };

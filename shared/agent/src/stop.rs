@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+/// How long after a cancel the Backend is still waited for, in all. Results that exist nowhere else may depend on it.
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stop {
@@ -16,16 +22,20 @@ pub enum Stop {
     Abandon,
 }
 
+/// The level, and when it reached a cancel.
 #[derive(Clone, Default)]
-pub struct StopSignal(watch::Sender<Stop>);
+pub struct StopSignal(watch::Sender<(Stop, Option<Instant>)>);
 
 impl StopSignal {
     pub fn level(&self) -> Stop {
-        *self.0.borrow()
+        self.0.borrow().0
     }
 
     pub fn raise(&self, to: Stop) {
-        self.0.send_modify(|level| *level = to.max(*level));
+        self.0.send_modify(|(level, since)| {
+            *level = to.max(*level);
+            *since = since.or((to >= Stop::Cancel).then(Instant::now));
+        });
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -36,23 +46,24 @@ impl StopSignal {
         self.reached(Stop::Cancel).await;
     }
 
-    /// Waits for `work`, but no longer than `patience` once the run is cancelled, and not at all once abandoned.
-    pub async fn bound<T>(&self, patience: Duration, work: impl Future<Output = T>) -> Option<T> {
+    /// Waits for `work`, but only until `PATIENCE` after a cancel, and not at all once abandoned.
+    pub async fn bound<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             done = work => Some(done),
             () = self.reached(Stop::Abandon) => None,
-            () = self.cancelled_for(patience) => None,
+            () = self.cancelled_for(PATIENCE) => None,
         }
     }
 
-    /// Resolves `delay` after it sees the run cancelled.
+    /// Resolves `delay` after the cancel.
     pub async fn cancelled_for(&self, delay: Duration) {
         self.cancelled().await;
-        sleep(delay).await;
+        let since = self.0.borrow().1;
+        sleep_until(since.unwrap_or_else(Instant::now) + delay).await;
     }
 
     async fn reached(&self, wanted: Stop) {
-        self.0.subscribe().wait_for(|level| *level >= wanted).await.ok();
+        self.0.subscribe().wait_for(|(level, _)| *level >= wanted).await.ok();
     }
 }

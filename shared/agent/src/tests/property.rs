@@ -11,10 +11,9 @@ use super::{
     bench::{Bench, call, exec},
     fake::{FOREVER, Rpc},
 };
+use crate::stop::PATIENCE;
 
 const SEEDS: u64 = 1500;
-/// The longest that the loop may take over a cancel when the Backend never answers.
-const STUCK_CANCEL: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Upset {
@@ -91,7 +90,7 @@ async fn play(mut rng: Rng) -> Reason {
     assert_eq!(ran.iter().collect::<HashSet<_>>().len(), ran.len(), "nothing runs twice");
     assert!(sticks || upset == Upset::Fence || state.open.is_empty(), "every call has its result");
     if cancels {
-        assert!(took < STUCK_CANCEL, "{took:?}");
+        assert!(took <= PATIENCE, "{took:?}");
         assert_eq!(started(&state.events[events_before..]), [""; 0], "nothing starts after a cancel");
     } else {
         assert!(state.results.iter().all(|result| result.outcome() != ToolOutcome::Cancelled));
