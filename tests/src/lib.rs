@@ -1,4 +1,6 @@
 //! What the integration tests, the tour and the benchmarks share.
 
+pub mod faults;
 pub mod model;
+pub mod promises;
 pub mod rig;

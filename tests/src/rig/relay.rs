@@ -33,6 +33,8 @@ pub enum Link {
     Up,
     /// Connections stay open and new ones are accepted, but nothing passes, not even a close, until it is up again.
     BlackHole,
+    /// Only what the server sends passes, until it is up again.
+    OneWay,
     /// Open connections are cut, and new ones are closed at once.
     Down,
 }
@@ -162,12 +164,13 @@ impl Shared {
             }
         };
         let write = async {
-            let mut link = self.link.subscribe();
+            let (mut link, to_client) = (self.link.subscribe(), std::ptr::eq(direction, &self.to_client));
+            let passes = |link: &Link| *link == Link::Up || *link == Link::OneWay && to_client;
             while let Some((due, chunk)) = in_flight.recv().await {
                 if due > Instant::now() {
                     tokio::time::sleep_until(due).await;
                 }
-                link.wait_for(|link| *link == Link::Up).await.map(drop).map_err(io::Error::other)?;
+                link.wait_for(passes).await.map(drop).map_err(io::Error::other)?;
                 to.write_all(&chunk).await?;
                 direction.bytes.fetch_add(chunk.len() as u64, Relaxed);
                 self.count_towards_cut(chunk.len() as u64);
