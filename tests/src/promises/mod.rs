@@ -1,1 +1,64 @@
-//! The ten promises.
+//! A checker for each of the ten promises, and the [`Witness`] that gathers the evidence for them.
+//!
+//! A checker is a pure function of [`Evidence`], so a test can show that it fails by tampering with that.
+//!
+//! ```no_run
+//! # use outrigger_tests::{model::script, promises::Witness, rig::Rig};
+//! # async fn example() {
+//! let rig = Rig::new().await;
+//! let witness = Witness::new(&rig);
+//! rig.serve().await;
+//! witness.create("s", &rig.git_project("app"), "sandbox", &script([witness.mark("a"), witness.commit("b")])).await;
+//! rig.restart().await;
+//! witness.completed("s").await;
+//! witness.verify().await;
+//! # }
+//! ```
+
+mod evidence;
+mod gather;
+mod marks;
+mod requests;
+mod sessions;
+mod watcher;
+mod witness;
+mod world;
+
+pub use self::{
+    evidence::{Attempt, Call, Entry, Evidence, History, Mark},
+    gather::is_loop,
+    marks::MARKS_FILE,
+    requests::{nothing_runs_twice, same_request_bytes},
+    sessions::{events_have_no_gaps, one_owner, transcript_is_whole},
+    witness::{Witness, persist},
+    world::{always_a_way_out, checkout_is_yours, no_lease_leaks, secrets_stay_home, work_is_kept},
+};
+
+pub type Checker = fn(&Evidence) -> anyhow::Result<()>;
+
+pub const PROMISES: [(&str, Checker); 10] = [
+    ("one_owner", one_owner),
+    ("transcript_is_whole", transcript_is_whole),
+    ("nothing_runs_twice", nothing_runs_twice),
+    ("events_have_no_gaps", events_have_no_gaps),
+    ("work_is_kept", work_is_kept),
+    ("checkout_is_yours", checkout_is_yours),
+    ("no_lease_leaks", no_lease_leaks),
+    ("secrets_stay_home", secrets_stay_home),
+    ("same_request_bytes", same_request_bytes),
+    ("always_a_way_out", always_a_way_out),
+];
+
+impl Evidence {
+    /// Each broken promise, as `name: why`.
+    pub fn broken(&self) -> Vec<String> {
+        PROMISES.iter().filter_map(|(name, check)| Some(format!("{name}: {:#}", check(self).err()?))).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_kept(&self) {
+        let broken = self.broken();
+        let transcripts = || self.sessions.iter().map(History::to_string).collect::<String>();
+        assert!(broken.is_empty(), "{}broken promises:\n{}", transcripts(), broken.join("\n"));
+    }
+}

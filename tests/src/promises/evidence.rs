@@ -1,0 +1,143 @@
+//! What was seen of one rig, as plain data.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+use anyhow::Context;
+use outrigger_protocol::control::{Checkpoint, Environment, Event, Session};
+use serde::Deserialize;
+
+use crate::{model::Request, rig::Process};
+
+/// Each file of a checkout with its content's hash, and its index and HEAD.
+pub type Checkout = BTreeMap<PathBuf, String>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub sessions: Vec<History>,
+    /// What SQLite's own check says of the database.
+    pub integrity: String,
+    /// What the model received, and why it refused any of it.
+    pub requests: Vec<Request>,
+    pub violations: Vec<String>,
+    /// The marks that ran, wherever they ran, in order.
+    pub marks: Vec<Mark>,
+    /// Each project's folder, with its checkout before and after.
+    pub checkouts: Vec<(PathBuf, Checkout, Checkout)>,
+    /// The state folder of each worker that was alive before the sessions came home.
+    pub workers: Vec<String>,
+    /// Every box, after each was destroyed by the operator's command.
+    pub boxes: Vec<Environment>,
+    /// Boxes that stayed claimed after their session had come home.
+    pub unreleased: Vec<String>,
+    /// The folders of leases that still existed in the end, and the processes.
+    pub leases: Vec<String>,
+    pub leftovers: Vec<Process>,
+    pub secrets: Vec<String>,
+    /// Places that no secret may reach, with their content.
+    pub exposed: Vec<(String, String)>,
+}
+
+/// One session.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// As it was in the end.
+    pub view: Session,
+    /// From the database.
+    pub entries: Vec<Entry>,
+    pub attempts: Vec<Attempt>,
+    pub checkpoints: Vec<Checkpoint>,
+    /// The messages that the Gateway acknowledged, by number.
+    pub acknowledged: BTreeMap<u64, String>,
+    /// What its watcher received over all its connections, if it had one.
+    pub events: Option<Vec<Event>>,
+    /// The marks in the anchor's file, and the subjects of the anchor's commits.
+    pub kept: Vec<String>,
+    pub commits: Vec<String>,
+    /// Whether the test killed one of its boxes or left one by force.
+    pub may_lose_work: bool,
+    /// Why it could not be brought to the Gateway, or did not work there.
+    pub stuck: Option<String>,
+}
+
+/// A stored transcript entry.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub id: u64,
+    pub parent: u64,
+    pub run: Option<String>,
+    pub epoch: u64,
+    pub at: i64,
+    pub kind: String,
+    pub text: String,
+    pub model: String,
+    pub calls: Vec<Call>,
+    pub call_id: String,
+    pub outcome: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Call {
+    pub id: String,
+    pub arguments: String,
+}
+
+/// A provider request, as the Gateway recorded it before sending it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Attempt {
+    pub run_id: String,
+    pub owner_epoch: u64,
+    pub seq: usize,
+    pub purpose: String,
+    pub at: i64,
+}
+
+/// One run of a marking tool call.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub tag: String,
+    /// The process id of the loop that ran it, as its box numbers processes.
+    pub process: String,
+    /// The workspace that it ran in.
+    pub place: String,
+}
+
+impl Evidence {
+    pub fn session(&self, name: &str) -> &History {
+        self.sessions.iter().find(|session| session.view.name == name).expect("a session of that name")
+    }
+
+    /// The tags of the marks that ran, in order.
+    pub fn ran(&self) -> Vec<&str> {
+        self.marks.iter().map(|mark| mark.tag.as_str()).collect()
+    }
+
+    pub(super) fn each_session(&self, check: impl Fn(&History) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        self.sessions.iter().try_for_each(|session| check(session).with_context(|| session.view.name.clone()))
+    }
+}
+
+impl History {
+    pub fn of_kind(&self, kind: &str) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.entries.iter().filter(move |entry| entry.kind == kind)
+    }
+
+    /// Each tool call, between the reply that holds it and its first result.
+    pub fn calls(&self) -> impl Iterator<Item = (&Entry, &Call, Option<&Entry>)> {
+        self.entries.iter().enumerate().flat_map(move |(index, reply)| {
+            let answers = self.entries[index + 1..].iter().take_while(|entry| entry.kind != "assistant");
+            reply.calls.iter().map(move |call| (reply, call, answers.clone().find(|entry| entry.call_id == call.id)))
+        })
+    }
+}
+
+/// The transcript, a line to an entry.
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "--- {}", self.view.name)?;
+        self.entries.iter().try_for_each(|Entry { id, epoch, kind, outcome, text, calls, .. }| {
+            let tags: Vec<_> = calls.iter().filter_map(Call::tag).collect();
+            writeln!(f, "{id} e{epoch} {kind} {outcome}{} {:.200}", tags.join(","), text.lines().next().unwrap_or(""))
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Tool calls that leave a trace of each time that they run: a line in the workspace, and one in a ledger outside it.
+//!
+//! The ledger outlives any box. It is a named pipe, which a sandbox can write to through a read-only mount.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::Read,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+};
+
+use parking_lot::Mutex;
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
+
+use super::{Call, Mark};
+use crate::rig::Rig;
+
+/// The workspace file that each mark adds its tag to.
+pub const MARKS_FILE: &str = "marks.txt";
+/// The workspace file in which each mark leaves its environment.
+pub const VARIABLES_FILE: &str = "variables.txt";
+/// Comes before the tag in a mark's last command, and so in its output.
+const DONE: &str = "marked:";
+pub const COMMIT: &str = "git commit";
+
+pub struct Ledger {
+    path: PathBuf,
+    /// Open for writing too, so that no writer waits. The pipe holds some hundreds of marks between reads.
+    pipe: File,
+    text: Mutex<Vec<u8>>,
+}
+
+impl Ledger {
+    pub fn new(rig: &Rig) -> Self {
+        let folder = rig.scratch.path("ledger");
+        rig.scratch.make_dir(&folder);
+        let path = folder.join("pipe");
+        mkfifoat(CWD, &path, Mode::empty()).expect("a named pipe");
+        fs::set_permissions(&path, Permissions::from_mode(0o666)).expect("the pipe is ours");
+        let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let pipe = rustix::fs::open(&path, flags, Mode::empty()).expect("the pipe opens").into();
+        Self { path, pipe, text: Mutex::default() }
+    }
+
+    /// The TOML that shows the ledger to the boxes of a `sandbox` profile.
+    pub fn mount(&self, profile: &str) -> String {
+        format!("profiles.{profile}.settings.mounts = [{:?}]", self.path.parent().expect("its folder"))
+    }
+
+    /// The workspace is written first, so that every mark in the ledger is work to be kept.
+    pub fn command(&self, tag: &str, then: &str) -> String {
+        assert!(tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'), "{tag:?} is not a plain tag");
+        let pipe = self.path.display();
+        format!(
+            "export -p >{VARIABLES_FILE} && echo {tag} >>{MARKS_FILE} && \
+             {{ [ ! -p {pipe} ] || echo {tag} $PPID $PWD >{pipe}; }} && {then} && echo {DONE}{tag}"
+        )
+    }
+
+    pub fn read(&self) -> Vec<Mark> {
+        let mut text = self.text.lock();
+        // It ends with "would block" once the pipe is empty.
+        (&self.pipe).read_to_end(&mut text).ok();
+        let mark = |line: &str| {
+            let [tag, process, place] = line.splitn(3, ' ').collect::<Vec<_>>().try_into().expect("three fields");
+            Mark { tag: String::from(tag), process: process.into(), place: place.into() }
+        };
+        String::from_utf8_lossy(&text).lines().map(mark).collect()
+    }
+}
+
+impl Call {
+    /// Its tag, if this is a mark. A call that dispatches a script of marks is not one.
+    pub fn tag(&self) -> Option<&str> {
+        let (_, rest) = self.arguments.strip_prefix(r#"{"command":"#)?.rsplit_once(DONE)?;
+        rest.split('"').next()
+    }
+}
+
+/// Whether a mark's output says that it ran to its end.
+pub fn finished(output: &str) -> bool {
+    output.contains(DONE)
+}
