@@ -1,0 +1,215 @@
+//! Content addressing. Bytes are cut into pieces at points that their content picks, so an edit changes few pieces.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, Read, Write},
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use fastcdc::v2020::FastCDC;
+use rustix::fs::Mode;
+
+use crate::{At, Error, Result, dirs::READ};
+
+/// The size of a [`Piece`] on the wire and on disk.
+pub const PIECE_BYTES: usize = 36;
+
+/// The lengths of pieces.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    pub min: u32,
+    average: u32,
+    pub max: u32,
+}
+
+/// For files. Large enough that most files are one piece, and that listing a gigabyte takes little over 100 kB.
+pub const FILES: Cut = Cut { min: 128 << 10, average: 256 << 10, max: 1 << 20 };
+/// For manifests and indexes, where one changed line should cost little.
+pub const TABLES: Cut = Cut { min: 4 << 10, average: 16 << 10, max: 64 << 10 };
+
+/// The hash and length of some bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Piece(pub [u8; PIECE_BYTES]);
+
+/// A list of pieces that stands for their bytes, joined.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Default)]
+pub struct Content<'a>(pub &'a [u8]);
+
+/// A place that may have a piece's bytes. It checks them against the hash.
+pub trait Source: Sync {
+    fn read(&self, piece: &Piece) -> Result<Option<Bytes>>;
+}
+
+/// Pieces in ordinary files, which may change at any time.
+#[derive(Default)]
+pub struct Located(HashMap<Piece, (Arc<Path>, u64)>);
+
+impl Piece {
+    pub fn of(data: &[u8]) -> Self {
+        let mut piece = [0; PIECE_BYTES];
+        piece[..32].copy_from_slice(blake3::hash(data).as_bytes());
+        piece[32..].copy_from_slice(&(data.len() as u32).to_le_bytes());
+        Self(piece)
+    }
+
+    pub fn size(&self) -> usize {
+        u32::from_le_bytes([self.0[32], self.0[33], self.0[34], self.0[35]]) as usize
+    }
+
+    /// The bytes, if they are this piece.
+    pub fn check(&self, data: Bytes) -> Option<Bytes> {
+        (Self::of(&data) == *self).then_some(data)
+    }
+}
+
+impl<'a> Content<'a> {
+    pub fn pieces(self) -> impl ExactSizeIterator<Item = Piece> + DoubleEndedIterator + Clone + 'a {
+        self.0.as_chunks().0.iter().copied().map(Piece)
+    }
+
+    /// Each piece with its offset.
+    pub fn spans(self) -> impl Iterator<Item = (Piece, u64)> + 'a {
+        self.pieces().scan(0, |end, piece| Some((piece, std::mem::replace(end, *end + piece.size() as u64))))
+    }
+
+    pub fn size(self) -> u64 {
+        self.pieces().map(|piece| piece.size() as u64).sum()
+    }
+
+    /// The piece of a content that has exactly one.
+    pub fn single(self) -> Option<Piece> {
+        self.0.try_into().ok().map(Piece)
+    }
+
+    /// Whether the lengths are ones that `cut` gives. This bounds how many pieces a given size can claim.
+    pub fn is_cut_by(self, cut: Cut) -> bool {
+        self.0.len().is_multiple_of(PIECE_BYTES)
+            && self.pieces().all(|piece| (1..=cut.max as usize).contains(&piece.size()))
+            && self.pieces().rev().skip(1).all(|piece| piece.size() >= cut.min as usize)
+    }
+
+    /// The bytes. The caller has bounded the size.
+    pub fn load(self, source: &dyn Source) -> Result<Vec<u8>> {
+        let mut data = Vec::with_capacity(self.size() as usize);
+        self.copy(source, &mut data, "memory")?;
+        Ok(data)
+    }
+
+    pub fn copy(self, source: &dyn Source, to: &mut dyn Write, name: impl AsRef<Path>) -> Result<()> {
+        self.pieces().try_for_each(|piece| to.write_all(&source.need(&piece)?).at("write", &name))
+    }
+}
+
+impl Cut {
+    /// Reads to the end, passes each piece to `each`, and gives the content. `expected` only sizes the buffer.
+    pub fn read<E: From<io::Error>>(
+        self,
+        mut reader: impl Read,
+        expected: u64,
+        mut each: impl FnMut(Piece, &[u8]) -> Result<(), E>,
+    ) -> Result<Vec<u8>, E> {
+        let (max, window) = (self.max as usize, self.max as usize * 4);
+        let mut buffer = Vec::with_capacity(expected.min(window as u64) as usize);
+        let mut content = Vec::new();
+        loop {
+            reader.by_ref().take((window - buffer.len()) as u64).read_to_end(&mut buffer)?;
+            let ended = buffer.len() < window;
+            let mut rest = &buffer[..];
+            while rest.len() > max || ended && !rest.is_empty() {
+                let whole = content.is_empty() && rest.len() <= max;
+                let cutter = || FastCDC::new(rest, self.min, self.average, self.max).cut(0, rest.len()).1;
+                let (data, after) = rest.split_at(if whole { rest.len() } else { cutter() });
+                let piece = Piece::of(data);
+                each(piece, data)?;
+                content.extend(piece.0);
+                rest = after;
+            }
+            if ended {
+                return Ok(content);
+            }
+            buffer.drain(..buffer.len() - rest.len());
+        }
+    }
+
+    /// The content of bytes in memory.
+    pub fn content(self, data: &[u8]) -> Bytes {
+        self.read(data, data.len() as u64, |_, _| io::Result::Ok(())).expect("memory can be read").into()
+    }
+}
+
+impl dyn Source + '_ {
+    pub fn need(&self, piece: &Piece) -> Result<Bytes> {
+        self.read(piece)?.ok_or(Error::Missing)
+    }
+}
+
+/// The first source that has the piece.
+impl<const N: usize> Source for [&dyn Source; N] {
+    fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
+        self.iter().find_map(|source| source.read(piece).transpose()).transpose()
+    }
+}
+
+impl<S: Source> Source for Vec<S> {
+    fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
+        self.iter().find_map(|source| source.read(piece).transpose()).transpose()
+    }
+}
+
+impl Located {
+    /// Notes where a file has those of its pieces that are `wanted`.
+    pub fn add(&mut self, folder: &Path, name: &Path, content: Content<'_>, wanted: impl Fn(&Piece) -> bool) {
+        let mut path = None;
+        for (piece, offset) in content.spans().filter(|(piece, _)| wanted(piece)) {
+            self.0.insert(piece, (Arc::clone(path.get_or_insert_with(|| folder.join(name).into())), offset));
+        }
+    }
+
+    /// Reads a file, notes its pieces and gives its content.
+    pub fn add_file(&mut self, path: &Path) -> Result<Bytes> {
+        let read = |file| FILES.read(file, u64::MAX, |_, _| io::Result::Ok(()));
+        let content = File::open(path).and_then(read).at("read", path)?;
+        self.add(Path::new(""), path, Content(&content), |_| true);
+        Ok(content.into())
+    }
+
+    pub fn path(&self, piece: &Piece) -> Option<&Path> {
+        self.0.get(piece).map(|(path, _)| &**path)
+    }
+}
+
+impl Source for Located {
+    fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
+        let Some((path, offset)) = self.0.get(piece) else { return Ok(None) };
+        let data = match rustix::fs::open(&**path, READ, Mode::empty()) {
+            Ok(file) => {
+                let mut data = vec![0; piece.size()];
+                File::from(file).read_exact_at(&mut data, *offset).ok().map(|()| data)
+            }
+            Err(_) => rustix::fs::readlink(&**path, Vec::new()).ok().map(|target| target.into_bytes()),
+        };
+        Ok(data.and_then(|data| piece.check(data.into())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_insertion_changes_only_the_pieces_around_it() {
+        let mut data = vec![0; 2 << 20];
+        fastrand::Rng::with_seed(1).fill(&mut data);
+        let before = TABLES.content(&data);
+        data.splice(1 << 20..1 << 20, [7; 100]);
+        let after = TABLES.content(&data);
+        assert!(Content(&after).is_cut_by(TABLES));
+        assert_eq!(Content(&after).size(), data.len() as u64);
+        let new = Content(&after).pieces().filter(|piece| Content(&before).pieces().all(|old| old != *piece));
+        assert!((1..=3).contains(&new.count()));
+    }
+}

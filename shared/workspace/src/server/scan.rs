@@ -1,0 +1,131 @@
+//! Describing the box's workspace, and packing the commits that the Gateway lacks.
+
+use std::{collections::HashSet, fs, path::Path};
+
+use outrigger_protocol::workspace::{File, Known, RepositoryReport, ScanRequest, ScanResponse};
+
+use super::{Call, Workspace, describe};
+use crate::{
+    At, Result, Snapshot, UNWATCHED,
+    git::{Git, Repository, Standing, is_id, lfs},
+    piece::Located,
+    scan::Keeper,
+    walk::{Side, Walk},
+};
+
+/// In a git directory, it names the session whose repository that is.
+pub(super) const OWNER_FILE: &str = "outrigger-session";
+/// Spare pieces offered to the Gateway: 25 GB of large files in a reply of 4 MB.
+const MAX_SPARE: usize = 100_000;
+/// Other branches and stashes reported at a time; the next scan reports more.
+pub const MAX_TIPS: usize = 100;
+
+impl Workspace {
+    pub(super) fn scan(&mut self, call: &Call, request: ScanRequest) -> Result<ScanResponse> {
+        let rules = request.rules.unwrap_or_default();
+        if rules != self.rules {
+            let wanted = !rules.repositories.is_empty() && self.has_git();
+            let (top, own) = (self.root.join(".git"), rules.repositories.iter().filter(|_| wanted));
+            self.repositories = own.map(|rules| Repository::new(&top, rules, Side::Box)).collect();
+            self.rules = rules;
+        }
+        let packs = self.state.join("packs");
+        fs::remove_dir_all(&packs).ok();
+        if !request.known.is_empty() && !request.hold {
+            call.spool.clear()?;
+        }
+        self.outgoing = Located::default();
+        let (mut reports, mut indexes) = (Vec::new(), Vec::new());
+        for (number, repository) in self.repositories.iter().enumerate() {
+            let mut report = RepositoryReport::default();
+            let standing = repository.dir.join("HEAD").exists().then(|| repository.read()).transpose();
+            let described = standing.and_then(|standing| {
+                let Some(standing) = standing else { return Ok(()) };
+                report.state = Some(standing.state());
+                indexes.push(standing.index.clone());
+                match request.known.get(number) {
+                    Some(known) => offer(repository, &standing, known, &packs, &mut self.outgoing, &mut report),
+                    None => {
+                        take_stock(repository, &standing, &mut report);
+                        Ok(())
+                    }
+                }
+            });
+            report.problem = described.err().as_ref().map(describe).unwrap_or_default();
+            indexes.resize_with(number + 1, Default::default);
+            reports.push(report);
+        }
+
+        let cache = self.cache_file();
+        let seen = self.seen.get_or_insert_with(|| Snapshot::load(&cache));
+        let (root, baseline, previous) = (&call.root, &seen.manifest, seen.manifest.content().clone());
+        let walk =
+            Walk { root, side: Side::Box, rules: &self.rules, baseline, track: &request.track, indexes: &indexes };
+        let mut listing = walk.list()?;
+        // What the cache vouches for is not changing, so only what is read again is held.
+        let steady = listing.found.iter().filter(|_| request.hold).filter_map(|found| seen.vouch(found));
+        let steady: HashSet<_> = steady.flat_map(|item| item.content.pieces()).collect();
+        let elsewhere = |piece: &_| steady.contains(piece);
+        let keeper = Keeper { elsewhere: &elsewhere, ..Keeper::new(&call.spool) };
+        *seen = listing.scan(root, seen, request.hold.then_some(&keeper), UNWATCHED)?;
+        self.tables = indexes.iter().map(|index| index.table()).chain([seen.manifest.table()]).cloned().collect();
+        Ok(ScanResponse {
+            manifest: seen.manifest.content().clone(),
+            previous,
+            overflow: listing.overflow.unwrap_or_default().into(),
+            repositories: reports,
+            spare: call.spool.some_pieces(MAX_SPARE).into(),
+        })
+    }
+
+    fn has_git(&mut self) -> bool {
+        *self.has_git.get_or_insert_with(|| Git::Own(self.root.clone()).command("version").output().is_ok())
+    }
+}
+
+/// What the Gateway needs to know before it sends.
+fn take_stock(repository: &Repository, standing: &Standing, report: &mut RepositoryReport) {
+    report.owner = fs::read_to_string(repository.dir.join(OWNER_FILE)).unwrap_or_default();
+    let files = fs::read_dir(repository.dir.join("objects/pack")).into_iter().flatten().flatten();
+    report.packs = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".keep")?.into())).collect();
+    report.tips = standing.refs.iter().map(|own| own.id.clone()).collect();
+    report.lfs = lfs::objects(&repository.dir).into_iter().map(|name| File { name, ..File::default() }).collect();
+}
+
+/// Gets ready whatever the Gateway lacks. When it lacks nothing, no process runs.
+fn offer(
+    repository: &Repository,
+    standing: &Standing,
+    known: &Known,
+    packs: &Path,
+    outgoing: &mut Located,
+    report: &mut RepositoryReport,
+) -> Result<()> {
+    let had: HashSet<&String> = known.lfs.iter().chain(&known.commits).collect();
+    for name in lfs::objects(&repository.dir).into_iter().filter(|id| !had.contains(id)) {
+        report.lfs.push(File { content: outgoing.add_file(&repository.dir.join(lfs::object_path(&name)))?, name });
+    }
+    let stash = fs::read(repository.dir.join("logs/refs/stash")).unwrap_or_default();
+    let stash = String::from_utf8_lossy(&stash);
+    let stashed = stash.lines().filter_map(|line| line.split(' ').nth(1)).filter(|id| is_id(id));
+    let branches = standing.refs.iter().filter(|own| own.name.starts_with("refs/heads/") || own.name == "refs/stash");
+    let mut tips: Vec<String> = branches.map(|own| own.id.as_str()).chain(stashed).map(String::from).collect();
+    tips.retain(|id| *id != standing.head && !had.contains(id));
+    tips.sort();
+    tips.dedup();
+    report.tips = repository.having("commit", tips.iter().take(MAX_TIPS))?;
+    let mut objects: Vec<String> =
+        standing.commits().filter(|id| !had.contains(id)).chain(&report.tips).cloned().collect();
+    if !objects.is_empty() || known.index != standing.index.table().content() {
+        objects.extend(Repository::staged(&repository.git, standing)?);
+    }
+    if objects.is_empty() {
+        return Ok(());
+    }
+    fs::create_dir_all(packs).at("create", packs)?;
+    let wanting = Repository::wanting(&objects, &repository.having("commit", &known.commits)?);
+    if let Some(name) = repository.pack(&wanting, packs, None)? {
+        report.pack = outgoing.add_file(&packs.join(name).with_extension("pack"))?;
+    }
+    Ok(())
+}
