@@ -1,1 +1,292 @@
-//! The `anchor` module.
+//! The anchor: the Gateway's own copy of a session's workspace, with its checkpoints.
+//!
+//! A session's folder holds the working files (`tree`), their repository (`git`), every kept version of their content
+//! (`content`) and the stat cache (`seen`). The content file and SQLite are the truth; the tree follows from them.
+//!
+//! Each operation runs on a blocking thread, under the session's lock. Dropping its future stops it at the next safe
+//! place, and an adoption that has been recorded runs to its end.
+
+mod admit;
+mod adopt;
+mod apply;
+mod checkout;
+mod checkpoint;
+mod child;
+mod collect;
+mod create;
+mod diff;
+mod error;
+mod export;
+mod flag;
+mod forge;
+mod job;
+mod publish;
+mod quarantine;
+mod record;
+mod remote;
+mod send;
+mod survey;
+mod work;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use outrigger_protocol::{control, ids::SessionId};
+use outrigger_workspace::{At, path::native};
+use tokio_util::io::ReaderStream;
+
+pub use self::{
+    error::Error,
+    remote::Remote,
+    survey::{Survey, survey},
+};
+use self::{
+    job::Job,
+    record::{Ledger, Setup},
+    work::{Place, Work},
+};
+use crate::{config::workspace::Publish, store::Store};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Hears how many bytes are done, and of how many.
+pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+/// A session's lock, and what is in memory for it while it is in use.
+type Slot = tokio::sync::Mutex<Option<Work>>;
+
+pub struct Anchors {
+    folder: PathBuf,
+    store: Store,
+    publish: Publish,
+    slots: parking_lot::Mutex<HashMap<SessionId, Weak<Slot>>>,
+}
+
+pub struct Anchor {
+    place: Arc<Place>,
+    setup: Arc<Setup>,
+    slot: Arc<Slot>,
+}
+
+/// What a checkpoint records about its moment, and how many checkpoints to keep.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub epoch: u64,
+    pub leaf: u64,
+    pub reason: &'static str,
+    pub keep: usize,
+}
+
+#[derive(Debug)]
+pub struct Sent {
+    /// On the wire.
+    pub bytes: u64,
+    pub notices: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Collected {
+    pub checkpoint: control::Checkpoint,
+    /// On the wire.
+    pub bytes: u64,
+    /// Only those that have not been given before.
+    pub notices: Vec<String>,
+    /// Why adoption has stopped, until `resolve`.
+    pub diverged: Option<String>,
+    /// Why the box may not be released.
+    pub held: Option<String>,
+}
+
+/// The two sides of a divergence.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Box,
+    Anchor,
+}
+
+impl Anchors {
+    pub fn new(workspaces_dir: PathBuf, store: Store, publish: Publish) -> Self {
+        Self { folder: workspaces_dir, store, publish, slots: parking_lot::Mutex::default() }
+    }
+
+    /// Copies the surveyed folder. A repeat gives the anchor if it was finished, and otherwise starts again.
+    pub async fn create(
+        &self,
+        session: SessionId,
+        name: &str,
+        survey: Survey,
+        progress: Progress,
+    ) -> Result<Arc<Anchor>> {
+        let (place, slot, name) = (self.place(session), self.slot(session), name.to_owned());
+        let mut work = slot.clone().lock_owned().await;
+        let own = place.clone();
+        let setup = Job::run(Some(progress), move |job| Work::create(&mut work, own, &name, survey, job)).await?;
+        Ok(Arc::new(Anchor { place, setup, slot }))
+    }
+
+    /// Starts a child's anchor from the parent's present files.
+    pub async fn fork(&self, parent: &Anchor, session: SessionId, name: &str) -> Result<Arc<Anchor>> {
+        let (place, slot, name) = (self.place(session), self.slot(session), name.to_owned());
+        let mut work = slot.clone().lock_owned().await;
+        let own = place.clone();
+        let setup =
+            parent.run(None, move |parent, job| Work::create(&mut work, own, &name, parent.survey()?, job)).await?;
+        Ok(Arc::new(Anchor { place, setup, slot }))
+    }
+
+    /// The anchor, with any interrupted adoption finished, or `None` if it was never created to its end.
+    pub async fn open(&self, session: SessionId) -> Result<Option<Arc<Anchor>>> {
+        let place = self.place(session);
+        let Some((setup, ledger)) = place.read().await? else { return Ok(None) };
+        let anchor = Anchor { place, setup: Arc::new(setup), slot: self.slot(session) };
+        if ledger.needs_finishing() {
+            anchor.run(None, |_, _| Ok(())).await?;
+        }
+        Ok(Some(Arc::new(anchor)))
+    }
+
+    /// Removes the rows and the files. The branch in the user's repository stays.
+    pub async fn delete(&self, session: SessionId) -> Result<()> {
+        let (place, mut work) = (self.place(session), self.slot(session).lock_owned().await);
+        Job::run(None, move |job| {
+            *work = None;
+            job.finish(place.store.delete_workspace(session))?;
+            Ok(work::remove(&place.folder)?)
+        })
+        .await
+    }
+
+    fn place(&self, session: SessionId) -> Arc<Place> {
+        Arc::new(Place::new(&self.folder, session, self.store.clone(), self.publish.clone()))
+    }
+
+    fn slot(&self, session: SessionId) -> Arc<Slot> {
+        let mut slots = self.slots.lock();
+        slots.get(&session).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let slot = Arc::default();
+            slots.retain(|_, slot| slot.strong_count() > 0);
+            slots.insert(session, Arc::downgrade(&slot));
+            slot
+        })
+    }
+}
+
+impl Anchor {
+    pub fn root(&self) -> &Path {
+        &self.place.tree
+    }
+
+    /// Relative to the root.
+    pub fn working_directory(&self) -> &Path {
+        native(&self.setup.working_directory)
+    }
+
+    pub fn branch(&self) -> Option<&str> {
+        self.setup.branch()
+    }
+
+    /// Makes a box equal to the anchor, whatever it held.
+    pub async fn send(&self, remote: &Remote, progress: Progress) -> Result<Sent> {
+        let remote = remote.clone();
+        self.run(Some(progress), move |work, job| work.send(&remote, job)).await
+    }
+
+    /// Stores a checkpoint of the box, and adopts it unless the two sides have diverged.
+    pub async fn collect(&self, remote: &Remote, stamp: Stamp, progress: Progress) -> Result<Collected> {
+        let remote = remote.clone();
+        self.run(Some(progress), move |work, job| work.collect(&remote, stamp, job)).await
+    }
+
+    /// Stores a checkpoint of the anchor as it stands.
+    pub async fn checkpoint(&self, stamp: Stamp) -> Result<Collected> {
+        self.run(None, move |work, job| work.checkpoint(stamp, job)).await
+    }
+
+    pub async fn changes(&self) -> Result<control::Changes> {
+        self.run(None, |work, job| work.changes(job)).await
+    }
+
+    pub async fn diff(&self, request: &control::DiffRequest) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let request = request.clone();
+        let patch = self.run(None, move |work, job| work.diff(&request, job)).await?;
+        let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(patch), 64 << 10);
+        Ok(chunks.map(|chunk| chunk.at("read", "the patch")).err_into().boxed())
+    }
+
+    pub async fn apply(&self, request: &control::ApplyRequest) -> Result<control::ApplyResponse> {
+        let request = request.clone();
+        self.run(None, move |work, job| work.apply(&request, job)).await
+    }
+
+    /// The commit of the last adopted checkpoint.
+    pub async fn head(&self) -> Result<Option<String>> {
+        Ok(self.ledger().await?.baseline.head().map(String::from))
+    }
+
+    /// What a publish would do, for the person who approves it.
+    pub async fn publish_summary(&self, request: &control::PublishRequest) -> Result<String> {
+        let request = request.clone();
+        self.run(None, move |work, _| work.publish_summary(&request)).await
+    }
+
+    /// Refuses if the head is not `only_commit`.
+    pub async fn publish(
+        &self,
+        request: &control::PublishRequest,
+        only_commit: Option<&str>,
+    ) -> Result<control::PublishResponse> {
+        let (request, only_commit) = (request.clone(), only_commit.map(String::from));
+        self.run(None, move |work, job| work.publish(&request, only_commit.as_deref(), job)).await
+    }
+
+    /// Newest first.
+    pub async fn checkpoints(&self) -> Result<Vec<control::Checkpoint>> {
+        Ok(self.place.checkpoints().await?.iter().map(record::Checkpoint::view).collect())
+    }
+
+    /// Returns the anchor to a checkpoint. No box is adopted from again until it has been sent the result.
+    pub async fn restore(&self, checkpoint: u64, stamp: Stamp) -> Result<control::Checkpoint> {
+        self.run(None, move |work, job| work.restore(checkpoint, stamp, job)).await
+    }
+
+    /// Ends a divergence, likewise.
+    pub async fn resolve(&self, take: Side, stamp: Stamp) -> Result<control::ResolveResponse> {
+        self.run(None, move |work, job| work.resolve(take, stamp, job)).await
+    }
+
+    /// Makes a child's work reachable here, and says in words how to take it in.
+    pub async fn import_child(&self, child: &Anchor) -> Result<String> {
+        let (place, setup) = (self.place.clone(), self.setup.clone());
+        child.run(None, move |child, job| child.hand_to(&place, &setup, job)).await
+    }
+
+    /// Describes work that was never applied or published, if there is any.
+    pub async fn unkept_work(&self) -> Result<Option<String>> {
+        Ok(self.ledger().await?.unkept_work(&self.setup).map(String::from))
+    }
+
+    async fn ledger(&self) -> Result<Ledger> {
+        Ok(self.place.read().await?.ok_or(Error::Deleted)?.1)
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        progress: Option<Progress>,
+        operation: impl FnOnce(&mut Work, &Job) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (mut slot, place, setup) = (self.slot.clone().lock_owned().await, self.place.clone(), self.setup.clone());
+        Job::run(progress, move |job| {
+            let mut work = slot.take().map_or_else(|| Work::load(place, setup, job), Ok)?;
+            let result = work.finish_adoption(job).and_then(|()| operation(&mut work, job));
+            work.rest();
+            *slot = Some(work);
+            result
+        })
+        .await
+    }
+}

@@ -1,15 +1,35 @@
 //! A profile's `sync` and `checkpoint` tables, and `[publish]`.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 /// What travels. Frozen when a session is created.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct SyncRules {
+    /// Patterns in the syntax of `.gitignore` that travel although they are ignored or look like secrets.
     pub include: Vec<String>,
+    /// Patterns that never travel.
     pub exclude: Vec<String>,
+    /// How many commits a box gets.
+    pub history: NonZeroU32,
+    pub max_files: u32,
+    pub max_file_bytes: u64,
+    pub max_bytes: u64,
+}
+
+impl Default for SyncRules {
+    fn default() -> Self {
+        Self {
+            include: Vec::new(),
+            exclude: Vec::new(),
+            history: const { NonZeroU32::new(20).unwrap() },
+            max_files: 1_000_000,
+            max_file_bytes: 8 << 30,
+            max_bytes: 50 << 30,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
@@ -33,4 +53,24 @@ impl Default for CheckpointPolicy {
 pub struct Publish {
     /// Whether agents get the `publish` tool.
     pub tool: bool,
+    /// A remote's name or URL. Without it, `origin` or the only remote.
+    pub remote: Option<String>,
+    /// Whether to push signed copies of the commits, made with the user's git signing settings.
+    pub sign: bool,
+    pub forge: Forge,
+    /// The branch that a pull request asks to join. Without it, the forge's default.
+    pub base: Option<String>,
+    pub draft: bool,
+}
+
+/// The program that opens pull requests.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Forge {
+    /// By the remote's host.
+    #[default]
+    Auto,
+    Gh,
+    Glab,
+    None,
 }

@@ -32,8 +32,10 @@ pub struct Keeper<'a> {
     /// Whether a piece is safe somewhere else.
     pub elsewhere: &'a (dyn Fn(&Piece) -> bool + Sync),
     /// The same question about a whole small file, given its path and bytes.
-    pub recognise: &'a (dyn Fn(&[u8], Piece, &[u8]) -> bool + Sync),
+    pub recognise: Recognise<'a>,
 }
+
+type Recognise<'a> = &'a (dyn Fn(&[u8], Piece, &[u8]) -> bool + Sync);
 
 pub(crate) enum Reading {
     Read(Kind, Vec<u8>, Stamp),

@@ -55,6 +55,11 @@ impl Stamp {
         }
     }
 
+    /// Whether the file has surely not changed since that time.
+    pub fn is_older_than(self, time: i64) -> bool {
+        self.settled(time) != Self::default()
+    }
+
     /// The stamp if an edit at or after `read_at` would change it, and otherwise the default.
     pub(crate) fn settled(self, read_at: i64) -> Self {
         let tick = if self.changed % SECOND == 0 { COARSE_TICK } else { TICK };

@@ -215,7 +215,8 @@ impl Walker<'_> {
         let included = self.include.verdict(&names, is_folder).unwrap_or(parent.included);
         let tracked = known || walk.in_index(parent.repository, &path, is_folder);
         let ignored = parent.ignored || (is_folder || !tracked) && self.is_ignored(parent, &path, &names, is_folder);
-        if ignored && !tracked && !included && !(is_folder && self.include.reaches_into(&names)) {
+        let wanted = !ignored || tracked || included || is_folder && self.include.reaches_into(&names);
+        if !wanted {
             return;
         }
         let suspect = walk.side == Side::Gateway && !tracked && !included && !is_folder;

@@ -46,6 +46,7 @@ pub enum Git {
 pub struct Run {
     command: Command,
     name: String,
+    memory: Option<u64>,
 }
 
 impl Git {
@@ -82,7 +83,7 @@ impl Run {
         LOCATING.iter().for_each(|name| _ = command.env_remove(name));
         // Nobody is at a terminal, so a question must fail instead of waiting.
         command.envs([("GIT_TERMINAL_PROMPT", "0"), ("SSH_ASKPASS_REQUIRE", "force")]);
-        Self { command, name: program.into() }
+        Self { command, name: program.into(), memory: None }
     }
 
     pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
@@ -97,6 +98,12 @@ impl Run {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
         self
+    }
+
+    /// Bounds the memory of a git that reads what a box sent: any one allocation, and on Linux also their sum.
+    pub fn memory(mut self, one: u64, all: u64) -> Self {
+        self.memory = Some(all);
+        self.env("GIT_ALLOC_LIMIT", one.to_string())
     }
 
     pub fn output(self) -> Result<Vec<u8>> {
@@ -132,6 +139,11 @@ impl Run {
         let mut child = self.spawn(Stdio::piped())?;
         let (stdin, stdout, mut stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (group, (finished, watching)) = (Pid::from_child(&child), mpsc::sync_channel::<()>(0));
+        #[cfg(target_os = "linux")]
+        if self.memory.is_some() {
+            let limit = rustix::process::Rlimit { current: self.memory, maximum: self.memory };
+            rustix::process::prlimit(Some(group), rustix::process::Resource::Data, limit).ok();
+        }
         let (fed, drained, complaint, late) = thread::scope(|scope| {
             let watch = scope.spawn(move || {
                 let late = watching.recv_timeout(DEADLINE) == Err(RecvTimeoutError::Timeout);
@@ -173,7 +185,8 @@ impl Run {
     }
 }
 
-fn read_all(mut stdout: ChildStdout) -> Result<Vec<u8>> {
+/// For [`Run::exchange`], when the output is bounded.
+pub fn read_all(mut stdout: ChildStdout) -> Result<Vec<u8>> {
     let mut output = Vec::new();
     stdout.read_to_end(&mut output).at("read from", "a program")?;
     Ok(output)

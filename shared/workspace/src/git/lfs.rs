@@ -70,7 +70,16 @@ pub fn clean(git_dir: &Path, mut input: impl Read, mut output: impl Write) -> io
     let path = git_dir.join(object_path(&id));
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     copy.persist(path)?;
-    write!(output, "{VERSION}oid sha256:{id}\nsize {size}\n")
+    output.write_all(pointer(&id, size).as_bytes())
+}
+
+/// What a commit holds for a file with these bytes.
+pub fn pointer_to(data: &[u8]) -> String {
+    pointer(&hex::encode(Sha256::digest(data)), data.len() as u64)
+}
+
+fn pointer(id: &str, size: u64) -> String {
+    format!("{VERSION}oid sha256:{id}\nsize {size}\n")
 }
 
 /// Writes the object that a pointer names, or the input itself if there is no such object here.

@@ -8,7 +8,7 @@ pub mod lfs;
 mod repository;
 
 pub use borrowed::Borrowed;
-pub use command::{Git, Run};
+pub use command::{Git, Run, read_all};
 pub use index::{Index, Likeness, Stage};
 pub use repository::{PENDING, Repository, Standing, quote_setting};
 use sha1::{Digest, Sha1};

@@ -128,6 +128,9 @@ impl WorkspaceService for Server {
 
 impl Workspace {
     fn begin(&self) -> Result<Call> {
+        if !self.root.exists() {
+            fs::remove_file(self.lineage_file()).ok();
+        }
         [&self.root, &self.state].into_iter().try_for_each(|folder| fs::create_dir_all(folder).at("create", folder))?;
         let path = self.state.join("lock");
         let mut lock =
@@ -140,6 +143,10 @@ impl Workspace {
         }
         std::io::Seek::rewind(&mut lock).and_then(|()| lock.write_all(&std::process::id().to_le_bytes())).ok();
         Ok(Call { root: Root::open(&self.root)?, spool: Store::open(&self.state.join("spool"))?, _lock: lock })
+    }
+
+    fn lineage_file(&self) -> PathBuf {
+        self.state.join("lineage")
     }
 
     fn cache_file(&self) -> PathBuf {

@@ -56,7 +56,7 @@ impl Workspace {
             reports.push(report);
         }
 
-        let cache = self.cache_file();
+        let (cache, lineage) = (self.cache_file(), fs::read_to_string(self.lineage_file()).unwrap_or_default());
         let seen = self.seen.get_or_insert_with(|| Snapshot::load(&cache));
         let (root, baseline, previous) = (&call.root, &seen.manifest, seen.manifest.content().clone());
         let walk =
@@ -72,6 +72,7 @@ impl Workspace {
         Ok(ScanResponse {
             manifest: seen.manifest.content().clone(),
             previous,
+            lineage,
             overflow: listing.overflow.unwrap_or_default().into(),
             repositories: reports,
             spare: call.spool.some_pieces(MAX_SPARE).into(),

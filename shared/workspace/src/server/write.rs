@@ -59,6 +59,8 @@ impl Workspace {
         // A donor that changed since the scan will not be sent, so waiting for it ends with the frames.
         let source = [&donors as &dyn Source, arrivals];
 
+        let lineage = self.lineage_file();
+        fs::remove_file(&lineage).ok();
         let (mut standings, mut borrowed) = (Vec::new(), Vec::new());
         for update in &plan.repositories {
             let (repository, seed) = self.parts(update)?;
@@ -85,7 +87,7 @@ impl Workspace {
         }
         self.repositories.iter().try_for_each(|repository| repository.link(&call.root))?;
         self.seen = Some(now);
-        Ok(())
+        fs::write(&lineage, &plan.lineage).at("write", &lineage)
     }
 
     /// Copies into the spool the pieces that one file needs from another which is itself about to change.

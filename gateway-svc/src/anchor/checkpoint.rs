@@ -1,0 +1,204 @@
+//! Checkpoints of the anchor itself, going back to one, ending a divergence, and keeping the disk use bounded.
+
+use std::{collections::HashSet, fs};
+
+use outrigger_protocol::control;
+use outrigger_workspace::{Content, Piece};
+use prost::Message;
+
+use super::{
+    Collected, Error, Result, Side, Stamp,
+    job::Job,
+    record::{Checkpoint, Ledger, State},
+    work::{Version, Work},
+};
+use crate::{clock, store::workspaces::Update};
+
+/// Room beyond the limits for manifests, indexes and trees, which small limits would otherwise not leave.
+const SLACK: u64 = 64 << 20;
+/// The content file holds the start, the baseline and what is arriving, and each may be as large as the limit.
+const VERSIONS: u64 = 3;
+/// Each adoption of commits adds a pack, and git slows down with many.
+const MAX_PACKS: usize = 50;
+
+impl Ledger {
+    /// Adds a checkpoint unless the latest has the same state, and gives the id.
+    pub fn add_checkpoint(&mut self, state: State, stamp: Stamp, update: &mut Update) -> u64 {
+        if self.latest.state != state {
+            let (id, at, reason) = (self.latest.id + 1, clock::now(), stamp.reason.into());
+            self.latest = Checkpoint { id, at, reason, epoch: stamp.epoch, leaf: stamp.leaf, state };
+            update.add.push((id, self.latest.encode_to_vec()));
+            update.keep = Some(stamp.keep);
+        }
+        self.latest.id
+    }
+}
+
+impl Work {
+    pub fn checkpoint(&mut self, stamp: Stamp, job: &Job) -> Result<Collected> {
+        self.checkpoint_anchor(stamp, job)?;
+        self.collected(None, job)
+    }
+
+    fn checkpoint_anchor(&mut self, stamp: Stamp, job: &Job) -> Result<Version> {
+        let version = self.look_now(job)?.version;
+        self.accept(&version, job, |ledger, update| _ = ledger.add_checkpoint(ledger.baseline.clone(), stamp, update))?;
+        Ok(version)
+    }
+
+    /// A box is about to get the anchor's side of any divergence, so from here on both sides are pinned.
+    pub fn accept_for_sending(&mut self, version: &Version, job: &Job) -> Result<()> {
+        self.accept(version, job, |ledger, update| {
+            let Some(diverged) = ledger.diverged.as_mut().filter(|diverged| !diverged.overtaken) else { return };
+            diverged.overtaken = true;
+            update.pin.push(diverged.checkpoint);
+            let Checkpoint { epoch, leaf, .. } = ledger.latest;
+            let stamp = Stamp { epoch, leaf, reason: "the anchor's side", keep: usize::MAX };
+            let ours = ledger.add_checkpoint(ledger.baseline.clone(), stamp, update);
+            update.pin.push(ours);
+            ledger.generation += 1;
+        })
+    }
+
+    /// Makes the anchor, as it was just found, the baseline, in one transaction with whatever `also` changes.
+    fn accept(&mut self, version: &Version, job: &Job, also: impl FnOnce(&mut Ledger, &mut Update)) -> Result<()> {
+        let (mut ledger, mut update) = (self.ledger.clone(), Update::default());
+        let state = self.keep(version)?;
+        let has_edits = self.baseline.manifest.changes(&version.manifest).any(|change| change.of_files().is_some());
+        if has_edits || state.repositories != ledger.baseline.repositories {
+            self.keep_tips(&self.baseline, version, false)?;
+            ledger.generation += 1;
+        }
+        ledger.baseline = state;
+        also(&mut ledger, &mut update);
+        self.commit("workspace.accept", ledger, update, job)?;
+        self.baseline = version.clone();
+        Ok(())
+    }
+
+    pub fn restore(&mut self, id: u64, stamp: Stamp, job: &Job) -> Result<control::Checkpoint> {
+        let state = self.stored(id, job)?;
+        let now = self.checkpoint_anchor(Stamp { reason: "before restore", keep: usize::MAX, ..stamp }, job)?;
+        // However few checkpoints are kept, the one from just before stays.
+        self.go_to(&now, state, Stamp { reason: "restore", keep: stamp.keep.max(2), ..stamp }, job, |ledger, _| {
+            ledger.generation += 1
+        })?;
+        Ok(self.ledger.latest.view())
+    }
+
+    pub fn resolve(&mut self, take: Side, stamp: Stamp, job: &Job) -> Result<control::ResolveResponse> {
+        let theirs = self.ledger.diverged.as_ref().ok_or(Error::NotDiverged)?.checkpoint;
+        let now = self.checkpoint_anchor(Stamp { reason: "the anchor's side", ..stamp }, job)?;
+        let (state, other, whose) = match take {
+            Side::Box => (self.stored(theirs, job)?, self.ledger.latest.id, "anchor"),
+            Side::Anchor => (self.ledger.baseline.clone(), theirs, "box"),
+        };
+        self.go_to(&now, state, Stamp { reason: "resolve", ..stamp }, job, |ledger, update| {
+            (ledger.diverged, ledger.generation) = (None, ledger.generation + 1);
+            update.pin.push(other);
+        })?;
+        let restore = format!("gateway-svc checkpoint {} --restore {other}", self.setup.name);
+        Ok(control::ResolveResponse {
+            kept: format!("The {whose}'s side is kept as checkpoint {other}; `{restore}` brings it back"),
+        })
+    }
+
+    /// Records and adopts a stored state. The anchor is `now`, which is also the baseline.
+    fn go_to(
+        &mut self,
+        now: &Version,
+        state: State,
+        stamp: Stamp,
+        job: &Job,
+        also: impl FnOnce(&mut Ledger, &mut Update),
+    ) -> Result<()> {
+        let target = self.version(&state)?;
+        self.keep_tips(now, &target, false)?;
+        let (mut ledger, mut update) = (self.ledger.clone(), Update::default());
+        ledger.add_checkpoint(state.clone(), stamp, &mut update);
+        (ledger.adopting, ledger.checked_at) = (Some(state), outrigger_workspace::snapshot::now());
+        also(&mut ledger, &mut update);
+        self.commit("workspace.checkpoint", ledger, update, job)?;
+        self.adopt(&target, job)?;
+        self.export(job)
+    }
+
+    fn stored(&self, id: u64, job: &Job) -> Result<State> {
+        let found = job.finish(self.place.checkpoints())?.into_iter().find(|checkpoint| checkpoint.id == id);
+        found.map(|checkpoint| checkpoint.state).ok_or(Error::NoCheckpoint(id))
+    }
+
+    fn room(&self) -> u64 {
+        self.setup.rules.max_bytes.saturating_mul(VERSIONS).saturating_add(SLACK)
+    }
+
+    /// What boxes may add in all beside the content file.
+    pub fn extra_room(&self) -> u64 {
+        self.setup.rules.max_bytes.saturating_add(SLACK)
+    }
+
+    pub fn check_room(&self, arriving: u64) -> Result<()> {
+        let what = || "more kept content than three times its size limit".into();
+        let fits = self.content.size().saturating_add(arriving) <= self.room();
+        fits.then_some(()).ok_or_else(|| Error::Limit { what: what(), setting: "max_bytes" })
+    }
+
+    pub fn check_extra_room(&self, arriving: u64) -> Result<()> {
+        let what = || "more in commits, LFS objects and refused files than its size limit".into();
+        let fits = arriving == 0 || self.ledger.extra_bytes.saturating_add(arriving) <= self.extra_room();
+        fits.then_some(()).ok_or_else(|| Error::Limit { what: what(), setting: "max_bytes" })
+    }
+
+    /// Gives up older checkpoints if the largest allowed workspace would not fit beside them.
+    pub fn make_room(&mut self, job: &Job) -> Result<()> {
+        let is_tight = |work: &Self| work.check_room(work.setup.rules.max_bytes.saturating_add(SLACK / 2)).is_err();
+        if is_tight(self) && self.content.size() > self.ledger.live_bytes {
+            self.compact(job)?;
+            if is_tight(self) {
+                self.commit(
+                    "workspace.prune",
+                    self.ledger.clone(),
+                    Update { keep: Some(1), ..Update::default() },
+                    job,
+                )?;
+                self.notices.push("Older checkpoints were given up to stay within sync.max_bytes".into());
+                self.compact(job)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees what retention has let go of, seldom enough that the cost follows what was added.
+    pub fn tidy(&mut self, job: &Job) {
+        let mut tidy = || {
+            if self.content.size() > 2 * self.ledger.live_bytes + SLACK {
+                self.compact(job)?;
+            }
+            for repository in &self.repositories {
+                if fs::read_dir(repository.dir.join("objects/pack")).is_ok_and(|files| files.count() > 2 * MAX_PACKS) {
+                    repository.git.command("repack -a -d -n --quiet --keep-unreachable --window=0").output()?;
+                }
+            }
+            Result::<()>::Ok(())
+        };
+        // The checkpoint is stored, and a later one tries again.
+        if let Err(error) = tidy() {
+            tracing::warn!(error = crate::text::chain(&error), "cannot free a workspace's old content");
+        }
+    }
+
+    fn compact(&mut self, job: &Job) -> Result<()> {
+        let checkpoints = job.finish(self.place.checkpoints())?;
+        let applied = State { manifest: self.ledger.applied.clone(), repositories: Vec::new() };
+        let states = checkpoints.iter().map(|checkpoint| &checkpoint.state);
+        let mut live: HashSet<Piece> = HashSet::new();
+        for state in states.chain([&self.setup.base, &self.ledger.baseline, &applied]) {
+            let tables = state.repositories.iter().map(|own| &own.index).chain([&state.manifest]);
+            live.extend(tables.flat_map(|table| Content(table).pieces()));
+            live.extend(self.manifest(&state.manifest)?.pieces());
+        }
+        self.content.compact(live)?;
+        let ledger = Ledger { live_bytes: self.content.size(), ..self.ledger.clone() };
+        self.commit("workspace.compact", ledger, Update::default(), job)
+    }
+}

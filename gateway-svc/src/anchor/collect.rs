@@ -1,0 +1,202 @@
+//! Taking a box's work: stage it in the content file and the repository, judge it, and record it.
+
+use std::{fs, sync::atomic::Ordering::Relaxed, thread};
+
+use outrigger_protocol::workspace::{Known, ScanRequest, ScanResponse};
+use outrigger_workspace::{
+    Content, Kind, Manifest, frame,
+    git::{Standing, lfs},
+    parallel::join,
+    path,
+    piece::FILES,
+};
+
+use super::{
+    Collected, Remote, Result, Stamp,
+    admit::{Admitted, admit},
+    child,
+    error::brief,
+    job::Job,
+    record::Divergence,
+    remote::{misbehaving, until_steady},
+    work::{Look, Version, Work},
+};
+use crate::{failpoint, store::workspaces::Update};
+
+/// A box's workspace, with all of its content in the content file.
+struct Staged {
+    report: ScanResponse,
+    admitted: Admitted,
+    /// The anchor meanwhile, if the box has changed any file.
+    look: Option<Look>,
+}
+
+impl Work {
+    pub fn collect(&mut self, remote: &Remote, stamp: Stamp, job: &Job) -> Result<Collected> {
+        let own = self.standings()?;
+        let known = (0..own.len()).map(|number| self.known(number, &own[number])).collect();
+        let request = ScanRequest { rules: Some(self.setup.rules.clone()), known, ..ScanRequest::default() };
+        self.make_room(job)?;
+        let Staged { report, admitted, look } =
+            until_steady(|hold| self.stage(remote, ScanRequest { hold, ..request.clone() }, &own, job))?;
+        failpoint!("workspace.staged");
+        let mut held = Vec::from_iter(
+            path::list(
+                admitted
+                    .oversized
+                    .iter()
+                    .map(Vec::as_slice)
+                    .chain([&report.overflow[..]].into_iter().filter(|path| !path.is_empty())),
+            )
+            .map(|paths| format!("files over the limits in `sync` are only on the box: {paths}")),
+        );
+        self.archive(&admitted.bounded, &admitted.refused, job)?;
+        let mut theirs = Version { manifest: admitted.manifest, standings: self.baseline.standings.clone() };
+        for (number, report) in report.repositories.iter().enumerate().take(own.len()) {
+            if let Some(standing) = self.take_repository(number, report, job)? {
+                theirs.standings[number] = standing;
+            }
+            if !report.problem.is_empty() {
+                held.push(format!("the box's commits could not be read: {}", brief(&report.problem)));
+            }
+        }
+
+        let state = self.keep(&theirs)?;
+        let (mut ledger, mut update) = (self.ledger.clone(), Update::default());
+        let is_pending = |diverged: &Divergence| !diverged.overtaken;
+        if state == ledger.baseline {
+            ledger.diverged.take_if(|diverged| is_pending(diverged));
+            ledger.add_checkpoint(state, stamp, &mut update);
+        } else {
+            let mut look = look.map_or_else(|| self.look(own, job), Ok)?;
+            self.note(&mut look);
+            let obstacle = self.obstacle(&look, &theirs, &report.lineage)?;
+            self.keep_tips(&look.version, &theirs, obstacle.is_some())?;
+            let checkpoint = ledger.add_checkpoint(state.clone(), stamp, &mut update);
+            match obstacle {
+                Some(reason) => ledger.diverged = Some(Divergence { checkpoint, reason, overtaken: false }),
+                None => {
+                    ledger.diverged.take_if(|diverged| is_pending(diverged));
+                    (ledger.adopting, ledger.checked_at) = (Some(state), look.at);
+                }
+            }
+        }
+        // A caller that has gone may have fenced the box.
+        job.check()?;
+        self.commit("workspace.checkpoint", ledger, update, job)?;
+        self.adopt(&theirs, job)?;
+        self.collected((!held.is_empty()).then(|| held.join("; ")), job)
+    }
+
+    /// The result of a checkpoint that has been stored.
+    pub fn collected(&mut self, held: Option<String>, job: &Job) -> Result<Collected> {
+        self.export(job)?;
+        self.tidy(job);
+        let describe = |diverged: &Divergence| {
+            let (reason, id, name) = (&diverged.reason, diverged.checkpoint, &self.setup.name);
+            format!(
+                "{reason}. The box's side is checkpoint {id}; choose with `gateway-svc resolve {name} --take box|anchor`"
+            )
+        };
+        let (checkpoint, diverged) = (self.ledger.latest.view(), self.ledger.diverged.as_ref().map(describe));
+        Ok(Collected { checkpoint, bytes: job.moved.load(Relaxed), notices: self.tell(job)?, diverged, held })
+    }
+
+    fn known(&self, number: usize, own: &Standing) -> Known {
+        let (base, baseline) = (&self.base.standings[number], &self.baseline.standings[number]);
+        let tips = own.refs.iter().map(|own| &own.id);
+        let mut commits: Vec<String> = base.commits().chain(baseline.commits()).chain(tips).cloned().collect();
+        commits.sort();
+        commits.dedup();
+        Known {
+            commits,
+            index: baseline.index.table().content().clone(),
+            lfs: lfs::objects(&self.repositories[number].dir),
+        }
+    }
+
+    fn stage(&mut self, remote: &Remote, mut request: ScanRequest, own: &[Standing], job: &Job) -> Result<Staged> {
+        let (mut report, mut theirs) = self.describe(remote, request.clone(), job)?;
+        if report.previous != self.ledger.baseline.manifest {
+            // The box did not know our paths, so it may have passed over some that are ignored by now.
+            let missing = self.baseline.manifest.changes(&theirs).filter(|change| change.to.is_none());
+            request.track = missing.map(|change| change.path.to_vec().into()).collect();
+            if !request.track.is_empty() {
+                (report, theirs) = self.describe(remote, request, job)?;
+            }
+        }
+        let unreadable = path::list(theirs.paths(Kind::Unreadable));
+        self.notices
+            .extend(unreadable.map(|paths| format!("Not brought back, because the box cannot read them: {paths}")));
+        let admitted = admit(&theirs, &self.baseline.manifest, &self.setup.rules, self.folds_case());
+
+        let reports = report.repositories.iter().take(own.len());
+        let attached = reports.flat_map(|own| own.lfs.iter().map(|object| &object.content).chain([&own.pack]));
+        let attached: Vec<Content<'_>> = attached.map(|content| Content(content)).collect();
+        if !attached.iter().all(|content| content.is_cut_by(FILES)) {
+            return Err(misbehaving("a malformed list of pieces"));
+        }
+        self.check_extra_room(attached.iter().map(|content| content.size()).sum())?;
+        let changed = self.baseline.manifest.changes(&admitted.bounded).map(|change| change.content());
+        let wanted = frame::lacking(changed.chain(attached).flat_map(Content::pieces), |piece| self.has(piece));
+        let size = wanted.iter().map(|piece| piece.size() as u64).sum();
+        self.check_room(size)?;
+        job.expect(size);
+        let (fetched, look) = thread::scope(|scope| {
+            let differs = admitted.manifest != self.baseline.manifest;
+            let look = differs.then(|| scope.spawn(|| self.look(own.to_vec(), job)));
+            (self.fetch(remote, &wanted, job), look.map(join).transpose())
+        });
+        fetched.and(look).map(|look| Staged { report, admitted, look })
+    }
+
+    fn describe(&self, remote: &Remote, request: ScanRequest, job: &Job) -> Result<(ScanResponse, Manifest)> {
+        let report = remote.scan(request, job)(job)?;
+        let states = report.repositories.iter().take(self.repositories.len()).filter_map(|own| own.state.as_ref());
+        let manifest = self.fetch_tables(remote, &report.manifest, states.map(|state| &state.index[..]), job)?;
+        Ok((report, manifest))
+    }
+
+    fn folds_case(&self) -> bool {
+        fs::symlink_metadata(self.place.folder.join("CONTENT")).is_ok()
+    }
+
+    /// Why the box's version may not simply replace the baseline, if it may not.
+    fn obstacle(&self, look: &Look, theirs: &Version, lineage: &str) -> Result<Option<String>> {
+        let edits = self.baseline.manifest.changes(&look.version.manifest).filter_map(|change| change.of_files());
+        // A new file that is older than the last look was ignored then, and nobody has touched it since.
+        let was_there =
+            |path| self.seen.get(path).is_some_and(|(_, stamp)| stamp.is_older_than(self.ledger.checked_at));
+        let edits = edits
+            .filter(|edit| edit.from.is_some() || !was_there(edit.path) && !path::within(edit.path, child::FOLDER));
+        let edits: Vec<&[u8]> = edits.map(|edit| edit.path).collect();
+        if let Some(paths) = path::list(&edits) {
+            let is_changed = |path: &&&[u8]| {
+                ![&self.baseline, &look.version].iter().any(|ours| ours.manifest.get(path) == theirs.manifest.get(path))
+            };
+            let both =
+                path::list(edits.iter().filter(is_changed)).map(|paths| format!(" (changed on the box too: {paths})"));
+            return Ok(Some(format!(
+                "The anchor was edited while a box had the work: {paths}{}",
+                both.unwrap_or_default()
+            )));
+        }
+        if look.version.state().repositories != self.ledger.baseline.repositories {
+            return Ok(Some("Something was committed or staged in the anchor while a box had the work".into()));
+        }
+        if lineage != self.lineage() {
+            let paths = path::list(self.baseline.manifest.changes(&theirs.manifest).map(|change| change.path));
+            let paths = paths.unwrap_or("the commits".into());
+            return Ok(Some(format!(
+                "The box's work does not build on the anchor's latest files; they differ in {paths}"
+            )));
+        }
+        let Some(head) = theirs.standings.first().map(|standing| &standing.head) else { return Ok(None) };
+        for ours in [&self.baseline, &self.base] {
+            if self.descends(0, &ours.standings[0].head, head)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(format!("The box's history does not descend from the base commit {}", self.base.standings[0].head)))
+    }
+}

@@ -1,0 +1,108 @@
+//! Giving the session branch to the user's repository. Their working tree, index and HEAD are never touched.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use outrigger_workspace::{
+    At,
+    git::{Git, lfs},
+    path::native,
+};
+
+use super::{Result, error::brief, job::Job, work::Work};
+use crate::{failpoint, store::workspaces::Update, text};
+
+/// A branch for the session that the user's repository does not have yet.
+pub(super) fn free_branch(origin: &Path, name: &str) -> String {
+    let plain = |c: char| if c.is_alphanumeric() || c == '_' { c } else { '-' };
+    let is_sound = !name.contains("..") && !name.starts_with('.') && !name.ends_with('.') && !name.ends_with(".lock");
+    let name: String = name.chars().map(|c| if c == '.' && is_sound { c } else { plain(c) }).collect();
+    let listed =
+        Git::Users(origin.into()).command("for-each-ref --format=%(refname:lstrip=2) refs/heads/outrigger").text();
+    let taken = listed.unwrap_or_default();
+    // A branch called just `outrigger` leaves no room for any below it.
+    let first = format!("outrigger{}{name}", if taken == "outrigger" { '-' } else { '/' });
+    let mut candidates = std::iter::once(first.clone()).chain((2..).map(|number: u32| format!("{first}-{number}")));
+    candidates.find(|branch| taken.lines().all(|line| line != branch)).unwrap_or_default()
+}
+
+/// Gives one git directory the LFS objects of another. They never change, so a hard link is as good as a copy.
+pub(super) fn share_lfs(from: &Path, to: &Path, ids: Vec<String>) -> Result<()> {
+    for name in ids.iter().map(|id| lfs::object_path(id)) {
+        let (from, to) = (from.join(&name), to.join(&name));
+        if from.exists() && !to.exists() {
+            let partial = to.with_extension("partial");
+            let copy = |_| fs::copy(&from, &partial).and_then(|_| fs::rename(&partial, &to));
+            to.parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| fs::hard_link(&from, &to).or_else(copy))
+                .at("write", &to)?;
+        }
+    }
+    Ok(())
+}
+
+impl Work {
+    /// Exports each head that has moved. What cannot be exported is told, and tried again at the next checkpoint.
+    pub fn export(&mut self, job: &Job) -> Result<()> {
+        let mut ledger = self.ledger.clone();
+        for (number, exported) in ledger.exported.iter_mut().enumerate() {
+            let head = &self.baseline.standings[number].head;
+            if head == exported || head.is_empty() {
+                continue;
+            }
+            failpoint!("workspace.export.before");
+            match self.export_branch(number, head).unwrap_or_else(|error| Some(brief(&text::chain(&error)))) {
+                None => head.clone_into(exported),
+                Some(why) => {
+                    let (branch, folder) = (&self.setup.origins[number].seed.branch, self.users_folder(number));
+                    self.notices.push(format!("{branch} was not updated in {}: {why}", folder.display()));
+                }
+            }
+        }
+        self.commit("workspace.export", ledger, Update::default(), job)
+    }
+
+    pub fn users_folder(&self, number: usize) -> PathBuf {
+        native(&self.setup.origin).join(native(&self.repositories[number].rules.prefix)).components().collect()
+    }
+
+    /// Git in the user's repository, which must still be there: otherwise git would find whichever one lies above it.
+    pub fn users_git(&self, number: usize) -> Result<Git> {
+        let folder = self.users_folder(number);
+        fs::metadata(folder.join(".git")).at("find the repository in", &folder)?;
+        Ok(Git::Users(folder))
+    }
+
+    /// Gives the user's repository a commit with its history and LFS objects, under no name.
+    pub fn give_commit(&self, number: usize, commit: &str) -> Result<()> {
+        let (dir, origin) = (&self.repositories[number].dir, &self.setup.origins[number]);
+        share_lfs(dir, native(&origin.common_dir), lfs::objects(dir))?;
+        let settings = "-c protocol.file.allow=always -c protocol.version=2 -c fetch.writeCommitGraph=false";
+        let options = "--quiet --no-tags --no-prune --no-write-fetch-head --no-auto-gc --no-recurse-submodules";
+        self.users_git(number)?.command(&format!("{settings} fetch {options} --")).arg(dir).arg(commit).output()?;
+        Ok(())
+    }
+
+    /// Gives the reason if the branch is the user's to keep as it is.
+    fn export_branch(&self, number: usize, head: &str) -> Result<Option<String>> {
+        let (git, branch) = (self.users_git(number)?, format!("refs/heads/{}", self.setup.origins[number].seed.branch));
+        let listed = git.command("for-each-ref --format=%(objectname)%09%(worktreepath)").arg(&branch).text()?;
+        let (tip, worktree) = listed.split_once('\t').unwrap_or((&listed, ""));
+        if tip == head {
+            return Ok(None);
+        }
+        if !worktree.is_empty() {
+            return Ok(Some("it is checked out there".into()));
+        }
+        // A commit that the anchor has is the session's, and stays there under a ref.
+        if !tip.is_empty() && self.repositories[number].having("commit", [tip])?.is_empty() {
+            return Ok(Some("it holds commits of your own".into()));
+        }
+        self.give_commit(number, head)?;
+        git.command("update-ref -m outrigger").args([&branch, head, tip]).output()?;
+        Ok(None)
+    }
+}

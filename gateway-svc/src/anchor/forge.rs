@@ -1,0 +1,105 @@
+//! Opening a pull request through the user's own `gh` or `glab`.
+
+use std::path::Path;
+
+use outrigger_protocol::control::{Commit, PublishRequest};
+use outrigger_workspace::{Error as Fault, git::Run};
+
+use super::Result;
+use crate::{
+    config::workspace::{Forge, Publish},
+    failpoint, text,
+};
+
+/// Within what both forges take.
+const MAX_TITLE: usize = 200;
+const MAX_BODY: usize = 60_000;
+
+pub(super) struct PullRequest<'a> {
+    pub settings: &'a Publish,
+    /// The user's checkout.
+    pub folder: &'a Path,
+    pub url: &'a str,
+    pub branch: &'a str,
+    pub request: &'a PublishRequest,
+    /// Newest first.
+    pub commits: &'a [Commit],
+}
+
+impl PullRequest<'_> {
+    /// The address of the new or already open pull request, or else perhaps a note on why there is none.
+    pub fn open(&self) -> Result<Result<String, Option<String>>> {
+        let host =
+            self.url.split_once("://").map_or(self.url, |(_, rest)| rest).split(['/', ':']).next().unwrap_or_default();
+        let (program, words, [source, body, target]) = match self.settings.forge {
+            Forge::Gh => GH,
+            Forge::Glab => GLAB,
+            Forge::Auto if host.contains("github") => GH,
+            Forge::Auto if host.contains("gitlab") => GLAB,
+            Forge::Auto => {
+                return Ok(Err(Some(
+                    "No pull request was opened: set publish.forge to \"gh\" or \"glab\" for this remote".into(),
+                )));
+            }
+            Forge::None => return Ok(Err(None)),
+        };
+        let subjects = || self.commits.iter().rev().map(|commit| commit.subject.as_str());
+        let title = Some(self.request.title.as_str())
+            .filter(|title| !title.is_empty())
+            .or(subjects().next())
+            .unwrap_or(self.branch);
+        let mut text = self.request.body.replace('\0', "");
+        if text.is_empty() {
+            text = subjects().map(|subject| format!("- {subject}\n")).collect();
+        }
+        let run = Run::new(program, self.folder).args(words).args([
+            source,
+            self.branch,
+            "--title",
+            &text::one_line(title, MAX_TITLE),
+        ]);
+        let run = run.args([body, &text::shorten(&text, MAX_BODY)]).args(self.settings.draft.then_some("--draft"));
+        let run = run.args(self.settings.base.iter().flat_map(|base| [target, base]));
+        let run = run.args(["--repo", self.url].into_iter().filter(|_| self.url.contains(':') && !host.is_empty()));
+        failpoint!("publish.pull_request.before");
+        let said = match run.text() {
+            Err(Fault::Command { message, .. }) if message.contains("already exists") => message,
+            Err(Fault::Spawn { .. }) if self.settings.forge == Forge::Auto => {
+                return Ok(Err(Some(format!("No pull request was opened, because {program} is not installed"))));
+            }
+            said => said?,
+        };
+        failpoint!("publish.pull_request.after");
+        let address = said.split_whitespace().rfind(|word| word.starts_with("https://") || word.starts_with("http://"));
+        Ok(address
+            .map(String::from)
+            .ok_or_else(|| Some(format!("{program} said: {}", text::one_line(&said, MAX_TITLE)))))
+    }
+}
+
+/// A program, its subcommand, and its options for the source branch, the body and the target branch.
+type Dialect = (&'static str, &'static [&'static str], [&'static str; 3]);
+const GH: Dialect = ("gh", &["pr", "create"], ["--head", "--body", "--base"]);
+const GLAB: Dialect = ("glab", &["mr", "create", "--yes"], ["--source-branch", "--description", "--target-branch"]);
+
+/// The text without the user and password of any HTTP URL in it, and without the password of any other.
+pub(super) fn without_credentials(text: &str) -> String {
+    let clean = |word: &str| {
+        let (scheme, rest) = word.split_once("://")?;
+        let (user, _) = rest.split('/').next()?.rsplit_once('@')?;
+        (scheme.contains("http") || user.contains(':')).then(|| format!("{scheme}://{}", &rest[user.len() + 1..]))
+    };
+    text.split_inclusive(char::is_whitespace).map(|word| clean(word).unwrap_or_else(|| word.into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_in_a_url_is_never_shown() {
+        let said = "no 'https://me:t@k@example.com/a@b' nor https://token@example.com, but ssh://git@example.com/x";
+        let shown = "no 'https://example.com/a@b' nor https://example.com, but ssh://git@example.com/x";
+        assert_eq!(without_credentials(said), shown);
+    }
+}

@@ -1,0 +1,182 @@
+//! What a box sends besides working files: commits, an index, LFS objects, and paths that the anchor refuses.
+//!
+//! A pack stays in a folder of its own until git has checked every object in it. Only commit ids are taken from a box,
+//! never names. What fails a check is archived as plain files, where nothing reads or runs it.
+
+use std::{fs, io::Write, path::Path};
+
+use bstr::ByteSlice;
+use outrigger_protocol::workspace::{File, RepositoryReport, RepositoryState};
+use outrigger_workspace::{
+    At, Content, Error as Fault, Item, Kind, Manifest,
+    git::{PENDING, Repository, Standing, is_id, lfs},
+    path,
+    server::MAX_TIPS,
+    store::flush_folder,
+    write::tag,
+};
+
+use super::{Error, Result, error::brief, job::Job, work::Work};
+use crate::{store::workspaces::Update, text};
+
+/// The largest tree, commit or delta that git may hold in memory. Large files are streamed.
+const MAX_ALLOCATION: u64 = 256 << 20;
+const MAX_MEMORY: u64 = 2 << 30;
+/// Objects in one pack, beyond four for each file of the limit.
+const SPARE_OBJECTS: u64 = 100_000;
+/// What a file takes on disk at the least.
+const BLOCK: u64 = 4096;
+
+impl Work {
+    /// Where the box's repository stands, with everything that needs now here; `None` keeps it as it was.
+    pub fn take_repository(&mut self, number: usize, report: &RepositoryReport, job: &Job) -> Result<Option<Standing>> {
+        let Some(state) = &report.state else {
+            self.notices.push("The box's git repository is gone or unreadable, so only files come back".into());
+            return Ok(None);
+        };
+        let mut ledger = self.ledger.clone();
+        ledger.extra_bytes += report.lfs.iter().map(|object| Content(&object.content).size() + BLOCK).sum::<u64>();
+        ledger.extra_bytes += Content(&report.pack).size() + BLOCK * report.tips.len() as u64;
+        self.check_extra_room(ledger.extra_bytes - self.ledger.extra_bytes)?;
+        self.commit("workspace.objects", ledger, Update::default(), job)?;
+        let unchanged = *state == self.ledger.baseline.repositories[number] && report.tips.is_empty();
+        let objects = report.lfs.iter().try_for_each(|object| self.take_lfs(&self.repositories[number], object));
+        if unchanged && objects.is_ok() || !report.problem.is_empty() {
+            return Ok(None);
+        }
+        match objects.and_then(|()| self.take_commits(number, state, report)) {
+            Err(Error::Engine(fault @ (Fault::Malformed(_) | Fault::Command { .. }))) => {
+                let why = brief(&text::chain(&fault));
+                self.notices
+                    .push(format!("The box's commits were refused, so its files come back as uncommitted work: {why}"));
+                let name = &b"the refused pack"[..];
+                let pack = Manifest::from_iter([(name, Item { kind: Kind::File, content: Content(&report.pack) })]);
+                let refused = (!report.pack.is_empty()).then(|| (name.to_vec(), "git's checks failed"));
+                self.archive(&pack, refused.as_slice(), job).map(|()| None)
+            }
+            taken => taken.map(Some),
+        }
+    }
+
+    fn take_commits(&mut self, number: usize, state: &RepositoryState, report: &RepositoryReport) -> Result<Standing> {
+        let (repository, index) = (&self.repositories[number], self.index(number, &state.index)?);
+        let standing = Standing { head: state.head.clone(), pending: state.pending.clone(), index, refs: Vec::new() };
+        let commits: Vec<&String> = standing.commits().chain(&report.tips).collect();
+        let named =
+            commits.len() <= 2 * MAX_TIPS && state.pending.iter().all(|own| PENDING.contains(&own.name.as_str()));
+        ensure(named && commits.iter().all(|id| is_id(id)), "the list of commits")?;
+        if !report.pack.is_empty() {
+            self.take_pack(repository, Content(&report.pack))?;
+        }
+        ensure(repository.having("commit", &commits)?.iter().eq(commits), "a commit id")?;
+        let before = self.baseline.standings[number].index.table();
+        let staged = standing
+            .index
+            .stages()
+            .filter(|(name, stage)| stage.is_blob() && before.get(name) != standing.index.table().get(name));
+        let staged: Vec<String> = staged.map(|(_, stage)| hex::encode(stage.id)).collect();
+        ensure(repository.having("blob", &staged)? == staged, "the index")?;
+
+        let mut aside = Vec::new();
+        for tip in &report.tips {
+            let name = self.keep_commit(number, tip)?;
+            aside.extend((!self.descends(number, tip, &standing.head)?).then_some(name));
+        }
+        let notice =
+            |refs| format!("Commits on the box's other branches or in its stash are kept in the anchor as {refs}");
+        self.notices.extend(path::list(aside).map(notice));
+        Ok(standing)
+    }
+
+    fn take_pack(&self, repository: &Repository, pack: Content<'_>) -> Result<()> {
+        let (rules, source): (_, &dyn outrigger_workspace::Source) = (&self.setup.rules, self);
+        let start = pack.pieces().next().map(|piece| source.need(&piece)).transpose()?.unwrap_or_default();
+        let count = start.get(8..).and_then(<[u8]>::first_chunk).map(|count| u64::from(u32::from_be_bytes(*count)));
+        ensure(count.is_some_and(|count| count <= 4 * rules.max_files + SPARE_OBJECTS), "the pack's header")?;
+
+        let (scratch, objects) = (self.place.scratch()?, repository.dir.join("objects"));
+        let quarantine = scratch.path();
+        fs::create_dir(quarantine.join("pack")).at("create", quarantine)?;
+        let git = |words| {
+            repository.git.command(words).env("GIT_OBJECT_DIRECTORY", quarantine).memory(MAX_ALLOCATION, MAX_MEMORY)
+        };
+        let check =
+            git("-c core.bigFileThreshold=32m -c pack.writeReverseIndex=false index-pack --strict --stdin --threads=1");
+        let check = check.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", path::quote(path::bytes(&objects)));
+        let said = check.feed_with(|stdin| pack.copy(source, stdin, "git"))?;
+        let name = said
+            .trim_ascii_end()
+            .strip_prefix(b"pack\t")
+            .and_then(|name| name.to_str().ok())
+            .filter(|name| is_id(name));
+        let name = name.ok_or(Fault::Malformed("the pack's ending"))?;
+
+        let sizes = git("cat-file --buffer --unordered --batch-all-objects --batch-check=%(objectsize)").text()?;
+        let sizes = || sizes.lines().map(|size| size.parse().unwrap_or(u64::MAX));
+        // Trees and commits have to fit, however small a limit the profile puts on files.
+        let fits = sizes().all(|size| size <= rules.max_file_bytes.max(MAX_ALLOCATION));
+        ensure(
+            fits && sizes().fold(0, u64::saturating_add) <= self.extra_room(),
+            "the pack, which unpacks to more than the limits,",
+        )?;
+        for file in ["pack", "idx"].map(|ending| format!("pack/pack-{name}.{ending}")) {
+            fs::rename(quarantine.join(&file), objects.join(&file)).at("write", objects.join(&file))?;
+        }
+        Ok(flush_folder(&objects.join("pack"))?)
+    }
+
+    fn take_lfs(&self, repository: &Repository, object: &File) -> Result<()> {
+        ensure(lfs::is_object_id(&object.name), "an LFS object's id")?;
+        Ok(repository.put_with(lfs::object_path(&object.name), |file| {
+            let mut naming = lfs::Naming::new(file);
+            Content(&object.content).copy(self, &mut naming, "an LFS object")?;
+            ensure(naming.id() == object.name, "an LFS object")
+        })?)
+    }
+
+    /// Keeps the content of refused paths as plain files with names of our own, beside a list of what they were.
+    pub fn archive(&mut self, manifest: &Manifest, refused: &[(Vec<u8>, impl AsRef<str>)], job: &Job) -> Result<()> {
+        let folder = self.place.folder.join("refused");
+        let (mut ledger, mut list) = (self.ledger.clone(), String::new());
+        for (path, why) in refused {
+            let Some(item) = manifest.get(path).filter(|item| item.kind.has_content()) else { continue };
+            let name = tag(&[path, item.content.0].concat());
+            if fs::metadata(folder.join(&name)).is_ok_and(|file| file.len() == item.content.size()) {
+                continue;
+            }
+            ledger.extra_bytes += item.content.size() + BLOCK;
+            self.check_extra_room(ledger.extra_bytes - self.ledger.extra_bytes)?;
+            let mut file =
+                fs::create_dir_all(&folder).and_then(|()| fs::File::create(folder.join(&name))).at("write", &folder)?;
+            item.content.copy(self, &mut file, &folder)?;
+            list += &format!("{name}\t{}\t{}\n", path::show(path), why.as_ref());
+        }
+        if !list.is_empty() {
+            append_and_flush(&folder.join("index.txt"), &list).at("write", &folder)?;
+            self.commit("workspace.archive", ledger, Update::default(), job)?;
+        }
+        // A refused folder stands for everything in it.
+        let is_refused = |path: &[u8]| refused.binary_search_by(|(own, _)| own[..].cmp(path)).is_ok();
+        let tops: Vec<_> = refused.iter().filter(|(path, _)| !is_refused(path::split(path).0)).collect();
+        if let (Some((_, why)), Some(paths)) = (tops.first(), path::list(tops.iter().map(|(path, _)| path))) {
+            let (why, folder) = (why.as_ref(), folder.display());
+            self.notices.push(format!(
+                "Refused from the box: {paths} ({why}). The content is kept in {folder}; see index.txt there"
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Flushes the whole file system, which covers any number of archived files. Archiving is rare.
+fn append_and_flush(path: &Path, text: &str) -> std::io::Result<()> {
+    let mut file = fs::File::options().create(true).append(true).open(path)?;
+    file.write_all(text.as_bytes())?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(&file)?;
+    file.sync_all()
+}
+
+fn ensure(holds: bool, what: &'static str) -> Result<(), Fault> {
+    holds.then_some(()).ok_or(Fault::Malformed(what))
+}

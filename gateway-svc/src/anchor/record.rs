@@ -1,0 +1,185 @@
+//! What SQLite holds for an anchor. Large things appear here only as content, whose pieces are in the content file.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use outrigger_protocol::{
+    control,
+    workspace::{RepositoryState, Rules, Seed},
+};
+use prost::Message;
+
+/// Changes when the machine restarts, which is when files that were never flushed can be lost.
+pub static BOOT: LazyLock<String> =
+    LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+
+/// What never changes.
+#[derive(Clone, Message)]
+pub struct Setup {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    /// The root of the user's folder.
+    #[prost(bytes = "bytes", tag = 2)]
+    pub origin: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub working_directory: Bytes,
+    #[prost(message, required, tag = 4)]
+    pub rules: Rules,
+    #[prost(uint32, tag = 5)]
+    pub history: u32,
+    /// In the order of the rules' repositories.
+    #[prost(message, repeated, tag = 6)]
+    pub origins: Vec<Origin>,
+    /// The starting snapshot.
+    #[prost(message, required, tag = 7)]
+    pub base: State,
+}
+
+/// Where one of the repositories came from.
+#[derive(Clone, Message)]
+pub struct Origin {
+    #[prost(message, required, tag = 1)]
+    pub seed: Seed,
+    /// The folder in which the user's repository has `lfs/objects`.
+    #[prost(bytes = "bytes", tag = 2)]
+    pub common_dir: Bytes,
+    /// A `Likeness` for each row of the starting index, compressed.
+    #[prost(bytes = "bytes", tag = 3)]
+    pub likeness: Bytes,
+}
+
+/// A workspace at one moment.
+#[derive(Clone, PartialEq, Message)]
+pub struct State {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub manifest: Bytes,
+    #[prost(message, repeated, tag = 2)]
+    pub repositories: Vec<RepositoryState>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Checkpoint {
+    #[prost(uint64, tag = 1)]
+    pub id: u64,
+    #[prost(int64, tag = 2)]
+    pub at: i64,
+    #[prost(string, tag = 3)]
+    pub reason: String,
+    #[prost(uint64, tag = 4)]
+    pub epoch: u64,
+    #[prost(uint64, tag = 5)]
+    pub leaf: u64,
+    #[prost(message, required, tag = 6)]
+    pub state: State,
+}
+
+/// What changes.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ledger {
+    /// What the anchor held when it was last adopted into, sent or checkpointed.
+    #[prost(message, required, tag = 1)]
+    pub baseline: State,
+    /// Set while the tree is being changed from the baseline to this.
+    #[prost(message, optional, tag = 2)]
+    pub adopting: Option<State>,
+    /// Rises when the baseline changes other than by adoption. Only a box that was sent this generation is adopted.
+    #[prost(uint64, tag = 3)]
+    pub generation: u64,
+    #[prost(message, required, tag = 4)]
+    pub latest: Checkpoint,
+    #[prost(message, optional, tag = 5)]
+    pub diverged: Option<Divergence>,
+    /// In nanoseconds: just before the tree was last found equal to the baseline, and just after we last wrote to it.
+    #[prost(int64, tag = 6)]
+    pub checked_at: i64,
+    #[prost(int64, tag = 7)]
+    pub written_at: i64,
+    /// The [`BOOT`] of that writing.
+    #[prost(string, tag = 8)]
+    pub boot: String,
+    /// The manifest that the user's folder has taken in.
+    #[prost(bytes = "bytes", tag = 9)]
+    pub applied: Bytes,
+    /// For each repository, the head that the user's has been given.
+    #[prost(string, repeated, tag = 10)]
+    pub exported: Vec<String>,
+    #[prost(message, required, tag = 11)]
+    pub published: Published,
+    /// Hashes of the latest notices, so that none is given twice.
+    #[prost(string, repeated, tag = 12)]
+    pub told: Vec<String>,
+    /// The size of the content file when it last held nothing dead.
+    #[prost(uint64, tag = 13)]
+    pub live_bytes: u64,
+    /// What boxes have added beside the content file: packs, LFS objects and refused files.
+    #[prost(uint64, tag = 14)]
+    pub extra_bytes: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Divergence {
+    /// The box's side.
+    #[prost(uint64, tag = 1)]
+    pub checkpoint: u64,
+    #[prost(string, tag = 2)]
+    pub reason: String,
+    /// The session has gone on from the anchor's side, so no later checkpoint stands in for the box's.
+    #[prost(bool, tag = 3)]
+    pub overtaken: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Published {
+    #[prost(string, tag = 1)]
+    pub remote: String,
+    #[prost(string, tag = 2)]
+    pub commit: String,
+    #[prost(string, tag = 3)]
+    pub pull_request: String,
+    /// The manifest of that moment, if all of it was committed.
+    #[prost(bytes = "bytes", optional, tag = 4)]
+    pub manifest: Option<Bytes>,
+    /// From a commit to its signed copy.
+    #[prost(btree_map = "string, string", tag = 5)]
+    pub signed: std::collections::BTreeMap<String, String>,
+}
+
+impl Setup {
+    pub fn branch(&self) -> Option<&str> {
+        self.origins.first().map(|origin| origin.seed.branch.as_str())
+    }
+}
+
+impl State {
+    pub fn head(&self) -> Option<&str> {
+        self.repositories.first().map(|repository| repository.head.as_str()).filter(|head| !head.is_empty())
+    }
+}
+
+impl Checkpoint {
+    pub fn view(&self) -> control::Checkpoint {
+        control::Checkpoint {
+            id: self.id,
+            at_ms: self.at,
+            reason: self.reason.clone(),
+            owner_epoch: self.epoch,
+            leaf: self.leaf,
+            head: self.state.head().unwrap_or_default().into(),
+        }
+    }
+}
+
+impl Ledger {
+    pub fn needs_finishing(&self) -> bool {
+        self.adopting.is_some() || self.boot != *BOOT
+    }
+
+    pub fn unkept_work(&self, setup: &Setup) -> Option<&'static str> {
+        let kept = [Some(&setup.base.manifest), Some(&self.applied), self.published.manifest.as_ref()];
+        if self.diverged.is_some() {
+            Some("a box's work that was never resolved with the anchor")
+        } else {
+            (!kept.contains(&Some(&self.baseline.manifest))).then_some("changes that were never applied or published")
+        }
+    }
+}

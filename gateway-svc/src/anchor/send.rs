@@ -1,0 +1,171 @@
+//! Making a box equal to the anchor, in two round trips when the box is empty or already equal.
+
+use std::{collections::HashSet, path::Path, sync::atomic::Ordering::Relaxed};
+
+use outrigger_protocol::workspace::{File, Plan, RepositoryReport, RepositoryUpdate, ScanRequest, ScanResponse};
+use outrigger_workspace::{
+    Content, Kind, Manifest, Piece, Source, frame,
+    git::{Borrowed, Repository, lfs},
+    piece::Located,
+};
+
+use super::{
+    Remote, Result, Sent, child,
+    job::Job,
+    remote::until_steady,
+    work::{Version, Work},
+};
+
+/// The packs and LFS objects that go with a plan.
+struct Luggage {
+    files: Located,
+    scratch: Vec<tempfile::TempDir>,
+}
+
+impl Work {
+    pub fn send(&mut self, remote: &Remote, job: &Job) -> Result<Sent> {
+        let request = ScanRequest { rules: Some(self.setup.rules.clone()), ..ScanRequest::default() };
+        let mut first = Some(remote.scan(request.clone(), job));
+        let version = self.look_now(job)?.version;
+        self.accept_for_sending(&version, job)?;
+        let has_git = until_steady(|_| {
+            let report = first.take().unwrap_or_else(|| remote.scan(request.clone(), job))(job)?;
+            self.deliver(remote, &version, &report, job).map(|()| !report.repositories.is_empty())
+        })?;
+        if !has_git && !self.repositories.is_empty() {
+            self.notices.push("The box has no git, so it gets the files without their history".into());
+        }
+        Ok(Sent { bytes: job.moved.load(Relaxed), notices: self.tell(job)? })
+    }
+
+    /// Names the session and the generation of its baseline.
+    pub fn lineage(&self) -> String {
+        format!("{}.{}", self.place.session, self.ledger.generation)
+    }
+
+    fn deliver(&self, remote: &Remote, version: &Version, report: &ScanResponse, job: &Job) -> Result<()> {
+        let mut luggage = Luggage { files: Located::default(), scratch: Vec::new() };
+        let mut repositories = Vec::new();
+        for (number, theirs) in report.repositories.iter().enumerate().take(self.repositories.len()) {
+            repositories.extend(self.update(number, version, theirs, &mut luggage)?);
+        }
+        let (from, to) = (report.manifest.clone(), version.manifest.content().clone());
+        if from == to && repositories.is_empty() && report.lineage == self.lineage() {
+            return Ok(());
+        }
+        let theirs = self.fetch_tables(remote, &from, std::iter::empty(), job)?;
+        let wanted = self.wanted(version, &theirs, report, &repositories);
+        job.expect(wanted.iter().map(|piece| piece.size() as u64).sum());
+        remote.write(Plan { from, to, repositories, lineage: self.lineage() }, job, |emit| {
+            match frame::ship(&wanted, &self.content, &[&luggage.files as &dyn Source, self], emit)? {
+                0 => Ok(()),
+                _ => Err(outrigger_workspace::Error::Missing.into()),
+            }
+        })
+    }
+
+    /// The pieces that the box lacks, in the order in which it will use them.
+    fn wanted(
+        &self,
+        version: &Version,
+        theirs: &Manifest,
+        report: &ScanResponse,
+        updates: &[RepositoryUpdate],
+    ) -> Vec<Piece> {
+        let indexes = report.repositories.iter().filter_map(|own| Some(&own.state.as_ref()?.index));
+        let their_tables: HashSet<Piece> =
+            indexes.chain([&report.manifest]).flat_map(|table| Content(table).pieces()).collect();
+        let indexes = updates.iter().filter_map(|update| Some(&update.state.as_ref()?.index));
+        let tables = [version.manifest.content()].into_iter().chain(indexes).flat_map(|table| Content(table).pieces());
+        let spare: HashSet<Piece> = Content(&report.spare).pieces().collect();
+        let tables = tables.filter(|piece| !their_tables.contains(piece));
+
+        let borrow = |update: &RepositoryUpdate| {
+            let (repository, standing) =
+                (&self.repositories[update.number as usize], &version.standings[update.number as usize]);
+            Borrowed::new(
+                repository.git.clone(),
+                &repository.rules.prefix,
+                &standing.index,
+                &update.likeness,
+                &version.manifest,
+            )
+        };
+        let borrowed: Vec<Borrowed> = updates.iter().map(borrow).collect();
+        let changes = theirs
+            .changes(&version.manifest)
+            .filter(|change| change.from.is_none_or(|item| item.kind != Kind::Oversized));
+        let files = changes
+            .flat_map(|change| change.content().pieces())
+            .filter(|piece| !borrowed.iter().any(|own| own.has(piece)));
+        let git_files =
+            updates.iter().flat_map(|update| &update.files).flat_map(|file| Content(&file.content).pieces());
+        let mut files: Vec<Piece> = git_files.chain(files).collect();
+        let mut lacking: HashSet<Piece> = files.iter().copied().collect();
+        theirs.pieces().for_each(|piece| _ = lacking.remove(&piece));
+        files.retain(|piece| lacking.contains(piece));
+        frame::lacking(tables.chain(files), |piece| spare.contains(piece))
+    }
+
+    /// What one of the box's repositories needs, if anything.
+    fn update(
+        &self,
+        number: usize,
+        version: &Version,
+        theirs: &RepositoryReport,
+        luggage: &mut Luggage,
+    ) -> Result<Option<RepositoryUpdate>> {
+        let (repository, standing, seed) =
+            (&self.repositories[number], &version.standings[number], &self.setup.origins[number].seed);
+        let reset = theirs.owner != seed.owner || theirs.state.is_none();
+        let mut refs = standing.refs.clone();
+        refs.retain(|own| own.name.starts_with(child::REFS) && (reset || !theirs.tips.contains(&own.id)));
+        let has_pack = seed.pack.is_empty() || theirs.packs.contains(&seed.pack);
+        if !reset && has_pack && refs.is_empty() && theirs.state == Some(standing.state()) {
+            return Ok(None);
+        }
+        let mut files = Vec::new();
+        if !has_pack {
+            files.extend(luggage.pack(&repository.dir.join("objects/pack"), &seed.pack)?);
+        }
+        let base = &self.base.standings[number];
+        if standing.state() != base.state() || !refs.is_empty() {
+            let their_head = theirs
+                .state
+                .iter()
+                .filter(|_| !reset)
+                .map(|state| &state.head)
+                .filter(|head| outrigger_workspace::git::is_id(head));
+            let known = [repository.having("commit", their_head)?, base.commits().cloned().collect()].concat();
+            let staged = Repository::staged(&repository.git, standing)?;
+            let objects = standing.commits().chain(refs.iter().map(|own| &own.id)).chain(&staged);
+            let scratch = self.place.scratch()?;
+            if let Some(name) = repository.pack(&Repository::wanting(objects, &known), scratch.path(), None)? {
+                files.extend(luggage.pack(scratch.path(), &name)?);
+            }
+            luggage.scratch.push(scratch);
+        }
+        let their_objects: HashSet<&str> =
+            theirs.lfs.iter().filter(|_| !reset).map(|object| object.name.as_str()).collect();
+        for id in lfs::objects(&repository.dir).iter().filter(|id| !their_objects.contains(id.as_str())) {
+            let name = lfs::object_path(id);
+            files.push(File {
+                content: luggage.files.add_file(&repository.dir.join(&name))?,
+                name: name.to_string_lossy().into(),
+            });
+        }
+        let (seed, state, likeness) =
+            (Some(seed.clone()), Some(standing.state()), self.likeness(number, version).into());
+        Ok(Some(RepositoryUpdate { number: number as u32, seed, reset, files, state, likeness, refs }))
+    }
+}
+
+impl Luggage {
+    /// A pack with its index, which spares the box from working that out.
+    fn pack(&mut self, folder: &Path, name: &str) -> Result<Vec<File>> {
+        let file = |name: String| {
+            Ok(File { content: self.files.add_file(&folder.join(&name))?, name: format!("objects/pack/{name}") })
+        };
+        ["pack", "idx"].into_iter().map(|ending| format!("{name}.{ending}")).map(file).collect()
+    }
+}
