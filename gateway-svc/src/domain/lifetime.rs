@@ -52,3 +52,63 @@ pub fn decide(facts: Facts, now: Millis) -> Verdict {
         Verdict::Reclaim
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Millis = 60_000;
+    const HOUR: Millis = 60 * MINUTE;
+
+    fn facts() -> Facts {
+        let (idle_stop, ttl) = (HOUR, 48 * HOUR);
+        Facts { idle_stop, ttl, leased_at: 0, expires_at: None, active_at: 0, keepalive_until: 0, working: false, tries: None }
+    }
+
+    #[test]
+    fn a_quiet_box_goes_at_its_idle_stop_or_ttl_unless_it_is_held() {
+        assert_eq!(decide(facts(), 0), Verdict::Keep { until: HOUR });
+        assert_eq!(decide(facts(), HOUR), Verdict::Reclaim);
+        assert_eq!(decide(Facts { keepalive_until: 5 * HOUR, ..facts() }, HOUR), Verdict::Keep { until: 5 * HOUR });
+        let old = Facts { active_at: 50 * HOUR, ..facts() };
+        assert_eq!(decide(old, 50 * HOUR), Verdict::Keep { until: 50 * HOUR + TTL_QUIET });
+    }
+
+    #[test]
+    fn failed_attempts_to_leave_grow_further_apart() {
+        let after = |before| decide(Facts { tries: Some((2 * HOUR, before)), ..facts() }, 2 * HOUR);
+        assert_eq!([after(0), after(3), after(40)], [1000, 8000, HOUR].map(|wait| Verdict::Keep { until: 2 * HOUR + wait }));
+    }
+
+    #[test]
+    fn a_week_of_work_and_sleep_never_loses_a_working_box() {
+        for seed in 0..20 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let lease = |now| Facts { leased_at: now, expires_at: Some(now + 4 * HOUR), active_at: now, ..facts() };
+            let (mut held, mut working, mut change_at) = (None::<Facts>, false, 0);
+            let (mut replaced, mut reclaimed) = (0, 0);
+            for now in (0..7 * 24 * HOUR).step_by(MINUTE as usize) {
+                if now >= change_at {
+                    (working, change_at) = (!working, now + rng.i64(MINUTE..9 * HOUR));
+                }
+                let Some(facts) = held.or_else(|| working.then(|| lease(now))) else { continue };
+                let facts = Facts { working, active_at: if working { now } else { facts.active_at }, ..facts };
+                assert!(Some(now) < facts.expires_at, "seed {seed}: a box expired under its session");
+                assert!(now - facts.active_at <= facts.idle_stop, "seed {seed}: an idle box was left billing");
+                held = match decide(facts, now) {
+                    Verdict::Keep { .. } => Some(facts),
+                    Verdict::Replace => {
+                        replaced += 1;
+                        Some(lease(now))
+                    }
+                    Verdict::Reclaim => {
+                        assert!(!working, "seed {seed}: reclaimed while working");
+                        reclaimed += 1;
+                        None
+                    }
+                };
+            }
+            assert!(replaced > 0 && reclaimed > 0, "seed {seed}: the week was too dull to show anything");
+        }
+    }
+}

@@ -4,6 +4,8 @@
 //! a cursor, so a slow one costs nothing; one that falls off the ring gets a snapshot. The feed also holds the live
 //! part of that snapshot, under the same lock as the ring, which is what makes the two meet exactly.
 
+#[cfg(test)]
+mod tests;
 pub mod view;
 
 use std::{

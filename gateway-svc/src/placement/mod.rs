@@ -1,1 +1,186 @@
-//! The `placement` module.
+//! Keeps each session where its stored placement says it should be.
+//!
+//! A session with anything to do has a driver, which rereads the stored state and acts on it. A restart starts the
+//! same drivers, so recovery is the everyday path.
+
+mod checkpoint;
+mod commands;
+mod driver;
+mod family;
+mod hosting;
+mod lifetime;
+mod link;
+mod steps;
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+pub use driver::Driver;
+use outrigger_protocol::ids::SessionId;
+use parking_lot::Mutex;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    anchor::{self, Anchors, Survey},
+    config::Config,
+    environment::{self, Environments, Pool, Release},
+    runner::Services,
+    session::{self, Session, Sessions, credentials::Credentials},
+    store::Store,
+    text,
+};
+
+/// The pause between resuming one session and the next, which spreads their SSH handshakes.
+const RESUME_PACE: Duration = Duration::from_millis(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Session(#[from] session::Error),
+    #[error(transparent)]
+    Anchor(#[from] anchor::Error),
+    #[error(transparent)]
+    Environment(#[from] environment::Error),
+    #[error("the session's folder has not been copied yet; wait for its first turn, or send it a message")]
+    NoAnchor,
+    #[error("the box is gone")]
+    BoxGone,
+    #[error("{0}")]
+    Worker(String),
+    #[error("the worker was not admitted: {0}")]
+    NotAdmitted(String),
+    #[error("the box does not answer ({0}); wait for it, or go on from the last checkpoint with --force")]
+    Unreachable(String),
+    #[error("{0}; remove or shrink them, or leave them behind with --force")]
+    Held(String),
+}
+
+impl Error {
+    /// Whether a new connection could get past it.
+    fn is_connection(&self) -> bool {
+        match self {
+            Self::Anchor(error) => error.is_connection(),
+            Self::Environment(error) => error.is_connection(),
+            Self::Worker(_) | Self::Unreachable(_) => true,
+            Self::Session(_) | Self::NoAnchor | Self::BoxGone | Self::NotAdmitted(_) | Self::Held(_) => false,
+        }
+    }
+}
+
+pub struct Parts {
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub sessions: Arc<Sessions>,
+    pub credentials: Arc<Credentials>,
+    pub environments: Arc<Environments>,
+    pub anchors: Arc<Anchors>,
+    pub services: Arc<dyn Services>,
+    /// Holds a state directory for each local loop.
+    pub local_state: PathBuf,
+    /// Whether a command hosts this Gateway, and so takes its boxes with it.
+    pub hosted: bool,
+}
+
+pub struct Placements {
+    parts: Parts,
+    drivers: Mutex<Drivers>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+#[derive(Default)]
+struct Drivers {
+    /// A driver outlives its task while an operator's command holds it.
+    known: HashMap<SessionId, Weak<Driver>>,
+    running: HashSet<SessionId>,
+    /// Folders checked for sessions about to be stored, which spares a second scan.
+    surveys: HashMap<SessionId, Survey>,
+    /// The sessions whose boxes a hosting command gives up when it ends.
+    owed: HashSet<SessionId>,
+    /// Whether anything has been resumed.
+    acted: bool,
+}
+
+impl Placements {
+    pub fn new(parts: Parts) -> Arc<Self> {
+        let (drivers, tasks, stop) = Default::default();
+        let this = Arc::new(Self { parts, drivers, tasks, stop });
+        let weak = Arc::downgrade(&this);
+        this.parts.sessions.on_work(move |session| drop(weak.upgrade().map(|this| this.drive(session))));
+        this
+    }
+
+    /// Resumes every session that has anything to do, in the background.
+    pub fn resume(self: &Arc<Self>) {
+        self.act();
+        let this = self.clone();
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
+            if let Err(error) = this.resume_all().await {
+                tracing::error!("cannot resume sessions: {}", text::chain(&error));
+            }
+        }));
+    }
+
+    /// Lets boxes be looked after. Until this is called, nothing is resumed.
+    pub fn act(&self) {
+        if !std::mem::replace(&mut self.drivers.lock().acted, true) {
+            self.parts.environments.resume(if self.parts.hosted { Pool::None } else { Pool::Keep });
+        }
+    }
+
+    /// The session's driver, started if it was not running.
+    pub fn drive(self: &Arc<Self>, session: &Arc<Session>) -> Arc<Driver> {
+        self.act();
+        let mut drivers = self.drivers.lock();
+        let driver = drivers.known.get(&session.id()).and_then(Weak::upgrade);
+        let driver = driver.unwrap_or_else(|| Arc::new(Driver::new(self.clone(), session.clone())));
+        if drivers.running.insert(session.id()) {
+            drivers.known.retain(|_, driver| driver.strong_count() > 0);
+            drivers.known.insert(session.id(), Arc::downgrade(&driver));
+            self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(Box::pin(driver.clone().run())));
+        }
+        driver
+    }
+
+    /// Keeps a survey for a session about to be stored, or with `None` forgets it.
+    pub fn offer_survey(&self, session: SessionId, survey: Option<Survey>) {
+        let surveys = &mut self.drivers.lock().surveys;
+        match survey {
+            Some(survey) => surveys.insert(session, survey),
+            None => surveys.remove(&session),
+        };
+    }
+
+    /// Stops every driver and local loop. Boxes are left as they are.
+    pub async fn shutdown(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        tokio::time::timeout(self.parts.config.timing.cancel_grace, self.tasks.wait()).await.ok();
+    }
+
+    async fn resume_all(self: &Arc<Self>) -> Result<(), Error> {
+        let Parts { store, sessions, environments, .. } = &self.parts;
+        let mut ids = store.sessions_to_resume().await.map_err(session::Error::from)?;
+        // A crash between a move and the release of its source leaves a box that only its claim points to.
+        ids.extend(environments.live().iter().filter_map(|environment| Some(environment.record().claim?.session)));
+        ids.sort();
+        ids.dedup();
+        for id in ids {
+            match sessions.get(id).await {
+                Ok(session) => drop(self.drive(&session)),
+                Err(session::Error::NotFound(_)) => {
+                    for environment in environments.held_by(id) {
+                        environment.release(Release::Destroy).await?;
+                    }
+                }
+                Err(error) => tracing::error!(session = %id, "cannot resume: {}", text::chain(&error)),
+            }
+            tokio::time::sleep(RESUME_PACE).await;
+        }
+        Ok(())
+    }
+}

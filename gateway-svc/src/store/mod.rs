@@ -9,6 +9,8 @@ pub mod environments;
 mod migration;
 pub mod sessions;
 mod tables;
+#[cfg(test)]
+mod tests;
 pub mod workspaces;
 mod writer;
 

@@ -7,6 +7,8 @@ mod approval;
 mod inbox;
 mod model_call;
 mod moves;
+#[cfg(test)]
+mod tests;
 mod transcript;
 mod turn;
 

@@ -1,0 +1,55 @@
+use outrigger_protocol::ids::SessionId;
+
+use super::*;
+
+fn feed() -> Feed {
+    let (name, title, dir) = Default::default();
+    let identity = Identity { id: SessionId::random(), name, title, parent: None, dir, created_at: 0 };
+    Feed::new(&identity, &State::new("m".into(), None, 0))
+}
+
+fn details(events: Vec<control::Event>) -> impl Iterator<Item = usize> {
+    events.into_iter().map(|event| match event.event {
+        Some(Event::Progress(progress)) => progress.detail.trim().parse().unwrap(),
+        other => panic!("unexpected {other:?}"),
+    })
+}
+
+#[test]
+fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
+    let mut snapshots = 0;
+    for seed in 0..20 {
+        let (mut rng, feed) = (fastrand::Rng::with_seed(seed), feed());
+        let (mut published, mut seen, mut cursor) = (0, 0, feed.format(feed.cursor()));
+        for _ in 0..20 {
+            for _ in 0..rng.usize(1..200) {
+                published += 1;
+                feed.phase("setup", format!("{published}{}", " ".repeat(rng.usize(..40_000))));
+            }
+            assert!(feed.inner.lock().ring_bytes <= BURST.1, "seed {seed}");
+            cursor = feed.format(match feed.read(feed.parse(&cursor)) {
+                Read::Events(events, next) => {
+                    for number in details(events) {
+                        seen += 1;
+                        assert_eq!(number, seen, "seed {seed}");
+                    }
+                    next
+                }
+                Read::Snapshot(snapshot, next) => {
+                    assert_eq!(snapshot.progress.unwrap().detail.trim(), published.to_string(), "seed {seed}");
+                    (seen, snapshots) = (published, snapshots + 1);
+                    next
+                }
+            });
+        }
+    }
+    assert!(snapshots > 0);
+}
+
+#[test]
+fn a_cursor_of_another_feed_or_of_the_future_gets_a_snapshot() {
+    let (feed, other) = (feed(), feed());
+    for cursor in [other.format(other.cursor()), feed.format(Cursor(9)), "junk".into()] {
+        assert!(matches!(feed.read(feed.parse(&cursor)), Read::Snapshot(..)), "{cursor}");
+    }
+}

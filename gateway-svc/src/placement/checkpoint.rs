@@ -1,0 +1,251 @@
+//! Moving files between the anchor and a session's boxes: checkpoints, transfers and the operator's edits.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use outrigger_protocol::reconnect::Backoff;
+use tokio::time::sleep;
+
+use super::{Driver, Error};
+use crate::{
+    anchor::{self, Anchor, Collected, Remote, Stamp},
+    config::workspace::CheckpointPolicy,
+    domain::{
+        Refused,
+        audit::{Audit, Kind},
+        entry::Level,
+        placement::Owner,
+        session::State,
+    },
+    environment::Environment,
+    text,
+};
+
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+/// Short, so that work is collected soon after a link or a disk is back.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// Cuts that a transfer outlasts however long it has run, since each attempt goes on from the last.
+const MIN_ATTEMPTS: u32 = 4;
+
+impl Driver {
+    /// Checkpoints the workspace now, wherever it is.
+    pub async fn save(&self, reason: &'static str) -> Result<Collected, Error> {
+        self.check_settled()?;
+        let _files = self.files.lock().await;
+        self.check_settled()?;
+        self.persist(|| self.save_locked(reason)).await
+    }
+
+    /// Changes the anchor between turns, after a checkpoint, and gives the result to the box. The model gets `note`.
+    pub async fn edit<T, F>(&self, note: &str, edit: impl FnOnce(Arc<Anchor>, Stamp) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, anchor::Error>>,
+    {
+        let busy = || Refused::NotNow("a turn or a move is under way; wait for it, or `gateway-svc cancel` it".into());
+        let quiet = |state: &State| !state.working() && state.placement.moving.is_none();
+        if !quiet(&self.session.state()) {
+            return Err(Error::Session(busy().into()));
+        }
+        self.check_settled()?;
+        let _files = self.files.lock().await;
+        self.persist(|| self.save_locked("before an edit")).await?;
+        // From here no turn is admitted, and nothing is collected, until the box has the edited anchor.
+        let hold = self.session.change("anchor.edit", |draft| {
+            draft.state.work.unsent = true;
+            if quiet(&draft.state) && !draft.state.checkpoint_due() { Ok(()) } else { Err(busy()) }
+        });
+        hold.await?;
+        let output = edit(self.anchor().await?, self.stamp("edit", &self.session.state())).await?;
+        self.insist("anchor.edited", |draft| Ok(draft.note(note))).await;
+        self.persist(|| self.save_locked("edit")).await?;
+        Ok(output)
+    }
+
+    pub(super) async fn take_checkpoints(&self) -> Infallible {
+        // Fencing drops a checkpoint in progress, so that a fenced box updates the anchor only through its move.
+        let owner = |state: &State| {
+            let placement = &state.placement;
+            let owned = state.anchored && placement.owner != Owner::Nobody && !placement.fenced();
+            owned.then(|| placement.seat().map(|seat| seat.environment))
+        };
+        self.follow(owner, |_| self.checkpoint_when_due()).await
+    }
+
+    async fn checkpoint_when_due(&self) {
+        let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
+        let mut renewal_failing = false;
+        loop {
+            let long_turn = async {
+                self.session.until(|state| state.turn.is_some().then_some(())).await;
+                sleep(self.policy().interval).await;
+            };
+            let reason = tokio::select! {
+                biased;
+                () = self.session.until(|state| (state.checkpoint_due() || state.work.unsent).then_some(())) => "turn",
+                () = self.renewal_fails(&mut renewal_failing) => "failed renewal",
+                () = long_turn => "interval",
+            };
+            let files = self.files.lock().await;
+            let state = self.session.state();
+            if reason == "turn" && !state.checkpoint_due() && !state.work.unsent {
+                continue;
+            }
+            let Err(error) = self.save_locked(reason).await else {
+                backoff.reset();
+                continue;
+            };
+            drop(files);
+            if !error.is_connection() && !matches!(error, Error::BoxGone) {
+                self.insist("checkpoint.failed", |draft| Ok(draft.checkpoint_failed(text::chain(&error)))).await;
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Warns when the box's lease stops being renewed, since the provider may then take it at any time.
+    async fn renewal_fails(&self, failing: &mut bool) {
+        let Ok(Some(source)) = self.source() else { return pending().await };
+        let mut records = source.watch();
+        loop {
+            let error = records.borrow_and_update().renewal_error.clone();
+            let was_failing = std::mem::replace(failing, error.is_some());
+            if let Some(error) = error.filter(|_| !was_failing) {
+                let text = format!("The box's lease could not be renewed, so a checkpoint is being taken: {error}");
+                return self.insist("lease.warning", |draft| Ok(draft.notice(Level::Warning, &text))).await;
+            } else if records.changed().await.is_err() {
+                return pending().await;
+            }
+        }
+    }
+
+    /// One attempt at a checkpoint. The caller holds `files`.
+    pub(super) async fn save_locked(&self, reason: &'static str) -> Result<Collected, Error> {
+        let (anchor, source) = (self.anchor().await?, self.source()?);
+        if self.session.state().work.unsent {
+            if let Some(source) = &source {
+                self.send(source).await?;
+            }
+            self.insist("anchor.sent", |draft| Ok(draft.state.work.unsent = false)).await;
+        }
+        let state = self.session.state();
+        let (saved, stamp) = (state.saved(), self.stamp(reason, &state));
+        let collected = match &source {
+            None => anchor.checkpoint(stamp).await?,
+            Some(source) => {
+                let progress = self.progress("checkpoint");
+                self.transfer(
+                    source,
+                    "from box",
+                    |remote| async move { anchor.collect(&remote, stamp, progress).await },
+                )
+                .await?
+            }
+        };
+        self.insist("checkpoint.stored", |draft| {
+            collected.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
+            if source.is_some() {
+                draft.audit(Audit { bytes_out: collected.bytes, ..Audit::new(Kind::Transfer, "from box", Audit::OK) });
+            }
+            Ok(draft.checkpointed(saved, collected.diverged.clone()))
+        })
+        .await;
+        self.session.feed.end_phase_if("checkpoint");
+        Ok(collected)
+    }
+
+    /// One attempt at making a box equal to the anchor. The caller holds `files`.
+    pub(super) async fn send(&self, to: &Environment) -> Result<(), Error> {
+        let (anchor, progress) = (self.anchor().await?, self.progress("syncing"));
+        let sent = self.transfer(to, "to box", |remote| async move { anchor.send(&remote, progress).await }).await?;
+        self.insist("transfer.sent", |draft| {
+            sent.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
+            let audit = Audit::new(Kind::Transfer, "to box", Audit::OK);
+            Ok(draft.audit(Audit { environment: Some(to.id()), bytes_in: sent.bytes, ..audit }))
+        })
+        .await;
+        Ok(())
+    }
+
+    /// Repeats an attempt across cuts in the connection, until the box has been silent for too long.
+    pub(super) async fn persist<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT / 5);
+        let (mut first_cut, mut attempts) = (None, 0);
+        loop {
+            attempts += 1;
+            match attempt().await {
+                Err(error) if error.is_connection() => {
+                    if first_cut.get_or_insert_with(Instant::now).elapsed() > self.patience()
+                        && attempts >= MIN_ATTEMPTS
+                    {
+                        return Err(error);
+                    }
+                    backoff.wait().await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// How long an operation waits for a box that does not answer: time to notice a hung worker and replace it.
+    pub(super) fn patience(&self) -> Duration {
+        (self.parts().config.timing.heartbeat_deadline * 3).max(Duration::from_secs(10))
+    }
+
+    /// The box that owns the session, if one does.
+    pub(super) fn source(&self) -> Result<Option<Arc<Environment>>, Error> {
+        let id = self.session.state().placement.seat().map(|seat| seat.environment);
+        id.map(|id| self.parts().environments.get(id).ok_or(Error::BoxGone)).transpose()
+    }
+
+    pub(super) async fn remote(&self, environment: &Environment) -> Result<Remote, Error> {
+        if let Some(remote) = self.remotes.lock().get(&environment.id()) {
+            return Ok(remote.clone());
+        }
+        let remote = Remote::connect(environment.open_workspace().await?).await?;
+        self.remotes.lock().insert(environment.id(), remote.clone());
+        Ok(remote)
+    }
+
+    async fn transfer<T, F>(&self, with: &Environment, way: &str, run: impl FnOnce(Remote) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, anchor::Error>>,
+    {
+        let result = run(self.remote(with).await?).await;
+        if let Err(error) = &result {
+            self.remotes.lock().remove(&with.id());
+            let audit = Audit::new(Kind::Transfer, way, text::chain(error));
+            let audit = Audit { environment: Some(with.id()), session: Some(self.session.id()), ..audit };
+            self.parts().store.audit(audit).await.ok();
+        }
+        Ok(result?)
+    }
+
+    /// Refuses an operator's request at once when it could only wait.
+    fn check_settled(&self) -> Result<(), Error> {
+        let placement = &self.session.state().placement;
+        if let Some(cause) = &placement.unreachable {
+            return Err(Error::Unreachable(cause.clone()));
+        } else if placement.fenced() {
+            let moving = Refused::NotNow("the session is moving, which takes a checkpoint; try again after".into());
+            return Err(Error::Session(moving.into()));
+        }
+        Ok(())
+    }
+
+    fn stamp(&self, reason: &'static str, state: &State) -> Stamp {
+        Stamp { epoch: state.placement.epoch, leaf: state.leaf, reason, keep: self.policy().keep }
+    }
+
+    fn policy(&self) -> CheckpointPolicy {
+        let profile = self.session.state().placement.profile.clone();
+        let profile = profile.and_then(|name| self.parts().config.profiles.get(&name));
+        profile.map(|profile| profile.checkpoint.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,261 @@
+//! One session's driver: its duties, which run side by side, and what they share.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    future::{Future, pending},
+    path::Path,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use outrigger_protocol::{control::Progress, ids::EnvironmentId, reconnect::Backoff};
+use parking_lot::Mutex;
+use tokio::{
+    sync::OnceCell,
+    time::{sleep, timeout},
+};
+
+use super::{Error, Parts, Placements};
+use crate::{
+    anchor::{self, Anchor, Remote},
+    domain::{
+        Refused,
+        entry::Level,
+        placement::{Event, Owner, Step},
+        session::{Draft, State},
+    },
+    runner::{Folders, Runner},
+    session::{self, Session},
+    text,
+};
+
+/// How long a driver with nothing to do stays, so that the next message finds everything warm.
+const LINGER: Duration = Duration::from_mins(5);
+/// The least time between two runs of a duty for the same state, so that none can spin.
+const REPEAT_PAUSE: Duration = Duration::from_millis(200);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Driver {
+    pub(super) placements: Arc<Placements>,
+    pub(super) session: Arc<Session>,
+    anchor: OnceCell<Arc<Anchor>>,
+    /// Held across a checkpoint, a transfer or an edit of the anchor, together with storing its result.
+    pub(super) files: tokio::sync::Mutex<()>,
+    /// Held while a box is claimed or given back.
+    pub(super) leasing: tokio::sync::Mutex<()>,
+    pub(super) remotes: Mutex<HashMap<EnvironmentId, Remote>>,
+    runner: Mutex<Weak<Runner>>,
+}
+
+impl Driver {
+    pub(super) fn new(placements: Arc<Placements>, session: Arc<Session>) -> Self {
+        let (anchor, files, leasing, remotes, runner) = Default::default();
+        Self { placements, session, anchor, files, leasing, remotes, runner }
+    }
+
+    pub(super) fn parts(&self) -> &Parts {
+        &self.placements.parts
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        let children = self.session.state().children.clone();
+        self.insist("session.recover", |_| Ok(())).await;
+        tokio::select! {
+            () = self.until_idle() => {}
+            never = self.copy_folder() => match never {},
+            never = self.run_locally() => match never {},
+            never = self.attend_boxes() => match never {},
+            never = self.release_boxes() => match never {},
+            never = self.take_steps() => match never {},
+            never = self.take_checkpoints() => match never {},
+            never = self.end_cancelled_turns() => match never {},
+            never = self.watch_lifetime() => match never {},
+            never = self.mind_family(children) => match never {},
+        }
+    }
+
+    pub async fn anchor(&self) -> Result<Arc<Anchor>, Error> {
+        let open = || async { self.parts().anchors.open(self.session.id()).await?.ok_or(Error::NoAnchor) };
+        self.anchor.get_or_try_init(open).await.cloned()
+    }
+
+    /// The anchor, once the user's folder has been copied.
+    pub(super) async fn anchored(&self) -> Result<Arc<Anchor>, Error> {
+        self.session.until(|state| state.anchored.then_some(())).await;
+        self.anchor().await
+    }
+
+    /// Runs `act` whenever `key` gives something, and drops it as soon as that changes.
+    pub(super) async fn follow<K, F>(&self, key: impl Fn(&State) -> Option<K>, act: impl Fn(K) -> F) -> Infallible
+    where
+        K: Clone + PartialEq,
+        F: Future<Output = ()>,
+    {
+        loop {
+            let current = self.session.until(&key).await;
+            let acting = Box::pin(async {
+                act(current.clone()).await;
+                sleep(REPEAT_PAUSE).await;
+            });
+            tokio::select! {
+                biased;
+                () = self.session.until(|state| (key(state).as_ref() != Some(&current)).then_some(())) => {}
+                () = acting => {}
+            }
+        }
+    }
+
+    /// Makes a change, waiting out a database that cannot be written. A refusal means that the state has moved on.
+    pub(super) async fn insist(&self, name: &'static str, edit: impl Fn(&mut Draft) -> Result<(), Refused>) {
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+        while let Err(error @ session::Error::Store(_)) = self.session.change(name, &edit).await {
+            let error = text::chain(&error);
+            tracing::error!(session = self.session.identity.name, "{error}");
+            self.session.feed.phase("retrying", error);
+            backoff.wait().await;
+        }
+    }
+
+    /// Reports bytes done to watchers, a few times a second.
+    pub(super) fn progress(&self, phase: &'static str) -> anchor::Progress {
+        let (session, last) = (self.session.clone(), Mutex::new(Instant::now()));
+        Arc::new(move |done, total| {
+            let mut last = last.lock();
+            if last.elapsed() >= PROGRESS_INTERVAL {
+                *last = Instant::now();
+                session.feed.progress(Progress { phase: phase.into(), detail: String::new(), done, total });
+            }
+        })
+    }
+
+    async fn until_idle(&self) {
+        let id = self.session.id();
+        loop {
+            let quiet = async {
+                loop {
+                    self.session.until(|state| (!state.needs_driver()).then_some(())).await;
+                    if timeout(LINGER, self.session.until(|state| state.needs_driver().then_some(()))).await.is_err() {
+                        break;
+                    }
+                }
+            };
+            let deleted = tokio::select! {
+                () = self.session.deleted() => true,
+                () = quiet => false,
+            };
+            self.release_strays().await;
+            let busy = self.runner.lock().upgrade().is_some_and(|runner| runner.has_background_processes());
+            // Checked under the lock that `drive` takes, so that new work finds this driver running or gone.
+            let mut drivers = self.placements.drivers.lock();
+            if deleted || !busy && !self.session.state().needs_driver() {
+                drivers.running.remove(&id);
+                return;
+            }
+        }
+    }
+
+    async fn copy_folder(&self) -> Infallible {
+        let wanted = |state: &State| !state.anchored && (state.working() || state.placement.moving.is_some());
+        let copy = |()| async {
+            self.session.feed.phase("copying", "");
+            let copied = self.create_anchor().await.map_err(|error| text::chain(&error));
+            self.session.feed.end_phase_if("copying");
+            self.insist("anchor.ready", |draft| {
+                match &copied {
+                    Ok(notices) => notices.iter().for_each(|notice| draft.notice(Level::Warning, notice)),
+                    Err(error) => {
+                        draft.give_up(error.clone());
+                        let generation = draft.state.placement.generation;
+                        draft.place(Event::Abort { generation, error: Some(error.clone()) }).ok();
+                    }
+                }
+                draft.state.anchored = copied.is_ok();
+                Ok(())
+            })
+            .await;
+        };
+        self.follow(|state| wanted(state).then_some(()), copy).await
+    }
+
+    /// Gives what the user should know of the copy.
+    async fn create_anchor(&self) -> Result<Vec<String>, Error> {
+        let (anchors, identity) = (&self.parts().anchors, &self.session.identity);
+        let offered = self.placements.drivers.lock().surveys.remove(&identity.id);
+        if offered.is_none() && anchors.open(identity.id).await?.is_some() {
+            return Ok(Vec::new());
+        }
+        let (anchor, notices) = if let Some(parent) = identity.parent {
+            let parent = anchors.open(parent).await?.ok_or(Error::NoAnchor)?;
+            (anchors.fork(&parent, identity.id, &identity.name).await?, Vec::new())
+        } else {
+            let survey = match offered {
+                Some(survey) => survey,
+                None => anchor::survey(Path::new(&identity.dir), &self.session.frozen().await?.sync).await?,
+            };
+            let notices = survey.notices().to_vec();
+            (anchors.create(identity.id, &identity.name, survey, self.progress("copying")).await?, notices)
+        };
+        self.anchor.set(anchor).ok();
+        Ok(notices)
+    }
+
+    async fn run_locally(&self) -> Infallible {
+        let wanted =
+            |state: &State| state.placement.owner == Owner::Gateway && state.placement.step() < Some(Step::Fence);
+        let run = |()| async {
+            match self.new_runner().await {
+                Ok(runner) => {
+                    runner.serve(&self.placements.tasks).await;
+                    // It was closed for a move that was then given up, so the next is a new loop.
+                    self.insist("loop.restart", |draft| draft.place(Event::Restart)).await;
+                }
+                Err(error) => {
+                    self.session.until(|state| state.working().then_some(())).await;
+                    self.insist("turn.give_up", |draft| Ok(draft.give_up(text::chain(&error)))).await;
+                }
+            }
+        };
+        self.follow(|state| wanted(state).then_some(()), run).await
+    }
+
+    async fn new_runner(&self) -> Result<Arc<Runner>, Error> {
+        let (anchor, parts) = (self.anchored().await?, self.parts());
+        let state = parts.local_state.join(self.session.id().to_string());
+        let leftovers = state.clone();
+        let ended = tokio::task::spawn_blocking(move || outrigger_agent::end_leftovers(&leftovers)).await;
+        if let Some(ended) = ended.ok().filter(|ended| !ended.is_empty()) {
+            self.insist("loop.leftovers", |draft| Ok(draft.processes_ended(&ended))).await;
+        }
+        let folders =
+            Folders { root: anchor.root().into(), working_directory: anchor.working_directory().into(), state };
+        let exec = parts.config.gateway.local_exec;
+        let runner = Arc::new(Runner::new(self.session.clone(), parts.services.clone(), exec, folders));
+        *self.runner.lock() = Arc::downgrade(&runner);
+        Ok(runner)
+    }
+
+    /// Stop needs no reply: a loop that does not report in time has its turn ended for it.
+    async fn end_cancelled_turns(&self) -> Infallible {
+        let cancelled =
+            |state: &State| state.turn.as_ref().filter(|turn| turn.cancel_through.is_some()).map(|turn| turn.run);
+        let end = |run| async move {
+            sleep(self.parts().config.timing.cancel_grace).await;
+            self.insist("turn.end_cancelled", |draft| Ok(draft.end_cancelled(run))).await;
+        };
+        self.follow(cancelled, end).await
+    }
+
+    async fn release_boxes(&self) -> Infallible {
+        let seats = |state: &State| {
+            let placement = &state.placement;
+            Some((placement.generation, placement.moving.is_some(), placement.seat().map(|seat| seat.environment)))
+        };
+        let release = |_| async {
+            if self.release_strays().await {
+                pending().await
+            }
+        };
+        self.follow(seats, release).await
+    }
+}

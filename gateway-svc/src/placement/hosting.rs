@@ -1,0 +1,57 @@
+//! What a command that hosts the Gateway owes when it ends: no box of its own stays behind.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use outrigger_protocol::ids::SessionId;
+
+use super::Placements;
+use crate::{
+    domain::{environment::State, placement::Manner},
+    text,
+};
+
+impl Placements {
+    /// Notes that a client has put this session to work, so that a hosting command winds it up.
+    pub fn owe(&self, session: SessionId) {
+        if self.parts.hosted {
+            self.drivers.lock().owed.insert(session);
+        }
+    }
+
+    /// Cancels the turns that hosting commands started, collects their work and destroys their boxes. That includes
+    /// what a killed one left. Gives a warning for each box that is still alive.
+    pub async fn wind_up(self: &Arc<Self>) -> Vec<String> {
+        let mut owed = self.drivers.lock().owed.clone();
+        if !self.drivers.lock().acted {
+            return Vec::new();
+        }
+        let environments = &self.parts.environments;
+        for claim in environments.live().iter().filter_map(|environment| environment.record().claim) {
+            let Ok(session) = self.parts.sessions.get(claim.session).await else { continue };
+            if session.state().placement.seats().all(|seat| seat.hosted) {
+                owed.insert(claim.session);
+            }
+        }
+        let released = join_all(owed.into_iter().map(|id| async move {
+            let session = self.parts.sessions.get(id).await.ok()?;
+            let error = self.drive(&session).vacate(Manner::Orderly).await.err()?;
+            Some(format!("cannot release the box of {}: {}", session.identity.name, text::chain(&error)))
+        }));
+        let mut warnings: Vec<_> = released.await.into_iter().flatten().collect();
+        for environment in environments.live() {
+            let mut record = environment.record();
+            if matches!(record.state, State::Draining | State::Destroying) {
+                record = environment.ended().await;
+            }
+            if !matches!(record.state, State::Destroyed | State::Failed) {
+                let (id, state) = (record.id, record.state.word());
+                warnings.push(format!(
+                    "box {id} is still there ({state}); `gateway-svc serve` looks after it, \
+                    and `gateway-svc env destroy {id}` ends it"
+                ));
+            }
+        }
+        warnings
+    }
+}

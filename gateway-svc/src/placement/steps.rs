@@ -1,0 +1,278 @@
+//! The steps of a move. Each is safe to repeat and is stored when done, so a restart resumes at the next.
+
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+
+use tokio::time::{sleep, timeout};
+
+use super::{Driver, Error};
+use crate::{
+    clock,
+    domain::{
+        Refused, environment,
+        placement::{Destination, Event, Manner, Seat, Step},
+        session::State,
+    },
+    environment::{Claim, Environment},
+    text,
+};
+
+/// How long the source has to end its processes. It is fenced either way.
+const CLOSE_DEADLINE: Duration = Duration::from_secs(15);
+/// How long a forced move gives its source to answer before leaving it.
+const FORCED_DEADLINE: Duration = Duration::from_secs(5);
+
+/// One step of one move.
+#[derive(Clone, Copy, PartialEq)]
+struct Task {
+    generation: u64,
+    step: Step,
+    /// Forcing a move restarts its step, with less patience.
+    manner: Manner,
+}
+
+impl Driver {
+    pub(super) async fn take_steps(&self) -> Infallible {
+        let task = |state: &State| {
+            let (generation, moving) = (state.placement.generation, state.placement.moving.as_ref()?);
+            Some(Task { generation, step: moving.step, manner: moving.manner })
+        };
+        let step = |task: Task| async move {
+            if let Err(error) = self.step(task).await {
+                let abort = Event::Abort { generation: task.generation, error: Some(text::chain(&error)) };
+                self.insist("move.abort", |draft| draft.place(abort.clone())).await;
+            }
+        };
+        let moves = self.follow(
+            |state| task(state).map(drop),
+            |()| async {
+                let _end_phase = EndPhase(self);
+                match self.follow(task, step).await {}
+            },
+        );
+        moves.await
+    }
+
+    async fn step(&self, task: Task) -> Result<(), Error> {
+        let Task { generation, step, manner } = task;
+        let feed = &self.session.feed;
+        let mut abandoned = None;
+        let name = match step {
+            Step::Request => return self.lease(generation).await,
+            Step::Provision => self.provision().await.map(|()| "move.provision")?,
+            Step::Sync => self.copy_ahead(manner).await.map(|()| "move.sync")?,
+            Step::Start => self.start().await.map(|()| "move.start")?,
+            Step::StopAdmission => "move.stop_admission",
+            Step::Drain => {
+                feed.phase("draining", "");
+                self.while_source_answers(manner, self.drain(manner)).await.map(|()| "move.drain")?
+            }
+            Step::Revoke => "move.revoke",
+            // A loop commits its results and flushes its events before it reports that it has stopped.
+            Step::Flush => "move.flush",
+            // The loop's answer to Close completes this step, so reaching the end here means that none came.
+            Step::EndProcesses => {
+                let deadline = if manner == Manner::Forced { FORCED_DEADLINE } else { CLOSE_DEADLINE };
+                self.while_source_answers(manner, sleep(deadline)).await.map(|()| "move.end_processes")?
+            }
+            Step::Fence => "move.fence",
+            Step::Reconcile => {
+                feed.phase("reconciling", "");
+                abandoned = self.reconcile(manner).await?;
+                "move.reconcile"
+            }
+            Step::Activate => "move.activate",
+        };
+        self.insist(name, |draft| {
+            draft.place(Event::Done { generation, step })?;
+            abandoned.iter().for_each(|cause| draft.lose(cause));
+            Ok(())
+        })
+        .await;
+        Ok(())
+    }
+
+    async fn lease(&self, generation: u64) -> Result<(), Error> {
+        let (parts, state) = (self.parts(), self.session.state());
+        let Some(Destination::Profile(profile)) = state.placement.moving.as_ref().map(|moving| &moving.to) else {
+            return Ok(());
+        };
+        // First, so that the box just left can be the one taken now.
+        self.release_strays().await;
+        parts.environments.preflight(profile).await?;
+        let _leasing = self.leasing.lock().await;
+        let claim = Claim { session: self.session.id(), generation };
+        let record = parts.environments.acquire(claim, profile, &self.session.identity.dir).await?.record();
+        let seat = Seat {
+            environment: record.id,
+            profile: profile.clone(),
+            hosted: parts.hosted,
+            worker: None,
+            not_isolated: record.not_isolated.clone(),
+        };
+        self.insist("move.lease", |draft| draft.place(Event::Leased { generation, seat: seat.clone() })).await;
+        Ok(())
+    }
+
+    async fn provision(&self) -> Result<(), Error> {
+        let destination = self.destination()?;
+        let report = async {
+            let (mut records, mut shown) = (destination.watch(), "");
+            loop {
+                let state = records.borrow_and_update().state;
+                let load = self.parts().environments.load();
+                let limit = self.parts().config.limits.max_workers;
+                let (phase, detail) = match state {
+                    environment::State::Requested if load.workers >= limit => (
+                        "queued",
+                        format!("all {limit} boxes are in use (limits.max_workers); {} waiting", load.queued),
+                    ),
+                    environment::State::Requested | environment::State::Provisioning => ("provisioning", String::new()),
+                    _ => ("bootstrapping", String::new()),
+                };
+                if std::mem::replace(&mut shown, phase) != phase {
+                    self.session.feed.phase(phase, detail);
+                }
+                if records.changed().await.is_err() {
+                    return pending::<Infallible>().await;
+                }
+            }
+        };
+        tokio::select! {
+            ready = destination.ready() => Ok(ready?),
+            never = report => match never {},
+        }
+    }
+
+    /// Fills the destination while the source works on, so that the barrier has only the last changes to send.
+    async fn copy_ahead(&self, manner: Manner) -> Result<(), Error> {
+        let destination = self.destination()?;
+        self.session.feed.phase("syncing", "");
+        self.anchored().await?;
+        // A forced move leaves its source alone until the barrier, and fills the destination there.
+        let from_box = self.session.state().placement.seat().is_some();
+        if from_box && manner == Manner::Forced {
+            return Ok(());
+        }
+        let _files = self.files.lock().await;
+        if from_box {
+            self.persist(|| self.save_locked("move")).await?;
+        }
+        self.persist(|| self.send(&destination)).await
+    }
+
+    async fn start(&self) -> Result<(), Error> {
+        let (destination, session) = (self.destination()?, self.session.clone());
+        session.feed.phase("starting", "");
+        let admitted = async {
+            let caller = |state: &State| state.placement.next_seat()?.caller();
+            loop {
+                let current = session.until(caller).await;
+                tokio::select! {
+                    () = session.attached(current) => return,
+                    () = session.until(|state| (caller(state) != Some(current)).then_some(())) => {}
+                }
+            }
+        };
+        let late =
+            || Error::Worker(format!("the worker did not start; see `gateway-svc env audit {}`", destination.id()));
+        timeout(self.patience(), admitted).await.map_err(|_| late())?;
+        let anchor = self.anchor().await?;
+        let output = Arc::new(move |text: &str| session.feed.phase("setup", text));
+        self.persist(|| async { Ok(destination.prepare(anchor.working_directory(), output.clone()).await?) }).await?;
+        // The second hygiene check may have found more.
+        let record = destination.record();
+        self.insist("move.prepared", |draft| {
+            let seat = draft.state.placement.moving.as_mut().and_then(|moving| moving.seat.as_mut());
+            let seat = seat.filter(|seat| seat.environment == record.id).ok_or(Refused::Fenced)?;
+            seat.not_isolated = record.not_isolated.clone();
+            Ok(())
+        })
+        .await;
+        Ok(())
+    }
+
+    /// Waits for the running step to end, and cuts it short if it takes too long.
+    async fn drain(&self, manner: Manner) {
+        let timing = self.parts().config.timing;
+        let expiry = self.source().ok().flatten().and_then(|source| source.record().expires_at);
+        let left = expiry.map_or(Duration::MAX, |at| Duration::from_millis((at - clock::now()).max(0) as u64));
+        let deadline = if manner == Manner::Forced { Duration::ZERO } else { timing.drain_deadline.min(left / 3) };
+        let drained = || self.session.until(|state| state.turn.as_ref().is_none_or(|turn| turn.parked).then_some(()));
+        if timeout(deadline, drained()).await.is_err() {
+            self.insist("move.interrupt", |draft| {
+                draft.state.turn.iter_mut().for_each(|turn| turn.interrupted = true);
+                Ok(())
+            })
+            .await;
+            timeout(timing.cancel_grace, drained()).await.ok();
+        }
+    }
+
+    /// Waits for something that needs the source. If that stays silent, a forced move goes on and another fails.
+    async fn while_source_answers(&self, manner: Manner, wait: impl Future<Output = ()>) -> Result<(), Error> {
+        let patience = if manner == Manner::Forced { Duration::ZERO } else { self.patience() };
+        let silent = async {
+            loop {
+                let cause = self.session.until(|state| state.placement.unreachable.clone()).await;
+                let back = self.session.until(|state| state.placement.unreachable.is_none().then_some(()));
+                if timeout(patience, back).await.is_err() {
+                    return cause;
+                }
+            }
+        };
+        tokio::select! {
+            () = wait => Ok(()),
+            cause = silent => if manner == Manner::Forced { Ok(()) } else { Err(Error::Unreachable(cause)) },
+        }
+    }
+
+    /// Collects from the source and sends the last changes on. Says why if the source's work was left behind.
+    async fn reconcile(&self, manner: Manner) -> Result<Option<String>, Error> {
+        self.anchored().await?;
+        let _files = self.files.lock().await;
+        let mut abandoned = None;
+        if self.session.state().placement.seat().is_some() {
+            match self.collect_last(manner).await {
+                Err(error) if manner == Manner::Forced => {
+                    tracing::warn!(session = self.session.identity.name, "left by force: {}", text::chain(&error));
+                    abandoned = Some("The session left its box by force, without collecting all of its work.".into());
+                }
+                Err(error) if error.is_connection() => return Err(Error::Unreachable(text::chain(&error))),
+                collected => collected?,
+            }
+        }
+        if self.session.state().placement.next_seat().is_some() {
+            let destination = self.destination()?;
+            self.persist(|| self.send(&destination)).await?;
+        }
+        Ok(abandoned)
+    }
+
+    async fn collect_last(&self, manner: Manner) -> Result<(), Error> {
+        let collected = if manner == Manner::Forced {
+            let source = self.source()?.ok_or(Error::BoxGone)?;
+            source.disconnect();
+            self.remotes.lock().remove(&source.id());
+            let answered = timeout(FORCED_DEADLINE, self.remote(&source)).await;
+            answered.map_err(|_| Error::Unreachable("no answer in time".into()))??;
+            self.save_locked("move").await?
+        } else {
+            self.persist(|| self.save_locked("move")).await?
+        };
+        collected.held.map_or(Ok(()), |files| Err(Error::Held(files)))
+    }
+
+    fn destination(&self) -> Result<Arc<Environment>, Error> {
+        let id = self.session.state().placement.next_seat().map(|seat| seat.environment);
+        id.and_then(|id| self.parts().environments.get(id)).ok_or(Error::BoxGone)
+    }
+}
+
+/// Clears a move's progress however the move ends.
+struct EndPhase<'a>(&'a Driver);
+
+impl Drop for EndPhase<'_> {
+    fn drop(&mut self) {
+        self.0.session.feed.end_phase();
+    }
+}
