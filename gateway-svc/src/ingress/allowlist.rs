@@ -1,0 +1,95 @@
+//! The closed list of what a box may call, with every decision about each RPC in one row.
+
+/// Which credentials open an RPC.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    /// A worker's, before it is admitted too.
+    Applicant,
+    Worker,
+    /// An admitted worker's, if its profile lists hosts.
+    Egress,
+    /// An admitted worker's, or an operator's read-only one.
+    Reader,
+    /// Only an operator's read-only one.
+    Operator,
+}
+
+/// What a call takes from the Gateway as a whole, and so when it is shed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    /// It keeps a worker alive, or ends or records work that has begun. Never shed.
+    Upkeep,
+    Model,
+    Network,
+}
+
+/// Which of a call's directions are under credit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Credit {
+    Free,
+    Responses,
+    Both,
+}
+
+#[derive(Debug)]
+pub struct Rpc {
+    pub path: &'static str,
+    pub access: Access,
+    pub work: Work,
+    pub credit: Credit,
+    /// Calls that one box may have open. A worker needs one, and another while a broken one is cleared away.
+    pub max_open: usize,
+    /// Its largest request. `limits.max_message_bytes` applies too.
+    pub max_bytes: usize,
+}
+
+/// Requests that hold only names and numbers.
+const SMALL: usize = 64 << 10;
+/// Pieces of a stream, which an honest worker keeps far smaller.
+const PIECE: usize = 1 << 20;
+/// Tool results, with their images.
+const ANY: usize = usize::MAX;
+
+pub const ATTACH: &str = "/outrigger.worker.v1.WorkerService/Attach";
+
+/// Version 1 of the protocol. The columns are the fields of [`Rpc`].
+#[rustfmt::skip]
+pub static V1: [Rpc; 11] = {
+    use {Access::*, Credit::*, Work::*};
+    [
+        row("/outrigger.worker.v1.WorkerService/Admit",                  Applicant, Upkeep,  Free,      4,   SMALL),
+        row("/outrigger.worker.v1.WorkerService/RenewCredential",        Worker,    Upkeep,  Free,      4,   SMALL),
+        row("/outrigger.worker.v1.WorkerService/Status",                 Reader,    Upkeep,  Free,      4,   SMALL),
+        row(ATTACH,                                                      Worker,    Upkeep,  Free,      2,   PIECE),
+        row("/outrigger.worker.v1.SessionService/CommitTranscript",      Worker,    Upkeep,  Free,      2,   ANY),
+        row("/outrigger.worker.v1.SessionService/PublishEvents",         Worker,    Upkeep,  Both,      2,   PIECE),
+        row("/outrigger.worker.v1.InferenceService/Infer",               Worker,    Model,   Responses, 3,   ANY),
+        row("/outrigger.worker.v1.InferenceService/Cancel",              Worker,    Upkeep,  Free,      4,   SMALL),
+        row("/outrigger.worker.v1.GatewayToolService/Call",              Worker,    Network, Free,      3,   SMALL),
+        row("/outrigger.worker.v1.EgressService/Connect",                Egress,    Network, Both,      128, PIECE),
+        row("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Operator,  Upkeep,  Free,      4,   SMALL),
+    ]
+};
+
+const fn row(path: &'static str, access: Access, work: Work, credit: Credit, max_open: usize, max_bytes: usize) -> Rpc {
+    Rpc { path, access, work, credit, max_open, max_bytes }
+}
+
+pub fn find(path: &str) -> Option<&'static Rpc> {
+    V1.iter().find(|rpc| rpc.path == path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use outrigger_protocol::schema::WORKER;
+
+    use super::*;
+
+    #[test]
+    fn every_rpc_of_the_proto_has_a_decision() {
+        let decided = V1.iter().filter(|rpc| rpc.access != Access::Operator).map(|rpc| rpc.path);
+        assert_eq!(decided.collect::<BTreeSet<_>>(), WORKER.paths().collect());
+    }
+}

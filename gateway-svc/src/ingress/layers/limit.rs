@@ -1,0 +1,227 @@
+//! Bounds what one box can cost: its open calls, its rates, and each message's size and shape.
+//!
+//! Too many calls are refused with a retry hint. Too many bytes are only slowed down. The request body that goes on
+//! has one whole message in each frame.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::{Buf, Bytes, BytesMut};
+use futures_util::stream::try_unfold;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use outrigger_protocol::{
+    credit::HEADER_BYTES,
+    reconnect::retry_later,
+    schema::{Shape, WORKER},
+};
+use tonic::{Status, body::Body};
+
+use super::{Concern, Inner, Request, Response, extension, holding};
+use crate::ingress::{
+    allowlist::{ATTACH, Rpc},
+    bucket::Bucket,
+    peer::Peer,
+};
+
+/// A message counts as at least this many bytes, since even an empty one takes work.
+const LEAST_CHARGE: usize = 64;
+/// Messages a second on one stream, which is far above a worker's own batching.
+const MESSAGES_PER_SECOND: u64 = 20_000;
+/// `Attach` has a byte rate of its own, so that no upload can delay a heartbeat.
+const ATTACH_BYTES_PER_SECOND: u64 = 1 << 20;
+/// About how long a broken call takes to be cleared away.
+const CROWDED_RETRY: Duration = Duration::from_millis(50);
+
+pub struct Limit {
+    pub max_message_bytes: usize,
+}
+
+impl Concern for Limit {
+    async fn call(&self, request: Request, inner: Inner) -> Result<Response, Status> {
+        let (peer, rpc): (Arc<Peer>, &Rpc) = (extension(request.extensions())?, extension(request.extensions())?);
+        let too_fast = |wait| retry_later("this box is calling too fast (limits.calls_per_second)", wait);
+        peer.calls.try_take().map_err(too_fast)?;
+        let crowded = |_| retry_later(format!("a box may have {} of these calls open", rpc.max_open), CROWDED_RETRY);
+        let place = peer.open[rpc.path].clone().try_acquire_owned().map_err(crowded)?;
+        let request = request.map(|body| {
+            let messages = Messages {
+                body,
+                unread: Bytes::new(),
+                is_first: true,
+                max_bytes: rpc.max_bytes.min(self.max_message_bytes),
+                shape: WORKER.request(rpc.path),
+                count: Bucket::new(MESSAGES_PER_SECOND, MESSAGES_PER_SECOND),
+                bytes: match rpc.path {
+                    ATTACH => Arc::new(Bucket::new(ATTACH_BYTES_PER_SECOND, ATTACH_BYTES_PER_SECOND)),
+                    _ => peer.bytes.clone(),
+                },
+                is_configured: self.max_message_bytes <= rpc.max_bytes,
+            };
+            Body::new(StreamBody::new(try_unfold(messages, |mut messages| async {
+                Ok::<_, Status>(messages.next().await?.map(|message| (Frame::data(message), messages)))
+            })))
+        });
+        Ok(holding(inner.call(request).await, place))
+    }
+}
+
+/// Cuts a body into gRPC messages, each with its header.
+struct Messages {
+    body: Body,
+    unread: Bytes,
+    is_first: bool,
+    max_bytes: usize,
+    /// Whether `max_bytes` is the operator's to raise.
+    is_configured: bool,
+    /// `None` for reflection, which is not ours to define.
+    shape: Option<Shape<'static>>,
+    count: Bucket,
+    bytes: Arc<Bucket>,
+}
+
+impl Messages {
+    async fn next(&mut self) -> Result<Option<Bytes>, Status> {
+        if self.unread.is_empty() && !self.refill().await? {
+            // tonic would report a call with no message as an internal error.
+            let is_needed = self.is_first && self.shape.is_some();
+            return if is_needed { Err(Status::invalid_argument("the call has no message")) } else { Ok(None) };
+        }
+        self.is_first = false;
+        self.count.pace(1).await;
+        self.gather(HEADER_BYTES).await?;
+        let mut header = &self.unread[..HEADER_BYTES];
+        let (flags, length) = (header.get_u8(), header.get_u32() as usize);
+        if flags != 0 {
+            return Err(Status::invalid_argument("a message is compressed, or its gRPC header is malformed"));
+        } else if length > self.max_bytes {
+            let setting = if self.is_configured { " (limits.max_message_bytes)" } else { "" };
+            let limit = self.max_bytes;
+            return Err(Status::out_of_range(format!(
+                "a message of {length} bytes is over the limit of {limit}{setting}"
+            )));
+        }
+        self.gather(HEADER_BYTES + length).await?;
+        let message = self.unread.split_to(HEADER_BYTES + length);
+        let checked = self.shape.map_or(Ok(()), |shape| shape.check(&message[HEADER_BYTES..]));
+        checked.map_err(|violation| Status::invalid_argument(violation.to_string()))?;
+        Ok(Some(message))
+    }
+
+    /// Makes `unread` at least this long. Memory grows with what arrives, and not with what a header claims.
+    async fn gather(&mut self, length: usize) -> Result<(), Status> {
+        if self.unread.len() >= length {
+            return Ok(());
+        }
+        let mut gathered = BytesMut::from(&self.unread[..]);
+        while gathered.len() < length {
+            if !self.refill().await? {
+                return Err(Status::invalid_argument("the stream ended inside a message"));
+            }
+            gathered.extend_from_slice(&self.unread);
+        }
+        self.unread = gathered.freeze();
+        Ok(())
+    }
+
+    /// Replaces `unread` with the next bytes. False at the end of the body.
+    async fn refill(&mut self) -> Result<bool, Status> {
+        while let Some(frame) = self.body.frame().await {
+            // A stream that breaks is not a refusal, and must not pass for one that ended.
+            self.unread = frame.map_err(|_| Status::unavailable("the stream broke"))?.into_data().unwrap_or_default();
+            self.bytes.pace(self.unread.len().max(LEAST_CHARGE)).await;
+            if !self.unread.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use outrigger_protocol::reconnect::retry_hint;
+    use tokio::time::{Instant, advance};
+    use tonic::Code;
+
+    use super::*;
+    use crate::{config::gateway::Limits, ingress::layers::testing::*};
+
+    const MAX: usize = 10_000;
+
+    fn service() -> crate::ingress::layers::Stack {
+        over(Limit { max_message_bytes: MAX }, echo())
+    }
+
+    /// A request with one string in field 4, which for `Infer` is the model.
+    fn text_of(length: usize) -> Bytes {
+        let mut message = Vec::new();
+        prost::encoding::string::encode(4, &"a".repeat(length), &mut message);
+        framed(&message)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_over_the_rate_are_refused_until_the_hinted_time() {
+        let (bench, service) = (Bench::with(Limits { calls_per_second: 3, ..Limits::default() }), service());
+        for _ in 0..3 {
+            assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
+        }
+        advance(retry_hint(&bench.outcome(&service, "Status").await).unwrap()).await;
+        assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
+        assert_eq!(bench.outcome(&service, "Status").await.code(), Code::ResourceExhausted);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_keeps_its_place_until_its_body_ends() {
+        let (bench, service) = (Bench::new(), service());
+        let first = call(&service, bench.request("Attach").0).await;
+        let _second = call(&service, bench.request("Attach").0).await;
+        assert_eq!(bench.outcome(&service, "Attach").await.code(), Code::ResourceExhausted);
+        assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
+        assert_eq!(Bench::new().outcome(&service, "Attach").await.code(), Code::Ok);
+        finish(first).await;
+        assert_eq!(bench.outcome(&service, "Attach").await.code(), Code::Ok);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn bytes_over_the_rate_are_slowed_and_heartbeats_do_not_wait_for_them() {
+        let (bench, service) = (Bench::with(Limits { bytes_per_second: 1024, ..Limits::default() }), service());
+        let began = Instant::now();
+        let upload = bench.exchange(&service, "Infer", vec![text_of(4 * 1024 - 8)]);
+        let heartbeat = async {
+            bench.exchange(&service, "Attach", vec![framed(&[2 << 3 | 2, 0])]).await;
+            began.elapsed()
+        };
+        let ((_, status), heartbeat_took) = tokio::join!(biased; upload, heartbeat);
+        assert_eq!((status.code(), began.elapsed().as_secs(), heartbeat_took), (Code::Ok, 3, Duration::ZERO));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_bad_message_is_refused_by_name() {
+        let cases = [
+            (text_of(MAX).slice(..HEADER_BYTES), Code::OutOfRange, "limits.max_message_bytes"),
+            (text_of(10).slice(..12), Code::InvalidArgument, "ended inside"),
+            (Bytes::from_static(&[1, 0, 0, 0, 0]), Code::InvalidArgument, "compressed"),
+            (framed(&[15 << 3, 1]), Code::InvalidArgument, "InferRequest has no field 15"),
+            (framed(&[0xff]), Code::InvalidArgument, "not a valid InferRequest"),
+        ];
+        for (bytes, code, why) in cases {
+            let (passed, status) = Bench::new().exchange(&service(), "Infer", vec![bytes]).await;
+            assert!(passed.is_empty() && status.code() == code && status.message().contains(why), "{status:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn messages_come_out_whole_however_the_bytes_are_cut() {
+        for seed in 0..100 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let messages: Vec<_> = (0..6).map(|_| text_of(rng.usize(..200))).chain([framed(&[])]).collect();
+            let (mut rest, mut pieces) = (Bytes::from(messages.concat()), Vec::new());
+            while !rest.is_empty() {
+                let longest = if rng.bool() { 6 } else { 400 };
+                pieces.push(rest.split_to(rng.usize(..longest).min(rest.len())));
+            }
+            let (passed, status) = Bench::new().exchange(&service(), "Infer", pieces).await;
+            assert_eq!((passed, status.code()), (messages, Code::Ok), "seed {seed}");
+        }
+    }
+}

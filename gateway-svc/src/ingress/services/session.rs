@@ -1,0 +1,40 @@
+//! `SessionService` and `GatewayToolService`.
+
+use futures_util::StreamExt;
+use outrigger_protocol::worker::{
+    CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, PublishEventsRequest,
+    PublishEventsResponse, gateway_tool_service_server::GatewayToolService, session_service_server::SessionService,
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Replies, Services};
+
+#[tonic::async_trait]
+impl SessionService for Services {
+    async fn commit_transcript(
+        &self,
+        request: Request<CommitTranscriptRequest>,
+    ) -> Result<Response<CommitTranscriptResponse>, Status> {
+        let (caller, session) = self.caller(request.extensions()).await?;
+        Ok(Response::new(session.commit(caller, request.into_inner()).await?))
+    }
+
+    type PublishEventsStream = Replies<PublishEventsResponse>;
+
+    async fn publish_events(
+        &self,
+        request: Request<Streaming<PublishEventsRequest>>,
+    ) -> Result<Response<Self::PublishEventsStream>, Status> {
+        let (_, extensions, batches) = request.into_parts();
+        let (caller, session) = self.caller(&extensions).await?;
+        Ok(Response::new(batches.map(move |batch| Ok(session.publish_events(caller, batch?)?)).boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl GatewayToolService for Services {
+    async fn call(&self, request: Request<CallRequest>) -> Result<Response<CallResponse>, Status> {
+        let (caller, session) = self.caller(request.extensions()).await?;
+        self.parts.tools.call(&session, caller, request.into_inner()).await.map(Response::new)
+    }
+}
