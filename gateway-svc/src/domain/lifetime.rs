@@ -34,14 +34,17 @@ pub enum Verdict {
     Replace,
 }
 
+/// When to be off a box, ahead of its hard expiry. A short lease cannot spare the whole margin.
+pub fn leave_at(leased_at: Millis, expires_at: Option<Millis>) -> Millis {
+    expires_at.map_or(Millis::MAX, |at| at.saturating_sub(EXPIRY_MARGIN.min(at.saturating_sub(leased_at) / 4)))
+}
+
 pub fn decide(facts: Facts, now: Millis) -> Verdict {
-    // A short lease cannot spare the whole margin.
-    let margin = |expiry: Millis| EXPIRY_MARGIN.min((expiry - facts.leased_at) / 4);
-    let leave_at = facts.expires_at.map_or(Millis::MAX, |expiry| expiry - margin(expiry));
+    let leave_at = leave_at(facts.leased_at, facts.expires_at);
     let idle_at = facts.active_at.saturating_add(facts.idle_stop);
     let old_at = facts.leased_at.saturating_add(facts.ttl).max(facts.active_at + TTL_QUIET.min(facts.ttl));
     let reclaim_at = if facts.working { Millis::MAX } else { idle_at.min(old_at).max(facts.keepalive_until) };
-    let longest_pause = facts.expires_at.map_or(LONGEST_RETRY, |expiry| margin(expiry) / 4);
+    let longest_pause = facts.expires_at.map_or(LONGEST_RETRY, |expiry| (expiry - leave_at) / 4);
     let retry_at = facts.tries.map_or(0, |(at, before)| at + (FIRST_RETRY << before.min(16)).min(longest_pause));
     let until = reclaim_at.min(leave_at).max(retry_at);
     if now < until {

@@ -134,6 +134,7 @@ impl Driver {
                         () = self.session.detached(caller) => "its worker stopped answering".into(),
                     };
                     down_since = Instant::now();
+                    environment.disconnect();
                     if since.elapsed() >= SETTLED {
                         backoff.reset();
                     }
@@ -141,8 +142,11 @@ impl Driver {
                 Err(Error::Environment(error)) if error.is_worker_silent() => worker = Worker::Replace,
                 Err(error) => {
                     cause = text::chain(&error);
-                    if !error.is_connection() {
-                        self.refuse_destination(id, &cause).await;
+                    match error {
+                        Error::Environment(error) if error.is_connection() => environment.disconnect(),
+                        // SSH works, so the connections stay: work can be collected from a box whose loop is dead.
+                        Error::Worker(_) => {}
+                        _ => self.refuse_destination(id, &cause).await,
                     }
                     if down_since.elapsed() >= SHORT_BREAK {
                         self.set_unreachable(id, Some(&cause)).await;
@@ -150,7 +154,6 @@ impl Driver {
                 }
             }
             tracing::debug!(environment = %id, "reconnecting: {}", text::one_line(&cause, 500));
-            environment.disconnect();
             let wait = backoff.next_wait();
             sleep(if down_since.elapsed() < EAGER.0 { wait.min(EAGER.1) } else { wait }).await;
         }
