@@ -65,7 +65,16 @@ mod tests {
 
     fn facts() -> Facts {
         let (idle_stop, ttl) = (HOUR, 48 * HOUR);
-        Facts { idle_stop, ttl, leased_at: 0, expires_at: None, active_at: 0, keepalive_until: 0, working: false, tries: None }
+        Facts {
+            idle_stop,
+            ttl,
+            leased_at: 0,
+            expires_at: None,
+            active_at: 0,
+            keepalive_until: 0,
+            working: false,
+            tries: None,
+        }
     }
 
     #[test]
@@ -80,7 +89,10 @@ mod tests {
     #[test]
     fn failed_attempts_to_leave_grow_further_apart() {
         let after = |before| decide(Facts { tries: Some((2 * HOUR, before)), ..facts() }, 2 * HOUR);
-        assert_eq!([after(0), after(3), after(40)], [1000, 8000, HOUR].map(|wait| Verdict::Keep { until: 2 * HOUR + wait }));
+        assert_eq!(
+            [after(0), after(3), after(40)],
+            [1000, 8000, HOUR].map(|wait| Verdict::Keep { until: 2 * HOUR + wait })
+        );
     }
 
     #[test]

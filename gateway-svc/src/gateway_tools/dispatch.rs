@@ -92,8 +92,7 @@ impl GatewayTools {
         let child = match created.await {
             Ok(Some(child)) => child,
             refused => {
-                let forget =
-                    parent.change("child.forget", |draft| Ok(draft.state.children.retain(|&child| child != id)));
+                let forget = parent.apply("child.forget", |draft| draft.state.children.retain(|&child| child != id));
                 forget.await.map_err(Failure::error)?;
                 return Err(refused.err().map_or_else(|| failed("No name is free for the worker."), Failure::error));
             }

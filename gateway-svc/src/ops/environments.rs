@@ -57,7 +57,10 @@ impl Ops {
         while !environment.release_unclaimed().await? {
             let Some(claim) = environment.record().claim else { continue };
             let session = match self.sessions.get(claim.session).await {
-                Err(session::Error::NotFound(_)) => break environment.release(Release::Destroy).await?,
+                Err(session::Error::NotFound(_)) => {
+                    environment.release_for(claim.session, Release::Destroy).await?;
+                    continue;
+                }
                 session => session?,
             };
             let driver = self.placements.drive(&session);

@@ -60,7 +60,7 @@ impl Driver {
         });
         hold.await?;
         let output = edit(self.anchor().await?, self.stamp("edit", &self.session.state())).await?;
-        self.insist("anchor.edited", |draft| Ok(draft.note(note))).await;
+        self.record("anchor.edited", |draft| draft.note(note)).await;
         self.persist(|| self.save_locked("edit")).await?;
         Ok(output)
     }
@@ -100,7 +100,7 @@ impl Driver {
             };
             drop(files);
             if !error.is_connection() && !matches!(error, Error::BoxGone) {
-                self.insist("checkpoint.failed", |draft| Ok(draft.checkpoint_failed(text::chain(&error)))).await;
+                self.record("checkpoint.failed", |draft| draft.checkpoint_failed(text::chain(&error))).await;
             }
             backoff.wait().await;
         }
@@ -115,7 +115,7 @@ impl Driver {
             let was_failing = std::mem::replace(failing, error.is_some());
             if let Some(error) = error.filter(|_| !was_failing) {
                 let text = format!("The box's lease could not be renewed, so a checkpoint is being taken: {error}");
-                return self.insist("lease.warning", |draft| Ok(draft.notice(Level::Warning, &text))).await;
+                return self.record("lease.warning", |draft| draft.notice(Level::Warning, &text)).await;
             } else if records.changed().await.is_err() {
                 return pending().await;
             }
@@ -129,7 +129,7 @@ impl Driver {
             if let Some(source) = &source {
                 self.send(source).await?;
             }
-            self.insist("anchor.sent", |draft| Ok(draft.state.work.unsent = false)).await;
+            self.record("anchor.sent", |draft| draft.state.work.unsent = false).await;
         }
         let state = self.session.state();
         let (saved, stamp) = (state.saved(), self.stamp(reason, &state));
@@ -145,12 +145,12 @@ impl Driver {
                 .await?
             }
         };
-        self.insist("checkpoint.stored", |draft| {
+        self.record("checkpoint.stored", |draft| {
             collected.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
             if source.is_some() {
                 draft.audit(Audit { bytes_out: collected.bytes, ..Audit::new(Kind::Transfer, "from box", Audit::OK) });
             }
-            Ok(draft.checkpointed(saved, collected.diverged.clone()))
+            draft.checkpointed(saved, collected.diverged.clone());
         })
         .await;
         self.session.feed.end_phase_if("checkpoint");
@@ -161,10 +161,10 @@ impl Driver {
     pub(super) async fn send(&self, to: &Environment) -> Result<(), Error> {
         let (anchor, progress) = (self.anchor().await?, self.progress("syncing"));
         let sent = self.transfer(to, "to box", |remote| async move { anchor.send(&remote, progress).await }).await?;
-        self.insist("transfer.sent", |draft| {
+        self.record("transfer.sent", |draft| {
             sent.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
             let audit = Audit::new(Kind::Transfer, "to box", Audit::OK);
-            Ok(draft.audit(Audit { environment: Some(to.id()), bytes_in: sent.bytes, ..audit }))
+            draft.audit(Audit { environment: Some(to.id()), bytes_in: sent.bytes, ..audit });
         })
         .await;
         Ok(())

@@ -13,11 +13,11 @@ impl Driver {
     /// Stops the turn and those of the children, and returns once it has ended.
     pub async fn cancel(&self) -> Result<(), Error> {
         let (children, through) =
-            self.session.change("turn.cancel", |draft| Ok((draft.cancel(), draft.state.messages.sent))).await?;
+            self.session.apply("turn.cancel", |draft| (draft.cancel(), draft.state.messages.sent)).await?;
         for child in children {
             // One that is still being created finds that nobody waits for it.
             if let Ok(child) = self.parts().sessions.get(child).await {
-                child.change("turn.cancel", |draft| Ok(draft.cancel())).await?;
+                child.apply("turn.cancel", |draft| draft.cancel()).await?;
             }
         }
         self.session.until(|state| (state.messages.answered >= through || !state.working()).then_some(())).await;

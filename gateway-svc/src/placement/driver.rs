@@ -60,7 +60,7 @@ impl Driver {
 
     pub(super) async fn run(self: Arc<Self>) {
         let children = self.session.state().children.clone();
-        self.insist("session.recover", |_| Ok(())).await;
+        self.record("session.recover", |_| ()).await;
         tokio::select! {
             () = self.until_idle() => {}
             never = self.copy_folder() => match never {},
@@ -107,14 +107,19 @@ impl Driver {
     }
 
     /// Makes a change, waiting out a database that cannot be written. A refusal means that the state has moved on.
-    pub(super) async fn insist(&self, name: &'static str, edit: impl Fn(&mut Draft) -> Result<(), Refused>) {
+    pub(super) async fn insist<T>(&self, name: &'static str, edit: impl Fn(&mut Draft) -> Result<T, Refused>) {
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
-        while let Err(error @ session::Error::Store(_)) = self.session.change(name, &edit).await {
+        while let Err(error @ session::Error::Store(_)) = self.session.change(name, &edit).await.map(drop) {
             let error = text::chain(&error);
             tracing::error!(session = self.session.identity.name, "{error}");
             self.session.feed.phase("retrying", error);
             backoff.wait().await;
         }
+    }
+
+    /// Like [`Self::insist`], for a transition that cannot refuse.
+    pub(super) async fn record<T>(&self, name: &'static str, edit: impl Fn(&mut Draft) -> T) {
+        self.insist(name, |draft| Ok(edit(draft))).await;
     }
 
     /// Reports bytes done to watchers, a few times a second.
@@ -161,7 +166,7 @@ impl Driver {
             self.session.feed.phase("copying", "");
             let copied = self.create_anchor().await.map_err(|error| text::chain(&error));
             self.session.feed.end_phase_if("copying");
-            self.insist("anchor.ready", |draft| {
+            self.record("anchor.ready", |draft| {
                 match &copied {
                     Ok(notices) => notices.iter().for_each(|notice| draft.notice(Level::Warning, notice)),
                     Err(error) => {
@@ -171,7 +176,6 @@ impl Driver {
                     }
                 }
                 draft.state.anchored = copied.is_ok();
-                Ok(())
             })
             .await;
         };
@@ -212,7 +216,7 @@ impl Driver {
                 }
                 Err(error) => {
                     self.session.until(|state| state.working().then_some(())).await;
-                    self.insist("turn.give_up", |draft| Ok(draft.give_up(text::chain(&error)))).await;
+                    self.record("turn.give_up", |draft| draft.give_up(text::chain(&error))).await;
                 }
             }
         };
@@ -225,7 +229,7 @@ impl Driver {
         let leftovers = state.clone();
         let ended = tokio::task::spawn_blocking(move || outrigger_agent::end_leftovers(&leftovers)).await;
         if let Some(ended) = ended.ok().filter(|ended| !ended.is_empty()) {
-            self.insist("loop.leftovers", |draft| Ok(draft.processes_ended(&ended))).await;
+            self.record("loop.leftovers", |draft| draft.processes_ended(&ended)).await;
         }
         let folders =
             Folders { root: anchor.root().into(), working_directory: anchor.working_directory().into(), state };
@@ -241,7 +245,7 @@ impl Driver {
             |state: &State| state.turn.as_ref().filter(|turn| turn.cancel_through.is_some()).map(|turn| turn.run);
         let end = |run| async move {
             sleep(self.parts().config.timing.cancel_grace).await;
-            self.insist("turn.end_cancelled", |draft| Ok(draft.end_cancelled(run))).await;
+            self.record("turn.end_cancelled", |draft| draft.end_cancelled(run)).await;
         };
         self.follow(cancelled, end).await
     }

@@ -26,13 +26,13 @@ impl Driver {
                 Ok(child) => drop(self.placements.drive(&child)),
                 Err(error) => {
                     let report = format!("A worker that you dispatched did not start: {error}");
-                    self.insist("child.missing", |draft| Ok(draft.receive_report(child, report.clone()))).await;
+                    self.record("child.missing", |draft| draft.receive_report(child, report.clone())).await;
                 }
             }
         }
         // A crash may have come between cancelling a parent and cancelling its children.
         if self.session.state().owes_report && matches!(self.waiting_parent().await, Ok(None)) {
-            self.insist("turn.cancel", |draft| Ok(drop(draft.cancel()))).await;
+            self.record("turn.cancel", |draft| draft.cancel()).await;
         }
         let done = |state: &State| {
             let stored = !state.checkpoint_due() || state.work.checkpoint_error.is_some();
@@ -59,7 +59,7 @@ impl Driver {
             let work = self.offer_work(&parent).await;
             let work = work.unwrap_or_else(|error| format!("Its work could not be fetched: {}", text::chain(&error)));
             let report = format!("The worker {} {}\n\n{work}", self.session.identity.name, self.answer().await?);
-            parent.change("child.report", |draft| Ok(draft.receive_report(self.session.id(), report))).await?;
+            parent.apply("child.report", |draft| draft.receive_report(self.session.id(), report)).await?;
         }
         self.insist("child.reported", |draft| {
             draft.state.owes_report = false;

@@ -200,11 +200,10 @@ impl Driver {
     }
 
     async fn set_unreachable(&self, id: EnvironmentId, cause: Option<&str>) {
-        self.insist("box.reachability", |draft| {
+        self.record("box.reachability", |draft| {
             if owns(&draft.state.placement, id) {
                 draft.state.placement.unreachable = cause.map(|cause| text::one_line(cause, 500));
             }
-            Ok(())
         })
         .await;
     }

@@ -199,9 +199,8 @@ impl Driver {
         let deadline = if manner == Manner::Forced { Duration::ZERO } else { timing.drain_deadline.min(left / 3) };
         let drained = || self.session.until(|state| state.turn.as_ref().is_none_or(|turn| turn.parked).then_some(()));
         if timeout(deadline, drained()).await.is_err() {
-            self.insist("move.interrupt", |draft| {
+            self.record("move.interrupt", |draft| {
                 draft.state.turn.iter_mut().for_each(|turn| turn.interrupted = true);
-                Ok(())
             })
             .await;
             timeout(timing.cancel_grace, drained()).await.ok();

@@ -167,6 +167,11 @@ impl Session {
         commit.await.unwrap_or(Err(Refused::NotNow("the Gateway is stopping".into()).into())).map(|()| output)
     }
 
+    /// Like [`Self::change`], for a transition that cannot refuse.
+    pub async fn apply<T>(&self, name: &'static str, edit: impl FnOnce(&mut Draft) -> T) -> Result<T, Error> {
+        self.change(name, |draft| Ok(edit(draft))).await
+    }
+
     /// Entries after an id, in order. A page that is not empty may be short; read on from its end.
     pub async fn entries_after(&self, after: EntryId) -> Result<Vec<Arc<Entry>>, Error> {
         let last = self.state().last_entry;

@@ -12,7 +12,8 @@ use crate::domain::{
 };
 
 fn noticing(id: SessionId, state: &State, text: &str) -> Draft {
-    let mut draft = Draft::new(id, state.clone(), Rules { max_steps: 1, turn_retries: 0, max_inbox: 1 }, 0, RunId::random());
+    let mut draft =
+        Draft::new(id, state.clone(), Rules { max_steps: 1, turn_retries: 0, max_inbox: 1 }, 0, RunId::random());
     draft.notice(Level::Info, text);
     draft.finish(state);
     draft
@@ -30,7 +31,8 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
 
     let rivals = ["a", "b", "c", "d"].map(|text| noticing(id, &first.state, text));
     let commits = futures_util::future::join_all(rivals.iter().map(|draft| store.commit("test", &first.state, draft)));
-    let winners: Vec<_> = commits.await.iter().zip(&rivals).filter_map(|(commit, draft)| commit.is_ok().then_some(draft)).collect();
+    let winners: Vec<_> =
+        commits.await.iter().zip(&rivals).filter_map(|(commit, draft)| commit.is_ok().then_some(draft)).collect();
     let [winner] = winners[..] else { panic!("{} committed", winners.len()) };
     assert_eq!(store.entries(id, Page::After(1), 10).await.unwrap(), [(*winner.entries[0]).clone()]);
     assert_eq!(store.session(id).await.unwrap().unwrap().state, winner.state);

@@ -31,7 +31,8 @@ async fn children_work_side_by_side_and_the_parent_merges_their_commits() {
         let commit = Step::exec(format!("cp plan {name} && git add {name} && git commit -qm {name}")).gate("both");
         dispatch(name, [commit, Step::say(format!("{name} is done"))])
     };
-    let steps = [Step::exec("echo uncommitted > plan"), Step::tools([child("left"), child("right")]), Step::say("waiting")];
+    let steps =
+        [Step::exec("echo uncommitted > plan"), Step::tools([child("left"), child("right")]), Step::say("waiting")];
     rig.run("parent", &rig.git_project("app"), "local", &script(steps)).await;
     rig.model.reached_times("both", 2).await;
     rig.model.open_gate("both");
@@ -89,7 +90,8 @@ async fn neither_a_session_on_a_box_nor_a_child_may_dispatch() {
 async fn a_hosting_command_waits_for_the_children_and_leaves_nothing() {
     let rig = Rig::new().await;
     let project = rig.plain_project("app");
-    let prompt = script([dispatch("child", [Step::exec("touch work"), Step::say("child's answer")]), Step::say("waiting")]);
+    let prompt =
+        script([dispatch("child", [Step::exec("touch work"), Step::say("child's answer")]), Step::say("waiting")]);
     rig.cli(["run", "--on", "local", "--name", "parent", "--dir", project.dir(), &prompt]).await.ok();
     assert!(rig.model.requests().last().unwrap().text().contains("The worker child has finished"));
     rig.nothing_is_left().await;

@@ -101,7 +101,8 @@ async fn boxes_made_ahead_are_used_and_the_pool_is_refilled() {
 #[tokio::test]
 async fn destroying_a_box_first_stops_its_turn_and_collects_its_work() {
     let rig = rig("").await;
-    rig.create("s", &rig.git_project("app"), "sandbox", &script([Step::exec("touch work"), Step::say("ok").gate("g")])).await;
+    rig.create("s", &rig.git_project("app"), "sandbox", &script([Step::exec("touch work"), Step::say("ok").gate("g")]))
+        .await;
     rig.model.reached("g").await;
     rig.cli(["env", "destroy", "--all"]).await.ok();
     let view = rig.session("s").await;
@@ -147,6 +148,7 @@ async fn sessions_over_the_worker_limit_wait_their_turn() {
     rig.cli(["run", "--dir", project.dir(), "fourth"]).await.fails_with(&["max_queued"]);
     rig.model.open_gate("g");
     rig.completed("third").await;
-    let order: Vec<_> = rig.model.requests().iter().map(|request| request.json()["messages"][1]["content"].to_string()).collect();
+    let order: Vec<_> =
+        rig.model.requests().iter().map(|request| request.json()["messages"][1]["content"].to_string()).collect();
     assert!(order.len() == 3 && order[1].contains("second") && order[2].contains("third"), "{order:?}");
 }

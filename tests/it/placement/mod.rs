@@ -35,6 +35,9 @@ async fn texts(rig: &Rig, session: &str, kind: &str) -> String {
 
 async fn every_box_is_destroyed(rig: &Rig) {
     let ended = |state: &str| ["destroyed", "failed"].contains(&state);
-    eventually("every box is destroyed", || async { rig.boxes().await.iter().all(|it| ended(&it.state)).then_some(()) }).await;
+    eventually("every box is destroyed", || async {
+        rig.boxes().await.iter().all(|it| ended(&it.state)).then_some(())
+    })
+    .await;
     rig.nothing_is_left().await;
 }

@@ -107,7 +107,10 @@ async fn a_move_ends_background_processes_and_says_so() {
     let rig = rig("").await;
     let sleeping = |seconds: &str| rig.scratch.processes().iter().any(|process| process.args == ["sleep", seconds]);
     let start = |seconds| {
-        script([Step::tool("exec", json!({"command": format!("sleep {seconds}"), "background": true})), Step::say("ok")])
+        script([
+            Step::tool("exec", json!({"command": format!("sleep {seconds}"), "background": true})),
+            Step::say("ok"),
+        ])
     };
     rig.run("s", &rig.plain_project("app"), "local", "hello").await;
     for (seconds, to) in [("7001", "sandbox"), ("7002", "local")] {
@@ -163,7 +166,8 @@ async fn only_force_leaves_a_silent_box_and_it_says_what_is_lost() {
 #[tokio::test]
 async fn a_destination_that_cannot_be_made_leaves_the_source_working() {
     let rig = rig("profiles.other.setup = { command = 'echo broken; exit 3' }").await;
-    let before = rig.run("s", &rig.git_project("app"), "sandbox", &script([Step::exec("touch a"), Step::say("ok")])).await;
+    let before =
+        rig.run("s", &rig.git_project("app"), "sandbox", &script([Step::exec("touch a"), Step::say("ok")])).await;
     let refusal = move_to(&rig, "s", "other").await.unwrap_err();
     assert!(refusal.message().contains("set-up"), "{refusal}");
     let after = rig.turn("s", &script([Step::exec("mv a b"), Step::say("ok")])).await;

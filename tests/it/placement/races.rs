@@ -34,7 +34,11 @@ async fn client(rig: &Rig, seed: u64) -> Vec<String> {
             }
         };
         if let Err(status) = result {
-            assert_eq!((status.code(), status.message().contains("another command")), (Code::FailedPrecondition, true), "{status}");
+            assert_eq!(
+                (status.code(), status.message().contains("another command")),
+                (Code::FailedPrecondition, true),
+                "{status}"
+            );
         }
     }
     marks
@@ -51,7 +55,11 @@ async fn racing_sends_cancels_moves_idle_stops_and_destroys_lose_and_repeat_noth
 
     let entries = rig.entries("s").await;
     for mark in marks {
-        assert_eq!(entries.iter().filter(|entry| entry.kind == "user" && entry.text.contains(&mark)).count(), 1, "{mark}");
+        assert_eq!(
+            entries.iter().filter(|entry| entry.kind == "user" && entry.text.contains(&mark)).count(),
+            1,
+            "{mark}"
+        );
     }
     let ran = rig.anchor("s").await.read("ran");
     let distinct: BTreeSet<_> = ran.lines().collect();

@@ -49,6 +49,10 @@ impl World {
         Ok(output)
     }
 
+    fn apply<T>(&mut self, edit: impl FnOnce(&mut Draft) -> T) {
+        self.change(|draft| Ok(edit(draft))).unwrap();
+    }
+
     fn place(&mut self, event: Event) {
         self.change(|draft| draft.place(event)).ok();
     }
@@ -117,7 +121,8 @@ impl World {
     }
 
     fn replay_stale_write(&mut self) {
-        let Some((caller, scope)) = self.rng.choice(&self.past).copied().filter(|old| Some(*old) != self.current()) else {
+        let Some((caller, scope)) = self.rng.choice(&self.past).copied().filter(|old| Some(*old) != self.current())
+        else {
             return;
         };
         let (scope, leaf) = (Scope { seq: self.rng.u64(1..3), ..scope }, self.state.leaf);
@@ -134,8 +139,8 @@ impl World {
                 let text = (self.state.messages.sent + 1).to_string();
                 self.change(|draft| draft.receive(None, Body::User { text, images: Vec::new() })).ok();
             }
-            3 => drop(self.change(|draft| Ok(draft.cancel()))),
-            4 => turn.iter().for_each(|turn| drop(self.change(|draft| Ok(draft.end_cancelled(turn.run))))),
+            3 => self.apply(Draft::cancel),
+            4 => turn.iter().for_each(|turn| self.apply(|draft| draft.end_cancelled(turn.run))),
             5 => {
                 let places = [Destination::Gateway, Destination::Release, Destination::Profile("b".into())];
                 let (to, manner) = (self.rng.choice(places).unwrap(), *self.rng.choice(Manner::ALL).unwrap());
@@ -147,7 +152,7 @@ impl World {
             }
             7 => seat.into_iter().for_each(|environment| self.place(Event::Lost { environment })),
             8 => seat.into_iter().for_each(|environment| self.greet(environment)),
-            9 => drop(self.change(|draft| Ok(draft.recover()))),
+            9 => self.apply(Draft::recover),
             10 => self.state.calling().into_iter().for_each(|scope| {
                 self.change(|draft| draft.fail_call(&scope, "cut".into(), Retry::AsNewTurn)).unwrap();
             }),
