@@ -3,4 +3,5 @@
 pub mod faults;
 pub mod model;
 pub mod promises;
+pub mod plugin;
 pub mod rig;

@@ -32,11 +32,8 @@ pub struct Installed {
 pub fn script(bundles: &[Bundle], job: Job<'_>, mounted: Option<&str>) -> String {
     let hashes: Vec<_> = bundles.iter().map(|bundle| format!("{}={}", bundle.runtime, bundle.hash)).collect();
     let [name, hashes, mounted] = [job.name, &hashes.join(" "), mounted.unwrap_or_default()].map(shell::quote);
-    // Some servers take only a few kilobytes of command.
-    let lines: Vec<_> =
-        include_str!("install.sh").lines().map(str::trim).filter(|line| !line.starts_with('#')).collect();
-    let places = shell::places(job.directory);
-    format!("NAME={name} BUNDLES={hashes} MOUNTED={mounted}\n{places}{}\n{}", lines.join("\n"), job.script)
+    let (places, install) = (shell::places(job.directory), shell::compact(include_str!("install.sh")));
+    format!("NAME={name} BUNDLES={hashes} MOUNTED={mounted}\n{places}{install}\n{}", job.script)
 }
 
 /// Follows `script` until the worker is in place. If this fails, the job's own script has not started.

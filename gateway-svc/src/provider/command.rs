@@ -42,7 +42,7 @@ fn default_timeout() -> Duration {
 pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
     let plugin: Plugin = parse(settings)?;
     BadSetting::unless(!plugin.command.is_empty(), "command", "give the program and its arguments, as a list")?;
-    BadSetting::unless_anchored("command", plugin.command.first().filter(|program| program.contains('/')))?;
+    BadSetting::unless_program("command", &plugin.command[0])?;
     Ok(Box::new(plugin))
 }
 
@@ -62,6 +62,7 @@ struct Provisioned {
     client_key: Option<Secret>,
     identity_file: Option<PathBuf>,
     directory: Option<String>,
+    worker: Option<String>,
     renew_every_ms: Option<u64>,
     expires_at_ms: Option<Millis>,
     #[serde(default)]
@@ -135,6 +136,7 @@ impl Provider for Plugin {
         let endpoint = Endpoint { dial, user: answer.user, identity, host_key: answer.host_key };
         Ok(Lease {
             directory: answer.directory,
+            worker: answer.worker,
             renew_every: answer.renew_every_ms.map(|ms| Duration::from_millis(ms).max(LEAST_RENEWAL_WAIT)),
             expires_at: answer.expires_at_ms,
             needs_seal: answer.seal,

@@ -3,7 +3,9 @@
 //! A provider is its settings and holds no state, so one can be rebuilt from a stored profile at any time.
 
 mod command;
+mod crabbox;
 mod keys;
+mod kubernetes;
 mod probes;
 mod process;
 mod sandbox;
@@ -164,6 +166,8 @@ pub fn of(name: &str, profile: &Profile) -> Result<Box<dyn Provider>, Invalid> {
         "sandbox" => sandbox::new(settings),
         "static-ssh" => static_ssh::new(settings),
         "command" => command::new(settings),
+        "crabbox" => crabbox::new(profile),
+        "kubernetes" => kubernetes::new(settings),
         other => {
             let fix =
                 format!("there is no provider {other:?}; use sandbox, crabbox, kubernetes, command or static-ssh");
@@ -184,6 +188,11 @@ struct BadSetting {
 impl BadSetting {
     fn unless(good: bool, key: &str, message: &str) -> Result<(), Self> {
         if good { Ok(()) } else { Err(Self { key: Some(key.into()), message: message.into() }) }
+    }
+
+    /// A program is a name on the PATH, or a whole path.
+    fn unless_program(key: &str, program: &String) -> Result<(), Self> {
+        Self::unless_anchored(key, program.contains('/').then_some(program))
     }
 
     /// A relative path would change its meaning with the folder that the Gateway is started in.

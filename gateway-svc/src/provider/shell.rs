@@ -27,6 +27,11 @@ pub fn places(directory: Option<&str>) -> String {
     format!("{set}; BEST=$1\n{OURS}\n")
 }
 
+/// A script without its comments and indentation, since some servers take only a few kilobytes of command.
+pub fn compact(script: &str) -> String {
+    Vec::from_iter(script.lines().map(str::trim).filter(|line| !line.starts_with('#'))).join("\n")
+}
+
 /// The values of the lines `key=value` in a script's output.
 pub fn values<'a>(output: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
     output.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix('='))

@@ -22,18 +22,6 @@ pub const WRITABLE: &[(&str, &str)] = &[("home", "/home/box"), ("tmp", "/tmp"), 
 pub const OWN_ETC: &[&str] = &["passwd", "group", "hosts", "outrigger"];
 pub const SSHD_CONFIG_PATH: &str = "/etc/outrigger/sshd_config";
 
-const SSHD_CONFIG: &str = "\
-HostKey /etc/outrigger/host_key
-AuthorizedKeysFile /etc/outrigger/authorized_keys
-PasswordAuthentication no
-ChallengeResponseAuthentication no
-AllowAgentForwarding no
-PermitUserRC no
-StrictModes no
-MaxSessions 32
-LogLevel ERROR
-";
-
 /// Fills an empty folder, and gives the id that the box runs under.
 pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) -> io::Result<u32> {
     // Files inside must be readable by the box whatever our umask is. The folder around them keeps others out.
@@ -47,7 +35,7 @@ pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) 
         ("passwd", format!("box:*:{id}:{id}::/home/box:/bin/sh\n")),
         ("group", format!("box:x:{id}:\n")),
         ("hosts", "127.0.0.1 localhost box\n::1 localhost\n".into()),
-        ("outrigger/sshd_config", SSHD_CONFIG.into()),
+        ("outrigger/sshd_config", include_str!("sshd_config").into()),
         ("outrigger/authorized_keys", format!("{client_key}\n")),
         ("outrigger/host_key", host_key.into()),
     ];

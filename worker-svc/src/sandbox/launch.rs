@@ -77,13 +77,13 @@ pub fn up(dir: &Path, options: &Options) -> anyhow::Result<()> {
     rustix::io::fcntl_setfd(&info, FdFlags::empty())?;
     let mut command = parts.bubblewrap()?;
     for name in files::OWN_ETC {
-        command.arg("--ro-bind").args([dir.join("etc").join(name), Path::new("/etc").join(name)]);
+        bind(&mut command, "--ro-bind", &dir.join("etc").join(name), &Path::new("/etc").join(name));
     }
     for (name, inside) in files::WRITABLE {
-        command.arg("--bind").arg(dir.join(name)).arg(inside);
+        bind(&mut command, "--bind", &dir.join(name), inside.as_ref());
     }
     for mount in &parts.mounts {
-        command.arg("--ro-bind").args([mount, mount]);
+        bind(&mut command, "--ro-bind", mount, mount);
     }
     command.args(["--remount-ro", "/", "--info-fd", &info.as_raw_fd().to_string(), WORKER, "accept"]);
     command.args([format!("sshd={}", parts.sshd.display()), format!("config={}", files::SSHD_CONFIG_PATH)]);
@@ -149,23 +149,28 @@ impl Parts {
             let id = files::MAPPED_ID.to_string();
             command.args(["--unshare-user", "--uid", &id, "--gid", &id]);
         }
-        for path in SYSTEM {
+        for path in SYSTEM.iter().map(Path::new).filter(|path| path.exists()) {
             match fs::read_link(path) {
-                Ok(target) => command.arg("--symlink").arg(target).arg(path),
-                Err(_) => command.args(["--ro-bind-try", path, path]),
-            };
+                Ok(target) => _ = command.arg("--symlink").arg(target).arg(path),
+                Err(_) => bind(&mut command, "--ro-bind", path, path),
+            }
         }
-        for path in public_etc()? {
-            command.arg("--ro-bind-try").args([&path, &path]);
+        for path in public_etc()?.iter().filter(|path| path.exists()) {
+            bind(&mut command, "--ro-bind", path, path);
         }
         if !SYSTEM.iter().any(|folder| self.sshd.starts_with(folder)) {
-            command.arg("--ro-bind").args([&self.sshd, &self.sshd]);
+            bind(&mut command, "--ro-bind", &self.sshd, &self.sshd);
         }
         command.args(["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]);
-        command.args(["--perms", "1777", "--tmpfs", "/dev/shm", "--symlink", "../tmp", "/var/tmp"]);
-        command.arg("--ro-bind").arg(env::current_exe()?).arg(WORKER);
+        command.args(["--perms", "1777", "--tmpfs", "/dev/shm", "--dir", "/var", "--symlink", "../tmp", "/var/tmp"]);
+        bind(&mut command, "--ro-bind", &env::current_exe()?, WORKER.as_ref());
         Ok(command)
     }
+}
+
+/// Left to itself, bubblewrap makes a mount point's parents private to its own user, which for root is not the box's.
+fn bind(command: &mut Command, how: &str, from: &Path, to: &Path) {
+    command.arg("--dir").args(to.parent().or(Some(to))).arg(how).args([from, to]);
 }
 
 fn public_etc() -> io::Result<Vec<PathBuf>> {

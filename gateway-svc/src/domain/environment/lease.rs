@@ -39,6 +39,13 @@ impl Lease {
             instance_role: None,
         }
     }
+
+    pub fn proxy_command(&self) -> Option<&[String]> {
+        match &self.route {
+            Route::Endpoint(Endpoint { dial: Dial::Command(argv), .. }) => Some(argv),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

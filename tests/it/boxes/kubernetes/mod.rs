@@ -1,0 +1,99 @@
+//! The `kubernetes` provider. One test does it all, since starting an API server costs more than the rest together.
+
+mod cluster;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use outrigger_tests::rig::Rig;
+use reqwest::Method;
+use serde_json::json;
+
+use self::cluster::{Cluster, PODS, POLICIES, SECRETS};
+use super::{
+    conformance::{Subject, conforms},
+    *,
+};
+
+impl Subject for Cluster {
+    /// A lease exists while any of its objects does.
+    async fn leases(&self) -> Vec<String> {
+        let mut objects = self.api.list(PODS).await;
+        objects.extend(self.api.list(SECRETS).await);
+        objects.extend(self.api.list(POLICIES).await);
+        objects.into_keys().collect()
+    }
+
+    fn set_reachable(&self, reachable: bool) {
+        Cluster::set_reachable(self, reachable);
+    }
+
+    async fn lose(&self, _: &Rig, lease: &str) {
+        self.api.call(Method::DELETE, &format!("{PODS}/{lease}"), None).await;
+    }
+}
+
+#[tokio::test]
+async fn kubernetes_conforms_and_keeps_its_pods_closed() {
+    if !machine::available() {
+        return;
+    }
+    let rig = Rig::new().await;
+    let cluster = Cluster::start(&rig).await;
+    conforms(&rig, &cluster).await;
+    let foreign = cluster.leases().await;
+    the_pod_is_restricted_and_comes_after_its_policy(&cluster, &foreign[0]).await;
+    a_cluster_that_ignores_network_policy_fails_hygiene(&rig, &cluster).await;
+    what_stops_a_pod_is_named(&rig, &cluster).await;
+    teardown_waits_for_the_pod_in_the_cluster_that_made_it(&rig, &cluster).await;
+    assert_eq!(cluster.leases().await, foreign);
+}
+
+/// The namespace enforces the `restricted` standard, so the pod's existence proves the rest.
+async fn the_pod_is_restricted_and_comes_after_its_policy(cluster: &Cluster, name: &str) {
+    let (pod, policy) = (&cluster.api.list(PODS).await[name], &cluster.api.list(POLICIES).await[name]);
+    assert_eq!(pod["spec"]["automountServiceAccountToken"], false);
+    assert_eq!(pod["spec"]["volumes"].as_array().unwrap().len(), 1);
+    assert_eq!(pod["spec"]["activeDeadlineSeconds"], 8 * 24 * 3600);
+    assert_eq!(policy["spec"]["policyTypes"], json!(["Ingress", "Egress"]));
+    let revision = |object: &serde_json::Value| object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>();
+    let secret = &cluster.api.list(SECRETS).await[name];
+    assert!(revision(policy).unwrap() < revision(secret).unwrap(), "the policy precedes what the pod needs to start");
+}
+
+async fn a_cluster_that_ignores_network_policy_fails_hygiene(rig: &Rig, cluster: &Cluster) {
+    cluster.enforces_policy.store(false, Relaxed);
+    let (asked, project) = (rig.model.request_count(), rig.plain_project("open"));
+    let run = rig.cli(["run", "--on", "p", "--dir", project.dir(), "hi"]).await;
+    run.fails_with(&["hygiene", "egress (192.0.2.1:80 accepts", "metadata (192.0.2.1:8169 accepts"]);
+    states_become(rig, &["destroyed"; 4]).await;
+    assert_eq!(rig.model.request_count(), asked);
+}
+
+async fn what_stops_a_pod_is_named(rig: &Rig, cluster: &Cluster) {
+    let before = cluster.leases().await;
+    for (image, namespace, cause) in [("box", "default", "forbidden"), ("absent", "outrigger", "ImagePullBackOff")] {
+        rig.configure(&format!("profiles.p.settings = {{ image = '{image}', namespace = '{namespace}' }}"));
+        rig.restart().await;
+        is_refused(rig, "p", &[cause]).await;
+    }
+    eventually("nothing of them is left", || async { (cluster.leases().await == before).then_some(()) }).await;
+    rig.configure("profiles.p.settings.image = 'box'");
+    rig.restart().await;
+}
+
+async fn teardown_waits_for_the_pod_in_the_cluster_that_made_it(rig: &Rig, cluster: &Cluster) {
+    let made = create_box(rig, "p").await.unwrap();
+    let pod = format!("{PODS}/{}", made.lease);
+    let hold =
+        |finalizers| cluster.api.call(Method::PATCH, &pod, Some(json!({ "metadata": { "finalizers": finalizers } })));
+    hold(json!(["example.com/hold"])).await;
+    cluster.switch_context();
+    let destroying = rig.spawn(["env", "destroy", &made.id]);
+    let asked =
+        || async { cluster.api.call(Method::GET, &pod, None).await["metadata"].get("deletionTimestamp").map(drop) };
+    eventually("the pod is terminating", asked).await;
+    becomes(rig, &made.id, "destroying").await;
+    assert!(cluster.api.list(POLICIES).await.contains_key(&made.lease));
+    hold(json!([])).await;
+    destroying.finish().await.ok();
+}

@@ -1,0 +1,203 @@
+//! Reaching a host: pinned keys, aliases, jumps and agents. Every alias comes from a configuration file of the test's.
+
+use std::{fs, path::PathBuf};
+
+use outrigger_tests::rig::{Relay, Rig, Sshd, until};
+
+use super::*;
+
+/// Writes an SSH configuration that uses none of the machine's files, and adds a `static-ssh` profile for each alias.
+fn configure_aliases(rig: &Rig, sshd: &Sshd, aliases: &[&str], config: &str) -> PathBuf {
+    let (file, known_hosts) = (rig.scratch.path("ssh_config"), rig.scratch.path("known hosts"));
+    let defaults = format!(
+        "Host *\nHostName 127.0.0.1\nPort {}\nUser {}\nUserKnownHostsFile \"{}\"\nGlobalKnownHostsFile /dev/null\n\
+         IdentityFile {}\n",
+        sshd.address.port(),
+        sshd.user,
+        known_hosts.display(),
+        rig.scratch.path("absent").display(),
+    );
+    rig.scratch.write(&file, format!("{config}\n{defaults}"));
+    for alias in aliases {
+        let (file, folder) = (file.display(), sshd.home.display());
+        let settings = format!("{{ host = '{alias}', ssh_config = '{file}', directory = '{folder}/boxes' }}");
+        rig.configure(&format!("profiles.{alias} = {{ provider = 'static-ssh', settings = {settings} }}"));
+    }
+    known_hosts
+}
+
+fn known(sshd: &Sshd, key: &str) -> String {
+    format!("[127.0.0.1]:{} {key}\n", sshd.address.port())
+}
+
+fn keygen(rig: &Rig, args: &[&str], file: &Path) -> String {
+    rig.scratch.run(rig.scratch.command("ssh-keygen").args(args).arg(file))
+}
+
+fn fingerprint(rig: &Rig, key: &Path) -> String {
+    keygen(rig, &["-lf"], &key.with_added_extension("pub")).split(' ').nth(1).unwrap().into()
+}
+
+fn add_to_config(sshd: &Sshd, lines: &str) {
+    let file = sshd.folder.join("sshd_config");
+    fs::write(&file, format!("{lines}\n{}", fs::read_to_string(&file).unwrap())).unwrap();
+}
+
+#[tokio::test]
+async fn a_wrong_host_key_is_refused_before_anything_runs() {
+    let rig = Rig::new().await;
+    let (sshd, other) = (rig.static_ssh("dev").await, rig.scratch.path("other"));
+    rig.configure(&format!("profiles.dev.settings.host_key = '{}'", rig.scratch.ssh_key(&other, "ed25519")));
+    rig.serve().await;
+    is_refused(&rig, "dev", &[&fingerprint(&rig, &other), &fingerprint(&rig, &sshd.folder.join("host"))]).await;
+    states_become(&rig, &["failed"]).await;
+    assert!(!sshd.log().contains("Accepted") && !sshd.home.join("boxes").exists());
+}
+
+#[tokio::test]
+async fn known_hosts_may_be_hashed_and_hold_any_of_the_servers_keys() {
+    let rig = Rig::new().await;
+    let sshd = Sshd::start(&rig.scratch, "").await;
+    let [rsa, ecdsa, swapped] = ["rsa", "ecdsa", "swapped"].map(|name| sshd.folder.join(name));
+    keygen(&rig, &["-q", "-t", "rsa", "-b", "2048", "-N", "", "-f"], &rsa);
+    let rsa_key = fs::read_to_string(rsa.with_added_extension("pub")).unwrap();
+    let keys = [rsa_key.trim().to_owned(), rig.scratch.ssh_key(&ecdsa, "ecdsa"), sshd.host_key.clone()];
+    add_to_config(&sshd, &format!("HostKey {}\nHostKey {}", rsa.display(), ecdsa.display()));
+    let known_hosts =
+        configure_aliases(&rig, &sshd, &["spare"], &format!("IdentityFile {}", sshd.identity_file.display()));
+    rig.serve().await;
+    is_refused(&rig, "spare", &["no host key is pinned", "known_hosts"]).await;
+
+    // Each pin is tried on a new Gateway, which has no connection left from the last.
+    for pinned in [&keys[..], &keys[..1], &keys[1..2]] {
+        rig.scratch.write(&known_hosts, pinned.iter().map(|key| known(&sshd, key)).collect::<String>());
+        keygen(&rig, &["-Hf"], &known_hosts);
+        rig.restart().await;
+        create_box(&rig, "spare").await.unwrap();
+    }
+    let old = fingerprint(&rig, &ecdsa);
+    rig.scratch.ssh_key(&swapped, "ecdsa");
+    fs::rename(&swapped, &ecdsa).unwrap();
+    fs::remove_file(ecdsa.with_added_extension("pub")).unwrap();
+    rig.restart().await;
+    is_refused(&rig, "spare", &[&old, &fingerprint(&rig, &swapped)]).await;
+
+    rig.scratch.write(&known_hosts, format!("{0}@revoked {0}", known(&sshd, &sshd.host_key)));
+    is_refused(&rig, "spare", &["revoked"]).await;
+}
+
+#[tokio::test]
+async fn certificates_are_trusted_both_ways_for_their_own_names_only() {
+    let rig = Rig::new().await;
+    let sshd = Sshd::start(&rig.scratch, "").await;
+    let (authority, at) = (rig.scratch.path("authority"), sshd.folder.display());
+    let authority_key = rig.scratch.ssh_key(&authority, "ed25519");
+    let sign = ["-q", "-s", authority.to_str().unwrap(), "-I", "test", "-n"];
+    keygen(&rig, &[&sign[..], &["spare.example.com", "-h"]].concat(), &sshd.folder.join("host.pub"));
+    keygen(&rig, &[&sign[..], &[&sshd.user]].concat(), &sshd.folder.join("client.pub"));
+    rig.scratch.write(&sshd.folder.join("authorized_keys"), format!("cert-authority {authority_key}\n"));
+    add_to_config(&sshd, &format!("HostCertificate {at}/host-cert.pub"));
+    let config = format!(
+        "IdentityFile {at}/client\nHost spare\nHostKeyAlias spare.example.com\nHost other\nHostKeyAlias other.example.com"
+    );
+    let known_hosts = configure_aliases(&rig, &sshd, &["spare", "other"], &config);
+    rig.scratch.write(&known_hosts, format!("@cert-authority *.example.com {authority_key}\n"));
+    rig.serve().await;
+    create_box(&rig, "spare").await.unwrap();
+    is_refused(&rig, "other", &["host key"]).await;
+}
+
+#[tokio::test]
+async fn an_alias_is_reached_through_jump_hosts_or_a_proxy_command() {
+    let rig = Rig::new().await;
+    let (sshd, jump) = (Sshd::start(&rig.scratch, "").await, Sshd::start(&rig.scratch, "").await);
+    let (used, port) = (rig.scratch.path("used"), jump.address.port());
+    let config = format!(
+        "Host gate\nPort {port}\nIdentityFile {}\n\
+         Host jumped\nProxyJump gate,{}@gate:{port}\n\
+         Host proxied\nProxyCommand sh -c 'echo %n %r >{}; exec busybox nc %h %p'\n\
+         Host broken\nProxyCommand sh -c 'echo the token has expired >&2'\n\
+         Host looping\nProxyJump circle\nHost circle\nProxyJump looping\n\
+         Host !gate *\nIdentityFile {}",
+        jump.identity_file.display(),
+        jump.user,
+        used.display(),
+        sshd.identity_file.display(),
+    );
+    let known_hosts = configure_aliases(&rig, &sshd, &["jumped", "proxied", "broken", "looping"], &config);
+    rig.scratch.write(&known_hosts, known(&sshd, &sshd.host_key) + &known(&jump, &jump.host_key));
+    rig.serve().await;
+    does_the_job(&rig, "jumped").await;
+    assert!(jump.log().matches("Accepted publickey").count() >= 4, "each connection takes both jumps");
+    create_box(&rig, "proxied").await.unwrap();
+    assert_eq!(fs::read_to_string(used).unwrap(), format!("proxied {}\n", sshd.user));
+    is_refused(&rig, "broken", &["the token has expired"]).await;
+    is_refused(&rig, "looping", &["ProxyJump"]).await;
+}
+
+#[tokio::test]
+async fn a_locked_key_works_through_the_agent_which_is_never_forwarded() {
+    let rig = Rig::new().await;
+    let sshd = Sshd::start(&rig.scratch, "AllowAgentForwarding yes").await;
+    let (open, socket) = (rig.scratch.path("open"), rig.scratch.path("agent"));
+    fs::copy(&sshd.identity_file, &open).unwrap();
+    keygen(&rig, &["-q", "-p", "-a", "1", "-P", "", "-N", "a passphrase", "-f"], &sshd.identity_file);
+    fs::remove_file(sshd.identity_file.with_added_extension("pub")).unwrap();
+    let mut command = rig.scratch.command("ssh-agent");
+    command.args(["-D", "-a"]).arg(&socket);
+    let _agent = rig.scratch.spawn(command);
+    until("the agent listens", || socket.exists()).await;
+    let config =
+        format!("ForwardAgent yes\nIdentityAgent {}\nIdentityFile {}", socket.display(), sshd.identity_file.display());
+    rig.scratch.write(&configure_aliases(&rig, &sshd, &["spare"], &config), known(&sshd, &sshd.host_key));
+    rig.serve().await;
+    is_refused(&rig, "spare", &["passphrase", "ssh-add"]).await;
+
+    rig.scratch.run(rig.scratch.command("ssh-add").env("SSH_AUTH_SOCK", &socket).arg(&open));
+    run_on(&rig, "s", &rig.plain_project("app"), "spare", "true").await;
+    let environment = fs::read(rig.worker().await.file("environ")).unwrap();
+    assert!(!String::from_utf8_lossy(&environment).contains("SSH_AUTH_SOCK"));
+    assert!(!rig.log().contains("ssh-agent ("), "hygiene saw an agent");
+}
+
+#[tokio::test]
+async fn a_host_that_cannot_be_used_is_named_and_nothing_is_left() {
+    let rig = Rig::new().await;
+    let (sshd, stranger) = (rig.static_ssh("denied").await, rig.scratch.path("stranger"));
+    let relay = Relay::to(sshd.address).await;
+    relay.set(outrigger_tests::rig::Link::Down);
+    rig.scratch.ssh_key(&stranger, "ed25519");
+    rig.configure(&(sshd.profile("down", relay.address.port()) + &sshd.profile("keyless", sshd.address.port())));
+    rig.configure(&format!("profiles.denied.settings.identity_file = '{}'", stranger.display()));
+    rig.configure("profiles.keyless.settings.identity_file = '~/absent'");
+    rig.serve().await;
+    is_refused(&rig, "denied", &["accepted no key", "stranger"]).await;
+    is_refused(&rig, "down", &["cannot reach 127.0.0.1"]).await;
+    is_refused(&rig, "keyless", &["absent", "identity_file"]).await;
+    states_become(&rig, &["failed"; 3]).await;
+}
+
+#[tokio::test]
+async fn the_bundle_is_sent_once_and_again_only_if_damaged() {
+    let rig = Rig::new().await;
+    let sshd = Sshd::start(&rig.scratch, "").await;
+    let relay = Relay::to(sshd.address).await;
+    rig.configure(&sshd.profile("dev", relay.address.port()));
+    rig.serve().await;
+    let uploads = async || {
+        let before = relay.bytes_to_server();
+        let made = create_box(&rig, "dev").await.unwrap();
+        assert!(made.not_isolated.contains("static-ssh"));
+        destroy_box(&rig, &made.id).await.unwrap();
+        relay.bytes_to_server() - before > 500_000
+    };
+    relay.cut_after(200_000);
+    assert!(uploads().await && relay.cuts() == 1, "an upload that is cut off is repeated");
+    assert!(!uploads().await);
+    let hash = blake3::hash(&fs::read(outrigger_tests::rig::built("worker-svc")).unwrap());
+    let folder = sshd.home.join(format!("boxes/bundles/{hash}"));
+    fs::write(folder.join("worker-svc"), "#!/bin/sh\necho hash=0").unwrap();
+    assert!(uploads().await);
+    assert_eq!(names_in(&folder), ["worker-svc"]);
+    assert_eq!(names_in(&sshd.home.join("boxes")), ["bundles"]);
+}
