@@ -177,10 +177,7 @@ impl Record {
 
     /// When a box of this age should take no new session: at its TTL, or shortly before the provider takes it away.
     pub fn too_old_at(&self, ttl: Millis) -> Millis {
-        const LONGEST_MARGIN: Millis = 15 * 60_000;
-        let before_expiry =
-            |at: Millis| at.saturating_sub((at.saturating_sub(self.created_at) / 4).min(LONGEST_MARGIN));
-        self.created_at.saturating_add(ttl).min(self.expires_at.map_or(Millis::MAX, before_expiry))
+        self.created_at.saturating_add(ttl).min(super::lifetime::leave_at(self.created_at, self.expires_at))
     }
 
     /// Turns a new record into that of a lease which the sweep found, keeping what an earlier record said of it.
@@ -290,6 +287,6 @@ orphaned: condemned > destroying; torn down > destroyed; teardown failed > orpha
     fn a_box_retires_ahead_of_its_hard_expiry() {
         const HOUR: Millis = 3_600_000;
         let expiring = |at| Record { expires_at: at, ..record() }.too_old_at(24 * HOUR);
-        assert_eq!([None, Some(4 * HOUR), Some(8000)].map(expiring), [24 * HOUR, 4 * HOUR - HOUR / 4, 6000]);
+        assert_eq!([None, Some(48 * HOUR), Some(8000)].map(expiring), [24 * HOUR, 24 * HOUR, 6000]);
     }
 }
