@@ -1,0 +1,125 @@
+//! `doctor`: tries each thing that a session needs, and gives the fix for each that fails.
+
+use std::{process::Command, sync::Arc};
+
+use outrigger_protocol::{control::GetGatewayRequest, ids::GatewayId};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    Context,
+    error::{Error, Result},
+    format,
+    host::explain_if_slow,
+    interrupt,
+    link::rpc,
+    screen,
+};
+use crate::{
+    app,
+    config::Config,
+    environment::{self, Outcome, Paid},
+    inference,
+    store::Store,
+    text,
+};
+
+#[derive(Serialize)]
+struct Finding {
+    check: String,
+    outcome: Outcome,
+    /// What was seen, or the cause and the fix.
+    detail: String,
+}
+
+/// Prints findings as they come, unless they are wanted as one document.
+struct Report<'a> {
+    context: &'a Context,
+    findings: Vec<Finding>,
+}
+
+pub async fn doctor(context: &Context, profile: Option<String>, lease: bool) -> Result {
+    let mut report = Report { context, findings: Vec::new() };
+    let loaded = app::load_config(&context.home).map_err(|error| text::chain(&error));
+    report
+        .check("config", loaded.as_ref().map(|_| context.home.config_file.display().to_string()).map_err(Clone::clone));
+    if let Ok(config) = loaded {
+        profile.iter().try_for_each(|name| config.placement(name).map(drop)).map_err(Error::Failed)?;
+        examine(&mut report, &Arc::new(config), profile.as_deref(), if lease { Paid::Lease } else { Paid::Skip })
+            .await?;
+    }
+    let failed = report.findings.iter().filter(|finding| finding.outcome == Outcome::Failed).count();
+    context.report(&json!({ "passed": failed == 0, "findings": report.findings }), |_| String::new());
+    if failed == 0 { Ok(()) } else { Err(Error::Failed(format!("{} failed", format::count(failed, "check")))) }
+}
+
+async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&str>, paid: Paid) -> Result {
+    let context = report.context;
+    report.check("git", git_version());
+    let gateway = gateway(context).await;
+    report.check("gateway", gateway.clone().map(|(_, state)| state.into()));
+
+    if config.default_model.is_none() {
+        let (outcome, fix) = match config.models.is_empty() {
+            true => (Outcome::Failed, "there is none; add a [models.NAME] table and `default_model` to the config"),
+            false => (Outcome::Warning, "there is no `default_model`, so each `run` needs --model"),
+        };
+        report.add("model", outcome, fix.into());
+    }
+    for reference in config.model_references() {
+        screen::status(&format!("Checking {reference}"));
+        let checked = tokio::select! {
+            checked = inference::check_model(config, &reference) => checked,
+            () = interrupt::first() => return Err(Error::Interrupted),
+        };
+        let (outcome, detail) = match checked {
+            Ok(warnings) if warnings.is_empty() => (Outcome::Passed, String::new()),
+            Ok(warnings) => (Outcome::Warning, warnings.join("; ")),
+            Err(error) => (Outcome::Failed, text::chain(&error)),
+        };
+        report.add(&format!("model {reference}"), outcome, detail);
+    }
+
+    let Ok((gateway, _)) = gateway else { return Ok(()) };
+    for name in config.profiles.keys().filter(|name| only.is_none_or(|only| only == *name)) {
+        // Not cut short by Ctrl-C, since it ends by destroying its trial box.
+        let diagnosis = environment::diagnose(config, &context.home, gateway, name, paid);
+        for finding in explain_if_slow(&format!("Trying the profile {name}."), diagnosis).await {
+            report.add(&format!("{name}: {}", finding.check), finding.outcome, finding.detail);
+        }
+        if interrupt::happened() {
+            return Err(Error::Interrupted);
+        }
+    }
+    Ok(())
+}
+
+fn git_version() -> std::result::Result<String, String> {
+    let output = Command::new("git").arg("--version").output();
+    let output = output.map_err(|error| format!("cannot run git ({error}); install it"))?;
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+/// Reaches the Gateway or starts one, which tries the home and its database too.
+async fn gateway(context: &Context) -> std::result::Result<(GatewayId, &'static str), String> {
+    let gateway = rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await.map_err(|it| text::chain(&it))?;
+    let store = Store::open(&context.home.database()).await.map_err(|error| text::chain(&error))?;
+    let state = if gateway.hosted { "starts; `serve` is not running, so commands host their own" } else { "serving" };
+    Ok((store.gateway_id(), state))
+}
+
+impl Report<'_> {
+    fn check(&mut self, check: &str, result: std::result::Result<String, String>) {
+        match result {
+            Ok(detail) => self.add(check, Outcome::Passed, detail),
+            Err(detail) => self.add(check, Outcome::Failed, detail),
+        }
+    }
+
+    fn add(&mut self, check: &str, outcome: Outcome, detail: String) {
+        if !self.context.json {
+            screen::line(format!("{:8} {check:24} {detail}", outcome.word()).trim_end());
+        }
+        self.findings.push(Finding { check: check.into(), outcome, detail });
+    }
+}

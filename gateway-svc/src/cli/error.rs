@@ -1,0 +1,52 @@
+//! Why a command failed, and its exit code.
+
+use std::{io, path::PathBuf};
+
+use tonic::Status;
+
+use crate::{app, config};
+
+/// What a shell reports for a program that SIGINT ended.
+pub const INTERRUPTED: u8 = 130;
+
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The Gateway's messages already name the cause and the way out.
+    #[error("{}", .0.message())]
+    Refused(Status),
+    #[error(transparent)]
+    Config(config::Error),
+    #[error(transparent)]
+    Start(app::Error),
+    #[error("cannot find the Gateway's home")]
+    Home(#[source] io::Error),
+    #[error("cannot start a thread or catch signals")]
+    Runtime(#[source] io::Error),
+    #[error("cannot write the result")]
+    Output(#[source] io::Error),
+    #[error("cannot connect to the Gateway at {}", socket.display())]
+    Connect { socket: PathBuf, source: io::Error },
+    #[error("cannot {action} {}", path.display())]
+    File { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("{0} needs a Gateway that keeps running; start `gateway-svc serve` first")]
+    NotServing(&'static str),
+    #[error("a Gateway already serves {}; `gateway-svc open` shows it, and --home DIR runs another", .0.display())]
+    AlreadyServing(PathBuf),
+    #[error("another Gateway holds {} but does not answer; stop it, and try again", .0.display())]
+    Unanswering(PathBuf),
+    #[error("the Gateway did not come back. Nothing is lost: start `gateway-svc serve`, and the work goes on")]
+    Gone,
+    #[error("interrupted")]
+    Interrupted,
+    /// Input that cannot be used, or an outcome that is not success. The text gives the cause and the way out.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    pub fn exit_code(&self) -> u8 {
+        if matches!(self, Self::Interrupted) { INTERRUPTED } else { 1 }
+    }
+}
