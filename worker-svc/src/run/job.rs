@@ -91,15 +91,20 @@ impl Job {
         self.handover.send_replace(Arc::new(handover));
     }
 
-    /// Resolves when the agent has followed `Close`, or has crashed. Cancel safe.
+    /// Resolves when the agent has followed `Close`, or when it or the connection has crashed. Cancel safe.
     pub async fn closed(&mut self) {
-        (&mut self.agent).await.ok();
+        tokio::select! {
+            _ = &mut self.agent => {}
+            _ = &mut self.connection => {}
+        }
     }
 
     pub async fn deliver_last_report(self) {
         // With no more handovers to come, the connection gives up once its credential is refused.
         drop(self.handover);
-        tokio::time::timeout(FAREWELL, self.connection).await.ok();
+        if !self.connection.is_finished() {
+            tokio::time::timeout(FAREWELL, self.connection).await.ok();
+        }
     }
 
     /// Ends the agent's orders, and waits while it ends its processes.

@@ -13,6 +13,7 @@ use outrigger_protocol::{
     reconnect::retry_later,
     worker::{ConnectRequest, ConnectResponse, connect_request::Frame, egress_service_server::EgressService},
 };
+use rustix::net::sockopt;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpStream, lookup_host},
@@ -40,6 +41,8 @@ const DEADLINE: Duration = Duration::from_secs(20);
 /// Each address gets this head start on the next, so that a dead IPv6 route costs little.
 const STAGGER: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
+/// Quiet after which the host is probed, and within what NAT routers remember.
+const KEEPALIVE: Duration = Duration::from_mins(1);
 /// A session hears of a refused host once in this time, and of only so many hosts.
 const TELL_AGAIN: Duration = Duration::from_mins(10);
 const MAX_TOLD: usize = 16;
@@ -165,6 +168,8 @@ async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, Failur
     let (stream, _) = select_ok(attempts).await.map_err(Failure::Unreachable)?;
     failpoint!("egress.dial.after");
     stream.set_nodelay(true).ok();
+    // A host that vanishes would otherwise hold one of the box's places for as long as the session lasts.
+    sockopt::set_tcp_keepidle(&stream, KEEPALIVE).and_then(|()| sockopt::set_socket_keepalive(&stream, true)).ok();
     Ok(stream)
 }
 
