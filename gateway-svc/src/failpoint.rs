@@ -1,7 +1,12 @@
-//! Named places where a test kills the Gateway. Release builds hold none of this.
+//! Named places where a test kills or pauses the Gateway. Release builds hold none of this.
 //!
-//! A debug build looks for a file `failpoints/NAME` in its home. If it is there, the Gateway removes it and kills
-//! itself. If `failpoints/seen/` exists, each name that is passed is noted there, which gives tests the list.
+//! A debug build whose home has a folder `failpoints` looks in it at each place:
+//!
+//! | File | Effect |
+//! |---|---|
+//! | `seen/` | Each name that is passed is noted there, which gives tests the list. |
+//! | `NAME` | It is removed, and the Gateway kills itself. |
+//! | `NAME.pause` | It is renamed to `paused`, and the caller waits until that is gone. |
 
 /// Marks a place before or after a durable commit or a remote call. It takes `format!` arguments.
 #[macro_export]
@@ -31,5 +36,11 @@ pub fn pass(name: std::fmt::Arguments<'_>) {
     std::fs::write(folder.join("seen").join(&name), "").ok();
     if std::fs::remove_file(folder.join(&name)).is_ok() {
         rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).ok();
+    }
+    let paused = folder.join("paused");
+    if std::fs::rename(folder.join(format!("{name}.pause")), &paused).is_ok() {
+        while paused.exists() {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
     }
 }

@@ -1,1 +1,16 @@
-//! Tests: faults.
+//! The promises, under faults.
+
+mod checkers;
+mod disk;
+mod recovery;
+mod release;
+mod walk;
+
+use outrigger_tests::faults::{Kind, Plan};
+
+#[test]
+fn a_short_seeded_fault_run_keeps_every_promise() {
+    let report = Plan { seed: 1, faults: 2 * Kind::ALL.len(), lanes: 2 }.run(drop);
+    assert!(report.failures.is_empty(), "{report}");
+    assert!(Kind::ALL.iter().all(|kind| report.faults[kind] == 2), "{report}");
+}

@@ -122,6 +122,11 @@ impl History {
         self.entries.iter().filter(move |entry| entry.kind == kind)
     }
 
+    /// The outcome of each tool call, in order.
+    pub fn outcomes(&self) -> Vec<&str> {
+        self.of_kind("tool_result").map(|result| result.outcome.as_str()).collect()
+    }
+
     /// Each tool call, between the reply that holds it and its first result.
     pub fn calls(&self) -> impl Iterator<Item = (&Entry, &Call, Option<&Entry>)> {
         self.entries.iter().enumerate().flat_map(move |(index, reply)| {

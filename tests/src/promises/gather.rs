@@ -118,7 +118,8 @@ impl Witness<'_> {
         let anchor = path.ok().map(|answer| rig.folder(answer.path));
         let read = |file| anchor.as_ref().and_then(|anchor| fs::read_to_string(anchor.path.join(file)).ok());
         exposed.extend(read(VARIABLES_FILE).map(|text| (format!("the environment of {name}'s tools"), text)));
-        let log = anchor.as_ref().filter(|anchor| anchor.has(".git")).map(|anchor| anchor.sh("git log --format=%s || :"));
+        let log =
+            anchor.as_ref().filter(|anchor| anchor.has(".git")).map(|anchor| anchor.sh("git log --format=%s || :"));
         let lines = |text: Option<String>| text.unwrap_or_default().lines().map(String::from).collect();
         let of_session = format!("WHERE session_id = '{}'", view.id);
         let attempt = "'run_id', run_id, 'owner_epoch', owner_epoch, 'seq', seq, 'purpose', purpose, 'at', at";
@@ -154,7 +155,8 @@ impl Witness<'_> {
                 }
             }
         }
-        let read = |path: &PathBuf| Some((path.display().to_string(), String::from_utf8_lossy(&fs::read(path).ok()?).into()));
+        let read =
+            |path: &PathBuf| Some((path.display().to_string(), String::from_utf8_lossy(&fs::read(path).ok()?).into()));
         files.iter().filter_map(read).collect()
     }
 

@@ -22,10 +22,12 @@ pub const VARIABLES_FILE: &str = "variables.txt";
 /// Comes before the tag in a mark's last command, and so in its output.
 const DONE: &str = "marked:";
 pub const COMMIT: &str = "git commit";
+/// Thousands of marks between reads.
+const PIPE_BYTES: usize = 1 << 20;
 
 pub struct Ledger {
     path: PathBuf,
-    /// Open for writing too, so that no writer waits. The pipe holds some hundreds of marks between reads.
+    /// Open for writing too, so that no writer waits.
     pipe: File,
     text: Mutex<Vec<u8>>,
 }
@@ -39,7 +41,13 @@ impl Ledger {
         fs::set_permissions(&path, Permissions::from_mode(0o666)).expect("the pipe is ours");
         let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let pipe = rustix::fs::open(&path, flags, Mode::empty()).expect("the pipe opens").into();
+        rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES).expect("the pipe grows");
         Self { path, pipe, text: Mutex::default() }
+    }
+
+    /// A file that boxes can see, and wait for.
+    pub fn gate(&self, tag: &str) -> PathBuf {
+        self.path.with_file_name(format!("{tag}.open"))
     }
 
     /// The TOML that shows the ledger to the boxes of a `sandbox` profile.

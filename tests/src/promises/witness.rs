@@ -7,21 +7,23 @@ use std::{
 
 use outrigger_protocol::{
     control::{
-        CreateSessionRequest, DestroyEnvironmentRequest, Environment, MoveRequest, SendRequest, SendResponse, Session,
+        CreateSessionRequest, DestroyEnvironmentRequest, Environment, Event, MoveRequest, SendRequest, SendResponse,
+        Session, event,
     },
     ids::random_bytes,
 };
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tonic::{Code, Response, Status};
 
 use super::{
     evidence::Checkout,
     marks::{COMMIT, Ledger},
-    watcher::Watcher,
+    watcher::{Log, Watcher},
 };
 use crate::{
     model::Step,
-    rig::{DEADLINE, MODEL_KEY, Project, Rig, eventually},
+    rig::{DEADLINE, MODEL_KEY, Project, Rig, eventually, until, within},
 };
 
 pub struct Witness<'a> {
@@ -44,8 +46,10 @@ pub async fn persist<T, F>(what: &str, call: impl Fn() -> F) -> Result<T, Status
 where
     F: Future<Output = Result<Response<T>, Status>>,
 {
-    let unanswered = |status: &Status| status.code() == Code::Unavailable || std::error::Error::source(status).is_some();
-    let answer = || async { Some(call().await.map(Response::into_inner)).filter(|out| !out.as_ref().is_err_and(unanswered)) };
+    let unanswered =
+        |status: &Status| status.code() == Code::Unavailable || std::error::Error::source(status).is_some();
+    let answer =
+        || async { Some(call().await.map(Response::into_inner)).filter(|out| !out.as_ref().is_err_and(unanswered)) };
     eventually(&format!("{what} is answered"), answer).await
 }
 
@@ -77,9 +81,23 @@ impl<'a> Witness<'a> {
         self.mark_then(tag, &format!("git add -A && {COMMIT} -qm {tag}"))
     }
 
+    /// A mark that keeps running until [`Witness::release`].
+    pub fn hold(&self, tag: &str) -> Step {
+        self.mark_then(tag, &format!("until [ -e {} ]; do sleep 0.05; done", self.ledger.gate(tag).display()))
+    }
+
+    pub fn release(&self, tag: &str) {
+        self.rig.scratch.write(&self.ledger.gate(tag), "");
+    }
+
     /// Whether this mark has begun.
     pub fn has_run(&self, tag: &str) -> bool {
         self.ledger.read().iter().any(|mark| mark.tag == tag)
+    }
+
+    /// Waits until it has.
+    pub async fn running(&self, tag: &str) {
+        until(&format!("the call {tag} runs"), || self.has_run(tag)).await;
     }
 
     /// Adds a text that must stay on the Gateway.
@@ -152,11 +170,17 @@ impl<'a> Witness<'a> {
 
     /// Waits, without polling, until the session's watcher sees it so.
     pub async fn until(&self, session: &str, what: &str, holds: impl Fn(&Session) -> bool) -> Session {
-        let log = self.know(session, |known| known.watcher.as_ref().map(|watcher| watcher.log.clone()));
-        let mut log = log.expect("the session is watched");
+        let mut log = self.log(session);
         let seen = log.wait_for(|log| log.view.as_ref().is_some_and(&holds));
         let seen = tokio::time::timeout(DEADLINE, seen).await.ok().and_then(|log| log.ok()?.view.clone());
         seen.unwrap_or_else(|| panic!("gave up waiting until {what}: {:?}", log.borrow().view))
+    }
+
+    /// Waits until the watcher has been given a line of progress that holds this text.
+    pub async fn sees_progress(&self, session: &str, text: &str) {
+        let says = |event: &Event| matches!(&event.event, Some(event::Event::Progress(it)) if it.detail.contains(text));
+        let mut log = self.log(session);
+        within(&format!("the watcher is told {text:?}"), log.wait_for(|log| log.events.iter().any(says))).await.ok();
     }
 
     /// Waits until every acknowledged message has been answered.
@@ -174,8 +198,12 @@ impl<'a> Witness<'a> {
     }
 
     pub(super) async fn try_send(&self, session: &str, text: &str, key: &str) -> Result<SendResponse, Status> {
-        let request =
-            SendRequest { session: session.into(), text: text.into(), idempotency_key: key.into(), ..Default::default() };
+        let request = SendRequest {
+            session: session.into(),
+            text: text.into(),
+            idempotency_key: key.into(),
+            ..Default::default()
+        };
         persist("Send", || async { self.rig.sessions().send(request.clone()).await }).await
     }
 
@@ -193,6 +221,10 @@ impl<'a> Witness<'a> {
 
     pub(super) fn know<T>(&self, session: &str, edit: impl FnOnce(&mut Known) -> T) -> T {
         edit(self.sessions.lock().entry(session.into()).or_default())
+    }
+
+    fn log(&self, session: &str) -> watch::Receiver<Log> {
+        self.know(session, |known| known.watcher.as_ref().expect("the session is watched").log.clone())
     }
 
     fn watch_from(&self, session: &str, cursor: String) {

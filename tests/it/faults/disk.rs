@@ -1,0 +1,170 @@
+//! A disk that fills up, on either side. Each test runs itself again in a mount namespace that has a small tmpfs.
+
+use std::{
+    env,
+    fs::{self, File},
+    io,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use outrigger_protocol::control::SendRequest;
+use outrigger_tests::{
+    faults::{Remote, environment_of, worker_on},
+    model::{Step, script},
+    promises::Witness,
+    rig::{Rig, Signal, until},
+};
+use serde_json::json;
+
+/// Tells the second run of a test where its disk is.
+const DISK_VARIABLE: &str = "SMALL_DISK";
+/// What the system calls a full disk.
+const NO_SPACE: &str = "No space left";
+
+struct Disk(PathBuf);
+
+/// Runs the test with a disk of its own.
+fn with_small_disk(test: impl AsyncFnOnce(Disk)) {
+    if let Some(disk) = env::var_os(DISK_VARIABLE) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        return runtime.block_on(test(Disk(disk.into())));
+    }
+    let folder = tempfile::tempdir_in("/tmp").unwrap();
+    let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
+    // An ordinary user mounts as the root of a user namespace, and becomes itself again in another.
+    let (unshare, back) = match user.is_root() {
+        true => ("-m", String::new()),
+        false => ("-rm", format!("unshare --map-user={} --map-group={}", user.as_raw(), group.as_raw())),
+    };
+    let mount = format!(r#"mount -t tmpfs -o size=16m small "${DISK_VARIABLE}" && exec {back} "$@""#);
+    let mut again = Command::new("unshare");
+    again.args([unshare, "sh", "-c", &mount, "sh"]).arg(env::current_exe().unwrap()).env(DISK_VARIABLE, folder.path());
+    let output = again.args(["--exact", std::thread::current().name().unwrap()]).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains(" 1 passed"), "{said}");
+}
+
+impl Disk {
+    /// Puts this folder on the disk.
+    fn hold(&self, folder: &Path) {
+        let inside = self.0.join("held");
+        Command::new("mv").arg(folder).arg(&inside).status().unwrap();
+        symlink(inside, folder).unwrap();
+    }
+
+    fn fill(&self) {
+        let mut filler = File::options().create(true).append(true).open(self.0.join("filler")).unwrap();
+        assert_eq!(io::copy(&mut io::repeat(1), &mut filler).unwrap_err().kind(), io::ErrorKind::StorageFull);
+    }
+
+    fn make_room(&self) {
+        fs::remove_file(self.0.join("filler")).unwrap();
+    }
+}
+
+#[test]
+fn a_full_gateway_disk_refuses_messages_by_name_and_loses_no_result_or_reply() {
+    with_small_disk(async |disk| {
+        let rig = Rig::new().await;
+        let witness = Witness::new(&rig);
+        let remote = Remote::start(&witness).await;
+        remote.install_worker();
+        disk.hold(&rig.home());
+        rig.serve().await;
+        let project = rig.git_project("app");
+        witness.create("tool", &project, Remote::PROFILE, &script([witness.hold("a"), witness.commit("b")])).await;
+        witness.create("reply", &project, "local", &script([witness.mark("c").gate("full")])).await;
+        witness.running("a").await;
+        rig.model.reached("full").await;
+
+        // The log of the database is reused in place, so it has to be emptied before a write needs room.
+        let database = rig.home().join("gateway.db");
+        rig.scratch.run(
+            rig.scratch
+                .command("sqlite3")
+                .args(["-cmd", ".timeout 60000"])
+                .arg(database)
+                .arg("PRAGMA wal_checkpoint(TRUNCATE)"),
+        );
+        disk.fill();
+        witness.release("a");
+        rig.model.open_gate("full");
+        let refused = SendRequest { session: "tool".into(), text: "refused".into(), ..Default::default() };
+        let status = rig.sessions().send(refused).await.unwrap_err();
+        assert!(status.message().contains("disk is full") && status.message().contains("make room"), "{status}");
+        witness.sees_progress("reply", "disk is full").await;
+
+        disk.make_room();
+        witness.completed("tool").await;
+        witness.completed("reply").await;
+        assert_eq!(rig.model.request_count(), 5, "a paid reply was asked for again");
+        let evidence = witness.verify().await;
+        assert_eq!([evidence.session("tool").outcomes(), evidence.session("reply").outcomes()].concat(), ["ok"; 3]);
+        assert!(evidence.session("tool").of_kind("user").all(|entry| entry.text != "refused"));
+    });
+}
+
+#[test]
+fn work_that_does_not_fit_the_gateways_disk_stays_on_its_box_until_there_is_room() {
+    with_small_disk(async |disk| {
+        let rig = Rig::new().await;
+        let witness = Witness::new(&rig);
+        rig.scratch.make_dir(&rig.home().join("workspaces"));
+        disk.hold(&rig.home().join("workspaces"));
+        rig.serve().await;
+        let steps = [witness.mark_then("a", "head -c 2000000 /dev/urandom >big").gate("full"), witness.commit("b")];
+        witness.create("s", &rig.git_project("app"), "sandbox", &script(steps)).await;
+        rig.model.reached("full").await;
+        disk.fill();
+        rig.model.open_gate("full");
+
+        let view = witness.until("s", "the checkpoint fails", |view| !view.checkpoint_error.is_empty()).await;
+        assert!(view.checkpoint_error.contains(NO_SPACE), "{view:?}");
+        let refusal = witness.destroy(environment_of(&view)).await.unwrap_err();
+        assert!(refusal.message().contains(NO_SPACE), "{refusal}");
+        assert_eq!(rig.boxes().await[0].state, "attached");
+
+        disk.make_room();
+        witness.until("s", "the work is saved", |view| view.messages_saved == 1).await;
+        assert_eq!(rig.anchor("s").await.path.join("big").metadata().unwrap().len(), 2_000_000);
+        assert_eq!(witness.verify().await.session("s").kept, ["a", "b"]);
+    });
+}
+
+#[test]
+fn a_full_box_tells_the_model_and_can_still_restart_its_worker_and_give_up_its_work() {
+    with_small_disk(async |disk| {
+        let rig = Rig::new().await;
+        let witness = Witness::new(&rig);
+        rig.scratch.make_dir(&rig.home().join("boxes"));
+        disk.hold(&rig.home().join("boxes"));
+        rig.serve().await;
+        let write = Step::tool("write", json!({ "path": "README.md", "content": "new" })).gate("full");
+        let steps = [witness.commit("a"), witness.mark("b"), write, Step::exec("echo more >new.txt; cat README.md")];
+        witness.create("s", &rig.git_project("app"), "sandbox", &script(steps)).await;
+        rig.model.reached("full").await;
+        disk.fill();
+        rig.model.open_gate("full");
+
+        let view = witness.completed("s").await;
+        let results = rig.tool_results("s").await;
+        assert!(results[2..].iter().all(|result| result.text.contains(NO_SPACE)), "{results:?}");
+        assert!(results[3].text.contains("hello"), "a failed write damaged its file: {results:?}");
+        let tried = witness
+            .until("s", "a checkpoint is tried", |view| view.messages_saved == 1 || !view.checkpoint_error.is_empty())
+            .await;
+        assert!(tried.messages_saved == 1 || tried.checkpoint_error.contains(NO_SPACE), "{tried:?}");
+        let worker = worker_on(&rig, environment_of(&view)).unwrap();
+        worker.signal(Signal::KILL);
+        until("the worker is replaced", || worker_on(&rig, environment_of(&view)).is_some_and(|new| new != worker))
+            .await;
+
+        disk.make_room();
+        witness.send("s", &script([witness.commit("c")])).await;
+        witness.completed("s").await;
+        let evidence = witness.verify().await;
+        assert_eq!((evidence.boxes.len(), evidence.session("s").kept.concat()), (1, "abc".into()));
+    });
+}

@@ -1,0 +1,335 @@
+//! One round of the fault run: two sessions that are kept working, and one fault of each kind in a random order.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use outrigger_protocol::control::{MoveRequest, Placement, Session};
+use serde_json::json;
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use super::{Kind, Remote, Report, environment_of, kill_box, worker_on};
+use crate::{
+    model::{Fault, Step, script},
+    promises::{History, Witness},
+    rig::{Link, Project, Rig, Signal},
+};
+
+/// Short enough to pass many times in a round, and long enough for a login on a loaded machine.
+const HEARTBEAT_DEADLINE: Duration = Duration::from_secs(2);
+const SESSIONS: [&str; 2] = ["one", "two"];
+const LOCAL: &str = "local";
+const SANDBOX: &str = "sandbox";
+const PROVIDER_ERRORS: [Fault; 9] = [
+    Fault::Status(429),
+    Fault::Status(500),
+    Fault::EarlyError,
+    Fault::ErrorEvent,
+    Fault::NoFinalEvent,
+    Fault::Cut,
+    Fault::Garbage,
+    Fault::Stall,
+    Fault::Pings,
+];
+
+struct Round<'a> {
+    seed: u64,
+    rng: Rng,
+    witness: &'a Witness<'a>,
+    remote: &'a Remote,
+    project: Project,
+    tags: usize,
+    /// Each message so far: its session and its text, which is also the source of its key.
+    sent: Vec<(&'static str, String)>,
+    /// Moves that go on while later faults strike.
+    moves: JoinSet<()>,
+    /// What was done, which is printed if the round fails.
+    diary: Vec<String>,
+    began: Instant,
+}
+
+/// Panics if a promise is broken, a turn fails or a session stops making progress.
+pub async fn play(seed: u64) -> Report {
+    let rig = Rig::new().await;
+    let witness = Witness::new(&rig);
+    let remote = Remote::start(&witness).await;
+    remote.install_worker();
+    let deadline = HEARTBEAT_DEADLINE.as_millis();
+    rig.configure(&format!(
+        "timing = {{ heartbeat_deadline = '{deadline}ms', credential_ttl = '{deadline}ms', sweep_interval = '5s' }}
+         gateway.log = 'debug'
+         agent.turn_retries = 20
+         models.lab.stall_deadline = '{deadline}ms'
+         profiles.{SANDBOX}.checkpoint.interval = '1s'
+         profiles.{}.checkpoint.interval = '1s'",
+        Remote::PROFILE
+    ));
+    rig.serve().await;
+    let (sent, moves, diary) = Default::default();
+    let (rng, project, began) = (Rng::with_seed(seed), rig.git_project("app"), Instant::now());
+    let mut round =
+        Round { seed, rng, witness: &witness, remote: &remote, project, tags: 0, sent, moves, diary, began };
+    for (session, place) in SESSIONS.into_iter().zip([Remote::PROFILE, SANDBOX]) {
+        let prompt = round.script(None);
+        witness.create(session, &round.project, place, &prompt).await;
+        round.sent.push((session, prompt));
+    }
+
+    let (mut deck, mut report) = (Kind::ALL.to_vec(), Report::default());
+    round.rng.shuffle(&mut deck);
+    while !deck.is_empty() {
+        if let Some(kind) = round.strike_one_of(&deck).await {
+            deck.retain(|left| *left != kind);
+            report.faults.insert(kind, 1);
+        }
+    }
+    for session in SESSIONS {
+        round.send(session, script([Step::say("enough")])).await;
+    }
+    for session in SESSIONS {
+        witness.until(session, "the move has ended", |view| placement(view).destination.is_empty()).await;
+        witness.completed(session).await;
+    }
+
+    let evidence = witness.verify().await;
+    for session in &evidence.sessions {
+        let failed =
+            session.of_kind("notice").find(|notice| notice.outcome == "error" && notice.text.contains("turn failed"));
+        assert!(failed.is_none(), "{session}{failed:?}");
+    }
+    let results: Vec<_> = evidence.sessions.iter().flat_map(History::calls).filter_map(|(.., result)| result).collect();
+    let unknown_outcomes = results.iter().filter(|result| result.outcome == "unknown").count();
+    Report { tool_calls: results.len(), model_requests: evidence.requests.len(), unknown_outcomes, ..report }
+}
+
+fn placement(view: &Session) -> &Placement {
+    view.placement.as_ref().expect("it is always set")
+}
+
+/// Where a session must be for a fault of this kind. Empty is anywhere.
+fn places(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::TunnelCut | Kind::BlackHole | Kind::LostReply => &[Remote::PROFILE],
+        Kind::WorkerKill | Kind::WorkerStop | Kind::Reclaim => &[SANDBOX, Remote::PROFILE],
+        Kind::BoxDeath => &[SANDBOX],
+        Kind::Dispatch => &[LOCAL],
+        Kind::GatewayKill | Kind::GatewayStop | Kind::Duplicate | Kind::ProviderError | Kind::Move => &[],
+    }
+}
+
+fn place(view: &Session) -> &str {
+    Some(&*placement(view).profile).filter(|profile| !profile.is_empty()).unwrap_or(LOCAL)
+}
+
+fn is_open_to(view: &Session, kind: Kind) -> bool {
+    let owned = place(view) == LOCAL || !environment_of(view).is_empty();
+    let in_place = places(kind).is_empty() || places(kind).contains(&place(view)) && owned;
+    in_place && (kind != Kind::Dispatch || placement(view).destination.is_empty() && view.children_running == 0)
+}
+
+impl Round<'_> {
+    /// Injects the first of these that can strike a running turn. If none can, it moves a session to where one could.
+    async fn strike_one_of(&mut self, deck: &[Kind]) -> Option<Kind> {
+        let mut views = join_all(SESSIONS.map(async |session| (session, self.witness.view(session).await))).await;
+        self.rng.shuffle(&mut views);
+        let open = |&kind: &Kind| Some((kind, views.iter().find(|(_, view)| is_open_to(view, kind))?.0));
+        let Some((kind, session)) = deck.iter().find_map(open) else {
+            let (session, to) = (views[0].0, places(deck[0])[0]);
+            self.keep_working(session).await;
+            let moved = self.witness.move_to(session, to).await.map(drop);
+            self.note(format!("moved {session} to {to}: {moved:?}"));
+            return None;
+        };
+        for session in SESSIONS {
+            self.keep_working(session).await;
+        }
+        // One fault in four does not wait for the session to get over the last.
+        if self.rng.u8(..4) > 0 {
+            self.progress(session).await;
+        }
+        self.pause(200).await;
+        let view = self.witness.view(session).await;
+        if view.turn.is_none() || !is_open_to(&view, kind) {
+            return None;
+        }
+        let Placement { state, step, owner_epoch, .. } = placement(&view);
+        self.note(format!(
+            "{kind:?}: {session} on {}, {state} {step}, e{owner_epoch}, entry {}",
+            place(&view),
+            view.last_entry
+        ));
+        self.strike(kind, session, &view).await.then_some(kind)
+    }
+
+    /// Returns whether the fault found its target.
+    async fn strike(&mut self, kind: Kind, session: &'static str, view: &Session) -> bool {
+        let (witness, rig, relay) = (self.witness, self.witness.rig, &self.remote.relay);
+        let (environment, epoch) = (environment_of(view), placement(view).owner_epoch);
+        let fenced = || witness.until(session, "the owner is fenced", |view| placement(view).owner_epoch > epoch);
+        match kind {
+            Kind::GatewayKill => rig.restart().await,
+            Kind::GatewayStop => {
+                rig.gateway().signal(Signal::STOP);
+                sleep(HEARTBEAT_DEADLINE).await;
+                self.pause(500).await;
+                rig.gateway().signal(Signal::CONT);
+            }
+            Kind::WorkerKill => return worker_on(rig, environment).inspect(|it| it.signal(Signal::KILL)).is_some(),
+            Kind::WorkerStop => {
+                let Some(worker) = worker_on(rig, environment) else { return false };
+                worker.signal(Signal::STOP);
+                // A worker that has already reported its close is not waited for, so nothing may replace it.
+                timeout(self.moment_or(HEARTBEAT_DEADLINE * 4), fenced()).await.ok();
+                worker.signal(Signal::CONT);
+            }
+            Kind::TunnelCut => {
+                relay.set(Link::Down);
+                self.pause(300).await;
+                relay.set(Link::Up);
+            }
+            Kind::BlackHole => {
+                relay.set(Link::BlackHole);
+                let shown = witness.until(session, "it is unreachable", |view| view.status == "unreachable");
+                timeout(self.moment_or(HEARTBEAT_DEADLINE * 3), shown).await.ok();
+                relay.set(Link::Up);
+            }
+            Kind::LostReply => {
+                relay.set(Link::OneWay);
+                let last = witness.view(session).await.last_entry;
+                let acted = witness.until(session, "the Gateway has acted", |view| view.last_entry > last);
+                let lost = timeout(HEARTBEAT_DEADLINE / 2, acted).await.is_ok();
+                relay.cut();
+                relay.set(Link::Up);
+                return lost;
+            }
+            Kind::Duplicate => self.duplicate(session).await,
+            Kind::ProviderError => {
+                let error = self.rng.choice(PROVIDER_ERRORS).expect("there are some");
+                self.note(format!("{error:?}"));
+                let step = self.step().fail(error, 1);
+                self.play_next(session, step).await;
+            }
+            Kind::BoxDeath => {
+                witness.may_lose_work(session);
+                kill_box(rig, environment).await;
+                witness.until(session, "the box is given up", |view| environment_of(view) != environment).await;
+            }
+            Kind::Move => return self.start_move(session, view).await,
+            Kind::Reclaim => return witness.destroy(environment).await.is_ok(),
+            Kind::Dispatch => {
+                let (prompt, profile) = (self.script(None), self.rng.choice([SANDBOX, Remote::PROFILE]));
+                let step = Step::tool("dispatch_worker", json!({ "prompt": prompt, "profile": profile }));
+                self.play_next(session, step).await;
+                let started = |view: &Session| view.children_running > 0 || view.turn.is_none();
+                return witness.until(session, "the child starts", started).await.children_running > 0;
+            }
+        }
+        true
+    }
+
+    async fn duplicate(&mut self, session: &'static str) {
+        let text = format!("A remark, {}.", self.tag());
+        let numbers = join_all([(); 3].map(|()| self.deliver(session, &text))).await;
+        assert_eq!(numbers, [numbers[0]; 3], "a repeated message got a new number");
+        self.sent.push((session, text));
+        let (first, later) = self.sent.split_at(SESSIONS.len());
+        for (session, prompt) in first {
+            self.witness.create(session, &self.project, SANDBOX, prompt).await;
+        }
+        join_all(later.iter().map(|(session, text)| self.deliver(session, text))).await;
+    }
+
+    /// Returns once the move is stored, so that the next faults may strike in the middle of it.
+    async fn start_move(&mut self, session: &str, view: &Session) -> bool {
+        let mut others = vec![LOCAL, SANDBOX, Remote::PROFILE];
+        others.retain(|other| ![place(view), &placement(view).destination].contains(other));
+        let to = self.rng.choice(others).expect("a third place");
+        self.note(format!("to {to}"));
+        let (mut client, generation) = (self.witness.rig.sessions(), placement(view).generation);
+        let request = MoveRequest { session: session.into(), to: to.into(), force: false };
+        let (refused, refusal) = tokio::sync::oneshot::channel();
+        self.moves.spawn(async move { refused.send(client.r#move(request).await.is_ok()).unwrap_or_default() });
+        tokio::select! {
+            _ = self.witness.until(session, "the move is stored", |view| placement(view).generation > generation) => true,
+            moved = refusal => moved == Ok(true),
+        }
+    }
+
+    async fn keep_working(&mut self, session: &'static str) {
+        let view = self.witness.view(session).await;
+        if view.turn.is_none() && view.queued.is_empty() {
+            let prompt = self.script(None);
+            self.send(session, prompt).await;
+        }
+    }
+
+    /// Waits for one more reply of the model, or for the turn's end.
+    async fn progress(&self, session: &str) {
+        let steps = |view: &Session| view.turn.as_ref().map(|turn| turn.steps);
+        let before = steps(&self.witness.view(session).await).unwrap_or(0);
+        let went_on = |view: &Session| steps(view).map_or(view.queued.is_empty(), |steps| steps != before);
+        self.witness.until(session, &format!("{session} makes progress"), went_on).await;
+    }
+
+    /// Steers the turn into a script that starts with this step, and waits until the model has got through it.
+    async fn play_next(&mut self, session: &'static str, step: Step) {
+        let prompt = self.script(Some(step));
+        self.send(session, prompt).await;
+        self.witness.until(session, "the message is delivered", |view| view.queued.is_empty()).await;
+        self.progress(session).await;
+    }
+
+    async fn send(&mut self, session: &'static str, text: String) {
+        let number = self.deliver(session, &text).await;
+        self.witness.until(session, "the message shows", |view| view.messages_sent >= number).await;
+        self.sent.push((session, text));
+    }
+
+    async fn deliver(&self, session: &str, text: &str) -> u64 {
+        self.witness.send_keyed(session, text, &blake3::hash(text.as_bytes()).to_hex()).await
+    }
+
+    fn script(&mut self, first: Option<Step>) -> String {
+        let steps: Vec<_> = (0..self.rng.usize(4..12)).map(|_| self.step()).collect();
+        script(first.into_iter().chain(steps))
+    }
+
+    /// It spends about as long streaming as in its tools.
+    fn step(&mut self) -> Step {
+        let (tag, wait) = (self.tag(), format!("sleep 0.{:03}", self.rng.u32(..400)));
+        let calls = match self.rng.u8(..6) {
+            0 => self.witness.commit(&tag),
+            1 => self.witness.mark(&tag).calling(self.witness.mark_then(&self.tag(), &wait)),
+            _ => self.witness.mark_then(&tag, &wait),
+        };
+        calls.saying(format!("Now for {tag} here. ")).slowly(Duration::from_millis(self.rng.u64(5..80)))
+    }
+
+    fn tag(&mut self) -> String {
+        self.tags += 1;
+        format!("t{}", self.tags)
+    }
+
+    fn moment_or(&mut self, long: Duration) -> Duration {
+        if self.rng.bool() { long } else { Duration::from_millis(self.rng.u64(50..800)) }
+    }
+
+    async fn pause(&mut self, most_ms: u64) {
+        sleep(Duration::from_millis(self.rng.u64(..most_ms))).await;
+    }
+
+    fn note(&mut self, line: String) {
+        self.diary.push(format!("{:6.1}s {line}", self.began.elapsed().as_secs_f32()));
+    }
+}
+
+impl Drop for Round<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the round of seed {}\n{}", self.seed, self.diary.join("\n"));
+        }
+    }
+}
