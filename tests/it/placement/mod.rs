@@ -1,6 +1,7 @@
 //! Moves, lifetime and dispatch.
 
 mod dispatch;
+mod leases;
 mod lifetime;
 mod moves;
 mod races;

@@ -165,7 +165,7 @@ async fn only_force_leaves_a_silent_box_and_it_says_what_is_lost() {
 
 #[tokio::test]
 async fn a_destination_that_cannot_be_made_leaves_the_source_working() {
-    let rig = rig("profiles.other.setup = { command = 'echo broken; exit 3' }").await;
+    let rig = rig("profiles.other.setup = 'echo broken; exit 3'").await;
     let before =
         rig.run("s", &rig.git_project("app"), "sandbox", &script([Step::exec("touch a"), Step::say("ok")])).await;
     let refusal = move_to(&rig, "s", "other").await.unwrap_err();

@@ -1,0 +1,83 @@
+//! Sessions on boxes whose provider forgets, refuses or expires them.
+
+use std::time::Duration;
+
+use outrigger_tests::{
+    model::{Step, script},
+    plugin::{Mishap, Plugin},
+    rig::{Rig, eventually, until},
+};
+
+use super::{every_box_is_destroyed, placement, texts};
+
+async fn cloud(config: &str) -> (Rig, Plugin) {
+    let rig = Rig::new().await;
+    let plugin = rig.plugin("cloud").await;
+    rig.configure(config);
+    rig.serve().await;
+    (rig, plugin)
+}
+
+#[tokio::test]
+async fn a_lease_that_the_provider_forgets_counts_as_destroyed_and_the_session_goes_on() {
+    let (rig, plugin) = cloud("").await;
+    rig.run("s", &rig.git_project("app"), "cloud", &script([Step::exec("echo kept > work"), Step::say("ok")])).await;
+    plugin.forget(&plugin.leases()[0]).await;
+    let view = rig.wait_for("s", "the box is found gone", |view| view.status == "reclaimed").await;
+    assert!(placement(&view).lost.contains("holds all that its turns changed"), "{view:?}");
+    rig.turn("s", &script([Step::exec("cat work"), Step::say("ok")])).await;
+    assert_eq!(rig.tool_results("s").await[1].text.trim(), "kept");
+    assert_eq!((plugin.made().len(), plugin.leases().len()), (2, 1));
+}
+
+#[tokio::test]
+async fn a_failed_placement_leads_to_a_new_box_or_to_local() {
+    let (rig, plugin) = cloud("").await;
+    let project = rig.git_project("app");
+    for (name, way_out) in [("again", vec!["send", "again", "go on"]), ("home", vec!["move", "home", "--to", "local"])] {
+        plugin.spoil("provision", Mishap::Refuse, 1);
+        rig.create(name, &project, "cloud", "first").await;
+        let view = rig.settled(name).await;
+        assert_eq!((view.status.as_str(), view.last_outcome.as_str()), ("failed", "failed"));
+        rig.cli(way_out).await.ok();
+        rig.turn(name, "second").await;
+        assert!(texts(&rig, name, "user").await.starts_with("first\n"), "the first message was lost");
+    }
+}
+
+#[tokio::test]
+async fn a_failed_renewal_warns_and_checkpoints_in_the_middle_of_a_turn() {
+    let rig = Rig::new().await;
+    let plugin = rig.plugin("cloud").await;
+    plugin.lapse_after(Duration::from_secs(20));
+    rig.serve().await;
+    rig.create("s", &rig.git_project("app"), "cloud", &script([Step::exec("touch work"), Step::say("ok").gate("g")])).await;
+    rig.model.reached("g").await;
+    plugin.spoil("renew", Mishap::Crash, 1);
+    let anchor = rig.anchor("s").await;
+    until("the work is collected", || anchor.has("work")).await;
+    assert!(texts(&rig, "s", "notice").await.contains("could not be renewed"));
+    rig.model.open_gate("g");
+    rig.completed("s").await;
+    assert_eq!(plugin.made().len(), 1);
+}
+
+#[tokio::test]
+async fn a_working_session_moves_to_a_new_box_before_a_hard_expiry() {
+    let (rig, plugin) = cloud("").await;
+    // The first box really lasts, so that a slow machine cannot fail the test; only its stated expiry is near.
+    let soon = outrigger_tests::model::now_micros() / 1000 + 8000;
+    plugin.answer_with("expires_at_ms", soon.into());
+    let steps = [Step::exec("echo one >> work"), Step::exec("echo two >> work").gate("g"), Step::say("ok")];
+    rig.create("s", &rig.git_project("app"), "cloud", &script(steps)).await;
+    until("the first box is leased", || !plugin.made().is_empty()).await;
+    rig.model.reached("g").await;
+    plugin.answer_with("expires_at_ms", serde_json::Value::Null);
+    eventually("it has moved", || async { texts(&rig, "s", "notice").await.contains("moved to a box").then_some(()) }).await;
+    rig.model.open_gate("g");
+    let view = rig.completed("s").await;
+    assert_eq!((rig.anchor("s").await.read("work"), placement(&view).lost.as_str()), ("one\ntwo\n".into(), ""));
+    until("the first box is destroyed", || !plugin.leases().contains(&plugin.made()[0])).await;
+    rig.cli(["env", "destroy", "--all"]).await.ok();
+    every_box_is_destroyed(&rig).await;
+}
