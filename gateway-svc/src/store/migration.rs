@@ -52,6 +52,7 @@ impl MigrationTrait for Initial {
             include_str!("schema/audit.sql"),
             include_str!("schema/environments.sql"),
             include_str!("schema/workspaces.sql"),
+            include_str!("schema/logins.sql"),
         );
         let connection = manager.get_connection();
         connection.execute_unprepared(SCHEMA).await?;

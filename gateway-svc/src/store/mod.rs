@@ -6,6 +6,7 @@
 pub mod audit;
 mod commit;
 pub mod environments;
+mod logins;
 mod migration;
 pub mod sessions;
 mod tables;

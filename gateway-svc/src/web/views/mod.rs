@@ -1,0 +1,96 @@
+//! Keeping a tab's page up to date: each view reads from `ops`, and sends what changed until it is aborted.
+
+mod chat;
+mod fragment;
+mod reply;
+mod session;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use maud::{Markup, html};
+use outrigger_protocol::control::{
+    EnvironmentRef, ListAuditRequest, ListAuditResponse, ListEnvironmentsRequest, ListSessionsRequest,
+};
+
+pub use self::fragment::Fragment;
+use super::{
+    patch::{Patch, Regions},
+    render::{self, environments, new_session, sidebar, usage},
+    route::{Before, Route},
+    socket::Out,
+};
+use crate::ops::{Error, Ops};
+
+/// Boxes, load and the audit trail have no events, so a page that shows them looks this often.
+const POLL: Duration = Duration::from_secs(2);
+/// However busy the sessions are, the list is read at most this often.
+const LIST_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Shows the page at a URL. A failure becomes the page.
+pub async fn page(ops: Arc<Ops>, url: String, mut out: Out) {
+    let shown = match Route::parse(&url) {
+        None => Err(Error::NotFound("there is no page at this address".into())),
+        Some(Route::New) => new_session(&ops, &out).await,
+        Some(Route::Session(name, tab)) => session::show(&ops, name, tab, &mut out).await,
+        Some(Route::Environments(before)) => poll(&mut out, || all_environments(&ops, before)).await,
+        Some(Route::Environment(id, before)) => poll(&mut out, || one_environment(&ops, &id, before)).await,
+    };
+    if let Err(error) = shown {
+        out.send([Patch::fill("page", render::failure(&error))]).await;
+    }
+}
+
+/// Shows the sidebar.
+pub async fn list(ops: Arc<Ops>, search: String, limit: u32, out: Out) {
+    let (mut changes, mut regions) = (ops.sessions.subscribe(), Regions::default());
+    let request = ListSessionsRequest { limit, search: search.trim().into(), page: String::new() };
+    let mut stale = true;
+    loop {
+        let mut patches = Vec::from_iter(regions.update("gateway", sidebar::gateway(&ops.gateway())));
+        if stale {
+            // Listing covers every change so far, including any that the receiver missed.
+            changes = changes.resubscribe();
+            let listed = ops.list_sessions(request.clone()).await;
+            stale = listed.is_err();
+            let html = match listed {
+                Ok(listed) => sidebar::sessions(&listed, &request),
+                Err(error) => html! { p.list-note { (render::sentence(&error)) } },
+            };
+            patches.extend(regions.update("sessions", html));
+        }
+        out.send(patches).await;
+        tokio::time::sleep(LIST_INTERVAL).await;
+        stale |= tokio::time::timeout(POLL, changes.recv()).await.is_ok();
+    }
+}
+
+async fn poll<F: Future<Output = Result<Markup, Error>>>(out: &mut Out, render: impl Fn() -> F) -> Result<(), Error> {
+    let mut regions = Regions::default();
+    loop {
+        out.send(regions.update("page", render().await?)).await;
+        out.pause(POLL).await;
+    }
+}
+
+async fn new_session(ops: &Ops, out: &Out) -> Result<(), Error> {
+    let recent = ops.list_sessions(ListSessionsRequest::default()).await?.sessions;
+    let mut seen = BTreeSet::new();
+    let folders: Vec<_> = recent.iter().map(|session| session.dir.as_str()).filter(|dir| seen.insert(*dir)).collect();
+    out.send([Patch::fill("page", new_session::page(&ops.gateway(), &folders))]).await;
+    Ok(())
+}
+
+async fn all_environments(ops: &Ops, before: Before) -> Result<Markup, Error> {
+    let live = ops.list_environments(ListEnvironmentsRequest { ended: false }).await?.environments;
+    Ok(environments::all(&ops.gateway(), &live, &audit(ops, "", "", before).await?, before))
+}
+
+async fn one_environment(ops: &Ops, id: &str, before: Before) -> Result<Markup, Error> {
+    let environment = ops.get_environment(EnvironmentRef { environment: id.into() }).await?;
+    Ok(environments::one(&environment, &audit(ops, &environment.id, "", before).await?, before))
+}
+
+async fn audit(ops: &Ops, environment: &str, session: &str, before: Before) -> Result<ListAuditResponse, Error> {
+    let (environment, session) = (environment.into(), session.into());
+    ops.list_audit(ListAuditRequest { environment, session, limit: usage::AUDIT_ROWS, before }).await
+}
