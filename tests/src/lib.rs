@@ -1,5 +1,6 @@
 //! What the integration tests, the tour and the benchmarks share.
 
+pub mod browser;
 pub mod faults;
 pub mod model;
 pub mod promises;

@@ -12,8 +12,11 @@ macro_rules! assets {
 /// Styles are linked in this order.
 const FILES: &[(&str, &str)] = assets![
     "base.css",
+    "overlays.css",
     "layout.css",
+    "top.css",
     "chat.css",
+    "composer.css",
     "review.css",
     "icon.svg",
     "actions.js",

@@ -1,0 +1,87 @@
+//! Each bad state says what happened, and its button is the way out.
+
+use outrigger_tests::{
+    model::{Fault, Step, script},
+    rig::{Link, Relay, Rig},
+};
+
+use super::{confirm, send};
+
+#[tokio::test]
+async fn a_silent_box_that_is_not_isolated_can_be_given_up() {
+    let rig = Rig::new().await;
+    let sshd = rig.static_ssh("dev").await;
+    let relay = Relay::to(sshd.address).await;
+    rig.configure(&sshd.profile("dev", relay.address.port()));
+    rig.configure("limits.max_workers = 1");
+    rig.serve().await;
+    let (project, browser) = (rig.git_project("app"), rig.browser().await);
+    browser.click(".target:has([value=dev]) | not isolated").await;
+    browser.fill("[name=dir]", project.dir()).await;
+    browser.fill("[name=name]", "s").await;
+    send(&browser, &script([Step::say("first")])).await;
+    browser.sees("#not-isolated button | Move to sandbox").await;
+    browser.sees(".row .tag | not isolated").await;
+    rig.completed("s").await;
+
+    // At the limit, a second session shows its prompt and why it waits.
+    rig.create("waits", &project, "sandbox", "A second task").await;
+    browser.sees(".pressure | 1 waiting for a box").await;
+    browser.click(".row a | A second task").await;
+    browser.sees(".user | A second task").await;
+    browser.sees("#activity | Waiting for a free box").await;
+    browser.click("#stop").await;
+    browser.back().await;
+
+    rig.send("s", &script([Step::say("second").gate("never")])).await;
+    rig.model.reached("never").await;
+    relay.set(Link::Down);
+    browser.sees("#unreachable | Its lease is kept").await;
+    browser.sees("#status | unreachable").await;
+    browser.click("#unreachable button | Go on at the Gateway").await;
+    confirm(&browser, "Give up the box").await;
+    browser.sees("[data-target=local][aria-pressed=true]").await;
+    browser.sees_no("#unreachable").await;
+    browser.sees("#lost a | Review changes").await;
+    browser.assert_quiet_console().await;
+}
+
+#[tokio::test]
+async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
+    let rig = Rig::serving().await;
+    let browser = rig.browser().await;
+    let write = |text: &str| script([Step::exec(format!("echo {text} > README.md")), Step::say("done")]);
+    rig.run("s", &rig.git_project("app"), "sandbox", &write("first")).await;
+    let first = rig.changes().list_checkpoints(session()).await.unwrap().into_inner().checkpoints[0].id;
+    let anchor = rig.anchor("s").await;
+    anchor.write("README.md", "by hand\n");
+    rig.turn("s", &write("second")).await;
+
+    browser.visit("/s/s/changes").await;
+    browser.sees("#diverged | README.md").await;
+    browser.click("#diverged button | Take the box's").await;
+    browser.click("dialog button | Close").await;
+    browser.sees_no("#diverged").await;
+    browser.sees(".file ins | second").await;
+
+    browser.click("#checkpoints summary").await;
+    browser.click(&format!("#checkpoint-{first} button")).await;
+    confirm(&browser, "Restore").await;
+    browser.sees(".file ins | first").await;
+    assert_eq!(anchor.read("README.md"), "first\n");
+
+    browser.click(".tabs a | Chat").await;
+    browser.sees("#dock").await;
+    send(&browser, &script([Step::say("recovered").fail(Fault::Status(400), 1)])).await;
+    browser.sees(".notice[data-level=error]").await;
+    browser.sees("#status | failed").await;
+    browser.click("#activity button | Continue").await;
+    browser.sees("#entries .user | Continue.").await;
+    rig.completed("s").await;
+    browser.sees("#status | idle").await;
+    browser.assert_quiet_console().await;
+}
+
+fn session() -> outrigger_protocol::control::SessionRef {
+    outrigger_protocol::control::SessionRef { session: "s".into() }
+}
