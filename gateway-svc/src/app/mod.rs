@@ -24,6 +24,7 @@ use crate::{
     ops::Ops,
     store::{self, Store},
     text,
+    web::Web,
 };
 
 const PRUNE_INTERVAL: Duration = Duration::from_hours(1);
@@ -80,6 +81,9 @@ impl Gateway {
         let ops = wiring::wire(&home, Arc::new(config), store, mode).await?;
         let mut background = JoinSet::new();
         if mode == Mode::Serve {
+            let address = ops.config.gateway.web;
+            let web = Web::bind(ops.clone()).await.map_err(|source| Error::Listen { key: "web", address, source })?;
+            background.spawn(web.serve());
             background.spawn(prune(ops.clone()));
         }
         let socket = home.control_socket();

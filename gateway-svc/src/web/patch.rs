@@ -15,12 +15,12 @@ pub enum Patch {
     /// Makes an element's children match, leaving alone what the user has opened, typed or selected.
     Fill {
         id: String,
-        #[serde(serialize_with = "html")]
+        #[serde(serialize_with = "as_text")]
         html: Markup,
     },
     Append {
         id: String,
-        #[serde(serialize_with = "html")]
+        #[serde(serialize_with = "as_text")]
         html: Markup,
     },
     /// Adds text at the very end of an element. With `keep`, only about that many characters stay.
@@ -31,11 +31,11 @@ pub enum Patch {
     },
     /// Fills the element that asked.
     Here {
-        #[serde(serialize_with = "html")]
+        #[serde(serialize_with = "as_text")]
         html: Markup,
     },
     Dialog {
-        #[serde(serialize_with = "html")]
+        #[serde(serialize_with = "as_text")]
         html: Markup,
     },
     Toast {
@@ -79,6 +79,6 @@ impl Regions {
     }
 }
 
-fn html<S: Serializer>(markup: &Markup, serializer: S) -> Result<S::Ok, S::Error> {
+fn as_text<S: Serializer>(markup: &Markup, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&markup.0)
 }
