@@ -22,8 +22,8 @@ use crate::{
 const TRIES: u32 = 5;
 /// How long an unwanted `provision` may go on. Teardown is surer once its answer is known.
 const PROVISION_GRACE: Duration = Duration::from_secs(5);
-/// The first and longest waits between tries of a step, of `inspect`, and of an orphan's teardown.
-const STEP_WAITS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
+/// The first and longest waits between tries of a call or a step, of `inspect`, and of an orphan's teardown.
+const STEP_WAITS: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
 const INSPECT_WAITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(30));
 const ORPHAN_WAITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_mins(10));
 /// A renewal gets two of its periods, and no less than this.

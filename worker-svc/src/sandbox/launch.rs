@@ -125,13 +125,13 @@ impl Parts {
         let mut mounts: Vec<_> = options.all("mount").map(|mount| expand_home(mount.as_ref())).collect();
         mounts.sort();
         mounts.dedup();
-        for mount in &mounts {
+        let private: Vec<_> = options.all("private").filter_map(|path| Path::new(path).canonicalize().ok()).collect();
+        for mount in mounts.iter().map(PathBuf::as_path).chain(system()) {
             let real = mount.canonicalize();
             let real = real.with_context(|| format!("cannot mount {}; correct `mounts`", mount.display()))?;
-            let private = options.all("private").filter_map(|path| Path::new(path).canonicalize().ok());
-            if let Some(private) = private.into_iter().find(|private| private.starts_with(&real)) {
+            if let Some(private) = private.iter().find(|private| private.starts_with(&real)) {
                 let (mount, private) = (mount.display(), private.display());
-                bail!("mounting {mount} would show the box {private}, which is the Gateway's; narrow `mounts`");
+                bail!("mounting {mount} would show the box the Gateway's own {private}; narrow `mounts`, or move that");
             }
         }
         Ok(Self { bwrap, sshd: sshd.canonicalize()?, mounts, as_root: rustix::process::geteuid().is_root() })
@@ -149,7 +149,7 @@ impl Parts {
             let id = files::MAPPED_ID.to_string();
             command.args(["--unshare-user", "--uid", &id, "--gid", &id]);
         }
-        for path in SYSTEM.iter().map(Path::new).filter(|path| path.exists()) {
+        for path in system() {
             match fs::read_link(path) {
                 Ok(target) => _ = command.arg("--symlink").arg(target).arg(path),
                 Err(_) => bind(&mut command, "--ro-bind", path, path),
@@ -171,6 +171,10 @@ impl Parts {
 /// Left to itself, bubblewrap makes a mount point's parents private to its own user, which for root is not the box's.
 fn bind(command: &mut Command, how: &str, from: &Path, to: &Path) {
     command.arg("--dir").args(to.parent().or(Some(to))).arg(how).args([from, to]);
+}
+
+fn system<'a>() -> impl Iterator<Item = &'a Path> {
+    SYSTEM.iter().map(Path::new).filter(|path| path.exists())
 }
 
 fn public_etc() -> io::Result<Vec<PathBuf>> {
