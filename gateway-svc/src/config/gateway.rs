@@ -145,6 +145,14 @@ pub(super) fn check(config: &Config) -> Result<(), Invalid> {
         let fix = "this address is not loopback; put a TLS proxy in front of it and set `web_url` to the proxy's URL";
         return Err(Invalid::new(&["gateway", "web"], fix));
     }
+    let bare = |url: http::Uri| {
+        matches!(url.scheme_str(), Some("http" | "https")) && url.path_and_query().is_some_and(|rest| rest == "/")
+    };
+    for (key, url) in [("web_url", &gateway.web_url), ("otlp_endpoint", &gateway.otlp_endpoint)] {
+        if url.as_deref().is_some_and(|url| !url.parse().is_ok_and(bare)) {
+            return Err(Invalid::new(&["gateway", key], "give a URL with no path, such as http://localhost:4317"));
+        }
+    }
     let floors = [
         (["agent", "max_steps"], agent.max_steps as usize, 1),
         (["limits", "max_workers"], limits.max_workers, 1),

@@ -85,7 +85,7 @@ impl Driver {
                     () = environment.lost() => {}
                     never = self.follow(wanted, |()| self.link(&environment)) => match never {},
                 }
-                error = environment.ready().await.err().map(|error| text::chain(&error));
+                error = environment.record().cause.clone();
             }
             self.insist("box.lost", |draft| match &draft.state.placement {
                 placement if error.is_some() && !owns(placement, id) && seat(placement, id).is_some() => {

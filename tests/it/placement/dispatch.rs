@@ -39,10 +39,10 @@ async fn children_work_side_by_side_and_the_parent_merges_their_commits() {
     let parent = all_reported(&rig).await;
 
     let reports = texts(&rig, "parent", "note").await;
-    for expected in ["left is done", "right is done", "outrigger/left", "outrigger/right"] {
+    for expected in ["left is done", "right is done", "children/left/commits", "children/right/commits"] {
         assert!(reports.contains(expected), "{reports}");
     }
-    let merge = "git merge -q --no-edit outrigger/left && git merge -q --no-edit outrigger/right";
+    let merge = "for it in left right; do git merge -q --no-edit refs/outrigger/children/$it/commits; done";
     rig.turn("parent", &script([Step::exec(merge), Step::say("merged")])).await;
     let anchor = rig.anchor("parent").await;
     assert_eq!(anchor.git(["show", "HEAD:left", "HEAD:right"]).trim(), "uncommitted\nuncommitted");

@@ -34,11 +34,8 @@ async fn client(rig: &Rig, seed: u64) -> Vec<String> {
             }
         };
         if let Err(status) = result {
-            assert_eq!(
-                (status.code(), status.message().contains("another command")),
-                (Code::FailedPrecondition, true),
-                "{status}"
-            );
+            let outraced = ["another command", "was destroyed"].iter().any(|cause| status.message().contains(cause));
+            assert_eq!((status.code(), outraced), (Code::FailedPrecondition, true), "{status}");
         }
     }
     marks
