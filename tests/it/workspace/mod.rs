@@ -1,1 +1,17 @@
-//! Tests: workspace.
+//! Workspaces: out to a box and back, checkpoints, `diff`, `apply` and `publish`.
+//!
+//! Most tests drive the Gateway's anchor directly against a real `worker-svc workspace`, which lets them edit either
+//! side at any moment. `through_the_gateway` and `publishing` use the real Gateway.
+
+mod applying;
+mod checkouts;
+mod divergence;
+mod history;
+mod misbehaving;
+mod publishing;
+mod random;
+mod round_trip;
+mod rules;
+mod site;
+mod through_the_gateway;
+mod transfer;

@@ -1,0 +1,75 @@
+//! `apply` merges into the user's working files, all or nothing.
+
+use outrigger_protocol::control::{ApplyRequest, PathProblem};
+
+use super::site::{Trip, says, whole};
+
+fn paths(problems: &[PathProblem]) -> Vec<&str> {
+    problems.iter().map(|problem| problem.path.as_str()).collect()
+}
+
+#[tokio::test]
+async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
+    let trip =
+        Trip::git("seq 9 > n; echo x > gone; echo s > script; git add -A; git commit -qm N; echo dirty >> README.md")
+            .await;
+    trip.turn("sed -i s/1/one/ n; rm gone; chmod +x script; mkdir -p new/empty; echo x > new/x; git add -A; git commit -qm Work").await;
+    trip.project.sh("sed -i s/9/nine/ n; chmod 600 n; echo mine >> script; echo mine > untracked");
+    let before = trip.project.checkout();
+    let dry = trip.near.anchor.apply(&ApplyRequest { dry_run: true, ..Default::default() }).await.unwrap();
+    assert_eq!(
+        (dry.applied, &dry.changed, trip.project.checkout()),
+        (false, &["gone", "n", "new/x", "script"].map(String::from).to_vec(), before)
+    );
+
+    assert_eq!(trip.near.apply(false).await.changed, dry.changed);
+    assert_eq!(
+        trip.project.sh("sed -n '1p;9p' n; stat -c %a n; cat script; test -x script -a -d new/empty"),
+        "one\nnine\n600\ns\nmine\n"
+    );
+    assert_eq!(trip.project.git(["status", "-s"]), " M README.md\n D gone\n M n\n M script\n?? new/\n?? untracked");
+    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
+
+    // The next merge starts from this one, so what the user has undone since stays undone.
+    trip.project.sh("rm -r new");
+    assert_eq!(trip.near.apply(false).await.changed, [""; 0]);
+    trip.turn("sed -i s/one/uno/ n").await;
+    assert_eq!(trip.near.apply(false).await.changed, ["n"]);
+    assert_eq!(trip.project.sh("sed -n '1p;9p' n; test ! -e new"), "uno\nnine\n");
+}
+
+#[tokio::test]
+async fn on_any_conflict_nothing_changes() {
+    let trip = Trip::git("mkdir folder linked ../outside; echo 1 | tee folder/a linked/a deleted changed > .gitignore; printf '\\0a' > binary; echo secret > .env").await;
+    trip.turn("echo theirs | tee README.md .env fine linked/b > deleted; printf '\\0b' > binary; rm -r folder changed; echo file > folder").await;
+    trip.project.sh("echo mine | tee README.md folder/untracked > changed; printf '\\0c' > binary; rm -r deleted linked; ln -s ../outside linked");
+    let before = whole(trip.project.path.parent().unwrap());
+    let response = trip.near.apply(true).await;
+    assert_eq!(paths(&response.conflicts), [".env", "README.md", "binary", "changed", "deleted", "folder", "linked/b"]);
+    says([&response.conflicts[0].reason], &["never travelled"]);
+    assert_eq!((response.applied, whole(trip.project.path.parent().unwrap())), (false, before));
+}
+
+#[tokio::test]
+async fn what_would_run_unasked_is_flagged_first() {
+    let trip = Trip::git("git config core.hooksPath hooks; git config include.path ../shared.gitconfig").await;
+    let script = "mkdir hooks; echo x > hooks/pre-commit; echo '[core]' > shared.gitconfig; git init -q --bare --template= src/bare
+        ln -s /etc absolute; ln -s ../README.md src/inside; ln -s .. src/up; ln -s up/.. src/escape; ln -s .git/config meta";
+    trip.turn(script).await;
+    let (before, response) = (trip.project.checkout(), trip.near.apply(false).await);
+    assert_eq!(
+        paths(&response.flagged),
+        ["absolute", "hooks/pre-commit", "meta", "shared.gitconfig", "src/escape", "src/bare"]
+    );
+    assert_eq!((response.applied, trip.project.checkout()), (false, before));
+    assert!(trip.near.apply(true).await.applied && trip.project.has("src/bare/HEAD"));
+}
+
+#[tokio::test]
+async fn a_folder_that_the_session_removed_stays_if_the_user_has_files_in_it() {
+    let trip = Trip::plain("").await;
+    trip.turn("rm -r src").await;
+    trip.project.write("src/mine", "x");
+    assert!(trip.near.apply(false).await.applied);
+    assert_eq!(trip.project.sh("ls src"), "mine\n");
+}

@@ -1,0 +1,119 @@
+//! When both sides have changed, adoption stops and both are kept.
+
+use gateway_svc::anchor::Side;
+
+use super::site::{STAMP, Trip, says, whole};
+
+/// `a.txt` changes on both sides and `b.txt` on the box.
+async fn diverged(trip: Trip) -> Trip {
+    trip.near.files.write("a.txt", "anchor\n");
+    trip.far.sh("echo box | tee a.txt > b.txt");
+    for _ in 0..2 {
+        let collected = trip.collect().await;
+        says(collected.diverged, &["on the box too: a.txt", "checkpoint 2", "resolve s"]);
+        assert_eq!((collected.held, both(&trip)), (None, "anchor\nstart\n".into()));
+    }
+    trip
+}
+
+fn both(trip: &Trip) -> String {
+    trip.near.files.sh("cat a.txt b.txt")
+}
+
+const START: &str = "echo start | tee a.txt > b.txt";
+
+#[tokio::test]
+async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
+    for (trip, take, taken, other) in [
+        (Trip::git(START).await, Side::Box, "box\nbox\n", "anchor\nstart\n"),
+        (Trip::plain(START).await, Side::Anchor, "anchor\nstart\n", "box\nbox\n"),
+    ] {
+        let mut trip = diverged(trip).await;
+        trip.site.reopen(&mut trip.near).await;
+        let kept = trip.near.anchor.resolve(take, STAMP).await.unwrap().kept;
+        assert_eq!(both(&trip), taken);
+        assert!(trip.near.anchor.resolve(take, STAMP).await.unwrap_err().is_bad_request());
+        trip.send().await;
+        trip.turn("echo on > c.txt").await;
+        trip.near.files.write("c.txt", "later");
+        trip.near.anchor.checkpoint(gateway_svc::anchor::Stamp { keep: 1, ..STAMP }).await.unwrap();
+        let id = kept.split("--restore ").nth(1).unwrap().split('`').next().unwrap();
+        trip.near.anchor.restore(id.parse().unwrap(), STAMP).await.unwrap();
+        assert_eq!(both(&trip), other);
+    }
+}
+
+#[tokio::test]
+async fn a_divergence_outlasts_a_move_to_another_box() {
+    let trip = diverged(Trip::git(START).await).await;
+    let next = trip.site.far("next").await;
+    trip.near.send(&next).await;
+    assert!(trip.collect().await.diverged.is_some());
+    assert_eq!(both(&trip), "anchor\nstart\n", "the old box does not overwrite what the new one was sent");
+    trip.near.send(&next).await;
+    next.write("c.txt", "goes on");
+    assert!(trip.near.collect(&next).await.diverged.is_some() && trip.near.files.has("c.txt"));
+    assert!(trip.near.anchor.unkept_work().await.unwrap().is_some());
+    trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
+    assert_eq!(both(&trip), "box\nbox\n");
+}
+
+#[tokio::test]
+async fn undoing_the_edit_in_the_anchor_ends_the_divergence() {
+    let trip = diverged(Trip::plain(START).await).await;
+    trip.near.files.write("a.txt", "start\n");
+    trip.turn("").await;
+    assert_eq!(both(&trip), "box\nbox\n");
+}
+
+#[tokio::test]
+async fn a_commit_in_the_anchor_stops_adoption() {
+    let trip = Trip::git("").await;
+    let mine = trip.near.files.commit("By hand");
+    trip.far.commit("Agent");
+    says(trip.collect().await.diverged, &["committed or staged in the anchor"]);
+    trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
+    assert_eq!(trip.near.files.git(["log", "-1", "--format=%s"]), "Agent");
+    assert_eq!(trip.near.files.git(["rev-parse", &format!("refs/outrigger/kept/{mine}")]), mine);
+}
+
+#[tokio::test]
+async fn history_that_does_not_descend_from_the_base_is_kept_but_not_adopted() {
+    for script in ["git checkout -q --orphan other; git commit -qm Unrelated", "git commit -q --amend -m Unrelated"] {
+        let trip = Trip::git("").await;
+        let before = trip.near.files.checkout();
+        trip.far.sh(&format!("echo x > x; git add x; {script}"));
+        says(trip.collect().await.diverged, &["does not descend"]);
+        assert_eq!(
+            (trip.near.files.checkout(), trip.project.git(["branch", "--list", "outrigger/*"])),
+            (before, String::new())
+        );
+        trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
+        trip.send().await;
+        trip.turn("git commit -q --allow-empty -m On").await;
+        assert_eq!(trip.near.files.git(["log", "--format=%s"]), "On\nUnrelated");
+    }
+}
+
+#[tokio::test]
+async fn a_box_that_lost_its_workspace_or_missed_a_restore_is_not_adopted() {
+    let trip = Trip::plain("").await;
+    trip.turn("echo 1 > a").await;
+    trip.near.anchor.restore(1, STAMP).await.unwrap();
+    let restored = whole(&trip.near.files.path);
+    says(trip.collect().await.diverged, &["does not build on", "differ in a"]);
+    trip.send().await;
+    std::fs::remove_dir_all(&trip.far.path).unwrap();
+    says(trip.collect().await.diverged, &["does not build on", "README.md"]);
+    assert_eq!(whole(&trip.near.files.path), restored);
+}
+
+#[tokio::test]
+async fn ignored_files_in_the_anchor_are_no_divergence_and_are_never_overwritten_silently() {
+    let trip = Trip::git("echo '*.out' > .gitignore").await;
+    trip.near.files.sh("echo mine | tee a.out > b.out; sleep 0.05");
+    let collected = trip.turn("echo theirs > a.out; : > .gitignore").await;
+    says(collected.notices, &["in the way", "a.out"]);
+    assert_eq!(trip.near.files.sh("cat a.out b.out ../set-aside/*/a.out"), "theirs\nmine\nmine\n");
+    trip.turn("echo again > a.out").await;
+}

@@ -1,0 +1,177 @@
+//! Commits come back with their ids, checkpoints are kept and restored, and children hand their work over.
+
+use std::{fs, os::unix::fs::MetadataExt};
+
+use gateway_svc::{anchor::Stamp, config::workspace::SyncRules};
+use outrigger_protocol::ids::SessionId;
+
+use super::site::{Near, STAMP, Site, Trip, names, noise, says, status, unwatched, whole};
+
+#[tokio::test]
+async fn commits_keep_their_ids_and_the_rest_stays_uncommitted() {
+    let trip = Trip::git("").await;
+    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
+    let script = "for n in One Two; do echo $n > $n; git add $n; git commit -qm $n; done; git tag planted
+        echo edit >> README.md; echo new > new; echo staged > staged; git add staged; rm staged";
+    let collected = trip.turn(script).await;
+    let ids = trip.far.git(["rev-list", "-2", "HEAD"]);
+    assert_eq!(trip.project.git(["rev-list", "main..outrigger/s"]), ids);
+    assert_eq!(status(&trip.near.files), status(&trip.far));
+    assert_eq!(
+        (trip.near.files.git(["show", ":staged"]), trip.near.files.git(["tag"])),
+        ("staged".into(), String::new())
+    );
+    let commits = trip.near.anchor.changes().await.unwrap().commits;
+    assert_eq!(
+        commits.iter().map(|commit| (&commit.subject[..], &commit.author[..])).collect::<Vec<_>>(),
+        [("Two", "Tester"), ("One", "Tester")]
+    );
+    assert_eq!(
+        [Some(collected.checkpoint.head), trip.near.anchor.head().await.unwrap()],
+        [(); 2].map(|()| Some(commits[0].id.clone()))
+    );
+    assert_eq!(
+        trip.collect().await.checkpoint.id,
+        collected.checkpoint.id,
+        "with no change there is no new checkpoint"
+    );
+    assert!(trip.near.anchor.unkept_work().await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn rewritten_commits_side_branches_and_stashes_are_kept_under_refs() {
+    let trip = Trip::git("").await;
+    let first = trip.turn("echo 1 > a; git add a; git commit -qm First").await.checkpoint.head;
+    let script = "git commit -q --amend -m Amended; git checkout -qb side; git commit -q --allow-empty -m Side; git checkout -q outrigger/s
+        for n in 1 2; do echo $n >> a; git stash -q; done";
+    says(trip.turn(script).await.notices, &["stash", "refs/outrigger/kept/"]);
+    let kept = trip.near.files.git(["for-each-ref", "--format=%(objectname)", "refs/outrigger/kept"]);
+    for id in trip.far.git(["rev-parse", &first, "side", "stash@{0}", "stash@{1}"]).lines() {
+        says([&kept], &[id]);
+    }
+    assert_eq!(trip.project.git(["log", "-1", "--format=%s", "outrigger/s"]), "Amended");
+    assert_eq!(trip.near.files.git(["branch", "--format=%(refname:short)"]), "outrigger/s");
+}
+
+#[tokio::test]
+async fn the_users_branch_is_left_alone_when_it_is_theirs() {
+    let trip = Trip::git("printf '#!/bin/sh\\ntouch ../hooked\\n' > .git/hooks/reference-transaction").await;
+    let commit = "git commit -q --allow-empty -m Agent";
+    let first = trip.turn(commit).await.checkpoint.head;
+    trip.project.git(["checkout", "-q", "outrigger/s"]);
+    says(trip.turn(commit).await.notices, &["outrigger/s", "checked out"]);
+    assert_eq!(trip.project.git(["rev-parse", "HEAD"]), first);
+
+    trip.project.sh("git checkout -q main; chmod +x .git/hooks/reference-transaction");
+    let second = trip.collect().await.checkpoint.head;
+    assert_eq!((trip.project.git(["rev-parse", "outrigger/s"]), trip.project.has("../hooked")), (second, false));
+
+    trip.project.sh("git checkout -q outrigger/s; git commit -q --allow-empty -m Mine; git checkout -q main");
+    says(trip.turn(commit).await.notices, &["commits of your own"]);
+    assert_eq!(trip.project.git(["log", "-1", "--format=%s", "outrigger/s"]), "Mine");
+    let again = trip.site.near("s", &trip.project.path, &SyncRules::default()).await;
+    assert_eq!(again.anchor.branch(), Some("outrigger/s-2"));
+}
+
+#[tokio::test]
+async fn a_local_sessions_commits_are_exported_and_go_to_a_box() {
+    let trip = Trip::git("").await;
+    trip.near.files.sh("echo 1 > a; git add a; git commit -qm Local; echo 2 > b; git add b; echo 3 > b; git gc -q");
+    let checkpoint = trip.near.anchor.checkpoint(STAMP).await.unwrap().checkpoint;
+    assert_eq!(trip.project.git(["rev-parse", "outrigger/s"]), checkpoint.head);
+    trip.send().await;
+    assert_eq!((status(&trip.far), trip.far.git(["rev-parse", "HEAD"])), (status(&trip.near.files), checkpoint.head));
+    assert_eq!(trip.far.git(["show", ":b"]), "2");
+}
+
+#[tokio::test]
+async fn restoring_brings_back_files_index_and_head_and_can_be_undone() {
+    let trip = Trip::git("").await;
+    let first = trip.turn("echo 1 > a; git add a; echo 2 > a").await.checkpoint.id;
+    let then = trip.near.files.checkout();
+    trip.turn("git commit -qam Later; rm -r src").await;
+    trip.near.files.write("by-hand", "x");
+    let now = trip.near.files.checkout();
+    let restored = trip.near.anchor.restore(first, STAMP).await.unwrap();
+    assert_eq!(trip.near.files.checkout(), then);
+    trip.send().await;
+    assert_eq!(trip.far.checkout(), then);
+    trip.near.anchor.restore(restored.id - 1, STAMP).await.unwrap();
+    assert_eq!(trip.near.files.checkout(), now);
+    says([trip.near.anchor.restore(99, STAMP).await.unwrap_err().to_string()], &["no checkpoint 99", "--list"]);
+}
+
+#[tokio::test]
+async fn retention_bounds_the_checkpoints_and_the_disk() {
+    let site = Site::new().await;
+    let project = site.rig.plain_project("app");
+    let trip = site.trip_with(project, &SyncRules { max_bytes: 9 << 20, ..SyncRules::default() }).await;
+    for round in 0..12 {
+        trip.far.write("data", noise(8 << 20, round));
+        let stamp = Stamp { keep: 3, epoch: 7, leaf: round, ..STAMP };
+        trip.near.anchor.collect(&trip.far.remote, stamp, unwatched()).await.unwrap();
+    }
+    let kept = trip.near.anchor.checkpoints().await.unwrap();
+    assert_eq!(
+        kept.iter().map(|kept| (kept.id, kept.owner_epoch, kept.leaf)).collect::<Vec<_>>(),
+        [(13, 7, 11), (12, 7, 10), (11, 7, 9)]
+    );
+    assert!(fs::metadata(trip.near.folder().join("content")).unwrap().len() < 72 << 20);
+    trip.near.anchor.restore(11, STAMP).await.unwrap();
+    assert!(fs::read(trip.near.files.path.join("data")).unwrap() == noise(8 << 20, 9));
+    says([String::from_utf8(trip.near.diff(&[], false).await).unwrap()], &["b/data"]);
+}
+
+#[tokio::test]
+async fn what_a_power_cut_lost_of_the_tree_is_written_again_and_edits_are_not() {
+    let mut trip = Trip::git("").await;
+    trip.turn("echo work > src/new; echo work > README.md").await;
+    // The disk loses two files, and the ledger's time of writing is moved past that; then a person edits a third.
+    trip.near.files.sh("rm src/new; : > README.md");
+    let lost_at = fs::metadata(trip.near.files.path.join("README.md")).unwrap();
+    let (_, ledger) = trip.site.store.workspace(trip.near.id).await.unwrap().unwrap();
+    let mut ledger = ledger;
+    prost::encoding::int64::encode(7, &(lost_at.ctime() * 1_000_000_000 + lost_at.ctime_nsec() + 1), &mut ledger);
+    prost::encoding::string::encode(8, &"an earlier boot".to_owned(), &mut ledger);
+    let update = gateway_svc::store::workspaces::Update { ledger, ..Default::default() };
+    trip.site.store.update_workspace("test", trip.near.id, None, update).await.unwrap();
+    trip.near.files.sh("sleep 0.02; echo mine >> src/lib.txt");
+
+    trip.site.reopen(&mut trip.near).await;
+    assert_eq!(trip.near.files.sh("cat src/new README.md; tail -1 src/lib.txt"), "work\nwork\nmine\n");
+}
+
+async fn child_of(trip: &Trip, script: &str) -> String {
+    let id = SessionId::random();
+    let anchor = trip.site.anchors.fork(&trip.near.anchor, id, "kid").await.unwrap();
+    let child = Near { id, files: trip.site.rig.folder(anchor.root()), anchor, notices: Vec::new() };
+    let far = trip.site.far("kid").await;
+    child.send(&far).await;
+    assert_eq!(whole(&far.path), whole(&trip.near.files.path));
+    far.sh(script);
+    child.collect(&far).await;
+    trip.near.anchor.import_child(&child.anchor).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_childs_commits_and_uncommitted_work_reach_its_parent_on_a_box() {
+    let trip = Trip::git("").await;
+    trip.near.files.sh("echo p > parent; git add parent; git commit -qm Parent; echo dirty >> README.md");
+    let words = child_of(&trip, "echo 1 > one; git add one; git commit -qm One; echo 2 >> one; rm parent").await;
+    says([words], &["refs/outrigger/children/kid/commits", "refs/outrigger/children/kid/uncommitted"]);
+    assert_eq!(trip.project.git(["log", "--format=%s", "outrigger/kid"]), "One\nParent\nStart");
+    trip.send().await;
+    trip.turn("git merge -q refs/outrigger/children/kid/commits; git cherry-pick --no-commit refs/outrigger/children/kid/uncommitted").await;
+    assert_eq!(trip.near.files.sh("cat one README.md; ls"), "1\n2\nhello\ndirty\nREADME.md\none\nsrc\n");
+}
+
+#[tokio::test]
+async fn a_plain_childs_work_reaches_its_parent_as_a_patch_that_is_no_change_itself() {
+    let trip = Trip::plain("").await;
+    let words = child_of(&trip, "echo 1 > one").await;
+    trip.turn("echo meanwhile > other").await;
+    trip.send().await;
+    trip.turn(words.split('`').nth(1).unwrap()).await;
+    assert!(trip.near.apply(false).await.applied);
+    assert_eq!(names(&trip.project), ["README.md", "one", "other", "src/lib.txt"]);
+}

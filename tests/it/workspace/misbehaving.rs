@@ -1,0 +1,276 @@
+//! A box that says whatever it likes: nothing runs, nothing is written outside the anchor, and the limits hold.
+
+use std::{collections::HashMap, fs};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream::BoxStream};
+use gateway_svc::{
+    anchor::{Collected, Error, Remote},
+    config::workspace::SyncRules,
+};
+use outrigger_protocol::{
+    transport,
+    workspace::{
+        FetchRequest, File, Frame, Ref, RepositoryReport, RepositoryState, ScanRequest, ScanResponse, WriteRequest,
+        WriteResponse,
+        workspace_service_server::{WorkspaceService, WorkspaceServiceServer},
+    },
+};
+use outrigger_workspace::{
+    Content, Kind, Piece,
+    piece::{Cut, FILES, TABLES},
+    table::Builder,
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::site::{STAMP, Site, Trip, names, says, unwatched, whole};
+
+#[derive(Clone, Default)]
+struct Liar {
+    report: ScanResponse,
+    pieces: HashMap<Piece, Vec<u8>>,
+    /// Sent without end in place of the piece `b"bait"`.
+    frame: Option<Frame>,
+}
+
+#[tonic::async_trait]
+impl WorkspaceService for Liar {
+    type FetchStream = BoxStream<'static, Result<Frame, Status>>;
+
+    async fn scan(&self, _: Request<ScanRequest>) -> Result<Response<ScanResponse>, Status> {
+        Ok(Response::new(self.report.clone()))
+    }
+
+    async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<Self::FetchStream>, Status> {
+        let wanted: Vec<Piece> = Content(&request.get_ref().pieces).pieces().collect();
+        let endless = self.frame.clone().filter(|_| wanted.contains(&Piece::of(b"bait")));
+        let honest = wanted.iter().filter_map(|piece| Some(frame(*piece, self.pieces.get(piece)?)));
+        let frames = endless.into_iter().cycle().chain(honest.collect::<Vec<_>>());
+        Ok(Response::new(futures_util::stream::iter(frames).map(Ok).boxed()))
+    }
+
+    async fn write(&self, _: Request<Streaming<WriteRequest>>) -> Result<Response<WriteResponse>, Status> {
+        Err(Status::failed_precondition("\u{1b}[2Jno\n".repeat(1000)))
+    }
+}
+
+fn frame(piece: Piece, data: &[u8]) -> Frame {
+    Frame { pieces: piece.0.to_vec().into(), data: zstd::bulk::compress(data, 1).unwrap().into() }
+}
+
+impl Liar {
+    /// One that has stolen an honest box's lineage, and reports these rows in this order.
+    fn new(trip: &Trip, rows: &[(&str, Kind, &[u8])]) -> Self {
+        let (mut liar, mut table) = (Self::default(), Builder::default());
+        for (path, kind, data) in rows {
+            table.push(path.as_bytes(), &[&[*kind as u8], &liar.add(FILES, data)]);
+        }
+        liar.report.manifest = liar.add(TABLES, table.finish().data());
+        liar.report.lineage = fs::read_to_string(trip.far.state.join("transfer/lineage")).unwrap();
+        liar
+    }
+
+    fn add(&mut self, cut: Cut, data: &[u8]) -> Bytes {
+        let keep = |piece, data: &[u8]| {
+            self.pieces.insert(piece, data.into());
+            std::io::Result::Ok(())
+        };
+        cut.read(data, 0, keep).unwrap().into()
+    }
+
+    async fn remote(self) -> Remote {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        tokio::spawn(transport::serve_bulk(far, WorkspaceServiceServer::new(self)));
+        Remote::connect(near).await.unwrap()
+    }
+
+    async fn collect(self, trip: &Trip) -> Result<Collected, Error> {
+        trip.near.anchor.collect(&self.remote().await, STAMP, unwatched()).await
+    }
+}
+
+#[tokio::test]
+async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
+    let trip = Trip::git("").await;
+    let outside = trip.site.rig.empty_project("outside");
+    let (absolute, long) = (format!("{}/absolute", outside.dir()), "n".repeat(256));
+    let files = [
+        "../up",
+        &absolute,
+        "a/../../up",
+        "link/through",
+        "file/below",
+        "orphan/x",
+        "nul\0",
+        &long,
+        "fine",
+        "file",
+        "",
+    ];
+    let in_git = [".git", ".GIT", ".git ", "git~1", ".g\u{200c}it", "a/.git"].map(|git| (git, format!("{git}/config")));
+    let mut rows: Vec<(&str, Kind, &[u8])> =
+        files.iter().map(|path| (*path, Kind::Executable, &b"planted"[..])).collect();
+    rows.extend(in_git.iter().flat_map(|(git, file)| [(*git, Kind::Folder, &b""[..]), (file, Kind::File, b"planted")]));
+    rows.extend([
+        ("..", Kind::Folder, &b""[..]),
+        ("a", Kind::Folder, b""),
+        ("link", Kind::Link, outside.dir().as_bytes()),
+    ]);
+    rows.extend([("nul-link", Kind::Link, &b"a\0b"[..]), ("empty-link", Kind::Link, b"")]);
+    rows.sort_by_key(|row| row.0);
+
+    let collected = Liar::new(&trip, &rows).collect(&trip).await.unwrap();
+    assert_eq!((&collected.held, &collected.diverged), (&None, &None));
+    says(&collected.notices, &["Refused", ".GIT", "index.txt"]);
+    assert_eq!(names(&trip.near.files), ["file", "fine", "link"]);
+    assert!(whole(&outside.path).is_empty());
+    let everywhere = trip.site.rig.folder(trip.site.rig.scratch.path(""));
+    let planted =
+        everywhere.sh("grep -rlx planted . --exclude=content | grep -v /refused/ | sed 's|.*/tree/||' | sort");
+    assert_eq!(planted, "file\nfine\n");
+    let archive = trip.site.rig.folder(trip.near.folder().join("refused"));
+    assert_eq!(
+        archive.sh("cat $(grep -F link/through index.txt | cut -f1); find . ! -type d \\( ! -type f -o -perm /111 \\)"),
+        "planted"
+    );
+    says([archive.read("index.txt")], &["../up", ".git/config", "nul-link"]);
+}
+
+#[tokio::test]
+async fn wrong_hashes_bombs_and_floods_change_nothing() {
+    let trip = Trip::plain("").await;
+    let (before, bait) = (whole(&trip.near.files.path), Piece::of(b"bait"));
+    let frames = [
+        frame(bait, b"BAIT"),
+        frame(bait, &vec![0; 64 << 20]),
+        frame(bait, b"bait"),
+        frame(Piece::of(b"other"), b"other"),
+        Frame { data: "not zstd".into(), ..frame(bait, b"") },
+        Frame::default(),
+    ];
+    let honest = Liar::new(&trip, &[("a", Kind::File, b"bait")]);
+    let mut liars = frames.map(|frame| Liar { frame: Some(frame), ..honest.clone() }).to_vec();
+    liars.push(Liar::new(&trip, &[("b", Kind::File, b""), ("a", Kind::File, b"")]));
+    liars.push(Liar::new(&trip, &[("a", Kind::Link, b"/"), ("a", Kind::Folder, b"")]));
+    liars.push(Liar::new(&trip, &[("a", Kind::Folder, b"with content")]));
+    let huge = Piece::of(&[0; 64 << 10]).0.repeat(20_000).into();
+    liars.push(Liar { report: ScanResponse { manifest: huge, ..honest.report.clone() }, ..honest.clone() });
+    for liar in liars {
+        says([liar.collect(&trip).await.unwrap_err().to_string()], &["nothing was taken from the box"]);
+    }
+    let mut silent = Liar::new(&trip, &[("a", Kind::File, b"withheld")]);
+    silent.pieces.remove(&Piece::of(b"withheld"));
+    assert!(matches!(silent.collect(&trip).await, Err(Error::Busy)));
+    let complaint = trip.near.anchor.send(&honest.remote().await, unwatched()).await.unwrap_err().to_string();
+    assert!(complaint.len() < 1000 && !complaint.contains(char::is_control), "{complaint}");
+    assert_eq!(whole(&trip.near.files.path), before);
+    assert!(fs::metadata(trip.near.folder().join("content")).unwrap().len() < 10_000);
+}
+
+#[tokio::test]
+async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
+    let site = Site::new().await;
+    let project = site.rig.empty_project("app");
+    let rules = SyncRules { max_files: 4, max_file_bytes: 1000, max_bytes: 2500, ..SyncRules::default() };
+    let trip = site.trip_with(project, &rules).await;
+    let sizes = [("a", 1001), ("b", 1000), ("c", 1000), ("d", 1000), ("e", 0), ("f", 0), ("g", 0)];
+    let rows = sizes.map(|(path, size)| (path, Kind::File, &[0; 1001][..size]));
+    says(Liar::new(&trip, &rows).collect(&trip).await.unwrap().held, &["a, d, g"]);
+    assert_eq!(names(&trip.near.files), ["b", "c", "e", "f"]);
+}
+
+#[tokio::test]
+async fn bad_commits_are_refused_and_the_files_still_come_back() {
+    let site = Site::new().await;
+    let project = site.git("");
+    let trip = site.trip_with(project, &SyncRules { max_bytes: 1 << 20, ..SyncRules::default() }).await;
+    let base = trip.project.git(["rev-parse", "HEAD"]);
+    // Gives a commit whose tree has one entry, and a pack of what `rev-list` picks.
+    let forge = |name: &str, content: &str, picked: &str| {
+        let script = format!(
+            "blob=$({content} | git hash-object -w --stdin); tree=$(printf '100644 blob %s\\t{name}\\n' $blob | git mktree)
+            commit=$(git commit-tree -p HEAD -m Forged $tree); printf %s $commit
+            git rev-list {picked} $commit ^HEAD | cut -c1-40 | git pack-objects -q --compression=1 --stdout > ../forged"
+        );
+        (trip.far.sh(&script), fs::read(trip.far.path.join("../forged")).unwrap())
+    };
+    let (good, pack) = forge("a", "echo a", "--objects");
+    let mut flipped = pack.clone();
+    flipped[40] ^= 1;
+    let cases = [
+        (good.clone(), flipped),
+        (good.clone(), pack[..pack.len() / 2].into()),
+        (good.clone(), b"PACK\0\0\0\x02\xff\xff\xff\xff".into()),
+        (good.clone(), Vec::new()),
+        forge(".GIT", "echo a", "--objects"),
+        forge("missing", "echo b", ""),
+        forge("bomb", "head -c 70000000 /dev/zero", "--objects"),
+        (trip.project.git(["rev-parse", "HEAD^{tree}"]), Vec::new()),
+        ("--output=planted".into(), Vec::new()),
+    ];
+    let state = |head: &str| RepositoryState { head: head.into(), ..Default::default() };
+    let mut liar = Liar::new(&trip, &[("work", Kind::File, b"kept")]);
+    let report = |state, pack| RepositoryReport { state: Some(state), pack, ..Default::default() };
+    let mut reports: Vec<_> = cases.iter().map(|(head, pack)| report(state(head), liar.add(FILES, pack))).collect();
+    let pending = vec![Ref { name: "../config".into(), id: base.clone() }];
+    reports.push(report(RepositoryState { pending, ..state(&base) }, Bytes::new()));
+    for (path, id) in [
+        (".git/hooks/x", hex::decode(trip.project.git(["rev-parse", "HEAD:README.md"])).unwrap()),
+        ("absent", vec![7; 20]),
+    ] {
+        let mut index = Builder::default();
+        index.push(path.as_bytes(), &[&[20], &0o100_644_u32.to_le_bytes(), &[0; 4], &id]);
+        reports.push(report(
+            RepositoryState { index: liar.add(TABLES, index.finish().data()), ..state(&base) },
+            Bytes::new(),
+        ));
+    }
+    for name in ["../../planted".into(), "0".repeat(64)] {
+        reports.push(RepositoryReport {
+            lfs: vec![File { name, content: liar.add(FILES, b"x") }],
+            ..report(state(&good), liar.add(FILES, &pack))
+        });
+    }
+    let (objects, mut notices) = (trip.near.files.git(["count-objects", "-v"]), Vec::new());
+    for report in reports {
+        liar.report.repositories = vec![report];
+        let collected = liar.clone().collect(&trip).await.unwrap();
+        assert_eq!((&collected.checkpoint.head, collected.held, collected.diverged), (&base, None, None));
+        notices.extend(collected.notices);
+        assert_eq!(trip.near.files.git(["count-objects", "-v"]), objects, "nothing leaves quarantine");
+    }
+    says(&notices, &["commits were refused", "hasDotgit"]);
+    says(&notices, &["commits were refused", "more than the limits"]);
+    assert_eq!(trip.near.files.git(["status", "-s"]), " D README.md\n D src/lib.txt\n?? work");
+
+    liar.report.repositories = vec![report(state(&good), liar.add(FILES, &pack))];
+    assert_eq!(liar.collect(&trip).await.unwrap().checkpoint.head, good, "the same report with a sound pack is taken");
+}
+
+#[tokio::test]
+async fn planted_hooks_filters_and_settings_never_run() {
+    let trip =
+        Trip::git("git config core.hooksPath hooks; git init -q --bare ../remote; git remote add origin ../remote")
+            .await;
+    let ran = trip.site.rig.scratch.path("ran");
+    trip.far.write("evil", format!("#!/bin/sh\ntouch {}\ncat\n", ran.display()));
+    trip.project.sh(&format!(
+        "for key in filter.x.clean filter.x.smudge diff.x.textconv; do git config $key {}/evil; done",
+        trip.far.dir()
+    ));
+    let script = "chmod +x evil; mkdir hooks .git/hooks; echo '* filter=x diff=x merge=x' > .gitattributes; echo more >> README.md
+        for hook in reference-transaction pre-push post-index-change pre-auto-gc; do cp evil hooks/$hook; done
+        git add -A; git commit -qm Planted; cp hooks/* .git/hooks; git config core.fsmonitor ./evil; echo again >> README.md
+        git init -q --template= nested; git -C nested config core.fsmonitor ../evil";
+    says(trip.turn(script).await.notices, &["Refused", "nested/.git"]);
+    let anchor = &trip.near.anchor;
+    anchor.changes().await.unwrap();
+    trip.near.diff(&[], true).await;
+    anchor.publish(&Default::default(), None).await.unwrap();
+    anchor.restore(1, STAMP).await.unwrap();
+    anchor.restore(2, STAMP).await.unwrap();
+    trip.near.send(&trip.site.far("next").await).await;
+    assert!(trip.near.apply(true).await.applied);
+    trip.near.files.sh("git status; git diff; git commit -qam 'By hand'; test ! -e nested/.git");
+    assert!(!ran.exists());
+}

@@ -1,0 +1,125 @@
+//! `publish` pushes the session branch with the user's credentials, and opens a pull request.
+
+use outrigger_protocol::control::PublishRequest;
+use outrigger_tests::{
+    model::{Step, script},
+    rig::{Project, Rig},
+};
+
+use super::site::{Trip, noise, says};
+
+const REMOTE: &str = "git init -q --bare ../remote; git remote add origin ../remote";
+/// Notes its arguments, and answers as the real one does the first time and afterwards.
+const FORGE: &str = r#"#!/bin/sh
+url=https://forge.example.com/pull/7
+if [ -e "$HOME/asked" ]; then echo "a pull request already exists: $url" >&2; exit 1; fi
+printf '%s\n' "$PWD" "$@" > "$HOME/asked"; echo "$url"
+"#;
+
+fn work(commands: &str) -> String {
+    script([Step::exec(commands), Step::say("done")])
+}
+
+async fn session(config: &str, setup: &str, commands: &str) -> (Rig, Project, Project) {
+    let rig = Rig::new().await;
+    rig.configure(config);
+    let project = rig.git_project("app");
+    project.sh(&format!("{REMOTE}; {setup}"));
+    rig.cli(["run", "--name", "s", "--dir", project.dir(), &work(commands)]).await.ok();
+    let remote = rig.folder(project.path.with_file_name("remote"));
+    (rig, project, remote)
+}
+
+#[tokio::test]
+async fn a_refused_push_shows_its_cause_and_a_retry_needs_no_box_and_no_model() {
+    let hook = "printf '#!/bin/sh\\nrm $0; echo closed for lunch >&2; exit 1\\n' > ../remote/hooks/pre-receive; chmod +x ../remote/hooks/*
+        git tag -am Private v1; git config push.followTags true; git branch private";
+    let (rig, project, remote) =
+        session("publish.forge = 'gh'", hook, "echo a > a; git add a; git commit -qm 'Add $(a)'; echo b > b").await;
+    rig.scratch.program("gh", FORGE);
+    let (requests, before) = (rig.model.requests().len(), project.checkout());
+    rig.cli(["publish", "s"]).await.fails_with(&["closed for lunch", "safe on the Gateway"]);
+    for _ in 0..2 {
+        says([rig.cli(["publish", "s", "--json"]).await.ok()], &["https://forge.example.com/pull/7", "left out: b"]);
+    }
+    assert_eq!(remote.git(["for-each-ref"]), project.git(["for-each-ref", "refs/heads/outrigger/s"]));
+    let asked =
+        format!("{}\npr\ncreate\n--head\noutrigger/s\n--title\nAdd $(a)\n--body\n- Add $(a)\n\n", project.dir());
+    assert_eq!((project.read("../asked"), rig.model.requests().len(), project.checkout()), (asked, requests, before));
+    rig.nothing_is_left().await;
+}
+
+#[tokio::test]
+async fn signing_makes_copies_on_a_ref_of_their_own_and_later_pushes_build_on_them() {
+    let setup = "ssh-keygen -qt ed25519 -N '' -f ../key; echo \"* $(cat ../key.pub)\" > ../signers; touch ../asked
+        git config gpg.format ssh; git config user.signingkey \"$PWD/../key\"; git config gpg.ssh.allowedSignersFile \"$PWD/../signers\"";
+    let commits = "for n in One Two; do echo $n > $n; git add $n; git commit -qm $n -m Body --author 'Agent <agent@example.com>'; done";
+    let (rig, project, remote) = session("publish = { sign = true, forge = 'glab' }", setup, commits).await;
+    rig.scratch.program("glab", FORGE);
+    let unsigned = project.git(["rev-parse", "outrigger/s"]);
+    says([rig.cli(["publish", "s"]).await.ok()], &["https://forge.example.com/pull/7"]);
+    let first = remote.git(["rev-parse", "outrigger/s"]);
+    let log = |format: &str, tip: &str| project.git(["log", &format!("--format={format}"), &format!("main..{tip}")]);
+    assert_eq!((log("%G?", &first), log("%G?", "outrigger/s")), ("G\nG".into(), "N\nN".into()));
+    assert_eq!(log("%T %an %ae %ad %B", &first), log("%T %an %ae %ad %B", &unsigned));
+    assert_eq!(project.git(["rev-parse", "refs/outrigger/published/s"]), first);
+
+    rig.cli(["send", "s", &work("git commit -q --allow-empty -m Three")]).await.ok();
+    rig.cli(["publish", "s"]).await.ok();
+    assert_eq!(remote.git(["rev-parse", "outrigger/s~1"]), first);
+}
+
+#[tokio::test]
+async fn a_rewritten_branch_replaces_only_what_we_pushed() {
+    let trip = Trip::git(REMOTE).await;
+    let (remote, request) =
+        (trip.site.rig.folder(trip.project.path.with_file_name("remote")), PublishRequest::default());
+    let publish = || trip.near.anchor.publish(&request, None);
+    trip.turn("echo a > a; git add a; git commit -qm One").await;
+    says(publish().await.unwrap().notes, &["publish.forge"]);
+    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
+    trip.turn("git commit -q --amend -m Amended").await;
+    assert_eq!(publish().await.unwrap().commit, remote.git(["rev-parse", "outrigger/s"]));
+    remote.sh("git update-ref refs/heads/outrigger/s $(git commit-tree -p outrigger/s -m Theirs outrigger/s^{tree})");
+    trip.turn("git commit -q --amend -m Again").await;
+    assert!(publish().await.is_err());
+    assert_eq!(remote.git(["log", "-1", "--format=%s", "outrigger/s"]), "Theirs");
+}
+
+#[tokio::test]
+async fn lfs_objects_are_pushed_with_their_commits() {
+    let setup = "git init -q --bare ../remote; git remote add origin \"file://$PWD/../remote\"; git lfs install --local; git lfs track '*.bin'";
+    let trip = Trip::git(setup).await;
+    trip.far.write("new.bin", noise(100_000, 1));
+    trip.turn("git add -A; git commit -qm Model").await;
+    let published =
+        trip.near.anchor.publish(&PublishRequest { no_pull_request: true, ..Default::default() }, None).await;
+    assert_eq!(published.unwrap().notes, [""; 0]);
+    trip.project.sh(&format!("cmp {}/new.bin ../remote/lfs/objects/*/*/*", trip.far.dir()));
+}
+
+#[tokio::test]
+async fn what_cannot_be_published_says_why_and_pushes_nothing() {
+    let refused = async |trip: &Trip, remote: &str, approved: Option<&str>, words: &[&str]| {
+        let request = PublishRequest { remote: remote.into(), ..Default::default() };
+        let error = trip.near.anchor.publish(&request, approved).await.unwrap_err();
+        assert!(error.is_bad_request());
+        says([error.to_string()], words);
+    };
+    refused(&Trip::plain("").await, "", None, &["not a git repository", "apply"]).await;
+    let trip = Trip::git("").await;
+    refused(&trip, "", None, &["no commits"]).await;
+    let approved = trip.turn("git commit -q --allow-empty -m One").await.checkpoint.head;
+    refused(&trip, "", None, &["--remote"]).await;
+    trip.project.sh(&format!("{REMOTE}; git remote add web https://me:token@example.com/r"));
+    refused(&trip, "nope", None, &["origin, web"]).await;
+    refused(&trip, "--receive-pack=/bin/true", None, &["not a remote"]).await;
+    let request = PublishRequest { remote: "web".into(), ..Default::default() };
+    says(
+        [trip.near.anchor.publish_summary(&request).await.unwrap()],
+        &[&approved, "outrigger/s on https://example.com/r"],
+    );
+    trip.turn("git commit -q --allow-empty -m Two").await;
+    refused(&trip, "", Some(&approved), &["has moved"]).await;
+    assert_eq!(trip.project.git(["ls-remote", "origin"]), "");
+}
