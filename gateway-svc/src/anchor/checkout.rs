@@ -35,8 +35,11 @@ const TRAVELLING: [&str; 13] = [
     "user.email",
     "user.name",
 ];
-/// Lets an agent commit for a user who has told git no name. The user's own settings come after it.
-const NOBODY: &str = "[user]\n\tname = Outrigger\n\temail = outrigger@localhost\n";
+/// Lets an agent commit for a user who has told git no name: each setting, its variables, and its last resort.
+const IDENTITY: [(&str, &[&str], &str); 2] = [
+    ("user.name", &["GIT_AUTHOR_NAME"], "Outrigger"),
+    ("user.email", &["GIT_AUTHOR_EMAIL", "EMAIL"], "outrigger@localhost"),
+];
 
 /// One repository of the folder.
 pub(super) struct Checkout {
@@ -94,18 +97,15 @@ impl Settings {
 
     fn travelling(&self) -> String {
         let line = |key: &str| {
-            let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-            let value = match key {
-                "user.name" => self.get(key).map(String::from).or_else(|| variable("GIT_AUTHOR_NAME")),
-                "user.email" => {
-                    self.get(key).map(String::from).or_else(|| variable("GIT_AUTHOR_EMAIL").or(variable("EMAIL")))
-                }
-                _ => self.get(key).map(String::from),
+            let fallback = || {
+                let (_, variables, last) = IDENTITY.iter().find(|(own, ..)| *own == key)?;
+                let set = variables.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()));
+                set.or(Some((*last).into()))
             };
-            let (section, name) = key.split_once('.')?;
-            Some(format!("[{section}]\n\t{name} = {}\n", quote_setting(&value?)))
+            let ((section, name), value) = (key.split_once('.')?, self.get(key).map(String::from).or_else(fallback)?);
+            Some(format!("[{section}]\n\t{name} = {}\n", quote_setting(&value)))
         };
-        std::iter::once(NOBODY.to_owned()).chain(TRAVELLING.into_iter().filter_map(line)).collect()
+        TRAVELLING.into_iter().filter_map(line).collect()
     }
 }
 

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::{
-    Result, Survey,
+    Error, Result, Survey,
     checkout::Checkout,
     export,
     job::Job,
@@ -54,7 +54,7 @@ impl Work {
         fs::create_dir_all(&place.tree).at("create", &place.tree)?;
         let mut ledger = Ledger::default();
         survey.notices().iter().for_each(|notice| _ = ledger.remember(notice));
-        let mut notices = Vec::from_iter(leave_out_home(&mut survey, &place));
+        let mut notices = Vec::from_iter(leave_out_home(&mut survey, &place).transpose()?);
         let Survey { root, mut setup, checkouts, mut listing, .. } = survey;
         let (content, repositories) = (Store::open(&place.folder.join("content"))?, place.repositories(&setup.rules));
         job.expect(
@@ -149,15 +149,18 @@ impl Work {
 }
 
 /// Takes the Gateway's own home, with its keys and other sessions, out of a workspace that contains it.
-fn leave_out_home(survey: &mut Survey, place: &Place) -> Option<String> {
+fn leave_out_home(survey: &mut Survey, place: &Place) -> Option<Result<String>> {
     let home = place.folder.ancestors().nth(2)?.canonicalize().ok()?;
     let inside = path::bytes(home.strip_prefix(survey.root()).ok()?);
+    if inside.is_empty() {
+        return Some(Err(Error::Folder { path: home, source: io::Error::other("it is the Gateway's own home") }));
+    }
     let count = survey.listing.found.len();
-    survey.listing.found.retain(|found| !inside.is_empty() && !path::within(&found.path, inside));
+    survey.listing.found.retain(|found| !path::within(&found.path, inside));
     let Rules { exclude, .. } = &mut survey.setup.rules;
     let escaped = inside.iter().flat_map(|&byte| if byte == b'/' { vec![byte] } else { vec![b'\\', byte] });
     *exclude = exclude.iter().copied().chain(*b"\n/").chain(escaped).collect();
-    (survey.listing.found.len() < count).then(|| format!("The Gateway's own home is left out: {}", home.display()))
+    (survey.listing.found.len() < count).then(|| Ok(format!("The Gateway's own home is left out: {}", home.display())))
 }
 
 /// Reads the files into the content store, apart from those that a pack will hold.

@@ -53,7 +53,7 @@ impl Work {
             if head == exported || head.is_empty() {
                 continue;
             }
-            failpoint!("workspace.export.before");
+            failpoint!("workspace.exporting");
             match self.export_branch(number, head).unwrap_or_else(|error| Some(brief(&text::chain(&error)))) {
                 None => head.clone_into(exported),
                 Some(why) => {

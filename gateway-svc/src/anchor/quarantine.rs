@@ -73,7 +73,7 @@ impl Work {
         let staged = standing
             .index
             .stages()
-            .filter(|(name, stage)| stage.is_blob() && before.get(name) != standing.index.table().get(name));
+            .filter(|(name, stage)| !stage.is_gitlink() && before.get(name) != standing.index.table().get(name));
         let staged: Vec<String> = staged.map(|(_, stage)| hex::encode(stage.id)).collect();
         ensure(repository.having("blob", &staged)? == staged, "the index")?;
 
@@ -157,7 +157,8 @@ impl Work {
         }
         // A refused folder stands for everything in it.
         let is_refused = |path: &[u8]| refused.binary_search_by(|(own, _)| own[..].cmp(path)).is_ok();
-        let tops: Vec<_> = refused.iter().filter(|(path, _)| !is_refused(path::split(path).0)).collect();
+        let tops: Vec<_> =
+            refused.iter().filter(|(path, _)| !path::ancestors(path).next().is_some_and(is_refused)).collect();
         if let (Some((_, why)), Some(paths)) = (tops.first(), path::list(tops.iter().map(|(path, _)| path))) {
             let (why, folder) = (why.as_ref(), folder.display());
             self.notices.push(format!(

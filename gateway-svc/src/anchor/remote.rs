@@ -28,6 +28,8 @@ const QUEUED_FRAMES: usize = 2;
 /// What a manifest or an index may take for each file of the limit, several times the usual, and at the least.
 const TABLE_BYTES_PER_FILE: u64 = 512;
 const MIN_TABLE_BYTES: u64 = 16 << 20;
+/// A box lists files and folders up to the limit each, and may still have as many from before.
+const ROWS_PER_FILE: u64 = 4;
 
 /// A connection to `worker-svc workspace`.
 #[derive(Clone)]
@@ -128,10 +130,11 @@ impl Work {
         job: &Job,
     ) -> Result<Manifest> {
         let Rules { max_files, .. } = self.setup.rules;
+        let too_many = || misbehaving("a list of files that is far over sync.max_files");
         let (manifest_content, indexes) = (Content(manifest), indexes.map(Content).collect::<Vec<_>>());
         let sizes = [manifest_content.size(), indexes.iter().map(|index| index.size()).sum()];
         if sizes.iter().any(|&size| size > (max_files * TABLE_BYTES_PER_FILE).max(MIN_TABLE_BYTES)) {
-            return Err(misbehaving("a list of files that is far over sync.max_files"));
+            return Err(too_many());
         }
         let tables = || indexes.iter().chain([&manifest_content]);
         if !tables().all(|table| table.is_cut_by(TABLES)) {
@@ -143,10 +146,13 @@ impl Work {
             &frame::lacking(tables().flat_map(|table| table.pieces()), |piece| self.content.has(piece)),
             job,
         )?;
-        self.manifest(manifest).map_err(|error| match error {
-            Error::Engine(outrigger_workspace::Error::Malformed(_)) => misbehaving("a malformed list of files"),
+        match self.manifest(manifest) {
+            Err(Error::Engine(outrigger_workspace::Error::Malformed(_))) => {
+                Err(misbehaving("a malformed list of files"))
+            }
+            Ok(manifest) if manifest.table().len() as u64 > max_files * ROWS_PER_FILE => Err(too_many()),
             other => other,
-        })
+        }
     }
 }
 

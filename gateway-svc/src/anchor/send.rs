@@ -24,7 +24,7 @@ struct Luggage {
 
 impl Work {
     pub fn send(&mut self, remote: &Remote, job: &Job) -> Result<Sent> {
-        let request = ScanRequest { rules: Some(self.setup.rules.clone()), ..ScanRequest::default() };
+        let request = ScanRequest { rules: Some(self.setup.rules.clone()), writing: true, ..ScanRequest::default() };
         let mut first = Some(remote.scan(request.clone(), job));
         let version = self.look_now(job)?.version;
         self.accept_for_sending(&version, job)?;

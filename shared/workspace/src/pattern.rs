@@ -20,10 +20,13 @@ enum Shape {
     Path(Vec<Option<Vec<Token>>>),
 }
 
+#[derive(Clone, PartialEq)]
 enum Token {
     Star,
+    Any,
     Byte(u8),
-    Set(Box<[bool; 256]>),
+    /// A bit for each byte.
+    Set(Box<[u64; 4]>),
 }
 
 impl Patterns {
@@ -65,12 +68,10 @@ impl Pattern {
         let (negated, line) = line.strip_prefix(b"!").map_or((false, line), |rest| (true, rest));
         let (folders_only, line) = line.strip_suffix(b"/").map_or((false, line), |rest| (true, rest));
         let shape = if line.contains(&b'/') {
-            let part = |part: &[u8]| match part.len() > 1 && part.iter().all(|&byte| byte == b'*') {
-                true => Some(None),
-                false => tokens(part).map(Some),
-            };
-            let mut parts =
-                line.strip_prefix(b"/").unwrap_or(line).split_str("/").map(part).collect::<Option<Vec<_>>>()?;
+            let is_any_depth = |part: &[Token]| part.len() > 1 && part.iter().all(|token| *token == Token::Star);
+            let tokens = tokens(line.strip_prefix(b"/").unwrap_or(line))?;
+            let parts = tokens.split(|token| *token == Token::Byte(b'/'));
+            let mut parts: Vec<_> = parts.map(|part| (!is_any_depth(part)).then(|| part.to_vec())).collect();
             // A final `**` matches what is inside a folder, and not the folder.
             if parts.last()?.is_none() {
                 parts.push(Some(vec![Token::Star]));
@@ -89,7 +90,7 @@ fn tokens(mut text: &[u8]) -> Option<Vec<Token>> {
     while let Some(&byte) = text.split_off_first() {
         tokens.push(match byte {
             b'*' => Token::Star,
-            b'?' => Token::Set(Box::new([true; 256])),
+            b'?' => Token::Any,
             b'[' => Token::Set(set(&mut text)?),
             b'\\' => Token::Byte(*text.split_off_first()?),
             _ => Token::Byte(byte),
@@ -99,10 +100,11 @@ fn tokens(mut text: &[u8]) -> Option<Vec<Token>> {
 }
 
 /// Reads what follows a `[`.
-fn set(text: &mut &[u8]) -> Option<Box<[bool; 256]>> {
+fn set(text: &mut &[u8]) -> Option<Box<[u64; 4]>> {
     let negated = matches!(text.first(), Some(b'!' | b'^'));
     *text = &text[usize::from(negated)..];
-    let (mut set, length) = (Box::new([negated; 256]), text.len());
+    let (mut set, length) = ([0; 4], text.len());
+    let mut add = |byte: u8| set[usize::from(byte / 64)] |= 1 << (byte % 64);
     let literal = |text: &mut &[u8]| match text.split_off_first()? {
         b'\\' => text.split_off_first().copied(),
         byte => Some(*byte),
@@ -110,19 +112,19 @@ fn set(text: &mut &[u8]) -> Option<Box<[bool; 256]>> {
     while text.first() != Some(&b']') || text.len() == length {
         if let Some((name, rest)) = text.strip_prefix(b"[:").and_then(|rest| rest.split_once_str(":]")) {
             let is_member = class(name)?;
-            (0..=u8::MAX).filter(is_member).for_each(|byte| set[usize::from(byte)] = !negated);
+            (0..=u8::MAX).filter(is_member).for_each(&mut add);
             *text = rest;
             continue;
         }
         let low = literal(text)?;
-        set[usize::from(low)] = !negated;
+        add(low);
         if text.first() == Some(&b'-') && text.get(1) != Some(&b']') {
             *text = &text[1..];
-            (low..=literal(text)?).for_each(|byte| set[usize::from(byte)] = !negated);
+            (low..=literal(text)?).for_each(&mut add);
         }
     }
     *text = &text[1..];
-    Some(set)
+    Some(Box::new(set.map(|bits: u64| if negated { !bits } else { bits })))
 }
 
 fn class(name: &[u8]) -> Option<fn(&u8) -> bool> {
@@ -147,7 +149,8 @@ fn name_matches(tokens: &[Token], name: &[u8]) -> bool {
     wild(tokens, name, |token, byte| match token {
         Token::Star => None,
         Token::Byte(own) => Some(own == byte),
-        Token::Set(set) => Some(set[usize::from(*byte)]),
+        Token::Any => Some(true),
+        Token::Set(set) => Some(set[usize::from(byte / 64)] >> (byte % 64) & 1 == 1),
     })
 }
 

@@ -35,6 +35,8 @@ use crate::{
 
 /// Far above real ignore files, and it bounds the time that matching one from a box can take.
 const MAX_IGNORE_FILE: u64 = 1 << 20;
+/// For all of them together, with each line counted as 8 bytes more. It bounds the memory that they take once parsed.
+const MAX_IGNORE_TEXT: u64 = 16 << 20;
 /// Paths that one thread takes at a time.
 const STAT_BATCH: usize = 256;
 const FOLDER_BATCH: usize = 16;
@@ -110,6 +112,7 @@ struct Walker<'a> {
     exclude: Patterns,
     /// Paths met that are not in the baseline. Stopping at a limit keeps memory bounded.
     new: AtomicU64,
+    ignore_text: AtomicU64,
     listing: Mutex<Listing>,
     folders: Mutex<HashSet<Vec<u8>>>,
 }
@@ -117,8 +120,8 @@ struct Walker<'a> {
 impl Walk<'_> {
     pub fn list(&self) -> Result<Listing> {
         let (include, exclude) = (Patterns::parse(&self.rules.include), Patterns::parse(&self.rules.exclude));
-        let (new, listing, folders) = Default::default();
-        let walker = Walker { walk: self, include, exclude, new, listing, folders };
+        let (new, ignore_text, listing, folders) = Default::default();
+        let walker = Walker { walk: self, include, exclude, new, ignore_text, listing, folders };
         let mut level = vec![Visit::default()];
         while !level.is_empty() {
             let below = parallel::map(&level.chunks(FOLDER_BATCH).collect::<Vec<_>>(), |visits| {
@@ -166,7 +169,7 @@ impl Walker<'_> {
                 return Ok(());
             }
         };
-        let is_repository = self.enter(&mut visit, folder, &children);
+        let is_repository = self.enter(&mut visit, folder, &children)?;
         let is_empty = children.is_empty() && (visit.included || !visit.ignored);
         let mut found = Vec::new();
         for (name, is_folder) in children {
@@ -183,23 +186,28 @@ impl Walker<'_> {
     }
 
     /// Brings the folder's ignore rules into force, and tells whether it is the top of one of the repositories.
-    fn enter(&self, visit: &mut Visit, folder: BorrowedFd<'_>, children: &[(Vec<u8>, bool)]) -> bool {
+    fn enter(&self, visit: &mut Visit, folder: BorrowedFd<'_>, children: &[(Vec<u8>, bool)]) -> Result<bool> {
         let repositories = &self.walk.rules.repositories;
         let own = repositories.iter().position(|rules| rules.prefix == visit.path);
         if let Some(repository) = own {
             *visit = Visit { repository, scope: None, ignored: false, ..visit.clone() };
         }
-        let Some(rules) = repositories.get(visit.repository) else { return false };
+        let Some(rules) = repositories.get(visit.repository) else { return Ok(false) };
         let has_file = !visit.ignored && children.iter().any(|(name, _)| name == b".gitignore");
         let texts = [own.map(|_| rules.exclude.to_vec()), has_file.then(|| read_ignore_file(folder)).flatten()];
         for mut text in texts.into_iter().flatten() {
+            let cost = (text.len() + 8 * text.lines().count()) as u64;
+            if self.ignore_text.fetch_add(cost, Ordering::Relaxed) + cost > MAX_IGNORE_TEXT {
+                let fault = std::io::Error::other("the .gitignore files come to more than 16 MiB; remove some");
+                return Err(fault).at("list", self.walk.root.path());
+            }
             if rules.ignore_case {
                 text.make_ascii_lowercase();
             }
             let depth = if visit.path.is_empty() { 0 } else { visit.path.split_str("/").count() };
             visit.scope = Some(Arc::new(Scope { patterns: Patterns::parse(&text), depth, parent: visit.scope.take() }));
         }
-        own.is_some()
+        Ok(own.is_some())
     }
 
     fn child(&self, parent: &Visit, name: &[u8], is_folder: bool, found: &mut Vec<Found>, below: &mut Vec<Visit>) {

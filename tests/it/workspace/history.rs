@@ -123,6 +123,18 @@ async fn retention_bounds_the_checkpoints_and_the_disk() {
 }
 
 #[tokio::test]
+async fn many_small_packs_are_joined_without_losing_what_only_a_checkpoint_names() {
+    let trip = Trip::git("").await;
+    trip.turn("echo staged > a; git add a; rm a").await;
+    trip.turn("git commit -qam One --allow-empty").await;
+    trip.near.files.sh("cd ../git/objects/pack; touch $(seq 100)");
+    trip.turn("git commit -qm Two --allow-empty").await;
+    assert_eq!(trip.near.files.sh("ls ../git/objects/pack/*.pack | wc -l"), "2\n");
+    trip.near.anchor.restore(2, STAMP).await.unwrap();
+    assert_eq!(trip.near.files.git(["show", ":a"]), "staged");
+}
+
+#[tokio::test]
 async fn what_a_power_cut_lost_of_the_tree_is_written_again_and_edits_are_not() {
     let mut trip = Trip::git("").await;
     trip.turn("echo work > src/new; echo work > README.md").await;

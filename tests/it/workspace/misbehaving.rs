@@ -143,10 +143,10 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
     let frames = [
         frame(bait, b"BAIT"),
         frame(bait, &vec![0; 64 << 20]),
-        frame(bait, b"bait"),
         frame(Piece::of(b"other"), b"other"),
         Frame { data: "not zstd".into(), ..frame(bait, b"") },
         Frame::default(),
+        frame(bait, b"bait"),
     ];
     let honest = Liar::new(&trip, &[("a", Kind::File, b"bait")]);
     let mut liars = frames.map(|frame| Liar { frame: Some(frame), ..honest.clone() }).to_vec();

@@ -1,12 +1,12 @@
 //! `publish` pushes the session branch with the user's credentials, and opens a pull request.
 
 use outrigger_protocol::control::PublishRequest;
-use outrigger_tests::{
-    model::{Step, script},
-    rig::{Project, Rig},
-};
+use outrigger_tests::rig::{Project, Rig};
 
-use super::site::{Trip, noise, says};
+use super::{
+    site::{Trip, noise, says},
+    through_the_gateway::work,
+};
 
 const REMOTE: &str = "git init -q --bare ../remote; git remote add origin ../remote";
 /// Notes its arguments, and answers as the real one does the first time and afterwards.
@@ -15,10 +15,6 @@ url=https://forge.example.com/pull/7
 if [ -e "$HOME/asked" ]; then echo "a pull request already exists: $url" >&2; exit 1; fi
 printf '%s\n' "$PWD" "$@" > "$HOME/asked"; echo "$url"
 "#;
-
-fn work(commands: &str) -> String {
-    script([Step::exec(commands), Step::say("done")])
-}
 
 async fn session(config: &str, setup: &str, commands: &str) -> (Rig, Project, Project) {
     let rig = Rig::new().await;

@@ -72,6 +72,8 @@ impl Site {
     /// A git project of the rig's, changed by a script.
     pub fn git(&self, script: &str) -> Project {
         let project = self.rig.git_project("app");
+        // The anchor runs in this process, so it does not see the settings in the rig's home.
+        project.sh("git config user.name Tester; git config core.excludesFile /dev/null");
         project.sh(script);
         project
     }

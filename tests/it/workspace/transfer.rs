@@ -96,7 +96,6 @@ async fn a_warm_box_takes_another_session_and_keeps_its_ignored_files() {
     assert_eq!(
         trip.far.sh("git status -s; git branch; git log --format=%s; git config user.name; ls"),
         "* outrigger/next\nData\nStart\nTester\nREADME.md\ncache\ndata\nsrc\n"
-            .replace("Tester", &next.files.git(["config", "user.name"]))
     );
     trip.far.git(["fsck", "--strict"]);
     assert!(trip.collect().await.diverged.is_some(), "the first session does not adopt the second's box");

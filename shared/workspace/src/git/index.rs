@@ -47,11 +47,6 @@ impl<'a> Stage<'a> {
         self.mode == GITLINK
     }
 
-    /// Whether the id names a file that the repository must have.
-    pub fn is_blob(self) -> bool {
-        !self.is_gitlink() && self.flags & INTENT_TO_ADD == 0
-    }
-
     pub fn is_conflict(self) -> bool {
         self.flags & STAGE != 0
     }
@@ -116,7 +111,12 @@ impl Index {
     /// The path of a row, with its staged file unless it is a conflict, a submodule or only intended.
     pub fn file(&self, number: usize) -> (&[u8], Option<&[u8]>) {
         let (path, value) = self.0.at(number);
-        (path, Stage::all(value).find(|stage| stage.is_blob() && !stage.is_conflict()).map(|stage| stage.id))
+        (
+            path,
+            Stage::all(value)
+                .find(|stage| !stage.is_gitlink() && stage.flags & (STAGE | INTENT_TO_ADD) == 0)
+                .map(|stage| stage.id),
+        )
     }
 
     /// The index with some paths marked so that git does not take their absence for a deletion.

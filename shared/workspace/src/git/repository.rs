@@ -149,6 +149,8 @@ impl Repository {
         for unfinished in ["rebase-merge", "rebase-apply", "sequencer"] {
             fs::remove_dir_all(self.dir.join(unfinished)).ok();
         }
+        // Left by a git that was ended with its turn.
+        fs::remove_file(self.dir.join("index.lock")).ok();
         if self.index.lock().as_ref().is_some_and(|(hash, index)| *index == to.index && self.holds_index(hash)) {
             return Ok(());
         }
@@ -165,7 +167,7 @@ impl Repository {
 
     /// The files that are staged but not in the head commit, in any repository.
     pub fn staged(git: &Git, standing: &Standing) -> Result<Vec<String>> {
-        let blobs = standing.index.stages().filter(|(_, stage)| stage.is_blob());
+        let blobs = standing.index.stages().filter(|(_, stage)| !stage.is_gitlink());
         let mut differing = Vec::new();
         if !standing.head.is_empty() {
             let diff = git.command("diff-index --cached --name-only -z --no-renames --ignore-submodules");

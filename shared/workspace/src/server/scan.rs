@@ -1,13 +1,19 @@
 //! Describing the box's workspace, and packing the commits that the Gateway lacks.
 
-use std::{collections::HashSet, fs, path::Path};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use outrigger_protocol::workspace::{File, Known, RepositoryReport, ScanRequest, ScanResponse};
 
 use super::{Call, Workspace, describe};
 use crate::{
-    At, Result, Snapshot, UNWATCHED,
+    At, Kind, Manifest, Result, Snapshot, UNWATCHED,
     git::{Git, Repository, Standing, is_id, lfs},
+    path,
     piece::Located,
     scan::Keeper,
     walk::{Side, Walk},
@@ -20,6 +26,10 @@ const MAX_SPARE: usize = 100_000;
 /// Other branches and stashes reported at a time; the next scan reports more.
 pub const MAX_TIPS: usize = 100;
 
+/// Paths whose owner had taken away its own right to read them, with the modes that they had.
+#[derive(Default)]
+struct Unlocked(BTreeMap<Vec<u8>, Permissions>);
+
 impl Workspace {
     pub(super) fn scan(&mut self, call: &Call, request: ScanRequest) -> Result<ScanResponse> {
         let rules = request.rules.unwrap_or_default();
@@ -31,7 +41,7 @@ impl Workspace {
         }
         let packs = self.state.join("packs");
         fs::remove_dir_all(&packs).ok();
-        if !request.known.is_empty() && !request.hold {
+        if !request.writing && !request.hold {
             call.spool.clear()?;
         }
         self.outgoing = Located::default();
@@ -58,16 +68,31 @@ impl Workspace {
 
         let (cache, lineage) = (self.cache_file(), fs::read_to_string(self.lineage_file()).unwrap_or_default());
         let seen = self.seen.get_or_insert_with(|| Snapshot::load(&cache));
-        let (root, baseline, previous) = (&call.root, &seen.manifest, seen.manifest.content().clone());
-        let walk =
-            Walk { root, side: Side::Box, rules: &self.rules, baseline, track: &request.track, indexes: &indexes };
-        let mut listing = walk.list()?;
-        // What the cache vouches for is not changing, so only what is read again is held.
-        let steady = listing.found.iter().filter(|_| request.hold).filter_map(|found| seen.vouch(found));
-        let steady: HashSet<_> = steady.flat_map(|item| item.content.pieces()).collect();
-        let elsewhere = |piece: &_| steady.contains(piece);
-        let keeper = Keeper { elsewhere: &elsewhere, ..Keeper::new(&call.spool) };
-        *seen = listing.scan(root, seen, request.hold.then_some(&keeper), UNWATCHED)?;
+        let (previous, mut unlocked) = (seen.manifest.content().clone(), Unlocked::default());
+        let listing = loop {
+            let (root, baseline, rules) = (&call.root, &seen.manifest, &self.rules);
+            let mut listing =
+                Walk { root, side: Side::Box, rules, baseline, track: &request.track, indexes: &indexes }.list()?;
+            // What the cache vouches for is not changing, so only what is read again is held.
+            let hold = request.hold || !unlocked.0.is_empty();
+            listing
+                .found
+                .iter_mut()
+                .filter(|found| unlocked.covers(&found.path))
+                .for_each(|found| found.stamp.changed = 0);
+            let steady = listing.found.iter().filter(|_| hold).filter_map(|found| seen.vouch(found));
+            let steady: HashSet<_> = steady.flat_map(|item| item.content.pieces()).collect();
+            let elsewhere = |piece: &_| steady.contains(piece);
+            let keeper = Keeper { elsewhere: &elsewhere, ..Keeper::new(&call.spool) };
+            let scanned = listing.scan(root, seen, hold.then_some(&keeper), UNWATCHED)?;
+            if !unlocked.unlock(root.path(), &scanned.manifest) {
+                *seen = scanned;
+                break listing;
+            }
+        };
+        if !request.writing {
+            unlocked.lock_again(call.root.path());
+        }
         self.tables = indexes.iter().map(|index| index.table()).chain([seen.manifest.table()]).cloned().collect();
         Ok(ScanResponse {
             manifest: seen.manifest.content().clone(),
@@ -81,6 +106,32 @@ impl Workspace {
 
     fn has_git(&mut self) -> bool {
         *self.has_git.get_or_insert_with(|| Git::Own(self.root.clone()).command("version").output().is_ok())
+    }
+}
+
+impl Unlocked {
+    /// Makes unreadable paths readable where this account may, and tells whether there were any.
+    fn unlock(&mut self, root: &Path, manifest: &Manifest) -> bool {
+        let before = self.0.len();
+        for path in manifest.paths(Kind::Unreadable).flat_map(|path| [path::split(path).0, path]) {
+            let file = root.join(path::native(path));
+            let Some(found) = fs::symlink_metadata(&file).ok().filter(|_| !self.0.contains_key(path)) else { continue };
+            let mode = found.permissions().mode() | if found.is_dir() { 0o500 } else { 0o400 };
+            if mode != found.permissions().mode() && fs::set_permissions(&file, Permissions::from_mode(mode)).is_ok() {
+                self.0.insert(path.into(), found.permissions());
+            }
+        }
+        self.0.len() > before
+    }
+
+    fn covers(&self, path: &[u8]) -> bool {
+        !self.0.is_empty() && std::iter::once(path).chain(path::ancestors(path)).any(|path| self.0.contains_key(path))
+    }
+
+    fn lock_again(self, root: &Path) {
+        for (path, mode) in self.0.into_iter().rev() {
+            fs::set_permissions(root.join(path::native(&path)), mode).ok();
+        }
     }
 }
 
