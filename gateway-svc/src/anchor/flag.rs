@@ -1,10 +1,6 @@
 //! Finding, before `apply` writes, what git or a shell would run or follow without being asked.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::{Component, Path, PathBuf},
-};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use bstr::ByteSlice;
 use outrigger_protocol::control::PathProblem;
@@ -113,18 +109,9 @@ impl Work {
             let hooks = fs::read_dir(native(&origin.common_dir).join("hooks")).into_iter().flatten().flatten();
             paths.extend(hooks.filter_map(|hook| hook.path().canonicalize().ok()));
         }
-        Ok(paths.iter().filter_map(|path| Some(path::bytes(resolved(path).strip_prefix(top).ok()?).to_vec())).collect())
+        Ok(paths
+            .iter()
+            .filter_map(|path| Some(path::bytes(path::resolved(path).strip_prefix(top).ok()?).to_vec()))
+            .collect())
     }
-}
-
-/// The path without its `.` and `..`.
-fn resolved(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut resolved, part| {
-        if part == Component::ParentDir {
-            _ = resolved.pop()
-        } else {
-            resolved.push(part)
-        }
-        resolved
-    })
 }

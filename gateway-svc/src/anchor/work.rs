@@ -94,7 +94,7 @@ impl Place {
     }
 
     pub fn repositories(&self, rules: &outrigger_protocol::workspace::Rules) -> Vec<Repository> {
-        rules.repositories.iter().map(|rules| Repository::new(&self.folder.join("git"), rules, Side::Gateway)).collect()
+        rules.repositories.iter().map(|rules| Repository::new(&self.tree, "../git", rules, Side::Gateway)).collect()
     }
 
     /// A folder that goes when it is dropped, or else when the anchor is next loaded.

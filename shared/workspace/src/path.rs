@@ -1,6 +1,11 @@
 //! Workspace paths: bytes, relative to the root, with `/` between names.
 
-use std::{ffi::OsStr, fmt::Write, os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    ffi::OsStr,
+    fmt::Write,
+    os::unix::ffi::OsStrExt,
+    path::{Component, Path, PathBuf},
+};
 
 use bstr::ByteSlice;
 
@@ -17,6 +22,18 @@ pub fn native(path: &[u8]) -> &Path {
 
 pub fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
+}
+
+/// The path without its `.` and `..`.
+pub fn resolved(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut resolved, part| {
+        if part == Component::ParentDir {
+            _ = resolved.pop()
+        } else {
+            resolved.push(part)
+        }
+        resolved
+    })
 }
 
 /// The folder, which is empty at the root, and the name.

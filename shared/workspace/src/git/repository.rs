@@ -22,6 +22,8 @@ pub struct Repository {
     pub git: Git,
     pub rules: RepositoryRules,
     side: Side,
+    /// The way from its folder to `dir`. It is relative, so that a home can be moved.
+    way: PathBuf,
     /// The index, by the hash of the file that it was read from.
     index: Mutex<Option<(blake3::Hash, Index)>>,
 }
@@ -50,10 +52,15 @@ impl Standing {
 }
 
 impl Repository {
-    /// The repository of the rules, given the git directory of the workspace's own.
-    pub fn new(top: &Path, rules: &RepositoryRules, side: Side) -> Self {
-        let dir = if rules.prefix.is_empty() { top.into() } else { top.join("modules").join(tag(&rules.prefix)) };
-        Self { git: Git::Own(dir.clone()), dir, rules: rules.clone(), side, index: Mutex::default() }
+    /// The repository of the rules. `top` leads from the tree to the git directory of the workspace's own.
+    pub fn new(tree: &Path, top: &str, rules: &RepositoryRules, side: Side) -> Self {
+        let (mut from_tree, mut way) = (PathBuf::from(top), PathBuf::new());
+        if !rules.prefix.is_empty() {
+            from_tree.extend(["modules", &tag(&rules.prefix)]);
+            way.extend(rules.prefix.split_str("/").map(|_| ".."));
+        }
+        let (dir, way) = (path::resolved(&tree.join(&from_tree)), way.join(from_tree));
+        Self { git: Git::Own(dir.clone()), dir, rules: rules.clone(), side, way, index: Mutex::default() }
     }
 
     /// Makes an empty repository. `lfs` is the config section of the LFS filter, for a seed that uses it.
@@ -61,7 +68,7 @@ impl Repository {
         for folder in ["objects/pack", "refs/heads", "info"].map(|folder| self.dir.join(folder)) {
             fs::create_dir_all(&folder).at("create", &folder)?;
         }
-        let attributes = self.dir.join("info/global-attributes");
+        let attributes = self.way.join("info/global-attributes");
         let mut config = format!("[core]\n\trepositoryformatversion = {}\n\tbare = false\n", u8::from(seed.sha256));
         if !seed.global_attributes.is_empty() {
             config += &format!("\tattributesFile = {}\n", quote_setting(&attributes.to_string_lossy()));
@@ -89,7 +96,7 @@ impl Repository {
         if fs::symlink_metadata(&file).is_ok() || !root.has_folder(&self.rules.prefix) {
             return Ok(());
         }
-        let text = [b"gitdir: ", path::bytes(&self.dir), b"\n"].concat();
+        let text = [b"gitdir: ", path::bytes(&self.way), b"\n"].concat();
         File::create_new(&file).and_then(|mut new| new.write_all(&text)).at("write", &file)
     }
 

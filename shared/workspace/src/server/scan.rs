@@ -35,8 +35,8 @@ impl Workspace {
         let rules = request.rules.unwrap_or_default();
         if rules != self.rules {
             let wanted = !rules.repositories.is_empty() && self.has_git();
-            let (top, own) = (self.root.join(".git"), rules.repositories.iter().filter(|_| wanted));
-            self.repositories = own.map(|rules| Repository::new(&top, rules, Side::Box)).collect();
+            let own = rules.repositories.iter().filter(|_| wanted);
+            self.repositories = own.map(|rules| Repository::new(&self.root, ".git", rules, Side::Box)).collect();
             self.rules = rules;
         }
         let packs = self.state.join("packs");
