@@ -40,6 +40,14 @@ struct Sandbox {
     spare: Option<Spare>,
 }
 
+#[derive(Default)]
+struct Call<'a> {
+    verb: &'a str,
+    options: &'a [String],
+    input: &'a str,
+    lease: Option<&'a Lease>,
+}
+
 pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
     let (host, own): (toml::Table, _) = settings.into_iter().partition(|(key, _)| Spare::KEYS.contains(&key.as_str()));
     let settings: Settings = parse(own)?;
@@ -70,15 +78,14 @@ impl Sandbox {
         options
     }
 
-    /// Runs `worker-svc sandbox VERB DIR OPTIONS`, and gives the box's folder and the helper's stdout.
+    /// Runs `worker-svc sandbox` on the operation's folder, and gives that folder and the helper's stdout.
     async fn helper(
         &self,
         context: &Context,
         operation: &Operation,
-        verb: &str,
-        options: &[String],
-        input: &str,
+        call: Call<'_>,
     ) -> Result<(PathBuf, String), Error> {
+        let Call { verb, options, input, lease } = call;
         let Some(spare) = &self.spare else {
             let dir = boxes(context).join(operation.to_string());
             let mut command = Command::new(context.hosts.worker()?);
@@ -95,7 +102,8 @@ impl Sandbox {
         } else {
             script
         };
-        let job = Job { directory: spare.directory.as_deref(), name: &name, script: &script, input };
+        let directory = lease.and_then(|lease| lease.made_in.as_deref()).or(spare.directory.as_deref());
+        let job = Job { directory, name: &name, script: &script, input };
         let (place, output) = context.hosts.run_with_worker(&spare.route(), job).await?;
         Ok((Path::new(&place).join(name), output))
     }
@@ -119,7 +127,9 @@ impl Provider for Sandbox {
         let mut options = self.options(context);
         options.push(format!("client-key={}", operation.client_key().public));
         let host_key = operation.host_key().private.0.replace('\n', ",");
-        let (dir, _) = self.helper(context, operation, "up", &options, &host_key).await?;
+        let (dir, _) = self
+            .helper(context, operation, Call { verb: "up", options: &options, input: &host_key, lease: None })
+            .await?;
         let dial = match &self.spare {
             None => Dial::Unix(dir.join("ssh.sock")),
             Some(spare) => {
@@ -132,22 +142,24 @@ impl Provider for Sandbox {
         };
         Ok(Lease {
             directory: Some("/home/box/.outrigger".into()),
+            made_in: dir.parent().map(|place| place.to_string_lossy().into()),
             worker: Some("/opt/outrigger/worker-svc".into()),
             sockets: self.spare.is_none().then(|| ("/run/outrigger".into(), dir.join("run"))),
             ..Lease::new(operation.to_string(), operation.route(dial, "box"))
         })
     }
 
-    async fn inspect(&self, context: &Context, operation: &Operation, _: &Lease) -> Result<Presence, Error> {
-        match self.helper(context, operation, "status", &[], "").await?.1.lines().next() {
+    async fn inspect(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Presence, Error> {
+        let status = Call { verb: "status", lease: Some(lease), ..Call::default() };
+        match self.helper(context, operation, status).await?.1.lines().next() {
             Some("alive") => Ok(Presence::Alive),
             Some("gone") => Ok(Presence::Gone),
             _ => Err(Error::Unknown("the sandbox's host gave no status".into())),
         }
     }
 
-    async fn destroy(&self, context: &Context, operation: &Operation, _: Option<&Lease>) -> Result<(), Error> {
-        self.helper(context, operation, "down", &[], "").await.map(drop)
+    async fn destroy(&self, context: &Context, operation: &Operation, lease: Option<&Lease>) -> Result<(), Error> {
+        self.helper(context, operation, Call { verb: "down", lease, ..Call::default() }).await.map(drop)
     }
 
     async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {

@@ -12,6 +12,12 @@ pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
 
 struct StaticSsh(Spare);
 
+/// Absence counts only where we can see. With the folder above our place missing too, a disk may merely be unmounted.
+const INSPECT: &str = r#"
+if [ -d "$D" ]; then echo is=alive
+elif [ -x "$B" ] || { [ ! -e "$B" ] && [ -x "${B%/*}/" ]; }; then echo is=gone
+fi"#;
+
 /// Bootstrap links `worker` to the bundle. One that cannot run (126, 127) has started nothing that needs stopping.
 const REMOVE: &str = r#"
 [ -d "$D" ] || continue
@@ -30,11 +36,8 @@ impl Provider for StaticSsh {
     }
 
     async fn inspect(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Presence, Error> {
-        // With the folder above ours missing too, a disk may merely be unmounted.
-        let script = format!(
-            r#"B={}; if [ -d "$B/{operation}" ]; then echo is=alive; else ls "$B" >/dev/null 2>&1 || {{ [ ! -e "$B" ] && [ -x "${{B%/*}}/" ]; }} && echo is=gone; fi; true"#,
-            shell::quote(lease.directory.as_deref().unwrap_or_default()),
-        );
+        let place = shell::quote(lease.directory.as_deref().unwrap_or_default());
+        let script = format!("B={place}; D=$B/{operation}{INSPECT}");
         match shell::values(&context.hosts.run(&lease.route, &script).await?, "is").next() {
             Some("alive") => Ok(Presence::Alive),
             Some("gone") => Ok(Presence::Gone),

@@ -28,7 +28,7 @@ async fn set_up_runs_once_in_the_workspace_with_its_output_shown_and_then_the_bo
     has_all(&last_output(&rig, "s").await, &["one\ntwo\nthree\n/home/box/tools:"]);
 
     pull_back(&rig, "s").await;
-    run_on(&rig, "again", &project, "cloud", "true").await;
+    run_on(&rig, "again", &rig.folder(project.path.join("src")), "cloud", "true").await;
     assert_eq!(fs::read_to_string(home.join("runs")).unwrap().matches("three").count(), 1);
     assert_eq!((plugin.calls("seal"), plugin.made().len()), (2, 1));
 }

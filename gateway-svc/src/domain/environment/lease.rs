@@ -23,6 +23,8 @@ pub struct Lease {
     pub needs_seal: bool,
     /// Why the provider cannot rule out a cloud identity on the box.
     pub instance_role: Option<String>,
+    /// Where the provider made it, for one whose settings leave that open. Absence elsewhere would prove nothing.
+    pub made_in: Option<String>,
 }
 
 impl Lease {
@@ -37,13 +39,7 @@ impl Lease {
             expires_at: None,
             needs_seal: false,
             instance_role: None,
-        }
-    }
-
-    pub fn proxy_command(&self) -> Option<&[String]> {
-        match &self.route {
-            Route::Endpoint(Endpoint { dial: Dial::Command(argv), .. }) => Some(argv),
-            _ => None,
+            made_in: None,
         }
     }
 }

@@ -144,29 +144,24 @@ impl Cluster {
 }
 
 impl Kubernetes {
-    fn cluster(&self, lease: Option<&Lease>) -> Cluster {
-        // The lease's dial begins with the arguments that chose its cluster.
-        let dial = lease.and_then(Lease::proxy_command);
-        let argv = dial.and_then(|argv| Some(argv[..argv.iter().rposition(|word| word == "exec")?].to_vec()));
+    /// The cluster of the context that made a lease, or else the configured one.
+    fn cluster(&self, made_in: Option<&String>) -> Cluster {
         let path = |path: &String| expand_home(path.as_ref()).display().to_string();
-        let configured = || {
-            let file = self.kubeconfig.iter().map(|file| format!("--kubeconfig={}", path(file)));
-            let context = self.context.iter().map(|context| format!("--context={context}"));
-            [path(&self.kubectl)].into_iter().chain(file).chain(context).collect()
-        };
-        Cluster { argv: argv.unwrap_or_else(configured), namespace: self.namespace.clone() }
+        let file = self.kubeconfig.iter().map(|file| format!("--kubeconfig={}", path(file)));
+        let context = made_in.or(self.context.as_ref()).map(|context| format!("--context={context}"));
+        Cluster {
+            argv: [path(&self.kubectl)].into_iter().chain(file).chain(context).collect(),
+            namespace: self.namespace.clone(),
+        }
     }
 
-    async fn pinned_cluster(&self) -> Result<Cluster, Error> {
-        let mut cluster = self.cluster(None);
-        if self.context.is_none() {
-            // This fails inside a cluster, where there are no contexts to confuse.
-            let current = cluster.kubectl(&["config", "current-context"], b"").await?.succeeded();
-            cluster
-                .argv
-                .extend(current.map(|name| format!("--context={}", String::from_utf8_lossy(&name.stdout).trim())));
+    /// `None` inside a cluster, where there are no contexts to confuse.
+    async fn context_name(&self) -> Result<Option<String>, Error> {
+        if self.context.is_some() {
+            return Ok(self.context.clone());
         }
-        Ok(cluster)
+        let current = self.cluster(None).kubectl(&["config", "current-context"], b"").await?;
+        Ok(current.status.success().then(|| String::from_utf8_lossy(&current.stdout).trim().into()))
     }
 
     async fn wait_until_running(&self, cluster: &Cluster, name: &str) -> Result<(), Error> {
@@ -195,7 +190,8 @@ impl Kubernetes {
 #[async_trait]
 impl Provider for Kubernetes {
     async fn provision(&self, _: &Context, operation: &Operation) -> Result<Lease, Error> {
-        let (cluster, name) = (self.pinned_cluster().await?, manifests::name(operation));
+        let made_in = self.context_name().await?;
+        let (cluster, name) = (self.cluster(made_in.as_ref()), manifests::name(operation));
         let deadline = self.deadline.unwrap_or(operation.ttl.saturating_add(DEADLINE_MARGIN));
         // The API takes a 32-bit number of seconds.
         let deadline = deadline.min(Duration::from_secs(i32::MAX as u64));
@@ -207,17 +203,22 @@ impl Provider for Kubernetes {
         let argv =
             cluster.argv.into_iter().chain(exec.iter().chain(manifests::SSHD).map(|&word| word.into())).collect();
         let expires_at = Some(operation.created_at + clock::millis(deadline));
-        Ok(Lease { expires_at, ..Lease::new(name.clone(), operation.route(Dial::Command(argv), manifests::USER)) })
+        Ok(Lease {
+            expires_at,
+            made_in,
+            ..Lease::new(name.clone(), operation.route(Dial::Command(argv), manifests::USER))
+        })
     }
 
     async fn inspect(&self, _: &Context, _: &Operation, lease: &Lease) -> Result<Presence, Error> {
-        let pod = self.cluster(Some(lease)).on_object("get", Kind::Pod, &lease.id).await?;
+        let pod = self.cluster(lease.made_in.as_ref()).on_object("get", Kind::Pod, &lease.id).await?;
         let ended = pod.is_none_or(|pod| matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded")));
         Ok(if ended { Presence::Gone } else { Presence::Alive })
     }
 
     async fn destroy(&self, _: &Context, operation: &Operation, lease: Option<&Lease>) -> Result<(), Error> {
-        let (cluster, name) = (self.cluster(lease), manifests::name(operation));
+        let (cluster, name) =
+            (self.cluster(lease.and_then(|lease| lease.made_in.as_ref())), manifests::name(operation));
         let (started, mut wait) = (Instant::now(), Backoff::new(POLL_WAITS.0, POLL_WAITS.1));
         // A deletion is only a request. The proof is that there is nothing left to delete.
         while cluster.on_object("delete", Kind::Pod, &name).await?.is_some() {
