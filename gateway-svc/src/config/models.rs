@@ -74,6 +74,8 @@ with_options! {
     prices: Prices,
     /// Further fields of each request, over the Gateway's own.
     extra_body: Map<String, Value>,
+    /// Fields of the Gateway's own to leave out, for a server that refuses them.
+    omit_fields: Vec<String>,
 }
 
 /// Long, because a model may think in silence and a local server may read a prompt for minutes.
@@ -238,8 +240,11 @@ fn check_options(options: &Options) -> Result<(), Problem> {
     let each = |prices: Prices| [Some(prices.input), Some(prices.output), prices.cache_read, prices.cache_write];
     let priced = options.prices.into_iter().flat_map(each).flatten().all(|price| price.is_finite() && price >= 0.0);
     require(priced, "prices", "give US dollars for a million tokens, 0 or more")?;
-    let taken = RESERVED_FIELDS.iter().find(|&&field| options.extra_body.iter().any(|body| body.contains_key(field)));
-    taken.map_or(Ok(()), |field| Err(("extra_body", format!("remove `{field}`, which the Gateway writes itself"))))
+    RESERVED_FIELDS.iter().try_for_each(|&field| {
+        let fix = || format!("remove `{field}`, which the Gateway must write itself");
+        require(options.extra_body.iter().all(|body| !body.contains_key(field)), "extra_body", fix())?;
+        require(options.omit_fields.iter().flatten().all(|omitted| omitted != field), "omit_fields", fix())
+    })
 }
 
 fn check_search(search: &Search) -> Result<(), Problem> {

@@ -191,7 +191,8 @@ impl Context {
         let mut fields =
             Map::from_iter([("model".into(), self.model.id.as_str().into()), ("stream".into(), true.into())]);
         if let Value::Object(own) = dialect.head(&self.model, prefix, &cache_key.to_hex()[..32]) {
-            fields.extend(own.into_iter().filter(|(_, value)| !value.is_null()));
+            let omitted = self.model.options.omit_fields.as_deref().unwrap_or_default();
+            fields.extend(own.into_iter().filter(|(name, value)| !value.is_null() && !omitted.contains(name)));
         }
         fields.extend(self.model.options.extra_body.clone().unwrap_or_default());
         let mut head = Value::Object(fields).to_string();

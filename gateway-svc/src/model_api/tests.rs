@@ -256,6 +256,7 @@ fn options_take_each_apis_own_names() {
         sent(Api::Anthropic, "claude-opus-5-6", tuned),
         json!({ "max_tokens": 9, "thinking": adaptive, "output_config": { "effort": "high" }, "seed": 1 })
     );
+    assert_eq!(sent(Api::Anthropic, "m", "omit_fields = ['max_tokens']"), json!({}));
     assert_eq!(sent(Api::OpenAiResponses, "gpt-4.1", ""), json!({}));
     assert_eq!(
         sent(Api::OpenAiResponses, "gpt-6-luna", tuned),
