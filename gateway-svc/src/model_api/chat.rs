@@ -31,6 +31,7 @@ impl Dialect for Chat {
 
     fn head(&self, model: &Model, prefix: &Prefix, cache_key: &str) -> Value {
         let (openai, openrouter) = (model.host == "api.openai.com", model.host == "openrouter.ai");
+        let may_be_claude = openrouter && (model.id.contains("anthropic/") || model.id.starts_with("openrouter/"));
         let (effort, limit) = (model.options.effort.as_ref(), model.max_output_tokens());
         json!({
             "stream_options": { "include_usage": true },
@@ -39,7 +40,7 @@ impl Dialect for Chat {
             "reasoning_effort": effort.filter(|_| !openrouter),
             "reasoning": effort.filter(|_| openrouter).map(|effort| json!({ "effort": effort })),
             "prompt_cache_key": openai.then_some(cache_key),
-            "cache_control": (openrouter && model.id.starts_with("anthropic/")).then(|| json!({ "type": "ephemeral" })),
+            "cache_control": may_be_claude.then(|| json!({ "type": "ephemeral" })),
             "tools": tools(prefix, |tool| json!({
                 "type": "function",
                 "function": { "name": tool.name, "description": tool.description, "parameters": tool.schema },
