@@ -14,6 +14,8 @@ const PIECE_BYTES: usize = 32 << 10;
 pub const BYTES_PER_TOKEN: u64 = 3;
 /// No text is sparser than this. It overrules a server that cuts long prompts and counts only what it kept.
 const MOST_BYTES_PER_TOKEN: u64 = 8;
+/// A server that cuts a prompt keeps at least this much. A lower count is one that leaves out cached tokens or tools.
+const FEWEST_KEPT_TOKENS: u64 = 1000;
 /// What providers charge for a large image.
 const IMAGE_TOKENS: u64 = 1600;
 /// Under Anthropic's limits of 32 MB and 100 images, which are the tightest.
@@ -103,7 +105,7 @@ impl Context {
 
     /// Whether the server counted too few tokens for this request to have read it all, as Ollama does in silence.
     pub fn seems_cut(&self, usage: Usage) -> bool {
-        (1..self.text_bytes / MOST_BYTES_PER_TOKEN).contains(&usage.input_tokens)
+        (FEWEST_KEPT_TOKENS..self.text_bytes / MOST_BYTES_PER_TOKEN).contains(&usage.input_tokens)
     }
 
     /// The size of the conversation's text, without encoding or images.

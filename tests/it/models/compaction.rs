@@ -49,6 +49,14 @@ async fn a_window_far_smaller_than_configured_is_survived() {
 }
 
 #[tokio::test]
+async fn a_server_that_cuts_prompts_in_silence_is_pointed_out_once() {
+    let lab = Lab::serving("").await;
+    lab.complete("s", Api::Chat, &script([chatter(6).counting(2048)])).await;
+    let notices = lab.texts("s", "notice").await;
+    assert!(notices.len() == 1 && notices[0].contains("OLLAMA_CONTEXT_LENGTH"), "{notices:?}");
+}
+
+#[tokio::test]
 async fn an_overflow_allows_one_compaction_and_one_retry() {
     let lab = Lab::serving("").await;
     lab.start("s", Api::Responses, &script([Step::say("never").fail(Fault::Overflow, 100)])).await;

@@ -25,6 +25,7 @@ pub struct Step {
     pub(super) ending: Option<Ending>,
     pub(super) dialect: Option<Dialect>,
     pub(super) split_seed: Option<u64>,
+    pub(super) input_tokens: Option<usize>,
     pub(super) times: Option<usize>,
 }
 
@@ -162,6 +163,11 @@ impl Step {
     /// Sends the stream in pieces cut at random bytes.
     pub fn split(self, seed: u64) -> Self {
         Self { split_seed: Some(seed), ..self }
+    }
+
+    /// Reports this size for the prompt, as a server does that cuts long ones.
+    pub fn counting(self, input_tokens: usize) -> Self {
+        Self { input_tokens: Some(input_tokens), ..self }
     }
 
     /// Makes this the next `times` replies.

@@ -119,12 +119,13 @@ async fn answer(api: Api, shared: Arc<Shared>, peer: SocketAddr, request: axum::
         return (StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST), [hint], Json(error)).into_response();
     }
 
+    let input_tokens = cue.step.input_tokens.unwrap_or(input_tokens);
     let wire = Wire {
         api,
         dialect: cue.step.dialect,
         mark: cue.mark,
         input_tokens,
-        cached_tokens: cue.cached_bytes / BYTES_PER_TOKEN,
+        cached_tokens: input_tokens.min(cue.cached_bytes / BYTES_PER_TOKEN),
         out: String::new(),
         blocks: 0,
         calls: 0,
