@@ -139,8 +139,8 @@ impl Work {
                 .is_ok_and(|file| file.len() == 0)
             {
                 repository.unlink(&self.root);
+                repository.link(&self.root)?;
             }
-            repository.link(&self.root)?;
         }
         let (found, baseline) = (self.look_now(job)?.version.manifest, self.baseline.manifest.clone());
         let is_untouched = |path: &[u8]| {

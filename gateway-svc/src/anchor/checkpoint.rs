@@ -143,10 +143,8 @@ impl Work {
         fits.then_some(()).ok_or_else(|| Error::Limit { what: what(), setting: "max_bytes" })
     }
 
-    pub fn check_extra_room(&self, arriving: u64) -> Result<()> {
-        let what = || "more in commits, LFS objects and refused files than its size limit".into();
-        let fits = arriving == 0 || self.ledger.extra_bytes.saturating_add(arriving) <= self.extra_room();
-        fits.then_some(()).ok_or_else(|| Error::Limit { what: what(), setting: "max_bytes" })
+    pub fn has_extra_room(&self, arriving: u64) -> bool {
+        arriving == 0 || self.ledger.extra_bytes.saturating_add(arriving) <= self.extra_room()
     }
 
     /// Gives up older checkpoints if the largest allowed workspace would not fit beside them.

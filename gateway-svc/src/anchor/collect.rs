@@ -2,7 +2,7 @@
 
 use std::{fs, sync::atomic::Ordering::Relaxed, thread};
 
-use outrigger_protocol::workspace::{Known, ScanRequest, ScanResponse};
+use outrigger_protocol::workspace::{Known, RepositoryReport, ScanRequest, ScanResponse};
 use outrigger_workspace::{
     Content, Kind, Manifest, frame,
     git::{Standing, lfs},
@@ -17,6 +17,7 @@ use super::{
     child,
     error::brief,
     job::Job,
+    quarantine::BLOCK,
     record::Divergence,
     remote::{misbehaving, until_steady},
     work::{Look, Version, Work},
@@ -50,14 +51,15 @@ impl Work {
             )
             .map(|paths| format!("files over the limits in `sync` are only on the box: {paths}")),
         );
-        self.archive(&admitted.bounded, &admitted.refused, job)?;
+        if !self.archive(&admitted.bounded, &admitted.refused, job)? {
+            held.push("refused files that are over sync.max_bytes are only on the box".into());
+        }
         let mut theirs = Version { manifest: admitted.manifest, standings: self.baseline.standings.clone() };
-        for (number, report) in report.repositories.iter().enumerate().take(own.len()) {
-            if let Some(standing) = self.take_repository(number, report, job)? {
-                theirs.standings[number] = standing;
-            }
+        for (number, report) in report.repositories.iter().enumerate() {
             if !report.problem.is_empty() {
-                held.push(format!("the box's commits could not be read: {}", brief(&report.problem)));
+                held.push(format!("the box's commits cannot be taken: {}", brief(&report.problem)));
+            } else if let Some(standing) = self.take_repository(number, report, job)? {
+                theirs.standings[number] = standing;
             }
         }
 
@@ -130,13 +132,22 @@ impl Work {
             .extend(unreadable.map(|paths| format!("Not brought back, because the box cannot read them: {paths}")));
         let admitted = admit(&theirs, &self.baseline.manifest, &self.setup.rules, self.folds_case());
 
-        let reports = report.repositories.iter().take(own.len());
-        let attached = reports.flat_map(|own| own.lfs.iter().map(|object| &object.content).chain([&own.pack]));
-        let attached: Vec<Content<'_>> = attached.map(|content| Content(content)).collect();
-        if !attached.iter().all(|content| content.is_cut_by(FILES)) {
-            return Err(misbehaving("a malformed list of pieces"));
+        report.repositories.truncate(own.len());
+        let mut arriving = 0;
+        for own in &mut report.repositories {
+            if !attachments(own).all(|content| content.is_cut_by(FILES)) {
+                return Err(misbehaving("a malformed list of pieces"));
+            }
+            let weight =
+                attachments(own).map(|content| content.size() + BLOCK).sum::<u64>() + BLOCK * own.tips.len() as u64;
+            if weight > 0 && !self.has_extra_room(arriving + weight) {
+                *own =
+                    RepositoryReport { problem: "they are over sync.max_bytes".into(), ..RepositoryReport::default() };
+            } else {
+                arriving += weight;
+            }
         }
-        self.check_extra_room(attached.iter().map(|content| content.size()).sum())?;
+        let attached = report.repositories.iter().flat_map(attachments);
         let changed = self.baseline.manifest.changes(&admitted.bounded).map(|change| change.content());
         let wanted = frame::lacking(changed.chain(attached).flat_map(Content::pieces), |piece| self.has(piece));
         let size = wanted.iter().map(|piece| piece.size() as u64).sum();
@@ -199,4 +210,10 @@ impl Work {
         }
         Ok(Some(format!("The box's history does not descend from the base commit {}", self.base.standings[0].head)))
     }
+}
+
+/// The pack and the LFS objects that a report offers.
+fn attachments(report: &RepositoryReport) -> impl Iterator<Item = Content<'_>> {
+    let pack = Some(&report.pack).filter(|pack| !pack.is_empty());
+    report.lfs.iter().map(|object| &object.content).chain(pack).map(|content| Content(content))
 }

@@ -282,7 +282,7 @@ impl Anchor {
         let (mut slot, place, setup) = (self.slot.clone().lock_owned().await, self.place.clone(), self.setup.clone());
         Job::run(progress, move |job| {
             let mut work = slot.take().map_or_else(|| Work::load(place, setup, job), Ok)?;
-            let result = work.finish_adoption(job).and_then(|()| operation(&mut work, job));
+            let result = work.wake().and_then(|()| work.finish_adoption(job)).and_then(|()| operation(&mut work, job));
             work.rest();
             *slot = Some(work);
             result

@@ -16,7 +16,7 @@ use outrigger_workspace::{
     write::tag,
 };
 
-use super::{Error, Result, error::brief, job::Job, work::Work};
+use super::{Error, Result, error::brief, job::Job, record::Ledger, work::Work};
 use crate::{store::workspaces::Update, text};
 
 /// The largest tree, commit or delta that git may hold in memory. Large files are streamed.
@@ -24,27 +24,23 @@ const MAX_ALLOCATION: u64 = 256 << 20;
 const MAX_MEMORY: u64 = 2 << 30;
 /// Objects in one pack, beyond four for each file of the limit.
 const SPARE_OBJECTS: u64 = 100_000;
+/// What an object takes in a pack's index, at most.
+const INDEX_ROW: u64 = 48;
 /// What a file takes on disk at the least.
-const BLOCK: u64 = 4096;
+pub(super) const BLOCK: u64 = 4096;
 
 impl Work {
     /// Where the box's repository stands, with everything that needs now here; `None` keeps it as it was.
     pub fn take_repository(&mut self, number: usize, report: &RepositoryReport, job: &Job) -> Result<Option<Standing>> {
         let Some(state) = &report.state else {
-            self.notices.push("The box's git repository is gone or unreadable, so only files come back".into());
+            self.notices.push("The box's git repository is gone, so only files come back".into());
             return Ok(None);
         };
-        let mut ledger = self.ledger.clone();
-        ledger.extra_bytes += report.lfs.iter().map(|object| Content(&object.content).size() + BLOCK).sum::<u64>();
-        ledger.extra_bytes += Content(&report.pack).size() + BLOCK * report.tips.len() as u64;
-        self.check_extra_room(ledger.extra_bytes - self.ledger.extra_bytes)?;
+        let mut added = 0;
+        let taken = self.take_objects(number, state, report, &mut added);
+        let ledger = Ledger { extra_bytes: self.ledger.extra_bytes + added, ..self.ledger.clone() };
         self.commit("workspace.objects", ledger, Update::default(), job)?;
-        let unchanged = *state == self.ledger.baseline.repositories[number] && report.tips.is_empty();
-        let objects = report.lfs.iter().try_for_each(|object| self.take_lfs(&self.repositories[number], object));
-        if unchanged && objects.is_ok() || !report.problem.is_empty() {
-            return Ok(None);
-        }
-        match objects.and_then(|()| self.take_commits(number, state, report)) {
+        match taken {
             Err(Error::Engine(fault @ (Fault::Malformed(_) | Fault::Command { .. }))) => {
                 let why = brief(&text::chain(&fault));
                 self.notices
@@ -52,13 +48,27 @@ impl Work {
                 let name = &b"the refused pack"[..];
                 let pack = Manifest::from_iter([(name, Item { kind: Kind::File, content: Content(&report.pack) })]);
                 let refused = (!report.pack.is_empty()).then(|| (name.to_vec(), "git's checks failed"));
-                self.archive(&pack, refused.as_slice(), job).map(|()| None)
+                self.archive(&pack, refused.as_slice(), job).map(|_| None)
             }
-            taken => taken.map(Some),
+            taken => taken,
         }
     }
 
-    fn take_commits(&mut self, number: usize, state: &RepositoryState, report: &RepositoryReport) -> Result<Standing> {
+    /// Counts in `added` the bytes that stay on disk, even if it then fails.
+    fn take_objects(
+        &mut self,
+        number: usize,
+        state: &RepositoryState,
+        report: &RepositoryReport,
+        added: &mut u64,
+    ) -> Result<Option<Standing>> {
+        for object in &report.lfs {
+            self.take_lfs(&self.repositories[number], object)?;
+            *added += Content(&object.content).size() + BLOCK;
+        }
+        if *state == self.ledger.baseline.repositories[number] && report.tips.is_empty() {
+            return Ok(None);
+        }
         let (repository, index) = (&self.repositories[number], self.index(number, &state.index)?);
         let standing = Standing { head: state.head.clone(), pending: state.pending.clone(), index, refs: Vec::new() };
         let commits: Vec<&String> = standing.commits().chain(&report.tips).collect();
@@ -66,7 +76,7 @@ impl Work {
             commits.len() <= 2 * MAX_TIPS && state.pending.iter().all(|own| PENDING.contains(&own.name.as_str()));
         ensure(named && commits.iter().all(|id| is_id(id)), "the list of commits")?;
         if !report.pack.is_empty() {
-            self.take_pack(repository, Content(&report.pack))?;
+            *added += self.take_pack(repository, Content(&report.pack))?;
         }
         ensure(repository.having("commit", &commits)?.iter().eq(commits), "a commit id")?;
         let before = self.baseline.standings[number].index.table();
@@ -80,15 +90,17 @@ impl Work {
         let mut aside = Vec::new();
         for tip in &report.tips {
             let name = self.keep_commit(number, tip)?;
+            *added += BLOCK;
             aside.extend((!self.descends(number, tip, &standing.head)?).then_some(name));
         }
         let notice =
             |refs| format!("Commits on the box's other branches or in its stash are kept in the anchor as {refs}");
         self.notices.extend(path::list(aside).map(notice));
-        Ok(standing)
+        Ok(Some(standing))
     }
 
-    fn take_pack(&self, repository: &Repository, pack: Content<'_>) -> Result<()> {
+    /// Gives the bytes that the repository has grown by.
+    fn take_pack(&self, repository: &Repository, pack: Content<'_>) -> Result<u64> {
         let (rules, source): (_, &dyn outrigger_workspace::Source) = (&self.setup.rules, self);
         let start = pack.pieces().next().map(|piece| source.need(&piece)).transpose()?.unwrap_or_default();
         let count = start.get(8..).and_then(<[u8]>::first_chunk).map(|count| u64::from(u32::from_be_bytes(*count)));
@@ -119,10 +131,12 @@ impl Work {
             fits && sizes().fold(0, u64::saturating_add) <= self.extra_room(),
             "the pack, which unpacks to more than the limits,",
         )?;
+        let is_new = !objects.join(format!("pack/pack-{name}.idx")).exists();
         for file in ["pack", "idx"].map(|ending| format!("pack/pack-{name}.{ending}")) {
             fs::rename(quarantine.join(&file), objects.join(&file)).at("write", objects.join(&file))?;
         }
-        Ok(flush_folder(&objects.join("pack"))?)
+        flush_folder(&objects.join("pack"))?;
+        Ok(if is_new { pack.size() + INDEX_ROW * count.unwrap_or_default() + BLOCK } else { 0 })
     }
 
     fn take_lfs(&self, repository: &Repository, object: &File) -> Result<()> {
@@ -135,17 +149,21 @@ impl Work {
     }
 
     /// Keeps the content of refused paths as plain files with names of our own, beside a list of what they were.
-    pub fn archive(&mut self, manifest: &Manifest, refused: &[(Vec<u8>, impl AsRef<str>)], job: &Job) -> Result<()> {
+    /// Tells whether there was room for all of it.
+    pub fn archive(&mut self, manifest: &Manifest, refused: &[(Vec<u8>, impl AsRef<str>)], job: &Job) -> Result<bool> {
         let folder = self.place.folder.join("refused");
-        let (mut ledger, mut list) = (self.ledger.clone(), String::new());
+        let (mut added, mut list, mut fits) = (0, String::new(), true);
         for (path, why) in refused {
             let Some(item) = manifest.get(path).filter(|item| item.kind.has_content()) else { continue };
             let name = tag(&[path, item.content.0].concat());
             if fs::metadata(folder.join(&name)).is_ok_and(|file| file.len() == item.content.size()) {
                 continue;
             }
-            ledger.extra_bytes += item.content.size() + BLOCK;
-            self.check_extra_room(ledger.extra_bytes - self.ledger.extra_bytes)?;
+            if !self.has_extra_room(added + item.content.size() + BLOCK) {
+                fits = false;
+                continue;
+            }
+            added += item.content.size() + BLOCK;
             let mut file =
                 fs::create_dir_all(&folder).and_then(|()| fs::File::create(folder.join(&name))).at("write", &folder)?;
             item.content.copy(self, &mut file, &folder)?;
@@ -153,6 +171,7 @@ impl Work {
         }
         if !list.is_empty() {
             append_and_flush(&folder.join("index.txt"), &list).at("write", &folder)?;
+            let ledger = Ledger { extra_bytes: self.ledger.extra_bytes + added, ..self.ledger.clone() };
             self.commit("workspace.archive", ledger, Update::default(), job)?;
         }
         // A refused folder stands for everything in it.
@@ -165,7 +184,7 @@ impl Work {
                 "Refused from the box: {paths} ({why}). The content is kept in {folder}; see index.txt there"
             ));
         }
-        Ok(())
+        Ok(fits)
     }
 }
 

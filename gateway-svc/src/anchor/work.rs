@@ -97,6 +97,11 @@ impl Place {
         rules.repositories.iter().map(|rules| Repository::new(&self.tree, "../git", rules, Side::Gateway)).collect()
     }
 
+    pub fn open_tree(&self) -> Result<Root> {
+        fs::create_dir_all(&self.tree).at("create", &self.tree)?;
+        Ok(Root::open(&self.tree)?)
+    }
+
     /// A folder that goes when it is dropped, or else when the anchor is next loaded.
     pub fn scratch(&self) -> Result<TempDir> {
         let folder = self.folder.join("scratch");
@@ -133,10 +138,15 @@ impl Work {
         ledger: Ledger,
         content: outrigger_workspace::Store,
     ) -> Result<Self> {
-        fs::create_dir_all(&place.tree).at("create", &place.tree)?;
-        let (root, repositories) = (Root::open(&place.tree)?, place.repositories(&setup.rules));
+        let (root, repositories) = (place.open_tree()?, place.repositories(&setup.rules));
         let (seen, base, baseline, notices, summary, borrowed) = Default::default();
         Ok(Self { place, setup, ledger, root, repositories, content, seen, base, baseline, notices, summary, borrowed })
+    }
+
+    /// Opens the tree afresh, since a person may have removed or replaced it.
+    pub fn wake(&mut self) -> Result<()> {
+        self.root = self.place.open_tree()?;
+        Ok(self.repositories.iter().try_for_each(|repository| repository.link(&self.root))?)
     }
 
     /// Lets go of what only an operation needs.

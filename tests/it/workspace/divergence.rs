@@ -109,6 +109,16 @@ async fn a_box_that_lost_its_workspace_or_missed_a_restore_is_not_adopted() {
 }
 
 #[tokio::test]
+async fn an_anchor_that_was_removed_by_hand_comes_back_from_the_box() {
+    let trip = Trip::git("").await;
+    std::fs::remove_dir_all(&trip.near.files.path).unwrap();
+    trip.far.write("work", "x");
+    says(trip.collect().await.diverged, &["README.md"]);
+    trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
+    assert_eq!(trip.near.files.checkout(), trip.far.checkout());
+}
+
+#[tokio::test]
 async fn ignored_files_in_the_anchor_are_no_divergence_and_are_never_overwritten_silently() {
     let trip = Trip::git("echo '*.out' > .gitignore").await;
     trip.near.files.sh("echo mine | tee a.out > b.out; sleep 0.05");

@@ -241,6 +241,9 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
     }
     says(&notices, &["commits were refused", "hasDotgit"]);
     says(&notices, &["commits were refused", "more than the limits"]);
+    let endless = Piece::of(&[0; 1 << 20]).0.repeat(100).into();
+    liar.report.repositories = vec![report(state(&good), endless)];
+    says(liar.clone().collect(&trip).await.unwrap().held, &["commits", "sync.max_bytes"]);
     assert_eq!(trip.near.files.git(["status", "-s"]), " D README.md\n D src/lib.txt\n?? work");
 
     liar.report.repositories = vec![report(state(&good), liar.add(FILES, &pack))];

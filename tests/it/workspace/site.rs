@@ -192,7 +192,13 @@ impl Trip {
 async fn serve(scratch: &Scratch, root: &Path, state: &Path, limit: u64) -> (Child, Remote) {
     let (ours, theirs) = UnixStream::pair().unwrap();
     let mut command = tokio::process::Command::from(scratch.command(built("worker-svc")));
-    command.args(["workspace", "--root"]).arg(root).arg("--state").arg(state).kill_on_drop(true);
+    command
+        .args(["workspace", "--root"])
+        .arg(root)
+        .arg("--state")
+        .arg(state)
+        .kill_on_drop(true)
+        .stderr(std::process::Stdio::null());
     let server =
         command.stdin(OwnedFd::from(theirs.try_clone().unwrap())).stdout(OwnedFd::from(theirs)).spawn().unwrap();
     ours.set_nonblocking(true).unwrap();

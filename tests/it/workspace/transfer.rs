@@ -84,6 +84,15 @@ async fn among_many_files_the_cost_follows_the_change() {
 }
 
 #[tokio::test]
+async fn a_staged_file_crosses_as_an_object_only_once() {
+    let trip = Trip::git("").await;
+    trip.far.write("large", noise(300_000, 1));
+    trip.turn("git add large").await;
+    assert!(trip.turn("echo x > small; git add small").await.bytes < 5000);
+    assert_eq!(status(&trip.near.files), status(&trip.far));
+}
+
+#[tokio::test]
 async fn a_warm_box_takes_another_session_and_keeps_its_ignored_files() {
     let site = Site::new().await;
     let project = site.git("echo cache > .gitignore");

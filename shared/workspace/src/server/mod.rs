@@ -26,7 +26,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 pub use self::scan::MAX_TIPS;
-use crate::{At, Content, Error, Result, Root, Snapshot, Store, frame, git::Repository, piece::Located, table::Table};
+use crate::{
+    At, Content, Error, Result, Root, Snapshot, Store, frame,
+    git::{Index, Repository},
+    piece::Located,
+    table::Table,
+};
 
 /// Room to name every piece or every path of the largest workspace.
 const MAX_REQUEST: usize = 1 << 30;
@@ -46,8 +51,8 @@ struct Workspace {
     repositories: Vec<Repository>,
     /// Loaded by the first scan.
     seen: Option<Snapshot>,
-    /// What the last scan named besides working files: its tables, and packs and LFS objects.
-    tables: Vec<Table>,
+    /// What the last scan named besides working files: its indexes, packs and LFS objects.
+    indexes: Vec<Index>,
     outgoing: Located,
 }
 
@@ -70,7 +75,7 @@ impl Server {
             rules: Rules::default(),
             repositories: Vec::new(),
             seen: None,
-            tables: Vec::new(),
+            indexes: Vec::new(),
             outgoing: Located::default(),
         };
         WorkspaceServiceServer::new(Self(Arc::new(Mutex::new(workspace)))).max_decoding_message_size(MAX_REQUEST)
@@ -145,6 +150,16 @@ impl Workspace {
         Ok(Call { root: Root::open(&self.root)?, spool: Store::open(&self.state.join("spool"))?, _lock: lock })
     }
 
+    /// The tables that the last scan named.
+    fn tables(&self) -> Vec<Table> {
+        self.indexes
+            .iter()
+            .map(Index::table)
+            .chain(self.seen.as_ref().map(|seen| seen.manifest.table()))
+            .cloned()
+            .collect()
+    }
+
     fn lineage_file(&self) -> PathBuf {
         self.state.join("lineage")
     }
@@ -157,7 +172,7 @@ impl Workspace {
         let wanted: Vec<_> = Content(pieces).pieces().collect();
         let set: std::collections::HashSet<_> = wanted.iter().collect();
         let files = self.seen.as_ref().map(|seen| seen.manifest.locate(&self.root, |piece| set.contains(piece)));
-        let source = [&files.unwrap_or_default() as &dyn crate::Source, &self.outgoing, &self.tables];
+        let source = [&files.unwrap_or_default() as &dyn crate::Source, &self.outgoing, &self.tables()];
         frame::ship(&wanted, &call.spool, &source, emit).map(drop)
     }
 }

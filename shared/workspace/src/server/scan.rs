@@ -1,7 +1,7 @@
 //! Describing the box's workspace, and packing the commits that the Gateway lacks.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
     path::Path,
@@ -12,7 +12,7 @@ use outrigger_protocol::workspace::{File, Known, RepositoryReport, ScanRequest, 
 use super::{Call, Workspace, describe};
 use crate::{
     At, Kind, Manifest, Result, Snapshot, UNWATCHED,
-    git::{Git, Repository, Standing, is_id, lfs},
+    git::{Git, Index, Repository, Standing, is_id, lfs},
     path,
     piece::Located,
     scan::Keeper,
@@ -25,6 +25,16 @@ pub(super) const OWNER_FILE: &str = "outrigger-session";
 const MAX_SPARE: usize = 100_000;
 /// Other branches and stashes reported at a time; the next scan reports more.
 pub const MAX_TIPS: usize = 100;
+
+/// What one repository has that the Gateway lacks.
+struct Offer<'a> {
+    repository: &'a Repository,
+    standing: &'a Standing,
+    known: &'a Known,
+    /// The index that the Gateway has, if this process still does too.
+    earlier: Option<&'a Index>,
+    packs: &'a Path,
+}
 
 /// Paths whose owner had taken away its own right to read them, with the modes that they had.
 #[derive(Default)]
@@ -54,7 +64,11 @@ impl Workspace {
                 report.state = Some(standing.state());
                 indexes.push(standing.index.clone());
                 match request.known.get(number) {
-                    Some(known) => offer(repository, &standing, known, &packs, &mut self.outgoing, &mut report),
+                    Some(known) => {
+                        let earlier = self.indexes.get(number).filter(|index| *index.table().content() == known.index);
+                        let offer = Offer { repository, standing: &standing, known, earlier, packs: &packs };
+                        offer.prepare(&mut self.outgoing, &mut report)
+                    }
                     None => {
                         take_stock(repository, &standing, &mut report);
                         Ok(())
@@ -93,7 +107,7 @@ impl Workspace {
         if !request.writing {
             unlocked.lock_again(call.root.path());
         }
-        self.tables = indexes.iter().map(|index| index.table()).chain([seen.manifest.table()]).cloned().collect();
+        self.indexes = indexes;
         Ok(ScanResponse {
             manifest: seen.manifest.content().clone(),
             previous,
@@ -144,40 +158,41 @@ fn take_stock(repository: &Repository, standing: &Standing, report: &mut Reposit
     report.lfs = lfs::objects(&repository.dir).into_iter().map(|name| File { name, ..File::default() }).collect();
 }
 
-/// Gets ready whatever the Gateway lacks. When it lacks nothing, no process runs.
-fn offer(
-    repository: &Repository,
-    standing: &Standing,
-    known: &Known,
-    packs: &Path,
-    outgoing: &mut Located,
-    report: &mut RepositoryReport,
-) -> Result<()> {
-    let had: HashSet<&String> = known.lfs.iter().chain(&known.commits).collect();
-    for name in lfs::objects(&repository.dir).into_iter().filter(|id| !had.contains(id)) {
-        report.lfs.push(File { content: outgoing.add_file(&repository.dir.join(lfs::object_path(&name)))?, name });
+impl Offer<'_> {
+    /// When the Gateway lacks nothing, no process runs.
+    fn prepare(self, outgoing: &mut Located, report: &mut RepositoryReport) -> Result<()> {
+        let Self { repository, standing, known, earlier, packs } = self;
+        let had: HashSet<&String> = known.lfs.iter().chain(&known.commits).collect();
+        for name in lfs::objects(&repository.dir).into_iter().filter(|id| !had.contains(id)) {
+            report.lfs.push(File { content: outgoing.add_file(&repository.dir.join(lfs::object_path(&name)))?, name });
+        }
+        let stash = fs::read(repository.dir.join("logs/refs/stash")).unwrap_or_default();
+        let stash = String::from_utf8_lossy(&stash);
+        let stashed = stash.lines().filter_map(|line| line.split(' ').nth(1)).filter(|id| is_id(id));
+        let branches =
+            standing.refs.iter().filter(|own| own.name.starts_with("refs/heads/") || own.name == "refs/stash");
+        let mut tips: Vec<String> = branches.map(|own| own.id.as_str()).chain(stashed).map(String::from).collect();
+        tips.retain(|id| *id != standing.head && !had.contains(id));
+        tips.sort();
+        tips.dedup();
+        report.tips = repository.having("commit", tips.iter().take(MAX_TIPS))?;
+        let mut objects: Vec<String> =
+            standing.commits().filter(|id| !had.contains(id)).chain(&report.tips).cloned().collect();
+        if !objects.is_empty() || known.index != standing.index.table().content() {
+            let mut staged: HashSet<String> = Repository::staged(&repository.git, standing)?.into_iter().collect();
+            for (_, stage) in earlier.filter(|_| !staged.is_empty()).into_iter().flat_map(Index::stages) {
+                staged.remove(&hex::encode(stage.id));
+            }
+            objects.extend(BTreeSet::from_iter(staged));
+        }
+        if objects.is_empty() {
+            return Ok(());
+        }
+        fs::create_dir_all(packs).at("create", packs)?;
+        let wanting = Repository::wanting(&objects, &repository.having("commit", &known.commits)?);
+        if let Some(name) = repository.pack(&wanting, packs, None)? {
+            report.pack = outgoing.add_file(&packs.join(name).with_extension("pack"))?;
+        }
+        Ok(())
     }
-    let stash = fs::read(repository.dir.join("logs/refs/stash")).unwrap_or_default();
-    let stash = String::from_utf8_lossy(&stash);
-    let stashed = stash.lines().filter_map(|line| line.split(' ').nth(1)).filter(|id| is_id(id));
-    let branches = standing.refs.iter().filter(|own| own.name.starts_with("refs/heads/") || own.name == "refs/stash");
-    let mut tips: Vec<String> = branches.map(|own| own.id.as_str()).chain(stashed).map(String::from).collect();
-    tips.retain(|id| *id != standing.head && !had.contains(id));
-    tips.sort();
-    tips.dedup();
-    report.tips = repository.having("commit", tips.iter().take(MAX_TIPS))?;
-    let mut objects: Vec<String> =
-        standing.commits().filter(|id| !had.contains(id)).chain(&report.tips).cloned().collect();
-    if !objects.is_empty() || known.index != standing.index.table().content() {
-        objects.extend(Repository::staged(&repository.git, standing)?);
-    }
-    if objects.is_empty() {
-        return Ok(());
-    }
-    fs::create_dir_all(packs).at("create", packs)?;
-    let wanting = Repository::wanting(&objects, &repository.having("commit", &known.commits)?);
-    if let Some(name) = repository.pack(&wanting, packs, None)? {
-        report.pack = outgoing.add_file(&packs.join(name).with_extension("pack"))?;
-    }
-    Ok(())
 }

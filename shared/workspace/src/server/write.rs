@@ -45,7 +45,7 @@ impl Workspace {
 
     fn follow(&mut self, call: &Call, plan: &Plan, arrivals: &Arrivals<'_>) -> Result<()> {
         let seen = self.seen.as_ref().filter(|seen| *seen.manifest.content() == plan.from).ok_or(Error::Missing)?;
-        let tables = [&self.tables as &dyn Source, arrivals];
+        let tables = [&self.tables() as &dyn Source, arrivals];
         let target = Manifest::load(&plan.to, &tables)?;
         // A file over the limits is the only copy, so it stays.
         let stays = |change: &Change<'_>| change.from.is_some_and(|item| item.kind == Kind::Oversized);
