@@ -31,12 +31,20 @@ pub enum Credit {
     Both,
 }
 
+/// How many request messages a call has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Requests {
+    One,
+    Many,
+}
+
 #[derive(Debug)]
 pub struct Rpc {
     pub path: &'static str,
     pub access: Access,
     pub work: Work,
     pub credit: Credit,
+    pub requests: Requests,
     /// Calls that one box may have open. A worker needs one, and another while a broken one is cleared away.
     pub max_open: usize,
     /// Its largest request. `limits.max_message_bytes` applies too.
@@ -55,24 +63,32 @@ pub const ATTACH: &str = "/outrigger.worker.v1.WorkerService/Attach";
 /// Version 1 of the protocol. The columns are the fields of [`Rpc`].
 #[rustfmt::skip]
 pub static V1: [Rpc; 11] = {
-    use {Access::*, Credit::*, Work::*};
+    use {Access::*, Credit::*, Requests::*, Work::*};
     [
-        row("/outrigger.worker.v1.WorkerService/Admit",                  Applicant, Upkeep,  Free,      4,   SMALL),
-        row("/outrigger.worker.v1.WorkerService/RenewCredential",        Worker,    Upkeep,  Free,      4,   SMALL),
-        row("/outrigger.worker.v1.WorkerService/Status",                 Reader,    Upkeep,  Free,      4,   SMALL),
-        row(ATTACH,                                                      Worker,    Upkeep,  Free,      2,   PIECE),
-        row("/outrigger.worker.v1.SessionService/CommitTranscript",      Worker,    Upkeep,  Free,      2,   ANY),
-        row("/outrigger.worker.v1.SessionService/PublishEvents",         Worker,    Upkeep,  Both,      2,   PIECE),
-        row("/outrigger.worker.v1.InferenceService/Infer",               Worker,    Model,   Responses, 3,   ANY),
-        row("/outrigger.worker.v1.InferenceService/Cancel",              Worker,    Upkeep,  Free,      4,   SMALL),
-        row("/outrigger.worker.v1.GatewayToolService/Call",              Worker,    Network, Free,      3,   SMALL),
-        row("/outrigger.worker.v1.EgressService/Connect",                Egress,    Network, Both,      128, PIECE),
-        row("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Operator,  Upkeep,  Free,      4,   SMALL),
+        row("/outrigger.worker.v1.WorkerService/Admit",                  Applicant, Upkeep,  Free,      One,  4,   SMALL),
+        row("/outrigger.worker.v1.WorkerService/RenewCredential",        Worker,    Upkeep,  Free,      One,  4,   SMALL),
+        row("/outrigger.worker.v1.WorkerService/Status",                 Reader,    Upkeep,  Free,      One,  4,   SMALL),
+        row(ATTACH,                                                      Worker,    Upkeep,  Free,      Many, 2,   PIECE),
+        row("/outrigger.worker.v1.SessionService/CommitTranscript",      Worker,    Upkeep,  Free,      One,  2,   ANY),
+        row("/outrigger.worker.v1.SessionService/PublishEvents",         Worker,    Upkeep,  Both,      Many, 2,   PIECE),
+        row("/outrigger.worker.v1.InferenceService/Infer",               Worker,    Model,   Responses, One,  3,   ANY),
+        row("/outrigger.worker.v1.InferenceService/Cancel",              Worker,    Upkeep,  Free,      One,  4,   SMALL),
+        row("/outrigger.worker.v1.GatewayToolService/Call",              Worker,    Network, Free,      One,  3,   SMALL),
+        row("/outrigger.worker.v1.EgressService/Connect",                Egress,    Network, Both,      Many, 128, PIECE),
+        row("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Operator,  Upkeep,  Free,      Many, 4,   SMALL),
     ]
 };
 
-const fn row(path: &'static str, access: Access, work: Work, credit: Credit, max_open: usize, max_bytes: usize) -> Rpc {
-    Rpc { path, access, work, credit, max_open, max_bytes }
+const fn row(
+    path: &'static str,
+    access: Access,
+    work: Work,
+    credit: Credit,
+    requests: Requests,
+    max_open: usize,
+    max_bytes: usize,
+) -> Rpc {
+    Rpc { path, access, work, credit, requests, max_open, max_bytes }
 }
 
 pub fn find(path: &str) -> Option<&'static Rpc> {

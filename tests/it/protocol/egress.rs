@@ -4,7 +4,7 @@ use std::path::Path;
 
 use outrigger_tests::{
     model::{Step, script},
-    rig::{Rig, shell_word, within},
+    rig::{Rig, Sshd, shell_word, within},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -21,7 +21,9 @@ async fn exec(rig: &Rig, command: impl AsRef<str>) -> String {
 #[tokio::test]
 async fn pip_npm_cargo_and_git_fetch_through_the_proxy() {
     let rig = Rig::new().await;
-    let (registry, _sshd) = (Registry::start(&rig).await, rig.static_ssh("dev").await);
+    // The other tests use a real tunnel. Here the worker's connections share one exec channel.
+    let (registry, sshd) = (Registry::start(&rig).await, Sshd::start(&rig.scratch, "DisableForwarding yes").await);
+    rig.configure(&sshd.profile("dev", sshd.address.port()));
     registry.publish();
     // An account's box, so that it has the toolchain which built this test, wherever that is installed.
     let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
@@ -39,7 +41,7 @@ async fn pip_npm_cargo_and_git_fetch_through_the_proxy() {
 
     let cert = shell_word(registry.files.path.join("cert.pem"));
     let pip = "PIP_CONFIG_FILE=/dev/null /usr/bin/python3 -m pip install -q --no-cache-dir --disable-pip-version-check";
-    let npm = "npm install --no-audit --no-fund --no-update-notifier --cache .npm";
+    let npm = "npm install --no-audit --no-fund --no-update-notifier --fetch-retries 0 --cache .npm";
     let fetches = [
         ("pip", format!("{pip} --cert {cert} --index-url {url}/pip/ --target py demo && cat py/demo.py")),
         ("npm", format!("{npm} --cafile {cert} --registry {url}/npm/ demo && cat node_modules/demo/index.js")),

@@ -174,7 +174,7 @@ impl Impostor {
         within(&format!("{rpc} ends"), call).await.unwrap_or_else(|broken: Status| broken)
     }
 
-    pub async fn another_connection(&self) -> Channel {
+    pub async fn another_connection(&self) -> Result<Channel, Status> {
         dial(Path::new(&self.handover.tunnel_socket)).await
     }
 }
@@ -211,14 +211,14 @@ async fn be_greeted(listener: &UnixListener, key: &SigningKey, build_hash: &str)
         delimited::write(&mut launcher, &hello).await.ok();
         if let Ok(handover) = delimited::read::<Handover>(&mut launcher).await {
             launcher.write_all(b"ok").await.unwrap();
-            let channel = dial(Path::new(&handover.tunnel_socket)).await;
+            let channel = dial(Path::new(&handover.tunnel_socket)).await.unwrap();
             return (handover, channel);
         }
     }
 }
 
-async fn dial(socket: &Path) -> Channel {
-    transport::dial(UnixStream::connect(socket).await.unwrap()).await.unwrap()
+async fn dial(socket: &Path) -> Result<Channel, Status> {
+    transport::dial(UnixStream::connect(socket).await.unwrap()).await
 }
 
 pub fn public(key: &SigningKey) -> Bytes {

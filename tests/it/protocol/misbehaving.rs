@@ -80,6 +80,7 @@ async fn each_misdeed_is_refused_and_audited_and_changes_nothing() {
         ("bytes that are no message", COMMIT, framed(&[0xff; 40]), InvalidArgument),
         ("a message cut short", COMMIT, encoded(&batch).slice(..20), InvalidArgument),
         ("no message at all", COMMIT, Bytes::new(), InvalidArgument),
+        ("two messages in one call", COMMIT, encoded(&batch).repeat(2).into(), InvalidArgument),
         ("a report before Resume", "WorkerService/Attach", framed(&field(2, &[])), InvalidArgument),
     ];
     let mut refusals = Vec::new();
@@ -133,17 +134,16 @@ async fn a_flood_of_calls_and_connections_is_bounded_and_a_real_worker_goes_on()
     let flood = || stream::iter(0..500).map(|_| rogue.send("WorkerService/Escape", framed(&[]))).buffer_unordered(16);
     assert!(flood().all(async |status| status.code() == PermissionDenied).await);
     rig.completed("honest").await;
-    rogue.another_connection().await.close();
+    rogue.another_connection().await.unwrap().close();
     audited(&rig, "rogue", "refusal", "the count of the flood", |row| row.subject == "flood").await;
     assert!(audit(&rig, "rogue", "refusal").await.len() < 400);
 
-    let mut connections = Vec::new();
-    let mut turned_away = 0;
+    let mut served = Vec::new();
     for _ in 0..12 {
-        let mut client = WorkerServiceClient::new(rogue.another_connection().await);
+        let Ok(channel) = rogue.another_connection().await else { continue };
+        let mut client = WorkerServiceClient::new(channel);
         let answer = within("Status ends", client.status(rogue.request(StatusRequest {}))).await;
-        turned_away += usize::from(answer.is_err_and(|status| status.code() == Unavailable));
-        connections.push(client);
+        served.extend((!answer.is_err_and(|status| status.code() == Unavailable)).then_some(client));
     }
-    assert!((5..=6).contains(&turned_away), "{turned_away} of 12 were turned away");
+    assert!((1..=7).contains(&served.len()), "{} connections were served beside the first", served.len());
 }

@@ -39,9 +39,10 @@ impl Registry {
     /// Serves files. A POST is answered with its own body.
     pub async fn start(rig: &Rig) -> Self {
         let files = rig.empty_project("registry");
+        // Behind a proxy, Node checks a server that it knows only by address against the name `localhost`.
         files.sh(&format!(
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=registry \
-             -addext subjectAltName=IP:{ADDRESS} -keyout key.pem -out cert.pem 2>&1"
+             -addext subjectAltName=IP:{ADDRESS},DNS:localhost -keyout key.pem -out cert.pem 2>&1"
         ));
         let chain = vec![CertificateDer::from_pem_file(files.path.join("cert.pem")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(files.path.join("key.pem")).unwrap();

@@ -18,7 +18,7 @@ use tonic::{Status, body::Body};
 
 use super::{Concern, Inner, Request, Response, extension, holding};
 use crate::ingress::{
-    allowlist::{ATTACH, Rpc},
+    allowlist::{ATTACH, Requests, Rpc},
     bucket::Bucket,
     peer::Peer,
 };
@@ -47,6 +47,7 @@ impl Concern for Limit {
             let messages = Messages {
                 body,
                 unread: Bytes::new(),
+                requests: rpc.requests,
                 is_first: true,
                 max_bytes: rpc.max_bytes.min(self.max_message_bytes),
                 shape: WORKER.request(rpc.path),
@@ -69,6 +70,7 @@ impl Concern for Limit {
 struct Messages {
     body: Body,
     unread: Bytes,
+    requests: Requests,
     is_first: bool,
     max_bytes: usize,
     /// Whether `max_bytes` is the operator's to raise.
@@ -81,12 +83,14 @@ struct Messages {
 
 impl Messages {
     async fn next(&mut self) -> Result<Option<Bytes>, Status> {
-        if self.unread.is_empty() && !self.refill().await? {
-            // tonic would report a call with no message as an internal error.
-            let is_needed = self.is_first && self.shape.is_some();
-            return if is_needed { Err(Status::invalid_argument("the call has no message")) } else { Ok(None) };
+        let has_ended = self.unread.is_empty() && !self.refill().await?;
+        let is_first = std::mem::take(&mut self.is_first);
+        // tonic would call these internal errors, which are not audited.
+        if self.requests == Requests::One && has_ended == is_first {
+            return Err(Status::invalid_argument("this call takes exactly one message"));
+        } else if has_ended {
+            return Ok(None);
         }
-        self.is_first = false;
         self.count.pace(1).await;
         self.gather(HEADER_BYTES).await?;
         let mut header = &self.unread[..HEADER_BYTES];
@@ -139,7 +143,11 @@ impl Messages {
 
 #[cfg(test)]
 mod tests {
-    use outrigger_protocol::reconnect::retry_hint;
+    use outrigger_protocol::{
+        reconnect::retry_hint,
+        worker::{ConnectRequest, connect_request::Frame::Data},
+    };
+    use prost::Message;
     use tokio::time::{Instant, advance};
     use tonic::Code;
 
@@ -202,6 +210,7 @@ mod tests {
             (text_of(10).slice(..12), Code::InvalidArgument, "ended inside"),
             (Bytes::from_static(&[1, 0, 0, 0, 0]), Code::InvalidArgument, "compressed"),
             (framed(&[15 << 3, 1]), Code::InvalidArgument, "InferRequest has no field 15"),
+            (Bytes::new(), Code::InvalidArgument, "exactly one message"),
             (framed(&[0xff]), Code::InvalidArgument, "not a valid InferRequest"),
         ];
         for (bytes, code, why) in cases {
@@ -214,13 +223,14 @@ mod tests {
     async fn messages_come_out_whole_however_the_bytes_are_cut() {
         for seed in 0..100 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let messages: Vec<_> = (0..6).map(|_| text_of(rng.usize(..200))).chain([framed(&[])]).collect();
+            let data = |bytes| framed(&ConnectRequest { frame: Some(Data(vec![7; bytes].into())) }.encode_to_vec());
+            let messages: Vec<_> = (0..6).map(|_| data(rng.usize(..200))).chain([framed(&[])]).collect();
             let (mut rest, mut pieces) = (Bytes::from(messages.concat()), Vec::new());
             while !rest.is_empty() {
                 let longest = if rng.bool() { 6 } else { 400 };
                 pieces.push(rest.split_to(rng.usize(..longest).min(rest.len())));
             }
-            let (passed, status) = Bench::new().exchange(&service(), "Infer", pieces).await;
+            let (passed, status) = Bench::new().exchange(&service(), "Connect", pieces).await;
             assert_eq!((passed, status.code()), (messages, Code::Ok), "seed {seed}");
         }
     }
