@@ -59,6 +59,7 @@ const PIECE: usize = 1 << 20;
 const ANY: usize = usize::MAX;
 
 pub const ATTACH: &str = "/outrigger.worker.v1.WorkerService/Attach";
+pub const PUBLISH_EVENTS: &str = "/outrigger.worker.v1.SessionService/PublishEvents";
 
 /// Version 1 of the protocol. The columns are the fields of [`Rpc`].
 #[rustfmt::skip]
@@ -70,7 +71,7 @@ pub static V1: [Rpc; 11] = {
         row("/outrigger.worker.v1.WorkerService/Status",                 Reader,    Upkeep,  Free,      One,  4,   SMALL),
         row(ATTACH,                                                      Worker,    Upkeep,  Free,      Many, 2,   PIECE),
         row("/outrigger.worker.v1.SessionService/CommitTranscript",      Worker,    Upkeep,  Free,      One,  2,   ANY),
-        row("/outrigger.worker.v1.SessionService/PublishEvents",         Worker,    Upkeep,  Both,      Many, 2,   PIECE),
+        row(PUBLISH_EVENTS,                                              Worker,    Upkeep,  Both,      Many, 2,   PIECE),
         row("/outrigger.worker.v1.InferenceService/Infer",               Worker,    Model,   Responses, One,  3,   ANY),
         row("/outrigger.worker.v1.InferenceService/Cancel",              Worker,    Upkeep,  Free,      One,  4,   SMALL),
         row("/outrigger.worker.v1.GatewayToolService/Call",              Worker,    Network, Free,      One,  3,   SMALL),

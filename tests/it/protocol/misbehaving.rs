@@ -14,7 +14,9 @@ use outrigger_tests::{
     rig::{eventually, within},
 };
 use prost::Message;
-use tonic::Code::{self, *};
+use tonic::Code::{
+    self, Aborted, FailedPrecondition, InvalidArgument, OutOfRange, PermissionDenied, Unauthenticated, Unavailable,
+};
 
 use super::{
     audit, audited,

@@ -18,17 +18,12 @@ use tonic::{Status, body::Body};
 
 use super::{Concern, Inner, Request, Response, extension, holding};
 use crate::ingress::{
-    allowlist::{ATTACH, Requests, Rpc},
-    bucket::Bucket,
+    allowlist::{Requests, Rpc},
     peer::Peer,
 };
 
 /// A message counts as at least this many bytes, since even an empty one takes work.
 const LEAST_CHARGE: usize = 64;
-/// Messages a second on one stream, which is far above a worker's own batching.
-const MESSAGES_PER_SECOND: u64 = 20_000;
-/// `Attach` has a byte rate of its own, so that no upload can delay a heartbeat.
-const ATTACH_BYTES_PER_SECOND: u64 = 1 << 20;
 /// About how long a broken call takes to be cleared away.
 const CROWDED_RETRY: Duration = Duration::from_millis(50);
 
@@ -38,26 +33,15 @@ pub struct Limit {
 
 impl Concern for Limit {
     async fn call(&self, request: Request, inner: Inner) -> Result<Response, Status> {
-        let (peer, rpc): (Arc<Peer>, &Rpc) = (extension(request.extensions())?, extension(request.extensions())?);
+        let (peer, rpc): (Arc<Peer>, &'static Rpc) =
+            (extension(request.extensions())?, extension(request.extensions())?);
         let too_fast = |wait| retry_later("this box is calling too fast (limits.calls_per_second)", wait);
         peer.calls.try_take().map_err(too_fast)?;
         let crowded = |_| retry_later(format!("a box may have {} of these calls open", rpc.max_open), CROWDED_RETRY);
         let place = peer.open[rpc.path].clone().try_acquire_owned().map_err(crowded)?;
         let request = request.map(|body| {
-            let messages = Messages {
-                body,
-                unread: Bytes::new(),
-                requests: rpc.requests,
-                is_first: true,
-                max_bytes: rpc.max_bytes.min(self.max_message_bytes),
-                shape: WORKER.request(rpc.path),
-                count: Bucket::new(MESSAGES_PER_SECOND, MESSAGES_PER_SECOND),
-                bytes: match rpc.path {
-                    ATTACH => Arc::new(Bucket::new(ATTACH_BYTES_PER_SECOND, ATTACH_BYTES_PER_SECOND)),
-                    _ => peer.bytes.clone(),
-                },
-                is_configured: self.max_message_bytes <= rpc.max_bytes,
-            };
+            let (shape, configured) = (WORKER.request(rpc.path), self.max_message_bytes);
+            let messages = Messages { body, unread: Bytes::new(), is_first: true, peer, rpc, shape, configured };
             Body::new(StreamBody::new(try_unfold(messages, |mut messages| async {
                 Ok::<_, Status>(messages.next().await?.map(|message| (Frame::data(message), messages)))
             })))
@@ -70,15 +54,13 @@ impl Concern for Limit {
 struct Messages {
     body: Body,
     unread: Bytes,
-    requests: Requests,
     is_first: bool,
-    max_bytes: usize,
-    /// Whether `max_bytes` is the operator's to raise.
-    is_configured: bool,
+    peer: Arc<Peer>,
+    rpc: &'static Rpc,
     /// `None` for reflection, which is not ours to define.
     shape: Option<Shape<'static>>,
-    count: Bucket,
-    bytes: Arc<Bucket>,
+    /// `limits.max_message_bytes`.
+    configured: usize,
 }
 
 impl Messages {
@@ -86,20 +68,20 @@ impl Messages {
         let has_ended = self.unread.is_empty() && !self.refill().await?;
         let is_first = std::mem::take(&mut self.is_first);
         // tonic would call these internal errors, which are not audited.
-        if self.requests == Requests::One && has_ended == is_first {
+        if self.rpc.requests == Requests::One && has_ended == is_first {
             return Err(Status::invalid_argument("this call takes exactly one message"));
         } else if has_ended {
             return Ok(None);
         }
-        self.count.pace(1).await;
+        self.peer.messages.pace(1).await;
         self.gather(HEADER_BYTES).await?;
         let mut header = &self.unread[..HEADER_BYTES];
         let (flags, length) = (header.get_u8(), header.get_u32() as usize);
+        let limit = self.rpc.max_bytes.min(self.configured);
         if flags != 0 {
             return Err(Status::invalid_argument("a message is compressed, or its gRPC header is malformed"));
-        } else if length > self.max_bytes {
-            let setting = if self.is_configured { " (limits.max_message_bytes)" } else { "" };
-            let limit = self.max_bytes;
+        } else if length > limit {
+            let setting = if limit == self.configured { " (limits.max_message_bytes)" } else { "" };
             return Err(Status::out_of_range(format!(
                 "a message of {length} bytes is over the limit of {limit}{setting}"
             )));
@@ -132,7 +114,7 @@ impl Messages {
         while let Some(frame) = self.body.frame().await {
             // A stream that breaks is not a refusal, and must not pass for one that ended.
             self.unread = frame.map_err(|_| Status::unavailable("the stream broke"))?.into_data().unwrap_or_default();
-            self.bytes.pace(self.unread.len().max(LEAST_CHARGE)).await;
+            self.peer.bytes(self.rpc.path).pace(self.unread.len().max(LEAST_CHARGE)).await;
             if !self.unread.is_empty() {
                 return Ok(true);
             }
