@@ -4,6 +4,7 @@ mod checkers;
 mod disk;
 mod recovery;
 mod release;
+mod scenarios;
 mod walk;
 
 use outrigger_tests::faults::{Kind, Plan};

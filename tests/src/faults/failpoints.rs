@@ -21,8 +21,13 @@ impl Failpoints {
         fs::create_dir(self.0.join("seen")).expect("the home is ours");
     }
 
+    pub fn stop_recording(&self) {
+        fs::rename(self.0.join("seen"), self.0.join("recorded")).ok();
+    }
+
+    /// The names that were passed between the two.
     pub fn seen(&self) -> BTreeSet<String> {
-        let files = fs::read_dir(self.0.join("seen")).into_iter().flatten().flatten();
+        let files = fs::read_dir(self.0.join("recorded")).into_iter().flatten().flatten();
         files.map(|file| file.file_name().to_string_lossy().into()).collect()
     }
 

@@ -81,9 +81,10 @@ pub async fn play(seed: u64) -> Report {
     let (mut deck, mut report) = (Kind::ALL.to_vec(), Report::default());
     round.rng.shuffle(&mut deck);
     while !deck.is_empty() {
-        if let Some(kind) = round.strike_one_of(&deck).await {
+        if let Some((kind, moving)) = round.strike_one_of(&deck).await {
             deck.retain(|left| *left != kind);
             report.faults.insert(kind, 1);
+            report.while_moving += usize::from(moving);
         }
     }
     for session in SESSIONS {
@@ -116,7 +117,8 @@ fn places(kind: Kind) -> &'static [&'static str] {
         Kind::WorkerKill | Kind::WorkerStop | Kind::Reclaim => &[SANDBOX, Remote::PROFILE],
         Kind::BoxDeath => &[SANDBOX],
         Kind::Dispatch => &[LOCAL],
-        Kind::GatewayKill | Kind::GatewayStop | Kind::Duplicate | Kind::ProviderError | Kind::Move => &[],
+        Kind::GatewayKill | Kind::GatewayRestart | Kind::GatewayStop => &[],
+        Kind::Duplicate | Kind::ProviderError | Kind::Move => &[],
     }
 }
 
@@ -127,12 +129,16 @@ fn place(view: &Session) -> &str {
 fn is_open_to(view: &Session, kind: Kind) -> bool {
     let owned = place(view) == LOCAL || !environment_of(view).is_empty();
     let in_place = places(kind).is_empty() || places(kind).contains(&place(view)) && owned;
-    in_place && (kind != Kind::Dispatch || placement(view).destination.is_empty() && view.children_running == 0)
+    let dialling =
+        places(kind) == [Remote::PROFILE] && kind != Kind::LostReply && placement(view).destination == Remote::PROFILE;
+    (in_place || dialling)
+        && (kind != Kind::Dispatch || placement(view).destination.is_empty() && view.children_running == 0)
 }
 
 impl Round<'_> {
-    /// Injects the first of these that can strike a running turn. If none can, it moves a session to where one could.
-    async fn strike_one_of(&mut self, deck: &[Kind]) -> Option<Kind> {
+    /// Injects the first of these that can strike a running turn, and says whether its session was moving. If none can,
+    /// it moves a session to where one could.
+    async fn strike_one_of(&mut self, deck: &[Kind]) -> Option<(Kind, bool)> {
         let mut views = join_all(SESSIONS.map(async |session| (session, self.witness.view(session).await))).await;
         self.rng.shuffle(&mut views);
         let open = |&kind: &Kind| Some((kind, views.iter().find(|(_, view)| is_open_to(view, kind))?.0));
@@ -150,7 +156,11 @@ impl Round<'_> {
         if self.rng.u8(..4) > 0 {
             self.progress(session).await;
         }
-        self.pause(200).await;
+        // Half of them race a move, which is not counted.
+        if kind != Kind::Dispatch && self.rng.bool() {
+            self.start_move(session, &self.witness.view(session).await).await;
+        }
+        self.pause(300).await;
         let view = self.witness.view(session).await;
         if view.turn.is_none() || !is_open_to(&view, kind) {
             return None;
@@ -161,7 +171,7 @@ impl Round<'_> {
             place(&view),
             view.last_entry
         ));
-        self.strike(kind, session, &view).await.then_some(kind)
+        self.strike(kind, session, &view).await.then_some((kind, !step.is_empty()))
     }
 
     /// Returns whether the fault found its target.
@@ -171,6 +181,10 @@ impl Round<'_> {
         let fenced = || witness.until(session, "the owner is fenced", |view| placement(view).owner_epoch > epoch);
         match kind {
             Kind::GatewayKill => rig.restart().await,
+            Kind::GatewayRestart => {
+                rig.stop().await;
+                rig.serve().await;
+            }
             Kind::GatewayStop => {
                 rig.gateway().signal(Signal::STOP);
                 sleep(HEARTBEAT_DEADLINE).await;
@@ -247,7 +261,7 @@ impl Round<'_> {
         let mut others = vec![LOCAL, SANDBOX, Remote::PROFILE];
         others.retain(|other| ![place(view), &placement(view).destination].contains(other));
         let to = self.rng.choice(others).expect("a third place");
-        self.note(format!("to {to}"));
+        self.note(format!("moving {session} to {to}"));
         let (mut client, generation) = (self.witness.rig.sessions(), placement(view).generation);
         let request = MoveRequest { session: session.into(), to: to.into(), force: false };
         let (refused, refusal) = tokio::sync::oneshot::channel();

@@ -9,6 +9,8 @@ use super::{round, side_by_side};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     GatewayKill,
+    /// SIGTERM, and a new start.
+    GatewayRestart,
     /// SIGSTOP, for longer than the heartbeat deadline.
     GatewayStop,
     WorkerKill,
@@ -30,8 +32,9 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::GatewayKill,
+        Self::GatewayRestart,
         Self::GatewayStop,
         Self::WorkerKill,
         Self::WorkerStop,
@@ -61,6 +64,8 @@ pub struct Plan {
 pub struct Report {
     /// Faults that struck a running turn, in rounds that kept every promise.
     pub faults: BTreeMap<Kind, usize>,
+    /// How many of them struck a session that was also moving, or getting a new box.
+    pub while_moving: usize,
     pub tool_calls: usize,
     pub model_requests: usize,
     /// Tool calls whose result says that their outcome is unknown.
@@ -93,6 +98,7 @@ impl Plan {
 impl Report {
     fn add(&mut self, round: Self) {
         round.faults.into_iter().for_each(|(kind, count)| *self.faults.entry(kind).or_default() += count);
+        self.while_moving += round.while_moving;
         self.tool_calls += round.tool_calls;
         self.model_requests += round.model_requests;
         self.unknown_outcomes += round.unknown_outcomes;
@@ -101,9 +107,9 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { faults, tool_calls, model_requests, unknown_outcomes, failures } = self;
+        let Self { faults, while_moving, tool_calls, model_requests, unknown_outcomes, failures } = self;
         faults.iter().try_for_each(|(kind, count)| writeln!(f, "{count:>6} {kind:?}"))?;
-        writeln!(f, "{:>6} faults in all", faults.values().sum::<usize>())?;
+        writeln!(f, "{:>6} faults in all, {while_moving} of them during a move", faults.values().sum::<usize>())?;
         writeln!(f, "{model_requests} model requests; {tool_calls} tool calls, {unknown_outcomes} of unknown outcome")?;
         if failures.is_empty() {
             return writeln!(f, "Every promise was kept.");

@@ -160,10 +160,13 @@ impl Witness<'_> {
         files.iter().filter_map(read).collect()
     }
 
-    /// Where the providers keep their leases: the Gateway's sandboxes, and the accounts on the rig's SSH servers.
+    /// Each lease as its provider has it: a sandbox of the Gateway or of a plugin, or a folder on an SSH server.
     fn lease_folders(&self) -> Vec<PathBuf> {
-        let hosts = children(&self.rig.scratch.path("")).into_iter().map(|server| server.join("home"));
-        let folders = hosts.chain([self.rig.home()]).flat_map(|home| children(&home.join("boxes")));
+        let is_plugin =
+            |folder: &Path| folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"plugin-"));
+        let providers = children(&self.rig.scratch.path("")).into_iter();
+        let providers = providers.map(|folder| if is_plugin(&folder) { folder } else { folder.join("home/boxes") });
+        let folders = providers.chain([self.rig.home().join("boxes")]).flat_map(|provider| children(&provider));
         folders.filter(|folder| folder.is_dir() && !folder.ends_with("bundles")).collect()
     }
 
