@@ -68,11 +68,9 @@ impl Driver {
         let this = self.clone();
         // On a task of its own, so that a client that hangs up leaves no files without a session.
         let deleted = self.placements.tasks.spawn(async move {
-            let (parts, id) = (this.parts(), this.session.id());
             let _files = this.files.lock().await;
-            parts.sessions.delete(&this.session).await?;
-            tokio::fs::remove_dir_all(parts.local_state.join(id.to_string())).await.ok();
-            Ok(parts.anchors.delete(id).await?)
+            this.parts().sessions.delete(&this.session).await?;
+            this.placements.remove_files(this.session.id()).await
         });
         deleted.await.unwrap_or(Ok(()))
     }

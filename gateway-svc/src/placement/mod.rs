@@ -181,6 +181,18 @@ impl Placements {
             }
             tokio::time::sleep(RESUME_PACE).await;
         }
+        for id in store.unfinished_deletions().await.map_err(session::Error::from)? {
+            if let Err(error) = self.remove_files(id).await {
+                tracing::error!(session = %id, "cannot remove a deleted session's files: {}", text::chain(&error));
+            }
+        }
         Ok(())
+    }
+
+    /// Removes what a deleted session left on disk. Safe to repeat.
+    async fn remove_files(&self, id: SessionId) -> Result<(), Error> {
+        tokio::fs::remove_dir_all(self.parts.local_state.join(id.to_string())).await.ok();
+        self.parts.anchors.delete(id).await?;
+        Ok(self.parts.store.finish_deletion(id).await.map_err(session::Error::from)?)
     }
 }

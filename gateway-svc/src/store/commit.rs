@@ -12,7 +12,7 @@ use sea_orm::{
 };
 
 use super::{
-    Error, Store,
+    Error, Store, execute,
     sessions::Frozen,
     tables::{audit, entry, inbox, model_call, placement, session},
     to_json,
@@ -66,6 +66,12 @@ impl Store {
     pub async fn delete_session(&self, id: SessionId) -> Result<(), Error> {
         let delete = session::Entity::delete_by_id(id.to_string());
         self.write("session.delete", |transaction| delete.exec(transaction).boxed()).await.map(drop)
+    }
+
+    /// Records that a deleted session's files are gone.
+    pub async fn finish_deletion(&self, id: SessionId) -> Result<(), Error> {
+        let delete = "DELETE FROM deletions WHERE session_id = ?";
+        self.write("session.deleted", move |on| execute(on, delete, [id.to_string().into()]).boxed()).await.map(drop)
     }
 }
 

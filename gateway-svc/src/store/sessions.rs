@@ -79,6 +79,11 @@ impl Store {
         self.select_ids("SELECT session_id FROM placements WHERE needs_driver = 1", Vec::new()).await
     }
 
+    /// Deleted sessions whose files may still exist.
+    pub async fn unfinished_deletions(&self) -> Result<Vec<SessionId>, Error> {
+        self.select_ids("SELECT session_id FROM deletions", Vec::new()).await
+    }
+
     pub async fn frozen(&self, id: SessionId) -> Result<Frozen, Error> {
         let row = session::Entity::find_by_id(id.to_string()).one(&self.readers).await;
         row.and_then(|row| {

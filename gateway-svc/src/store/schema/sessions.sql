@@ -13,6 +13,12 @@ CREATE TABLE sessions (
     prefix TEXT NOT NULL
 ) STRICT;
 
+-- Deleted sessions whose files may still exist, so that a restart finishes removing them.
+CREATE TABLE deletions (session_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+CREATE TRIGGER note_deletion AFTER DELETE ON sessions BEGIN
+    INSERT INTO deletions VALUES (OLD.id);
+END;
+
 -- One row for each session. `data` is the whole state, with its owner, move, epoch and cursors;
 -- the other columns repeat parts of it, for indexes and for people.
 CREATE TABLE placements (
