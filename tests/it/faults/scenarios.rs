@@ -254,6 +254,8 @@ async fn move_mid_turn(stage: &Stage<'_>, from: &str, to: &str) {
                 kill_box(rig, &environment).await;
             } else if let Some(worker) = worker_on(rig, &environment) {
                 worker.signal(Signal::KILL);
+            } else {
+                assert_eq!(side, Side::Source, "only a worker that was told to close may be gone");
             }
         };
         failpoints.while_paused(strike).await;

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use outrigger_tests::faults::{Remote, side_by_side};
 
-use super::scenarios::{Case, Scenario::*, Side, Victim, play};
+use super::scenarios::{Case, Scenario, Scenario::*, Side, Victim, play};
 
 /// A case waits about as much as it computes.
 const LANES: usize = 3;
+/// Fewer would mean that a scenario has stopped doing its job.
+const LEAST_NAMES: usize = 150;
 const BARRIER: [&str; 8] =
     ["stop_admission", "drain", "revoke", "flush", "end_processes", "fence", "reconcile", "activate"];
 const DIRECTIONS: [(&str, &str); 3] = [("local", "sandbox"), ("sandbox", "local"), ("sandbox", "other")];
@@ -20,6 +22,14 @@ fn walk(cases: &[Case]) -> Vec<&Case> {
     played.into_iter().filter(|(_, out)| out.as_ref().is_ok_and(|out| !out.struck)).map(|(case, _)| case).collect()
 }
 
+fn barrier_names() -> impl Iterator<Item = String> {
+    BARRIER.into_iter().flat_map(|step| ["before", "after"].map(|when| format!("move.{step}.{when}")))
+}
+
+fn kill_gateway(scenario: Scenario, name: String) -> Case {
+    Case { scenario, fault: Some((Victim::Gateway, name)) }
+}
+
 #[test]
 fn the_gateway_may_die_at_every_failpoint() {
     let moves = DIRECTIONS.map(|(from, to)| Move(from, to));
@@ -28,20 +38,23 @@ fn the_gateway_may_die_at_every_failpoint() {
     let mut listed = side_by_side(LANES, &scenarios, play);
     listed.sort_by_key(|(case, _)| scenarios.iter().position(|one| one.scenario == case.scenario));
 
-    // A name is tried in the first scenario that passes it, and each step of the barrier in every direction.
-    let (mut cases, mut tried) = (Vec::new(), BTreeSet::new());
-    let in_barrier = |name: &str| BARRIER.iter().any(|step| name.starts_with(&format!("move.{step}.")));
-    for (&Case { scenario, .. }, played) in listed {
-        let (seen, is_move) = (played.unwrap().seen, moves.contains(&scenario));
-        assert!(!is_move || seen.iter().filter(|name| in_barrier(name)).count() == 2 * BARRIER.len(), "{seen:?}");
-        let names = seen.into_iter().filter(|name| tried.insert(name.clone()) || is_move && in_barrier(name));
-        cases.extend(names.map(|name| Case { scenario, fault: Some((Victim::Gateway, name)) }));
+    // A name is tried in the first scenario that passes it. The barrier's have a test of their own.
+    let (mut cases, mut tried) = (Vec::new(), BTreeSet::from_iter(barrier_names()));
+    for (case, played) in listed {
+        let names = played.unwrap().seen.into_iter().filter(|name| tried.insert(name.clone()));
+        cases.extend(names.map(|name| kill_gateway(case.scenario, name)));
     }
     // Whether a few names are passed at all depends on timing, such as a result that misses its ride.
     let missed = walk(&cases);
-    eprintln!("{} kills at {} names: {tried:?}\nnot reached: {missed:?}", cases.len() - missed.len(), tried.len());
-    let needed = |case: &&Case| case.fault.as_ref().is_some_and(|(_, name)| in_barrier(name));
-    assert!(missed.len() <= cases.len() / 10 && !missed.iter().any(needed), "{missed:?}");
+    eprintln!("{} names: {tried:?}\nnot reached: {missed:?}", tried.len());
+    assert!(tried.len() >= LEAST_NAMES && missed.len() <= cases.len() / 20, "{tried:?}\nnot reached: {missed:?}");
+}
+
+#[test]
+fn the_gateway_may_die_at_every_step_of_the_barrier() {
+    let at_each_step = |(from, to)| barrier_names().map(move |name| kill_gateway(Move(from, to), name));
+    let cases: Vec<_> = DIRECTIONS.into_iter().flat_map(at_each_step).collect();
+    assert!(walk(&cases).is_empty());
 }
 
 #[test]
