@@ -18,6 +18,9 @@ granted?.remove();
 if (cameByLink) history.replaceState(null, "", "/");
 byId("app").hidden = !load("key", "");
 
+// A new login in another tab replaces this tab's, whether that one is still good or not.
+addEventListener("storage", (event) => event.key === "key" && location.reload());
+
 stayConnected({
   opened() {
     byId("offline").hidden = true;
@@ -33,8 +36,6 @@ stayConnected({
     byId("sign-in").hidden = false;
     byId("spent").hidden = !cameByLink || granted !== null;
     document.title = "Sign in · Outrigger";
-    // Signing in opens another tab, and this one can then go on where it was.
-    addEventListener("storage", (event) => event.key === "key" && location.reload());
   },
   patched(patches, view) {
     if (view === null) apply(patches);

@@ -66,10 +66,15 @@ pub fn approval(session: &Session) -> Markup {
         "publish" => ("Publish this commit?", "It is pushed with the Gateway's credentials."),
         _ => ("Allow this?", ""),
     };
+    let lines = approval.summary.lines().count();
     // The id keeps the next request from inheriting this one's buttons, and with them the focus.
     html! {
         section.approval id={ "approval-" (approval.id) } role="alert" aria-label="Approval" {
-            h2 { (Icon::Shield) (question) }
+            h2 {
+                (Icon::Shield) (question)
+                // Blank lines could otherwise push the real command out of sight.
+                @if lines > 1 { span.tag { (lines) " lines" } }
+            }
             pre tabindex="0" { (printable(&approval.summary)) }
             .buttons {
                 span.hint { (warning) }
