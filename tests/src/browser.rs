@@ -33,6 +33,9 @@ const FLAGS: &[&str] = &[
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--window-size=1280,860",
+    // Parts of the browser's own window that each cost a process.
+    "--disable-features=InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess",
+    "--disable-software-rasterizer",
     // Spinners would otherwise be drawn in software, 60 times a second.
     "--force-prefers-reduced-motion",
 ];
@@ -40,7 +43,8 @@ const FLAGS: &[&str] = &[
 /// Defines `all(target)`: the visible elements that a target names.
 const ALL: &str = "const all = (target) => {
     const [selector, text = ''] = target.split(' | ');
-    return [...document.querySelectorAll(selector)].filter((it) => it.checkVisibility() && it.textContent.includes(text));
+    return [...document.querySelectorAll(selector)]
+        .filter((it) => it.checkVisibility() && it.textContent.includes(text));
 };";
 
 pub struct Browser {
@@ -225,7 +229,8 @@ impl Browser {
         if let Ok(value) = tokio::time::timeout_at(Instant::now() + DEADLINE / 2, eventually(what, check)).await {
             return value;
         }
-        let page = string(self.run("return document.body.innerText.slice(-3000)", json!([])).await);
+        let page =
+            string(self.run("return document.body.innerText.replace(/\\s+/g, ' ').slice(-3000)", json!([])).await);
         panic!("gave up waiting until {what}\n--- the page\n{page}\n--- its console\n{:#?}", self.console().await)
     }
 

@@ -88,7 +88,9 @@ async fn messages_steer_stop_carry_images_and_outlast_an_outage() {
     let paste = "const clipboardData = new DataTransfer();
         for (const side of [20, 1300]) {
             const canvas = new OffscreenCanvas(side, side), noise = new ImageData(side, side);
-            for (let at = 0; at < noise.data.length; at += 65536) crypto.getRandomValues(noise.data.subarray(at, at + 65536));
+            for (let at = 0; at < noise.data.length; at += 65536) {
+                crypto.getRandomValues(noise.data.subarray(at, at + 65536));
+            }
             canvas.getContext('2d').putImageData(noise, 0, 0);
             clipboardData.items.add(new File([await canvas.convertToBlob()], 'a.png', {type: 'image/png'}));
         }

@@ -28,7 +28,8 @@ async fn hostile_text_in_every_field_stays_text_and_fetches_nothing() {
     beacon.set_nonblocking(true).unwrap();
     let url = format!("http://{}/secret", beacon.local_addr().unwrap());
     let markdown = format!(
-        "{MARKUP}\n\n<script>alert(1)</script>\n\n<iframe src={url}></iframe>\n\n![leak]({url}) [js](javascript:alert(1)) \
+        "{MARKUP}\n\n<script>alert(1)</script>\n\n<iframe src={url}></iframe>\n\n\
+         ![leak]({url}) [js](javascript:alert(1)) \
          [ours](/login) [q](<{url}\"class=\"planted>)\n\n```{MARKUP}\n{MARKUP}\n```\n\n|{MARKUP}|\n|-|\n\nThe end.",
     );
     let (word, file) = (shell_word(MARKUP), format!("{MARKUP}.rs"));
@@ -74,7 +75,7 @@ async fn hostile_text_in_every_field_stays_text_and_fetches_nothing() {
     browser.press(key::ESCAPE).await;
 
     browser.click("a | New session").await;
-    assert_eq!(browser.sees("[name=dir]").await, project.dir());
+    assert_eq!(browser.sees("[name=dir]").await, format!("~/{MARKUP}"));
     browser.fill("[name=dir]", MARKUP).await;
     super::send(&browser, MARKUP).await;
     browser.sees(".form-error | <b class=planted>").await;

@@ -102,6 +102,18 @@ async fn every_screen_fits_and_names_its_controls() {
     browser.sees("#boxes td").await;
     capture(&browser, "environments").await;
 
+    rig.anchor("backoff").await.write("src/retry.js", "edited by hand");
+    rig.model.set_default_script([Step::exec("echo >> src/retry.js"), Step::say("Added.")]);
+    rig.turn("backoff", "Add a final newline.").await;
+    rig.model.set_default_script([Step::exec("printf 'test %s ... ok\\n' 1 2 3; sleep 600").saying("Running them.")]);
+    rig.send("backoff", "Run the slow tests.").await;
+    browser.click(".row a | Uploads").await;
+    browser.sees(".live-output | test 3").await;
+    rig.send("backoff", "Then update the changelog.").await;
+    browser.sees("#queued .user").await;
+    browser.click("#session-menu summary").await;
+    capture(&browser, "busy").await;
+
     let background = "return getComputedStyle(document.body).backgroundColor";
     let light = browser.run(background, json!([])).await;
     browser.click("[data-do=theme]").await;

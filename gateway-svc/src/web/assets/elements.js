@@ -6,6 +6,8 @@ import { Transcript } from "./scroll.js";
 import { fetchBlob, insist } from "./socket.js";
 
 const TICK_MS = 10_000;
+/** A fragment this near to the view loads already, so that scrolling seldom waits. */
+const LOAD_AHEAD = "400px";
 /** @type {[number, string][]} */
 const UNITS = [
   [86_400, "d"],
@@ -53,9 +55,12 @@ class StoredImage extends HTMLElement {
   }
 }
 
-const inView = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) if (isIntersecting && target instanceof Lazy) target.load();
-});
+const inView = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) if (isIntersecting && target instanceof Lazy) target.load();
+  },
+  { scrollMargin: LOAD_AHEAD },
+);
 
 class Lazy extends HTMLElement {
   static observedAttributes = ["action"];

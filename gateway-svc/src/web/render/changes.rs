@@ -63,7 +63,7 @@ pub fn report(session: &Session, changes: &Changes, checkpoints: &[Checkpoint], 
             }
             (files(&session.id, changes, 0, latest.map_or(0, |latest| latest.id)))
         }
-        p.hint.anchor data-copy { "The Gateway's copy is in " code data-source { (anchor) } (copy_button("the path")) }
+        p.hint.anchor data-copy { "The Gateway's copy:" code data-source { (anchor) } (copy_button("the path")) }
     }
 }
 

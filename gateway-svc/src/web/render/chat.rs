@@ -90,9 +90,8 @@ pub fn controls(session: &Session, gateway: &Gateway) -> Markup {
         (placement::move_target(session, gateway))
         (composer::model_choice(&gateway.models, &session.model))
         @if is_working(session) || session.children_running > 0 {
-            button #stop.round.stop type="button" data-action=(Verb::Cancel.on(session)) aria-label="Stop" title="Stop" {
-                (Icon::Stop)
-            }
+            button #stop.round.stop type="button" data-action=(Verb::Cancel.on(session)) aria-label="Stop"
+                title="Stop" { (Icon::Stop) }
         }
     }
 }
@@ -102,7 +101,7 @@ pub fn activity(session: &Session, progress: &Progress) -> Markup {
     let place = placement::of(session);
     let doing = match progress.phase.as_str() {
         _ if session.turn.as_ref().is_some_and(|turn| turn.cancelling) => "Stopping",
-        _ if session.approval.is_some() => "Waiting for your approval",
+        _ if session.approval.is_some() => return html! { .doing { (Icon::Shield) "Waiting for your approval" } },
         _ if !place.unreachable.is_empty() => "Waiting for the box to answer",
         "copying" => "Copying the folder",
         "queued" => "Waiting for a free box",

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use outrigger_protocol::control::{ApplyResponse, Environment, PathProblem, PublishResponse, Session};
 
 use super::{
-    format::{plural, sentence, short},
+    format::{folder, plural, sentence, short},
     time,
 };
 use crate::{
@@ -83,15 +83,18 @@ pub fn apply(session: &Session, answer: &ApplyResponse) -> Patch {
         };
         dialog("Your folder conflicts with this work", &body, None)
     } else if changed.is_empty() && flagged.is_empty() {
-        dialog("Nothing to apply", &html! { p { code { (session.dir) } " already has this work." } }, None)
+        dialog("Nothing to apply", &html! { p { code { (folder(&session.dir)) } " already has this work." } }, None)
     } else if *applied {
-        Patch::toast(format!("Applied {files} to {}.", session.dir))
+        Patch::toast(format!("Applied {files} to {}.", folder(&session.dir)))
     } else if !flagged.is_empty() {
         let body = html! { p { "Git or a shell could run this content unasked. Read it first." } (problems(flagged)) };
         dialog("Some of this work is flagged", &body, Some(("danger", "Apply it anyway", apply(true))))
     } else {
         let body = html! {
-            p { "The work is merged into the working files of " code { (session.dir) } ". Nothing is staged or committed." }
+            p {
+                "The work is merged into the working files of " code { (folder(&session.dir)) }
+                ". Nothing is staged or committed."
+            }
             (paths(changed.iter().map(|path| (path.as_str(), ""))))
         };
         dialog(&format!("Apply {files}?"), &body, Some(("primary", "Apply", apply(false))))
@@ -102,7 +105,7 @@ pub fn publish(session: &Session) -> Patch {
     let blank = String::new;
     let body = html! {
         p { "The session's commits are pushed with the Gateway's credentials." }
-        label.field { "Remote" input name="remote" placeholder="The configured one, or a name or URL" spellcheck="false"; }
+        label.field { "Remote" input name="remote" placeholder="A name or URL, if not the usual" spellcheck="false"; }
         label.check { input type="checkbox" name="pull_request" checked; "Open a pull request" }
         label.field { "Title" input name="title" placeholder="Taken from the commits"; }
         label.field { "Description" textarea name="body" rows="4" {} }
@@ -114,7 +117,9 @@ pub fn publish(session: &Session) -> Patch {
 pub fn published(answer: &PublishResponse) -> Patch {
     let url = &answer.pull_request_url;
     let body = html! {
-        p { "Pushed " code { (short(&answer.commit)) } " to " code { (answer.branch) } " on " code { (answer.remote) } "." }
+        p {
+            "Pushed " code { (short(&answer.commit)) } " to " code { (answer.branch) } " on " code { (answer.remote) } "."
+        }
         @if url.starts_with("https://") || url.starts_with("http://") {
             p { a href=(url) target="_blank" rel="noopener noreferrer" { "Open the pull request" } }
         }
@@ -162,7 +167,9 @@ fn dialog(title: &str, body: &Markup, confirm: Option<Confirm>) -> Patch {
             (body)
             p.form-error role="alert" {}
             .buttons {
-                button.button type="button" data-do="close" autofocus { @if confirm.is_some() { "Cancel" } @else { "Close" } }
+                button.button type="button" data-do="close" autofocus {
+                    @if confirm.is_some() { "Cancel" } @else { "Close" }
+                }
                 @if let Some((class, label, _)) = &confirm { button.button.(class) type="submit" { (label) } }
             }
         }

@@ -51,7 +51,9 @@ pub fn patch(path: &str, patch: &str, cut: bool) -> Markup {
         .diff.numbered tabindex="0" {
             @for line in &shown { (line) }
             @if shown.is_empty() { p.hunk { "No lines changed." } }
-            @if cut || lines.next().is_some() { p.hunk { "The rest is too long to show. Download the patch for all of it." } }
+            @if cut || lines.next().is_some() {
+                p.hunk { "The rest is too long to show. Download the patch for all of it." }
+            }
         }
     }
 }
@@ -79,7 +81,10 @@ mod tests {
     #[test]
     fn lines_are_numbered_and_content_is_never_taken_for_a_header() {
         let text = "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -7,2 +9,2 @@ f\n same\n--- gone\n+++ new\n";
-        let expected = r#"<p class="hunk">@@ -7,2 +9,2 @@ f</p><div data-line="9">same</div><del data-line="8">-- gone</del><ins data-line="10">++ new</ins>"#;
+        let expected = concat!(
+            r#"<p class="hunk">@@ -7,2 +9,2 @@ f</p><div data-line="9">same</div>"#,
+            r#"<del data-line="8">-- gone</del><ins data-line="10">++ new</ins>"#
+        );
         assert_eq!(patch("a", text, false).0, format!(r#"<div class="diff numbered" tabindex="0">{expected}</div>"#));
     }
 }

@@ -1,21 +1,18 @@
 //! The boxes, together and one at a time.
 
 use maud::{Markup, html};
-use outrigger_protocol::control::{Environment, Gateway, ListAuditResponse};
+use outrigger_protocol::control::{Environment, Gateway};
 
 use super::{
     Icon, badge, button, empty,
     format::{sentence, short},
-    lazy, not_isolated_tag, time, top_bar, usage,
+    lazy, not_isolated_tag, time, top_bar,
+    usage::{self, Trail},
 };
-use crate::web::{
-    action::Action,
-    route::{Before, Route},
-    views::Fragment,
-};
+use crate::web::{action::Action, route::Route, views::Fragment};
 
 /// With no profile and no box left from an earlier one, this is only the usage.
-pub fn all(gateway: &Gateway, live: &[Environment], audit: &ListAuditResponse, before: Before) -> Markup {
+pub fn all(gateway: &Gateway, live: &[Environment], trail: &Trail) -> Markup {
     let workers = !gateway.profiles.is_empty() || !live.is_empty();
     html! {
         (top_bar(if workers { "Environments" } else { "Usage" }, &create_menu(gateway)))
@@ -24,7 +21,7 @@ pub fn all(gateway: &Gateway, live: &[Environment], audit: &ListAuditResponse, b
                 h2 { "Boxes" span.hint { (gateway.workers) " of at most " (gateway.max_workers) } }
                 #boxes.card {
                     @if live.is_empty() {
-                        (empty("No boxes", "A box is leased when a session needs one. Make one ahead to skip the wait."))
+                        (empty("No boxes", "A box is leased when a session needs one. One made ahead saves time."))
                     } @else { (table(live)) }
                 }
                 details #ended.card {
@@ -32,7 +29,7 @@ pub fn all(gateway: &Gateway, live: &[Environment], audit: &ListAuditResponse, b
                     (lazy("ended-boxes", Fragment::EndedEnvironments { live: live.len() }))
                 }
             }
-            (usage::report(audit, before, Route::Environments))
+            (usage::report(trail, Route::Environments))
         } }
     }
 }
@@ -42,7 +39,7 @@ pub fn ended(mut environments: Vec<Environment>) -> Markup {
     html! { @if environments.is_empty() { p.hunk { "None yet." } } @else { (table(&environments)) } }
 }
 
-pub fn one(environment: &Environment, audit: &ListAuditResponse, before: Before) -> Markup {
+pub fn one(environment: &Environment, trail: &Trail) -> Markup {
     html! {
         (top_bar(&format!("Box {}", environment.id), &html! { a.button href=(Route::Environments(0)) { "All boxes" } }))
         #environment.scroller tabindex="0" { .column.wide {
@@ -53,7 +50,7 @@ pub fn one(environment: &Environment, audit: &ListAuditResponse, before: Before)
             @if environment.expires_at_ms > 0 && !has_ended(environment) {
                 p.hint { "Its lease ends at " (time(environment.expires_at_ms, "clock")) " unless it is renewed." }
             }
-            (usage::report(audit, before, |before| Route::Environment(environment.id.clone(), before)))
+            (usage::report(trail, |before| Route::Environment(environment.id.clone(), before)))
         } }
     }
 }
@@ -80,19 +77,27 @@ fn table(environments: &[Environment]) -> Markup {
     html! {
         table.grid.stacks {
             thead { tr {
-                @for title in ["Box", "State", "Profile", "Provider", "Lease", "Session", "Age", "Idle"] { th { (title) } }
+                @for title in ["Box", "State", "Profile", "Provider", "Lease", "Session", "Age", "Idle"] {
+                    th { (title) }
+                }
                 th { span.unseen { "Actions" } }
             } }
             @for it in environments {
                 tbody id={ "box-" (it.id) } {
                     tr {
-                        td data-label="Box" { a href=(Route::Environment(it.id.clone(), 0)) { code { (short(&it.id)) } } }
+                        td data-label="Box" {
+                            a href=(Route::Environment(it.id.clone(), 0)) { code { (short(&it.id)) } }
+                        }
                         td data-label="State" { (badge(&it.state)) }
                         td data-label="Profile" { (it.profile) " " (not_isolated_tag(&it.not_isolated)) }
                         td data-label="Provider" { (it.provider) }
-                        td.clipped data-label="Lease" title=(it.lease) { @if !it.lease.is_empty() { code { (it.lease) } } }
+                        td.clipped data-label="Lease" title=(it.lease) {
+                            @if !it.lease.is_empty() { code { (it.lease) } }
+                        }
                         td.clipped data-label="Session" {
-                            @if !it.session_name.is_empty() { a href=(Route::chat(&it.session_name)) { (it.session_name) } }
+                            @if !it.session_name.is_empty() {
+                                a href=(Route::chat(&it.session_name)) { (it.session_name) }
+                            }
                         }
                         td data-label="Age" { (time(it.created_at_ms, "span")) }
                         td data-label="Idle" { @if it.idle_since_ms > 0 { (time(it.idle_since_ms, "span")) } }

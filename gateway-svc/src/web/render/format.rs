@@ -1,6 +1,6 @@
 //! Numbers and messages, worded for people.
 
-use std::fmt::Display;
+use std::{fmt::Display, path::Path};
 
 /// One of our messages, which are written to follow "error: ", as a sentence of its own.
 pub fn sentence(message: &impl Display) -> String {
@@ -13,6 +13,12 @@ pub fn sentence(message: &impl Display) -> String {
         text.push('.');
     }
     text
+}
+
+/// A path, with `~` for the user's home.
+pub fn folder(path: &str) -> String {
+    let below = std::env::home_dir().and_then(|home| Path::new(path).strip_prefix(home).ok());
+    below.map_or_else(|| path.into(), |below| format!("~/{}", below.display()))
 }
 
 pub fn plural(count: u64, noun: &str) -> String {

@@ -39,7 +39,7 @@ fn head(session: &Session, shown: Tab) -> Markup {
                 h1 title=(session.title) { (placement::title(session)) }
                 p.subtitle {
                     span { (session.name) }
-                    span.folder title=(session.dir) { (Icon::Folder) span { (session.dir) } }
+                    span.folder title=(session.dir) { (Icon::Folder) span { (format::folder(&session.dir)) } }
                     @if !session.parent_id.is_empty() { a href=(Route::chat(&session.parent_id)) { "Parent session" } }
                 }
             }
@@ -50,12 +50,16 @@ fn head(session: &Session, shown: Tab) -> Markup {
             nav.tabs aria-label="Session" {
                 @for (tab, label) in [(Tab::Chat, "Chat"), (Tab::Changes, "Changes"), (Tab::Usage(0), "Usage")] {
                     @let current = std::mem::discriminant(&tab) == std::mem::discriminant(&shown);
-                    a href=(Route::Session(session.name.clone(), tab)) aria-current=[current.then_some("page")] { (label) }
+                    a href=(Route::Session(session.name.clone(), tab)) aria-current=[current.then_some("page")] {
+                        (label)
+                    }
                 }
             }
             p.subtitle.facts {
                 @if held { span #held { "Kept alive until " (time(place.keepalive_until_ms, "clock")) } }
-                @if usage.input_tokens > 0 { span { (format::count(usage.input_tokens + usage.output_tokens)) " tokens" } }
+                @if usage.input_tokens > 0 {
+                    span { (format::count(usage.input_tokens + usage.output_tokens)) " tokens" }
+                }
                 @if usage.cost_micros > 0 { span { (format::dollars(usage.cost_micros)) } }
             }
         }
@@ -78,7 +82,8 @@ fn menu(session: &Session, held: bool) -> Markup {
                     hr;
                 }
                 @for (format, extension, label) in [("markdown", "md", "Markdown"), ("jsonl", "jsonl", "JSON Lines")] {
-                    button type="button" data-do="download" data-url={ "/api/sessions/" (session.id) "/export/" (format) }
+                    button type="button" data-do="download"
+                        data-url={ "/api/sessions/" (session.id) "/export/" (format) }
                         data-name={ (session.name) "." (extension) } { "Export as " (label) }
                 }
                 hr;

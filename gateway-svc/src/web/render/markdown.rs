@@ -17,13 +17,19 @@ pub fn render(text: &str) -> Markup {
 }
 
 /// The length of the text's start that more text can no longer change: all before the last block whose first line is
-/// complete.
+/// complete, or all through that block if it is a closed code fence.
 pub fn finished_blocks(text: &str) -> usize {
     let whole_lines = &text[..text.rfind('\n').map_or(0, |at| at + 1)];
     let (mut depth, mut last) = (0_usize, 0);
     for (event, range) in Parser::new_ext(whole_lines, OPTIONS).into_offset_iter() {
         if depth == 0 {
-            last = range.start;
+            // An open fence runs to the very end, and a closed one stops before its line does.
+            let fence = matches!(event, Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))));
+            last = if fence && range.end < whole_lines.len() {
+                whole_lines[range.end..].find('\n').map_or(range.start, |at| range.end + at + 1)
+            } else {
+                range.start
+            };
         }
         match event {
             Event::Start(_) => depth += 1,

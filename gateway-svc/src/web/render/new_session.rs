@@ -6,7 +6,7 @@ use outrigger_protocol::control::Gateway;
 use super::{
     Icon,
     composer::{self, Composer},
-    placement, sidebar_button,
+    format, placement, sidebar_button,
 };
 use crate::web::action::{Action, Message};
 
@@ -21,12 +21,13 @@ pub fn page(gateway: &Gateway, folders: &[&str]) -> Markup {
             .composer-fields {
                 label.folder-field {
                     (Icon::Folder)
-                    input name="dir" list="folders" required aria-label="Folder" value=[folders.first()]
-                        placeholder="Folder, such as ~/code/app" autocomplete="off" autocapitalize="off" spellcheck="false";
+                    input name="dir" list="folders" required aria-label="Folder" placeholder="Folder, such as ~/app"
+                        value=[folders.first().map(|dir| format::folder(dir))]
+                        autocomplete="off" autocapitalize="off" spellcheck="false";
                 }
                 input.name-field name="name" aria-label="Name" placeholder="Name (optional)" autocomplete="off"
                     autocapitalize="off" spellcheck="false";
-                datalist #folders { @for folder in folders { option value=(folder) {} } }
+                datalist #folders { @for folder in folders { option value=(format::folder(folder)) {} } }
             }
         },
         controls: html! {

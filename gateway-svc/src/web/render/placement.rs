@@ -72,7 +72,8 @@ fn target_bar(gateway: &Gateway, label: &str, target: impl Fn(&str, Markup) -> M
             .targets role="group" aria-label=(label) {
                 (target(LOCAL, html! { (Icon::Gateway) "Gateway" }))
                 @for profile in &gateway.profiles {
-                    (target(&profile.name, html! { (Icon::Box) (profile.name) (not_isolated_tag(&profile.not_isolated)) }))
+                    @let label = html! { (Icon::Box) (profile.name) (not_isolated_tag(&profile.not_isolated)) };
+                    (target(&profile.name, label))
                 }
             }
         }

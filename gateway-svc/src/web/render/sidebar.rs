@@ -42,7 +42,9 @@ pub fn gateway(gateway: &Gateway) -> Markup {
             p.pressure role="status" { (Icon::Alert) "The Gateway is at capacity. New model calls are waiting." }
         }
         @if gateway.queued > 0 {
-            p.pressure role="status" { (Icon::Alert) (gateway.queued) " waiting for a box, at the limit of max_workers." }
+            p.pressure role="status" {
+                (Icon::Alert) (gateway.queued) " waiting for a box, at the limit of max_workers."
+            }
         }
         a.nav-link href=(Route::Environments(0)) {
             @if gateway.profiles.is_empty() { (Icon::Chart) "Usage" } @else {

@@ -1,7 +1,9 @@
 //! Totals, charts and the audit trail, of the Gateway, one box or one session.
 
+use std::collections::HashMap;
+
 use maud::{Markup, html};
-use outrigger_protocol::control::{AuditRow, AuditTotal, ListAuditResponse, Usage};
+use outrigger_protocol::control::{AuditTotal, ListAuditResponse, Usage};
 
 use super::{
     chart::{self, Measure},
@@ -20,8 +22,17 @@ const MEASURES: [Measure; 3] = [
     Measure { title: "Egress", value: |total| total.bytes_out, format: format::bytes },
 ];
 
+/// One page of the audit trail, with the totals.
+pub struct Trail {
+    pub audit: ListAuditResponse,
+    pub before: Before,
+    /// The names of its rows' sessions, by id. A deleted session has none.
+    pub names: HashMap<String, Option<String>>,
+}
+
 /// `page` gives the address of this report with its trail starting elsewhere.
-pub fn report(audit: &ListAuditResponse, before: Before, page: impl Fn(Before) -> Route) -> Markup {
+pub fn report(trail: &Trail, page: impl Fn(Before) -> Route) -> Markup {
+    let audit = &trail.audit;
     let older = audit.rows.last().filter(|_| audit.rows.len() == AUDIT_ROWS as usize);
     html! {
         h2 { "Usage" }
@@ -30,10 +41,10 @@ pub fn report(audit: &ListAuditResponse, before: Before, page: impl Fn(Before) -
         #audit.card {
             @if audit.rows.is_empty() {
                 (empty("Nothing yet", "Every model call, search, transfer and outside connection is recorded here."))
-            } @else { .table tabindex="0" { (trail(&audit.rows)) } }
+            } @else { .table tabindex="0" { (table(trail)) } }
         }
         .buttons {
-            @if before > 0 { a.button href=(page(0)) { "Newest" } }
+            @if trail.before > 0 { a.button href=(page(0)) { "Newest" } }
             @if let Some(last) = older { a.button href=(page(last.id)) { "Older" } }
         }
     }
@@ -51,17 +62,19 @@ fn card(measure: &Measure, totals: &[AuditTotal], hours: &[AuditTotal]) -> Marku
     }
 }
 
-fn trail(rows: &[AuditRow]) -> Markup {
+fn table(trail: &Trail) -> Markup {
+    let boxes = trail.audit.rows.iter().any(|row| !row.environment_id.is_empty());
     let unless_zero = |value: u64, format: fn(u64) -> String| html! { td.figure { @if value > 0 { (format(value)) } } };
     html! {
         table.grid {
             thead { tr {
                 @for title in ["Time", "Kind", "Subject", "Outcome"] { th { (title) } }
                 @for title in ["Out", "In", "Tokens", "Cost"] { th.figure { (title) } }
-                th { "Of" }
+                th { "Session" }
+                @if boxes { th { "Box" } }
             } }
             tbody {
-                @for row in rows {
+                @for row in &trail.audit.rows {
                     tr id={ "audit-" (row.id) } {
                         td { (time(row.at_ms, "clock")) }
                         td { span.tag { (row.kind) } }
@@ -71,13 +84,14 @@ fn trail(rows: &[AuditRow]) -> Markup {
                         (unless_zero(row.bytes_in, format::bytes))
                         (unless_zero(tokens(row.usage), format::count))
                         (unless_zero(row.usage.unwrap_or_default().cost_micros, format::dollars))
-                        td.links {
-                            @if !row.session_id.is_empty() { a href=(Route::chat(&row.session_id)) { "session" } }
-                            @if !row.environment_id.is_empty() {
-                                a href=(Route::Environment(row.environment_id.clone(), 0)) {
-                                    code { (format::short(&row.environment_id)) }
-                                }
+                        td.clipped {
+                            @if let Some(Some(name)) = trail.names.get(&row.session_id) {
+                                a href=(Route::chat(name)) { (name) }
                             }
+                        }
+                        @if !row.environment_id.is_empty() {
+                            @let id = &row.environment_id;
+                            td { a href=(Route::Environment(id.clone(), 0)) { code { (format::short(id)) } } }
                         }
                     }
                 }

@@ -5,11 +5,15 @@ mod fragment;
 mod reply;
 mod session;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use maud::{Markup, html};
 use outrigger_protocol::control::{
-    EnvironmentRef, ListAuditRequest, ListAuditResponse, ListEnvironmentsRequest, ListSessionsRequest,
+    EnvironmentRef, ListAuditRequest, ListEnvironmentsRequest, ListSessionsRequest, SessionRef,
 };
 
 pub use self::fragment::Fragment;
@@ -82,15 +86,20 @@ async fn new_session(ops: &Ops, out: &Out) -> Result<(), Error> {
 
 async fn all_environments(ops: &Ops, before: Before) -> Result<Markup, Error> {
     let live = ops.list_environments(ListEnvironmentsRequest { ended: false }).await?.environments;
-    Ok(environments::all(&ops.gateway(), &live, &audit(ops, "", "", before).await?, before))
+    Ok(environments::all(&ops.gateway(), &live, &trail(ops, "", "", before).await?))
 }
 
 async fn one_environment(ops: &Ops, id: &str, before: Before) -> Result<Markup, Error> {
     let environment = ops.get_environment(EnvironmentRef { environment: id.into() }).await?;
-    Ok(environments::one(&environment, &audit(ops, &environment.id, "", before).await?, before))
+    Ok(environments::one(&environment, &trail(ops, &environment.id, "", before).await?))
 }
 
-async fn audit(ops: &Ops, environment: &str, session: &str, before: Before) -> Result<ListAuditResponse, Error> {
+async fn trail(ops: &Ops, environment: &str, session: &str, before: Before) -> Result<usage::Trail, Error> {
     let (environment, session) = (environment.into(), session.into());
-    ops.list_audit(ListAuditRequest { environment, session, limit: usage::AUDIT_ROWS, before }).await
+    let audit = ops.list_audit(ListAuditRequest { environment, session, limit: usage::AUDIT_ROWS, before }).await?;
+    let mut names = HashMap::new();
+    for id in BTreeSet::from_iter(audit.rows.iter().map(|row| &row.session_id).filter(|id| !id.is_empty())) {
+        names.insert(id.clone(), ops.get_session(SessionRef { session: id.clone() }).await.ok().map(|it| it.name));
+    }
+    Ok(usage::Trail { audit, before, names })
 }

@@ -14,6 +14,7 @@ use crate::web::{
 const SMALL_TAIL: usize = 2 << 10;
 /// A larger one is rendered when it has grown by one part in this many.
 const GROWTH: usize = 8;
+const FENCE_END: &str = "\n```\n";
 /// As much as a stored entry shows. Of a longer reply, the end appears when it is stored.
 const MAX_SHOWN: usize = 256 << 10;
 
@@ -55,7 +56,7 @@ impl LiveReply {
         let new = &self.tail[self.sent..];
         if new.is_empty() {
             return patches;
-        } else if self.rendered > SMALL_TAIL && self.tail.len() < self.rendered + self.rendered / GROWTH {
+        } else if !self.is_due() {
             patches.push(Patch::text("live-tail", new));
         } else {
             let finished: String = self.tail.drain(..markdown::finished_blocks(&self.tail)).collect();
@@ -67,6 +68,16 @@ impl LiveReply {
         }
         self.sent = self.tail.len();
         patches
+    }
+
+    fn is_due(&self) -> bool {
+        let grown = self.tail.len() >= self.rendered + self.rendered / GROWTH;
+        // What follows a long code block must not be shown as part of it.
+        let closes_fence = self.tail.starts_with("```")
+            && !self.tail.starts_with("````")
+            && self.tail[self.tail.floor_char_boundary(self.sent.saturating_sub(FENCE_END.len()))..]
+                .contains(FENCE_END);
+        self.rendered <= SMALL_TAIL || grown || closes_fence
     }
 }
 
@@ -116,6 +127,12 @@ mod tests {
             let text: String = (0..8).map(&mut block).collect();
             assert_eq!(stream(&text, || random.usize(1..9)).0, markdown::render(&text).0, "seed {seed}: {text:?}");
         }
+    }
+
+    #[test]
+    fn text_after_a_long_code_block_is_shown_outside_it() {
+        let text = format!("```\n{}```\n\nAfter.", "a line\n".repeat(2000));
+        assert_eq!(stream(&text, || 3).0, markdown::render(&text).0);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use maud::{Markup, html};
 use outrigger_protocol::control::{Event, Session, SessionRef, WatchRequest, event};
 
-use super::{POLL, audit, chat::Chat};
+use super::{POLL, chat::Chat, trail};
 use crate::{
     ops::{Error, Ops},
     web::{
@@ -78,7 +78,7 @@ async fn report_body(ops: &Ops, session: &Session, tab: Tab) -> Markup {
         let reference = SessionRef { session: session.id.clone() };
         if let Tab::Usage(before) = tab {
             let page = |before| Route::Session(session.name.clone(), Tab::Usage(before));
-            return Ok(usage::report(&audit(ops, "", &session.id, before).await?, before, page));
+            return Ok(usage::report(&trail(ops, "", &session.id, before).await?, page));
         }
         let (changes, kept, anchor) = tokio::try_join!(
             ops.get_changes(reference.clone()),
