@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use outrigger_tests::{
     browser::{Browser, key},
-    model::Step,
+    model::{Step, script},
     rig::Rig,
 };
 use serde_json::json;
@@ -103,14 +103,14 @@ async fn every_screen_fits_and_names_its_controls() {
     capture(&browser, "environments").await;
 
     rig.anchor("backoff").await.write("src/retry.js", "edited by hand");
-    rig.model.set_default_script([Step::exec("echo >> src/retry.js"), Step::say("Added.")]);
-    rig.turn("backoff", "Add a final newline.").await;
-    rig.model.set_default_script([Step::exec("printf 'test %s ... ok\\n' 1 2 3; sleep 600").saying("Running them.")]);
-    rig.send("backoff", "Run the slow tests.").await;
+    rig.turn("backoff", &script([Step::exec("echo >> src/retry.js"), Step::say("Added.")])).await;
+    let slow = script([Step::exec("printf 'test %s ... ok\\n' 1 2 3; sleep 600").saying("Running them.")]);
+    rig.send("backoff", &slow).await;
     browser.click(".row a | Uploads").await;
     browser.sees(".live-output | test 3").await;
     rig.send("backoff", "Then update the changelog.").await;
     browser.sees("#queued .user").await;
+    browser.sees("#diverged").await;
     browser.click("#session-menu summary").await;
     capture(&browser, "busy").await;
 

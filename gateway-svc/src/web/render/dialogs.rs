@@ -118,7 +118,8 @@ pub fn published(answer: &PublishResponse) -> Patch {
     let url = &answer.pull_request_url;
     let body = html! {
         p {
-            "Pushed " code { (short(&answer.commit)) } " to " code { (answer.branch) } " on " code { (answer.remote) } "."
+            "Pushed " code { (short(&answer.commit)) } " to " code { (answer.branch) }
+            " on " code { (answer.remote) } "."
         }
         @if url.starts_with("https://") || url.starts_with("http://") {
             p { a href=(url) target="_blank" rel="noopener noreferrer" { "Open the pull request" } }
