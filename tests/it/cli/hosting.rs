@@ -1,0 +1,118 @@
+//! Commands that host their own Gateway: the home's lock, its races, and Ctrl-C.
+
+use futures_util::future::join_all;
+use outrigger_tests::{
+    model::{Step, script},
+    rig::{Rig, Signal, until},
+};
+
+use super::{run_args, run_until_gate};
+
+#[tokio::test]
+async fn commands_that_start_together_all_get_a_gateway() {
+    let rig = Rig::new().await;
+    let project = rig.plain_project("app");
+    rig.configure("default_placement = 'local'");
+    let runs = ["a", "b", "c"].map(|name| run_args(name, &project, [Step::say(name)]).to_vec());
+    let lists = std::iter::repeat_n(vec!["sessions".into(), "list".into()], 6);
+    for output in join_all(runs.into_iter().chain(lists).map(|args| rig.cli(args))).await {
+        output.ok();
+    }
+    assert_eq!(rig.cli(["sessions", "list", "--json"]).await.json()["sessions"].as_array().unwrap().len(), 3);
+    assert_eq!(rig.model.request_count(), 3);
+}
+
+#[tokio::test]
+async fn a_host_stays_for_its_last_client_and_serve_waits_for_the_host() {
+    let rig = Rig::new().await;
+    let project = rig.plain_project("app");
+    let host = run_until_gate(&rig, "host", &project).await;
+    let guest = run_until_gate(&rig, "guest", &project).await;
+    rig.cli(["send", "host", "--detach", "more"]).await.fails_with(&["gateway-svc serve"]);
+    rig.model.open_gate("host");
+    host.shows("Other commands are using").await;
+    let serve = rig.spawn(["serve"]);
+    serve.shows("Waiting for the home").await;
+    rig.model.open_gate("guest");
+    guest.finish().await.ok();
+    host.finish().await.ok();
+    serve.shows("The Gateway is ready").await;
+    assert_eq!(rig.workers(), []);
+    rig.cli(["serve"]).await.fails_with(&["already serves"]);
+}
+
+#[tokio::test]
+async fn a_client_takes_over_from_a_host_that_is_killed() {
+    let rig = Rig::new().await;
+    let project = rig.plain_project("app");
+    let host = run_until_gate(&rig, "host", &project).await;
+    let guest = run_until_gate(&rig, "guest", &project).await;
+    host.signal(Signal::KILL);
+    host.wait().await;
+    rig.model.open_gate("guest");
+    assert!(guest.finish().await.ok().starts_with("over\n"));
+
+    // The killed command's turn stays as it was until somebody acts on it.
+    let requests = rig.model.request_count();
+    assert!(rig.cli(["watch", "host"]).await.stderr.contains("no Gateway is running"));
+    rig.cli(["sessions", "show", "host"]).await.ok();
+    assert_eq!(rig.model.request_count(), requests);
+    rig.cli(["env", "destroy", "--all"]).await.ok();
+    assert!(rig.cli(["diff", "host"]).await.ok().contains("+kept"));
+    rig.nothing_is_left().await;
+}
+
+#[tokio::test]
+async fn ctrl_c_leaves_nothing_running_and_loses_nothing() {
+    let rig = Rig::new().await;
+    let project = rig.git_project("app");
+    let run = rig.spawn(run_args("s", &project, [Step::exec("echo kept > kept.txt; exec sleep 600")]));
+    until("the command runs", || rig.scratch.processes().iter().any(|it| it.args == ["sleep", "600"])).await;
+    run.interrupt();
+    let output = run.finish().await;
+    assert_eq!(output.status.code(), Some(130), "{output}");
+    assert!(output.stdout.contains("kept.txt"), "{output}");
+    rig.nothing_is_left().await;
+    let next = rig.cli(["send", "s", &script([Step::exec("cat kept.txt")])]).await;
+    assert!(next.status.success() && next.stderr.contains("    kept"), "{next}");
+    assert_eq!(rig.model.violations(), [""; 0]);
+}
+
+#[tokio::test]
+async fn ctrl_c_while_the_box_is_being_set_up_releases_it() {
+    let rig = Rig::new().await;
+    rig.configure("profiles.sandbox.setup = 'echo installing; sleep 600'");
+    let run = rig.spawn(run_args("s", &rig.plain_project("app"), []));
+    run.shows("    installing").await;
+    run.interrupt();
+    assert_eq!(run.finish().await.status.code(), Some(130));
+    rig.nothing_is_left().await;
+    assert_eq!(rig.model.request_count(), 0);
+}
+
+#[tokio::test]
+async fn a_second_ctrl_c_leaves_at_once_and_says_what_remains() {
+    let rig = Rig::new().await;
+    let run = run_until_gate(&rig, "s", &rig.plain_project("app")).await;
+    let frozen: Vec<_> = rig.scratch.processes().into_iter().filter(|it| it.pid != run.pid()).collect();
+    frozen.iter().for_each(|process| process.signal(Signal::STOP));
+    run.interrupt();
+    run.shows("Ctrl-C again").await;
+    run.interrupt();
+    run.finish().await.fails_with(&["A box may still be running", "env destroy --all", "sessions show s"]);
+
+    frozen.iter().for_each(|process| process.signal(Signal::CONT));
+    rig.cli(["env", "destroy", "--all"]).await.ok();
+    assert!(rig.cli(["diff", "s"]).await.ok().contains("+kept"));
+    rig.nothing_is_left().await;
+}
+
+#[tokio::test]
+async fn a_host_whose_terminal_closes_still_finishes_and_releases_its_box() {
+    let rig = Rig::new().await;
+    let run = run_until_gate(&rig, "s", &rig.plain_project("app")).await;
+    run.signal(Signal::HUP);
+    rig.model.open_gate("s");
+    run.finish().await.ok();
+    rig.nothing_is_left().await;
+}
