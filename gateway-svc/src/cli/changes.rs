@@ -21,6 +21,7 @@ const SUBJECT_CHARS: usize = 100;
 const PATH_COLUMN: usize = 60;
 
 pub async fn diff(context: &Context, SessionRef { session }: SessionRef, paths: Vec<String>, binary: bool) -> Result {
+    let paths = paths.iter().map(|path| path.trim_start_matches("./").into()).collect();
     let mut parts = rpc!(context.link, changes.diff(DiffRequest { session, paths, binary })).await?;
     let mut patch = Document::new(|line| match line.as_bytes() {
         [b'd', b'i', b'f', b'f', ..] | [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => Style::Bold,

@@ -35,18 +35,8 @@ const NO_MODELS: &str = r#"# [models.lab]
 pub async fn init(context: &Context, options: Init) -> Result {
     let path = &context.home.config_file;
     if path.symlink_metadata().is_ok() {
-        if options.server.is_some() || options.model.is_some() {
-            return Err(Error::Failed(format!(
-                "{} exists, and is never replaced; edit it, or remove it",
-                path.display()
-            )));
-        }
-        let default_model = Config::load(path).map_err(Error::Config)?.default_model;
-        let result = json!({ "config": path.to_string_lossy(), "created": false, "default_model": default_model });
-        context.report(&result, |_| format!("{} exists, and is left as it is.", path.display()));
-        return Ok(());
+        return keep_existing(context, options).await;
     }
-
     let presets = presets(options).await?;
     let text = render(&presets);
     let config = Config::parse(path, text.clone()).map_err(Error::Config)?;
@@ -65,6 +55,34 @@ pub async fn init(context: &Context, options: Init) -> Result {
     };
     screen::note(Style::Plain, &advice);
     Ok(())
+}
+
+/// Leaves the config alone, and shows what to add to it if a model was asked for or it has none.
+async fn keep_existing(context: &Context, options: Init) -> Result {
+    let path = &context.home.config_file;
+    let asked = options.server.is_some() || options.model.is_some();
+    let default_model = Config::load(path).map_err(Error::Config)?.default_model;
+    if (asked || default_model.is_none())
+        && let Some(Preset { default_model, table, .. }) = presets(options).await?.first()
+    {
+        let advice = format!(
+            "{} exists, and is never replaced. To use {default_model}, make this its first line:\n\n{}\n\nand add \
+             this at its end:\n\n{table}",
+            path.display(),
+            default_line(default_model)
+        );
+        if asked {
+            return Err(Error::Failed(advice));
+        }
+        screen::note(Style::Plain, &advice);
+    }
+    let result = json!({ "config": path.to_string_lossy(), "created": false, "default_model": default_model });
+    context.report(&result, |_| format!("{} exists, and is left as it is.", path.display()));
+    Ok(())
+}
+
+fn default_line(reference: &str) -> String {
+    format!("default_model = {}", toml::Value::from(reference))
 }
 
 fn is_set(variable: &str) -> bool {
@@ -103,8 +121,7 @@ fn choose_model(preset: &mut Preset, id: &str) {
 }
 
 fn render(presets: &[Preset]) -> String {
-    let default =
-        presets.first().map(|preset| format!("default_model = {}", toml::Value::from(&*preset.default_model)));
+    let default = presets.first().map(|preset| default_line(&preset.default_model));
     let mut tables: Vec<_> = presets.iter().map(|preset| preset.table.clone()).collect();
     tables.extend(presets.is_empty().then(|| NO_MODELS.into()));
     tables.extend(models::search_preset(is_set));

@@ -3,7 +3,7 @@
 //! The home's lock settles who hosts. Whoever loses it waits for the winner's socket, or for the lock to come free. A
 //! client of `serve` never hosts in its place, since that would lock out the restart that it is waiting for.
 
-use std::{io::ErrorKind, time::Duration};
+use std::{fs::File, io::ErrorKind, os::fd::AsRawFd, path::Path, time::Duration};
 
 use outrigger_protocol::{
     control::{Gateway, GetGatewayRequest},
@@ -188,7 +188,13 @@ pub fn retries() -> Backoff {
 pub async fn dial(home: &Home) -> Result<Option<Channel>> {
     use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
     let socket = home.control_socket();
-    match UnixStream::connect(&socket).await {
+    let connect = async {
+        // Through the folder's descriptor, because a socket's own path holds only 107 bytes.
+        let folder = File::open(&home.data)?;
+        let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
+        UnixStream::connect(short.join(socket.file_name().unwrap_or_default())).await
+    };
+    match connect.await {
         Ok(stream) => Ok(transport::dial(stream).await.ok()),
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | WouldBlock) => Ok(None),
         Err(source) => Err(Error::Connect { socket, source }),

@@ -25,6 +25,7 @@ use crate::{clock, config::LOCAL, text};
 /// The most that the Gateway lists at once.
 const PAGE: u32 = 500;
 const TITLE_CHARS: usize = 50;
+const NO_BOX: &str = "released; the next message gets a new one";
 
 pub async fn dispatch(context: &Context, command: SessionsCommand) -> Result {
     match command {
@@ -75,6 +76,9 @@ pub async fn relocate(context: &Context, session: SessionRef, to: String, force:
         Err(error) = show_progress(context, &before) => return Err(error),
     };
     context.report(&view, |view| format!("Session {} is now on {}.", view.name, place(view)));
+    if context.link.is_hosting() && place(&view) != LOCAL {
+        screen::note(Style::Dim, "With no `serve` running, its box goes now, and its next message gets a new one.");
+    }
     if let Some(placement) = view.placement.filter(|placement| !placement.lost.is_empty()) {
         screen::warn(&placement.lost);
     }
@@ -196,7 +200,7 @@ fn describe(context: &Context, view: &Session) -> String {
         ("Model", view.model.clone()),
         ("Status", status(view)),
         ("On", format!("{} ({})", place(view), placement.state)),
-        ("Box", placement.environment_id.clone()),
+        ("Box", if placement.state == "reclaimed" { NO_BOX.into() } else { placement.environment_id.clone() }),
         ("Not isolated", placement.not_isolated.clone()),
         ("Moving", moving.into()),
         ("Turn", turn.unwrap_or_default()),
@@ -240,10 +244,7 @@ async fn delete(context: &Context, mut request: DeleteSessionRequest) -> Result 
             context.report(&result, |_| format!("Deleted session {}.", view.name));
             return Ok(());
         }
-        screen::warn(&format!(
-            "session {} has work that was never applied or published: {}",
-            view.name, result.unkept_work
-        ));
+        screen::warn(&format!("session {} has {}", view.name, result.unkept_work));
         if request.discard || input::confirm("Delete it anyway?").await != Some(true) {
             context.report(&result, |_| String::new());
             return Err(Error::Failed("the session is kept; `apply` or `publish` its work, or add --discard".into()));

@@ -51,14 +51,23 @@ async fn a_client_takes_over_from_a_host_that_is_killed() {
     host.wait().await;
     rig.model.open_gate("guest");
     assert!(guest.finish().await.ok().starts_with("over\n"));
-
-    // The killed command's turn stays as it was until somebody acts on it.
-    let requests = rig.model.request_count();
-    assert!(rig.cli(["watch", "host"]).await.stderr.contains("no Gateway is running"));
-    rig.cli(["sessions", "show", "host"]).await.ok();
-    assert_eq!(rig.model.request_count(), requests);
-    rig.cli(["env", "destroy", "--all"]).await.ok();
+    rig.nothing_is_left().await;
     assert!(rig.cli(["diff", "host"]).await.ok().contains("+kept"));
+}
+
+#[tokio::test]
+async fn a_command_that_only_reports_resumes_nothing() {
+    let rig = Rig::new().await;
+    let run = run_until_gate(&rig, "s", &rig.plain_project("app")).await;
+    run.signal(Signal::KILL);
+    run.wait().await;
+    rig.model.open_gate("s");
+    assert!(rig.cli(["watch", "s"]).await.stderr.contains("no Gateway is running"));
+    for command in ["sessions show s", "env list", "diff s", "doctor local"] {
+        rig.cli(command.split(' ')).await.ok();
+    }
+    assert_eq!((rig.model.request_count(), rig.workers().len()), (2, 1));
+    assert!(rig.cli(["send", "s", "Go on"]).await.ok().contains("kept.txt"));
     rig.nothing_is_left().await;
 }
 

@@ -12,16 +12,16 @@ mod setup;
 mod terminal;
 mod traces;
 
-use std::path::{Path, PathBuf};
+use std::{env, path::PathBuf};
 
 use outrigger_tests::{
     model::{Step, script},
     rig::{Project, Rig, Running},
 };
 
-/// A file of this repository.
+/// A file of this repository. Tests start in their package's folder.
 fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+    env::current_dir().unwrap().with_file_name(path)
 }
 
 /// The arguments of a `run` that names its session.

@@ -27,7 +27,10 @@ async fn bare(rig: &Rig, program: &std::path::Path, args: &[&str]) -> Output {
 async fn init_with_a_server_gives_a_working_home_in_the_xdg_directories() {
     let rig = rig_without_config().await;
     let (program, home) = (built("gateway-svc"), rig.folder(rig.scratch.user_home()));
-    bare(&rig, &program, &["init", "--server", &rig.model.base_url(), "--model", "coder"]).await.ok();
+    // Too long for a socket's address.
+    let data = home.path.join("data-".repeat(24));
+    rig.scratch.set_variable("XDG_DATA_HOME", &data);
+    bare(&rig, &program, &["init", "--server", &rig.model.base_url()]).await.ok();
     let doctor = bare(&rig, &program, &["doctor", "--json"]).await.json();
     let findings = doctor["findings"].as_array().unwrap();
     assert!(findings.iter().any(|finding| finding["check"].as_str().unwrap().starts_with("sandbox: ")), "{doctor}");
@@ -35,7 +38,7 @@ async fn init_with_a_server_gives_a_working_home_in_the_xdg_directories() {
     let run = bare(&rig, &program, &["run", "--dir", rig.plain_project("app").dir(), "hello"]).await;
     assert!(run.ok() == "done\n" && run.stderr.contains("on sandbox") && !run.stderr.contains("--home"), "{run}");
     assert!(home.has(".config/outrigger/config.toml"));
-    assert_eq!(home.path.join(".local/share/outrigger").metadata().unwrap().permissions().mode() & 0o077, 0);
+    assert_eq!(data.join("outrigger").metadata().unwrap().permissions().mode() & 0o077, 0);
     rig.nothing_is_left().await;
 }
 
@@ -51,7 +54,7 @@ async fn init_picks_up_a_key_variable_without_storing_the_key_and_never_overwrit
 
     rig.scratch.set_variable("ANTHROPIC_API_KEY", MODEL_KEY);
     assert!(rig.cli(["init"]).await.ok().contains("left as it is"));
-    rig.cli(["init", "--model", "other"]).await.fails_with(&["never replaced"]);
+    rig.cli(["init", "--model", "other"]).await.fails_with(&["never replaced", "default_model = \"anthropic/other\""]);
     assert_eq!(fs::read_to_string(rig.config_file()).unwrap(), written);
 }
 

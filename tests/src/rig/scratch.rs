@@ -154,7 +154,8 @@ impl Scratch {
     #[track_caller]
     pub fn run(&self, command: &mut Command) -> String {
         let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+        let words: Vec<_> = command.get_args().collect();
+        assert!(output.status.success(), "{}\nfrom {words:?}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8_lossy(&output.stdout).into()
     }
 
