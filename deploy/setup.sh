@@ -37,28 +37,38 @@ install_packages() {
     [ "$(id -u)" = 0 ] || have sudo || die "have root run this, then try again: apt-get install ${packages[*]}"
     say "Installing with apt: ${packages[*]}"
     as_root apt-get update -qq >&2
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
     if [[ " ${packages[*]} " = *" openssh-server "* && -d /run/systemd/system ]]; then
         say "Turning off the SSH service that came with openssh-server: only boxes run sshd, and they open no port"
         as_root systemctl disable --quiet --now ssh.service ssh.socket
     fi
 }
 
-# Installs from conda-forge into the cache folder, each package apart, and puts them on PATH.
+# Installs a package from conda-forge into a cache folder of its own, unless that already has the command.
+fetch() {
+    local command=$1 package=$2 conda
+    [ ! -x "$tools/$package/bin/$command" ] || return 0
+    conda=$(command -v micromamba mamba conda | head -n 1) || true
+    [ -n "$conda" ] || die "put a current $command on PATH, or install micromamba so that this script can fetch it"
+    say "Installing from conda-forge into $tools: $package"
+    rm -rf "${tools:?}/$package"
+    "$conda" create --quiet --yes --prefix "$tools/$package" --channel conda-forge "$package" >&2
+}
+
 install_tools() {
-    local entry package conda
+    local entry
     for entry in "$@"; do
-        package=${entry#*:}
         have "${entry%%:*}" && continue
-        if [ ! -x "$tools/$package/bin/${entry%%:*}" ]; then
-            conda=$(command -v micromamba mamba conda | head -n 1) || true
-            [ -n "$conda" ] || die "put ${entry%%:*} on PATH, or install micromamba so that this script can fetch it"
-            say "Installing from conda-forge into $tools: $package"
-            rm -rf "${tools:?}/$package"
-            "$conda" create --quiet --yes --prefix "$tools/$package" --channel conda-forge "$package" >&2
-        fi
-        PATH=$PATH:$tools/$package/bin
+        fetch "${entry%%:*}" "${entry#*:}"
+        PATH=$PATH:$tools/${entry#*:}/bin
     done
+}
+
+# The checks and one test server need Node 20.15, which is newer than some distributions have.
+install_node() {
+    have npm && printf '%s\n' v20.15 "$(node --version)" | sort --version-sort --check=quiet && return
+    fetch node nodejs
+    PATH=$tools/nodejs/bin:$PATH
 }
 
 install_build_tools() {
@@ -69,7 +79,8 @@ install_build_tools() {
 install_test_tools() {
     install_build_tools
     install_packages "${run_packages[@]}" "${test_packages[@]}"
-    install_tools "${test_tools[@]}" npm:nodejs
+    install_tools "${test_tools[@]}"
+    install_node
     local lock
     for lock in "$root"/tests/*/package-lock.json; do
         if [ -f "$lock" ] && [ "$lock" -nt "${lock%/*}/node_modules" ]; then

@@ -3,6 +3,6 @@
 pub mod browser;
 pub mod faults;
 pub mod model;
-pub mod promises;
 pub mod plugin;
+pub mod promises;
 pub mod rig;
