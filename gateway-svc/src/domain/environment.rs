@@ -120,7 +120,7 @@ pub struct Record {
     /// The provider's hard expiry, which no renewal moves.
     pub expires_at: Option<Millis>,
     pub not_isolated: Option<String>,
-    /// Why it failed or was lost, or why its teardown is being retried.
+    /// Why it failed or was lost, or why its bootstrap or teardown is being retried.
     pub error: Option<String>,
     /// Why it was condemned, unless somebody asked for that.
     pub cause: Option<String>,
@@ -132,7 +132,9 @@ impl Record {
     pub fn apply(&mut self, event: Event, now: Millis) -> bool {
         let Some(next) = self.state.next(event) else { return false };
         self.state = next;
-        self.was_ready |= next == State::Ready;
+        if next == State::Ready {
+            (self.was_ready, self.error) = (true, None);
+        }
         self.idle_since = matches!(next, State::Ready | State::Idle).then_some(now);
         if next.has_ended() {
             self.state = if self.cause.is_some() && !self.was_ready { State::Failed } else { State::Destroyed };

@@ -6,8 +6,9 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::FileExt,
+    os::unix::{fs::FileExt, process::CommandExt},
     path::{Path, PathBuf},
+    process::Command,
     sync::Arc,
 };
 
@@ -16,6 +17,7 @@ use outrigger_protocol::admission;
 use tokio::sync::OnceCell;
 
 use super::Error;
+use crate::text;
 
 const NAME: &str = "worker-svc";
 /// The last level that is quicker than sending what it saves over a fast link.
@@ -72,7 +74,18 @@ impl Bundles {
     }
 }
 
+/// A worker of another version would fail later, on a box that has been paid for.
+fn check_version(own: &Path) -> io::Result<()> {
+    let printed = Command::new(own).arg("--version").process_group(0).output()?.stdout;
+    let (said, ours) = (text::one_line(&String::from_utf8_lossy(&printed), 100), env!("CARGO_PKG_VERSION"));
+    if said != format!("{NAME} {ours}") {
+        return Err(io::Error::other(format!("it calls itself {said:?}, but this Gateway is {ours}")));
+    }
+    Ok(())
+}
+
 fn load(own: &Path) -> io::Result<Vec<Bundle>> {
+    check_version(own)?;
     let mut found = vec![(admission::runtime(), own.to_owned())];
     for entry in fs::read_dir(own.parent().unwrap_or(own))? {
         let entry = entry?;

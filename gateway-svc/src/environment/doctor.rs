@@ -123,7 +123,7 @@ async fn examine(
     provider: &dyn Provider,
     seal: impl Future<Output = Result<(), crate::provider::Error>>,
 ) -> Option<()> {
-    let site = link.bootstrap(|| {}).await;
+    let site = link.bootstrap(|_| async {}).await;
     let site = report.need(if matches!(site, Err(Error::Install { .. })) { "architecture" } else { "ssh" }, site)?;
     let connection = report.need("ssh", link.second().await)?;
     report.note("ssh", Outcome::Passed, "logged in, with the pinned host key");

@@ -12,7 +12,7 @@ pub enum Error {
     Profile(String),
     #[error("{0} requests for a box are waiting already (limits.max_queued); try again later, or raise the limit")]
     QueueFull(usize),
-    #[error("cannot read the worker at {}; install worker-svc beside gateway-svc", path.display())]
+    #[error("cannot use the worker at {}; install worker-svc beside gateway-svc, both from one build", path.display())]
     Bundle { path: PathBuf, source: io::Error },
     #[error(transparent)]
     Store(store::Error),

@@ -64,12 +64,14 @@ impl Link {
         Self { access, lease, name, first, second, open, site }
     }
 
-    /// Sets up a new box, giving it time to boot. `doubt` is called each time that it does not answer.
-    pub async fn bootstrap(&self, doubt: impl Fn()) -> Result<Arc<Site>, Error> {
+    /// Sets up a new box, giving it time to boot. `doubt` is told why, each time that it does not answer.
+    pub async fn bootstrap<F: Future<Output = ()>>(&self, doubt: impl Fn(String) -> F) -> Result<Arc<Site>, Error> {
         let (deadline, mut wait) = (Instant::now() + BOOT_TIME, Backoff::new(BOOT_WAITS.0, BOOT_WAITS.1));
         loop {
             match self.try_bootstrap().await {
-                Err(Error::Ssh(error)) if error.is_connection() && Instant::now() < deadline => doubt(),
+                Err(Error::Ssh(error)) if error.is_connection() && Instant::now() < deadline => {
+                    doubt(crate::text::chain(&error)).await
+                }
                 result => return result,
             }
             wait.wait().await;

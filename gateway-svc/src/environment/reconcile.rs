@@ -136,7 +136,17 @@ async fn provision(environment: &Environment) -> Result<(), Error> {
 
 async fn bootstrap(environment: &Environment) -> Result<(), Error> {
     let (link, profile) = (environment.link()?, environment.made_from());
-    let site = link.bootstrap(|| environment.doubt.notify_one()).await;
+    let doubt = |why: String| async move {
+        environment.doubt.notify_one();
+        let note = move |record: &mut Record, _| {
+            if record.state == State::Bootstrapping {
+                record.error = Some(format!("not answering yet: {why}"));
+            }
+        };
+        // It is only for show, and the next try notes it again.
+        environment.change("environment.booting", note).await.ok();
+    };
+    let site = link.bootstrap(doubt).await;
     let checked =
         site.and_then(|site| hygiene::judge(hygiene::first(&site, &link.lease), profile, &*environment.provider));
     match checked {

@@ -169,3 +169,15 @@ async fn requests_over_the_limit_wait_in_order_and_a_full_queue_refuses_by_name(
     pull_back(&rig, "second").await;
     rig.completed("third").await;
 }
+
+#[tokio::test]
+async fn a_box_that_is_still_booting_says_so_and_is_waited_for() {
+    let (rig, plugin) = with_plugin("").await;
+    let late = rig.scratch.path("late.sock");
+    plugin.answer_with("dial", serde_json::json!({ "unix": late }));
+    let _asking = rig.spawn(["env", "create", "cloud"]);
+    let says_why = || async { rig.boxes().await.pop().filter(|found| found.error.contains("late.sock")) };
+    let booting = eventually("the cause is shown", says_why).await;
+    std::os::unix::fs::symlink(plugin.folder(&booting.lease).join("ssh.sock"), late).unwrap();
+    assert_eq!(becomes(&rig, &booting.id, "ready").await.error, "");
+}
