@@ -91,7 +91,7 @@ impl Draft {
 
     pub fn checkpointed(&mut self, saved: Saved, diverged: Option<String>) {
         if let Some(paths) = diverged.as_ref().filter(|_| diverged != self.state.work.diverged) {
-            self.notice(Level::Warning, format!("{paths} Both sides are kept; `gateway-svc resolve` picks one."));
+            self.notice(Level::Warning, paths);
         }
         let State { work, messages, .. } = &mut self.state;
         (work.turns_saved, messages.saved) = (work.turns_saved.max(saved.turns), messages.saved.max(saved.messages));

@@ -1,0 +1,72 @@
+//! Times Outrigger through its real binaries, with real sshd and an instant scripted model. Build it in release.
+
+mod dispatch;
+mod fixtures;
+mod fleet;
+mod history;
+mod probe;
+mod report;
+mod transfer;
+mod turns;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+use report::Report;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Group {
+    /// Start-up, steps, tokens, memory and recovery.
+    Turns,
+    /// New boxes, checkpoints and moves.
+    Dispatch,
+    /// The same through a link with a 50 ms round trip.
+    Wan,
+    /// Workspace transfer beside rsync.
+    Transfer,
+    /// Many sessions, long sessions and wide diffs, in the CLI and the UI.
+    History,
+    /// Many boxes on one Gateway.
+    Fleet,
+}
+
+#[derive(Parser)]
+#[command(about = "Times Outrigger through its real binaries, and prints a table")]
+struct Options {
+    /// Run only these groups.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Group>,
+    /// Samples of each slow row. Rows are medians.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// A real folder to time transfers on, beside the generated one. It is copied first.
+    #[arg(long)]
+    tree: Option<PathBuf>,
+    /// Sandboxes in the fleet group.
+    #[arg(long, default_value_t = 200)]
+    workers: usize,
+    /// A JSON object of another system's figures by row key, in the rows' units.
+    #[arg(long)]
+    rival: Option<PathBuf>,
+    /// Also write the rows here, as JSON.
+    #[arg(long)]
+    json: Option<PathBuf>,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    let mut report = Report::new(options.rival.as_deref())?;
+    for group in Group::value_variants().iter().filter(|group| options.only.is_empty() || options.only.contains(group))
+    {
+        match group {
+            Group::Turns => turns::on_loopback(&mut report, options.runs).await,
+            Group::Dispatch => dispatch::measure(&mut report, options.runs).await,
+            Group::Wan => turns::over_a_slow_link(&mut report, options.runs).await,
+            Group::Transfer => transfer::measure(&mut report, options.runs, options.tree.as_deref()).await,
+            Group::History => history::measure(&mut report).await,
+            Group::Fleet => fleet::measure(&mut report, options.workers).await,
+        }
+    }
+    options.json.map_or(Ok(()), |path| report.save(&path))
+}

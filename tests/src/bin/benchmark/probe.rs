@@ -1,0 +1,96 @@
+//! Clocks, memory and a watcher that notes when each thing arrives.
+
+use std::{fs, time::Instant};
+
+use outrigger_protocol::control::{MoveRequest, SendResponse, Session, WatchRequest, event::Event};
+use outrigger_tests::{model::now_micros, rig::Rig};
+
+/// A watcher's record of one turn. Times are by `now_micros`.
+#[derive(Default)]
+pub struct Followed {
+    /// For each token of `Step::tokens`: when it was sent, and when it arrived.
+    pub tokens: Vec<(u64, u64)>,
+    pub active_at: u64,
+    pub saved_at: u64,
+}
+
+impl Followed {
+    pub fn delays(&self) -> impl Iterator<Item = f64> {
+        self.tokens.iter().map(|&(sent, arrived)| millis(sent, arrived))
+    }
+}
+
+/// Watches until the message's work is saved. Its turn must complete.
+pub async fn follow(rig: &Rig, sent: SendResponse) -> Followed {
+    let request = WatchRequest { session: sent.session.expect("a session").id, cursor: sent.cursor };
+    let mut stream = rig.sessions().watch(request).await.expect("a watch").into_inner();
+    let (mut followed, mut unfinished) = (Followed::default(), String::new());
+    while followed.saved_at == 0 {
+        let events = stream.message().await.expect("events").expect("the watch lasts").events;
+        let now = now_micros();
+        let mut view = |session: &Session| {
+            if followed.active_at == 0 && session.turn.is_some() {
+                followed.active_at = now;
+            }
+            if session.messages_saved >= sent.message {
+                assert_eq!(session.last_outcome, "completed", "{session:?}");
+                followed.saved_at = now;
+            }
+        };
+        for event in events.into_iter().filter_map(|event| event.event) {
+            match event {
+                Event::Delta(delta) => unfinished += &delta.text,
+                Event::Session(session) => view(&session),
+                Event::Snapshot(snapshot) => snapshot.session.iter().for_each(&mut view),
+                _ => {}
+            }
+        }
+        let whole = unfinished.rfind(' ').map_or(0, |at| at + 1);
+        followed.tokens.extend(unfinished[..whole].split(' ').filter_map(|token| Some((token.parse().ok()?, now))));
+        unfinished.drain(..whole);
+    }
+    followed
+}
+
+pub async fn turn(rig: &Rig, session: &str, prompt: &str) -> Followed {
+    follow(rig, rig.send(session, prompt).await).await
+}
+
+/// Moves a session, and gives the milliseconds that it took.
+pub async fn move_to(rig: &Rig, session: &str, to: &str) -> f64 {
+    let request = MoveRequest { session: session.into(), to: to.into(), force: false };
+    timed(async { rig.sessions().r#move(request).await.expect("the move") }).await
+}
+
+pub async fn timed<T>(work: impl Future<Output = T>) -> f64 {
+    let start = Instant::now();
+    work.await;
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+pub fn millis(from: u64, to: u64) -> f64 {
+    to.saturating_sub(from) as f64 / 1000.0
+}
+
+/// Proportional set size, in MiB.
+pub fn memory(pid: u32) -> f64 {
+    kibibytes(pid, "smaps_rollup", "Pss:") / 1024.0
+}
+
+/// The most that was ever resident, in MiB.
+pub fn peak_memory(pid: u32) -> f64 {
+    kibibytes(pid, "status", "VmHWM:") / 1024.0
+}
+
+/// Seconds on a processor so far, over all live threads.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("the process runs").flatten();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+    stats.filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9
+}
+
+fn kibibytes(pid: u32, file: &str, field: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).expect("the process runs");
+    let value = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok());
+    value.expect("the kernel reports it")
+}
