@@ -4,8 +4,12 @@ use std::{
     env,
     ffi::OsString,
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::CommandExt,
+    },
     path::{Path, absolute},
+    process::Command,
 };
 
 use anyhow::{Context, bail};
@@ -13,9 +17,17 @@ use outrigger_protocol::transport;
 use outrigger_workspace::{git::lfs, server::Server};
 use tokio::net::unix::pipe;
 
+/// Left to itself, glibc keeps the tens of megabytes of a transfer's buffers for as long as the box lives. With a fixed
+/// threshold it gives each back when it is freed. It reads the setting only as a program starts.
+const ALLOCATOR: (&str, &str) = ("MALLOC_MMAP_THRESHOLD_", "65536");
+
 pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     match &args[..] {
         [root, root_dir, state, state_dir] if root == "--root" && state == "--state" => {
+            if env::var_os(ALLOCATOR.0).is_none() {
+                // This returns only if it failed, and then serving goes on with more memory.
+                _ = Command::new(env::current_exe()?).arg("workspace").args(&args).envs([ALLOCATOR]).exec();
+            }
             serve(&absolute(root_dir)?, &absolute(state_dir)?)
         }
         [way, dir] if way == "--lfs-clean" => Ok(lfs::clean(Path::new(dir), io::stdin().lock(), io::stdout().lock())?),
