@@ -10,7 +10,6 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use outrigger_protocol::control::CreateLoginUrlRequest;
 use reqwest::Method;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use crate::rig::{DEADLINE, Rig, Running, Scratch, eventually, within};
 
@@ -226,7 +225,8 @@ impl Browser {
 
     /// Like [`eventually`], and a failure shows the page and its console.
     async fn wait<T, F: Future<Output = Option<T>>>(&self, what: &str, check: impl FnMut() -> F) -> T {
-        if let Ok(value) = tokio::time::timeout_at(Instant::now() + DEADLINE / 2, eventually(what, check)).await {
+        // Just ahead of the rig's own deadline, whose panic would show neither.
+        if let Ok(value) = tokio::time::timeout(DEADLINE * 9 / 10, eventually(what, check)).await {
             return value;
         }
         let page =
