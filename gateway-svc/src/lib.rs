@@ -31,4 +31,5 @@ pub mod domain;
 
 pub mod clock;
 pub mod failpoint;
+pub mod metrics;
 pub mod text;

@@ -1,5 +1,6 @@
 //! Starting and stopping a Gateway.
 
+mod scrape;
 mod telemetry;
 mod wiring;
 
@@ -14,7 +15,7 @@ use std::{
 };
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::task::JoinSet;
+use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::{
     clock,
@@ -85,6 +86,12 @@ impl Gateway {
             let web = Web::bind(ops.clone()).await.map_err(|source| Error::Listen { key: "web", address, source })?;
             background.spawn(web.serve());
             background.spawn(prune(ops.clone()));
+            if let Some(address) = ops.config.gateway.metrics {
+                let failed = |source| Error::Listen { key: "metrics", address, source };
+                let listener = TcpListener::bind(address).await.map_err(failed)?;
+                tracing::info!("metrics are at http://{}/metrics", listener.local_addr().map_err(failed)?);
+                background.spawn(scrape::serve(listener, ops.clone()));
+            }
         }
         let socket = home.control_socket();
         let control =

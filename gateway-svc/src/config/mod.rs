@@ -115,8 +115,13 @@ impl Config {
     }
 }
 
-fn bad(path: &Path, text: &str, offset: usize, message: String) -> Error {
+fn bad(path: &Path, text: &str, offset: usize, mut message: String) -> Error {
     let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    // Pasting from a web page brings these in, and they look like the right characters.
+    let pasted = |c: &char| matches!(c, '\u{a0}' | '\u{200b}' | '\u{2018}'..='\u{201d}');
+    if let Some(odd) = text.lines().nth(line - 1).and_then(|line| line.chars().find(pasted)) {
+        message += &format!(" (the line holds U+{:04X}; retype its spaces and quotes)", u32::from(odd));
+    }
     Error::Bad { path: path.into(), line, message }
 }
 

@@ -231,7 +231,9 @@ impl Run {
         let _phase = (purpose == COMPACTION).then(|| Phase::begin(&self.session, "compacting", ""));
         let (span, mut attempt) = (self.span(purpose), Attempt::default());
         let calling = self.provider.endpoint.call(&self.model, request, &mut attempt, &mut on_delta);
+        let sent = std::time::Instant::now();
         let called = self.while_wanted(calling.instrument(span.clone())).await;
+        crate::metrics::MODEL_CALL.since(sent);
 
         let outcome = match &called {
             Ok(Ok(_)) => Audit::OK.into(),

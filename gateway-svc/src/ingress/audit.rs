@@ -48,6 +48,7 @@ impl Auditor {
 
     /// Records a refusal, or counts it if the box is over its allowance.
     pub fn refusal(&self, peer: &Peer, row: Audit) {
+        crate::metrics::REFUSED.add(1);
         if peer.refusals.try_take().is_err()
             || self.0.try_send(Audit { environment: Some(peer.environment), ..row }).is_err()
         {

@@ -22,7 +22,7 @@ use crate::{
         session::State,
     },
     environment::Environment,
-    text,
+    metrics, text,
 };
 
 const FIRST_WAIT: Duration = Duration::from_millis(50);
@@ -124,7 +124,7 @@ impl Driver {
 
     /// One attempt at a checkpoint. The caller holds `files`.
     pub(super) async fn save_locked(&self, reason: &'static str) -> Result<Collected, Error> {
-        let (anchor, source) = (self.anchor().await?, self.source()?);
+        let (began, anchor, source) = (Instant::now(), self.anchor().await?, self.source()?);
         if self.session.state().work.unsent {
             if let Some(source) = &source {
                 self.send(source).await?;
@@ -153,6 +153,7 @@ impl Driver {
             draft.checkpointed(saved, collected.diverged.clone());
         })
         .await;
+        metrics::CHECKPOINT.since(began);
         self.session.feed.end_phase_if("checkpoint");
         Ok(collected)
     }

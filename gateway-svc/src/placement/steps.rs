@@ -116,21 +116,23 @@ impl Driver {
     async fn provision(&self) -> Result<(), Error> {
         let destination = self.destination()?;
         let report = async {
-            let (mut records, mut shown) = (destination.watch(), "");
+            let (mut records, mut shown) = (destination.watch(), None);
             loop {
-                let state = records.borrow_and_update().state;
+                let record = records.borrow_and_update().clone();
+                // Why the last attempt to lease or to dial failed, if it did.
+                let trouble = record.error.clone().unwrap_or_default();
                 let load = self.parts().environments.load();
                 let limit = self.parts().config.limits.max_workers;
-                let (phase, detail) = match state {
+                let now = match record.state {
                     environment::State::Requested if load.workers >= limit => (
                         "queued",
                         format!("all {limit} boxes are in use (limits.max_workers); {} waiting", load.queued),
                     ),
-                    environment::State::Requested | environment::State::Provisioning => ("provisioning", String::new()),
-                    _ => ("bootstrapping", String::new()),
+                    environment::State::Requested | environment::State::Provisioning => ("provisioning", trouble),
+                    _ => ("bootstrapping", trouble),
                 };
-                if std::mem::replace(&mut shown, phase) != phase {
-                    self.session.feed.phase(phase, detail);
+                if shown.replace(now.clone()).as_ref() != Some(&now) {
+                    self.session.feed.phase(now.0, now.1);
                 }
                 if records.changed().await.is_err() {
                     return pending::<Infallible>().await;

@@ -1,12 +1,12 @@
 //! Group commit: the task behind the one writing connection.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, sync::Arc, time::Instant};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use sea_orm::{DatabaseConnection, DatabaseTransaction, DbErr, TransactionTrait};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::failpoint;
+use crate::{failpoint, metrics};
 
 /// Writes that share one transaction, and also the queue's length; further writers wait for a place.
 const GROUP: usize = 128;
@@ -46,8 +46,10 @@ impl Writer {
         let write: Write = Box::new(|transaction| write(transaction).map(|out| Ok(Box::new(out?) as Output)).boxed());
         let (answer, answered) = oneshot::channel();
         failpoint!("{name}.before");
+        let asked = Instant::now();
         self.0.send((write, answer)).await.map_err(|_| stopped())?;
         let output = answered.await.map_err(|_| stopped())??;
+        metrics::COMMIT.since(asked);
         failpoint!("{name}.after");
         Ok(*output.downcast().expect("a write answers with its own type"))
     }

@@ -6,6 +6,7 @@ mod errors;
 mod following;
 mod hosting;
 mod job;
+mod metrics;
 mod package;
 mod rig;
 mod setup;

@@ -60,7 +60,7 @@ async fn a_turn_is_one_trace_across_gateway_tunnel_tool_and_model_with_no_prompt
         let span = spans.iter().find(|span| span.name.contains(name));
         &span.unwrap_or_else(|| panic!("no span {name:?} in {names:?}")).trace_id
     };
-    for name in ["chat coder", "execute_tool exec"] {
+    for name in ["InferenceService/Infer", "chat coder", "execute_tool exec"] {
         assert_eq!(trace_of(name), trace_of("turn"), "{name} is in another trace");
     }
     let everything = format!("{spans:?}");

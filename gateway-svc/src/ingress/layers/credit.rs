@@ -20,6 +20,7 @@ use tonic::{Status, body::Body};
 use super::{Concern, Inner, Request, Response, extension};
 use crate::{
     ingress::allowlist::{Credit, Rpc},
+    metrics,
     session::credentials::Credential,
 };
 
@@ -67,7 +68,9 @@ impl Metered {
         {
             match frame.transpose()?.map(Frame::into_data) {
                 Some(Ok(data)) => {
-                    self.inflow.arrive(data.len() as u64).map_err(|error| Status::out_of_range(error.to_string()))?;
+                    let arrived = self.inflow.arrive(data.len() as u64).inspect_err(|_| metrics::OVERDRAFTS.add(1));
+                    arrived.map_err(|error| Status::out_of_range(error.to_string()))?;
+                    metrics::CREDIT_SPENT.add(data.len() as u64);
                     self.held.push_back(data);
                 }
                 Some(Err(_)) | None => self.body = None,

@@ -11,6 +11,7 @@ use super::{Concern, Inner, Request, Response, holding};
 use crate::{
     config::gateway::Limits,
     ingress::allowlist::{self, Work},
+    metrics,
 };
 
 /// Egress connections and Gateway tool calls at once. Each holds a socket.
@@ -60,6 +61,7 @@ impl Concern for Shed {
         };
         let Ok(place) = pool.places.clone().try_acquire_owned() else {
             *self.0.last_shed.lock() = Some(Instant::now());
+            metrics::SHED.add(1);
             let [jitter] = random_bytes();
             return Err(retry_later(&pool.when_full, Duration::from_millis(RETRY_MS + u64::from(jitter))));
         };

@@ -12,7 +12,7 @@ use outrigger_protocol::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{Replies, Services};
+use super::{Replies, Services, rpc_span};
 use crate::{inference::Call, ingress::layers::take_outflow};
 
 /// How long deltas gather. Watchers get theirs directly, and the worker acts only on the result, which never waits.
@@ -24,12 +24,13 @@ impl InferenceService for Services {
 
     async fn infer(&self, request: Request<InferRequest>) -> Result<Response<Self::InferStream>, Status> {
         let (caller, session) = self.caller(request.extensions()).await?;
+        let span = rpc_span(&session, "InferenceService/Infer");
         let outflow = take_outflow(request.extensions())?;
         let request = request.into_inner();
         let offset =
             Some(request.resume_offset).filter(|_| !request.options.is_some_and(|options| options.omit_deltas));
         let call = self.parts.inference.infer(&session, caller, request).await?;
-        let (first, rest) = Frames { call, outflow, offset, is_behind: false }.next().await?;
+        let (first, rest) = Frames { call, outflow, offset, is_behind: false, _span: span }.next().await?;
         // The headers have waited for the first frame, so that a short reply crosses the tunnel as one packet.
         let rest = stream::try_unfold(rest, |rest| async {
             match rest {
@@ -54,6 +55,7 @@ struct Frames {
     offset: Option<u64>,
     /// The last piece was full, so more is probably waiting.
     is_behind: bool,
+    _span: tracing::Span,
 }
 
 impl Frames {

@@ -62,6 +62,12 @@ impl Services {
     }
 }
 
+/// The span of a call that belongs to the session's turn. It ends when it is dropped.
+fn rpc_span(session: &Session, method: &str) -> tracing::Span {
+    let name = format_args!("outrigger.worker.v1.{method}");
+    tracing::info_span!(parent: session.turn_span(), "rpc", otel.name = name, otel.kind = "server", rpc.system.name = "grpc", rpc.method = name)
+}
+
 fn binding(credential: &Credential) -> Result<&Binding, Status> {
     credential.binding.as_ref().ok_or_else(|| Status::permission_denied("this credential is read-only"))
 }

@@ -7,7 +7,7 @@ use outrigger_protocol::worker::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Services};
+use super::{Replies, Services, rpc_span};
 
 #[tonic::async_trait]
 impl SessionService for Services {
@@ -16,6 +16,7 @@ impl SessionService for Services {
         request: Request<CommitTranscriptRequest>,
     ) -> Result<Response<CommitTranscriptResponse>, Status> {
         let (caller, session) = self.caller(request.extensions()).await?;
+        let _span = rpc_span(&session, "SessionService/CommitTranscript");
         Ok(Response::new(session.commit(caller, request.into_inner()).await?))
     }
 
@@ -35,6 +36,7 @@ impl SessionService for Services {
 impl GatewayToolService for Services {
     async fn call(&self, request: Request<CallRequest>) -> Result<Response<CallResponse>, Status> {
         let (caller, session) = self.caller(request.extensions()).await?;
+        let _span = rpc_span(&session, "GatewayToolService/Call");
         self.parts.tools.call(&session, caller, request.into_inner()).await.map(Response::new)
     }
 }
