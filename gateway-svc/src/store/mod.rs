@@ -39,7 +39,7 @@ pub struct Store {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot open the database {}", path.display())]
+    #[error("cannot open the database {}; if its disk is full, make room and start again", path.display())]
     Open { path: PathBuf, source: Arc<DbErr> },
     #[error("{} was written by a newer Outrigger and has not been changed; upgrade this program", path.display())]
     Newer { path: PathBuf },

@@ -9,6 +9,7 @@ use std::{
     process::Command,
 };
 
+use futures_util::future::join_all;
 use outrigger_protocol::control::SendRequest;
 use outrigger_tests::{
     faults::{Remote, environment_of, worker_on},
@@ -59,6 +60,14 @@ impl Disk {
         assert_eq!(io::copy(&mut io::repeat(1), &mut filler).unwrap_err().kind(), io::ErrorKind::StorageFull);
     }
 
+    /// The database reuses its log in place, so that is emptied first, and the next write needs room.
+    fn fill_under_database(&self, rig: &Rig) {
+        let mut sqlite = rig.scratch.command("sqlite3");
+        sqlite.args(["-cmd", ".timeout 60000"]).arg(rig.home().join("gateway.db"));
+        rig.scratch.run(sqlite.arg("PRAGMA wal_checkpoint(TRUNCATE)"));
+        self.fill();
+    }
+
     fn make_room(&self) {
         fs::remove_file(self.0.join("filler")).unwrap();
     }
@@ -79,16 +88,7 @@ fn a_full_gateway_disk_refuses_messages_by_name_and_loses_no_result_or_reply() {
         witness.running("a").await;
         rig.model.reached("full").await;
 
-        // The log of the database is reused in place, so it has to be emptied before a write needs room.
-        let database = rig.home().join("gateway.db");
-        rig.scratch.run(
-            rig.scratch
-                .command("sqlite3")
-                .args(["-cmd", ".timeout 60000"])
-                .arg(database)
-                .arg("PRAGMA wal_checkpoint(TRUNCATE)"),
-        );
-        disk.fill();
+        disk.fill_under_database(&rig);
         witness.release("a");
         rig.model.open_gate("full");
         let refused = SendRequest { session: "tool".into(), text: "refused".into(), ..Default::default() };
@@ -103,6 +103,55 @@ fn a_full_gateway_disk_refuses_messages_by_name_and_loses_no_result_or_reply() {
         let evidence = witness.verify().await;
         assert_eq!([evidence.session("tool").outcomes(), evidence.session("reply").outcomes()].concat(), ["ok"; 3]);
         assert!(evidence.session("tool").of_kind("user").all(|entry| entry.text != "refused"));
+    });
+}
+
+#[test]
+fn a_gateway_that_restarts_on_a_full_disk_says_so_and_resumes_once_there_is_room() {
+    with_small_disk(async |disk| {
+        let rig = Rig::new().await;
+        let witness = Witness::new(&rig);
+        let remote = Remote::start(&witness).await;
+        remote.install_worker();
+        disk.hold(&rig.home());
+        rig.serve().await;
+        let (project, places) = (rig.git_project("app"), ["local", Remote::PROFILE]);
+        for place in places {
+            let steps = [witness.hold(place), witness.commit(&format!("after-{place}"))];
+            witness.create(place, &project, place, &script(steps)).await;
+            witness.running(place).await;
+        }
+        rig.kill().await;
+        disk.fill_under_database(&rig);
+        witness.release(Remote::PROFILE);
+
+        rig.try_serve().await.ok();
+        until("the log names the cause", || ["disk is full", NO_SPACE].iter().any(|it| rig.log().contains(it))).await;
+        disk.make_room();
+        if !rig.gateway_is_running() {
+            rig.serve().await;
+        }
+        join_all(places.map(|place| witness.completed(place))).await;
+        let evidence = witness.verify().await;
+        assert_eq!(places.map(|place| evidence.session(place).outcomes()), [["unknown", "ok"], ["ok", "ok"]]);
+    });
+}
+
+#[test]
+fn a_local_turn_waits_out_a_full_disk() {
+    with_small_disk(async |disk| {
+        let rig = Rig::new().await;
+        let witness = Witness::new(&rig);
+        disk.hold(&rig.home());
+        rig.serve().await;
+        witness.create("s", &rig.git_project("app"), "local", &script([witness.hold("a"), witness.commit("b")])).await;
+        witness.running("a").await;
+        disk.fill_under_database(&rig);
+        witness.release("a");
+        witness.sees_progress("s", "disk is full").await;
+        disk.make_room();
+        witness.completed("s").await;
+        assert_eq!(witness.verify().await.session("s").outcomes(), ["ok", "ok"]);
     });
 }
 
