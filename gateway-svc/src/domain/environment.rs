@@ -252,6 +252,14 @@ orphaned: condemned > destroying; torn down > destroyed; teardown failed > orpha
     }
 
     #[test]
+    fn destroying_leads_out_of_every_state() {
+        for &state in State::ALL {
+            let end = [Event::Condemned, Event::TornDown].iter().fold(state, |at, &event| at.next(event).unwrap_or(at));
+            assert!(end.has_ended(), "{state:?} leads to {end:?}");
+        }
+    }
+
+    #[test]
     fn no_history_ends_without_proof_or_mixes_holders_or_projects() {
         for seed in 0..2000 {
             let mut rng = fastrand::Rng::with_seed(seed);

@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
+use outrigger_protocol::ids::EnvironmentId;
 use tokio::time::{sleep, timeout};
 
 use super::{Driver, Error};
@@ -28,14 +29,20 @@ struct Task {
     step: Step,
     /// Forcing a move restarts its step, with less patience.
     manner: Manner,
+    /// So does losing the source, after which nothing may be left for the barrier.
+    source: Option<EnvironmentId>,
+}
+
+impl Task {
+    fn of(state: &State) -> Option<Self> {
+        let (placement, moving) = (&state.placement, state.placement.moving.as_ref()?);
+        let source = placement.seat().map(|seat| seat.environment);
+        Some(Self { generation: placement.generation, step: moving.step, manner: moving.manner, source })
+    }
 }
 
 impl Driver {
     pub(super) async fn take_steps(&self) -> Infallible {
-        let task = |state: &State| {
-            let (generation, moving) = (state.placement.generation, state.placement.moving.as_ref()?);
-            Some(Task { generation, step: moving.step, manner: moving.manner })
-        };
         let step = |task: Task| async move {
             if let Err(error) = self.step(task).await {
                 let abort = Event::Abort { generation: task.generation, error: Some(text::chain(&error)) };
@@ -43,17 +50,17 @@ impl Driver {
             }
         };
         let moves = self.follow(
-            |state| task(state).map(drop),
+            |state| Task::of(state).map(drop),
             |()| async {
                 let _end_phase = EndPhase(self);
-                match self.follow(task, step).await {}
+                match self.follow(Task::of, step).await {}
             },
         );
         moves.await
     }
 
     async fn step(&self, task: Task) -> Result<(), Error> {
-        let Task { generation, step, manner } = task;
+        let Task { generation, step, manner, .. } = task;
         let feed = &self.session.feed;
         let mut abandoned = None;
         let name = match step {
@@ -83,6 +90,7 @@ impl Driver {
             Step::Activate => "move.activate",
         };
         self.insist(name, |draft| {
+            Task::of(&draft.state).filter(|now| *now == task).ok_or(Refused::Fenced)?;
             draft.place(Event::Done { generation, step })?;
             abandoned.iter().for_each(|cause| draft.lose(cause));
             Ok(())
@@ -150,9 +158,12 @@ impl Driver {
         let destination = self.destination()?;
         self.session.feed.phase("syncing", "");
         self.anchored().await?;
-        // A forced move leaves its source alone until the barrier, and fills the destination there.
-        let from_box = self.session.state().placement.seat().is_some();
-        if from_box && manner == Manner::Forced {
+        let state = self.session.state();
+        let from_box = state.placement.seat().is_some();
+        // The barrier fills the destination anyway. A forced move leaves its source alone until then, and an idle
+        // session that returns to its warm box has no pause to shorten and no set-up to run.
+        let returning = state.placement.reusable == Some(destination.id()) && state.placement.writer().is_some();
+        if from_box && manner == Manner::Forced || returning && !state.working() {
             return Ok(());
         }
         let _files = self.files.lock().await;

@@ -34,7 +34,8 @@ async fn a_lease_that_the_provider_forgets_counts_as_destroyed_and_the_session_g
 async fn a_failed_placement_leads_to_a_new_box_or_to_local() {
     let (rig, plugin) = cloud("").await;
     let project = rig.git_project("app");
-    for (name, way_out) in [("again", vec!["send", "again", "go on"]), ("home", vec!["move", "home", "--to", "local"])] {
+    for (name, way_out) in [("again", vec!["send", "again", "go on"]), ("home", vec!["move", "home", "--to", "local"])]
+    {
         plugin.spoil("provision", Mishap::Refuse, 1);
         rig.create(name, &project, "cloud", "first").await;
         let view = rig.settled(name).await;
@@ -51,7 +52,8 @@ async fn a_failed_renewal_warns_and_checkpoints_in_the_middle_of_a_turn() {
     let plugin = rig.plugin("cloud").await;
     plugin.lapse_after(Duration::from_secs(20));
     rig.serve().await;
-    rig.create("s", &rig.git_project("app"), "cloud", &script([Step::exec("touch work"), Step::say("ok").gate("g")])).await;
+    rig.create("s", &rig.git_project("app"), "cloud", &script([Step::exec("touch work"), Step::say("ok").gate("g")]))
+        .await;
     rig.model.reached("g").await;
     plugin.spoil("renew", Mishap::Crash, 1);
     let anchor = rig.anchor("s").await;
@@ -73,11 +75,40 @@ async fn a_working_session_moves_to_a_new_box_before_a_hard_expiry() {
     until("the first box is leased", || !plugin.made().is_empty()).await;
     rig.model.reached("g").await;
     plugin.answer_with("expires_at_ms", serde_json::Value::Null);
-    eventually("it has moved", || async { texts(&rig, "s", "notice").await.contains("moved to a box").then_some(()) }).await;
+    eventually("it has moved", || async { texts(&rig, "s", "notice").await.contains("moved to a box").then_some(()) })
+        .await;
     rig.model.open_gate("g");
     let view = rig.completed("s").await;
     assert_eq!((rig.anchor("s").await.read("work"), placement(&view).lost.as_str()), ("one\ntwo\n".into(), ""));
     until("the first box is destroyed", || !plugin.leases().contains(&plugin.made()[0])).await;
     rig.cli(["env", "destroy", "--all"]).await.ok();
     every_box_is_destroyed(&rig).await;
+}
+
+/// A week to scale: each day's work outlasts the idle stop and the renewal interval.
+#[tokio::test]
+async fn seven_days_of_work_and_sleep_renew_wake_and_never_lose_a_working_box() {
+    let rig = Rig::new().await;
+    let plugin = rig.plugin("cloud").await;
+    plugin.lapse_after(Duration::from_secs(15));
+    rig.configure("profiles.cloud.idle_stop = '50ms'");
+    rig.serve().await;
+    let project = rig.git_project("app");
+    for day in 1..=7 {
+        let gate = format!("evening {day}");
+        let prompt = script([Step::exec(format!("echo {day} >> days")), Step::say("good night").gate(&gate)]);
+        if day == 1 {
+            rig.create("s", &project, "cloud", &prompt).await
+        } else {
+            rig.send("s", &prompt).await
+        };
+        rig.model.reached(&gate).await;
+        let renewals = plugin.calls("renew");
+        until("the lease is renewed", || plugin.calls("renew") > renewals).await;
+        rig.model.open_gate(&gate);
+        rig.completed("s").await;
+        until("the night costs nothing", || plugin.leases().is_empty()).await;
+        assert_eq!(plugin.made().len(), day, "a box was replaced while it worked");
+    }
+    assert_eq!(rig.anchor("s").await.read("days"), "1\n2\n3\n4\n5\n6\n7\n");
 }

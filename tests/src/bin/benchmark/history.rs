@@ -42,7 +42,10 @@ pub async fn measure(report: &mut Report) {
     rig.serve().await;
     let project = rig.git_project("app");
     let files = |count| {
-        script([Step::exec(format!("for n in $(seq {count}); do seq $n 1020 > f$n; done")), Step::say("the end")])
+        script([
+            Step::exec(format!("for n in $(seq {count}); do seq $n $((n + 20)) > f$n; done")),
+            Step::say("the end"),
+        ])
     };
     for name in ["small", "long", "wide"].into_iter().map(String::from).chain((3..10).map(|n| format!("s{n}"))) {
         rig.run(&name, &project, "local", &files(if name == "wide" { 1000 } else { 1 })).await;

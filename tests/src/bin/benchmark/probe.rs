@@ -82,11 +82,13 @@ pub fn peak_memory(pid: u32) -> f64 {
     kibibytes(pid, "status", "VmHWM:") / 1024.0
 }
 
-/// Seconds on a processor so far, over all live threads.
+/// Seconds on a processor so far.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("the process runs").flatten();
-    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
-    stats.filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).expect("the process runs");
+    // User and system time are the twelfth and thirteenth fields after the name.
+    let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+    times.map(|ticks| ticks.parse::<f64>().expect("a number")).sum::<f64>() / TICKS_A_SECOND
 }
 
 fn kibibytes(pid: u32, file: &str, field: &str) -> f64 {
