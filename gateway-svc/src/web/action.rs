@@ -73,7 +73,8 @@ pub enum Verb {
     AskRestore { checkpoint: u64 },
     Restore { checkpoint: u64 },
     Resolve { take: String },
-    Apply { dry_run: bool, allow_flagged: bool },
+    Apply { dry_run: bool },
+    ApplyFlagged { seen: String },
     AskPublish,
     Publish { remote: String, pull_request: bool, title: String, body: String },
 }
@@ -185,8 +186,17 @@ impl Verb {
             Self::Resolve { take } => {
                 Some(dialogs::resolved(&ops.resolve(ResolveRequest { session, take }).await?.kept))
             }
-            Self::Apply { dry_run, allow_flagged } => {
-                Some(dialogs::apply(&view, &ops.apply(ApplyRequest { session, allow_flagged, dry_run }).await?))
+            Self::Apply { dry_run } => {
+                Some(dialogs::apply(&view, &ops.apply(ApplyRequest { session, allow_flagged: false, dry_run }).await?))
+            }
+            Self::ApplyFlagged { seen } => {
+                // The turn may have gone on under the dialog, and consent covers only the flags that it was given for.
+                let preview = ApplyRequest { session, allow_flagged: true, dry_run: true };
+                let mut answer = ops.apply(preview.clone()).await?;
+                if dialogs::fingerprint(&answer) == seen {
+                    answer = ops.apply(ApplyRequest { dry_run: false, ..preview }).await?;
+                }
+                Some(dialogs::apply(&view, &answer))
             }
             Self::AskPublish => Some(dialogs::publish(&view)),
             Self::Publish { remote, pull_request, title, body } => {

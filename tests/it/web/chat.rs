@@ -115,12 +115,18 @@ async fn messages_steer_stop_carry_images_and_outlast_an_outage() {
     browser.sees("#offline").await;
     send(&browser, &script([Step::say("delivered")])).await;
     browser.sees("#outbox .user").await;
+    browser.run(&paste.replace("20, 1300", "20"), json!([])).await;
+    browser.sees(".form-error | notes.txt is not a PNG").await;
+    send(&browser, "Look at this").await;
+    browser.sees("#outbox .user | Look at this").await;
     browser.visit("about:blank").await;
     rig.serve().await;
     browser.visit("/s/s").await;
     browser.sees("#entries .prose | delivered").await;
+    browser.sees(".form-error | Attach its images again").await;
     browser.reload().await;
     browser.sees("#entries .prose | delivered").await;
+    assert_eq!(browser.sees("textarea").await, "Look at this");
     assert_eq!(rig.session("s").await.messages_sent, 4);
 }
 

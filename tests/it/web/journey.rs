@@ -114,6 +114,17 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     browser.click("#new-box button | sandbox").await;
     browser.sees("#boxes .badge | ready").await;
     assert_eq!(rig.boxes().await.len(), before + 1);
+
+    // A page comes back by itself after a failure of the store.
+    let rename = |from: &str, to: &str| {
+        let mut sqlite = rig.scratch.command("sqlite3");
+        sqlite.args(["-cmd", ".timeout 60000"]).arg(rig.home().join("gateway.db"));
+        rig.scratch.run(sqlite.arg(format!("ALTER TABLE {from} RENAME TO {to}")));
+    };
+    rename("audit", "hidden");
+    browser.sees("#failure").await;
+    rename("hidden", "audit");
+    browser.sees("#audit td | lab/coder").await;
     browser.assert_quiet_console().await;
 }
 
@@ -142,7 +153,7 @@ async fn the_list_nests_children_marks_unread_searches_and_deletes() {
     browser.sees(".prose | again").await;
     browser.click(".row button").await;
     confirm(&browser, "Delete").await;
-    browser.sees("dialog | never applied or published").await;
+    browser.sees("dialog h2 | The work of other was never applied or published").await;
     confirm(&browser, "Delete it anyway").await;
     browser.sees("#sessions | No session matches.").await;
     browser.sees(".welcome").await;

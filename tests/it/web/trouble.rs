@@ -51,7 +51,8 @@ async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
     let rig = Rig::serving().await;
     let browser = rig.browser().await;
     let write = |text: &str| script([Step::exec(format!("echo {text} > README.md")), Step::say("done")]);
-    rig.run("s", &rig.git_project("app"), "sandbox", &write("first")).await;
+    let project = rig.git_project("app");
+    rig.run("s", &project, "sandbox", &write("first")).await;
     let first = rig.changes().list_checkpoints(session()).await.unwrap().into_inner().checkpoints[0].id;
     let anchor = rig.anchor("s").await;
     anchor.write("README.md", "by hand\n");
@@ -79,6 +80,25 @@ async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
     browser.sees("#entries .user | Continue.").await;
     rig.completed("s").await;
     browser.sees("#status | idle").await;
+
+    // The review shows changes that are not in a line's text.
+    let exec = |command: &str| script([Step::exec(command), Step::say("done")]);
+    rig.turn("s", &exec(r"chmod +x README.md; ln -s ../outside early; sed -i 's/$/\r/' src/lib.txt")).await;
+    browser.click(".tabs a | Changes").await;
+    browser.sees(".hunk | Made executable.").await;
+    browser.sees(".hunk | A symbolic link.").await;
+    browser.sees(r".file ins | two\r").await;
+
+    // What is flagged while the dialog is open needs a consent of its own.
+    browser.click("button | Apply…").await;
+    browser.sees("dialog code | early").await;
+    rig.turn("s", &exec("ln -s ../outside late")).await;
+    confirm(&browser, "Apply it anyway").await;
+    browser.sees("dialog code | late").await;
+    assert!(!project.path.join("late").is_symlink());
+    confirm(&browser, "Apply it anyway").await;
+    browser.sees(".toast | Applied").await;
+    assert!(project.path.join("late").is_symlink());
     browser.assert_quiet_console().await;
 }
 

@@ -9,7 +9,7 @@ import { insist } from "./socket.js";
 import { load, save } from "./storage.js";
 
 /** @typedef {Record<string, string | boolean>} Fields */
-/** @typedef {{key: string, fields: Fields}} Unsent */
+/** @typedef {{key: string, fields: Fields, hadImages: boolean}} Unsent */
 
 /**
  * Images are too large for the browser's storage, so those of a draft last only as long as the tab.
@@ -52,7 +52,20 @@ class Composer extends HTMLElement {
     });
     this.#restore(load(`draft:${this.#name}`, {}));
     this.#showImages();
-    for (const message of this.#unsent()) if (!sending.has(message.key)) this.#send(message, []);
+    queueMicrotask(() => this.#resume());
+  }
+
+  /** Takes up the messages that an earlier page left unsent. */
+  #resume() {
+    for (const message of this.#unsent().filter(({ key }) => !sending.has(key))) {
+      if (message.hadImages) {
+        // Without its images, a message would not be the one that was written.
+        this.#giveBack(message.fields, [], new Error("This may not have been sent. Attach its images again."));
+        this.#forget(message.key);
+      } else {
+        this.#send(message, []);
+      }
+    }
   }
 
   get #images() {
@@ -67,6 +80,12 @@ class Composer extends HTMLElement {
   /** @returns {Unsent[]} */
   #unsent() {
     return load(`unsent:${this.#name}`, []);
+  }
+
+  /** @param {string} key */
+  #forget(key) {
+    const left = this.#unsent().filter((message) => message.key !== key);
+    save(`unsent:${this.#name}`, left.length > 0 ? left : null);
   }
 
   /** @param {Fields} draft */
@@ -95,9 +114,9 @@ class Composer extends HTMLElement {
   #submit() {
     if (!this.#text.value.trim() && this.#images.length === 0) return;
     const key = crypto.getRandomValues(new BigUint64Array(2)).join("-");
-    const [message, images] = [{ key, fields: fields(this.#form) }, this.#images];
-    // Without its images, a message would not be the one that was written.
-    if (images.length === 0) save(`unsent:${this.#name}`, [...this.#unsent(), message]);
+    const images = this.#images;
+    const message = { key, fields: fields(this.#form), hadImages: images.length > 0 };
+    save(`unsent:${this.#name}`, [...this.#unsent(), message]);
     this.#text.value = "";
     this.#images = [];
     this.#store();
@@ -122,8 +141,7 @@ class Composer extends HTMLElement {
     } catch (error) {
       this.#giveBack(fields, images, error);
     }
-    const left = this.#unsent().filter((message) => message.key !== key);
-    save(`unsent:${this.#name}`, left.length > 0 ? left : null);
+    this.#forget(key);
     sending.delete(key);
     bubble.remove();
   }

@@ -38,7 +38,7 @@ pub fn report(session: &Session, changes: &Changes, checkpoints: &[Checkpoint], 
                         data-name={ (session.name) ".patch" } { "Download patch" }
                 }
                 @if !changes.commits.is_empty() { (button("", &Verb::AskPublish.on(session), "Publish…")) }
-                (button("primary", &Verb::Apply { dry_run: true, allow_flagged: false }.on(session), "Apply…"))
+                (button("primary", &Verb::Apply { dry_run: true }.on(session), "Apply…"))
             }
         }
         @if !changes.commits.is_empty() {

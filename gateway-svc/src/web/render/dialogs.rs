@@ -31,7 +31,8 @@ pub fn delete(session: &Session) -> Patch {
 pub fn discard(session: &Session, unkept_work: &str) -> Patch {
     let body =
         html! { p.verbatim { (sentence(&unkept_work)) } p { "Apply or publish it first if you want to keep it." } };
-    confirm_delete(session, "This work was never applied or published", &body, "Delete it anyway", (true, false))
+    let title = format!("The work of {} was never applied or published", session.name);
+    confirm_delete(session, &title, &body, "Delete it anyway", (true, false))
 }
 
 pub fn forced_delete(session: &Session, error: &Error) -> Patch {
@@ -39,7 +40,7 @@ pub fn forced_delete(session: &Session, error: &Error) -> Patch {
         p.verbatim { (sentence(error)) }
         p { "Deleting it by force loses all of its work that was never applied or published." }
     };
-    confirm_delete(session, "The session could not be deleted", &body, "Delete by force", (true, true))
+    confirm_delete(session, &format!("{} could not be deleted", session.name), &body, "Delete by force", (true, true))
 }
 
 pub fn forced_move(session: &Session, to: String) -> Patch {
@@ -75,7 +76,6 @@ pub fn resolved(kept: &str) -> Patch {
 pub fn apply(session: &Session, answer: &ApplyResponse) -> Patch {
     let ApplyResponse { applied, changed, conflicts, flagged } = answer;
     let files = plural(changed.len() as u64, "file");
-    let apply = |allow_flagged| Verb::Apply { dry_run: false, allow_flagged }.on(session);
     if !conflicts.is_empty() {
         let body = html! {
             p { "Nothing was changed. Settle these in your folder, or ask the agent to, and apply again." }
@@ -88,7 +88,8 @@ pub fn apply(session: &Session, answer: &ApplyResponse) -> Patch {
         Patch::toast(format!("Applied {files} to {}.", folder(&session.dir)))
     } else if !flagged.is_empty() {
         let body = html! { p { "Git or a shell could run this content unasked. Read it first." } (problems(flagged)) };
-        dialog("Some of this work is flagged", &body, Some(("danger", "Apply it anyway", apply(true))))
+        let apply = Verb::ApplyFlagged { seen: fingerprint(answer) }.on(session);
+        dialog("Some of this work is flagged", &body, Some(("danger", "Apply it anyway", apply)))
     } else {
         let body = html! {
             p {
@@ -97,8 +98,17 @@ pub fn apply(session: &Session, answer: &ApplyResponse) -> Patch {
             }
             (paths(changed.iter().map(|path| (path.as_str(), ""))))
         };
-        dialog(&format!("Apply {files}?"), &body, Some(("primary", "Apply", apply(false))))
+        dialog(
+            &format!("Apply {files}?"),
+            &body,
+            Some(("primary", "Apply", Verb::Apply { dry_run: false }.on(session))),
+        )
     }
+}
+
+/// Stands for the paths that applying would change, and their flags.
+pub fn fingerprint(answer: &ApplyResponse) -> String {
+    blake3::hash(format!("{:?}", (&answer.changed, &answer.flagged)).as_bytes()).to_string()
 }
 
 pub fn publish(session: &Session) -> Patch {

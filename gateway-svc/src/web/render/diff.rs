@@ -16,7 +16,8 @@ const MAX_LINE_BYTES: usize = 2000;
 const DIFF_TIME: Duration = Duration::from_millis(20);
 
 pub fn edit(path: &str, old: &str, new: &str) -> Markup {
-    let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
+    let mixed = endings_differ(old.split_inclusive('\n').chain(new.split_inclusive('\n')));
+    let (old, new): (Vec<_>, Vec<_>) = (split(old, mixed).collect(), split(new, mixed).collect());
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&old, &new);
     html! {
         .diff tabindex="0" {
@@ -28,14 +29,18 @@ pub fn edit(path: &str, old: &str, new: &str) -> Markup {
 
 /// One file's patch. `cut` says that there was more of it.
 pub fn patch(path: &str, patch: &str, cut: bool) -> Markup {
+    let hunks = patch.split_inclusive('\n').skip_while(|text| !text.starts_with("@@ "));
+    let mixed = endings_differ(hunks.filter(|text| text.starts_with([' ', '-', '+'])));
     // The numbers of the next old and new line, from a hunk's header to the next file's.
     let mut next = None;
-    let mut lines = patch.lines().filter_map(|text| {
+    let mut lines = split(patch, mixed).filter_map(|text| {
         if text.starts_with("@@ ") || text.starts_with("diff ") {
             next = hunk_start(text);
             return next.map(|_| html! { p.hunk { (printable(&shorten(text, MAX_LINE_BYTES))) } });
         }
-        let (old, new) = next.as_mut()?;
+        let Some((old, new)) = next.as_mut() else {
+            return mode_note(text).map(|note| html! { p.hunk { (note) } });
+        };
         let (tag, number) = match text.bytes().next() {
             Some(b'-') => (ChangeTag::Delete, *old),
             Some(b'+') => (ChangeTag::Insert, *new),
@@ -55,6 +60,29 @@ pub fn patch(path: &str, patch: &str, cut: bool) -> Markup {
                 p.hunk { "The rest is too long to show. Download the patch for all of it." }
             }
         }
+    }
+}
+
+/// Whether some lines end in CRLF and others in LF.
+fn endings_differ<'a>(lines: impl Iterator<Item = &'a str>) -> bool {
+    let mut endings = lines.filter(|text| text.ends_with('\n')).map(|text| text.ends_with("\r\n"));
+    endings.next().is_some_and(|first| endings.any(|other| other != first))
+}
+
+/// Carriage returns are kept only among mixed endings, where they may be the change. Elsewhere they are noise.
+fn split(text: &str, mixed: bool) -> impl Iterator<Item = &str> {
+    text.split_terminator('\n').map(move |text| text.strip_suffix('\r').filter(|_| !mixed).unwrap_or(text))
+}
+
+/// What a line of a file's header says that its hunks do not.
+fn mode_note(header: &str) -> Option<&'static str> {
+    match header.rsplit_once(' ')? {
+        ("new mode" | "new file mode", "100755") => Some("Made executable."),
+        ("new mode", "100644") => Some("No longer executable."),
+        (start, "120000") if start.ends_with(" file mode") || start.starts_with("index ") => {
+            Some("A symbolic link. The line is its target.")
+        }
+        _ => None,
     }
 }
 

@@ -30,17 +30,24 @@ const POLL: Duration = Duration::from_secs(2);
 /// However busy the sessions are, the list is read at most this often.
 const LIST_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Shows the page at a URL. A failure becomes the page.
+/// Shows the page at a URL. A failure becomes the page, and one that may pass is tried again.
 pub async fn page(ops: Arc<Ops>, url: String, mut out: Out) {
-    let shown = match Route::parse(&url) {
-        None => Err(Error::NotFound("there is no page at this address".into())),
-        Some(Route::New) => new_session(&ops, &out).await,
-        Some(Route::Session(name, tab)) => session::show(&ops, name, tab, &mut out).await,
-        Some(Route::Environments(before)) => poll(&mut out, || all_environments(&ops, before)).await,
-        Some(Route::Environment(id, before)) => poll(&mut out, || one_environment(&ops, &id, before)).await,
-    };
-    if let Err(error) = shown {
+    while let Err(error) = show(&ops, &url, &mut out).await {
         out.send([Patch::fill("page", render::failure(&error))]).await;
+        if !matches!(error, Error::Unavailable(_) | Error::Limit(_)) {
+            return;
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+async fn show(ops: &Ops, url: &str, out: &mut Out) -> Result<(), Error> {
+    match Route::parse(url) {
+        None => Err(Error::NotFound("there is no page at this address".into())),
+        Some(Route::New) => new_session(ops, out).await,
+        Some(Route::Session(name, tab)) => session::show(ops, name, tab, out).await,
+        Some(Route::Environments(before)) => poll(out, || all_environments(ops, before)).await,
+        Some(Route::Environment(id, before)) => poll(out, || one_environment(ops, &id, before)).await,
     }
 }
 
