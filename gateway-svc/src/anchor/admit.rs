@@ -19,8 +19,8 @@ pub(super) struct Admitted {
 
 /// `folds_case` says that the anchor's disk takes names that differ only in case for the same.
 pub(super) fn admit(theirs: &Manifest, baseline: &Manifest, rules: &Rules, folds_case: bool) -> Admitted {
-    let bounded = within_limits(theirs, baseline, rules);
-    let oversized = bounded.paths(Kind::Oversized).map(Vec::from).collect();
+    let bounded = within_limits(&theirs.filled_from(baseline), baseline, rules);
+    let oversized = theirs.paths(Kind::Oversized).chain(bounded.paths(Kind::Oversized)).map(Vec::from).collect();
     let bounded = bounded.filled_from(baseline);
     let fold = |path: &[u8]| path.to_lowercase();
     let is_old = |path: &[u8]| baseline.get(path).is_some();
@@ -53,7 +53,8 @@ pub(super) fn admit(theirs: &Manifest, baseline: &Manifest, rules: &Rules, folds
     Admitted { manifest, refused, oversized, bounded: bounded.clone() }
 }
 
-/// Marks what is over the limits, whatever the box claims. Unchanged paths come first, so they are never lost.
+/// Marks what is over the limits, whatever the box claims. What the baseline has of a path counts until
+/// a change to it is taken, since that is what stays otherwise.
 fn within_limits(theirs: &Manifest, baseline: &Manifest, rules: &Rules) -> Manifest {
     let weigh =
         |item: Item<'_>| [item.content.size(), (item.kind != Kind::Folder).into(), (item.kind == Kind::Folder).into()];
@@ -65,11 +66,10 @@ fn within_limits(theirs: &Manifest, baseline: &Manifest, rules: &Rules) -> Manif
     {
         return theirs.clone();
     }
-    let is_same = |path, item| baseline.get(path) == Some(item);
-    let mut sum =
-        theirs.items().filter(|&(path, item)| is_same(path, item)).fold([0; 3], |sum, (_, item)| add(sum, item));
-    let judge = |(path, item)| match add(sum, item) {
-        _ if is_same(path, item) => (path, item),
+    let mut sum = theirs.items().filter_map(|(path, _)| baseline.get(path)).fold([0; 3], add);
+    let without = |sum: [u64; 3], item| std::array::from_fn(|at| sum[at] - weigh(item)[at]);
+    let judge = |(path, item)| match add(baseline.get(path).map_or(sum, |old| without(sum, old)), item) {
+        _ if baseline.get(path) == Some(item) => (path, item),
         more if fits(more) && is_small(item) => {
             sum = more;
             (path, item)

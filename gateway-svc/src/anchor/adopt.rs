@@ -21,7 +21,8 @@ use super::{
 };
 use crate::{failpoint, store::workspaces::Update};
 
-const KEPT: &str = "refs/outrigger/kept";
+/// Commits that the session branch has left behind.
+pub(super) const KEPT: &str = "refs/outrigger/kept";
 
 impl Work {
     pub fn finish_adoption(&mut self, job: &Job) -> Result<()> {
@@ -72,7 +73,8 @@ impl Work {
         let lost = target
             .items()
             .filter(|(path, _)| !failed.is_empty() && (is_failed(path) || path::ancestors(path).any(is_failed)));
-        let reached = target.with(lost.map(|(path, _)| (path, None)));
+        // A path that could not be changed is not deleted.
+        let reached = target.with(lost.map(|(path, _)| (path, self.baseline.manifest.get(path))));
         self.seen = written.snapshot(&self.seen, reached.clone());
         let notice =
             |paths| format!("Files that were in the way in the anchor are now in {}: {paths}", aside.display());
@@ -110,7 +112,7 @@ impl Work {
                 old.into_iter().map(|old| (old, &next.head)).collect()
             } {
                 if !self.descends(number, tip, from)? {
-                    self.keep_commit(number, tip)?;
+                    self.keep_commit(number, KEPT, tip)?;
                 }
             }
         }
@@ -118,8 +120,8 @@ impl Work {
     }
 
     /// Gives the ref's name.
-    pub fn keep_commit(&self, number: usize, id: &str) -> Result<String> {
-        let name = format!("{KEPT}/{id}");
+    pub fn keep_commit(&self, number: usize, under: &str, id: &str) -> Result<String> {
+        let name = format!("{under}/{id}");
         self.repositories[number].put(&name, format!("{id}\n").as_bytes())?;
         Ok(name)
     }

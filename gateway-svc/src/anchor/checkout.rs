@@ -109,15 +109,19 @@ impl Settings {
     }
 }
 
-/// The top of the checkout that a folder belongs to. A folder that the checkout ignores belongs to none.
+/// The top of the checkout that a folder belongs to. A folder that the checkout ignores belongs to none, nor does one
+/// in a repository of dotfiles, which would bring the user's whole home along.
 pub(super) fn top_of(folder: &Path) -> Result<Option<PathBuf>> {
     if folder.components().any(|name| name.as_os_str() == ".git") || is_git_dir(folder) {
         return Err(Error::NoCheckout(folder.into()));
     }
     let has_git = |top: &&Path| top.join(".git").is_file() || is_git_dir(&top.join(".git"));
     let Some(top) = folder.ancestors().find(has_git) else { return Ok(None) };
-    let ignored = top != folder && Git::Users(folder.into()).command("check-ignore --quiet .").answer()?.is_some();
-    Ok((!ignored).then(|| top.into()))
+    let holds_home =
+        || env::home_dir().and_then(|home| home.canonicalize().ok()).is_some_and(|home| home.starts_with(top));
+    let is_apart = top != folder
+        && (holds_home() || Git::Users(folder.into()).command("check-ignore --quiet .").answer()?.is_some());
+    Ok((!is_apart).then(|| top.into()))
 }
 
 fn is_git_dir(folder: &Path) -> bool {

@@ -58,10 +58,7 @@ impl Work {
         for (name, id) in &tips {
             theirs.git.command("update-ref").args([name, id]).output()?;
         }
-        if self
-            .work_done()
-            .any(|change| self.repositories[1..].iter().any(|own| path::within(change.path, &own.rules.prefix)))
-        {
+        if self.work_done().any(|change| self.is_in_submodule(change.path)) {
             words.push(format!("Its changes inside submodules are not among these; the user can take them with `gateway-svc apply {name}`."));
         }
         Ok(format!("{} {late}.", words.join(" ")))

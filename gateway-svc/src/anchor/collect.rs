@@ -17,7 +17,7 @@ use super::{
     child,
     error::brief,
     job::Job,
-    quarantine::BLOCK,
+    quarantine::{BLOCK, Taken},
     record::Divergence,
     remote::{misbehaving, until_steady},
     work::{Look, Version, Work},
@@ -34,9 +34,13 @@ struct Staged {
 
 impl Work {
     pub fn collect(&mut self, remote: &Remote, stamp: Stamp, job: &Job) -> Result<Collected> {
+        self.collect_with(remote, stamp, ScanRequest::default(), job)
+    }
+
+    fn collect_with(&mut self, remote: &Remote, stamp: Stamp, request: ScanRequest, job: &Job) -> Result<Collected> {
         let own = self.standings()?;
         let known = (0..own.len()).map(|number| self.known(number, &own[number])).collect();
-        let request = ScanRequest { rules: Some(self.setup.rules.clone()), known, ..ScanRequest::default() };
+        let request = ScanRequest { rules: Some(self.setup.rules.clone()), known, ..request };
         self.make_room(job)?;
         let Staged { report, admitted, look } =
             until_steady(|hold| self.stage(remote, ScanRequest { hold, ..request.clone() }, &own, job))?;
@@ -51,16 +55,25 @@ impl Work {
             )
             .map(|paths| format!("files over the limits in `sync` are only on the box: {paths}")),
         );
-        if !self.archive(&admitted.bounded, &admitted.refused, job)? {
-            held.push("refused files that are over sync.max_bytes are only on the box".into());
-        }
+        let mut fits = self.archive(&admitted.bounded, &admitted.refused, job)?;
         let mut theirs = Version { manifest: admitted.manifest, standings: self.baseline.standings.clone() };
         for (number, report) in report.repositories.iter().enumerate() {
             if !report.problem.is_empty() {
                 held.push(format!("the box's commits cannot be taken: {}", brief(&report.problem)));
-            } else if let Some(standing) = self.take_repository(number, report, job)? {
-                theirs.standings[number] = standing;
+                continue;
             }
+            fits &= self.take_bundles(&report.bundles, job)?;
+            match self.take_repository(number, report, job)? {
+                Taken::At(standing) => theirs.standings[number] = standing,
+                // The fault may be in another branch, which came in the same pack.
+                Taken::Refused if !report.tips.is_empty() && !request.only_head => {
+                    return self.collect_with(remote, stamp, ScanRequest { only_head: true, ..request }, job);
+                }
+                Taken::Refused | Taken::Nothing => {}
+            }
+        }
+        if !fits {
+            held.push("refused files that are over sync.max_bytes are only on the box".into());
         }
 
         let state = self.keep(&theirs)?;
@@ -212,8 +225,8 @@ impl Work {
     }
 }
 
-/// The pack and the LFS objects that a report offers.
+/// The pack, the LFS objects and the bundles that a report offers.
 fn attachments(report: &RepositoryReport) -> impl Iterator<Item = Content<'_>> {
     let pack = Some(&report.pack).filter(|pack| !pack.is_empty());
-    report.lfs.iter().map(|object| &object.content).chain(pack).map(|content| Content(content))
+    report.lfs.iter().chain(&report.bundles).map(|object| &object.content).chain(pack).map(|content| Content(content))
 }

@@ -35,6 +35,10 @@ pub enum Error {
     NotDiverged,
     #[error("{0} is too large for a patch; use `gateway-svc apply`, or ask for the diff without binary content")]
     TooLargeForPatch(String),
+    #[error(
+        "your repository no longer has the history that the session started from; fetch it, or use `gateway-svc apply`"
+    )]
+    HistoryGone,
     #[error("cannot publish: {0}")]
     Unpublishable(String),
     #[error("cannot {step}: {cause}; the work is safe on the Gateway, and `gateway-svc publish` can be run again")]

@@ -11,7 +11,7 @@ use outrigger_workspace::{
     path::native,
 };
 
-use super::{Result, error::brief, job::Job, work::Work};
+use super::{Error, Result, error::brief, job::Job, work::Work};
 use crate::{failpoint, store::workspaces::Update, text};
 
 /// A branch for the session that the user's repository does not have yet.
@@ -42,6 +42,14 @@ pub(super) fn share_lfs(from: &Path, to: &Path, ids: Vec<String>) -> Result<()> 
         }
     }
     Ok(())
+}
+
+/// HEAD is detached during a rebase, so git does not list the branch as checked out.
+fn is_being_rebased(common_dir: &Path, branch: &str) -> bool {
+    let linked = fs::read_dir(common_dir.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = |dir: PathBuf| ["rebase-merge", "rebase-apply"].map(|way| dir.join(way).join("head-name"));
+    let names = |file| fs::read_to_string(file).is_ok_and(|name| name.trim_end() == branch);
+    linked.chain([common_dir.into()]).flat_map(files).any(names)
 }
 
 impl Work {
@@ -82,7 +90,10 @@ impl Work {
         share_lfs(dir, native(&origin.common_dir), lfs::objects(dir))?;
         let settings = "-c protocol.file.allow=always -c protocol.version=2 -c fetch.writeCommitGraph=false";
         let options = "--quiet --no-tags --no-prune --no-write-fetch-head --no-auto-gc --no-recurse-submodules";
-        self.users_git(number)?.command(&format!("{settings} fetch {options} --")).arg(dir).arg(commit).output()?;
+        let git = self.users_git(number)?;
+        git.command(&format!("{settings} fetch {options} --")).arg(dir).arg(commit).output()?;
+        // The anchor's history is cut short, and a fetch that cannot join it to the user's only warns.
+        git.command("rev-list --quiet").args([commit, "--not", "--all"]).output().or(Err(Error::HistoryGone))?;
         Ok(())
     }
 
@@ -94,7 +105,7 @@ impl Work {
         if tip == head {
             return Ok(None);
         }
-        if !worktree.is_empty() {
+        if !worktree.is_empty() || is_being_rebased(native(&self.setup.origins[number].common_dir), &branch) {
             return Ok(Some("it is checked out there".into()));
         }
         // A commit that the anchor has is the session's, and stays there under a ref.

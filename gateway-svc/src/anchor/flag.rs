@@ -1,6 +1,10 @@
 //! Finding, before `apply` writes, what git or a shell would run or follow without being asked.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use bstr::ByteSlice;
 use outrigger_protocol::control::PathProblem;
@@ -106,9 +110,14 @@ impl Work {
                     paths.extend(words.filter(|word| word.is_file()));
                 }
             }
-            let hooks = fs::read_dir(native(&origin.common_dir).join("hooks")).into_iter().flatten().flatten();
-            paths.extend(hooks.filter_map(|hook| hook.path().canonicalize().ok()));
+            let hooks = native(&origin.common_dir).join("hooks");
+            paths.extend(fs::read_dir(&hooks).into_iter().flatten().flatten().map(|hook| hook.path()).chain([hooks]));
         }
+        // A link counts even if its target is not there yet.
+        let target = |link: &PathBuf| Some(link.parent()?.canonicalize().ok()?.join(fs::read_link(link).ok()?));
+        let targets: Vec<_> =
+            paths.iter().flat_map(|path| [path.canonicalize().ok(), target(path)]).flatten().collect();
+        paths.extend(targets);
         Ok(paths
             .iter()
             .filter_map(|path| Some(path::bytes(path::resolved(path).strip_prefix(top).ok()?).to_vec()))

@@ -267,7 +267,11 @@ impl Anchor {
 
     /// Describes work that was never applied or published, if there is any.
     pub async fn unkept_work(&self) -> Result<Option<String>> {
-        Ok(self.ledger().await?.unkept_work(&self.setup).map(String::from))
+        if let Some(work) = self.ledger().await?.unkept_work(&self.setup) {
+            return Ok(Some(work.into()));
+        }
+        let aside = self.run(None, |work, _| work.has_commits_aside()).await?;
+        Ok(aside.then(|| "a stash or another branch whose commits are only in its anchor".into()))
     }
 
     async fn ledger(&self) -> Result<Ledger> {

@@ -3,7 +3,7 @@
 
 use outrigger_protocol::control::{PublishRequest, PublishResponse};
 use outrigger_workspace::{
-    Change,
+    Change, Item, Kind,
     git::{Git, Repository, blob_id, lfs},
     path,
 };
@@ -86,7 +86,8 @@ impl Work {
         failpoint!("publish.push.after");
 
         let uncommitted = path::list(self.uncommitted()?.iter().map(|change| change.path));
-        let manifest = uncommitted.is_none().then(|| self.ledger.baseline.manifest.clone());
+        let is_all = uncommitted.is_none() && !self.work_done().any(|change| self.is_in_submodule(change.path));
+        let manifest = is_all.then(|| self.ledger.baseline.manifest.clone());
         let mut notes = Vec::from_iter(uncommitted.map(|paths| format!("Uncommitted work was left out: {paths}")));
         let moved = (1..self.repositories.len())
             .filter(|&number| self.baseline.standings[number].head != self.base.standings[number].head);
@@ -120,16 +121,19 @@ impl Work {
     pub fn uncommitted(&self) -> Result<Vec<Change<'_>>> {
         let (standing, base, seed) =
             (&self.baseline.standings[0], &self.base.standings[0].index, &self.setup.origins[0].seed);
-        let staged: std::collections::HashSet<String> =
-            Repository::staged(&self.repositories[0].git, standing)?.into_iter().collect();
+        let is_staged = Repository::staged_paths(&self.repositories[0].git, standing)?;
         let mut uncommitted = Vec::new();
-        for change in self
-            .work_done()
-            .filter(|change| !self.repositories[1..].iter().any(|own| path::within(change.path, &own.rules.prefix)))
-        {
+        for change in self.work_done().filter(|change| !self.is_in_submodule(change.path)) {
+            let runs = |side: Option<Item<'_>>| side.is_some_and(|item| item.kind == Kind::Executable);
             let id = standing.index.table().find(change.path).and_then(|row| standing.index.file(row).1);
             let is_committed = match (change.to, id) {
-                (Some(_), Some(id)) if staged.contains(&hex::encode(id)) => false,
+                (None, None) if standing.head.is_empty() => true,
+                _ if is_staged(change.path) => false,
+                _ if runs(change.from) != runs(change.to)
+                    && runs(change.to) != standing.index.is_executable(change.path) =>
+                {
+                    false
+                }
                 (Some(item), Some(id)) if item.content.size() <= MAX_TEXT => {
                     let data = item.content.load(self)?;
                     let is_id = |data: &[u8]| blob_id(data, seed.sha256) == id;
@@ -143,6 +147,10 @@ impl Work {
             uncommitted.extend((!is_committed).then_some(change));
         }
         Ok(uncommitted)
+    }
+
+    pub fn is_in_submodule(&self, path: &[u8]) -> bool {
+        self.repositories[1..].iter().any(|own| path::within(path, &own.rules.prefix))
     }
 
     fn record_published(&mut self, published: &Published, job: &Job) -> Result<()> {

@@ -16,7 +16,7 @@ use outrigger_workspace::{
     write::tag,
 };
 
-use super::{Error, Result, error::brief, job::Job, record::Ledger, work::Work};
+use super::{Error, Result, adopt::KEPT, error::brief, job::Job, record::Ledger, work::Work};
 use crate::{store::workspaces::Update, text};
 
 /// The largest tree, commit or delta that git may hold in memory. Large files are streamed.
@@ -29,12 +29,34 @@ const INDEX_ROW: u64 = 48;
 /// What a file takes on disk at the least.
 pub(super) const BLOCK: u64 = 4096;
 
+/// Commits from a box's other branches and its stash.
+const ASIDE: &str = "refs/outrigger/aside";
+
+/// What became of one of a box's repositories.
+pub(super) enum Taken {
+    /// Everything that this needs is now here.
+    At(Standing),
+    Nothing,
+    Refused,
+}
+
 impl Work {
-    /// Where the box's repository stands, with everything that needs now here; `None` keeps it as it was.
-    pub fn take_repository(&mut self, number: usize, report: &RepositoryReport, job: &Job) -> Result<Option<Standing>> {
+    /// Whether the anchor has a branch or a stash with commits that the session branch lacks.
+    pub fn has_commits_aside(&self) -> Result<bool> {
+        for (repository, standing) in self.repositories.iter().zip(&self.baseline.standings) {
+            let list =
+                repository.git.command(&format!("rev-list -1 --branches --glob=refs/stas[h] --glob={ASIDE} --not"));
+            if !list.args(standing.commits()).arg("--").output()?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn take_repository(&mut self, number: usize, report: &RepositoryReport, job: &Job) -> Result<Taken> {
         let Some(state) = &report.state else {
             self.notices.push("The box's git repository is gone, so only files come back".into());
-            return Ok(None);
+            return Ok(Taken::Nothing);
         };
         let mut added = 0;
         let taken = self.take_objects(number, state, report, &mut added);
@@ -43,15 +65,30 @@ impl Work {
         match taken {
             Err(Error::Engine(fault @ (Fault::Malformed(_) | Fault::Command { .. }))) => {
                 let why = brief(&text::chain(&fault));
-                self.notices
-                    .push(format!("The box's commits were refused, so its files come back as uncommitted work: {why}"));
+                self.notices.push(if report.tips.is_empty() {
+                    format!("The box's commits were refused, so its files come back as uncommitted work: {why}")
+                } else {
+                    format!("The box's other branches and its stash were refused: {why}")
+                });
                 let name = &b"the refused pack"[..];
                 let pack = Manifest::from_iter([(name, Item { kind: Kind::File, content: Content(&report.pack) })]);
                 let refused = (!report.pack.is_empty()).then(|| (name.to_vec(), "git's checks failed"));
-                self.archive(&pack, refused.as_slice(), job).map(|_| None)
+                self.archive(&pack, refused.as_slice(), job).map(|_| Taken::Refused)
             }
-            taken => taken,
+            taken => Ok(taken?.map_or(Taken::Nothing, Taken::At)),
         }
+    }
+
+    /// Archives the bundles of submodules that were added on the box. Tells whether there was room.
+    pub fn take_bundles(&mut self, bundles: &[File], job: &Job) -> Result<bool> {
+        let mut fits = true;
+        for File { name, content } in bundles {
+            let refused =
+                [(text::one_line(name, path::MAX_PATH).into_bytes(), "a new submodule's commits, as a git bundle")];
+            let item = Item { kind: Kind::File, content: Content(content) };
+            fits &= self.archive(&Manifest::from_iter([(&refused[0].0[..], item)]), &refused, job)?;
+        }
+        Ok(fits)
     }
 
     /// Counts in `added` the bytes that stay on disk, even if it then fails.
@@ -89,9 +126,10 @@ impl Work {
 
         let mut aside = Vec::new();
         for tip in &report.tips {
-            let name = self.keep_commit(number, tip)?;
+            let is_merged = self.descends(number, tip, &standing.head)?;
+            let name = self.keep_commit(number, if is_merged { KEPT } else { ASIDE }, tip)?;
             *added += BLOCK;
-            aside.extend((!self.descends(number, tip, &standing.head)?).then_some(name));
+            aside.extend((!is_merged).then_some(name));
         }
         let notice =
             |refs| format!("Commits on the box's other branches or in its stash are kept in the anchor as {refs}");

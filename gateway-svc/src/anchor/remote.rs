@@ -98,7 +98,8 @@ impl Work {
         }
         let pieces: bytes::Bytes = wanted.iter().flat_map(|piece| piece.0).collect();
         // A box may repeat a piece in two frames, but not without end.
-        let mut allowed = 2 * Content(&pieces).size();
+        let weigh = |list: &[u8]| Content(list).size() + 2 * list.len() as u64;
+        let mut allowed = 2 * weigh(&pieces);
         let (mut client, asked) = (remote.0.clone(), wanted.iter().collect::<HashSet<_>>());
         failpoint!("workspace.fetch.before");
         job.moved.fetch_add(pieces.len() as u64, Relaxed);
@@ -106,8 +107,10 @@ impl Work {
         while let Some(frame) = job.wait(frames.message())? {
             let size = Content(&frame.pieces).size();
             let is_asked = Content(&frame.pieces).pieces().all(|piece| asked.contains(&piece));
-            allowed =
-                allowed.checked_sub(size).filter(|_| is_asked).ok_or(misbehaving("content that was not asked for"))?;
+            allowed = allowed
+                .checked_sub(weigh(&frame.pieces))
+                .filter(|_| is_asked)
+                .ok_or(misbehaving("content that was not asked for"))?;
             frame::verify(&frame).map_err(|_| misbehaving("content that does not match its hashes"))?;
             job.moved.fetch_add(frame.encoded_len() as u64, Relaxed);
             self.content.append(frame)?;

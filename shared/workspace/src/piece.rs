@@ -7,16 +7,19 @@ use std::{
     os::unix::fs::FileExt,
     path::Path,
     sync::Arc,
+    thread,
 };
 
 use bytes::Bytes;
 use fastcdc::v2020::FastCDC;
 use rustix::fs::Mode;
 
-use crate::{At, Error, Result, dirs::READ};
+use crate::{At, Error, Result, dirs::READ, parallel::join};
 
 /// The size of a [`Piece`] on the wire and on disk.
 pub const PIECE_BYTES: usize = 36;
+/// How much is read at a time: several of the largest pieces.
+const WINDOW: usize = 4 << 20;
 
 /// The lengths of pieces.
 #[derive(Clone, Copy)]
@@ -104,35 +107,62 @@ impl<'a> Content<'a> {
     }
 }
 
+/// A stretch of a file, and where its pieces end.
+#[derive(Default)]
+struct Window {
+    data: Vec<u8>,
+    ends: Vec<usize>,
+}
+
 impl Cut {
     /// Reads to the end, passes each piece to `each`, and gives the content. `expected` only sizes the buffer.
     pub fn read<E: From<io::Error>>(
         self,
-        mut reader: impl Read,
+        mut reader: impl Read + Send,
         expected: u64,
         mut each: impl FnMut(Piece, &[u8]) -> Result<(), E>,
     ) -> Result<Vec<u8>, E> {
-        let (max, window) = (self.max as usize, self.max as usize * 4);
-        let mut buffer = Vec::with_capacity(expected.min(window as u64) as usize);
-        let mut content = Vec::new();
-        loop {
-            reader.by_ref().take((window - buffer.len()) as u64).read_to_end(&mut buffer)?;
-            let ended = buffer.len() < window;
-            let mut rest = &buffer[..];
-            while rest.len() > max || ended && !rest.is_empty() {
-                let whole = content.is_empty() && rest.len() <= max;
-                let cutter = || FastCDC::new(rest, self.min, self.average, self.max).cut(0, rest.len()).1;
-                let (data, after) = rest.split_at(if whole { rest.len() } else { cutter() });
+        let mut window = Window { data: Vec::with_capacity(expected.min(WINDOW as u64) as usize), ends: Vec::new() };
+        let (mut next, mut content) = (Window::default(), Vec::new());
+        let mut hash = |window: &Window| {
+            let mut start = 0;
+            window.ends.iter().try_for_each(|&end| {
+                let data = &window.data[std::mem::replace(&mut start, end)..end];
                 let piece = Piece::of(data);
-                each(piece, data)?;
                 content.extend(piece.0);
-                rest = after;
-            }
-            if ended {
-                return Ok(content);
-            }
-            buffer.drain(..buffer.len() - rest.len());
+                each(piece, data)
+            })
+        };
+        self.fill(&mut window, &[], &mut reader)?;
+        while let Some(&end) = window.ends.last().filter(|_| window.data.len() == WINDOW) {
+            // Reading and cutting take about as long as hashing.
+            thread::scope(|scope| {
+                let ahead = scope.spawn(|| self.fill(&mut next, &window.data[end..], &mut reader));
+                hash(&window).and(join(ahead).map_err(E::from))
+            })?;
+            std::mem::swap(&mut window, &mut next);
         }
+        hash(&window)?;
+        Ok(content)
+    }
+
+    /// Reads on after `rest`, which is empty only at the start, and cuts as far as is certain.
+    fn fill(self, window: &mut Window, rest: &[u8], reader: &mut impl Read) -> io::Result<()> {
+        let (Window { data, ends }, max) = (window, self.max as usize);
+        rest.clone_into(data);
+        reader.take((WINDOW - data.len()) as u64).read_to_end(data)?;
+        ends.clear();
+        let (is_whole, mut end) = (rest.is_empty() && data.len() <= max, 0);
+        while data.len() - end > if data.len() < WINDOW { 0 } else { max } {
+            let rest = &data[end..];
+            end += if is_whole {
+                rest.len()
+            } else {
+                FastCDC::new(rest, self.min, self.average, self.max).cut(0, rest.len()).1
+            };
+            ends.push(end);
+        }
+        Ok(())
     }
 
     /// The content of bytes in memory.
@@ -202,7 +232,7 @@ mod tests {
 
     #[test]
     fn an_insertion_changes_only_the_pieces_around_it() {
-        let mut data = vec![0; 2 << 20];
+        let mut data = vec![0; 9 << 20];
         fastrand::Rng::with_seed(1).fill(&mut data);
         let before = TABLES.content(&data);
         data.splice(1 << 20..1 << 20, [7; 100]);

@@ -76,15 +76,11 @@ impl Listing {
         keeper: Option<&Keeper<'_>>,
         tick: Tick<'_>,
     ) -> Result<Snapshot> {
-        let vouched = |found: &Found| {
-            let item = cache.vouch(found)?;
-            keeper.is_none_or(|keeper| item.content.pieces().all(|piece| keeper.has(&piece))).then_some(item)
-        };
+        let is_kept =
+            |item: &Item<'_>| keeper.is_none_or(|keeper| item.content.pieces().all(|piece| keeper.has(&piece)));
         let bare = |found: &Found| Item { kind: found.kind, content: Content::default() };
-        let items: Vec<Option<Item<'_>>> = self
-            .found
-            .iter()
-            .map(|found| if found.kind.has_content() { vouched(found) } else { Some(bare(found)) })
+        let items: Vec<Option<Item<'_>>> = std::iter::zip(&self.found, cache.vouch(&self.found))
+            .map(|(found, vouched)| if found.kind.has_content() { vouched.filter(is_kept) } else { Some(bare(found)) })
             .collect();
         let unread: Vec<&Found> =
             self.found.iter().zip(&items).filter(|(_, item)| item.is_none()).map(|pair| pair.0).collect();

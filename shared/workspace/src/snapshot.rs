@@ -85,14 +85,20 @@ pub fn now() -> i64 {
 
 impl Snapshot {
     pub fn get(&self, path: &[u8]) -> Option<(Item<'_>, Stamp)> {
-        self.manifest.table().find(path).map(|number| (self.manifest.at(number), self.stamps[number]))
+        self.seek(path, &mut 0)
     }
 
-    /// What the file holds, if its stamp is still the one in the cache.
-    pub(crate) fn vouch(&self, found: &Found) -> Option<Item<'_>> {
-        self.get(&found.path)
-            .filter(|&(item, stamp)| item.kind == found.kind && stamp == found.stamp)
-            .map(|seen| seen.0)
+    /// `next` carries the place from one path to the one after it.
+    pub(crate) fn seek(&self, path: &[u8], next: &mut usize) -> Option<(Item<'_>, Stamp)> {
+        self.manifest.table().seek(path, next).map(|number| (self.manifest.at(number), self.stamps[number]))
+    }
+
+    /// For each of the sorted paths, what it holds if its stamp is still the one in the cache.
+    pub(crate) fn vouch(&self, found: &[Found]) -> impl Iterator<Item = Option<Item<'_>>> {
+        found.iter().scan(0, |next, found| {
+            let seen = self.seek(&found.path, next);
+            Some(seen.filter(|&(item, stamp)| item.kind == found.kind && stamp == found.stamp).map(|seen| seen.0))
+        })
     }
 
     /// The saved cache, or an empty one if the file is missing or torn. A stale cache only costs reading.

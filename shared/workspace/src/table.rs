@@ -92,7 +92,17 @@ impl Table {
     }
 
     pub fn find(&self, key: &[u8]) -> Option<usize> {
-        self.0.rows.binary_search_by(|&at| self.row(at).0.cmp(key)).ok()
+        self.seek(key, &mut self.len())
+    }
+
+    /// Like [`Self::find`], and quicker for keys that follow one another. `next` becomes the first row after the key.
+    pub fn seek(&self, key: &[u8], next: &mut usize) -> Option<usize> {
+        let found = match self.0.rows.get(*next) {
+            Some(&at) if self.row(at).0 == key => Ok(*next),
+            _ => self.0.rows.binary_search_by(|&at| self.row(at).0.cmp(key)),
+        };
+        *next = found.map_or_else(|after| after, |number| number + 1);
+        found.ok()
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {

@@ -6,6 +6,7 @@ use std::{
     collections::HashSet,
     fs::File,
     io::Read,
+    mem::MaybeUninit,
     os::fd::BorrowedFd,
     sync::{
         Arc,
@@ -18,7 +19,7 @@ use bytes::Bytes;
 use outrigger_protocol::workspace::Rules;
 use parking_lot::Mutex;
 use rustix::{
-    fs::{AtFlags, Dir, FileType, Mode, openat, statat},
+    fs::{AtFlags, FileType, Mode, RawDir, SeekFrom, openat, seek, statat},
     io::Errno,
 };
 
@@ -37,8 +38,7 @@ use crate::{
 const MAX_IGNORE_FILE: u64 = 1 << 20;
 /// For all of them together, with each line counted as 8 bytes more. It bounds the memory that they take once parsed.
 const MAX_IGNORE_TEXT: u64 = 16 << 20;
-/// Paths that one thread takes at a time.
-const STAT_BATCH: usize = 256;
+/// Folders that one thread takes at a time.
 const FOLDER_BATCH: usize = 16;
 
 /// Whose tree it is.
@@ -86,6 +86,8 @@ pub struct Found {
     pub(crate) known: bool,
     /// Stays behind if its content looks like a secret.
     pub(crate) suspect: bool,
+    /// How many paths of the baseline do not come after it, which sorts most paths without comparing them.
+    rank: u32,
 }
 
 /// A folder to read, and what it passes down.
@@ -132,17 +134,19 @@ impl Walk<'_> {
             level = below.into_iter().flatten().collect();
         }
         let mut listing = walker.listing.into_inner();
-        let folder = |path: Vec<u8>| Found { known: self.knows(&path), ..Found::new(path, Kind::Folder) };
+        let folder = |path: Vec<u8>| self.place(path, Kind::Folder, &mut 0);
         listing.found.extend(walker.folders.into_inner().into_iter().map(folder));
-        listing.found.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        listing.found.sort_unstable_by(|a, b| a.rank.cmp(&b.rank).then_with(|| a.path.cmp(&b.path)));
         listing.found.dedup_by(|a, b| a.path == b.path);
-        listing.stat(self.root)?;
         listing.limit(self.rules);
         Ok(listing)
     }
 
-    fn knows(&self, path: &[u8]) -> bool {
-        self.baseline.table().find(path).is_some() || self.track.binary_search_by(|own| own[..].cmp(path)).is_ok()
+    /// Looks a path up in the baseline. `next` carries the place from one path to the one after it.
+    fn place(&self, path: Vec<u8>, kind: Kind, next: &mut usize) -> Found {
+        let known = self.baseline.table().seek(&path, next).is_some()
+            || self.track.binary_search_by(|own| own[..].cmp(&path)).is_ok();
+        Found { known, rank: *next as u32, ..Found::new(path, kind) }
     }
 
     fn in_index(&self, repository: usize, path: &[u8], is_folder: bool) -> bool {
@@ -164,24 +168,26 @@ impl Walker<'_> {
             Err(error) if is_absent(error) || visit.ignored && !visit.tracked => return Ok(()),
             Err(_) => {
                 self.keep_folder(path::split(&visit.path).0);
-                let found = Found { known: self.walk.knows(&visit.path), ..Found::new(visit.path, Kind::Unreadable) };
-                self.listing.lock().found.push(found);
+                self.listing.lock().found.push(self.walk.place(visit.path, Kind::Unreadable, &mut 0));
                 return Ok(());
             }
         };
         let is_repository = self.enter(&mut visit, folder, &children)?;
         let is_empty = children.is_empty() && (visit.included || !visit.ignored);
-        let mut found = Vec::new();
+        let (mut own, mut next) = (Listing::default(), 0);
         for (name, is_folder) in children {
             if !(is_repository && name == b".git" || write::is_temporary(&name)) {
-                self.child(&visit, &name, is_folder, &mut found, below);
+                let child = self.walk.place(path::join(&visit.path, &name), Kind::File, &mut next);
+                self.child(&visit, child, is_folder, below).map_or(Ok(()), |file| own.add(file, Ok(folder)))?;
             }
         }
         // A folder that holds only ignored files is itself ignored.
-        if visit.tracked || is_empty || !found.is_empty() {
+        if visit.tracked || is_empty || !own.found.is_empty() || !own.left.is_empty() {
             self.keep_folder(&visit.path);
         }
-        self.listing.lock().found.append(&mut found);
+        let mut listing = self.listing.lock();
+        listing.found.append(&mut own.found);
+        listing.left.append(&mut own.left);
         Ok(())
     }
 
@@ -210,39 +216,40 @@ impl Walker<'_> {
         Ok(own.is_some())
     }
 
-    fn child(&self, parent: &Visit, name: &[u8], is_folder: bool, found: &mut Vec<Found>, below: &mut Vec<Visit>) {
-        let (walk, path) = (self.walk, path::join(&parent.path, name));
-        let known = walk.knows(&path);
+    /// Gives the child back if it is to be listed. A folder that is to be read goes into `below`.
+    fn child(&self, parent: &Visit, child: Found, is_folder: bool, below: &mut Vec<Visit>) -> Option<Found> {
+        let (walk, known, path) = (self.walk, child.known, &child.path);
         if known && !is_folder {
-            return found.push(Found { known, ..Found::new(path, Kind::File) });
+            return Some(child);
         }
-        let names: Vec<&[u8]> = path.split_str("/").collect();
+        let (name, names): (_, Vec<&[u8]>) = (path::split(path).1, path.split_str("/").collect());
         if !known && self.exclude.verdict(&names, is_folder) == Some(true) {
-            return;
+            return None;
         }
         let included = self.include.verdict(&names, is_folder).unwrap_or(parent.included);
-        let tracked = known || walk.in_index(parent.repository, &path, is_folder);
-        let ignored = parent.ignored || (is_folder || !tracked) && self.is_ignored(parent, &path, &names, is_folder);
+        let tracked = known || walk.in_index(parent.repository, path, is_folder);
+        let ignored = parent.ignored || (is_folder || !tracked) && self.is_ignored(parent, path, &names, is_folder);
         let wanted = !ignored || tracked || included || is_folder && self.include.reaches_into(&names);
         if !wanted {
-            return;
+            return None;
         }
         let suspect = walk.side == Side::Gateway && !tracked && !included && !is_folder;
         if walk.side == Side::Gateway && path::is_git(name) {
-            self.listing.lock().left.push((Left::Repository, path));
-        } else if suspect && secret::by_name(&path) {
-            self.listing.lock().left.push((Left::Secret, path));
+            self.listing.lock().left.push((Left::Repository, child.path));
+        } else if suspect && secret::by_name(path) {
+            self.listing.lock().left.push((Left::Secret, child.path));
         } else if !known && self.new.fetch_add(1, Ordering::Relaxed) > walk.rules.max_files.saturating_mul(2) {
-            self.listing.lock().overflow.get_or_insert(path);
+            self.listing.lock().overflow.get_or_insert(child.path);
         } else if path.len() > path::MAX_PATH {
-            found.push(Found::new(path, Kind::Unreadable));
+            return Some(Found { kind: Kind::Unreadable, ..child });
         } else if is_folder {
             // Ignore files say nothing about the inside of a repository's metadata.
             let included = included || name == b".git";
-            below.push(Visit { path, scope: parent.scope.clone(), ignored, included, tracked, ..*parent });
+            below.push(Visit { path: child.path, scope: parent.scope.clone(), ignored, included, tracked, ..*parent });
         } else {
-            found.push(Found { suspect, ..Found::new(path, Kind::File) });
+            return Some(Found { suspect, ..child });
         }
+        None
     }
 
     fn is_ignored(&self, parent: &Visit, path: &[u8], names: &[&[u8]], is_folder: bool) -> bool {
@@ -268,51 +275,32 @@ impl Walker<'_> {
 
 impl Found {
     fn new(path: Vec<u8>, kind: Kind) -> Self {
-        Self { path, kind, stamp: Stamp::default(), known: false, suspect: false }
+        Self { path, kind, stamp: Stamp::default(), known: false, suspect: false, rank: 0 }
     }
 }
 
 impl Listing {
     /// Just the given paths, whatever the rules say. A device, socket or pipe counts as unreadable.
     pub fn of<'a>(root: &Root, sorted_paths: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
-        let found = sorted_paths.map(|path| Found::new(path.to_vec(), Kind::File)).collect();
-        let mut listing = Self { found, ..Self::default() };
-        listing.stat(root)?;
-        listing.found.extend(listing.left.drain(..).map(|(_, path)| Found::new(path, Kind::Unreadable)));
-        listing.found.sort_by(|a, b| a.path.cmp(&b.path));
+        let (mut listing, mut cursor) = (Self::default(), root.cursor());
+        for path in sorted_paths {
+            listing.add(Found::new(path.to_vec(), Kind::File), cursor.folder(path::split(path).0))?;
+            listing.found.extend(listing.left.pop().map(|(_, path)| Found::new(path, Kind::Unreadable)));
+        }
         Ok(listing)
     }
 
-    /// Finds each file's real kind and its stamp, and drops what has gone.
-    fn stat(&mut self, root: &Root) -> Result<()> {
-        let stats = parallel::map(&self.found.chunks(STAT_BATCH).collect::<Vec<_>>(), |batch| {
-            let mut cursor = root.cursor();
-            let stat = |found: &Found| {
-                if found.kind != Kind::File {
-                    return Ok(Some((Some(found.kind), Stamp::default())));
-                }
-                let (folder, name) = path::split(&found.path);
-                match cursor.folder(folder).and_then(|folder| statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)) {
-                    Ok(stat) => Ok(Some((kind_of(&stat), Stamp::of(&stat)))),
-                    Err(error) if is_absent(error) => Ok(None),
-                    Err(error) if is_shortage(error) => Err(error).at("look at", path::native(&found.path)),
-                    Err(_) => Ok(Some((Some(Kind::Unreadable), Stamp::default()))),
-                }
-            };
-            batch.iter().map(stat).collect::<Result<Vec<_>>>()
-        })?;
-        let mut stats = stats.into_iter().flatten();
-        self.found.retain_mut(|found| match stats.next().flatten() {
-            Some((Some(kind), stamp)) => {
-                (found.kind, found.stamp) = (kind, stamp);
-                true
-            }
-            Some((None, _)) => {
-                self.left.push((Left::Special, std::mem::take(&mut found.path)));
-                false
-            }
-            None => false,
-        });
+    /// Adds a file of this folder with its real kind and its stamp, unless it has gone.
+    fn add(&mut self, found: Found, folder: Result<BorrowedFd<'_>, Errno>) -> Result<()> {
+        match folder.and_then(|folder| statat(folder, path::split(&found.path).1, AtFlags::SYMLINK_NOFOLLOW)) {
+            Err(error) if is_absent(error) => {}
+            Err(error) if is_shortage(error) => return Err(error).at("look at", path::native(&found.path)),
+            Ok(stat) if found.kind == Kind::File => match kind_of(&stat) {
+                Some(kind) => self.found.push(Found { kind, stamp: Stamp::of(&stat), ..found }),
+                None => self.left.push((Left::Special, found.path)),
+            },
+            _ => self.found.push(Found { kind: Kind::Unreadable, ..found }),
+        }
         Ok(())
     }
 
@@ -351,10 +339,13 @@ pub(crate) fn is_shortage(error: Errno) -> bool {
     matches!(error, Errno::MFILE | Errno::NFILE | Errno::NOMEM)
 }
 
-/// Each name, and whether it is a folder.
+/// Each name, in order, and whether it is a folder.
 fn children(folder: BorrowedFd<'_>) -> Result<Vec<(Vec<u8>, bool)>, Errno> {
-    let mut children = Vec::new();
-    for entry in Dir::read_from(folder)? {
+    // The root stays open from one listing to the next.
+    seek(folder, SeekFrom::Start(0))?;
+    let (mut children, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 32 << 10]);
+    let mut entries = RawDir::new(folder, &mut buffer);
+    while let Some(entry) = entries.next() {
         let entry = entry?;
         let name = entry.file_name().to_bytes();
         let is_folder = match entry.file_type() {
@@ -366,6 +357,7 @@ fn children(folder: BorrowedFd<'_>) -> Result<Vec<(Vec<u8>, bool)>, Errno> {
         };
         children.push((name.to_vec(), is_folder));
     }
+    children.sort_unstable();
     Ok(children)
 }
 

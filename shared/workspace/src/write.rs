@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io::{self, Write},
+    io::{self, Read, Seek, SeekFrom, Write},
     os::fd::BorrowedFd,
     path::Path,
 };
@@ -20,8 +20,8 @@ use rustix::{
 };
 
 use crate::{
-    At, Change, Content, Error, Item, Kind, Manifest, Result, Root, Snapshot, Source, Tick,
-    dirs::{Cursor, is_absent},
+    At, Change, Content, Error, Item, Kind, Manifest, Piece, Result, Root, Snapshot, Source, Tick,
+    dirs::{Cursor, READ, is_absent},
     frame::TARGET,
     parallel,
     path::{self, MAX_PATH, native},
@@ -66,6 +66,13 @@ enum Finding {
     From,
     To,
     Other,
+}
+
+/// The earlier version of a large file. The kernel copies or shares its pieces without their being hashed again.
+struct Earlier {
+    file: File,
+    stamp: Stamp,
+    offsets: HashMap<Piece, u64>,
 }
 
 /// One thread's share of the work.
@@ -176,7 +183,7 @@ impl<'a> Hand<'_, 'a> {
         let (writer, (folder, name)) = (self.writer, path::split(change.path));
         let Some(item) = change.to else { return Ok(()) };
         if writer.surprise == Surprise::Overwrite && change.from.is_none() {
-            match writer.create(self.cursor.make_folder(folder)?, name, item, None) {
+            match writer.create(self.cursor.make_folder(folder)?, name, item, None, None) {
                 Err(Stop::File(error)) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 made => return made.and_then(|made| self.note(change.path, made)),
             }
@@ -188,8 +195,8 @@ impl<'a> Hand<'_, 'a> {
         let temporary = format!("{TEMPORARY}{}", tag(name)).into_bytes();
         let parent = self.cursor.make_folder(folder)?;
         unlinkat(parent, &temporary[..], AtFlags::empty()).ok();
-        let made =
-            writer.create(parent, &temporary, item, stat.filter(|stat| kind_of(stat).is_some_and(Kind::is_file)))?;
+        let old = stat.filter(|stat| kind_of(stat).is_some_and(Kind::is_file));
+        let made = writer.create(parent, &temporary, item, old, writer.earlier(parent, change.path))?;
         let mut replace = || {
             let latest = self.stat(change.path)?;
             if finding == Finding::Other || latest.as_ref().map(Stamp::of) != stat.as_ref().map(Stamp::of) {
@@ -267,7 +274,41 @@ impl<'a> Hand<'_, 'a> {
     }
 }
 
+impl Earlier {
+    fn is_unchanged(&self) -> bool {
+        fstat(&self.file).is_ok_and(|stat| Stamp::of(&stat) == self.stamp)
+    }
+
+    /// Tells whether it had the piece.
+    fn copy(&self, piece: &Piece, to: &mut File) -> io::Result<bool> {
+        let Some(&offset) = self.offsets.get(piece) else { return Ok(false) };
+        (&self.file).seek(SeekFrom::Start(offset))?;
+        io::copy(&mut (&self.file).take(piece.size() as u64), to).map(|_| true)
+    }
+}
+
 impl Writer<'_> {
+    /// The file at the path, if it has several pieces and the stat cache vouches for it.
+    fn earlier(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Option<Earlier> {
+        let (item, stamp) = self.seen.get(path).filter(|(item, _)| item.content.pieces().len() > 1)?;
+        let file = openat(folder, path::split(path).1, READ, Mode::empty()).ok()?.into();
+        Some(Earlier { file, stamp, offsets: item.content.spans().collect() }).filter(Earlier::is_unchanged)
+    }
+
+    fn pour(&self, content: Content<'_>, earlier: Option<&Earlier>, file: &mut File) -> Result<(), Stop> {
+        for piece in content.pieces() {
+            if !earlier.map_or(Ok(false), |earlier| earlier.copy(&piece, file))? {
+                file.write_all(&self.source.need(&piece).map_err(Stop::Scan)?)?;
+            }
+            (self.tick)(piece.size() as u64).map_err(Stop::Scan)?;
+        }
+        if earlier.is_none_or(Earlier::is_unchanged) {
+            return Ok(());
+        }
+        file.rewind()?;
+        self.pour(content, None, file)
+    }
+
     /// Makes a link, or a file with the permissions of the one that it replaces, which it gives with its time.
     fn create(
         &self,
@@ -275,6 +316,7 @@ impl Writer<'_> {
         name: &[u8],
         item: Item<'_>,
         old: Option<Stat>,
+        earlier: Option<Earlier>,
     ) -> Result<Option<(File, i64)>, Stop> {
         if item.kind == Kind::Link {
             if item.content.size() > MAX_PATH as u64 {
@@ -295,10 +337,7 @@ impl Writer<'_> {
                 };
                 fchmod(&file, Mode::from_raw_mode(mode & 0o777))?;
             }
-            for piece in item.content.pieces() {
-                file.write_all(&self.source.need(&piece).map_err(Stop::Scan)?)?;
-                (self.tick)(piece.size() as u64).map_err(Stop::Scan)?;
-            }
+            self.pour(item.content, earlier.as_ref(), &mut file)?;
             // A new tree has no build outputs to be newer than, so it can be old enough for git to trust its index.
             let past = (now() - if self.seen.manifest.table().is_empty() { COARSE_TICK } else { TICK }) | 1;
             let time = Timespec { tv_sec: past / SECOND, tv_nsec: past % SECOND };
@@ -313,9 +352,11 @@ impl Writer<'_> {
 impl Written<'_> {
     /// The stat cache of the tree, which was `before` and now is `manifest`.
     pub fn snapshot(&self, before: &Snapshot, manifest: Manifest) -> Snapshot {
-        let stamp = |(path, item): (&[u8], Item<'_>)| match self.stamps.binary_search_by_key(&path, |(path, _)| path) {
-            Ok(at) => self.stamps[at].1,
-            Err(_) => before.get(path).filter(|(old, _)| *old == item).map(|(_, stamp)| stamp).unwrap_or_default(),
+        let mut next = 0;
+        let stamp = |(path, item): (&[u8], Item<'_>)| {
+            let kept = before.seek(path, &mut next).filter(|(old, _)| *old == item).map(|(_, stamp)| stamp);
+            let written = self.stamps.binary_search_by_key(&path, |(path, _)| path).map(|at| self.stamps[at].1);
+            written.ok().or(kept).unwrap_or_default()
         };
         let stamps = manifest.items().map(stamp).collect();
         let cost: u64 = self.stamps.iter().map(|(_, stamp)| stamp.size + FILE_COST).sum();

@@ -66,6 +66,15 @@ async fn what_would_run_unasked_is_flagged_first() {
 }
 
 #[tokio::test]
+async fn hooks_behind_a_link_are_flagged_before_they_exist() {
+    for link in ["rm -r .git/hooks; ln -s ../tools .git/hooks", "ln -s ../../tools/pre-commit .git/hooks"] {
+        let trip = Trip::git(link).await;
+        trip.turn("mkdir tools; echo x > tools/pre-commit").await;
+        assert_eq!(paths(&trip.near.apply(false).await.flagged), ["tools/pre-commit"]);
+    }
+}
+
+#[tokio::test]
 async fn a_folder_that_the_session_removed_stays_if_the_user_has_files_in_it() {
     let trip = Trip::plain("").await;
     trip.turn("rm -r src").await;

@@ -44,13 +44,52 @@ async fn rewritten_commits_side_branches_and_stashes_are_kept_under_refs() {
     let first = trip.turn("echo 1 > a; git add a; git commit -qm First").await.checkpoint.head;
     let script = "git commit -q --amend -m Amended; git checkout -qb side; git commit -q --allow-empty -m Side; git checkout -q outrigger/s
         for n in 1 2; do echo $n >> a; git stash -q; done";
-    says(trip.turn(script).await.notices, &["stash", "refs/outrigger/kept/"]);
-    let kept = trip.near.files.git(["for-each-ref", "--format=%(objectname)", "refs/outrigger/kept"]);
+    says(trip.turn(script).await.notices, &["stash", "refs/outrigger/aside/"]);
+    let kept = trip.near.files.git(["for-each-ref", "--format=%(objectname)", "refs/outrigger"]);
     for id in trip.far.git(["rev-parse", &first, "side", "stash@{0}", "stash@{1}"]).lines() {
         says([&kept], &[id]);
     }
     assert_eq!(trip.project.git(["log", "-1", "--format=%s", "outrigger/s"]), "Amended");
     assert_eq!(trip.near.files.git(["branch", "--format=%(refname:short)"]), "outrigger/s");
+    assert!(trip.near.apply(false).await.applied);
+    says(trip.near.anchor.unkept_work().await.unwrap(), &["a stash or another branch"]);
+}
+
+#[tokio::test]
+async fn a_local_stash_is_unkept_work() {
+    let trip = Trip::git("").await;
+    trip.near.files.sh("echo more >> README.md; git stash -q");
+    says(trip.near.anchor.unkept_work().await.unwrap(), &["a stash"]);
+}
+
+#[tokio::test]
+async fn a_bad_side_branch_does_not_cost_the_session_its_commits() {
+    let trip = Trip::git("").await;
+    let script = "git commit -q --allow-empty -m Good; tree=$(printf '100644 blob %s\\t.GIT\\n' $(git rev-parse HEAD:README.md) | git mktree)
+        git branch bad $(git commit-tree -m Bad $tree)";
+    says(trip.turn(script).await.notices, &["other branches", "refused"]);
+    assert_eq!(trip.project.git(["log", "-1", "--format=%s", "outrigger/s"]), "Good");
+}
+
+#[tokio::test]
+async fn commits_in_a_submodule_that_the_agent_added_are_kept_as_a_bundle() {
+    let trip = Trip::git("").await;
+    let script = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib; git -c protocol.file.allow=always submodule add -q ../lib deps/lib
+        git -C deps/lib commit -q --allow-empty -m Inside; git add -A; git commit -qm Added";
+    says(trip.turn(script).await.notices, &["modules/deps/lib", "git bundle"]);
+    let heads = trip.near.files.sh("cd ../refused; git bundle list-heads $(grep bundle index.txt | cut -f1)");
+    says([heads], &[&trip.far.git(["rev-parse", "HEAD:deps/lib"])]);
+}
+
+#[tokio::test]
+async fn no_branch_is_made_in_a_repository_that_has_lost_the_starting_history() {
+    let site = Site::new().await;
+    let project = site.git("git checkout -qb topic; for n in 1 2 3; do git commit -q --allow-empty -m $n; done");
+    let trip = site.trip_with(project, &SyncRules { history: 1.try_into().unwrap(), ..SyncRules::default() }).await;
+    trip.project
+        .sh("git checkout -q main; git branch -qD topic; git reflog expire --expire=now --all; git gc -q --prune=now");
+    says(trip.turn("git commit -q --allow-empty -m Agent").await.notices, &["outrigger/s was not updated"]);
+    assert_eq!(trip.project.sh("git fsck --no-dangling; git branch"), "* main\n");
 }
 
 #[tokio::test]
@@ -62,7 +101,11 @@ async fn the_users_branch_is_left_alone_when_it_is_theirs() {
     says(trip.turn(commit).await.notices, &["outrigger/s", "checked out"]);
     assert_eq!(trip.project.git(["rev-parse", "HEAD"]), first);
 
-    trip.project.sh("git checkout -q main; chmod +x .git/hooks/reference-transaction");
+    trip.project.sh("GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi HEAD 2>&1");
+    trip.collect().await;
+    assert_eq!(trip.project.git(["rev-parse", "outrigger/s"]), first, "it is being rebased");
+
+    trip.project.sh("git rebase --abort; git checkout -q main; chmod +x .git/hooks/reference-transaction");
     let second = trip.collect().await.checkpoint.head;
     assert_eq!((trip.project.git(["rev-parse", "outrigger/s"]), trip.project.has("../hooked")), (second, false));
 

@@ -177,6 +177,12 @@ async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
     let rows = sizes.map(|(path, size)| (path, Kind::File, &[0; 1001][..size]));
     says(Liar::new(&trip, &rows).collect(&trip).await.unwrap().held, &["a, d, g"]);
     assert_eq!(names(&trip.near.files), ["b", "c", "e", "f"]);
+
+    // What it hides stays as it was, and so leaves no room for more.
+    let hidden = ["b", "c"].map(|path| (path, Kind::Unreadable, &b""[..]));
+    let rows = [&hidden[..], &[("x", Kind::File, &[1; 1000])]].concat();
+    says(Liar::new(&trip, &rows).collect(&trip).await.unwrap().held, &[": x"]);
+    assert_eq!(names(&trip.near.files), ["b", "c"]);
 }
 
 #[tokio::test]

@@ -83,6 +83,15 @@ async fn a_rewritten_branch_replaces_only_what_we_pushed() {
 }
 
 #[tokio::test]
+async fn staged_deletions_and_mode_changes_are_not_taken_for_published() {
+    let trip = Trip::git(REMOTE).await;
+    trip.turn("git commit -q --allow-empty -m One; git rm -q README.md; chmod +x src/lib.txt").await;
+    let published = trip.near.anchor.publish(&PublishRequest::default(), None).await.unwrap();
+    says(published.notes, &["left out: README.md, src/lib.txt"]);
+    assert!(trip.near.anchor.unkept_work().await.unwrap().is_some());
+}
+
+#[tokio::test]
 async fn lfs_objects_are_pushed_with_their_commits() {
     let setup = "git init -q --bare ../remote; git remote add origin \"file://$PWD/../remote\"; git lfs install --local; git lfs track '*.bin'";
     let trip = Trip::git(setup).await;

@@ -120,6 +120,31 @@ async fn the_users_own_git_settings_decide_what_travels_and_break_nothing() {
 }
 
 #[tokio::test]
+async fn a_repository_of_dotfiles_does_not_bring_the_home_along() {
+    let rig = Rig::new().await;
+    let project = rig.plain_project("app");
+    project.sh("cd; git init -q; echo private > diary");
+    rig.cli(["run", "--name", "s", "--dir", project.dir(), "hello"]).await.ok();
+    assert_eq!(names(&rig.folder(rig.cli(["path", "s"]).await.ok().trim_end())), ["README.md", "src/lib.txt"]);
+}
+
+#[tokio::test]
+async fn a_change_that_the_anchor_cannot_take_is_not_a_deletion() {
+    let rig = Rig::as_account(Account::Ordinary).await;
+    let project = rig.git_project("app");
+    rig.serve().await;
+    rig.run("s", &project, "sandbox", "hello").await;
+    let anchor = rig.anchor("s").await;
+    anchor.sh("chmod 555 src");
+    rig.turn("s", &work("echo more >> src/lib.txt")).await;
+    rig.cli(["apply", "s"]).await.ok();
+    assert_eq!(project.read("src/lib.txt"), anchor.read("src/lib.txt"));
+    anchor.sh("chmod 755 src");
+    rig.cli(["checkpoint", "s"]).await.ok();
+    assert!(anchor.read("src/lib.txt").ends_with("more\n"));
+}
+
+#[tokio::test]
 async fn an_unreadable_file_is_named_at_home_and_rescued_from_a_box() {
     let rig = Rig::as_account(Account::Ordinary).await;
     let project = rig.git_project("app");

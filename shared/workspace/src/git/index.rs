@@ -19,7 +19,8 @@ const INTENT_TO_ADD: u32 = 1 << 29;
 const SKIP_WORKTREE: u32 = 1 << 30;
 const KEPT_FLAGS: u32 = STAGE | ASSUME_UNCHANGED | INTENT_TO_ADD | SKIP_WORKTREE;
 const GITLINK: u32 = 0o160_000;
-const MODES: [u32; 4] = [0o100_644, 0o100_755, 0o120_000, GITLINK];
+const EXECUTABLE: u32 = 0o100_755;
+const MODES: [u32; 4] = [0o100_644, EXECUTABLE, 0o120_000, GITLINK];
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Index(Table);
@@ -117,6 +118,10 @@ impl Index {
                 .find(|stage| !stage.is_gitlink() && stage.flags & (STAGE | INTENT_TO_ADD) == 0)
                 .map(|stage| stage.id),
         )
+    }
+
+    pub fn is_executable(&self, path: &[u8]) -> bool {
+        self.0.get(path).is_some_and(|value| Stage::all(value).any(|stage| stage.mode == EXECUTABLE))
     }
 
     /// The index with some paths marked so that git does not take their absence for a deletion.

@@ -1,6 +1,7 @@
 //! A session's repository, on the Gateway or on a box: making it, reading where it stands, and moving it.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::MetadataExt,
@@ -174,16 +175,17 @@ impl Repository {
 
     /// The files that are staged but not in the head commit, in any repository.
     pub fn staged(git: &Git, standing: &Standing) -> Result<Vec<String>> {
-        let blobs = standing.index.stages().filter(|(_, stage)| !stage.is_gitlink());
-        let mut differing = Vec::new();
-        if !standing.head.is_empty() {
-            let diff = git.command("diff-index --cached --name-only -z --no-renames --ignore-submodules");
-            differing = diff.args([&standing.head, "--"]).output()?;
-        }
-        let mut differing: Vec<&[u8]> = differing.split_str("\0").collect();
-        differing.sort_unstable();
-        let staged = blobs.filter(|(path, _)| standing.head.is_empty() || differing.binary_search(path).is_ok());
+        let is_staged = Self::staged_paths(git, standing)?;
+        let staged = standing.index.stages().filter(|(path, stage)| !stage.is_gitlink() && is_staged(path));
         Ok(staged.map(|(_, stage)| hex::encode(stage.id)).collect())
+    }
+
+    /// Tells of a path whether the index and the head commit differ in it.
+    pub fn staged_paths(git: &Git, standing: &Standing) -> Result<impl Fn(&[u8]) -> bool + use<>> {
+        let diff = git.command("diff-index --cached --name-only -z --no-renames --ignore-submodules");
+        let listed = (!standing.head.is_empty()).then(|| diff.args([&standing.head, "--"]).output()).transpose()?;
+        let differing: Option<HashSet<Vec<u8>>> = listed.map(|listed| listed.split_str("\0").map(Vec::from).collect());
+        Ok(move |path: &[u8]| differing.as_ref().is_none_or(|differing| differing.contains(path)))
     }
 
     /// Those of the ids that are objects of this type here.

@@ -34,6 +34,7 @@ struct Offer<'a> {
     /// The index that the Gateway has, if this process still does too.
     earlier: Option<&'a Index>,
     packs: &'a Path,
+    only_head: bool,
 }
 
 /// Paths whose owner had taken away its own right to read them, with the modes that they had.
@@ -66,7 +67,11 @@ impl Workspace {
                 match request.known.get(number) {
                     Some(known) => {
                         let earlier = self.indexes.get(number).filter(|index| *index.table().content() == known.index);
-                        let offer = Offer { repository, standing: &standing, known, earlier, packs: &packs };
+                        if number == 0 {
+                            report.bundles = bundle_new_submodules(&self.repositories, &packs, &mut self.outgoing)?;
+                        }
+                        let only_head = request.only_head;
+                        let offer = Offer { repository, standing: &standing, known, earlier, packs: &packs, only_head };
                         offer.prepare(&mut self.outgoing, &mut report)
                     }
                     None => {
@@ -94,7 +99,7 @@ impl Workspace {
                 .iter_mut()
                 .filter(|found| unlocked.covers(&found.path))
                 .for_each(|found| found.stamp.changed = 0);
-            let steady = listing.found.iter().filter(|_| hold).filter_map(|found| seen.vouch(found));
+            let steady = seen.vouch(if hold { &listing.found } else { &[] }).flatten();
             let steady: HashSet<_> = steady.flat_map(|item| item.content.pieces()).collect();
             let elsewhere = |piece: &_| steady.contains(piece);
             let keeper = Keeper { elsewhere: &elsewhere, ..Keeper::new(&call.spool) };
@@ -158,10 +163,38 @@ fn take_stock(repository: &Repository, standing: &Standing, report: &mut Reposit
     report.lfs = lfs::objects(&repository.dir).into_iter().map(|name| File { name, ..File::default() }).collect();
 }
 
+/// The Gateway has no repository for a submodule that the agent added, so its commits go back as a file.
+fn bundle_new_submodules(known: &[Repository], packs: &Path, outgoing: &mut Located) -> Result<Vec<File>> {
+    let (mut bundles, mut folders) = (Vec::new(), vec![known[0].dir.join("modules")]);
+    while let Some(folder) = folders.pop() {
+        if !folder.join("HEAD").is_file() {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            folders.extend(below.map(|entry| entry.path()));
+            continue;
+        }
+        folders.push(folder.join("modules"));
+        let git = Git::Own(folder.clone());
+        let unpushed = || git.command("rev-list -1 --all --not --remotes").output().is_ok_and(|ids| !ids.is_empty());
+        if known.iter().all(|own| own.dir != folder) && unpushed() {
+            let file = packs.join(format!("{}.bundle", bundles.len()));
+            fs::create_dir_all(packs).at("create", packs)?;
+            // One thread gives the same bytes each time, so an unchanged bundle is not sent again.
+            git.command("-c pack.threads=1 bundle create --quiet")
+                .arg(&file)
+                .args(["--all", "--not", "--remotes"])
+                .output()?;
+            let name = folder.strip_prefix(&known[0].dir).unwrap_or(&folder).to_string_lossy().into();
+            bundles.push(File { name, content: outgoing.add_file(&file)? });
+        }
+    }
+    Ok(bundles)
+}
+
 impl Offer<'_> {
     /// When the Gateway lacks nothing, no process runs.
     fn prepare(self, outgoing: &mut Located, report: &mut RepositoryReport) -> Result<()> {
-        let Self { repository, standing, known, earlier, packs } = self;
+        let Self { repository, standing, known, earlier, packs, only_head } = self;
         let had: HashSet<&String> = known.lfs.iter().chain(&known.commits).collect();
         for name in lfs::objects(&repository.dir).into_iter().filter(|id| !had.contains(id)) {
             report.lfs.push(File { content: outgoing.add_file(&repository.dir.join(lfs::object_path(&name)))?, name });
@@ -172,7 +205,7 @@ impl Offer<'_> {
         let branches =
             standing.refs.iter().filter(|own| own.name.starts_with("refs/heads/") || own.name == "refs/stash");
         let mut tips: Vec<String> = branches.map(|own| own.id.as_str()).chain(stashed).map(String::from).collect();
-        tips.retain(|id| *id != standing.head && !had.contains(id));
+        tips.retain(|id| !only_head && *id != standing.head && !had.contains(id));
         tips.sort();
         tips.dedup();
         report.tips = repository.having("commit", tips.iter().take(MAX_TIPS))?;
