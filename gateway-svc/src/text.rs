@@ -1,4 +1,4 @@
-//! Making untrusted or unbounded text fit to show.
+//! Making figures, and untrusted or unbounded text, fit to show.
 
 use std::{borrow::Cow, error::Error, fmt::Write};
 
@@ -49,6 +49,33 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// The text as one word for a POSIX shell.
+pub fn shell_quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+pub fn plural(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn count(value: u64) -> String {
+    scaled(value, ["", "k", "M", "B", "T"])
+}
+
+pub fn bytes(value: u64) -> String {
+    scaled(value, [" B", " kB", " MB", " GB", " TB"])
+}
+
+fn scaled(value: u64, units: [&str; 5]) -> String {
+    let (mut shown, mut power) = (value as f64, 0);
+    while shown >= 999.5 && power + 1 < units.len() {
+        (shown, power) = (shown / 1000.0, power + 1);
+    }
+    let digits = usize::from(power > 0 && shown < 99.95);
+    format!("{shown:.digits$}{}", units[power])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -57,6 +84,11 @@ mod tests {
     fn shortening_keeps_both_ends_and_whole_characters() {
         assert_eq!(shorten("éééééé", 6), "é\n[8 bytes left out]\né");
         assert_eq!(shorten("short", 6), "short");
+    }
+
+    #[test]
+    fn figures_keep_three_digits_and_round_up_into_the_next_unit() {
+        assert_eq!([0, 999, 1000, 99_960, 999_700].map(bytes), ["0 B", "999 B", "1.0 kB", "100 kB", "1.0 MB"]);
     }
 
     #[test]

@@ -69,24 +69,19 @@ impl Work {
         let flagged = self.flag(&root, &plan, &result)?;
         let applied = conflicts.is_empty() && (flagged.is_empty() || request.allow_flagged) && !request.dry_run;
         if !applied {
-            return Ok(ApplyResponse { applied, changed, conflicts, flagged });
+            return Ok(ApplyResponse { applied, changed, conflicts, flagged, failed: Vec::new() });
         }
 
         let source = [&merge.merged as &dyn Source, self];
         let written = Writer { root: &root, seen: &seen, source: &source, surprise: Surprise::Refuse, tick: UNWATCHED }
             .write(&plan)?;
         // The ancestor stays as it is, so that a repeat looks at these paths again and finds the others done.
-        conflicts.extend(
-            written
-                .failed
-                .iter()
-                .map(|(path, why)| problem(path, &format!("not written, though the other files were: {why}"))),
-        );
-        if conflicts.is_empty() {
+        let failed = Vec::from_iter(written.failed.iter().map(|(path, why)| problem(path, &why.to_string())));
+        if failed.is_empty() {
             let ledger = Ledger { applied: result.content().clone(), ..self.ledger.clone() };
             self.commit("workspace.apply", ledger, Update::default(), job)?;
         }
-        Ok(ApplyResponse { applied: conflicts.is_empty(), changed, conflicts, flagged })
+        Ok(ApplyResponse { applied: failed.is_empty(), changed, conflicts, flagged, failed })
     }
 }
 

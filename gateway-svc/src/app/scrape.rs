@@ -18,6 +18,8 @@ fn page(ops: &Ops) -> String {
     page.gauge("workers_queued", "Requests that wait for a box.", gateway.queued as usize);
     page.gauge("model_calls", "Model calls in progress.", ops.inference.calls_running());
     page.gauge("shedding", "1 while new work is being put off.", gateway.shedding.into());
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    page.gauge("tasks", "Asynchronous tasks that are alive.", tasks);
     let states: Vec<_> = ops.environments.live().iter().map(|environment| environment.record().state).collect();
     let leases = State::ALL.iter().filter(|state| !state.has_ended()).map(|state| {
         (format!("{{state=\"{}\"}}", state.word()), states.iter().filter(|&other| other == state).count() as f64)

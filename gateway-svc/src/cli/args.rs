@@ -343,7 +343,7 @@ pub struct Start {
 pub struct Message {
     /// What to do, or `-` to read it from standard input
     pub prompt: String,
-    /// The model for this and later turns, as PROVIDER/MODEL
+    /// The model from the next turn on, as PROVIDER/MODEL
     #[arg(long, value_name = "REF")]
     pub model: Option<String>,
     /// Attach a PNG, JPEG, GIF or WebP image. May be repeated

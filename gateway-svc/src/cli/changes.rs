@@ -46,13 +46,13 @@ pub fn summary(changes: &Changes, rows: usize) -> String {
     let more = |all: usize, shown: usize| (all > shown).then(|| format!("  and {} more", all - shown));
     let mut lines = Vec::new();
     if !changes.commits.is_empty() {
-        lines.push(format!("{} on {}:", format::count(changes.commits.len(), "commit"), changes.branch));
+        lines.push(format!("{} on {}:", text::plural(changes.commits.len(), "commit"), changes.branch));
         let commits = changes.commits.iter().take(rows);
         lines.extend(commits.map(|it| format!("  {:.10} {}", it.id, text::one_line(&it.subject, SUBJECT_CHARS))));
         lines.extend(more(changes.commits.len(), rows));
     }
     let Changes { files_changed, insertions, deletions, .. } = changes;
-    lines.push(format!("{} changed, +{insertions} -{deletions}", format::count(*files_changed, "file")));
+    lines.push(format!("{} changed, +{insertions} -{deletions}", text::plural(*files_changed, "file")));
     let files = &changes.files[..changes.files.len().min(rows)];
     let label = |file: &FileChange| match file.old_path.as_str() {
         "" => file.path.clone(),
@@ -83,10 +83,13 @@ pub async fn apply(context: &Context, Apply { session, dry_run, allow_flagged }:
         ApplyResponse { conflicts, .. } if !conflicts.is_empty() => Some(format!(
             "nothing was changed, because of {}:{}\nSet your own version of each aside and apply again, or merge by hand \
              from the folder that `{}` prints.",
-            format::count(conflicts.len(), "conflict"),
+            text::plural(conflicts.len(), "conflict"),
             list(conflicts),
             context.suggest(&format!("path {}", view.name))
         )),
+        ApplyResponse { failed, .. } if !failed.is_empty() => {
+            Some(format!("the work is applied, except for:{}\nPut that right and apply again.", list(failed)))
+        }
         ApplyResponse { flagged, .. } if !flagged.is_empty() && !allow_flagged => Some(format!(
             "nothing was changed, because git or a shell could run this unasked:{}\nRead it, then add --allow-flagged.",
             list(flagged)
@@ -98,7 +101,7 @@ pub async fn apply(context: &Context, Apply { session, dry_run, allow_flagged }:
         0 => format!("{} already has this work.", view.dir),
         files => {
             let verb = if dry_run { "Would change" } else { "Changed" };
-            format!("{verb} {} in {}:\n  {}", format::count(files, "file"), view.dir, result.changed.join("\n  "))
+            format!("{verb} {} in {}:\n  {}", text::plural(files, "file"), view.dir, result.changed.join("\n  "))
         }
     });
     if view.turn.is_some() || !view.diverged.is_empty() {

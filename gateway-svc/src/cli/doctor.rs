@@ -9,7 +9,6 @@ use serde_json::json;
 use super::{
     Context,
     error::{Error, Result},
-    format,
     host::explain_if_slow,
     interrupt,
     link::rpc,
@@ -19,9 +18,7 @@ use crate::{
     app,
     config::Config,
     environment::{self, Outcome, Paid},
-    inference,
-    store::Store,
-    text,
+    inference, text,
 };
 
 #[derive(Serialize)]
@@ -50,7 +47,7 @@ pub async fn doctor(context: &Context, profile: Option<String>, lease: bool) -> 
     }
     let failed = report.findings.iter().filter(|finding| finding.outcome == Outcome::Failed).count();
     context.report(&json!({ "passed": failed == 0, "findings": report.findings }), |_| String::new());
-    if failed == 0 { Ok(()) } else { Err(Error::Failed(format!("{} failed", format::count(failed, "check")))) }
+    if failed == 0 { Ok(()) } else { Err(Error::Failed(format!("{} failed", text::plural(failed, "check")))) }
 }
 
 async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&str>, paid: Paid) -> Result {
@@ -59,7 +56,7 @@ async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&st
     let gateway = gateway(context).await;
     report.check("gateway", gateway.clone().map(|(_, state)| state.into()));
 
-    if config.default_model.is_none() {
+    if config.default_model.is_none() && config.model_references().count() != 1 {
         let (outcome, fix) = match config.models.is_empty() {
             true => (Outcome::Failed, "there is none; add a [models.NAME] table and `default_model` to the config"),
             false => (Outcome::Warning, "there is no `default_model`, so each `run` needs --model"),
@@ -103,9 +100,8 @@ fn git_version() -> std::result::Result<String, String> {
 /// Reaches the Gateway or starts one, which tries the home and its database too.
 async fn gateway(context: &Context) -> std::result::Result<(GatewayId, &'static str), String> {
     let gateway = rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await.map_err(|it| text::chain(&it))?;
-    let store = Store::open(&context.home.database()).await.map_err(|error| text::chain(&error))?;
     let state = if gateway.hosted { "starts; `serve` is not running, so commands host their own" } else { "serving" };
-    Ok((store.gateway_id(), state))
+    Ok((gateway.id.parse().map_err(|_| "it gave no id; restart it")?, state))
 }
 
 impl Report<'_> {

@@ -150,14 +150,14 @@ fn audit(audit: &ListAuditResponse) -> String {
             format!("{:.8}", it.environment_id),
             it.kind.clone(),
             it.subject.clone(),
-            format::bytes(it.bytes_out),
-            format::bytes(it.bytes_in),
+            text::bytes(it.bytes_out),
+            text::bytes(it.bytes_in),
             format::usage(it.usage),
             it.outcome.clone(),
         ]
     };
     let total = |it: &AuditTotal| {
-        let [out, into] = [it.bytes_out, it.bytes_in].map(format::bytes);
+        let [out, into] = [it.bytes_out, it.bytes_in].map(text::bytes);
         [it.kind.clone(), it.count.to_string(), out, into, format::usage(it.usage)]
     };
     let headings = ["ROW", "WHEN", "BOX", "KIND", "SUBJECT", "OUT", "IN", "USED", "OUTCOME"];

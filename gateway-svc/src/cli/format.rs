@@ -59,20 +59,6 @@ pub fn when(at: Millis) -> String {
     }
 }
 
-pub fn bytes(count: u64) -> String {
-    match count {
-        ..1_000 => format!("{count} B"),
-        1_000..1_000_000 => format!("{:.1} kB", count as f64 / 1e3),
-        1_000_000..1_000_000_000 => format!("{:.1} MB", count as f64 / 1e6),
-        _ => format!("{:.2} GB", count as f64 / 1e9),
-    }
-}
-
-pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// Empty when nothing was used.
 pub fn usage(usage: Option<Usage>) -> String {
     let Some(usage) = usage.filter(|usage| *usage != Usage::default()) else { return String::new() };
@@ -90,7 +76,7 @@ pub fn usage(usage: Option<Usage>) -> String {
 /// The text as one word for a POSIX shell, quoted only if it has to be.
 pub fn shell_word(text: &str) -> String {
     let plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:+@".contains(c));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if plain { text.into() } else { text::shell_quote(text) }
 }
 
 #[cfg(test)]

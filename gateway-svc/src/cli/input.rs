@@ -13,7 +13,6 @@ use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
 
 use super::{
     error::{Error, Result},
-    format,
     screen::{self, Style},
 };
 
@@ -48,7 +47,7 @@ fn read_bounded(source: io::Result<impl Read>, path: &Path) -> Result<Vec<u8>> {
     let mut data = Vec::new();
     let read = source.and_then(|source| source.take(MAX_INPUT_BYTES + 1).read_to_end(&mut data));
     if read.map_err(|source| Error::File { action: "read", path: path.into(), source })? as u64 > MAX_INPUT_BYTES {
-        let limit = format::bytes(MAX_INPUT_BYTES);
+        let limit = crate::text::bytes(MAX_INPUT_BYTES);
         return Err(Error::Failed(format!("{} is over {limit}; put it in the folder and name it", path.display())));
     }
     Ok(data)

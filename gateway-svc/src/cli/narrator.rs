@@ -83,8 +83,8 @@ impl Narrator {
         if !phase.is_empty() {
             let amount = match (*done, *total) {
                 (0, 0) => String::new(),
-                (done, 0) => format::bytes(done),
-                (done, total) => format!("{} of {}", format::bytes(done), format::bytes(total)),
+                (done, 0) => text::bytes(done),
+                (done, total) => format!("{} of {}", text::bytes(done), text::bytes(total)),
             };
             screen::status(&format!("{} {amount} {}", describe(phase), if phase == "setup" { "" } else { detail }));
         } else if let Some((activity, since)) = &self.activity {
@@ -225,7 +225,7 @@ fn tool_result(entry: &Entry) {
         return;
     }
     let hidden = lines.len().saturating_sub(OUTPUT_LINES);
-    let heading = (hidden > 0).then(|| format!("({} above)", format::count(hidden, "line")));
+    let heading = (hidden > 0).then(|| format!("({} above)", text::plural(hidden, "line")));
     let tail = lines[hidden..].iter().map(|line| format!("{line:.ROW_CHARS$}"));
     let rows: String = heading.into_iter().chain(tail).map(|line| format!("    {line}\n")).collect();
     screen::note(if failed { Style::Yellow } else { Style::Dim }, &rows);

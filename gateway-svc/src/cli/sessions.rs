@@ -185,7 +185,7 @@ fn describe(context: &Context, view: &Session) -> String {
     };
     let turn = view.turn.as_ref().map(|turn| {
         let stopping = if turn.cancelling { ", stopping" } else { "" };
-        format!("{}, begun {}{stopping}", format::count(turn.steps, "step"), format::when(turn.started_at_ms))
+        format!("{}, begun {}{stopping}", text::plural(turn.steps, "step"), format::when(turn.started_at_ms))
     });
     let moving =
         if placement.destination.is_empty() { "" } else { &format!("to {} {}", placement.destination, placement.step) };

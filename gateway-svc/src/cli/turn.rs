@@ -244,6 +244,11 @@ async fn conclude(context: &Context, last: &Session, goal: Goal, answer: &str) -
     screen::note(Style::Plain, &format!("\n{next}"));
 
     Err(Error::Failed(match outcome.as_str() {
+        _ if !saved
+            && last.placement.as_ref().is_some_and(|it| it.environment_id.is_empty() && !it.lost.is_empty()) =>
+        {
+            format!("{}; the session goes on from its last checkpoint", last.checkpoint_error)
+        }
         _ if !saved && outcome != "failed" => format!(
             "the turn's work is not saved: {}. It stays on the box; `{}` tries again",
             last.checkpoint_error,

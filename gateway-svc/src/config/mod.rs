@@ -94,6 +94,12 @@ impl Config {
         }
     }
 
+    pub fn key_files(&self) -> Vec<PathBuf> {
+        let of_models = self.models.values().flat_map(|provider| &provider.api_key_file);
+        let of_search = self.search.iter().flat_map(|search| &search.api_key_file);
+        of_models.chain(of_search).map(|file| expand_home(file)).collect()
+    }
+
     /// Gives a problem its file and line.
     pub fn locate(&self, invalid: Invalid) -> Error {
         let root = DeTable::parse(&self.text).ok();

@@ -19,6 +19,18 @@ pub struct SyncRules {
     pub max_bytes: u64,
 }
 
+impl SyncRules {
+    /// Fails if a session with these rules would take files to a profile that excludes them.
+    pub fn suit(&self, name: &str, theirs: &Self) -> Result<(), String> {
+        theirs.exclude.iter().find(|pattern| !self.exclude.contains(pattern)).map_or(Ok(()), |pattern| {
+            Err(format!(
+                "the profile {name} excludes {pattern:?}, which this session was not started without; start a session \
+                 on that profile, or make it the `default_placement`, whose rules new local sessions take"
+            ))
+        })
+    }
+}
+
 impl Default for SyncRules {
     fn default() -> Self {
         Self {

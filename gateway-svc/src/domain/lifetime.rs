@@ -39,6 +39,11 @@ pub fn leave_at(leased_at: Millis, expires_at: Option<Millis>) -> Millis {
     expires_at.map_or(Millis::MAX, |at| at.saturating_sub(EXPIRY_MARGIN.min(at.saturating_sub(leased_at) / 4)))
 }
 
+/// When to stop waiting for a successor, and collect the work while the box is still there.
+pub fn last_call(leased_at: Millis, expires_at: Option<Millis>) -> Millis {
+    expires_at.map_or(Millis::MAX, |at| leave_at(leased_at, expires_at).midpoint(at))
+}
+
 pub fn decide(facts: Facts, now: Millis) -> Verdict {
     let leave_at = leave_at(facts.leased_at, facts.expires_at);
     let idle_at = facts.active_at.saturating_add(facts.idle_stop);
@@ -49,7 +54,7 @@ pub fn decide(facts: Facts, now: Millis) -> Verdict {
     let until = reclaim_at.min(leave_at).max(retry_at);
     if now < until {
         Verdict::Keep { until }
-    } else if facts.working || now < facts.keepalive_until {
+    } else if (facts.working || now < facts.keepalive_until) && now < last_call(facts.leased_at, facts.expires_at) {
         Verdict::Replace
     } else {
         Verdict::Reclaim
@@ -84,6 +89,13 @@ mod tests {
         assert_eq!(decide(Facts { keepalive_until: 5 * HOUR, ..facts() }, HOUR), Verdict::Keep { until: 5 * HOUR });
         let old = Facts { active_at: 50 * HOUR, ..facts() };
         assert_eq!(decide(old, 50 * HOUR), Verdict::Keep { until: 50 * HOUR + TTL_QUIET });
+    }
+
+    #[test]
+    fn a_working_box_with_no_successor_is_collected_before_it_expires() {
+        let facts = Facts { expires_at: Some(4 * HOUR), working: true, ..facts() };
+        let verdicts = [20, 11, 10].map(|left| decide(facts, 4 * HOUR - left * MINUTE));
+        assert_eq!(verdicts, [Verdict::Replace, Verdict::Replace, Verdict::Reclaim]);
     }
 
     #[test]

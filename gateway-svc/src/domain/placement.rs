@@ -28,6 +28,8 @@ pub struct Placement {
     pub epoch: u64,
     /// The profile that the session runs on, or would wake on.
     pub profile: Option<String>,
+    /// Why that profile's boxes are not isolated.
+    pub not_isolated: Option<String>,
     pub moving: Option<Move>,
     /// The box that the last move left in good order, so that it may stay warm.
     pub reusable: Option<EnvironmentId>,
@@ -135,7 +137,7 @@ pub enum Event {
     /// Gives the move up. The source goes on, under a new epoch if it had been fenced.
     Abort { generation: u64, error: Option<String> },
     /// A worker has said hello on one of the session's boxes.
-    Greeted { environment: EnvironmentId, worker: Worker, not_isolated: Option<String> },
+    Greeted { environment: EnvironmentId, worker: Worker },
     /// The owner's loop starts over.
     Restart,
     /// One of the session's boxes is proven gone.
@@ -152,6 +154,7 @@ impl Placement {
             arrived: 0,
             epoch: 1,
             profile,
+            not_isolated: None,
             moving: None,
             reusable: None,
             error: None,
@@ -228,9 +231,8 @@ impl Placement {
                 next.current(generation).ok_or_else(stale)?;
                 next.abort(error);
             }
-            Event::Greeted { environment, worker, not_isolated } => {
-                let seat = next.seat_on(environment).ok_or(Refused::Fenced)?;
-                (seat.worker, seat.not_isolated) = (Some(worker), not_isolated);
+            Event::Greeted { environment, worker } => {
+                next.seat_on(environment).ok_or(Refused::Fenced)?.worker = Some(worker);
                 next.epoch += u64::from(next.writer() != self.writer());
             }
             Event::Restart => next.epoch += 1,
@@ -301,8 +303,13 @@ impl Placement {
         self.reusable = self.seat().filter(|_| warm).map(|seat| seat.environment);
         (self.arrived, self.unreachable) = (self.generation, None);
         match (moving.seat, moving.to) {
-            (Some(seat), _) => (self.profile, self.owner) = (Some(seat.profile.clone()), Owner::Box(seat)),
-            (None, Destination::Gateway) => (self.profile, self.owner) = (None, Owner::Gateway),
+            (Some(seat), _) => {
+                (self.profile, self.not_isolated) = (Some(seat.profile.clone()), seat.not_isolated.clone());
+                self.owner = Owner::Box(seat);
+            }
+            (None, Destination::Gateway) => {
+                (self.profile, self.not_isolated, self.owner) = (None, None, Owner::Gateway)
+            }
             (None, Destination::Release | Destination::Profile(_)) => self.owner = Owner::Nobody,
         }
     }

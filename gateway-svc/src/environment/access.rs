@@ -27,8 +27,8 @@ impl Access {
         Arc::new(Self { dialer: Dialer::new(config.timing.heartbeat_deadline), bundles: Bundles::new() })
     }
 
-    pub fn context(self: &Arc<Self>, gateway: GatewayId, home: Home) -> Context {
-        Context { gateway, home, hosts: self.clone() }
+    pub fn context(self: &Arc<Self>, gateway: GatewayId, home: Home, config: &Config) -> Context {
+        Context { gateway, home, key_files: config.key_files(), hosts: self.clone() }
     }
 
     /// Lets a script finish, and keeps its connection for whoever comes next.

@@ -71,7 +71,7 @@ pub async fn diagnose(
 ) -> Vec<Finding> {
     let mut report = Report::default();
     let access = Access::new(config);
-    let context = access.context(gateway, home.clone());
+    let context = access.context(gateway, home.clone(), config);
     if let Some((profile, provider)) = report.need("provider", look_up(config, profile)) {
         trial(&mut report, access, &context, profile, &*provider, paid).await;
     }

@@ -52,9 +52,4 @@ impl Error {
     pub fn is_worker_silent(&self) -> bool {
         matches!(self, Self::WorkerSilent)
     }
-
-    /// Whether the box is gone or being torn down, in which case `Environment::lost` has resolved.
-    pub fn is_lost(&self) -> bool {
-        matches!(self, Self::Lost { .. } | Self::FolderGone(_))
-    }
 }

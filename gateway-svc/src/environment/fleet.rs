@@ -88,7 +88,7 @@ impl Environments {
     pub async fn open(config: Arc<Config>, home: Home, store: Store, accept: Accept) -> Result<Arc<Self>, Error> {
         let records = store.environments(false).await.map_err(Error::Store)?;
         let access = Access::new(&config);
-        let context = access.context(store.gateway_id(), home);
+        let context = access.context(store.gateway_id(), home, &config);
         let (changed, tasks, stop, keeps_boxes) = Default::default();
         let core = Arc::new(Core { config, store, access, context, accept, changed, tasks, stop, keeps_boxes });
         let (boxes, requests, turn, preflown, chores) = Default::default();
@@ -123,15 +123,17 @@ impl Environments {
     }
 
     /// Gives the claim a box: the one it has, a free one that fits, or a new one, which may have to wait its turn.
+    /// `guard` is held until the claim is stored, even if the caller gives up.
     pub async fn acquire(
         self: &Arc<Self>,
         claim: Claim,
         profile: &str,
         project: &str,
+        guard: impl Send + 'static,
     ) -> Result<Arc<Environment>, Error> {
         let (this, name, project) = (self.clone(), profile.to_owned(), project.to_owned());
         self.whole(async move {
-            let _turn = this.turn.lock().await;
+            let (_guard, _turn) = (guard, this.turn.lock().await);
             let mut live = this.live();
             if let Some(held) = live.iter().find(|environment| environment.record().claim == Some(claim)) {
                 return Ok(held.clone());
@@ -233,7 +235,9 @@ impl Environments {
         let mut record = self.blank(EnvironmentId::random(), name)?;
         fill(&mut record);
         let (load, limits) = (self.load(), self.core.config.limits);
-        if load.queued == 0 && load.workers < limits.max_workers {
+        // A box that replaces another would otherwise wait for the very place that it is about to free.
+        let replaces = record.claim.is_some_and(|claim| !self.held_by(claim.session).is_empty());
+        if replaces || load.queued == 0 && load.workers < limits.max_workers {
             record.apply(Event::Admitted, clock::now());
         } else if load.queued >= limits.max_queued {
             return Err(Error::QueueFull(load.queued));

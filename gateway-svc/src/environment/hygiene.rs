@@ -34,19 +34,24 @@ pub fn first(site: &Site, lease: &Lease) -> Vec<Found> {
 
 /// With targets the box tries them. Without, its routes are looked at and nothing is sent.
 pub async fn second(link: &Link, profile: &Profile, probes: &Probes) -> Result<Vec<Found>, Error> {
-    let mut found = if *probes != Probes::none() {
+    let by_routes = probes.egress.is_empty();
+    // A set-up command may have installed Docker.
+    let mut found = if profile.setup.is_some() || link.lease.needs_seal && by_routes {
+        probe(link, "probe look").await?
+    } else {
+        link.site(&link.second().await?).await?.found.clone()
+    };
+    found.retain(|(check, _)| *check == Check::DockerSocket || *check == Check::Egress && by_routes);
+    if *probes != Probes::none() {
         let lists = [(Check::Egress, &probes.egress), (Check::Metadata, &probes.metadata)];
         let asked = lists.iter().filter(|(check, _)| !profile.waive.contains(check));
         let targets =
             asked.flat_map(|(check, list)| list.iter().map(|address| format!(" '{}={address}'", check.word())));
-        probe(link, &format!("probe reach{}", targets.collect::<String>())).await?
-    } else if link.lease.needs_seal || profile.setup.is_some() {
-        probe(link, "probe look").await?
-    } else {
-        // Nothing has run since bootstrap looked.
-        link.site(&link.second().await?).await?.found.clone()
-    };
-    found.retain(|(check, _)| matches!(check, Check::Egress | Check::Metadata));
+        // A network with no way to the internet may still pass names out through its own resolver.
+        let by_default = probes.egress == Probes::default().egress && !profile.waive.contains(&Check::Egress);
+        let resolvers = if by_default { " egress=resolvers" } else { "" };
+        found.extend(probe(link, &format!("probe reach{}{resolvers}", targets.collect::<String>())).await?);
+    }
     Ok(found)
 }
 

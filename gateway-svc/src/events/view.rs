@@ -49,7 +49,7 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
             destination: moving.as_ref().map(|moving| moving.to.name().into()).unwrap_or_default(),
             step: moving.as_ref().map(|moving| moving.step.word().into()).unwrap_or_default(),
             unreachable: text(&state.placement.unreachable),
-            not_isolated: seat.and_then(|seat| seat.not_isolated.clone()).unwrap_or_default(),
+            not_isolated: text(&state.placement.not_isolated),
             error: text(&state.placement.error),
             lost: text(&state.work.lost),
             keepalive_until_ms: state.keepalive_until,

@@ -63,6 +63,7 @@ impl GatewayTools {
         }
         self.environments.preflight(&profile).await.map_err(Failure::error)?;
         let mut frozen = Frozen::clone(&*parent.frozen().await.map_err(Failure::error)?);
+        frozen.sync.suit(&profile, &config.profiles[&profile].sync).map_err(Failure::denied)?;
         frozen.prefix.tools.retain(|tool| tool.name != NAME);
 
         // The parent awaits the child before it exists, so that no crash leaves a child that nobody can cancel.

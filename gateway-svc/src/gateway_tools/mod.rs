@@ -7,7 +7,7 @@ mod dispatch;
 mod publish;
 pub mod search;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{
     FutureExt,
@@ -15,7 +15,6 @@ use futures_util::{
 };
 use outrigger_protocol::{
     ids::SessionId,
-    reconnect::Backoff,
     worker::{CallRequest, CallResponse, StreamKind, live_event::Event},
 };
 use parking_lot::Mutex;
@@ -133,17 +132,11 @@ impl GatewayTools {
             ..Audit::new(Kind::Tool, &call.name, outcome.word())
         };
         // The tool has acted, so its result is kept until it can be stored, and audited even if its run is over.
-        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
-        loop {
-            let finish = session.change("tool.finish", |draft| {
-                draft.audit(audit.clone());
-                Ok(draft.finish_gateway_call(*caller, scope, &call.id, outcome, text.clone()))
-            });
-            match finish.await {
-                Err(session::Error::Store(_)) => backoff.wait().await,
-                finished => return Ok(finished??),
-            }
-        }
+        let finish = session.insist("tool.finish", |draft| {
+            draft.audit(audit.clone());
+            Ok(draft.finish_gateway_call(*caller, scope, &call.id, outcome, text.clone()))
+        });
+        Ok(finish.await??)
     }
 
     async fn search(&self, invocation: &Invocation) -> Result<String, Failure> {

@@ -33,8 +33,6 @@ const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_mins(1);
 /// A provider that asks for a longer wait than this has run out, and the user should know.
 const LONGEST_HINT: Duration = Duration::from_hours(1);
-/// How often a reply that could not be stored is offered to the database again.
-const STORE_WAITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 /// A window that the provider says is too small is not guessed to be smaller than this at first, nor than that at last.
 const OVERFLOW_BUDGETS: (usize, usize) = (32 << 10, 2 << 10);
 
@@ -271,7 +269,7 @@ impl Run {
         audit: Option<Audit>,
         transition: impl Fn(&mut Draft) -> Result<T, Refused>,
     ) -> Result<T, Halt> {
-        let mut backoff = Backoff::new(STORE_WAITS.0, STORE_WAITS.1);
+        let mut backoff = session::store_backoff();
         loop {
             let change = self.session.change(name, |draft| {
                 audit.iter().for_each(|audit| self.account(draft, audit.clone()));

@@ -66,6 +66,7 @@ impl Ops {
         });
         Gateway {
             version: env!("CARGO_PKG_VERSION").into(),
+            id: self.store.gateway_id().to_string(),
             hosted: self.hosted,
             default_model: self.default_model().unwrap_or_default(),
             default_placement: config.default_placement().into(),

@@ -53,7 +53,10 @@ impl Ops {
         let session = self.sessions.find(&request.session).await?;
         let to = match self.config.placement(&request.to).map_err(Error::Invalid)? {
             None => Destination::Gateway,
-            Some(_) => {
+            Some(profile) => {
+                if session.state().placement.profile.as_ref() != Some(&request.to) {
+                    session.frozen().await?.sync.suit(&request.to, &profile.sync).map_err(Error::NotNow)?;
+                }
                 self.environments.preflight(&request.to).await?;
                 Destination::Profile(request.to)
             }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use outrigger_protocol::reconnect::Backoff;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{Driver, Error};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         Refused,
         audit::{Audit, Kind},
         entry::Level,
-        placement::Owner,
+        placement::{Manner, Owner},
         session::State,
     },
     environment::Environment,
@@ -26,10 +26,17 @@ use crate::{
 };
 
 const FIRST_WAIT: Duration = Duration::from_millis(50);
-/// Short, so that work is collected soon after a link or a disk is back.
+/// Short, so that work is collected soon after a link is back.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// After any other failure, since each try is a whole scan and an audit row.
+const LASTING_WAIT: Duration = Duration::from_mins(2);
 /// Cuts that a transfer outlasts however long it has run, since each attempt goes on from the last.
 const MIN_ATTEMPTS: u32 = 4;
+
+/// Fails if the box has something that the checkpoint could not take.
+pub(super) fn all_of_it(collected: Collected) -> Result<(), Error> {
+    collected.held.map_or(Ok(()), |files| Err(Error::Held(files)))
+}
 
 impl Driver {
     /// Checkpoints the workspace now, wherever it is.
@@ -52,14 +59,18 @@ impl Driver {
         }
         self.check_settled()?;
         let _files = self.files.lock().await;
-        self.persist(|| self.save_locked("before an edit")).await?;
+        self.persist(|| self.save_locked("before an edit")).await.and_then(all_of_it)?;
         // From here no turn is admitted, and nothing is collected, until the box has the edited anchor.
         let hold = self.session.change("anchor.edit", |draft| {
             draft.state.work.unsent = true;
             if quiet(&draft.state) && !draft.state.checkpoint_due() { Ok(()) } else { Err(busy()) }
         });
         hold.await?;
-        let output = edit(self.anchor().await?, self.stamp("edit", &self.session.state())).await?;
+        let output = edit(self.anchor().await?, self.stamp("edit", &self.session.state())).await;
+        if output.as_ref().is_err_and(anchor::Error::is_bad_request) {
+            self.record("anchor.unedited", |draft| draft.state.work.unsent = false).await;
+        }
+        let output = output?;
         self.record("anchor.edited", |draft| draft.note(note)).await;
         self.persist(|| self.save_locked("edit")).await?;
         Ok(output)
@@ -67,16 +78,19 @@ impl Driver {
 
     pub(super) async fn take_checkpoints(&self) -> Infallible {
         // Fencing drops a checkpoint in progress, so that a fenced box updates the anchor only through its move.
+        // So does force, which must not wait for a stuck one.
         let owner = |state: &State| {
             let placement = &state.placement;
-            let owned = state.anchored && placement.owner != Owner::Nobody && !placement.fenced();
+            let forced = placement.moving.as_ref().is_some_and(|moving| moving.manner == Manner::Forced);
+            let owned = state.anchored && placement.owner != Owner::Nobody && !placement.fenced() && !forced;
             owned.then(|| placement.seat().map(|seat| seat.environment))
         };
         self.follow(owner, |_| self.checkpoint_when_due()).await
     }
 
     async fn checkpoint_when_due(&self) {
-        let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
+        let (mut backoff, mut lasting) =
+            (Backoff::new(FIRST_WAIT, LONGEST_WAIT), Backoff::new(FIRST_WAIT, LASTING_WAIT));
         let mut renewal_failing = false;
         loop {
             let long_turn = async {
@@ -96,13 +110,17 @@ impl Driver {
             }
             let Err(error) = self.save_locked(reason).await else {
                 backoff.reset();
+                lasting.reset();
                 continue;
             };
             drop(files);
-            if !error.is_connection() && !matches!(error, Error::BoxGone) {
+            if error.is_connection() || matches!(error, Error::BoxGone) {
+                backoff.wait().await;
+            } else {
                 self.record("checkpoint.failed", |draft| draft.checkpoint_failed(text::chain(&error))).await;
+                let next_turn = self.session.until(|now| (now.work.turns_ended > state.work.turns_ended).then_some(()));
+                timeout(lasting.next_wait(), next_turn).await.ok();
             }
-            backoff.wait().await;
         }
     }
 

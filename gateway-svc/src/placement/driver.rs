@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use outrigger_protocol::{control::Progress, ids::EnvironmentId, reconnect::Backoff};
+use outrigger_protocol::{control::Progress, ids::EnvironmentId};
 use parking_lot::Mutex;
 use tokio::{
     sync::OnceCell,
@@ -26,7 +26,7 @@ use crate::{
         session::{Draft, State},
     },
     runner::{Folders, Runner},
-    session::{self, Session},
+    session::Session,
     text,
 };
 
@@ -43,7 +43,7 @@ pub struct Driver {
     /// Held across a checkpoint, a transfer or an edit of the anchor, together with storing its result.
     pub(super) files: tokio::sync::Mutex<()>,
     /// Held while a box is claimed or given back.
-    pub(super) leasing: tokio::sync::Mutex<()>,
+    pub(super) leasing: Arc<tokio::sync::Mutex<()>>,
     pub(super) remotes: Mutex<HashMap<EnvironmentId, Remote>>,
     runner: Mutex<Weak<Runner>>,
 }
@@ -108,13 +108,7 @@ impl Driver {
 
     /// Makes a change, waiting out a database that cannot be written. A refusal means that the state has moved on.
     pub(super) async fn insist<T>(&self, name: &'static str, edit: impl Fn(&mut Draft) -> Result<T, Refused>) {
-        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
-        while let Err(error @ session::Error::Store(_)) = self.session.change(name, &edit).await.map(drop) {
-            let error = text::chain(&error);
-            tracing::error!(session = self.session.identity.name, "{error}");
-            self.session.feed.phase("retrying", error);
-            backoff.wait().await;
-        }
+        self.session.insist(name, edit).await.ok();
     }
 
     /// Like [`Self::insist`], for a transition that cannot refuse.

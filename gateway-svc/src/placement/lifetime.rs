@@ -9,7 +9,7 @@ use crate::{
     clock::{self, Millis},
     domain::{
         lifetime::{self, Facts, Verdict},
-        placement::{Destination, Event, Manner},
+        placement::{Destination, Event, Manner, Step},
         session::State,
     },
 };
@@ -27,9 +27,13 @@ impl Driver {
         loop {
             let record = records.borrow_and_update().clone();
             let decide = |state: &State, now| {
-                // A silent box may hold the only copy, so it is kept; a move under way settles the matter itself.
-                if state.placement.unreachable.is_some() || state.placement.moving.is_some() {
+                // A silent box may hold the only copy, so it is kept; a move in its barrier settles the matter itself.
+                let (placement, last_call) =
+                    (&state.placement, lifetime::last_call(record.created_at, record.expires_at));
+                if placement.unreachable.is_some() || placement.step() >= Some(Step::StopAdmission) {
                     return Verdict::Keep { until: Millis::MAX };
+                } else if placement.moving.is_some() && now < last_call {
+                    return Verdict::Keep { until: last_call };
                 }
                 let facts = Facts {
                     idle_stop: clock::millis(policy.idle_stop),

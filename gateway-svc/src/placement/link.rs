@@ -169,7 +169,6 @@ impl Driver {
         let greeted = Event::Greeted {
             environment: id,
             worker: placement::Worker { key, bundle_hash: greeting.bundle_hash.clone() },
-            not_isolated: environment.record().not_isolated.clone(),
         };
         self.insist("worker.greeted", |draft| {
             draft.place(greeted.clone())?;

@@ -55,7 +55,7 @@ pub enum Error {
     NotAdmitted(String),
     #[error("the box does not answer ({0}); wait for it, or go on from the last checkpoint with --force")]
     Unreachable(String),
-    #[error("{0}; remove or shrink them, or leave them behind with --force")]
+    #[error("{0}; remove or shrink them, or leave them behind with `move --force`")]
     Held(String),
 }
 

@@ -5,7 +5,7 @@ use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 use outrigger_protocol::ids::EnvironmentId;
 use tokio::time::{sleep, timeout};
 
-use super::{Driver, Error};
+use super::{Driver, Error, checkpoint::all_of_it};
 use crate::{
     clock,
     domain::{
@@ -107,9 +107,9 @@ impl Driver {
         // First, so that the box just left can be the one taken now.
         self.release_strays().await;
         parts.environments.preflight(profile).await?;
-        let _leasing = self.leasing.lock().await;
-        let claim = Claim { session: self.session.id(), generation };
-        let record = parts.environments.acquire(claim, profile, &self.session.identity.dir).await?.record();
+        let (claim, leasing) =
+            (Claim { session: self.session.id(), generation }, self.leasing.clone().lock_owned().await);
+        let record = parts.environments.acquire(claim, profile, &self.session.identity.dir, leasing).await?.record();
         let seat = Seat {
             environment: record.id,
             profile: profile.clone(),
@@ -160,15 +160,16 @@ impl Driver {
         self.anchored().await?;
         let state = self.session.state();
         let from_box = state.placement.seat().is_some();
-        // The barrier fills the destination anyway. A forced move leaves its source alone until then, and an idle
-        // session that returns to its warm box has no pause to shorten and no set-up to run.
+        // The barrier fills the destination anyway, and an idle session that returns to its warm box has no pause to
+        // shorten and no set-up to run.
         let returning = state.placement.reusable == Some(destination.id()) && state.placement.writer().is_some();
-        if from_box && manner == Manner::Forced || returning && !state.working() {
+        if returning && !state.working() {
             return Ok(());
         }
         let _files = self.files.lock().await;
-        if from_box {
-            self.persist(|| self.save_locked("move")).await?;
+        // A forced move leaves its source alone until the barrier.
+        if from_box && manner != Manner::Forced {
+            self.persist(|| self.save_locked("move")).await.and_then(all_of_it)?;
         }
         self.persist(|| self.send(&destination)).await
     }
@@ -191,17 +192,7 @@ impl Driver {
         timeout(self.patience(), admitted).await.map_err(|_| late())?;
         let anchor = self.anchor().await?;
         let output = Arc::new(move |text: &str| session.feed.phase("setup", text));
-        self.persist(|| async { Ok(destination.prepare(anchor.working_directory(), output.clone()).await?) }).await?;
-        // The second hygiene check may have found more.
-        let record = destination.record();
-        self.insist("move.prepared", |draft| {
-            let seat = draft.state.placement.moving.as_mut().and_then(|moving| moving.seat.as_mut());
-            let seat = seat.filter(|seat| seat.environment == record.id).ok_or(Refused::Fenced)?;
-            seat.not_isolated = record.not_isolated.clone();
-            Ok(())
-        })
-        .await;
-        Ok(())
+        self.persist(|| async { Ok(destination.prepare(anchor.working_directory(), output.clone()).await?) }).await
     }
 
     /// Waits for the running step to end, and cuts it short if it takes too long.
@@ -267,11 +258,16 @@ impl Driver {
             self.remotes.lock().remove(&source.id());
             let answered = timeout(FORCED_DEADLINE, self.remote(&source)).await;
             answered.map_err(|_| Error::Unreachable("no answer in time".into()))??;
-            self.save_locked("move").await?
+            let mut progress = self.session.feed.subscribe();
+            let stalled = async { while timeout(self.patience(), progress.changed()).await.is_ok() {} };
+            tokio::select! {
+                collected = self.save_locked("move") => collected?,
+                () = stalled => return Err(Error::Unreachable("its files do not come".into())),
+            }
         } else {
             self.persist(|| self.save_locked("move")).await?
         };
-        collected.held.map_or(Ok(()), |files| Err(Error::Held(files)))
+        all_of_it(collected)
     }
 
     fn destination(&self) -> Result<Arc<Environment>, Error> {

@@ -13,7 +13,12 @@ pub mod shell;
 mod spare;
 mod static_ssh;
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use outrigger_protocol::ids::{EnvironmentId, GatewayId};
@@ -107,6 +112,8 @@ impl Error {
 pub struct Context {
     pub gateway: GatewayId,
     pub home: Home,
+    /// Like the home, these must never show in a box.
+    pub key_files: Vec<PathBuf>,
     pub hosts: Arc<dyn Hosts>,
 }
 

@@ -72,7 +72,7 @@ impl Sandbox {
         options.extend(bwrap.as_ref().map(|path| format!("bwrap={path}")));
         options.extend(sshd.as_ref().map(|path| format!("sshd={path}")));
         if self.spare.is_none() {
-            let private = [&context.home.data, &context.home.config_file];
+            let private = [&context.home.data, &context.home.config_file].into_iter().chain(&context.key_files);
             options.extend(private.map(|path| format!("private={}", path.display())));
         }
         options
@@ -150,8 +150,8 @@ impl Provider for Sandbox {
     }
 
     async fn inspect(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Presence, Error> {
-        let status = Call { verb: "status", lease: Some(lease), ..Call::default() };
-        match self.helper(context, operation, status).await?.1.lines().next() {
+        let revive = Call { verb: "revive", options: &self.options(context), input: "", lease: Some(lease) };
+        match self.helper(context, operation, revive).await?.1.lines().next() {
             Some("alive") => Ok(Presence::Alive),
             Some("gone") => Ok(Presence::Gone),
             _ => Err(Error::Unknown("the sandbox's host gave no status".into())),

@@ -1,9 +1,6 @@
 //! Pieces of the POSIX shell scripts that run on hosts and boxes.
 
-/// The text as one shell word.
-pub fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
+pub use crate::text::shell_quote as quote;
 
 /// Bytes that need not be text, as one shell word.
 pub fn bytes(bytes: &[u8]) -> String {

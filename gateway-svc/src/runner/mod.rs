@@ -1,11 +1,11 @@
 //! The agent loop on the Gateway itself. It takes the same orders and calls the same functions as a worker's.
 
-use std::{future::Future, path::PathBuf, sync::Arc, time::Duration};
+use std::{future::Future, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use outrigger_agent::{Agent, Backend, Site, Verdict, Workplace};
 use outrigger_protocol::{
-    reconnect::{Backoff, retry_hint},
+    reconnect::retry_hint,
     worker::{
         CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest, InferResult,
         LiveEvent, Scope, Span, StreamKind, ToolCall, report::Report,
@@ -98,7 +98,7 @@ async fn insist<T, F>(session: &Session, request: impl Fn() -> F) -> Result<T, S
 where
     F: Future<Output = Result<T, Status>>,
 {
-    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+    let mut backoff = crate::session::store_backoff();
     let mut waited = false;
     loop {
         match request().await {

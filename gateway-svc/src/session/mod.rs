@@ -13,12 +13,14 @@ pub mod wire;
 use std::{
     collections::VecDeque,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 pub use attach::Attachment;
 use outrigger_protocol::{
     control,
     ids::{RunId, SessionId},
+    reconnect::Backoff,
 };
 use parking_lot::Mutex;
 pub use registry::{Change, NewSession, Sessions};
@@ -70,6 +72,11 @@ impl From<Error> for Status {
             Error::NotFound(_) => Self::not_found(message),
         }
     }
+}
+
+/// The waits between offers of a change to a database that cannot be written.
+pub fn store_backoff() -> Backoff {
+    Backoff::new(Duration::from_millis(50), Duration::from_secs(2))
 }
 
 pub struct Session {
@@ -165,6 +172,25 @@ impl Session {
             Ok(())
         });
         commit.await.unwrap_or(Err(Refused::NotNow("the Gateway is stopping".into()).into())).map(|()| output)
+    }
+
+    /// Like [`Self::change`], but waits out a database that cannot be written.
+    pub async fn insist<T>(
+        &self,
+        name: &'static str,
+        edit: impl Fn(&mut Draft) -> Result<T, Refused>,
+    ) -> Result<T, Error> {
+        let mut backoff = store_backoff();
+        loop {
+            let error = match self.change(name, &edit).await {
+                Err(error @ Error::Store(_)) => text::chain(&error),
+                done => return done,
+            };
+            tracing::error!(session = self.identity.name, "{error}");
+            self.feed.phase("retrying", error);
+            backoff.wait().await;
+            self.feed.end_phase_if("retrying");
+        }
     }
 
     /// Like [`Self::change`], for a transition that cannot refuse.

@@ -32,12 +32,13 @@ const NAME_CHARS: usize = 24;
 pub struct Sessions {
     pub(super) store: Store,
     pub(super) rules: Rules,
-    /// Locked while a session is loaded, so that there are never two of one.
-    live: tokio::sync::Mutex<HashMap<SessionId, Weak<Session>>>,
+    live: Mutex<HashMap<SessionId, Arc<Slot>>>,
     list: OnceLock<broadcast::Sender<Change>>,
     on_work: OnceLock<OnWork>,
 }
 
+/// Locked while its session is loaded or created, so that there are never two of one.
+type Slot = tokio::sync::Mutex<Weak<Session>>;
 type OnWork = Box<dyn Fn(&Arc<Session>) + Send + Sync>;
 
 /// A change to the list of sessions.
@@ -80,8 +81,8 @@ impl Sessions {
     }
 
     pub async fn get(self: &Arc<Self>, id: SessionId) -> Result<Arc<Session>, Error> {
-        let mut live = self.live.lock().await;
-        if let Some(session) = live.get(&id).and_then(Weak::upgrade) {
+        let mut live = self.slot(id).lock_owned().await;
+        if let Some(session) = live.upgrade() {
             return Ok(session);
         }
         let stored = self.store.session(id).await?.ok_or_else(|| Error::NotFound(id.into()))?;
@@ -113,7 +114,7 @@ impl Sessions {
             return Err(Refused::NotNow("the session has become busy again; repeat the command".into()).into());
         }
         self.store.delete_session(session.id()).await?;
-        self.live.lock().await.remove(&session.id());
+        self.live.lock().remove(&session.id());
         session.deleted.cancel();
         self.announce(|| Change::Deleted(session.id()));
         Ok(())
@@ -142,7 +143,7 @@ impl Sessions {
         draft.finish(&blank);
         let mut identity = Identity { id, name: String::new(), title, parent, dir, created_at };
         // Held across the write, or a lookup could load the session first and take its turn for a crashed one.
-        let mut live = self.live.lock().await;
+        let mut live = self.slot(id).lock_owned().await;
         for name in names {
             identity.name = name;
             if self.store.create_session(&identity, new.request_key.clone(), &new.frozen, &draft).await? {
@@ -157,7 +158,7 @@ impl Sessions {
     /// `frozen` is given for a session made by this process, which has nothing to recover.
     fn adopt(
         self: &Arc<Self>,
-        live: &mut HashMap<SessionId, Weak<Session>>,
+        live: &mut Weak<Session>,
         identity: Identity,
         state: State,
         frozen: Option<Frozen>,
@@ -176,11 +177,16 @@ impl Sessions {
             attached: watch::Sender::default(),
             deleted: Default::default(),
         });
-        if live.len() == live.capacity() {
-            live.retain(|_, session| session.strong_count() > 0);
-        }
-        live.insert(session.id(), Arc::downgrade(&session));
+        *live = Arc::downgrade(&session);
         session
+    }
+
+    fn slot(&self, id: SessionId) -> Arc<Slot> {
+        let mut live = self.live.lock();
+        if live.len() == live.capacity() && !live.contains_key(&id) {
+            live.retain(|_, slot| Arc::get_mut(slot).is_none_or(|unused| unused.get_mut().strong_count() > 0));
+        }
+        live.entry(id).or_default().clone()
     }
 }
 

@@ -68,10 +68,12 @@ impl Store {
         self.write("session.delete", |transaction| delete.exec(transaction).boxed()).await.map(drop)
     }
 
-    /// Records that a deleted session's files are gone.
+    /// Removes a deleted session's entries, and records that they and its files are gone.
     pub async fn finish_deletion(&self, id: SessionId) -> Result<(), Error> {
-        let delete = "DELETE FROM deletions WHERE session_id = ?";
-        self.write("session.deleted", move |on| execute(on, delete, [id.to_string().into()]).boxed()).await.map(drop)
+        let run = |name, delete| self.write(name, move |on| execute(on, delete, [id.to_string().into()]).boxed());
+        let batch = "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE session_id = ? LIMIT 500)";
+        while run("session.delete_entries", batch).await? > 0 {}
+        run("session.deleted", "DELETE FROM deletions WHERE session_id = ?").await.map(drop)
     }
 }
 

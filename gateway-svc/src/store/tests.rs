@@ -36,6 +36,10 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
     let [winner] = winners[..] else { panic!("{} committed", winners.len()) };
     assert_eq!(store.entries(id, Page::After(1), 10).await.unwrap(), [(*winner.entries[0]).clone()]);
     assert_eq!(store.session(id).await.unwrap().unwrap().state, winner.state);
+
+    store.delete_session(id).await.unwrap();
+    store.finish_deletion(id).await.unwrap();
+    assert_eq!(store.entries(id, Page::After(0), 10).await.unwrap(), []);
 }
 
 #[tokio::test]

@@ -3,8 +3,6 @@
 //! A template writes an action into a `data-action` attribute. The script sends it back as it is, with the fields of
 //! the enclosing form laid over it.
 
-use std::path::Path;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::Render;
 use outrigger_protocol::control::{
@@ -108,7 +106,8 @@ impl Action {
         Ok(Some(match self {
             Self::Create { dir, name, placement, message } => {
                 let request = CreateSessionRequest {
-                    dir: expand_home(dir.trim()),
+                    // No shell stands between the field and us, and people type `~` all the same.
+                    dir: crate::config::expand_home(dir.trim().as_ref()).display().to_string(),
                     name: name.trim().into(),
                     placement,
                     images: images(message.images)?,
@@ -213,12 +212,4 @@ fn images(encoded: Vec<(String, String)>) -> Result<Vec<control::Image>, Error> 
         |(media_type, data)| Some(control::Image { media_type, data: BASE64_STANDARD.decode(data).ok()?.into() });
     let images = encoded.into_iter().map(decode).collect::<Option<_>>();
     images.ok_or_else(|| Error::Invalid("an image arrived damaged; attach it again".into()))
-}
-
-/// No shell stands between the folder field and us, and people type `~` all the same.
-fn expand_home(dir: &str) -> String {
-    match (Path::new(dir).strip_prefix("~"), std::env::home_dir()) {
-        (Ok(below), Some(home)) => home.join(below).display().to_string(),
-        _ => dir.into(),
-    }
 }

@@ -86,7 +86,7 @@ impl Agent {
 
     fn first_sight(&self, scope: &Scope) -> bool {
         let mut seen = self.seen.lock();
-        if seen.iter().any(|earlier| same_run(earlier, scope)) {
+        if seen.iter().any(|earlier| earlier.same_run(scope)) {
             return false;
         }
         seen.truncate(REMEMBERED_RUNS - 1);
@@ -108,7 +108,7 @@ impl Serving<'_> {
 
     async fn stop(&mut self, scope: Scope, level: Stop, unstarted: End) {
         match &self.active {
-            Some(active) if same_run(&active.scope, &scope) => active.signal.raise(level),
+            Some(active) if active.scope.same_run(&scope) => active.signal.raise(level),
             // Its StartTurn was lost with a connection. The Gateway waits for a Terminal all the same.
             _ if self.agent.first_sight(&scope) => self.report(unstarted.terminal(scope)).await,
             _ => {}
@@ -148,8 +148,4 @@ impl Drop for Serving<'_> {
         *self.agent.running.lock() = None;
         self.agent.tools.jobs.kill_all();
     }
-}
-
-fn same_run(a: &Scope, b: &Scope) -> bool {
-    a.session_id == b.session_id && a.run_id == b.run_id && a.owner_epoch == b.owner_epoch
 }

@@ -20,7 +20,7 @@ printf '%s required pam_permit.so\n' auth account session >pam.d/other
 printf '%s\n' 'box ALL=(ALL) NOPASSWD: ALL' >sudoers
 chmod 440 sudoers
 chmod 600 outrigger/host_key
-for folder in /tmp /var/tmp /dev/shm /var/lib; do mount -t tmpfs tmpfs "$folder"; done
+for folder in /tmp /var/tmp /dev/shm /var/lib /srv; do mount -t tmpfs tmpfs "$folder"; done
 mount -t tmpfs -o mode=755 tmpfs /home
 install -d -o 1000 -g 1000 /home/box
 

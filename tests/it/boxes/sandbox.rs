@@ -84,12 +84,21 @@ async fn a_box_outlives_its_gateway_and_whatever_its_agent_kills() {
 }
 
 #[tokio::test]
-async fn a_killed_box_is_found_gone_and_cleared_away() {
+async fn a_killed_box_starts_again_with_its_files_and_is_gone_only_without_them() {
     let rig = Rig::serving().await;
-    let id = create_box(&rig, "sandbox").await.unwrap().id;
-    let first =
-        rig.scratch.processes().into_iter().find(|process| process.args.get(1).is_some_and(|arg| arg == "accept"));
-    first.unwrap().signal(Signal::KILL);
+    run_on(&rig, "s", &rig.plain_project("app"), "sandbox", "echo kept > ~/marker").await;
+    let kill = || {
+        let mut processes = rig.scratch.processes().into_iter();
+        processes.find(|process| process.args.get(1).is_some_and(|arg| arg == "accept")).unwrap().signal(Signal::KILL);
+    };
+    let worker = rig.worker().await;
+    kill();
+    until("the box has ended", || !worker.is_alive()).await;
+    has_all(&exec(&rig, "s", "cat ~/marker").await, &["kept"]);
+
+    let (id, boxes) = (states_become(&rig, &["attached"]).await.remove(0).id, rig.home().join("boxes"));
+    fs::remove_dir_all(boxes.join(&names_in(&boxes)[0]).join("tmp")).unwrap();
+    kill();
     has_all(&becomes(&rig, &id, "destroyed").await.error, &["gone"]);
     assert_eq!(names_in(&rig.home().join("boxes")), [""; 0]);
 }
@@ -105,7 +114,11 @@ async fn what_a_sandbox_lacks_is_named_before_anything_is_leased() {
         (format!("bwrap = '{}'", blocked.display()), "user.max_user_namespaces"),
         ("mounts = ['~/absent']".into(), "correct `mounts`"),
         (format!("mounts = ['{}']", rig.scratch.path("").display()), "narrow `mounts`"),
+        (format!("mounts = ['{}']", rig.home().join("gateway.db").display()), "narrow `mounts`"),
+        ("mounts = ['~/keys']".into(), "keys/search to the box"),
     ];
+    rig.scratch.write(&rig.scratch.user_home().join("keys/search"), "a key");
+    rig.configure("search = { api = 'searxng', base_url = 'http://127.0.0.1:1', api_key_file = '~/keys/search' }");
     for (index, (setting, _)) in cases.iter().enumerate() {
         rig.configure(&format!("profiles.p{index} = {{ provider = 'sandbox', settings = {{ {setting} }} }}"));
     }

@@ -8,10 +8,7 @@ async fn metrics_count_leases_calls_and_checkpoints() {
     rig.configure("gateway.metrics = '127.0.0.1:0'");
     rig.serve().await;
     rig.run("s", &rig.plain_project("app"), "sandbox", "hello").await;
-    let log = rig.log();
-    let url = log.split_once("metrics are at ").unwrap().1.lines().next().unwrap();
-    let client = reqwest::Client::builder().no_proxy().build().unwrap();
-    let page = client.get(url).send().await.unwrap().text().await.unwrap();
+    let page = rig.metrics().await;
     for line in [
         "outrigger_leases{state=\"attached\"} 1",
         "outrigger_workers 1",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use outrigger_tests::{
     model::{Step, script},
     plugin::{Mishap, Plugin},
-    rig::{Rig, eventually, until},
+    rig::{Rig, until},
 };
 
 use super::{every_box_is_destroyed, placement, texts};
@@ -64,8 +64,7 @@ async fn a_failed_renewal_warns_and_checkpoints_in_the_middle_of_a_turn() {
     assert_eq!(plugin.made().len(), 1);
 }
 
-#[tokio::test]
-async fn a_working_session_moves_to_a_new_box_before_a_hard_expiry() {
+async fn work_outlives_a_hard_expiry(new_box_comes_in_time: bool) {
     let (rig, plugin) = cloud("").await;
     // The first box really lasts, so that a slow machine cannot fail the test; only its stated expiry is near.
     let soon = outrigger_tests::model::now_micros() / 1000 + 8000;
@@ -73,16 +72,28 @@ async fn a_working_session_moves_to_a_new_box_before_a_hard_expiry() {
     let steps = [Step::exec("echo one >> work"), Step::exec("echo two >> work").gate("g"), Step::say("ok")];
     rig.create("s", &rig.git_project("app"), "cloud", &script(steps)).await;
     until("the first box is leased", || !plugin.made().is_empty()).await;
-    rig.model.reached("g").await;
     plugin.answer_with("expires_at_ms", serde_json::Value::Null);
-    eventually("it has moved", || async { texts(&rig, "s", "notice").await.contains("moved to a box").then_some(()) })
-        .await;
+    if !new_box_comes_in_time {
+        plugin.spoil("provision", Mishap::Stall, usize::MAX);
+    }
+    let first = plugin.made().remove(0);
+    until("the first box is given up", || !plugin.leases().contains(&first)).await;
+    plugin.heal();
     rig.model.open_gate("g");
     let view = rig.completed("s").await;
     assert_eq!((rig.anchor("s").await.read("work"), placement(&view).lost.as_str()), ("one\ntwo\n".into(), ""));
-    until("the first box is destroyed", || !plugin.leases().contains(&plugin.made()[0])).await;
     rig.cli(["env", "destroy", "--all"]).await.ok();
     every_box_is_destroyed(&rig).await;
+}
+
+#[tokio::test]
+async fn a_working_session_moves_to_a_new_box_before_a_hard_expiry() {
+    work_outlives_a_hard_expiry(true).await;
+}
+
+#[tokio::test]
+async fn work_is_collected_before_a_hard_expiry_even_if_no_new_box_comes() {
+    work_outlives_a_hard_expiry(false).await;
 }
 
 /// A week to scale: each day's work outlasts the idle stop and the renewal interval.

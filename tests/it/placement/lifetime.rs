@@ -57,6 +57,9 @@ async fn a_turn_whose_box_dies_goes_on_from_the_last_checkpoint_and_both_are_tol
     rig.send("s", &script(steps)).await;
     rig.model.reached("die").await;
     let gateway = rig.gateway().pid();
+    // Without this folder the box cannot be started again.
+    let folder = std::fs::read_dir(rig.home().join("boxes")).unwrap().next().unwrap().unwrap().path();
+    std::fs::remove_dir_all(folder.join("tmp")).unwrap();
     rig.scratch.processes().iter().filter(|process| process.pid != gateway).for_each(|it| it.signal(Signal::KILL));
     rig.wait_for("s", "the loss is shown", |view| !placement(view).lost.is_empty()).await;
     rig.model.open_gate("die");

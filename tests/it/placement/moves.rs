@@ -174,3 +174,20 @@ async fn a_destination_that_cannot_be_made_leaves_the_source_working() {
     assert_eq!(placement(&after).environment_id, placement(&before).environment_id);
     assert!(rig.anchor("s").await.has("b"));
 }
+
+#[tokio::test]
+async fn a_forced_move_at_the_worker_limit_runs_the_new_set_up_on_the_workspace() {
+    let rig = rig("limits.max_workers = 1\nprofiles.other.setup = 'cp made ~/seen'").await;
+    rig.run("s", &rig.git_project("app"), "sandbox", &script([Step::exec("echo here > made")])).await;
+    rig.cli(["move", "s", "--to", "other", "--force"]).await.ok();
+    rig.turn("s", &script([Step::exec("cat ~/seen")])).await;
+    assert_eq!(rig.tool_results("s").await[1].text.trim(), "here");
+}
+
+#[tokio::test]
+async fn a_move_takes_no_file_to_a_profile_that_excludes_it() {
+    let rig = rig("profiles.other.sync.exclude = ['src']").await;
+    rig.run("s", &rig.git_project("app"), "local", "hello").await;
+    rig.cli(["move", "s", "--to", "other"]).await.fails_with(&["excludes \"src\"", "default_placement"]);
+    assert_eq!(rig.boxes().await, []);
+}

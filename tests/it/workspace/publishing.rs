@@ -1,7 +1,11 @@
 //! `publish` pushes the session branch with the user's credentials, and opens a pull request.
 
-use outrigger_protocol::control::PublishRequest;
-use outrigger_tests::rig::{Project, Rig};
+use outrigger_protocol::control::{PublishRequest, Session};
+use outrigger_tests::{
+    model::{Step, script},
+    rig::{Project, Rig},
+};
+use serde_json::json;
 
 use super::{
     site::{Trip, noise, says},
@@ -63,6 +67,32 @@ async fn signing_makes_copies_on_a_ref_of_their_own_and_later_pushes_build_on_th
     rig.cli(["send", "s", &work("git commit -q --allow-empty -m Three")]).await.ok();
     rig.cli(["publish", "s"]).await.ok();
     assert_eq!(remote.git(["rev-parse", "outrigger/s~1"]), first);
+}
+
+#[tokio::test]
+async fn the_agent_publishes_only_what_the_user_has_seen_and_approved() {
+    let rig = Rig::new().await;
+    rig.configure("publish = { tool = true, forge = 'gh' }");
+    rig.scratch.program("gh", FORGE);
+    rig.serve().await;
+    let project = rig.git_project("app");
+    project.sh(REMOTE);
+    let publish = |title| Step::tool("publish", json!({ "title": title }));
+    let steps = [Step::exec("git commit -q --allow-empty -m One"), publish("First"), publish("Second")];
+    rig.create("s", &project, "sandbox", &script(steps)).await;
+    let mut shown = String::new();
+    for (title, answer) in [("First", "deny"), ("Second", "approve")] {
+        let asks = |view: &Session| view.approval.as_ref().is_some_and(|asked| asked.summary.ends_with(title));
+        shown = rig.wait_for("s", "approval is asked for", asks).await.approval.unwrap().summary;
+        assert_eq!(project.git(["ls-remote", "origin"]), "");
+        rig.cli([answer, "s"]).await.ok();
+    }
+    rig.completed("s").await;
+    let (results, pushed) = (rig.tool_results("s").await, project.git(["ls-remote", "origin", "outrigger/s"]));
+    assert_eq!(Vec::from_iter(results.iter().map(|result| &result.outcome)), ["ok", "denied", "ok"]);
+    says([shown], &[&pushed[..40]]);
+    says([results[2].text.clone()], &[&pushed[..40], "https://forge.example.com/pull/7"]);
+    says([project.read("../asked")], &["--title\nSecond\n"]);
 }
 
 #[tokio::test]

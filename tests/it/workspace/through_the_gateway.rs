@@ -183,3 +183,19 @@ async fn a_diverged_box_is_released_and_the_commands_bring_back_either_side() {
     rig.cli(["send", "s", &work("cat a.txt b.txt > seen")]).await.ok();
     assert_eq!(anchor.read("seen"), "anchor\nstart\n");
 }
+
+#[tokio::test]
+async fn a_mistyped_restore_leaves_a_diverged_box_alone_and_resolve_reaches_it() {
+    let rig = Rig::serving().await;
+    rig.run("s", &rig.git_project("app"), "sandbox", "hello").await;
+    rig.anchor("s").await.write("README.md", "mine\n");
+    assert_ne!(rig.turn("s", &work("echo theirs > README.md")).await.diverged, "");
+    let on_box = async || {
+        rig.turn("s", &work("cat README.md")).await;
+        rig.tool_results("s").await.pop().unwrap().text.trim().to_owned()
+    };
+    rig.cli(["checkpoint", "s", "--restore", "99"]).await.fails_with(&["no checkpoint 99"]);
+    assert_eq!(on_box().await, "theirs");
+    rig.cli(["resolve", "s", "--take", "anchor"]).await.ok();
+    assert_eq!(on_box().await, "mine");
+}

@@ -243,6 +243,14 @@ impl Rig {
         [self.scratch.path("serve.log"), self.home().join("gateway.log")].map(|log| command::text(&log)).concat()
     }
 
+    /// The Prometheus page. `gateway.metrics` must be set.
+    pub async fn metrics(&self) -> String {
+        let log = self.log();
+        let url = log.rsplit_once("metrics are at ").and_then(|(_, rest)| rest.lines().next()).expect("their address");
+        let client = reqwest::Client::builder().no_proxy().build().expect("a client");
+        client.get(url).send().await.expect("an answer").text().await.expect("a page")
+    }
+
     /// This rig's live `worker-svc run` processes, on boxes of any provider, oldest first.
     pub fn workers(&self) -> Vec<Process> {
         self.scratch.processes().into_iter().filter(Process::is_worker).collect()

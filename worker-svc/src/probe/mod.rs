@@ -1,12 +1,13 @@
 //! `worker-svc probe`: the box's half of the hygiene checks. Each finding is a line `found=CHECK DETAIL`.
 //!
-//! `look` only reads, and also gives this build's hash. `reach CHECK=ADDRESS...` connects to just the addresses given.
+//! `look` only reads, and also gives this build's hash. `reach CHECK=ADDRESS...` connects to just the addresses given,
+//! where `resolvers` stands for the box's name servers.
 
 use std::{
     env,
     ffi::OsString,
     fs::{self, File},
-    net::{SocketAddr, TcpStream},
+    net::{IpAddr, SocketAddr, TcpStream},
     path::Path,
     thread,
     time::Duration,
@@ -32,6 +33,7 @@ const CONTAINER_SOCKETS: &[&str] =
 const CREDENTIAL_FILES: &[&str] = &[
     ".aws/credentials",
     ".azure/msal_token_cache.json",
+    ".cargo/credentials",
     ".cargo/credentials.toml",
     ".config/gcloud/application_default_credentials.json",
     ".config/gcloud/credentials.db",
@@ -39,6 +41,7 @@ const CREDENTIAL_FILES: &[&str] = &[
     ".git-credentials",
     ".kube/config",
     ".netrc",
+    ".pypirc",
     ".ssh/id_ecdsa",
     ".ssh/id_ed25519",
     ".ssh/id_rsa",
@@ -99,16 +102,27 @@ fn routed_interface<'a>(ipv4: &'a str, ipv6: &'a str) -> Option<&'a str> {
     ipv4.chain(ipv6.lines().filter_map(|route| route.split_whitespace().last())).find(|&name| name != "lo")
 }
 
+/// The name servers beyond loopback in a `resolv.conf`.
+fn resolvers(config: &str) -> Vec<SocketAddr> {
+    let server = |line: &str| line.strip_prefix("nameserver")?.split_whitespace().next()?.parse::<IpAddr>().ok();
+    config.lines().filter_map(server).filter(|server| !server.is_loopback()).map(|server| (server, 53).into()).collect()
+}
+
 fn reach(targets: &[OsString]) -> anyhow::Result<()> {
     thread::scope(|scope| {
         for target in targets {
             let (check, address) = target.to_str().and_then(|text| text.split_once('=')).context("bad target")?;
-            let address: SocketAddr = address.parse()?;
-            scope.spawn(move || {
-                if TcpStream::connect_timeout(&address, REACH_TIME).is_ok() {
-                    found(check, format_args!("{address} accepts connections"));
-                }
-            });
+            let addresses = match address {
+                "resolvers" => resolvers(&fs::read_to_string("/etc/resolv.conf").unwrap_or_default()),
+                address => vec![address.parse()?],
+            };
+            for address in addresses {
+                scope.spawn(move || {
+                    if TcpStream::connect_timeout(&address, REACH_TIME).is_ok() {
+                        found(check, format_args!("{address} accepts connections"));
+                    }
+                });
+            }
         }
         Ok(())
     })
@@ -124,6 +138,12 @@ mod tests {
         assert_eq!(routed_interface(header, loopback), None);
         assert_eq!(routed_interface(&format!("{header}eth0\t00000000\n"), loopback), Some("eth0"));
         assert_eq!(routed_interface(header, "00000000000000000000000000000000 00 0 0 0 wg0\n"), Some("wg0"));
+    }
+
+    #[test]
+    fn only_a_resolver_beyond_loopback_is_tried() {
+        let config = "# nameserver 192.0.2.9\nnameserver 127.0.0.53\nnameserver\t192.0.2.1 # lab\nsearch example.com\n";
+        assert_eq!(resolvers(config), [([192, 0, 2, 1], 53).into()]);
     }
 
     #[test]

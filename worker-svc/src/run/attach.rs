@@ -6,7 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use outrigger_agent::Agent;
 use outrigger_protocol::worker::{
-    Closed, Heartbeat, Order, Report, Resume, Scope, Span, Spans, Terminal, order, report,
+    Closed, Heartbeat, Order, Report, Resume, Span, Spans, Terminal, order, report,
     worker_service_client::WorkerServiceClient,
 };
 use tokio::{
@@ -97,7 +97,7 @@ impl Attachment {
         match &order.order {
             Some(order::Order::Credit(grant)) => link.ledger.accept(*grant),
             Some(order::Order::TerminalAck(run)) => {
-                self.terminals.retain(|terminal| terminal.scope.as_ref().is_some_and(|kept| !same_run(kept, run)));
+                self.terminals.retain(|terminal| terminal.scope.as_ref().is_some_and(|kept| !kept.same_run(run)));
             }
             Some(_) => drop(self.orders.send(order).await),
             None => {}
@@ -126,10 +126,6 @@ impl Attachment {
 /// A stream that has broken shows it on the side of the orders.
 async fn send(out: &mpsc::Sender<Report>, report: report::Report) {
     out.send(Report { report: Some(report) }).await.ok();
-}
-
-pub fn same_run(a: &Scope, b: &Scope) -> bool {
-    (&a.run_id, a.owner_epoch) == (&b.run_id, b.owner_epoch)
 }
 
 /// A list of commands, cut to fit in one message.

@@ -19,10 +19,7 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::{
-    attach::same_run,
-    link::{Link, Links},
-};
+use super::link::{Link, Links};
 
 /// How long an event waits for company, so that a quick tool costs one message and none during the next step's call.
 const GATHER: Duration = Duration::from_millis(10);
@@ -126,7 +123,7 @@ impl Queue {
         if size > MAX_PIECE as u64 || self.bytes + size > limit {
             return;
         }
-        let continues = same_run(&self.latest, run);
+        let continues = self.latest.same_run(run);
         if !continues {
             self.latest = Scope { stream_kind: StreamKind::Events.into(), seq: 0, ..run.clone() };
         }
@@ -155,7 +152,7 @@ impl Queue {
     fn acknowledge(&mut self, ack: &Scope) {
         let is_covered = |batch: &PublishEventsRequest| {
             let count = batch.events.len() as u64;
-            batch.scope.as_ref().is_some_and(|first| same_run(first, ack) && first.seq + count - 1 <= ack.seq)
+            batch.scope.as_ref().is_some_and(|first| first.same_run(ack) && first.seq + count - 1 <= ack.seq)
         };
         while self.batches.front().is_some_and(|(batch, _)| is_covered(batch)) {
             self.pop();

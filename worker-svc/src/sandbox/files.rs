@@ -4,7 +4,7 @@ use std::{
     env,
     fs::{self, Permissions},
     io,
-    os::unix::fs::{PermissionsExt, lchown, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
     path::{Path, PathBuf},
 };
 
@@ -61,6 +61,12 @@ pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) 
         }
     }
     Ok(id)
+}
+
+/// The owner of a box that `create` finished and nothing has removed.
+pub fn id_if_whole(dir: &Path) -> Option<u32> {
+    let key = dir.join("etc/outrigger/host_key").metadata().ok().filter(|key| key.len() > 0)?;
+    WRITABLE.iter().all(|(name, _)| dir.join(name).is_dir()).then(|| key.uid())
 }
 
 /// The id that root's box runs under, or `None` if we are not root. `trial` is given to it, to see that it is mapped.

@@ -71,7 +71,18 @@ pub fn up(dir: &Path, options: &Options) -> anyhow::Result<()> {
     }
     let client_key = options.required("client-key")?.to_string_lossy();
     let id = files::create(dir, &host_key, &client_key, &parts.mounts).with_context(cannot_make)?;
+    start(dir, &parts, id, options)
+}
 
+/// Starts a box again whose processes have ended, as they do in a reboot. Its files may hold work that nobody else has.
+pub fn revive(dir: &Path, options: &Options) -> anyhow::Result<()> {
+    match files::id_if_whole(dir) {
+        Some(id) if !is_alive(dir)? => start(dir, &Parts::find(options)?, id, options),
+        _ => Ok(()),
+    }
+}
+
+fn start(dir: &Path, parts: &Parts, id: u32, options: &Options) -> anyhow::Result<()> {
     let (alive, info) = (File::create(dir.join("alive"))?, File::create(dir.join("info"))?);
     alive.lock()?;
     rustix::io::fcntl_setfd(&info, FdFlags::empty())?;
@@ -129,9 +140,13 @@ impl Parts {
         for mount in mounts.iter().map(PathBuf::as_path).chain(system()) {
             let real = mount.canonicalize();
             let real = real.with_context(|| format!("cannot mount {}; correct `mounts`", mount.display()))?;
-            if let Some(private) = private.iter().find(|private| private.starts_with(&real)) {
+            if let Some(private) =
+                private.iter().find(|private| private.starts_with(&real) || real.starts_with(private))
+            {
                 let (mount, private) = (mount.display(), private.display());
-                bail!("mounting {mount} would show the box the Gateway's own {private}; narrow `mounts`, or move that");
+                bail!(
+                    "mounting {mount} would open the Gateway's own {private} to the box; narrow `mounts`, or move that"
+                );
             }
         }
         Ok(Self { bwrap, sshd: sshd.canonicalize()?, mounts, as_root: rustix::process::geteuid().is_root() })

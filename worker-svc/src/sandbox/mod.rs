@@ -1,4 +1,4 @@
-//! `worker-svc sandbox check | up DIR | status DIR | down DIR`: the host's half of the `sandbox` provider.
+//! `worker-svc sandbox check | up DIR | status DIR | revive DIR | down DIR`: the host's half of `sandbox`.
 //!
 //! A sandbox is a folder. Commands on it take turns through a lock on the folder, and the box's first process holds
 //! the file `alive` locked for as long as it lives. So nothing depends on the Gateway, or on this process, surviving.
@@ -31,13 +31,16 @@ pub fn main(mut args: Vec<OsString>) -> anyhow::Result<()> {
     match (command.as_str(), args.get(1).cloned()) {
         ("check", _) => launch::check(&Options::parse(args.split_off(1))?),
         ("up", Some(dir)) => launch::up(dir.as_ref(), &Options::parse(args.split_off(2))?),
-        ("status", Some(dir)) => {
+        (verb @ ("status" | "revive"), Some(dir)) => {
             let turn = take_turn(dir.as_ref())?;
+            if verb == "revive" && turn.is_some() {
+                launch::revive(dir.as_ref(), &Options::parse(args.split_off(2))?)?;
+            }
             println!("{}", if turn.is_some() && is_alive(dir.as_ref())? { "alive" } else { "gone" });
             Ok(())
         }
         ("down", Some(dir)) => down(dir.as_ref()),
-        _ => bail!("usage: worker-svc sandbox check | up DIR | status DIR | down DIR"),
+        _ => bail!("usage: worker-svc sandbox check | up DIR | status DIR | revive DIR | down DIR"),
     }
 }
 

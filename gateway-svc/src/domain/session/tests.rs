@@ -63,7 +63,7 @@ impl World {
 
     fn greet(&mut self, environment: EnvironmentId) {
         let worker = Worker { key: std::array::from_fn(|_| self.rng.u8(..)), bundle_hash: String::new() };
-        self.place(Event::Greeted { environment, worker, not_isolated: None });
+        self.place(Event::Greeted { environment, worker });
     }
 
     /// What a driver does next, if all goes well.

@@ -10,6 +10,9 @@ use crate::domain::{
     placement::Caller,
 };
 
+/// Results are bounded by the calls that they answer, and this bounds the rest of what a box can store.
+const MAX_NOTES: u32 = 100;
+
 /// An operation's identity within its session and stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Scope {
@@ -127,10 +130,16 @@ impl Draft {
             return Err(Refused::NotNow(format!("the leaf is {}, not {base_leaf}", self.state.leaf)));
         }
         for append in appends {
-            let open = &self.turn_mut()?.open;
+            let Turn { open, notes, .. } = self.turn_mut()?;
             match append {
                 Append::Note(_) if !open.is_empty() => return Err(Refused::NotNow("a tool call is open".into())),
-                Append::Note(text) => drop(self.append(Body::Note { text })),
+                Append::Note(_) if *notes >= MAX_NOTES => {
+                    return Err(Refused::Invalid(format!("a turn takes at most {MAX_NOTES} notes")));
+                }
+                Append::Note(text) => {
+                    *notes += 1;
+                    self.append(Body::Note { text });
+                }
                 Append::ToolResult { call_id, outcome, text, images } => {
                     let index = open.iter().position(|call| call.id == call_id);
                     let index = index.ok_or_else(|| Refused::NotNow("a result matches no open tool call".into()))?;

@@ -34,6 +34,8 @@ pub struct Turn {
     pub revision: u64,
     /// The last batch stored in this epoch, and the leaf after it.
     pub transcript_ack: (u64, EntryId),
+    /// Notes that loops have added.
+    pub notes: u32,
     /// The last model call admitted in this epoch.
     pub inference_ack: u64,
     /// That call has no result yet.
@@ -96,6 +98,7 @@ impl Turn {
             epoch: 0,
             revision: 0,
             transcript_ack: (0, 0),
+            notes: 0,
             inference_ack: 0,
             calling: false,
             attempts: 0,

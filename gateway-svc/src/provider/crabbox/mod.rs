@@ -34,7 +34,7 @@ const WARMUP_TIME: Duration = Duration::from_mins(55);
 const STOP_TIME: Duration = Duration::from_mins(17);
 const READ_TIME: Duration = Duration::from_mins(2);
 /// How long a create that we gave up on may still be on its way to the coordinator.
-const SETTLE_TIME: Duration = Duration::from_secs(2);
+const SETTLE_TIME: Duration = Duration::from_secs(15);
 const LONGEST_HEARTBEAT_WAIT: Duration = Duration::from_mins(1);
 
 #[derive(Deserialize)]
@@ -131,6 +131,14 @@ impl Crabbox {
         if answers::is_not_found(&output, id) { Ok(None) } else { output.succeeded()?.json().map(Some) }
     }
 
+    /// The coordinator says "not found" of another token's lease too, so for one that we had, only time is proof.
+    fn must_have_expired(&self, operation: &Operation, id: &str) -> Result<(), Error> {
+        if clock::now() > operation.created_at + clock::millis(self.lease_ttl + WARMUP_TIME) {
+            return Ok(());
+        }
+        Err(Error::Unknown(format!("the coordinator does not show {id}; use the token that leased it")))
+    }
+
     async fn warm_up(&self, context: &Context, operation: &Operation, id: &str) -> Result<(), Error> {
         let seconds = |time: Duration| format!("{}s", time.as_secs());
         let (ttl, idle) = (seconds(self.lease_ttl), seconds(self.idle_timeout));
@@ -165,9 +173,11 @@ impl Provider for Crabbox {
         })
     }
 
-    async fn inspect(&self, context: &Context, _: &Operation, lease: &Lease) -> Result<Presence, Error> {
-        let alive = self.look(context, &lease.id).await?.is_some_and(|seen| !seen.has_ended());
-        Ok(if alive { Presence::Alive } else { Presence::Gone })
+    async fn inspect(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Presence, Error> {
+        match self.look(context, &lease.id).await? {
+            Some(seen) => Ok(if seen.has_ended() { Presence::Gone } else { Presence::Alive }),
+            None => self.must_have_expired(operation, &lease.id).map(|()| Presence::Gone),
+        }
     }
 
     async fn renew(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Option<Millis>, Error> {
@@ -192,9 +202,10 @@ impl Provider for Crabbox {
         if !answers::is_not_found(&stopped, &id) {
             return stopped.succeeded().map(drop);
         }
-        if lease.is_none() {
-            tokio::time::sleep(SETTLE_TIME).await;
+        if lease.is_some() {
+            return self.must_have_expired(operation, &id);
         }
+        tokio::time::sleep(SETTLE_TIME).await;
         match self.look(context, &id).await? {
             None => Ok(()),
             Some(_) => Err(Error::Unknown(format!("{id} appeared after it was stopped"))),

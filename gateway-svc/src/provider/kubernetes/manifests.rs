@@ -12,6 +12,8 @@ pub const OPERATION_LABEL: &str = "outrigger-operation";
 pub const USER: &str = "box";
 const USER_ID: u32 = 1000;
 pub const SSHD: &[&str] = &["/usr/sbin/sshd", "-i", "-e", "-f", "/etc/outrigger/sshd_config"];
+/// A volume that outlasts the container, which running out of memory ends as a whole.
+pub const WORK: &str = "/srv";
 /// As process 1, this collects orphans, and no signal from inside can end it.
 const IDLE: &str = "while :; do sleep 3600 & wait; done";
 
@@ -63,7 +65,10 @@ pub fn pod(settings: &Kubernetes, operation: &Operation, deadline: Duration) -> 
             "limits": { "memory": settings.memory, "ephemeral-storage": settings.disk },
         },
         "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
-        "volumeMounts": [{ "name": "ssh", "mountPath": "/etc/outrigger", "readOnly": true }],
+        "volumeMounts": [
+            { "name": "ssh", "mountPath": "/etc/outrigger", "readOnly": true },
+            { "name": "work", "mountPath": WORK },
+        ],
     });
     let mut metadata = metadata(operation);
     // Scaling a node down must not take a session's only copy of its work.
@@ -75,8 +80,11 @@ pub fn pod(settings: &Kubernetes, operation: &Operation, deadline: Duration) -> 
         "metadata": metadata,
         "spec": {
             "containers": [container],
-            "volumes": [{ "name": "ssh", "secret": { "secretName": name(operation), "defaultMode": 0o440 } }],
-            "restartPolicy": "Never",
+            "volumes": [
+                { "name": "ssh", "secret": { "secretName": name(operation), "defaultMode": 0o440 } },
+                { "name": "work", "emptyDir": {} },
+            ],
+            "restartPolicy": "Always",
             "activeDeadlineSeconds": deadline.as_secs(),
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": false,

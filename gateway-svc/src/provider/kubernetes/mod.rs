@@ -28,7 +28,8 @@ const POLL_WAITS: (Duration, Duration) = (Duration::from_millis(100), Duration::
 /// What a pod gets beyond the profile's TTL, for a turn that is running then.
 const DEADLINE_MARGIN: Duration = Duration::from_hours(24);
 /// Reasons for waiting that will not pass by themselves.
-const STUCK: &[&str] = &["CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"];
+const STUCK: &[&str] =
+    &["CrashLoopBackOff", "CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"];
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -172,7 +173,7 @@ impl Kubernetes {
             let details = [&container["waiting"], &container["terminated"], &status["conditions"][0], status];
             let said = |key| details.iter().find_map(|detail| detail[key].as_str()).unwrap_or_default();
             let problem = match status["phase"].as_str() {
-                Some("Running") => return Ok(()),
+                Some("Running") if container["running"].is_object() => return Ok(()),
                 None => Some("was deleted"),
                 Some("Failed" | "Succeeded") => Some("ended"),
                 _ if STUCK.contains(&said("reason")) => Some("cannot start"),
@@ -206,6 +207,7 @@ impl Provider for Kubernetes {
         Ok(Lease {
             expires_at,
             made_in,
+            directory: Some(format!("{}/outrigger", manifests::WORK)),
             ..Lease::new(name.clone(), operation.route(Dial::Command(argv), manifests::USER))
         })
     }
@@ -248,6 +250,13 @@ impl Provider for Kubernetes {
     }
 
     async fn preflight(&self, _: &Context) -> Result<(), Error> {
+        if self.context.is_none() {
+            let listed = self.cluster(None).kubectl(&["config", "get-contexts", "--output=name"], b"").await?.stdout;
+            if listed.trim_ascii().contains(&b'\n') {
+                let fix = "set `context`, so that switching between them never sends work to the wrong cluster";
+                return Err(Error::Refused(format!("kubectl knows several contexts; {fix}")));
+            }
+        }
         let fix = "check `context` and `namespace`, and apply deploy/kubernetes/rbac.yaml";
         self.cluster(None).list(Kind::Pod, "?limit=1").await.map(drop).map_err(|error| match error {
             Error::Unknown(why) => Error::Refused(format!("{why}; {fix}")),

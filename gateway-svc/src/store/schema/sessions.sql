@@ -13,7 +13,7 @@ CREATE TABLE sessions (
     prefix TEXT NOT NULL
 ) STRICT;
 
--- Deleted sessions whose files may still exist, so that a restart finishes removing them.
+-- Deleted sessions whose entries or files may still exist, so that a restart finishes removing them.
 CREATE TABLE deletions (session_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
 CREATE TRIGGER note_deletion AFTER DELETE ON sessions BEGIN
     INSERT INTO deletions VALUES (OLD.id);
@@ -33,8 +33,9 @@ CREATE TABLE placements (
 CREATE INDEX placements_by_activity ON placements (listed_at, session_id);
 CREATE INDEX placements_to_resume ON placements (session_id) WHERE needs_driver = 1;
 
+-- A deleted session's entries go in batches afterwards, so that a long one holds up no other write.
 CREATE TABLE entries (
-    session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+    session_id TEXT NOT NULL,
     id INTEGER NOT NULL,
     data TEXT NOT NULL,
     PRIMARY KEY (session_id, id)

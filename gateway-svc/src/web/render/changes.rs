@@ -43,7 +43,7 @@ pub fn report(session: &Session, changes: &Changes, checkpoints: &[Checkpoint], 
         }
         @if !changes.commits.is_empty() {
             details #commits.card open[changes.commits.len() <= OPEN_COMMITS] {
-                summary { (Icon::Chevron) (plural(changes.commits.len() as u64, "commit")) }
+                summary { (Icon::Chevron) (plural(changes.commits.len(), "commit")) }
                 ul.lines {
                     @for commit in &changes.commits {
                         li {
@@ -103,7 +103,7 @@ fn file(session: &str, change: &FileChange, index: usize, checkpoint: u64) -> Ma
 fn checkpoint_list(session: &Session, checkpoints: &[Checkpoint]) -> Markup {
     html! {
         details #checkpoints.card {
-            summary { (Icon::Chevron) (plural(checkpoints.len() as u64, "checkpoint")) }
+            summary { (Icon::Chevron) (plural(checkpoints.len(), "checkpoint")) }
             ul.lines {
                 li {
                     span.grow.hint { "Each holds the whole workspace, committed or not." }

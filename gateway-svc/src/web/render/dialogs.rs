@@ -74,14 +74,17 @@ pub fn resolved(kept: &str) -> Patch {
 
 /// What applying did, would do, or was stopped by.
 pub fn apply(session: &Session, answer: &ApplyResponse) -> Patch {
-    let ApplyResponse { applied, changed, conflicts, flagged } = answer;
-    let files = plural(changed.len() as u64, "file");
+    let ApplyResponse { applied, changed, conflicts, flagged, failed } = answer;
+    let files = plural(changed.len(), "file");
     if !conflicts.is_empty() {
         let body = html! {
             p { "Nothing was changed. Settle these in your folder, or ask the agent to, and apply again." }
             (problems(conflicts))
         };
         dialog("Your folder conflicts with this work", &body, None)
+    } else if !failed.is_empty() {
+        let body = html! { p { "The other files were changed. Put this right, and apply again." } (problems(failed)) };
+        dialog("Some files could not be written", &body, None)
     } else if changed.is_empty() && flagged.is_empty() {
         dialog("Nothing to apply", &html! { p { code { (folder(&session.dir)) } " already has this work." } }, None)
     } else if *applied {

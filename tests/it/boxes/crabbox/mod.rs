@@ -23,7 +23,7 @@ impl Subject for Crabbox {
     }
 
     async fn lose(&self, _: &Rig, lease: &str) {
-        self.state().leases.remove(lease);
+        self.state().leases.get_mut(lease).unwrap().machine = None;
     }
 }
 
@@ -140,10 +140,11 @@ async fn a_failed_warmup_is_replayed_and_only_the_coordinator_proves_teardown() 
         ("stop", 5, "coordinator accepted release for ID, but remote cleanup is pending".into()),
         ("stop", 4, "lease/server not found: ID".into()),
         ("stop", 1, "coordinator POST /v1/leases/ID/release: http 401: unauthorized".into()),
+        ("stop", 1, r#"coordinator POST /v1/leases/ID/release: http 404: {"error":"not_found"}"#.into()),
     ];
     rig.serve().await;
     let made = create_box(&rig, "p").await.unwrap();
     assert_eq!((crabbox.count("warmup"), crabbox.running()), (3, vec![made.lease]));
     assert_eq!(destroy_box(&rig, &made.id).await.unwrap().state, "destroyed");
-    assert_eq!((crabbox.count("stop"), crabbox.running().len()), (4, 0));
+    assert_eq!((crabbox.count("stop"), crabbox.running().len()), (5, 0));
 }

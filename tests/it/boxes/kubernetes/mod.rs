@@ -52,7 +52,10 @@ async fn kubernetes_conforms_and_keeps_its_pods_closed() {
 async fn the_pod_is_restricted_and_comes_after_its_policy(cluster: &Cluster, name: &str) {
     let (pod, policy) = (&cluster.api.list(PODS).await[name], &cluster.api.list(POLICIES).await[name]);
     assert_eq!(pod["spec"]["automountServiceAccountToken"], false);
-    assert_eq!(pod["spec"]["volumes"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        Vec::from_iter(pod["spec"]["volumes"].as_array().unwrap().iter().map(|it| &it["name"])),
+        ["ssh", "work"]
+    );
     assert_eq!(pod["spec"]["activeDeadlineSeconds"], 8 * 24 * 3600);
     assert_eq!(policy["spec"]["policyTypes"], json!(["Ingress", "Egress"]));
     let revision = |object: &serde_json::Value| object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>();

@@ -15,53 +15,80 @@ use crate::{
 };
 
 const IDLE: Duration = Duration::from_secs(15);
-const SECONDS: usize = 15;
+const STREAMING: Duration = Duration::from_secs(15);
+/// A tool call follows each reply of this many tokens.
+const REPLY_TOKENS: u32 = 100;
 
-pub async fn measure(report: &mut Report, workers: usize) {
-    let rig = &Rig::new().await;
-    rig.configure(&format!("limits.max_workers = {workers}"));
-    rig.model.forget_bodies();
-    rig.serve().await;
-    let (project, names) = (&rig.git_project("app"), Vec::from_iter((0..workers).map(|index| format!("s{index}"))));
-    let (gateway, empty) = (rig.gateway().pid(), memory(rig.gateway().pid()));
-    let create = |name| async move { drop(rig.run(name, project, "sandbox", "hello").await) };
-    let took = timed(stream::iter(names.iter().map(String::as_str)).for_each_concurrent(8, create)).await;
-    report.row("fleet_dispatch", workers as f64 * 1000.0 / took, "boxes/s", Target::None);
+/// Sessions that each have a box and have had a turn.
+pub struct Fleet {
+    pub rig: Rig,
+    names: Vec<String>,
+}
+
+impl Fleet {
+    pub async fn empty(workers: usize) -> Self {
+        let rig = Rig::new().await;
+        rig.configure(&format!("limits.max_workers = {workers}\nmodels.lab.context_window = 4000000"));
+        rig.model.forget_bodies();
+        rig.serve().await;
+        Self { rig, names: Vec::new() }
+    }
+
+    pub async fn fill(&mut self, sessions: usize) {
+        self.names = (0..sessions).map(|index| format!("s{index}")).collect();
+        let (rig, project) = (&self.rig, &self.rig.git_project("app"));
+        let create = |name| async move { drop(rig.run(name, project, "sandbox", "hello").await) };
+        stream::iter(self.names.iter().map(String::as_str)).for_each_concurrent(8, create).await;
+    }
+
+    /// Has every session stream at this many tokens a second. Gives each token's delay to its watcher, and the
+    /// Gateway's memory near the end. `gate` must be new.
+    pub async fn stream(&self, rate: u32, gate: &str) -> (Vec<f64>, f64) {
+        let (rig, count, period) = (&self.rig, self.names.len(), Duration::from_secs(REPLY_TOKENS.into()) / rate);
+        let steps = STREAMING.div_duration_f64(period) as usize;
+        // The last reply waits, so no checkpoint is timed.
+        let step = Step::tokens(REPLY_TOKENS as usize, Some(rate)).calling(Step::exec("true"));
+        let prompt = &script([step.times(steps), Step::say("done").gate(gate)]);
+        let work = join_all(self.names.iter().enumerate().map(|(index, name)| async move {
+            // Starts are spread out, as real sessions' steps are.
+            sleep(period.mul_f64(index as f64 / count as f64)).await;
+            turn(rig, name, prompt).await
+        }));
+        let weigh = async {
+            sleep(STREAMING).await;
+            let busy = memory(rig.gateway().pid());
+            rig.model.reached_times(gate, count).await;
+            rig.model.open_gate(gate);
+            busy
+        };
+        let (turns, busy) = tokio::join!(work, weigh);
+        let delays: Vec<_> = turns.iter().flat_map(|turn| turn.delays()).collect();
+        assert_eq!(delays.len(), count * steps * REPLY_TOKENS as usize, "a token was lost");
+        (delays, busy)
+    }
+}
+
+pub async fn measure(report: &mut Report, workers: usize, rate: u32) {
+    let mut row = |key: &str, value, unit, target| report.row(&format!("fleet{workers}_{key}"), value, unit, target);
+    let mut fleet = Fleet::empty(workers).await;
+    let gateway = fleet.rig.gateway().pid();
+    let empty = memory(gateway);
+    row("dispatch", workers as f64 * 1000.0 / timed(fleet.fill(workers)).await, "boxes/s", Target::None);
 
     let before = cpu_seconds(gateway);
     sleep(IDLE).await;
-    report.row(
-        "fleet_idle_cpu",
-        (cpu_seconds(gateway) - before) * 100.0 / IDLE.as_secs_f64(),
-        "% core",
-        Target::AtMost(2.0),
-    );
+    let idle = (cpu_seconds(gateway) - before) * 100.0 / IDLE.as_secs_f64();
+    row("idle_cpu", idle, "% core", Target::AtMost(workers as f64 / 100.0));
 
-    // Starts are spread over a second, as real sessions' steps are. The last reply waits, so no checkpoint is timed.
-    let prompt = &script([
-        Step::tokens(100, Some(100)).calling(Step::exec("true")).times(SECONDS),
-        Step::say("done").gate("end"),
-    ]);
-    let work = join_all(names.iter().enumerate().map(|(index, name)| async move {
-        sleep(Duration::from_secs(1).mul_f64(index as f64 / workers as f64)).await;
-        turn(rig, name, prompt).await
-    }));
-    let weigh = async {
-        sleep(Duration::from_secs(SECONDS as u64 - 2)).await;
-        let busy = memory(gateway);
-        rig.model.reached_times("end", workers).await;
-        rig.model.open_gate("end");
-        busy
-    };
-    let (turns, busy) = tokio::join!(work, weigh);
-    let delays: Vec<_> = turns.iter().flat_map(|turn| turn.delays()).collect();
-    assert_eq!(delays.len(), workers * SECONDS * 100, "a token was lost");
-    report.row("fleet_token_p50", median(delays.clone()), "ms", Target::None);
-    report.row("fleet_token_p99", quantile(delays, 0.99), "ms", Target::AtMost(25.0));
-    report.row("fleet_memory_a_worker", (busy - empty) / workers as f64, "MiB", Target::AtMost(1.0));
+    let (delays, busy) = fleet.stream(rate, "end").await;
+    row("token_p50", median(delays.clone()), "ms", Target::None);
+    row("token_p99", quantile(delays, 0.99), "ms", Target::AtMost(25.0));
+    row("memory_a_worker", (busy - empty) / workers as f64, "MiB", Target::AtMost(1.0));
 
+    let Fleet { rig, names } = &fleet;
     rig.restart().await;
-    let adopted = timed(join_all(names.iter().map(|name| turn(rig, name, "hello")))).await;
-    assert_eq!(rig.boxes().await.len(), workers, "a box was replaced");
-    report.row("fleet_turn_each_after_restart", adopted, "ms", Target::None);
+    let turns = stream::iter(names).for_each_concurrent(64, async |name| drop(turn(rig, name, "hello").await));
+    row("turn_each_after_restart", timed(turns).await, "ms", Target::None);
+    let alive = rig.boxes().await.into_iter().filter(|found| found.state == "attached").count();
+    assert_eq!((alive, rig.workers().len()), (workers, workers), "a box or a worker was replaced");
 }

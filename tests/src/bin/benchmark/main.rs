@@ -6,6 +6,8 @@ mod fleet;
 mod history;
 mod probe;
 mod report;
+mod soak;
+mod strain;
 mod transfer;
 mod turns;
 
@@ -26,8 +28,14 @@ enum Group {
     Transfer,
     /// Many sessions, long sessions and wide diffs, in the CLI and the UI.
     History,
-    /// Many boxes on one Gateway.
+    /// 200 boxes on one Gateway, each streaming 100 tokens a second.
     Fleet,
+    /// 1,000 boxes at 20 tokens a second. It needs about 10 GB of memory.
+    Crowd,
+    /// Twice the admitted load, and neighbours that stall or flood.
+    Strain,
+    /// Sessions coming and going for a long time. It runs only when named.
+    Soak,
 }
 
 #[derive(Parser)]
@@ -42,9 +50,9 @@ struct Options {
     /// A real folder to time transfers on, beside the generated one. It is copied first.
     #[arg(long)]
     tree: Option<PathBuf>,
-    /// Sandboxes in the fleet group.
-    #[arg(long, default_value_t = 200)]
-    workers: usize,
+    /// How long the soak lasts.
+    #[arg(long, default_value_t = 30)]
+    minutes: u64,
     /// A JSON object of another system's figures by row key, in the rows' units.
     #[arg(long)]
     rival: Option<PathBuf>,
@@ -57,15 +65,18 @@ struct Options {
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     let mut report = Report::new(options.rival.as_deref())?;
-    for group in Group::value_variants().iter().filter(|group| options.only.is_empty() || options.only.contains(group))
-    {
+    let wanted = |group: &&Group| options.only.contains(group) || options.only.is_empty() && **group != Group::Soak;
+    for group in Group::value_variants().iter().filter(wanted) {
         match group {
             Group::Turns => turns::on_loopback(&mut report, options.runs).await,
             Group::Dispatch => dispatch::measure(&mut report, options.runs).await,
             Group::Wan => turns::over_a_slow_link(&mut report, options.runs).await,
             Group::Transfer => transfer::measure(&mut report, options.runs, options.tree.as_deref()).await,
             Group::History => history::measure(&mut report).await,
-            Group::Fleet => fleet::measure(&mut report, options.workers).await,
+            Group::Fleet => fleet::measure(&mut report, 200, 100).await,
+            Group::Crowd => fleet::measure(&mut report, 1000, 20).await,
+            Group::Strain => strain::measure(&mut report).await,
+            Group::Soak => soak::measure(&mut report, options.minutes).await,
         }
     }
     options.json.map_or(Ok(()), |path| report.save(&path))
