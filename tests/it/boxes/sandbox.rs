@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use outrigger_tests::rig::{Account, MODEL_KEY, Rig, Signal, Sshd, until};
+use outrigger_tests::{
+    faults::{kill_box, reboot_box},
+    rig::{Account, MODEL_KEY, Rig, Sshd, until},
+};
 
 use super::*;
 
@@ -87,18 +90,10 @@ async fn a_box_outlives_its_gateway_and_whatever_its_agent_kills() {
 async fn a_killed_box_starts_again_with_its_files_and_is_gone_only_without_them() {
     let rig = Rig::serving().await;
     run_on(&rig, "s", &rig.plain_project("app"), "sandbox", "echo kept > ~/marker").await;
-    let kill = || {
-        let mut processes = rig.scratch.processes().into_iter();
-        processes.find(|process| process.args.get(1).is_some_and(|arg| arg == "accept")).unwrap().signal(Signal::KILL);
-    };
-    let worker = rig.worker().await;
-    kill();
-    until("the box has ended", || !worker.is_alive()).await;
+    let id = states_become(&rig, &["attached"]).await.remove(0).id;
+    reboot_box(&rig, &id).await;
     has_all(&exec(&rig, "s", "cat ~/marker").await, &["kept"]);
-
-    let (id, boxes) = (states_become(&rig, &["attached"]).await.remove(0).id, rig.home().join("boxes"));
-    fs::remove_dir_all(boxes.join(&names_in(&boxes)[0]).join("tmp")).unwrap();
-    kill();
+    kill_box(&rig, &id).await;
     has_all(&becomes(&rig, &id, "destroyed").await.error, &["gone"]);
     assert_eq!(names_in(&rig.home().join("boxes")), [""; 0]);
 }

@@ -2,8 +2,9 @@
 
 use outrigger_protocol::control::Session;
 use outrigger_tests::{
+    faults::kill_box,
     model::{Step, script},
-    rig::{Rig, Signal, eventually},
+    rig::{Rig, eventually},
 };
 
 use super::{every_box_is_destroyed, placement, rig, texts};
@@ -56,11 +57,7 @@ async fn a_turn_whose_box_dies_goes_on_from_the_last_checkpoint_and_both_are_tol
     let steps = [Step::exec("touch unsaved"), Step::exec("ls saved unsaved").gate("die"), Step::say("done")];
     rig.send("s", &script(steps)).await;
     rig.model.reached("die").await;
-    let gateway = rig.gateway().pid();
-    // Without this folder the box cannot be started again.
-    let folder = std::fs::read_dir(rig.home().join("boxes")).unwrap().next().unwrap().unwrap().path();
-    std::fs::remove_dir_all(folder.join("tmp")).unwrap();
-    rig.scratch.processes().iter().filter(|process| process.pid != gateway).for_each(|it| it.signal(Signal::KILL));
+    kill_box(&rig, &placement(&rig.session("s").await).environment_id).await;
     rig.wait_for("s", "the loss is shown", |view| !placement(view).lost.is_empty()).await;
     rig.model.open_gate("die");
     rig.completed("s").await;

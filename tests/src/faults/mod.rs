@@ -10,5 +10,5 @@ pub use self::{
     failpoints::{Failpoints, restarting},
     lanes::side_by_side,
     run::{Kind, Plan, Report},
-    targets::{Remote, environment_of, kill_box, worker_on},
+    targets::{Remote, environment_of, kill_box, reboot_box, worker_on},
 };

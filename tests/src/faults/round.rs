@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Kind, Remote, Report, environment_of, kill_box, worker_on};
+use super::{Kind, Remote, Report, environment_of, kill_box, reboot_box, worker_on};
 use crate::{
     model::{Fault, Step, script},
     promises::{History, Witness},
@@ -115,7 +115,7 @@ fn places(kind: Kind) -> &'static [&'static str] {
     match kind {
         Kind::TunnelCut | Kind::BlackHole | Kind::LostReply => &[Remote::PROFILE],
         Kind::WorkerKill | Kind::WorkerStop | Kind::Reclaim => &[SANDBOX, Remote::PROFILE],
-        Kind::BoxDeath => &[SANDBOX],
+        Kind::BoxReboot | Kind::BoxDeath => &[SANDBOX],
         Kind::Dispatch => &[LOCAL],
         Kind::GatewayKill | Kind::GatewayRestart | Kind::GatewayStop => &[],
         Kind::Duplicate | Kind::ProviderError | Kind::Move => &[],
@@ -226,6 +226,7 @@ impl Round<'_> {
                 let step = self.step().fail(error, 1);
                 self.play_next(session, step).await;
             }
+            Kind::BoxReboot => reboot_box(rig, environment).await,
             Kind::BoxDeath => {
                 witness.may_lose_work(session);
                 kill_box(rig, environment).await;

@@ -24,6 +24,7 @@ pub enum Kind {
     /// A message arrives several times at once, and earlier requests arrive again.
     Duplicate,
     ProviderError,
+    BoxReboot,
     BoxDeath,
     Move,
     /// `env destroy` on a working session, which the next message wakes.
@@ -32,7 +33,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::GatewayKill,
         Self::GatewayRestart,
         Self::GatewayStop,
@@ -43,6 +44,7 @@ impl Kind {
         Self::LostReply,
         Self::Duplicate,
         Self::ProviderError,
+        Self::BoxReboot,
         Self::BoxDeath,
         Self::Move,
         Self::Reclaim,

@@ -49,8 +49,18 @@ pub fn worker_on(rig: &Rig, environment: &str) -> Option<Process> {
     rig.workers().into_iter().find(|worker| is_loop(worker) && worker.args[3].contains(environment))
 }
 
-/// Ends a sandbox and all that runs in it, behind the Gateway's back.
+/// Ends a sandbox for good, behind the Gateway's back.
 pub async fn kill_box(rig: &Rig, environment: &str) {
+    let folders = fs::read_dir(rig.home().join("boxes")).into_iter().flatten().flatten().map(|entry| entry.path());
+    for folder in folders.filter(|folder| folder.to_string_lossy().ends_with(&format!("-{environment}"))) {
+        // Without this it cannot be started again. A move may have removed it already.
+        fs::remove_file(folder.join("etc/outrigger/host_key")).ok();
+    }
+    reboot_box(rig, environment).await;
+}
+
+/// Ends all that runs in a sandbox, and leaves its files.
+pub async fn reboot_box(rig: &Rig, environment: &str) {
     assert!(!environment.is_empty(), "there is no box");
     let inside = |process: &Process| {
         fs::read_to_string(process.file("mountinfo")).is_ok_and(|mounts| mounts.contains(environment))

@@ -62,9 +62,10 @@ impl Cluster {
     pub async fn start(rig: &Rig) -> Self {
         let (scratch, folder) = (&rig.scratch, rig.scratch.path("cluster"));
         let path = env::var_os("PATH").unwrap();
-        let server = env::split_paths(&path).map(|folder| folder.join("kube-apiserver")).find(|path| path.is_file());
-        let server =
-            server.expect("kube-apiserver is on PATH, with etcd and kubectl beside it").canonicalize().unwrap();
+        let find = |program: &str| {
+            let found = env::split_paths(&path).map(|folder| folder.join(program)).find(|path| path.is_file());
+            found.unwrap_or_else(|| panic!("{program} is not on PATH; deploy/test.sh installs it"))
+        };
         let (at, port) = (folder.display(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
         scratch.write(&folder.join("tokens"), format!("{ADMIN_TOKEN},admin,1,system:masters\n"));
         scratch.run(
@@ -74,7 +75,7 @@ impl Cluster {
                 .arg(folder.join("key")),
         );
         let start = |program: &str, args: String| {
-            let mut command = scratch.command(server.with_file_name(program));
+            let mut command = scratch.command(find(program));
             command.args(args.split_whitespace()).current_dir(&folder);
             scratch.spawn(command)
         };
@@ -108,7 +109,7 @@ impl Cluster {
             scratch.write(&folder.join(name), config.to_string());
         };
         kubeconfig("admin", ADMIN_TOKEN);
-        let kubectl = server.with_file_name("kubectl");
+        let kubectl = find("kubectl");
         let admin =
             |args: &[&str]| scratch.run(scratch.command(&kubectl).arg(format!("--kubeconfig={at}/admin")).args(args));
         admin(&[
