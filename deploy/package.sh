@@ -61,7 +61,7 @@ Maintainer: ${maintainer:-Outrigger <outrigger@example.com>}
 Section: devel
 Priority: optional
 Installed-Size: $(du -sk "$stage/deb/usr" | cut -f1)
-Depends: libc6 (>= ${glibc#GLIBC_}), libgcc-s1, ca-certificates, git, openssh-client
+Depends: libc6 (>= ${glibc#GLIBC_}), libgcc-s1, ca-certificates, git (>= 1:2.29), openssh-client
 Recommends: bubblewrap, openssh-server
 Description: run AI coding agents on disposable machines
  Outrigger sends a folder to a sealed box, runs a coding agent there, streams

@@ -4,11 +4,12 @@ use std::{fs, sync::atomic::Ordering::Relaxed, thread};
 
 use outrigger_protocol::workspace::{Known, RepositoryReport, ScanRequest, ScanResponse};
 use outrigger_workspace::{
-    Content, Kind, Manifest, frame,
+    Content, Item, Kind, Manifest, frame,
     git::{Standing, lfs},
     parallel::join,
     path,
     piece::FILES,
+    write::tag,
 };
 
 use super::{
@@ -34,13 +35,15 @@ struct Staged {
 
 impl Work {
     pub fn collect(&mut self, remote: &Remote, stamp: Stamp, job: &Job) -> Result<Collected> {
-        self.collect_with(remote, stamp, ScanRequest::default(), job)
+        self.collect_with(remote, stamp, &[], job)
     }
 
-    fn collect_with(&mut self, remote: &Remote, stamp: Stamp, request: ScanRequest, job: &Job) -> Result<Collected> {
+    /// `only_head` lists the repositories whose other branches are left out.
+    fn collect_with(&mut self, remote: &Remote, stamp: Stamp, only_head: &[usize], job: &Job) -> Result<Collected> {
         let own = self.standings()?;
-        let known = (0..own.len()).map(|number| self.known(number, &own[number])).collect();
-        let request = ScanRequest { rules: Some(self.setup.rules.clone()), known, ..request };
+        let known = |number| Known { only_head: only_head.contains(&number), ..self.known(number, &own[number]) };
+        let (rules, known) = (Some(self.setup.rules.clone()), (0..own.len()).map(known).collect());
+        let request = ScanRequest { rules, known, ..ScanRequest::default() };
         self.make_room(job)?;
         let Staged { report, admitted, look } =
             until_steady(|hold| self.stage(remote, ScanRequest { hold, ..request.clone() }, &own, job))?;
@@ -66,8 +69,8 @@ impl Work {
             match self.take_repository(number, report, job)? {
                 Taken::At(standing) => theirs.standings[number] = standing,
                 // The fault may be in another branch, which came in the same pack.
-                Taken::Refused if !report.tips.is_empty() && !request.only_head => {
-                    return self.collect_with(remote, stamp, ScanRequest { only_head: true, ..request }, job);
+                Taken::Refused if !report.tips.is_empty() && !only_head.contains(&number) => {
+                    return self.collect_with(remote, stamp, &[only_head, &[number]].concat(), job);
                 }
                 Taken::Refused | Taken::Nothing => {}
             }
@@ -85,7 +88,7 @@ impl Work {
         } else {
             let mut look = look.map_or_else(|| self.look(own, job), Ok)?;
             self.note(&mut look);
-            let obstacle = self.obstacle(&look, &theirs, &report.lineage)?;
+            let obstacle = self.obstacle(&look, &theirs, &report)?;
             self.keep_tips(&look.version, &theirs, obstacle.is_some())?;
             let checkpoint = ledger.add_checkpoint(state.clone(), stamp, &mut update);
             match obstacle {
@@ -95,6 +98,9 @@ impl Work {
                     (ledger.adopting, ledger.checked_at) = (Some(state), look.at);
                 }
             }
+        }
+        if !ledger.diverged.as_ref().is_some_and(is_pending) {
+            ledger.box_boot = tag(report.boot.as_bytes());
         }
         // A caller that has gone may have fenced the box.
         job.check()?;
@@ -127,6 +133,7 @@ impl Work {
             commits,
             index: baseline.index.table().content().clone(),
             lfs: lfs::objects(&self.repositories[number].dir),
+            only_head: false,
         }
     }
 
@@ -186,7 +193,7 @@ impl Work {
     }
 
     /// Why the box's version may not simply replace the baseline, if it may not.
-    fn obstacle(&self, look: &Look, theirs: &Version, lineage: &str) -> Result<Option<String>> {
+    fn obstacle(&self, look: &Look, theirs: &Version, report: &ScanResponse) -> Result<Option<String>> {
         let edits = self.baseline.manifest.changes(&look.version.manifest).filter_map(|change| change.of_files());
         // A new file that is older than the last look was ignored then, and nobody has touched it since.
         let was_there =
@@ -208,12 +215,20 @@ impl Work {
         if look.version.state().repositories != self.ledger.baseline.repositories {
             return Ok(Some("Something was committed or staged in the anchor while a box had the work".into()));
         }
-        if lineage != self.lineage() {
+        if report.lineage != self.lineage() {
             let paths = path::list(self.baseline.manifest.changes(&theirs.manifest).map(|change| change.path));
             let paths = paths.unwrap_or("the commits".into());
             return Ok(Some(format!(
                 "The box's work does not build on the anchor's latest files; they differ in {paths}"
             )));
+        }
+        if !report.boot.is_empty() && tag(report.boot.as_bytes()) != self.ledger.box_boot {
+            let size = |item: Option<Item<'_>>| item.map_or(0, |item| item.content.size());
+            let lost =
+                self.baseline.manifest.changes(&theirs.manifest).filter(|it| size(it.from) > 0 && size(it.to) == 0);
+            if let Some(paths) = path::list(lost.map(|change| change.path)) {
+                return Ok(Some(format!("The box's machine restarted, and these files are missing or empty: {paths}")));
+            }
         }
         let Some(head) = theirs.standings.first().map(|standing| &standing.head) else { return Ok(None) };
         for ours in [&self.baseline, &self.base] {

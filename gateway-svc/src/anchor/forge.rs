@@ -29,8 +29,8 @@ pub(super) struct PullRequest<'a> {
 impl PullRequest<'_> {
     /// The address of the new or already open pull request, or else perhaps a note on why there is none.
     pub fn open(&self) -> Result<Result<String, Option<String>>> {
-        let host =
-            self.url.split_once("://").map_or(self.url, |(_, rest)| rest).split(['/', ':']).next().unwrap_or_default();
+        let url = self.unaliased();
+        let host = host_of(&url);
         let (program, words, [source, body, target]) = match self.settings.forge {
             Forge::Gh => GH,
             Forge::Glab => GLAB,
@@ -60,7 +60,9 @@ impl PullRequest<'_> {
         ]);
         let run = run.args([body, &text::shorten(&text, MAX_BODY)]).args(self.settings.draft.then_some("--draft"));
         let run = run.args(self.settings.base.iter().flat_map(|base| [target, base]));
-        let run = run.args(["--repo", self.url].into_iter().filter(|_| self.url.contains(':') && !host.is_empty()));
+        // Left to itself, glab looks for the branch in any fork among the checkout's remotes.
+        let projects: &[&str] = if program == "glab" { &["--repo", &url, "--head", &url] } else { &["--repo", &url] };
+        let run = run.args(projects.iter().filter(|_| url.contains(':') && !host.is_empty()));
         failpoint!("publish.pull_request.before");
         let said = match run.text() {
             Err(Fault::Command { message, .. }) if message.contains("already exists") => message,
@@ -75,6 +77,25 @@ impl PullRequest<'_> {
             .map(String::from)
             .ok_or_else(|| Some(format!("{program} said: {}", text::one_line(&said, MAX_TITLE)))))
     }
+
+    /// The URL with the forge's own name for an SSH alias, which people use to keep two accounts apart.
+    fn unaliased(&self) -> String {
+        let (host, by_ssh) = (host_of(self.url), self.url.starts_with("ssh://") || !self.url.contains("://"));
+        let options =
+            (by_ssh && !host.is_empty()).then(|| Run::new("ssh", self.folder).args(["-G", "--", host]).text());
+        let options = options.and_then(Result::ok).unwrap_or_default();
+        match options.lines().find_map(|line| line.strip_prefix("hostname ")) {
+            Some("github.com" | "ssh.github.com") => self.url.replacen(host, "github.com", 1),
+            Some("gitlab.com" | "altssh.gitlab.com") => self.url.replacen(host, "gitlab.com", 1),
+            _ => self.url.into(),
+        }
+    }
+}
+
+/// Empty for a whole path.
+fn host_of(url: &str) -> &str {
+    let authority = url.split_once("://").map_or(url, |(_, rest)| rest).split('/').next().unwrap_or_default();
+    authority.rsplit('@').next().unwrap_or_default().split(':').next().unwrap_or_default()
 }
 
 /// A program, its subcommand, and its options for the source branch, the body and the target branch.
@@ -95,6 +116,12 @@ pub(super) fn without_credentials(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_host_is_found_in_each_form_of_url() {
+        let urls = ["git@work:o/r.git", "ssh://git@example.com:22/r", "https://example.com/a@b", "/srv/r"];
+        assert_eq!(urls.map(host_of), ["work", "example.com", "example.com", ""]);
+    }
 
     #[test]
     fn a_token_in_a_url_is_never_shown() {

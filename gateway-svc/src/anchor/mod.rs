@@ -270,6 +270,9 @@ impl Anchor {
         if let Some(work) = self.ledger().await?.unkept_work(&self.setup) {
             return Ok(Some(work.into()));
         }
+        if self.place.folder.join("refused").exists() {
+            return Ok(Some("files or commits that its anchor refused, and keeps aside".into()));
+        }
         let aside = self.run(None, |work, _| work.has_commits_aside()).await?;
         Ok(aside.then(|| "a stash or another branch whose commits are only in its anchor".into()))
     }

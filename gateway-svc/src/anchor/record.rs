@@ -1,17 +1,12 @@
 //! What SQLite holds for an anchor. Large things appear here only as content, whose pieces are in the content file.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
 use outrigger_protocol::{
     control,
     workspace::{RepositoryState, Rules, Seed},
 };
+pub use outrigger_workspace::snapshot::BOOT;
 use prost::Message;
-
-/// Changes when the machine restarts, which is when files that were never flushed can be lost.
-pub static BOOT: LazyLock<String> =
-    LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
 
 /// What never changes.
 #[derive(Clone, Message)]
@@ -114,6 +109,9 @@ pub struct Ledger {
     /// What boxes have added beside the content file: packs, LFS objects and refused files.
     #[prost(uint64, tag = 14)]
     pub extra_bytes: u64,
+    /// A hash of the box's [`BOOT`] when it was last known to agree with the baseline.
+    #[prost(string, tag = 15)]
+    pub box_boot: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

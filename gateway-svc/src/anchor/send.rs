@@ -7,11 +7,13 @@ use outrigger_workspace::{
     Content, Kind, Manifest, Piece, Source, frame,
     git::{Borrowed, Repository, lfs},
     piece::Located,
+    write::tag,
 };
 
 use super::{
     Remote, Result, Sent, child,
     job::Job,
+    record::Ledger,
     remote::until_steady,
     work::{Version, Work},
 };
@@ -28,11 +30,13 @@ impl Work {
         let mut first = Some(remote.scan(request.clone(), job));
         let version = self.look_now(job)?.version;
         self.accept_for_sending(&version, job)?;
-        let has_git = until_steady(|_| {
+        let report = until_steady(|_| {
             let report = first.take().unwrap_or_else(|| remote.scan(request.clone(), job))(job)?;
-            self.deliver(remote, &version, &report, job).map(|()| !report.repositories.is_empty())
+            self.deliver(remote, &version, &report, job).map(|()| report)
         })?;
-        if !has_git && !self.repositories.is_empty() {
+        let ledger = Ledger { box_boot: tag(report.boot.as_bytes()), ..self.ledger.clone() };
+        self.commit("workspace.sent", ledger, Default::default(), job)?;
+        if report.repositories.is_empty() && !self.repositories.is_empty() {
             self.notices.push("The box has no git, so it gets the files without their history".into());
         }
         Ok(Sent { bytes: job.moved.load(Relaxed), notices: self.tell(job)? })

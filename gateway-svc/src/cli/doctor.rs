@@ -94,7 +94,9 @@ async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&st
 fn git_version() -> std::result::Result<String, String> {
     let output = Command::new("git").arg("--version").output();
     let output = output.map_err(|error| format!("cannot run git ({error}); install it"))?;
-    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    let version = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+    let numbers: Vec<u32> = version.split([' ', '.']).filter_map(|word| word.parse().ok()).take(2).collect();
+    if numbers < vec![2, 29] { Err(format!("{version} is too old; install 2.29 or later")) } else { Ok(version) }
 }
 
 /// Reaches the Gateway or starts one, which tries the home and its database too.

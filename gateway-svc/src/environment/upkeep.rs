@@ -65,11 +65,11 @@ impl Environments {
         let (live, keeps) = (self.live(), self.core.keeps_boxes());
         let in_state = |state| live.iter().filter(move |environment| environment.record().state == state);
         let waiting: Vec<_> = in_state(State::Requested).filter(|one| keeps || one.awaited.load(Relaxed)).collect();
-        let free = self.core.config.limits.max_workers.saturating_sub(self.load().workers);
-        for environment in waiting.iter().take(free) {
+        let (limit, workers) = (self.core.config.limits.max_workers, self.load().workers);
+        for environment in waiting.iter().take(limit.saturating_sub(workers)) {
             environment.apply("environment.admit", Event::Admitted).await?;
         }
-        let short = waiting.len().saturating_sub(free + in_state(State::Destroying).count());
+        let short = (workers + waiting.len()).saturating_sub(limit + in_state(State::Destroying).count());
         let mut spare: Vec<_> = in_state(State::Idle).chain(in_state(State::Ready)).collect();
         spare.sort_by_cached_key(|environment| (environment.is_current(), environment.record().idle_since));
         for (index, environment) in spare.into_iter().enumerate() {

@@ -122,6 +122,9 @@ async fn ask(config: &Search, key: Option<&Key>, query: &str, count: usize) -> R
             return serde_json::from_slice(&answer).map_err(|_| Error::Malformed);
         }
         (403, SearchApi::Searxng) => "the operator should add `json` to `search.formats` in SearXNG's settings.yml",
+        (429, SearchApi::Searxng) => {
+            "try again later; the operator can add the Gateway to `pass_ip` in its limiter.toml"
+        }
         (401 | 403 | 422, _) => "the operator should check the key in [search]",
         (429 | 500.., _) => "try again later",
         _ => "the operator should check `api` and `base_url` in [search]",

@@ -45,6 +45,12 @@ pub async fn check_model(config: &Config, reference: &str) -> Result<Vec<String>
     let (table, id) = config.model(reference).map_err(Error::NotApproved)?;
     let name = reference.split_once('/').unwrap_or_default().0;
     let endpoint = Endpoint::new(name, table, 0);
+    // OpenRouter lists its models to anyone.
+    if endpoint.host() == "openrouter.ai"
+        && let Some(error) = endpoint.get("key").await.err().filter(|error| error.cause == Cause::Key)
+    {
+        return Err(error.into());
+    }
     let listing = match endpoint.get("models").await {
         Err(error) if matches!(error.cause, Cause::NoKey | Cause::Key | Cause::Unreachable) => return Err(error.into()),
         Err(error) => return Ok(vec![format!("cannot list the models: {error}")]),

@@ -28,11 +28,12 @@ impl Dialect for Responses {
 
     fn head(&self, model: &Model, prefix: &Prefix, cache_key: &str) -> Value {
         let effort = model.options.effort.as_deref().map(|effort| ("effort".into(), effort.into()));
-        let summary = model.thinks().then(|| ("summary".into(), "auto".into()));
+        // OpenAI refuses summaries to an organisation that is not verified.
+        let summary = (model.options.thinking == Some(true)).then(|| ("summary".into(), "auto".into()));
         let reasoning = Some(Map::from_iter(effort.into_iter().chain(summary))).filter(|fields| !fields.is_empty());
         json!({
             "store": false,
-            "include": reasoning.as_ref().map(|_| ["reasoning.encrypted_content"]),
+            "include": (model.thinks() || reasoning.is_some()).then_some(["reasoning.encrypted_content"]),
             "reasoning": reasoning,
             "max_output_tokens": model.max_output_tokens(),
             "prompt_cache_key": cache_key,

@@ -242,7 +242,7 @@ async fn opaque_blocks_go_back_only_to_the_model_that_made_them() {
 
 #[test]
 fn options_take_each_apis_own_names() {
-    let sent = |api, id, more| {
+    let sent = |api, id, more: &str| {
         let mut body: Value = serde_json::from_str(&request(model(api, id, more), &[user("hi")])).unwrap();
         let options =
             ["thinking", "output_config", "reasoning", "reasoning_effort", "max_tokens", "max_output_tokens", "seed"];
@@ -257,9 +257,9 @@ fn options_take_each_apis_own_names() {
         json!({ "max_tokens": 9, "thinking": adaptive, "output_config": { "effort": "high" }, "seed": 1 })
     );
     assert_eq!(sent(Api::Anthropic, "m", "omit_fields = ['max_tokens']"), json!({}));
-    assert_eq!(sent(Api::OpenAiResponses, "gpt-4.1", ""), json!({}));
+    assert_eq!(sent(Api::OpenAiResponses, "gpt-6-luna", ""), json!({}));
     assert_eq!(
-        sent(Api::OpenAiResponses, "gpt-6-luna", tuned),
+        sent(Api::OpenAiResponses, "gpt-6-luna", &format!("{tuned}\nthinking = true")),
         json!({ "reasoning": { "effort": "high", "summary": "auto" }, "max_output_tokens": 9, "seed": 1 })
     );
     assert_eq!(sent(Api::OpenAiChat, "m", tuned), json!({ "max_tokens": 9, "reasoning_effort": "high", "seed": 1 }));

@@ -18,7 +18,7 @@ use crate::{
         Refused,
         audit::{Audit, Kind},
         entry::Level,
-        placement::{Manner, Owner},
+        placement::{Manner, Owner, Step},
         session::State,
     },
     environment::Environment,
@@ -78,10 +78,12 @@ impl Driver {
 
     pub(super) async fn take_checkpoints(&self) -> Infallible {
         // Fencing drops a checkpoint in progress, so that a fenced box updates the anchor only through its move.
-        // So does force, which must not wait for a stuck one.
+        // So do the steps of a forced move that must not wait for a stuck one.
         let owner = |state: &State| {
             let placement = &state.placement;
-            let forced = placement.moving.as_ref().is_some_and(|moving| moving.manner == Manner::Forced);
+            let forced = placement.moving.as_ref().is_some_and(|moving| {
+                moving.manner == Manner::Forced && (moving.step == Step::Sync || placement.in_barrier())
+            });
             let owned = state.anchored && placement.owner != Owner::Nobody && !placement.fenced() && !forced;
             owned.then(|| placement.seat().map(|seat| seat.environment))
         };

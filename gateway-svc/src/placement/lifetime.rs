@@ -9,7 +9,7 @@ use crate::{
     clock::{self, Millis},
     domain::{
         lifetime::{self, Facts, Verdict},
-        placement::{Destination, Event, Manner, Step},
+        placement::{Destination, Event, Manner, Move, Step},
         session::State,
     },
 };
@@ -27,10 +27,12 @@ impl Driver {
         loop {
             let record = records.borrow_and_update().clone();
             let decide = |state: &State, now| {
-                // A silent box may hold the only copy, so it is kept; a move in its barrier settles the matter itself.
+                // A silent box may hold the only copy, so it is kept; a move settles the matter itself, unless it
+                // is our own and has no new box in time.
                 let (placement, last_call) =
                     (&state.placement, lifetime::last_call(record.created_at, record.expires_at));
-                if placement.unreachable.is_some() || placement.step() >= Some(Step::StopAdmission) {
+                let settles = |moving: &Move| moving.manner != Manner::Expiring || moving.step >= Step::StopAdmission;
+                if placement.unreachable.is_some() || placement.moving.as_ref().is_some_and(settles) {
                     return Verdict::Keep { until: Millis::MAX };
                 } else if placement.moving.is_some() && now < last_call {
                     return Verdict::Keep { until: last_call };

@@ -44,9 +44,21 @@ pub async fn resolve(host: &Host) -> Result<Vec<Hop>, Error> {
         let jumps = options.expand(jumps);
         let (earlier, last) = jumps.rsplit_once(',').map_or((None, &*jumps), |(earlier, last)| (Some(earlier), last));
         args = earlier.iter().flat_map(|&earlier| ["-J".into(), earlier.into()]).collect();
-        args.extend(["--".into(), format!("ssh://{}", last.trim_start_matches("ssh://"))]);
+        args.extend(jump_arguments(last));
     }
     Err(Error::Alias { name: host.name.clone(), why: format!("it takes over {MAX_HOPS} jumps; check ProxyJump") })
+}
+
+/// `[USER@]HOST[:PORT]` as arguments, since `ssh` takes fewer names in a URL than in `ProxyJump`.
+fn jump_arguments(jump: &str) -> Vec<String> {
+    if jump.starts_with("ssh://") {
+        return vec!["--".into(), jump.into()];
+    }
+    let (user, rest) = jump.rsplit_once('@').map_or((None, jump), |(user, rest)| (Some(user), rest));
+    let with_port = rest.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let (host, port) = with_port.map_or((rest, None), |(host, port)| (host, Some(port)));
+    let options = [("-l", user), ("-p", port), ("--", Some(host.trim_matches(['[', ']'])))];
+    options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?.into()])).flatten().collect()
 }
 
 pub fn label(host: &str, port: u16) -> String {
@@ -182,4 +194,15 @@ async fn run(name: &str, command: &mut Command) -> Result<Output, Error> {
     let output = command.stdin(Stdio::null()).process_group(0).kill_on_drop(true).output().await;
     let why = |error| format!("cannot run OpenSSH's client ({error}); install the package openssh-client");
     output.map_err(|error| Error::Alias { name: name.into(), why: why(error) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jump_is_split_at_its_last_at_sign_and_its_port() {
+        let split = ["_b", "me@example.com@b:22", "u@[fd00::1]"].map(|jump| jump_arguments(jump).join(" "));
+        assert_eq!(split, ["-- _b", "-l me@example.com -p 22 -- b", "-l u -- fd00::1"]);
+    }
 }

@@ -6,6 +6,7 @@
 use std::{
     fs,
     path::Path,
+    sync::LazyLock,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -23,6 +24,10 @@ pub(crate) const COARSE_TICK: i64 = 2 * SECOND;
 const WORTH_SAVING: u64 = 4 << 20;
 /// Opening a file costs about as much as reading this many bytes.
 pub(crate) const FILE_COST: u64 = 4 << 10;
+
+/// Changes when the machine restarts, which is when files that were never flushed can be lost.
+pub static BOOT: LazyLock<String> =
+    LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
 
 /// The default stamp matches no file.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]

@@ -65,7 +65,8 @@ async fn a_failed_renewal_warns_and_checkpoints_in_the_middle_of_a_turn() {
 }
 
 async fn work_outlives_a_hard_expiry(new_box_comes_in_time: bool) {
-    let (rig, plugin) = cloud("").await;
+    // A stalled request may be given up, and then make a box that only the sweep finds.
+    let (rig, plugin) = cloud("timing.sweep_interval = '500ms'").await;
     // The first box really lasts, so that a slow machine cannot fail the test; only its stated expiry is near.
     let soon = outrigger_tests::model::now_micros() / 1000 + 8000;
     plugin.answer_with("expires_at_ms", soon.into());
@@ -87,7 +88,7 @@ async fn work_outlives_a_hard_expiry(new_box_comes_in_time: bool) {
 }
 
 #[tokio::test]
-async fn a_working_session_moves_to_a_new_box_before_a_hard_expiry() {
+async fn a_working_session_leaves_its_box_before_a_hard_expiry() {
     work_outlives_a_hard_expiry(true).await;
 }
 

@@ -2,7 +2,7 @@
 
 use outrigger_tests::{
     model::{Api, Step, script},
-    rig::{Link, Relay, Rig, Sshd, until},
+    rig::{Link, Relay, Rig, Sshd, eventually, until},
 };
 use serde_json::json;
 
@@ -182,6 +182,10 @@ async fn a_forced_move_at_the_worker_limit_runs_the_new_set_up_on_the_workspace(
     rig.cli(["move", "s", "--to", "other", "--force"]).await.ok();
     rig.turn("s", &script([Step::exec("cat ~/seen")])).await;
     assert_eq!(rig.tool_results("s").await[1].text.trim(), "here");
+    move_to(&rig, "s", "sandbox").await.unwrap();
+    let within_limit =
+        || async { (rig.boxes().await.iter().filter(|it| it.state != "destroyed").count() == 1).then_some(()) };
+    eventually("the box that was left has made way", within_limit).await;
 }
 
 #[tokio::test]

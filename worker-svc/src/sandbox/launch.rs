@@ -75,11 +75,10 @@ pub fn up(dir: &Path, options: &Options) -> anyhow::Result<()> {
 }
 
 /// Starts a box again whose processes have ended, as they do in a reboot. Its files may hold work that nobody else has.
-pub fn revive(dir: &Path, options: &Options) -> anyhow::Result<()> {
-    match files::id_if_whole(dir) {
-        Some(id) if !is_alive(dir)? => start(dir, &Parts::find(options)?, id, options),
-        _ => Ok(()),
-    }
+/// Gives false if they are gone.
+pub fn revive(dir: &Path, options: &Options) -> anyhow::Result<bool> {
+    let Some(id) = files::id_if_whole(dir) else { return Ok(false) };
+    start(dir, &Parts::find(options)?, id, options).map(|()| true)
 }
 
 fn start(dir: &Path, parts: &Parts, id: u32, options: &Options) -> anyhow::Result<()> {

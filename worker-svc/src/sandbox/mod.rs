@@ -32,11 +32,14 @@ pub fn main(mut args: Vec<OsString>) -> anyhow::Result<()> {
         ("check", _) => launch::check(&Options::parse(args.split_off(1))?),
         ("up", Some(dir)) => launch::up(dir.as_ref(), &Options::parse(args.split_off(2))?),
         (verb @ ("status" | "revive"), Some(dir)) => {
-            let turn = take_turn(dir.as_ref())?;
-            if verb == "revive" && turn.is_some() {
-                launch::revive(dir.as_ref(), &Options::parse(args.split_off(2))?)?;
-            }
-            println!("{}", if turn.is_some() && is_alive(dir.as_ref())? { "alive" } else { "gone" });
+            let alive = match take_turn(dir.as_ref())? {
+                None => false,
+                Some(_turn) if verb == "status" => is_alive(dir.as_ref())?,
+                Some(_turn) => {
+                    is_alive(dir.as_ref())? || launch::revive(dir.as_ref(), &Options::parse(args.split_off(2))?)?
+                }
+            };
+            println!("{}", if alive { "alive" } else { "gone" });
             Ok(())
         }
         ("down", Some(dir)) => down(dir.as_ref()),

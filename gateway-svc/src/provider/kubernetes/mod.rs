@@ -62,7 +62,7 @@ impl Default for Kubernetes {
             kubectl: "kubectl".into(),
             cpu: "1".into(),
             memory: "4Gi".into(),
-            disk: "20Gi".into(),
+            disk: "10Gi".into(),
             runtime_class: None,
             node_selector: BTreeMap::new(),
             image_pull_secrets: Vec::new(),
@@ -137,6 +137,22 @@ impl Cluster {
         let output = self.kubectl(&[verb, "--raw", &self.path(kind, &format!("/{name}"))], b"").await?;
         let absent = output.stderr.contains("(NotFound)") && output.stderr.contains(&format!("\"{name}\" not found"));
         if absent { Ok(None) } else { output.succeeded()?.json().map(Some) }
+    }
+
+    /// Before 1.34, kubectl's raw requests drop the path of the server's address, and so may reach another cluster.
+    async fn check_address(&self) -> Result<(), Error> {
+        let server =
+            self.kubectl(&["config", "view", "--minify", "-o=jsonpath={.clusters[0].cluster.server}"], b"").await?;
+        if String::from_utf8_lossy(&server.stdout).parse::<http::Uri>().is_ok_and(|url| url.path().len() > 1) {
+            let version: Value = self.kubectl(&["version", "--client", "-o=json"], b"").await?.json()?;
+            let minor = version["clientVersion"]["minor"].as_str().unwrap_or_default().trim_end_matches('+').parse();
+            if minor.is_ok_and(|minor: u32| minor < 34) {
+                return Err(Error::Refused(
+                    "this cluster's address has a path, which needs kubectl 1.34 or later".into(),
+                ));
+            }
+        }
+        Ok(())
     }
 
     async fn list(&self, kind: Kind, query: &str) -> Result<Value, Error> {
@@ -257,6 +273,7 @@ impl Provider for Kubernetes {
                 return Err(Error::Refused(format!("kubectl knows several contexts; {fix}")));
             }
         }
+        self.cluster(None).check_address().await?;
         let fix = "check `context` and `namespace`, and apply deploy/kubernetes/rbac.yaml";
         self.cluster(None).list(Kind::Pod, "?limit=1").await.map(drop).map_err(|error| match error {
             Error::Unknown(why) => Error::Refused(format!("{why}; {fix}")),

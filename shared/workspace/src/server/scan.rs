@@ -34,7 +34,6 @@ struct Offer<'a> {
     /// The index that the Gateway has, if this process still does too.
     earlier: Option<&'a Index>,
     packs: &'a Path,
-    only_head: bool,
 }
 
 /// Paths whose owner had taken away its own right to read them, with the modes that they had.
@@ -70,8 +69,7 @@ impl Workspace {
                         if number == 0 {
                             report.bundles = bundle_new_submodules(&self.repositories, &packs, &mut self.outgoing)?;
                         }
-                        let only_head = request.only_head;
-                        let offer = Offer { repository, standing: &standing, known, earlier, packs: &packs, only_head };
+                        let offer = Offer { repository, standing: &standing, known, earlier, packs: &packs };
                         offer.prepare(&mut self.outgoing, &mut report)
                     }
                     None => {
@@ -117,6 +115,7 @@ impl Workspace {
             manifest: seen.manifest.content().clone(),
             previous,
             lineage,
+            boot: crate::snapshot::BOOT.clone(),
             overflow: listing.overflow.unwrap_or_default().into(),
             repositories: reports,
             spare: call.spool.some_pieces(MAX_SPARE).into(),
@@ -194,7 +193,7 @@ fn bundle_new_submodules(known: &[Repository], packs: &Path, outgoing: &mut Loca
 impl Offer<'_> {
     /// When the Gateway lacks nothing, no process runs.
     fn prepare(self, outgoing: &mut Located, report: &mut RepositoryReport) -> Result<()> {
-        let Self { repository, standing, known, earlier, packs, only_head } = self;
+        let Self { repository, standing, known, earlier, packs } = self;
         let had: HashSet<&String> = known.lfs.iter().chain(&known.commits).collect();
         for name in lfs::objects(&repository.dir).into_iter().filter(|id| !had.contains(id)) {
             report.lfs.push(File { content: outgoing.add_file(&repository.dir.join(lfs::object_path(&name)))?, name });
@@ -205,7 +204,7 @@ impl Offer<'_> {
         let branches =
             standing.refs.iter().filter(|own| own.name.starts_with("refs/heads/") || own.name == "refs/stash");
         let mut tips: Vec<String> = branches.map(|own| own.id.as_str()).chain(stashed).map(String::from).collect();
-        tips.retain(|id| !only_head && *id != standing.head && !had.contains(id));
+        tips.retain(|id| !known.only_head && *id != standing.head && !had.contains(id));
         tips.sort();
         tips.dedup();
         report.tips = repository.having("commit", tips.iter().take(MAX_TIPS))?;
