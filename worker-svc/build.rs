@@ -34,5 +34,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     println!("cargo::rustc-link-arg-bins=-L{}", folder.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
+    // The standard library names these only weakly, and without them starts each command with a slow `fork`.
+    for symbol in ["gnu_get_libc_version", "posix_spawn_file_actions_addchdir_np"] {
+        println!("cargo::rustc-link-arg-bins=-Wl,--undefined={symbol}");
+    }
     Ok(())
 }

@@ -12,7 +12,7 @@ use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing::Level;
 use tracing_subscriber::{
     Layer,
-    filter::{Targets, filter_fn},
+    filter::{LevelFilter, Targets, filter_fn},
     fmt::{self, writer::BoxMakeWriter},
     layer::SubscriberExt,
     util::SubscriberInitExt,
@@ -59,14 +59,16 @@ pub fn start(home: &Home, config: &Gateway, mode: Mode) -> Result<Telemetry, Err
         .with_target(false)
         .log_internal_errors(false)
         .with_ansi(mode == Mode::Serve && io::stderr().is_terminal())
-        .with_filter(filter_fn(move |of| of.is_event() && *of.level() <= level && of.target().starts_with(OURS)));
+        .with_filter(filter_fn(move |of| of.is_event() && *of.level() <= level));
     let provider = config.otlp_endpoint.as_deref().map(provider).transpose()?;
     let traces = provider.as_ref().map(|provider| {
         opentelemetry::global::set_tracer_provider(provider.clone());
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer(SERVICE));
-        layer.with_location(false).with_threads(false).with_filter(Targets::new().with_target(OURS, Level::INFO))
+        layer.with_location(false).with_threads(false).with_filter(LevelFilter::INFO)
     });
-    tracing_subscriber::registry().with(logs).with(traces).try_init().ok();
+    // Without a filter over all layers, libraries' spans are still made, several for each token.
+    let wanted = Targets::new().with_target(OURS, level.max(Level::INFO));
+    tracing_subscriber::registry().with(wanted).with(logs).with(traces).try_init().ok();
     Ok(Telemetry(provider))
 }
 

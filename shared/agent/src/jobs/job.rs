@@ -31,6 +31,8 @@ use super::{
 
 /// A pipe's usual capacity.
 const CHUNK_BYTES: usize = 64 << 10;
+/// Between reads of a flood. The full pipe then holds its command back, which would otherwise take two cores.
+const FLOOD_PAUSE: Duration = Duration::from_millis(1);
 /// How long output is awaited after the shell has ended, when something else still holds the pipe: `cmd > >(tee log)`.
 const LATE_OUTPUT: Duration = Duration::from_millis(50);
 /// A shell that outlasts KILL for this long is stuck in the kernel.
@@ -181,6 +183,9 @@ impl Job {
         };
         self.log.lock().push(&output.chunk, spilled);
         self.state.send_modify(|_| {});
+        if self.log.lock().is_flood() {
+            sleep(FLOOD_PAUSE).await;
+        }
     }
 }
 

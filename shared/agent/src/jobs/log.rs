@@ -47,6 +47,10 @@ impl Log {
         self.total > SHOWN_BYTES as u64
     }
 
+    pub fn is_flood(&self) -> bool {
+        self.total > SAVED_BYTES
+    }
+
     pub fn saved(&self) -> u64 {
         self.saved
     }

@@ -62,6 +62,28 @@ pub async fn move_to(rig: &Rig, session: &str, to: &str) -> f64 {
     timed(async { rig.sessions().r#move(request).await.expect("the move") }).await
 }
 
+/// Moves a session, and gives the milliseconds of the two steps that carry its files.
+pub async fn transfer_to(rig: &Rig, session: &str, to: &str) -> f64 {
+    let request = WatchRequest { session: session.into(), cursor: String::new() };
+    let mut stream = rig.sessions().watch(request).await.expect("a watch").into_inner();
+    stream.message().await.expect("the snapshot");
+    let carrying = async {
+        let (mut total, mut since) = (0.0, None);
+        loop {
+            for event in stream.message().await.expect("events").expect("the watch lasts").events {
+                let Some(Event::Session(view)) = event.event else { continue };
+                let (step, now) = (view.placement.expect("a placement").step, now_micros());
+                total += since.map_or(0.0, |since| millis(since, now));
+                since = ["sync", "reconcile"].contains(&&*step).then_some(now);
+                if step == "activate" {
+                    return total;
+                }
+            }
+        }
+    };
+    tokio::join!(carrying, move_to(rig, session, to)).0
+}
+
 pub async fn timed<T>(work: impl Future<Output = T>) -> f64 {
     let start = Instant::now();
     work.await;

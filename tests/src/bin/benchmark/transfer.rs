@@ -1,6 +1,7 @@
 //! Workspace transfer beside `rsync` over a new ssh connection, with the same tree and the same sshd.
 //!
-//! Ours is timed as a user meets it: to the box by a whole `move`, and from it by a stored checkpoint.
+//! Ours is timed from the box by a stored checkpoint, and to a new box by a whole `move`. To a warm box it is the steps
+//! of a move that carry files, since the others start a worker and hand a session over.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -9,7 +10,7 @@ use outrigger_tests::rig::{Project, Relay, Rig, Sshd, shell_word};
 
 use crate::{
     fixtures,
-    probe::{memory, move_to, peak_memory, timed},
+    probe::{memory, move_to, peak_memory, timed, transfer_to},
     report::{Report, Target, medians},
 };
 
@@ -116,7 +117,10 @@ impl Bench {
 /// A pair of figures is our milliseconds and then rsync's.
 impl Pair<'_> {
     async fn out(&self, flags: &str) -> [f64; 2] {
-        let ours = move_to(&self.bench.rig, "s", self.route.0).await;
+        self.beside_rsync(move_to(&self.bench.rig, "s", self.route.0).await, flags).await
+    }
+
+    async fn beside_rsync(&self, ours: f64, flags: &str) -> [f64; 2] {
         self.anchor.sh("sync");
         let theirs = self.rsync(flags, &format!("./ {}", self.remote())).await;
         self.anchor.sh("sync");
@@ -138,7 +142,7 @@ impl Pair<'_> {
     async fn again(&self, edit: &str) -> [f64; 2] {
         move_to(&self.bench.rig, "s", "local").await;
         self.anchor.sh(edit);
-        self.out("-a").await
+        self.beside_rsync(transfer_to(&self.bench.rig, "s", self.route.0).await, "-a").await
     }
 
     async fn checkpoint(&self) -> f64 {
