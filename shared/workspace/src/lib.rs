@@ -5,6 +5,7 @@
 //! against its hash before it is used.
 
 mod dirs;
+mod earlier;
 mod error;
 pub mod frame;
 pub mod git;

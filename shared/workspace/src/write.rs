@@ -1,12 +1,12 @@
 //! Carrying out changes in a tree: removals, then folders, then files.
 //!
-//! Each path is checked just before it is touched, and a file is replaced in one step. A change that is already made
-//! is skipped, so running the same changes again finishes an interrupted run.
+//! Each path is checked just before it is touched, and a file is replaced in one step, unless a little of a large one
+//! changes. A change that is already made is skipped, so running the same changes again finishes an interrupted run.
 
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Seek, Write},
     os::fd::BorrowedFd,
     path::Path,
 };
@@ -20,8 +20,9 @@ use rustix::{
 };
 
 use crate::{
-    At, Change, Content, Error, Item, Kind, Manifest, Piece, Result, Root, Snapshot, Source, Tick,
-    dirs::{Cursor, READ, is_absent},
+    At, Change, Content, Error, Item, Kind, Manifest, Result, Root, Snapshot, Source, Tick,
+    dirs::{Cursor, is_absent},
+    earlier::Earlier,
     frame::TARGET,
     parallel,
     path::{self, MAX_PATH, native},
@@ -66,13 +67,6 @@ enum Finding {
     From,
     To,
     Other,
-}
-
-/// The earlier version of a large file. The kernel copies or shares its pieces without their being hashed again.
-struct Earlier {
-    file: File,
-    stamp: Stamp,
-    offsets: HashMap<Piece, u64>,
 }
 
 /// One thread's share of the work.
@@ -192,11 +186,20 @@ impl<'a> Hand<'_, 'a> {
         if finding == Finding::To {
             return Ok(());
         }
-        let temporary = format!("{TEMPORARY}{}", tag(name)).into_bytes();
         let parent = self.cursor.make_folder(folder)?;
+        let earlier = Earlier::open(writer.seen, parent, change.path);
+        // The user's own folder never shows a file half changed.
+        if let Some(earlier) =
+            earlier.as_ref().filter(|_| finding == Finding::From && writer.surprise != Surprise::Refuse)
+            && let Some(file) = earlier.patch(parent, name, item, writer.source)?
+        {
+            let modified = writer.backdate(&file);
+            return self.note(change.path, Some((file, modified)));
+        }
+        let temporary = format!("{TEMPORARY}{}", tag(name)).into_bytes();
         unlinkat(parent, &temporary[..], AtFlags::empty()).ok();
         let old = stat.filter(|stat| kind_of(stat).is_some_and(Kind::is_file));
-        let made = writer.create(parent, &temporary, item, old, writer.earlier(parent, change.path))?;
+        let made = writer.create(parent, &temporary, item, old, earlier)?;
         let mut replace = || {
             let latest = self.stat(change.path)?;
             if finding == Finding::Other || latest.as_ref().map(Stamp::of) != stat.as_ref().map(Stamp::of) {
@@ -274,28 +277,8 @@ impl<'a> Hand<'_, 'a> {
     }
 }
 
-impl Earlier {
-    fn is_unchanged(&self) -> bool {
-        fstat(&self.file).is_ok_and(|stat| Stamp::of(&stat) == self.stamp)
-    }
-
-    /// Tells whether it had the piece.
-    fn copy(&self, piece: &Piece, to: &mut File) -> io::Result<bool> {
-        let Some(&offset) = self.offsets.get(piece) else { return Ok(false) };
-        (&self.file).seek(SeekFrom::Start(offset))?;
-        io::copy(&mut (&self.file).take(piece.size() as u64), to).map(|_| true)
-    }
-}
-
 impl Writer<'_> {
-    /// The file at the path, if it has several pieces and the stat cache vouches for it.
-    fn earlier(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Option<Earlier> {
-        let (item, stamp) = self.seen.get(path).filter(|(item, _)| item.content.pieces().len() > 1)?;
-        let file = openat(folder, path::split(path).1, READ, Mode::empty()).ok()?.into();
-        Some(Earlier { file, stamp, offsets: item.content.spans().collect() }).filter(Earlier::is_unchanged)
-    }
-
-    fn pour(&self, content: Content<'_>, earlier: Option<&Earlier>, file: &mut File) -> Result<(), Stop> {
+    fn pour(&self, content: Content<'_>, earlier: Option<&Earlier<'_>>, file: &mut File) -> Result<(), Stop> {
         for piece in content.pieces() {
             if !earlier.map_or(Ok(false), |earlier| earlier.copy(&piece, file))? {
                 file.write_all(&self.source.need(&piece).map_err(Stop::Scan)?)?;
@@ -309,6 +292,15 @@ impl Writer<'_> {
         self.pour(content, None, file)
     }
 
+    /// Gives a written file a modification time that is already past, and returns that.
+    fn backdate(&self, file: &File) -> i64 {
+        // A new tree has no build outputs to be newer than, so it can be old enough for git to trust its index.
+        let past = (now() - if self.seen.manifest.table().is_empty() { COARSE_TICK } else { TICK }) | 1;
+        let time = Timespec { tv_sec: past / SECOND, tv_nsec: past % SECOND };
+        futimens(file, &Timestamps { last_access: time, last_modification: time }).ok();
+        past
+    }
+
     /// Makes a link, or a file with the permissions of the one that it replaces, which it gives with its time.
     fn create(
         &self,
@@ -316,7 +308,7 @@ impl Writer<'_> {
         name: &[u8],
         item: Item<'_>,
         old: Option<Stat>,
-        earlier: Option<Earlier>,
+        earlier: Option<Earlier<'_>>,
     ) -> Result<Option<(File, i64)>, Stop> {
         if item.kind == Kind::Link {
             if item.content.size() > MAX_PATH as u64 {
@@ -338,11 +330,7 @@ impl Writer<'_> {
                 fchmod(&file, Mode::from_raw_mode(mode & 0o777))?;
             }
             self.pour(item.content, earlier.as_ref(), &mut file)?;
-            // A new tree has no build outputs to be newer than, so it can be old enough for git to trust its index.
-            let past = (now() - if self.seen.manifest.table().is_empty() { COARSE_TICK } else { TICK }) | 1;
-            let time = Timespec { tv_sec: past / SECOND, tv_nsec: past % SECOND };
-            futimens(&file, &Timestamps { last_access: time, last_modification: time }).ok();
-            Ok(past)
+            Ok(self.backdate(&file))
         };
         let modified = fill().inspect_err(|_: &Stop| _ = unlinkat(folder, name, AtFlags::empty()))?;
         Ok(Some((file, modified)))

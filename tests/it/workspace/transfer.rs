@@ -160,3 +160,25 @@ async fn dropping_a_collect_at_any_moment_leaves_the_old_tree_or_the_new() {
     trip.turn("").await;
     assert_eq!(trip.near.files.checkout(), trip.far.checkout());
 }
+
+#[tokio::test]
+async fn a_large_file_is_patched_in_place_unless_it_has_another_name() {
+    let site = Site::new().await;
+    let (project, mut data) = (site.rig.empty_project("app"), noise(24 << 20, 1));
+    project.write("large", &data);
+    let trip = site.trip(project).await;
+    let (near, far, twin) =
+        (trip.near.files.path.join("large"), trip.far.path.join("large"), trip.site.rig.scratch.path("twin"));
+    let inode = fs::metadata(&near).unwrap().ino();
+    for (seed, length) in [(2, 23 << 20), (3, (23 << 20) + 999)] {
+        data.splice(9 << 20..(9 << 20) + 5000, noise(5000, seed));
+        data.resize(length, 7);
+        trip.far.write("large", &data);
+        trip.collect().await;
+        assert!(fs::read(&near).unwrap() == data && fs::metadata(&near).unwrap().ino() == inode);
+    }
+    fs::hard_link(&far, &twin).unwrap();
+    trip.near.files.sh("echo more >> large");
+    trip.send().await;
+    assert!(fs::read(&far).unwrap() == fs::read(&near).unwrap() && fs::read(&twin).unwrap() == data);
+}

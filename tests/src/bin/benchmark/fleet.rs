@@ -42,7 +42,7 @@ impl Fleet {
     }
 
     /// Has every session stream at this many tokens a second. Gives each token's delay to its watcher, and the
-    /// Gateway's memory near the end. `gate` must be new.
+    /// Gateway's memory with every session in its last model call. `gate` must be new.
     pub async fn stream(&self, rate: u32, gate: &str) -> (Vec<f64>, f64) {
         let (rig, count, period) = (&self.rig, self.names.len(), Duration::from_secs(REPLY_TOKENS.into()) / rate);
         let steps = STREAMING.div_duration_f64(period) as usize;
@@ -56,8 +56,9 @@ impl Fleet {
         }));
         let weigh = async {
             sleep(STREAMING).await;
-            let busy = memory(rig.gateway().pid());
             rig.model.reached_times(gate, count).await;
+            // Reading this stalls the process that is weighed, so it waits until no token is being timed.
+            let busy = memory(rig.gateway().pid());
             rig.model.open_gate(gate);
             busy
         };

@@ -28,7 +28,7 @@ enum Group {
     Transfer,
     /// Many sessions, long sessions and wide diffs, in the CLI and the UI.
     History,
-    /// 200 boxes on one Gateway, each streaming 100 tokens a second.
+    /// Many boxes on one Gateway, each streaming 100 tokens a second.
     Fleet,
     /// 1,000 boxes at 20 tokens a second. It needs about 10 GB of memory.
     Crowd,
@@ -50,6 +50,9 @@ struct Options {
     /// A real folder to time transfers on, beside the generated one. It is copied first.
     #[arg(long)]
     tree: Option<PathBuf>,
+    /// Boxes in the fleet group.
+    #[arg(long, default_value_t = 200)]
+    workers: usize,
     /// How long the soak lasts.
     #[arg(long, default_value_t = 30)]
     minutes: u64,
@@ -73,7 +76,7 @@ async fn main() -> anyhow::Result<()> {
             Group::Wan => turns::over_a_slow_link(&mut report, options.runs).await,
             Group::Transfer => transfer::measure(&mut report, options.runs, options.tree.as_deref()).await,
             Group::History => history::measure(&mut report).await,
-            Group::Fleet => fleet::measure(&mut report, 200, 100).await,
+            Group::Fleet => fleet::measure(&mut report, options.workers, 100).await,
             Group::Crowd => fleet::measure(&mut report, 1000, 20).await,
             Group::Strain => strain::measure(&mut report).await,
             Group::Soak => soak::measure(&mut report, options.minutes).await,

@@ -2,8 +2,9 @@
 
 use std::{fs, time::Instant};
 
-use outrigger_protocol::control::{MoveRequest, SendResponse, Session, WatchRequest, event::Event};
+use outrigger_protocol::control::{MoveRequest, SendResponse, Session, WatchRequest, WatchResponse, event::Event};
 use outrigger_tests::{model::now_micros, rig::Rig};
+use tonic::Streaming;
 
 /// A watcher's record of one turn. Times are by `now_micros`.
 #[derive(Default)]
@@ -23,7 +24,12 @@ impl Followed {
 /// Watches until the message's work is saved. Its turn must complete.
 pub async fn follow(rig: &Rig, sent: SendResponse) -> Followed {
     let request = WatchRequest { session: sent.session.expect("a session").id, cursor: sent.cursor };
-    let mut stream = rig.sessions().watch(request).await.expect("a watch").into_inner();
+    let stream = rig.sessions().watch(request).await.expect("a watch").into_inner();
+    // On a task beside its connection's, which spares each token a hop between threads.
+    tokio::spawn(read_turn(stream, sent.message)).await.expect("the turn completes")
+}
+
+async fn read_turn(mut stream: Streaming<WatchResponse>, message: u64) -> Followed {
     let (mut followed, mut unfinished) = (Followed::default(), String::new());
     while followed.saved_at == 0 {
         let events = stream.message().await.expect("events").expect("the watch lasts").events;
@@ -32,7 +38,7 @@ pub async fn follow(rig: &Rig, sent: SendResponse) -> Followed {
             if followed.active_at == 0 && session.turn.is_some() {
                 followed.active_at = now;
             }
-            if session.messages_saved >= sent.message {
+            if session.messages_saved >= message {
                 assert_eq!(session.last_outcome, "completed", "{session:?}");
                 followed.saved_at = now;
             }
