@@ -34,6 +34,7 @@ pub struct Narrator {
     /// Calls of the last reply that have no row yet.
     unannounced: Vec<ToolCall>,
     progress: Progress,
+    told_of_copy: bool,
     /// What the agent is doing, and since when.
     activity: Option<(String, Instant)>,
     warned: [String; 4],
@@ -48,6 +49,7 @@ impl Narrator {
             answer: String::new(),
             unannounced: Vec::new(),
             progress: Progress::default(),
+            told_of_copy: false,
             activity: None,
             warned: Default::default(),
         }
@@ -130,7 +132,9 @@ impl Narrator {
         let Progress { phase, detail, .. } = progress;
         let noteworthy = NOTEWORTHY.contains(&phase.as_str());
         let changed = *phase != self.progress.phase || noteworthy && *detail != self.progress.detail;
-        if changed && !phase.is_empty() && (noteworthy || phase == "setup" || !screen::has_status()) {
+        // The copy runs beside the other phases, and each of its reports would otherwise be a change.
+        let is_repeat = phase == "copying" && std::mem::replace(&mut self.told_of_copy, true);
+        if changed && !is_repeat && !phase.is_empty() && (noteworthy || phase == "setup" || !screen::has_status()) {
             let detail = if phase == "setup" || detail.is_empty() { String::new() } else { format!(": {detail}") };
             screen::note(Style::Dim, &text::one_line(&format!("{}{detail}", describe(phase)), 4 * ROW_CHARS));
         }

@@ -66,7 +66,12 @@ pub async fn open(context: &Context, only_print: bool) -> Result {
         return Ok(());
     }
     // Not waited for: some openers last as long as the browser does.
-    let opener = Command::new("xdg-open").arg(&login.url).stdin(Stdio::null()).stdout(Stdio::null()).spawn();
+    let opener = Command::new("xdg-open")
+        .arg(&login.url)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn();
     if let Err(error) = opener {
         screen::note(Style::Plain, &format!("Cannot run xdg-open ({error}). Paste this URL into a browser."));
     }

@@ -4,7 +4,7 @@ use std::fs;
 
 use outrigger_tests::{
     faults::{kill_box, reboot_box},
-    rig::{Account, MODEL_KEY, Rig, Sshd, until},
+    rig::{Account, MODEL_KEY, Rig, Sshd, built, until},
 };
 
 use super::*;
@@ -149,4 +149,13 @@ async fn a_sandbox_on_a_spare_host_needs_no_forwarding_and_is_sealed() {
     destroy_box(&rig, &found.id).await.unwrap();
     assert_eq!(names_in(&long), ["bundles"]);
     until("the box has ended", || rig.workers().is_empty()).await;
+}
+
+#[tokio::test]
+async fn no_box_is_made_without_its_whole_host_key() {
+    let rig = Rig::new().await;
+    let (mut up, folder) = (rig.scratch.command(built("worker-svc")), rig.scratch.path("box"));
+    up.args(["sandbox", "up"]).arg(&folder).arg("client-key=none");
+    rig.scratch.spawn(up).finish().await.fails_with(&["cut short"]);
+    assert!(!folder.exists());
 }

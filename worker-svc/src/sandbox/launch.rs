@@ -59,6 +59,8 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
 /// Starts the box unless it is running. The host key comes on stdin, with commas for its line breaks.
 pub fn up(dir: &Path, options: &Options) -> anyhow::Result<()> {
     let host_key = io::read_to_string(io::stdin())?.replace(',', "\n");
+    // A Gateway that dies before it has written the key leaves us an early end of input.
+    ensure!(host_key.trim_end().ends_with("PRIVATE KEY-----"), "the host key on stdin is cut short");
     let parts = Parts::find(options)?;
     let cannot_make = || format!("cannot make {}", dir.display());
     DirBuilder::new().recursive(true).mode(0o700).create(dir).with_context(cannot_make)?;

@@ -78,6 +78,8 @@ impl Repository {
             // Older checkpoints name staged files that no ref reaches.
             config += "\tfsync = committed\n[gc]\n\tauto = 0\n\tpruneExpire = never\n";
         }
+        // Git would otherwise leave a process behind after each commit, which the agent is then told about.
+        config += "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
         config += if seed.sha256 { "[extensions]\n\tobjectformat = sha256\n" } else { "" };
         config += if seed.lfs { lfs } else { "" };
         let files: [(&str, &[u8]); 6] = [
