@@ -12,7 +12,7 @@ use crate::{
     report::{Report, Target, median},
 };
 
-const COMMANDS: [&[&str]; 8] = [
+const COMMANDS: [&[&str]; 15] = [
     &["sessions", "list"],
     &["sessions", "show", "small"],
     &["sessions", "show", "long"],
@@ -21,6 +21,13 @@ const COMMANDS: [&[&str]; 8] = [
     &["diff", "small"],
     &["path", "small"],
     &["checkpoint", "small", "--list"],
+    &["checkpoint", "long"],
+    &["sessions", "list", "--search", "wide"],
+    &["sessions", "export", "small"],
+    &["env", "audit", "--session", "long"],
+    &["watch", "long"],
+    &["cancel", "long"],
+    &["apply", "long", "--dry-run"],
 ];
 
 /// Copies one session's rows. Making 10,000 through the product would time nothing more, and take an hour.
@@ -66,11 +73,15 @@ pub async fn measure(report: &mut Report) {
     }
 
     let browser = rig.browser().await;
-    for (row, large, page, shown) in
-        [("50000_entries", "long", "", ".prose | the end"), ("diff_1000_files", "wide", "/changes", ".file ins")]
-    {
-        let of = open(&browser, &format!("/s/small{page}"), shown).await;
-        let took = open(&browser, &format!("/s/{large}{page}"), shown).await;
+    let pages = [
+        ("50000_entries", "/s/long", "/s/small", ".prose | the end"),
+        ("diff_1000_files", "/s/wide/changes", "/s/small/changes", ".file ins"),
+        ("usage_of_50000_entries", "/s/long/usage", "/s/small/usage", "td"),
+        ("environments", "/environments", "/s/small/usage", "td"),
+        ("new_session", "/", "/s/small", "textarea"),
+    ];
+    for (row, large, small, shown) in pages {
+        let (of, took) = (open(&browser, small, shown).await, open(&browser, large, shown).await);
         report.row(&format!("ui_{row}"), took, "ms", Target::Within { times: 3.0, of });
     }
 }

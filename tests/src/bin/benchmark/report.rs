@@ -43,7 +43,7 @@ impl Report {
     pub fn new(rival: Option<&Path>) -> anyhow::Result<Self> {
         let read = |path: &Path| anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
         let rival = rival.map(read).transpose().context("cannot read --rival as a JSON object of numbers")?;
-        println!("{:<34} {:>10} {:<9} {:>10} {:>11}  holds", "row", "measured", "unit", "beside", "target");
+        println!("{:<38} {:>10} {:<9} {:>10} {:>11}  holds", "row", "measured", "unit", "beside", "target");
         Ok(Self { rival: rival.unwrap_or_default(), rows: Vec::new() })
     }
 
@@ -60,7 +60,7 @@ impl Report {
         let holds = bound.map(|bound| if let Target::RivalTimes(_) = target { value >= bound } else { value <= bound });
         let figure = |value: Option<f64>| value.map(|value| format!("{value:.2}")).unwrap_or_default();
         let verdict = holds.map_or("", |holds| if holds { "yes" } else { "NO" });
-        println!("{key:<34} {value:>10.2} {unit:<9} {:>10} {:>11}  {verdict}", figure(other), figure(bound));
+        println!("{key:<38} {value:>10.2} {unit:<9} {:>10} {:>11}  {verdict}", figure(other), figure(bound));
         self.rows.push(Row { key: key.into(), value, unit, target, other, holds });
     }
 
