@@ -30,7 +30,7 @@ enum Group {
     History,
     /// Many boxes on one Gateway, each streaming 100 tokens a second.
     Fleet,
-    /// 1,000 boxes at 20 tokens a second. It needs about 10 GB of memory.
+    /// 1,000 boxes at 20 tokens a second. Each has its own sshd, so it needs several GB.
     Crowd,
     /// Twice the admitted load, and neighbours that stall or flood.
     Strain,
