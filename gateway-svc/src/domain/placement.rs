@@ -30,6 +30,8 @@ pub struct Placement {
     pub profile: Option<String>,
     /// Why that profile's boxes are not isolated.
     pub not_isolated: Option<String>,
+    /// The latest profile that it had. A move to the Gateway keeps it, for its budget and checkpoint policy.
+    pub last_profile: Option<String>,
     pub moving: Option<Move>,
     /// The box that the last move left in good order, so that it may stay warm.
     pub reusable: Option<EnvironmentId>,
@@ -153,6 +155,7 @@ impl Placement {
             generation: 0,
             arrived: 0,
             epoch: 1,
+            last_profile: profile.clone(),
             profile,
             not_isolated: None,
             moving: None,
@@ -305,6 +308,7 @@ impl Placement {
         match (moving.seat, moving.to) {
             (Some(seat), _) => {
                 (self.profile, self.not_isolated) = (Some(seat.profile.clone()), seat.not_isolated.clone());
+                self.last_profile.clone_from(&self.profile);
                 self.owner = Owner::Box(seat);
             }
             (None, Destination::Gateway) => {

@@ -241,3 +241,32 @@ fn a_write_is_checked_for_its_epoch_then_for_a_repeat_then_for_its_leaf() {
     assert_eq!(commit(&mut world, first, 0), Err(Refused::Fenced));
     assert_eq!(world.entries.len(), 1);
 }
+
+#[test]
+fn a_session_on_the_gateway_remembers_its_last_profile() {
+    let mut world = World::new(0);
+    world.state.placement = Placement::new(Some("a".into()));
+    let route = [(Destination::Gateway, "a"), (Destination::Profile("b".into()), "b"), (Destination::Gateway, "b")];
+    for (to, last) in route {
+        world.place(Event::Request { to, manner: Manner::Orderly });
+        while world.state.placement.moving.is_some() {
+            world.drive();
+        }
+        assert_eq!(world.state.placement.last_profile.as_deref(), Some(last));
+    }
+    assert_eq!(world.state.placement.profile, None);
+}
+
+#[test]
+fn a_turn_takes_a_hundred_notes_and_nothing_of_a_batch_that_goes_over() {
+    let mut world = World::new(0);
+    world.state.placement = Placement::new(None);
+    world.change(|draft| draft.receive(None, Body::User { text: "1".into(), images: Vec::new() })).unwrap();
+    let (caller, scope) = world.current().unwrap();
+    let mut commit = |seq, notes| {
+        let (leaf, notes) = (world.state.leaf, vec![Append::Note("n".into()); notes]);
+        world.change(|draft| draft.commit(caller, &Scope { seq, ..scope }, leaf, notes))
+    };
+    let full = Err(Refused::Invalid("a turn takes at most 100 notes".into()));
+    assert_eq!([commit(1, 99), commit(2, 2), commit(2, 1), commit(3, 1)], [Ok(99), full.clone(), Ok(100), full]);
+}
