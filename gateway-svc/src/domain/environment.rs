@@ -4,6 +4,8 @@
 
 mod lease;
 
+use std::collections::BTreeSet;
+
 use outrigger_protocol::ids::{EnvironmentId, SessionId};
 use serde::{Deserialize, Serialize};
 
@@ -120,6 +122,8 @@ pub struct Record {
     /// The provider's hard expiry, which no renewal moves.
     pub expires_at: Option<Millis>,
     pub not_isolated: Option<String>,
+    /// What the hygiene checks found on a box whose provider only warns.
+    pub findings: BTreeSet<String>,
     /// Why it failed or was lost, or why its bootstrap or teardown is being retried.
     pub error: Option<String>,
     /// Why it was condemned, unless somebody asked for that.
@@ -153,6 +157,12 @@ impl Record {
             (self.error, self.cause) = (Some(cause.clone()), Some(cause));
             self.apply(Event::Condemned, now);
         }
+    }
+
+    /// Why it is not isolated, with what hygiene found on it.
+    pub fn exposure(&self) -> Option<String> {
+        let (why, found) = (self.not_isolated.as_ref()?, Vec::from_iter(self.findings.iter().map(String::as_str)));
+        Some(if found.is_empty() { why.clone() } else { format!("{why}; hygiene found {}", found.join(", ")) })
     }
 
     /// Whether no session holds it, and one still could.
@@ -210,6 +220,7 @@ impl Record {
             idle_since: None,
             expires_at: None,
             not_isolated: None,
+            findings: BTreeSet::new(),
             error: None,
             cause: None,
             renewal_error: None,

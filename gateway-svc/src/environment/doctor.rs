@@ -53,10 +53,10 @@ impl Report {
         result.inspect_err(|error| self.note(check, Outcome::Failed, text::chain(error))).ok()
     }
 
-    fn hygiene(&mut self, check: &'static str, judged: Result<Option<String>, Error>, clean: &str) {
+    fn hygiene(&mut self, check: &'static str, judged: Result<Vec<String>, Error>, clean: &str) {
         match self.need(check, judged) {
-            Some(Some(findings)) => self.note(check, Outcome::Warning, findings),
-            Some(None) => self.note(check, Outcome::Passed, clean),
+            Some(findings) if findings.is_empty() => self.note(check, Outcome::Passed, clean),
+            Some(findings) => self.note(check, Outcome::Warning, findings.join(", ")),
             None => {}
         }
     }

@@ -62,12 +62,12 @@ async fn probe(link: &Link, args: &str) -> Result<Vec<Found>, Error> {
     Ok(parse(&output))
 }
 
-/// Fails on any finding that the profile has not waived. For a provider that only warns, it gives the warning.
-pub fn judge(mut found: Vec<Found>, profile: &Profile, provider: &dyn Provider) -> Result<Option<String>, Error> {
+/// Fails on any finding that the profile has not waived. For a provider that only warns, it gives those findings.
+pub fn judge(mut found: Vec<Found>, profile: &Profile, provider: &dyn Provider) -> Result<Vec<String>, Error> {
     found.retain(|(check, _)| !profile.waive.contains(check));
     let seen: Vec<_> = found.iter().map(|(check, detail)| format!("{} ({detail})", check.word())).collect();
     if seen.is_empty() || provider.not_isolated().is_some() {
-        return Ok((!seen.is_empty()).then(|| seen.join(", ")));
+        return Ok(seen);
     }
     let mut checks: Vec<_> = found.iter().map(|(check, _)| check.word()).collect();
     checks.sort_unstable();

@@ -44,16 +44,18 @@ impl Environment {
                 })?;
             }
             let found = hygiene::second(link, self.made_from(), &self.provider.probes()).await?;
-            self.warn_of(hygiene::judge(found, self.made_from(), &*self.provider)?);
+            self.warn_of(hygiene::judge(found, self.made_from(), &*self.provider)?).await?;
             self.change("environment.prepared", |record, _| record.prepared = true).await
         };
         self.noting(prepare).await
     }
 
-    pub(super) fn warn_of(&self, findings: Option<String>) {
-        if let Some(findings) = findings {
-            tracing::warn!(environment = %self.id(), "box is not isolated: {findings}");
+    /// Keeps hygiene findings with the box, where the user sees them.
+    pub(super) async fn warn_of(&self, findings: Vec<String>) -> Result<(), Error> {
+        if !findings.is_empty() {
+            tracing::warn!(environment = %self.id(), "box is not isolated: {}", findings.join(", "));
         }
+        self.change("environment.findings", |record, _| record.findings.extend(findings)).await
     }
 
     async fn set_up(&self, command: &str, working_directory: &Path, output: Output) -> Result<(), Error> {

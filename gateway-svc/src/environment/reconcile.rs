@@ -151,7 +151,7 @@ async fn bootstrap(environment: &Environment) -> Result<(), Error> {
         site.and_then(|site| hygiene::judge(hygiene::first(&site, &link.lease), profile, &*environment.provider));
     match checked {
         Ok(findings) => {
-            environment.warn_of(findings);
+            environment.warn_of(findings).await?;
             environment.apply("environment.ready", Event::Bootstrapped).await
         }
         Err(error) => environment.condemn(text::chain(&error)).await,

@@ -133,7 +133,7 @@ impl Ops {
             expires_at_ms: record.expires_at.unwrap_or_default(),
             session_id: holder.as_ref().map(|holder| holder.identity.id.into()).unwrap_or_default(),
             session_name: holder.map(|holder| holder.identity.name).unwrap_or_default(),
-            not_isolated: record.not_isolated.clone().unwrap_or_default(),
+            not_isolated: record.exposure().unwrap_or_default(),
             error: record.error.clone().or(record.renewal_error.clone()).unwrap_or_default(),
         })
     }

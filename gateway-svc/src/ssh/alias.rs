@@ -38,7 +38,7 @@ pub async fn resolve(host: &Host) -> Result<Vec<Hop>, Error> {
     args.extend(["--".into(), host.name.clone()]);
     let mut hops = Vec::new();
     while hops.len() < MAX_HOPS {
-        let options = Options::read(host, &args).await?;
+        let options = Options::read(host, args).await?;
         hops.insert(0, options.hop(hops.is_empty().then_some(host)).await?);
         let Some(jumps) = options.get("proxyjump") else { return Ok(hops) };
         let jumps = options.expand(jumps);
@@ -89,25 +89,29 @@ fn own_agent() -> Option<PathBuf> {
 }
 
 /// What `ssh -G` printed.
-struct Options(String);
+struct Options<'a> {
+    host: &'a Host,
+    args: Vec<String>,
+    printed: String,
+}
 
-impl Options {
-    async fn read(host: &Host, args: &[String]) -> Result<Self, Error> {
+impl<'a> Options<'a> {
+    async fn read(host: &'a Host, args: Vec<String>) -> Result<Self, Error> {
         let mut command = Command::new("ssh");
         command.args(["-G", "-T"]);
         if let Some(file) = &host.ssh_config {
             command.arg("-F").arg(expand_home(file));
         }
-        let output = run(&host.name, command.args(args)).await?;
+        let output = run(&host.name, command.args(&args)).await?;
         if !output.status.success() {
             let why = text::one_line(&String::from_utf8_lossy(&output.stderr), 500);
             return Err(Error::Alias { name: host.name.clone(), why });
         }
-        Ok(Self(String::from_utf8_lossy(&output.stdout).into()))
+        Ok(Self { host, args, printed: String::from_utf8_lossy(&output.stdout).into() })
     }
 
     fn all(&self, key: &'static str) -> impl Iterator<Item = &str> {
-        let values = self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '));
+        let values = self.printed.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '));
         values.filter(|&value| value != "none")
     }
 
@@ -115,7 +119,7 @@ impl Options {
         self.all(key).next()
     }
 
-    /// Fills in the `%` tokens that `ssh -G` leaves as they are.
+    /// Fills in the `%` tokens of a jump or a proxy command, which `ssh -G` leaves as they are.
     fn expand(&self, value: &str) -> String {
         let mut expanded = String::new();
         let mut chars = value.chars();
@@ -129,39 +133,51 @@ impl Options {
                 Some('r') => option("user"),
                 Some('n') => option("host"),
                 Some('k') => self.get("hostkeyalias").map_or_else(|| option("host"), Into::into),
-                Some('d') => env::home_dir().unwrap_or_default().display().to_string(),
-                Some('u') => env::var("USER").unwrap_or_default(),
-                Some('i') => rustix::process::getuid().as_raw().to_string(),
                 Some(other) => format!("%{other}"),
             };
         }
         expanded
     }
 
-    fn paths(&self, key: &'static str) -> Vec<PathBuf> {
-        self.all(key).map(|value| expand_home(self.expand(value).as_ref())).collect()
+    /// `ssh -G` leaves the tokens, `${VARIABLE}` and `~USER` in the name of a key file, but fills in the same ones in a
+    /// control path. Asking for that keeps `%C` right, whose recipe differs between versions.
+    async fn paths(&self, key: &'static str) -> Result<Vec<PathBuf>, Error> {
+        let mut paths = Vec::new();
+        for value in Vec::from_iter(self.all(key)) {
+            let path = expand_home(value.as_ref());
+            paths.push(if value.contains(['%', '$']) || path.is_relative() {
+                let asked = Self::read(self.host, [&["-S".into(), value.into()], &self.args[..]].concat()).await?;
+                asked.get("controlpath").unwrap_or(value).into()
+            } else {
+                path
+            });
+        }
+        Ok(paths)
     }
 
     /// `profile` has the overrides, which hold for the destination and not for its jump hosts.
     async fn hop(&self, profile: Option<&Host>) -> Result<Hop, Error> {
         let host = self.get("hostname").unwrap_or_default().to_owned();
         let port = self.get("port").and_then(|port| port.parse().ok()).unwrap_or(22);
-        let agent = match self.0.lines().find_map(|line| line.strip_prefix("identityagent ")) {
+        let agent = match self.printed.lines().find_map(|line| line.strip_prefix("identityagent ")) {
             None | Some("SSH_AUTH_SOCK") => own_agent(),
             Some(value) => match value.strip_prefix('$') {
                 Some(variable) => env::var_os(variable).map(PathBuf::from),
-                None => self.paths("identityagent").pop(),
+                None => self.paths("identityagent").await?.pop(),
             },
         };
+        let only_file = profile.and_then(|profile| profile.identity_file.as_ref());
+        // A name that cannot be filled in is no obstacle when the profile has its own key.
+        let files = if only_file.is_some() { Vec::new() } else { self.paths("identityfile").await? };
         let mut login = Login {
             user: self.get("user").unwrap_or_default().into(),
-            files: self.paths("identityfile"),
-            certificates: self.paths("certificatefile"),
+            files,
+            certificates: self.paths("certificatefile").await?,
             identities_only: self.get("identitiesonly") == Some("yes"),
             agent,
             ..Login::default()
         };
-        if let Some(file) = profile.and_then(|profile| profile.identity_file.as_ref()) {
+        if let Some(file) = only_file {
             login = only_key(login, file);
         }
         let trust = match profile.and_then(|profile| profile.host_key.as_ref()) {

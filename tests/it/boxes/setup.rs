@@ -96,7 +96,21 @@ async fn static_ssh_only_warns_and_names_variables_without_their_values() {
     let sshd = Sshd::start(&rig.scratch, login).await;
     rig.configure(&sshd.profile("dev", sshd.address.port()));
     rig.serve().await;
-    create_box(&rig, "dev").await.unwrap();
-    has_all(&rig.log(), &["ssh-agent (SSH_AUTH_SOCK is set)", "environment (FORGE_TOKEN is set)"]);
-    assert!(!rig.log().contains("planted"));
+    let shown = rig.cli(["env", "show", &create_box(&rig, "dev").await.unwrap().id]).await.ok();
+    has_all(&shown, &["ssh-agent (SSH_AUTH_SOCK is set)", "environment (FORGE_TOKEN is set)"]);
+    assert!(!(shown + &rig.log()).contains("planted"));
+}
+
+#[tokio::test]
+async fn a_docker_socket_that_appears_during_set_up_is_found() {
+    let rig = Rig::new().await;
+    // The box has a folder of its own as /run, and a plain file there stands in for the socket.
+    let login = "ForceCommand cd && mkdir -p run && exec bwrap --dev-bind / / --bind run /run /bin/sh -c \"$SSH_ORIGINAL_COMMAND\"";
+    let sshd = Sshd::start(&rig.scratch, login).await;
+    rig.configure(&sshd.profile("dev", sshd.address.port()));
+    rig.configure("profiles.dev.setup = 'touch ~/run/docker.sock'");
+    rig.serve().await;
+    assert!(!create_box(&rig, "dev").await.unwrap().not_isolated.contains("docker-socket"));
+    rig.run("s", &rig.plain_project("app"), "dev", "hello").await;
+    has_all(&rig.boxes().await[0].not_isolated, &["docker-socket (/run/docker.sock is writable)"]);
 }

@@ -136,6 +136,26 @@ async fn an_alias_is_reached_through_jump_hosts_or_a_proxy_command() {
 }
 
 #[tokio::test]
+async fn the_name_of_a_key_file_is_filled_in_as_ssh_does() {
+    let rig = Rig::new().await;
+    let sshd = Sshd::start(&rig.scratch, "").await;
+    // The path climbs out of the account's real home, which is not the test's to write to.
+    let name = format!("~{}/{}${{KEYS}}/%C-%L-%l-%n-100%%", sshd.user, "../".repeat(16));
+    let config = format!("Host spare\nIdentityFile {name}\nHost unset\nIdentityFile ${{ABSENT}}/key");
+    rig.scratch.write(&configure_aliases(&rig, &sshd, &["spare", "unset"], &config), known(&sshd, &sshd.host_key));
+    rig.scratch.set_variable("KEYS", &sshd.folder);
+    // The real client says where it looks for the key.
+    let mut ssh = rig.scratch.command("ssh");
+    ssh.args(["-v", "-o", "BatchMode=yes", "-F"]).arg(rig.scratch.path("ssh_config")).args(["spare", "true"]);
+    let said = rig.scratch.spawn(ssh).finish().await.stderr;
+    let sought = said.lines().find_map(|line| line.split_once("identity file ")?.1.split_once(" type ")).expect(&said);
+    fs::copy(&sshd.identity_file, sshd.folder.join(Path::new(sought.0).file_name().unwrap())).unwrap();
+    rig.serve().await;
+    create_box(&rig, "spare").await.unwrap();
+    is_refused(&rig, "unset", &["ABSENT"]).await;
+}
+
+#[tokio::test]
 async fn a_locked_key_works_through_the_agent_which_is_never_forwarded() {
     let rig = Rig::new().await;
     let sshd = Sshd::start(&rig.scratch, "AllowAgentForwarding yes").await;
