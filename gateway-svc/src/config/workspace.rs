@@ -24,8 +24,9 @@ impl SyncRules {
     pub fn suit(&self, name: &str, theirs: &Self) -> Result<(), String> {
         theirs.exclude.iter().find(|pattern| !self.exclude.contains(pattern)).map_or(Ok(()), |pattern| {
             Err(format!(
-                "the profile {name} excludes {pattern:?}, which this session was not started without; start a session \
-                 on that profile, or make it the `default_placement`, whose rules new local sessions take"
+                "the profile {name} excludes {pattern:?}, but this session's copy of the folder may hold such files; \
+                 use another profile, or start a new session with `--on {name}`. To start one locally and move it \
+                 later, first make {name} the `default_placement`"
             ))
         })
     }

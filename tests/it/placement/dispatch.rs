@@ -87,6 +87,16 @@ async fn neither_a_session_on_a_box_nor_a_child_may_dispatch() {
 }
 
 #[tokio::test]
+async fn no_child_takes_a_file_to_a_profile_that_excludes_it() {
+    let rig = rig("profiles.other.sync.exclude = ['src']").await;
+    let call = Step::tool("dispatch_worker", json!({"prompt": "hello", "profile": "other"}));
+    let parent = rig.run("parent", &rig.git_project("app"), "local", &script([call, Step::say("done")])).await;
+    let result = &rig.tool_results("parent").await[0];
+    assert!(result.outcome == "denied" && result.text.contains("excludes \"src\""), "{result:?}");
+    assert_eq!((children(&rig, &parent).await, rig.boxes().await), (vec![], vec![]));
+}
+
+#[tokio::test]
 async fn a_hosting_command_waits_for_the_children_and_leaves_nothing() {
     let rig = Rig::new().await;
     let project = rig.plain_project("app");

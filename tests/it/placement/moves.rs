@@ -192,6 +192,6 @@ async fn a_forced_move_at_the_worker_limit_runs_the_new_set_up_on_the_workspace(
 async fn a_move_takes_no_file_to_a_profile_that_excludes_it() {
     let rig = rig("profiles.other.sync.exclude = ['src']").await;
     rig.run("s", &rig.git_project("app"), "local", "hello").await;
-    rig.cli(["move", "s", "--to", "other"]).await.fails_with(&["excludes \"src\"", "default_placement"]);
+    rig.cli(["move", "s", "--to", "other"]).await.fails_with(&["excludes \"src\"", "--on other", "default_placement"]);
     assert_eq!(rig.boxes().await, []);
 }
