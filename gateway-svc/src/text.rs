@@ -54,6 +54,14 @@ pub fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
+/// The major and minor version in what a program's `--version` printed.
+pub fn version(printed: &str) -> Option<[u32; 2]> {
+    printed.split_whitespace().find_map(|word| {
+        let mut numbers = word.trim_start_matches('v').split('.').map(str::parse);
+        Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
+    })
+}
+
 pub fn plural(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -95,6 +103,11 @@ mod tests {
     fn one_line_folds_space_and_marks_a_cut() {
         assert_eq!(one_line(" fix\r\n the\u{1b}bug ", 20), "fix the bug");
         assert_eq!(one_line("fix the bug", 3), "fix…");
+    }
+
+    #[test]
+    fn the_version_is_found_among_other_words() {
+        assert_eq!(["0.46.0\n", "crabbox v1.2.3 (abc)", "dev"].map(version), [Some([0, 46]), Some([1, 2]), None]);
     }
 
     #[test]

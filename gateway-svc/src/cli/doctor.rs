@@ -2,7 +2,10 @@
 
 use std::{process::Command, sync::Arc};
 
-use outrigger_protocol::{control::GetGatewayRequest, ids::GatewayId};
+use outrigger_protocol::{
+    control::{Gateway, GetGatewayRequest},
+    ids::GatewayId,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -20,6 +23,8 @@ use crate::{
     environment::{self, Outcome, Paid},
     inference, text,
 };
+
+const OLDEST_GIT: [u32; 2] = [2, 29];
 
 #[derive(Serialize)]
 struct Finding {
@@ -54,9 +59,11 @@ async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&st
     let context = report.context;
     report.check("git", git_version());
     let gateway = gateway(context).await;
-    report.check("gateway", gateway.clone().map(|(_, state)| state.into()));
+    let hosting = "starts; `serve` is not running, so commands host their own";
+    let state = gateway.as_ref().map(|(_, view)| if view.hosted { hosting } else { "serving" });
+    report.check("gateway", state.map(Into::into).map_err(Clone::clone));
 
-    if config.default_model.is_none() && config.model_references().count() != 1 {
+    if gateway.as_ref().is_ok_and(|(_, view)| view.default_model.is_empty()) {
         let (outcome, fix) = match config.models.is_empty() {
             true => (Outcome::Failed, "there is none; add a [models.NAME] table and `default_model` to the config"),
             false => (Outcome::Warning, "there is no `default_model`, so each `run` needs --model"),
@@ -95,15 +102,17 @@ fn git_version() -> std::result::Result<String, String> {
     let output = Command::new("git").arg("--version").output();
     let output = output.map_err(|error| format!("cannot run git ({error}); install it"))?;
     let version = String::from_utf8_lossy(&output.stdout).trim().to_owned();
-    let numbers: Vec<u32> = version.split([' ', '.']).filter_map(|word| word.parse().ok()).take(2).collect();
-    if numbers < vec![2, 29] { Err(format!("{version} is too old; install 2.29 or later")) } else { Ok(version) }
+    let [major, minor] = OLDEST_GIT;
+    if text::version(&version) < Some(OLDEST_GIT) {
+        return Err(format!("{version} is too old; install {major}.{minor} or later"));
+    }
+    Ok(version)
 }
 
 /// Reaches the Gateway or starts one, which tries the home and its database too.
-async fn gateway(context: &Context) -> std::result::Result<(GatewayId, &'static str), String> {
+async fn gateway(context: &Context) -> std::result::Result<(GatewayId, Gateway), String> {
     let gateway = rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await.map_err(|it| text::chain(&it))?;
-    let state = if gateway.hosted { "starts; `serve` is not running, so commands host their own" } else { "serving" };
-    Ok((gateway.id.parse().map_err(|_| "it gave no id; restart it")?, state))
+    Ok((gateway.id.parse().map_err(|_| "it gave no id; restart it")?, gateway))
 }
 
 impl Report<'_> {

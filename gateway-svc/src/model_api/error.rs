@@ -154,9 +154,17 @@ fn classify(status: Option<u16>, words: &str) -> Cause {
         "request_too_large",
     ];
     let history = ["different conversation", "signature", "encrypted_content", "`thinking`", "item with id", "image"];
-    let quota = ["insufficient_quota", "spend_limit", "usage_limit", "api usage limits", "billing_error"];
+    let quota = [
+        "insufficient_quota",
+        "spend_limit",
+        "usage_limit",
+        "api usage limits",
+        "billing_error",
+        "credit balance",
+        "credit_balance",
+    ];
     match status {
-        _ if says(&quota) || says(&["credit balance", "credit_balance"]) => Cause::Quota,
+        _ if says(&quota) => Cause::Quota,
         Some(403) if says(&["moderation", "flagged"]) => Cause::Request,
         Some(401 | 403) => Cause::Key,
         Some(402) => Cause::Quota,

@@ -52,6 +52,28 @@ async fn a_missing_key_is_named_by_its_variable() {
 }
 
 #[tokio::test]
+async fn doctor_names_a_git_that_is_too_old() {
+    let rig = Rig::new().await;
+    for (version, too_old) in [("2.9.5", true), ("2.28.1", true), ("2.29.0.rc1", false), ("3.0.0", false)] {
+        rig.scratch.program("git", &format!("#!/bin/sh\necho git version {version}\n"));
+        let doctor = rig.cli(["doctor", "local"]).await;
+        let named = doctor.stdout.contains(&format!("{version} is too old; install 2.29 or later"));
+        assert_eq!((named, doctor.status.success()), (too_old, !too_old), "{doctor}");
+    }
+}
+
+#[tokio::test]
+async fn doctor_asks_for_a_default_model_only_when_there_is_a_choice() {
+    let rig = Rig::new().await;
+    rig.unconfigure("default_model");
+    for (models, warns) in [("['coder']", false), ("['coder', 'other']", true)] {
+        rig.configure(&format!("models.lab.models = {models}"));
+        let doctor = rig.cli(["doctor", "local"]).await;
+        assert_eq!(doctor.stdout.contains("each `run` needs --model"), warns, "{doctor}");
+    }
+}
+
+#[tokio::test]
 async fn blocked_user_namespaces_are_named() {
     let rig = Rig::as_account(Account::Ordinary).await;
     let mut command = rig.scratch.command("bwrap");

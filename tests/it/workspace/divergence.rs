@@ -132,11 +132,7 @@ async fn ignored_files_in_the_anchor_are_no_divergence_and_are_never_overwritten
 async fn files_that_a_restarted_box_has_lost_are_not_taken_for_edits() {
     for (script, is_loss) in [(": > a.txt", true), ("rm b.txt", true), ("echo box > a.txt", false)] {
         let mut trip = Trip::git(START).await;
-        let (_, mut ledger) = trip.site.store.workspace(trip.near.id).await.unwrap().unwrap();
-        prost::encoding::string::encode(15, &"an earlier boot".to_owned(), &mut ledger);
-        let update = gateway_svc::store::workspaces::Update { ledger, ..Default::default() };
-        trip.site.store.update_workspace("test", trip.near.id, None, update).await.unwrap();
-        trip.site.reopen(&mut trip.near).await;
+        trip.reopen_with_ledger(|ledger| prost::encoding::string::encode(15, &"an earlier boot".into(), ledger)).await;
         trip.far.sh(script);
         for _ in 0..2 {
             assert_eq!(trip.collect().await.diverged.is_some_and(|why| why.contains("restarted")), is_loss, "{script}");

@@ -184,15 +184,12 @@ async fn what_a_power_cut_lost_of_the_tree_is_written_again_and_edits_are_not() 
     // The disk loses two files, and the ledger's time of writing is moved past that; then a person edits a third.
     trip.near.files.sh("rm src/new; : > README.md");
     let lost_at = fs::metadata(trip.near.files.path.join("README.md")).unwrap();
-    let (_, ledger) = trip.site.store.workspace(trip.near.id).await.unwrap().unwrap();
-    let mut ledger = ledger;
-    prost::encoding::int64::encode(7, &(lost_at.ctime() * 1_000_000_000 + lost_at.ctime_nsec() + 1), &mut ledger);
-    prost::encoding::string::encode(8, &"an earlier boot".to_owned(), &mut ledger);
-    let update = gateway_svc::store::workspaces::Update { ledger, ..Default::default() };
-    trip.site.store.update_workspace("test", trip.near.id, None, update).await.unwrap();
     trip.near.files.sh("sleep 0.02; echo mine >> src/lib.txt");
-
-    trip.site.reopen(&mut trip.near).await;
+    trip.reopen_with_ledger(|ledger| {
+        prost::encoding::int64::encode(7, &(lost_at.ctime() * 1_000_000_000 + lost_at.ctime_nsec() + 1), ledger);
+        prost::encoding::string::encode(8, &"an earlier boot".into(), ledger);
+    })
+    .await;
     assert_eq!(trip.near.files.sh("cat src/new README.md; tail -1 src/lib.txt"), "work\nwork\nmine\n");
 }
 

@@ -13,7 +13,7 @@ use futures_util::TryStreamExt;
 use gateway_svc::{
     anchor::{self, Anchor, Anchors, Collected, Progress, Remote, Sent, Stamp},
     config::workspace::{Publish, SyncRules},
-    store::Store,
+    store::{Store, workspaces::Update},
 };
 use outrigger_protocol::{
     control::{ApplyRequest, ApplyResponse, DiffRequest},
@@ -178,6 +178,15 @@ impl Trip {
 
     pub async fn collect(&self) -> Collected {
         self.near.collect(&self.far).await
+    }
+
+    /// Appends fields to the stored ledger, where they win over those before, and reopens the anchor.
+    pub async fn reopen_with_ledger(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
+        let (_, mut ledger) = self.site.store.workspace(self.near.id).await.unwrap().unwrap();
+        append(&mut ledger);
+        let update = Update { ledger, ..Default::default() };
+        self.site.store.update_workspace("test", self.near.id, None, update).await.unwrap();
+        self.site.reopen(&mut self.near).await;
     }
 
     /// Runs a script on the box, and collects its work, which must be adopted.

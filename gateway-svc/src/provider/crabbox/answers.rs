@@ -137,14 +137,6 @@ pub fn warmup_failure(output: &Output) -> Error {
     }
 }
 
-/// The major and minor version in what `--version` printed.
-pub fn version(printed: &str) -> Option<[u32; 2]> {
-    printed.split_whitespace().find_map(|word| {
-        let mut numbers = word.trim_start_matches('v').split('.').map(str::parse);
-        Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -156,10 +148,5 @@ mod tests {
             Heartbeat { last_touched_at: Some(touched), expires_at: Some(expires) }.hard_expiry(Duration::from_hours(2))
         };
         assert_eq!(["12:00:00", "11:00:00"].map(expiry), [None, Some(11 * 3_600_000)]);
-    }
-
-    #[test]
-    fn the_version_is_found_among_other_words() {
-        assert_eq!(["0.46.0\n", "crabbox v1.2.3 (abc)", "dev"].map(version), [Some([0, 46]), Some([1, 2]), None]);
     }
 }

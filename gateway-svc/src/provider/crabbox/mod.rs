@@ -23,6 +23,7 @@ use crate::{
         profile::{Check, Profile},
     },
     domain::environment::Lease,
+    text,
 };
 
 /// The backends whose leases are whole machines that `stop` deletes.
@@ -227,7 +228,7 @@ impl Provider for Crabbox {
         let read = async |args: &[&str]| self.run(context, args, READ_TIME).await?.succeeded();
         let refused = |error: Error| Error::Refused(error.to_string());
         let printed = read(&["--version"]).await.map_err(refused)?.stdout;
-        if answers::version(&String::from_utf8_lossy(&printed)).is_some_and(|version| version < OLDEST_VERSION) {
+        if text::version(&String::from_utf8_lossy(&printed)).is_some_and(|version| version < OLDEST_VERSION) {
             let [major, minor] = OLDEST_VERSION;
             return Err(Error::Refused(format!("this crabbox is too old; install {major}.{minor} or later")));
         }
