@@ -30,7 +30,7 @@ impl PullRequest<'_> {
     /// The address of the new or already open pull request, or else perhaps a note on why there is none.
     pub fn open(&self) -> Result<Result<String, Option<String>>> {
         let url = self.unaliased();
-        let host = host_of(&url);
+        let [_, host, _] = split_at_host(&url);
         let (program, words, [source, body, target]) = match self.settings.forge {
             Forge::Gh => GH,
             Forge::Glab => GLAB,
@@ -80,22 +80,26 @@ impl PullRequest<'_> {
 
     /// The URL with the forge's own name for an SSH alias, which people use to keep two accounts apart.
     fn unaliased(&self) -> String {
-        let (host, by_ssh) = (host_of(self.url), self.url.starts_with("ssh://") || !self.url.contains("://"));
+        let [before, host, after] = split_at_host(self.url);
+        let by_ssh = self.url.starts_with("ssh://") || !self.url.contains("://");
         let options =
             (by_ssh && !host.is_empty()).then(|| Run::new("ssh", self.folder).args(["-G", "--", host]).text());
         let options = options.and_then(Result::ok).unwrap_or_default();
         match options.lines().find_map(|line| line.strip_prefix("hostname ")) {
-            Some("github.com" | "ssh.github.com") => self.url.replacen(host, "github.com", 1),
-            Some("gitlab.com" | "altssh.gitlab.com") => self.url.replacen(host, "gitlab.com", 1),
+            Some("github.com" | "ssh.github.com") => [before, "github.com", after].concat(),
+            Some("gitlab.com" | "altssh.gitlab.com") => [before, "gitlab.com", after].concat(),
             _ => self.url.into(),
         }
     }
 }
 
-/// Empty for a whole path.
-fn host_of(url: &str) -> &str {
-    let authority = url.split_once("://").map_or(url, |(_, rest)| rest).split('/').next().unwrap_or_default();
-    authority.rsplit('@').next().unwrap_or_default().split(':').next().unwrap_or_default()
+/// What precedes the host, the host, and what follows it. The host is empty for a whole path.
+fn split_at_host(url: &str) -> [&str; 3] {
+    let scheme = url.find("://").map_or(0, |at| at + "://".len());
+    let authority = url[scheme..].split('/').next().unwrap_or_default();
+    let (before, rest) = url.split_at(scheme + authority.rfind('@').map_or(0, |at| at + 1));
+    let (host, after) = rest.split_at(rest.find([':', '/']).unwrap_or(rest.len()));
+    [before, host, after]
 }
 
 /// A program, its subcommand, and its options for the source branch, the body and the target branch.
@@ -120,7 +124,7 @@ mod tests {
     #[test]
     fn the_host_is_found_in_each_form_of_url() {
         let urls = ["git@work:o/r.git", "ssh://git@example.com:22/r", "https://example.com/a@b", "/srv/r"];
-        assert_eq!(urls.map(host_of), ["work", "example.com", "example.com", ""]);
+        assert_eq!(urls.map(|url| split_at_host(url)[1]), ["work", "example.com", "example.com", ""]);
     }
 
     #[test]

@@ -50,6 +50,26 @@ async fn a_refused_push_shows_its_cause_and_a_retry_needs_no_box_and_no_model() 
 }
 
 #[tokio::test]
+async fn the_forge_is_given_its_own_name_for_an_ssh_alias() {
+    // The real client only reads the aliases. A push runs here, so no host is dialled.
+    const SSH: &str = r#"#!/bin/sh
+        [ "$1" != -G ] || exec /usr/bin/ssh -F "$HOME/aliases" "$@"
+        for command; do :; done; cd && exec sh -c "$command""#;
+    let aliases = "printf 'Host git\\nHostName ssh.github.com\\nHost work\\nHostName gitlab.com\\n' > ../aliases";
+    let (rig, project, _) = session("", aliases, "git commit -q --allow-empty -m One").await;
+    for (program, script) in [("ssh", SSH), ("gh", FORGE), ("glab", FORGE)] {
+        rig.scratch.program(program, script);
+    }
+    for (url, command, repository) in
+        [("git@git:remote", "pr\ncreate", "git@github.com:remote"), ("work:remote", "mr\ncreate", "gitlab.com:remote")]
+    {
+        project.sh(&format!("rm -f ../asked; git remote set-url origin {url}"));
+        rig.cli(["publish", "s"]).await.ok();
+        says([project.read("../asked")], &[command, &format!("--repo\n{repository}\n")]);
+    }
+}
+
+#[tokio::test]
 async fn signing_makes_copies_on_a_ref_of_their_own_and_later_pushes_build_on_them() {
     let setup = "ssh-keygen -qt ed25519 -N '' -f ../key; echo \"* $(cat ../key.pub)\" > ../signers; touch ../asked
         git config gpg.format ssh; git config user.signingkey \"$PWD/../key\"; git config gpg.ssh.allowedSignersFile \"$PWD/../signers\"";
