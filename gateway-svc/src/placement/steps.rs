@@ -3,7 +3,10 @@
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use outrigger_protocol::ids::EnvironmentId;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use super::{Driver, Error, checkpoint::all_of_it};
 use crate::{
@@ -258,12 +261,8 @@ impl Driver {
             self.remotes.lock().remove(&source.id());
             let answered = timeout(FORCED_DEADLINE, self.remote(&source)).await;
             answered.map_err(|_| Error::Unreachable("no answer in time".into()))??;
-            let mut progress = self.session.feed.subscribe();
-            let stalled = async { while timeout(self.patience(), progress.changed()).await.is_ok() {} };
-            tokio::select! {
-                collected = self.save_locked("move") => collected?,
-                () = stalled => return Err(Error::Unreachable("its files do not come".into())),
-            }
+            let collected = unless_stalled(self.session.feed.subscribe(), self.patience(), self.save_locked("move"));
+            collected.await.ok_or_else(|| Error::Unreachable("its files do not come".into()))??
         } else {
             self.persist(|| self.save_locked("move")).await?
         };
@@ -276,11 +275,44 @@ impl Driver {
     }
 }
 
+/// Lets work take as long as it needs, unless it shows no progress for `patience`.
+async fn unless_stalled<T>(
+    mut progress: watch::Receiver<()>,
+    patience: Duration,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let stalled = async { while let Ok(Ok(())) = timeout(patience, progress.changed()).await {} };
+    tokio::select! {
+        done = work => Some(done),
+        () = stalled => None,
+    }
+}
+
 /// Clears a move's progress however the move ends.
 struct EndPhase<'a>(&'a Driver);
 
 impl Drop for EndPhase<'_> {
     fn drop(&mut self) {
         self.0.session.feed.end_phase();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_forced_move_waits_for_slow_files_but_not_for_stalled_ones() {
+        let collect = async |pauses: &[u64]| {
+            let (moved, progress) = watch::channel(());
+            let transfer = async {
+                for &pause in pauses {
+                    sleep(Duration::from_secs(pause)).await;
+                    moved.send_replace(());
+                }
+            };
+            unless_stalled(progress, Duration::from_secs(10), transfer).await
+        };
+        assert_eq!((collect(&[9, 9, 9]).await, collect(&[9, 11, 1]).await), (Some(()), None));
     }
 }

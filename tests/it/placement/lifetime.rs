@@ -2,7 +2,7 @@
 
 use outrigger_protocol::control::Session;
 use outrigger_tests::{
-    faults::kill_box,
+    faults::{Failpoints, kill_box},
     model::{Step, script},
     rig::{Rig, eventually},
 };
@@ -66,6 +66,38 @@ async fn a_turn_whose_box_dies_goes_on_from_the_last_checkpoint_and_both_are_tol
     for kind in ["note", "notice"] {
         assert!(texts(&rig, "s", kind).await.contains("Changes made after the last checkpoint are lost"), "{kind}");
     }
+}
+
+#[tokio::test]
+async fn run_fails_and_says_so_when_its_box_dies_between_the_turn_and_its_checkpoint() {
+    let rig = Rig::new().await;
+    let (failpoints, project) = (Failpoints::new(&rig), rig.plain_project("app"));
+    rig.configure("profiles.sandbox.checkpoint.interval = '1h'");
+    rig.serve().await;
+    let prompt = script([Step::exec("touch unsaved"), Step::say("done").gate("end")]);
+    let run = rig.spawn(["run", "--name", "s", "--dir", project.dir(), &prompt]);
+    rig.model.reached("end").await;
+    failpoints.pause_at("workspace.scan.before");
+    rig.model.open_gate("end");
+    let lose_the_box = async {
+        kill_box(&rig, &placement(&rig.session("s").await).environment_id).await;
+        rig.wait_for("s", "the loss is shown", |view| !placement(view).lost.is_empty()).await;
+    };
+    failpoints.while_paused(lose_the_box).await;
+    run.finish()
+        .await
+        .fails_with(&["lost before its work was collected; the session goes on from its last checkpoint"]);
+    assert!(!rig.anchor("s").await.has("unsaved"));
+}
+
+#[tokio::test]
+async fn a_reclaimed_session_is_labelled_not_isolated_until_it_leaves_its_profile() {
+    let rig = rig("profiles.sandbox.waive = ['home']\nprofiles.sandbox.idle_stop = '1ms'").await;
+    rig.run("s", &rig.plain_project("app"), "sandbox", "hello").await;
+    assert_eq!(placement(&reclaimed(&rig, "s").await).not_isolated, "waived checks: home");
+    assert!(rig.cli(["sessions", "list"]).await.ok().contains("sandbox (not isolated)"));
+    rig.cli(["move", "s", "--to", "local"]).await.ok();
+    assert!(!rig.cli(["sessions", "list"]).await.ok().contains("not isolated"));
 }
 
 #[tokio::test]

@@ -1,8 +1,12 @@
 //! `apply` merges into the user's working files, all or nothing.
 
 use outrigger_protocol::control::{ApplyRequest, PathProblem};
+use outrigger_tests::rig::{Account, Rig};
 
-use super::site::{Trip, says, whole};
+use super::{
+    site::{Trip, says, whole},
+    through_the_gateway::work,
+};
 
 fn paths(problems: &[PathProblem]) -> Vec<&str> {
     problems.iter().map(|problem| problem.path.as_str()).collect()
@@ -81,4 +85,19 @@ async fn a_folder_that_the_session_removed_stays_if_the_user_has_files_in_it() {
     trip.project.write("src/mine", "x");
     assert!(trip.near.apply(false).await.applied);
     assert_eq!(trip.project.sh("ls src"), "mine\n");
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_written_is_named_and_a_repeat_finishes_the_job() {
+    let rig = Rig::as_account(Account::Ordinary).await;
+    rig.configure("gateway.local_exec = 'allow'");
+    rig.serve().await;
+    let project = rig.plain_project("app");
+    rig.run("s", &project, "local", &work("echo new | tee README.md > src/new")).await;
+    project.sh("chmod a-w src");
+    rig.cli(["apply", "s"]).await.fails_with(&["except for", "src/new", "Permission denied", "apply again"]);
+    assert_eq!((project.read("README.md"), project.has("src/new")), ("new\n".into(), false));
+    project.sh("chmod u+w src");
+    assert_eq!(rig.cli(["apply", "s", "--json"]).await.json()["changed"], serde_json::json!(["src/new"]));
+    assert_eq!(project.read("src/new"), "new\n");
 }

@@ -1,4 +1,5 @@
-//! The `kubernetes` provider. One test does it all, since starting an API server costs more than the rest together.
+//! The `kubernetes` provider. One test does all that needs a cluster, since starting an API server costs more
+//! than the rest together.
 
 mod cluster;
 
@@ -46,6 +47,38 @@ async fn kubernetes_conforms_and_keeps_its_pods_closed() {
     what_stops_a_pod_is_named(&rig, &cluster).await;
     teardown_waits_for_the_pod_in_the_cluster_that_made_it(&rig, &cluster).await;
     assert_eq!(cluster.leases().await, foreign);
+}
+
+#[tokio::test]
+async fn a_kubectl_that_could_reach_the_wrong_cluster_is_refused() {
+    const ACCEPTED: &str = "the cluster was asked";
+    let rig = Rig::new().await;
+    let cases = [
+        ("unchosen", "", "", "34", "several contexts; set `context`"),
+        ("old", "context = 'one',", "/clusters/one", "33+", "needs kubectl 1.34"),
+        ("new", "context = 'one',", "/clusters/one", "34", ACCEPTED),
+        ("pathless", "context = 'one',", "/", "33", ACCEPTED),
+    ];
+    for (name, context, path, minor, _) in cases {
+        let script = format!(
+            r#"#!/bin/sh
+            case "$*" in
+                *get-contexts*) echo one; echo two;;
+                *"config view"*) printf https://cluster.example.com{path};;
+                *"version --client"*) echo '{{"clientVersion": {{"minor": "{minor}"}}}}';;
+                *) echo {ACCEPTED} >&2; exit 1;;
+            esac"#
+        );
+        let kubectl = rig.scratch.program(&format!("kubectl-{name}"), &script).display().to_string();
+        let settings =
+            format!("{context} image = 'box', kubectl = '{kubectl}', probe = {{ egress = [], metadata = [] }}");
+        rig.configure(&format!("profiles.{name} = {{ provider = 'kubernetes', settings = {{ {settings} }} }}"));
+    }
+    rig.serve().await;
+    for (name, .., words) in cases {
+        is_refused(&rig, name, &[words]).await;
+    }
+    assert_eq!(rig.boxes().await, []);
 }
 
 /// The namespace enforces the `restricted` standard, so the pod's existence proves the rest.
