@@ -41,7 +41,7 @@ impl Work {
     /// `only_head` lists the repositories whose other branches are left out.
     fn collect_with(&mut self, remote: &Remote, stamp: Stamp, only_head: &[usize], job: &Job) -> Result<Collected> {
         let own = self.standings()?;
-        let known = |number| Known { only_head: only_head.contains(&number), ..self.known(number, &own[number]) };
+        let known = |number| self.known(number, &own[number], only_head.contains(&number));
         let (rules, known) = (Some(self.setup.rules.clone()), (0..own.len()).map(known).collect());
         let request = ScanRequest { rules, known, ..ScanRequest::default() };
         self.make_room(job)?;
@@ -123,7 +123,7 @@ impl Work {
         Ok(Collected { checkpoint, bytes: job.moved.load(Relaxed), notices: self.tell(job)?, diverged, held })
     }
 
-    fn known(&self, number: usize, own: &Standing) -> Known {
+    fn known(&self, number: usize, own: &Standing, only_head: bool) -> Known {
         let (base, baseline) = (&self.base.standings[number], &self.baseline.standings[number]);
         let tips = own.refs.iter().map(|own| &own.id);
         let mut commits: Vec<String> = base.commits().chain(baseline.commits()).chain(tips).cloned().collect();
@@ -133,7 +133,7 @@ impl Work {
             commits,
             index: baseline.index.table().content().clone(),
             lfs: lfs::objects(&self.repositories[number].dir),
-            only_head: false,
+            only_head,
         }
     }
 

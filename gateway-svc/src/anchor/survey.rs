@@ -81,8 +81,16 @@ impl Survey {
         };
         let indexes: Vec<Index> = checkouts.iter().map(|checkout| checkout.standing.index.clone()).collect();
         let (rules, baseline) = (&setup.rules, &Manifest::default());
-        let listing =
-            Walk { root: &root, side: Side::Gateway, rules, baseline, track: &[], indexes: &indexes }.list()?;
+        let listing = Walk {
+            root: &root,
+            side: Side::Gateway,
+            rules,
+            baseline,
+            track: &[],
+            indexes: &indexes,
+            names: &Default::default(),
+        }
+        .list()?;
         check_limits(&listing, rules)?;
         let mut notices = notices(&listing, listing.found.iter().map(|found| (&found.path[..], found.kind)));
         notices.extend(checkouts.iter().flat_map(|checkout| git_notices(checkout, &listing, root.path())));

@@ -8,7 +8,7 @@ use std::{
 
 use outrigger_protocol::{control, ids::SessionId};
 use outrigger_workspace::{
-    At, Manifest, Piece, Root, Snapshot, Source,
+    At, Manifest, NameCache, Piece, Root, Snapshot, Source,
     git::{Borrowed, Index, Likeness, Repository, Standing},
     path,
     scan::Keeper,
@@ -59,6 +59,7 @@ pub(super) struct Work {
     /// The last summary of changes, and the state that it is of.
     pub summary: Option<(State, control::Changes)>,
     borrowed: OnceLock<Vec<Borrowed>>,
+    names: NameCache,
 }
 
 /// A [`State`] with its tables in memory.
@@ -139,8 +140,22 @@ impl Work {
         content: outrigger_workspace::Store,
     ) -> Result<Self> {
         let (root, repositories) = (place.open_tree()?, place.repositories(&setup.rules));
-        let (seen, base, baseline, notices, summary, borrowed) = Default::default();
-        Ok(Self { place, setup, ledger, root, repositories, content, seen, base, baseline, notices, summary, borrowed })
+        let (seen, base, baseline, notices, summary, borrowed, names) = Default::default();
+        Ok(Self {
+            place,
+            setup,
+            ledger,
+            root,
+            repositories,
+            content,
+            seen,
+            base,
+            baseline,
+            notices,
+            summary,
+            borrowed,
+            names,
+        })
     }
 
     /// Opens the tree afresh, since a person may have removed or replaced it.
@@ -170,7 +185,9 @@ impl Work {
         let loaded = [&self.baseline.manifest, &self.base.manifest, &self.seen.manifest]
             .into_iter()
             .find(|own| own.content() == content);
-        Ok(loaded.cloned().map_or_else(|| Manifest::load(content, &self.content), Ok)?)
+        // Most of it is usually in the baseline, which needs no unpacking.
+        let source = [self.baseline.manifest.table() as &dyn Source, &self.content];
+        Ok(loaded.cloned().map_or_else(|| Manifest::load(content, &source), Ok)?)
     }
 
     pub fn index(&self, number: usize, content: &[u8]) -> Result<Index> {
@@ -221,7 +238,8 @@ impl Work {
     pub fn list(&self, standings: &[Standing]) -> Result<Listing> {
         let indexes: Vec<Index> = standings.iter().map(|standing| standing.index.clone()).collect();
         let (root, rules, baseline) = (&self.root, &self.setup.rules, &self.baseline.manifest);
-        Ok(Walk { root, side: Side::Gateway, rules, baseline, track: &[], indexes: &indexes }.list()?)
+        Ok(Walk { root, side: Side::Gateway, rules, baseline, track: &[], indexes: &indexes, names: &self.names }
+            .list()?)
     }
 
     /// Scans the anchor, and stores the content that is new.

@@ -132,6 +132,13 @@ impl Manifest {
         differing.map(|(path, from, to)| Change { path, from: from.map(Item::decode), to: to.map(Item::decode) })
     }
 
+    /// The manifest of these items, which ascend and are expected to be much like this one's.
+    pub fn successor<'a>(&self, items: impl Iterator<Item = (&'a [u8], Item<'a>)>) -> Self {
+        let mut builder = Builder::like(&self.0);
+        items.for_each(|(path, item)| builder.push(path, &[&[item.kind as u8], item.content.0]));
+        Self(builder.finish())
+    }
+
     /// The manifest with each given path set or removed.
     pub fn with<'a>(&'a self, edits: impl IntoIterator<Item = (&'a [u8], Option<Item<'a>>)>) -> Self {
         let mut edits = edits.into_iter().peekable();
@@ -172,8 +179,6 @@ impl Manifest {
 /// The paths come in ascending order.
 impl<'a> FromIterator<(&'a [u8], Item<'a>)> for Manifest {
     fn from_iter<I: IntoIterator<Item = (&'a [u8], Item<'a>)>>(items: I) -> Self {
-        let mut builder = Builder::default();
-        items.into_iter().for_each(|(path, item)| builder.push(path, &[&[item.kind as u8], item.content.0]));
-        Self(builder.finish())
+        Self::default().successor(items.into_iter())
     }
 }

@@ -79,7 +79,7 @@ impl Listing {
         let is_kept =
             |item: &Item<'_>| keeper.is_none_or(|keeper| item.content.pieces().all(|piece| keeper.has(&piece)));
         let bare = |found: &Found| Item { kind: found.kind, content: Content::default() };
-        let items: Vec<Option<Item<'_>>> = std::iter::zip(&self.found, cache.vouch(&self.found))
+        let mut items: Vec<Option<Item<'_>>> = std::iter::zip(&self.found, cache.vouch(&self.found))
             .map(|(found, vouched)| if found.kind.has_content() { vouched.filter(is_kept) } else { Some(bare(found)) })
             .collect();
         let unread: Vec<&Found> =
@@ -105,25 +105,26 @@ impl Listing {
         })?;
 
         let (mut readings, mut stamps) = (readings.iter().flatten(), Vec::with_capacity(items.len()));
-        let rows = self.found.iter().zip(items).filter_map(|(found, item)| {
-            let (item, stamp) = match item {
-                Some(item) => (item, found.stamp),
-                None => match readings.next()? {
-                    Reading::Read(kind, content, stamp) => (Item { kind: *kind, content: Content(content) }, *stamp),
-                    Reading::Unseen(kind) => (Item { kind: *kind, ..bare(found) }, Stamp::default()),
-                    Reading::Secret => {
-                        self.left.push((Left::Secret, found.path.clone()));
-                        return None;
-                    }
-                    Reading::Gone => return None,
-                },
+        for (found, item) in self.found.iter().zip(&mut items) {
+            let stamp;
+            (*item, stamp) = match item.is_none().then(|| readings.next()).flatten() {
+                None => (*item, found.stamp),
+                Some(Reading::Read(kind, content, stamp)) => {
+                    (Some(Item { kind: *kind, content: Content(content) }), *stamp)
+                }
+                Some(Reading::Unseen(kind)) => (Some(Item { kind: *kind, ..bare(found) }), Stamp::default()),
+                Some(Reading::Secret) => {
+                    self.left.push((Left::Secret, found.path.clone()));
+                    continue;
+                }
+                Some(Reading::Gone) => continue,
             };
             stamps.push(stamp);
-            Some((&found.path[..], item))
-        });
-        let manifest = rows.collect();
+        }
+        let rows = || self.found.iter().zip(&items).filter_map(|(found, item)| Some((&found.path[..], (*item)?)));
         // An equal manifest has already worked out its own pieces.
-        let manifest = if manifest == cache.manifest { cache.manifest.clone() } else { manifest };
+        let earlier = &cache.manifest;
+        let manifest = if rows().eq(earlier.items()) { earlier.clone() } else { earlier.successor(rows()) };
         let cost: u64 = unread.iter().map(|found| found.stamp.size + FILE_COST).sum();
         Ok(Snapshot { manifest, stamps, unsaved: cache.unsaved + cost })
     }

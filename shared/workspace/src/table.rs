@@ -4,6 +4,7 @@
 
 use std::{
     cmp::Ordering,
+    ops::Range,
     sync::{Arc, OnceLock},
 };
 
@@ -34,6 +35,12 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// With room for a table a little larger than this one.
+    pub fn like(table: &Table) -> Self {
+        let room = |length: usize| length + length / 16;
+        Self { data: Vec::with_capacity(room(table.data().len())), rows: Vec::with_capacity(room(table.len())) }
+    }
+
     /// Adds a row whose value is the parts, joined.
     pub fn push(&mut self, key: &[u8], value: &[&[u8]]) {
         self.rows.push(self.data.len() as u32);
@@ -92,14 +99,18 @@ impl Table {
     }
 
     pub fn find(&self, key: &[u8]) -> Option<usize> {
-        self.seek(key, &mut self.len())
+        self.search(key, 0..self.len()).ok()
     }
 
-    /// Like [`Self::find`], and quicker for keys that follow one another. `next` becomes the first row after the key.
+    /// Like [`Self::find`], and quicker for a key at or soon after row `next`. `next` becomes the first row after the key.
     pub fn seek(&self, key: &[u8], next: &mut usize) -> Option<usize> {
-        let found = match self.0.rows.get(*next) {
-            Some(&at) if self.row(at).0 == key => Ok(*next),
-            _ => self.0.rows.binary_search_by(|&at| self.row(at).0.cmp(key)),
+        let (mut low, mut probe, mut stride) = (0, *next, 1);
+        let found = loop {
+            match self.0.rows.get(probe).map(|&at| self.row(at).0.cmp(key)) {
+                Some(Ordering::Equal) => break Ok(probe),
+                Some(Ordering::Less) => (low, probe, stride) = (probe + 1, probe + stride, stride * 2),
+                _ => break self.search(key, low..probe.min(self.len())),
+            }
         };
         *next = found.map_or_else(|after| after, |number| number + 1);
         found.ok()
@@ -128,6 +139,11 @@ impl Table {
             let (left, right) = (left.next_if(|_| order.is_le()), right.next_if(|_| order.is_ge()));
             Some((left.or(right)?.0, left.map(|row| row.1), right.map(|row| row.1)))
         })
+    }
+
+    fn search(&self, key: &[u8], rows: Range<usize>) -> Result<usize, usize> {
+        let found = self.0.rows[rows.clone()].binary_search_by(|&at| self.row(at).0.cmp(key));
+        found.map(|number| rows.start + number).map_err(|number| rows.start + number)
     }
 
     fn row(&self, at: u32) -> (&[u8], &[u8]) {

@@ -6,7 +6,6 @@ use std::{
     collections::HashSet,
     fs::File,
     io::Read,
-    mem::MaybeUninit,
     os::fd::BorrowedFd,
     sync::{
         Arc,
@@ -19,7 +18,7 @@ use bytes::Bytes;
 use outrigger_protocol::workspace::Rules;
 use parking_lot::Mutex;
 use rustix::{
-    fs::{AtFlags, FileType, Mode, RawDir, SeekFrom, openat, seek, statat},
+    fs::{AtFlags, Mode, openat, statat},
     io::Errno,
 };
 
@@ -27,6 +26,7 @@ use crate::{
     At, Kind, Manifest, Result, Root,
     dirs::{Cursor, READ, is_absent},
     git::Index,
+    names::{self, NameCache, Names},
     parallel, path,
     pattern::Patterns,
     secret,
@@ -40,6 +40,8 @@ const MAX_IGNORE_FILE: u64 = 1 << 20;
 const MAX_IGNORE_TEXT: u64 = 16 << 20;
 /// Folders that one thread takes at a time.
 const FOLDER_BATCH: usize = 16;
+/// Room for what a turn usually adds, so that the listing is not copied to grow.
+const NEW_PATHS: usize = 256;
 
 /// Whose tree it is.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,6 +61,7 @@ pub struct Walk<'a> {
     pub track: &'a [Bytes],
     /// One for each repository of the rules, where it is known.
     pub indexes: &'a [Index],
+    pub names: &'a NameCache,
 }
 
 /// Why a path stays behind.
@@ -94,6 +97,7 @@ pub struct Found {
 #[derive(Clone, Default)]
 struct Visit {
     path: Vec<u8>,
+    rank: u32,
     scope: Option<Arc<Scope>>,
     repository: usize,
     ignored: bool,
@@ -110,6 +114,7 @@ struct Scope {
 
 struct Walker<'a> {
     walk: &'a Walk<'a>,
+    names: names::Reader<'a>,
     include: Patterns,
     exclude: Patterns,
     /// Paths met that are not in the baseline. Stopping at a limit keeps memory bounded.
@@ -123,7 +128,9 @@ impl Walk<'_> {
     pub fn list(&self) -> Result<Listing> {
         let (include, exclude) = (Patterns::parse(&self.rules.include), Patterns::parse(&self.rules.exclude));
         let (new, ignore_text, listing, folders) = Default::default();
-        let walker = Walker { walk: self, include, exclude, new, ignore_text, listing, folders };
+        let names = self.names.reader(self.root);
+        let walker = Walker { walk: self, names, include, exclude, new, ignore_text, listing, folders };
+        walker.listing.lock().found.reserve(self.baseline.table().len() + NEW_PATHS);
         let mut level = vec![Visit::default()];
         while !level.is_empty() {
             let below = parallel::map(&level.chunks(FOLDER_BATCH).collect::<Vec<_>>(), |visits| {
@@ -160,7 +167,8 @@ impl Walk<'_> {
 
 impl Walker<'_> {
     fn visit(&self, cursor: &mut Cursor<'_>, mut visit: Visit, below: &mut Vec<Visit>) -> Result<()> {
-        let (folder, children) = match cursor.folder(&visit.path).and_then(|folder| Ok((folder, children(folder)?))) {
+        let read = cursor.folder(&visit.path).and_then(|folder| Ok((folder, self.names.names(folder)?)));
+        let (folder, children) = match read {
             Ok(read) => read,
             Err(error) if visit.path.is_empty() || is_shortage(error) => {
                 return Err(error).at("list", self.walk.root.path().join(path::native(&visit.path)));
@@ -173,16 +181,21 @@ impl Walker<'_> {
             }
         };
         let is_repository = self.enter(&mut visit, folder, &children)?;
-        let is_empty = children.is_empty() && (visit.included || !visit.ignored);
-        let (mut own, mut next) = (Listing::default(), 0);
-        for (name, is_folder) in children {
-            if !(is_repository && name == b".git" || write::is_temporary(&name)) {
-                let child = self.walk.place(path::join(&visit.path, &name), Kind::File, &mut next);
+        let is_empty = children.iter().len() == 0 && (visit.included || !visit.ignored);
+        let (mut own, mut next) = (Listing::default(), visit.rank.saturating_sub(1) as usize);
+        let is_in_baseline = self.walk.baseline.table().seek(&visit.path, &mut next).is_some();
+        own.found.reserve(children.iter().len() + 1);
+        for (name, is_folder) in children.iter() {
+            if !(is_repository && name == b".git" || write::is_temporary(name)) {
+                let child = self.walk.place(path::join(&visit.path, name), Kind::File, &mut next);
                 self.child(&visit, child, is_folder, below).map_or(Ok(()), |file| own.add(file, Ok(folder)))?;
             }
         }
-        // A folder that holds only ignored files is itself ignored.
-        if visit.tracked || is_empty || !own.found.is_empty() || !own.left.is_empty() {
+        if is_in_baseline {
+            // So are the folders above it, which list themselves.
+            own.found.push(Found { known: true, rank: visit.rank, ..Found::new(visit.path, Kind::Folder) });
+        } else if visit.tracked || is_empty || !own.found.is_empty() || !own.left.is_empty() {
+            // A folder that holds only ignored files is itself ignored.
             self.keep_folder(&visit.path);
         }
         let mut listing = self.listing.lock();
@@ -192,14 +205,14 @@ impl Walker<'_> {
     }
 
     /// Brings the folder's ignore rules into force, and tells whether it is the top of one of the repositories.
-    fn enter(&self, visit: &mut Visit, folder: BorrowedFd<'_>, children: &[(Vec<u8>, bool)]) -> Result<bool> {
+    fn enter(&self, visit: &mut Visit, folder: BorrowedFd<'_>, children: &Names) -> Result<bool> {
         let repositories = &self.walk.rules.repositories;
         let own = repositories.iter().position(|rules| rules.prefix == visit.path);
         if let Some(repository) = own {
             *visit = Visit { repository, scope: None, ignored: false, ..visit.clone() };
         }
         let Some(rules) = repositories.get(visit.repository) else { return Ok(false) };
-        let has_file = !visit.ignored && children.iter().any(|(name, _)| name == b".gitignore");
+        let has_file = !visit.ignored && children.has(b".gitignore");
         let texts = [own.map(|_| rules.exclude.to_vec()), has_file.then(|| read_ignore_file(folder)).flatten()];
         for mut text in texts.into_iter().flatten() {
             let cost = (text.len() + 8 * text.lines().count()) as u64;
@@ -245,7 +258,8 @@ impl Walker<'_> {
         } else if is_folder {
             // Ignore files say nothing about the inside of a repository's metadata.
             let included = included || name == b".git";
-            below.push(Visit { path: child.path, scope: parent.scope.clone(), ignored, included, tracked, ..*parent });
+            let (Found { path, rank, .. }, scope) = (child, parent.scope.clone());
+            below.push(Visit { path, rank, scope, ignored, included, tracked, ..*parent });
         } else {
             return Some(Found { suspect, ..child });
         }
@@ -337,28 +351,6 @@ impl Listing {
 /// Whether the fault is this process's, and says nothing of the path.
 pub(crate) fn is_shortage(error: Errno) -> bool {
     matches!(error, Errno::MFILE | Errno::NFILE | Errno::NOMEM)
-}
-
-/// Each name, in order, and whether it is a folder.
-fn children(folder: BorrowedFd<'_>) -> Result<Vec<(Vec<u8>, bool)>, Errno> {
-    // The root stays open from one listing to the next.
-    seek(folder, SeekFrom::Start(0))?;
-    let (mut children, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 32 << 10]);
-    let mut entries = RawDir::new(folder, &mut buffer);
-    while let Some(entry) = entries.next() {
-        let entry = entry?;
-        let name = entry.file_name().to_bytes();
-        let is_folder = match entry.file_type() {
-            _ if name == b"." || name == b".." => continue,
-            FileType::Unknown => {
-                statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| kind_of(&stat) == Some(Kind::Folder))
-            }
-            kind => kind == FileType::Directory,
-        };
-        children.push((name.to_vec(), is_folder));
-    }
-    children.sort_unstable();
-    Ok(children)
 }
 
 fn read_ignore_file(folder: BorrowedFd<'_>) -> Option<Vec<u8>> {

@@ -27,7 +27,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 pub use self::scan::MAX_TIPS;
 use crate::{
-    At, Content, Error, Result, Root, Snapshot, Store, frame,
+    At, Content, Error, NameCache, Result, Root, Snapshot, Store, frame,
     git::{Index, Repository},
     piece::Located,
     table::Table,
@@ -51,6 +51,7 @@ struct Workspace {
     repositories: Vec<Repository>,
     /// Loaded by the first scan.
     seen: Option<Snapshot>,
+    names: NameCache,
     /// What the last scan named besides working files: its indexes, packs and LFS objects.
     indexes: Vec<Index>,
     outgoing: Located,
@@ -75,6 +76,7 @@ impl Server {
             rules: Rules::default(),
             repositories: Vec::new(),
             seen: None,
+            names: NameCache::default(),
             indexes: Vec::new(),
             outgoing: Located::default(),
         };

@@ -87,9 +87,10 @@ impl Workspace {
         let seen = self.seen.get_or_insert_with(|| Snapshot::load(&cache));
         let (previous, mut unlocked) = (seen.manifest.content().clone(), Unlocked::default());
         let listing = loop {
-            let (root, baseline, rules) = (&call.root, &seen.manifest, &self.rules);
+            let (root, baseline, rules, names) = (&call.root, &seen.manifest, &self.rules, &self.names);
             let mut listing =
-                Walk { root, side: Side::Box, rules, baseline, track: &request.track, indexes: &indexes }.list()?;
+                Walk { root, side: Side::Box, rules, baseline, track: &request.track, indexes: &indexes, names }
+                    .list()?;
             // What the cache vouches for is not changing, so only what is read again is held.
             let hold = request.hold || !unlocked.0.is_empty();
             listing
