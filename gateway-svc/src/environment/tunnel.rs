@@ -1,6 +1,6 @@
 //! The first connection: greeting the worker, handing it a session, and carrying its calls back to ingress.
 
-use std::{os::unix::ffi::OsStrExt, path::Path, sync::Arc};
+use std::{os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use outrigger_protocol::{
@@ -9,7 +9,7 @@ use outrigger_protocol::{
     worker::{Handover, Hello},
 };
 use parking_lot::Mutex;
-use tokio::{io::AsyncReadExt, task::JoinSet};
+use tokio::{io::AsyncReadExt, sync::watch, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -25,6 +25,8 @@ use crate::{
 
 /// Connections from one box at once: its calls, its egress and a few of an operator's. Further ones wait.
 const MAX_CONNECTIONS: usize = 16;
+/// How long a worker has to hear why its stream ended. One that is well hangs up as soon as it has.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// What to do with a worker that is already running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +53,8 @@ pub struct Greeting {
 /// Dropping it closes the connection, and ends the calls on it.
 pub struct Tunnel {
     connection: Arc<Connection>,
+    /// How many connections the box has open through it.
+    open: watch::Receiver<usize>,
     _serving: AbortOnDropHandle<()>,
 }
 
@@ -120,8 +124,9 @@ impl Greeting {
                 Some(mut incoming) => stream::poll_fn(move |cx| incoming.poll_recv(cx)).map(Ok).boxed(),
                 None => Relay::open(environment.clone(), connection.clone(), &site, &socket).await?,
             };
-            let serving = tokio::spawn(serve(environment.clone(), connection.clone(), incoming));
-            let tunnel = Tunnel { connection, _serving: AbortOnDropHandle::new(serving) };
+            let (count, open) = watch::channel(0);
+            let serving = tokio::spawn(serve(environment.clone(), connection.clone(), incoming, count));
+            let tunnel = Tunnel { connection, open, _serving: AbortOnDropHandle::new(serving) };
             environment.set_tunnel_socket(socket);
             failpoint!("environment.handover.before");
             let (mut run, message) = (run.into_inner(), prost::Message::encode_length_delimited_to_vec(&handover));
@@ -138,6 +143,11 @@ impl Tunnel {
     pub async fn closed(&self) -> String {
         self.connection.closed().await.to_string()
     }
+
+    /// Waits a moment for the box to hang up first, since closing drops whatever has yet to reach it.
+    pub async fn linger(&self) {
+        tokio::time::timeout(LAST_WORDS, self.open.clone().wait_for(|&open| open == 0)).await.ok();
+    }
 }
 
 impl Drop for Tunnel {
@@ -148,9 +158,15 @@ impl Drop for Tunnel {
 
 type Connections = BoxStream<'static, Result<Box<dyn Duplex>, Error>>;
 
-async fn serve(environment: Arc<Environment>, connection: Arc<Connection>, mut incoming: Connections) {
+async fn serve(
+    environment: Arc<Environment>,
+    connection: Arc<Connection>,
+    mut incoming: Connections,
+    count: watch::Sender<usize>,
+) {
     let mut served = JoinSet::new();
     loop {
+        count.send_replace(served.len());
         tokio::select! {
             _ = connection.closed() => return,
             Some(_) = served.join_next() => {}

@@ -134,8 +134,9 @@ impl Driver {
                         () = self.session.detached(caller) => "its worker stopped answering".into(),
                     };
                     down_since = Instant::now();
+                    tunnel.linger().await;
                     environment.disconnect();
-                    if since.elapsed() >= SETTLED {
+                    if down_since - since >= SETTLED {
                         backoff.reset();
                     }
                 }

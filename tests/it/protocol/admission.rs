@@ -94,7 +94,6 @@ async fn a_worker_renews_its_credential_and_gets_a_new_one_after_an_outage() {
 async fn a_worker_that_sends_no_heartbeat_loses_its_stream_and_is_greeted_again() {
     let (rig, _sshd) = rig_with("timing.heartbeat_deadline = '4s'").await;
     let (mut worker, mut link) = Impostor::start(&rig, "s").await;
-    // The Gateway hangs up as soon as it gives up, so the reason may not get through.
-    assert!(matches!(link.ending().await.code(), Code::DeadlineExceeded | Code::Unavailable));
+    assert_eq!(link.ending().await.code(), Code::DeadlineExceeded);
     worker.next_handover().await;
 }
