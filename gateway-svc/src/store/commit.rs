@@ -42,7 +42,8 @@ impl Store {
             sync_rules: to_json(&frozen.sync),
             prefix: to_json(&frozen.prefix),
         };
-        let rows = Rows::new(None, draft);
+        let mut rows = Rows::new(None, draft);
+        rows.placement.words = Set(format!("{} {} {}", identity.name, identity.title, identity.dir).to_lowercase());
         self.write("session.create", |transaction| {
             async move {
                 match session::Entity::insert(row.into_active_model()).exec_without_returning(transaction).await {
@@ -106,6 +107,7 @@ impl Rows {
                 needs_driver: if driven { Set(state.needs_driver()) } else { NotSet },
                 state: Set(state.placement.state().word().into()),
                 owner_epoch: Set(state.placement.epoch as i64),
+                words: NotSet,
                 data: Set(to_json(state)),
             },
             entries: (draft.entries.iter())

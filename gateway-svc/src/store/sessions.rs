@@ -1,4 +1,4 @@
-//! Reading sessions and their transcripts. Every query but a search follows an index.
+//! Reading sessions and their transcripts. Every query follows an index.
 
 use std::sync::Arc;
 
@@ -59,9 +59,10 @@ impl Store {
     /// Sessions by their last message or turn, newest first, starting below a place in that order.
     pub async fn sessions(&self, below: (i64, &str), search: &str, limit: u32) -> Result<Vec<Stored>, Error> {
         let clause = "WHERE (p.listed_at, p.session_id) < (?1, ?2) \
-            AND (?3 = '' OR instr(lower(s.name || ' ' || s.title || ' ' || s.dir), lower(?3))) \
+            AND instr(p.words, ?3) \
             ORDER BY p.listed_at DESC, p.session_id DESC LIMIT ?4";
-        self.select_sessions(clause, vec![below.0.into(), below.1.into(), search.into(), limit.into()]).await
+        self.select_sessions(clause, vec![below.0.into(), below.1.into(), search.to_lowercase().into(), limit.into()])
+            .await
     }
 
     /// The session with this name or, failing that, up to two whose id starts with it.

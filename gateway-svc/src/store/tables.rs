@@ -38,6 +38,7 @@ table!(placement, "placements", {
     pub needs_driver: bool,
     pub state: String,
     pub owner_epoch: i64,
+    pub words: String,
     pub data: String,
 });
 

@@ -28,9 +28,11 @@ CREATE TABLE placements (
     needs_driver INTEGER NOT NULL,
     state TEXT NOT NULL,
     owner_epoch INTEGER NOT NULL,
+    words TEXT NOT NULL,
     data TEXT NOT NULL
 ) STRICT;
-CREATE INDEX placements_by_activity ON placements (listed_at, session_id);
+-- `words` is the name, title and folder in lower case. A search reads it here, and opens only the rows that match.
+CREATE INDEX placements_by_activity ON placements (listed_at, session_id, words);
 CREATE INDEX placements_to_resume ON placements (session_id) WHERE needs_driver = 1;
 
 -- A deleted session's entries go in batches afterwards, so that a long one holds up no other write.
