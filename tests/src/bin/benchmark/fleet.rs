@@ -16,8 +16,21 @@ use crate::{
 
 const IDLE: Duration = Duration::from_secs(15);
 const STREAMING: Duration = Duration::from_secs(15);
-/// A tool call follows each reply of this many tokens.
-const REPLY_TOKENS: u32 = 100;
+/// Starts are spread out, as real sessions' are.
+const SPREAD: Duration = Duration::from_secs(5);
+
+/// What each session does while it is timed.
+#[derive(Clone, Copy)]
+pub struct Load {
+    tokens_a_second: u32,
+    /// One after each second's tokens. Otherwise there is one long reply.
+    calls_tools: bool,
+}
+
+impl Load {
+    pub const WORKING: Self = Self { tokens_a_second: 100, calls_tools: true };
+    pub const TALKING: Self = Self { tokens_a_second: 20, calls_tools: false };
+}
 
 /// Sessions that each have a box and have had a turn.
 pub struct Fleet {
@@ -41,17 +54,20 @@ impl Fleet {
         stream::iter(self.names.iter().map(String::as_str)).for_each_concurrent(8, create).await;
     }
 
-    /// Has every session stream at this many tokens a second. Gives each token's delay to its watcher, and the
+    /// Has every session stream. Gives each token's delay to its watcher, and the
     /// Gateway's memory with every session in its last model call. `gate` must be new.
-    pub async fn stream(&self, rate: u32, gate: &str) -> (Vec<f64>, f64) {
-        let (rig, count, period) = (&self.rig, self.names.len(), Duration::from_secs(REPLY_TOKENS.into()) / rate);
-        let steps = STREAMING.div_duration_f64(period) as usize;
+    pub async fn stream(&self, load: Load, gate: &str) -> (Vec<f64>, f64) {
+        let (rig, count, rate) = (&self.rig, self.names.len(), load.tokens_a_second);
+        let seconds = STREAMING.as_secs() as usize;
         // The last reply waits, so no checkpoint is timed.
-        let step = Step::tokens(REPLY_TOKENS as usize, Some(rate)).calling(Step::exec("true"));
-        let prompt = &script([step.times(steps), Step::say("done").gate(gate)]);
+        let prompt = &if load.calls_tools {
+            let step = Step::tokens(rate as usize, Some(rate)).calling(Step::exec("true"));
+            script([step.times(seconds), Step::say("done").gate(gate)])
+        } else {
+            script([Step::tokens(rate as usize * seconds, Some(rate)).gate_midway(gate)])
+        };
         let work = join_all(self.names.iter().enumerate().map(|(index, name)| async move {
-            // Starts are spread out, as real sessions' steps are.
-            sleep(period.mul_f64(index as f64 / count as f64)).await;
+            sleep(SPREAD.mul_f64(index as f64 / count as f64)).await;
             turn(rig, name, prompt).await
         }));
         let weigh = async {
@@ -64,12 +80,12 @@ impl Fleet {
         };
         let (turns, busy) = tokio::join!(work, weigh);
         let delays: Vec<_> = turns.iter().flat_map(|turn| turn.delays()).collect();
-        assert_eq!(delays.len(), count * steps * REPLY_TOKENS as usize, "a token was lost");
+        assert_eq!(delays.len(), count * seconds * rate as usize, "a token was lost");
         (delays, busy)
     }
 }
 
-pub async fn measure(report: &mut Report, workers: usize, rate: u32) {
+pub async fn measure(report: &mut Report, workers: usize, load: Load) {
     let mut row = |key: &str, value, unit, target| report.row(&format!("fleet{workers}_{key}"), value, unit, target);
     let mut fleet = Fleet::empty(workers).await;
     let gateway = fleet.rig.gateway().pid();
@@ -81,7 +97,7 @@ pub async fn measure(report: &mut Report, workers: usize, rate: u32) {
     let idle = (cpu_seconds(gateway) - before) * 100.0 / IDLE.as_secs_f64();
     row("idle_cpu", idle, "% core", Target::AtMost(workers as f64 / 100.0));
 
-    let (delays, busy) = fleet.stream(rate, "end").await;
+    let (delays, busy) = fleet.stream(load, "end").await;
     row("token_p50", median(delays.clone()), "ms", Target::None);
     row("token_p99", quantile(delays, 0.99), "ms", Target::AtMost(25.0));
     row("memory_a_worker", (busy - empty) / workers as f64, "MiB", Target::AtMost(1.0));

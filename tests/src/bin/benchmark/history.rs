@@ -1,4 +1,4 @@
-//! Commands and pages on a Gateway that has stored a lot, beside one that has not.
+//! Commands, calls and pages on a Gateway that has stored a lot, beside one that has not.
 
 use outrigger_tests::{
     browser::Browser,
@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::{
     probe::timed,
     report::{Report, Target, median},
+    rpcs,
 };
 
 const COMMANDS: [&[&str]; 15] = [
@@ -36,7 +37,7 @@ const MULTIPLY: &str = "
         SELECT i, lower(hex(randomblob(8))) AS copy, (SELECT id FROM sessions WHERE name = 'small') AS original FROM n;
     INSERT INTO sessions SELECT copy, 'copy-' || i, title, parent_id, dir, created_at, NULL, sync_rules, prefix
         FROM copies JOIN sessions ON id = original;
-    INSERT INTO placements SELECT copy, version, listed_at - i, 0, state, owner_epoch, data
+    INSERT INTO placements SELECT copy, version, listed_at - i, 0, state, owner_epoch, words, data
         FROM copies JOIN placements ON session_id = original;
     INSERT INTO entries SELECT copy, id, data FROM copies JOIN entries ON session_id = original;
     INSERT INTO audit SELECT NULL, at, environment_id, copy, kind, subject, outcome, bytes_out, bytes_in, input_tokens,
@@ -44,10 +45,11 @@ const MULTIPLY: &str = "
 
 pub async fn measure(report: &mut Report) {
     let rig = Rig::new().await;
-    rig.configure("gateway.local_exec = 'allow'\nmodels.lab.context_window = 100000000");
+    rig.configure("default_placement = 'local'\ngateway.local_exec = 'allow'\nmodels.lab.context_window = 100000000");
     rig.model.forget_bodies();
     rig.serve().await;
     let project = rig.git_project("app");
+    project.sh("git init -q --bare ../remote.git && git remote add origin ../remote.git");
     let files = |count| {
         script([
             Step::exec(format!("for n in $(seq {count}); do seq $n $((n + 20)) > f$n; done")),
@@ -57,7 +59,7 @@ pub async fn measure(report: &mut Report) {
     for name in ["small", "long", "wide"].into_iter().map(String::from).chain((3..10).map(|n| format!("s{n}"))) {
         rig.run(&name, &project, "local", &files(if name == "wide" { 1000 } else { 1 })).await;
     }
-    let few = commands(&rig).await;
+    let (few, few_rpcs) = (commands(&rig).await, rpcs::time_all(&rig, &project).await);
     let calls = Step::tools((0..99).map(|_| Step::tool("glob", json!({"pattern": "*.md"}))));
     rig.turn("long", &script([calls.times(500), Step::say("the end")])).await;
     rig.stop().await;
@@ -83,6 +85,10 @@ pub async fn measure(report: &mut Report) {
     for (row, large, small, shown) in pages {
         let (of, took) = (open(&browser, small, shown).await, open(&browser, large, shown).await);
         report.row(&format!("ui_{row}"), took, "ms", Target::Within { times: 3.0, of });
+    }
+    drop(browser);
+    for ((rpc, many), (_, of)) in rpcs::time_all(&rig, &project).await.into_iter().zip(few_rpcs) {
+        report.row(&format!("rpc_{rpc}"), many, "ms", Target::Within { times: 2.0, of });
     }
 }
 

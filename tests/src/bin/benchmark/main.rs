@@ -6,6 +6,7 @@ mod fleet;
 mod history;
 mod probe;
 mod report;
+mod rpcs;
 mod soak;
 mod strain;
 mod transfer;
@@ -14,6 +15,7 @@ mod turns;
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
+use fleet::Load;
 use report::Report;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -26,9 +28,9 @@ enum Group {
     Wan,
     /// Workspace transfer beside rsync.
     Transfer,
-    /// Many sessions, long sessions and wide diffs, in the CLI and the UI.
+    /// Many sessions, long sessions and wide diffs, in the CLI, gRPC and the UI.
     History,
-    /// Many boxes on one Gateway, each streaming 100 tokens a second.
+    /// Many boxes on one Gateway, each streaming 100 tokens and making a tool call a second.
     Fleet,
     /// 1,000 boxes at 20 tokens a second. Each has its own sshd, so it needs several GB.
     Crowd,
@@ -76,8 +78,8 @@ async fn main() -> anyhow::Result<()> {
             Group::Wan => turns::over_a_slow_link(&mut report, options.runs).await,
             Group::Transfer => transfer::measure(&mut report, options.runs, options.tree.as_deref()).await,
             Group::History => history::measure(&mut report).await,
-            Group::Fleet => fleet::measure(&mut report, options.workers, 100).await,
-            Group::Crowd => fleet::measure(&mut report, 1000, 20).await,
+            Group::Fleet => fleet::measure(&mut report, options.workers, Load::WORKING).await,
+            Group::Crowd => fleet::measure(&mut report, 1000, Load::TALKING).await,
             Group::Strain => strain::measure(&mut report).await,
             Group::Soak => soak::measure(&mut report, options.minutes).await,
         }

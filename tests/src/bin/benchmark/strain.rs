@@ -11,7 +11,7 @@ use outrigger_tests::{
 use serde_json::json;
 
 use crate::{
-    fleet::Fleet,
+    fleet::{Fleet, Load},
     probe::{memory, peak_memory, timed},
     report::{Report, Target, quantile},
 };
@@ -77,7 +77,7 @@ async fn neighbours(report: &mut Report) {
     fleet.fill(BYSTANDERS).await;
     let (rig, project) = (&fleet.rig, fleet.rig.git_project("bad"));
     let p99 = async |gate| {
-        let (delays, memory) = fleet.stream(100, gate).await;
+        let (delays, memory) = fleet.stream(Load::WORKING, gate).await;
         (quantile(delays, 0.99), memory)
     };
     let (calm, calm_memory) = p99("calm").await;
