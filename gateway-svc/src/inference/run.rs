@@ -291,7 +291,8 @@ impl Run {
     fn account(&self, draft: &mut Draft, audit: Audit) {
         let before = draft.state.usage;
         draft.audit(audit);
-        let profile = draft.state.placement.profile.as_ref().and_then(|name| self.inference.config.profiles.get(name));
+        let profile =
+            draft.state.placement.last_profile.as_ref().and_then(|name| self.inference.config.profiles.get(name));
         for warning in
             profile.map(|profile| budget::warnings(&profile.budget, before, draft.state.usage)).unwrap_or_default()
         {

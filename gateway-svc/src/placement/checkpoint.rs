@@ -265,7 +265,7 @@ impl Driver {
     }
 
     fn policy(&self) -> CheckpointPolicy {
-        let profile = self.session.state().placement.profile.clone();
+        let profile = self.session.state().placement.last_profile.clone();
         let profile = profile.and_then(|name| self.parts().config.profiles.get(&name));
         profile.map(|profile| profile.checkpoint.clone()).unwrap_or_default()
     }

@@ -1,7 +1,10 @@
 //! Tokens, cost, audit rows and budgets.
 
 use outrigger_protocol::control::CreateSessionRequest;
-use outrigger_tests::model::{Api, Step, script};
+use outrigger_tests::{
+    model::{Api, Step, script},
+    rig::Rig,
+};
 
 use super::Lab;
 
@@ -44,4 +47,21 @@ async fn a_budget_warns_once_and_stops_nothing() {
     let rows = lab.audited("s", "model").await;
     assert!(rows.len() == 4 && rows.iter().all(|row| row.environment_id == environment), "{rows:?}");
     assert!(lab.cli(["env", "audit", &environment]).await.ok().contains("openai-chat/coder"));
+}
+
+#[tokio::test]
+async fn a_session_keeps_its_budget_and_checkpoint_policy_after_a_move_to_local() {
+    let rig = Rig::new().await;
+    rig.configure("gateway.local_exec = 'allow'\n[profiles.sandbox]\nbudget.tokens = 20_000\ncheckpoint.keep = 2");
+    rig.serve().await;
+    let warnings = async || rig.entries("s").await.iter().filter(|it| it.text.contains("over its budget")).count();
+    rig.run("s", &rig.plain_project("app"), "sandbox", "hello").await;
+    rig.cli(["move", "s", "--to", "local"]).await.ok();
+    let before = warnings().await;
+    for file in ["a", "b", "c"] {
+        let prompt = script([Step::exec(format!("touch {file}")), Step::say("done")]);
+        rig.turn("s", &format!("{} {prompt}", "word ".repeat(4000))).await;
+    }
+    let listed = rig.cli(["checkpoint", "s", "--list", "--json"]).await.json();
+    assert_eq!((before, warnings().await, listed["checkpoints"].as_array().unwrap().len()), (0, 1, 2));
 }
