@@ -37,7 +37,7 @@ impl Ledger {
 impl Work {
     pub fn checkpoint(&mut self, stamp: Stamp, job: &Job) -> Result<Collected> {
         self.checkpoint_anchor(stamp, job)?;
-        self.collected(None, job)
+        self.collected(job)
     }
 
     fn checkpoint_anchor(&mut self, stamp: Stamp, job: &Job) -> Result<Version> {

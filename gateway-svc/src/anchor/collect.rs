@@ -106,11 +106,12 @@ impl Work {
         job.check()?;
         self.commit("workspace.checkpoint", ledger, update, job)?;
         self.adopt(&theirs, job)?;
-        self.collected((!held.is_empty()).then(|| held.join("; ")), job)
+        let held = (!held.is_empty()).then(|| held.join("; "));
+        Ok(Collected { held, left_ignored: report.has_ignored, ..self.collected(job)? })
     }
 
     /// The result of a checkpoint that has been stored.
-    pub fn collected(&mut self, held: Option<String>, job: &Job) -> Result<Collected> {
+    pub fn collected(&mut self, job: &Job) -> Result<Collected> {
         self.export(job)?;
         self.tidy(job);
         let describe = |diverged: &Divergence| {
@@ -120,7 +121,8 @@ impl Work {
             )
         };
         let (checkpoint, diverged) = (self.ledger.latest.view(), self.ledger.diverged.as_ref().map(describe));
-        Ok(Collected { checkpoint, bytes: job.moved.load(Relaxed), notices: self.tell(job)?, diverged, held })
+        let (bytes, notices) = (job.moved.load(Relaxed), self.tell(job)?);
+        Ok(Collected { checkpoint, bytes, notices, diverged, held: None, left_ignored: false })
     }
 
     fn known(&self, number: usize, own: &Standing, only_head: bool) -> Known {

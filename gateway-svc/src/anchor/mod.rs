@@ -86,6 +86,8 @@ pub struct Stamp {
 pub struct Sent {
     /// On the wire.
     pub bytes: u64,
+    /// Whether ignored files stay in the anchor.
+    pub left_ignored: bool,
     pub notices: Vec<String>,
 }
 
@@ -100,6 +102,8 @@ pub struct Collected {
     pub diverged: Option<String>,
     /// Why the box may not be released.
     pub held: Option<String>,
+    /// Whether ignored files stay on the box.
+    pub left_ignored: bool,
 }
 
 /// The two sides of a divergence.

@@ -15,7 +15,7 @@ use super::{
     job::Job,
     record::Ledger,
     remote::until_steady,
-    work::{Version, Work},
+    work::{Look, Version, Work},
 };
 
 /// The packs and LFS objects that go with a plan.
@@ -28,7 +28,7 @@ impl Work {
     pub fn send(&mut self, remote: &Remote, job: &Job) -> Result<Sent> {
         let request = ScanRequest { rules: Some(self.setup.rules.clone()), writing: true, ..ScanRequest::default() };
         let mut first = Some(remote.scan(request.clone(), job));
-        let version = self.look_now(job)?.version;
+        let Look { version, has_ignored, .. } = self.look_now(job)?;
         self.accept_for_sending(&version, job)?;
         let report = until_steady(|_| {
             let report = first.take().unwrap_or_else(|| remote.scan(request.clone(), job))(job)?;
@@ -39,7 +39,7 @@ impl Work {
         if report.repositories.is_empty() && !self.repositories.is_empty() {
             self.notices.push("The box has no git, so it gets the files without their history".into());
         }
-        Ok(Sent { bytes: job.moved.load(Relaxed), notices: self.tell(job)? })
+        Ok(Sent { bytes: job.moved.load(Relaxed), left_ignored: has_ignored, notices: self.tell(job)? })
     }
 
     /// Names the session and the generation of its baseline.

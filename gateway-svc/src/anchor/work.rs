@@ -74,6 +74,7 @@ pub(super) struct Look {
     pub version: Version,
     /// Just before the scan, in nanoseconds.
     pub at: i64,
+    pub has_ignored: bool,
     seen: Snapshot,
     notices: Vec<String>,
 }
@@ -252,7 +253,7 @@ impl Work {
         listing.left.retain(|(why, _)| *why != Left::Special);
         let notices = survey::notices(&listing, seen.manifest.items().map(|(path, item)| (path, item.kind)));
         let version = Version { manifest: seen.manifest.filled_from(&self.baseline.manifest), standings };
-        Ok(Look { version, at, seen, notices })
+        Ok(Look { version, at, has_ignored: listing.has_ignored, seen, notices })
     }
 
     /// Takes over a scan's stat cache and notices.

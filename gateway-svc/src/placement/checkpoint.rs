@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Driver, Error};
 use crate::{
-    anchor::{self, Anchor, Collected, Remote, Stamp},
+    anchor::{self, Anchor, Collected, Remote, Sent, Stamp},
     config::workspace::CheckpointPolicy,
     domain::{
         Refused,
@@ -34,8 +34,8 @@ const LASTING_WAIT: Duration = Duration::from_mins(2);
 const MIN_ATTEMPTS: u32 = 4;
 
 /// Fails if the box has something that the checkpoint could not take.
-pub(super) fn all_of_it(collected: Collected) -> Result<(), Error> {
-    collected.held.map_or(Ok(()), |files| Err(Error::Held(files)))
+pub(super) fn all_of_it(mut collected: Collected) -> Result<Collected, Error> {
+    collected.held.take().map_or(Ok(collected), |files| Err(Error::Held(files)))
 }
 
 impl Driver {
@@ -179,7 +179,7 @@ impl Driver {
     }
 
     /// One attempt at making a box equal to the anchor. The caller holds `files`.
-    pub(super) async fn send(&self, to: &Environment) -> Result<(), Error> {
+    pub(super) async fn send(&self, to: &Environment) -> Result<Sent, Error> {
         let (anchor, progress) = (self.anchor().await?, self.progress("syncing"));
         let sent = self.transfer(to, "to box", |remote| async move { anchor.send(&remote, progress).await }).await?;
         self.record("transfer.sent", |draft| {
@@ -188,7 +188,7 @@ impl Driver {
             draft.audit(Audit { environment: Some(to.id()), bytes_in: sent.bytes, ..audit });
         })
         .await;
-        Ok(())
+        Ok(sent)
     }
 
     /// Repeats an attempt across cuts in the connection, until the box has been silent for too long.

@@ -10,10 +10,11 @@ use tokio::{
 
 use super::{Driver, Error, checkpoint::all_of_it};
 use crate::{
+    anchor::Collected,
     clock,
     domain::{
         Refused, environment,
-        placement::{Destination, Event, Manner, Seat, Step},
+        placement::{Destination, Event, Manner, Owner, Seat, Step},
         session::State,
     },
     environment::{Claim, Environment},
@@ -34,6 +35,20 @@ struct Task {
     manner: Manner,
     /// So does losing the source, after which nothing may be left for the barrier.
     source: Option<EnvironmentId>,
+}
+
+/// What a move leaves at its source.
+#[derive(Clone, Copy)]
+enum Left {
+    Nothing,
+    IgnoredFiles,
+    Work,
+}
+
+impl Left {
+    fn if_ignored(any: bool) -> Self {
+        if any { Self::IgnoredFiles } else { Self::Nothing }
+    }
 }
 
 impl Task {
@@ -65,7 +80,7 @@ impl Driver {
     async fn step(&self, task: Task) -> Result<(), Error> {
         let Task { generation, step, manner, .. } = task;
         let feed = &self.session.feed;
-        let mut abandoned = None;
+        let mut left = Left::Nothing;
         let name = match step {
             Step::Request => return self.lease(generation).await,
             Step::Provision => self.provision().await.map(|()| "move.provision")?,
@@ -87,7 +102,7 @@ impl Driver {
             Step::Fence => "move.fence",
             Step::Reconcile => {
                 feed.phase("reconciling", "");
-                abandoned = self.reconcile(manner).await?;
+                left = self.reconcile(manner).await?;
                 "move.reconcile"
             }
             Step::Activate => "move.activate",
@@ -95,7 +110,11 @@ impl Driver {
         self.insist(name, |draft| {
             Task::of(&draft.state).filter(|now| *now == task).ok_or(Refused::Fenced)?;
             draft.place(Event::Done { generation, step })?;
-            abandoned.iter().for_each(|cause| draft.lose(cause));
+            match left {
+                Left::Nothing => {}
+                Left::IgnoredFiles => draft.ignored_files_stayed(),
+                Left::Work => draft.lose("The session left its box by force, without collecting all of its work."),
+            }
             Ok(())
         })
         .await;
@@ -174,7 +193,7 @@ impl Driver {
         if from_box && manner != Manner::Forced {
             self.persist(|| self.save_locked("move")).await.and_then(all_of_it)?;
         }
-        self.persist(|| self.send(&destination)).await
+        self.persist(|| self.send(&destination)).await.map(drop)
     }
 
     async fn start(&self) -> Result<(), Error> {
@@ -232,29 +251,32 @@ impl Driver {
         }
     }
 
-    /// Collects from the source and sends the last changes on. Says why if the source's work was left behind.
-    async fn reconcile(&self, manner: Manner) -> Result<Option<String>, Error> {
+    /// Collects from the source and sends the last changes on.
+    async fn reconcile(&self, manner: Manner) -> Result<Left, Error> {
         self.anchored().await?;
         let _files = self.files.lock().await;
-        let mut abandoned = None;
+        let mut left = Left::Nothing;
         if self.session.state().placement.seat().is_some() {
             match self.collect_last(manner).await {
                 Err(error) if manner == Manner::Forced => {
                     tracing::warn!(session = self.session.identity.name, "left by force: {}", text::chain(&error));
-                    abandoned = Some("The session left its box by force, without collecting all of its work.".into());
+                    left = Left::Work;
                 }
                 Err(error) if error.is_connection() => return Err(Error::Unreachable(text::chain(&error))),
-                collected => collected?,
+                collected => left = Left::if_ignored(collected?.left_ignored),
             }
         }
         if self.session.state().placement.next_seat().is_some() {
             let destination = self.destination()?;
-            self.persist(|| self.send(&destination)).await?;
+            let sent = self.persist(|| self.send(&destination)).await?;
+            if self.session.state().placement.owner == Owner::Gateway {
+                left = Left::if_ignored(sent.left_ignored);
+            }
         }
-        Ok(abandoned)
+        Ok(left)
     }
 
-    async fn collect_last(&self, manner: Manner) -> Result<(), Error> {
+    async fn collect_last(&self, manner: Manner) -> Result<Collected, Error> {
         let collected = if manner == Manner::Forced {
             let source = self.source()?.ok_or(Error::BoxGone)?;
             source.disconnect();

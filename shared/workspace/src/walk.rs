@@ -79,6 +79,8 @@ pub struct Listing {
     pub left: Vec<(Left, Vec<u8>)>,
     /// A path that is missing because there are too many.
     pub overflow: Option<Vec<u8>>,
+    /// Whether any path is missing because git ignores it.
+    pub has_ignored: bool,
 }
 
 pub struct Found {
@@ -244,6 +246,7 @@ impl Walker<'_> {
         let ignored = parent.ignored || (is_folder || !tracked) && self.is_ignored(parent, path, &names, is_folder);
         let wanted = !ignored || tracked || included || is_folder && self.include.reaches_into(&names);
         if !wanted {
+            self.listing.lock().has_ignored = true;
             return None;
         }
         let suspect = walk.side == Side::Gateway && !tracked && !included && !is_folder;

@@ -35,6 +35,18 @@ async fn a_session_moves_in_every_direction_with_its_commits_and_loose_files() {
     assert_eq!(project.checkout(), before);
 }
 
+#[tokio::test]
+async fn a_move_tells_the_model_of_ignored_files_only_if_its_source_has_some() {
+    let rig = rig("").await;
+    let build = script([Step::exec("echo built > .gitignore; touch built")]);
+    rig.run("s", &rig.git_project("app"), "sandbox", &build).await;
+    for (to, prompt, notes) in [("other", "hello", 1), ("local", &build, 1), ("other", "hello", 2)] {
+        move_to(&rig, "s", to).await.unwrap();
+        rig.turn("s", prompt).await;
+        assert_eq!(texts(&rig, "s", "note").await.matches("git ignores").count(), notes, "after the move to {to}");
+    }
+}
+
 /// Runs 200 steps, moving at every twentieth if `route` says where, and gives the provider's requests.
 async fn two_hundred_steps(api: Api, route: &[&str]) -> Vec<String> {
     let rig = rig(&format!("models.lab.api = '{}'", api.word())).await;

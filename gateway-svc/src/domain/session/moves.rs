@@ -79,6 +79,16 @@ impl Draft {
         self.state.work.lost = Some(text);
     }
 
+    /// Tells the model, unless the move is a release, which says so itself.
+    pub fn ignored_files_stayed(&mut self) {
+        if self.state.placement.moving.as_ref().is_some_and(|moving| moving.to != Destination::Release) {
+            self.note(
+                "The workspace moved with all its changes. Files that git ignores, such as build output and \
+                installed dependencies, did not move.",
+            );
+        }
+    }
+
     /// Tells the user and the model which processes a move ended.
     pub fn processes_ended(&mut self, commands: &[String]) {
         if !commands.is_empty() {

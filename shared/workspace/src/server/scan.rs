@@ -118,6 +118,7 @@ impl Workspace {
             lineage,
             boot: crate::snapshot::BOOT.clone(),
             overflow: listing.overflow.unwrap_or_default().into(),
+            has_ignored: listing.has_ignored,
             repositories: reports,
             spare: call.spool.some_pieces(MAX_SPARE).into(),
         })
