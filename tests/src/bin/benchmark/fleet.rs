@@ -1,12 +1,13 @@
 //! Many real sandboxes on one Gateway.
 
-use std::time::Duration;
+use std::{os::unix::process::CommandExt, time::Duration};
 
 use futures_util::{StreamExt, future::join_all, stream};
 use outrigger_tests::{
     model::{Step, script},
     rig::Rig,
 };
+use rustix::process::getpgrp;
 use tokio::time::sleep;
 
 use crate::{
@@ -16,8 +17,6 @@ use crate::{
 
 const IDLE: Duration = Duration::from_secs(15);
 const STREAMING: Duration = Duration::from_secs(15);
-/// Starts are spread out, as real sessions' are.
-const SPREAD: Duration = Duration::from_secs(5);
 
 /// What each session does while it is timed.
 #[derive(Clone, Copy)]
@@ -25,11 +24,12 @@ pub struct Load {
     tokens_a_second: u32,
     /// One after each second's tokens. Otherwise there is one long reply.
     calls_tools: bool,
+    spread: Duration,
 }
 
 impl Load {
-    pub const WORKING: Self = Self { tokens_a_second: 100, calls_tools: true };
-    pub const TALKING: Self = Self { tokens_a_second: 20, calls_tools: false };
+    pub const WORKING: Self = Self { tokens_a_second: 100, calls_tools: true, spread: Duration::from_secs(1) };
+    pub const TALKING: Self = Self { tokens_a_second: 20, calls_tools: false, spread: Duration::from_secs(5) };
 }
 
 /// Sessions that each have a box and have had a turn.
@@ -43,7 +43,10 @@ impl Fleet {
         let rig = Rig::new().await;
         rig.configure(&format!("limits.max_workers = {workers}\nmodels.lab.context_window = 4000000"));
         rig.model.forget_bodies();
-        rig.serve().await;
+        // Linux shares the processors between login sessions, and a real Gateway does not share its own with its model.
+        let (serve, mut alone) = (rig.command(["serve"]), rig.scratch.command("setsid"));
+        alone.arg(serve.get_program()).args(serve.get_args()).process_group(getpgrp().as_raw_pid());
+        rig.serve_with(alone).await.expect("the Gateway starts");
         Self { rig, names: Vec::new() }
     }
 
@@ -67,7 +70,8 @@ impl Fleet {
             script([Step::tokens(rate as usize * seconds, Some(rate)).gate_midway(gate)])
         };
         let work = join_all(self.names.iter().enumerate().map(|(index, name)| async move {
-            sleep(SPREAD.mul_f64(index as f64 / count as f64)).await;
+            // Starts are spread out, as real sessions' steps are.
+            sleep(load.spread.mul_f64(index as f64 / count as f64)).await;
             turn(rig, name, prompt).await
         }));
         let weigh = async {
