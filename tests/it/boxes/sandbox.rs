@@ -17,6 +17,7 @@ async fn a_box_is_sealed_and_leaves_nothing(account: Account) {
     rig.serve().await;
     let look = format!(
         r#"echo "links: $(sed -n 's/^ *\([^:]*\):.*/\1/p' /proc/net/dev | xargs)"
+           echo "niceness: $(nice)"
            echo "routes: $(tail -n +2 /proc/net/route | wc -l)"
            for path in {} {} {} /etc/shadow /etc/ssh /root /sys; do test -e $path && echo "visible: $path"; done
            for path in /usr/bin /etc /proc/sys/kernel/core_pattern /opt/outrigger/worker-svc; do
@@ -36,6 +37,9 @@ async fn a_box_is_sealed_and_leaves_nothing(account: Account) {
     }
     let status = fs::read_to_string(rig.worker().await.file("status")).unwrap();
     assert!(!status.contains("Uid:\t0\t") && !status.contains("Gid:\t0\t"), "the box runs as the host's root");
+
+    let own = rustix::process::getpriority_process(None).unwrap();
+    has_all(&seen, &[&format!("niceness: {}\n", (own + 5).min(19))]);
 
     let id = rig.session("s").await.placement.unwrap().environment_id;
     assert_eq!(destroy_box(&rig, &id).await.unwrap().state, "destroyed");

@@ -27,6 +27,9 @@ use crate::sandbox::Options;
 /// Keeps a box that is out of descriptors from spinning.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
+/// An agent's build should give way to the Gateway, and to whoever is using the machine.
+const NICENESS: i32 = 5;
+
 /// Held while spawning, because `spawn` itself reaps a child that could not start.
 static SPAWNING: Mutex<()> = Mutex::new(());
 
@@ -41,6 +44,7 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
             process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
         }
     }
+    process::nice(NICENESS)?;
     // The box must not be able to trace this process and take its descriptors.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let (sshd, config) = (options.required("sshd")?, options.required("config")?);
