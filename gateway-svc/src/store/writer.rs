@@ -24,10 +24,11 @@ impl Writer {
         let (sender, mut queue) = mpsc::channel(GROUP);
         tokio::spawn(async move {
             let mut group = Vec::new();
-            while queue.recv_many(&mut group, GROUP).await > 0 {
+            // Beginning takes no lock, so it is done ahead, and no write waits for it.
+            while let (begun, 1..) = (connection.begin().await, queue.recv_many(&mut group, GROUP).await) {
                 let (writes, answers): (Vec<Write>, Vec<Answer>) = group.drain(..).unzip();
                 let count = writes.len();
-                let results = commit(&connection, writes).await.map_err(Arc::new);
+                let results = async { commit(begun?, writes).await }.await.map_err(Arc::new);
                 let results = results.unwrap_or_else(|error| (0..count).map(|_| Err(error.clone())).collect());
                 for (answer, result) in answers.into_iter().zip(results) {
                     answer.send(result).ok();
@@ -55,8 +56,10 @@ impl Writer {
     }
 }
 
-async fn commit(connection: &DatabaseConnection, writes: Vec<Write>) -> Result<Vec<Result<Output, Arc<DbErr>>>, DbErr> {
-    let transaction = connection.begin().await?;
+async fn commit(
+    transaction: DatabaseTransaction,
+    writes: Vec<Write>,
+) -> Result<Vec<Result<Output, Arc<DbErr>>>, DbErr> {
     let alone = writes.len() == 1;
     let mut results = Vec::with_capacity(writes.len());
     for write in writes {
