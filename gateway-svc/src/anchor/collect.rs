@@ -43,7 +43,7 @@ impl Work {
         let own = self.standings()?;
         let known = |number| self.known(number, &own[number], only_head.contains(&number));
         let (rules, known) = (Some(self.setup.rules.clone()), (0..own.len()).map(known).collect());
-        let request = ScanRequest { rules, known, ..ScanRequest::default() };
+        let request = ScanRequest { rules, known, leaving: stamp.reason == Stamp::MOVE, ..ScanRequest::default() };
         self.make_room(job)?;
         let Staged { report, admitted, look } =
             until_steady(|hold| self.stage(remote, ScanRequest { hold, ..request.clone() }, &own, job))?;
@@ -86,7 +86,7 @@ impl Work {
             ledger.diverged.take_if(|diverged| is_pending(diverged));
             ledger.add_checkpoint(state, stamp, &mut update);
         } else {
-            let mut look = look.map_or_else(|| self.look(own, job), Ok)?;
+            let mut look = look.map_or_else(|| self.glance(own, job), Ok)?;
             self.note(&mut look);
             let obstacle = self.obstacle(&look, &theirs, &report)?;
             self.keep_tips(&look.version, &theirs, obstacle.is_some())?;
@@ -177,7 +177,7 @@ impl Work {
         job.expect(size);
         let (fetched, look) = thread::scope(|scope| {
             let differs = admitted.manifest != self.baseline.manifest;
-            let look = differs.then(|| scope.spawn(|| self.look(own.to_vec(), job)));
+            let look = differs.then(|| scope.spawn(|| self.glance(own.to_vec(), job)));
             (self.fetch(remote, &wanted, job), look.map(join).transpose())
         });
         fetched.and(look).map(|look| Staged { report, admitted, look })

@@ -82,6 +82,11 @@ pub struct Stamp {
     pub keep: usize,
 }
 
+impl Stamp {
+    /// The reason of the checkpoints that a move takes.
+    pub const MOVE: &str = "move";
+}
+
 #[derive(Debug)]
 pub struct Sent {
     /// On the wire.

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::atomic::Ordering::Relaxed};
 
 use futures_util::StreamExt;
 use outrigger_protocol::{
-    transport::{self, Channel},
+    transport::Channel,
     workspace::{
         FetchRequest, Frame, Plan, Rules, ScanRequest, ScanResponse, WriteRequest,
         workspace_service_client::WorkspaceServiceClient, write_request::Part,
@@ -12,10 +12,7 @@ use outrigger_protocol::{
 };
 use outrigger_workspace::{Content, Error::Stopped, Manifest, Piece, frame, piece::TABLES};
 use prost::Message;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::mpsc,
-};
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Error, Result, job::Job, work::Work};
@@ -36,9 +33,8 @@ const ROWS_PER_FILE: u64 = 4;
 pub struct Remote(WorkspaceServiceClient<Channel>);
 
 impl Remote {
-    /// Costs no round trip.
-    pub async fn connect(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
-        Ok(Self(WorkspaceServiceClient::new(transport::dial_bulk(stream).await?).max_decoding_message_size(MAX_REPLY)))
+    pub fn new(channel: Channel) -> Self {
+        Self(WorkspaceServiceClient::new(channel).max_decoding_message_size(MAX_REPLY))
     }
 
     /// Starts a scan of the box, which goes on while the caller does something else.
@@ -71,14 +67,14 @@ impl Remote {
             let _guard = guard;
             Ok(client.write(parts.map(|part| WriteRequest { part: Some(part) })).await?)
         });
-        let shipped = ship(&|frame| {
+        let shipped = ship(&frame::tightening(|frame| {
             let size = Content(&frame.pieces).size();
             job.moved.fetch_add(frame.encoded_len() as u64, Relaxed);
             let sent =
                 async { ended.run_until_cancelled(sender.send(frame)).await.and_then(Result::ok).ok_or(Stopped) };
             job.wait(sent).or(Err(Stopped))?;
             job.tick(size)
-        });
+        }));
         drop(sender);
         match (shipped, job.wait(reply)) {
             // Sending stops when the call fails, and then the call's error is the cause.

@@ -89,6 +89,7 @@ impl Survey {
             track: &[],
             indexes: &indexes,
             names: &Default::default(),
+            watch: None,
         }
         .list()?;
         check_limits(&listing, rules)?;
@@ -102,7 +103,7 @@ impl Work {
     /// The anchor as the folder that a child starts from.
     pub fn survey(&self) -> Result<Survey> {
         let standings = self.standings()?;
-        let listing = self.list(&standings)?;
+        let listing = self.list(&standings, None)?;
         let repositories = self.repositories.iter().zip(&self.setup.origins).zip(standings);
         let checkouts =
             repositories.map(|((repository, origin), standing)| Checkout::of_anchor(repository, origin, standing));

@@ -8,7 +8,7 @@ use std::{
 
 use outrigger_protocol::{control, ids::SessionId};
 use outrigger_workspace::{
-    At, Manifest, NameCache, Piece, Root, Snapshot, Source,
+    At, Manifest, NameCache, Piece, Root, Snapshot, Source, Watch,
     git::{Borrowed, Index, Likeness, Repository, Standing},
     path,
     scan::Keeper,
@@ -236,24 +236,43 @@ impl Work {
         Ok(self.repositories.iter().map(Repository::read).collect::<Result<_, _>>()?)
     }
 
-    pub fn list(&self, standings: &[Standing]) -> Result<Listing> {
+    pub fn list(&self, standings: &[Standing], watch: Option<&Watch>) -> Result<Listing> {
         let indexes: Vec<Index> = standings.iter().map(|standing| standing.index.clone()).collect();
         let (root, rules, baseline) = (&self.root, &self.setup.rules, &self.baseline.manifest);
-        Ok(Walk { root, side: Side::Gateway, rules, baseline, track: &[], indexes: &indexes, names: &self.names }
-            .list()?)
+        Ok(Walk {
+            root,
+            side: Side::Gateway,
+            rules,
+            baseline,
+            track: &[],
+            indexes: &indexes,
+            names: &self.names,
+            watch,
+        }
+        .list()?)
     }
 
     /// Scans the anchor, and stores the content that is new.
     pub fn look(&self, standings: Vec<Standing>, job: &Job) -> Result<Look> {
-        let at = snapshot::now();
-        let mut listing = self.list(&standings)?;
+        let (at, watch) = (snapshot::now(), self.seen.next_watch());
+        let mut listing = self.list(&standings, watch.as_ref())?;
         let elsewhere = |piece: &Piece| self.has(piece);
         let keeper = Keeper { elsewhere: &elsewhere, ..Keeper::new(&self.content) };
-        let seen = listing.scan(&self.root, &self.seen, Some(&keeper), &|_| job.check())?;
+        let mut seen = listing.scan(&self.root, &self.seen, Some(&keeper), &|_| job.check())?;
+        seen.watch = watch;
         listing.left.retain(|(why, _)| *why != Left::Special);
         let notices = survey::notices(&listing, seen.manifest.items().map(|(path, item)| (path, item.kind)));
         let version = Version { manifest: seen.manifest.filled_from(&self.baseline.manifest), standings };
         Ok(Look { version, at, has_ignored: listing.has_ignored, seen, notices })
+    }
+
+    /// Like [`Self::look`], where nobody should have been working, so that a watch can stand in for the scan.
+    pub fn glance(&self, standings: Vec<Standing>, job: &Job) -> Result<Look> {
+        if !self.seen.is_current(&self.root) {
+            return self.look(standings, job);
+        }
+        let version = Version { manifest: self.seen.manifest.filled_from(&self.baseline.manifest), standings };
+        Ok(Look { version, at: self.ledger.checked_at, has_ignored: false, seen: self.seen.clone(), notices: vec![] })
     }
 
     /// Takes over a scan's stat cache and notices.

@@ -9,9 +9,13 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use outrigger_protocol::ids::{EnvironmentId, SessionId};
+use outrigger_protocol::{
+    ids::{EnvironmentId, SessionId},
+    transport::{self, Channel},
+};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tonic::Status;
 
 use super::{
     Duplex, Error,
@@ -25,7 +29,7 @@ use crate::{
     domain::environment::{Event, Record, State},
     failpoint,
     provider::{self, Operation, Provider},
-    text,
+    ssh, text,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +51,7 @@ pub struct Environment {
     link: OnceLock<Link>,
     egress: watch::Sender<Arc<[String]>>,
     socket: Mutex<Option<String>>,
+    workspace: Mutex<Option<Channel>>,
     /// Asks the reconciler to `inspect`.
     pub(super) doubt: Notify,
     running: AtomicBool,
@@ -74,6 +79,7 @@ impl Environment {
             preparing: Default::default(),
             link: OnceLock::new(),
             socket: Mutex::default(),
+            workspace: Mutex::default(),
             doubt: Notify::new(),
             running: false.into(),
             awaited: false.into(),
@@ -124,18 +130,30 @@ impl Environment {
         self.until(|record| record.state.has_ended() || record.state == State::Orphaned).await
     }
 
-    /// The stdin and stdout of the box's workspace server.
-    pub async fn open_workspace(&self) -> Result<Box<dyn Duplex>, Error> {
+    /// The box's workspace server. It lasts while the box is warm, and with it what it knows of the files.
+    pub async fn workspace(&self) -> Result<Channel, Error> {
+        if let Some(channel) = self.workspace.lock().as_ref().filter(|channel| !channel.is_closed()) {
+            return Ok(channel.clone());
+        }
         failpoint!("environment.workspace.before");
         let open =
             async { self.link()?.start_worker("", r#"workspace --root "$D/workspace" --state "$D/sync""#).await };
-        let stream = Box::new(self.noting(open).await?);
+        let stream = self.noting(open).await?;
+        let server = stream.server().to_owned();
+        let broken = |status: Status| Error::Ssh(ssh::Error::Broken { server, why: status.message().into() });
+        let channel = transport::dial_bulk(stream).await.map_err(broken)?;
         failpoint!("environment.workspace.after");
-        Ok(stream)
+        Ok(self.workspace.lock().insert(channel).clone())
+    }
+
+    /// Has the next transfer start a new server.
+    pub fn forget_workspace(&self) {
+        *self.workspace.lock() = None;
     }
 
     /// Drops every connection, so that the next call dials afresh.
     pub fn disconnect(&self) {
+        self.forget_workspace();
         self.link.get().inspect(|link| link.disconnect());
     }
 

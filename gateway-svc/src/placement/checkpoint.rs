@@ -225,22 +225,13 @@ impl Driver {
         id.map(|id| self.parts().environments.get(id).ok_or(Error::BoxGone)).transpose()
     }
 
-    pub(super) async fn remote(&self, environment: &Environment) -> Result<Remote, Error> {
-        if let Some(remote) = self.remotes.lock().get(&environment.id()) {
-            return Ok(remote.clone());
-        }
-        let remote = Remote::connect(environment.open_workspace().await?).await?;
-        self.remotes.lock().insert(environment.id(), remote.clone());
-        Ok(remote)
-    }
-
     async fn transfer<T, F>(&self, with: &Environment, way: &str, run: impl FnOnce(Remote) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, anchor::Error>>,
     {
-        let result = run(self.remote(with).await?).await;
+        let result = run(Remote::new(with.workspace().await?)).await;
         if let Err(error) = &result {
-            self.remotes.lock().remove(&with.id());
+            with.forget_workspace();
             let audit = Audit::new(Kind::Transfer, way, text::chain(error));
             let audit = Audit { environment: Some(with.id()), session: Some(self.session.id()), ..audit };
             self.parts().store.audit(audit).await.ok();

@@ -1,7 +1,6 @@
 //! One session's driver: its duties, which run side by side, and what they share.
 
 use std::{
-    collections::HashMap,
     convert::Infallible,
     future::{Future, pending},
     path::Path,
@@ -9,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use outrigger_protocol::{control::Progress, ids::EnvironmentId};
+use outrigger_protocol::control::Progress;
 use parking_lot::Mutex;
 use tokio::{
     sync::OnceCell,
@@ -18,7 +17,7 @@ use tokio::{
 
 use super::{Error, Parts, Placements};
 use crate::{
-    anchor::{self, Anchor, Remote},
+    anchor::{self, Anchor},
     domain::{
         Refused,
         entry::Level,
@@ -44,14 +43,13 @@ pub struct Driver {
     pub(super) files: tokio::sync::Mutex<()>,
     /// Held while a box is claimed or given back.
     pub(super) leasing: Arc<tokio::sync::Mutex<()>>,
-    pub(super) remotes: Mutex<HashMap<EnvironmentId, Remote>>,
     runner: Mutex<Weak<Runner>>,
 }
 
 impl Driver {
     pub(super) fn new(placements: Arc<Placements>, session: Arc<Session>) -> Self {
-        let (anchor, files, leasing, remotes, runner) = Default::default();
-        Self { placements, session, anchor, files, leasing, remotes, runner }
+        let (anchor, files, leasing, runner) = Default::default();
+        Self { placements, session, anchor, files, leasing, runner }
     }
 
     pub(super) fn parts(&self) -> &Parts {

@@ -61,7 +61,6 @@ impl Driver {
             if awaited || seat(placement, environment.id()).is_some() {
                 continue;
             }
-            self.remotes.lock().remove(&environment.id());
             let how = if placement.reusable == Some(environment.id()) { Release::Reuse } else { Release::Destroy };
             if let Err(error) = environment.release_for(self.session.id(), how).await {
                 tracing::error!(environment = %environment.id(), "cannot release: {}", text::chain(&error));
@@ -99,7 +98,6 @@ impl Driver {
             () = self.session.until(|state| seat(&state.placement, id).is_none().then_some(())) => {}
             () = watch => {}
         }
-        self.remotes.lock().remove(&id);
         id
     }
 

@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{Driver, Error, checkpoint::all_of_it};
 use crate::{
-    anchor::Collected,
+    anchor::{Collected, Stamp},
     clock,
     domain::{
         Refused, environment,
@@ -191,7 +191,7 @@ impl Driver {
         let _files = self.files.lock().await;
         // A forced move leaves its source alone until the barrier.
         if from_box && manner != Manner::Forced {
-            self.persist(|| self.save_locked("move")).await.and_then(all_of_it)?;
+            self.persist(|| self.save_locked(Stamp::MOVE)).await.and_then(all_of_it)?;
         }
         self.persist(|| self.send(&destination)).await.map(drop)
     }
@@ -280,13 +280,13 @@ impl Driver {
         let collected = if manner == Manner::Forced {
             let source = self.source()?.ok_or(Error::BoxGone)?;
             source.disconnect();
-            self.remotes.lock().remove(&source.id());
-            let answered = timeout(FORCED_DEADLINE, self.remote(&source)).await;
+            let answered = timeout(FORCED_DEADLINE, source.workspace()).await;
             answered.map_err(|_| Error::Unreachable("no answer in time".into()))??;
-            let collected = unless_stalled(self.session.feed.subscribe(), self.patience(), self.save_locked("move"));
+            let collected =
+                unless_stalled(self.session.feed.subscribe(), self.patience(), self.save_locked(Stamp::MOVE));
             collected.await.ok_or_else(|| Error::Unreachable("its files do not come".into()))??
         } else {
-            self.persist(|| self.save_locked("move")).await?
+            self.persist(|| self.save_locked(Stamp::MOVE)).await?
         };
         all_of_it(collected)
     }

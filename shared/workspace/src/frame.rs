@@ -1,7 +1,11 @@
 //! Frames: pieces compressed together. They are the unit both on the wire and in a [`Store`], so stored content is
 //! sent without being compressed again.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 pub use outrigger_protocol::workspace::Frame;
@@ -19,6 +23,8 @@ pub const MAX_RAW: u64 = TARGET + FILES.max as u64;
 pub const MAX_PIECES: usize = 8192;
 /// zstd's default. Content is compressed once and may cross a slow link many times.
 const LEVEL: i32 = 3;
+/// About a tenth smaller, and how long that takes for a frame.
+const TIGHT: (i32, Duration) = (6, Duration::from_millis(10));
 
 /// Gathers pieces into frames for `emit`.
 pub struct Packer<'a> {
@@ -118,6 +124,20 @@ pub fn ship(
         }
     })?;
     Ok(missing.iter().sum())
+}
+
+/// Wraps a `send` that waits for the wire. While those waits are long, the time goes into making frames smaller.
+pub fn tightening(send: impl Fn(Frame) -> Result<()> + Sync) -> impl Fn(Frame) -> Result<()> + Sync {
+    let is_slow = AtomicBool::new(false);
+    move |mut frame| {
+        let compresses = (frame.data.len() as u64) < Content(&frame.pieces).size() / 2;
+        if compresses && is_slow.load(Relaxed) {
+            let tight = zstd::bulk::compress(&unpack(&frame)?, TIGHT.0).at("compress", "a frame")?;
+            frame.data = std::cmp::min_by_key(frame.data, tight.into(), Bytes::len);
+        }
+        let began = Instant::now();
+        send(frame).inspect(|()| is_slow.store(began.elapsed() > TIGHT.1, Relaxed))
+    }
 }
 
 /// Each of the pieces that is not `had`, once, in order.

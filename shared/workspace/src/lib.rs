@@ -22,6 +22,7 @@ pub mod snapshot;
 pub mod store;
 pub mod table;
 pub mod walk;
+mod watch;
 pub mod write;
 
 pub use dirs::Root;
@@ -31,6 +32,7 @@ pub use names::NameCache;
 pub use piece::{Content, Piece, Source};
 pub use snapshot::Snapshot;
 pub use store::Store;
+pub use watch::Watch;
 
 /// Hears of each stretch of bytes that is done, and stops the work by returning an error.
 pub type Tick<'a> = &'a (dyn Fn(u64) -> Result<()> + Sync);

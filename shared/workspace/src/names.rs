@@ -9,7 +9,7 @@ use rustix::{
 };
 
 use crate::{
-    Kind, Root,
+    Kind, Root, Watch,
     snapshot::{Stamp, kind_of, now},
     table::{Builder, Table},
 };
@@ -33,6 +33,7 @@ pub(crate) struct Reader<'a> {
     cache: &'a NameCache,
     /// The root's device, if its folders' stamps can be trusted.
     device: Option<i128>,
+    watch: Option<&'a Watch>,
     began: i64,
     earlier: Arc<ByInode>,
     met: Mutex<ByInode>,
@@ -72,21 +73,25 @@ impl Names {
 }
 
 impl NameCache {
-    pub(crate) fn reader(&self, root: &Root) -> Reader<'_> {
+    pub(crate) fn reader<'a>(&'a self, root: &Root, watch: Option<&'a Watch>) -> Reader<'a> {
         let device = |top| {
             fstatfs(top).ok().filter(|disk| STAMP_FOLDERS.contains(&(i128::from(disk.f_type) as u32)))?;
             fstat(top).ok().map(|stat| stat.st_dev.into())
         };
         let (device, earlier) = (root.cursor().folder(b"").ok().and_then(device), self.0.lock().clone());
-        Reader { cache: self, device, began: now(), met: HashMap::with_capacity(earlier.len()).into(), earlier }
+        Reader { cache: self, device, watch, began: now(), met: HashMap::with_capacity(earlier.len()).into(), earlier }
     }
 }
 
 impl Reader<'_> {
-    pub fn names(&self, folder: BorrowedFd<'_>) -> Result<Names, Errno> {
+    pub fn names(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Result<Names, Errno> {
         let stat = fstat(folder)?;
-        let stamp = Stamp::of(&stat);
-        if self.device != Some(stat.st_dev.into()) || !stamp.is_older_than(self.began) {
+        let (mut stamp, is_trusted) = (Stamp::of(&stat), self.device == Some(stat.st_dev.into()));
+        if self.watch.is_some_and(|watch| watch.add(folder, path, is_trusted.then_some(stamp.inode))) {
+            // No event tells of a change from just before the watch.
+            stamp = Stamp::of(&fstat(folder)?);
+        }
+        if !is_trusted || !stamp.is_older_than(self.began) {
             return Names::read(folder);
         }
         let known = self.earlier.get(&stamp.inode).filter(|(then, _)| *then == stamp);
@@ -114,9 +119,9 @@ mod tests {
         let (folder, cache) = (tempfile::tempdir_in("/dev/shm").unwrap(), NameCache::default());
         let root = Root::open(folder.path()).unwrap();
         let read = |after| {
-            let mut reader = cache.reader(&root);
+            let mut reader = cache.reader(&root, None);
             reader.began += after;
-            reader.names(root.cursor().folder(b"").unwrap()).unwrap()
+            reader.names(root.cursor().folder(b"").unwrap(), b"").unwrap()
         };
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..300 {

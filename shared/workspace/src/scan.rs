@@ -126,7 +126,7 @@ impl Listing {
         let earlier = &cache.manifest;
         let manifest = if rows().eq(earlier.items()) { earlier.clone() } else { earlier.successor(rows()) };
         let cost: u64 = unread.iter().map(|found| found.stamp.size + FILE_COST).sum();
-        Ok(Snapshot { manifest, stamps, unsaved: cache.unsaved + cost })
+        Ok(Snapshot { manifest, stamps, unsaved: cache.unsaved + cost, watch: None })
     }
 }
 

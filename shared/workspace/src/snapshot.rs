@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use rustix::fs::{FileType, Stat};
 
-use crate::{At, Item, Kind, Manifest, Result, walk::Found};
+use crate::{At, Item, Kind, Manifest, Result, Watch, walk::Found};
 
 pub(crate) const SECOND: i64 = 1_000_000_000;
 /// File times come from a clock that moves every 10 ms at worst.
@@ -46,6 +46,7 @@ pub struct Snapshot {
     pub(crate) stamps: Vec<Stamp>,
     /// The reading that saving would spare.
     pub(crate) unsaved: u64,
+    pub watch: Option<Watch>,
 }
 
 impl Stamp {
@@ -120,7 +121,7 @@ impl Snapshot {
                     changed: i64::from_le_bytes(changed),
                 });
             let (stamps, start) = (stamps.collect(), data.len() - rest.len());
-            Some(Self { stamps, manifest: Manifest::parse(data.split_off(start))?, unsaved: 0 })
+            Some(Self { stamps, manifest: Manifest::parse(data.split_off(start))?, ..Self::default() })
         };
         fs::read(file).ok().and_then(|data| parse(data.into())).unwrap_or_default()
     }

@@ -23,7 +23,7 @@ use rustix::{
 };
 
 use crate::{
-    At, Kind, Manifest, Result, Root,
+    At, Kind, Manifest, Result, Root, Watch,
     dirs::{Cursor, READ, is_absent},
     git::Index,
     names::{self, NameCache, Names},
@@ -62,6 +62,7 @@ pub struct Walk<'a> {
     /// One for each repository of the rules, where it is known.
     pub indexes: &'a [Index],
     pub names: &'a NameCache,
+    pub watch: Option<&'a Watch>,
 }
 
 /// Why a path stays behind.
@@ -130,7 +131,7 @@ impl Walk<'_> {
     pub fn list(&self) -> Result<Listing> {
         let (include, exclude) = (Patterns::parse(&self.rules.include), Patterns::parse(&self.rules.exclude));
         let (new, ignore_text, listing, folders) = Default::default();
-        let names = self.names.reader(self.root);
+        let names = self.names.reader(self.root, self.watch);
         let walker = Walker { walk: self, names, include, exclude, new, ignore_text, listing, folders };
         walker.listing.lock().found.reserve(self.baseline.table().len() + NEW_PATHS);
         let mut level = vec![Visit::default()];
@@ -169,7 +170,7 @@ impl Walk<'_> {
 
 impl Walker<'_> {
     fn visit(&self, cursor: &mut Cursor<'_>, mut visit: Visit, below: &mut Vec<Visit>) -> Result<()> {
-        let read = cursor.folder(&visit.path).and_then(|folder| Ok((folder, self.names.names(folder)?)));
+        let read = cursor.folder(&visit.path).and_then(|folder| Ok((folder, self.names.names(folder, &visit.path)?)));
         let (folder, children) = match read {
             Ok(read) => read,
             Err(error) if visit.path.is_empty() || is_shortage(error) => {

@@ -348,7 +348,7 @@ impl Written<'_> {
         };
         let stamps = manifest.items().map(stamp).collect();
         let cost: u64 = self.stamps.iter().map(|(_, stamp)| stamp.size + FILE_COST).sum();
-        Snapshot { manifest, stamps, unsaved: before.unsaved + cost }
+        Snapshot { manifest, stamps, unsaved: before.unsaved + cost, watch: before.watch.clone() }
     }
 
     /// Fails if any path did.

@@ -1,8 +1,8 @@
 //! When both sides have changed, adoption stops and both are kept.
 
-use gateway_svc::anchor::Side;
+use gateway_svc::anchor::{Side, Stamp};
 
-use super::site::{STAMP, Trip, says, whole};
+use super::site::{STAMP, Trip, says, unwatched, whole};
 
 /// `a.txt` changes on both sides and `b.txt` on the box.
 async fn diverged(trip: Trip) -> Trip {
@@ -36,7 +36,7 @@ async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
         trip.send().await;
         trip.turn("echo on > c.txt").await;
         trip.near.files.write("c.txt", "later");
-        trip.near.anchor.checkpoint(gateway_svc::anchor::Stamp { keep: 1, ..STAMP }).await.unwrap();
+        trip.near.anchor.checkpoint(Stamp { keep: 1, ..STAMP }).await.unwrap();
         let id = kept.split("--restore ").nth(1).unwrap().split('`').next().unwrap();
         trip.near.anchor.restore(id.parse().unwrap(), STAMP).await.unwrap();
         assert_eq!(both(&trip), other);
@@ -64,6 +64,26 @@ async fn undoing_the_edit_in_the_anchor_ends_the_divergence() {
     trip.near.files.write("a.txt", "start\n");
     trip.turn("").await;
     assert_eq!(both(&trip), "box\nbox\n");
+}
+
+#[tokio::test]
+async fn in_a_tree_large_enough_to_be_watched_no_edit_on_either_side_is_missed() {
+    let trip = Trip::plain(&format!("{START}; mkdir many; cd many; seq 2500 | xargs touch")).await;
+    let trip = diverged(trip).await;
+    trip.near.files.write("a.txt", "start\n");
+    trip.turn("echo first > many/1").await;
+    // No watch hears of a write through a link from outside.
+    trip.turn("ln many/2 ../link; echo linked > ../link").await;
+    assert_eq!(trip.near.files.read("many/2"), "linked\n");
+
+    for while_warm in ["", "echo stray > many/3; mkdir strays"] {
+        let leaving = Stamp { reason: Stamp::MOVE, ..STAMP };
+        trip.near.anchor.collect(&trip.far.remote, leaving, unwatched()).await.unwrap();
+        trip.near.files.sh("echo more >> many/4");
+        trip.far.sh(while_warm);
+        trip.send().await;
+        assert_eq!(whole(&trip.far.path), whole(&trip.near.files.path));
+    }
 }
 
 #[tokio::test]

@@ -81,7 +81,7 @@ impl Liar {
     async fn remote(self) -> Remote {
         let (near, far) = tokio::io::duplex(1 << 16);
         tokio::spawn(transport::serve_bulk(far, WorkspaceServiceServer::new(self)));
-        Remote::connect(near).await.unwrap()
+        Remote::new(transport::dial_bulk(near).await.unwrap())
     }
 
     async fn collect(self, trip: &Trip) -> Result<Collected, Error> {

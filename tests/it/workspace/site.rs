@@ -221,7 +221,7 @@ async fn serve(scratch: &Scratch, root: &Path, state: &Path, limit: u64) -> (Chi
             _ = copy(&mut from_gateway, &mut to_box) => {}
         }
     });
-    (server, Remote::connect(near).await.unwrap())
+    (server, Remote::new(outrigger_protocol::transport::dial_bulk(near).await.unwrap()))
 }
 
 /// Every path outside any `.git`, as "folder", "link" or "file".

@@ -111,9 +111,8 @@ impl WorkspaceService for Server {
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<Self::FetchStream>, Status> {
         let (sender, frames) = mpsc::channel(QUEUED_FRAMES);
         let work = self.start(move |workspace, call| {
-            workspace.fetch(call, &request.get_ref().pieces, &|frame| {
-                sender.blocking_send(Ok(frame)).or(Err(Error::Stopped))
-            })
+            let emit = frame::tightening(|frame| sender.blocking_send(Ok(frame)).or(Err(Error::Stopped)));
+            workspace.fetch(call, &request.get_ref().pieces, &emit)
         });
         let failure = futures_util::stream::once(finish(work)).filter_map(async |result| result.err().map(Err));
         Ok(Response::new(ReceiverStream::new(frames).chain(failure).boxed()))

@@ -16,7 +16,7 @@ use crate::{
     path,
     piece::Located,
     scan::Keeper,
-    walk::{Side, Walk},
+    walk::{Listing, Side, Walk},
 };
 
 /// In a git directory, it names the session whose repository that is.
@@ -43,7 +43,8 @@ struct Unlocked(BTreeMap<Vec<u8>, Permissions>);
 impl Workspace {
     pub(super) fn scan(&mut self, call: &Call, request: ScanRequest) -> Result<ScanResponse> {
         let rules = request.rules.unwrap_or_default();
-        if rules != self.rules {
+        let is_same_rules = rules == self.rules;
+        if !is_same_rules {
             let wanted = !rules.repositories.is_empty() && self.has_git();
             let own = rules.repositories.iter().filter(|_| wanted);
             self.repositories = own.map(|rules| Repository::new(&self.root, ".git", rules, Side::Box)).collect();
@@ -87,10 +88,13 @@ impl Workspace {
         let seen = self.seen.get_or_insert_with(|| Snapshot::load(&cache));
         let (previous, mut unlocked) = (seen.manifest.content().clone(), Unlocked::default());
         let listing = loop {
+            if request.writing && is_same_rules && seen.is_current(&call.root) {
+                break Listing::default();
+            }
             let (root, baseline, rules, names) = (&call.root, &seen.manifest, &self.rules, &self.names);
-            let mut listing =
-                Walk { root, side: Side::Box, rules, baseline, track: &request.track, indexes: &indexes, names }
-                    .list()?;
+            let watching = request.leaving.then(|| seen.next_watch()).flatten();
+            let (track, indexes, watch) = (&request.track, &indexes, watching.as_ref());
+            let mut listing = Walk { root, side: Side::Box, rules, baseline, track, indexes, names, watch }.list()?;
             // What the cache vouches for is not changing, so only what is read again is held.
             let hold = request.hold || !unlocked.0.is_empty();
             listing
@@ -105,6 +109,7 @@ impl Workspace {
             let scanned = listing.scan(root, seen, hold.then_some(&keeper), UNWATCHED)?;
             if !unlocked.unlock(root.path(), &scanned.manifest) {
                 *seen = scanned;
+                seen.watch = watching.filter(|_| unlocked.0.is_empty() && listing.overflow.is_none());
                 break listing;
             }
         };
