@@ -43,6 +43,10 @@ impl Work {
             repository.unlink(&self.root);
         }
         let from = self.baseline.manifest.clone();
+        if self.seen.manifest != from {
+            // The cache is about to forget what it saw beside the baseline, and no event would tell of that again.
+            self.seen.watch = None;
+        }
         let changes: Vec<_> = from.changes(&target.manifest).collect();
         let manifest = self.write(&changes, &target.manifest, job)?;
         failpoint!("workspace.files_written");

@@ -36,6 +36,7 @@ impl Ledger {
 
 impl Work {
     pub fn checkpoint(&mut self, stamp: Stamp, job: &Job) -> Result<Collected> {
+        self.is_away = false;
         self.checkpoint_anchor(stamp, job)?;
         self.collected(job)
     }

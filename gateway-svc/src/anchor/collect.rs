@@ -35,6 +35,7 @@ struct Staged {
 
 impl Work {
     pub fn collect(&mut self, remote: &Remote, stamp: Stamp, job: &Job) -> Result<Collected> {
+        self.is_away = true;
         self.collect_with(remote, stamp, &[], job)
     }
 

@@ -26,6 +26,7 @@ struct Luggage {
 
 impl Work {
     pub fn send(&mut self, remote: &Remote, job: &Job) -> Result<Sent> {
+        self.is_away = true;
         let request = ScanRequest { rules: Some(self.setup.rules.clone()), writing: true, ..ScanRequest::default() };
         let mut first = Some(remote.scan(request.clone(), job));
         let Look { version, has_ignored, .. } = self.look_now(job)?;

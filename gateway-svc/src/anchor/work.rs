@@ -58,6 +58,8 @@ pub(super) struct Work {
     pub notices: Vec<String>,
     /// The last summary of changes, and the state that it is of.
     pub summary: Option<(State, control::Changes)>,
+    /// Whether a box was the last to get or give the work, which makes the anchor worth watching.
+    pub is_away: bool,
     borrowed: OnceLock<Vec<Borrowed>>,
     names: NameCache,
 }
@@ -141,7 +143,7 @@ impl Work {
         content: outrigger_workspace::Store,
     ) -> Result<Self> {
         let (root, repositories) = (place.open_tree()?, place.repositories(&setup.rules));
-        let (seen, base, baseline, notices, summary, borrowed, names) = Default::default();
+        let (seen, base, baseline, notices, summary, is_away, borrowed, names) = Default::default();
         Ok(Self {
             place,
             setup,
@@ -154,6 +156,7 @@ impl Work {
             baseline,
             notices,
             summary,
+            is_away,
             borrowed,
             names,
         })
@@ -254,7 +257,7 @@ impl Work {
 
     /// Scans the anchor, and stores the content that is new.
     pub fn look(&self, standings: Vec<Standing>, job: &Job) -> Result<Look> {
-        let (at, watch) = (snapshot::now(), self.seen.next_watch());
+        let (at, watch) = (snapshot::now(), self.is_away.then(|| self.seen.next_watch()).flatten());
         let mut listing = self.list(&standings, watch.as_ref())?;
         let elsewhere = |piece: &Piece| self.has(piece);
         let keeper = Keeper { elsewhere: &elsewhere, ..Keeper::new(&self.content) };
@@ -268,11 +271,12 @@ impl Work {
 
     /// Like [`Self::look`], where nobody should have been working, so that a watch can stand in for the scan.
     pub fn glance(&self, standings: Vec<Standing>, job: &Job) -> Result<Look> {
+        let at = snapshot::now();
         if !self.seen.is_current(&self.root) {
             return self.look(standings, job);
         }
         let version = Version { manifest: self.seen.manifest.filled_from(&self.baseline.manifest), standings };
-        Ok(Look { version, at: self.ledger.checked_at, has_ignored: false, seen: self.seen.clone(), notices: vec![] })
+        Ok(Look { version, at, has_ignored: false, seen: self.seen.clone(), notices: vec![] })
     }
 
     /// Takes over a scan's stat cache and notices.

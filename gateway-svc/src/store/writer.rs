@@ -28,7 +28,7 @@ impl Writer {
             while let (begun, 1..) = (connection.begin().await, queue.recv_many(&mut group, GROUP).await) {
                 let (writes, answers): (Vec<Write>, Vec<Answer>) = group.drain(..).unzip();
                 let count = writes.len();
-                let results = async { commit(begun?, writes).await }.await.map_err(Arc::new);
+                let results = commit(&connection, begun.ok(), writes).await.map_err(Arc::new);
                 let results = results.unwrap_or_else(|error| (0..count).map(|_| Err(error.clone())).collect());
                 for (answer, result) in answers.into_iter().zip(results) {
                     answer.send(result).ok();
@@ -57,9 +57,14 @@ impl Writer {
 }
 
 async fn commit(
-    transaction: DatabaseTransaction,
+    connection: &DatabaseConnection,
+    begun: Option<DatabaseTransaction>,
     writes: Vec<Write>,
 ) -> Result<Vec<Result<Output, Arc<DbErr>>>, DbErr> {
+    let transaction = match begun {
+        Some(transaction) => transaction,
+        None => connection.begin().await?,
+    };
     let alone = writes.len() == 1;
     let mut results = Vec::with_capacity(writes.len());
     for write in writes {

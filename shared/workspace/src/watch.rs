@@ -4,7 +4,7 @@
 //! scan, because the kernel reports no write through a hard link from outside, nor one through a map that is still open.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs,
     mem::MaybeUninit,
     os::fd::{AsRawFd, BorrowedFd, OwnedFd},
@@ -49,6 +49,8 @@ pub struct Watch {
 #[derive(Default)]
 struct Tree {
     queue: Option<OwnedFd>,
+    /// Every watch that the kernel holds, also of folders that have left the tree.
+    held: HashSet<i32>,
     by_inode: HashMap<u64, i32>,
     /// The folders that the latest walk met.
     paths: HashMap<i32, Vec<u8>>,
@@ -92,9 +94,10 @@ impl Watch {
         let tree = &mut *self.tree.lock();
         let known = inode.and_then(|inode| tree.by_inode.get(&inode).copied());
         let mut new = || {
-            let (inode, queue) = inode.zip(tree.queue.as_ref()).filter(|_| tree.by_inode.len() < *MAX_FOLDERS)?;
+            let (inode, queue) = inode.zip(tree.queue.as_ref()).filter(|_| tree.held.len() < *MAX_FOLDERS)?;
             let number = inotify::add_watch(queue, format!("/proc/self/fd/{}", folder.as_raw_fd()), CHANGES).ok()?;
             tree.by_inode.insert(inode, number);
+            tree.held.insert(number);
             Some(number)
         };
         match known.or_else(&mut new) {
@@ -134,6 +137,9 @@ impl Tree {
             match self.paths.get(&event.wd()).zip(name) {
                 Some((folder, name)) => touched.push(path::join(folder, name)),
                 None => self.in_doubt = true,
+            }
+            if event.events().contains(ReadFlags::IGNORED) {
+                self.held.remove(&event.wd());
             }
             // A folder has gone, or may have, and another can get its inode.
             if event.events().intersects(ReadFlags::IGNORED | ReadFlags::QUEUE_OVERFLOW) {

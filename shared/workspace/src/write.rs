@@ -340,15 +340,19 @@ impl Writer<'_> {
 impl Written<'_> {
     /// The stat cache of the tree, which was `before` and now is `manifest`.
     pub fn snapshot(&self, before: &Snapshot, manifest: Manifest) -> Snapshot {
-        let mut next = 0;
+        let (mut next, mut watch) = (0, before.watch.clone());
         let stamp = |(path, item): (&[u8], Item<'_>)| {
             let kept = before.seek(path, &mut next).filter(|(old, _)| *old == item).map(|(_, stamp)| stamp);
+            if kept.is_none() && item == Item::FOLDER {
+                // It may have been there already, ignored and so not watched.
+                watch = None;
+            }
             let written = self.stamps.binary_search_by_key(&path, |(path, _)| path).map(|at| self.stamps[at].1);
             written.ok().or(kept).unwrap_or_default()
         };
         let stamps = manifest.items().map(stamp).collect();
         let cost: u64 = self.stamps.iter().map(|(_, stamp)| stamp.size + FILE_COST).sum();
-        Snapshot { manifest, stamps, unsaved: before.unsaved + cost, watch: before.watch.clone() }
+        Snapshot { manifest, stamps, unsaved: before.unsaved + cost, watch }
     }
 
     /// Fails if any path did.

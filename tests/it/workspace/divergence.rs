@@ -21,6 +21,8 @@ fn both(trip: &Trip) -> String {
 }
 
 const START: &str = "echo start | tee a.txt > b.txt";
+/// Makes a tree large enough to be watched.
+const WATCHED: &str = "mkdir many; cd many; seq 2500 | xargs touch";
 
 #[tokio::test]
 async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
@@ -68,7 +70,7 @@ async fn undoing_the_edit_in_the_anchor_ends_the_divergence() {
 
 #[tokio::test]
 async fn in_a_tree_large_enough_to_be_watched_no_edit_on_either_side_is_missed() {
-    let trip = Trip::plain(&format!("{START}; mkdir many; cd many; seq 2500 | xargs touch")).await;
+    let trip = Trip::plain(&format!("{START}; {WATCHED}")).await;
     let trip = diverged(trip).await;
     trip.near.files.write("a.txt", "start\n");
     trip.turn("echo first > many/1").await;
@@ -140,12 +142,26 @@ async fn an_anchor_that_was_removed_by_hand_comes_back_from_the_box() {
 
 #[tokio::test]
 async fn ignored_files_in_the_anchor_are_no_divergence_and_are_never_overwritten_silently() {
-    let trip = Trip::git("echo '*.out' > .gitignore").await;
-    trip.near.files.sh("echo mine | tee a.out > b.out; sleep 0.05");
-    let collected = trip.turn("echo theirs > a.out; : > .gitignore").await;
-    says(collected.notices, &["in the way", "a.out"]);
-    assert_eq!(trip.near.files.sh("cat a.out b.out ../set-aside/*/a.out"), "theirs\nmine\nmine\n");
-    trip.turn("echo again > a.out").await;
+    for more in ["", WATCHED] {
+        let trip = Trip::git(&format!("echo '*.out' > .gitignore; {more}")).await;
+        trip.near.files.sh("echo mine | tee a.out > b.out; sleep 0.05");
+        trip.send().await;
+        let collected = trip.turn("echo theirs > a.out; : > .gitignore").await;
+        says(collected.notices, &["in the way", "a.out"]);
+        assert_eq!(trip.near.files.sh("cat a.out b.out ../set-aside/*/a.out"), "theirs\nmine\nmine\n");
+        trip.turn("echo again > a.out").await;
+    }
+}
+
+#[tokio::test]
+async fn an_edit_in_a_folder_that_was_ignored_until_the_box_tracked_it_is_a_divergence() {
+    let trip = Trip::git(&format!("echo dist > .gitignore; {WATCHED}")).await;
+    trip.near.files.sh("mkdir dist; touch dist/old");
+    trip.send().await;
+    trip.turn("mkdir dist; echo box > dist/app; git add -f dist/app").await;
+    trip.near.files.write("dist/app", "anchor");
+    trip.far.write("other", "box");
+    says(trip.collect().await.diverged, &["dist/app"]);
 }
 
 #[tokio::test]

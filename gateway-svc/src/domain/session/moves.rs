@@ -83,8 +83,8 @@ impl Draft {
     pub fn ignored_files_stayed(&mut self) {
         if self.state.placement.moving.as_ref().is_some_and(|moving| moving.to != Destination::Release) {
             self.note(
-                "The workspace moved with all its changes. Files that git ignores, such as build output and \
-                installed dependencies, did not move.",
+                "The workspace moved. Files that git ignores, such as build output and \
+                installed dependencies, did not.",
             );
         }
     }

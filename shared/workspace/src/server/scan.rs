@@ -44,7 +44,8 @@ impl Workspace {
     pub(super) fn scan(&mut self, call: &Call, request: ScanRequest) -> Result<ScanResponse> {
         let rules = request.rules.unwrap_or_default();
         let is_same_rules = rules == self.rules;
-        if !is_same_rules {
+        // The set-up phase may have installed git since.
+        if !is_same_rules || request.writing && !self.has_git {
             let wanted = !rules.repositories.is_empty() && self.has_git();
             let own = rules.repositories.iter().filter(|_| wanted);
             self.repositories = own.map(|rules| Repository::new(&self.root, ".git", rules, Side::Box)).collect();
@@ -130,7 +131,8 @@ impl Workspace {
     }
 
     fn has_git(&mut self) -> bool {
-        *self.has_git.get_or_insert_with(|| Git::Own(self.root.clone()).command("version").output().is_ok())
+        self.has_git = self.has_git || Git::Own(self.root.clone()).command("version").output().is_ok();
+        self.has_git
     }
 }
 
