@@ -260,7 +260,8 @@ impl Work {
         let (at, watch) = (snapshot::now(), self.is_away.then(|| self.seen.next_watch()).flatten());
         let mut listing = self.list(&standings, watch.as_ref())?;
         let elsewhere = |piece: &Piece| self.has(piece);
-        let keeper = Keeper { elsewhere: &elsewhere, ..Keeper::new(&self.content) };
+        let has_cached = self.seen.manifest == self.baseline.manifest;
+        let keeper = Keeper { elsewhere: &elsewhere, has_cached, ..Keeper::new(&self.content) };
         let mut seen = listing.scan(&self.root, &self.seen, Some(&keeper), &|_| job.check())?;
         seen.watch = watch;
         listing.left.retain(|(why, _)| *why != Left::Special);

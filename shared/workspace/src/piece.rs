@@ -152,22 +152,31 @@ impl Cut {
         rest.clone_into(data);
         reader.take((WINDOW - data.len()) as u64).read_to_end(data)?;
         ends.clear();
-        let (is_whole, mut end) = (rest.is_empty() && data.len() <= max, 0);
+        let (is_start, mut end) = (rest.is_empty(), 0);
         while data.len() - end > if data.len() < WINDOW { 0 } else { max } {
-            let rest = &data[end..];
-            end += if is_whole {
-                rest.len()
-            } else {
-                FastCDC::new(rest, self.min, self.average, self.max).cut(0, rest.len()).1
-            };
+            end += self.first(&data[end..], is_start && end == 0);
             ends.push(end);
         }
         Ok(())
     }
 
+    /// The length of the first piece. Content that fits in one piece is not cut.
+    fn first(self, data: &[u8], is_start: bool) -> usize {
+        if is_start && data.len() <= self.max as usize {
+            return data.len();
+        }
+        FastCDC::new(data, self.min, self.average, self.max).cut(0, data.len()).1
+    }
+
     /// The content of bytes in memory.
     pub fn content(self, data: &[u8]) -> Bytes {
-        self.read(data, data.len() as u64, |_, _| io::Result::Ok(())).expect("memory can be read").into()
+        let (mut rest, mut content) = (data, Vec::new());
+        while !rest.is_empty() {
+            let piece;
+            (piece, rest) = rest.split_at(self.first(rest, content.is_empty()));
+            content.extend(Piece::of(piece).0);
+        }
+        content.into()
     }
 }
 
@@ -238,6 +247,7 @@ mod tests {
         data.splice(1 << 20..1 << 20, [7; 100]);
         let after = TABLES.content(&data);
         assert!(Content(&after).is_cut_by(TABLES));
+        assert_eq!(after, TABLES.read(&data[..], 0, |_, _| io::Result::Ok(())).unwrap());
         assert_eq!(Content(&after).size(), data.len() as u64);
         let new = Content(&after).pieces().filter(|piece| Content(&before).pieces().all(|old| old != *piece));
         assert!((1..=3).contains(&new.count()));

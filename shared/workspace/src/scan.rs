@@ -33,6 +33,8 @@ pub struct Keeper<'a> {
     pub elsewhere: &'a (dyn Fn(&Piece) -> bool + Sync),
     /// The same question about a whole small file, given its path and bytes.
     pub recognise: Recognise<'a>,
+    /// Whether all that the stat cache names is known to be safe.
+    pub has_cached: bool,
 }
 
 type Recognise<'a> = &'a (dyn Fn(&[u8], Piece, &[u8]) -> bool + Sync);
@@ -59,7 +61,7 @@ impl<E: Into<io::Error>> From<E> for Stop {
 
 impl<'a> Keeper<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, elsewhere: &|_| false, recognise: &|_, _, _| false }
+        Self { store, elsewhere: &|_| false, recognise: &|_, _, _| false, has_cached: false }
     }
 
     fn has(&self, piece: &Piece) -> bool {
@@ -76,8 +78,9 @@ impl Listing {
         keeper: Option<&Keeper<'_>>,
         tick: Tick<'_>,
     ) -> Result<Snapshot> {
-        let is_kept =
-            |item: &Item<'_>| keeper.is_none_or(|keeper| item.content.pieces().all(|piece| keeper.has(&piece)));
+        let is_kept = |item: &Item<'_>| {
+            keeper.is_none_or(|keeper| keeper.has_cached || item.content.pieces().all(|piece| keeper.has(&piece)))
+        };
         let bare = |found: &Found| Item { kind: found.kind, content: Content::default() };
         let mut items: Vec<Option<Item<'_>>> = std::iter::zip(&self.found, cache.vouch(&self.found))
             .map(|(found, vouched)| if found.kind.has_content() { vouched.filter(is_kept) } else { Some(bare(found)) })

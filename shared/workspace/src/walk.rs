@@ -38,8 +38,9 @@ use crate::{
 const MAX_IGNORE_FILE: u64 = 1 << 20;
 /// For all of them together, with each line counted as 8 bytes more. It bounds the memory that they take once parsed.
 const MAX_IGNORE_TEXT: u64 = 16 << 20;
-/// Folders that one thread takes at a time.
-const FOLDER_BATCH: usize = 16;
+/// A thread takes a few folders and goes on below them, where its cursor already is. After a run it shares out the rest.
+const FOLDER_BATCH: usize = 4;
+const FOLDER_RUN: usize = 32;
 /// Room for what a turn usually adds, so that the listing is not copied to grow.
 const NEW_PATHS: usize = 256;
 
@@ -137,9 +138,12 @@ impl Walk<'_> {
         let mut level = vec![Visit::default()];
         while !level.is_empty() {
             let below = parallel::map(&level.chunks(FOLDER_BATCH).collect::<Vec<_>>(), |visits| {
-                let (mut cursor, mut below) = (self.root.cursor(), Vec::new());
-                visits.iter().try_for_each(|visit| walker.visit(&mut cursor, visit.clone(), &mut below))?;
-                Ok(below)
+                let (mut cursor, mut waiting) = (self.root.cursor(), visits.to_vec());
+                for _ in 0..FOLDER_RUN {
+                    let Some(visit) = waiting.pop() else { break };
+                    walker.visit(&mut cursor, visit, &mut waiting)?;
+                }
+                Ok(waiting)
             })?;
             level = below.into_iter().flatten().collect();
         }
