@@ -3,12 +3,12 @@
 
 use std::{
     collections::HashSet,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 pub use outrigger_protocol::workspace::Frame;
+use parking_lot::Mutex;
 
 use crate::{
     At, Content, Error, Piece, Result, Source, Store, parallel,
@@ -23,8 +23,11 @@ pub const MAX_RAW: u64 = TARGET + FILES.max as u64;
 pub const MAX_PIECES: usize = 8192;
 /// zstd's default. Content is compressed once and may cross a slow link many times.
 const LEVEL: i32 = 3;
-/// About a tenth smaller, and how long that takes for a frame.
-const TIGHT: (i32, Duration) = (6, Duration::from_millis(10));
+/// About a tenth smaller, for three times the work.
+const TIGHT_LEVEL: i32 = 6;
+/// A shorter wait is not the wire's doing. Waits come in bursts, so some of their time is saved up.
+const LONG_WAIT: Duration = Duration::from_millis(10);
+const MAX_SPARE: Duration = Duration::from_millis(200);
 
 /// Gathers pieces into frames for `emit`.
 pub struct Packer<'a> {
@@ -126,17 +129,25 @@ pub fn ship(
     Ok(missing.iter().sum())
 }
 
-/// Wraps a `send` that waits for the wire. While those waits are long, the time goes into making frames smaller.
+/// Wraps a `send` that waits for the wire. As much time as that wastes goes into making later frames smaller.
 pub fn tightening(send: impl Fn(Frame) -> Result<()> + Sync) -> impl Fn(Frame) -> Result<()> + Sync {
-    let is_slow = AtomicBool::new(false);
+    let spare = Mutex::new(Duration::ZERO);
     move |mut frame| {
         let compresses = (frame.data.len() as u64) < Content(&frame.pieces).size() / 2;
-        if compresses && is_slow.load(Relaxed) {
-            let tight = zstd::bulk::compress(&unpack(&frame)?, TIGHT.0).at("compress", "a frame")?;
+        if compresses && !spare.lock().is_zero() {
+            let began = Instant::now();
+            let tight = zstd::bulk::compress(&unpack(&frame)?, TIGHT_LEVEL).at("compress", "a frame")?;
             frame.data = std::cmp::min_by_key(frame.data, tight.into(), Bytes::len);
+            let mut spare = spare.lock();
+            *spare = spare.saturating_sub(began.elapsed());
         }
         let began = Instant::now();
-        send(frame).inspect(|()| is_slow.store(began.elapsed() > TIGHT.1, Relaxed))
+        send(frame)?;
+        if began.elapsed() > LONG_WAIT {
+            let mut spare = spare.lock();
+            *spare = (*spare + began.elapsed()).min(MAX_SPARE);
+        }
+        Ok(())
     }
 }
 
@@ -144,4 +155,25 @@ pub fn tightening(send: impl Fn(Frame) -> Result<()> + Sync) -> impl Fn(Frame) -
 pub fn lacking(pieces: impl IntoIterator<Item = Piece>, had: impl Fn(&Piece) -> bool) -> Vec<Piece> {
     let mut seen = HashSet::new();
     pieces.into_iter().filter(|piece| !had(piece) && seen.insert(*piece)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_long_wait_a_frame_is_smaller_and_holds_the_same() {
+        let sent = Mutex::new(Vec::new());
+        let emit = tightening(|frame| {
+            std::thread::sleep(2 * LONG_WAIT);
+            sent.lock().push(frame);
+            Ok(())
+        });
+        let text = concat!(include_str!("walk.rs"), include_str!("write.rs")).as_bytes();
+        let mut packer = Packer::new(&emit);
+        (0..2).try_for_each(|_| packer.add(Piece::of(text), text).and_then(|()| packer.flush())).unwrap();
+        let sent = sent.lock();
+        assert!(sent[1].data.len() < sent[0].data.len());
+        assert_eq!(unpack(&sent[1]).unwrap(), text);
+    }
 }

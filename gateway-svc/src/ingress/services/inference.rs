@@ -16,7 +16,7 @@ use super::{Replies, Services, rpc_span};
 use crate::{inference::Call, ingress::layers::take_outflow};
 
 /// How long deltas gather. Watchers get theirs directly, and the worker acts only on the result, which never waits.
-const GATHER: Duration = Duration::from_secs(1);
+const GATHER: Duration = Duration::from_secs(5);
 
 #[tonic::async_trait]
 impl InferenceService for Services {

@@ -75,21 +75,30 @@ pub async fn measure(report: &mut Report, runs: u32, real: Option<&Path>) {
     }
 
     bench.relay.delay(Duration::from_millis(50), Some(100_000_000));
-    let pair = bench.pair(&trees[trees.len() - 1].1, far).await;
-    let [ours, theirs] = pair.out("-az").await;
+    let mut samples = Vec::new();
+    for _ in 0..runs {
+        let pair = bench.pair(&trees[trees.len() - 1].1, far).await;
+        samples.push(pair.out("-az").await);
+        pair.remove().await;
+    }
+    let [ours, theirs] = medians(&samples);
     report.row("sync_cold_over_link", ours, "ms", quicker(1.0, theirs));
     bench.relay.delay(Duration::ZERO, None);
-    pair.remove().await;
 
     let big = rig.empty_project("big");
     big.sh("head -c 1000000000 /dev/urandom > big");
     let pair = bench.pair(&big, far).await;
     pair.out("-a").await;
     let wire = || bench.relay.bytes_to_server() + bench.relay.bytes_to_client();
-    pair.edit_far_side(EDIT_INSIDE).await;
-    let (before, ours) = (wire(), pair.checkpoint().await);
-    report.row("sync_1mb_in_1gb_wire", (wire() - before) as f64 / 1e6, "MB", Target::AtMost(8.0));
-    report.row("sync_1mb_in_1gb", ours, "ms", quicker(1.0, pair.rsync_back().await));
+    let mut samples = Vec::new();
+    for _ in 0..runs {
+        pair.edit_far_side(EDIT_INSIDE).await;
+        let (before, ours) = (wire(), pair.checkpoint().await);
+        samples.push([(wire() - before) as f64 / 1e6, ours, pair.rsync_back().await]);
+    }
+    let [sent, ours, theirs] = medians(&samples);
+    report.row("sync_1mb_in_1gb_wire", sent, "MB", Target::AtMost(8.0));
+    report.row("sync_1mb_in_1gb", ours, "ms", quicker(1.0, theirs));
     pair.remove().await;
     big.sh("rm big");
 
