@@ -12,12 +12,12 @@ while [ $# -gt 0 ]; do
         --out:*) out=$2 ;;
         --level:*) level=$2 ;;
         --maintainer:*) maintainer=$2 ;;
-        *) die "usage: $0 [--out DIR] [--maintainer 'NAME <EMAIL>'] [--bin BUILT_PROGRAMS] [--level GZIP_LEVEL]" ;;
+        *) die "usage: $0 [--out DIR] [--maintainer 'NAME <EMAIL>'] [--bin BUILT_PROGRAMS] [--level 1-9]" ;;
     esac
     shift 2
 done
 
-install_packages dpkg-deb:dpkg readelf:binutils
+install_packages dpkg-deb:dpkg readelf:binutils zstd:zstd
 [ -n "$bin" ] || build_release
 version=$("$bin/gateway-svc" --version) version=${version#* }
 [ "$("$bin/worker-svc" --version)" = "worker-svc $version" ] || die "the programs in $bin are of different versions"
@@ -33,6 +33,8 @@ name=outrigger-$version-linux-$(uname -m)
 prefix=$stage/$name
 doc=$prefix/share/doc/outrigger
 install -D -t "$prefix/bin" "$bin/gateway-svc" "$bin/worker-svc"
+# The Gateway uploads this to boxes. Compressing so hard would take it seconds.
+zstd --quiet --stdout "-$((2 * level + 1))" "$bin/worker-svc" | install -D -m 644 /dev/stdin "$prefix/lib/outrigger/worker-svc.zst"
 install -D -m 644 -t "$prefix/lib/systemd/user" "$root/deploy/outrigger.service"
 install -D -m 644 "$root/LICENSE" "$doc/copyright"
 for page in README.md CHANGELOG.md docs deploy/config.example.toml deploy/plugins deploy/kubernetes; do

@@ -11,7 +11,7 @@ run_packages=(git:git bwrap:bubblewrap sshd:openssh-server ssh:openssh-client)
 test_packages=(
     busybox:busybox dropbear:dropbear-bin fish:fish git-lfs:git-lfs ip:iproute2 nft:nftables readelf:binutils
     script:bsdutils setpriv:util-linux sudo:sudo systemd-analyze:systemd tcsh:tcsh python3:python3 rsync:rsync
-    sqlite3:sqlite3 mount:mount chromium:chromium chromedriver:chromium-driver
+    sqlite3:sqlite3 zstd:zstd mount:mount chromium:chromium chromedriver:chromium-driver
 )
 test_tools=(grpcurl:grpcurl kube-apiserver:kubernetes-server kubectl:kubernetes-client etcd:etcd)
 

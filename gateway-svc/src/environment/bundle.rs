@@ -22,6 +22,8 @@ use crate::text;
 const NAME: &str = "worker-svc";
 /// The last level that is quicker than sending what it saves over a fast link.
 const ZSTD_LEVEL: i32 = 6;
+/// Where a package puts the worker compressed as far as it goes, from the programs' folder.
+const PREPACKED: &str = "../lib/outrigger/worker-svc.zst";
 
 pub struct Bundles {
     own: PathBuf,
@@ -57,7 +59,9 @@ impl Bundles {
         let mut file = ReadAt(bundle.file.clone(), 0);
         let packed = match program {
             "zstd" => {
-                let pack = || blocking(move || zstd::encode_all(file, ZSTD_LEVEL).map(Bytes::from));
+                let (ready, hash) = (self.own.with_file_name(PREPACKED), bundle.hash.clone());
+                let packed = move || prepacked(&ready, &hash).map_or_else(|| zstd::encode_all(file, ZSTD_LEVEL), Ok);
+                let pack = || blocking(|| packed().map(Bytes::from));
                 bundle.zstd.get_or_try_init(pack).await.cloned()
             }
             "gzip" => {
@@ -100,6 +104,13 @@ fn load(own: &Path) -> io::Result<Vec<Bundle>> {
         Ok(Bundle { runtime, hash, file: Arc::new(file), zstd: OnceCell::new(), gzip: OnceCell::new() })
     };
     found.into_iter().map(open).collect()
+}
+
+/// The file's bytes, if they unpack to the bundle with this hash.
+fn prepacked(path: &Path, hash: &str) -> Option<Vec<u8>> {
+    let packed = fs::read(path).ok()?;
+    let unpacked = blake3::Hasher::new().update_reader(zstd::Decoder::new(&packed[..]).ok()?).ok()?.finalize();
+    (unpacked.to_hex().as_str() == hash).then_some(packed)
 }
 
 fn read_all(mut reader: impl Read) -> io::Result<Bytes> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use outrigger_tests::{
     model::{Step, script},
-    rig::{Account, Rig, built, shell_word},
+    rig::{Account, Relay, Rig, Sshd, built, shell_word},
 };
 
 use super::{run_args, source};
@@ -27,6 +27,7 @@ async fn the_archive_and_the_package_each_run_the_main_job_as_an_ordinary_user()
         {
             assert!(!here.read(Path::new(prefix).join("share").join(file)).is_empty());
         }
+        here.sh(&format!("zstd -dc {prefix}/lib/outrigger/worker-svc.zst | cmp - {prefix}/bin/worker-svc"));
         rig.use_program(&here.path.join(prefix).join("bin/gateway-svc"));
         let run = rig.cli(run_args(prefix, &project, [Step::exec("git commit --allow-empty -qm Packaged")])).await;
         assert!(run.ok().contains("Packaged"), "{run}");
@@ -37,6 +38,23 @@ async fn the_archive_and_the_package_each_run_the_main_job_as_an_ordinary_user()
     here.write("outrigger.service", unit.replace("ExecStart=", &format!("ExecStart={}", here.dir())));
     assert_eq!(here.sh("XDG_RUNTIME_DIR=$PWD systemd-analyze --user --man=no verify ./outrigger.service 2>&1"), "");
     assert!(unit.contains("\nKillMode=process\n"));
+}
+
+#[tokio::test]
+async fn the_compressed_worker_of_a_package_is_uploaded_only_if_it_is_of_this_build() {
+    const PADDING: u64 = 40 << 20;
+    for (packed, is_sent) in [("bin/worker-svc", true), ("/bin/sh", false)] {
+        let rig = Rig::new().await;
+        let sshd = Sshd::start(&rig.scratch, "").await;
+        let relay = Relay::to(sshd.address).await;
+        rig.configure(&format!("default_placement = 'far'\n{}", sshd.profile("far", relay.address.port())));
+        // A frame that zstd skips makes the copy larger than any other form of the worker.
+        let pad = format!(r"printf '\120\052\115\030\0\0\200\002'; head -c {PADDING} /dev/zero");
+        rig.folder(rig.install("bin", &["gateway-svc", "worker-svc"]))
+            .sh(&format!("cd ..; mkdir -p lib/outrigger; (zstd -1 < {packed}; {pad}) > lib/outrigger/worker-svc.zst"));
+        rig.cli(run_args("s", &rig.plain_project("app"), [Step::say("done")])).await.ok();
+        assert_eq!(relay.bytes_to_server() > PADDING, is_sent, "{packed}");
+    }
 }
 
 /// What `systemctl restart` does under `KillMode=process`.

@@ -105,14 +105,18 @@ pub async fn measure(report: &mut Report, runs: u32, real: Option<&Path>) {
     let mut scales = Vec::new();
     for files in [20_000, 200_000] {
         let tree = fixtures::sources(rig, &format!("scale{files}"), files, 300);
-        rig.restart().await;
-        let (idle, pair) = (memory(rig.gateway().pid()), bench.pair(&tree, near).await);
-        let took = move_to(rig, "s", "near").await;
-        scales.push((took, (peak_memory(rig.gateway().pid()) - idle) * 1024.0 * 1.024 / files as f64));
-        pair.remove().await;
+        let mut samples = Vec::new();
+        for _ in 0..runs {
+            rig.restart().await;
+            let (idle, pair) = (memory(rig.gateway().pid()), bench.pair(&tree, near).await);
+            let took = move_to(rig, "s", "near").await;
+            samples.push([took, (peak_memory(rig.gateway().pid()) - idle) * 1024.0 * 1.024 / files as f64]);
+            pair.remove().await;
+        }
+        scales.push(medians(&samples));
     }
-    report.row("sync_cold_200000_files", scales[1].0, "ms", Target::Within { times: 12.0, of: scales[0].0 });
-    report.row("sync_memory_a_file", scales[1].1, "kB", Target::AtMost(1.0));
+    report.row("sync_cold_200000_files", scales[1][0], "ms", Target::Within { times: 12.0, of: scales[0][0] });
+    report.row("sync_memory_a_file", scales[1][1], "kB", Target::AtMost(1.0));
 }
 
 impl Bench {

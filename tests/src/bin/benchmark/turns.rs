@@ -81,6 +81,9 @@ pub async fn over_a_slow_link(report: &mut Report, runs: u32) {
     let sshd = Sshd::start(&rig.scratch, "").await;
     let relay = Relay::to(sshd.address).await;
     rig.configure(&sshd.profile("far", relay.address.port()));
+    // As a package installs it.
+    let programs = rig.folder(rig.install("bin", &["gateway-svc", "worker-svc"]));
+    programs.sh("mkdir -p ../lib/outrigger && zstd -q -19 worker-svc -o ../lib/outrigger/worker-svc.zst");
     rig.serve().await;
     let project = fixtures::repository(&rig, "small", 10);
     rig.run("first", &project, "far", "hello").await;
