@@ -63,8 +63,14 @@ impl Driver {
     pub(super) async fn take_steps(&self) -> Infallible {
         let step = |task: Task| async move {
             if let Err(error) = self.step(task).await {
-                let abort = Event::Abort { generation: task.generation, error: Some(text::chain(&error)) };
-                self.insist("move.abort", |draft| draft.place(abort.clone())).await;
+                // A step can hear that its source is gone before the session does. The move then goes on without it.
+                let environments = &self.parts().environments;
+                let is_gone = |id: &_| environments.get(*id).is_none_or(|it| it.record().state.is_condemned());
+                let event = match task.source.filter(is_gone) {
+                    Some(environment) => Event::Lost { environment },
+                    None => Event::Abort { generation: task.generation, error: Some(text::chain(&error)) },
+                };
+                self.insist("move.abort", |draft| draft.place(event.clone())).await;
             }
         };
         let moves = self.follow(
