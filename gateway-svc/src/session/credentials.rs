@@ -155,9 +155,11 @@ impl Credential {
         self.ledger.set(Ledger::new(credit_window)).is_ok()
     }
 
-    /// Records why `Admit` did not pass, for [`Credentials::refusal`].
+    /// Records why `Admit` did not pass, for [`Credentials::refusal`]. That does not undo an earlier admission.
     pub fn refuse(&self, reason: String) {
-        self.refusal.set(reason).ok();
+        if self.ledger().is_none() {
+            self.refusal.set(reason).ok();
+        }
     }
 
     /// The credit accounts of its streams, once it is admitted.

@@ -157,11 +157,17 @@ async fn steering(stage: &Stage<'_>) {
         let read = Step::tool("read", json!({ "path": "README.md" }));
         let steps = [read, witness.mark("a").fail(Fault::Overflow, 1), Step::say("late").gate("cancelled")];
         witness.create("s", project, "local", &script(steps)).await;
-        let asked = |view: &Session| view.approval.is_some() || view.turn.as_ref().is_some_and(|turn| turn.steps > 1);
-        witness.until("s", "it asks", asked).await;
-        // A restart takes the question back.
-        call!(rig.sessions().decide(DecideRequest { session: "s".into(), approve: true, ..Default::default() })).ok();
-        rig.model.reached("cancelled").await;
+        // A restart takes the question back, perhaps before it is seen.
+        let approve = async {
+            witness.until("s", "it asks", |view| view.approval.is_some()).await;
+            let approval = || DecideRequest { session: "s".into(), approve: true, ..Default::default() };
+            call!(rig.sessions().decide(approval())).ok();
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = rig.model.reached("cancelled") => {}
+            never = approve => never,
+        }
         call!(rig.sessions().keep_alive(KeepAliveRequest { session: "s".into(), duration_ms: 1000 })).unwrap();
         assert_eq!(call!(rig.sessions().cancel(session())).unwrap().last_outcome, "cancelled");
     };
