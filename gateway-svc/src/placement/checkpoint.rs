@@ -147,7 +147,9 @@ impl Driver {
         let (began, anchor, source) = (Instant::now(), self.anchor().await?, self.source()?);
         if self.session.state().work.unsent {
             if let Some(source) = &source {
-                self.send(source).await?;
+                let sent = self.send(source).await;
+                self.session.feed.end_phase_if("syncing");
+                sent?;
             }
             self.record("anchor.sent", |draft| draft.state.work.unsent = false).await;
         }
