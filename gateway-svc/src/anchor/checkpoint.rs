@@ -7,7 +7,7 @@ use outrigger_workspace::{Content, Piece};
 use prost::Message;
 
 use super::{
-    Collected, Error, Result, Side, Stamp,
+    Collected, Error, Reason, Result, Side, Stamp,
     job::Job,
     record::{Checkpoint, Ledger, State},
     work::{Version, Work},
@@ -25,7 +25,7 @@ impl Ledger {
     /// Adds a checkpoint unless the latest has the same state, and gives the id.
     pub fn add_checkpoint(&mut self, state: State, stamp: Stamp, update: &mut Update) -> u64 {
         if self.latest.state != state {
-            let (id, at, reason) = (self.latest.id + 1, clock::now(), stamp.reason.into());
+            let (id, at, reason) = (self.latest.id + 1, clock::now(), stamp.reason.word().into());
             self.latest = Checkpoint { id, at, reason, epoch: stamp.epoch, leaf: stamp.leaf, state };
             update.add.push((id, self.latest.encode_to_vec()));
             update.keep = Some(stamp.keep);
@@ -54,7 +54,7 @@ impl Work {
             diverged.overtaken = true;
             update.pin.push(diverged.checkpoint);
             let Checkpoint { epoch, leaf, .. } = ledger.latest;
-            let stamp = Stamp { epoch, leaf, reason: "the anchor's side", keep: usize::MAX };
+            let stamp = Stamp { epoch, leaf, reason: Reason::AnchorSide, keep: usize::MAX };
             let ours = ledger.add_checkpoint(ledger.baseline.clone(), stamp, update);
             update.pin.push(ours);
             ledger.generation += 1;
@@ -79,22 +79,26 @@ impl Work {
 
     pub fn restore(&mut self, id: u64, stamp: Stamp, job: &Job) -> Result<control::Checkpoint> {
         let state = self.stored(id, job)?;
-        let now = self.checkpoint_anchor(Stamp { reason: "before restore", keep: usize::MAX, ..stamp }, job)?;
+        let now = self.checkpoint_anchor(Stamp { reason: Reason::BeforeRestore, keep: usize::MAX, ..stamp }, job)?;
         // However few checkpoints are kept, the one from just before stays.
-        self.go_to(&now, state, Stamp { reason: "restore", keep: stamp.keep.max(2), ..stamp }, job, |ledger, _| {
-            ledger.generation += 1
-        })?;
+        self.go_to(
+            &now,
+            state,
+            Stamp { reason: Reason::Restore, keep: stamp.keep.max(2), ..stamp },
+            job,
+            |ledger, _| ledger.generation += 1,
+        )?;
         Ok(self.ledger.latest.view())
     }
 
     pub fn resolve(&mut self, take: Side, stamp: Stamp, job: &Job) -> Result<control::ResolveResponse> {
         let theirs = self.ledger.diverged.as_ref().ok_or(Error::NotDiverged)?.checkpoint;
-        let now = self.checkpoint_anchor(Stamp { reason: "the anchor's side", ..stamp }, job)?;
+        let now = self.checkpoint_anchor(Stamp { reason: Reason::AnchorSide, ..stamp }, job)?;
         let (state, other, whose) = match take {
             Side::Box => (self.stored(theirs, job)?, self.ledger.latest.id, "anchor"),
             Side::Anchor => (self.ledger.baseline.clone(), theirs, "box"),
         };
-        self.go_to(&now, state, Stamp { reason: "resolve", ..stamp }, job, |ledger, update| {
+        self.go_to(&now, state, Stamp { reason: Reason::Resolve, ..stamp }, job, |ledger, update| {
             (ledger.diverged, ledger.generation) = (None, ledger.generation + 1);
             update.pin.push(other);
         })?;

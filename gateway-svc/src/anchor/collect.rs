@@ -13,7 +13,7 @@ use outrigger_workspace::{
 };
 
 use super::{
-    Collected, Remote, Result, Stamp,
+    Collected, Reason, Remote, Result, Stamp,
     admit::{Admitted, admit},
     child,
     error::brief,
@@ -44,7 +44,7 @@ impl Work {
         let own = self.standings()?;
         let known = |number| self.known(number, &own[number], only_head.contains(&number));
         let (rules, known) = (Some(self.setup.rules.clone()), (0..own.len()).map(known).collect());
-        let request = ScanRequest { rules, known, leaving: stamp.reason == Stamp::MOVE, ..ScanRequest::default() };
+        let request = ScanRequest { rules, known, leaving: stamp.reason == Reason::Move, ..ScanRequest::default() };
         self.make_room(job)?;
         let Staged { report, admitted, look } =
             until_steady(|hold| self.stage(remote, ScanRequest { hold, ..request.clone() }, &own, job))?;

@@ -78,13 +78,27 @@ pub struct Anchor {
 pub struct Stamp {
     pub epoch: u64,
     pub leaf: u64,
-    pub reason: &'static str,
+    pub reason: Reason,
     pub keep: usize,
 }
 
-impl Stamp {
-    /// The reason of the checkpoints that a move takes.
-    pub const MOVE: &str = "move";
+crate::words! {
+    /// Why a checkpoint was taken.
+    pub enum Reason {
+        Turn = "turn",
+        Interval = "interval",
+        FailedRenewal = "failed renewal",
+        Move = "move",
+        Requested = "requested",
+        Publish = "publish",
+        Delete = "delete",
+        BeforeEdit = "before an edit",
+        Edit = "edit",
+        BeforeRestore = "before restore",
+        Restore = "restore",
+        AnchorSide = "the anchor's side",
+        Resolve = "resolve",
+    }
 }
 
 #[derive(Debug)]

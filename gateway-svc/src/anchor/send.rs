@@ -40,7 +40,7 @@ impl Work {
         if report.repositories.is_empty() && !self.repositories.is_empty() {
             self.notices.push("The box has no git, so it gets the files without their history".into());
         }
-        Ok(Sent { bytes: job.moved.load(Relaxed), left_ignored: has_ignored, notices: self.tell(job)? })
+        Ok(Sent { bytes: job.moved.load(Relaxed), left_ignored: has_ignored == Some(true), notices: self.tell(job)? })
     }
 
     /// Names the session and the generation of its baseline.

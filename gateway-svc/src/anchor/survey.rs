@@ -88,7 +88,7 @@ impl Survey {
             baseline,
             track: &[],
             indexes: &indexes,
-            names: &Default::default(),
+            names: None,
             watch: None,
         }
         .list()?;

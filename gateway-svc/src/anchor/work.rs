@@ -76,7 +76,8 @@ pub(super) struct Look {
     pub version: Version,
     /// Just before the scan, in nanoseconds.
     pub at: i64,
-    pub has_ignored: bool,
+    /// Only a scan can tell.
+    pub has_ignored: Option<bool>,
     seen: Snapshot,
     notices: Vec<String>,
 }
@@ -249,7 +250,7 @@ impl Work {
             baseline,
             track: &[],
             indexes: &indexes,
-            names: &self.names,
+            names: Some(&self.names),
             watch,
         }
         .list()?)
@@ -267,7 +268,7 @@ impl Work {
         listing.left.retain(|(why, _)| *why != Left::Special);
         let notices = survey::notices(&listing, seen.manifest.items().map(|(path, item)| (path, item.kind)));
         let version = Version { manifest: seen.manifest.filled_from(&self.baseline.manifest), standings };
-        Ok(Look { version, at, has_ignored: listing.has_ignored, seen, notices })
+        Ok(Look { version, at, has_ignored: Some(listing.has_ignored), seen, notices })
     }
 
     /// Like [`Self::look`], where nobody should have been working, so that a watch can stand in for the scan.
@@ -277,7 +278,7 @@ impl Work {
             return self.look(standings, job);
         }
         let version = Version { manifest: self.seen.manifest.filled_from(&self.baseline.manifest), standings };
-        Ok(Look { version, at, has_ignored: false, seen: self.seen.clone(), notices: vec![] })
+        Ok(Look { version, at, has_ignored: None, seen: self.seen.clone(), notices: vec![] })
     }
 
     /// Takes over a scan's stat cache and notices.

@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::{Error, Mode};
 use crate::{
-    anchor::Anchors,
+    anchor::{Anchors, Reason},
     config::{Config, home::Home},
     environment::{Accept, Environments},
     gateway_tools::{GatewayTools, Save},
@@ -32,7 +32,7 @@ pub async fn wire(home: &Home, config: Arc<Config>, store: Store, mode: Mode) ->
     let placements = late_placements.clone();
     let save: Save = Box::new(move |session| {
         let driver = placements.wait().drive(&session);
-        let saved = async move { driver.save("publish").await.and(driver.anchor().await) };
+        let saved = async move { driver.save(Reason::Publish).await.and(driver.anchor().await) };
         saved.map(|saved| saved.map_err(|error| text::chain(&error))).boxed()
     });
 

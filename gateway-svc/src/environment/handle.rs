@@ -119,7 +119,12 @@ impl Environment {
         if self.until(|record| settled(record.state)).await.was_ready { Ok(()) } else { self.link().map(drop) }
     }
 
-    /// Waits until the box is proven gone, or is being torn down.
+    /// Whether the box is proven gone, or is being torn down.
+    pub fn is_lost(&self) -> bool {
+        self.record().state.is_condemned()
+    }
+
+    /// Waits until it is.
     pub async fn lost(&self) {
         self.until(|record| record.state.is_condemned()).await;
     }

@@ -11,7 +11,7 @@ use outrigger_protocol::control::{
 
 use super::{Error, Ops};
 use crate::{
-    anchor::{Anchor, Side},
+    anchor::{Anchor, Reason, Side},
     domain::audit::{Audit, Kind},
     placement::{self, Driver},
 };
@@ -47,7 +47,7 @@ impl Ops {
     }
 
     pub async fn create_checkpoint(&self, request: SessionRef) -> Result<Checkpoint, Error> {
-        Ok(self.driver(&request.session).await?.save("requested").await?.checkpoint)
+        Ok(self.driver(&request.session).await?.save(Reason::Requested).await?.checkpoint)
     }
 
     pub async fn list_checkpoints(&self, request: SessionRef) -> Result<ListCheckpointsResponse, Error> {

@@ -10,6 +10,7 @@ use outrigger_protocol::control::{
 
 use super::{Error, Ops, export, given};
 use crate::{
+    anchor::Reason,
     clock::Millis,
     domain::{
         entry::{Body, EntryId, Image},
@@ -134,7 +135,7 @@ impl Ops {
         let kept = |unkept_work| Ok(DeleteSessionResponse { deleted: false, unkept_work });
         // Asked before anything is stopped, so that saying no leaves the session as it was.
         if !discard && session.state().anchored {
-            driver.save("delete").await?;
+            driver.save(Reason::Delete).await?;
         }
         if let Some(work) = unkept().await? {
             return kept(work);

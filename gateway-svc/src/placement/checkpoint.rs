@@ -10,9 +10,9 @@ use std::{
 use outrigger_protocol::reconnect::Backoff;
 use tokio::time::{sleep, timeout};
 
-use super::{Driver, Error};
+use super::{Driver, Error, progress::Meter};
 use crate::{
-    anchor::{self, Anchor, Collected, Remote, Sent, Stamp},
+    anchor::{self, Anchor, Collected, Reason, Remote, Sent, Stamp},
     config::workspace::CheckpointPolicy,
     domain::{
         Refused,
@@ -40,7 +40,7 @@ pub(super) fn all_of_it(mut collected: Collected) -> Result<Collected, Error> {
 
 impl Driver {
     /// Checkpoints the workspace now, wherever it is.
-    pub async fn save(&self, reason: &'static str) -> Result<Collected, Error> {
+    pub async fn save(&self, reason: Reason) -> Result<Collected, Error> {
         self.check_settled()?;
         let _files = self.files.lock().await;
         self.check_settled()?;
@@ -59,20 +59,20 @@ impl Driver {
         }
         self.check_settled()?;
         let _files = self.files.lock().await;
-        self.persist(|| self.save_locked("before an edit")).await.and_then(all_of_it)?;
+        self.persist(|| self.save_locked(Reason::BeforeEdit)).await.and_then(all_of_it)?;
         // From here no turn is admitted, and nothing is collected, until the box has the edited anchor.
         let hold = self.session.change("anchor.edit", |draft| {
             draft.state.work.unsent = true;
             if quiet(&draft.state) && !draft.state.checkpoint_due() { Ok(()) } else { Err(busy()) }
         });
         hold.await?;
-        let output = edit(self.anchor().await?, self.stamp("edit", &self.session.state())).await;
+        let output = edit(self.anchor().await?, self.stamp(Reason::Edit, &self.session.state())).await;
         if output.as_ref().is_err_and(anchor::Error::is_bad_request) {
             self.record("anchor.unedited", |draft| draft.state.work.unsent = false).await;
         }
         let output = output?;
         self.record("anchor.edited", |draft| draft.note(note)).await;
-        self.persist(|| self.save_locked("edit")).await?;
+        self.persist(|| self.save_locked(Reason::Edit)).await?;
         Ok(output)
     }
 
@@ -101,13 +101,13 @@ impl Driver {
             };
             let reason = tokio::select! {
                 biased;
-                () = self.session.until(|state| (state.checkpoint_due() || state.work.unsent).then_some(())) => "turn",
-                () = self.renewal_fails(&mut renewal_failing) => "failed renewal",
-                () = long_turn => "interval",
+                () = self.session.until(|state| (state.checkpoint_due() || state.work.unsent).then_some(())) => Reason::Turn,
+                () = self.renewal_fails(&mut renewal_failing) => Reason::FailedRenewal,
+                () = long_turn => Reason::Interval,
             };
             let files = self.files.lock().await;
             let state = self.session.state();
-            if reason == "turn" && !state.checkpoint_due() && !state.work.unsent {
+            if reason == Reason::Turn && !state.checkpoint_due() && !state.work.unsent {
                 continue;
             }
             let Err(error) = self.save_locked(reason).await else {
@@ -143,13 +143,11 @@ impl Driver {
     }
 
     /// One attempt at a checkpoint. The caller holds `files`.
-    pub(super) async fn save_locked(&self, reason: &'static str) -> Result<Collected, Error> {
+    pub(super) async fn save_locked(&self, reason: Reason) -> Result<Collected, Error> {
         let (began, anchor, source) = (Instant::now(), self.anchor().await?, self.source()?);
         if self.session.state().work.unsent {
             if let Some(source) = &source {
-                let sent = self.send(source).await;
-                self.session.feed.end_phase_if("syncing");
-                sent?;
+                self.send(source).await?;
             }
             self.record("anchor.sent", |draft| draft.state.work.unsent = false).await;
         }
@@ -158,7 +156,8 @@ impl Driver {
         let collected = match &source {
             None => anchor.checkpoint(stamp).await?,
             Some(source) => {
-                let progress = self.progress("checkpoint");
+                let meter = Meter::new(&self.session, "checkpoint");
+                let progress = meter.reporter();
                 self.transfer(
                     source,
                     "from box",
@@ -176,13 +175,13 @@ impl Driver {
         })
         .await;
         metrics::CHECKPOINT.since(began);
-        self.session.feed.end_phase_if("checkpoint");
         Ok(collected)
     }
 
     /// One attempt at making a box equal to the anchor. The caller holds `files`.
     pub(super) async fn send(&self, to: &Environment) -> Result<Sent, Error> {
-        let (anchor, progress) = (self.anchor().await?, self.progress("syncing"));
+        let (anchor, meter) = (self.anchor().await?, Meter::new(&self.session, "syncing"));
+        let progress = meter.reporter();
         let sent = self.transfer(to, "to box", |remote| async move { anchor.send(&remote, progress).await }).await?;
         self.record("transfer.sent", |draft| {
             sent.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
@@ -253,7 +252,7 @@ impl Driver {
         Ok(())
     }
 
-    fn stamp(&self, reason: &'static str, state: &State) -> Stamp {
+    fn stamp(&self, reason: Reason, state: &State) -> Stamp {
         Stamp { epoch: state.placement.epoch, leaf: state.leaf, reason, keep: self.policy().keep }
     }
 

@@ -5,17 +5,16 @@ use std::{
     future::{Future, pending},
     path::Path,
     sync::{Arc, Weak},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use outrigger_protocol::control::Progress;
 use parking_lot::Mutex;
 use tokio::{
     sync::OnceCell,
     time::{sleep, timeout},
 };
 
-use super::{Error, Parts, Placements};
+use super::{Error, Parts, Placements, progress::Meter};
 use crate::{
     anchor::{self, Anchor},
     domain::{
@@ -33,7 +32,6 @@ use crate::{
 const LINGER: Duration = Duration::from_mins(5);
 /// The least time between two runs of a duty for the same state, so that none can spin.
 const REPEAT_PAUSE: Duration = Duration::from_millis(200);
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Driver {
     pub(super) placements: Arc<Placements>,
@@ -114,18 +112,6 @@ impl Driver {
         self.insist(name, |draft| Ok(edit(draft))).await;
     }
 
-    /// Reports bytes done to watchers, a few times a second.
-    pub(super) fn progress(&self, phase: &'static str) -> anchor::Progress {
-        let (session, last) = (self.session.clone(), Mutex::new(Instant::now()));
-        Arc::new(move |done, total| {
-            let mut last = last.lock();
-            if last.elapsed() >= PROGRESS_INTERVAL {
-                *last = Instant::now();
-                session.feed.progress(Progress { phase: phase.into(), detail: String::new(), done, total });
-            }
-        })
-    }
-
     async fn until_idle(&self) {
         let id = self.session.id();
         loop {
@@ -155,9 +141,7 @@ impl Driver {
     async fn copy_folder(&self) -> Infallible {
         let wanted = |state: &State| !state.anchored && (state.working() || state.placement.moving.is_some());
         let copy = |()| async {
-            self.session.feed.phase("copying", "");
             let copied = self.create_anchor().await.map_err(|error| text::chain(&error));
-            self.session.feed.end_phase_if("copying");
             self.record("anchor.ready", |draft| {
                 match &copied {
                     Ok(notices) => notices.iter().for_each(|notice| draft.notice(Level::Warning, notice)),
@@ -177,6 +161,8 @@ impl Driver {
     /// Gives what the user should know of the copy.
     async fn create_anchor(&self) -> Result<Vec<String>, Error> {
         let (anchors, identity) = (&self.parts().anchors, &self.session.identity);
+        let meter = Meter::new(&self.session, "copying");
+        self.session.feed.phase("copying", "");
         let offered = self.placements.drivers.lock().surveys.remove(&identity.id);
         if offered.is_none() && anchors.open(identity.id).await?.is_some() {
             return Ok(Vec::new());
@@ -190,7 +176,7 @@ impl Driver {
                 None => anchor::survey(Path::new(&identity.dir), &self.session.frozen().await?.sync).await?,
             };
             let notices = survey.notices().to_vec();
-            (anchors.create(identity.id, &identity.name, survey, self.progress("copying")).await?, notices)
+            (anchors.create(identity.id, &identity.name, survey, meter.reporter()).await?, notices)
         };
         self.anchor.set(anchor).ok();
         Ok(notices)

@@ -10,6 +10,7 @@ mod family;
 mod hosting;
 mod lifetime;
 mod link;
+mod progress;
 mod steps;
 
 use std::{

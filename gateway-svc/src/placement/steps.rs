@@ -8,9 +8,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Driver, Error, checkpoint::all_of_it};
+use super::{Driver, Error, checkpoint::all_of_it, progress::EndPhase};
 use crate::{
-    anchor::{Collected, Stamp},
+    anchor::{Collected, Reason},
     clock,
     domain::{
         Refused, environment,
@@ -65,7 +65,7 @@ impl Driver {
             if let Err(error) = self.step(task).await {
                 // A step can hear that its source is gone before the session does. The move then goes on without it.
                 let environments = &self.parts().environments;
-                let is_gone = |id: &_| environments.get(*id).is_none_or(|it| it.record().state.is_condemned());
+                let is_gone = |id: &_| environments.get(*id).is_none_or(|it| it.is_lost());
                 let event = match task.source.filter(is_gone) {
                     Some(environment) => Event::Lost { environment },
                     None => Event::Abort { generation: task.generation, error: Some(text::chain(&error)) },
@@ -76,7 +76,7 @@ impl Driver {
         let moves = self.follow(
             |state| Task::of(state).map(drop),
             |()| async {
-                let _end_phase = EndPhase(self);
+                let _end_phase = EndPhase(&self.session);
                 match self.follow(Task::of, step).await {}
             },
         );
@@ -197,7 +197,7 @@ impl Driver {
         let _files = self.files.lock().await;
         // A forced move leaves its source alone until the barrier.
         if from_box && manner != Manner::Forced {
-            self.persist(|| self.save_locked(Stamp::MOVE)).await.and_then(all_of_it)?;
+            self.persist(|| self.save_locked(Reason::Move)).await.and_then(all_of_it)?;
         }
         self.persist(|| self.send(&destination)).await.map(drop)
     }
@@ -289,10 +289,10 @@ impl Driver {
             let answered = timeout(FORCED_DEADLINE, source.workspace()).await;
             answered.map_err(|_| Error::Unreachable("no answer in time".into()))??;
             let collected =
-                unless_stalled(self.session.feed.subscribe(), self.patience(), self.save_locked(Stamp::MOVE));
+                unless_stalled(self.session.feed.subscribe(), self.patience(), self.save_locked(Reason::Move));
             collected.await.ok_or_else(|| Error::Unreachable("its files do not come".into()))??
         } else {
-            self.persist(|| self.save_locked(Stamp::MOVE)).await?
+            self.persist(|| self.save_locked(Reason::Move)).await?
         };
         all_of_it(collected)
     }
@@ -313,15 +313,6 @@ async fn unless_stalled<T>(
     tokio::select! {
         done = work => Some(done),
         () = stalled => None,
-    }
-}
-
-/// Clears a move's progress however the move ends.
-struct EndPhase<'a>(&'a Driver);
-
-impl Drop for EndPhase<'_> {
-    fn drop(&mut self) {
-        self.0.session.feed.end_phase();
     }
 }
 

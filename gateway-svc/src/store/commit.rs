@@ -42,8 +42,7 @@ impl Store {
             sync_rules: to_json(&frozen.sync),
             prefix: to_json(&frozen.prefix),
         };
-        let mut rows = Rows::new(None, draft);
-        rows.placement.words = Set(format!("{} {} {}", identity.name, identity.title, identity.dir).to_lowercase());
+        let rows = Rows::first(identity, draft);
         self.write("session.create", |transaction| {
             async move {
                 match session::Entity::insert(row.into_active_model()).exec_without_returning(transaction).await {
@@ -92,6 +91,13 @@ struct Rows {
 }
 
 impl Rows {
+    /// What a search matches never changes, so only a session's first rows hold it.
+    fn first(identity: &Identity, draft: &Draft) -> Self {
+        let mut rows = Self::new(None, draft);
+        rows.placement.words = Set(format!("{} {} {}", identity.name, identity.title, identity.dir).to_lowercase());
+        rows
+    }
+
     fn new(before: Option<&State>, draft: &Draft) -> Self {
         let (state, session) = (&draft.state, draft.id.to_string());
         let id = || Set(session.clone());

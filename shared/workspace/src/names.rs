@@ -30,7 +30,7 @@ pub struct NameCache(Mutex<Arc<ByInode>>);
 
 /// One walk's use of the cache. Dropping it leaves the cache with the folders that this walk met.
 pub(crate) struct Reader<'a> {
-    cache: &'a NameCache,
+    cache: Option<&'a NameCache>,
     /// The root's device, if its folders' stamps can be trusted.
     device: Option<i128>,
     watch: Option<&'a Watch>,
@@ -72,18 +72,17 @@ impl Names {
     }
 }
 
-impl NameCache {
-    pub(crate) fn reader<'a>(&'a self, root: &Root, watch: Option<&'a Watch>) -> Reader<'a> {
+impl<'a> Reader<'a> {
+    pub fn new(cache: Option<&'a NameCache>, root: &Root, watch: Option<&'a Watch>) -> Self {
         let device = |top| {
             fstatfs(top).ok().filter(|disk| STAMP_FOLDERS.contains(&(i128::from(disk.f_type) as u32)))?;
             fstat(top).ok().map(|stat| stat.st_dev.into())
         };
-        let (device, earlier) = (root.cursor().folder(b"").ok().and_then(device), self.0.lock().clone());
-        Reader { cache: self, device, watch, began: now(), met: HashMap::with_capacity(earlier.len()).into(), earlier }
+        let device = root.cursor().folder(b"").ok().and_then(device);
+        let earlier = cache.map(|cache| cache.0.lock().clone()).unwrap_or_default();
+        Self { cache, device, watch, began: now(), met: HashMap::with_capacity(earlier.len()).into(), earlier }
     }
-}
 
-impl Reader<'_> {
     pub fn names(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Result<Names, Errno> {
         let stat = fstat(folder)?;
         let (mut stamp, is_trusted) = (Stamp::of(&stat), self.device == Some(stat.st_dev.into()));
@@ -91,7 +90,7 @@ impl Reader<'_> {
             // No event tells of a change from just before the watch.
             stamp = Stamp::of(&fstat(folder)?);
         }
-        if !is_trusted || !stamp.is_older_than(self.began) {
+        if self.cache.is_none() || !is_trusted || !stamp.is_older_than(self.began) {
             return Names::read(folder);
         }
         let known = self.earlier.get(&stamp.inode).filter(|(then, _)| *then == stamp);
@@ -103,7 +102,9 @@ impl Reader<'_> {
 
 impl Drop for Reader<'_> {
     fn drop(&mut self) {
-        *self.cache.0.lock() = Arc::new(std::mem::take(self.met.get_mut()));
+        if let Some(cache) = self.cache {
+            *cache.0.lock() = Arc::new(std::mem::take(self.met.get_mut()));
+        }
     }
 }
 
@@ -119,7 +120,7 @@ mod tests {
         let (folder, cache) = (tempfile::tempdir_in("/dev/shm").unwrap(), NameCache::default());
         let root = Root::open(folder.path()).unwrap();
         let read = |after| {
-            let mut reader = cache.reader(&root, None);
+            let mut reader = Reader::new(Some(&cache), &root, None);
             reader.began += after;
             reader.names(root.cursor().folder(b"").unwrap(), b"").unwrap()
         };

@@ -9,7 +9,7 @@ use std::{
     os::fd::BorrowedFd,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -62,7 +62,7 @@ pub struct Walk<'a> {
     pub track: &'a [Bytes],
     /// One for each repository of the rules, where it is known.
     pub indexes: &'a [Index],
-    pub names: &'a NameCache,
+    pub names: Option<&'a NameCache>,
     pub watch: Option<&'a Watch>,
 }
 
@@ -124,6 +124,7 @@ struct Walker<'a> {
     /// Paths met that are not in the baseline. Stopping at a limit keeps memory bounded.
     new: AtomicU64,
     ignore_text: AtomicU64,
+    has_ignored: AtomicBool,
     listing: Mutex<Listing>,
     folders: Mutex<HashSet<Vec<u8>>>,
 }
@@ -131,9 +132,9 @@ struct Walker<'a> {
 impl Walk<'_> {
     pub fn list(&self) -> Result<Listing> {
         let (include, exclude) = (Patterns::parse(&self.rules.include), Patterns::parse(&self.rules.exclude));
-        let (new, ignore_text, listing, folders) = Default::default();
-        let names = self.names.reader(self.root, self.watch);
-        let walker = Walker { walk: self, names, include, exclude, new, ignore_text, listing, folders };
+        let (new, ignore_text, has_ignored, listing, folders) = Default::default();
+        let names = names::Reader::new(self.names, self.root, self.watch);
+        let walker = Walker { walk: self, names, include, exclude, new, ignore_text, has_ignored, listing, folders };
         walker.listing.lock().found.reserve(self.baseline.table().len() + NEW_PATHS);
         let mut level = vec![Visit::default()];
         while !level.is_empty() {
@@ -147,7 +148,7 @@ impl Walk<'_> {
             })?;
             level = below.into_iter().flatten().collect();
         }
-        let mut listing = walker.listing.into_inner();
+        let mut listing = Listing { has_ignored: walker.has_ignored.into_inner(), ..walker.listing.into_inner() };
         let folder = |path: Vec<u8>| self.place(path, Kind::Folder, &mut 0);
         listing.found.extend(walker.folders.into_inner().into_iter().map(folder));
         listing.found.sort_unstable_by(|a, b| a.rank.cmp(&b.rank).then_with(|| a.path.cmp(&b.path)));
@@ -251,7 +252,7 @@ impl Walker<'_> {
         let ignored = parent.ignored || (is_folder || !tracked) && self.is_ignored(parent, path, &names, is_folder);
         let wanted = !ignored || tracked || included || is_folder && self.include.reaches_into(&names);
         if !wanted {
-            self.listing.lock().has_ignored = true;
+            self.has_ignored.store(true, Ordering::Relaxed);
             return None;
         }
         let suspect = walk.side == Side::Gateway && !tracked && !included && !is_folder;

@@ -21,7 +21,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{Root, Snapshot, path, walk::Listing};
+use crate::{Kind, Root, Snapshot, path, walk::Listing};
 
 /// A smaller tree is scanned in a few milliseconds.
 const MIN_PATHS: usize = 2000;
@@ -62,9 +62,12 @@ struct Tree {
 impl Snapshot {
     /// The watch for the next walk, if the tree is worth one. It belongs in the snapshot that comes of that walk.
     pub fn next_watch(&self) -> Option<Watch> {
-        let fresh = || Tree::new().map(|tree| Arc::new(Mutex::new(tree)));
-        let tree = (self.manifest.table().len() >= MIN_PATHS).then(|| self.watch.as_ref().map(|own| own.tree.clone()));
-        let tree = tree?.or_else(fresh)?;
+        let tree = match &self.watch {
+            _ if self.manifest.table().len() < MIN_PATHS => return None,
+            Some(own) => own.tree.clone(),
+            None if self.manifest.paths(Kind::Folder).count() >= *MAX_FOLDERS => return None,
+            None => Arc::new(Mutex::new(Tree::new()?)),
+        };
         let mut open = tree.lock();
         open.touched();
         open.paths.clear();
@@ -176,7 +179,7 @@ mod tests {
 
     fn scan(root: &Root, before: &Snapshot) -> Snapshot {
         let rules = &Rules { max_files: 1 << 20, max_bytes: 1 << 20, max_file_bytes: 1 << 20, ..Rules::default() };
-        let (watch, baseline, names) = (before.next_watch(), &before.manifest, &NameCache::default());
+        let (watch, baseline, names) = (before.next_watch(), &before.manifest, Some(&NameCache::default()));
         let walk =
             Walk { root, side: Side::Box, rules, baseline, track: &[], indexes: &[], names, watch: watch.as_ref() };
         Snapshot { watch: watch.clone(), ..walk.list().unwrap().scan(root, before, None, UNWATCHED).unwrap() }

@@ -1,6 +1,6 @@
 //! When both sides have changed, adoption stops and both are kept.
 
-use gateway_svc::anchor::{Side, Stamp};
+use gateway_svc::anchor::{Reason, Side, Stamp};
 
 use super::site::{STAMP, Trip, says, unwatched, whole};
 
@@ -79,7 +79,7 @@ async fn in_a_tree_large_enough_to_be_watched_no_edit_on_either_side_is_missed()
     assert_eq!(trip.near.files.read("many/2"), "linked\n");
 
     for while_warm in ["", "echo stray > many/3; mkdir strays"] {
-        let leaving = Stamp { reason: Stamp::MOVE, ..STAMP };
+        let leaving = Stamp { reason: Reason::Move, ..STAMP };
         trip.near.anchor.collect(&trip.far.remote, leaving, unwatched()).await.unwrap();
         trip.near.files.sh("echo more >> many/4");
         trip.far.sh(while_warm);

@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::TryStreamExt;
 use gateway_svc::{
-    anchor::{self, Anchor, Anchors, Collected, Progress, Remote, Sent, Stamp},
+    anchor::{self, Anchor, Anchors, Collected, Progress, Reason, Remote, Sent, Stamp},
     config::workspace::{Publish, SyncRules},
     store::{Store, workspaces::Update},
 };
@@ -25,7 +25,7 @@ use tokio::{
     process::Child,
 };
 
-pub const STAMP: Stamp = Stamp { epoch: 1, leaf: 1, reason: "turn", keep: 50 };
+pub const STAMP: Stamp = Stamp { epoch: 1, leaf: 1, reason: Reason::Turn, keep: 50 };
 
 pub struct Site {
     pub anchors: Anchors,

@@ -46,7 +46,6 @@ struct Workspace {
     state: PathBuf,
     /// The program that git runs as the LFS filter.
     program: PathBuf,
-    has_git: bool,
     rules: Rules,
     repositories: Vec<Repository>,
     /// Loaded by the first scan.
@@ -72,7 +71,6 @@ impl Server {
             root: root.into(),
             state: state.join("transfer"),
             program: program.into(),
-            has_git: false,
             rules: Rules::default(),
             repositories: Vec::new(),
             seen: None,

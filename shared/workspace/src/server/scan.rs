@@ -45,8 +45,9 @@ impl Workspace {
         let rules = request.rules.unwrap_or_default();
         let is_same_rules = rules == self.rules;
         // The set-up phase may have installed git since.
-        if !is_same_rules || request.writing && !self.has_git {
-            let wanted = !rules.repositories.is_empty() && self.has_git();
+        if !is_same_rules || request.writing && self.repositories.len() < rules.repositories.len() {
+            let has_git = || Git::Own(self.root.clone()).command("version").output().is_ok();
+            let wanted = !rules.repositories.is_empty() && (!self.repositories.is_empty() || has_git());
             let own = rules.repositories.iter().filter(|_| wanted);
             self.repositories = own.map(|rules| Repository::new(&self.root, ".git", rules, Side::Box)).collect();
             self.rules = rules;
@@ -92,7 +93,7 @@ impl Workspace {
             if request.writing && is_same_rules && seen.is_current(&call.root) {
                 break Listing::default();
             }
-            let (root, baseline, rules, names) = (&call.root, &seen.manifest, &self.rules, &self.names);
+            let (root, baseline, rules, names) = (&call.root, &seen.manifest, &self.rules, Some(&self.names));
             let watching = request.leaving.then(|| seen.next_watch()).flatten();
             let (track, indexes, watch) = (&request.track, &indexes, watching.as_ref());
             let mut listing = Walk { root, side: Side::Box, rules, baseline, track, indexes, names, watch }.list()?;
@@ -128,11 +129,6 @@ impl Workspace {
             repositories: reports,
             spare: call.spool.some_pieces(MAX_SPARE).into(),
         })
-    }
-
-    fn has_git(&mut self) -> bool {
-        self.has_git = self.has_git || Git::Own(self.root.clone()).command("version").output().is_ok();
-        self.has_git
     }
 }
 

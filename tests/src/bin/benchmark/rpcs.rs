@@ -22,8 +22,9 @@ pub async fn time_all(rig: &Rig, project: &Project) -> Vec<(&'static str, f64)> 
     let mut times: Vec<(_, f64)> = Vec::new();
     macro_rules! time {
         ($client:ident . $rpc:ident, $request:ident { $($field:ident : $value:expr),* } $(, $read:ident)?) => {{
-            let (mut request, mut reply) = ($request::default(), None);
-            (request = request.clone(), $(request.$field = $value.into()),*);
+            #[allow(clippy::needless_update, reason = "some calls name every field")]
+            let request = $request { $($field: $value.into(),)* ..Default::default() };
+            let mut reply = None;
             let call = async {
                 let answer = $client.$rpc(request).await.expect(stringify!($rpc));
                 $(let answer = $read(answer).await;)?
