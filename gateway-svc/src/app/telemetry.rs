@@ -30,7 +30,7 @@ const OURS: &str = "gateway_svc";
 /// A hosting command's log starts over at this size.
 const MAX_LOG_BYTES: u64 = 8 << 20;
 /// A collector that is down may delay an exit by this much.
-const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
+const FLUSH_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Telemetry(Option<SdkTracerProvider>);
 

@@ -143,18 +143,16 @@ impl Feed {
 
     /// Says that the phase under way, if any, is over.
     pub fn end_phase(&self) {
-        self.publish(|inner| {
-            if inner.progress.take().is_some() {
-                inner.push(Event::Progress(Progress::default()));
-            }
-        });
+        self.publish(Inner::end_phase);
     }
 
     /// The same, if it is this phase.
     pub fn end_phase_if(&self, phase: &str) {
-        if self.inner.lock().progress.as_ref().is_some_and(|progress| progress.phase == phase) {
-            self.end_phase();
-        }
+        self.publish(|inner| {
+            if inner.progress.as_ref().is_some_and(|progress| progress.phase == phase) {
+                inner.end_phase();
+            }
+        });
     }
 
     /// Changes whenever there may be more to read.
@@ -213,6 +211,12 @@ impl Feed {
 }
 
 impl Inner {
+    fn end_phase(&mut self) {
+        if self.progress.take().is_some() {
+            self.push(Event::Progress(Progress::default()));
+        }
+    }
+
     fn follow(&mut self, state: &State) {
         self.calling = state.calling();
         self.open_calls = state.turn.iter().flat_map(|turn| &turn.open).map(|call| call.id.clone()).collect();

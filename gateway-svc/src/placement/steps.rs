@@ -25,6 +25,8 @@ use crate::{
 const CLOSE_DEADLINE: Duration = Duration::from_secs(15);
 /// How long a forced move gives its source to answer before leaving it.
 const FORCED_DEADLINE: Duration = Duration::from_secs(5);
+/// A first start hashes and unpacks the worker, which a short heartbeat deadline says nothing about.
+const LEAST_START_TIME: Duration = Duration::from_secs(30);
 
 /// One step of one move.
 #[derive(Clone, Copy, PartialEq)]
@@ -154,6 +156,7 @@ impl Driver {
         let report = async {
             let (mut records, mut shown) = (destination.watch(), None);
             loop {
+                let is_copying = !self.session.state().anchored;
                 let record = records.borrow_and_update().clone();
                 // Why the last attempt to lease or to dial failed, if it did.
                 let trouble = record.error.clone().unwrap_or_default();
@@ -170,8 +173,12 @@ impl Driver {
                 if shown.replace(now.clone()).as_ref() != Some(&now) {
                     self.session.feed.phase(now.0, now.1);
                 }
-                if records.changed().await.is_err() {
-                    return pending::<Infallible>().await;
+                tokio::select! {
+                    biased;
+                    // The folder's copy has shown its own progress meanwhile.
+                    () = self.session.until(|state| state.anchored.then_some(())), if is_copying => shown = None,
+                    Ok(()) = records.changed() => {}
+                    else => return pending::<Infallible>().await,
                 }
             }
         };
@@ -184,8 +191,8 @@ impl Driver {
     /// Fills the destination while the source works on, so that the barrier has only the last changes to send.
     async fn copy_ahead(&self, manner: Manner) -> Result<(), Error> {
         let destination = self.destination()?;
-        self.session.feed.phase("syncing", "");
         self.anchored().await?;
+        self.session.feed.phase("syncing", "");
         let state = self.session.state();
         let from_box = state.placement.seat().is_some();
         // The barrier fills the destination anyway, and an idle session that returns to its warm box has no pause to
@@ -217,7 +224,7 @@ impl Driver {
         };
         let late =
             || Error::Worker(format!("the worker did not start; see `gateway-svc env audit {}`", destination.id()));
-        timeout(self.patience(), admitted).await.map_err(|_| late())?;
+        timeout(self.patience().max(LEAST_START_TIME), admitted).await.map_err(|_| late())?;
         let anchor = self.anchor().await?;
         let output = Arc::new(move |text: &str| session.feed.phase("setup", text));
         self.persist(|| async { Ok(destination.prepare(anchor.working_directory(), output.clone()).await?) }).await

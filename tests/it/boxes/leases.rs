@@ -124,7 +124,7 @@ async fn a_used_box_serves_its_own_project_again_and_no_other() {
         .await;
     pull_back(&rig, "first").await;
     states_become(&rig, &["idle"]).await;
-    assert!(rig.workers().is_empty() && rig.scratch.processes().iter().all(|process| process.args[0] != "sleep"));
+    assert!(rig.workers().is_empty() && rig.scratch.processes().iter().all(|process| process.program() != "sleep"));
     has_all(&run_on(&rig, "stranger", &other, "sandbox", "cat ~/cache").await, &["No such file"]);
     has_all(&run_on(&rig, "second", &app, "sandbox", "cat ~/cache stale").await, &["cached\n", "stale: No such file"]);
     states_become(&rig, &["attached", "attached"]).await;

@@ -23,7 +23,7 @@ async fn whole_job(rig: &Rig, project: &Project) {
     let result = run.ok();
     assert!(result.starts_with("Editing.\nAll done.\n") && result.contains("src/lib.txt"), "{run}");
     assert_eq!(result.contains("1 commit on outrigger/job") && result.contains("Shout the second line"), git, "{run}");
-    for progress in ["Making a box", "* edit src/lib.txt", "* exec", "    unfinished", "gateway-svc apply job"] {
+    for progress in ["Starting the worker", "* edit src/lib.txt", "* exec", "    unfinished", "gateway-svc apply job"] {
         assert!(run.stderr.contains(progress), "no {progress:?}: {run}");
     }
     rig.nothing_is_left().await;

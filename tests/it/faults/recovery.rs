@@ -102,6 +102,7 @@ async fn the_heartbeat_deadline_flags_a_suspended_worker_and_it_is_replaced_in_p
 async fn during_the_second_of_three_calls(place: &str, fault: impl AsyncFn(&Rig)) -> (String, String) {
     let rig = Rig::new().await;
     let witness = Witness::new(&rig);
+    rig.configure("timing.cancel_grace = '60s'");
     rig.serve().await;
     let calls = Step::tools([witness.mark("a"), witness.hold("b"), witness.mark("c")]);
     witness.create("s", &rig.git_project("app"), place, &script([calls])).await;
@@ -198,7 +199,7 @@ async fn an_upgraded_gateway_replaces_each_worker_in_place() {
 
 #[tokio::test]
 async fn a_gateway_that_slept_past_every_deadline_simply_resumes() {
-    const EVERY_DEADLINE: Duration = Duration::from_secs(4);
+    const EVERY_DEADLINE: Duration = Duration::from_secs(8);
     let rig = Rig::new().await;
     let witness = Witness::new(&rig);
     let remote = Remote::start(&witness).await;
@@ -218,7 +219,7 @@ async fn a_gateway_that_slept_past_every_deadline_simply_resumes() {
     rig.gateway().signal(Signal::STOP);
     witness.release("a");
     // The sleep is the fault. The network is another one on waking, so the old connections are gone.
-    tokio::time::sleep(EVERY_DEADLINE * 3 / 2).await;
+    tokio::time::sleep(EVERY_DEADLINE * 5 / 4).await;
     remote.relay.cut();
     rig.gateway().signal(Signal::CONT);
 

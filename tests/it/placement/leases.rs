@@ -67,22 +67,24 @@ async fn a_failed_renewal_warns_and_checkpoints_in_the_middle_of_a_turn() {
 async fn work_outlives_a_hard_expiry(new_box_comes_in_time: bool) {
     // A stalled request may be given up, and then make a box that only the sweep finds.
     let (rig, plugin) = cloud("timing.sweep_interval = '500ms'").await;
-    // The first box really lasts, so that a slow machine cannot fail the test; only its stated expiry is near.
-    let soon = outrigger_tests::model::now_micros() / 1000 + 8000;
-    plugin.answer_with("expires_at_ms", soon.into());
+    plugin.answer_with("renew_every_ms", 300.into());
     let steps = [Step::exec("echo one >> work"), Step::exec("echo two >> work").gate("g"), Step::say("ok")];
     rig.create("s", &rig.git_project("app"), "cloud", &script(steps)).await;
-    until("the first box is leased", || !plugin.made().is_empty()).await;
-    plugin.answer_with("expires_at_ms", serde_json::Value::Null);
+    rig.model.reached("g").await;
     if !new_box_comes_in_time {
         plugin.spoil("provision", Mishap::Stall, usize::MAX);
     }
     let first = plugin.made().remove(0);
+    plugin.announce_expiry(&first, Duration::from_secs(5));
     until("the first box is given up", || !plugin.leases().contains(&first)).await;
     plugin.heal();
     rig.model.open_gate("g");
     let view = rig.completed("s").await;
     assert_eq!((rig.anchor("s").await.read("work"), placement(&view).lost.as_str()), ("one\ntwo\n".into(), ""));
+    // On a slow machine, even a new box that nothing stalls can be too late.
+    let notices = texts(&rig, "s", "notice").await;
+    let moved = new_box_comes_in_time && notices.contains("moved to a box");
+    assert!(moved || notices.contains("The box was released"), "{notices}");
     rig.cli(["env", "destroy", "--all"]).await.ok();
     every_box_is_destroyed(&rig).await;
 }

@@ -58,7 +58,7 @@ async fn admit_checks_the_key_the_build_the_features_the_runtime_and_the_tools()
 
 #[tokio::test]
 async fn a_credential_that_is_not_renewed_expires_and_is_reissued_in_the_same_epoch() {
-    let (rig, _sshd) = rig_with("timing.credential_ttl = '3s'").await;
+    let (rig, _sshd) = rig_with("timing.credential_ttl = '6s'").await;
     let (mut worker, mut link) = Impostor::start(&rig, "s").await;
     let before = epoch(&rig, "s").await;
     let ending = link.ending().await;
@@ -74,8 +74,8 @@ async fn a_credential_that_is_not_renewed_expires_and_is_reissued_in_the_same_ep
 
 #[tokio::test]
 async fn a_worker_renews_its_credential_and_gets_a_new_one_after_an_outage() {
-    let (rig, _sshd) = rig_with("timing.credential_ttl = '4s'").await;
-    let prompt = script([Step::exec("sleep 5; echo outlived"), Step::say("done")]);
+    let (rig, _sshd) = rig_with("timing.credential_ttl = '8s'").await;
+    let prompt = script([Step::exec("sleep 9; echo outlived"), Step::say("done")]);
     rig.run("s", &rig.plain_project("app"), PROFILE, &prompt).await;
     assert!(last_output(&rig, "s").await.contains("outlived"));
     assert_eq!(audit(&rig, "s", "admission").await.len(), 1);

@@ -67,7 +67,7 @@ async fn a_call_sent_into_a_black_hole_is_repeated_on_the_next_link() {
     until("the tool starts", || started.exists()).await;
 
     // The old connection stays open and silent on the box's side for the rest of the test.
-    let sessions = rig.scratch.processes().into_iter().filter(|process| process.args[0].contains("sshd"));
+    let sessions = rig.scratch.processes().into_iter().filter(|process| process.program().contains("sshd"));
     sessions.for_each(|process| process.signal(outrigger_tests::rig::Signal::STOP));
     rig.scratch.write(&rig.scratch.path("go"), "");
     until("the tool ends", || ran.exists()).await;

@@ -88,7 +88,10 @@ async fn data_needs_the_cookie_the_key_our_host_and_our_origin() {
 #[tokio::test]
 async fn behind_a_proxy_links_and_checks_follow_web_url() {
     let rig = Rig::serving().await;
-    let direct = rig.login_url().await.split_once("/login").unwrap().0.to_owned();
+    let first = rig.login_url().await;
+    // Its connection keeps the kernel from giving the port to anyone else during the restart.
+    let _holder = Visitor::log_in(&first).await;
+    let direct = first.split_once("/login").unwrap().0;
     let address = direct.trim_start_matches("http://");
     rig.configure(&format!("gateway = {{ web = {address:?}, web_url = 'https://agents.example.com/' }}"));
     rig.restart().await;

@@ -9,7 +9,7 @@ use std::{
     path::PathBuf,
     process::Stdio,
     sync::Arc,
-    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
 use parking_lot::Mutex;
@@ -51,13 +51,13 @@ struct Cloud {
 
 #[derive(Default)]
 struct State {
-    /// Each live lease, with when it was made and last renewed.
-    leases: BTreeMap<String, (Instant, Instant)>,
+    /// Each live lease, with when it was last renewed.
+    leases: BTreeMap<String, Instant>,
     made: Vec<String>,
     calls: Vec<String>,
     mishaps: BTreeMap<String, (Mishap, usize)>,
     lapse: Option<Duration>,
-    lifetime: Option<Duration>,
+    expiries: BTreeMap<String, u128>,
     extra: serde_json::Map<String, Value>,
 }
 
@@ -102,9 +102,10 @@ impl Plugin {
         self.cloud.state.lock().lapse = Some(time);
     }
 
-    /// Gives new leases a hard expiry, and ends their boxes then.
-    pub fn expire_after(&self, time: Duration) {
-        self.cloud.state.lock().lifetime = Some(time);
+    /// Has a lease's renewals state a hard expiry this far from now. The box really lasts, however slow the machine is.
+    pub fn announce_expiry(&self, lease: &str, after: Duration) {
+        let at = UNIX_EPOCH.elapsed().expect("a sane clock") + after;
+        self.cloud.state.lock().expiries.insert(lease.into(), at.as_millis());
     }
 
     /// Sets a field of later answers to `provision`, such as `host_key` or `seal`. `null` takes the setting back.
@@ -170,10 +171,13 @@ impl Cloud {
         match call {
             "provision" => self.provision(lease, request).await,
             "inspect" => json!({ "state": self.sandbox("status", lease, &[], "").await.trim() }),
-            "renew" => match self.state.lock().leases.get_mut(lease).map(|(_, renewed)| *renewed = Instant::now()) {
-                Some(()) => json!({}),
-                None => json!({ "error": "not found" }),
-            },
+            "renew" => {
+                let State { leases, expiries, .. } = &mut *self.state.lock();
+                match leases.get_mut(lease).map(|renewed| *renewed = Instant::now()) {
+                    Some(()) => json!({ "expires_at_ms": expiries.get(lease) }),
+                    None => json!({ "error": "not found" }),
+                }
+            }
             "seal" => json!({}),
             "destroy" => {
                 self.end(lease).await;
@@ -191,8 +195,7 @@ impl Cloud {
         if !state.leases.contains_key(lease) {
             state.made.push(lease.into());
         }
-        let (made, _) = *state.leases.entry(lease.into()).or_insert((Instant::now(), Instant::now()));
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a sane clock");
+        state.leases.entry(lease.into()).or_insert_with(Instant::now);
         let mut answer = json!({
             "lease_id": lease,
             "dial": { "unix": self.folder.join(lease).join("ssh.sock") },
@@ -200,7 +203,6 @@ impl Cloud {
             "host_key": text("host_key"),
             "worker": "/opt/outrigger/worker-svc",
             "renew_every_ms": state.lapse.map(|lapse| lapse.as_millis() / 10),
-            "expires_at_ms": state.lifetime.map(|lifetime| (now + lifetime - made.elapsed()).as_millis()),
         });
         answer.as_object_mut().expect("an object").extend(state.extra.clone());
         answer
@@ -214,12 +216,10 @@ impl Cloud {
     async fn expire(self: Arc<Self>) {
         loop {
             tokio::time::sleep(TICK).await;
-            let over = |since: &Instant, limit: Option<Duration>| limit.is_some_and(|limit| since.elapsed() > limit);
             let expired = {
-                let State { leases, lapse, lifetime, .. } = &*self.state.lock();
-                let mut expired =
-                    leases.iter().filter(|(_, (made, renewed))| over(made, *lifetime) || over(renewed, *lapse));
-                expired.next().map(|(lease, _)| lease.clone())
+                let State { leases, lapse, .. } = &*self.state.lock();
+                let lapsed = leases.iter().find(|(_, renewed)| lapse.is_some_and(|lapse| renewed.elapsed() > lapse));
+                lapsed.map(|(lease, _)| lease.clone())
             };
             if let Some(lease) = expired {
                 self.end(&lease).await;

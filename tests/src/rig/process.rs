@@ -34,6 +34,11 @@ impl Process {
         (state != "Z").then_some(Self { pid, args, started })
     }
 
+    /// Empty while it starts or ends.
+    pub fn program(&self) -> &str {
+        self.args.first().map_or("", String::as_str)
+    }
+
     /// Whether this is a `worker-svc run`.
     pub fn is_worker(&self) -> bool {
         matches!(&self.args[..], [_, verb, flags @ ..] if verb == "run" && flags.iter().any(|flag| flag == "--state"))

@@ -76,8 +76,8 @@ async fn a_left_process_is_followed_and_killed_by_its_id() {
 async fn a_timeout_kills_a_pipeline_that_ignores_term_and_keeps_its_output() {
     let mut bench = Bench::new();
     let command = "trap '' TERM; echo partial; sh -c 'echo $$ >pid; exec sleep 600' | cat";
-    let text = bench.error("exec", json!({"command": command, "timeout_secs": 2})).await;
-    assert!(text.starts_with("partial\n") && text.contains("[timed out after 2 s and was killed"), "{text}");
+    let text = bench.error("exec", json!({"command": command, "timeout_secs": 5})).await;
+    assert!(text.starts_with("partial\n") && text.contains("[timed out after 5 s and was killed"), "{text}");
     assert!(!is_alive(&bench, "pid"));
 }
 
