@@ -214,6 +214,13 @@ fn check_access(base_url: &str, keys: &[KeySource]) -> Result<(), Problem> {
     parse_base_url(base_url).map_err(|fix| ("base_url", fix.into()))?;
     let second = if let [.., KeySource::Command(_)] = keys { "api_key_command" } else { "api_key_file" };
     require(keys.len() < 2, second, "keep only one of api_key_env, api_key_file and api_key_command")?;
+    if let [KeySource::File(file)] = keys {
+        require(
+            file.is_absolute() || file.starts_with("~"),
+            "api_key_file",
+            "give a whole path, starting with / or ~/",
+        )?;
+    }
     let [KeySource::Env(name)] = keys else { return Ok(()) };
     let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     require(is_name, "api_key_env", "give the name of an environment variable, not the key itself")
@@ -279,6 +286,7 @@ mod tests {
             ("base_url = \"https://me:s3cret@example.com\"".into(), ":4: models.lab.base_url: take the user"),
             ("base_url = \"http://example.com/v1/messages\"".into(), ":4: models.lab.base_url: leave out"),
             (format!("{URL}api_key_env = \"sk-s3cret\""), ":5: models.lab.api_key_env: give the name"),
+            (format!("{URL}api_key_file = \"key.txt\""), ":5: models.lab.api_key_file: give a whole path"),
             (format!("{URL}api_key_env = \"A\"\napi_key_file = \"b\""), ":6: models.lab.api_key_file: keep only one"),
             (format!("{URL}headers.x = \"s3cret\\n\""), ":5: models.lab.headers: \"x\" needs"),
             (format!("{URL}context_window = 128"), ":5: models.lab.context_window: it counts tokens"),

@@ -28,7 +28,7 @@ pub const REPLY: &str = "reply";
 const COMPACTION: &str = "compaction";
 
 /// The first wait between attempts. It doubles with each attempt and each retried turn, which rides out an outage of
-/// about six minutes.
+/// about seven minutes.
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_mins(1);
 /// A provider that asks for a longer wait than this has run out, and the user should know.
@@ -102,9 +102,10 @@ impl Run {
     }
 
     async fn converse(&self) -> Result<CallResult, Halt> {
-        // The first retry of a turn follows a restart or one broken stream, and need not wait.
+        // The first retry of a turn follows a restart or one broken stream, and need not wait. Later waits grow fast,
+        // since they are the only ones when streams break, or when a provider's hints are short.
         if let retries @ 2.. = self.turn_retries() {
-            self.wait(doubled(retries - 2), "the turn failed").await?;
+            self.wait(doubled(3 * (retries - 2)), "the turn failed").await?;
         }
         let kept = self.lane.encoded.lock().take();
         let mut encoded = Encoded::update(kept, &self.session, &self.model).await?;

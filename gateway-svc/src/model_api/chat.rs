@@ -48,6 +48,12 @@ impl Dialect for Chat {
         })
     }
 
+    /// The templates of Mistral's families (Devstral, Mixtral and so on) and of Gemma insist on it.
+    fn alternates(&self, model: &Model) -> bool {
+        let id = model.id.to_lowercase();
+        model.host == "api.mistral.ai" || ["stral", "xtral", "gemma"].iter().any(|family| id.contains(family))
+    }
+
     fn opening(&self, prefix: &Prefix) -> Option<Value> {
         Some(json!({ "role": "system", "content": prefix.system }))
     }

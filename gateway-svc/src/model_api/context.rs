@@ -49,6 +49,8 @@ pub struct Context {
     text_bytes: u64,
     images: usize,
     replies: usize,
+    /// Whether the last message was not the model's.
+    owes_reply: bool,
 }
 
 impl Context {
@@ -66,6 +68,7 @@ impl Context {
             text_bytes,
             images: 0,
             replies: 0,
+            owes_reply: false,
         }
     }
 
@@ -133,12 +136,12 @@ impl Context {
     fn user(&mut self, text: &str, images: &[Image]) {
         self.close_answers();
         let (text, images) = self.content(text, "(no text)", images);
-        self.emit(&dialect(self.model.api).user(&text, images).to_string());
+        self.emit_ours(&dialect(self.model.api).user(&text, images));
     }
 
     fn reply(&mut self, id: EntryId, reply: &Assistant) {
         self.close_answers();
-        self.replies += 1;
+        (self.replies, self.owes_reply) = (self.replies + 1, false);
         self.renamed.clear();
         self.count(reply.text.len() + reply.calls.iter().map(|call| call.arguments.len()).sum::<usize>());
         let own = reply.model == self.model.reference && reply.api == self.model.api;
@@ -169,8 +172,17 @@ impl Context {
     fn close_answers(&mut self) {
         let answers = mem::take(&mut self.answers);
         if !answers.is_empty() {
-            dialect(self.model.api).answers(&answers).iter().for_each(|message| self.emit(&message.to_string()));
+            dialect(self.model.api).answers(&answers).iter().for_each(|message| self.emit_ours(message));
         }
+    }
+
+    /// Adds a message that is not the model's.
+    fn emit_ours(&mut self, message: &Value) {
+        let dialect = dialect(self.model.api);
+        if mem::replace(&mut self.owes_reply, true) && message["role"] == "user" && dialect.alternates(&self.model) {
+            dialect.reply(Some("Go on."), &[]).iter().for_each(|filler| self.emit(&filler.to_string()));
+        }
+        self.emit(&message.to_string());
     }
 
     fn emit(&mut self, messages: &str) {

@@ -147,13 +147,26 @@ fn classify(status: Option<u16>, words: &str) -> Cause {
         "prompt is too long",
         "context_length_exceeded",
         "exceed_context_size",
-        "maximum context length",
+        "context length",
+        "input token count",
+        "input is too long",
+        "maximum prompt length",
+        "maximum model length",
         "context window",
         "context limit",
         "context size",
         "request_too_large",
     ];
-    let history = ["different conversation", "signature", "encrypted_content", "`thinking`", "item with id", "image"];
+    let history = [
+        "different conversation",
+        "signature",
+        "encrypted_content",
+        "`thinking`",
+        "item with id",
+        "image",
+        "unexpected role",
+        "roles must alternate",
+    ];
     let quota = [
         "insufficient_quota",
         "spend_limit",
@@ -170,11 +183,13 @@ fn classify(status: Option<u16>, words: &str) -> Cause {
         Some(402) => Cause::Quota,
         Some(429) => Cause::RateLimit,
         Some(413) => Cause::Overflow,
+        // A proxy's error page can hold any word. Some model servers refuse a request with 500.
+        Some(408 | 502..) => Cause::Server,
         _ if says(&overflow) => Cause::Overflow,
         _ if says(&history) => Cause::History,
         Some(300..=399 | 404 | 405) => Cause::Model,
         _ if says(&["model_not_found", "not_found_error"]) => Cause::Model,
-        Some(408 | 409 | 500..) => Cause::Server,
+        Some(409 | 500..) => Cause::Server,
         Some(_) => Cause::Request,
         None if says(&["rate_limit"]) => Cause::RateLimit,
         None if says(&["authentication_error", "permission_error", "invalid_api_key"]) => Cause::Key,

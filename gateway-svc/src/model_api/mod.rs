@@ -63,6 +63,10 @@ trait Dialect: Sync {
     /// The results of all of one reply's calls.
     fn answers(&self, answers: &[Answer]) -> Vec<Value>;
 
+    /// Whether the server refuses a user's message that follows anything but a reply.
+    fn alternates(&self, _: &Model) -> bool {
+        false
+    }
     fn decoder(&self) -> Box<dyn Decoder>;
 }
 

@@ -265,6 +265,18 @@ fn options_take_each_apis_own_names() {
     assert_eq!(sent(Api::OpenAiChat, "m", tuned), json!({ "max_tokens": 9, "reasoning_effort": "high", "seed": 1 }));
 }
 
+#[tokio::test]
+async fn roles_alternate_for_the_models_that_insist() {
+    let reply = reply_of(Api::OpenAiChat, &events(Api::OpenAiChat)).await.unwrap();
+    let bodies = [exchange(reply), vec![Body::Note { text: "moved".into() }, user("stop")]].concat();
+    let roles = |id| {
+        let body: Value = serde_json::from_str(&request(model(Api::OpenAiChat, id, ""), &bodies)).unwrap();
+        Vec::from_iter(body["messages"].as_array().unwrap().iter().map(|message| string(&message["role"]))).join(" ")
+    };
+    assert_eq!(roles("Devstral-Small"), "system user assistant tool tool assistant user assistant user");
+    assert_eq!(roles("coder"), "system user assistant tool tool user user");
+}
+
 #[test]
 fn cached_tokens_are_priced_apart() {
     let priced = model(Api::Anthropic, "m", "prices = { input = 3, output = 15, cache_read = 0.3 }");
@@ -292,6 +304,8 @@ fn errors_are_told_apart_with_or_without_a_status() {
         [400, { "message": "Provider returned error", "metadata": { "raw": "prompt is too long" } }, "overflow"],
         [null, { "code": "context_length_exceeded" }, "overflow"],
         [null, { "code": 429 }, "rate_limit"],
+        [400, "tokens to keep is greater than the context length (n_keep: 10978 >= n_ctx: 8192)", "overflow"],
+        [503, "<link rel=icon type=image/x-icon>", "server_error"],
         [529, { "type": "overloaded_error" }, "server_error"],
         [400, { "message": "unknown field" }, "refused"],
     ]);
