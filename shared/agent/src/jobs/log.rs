@@ -19,6 +19,8 @@ const SHOWN_BYTES: usize = 30_000;
 const HEAD_BYTES: usize = 10_000;
 /// A cut moves this far to fall between lines.
 const LINE_SLACK: usize = 500;
+/// How much of the file a search holds at a time.
+const SEARCH_BYTES: usize = 256 << 10;
 /// What is saved of one command, so that a flood cannot fill the disk.
 pub const SAVED_BYTES: u64 = 64 << 20;
 
@@ -104,9 +106,21 @@ impl Log {
         text + "\n" + &decode(tail)
     }
 
-    pub fn unread_contains(&self, needle: &str) -> bool {
-        let tail = self.last((self.total - self.given).min(SHOWN_BYTES as u64) as usize);
-        [&self.unread_head, &tail].iter().any(|bytes| memmem::find(bytes, needle.as_bytes()).is_some())
+    /// Whether the unread output has the text. `searched` carries how far an earlier call looked.
+    pub fn unread_has(&self, text: &str, searched: &mut u64) -> bool {
+        let from = std::mem::replace(searched, self.total).saturating_sub(text.len() as u64).max(self.given);
+        let has = |bytes: &[u8]| memmem::find(bytes, text.as_bytes()).is_some();
+        let in_file = |file: &Arc<File>| {
+            let mut part = Vec::new();
+            (from..self.saved).step_by(SEARCH_BYTES).any(|position| {
+                part.clear();
+                let mut saved = Saved { file: file.clone(), position }.take((SEARCH_BYTES + text.len()) as u64);
+                saved.read_to_end(&mut part).is_ok() && has(&part)
+            })
+        };
+        has(&self.unread_head)
+            || has(&self.last((self.total - from).min(SHOWN_BYTES as u64) as usize))
+            || self.total - from > SHOWN_BYTES as u64 && self.file.as_ref().is_some_and(in_file)
     }
 
     /// The newest text after `position`, at most `limit` bytes of it. Moves `position` past it.

@@ -82,6 +82,19 @@ async fn a_timeout_kills_a_pipeline_that_ignores_term_and_keeps_its_output() {
 }
 
 #[tokio::test]
+async fn a_wait_finds_text_amid_long_output_and_lasts_as_long_as_what_a_shell_left() {
+    let mut bench = Bench::new();
+    let id = background(&mut bench, "seq 5000; echo READY; seq 200000; touch printed; sleep 600").await;
+    bench.ok("exec", json!({"command": "until [ -e printed ]; do sleep 0.05; done"})).await;
+    let found = bench.ok("process", json!({"action": "output", "id": id, "until": "READY", "wait_secs": 600})).await;
+    assert!(found.ends_with("[running]"), "{found}");
+
+    let id = background(&mut bench, "(sleep 1; echo finished) &").await;
+    let text = bench.ok("process", json!({"action": "output", "id": id, "wait_secs": 600})).await;
+    assert!(text.starts_with("finished\n") && !text.contains("running"), "{text}");
+}
+
+#[tokio::test]
 async fn cancel_spares_background_commands_and_cuts_a_wait_short() {
     let mut bench = Bench::new();
     background(&mut bench, "sleep 600").await;

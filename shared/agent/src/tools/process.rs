@@ -15,6 +15,8 @@ use crate::{
 const DEFAULT_WAIT_SECS: u64 = 30;
 /// A command that takes no input for this long is not reading.
 const INPUT_WAIT: Duration = Duration::from_secs(10);
+/// Nothing tells when what a shell left behind has ended.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,7 +55,7 @@ pub async fn run(jobs: &Jobs, call: &Call<'_>, arguments: Arguments) -> Answer {
     let cancelled = !patience.is_zero()
         && tokio::select! {
             biased;
-            () = wait(&job, until.as_deref()) => false,
+            () = wait(jobs, &job, until.as_deref()) => false,
             () = sleep(patience) => false,
             () = call.signal.cancelled() => true,
         };
@@ -96,12 +98,24 @@ fn status(job: &Job) -> String {
     }
 }
 
-/// Until the text has appeared or nothing more can come; with no text, until the shell ends.
-async fn wait(job: &Job, until: Option<&str>) {
-    let Some(until) = until else { return job.ended().await };
-    let mut changes = job.state.subscribe();
-    while job.state().is_active() && !job.log.lock().unread_contains(until) {
-        changes.changed().await.ok();
+/// Until the text, if any, has appeared, or nothing more can come.
+async fn wait(jobs: &Jobs, job: &Job, until: Option<&str>) {
+    let watch = async {
+        let (mut changes, mut searched) = (job.state.subscribe(), 0);
+        while job.state().is_active() && !until.is_some_and(|text| job.log.lock().unread_has(text, &mut searched)) {
+            changes.changed().await.ok();
+        }
+    };
+    let refresh = async {
+        job.ended().await;
+        loop {
+            sleep(REFRESH_INTERVAL).await;
+            jobs.refresh().await;
+        }
+    };
+    tokio::select! {
+        () = watch => {}
+        () = refresh => {}
     }
 }
 
