@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
     net::{TcpStream, UnixStream},
-    process::{Child, ChildStdout, Command},
+    process::{Child, ChildStdin, ChildStdout, Command},
 };
 use tokio_util::{
     io::StreamReader,
@@ -66,7 +66,27 @@ pub fn command(argv: &[String]) -> io::Result<impl Duplex + use<>> {
             }
         }
     }));
-    Ok(tokio::io::join(StreamReader::new(Box::pin(Proxy { child, stdout, said, listener }.output())), stdin))
+    Ok(tokio::io::join(StreamReader::new(Box::pin(Proxy { child, stdout, said, listener }.output())), Input(stdin)))
+}
+
+/// A proxy command's stdin. Writing after the command has ended is no error, so that reading can say why it did.
+struct Input(ChildStdin);
+
+impl AsyncWrite for Input {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, data).map(|written| match written {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(data.len()),
+            written => written,
+        })
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
 }
 
 struct Proxy {
@@ -80,7 +100,7 @@ impl Proxy {
     /// One SSH packet.
     const READ_BYTES: usize = 32 << 10;
     /// How long stderr may trail stdout. A grandchild can hold it open for ever.
-    const LAST_WORDS: std::time::Duration = std::time::Duration::from_millis(200);
+    const LAST_WORDS: std::time::Duration = std::time::Duration::from_secs(1);
 
     fn output(self) -> impl Stream<Item = io::Result<bytes::Bytes>> + Send {
         stream::try_unfold(self, |mut proxy| async move {
@@ -166,5 +186,21 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Severable<T> {
     /// Shutting a cut stream succeeds, so that russh goes on to report why the session ended.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.whole(cx).map_or(Poll::Ready(()), |inner| inner.poll_shutdown(cx).map(drop)).map(Ok)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_proxy_command_that_ends_before_it_is_written_to_still_says_why() {
+        let script = "exec <&-; echo; echo the token has expired >&2";
+        let mut proxy = command(&["sh", "-c", script].map(String::from)).unwrap();
+        proxy.read_u8().await.unwrap();
+        proxy.write_all(b"SSH-2.0").await.unwrap();
+        assert!(proxy.read_u8().await.unwrap_err().to_string().contains("the token has expired"));
     }
 }
