@@ -4,10 +4,13 @@ use std::{pin::pin, time::Duration};
 
 use futures_util::{FutureExt, TryStreamExt, future::OptionFuture};
 use outrigger_protocol::{
-    control::{CreateSessionRequest, Image, SendRequest, SendResponse, Session, SessionRef, event::Event},
+    control::{
+        CreateSessionRequest, GetGatewayRequest, Image, SendRequest, SendResponse, Session, SessionRef, event::Event,
+    },
     ids::random_bytes,
 };
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     Context, approval,
@@ -138,11 +141,21 @@ async fn see_through(
         repeat().await?;
         std::future::pending().await
     };
+    let mut hangups = signal(SignalKind::hangup()).map_err(Error::Runtime)?;
+    let hang_up = async {
+        hangups.recv().await;
+        // `serve` goes on without us, but a hosted Gateway ends the turns of clients that have gone.
+        if rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await?.hosted {
+            std::future::pending().await
+        }
+        Err(Error::Interrupted)
+    };
     let done = |view: &Session| goal.is_reached(view);
     let last = tokio::select! {
         last = follow(context, session.id.clone(), position, Some(&mut narrator), done) => last?,
         failed = cancel => return failed,
         failed = resume => return failed,
+        gone = hang_up => return gone,
     };
     conclude(context, &last, goal, &narrator.answer).await
 }
@@ -190,7 +203,8 @@ struct Goal {
     message: u64,
     /// The outcome and its reason, from the first view in which the message was answered. Later turns are others'.
     ending: Option<(String, String)>,
-    /// Children report through the inbox, so the turns that their reports start belong to this message too.
+    /// Children report through the inbox, so the turns that their reports start belong to this message too, and the
+    /// last of those gives the outcome.
     had_children: bool,
 }
 
@@ -200,10 +214,10 @@ impl Goal {
     }
 
     fn is_reached(&mut self, view: &Session) -> bool {
-        if view.messages_answered >= self.message {
-            self.ending.get_or_insert_with(|| (view.last_outcome.clone(), view.last_error.clone()));
-        }
         self.had_children |= view.children_running > 0;
+        if view.messages_answered >= self.message && (self.ending.is_none() || self.had_children) {
+            self.ending = Some((view.last_outcome.clone(), view.last_error.clone()));
+        }
         if self.had_children { is_idle(view) } else { is_saved(view, self.message) }
     }
 }
@@ -220,7 +234,7 @@ fn is_saved(view: &Session, message: u64) -> bool {
 async fn conclude(context: &Context, last: &Session, goal: Goal, answer: &str) -> Result {
     let name = &last.name;
     let (outcome, reason) = goal.ending.unwrap_or_default();
-    let saved = last.messages_saved >= goal.message;
+    let saved = last.messages_saved >= if goal.had_children { last.messages_sent } else { goal.message };
     // A session that failed before its folder was copied has no changes to list.
     let changes = rpc!(context.link, changes.get_changes(SessionRef { session: last.id.clone() })).await.ok();
     let changed = changes.as_ref().filter(|changes| changes.files_changed > 0 || !changes.commits.is_empty());
@@ -255,6 +269,7 @@ async fn conclude(context: &Context, last: &Session, goal: Goal, answer: &str) -
             suggest("checkpoint NAME")
         ),
         "cancelled" if interrupt::happened() => return Err(Error::Interrupted),
+        _ if goal.had_children && interrupt::happened() => return Err(Error::Interrupted),
         "cancelled" => "the turn was cancelled; its work so far is saved".into(),
         "completed" if last.diverged.is_empty() => return Ok(()),
         "completed" => sessions::divergence(context, last),
@@ -300,6 +315,7 @@ mod tests {
         let mut goal = Goal::new(1);
         assert!(!goal.is_reached(&view([1, 1, 1], "completed", 1)));
         assert!(!goal.is_reached(&view([2, 1, 1], "completed", 0)));
-        assert!(goal.is_reached(&view([2, 2, 2], "completed", 0)));
+        assert!(goal.is_reached(&view([2, 2, 2], "failed", 0)));
+        assert_eq!(goal.ending.unwrap().0, "failed");
     }
 }

@@ -117,6 +117,20 @@ async fn a_second_ctrl_c_leaves_at_once_and_says_what_remains() {
 }
 
 #[tokio::test]
+async fn a_guest_whose_terminal_closes_keeps_its_turn_when_the_host_is_done() {
+    let rig = Rig::new().await;
+    let host = run_until_gate(&rig, "host", &rig.plain_project("one")).await;
+    let guest = run_until_gate(&rig, "guest", &rig.plain_project("two")).await;
+    guest.shows("Session guest").await;
+    guest.signal(Signal::HUP);
+    rig.model.open_gate("host");
+    host.shows("Other commands").await;
+    rig.model.open_gate("guest");
+    guest.finish().await.ok();
+    host.finish().await.ok();
+}
+
+#[tokio::test]
 async fn a_host_whose_terminal_closes_still_finishes_and_releases_its_box() {
     let rig = Rig::new().await;
     let run = run_until_gate(&rig, "s", &rig.plain_project("app")).await;
