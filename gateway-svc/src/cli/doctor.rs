@@ -3,14 +3,14 @@
 use std::{process::Command, sync::Arc};
 
 use outrigger_protocol::{
-    control::{Gateway, GetGatewayRequest},
-    ids::GatewayId,
+    control::{CreateEnvironmentRequest, EnvironmentRef, Gateway, GetGatewayRequest},
+    ids::{EnvironmentId, GatewayId},
 };
 use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    Context,
+    Context, env,
     error::{Error, Result},
     host::explain_if_slow,
     interrupt,
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     app,
     config::Config,
-    environment::{self, Outcome, Paid},
+    environment::{self, Books, Outcome, Paid},
     inference, text,
 };
 
@@ -87,7 +87,15 @@ async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&st
     let Ok((gateway, _)) = gateway else { return Ok(()) };
     for name in config.profiles.keys().filter(|name| only.is_none_or(|only| only == *name)) {
         // Not cut short by Ctrl-C, since it ends by destroying its trial box.
-        let diagnosis = environment::diagnose(config, &context.home, gateway, name, paid);
+        let diagnosis = environment::diagnose(config, &context.home, gateway, name, paid, context);
+        let diagnosis = async {
+            let stopping = async {
+                interrupt::first().await;
+                screen::warn("ending the trial and its box. Ctrl-C again leaves at once.");
+                std::future::pending().await
+            };
+            tokio::select! { findings = diagnosis => findings, never = stopping => never }
+        };
         for finding in explain_if_slow(&format!("Trying the profile {name}."), diagnosis).await {
             report.add(&format!("{name}: {}", finding.check), finding.outcome, finding.detail);
         }
@@ -113,6 +121,22 @@ fn git_version() -> std::result::Result<String, String> {
 async fn gateway(context: &Context) -> std::result::Result<(GatewayId, Gateway), String> {
     let gateway = rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await.map_err(|it| text::chain(&it))?;
     Ok((gateway.id.parse().map_err(|_| "it gave no id; restart it")?, gateway))
+}
+
+impl Books for Context {
+    async fn begin(&self, profile: &str) -> std::result::Result<EnvironmentId, String> {
+        let begun = rpc!(self.link, environments.begin_trial(CreateEnvironmentRequest { profile: profile.into() }));
+        begun.await.map_err(|error| text::chain(&error))?.id.parse().map_err(|_| "the Gateway gave no id".into())
+    }
+
+    async fn end(&self, environment: EnvironmentId, is_gone: bool) -> std::result::Result<(), String> {
+        let environment = environment.to_string();
+        let request = EnvironmentRef { environment: environment.clone() };
+        if is_gone && rpc!(self.link, environments.end_trial(request)).await.is_ok() {
+            return Ok(());
+        }
+        env::destroy(self, environment, false).await.map(drop).map_err(|error| text::chain(&error))
+    }
 }
 
 impl Report<'_> {

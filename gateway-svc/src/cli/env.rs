@@ -62,7 +62,7 @@ async fn create(context: &Context, profile: String) -> Result<Environment> {
 }
 
 /// Fails unless the teardown is proven.
-async fn destroy(context: &Context, environment: String, force: bool) -> Result<Environment> {
+pub async fn destroy(context: &Context, environment: String, force: bool) -> Result<Environment> {
     let ended =
         rpc!(context.link, environments.destroy_environment(DestroyEnvironmentRequest { environment, force })).await?;
     if ended.state == "orphaned" {

@@ -123,6 +123,8 @@ service! {
         get_environment(EnvironmentRef) -> Environment;
         create_environment(CreateEnvironmentRequest) -> Environment;
         destroy_environment(DestroyEnvironmentRequest) -> Environment;
+        begin_trial(CreateEnvironmentRequest) -> Environment;
+        end_trial(EnvironmentRef) -> Environment;
         list_audit(ListAuditRequest) -> ListAuditResponse;
         create_debug_credential(EnvironmentRef) -> DebugCredential;
     }

@@ -1,7 +1,7 @@
 //! The checks behind `doctor`: one trial box, taken through the same steps as a real one.
 //!
-//! It stores no row, so it can run beside a Gateway. The lease carries that Gateway's id, so if the trial is
-//! interrupted, the next sweep tears the box down.
+//! It runs outside the Gateway, so that it tries the config file as it is now. The Gateway stores the box's row first,
+//! and tears down whatever the trial leaves.
 
 use std::sync::Arc;
 
@@ -40,6 +40,13 @@ pub struct Finding {
     pub detail: String,
 }
 
+/// The Gateway's part in a trial. Errors are in words for the user.
+pub trait Books {
+    fn begin(&self, profile: &str) -> impl Future<Output = Result<EnvironmentId, String>>;
+    /// Fails unless the box is proven gone, by the trial or else by the Gateway.
+    fn end(&self, environment: EnvironmentId, is_gone: bool) -> impl Future<Output = Result<(), String>>;
+}
+
 #[derive(Default)]
 struct Report(Vec<Finding>);
 
@@ -68,19 +75,28 @@ pub async fn diagnose(
     gateway: GatewayId,
     profile: &str,
     paid: Paid,
+    books: &impl Books,
 ) -> Vec<Finding> {
     let mut report = Report::default();
     let access = Access::new(config);
     let context = access.context(gateway, home.clone(), config);
-    if let Some((profile, provider)) = report.need("provider", look_up(config, profile)) {
-        trial(&mut report, access, &context, profile, &*provider, paid).await;
+    let Some((settings, provider)) = report.need("provider", look_up(config, profile)) else { return report.0 };
+    if preflight(&mut report, &access, &context, settings, &*provider, paid).await.is_some()
+        && let Some(environment) = report.need("lease", books.begin(profile).await.map_err(Error::Profile))
+    {
+        let left = trial(&mut report, access, &context, settings, &*provider, environment).await;
+        let ended = books.end(environment, left != Left::Unknown).await.map_err(Error::Profile);
+        if report.need("teardown", ended).is_some() && left != Left::NeverLeased {
+            report.note("teardown", Outcome::Passed, "the trial box is gone");
+        }
     }
     report.0
 }
 
-async fn trial(
+/// `None` if no box is to be leased.
+async fn preflight(
     report: &mut Report,
-    access: Arc<Access>,
+    access: &Access,
     context: &Context,
     profile: &Profile,
     provider: &dyn Provider,
@@ -97,7 +113,26 @@ async fn trial(
         report.note("lease", Outcome::Skipped, "a box may cost money; add --lease to check SSH and hygiene on one");
         return None;
     }
-    let (environment, seed) = (EnvironmentId::random(), Secret(hex::encode(random_bytes::<32>())));
+    Some(())
+}
+
+/// What a trial knows of its lease when it ends.
+#[derive(Clone, Copy, PartialEq)]
+enum Left {
+    NeverLeased,
+    Destroyed,
+    Unknown,
+}
+
+async fn trial(
+    report: &mut Report,
+    access: Arc<Access>,
+    context: &Context,
+    profile: &Profile,
+    provider: &dyn Provider,
+    environment: EnvironmentId,
+) -> Left {
+    let seed = Secret(hex::encode(random_bytes::<32>()));
     let operation =
         Operation { gateway: context.gateway, environment, seed, created_at: clock::now(), ttl: profile.ttl };
     let leased = provider.provision(context, &operation).await;
@@ -108,12 +143,10 @@ async fn trial(
         let link = Link::new(access, lease.clone(), operation.to_string());
         examine(report, &link, profile, provider, provider.seal(context, &operation, lease)).await;
     } else if made_nothing {
-        return None;
+        return Left::NeverLeased;
     }
     let destroyed = insist("destroy", || provider.destroy(context, &operation, lease.as_ref())).await;
-    report.need("teardown", destroyed.map_err(Error::Provider))?;
-    report.note("teardown", Outcome::Passed, "the trial box is gone");
-    Some(())
+    if destroyed.is_ok() { Left::Destroyed } else { Left::Unknown }
 }
 
 async fn examine(

@@ -83,6 +83,16 @@ pub(super) fn look_up<'a>(config: &'a Config, name: &str) -> Result<(&'a Profile
     Ok((profile, provider::of(name, profile).map_err(|invalid| Error::Profile(invalid.message))?))
 }
 
+pub(super) fn blank(config: &Config, id: EnvironmentId, name: &str) -> Result<Record, Error> {
+    let (profile, _) = look_up(config, name)?;
+    let stored = serde_json::to_string(profile).map_err(|error| Error::Profile(error.to_string()))?;
+    Ok(Record {
+        seed: Secret(hex::encode(random_bytes::<32>())),
+        not_isolated: not_isolated(profile),
+        ..Record::requested(id, name, &profile.provider, stored, clock::now())
+    })
+}
+
 impl Environments {
     /// Loads the rows, and starts nothing.
     pub async fn open(config: Arc<Config>, home: Home, store: Store, accept: Accept) -> Result<Arc<Self>, Error> {
@@ -170,6 +180,18 @@ impl Environments {
         .await
     }
 
+    /// A row for a box that `doctor` is about to lease. It is condemned from the start, so that any restart ends it.
+    pub async fn begin_trial(self: &Arc<Self>, profile: &str) -> Result<Arc<Environment>, Error> {
+        let config = Config::load(&self.core.context.home.config_file);
+        let config = config.map_err(|error| Error::Profile(crate::text::chain(&error)))?;
+        let (record, error) = (blank(&config, EnvironmentId::random(), profile)?, Some("doctor is trying it".into()));
+        let environment = Environment::new(self.core.clone(), Record { state: State::Destroying, error, ..record })?;
+        environment.trial.get_or_init(CancellationToken::new);
+        let this = self.clone();
+        let added = self.core.tasks.spawn(async move { this.add("environment.trial", environment).await });
+        added.await.map_err(|_| Error::Stopping)?
+    }
+
     /// `None` once the box is destroyed or has failed.
     pub fn get(&self, id: EnvironmentId) -> Option<Arc<Environment>> {
         let environment = self.boxes.lock().get(&id)?.1.clone();
@@ -232,7 +254,7 @@ impl Environments {
 
     /// Stores the intent to lease a box. The caller holds the turn.
     pub(super) async fn request(&self, name: &str, fill: impl FnOnce(&mut Record)) -> Result<Arc<Environment>, Error> {
-        let mut record = self.blank(EnvironmentId::random(), name)?;
+        let mut record = blank(&self.core.config, EnvironmentId::random(), name)?;
         fill(&mut record);
         let (load, limits) = (self.load(), self.core.config.limits);
         // A box that replaces another would otherwise wait for the very place that it is about to free.
@@ -246,16 +268,6 @@ impl Environments {
         environment.untouched.store(true, Relaxed);
         environment.awaited.store(true, Relaxed);
         self.add("environment.request", environment).await
-    }
-
-    pub(super) fn blank(&self, id: EnvironmentId, name: &str) -> Result<Record, Error> {
-        let (profile, _) = look_up(&self.core.config, name)?;
-        let stored = serde_json::to_string(profile).map_err(|error| Error::Profile(error.to_string()))?;
-        Ok(Record {
-            seed: Secret(hex::encode(random_bytes::<32>())),
-            not_isolated: not_isolated(profile),
-            ..Record::requested(id, name, &profile.provider, stored, clock::now())
-        })
     }
 
     pub(super) async fn add(

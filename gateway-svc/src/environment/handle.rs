@@ -15,6 +15,7 @@ use outrigger_protocol::{
 };
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::{
@@ -59,6 +60,8 @@ pub struct Environment {
     pub(super) awaited: AtomicBool,
     /// Whether it is certain that no call to the provider has made anything.
     pub(super) untouched: AtomicBool,
+    /// Holds back the teardown of a box that `doctor` is trying.
+    pub(super) trial: OnceLock<CancellationToken>,
 }
 
 impl Environment {
@@ -78,6 +81,7 @@ impl Environment {
             changing: Default::default(),
             preparing: Default::default(),
             link: OnceLock::new(),
+            trial: OnceLock::new(),
             socket: Mutex::default(),
             workspace: Mutex::default(),
             doubt: Notify::new(),
@@ -129,8 +133,14 @@ impl Environment {
         self.until(|record| record.state.is_condemned()).await;
     }
 
+    /// Takes `doctor`'s word that its trial left no lease. False for any other box.
+    pub fn end_trial(&self) -> bool {
+        self.trial.get().inspect(|_| self.untouched.store(true, Relaxed)).is_some()
+    }
+
     /// Waits until the box is destroyed, failed or orphaned.
     pub async fn ended(&self) -> Arc<Record> {
+        self.trial.get().inspect(|trial| trial.cancel());
         self.start();
         self.until(|record| record.state.has_ended() || record.state == State::Orphaned).await
     }

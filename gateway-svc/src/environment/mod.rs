@@ -23,7 +23,7 @@ use futures_util::future::BoxFuture;
 use outrigger_protocol::{egress::Rule, ids::EnvironmentId};
 
 pub use self::{
-    doctor::{Finding, Outcome, Paid, diagnose},
+    doctor::{Books, Finding, Outcome, Paid, diagnose},
     error::Error,
     fleet::{Environments, Load, Pool},
     handle::{Environment, Release},

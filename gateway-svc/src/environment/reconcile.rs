@@ -28,6 +28,8 @@ const INSPECT_WAITS: (Duration, Duration) = (Duration::from_millis(100), Duratio
 const ORPHAN_WAITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_mins(10));
 /// A renewal gets two of its periods, and no less than this.
 const LEAST_RENEWAL_TIME: Duration = Duration::from_secs(5);
+/// After this, the `doctor` that was trying a box is taken to have died.
+const TRIAL_TIME: Duration = Duration::from_mins(30);
 
 fn backoff((first, longest): (Duration, Duration)) -> Backoff {
     Backoff::new(first, longest)
@@ -193,6 +195,10 @@ async fn drain(environment: &Environment) -> Result<(), Error> {
 }
 
 async fn destroy(environment: &Environment, record: &Record) -> Result<(), Error> {
+    if let Some(trial) = environment.trial.get() {
+        timeout(TRIAL_TIME, trial.cancelled()).await.ok();
+        trial.cancel();
+    }
     if environment.untouched.load(Relaxed) {
         return environment.apply("environment.ended", Event::NeverLeased).await;
     }

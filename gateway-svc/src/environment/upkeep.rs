@@ -9,7 +9,11 @@ use std::{
 use futures_util::future::join_all;
 use outrigger_protocol::reconnect::Backoff;
 
-use super::{Environment, Environments, Error, fleet::look_up, reconcile::call};
+use super::{
+    Environment, Environments, Error,
+    fleet::{blank, look_up},
+    reconcile::call,
+};
 use crate::{
     clock,
     domain::environment::{Event, State},
@@ -115,7 +119,7 @@ impl Environments {
                 continue;
             }
             let earlier = self.core.store.find_environments(&id.to_string()).await.map_err(Error::Store)?.pop();
-            let stray = self.blank(id, name)?.stray(earlier);
+            let stray = blank(&self.core.config, id, name)?.stray(earlier);
             tracing::warn!(environment = %id, profile = name, "found a lease that no box owns, and destroying it");
             self.add("environment.stray", Environment::new(self.core.clone(), stray)?).await?;
         }

@@ -78,6 +78,19 @@ impl Ops {
         self.describe(&*environment.ended().await).await
     }
 
+    pub async fn begin_trial(&self, request: CreateEnvironmentRequest) -> Result<Environment, Error> {
+        self.describe(&self.environments.begin_trial(&request.profile).await?.record()).await
+    }
+
+    pub async fn end_trial(&self, request: EnvironmentRef) -> Result<Environment, Error> {
+        let record = self.find_environment(&request.environment).await?;
+        let Some(environment) = self.environments.get(record.id) else { return self.describe(&record).await };
+        if !environment.end_trial() {
+            return Err(Error::NotNow("that box is not on trial; use `gateway-svc env destroy`".into()));
+        }
+        self.describe(&*environment.ended().await).await
+    }
+
     pub async fn list_audit(&self, request: ListAuditRequest) -> Result<ListAuditResponse, Error> {
         let limit = page_size(request.limit, AUDIT_PAGE).into();
         let mut filter =

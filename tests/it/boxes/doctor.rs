@@ -1,9 +1,12 @@
 //! Mistakes in a profile, and the trial box of `doctor`.
 
 use gateway_svc::{config::Config, environment::check_config};
-use outrigger_tests::rig::{Rig, Sshd};
+use outrigger_tests::{
+    plugin::Mishap,
+    rig::{Rig, Signal, Sshd, until},
+};
 
-use super::*;
+use super::{leases::with_plugin, *};
 
 #[test]
 fn a_bad_profile_is_named_with_its_line_and_its_fix() {
@@ -49,4 +52,26 @@ async fn doctor_tries_a_free_box_and_leases_a_paid_one_only_when_asked() {
     has_all(&failed.stdout, &["the role admin is attached", "waive"]);
     assert_eq!((plugin.made().len(), plugin.leases().len()), (1, 0));
     rig.nothing_is_left().await;
+}
+
+#[tokio::test]
+async fn a_trial_box_is_spared_by_the_sweep_and_is_on_the_books_until_it_is_proven_gone() {
+    let (rig, plugin) = with_plugin("timing.sweep_interval = '100ms'").await;
+    plugin.spoil("destroy", Mishap::Crash, usize::MAX);
+    let failed = rig.cli(["doctor", "--lease", "cloud"]).await;
+    assert!(!failed.status.success());
+    has_all(&failed.stdout, &["no way out", "may still be running"]);
+    states_become(&rig, &["orphaned"]).await;
+    plugin.heal();
+    rig.cli(["env", "destroy", "--all"]).await.ok();
+    rig.stop().await;
+
+    plugin.spoil("destroy", Mishap::Stall, 1);
+    let (destroys, doctor) = (plugin.calls("destroy"), rig.spawn(["doctor", "--lease", "cloud"]));
+    until("the trial is ending", || plugin.calls("destroy") > destroys).await;
+    doctor.signal(Signal::KILL);
+    doctor.wait().await;
+    has_all(&rig.cli(["env", "list"]).await.ok(), &["cloud", "destroying"]);
+    rig.cli(["env", "destroy", "--all"]).await.ok();
+    assert_eq!((plugin.made().len(), plugin.leases().len()), (2, 0));
 }

@@ -13,7 +13,7 @@ use super::*;
 const ALWAYS: usize = usize::MAX;
 
 /// A serving Gateway with the plugin as the profile `cloud`.
-async fn with_plugin(config: &str) -> (Rig, Plugin) {
+pub(super) async fn with_plugin(config: &str) -> (Rig, Plugin) {
     let rig = Rig::new().await;
     let plugin = rig.plugin("cloud").await;
     rig.configure(config);
