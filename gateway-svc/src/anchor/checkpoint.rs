@@ -200,6 +200,7 @@ impl Work {
             live.extend(tables.flat_map(|table| Content(table).pieces()));
             live.extend(self.manifest(&state.manifest)?.pieces());
         }
+        live.extend(Content(&self.ledger.sent).pieces());
         self.content.compact(live)?;
         let ledger = Ledger { live_bytes: self.content.size(), ..self.ledger.clone() };
         self.commit("workspace.compact", ledger, Update::default(), job)

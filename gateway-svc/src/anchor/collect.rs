@@ -9,7 +9,6 @@ use outrigger_workspace::{
     parallel::join,
     path,
     piece::FILES,
-    write::tag,
 };
 
 use super::{
@@ -101,7 +100,7 @@ impl Work {
             }
         }
         if !ledger.diverged.as_ref().is_some_and(is_pending) {
-            ledger.box_boot = tag(report.boot.as_bytes());
+            ledger.note_boot(&report.boot);
         }
         // A caller that has gone may have fenced the box.
         job.check()?;
@@ -225,7 +224,7 @@ impl Work {
                 "The box's work does not build on the anchor's latest files; they differ in {paths}"
             )));
         }
-        if !report.boot.is_empty() && tag(report.boot.as_bytes()) != self.ledger.box_boot {
+        if !report.boot.is_empty() && !self.ledger.knows_boot(&report.boot) {
             let size = |item: Option<Item<'_>>| item.map_or(0, |item| item.content.size());
             let lost =
                 self.baseline.manifest.changes(&theirs.manifest).filter(|it| size(it.from) > 0 && size(it.to) == 0);

@@ -3,7 +3,13 @@
 //! The history is packed while the files are read. A file with the very bytes of its staged object is not stored
 //! again, since the pack has it.
 
-use std::{collections::HashSet, fs, io, path::Path, sync::Arc, thread};
+use std::{
+    collections::HashSet,
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+};
 
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::{Rules, Seed};
@@ -45,6 +51,7 @@ impl Work {
         place: Arc<Place>,
         name: &str,
         mut survey: Survey,
+        private: &[PathBuf],
         job: &Job,
     ) -> Result<Arc<Setup>> {
         if let Some((setup, _)) = job.finish(place.read())? {
@@ -54,7 +61,10 @@ impl Work {
         fs::create_dir_all(&place.tree).at("create", &place.tree)?;
         let mut ledger = Ledger::default();
         survey.notices().iter().for_each(|notice| _ = ledger.remember(notice));
-        let mut notices = Vec::from_iter(leave_out_home(&mut survey, &place).transpose()?);
+        let home = place.folder.ancestors().nth(2).map(|home| (home, "The Gateway's own home"));
+        let keys = private.iter().map(|file| (file.as_path(), "A key file of the Gateway's"));
+        let left_out = home.into_iter().chain(keys).filter_map(|(path, what)| leave_out(&mut survey, path, what));
+        let mut notices = left_out.collect::<Result<Vec<_>>>()?;
         let Survey { root, mut setup, checkouts, mut listing, .. } = survey;
         let (content, repositories) = (Store::open(&place.folder.join("content"))?, place.repositories(&setup.rules));
         job.expect(
@@ -148,19 +158,19 @@ impl Work {
     }
 }
 
-/// Takes the Gateway's own home, with its keys and other sessions, out of a workspace that contains it.
-fn leave_out_home(survey: &mut Survey, place: &Place) -> Option<Result<String>> {
-    let home = place.folder.ancestors().nth(2)?.canonicalize().ok()?;
-    let inside = path::bytes(home.strip_prefix(survey.root()).ok()?);
+/// Takes a path with secrets out of a workspace that contains it, and says so if it would have travelled.
+fn leave_out(survey: &mut Survey, private: &Path, what: &str) -> Option<Result<String>> {
+    let private = private.canonicalize().ok()?;
+    let inside = path::bytes(private.strip_prefix(survey.root()).ok()?);
     if inside.is_empty() {
-        return Some(Err(Error::Folder { path: home, source: io::Error::other("it is the Gateway's own home") }));
+        return Some(Err(Error::Folder { path: private, source: io::Error::other("it is the Gateway's own home") }));
     }
     let count = survey.listing.found.len();
     survey.listing.found.retain(|found| !path::within(&found.path, inside));
     let Rules { exclude, .. } = &mut survey.setup.rules;
     let escaped = inside.iter().flat_map(|&byte| if byte == b'/' { vec![byte] } else { vec![b'\\', byte] });
     *exclude = exclude.iter().copied().chain(*b"\n/").chain(escaped).collect();
-    (survey.listing.found.len() < count).then(|| Ok(format!("The Gateway's own home is left out: {}", home.display())))
+    (survey.listing.found.len() < count).then(|| Ok(format!("{what} is left out: {}", private.display())))
 }
 
 /// Reads the files into the content store, apart from those that a pack will hold.

@@ -9,6 +9,7 @@
 mod admit;
 mod adopt;
 mod apply;
+mod aside;
 mod checkout;
 mod checkpoint;
 mod child;
@@ -20,6 +21,7 @@ mod export;
 mod flag;
 mod forge;
 mod job;
+mod overlay;
 mod publish;
 mod quarantine;
 mod record;
@@ -64,13 +66,22 @@ pub struct Anchors {
     folder: PathBuf,
     store: Store,
     publish: Publish,
-    slots: parking_lot::Mutex<HashMap<SessionId, Weak<Slot>>>,
+    /// Files with keys, which no workspace may hold.
+    private: Arc<[PathBuf]>,
+    slots: PerSession<Slot>,
+    publishing: PerSession<tokio::sync::Mutex<()>>,
 }
+
+/// One value for each session, for as long as anyone holds it.
+#[derive(Default)]
+struct PerSession<T>(parking_lot::Mutex<HashMap<SessionId, Weak<T>>>);
 
 pub struct Anchor {
     place: Arc<Place>,
     setup: Arc<Setup>,
     slot: Arc<Slot>,
+    /// Held through a publish, which lets go of the slot while it waits for the network.
+    publishing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What a checkpoint records about its moment, and how many checkpoints to keep.
@@ -125,6 +136,14 @@ pub struct Collected {
     pub left_ignored: bool,
 }
 
+/// What a send does with a box's own changes since the last send.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BoxChanges {
+    Undo,
+    /// Except where the anchor has changed too.
+    Keep,
+}
+
 /// The two sides of a divergence.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
@@ -133,8 +152,9 @@ pub enum Side {
 }
 
 impl Anchors {
-    pub fn new(workspaces_dir: PathBuf, store: Store, publish: Publish) -> Self {
-        Self { folder: workspaces_dir, store, publish, slots: parking_lot::Mutex::default() }
+    pub fn new(workspaces_dir: PathBuf, store: Store, publish: Publish, private: Vec<PathBuf>) -> Self {
+        let (slots, publishing) = Default::default();
+        Self { folder: workspaces_dir, store, publish, private: private.into(), slots, publishing }
     }
 
     /// Copies the surveyed folder. A repeat gives the anchor if it was finished, and otherwise starts again.
@@ -145,37 +165,38 @@ impl Anchors {
         survey: Survey,
         progress: Progress,
     ) -> Result<Arc<Anchor>> {
-        let (place, slot, name) = (self.place(session), self.slot(session), name.to_owned());
+        let (place, slot, name) = (self.place(session), self.slots.get(session), name.to_owned());
         let mut work = slot.clone().lock_owned().await;
-        let own = place.clone();
-        let setup = Job::run(Some(progress), move |job| Work::create(&mut work, own, &name, survey, job)).await?;
-        Ok(Arc::new(Anchor { place, setup, slot }))
+        let (own, private) = (place.clone(), self.private.clone());
+        let create = move |job: &Job| Work::create(&mut work, own, &name, survey, &private, job);
+        Ok(self.anchor(place, Job::run(Some(progress), create).await?, slot))
     }
 
     /// Starts a child's anchor from the parent's present files.
     pub async fn fork(&self, parent: &Anchor, session: SessionId, name: &str) -> Result<Arc<Anchor>> {
-        let (place, slot, name) = (self.place(session), self.slot(session), name.to_owned());
+        let (place, slot, name) = (self.place(session), self.slots.get(session), name.to_owned());
         let mut work = slot.clone().lock_owned().await;
         let own = place.clone();
-        let setup =
-            parent.run(None, move |parent, job| Work::create(&mut work, own, &name, parent.survey()?, job)).await?;
-        Ok(Arc::new(Anchor { place, setup, slot }))
+        let setup = parent
+            .run(None, move |parent, job| Work::create(&mut work, own, &name, parent.survey()?, &[], job))
+            .await?;
+        Ok(self.anchor(place, setup, slot))
     }
 
     /// The anchor, with any interrupted adoption finished, or `None` if it was never created to its end.
     pub async fn open(&self, session: SessionId) -> Result<Option<Arc<Anchor>>> {
         let place = self.place(session);
         let Some((setup, ledger)) = place.read().await? else { return Ok(None) };
-        let anchor = Anchor { place, setup: Arc::new(setup), slot: self.slot(session) };
+        let anchor = self.anchor(place, Arc::new(setup), self.slots.get(session));
         if ledger.needs_finishing() {
             anchor.run(None, |_, _| Ok(())).await?;
         }
-        Ok(Some(Arc::new(anchor)))
+        Ok(Some(anchor))
     }
 
     /// Removes the rows and the files. The branch in the user's repository stays.
     pub async fn delete(&self, session: SessionId) -> Result<()> {
-        let (place, mut work) = (self.place(session), self.slot(session).lock_owned().await);
+        let (place, mut work) = (self.place(session), self.slots.get(session).lock_owned().await);
         Job::run(None, move |job| {
             *work = None;
             job.finish(place.store.delete_workspace(session))?;
@@ -188,13 +209,19 @@ impl Anchors {
         Arc::new(Place::new(&self.folder, session, self.store.clone(), self.publish.clone()))
     }
 
-    fn slot(&self, session: SessionId) -> Arc<Slot> {
-        let mut slots = self.slots.lock();
-        slots.get(&session).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let slot = Arc::default();
-            slots.retain(|_, slot| slot.strong_count() > 0);
-            slots.insert(session, Arc::downgrade(&slot));
-            slot
+    fn anchor(&self, place: Arc<Place>, setup: Arc<Setup>, slot: Arc<Slot>) -> Arc<Anchor> {
+        Arc::new(Anchor { publishing: self.publishing.get(place.session), place, setup, slot })
+    }
+}
+
+impl<T: Default> PerSession<T> {
+    fn get(&self, session: SessionId) -> Arc<T> {
+        let mut values = self.0.lock();
+        values.get(&session).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let value = Arc::default();
+            values.retain(|_, value| value.strong_count() > 0);
+            values.insert(session, Arc::downgrade(&value));
+            value
         })
     }
 }
@@ -213,10 +240,21 @@ impl Anchor {
         self.setup.branch()
     }
 
-    /// Makes a box equal to the anchor, whatever it held.
-    pub async fn send(&self, remote: &Remote, progress: Progress) -> Result<Sent> {
+    /// Makes a box equal to the anchor.
+    pub async fn send(&self, remote: &Remote, theirs: BoxChanges, progress: Progress) -> Result<Sent> {
         let remote = remote.clone();
-        self.run(Some(progress), move |work, job| work.send(&remote, job)).await
+        self.run(Some(progress), move |work, job| work.send(&remote, theirs, job)).await
+    }
+
+    /// Whether the box that was last sent the anchor has changed its files since.
+    pub async fn differs(&self, remote: &Remote) -> Result<bool> {
+        let remote = remote.clone();
+        self.run(None, move |work, job| work.differs(&remote, job)).await
+    }
+
+    /// The stash entries and other branches that the session branch lacks, each as a commit id and its subject.
+    pub async fn aside(&self) -> Result<Vec<String>> {
+        self.run(None, |work, _| work.describe_aside()).await
     }
 
     /// Stores a checkpoint of the box, and adopts it unless the two sides have diverged.
@@ -257,16 +295,6 @@ impl Anchor {
         self.run(None, move |work, _| work.publish_summary(&request)).await
     }
 
-    /// Refuses if the head is not `only_commit`.
-    pub async fn publish(
-        &self,
-        request: &control::PublishRequest,
-        only_commit: Option<&str>,
-    ) -> Result<control::PublishResponse> {
-        let (request, only_commit) = (request.clone(), only_commit.map(String::from));
-        self.run(None, move |work, job| work.publish(&request, only_commit.as_deref(), job)).await
-    }
-
     /// Newest first.
     pub async fn checkpoints(&self) -> Result<Vec<control::Checkpoint>> {
         Ok(self.place.checkpoints().await?.iter().map(record::Checkpoint::view).collect())
@@ -296,8 +324,11 @@ impl Anchor {
         if self.place.folder.join("refused").exists() {
             return Ok(Some("files or commits that its anchor refused, and keeps aside".into()));
         }
-        let aside = self.run(None, |work, _| work.has_commits_aside()).await?;
-        Ok(aside.then(|| "a stash or another branch whose commits are only in its anchor".into()))
+        if !self.aside().await?.is_empty() {
+            return Ok(Some("a stash or another branch whose commits are only in its anchor".into()));
+        }
+        let left_out = self.run(None, |work, job| Ok(work.look_now(job)?.left_out)).await?;
+        Ok(left_out.map(|paths| format!("files that are only in its anchor, since they do not travel: {paths}")))
     }
 
     async fn ledger(&self) -> Result<Ledger> {

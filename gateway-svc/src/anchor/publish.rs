@@ -1,17 +1,19 @@
 //! Pushing the session branch, from the user's own repository and with their credentials. Nothing runs in the anchor
 //! but plumbing that reads commits, and no hook runs anywhere. Every step can be repeated.
 
-use outrigger_protocol::control::{PublishRequest, PublishResponse};
+use std::path::PathBuf;
+
+use bstr::ByteSlice;
+use outrigger_protocol::control::{Commit, PublishRequest, PublishResponse};
 use outrigger_workspace::{
     Change, Item, Kind,
     git::{Git, Repository, blob_id, lfs},
     path,
 };
-
-use bstr::ByteSlice;
+use tokio::sync::OwnedMutexGuard;
 
 use super::{
-    Error, Result,
+    Anchor, Error, Result,
     diff::MAX_TEXT,
     error::brief,
     forge::{PullRequest, without_credentials},
@@ -19,7 +21,7 @@ use super::{
     record::{Ledger, Published},
     work::Work,
 };
-use crate::{failpoint, store::workspaces::Update, text};
+use crate::{config::workspace::Publish, failpoint, store::workspaces::Update, text};
 
 /// What would be pushed, and where.
 struct Target {
@@ -32,6 +34,79 @@ struct Target {
     url: String,
 }
 
+/// One publish, from the moment at which it stops needing the anchor.
+struct Push {
+    target: Target,
+    /// What we last pushed to this remote, if anything.
+    earlier: String,
+    /// The record once the push is done.
+    published: Published,
+    has_lfs: bool,
+    /// The user's checkout.
+    folder: PathBuf,
+    commits: Vec<Commit>,
+    notes: Vec<String>,
+    _turn: OwnedMutexGuard<()>,
+}
+
+impl Anchor {
+    /// Refuses if the head is not `only_commit`. Checkpoints go on while it waits for the remote or the forge.
+    pub async fn publish(&self, request: &PublishRequest, only_commit: Option<&str>) -> Result<PublishResponse> {
+        let turn = self.publishing.clone().lock_owned().await;
+        let (asked, only_commit) = (request.clone(), only_commit.map(String::from));
+        let prepare = move |work: &mut Work, job: &Job| work.prepare_push(&asked, only_commit.as_deref(), turn, job);
+        let record = async |push: &Push| {
+            let published = push.published.clone();
+            self.run(None, move |work, job| work.record_published(&published, job)).await
+        };
+        let push = self.run(None, prepare).await?;
+        let mut push = Job::run(None, move |_| push.send().map(|()| push)).await?;
+        record(&push).await?;
+        if !request.no_pull_request && push.published.pull_request.is_empty() {
+            let (place, request) = (self.place.clone(), request.clone());
+            push = Job::run(None, move |_| push.open_pull_request(&place.publish, &request)).await?;
+            record(&push).await?;
+        }
+        let Push { target, published, notes, .. } = push;
+        let (commit, pull_request_url) = (published.commit, published.pull_request);
+        Ok(PublishResponse { commit, remote: target.url, branch: target.branch, pull_request_url, notes })
+    }
+}
+
+impl Push {
+    fn send(&self) -> Result<()> {
+        let (Target { git, branch, remote, url, .. }, earlier) = (&self.target, &self.earlier);
+        let commit = &self.published.commit;
+        let push = || {
+            if self.has_lfs {
+                git.command("lfs push").args([remote, commit]).output()?;
+            }
+            // A rewritten branch replaces only what we pushed ourselves.
+            let is_ancestor = || git.command("merge-base --is-ancestor").args([earlier, commit]).answer();
+            let lease = (!earlier.is_empty() && !is_ancestor().is_ok_and(|yes| yes.is_some()))
+                .then(|| format!("--force-with-lease=refs/heads/{branch}:{earlier}"));
+            let push = git.command(
+                "-c protocol.ext.allow=never push --quiet --no-verify --no-follow-tags --recurse-submodules=no",
+            );
+            Ok(push.args(lease).args(["--", remote, &format!("{commit}:refs/heads/{branch}")]).output()?)
+        };
+        failpoint!("publish.push.before");
+        push().map_err(failed(&format!("push to {url}")))?;
+        failpoint!("publish.push.after");
+        Ok(())
+    }
+
+    fn open_pull_request(mut self, settings: &Publish, request: &PublishRequest) -> Result<Self> {
+        let Self { target: Target { url, branch, .. }, folder, commits, .. } = &self;
+        let opened = PullRequest { settings, folder, url, branch, request, commits }.open();
+        match opened.map_err(failed(&format!("open a pull request, although {branch} was pushed")))? {
+            Ok(address) => self.published.pull_request = address,
+            Err(why_not) => self.notes.extend(why_not),
+        }
+        Ok(self)
+    }
+}
+
 impl Work {
     pub fn publish_summary(&self, request: &PublishRequest) -> Result<String> {
         let Target { head, branch, url, .. } = self.target(request)?;
@@ -41,49 +116,25 @@ impl Work {
         Ok(format!("Push {} commit(s) up to {head} ({latest}) to {branch} on {url}{also}", commits.len()))
     }
 
-    pub fn publish(
+    /// Gives the user's repository the commits, and notes all that the rest of a publish needs from the anchor.
+    fn prepare_push(
         &mut self,
         request: &PublishRequest,
         only_commit: Option<&str>,
+        turn: OwnedMutexGuard<()>,
         job: &Job,
-    ) -> Result<PublishResponse> {
+    ) -> Result<Push> {
         let target = self.target(request)?;
-        if let Some(approved) = only_commit.filter(|approved| *approved != target.head) {
-            return Err(Error::Unpublishable(format!(
-                "{approved} was approved, but the branch has moved to {}",
-                target.head
-            )));
+        let Target { head, branch, url, .. } = &target;
+        if let Some(approved) = only_commit.filter(|approved| approved != head) {
+            return Err(Error::Unpublishable(format!("{approved} was approved, but the branch has moved to {head}")));
         }
-        let Target { git, head, branch, remote, url } = &target;
         self.give_commit(0, head).map_err(failed("copy the commits into your repository"))?;
         let commit = if self.place.publish.sign {
             self.sign(&target, job).map_err(failed("sign the commits"))?
         } else {
             head.clone()
         };
-
-        let before = Some(self.ledger.published.clone()).filter(|before| before.remote == *url).unwrap_or_default();
-        let push = || {
-            if !lfs::objects(&self.repositories[0].dir).is_empty() && self.setup.origins[0].seed.lfs {
-                git.command("lfs push").args([remote, &commit]).output()?;
-            }
-            // A rewritten branch replaces only what we pushed ourselves.
-            let moves_on = || {
-                git.command("merge-base --is-ancestor")
-                    .args([&before.commit, &commit])
-                    .answer()
-                    .is_ok_and(|yes| yes.is_some())
-            };
-            let lease = (!before.commit.is_empty() && !moves_on())
-                .then(|| format!("--force-with-lease=refs/heads/{branch}:{}", before.commit));
-            let push = git.command(
-                "-c protocol.ext.allow=never push --quiet --no-verify --no-follow-tags --recurse-submodules=no",
-            );
-            Ok(push.args(lease).args(["--", remote, &format!("{commit}:refs/heads/{branch}")]).output()?)
-        };
-        failpoint!("publish.push.before");
-        push().map_err(failed(&format!("push to {url}")))?;
-        failpoint!("publish.push.after");
 
         let uncommitted = path::list(self.uncommitted()?.iter().map(|change| change.path));
         let is_all = uncommitted.is_none() && !self.work_done().any(|change| self.is_in_submodule(change.path));
@@ -95,25 +146,17 @@ impl Work {
         notes.extend(
             moved.map(|paths| format!("Commits in submodules were not pushed; they are on {branch} in {paths}")),
         );
-        let signed = self.ledger.published.signed.clone();
-        let mut published = Published { remote: url.clone(), commit: commit.clone(), manifest, signed, ..before };
-        self.record_published(&published, job)?;
-        if !request.no_pull_request && published.pull_request.is_empty() {
-            let (folder, commits) = (self.users_folder(0), self.commits()?);
-            let pull_request =
-                PullRequest { settings: &self.place.publish, folder: &folder, url, branch, request, commits: &commits };
-            match pull_request.open().map_err(failed(&format!("open a pull request, although {branch} was pushed")))? {
-                Ok(address) => published.pull_request = address,
-                Err(why_not) => notes.extend(why_not),
-            }
-            self.record_published(&published, job)?;
-        }
-        Ok(PublishResponse {
-            commit,
-            remote: target.url,
-            branch: target.branch,
-            pull_request_url: published.pull_request,
+        let before = Some(self.ledger.published.clone()).filter(|before| before.remote == *url).unwrap_or_default();
+        let (signed, pull_request) = (self.ledger.published.signed.clone(), before.pull_request);
+        Ok(Push {
+            earlier: before.commit,
+            published: Published { remote: url.clone(), commit, manifest, signed, pull_request },
+            has_lfs: self.setup.origins[0].seed.lfs && !lfs::objects(&self.repositories[0].dir).is_empty(),
+            folder: self.users_folder(0),
+            commits: self.commits()?,
             notes,
+            target,
+            _turn: turn,
         })
     }
 

@@ -16,7 +16,7 @@ use outrigger_workspace::{
     write::tag,
 };
 
-use super::{Error, Result, adopt::KEPT, error::brief, job::Job, record::Ledger, work::Work};
+use super::{Error, Result, adopt::KEPT, aside, error::brief, job::Job, record::Ledger, work::Work};
 use crate::{store::workspaces::Update, text};
 
 /// The largest tree, commit or delta that git may hold in memory. Large files are streamed.
@@ -29,9 +29,6 @@ const INDEX_ROW: u64 = 48;
 /// What a file takes on disk at the least.
 pub(super) const BLOCK: u64 = 4096;
 
-/// Commits from a box's other branches and its stash.
-const ASIDE: &str = "refs/outrigger/aside";
-
 /// What became of one of a box's repositories.
 pub(super) enum Taken {
     /// Everything that this needs is now here.
@@ -41,18 +38,6 @@ pub(super) enum Taken {
 }
 
 impl Work {
-    /// Whether the anchor has a branch or a stash with commits that the session branch lacks.
-    pub fn has_commits_aside(&self) -> Result<bool> {
-        for (repository, standing) in self.repositories.iter().zip(&self.baseline.standings) {
-            let list =
-                repository.git.command(&format!("rev-list -1 --branches --glob=refs/stas[h] --glob={ASIDE} --not"));
-            if !list.args(standing.commits()).arg("--").output()?.is_empty() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     pub fn take_repository(&mut self, number: usize, report: &RepositoryReport, job: &Job) -> Result<Taken> {
         let Some(state) = &report.state else {
             self.notices.push("The box's git repository is gone, so only files come back".into());
@@ -127,7 +112,7 @@ impl Work {
         let mut aside = Vec::new();
         for tip in &report.tips {
             let is_merged = self.descends(number, tip, &standing.head)?;
-            let name = self.keep_commit(number, if is_merged { KEPT } else { ASIDE }, tip)?;
+            let name = self.keep_commit(number, if is_merged { KEPT } else { aside::REFS }, tip)?;
             *added += BLOCK;
             aside.extend((!is_merged).then_some(name));
         }

@@ -6,7 +6,11 @@ use outrigger_protocol::{
     workspace::{RepositoryState, Rules, Seed},
 };
 pub use outrigger_workspace::snapshot::BOOT;
+use outrigger_workspace::write::tag;
 use prost::Message;
+
+/// Room for a move's source, and for the destinations that fail before one works.
+const MAX_BOOTS: usize = 8;
 
 /// What never changes.
 #[derive(Clone, Message)]
@@ -109,9 +113,12 @@ pub struct Ledger {
     /// What boxes have added beside the content file: packs, LFS objects and refused files.
     #[prost(uint64, tag = 14)]
     pub extra_bytes: u64,
-    /// A hash of the box's [`BOOT`] when it was last known to agree with the baseline.
-    #[prost(string, tag = 15)]
-    pub box_boot: String,
+    /// Hashes of the [`BOOT`]s in which a box was last known to agree with the baseline. A move has two boxes.
+    #[prost(string, repeated, tag = 15)]
+    pub box_boots: Vec<String>,
+    /// The manifest that a box was last sent.
+    #[prost(bytes = "bytes", tag = 16)]
+    pub sent: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -168,6 +175,17 @@ impl Checkpoint {
 }
 
 impl Ledger {
+    pub fn knows_boot(&self, boot: &str) -> bool {
+        self.box_boots.contains(&tag(boot.as_bytes()))
+    }
+
+    pub fn note_boot(&mut self, boot: &str) {
+        let boot = tag(boot.as_bytes());
+        self.box_boots.retain(|known| *known != boot);
+        self.box_boots.insert(0, boot);
+        self.box_boots.truncate(MAX_BOOTS);
+    }
+
     pub fn needs_finishing(&self) -> bool {
         self.adopting.is_some() || self.boot != *BOOT
     }

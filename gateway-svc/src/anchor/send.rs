@@ -7,12 +7,14 @@ use outrigger_workspace::{
     Content, Kind, Manifest, Piece, Source, frame,
     git::{Borrowed, Repository, lfs},
     piece::Located,
-    write::tag,
 };
 
 use super::{
-    Remote, Result, Sent, child,
+    BoxChanges, Remote, Result, Sent,
+    aside::Aside,
+    child,
     job::Job,
+    overlay::overlay,
     record::Ledger,
     remote::until_steady,
     work::{Look, Version, Work},
@@ -25,17 +27,20 @@ struct Luggage {
 }
 
 impl Work {
-    pub fn send(&mut self, remote: &Remote, job: &Job) -> Result<Sent> {
+    pub fn send(&mut self, remote: &Remote, theirs: BoxChanges, job: &Job) -> Result<Sent> {
         self.is_away = true;
-        let request = ScanRequest { rules: Some(self.setup.rules.clone()), writing: true, ..ScanRequest::default() };
+        let request = ScanRequest { writing: true, ..self.scan_request() };
         let mut first = Some(remote.scan(request.clone(), job));
         let Look { version, has_ignored, .. } = self.look_now(job)?;
         self.accept_for_sending(&version, job)?;
         let report = until_steady(|_| {
             let report = first.take().unwrap_or_else(|| remote.scan(request.clone(), job))(job)?;
-            self.deliver(remote, &version, &report, job).map(|()| report)
+            let merged =
+                (theirs == BoxChanges::Keep).then(|| self.merged(remote, &version, &report, job)).transpose()?;
+            self.deliver(remote, merged.as_ref().unwrap_or(&version), &report, job).map(|()| report)
         })?;
-        let ledger = Ledger { box_boot: tag(report.boot.as_bytes()), ..self.ledger.clone() };
+        let mut ledger = Ledger { sent: version.manifest.content().clone(), ..self.ledger.clone() };
+        ledger.note_boot(&report.boot);
         self.commit("workspace.sent", ledger, Default::default(), job)?;
         if report.repositories.is_empty() && !self.repositories.is_empty() {
             self.notices.push("The box has no git, so it gets the files without their history".into());
@@ -46,6 +51,23 @@ impl Work {
     /// Names the session and the generation of its baseline.
     pub fn lineage(&self) -> String {
         format!("{}.{}", self.place.session, self.ledger.generation)
+    }
+
+    /// Whether a box's files are no longer those that it was sent.
+    pub fn differs(&self, remote: &Remote, job: &Job) -> Result<bool> {
+        Ok(remote.scan(self.scan_request(), job)(job)?.manifest != self.ledger.sent)
+    }
+
+    fn scan_request(&self) -> ScanRequest {
+        ScanRequest { rules: Some(self.setup.rules.clone()), ..ScanRequest::default() }
+    }
+
+    /// The version, with what the box has changed since it was last sent one.
+    fn merged(&self, remote: &Remote, version: &Version, report: &ScanResponse, job: &Job) -> Result<Version> {
+        let theirs = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
+        let manifest = overlay(&self.manifest(&self.ledger.sent)?, &version.manifest, &theirs);
+        let merged = Version { manifest, standings: version.standings.clone() };
+        self.keep(&merged).map(|_| merged)
     }
 
     fn deliver(&self, remote: &Remote, version: &Version, report: &ScanResponse, job: &Job) -> Result<()> {
@@ -124,7 +146,9 @@ impl Work {
             (&self.repositories[number], &version.standings[number], &self.setup.origins[number].seed);
         let reset = theirs.owner != seed.owner || theirs.state.is_none();
         let mut refs = standing.refs.clone();
-        refs.retain(|own| own.name.starts_with(child::REFS) && (reset || !theirs.tips.contains(&own.id)));
+        refs.retain(|own| own.name.starts_with(child::REFS));
+        refs.extend(self.aside(number, standing)?.into_iter().map(Aside::into_ref));
+        refs.retain(|own| reset || !theirs.tips.contains(&own.id));
         let has_pack = seed.pack.is_empty() || theirs.packs.contains(&seed.pack);
         if !reset && has_pack && refs.is_empty() && theirs.state == Some(standing.state()) {
             return Ok(None);

@@ -78,6 +78,8 @@ pub(super) struct Look {
     pub at: i64,
     /// Only a scan can tell.
     pub has_ignored: Option<bool>,
+    /// Names the paths that stay behind for another reason. Likewise.
+    pub left_out: Option<String>,
     seen: Snapshot,
     notices: Vec<String>,
 }
@@ -267,8 +269,10 @@ impl Work {
         seen.watch = watch;
         listing.left.retain(|(why, _)| *why != Left::Special);
         let notices = survey::notices(&listing, seen.manifest.items().map(|(path, item)| (path, item.kind)));
+        let unseen = seen.manifest.items().filter(|(_, item)| item.kind.is_unseen()).map(|(path, _)| path);
+        let left_out = path::list(listing.left.iter().map(|(_, path)| &path[..]).chain(unseen));
         let version = Version { manifest: seen.manifest.filled_from(&self.baseline.manifest), standings };
-        Ok(Look { version, at, has_ignored: Some(listing.has_ignored), seen, notices })
+        Ok(Look { version, at, has_ignored: Some(listing.has_ignored), left_out, seen, notices })
     }
 
     /// Like [`Self::look`], where nobody should have been working, so that a watch can stand in for the scan.
@@ -278,7 +282,7 @@ impl Work {
             return self.look(standings, job);
         }
         let version = Version { manifest: self.seen.manifest.filled_from(&self.baseline.manifest), standings };
-        Ok(Look { version, at, has_ignored: None, seen: self.seen.clone(), notices: vec![] })
+        Ok(Look { version, at, has_ignored: None, left_out: None, seen: self.seen.clone(), notices: vec![] })
     }
 
     /// Takes over a scan's stat cache and notices.

@@ -39,7 +39,7 @@ pub async fn wire(home: &Home, config: Arc<Config>, store: Store, mode: Mode) ->
     let hosted = mode == Mode::Hosted;
     let sessions = Sessions::new(&config, store.clone());
     let credentials = Arc::new(Credentials::new(config.timing.credential_ttl));
-    let anchors = Arc::new(Anchors::new(home.workspaces(), store.clone(), config.publish.clone()));
+    let anchors = Arc::new(Anchors::new(home.workspaces(), store.clone(), config.publish.clone(), config.key_files()));
     let inference = Arc::new(Inference::new(config.clone(), store.clone()));
     let environments = Environments::open(config.clone(), home.clone(), store.clone(), accept).await?;
     let tools = GatewayTools::new(config.clone(), sessions.clone(), environments.clone(), save);

@@ -114,6 +114,8 @@ pub struct Record {
     pub was_ready: bool,
     /// Whether the set-up command has succeeded.
     pub set_up: bool,
+    /// Whether that changed files which travel. Another session's files would replace them, so it serves only one.
+    pub set_up_changed_files: bool,
     /// Whether it is sealed and has passed the second hygiene check.
     pub prepared: bool,
     pub created_at: Millis,
@@ -180,10 +182,11 @@ impl Record {
         fits
     }
 
-    /// Ends the claim and keeps the box for the project's next session, if it was fully prepared.
+    /// Ends the claim and keeps the box for the project's next session, if it can serve one.
     pub fn give_back(&mut self, now: Millis) {
         if self.claim.take().is_some() && !self.state.is_condemned() {
-            self.apply(if self.prepared { Event::Returned } else { Event::Condemned }, now);
+            let is_reusable = self.prepared && !self.set_up_changed_files;
+            self.apply(if is_reusable { Event::Returned } else { Event::Condemned }, now);
         }
     }
 
@@ -215,6 +218,7 @@ impl Record {
             pooled: false,
             was_ready: false,
             set_up: false,
+            set_up_changed_files: false,
             prepared: false,
             created_at: now,
             idle_since: None,

@@ -179,7 +179,12 @@ printf 'sockets=%s\n%s\n' "$S" "$LOOK""#
         );
         let job = Job { directory: self.lease.directory.as_deref(), name: &self.name, script: &script, input: "" };
         let bundles = &self.access.bundles;
-        let script = install::script(bundles.all().await?, job, self.lease.worker.as_deref());
+        let mut script = install::script(bundles.all().await?, job, self.lease.worker.as_deref());
+        if folder == Folder::MustExist && job.directory.is_some() {
+            // Installing would make the missing folders on a disk that is only unmounted, and then find the lease gone.
+            let unseen = r#"[ -x "${1%/*}/" ] || { echo "failed=${1%/*} is missing; is its disk mounted?"; exit; }"#;
+            script.insert_str(0, &format!("{}{unseen}\n", shell::places(job.directory)));
+        }
         failpoint!("environment.bootstrap.before");
         let mut exec = self.exec_on(connection, &script).await?;
         let install::Installed { runtime, hash, place, worker } = install::converse(bundles, &mut exec, "").await?;

@@ -6,6 +6,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
 use super::{Environment, Error, hygiene, reconcile::insist};
 use crate::{
+    domain::environment::Record,
     failpoint,
     provider::{self, shell},
     ssh, text,
@@ -21,19 +22,26 @@ const REPORT_TIME: Duration = Duration::from_mins(1);
 type Output = Arc<dyn Fn(&str) + Send + Sync>;
 
 impl Environment {
-    /// Call it once the workspace and the worker are there. It is repeatable, and at once done on a used box.
-    /// A failed command or check tears the box down.
-    pub async fn prepare(&self, working_directory: &Path, output: Output) -> Result<(), Error> {
+    /// Runs the set-up command if it is still due, and tells whether it was. Call it once the workspace and the worker
+    /// are there, and then [`Self::finish_set_up`]. It is repeatable. A failed command tears the box down.
+    pub async fn set_up(&self, working_directory: &Path, output: Output) -> Result<bool, Error> {
         let _turn = self.preparing.lock().await;
-        let record = self.record();
-        if record.prepared {
+        let Some(command) = self.made_from().setup.as_ref().filter(|_| !self.record().set_up) else { return Ok(false) };
+        self.noting(self.run_command(command, working_directory, output)).await.map(|()| true)
+    }
+
+    pub async fn finish_set_up(&self, changed_files: bool) -> Result<(), Error> {
+        let finish = move |record: &mut Record, _| (record.set_up, record.set_up_changed_files) = (true, changed_files);
+        self.change("environment.set_up", finish).await
+    }
+
+    /// Seals the box and checks it. It is repeatable, and at once done on a used box. A failed check tears the box down.
+    pub async fn prepare(&self) -> Result<(), Error> {
+        let _turn = self.preparing.lock().await;
+        if self.record().prepared {
             return Ok(());
         }
         let prepare = async {
-            if let Some(command) = self.made_from().setup.as_ref().filter(|_| !record.set_up) {
-                self.set_up(command, working_directory, output).await?;
-                self.change("environment.set_up", |record, _| record.set_up = true).await?;
-            }
             let link = self.link()?;
             if link.lease.needs_seal {
                 let operation = self.operation();
@@ -58,7 +66,7 @@ impl Environment {
         self.change("environment.findings", |record, _| record.findings.extend(findings)).await
     }
 
-    async fn set_up(&self, command: &str, working_directory: &Path, output: Output) -> Result<(), Error> {
+    async fn run_command(&self, command: &str, working_directory: &Path, output: Output) -> Result<(), Error> {
         let (link, limit) = (self.link()?, self.made_from().setup_timeout);
         let site = link.site(&link.second().await?).await?;
         let path: String = self.path_entries(&site).iter().map(|entry| format!("{entry}:")).collect();

@@ -47,7 +47,8 @@ impl Ops {
     }
 
     pub async fn create_checkpoint(&self, request: SessionRef) -> Result<Checkpoint, Error> {
-        Ok(self.driver(&request.session).await?.save(Reason::Requested).await?.checkpoint)
+        let collected = self.driver(&request.session).await?.save(Reason::Requested).await?;
+        Ok(placement::all_of_it(collected)?.checkpoint)
     }
 
     pub async fn list_checkpoints(&self, request: SessionRef) -> Result<ListCheckpointsResponse, Error> {

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Driver, Error, progress::Meter};
 use crate::{
-    anchor::{self, Anchor, Collected, Reason, Remote, Sent, Stamp},
+    anchor::{self, Anchor, BoxChanges, Collected, Reason, Remote, Sent, Stamp},
     config::workspace::CheckpointPolicy,
     domain::{
         Refused,
@@ -34,7 +34,7 @@ const LASTING_WAIT: Duration = Duration::from_mins(2);
 const MIN_ATTEMPTS: u32 = 4;
 
 /// Fails if the box has something that the checkpoint could not take.
-pub(super) fn all_of_it(mut collected: Collected) -> Result<Collected, Error> {
+pub fn all_of_it(mut collected: Collected) -> Result<Collected, Error> {
     collected.held.take().map_or(Ok(collected), |files| Err(Error::Held(files)))
 }
 
@@ -147,7 +147,7 @@ impl Driver {
         let (began, anchor, source) = (Instant::now(), self.anchor().await?, self.source()?);
         if self.session.state().work.unsent {
             if let Some(source) = &source {
-                self.send(source).await?;
+                self.send(source, BoxChanges::Undo).await?;
             }
             self.record("anchor.sent", |draft| draft.state.work.unsent = false).await;
         }
@@ -171,7 +171,7 @@ impl Driver {
             if source.is_some() {
                 draft.audit(Audit { bytes_out: collected.bytes, ..Audit::new(Kind::Transfer, "from box", Audit::OK) });
             }
-            draft.checkpointed(saved, collected.diverged.clone());
+            draft.checkpointed(saved, collected.diverged.clone(), collected.held.clone());
         })
         .await;
         metrics::CHECKPOINT.since(began);
@@ -179,10 +179,11 @@ impl Driver {
     }
 
     /// One attempt at making a box equal to the anchor. The caller holds `files`.
-    pub(super) async fn send(&self, to: &Environment) -> Result<Sent, Error> {
+    pub(super) async fn send(&self, to: &Environment, theirs: BoxChanges) -> Result<Sent, Error> {
         let (anchor, meter) = (self.anchor().await?, Meter::new(&self.session, "syncing"));
         let progress = meter.reporter();
-        let sent = self.transfer(to, "to box", |remote| async move { anchor.send(&remote, progress).await }).await?;
+        let sent =
+            self.transfer(to, "to box", |remote| async move { anchor.send(&remote, theirs, progress).await }).await?;
         self.record("transfer.sent", |draft| {
             sent.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
             let audit = Audit::new(Kind::Transfer, "to box", Audit::OK);
@@ -226,7 +227,12 @@ impl Driver {
         id.map(|id| self.parts().environments.get(id).ok_or(Error::BoxGone)).transpose()
     }
 
-    async fn transfer<T, F>(&self, with: &Environment, way: &str, run: impl FnOnce(Remote) -> F) -> Result<T, Error>
+    pub(super) async fn transfer<T, F>(
+        &self,
+        with: &Environment,
+        way: &str,
+        run: impl FnOnce(Remote) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, anchor::Error>>,
     {

@@ -20,6 +20,7 @@ use std::{
     time::Duration,
 };
 
+pub use checkpoint::all_of_it;
 pub use driver::Driver;
 use outrigger_protocol::ids::SessionId;
 use parking_lot::Mutex;

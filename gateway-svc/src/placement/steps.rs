@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{Driver, Error, checkpoint::all_of_it, progress::EndPhase};
 use crate::{
-    anchor::{Collected, Reason},
+    anchor::{BoxChanges, Collected, Reason},
     clock,
     domain::{
         Refused, environment,
@@ -88,7 +88,7 @@ impl Driver {
     async fn step(&self, task: Task) -> Result<(), Error> {
         let Task { generation, step, manner, .. } = task;
         let feed = &self.session.feed;
-        let mut left = Left::Nothing;
+        let (mut left, mut aside) = (Left::Nothing, Vec::new());
         let name = match step {
             Step::Request => return self.lease(generation).await,
             Step::Provision => self.provision().await.map(|()| "move.provision")?,
@@ -113,11 +113,15 @@ impl Driver {
                 left = self.reconcile(manner).await?;
                 "move.reconcile"
             }
-            Step::Activate => "move.activate",
+            Step::Activate => {
+                aside = self.aside().await;
+                "move.activate"
+            }
         };
         self.insist(name, |draft| {
             Task::of(&draft.state).filter(|now| *now == task).ok_or(Refused::Fenced)?;
             draft.place(Event::Done { generation, step })?;
+            draft.commits_lost_their_names(&aside);
             match left {
                 Left::Nothing => {}
                 Left::IgnoredFiles => draft.ignored_files_stayed(),
@@ -206,7 +210,7 @@ impl Driver {
         if from_box && manner != Manner::Forced {
             self.persist(|| self.save_locked(Reason::Move)).await.and_then(all_of_it)?;
         }
-        self.persist(|| self.send(&destination)).await.map(drop)
+        self.persist(|| self.send(&destination, BoxChanges::Undo)).await.map(drop)
     }
 
     async fn start(&self) -> Result<(), Error> {
@@ -227,7 +231,14 @@ impl Driver {
         timeout(self.patience().max(LEAST_START_TIME), admitted).await.map_err(|_| late())?;
         let anchor = self.anchor().await?;
         let output = Arc::new(move |text: &str| session.feed.phase("setup", text));
-        self.persist(|| async { Ok(destination.prepare(anchor.working_directory(), output.clone()).await?) }).await
+        self.persist(|| async {
+            if destination.set_up(anchor.working_directory(), output.clone()).await? {
+                let differs = async |remote| anchor.differs(&remote).await;
+                destination.finish_set_up(self.transfer(&destination, "from box", differs).await?).await?;
+            }
+            Ok(destination.prepare().await?)
+        })
+        .await
     }
 
     /// Waits for the running step to end, and cuts it short if it takes too long.
@@ -281,7 +292,8 @@ impl Driver {
         }
         if self.session.state().placement.next_seat().is_some() {
             let destination = self.destination()?;
-            let sent = self.persist(|| self.send(&destination)).await?;
+            let theirs = if destination.record().set_up_changed_files { BoxChanges::Keep } else { BoxChanges::Undo };
+            let sent = self.persist(|| self.send(&destination, theirs)).await?;
             if self.session.state().placement.owner == Owner::Gateway {
                 left = Left::if_ignored(sent.left_ignored);
             }
@@ -302,6 +314,12 @@ impl Driver {
             self.persist(|| self.save_locked(Reason::Move)).await?
         };
         all_of_it(collected)
+    }
+
+    /// What the model is to know of its stash and other branches. Not knowing stops no move.
+    async fn aside(&self) -> Vec<String> {
+        let Ok(anchor) = self.anchor().await else { return Vec::new() };
+        anchor.aside().await.unwrap_or_default()
     }
 
     fn destination(&self) -> Result<Arc<Environment>, Error> {

@@ -204,7 +204,8 @@ fn a_full_box_tells_the_model_and_can_still_restart_its_worker_and_give_up_its_w
         let tried = witness
             .until("s", "a checkpoint is tried", |view| view.messages_saved == 1 || !view.checkpoint_error.is_empty())
             .await;
-        assert!(tried.messages_saved == 1 || tried.checkpoint_error.contains(NO_SPACE), "{tried:?}");
+        let names_the_cause = [NO_SPACE, "Out of diskspace"].iter().any(|words| tried.checkpoint_error.contains(words));
+        assert!(tried.messages_saved == 1 || names_the_cause, "{tried:?}");
         let worker = worker_on(&rig, environment_of(&view)).unwrap();
         worker.signal(Signal::KILL);
         until("the worker is replaced", || worker_on(&rig, environment_of(&view)).is_some_and(|new| new != worker))

@@ -1,5 +1,6 @@
 //! Moves, lifetime and dispatch.
 
+mod belongings;
 mod dispatch;
 mod leases;
 mod lifetime;

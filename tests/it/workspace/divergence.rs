@@ -165,10 +165,21 @@ async fn an_edit_in_a_folder_that_was_ignored_until_the_box_tracked_it_is_a_dive
 }
 
 #[tokio::test]
+async fn a_copy_ahead_to_another_machine_is_not_taken_for_a_restart_of_the_source() {
+    let trip = Trip::git(START).await;
+    let mut next = trip.site.far("next").await;
+    next.boot("another").await;
+    trip.near.send(&next).await;
+    trip.turn("mv a.txt renamed.txt").await;
+    trip.near.send(&next).await;
+    assert!(next.has("renamed.txt") && !next.has("a.txt"));
+}
+
+#[tokio::test]
 async fn files_that_a_restarted_box_has_lost_are_not_taken_for_edits() {
     for (script, is_loss) in [(": > a.txt", true), ("rm b.txt", true), ("echo box > a.txt", false)] {
         let mut trip = Trip::git(START).await;
-        trip.reopen_with_ledger(|ledger| prost::encoding::string::encode(15, &"an earlier boot".into(), ledger)).await;
+        trip.far.boot("later").await;
         trip.far.sh(script);
         for _ in 0..2 {
             assert_eq!(trip.collect().await.diverged.is_some_and(|why| why.contains("restarted")), is_loss, "{script}");

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fs};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
 use gateway_svc::{
-    anchor::{Collected, Error, Remote},
+    anchor::{BoxChanges, Collected, Error, Remote},
     config::workspace::SyncRules,
 };
 use outrigger_protocol::{
@@ -161,7 +161,8 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
     let mut silent = Liar::new(&trip, &[("a", Kind::File, b"withheld")]);
     silent.pieces.remove(&Piece::of(b"withheld"));
     assert!(matches!(silent.collect(&trip).await, Err(Error::Busy)));
-    let complaint = trip.near.anchor.send(&honest.remote().await, unwatched()).await.unwrap_err().to_string();
+    let complaint =
+        trip.near.anchor.send(&honest.remote().await, BoxChanges::Undo, unwatched()).await.unwrap_err().to_string();
     assert!(complaint.len() < 1000 && !complaint.contains(char::is_control), "{complaint}");
     assert_eq!(whole(&trip.near.files.path), before);
     assert!(fs::metadata(trip.near.folder().join("content")).unwrap().len() < 10_000);

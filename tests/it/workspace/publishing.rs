@@ -3,7 +3,7 @@
 use outrigger_protocol::control::{PublishRequest, Session};
 use outrigger_tests::{
     model::{Step, script},
-    rig::{Project, Rig},
+    rig::{Project, Rig, until},
 };
 use serde_json::json;
 
@@ -47,6 +47,23 @@ async fn a_refused_push_shows_its_cause_and_a_retry_needs_no_box_and_no_model() 
         format!("{}\npr\ncreate\n--head\noutrigger/s\n--title\nAdd $(a)\n--body\n- Add $(a)\n\n", project.dir());
     assert_eq!((project.read("../asked"), rig.model.requests().len(), project.checkout()), (asked, requests, before));
     rig.nothing_is_left().await;
+}
+
+#[tokio::test]
+async fn a_stalled_push_holds_up_no_turn_and_records_what_it_pushed() {
+    let hook =
+        "printf '#!/bin/sh\\ntouch ~/pushing; until [ -e ~/go ]; do sleep 0.05; done\\n' > ../remote/hooks/pre-receive
+        chmod +x ../remote/hooks/*";
+    let (rig, project, remote) = session("", hook, "git commit -q --allow-empty -m One").await;
+    rig.serve().await;
+    let work_meanwhile = async {
+        until("the push has begun", || project.has("../pushing")).await;
+        rig.cli(["send", "s", &work("echo a > a; git add a; git commit -qm Two")]).await.ok();
+        project.sh("touch ../go");
+    };
+    tokio::join!(rig.cli(["publish", "s"]), work_meanwhile).0.ok();
+    assert_eq!(remote.git(["log", "-1", "--format=%s", "outrigger/s"]), "One");
+    rig.cli(["sessions", "delete", "s"]).await.fails_with(&["never applied or published"]);
 }
 
 #[tokio::test]

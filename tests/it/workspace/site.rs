@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::TryStreamExt;
 use gateway_svc::{
-    anchor::{self, Anchor, Anchors, Collected, Progress, Reason, Remote, Sent, Stamp},
+    anchor::{self, Anchor, Anchors, BoxChanges, Collected, Progress, Reason, Remote, Sent, Stamp},
     config::workspace::{Publish, SyncRules},
     store::{Store, workspaces::Update},
 };
@@ -66,7 +66,11 @@ impl Site {
     pub async fn new() -> Self {
         let rig = Rig::new().await;
         let store = Store::open(&rig.home().join("gateway.db")).await.unwrap();
-        Self { anchors: Anchors::new(rig.home().join("workspaces"), store.clone(), Publish::default()), store, rig }
+        Self {
+            anchors: Anchors::new(rig.home().join("workspaces"), store.clone(), Publish::default(), Vec::new()),
+            store,
+            rig,
+        }
     }
 
     /// A git project of the rig's, changed by a script.
@@ -88,7 +92,7 @@ impl Site {
     pub async fn far(&self, name: &str) -> Far {
         let (scratch, state) = (self.rig.scratch.clone(), self.rig.scratch.path(name).join("state"));
         let files = self.rig.folder(scratch.path(name).join("work"));
-        let (server, remote) = serve(&scratch, &files.path, &state, u64::MAX).await;
+        let (server, remote) = serve(scratch.command(built("worker-svc")), &files.path, &state, u64::MAX).await;
         Far { remote, state, files, scratch, server }
     }
 
@@ -106,14 +110,15 @@ impl Site {
 
     /// Forgets everything in memory, as a restart does.
     pub async fn reopen(&mut self, near: &mut Near) {
-        self.anchors = Anchors::new(self.rig.home().join("workspaces"), self.store.clone(), Publish::default());
+        self.anchors =
+            Anchors::new(self.rig.home().join("workspaces"), self.store.clone(), Publish::default(), Vec::new());
         near.anchor = self.anchors.open(near.id).await.unwrap().unwrap();
     }
 }
 
 impl Near {
     pub async fn send(&self, far: &Far) -> Sent {
-        self.anchor.send(&far.remote, unwatched()).await.unwrap()
+        self.anchor.send(&far.remote, BoxChanges::Undo, unwatched()).await.unwrap()
     }
 
     pub async fn collect(&self, far: &Far) -> Collected {
@@ -145,7 +150,18 @@ impl Far {
     /// The same, over a link that breaks once this many bytes have gone one way.
     pub async fn reconnect_for(&mut self, bytes: u64) {
         self.server.kill().await.unwrap();
-        (self.server, self.remote) = serve(&self.scratch, &self.files.path, &self.state, bytes).await;
+        (self.server, self.remote) =
+            serve(self.scratch.command(built("worker-svc")), &self.files.path, &self.state, bytes).await;
+    }
+
+    /// Connects to a new server process, on a machine that has this boot id.
+    pub async fn boot(&mut self, id: &str) {
+        let (file, mut machine) = (self.scratch.path(&format!("boot-{id}")), self.scratch.command("bwrap"));
+        fs::write(&file, id).unwrap();
+        machine.args(["--die-with-parent", "--dev-bind", "/", "/", "--ro-bind"]).arg(file);
+        machine.arg("/proc/sys/kernel/random/boot_id").arg(built("worker-svc"));
+        self.server.kill().await.unwrap();
+        (self.server, self.remote) = serve(machine, &self.files.path, &self.state, u64::MAX).await;
     }
 }
 
@@ -198,9 +214,9 @@ impl Trip {
     }
 }
 
-async fn serve(scratch: &Scratch, root: &Path, state: &Path, limit: u64) -> (Child, Remote) {
+async fn serve(worker: std::process::Command, root: &Path, state: &Path, limit: u64) -> (Child, Remote) {
     let (ours, theirs) = UnixStream::pair().unwrap();
-    let mut command = tokio::process::Command::from(scratch.command(built("worker-svc")));
+    let mut command = tokio::process::Command::from(worker);
     command
         .args(["workspace", "--root"])
         .arg(root)

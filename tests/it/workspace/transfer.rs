@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use gateway_svc::config::workspace::SyncRules;
+use gateway_svc::{anchor::BoxChanges, config::workspace::SyncRules};
 use parking_lot::Mutex;
 
 use super::site::{STAMP, Site, Trip, noise, says, status, unwatched, whole};
@@ -32,7 +32,7 @@ async fn a_result_cut_off_twice_resumes_in_both_directions() {
     let mut next = trip.site.far("next").await;
     for _ in 0..2 {
         next.reconnect_for(22 * MB).await;
-        assert!(trip.near.anchor.send(&next.remote, unwatched()).await.unwrap_err().is_connection());
+        assert!(trip.near.anchor.send(&next.remote, BoxChanges::Undo, unwatched()).await.unwrap_err().is_connection());
     }
     next.reconnect().await;
     assert!(trip.near.send(&next).await.bytes < 25 * MB);

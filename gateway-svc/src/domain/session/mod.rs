@@ -100,6 +100,10 @@ pub struct Work {
     pub checkpoint_at: Millis,
     pub checkpoint_error: Option<String>,
     pub diverged: Option<String>,
+    /// What the last checkpoint had to leave on the box.
+    pub held: Option<String>,
+    /// What the model was last told of its stash and other branches.
+    pub aside: Option<String>,
     /// What went with the last box.
     pub lost: Option<String>,
     /// The anchor was edited, by `resolve` or a restore, and the owning box has yet to get it.

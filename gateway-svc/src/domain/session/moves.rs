@@ -8,8 +8,9 @@ use crate::domain::{
 };
 use crate::text::one_line;
 
-/// The list of ended processes comes from a box, so its size is ours to set.
+/// These lists come from a box, so their sizes are ours to set.
 const MAX_PROCESSES: usize = 50;
+const MAX_COMMITS: usize = 10;
 const MAX_COMMAND_CHARS: usize = 200;
 
 const FRESH_BOX: &str = "Files that git ignores, such as build output and installed dependencies, did not come \
@@ -29,7 +30,7 @@ impl State {
 
     /// Whether the owner may hold changes that no checkpoint has.
     fn unsaved(&self) -> bool {
-        self.turn.as_ref().is_some_and(|turn| turn.steps > 0) || self.checkpoint_due()
+        self.turn.as_ref().is_some_and(|turn| turn.steps > 0) || self.checkpoint_due() || self.work.held.is_some()
     }
 }
 
@@ -73,7 +74,7 @@ impl Draft {
         if self.state.messages.saved < self.state.messages.answered {
             self.state.work.checkpoint_error = Some("the box was lost before its work was collected".into());
         }
-        self.state.work.turns_saved = self.state.work.turns_ended;
+        (self.state.work.turns_saved, self.state.work.held) = (self.state.work.turns_ended, None);
         self.notice(Level::Warning, &text);
         self.note(format!("{text} Check the workspace before you rely on earlier results."));
         self.state.work.lost = Some(text);
@@ -99,13 +100,35 @@ impl Draft {
         }
     }
 
-    pub fn checkpointed(&mut self, saved: Saved, diverged: Option<String>) {
+    /// Tells the model where its stash and other branches are after a move, unless it has been told of just these.
+    pub fn commits_lost_their_names(&mut self, commits: &[String]) {
+        let lines: Vec<_> = commits.iter().take(MAX_COMMITS).map(|it| one_line(it, MAX_COMMAND_CHARS)).collect();
+        let text = format!(
+            "Stash entries and other branches lose their names when the workspace moves, but their commits come along. \
+            `git stash apply ID` or `git branch NAME ID` brings one back:\n- {}",
+            lines.join("\n- ")
+        );
+        if !lines.is_empty() && self.state.work.aside.replace(text.clone()).as_ref() != Some(&text) {
+            self.note(text);
+        }
+    }
+
+    /// A checkpoint that has `held` something back saves no message's work, and is not repeated before the next turn.
+    pub fn checkpointed(&mut self, saved: Saved, diverged: Option<String>, held: Option<String>) {
         if let Some(paths) = diverged.as_ref().filter(|_| diverged != self.state.work.diverged) {
             self.notice(Level::Warning, paths);
         }
+        if let Some(what) = held.as_ref().filter(|_| held != self.state.work.held) {
+            self.notice(Level::Warning, format!("The checkpoint is not whole: {what}"));
+        }
         let State { work, messages, .. } = &mut self.state;
-        (work.turns_saved, messages.saved) = (work.turns_saved.max(saved.turns), messages.saved.max(saved.messages));
-        (work.checkpoint_at, work.checkpoint_error, work.diverged) = (self.now, None, diverged);
+        (work.turns_saved, work.checkpoint_at, work.diverged) = (work.turns_saved.max(saved.turns), self.now, diverged);
+        if held.is_none() {
+            messages.saved = messages.saved.max(saved.messages);
+        }
+        // A turn may yet remove what is in the way.
+        let is_final = !self.state.working() && !self.state.checkpoint_due();
+        (self.state.work.checkpoint_error, self.state.work.held) = (held.clone().filter(|_| is_final), held);
     }
 
     pub fn checkpoint_failed(&mut self, error: String) {
