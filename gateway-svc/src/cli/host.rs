@@ -4,10 +4,7 @@
 
 use std::{sync::OnceLock, time::Duration};
 
-use tokio::{
-    runtime::{Builder, Handle, Runtime},
-    signal::unix::{SignalKind, signal},
-};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::{
     error::{Error, Result},
@@ -42,8 +39,7 @@ impl Host {
             started => started.map_err(Error::Start)?,
         };
         if need == Need::Work {
-            // Once caught, a hang-up is ignored: with its terminal gone, the command still finishes and releases its box.
-            signal(SignalKind::hangup()).map(drop).map_err(Error::Runtime)?;
+            interrupt::ignore_hangups().map_err(Error::Runtime)?;
             interrupt::on_leaving(
                 "A box may still be running, with work that is not collected: `gateway-svc env list` shows it, and \
                  `gateway-svc env destroy --all` collects and releases it. ",

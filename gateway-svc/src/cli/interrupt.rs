@@ -48,6 +48,11 @@ pub fn catch() -> io::Result<()> {
     thread::Builder::new().name("signals".into()).spawn(listen).map(drop)
 }
 
+/// With its terminal gone, the command then still finishes and releases its box.
+pub fn ignore_hangups() -> io::Result<()> {
+    signal(SignalKind::hangup()).map(drop)
+}
+
 /// Resolves from the first signal on. Never, unless they are caught.
 pub async fn first() {
     FIRST.cancelled().await;

@@ -10,7 +10,6 @@ use outrigger_protocol::{
     ids::random_bytes,
 };
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     Context, approval,
@@ -141,21 +140,19 @@ async fn see_through(
         repeat().await?;
         std::future::pending().await
     };
-    let mut hangups = signal(SignalKind::hangup()).map_err(Error::Runtime)?;
-    let hang_up = async {
-        hangups.recv().await;
+    let outlive_terminal = async {
         // `serve` goes on without us, but a hosted Gateway ends the turns of clients that have gone.
         if rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await?.hosted {
-            std::future::pending().await
+            interrupt::ignore_hangups().map_err(Error::Runtime)?;
         }
-        Err(Error::Interrupted)
+        std::future::pending().await
     };
     let done = |view: &Session| goal.is_reached(view);
     let last = tokio::select! {
         last = follow(context, session.id.clone(), position, Some(&mut narrator), done) => last?,
         failed = cancel => return failed,
         failed = resume => return failed,
-        gone = hang_up => return gone,
+        failed = outlive_terminal => return failed,
     };
     conclude(context, &last, goal, &narrator.answer).await
 }
@@ -269,7 +266,6 @@ async fn conclude(context: &Context, last: &Session, goal: Goal, answer: &str) -
             suggest("checkpoint NAME")
         ),
         "cancelled" if interrupt::happened() => return Err(Error::Interrupted),
-        _ if goal.had_children && interrupt::happened() => return Err(Error::Interrupted),
         "cancelled" => "the turn was cancelled; its work so far is saved".into(),
         "completed" if last.diverged.is_empty() => return Ok(()),
         "completed" => sessions::divergence(context, last),

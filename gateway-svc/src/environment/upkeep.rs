@@ -73,7 +73,8 @@ impl Environments {
         for environment in waiting.iter().take(limit.saturating_sub(workers)) {
             environment.apply("environment.admit", Event::Admitted).await?;
         }
-        let short = (workers + waiting.len()).saturating_sub(limit + in_state(State::Destroying).count());
+        let leaving = in_state(State::Destroying).filter(|one| one.trial.get().is_none_or(|it| it.is_cancelled()));
+        let short = (workers + waiting.len()).saturating_sub(limit + leaving.count());
         let mut spare: Vec<_> = in_state(State::Idle).chain(in_state(State::Ready)).collect();
         spare.sort_by_cached_key(|environment| (environment.is_current(), environment.record().idle_since));
         for (index, environment) in spare.into_iter().enumerate() {

@@ -42,6 +42,25 @@ async fn any_login_shell_and_any_start_up_noise_will_do() {
 }
 
 #[tokio::test]
+async fn a_box_whose_disk_is_away_is_unreachable_and_not_gone() {
+    let rig = Rig::new().await;
+    let sshd = Sshd::start(&rig.scratch, "").await;
+    let (disk, away) = (sshd.home.join("disk"), sshd.home.join("away"));
+    rig.configure(&sshd.profile("dev", sshd.address.port()));
+    rig.configure(&format!("profiles.dev.settings.directory = '{}/boxes'", disk.display()));
+    rig.serve().await;
+    run_on(&rig, "s", &rig.git_project("app"), "dev", "echo only here > ../kept").await;
+    rig.stop().await;
+    fs::rename(&disk, &away).unwrap();
+    rig.serve().await;
+    rig.wait_for("s", "the cause is shown", |view| view.placement.as_ref().unwrap().unreachable.contains("mounted"))
+        .await;
+    fs::rename(&away, &disk).unwrap();
+    rig.turn("s", &running("cat ../kept")).await;
+    has_all(&last_output(&rig, "s").await, &["only here"]);
+}
+
+#[tokio::test]
 async fn with_no_forwarding_and_one_session_the_tunnel_is_relayed() {
     let rig = Rig::new().await;
     let sshd = Sshd::start(&rig.scratch, "DisableForwarding yes\nMaxSessions 1").await;

@@ -121,7 +121,12 @@ async fn a_guest_whose_terminal_closes_keeps_its_turn_when_the_host_is_done() {
     let rig = Rig::new().await;
     let host = run_until_gate(&rig, "host", &rig.plain_project("one")).await;
     let guest = run_until_gate(&rig, "guest", &rig.plain_project("two")).await;
-    guest.shows("Session guest").await;
+    let catches_hangups = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", guest.pid())).unwrap();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+        u64::from_str_radix(mask.trim(), 16).unwrap() & 1 == 1
+    };
+    until("the guest knows that it is one", catches_hangups).await;
     guest.signal(Signal::HUP);
     rig.model.open_gate("host");
     host.shows("Other commands").await;

@@ -119,6 +119,7 @@ impl Draft {
         let children = std::mem::take(&mut self.state.children);
         if !children.is_empty() {
             self.note("The workers that you dispatched were cancelled, and will not report.");
+            self.state.last_turn = Some(Ending { outcome: Outcome::Cancelled, error: None });
         }
         let sent = self.state.messages.sent;
         if self.state.working() {
