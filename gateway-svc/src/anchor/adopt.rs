@@ -22,7 +22,7 @@ use super::{
 use crate::{failpoint, store::workspaces::Update};
 
 /// Commits that the session branch has left behind.
-pub(super) const KEPT: &str = "refs/outrigger/kept";
+pub(super) const KEPT: &str = "refs/outrigger/kept/";
 
 impl Work {
     pub fn finish_adoption(&mut self, job: &Job) -> Result<()> {
@@ -125,7 +125,7 @@ impl Work {
 
     /// Gives the ref's name.
     pub fn keep_commit(&self, number: usize, under: &str, id: &str) -> Result<String> {
-        let name = format!("{under}/{id}");
+        let name = format!("{under}{id}");
         self.repositories[number].put(&name, format!("{id}\n").as_bytes())?;
         Ok(name)
     }

@@ -1,6 +1,6 @@
 //! Bringing the session's work into the user's folder: a three-way merge of working files, all of it or nothing.
 //!
-//! The common ancestor is the starting snapshot, or what was last applied. The index and HEAD are left alone.
+//! The index and HEAD are left alone.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -41,15 +41,15 @@ impl Work {
         let folder = native(&self.setup.origin);
         fs::read_dir(folder).map_err(|source| Error::Folder { path: folder.into(), source })?;
         let (root, scratch) = (Root::open(folder)?, self.place.scratch()?);
-        let (ancestor, result) = (self.manifest(&self.ledger.applied)?, self.baseline.manifest.clone());
+        let (mut merged, result) = (Located::default(), self.baseline.manifest.clone());
+        let ancestor = self.ancestor(request.from_start, scratch.path(), &mut merged)?;
         let changes: Vec<_> =
             ancestor.changes(&result).filter(|change| !path::within(change.path, child::FOLDER)).collect();
         let paths: BTreeSet<&[u8]> =
             changes.iter().flat_map(|change| path::ancestors(change.path).chain([change.path])).collect();
         let seen = Listing::of(&root, paths.into_iter())?.scan(&root, &Snapshot::default(), None, &|_| job.check())?;
 
-        let mut merge =
-            Merge { work: self, root: &root, scratch: scratch.path(), merged: Located::default(), count: 0 };
+        let mut merge = Merge { work: self, root: &root, scratch: scratch.path(), merged, count: 0 };
         let outcomes =
             changes.iter().map(|change| merge.decide(change, &changes, &seen.manifest)).collect::<Result<Vec<_>>>()?;
         let (mut plan, mut conflicts) = (Vec::new(), Vec::new());
@@ -78,7 +78,8 @@ impl Work {
         // The ancestor stays as it is, so that a repeat looks at these paths again and finds the others done.
         let failed = Vec::from_iter(written.failed.iter().map(|(path, why)| problem(path, &why.to_string())));
         if failed.is_empty() {
-            let ledger = Ledger { applied: result.content().clone(), ..self.ledger.clone() };
+            let applied_head = self.ledger.baseline.head().unwrap_or_default().into();
+            let ledger = Ledger { applied: result.content().clone(), applied_head, ..self.ledger.clone() };
             self.commit("workspace.apply", ledger, Update::default(), job)?;
         }
         Ok(ApplyResponse { applied: failed.is_empty(), changed, conflicts, flagged, failed })
@@ -161,7 +162,10 @@ impl Merge<'_> {
         if [from, theirs, to].iter().any(|content| content.size() > MAX_TEXT) {
             return Ok(Outcome::Conflict("changed here and in the session, and too large to merge"));
         }
-        let files = [self.read_users(path, theirs)?, self.copy(from, self.work)?, self.copy(to, self.work)?];
+        let known = std::mem::take(&mut self.merged);
+        let ancestor = self.copy(from, &[&known as &dyn Source, self.work]);
+        self.merged = known;
+        let files = [self.read_users(path, theirs)?, ancestor?, self.copy(to, self.work)?];
         // The exit code counts the conflicts, or is 255 for a binary file.
         let merge = Git::Own(self.scratch.into()).command("merge-file --quiet").args(&files);
         match merge.exchange(&|code| code < 128 || code == 255, |_| Ok(()), read_all)?.0 {

@@ -1,21 +1,36 @@
 //! Commits beside the session branch: the agent's stash and its other branches. They move by id, without their names.
 
+use bstr::ByteSlice;
 use outrigger_protocol::workspace::Ref;
-use outrigger_workspace::{git::Standing, server::MAX_TIPS};
+use outrigger_workspace::{
+    git::{ASIDE, Git, Standing},
+    secret,
+    server::MAX_TIPS,
+};
 
-use super::{Result, work::Work};
-
-/// Where a repository keeps those that came from the other side.
-pub(super) const REFS: &str = "refs/outrigger/aside";
+use super::{Result, adopt::KEPT, work::Work};
 
 pub(super) struct Aside {
     pub id: String,
-    pub subject: String,
+    subject: String,
+    /// A local stash can hold untracked files, and those that look like secrets do not travel.
+    stays_home: bool,
+}
+
+/// The commits that came from boxes.
+pub(super) fn ids(standing: &Standing) -> Vec<&str> {
+    standing.refs.iter().filter(|own| own.name.starts_with(ASIDE)).map(|own| own.id.as_str()).collect()
 }
 
 impl Aside {
-    pub fn into_ref(self) -> Ref {
-        Ref { name: format!("{REFS}/{}", self.id), id: self.id }
+    /// The ref that a box gets, if it gets one.
+    pub fn into_ref(self) -> Option<Ref> {
+        (!self.stays_home).then(|| Ref { name: format!("{ASIDE}{}", self.id), id: self.id })
+    }
+
+    pub fn describe(&self) -> String {
+        let place = if self.stays_home { "(holds a secret, so it is only on the Gateway) " } else { "" };
+        format!("{:.12} {place}{}", self.id, self.subject)
     }
 }
 
@@ -24,7 +39,7 @@ impl Work {
     pub fn describe_aside(&self) -> Result<Vec<String>> {
         let mut lines = Vec::new();
         for (number, standing) in self.standings()?.iter().enumerate() {
-            lines.extend(self.aside(number, standing)?.iter().map(|it| format!("{:.12} {}", it.id, it.subject)));
+            lines.extend(self.aside(number, standing)?.iter().map(Aside::describe));
         }
         Ok(lines)
     }
@@ -33,21 +48,38 @@ impl Work {
     pub fn aside(&self, number: usize, standing: &Standing) -> Result<Vec<Aside>> {
         let git = &self.repositories[number].git;
         let has = |prefix| standing.refs.iter().any(|own| own.name.starts_with(prefix) && own.id != standing.head);
-        let mut listed = String::new();
+        let (mut stashed, mut branches) = (String::new(), String::new());
         if has("refs/stash") {
-            listed = git.command("log -g").args(["--format=%H %s", "refs/stash", "--"]).text()? + "\n";
+            stashed = git.command("log -g --format=%H%x00%P%x00%s refs/stash --").text()?;
         }
-        if has("refs/heads/") || has(REFS) {
+        if has("refs/heads/") || has(ASIDE) {
             let unmerged = (!standing.head.is_empty()).then(|| format!("--no-merged={}", standing.head));
-            let list = git.command("for-each-ref --sort=-committerdate").args(unmerged);
-            listed += &list.args(["--format=%(objectname) %(subject)", "refs/heads", REFS]).text()?;
+            let list = git.command("for-each-ref --sort=-committerdate --format=%(objectname)%00%00%(subject)");
+            branches = list.args(unmerged).args(["refs/heads", ASIDE]).text()?;
         }
         let mut aside: Vec<Aside> = Vec::new();
-        for (id, subject) in listed.lines().map(|line| line.split_once(' ').unwrap_or((line, ""))) {
-            if !id.is_empty() && aside.len() < MAX_TIPS && aside.iter().all(|known| known.id != id) {
-                aside.push(Aside { id: id.into(), subject: subject.into() });
+        for line in stashed.lines().chain(branches.lines()) {
+            let [id, parents, subject] = Vec::from_iter(line.splitn(3, '\0'))[..] else { continue };
+            if aside.len() < MAX_TIPS && aside.iter().all(|known| known.id != id) {
+                let stays_home = parents.split(' ').nth(2).map_or(Ok(false), |untracked| has_secret(git, untracked))?;
+                aside.push(Aside { id: id.into(), subject: subject.into(), stays_home });
             }
         }
         Ok(aside)
     }
+
+    /// Stops counting commits as work, since their box has merged or dropped them. A ref still keeps each.
+    pub fn let_go<'a>(&self, number: usize, ids: impl Iterator<Item = &'a str>) -> Result<()> {
+        for id in ids {
+            self.keep_commit(number, KEPT, id)?;
+            self.repositories[number].git.command("update-ref -d").arg(format!("{ASIDE}{id}")).output()?;
+        }
+        Ok(())
+    }
+}
+
+fn has_secret(git: &Git, commit: &str) -> Result<bool> {
+    let names = git.command("ls-tree -r -z --name-only").arg(commit).output()?;
+    let search = || git.command("grep --quiet --fixed-strings").args(["PRIVATE KEY", commit]).answer();
+    Ok(names.split_str("\0").any(secret::by_name) || search()?.is_some())
 }

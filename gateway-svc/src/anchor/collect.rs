@@ -9,12 +9,13 @@ use outrigger_workspace::{
     parallel::join,
     path,
     piece::FILES,
+    server::MAX_TIPS,
 };
 
 use super::{
     Collected, Reason, Remote, Result, Stamp,
     admit::{Admitted, admit},
-    child,
+    aside, child,
     error::brief,
     job::Job,
     quarantine::{BLOCK, Taken},
@@ -60,13 +61,21 @@ impl Work {
         );
         let mut fits = self.archive(&admitted.bounded, &admitted.refused, job)?;
         let mut theirs = Version { manifest: admitted.manifest, standings: self.baseline.standings.clone() };
+        let is_current = report.lineage == self.lineage();
         for (number, report) in report.repositories.iter().enumerate() {
             if !report.problem.is_empty() {
                 held.push(format!("the box's commits cannot be taken: {}", brief(&report.problem)));
                 continue;
             }
             fits &= self.take_bundles(&report.bundles, job)?;
-            match self.take_repository(number, report, job)? {
+            let aside = aside::ids(&own[number]);
+            let taken = self.take_repository(number, report, &aside, job)?;
+            // Only a box that was sent them all, and names them all, can say that one is no longer wanted.
+            let is_whole = is_current && report.state.is_some() && !only_head.contains(&number);
+            if is_whole && aside.len().max(report.tips.len()) < MAX_TIPS && !matches!(taken, Taken::Refused) {
+                self.let_go(number, aside.into_iter().filter(|id| report.tips.iter().all(|tip| tip != id)))?;
+            }
+            match taken {
                 Taken::At(standing) => theirs.standings[number] = standing,
                 // The fault may be in another branch, which came in the same pack.
                 Taken::Refused if !report.tips.is_empty() && !only_head.contains(&number) => {

@@ -165,6 +165,11 @@ fn leave_out(survey: &mut Survey, private: &Path, what: &str) -> Option<Result<S
     if inside.is_empty() {
         return Some(Err(Error::Folder { path: private, source: io::Error::other("it is the Gateway's own home") }));
     }
+    let stages =
+        |it: &Checkout| path::below(inside, &it.rules.prefix).and_then(|name| it.standing.index.table().find(name));
+    if survey.checkouts.iter().any(|checkout| stages(checkout).is_some()) {
+        return Some(Err(Error::KeyInGit(private)));
+    }
     let count = survey.listing.found.len();
     survey.listing.found.retain(|found| !path::within(&found.path, inside));
     let Rules { exclude, .. } = &mut survey.setup.rules;

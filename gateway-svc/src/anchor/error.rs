@@ -13,6 +13,8 @@ const MAX_MESSAGE: usize = 500;
 pub enum Error {
     #[error("cannot use the folder {}; pass an existing folder with --dir", path.display())]
     Folder { path: PathBuf, source: io::Error },
+    #[error("git tracks the key file {}, so a box would get it; keep the key outside the repository", .0.display())]
+    KeyInGit(PathBuf),
     #[error("{} is git metadata; pass a folder of a checkout with --dir", .0.display())]
     NoCheckout(PathBuf),
     #[error("the workspace has {what}; leave some out with the profile's sync.exclude, or raise sync.{setting}")]
@@ -59,6 +61,7 @@ impl Error {
         matches!(
             self,
             Self::Folder { .. }
+                | Self::KeyInGit(_)
                 | Self::NoCheckout(_)
                 | Self::Limit { .. }
                 | Self::NoCheckpoint(_)

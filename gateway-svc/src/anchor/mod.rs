@@ -8,6 +8,7 @@
 
 mod admit;
 mod adopt;
+mod ancestor;
 mod apply;
 mod aside;
 mod checkout;
@@ -325,7 +326,13 @@ impl Anchor {
             return Ok(Some("files or commits that its anchor refused, and keeps aside".into()));
         }
         if !self.aside().await?.is_empty() {
-            return Ok(Some("a stash or another branch whose commits are only in its anchor".into()));
+            return Ok(Some(
+                "a stash or another branch whose commits are only in its anchor (`git log --all` there shows them)"
+                    .into(),
+            ));
+        }
+        if self.place.folder.join("git/worktrees").exists() {
+            return Ok(Some("a linked git worktree, whose files are in no checkpoint".into()));
         }
         let left_out = self.run(None, |work, job| Ok(work.look_now(job)?.left_out)).await?;
         Ok(left_out.map(|paths| format!("files that are only in its anchor, since they do not travel: {paths}")))

@@ -1,12 +1,12 @@
-//! Keeping what a set-up command changed on a box, when the anchor's last changes follow it there.
+//! Keeping what a set-up command changed on a box, without letting it undo the session's work.
 
 use std::collections::HashSet;
 
 use outrigger_workspace::{Change, Item, Manifest, path};
 
-/// `ours`, with the changes from `base` to `theirs` that none of our own is in the way of.
-pub(super) fn overlay(base: &Manifest, ours: &Manifest, theirs: &Manifest) -> Manifest {
-    let own: HashSet<&[u8]> = base.changes(ours).map(|change| change.path).collect();
+/// `ours`, with the changes from `base` to `theirs` that none of our own, since `start` or `base`, is in the way of.
+pub(super) fn overlay(start: &Manifest, base: &Manifest, ours: &Manifest, theirs: &Manifest) -> Manifest {
+    let own: HashSet<&[u8]> = start.changes(ours).chain(base.changes(ours)).map(|change| change.path).collect();
     let above_own: HashSet<&[u8]> = own.iter().flat_map(|path| path::ancestors(path)).collect();
     let is_free = |change: &Change<'_>| {
         let removes_own = change.from == Some(Item::FOLDER) && above_own.contains(change.path);
@@ -44,15 +44,18 @@ mod tests {
     fn our_changes_all_stand_and_theirs_do_where_they_can() {
         for seed in 0..3000 {
             let rng = &mut fastrand::Rng::with_seed(seed);
-            let base = edited(&Manifest::default(), rng, 6);
+            let start = edited(&Manifest::default(), rng, 6);
+            let base = edited(&start, rng, 1);
             let (ours, theirs) = (edited(&base, rng, 2), edited(&base, rng, 3));
-            let both = overlay(&base, &ours, &theirs);
+            let both = overlay(&start, &base, &ours, &theirs);
+            let own = || start.changes(&ours).chain(base.changes(&ours));
             assert!(both.items().all(|(path, _)| both.is_folder(path::split(path).0)), "seed {seed}: not a tree");
-            assert!(base.changes(&ours).all(|change| both.get(change.path) == change.to), "seed {seed}");
-            assert!(overlay(&base, &base, &theirs) == theirs && overlay(&base, &ours, &base) == ours, "seed {seed}");
-            assert!(overlay(&base, &ours, &both) == both && overlay(&ours, &ours, &both) == both, "seed {seed}");
-            let is_apart =
-                |path| base.changes(&ours).all(|own| !path::within(own.path, path) && !path::within(path, own.path));
+            assert!(own().all(|change| both.get(change.path) == change.to), "seed {seed}");
+            assert!(overlay(&base, &base, &base, &theirs) == theirs, "seed {seed}");
+            for sent in [&base, &ours] {
+                assert!(overlay(&start, sent, &ours, &both) == both, "seed {seed}: a repeat differs");
+            }
+            let is_apart = |path| own().all(|own| !path::within(own.path, path) && !path::within(path, own.path));
             let mut apart = base.changes(&theirs).filter(|change| is_apart(change.path));
             assert!(apart.all(|change| both.get(change.path) == change.to), "seed {seed}");
         }

@@ -85,10 +85,16 @@ impl Push {
             let is_ancestor = || git.command("merge-base --is-ancestor").args([earlier, commit]).answer();
             let lease = (!earlier.is_empty() && !is_ancestor().is_ok_and(|yes| yes.is_some()))
                 .then(|| format!("--force-with-lease=refs/heads/{branch}:{earlier}"));
-            let push = git.command(
-                "-c protocol.ext.allow=never push --quiet --no-verify --no-follow-tags --recurse-submodules=no",
-            );
-            Ok(push.args(lease).args(["--", remote, &format!("{commit}:refs/heads/{branch}")]).output()?)
+            let push = |lease: Option<&String>| {
+                let options = "--quiet --no-verify --no-follow-tags --recurse-submodules=no";
+                let push = git.command(&format!("-c protocol.ext.allow=never push {options}")).args(lease);
+                push.args(["--", remote, &format!("{commit}:refs/heads/{branch}")]).output()
+            };
+            // A lease also refuses a branch that has been deleted, which a plain push makes again.
+            match push(lease.as_ref()) {
+                Err(refusal) if lease.is_some() => Ok(push(None).or(Err(refusal))?),
+                pushed => Ok(pushed?),
+            }
         };
         failpoint!("publish.push.before");
         push().map_err(failed(&format!("push to {url}")))?;

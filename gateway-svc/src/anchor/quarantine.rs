@@ -9,14 +9,14 @@ use bstr::ByteSlice;
 use outrigger_protocol::workspace::{File, RepositoryReport, RepositoryState};
 use outrigger_workspace::{
     At, Content, Error as Fault, Item, Kind, Manifest,
-    git::{PENDING, Repository, Standing, is_id, lfs},
+    git::{ASIDE, PENDING, Repository, Standing, is_id, lfs},
     path,
     server::MAX_TIPS,
     store::flush_folder,
     write::tag,
 };
 
-use super::{Error, Result, adopt::KEPT, aside, error::brief, job::Job, record::Ledger, work::Work};
+use super::{Error, Result, adopt::KEPT, error::brief, job::Job, record::Ledger, work::Work};
 use crate::{store::workspaces::Update, text};
 
 /// The largest tree, commit or delta that git may hold in memory. Large files are streamed.
@@ -38,13 +38,23 @@ pub(super) enum Taken {
 }
 
 impl Work {
-    pub fn take_repository(&mut self, number: usize, report: &RepositoryReport, job: &Job) -> Result<Taken> {
+    /// `aside` lists the commits that the anchor keeps aside already.
+    pub fn take_repository(
+        &mut self,
+        number: usize,
+        report: &RepositoryReport,
+        aside: &[&str],
+        job: &Job,
+    ) -> Result<Taken> {
         let Some(state) = &report.state else {
             self.notices.push("The box's git repository is gone, so only files come back".into());
             return Ok(Taken::Nothing);
         };
+        if report.has_worktrees {
+            self.notices.push("The agent made a linked git worktree. Its commits are kept, but files that are ignored or outside the workspace are not".into());
+        }
         let mut added = 0;
-        let taken = self.take_objects(number, state, report, &mut added);
+        let taken = self.take_objects(number, state, report, aside, &mut added);
         let ledger = Ledger { extra_bytes: self.ledger.extra_bytes + added, ..self.ledger.clone() };
         self.commit("workspace.objects", ledger, Update::default(), job)?;
         match taken {
@@ -82,13 +92,15 @@ impl Work {
         number: usize,
         state: &RepositoryState,
         report: &RepositoryReport,
+        known: &[&str],
         added: &mut u64,
     ) -> Result<Option<Standing>> {
         for object in &report.lfs {
             self.take_lfs(&self.repositories[number], object)?;
             *added += Content(&object.content).size() + BLOCK;
         }
-        if *state == self.ledger.baseline.repositories[number] && report.tips.is_empty() {
+        let new_tips = || report.tips.iter().filter(|tip| !known.contains(&tip.as_str()));
+        if *state == self.ledger.baseline.repositories[number] && new_tips().next().is_none() {
             return Ok(None);
         }
         let (repository, index) = (&self.repositories[number], self.index(number, &state.index)?);
@@ -110,9 +122,9 @@ impl Work {
         ensure(repository.having("blob", &staged)? == staged, "the index")?;
 
         let mut aside = Vec::new();
-        for tip in &report.tips {
+        for tip in new_tips() {
             let is_merged = self.descends(number, tip, &standing.head)?;
-            let name = self.keep_commit(number, if is_merged { KEPT } else { aside::REFS }, tip)?;
+            let name = self.keep_commit(number, if is_merged { KEPT } else { ASIDE }, tip)?;
             *added += BLOCK;
             aside.extend((!is_merged).then_some(name));
         }

@@ -119,6 +119,9 @@ pub struct Ledger {
     /// The manifest that a box was last sent.
     #[prost(bytes = "bytes", tag = 16)]
     pub sent: Bytes,
+    /// The session's head at the last apply. Empty before the first.
+    #[prost(string, tag = 17)]
+    pub applied_head: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

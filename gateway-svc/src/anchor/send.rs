@@ -62,10 +62,10 @@ impl Work {
         ScanRequest { rules: Some(self.setup.rules.clone()), ..ScanRequest::default() }
     }
 
-    /// The version, with what the box has changed since it was last sent one.
+    /// The version, with what the box has changed since it was last sent one, wherever the session has changed nothing.
     fn merged(&self, remote: &Remote, version: &Version, report: &ScanResponse, job: &Job) -> Result<Version> {
         let theirs = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
-        let manifest = overlay(&self.manifest(&self.ledger.sent)?, &version.manifest, &theirs);
+        let manifest = overlay(&self.base.manifest, &self.manifest(&self.ledger.sent)?, &version.manifest, &theirs);
         let merged = Version { manifest, standings: version.standings.clone() };
         self.keep(&merged).map(|_| merged)
     }
@@ -147,7 +147,7 @@ impl Work {
         let reset = theirs.owner != seed.owner || theirs.state.is_none();
         let mut refs = standing.refs.clone();
         refs.retain(|own| own.name.starts_with(child::REFS));
-        refs.extend(self.aside(number, standing)?.into_iter().map(Aside::into_ref));
+        refs.extend(self.aside(number, standing)?.into_iter().filter_map(Aside::into_ref));
         refs.retain(|own| reset || !theirs.tips.contains(&own.id));
         let has_pack = seed.pack.is_empty() || theirs.packs.contains(&seed.pack);
         if !reset && has_pack && refs.is_empty() && theirs.state == Some(standing.state()) {

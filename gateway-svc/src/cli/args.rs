@@ -383,6 +383,9 @@ pub struct Apply {
     /// Also write content that git or a shell would run unasked
     #[arg(long)]
     pub allow_flagged: bool,
+    /// Merge all of the session's work, even what was applied before and undone since
+    #[arg(long)]
+    pub from_start: bool,
 }
 
 #[derive(clap::Args)]

@@ -72,9 +72,9 @@ pub async fn path(context: &Context, session: SessionRef) -> Result {
     Ok(())
 }
 
-pub async fn apply(context: &Context, Apply { session, dry_run, allow_flagged }: Apply) -> Result {
+pub async fn apply(context: &Context, Apply { session, dry_run, allow_flagged, from_start }: Apply) -> Result {
     let view = rpc!(context.link, sessions.get_session(SessionRef::from(session))).await?;
-    let request = ApplyRequest { session: view.id.clone(), allow_flagged, dry_run };
+    let request = ApplyRequest { session: view.id.clone(), allow_flagged, dry_run, from_start };
     let result = explain_if_slow("Merging.", rpc!(context.link, changes.apply(request))).await?;
     let list = |problems: &[PathProblem]| -> String {
         problems.iter().map(|problem| format!("\n  {}: {}", problem.path, problem.reason)).collect()
@@ -98,7 +98,8 @@ pub async fn apply(context: &Context, Apply { session, dry_run, allow_flagged }:
     };
     context.report(&result, |result| match result.changed.len() {
         _ if refusal.is_some() => String::new(),
-        0 => format!("{} already has this work.", view.dir),
+        0 if from_start => format!("Nothing new for {}.", view.dir),
+        0 => format!("Nothing new for {}. To repeat an apply that you undid, add --from-start.", view.dir),
         files => {
             let verb = if dry_run { "Would change" } else { "Changed" };
             format!("{verb} {} in {}:\n  {}", text::plural(files, "file"), view.dir, result.changed.join("\n  "))

@@ -147,7 +147,7 @@ impl Driver {
         let (began, anchor, source) = (Instant::now(), self.anchor().await?, self.source()?);
         if self.session.state().work.unsent {
             if let Some(source) = &source {
-                self.send(source, BoxChanges::Undo).await?;
+                self.send(source).await?;
             }
             self.record("anchor.sent", |draft| draft.state.work.unsent = false).await;
         }
@@ -179,7 +179,9 @@ impl Driver {
     }
 
     /// One attempt at making a box equal to the anchor. The caller holds `files`.
-    pub(super) async fn send(&self, to: &Environment, theirs: BoxChanges) -> Result<Sent, Error> {
+    pub(super) async fn send(&self, to: &Environment) -> Result<Sent, Error> {
+        let is_new = self.session.state().placement.seat().is_none_or(|seat| seat.environment != to.id());
+        let theirs = if is_new && to.record().set_up_changed_files { BoxChanges::Keep } else { BoxChanges::Undo };
         let (anchor, meter) = (self.anchor().await?, Meter::new(&self.session, "syncing"));
         let progress = meter.reporter();
         let sent =

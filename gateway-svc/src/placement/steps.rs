@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{Driver, Error, checkpoint::all_of_it, progress::EndPhase};
 use crate::{
-    anchor::{BoxChanges, Collected, Reason},
+    anchor::{Collected, Reason},
     clock,
     domain::{
         Refused, environment,
@@ -210,7 +210,7 @@ impl Driver {
         if from_box && manner != Manner::Forced {
             self.persist(|| self.save_locked(Reason::Move)).await.and_then(all_of_it)?;
         }
-        self.persist(|| self.send(&destination, BoxChanges::Undo)).await.map(drop)
+        self.persist(|| self.send(&destination)).await.map(drop)
     }
 
     async fn start(&self) -> Result<(), Error> {
@@ -235,6 +235,11 @@ impl Driver {
             if destination.set_up(anchor.working_directory(), output.clone()).await? {
                 let differs = async |remote| anchor.differs(&remote).await;
                 destination.finish_set_up(self.transfer(&destination, "from box", differs).await?).await?;
+            }
+            if destination.record().set_up_changed_files {
+                // This puts back whatever set-up overwrote of the session's work.
+                let _files = self.files.lock().await;
+                self.send(&destination).await?;
             }
             Ok(destination.prepare().await?)
         })
@@ -292,8 +297,7 @@ impl Driver {
         }
         if self.session.state().placement.next_seat().is_some() {
             let destination = self.destination()?;
-            let theirs = if destination.record().set_up_changed_files { BoxChanges::Keep } else { BoxChanges::Undo };
-            let sent = self.persist(|| self.send(&destination, theirs)).await?;
+            let sent = self.persist(|| self.send(&destination)).await?;
             if self.session.state().placement.owner == Owner::Gateway {
                 left = Left::if_ignored(sent.left_ignored);
             }

@@ -186,11 +186,11 @@ impl Verb {
                 Some(dialogs::resolved(&ops.resolve(ResolveRequest { session, take }).await?.kept))
             }
             Self::Apply { dry_run } => {
-                Some(dialogs::apply(&view, &ops.apply(ApplyRequest { session, allow_flagged: false, dry_run }).await?))
+                Some(dialogs::apply(&view, &ops.apply(ApplyRequest { session, dry_run, ..Default::default() }).await?))
             }
             Self::ApplyFlagged { seen } => {
                 // The turn may have gone on under the dialog, and consent covers only the flags that it was given for.
-                let preview = ApplyRequest { session, allow_flagged: true, dry_run: true };
+                let preview = ApplyRequest { session, allow_flagged: true, dry_run: true, from_start: false };
                 let mut answer = ops.apply(preview.clone()).await?;
                 if dialogs::fingerprint(&answer) == seen {
                     answer = ops.apply(ApplyRequest { dry_run: false, ..preview }).await?;

@@ -16,7 +16,7 @@ pub mod path;
 mod pattern;
 pub mod piece;
 pub mod scan;
-mod secret;
+pub mod secret;
 pub mod server;
 pub mod snapshot;
 pub mod store;

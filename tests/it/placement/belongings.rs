@@ -52,6 +52,16 @@ async fn what_set_up_writes_survives_the_last_changes_of_a_move_and_every_sessio
 }
 
 #[tokio::test]
+async fn set_up_on_a_later_box_undoes_none_of_the_sessions_work() {
+    let rig = Rig::new().await;
+    rig.configure("profiles.sandbox.setup = 'echo default > settings; echo set-up >> README.md'");
+    let project = rig.git_project("app");
+    rig.cli(["run", "--name", "s", "--dir", project.dir(), &exec("echo mine > settings")]).await.ok();
+    rig.cli(["send", "s", &exec("cat settings README.md > seen")]).await.ok();
+    assert_eq!(rig.folder(rig.cli(["path", "s"]).await.ok().trim_end()).read("seen"), "mine\nhello\nset-up\n");
+}
+
+#[tokio::test]
 async fn a_stash_and_other_branches_follow_every_move_and_the_model_is_told_once() {
     let rig = rig("").await;
     let stash = "git branch side $(git commit-tree -p HEAD -m Side HEAD^{tree}); echo older > README.md; git stash -qm Older; \
@@ -113,4 +123,6 @@ async fn a_key_file_inside_the_project_stays_home() {
     run.ok();
     assert!(run.stderr.contains("A key file of the Gateway's is left out"), "{run}");
     assert_eq!(rig.folder(rig.cli(["path", "s"]).await.ok().trim_end()).read("seen"), "README.md\nseen\nsrc\n");
+    project.sh("git init -q; git add -A");
+    rig.cli(["run", "--dir", project.dir(), "hello"]).await.fails_with(&["git tracks the key file"]);
 }

@@ -52,6 +52,23 @@ async fn children_work_side_by_side_and_the_parent_merges_their_commits() {
 }
 
 #[tokio::test]
+async fn a_child_hands_over_just_its_own_changes_and_says_what_is_held_back() {
+    let rig = rig("").await;
+    let project = rig.git_project("app");
+    project.sh("echo parent >> README.md; echo x > untracked");
+    let edits = "echo child >> README.md; rm untracked; git branch side $(git commit-tree -p HEAD -m Side HEAD^{tree})";
+    let children = [("edits", edits), ("amends", "git commit -qa --amend -m Amended")]
+        .map(|(name, command)| dispatch(name, [Step::exec(command), Step::say("done")]));
+    rig.create("parent", &project, "local", &script([Step::tools(children), Step::say("waiting")])).await;
+    rig.wait_for("parent", "both have reported", |view| view.messages_answered == 3).await;
+    let notes = texts(&rig, "parent", "note").await;
+    assert!(notes.contains("/aside/") && notes.contains("--take box") && !notes.contains("no files"), "{notes}");
+    let take = "git add -A; git cherry-pick -n $(git for-each-ref --format='%(refname)' | grep 'edits.*/uncommitted')";
+    let seen = rig.anchor("parent").await.sh(&format!("{take} > /dev/null; cat README.md; ls"));
+    assert_eq!(seen, "hello\nparent\nchild\nREADME.md\nsrc\n");
+}
+
+#[tokio::test]
 async fn cancelling_the_parent_cancels_its_children() {
     let rig = rig("").await;
     let child = dispatch("child", [Step::exec("touch work"), Step::say("never").gate("stuck")]);
@@ -62,6 +79,7 @@ async fn cancelling_the_parent_cancels_its_children() {
     every_box_is_destroyed(&rig).await;
     assert!(rig.anchor("child").await.has("work"));
     let parent = rig.session("parent").await;
+    assert_eq!(parent.last_outcome, "cancelled");
     assert_eq!((parent.children_running, parent.messages_sent), (0, 1), "a cancelled child woke its parent");
 }
 

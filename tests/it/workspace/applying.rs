@@ -40,6 +40,24 @@ async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
     trip.turn("sed -i s/one/uno/ n").await;
     assert_eq!(trip.near.apply(false).await.changed, ["n"]);
     assert_eq!(trip.project.sh("sed -n '1p;9p' n; test ! -e new"), "uno\nnine\n");
+
+    trip.project.sh("git checkout -q n; rm script; git checkout -q script");
+    trip.near.anchor.apply(&ApplyRequest { from_start: true, ..Default::default() }).await.unwrap();
+    assert_eq!(trip.project.sh("head -1 n; cat new/x"), "uno\nx\n");
+}
+
+#[tokio::test]
+async fn commits_that_the_user_has_merged_count_as_applied() {
+    let trip = Trip::git("seq 9 > n; git add n; git commit -qm N").await;
+    trip.turn("mkdir debug; echo x | tee debug/log kept > edited; sed -i s/1/one/ n; git add -A; git commit -qm First")
+        .await;
+    trip.project.sh("git merge -q outrigger/s; sed -i s/9/nine/ n; echo mine >> kept");
+    trip.turn("git rm -qr debug; git commit -qm Second; sed -i s/one/1/ n; echo more >> edited; echo new > new").await;
+    let response = trip.near.apply(false).await;
+    assert_eq!(response.changed, ["debug/log", "edited", "n", "new"], "{response:?}");
+    assert_eq!(trip.project.sh("sed -n '1p;9p' n; cat edited kept; test ! -e debug"), "1\nnine\nx\nmore\nx\nmine\n");
+    trip.project.sh("rm new; touch debug");
+    assert_eq!(trip.near.apply(false).await.changed, [""; 0]);
 }
 
 #[tokio::test]

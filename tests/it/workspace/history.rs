@@ -53,6 +53,43 @@ async fn rewritten_commits_side_branches_and_stashes_are_kept_under_refs() {
     assert_eq!(trip.near.files.git(["branch", "--format=%(refname:short)"]), "outrigger/s");
     assert!(trip.near.apply(false).await.applied);
     says(trip.near.anchor.unkept_work().await.unwrap(), &["a stash or another branch"]);
+    trip.turn("git branch -qD side; git stash clear").await;
+    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None, "what the agent has dropped is not asked about");
+}
+
+#[tokio::test]
+async fn adopted_commits_that_the_head_leaves_behind_follow_the_session_as_work() {
+    let leave = [
+        "git switch -q -c other HEAD~2",
+        "GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -qi HEAD~2",
+        "git worktree add -q --detach ../elsewhere; git reset -q --hard HEAD~1",
+    ];
+    for script in leave {
+        let trip = Trip::git("").await;
+        let tip = trip.turn("for n in 1 2; do echo $n > $n; git add $n; git commit -qm $n; done").await.checkpoint.head;
+        says(trip.turn(script).await.notices, &["refs/outrigger/aside/", &tip]);
+        // Back to the same box, whose branch the send moves, and then on to a new one.
+        trip.send().await;
+        trip.turn("true").await;
+        let next = trip.site.far("next").await;
+        trip.near.send(&next).await;
+        trip.near.collect(&next).await;
+        assert_eq!(next.git(["show", &format!("refs/outrigger/aside/{tip}:2")]), "2", "{script}");
+        assert!(trip.near.apply(false).await.applied);
+        says(trip.near.anchor.unkept_work().await.unwrap(), &["another branch"]);
+    }
+}
+
+#[tokio::test]
+async fn a_local_stash_that_holds_a_secret_stays_home() {
+    let trip = Trip::git("").await;
+    trip.near.files.sh("echo a > notes; git stash -qu -m Notes; echo TOKEN=1 > .env; git stash -qu -m Secret");
+    trip.send().await;
+    let sent = trip.far.git(["for-each-ref", "--format=%(subject)", "refs/outrigger/aside"]);
+    assert_eq!(sent, "On outrigger/s: Notes");
+    let secret = trip.near.files.git(["rev-parse", "stash^3:.env"]);
+    trip.far.sh(&format!("! git cat-file -e {secret}"));
+    says(trip.near.anchor.aside().await.unwrap(), &["only on the Gateway", "Secret"]);
 }
 
 #[tokio::test]

@@ -147,6 +147,8 @@ async fn a_rewritten_branch_replaces_only_what_we_pushed() {
     trip.turn("git commit -q --amend -m Again").await;
     assert!(publish().await.is_err());
     assert_eq!(remote.git(["log", "-1", "--format=%s", "outrigger/s"]), "Theirs");
+    remote.sh("git update-ref -d refs/heads/outrigger/s");
+    assert_eq!(publish().await.unwrap().commit, remote.git(["rev-parse", "outrigger/s"]));
 }
 
 #[tokio::test]

@@ -156,7 +156,7 @@ impl Far {
 
     /// Connects to a new server process, on a machine that has this boot id.
     pub async fn boot(&mut self, id: &str) {
-        let (file, mut machine) = (self.scratch.path(&format!("boot-{id}")), self.scratch.command("bwrap"));
+        let (file, mut machine) = (self.scratch.path(format!("boot-{id}")), self.scratch.command("bwrap"));
         fs::write(&file, id).unwrap();
         machine.args(["--die-with-parent", "--dev-bind", "/", "/", "--ro-bind"]).arg(file);
         machine.arg("/proc/sys/kernel/random/boot_id").arg(built("worker-svc"));

@@ -104,8 +104,8 @@ impl Draft {
     pub fn commits_lost_their_names(&mut self, commits: &[String]) {
         let lines: Vec<_> = commits.iter().take(MAX_COMMITS).map(|it| one_line(it, MAX_COMMAND_CHARS)).collect();
         let text = format!(
-            "Stash entries and other branches lose their names when the workspace moves, but their commits come along. \
-            `git stash apply ID` or `git branch NAME ID` brings one back:\n- {}",
+            "When the workspace moves, stash entries and other branches lose their names, and an unfinished rebase is \
+            given up. Their commits come along. If you still need one, `git stash apply ID` or `git branch NAME ID` brings it back:\n- {}",
             lines.join("\n- ")
         );
         if !lines.is_empty() && self.state.work.aside.replace(text.clone()).as_ref() != Some(&text) {

@@ -86,7 +86,11 @@ pub fn apply(session: &Session, answer: &ApplyResponse) -> Patch {
         let body = html! { p { "The other files were changed. Put this right, and apply again." } (problems(failed)) };
         dialog("Some files could not be written", &body, None)
     } else if changed.is_empty() && flagged.is_empty() {
-        dialog("Nothing to apply", &html! { p { code { (folder(&session.dir)) } " already has this work." } }, None)
+        dialog(
+            "Nothing to apply",
+            &html! { p { "There is nothing new for " code { (folder(&session.dir)) } "." } },
+            None,
+        )
     } else if *applied {
         Patch::toast(format!("Applied {files} to {}.", folder(&session.dir)))
     } else if !flagged.is_empty() {

@@ -10,7 +10,7 @@ mod repository;
 pub use borrowed::Borrowed;
 pub use command::{Git, Run, read_all};
 pub use index::{Index, Likeness, Stage};
-pub use repository::{PENDING, Repository, Standing, quote_setting};
+pub use repository::{ASIDE, PENDING, Repository, Standing, quote_setting};
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 

@@ -17,6 +17,8 @@ use crate::{At, Result, Root, Snapshot, path, store::flush_folder, walk::Side, w
 
 /// The files that say which commits an unfinished operation is taking in.
 pub const PENDING: [&str; 3] = ["CHERRY_PICK_HEAD", "MERGE_HEAD", "REVERT_HEAD"];
+/// Where the commits of stash entries and other branches are kept, by id, once they have left their own repository.
+pub const ASIDE: &str = "refs/outrigger/aside/";
 
 pub struct Repository {
     pub dir: PathBuf,

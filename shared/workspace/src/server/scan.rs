@@ -12,7 +12,7 @@ use outrigger_protocol::workspace::{File, Known, RepositoryReport, ScanRequest, 
 use super::{Call, Workspace, describe};
 use crate::{
     At, Kind, Manifest, Result, Snapshot, UNWATCHED,
-    git::{Git, Index, Repository, Standing, is_id, lfs},
+    git::{ASIDE, Git, Index, Repository, Standing, is_id, lfs},
     path,
     piece::Located,
     scan::Keeper,
@@ -23,7 +23,7 @@ use crate::{
 pub(super) const OWNER_FILE: &str = "outrigger-session";
 /// Spare pieces offered to the Gateway: 25 GB of large files in a reply of 4 MB.
 const MAX_SPARE: usize = 100_000;
-/// Other branches and stashes reported at a time; the next scan reports more.
+/// Other branches and stashes reported at a time, those that the Gateway lacks first.
 pub const MAX_TIPS: usize = 100;
 
 /// What one repository has that the Gateway lacks.
@@ -163,8 +163,31 @@ fn take_stock(repository: &Repository, standing: &Standing, report: &mut Reposit
     report.owner = fs::read_to_string(repository.dir.join(OWNER_FILE)).unwrap_or_default();
     let files = fs::read_dir(repository.dir.join("objects/pack")).into_iter().flatten().flatten();
     report.packs = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".keep")?.into())).collect();
-    report.tips = standing.refs.iter().map(|own| own.id.clone()).collect();
+    let ours = standing.refs.iter().filter(|own| own.name.starts_with("refs/outrigger/"));
+    report.tips = ours.map(|own| own.id.clone()).collect();
     report.lfs = lfs::objects(&repository.dir).into_iter().map(|name| File { name, ..File::default() }).collect();
+}
+
+/// The commits of other branches, stash entries and linked worktrees that the head lacks. With none, no process runs.
+fn unmerged_tips(repository: &Repository, standing: &Standing) -> Result<Vec<String>> {
+    let read = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
+    let stash = read(repository.dir.join("logs/refs/stash"));
+    let stashed = stash.lines().filter_map(|line| line.split(' ').nth(1)).map(String::from);
+    let worktrees = fs::read_dir(repository.dir.join("worktrees")).into_iter().flatten().flatten();
+    let detached = worktrees.map(|worktree| read(worktree.path().join("HEAD")).trim().into());
+    let named = standing
+        .refs
+        .iter()
+        .filter(|own| ["refs/heads/", "refs/stash", ASIDE].iter().any(|it| own.name.starts_with(it)));
+    let tips = named.map(|own| own.id.clone()).chain(stashed).chain(detached);
+    let tips: BTreeSet<String> = tips.filter(|id| is_id(id) && *id != standing.head).collect();
+    if tips.is_empty() {
+        return Ok(Vec::new());
+    }
+    let head = Vec::from_iter(Some(standing.head.clone()).filter(|head| !head.is_empty()));
+    let listed =
+        repository.git.command("rev-list --ignore-missing --stdin").feed(&Repository::wanting(&tips, &head))?;
+    Ok(String::from_utf8_lossy(&listed).lines().filter(|id| tips.contains(*id)).map(String::from).collect())
 }
 
 /// The Gateway has no repository for a submodule that the agent added, so its commits go back as a file.
@@ -203,18 +226,14 @@ impl Offer<'_> {
         for name in lfs::objects(&repository.dir).into_iter().filter(|id| !had.contains(id)) {
             report.lfs.push(File { content: outgoing.add_file(&repository.dir.join(lfs::object_path(&name)))?, name });
         }
-        let stash = fs::read(repository.dir.join("logs/refs/stash")).unwrap_or_default();
-        let stash = String::from_utf8_lossy(&stash);
-        let stashed = stash.lines().filter_map(|line| line.split(' ').nth(1)).filter(|id| is_id(id));
-        let branches =
-            standing.refs.iter().filter(|own| own.name.starts_with("refs/heads/") || own.name == "refs/stash");
-        let mut tips: Vec<String> = branches.map(|own| own.id.as_str()).chain(stashed).map(String::from).collect();
-        tips.retain(|id| !known.only_head && *id != standing.head && !had.contains(id));
-        tips.sort();
-        tips.dedup();
-        report.tips = repository.having("commit", tips.iter().take(MAX_TIPS))?;
+        report.has_worktrees = repository.dir.join("worktrees").exists();
+        if !known.only_head {
+            report.tips = unmerged_tips(repository, standing)?;
+            report.tips.sort_by_key(|id| had.contains(id));
+            report.tips.truncate(MAX_TIPS);
+        }
         let mut objects: Vec<String> =
-            standing.commits().filter(|id| !had.contains(id)).chain(&report.tips).cloned().collect();
+            standing.commits().chain(&report.tips).filter(|id| !had.contains(id)).cloned().collect();
         if !objects.is_empty() || known.index != standing.index.table().content() {
             let mut staged: HashSet<String> = Repository::staged(&repository.git, standing)?.into_iter().collect();
             for (_, stage) in earlier.filter(|_| !staged.is_empty()).into_iter().flat_map(Index::stages) {
