@@ -3,9 +3,9 @@
 use std::{collections::HashSet, fs, path::Path};
 
 use bstr::ByteSlice;
-use outrigger_workspace::{At, Content, Item, Kind, Manifest, git::is_id, path, piece::Located};
+use outrigger_workspace::{At, Content, Item, Kind, Manifest, git::is_id, path, pattern::Patterns, piece::Located};
 
-use super::{Result, work::Work};
+use super::{Result, diff::MAX_TEXT, work::Work};
 
 /// A path that differs between two commits, as the later one has it.
 pub(super) struct Committed {
@@ -16,28 +16,33 @@ pub(super) struct Committed {
 
 impl Work {
     /// The common ancestor of an apply. Content that only git has goes into `scratch`, and is noted in `blobs`.
-    pub fn ancestor(&self, from_start: bool, scratch: &Path, blobs: &mut Located) -> Result<Manifest> {
+    pub fn ancestor(&self, from_start: bool, merged: &str, scratch: &Path, blobs: &mut Located) -> Result<Manifest> {
         let start = self.setup.base.head().unwrap_or_default();
-        let (applied, applied_head) = match (from_start, self.ledger.applied_head.as_str()) {
+        let (applied, merged_before) = match (from_start, self.ledger.merged.as_str()) {
             (true, _) => (self.base.manifest.clone(), start),
             (false, "") => (self.manifest(&self.ledger.applied)?, start),
-            (false, head) => (self.manifest(&self.ledger.applied)?, head),
+            (false, commit) => (self.manifest(&self.ledger.applied)?, commit),
         };
-        let Some(merged) = self.merged_by_user() else { return Ok(applied) };
-        if self.descends(0, &merged, applied_head)? {
+        if merged.is_empty() || self.descends(0, merged, merged_before)? {
             return Ok(applied);
         }
-        let later = self.committed(&merged, &self.baseline.standings[0].head)?;
+        let later = self.committed(merged, &self.baseline.standings[0].head)?;
         let uncommitted = self.uncommitted()?;
         let moved_on: HashSet<&[u8]> =
             later.iter().map(|it| &it.path[..]).chain(uncommitted.iter().map(|it| it.path)).collect();
-        let (taken, now) = (self.committed(applied_head, &merged)?, &self.baseline.manifest);
+        let (taken, now) = (self.committed(merged_before, merged)?, &self.baseline.manifest);
         let mut loaded = Vec::new();
         let mut edits = Vec::new();
+        let exclude = Patterns::parse(&self.setup.rules.exclude);
         for (number, Committed { path, file }) in taken.iter().enumerate() {
+            if now.get(path).is_none() && exclude.covers(path) {
+                continue;
+            }
+            // For a large file, whether it is committed is only a guess.
+            let is_small = now.get(path).is_none_or(|item| item.content.size() <= MAX_TEXT);
             edits.extend(path::ancestors(path).filter(|_| file.is_some()).map(|folder| (folder, Some(Item::FOLDER))));
             match file {
-                _ if !moved_on.contains(&path[..]) && now.get(path) != self.base.manifest.get(path) => {
+                _ if is_small && !moved_on.contains(&path[..]) && now.get(path) != self.base.manifest.get(path) => {
                     edits.push((&path[..], now.get(path)));
                 }
                 None => edits.push((path, applied.get(path).filter(|item| *item == Item::FOLDER))),
@@ -75,7 +80,7 @@ impl Work {
     }
 
     /// The newest commit that both the session's branch and the user's HEAD have, if the session has made any.
-    fn merged_by_user(&self) -> Option<String> {
+    pub fn merged_by_user(&self) -> Option<String> {
         let head = self.range().and(self.ledger.exported.first())?;
         let common = self.users_git(0).ok()?.command("merge-base HEAD").arg(head).text().ok().filter(|id| is_id(id))?;
         let start = self.setup.base.head().unwrap_or_default();

@@ -42,7 +42,8 @@ impl Work {
         fs::read_dir(folder).map_err(|source| Error::Folder { path: folder.into(), source })?;
         let (root, scratch) = (Root::open(folder)?, self.place.scratch()?);
         let (mut merged, result) = (Located::default(), self.baseline.manifest.clone());
-        let ancestor = self.ancestor(request.from_start, scratch.path(), &mut merged)?;
+        let users_commit = self.merged_by_user().unwrap_or_default();
+        let ancestor = self.ancestor(request.from_start, &users_commit, scratch.path(), &mut merged)?;
         let changes: Vec<_> =
             ancestor.changes(&result).filter(|change| !path::within(change.path, child::FOLDER)).collect();
         let paths: BTreeSet<&[u8]> =
@@ -78,8 +79,7 @@ impl Work {
         // The ancestor stays as it is, so that a repeat looks at these paths again and finds the others done.
         let failed = Vec::from_iter(written.failed.iter().map(|(path, why)| problem(path, &why.to_string())));
         if failed.is_empty() {
-            let applied_head = self.ledger.baseline.head().unwrap_or_default().into();
-            let ledger = Ledger { applied: result.content().clone(), applied_head, ..self.ledger.clone() };
+            let ledger = Ledger { applied: result.content().clone(), merged: users_commit, ..self.ledger.clone() };
             self.commit("workspace.apply", ledger, Update::default(), job)?;
         }
         Ok(ApplyResponse { applied: failed.is_empty(), changed, conflicts, flagged, failed })

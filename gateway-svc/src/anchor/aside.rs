@@ -1,7 +1,7 @@
 //! Commits beside the session branch: the agent's stash and its other branches. They move by id, without their names.
 
 use bstr::ByteSlice;
-use outrigger_protocol::workspace::Ref;
+use outrigger_protocol::workspace::{Ref, RepositoryReport};
 use outrigger_workspace::{
     git::{ASIDE, Git, Standing},
     secret,
@@ -18,8 +18,8 @@ pub(super) struct Aside {
 }
 
 /// The commits that came from boxes.
-pub(super) fn ids(standing: &Standing) -> Vec<&str> {
-    standing.refs.iter().filter(|own| own.name.starts_with(ASIDE)).map(|own| own.id.as_str()).collect()
+pub(super) fn ids(standing: &Standing) -> Vec<String> {
+    standing.refs.iter().filter(|own| own.name.starts_with(ASIDE)).map(|own| own.id.clone()).collect()
 }
 
 impl Aside {
@@ -68,12 +68,22 @@ impl Work {
         Ok(aside)
     }
 
-    /// Stops counting commits as work, since their box has merged or dropped them. A ref still keeps each.
-    pub fn let_go<'a>(&self, number: usize, ids: impl Iterator<Item = &'a str>) -> Result<()> {
-        for id in ids {
-            self.keep_commit(number, KEPT, id)?;
-            self.repositories[number].git.command("update-ref -d").arg(format!("{ASIDE}{id}")).output()?;
+    /// The tips that need no new ref: those from boxes, and the anchor's own, which a box names once it has been sent them.
+    pub fn known_tips(&self, number: usize, standing: &Standing, report: &RepositoryReport) -> Result<Vec<String>> {
+        let mut known = ids(standing);
+        if report.tips.iter().any(|tip| !known.contains(tip)) {
+            // Adoption moves the session branch, so that holds nothing.
+            let branch = format!("refs/heads/{}", self.setup.origins[number].seed.branch);
+            let lasts = |id: &String| !standing.refs.iter().any(|own| own.name == branch && own.id == *id);
+            known.extend(self.aside(number, standing)?.into_iter().map(|own| own.id).filter(lasts));
         }
+        Ok(known)
+    }
+
+    /// Stops counting a commit as work, since its box has merged or dropped it. A ref still keeps it.
+    pub fn let_go(&self, number: usize, id: &str) -> Result<()> {
+        self.keep_commit(number, KEPT, id)?;
+        self.repositories[number].git.command("update-ref -d").arg(format!("{ASIDE}{id}")).output()?;
         Ok(())
     }
 }

@@ -200,7 +200,8 @@ impl Work {
             live.extend(tables.flat_map(|table| Content(table).pieces()));
             live.extend(self.manifest(&state.manifest)?.pieces());
         }
-        live.extend(Content(&self.ledger.sent).pieces());
+        let Ledger { sent, set_up_output, earlier_output, .. } = &self.ledger;
+        live.extend([sent, set_up_output, earlier_output].into_iter().flat_map(|table| Content(table).pieces()));
         self.content.compact(live)?;
         let ledger = Ledger { live_bytes: self.content.size(), ..self.ledger.clone() };
         self.commit("workspace.compact", ledger, Update::default(), job)

@@ -61,19 +61,19 @@ impl Work {
         );
         let mut fits = self.archive(&admitted.bounded, &admitted.refused, job)?;
         let mut theirs = Version { manifest: admitted.manifest, standings: self.baseline.standings.clone() };
-        let is_current = report.lineage == self.lineage();
+        let (is_current, mut dropped) = (report.lineage == self.lineage(), Vec::new());
         for (number, report) in report.repositories.iter().enumerate() {
             if !report.problem.is_empty() {
                 held.push(format!("the box's commits cannot be taken: {}", brief(&report.problem)));
                 continue;
             }
             fits &= self.take_bundles(&report.bundles, job)?;
-            let aside = aside::ids(&own[number]);
-            let taken = self.take_repository(number, report, &aside, job)?;
+            let taken = self.take_repository(number, report, &self.known_tips(number, &own[number], report)?, job)?;
             // Only a box that was sent them all, and names them all, can say that one is no longer wanted.
+            let aside = aside::ids(&own[number]);
             let is_whole = is_current && report.state.is_some() && !only_head.contains(&number);
             if is_whole && aside.len().max(report.tips.len()) < MAX_TIPS && !matches!(taken, Taken::Refused) {
-                self.let_go(number, aside.into_iter().filter(|id| report.tips.iter().all(|tip| tip != id)))?;
+                dropped.extend(aside.into_iter().filter(|id| !report.tips.contains(id)).map(|id| (number, id)));
             }
             match taken {
                 Taken::At(standing) => theirs.standings[number] = standing,
@@ -115,6 +115,9 @@ impl Work {
         job.check()?;
         self.commit("workspace.checkpoint", ledger, update, job)?;
         self.adopt(&theirs, job)?;
+        if self.ledger.diverged.is_none() {
+            dropped.iter().try_for_each(|(number, id)| self.let_go(*number, id))?;
+        }
         let held = (!held.is_empty()).then(|| held.join("; "));
         Ok(Collected { held, left_ignored: report.has_ignored, ..self.collected(job)? })
     }

@@ -247,10 +247,10 @@ impl Anchor {
         self.run(Some(progress), move |work, job| work.send(&remote, theirs, job)).await
     }
 
-    /// Whether the box that was last sent the anchor has changed its files since.
-    pub async fn differs(&self, remote: &Remote) -> Result<bool> {
+    /// Notes what set-up has changed on the box that was last sent the anchor, and tells whether that is anything.
+    pub async fn note_set_up(&self, remote: &Remote) -> Result<bool> {
         let remote = remote.clone();
-        self.run(None, move |work, job| work.differs(&remote, job)).await
+        self.run(None, move |work, job| work.note_set_up(&remote, job)).await
     }
 
     /// The stash entries and other branches that the session branch lacks, each as a commit id and its subject.

@@ -38,12 +38,12 @@ pub(super) enum Taken {
 }
 
 impl Work {
-    /// `aside` lists the commits that the anchor keeps aside already.
+    /// `known` lists the tips that need no new ref.
     pub fn take_repository(
         &mut self,
         number: usize,
         report: &RepositoryReport,
-        aside: &[&str],
+        known: &[String],
         job: &Job,
     ) -> Result<Taken> {
         let Some(state) = &report.state else {
@@ -54,7 +54,7 @@ impl Work {
             self.notices.push("The agent made a linked git worktree. Its commits are kept, but files that are ignored or outside the workspace are not".into());
         }
         let mut added = 0;
-        let taken = self.take_objects(number, state, report, aside, &mut added);
+        let taken = self.take_objects(number, state, report, known, &mut added);
         let ledger = Ledger { extra_bytes: self.ledger.extra_bytes + added, ..self.ledger.clone() };
         self.commit("workspace.objects", ledger, Update::default(), job)?;
         match taken {
@@ -92,14 +92,14 @@ impl Work {
         number: usize,
         state: &RepositoryState,
         report: &RepositoryReport,
-        known: &[&str],
+        known: &[String],
         added: &mut u64,
     ) -> Result<Option<Standing>> {
         for object in &report.lfs {
             self.take_lfs(&self.repositories[number], object)?;
             *added += Content(&object.content).size() + BLOCK;
         }
-        let new_tips = || report.tips.iter().filter(|tip| !known.contains(&tip.as_str()));
+        let new_tips = || report.tips.iter().filter(|tip| !known.contains(tip));
         if *state == self.ledger.baseline.repositories[number] && new_tips().next().is_none() {
             return Ok(None);
         }

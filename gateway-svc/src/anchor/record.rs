@@ -119,9 +119,15 @@ pub struct Ledger {
     /// The manifest that a box was last sent.
     #[prost(bytes = "bytes", tag = 16)]
     pub sent: Bytes,
-    /// The session's head at the last apply. Empty before the first.
+    /// The newest of the session's commits that the user had merged at the last apply, if any.
     #[prost(string, tag = 17)]
-    pub applied_head: String,
+    pub merged: String,
+    /// Manifests of the files that set-up made on the latest box, and of those from earlier boxes that were then
+    /// untouched in the anchor. They are not the session's own work, so set-up may replace them.
+    #[prost(bytes = "bytes", tag = 18)]
+    pub set_up_output: Bytes,
+    #[prost(bytes = "bytes", tag = 19)]
+    pub earlier_output: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]

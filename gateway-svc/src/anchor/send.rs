@@ -53,9 +53,20 @@ impl Work {
         format!("{}.{}", self.place.session, self.ledger.generation)
     }
 
-    /// Whether a box's files are no longer those that it was sent.
-    pub fn differs(&self, remote: &Remote, job: &Job) -> Result<bool> {
-        Ok(remote.scan(self.scan_request(), job)(job)?.manifest != self.ledger.sent)
+    pub fn note_set_up(&mut self, remote: &Remote, job: &Job) -> Result<bool> {
+        let report = remote.scan(self.scan_request(), job)(job)?;
+        if report.manifest == self.ledger.sent {
+            return Ok(false);
+        }
+        let theirs = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
+        let Ledger { sent, set_up_output, earlier_output, .. } = &self.ledger;
+        let (sent, noted) = (self.manifest(sent)?, [self.manifest(set_up_output)?, self.manifest(earlier_output)?]);
+        let output: Manifest = sent.changes(&theirs).filter_map(|change| Some((change.path, change.to?))).collect();
+        let untouched = sent.items().filter(|(path, item)| noted.iter().any(|own| own.get(path) == Some(*item)));
+        let earlier: Manifest = untouched.collect();
+        let (set_up_output, earlier_output) = (self.content.put(output.table())?, self.content.put(earlier.table())?);
+        let ledger = Ledger { set_up_output, earlier_output, ..self.ledger.clone() };
+        self.commit("workspace.set_up", ledger, Default::default(), job).map(|()| true)
     }
 
     fn scan_request(&self) -> ScanRequest {
@@ -65,7 +76,9 @@ impl Work {
     /// The version, with what the box has changed since it was last sent one, wherever the session has changed nothing.
     fn merged(&self, remote: &Remote, version: &Version, report: &ScanResponse, job: &Job) -> Result<Version> {
         let theirs = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
-        let manifest = overlay(&self.base.manifest, &self.manifest(&self.ledger.sent)?, &version.manifest, &theirs);
+        let earlier = self.manifest(&self.ledger.earlier_output)?;
+        let start = self.base.manifest.with(earlier.items().map(|(path, item)| (path, Some(item))));
+        let manifest = overlay(&start, &self.manifest(&self.ledger.sent)?, &version.manifest, &theirs);
         let merged = Version { manifest, standings: version.standings.clone() };
         self.keep(&merged).map(|_| merged)
     }

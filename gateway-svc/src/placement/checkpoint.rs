@@ -82,7 +82,8 @@ impl Driver {
         let owner = |state: &State| {
             let placement = &state.placement;
             let forced = placement.moving.as_ref().is_some_and(|moving| {
-                moving.manner == Manner::Forced && (moving.step == Step::Sync || placement.in_barrier())
+                moving.manner == Manner::Forced
+                    && (matches!(moving.step, Step::Sync | Step::Start) || placement.in_barrier())
             });
             let owned = state.anchored && placement.owner != Owner::Nobody && !placement.fenced() && !forced;
             owned.then(|| placement.seat().map(|seat| seat.environment))

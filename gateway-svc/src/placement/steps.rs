@@ -233,8 +233,8 @@ impl Driver {
         let output = Arc::new(move |text: &str| session.feed.phase("setup", text));
         self.persist(|| async {
             if destination.set_up(anchor.working_directory(), output.clone()).await? {
-                let differs = async |remote| anchor.differs(&remote).await;
-                destination.finish_set_up(self.transfer(&destination, "from box", differs).await?).await?;
+                let note = async |remote| anchor.note_set_up(&remote).await;
+                destination.finish_set_up(self.transfer(&destination, "from box", note).await?).await?;
             }
             if destination.record().set_up_changed_files {
                 // This puts back whatever set-up overwrote of the session's work.

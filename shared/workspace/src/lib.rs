@@ -13,7 +13,7 @@ pub mod manifest;
 mod names;
 pub mod parallel;
 pub mod path;
-mod pattern;
+pub mod pattern;
 pub mod piece;
 pub mod scan;
 pub mod secret;

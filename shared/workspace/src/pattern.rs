@@ -44,6 +44,12 @@ impl Patterns {
         self.0.iter().rev().find(matches).map(|pattern| !pattern.negated)
     }
 
+    /// Whether they match a file, or a folder above it.
+    pub fn covers(&self, file: &[u8]) -> bool {
+        let names: Vec<&[u8]> = file.split(|&byte| byte == b'/').collect();
+        (1..=names.len()).any(|depth| self.verdict(&names[..depth], depth < names.len()) == Some(true))
+    }
+
     /// Whether a pattern with a slash in it could match something inside the folder.
     pub fn reaches_into(&self, folder: &[&[u8]]) -> bool {
         self.0.iter().any(|pattern| {

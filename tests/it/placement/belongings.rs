@@ -52,13 +52,13 @@ async fn what_set_up_writes_survives_the_last_changes_of_a_move_and_every_sessio
 }
 
 #[tokio::test]
-async fn set_up_on_a_later_box_undoes_none_of_the_sessions_work() {
+async fn set_up_on_a_later_box_replaces_its_own_output_and_none_of_the_sessions_work() {
     let rig = Rig::new().await;
-    rig.configure("profiles.sandbox.setup = 'echo default > settings; echo set-up >> README.md'");
+    rig.configure("profiles.sandbox.setup = 'echo default > settings; pwd > place'");
     let project = rig.git_project("app");
     rig.cli(["run", "--name", "s", "--dir", project.dir(), &exec("echo mine > settings")]).await.ok();
-    rig.cli(["send", "s", &exec("cat settings README.md > seen")]).await.ok();
-    assert_eq!(rig.folder(rig.cli(["path", "s"]).await.ok().trim_end()).read("seen"), "mine\nhello\nset-up\n");
+    rig.cli(["send", "s", &exec("cat settings > seen; pwd | cmp - place && echo same >> seen")]).await.ok();
+    assert_eq!(rig.folder(rig.cli(["path", "s"]).await.ok().trim_end()).read("seen"), "mine\nsame\n");
 }
 
 #[tokio::test]

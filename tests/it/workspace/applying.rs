@@ -1,10 +1,11 @@
 //! `apply` merges into the user's working files, all or nothing.
 
+use gateway_svc::config::workspace::SyncRules;
 use outrigger_protocol::control::{ApplyRequest, PathProblem};
 use outrigger_tests::rig::{Account, Rig};
 
 use super::{
-    site::{Trip, says, whole},
+    site::{Site, Trip, says, whole},
     through_the_gateway::work,
 };
 
@@ -58,6 +59,19 @@ async fn commits_that_the_user_has_merged_count_as_applied() {
     assert_eq!(trip.project.sh("sed -n '1p;9p' n; cat edited kept; test ! -e debug"), "1\nnine\nx\nmore\nx\nmine\n");
     trip.project.sh("rm new; touch debug");
     assert_eq!(trip.near.apply(false).await.changed, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_merge_counts_only_for_the_files_that_it_wrote_and_that_travel() {
+    let site = Site::new().await;
+    let (project, rules) = (site.git(""), SyncRules { exclude: vec!["/data".into()], ..SyncRules::default() });
+    let trip = site.trip_with(project, &rules).await;
+    trip.turn("echo x > undone; git add -A; git commit -qm First").await;
+    assert_eq!(trip.near.apply(false).await.changed, ["undone"]);
+    trip.turn("rm undone; mkdir data; echo x > data/new; git add -A; git commit -qm Second").await;
+    trip.project.sh("git merge -q outrigger/s");
+    assert_eq!(trip.near.apply(false).await.changed, ["undone"]);
+    assert_eq!(trip.project.git(["status", "-s"]), "");
 }
 
 #[tokio::test]

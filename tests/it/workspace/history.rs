@@ -90,6 +90,9 @@ async fn a_local_stash_that_holds_a_secret_stays_home() {
     let secret = trip.near.files.git(["rev-parse", "stash^3:.env"]);
     trip.far.sh(&format!("! git cat-file -e {secret}"));
     says(trip.near.anchor.aside().await.unwrap(), &["only on the Gateway", "Secret"]);
+    trip.turn("touch work").await;
+    trip.near.files.sh("git stash clear");
+    assert_eq!(trip.near.anchor.aside().await.unwrap(), [""; 0], "the box's copy did not come back as new work");
 }
 
 #[tokio::test]
