@@ -68,7 +68,7 @@ impl Work {
         Ok(aside)
     }
 
-    /// The tips that need no new ref: those from boxes, and the anchor's own, which a box names once it has been sent them.
+    /// The tips that need no new ref: those from boxes, and the anchor's own, which a box names once it has them.
     pub fn known_tips(&self, number: usize, standing: &Standing, report: &RepositoryReport) -> Result<Vec<String>> {
         let mut known = ids(standing);
         if report.tips.iter().any(|tip| !known.contains(tip)) {

@@ -142,7 +142,7 @@ async fn see_through(
     };
     let outlive_terminal = async {
         // `serve` goes on without us, but a hosted Gateway ends the turns of clients that have gone.
-        if rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await?.hosted {
+        if rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await.is_ok_and(|gateway| gateway.hosted) {
             interrupt::ignore_hangups().map_err(Error::Runtime)?;
         }
         std::future::pending().await

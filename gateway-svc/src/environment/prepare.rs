@@ -35,7 +35,7 @@ impl Environment {
         self.change("environment.set_up", finish).await
     }
 
-    /// Seals the box and checks it. It is repeatable, and at once done on a used box. A failed check tears the box down.
+    /// Seals the box and checks it. It is repeatable, and does nothing on a used box. A failure tears the box down.
     pub async fn prepare(&self) -> Result<(), Error> {
         let _turn = self.preparing.lock().await;
         if self.record().prepared {
