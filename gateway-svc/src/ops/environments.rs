@@ -1,8 +1,11 @@
 //! Boxes and their audit trail.
 
-use outrigger_protocol::control::{
-    CreateEnvironmentRequest, DebugCredential, DestroyEnvironmentRequest, Environment, EnvironmentRef,
-    ListAuditRequest, ListAuditResponse, ListEnvironmentsRequest, ListEnvironmentsResponse,
+use outrigger_protocol::{
+    control::{
+        CreateEnvironmentRequest, DebugCredential, DestroyEnvironmentRequest, Environment, EnvironmentRef,
+        ListAuditRequest, ListAuditResponse, ListEnvironmentsRequest, ListEnvironmentsResponse,
+    },
+    ids::EnvironmentId,
 };
 
 use super::{
@@ -51,7 +54,7 @@ impl Ops {
 
     pub async fn destroy_environment(&self, request: DestroyEnvironmentRequest) -> Result<Environment, Error> {
         let record = self.find_environment(&request.environment).await?;
-        let Some(environment) = self.environments.get(record.id) else { return self.describe(&record).await };
+        let Some(environment) = self.environments.get(record.id) else { return self.describe_ended(record.id).await };
         self.placements.act();
         // A box that a session has claimed is given up only through that session, which collects its work.
         while !environment.release_unclaimed().await? {
@@ -84,7 +87,7 @@ impl Ops {
 
     pub async fn end_trial(&self, request: EnvironmentRef) -> Result<Environment, Error> {
         let record = self.find_environment(&request.environment).await?;
-        let Some(environment) = self.environments.get(record.id) else { return self.describe(&record).await };
+        let Some(environment) = self.environments.get(record.id) else { return self.describe_ended(record.id).await };
         if !environment.end_trial() {
             return Err(Error::NotNow("that box is not on trial; use `gateway-svc env destroy`".into()));
         }
@@ -123,6 +126,11 @@ impl Ops {
             (Some(_), false) => Err(Error::Invalid(format!("several ids start with {prefix:?}; give more of it"))),
             (None, _) => Err(Error::NotFound(format!("there is no box {prefix:?}; `gateway-svc env list` shows them"))),
         }
+    }
+
+    /// Reads the row again, since the box may have ended after the caller found it.
+    async fn describe_ended(&self, id: EnvironmentId) -> Result<Environment, Error> {
+        self.describe(&self.find_environment(&id.to_string()).await?).await
     }
 
     async fn describe(&self, record: &Record) -> Result<Environment, Error> {
