@@ -37,9 +37,10 @@ pub struct Machine {
 pub fn available() -> bool {
     let root = rustix::process::geteuid().is_root();
     if !root {
-        // Written past the harness, which hides what a passing test prints.
-        let test = std::thread::current();
-        writeln!(std::io::stderr(), "NOT RUN, because it needs root: {}", test.name().unwrap_or_default()).ok();
+        // `deploy/test.sh` looks for this line. It goes past the harness, which hides what a passing test prints, and in
+        // one write, so that no other test's output splits it.
+        let line = format!("NOT RUN, because it needs root: {}\n", std::thread::current().name().unwrap_or_default());
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     root
 }
