@@ -1,10 +1,14 @@
 //! Each checker passes on a real run, and fails on that run's evidence once it is tampered with.
 
+use std::path::Path;
+
 use outrigger_protocol::control::{Event, event};
 use outrigger_tests::{
+    faults::environment_of,
     model::{Step, script},
-    promises::{Entry, Evidence, History, PROMISES, Witness},
-    rig::{MODEL_KEY, Rig},
+    plugin::Mishap,
+    promises::{Attempt, Entry, Evidence, History, PROMISES, Witness},
+    rig::{FORGE_TOKEN, Lease, MODEL_KEY, Rig, until},
 };
 
 type Tamper = fn(&mut Evidence);
@@ -31,10 +35,28 @@ fn edit_requests(evidence: &mut Evidence, skip: usize, from: &str, to: &str) {
     }
 }
 
+fn spare(evidence: &mut Evidence, name: &str, state: &str) {
+    session(evidence).spares.insert(name.into(), state.into());
+}
+
+/// Puts the secret of this kind in the place with this name.
+fn leak(evidence: &mut Evidence, kind: &str, place: &str) {
+    let (secret, _) = evidence.secrets.iter().find(|(_, its_kind)| its_kind.contains(kind)).unwrap();
+    evidence.exposed.iter_mut().find(|(name, _)| name.contains(place)).unwrap().1.push_str(secret);
+}
+
 /// A promise, what its checker should say, and what breaks it.
 const BREAKS: &[(&str, &str, Tamper)] = &[
     ("one_owner", "two workers", |it| it.workers.push(it.workers[0].clone())),
-    ("one_owner", "older epoch", |it| entry(it, "tool_result").epoch = 0),
+    ("one_owner", "the epoch goes back", |it| entry(it, "tool_result").epoch = 0),
+    // A fenced loop's call is let in. What it stores bears the present epoch, like any other entry.
+    ("one_owner", "made a model call after", |it| {
+        let stale = session(it).attempts.iter().min_by_key(|attempt| attempt.at).unwrap().clone();
+        session(it).attempts.push(Attempt { at: i64::MAX / 1000, ..stale });
+    }),
+    ("one_owner", "no model call of its own epoch", |it| {
+        session(it).attempts.iter_mut().min_by_key(|attempt| attempt.at).unwrap().owner_epoch -= 1;
+    }),
     ("one_owner", "another epoch or run", |it| entry(it, "tool_result").run = None),
     ("one_owner", "ran tools in /", |it| it.marks[1].place = "/elsewhere".into()),
     ("one_owner", "two processes", |it| it.marks[1].process = "0".into()),
@@ -50,7 +72,14 @@ const BREAKS: &[(&str, &str, Tamper)] = &[
     ("nothing_runs_twice", "in no transcript", |it| it.marks[0].tag = "unasked".into()),
     ("nothing_runs_twice", "wrote twice", |it| session(it).kept.push("a".into())),
     ("nothing_runs_twice", "no recorded attempt", |it| it.requests.push(it.requests[1].clone())),
-    ("nothing_runs_twice", "no recorded attempt", |it| session(it).attempts.iter_mut().for_each(|one| one.at *= 2)),
+    ("nothing_runs_twice", "no recorded attempt", |it| it.requests[1].arrived = 0),
+    // Another session's spare attempt, for the same step of its own script, does not cover a repeat.
+    ("nothing_runs_twice", "no recorded attempt", |it| {
+        let mut other = session(it).clone();
+        other.entries[0].text.insert_str(0, "Another task. ");
+        it.sessions.push(other);
+        it.requests.push(it.requests[1].clone());
+    }),
     ("events_have_no_gaps", "does not follow", |it| {
         let index = first_delta(it);
         events(it).remove(index);
@@ -66,6 +95,13 @@ const BREAKS: &[(&str, &str, Tamper)] = &[
     ("events_have_no_gaps", "stop at", |it| events(it).truncate(3)),
     ("work_is_kept", "the change a is gone", |it| drop(session(it).kept.remove(0))),
     ("work_is_kept", "the commit b is gone", |it| session(it).commits.clear()),
+    ("work_is_kept", "c left 0.deleted as None", |it| spare(it, "0.deleted", "file")),
+    ("work_is_kept", "c left 0.old-name as None", |it| spare(it, "0.old-name", "file")),
+    ("work_is_kept", "c left 0.new-name", |it| drop(session(it).spares.remove(Path::new("0.new-name")))),
+    ("work_is_kept", "c left 0.script", |it| {
+        let plain = session(it).spares[Path::new("0.script")].replace("program", "file");
+        spare(it, "0.script", &plain);
+    }),
     // Neither a box's death nor saying so excuses losing what a checkpoint had.
     ("work_is_kept", "the change a is gone", |it| {
         let text = "Changes made after the last checkpoint are lost.".into();
@@ -76,11 +112,30 @@ const BREAKS: &[(&str, &str, Tamper)] = &[
     ("checkout_is_yours", "HEAD has changed", |it| drop(it.checkouts[0].2.insert(".git/HEAD".into(), "b".into()))),
     ("no_lease_leaks", "is idle after", |it| it.boxes[0].state = "idle".into()),
     ("no_lease_leaks", "two boxes", |it| it.boxes.push(it.boxes[0].clone())),
-    ("no_lease_leaks", "no box shows it", |it| it.leases.push(it.boxes[0].lease.clone())),
-    ("no_lease_leaks", "stayed claimed", |it| it.unreleased.push(it.boxes[0].id.clone())),
-    ("secrets_stay_home", "holds the secret", |it| it.exposed[0].1.push_str(MODEL_KEY)),
+    ("no_lease_leaks", "was leased 2 times", |it| it.leases_made.push(Lease { inode: 0, ..it.leases_made[0].clone() })),
+    ("no_lease_leaks", "no box shows it", |it| it.leases.push(it.leases_made[0].clone())),
+    ("no_lease_leaks", "before `env destroy`", |it| {
+        it.released.boxes[0].state = "destroyed".into();
+        it.released.leases = it.leases_made.clone();
+    }),
+    ("no_lease_leaks", "stayed attached", |it| it.released.boxes[0].state = "attached".into()),
+    ("no_lease_leaks", "does not say why", |it| it.boxes[0].state = "orphaned".into()),
+    ("no_lease_leaks", "is not retried", |it| it.abandoned.push(it.boxes[0].id.clone())),
+    ("secrets_stay_home", "README.md holds the model key", |it| leak(it, "model key", "workspace/README.md")),
+    ("secrets_stay_home", "tools holds the forge token", |it| leak(it, "forge token", "tools")),
+    ("secrets_stay_home", "environ holds the seed", |it| leak(it, "seed", "environ")),
+    ("secrets_stay_home", "a trace holds a login cookie", |it| leak(it, "cookie", "a trace")),
+    ("secrets_stay_home", "log holds a login code", |it| leak(it, "code", "Gateway's log")),
+    ("secrets_stay_home", "row holds a login key", |it| leak(it, "login key", "a transcript")),
     ("same_request_bytes", "requests differ", |it| edit_requests(it, 1, r#""model":"#, r#""model": "#)),
     ("same_request_bytes", "stored entries", |it| edit_requests(it, 0, "marked:a", "marked:z")),
+    // Each request still extends the one before, and holds every entry.
+    ("same_request_bytes", "stored entries", |it| {
+        let task = r#"{"role":"user","content":"Follow"#;
+        edit_requests(it, 0, task, &format!(r#"{{"role":"user","content":"It is noon."}},{task}"#));
+    }),
+    ("same_request_bytes", "prefix", |it| session(it).prefix.system.push('!')),
+    ("always_a_way_out", "an orderly move should have", |it| session(it).forced = Some("it timed out".into())),
     ("always_a_way_out", "wedged", |it| session(it).stuck = Some("wedged".into())),
     ("always_a_way_out", "it is failed", |it| session(it).view.placement.as_mut().unwrap().state = "failed".into()),
 ];
@@ -90,11 +145,15 @@ async fn every_checker_can_fail() {
     let rig = Rig::new().await;
     let witness = Witness::new(&rig);
     rig.serve().await;
-    let steps = [witness.mark("a").saying("First this. "), witness.commit("b"), Step::say("All done.")];
-    witness.create("s", &rig.git_project("app"), "sandbox", &script(steps)).await;
+    let project = rig.git_project("app");
+    witness.stock(&project, 1);
+    let steps =
+        [witness.mark("a").saying("First this. "), witness.commit("b"), witness.rework("c"), Step::say("Done.")];
+    witness.create("s", &project, "sandbox", &script(steps)).await;
     witness.completed("s").await;
+    until("the model call's span is exported", || witness.traces().contains("chat coder")).await;
     let honest = witness.verify().await;
-    assert_eq!(honest.ran(), ["a", "b"]);
+    assert_eq!(honest.ran(), ["a", "b", "c"]);
 
     for (promise, says, tamper) in BREAKS {
         let mut evidence = honest.clone();
@@ -106,7 +165,7 @@ async fn every_checker_can_fail() {
         );
     }
     assert!(PROMISES.iter().all(|(promise, _)| BREAKS.iter().any(|(broken, ..)| broken == promise)));
-    for place in ["environ", "workspace/README.md", "tools", "log", "transcript"] {
+    for place in ["environ", "workspace/README.md", "tools", "log", "a trace", "transcript"] {
         let searched = honest.exposed.iter().any(|(name, content)| name.contains(place) && !content.is_empty());
         assert!(searched, "no secret was looked for in {place}");
     }
@@ -130,4 +189,35 @@ async fn real_damage_shows_in_the_evidence() {
     let expected =
         "transcript_is_whole nothing_runs_twice work_is_kept checkout_is_yours no_lease_leaks secrets_stay_home";
     assert_eq!(names.join(" "), expected, "{broken:?}");
+}
+
+#[tokio::test]
+async fn a_box_is_searched_before_it_goes() {
+    let rig = Rig::serving().await;
+    // The token is put together on the box, so that no transcript holds it.
+    let (start, end) = FORGE_TOKEN.split_at(8);
+    let leak = Step::exec(format!("printf %s {start} {end} >~/leak"));
+    let view = rig.run("s", &rig.git_project("app"), "sandbox", &script([leak])).await;
+    rig.cli(["env", "destroy", environment_of(&view)]).await.ok();
+
+    let evidence = Witness::late(&rig).gather().await;
+    let broken = evidence.broken();
+    assert!(broken.len() == 1 && broken[0].contains("home/leak holds the forge token"), "{broken:?}");
+    assert!(evidence.secrets.values().any(|kind| kind.contains("seed")), "its seed was not read in time");
+}
+
+#[tokio::test]
+async fn an_orphan_is_seen_to_be_retried_and_hides_no_other_leak() {
+    let rig = Rig::new().await;
+    let plugin = rig.plugin("cloud").await;
+    rig.serve().await;
+    let view = rig.run("s", &rig.git_project("app"), "cloud", &script([])).await;
+    plugin.spoil("destroy", Mishap::Refuse, usize::MAX);
+    rig.cli(["env", "destroy", environment_of(&view)]).await;
+
+    let mut evidence = rig.verify().await;
+    assert_eq!((evidence.boxes[0].state.as_str(), evidence.leases.len()), ("orphaned", 1));
+    assert!(rig.lookout.retries(environment_of(&view)) > 0);
+    evidence.leftovers = rig.scratch.processes();
+    assert!(evidence.broken()[0].contains("outlived their boxes"));
 }

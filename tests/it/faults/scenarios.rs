@@ -242,7 +242,8 @@ async fn delete(stage: &Stage<'_>) {
 async fn move_mid_turn(stage: &Stage<'_>, from: &str, to: &str) {
     let Stage { rig, witness, failpoints, project, case } = stage;
     let victim = case.fault.as_ref().map(|(victim, _)| *victim);
-    let steps = [witness.mark("before"), witness.commit("last").gate("barrier"), witness.mark("after")];
+    witness.stock(project, 2);
+    let steps = [witness.rework("before"), witness.commit("last").gate("barrier"), witness.rework("after")];
     witness.create("s", project, from, &script(steps)).await;
     rig.model.reached("barrier").await;
     let source = environment_of(&witness.until("s", "the turn runs", |view| view.turn.is_some()).await).to_owned();

@@ -42,6 +42,7 @@ async fn a_stream_without_its_final_event_runs_no_tool_and_the_turn_is_retried_v
         assert!(notices.len() == 1 && notices[0].contains("Retrying (1 of 5)"), "{fault:?}: {notices:?}");
     })
     .await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -54,6 +55,7 @@ async fn silence_and_pings_both_meet_the_stall_deadline() {
     })
     .await;
     lab.model.wait_until_quiet().await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -74,6 +76,7 @@ async fn a_failure_before_any_output_is_retried_within_the_call_as_an_attempt_of
         },
     )
     .await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -86,6 +89,7 @@ async fn retries_are_bounded_and_the_next_turn_works() {
     assert!(session.last_outcome == "failed" && session.last_error.contains("HTTP 503"), "{session:?}");
     assert_eq!(lab.model.request_count(), 6);
     lab.turn("s", &script([Step::say("again")])).await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -106,6 +110,7 @@ async fn a_lasting_failure_is_not_retried_and_names_its_cause_and_fix() {
         lab.turn(&name, "again").await;
     })
     .await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -118,6 +123,7 @@ async fn no_call_of_a_cut_or_refused_reply_runs() {
         ran_once(&lab, &name).await;
     })
     .await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -130,6 +136,7 @@ async fn a_paused_reply_is_sent_back_until_the_step_bound() {
     assert!(session.last_outcome == "paused" && session.last_error.contains("agent.max_steps"), "{session:?}");
     assert_eq!(lab.model.request_count(), 3);
     lab.turn("s", "go on").await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -157,6 +164,7 @@ async fn a_reply_streams_to_watchers_and_a_cancel_hangs_up_on_the_provider() {
         ran_once(&lab, name).await;
         assert_eq!(outcomes(&lab, name).await, ["cancelled", "ok", "ok"]);
     }
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -166,6 +174,7 @@ async fn a_cancel_ends_the_wait_for_a_retry() {
     lab.model.wait_for_requests(1).await;
     lab.sessions().cancel(SessionRef { session: "s".into() }).await.unwrap();
     lab.turn("s", &script([Step::say("now")])).await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -180,6 +189,7 @@ async fn calls_over_the_limit_are_put_off_and_then_made() {
     assert_eq!((lab.model.request_count(), lab.entries("second").await.len()), (1, 0));
     lab.model.open_gate("hold");
     lab.completed("second").await;
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -192,4 +202,5 @@ async fn a_reply_over_the_size_limit_fails_by_name() {
         assert!(lab.settled(&name).await.last_error.contains("max_reply_bytes"));
     })
     .await;
+    lab.verify().await;
 }

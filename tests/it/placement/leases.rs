@@ -28,6 +28,7 @@ async fn a_lease_that_the_provider_forgets_counts_as_destroyed_and_the_session_g
     rig.turn("s", &script([Step::exec("cat work"), Step::say("ok")])).await;
     assert_eq!(rig.tool_results("s").await[1].text.trim(), "kept");
     assert_eq!((plugin.made().len(), plugin.leases().len()), (2, 1));
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -44,6 +45,7 @@ async fn a_failed_placement_leads_to_a_new_box_or_to_local() {
         rig.turn(name, "second").await;
         assert!(texts(&rig, name, "user").await.starts_with("first\n"), "the first message was lost");
     }
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -62,6 +64,7 @@ async fn a_failed_renewal_warns_and_checkpoints_in_the_middle_of_a_turn() {
     rig.model.open_gate("g");
     rig.completed("s").await;
     assert_eq!(plugin.made().len(), 1);
+    rig.verify().await;
 }
 
 async fn work_outlives_a_hard_expiry(new_box_comes_in_time: bool) {
@@ -87,6 +90,7 @@ async fn work_outlives_a_hard_expiry(new_box_comes_in_time: bool) {
     assert!(moved || notices.contains("The box was released"), "{notices}");
     rig.cli(["env", "destroy", "--all"]).await.ok();
     every_box_is_destroyed(&rig).await;
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -125,4 +129,5 @@ async fn seven_days_of_work_and_sleep_renew_wake_and_never_lose_a_working_box() 
         assert_eq!(plugin.made().len(), day, "a box was replaced while it worked");
     }
     assert_eq!(rig.anchor("s").await.read("days"), "1\n2\n3\n4\n5\n6\n7\n");
+    rig.verify().await;
 }

@@ -6,14 +6,16 @@ use futures_util::future::join_all;
 use outrigger_protocol::control::{DestroyEnvironmentRequest, SessionRef};
 use outrigger_tests::{
     model::{Step, script},
+    promises::Witness,
     rig::{Rig, within},
 };
 use tonic::Code;
 
-use super::{every_box_is_destroyed, move_to, rig};
+use super::{every_box_is_destroyed, move_to};
 
 /// One client's seeded requests. Gives the marks of the messages that it sent.
-async fn client(rig: &Rig, seed: u64) -> Vec<String> {
+async fn client(witness: &Witness<'_>, seed: u64) -> Vec<String> {
+    let rig = witness.rig;
     let (mut rng, mut marks) = (fastrand::Rng::with_seed(seed), Vec::new());
     for round in 0..12 {
         // Not a wait for anything: it varies where in the others' work this request lands.
@@ -21,8 +23,9 @@ async fn client(rig: &Rig, seed: u64) -> Vec<String> {
         let result = match rng.u32(..8) {
             0..4 => {
                 let mark = format!("m{seed}-{round}-");
-                let steps = ["a", "b"].map(|step| Step::exec(format!("echo {mark}{step} >> ran; echo {mark}{step}")));
-                rig.send("s", &script(steps)).await;
+                let tags = ["a", "b"].map(|step| format!("{mark}{step}"));
+                let steps = tags.map(|tag| witness.mark_then(&tag, &format!("echo {tag} >> ran && echo {tag}")));
+                witness.send("s", &script(steps)).await;
                 marks.push(mark);
                 Ok(())
             }
@@ -43,9 +46,14 @@ async fn client(rig: &Rig, seed: u64) -> Vec<String> {
 
 #[tokio::test]
 async fn racing_sends_cancels_moves_idle_stops_and_destroys_lose_and_repeat_nothing() {
-    let rig = rig("profiles.sandbox.idle_stop = '50ms'\nprofiles.other.idle_stop = '300ms'").await;
-    rig.run("s", &rig.git_project("app"), "sandbox", &script([Step::exec("touch ran"), Step::say("ok")])).await;
-    let marks = join_all((1..=4).map(|seed| client(&rig, seed))).await.concat();
+    let rig = Rig::new().await;
+    let witness = Witness::new(&rig);
+    witness.add_sandbox("other");
+    rig.configure("profiles.sandbox.idle_stop = '50ms'\nprofiles.other.idle_stop = '300ms'");
+    rig.serve().await;
+    witness.create("s", &rig.git_project("app"), "sandbox", &script([Step::exec("touch ran"), Step::say("ok")])).await;
+    rig.completed("s").await;
+    let marks = join_all((1..=4).map(|seed| client(&witness, seed))).await.concat();
     rig.settled("s").await;
     rig.cli(["move", "s", "--to", "local"]).await.ok();
     every_box_is_destroyed(&rig).await;
@@ -64,8 +72,8 @@ async fn racing_sends_cancels_moves_idle_stops_and_destroys_lose_and_repeat_noth
     let results = rig.tool_results("s").await;
     assert_eq!(results.len(), entries.iter().map(|entry| entry.calls.len()).sum::<usize>());
     for result in results.iter().filter(|result| result.outcome == "ok" && result.text.starts_with('m')) {
-        assert!(distinct.contains(result.text.trim()), "the work of {} was lost", result.text);
+        assert!(distinct.contains(result.text.lines().next().unwrap()), "the work of {} was lost", result.text);
     }
     assert!(!entries.iter().any(|entry| entry.kind == "notice" && entry.text.contains("lost")), "{entries:#?}");
-    assert_eq!(rig.model.violations(), [""; 0]);
+    witness.verify().await;
 }

@@ -21,6 +21,8 @@ use crate::{
 /// Short enough to pass many times in a round, and long enough for a login on a loaded machine.
 const HEARTBEAT_DEADLINE: Duration = Duration::from_secs(2);
 const SESSIONS: [&str; 2] = ["one", "two"];
+/// About as many as a round has reworks.
+const SPARE_SETS: usize = 40;
 const LOCAL: &str = "local";
 const SANDBOX: &str = "sandbox";
 const PROVIDER_ERRORS: [Fault; 9] = [
@@ -68,8 +70,10 @@ pub async fn play(seed: u64) -> Report {
         Remote::PROFILE
     ));
     rig.serve().await;
+    witness.log_in().await;
     let (sent, moves, diary) = Default::default();
     let (rng, project, began) = (Rng::with_seed(seed), rig.git_project("app"), Instant::now());
+    witness.stock(&project, SPARE_SETS);
     let mut round =
         Round { seed, rng, witness: &witness, remote: &remote, project, tags: 0, sent, moves, diary, began };
     for (session, place) in SESSIONS.into_iter().zip([Remote::PROFILE, SANDBOX]) {
@@ -318,6 +322,7 @@ impl Round<'_> {
         let calls = match self.rng.u8(..6) {
             0 => self.witness.commit(&tag),
             1 => self.witness.mark(&tag).calling(self.witness.mark_then(&self.tag(), &wait)),
+            2 => self.witness.rework(&tag),
             _ => self.witness.mark_then(&tag, &wait),
         };
         calls.saying(format!("Now for {tag} here. ")).slowly(Duration::from_millis(self.rng.u64(5..80)))

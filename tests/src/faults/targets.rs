@@ -24,7 +24,7 @@ impl Remote {
         witness.rig.configure(&sshd.profile(Self::PROFILE, relay.address.port()));
         let key = fs::read_to_string(&sshd.identity_file).expect("the client's key");
         // The lines before this one are the same in every key, or public.
-        witness.secret(key.lines().nth(4).expect("a line of the key"));
+        witness.secret("the SSH client's key", key.lines().nth(4).expect("a line of the key"));
         Self { sshd, relay }
     }
 

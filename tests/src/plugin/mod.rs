@@ -18,7 +18,7 @@ use tokio::{io::AsyncWriteExt, process::Command, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::stand_in::{Exit, Invocation, StandIn};
-use crate::rig::{Rig, Scratch, built};
+use crate::rig::{Lookout, Rig, Scratch, built};
 
 /// How often expiry is looked at.
 const TICK: Duration = Duration::from_millis(50);
@@ -44,6 +44,7 @@ pub struct Plugin {
 
 struct Cloud {
     scratch: Arc<Scratch>,
+    lookout: Arc<Lookout>,
     folder: PathBuf,
     state: Mutex<State>,
     healed: watch::Sender<()>,
@@ -66,7 +67,7 @@ impl Rig {
     pub async fn plugin(&self, profile: &str) -> Plugin {
         let (scratch, name) = (self.scratch.clone(), format!("plugin-{profile}"));
         let (folder, state, healed) = (scratch.path(&name), Mutex::default(), watch::Sender::default());
-        let cloud = Arc::new(Cloud { scratch, folder, state, healed });
+        let cloud = Arc::new(Cloud { scratch, lookout: self.lookout.clone(), folder, state, healed });
         let serving = cloud.clone();
         let stand_in = StandIn::start(&self.scratch, &name, move |call| serving.clone().answer(call)).await;
         let plugin =
@@ -209,6 +210,8 @@ impl Cloud {
     }
 
     async fn end(&self, lease: &str) {
+        // The Gateway does not announce the end of a lease that lapses or is forgotten.
+        self.lookout.search(lease);
         self.sandbox("down", lease, &[], "").await;
         self.state.lock().leases.remove(lease);
     }

@@ -6,7 +6,11 @@ use anyhow::Context;
 use outrigger_protocol::control::{Checkpoint, Environment, Event, Session};
 use serde::Deserialize;
 
-use crate::{model::Request, rig::Process};
+use super::Census;
+use crate::{
+    model::Request,
+    rig::{Lease, Process},
+};
 
 /// Each file of a checkout with its content's hash, and its index and HEAD.
 pub type Checkout = BTreeMap<PathBuf, String>;
@@ -19,20 +23,31 @@ pub struct Evidence {
     /// What the model received, and why it refused any of it.
     pub requests: Vec<Request>,
     pub violations: Vec<String>,
+    /// How many of the requests the audit puts down to sessions that are gone, with their entries and attempts.
+    pub requests_of_deleted_sessions: usize,
+    /// When all this was gathered, by the clock of [`Request`].
+    pub gathered: u64,
+    /// For the tag of each [`super::Witness::rework`], the files as it leaves them. `None` is a file that is gone.
+    pub reworks: BTreeMap<String, BTreeMap<PathBuf, Option<String>>>,
     /// The marks that ran, wherever they ran, in order.
     pub marks: Vec<Mark>,
     /// Each project's folder, with its checkout before and after.
     pub checkouts: Vec<(PathBuf, Checkout, Checkout)>,
     /// The state folder of each worker that was alive before the sessions came home.
     pub workers: Vec<String>,
-    /// Every box, after each was destroyed by the operator's command.
+    /// The boxes and leases once every session had come home, before any was destroyed by the operator's command.
+    pub released: Census,
+    /// The orphans among those whose teardown was not tried again.
+    pub abandoned: Vec<String>,
+    /// Every box, after that command.
     pub boxes: Vec<Environment>,
-    /// Boxes that stayed claimed after their session had come home.
-    pub unreleased: Vec<String>,
-    /// The folders of leases that still existed in the end, and the processes.
-    pub leases: Vec<String>,
+    /// The leases that still existed then, and the processes of boxes that were not orphaned.
+    pub leases: Vec<Lease>,
     pub leftovers: Vec<Process>,
-    pub secrets: Vec<String>,
+    /// Every lease that ever existed.
+    pub leases_made: Vec<Lease>,
+    /// Each secret, with its kind.
+    pub secrets: BTreeMap<String, &'static str>,
     /// Places that no secret may reach, with their content.
     pub exposed: Vec<(String, String)>,
 }
@@ -43,6 +58,7 @@ pub struct History {
     /// As it was in the end.
     pub view: Session,
     /// From the database.
+    pub prefix: Prefix,
     pub entries: Vec<Entry>,
     pub attempts: Vec<Attempt>,
     pub checkpoints: Vec<Checkpoint>,
@@ -53,10 +69,28 @@ pub struct History {
     /// The marks in the anchor's file, and the subjects of the anchor's commits.
     pub kept: Vec<String>,
     pub commits: Vec<String>,
+    /// The anchor's spare files, which reworks delete, rename and make executable.
+    pub spares: Checkout,
     /// Whether the test killed one of its boxes or left one by force.
     pub may_lose_work: bool,
+    /// Whether the test left it where no orderly move can work.
+    pub may_need_force: bool,
+    /// Why the orderly move to the Gateway failed, so that `--force` was used.
+    pub forced: Option<String>,
     /// Why it could not be brought to the Gateway, or did not work there.
     pub stuck: Option<String>,
+}
+
+/// What each of a session's requests starts with.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Prefix {
+    pub system: String,
+    pub tools: Vec<Tool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Tool {
+    pub name: String,
 }
 
 /// A stored transcript entry.
@@ -70,13 +104,14 @@ pub struct Entry {
     pub at: i64,
     pub kind: String,
     pub text: String,
+    pub images: Vec<serde_json::Value>,
     pub model: String,
     pub calls: Vec<Call>,
     pub call_id: String,
     pub outcome: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Call {
     pub id: String,
     pub arguments: String,
@@ -86,8 +121,11 @@ pub struct Call {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Attempt {
     pub run_id: String,
+    /// The epoch that the calling loop claimed. An entry, by contrast, is stamped with the Gateway's own.
     pub owner_epoch: u64,
     pub seq: usize,
+    /// Counts from 1 within the call.
+    pub attempt: u32,
     pub purpose: String,
     pub at: i64,
 }
@@ -117,7 +155,20 @@ impl Evidence {
     }
 }
 
+impl Entry {
+    /// Whether the model would be given the two alike.
+    pub(super) fn says_the_same(&self, other: &Self) -> bool {
+        (&self.kind, &self.text, &self.images) == (&other.kind, &other.text, &other.images)
+            && (&self.model, &self.calls, &self.outcome) == (&other.model, &other.calls, &other.outcome)
+    }
+}
+
 impl History {
+    /// The replies of one run in one epoch. The Nth answers that loop's Nth model call.
+    pub fn replies_of(&self, run: &str, epoch: u64) -> impl Iterator<Item = &Entry> {
+        self.of_kind("assistant").filter(move |reply| reply.run.as_deref() == Some(run) && reply.epoch == epoch)
+    }
+
     pub fn of_kind(&self, kind: &str) -> impl DoubleEndedIterator<Item = &Entry> {
         self.entries.iter().filter(move |entry| entry.kind == kind)
     }

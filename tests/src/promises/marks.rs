@@ -9,6 +9,7 @@ use std::{
     path::PathBuf,
 };
 
+use outrigger_protocol::ids::random_bytes;
 use parking_lot::Mutex;
 use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
 
@@ -34,7 +35,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(rig: &Rig) -> Self {
-        let folder = rig.scratch.path("ledger");
+        let folder = rig.scratch.path(format!("ledger-{}", hex::encode(random_bytes::<2>())));
         rig.scratch.make_dir(&folder);
         let path = folder.join("pipe");
         mkfifoat(CWD, &path, Mode::empty()).expect("a named pipe");

@@ -1,5 +1,8 @@
 //! A checker for each of the ten promises, and the [`Witness`] that gathers the evidence for them.
 //!
+//! A test that injects a fault ends with `rig.verify().await`. One that makes a [`Witness`] first, and works through
+//! it, gives the checkers more to judge: see [`crate::rig::Rig::verify`].
+//!
 //! A checker is a pure function of [`Evidence`], so a test can show that it fails by tampering with that.
 //!
 //! ```no_run
@@ -15,23 +18,30 @@
 //! # }
 //! ```
 
+mod conversation;
 mod evidence;
 mod gather;
+mod leases;
 mod marks;
 mod requests;
+mod rework;
+mod secrets;
 mod sessions;
+mod traces;
 mod watcher;
 mod witness;
 mod world;
 
 pub use self::{
-    evidence::{Attempt, Call, Entry, Evidence, History, Mark},
+    evidence::{Attempt, Call, Entry, Evidence, History, Mark, Prefix},
     gather::is_loop,
+    leases::{Census, no_lease_leaks},
     marks::MARKS_FILE,
     requests::{nothing_runs_twice, same_request_bytes},
+    secrets::secrets_stay_home,
     sessions::{events_have_no_gaps, one_owner, transcript_is_whole},
     witness::{Witness, persist},
-    world::{always_a_way_out, checkout_is_yours, no_lease_leaks, secrets_stay_home, work_is_kept},
+    world::{always_a_way_out, checkout_is_yours, work_is_kept},
 };
 
 pub type Checker = fn(&Evidence) -> anyhow::Result<()>;

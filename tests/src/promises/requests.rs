@@ -1,10 +1,31 @@
 //! The promises about what is run, and what is sent to the model.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Attempt, Entry, Evidence, History};
+use super::{
+    Attempt, Entry, Evidence, History, Prefix,
+    conversation::{Conversation, as_messages},
+};
+use crate::model::Request;
+
+/// A recorded attempt, with the entries that its request must be made of.
+struct Expected<'a> {
+    session: &'a History,
+    attempt: &'a Attempt,
+    entries: Vec<Entry>,
+    /// A call's first attempt is recorded as the call is admitted. If the call then compacts, it may send this instead.
+    summary: Option<&'a Entry>,
+}
+
+/// A request for a reply, with what it was found to be made of.
+struct Sent<'a> {
+    request: &'a Request,
+    model: String,
+    prefix: &'a Prefix,
+    entries: &'a [Entry],
+}
 
 /// No fault makes a tool call run again, or a provider call be sent again under the same identity.
 pub fn nothing_runs_twice(evidence: &Evidence) -> Result<()> {
@@ -23,76 +44,112 @@ pub fn nothing_runs_twice(evidence: &Evidence) -> Result<()> {
         Ok(())
     })?;
 
-    // Each request must use up an attempt that was recorded before it, for the same step of a script.
-    let mut recorded = HashMap::<_, Vec<_>>::new();
-    for session in &evidence.sessions {
-        for attempt in &session.attempts {
-            let step = (attempt.purpose == "reply").then(|| step_of(session, attempt));
-            recorded.entry(step).or_default().push(attempt.at);
+    // Each request uses up an attempt that its own session recorded before it, for the same place in the transcript.
+    let mut unused = expected_requests(evidence);
+    let mut strangers = Vec::new();
+    for (index, request) in evidence.requests.iter().enumerate() {
+        let conversation = Conversation::of(request)?;
+        let is_its_own = |one: &Expected| one.fits(request, &conversation) && one.precedes(request, evidence);
+        match unused.iter().position(is_its_own) {
+            Some(position) => drop(unused.remove(position)),
+            None => strangers.push(index),
         }
     }
-    recorded.values_mut().for_each(|times| times.sort_by(|a, b| b.cmp(a)));
-    for (index, request) in evidence.requests.iter().enumerate() {
-        let attempt = recorded.get_mut(&(!request.compaction).then_some(request.step)).and_then(Vec::pop);
-        let in_time = attempt.is_some_and(|at| at.cast_unsigned() * 1000 <= request.arrived);
-        ensure!(in_time, "request {index}, for step {}, had no recorded attempt of its own", request.step);
+    ensure!(
+        strangers.len() <= evidence.requests_of_deleted_sessions,
+        "the requests {strangers:?} had no recorded attempt of their own"
+    );
+    Ok(())
+}
+
+/// A provider request is a pure function of the stored entries and the frozen prefix, wherever the loop runs.
+///
+/// Each request must hold its session's prefix and entries and nothing else. Entries are only ever appended, so it
+/// must also be a byte-for-byte beginning of each later request, whichever process or place made that.
+pub fn same_request_bytes(evidence: &Evidence) -> Result<()> {
+    let expected = expected_requests(evidence);
+    let mut sent = Vec::new();
+    let mut strangers = Vec::new();
+    for (index, request) in evidence.requests.iter().enumerate().filter(|(_, request)| !request.compaction) {
+        let conversation = Conversation::of(request)?;
+        match expected.iter().find_map(|one| Some((one.session, one.entries_in(&conversation)?))) {
+            Some((session, entries)) => {
+                sent.push(Sent { request, model: conversation.model, prefix: &session.prefix, entries })
+            }
+            None => strangers.push(index),
+        }
+    }
+    ensure!(
+        strangers.len() <= evidence.requests_of_deleted_sessions,
+        "the requests {strangers:?} are not made of any session's prefix and stored entries"
+    );
+
+    // Comparing each with the next that goes on from it covers every pair.
+    for (index, earlier) in sent.iter().enumerate() {
+        if let Some(later) = sent[index + 1..].iter().find(|later| later.goes_on_from(earlier)) {
+            extends(later.request, earlier.request)?;
+        }
     }
     Ok(())
 }
 
-/// How many replies had followed the latest script when this attempt was made.
-fn step_of(session: &History, attempt: &Attempt) -> usize {
-    let (mut step, mut own) = (0, 0);
-    for entry in session.entries.iter().take_while(|entry| entry.at <= attempt.at) {
-        if entry.kind == "user" && entry.text.contains("\n<script>") {
-            step = 0;
-        } else if entry.kind == "assistant" {
-            own += usize::from((entry.run.as_ref(), entry.epoch) == (Some(&attempt.run_id), attempt.owner_epoch));
-            if own == attempt.seq {
-                break;
-            }
-            step += 1;
+impl Sent<'_> {
+    fn goes_on_from(&self, earlier: &Self) -> bool {
+        (self.request.api, &self.model, self.prefix) == (earlier.request.api, &earlier.model, earlier.prefix)
+            && self.entries.len() >= earlier.entries.len()
+            && self.entries.iter().zip(earlier.entries).all(|(one, other)| one.says_the_same(other))
+    }
+}
+
+fn extends(later: &Request, earlier: &Request) -> Result<()> {
+    let open = earlier.text().strip_suffix("]}").context("a request's history is not last")?;
+    if !later.text().starts_with(open) {
+        let shared = open.bytes().zip(later.text().bytes()).take_while(|(a, b)| a == b).count();
+        let from = open.floor_char_boundary(shared.saturating_sub(60));
+        bail!("requests differ at byte {from}: {:.200} and {:.200}", &open[from..], &later.text()[from..]);
+    }
+    Ok(())
+}
+
+/// Every recorded attempt, oldest first.
+fn expected_requests(evidence: &Evidence) -> Vec<Expected<'_>> {
+    let mut expected = Vec::new();
+    for session in &evidence.sessions {
+        expected.extend(session.attempts.iter().map(|attempt| Expected::new(session, attempt)));
+    }
+    expected.sort_by_key(|one| one.attempt.at);
+    expected
+}
+
+impl<'a> Expected<'a> {
+    /// The model is given the entries that were stored by the time of the attempt, from the last summary on.
+    fn new(session: &'a History, attempt: &'a Attempt) -> Self {
+        let own_reply = session.replies_of(&attempt.run_id, attempt.owner_epoch).nth(attempt.seq - 1);
+        let is_later = |entry: &&Entry| entry.at > attempt.at || own_reply.is_some_and(|reply| reply.id == entry.id);
+        let all: Vec<_> = session.entries.iter().filter(|entry| entry.kind != "notice").collect();
+        let (stored, later) = all.split_at(all.iter().position(is_later).unwrap_or(all.len()));
+        let start = stored.iter().rposition(|entry| entry.kind == "summary").unwrap_or(0);
+        let summary = later.first().copied().filter(|next| next.kind == "summary" && attempt.attempt == 1);
+        Self { session, attempt, entries: as_messages(&stored[start..]), summary }
+    }
+
+    /// The entries that the conversation is made of, if they are this attempt's.
+    fn entries_in(&self, conversation: &Conversation) -> Option<&[Entry]> {
+        let mut choices = [Some(&self.entries[..]), self.summary.map(std::slice::from_ref)].into_iter().flatten();
+        choices.find(|entries| conversation.is_made_of(&self.session.prefix, entries))
+    }
+
+    /// A request for a summary holds only excerpts, so it is not told from another session's.
+    fn fits(&self, request: &Request, conversation: &Conversation) -> bool {
+        match self.attempt.purpose.as_str() {
+            "reply" => !request.compaction && self.entries_in(conversation).is_some(),
+            _ => request.compaction,
         }
     }
-    step
-}
 
-/// A provider request is a pure function of the stored entries, wherever the loop runs.
-///
-/// Entries are only ever appended, so each request of a conversation must be a byte-for-byte beginning of its last,
-/// and that must hold the stored entries.
-pub fn same_request_bytes(evidence: &Evidence) -> Result<()> {
-    let replies = evidence.requests.iter().filter(|request| !request.compaction);
-    let open = replies.map(|request| request.text().strip_suffix("]}").context("a request's history is not last"));
-    let mut open = open.collect::<Result<Vec<_>>>()?;
-    open.sort_unstable();
-    let extended = |index: usize| open.get(index + 1).is_some_and(|next| next.starts_with(open[index]));
-    let last: Vec<_> = (0..open.len()).filter(|&index| !extended(index)).map(|index| open[index]).collect();
-    let conversations: usize = evidence.sessions.iter().map(conversations).sum();
-    if last.len() > conversations {
-        let shared = |pair: &[&str]| pair[0].bytes().zip(pair[1].bytes()).take_while(|(a, b)| a == b).count();
-        let closest = last.windows(2).max_by_key(|pair| shared(pair)).context("a request belongs to no session")?;
-        let from = closest[0].floor_char_boundary(shared(closest).saturating_sub(60));
-        anyhow::bail!("requests differ at byte {from}: {:.200} and {:.200}", &closest[0][from..], &closest[1][from..]);
+    fn precedes(&self, request: &Request, evidence: &Evidence) -> bool {
+        let recorded = self.attempt.at.cast_unsigned() * 1000;
+        // A time that has yet to come is from a Gateway whose clock the test has put forward, and orders nothing.
+        recorded <= request.arrived || recorded > evidence.gathered
     }
-    evidence.each_session(|session| {
-        let end = session.of_kind("assistant").next_back().map_or(0, |reply| reply.id);
-        let start = session.of_kind("summary").rfind(|summary| summary.id < end).map_or(0, |summary| summary.id);
-        let sent = || session.entries.iter().filter(|entry| (start..end).contains(&entry.id) && entry.kind != "notice");
-        let found = end == 0 || last.iter().any(|request| sent().try_fold(*request, after).is_some());
-        ensure!(found, "no request holds its stored entries, in order");
-        Ok(())
-    })
-}
-
-/// A summary starts a session's requests afresh, and so does another model.
-fn conversations(session: &History) -> usize {
-    let models: Vec<_> = session.of_kind("assistant").map(|reply| &reply.model).collect();
-    1 + session.of_kind("summary").count() + models.windows(2).filter(|pair| pair[0] != pair[1]).count()
-}
-
-/// What follows the entry's text in a request.
-fn after<'a>(request: &'a str, entry: &Entry) -> Option<&'a str> {
-    let quoted = serde_json::Value::from(entry.text.trim()).to_string();
-    Some(request.split_once(&quoted[1..quoted.len() - 1])?.1)
 }

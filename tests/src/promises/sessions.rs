@@ -17,9 +17,7 @@ pub fn one_owner(evidence: &Evidence) -> Result<()> {
         ensure!(folders.insert(folder), "two workers ran in {folder}");
     }
     evidence.each_session(|session| {
-        for pair in session.entries.windows(2) {
-            ensure!(pair[0].epoch <= pair[1].epoch, "entry {} is from an older epoch than the one before", pair[1].id);
-        }
+        no_stale_loop_was_heard(session)?;
         let (mut places, mut processes) = (HashMap::new(), HashMap::new());
         for (reply, call, result) in session.calls() {
             if let Some(result) = result.filter(|result| result.outcome != "unknown") {
@@ -44,6 +42,28 @@ pub fn one_owner(evidence: &Evidence) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// The Gateway stamps each entry with its present epoch, whoever sent it. So a stale write shows only against the
+/// epoch that the loop itself claimed, which is recorded with each of its model calls.
+fn no_stale_loop_was_heard(session: &History) -> Result<()> {
+    for pair in session.entries.windows(2) {
+        ensure!(pair[0].epoch <= pair[1].epoch, "the epoch goes back at entry {}", pair[1].id);
+    }
+    for attempt in &session.attempts {
+        let claimed = attempt.owner_epoch;
+        if let Some(newer) = session.entries.iter().find(|entry| entry.epoch > claimed && entry.at < attempt.at) {
+            bail!("a loop of epoch {claimed} made a model call after entry {}, of epoch {}", newer.id, newer.epoch);
+        }
+    }
+    for reply in session.of_kind("assistant") {
+        let run = reply.run.as_deref().unwrap_or_default();
+        let seq = session.replies_of(run, reply.epoch).take_while(|other| other.id <= reply.id).count();
+        let mut calls = session.attempts.iter().map(|one| (one.run_id.as_str(), one.owner_epoch, one.seq));
+        let was_asked_for = calls.any(|call| call == (run, reply.epoch, seq));
+        ensure!(was_asked_for, "entry {} answers no model call of its own epoch and run", reply.id);
+    }
+    Ok(())
 }
 
 /// What was acknowledged is never lost, repeated or reordered. Every stored tool call gets exactly one result.

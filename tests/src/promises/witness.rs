@@ -19,11 +19,13 @@ use tonic::{Code, Response, Status};
 use super::{
     evidence::Checkout,
     marks::{COMMIT, Ledger},
+    rework::Spares,
+    traces::Collector,
     watcher::{Log, Watcher},
 };
 use crate::{
     model::Step,
-    rig::{DEADLINE, MODEL_KEY, Project, Rig, eventually, until, within},
+    rig::{DEADLINE, FORGE_TOKEN, MODEL_KEY, Project, Rig, eventually, until, within},
 };
 
 pub struct Witness<'a> {
@@ -31,7 +33,9 @@ pub struct Witness<'a> {
     pub(super) ledger: Ledger,
     pub(super) sessions: Mutex<HashMap<String, Known>>,
     pub(super) checkouts: Mutex<BTreeMap<PathBuf, Checkout>>,
-    pub(super) secrets: Mutex<Vec<String>>,
+    pub(super) secrets: Mutex<BTreeMap<String, &'static str>>,
+    pub(super) spares: Mutex<Spares>,
+    pub(super) collector: Option<Collector>,
 }
 
 #[derive(Default)]
@@ -39,6 +43,7 @@ pub(super) struct Known {
     pub watcher: Option<Watcher>,
     pub acknowledged: BTreeMap<u64, String>,
     pub may_lose_work: bool,
+    pub may_need_force: bool,
 }
 
 /// Makes a call again and again until a Gateway answers it.
@@ -54,11 +59,27 @@ where
 }
 
 impl<'a> Witness<'a> {
-    /// Make it before `serve`: it lets local commands run unasked, and shows its ledger to the profile `sandbox`.
+    /// Make it before `serve`: it lets local commands run unasked, shows its ledger to the profile `sandbox`, and has
+    /// traces sent to it.
     pub fn new(rig: &'a Rig) -> Self {
-        let (ledger, secrets) = (Ledger::new(rig), vec![MODEL_KEY.into(), "PRIVATE KEY".into()]);
-        rig.configure(&format!("gateway.local_exec = 'allow'\n{}", ledger.mount("sandbox")));
-        Self { rig, ledger, sessions: Mutex::default(), checkouts: Mutex::default(), secrets: secrets.into() }
+        let witness = Self { collector: Some(Collector::start(rig)), ..Self::late(rig) };
+        rig.configure(&format!("gateway.local_exec = 'allow'\n{}", witness.ledger.mount("sandbox")));
+        rig.lookout.post();
+        witness
+    }
+
+    /// A witness that changes no setting, and so can come in at any point of a test.
+    pub fn late(rig: &'a Rig) -> Self {
+        let planted = [(MODEL_KEY, "the model key"), (FORGE_TOKEN, "the forge token"), ("PRIVATE KEY", "an SSH key")];
+        Self {
+            rig,
+            ledger: Ledger::new(rig),
+            sessions: Mutex::default(),
+            checkouts: Mutex::default(),
+            secrets: Mutex::new(planted.map(|(secret, kind)| (secret.into(), kind)).into()),
+            spares: Mutex::default(),
+            collector: None,
+        }
     }
 
     /// Adds another `sandbox` profile that sees the ledger.
@@ -100,9 +121,15 @@ impl<'a> Witness<'a> {
         until(&format!("the call {tag} runs"), || self.has_run(tag)).await;
     }
 
-    /// Adds a text that must stay on the Gateway.
-    pub fn secret(&self, text: &str) {
-        self.secrets.lock().push(text.into());
+    /// All that Gateways have exported as traces so far.
+    pub fn traces(&self) -> String {
+        self.collector.as_ref().map(Collector::text).unwrap_or_default()
+    }
+
+    /// Says that the test leaves this session where no orderly move can work, such as on a box that does not answer.
+    pub fn may_need_force(&self, session: &str) {
+        self.may_lose_work(session);
+        self.know(session, |known| known.may_need_force = true);
     }
 
     /// Says that the test takes a box from this session. Work since its last checkpoint may then go, if it is told so.

@@ -1,11 +1,9 @@
-//! The promises about files, boxes and secrets.
-
-use std::collections::HashSet;
+//! The promises about files, and about the way out.
 
 use anyhow::{Result, bail, ensure};
 
 use super::{
-    Entry, Evidence, History,
+    Call, Entry, Evidence, History,
     marks::{COMMIT, finished},
 };
 
@@ -16,20 +14,31 @@ const LOST: &str = "Changes made after the last checkpoint are lost";
 ///
 /// A change may go only with a box that the test took away, if no checkpoint had it, and if the user was told.
 pub fn work_is_kept(evidence: &Evidence) -> Result<()> {
-    let ran: HashSet<_> = evidence.ran().into_iter().collect();
     evidence.each_session(|session| {
         for (reply, call, result) in session.calls() {
-            let Some(tag) = call.tag().map(String::from) else { continue };
             let done = result.filter(|result| finished(&result.text));
-            if was_lost(session, reply, done) {
-                continue;
+            if !was_lost(session, reply, done) {
+                is_in_the_anchor(evidence, session, call, done.is_some())?;
             }
-            ensure!(session.kept.contains(&tag) || done.is_none() && !ran.contains(&*tag), "the change {tag} is gone");
-            let committed = done.is_some() && call.arguments.contains(COMMIT);
-            ensure!(!committed || session.commits.contains(&tag), "the commit {tag} is gone");
         }
         Ok(())
     })
+}
+
+/// Fails unless the anchor has all that this call is known to have changed.
+pub(super) fn is_in_the_anchor(evidence: &Evidence, session: &History, call: &Call, finished: bool) -> Result<()> {
+    let Some(tag) = call.tag().map(String::from) else { return Ok(()) };
+    let began = finished || evidence.marks.iter().any(|mark| mark.tag == tag);
+    ensure!(!began || session.kept.contains(&tag), "the change {tag} is gone");
+    if !finished {
+        return Ok(());
+    }
+    ensure!(!call.arguments.contains(COMMIT) || session.commits.contains(&tag), "the commit {tag} is gone");
+    for (path, left) in evidence.reworks.get(&tag).into_iter().flatten() {
+        let found = session.spares.get(path);
+        ensure!(found == left.as_ref(), "{tag} left {} as {left:?}, and it is {found:?}", path.display());
+    }
+    Ok(())
 }
 
 fn was_lost(session: &History, reply: &Entry, result: Option<&Entry>) -> bool {
@@ -50,40 +59,14 @@ pub fn checkout_is_yours(evidence: &Evidence) -> Result<()> {
     Ok(())
 }
 
-/// One operation id makes at most one lease. Every lease ends proven destroyed, or shown as orphaned and retried.
-pub fn no_lease_leaks(evidence: &Evidence) -> Result<()> {
-    ensure!(evidence.unreleased.is_empty(), "the boxes {:?} stayed claimed by no session", evidence.unreleased);
-    let (mut leases, mut orphans) = (HashSet::new(), Vec::new());
-    for one in &evidence.boxes {
-        ensure!(one.lease.is_empty() || leases.insert(&one.lease), "two boxes had the lease {}", one.lease);
-        match one.state.as_str() {
-            "destroyed" | "failed" => {}
-            "orphaned" if !one.error.is_empty() => orphans.push(&one.id),
-            state => bail!("the box {} is {state} after `env destroy`", one.id),
-        }
-    }
-    for lease in &evidence.leases {
-        ensure!(orphans.iter().any(|id| lease.contains(*id)), "the lease {lease} exists, and no box shows it");
-    }
-    ensure!(evidence.leftovers.is_empty(), "processes outlived their boxes: {:?}", evidence.leftovers);
-    Ok(())
-}
-
-/// No key or token reaches a box, a tool's environment, a log or a transcript.
-pub fn secrets_stay_home(evidence: &Evidence) -> Result<()> {
-    for (place, content) in &evidence.exposed {
-        for secret in &evidence.secrets {
-            ensure!(!content.contains(secret), "{place} holds the secret {secret:.12}");
-        }
-    }
-    Ok(())
-}
-
-/// From every state, one documented command leads to `local`.
+/// From every state, one documented command leads to `local`. It needs `--force` only where the test says so.
 pub fn always_a_way_out(evidence: &Evidence) -> Result<()> {
     evidence.each_session(|session| {
         if let Some(why) = &session.stuck {
             bail!("{why}");
+        }
+        if let Some(why) = &session.forced {
+            ensure!(session.may_need_force, "only `--force` brought it home, and an orderly move should have: {why}");
         }
         let state = session.view.placement.as_ref().map_or("", |placement| &placement.state);
         ensure!(state == "local", "it is {state} after `move --to local`");

@@ -17,6 +17,8 @@
 
 mod command;
 mod control;
+mod database;
+mod lookout;
 mod process;
 mod project;
 mod relay;
@@ -38,6 +40,7 @@ use tokio::net::UnixStream;
 
 pub use self::{
     command::{Output, Running, shell_word},
+    lookout::{Lease, Lookout, Sightings},
     process::Process,
     project::{Project, tree},
     relay::{Link, Relay},
@@ -51,6 +54,10 @@ use crate::model::ScriptedModel;
 pub const MODEL_KEY: &str = "sk-planted-7f3a9c1e5b2d4086";
 /// The variable that holds it.
 pub const MODEL_KEY_VARIABLE: &str = "LAB_KEY";
+/// The forge token in every command's environment, which must stay on the Gateway too.
+pub const FORGE_TOKEN: &str = "forge-planted-4c8e2a6f0d1b3957";
+/// The Gateway's home, in the scratch folder.
+const HOME: &str = "home";
 /// How much of the Gateway's log a failed test shows.
 const LOG_LINES: usize = 60;
 
@@ -58,6 +65,7 @@ const LOG_LINES: usize = 60;
 pub struct Rig {
     pub model: ScriptedModel,
     pub scratch: Arc<Scratch>,
+    pub lookout: Arc<Lookout>,
     config: Mutex<toml::Table>,
     program: Mutex<PathBuf>,
     gateway: Mutex<Option<Arc<Running>>>,
@@ -79,7 +87,10 @@ impl Rig {
     pub async fn as_account(account: Account) -> Self {
         let scratch = Scratch::new(account);
         scratch.set_variable(MODEL_KEY_VARIABLE, MODEL_KEY);
+        scratch.set_variable("GH_TOKEN", FORGE_TOKEN);
+        scratch.set_variable("GITLAB_TOKEN", FORGE_TOKEN);
         let rig = Self {
+            lookout: Lookout::new(scratch.clone(), scratch.path(HOME)),
             model: ScriptedModel::start().await,
             program: built("gateway-svc").into(),
             scratch,
@@ -110,7 +121,7 @@ impl Rig {
 
     /// The Gateway's `--home`.
     pub fn home(&self) -> PathBuf {
-        self.scratch.path("home")
+        self.scratch.path(HOME)
     }
 
     pub fn config_file(&self) -> PathBuf {
@@ -198,6 +209,7 @@ impl Rig {
     /// Like [`Rig::try_serve`], with a command of the test's own that ends up as `serve`.
     pub async fn serve_with(&self, command: Command) -> Result<(), ExitStatus> {
         assert!(!self.gateway_is_running(), "the Gateway is already running");
+        self.lookout.post();
         let gateway = Arc::new(self.scratch.spawn_logged(command, &self.scratch.path("serve.log")));
         *self.gateway.lock() = Some(gateway.clone());
         let socket = self.control_socket();
@@ -278,6 +290,7 @@ impl Drop for Rig {
             eprintln!("--- the rig's processes");
             self.scratch.processes().iter().for_each(|process| eprintln!("{process}"));
         }
+        self.lookout.leave();
         self.scratch.clean_up();
     }
 }

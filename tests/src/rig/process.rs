@@ -44,6 +44,18 @@ impl Process {
         matches!(&self.args[..], [_, verb, flags @ ..] if verb == "run" && flags.iter().any(|flag| flag == "--state"))
     }
 
+    /// Whether this is one of the worker's processes on a box.
+    pub fn is_on_box(&self) -> bool {
+        let on_box = |verb: &String| ["run", "workspace", "accept"].contains(&verb.as_str());
+        matches!(&self.args[..], [program, verb, ..] if program.contains("worker") && on_box(verb))
+    }
+
+    /// Whether it runs on this box: in its sandbox, or on its folder.
+    pub fn belongs_to(&self, environment: &str) -> bool {
+        self.args.iter().any(|arg| arg.contains(environment))
+            || fs::read_to_string(self.file("mountinfo")).is_ok_and(|mounts| mounts.contains(environment))
+    }
+
     pub fn is_alive(&self) -> bool {
         Self::read(self.pid).is_some_and(|now| now.started == self.started)
     }
