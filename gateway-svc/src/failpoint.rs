@@ -1,4 +1,4 @@
-//! Named places where a test kills or pauses the Gateway. Release builds hold none of this.
+//! Named places where a test kills or pauses the Gateway, or makes it panic. Release builds hold none of this.
 //!
 //! A debug build whose home has a folder `failpoints` looks in it at each place:
 //!
@@ -7,6 +7,9 @@
 //! | `seen/` | Each name that is passed is noted there, which gives tests the list. |
 //! | `NAME` | It is removed, and the Gateway kills itself. |
 //! | `NAME.pause` | It is renamed to `paused`, and the caller waits until that is gone. |
+//! | `NAME.panic` | It is removed, and the caller panics. |
+//! | `NAME.panic-always` | The caller panics, for as long as the file is there. |
+//! | `NAME.socket` | Each caller connects to it, and waits until the listener hangs up. |
 
 /// Marks a place before or after a durable commit or a remote call. It takes `format!` arguments.
 #[macro_export]
@@ -34,8 +37,15 @@ pub fn pass(name: std::fmt::Arguments<'_>) {
     let Some(folder) = FOLDER.get() else { return };
     let name = name.to_string();
     std::fs::write(folder.join("seen").join(&name), "").ok();
+    if let Ok(mut listener) = std::os::unix::net::UnixStream::connect(folder.join(format!("{name}.socket"))) {
+        std::io::copy(&mut listener, &mut std::io::sink()).ok();
+    }
     if std::fs::remove_file(folder.join(&name)).is_ok() {
         rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).ok();
+    }
+    let panics_once = std::fs::remove_file(folder.join(format!("{name}.panic"))).is_ok();
+    if panics_once || folder.join(format!("{name}.panic-always")).exists() {
+        panic!("failpoint {name}");
     }
     let paused = folder.join("paused");
     if std::fs::rename(folder.join(format!("{name}.pause")), &paused).is_ok() {

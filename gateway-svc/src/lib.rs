@@ -32,4 +32,5 @@ pub mod domain;
 pub mod clock;
 pub mod failpoint;
 pub mod metrics;
+pub mod task;
 pub mod text;

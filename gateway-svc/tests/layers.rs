@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["store", "events"],
     &["config"],
     &["domain"],
-    &["clock", "failpoint", "metrics", "text"],
+    &["clock", "failpoint", "metrics", "task", "text"],
 ];
 
 /// What the pure state machines must not know of.

@@ -19,6 +19,7 @@ use crate::{
     placement::{self, Placements},
     session::{self, Sessions, credentials::Credentials},
     store::{self, Store},
+    task,
     text::chain,
 };
 
@@ -113,6 +114,12 @@ impl From<Refused> for Error {
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
         Self::Unavailable(chain(&error))
+    }
+}
+
+impl From<task::Error> for Error {
+    fn from(error: task::Error) -> Self {
+        Self::Unavailable(error.to_string())
     }
 }
 
