@@ -8,5 +8,6 @@ mod faults;
 mod models;
 mod placement;
 mod protocol;
+mod upgrade;
 mod web;
 mod workspace;
