@@ -7,6 +7,7 @@ use std::{
     error::Error,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use http::{Request, Response, Uri, uri::Scheme};
 use http_body::Frame;
 use hyper::{body::Incoming, client::conn::http2 as client, server::conn::http2 as server};
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo},
+    rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -34,6 +35,10 @@ const MAX_FRAME: u32 = 64 << 10;
 pub const MAX_STREAMS: u32 = 256;
 /// Room for a status whose message is long.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
+/// While a call for files is open and nothing arrives, the server is pinged. SSH cannot tell that it has stopped.
+const BULK_PING_INTERVAL: Duration = Duration::from_secs(5);
+/// A ping queues behind up to a window of data, which takes this long at about 400 kbit/s.
+const BULK_PING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A two-way byte stream.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -66,12 +71,12 @@ pub async fn serve_bulk(io: impl Io, service: impl Server) -> hyper::Result<()> 
 
 /// Starts a client connection. It does not wait for the peer, so it costs no round trip.
 pub async fn dial(io: impl Io) -> Result<Channel, Status> {
-    dial_with(STREAM_WINDOW, io).await
+    dial_with(STREAM_WINDOW, None, io).await
 }
 
 /// [`dial`], for a connection that carries files.
 pub async fn dial_bulk(io: impl Io) -> Result<Channel, Status> {
-    dial_with(BULK_STREAM_WINDOW, io).await
+    dial_with(BULK_STREAM_WINDOW, Some(BULK_PING_INTERVAL), io).await
 }
 
 async fn serve_with(stream_window: u32, io: impl Io, service: impl Server) -> hyper::Result<()> {
@@ -89,13 +94,16 @@ async fn serve_with(stream_window: u32, io: impl Io, service: impl Server) -> hy
         .await
 }
 
-async fn dial_with(stream_window: u32, io: impl Io) -> Result<Channel, Status> {
+async fn dial_with(stream_window: u32, ping_interval: Option<Duration>, io: impl Io) -> Result<Channel, Status> {
     let tasks = Tasks(CancellationToken::new());
     let (sender, connection) = client::Builder::new(tasks.clone())
         .initial_stream_window_size(stream_window)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_FRAME)
         .max_header_list_size(MAX_HEADER_BYTES)
+        .timer(TokioTimer::new())
+        .keep_alive_interval(ping_interval)
+        .keep_alive_timeout(BULK_PING_TIMEOUT)
         .handshake(TokioIo::new(io))
         .await
         .map_err(broken)?;
