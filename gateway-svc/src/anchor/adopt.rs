@@ -7,9 +7,10 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
 use outrigger_workspace::{
-    Change, Manifest, UNWATCHED,
+    Change, Leftovers, Manifest, UNWATCHED,
     path::{self, native},
     snapshot,
+    walk::{Side, Walk},
     write::{Surprise, Writer},
 };
 
@@ -48,7 +49,16 @@ impl Work {
             self.seen.watch = None;
         }
         let changes: Vec<_> = from.changes(&target.manifest).collect();
+        let exposes_files = Leftovers::can_result_from(&changes, &self.setup.rules);
+        if exposes_files {
+            self.leftovers.before_write(Walk::new(&self.root, Side::Gateway, &self.setup.rules, &from))?;
+        }
         let manifest = self.write(&changes, &target.manifest, job)?;
+        if exposes_files {
+            self.leftovers.after_write(Walk::new(&self.root, Side::Gateway, &self.setup.rules, &manifest))?;
+            // Folders that were ignored are not watched.
+            self.seen.watch = None;
+        }
         failpoint!("workspace.files_written");
         let reached = Version { manifest, standings: target.standings.clone() };
         self.set_repositories(&reached)?;

@@ -1,13 +1,12 @@
-//! Checkpoints of the anchor itself, going back to one, ending a divergence, and keeping the disk use bounded.
+//! Checkpoints of the anchor itself, and keeping the disk use bounded.
 
-use std::{collections::HashSet, fs};
+use std::{collections::HashSet, fs, sync::Arc};
 
-use outrigger_protocol::control;
-use outrigger_workspace::{Content, Piece};
+use outrigger_workspace::{Content, Piece, store::flush_folder};
 use prost::Message;
 
 use super::{
-    Collected, Error, Reason, Result, Side, Stamp,
+    Collected, Error, Reason, Result, Stamp,
     job::Job,
     record::{Checkpoint, Ledger, State},
     work::{Version, Work},
@@ -41,7 +40,7 @@ impl Work {
         self.collected(job)
     }
 
-    fn checkpoint_anchor(&mut self, stamp: Stamp, job: &Job) -> Result<Version> {
+    pub fn checkpoint_anchor(&mut self, stamp: Stamp, job: &Job) -> Result<Version> {
         let version = self.look_now(job)?.version;
         self.accept(&version, job, |ledger, update| _ = ledger.add_checkpoint(ledger.baseline.clone(), stamp, update))?;
         Ok(version)
@@ -75,62 +74,6 @@ impl Work {
         self.commit("workspace.accept", ledger, update, job)?;
         self.baseline = version.clone();
         Ok(())
-    }
-
-    pub fn restore(&mut self, id: u64, stamp: Stamp, job: &Job) -> Result<control::Checkpoint> {
-        let state = self.stored(id, job)?;
-        let now = self.checkpoint_anchor(Stamp { reason: Reason::BeforeRestore, keep: usize::MAX, ..stamp }, job)?;
-        // However few checkpoints are kept, the one from just before stays.
-        self.go_to(
-            &now,
-            state,
-            Stamp { reason: Reason::Restore, keep: stamp.keep.max(2), ..stamp },
-            job,
-            |ledger, _| ledger.generation += 1,
-        )?;
-        Ok(self.ledger.latest.view())
-    }
-
-    pub fn resolve(&mut self, take: Side, stamp: Stamp, job: &Job) -> Result<control::ResolveResponse> {
-        let theirs = self.ledger.diverged.as_ref().ok_or(Error::NotDiverged)?.checkpoint;
-        let now = self.checkpoint_anchor(Stamp { reason: Reason::AnchorSide, ..stamp }, job)?;
-        let (state, other, whose) = match take {
-            Side::Box => (self.stored(theirs, job)?, self.ledger.latest.id, "anchor"),
-            Side::Anchor => (self.ledger.baseline.clone(), theirs, "box"),
-        };
-        self.go_to(&now, state, Stamp { reason: Reason::Resolve, ..stamp }, job, |ledger, update| {
-            (ledger.diverged, ledger.generation) = (None, ledger.generation + 1);
-            update.pin.push(other);
-        })?;
-        let restore = format!("gateway-svc checkpoint {} --restore {other}", self.setup.name);
-        Ok(control::ResolveResponse {
-            kept: format!("The {whose}'s side is kept as checkpoint {other}; `{restore}` brings it back"),
-        })
-    }
-
-    /// Records and adopts a stored state. The anchor is `now`, which is also the baseline.
-    fn go_to(
-        &mut self,
-        now: &Version,
-        state: State,
-        stamp: Stamp,
-        job: &Job,
-        also: impl FnOnce(&mut Ledger, &mut Update),
-    ) -> Result<()> {
-        let target = self.version(&state)?;
-        self.keep_tips(now, &target, false)?;
-        let (mut ledger, mut update) = (self.ledger.clone(), Update::default());
-        ledger.add_checkpoint(state.clone(), stamp, &mut update);
-        (ledger.adopting, ledger.checked_at) = (Some(state), outrigger_workspace::snapshot::now());
-        also(&mut ledger, &mut update);
-        self.commit("workspace.checkpoint", ledger, update, job)?;
-        self.adopt(&target, job)?;
-        self.export(job)
-    }
-
-    fn stored(&self, id: u64, job: &Job) -> Result<State> {
-        let found = job.finish(self.place.checkpoints())?.into_iter().find(|checkpoint| checkpoint.id == id);
-        found.map(|checkpoint| checkpoint.state).ok_or(Error::NoCheckpoint(id))
     }
 
     fn room(&self) -> u64 {
@@ -179,7 +122,7 @@ impl Work {
             }
             for repository in &self.repositories {
                 if fs::read_dir(repository.dir.join("objects/pack")).is_ok_and(|files| files.count() > 2 * MAX_PACKS) {
-                    repository.git.command("repack -a -d -n --quiet --keep-unreachable --window=0").output()?;
+                    repository.merge_packs()?;
                 }
             }
             Result::<()>::Ok(())
@@ -200,9 +143,11 @@ impl Work {
             live.extend(tables.flat_map(|table| Content(table).pieces()));
             live.extend(self.manifest(&state.manifest)?.pieces());
         }
-        let Ledger { sent, set_up_output, earlier_output, .. } = &self.ledger;
-        live.extend([sent, set_up_output, earlier_output].into_iter().flat_map(|table| Content(table).pieces()));
-        self.content.compact(live)?;
+        let Ledger { set_up_input, set_up_output, set_up_removed, earlier_output, .. } = &self.ledger;
+        let tables = [set_up_input, set_up_output, set_up_removed, earlier_output];
+        live.extend(tables.into_iter().flat_map(|table| Content(table).pieces()));
+        self.content = Arc::new(self.content.compact(live)?);
+        flush_folder(&self.place.folder)?;
         let ledger = Ledger { live_bytes: self.content.size(), ..self.ledger.clone() };
         self.commit("workspace.compact", ledger, Update::default(), job)
     }

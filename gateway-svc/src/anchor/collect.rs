@@ -18,8 +18,9 @@ use super::{
     aside, child,
     error::brief,
     job::Job,
+    lock::Locked,
     quarantine::{BLOCK, Taken},
-    record::Divergence,
+    record::{Divergence, Ledger},
     remote::{misbehaving, until_steady},
     work::{Look, Version, Work},
 };
@@ -29,11 +30,13 @@ use crate::{failpoint, store::workspaces::Update};
 struct Staged {
     report: ScanResponse,
     admitted: Admitted,
+    /// Names the paths that the box cannot read.
+    unreadable: Option<String>,
     /// The anchor meanwhile, if the box has changed any file.
     look: Option<Look>,
 }
 
-impl Work {
+impl Locked {
     pub fn collect(&mut self, remote: &Remote, stamp: Stamp, job: &Job) -> Result<Collected> {
         self.is_away = true;
         self.collect_with(remote, stamp, &[], job)
@@ -46,7 +49,7 @@ impl Work {
         let (rules, known) = (Some(self.setup.rules.clone()), (0..own.len()).map(known).collect());
         let request = ScanRequest { rules, known, leaving: stamp.reason == Reason::Move, ..ScanRequest::default() };
         self.make_room(job)?;
-        let Staged { report, admitted, look } =
+        let Staged { report, admitted, unreadable, look } =
             until_steady(|hold| self.stage(remote, ScanRequest { hold, ..request.clone() }, &own, job))?;
         failpoint!("workspace.staged");
         let mut held = Vec::from_iter(
@@ -59,6 +62,7 @@ impl Work {
             )
             .map(|paths| format!("files over the limits in `sync` are only on the box: {paths}")),
         );
+        held.extend(unreadable.map(|paths| format!("files that the box cannot read are only there: {paths}")));
         let mut fits = self.archive(&admitted.bounded, &admitted.refused, job)?;
         let mut theirs = Version { manifest: admitted.manifest, standings: self.baseline.standings.clone() };
         let (is_current, mut dropped) = (report.lineage == self.lineage(), Vec::new());
@@ -68,7 +72,8 @@ impl Work {
                 continue;
             }
             fits &= self.take_bundles(&report.bundles, job)?;
-            let taken = self.take_repository(number, report, &self.known_tips(number, &own[number], report)?, job)?;
+            let known = self.known_tips(number, &own[number], report)?;
+            let taken = self.take_repository(number, report, &known, job)?;
             // Only a box that was sent them all, and names them all, can say that one is no longer wanted.
             let aside = aside::ids(&own[number]);
             let is_whole = is_current && report.state.is_some() && !only_head.contains(&number);
@@ -101,7 +106,7 @@ impl Work {
             self.keep_tips(&look.version, &theirs, obstacle.is_some())?;
             let checkpoint = ledger.add_checkpoint(state.clone(), stamp, &mut update);
             match obstacle {
-                Some(reason) => ledger.diverged = Some(Divergence { checkpoint, reason, overtaken: false }),
+                Some(reason) => self.diverge(&mut ledger, checkpoint, reason),
                 None => {
                     ledger.diverged.take_if(|diverged| is_pending(diverged));
                     (ledger.adopting, ledger.checked_at) = (Some(state), look.at);
@@ -122,35 +127,6 @@ impl Work {
         Ok(Collected { held, left_ignored: report.has_ignored, ..self.collected(job)? })
     }
 
-    /// The result of a checkpoint that has been stored.
-    pub fn collected(&mut self, job: &Job) -> Result<Collected> {
-        self.export(job)?;
-        self.tidy(job);
-        let describe = |diverged: &Divergence| {
-            let (reason, id, name) = (&diverged.reason, diverged.checkpoint, &self.setup.name);
-            format!(
-                "{reason}. The box's side is checkpoint {id}; choose with `gateway-svc resolve {name} --take box|anchor`"
-            )
-        };
-        let (checkpoint, diverged) = (self.ledger.latest.view(), self.ledger.diverged.as_ref().map(describe));
-        let (bytes, notices) = (job.moved.load(Relaxed), self.tell(job)?);
-        Ok(Collected { checkpoint, bytes, notices, diverged, held: None, left_ignored: false })
-    }
-
-    fn known(&self, number: usize, own: &Standing, only_head: bool) -> Known {
-        let (base, baseline) = (&self.base.standings[number], &self.baseline.standings[number]);
-        let tips = own.refs.iter().map(|own| &own.id);
-        let mut commits: Vec<String> = base.commits().chain(baseline.commits()).chain(tips).cloned().collect();
-        commits.sort();
-        commits.dedup();
-        Known {
-            commits,
-            index: baseline.index.table().content().clone(),
-            lfs: lfs::objects(&self.repositories[number].dir),
-            only_head,
-        }
-    }
-
     fn stage(&mut self, remote: &Remote, mut request: ScanRequest, own: &[Standing], job: &Job) -> Result<Staged> {
         let (mut report, mut theirs) = self.describe(remote, request.clone(), job)?;
         if report.previous != self.ledger.baseline.manifest {
@@ -162,8 +138,6 @@ impl Work {
             }
         }
         let unreadable = path::list(theirs.paths(Kind::Unreadable));
-        self.notices
-            .extend(unreadable.map(|paths| format!("Not brought back, because the box cannot read them: {paths}")));
         let admitted = admit(&theirs, &self.baseline.manifest, &self.setup.rules, self.folds_case());
 
         report.repositories.truncate(own.len());
@@ -187,19 +161,58 @@ impl Work {
         let size = wanted.iter().map(|piece| piece.size() as u64).sum();
         self.check_room(size)?;
         job.expect(size);
-        let (fetched, look) = thread::scope(|scope| {
+        let content = self.content.clone();
+        let look = thread::scope(|scope| {
+            let fetching = scope.spawn(|| remote.fetch(&content, &wanted, job));
             let differs = admitted.manifest != self.baseline.manifest;
-            let look = differs.then(|| scope.spawn(|| self.glance(own.to_vec(), job)));
-            (self.fetch(remote, &wanted, job), look.map(join).transpose())
-        });
-        fetched.and(look).map(|look| Staged { report, admitted, look })
+            let look = differs.then(|| self.glance(own.to_vec(), job));
+            self.while_unlocked(job, || join(fetching))?;
+            look.transpose()
+        })?;
+        Ok(Staged { report, admitted, unreadable, look })
     }
 
-    fn describe(&self, remote: &Remote, request: ScanRequest, job: &Job) -> Result<(ScanResponse, Manifest)> {
-        let report = remote.scan(request, job)(job)?;
+    fn describe(&mut self, remote: &Remote, request: ScanRequest, job: &Job) -> Result<(ScanResponse, Manifest)> {
+        let report = self.scan(remote, request, job)?;
         let states = report.repositories.iter().take(self.repositories.len()).filter_map(|own| own.state.as_ref());
         let manifest = self.fetch_tables(remote, &report.manifest, states.map(|state| &state.index[..]), job)?;
         Ok((report, manifest))
+    }
+}
+
+impl Work {
+    /// The result of a checkpoint that has been stored.
+    pub fn collected(&mut self, job: &Job) -> Result<Collected> {
+        self.export(job)?;
+        self.tidy(job);
+        let diverged = self.ledger.diverged.as_ref().map(|diverged| diverged.describe(&self.setup.name));
+        let checkpoint = self.ledger.latest.view();
+        let (bytes, notices) = (job.moved.load(Relaxed), self.tell(job)?);
+        Ok(Collected { checkpoint, bytes, notices, diverged, held: None, left_ignored: false })
+    }
+
+    fn known(&self, number: usize, own: &Standing, only_head: bool) -> Known {
+        let (base, baseline) = (&self.base.standings[number], &self.baseline.standings[number]);
+        let tips = own.refs.iter().map(|own| &own.id);
+        let mut commits: Vec<String> = base.commits().chain(baseline.commits()).chain(tips).cloned().collect();
+        commits.sort();
+        commits.dedup();
+        Known {
+            commits,
+            index: baseline.index.table().content().clone(),
+            lfs: lfs::objects(&self.repositories[number].dir),
+            only_head,
+        }
+    }
+
+    /// Stops adoption, with `checkpoint` as the box's side. An earlier divergence that is still open is named first.
+    fn diverge(&mut self, ledger: &mut Ledger, checkpoint: u64, reason: String) {
+        let new = Divergence { checkpoint, reason, overtaken: false, anchor_checkpoint: None };
+        let Some(earlier) = ledger.diverged.replace(new).filter(|earlier| earlier.overtaken) else { return };
+        for id in earlier.anchor_checkpoint.into_iter().chain([earlier.checkpoint]) {
+            ledger.leave_behind(id);
+            self.notices.push(format!("A side of an earlier divergence, never resolved, is kept as checkpoint {id}"));
+        }
     }
 
     fn folds_case(&self) -> bool {

@@ -3,7 +3,7 @@
 //! A session's folder holds the working files (`tree`), their repository (`git`), every kept version of their content
 //! (`content`) and the stat cache (`seen`). The content file and SQLite are the truth; the tree follows from them.
 //!
-//! Each operation runs on a blocking thread, under the session's lock. Dropping its future stops it at the next safe
+//! Each operation runs on a blocking thread, under the session's lock (see `lock`). Dropping its future stops it at the next safe
 //! place, and an adoption that has been recorded runs to its end.
 
 mod admit;
@@ -15,6 +15,7 @@ mod checkout;
 mod checkpoint;
 mod child;
 mod collect;
+mod content;
 mod create;
 mod diff;
 mod error;
@@ -22,13 +23,17 @@ mod export;
 mod flag;
 mod forge;
 mod job;
+mod lock;
 mod overlay;
 mod publish;
 mod quarantine;
 mod record;
 mod remote;
+mod restore;
 mod send;
+mod set_up;
 mod survey;
+mod unkept;
 mod work;
 
 use std::{
@@ -50,6 +55,7 @@ pub use self::{
 };
 use self::{
     job::Job,
+    lock::Slot,
     record::{Ledger, Setup},
     work::{Place, Work},
 };
@@ -59,9 +65,6 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Hears how many bytes are done, and of how many.
 pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
-
-/// A session's lock, and what is in memory for it while it is in use.
-type Slot = tokio::sync::Mutex<Option<Work>>;
 
 pub struct Anchors {
     folder: PathBuf,
@@ -141,8 +144,8 @@ pub struct Collected {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BoxChanges {
     Undo,
-    /// Except where the anchor has changed too.
-    Keep,
+    /// Keep what set-up changed, except where the session has changed the path too.
+    KeepSetUp,
 }
 
 /// The two sides of a divergence.
@@ -167,7 +170,7 @@ impl Anchors {
         progress: Progress,
     ) -> Result<Arc<Anchor>> {
         let (place, slot, name) = (self.place(session), self.slots.get(session), name.to_owned());
-        let mut work = slot.clone().lock_owned().await;
+        let mut work = slot.work.clone().lock_owned().await;
         let (own, private) = (place.clone(), self.private.clone());
         let create = move |job: &Job| Work::create(&mut work, own, &name, survey, &private, job);
         Ok(self.anchor(place, Job::run(Some(progress), create).await?, slot))
@@ -176,7 +179,7 @@ impl Anchors {
     /// Starts a child's anchor from the parent's present files.
     pub async fn fork(&self, parent: &Anchor, session: SessionId, name: &str) -> Result<Arc<Anchor>> {
         let (place, slot, name) = (self.place(session), self.slots.get(session), name.to_owned());
-        let mut work = slot.clone().lock_owned().await;
+        let mut work = slot.work.clone().lock_owned().await;
         let own = place.clone();
         let setup = parent
             .run(None, move |parent, job| Work::create(&mut work, own, &name, parent.survey()?, &[], job))
@@ -197,7 +200,7 @@ impl Anchors {
 
     /// Removes the rows and the files. The branch in the user's repository stays.
     pub async fn delete(&self, session: SessionId) -> Result<()> {
-        let (place, mut work) = (self.place(session), self.slots.get(session).lock_owned().await);
+        let (place, mut work) = (self.place(session), self.slots.get(session).work.clone().lock_owned().await);
         Job::run(None, move |job| {
             *work = None;
             job.finish(place.store.delete_workspace(session))?;
@@ -244,13 +247,7 @@ impl Anchor {
     /// Makes a box equal to the anchor.
     pub async fn send(&self, remote: &Remote, theirs: BoxChanges, progress: Progress) -> Result<Sent> {
         let remote = remote.clone();
-        self.run(Some(progress), move |work, job| work.send(&remote, theirs, job)).await
-    }
-
-    /// Notes what set-up has changed on the box that was last sent the anchor, and tells whether that is anything.
-    pub async fn note_set_up(&self, remote: &Remote) -> Result<bool> {
-        let remote = remote.clone();
-        self.run(None, move |work, job| work.note_set_up(&remote, job)).await
+        self.change(Some(progress), move |work, job| work.send(&remote, theirs, job)).await
     }
 
     /// The stash entries and other branches that the session branch lacks, each as a commit id and its subject.
@@ -261,12 +258,12 @@ impl Anchor {
     /// Stores a checkpoint of the box, and adopts it unless the two sides have diverged.
     pub async fn collect(&self, remote: &Remote, stamp: Stamp, progress: Progress) -> Result<Collected> {
         let remote = remote.clone();
-        self.run(Some(progress), move |work, job| work.collect(&remote, stamp, job)).await
+        self.change(Some(progress), move |work, job| work.collect(&remote, stamp, job)).await
     }
 
     /// Stores a checkpoint of the anchor as it stands.
     pub async fn checkpoint(&self, stamp: Stamp) -> Result<Collected> {
-        self.run(None, move |work, job| work.checkpoint(stamp, job)).await
+        self.change(None, move |work, job| work.checkpoint(stamp, job)).await
     }
 
     pub async fn changes(&self) -> Result<control::Changes> {
@@ -303,12 +300,12 @@ impl Anchor {
 
     /// Returns the anchor to a checkpoint. No box is adopted from again until it has been sent the result.
     pub async fn restore(&self, checkpoint: u64, stamp: Stamp) -> Result<control::Checkpoint> {
-        self.run(None, move |work, job| work.restore(checkpoint, stamp, job)).await
+        self.change(None, move |work, job| work.restore(checkpoint, stamp, job)).await
     }
 
     /// Ends a divergence, likewise.
     pub async fn resolve(&self, take: Side, stamp: Stamp) -> Result<control::ResolveResponse> {
-        self.run(None, move |work, job| work.resolve(take, stamp, job)).await
+        self.change(None, move |work, job| work.resolve(take, stamp, job)).await
     }
 
     /// Makes a child's work reachable here, and says in words how to take it in.
@@ -319,42 +316,10 @@ impl Anchor {
 
     /// Describes work that was never applied or published, if there is any.
     pub async fn unkept_work(&self) -> Result<Option<String>> {
-        if let Some(work) = self.ledger().await?.unkept_work(&self.setup) {
-            return Ok(Some(work.into()));
-        }
-        if self.place.folder.join("refused").exists() {
-            return Ok(Some("files or commits that its anchor refused, and keeps aside".into()));
-        }
-        if !self.aside().await?.is_empty() {
-            return Ok(Some(
-                "a stash or another branch whose commits are only in its anchor (`git log --all` there shows them)"
-                    .into(),
-            ));
-        }
-        if self.place.folder.join("git/worktrees").exists() {
-            return Ok(Some("a linked git worktree, whose files are in no checkpoint".into()));
-        }
-        let left_out = self.run(None, |work, job| Ok(work.look_now(job)?.left_out)).await?;
-        Ok(left_out.map(|paths| format!("files that are only in its anchor, since they do not travel: {paths}")))
+        self.run(None, |work, job| work.unkept_work(job)).await
     }
 
     async fn ledger(&self) -> Result<Ledger> {
         Ok(self.place.read().await?.ok_or(Error::Deleted)?.1)
-    }
-
-    async fn run<T: Send + 'static>(
-        &self,
-        progress: Option<Progress>,
-        operation: impl FnOnce(&mut Work, &Job) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (mut slot, place, setup) = (self.slot.clone().lock_owned().await, self.place.clone(), self.setup.clone());
-        Job::run(progress, move |job| {
-            let mut work = slot.take().map_or_else(|| Work::load(place, setup, job), Ok)?;
-            let result = work.wake().and_then(|()| work.finish_adoption(job)).and_then(|()| operation(&mut work, job));
-            work.rest();
-            *slot = Some(work);
-            result
-        })
-        .await
     }
 }

@@ -112,14 +112,8 @@ impl Work {
         if !report.pack.is_empty() {
             *added += self.take_pack(repository, Content(&report.pack))?;
         }
-        ensure(repository.having("commit", &commits)?.iter().eq(commits), "a commit id")?;
-        let before = self.baseline.standings[number].index.table();
-        let staged = standing
-            .index
-            .stages()
-            .filter(|(name, stage)| !stage.is_gitlink() && before.get(name) != standing.index.table().get(name));
-        let staged: Vec<String> = staged.map(|(_, stage)| hex::encode(stage.id)).collect();
-        ensure(repository.having("blob", &staged)? == staged, "the index")?;
+        ensure(self.has_commits(number, commits)?, "a commit id")?;
+        ensure(self.has_staged(number, &standing)?, "the index")?;
 
         let mut aside = Vec::new();
         for tip in new_tips() {
@@ -132,6 +126,22 @@ impl Work {
             |refs| format!("Commits on the box's other branches or in its stash are kept in the anchor as {refs}");
         self.notices.extend(path::list(aside).map(notice));
         Ok(Some(standing))
+    }
+
+    pub fn has_commits<'a>(&self, number: usize, commits: impl IntoIterator<Item = &'a String>) -> Result<bool> {
+        let commits = Vec::from_iter(commits);
+        Ok(self.repositories[number].having("commit", &commits)?.iter().eq(commits))
+    }
+
+    /// Whether the repository has the files that an index stages differently from the baseline's.
+    pub fn has_staged(&self, number: usize, standing: &Standing) -> Result<bool> {
+        let before = self.baseline.standings[number].index.table();
+        let staged = standing
+            .index
+            .stages()
+            .filter(|(name, stage)| !stage.is_gitlink() && before.get(name) != standing.index.table().get(name));
+        let staged: Vec<String> = staged.map(|(_, stage)| hex::encode(stage.id)).collect();
+        Ok(self.repositories[number].having("blob", &staged)? == staged)
     }
 
     /// Gives the bytes that the repository has grown by.

@@ -116,9 +116,15 @@ pub struct Ledger {
     /// Hashes of the [`BOOT`]s in which a box was last known to agree with the baseline. A move has two boxes.
     #[prost(string, repeated, tag = 15)]
     pub box_boots: Vec<String>,
-    /// The manifest that a box was last sent.
+    /// Checkpoints that a restore or a divergence has turned away from, newest first.
+    #[prost(uint64, repeated, tag = 31)]
+    pub left_behind: Vec<u64>,
+    /// The manifest of the paths that set-up removed on the latest box.
+    #[prost(bytes = "bytes", tag = 30)]
+    pub set_up_removed: Bytes,
+    /// The manifest that the latest box's set-up command ran on.
     #[prost(bytes = "bytes", tag = 16)]
-    pub sent: Bytes,
+    pub set_up_input: Bytes,
     /// The newest of the session's commits that the user had merged at the last apply, if any.
     #[prost(string, tag = 17)]
     pub merged: String,
@@ -140,6 +146,9 @@ pub struct Divergence {
     /// The session has gone on from the anchor's side, so no later checkpoint stands in for the box's.
     #[prost(bool, tag = 3)]
     pub overtaken: bool,
+    /// The anchor's side, while a restore has put something else into the anchor.
+    #[prost(uint64, optional, tag = 4)]
+    pub anchor_checkpoint: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -199,12 +208,16 @@ impl Ledger {
         self.adopting.is_some() || self.boot != *BOOT
     }
 
+    /// Whether the user has these files: they are the start, or were applied or published.
+    pub fn is_kept(&self, manifest: &Bytes, setup: &Setup) -> bool {
+        [Some(&setup.base.manifest), Some(&self.applied), self.published.manifest.as_ref()].contains(&Some(manifest))
+    }
+
     pub fn unkept_work(&self, setup: &Setup) -> Option<&'static str> {
-        let kept = [Some(&setup.base.manifest), Some(&self.applied), self.published.manifest.as_ref()];
         if self.diverged.is_some() {
             Some("a box's work that was never resolved with the anchor")
         } else {
-            (!kept.contains(&Some(&self.baseline.manifest))).then_some("changes that were never applied or published")
+            (!self.is_kept(&self.baseline.manifest, setup)).then_some("changes that were never applied or published")
         }
     }
 }

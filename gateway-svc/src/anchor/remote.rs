@@ -10,12 +10,12 @@ use outrigger_protocol::{
         workspace_service_client::WorkspaceServiceClient, write_request::Part,
     },
 };
-use outrigger_workspace::{Content, Error::Stopped, Manifest, Piece, frame, piece::TABLES};
+use outrigger_workspace::{Content, Error::Stopped, Manifest, Piece, Store, frame, piece::TABLES};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Error, Result, job::Job, work::Work};
+use super::{Error, Result, job::Job, lock::Locked};
 use crate::failpoint;
 
 /// A scan's reply lists the pieces of its tables and packs; this is room for the largest workspace twice over.
@@ -84,11 +84,9 @@ impl Remote {
         failpoint!("workspace.write.after");
         Ok(())
     }
-}
 
-impl Work {
     /// Stores the wanted pieces. What arrives stays, so a repeat after a break asks only for the rest.
-    pub fn fetch(&self, remote: &Remote, wanted: &[Piece], job: &Job) -> Result<()> {
+    pub(super) fn fetch(&self, content: &Store, wanted: &[Piece], job: &Job) -> Result<()> {
         if wanted.is_empty() {
             return Ok(());
         }
@@ -96,7 +94,7 @@ impl Work {
         // A box may repeat a piece in two frames, but not without end.
         let weigh = |list: &[u8]| Content(list).size() + 2 * list.len() as u64;
         let mut allowed = 2 * weigh(&pieces);
-        let (mut client, asked) = (remote.0.clone(), wanted.iter().collect::<HashSet<_>>());
+        let (mut client, asked) = (self.0.clone(), wanted.iter().collect::<HashSet<_>>());
         failpoint!("workspace.fetch.before");
         job.moved.fetch_add(pieces.len() as u64, Relaxed);
         let mut frames = job.wait(client.fetch(FetchRequest { pieces }))?.into_inner();
@@ -109,20 +107,26 @@ impl Work {
                 .ok_or(misbehaving("content that was not asked for"))?;
             frame::verify(&frame).map_err(|_| misbehaving("content that does not match its hashes"))?;
             job.moved.fetch_add(frame.encoded_len() as u64, Relaxed);
-            self.content.append(frame)?;
+            content.append(frame)?;
             job.tick(size)?;
         }
         failpoint!("workspace.fetch.after");
-        if wanted.iter().all(|piece| self.content.has(piece)) {
+        if wanted.iter().all(|piece| content.has(piece)) {
             Ok(())
         } else {
             Err(outrigger_workspace::Error::Missing.into())
         }
     }
+}
+
+impl Locked {
+    pub fn scan(&mut self, remote: &Remote, request: ScanRequest, job: &Job) -> Result<ScanResponse> {
+        self.while_unlocked(job, || remote.scan(request, job)(job))
+    }
 
     /// Fetches what is new of a box's manifest and of the given indexes, and gives the manifest, unchecked as yet.
     pub fn fetch_tables<'a>(
-        &self,
+        &mut self,
         remote: &Remote,
         manifest: &'a [u8],
         indexes: impl Iterator<Item = &'a [u8]>,
@@ -140,11 +144,11 @@ impl Work {
             return Err(misbehaving("a malformed list of files"));
         }
         self.check_room(sizes.iter().sum())?;
-        self.fetch(
-            remote,
-            &frame::lacking(tables().flat_map(|table| table.pieces()), |piece| self.content.has(piece)),
-            job,
-        )?;
+        let content = self.content.clone();
+        let wanted = frame::lacking(tables().flat_map(|table| table.pieces()), |piece| content.has(piece));
+        if !wanted.is_empty() {
+            self.while_unlocked(job, || remote.fetch(&content, &wanted, job))?;
+        }
         match self.manifest(manifest) {
             Err(Error::Engine(outrigger_workspace::Error::Malformed(_))) => {
                 Err(misbehaving("a malformed list of files"))
@@ -159,7 +163,7 @@ pub(super) fn misbehaving(what: &str) -> Error {
     Error::Misbehaving(what.into())
 }
 
-/// Repeats an attempt for as long as files change between its scan and their use.
+/// Repeats an attempt for as long as files change between its scan and their use. It is told if it is a repeat.
 pub(super) fn until_steady<T>(mut attempt: impl FnMut(bool) -> Result<T>) -> Result<T> {
     /// From the second attempt on, a box copies changing files aside, so more are needed only if new ones keep changing.
     const ATTEMPTS: usize = 6;

@@ -14,8 +14,7 @@ use super::{
     aside::Aside,
     child,
     job::Job,
-    overlay::overlay,
-    record::Ledger,
+    lock::Locked,
     remote::until_steady,
     work::{Look, Version, Work},
 };
@@ -26,20 +25,26 @@ struct Luggage {
     scratch: Vec<tempfile::TempDir>,
 }
 
-impl Work {
+impl Locked {
     pub fn send(&mut self, remote: &Remote, theirs: BoxChanges, job: &Job) -> Result<Sent> {
         self.is_away = true;
         let request = ScanRequest { writing: true, ..self.scan_request() };
         let mut first = Some(remote.scan(request.clone(), job));
         let Look { version, has_ignored, .. } = self.look_now(job)?;
         self.accept_for_sending(&version, job)?;
-        let report = until_steady(|_| {
-            let report = first.take().unwrap_or_else(|| remote.scan(request.clone(), job))(job)?;
-            let merged =
-                (theirs == BoxChanges::Keep).then(|| self.merged(remote, &version, &report, job)).transpose()?;
-            self.deliver(remote, merged.as_ref().unwrap_or(&version), &report, job).map(|()| report)
+        let lineage = self.lineage();
+        let report = until_steady(|is_repeat| {
+            let reply = first.take().unwrap_or_else(|| remote.scan(request.clone(), job));
+            let report = self.while_unlocked(job, || reply(job))?;
+            let mut merged = None;
+            if theirs == BoxChanges::KeepSetUp {
+                let on_box = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
+                merged = Some(self.with_set_up_output(&version, &on_box)?);
+            }
+            self.deliver(remote, merged.as_ref().unwrap_or(&version), &lineage, &report, is_repeat, job)?;
+            Ok(report)
         })?;
-        let mut ledger = Ledger { sent: version.manifest.content().clone(), ..self.ledger.clone() };
+        let mut ledger = self.ledger.clone();
         ledger.note_boot(&report.boot);
         self.commit("workspace.sent", ledger, Default::default(), job)?;
         if report.repositories.is_empty() && !self.repositories.is_empty() {
@@ -48,60 +53,55 @@ impl Work {
         Ok(Sent { bytes: job.moved.load(Relaxed), left_ignored: has_ignored == Some(true), notices: self.tell(job)? })
     }
 
-    /// Names the session and the generation of its baseline.
-    pub fn lineage(&self) -> String {
-        format!("{}.{}", self.place.session, self.ledger.generation)
-    }
-
-    pub fn note_set_up(&mut self, remote: &Remote, job: &Job) -> Result<bool> {
-        let report = remote.scan(self.scan_request(), job)(job)?;
-        if report.manifest == self.ledger.sent {
-            return Ok(false);
-        }
-        let theirs = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
-        let Ledger { sent, set_up_output, earlier_output, .. } = &self.ledger;
-        let (sent, noted) = (self.manifest(sent)?, [self.manifest(set_up_output)?, self.manifest(earlier_output)?]);
-        let output: Manifest = sent.changes(&theirs).filter_map(|change| Some((change.path, change.to?))).collect();
-        let untouched = sent.items().filter(|(path, item)| noted.iter().any(|own| own.get(path) == Some(*item)));
-        let earlier: Manifest = untouched.collect();
-        let (set_up_output, earlier_output) = (self.content.put(output.table())?, self.content.put(earlier.table())?);
-        let ledger = Ledger { set_up_output, earlier_output, ..self.ledger.clone() };
-        self.commit("workspace.set_up", ledger, Default::default(), job).map(|()| true)
-    }
-
-    fn scan_request(&self) -> ScanRequest {
-        ScanRequest { rules: Some(self.setup.rules.clone()), ..ScanRequest::default() }
-    }
-
-    /// The version, with what the box has changed since it was last sent one, wherever the session has changed nothing.
-    fn merged(&self, remote: &Remote, version: &Version, report: &ScanResponse, job: &Job) -> Result<Version> {
-        let theirs = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
-        let earlier = self.manifest(&self.ledger.earlier_output)?;
-        let start = self.base.manifest.with(earlier.items().map(|(path, item)| (path, Some(item))));
-        let manifest = overlay(&start, &self.manifest(&self.ledger.sent)?, &version.manifest, &theirs);
-        let merged = Version { manifest, standings: version.standings.clone() };
-        self.keep(&merged).map(|_| merged)
-    }
-
-    fn deliver(&self, remote: &Remote, version: &Version, report: &ScanResponse, job: &Job) -> Result<()> {
+    /// Makes the box, which is as `report` says, equal to a version.
+    pub fn deliver(
+        &mut self,
+        remote: &Remote,
+        version: &Version,
+        lineage: &str,
+        report: &ScanResponse,
+        is_repeat: bool,
+        job: &Job,
+    ) -> Result<()> {
         let mut luggage = Luggage { files: Located::default(), scratch: Vec::new() };
         let mut repositories = Vec::new();
         for (number, theirs) in report.repositories.iter().enumerate().take(self.repositories.len()) {
             repositories.extend(self.update(number, version, theirs, &mut luggage)?);
         }
-        let (from, to) = (report.manifest.clone(), version.manifest.content().clone());
-        if from == to && repositories.is_empty() && report.lineage == self.lineage() {
+        let from = report.manifest.clone();
+        let to = version.manifest.content().clone();
+        if from == to && repositories.is_empty() && report.lineage == lineage {
             return Ok(());
         }
         let theirs = self.fetch_tables(remote, &from, std::iter::empty(), job)?;
         let wanted = self.wanted(version, &theirs, report, &repositories);
+        if is_repeat {
+            // Stored frames are sent unread, so a damaged one may be why the box lacked something. Reading finds it.
+            wanted.iter().try_for_each(|piece| self.content.read(piece).map(drop))?;
+        }
         job.expect(wanted.iter().map(|piece| piece.size() as u64).sum());
-        remote.write(Plan { from, to, repositories, lineage: self.lineage() }, job, |emit| {
-            match frame::ship(&wanted, &self.content, &[&luggage.files as &dyn Source, self], emit)? {
-                0 => Ok(()),
-                _ => Err(outrigger_workspace::Error::Missing.into()),
-            }
+        let plan = Plan { from, to, repositories, lineage: lineage.into() };
+        let content = self.content.clone();
+        let anchor = self.unlocked_source();
+        self.while_unlocked(job, || {
+            remote.write(plan, job, |emit| {
+                match frame::ship(&wanted, &content, &[&luggage.files as &dyn Source, &anchor], emit)? {
+                    0 => Ok(()),
+                    _ => Err(outrigger_workspace::Error::Missing.into()),
+                }
+            })
         })
+    }
+}
+
+impl Work {
+    /// Names the session and the generation of its baseline.
+    pub fn lineage(&self) -> String {
+        format!("{}.{}", self.place.session, self.ledger.generation)
+    }
+
+    pub fn scan_request(&self) -> ScanRequest {
+        ScanRequest { rules: Some(self.setup.rules.clone()), ..ScanRequest::default() }
     }
 
     /// The pieces that the box lacks, in the order in which it will use them.

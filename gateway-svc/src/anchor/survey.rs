@@ -80,18 +80,9 @@ impl Survey {
             ..Setup::default()
         };
         let indexes: Vec<Index> = checkouts.iter().map(|checkout| checkout.standing.index.clone()).collect();
-        let (rules, baseline) = (&setup.rules, &Manifest::default());
-        let listing = Walk {
-            root: &root,
-            side: Side::Gateway,
-            rules,
-            baseline,
-            track: &[],
-            indexes: &indexes,
-            names: None,
-            watch: None,
-        }
-        .list()?;
+        let rules = &setup.rules;
+        let listing =
+            Walk { indexes: &indexes, ..Walk::new(&root, Side::Gateway, rules, &Manifest::default()) }.list()?;
         check_limits(&listing, rules)?;
         let mut notices = notices(&listing, listing.found.iter().map(|found| (&found.path[..], found.kind)));
         notices.extend(checkouts.iter().flat_map(|checkout| git_notices(checkout, &listing, root.path())));

@@ -8,7 +8,7 @@ use std::{
 
 use outrigger_protocol::{control, ids::SessionId};
 use outrigger_workspace::{
-    At, Manifest, NameCache, Piece, Root, Snapshot, Source, Watch,
+    At, Leftovers, Manifest, NameCache, Piece, Root, Snapshot, Source, Watch,
     git::{Borrowed, Index, Likeness, Repository, Standing},
     path,
     scan::Keeper,
@@ -50,8 +50,10 @@ pub(super) struct Work {
     pub ledger: Ledger,
     pub root: Root,
     pub repositories: Vec<Repository>,
-    pub content: outrigger_workspace::Store,
+    /// Shared with a transfer while that waits for its box.
+    pub content: Arc<outrigger_workspace::Store>,
     pub seen: Snapshot,
+    pub leftovers: Leftovers,
     pub base: Version,
     pub baseline: Version,
     /// Given with the next result that has room for them.
@@ -135,7 +137,8 @@ impl Work {
         let mut work = Self::new(place, setup, ledger, content)?;
         work.seen = Snapshot::load(&work.place.folder.join("seen"));
         work.base = work.version(&work.setup.base)?;
-        work.baseline = work.version(&work.ledger.baseline)?;
+        work.repositories.iter().try_for_each(Repository::protect_objects)?;
+        work.baseline = work.version(&work.ledger.baseline).or_else(|_| work.recover_baseline(job))?;
         Ok(work)
     }
 
@@ -148,12 +151,13 @@ impl Work {
         let (root, repositories) = (place.open_tree()?, place.repositories(&setup.rules));
         let (seen, base, baseline, notices, summary, is_away, borrowed, names) = Default::default();
         Ok(Self {
+            leftovers: Leftovers::load(place.folder.join("leftovers")),
+            content: Arc::new(content),
             place,
             setup,
             ledger,
             root,
             repositories,
-            content,
             seen,
             base,
             baseline,
@@ -194,14 +198,15 @@ impl Work {
             .find(|own| own.content() == content);
         // Most of it is usually in the baseline, which needs no unpacking.
         let source = [self.baseline.manifest.table() as &dyn Source, &self.content];
-        Ok(loaded.cloned().map_or_else(|| Manifest::load(content, &source), Ok)?)
+        Ok(loaded.cloned().map_or_else(|| Manifest::load(content, &source), Ok).map_err(|error| self.explain(error))?)
     }
 
     pub fn index(&self, number: usize, content: &[u8]) -> Result<Index> {
         let mut loaded =
             [&self.baseline, &self.base].into_iter().filter_map(|version| Some(&version.standings.get(number)?.index));
         let loaded = loaded.find(|own| own.table().content() == content).cloned();
-        Ok(loaded.map_or_else(|| Index::load(content, &self.content, self.setup.origins[number].seed.sha256), Ok)?)
+        let load = || Index::load(content, &self.content, self.setup.origins[number].seed.sha256);
+        Ok(loaded.map_or_else(load, Ok).map_err(|error| self.explain(error))?)
     }
 
     /// Whether the piece is in the content file or in the starting history.
@@ -209,7 +214,7 @@ impl Work {
         self.content.has(piece) || self.borrowed().iter().any(|borrowed| borrowed.has(piece))
     }
 
-    fn borrowed(&self) -> &Vec<Borrowed> {
+    pub fn borrowed(&self) -> &Vec<Borrowed> {
         let borrow = |(number, repository): (usize, &Repository)| {
             let (index, likeness) = (&self.base.standings[number].index, self.base_likeness(number));
             Borrowed::new(repository.git.clone(), &repository.rules.prefix, index, &likeness, &self.base.manifest)
@@ -244,18 +249,9 @@ impl Work {
 
     pub fn list(&self, standings: &[Standing], watch: Option<&Watch>) -> Result<Listing> {
         let indexes: Vec<Index> = standings.iter().map(|standing| standing.index.clone()).collect();
-        let (root, rules, baseline) = (&self.root, &self.setup.rules, &self.baseline.manifest);
-        Ok(Walk {
-            root,
-            side: Side::Gateway,
-            rules,
-            baseline,
-            track: &[],
-            indexes: &indexes,
-            names: Some(&self.names),
-            watch,
-        }
-        .list()?)
+        let walk = Walk::new(&self.root, Side::Gateway, &self.setup.rules, &self.baseline.manifest);
+        Ok(Walk { indexes: &indexes, leftovers: Some(&self.leftovers), names: Some(&self.names), watch, ..walk }
+            .list()?)
     }
 
     /// Scans the anchor, and stores the content that is new.
@@ -332,13 +328,6 @@ impl Ledger {
         self.told.extend(new.then_some(hash));
         self.told.drain(..self.told.len().saturating_sub(MAX_TOLD));
         new
-    }
-}
-
-/// Every piece of every kept version.
-impl Source for Work {
-    fn read(&self, piece: &Piece) -> outrigger_workspace::Result<Option<bytes::Bytes>> {
-        self.content.read(piece)?.map_or_else(|| self.borrowed().read(piece), |data| Ok(Some(data)))
     }
 }
 

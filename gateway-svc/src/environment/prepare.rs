@@ -22,6 +22,11 @@ const REPORT_TIME: Duration = Duration::from_mins(1);
 type Output = Arc<dyn Fn(&str) + Send + Sync>;
 
 impl Environment {
+    /// Whether the set-up command has yet to finish. Until it has, the box may hold only the user's own files.
+    pub fn needs_set_up(&self) -> bool {
+        self.made_from().setup.is_some() && !self.record().set_up
+    }
+
     /// Runs the set-up command if it is still due, and tells whether it was. Call it once the workspace and the worker
     /// are there, and then [`Self::finish_set_up`]. It is repeatable. A failed command tears the box down.
     pub async fn set_up(&self, working_directory: &Path, output: Output) -> Result<bool, Error> {

@@ -182,18 +182,36 @@ impl Driver {
     /// One attempt at making a box equal to the anchor. The caller holds `files`.
     pub(super) async fn send(&self, to: &Environment) -> Result<Sent, Error> {
         let is_new = self.session.state().placement.seat().is_none_or(|seat| seat.environment != to.id());
-        let theirs = if is_new && to.record().set_up_changed_files { BoxChanges::Keep } else { BoxChanges::Undo };
+        let theirs = if is_new && to.record().set_up_changed_files { BoxChanges::KeepSetUp } else { BoxChanges::Undo };
         let (anchor, meter) = (self.anchor().await?, Meter::new(&self.session, "syncing"));
         let progress = meter.reporter();
         let sent =
             self.transfer(to, "to box", |remote| async move { anchor.send(&remote, theirs, progress).await }).await?;
+        self.record_sent(to, &sent).await;
+        Ok(sent)
+    }
+
+    /// One attempt at sending a box the user's own files, for its set-up command. The caller holds `files`.
+    pub(super) async fn send_for_set_up(&self, to: &Environment) -> Result<(), Error> {
+        let anchor = self.anchor().await?;
+        let origin = match self.session.identity.parent {
+            Some(parent) => self.parts().anchors.open(parent).await?.ok_or(Error::NoFilesForSetUp)?,
+            None => anchor.clone(),
+        };
+        let meter = Meter::new(&self.session, "syncing");
+        let send = async |remote| anchor.send_for_set_up(&origin, &remote, meter.reporter()).await;
+        let sent = self.transfer(to, "to box", send).await?;
+        self.record_sent(to, &sent).await;
+        Ok(())
+    }
+
+    async fn record_sent(&self, to: &Environment, sent: &Sent) {
         self.record("transfer.sent", |draft| {
             sent.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
             let audit = Audit::new(Kind::Transfer, "to box", Audit::OK);
             draft.audit(Audit { environment: Some(to.id()), bytes_in: sent.bytes, ..audit });
         })
         .await;
-        Ok(sent)
     }
 
     /// Repeats an attempt across cuts in the connection, until the box has been silent for too long.

@@ -49,6 +49,11 @@ pub enum Error {
     Environment(#[from] environment::Error),
     #[error("the session's folder has not been copied yet; wait for its first turn, or send it a message")]
     NoAnchor,
+    #[error(
+        "set-up runs only on your own files, which were deleted with this session's parent; \
+        move the session to `local`, or to a profile without `setup`"
+    )]
+    NoFilesForSetUp,
     #[error("the box is gone")]
     BoxGone,
     #[error("{0}")]
@@ -57,7 +62,7 @@ pub enum Error {
     NotAdmitted(String),
     #[error("the box does not answer ({0}); wait for it, or go on from the last checkpoint with --force")]
     Unreachable(String),
-    #[error("{0}; remove or shrink them, or leave them behind with `move --force`")]
+    #[error("{0}; have the agent mend or remove them, or leave them behind with `move --force`")]
     Held(String),
 }
 
@@ -68,7 +73,12 @@ impl Error {
             Self::Anchor(error) => error.is_connection(),
             Self::Environment(error) => error.is_connection(),
             Self::Worker(_) | Self::Unreachable(_) => true,
-            Self::Session(_) | Self::NoAnchor | Self::BoxGone | Self::NotAdmitted(_) | Self::Held(_) => false,
+            Self::Session(_)
+            | Self::NoAnchor
+            | Self::NoFilesForSetUp
+            | Self::BoxGone
+            | Self::NotAdmitted(_)
+            | Self::Held(_) => false,
         }
     }
 }

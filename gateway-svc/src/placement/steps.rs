@@ -88,7 +88,9 @@ impl Driver {
     async fn step(&self, task: Task) -> Result<(), Error> {
         let Task { generation, step, manner, .. } = task;
         let feed = &self.session.feed;
-        let (mut left, mut aside) = (Left::Nothing, Vec::new());
+        let mut left = Left::Nothing;
+        let mut aside = Vec::new();
+        let has_set_up = self.destination().is_ok_and(|destination| destination.record().set_up);
         let name = match step {
             Step::Request => return self.lease(generation).await,
             Step::Provision => self.provision().await.map(|()| "move.provision")?,
@@ -126,6 +128,9 @@ impl Driver {
                 Left::Nothing => {}
                 Left::IgnoredFiles => draft.ignored_files_stayed(),
                 Left::Work => draft.lose("The session left its box by force, without collecting all of its work."),
+            }
+            if step == Step::Activate {
+                draft.tell_of_ignored_files(has_set_up);
             }
             Ok(())
         })
@@ -210,6 +215,9 @@ impl Driver {
         if from_box && manner != Manner::Forced {
             self.persist(|| self.save_locked(Reason::Move)).await.and_then(all_of_it)?;
         }
+        if destination.needs_set_up() {
+            return self.persist(|| self.send_for_set_up(&destination)).await;
+        }
         self.persist(|| self.send(&destination)).await.map(drop)
     }
 
@@ -236,12 +244,13 @@ impl Driver {
                 let note = async |remote| anchor.note_set_up(&remote).await;
                 destination.finish_set_up(self.transfer(&destination, "from box", note).await?).await?;
             }
-            if destination.record().set_up_changed_files {
-                // This puts back whatever set-up overwrote of the session's work.
+            destination.prepare().await?;
+            if destination.record().set_up && self.session.state().placement.reusable != Some(destination.id()) {
+                // The box is sealed, so the session's own changes may follow the files that set-up ran on.
                 let _files = self.files.lock().await;
                 self.send(&destination).await?;
             }
-            Ok(destination.prepare().await?)
+            Ok(())
         })
         .await
     }

@@ -9,6 +9,7 @@ mod earlier;
 mod error;
 pub mod frame;
 pub mod git;
+mod leftovers;
 pub mod manifest;
 mod names;
 pub mod parallel;
@@ -27,6 +28,7 @@ pub mod write;
 
 pub use dirs::Root;
 pub use error::{At, Error, Result};
+pub use leftovers::Leftovers;
 pub use manifest::{Change, Item, Kind, Manifest};
 pub use names::NameCache;
 pub use piece::{Content, Piece, Source};

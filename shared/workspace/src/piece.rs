@@ -193,6 +193,12 @@ impl<const N: usize> Source for [&dyn Source; N] {
     }
 }
 
+impl<S: Source + Send> Source for Arc<S> {
+    fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
+        S::read(self, piece)
+    }
+}
+
 impl<S: Source> Source for Vec<S> {
     fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
         self.iter().find_map(|source| source.read(piece).transpose()).transpose()

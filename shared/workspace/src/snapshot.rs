@@ -131,6 +131,11 @@ impl Snapshot {
         if self.unsaved < WORTH_SAVING {
             return Ok(());
         }
+        self.unsaved = 0;
+        self.write(file)
+    }
+
+    pub(crate) fn write(&self, file: &Path) -> Result<()> {
         let mut data = vec![0; 32];
         data.extend((self.stamps.len() as u64).to_le_bytes());
         for stamp in &self.stamps {
@@ -140,7 +145,6 @@ impl Snapshot {
         data.extend_from_slice(self.manifest.table().data());
         let sum = blake3::hash(&data[32..]);
         data[..32].copy_from_slice(sum.as_bytes());
-        self.unsaved = 0;
         fs::write(file, data).at("write", file)
     }
 }

@@ -23,7 +23,7 @@ use rustix::{
 };
 
 use crate::{
-    At, Kind, Manifest, Result, Root, Watch,
+    At, Kind, Leftovers, Manifest, Result, Root, Watch,
     dirs::{Cursor, READ, is_absent},
     git::Index,
     names::{self, NameCache, Names},
@@ -53,6 +53,7 @@ pub enum Side {
     Box,
 }
 
+#[derive(Clone, Copy)]
 pub struct Walk<'a> {
     pub root: &'a Root,
     pub side: Side,
@@ -62,6 +63,7 @@ pub struct Walk<'a> {
     pub track: &'a [Bytes],
     /// One for each repository of the rules, where it is known.
     pub indexes: &'a [Index],
+    pub leftovers: Option<&'a Leftovers>,
     pub names: Option<&'a NameCache>,
     pub watch: Option<&'a Watch>,
 }
@@ -81,7 +83,7 @@ pub struct Listing {
     pub left: Vec<(Left, Vec<u8>)>,
     /// A path that is missing because there are too many.
     pub overflow: Option<Vec<u8>>,
-    /// Whether any path is missing because git ignores it.
+    /// Whether any path is missing because git ignores it, or as one of the [`Leftovers`].
     pub has_ignored: bool,
 }
 
@@ -91,6 +93,8 @@ pub struct Found {
     pub stamp: Stamp,
     /// In the baseline.
     pub(crate) known: bool,
+    /// In the baseline or in git's index.
+    tracked: bool,
     /// Stays behind if its content looks like a secret.
     pub(crate) suspect: bool,
     /// How many paths of the baseline do not come after it, which sorts most paths without comparing them.
@@ -129,7 +133,12 @@ struct Walker<'a> {
     folders: Mutex<HashSet<Vec<u8>>>,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    /// A walk that knows no index and uses no cache.
+    pub fn new(root: &'a Root, side: Side, rules: &'a Rules, baseline: &'a Manifest) -> Self {
+        Self { root, side, rules, baseline, track: &[], indexes: &[], leftovers: None, names: None, watch: None }
+    }
+
     pub fn list(&self) -> Result<Listing> {
         let (include, exclude) = (Patterns::parse(&self.rules.include), Patterns::parse(&self.rules.exclude));
         let (new, ignore_text, has_ignored, listing, folders) = Default::default();
@@ -161,7 +170,7 @@ impl Walk<'_> {
     fn place(&self, path: Vec<u8>, kind: Kind, next: &mut usize) -> Found {
         let known = self.baseline.table().seek(&path, next).is_some()
             || self.track.binary_search_by(|own| own[..].cmp(&path)).is_ok();
-        Found { known, rank: *next as u32, ..Found::new(path, kind) }
+        Found { known, tracked: known, rank: *next as u32, ..Found::new(path, kind) }
     }
 
     fn in_index(&self, repository: usize, path: &[u8], is_folder: bool) -> bool {
@@ -189,7 +198,9 @@ impl Walker<'_> {
             }
         };
         let is_repository = self.enter(&mut visit, folder, &children)?;
-        let is_empty = children.iter().len() == 0 && (visit.included || !visit.ignored);
+        let is_empty = children.iter().len() == 0
+            && (visit.included || !visit.ignored)
+            && !self.is_leftover(&visit.path, Stamp::default());
         let (mut own, mut next) = (Listing::default(), visit.rank.saturating_sub(1) as usize);
         let is_in_baseline = self.walk.baseline.table().seek(&visit.path, &mut next).is_some();
         own.found.reserve(children.iter().len() + 1);
@@ -199,6 +210,7 @@ impl Walker<'_> {
                 self.child(&visit, child, is_folder, below).map_or(Ok(()), |file| own.add(file, Ok(folder)))?;
             }
         }
+        own.found.retain(|found| found.tracked || !self.is_leftover(&found.path, found.stamp));
         if is_in_baseline {
             // So are the folders above it, which list themselves.
             own.found.push(Found { known: true, rank: visit.rank, ..Found::new(visit.path, Kind::Folder) });
@@ -270,7 +282,7 @@ impl Walker<'_> {
             let (Found { path, rank, .. }, scope) = (child, parent.scope.clone());
             below.push(Visit { path, rank, scope, ignored, included, tracked, ..*parent });
         } else {
-            return Some(Found { suspect, ..child });
+            return Some(Found { suspect, tracked, ..child });
         }
         None
     }
@@ -286,6 +298,14 @@ impl Walker<'_> {
         }
     }
 
+    fn is_leftover(&self, path: &[u8], stamp: Stamp) -> bool {
+        let is_leftover = self.walk.leftovers.is_some_and(|leftovers| leftovers.holds(path, stamp));
+        if is_leftover {
+            self.has_ignored.store(true, Ordering::Relaxed);
+        }
+        is_leftover
+    }
+
     fn keep_folder(&self, path: &[u8]) {
         let mut folders = self.folders.lock();
         for folder in std::iter::once(path).chain(path::ancestors(path)) {
@@ -298,7 +318,7 @@ impl Walker<'_> {
 
 impl Found {
     fn new(path: Vec<u8>, kind: Kind) -> Self {
-        Self { path, kind, stamp: Stamp::default(), known: false, suspect: false, rank: 0 }
+        Self { path, kind, stamp: Stamp::default(), known: false, tracked: false, suspect: false, rank: 0 }
     }
 }
 

@@ -6,6 +6,7 @@ mod leases;
 mod lifetime;
 mod moves;
 mod races;
+mod set_up;
 
 use outrigger_protocol::control::{MoveRequest, Placement, Session};
 use outrigger_tests::rig::{Rig, eventually, within};

@@ -188,12 +188,12 @@ async fn a_destination_that_cannot_be_made_leaves_the_source_working() {
 }
 
 #[tokio::test]
-async fn a_forced_move_at_the_worker_limit_runs_the_new_set_up_on_the_workspace() {
-    let rig = rig("limits.max_workers = 1\nprofiles.other.setup = 'cp made ~/seen'").await;
+async fn a_forced_move_at_the_worker_limit_runs_the_new_set_up_and_brings_the_workspace() {
+    let rig = rig("limits.max_workers = 1\nprofiles.other.setup = 'cp README.md ~/seen'").await;
     rig.run("s", &rig.git_project("app"), "sandbox", &script([Step::exec("echo here > made")])).await;
     rig.cli(["move", "s", "--to", "other", "--force"]).await.ok();
-    rig.turn("s", &script([Step::exec("cat ~/seen")])).await;
-    assert_eq!(rig.tool_results("s").await[1].text.trim(), "here");
+    rig.turn("s", &script([Step::exec("cat ~/seen made")])).await;
+    assert_eq!(rig.tool_results("s").await[1].text.trim(), "hello\nhere");
     move_to(&rig, "s", "sandbox").await.unwrap();
     let within_limit =
         || async { (rig.boxes().await.iter().filter(|it| it.state != "destroyed").count() == 1).then_some(()) };

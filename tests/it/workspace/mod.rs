@@ -5,13 +5,17 @@
 
 mod applying;
 mod checkouts;
+mod damage;
+mod deleting;
 mod divergence;
 mod history;
 mod misbehaving;
 mod publishing;
 mod random;
+mod restoring;
 mod round_trip;
 mod rules;
+mod session;
 mod site;
 mod through_the_gateway;
 mod transfer;

@@ -104,6 +104,9 @@ pub struct Work {
     pub held: Option<String>,
     /// What the model was last told of its stash and other branches.
     pub aside: Option<String>,
+    /// Ignored files stayed behind, and the model has yet to be told.
+    #[serde(default)]
+    pub ignored_files_stayed: bool,
     /// What went with the last box.
     pub lost: Option<String>,
     /// The anchor was edited, by `resolve` or a restore, and the owning box has yet to get it.

@@ -13,8 +13,12 @@ const MAX_PROCESSES: usize = 50;
 const MAX_COMMITS: usize = 10;
 const MAX_COMMAND_CHARS: usize = 200;
 
-const FRESH_BOX: &str = "Files that git ignores, such as build output and installed dependencies, did not come \
-    along, and nothing started earlier is still running.";
+const NO_PROCESSES: &str = "Nothing started earlier is still running.";
+const IGNORED_FILES_STAYED: &str = "The workspace moved. Files that git ignores, such as build output and installed \
+    dependencies, did not come along.";
+const SET_UP_RAN: &str = "The workspace moved to a box whose set-up command has run, so what that installs is in \
+    place. Set-up ran on the user's files as they were before any of your changes. Other files that git ignores, such \
+    as your build output and dependencies that you added, stayed behind.";
 
 /// How much of the session a checkpoint holds. It is read before the files are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,23 +74,33 @@ impl Draft {
         } else {
             "The last checkpoint holds all that its turns changed."
         };
-        let text = format!("{cause} {work} {FRESH_BOX}");
+        let text = format!("{cause} {work} {NO_PROCESSES}");
+        self.ignored_files_stayed();
         if self.state.messages.saved < self.state.messages.answered {
             self.state.work.checkpoint_error = Some("the box was lost before its work was collected".into());
         }
         (self.state.work.turns_saved, self.state.work.held) = (self.state.work.turns_ended, None);
-        self.notice(Level::Warning, &text);
+        self.notice(Level::Warning, format!("{text} Files that git ignores are in no checkpoint."));
         self.note(format!("{text} Check the workspace before you rely on earlier results."));
         self.state.work.lost = Some(text);
     }
 
-    /// Tells the model, unless the move is a release, which says so itself.
+    /// What the model is told of this depends on where the session arrives, so it waits until then.
     pub fn ignored_files_stayed(&mut self) {
-        if self.state.placement.moving.as_ref().is_some_and(|moving| moving.to != Destination::Release) {
-            self.note(
-                "The workspace moved. Files that git ignores, such as build output and \
-                installed dependencies, did not.",
-            );
+        self.state.work.ignored_files_stayed = true;
+    }
+
+    /// Tells the model, at the end of a move, which ignored files it will find.
+    pub fn tell_of_ignored_files(&mut self, has_set_up: bool) {
+        if self.state.placement.owner == Owner::Nobody {
+            return;
+        }
+        let stayed = std::mem::take(&mut self.state.work.ignored_files_stayed);
+        let has_worked = self.state.leaf > 0;
+        if has_set_up && has_worked {
+            self.note(SET_UP_RAN);
+        } else if stayed && has_worked {
+            self.note(IGNORED_FILES_STAYED);
         }
     }
 
@@ -167,8 +181,9 @@ impl Draft {
         let place = match &self.state.placement.owner {
             Owner::Nobody => {
                 self.notice(Level::Info, "The box was released. The next message gets a new one.");
+                self.ignored_files_stayed();
                 if self.state.work.lost.is_none() {
-                    self.note(format!("The workspace was put away and restored, with all its changes. {FRESH_BOX}"));
+                    self.note(format!("The workspace was put away and restored, with all its changes. {NO_PROCESSES}"));
                 }
                 return;
             }

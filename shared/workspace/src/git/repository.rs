@@ -20,6 +20,9 @@ pub const PENDING: [&str; 3] = ["CHERRY_PICK_HEAD", "MERGE_HEAD", "REVERT_HEAD"]
 /// Where the commits of stash entries and other branches are kept, by id, once they have left their own repository.
 pub const ASIDE: &str = "refs/outrigger/aside/";
 
+/// Forbids git to delete any object, even for `git gc --prune=now`. Checkpoints name staged files that no ref reaches.
+const PRECIOUS_OBJECTS: &str = "[extensions]\n\tpreciousObjects = true\n";
+
 pub struct Repository {
     pub dir: PathBuf,
     pub git: Git,
@@ -77,8 +80,8 @@ impl Repository {
             config += &format!("\tattributesFile = {}\n", quote_setting(&attributes.to_string_lossy()));
         }
         if self.side == Side::Gateway {
-            // Older checkpoints name staged files that no ref reaches.
-            config += "\tfsync = committed\n[gc]\n\tauto = 0\n\tpruneExpire = never\n";
+            config += "\tfsync = committed\n[gc]\n\tauto = 0\n";
+            config += PRECIOUS_OBJECTS;
         }
         // Git would otherwise leave a process behind after each commit, which the agent is then told about.
         config += "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
@@ -93,6 +96,16 @@ impl Repository {
             ("HEAD", &format!("ref: refs/heads/{}\n", seed.branch).into_bytes()),
         ];
         files.iter().filter(|(_, data)| !data.is_empty()).try_for_each(|(name, data)| self.put(name, data))
+    }
+
+    /// Forbids git to delete objects in a repository that was made without that setting.
+    pub fn protect_objects(&self) -> Result<()> {
+        match fs::read(self.dir.join("config")) {
+            Ok(config) if !config.contains_str("preciousObjects") => {
+                self.put("config", &[&config[..], b"\n", PRECIOUS_OBJECTS.as_bytes()].concat())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Points the repository's folder at its git directory, if the folder is there.
@@ -229,6 +242,26 @@ impl Repository {
         }
         let name = run.arg(folder.join("pack")).feed(wanting)?;
         Ok(name.lines().next().map(|name| format!("pack-{}", name.to_str_lossy())))
+    }
+
+    /// Replaces the packs that are not kept with one that holds all their objects. `git repack -d` would refuse to.
+    pub fn merge_packs(&self) -> Result<()> {
+        let folder = self.dir.join("objects/pack");
+        let files = fs::read_dir(&folder).at("list", &folder)?.flatten().map(|entry| entry.path());
+        let is_mergeable =
+            |file: &PathBuf| file.extension() == Some("idx".as_ref()) && !file.with_extension("keep").exists();
+        let old: Vec<PathBuf> = files.filter(is_mergeable).collect();
+        let settings = "-c core.fsync=pack,pack-metadata -c pack.writeReverseIndex=false";
+        let options = "--quiet --all --keep-unreachable --honor-pack-keep --delta-base-offset --window=0";
+        let name = self.git.command(&format!("{settings} pack-objects {options}")).arg(folder.join("pack")).text()?;
+        flush_folder(&folder)?;
+        let merged = folder.join(format!("pack-{name}.idx"));
+        for index in old.iter().filter(|index| **index != merged) {
+            for file in ["idx", "pack", "rev"].map(|ending| index.with_extension(ending)) {
+                fs::remove_file(file).ok();
+            }
+        }
+        Ok(())
     }
 
     /// Keeps a pack from garbage collection.

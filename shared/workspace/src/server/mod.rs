@@ -27,7 +27,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 pub use self::scan::MAX_TIPS;
 use crate::{
-    At, Content, Error, NameCache, Result, Root, Snapshot, Store, frame,
+    At, Content, Error, Leftovers, NameCache, Result, Root, Snapshot, Store, frame,
     git::{Index, Repository},
     piece::Located,
     table::Table,
@@ -51,6 +51,7 @@ struct Workspace {
     /// Loaded by the first scan.
     seen: Option<Snapshot>,
     names: NameCache,
+    leftovers: Leftovers,
     /// What the last scan named besides working files: its indexes, packs and LFS objects.
     indexes: Vec<Index>,
     outgoing: Located,
@@ -67,9 +68,11 @@ struct Call {
 impl Server {
     /// Serves the workspace at `root`, and keeps its own files in a folder under `state`.
     pub fn service(root: &Path, state: &Path, program: &Path) -> WorkspaceServiceServer<Self> {
+        let state = state.join("transfer");
         let workspace = Workspace {
             root: root.into(),
-            state: state.join("transfer"),
+            leftovers: Leftovers::load(state.join("leftovers")),
+            state,
             program: program.into(),
             rules: Rules::default(),
             repositories: Vec::new(),

@@ -3,20 +3,22 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fs::{self, Permissions},
+    io,
     os::unix::fs::PermissionsExt,
     path::Path,
 };
 
 use outrigger_protocol::workspace::{File, Known, RepositoryReport, ScanRequest, ScanResponse};
+use rustix::io::Errno;
 
 use super::{Call, Workspace, describe};
 use crate::{
-    At, Kind, Manifest, Result, Snapshot, UNWATCHED,
+    At, Error, Kind, Manifest, Result, Snapshot, UNWATCHED,
     git::{ASIDE, Git, Index, Repository, Standing, is_id, lfs},
     path,
     piece::Located,
     scan::Keeper,
-    walk::{Listing, Side, Walk},
+    walk::{Listing, Side, Walk, is_shortage},
 };
 
 /// In a git directory, it names the session whose repository that is.
@@ -46,8 +48,7 @@ impl Workspace {
         let is_same_rules = rules == self.rules;
         // The set-up phase may have installed git since.
         if !is_same_rules || request.writing && self.repositories.len() < rules.repositories.len() {
-            let has_git = || Git::Own(self.root.clone()).command("version").output().is_ok();
-            let wanted = !rules.repositories.is_empty() && (!self.repositories.is_empty() || has_git());
+            let wanted = !rules.repositories.is_empty() && (!self.repositories.is_empty() || has_git(&self.root)?);
             let own = rules.repositories.iter().filter(|_| wanted);
             self.repositories = own.map(|rules| Repository::new(&self.root, ".git", rules, Side::Box)).collect();
             self.rules = rules;
@@ -96,7 +97,9 @@ impl Workspace {
             let (root, baseline, rules, names) = (&call.root, &seen.manifest, &self.rules, Some(&self.names));
             let watching = request.leaving.then(|| seen.next_watch()).flatten();
             let (track, indexes, watch) = (&request.track, &indexes, watching.as_ref());
-            let mut listing = Walk { root, side: Side::Box, rules, baseline, track, indexes, names, watch }.list()?;
+            let leftovers = Some(&self.leftovers);
+            let walk = Walk { root, side: Side::Box, rules, baseline, track, indexes, leftovers, names, watch };
+            let mut listing = walk.list()?;
             // What the cache vouches for is not changing, so only what is read again is held.
             let hold = request.hold || !unlocked.0.is_empty();
             listing
@@ -156,6 +159,18 @@ impl Unlocked {
             fs::set_permissions(root.join(path::native(&path)), mode).ok();
         }
     }
+}
+
+/// Whether the box has a git that works. A shortage of descriptors or processes says nothing of that, and is an error.
+fn has_git(folder: &Path) -> Result<bool> {
+    match Git::Own(folder.into()).command("version").output() {
+        Err(Error::Spawn { program, source }) if is_passing(&source) => Err(Error::Spawn { program, source }),
+        outcome => Ok(outcome.is_ok()),
+    }
+}
+
+fn is_passing(error: &io::Error) -> bool {
+    Errno::from_io_error(error).is_some_and(|errno| is_shortage(errno) || errno == Errno::AGAIN)
 }
 
 /// What the Gateway needs to know before it sends.

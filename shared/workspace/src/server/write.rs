@@ -9,10 +9,11 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{Call, Workspace, scan::OWNER_FILE};
 use crate::{
-    At, Change, Content, Error, Kind, Manifest, Piece, Result, Source, Store, UNWATCHED,
+    At, Change, Content, Error, Kind, Leftovers, Manifest, Piece, Result, Source, Store, UNWATCHED,
     git::{Borrowed, Index, Repository, Standing, quote_setting},
     parallel, path,
     piece::Located,
+    walk::{Side, Walk},
     write::{Surprise, Writer},
 };
 
@@ -78,7 +79,16 @@ impl Workspace {
 
         let source = [&donors as &dyn Source, &borrowed, arrivals];
         let writer = Writer { root: &call.root, seen, source: &source, surprise: Surprise::Overwrite, tick: UNWATCHED };
-        let now = writer.write(&changes)?.whole()?.snapshot(seen, target.clone());
+        let exposes_files = Leftovers::can_result_from(&changes, &self.rules);
+        if exposes_files {
+            self.leftovers.before_write(Walk::new(&call.root, Side::Box, &self.rules, &seen.manifest))?;
+        }
+        let mut now = writer.write(&changes)?.whole()?.snapshot(seen, target.clone());
+        if exposes_files {
+            self.leftovers.after_write(Walk::new(&call.root, Side::Box, &self.rules, &target))?;
+            // Folders that were ignored are not watched.
+            now.watch = None;
+        }
         for (update, standing) in plan.repositories.iter().zip(&standings) {
             let (repository, seed) = self.parts(update)?;
             repository.set(seed, standing, &update.likeness, &now)?;

@@ -1,13 +1,12 @@
 //! Content on disk: one append-only file of frames, so that one flush makes any number of files durable.
 //!
-//! A record is a header, a frame's piece list and its data. A record without pieces is a mark, written after a flush:
-//! what lies before the last mark is trusted, and what lies after it is verified when the file is opened.
+//! A piece that turns out to be damaged counts as absent from then on, so that it can be stored again.
+
+mod record;
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
     fs::{self, File},
-    io,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -15,15 +14,13 @@ use std::{
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
+use self::record::{Layout, Record};
 use crate::{
     At, Content, Error, Piece, Result, Source,
-    frame::{self, Frame, MAX_PIECES, MAX_RAW},
-    piece::PIECE_BYTES,
+    frame::{self, Frame},
     table::Table,
 };
 
-const MAGIC: [u8; 4] = *b"ORf1";
-const HEADER: usize = 12;
 /// Unpacked frames kept in memory: one for each thread, and a few for pieces that recur.
 const CACHED_FRAMES: usize = 12;
 
@@ -44,13 +41,8 @@ struct Index {
     records: Vec<Record>,
     /// The frame and the offset in its unpacked bytes.
     pieces: HashMap<Piece, (u32, u32)>,
-}
-
-#[derive(Clone, Copy)]
-struct Record {
-    start: u64,
-    list: u32,
-    data: u32,
+    /// Frames that must not be passed on as they are stored.
+    damaged: HashSet<u32>,
 }
 
 impl Store {
@@ -58,26 +50,16 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path).at("open", path)?;
         let length = file.metadata().at("open", path)?.len();
-        let (mut records, mut marked, mut at) = (Vec::new(), 0, 0);
-        while let Some(record) = Record::read(&file, at, length).at("read", path)? {
-            at = record.end();
-            if record.list == 0 { marked = at } else { records.push(record) }
+        let layout = Layout::read(&file, length).at("read", path)?;
+        let mut index = Index::default();
+        for record in layout.records {
+            index.add(record, Content(&record.read_list(&file).at("read", path)?));
         }
-        let (index, ends, cache) = (RwLock::default(), Mutex::new((marked, marked)), Mutex::default());
-        let store = Self { path: path.into(), file, index, ends, cache };
-        for record in records {
-            if record.start >= marked {
-                if frame::verify(&store.read_frame(record)?).is_err() {
-                    break;
-                }
-                store.ends.lock().0 = record.end();
-            }
-            store.index.write().add(record, Content(&store.read_bytes(record.start, record.list)?));
+        if layout.end < length {
+            file.set_len(layout.end).at("repair", path)?;
         }
-        if store.size() < length {
-            store.file.set_len(store.size()).at("repair", path)?;
-        }
-        Ok(store)
+        let ends = Mutex::new((layout.end, layout.flushed));
+        Ok(Self { path: path.into(), file, index: RwLock::new(index), ends, cache: Mutex::default() })
     }
 
     /// The bytes on disk.
@@ -140,20 +122,18 @@ impl Store {
         self.file.set_len(0).at("empty", &self.path)
     }
 
-    /// Rewrites the file with only the live pieces. A crash leaves the old file or the new one.
-    pub fn compact(&mut self, live: impl IntoIterator<Item = Piece>) -> Result<()> {
+    /// Replaces the file with one that has only the live pieces, and opens that. A crash leaves the old or the new.
+    pub fn compact(&self, live: impl IntoIterator<Item = Piece>) -> Result<Self> {
         let mut live = frame::lacking(live, |piece| !self.has(piece));
-        let index = self.index.get_mut();
-        live.sort_by_cached_key(|piece| index.pieces[piece]);
+        live.sort_by_cached_key(|piece| self.index.read().pieces.get(piece).copied());
         let path = self.path.with_extension("new");
         File::create(&path).at("create", &path)?;
         let mut new = Self::open(&path)?;
         let copied = frame::ship(&live, self, &Table::default(), &|frame| new.append(frame)).and_then(|_| new.flush());
         copied.inspect_err(|_| drop(fs::remove_file(&path)))?;
         fs::rename(&path, &self.path).at("replace", &self.path)?;
-        new.path = std::mem::take(&mut self.path);
-        *self = new;
-        self.path.parent().map_or(Ok(()), flush_folder)
+        new.path.clone_from(&self.path);
+        Ok(new)
     }
 
     pub(crate) fn frame_of(&self, piece: &Piece) -> Option<u32> {
@@ -162,7 +142,7 @@ impl Store {
 
     pub(crate) fn frame(&self, number: u32) -> Result<Frame> {
         let record = self.index.read().records[number as usize];
-        self.read_frame(record)
+        record.read_frame(&self.file).at("read", &self.path)
     }
 
     /// The frames that hold wanted pieces and no others.
@@ -172,31 +152,17 @@ impl Store {
         let mut whole = HashSet::new();
         for number in touched {
             let record = self.index.read().records[number as usize];
-            if Content(&self.read_bytes(record.start, record.list)?).pieces().all(|piece| wanted.contains(&piece)) {
+            let list = record.read_list(&self.file).at("read", &self.path)?;
+            let is_damaged = self.index.read().damaged.contains(&number);
+            if !is_damaged && Content(&list).pieces().all(|piece| wanted.contains(&piece)) {
                 whole.insert(number);
             }
         }
         Ok(whole)
     }
 
-    fn write(&self, at: u64, frame: &Frame) -> Result<Record> {
-        let record =
-            Record { start: at + HEADER as u64, list: frame.pieces.len() as u32, data: frame.data.len() as u32 };
-        let head = [&MAGIC, &record.list.to_le_bytes(), &record.data.to_le_bytes(), &frame.pieces[..]].concat();
-        self.file.write_all_at(&head, at).at("write", &self.path)?;
-        self.file.write_all_at(&frame.data, at + head.len() as u64).at("write", &self.path)?;
-        Ok(record)
-    }
-
-    fn read_frame(&self, record: Record) -> Result<Frame> {
-        let mut data = self.read_bytes(record.start, record.list + record.data)?;
-        Ok(Frame { pieces: data.split_to(record.list as usize), data })
-    }
-
-    fn read_bytes(&self, start: u64, length: u32) -> Result<Bytes> {
-        let mut data = vec![0; length as usize];
-        self.file.read_exact_at(&mut data, start).at("read", &self.path)?;
-        Ok(data.into())
+    fn write(&self, offset: u64, frame: &Frame) -> Result<Record> {
+        Record::write(&self.file, offset, frame).at("write", &self.path)
     }
 
     fn slot(&self, number: u32) -> Slot {
@@ -214,10 +180,19 @@ impl Source for Store {
         let Some((number, at)) = self.index.read().pieces.get(piece).copied() else { return Ok(None) };
         let data = match &mut *self.slot(number).lock() {
             Some(data) => data.clone(),
-            empty => empty.insert(frame::unpack(&self.frame(number)?)?).clone(),
+            empty => match frame::unpack(&self.frame(number)?) {
+                Ok(data) => empty.insert(data).clone(),
+                Err(_) => {
+                    self.index.write().forget(number, |_| true);
+                    return Ok(None);
+                }
+            },
         };
         let checked = piece.check(data.slice(at as usize..at as usize + piece.size()));
-        checked.ok_or_else(|| io::Error::other("it is damaged")).at("read", &self.path).map(Some)
+        if checked.is_none() {
+            self.index.write().forget(number, |stored| stored == piece);
+        }
+        Ok(checked)
     }
 }
 
@@ -227,24 +202,11 @@ impl Index {
         self.records.push(record);
         self.pieces.extend(list.spans().map(|(piece, at)| (piece, (number, at as u32))));
     }
-}
 
-impl Record {
-    /// The record at an offset, if a whole and plausible one is there.
-    fn read(file: &File, at: u64, length: u64) -> io::Result<Option<Self>> {
-        let mut header = [[0; 4]; 3];
-        if at + HEADER as u64 > length {
-            return Ok(None);
-        }
-        file.read_exact_at(header.as_flattened_mut(), at)?;
-        let [magic, list, data] = header;
-        let record = Self { start: at + HEADER as u64, list: u32::from_le_bytes(list), data: u32::from_le_bytes(data) };
-        let bounded = record.list as usize <= MAX_PIECES * PIECE_BYTES && u64::from(record.data) <= 2 * MAX_RAW;
-        Ok((magic == MAGIC && bounded && record.end() <= length).then_some(record))
-    }
-
-    fn end(self) -> u64 {
-        self.start + u64::from(self.list) + u64::from(self.data)
+    /// Marks a frame as damaged, and drops those of its pieces that are lost.
+    fn forget(&mut self, frame: u32, is_lost: impl Fn(&Piece) -> bool) {
+        self.damaged.insert(frame);
+        self.pieces.retain(|piece, (holder, _)| *holder != frame || !is_lost(piece));
     }
 }
 
@@ -255,7 +217,7 @@ pub fn flush_folder(folder: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{record::HEADER, *};
     use crate::frame::Packer;
 
     fn add(store: &Store, data: &[u8]) -> Piece {
@@ -273,7 +235,7 @@ mod tests {
         let store = Store::open(&path).unwrap();
         let kept = add(&store, b"flushed");
         store.flush().unwrap();
-        let durable = store.size() as usize - HEADER;
+        let durable = (store.size() - HEADER) as usize;
         let torn = add(&store, b"not flushed");
         let whole = fs::read(&path).unwrap();
         for (cut, length) in (durable..whole.len()).flat_map(|cut| [(cut, cut), (cut, whole.len())]) {
@@ -290,10 +252,39 @@ mod tests {
     }
 
     #[test]
+    fn a_flipped_bit_anywhere_costs_at_most_its_own_frame_and_in_a_header_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("content");
+        let store = Store::open(&path).unwrap();
+        let mut stored = Vec::new();
+        for text in ["first", "second", "third"] {
+            let body = store.size() + HEADER;
+            let piece = add(&store, text.as_bytes());
+            stored.push((piece, text, body..store.size()));
+            store.flush().unwrap();
+        }
+        let whole = fs::read(&path).unwrap();
+        for bit in 0..whole.len() * 8 {
+            let mut damaged = whole.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            fs::write(&path, damaged).unwrap();
+            add(&Store::open(&path).unwrap(), b"later");
+            let store = Store::open(&path).unwrap();
+            for (piece, text, body) in &stored {
+                match store.read(piece).unwrap() {
+                    Some(data) => assert_eq!(data, text, "bit {bit}"),
+                    None => assert!(body.contains(&(bit as u64 / 8)) && !store.has(piece), "bit {bit} lost {text}"),
+                }
+            }
+            assert!(store.has(&Piece::of(b"later")), "bit {bit}");
+        }
+    }
+
+    #[test]
     fn compaction_keeps_exactly_the_live_pieces() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("content");
-        let mut store = Store::open(&path).unwrap();
+        let store = Store::open(&path).unwrap();
         let (dead, live) = (add(&store, b"dead"), add(&store, b"live"));
         store.compact([live]).unwrap();
         let store = Store::open(&path).unwrap();

@@ -1,0 +1,67 @@
+//! Deleting a session, or releasing its box, takes the last copy of nothing without asking.
+
+use super::session::{Session, running};
+
+const COMMIT: &str = "echo $RANDOM >> file; git add -A; git commit -qm Work";
+
+async fn asks_about(session: &Session, words: &[&str]) {
+    session.rig.cli(["sessions", "delete", "s"]).await.fails_with(words);
+}
+
+async fn is_deleted_unasked(session: &Session) {
+    session.rig.cli(["sessions", "delete", "s"]).await.ok();
+}
+
+#[tokio::test]
+async fn commits_that_could_not_be_exported_are_asked_about() {
+    let session = Session::start("sandbox", COMMIT).await;
+    let review = session.rig.scratch.path("review");
+    session.project.git(["worktree", "add", "-q", review.to_str().unwrap(), "outrigger/s"]);
+    session.exec(COMMIT).await;
+    session.rig.cli(["apply", "s"]).await.ok();
+    let head = session.anchor().await.git(["rev-parse", "--short=12", "HEAD"]);
+    asks_about(&session, &["commits that no branch of your repository has", &head]).await;
+    session.project.git(["worktree", "remove", review.to_str().unwrap()]);
+    is_deleted_unasked(&session).await;
+    assert_eq!(session.project.git(["rev-parse", "--short=12", "outrigger/s"]), head);
+}
+
+#[tokio::test]
+async fn files_that_were_in_the_way_in_the_anchor_are_asked_about() {
+    let session = Session::start("sandbox", "echo '*.out' > .gitignore").await;
+    session.anchor().await.write("a.out", "mine\n");
+    session.exec("echo theirs > a.out; git add -f a.out").await;
+    session.rig.cli(["apply", "s"]).await.ok();
+    asks_about(&session, &["in the way", "set-aside"]).await;
+}
+
+#[tokio::test]
+async fn an_edit_in_the_anchor_of_a_session_on_a_box_is_asked_about() {
+    let session = Session::start("sandbox", "true").await;
+    session.anchor().await.write("by-hand", "mine\n");
+    asks_about(&session, &["made in its anchor: by-hand"]).await;
+    session.anchor().await.sh("rm by-hand");
+    is_deleted_unasked(&session).await;
+}
+
+#[tokio::test]
+async fn work_that_only_a_checkpoint_has_since_a_restore_is_asked_about() {
+    let session = Session::start("sandbox", "echo work > file").await;
+    session.restore(1).await;
+    asks_about(&session, &["left behind, in checkpoint 2"]).await;
+    session.restore(2).await;
+    session.rig.cli(["apply", "s"]).await.ok();
+    is_deleted_unasked(&session).await;
+}
+
+#[tokio::test]
+async fn a_new_file_that_the_box_cannot_read_keeps_the_box() {
+    let session = Session::start("sandbox", "true").await;
+    let rig = &session.rig;
+    let too_deep =
+        "name=$(printf %0200d 0); mkdir deep; cd deep; for n in $(seq 25); do mkdir $name; cd $name; done; echo x > x";
+    rig.cli(["send", "s", &running(too_deep)]).await.fails_with(&["not saved", "cannot read", "deep/"]);
+    rig.cli(["move", "s", "--to", "local"]).await.fails_with(&["cannot read", "--force"]);
+    rig.cli(["send", "s", &running("rm -r deep")]).await.ok();
+    rig.cli(["move", "s", "--to", "local"]).await.ok();
+}
