@@ -177,6 +177,11 @@ impl Spot {
         self.stat.and_then(|stat| stat.st_size.try_into().ok())
     }
 
+    /// When an existing file was last changed, in whole seconds since 1970.
+    pub fn modified_second(&self) -> Option<u64> {
+        self.stat.and_then(|stat| stat.st_mtime.try_into().ok())
+    }
+
     pub fn open(&self) -> Result<File, Error> {
         open_regular(self.folder(), self.regular_name()?)
     }

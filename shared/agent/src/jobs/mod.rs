@@ -14,7 +14,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use futures_util::future::join_all;
@@ -58,14 +58,35 @@ pub struct Jobs {
     started: AtomicU64,
     /// Whether a command has started since every process was last ended.
     in_use: AtomicBool,
+    /// When a call last waited for a command.
+    attended_at: Mutex<Option<SystemTime>>,
     /// Oldest first.
     table: Mutex<Vec<Owned>>,
 }
 
 impl Jobs {
     pub fn new(place: Workplace) -> Self {
-        let (shell, started, in_use, table) = Default::default();
-        Self { place, shell, tag: Tag::random(), started, in_use, table }
+        Self {
+            place,
+            shell: OnceLock::new(),
+            tag: Tag::random(),
+            started: AtomicU64::new(0),
+            in_use: AtomicBool::new(false),
+            attended_at: Mutex::default(),
+            table: Mutex::default(),
+        }
+    }
+
+    /// Runs a call that starts a command or waits for one.
+    pub async fn attend<T>(&self, call: impl Future<Output = T>) -> T {
+        let answer = call.await;
+        *self.attended_at.lock() = Some(SystemTime::now());
+        answer
+    }
+
+    /// Whether a command may have been running at any time since then.
+    pub fn ran_since(&self, time: SystemTime) -> bool {
+        *self.attended_at.lock() >= Some(time) || self.all().iter().any(|job| job.state().is_active())
     }
 
     pub fn start(&self, call_id: &str, command: &str, mode: Mode, limit: Option<Duration>) -> io::Result<Owned> {

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
+    time::SystemTime,
 };
 
 use bstr::{BStr, ByteSlice};
@@ -75,8 +76,14 @@ async fn any_edit_reads_as_a_plain_replacement_and_keeps_the_bytes_around_it() {
         let rng = &mut Rng::with_seed(seed);
         let [head, middle, tail, added] = [(); 4].map(|()| noise(rng, &stored));
         let middle = [b"<", &*middle, b">"].concat();
-        let (old, new) = (shown(&middle), format!("{}{}", if rng.bool() { "<" } else { "" }, shown(&added)));
-        let after = edited(&mut bench, &[&*head, &middle, &tail].concat(), &old, &new).await;
+        let before = [&*head, &middle, &tail].concat();
+        let old = shown(&middle);
+        let mut new = format!("{}{}", if rng.bool() { "<" } else { "" }, shown(&added));
+        if !before.is_utf8() {
+            // Other letters cannot be added to such a file.
+            new.retain(|c| c.is_ascii());
+        }
+        let after = edited(&mut bench, &before, &old, &new).await;
         assert_eq!(shown(&after), shown(&head) + &new + &shown(&tail), "seed {seed}");
         assert!(after.starts_with_str(&head) && after.ends_with_str(&tail), "seed {seed}");
     }
@@ -118,4 +125,24 @@ async fn a_miss_changes_nothing_and_shows_what_is_there() {
         assert_has(&bench.error("edit", json!({"path": "f", "old": old, "new": new})).await, expected);
     }
     assert_eq!(bench.read("f"), content);
+}
+
+#[tokio::test]
+async fn python_imports_each_of_several_quick_edits_and_no_file_is_dated_ahead() {
+    let mut bench = Bench::new();
+    let import = "/usr/bin/python3 -c 'import value; print(value.N)'";
+    bench.write("value.py", "N = 0\n");
+    for round in 1..=6 {
+        if round % 2 == 0 {
+            bench.ok("write", json!({"path": "value.py", "content": format!("N = {round}\n")})).await;
+        } else {
+            // The size changes and changes back, so the cache cannot tell by that either.
+            bench.ok("edit", json!({"path": "value.py", "old": (round - 1).to_string(), "new": "None"})).await;
+            bench.ok("edit", json!({"path": "value.py", "old": "None", "new": round.to_string()})).await;
+        }
+        let modified = fs::metadata(bench.path("value.py")).unwrap().modified().unwrap();
+        assert!(modified <= SystemTime::now(), "make would warn of a clock skew");
+        assert_eq!(bench.sh(import).await.trim(), round.to_string());
+    }
+    assert!(bench.path("__pycache__").is_dir());
 }

@@ -4,6 +4,7 @@ mod bench;
 mod commands;
 mod confinement;
 mod editing;
+mod encodings;
 mod fake;
 mod orders;
 mod prompt;

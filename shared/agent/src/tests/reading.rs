@@ -21,7 +21,8 @@ async fn lines_are_numbered_and_paged() {
 async fn files_as_people_save_them_read_cleanly_or_name_the_cause() {
     let mut bench = Bench::new();
     bench.write("dos", b"\xef\xbb\xbfa\r\ncaf\xe9\r\n");
-    let expected = "1\ta\n2\tcaf\u{fffd}\n[The file has CRLF line endings, which edit keeps.]";
+    let expected = "1\ta\n2\tcaf\u{fffd}\n[The file has CRLF line endings, which edit and write keep.]\n\
+        [The file is not UTF-8. Each \u{fffd} stands for bytes that edit keeps in place, and cannot add or move.]";
     assert_eq!(bench.ok("read", json!({"path": "dos"})).await, expected);
     bench.write("wide", b"\xff\xfea\0");
     assert_has(&bench.error("read", json!({"path": "wide"})).await, "UTF-16");

@@ -4,7 +4,7 @@ use std::{
     io::{self, Read},
     path::Path,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use serde::de::DeserializeOwned;
@@ -26,6 +26,8 @@ const STUCK: Duration = Duration::from_secs(2);
 const OUTPUT_PREFIX: &str = "output:";
 /// Names offered when a path does not exist.
 const MAX_SUGGESTIONS: usize = 3;
+/// The kernel dates files by a clock that can be this far behind the real one.
+const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
 
 pub struct Desk {
     pub files: Arc<Files>,
@@ -75,6 +77,26 @@ impl Desk {
         } else {
             Ok(())
         }
+    }
+
+    /// Gives a file new content, and a time by which no cache can mistake it for the old.
+    ///
+    /// Python's bytecode cache, among others, knows a source by its size and the whole second of its last change. So if
+    /// a command may have read the file in the second that it was written, the next write waits for that second to
+    /// end. Dating the file ahead would spare the wait, but make build tools warn and rebuild.
+    pub fn replace(&self, spot: &Spot, content: &[u8]) -> Result<(), Error> {
+        if let Some(second) = spot.modified_second() {
+            let start = UNIX_EPOCH + Duration::from_secs(second);
+            let ambiguous_for = Duration::from_secs(1) + FILE_CLOCK_LAG;
+            if let Ok(age) = SystemTime::now().duration_since(start)
+                && age < ambiguous_for
+                && self.jobs.ran_since(start)
+            {
+                std::thread::sleep(ambiguous_for - age);
+            }
+        }
+        self.go_on()?;
+        spot.replace(content)
     }
 
     pub fn watch<R>(&self, reader: R) -> Watched<'_, R> {

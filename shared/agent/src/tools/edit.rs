@@ -3,11 +3,11 @@
 use memchr::memmem;
 use serde::Deserialize;
 
-use super::{Answer, Failure, desk::Desk, miss, read::not_text, splice};
+use super::{Answer, Failure, desk::Desk, encoding, miss, read::not_text, splice};
 use crate::{files::read_up_to, text::count};
 
 /// The file is held in memory up to three times over.
-const MAX_FILE_BYTES: usize = 32 << 20;
+pub const MAX_FILE_BYTES: usize = 32 << 20;
 /// Matches whose lines are named.
 const MAX_LISTED: usize = 10;
 
@@ -56,8 +56,9 @@ pub fn run(desk: &Desk, Arguments { path, old, new, replace_all }: Arguments) ->
         let advice = "Add surrounding lines to make it unique, or set replace_all.";
         return Err(Failure::new(format!("`old` is in {path} more than once, {}. {advice}", lines(&edit, places))));
     }
+    encoding::check_addition(&content, edit.additions()).map_err(refuse)?;
     let edited = edit.apply(MAX_FILE_BYTES).ok_or_else(too_large)?;
-    spot.replace(&edited).map_err(|error| Failure::cannot("edit", &path, error))?;
+    desk.replace(&spot, &edited).map_err(|error| Failure::cannot("edit", &path, error))?;
     let replaced = count(edit.matches().count(), "match", "matches");
     Ok(format!("Replaced {replaced} in {path}, {}.", lines(&edit, edit.matches())).into())
 }

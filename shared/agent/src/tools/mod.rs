@@ -2,6 +2,7 @@
 
 mod desk;
 mod edit;
+mod encoding;
 mod exec;
 mod glob;
 mod grep;
@@ -63,8 +64,8 @@ impl Tools {
     /// Returns soon after a cancel, with whatever the call started ended.
     pub async fn run(&self, call: &Call<'_>) -> Answer {
         match call.request.name.as_str() {
-            "exec" => exec::run(&self.jobs, call, call.arguments()?).await,
-            "process" => process::run(&self.jobs, call, call.arguments()?).await,
+            "exec" => self.jobs.attend(exec::run(&self.jobs, call, call.arguments()?)).await,
+            "process" => self.jobs.attend(process::run(&self.jobs, call, call.arguments()?)).await,
             "read" => Desk::work(self, call, read::run).await,
             "write" => Desk::work(self, call, write::run).await,
             "edit" => Desk::work(self, call, edit::run).await,

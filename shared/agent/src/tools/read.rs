@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{
     Answer, Failure, PAGE_BYTES,
     desk::{Desk, Source},
-    image,
+    encoding, image,
 };
 use crate::{
     files::{Spot, read_up_to},
@@ -59,10 +59,10 @@ pub fn run(desk: &Desk, Arguments { path, offset, limit }: Arguments) -> Answer 
 
 /// Why a file that starts like this cannot be shown as lines.
 pub fn not_text(start: &[u8]) -> Option<&'static str> {
-    match start {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("it is UTF-16; convert it with iconv"),
-        _ => start[..start.len().min(SNIFF_BYTES)].contains(&0).then_some("it is binary; examine it with a command"),
+    if encoding::is_utf_16(start) {
+        return Some(encoding::UTF_16);
     }
+    start[..start.len().min(SNIFF_BYTES)].contains(&0).then_some("it is binary; examine it with a command")
 }
 
 fn entries(spot: &Spot, path: &str) -> Result<String, Failure> {
@@ -78,6 +78,7 @@ fn page(mut reader: impl BufRead, first: usize, limit: usize) -> io::Result<Stri
     }
     let line_bytes = if limit == 1 { PAGE_BYTES } else { LINE_BYTES };
     let (mut text, mut line, mut crlf) = (String::new(), Vec::new(), false);
+    let mut is_utf_8 = true;
     while !reader.fill_buf()?.is_empty() {
         number += 1;
         if number.saturating_sub(first) == limit || text.len() >= PAGE_BYTES {
@@ -89,20 +90,25 @@ fn page(mut reader: impl BufRead, first: usize, limit: usize) -> io::Result<Stri
         let skipped = if line.ends_with(b"\n") { 0 } else { reader.skip_until(b'\n')? };
         crlf |= line.ends_with(b"\r\n");
         let line = without_line_end(&line);
-        text += &if skipped == 0 {
-            format!("{number}\t{}\n", String::from_utf8_lossy(line))
-        } else {
-            let (shown, whole) = (&line[..whole_characters(&line[..line_bytes])], line.len() + skipped);
-            format!("{number}\t{}… [line cut; it has {whole} bytes]\n", String::from_utf8_lossy(shown))
-        };
+        let shown = if skipped == 0 { line } else { &line[..whole_characters(&line[..line_bytes])] };
+        is_utf_8 &= str::from_utf8(shown).is_ok();
+        text += &format!("{number}\t{}", String::from_utf8_lossy(shown));
+        if skipped > 0 {
+            text += &format!("… [line cut; it has {} bytes]", line.len() + skipped);
+        }
+        text.push('\n');
     }
     match number {
         0 => remark(&mut text, "It is empty."),
         _ if text.is_empty() => {
             return Err(io::Error::other(format!("it has only {}", count(number, "line", "lines"))));
         }
-        _ if crlf => remark(&mut text, "The file has CRLF line endings, which edit keeps."),
+        _ if crlf => remark(&mut text, "The file has CRLF line endings, which edit and write keep."),
         _ => {}
+    }
+    if !is_utf_8 {
+        let limits = "Each \u{fffd} stands for bytes that edit keeps in place, and cannot add or move.";
+        remark(&mut text, &format!("The file is not UTF-8. {limits}"));
     }
     Ok(text)
 }

@@ -54,6 +54,11 @@ impl<'a> Edit<'a> {
         memchr_iter(b'\n', &self.view[..at]).count() + 1
     }
 
+    /// The text that is put into the file, as opposed to copied from it.
+    pub fn additions(&self) -> impl Iterator<Item = &str> {
+        hunks(&self.old, &self.new).into_iter().map(|(_, text)| text)
+    }
+
     /// The file with every match replaced, unless that is over `limit` bytes.
     pub fn apply(&self, limit: usize) -> Option<Vec<u8>> {
         let hunks = hunks(&self.old, &self.new);
