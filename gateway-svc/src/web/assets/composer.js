@@ -1,5 +1,6 @@
 // Writing and sending messages. Nothing typed is lost: a draft is stored as it changes, and a message stays stored
-// until the Gateway has it. Each carries a key, so sending it again after a break or a reload is safe.
+// until the Gateway has it. Each carries a key, so sending it again after a break or a reload is safe. A session's
+// messages go one at a time, since the Gateway runs a tab's actions side by side.
 
 import { describe, fields, find, make, report } from "./dom.js";
 import { encode, fit, MAX_IMAGES } from "./images.js";
@@ -18,6 +19,16 @@ import { load, save } from "./storage.js";
 const attached = new Map();
 /** The keys of the messages that this tab is sending. */
 const sending = new Set();
+/**
+ * For each draft, the end of the last send, which the next one waits for.
+ * @type {Map<string, Promise<unknown>>}
+ */
+const lastSend = new Map();
+/**
+ * For each draft, the text of the refused messages that were put back at its start.
+ * @type {Map<string, string>}
+ */
+const givenBack = new Map();
 
 class Composer extends HTMLElement {
   #form = find("form", HTMLFormElement, this);
@@ -57,7 +68,7 @@ class Composer extends HTMLElement {
 
   /** Takes up the messages that an earlier page left unsent. */
   #resume() {
-    for (const message of this.#unsent().filter(({ key }) => !sending.has(key))) {
+    for (const message of this.#leftByOthers()) {
       if (message.hadImages) {
         // Without its images, a message would not be the one that was written.
         this.#giveBack(message.fields, [], new Error("This may not have been sent. Attach its images again."));
@@ -80,6 +91,11 @@ class Composer extends HTMLElement {
   /** @returns {Unsent[]} */
   #unsent() {
     return load(`unsent:${this.#name}`, []);
+  }
+
+  /** The unsent messages of earlier pages and of other tabs. */
+  #leftByOthers() {
+    return this.#unsent().filter(({ key }) => !sending.has(key));
   }
 
   /** @param {string} key */
@@ -113,10 +129,13 @@ class Composer extends HTMLElement {
 
   #submit() {
     if (!this.#text.value.trim() && this.#images.length === 0) return;
+    // What another tab has yet to send was written first. Only that tab has its images.
+    for (const earlier of this.#leftByOthers().filter(({ hadImages }) => !hadImages)) this.#send(earlier, []);
     const key = crypto.getRandomValues(new BigUint64Array(2)).join("-");
     const images = this.#images;
     const message = { key, fields: fields(this.#form), hadImages: images.length > 0 };
     save(`unsent:${this.#name}`, [...this.#unsent(), message]);
+    givenBack.delete(this.#name);
     this.#text.value = "";
     this.#images = [];
     this.#store();
@@ -134,9 +153,12 @@ class Composer extends HTMLElement {
     document.getElementById("outbox")?.append(bubble);
     const transcript = document.querySelector("o-transcript");
     if (transcript instanceof Transcript) transcript.follow();
+    const action = { ...JSON.parse(this.getAttribute("action") ?? ""), ...fields, key };
+    const deliver = async () => insist({ ...action, images: await Promise.all(images.map(encode)) });
+    const delivery = Promise.resolve(lastSend.get(this.#name)).then(deliver, deliver);
+    lastSend.set(this.#name, delivery);
     try {
-      const action = { ...JSON.parse(this.getAttribute("action") ?? ""), ...fields, key };
-      const patches = await insist({ ...action, images: await Promise.all(images.map(encode)) });
+      const patches = await delivery;
       if (this.isConnected) apply(patches);
     } catch (error) {
       this.#giveBack(fields, images, error);
@@ -147,14 +169,20 @@ class Composer extends HTMLElement {
   }
 
   /**
-   * Puts a refused message back, before whatever has been typed since. The user may have left the page meanwhile.
+   * Puts a refused message back, after those refused before it and before whatever has been typed since. The user may
+   * have left the page meanwhile.
    * @param {Fields} refused
    * @param {Blob[]} images
    * @param {unknown} error
    */
   #giveBack(refused, images, error) {
-    const typed = load(`draft:${this.#name}`, { text: "" }).text;
-    const draft = { ...refused, text: [refused.text, typed].filter(Boolean).join("\n\n") };
+    const text = load(`draft:${this.#name}`, { text: "" }).text;
+    const remembered = givenBack.get(this.#name) ?? "";
+    const earlier = text.startsWith(remembered) ? remembered : "";
+    const typed = text.slice(earlier.length).replace(/^\n\n/, "");
+    const returned = [earlier, refused.text].filter(Boolean).join("\n\n");
+    givenBack.set(this.#name, returned);
+    const draft = { ...refused, text: [returned, typed].filter(Boolean).join("\n\n") };
     save(`draft:${this.#name}`, draft);
     this.#images = [...images, ...this.#images];
     const shown = document.getElementById(this.id);
