@@ -10,8 +10,8 @@ pub mod view;
 
 use std::{
     collections::VecDeque,
-    sync::Arc,
-    time::{Duration, Instant},
+    sync::{Arc, Weak},
+    time::Duration,
 };
 
 use outrigger_protocol::{
@@ -19,7 +19,7 @@ use outrigger_protocol::{
     ids::random_bytes,
 };
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use crate::domain::{
     entry::{Body, Entry},
@@ -39,7 +39,7 @@ const OUTPUT_TAIL: usize = 16 << 10;
 pub struct Feed {
     /// Tells this feed's cursors from those of an earlier process.
     id: u64,
-    inner: Mutex<Inner>,
+    inner: Arc<Mutex<Inner>>,
     published: watch::Sender<()>,
 }
 
@@ -59,6 +59,8 @@ struct Inner {
     last: u64,
     ring: VecDeque<(Event, usize, Instant)>,
     ring_bytes: usize,
+    /// Whether a task is waiting to trim the ring after a burst.
+    trim_is_due: bool,
     session: control::Session,
     /// The model call whose deltas are wanted, and what it has said.
     calling: Option<Scope>,
@@ -72,7 +74,11 @@ impl Feed {
     pub fn new(identity: &Identity, state: &State) -> Self {
         let mut inner = Inner { session: view::session(identity, state), ..Inner::default() };
         inner.follow(state);
-        Self { id: u64::from_le_bytes(random_bytes()), inner: Mutex::new(inner), published: watch::Sender::new(()) }
+        Self {
+            id: u64::from_le_bytes(random_bytes()),
+            inner: Arc::new(Mutex::new(inner)),
+            published: watch::Sender::new(()),
+        }
     }
 
     /// Publishes a committed change.
@@ -203,9 +209,28 @@ impl Feed {
         let before = inner.last;
         edit(&mut inner);
         let grew = inner.last > before;
+        if inner.ring_bytes > KEEP.1 && !inner.trim_is_due {
+            inner.trim_is_due = true;
+            tokio::spawn(trim_after_burst(Arc::downgrade(&self.inner)));
+        }
         drop(inner);
         if grew {
             self.published.send_replace(());
+        }
+    }
+}
+
+/// Frees what a burst took, which would otherwise stay until the next event, however long the session idles.
+async fn trim_after_burst(inner: Weak<Mutex<Inner>>) {
+    loop {
+        tokio::time::sleep(BURST.0).await;
+        let Some(inner) = inner.upgrade() else { return };
+        let mut inner = inner.lock();
+        inner.trim(Instant::now());
+        if inner.ring_bytes <= KEEP.1 {
+            inner.ring.shrink_to_fit();
+            inner.trim_is_due = false;
+            return;
         }
     }
 }
@@ -228,6 +253,10 @@ impl Inner {
         let size = EVENT_OVERHEAD + event.encoded_len();
         self.ring.push_back((event, size, now));
         (self.last, self.ring_bytes) = (self.last + 1, self.ring_bytes + size);
+        self.trim(now);
+    }
+
+    fn trim(&mut self, now: Instant) {
         while let Some(&(_, size, at)) = self.ring.front()
             && ![KEEP, BURST].iter().any(|&(age, bytes)| now - at < age && self.ring_bytes <= bytes)
         {

@@ -15,8 +15,8 @@ fn details(events: Vec<control::Event>) -> impl Iterator<Item = usize> {
     })
 }
 
-#[test]
-fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
+#[tokio::test]
+async fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
     let mut snapshots = 0;
     for seed in 0..20 {
         let (mut rng, feed) = (fastrand::Rng::with_seed(seed), feed());
@@ -51,5 +51,20 @@ fn a_cursor_of_another_feed_or_of_the_future_gets_a_snapshot() {
     let (feed, other) = (feed(), feed());
     for cursor in [other.format(other.cursor()), feed.format(Cursor(9)), "junk".into()] {
         assert!(matches!(feed.read(feed.parse(&cursor)), Read::Snapshot(..)), "{cursor}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_is_let_go_although_no_event_follows_it() {
+    let feed = feed();
+    for _ in 0..2 {
+        for number in 0..5000 {
+            feed.phase("setup", format!("{number:400}"));
+        }
+        assert!(feed.inner.lock().ring_bytes > KEEP.1);
+        tokio::time::sleep(3 * BURST.0).await;
+        let inner = feed.inner.lock();
+        assert!((1..=KEEP.1).contains(&inner.ring_bytes), "{} bytes are kept", inner.ring_bytes);
+        assert!(inner.ring.capacity() < 1000);
     }
 }
