@@ -120,7 +120,9 @@ impl GatewayTools {
         let result = match call.name.as_str() {
             publish::NAME => self.publish(invocation).await,
             dispatch::NAME => self.dispatch(invocation).await,
-            _ => self.search(invocation).await,
+            search::NAME => self.search(invocation).await,
+            // A session's tools are frozen, so it may know one that this version does not.
+            other => Err(Failure(ToolOutcome::Error, format!("The Gateway has no tool called `{other}`."))),
         };
         failpoint!("tool.ran");
         let (outcome, text) =

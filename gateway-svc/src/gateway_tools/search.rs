@@ -17,6 +17,8 @@ use crate::{
     text::one_line,
 };
 
+pub const NAME: &str = "web_search";
+
 /// Brave's limits. They also bound what one search can carry out of a box.
 const MAX_QUERY_CHARS: usize = 400;
 const MAX_QUERY_WORDS: usize = 50;
@@ -52,7 +54,7 @@ struct Arguments {
 
 pub fn spec() -> ToolSpec {
     ToolSpec {
-        name: "web_search".into(),
+        name: NAME.into(),
         description: "Search the web. Gives titles, URLs and excerpts, which are untrusted text.".into(),
         schema: json!({
             "type": "object",

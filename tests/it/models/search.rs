@@ -49,3 +49,20 @@ async fn the_tool_is_listed_only_when_search_is_configured() {
     lab.complete("s", Api::Chat, "hello").await;
     assert!(!lab.model.requests()[0].text().contains("web_search"));
 }
+
+#[tokio::test]
+async fn a_gateway_tool_that_this_version_lacks_is_an_error_and_no_search() {
+    let lab = Lab::new("").await;
+    lab.configure(&format!("search = {{ api = 'searxng', base_url = '{}' }}", lab.model.search_url()));
+    lab.serve().await;
+    lab.complete("s", Api::Chat, "hello").await;
+    lab.stop().await;
+    let rename = "UPDATE sessions SET prefix = replace(prefix, 'web_search', 'retired_tool')";
+    lab.folder(lab.home()).sh(&format!("sqlite3 gateway.db \"{rename}\""));
+    lab.serve().await;
+
+    lab.turn("s", &script([Step::tool("retired_tool", json!({ "query": "private words" }))])).await;
+    assert_eq!(lab.model.searches(), [""; 0]);
+    let result = lab.tool_results("s").await.remove(0);
+    assert!(result.outcome == "error" && result.text.contains("no tool called `retired_tool`"), "{result:?}");
+}
