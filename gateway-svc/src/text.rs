@@ -49,6 +49,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// The text as a Markdown quotation, so that none of its lines can pass for the writer's own.
+pub fn block_quote(text: &str) -> String {
+    let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).map(|line| format!("> {line}")).collect();
+    lines.join("\n")
+}
+
 /// The text as one word for a POSIX shell.
 pub fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))

@@ -2,7 +2,7 @@
 //!
 //! These are stored as JSON. A field may be added with a default, and never renamed or given a new meaning.
 
-use std::ops::AddAssign;
+use std::{ops::AddAssign, sync::Arc};
 
 use outrigger_protocol::ids::RunId;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,8 @@ pub enum Body {
         text: String,
         images: Vec<Image>,
     },
-    Assistant(Assistant),
+    /// Shared, so that a long reply is not copied for each offer of it to the database.
+    Assistant(Arc<Assistant>),
     ToolResult(ToolResult),
     /// A fact for the model, from the Gateway or the worker.
     Note {
@@ -60,8 +61,25 @@ pub struct Assistant {
     pub calls: Vec<ToolCall>,
     pub stop: Stop,
     pub usage: Usage,
-    /// The reply in the provider's own JSON, signatures included.
+    /// The reply in the provider's own JSON, signatures included. Empty if `text` says it all.
     pub opaque: String,
+}
+
+/// Why a reply without tool calls does not answer the user. Each `reason` is the provider's word for why it stopped.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Flaw {
+    #[error("the model's reply was empty (it stopped for the reason \"{reason}\")")]
+    Empty { reason: String },
+    #[error("the model's reply held only reasoning")]
+    OnlyReasoning,
+    #[error("the model's reply held no usable tool call, though it stopped for the reason \"{reason}\"")]
+    MissingCall { reason: String },
+    #[error("the model wrote a tool call as text, which its server did not parse, so nothing ran")]
+    CallAsText,
+    #[error("the model refused the request (it stopped for the reason \"{reason}\")")]
+    Refused { reason: String },
+    #[error("the reply may be cut short, since it stopped for the unknown reason \"{reason}\"")]
+    UnknownEnd { reason: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -127,6 +127,8 @@ impl Run {
         *self.lane.encoded.lock() = Some(encoded);
 
         let Answer { reply, audit, attempt } = asked.map_err(|failure| failure.error)?;
+        let flaw = attempt.flaw(&reply);
+        let reply = Arc::new(reply);
         self.release(attempt);
         let frozen = self.session.frozen().await?;
         let finish = |draft: &mut Draft| {
@@ -135,7 +137,10 @@ impl Run {
                     Give it a larger window (for Ollama, OLLAMA_CONTEXT_LENGTH), and set `context_window` to match.";
                 draft.notice(Level::Warning, why);
             }
-            draft.finish_call(&self.scope, reply.clone(), &frozen.prefix)
+            match &flaw {
+                Some(flaw) => draft.finish_flawed_call(&self.scope, reply.clone(), flaw),
+                None => draft.finish_call(&self.scope, reply.clone(), &frozen.prefix),
+            }
         };
         self.store("call.finish", Some(audit), finish).await
     }

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Answer, Cause, Decoder, Dialect, Model, append,
+    Answer, Decoder, Dialect, Model, append,
+    arguments::Arguments,
     draft::{Draft, update},
+    ending::Ending,
     error::Problem,
-    string, tools,
+    json_bytes, string, tools,
 };
-use crate::domain::entry::{Image, Prefix, Stop, ToolCall};
+use crate::domain::entry::{Image, Prefix, ToolCall};
 
 pub struct Anthropic;
 
@@ -76,7 +78,7 @@ struct Blocks {
 
 struct Block {
     fields: Map<String, Value>,
-    input: String,
+    input: Arguments,
     closed: bool,
 }
 
@@ -101,15 +103,16 @@ impl Blocks {
         match string(&block["type"]) {
             "text" => Draft::end_paragraph(&mut draft.text),
             "thinking" => Draft::end_paragraph(&mut draft.thinking),
-            _ => draft.size += block.to_string().len(),
+            _ => {}
         }
         draft.open_block();
-        draft.say(string(&block["text"]));
-        draft.think(string(&block["thinking"]));
+        draft.size += json_bytes(block);
+        draft.text.push_str(string(&block["text"]));
+        draft.thinking.push_str(string(&block["thinking"]));
         let (Some(index), Value::Object(fields)) = (event["index"].as_u64(), event["content_block"].take()) else {
             return Err(Problem::broken("a block starts without its index or its content"));
         };
-        let replaced = self.blocks.insert(index, Block { fields, input: String::new(), closed: false });
+        let replaced = self.blocks.insert(index, Block { fields, input: Arguments::default(), closed: false });
         replaced.map_or(Ok(()), |_| Err(Problem::broken("a block starts twice")))
     }
 
@@ -129,22 +132,21 @@ impl Blocks {
             _ => draft.size += more.len(),
         }
         match field {
-            "partial_json" => block.input.push_str(more),
+            "partial_json" => block.input.push(more),
             _ => append(&mut block.fields, field, more),
         }
         Ok(())
     }
 
-    fn stop(&self) -> Result<Stop, Problem> {
-        match self.stop_reason.as_str() {
-            "max_tokens" => Ok(Stop::Length),
-            "refusal" => Ok(Stop::Refusal),
-            "model_context_window_exceeded" => Err(Problem::new(Cause::Overflow, "the reply filled the window")),
-            _ if self.blocks.values().any(|block| !block.closed) => Err(Problem::broken("a block never ended")),
-            "end_turn" | "tool_use" | "stop_sequence" => Ok(Stop::End),
-            "pause_turn" => Ok(Stop::Pause),
-            other => Err(Problem::broken(format!("the reply stopped for the reason \"{other}\""))),
+    fn ending(&self) -> Result<Ending, Problem> {
+        if self.stop_reason.is_empty() {
+            return Err(Problem::broken("the reply stopped without a reason"));
         }
+        let ending = Ending::parse(&self.stop_reason)?;
+        if ending.is_whole() && self.blocks.values().any(|block| !block.closed) {
+            return Err(Problem::broken("a block never ended"));
+        }
+        Ok(ending)
     }
 }
 
@@ -159,7 +161,7 @@ impl Decoder for Blocks {
                 self.usage(&event["usage"], draft);
                 self.stop_reason = event["delta"]["stop_reason"].as_str().unwrap_or(&self.stop_reason).into();
             }
-            "message_stop" => (draft.stop, draft.ended) = (Some(self.stop()?), true),
+            "message_stop" => draft.end(self.ending()?),
             _ => {}
         }
         Ok(())
@@ -168,6 +170,7 @@ impl Decoder for Blocks {
     fn finish(&mut self, draft: &mut Draft) -> Vec<Value> {
         let mut content = Vec::new();
         for Block { mut fields, input, .. } in std::mem::take(&mut self.blocks).into_values() {
+            let input = input.finish();
             let field = |name| fields.get(name).unwrap_or(&Value::Null);
             match string(field("type")) {
                 // The API sends blank text blocks, and refuses them in a history.
@@ -182,6 +185,12 @@ impl Decoder for Blocks {
             }
             content.push(Value::Object(fields));
         }
-        if content.is_empty() { content } else { vec![json!({ "role": "assistant", "content": content })] }
+        if content.is_empty() {
+            return content;
+        }
+        // `json!` would copy the blocks.
+        let mut message = json!({ "role": "assistant" });
+        message["content"] = content.into();
+        vec![message]
     }
 }

@@ -3,12 +3,15 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    Answer, Decoder, Dialect, Model, append, data_url,
-    draft::{Draft, MAX_CALLS, update},
+    Answer, Decoder, Dialect, Model, append,
+    chat_calls::Calls,
+    data_url,
+    draft::{Draft, update},
+    ending::{Ending, Meaning},
     error::Problem,
-    string, tools,
+    json_bytes, string, tools,
 };
-use crate::domain::entry::{Image, Prefix, Stop, ToolCall};
+use crate::domain::entry::{Image, Prefix, ToolCall};
 
 pub struct Chat;
 
@@ -92,54 +95,42 @@ impl Dialect for Chat {
 
 #[derive(Default)]
 struct Chunks {
-    calls: Vec<Call>,
+    calls: Calls,
     /// The name under which reasoning came, and so goes back.
     reasoning_field: Option<&'static str>,
     reasoning_details: Vec<Map<String, Value>>,
 }
 
-#[derive(Default)]
-struct Call {
-    index: Option<u64>,
-    id: String,
-    name: String,
-    arguments: String,
-    /// Gemini's signature.
-    extra_content: Value,
+/// Takes in `content`, which is a string or, from Mistral and some proxies, parts that hold text or reasoning.
+fn read_content(content: &Value, draft: &mut Draft, add: fn(&mut Draft, &str)) {
+    match content {
+        Value::String(text) => add(draft, text),
+        Value::Array(parts) => parts.iter().for_each(|part| read_content(part, draft, add)),
+        Value::Object(_) => {
+            let is_reasoning = matches!(string(&content["type"]), "thinking" | "reasoning");
+            read_content(&content["thinking"], draft, Draft::think);
+            read_content(&content["text"], draft, if is_reasoning { Draft::think } else { add });
+            read_content(&content["refusal"], draft, add);
+        }
+        _ => {}
+    }
+}
+
+/// The ending that a choice gives, if it gives one.
+fn read_ending(choice: &Value) -> Result<Option<Ending>, Problem> {
+    let reason = string(&choice["finish_reason"]);
+    if reason.is_empty() {
+        return Ok(None);
+    }
+    if !choice["error"].is_null() {
+        return Err(Problem::reported(None, choice));
+    }
+    // OpenRouter turns a reason that it does not know into "stop", and passes on the provider's beside it.
+    let native = Ending::parse(string(&choice["native_finish_reason"]))?;
+    if native.is_whole() { Ending::parse(reason).map(Some) } else { Ok(Some(native)) }
 }
 
 impl Chunks {
-    fn fragment(&mut self, fragment: &Value, draft: &mut Draft) -> Result<(), Problem> {
-        let (index, id, function) = (fragment["index"].as_u64(), string(&fragment["id"]), &fragment["function"]);
-        let name = string(&function["name"]);
-        // Servers reuse and omit indexes, so a new id starts a new call. With no ids, a second name does.
-        let same_index = |call: &Call| index.is_none() || call.index == index;
-        let known = self.calls.iter().rposition(|call| same_index(call) && (id.is_empty() || call.id == id));
-        let renamed = |call: &Call| id.is_empty() && call.id.is_empty() && !name.is_empty() && !call.name.is_empty();
-        let position = known.filter(|&position| !renamed(&self.calls[position])).unwrap_or_else(|| {
-            draft.open_block();
-            self.calls.push(Call { index, id: id.into(), ..Call::default() });
-            self.calls.len() - 1
-        });
-        if position >= MAX_CALLS {
-            return Err(Problem::broken(format!("the reply has more than {MAX_CALLS} tool calls")));
-        }
-        let call = &mut self.calls[position];
-        if call.name.is_empty() {
-            call.name = name.into();
-        }
-        let before = call.arguments.len();
-        match &function["arguments"] {
-            whole @ Value::Object(_) => call.arguments.push_str(&whole.to_string()),
-            more => call.arguments.push_str(string(more)),
-        }
-        draft.size += call.arguments.len() - before;
-        if call.extra_content.is_null() {
-            call.extra_content = fragment["extra_content"].clone();
-        }
-        Ok(())
-    }
-
     /// OpenRouter streams each reasoning block in pieces, and wants it back whole.
     fn reasoning_detail(&mut self, piece: &Map<String, Value>, draft: &mut Draft) {
         let encrypted = piece.contains_key("data");
@@ -157,7 +148,11 @@ impl Chunks {
                     append(block, name, more);
                 }
                 _ if block.contains_key(name) && (value.is_null() || value == "") => {}
-                _ => drop(block.insert(name.clone(), value.clone())),
+                _ if block.get(name) == Some(value) => {}
+                _ => {
+                    draft.size += name.len() + json_bytes(value);
+                    block.insert(name.clone(), value.clone());
+                }
             }
         }
     }
@@ -175,8 +170,9 @@ impl Decoder for Chunks {
                 usage["cost"].as_f64().map_or(total.cost_micros, |dollars| (dollars * 1e6).round() as u64);
         }
         let choice = &event["choices"][0];
-        let delta = &choice["delta"];
-        draft.say(string(&delta["content"]));
+        // A server that cannot stream sends its whole reply as one `message`.
+        let delta = if choice["delta"].is_null() && draft.size == 0 { &choice["message"] } else { &choice["delta"] };
+        read_content(&delta["content"], draft, Draft::say);
         draft.say(string(&delta["refusal"]));
         // vLLM sends the same text under both names.
         if let Some(field) =
@@ -189,27 +185,26 @@ impl Decoder for Chunks {
             self.reasoning_detail(piece, draft);
         }
         for fragment in delta["tool_calls"].as_array().into_iter().flatten() {
-            self.fragment(fragment, draft)?;
+            self.calls.add(fragment, draft)?;
         }
-        draft.stop = match string(&choice["finish_reason"]) {
-            "" => draft.stop,
-            "length" | "model_length" => Some(Stop::Length),
-            "content_filter" => Some(Stop::Refusal),
-            "error" | "abort" | "insufficient_system_resource" => return Err(Problem::reported(None, choice)),
-            _ => draft.stop.or(Some(Stop::End)),
-        };
+        // Some servers follow their real reason with a plain "stop".
+        if let Some(ending) = read_ending(choice)?
+            && (draft.ending.is_none() || ending.meaning != Meaning::Finished)
+        {
+            draft.ending = Some(ending);
+        }
         Ok(())
     }
 
     fn finish(&mut self, draft: &mut Draft) -> Vec<Value> {
-        let whole = |call: Call| {
-            let mut whole = tool_call(&draft.call(&call.id, &call.name, &call.arguments));
+        let mut calls = Vec::new();
+        for call in std::mem::take(&mut self.calls).finish() {
+            let mut whole = tool_call(&draft.call(&call.id, &call.name, &call.arguments.finish()));
             if !call.extra_content.is_null() {
                 whole["extra_content"] = call.extra_content;
             }
-            whole
-        };
-        let calls = self.calls.drain(..).map(whole).collect();
+            calls.push(whole);
+        }
         let mut message = assistant(&draft.text, calls);
         if let Some(field) = self.reasoning_field {
             message[field] = draft.thinking.as_str().into();

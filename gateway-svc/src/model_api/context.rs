@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem, sync::Arc};
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use super::{Answer, Model, dialect, draft::replayable};
+use super::{Answer, Model, dialect, draft::replayable, framing};
 use crate::domain::entry::{Assistant, Body, EntryId, Image, Prefix, ToolOutcome, ToolResult, Usage};
 
 /// Encoded history is shared in pieces of at least this size. Only what follows the last piece is copied each step.
@@ -80,7 +80,7 @@ impl Context {
     pub fn push(&mut self, id: EntryId, body: &Body) {
         match body {
             Body::User { text, images } => self.user(text, images),
-            Body::Note { text } => self.user(&format!("<note>\n{text}\n</note>"), &[]),
+            Body::Note { text } => self.user(&framing::note(text), &[]),
             Body::Summary { text } => {
                 let lead = "The conversation so far was replaced by this summary, to make room. Go on from it.";
                 self.user(&format!("{lead}\n\n{text}"), &[]);

@@ -3,7 +3,7 @@
 use outrigger_protocol::ids::random_bytes;
 use serde_json::{Map, Value};
 
-use super::{Decoder, Model, error::Problem};
+use super::{Decoder, Model, dialect, ending::Ending, error::Problem};
 use crate::domain::entry::{Assistant, Stop, ToolCall, Usage};
 
 /// Far more than models ask for at once, and few enough for two hex digits in a replayed id.
@@ -22,7 +22,7 @@ pub struct Draft {
     /// Bytes of output of any kind. An event that adds none is a ping.
     pub size: usize,
     /// Set once the provider has said why it stopped.
-    pub stop: Option<Stop>,
+    pub ending: Option<Ending>,
     /// Set by the last event of the stream.
     pub ended: bool,
     calls: Vec<ToolCall>,
@@ -41,6 +41,12 @@ impl Draft {
 
     pub fn open_block(&mut self) {
         self.size += BLOCK_BYTES;
+    }
+
+    /// Takes the last event of the stream.
+    pub fn end(&mut self, ending: Ending) {
+        self.ending = Some(ending);
+        self.ended = true;
     }
 
     /// Keeps the text of separate blocks apart.
@@ -65,15 +71,17 @@ impl Draft {
     }
 
     pub fn finish(&mut self, decoder: &mut dyn Decoder, model: &Model) -> Result<Assistant, Problem> {
-        let stop = self.stop.ok_or_else(|| Problem::broken("the stream ended without a final event"))?;
+        let ending = self.ending.clone().ok_or_else(|| Problem::broken("the stream ended without a final event"))?;
+        let stop = ending.stop();
         // Nothing of a cut or refused reply can be trusted to be whole, so only its text is kept.
-        let whole = !matches!(stop, Stop::Length | Stop::Refusal);
+        let whole = ending.is_whole();
         let messages = if whole { decoder.finish(self) } else { Vec::new() };
         if self.calls.len() > MAX_CALLS {
             return Err(Problem::broken(format!("the reply has more than {MAX_CALLS} tool calls")));
         }
         // Providers refuse a history with a reply that holds nothing but reasoning.
         let replayed = whole && (!self.calls.is_empty() || !self.text.trim().is_empty() || stop == Stop::Pause);
+        let opaque = if replayed && !self.is_plain_text(&messages, model) { encode(messages) } else { String::new() };
         Ok(Assistant {
             model: model.reference.clone(),
             api: model.api,
@@ -82,9 +90,31 @@ impl Draft {
             thinking: std::mem::take(&mut self.thinking),
             calls: std::mem::take(&mut self.calls),
             usage: model.priced(self.usage),
-            opaque: if replayed && !messages.is_empty() { Value::from(messages).to_string() } else { String::new() },
+            opaque,
         })
     }
+
+    /// Whether a request would hold these very messages if it were made from the text, which is then stored only once.
+    fn is_plain_text(&self, messages: &[Value], model: &Model) -> bool {
+        self.calls.is_empty()
+            && !self.text.trim().is_empty()
+            && is_same_json(messages, &dialect(model.api).reply(Some(&self.text), &[]))
+    }
+}
+
+/// Unlike `==`, this minds the order of fields.
+fn is_same_json(one: &[Value], other: &[Value]) -> bool {
+    let hash = |messages: &[Value]| {
+        let mut hasher = blake3::Hasher::new();
+        serde_json::to_writer(&mut hasher, messages).expect("hashing cannot fail");
+        hasher.finalize()
+    };
+    one == other && hash(one) == hash(other)
+}
+
+/// The messages as a JSON array, or nothing if there are none.
+fn encode(messages: Vec<Value>) -> String {
+    if messages.is_empty() { String::new() } else { Value::from(messages).to_string() }
 }
 
 /// The call with a name and arguments that no provider refuses in a history. Its result tells the model what was wrong.

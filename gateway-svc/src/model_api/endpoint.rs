@@ -21,7 +21,7 @@ use super::{
 use crate::{
     clock::{self, Millis},
     config::models::{KeySource, ModelProvider, parse_base_url},
-    domain::entry::{Api, Assistant, Usage},
+    domain::entry::{Api, Assistant, Flaw, Usage},
     failpoint, text,
 };
 
@@ -66,6 +66,11 @@ impl Attempt {
 
     pub fn usage(&self, model: &Model) -> Usage {
         self.0.as_ref().map(|reader| model.priced(reader.draft.usage)).unwrap_or_default()
+    }
+
+    /// Why the reply that this attempt gave is no answer, if it is none.
+    pub fn flaw(&self, reply: &Assistant) -> Option<Flaw> {
+        self.0.as_ref()?.draft.ending.as_ref()?.flaw(reply)
     }
 
     /// After a whole reply, frees the connection for the next call. Dropping the attempt hangs up instead.

@@ -5,16 +5,21 @@
 //! holds a key. Each API's own file says what its JSON looks like, and nothing else.
 
 mod anthropic;
+mod arguments;
 mod chat;
+mod chat_calls;
 mod context;
 mod draft;
+mod ending;
 mod endpoint;
 mod error;
+pub mod framing;
 pub mod http;
 pub mod key;
 mod model;
 mod responses;
 mod stream;
+mod surrogates;
 #[cfg(test)]
 mod tests;
 
@@ -98,6 +103,24 @@ fn tools(prefix: &Prefix, shape: impl Fn(&crate::domain::entry::ToolSpec) -> Val
 /// A string field, or "" for anything else: servers send null, or nothing, where others send "".
 fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+/// The size of a value as JSON, found without a copy of it.
+fn json_bytes(value: &Value) -> usize {
+    struct Counter(usize);
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    serde_json::to_writer(&mut counter, value).expect("counting cannot fail");
+    counter.0
 }
 
 /// Adds to a string field of an object.

@@ -5,10 +5,11 @@ use serde_json::{Map, Value, json};
 use super::{
     Answer, Decoder, Dialect, Model, data_url,
     draft::{Draft, update},
+    ending::Ending,
     error::Problem,
-    string, tools,
+    json_bytes, string, tools,
 };
-use crate::domain::entry::{Image, Prefix, Stop, ToolCall};
+use crate::domain::entry::{Image, Prefix, ToolCall};
 
 pub struct Responses;
 
@@ -80,24 +81,60 @@ struct Items {
 }
 
 impl Items {
-    fn end(&mut self, response: &Value, stop: Stop, draft: &mut Draft) -> Result<(), Problem> {
-        let (usage, total) = (&response["usage"], &mut draft.usage);
+    fn add(&mut self, item: Value, draft: &mut Draft) {
+        if is_call(&item) {
+            // A call that is reported twice, id and all, must not run twice.
+            if !string(&item["call_id"]).is_empty() && self.done.contains(&item) {
+                return;
+            }
+            self.unfinished_calls = self.unfinished_calls.saturating_sub(1);
+        }
+        self.done_bytes += json_bytes(&item);
+        draft.size = self.done_bytes.max(draft.size + 1);
+        self.done.push(item);
+    }
+
+    fn end(&mut self, mut event: Value, draft: &mut Draft) -> Result<(), Problem> {
+        let response = &event["response"];
+        let usage = &response["usage"];
+        let total = &mut draft.usage;
         update(&mut total.input_tokens, &usage["input_tokens"]);
         update(&mut total.output_tokens, &usage["output_tokens"]);
         update(&mut total.cache_read_tokens, &usage["input_tokens_details"]["cached_tokens"]);
         update(&mut total.cache_write_tokens, &usage["input_tokens_details"]["cache_write_tokens"]);
-        if self.done.is_empty() {
-            self.done = response["output"].as_array().cloned().unwrap_or_default();
-            let calls = self.done.iter().filter(|item| item["type"] == "function_call").count();
-            self.unfinished_calls = self.unfinished_calls.saturating_sub(calls);
+        if response["status"] == "failed" {
+            return Err(Problem::reported(None, response));
         }
-        let cut = |item: &Value| item["type"] == "function_call" && item["status"] == "incomplete";
-        if stop == Stop::End && (self.unfinished_calls > 0 || self.done.iter().any(cut)) {
+        let is_incomplete = event["type"] == "response.incomplete" || response["status"] == "incomplete";
+        let ending = Ending::parse(match string(&response["incomplete_details"]["reason"]) {
+            "" if is_incomplete => "max_output_tokens",
+            "" => response["status"].as_str().unwrap_or("completed"),
+            reason => reason,
+        })?;
+        // Some servers leave out an item's own `done` event.
+        if let Some(Value::Array(output)) = event.pointer_mut("/response/output").map(Value::take)
+            && output.len() > self.done.len()
+        {
+            self.unfinished_calls += self.done.drain(..).filter(is_call).count();
+            self.done_bytes = 0;
+            output.into_iter().for_each(|item| self.add(item, draft));
+        }
+        let is_cut = |item: &Value| is_call(item) && item["status"] == "incomplete";
+        if ending.is_whole() && (self.unfinished_calls > 0 || self.done.iter().any(is_cut)) {
             return Err(Problem::broken("a tool call never ended"));
         }
-        (draft.stop, draft.ended) = (Some(stop), true);
+        draft.end(ending);
         Ok(())
     }
+}
+
+fn is_call(item: &Value) -> bool {
+    item["type"] == "function_call"
+}
+
+fn texts(message: &Value) -> impl Iterator<Item = &str> {
+    let parts = message["content"].as_array().into_iter().flatten();
+    parts.map(|part| part["text"].as_str().unwrap_or(string(&part["refusal"])))
 }
 
 impl Decoder for Items {
@@ -116,21 +153,8 @@ impl Decoder for Items {
                     _ => {}
                 }
             }
-            "output_item.done" => {
-                let item = event["item"].take();
-                self.unfinished_calls = self.unfinished_calls.saturating_sub((item["type"] == "function_call").into());
-                self.done_bytes += item.to_string().len();
-                draft.size = self.done_bytes.max(draft.size + 1);
-                self.done.push(item);
-            }
-            "completed" | "incomplete" => {
-                let stop = match string(&response["incomplete_details"]["reason"]) {
-                    "content_filter" => Stop::Refusal,
-                    _ if event["type"] == "response.incomplete" || response["status"] == "incomplete" => Stop::Length,
-                    _ => Stop::End,
-                };
-                self.end(response, stop, draft)?;
-            }
+            "output_item.done" => self.add(event["item"].take(), draft),
+            "completed" | "incomplete" => self.end(event, draft)?,
             "failed" => return Err(Problem::reported(None, response)),
             _ => {}
         }
@@ -143,12 +167,16 @@ impl Decoder for Items {
         let empty = |item: &Value| item["encrypted_content"].is_null() && item["content"][0].is_null();
         items.retain(|item| item.is_object() && !(item["type"] == "reasoning" && empty(item)));
         while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
-        if draft.text.is_empty() {
-            let parts =
-                items.iter().filter(|item| item["type"] == "message").flat_map(|item| item["content"].as_array());
-            draft.text = parts.flatten().map(|part| string(&part["text"])).collect();
+        // The items hold all of the text, even where a server has left out deltas.
+        let messages = || items.iter().filter(|item| item["type"] == "message");
+        if messages().flat_map(texts).map(str::len).sum::<usize>() > draft.text.len() {
+            draft.text.clear();
+            for message in messages() {
+                Draft::end_paragraph(&mut draft.text);
+                draft.text.extend(texts(message));
+            }
         }
-        for item in items.iter_mut().filter(|item| item["type"] == "function_call") {
+        for item in items.iter_mut().filter(|item| is_call(item)) {
             let call = draft.call(string(&item["call_id"]), string(&item["name"]), string(&item["arguments"]));
             (item["call_id"], item["name"], item["arguments"]) =
                 (call.id.into(), call.name.into(), call.arguments.into());

@@ -15,13 +15,16 @@ use serde_json::Value;
 use sse_stream::{Sse, SseByteStream};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Cause, Decoder, Model, dialect, draft::Draft, error::Problem};
+use super::{Cause, Decoder, Model, dialect, draft::Draft, error::Problem, surrogates::Surrogates};
 use crate::{domain::entry::Assistant, text};
 
 /// How long to wait for what follows a reply's end: its usage, or the end of the HTTP body.
 const TRAILER_DEADLINE: Duration = Duration::from_secs(5);
 /// An event may repeat a whole reply, escaped, and the request's system text and tools.
 const EVENT_OVERHEAD_BYTES: usize = 1 << 20;
+/// Events that are waiting are passed on together, up to about this much. A larger piece could push watchers off the
+/// feed, and each would then need a copy of the whole reply.
+const DELTA_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -38,6 +41,7 @@ pub struct Reader {
     /// The value of `received` past which the event being read is too large.
     ceiling: Arc<AtomicUsize>,
     limits: Limits,
+    surrogates: Surrogates,
     pub draft: Draft,
 }
 
@@ -50,8 +54,14 @@ impl Reader {
             let within = count.fetch_add(piece.len(), Relaxed) <= limit.load(Relaxed);
             if within { Ok(piece) } else { Err(io::ErrorKind::FileTooLarge.into()) }
         });
-        let reader =
-            Self { events: SseByteStream::new(counted.boxed()), received, ceiling, limits, draft: Draft::default() };
+        let reader = Self {
+            events: SseByteStream::new(counted.boxed()),
+            received,
+            ceiling,
+            limits,
+            surrogates: Surrogates::default(),
+            draft: Draft::default(),
+        };
         reader.allow_an_event();
         reader
     }
@@ -66,7 +76,7 @@ impl Reader {
         while !self.draft.ended {
             let Ok(first) = timeout_at(deadline, self.events.next()).await else {
                 // A Chat server that has given its reason for stopping owes nothing more.
-                if self.draft.stop.is_some() {
+                if self.draft.ending.is_some() {
                     break;
                 }
                 return Err(stalled(self.limits.stall));
@@ -75,6 +85,7 @@ impl Reader {
             let mut taken = self.take(first, &mut *decoder);
             while taken.is_ok()
                 && !self.draft.ended
+                && self.draft.size - size < DELTA_BYTES
                 && let Some(next) = self.events.next().now_or_never()
             {
                 taken = self.take(next, &mut *decoder);
@@ -86,7 +97,7 @@ impl Reader {
             if self.draft.size > size {
                 deadline = Instant::now() + self.limits.stall;
             }
-            if self.draft.stop.is_some() {
+            if self.draft.ending.is_some() {
                 deadline = deadline.min(Instant::now() + TRAILER_DEADLINE);
             }
         }
@@ -104,29 +115,39 @@ impl Reader {
     }
 
     fn take(&mut self, next: Option<Result<Sse, sse_stream::Error>>, decoder: &mut dyn Decoder) -> Result<(), Problem> {
-        let too_large = || Problem::new(Cause::TooLarge, format!("over {} bytes", self.limits.reply_bytes));
+        let limit = self.limits.reply_bytes;
+        let too_large = || Problem::new(Cause::TooLarge, format!("over {limit} bytes"));
         let event = match next {
             Some(Ok(event)) => event,
             Some(Err(_)) if self.received() > self.ceiling.load(Relaxed) => return Err(too_large()),
-            Some(Err(error)) if self.draft.stop.is_none() => {
+            Some(Err(error)) if self.draft.ending.is_none() => {
                 return Err(Problem::broken(format!("the stream broke off: {}", text::chain(&error))));
             }
             None | Some(Err(_)) => Sse::default().data("[DONE]"),
         };
         self.allow_an_event();
+        let name = event.event.as_deref().unwrap_or_default();
         match event.data.as_deref().unwrap_or_default().trim() {
-            "" => {}
+            "" | "null" if name != "error" => {}
             "[DONE]" => self.draft.ended = true,
+            _ if matches!(name, "ping" | "keepalive") => {}
             data => {
-                let value = serde_json::from_str(data).ok().filter(Value::is_object);
-                let value = value.ok_or_else(|| Problem::broken(format!("an event is not a JSON object: {data}")))?;
-                if !value["error"].is_null() || value["type"] == "error" || event.event.as_deref() == Some("error") {
+                let value = self.parse(data)?;
+                if !value["error"].is_null() || value["type"] == "error" || name == "error" {
                     return Err(Problem::reported(None, &value));
                 }
+                // A large event is held only once while it is decoded.
+                drop(event);
                 decoder.event(value, &mut self.draft)?;
             }
         }
-        if self.draft.size > self.limits.reply_bytes { Err(too_large()) } else { Ok(()) }
+        if self.draft.size > limit { Err(too_large()) } else { Ok(()) }
+    }
+
+    fn parse(&mut self, data: &str) -> Result<Value, Problem> {
+        let parsed = serde_json::from_str(data).or_else(|_| serde_json::from_str(&self.surrogates.mend(data)));
+        let object = parsed.ok().filter(Value::is_object);
+        object.ok_or_else(|| Problem::broken(format!("an event is not a JSON object: {data}")))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The decoders under every way of splitting, cutting and mangling a stream, and the errors that providers send.
 
+mod oddities;
+
 use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -128,7 +130,7 @@ fn exchange(reply: Assistant) -> Vec<Body> {
             images: vec![],
         })
         .collect();
-    [user("go"), Body::Assistant(reply)].into_iter().chain(results.into_iter().map(Body::ToolResult)).collect()
+    [user("go"), Body::Assistant(reply.into())].into_iter().chain(results.into_iter().map(Body::ToolResult)).collect()
 }
 
 #[tokio::test]

@@ -3,9 +3,11 @@
 mod accounting;
 mod aimock;
 mod compaction;
+mod endings;
 mod export;
 mod faults;
 mod keys;
+mod notes;
 mod search;
 mod strictness;
 mod transports;

@@ -51,7 +51,7 @@ impl Player {
         }
         match self.fault {
             None => {
-                self.wire.finish(step.ending);
+                self.wire.finish(step.ending, step.reason.as_deref());
                 self.shared.requests.send_modify(|requests| requests[self.request].answered = Some(now_micros()));
             }
             Some(Fault::EarlyError | Fault::ErrorEvent) => self.wire.overloaded(),

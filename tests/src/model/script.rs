@@ -23,6 +23,7 @@ pub struct Step {
     pub(super) gate_midway: Option<String>,
     pub(super) faults: Option<Vec<(Fault, usize)>>,
     pub(super) ending: Option<Ending>,
+    pub(super) reason: Option<String>,
     pub(super) dialect: Option<Dialect>,
     pub(super) split_seed: Option<u64>,
     pub(super) input_tokens: Option<usize>,
@@ -154,6 +155,11 @@ impl Step {
 
     pub fn ending(self, ending: Ending) -> Self {
         Self { ending: Some(ending), ..self }
+    }
+
+    /// Ends with this word as the reason, in place of the API's own. On Responses the reply is then incomplete.
+    pub fn stopping_for(self, reason: &str) -> Self {
+        Self { reason: Some(reason.into()), ..self }
     }
 
     pub fn dialect(self, dialect: Dialect) -> Self {

@@ -183,7 +183,7 @@ impl Wire {
         self.calls += 1;
     }
 
-    pub fn finish(&mut self, ending: Option<Ending>) {
+    pub fn finish(&mut self, ending: Option<Ending>, reason: Option<&str>) {
         let terse = self.dialect == Some(Dialect::Terse);
         let (anthropic, responses, chat) = match ending {
             Some(Ending::Length) => ("max_tokens", Some("max_output_tokens"), "length"),
@@ -192,6 +192,9 @@ impl Wire {
             None if self.calls > 0 => ("tool_use", None, if terse { "stop" } else { "tool_calls" }),
             None => ("end_turn", None, "stop"),
         };
+        let anthropic = reason.unwrap_or(anthropic);
+        let responses = reason.or(responses);
+        let chat = reason.unwrap_or(chat);
         let (input, output, cached) =
             (self.input_tokens, self.output_tokens, json!({ "cached_tokens": self.cached_tokens }));
         match self.api {

@@ -1,11 +1,13 @@
 //! A model call: admitted, tried one or more times, and given exactly one result.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Append, Draft, OpenCall, Outcome, Scope, State, transcript::check_next};
 use crate::domain::{
     Refused,
-    entry::{Assistant, Body, EntryId, Prefix, Stop},
+    entry::{Assistant, Body, EntryId, Flaw, Prefix, Stop},
     placement::Caller,
 };
 
@@ -125,8 +127,14 @@ impl Draft {
     }
 
     /// Stores the reply with the call's result. A reply that asks for nothing more ends the turn.
-    pub fn finish_call(&mut self, scope: &Scope, reply: Assistant, prefix: &Prefix) -> Result<CallResult, Refused> {
+    pub fn finish_call(
+        &mut self,
+        scope: &Scope,
+        reply: impl Into<Arc<Assistant>>,
+        prefix: &Prefix,
+    ) -> Result<CallResult, Refused> {
         self.check_calling(scope)?;
+        let reply = reply.into();
         let open: Vec<_> = (reply.calls.iter())
             .map(|call| OpenCall {
                 id: call.id.clone(),
@@ -151,6 +159,34 @@ impl Draft {
         turn.steps += 1;
         let Some((outcome, error)) = ending else { return Ok(self.result(scope, Next::Step)) };
         self.end_turn(outcome, error.map(String::from));
+        Ok(self.result(scope, Next::Stop))
+    }
+
+    /// Stores a reply that is no answer, and ends its run without completing the turn.
+    ///
+    /// Where the model can do better, it is told what was wrong, since the same request would often get the same reply.
+    pub fn finish_flawed_call(
+        &mut self,
+        scope: &Scope,
+        reply: Arc<Assistant>,
+        flaw: &Flaw,
+    ) -> Result<CallResult, Refused> {
+        self.check_calling(scope)?;
+        self.append(Body::Assistant(reply));
+        let turn = self.turn_mut()?;
+        turn.calling = false;
+        turn.steps += 1;
+        match flaw {
+            Flaw::Refused { .. } => self.end_turn(Outcome::Failed, Some(flaw.to_string())),
+            Flaw::UnknownEnd { .. } => self.end_turn(Outcome::Paused, Some(format!("{flaw}; send a message to go on"))),
+            Flaw::Empty { .. } | Flaw::OnlyReasoning | Flaw::MissingCall { .. } | Flaw::CallAsText => {
+                self.note(format!(
+                    "Your last reply could not be used: {flaw}. Go on with a proper tool call, or give your answer \
+                    in plain text."
+                ));
+                self.retry(flaw.to_string());
+            }
+        }
         Ok(self.result(scope, Next::Stop))
     }
 
