@@ -135,10 +135,11 @@ impl Work {
 
     fn compact(&mut self, job: &Job) -> Result<()> {
         let checkpoints = job.finish(self.place.checkpoints())?;
-        let applied = State { manifest: self.ledger.applied.clone(), repositories: Vec::new() };
+        let of_files = |manifest: &bytes::Bytes| State { manifest: manifest.clone(), repositories: Vec::new() };
+        let applies: Vec<State> = self.ledger.apply_manifests().map(of_files).collect();
         let states = checkpoints.iter().map(|checkpoint| &checkpoint.state);
         let mut live: HashSet<Piece> = HashSet::new();
-        for state in states.chain([&self.setup.base, &self.ledger.baseline, &applied]) {
+        for state in states.chain([&self.setup.base, &self.ledger.baseline]).chain(&applies) {
             let tables = state.repositories.iter().map(|own| &own.index).chain([&state.manifest]);
             live.extend(tables.flat_map(|table| Content(table).pieces()));
             live.extend(self.manifest(&state.manifest)?.pieces());

@@ -59,7 +59,7 @@ impl Work {
         }
         work::remove(&place.folder)?;
         fs::create_dir_all(&place.tree).at("create", &place.tree)?;
-        let mut ledger = Ledger::default();
+        let mut ledger = Ledger { moved_to: survey.moved_to.take(), ..Ledger::default() };
         survey.notices().iter().for_each(|notice| _ = ledger.remember(notice));
         let home = place.folder.ancestors().nth(2).map(|home| (home, "The Gateway's own home"));
         let keys = private.iter().map(|file| (file.as_path(), "A key file of the Gateway's"));

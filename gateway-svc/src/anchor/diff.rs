@@ -9,63 +9,67 @@ use std::{
 };
 
 use bstr::ByteSlice;
-use outrigger_protocol::control::{Changes, Commit, DiffRequest, FileChange};
-use outrigger_workspace::{At, Change, Item, Kind, git::Git, path, write::tag};
+use outrigger_protocol::control::{Changes, DiffRequest, FileChange};
+use outrigger_workspace::{At, Change, Item, Kind, Manifest, Source, git::Git, path, write::tag};
 
-use super::{Error, Result, child, job::Job, work::Work};
+use super::{Error, Result, history, job::Job, work::Work};
 use crate::text;
 
 /// A larger file counts as binary. Comparing lines takes several times a file's size in memory.
 pub(super) const MAX_TEXT: u64 = 16 << 20;
 /// Git holds both versions in memory to write a binary patch.
 const MAX_BINARY_PATCH: u64 = 256 << 20;
-const MAX_COMMITS: usize = 1000;
-const MAX_FILES: usize = 10_000;
-/// Characters of a subject or a name.
-const MAX_LINE: usize = 200;
+pub(super) const MAX_FILES: usize = 10_000;
+/// Characters of a path that the user typed.
+const MAX_TYPED: usize = 200;
 const COMPARE: &str = "diff-tree -r -M --no-ext-diff --no-textconv";
 
 impl Work {
-    /// The changed files between two manifests, apart from our own.
-    pub fn work_done(&self) -> impl Iterator<Item = Change<'_>> {
-        let changes = self.base.manifest.changes(&self.baseline.manifest).filter_map(Change::of_files);
-        changes.filter(|change| !path::within(change.path, child::FOLDER))
-    }
-
     pub fn changes(&mut self, job: &Job) -> Result<Changes> {
-        if let Some((_, summary)) = self.summary.as_ref().filter(|(state, _)| *state == self.ledger.baseline) {
-            return Ok(summary.clone());
+        let reviewed = self.reviewed(0, job)?;
+        let version = &reviewed.version;
+        let state = version.state();
+        let can_undo_apply = !self.ledger.applies.is_empty() || !self.ledger.unfinished.is_empty();
+        if let Some((_, summary)) = self.summary.as_ref().filter(|(summed, _)| *summed == state) {
+            return Ok(Changes { checkpoint: reviewed.checkpoint, can_undo_apply, ..summary.clone() });
         }
         let mut files = Vec::new();
-        if self.work_done().next().is_some() {
-            let (_scratch, git) = self.compare(self.work_done().collect(), MAX_TEXT, job)?;
+        let changes: Vec<_> = self.work_done_in(version).collect();
+        if !changes.is_empty() {
+            let (_scratch, git) = self.compare(changes, self, MAX_TEXT, job)?;
             files = parse_files(&git.command(COMPARE).args(["-z", "--raw", "--numstat", "old", "new"]).output()?)
                 .unwrap_or_default();
         }
+        let commits = match self.range_of(version) {
+            Some(range) => history::describe_range(&self.repositories[0].git, &range)?,
+            None => Vec::new(),
+        };
         let mut summary = Changes {
             branch: self.setup.branch().unwrap_or_default().into(),
-            commits: self.commits()?,
+            commits,
             files_changed: files.len() as u64,
             insertions: files.iter().map(|file| file.insertions).sum(),
             deletions: files.iter().map(|file| file.deletions).sum(),
             files,
+            checkpoint: reviewed.checkpoint,
+            can_undo_apply,
         };
         summary.files.truncate(MAX_FILES);
-        self.summary = Some((self.ledger.baseline.clone(), summary.clone()));
+        self.summary = Some((state, summary.clone()));
         Ok(summary)
     }
 
     /// The patch, in a file with no name.
     pub fn diff(&self, request: &DiffRequest, job: &Job) -> Result<File> {
-        let is_named = |path: &[u8]| {
-            request
-                .paths
-                .iter()
-                .map(|own| own.trim_end_matches('/'))
-                .any(|own| own == "." || own.as_bytes() == path || own == path::show(path))
-        };
-        let is_wanted = |path| request.paths.is_empty() || is_named(path) || path::ancestors(path).any(is_named);
-        let changes: Vec<_> = self.work_done().filter(|change| is_wanted(change.path)).collect();
+        let version = self.reviewed(request.checkpoint, job)?.version;
+        let mut changes: Vec<_> = self.work_done_in(&version).collect();
+        if !request.paths.is_empty() {
+            changes.retain(|change| is_named(change.path, &request.paths));
+            // The changes come first, since they are few and usually have the path.
+            let all = [&version.manifest, &self.base.manifest].into_iter().flat_map(Manifest::items);
+            let known = changes.iter().map(|change| change.path).chain(all.map(|(path, _)| path));
+            check_paths(&request.paths, known)?;
+        }
         let is_huge = |change: &&Change<'_>| {
             change.from.iter().chain(&change.to).any(|item| item.content.size() > MAX_BINARY_PATCH)
         };
@@ -75,7 +79,7 @@ impl Work {
         let mut patch = tempfile::tempfile_in(&self.place.folder).at("write in", &self.place.folder)?;
         if !changes.is_empty() {
             let (_scratch, git) =
-                self.compare(changes, if request.binary { MAX_BINARY_PATCH } else { MAX_TEXT }, job)?;
+                self.compare(changes, self, if request.binary { MAX_BINARY_PATCH } else { MAX_TEXT }, job)?;
             let run = git.command(&format!("-c core.bigFileThreshold={MAX_TEXT} {COMPARE} -p"));
             let copy = |mut output| io::copy(&mut output, &mut patch).at("write", "the patch");
             run.args(request.binary.then_some("--binary")).args(["old", "new"]).exchange(
@@ -88,35 +92,14 @@ impl Work {
         Ok(patch)
     }
 
-    /// Newest first.
-    pub fn commits(&self) -> Result<Vec<Commit>> {
-        let Some(range) = self.range() else { return Ok(Vec::new()) };
-        let format = format!("--format=%H%x00%ct%x00%<({MAX_LINE},trunc)%an%x00%<({MAX_LINE},trunc)%s");
-        let log = self.repositories[0]
-            .git
-            .command("log -z")
-            .args([format, format!("-{MAX_COMMITS}")])
-            .args(range)
-            .arg("--")
-            .text()?;
-        let fields: Vec<&str> = log.split('\0').collect();
-        let commit = |[id, time, author, subject]: &[&str; 4]| Commit {
-            id: (*id).into(),
-            at_ms: time.parse::<i64>().unwrap_or_default().saturating_mul(1000),
-            author: text::one_line(author, MAX_LINE),
-            subject: text::one_line(subject, MAX_LINE),
-        };
-        Ok(fields.as_chunks().0.iter().map(commit).collect())
-    }
-
-    /// The revisions that select the session's commits, unless the head is still the base.
-    pub fn range(&self) -> Option<Vec<String>> {
-        let (base, head) = (self.setup.base.head(), self.ledger.baseline.head()?);
-        (base != Some(head)).then(|| std::iter::once(head.into()).chain(base.map(|base| format!("^{base}"))).collect())
-    }
-
     /// A repository whose branches `old` and `new` hold the two sides. A file over `limit` gets a binary stand-in.
-    fn compare(&self, changes: Vec<Change<'_>>, limit: u64, job: &Job) -> Result<(tempfile::TempDir, Git)> {
+    pub fn compare(
+        &self,
+        changes: Vec<Change<'_>>,
+        source: &dyn Source,
+        limit: u64,
+        job: &Job,
+    ) -> Result<(tempfile::TempDir, Git)> {
         let scratch = self.place.scratch()?;
         let dir = scratch.path();
         let sha256 = self.setup.origins.first().is_some_and(|origin| origin.seed.sha256);
@@ -134,7 +117,7 @@ impl Work {
                     for change in &changes {
                         job.check()?;
                         let side = if branch == "old" { change.from } else { change.to };
-                        side.map_or(Ok(()), |item| self.import_file(stream, change.path, item, limit))?;
+                        side.map_or(Ok(()), |item| import_file(stream, change.path, item, source, limit))?;
                     }
                 }
                 Ok(())
@@ -151,18 +134,49 @@ impl Work {
         item: Item<'_>,
         limit: u64,
     ) -> outrigger_workspace::Result<()> {
-        let mode = match item.kind {
-            Kind::Link => "120000",
-            Kind::Executable => "100755",
-            _ => "100644",
-        };
-        let stand_in = (item.content.size() > limit).then(|| format!("\0{}", tag(item.content.0)));
-        let size = stand_in.as_ref().map_or(item.content.size(), |text| text.len() as u64);
-        write!(stream, "M {mode} inline {}\ndata {size}\n", path::quote(path)).at("write to", "git")?;
-        match stand_in {
-            Some(text) => stream.write_all(text.as_bytes()).at("write to", "git"),
-            None => item.content.copy(self, stream, "git"),
+        import_file(stream, path, item, self, limit)
+    }
+}
+
+/// Whether one of the names that the user typed is the path, or a folder above it.
+pub(super) fn is_named(path: &[u8], names: &[String]) -> bool {
+    let is_called =
+        |path: &[u8], name: &str| name.as_bytes() == path || name.starts_with('"') && name == path::show(path);
+    let mut names = names.iter().map(|name| name.trim_end_matches('/'));
+    names
+        .any(|name| name == "." || is_called(path, name) || path::ancestors(path).any(|folder| is_called(folder, name)))
+}
+
+/// Fails unless each name stands for one of the known paths, since an empty diff would pass for "no changes".
+pub(super) fn check_paths<'a>(names: &[String], known: impl Iterator<Item = &'a [u8]>) -> Result<()> {
+    let mut unknown: Vec<&String> = names.iter().filter(|name| name.trim_end_matches('/') != ".").collect();
+    for path in known {
+        unknown.retain(|name| !is_named(path, std::slice::from_ref(*name)));
+        if unknown.is_empty() {
+            break;
         }
+    }
+    unknown.first().map_or(Ok(()), |name| Err(Error::NoSuchPath(text::one_line(name, MAX_TYPED))))
+}
+
+fn import_file(
+    stream: &mut dyn Write,
+    path: &[u8],
+    item: Item<'_>,
+    source: &dyn Source,
+    limit: u64,
+) -> outrigger_workspace::Result<()> {
+    let mode = match item.kind {
+        Kind::Link => "120000",
+        Kind::Executable => "100755",
+        _ => "100644",
+    };
+    let stand_in = (item.content.size() > limit).then(|| format!("\0{}", tag(item.content.0)));
+    let size = stand_in.as_ref().map_or(item.content.size(), |text| text.len() as u64);
+    write!(stream, "M {mode} inline {}\ndata {size}\n", path::quote(path)).at("write to", "git")?;
+    match stand_in {
+        Some(text) => stream.write_all(text.as_bytes()).at("write to", "git"),
+        None => item.content.copy(source, stream, "git"),
     }
 }
 

@@ -1,6 +1,6 @@
 //! What can go wrong with an anchor.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, time::Duration};
 
 use tonic::{Code, Status};
 
@@ -13,6 +13,22 @@ const MAX_MESSAGE: usize = 500;
 pub enum Error {
     #[error("cannot use the folder {}; pass an existing folder with --dir", path.display())]
     Folder { path: PathBuf, source: io::Error },
+    #[error(
+        "{} {why}; say where the project is with `gateway-svc apply {session} --dir {now}`, or the same for `publish`",
+        path.display()
+    )]
+    ProjectMoved { path: PathBuf, why: &'static str, session: String, now: String },
+    #[error("{} is not the session's project: {why}", path.display())]
+    OtherProject { path: PathBuf, why: String },
+    #[error("another apply, or another program, has kept {} locked for ten minutes; try again later", .0.display())]
+    Locked(PathBuf),
+    #[error("cannot undo: {0}")]
+    CannotUndo(String),
+    #[error(
+        "the session has no file or folder called {0}; `diff` takes one session, and then paths from the top of its \
+         workspace"
+    )]
+    NoSuchPath(String),
     #[error("git tracks the key file {}, so a box would get it; keep the key outside the repository", .0.display())]
     KeyInGit(PathBuf),
     #[error("{} is git metadata; pass a folder of a checkout with --dir", .0.display())]
@@ -43,6 +59,14 @@ pub enum Error {
     HistoryGone,
     #[error("cannot publish: {0}")]
     Unpublishable(String),
+    #[error("nothing was pushed, because {0}")]
+    PublishRefused(String),
+    #[error(
+        "the publish was stopped. The remote may have taken the push already; `gateway-svc publish` can be run again"
+    )]
+    PublishStopped,
+    #[error("it gave no sign of life for {}, which is publish.timeout", humantime::format_duration(*.0))]
+    Silent(Duration),
     #[error("cannot {step}: {cause}; the work is safe on the Gateway, and `gateway-svc publish` can be run again")]
     Publish { step: String, cause: String },
     #[error(transparent)]
@@ -61,6 +85,8 @@ impl Error {
         matches!(
             self,
             Self::Folder { .. }
+                | Self::OtherProject { .. }
+                | Self::NoSuchPath(_)
                 | Self::KeyInGit(_)
                 | Self::NoCheckout(_)
                 | Self::Limit { .. }

@@ -11,7 +11,7 @@ use outrigger_workspace::{
     path::native,
 };
 
-use super::{Error, Result, error::brief, job::Job, work::Work};
+use super::{Error, Result, error::brief, job::Job, project::Project, work::Work};
 use crate::{failpoint, store::workspaces::Update, text};
 
 /// A branch for the session that the user's repository does not have yet.
@@ -65,7 +65,8 @@ impl Work {
             match self.export_branch(number, head).unwrap_or_else(|error| Some(brief(&text::chain(&error)))) {
                 None => head.clone_into(exported),
                 Some(why) => {
-                    let (branch, folder) = (&self.setup.origins[number].seed.branch, self.users_folder(number));
+                    let branch = &self.setup.origins[number].seed.branch;
+                    let folder = self.users_folder(number);
                     self.notices.push(format!("{branch} was not updated in {}: {why}", folder.display()));
                 }
             }
@@ -73,24 +74,23 @@ impl Work {
         self.commit("workspace.export", ledger, Update::default(), job)
     }
 
+    /// Where one of the user's repositories was last known to be.
     pub fn users_folder(&self, number: usize) -> PathBuf {
-        native(&self.setup.origin).join(native(&self.repositories[number].rules.prefix)).components().collect()
+        native(&self.location().root).join(native(&self.repositories[number].rules.prefix)).components().collect()
     }
 
-    /// Git in the user's repository, which must still be there: otherwise git would find whichever one lies above it.
+    /// Git in one of the user's repositories, if the project is still where it was.
     pub fn users_git(&self, number: usize) -> Result<Git> {
-        let folder = self.users_folder(number);
-        fs::metadata(folder.join(".git")).at("find the repository in", &folder)?;
-        Ok(Git::Users(folder))
+        self.project("")?.git(&self.repositories[number].rules.prefix)
     }
 
     /// Gives the user's repository a commit with its history and LFS objects, under no name.
-    pub fn give_commit(&self, number: usize, commit: &str) -> Result<()> {
-        let (dir, origin) = (&self.repositories[number].dir, &self.setup.origins[number]);
-        share_lfs(dir, native(&origin.common_dir), lfs::objects(dir))?;
+    pub fn give_commit(&self, project: &Project, number: usize, commit: &str) -> Result<()> {
+        let dir = &self.repositories[number].dir;
+        let git = project.git(&self.repositories[number].rules.prefix)?;
+        share_lfs(dir, &self.users_common_dir(project, number)?, lfs::objects(dir))?;
         let settings = "-c protocol.file.allow=always -c protocol.version=2 -c fetch.writeCommitGraph=false";
         let options = "--quiet --no-tags --no-prune --no-write-fetch-head --no-auto-gc --no-recurse-submodules";
-        let git = self.users_git(number)?;
         git.command(&format!("{settings} fetch {options} --")).arg(dir).arg(commit).output()?;
         // The anchor's history is cut short, and a fetch that cannot join it to the user's only warns.
         git.command("rev-list --quiet").args([commit, "--not", "--all"]).output().or(Err(Error::HistoryGone))?;
@@ -99,20 +99,22 @@ impl Work {
 
     /// Gives the reason if the branch is the user's to keep as it is.
     fn export_branch(&self, number: usize, head: &str) -> Result<Option<String>> {
-        let (git, branch) = (self.users_git(number)?, format!("refs/heads/{}", self.setup.origins[number].seed.branch));
+        let project = self.project("")?;
+        let git = project.git(&self.repositories[number].rules.prefix)?;
+        let branch = format!("refs/heads/{}", self.setup.origins[number].seed.branch);
         let listed = git.command("for-each-ref --format=%(objectname)%09%(worktreepath)").arg(&branch).text()?;
         let (tip, worktree) = listed.split_once('\t').unwrap_or((&listed, ""));
         if tip == head {
             return Ok(None);
         }
-        if !worktree.is_empty() || is_being_rebased(native(&self.setup.origins[number].common_dir), &branch) {
+        if !worktree.is_empty() || is_being_rebased(&self.users_common_dir(&project, number)?, &branch) {
             return Ok(Some("it is checked out there".into()));
         }
         // A commit that the anchor has is the session's, and stays there under a ref.
         if !tip.is_empty() && self.repositories[number].having("commit", [tip])?.is_empty() {
             return Ok(Some("it holds commits of your own".into()));
         }
-        self.give_commit(number, head)?;
+        self.give_commit(&project, number, head)?;
         git.command("update-ref -m outrigger").args([&branch, head, tip]).output()?;
         Ok(None)
     }

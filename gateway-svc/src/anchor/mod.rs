@@ -8,7 +8,6 @@
 
 mod admit;
 mod adopt;
-mod ancestor;
 mod apply;
 mod aside;
 mod checkout;
@@ -20,16 +19,17 @@ mod create;
 mod diff;
 mod error;
 mod export;
-mod flag;
-mod forge;
+mod history;
 mod job;
 mod lock;
 mod overlay;
+mod project;
 mod publish;
 mod quarantine;
 mod record;
 mod remote;
 mod restore;
+mod review;
 mod send;
 mod set_up;
 mod survey;
@@ -50,12 +50,14 @@ use tokio_util::io::ReaderStream;
 
 pub use self::{
     error::Error,
+    publish::check_consent,
     remote::Remote,
     survey::{Survey, survey},
 };
 use self::{
     job::Job,
     lock::Slot,
+    publish::Publishing,
     record::{Ledger, Setup},
     work::{Place, Work},
 };
@@ -73,7 +75,7 @@ pub struct Anchors {
     /// Files with keys, which no workspace may hold.
     private: Arc<[PathBuf]>,
     slots: PerSession<Slot>,
-    publishing: PerSession<tokio::sync::Mutex<()>>,
+    publishing: PerSession<Publishing>,
 }
 
 /// One value for each session, for as long as anyone holds it.
@@ -84,8 +86,7 @@ pub struct Anchor {
     place: Arc<Place>,
     setup: Arc<Setup>,
     slot: Arc<Slot>,
-    /// Held through a publish, which lets go of the slot while it waits for the network.
-    publishing: Arc<tokio::sync::Mutex<()>>,
+    publishing: Arc<Publishing>,
 }
 
 /// What a checkpoint records about its moment, and how many checkpoints to keep.
@@ -272,7 +273,11 @@ impl Anchor {
 
     pub async fn diff(&self, request: &control::DiffRequest) -> Result<BoxStream<'static, Result<Bytes>>> {
         let request = request.clone();
-        let patch = self.run(None, move |work, job| work.diff(&request, job)).await?;
+        let patch = if request.published {
+            self.published_patch(request).await?
+        } else {
+            self.run(None, move |work, job| work.diff(&request, job)).await?
+        };
         let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(patch), 64 << 10);
         Ok(chunks.map(|chunk| chunk.at("read", "the patch")).err_into().boxed())
     }
@@ -282,15 +287,15 @@ impl Anchor {
         self.run(None, move |work, job| work.apply(&request, job)).await
     }
 
+    /// Whether the user's project is no longer where it was.
+    pub async fn has_lost_project(&self) -> bool {
+        let found = self.run(None, |work, _| work.project("").map(drop)).await;
+        matches!(found, Err(Error::ProjectMoved { .. }))
+    }
+
     /// The commit of the last adopted checkpoint.
     pub async fn head(&self) -> Result<Option<String>> {
         Ok(self.ledger().await?.baseline.head().map(String::from))
-    }
-
-    /// What a publish would do, for the person who approves it.
-    pub async fn publish_summary(&self, request: &control::PublishRequest) -> Result<String> {
-        let request = request.clone();
-        self.run(None, move |work, _| work.publish_summary(&request)).await
     }
 
     /// Newest first.

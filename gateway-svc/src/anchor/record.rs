@@ -32,6 +32,42 @@ pub struct Setup {
     /// The starting snapshot.
     #[prost(message, required, tag = 7)]
     pub base: State,
+    /// The id of the folder at `origin`. The first release noted none.
+    #[prost(message, optional, tag = 20)]
+    pub origin_id: Option<FolderId>,
+    /// Set for a child session, whose starting history holds commits that are not the user's.
+    #[prost(message, optional, tag = 21)]
+    pub inherited: Option<Inherited>,
+}
+
+/// What tells a folder from another that has taken its path.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct FolderId {
+    #[prost(uint64, tag = 1)]
+    pub inode: u64,
+    /// In nanoseconds, since inode numbers are reused. 0 where the file system keeps no such time.
+    #[prost(uint64, tag = 2)]
+    pub born: u64,
+}
+
+/// Where the user's project is.
+#[derive(Clone, PartialEq, Message)]
+pub struct Location {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub root: Bytes,
+    #[prost(message, optional, tag = 2)]
+    pub id: Option<FolderId>,
+}
+
+/// The user's checkout when the first session of a family began.
+#[derive(Clone, Message)]
+pub struct Inherited {
+    /// Empty for an unborn branch.
+    #[prost(string, tag = 1)]
+    pub head: String,
+    /// The paths that held uncommitted work.
+    #[prost(bytes = "vec", repeated, tag = 2)]
+    pub uncommitted: Vec<Vec<u8>>,
 }
 
 /// Where one of the repositories came from.
@@ -134,6 +170,52 @@ pub struct Ledger {
     pub set_up_output: Bytes,
     #[prost(bytes = "bytes", tag = 19)]
     pub earlier_output: Bytes,
+    /// Writes to the user's folder that were begun and not finished, oldest first.
+    #[prost(message, repeated, tag = 20)]
+    pub unfinished: Vec<Step>,
+    /// Whether those belong to an undo.
+    #[prost(bool, tag = 21)]
+    pub was_undoing: bool,
+    /// The applies that can be undone, oldest first.
+    #[prost(message, repeated, tag = 22)]
+    pub applies: Vec<Applied>,
+    /// How many applies have changed the user's folder, undone ones included.
+    #[prost(uint64, tag = 23)]
+    pub apply_count: u64,
+    /// The line conflicts that the user has been told of, as hashes.
+    #[prost(btree_map = "fixed64, fixed64", tag = 24)]
+    pub contested: std::collections::BTreeMap<u64, u64>,
+    /// Where the project is, if the user has said that it moved.
+    #[prost(message, optional, tag = 25)]
+    pub moved_to: Option<Location>,
+}
+
+/// A write to the user's folder, as manifests of only the paths that it changes.
+#[derive(Clone, PartialEq, Message)]
+pub struct Step {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub before: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    pub after: Bytes,
+}
+
+/// A finished apply.
+#[derive(Clone, PartialEq, Message)]
+pub struct Applied {
+    #[prost(uint64, tag = 1)]
+    pub id: u64,
+    #[prost(uint64, tag = 2)]
+    pub checkpoint: u64,
+    #[prost(message, required, tag = 3)]
+    pub step: Step,
+    /// What the ledger's `applied` and `merged` return to when this is undone.
+    #[prost(bytes = "bytes", tag = 4)]
+    pub applied_before: Bytes,
+    #[prost(string, tag = 5)]
+    pub merged_before: String,
+    /// The folder with plain copies of what it replaced, if any.
+    #[prost(string, tag = 6)]
+    pub kept: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -213,9 +295,22 @@ impl Ledger {
         [Some(&setup.base.manifest), Some(&self.applied), self.published.manifest.as_ref()].contains(&Some(manifest))
     }
 
+    pub fn has_unfinished_apply(&self) -> bool {
+        !self.unfinished.is_empty() && !self.was_undoing
+    }
+
+    /// The manifests whose content a later apply or undo needs.
+    pub fn apply_manifests(&self) -> impl Iterator<Item = &Bytes> {
+        let steps = self.unfinished.iter().chain(self.applies.iter().map(|applied| &applied.step));
+        let ancestors = self.applies.iter().map(|applied| &applied.applied_before).chain([&self.applied]);
+        steps.flat_map(|step| [&step.before, &step.after]).chain(ancestors)
+    }
+
     pub fn unkept_work(&self, setup: &Setup) -> Option<&'static str> {
         if self.diverged.is_some() {
             Some("a box's work that was never resolved with the anchor")
+        } else if !self.unfinished.is_empty() {
+            Some("an apply or undo that was interrupted, which `apply` or `apply --undo` finishes")
         } else {
             (!self.is_kept(&self.baseline.manifest, setup)).then_some("changes that were never applied or published")
         }

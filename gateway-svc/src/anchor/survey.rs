@@ -19,7 +19,7 @@ use super::{
     Error, Result,
     checkout::{self, Checkout},
     job::Job,
-    record::Setup,
+    record::{FolderId, Location, Setup},
     work::Work,
 };
 use crate::config::workspace::SyncRules;
@@ -30,6 +30,8 @@ pub struct Survey {
     pub(super) setup: Setup,
     pub(super) checkouts: Vec<Checkout>,
     pub(super) listing: Listing,
+    /// For a child: where the user has said that the project moved.
+    pub(super) moved_to: Option<Location>,
     notices: Vec<String>,
 }
 
@@ -74,6 +76,7 @@ impl Survey {
         let working_directory = folder.strip_prefix(root.path()).map(bytes).unwrap_or_default();
         let setup = Setup {
             origin: bytes(root.path()),
+            origin_id: FolderId::of(root.path(), !checkouts.is_empty()),
             working_directory,
             rules,
             history: sync.history.get(),
@@ -86,7 +89,7 @@ impl Survey {
         check_limits(&listing, rules)?;
         let mut notices = notices(&listing, listing.found.iter().map(|found| (&found.path[..], found.kind)));
         notices.extend(checkouts.iter().flat_map(|checkout| git_notices(checkout, &listing, root.path())));
-        Ok(Self { root, setup, checkouts, listing, notices })
+        Ok(Self { root, setup, checkouts, listing, moved_to: None, notices })
     }
 }
 
@@ -99,7 +102,8 @@ impl Work {
         let checkouts =
             repositories.map(|((repository, origin), standing)| Checkout::of_anchor(repository, origin, standing));
         let (root, checkouts) = (Root::open(self.root.path())?, checkouts.collect::<Result<_>>()?);
-        Ok(Survey { root, setup: (*self.setup).clone(), checkouts, listing, notices: Vec::new() })
+        let setup = Setup { inherited: self.inheritance()?, ..(*self.setup).clone() };
+        Ok(Survey { root, setup, checkouts, listing, moved_to: self.ledger.moved_to.clone(), notices: Vec::new() })
     }
 }
 

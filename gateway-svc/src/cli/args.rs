@@ -124,20 +124,9 @@ Examples:
 Examples:
   gateway-svc diff fix --stat
   gateway-svc diff fix src/
+  gateway-svc diff fix --published
   gateway-svc diff fix --binary > fix.patch")]
-    Diff {
-        #[command(flatten)]
-        session: Named,
-        /// Only these files or folders, from the workspace's root
-        #[arg(conflicts_with_all = ["stat", "json"])]
-        paths: Vec<String>,
-        /// List the commits and changed files instead
-        #[arg(long)]
-        stat: bool,
-        /// Include the content of binary files, so that `git apply` can make them
-        #[arg(long)]
-        binary: bool,
-    },
+    Diff(Diff),
     /// Print the folder that holds the Gateway's copy of a session's workspace
     #[command(after_help = "Example:\n  cd \"$(gateway-svc path fix)\" && git log")]
     Path {
@@ -145,11 +134,17 @@ Examples:
         session: Named,
     },
     /// Merge a session's work into your working files. On any conflict, nothing changes
-    #[command(after_help = "Examples:\n  gateway-svc apply fix --dry-run\n  gateway-svc apply fix")]
+    #[command(after_help = "\
+Examples:
+  gateway-svc apply fix --dry-run
+  gateway-svc apply fix
+  gateway-svc apply fix --markers
+  gateway-svc apply fix --undo")]
     Apply(Apply),
     /// Push a session's branch, and open a pull request
     #[command(after_help = "\
 Examples:
+  gateway-svc publish fix --dry-run
   gateway-svc publish fix --title 'Fix the flaky test'
   gateway-svc publish fix --remote fork --no-pull-request")]
     Publish(Publish),
@@ -374,6 +369,44 @@ pub struct Force {
 }
 
 #[derive(clap::Args)]
+pub struct Diff {
+    #[command(flatten)]
+    pub session: Named,
+    /// Only these files or folders, from the workspace's root
+    #[arg(conflicts_with_all = ["stat", "json"])]
+    pub paths: Vec<String>,
+    /// List the commits and changed files instead
+    #[arg(long)]
+    pub stat: bool,
+    /// Include the content of binary files, so that `git apply` can make them
+    #[arg(long)]
+    pub binary: bool,
+    /// Show each commit that `publish` would add to the remote instead
+    #[arg(long)]
+    pub published: bool,
+    /// With --published, a remote's name or URL [default: the configured one]
+    #[arg(long, requires = "published")]
+    pub remote: Option<String>,
+    /// Show this checkpoint's work [default: the latest]
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u64).range(1..))]
+    pub checkpoint: Option<u64>,
+}
+
+/// What `apply` and `publish` act on.
+#[derive(clap::Args)]
+pub struct Subject {
+    /// Take this checkpoint's work [default: the latest]
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u64).range(1..))]
+    pub checkpoint: Option<u64>,
+    /// Do only what the dry run that printed this token showed
+    #[arg(long, conflicts_with = "dry_run", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub token: Option<String>,
+    /// Where the project is, if it has moved. This is remembered
+    #[arg(long, value_name = "PATH")]
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
 pub struct Apply {
     #[command(flatten)]
     pub session: Named,
@@ -383,9 +416,20 @@ pub struct Apply {
     /// Also write content that git or a shell would run unasked
     #[arg(long)]
     pub allow_flagged: bool,
-    /// Merge all of the session's work, even what was applied before and undone since
+    /// Merge all of the session's work, even what was applied before and reverted by hand
     #[arg(long)]
     pub from_start: bool,
+    /// Take back the last apply, and keep your edits since
+    #[arg(long, conflicts_with_all = ["from_start", "checkpoint"])]
+    pub undo: bool,
+    /// Leave conflicts between markers, and apply the rest
+    #[arg(long)]
+    pub markers: bool,
+    /// Let your side stand where this file or folder conflicts. May be repeated
+    #[arg(long, value_name = "PATH")]
+    pub keep_mine: Vec<String>,
+    #[command(flatten)]
+    pub subject: Subject,
 }
 
 #[derive(clap::Args)]
@@ -404,6 +448,17 @@ pub struct Publish {
     /// The pull request's description
     #[arg(long)]
     pub body: Option<String>,
+    /// Say what would be sent, and push nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also send work that you had not committed when the session began, and that the agent has committed
+    #[arg(long)]
+    pub with_my_changes: bool,
+    /// Do not ask before taking commits that the session no longer has off the remote's branch
+    #[arg(long)]
+    pub drop_commits: bool,
+    #[command(flatten)]
+    pub subject: Subject,
 }
 
 #[cfg(test)]

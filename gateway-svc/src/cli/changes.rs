@@ -1,17 +1,20 @@
-//! `diff`, `path`, `apply`, `publish`, `checkpoint` and `resolve`.
+//! `diff`, `path`, `checkpoint` and `resolve`, and the lists that `apply` and `publish` share with them.
+
+use std::path::PathBuf;
 
 use outrigger_protocol::control::{
-    ApplyRequest, ApplyResponse, Changes, Checkpoint, DiffRequest, FileChange, PathProblem, PublishRequest,
-    ResolveRequest, RestoreCheckpointRequest, SessionRef,
+    Changes, Checkpoint, Commit, DiffRequest, FileChange, PublishRequest, ResolveRequest, RestoreCheckpointRequest,
+    SessionRef,
 };
 
 use super::{
     Context,
-    args::{Apply, Publish},
+    args::Diff,
     error::{Error, Result},
     format,
     host::explain_if_slow,
     link::{client, rpc},
+    publish,
     screen::{self, Document, Style},
 };
 use crate::text;
@@ -20,9 +23,20 @@ const SUBJECT_CHARS: usize = 100;
 /// A longer path does not widen the diffstat's column.
 const PATH_COLUMN: usize = 60;
 
-pub async fn diff(context: &Context, SessionRef { session }: SessionRef, paths: Vec<String>, binary: bool) -> Result {
-    let paths = paths.iter().map(|path| path.trim_start_matches("./").into()).collect();
-    let mut parts = rpc!(context.link, changes.diff(DiffRequest { session, paths, binary })).await?;
+pub async fn diff(context: &Context, options: Diff) -> Result {
+    let request = DiffRequest {
+        session: options.session.session,
+        paths: workspace_paths(&options.paths),
+        binary: options.binary,
+        published: options.published,
+        remote: options.remote.unwrap_or_default(),
+        checkpoint: options.checkpoint.unwrap_or_default(),
+    };
+    if options.stat || context.json { stat(context, request).await } else { patch(context, request).await }
+}
+
+async fn patch(context: &Context, request: DiffRequest) -> Result {
+    let mut parts = rpc!(context.link, changes.diff(request)).await?;
     let mut patch = Document::new(|line| match line.as_bytes() {
         [b'd', b'i', b'f', b'f', ..] | [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => Style::Bold,
         [b'+', ..] => Style::Green,
@@ -36,94 +50,86 @@ pub async fn diff(context: &Context, SessionRef { session }: SessionRef, paths: 
     Ok(())
 }
 
-pub async fn stat(context: &Context, session: SessionRef) -> Result {
-    context.report(&rpc!(context.link, changes.get_changes(session)).await?, |changes| summary(changes, usize::MAX));
+async fn stat(context: &Context, request: DiffRequest) -> Result {
+    let DiffRequest { session, remote, checkpoint, published, .. } = request;
+    if published {
+        return publish::show_plan(context, PublishRequest { session, remote, checkpoint, ..Default::default() }).await;
+    }
+    if checkpoint != 0 {
+        return Err(Error::Failed(
+            "the summary is of the latest work only; leave out --stat and --json for a patch".into(),
+        ));
+    }
+    let changes = rpc!(context.link, changes.get_changes(SessionRef { session })).await?;
+    context.report(&changes, |changes| summary(changes, usize::MAX));
     Ok(())
 }
 
 /// The commits and a diffstat, with at most `rows` of each.
 pub fn summary(changes: &Changes, rows: usize) -> String {
-    let more = |all: usize, shown: usize| (all > shown).then(|| format!("  and {} more", all - shown));
     let mut lines = Vec::new();
     if !changes.commits.is_empty() {
         lines.push(format!("{} on {}:", text::plural(changes.commits.len(), "commit"), changes.branch));
-        let commits = changes.commits.iter().take(rows);
-        lines.extend(commits.map(|it| format!("  {:.10} {}", it.id, text::one_line(&it.subject, SUBJECT_CHARS))));
-        lines.extend(more(changes.commits.len(), rows));
+        lines.extend(commit_lines(&changes.commits, changes.commits.len(), rows));
     }
     let Changes { files_changed, insertions, deletions, .. } = changes;
     lines.push(format!("{} changed, +{insertions} -{deletions}", text::plural(*files_changed, "file")));
-    let files = &changes.files[..changes.files.len().min(rows)];
+    lines.extend(file_lines(&changes.files, *files_changed as usize, rows));
+    lines.join("\n")
+}
+
+/// At most `rows` of the commits, and how many of `all` are left.
+pub fn commit_lines(commits: &[Commit], all: usize, rows: usize) -> Vec<String> {
+    let line = |commit: &Commit| format!("  {:.10} {}", commit.id, text::one_line(&commit.subject, SUBJECT_CHARS));
+    with_rest(commits.iter().take(rows).map(line).collect(), all)
+}
+
+/// At most `rows` of the files, and how many of `all` are left.
+pub fn file_lines(files: &[FileChange], all: usize, rows: usize) -> Vec<String> {
+    let files = &files[..files.len().min(rows)];
     let label = |file: &FileChange| match file.old_path.as_str() {
         "" => file.path.clone(),
         old => format!("{old} => {}", file.path),
     };
     let width = files.iter().map(|file| label(file).chars().count().min(PATH_COLUMN)).max().unwrap_or(0);
-    lines.extend(files.iter().map(|file| {
+    let status_width = files.iter().map(|file| file.status.len()).fold("modified".len(), usize::max);
+    let line = |file: &FileChange| {
         let size = if file.binary { "binary".into() } else { format!("+{} -{}", file.insertions, file.deletions) };
-        format!("  {:8}  {:width$}  {size}", file.status, label(file))
-    }));
-    lines.extend(more(*files_changed as usize, files.len()));
-    lines.join("\n")
+        format!("  {:status_width$}  {:width$}  {size}", file.status, label(file))
+    };
+    with_rest(files.iter().map(line).collect(), all)
+}
+
+fn with_rest(mut lines: Vec<String>, all: usize) -> Vec<String> {
+    if all > lines.len() {
+        lines.push(format!("  and {} more", all - lines.len()));
+    }
+    lines
+}
+
+/// Names the version of the work that a command acts on.
+pub fn of_checkpoint(id: u64) -> String {
+    if id == 0 { "the anchor's present files".into() } else { format!("checkpoint {id}") }
+}
+
+pub fn workspace_paths(typed: &[String]) -> Vec<String> {
+    let plain =
+        |path: &String| Some(path.trim_start_matches("./")).filter(|path| !path.is_empty()).unwrap_or(".").into();
+    typed.iter().map(plain).collect()
+}
+
+/// The value of `--dir` as the Gateway takes it, whose working directory is another.
+pub fn absolute(dir: Option<PathBuf>) -> Result<String> {
+    let Some(dir) = dir else { return Ok(String::new()) };
+    let absolute = std::path::absolute(&dir).map_err(|source| Error::File { action: "find", path: dir, source })?;
+    absolute
+        .into_os_string()
+        .into_string()
+        .map_err(|_| Error::Failed("the path of --dir is not UTF-8; rename the folder".into()))
 }
 
 pub async fn path(context: &Context, session: SessionRef) -> Result {
     context.report(&rpc!(context.link, changes.get_path(session)).await?, |anchor| anchor.path.clone());
-    Ok(())
-}
-
-pub async fn apply(context: &Context, Apply { session, dry_run, allow_flagged, from_start }: Apply) -> Result {
-    let view = rpc!(context.link, sessions.get_session(SessionRef::from(session))).await?;
-    let request = ApplyRequest { session: view.id.clone(), allow_flagged, dry_run, from_start };
-    let result = explain_if_slow("Merging.", rpc!(context.link, changes.apply(request))).await?;
-    let list = |problems: &[PathProblem]| -> String {
-        problems.iter().map(|problem| format!("\n  {}: {}", problem.path, problem.reason)).collect()
-    };
-    let refusal = match &result {
-        ApplyResponse { conflicts, .. } if !conflicts.is_empty() => Some(format!(
-            "nothing was changed, because of {}:{}\nSet your own version of each aside and apply again, or merge by hand \
-             from the folder that `{}` prints.",
-            text::plural(conflicts.len(), "conflict"),
-            list(conflicts),
-            context.suggest(&format!("path {}", view.name))
-        )),
-        ApplyResponse { failed, .. } if !failed.is_empty() => {
-            Some(format!("the work is applied, except for:{}\nPut that right and apply again.", list(failed)))
-        }
-        ApplyResponse { flagged, .. } if !flagged.is_empty() && !allow_flagged => Some(format!(
-            "nothing was changed, because git or a shell could run this unasked:{}\nRead it, then add --allow-flagged.",
-            list(flagged)
-        )),
-        _ => None,
-    };
-    context.report(&result, |result| match result.changed.len() {
-        _ if refusal.is_some() => String::new(),
-        0 if from_start => format!("Nothing new for {}.", view.dir),
-        0 => format!("Nothing new for {}. To repeat an apply that you undid, add --from-start.", view.dir),
-        files => {
-            let verb = if dry_run { "Would change" } else { "Changed" };
-            format!("{verb} {} in {}:\n  {}", text::plural(files, "file"), view.dir, result.changed.join("\n  "))
-        }
-    });
-    if view.turn.is_some() || !view.diverged.is_empty() {
-        screen::warn("the session is still working or has diverged, so this is its work as last adopted");
-    }
-    refusal.map_or(Ok(()), |refusal| Err(Error::Failed(refusal)))
-}
-
-pub async fn publish(context: &Context, options: Publish) -> Result {
-    let request = PublishRequest {
-        session: options.session.session,
-        remote: options.remote.unwrap_or_default(),
-        no_pull_request: options.no_pull_request,
-        title: options.title.unwrap_or_default(),
-        body: options.body.unwrap_or_default(),
-    };
-    let done = explain_if_slow("Publishing.", rpc!(context.link, changes.publish(request))).await?;
-    done.notes.iter().for_each(|note| screen::note(Style::Yellow, note));
-    context.report(&done, |done| {
-        format!("Pushed {:.10} to {} on {}.\n{}", done.commit, done.branch, done.remote, done.pull_request_url)
-    });
     Ok(())
 }
 

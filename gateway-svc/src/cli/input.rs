@@ -74,6 +74,11 @@ pub async fn confirm(question: &str) -> Option<bool> {
     }
 }
 
+/// Whether someone is at a terminal to answer a question.
+pub fn is_attended() -> bool {
+    terminal().is_some()
+}
+
 /// The terminal, if the question would be seen there and this command is in its foreground.
 fn terminal() -> Option<Receiver> {
     let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open("/dev/tty").ok()?;

@@ -3,6 +3,7 @@
 //!
 //! Results go to standard output and progress to standard error, both only through [`screen`].
 
+mod apply;
 mod approval;
 mod args;
 mod changes;
@@ -17,6 +18,7 @@ mod input;
 mod interrupt;
 mod link;
 mod narrator;
+mod publish;
 mod screen;
 mod serve;
 mod sessions;
@@ -28,7 +30,7 @@ use clap::{CommandFactory, Parser};
 use serde::Serialize;
 
 use self::{
-    args::{Args, Command, EnvCommand, SessionsCommand},
+    args::{Args, Command, Diff, EnvCommand, SessionsCommand},
     error::{Error, Result},
     link::{Link, Need},
 };
@@ -90,7 +92,7 @@ fn need(command: &Command) -> Need {
         Command::Init(_)
         | Command::Serve
         | Command::Completions { .. }
-        | Command::Diff { .. }
+        | Command::Diff(Diff { published: false, .. })
         | Command::Path { .. }
         | Command::Checkpoint { list: true, .. }
         | Command::Sessions(
@@ -120,11 +122,10 @@ async fn dispatch(context: &Context, command: Command) -> Result {
         Command::Approve(answer) => approval::answer(context, answer, approval::Verdict::Approve).await,
         Command::Deny(answer) => approval::answer(context, answer, approval::Verdict::Deny).await,
         Command::Move { session, to, force } => sessions::relocate(context, session.into(), to, force).await,
-        Command::Diff { session, stat, .. } if stat || context.json => changes::stat(context, session.into()).await,
-        Command::Diff { session, paths, binary, .. } => changes::diff(context, session.into(), paths, binary).await,
+        Command::Diff(options) => changes::diff(context, options).await,
         Command::Path { session } => changes::path(context, session.into()).await,
-        Command::Apply(options) => changes::apply(context, options).await,
-        Command::Publish(options) => changes::publish(context, options).await,
+        Command::Apply(options) => apply::apply(context, options).await,
+        Command::Publish(options) => publish::publish(context, options).await,
         Command::Checkpoint { session, list: true, .. } => changes::checkpoints(context, session.into()).await,
         Command::Checkpoint { session, restore, .. } => changes::checkpoint(context, session.into(), restore).await,
         Command::Resolve { session, take } => changes::resolve(context, session.into(), take).await,

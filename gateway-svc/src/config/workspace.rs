@@ -61,7 +61,7 @@ impl Default for CheckpointPolicy {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Publish {
     /// Whether agents get the `publish` tool.
@@ -74,6 +74,23 @@ pub struct Publish {
     /// The branch that a pull request asks to join. Without it, the forge's default.
     pub base: Option<String>,
     pub draft: bool,
+    /// How long the remote or the forge may stay silent.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+}
+
+impl Default for Publish {
+    fn default() -> Self {
+        Self {
+            tool: false,
+            remote: None,
+            sign: false,
+            forge: Forge::Auto,
+            base: None,
+            draft: false,
+            timeout: Duration::from_mins(2),
+        }
+    }
 }
 
 /// The program that opens pull requests.

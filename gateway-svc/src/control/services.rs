@@ -103,6 +103,7 @@ service! {
         get_path(SessionRef) -> GetPathResponse;
         apply(ApplyRequest) -> ApplyResponse;
         publish(PublishRequest) -> PublishResponse;
+        stop_publish(SessionRef) -> StopPublishResponse;
         create_checkpoint(SessionRef) -> Checkpoint;
         list_checkpoints(SessionRef) -> ListCheckpointsResponse;
         restore_checkpoint(RestoreCheckpointRequest) -> Checkpoint;

@@ -7,13 +7,16 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use outrigger_protocol::control::{
     ApplyRequest, ApplyResponse, Changes, Checkpoint, DiffRequest, GetPathResponse, ListCheckpointsResponse,
     PublishRequest, PublishResponse, ResolveRequest, ResolveResponse, RestoreCheckpointRequest, SessionRef,
+    StopPublishResponse,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{Error, Ops};
 use crate::{
     anchor::{Anchor, Reason, Side},
     domain::audit::{Audit, Kind},
     placement::{self, Driver},
+    task,
 };
 
 impl Ops {
@@ -31,19 +34,39 @@ impl Ops {
 
     pub async fn apply(&self, request: ApplyRequest) -> Result<ApplyResponse, Error> {
         let anchor = self.anchor(&request.session).await?;
-        to_the_end(async move { Ok(anchor.apply(&request).await?) }).await
+        task::run_to_end("an apply", async move { Ok(anchor.apply(&request).await?) }).await?
     }
 
     pub async fn publish(&self, request: PublishRequest) -> Result<PublishResponse, Error> {
         let session = Some(self.sessions.find(&request.session).await?.id());
-        let (anchor, store) = (self.anchor(&request.session).await?, self.store.clone());
-        to_the_end(async move {
-            let published = anchor.publish(&request, None).await.map_err(Error::from);
+        let anchor = self.anchor(&request.session).await?;
+        if request.dry_run {
+            return Ok(anchor.publish(&request, None).await?);
+        }
+        let store = self.store.clone();
+        // A client that hangs up stops the push, and the attempt is still recorded.
+        let stop = CancellationToken::new();
+        let _stop_on_hang_up = stop.clone().drop_guard();
+        task::run_to_end("a publish", async move {
+            let published = anchor.publish(&request, Some(stop)).await.map_err(Error::from);
             let outcome = published.as_ref().map_or_else(Error::to_string, |_| Audit::OK.into());
             store.audit(Audit { session, ..Audit::new(Kind::Tool, "publish", outcome) }).await?;
             published
         })
-        .await
+        .await?
+    }
+
+    pub async fn stop_publish(&self, request: SessionRef) -> Result<StopPublishResponse, Error> {
+        self.anchor(&request.session).await?.stop_publishing();
+        Ok(StopPublishResponse {})
+    }
+
+    /// Whether the session's project is no longer where it was, so that a request needs its `dir`.
+    pub async fn has_lost_project(&self, session: &str) -> bool {
+        match self.anchor(session).await {
+            Ok(anchor) => anchor.has_lost_project().await,
+            Err(_) => false,
+        }
     }
 
     pub async fn create_checkpoint(&self, request: SessionRef) -> Result<Checkpoint, Error> {
@@ -59,7 +82,7 @@ impl Ops {
         let driver = self.driver(&request.session).await?;
         let note = "The user returned the workspace to an earlier checkpoint. Changes made after it are undone.";
         let restore = move |anchor: Arc<Anchor>, stamp| async move { anchor.restore(request.checkpoint, stamp).await };
-        to_the_end(async move { Ok(driver.edit(note, restore).await?) }).await
+        task::run_to_end("a restore", async move { Ok(driver.edit(note, restore).await?) }).await?
     }
 
     pub async fn resolve(&self, request: ResolveRequest) -> Result<ResolveResponse, Error> {
@@ -70,7 +93,7 @@ impl Ops {
         };
         let driver = self.driver(&request.session).await?;
         let resolve = move |anchor: Arc<Anchor>, stamp| async move { anchor.resolve(side, stamp).await };
-        to_the_end(async move { Ok(driver.edit(note, resolve).await?) }).await
+        task::run_to_end("a resolve", async move { Ok(driver.edit(note, resolve).await?) }).await?
     }
 
     async fn anchor(&self, session: &str) -> Result<Arc<Anchor>, Error> {
@@ -81,11 +104,4 @@ impl Ops {
     async fn driver(&self, session: &str) -> Result<Arc<Driver>, Error> {
         Ok(self.placements.drive(&self.sessions.find(session).await?))
     }
-}
-
-/// Runs something that must not stop half way because its client hung up.
-async fn to_the_end<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Error>> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::spawn(work).await.unwrap_or_else(|_| Err(Error::Unavailable("the Gateway is stopping".into())))
 }

@@ -6,9 +6,9 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::Render;
 use outrigger_protocol::control::{
-    self, ApplyRequest, CreateEnvironmentRequest, CreateSessionRequest, DecideRequest, DeleteSessionRequest,
-    DestroyEnvironmentRequest, EnvironmentRef, KeepAliveRequest, MoveRequest, PublishRequest, ResolveRequest,
-    RestoreCheckpointRequest, SendRequest, SessionRef,
+    self, CreateEnvironmentRequest, CreateSessionRequest, DecideRequest, DeleteSessionRequest,
+    DestroyEnvironmentRequest, EnvironmentRef, KeepAliveRequest, MoveRequest, ResolveRequest, RestoreCheckpointRequest,
+    SendRequest, SessionRef,
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,7 @@ use super::{
     login::Login,
     patch::Patch,
     render::{dialogs, sentence},
+    review::{ApplyForm, PublishForm, typed_folder},
     route::Route,
     views::Fragment,
 };
@@ -71,10 +72,9 @@ pub enum Verb {
     AskRestore { checkpoint: u64 },
     Restore { checkpoint: u64 },
     Resolve { take: String },
-    Apply { dry_run: bool },
-    ApplyFlagged { seen: String },
-    AskPublish,
-    Publish { remote: String, pull_request: bool, title: String, body: String },
+    Apply(ApplyForm),
+    Publish(PublishForm),
+    StopPublish,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -106,8 +106,7 @@ impl Action {
         Ok(Some(match self {
             Self::Create { dir, name, placement, message } => {
                 let request = CreateSessionRequest {
-                    // No shell stands between the field and us, and people type `~` all the same.
-                    dir: crate::config::expand_home(dir.trim().as_ref()).display().to_string(),
+                    dir: typed_folder(&dir),
                     name: name.trim().into(),
                     placement,
                     images: images(message.images)?,
@@ -175,7 +174,7 @@ impl Verb {
             }
             Self::Checkpoint => {
                 let checkpoint = ops.create_checkpoint(reference).await?.id;
-                Some(Patch::toast(format!("Checkpoint {checkpoint} holds the work as it is now.")))
+                Some(Patch::toast(format!("Checkpoint {checkpoint} holds the workspace as it is now.")))
             }
             Self::AskRestore { checkpoint } => Some(dialogs::restore(&view, checkpoint)),
             Self::Restore { checkpoint } => {
@@ -185,24 +184,9 @@ impl Verb {
             Self::Resolve { take } => {
                 Some(dialogs::resolved(&ops.resolve(ResolveRequest { session, take }).await?.kept))
             }
-            Self::Apply { dry_run } => {
-                Some(dialogs::apply(&view, &ops.apply(ApplyRequest { session, dry_run, ..Default::default() }).await?))
-            }
-            Self::ApplyFlagged { seen } => {
-                // The turn may have gone on under the dialog, and consent covers only the flags that it was given for.
-                let preview = ApplyRequest { session, allow_flagged: true, dry_run: true, from_start: false };
-                let mut answer = ops.apply(preview.clone()).await?;
-                if dialogs::fingerprint(&answer) == seen {
-                    answer = ops.apply(ApplyRequest { dry_run: false, ..preview }).await?;
-                }
-                Some(dialogs::apply(&view, &answer))
-            }
-            Self::AskPublish => Some(dialogs::publish(&view)),
-            Self::Publish { remote, pull_request, title, body } => {
-                let remote = remote.trim().into();
-                let request = PublishRequest { session, remote, no_pull_request: !pull_request, title, body };
-                Some(dialogs::published(&ops.publish(request).await?))
-            }
+            Self::Apply(form) => Some(form.run(ops, &view).await?),
+            Self::Publish(form) => Some(form.run(ops, &view).await?),
+            Self::StopPublish => ops.stop_publish(reference).await.map(|_| quiet)?,
         })
     }
 }

@@ -10,6 +10,7 @@ mod guard;
 mod login;
 mod patch;
 mod render;
+mod review;
 mod route;
 mod routes;
 mod socket;

@@ -102,7 +102,7 @@ async fn export(State(shared): App, _: Login, Path((session, format)): Path<(Str
 }
 
 async fn patch(State(shared): App, _: Login, Path(session): Path<String>) -> Result<Body, Error> {
-    Ok(Body::from_stream(shared.ops.diff(DiffRequest { session, paths: Vec::new(), binary: true }).await?))
+    Ok(Body::from_stream(shared.ops.diff(DiffRequest { session, binary: true, ..DiffRequest::default() }).await?))
 }
 
 impl FromRequestParts<Arc<Shared>> for Login {

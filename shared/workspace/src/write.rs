@@ -196,7 +196,7 @@ impl<'a> Hand<'_, 'a> {
             let modified = writer.backdate(&file);
             return self.note(change.path, Some((file, modified)));
         }
-        let temporary = format!("{TEMPORARY}{}", tag(name)).into_bytes();
+        let temporary = temporary_name(name);
         unlinkat(parent, &temporary[..], AtFlags::empty()).ok();
         let old = stat.filter(|stat| kind_of(stat).is_some_and(Kind::is_file));
         let made = writer.create(parent, &temporary, item, old, earlier)?;
@@ -366,7 +366,11 @@ impl Written<'_> {
     }
 }
 
-/// Whether a name is that of a file half written. It follows from the real name, so the next attempt takes it over.
+/// The name of a file while it is half written. It follows from the real name, so the next attempt takes it over.
+pub fn temporary_name(name: &[u8]) -> Vec<u8> {
+    format!("{TEMPORARY}{}", tag(name)).into_bytes()
+}
+
 pub(crate) fn is_temporary(name: &[u8]) -> bool {
     name.strip_prefix(TEMPORARY.as_bytes()).is_some_and(|tag| tag.len() == TAG_DIGITS)
 }

@@ -3,7 +3,7 @@
 use outrigger_tests::{
     browser::key,
     model::{Step, script},
-    rig::Rig,
+    rig::{Rig, until},
 };
 use serde_json::json;
 
@@ -159,5 +159,74 @@ async fn the_list_nests_children_marks_unread_searches_and_deletes() {
     browser.sees(".welcome").await;
     browser.back().await;
     browser.sees("#page h1 | Not found").await;
+    browser.assert_quiet_console().await;
+}
+
+#[tokio::test]
+async fn the_apply_and_publish_dialogs_do_what_they_show_or_ask_again() {
+    let rig = Rig::new().await;
+    rig.configure("gateway.local_exec = 'allow'");
+    rig.serve().await;
+    let project = rig.git_project("app");
+    project.sh(
+        "git init -q --bare ../remote; git remote add origin ../remote; git push -q origin main; echo mine > notes",
+    );
+    let exec = |command: &str| script([Step::exec(command), Step::say("done")]);
+    rig.run("s", &project, "local", &exec("echo first > first; git add -A; git commit -qm First")).await;
+    let browser = rig.browser().await;
+    browser.click(".row a").await;
+    browser.click(".tabs a | Changes").await;
+
+    // The work goes on under the open dialog.
+    browser.click("button | Apply…").await;
+    browser.sees("dialog h2 | Apply 1 file?").await;
+    rig.turn("s", &exec("rm README.md; ln -s /etc link; sed -i s/two/theirs/ src/lib.txt")).await;
+    let before = project.checkout();
+    confirm(&browser, "Apply").await;
+    browser.sees("dialog | has changed since it was shown").await;
+    let listed = ["README.md deleted", "first added", "link added", "src/lib.txt modified"];
+    assert_eq!(browser.texts("dialog .paths:first-of-type li").await, listed);
+    assert_eq!(project.checkout(), before);
+    browser.press(key::ESCAPE).await;
+
+    // The project is renamed, and gets a conflict.
+    project.sh("sed -i s/two/mine/ src/lib.txt; cd ..; mv app renamed");
+    let project = rig.folder(project.path.with_file_name("renamed"));
+    let before = project.checkout();
+    browser.click("button | Apply…").await;
+    browser.fill("dialog [name=dir]", "~/renamed").await;
+    confirm(&browser, "Continue").await;
+    browser.click("dialog button | Use conflict markers…").await;
+    confirm(&browser, "Apply it anyway").await;
+    browser.sees("dialog h2 | Some conflicts are left for you").await;
+    assert!(project.read("src/lib.txt").contains("<<<<<<< yours"));
+    browser.press(key::ESCAPE).await;
+    browser.click("button | Undo apply…").await;
+    confirm(&browser, "Undo").await;
+    browser.sees(".toast | Undid the apply").await;
+    assert_eq!(project.checkout(), before);
+
+    // Publishing lists what goes, asks about the user's own file, and asks again after another commit.
+    browser.click("button | Publish…").await;
+    browser.sees("dialog li | notes your uncommitted file").await;
+    rig.turn("s", &exec("git commit -q --allow-empty -m Second")).await;
+    browser.click("dialog [name=with_my_changes]").await;
+    confirm(&browser, "Publish").await;
+    browser.sees("dialog li | Second").await;
+    let pushed = || project.git(["ls-remote", "origin", "outrigger/s"]);
+    assert_eq!(pushed(), "");
+
+    // Cancel stops a push that gets no answer, so that the next one can go.
+    project.sh("printf '#!/bin/sh\\nrm $0; touch ~/pushing; exec sleep 600\\n' > ../remote/hooks/pre-receive; chmod +x ../remote/hooks/*");
+    browser.click("dialog [name=with_my_changes]").await;
+    confirm(&browser, "Publish").await;
+    until("the push has begun", || project.has("../pushing")).await;
+    browser.click("dialog button | Cancel").await;
+    browser.sees(".toast | The publish was stopped").await;
+    browser.click("button | Publish…").await;
+    browser.click("dialog [name=with_my_changes]").await;
+    confirm(&browser, "Publish").await;
+    browser.sees("dialog h2 | Published").await;
+    assert_ne!(pushed(), "");
     browser.assert_quiet_console().await;
 }

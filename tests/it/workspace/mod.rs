@@ -3,6 +3,8 @@
 //! Most tests drive the Gateway's anchor directly against a real `worker-svc workspace`, which lets them edit either
 //! side at any moment. `through_the_gateway` and `publishing` use the real Gateway.
 
+mod apply_conflicts;
+mod apply_transaction;
 mod applying;
 mod checkouts;
 mod damage;
@@ -10,6 +12,8 @@ mod deleting;
 mod divergence;
 mod history;
 mod misbehaving;
+mod moved_project;
+mod publish_guards;
 mod publishing;
 mod random;
 mod restoring;

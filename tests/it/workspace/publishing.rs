@@ -135,8 +135,8 @@ async fn the_agent_publishes_only_what_the_user_has_seen_and_approved() {
 #[tokio::test]
 async fn a_rewritten_branch_replaces_only_what_we_pushed() {
     let trip = Trip::git(REMOTE).await;
-    let (remote, request) =
-        (trip.site.rig.folder(trip.project.path.with_file_name("remote")), PublishRequest::default());
+    let remote = trip.site.rig.folder(trip.project.path.with_file_name("remote"));
+    let request = PublishRequest { drop_commits: true, ..Default::default() };
     let publish = || trip.near.anchor.publish(&request, None);
     trip.turn("echo a > a; git add a; git commit -qm One").await;
     says(publish().await.unwrap().notes, &["publish.forge"]);
@@ -162,7 +162,8 @@ async fn staged_deletions_and_mode_changes_are_not_taken_for_published() {
 
 #[tokio::test]
 async fn lfs_objects_are_pushed_with_their_commits() {
-    let setup = "git init -q --bare ../remote; git remote add origin \"file://$PWD/../remote\"; git lfs install --local; git lfs track '*.bin'";
+    let setup = "git init -q --bare ../remote; git remote add origin \"file://$PWD/../remote\"; git lfs install --local; git lfs track '*.bin'
+        git add -A; git commit -qm Track";
     let trip = Trip::git(setup).await;
     trip.far.write("new.bin", noise(100_000, 1));
     trip.turn("git add -A; git commit -qm Model").await;
@@ -174,26 +175,26 @@ async fn lfs_objects_are_pushed_with_their_commits() {
 
 #[tokio::test]
 async fn what_cannot_be_published_says_why_and_pushes_nothing() {
-    let refused = async |trip: &Trip, remote: &str, approved: Option<&str>, words: &[&str]| {
+    let refused = async |trip: &Trip, remote: &str, words: &[&str]| {
         let request = PublishRequest { remote: remote.into(), ..Default::default() };
-        let error = trip.near.anchor.publish(&request, approved).await.unwrap_err();
+        let error = trip.near.anchor.publish(&request, None).await.unwrap_err();
         assert!(error.is_bad_request());
         says([error.to_string()], words);
     };
-    refused(&Trip::plain("").await, "", None, &["not a git repository", "apply"]).await;
+    refused(&Trip::plain("").await, "", &["not a git repository", "apply"]).await;
     let trip = Trip::git("").await;
-    refused(&trip, "", None, &["no commits"]).await;
+    refused(&trip, "", &["no commits"]).await;
     let approved = trip.turn("git commit -q --allow-empty -m One").await.checkpoint.head;
-    refused(&trip, "", None, &["--remote"]).await;
-    trip.project.sh(&format!("{REMOTE}; git remote add web https://me:token@example.com/r"));
-    refused(&trip, "nope", None, &["origin, web"]).await;
-    refused(&trip, "--receive-pack=/bin/true", None, &["not a remote"]).await;
-    let request = PublishRequest { remote: "web".into(), ..Default::default() };
-    says(
-        [trip.near.anchor.publish_summary(&request).await.unwrap()],
-        &[&approved, "outrigger/s on https://example.com/r"],
-    );
+    refused(&trip, "", &["--remote"]).await;
+    let alias = "git remote add web forge://me:token@example.com/r; git config url.../remote.insteadOf forge://me:token@example.com/r";
+    trip.project.sh(&format!("{REMOTE}; {alias}"));
+    refused(&trip, "nope", &["origin, web"]).await;
+    refused(&trip, "--receive-pack=/bin/true", &["not a remote"]).await;
+    let request = PublishRequest { remote: "forge://me:token@example.com/r".into(), ..Default::default() };
+    let shown = trip.near.anchor.publish(&PublishRequest { dry_run: true, ..request.clone() }, None).await.unwrap();
+    assert_eq!([shown.commit, shown.branch, shown.remote], [&approved, "outrigger/s", "forge://example.com/r"]);
     trip.turn("git commit -q --allow-empty -m Two").await;
-    refused(&trip, "", Some(&approved), &["has moved"]).await;
+    let request = PublishRequest { token: shown.plan.unwrap().token, ..request };
+    says([trip.near.anchor.publish(&request, None).await.unwrap_err().to_string()], &["has changed since"]);
     assert_eq!(trip.project.git(["ls-remote", "origin"]), "");
 }

@@ -8,7 +8,11 @@ use super::{
     format::{plural, short},
     lazy, time,
 };
-use crate::web::{action::Verb, views::Fragment};
+use crate::web::{
+    action::Verb,
+    review::{ApplyForm, PublishForm},
+    views::Fragment,
+};
 
 /// More rows load as these are scrolled past.
 const FILES_AT_ONCE: usize = 50;
@@ -20,6 +24,8 @@ const OPEN_COMMITS: usize = 8;
 
 pub fn report(session: &Session, changes: &Changes, checkpoints: &[Checkpoint], anchor: &str) -> Markup {
     let latest = checkpoints.first();
+    let publish = Verb::Publish(PublishForm { pull_request: true, ..PublishForm::default() });
+    let undo = Verb::Apply(ApplyForm { undo: true, ..ApplyForm::default() });
     html! {
         .summary {
             div {
@@ -37,8 +43,9 @@ pub fn report(session: &Session, changes: &Changes, checkpoints: &[Checkpoint], 
                     button.button type="button" data-do="download" data-url={ "/api/sessions/" (session.id) "/patch" }
                         data-name={ (session.name) ".patch" } { "Download patch" }
                 }
-                @if !changes.commits.is_empty() { (button("", &Verb::AskPublish.on(session), "Publish…")) }
-                (button("primary", &Verb::Apply { dry_run: true }.on(session), "Apply…"))
+                @if !changes.commits.is_empty() { (button("", &publish.on(session), "Publish…")) }
+                @if changes.can_undo_apply { (button("", &undo.on(session), "Undo apply…")) }
+                (button("primary", &Verb::Apply(ApplyForm::default()).on(session), "Apply…"))
             }
         }
         @if !changes.commits.is_empty() {

@@ -1,10 +1,10 @@
 //! Questions before a step that is hard to undo, and reports after one. The safe button has the focus.
 
 use maud::{Markup, html};
-use outrigger_protocol::control::{ApplyResponse, Environment, PathProblem, PublishResponse, Session};
+use outrigger_protocol::control::{Environment, FileChange, PathProblem, Session};
 
 use super::{
-    format::{folder, plural, sentence, short},
+    format::{sentence, short},
     time,
 };
 use crate::{
@@ -15,9 +15,6 @@ use crate::{
         patch::Patch,
     },
 };
-
-/// Paths listed in one dialog.
-const MAX_PATHS: usize = 200;
 
 /// A dialog's main button: its class, label and action.
 type Confirm<'a> = (&'a str, &'a str, Action);
@@ -72,80 +69,6 @@ pub fn resolved(kept: &str) -> Patch {
     dialog("Resolved", &html! { p { "The other side is kept:" } pre { (kept) } }, None)
 }
 
-/// What applying did, would do, or was stopped by.
-pub fn apply(session: &Session, answer: &ApplyResponse) -> Patch {
-    let ApplyResponse { applied, changed, conflicts, flagged, failed } = answer;
-    let files = plural(changed.len(), "file");
-    if !conflicts.is_empty() {
-        let body = html! {
-            p { "Nothing was changed. Settle these in your folder, or ask the agent to, and apply again." }
-            (problems(conflicts))
-        };
-        dialog("Your folder conflicts with this work", &body, None)
-    } else if !failed.is_empty() {
-        let body = html! { p { "The other files were changed. Put this right, and apply again." } (problems(failed)) };
-        dialog("Some files could not be written", &body, None)
-    } else if changed.is_empty() && flagged.is_empty() {
-        dialog(
-            "Nothing to apply",
-            &html! { p { "There is nothing new for " code { (folder(&session.dir)) } "." } },
-            None,
-        )
-    } else if *applied {
-        Patch::toast(format!("Applied {files} to {}.", folder(&session.dir)))
-    } else if !flagged.is_empty() {
-        let body = html! { p { "Git or a shell could run this content unasked. Read it first." } (problems(flagged)) };
-        let apply = Verb::ApplyFlagged { seen: fingerprint(answer) }.on(session);
-        dialog("Some of this work is flagged", &body, Some(("danger", "Apply it anyway", apply)))
-    } else {
-        let body = html! {
-            p {
-                "The work is merged into the working files of " code { (folder(&session.dir)) }
-                ". Nothing is staged or committed."
-            }
-            (paths(changed.iter().map(|path| (path.as_str(), ""))))
-        };
-        dialog(
-            &format!("Apply {files}?"),
-            &body,
-            Some(("primary", "Apply", Verb::Apply { dry_run: false }.on(session))),
-        )
-    }
-}
-
-/// Stands for the paths that applying would change, and their flags.
-pub fn fingerprint(answer: &ApplyResponse) -> String {
-    blake3::hash(format!("{:?}", (&answer.changed, &answer.flagged)).as_bytes()).to_string()
-}
-
-pub fn publish(session: &Session) -> Patch {
-    let blank = String::new;
-    let body = html! {
-        p { "The session's commits are pushed with the Gateway's credentials." }
-        label.field { "Remote" input name="remote" placeholder="A name or URL, if not the usual" spellcheck="false"; }
-        label.check { input type="checkbox" name="pull_request" checked; "Open a pull request" }
-        label.field { "Title" input name="title" placeholder="Taken from the commits"; }
-        label.field { "Description" textarea name="body" rows="4" {} }
-    };
-    let publish = Verb::Publish { remote: blank(), pull_request: true, title: blank(), body: blank() };
-    dialog("Publish the branch", &body, Some(("primary", "Publish", publish.on(session))))
-}
-
-pub fn published(answer: &PublishResponse) -> Patch {
-    let url = &answer.pull_request_url;
-    let body = html! {
-        p {
-            "Pushed " code { (short(&answer.commit)) } " to " code { (answer.branch) }
-            " on " code { (answer.remote) } "."
-        }
-        @if url.starts_with("https://") || url.starts_with("http://") {
-            p { a href=(url) target="_blank" rel="noopener noreferrer" { "Open the pull request" } }
-        }
-        @for note in &answer.notes { p.hint { (sentence(note)) } }
-    };
-    dialog("Published", &body, None)
-}
-
 pub fn destroy(environment: &Environment) -> Patch {
     let body = html! {
         @if environment.session_name.is_empty() { p { "No session is using it." } } @else {
@@ -164,28 +87,52 @@ fn confirm_delete(session: &Session, title: &str, body: &Markup, label: &str, (d
     dialog(title, body, Some(("danger", label, Verb::Delete { discard, force }.on(session))))
 }
 
-fn problems(problems: &[PathProblem]) -> Markup {
-    paths(problems.iter().map(|problem| (problem.path.as_str(), problem.reason.as_str())))
+pub(super) fn changed_since_shown() -> Markup {
+    html! { p.danger-text { "This has changed since it was shown, so nothing was done. Here is how it stands now." } }
 }
 
-fn paths<'a>(paths: impl ExactSizeIterator<Item = (&'a str, &'a str)>) -> Markup {
-    let more = paths.len().saturating_sub(MAX_PATHS);
+pub(super) fn checkpoint_words(id: u64) -> String {
+    if id == 0 { "the Gateway's copy".into() } else { format!("checkpoint {id}") }
+}
+
+/// Every file, with deletions first, since they are the easiest to regret.
+pub(super) fn files(files: &[FileChange]) -> Markup {
+    let (deleted, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.status == "deleted");
     html! {
         ul.paths tabindex="0" {
-            @for (path, reason) in paths.take(MAX_PATHS) { li { code { (path) } " " span.hint { (reason) } } }
-            @if more > 0 { li.hint { "and " (more) " more" } }
+            @for file in deleted { li { code { (file.path) } " " span.tag.warning { "deleted" } } }
+            @for file in others {
+                @let status = if file.status == "transient" { "added, then deleted; still in the history" } else { &file.status };
+                li { code { (file.path) } " " span.hint { (status) } }
+            }
         }
     }
 }
 
-fn dialog(title: &str, body: &Markup, confirm: Option<Confirm>) -> Patch {
+pub(super) fn problems(problems: &[PathProblem]) -> Markup {
+    paths(problems.iter().map(|problem| (problem.path.as_str(), problem.reason.as_str())))
+}
+
+/// Names, each with a remark.
+pub(super) fn paths<'a>(paths: impl Iterator<Item = (&'a str, &'a str)>) -> Markup {
+    html! {
+        ul.paths tabindex="0" { @for (path, remark) in paths { li { code { (path) } " " span.hint { (remark) } } } }
+    }
+}
+
+pub(super) fn dialog(title: &str, body: &Markup, confirm: Option<Confirm>) -> Patch {
+    stoppable_dialog(title, body, confirm, None)
+}
+
+/// Its Cancel also runs `stop`, for a main action that may wait long.
+pub(super) fn stoppable_dialog(title: &str, body: &Markup, confirm: Option<Confirm>, stop: Option<&Action>) -> Patch {
     let html = html! {
         form data-submit=[confirm.as_ref().map(|confirm| &confirm.2)] {
             h2 #dialog-title { (title) }
             (body)
             p.form-error role="alert" {}
             .buttons {
-                button.button type="button" data-do="close" autofocus {
+                button.button type="button" data-do="close" data-action=[stop] autofocus {
                     @if confirm.is_some() { "Cancel" } @else { "Close" }
                 }
                 @if let Some((class, label, _)) = &confirm { button.button.(class) type="submit" { (label) } }

@@ -3,6 +3,7 @@
 //! maud escapes every value, and nothing here bypasses it. Element ids and URLs are made only from our own ids, names
 //! and numbers.
 
+pub mod apply_dialog;
 pub mod changes;
 mod chart;
 pub mod chat;
@@ -17,6 +18,7 @@ mod icon;
 pub mod markdown;
 pub mod new_session;
 mod placement;
+pub mod publish_dialog;
 pub mod shell;
 pub mod sidebar;
 pub mod tool;

@@ -36,7 +36,11 @@ impl Fragment {
             }
             Self::Diff { session, paths, .. } => {
                 let path = paths.first().cloned().unwrap_or_default();
-                let mut stream = ops.diff(DiffRequest { session, paths, binary: false }).await?;
+                let mut stream = match ops.diff(DiffRequest { session, paths, ..DiffRequest::default() }).await {
+                    // The file has gone since the list was drawn, and the list is about to follow.
+                    Err(Error::Invalid(_)) => return Ok(diff::patch(&path, "", false)),
+                    stream => stream?,
+                };
                 let mut patch = Vec::new();
                 while patch.len() <= MAX_PATCH_BYTES
                     && let Some(chunk) = stream.try_next().await?

@@ -1,12 +1,13 @@
 //! Opening a pull request through the user's own `gh` or `glab`.
 
-use std::path::Path;
+use std::io::ErrorKind;
 
 use outrigger_protocol::control::{Commit, PublishRequest};
 use outrigger_workspace::{Error as Fault, git::Run};
 
-use super::Result;
+use super::remote::Remote;
 use crate::{
+    anchor::{Error, Result, job::Job},
     config::workspace::{Forge, Publish},
     failpoint, text,
 };
@@ -17,18 +18,22 @@ const MAX_BODY: usize = 60_000;
 
 pub(super) struct PullRequest<'a> {
     pub settings: &'a Publish,
-    /// The user's checkout.
-    pub folder: &'a Path,
-    pub url: &'a str,
+    pub remote: &'a Remote,
     pub branch: &'a str,
     pub request: &'a PublishRequest,
     /// Newest first.
     pub commits: &'a [Commit],
 }
 
+pub(super) enum Opened {
+    /// The address of the new or already open pull request.
+    At(String),
+    /// With a note on why not, unless the user wants none.
+    Not(Option<String>),
+}
+
 impl PullRequest<'_> {
-    /// The address of the new or already open pull request, or else perhaps a note on why there is none.
-    pub fn open(&self) -> Result<Result<String, Option<String>>> {
+    pub fn open(&self, job: &Job) -> Result<Opened> {
         let url = self.unaliased();
         let [_, host, _] = split_at_host(&url);
         let (program, words, [source, body, target]) = match self.settings.forge {
@@ -37,11 +42,11 @@ impl PullRequest<'_> {
             Forge::Auto if host.contains("github") => GH,
             Forge::Auto if host.contains("gitlab") => GLAB,
             Forge::Auto => {
-                return Ok(Err(Some(
+                return Ok(Opened::Not(Some(
                     "No pull request was opened: set publish.forge to \"gh\" or \"glab\" for this remote".into(),
                 )));
             }
-            Forge::None => return Ok(Err(None)),
+            Forge::None => return Ok(Opened::Not(None)),
         };
         let subjects = || self.commits.iter().rev().map(|commit| commit.subject.as_str());
         let title = Some(self.request.title.as_str())
@@ -52,43 +57,50 @@ impl PullRequest<'_> {
         if text.is_empty() {
             text = subjects().map(|subject| format!("- {subject}\n")).collect();
         }
-        let run = Run::new(program, self.folder).args(words).args([
-            source,
-            self.branch,
-            "--title",
-            &text::one_line(title, MAX_TITLE),
-        ]);
-        let run = run.args([body, &text::shorten(&text, MAX_BODY)]).args(self.settings.draft.then_some("--draft"));
-        let run = run.args(self.settings.base.iter().flat_map(|base| [target, base]));
-        // Left to itself, glab looks for the branch in any fork among the checkout's remotes.
-        let projects: &[&str] = if program == "glab" { &["--repo", &url, "--head", &url] } else { &["--repo", &url] };
-        let run = run.args(projects.iter().filter(|_| url.contains(':') && !host.is_empty()));
-        failpoint!("publish.pull_request.before");
-        let said = match run.text() {
-            Err(Fault::Command { message, .. }) if message.contains("already exists") => message,
-            Err(Fault::Spawn { .. }) if self.settings.forge == Forge::Auto => {
-                return Ok(Err(Some(format!("No pull request was opened, because {program} is not installed"))));
+        let title = text::one_line(title, MAX_TITLE);
+        let text = text::shorten(&text, MAX_BODY);
+        let mut arguments = words.to_vec();
+        arguments.extend([source, self.branch, "--title", &title, body, &text]);
+        arguments.extend(self.settings.draft.then_some("--draft"));
+        arguments.extend(self.settings.base.iter().flat_map(|base| [target, base]));
+        if url.contains(':') && !host.is_empty() {
+            arguments.extend(["--repo", &url]);
+            // Left to itself, glab looks for the branch in any fork among the checkout's remotes.
+            if program == "glab" {
+                arguments.extend(["--head", &url]);
             }
-            said => said?,
+        }
+        failpoint!("publish.pull_request.before");
+        let said = match self.remote.network.program(program, &arguments, job) {
+            Ok(Some(said)) => said,
+            Ok(None) if self.settings.forge == Forge::Auto => {
+                return Ok(Opened::Not(Some(format!(
+                    "No pull request was opened, because {program} is not installed"
+                ))));
+            }
+            Ok(None) => return Err(Fault::Spawn { program: program.into(), source: ErrorKind::NotFound.into() }.into()),
+            Err(Error::Engine(Fault::Command { message, .. })) if message.contains("already exists") => message,
+            Err(error) => return Err(error),
         };
         failpoint!("publish.pull_request.after");
         let address = said.split_whitespace().rfind(|word| word.starts_with("https://") || word.starts_with("http://"));
-        Ok(address
-            .map(String::from)
-            .ok_or_else(|| Some(format!("{program} said: {}", text::one_line(&said, MAX_TITLE)))))
+        Ok(match address {
+            Some(address) => Opened::At(address.into()),
+            None => Opened::Not(Some(format!("{program} said: {}", text::one_line(&said, MAX_TITLE)))),
+        })
     }
 
     /// The URL with the forge's own name for an SSH alias, which people use to keep two accounts apart.
     fn unaliased(&self) -> String {
-        let [before, host, after] = split_at_host(self.url);
-        let by_ssh = self.url.starts_with("ssh://") || !self.url.contains("://");
-        let options =
-            (by_ssh && !host.is_empty()).then(|| Run::new("ssh", self.folder).args(["-G", "--", host]).text());
+        let [before, host, after] = split_at_host(&self.remote.url);
+        let by_ssh = self.remote.url.starts_with("ssh://") || !self.remote.url.contains("://");
+        let options = (by_ssh && !host.is_empty())
+            .then(|| Run::new("ssh", &self.remote.network.folder).args(["-G", "--", host]).text());
         let options = options.and_then(Result::ok).unwrap_or_default();
         match options.lines().find_map(|line| line.strip_prefix("hostname ")) {
             Some("github.com" | "ssh.github.com") => [before, "github.com", after].concat(),
             Some("gitlab.com" | "altssh.gitlab.com") => [before, "gitlab.com", after].concat(),
-            _ => self.url.into(),
+            _ => self.remote.url.clone(),
         }
     }
 }

@@ -13,16 +13,25 @@ use outrigger_workspace::{
     path::{self, native},
 };
 
-use super::{Result, apply::problem, checkout::Settings, work::Work};
-use crate::config::expand_home;
+use super::plan::problem;
+use crate::{
+    anchor::{Result, checkout::Settings, project::Project, work::Work},
+    config::expand_home,
+};
 
 /// Links followed for one path, as the kernel counts them.
 const MAX_HOPS: usize = 40;
 
 impl Work {
-    pub fn flag(&self, root: &Root, plan: &[Change<'_>], result: &Manifest) -> Result<Vec<PathProblem>> {
+    pub(super) fn flag(
+        &self,
+        project: &Project,
+        root: &Root,
+        plan: &[Change<'_>],
+        result: &Manifest,
+    ) -> Result<Vec<PathProblem>> {
         let (mut flagged, mut folders) = (Vec::new(), BTreeSet::new());
-        let run_by_git = if plan.is_empty() { Vec::new() } else { self.run_by_git(root.path())? };
+        let run_by_git = if plan.is_empty() { Vec::new() } else { self.run_by_git(project)? };
         for (path, item) in plan.iter().filter_map(|change| Some((change.path, change.to?))) {
             let (folder, name) = path::split(path);
             if ["head", "objects", "refs", "commondir", "config"]
@@ -83,11 +92,11 @@ impl Work {
     }
 
     /// The paths in the tree that the user's git runs or reads settings from.
-    fn run_by_git(&self, top: &Path) -> Result<Vec<Vec<u8>>> {
+    fn run_by_git(&self, project: &Project) -> Result<Vec<Vec<u8>>> {
         let mut paths = Vec::new();
-        for (number, origin) in self.setup.origins.iter().enumerate() {
-            let Ok(git) = self.users_git(number) else { continue };
-            let folder = self.users_folder(number);
+        for (number, repository) in self.repositories.iter().enumerate() {
+            let Ok(git) = project.git(&repository.rules.prefix) else { continue };
+            let folder = project.folder(&repository.rules.prefix);
             for setting in Settings::read(&git)?.all() {
                 let (key, value) = (setting.key.as_str(), expand_home(Path::new(&setting.value)));
                 let file = setting.file.as_ref().map(|file| folder.join(file));
@@ -110,7 +119,7 @@ impl Work {
                     paths.extend(words.filter(|word| word.is_file()));
                 }
             }
-            let hooks = native(&origin.common_dir).join("hooks");
+            let hooks = self.users_common_dir(project, number)?.join("hooks");
             paths.extend(fs::read_dir(&hooks).into_iter().flatten().flatten().map(|hook| hook.path()).chain([hooks]));
         }
         // A link counts even if its target is not there yet.
@@ -120,7 +129,7 @@ impl Work {
         paths.extend(targets);
         Ok(paths
             .iter()
-            .filter_map(|path| Some(path::bytes(path::resolved(path).strip_prefix(top).ok()?).to_vec()))
+            .filter_map(|path| Some(path::bytes(path::resolved(path).strip_prefix(&project.root).ok()?).to_vec()))
             .collect())
     }
 }
