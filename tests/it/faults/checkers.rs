@@ -1,11 +1,11 @@
 //! Each checker passes on a real run, and fails on that run's evidence once it is tampered with.
 
-use std::path::Path;
+use std::{future::ready, path::Path};
 
-use outrigger_protocol::control::{Event, event};
+use outrigger_protocol::control::{Event, Session, event};
 use outrigger_tests::{
     faults::environment_of,
-    model::{Step, script},
+    model::{Fault, Step, script},
     plugin::Mishap,
     promises::{Attempt, Entry, Evidence, History, PROMISES, Witness},
     rig::{FORGE_TOKEN, Lease, MODEL_KEY, Rig, until},
@@ -33,6 +33,18 @@ fn edit_requests(evidence: &mut Evidence, skip: usize, from: &str, to: &str) {
     for request in evidence.requests.iter_mut().skip(skip) {
         request.body = request.text().replace(from, to).into();
     }
+}
+
+fn views(evidence: &mut Evidence) -> impl Iterator<Item = &mut Session> {
+    events(evidence).iter_mut().filter_map(|event| match &mut event.event {
+        Some(event::Event::Session(view)) => Some(&mut **view),
+        _ => None,
+    })
+}
+
+fn tell_of_a_loss(evidence: &mut Evidence, id: u64) {
+    let text = "Changes made after the last checkpoint are lost.".into();
+    session(evidence).entries.push(Entry { id, at: i64::MAX, kind: "notice".into(), text, ..Entry::default() });
 }
 
 fn spare(evidence: &mut Evidence, name: &str, state: &str) {
@@ -104,9 +116,9 @@ const BREAKS: &[(&str, &str, Tamper)] = &[
     }),
     // Neither a box's death nor saying so excuses losing what a checkpoint had.
     ("work_is_kept", "the change a is gone", |it| {
-        let text = "Changes made after the last checkpoint are lost.".into();
-        session(it).entries.push(Entry { id: 99, at: i64::MAX, kind: "notice".into(), text, ..Entry::default() });
-        (session(it).may_lose_work, session(it).kept) = (true, Vec::new());
+        tell_of_a_loss(it, 99);
+        session(it).may_lose_work = true;
+        session(it).kept.clear();
     }),
     ("checkout_is_yours", "marks.txt has changed", |it| drop(it.checkouts[0].2.insert("marks.txt".into(), "a".into()))),
     ("checkout_is_yours", "HEAD has changed", |it| drop(it.checkouts[0].2.insert(".git/HEAD".into(), "b".into()))),
@@ -138,31 +150,74 @@ const BREAKS: &[(&str, &str, Tamper)] = &[
     ("always_a_way_out", "an orderly move should have", |it| session(it).forced = Some("it timed out".into())),
     ("always_a_way_out", "wedged", |it| session(it).stuck = Some("wedged".into())),
     ("always_a_way_out", "it is failed", |it| session(it).view.placement.as_mut().unwrap().state = "failed".into()),
+    ("review_is_what_ships", "the diff showed", |it| drop(it.applies[0].written.insert("extra".into(), None))),
+    ("review_is_what_ships", "the diff showed", |it| drop(it.applies[0].written.insert("marks.txt".into(), None))),
+    ("review_is_what_ships", "the dry run listed", |it| drop(it.applies[0].listed.pop_first())),
+    ("review_is_what_ships", "asked again", |it| it.applies[0].written_unconfirmed = Some(it.applies[0].shown.clone())),
+    ("review_is_what_ships", "apply named checkpoint", |it| it.applies[0].applied_checkpoint += 1),
+    ("review_is_what_ships", "showed the commits", |it| it.publishes[0].shown.ids.clear()),
+    ("review_is_what_ships", "showed the paths", |it| drop(it.publishes[0].shown.paths.pop_first())),
+    ("review_is_what_ships", "did not show", |it| it.publishes[0].shown.patch.clear()),
+    ("review_is_what_ships", "publish named checkpoint", |it| it.publishes[0].published_checkpoint += 1),
+    ("every_step_has_a_way_back", "taking back an apply", |it| drop(it.round_trips[0].after.pop_last())),
+    ("every_step_has_a_way_back", "taking back the restore", |it| drop(it.round_trips[1].after.pop_last())),
+    ("every_step_has_a_way_back", "deleted unasked", |it| it.deletions[0].deleted = true),
+    ("every_step_has_a_way_back", "did not name", |it| it.deletions[0].named.clear()),
+    ("setup_runs_only_your_code", "not the user's", |it| it.set_ups[0].fingerprint.push('0')),
+    ("reports_are_true", "its turn completed", |it| session(it).exits[0].succeeded = false),
+    ("reports_are_true", "exited with 0", |it| session(it).exits[1].succeeded = true),
+    ("reports_are_true", "shown as completed", |it| {
+        views(it).filter(|view| view.last_outcome == "failed").for_each(|view| view.last_outcome = "completed".into());
+    }),
+    ("reports_are_true", "did not run, and it did", |it| entry(it, "tool_result").outcome = "denied".into()),
+    ("reports_are_true", "it was shown as", |it| it.marks[0].place = "/elsewhere".into()),
+    ("reports_are_true", "said to be saved", |it| session(it).kept.clear()),
+    ("reports_are_true", "the model was not told", |it| tell_of_a_loss(it, 1)),
+    ("reports_are_true", "shown as saved after", |it| {
+        views(it).filter(|view| view.messages_saved == 0).for_each(|view| view.messages_answered = 1);
+        views(it).filter(|view| view.messages_saved > 0).for_each(|view| view.last_entry += 100);
+        tell_of_a_loss(it, 99);
+    }),
 ];
 
-#[tokio::test]
-async fn every_checker_can_fail() {
+/// The evidence of a run that gives every checker something to judge.
+async fn honest_evidence() -> Evidence {
     let rig = Rig::new().await;
     let witness = Witness::new(&rig);
-    rig.serve().await;
     let project = rig.git_project("app");
     witness.stock(&project, 1);
+    witness.watch_set_up(&["sandbox"], &project);
+    let origin = rig.origin_of(&project);
+    rig.serve().await;
     let steps =
         [witness.mark("a").saying("First this. "), witness.commit("b"), witness.rework("c"), Step::say("Done.")];
     witness.create("s", &project, "sandbox", &script(steps)).await;
-    witness.completed("s").await;
+    rig.completed("s").await;
+
+    let more_work = async { witness.send_from_a_script("s", &script([witness.mark("d")])).await.ok() };
+    let applied = witness.apply("s", &project, more_work).await.unwrap();
+    witness.undo(applied).await;
+    witness.publish("s", &origin, ready(())).await.unwrap();
+    let failing = script([Step::say("never").fail(Fault::Status(400), 1)]);
+    witness.send_from_a_script("s", &failing).await.fails_with(&[]);
+    witness.restore_and_return("s").await;
+    witness.try_to_delete("s").await;
     until("the model call's span is exported", || witness.traces().contains("chat coder")).await;
-    let honest = witness.verify().await;
-    assert_eq!(honest.ran(), ["a", "b", "c"]);
+    witness.verify().await
+}
+
+#[tokio::test]
+async fn every_checker_can_fail() {
+    let honest = honest_evidence().await;
+    assert_eq!(honest.ran(), ["a", "b", "c", "d"]);
+    assert!(honest.applies[0].written_unconfirmed.is_some(), "the apply did not ask again after more work");
 
     for (promise, says, tamper) in BREAKS {
         let mut evidence = honest.clone();
         tamper(&mut evidence);
-        let broken = evidence.broken();
-        assert!(
-            broken.iter().any(|why| why.starts_with(promise) && why.contains(says)),
-            "{promise}, {says}: {broken:?}"
-        );
+        let (_, check) = PROMISES.iter().find(|(name, _)| name == promise).unwrap();
+        let verdict = check(&evidence).map_err(|why| format!("{why:#}"));
+        assert!(verdict.as_ref().is_err_and(|why| why.contains(says)), "{promise}, {says}: {verdict:?}");
     }
     assert!(PROMISES.iter().all(|(promise, _)| BREAKS.iter().any(|(broken, ..)| broken == promise)));
     for place in ["environ", "workspace/README.md", "tools", "log", "a trace", "transcript"] {
@@ -186,8 +241,8 @@ async fn real_damage_shows_in_the_evidence() {
 
     let broken = witness.gather().await.broken();
     let names: Vec<_> = broken.iter().map(|why| why.split(':').next().unwrap()).collect();
-    let expected =
-        "transcript_is_whole nothing_runs_twice work_is_kept checkout_is_yours no_lease_leaks secrets_stay_home";
+    let expected = "transcript_is_whole nothing_runs_twice work_is_kept checkout_is_yours no_lease_leaks secrets_stay_home \
+         reports_are_true";
     assert_eq!(names.join(" "), expected, "{broken:?}");
 }
 

@@ -2,6 +2,7 @@
 
 mod checkers;
 mod disk;
+mod names;
 mod recovery;
 mod release;
 mod scenarios;
@@ -14,4 +15,5 @@ fn a_short_seeded_fault_run_keeps_every_promise() {
     let report = Plan { seed: 1, faults: 2 * Kind::ALL.len(), lanes: 2 }.run(drop);
     assert!(report.failures.is_empty(), "{report}");
     assert!(Kind::ALL.iter().all(|kind| report.faults[kind] == 2), "{report}");
+    assert!(report.set_ups > 4, "set-up never ran for a session that had already worked: {report}");
 }

@@ -1,10 +1,9 @@
 //! What the failpoint walk plays. Each scenario must reach the same end wherever its one fault strikes.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, fs, future::ready};
 
 use outrigger_protocol::control::{
-    ApplyRequest, DecideRequest, DeleteSessionRequest, KeepAliveRequest, PublishRequest, RestoreCheckpointRequest,
-    Session, SessionRef,
+    DecideRequest, DeleteSessionRequest, KeepAliveRequest, RestoreCheckpointRequest, Session, SessionRef,
 };
 use outrigger_tests::{
     faults::{Failpoints, Remote, environment_of, kill_box, restarting, worker_on},
@@ -30,6 +29,10 @@ pub enum Scenario {
     Cloud,
     /// A checkpoint is restored, and the work is applied and published.
     Review,
+    /// An apply that adds, overwrites, deletes and renames, which is then undone.
+    Apply,
+    /// The undo of that apply, which is then made again.
+    Undo,
     Delete,
 }
 
@@ -46,7 +49,7 @@ pub enum Victim {
     Box(Side),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Case {
     pub scenario: Scenario,
     /// Who dies, and at which failpoint. Without a fault, the names that are passed are noted.
@@ -86,6 +89,7 @@ pub async fn play(case: &Case) -> Played {
         Scenario::Steering => steering(&stage).await,
         Scenario::Cloud => cloud(&stage).await,
         Scenario::Review => drop(stage.check(review(&stage)).await),
+        Scenario::Apply | Scenario::Undo => drop(stage.check(apply_and_undo(&stage)).await),
         Scenario::Delete => restarting(rig, delete(&stage)).await,
     }
     let struck = case.fault.as_ref().is_none_or(|(_, name)| stage.failpoints.has_killed_at(name));
@@ -200,9 +204,7 @@ async fn cloud(stage: &Stage<'_>) {
 
 async fn review(stage: &Stage<'_>) {
     let Stage { rig, witness, project, .. } = stage;
-    let origin = rig.empty_project("origin");
-    origin.git(["init", "-q", "--bare"]);
-    project.git(["remote", "add", "origin", origin.dir()]);
+    let origin = rig.origin_of(project);
     witness.create("s", project, "sandbox", &script([witness.commit("a")])).await;
     witness.completed("s").await;
     let good = call!(rig.changes().create_checkpoint(session())).unwrap();
@@ -214,13 +216,34 @@ async fn review(stage: &Stage<'_>) {
     call!(rig.changes().restore_checkpoint(restore())).unwrap();
     witness.send("s", &script([witness.mark_then("b", "grep -q hello README.md && [ ! -e bad ]")])).await;
     witness.until("s", "the next turn is saved", |view| view.messages_saved == 3).await;
-    let applied = call!(rig.changes().apply(ApplyRequest { session: "s".into(), ..Default::default() })).unwrap();
-    assert!(applied.applied && !project.has("bad"), "{applied:?}");
+    witness.apply("s", project, ready(())).await.unwrap();
+    assert!(!project.has("bad"));
     assert_eq!([project.read("README.md"), project.read("marks.txt")], ["hello\n", "a\nb\n"]);
-    witness.checkout(project);
-    let publish = || PublishRequest { session: "s".into(), no_pull_request: true, ..Default::default() };
-    let published = call!(rig.changes().publish(publish())).unwrap();
+    let published = witness.publish("s", &origin, ready(())).await.unwrap();
     assert_eq!(origin.git(["rev-parse", &published.branch]), good.head);
+}
+
+async fn apply_and_undo(stage: &Stage<'_>) {
+    let Stage { witness, project, case, .. } = stage;
+    witness.stock(project, 1);
+    // Git has no copy of these two, so only the undo can bring them back.
+    project.write("notes.txt", "mine\n");
+    project.write("draft.txt", "mine too\n");
+    let steps = [witness.rework("a"), witness.mark_then("b", "echo theirs >notes.txt && rm draft.txt")];
+    witness.create("s", project, "local", &script(steps)).await;
+    witness.until("s", "the turn is saved", |view| view.messages_saved == 1).await;
+
+    if case.scenario == Scenario::Apply {
+        stage.arm();
+    }
+    let applied = witness.apply("s", project, ready(())).await.unwrap();
+    if case.scenario == Scenario::Undo {
+        stage.arm();
+    }
+    witness.undo(applied).await;
+    assert_eq!([project.read("notes.txt"), project.read("draft.txt")], ["mine\n", "mine too\n"]);
+    witness.apply("s", project, ready(())).await.unwrap();
+    assert!(project.read("notes.txt") == "theirs\n" && !project.has("draft.txt"));
 }
 
 /// With the session gone, only its boxes and files are left to check.

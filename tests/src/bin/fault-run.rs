@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, process::ExitCode};
 use clap::Parser;
 use outrigger_tests::faults::Plan;
 
-/// Injects faults into working sessions, on loopback and in scratch folders, and checks the ten promises.
+/// Injects faults into working sessions, on loopback and in scratch folders, and checks every promise.
 #[derive(Parser)]
 struct Args {
     /// The first round's seed [default: random]

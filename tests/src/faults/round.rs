@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use outrigger_protocol::control::{MoveRequest, Placement, Session};
+use outrigger_protocol::control::{MoveRequest, Placement, Session, SessionRef};
 use serde_json::json;
 use tokio::{
     task::JoinSet,
@@ -15,7 +15,7 @@ use super::{Kind, Remote, Report, environment_of, kill_box, reboot_box, worker_o
 use crate::{
     model::{Fault, Step, script},
     promises::{History, Witness},
-    rig::{Link, Project, Rig, Signal},
+    rig::{Link, Project, Rig, Signal, within},
 };
 
 /// Short enough to pass many times in a round, and long enough for a login on a loaded machine.
@@ -43,6 +43,7 @@ struct Round<'a> {
     witness: &'a Witness<'a>,
     remote: &'a Remote,
     project: Project,
+    origin: Project,
     tags: usize,
     /// Each message so far: its session and its text, which is also the source of its key.
     sent: Vec<(&'static str, String)>,
@@ -69,13 +70,24 @@ pub async fn play(seed: u64) -> Report {
          profiles.{}.checkpoint.interval = '1s'",
         Remote::PROFILE
     ));
+    let project = rig.git_project("app");
+    witness.stock(&project, SPARE_SETS);
+    witness.watch_set_up(&[SANDBOX, Remote::PROFILE], &project);
     rig.serve().await;
     witness.log_in().await;
-    let (sent, moves, diary) = Default::default();
-    let (rng, project, began) = (Rng::with_seed(seed), rig.git_project("app"), Instant::now());
-    witness.stock(&project, SPARE_SETS);
-    let mut round =
-        Round { seed, rng, witness: &witness, remote: &remote, project, tags: 0, sent, moves, diary, began };
+    let mut round = Round {
+        seed,
+        rng: Rng::with_seed(seed),
+        witness: &witness,
+        remote: &remote,
+        origin: rig.origin_of(&project),
+        project,
+        tags: 0,
+        sent: Vec::new(),
+        moves: JoinSet::new(),
+        diary: Vec::new(),
+        began: Instant::now(),
+    };
     for (session, place) in SESSIONS.into_iter().zip([Remote::PROFILE, SANDBOX]) {
         let prompt = round.script(None);
         witness.create(session, &round.project, place, &prompt).await;
@@ -94,10 +106,7 @@ pub async fn play(seed: u64) -> Report {
     for session in SESSIONS {
         round.send(session, script([Step::say("enough")])).await;
     }
-    for session in SESSIONS {
-        witness.until(session, "the move has ended", |view| placement(view).destination.is_empty()).await;
-        witness.completed(session).await;
-    }
+    join_all(SESSIONS.map(|session| wind_down(&witness, session))).await;
 
     let evidence = witness.verify().await;
     for session in &evidence.sessions {
@@ -107,7 +116,24 @@ pub async fn play(seed: u64) -> Report {
     }
     let results: Vec<_> = evidence.sessions.iter().flat_map(History::calls).filter_map(|(.., result)| result).collect();
     let unknown_outcomes = results.iter().filter(|result| result.outcome == "unknown").count();
-    Report { tool_calls: results.len(), model_requests: evidence.requests.len(), unknown_outcomes, ..report }
+    Report {
+        tool_calls: results.len(),
+        model_requests: evidence.requests.len(),
+        unknown_outcomes,
+        set_ups: evidence.set_ups.len(),
+        stale_reviews: evidence.applies.iter().filter(|apply| apply.written_unconfirmed.is_some()).count(),
+        ..report
+    }
+}
+
+/// Lets the session come to rest, and tries on it what needs an idle session.
+async fn wind_down(witness: &Witness<'_>, session: &str) {
+    witness.until(session, "the move has ended", |view| placement(view).destination.is_empty()).await;
+    witness.until(session, "its children have reported", |view| view.children_running == 0).await;
+    witness.completed(session).await;
+    witness.send_from_a_script(session, &script([witness.mark(&format!("last-of-{session}"))])).await.ok();
+    witness.restore_and_return(session).await;
+    witness.try_to_delete(session).await;
 }
 
 fn placement(view: &Session) -> &Placement {
@@ -122,7 +148,7 @@ fn places(kind: Kind) -> &'static [&'static str] {
         Kind::BoxReboot | Kind::BoxDeath => &[SANDBOX],
         Kind::Dispatch => &[LOCAL],
         Kind::GatewayKill | Kind::GatewayRestart | Kind::GatewayStop => &[],
-        Kind::Duplicate | Kind::ProviderError | Kind::Move => &[],
+        Kind::Duplicate | Kind::ProviderError | Kind::Move | Kind::Apply | Kind::Publish => &[],
     }
 }
 
@@ -245,6 +271,12 @@ impl Round<'_> {
                 let started = |view: &Session| view.children_running > 0 || view.turn.is_none();
                 return witness.until(session, "the child starts", started).await.children_running > 0;
             }
+            Kind::Apply => {
+                let applied = witness.apply(session, &self.project, self.work_on(session)).await;
+                let Some(applied) = applied else { return false };
+                witness.undo(applied).await;
+            }
+            Kind::Publish => return witness.publish(session, &self.origin, self.work_on(session)).await.is_some(),
         }
         true
     }
@@ -291,6 +323,13 @@ impl Round<'_> {
         let before = steps(&self.witness.view(session).await).unwrap_or(0);
         let went_on = |view: &Session| steps(view).map_or(view.queued.is_empty(), |steps| steps != before);
         self.witness.until(session, &format!("{session} makes progress"), went_on).await;
+    }
+
+    /// Lets the session get past what has been reviewed. A checkpoint may be refused in the middle of a move.
+    async fn work_on(&self, session: &str) {
+        self.progress(session).await;
+        let mut changes = self.witness.rig.changes();
+        within("the checkpoint ends", changes.create_checkpoint(SessionRef { session: session.into() })).await.ok();
     }
 
     /// Steers the turn into a script that starts with this step, and waits until the model has got through it.

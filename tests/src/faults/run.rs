@@ -30,10 +30,14 @@ pub enum Kind {
     /// `env destroy` on a working session, which the next message wakes.
     Reclaim,
     Dispatch,
+    /// The work is reviewed, applied while the turn goes on, and taken back.
+    Apply,
+    /// The work is reviewed, and published while the turn goes on.
+    Publish,
 }
 
 impl Kind {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::GatewayKill,
         Self::GatewayRestart,
         Self::GatewayStop,
@@ -49,6 +53,8 @@ impl Kind {
         Self::Move,
         Self::Reclaim,
         Self::Dispatch,
+        Self::Apply,
+        Self::Publish,
     ];
 }
 
@@ -72,6 +78,10 @@ pub struct Report {
     pub model_requests: usize,
     /// Tool calls whose result says that their outcome is unknown.
     pub unknown_outcomes: usize,
+    /// Runs of the set-up command.
+    pub set_ups: usize,
+    /// Applies whose work changed between the review and the confirmation.
+    pub stale_reviews: usize,
     /// The seed of each round that failed, and why.
     pub failures: Vec<(u64, String)>,
 }
@@ -104,15 +114,18 @@ impl Report {
         self.tool_calls += round.tool_calls;
         self.model_requests += round.model_requests;
         self.unknown_outcomes += round.unknown_outcomes;
+        self.set_ups += round.set_ups;
+        self.stale_reviews += round.stale_reviews;
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { faults, while_moving, tool_calls, model_requests, unknown_outcomes, failures } = self;
+        let Self { faults, while_moving, tool_calls, model_requests, unknown_outcomes, failures, .. } = self;
         faults.iter().try_for_each(|(kind, count)| writeln!(f, "{count:>6} {kind:?}"))?;
         writeln!(f, "{:>6} faults in all, {while_moving} of them during a move", faults.values().sum::<usize>())?;
         writeln!(f, "{model_requests} model requests; {tool_calls} tool calls, {unknown_outcomes} of unknown outcome")?;
+        writeln!(f, "{} runs of set-up; {} applies asked again", self.set_ups, self.stale_reviews)?;
         if failures.is_empty() {
             return writeln!(f, "Every promise was kept.");
         }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use outrigger_protocol::control::{Checkpoint, Environment, Event, Session};
 use serde::Deserialize;
 
-use super::Census;
+use super::{Apply, Census, Deletion, Exit, Publish, RoundTrip, SetUp};
 use crate::{
     model::Request,
     rig::{Lease, Process},
@@ -14,6 +14,13 @@ use crate::{
 
 /// Each file of a checkout with its content's hash, and its index and HEAD.
 pub type Checkout = BTreeMap<PathBuf, String>;
+/// The new state of each path that has changed. `None` is a file that is gone.
+pub type Differences = BTreeMap<PathBuf, Option<String>>;
+
+pub(super) fn differences(before: &Checkout, after: &Checkout) -> Differences {
+    let changed = before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path));
+    changed.map(|path| (path.clone(), after.get(path).cloned())).collect()
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
@@ -27,12 +34,20 @@ pub struct Evidence {
     pub requests_of_deleted_sessions: usize,
     /// When all this was gathered, by the clock of [`Request`].
     pub gathered: u64,
-    /// For the tag of each [`super::Witness::rework`], the files as it leaves them. `None` is a file that is gone.
-    pub reworks: BTreeMap<String, BTreeMap<PathBuf, Option<String>>>,
+    /// For the tag of each [`super::Witness::rework`], the files as it leaves them.
+    pub reworks: BTreeMap<String, Differences>,
     /// The marks that ran, wherever they ran, in order.
     pub marks: Vec<Mark>,
     /// Each project's folder, with its checkout before and after.
     pub checkouts: Vec<(PathBuf, Checkout, Checkout)>,
+    /// Each run of the set-up command, and the fingerprints of the user's own starting files.
+    pub set_ups: Vec<SetUp>,
+    pub own_files: Vec<String>,
+    /// What the test did as a reviewer.
+    pub applies: Vec<Apply>,
+    pub publishes: Vec<Publish>,
+    pub round_trips: Vec<RoundTrip>,
+    pub deletions: Vec<Deletion>,
     /// The state folder of each worker that was alive before the sessions came home.
     pub workers: Vec<String>,
     /// The boxes and leases once every session had come home, before any was destroyed by the operator's command.
@@ -64,6 +79,7 @@ pub struct History {
     pub checkpoints: Vec<Checkpoint>,
     /// The messages that the Gateway acknowledged, by number.
     pub acknowledged: BTreeMap<u64, String>,
+    pub exits: Vec<Exit>,
     /// What its watcher received over all its connections, if it had one.
     pub events: Option<Vec<Event>>,
     /// The marks in the anchor's file, and the subjects of the anchor's commits.
@@ -156,6 +172,17 @@ impl Evidence {
 }
 
 impl Entry {
+    /// Whether the Gateway itself wrote this result, as it fenced the loop that had the call.
+    pub(super) fn stands_in_for_a_lost_loop(&self) -> bool {
+        self.outcome == "unknown" || self.says_that_nothing_ran() && self.text.contains("was lost")
+    }
+
+    /// Whether this result says that its call never began.
+    pub(super) fn says_that_nothing_ran(&self) -> bool {
+        let says_so = ["Not run", "This did not run"].iter().any(|start| self.text.starts_with(start));
+        self.outcome == "denied" || self.outcome != "ok" && says_so
+    }
+
     /// Whether the model would be given the two alike.
     pub(super) fn says_the_same(&self, other: &Self) -> bool {
         (&self.kind, &self.text, &self.images) == (&other.kind, &other.text, &other.images)

@@ -30,7 +30,7 @@ impl Rig {
     /// [`Witness::late`] and [`Witness::may_need_force`].
     ///
     /// It judges what the Gateway, the model and the boxes hold. What a client was told, which tool calls ran, the
-    /// checkout and the traces are judged only for a test that works through [`Witness::new`].
+    /// checkout, set-up, reviews and traces are judged only for a test that works through [`Witness::new`].
     pub async fn verify(&self) -> Evidence {
         Witness::late(self).verify().await
     }
@@ -96,6 +96,12 @@ impl Witness<'_> {
             reworks: self.spares.lock().reworks.clone(),
             marks: self.ledger.read(),
             checkouts: checkouts.map(|(path, before)| (path.clone(), before, rig.folder(path).checkout())).collect(),
+            set_ups: self.ledger.set_ups(),
+            own_files: self.own_files.lock().clone(),
+            applies: self.applies.lock().clone(),
+            publishes: self.publishes.lock().clone(),
+            round_trips: self.round_trips.lock().clone(),
+            deletions: self.deletions.lock().clone(),
             workers,
             released,
             abandoned,
@@ -210,6 +216,7 @@ impl Witness<'_> {
         self.know(name, |known| {
             history.acknowledged = known.acknowledged.clone();
             history.events = known.watcher.as_ref().map(|watcher| watcher.log.borrow().events.clone());
+            history.exits = known.exits.clone();
             history.may_lose_work = known.may_lose_work;
             history.may_need_force = known.may_need_force;
         });

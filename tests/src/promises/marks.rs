@@ -13,7 +13,7 @@ use outrigger_protocol::ids::random_bytes;
 use parking_lot::Mutex;
 use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
 
-use super::{Call, Mark};
+use super::{Call, Mark, SetUp};
 use crate::rig::Rig;
 
 /// The workspace file that each mark adds its tag to.
@@ -22,6 +22,8 @@ pub const MARKS_FILE: &str = "marks.txt";
 pub const VARIABLES_FILE: &str = "variables.txt";
 /// Comes before the tag in a mark's last command, and so in its output.
 const DONE: &str = "marked:";
+/// Stands in the ledger in place of a tag, for a run of the set-up command. No tag has a colon.
+const SET_UP: &str = ":set-up";
 pub const COMMIT: &str = "git commit";
 /// Thousands of marks between reads.
 const PIPE_BYTES: usize = 1 << 20;
@@ -66,15 +68,27 @@ impl Ledger {
         )
     }
 
+    /// A set-up command that reports the word that `fingerprint` prints.
+    pub fn set_up_command(&self, fingerprint: &str) -> String {
+        format!("files=$({fingerprint}) && echo {SET_UP} $files $PWD >{}", self.path.display())
+    }
+
     pub fn read(&self) -> Vec<Mark> {
+        let marks = self.lines().into_iter().filter(|[tag, ..]| tag != SET_UP);
+        marks.map(|[tag, process, place]| Mark { tag, process, place }).collect()
+    }
+
+    pub fn set_ups(&self) -> Vec<SetUp> {
+        let runs = self.lines().into_iter().filter(|[tag, ..]| tag == SET_UP);
+        runs.map(|[_, fingerprint, place]| SetUp { fingerprint, place }).collect()
+    }
+
+    fn lines(&self) -> Vec<[String; 3]> {
         let mut text = self.text.lock();
         // It ends with "would block" once the pipe is empty.
         (&self.pipe).read_to_end(&mut text).ok();
-        let mark = |line: &str| {
-            let [tag, process, place] = line.splitn(3, ' ').collect::<Vec<_>>().try_into().expect("three fields");
-            Mark { tag: String::from(tag), process: process.into(), place: place.into() }
-        };
-        String::from_utf8_lossy(&text).lines().map(mark).collect()
+        let fields = |line: &str| Vec::from_iter(line.splitn(3, ' ').map(String::from)).try_into();
+        String::from_utf8_lossy(&text).lines().map(|line| fields(line).expect("three fields")).collect()
     }
 }
 

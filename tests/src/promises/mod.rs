@@ -1,4 +1,4 @@
-//! A checker for each of the ten promises, and the [`Witness`] that gathers the evidence for them.
+//! A checker for each promise, and the [`Witness`] that gathers the evidence for them.
 //!
 //! A test that injects a fault ends with `rig.verify().await`. One that makes a [`Witness`] first, and works through
 //! it, gives the checkers more to judge: see [`crate::rig::Rig::verify`].
@@ -23,12 +23,16 @@ mod evidence;
 mod gather;
 mod leases;
 mod marks;
+mod reports;
 mod requests;
+mod review;
 mod rework;
 mod secrets;
 mod sessions;
+mod set_up;
 mod traces;
 mod watcher;
+mod way_back;
 mod witness;
 mod world;
 
@@ -37,16 +41,20 @@ pub use self::{
     gather::is_loop,
     leases::{Census, no_lease_leaks},
     marks::MARKS_FILE,
+    reports::{Exit, reports_are_true},
     requests::{nothing_runs_twice, same_request_bytes},
+    review::{Applied, Apply, Publish, review_is_what_ships},
     secrets::secrets_stay_home,
     sessions::{events_have_no_gaps, one_owner, transcript_is_whole},
+    set_up::{SetUp, setup_runs_only_your_code},
+    way_back::{Deletion, RoundTrip, every_step_has_a_way_back},
     witness::{Witness, persist},
     world::{always_a_way_out, checkout_is_yours, work_is_kept},
 };
 
 pub type Checker = fn(&Evidence) -> anyhow::Result<()>;
 
-pub const PROMISES: [(&str, Checker); 10] = [
+pub const PROMISES: [(&str, Checker); 14] = [
     ("one_owner", one_owner),
     ("transcript_is_whole", transcript_is_whole),
     ("nothing_runs_twice", nothing_runs_twice),
@@ -57,6 +65,10 @@ pub const PROMISES: [(&str, Checker); 10] = [
     ("secrets_stay_home", secrets_stay_home),
     ("same_request_bytes", same_request_bytes),
     ("always_a_way_out", always_a_way_out),
+    ("review_is_what_ships", review_is_what_ships),
+    ("every_step_has_a_way_back", every_step_has_a_way_back),
+    ("setup_runs_only_your_code", setup_runs_only_your_code),
+    ("reports_are_true", reports_are_true),
 ];
 
 impl Evidence {

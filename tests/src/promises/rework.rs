@@ -1,11 +1,11 @@
 //! Marks that delete, rename and change modes, on spare files that the project has from its start.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::Path};
 
-use super::{Witness, evidence::Checkout};
+use super::{
+    Witness,
+    evidence::{Checkout, Differences},
+};
 use crate::{
     model::Step,
     rig::{Project, tree},
@@ -20,7 +20,7 @@ pub(super) struct Spares {
     sets: usize,
     at_start: Checkout,
     /// For each rework's tag, the files as it leaves them.
-    pub reworks: BTreeMap<String, BTreeMap<PathBuf, Option<String>>>,
+    pub reworks: BTreeMap<String, Differences>,
 }
 
 impl Witness<'_> {

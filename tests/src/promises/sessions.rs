@@ -20,7 +20,7 @@ pub fn one_owner(evidence: &Evidence) -> Result<()> {
         no_stale_loop_was_heard(session)?;
         let (mut places, mut processes) = (HashMap::new(), HashMap::new());
         for (reply, call, result) in session.calls() {
-            if let Some(result) = result.filter(|result| result.outcome != "unknown") {
+            if let Some(result) = result.filter(|result| !result.stands_in_for_a_lost_loop()) {
                 let same = (result.epoch, &result.run) == (reply.epoch, &reply.run);
                 ensure!(same, "entry {} answers a call of another epoch or run", result.id);
             }
@@ -28,7 +28,7 @@ pub fn one_owner(evidence: &Evidence) -> Result<()> {
                 let place = *places.entry(reply.epoch).or_insert(&mark.place);
                 ensure!(*place == mark.place, "epoch {} ran tools in {place} and in {}", reply.epoch, mark.place);
                 // A command whose loop died as it started has another parent, and no result.
-                if result.is_some_and(|result| result.outcome != "unknown") {
+                if result.is_some_and(|result| !result.stands_in_for_a_lost_loop()) {
                     let process = *processes.entry((reply.epoch, &reply.run)).or_insert(&mark.process);
                     ensure!(*process == mark.process, "two processes ran tools in epoch {}", reply.epoch);
                 }

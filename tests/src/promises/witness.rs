@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tonic::{Code, Response, Status};
 
 use super::{
+    Apply, Deletion, Exit, Publish, RoundTrip,
     evidence::Checkout,
     marks::{COMMIT, Ledger},
     rework::Spares,
@@ -35,6 +36,11 @@ pub struct Witness<'a> {
     pub(super) checkouts: Mutex<BTreeMap<PathBuf, Checkout>>,
     pub(super) secrets: Mutex<BTreeMap<String, &'static str>>,
     pub(super) spares: Mutex<Spares>,
+    pub(super) own_files: Mutex<Vec<String>>,
+    pub(super) applies: Mutex<Vec<Apply>>,
+    pub(super) publishes: Mutex<Vec<Publish>>,
+    pub(super) round_trips: Mutex<Vec<RoundTrip>>,
+    pub(super) deletions: Mutex<Vec<Deletion>>,
     pub(super) collector: Option<Collector>,
 }
 
@@ -42,6 +48,7 @@ pub struct Witness<'a> {
 pub(super) struct Known {
     pub watcher: Option<Watcher>,
     pub acknowledged: BTreeMap<u64, String>,
+    pub exits: Vec<Exit>,
     pub may_lose_work: bool,
     pub may_need_force: bool,
 }
@@ -78,6 +85,11 @@ impl<'a> Witness<'a> {
             checkouts: Mutex::default(),
             secrets: Mutex::new(planted.map(|(secret, kind)| (secret.into(), kind)).into()),
             spares: Mutex::default(),
+            own_files: Mutex::default(),
+            applies: Mutex::default(),
+            publishes: Mutex::default(),
+            round_trips: Mutex::default(),
+            deletions: Mutex::default(),
             collector: None,
         }
     }

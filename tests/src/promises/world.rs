@@ -4,11 +4,12 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     Call, Entry, Evidence, History,
+    evidence::differences,
     marks::{COMMIT, finished},
 };
 
 /// How the Gateway tells the user.
-const LOST: &str = "Changes made after the last checkpoint are lost";
+pub(super) const LOST: &str = "Changes made after the last checkpoint are lost";
 
 /// We never destroy a box that holds the only copy of a change.
 ///
@@ -41,18 +42,21 @@ pub(super) fn is_in_the_anchor(evidence: &Evidence, session: &History, call: &Ca
     Ok(())
 }
 
+/// The first notice of lost work after this reply.
+pub(super) fn loss_of<'a>(session: &'a History, reply: &Entry) -> Option<&'a Entry> {
+    session.of_kind("notice").find(|notice| notice.id > reply.id && notice.text.contains(LOST))
+}
+
 fn was_lost(session: &History, reply: &Entry, result: Option<&Entry>) -> bool {
-    let told = session.of_kind("notice").find(|notice| notice.id > reply.id && notice.text.contains(LOST));
-    told.filter(|_| session.may_lose_work).is_some_and(|told| {
-        let mut before = session.checkpoints.iter().filter(|checkpoint| checkpoint.at_ms < told.at);
-        result.is_none_or(|result| before.all(|checkpoint| checkpoint.leaf < result.id))
-    })
+    let Some(told) = loss_of(session, reply) else { return false };
+    let mut before = session.checkpoints.iter().filter(|checkpoint| checkpoint.at_ms < told.at);
+    session.may_lose_work && result.is_none_or(|result| before.all(|checkpoint| checkpoint.leaf < result.id))
 }
 
 /// The user's own working tree, index and HEAD change only through `apply`.
 pub fn checkout_is_yours(evidence: &Evidence) -> Result<()> {
     for (folder, before, after) in &evidence.checkouts {
-        if let Some(path) = before.keys().chain(after.keys()).find(|path| before.get(*path) != after.get(*path)) {
+        if let Some(path) = differences(before, after).keys().next() {
             bail!("{} has changed", folder.join(path).display());
         }
     }

@@ -40,6 +40,15 @@ impl Rig {
         project
     }
 
+    /// A bare repository that is the project's `origin`, and has its `main`.
+    pub fn origin_of(&self, project: &Project) -> Project {
+        let origin = self.empty_project("origin");
+        origin.git(["init", "-q", "--bare"]);
+        project.git(["remote", "add", "origin", origin.dir()]);
+        project.git(["push", "-q", "origin", "main"]);
+        origin
+    }
+
     /// The same helpers on any folder, such as an anchor.
     pub fn folder(&self, path: impl Into<PathBuf>) -> Project {
         Project { path: path.into(), scratch: self.scratch.clone() }
