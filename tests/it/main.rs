@@ -8,6 +8,7 @@ mod faults;
 mod models;
 mod placement;
 mod protocol;
+mod sequences;
 mod upgrade;
 mod web;
 mod workspace;

@@ -6,3 +6,4 @@ pub mod model;
 pub mod plugin;
 pub mod promises;
 pub mod rig;
+pub mod sequences;
