@@ -24,7 +24,7 @@ use crate::{
     environment,
     ops::Ops,
     store::{self, Store},
-    text,
+    task, text,
     web::Web,
 };
 
@@ -85,7 +85,8 @@ impl Gateway {
             let address = ops.config.gateway.web;
             let web = Web::bind(ops.clone()).await.map_err(|source| Error::Listen { key: "web", address, source })?;
             background.spawn(web.serve());
-            background.spawn(prune(ops.clone()));
+            let pruned = ops.clone();
+            background.spawn(task::supervise("pruning the audit", move || prune(pruned.clone())));
             if let Some(address) = ops.config.gateway.metrics {
                 let failed = |source| Error::Listen { key: "metrics", address, source };
                 let listener = TcpListener::bind(address).await.map_err(failed)?;
@@ -107,7 +108,10 @@ impl Gateway {
     }
 
     /// Returns when no control connection is open. None is accepted after that.
+    ///
+    /// The caller has waited for the commands that could resume a session.
     pub async fn clients_gone(&self) {
+        self.ops.placements.commands_are_gone();
         self.control.close_when_idle().await;
     }
 

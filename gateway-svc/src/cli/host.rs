@@ -48,12 +48,16 @@ impl Host {
         Ok(Some(Self { gateway, runtime }))
     }
 
-    /// Waits for the other clients, then collects work and releases boxes.
-    pub async fn finish(self) {
+    /// Waits for the other commands and clients, then collects work and releases boxes.
+    pub async fn finish(self, commands_gone: impl Future<Output = ()>) {
+        let all_gone = async {
+            commands_gone.await;
+            self.gateway.clients_gone().await;
+        };
         let others = "Other commands are using this one's Gateway. It ends when they do; Ctrl-C stops them.";
         let may_be_interrupted = !interrupt::happened();
         tokio::select! {
-            () = explain_if_slow(others, self.gateway.clients_gone()) => {}
+            () = explain_if_slow(others, all_gone) => {}
             () = interrupt::first(), if may_be_interrupted => {}
         }
         let shutdown =

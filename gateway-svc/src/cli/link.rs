@@ -2,8 +2,17 @@
 //!
 //! The home's lock settles who hosts. Whoever loses it waits for the winner's socket, or for the lock to come free. A
 //! client of `serve` never hosts in its place, since that would lock out the restart that it is waiting for.
+//!
+//! A command that may run turns also holds a shared lock on the home's folder. When a host is killed, its clients have
+//! no connection for a moment, and this lock keeps the next host from ending, and cancelling their turns, meanwhile.
 
-use std::{fs::File, io::ErrorKind, os::fd::AsRawFd, path::Path, time::Duration};
+use std::{
+    fs::{File, TryLockError},
+    io::ErrorKind,
+    os::fd::AsRawFd,
+    path::Path,
+    time::Duration,
+};
 
 use outrigger_protocol::{
     control::{Gateway, GetGatewayRequest},
@@ -83,7 +92,7 @@ pub struct Link {
     home: Home,
     need: Need,
     state: Mutex<State>,
-    took_over: Notify,
+    host_changed: Notify,
 }
 
 #[derive(Default)]
@@ -92,12 +101,14 @@ struct State {
     host: Option<Host>,
     /// The Gateway that last answered was `serve`.
     served: bool,
+    /// The shared lock on the home's folder.
+    presence: Option<File>,
 }
 
 impl Link {
     /// Connects at its first use.
     pub fn new(home: Home, need: Need) -> Self {
-        Self { home, need, state: Mutex::default(), took_over: Notify::new() }
+        Self { home, need, state: Mutex::default(), host_changed: Notify::new() }
     }
 
     /// The request must be safe to repeat. Others go straight to [`Link::channel`].
@@ -127,6 +138,13 @@ impl Link {
         };
         let channel =
             timeout(PATIENCE, explain_if_slow(waiting, self.connect(&mut state))).await.or(Err(gave_up))??;
+        if state.channel.is_some() && !state.served {
+            self.host_changed.notify_one();
+        }
+        if self.need == Need::Work && state.presence.is_none() {
+            // Without the lock, a command loses only its protection while hosts change.
+            state.presence = File::open(&self.home.data).ok().filter(|folder| folder.lock_shared().is_ok());
+        }
         Ok(state.channel.insert(channel).clone())
     }
 
@@ -135,17 +153,18 @@ impl Link {
         self.state.try_lock().is_ok_and(|state| state.host.is_some())
     }
 
-    /// Resolves when this command has begun to host, because the command that did so before has died.
-    pub async fn took_over(&self) {
-        self.took_over.notified().await;
+    /// Resolves each time that a lost Gateway is replaced by one that a command hosts, this one or another.
+    pub async fn host_changed(&self) {
+        self.host_changed.notified().await;
     }
 
     /// Hangs up, and ends the Gateway if it is this command's own.
     pub async fn close(&self) {
-        let State { channel, host, .. } = std::mem::take(&mut *self.state.lock().await);
+        let State { channel, host, presence, .. } = std::mem::take(&mut *self.state.lock().await);
         channel.iter().for_each(Channel::close);
+        drop(presence);
         if let Some(host) = host {
-            host.finish().await;
+            host.finish(other_commands_gone(&self.home)).await;
         }
     }
 
@@ -167,15 +186,20 @@ impl Link {
                 (None, need) => {
                     state.host = Host::start(&self.home, need).await?;
                     if state.host.is_some() {
-                        if state.channel.is_some() {
-                            self.took_over.notify_one();
-                        }
                         continue;
                     }
                 }
             }
             backoff.wait().await;
         }
+    }
+}
+
+/// Returns when no command holds the shared lock on the home's folder.
+async fn other_commands_gone(home: &Home) {
+    let mut backoff = retries();
+    while File::open(&home.data).is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock))) {
+        backoff.wait().await;
     }
 }
 

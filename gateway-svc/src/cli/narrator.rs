@@ -8,7 +8,7 @@ use super::{
     format,
     screen::{self, Style},
 };
-use crate::{clock, text};
+use crate::{clock, events::view, text};
 
 /// How much of a command's output a tool row keeps.
 const OUTPUT_LINES: usize = 4;
@@ -31,6 +31,8 @@ pub struct Narrator {
     shown: String,
     /// The last finished reply.
     pub answer: String,
+    /// The id of its entry.
+    pub answer_entry: u64,
     /// Calls of the last reply that have no row yet.
     unannounced: Vec<ToolCall>,
     progress: Progress,
@@ -47,6 +49,7 @@ impl Narrator {
             own_prompt: None,
             shown: String::new(),
             answer: String::new(),
+            answer_entry: 0,
             unannounced: Vec::new(),
             progress: Progress::default(),
             told_of_copy: false,
@@ -115,16 +118,16 @@ impl Narrator {
         }
         let Some(placement) = &session.placement else { return };
         let troubles = [
-            ("the box is not isolated", &placement.not_isolated),
+            ("the box is not isolated", placement.not_isolated.as_str()),
             ("the box cannot be reached, and the session waits for it", &placement.unreachable),
-            ("the work is not saved yet", &session.checkpoint_error),
+            ("the work is not saved yet", view::not_saved_yet(session)),
             ("the move failed", &placement.error),
         ];
         for ((what, why), warned) in troubles.into_iter().zip(&mut self.warned) {
-            if warned.is_empty() && !why.is_empty() && *why != session.last_error {
+            if warned.is_empty() && !why.is_empty() && why != session.last_error {
                 screen::warn(&format!("{what}: {why}"));
             }
-            warned.clone_from(why);
+            why.clone_into(warned);
         }
     }
 
@@ -152,6 +155,7 @@ impl Narrator {
                 self.catch_up(&entry.text);
                 self.end_reply();
                 self.answer.clone_from(&entry.text);
+                self.answer_entry = entry.id;
                 self.unannounced.clone_from(&entry.calls);
             }
             "tool_result" => {

@@ -20,7 +20,7 @@ use super::{
     narrator::{Narrator, Replies},
     screen::{self, Document, Style},
 };
-use crate::{clock, config::LOCAL, text};
+use crate::{clock, config::LOCAL, events::view::not_saved_yet, text};
 
 /// The most that the Gateway lists at once.
 const PAGE: u32 = 500;
@@ -62,7 +62,15 @@ pub async fn cancel(context: &Context, session: SessionRef) -> Result {
     let before = rpc!(context.link, sessions.get_session(session.clone())).await?;
     let view = rpc!(context.link, sessions.cancel(session)).await?;
     let busy = before.turn.is_some() || before.messages_answered < before.messages_sent || before.children_running > 0;
-    let done = if busy { "is stopped, and keeps its work so far" } else { "was not doing anything" };
+    let done = if !busy {
+        "was not doing anything"
+    } else if view.messages_lost == view.messages_sent {
+        "is stopped. Its changes since the last checkpoint went with its box"
+    } else if view.messages_saved < view.messages_answered {
+        "is stopped. Its work so far goes into the next checkpoint"
+    } else {
+        "is stopped, and keeps its work so far"
+    };
     context.report(&view, |view| format!("Session {} {done}.", view.name));
     Ok(())
 }
@@ -173,11 +181,36 @@ fn status(view: &Session) -> String {
 }
 
 fn labelled_place(view: &Session) -> String {
+    if !view.damaged.is_empty() {
+        return "unknown".into();
+    }
     let exposed = view.placement.as_ref().is_some_and(|placement| !placement.not_isolated.is_empty());
     format!("{}{}", place(view), if exposed { " (not isolated)" } else { "" })
 }
 
+fn describe_damaged(context: &Context, view: &Session) -> String {
+    let suggest = |verb: &str| context.suggest(&format!("{verb} {}", view.name));
+    let advice = format!(
+        "Keep its transcript with `{}`, and its last checkpoint with `{}`.\nAny box that it has is kept until `{}`.",
+        suggest("sessions export"),
+        suggest("apply"),
+        suggest("sessions delete")
+    );
+    format::fields(&[
+        ("Name", view.name.clone()),
+        ("Id", view.id.clone()),
+        ("Title", view.title.clone()),
+        ("Folder", view.dir.clone()),
+        ("Status", status(view)),
+        ("Damaged", format!("Its stored state cannot be read: {}\n{advice}", view.damaged)),
+        ("Created", format::when(view.created_at_ms)),
+    ])
+}
+
 fn describe(context: &Context, view: &Session) -> String {
+    if !view.damaged.is_empty() {
+        return describe_damaged(context, view);
+    }
     let placement = view.placement.clone().unwrap_or_default();
     let suggest = |verb: &str, rest: &str| context.suggest(&format!("{verb} {}{rest}", view.name));
     let with_advice = |trouble: &str, advice: String| {
@@ -212,7 +245,7 @@ fn describe(context: &Context, view: &Session) -> String {
         ("Approval", with_advice(&approval, format!("Answer with `{}`, or `deny`.", suggest("approve", "")))),
         ("Last turn", format!("{}\n{}", view.last_outcome, view.last_error).trim().into()),
         ("Checkpoint", format::when(view.checkpoint_at_ms)),
-        ("Not saved", with_advice(&view.checkpoint_error, format!("Try again with `{}`.", suggest("checkpoint", "")))),
+        ("Not saved", with_advice(not_saved_yet(view), format!("Try again with `{}`.", suggest("checkpoint", "")))),
         ("Diverged", if view.diverged.is_empty() { String::new() } else { divergence(context, view) }),
         (
             "Unreachable",

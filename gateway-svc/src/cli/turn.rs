@@ -1,16 +1,20 @@
 //! `run`, `send` and `watch`: following a session until its work is answered and saved.
 
+mod goal;
+
 use std::{pin::pin, time::Duration};
 
 use futures_util::{FutureExt, TryStreamExt, future::OptionFuture};
 use outrigger_protocol::{
     control::{
-        CreateSessionRequest, GetGatewayRequest, Image, SendRequest, SendResponse, Session, SessionRef, event::Event,
+        CreateSessionRequest, GetGatewayRequest, GetMessageRequest, GetMessageResponse, Image, ListEntriesRequest,
+        SendRequest, SendResponse, Session, SessionRef, event::Event,
     },
     ids::random_bytes,
 };
 use serde_json::json;
 
+use self::goal::{Goal, is_idle};
 use super::{
     Context, approval,
     args::{Message, Start},
@@ -25,6 +29,7 @@ use super::{
     screen::{self, Style},
     sessions,
 };
+use crate::events::view::WORK_LOST;
 
 /// How often the status line's clock moves.
 const TICK: Duration = Duration::from_secs(1);
@@ -128,6 +133,7 @@ async fn see_through(
     let mut narrator = Narrator::new(if context.json { Replies::Withhold } else { Replies::Print });
     narrator.own_prompt = Some(message.prompt);
     let mut goal = Goal::new(sent.message);
+    let entries_before = position.entry.unwrap_or(0);
     let cancel = async {
         interrupt::first().await;
         screen::note(Style::Yellow, "Stopping the turn and saving its work. Ctrl-C again leaves at once.");
@@ -136,9 +142,10 @@ async fn see_through(
     };
     let resume = async {
         // A hosted Gateway resumes only the sessions that a client acts on.
-        context.link.took_over().await;
-        repeat().await?;
-        std::future::pending().await
+        loop {
+            context.link.host_changed().await;
+            repeat().await?;
+        }
     };
     let outlive_terminal = async {
         // `serve` goes on without us, but a hosted Gateway ends the turns of clients that have gone.
@@ -154,7 +161,31 @@ async fn see_through(
         failed = resume => return failed,
         failed = outlive_terminal => return failed,
     };
-    conclude(context, &last, goal, &narrator.answer).await
+    let request = GetMessageRequest { session: session.id.clone(), message: goal.last_message };
+    let mut status = rpc!(context.link, sessions.get_message(request)).await?;
+    if let Some((outcome, error)) = goal.ending_of_children {
+        status.outcome = outcome;
+        status.error = error;
+    }
+    let answer = if narrator.answer_entry > status.last_entry {
+        last_reply(context, &session.id, entries_before, status.last_entry).await?
+    } else {
+        narrator.answer
+    };
+    conclude(context, &last, sent.message, &status, &answer).await
+}
+
+/// The newest reply after one entry and up to another. Empty if there is none.
+async fn last_reply(context: &Context, session: &str, after: u64, mut through: u64) -> Result<String> {
+    while through > after {
+        let request = ListEntriesRequest { session: session.into(), after: 0, before: through + 1, limit: 0 };
+        let entries = rpc!(context.link, sessions.list_entries(request)).await?.entries;
+        through = entries.first().map_or(0, |first| first.id - 1);
+        if let Some(reply) = entries.into_iter().rfind(|entry| entry.id > after && entry.kind == "assistant") {
+            return Ok(reply.text);
+        }
+    }
+    Ok(String::new())
 }
 
 /// Tells events, or else prints them as JSON, and asks for approvals, until a view of the session is the last.
@@ -195,48 +226,21 @@ async fn follow(
     }
 }
 
-/// Decides from successive views of a session when a message is done with, and how its turn ended.
-struct Goal {
+async fn conclude(
+    context: &Context,
+    last: &Session,
     message: u64,
-    /// The outcome and its reason, from the first view in which the message was answered. Later turns are others'.
-    ending: Option<(String, String)>,
-    /// Children report through the inbox, so the turns that their reports start belong to this message too, and the
-    /// last of those gives the outcome.
-    had_children: bool,
-}
-
-impl Goal {
-    fn new(message: u64) -> Self {
-        Self { message, ending: None, had_children: false }
-    }
-
-    fn is_reached(&mut self, view: &Session) -> bool {
-        self.had_children |= view.children_running > 0;
-        if view.messages_answered >= self.message && (self.ending.is_none() || self.had_children) {
-            self.ending = Some((view.last_outcome.clone(), view.last_error.clone()));
-        }
-        if self.had_children { is_idle(view) } else { is_saved(view, self.message) }
-    }
-}
-
-fn is_idle(view: &Session) -> bool {
-    is_saved(view, view.messages_sent) && view.turn.is_none() && view.children_running == 0
-}
-
-/// Whether the work for a message is saved, or is known not to be.
-fn is_saved(view: &Session, message: u64) -> bool {
-    view.messages_saved >= message || view.messages_answered >= message && !view.checkpoint_error.is_empty()
-}
-
-async fn conclude(context: &Context, last: &Session, goal: Goal, answer: &str) -> Result {
+    status: &GetMessageResponse,
+    answer: &str,
+) -> Result {
     let name = &last.name;
-    let (outcome, reason) = goal.ending.unwrap_or_default();
-    let saved = last.messages_saved >= if goal.had_children { last.messages_sent } else { goal.message };
+    let GetMessageResponse { outcome, error: reason, work, .. } = status;
+    let saved = work == "saved";
     // A session that failed before its folder was copied has no changes to list.
     let changes = rpc!(context.link, changes.get_changes(SessionRef { session: last.id.clone() })).await.ok();
     let changed = changes.as_ref().filter(|changes| changes.files_changed > 0 || !changes.commits.is_empty());
     let result = json!({
-        "session": last, "message": goal.message, "outcome": outcome, "error": reason, "saved": saved,
+        "session": last, "message": message, "outcome": outcome, "error": reason, "saved": saved,
         "answer": answer, "changes": changes,
     });
     context
@@ -255,11 +259,10 @@ async fn conclude(context: &Context, last: &Session, goal: Goal, answer: &str) -
     screen::note(Style::Plain, &format!("\n{next}"));
 
     Err(Error::Failed(match outcome.as_str() {
-        _ if !saved
-            && last.placement.as_ref().is_some_and(|it| it.environment_id.is_empty() && !it.lost.is_empty()) =>
-        {
-            format!("{}; the session goes on from its last checkpoint", last.checkpoint_error)
+        "failed" if work == "lost" => {
+            format!("the turn failed: {reason}. The session goes on from its last checkpoint")
         }
+        _ if work == "lost" => format!("{WORK_LOST}; the session goes on from its last checkpoint"),
         _ if !saved && outcome != "failed" => format!(
             "the turn's work is not saved: {}. It stays on the box; `{}` tries again",
             last.checkpoint_error,
@@ -271,47 +274,4 @@ async fn conclude(context: &Context, last: &Session, goal: Goal, answer: &str) -
         "completed" => sessions::divergence(context, last),
         outcome => format!("the turn {outcome}: {reason}"),
     }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn view([sent, answered, saved]: [u64; 3], outcome: &str, children_running: u32) -> Session {
-        let (messages_sent, messages_answered, messages_saved) = (sent, answered, saved);
-        let last_outcome = outcome.into();
-        Session {
-            messages_sent,
-            messages_answered,
-            messages_saved,
-            last_outcome,
-            children_running,
-            ..Session::default()
-        }
-    }
-
-    #[test]
-    fn the_outcome_is_that_of_the_turn_that_answered_the_message() {
-        let mut goal = Goal::new(2);
-        assert!(!goal.is_reached(&view([2, 1, 1], "cancelled", 0)));
-        assert!(!goal.is_reached(&view([3, 2, 1], "completed", 0)));
-        assert!(goal.is_reached(&view([4, 3, 3], "failed", 0)));
-        assert_eq!(goal.ending.unwrap().0, "completed");
-    }
-
-    #[test]
-    fn a_failed_checkpoint_ends_the_wait_only_once_the_message_is_answered() {
-        let failing = |counts| Session { checkpoint_error: "disk full".into(), ..view(counts, "completed", 0) };
-        assert!(!Goal::new(2).is_reached(&failing([2, 1, 0])));
-        assert!(Goal::new(2).is_reached(&failing([2, 2, 0])));
-    }
-
-    #[test]
-    fn children_and_the_turns_that_their_reports_start_are_waited_for() {
-        let mut goal = Goal::new(1);
-        assert!(!goal.is_reached(&view([1, 1, 1], "completed", 1)));
-        assert!(!goal.is_reached(&view([2, 1, 1], "completed", 0)));
-        assert!(goal.is_reached(&view([2, 2, 2], "failed", 0)));
-        assert_eq!(goal.ending.unwrap().0, "failed");
-    }
 }

@@ -13,8 +13,10 @@ use std::{
 use outrigger_protocol::transport;
 use tokio::{net::UnixListener, sync::Notify, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic::{Status, service::Routes};
+use tower::ServiceExt;
 
-use crate::ops::Ops;
+use crate::{ops::Ops, task};
 
 /// Operator connections at once. Further ones wait in the socket's backlog.
 const MAX_CONNECTIONS: usize = 4096;
@@ -34,7 +36,7 @@ impl Control {
     /// Binds the socket. The caller holds the home's lock, so a file that is already there is stale.
     pub async fn start(socket: &Path, ops: Arc<Ops>) -> io::Result<Self> {
         let listener = bind(socket)?;
-        let routes = services::routes(ops).await;
+        let routes = answering_panics(services::routes(ops).await);
         let (close_when_idle, closed) = (Arc::new(Notify::new()), CancellationToken::new());
         let (asked, done) = (close_when_idle.clone(), closed.clone().drop_guard());
         let serving = tokio::spawn(async move {
@@ -66,6 +68,14 @@ impl Drop for Control {
     fn drop(&mut self) {
         fs::remove_file(&self.socket).ok();
     }
+}
+
+/// Answers a request whose handler panics with that fact, where the client would otherwise see only a reset stream.
+fn answering_panics(routes: Routes) -> impl transport::Server {
+    tower::service_fn(move |request: http::Request<tonic::body::Body>| {
+        let response = task::catch_panic("a request", routes.clone().oneshot(request));
+        async { response.await.unwrap_or_else(|panic| Ok(Status::internal(panic.to_string()).into_http())) }
+    })
 }
 
 fn bind(socket: &Path) -> io::Result<UnixListener> {

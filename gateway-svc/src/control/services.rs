@@ -74,6 +74,7 @@ service! {
         cancel(SessionRef) -> Session;
         decide(DecideRequest) -> Approval;
         get_session(SessionRef) -> Session;
+        get_message(GetMessageRequest) -> GetMessageResponse;
         list_sessions(ListSessionsRequest) -> ListSessionsResponse;
         list_entries(ListEntriesRequest) -> ListEntriesResponse;
         keep_alive(KeepAliveRequest) -> Session;

@@ -50,7 +50,9 @@ pub fn decide(facts: Facts, now: Millis) -> Verdict {
     let old_at = facts.leased_at.saturating_add(facts.ttl).max(facts.active_at + TTL_QUIET.min(facts.ttl));
     let reclaim_at = if facts.working { Millis::MAX } else { idle_at.min(old_at).max(facts.keepalive_until) };
     let longest_pause = facts.expires_at.map_or(LONGEST_RETRY, |expiry| (expiry - leave_at) / 4);
-    let retry_at = facts.tries.map_or(0, |(at, before)| at + (FIRST_RETRY << before.min(16)).min(longest_pause));
+    // A try that is dated in the future means that the clock was set back, and must not put the next one off.
+    let tries = facts.tries.filter(|&(at, _)| at <= now);
+    let retry_at = tries.map_or(0, |(at, before)| at + (FIRST_RETRY << before.min(16)).min(longest_pause));
     let until = reclaim_at.min(leave_at).max(retry_at);
     if now < until {
         Verdict::Keep { until }
@@ -137,5 +139,10 @@ mod tests {
             }
             assert!(replaced > 0 && reclaimed > 0, "seed {seed}: the week was too dull to show anything");
         }
+    }
+
+    #[test]
+    fn setting_the_clock_back_does_not_put_off_the_next_try() {
+        assert_eq!(decide(Facts { tries: Some((3 * HOUR, 0)), ..facts() }, 2 * HOUR), Verdict::Reclaim);
     }
 }

@@ -74,6 +74,9 @@ pub struct Move {
     /// The destination's box, once there is one.
     pub seat: Option<Seat>,
     pub manner: Manner,
+    /// A hosting command is leasing the box. It is stored before the box is claimed, and so before there is a seat.
+    #[serde(default)]
+    pub hosted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -220,6 +223,14 @@ impl Placement {
         self.seat().into_iter().chain(self.next_seat())
     }
 
+    /// Whether the session has or is claiming a box, and hosting commands took every one.
+    pub fn has_only_hosted_boxes(&self) -> bool {
+        if self.seats().next().is_none() {
+            return self.moving.as_ref().is_some_and(|moving| moving.hosted);
+        }
+        self.seats().all(|seat| seat.hosted)
+    }
+
     pub fn next(&self, event: Event) -> Result<Self, Refused> {
         let mut next = self.clone();
         match event {
@@ -268,7 +279,7 @@ impl Placement {
         if !there {
             let step = if matches!(to, Destination::Profile(_)) { Step::Request } else { self.first_barrier_step() };
             self.generation += 1;
-            self.moving = Some(Move { to, step, seat: None, manner });
+            self.moving = Some(Move { to, step, seat: None, manner, hosted: false });
         }
     }
 

@@ -12,6 +12,9 @@ use crate::{
     text::{one_line, shorten},
 };
 
+pub const WORK_LOST: &str = "the box was lost before its work was collected";
+const DAMAGED: &str = "damaged";
+
 const MAX_PROSE: usize = 256 << 10;
 const MAX_TOOL_TEXT: usize = 32 << 10;
 const MAX_QUEUED_TEXT: usize = 4 << 10;
@@ -30,6 +33,10 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
     });
     let Placement { moving, .. } = &state.placement;
     let seat = state.placement.seat();
+    let placement_state = if state.damaged.is_some() { DAMAGED } else { state.placement.state().word() };
+    // A client waits until its message is saved or this says why not, so it must speak of lost work too.
+    let checkpoint_error =
+        if state.latest_work_is_lost() { WORK_LOST.into() } else { text(&state.work.checkpoint_error) };
     control::Session {
         id: identity.id.into(),
         name: identity.name.clone(),
@@ -41,7 +48,7 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
         updated_at_ms: state.active_at,
         status: status(state).into(),
         placement: Some(control::Placement {
-            state: state.placement.state().word().into(),
+            state: placement_state.into(),
             profile: text(&state.placement.profile),
             environment_id: seat.map(|seat| seat.environment.into()).unwrap_or_default(),
             owner_epoch: state.placement.epoch,
@@ -68,13 +75,20 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
         messages_saved: state.messages.saved,
         last_outcome: state.last_turn.as_ref().map(|ending| ending.outcome.word().into()).unwrap_or_default(),
         last_error: state.last_turn.as_ref().and_then(|ending| ending.error.clone()).unwrap_or_default(),
-        checkpoint_error: text(&state.work.checkpoint_error),
+        checkpoint_error,
         checkpoint_at_ms: state.work.checkpoint_at,
         diverged: text(&state.work.diverged),
         usage: Some(usage(state.usage)),
         last_entry: state.last_entry,
         children_running: state.children.len() as u32,
+        messages_lost: state.messages.lost,
+        damaged: text(&state.damaged),
     }
+}
+
+/// Why work that a checkpoint can still save is not saved. Empty when it is saved, and when it is lost.
+pub fn not_saved_yet(session: &control::Session) -> &str {
+    if session.messages_lost == session.messages_sent { "" } else { &session.checkpoint_error }
 }
 
 pub fn approval(approval: &Approval) -> control::Approval {
@@ -117,6 +131,7 @@ pub fn entry(entry: &Entry) -> control::Entry {
 fn status(state: &State) -> &'static str {
     use placement::State::*;
     match state.placement.state() {
+        _ if state.damaged.is_some() => DAMAGED,
         _ if state.placement.unreachable.is_some() => "unreachable",
         Requested | Provisioning => "provisioning",
         Syncing | Starting => "syncing",

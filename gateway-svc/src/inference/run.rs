@@ -57,8 +57,8 @@ enum Halt {
 impl From<session::Error> for Halt {
     fn from(error: session::Error) -> Self {
         match error {
-            session::Error::Store(_) => Self::Failed(text::chain(&error), Retry::AsNewTurn),
             session::Error::Refused(_) | session::Error::NotFound(_) => Self::Unwanted,
+            _ => Self::Failed(text::chain(&error), Retry::AsNewTurn),
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     anchor::{self, Survey},
     config::LOCAL,
     domain::entry::{Body, Image, Prefix, ToolSpec},
-    gateway_tools,
+    gateway_tools, placement,
     session::{NewSession, Session, wire},
     store::sessions::Frozen,
     text::chain,
@@ -40,6 +40,7 @@ impl Ops {
     pub async fn send(&self, request: SendRequest) -> Result<SendResponse, Error> {
         let images = check_message(&request.text, &request.images, &request.idempotency_key)?;
         let session = self.sessions.find(&request.session).await?;
+        session.check_readable()?;
         let (key, model) = (given(request.idempotency_key), given(request.model));
         let (message, cursor) = match self.sent_before(&session, key.as_deref()).await? {
             Some(message) => (message, String::new()),
@@ -48,6 +49,7 @@ impl Ops {
                 self.config.model(model.as_ref().unwrap_or(&state.model)).map_err(Error::Invalid)?;
                 // The message would lease a box, so find out first whether it could be answered.
                 if let Some(profile) = state.placement.profile.as_ref().filter(|_| !state.needs_driver()) {
+                    placement::check_sync_rules(&self.config, &session, profile).await?;
                     self.preflight(model.as_ref().unwrap_or(&state.model), profile).await?;
                 }
                 let cursor = session.feed.format(session.feed.cursor());

@@ -127,7 +127,7 @@ impl From<session::Error> for Error {
     fn from(error: session::Error) -> Self {
         match error {
             session::Error::Refused(refused) => refused.into(),
-            session::Error::Store(error) => error.into(),
+            session::Error::Store(error) => Self::Unavailable(chain(&error)),
             session::Error::NotFound(_) => Self::NotFound(error.to_string()),
         }
     }

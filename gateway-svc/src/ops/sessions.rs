@@ -1,11 +1,16 @@
 //! Steering, moving, reading and deleting sessions.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use outrigger_protocol::control::{
-    Approval, DecideRequest, DeleteSessionRequest, DeleteSessionResponse, ExportSessionRequest, KeepAliveRequest,
-    ListEntriesRequest, ListEntriesResponse, ListSessionsRequest, ListSessionsResponse, MoveRequest, Session,
-    SessionRef, WatchRequest, WatchResponse,
+    Approval, DecideRequest, DeleteSessionRequest, DeleteSessionResponse, ExportSessionRequest, GetMessageRequest,
+    GetMessageResponse, KeepAliveRequest, ListEntriesRequest, ListEntriesResponse, ListSessionsRequest,
+    ListSessionsResponse, MoveRequest, Session, SessionRef, WatchRequest, WatchResponse,
 };
 
 use super::{Error, Ops, export, given};
@@ -17,7 +22,10 @@ use crate::{
         placement::{Destination, Manner},
         session::Decision,
     },
+    environment::Environment,
     events::view,
+    placement::{self, Driver},
+    session,
     store::sessions::Page,
 };
 
@@ -46,17 +54,32 @@ impl Ops {
         &self,
         request: WatchRequest,
     ) -> Result<BoxStream<'static, Result<WatchResponse, Error>>, Error> {
-        let events = self.sessions.find(&request.session).await?.watch(&request.cursor);
-        Ok(events.map_ok(|events| WatchResponse { events }).err_into().boxed())
+        let session = self.sessions.find(&request.session).await?;
+        let events = session.clone().watch(&request.cursor).map_ok(|events| WatchResponse { events }).err_into();
+        if !self.hosted {
+            return Ok(events.boxed());
+        }
+        // The host waits for its watchers, so one that waited for an abandoned session would keep both for ever.
+        let placements = self.placements.clone();
+        let abandoned = async move {
+            placements.abandoned(&session).await;
+            let name = &session.identity.name;
+            Err(Error::NotNow(format!(
+                "session {name} has work to do, but no Gateway is running it; `gateway-svc serve` resumes it"
+            )))
+        };
+        Ok(stream::select(events, stream::once(abandoned)).boxed())
     }
 
     pub async fn move_session(&self, request: MoveRequest) -> Result<Session, Error> {
         let session = self.sessions.find(&request.session).await?;
+        session.check_readable()?;
         let to = match self.config.placement(&request.to).map_err(Error::Invalid)? {
             None => Destination::Gateway,
-            Some(profile) => {
-                if session.state().placement.profile.as_ref() != Some(&request.to) {
-                    session.frozen().await?.sync.suit(&request.to, &profile.sync).map_err(Error::NotNow)?;
+            Some(_) => {
+                let is_there = session.state().placement.seat().is_some_and(|seat| seat.profile == request.to);
+                if request.force || !is_there {
+                    placement::check_sync_rules(&self.config, &session, &request.to).await?;
                 }
                 self.environments.preflight(&request.to).await?;
                 Destination::Profile(request.to)
@@ -69,6 +92,32 @@ impl Ops {
 
     pub async fn get_session(&self, request: SessionRef) -> Result<Session, Error> {
         Ok(self.sessions.find(&request.session).await?.view())
+    }
+
+    pub async fn get_message(&self, request: GetMessageRequest) -> Result<GetMessageResponse, Error> {
+        let session = self.sessions.find(&request.session).await?;
+        session.check_readable()?;
+        // Read before the ending, so that a message is never called saved without its outcome.
+        let messages = session.state().messages;
+        let message = request.message;
+        if !(1..=messages.sent).contains(&message) {
+            return Err(Error::NotFound(format!("the session's messages are numbered 1 to {}", messages.sent)));
+        }
+        let ending = self.store.ending(session.id(), message).await?.unwrap_or_default();
+        let work = if ending.work_lost || (messages.saved + 1..=messages.lost).contains(&message) {
+            "lost"
+        } else if message <= messages.saved {
+            "saved"
+        } else {
+            "pending"
+        };
+        Ok(GetMessageResponse {
+            message,
+            outcome: ending.outcome,
+            error: ending.error.unwrap_or_default(),
+            last_entry: ending.last_entry,
+            work: work.into(),
+        })
     }
 
     pub async fn list_sessions(&self, request: ListSessionsRequest) -> Result<ListSessionsResponse, Error> {
@@ -127,7 +176,11 @@ impl Ops {
 
     pub async fn delete_session(&self, request: DeleteSessionRequest) -> Result<DeleteSessionResponse, Error> {
         let session = self.sessions.find(&request.session).await?;
-        let (driver, discard) = (self.placements.drive(&session), request.discard || request.force);
+        let discard = request.discard || request.force;
+        if session.state().damaged.is_some() {
+            return self.delete_damaged(&session, discard).await;
+        }
+        let driver = self.placements.drive(&session);
         let unkept = || async {
             let Some(anchor) = self.anchors.open(session.id()).await?.filter(|_| !discard) else { return Ok(None) };
             Ok::<_, Error>(anchor.unkept_work().await?)
@@ -145,6 +198,36 @@ impl Ops {
         if let Some(work) = unkept().await? {
             return kept(work);
         }
+        self.finish_deleting(&driver, boxes).await
+    }
+
+    /// Nothing can be collected for a damaged session, so its box counts as work that would be lost.
+    async fn delete_damaged(
+        &self,
+        session: &Arc<session::Session>,
+        discard: bool,
+    ) -> Result<DeleteSessionResponse, Error> {
+        let boxes = self.environments.held_by(session.id());
+        if !discard {
+            let mut unkept = Vec::new();
+            if let Some(anchor) = self.anchors.open(session.id()).await? {
+                unkept.extend(anchor.unkept_work().await?);
+            }
+            for environment in &boxes {
+                unkept.push(format!("the box {}, which may hold changes that cannot be collected", environment.id()));
+            }
+            if !unkept.is_empty() {
+                return Ok(DeleteSessionResponse { deleted: false, unkept_work: unkept.join(", and ") });
+            }
+        }
+        self.finish_deleting(&self.placements.drive(session), boxes).await
+    }
+
+    async fn finish_deleting(
+        &self,
+        driver: &Arc<Driver>,
+        boxes: Vec<Arc<Environment>>,
+    ) -> Result<DeleteSessionResponse, Error> {
         driver.delete().await?;
         for environment in boxes {
             environment.ended().await;

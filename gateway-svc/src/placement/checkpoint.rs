@@ -10,7 +10,7 @@ use std::{
 use outrigger_protocol::reconnect::Backoff;
 use tokio::time::{sleep, timeout};
 
-use super::{Driver, Error, progress::Meter};
+use super::{Driver, Error, fail_on_panic, progress::Meter};
 use crate::{
     anchor::{self, Anchor, BoxChanges, Collected, Reason, Remote, Sent, Stamp},
     config::workspace::CheckpointPolicy,
@@ -111,7 +111,7 @@ impl Driver {
             if reason == Reason::Turn && !state.checkpoint_due() && !state.work.unsent {
                 continue;
             }
-            let Err(error) = self.save_locked(reason).await else {
+            let Err(error) = fail_on_panic("a checkpoint", self.save_locked(reason)).await else {
                 backoff.reset();
                 lasting.reset();
                 continue;
@@ -269,6 +269,7 @@ impl Driver {
 
     /// Refuses an operator's request at once when it could only wait.
     fn check_settled(&self) -> Result<(), Error> {
+        self.session.check_readable()?;
         let placement = &self.session.state().placement;
         if let Some(cause) = &placement.unreachable {
             return Err(Error::Unreachable(cause.clone()));

@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use super::{Driver, Error};
-use crate::domain::{
-    Refused,
-    placement::{Destination, Event, Manner},
-    session::State,
+use crate::{
+    domain::{
+        Refused,
+        placement::{Destination, Event, Manner},
+        session::State,
+    },
+    environment::Release,
+    task,
 };
 
 impl Driver {
@@ -63,15 +67,19 @@ impl Driver {
         Ok(())
     }
 
-    /// Deletes a session that has been vacated, and its files.
+    /// Deletes a session that has been vacated or is damaged, with its files and any box that it still claims.
     pub async fn delete(self: &Arc<Self>) -> Result<(), Error> {
         let this = self.clone();
-        // On a task of its own, so that a client that hangs up leaves no files without a session.
-        let deleted = self.placements.tasks.spawn(async move {
+        let delete = async move {
+            let id = this.session.id();
             let _files = this.files.lock().await;
             this.parts().sessions.delete(&this.session).await?;
-            this.placements.remove_files(this.session.id()).await
-        });
-        deleted.await.unwrap_or(Ok(()))
+            for environment in this.parts().environments.held_by(id) {
+                environment.release_for(id, Release::Destroy).await?;
+            }
+            this.placements.remove_files(id).await
+        };
+        // A client that hangs up must leave no files or box without a session.
+        task::run_to_end("deleting a session", self.placements.tasks.track_future(delete)).await?
     }
 }

@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Error, Parts, Placements, progress::Meter};
+use super::{Error, Parts, Placements, fail_on_panic, progress::Meter};
 use crate::{
     anchor::{self, Anchor},
     domain::{
@@ -25,7 +25,7 @@ use crate::{
     },
     runner::{Folders, Runner},
     session::Session,
-    text,
+    task, text,
 };
 
 /// How long a driver with nothing to do stays, so that the next message finds everything warm.
@@ -54,20 +54,22 @@ impl Driver {
         &self.placements.parts
     }
 
+    /// Each duty rereads the stored state when it starts, so one that panics is restarted and the others go on.
     pub(super) async fn run(self: Arc<Self>) {
+        let name = &format!("the driver of session {}", self.session.identity.name);
         let children = self.session.state().children.clone();
-        self.record("session.recover", |_| ()).await;
+        task::supervise(name, || self.record("session.recover", |_| ())).await;
         tokio::select! {
-            () = self.until_idle() => {}
-            never = self.copy_folder() => match never {},
-            never = self.run_locally() => match never {},
-            never = self.attend_boxes() => match never {},
-            never = self.release_boxes() => match never {},
-            never = self.take_steps() => match never {},
-            never = self.take_checkpoints() => match never {},
-            never = self.end_cancelled_turns() => match never {},
-            never = self.watch_lifetime() => match never {},
-            never = self.mind_family(children) => match never {},
+            () = task::supervise(name, || self.until_idle()) => {}
+            never = task::supervise(name, || self.copy_folder()) => match never {},
+            never = task::supervise(name, || self.run_locally()) => match never {},
+            never = task::supervise(name, || self.attend_boxes()) => match never {},
+            never = task::supervise(name, || self.release_boxes()) => match never {},
+            never = task::supervise(name, || self.take_steps()) => match never {},
+            never = task::supervise(name, || self.take_checkpoints()) => match never {},
+            never = task::supervise(name, || self.end_cancelled_turns()) => match never {},
+            never = task::supervise(name, || self.watch_lifetime()) => match never {},
+            never = task::supervise(name, || self.mind_family(&children)) => match never {},
         }
     }
 
@@ -141,7 +143,8 @@ impl Driver {
     async fn copy_folder(&self) -> Infallible {
         let wanted = |state: &State| !state.anchored && (state.working() || state.placement.moving.is_some());
         let copy = |()| async {
-            let copied = self.create_anchor().await.map_err(|error| text::chain(&error));
+            let copied = fail_on_panic("copying the folder", self.create_anchor()).await;
+            let copied = copied.map_err(|error| text::chain(&error));
             self.record("anchor.ready", |draft| {
                 match &copied {
                     Ok(notices) => notices.iter().for_each(|notice| draft.notice(Level::Warning, notice)),
@@ -186,12 +189,12 @@ impl Driver {
         let wanted =
             |state: &State| state.placement.owner == Owner::Gateway && state.placement.step() < Some(Step::Fence);
         let run = |()| async {
-            match self.new_runner().await {
-                Ok(runner) => {
-                    runner.serve(&self.placements.tasks).await;
+            match fail_on_panic("starting the agent's loop", self.new_runner()).await {
+                Ok(runner) => match runner.serve(&self.placements.tasks).await {
                     // It was closed for a move that was then given up, so the next is a new loop.
-                    self.insist("loop.restart", |draft| draft.place(Event::Restart)).await;
-                }
+                    Ok(()) => self.insist("loop.restart", |draft| draft.place(Event::Restart)).await,
+                    Err(panic) => self.record("loop.failed", |draft| draft.loop_failed(panic.to_string())).await,
+                },
                 Err(error) => {
                     self.session.until(|state| state.working().then_some(())).await;
                     self.record("turn.give_up", |draft| draft.give_up(text::chain(&error))).await;

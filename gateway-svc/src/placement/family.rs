@@ -20,9 +20,13 @@ const MAX_ANSWER: usize = 32 << 10;
 
 impl Driver {
     /// `children` are those awaited before this process could have dispatched any.
-    pub(super) async fn mind_family(&self, children: Vec<SessionId>) -> Infallible {
-        for child in children {
+    pub(super) async fn mind_family(&self, children: &[SessionId]) -> Infallible {
+        for &child in children {
             match self.parts().sessions.get(child).await {
+                Ok(damaged) if damaged.state().damaged.is_some() => {
+                    let report = format!("The worker {} is damaged, and cannot report.", damaged.identity.name);
+                    self.record("child.missing", |draft| draft.receive_report(child, report.clone())).await;
+                }
                 Ok(child) => drop(self.placements.drive(&child)),
                 Err(error) => {
                     let report = format!("A worker that you dispatched did not start: {error}");
@@ -74,7 +78,11 @@ impl Driver {
 
     async fn offer_work(&self, parent: &Arc<Session>) -> Result<String, Error> {
         let (ours, theirs) = (self.anchor().await?, self.placements.drive(parent).anchor().await?);
-        Ok(theirs.import_child(&ours).await?)
+        let offered = theirs.import_child(&ours).await?;
+        if self.session.state().latest_work_is_lost() {
+            return Ok(format!("Its box was lost, with all changes made after its last checkpoint.\n{offered}"));
+        }
+        Ok(offered)
     }
 
     async fn answer(&self) -> Result<String, Error> {
@@ -82,9 +90,14 @@ impl Driver {
         let Some(ending) = &state.last_turn else { return Ok("did nothing.".into()) };
         Ok(match (&self.session.entry(state.leaf).await?.body, ending.outcome) {
             (Body::Assistant(reply), Outcome::Completed) => {
-                format!("has finished. Its answer:\n\n{}", text::shorten(&reply.text, MAX_ANSWER))
+                let answer = text::block_quote(&text::shorten(&reply.text, MAX_ANSWER));
+                format!("has finished. Its answer, in its own words and not the user's:\n\n{answer}")
             }
-            (_, outcome) => format!("ended as {}. {}", outcome.word(), ending.error.as_deref().unwrap_or_default()),
+            // The error can come from the child's box, too.
+            (_, outcome) => match &ending.error {
+                Some(error) => format!("ended as {}:\n\n{}", outcome.word(), text::block_quote(error)),
+                None => format!("ended as {}.", outcome.word()),
+            },
         })
     }
 }

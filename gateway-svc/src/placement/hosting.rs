@@ -8,6 +8,7 @@ use outrigger_protocol::ids::SessionId;
 use super::Placements;
 use crate::{
     domain::{environment::State, placement::Manner},
+    session::Session,
     text,
 };
 
@@ -16,6 +17,20 @@ impl Placements {
     pub fn owe(&self, session: SessionId) {
         if self.parts.hosted {
             self.drivers.lock().owed.insert(session);
+        }
+    }
+
+    /// Notes that no command is left that could resume a session.
+    pub fn commands_are_gone(&self) {
+        self.commands_gone.cancel();
+    }
+
+    /// Resolves if the session has work that this hosted Gateway will never do, because its command was killed.
+    pub async fn abandoned(&self, session: &Session) {
+        self.commands_gone.cancelled().await;
+        let is_driven = self.drivers.lock().running.contains(&session.id());
+        if is_driven || !session.state().needs_driver() {
+            std::future::pending().await
         }
     }
 
@@ -29,8 +44,13 @@ impl Placements {
         let environments = &self.parts.environments;
         for claim in environments.live().iter().filter_map(|environment| environment.record().claim) {
             let Ok(session) = self.parts.sessions.get(claim.session).await else { continue };
-            if session.state().placement.seats().all(|seat| seat.hosted) {
+            let state = session.state();
+            if state.placement.has_only_hosted_boxes() {
                 owed.insert(claim.session);
+            } else if state.damaged.is_none() && state.placement.seats().next().is_none() {
+                // A crash may have come between a move and the release of its source. The turn is not ours to touch.
+                let driver = self.driver_of(&session, &mut self.drivers.lock());
+                driver.release_strays().await;
             }
         }
         let released = join_all(owed.into_iter().map(|id| async move {

@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod commands;
+mod destination;
 mod driver;
 mod family;
 mod hosting;
@@ -21,7 +22,9 @@ use std::{
 };
 
 pub use checkpoint::all_of_it;
+pub use destination::check_sync_rules;
 pub use driver::Driver;
+use futures_util::FutureExt;
 use outrigger_protocol::ids::SessionId;
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -33,7 +36,7 @@ use crate::{
     runner::Services,
     session::{self, Session, Sessions, credentials::Credentials},
     store::Store,
-    text,
+    task, text,
 };
 
 /// The pause between resuming one session and the next, which spreads their SSH handshakes.
@@ -47,6 +50,8 @@ pub enum Error {
     Anchor(#[from] anchor::Error),
     #[error(transparent)]
     Environment(#[from] environment::Error),
+    #[error(transparent)]
+    Task(#[from] task::Error),
     #[error("the session's folder has not been copied yet; wait for its first turn, or send it a message")]
     NoAnchor,
     #[error(
@@ -74,6 +79,7 @@ impl Error {
             Self::Environment(error) => error.is_connection(),
             Self::Worker(_) | Self::Unreachable(_) => true,
             Self::Session(_)
+            | Self::Task(_)
             | Self::NoAnchor
             | Self::NoFilesForSetUp
             | Self::BoxGone
@@ -81,6 +87,14 @@ impl Error {
             | Self::Held(_) => false,
         }
     }
+}
+
+/// Makes a panic in `work` fail it like any other error, so that whoever waits for it is told.
+fn fail_on_panic<T>(
+    name: &str,
+    work: impl Future<Output = Result<T, Error>>,
+) -> impl Future<Output = Result<T, Error>> {
+    task::catch_panic(name, work).map(|result| result?)
 }
 
 pub struct Parts {
@@ -101,6 +115,8 @@ pub struct Placements {
     parts: Parts,
     drivers: Mutex<Drivers>,
     tasks: TaskTracker,
+    /// Set once no command is left that could resume a session of this hosted Gateway.
+    commands_gone: CancellationToken,
     stop: CancellationToken,
 }
 
@@ -119,8 +135,13 @@ struct Drivers {
 
 impl Placements {
     pub fn new(parts: Parts) -> Arc<Self> {
-        let (drivers, tasks, stop) = Default::default();
-        let this = Arc::new(Self { parts, drivers, tasks, stop });
+        let this = Arc::new(Self {
+            parts,
+            drivers: Mutex::default(),
+            tasks: TaskTracker::new(),
+            commands_gone: CancellationToken::new(),
+            stop: CancellationToken::new(),
+        });
         let weak = Arc::downgrade(&this);
         this.parts.sessions.on_work(move |session| drop(weak.upgrade().map(|this| this.drive(session))));
         this
@@ -131,7 +152,7 @@ impl Placements {
         self.act();
         let this = self.clone();
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
-            if let Err(error) = this.resume_all().await {
+            if let Err(error) = task::supervise("resuming sessions", || this.resume_all()).await {
                 tracing::error!("cannot resume sessions: {}", text::chain(&error));
             }
         }));
@@ -145,16 +166,26 @@ impl Placements {
     }
 
     /// The session's driver, started if it was not running.
+    ///
+    /// A damaged session's is never started: its placeholder state names no box, so it would give the real one up.
     pub fn drive(self: &Arc<Self>, session: &Arc<Session>) -> Arc<Driver> {
         self.act();
         let mut drivers = self.drivers.lock();
-        let driver = drivers.known.get(&session.id()).and_then(Weak::upgrade);
-        let driver = driver.unwrap_or_else(|| Arc::new(Driver::new(self.clone(), session.clone())));
-        if drivers.running.insert(session.id()) {
-            drivers.known.retain(|_, driver| driver.strong_count() > 0);
-            drivers.known.insert(session.id(), Arc::downgrade(&driver));
+        let driver = self.driver_of(session, &mut drivers);
+        if session.state().damaged.is_none() && drivers.running.insert(session.id()) {
             self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(Box::pin(driver.clone().run())));
         }
+        driver
+    }
+
+    /// The session's one driver, running or not.
+    fn driver_of(self: &Arc<Self>, session: &Arc<Session>, drivers: &mut Drivers) -> Arc<Driver> {
+        if let Some(driver) = drivers.known.get(&session.id()).and_then(Weak::upgrade) {
+            return driver;
+        }
+        let driver = Arc::new(Driver::new(self.clone(), session.clone()));
+        drivers.known.retain(|_, driver| driver.strong_count() > 0);
+        drivers.known.insert(session.id(), Arc::downgrade(&driver));
         driver
     }
 
@@ -183,7 +214,10 @@ impl Placements {
         ids.dedup();
         for id in ids {
             match sessions.get(id).await {
-                Ok(session) => drop(self.drive(&session)),
+                Ok(session) => match session.check_readable() {
+                    Ok(()) => drop(self.drive(&session)),
+                    Err(error) => tracing::error!(session = %id, "cannot resume: {error}"),
+                },
                 Err(session::Error::NotFound(_)) => {
                     for environment in environments.held_by(id) {
                         environment.release(Release::Destroy).await?;

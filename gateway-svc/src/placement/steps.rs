@@ -8,7 +8,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Driver, Error, checkpoint::all_of_it, progress::EndPhase};
+use super::{Driver, Error, checkpoint::all_of_it, fail_on_panic, progress::EndPhase};
 use crate::{
     anchor::{Collected, Reason},
     clock,
@@ -64,7 +64,7 @@ impl Task {
 impl Driver {
     pub(super) async fn take_steps(&self) -> Infallible {
         let step = |task: Task| async move {
-            if let Err(error) = self.step(task).await {
+            if let Err(error) = fail_on_panic("a move", self.step(task)).await {
                 // A step can hear that its source is gone before the session does. The move then goes on without it.
                 let environments = &self.parts().environments;
                 let is_gone = |id: &_| environments.get(*id).is_none_or(|it| it.is_lost());
@@ -91,6 +91,9 @@ impl Driver {
         let mut left = Left::Nothing;
         let mut aside = Vec::new();
         let has_set_up = self.destination().is_ok_and(|destination| destination.record().set_up);
+        if step <= Step::Start {
+            self.check_destination().await?;
+        }
         let name = match step {
             Step::Request => return self.lease(generation).await,
             Step::Provision => self.provision().await.map(|()| "move.provision")?,
@@ -145,6 +148,7 @@ impl Driver {
         };
         // First, so that the box just left can be the one taken now.
         self.release_strays().await;
+        self.prepare_to_claim().await;
         parts.environments.preflight(profile).await?;
         let (claim, leasing) =
             (Claim { session: self.session.id(), generation }, self.leasing.clone().lock_owned().await);
@@ -295,7 +299,7 @@ impl Driver {
         let _files = self.files.lock().await;
         let mut left = Left::Nothing;
         if self.session.state().placement.seat().is_some() {
-            match self.collect_last(manner).await {
+            match fail_on_panic("a checkpoint", self.collect_last(manner)).await {
                 Err(error) if manner == Manner::Forced => {
                     tracing::warn!(session = self.session.identity.name, "left by force: {}", text::chain(&error));
                     left = Left::Work;

@@ -18,10 +18,12 @@ use tonic::{Code, Status};
 use crate::{
     config::gateway::LocalExec,
     session::{Attachment, Caller, Session, spans},
+    task,
 };
 
 /// Orders and reports in flight. Each side reads promptly, so a few are enough.
 const QUEUE: usize = 8;
+const LOOP: &str = "the agent's loop";
 
 /// The Gateway's functions that live beside or above this module.
 #[async_trait]
@@ -61,13 +63,13 @@ impl Runner {
     }
 
     /// Follows the session's orders until Close. The agent runs on `tasks`, so that it can still end its processes
-    /// when this future is dropped.
-    pub async fn serve(&self, tasks: &TaskTracker) {
-        let Ok(attachment) = self.session.attach(Caller::Local, None) else { return };
+    /// when this future is dropped. Fails if the loop panics.
+    pub async fn serve(&self, tasks: &TaskTracker) -> Result<(), task::Error> {
+        let Ok(attachment) = self.session.attach(Caller::Local, None) else { return Ok(()) };
         let (orders, ordered) = mpsc::channel(QUEUE);
         let (reports, mut reported) = mpsc::channel(QUEUE);
         let agent = self.agent.clone();
-        tasks.spawn(async move { agent.serve(ordered, reports).await });
+        let agent = task::run_to_end(LOOP, tasks.track_future(async move { agent.serve(ordered, reports).await }));
         let give_orders = async {
             while orders.send(attachment.next_order().await).await.is_ok() {}
             std::future::pending().await
@@ -77,10 +79,13 @@ impl Runner {
                 insist(&self.session, || take(&attachment, report.report.clone())).await.ok();
             }
         };
-        tokio::select! {
-            () = give_orders => {}
-            () = take_reports => {}
-        }
+        let relay = task::catch_panic(LOOP, async {
+            tokio::select! {
+                () = give_orders => {}
+                () = take_reports => {}
+            }
+        });
+        tokio::try_join!(agent, relay).map(drop)
     }
 }
 

@@ -4,6 +4,7 @@
 //! time, and nothing is published or answered before it is durable.
 
 mod attach;
+mod commit;
 pub mod credentials;
 mod registry;
 pub mod spans;
@@ -17,6 +18,7 @@ use std::{
 };
 
 pub use attach::Attachment;
+pub use commit::StoreError;
 use outrigger_protocol::{
     control,
     ids::{RunId, SessionId},
@@ -42,7 +44,7 @@ use crate::{
         self, Store,
         sessions::{Frozen, Page},
     },
-    text,
+    task, text,
 };
 
 /// The latest entries stay in memory during a turn, so that a step reads nothing back.
@@ -54,9 +56,21 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refused),
     #[error(transparent)]
-    Store(#[from] store::Error),
+    Store(#[from] StoreError),
     #[error("there is no session {0:?}; `gateway-svc sessions list` shows them")]
     NotFound(String),
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        Self::Store(error.into())
+    }
+}
+
+impl From<task::Error> for Error {
+    fn from(error: task::Error) -> Self {
+        Self::Store(error.into())
+    }
 }
 
 impl From<Error> for Status {
@@ -115,6 +129,17 @@ impl Session {
         view::session(&self.identity, &self.state())
     }
 
+    /// Refuses, with the way out, if the stored state could not be read.
+    pub fn check_readable(&self) -> Result<(), Error> {
+        let Some(cause) = &self.state().damaged else { return Ok(()) };
+        let name = &self.identity.name;
+        Err(Error::Refused(Refused::NotNow(format!(
+            "session {name} is damaged: its stored state cannot be read ({cause}). Keep its transcript and last \
+            checkpoint with `sessions export`, `diff` or `apply`, and then run `gateway-svc sessions delete {name}`, \
+            which also destroys its box"
+        ))))
+    }
+
     /// Waits for a state of which `test` gives something.
     pub async fn until<T>(&self, mut test: impl FnMut(&State) -> Option<T>) -> T {
         let mut states = self.subscribe();
@@ -155,6 +180,7 @@ impl Session {
         let mut recovered = self.writing.clone().lock_owned().await;
         let this = self.this.upgrade().filter(|_| !self.deleted.is_cancelled());
         let this = this.ok_or_else(|| Error::NotFound(self.identity.name.clone()))?;
+        self.check_readable()?;
         let before = self.state();
         let mut draft = self.registry.draft(self.id(), State::clone(&before));
         if !*recovered {
@@ -165,13 +191,13 @@ impl Session {
             *recovered = true;
             return Ok(output);
         }
-        let commit = tokio::spawn(async move {
-            this.store().commit(name, &before, &draft).await?;
+        let commit = async move {
+            this.store_and_publish(name, &before, draft).await?;
             *recovered = true;
-            this.publish(&before, draft);
-            Ok(())
-        });
-        commit.await.unwrap_or(Err(Refused::NotNow("the Gateway is stopping".into()).into())).map(|()| output)
+            Ok::<_, Error>(())
+        };
+        task::run_to_end("a change to a session", commit).await??;
+        Ok(output)
     }
 
     /// Like [`Self::change`], but waits out a database that cannot be written.
@@ -225,10 +251,10 @@ impl Session {
         &self.registry.store
     }
 
-    fn publish(self: &Arc<Self>, before: &State, draft: Draft) {
-        let state = Arc::new(draft.state);
+    fn publish(self: &Arc<Self>, before: &State, state: State, entries: &[Arc<Entry>]) {
+        let state = Arc::new(state);
         let mut recent = self.recent.lock();
-        recent.extend(draft.entries.iter().cloned());
+        recent.extend(entries.iter().cloned());
         let excess = recent.len().saturating_sub(if state.turn.is_some() { RECENT_ENTRIES } else { 0 });
         recent.drain(..excess);
         drop(recent);
@@ -236,7 +262,7 @@ impl Session {
         let view = view::session(&self.identity, &state);
         self.state.send_replace(state.clone());
         self.registry.changed(self, &view);
-        self.feed.committed(view, &state, &draft.entries);
+        self.feed.committed(view, &state, entries);
     }
 
     fn log(&self, before: &State, state: &State) {

@@ -20,7 +20,7 @@ use crate::{
     },
     events::Feed,
     store::{Store, sessions::Frozen},
-    text,
+    task, text,
 };
 
 /// Changes that a watcher of the whole list may fall behind by, before it has to list again.
@@ -102,8 +102,7 @@ impl Sessions {
     pub async fn create(self: &Arc<Self>, new: NewSession) -> Result<Option<Arc<Session>>, Error> {
         let this = self.clone();
         // On a task of its own, so that a stored session is always picked up.
-        let created = tokio::spawn(async move { this.store_new(new).await }).await;
-        created.unwrap_or(Err(Refused::NotNow("the Gateway is stopping".into()).into()))
+        task::run_to_end("creating a session", async move { this.store_new(new).await }).await?
     }
 
     /// Deletes a session that has no box and no turn.
@@ -148,7 +147,7 @@ impl Sessions {
             identity.name = name;
             if self.store.create_session(&identity, new.request_key.clone(), &new.frozen, &draft).await? {
                 let session = self.adopt(&mut live, identity, blank.clone(), Some(new.frozen));
-                session.publish(&blank, draft);
+                session.publish(&blank, draft.state, &draft.entries);
                 return Ok(Some(session));
             }
         }

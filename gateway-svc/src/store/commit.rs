@@ -14,7 +14,7 @@ use sea_orm::{
 use super::{
     Error, Store, execute,
     sessions::Frozen,
-    tables::{audit, entry, inbox, model_call, placement, session},
+    tables::{audit, ending, entry, inbox, model_call, placement, session},
     to_json,
 };
 use crate::domain::session::{Draft, Identity, State};
@@ -86,6 +86,9 @@ struct Rows {
     inbox: Vec<inbox::ActiveModel>,
     /// The first and last message that went into the transcript.
     delivered: (i64, i64),
+    endings: Vec<ending::ActiveModel>,
+    /// The first and last message whose work this change finds lost.
+    lost: Option<(i64, i64)>,
     model_calls: Vec<model_call::ActiveModel>,
     audits: Vec<audit::ActiveModel>,
 }
@@ -104,6 +107,7 @@ impl Rows {
         // Indexed columns are written only when they change, which spares each step two pages.
         let listed = before.is_none_or(|before| before.messages != state.messages);
         let driven = before.is_none_or(|before| before.needs_driver() != state.needs_driver());
+        let lost_since = before.filter(|before| before.messages.lost < state.messages.lost);
         Self {
             base_version: before.map(|before| before.version as i64),
             placement: placement::ActiveModel {
@@ -135,6 +139,18 @@ impl Rows {
                 before.map_or(0, |before| before.messages.delivered) as i64 + 1,
                 state.messages.delivered as i64,
             ),
+            endings: (draft.answered.iter())
+                .map(|answered| ending::ActiveModel {
+                    session_id: id(),
+                    last_message: Set(answered.last_message as i64),
+                    first_message: Set(answered.first_message as i64),
+                    outcome: Set(answered.ending.outcome.word().into()),
+                    error: Set(answered.ending.error.clone()),
+                    last_entry: Set(answered.last_entry as i64),
+                    work_lost: Set(false),
+                })
+                .collect(),
+            lost: lost_since.map(|before| (before.messages.saved as i64 + 1, state.messages.lost as i64)),
             model_calls: (draft.attempts.iter())
                 .map(|attempt| model_call::ActiveModel {
                     session_id: id(),
@@ -167,6 +183,15 @@ impl Rows {
         insert::<inbox::Entity>(transaction, self.inbox).await?;
         insert::<model_call::Entity>(transaction, self.model_calls).await?;
         insert::<audit::Entity>(transaction, self.audits).await?;
+        insert::<ending::Entity>(transaction, self.endings).await?;
+        if let Some((first, last)) = self.lost {
+            ending::Entity::update_many()
+                .col_expr(ending::Column::WorkLost, Expr::value(true))
+                .filter(ending::Column::SessionId.eq(&self.session))
+                .filter(ending::Column::LastMessage.between(first, last))
+                .exec(transaction)
+                .await?;
+        }
         let (first, last) = self.delivered;
         if first <= last {
             inbox::Entity::update_many()

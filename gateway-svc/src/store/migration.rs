@@ -32,7 +32,7 @@ struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(Initial)]
+        vec![Box::new(Initial), Box::new(Endings)]
     }
 }
 
@@ -58,5 +58,20 @@ impl MigrationTrait for Initial {
         connection.execute_unprepared(SCHEMA).await?;
         execute(connection, "INSERT INTO gateway (id) VALUES (?)", [GatewayId::random().to_string().into()]).await?;
         Ok(())
+    }
+}
+
+struct Endings;
+
+impl MigrationName for Endings {
+    fn name(&self) -> &str {
+        "m0002_endings"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for Endings {
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        manager.get_connection().execute_unprepared(include_str!("schema/endings.sql")).await.map(drop)
     }
 }

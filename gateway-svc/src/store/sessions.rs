@@ -1,4 +1,6 @@
 //! Reading sessions and their transcripts. Every query follows an index.
+//!
+//! A session whose rows cannot be decoded is read as a damaged state, so that it fails no list and no other session.
 
 use std::sync::Arc;
 
@@ -7,10 +9,11 @@ use outrigger_protocol::ids::SessionId;
 use sea_orm::{
     ColumnTrait, ConnectionTrait, DbErr, EntityTrait, Order, QueryFilter, QueryOrder, QueryResult, QuerySelect, Value,
 };
+use serde::de::DeserializeOwned;
 
 use super::{
     Error, Store, from_json, sql,
-    tables::{entry, inbox, session},
+    tables::{ending, entry, inbox, session},
     unreadable,
 };
 use crate::{
@@ -19,13 +22,18 @@ use crate::{
         entry::{Entry, EntryId, Prefix},
         session::{Identity, Message, State},
     },
+    text,
 };
 
 /// A page of entries ends after about this many bytes, so that reading one has a bounded cost.
 const PAGE_BYTES: usize = 2 << 20;
 
-const SELECT: &str = "SELECT s.id, s.name, s.title, s.parent_id, s.dir, s.created_at, p.data, p.listed_at \
+/// Text is read as bytes, since damage can leave it invalid as UTF-8.
+const SELECT: &str = "SELECT CAST(s.id AS BLOB), CAST(s.name AS BLOB), CAST(s.title AS BLOB), \
+    CAST(s.parent_id AS BLOB), CAST(s.dir AS BLOB), s.created_at, CAST(p.data AS BLOB), p.listed_at, p.version \
     FROM placements p JOIN sessions s ON s.id = p.session_id";
+/// A decoder's error can quote the damaged value.
+const MAX_CAUSE_CHARS: usize = 200;
 
 /// What is fixed when a session is created.
 #[derive(Clone, Debug)]
@@ -40,6 +48,15 @@ pub struct Stored {
     pub state: State,
     /// Its place in the list of sessions.
     pub listed_at: i64,
+}
+
+/// How the turn that answered a message ended.
+#[derive(Debug, Default)]
+pub struct StoredEnding {
+    pub outcome: String,
+    pub error: Option<String>,
+    pub last_entry: EntryId,
+    pub work_lost: bool,
 }
 
 /// Which entries to read.
@@ -101,6 +118,21 @@ impl Store {
         Ok(query.into_tuple::<i64>().one(&self.readers).await.map_err(unreadable)?.map(|number| number as u64))
     }
 
+    /// `None` until the message is answered.
+    pub async fn ending(&self, id: SessionId, message: u64) -> Result<Option<StoredEnding>, Error> {
+        let query = ending::Entity::find()
+            .filter(ending::Column::SessionId.eq(id.to_string()))
+            .filter(ending::Column::LastMessage.gte(message as i64))
+            .order_by_asc(ending::Column::LastMessage);
+        let row = query.one(&self.readers).await.map_err(unreadable)?;
+        Ok(row.filter(|row| row.first_message as u64 <= message).map(|row| StoredEnding {
+            outcome: row.outcome,
+            error: row.error,
+            last_entry: row.last_entry as u64,
+            work_lost: row.work_lost,
+        }))
+    }
+
     /// Up to `limit` entries, in id order. A page that is not empty may be short; read on from its end.
     pub async fn entries(&self, id: SessionId, page: Page, limit: u64) -> Result<Vec<Entry>, Error> {
         let bound = |id: EntryId| i64::try_from(id).unwrap_or(i64::MAX);
@@ -127,49 +159,84 @@ impl Store {
 
     async fn select_ids(&self, query: &str, values: Vec<Value>) -> Result<Vec<SessionId>, Error> {
         let rows = self.readers.query_all_raw(sql(query, values)).await.map_err(unreadable)?;
-        rows.iter().map(|row| parse_id(row.try_get_by_index(0)?)).collect::<Result<_, _>>().map_err(unreadable)
+        Ok(rows.iter().filter_map(session_id).collect())
     }
 
     async fn select_sessions(&self, clause: &str, values: Vec<Value>) -> Result<Vec<Stored>, Error> {
-        let read = async {
-            let rows = self.readers.query_all_raw(sql(&format!("{SELECT} {clause}"), values)).await?;
-            let mut sessions = rows.iter().map(stored).collect::<Result<Vec<_>, _>>()?;
-            for Stored { identity, state, .. } in &mut sessions {
-                if state.messages.delivered < state.messages.sent {
-                    state.inbox = self.waiting(identity.id, state).await?;
-                }
+        let rows = self.readers.query_all_raw(sql(&format!("{SELECT} {clause}"), values)).await.map_err(unreadable)?;
+        let mut sessions = Vec::with_capacity(rows.len());
+        for row in &rows {
+            if let Some(id) = session_id(row) {
+                sessions.push(self.stored(id, row).await.map_err(unreadable)?);
             }
-            Ok(sessions)
+        }
+        Ok(sessions)
+    }
+
+    async fn stored(&self, id: SessionId, row: &QueryResult) -> Result<Stored, DbErr> {
+        let parent: Option<Vec<u8>> = row.try_get_by_index(3)?;
+        let identity = Identity {
+            id,
+            name: lossy_text(row, 1)?,
+            title: lossy_text(row, 2)?,
+            parent: parent.and_then(|parent| String::from_utf8_lossy(&parent).parse().ok()),
+            dir: lossy_text(row, 4)?,
+            created_at: row.try_get_by_index(5)?,
         };
-        read.await.map_err(unreadable)
+        let listed_at = row.try_get_by_index(7)?;
+        let mut state = match self.state(id, &row.try_get_by_index::<Vec<u8>>(6)?).await {
+            Err(DbErr::Json(cause)) => {
+                State::damaged(text::one_line(&cause, MAX_CAUSE_CHARS), self.last_entry(id).await?, listed_at)
+            }
+            state => state?,
+        };
+        // Commits are guarded by the column, so a state that disagreed with it could never be changed.
+        state.version = row.try_get_by_index::<i64>(8)? as u64;
+        Ok(Stored { identity, state, listed_at })
     }
 
-    async fn waiting(&self, id: SessionId, state: &State) -> Result<Vec<Arc<Message>>, DbErr> {
-        let rows = inbox::Entity::find()
-            .filter(inbox::Column::SessionId.eq(id.to_string()))
-            .filter(inbox::Column::Number.between(state.messages.delivered as i64 + 1, state.messages.sent as i64))
-            .order_by_asc(inbox::Column::Number)
-            .all(&self.readers)
-            .await?;
-        (rows.into_iter())
-            .filter_map(|row| Some((row.number as u64, row.key, row.body?)))
-            .map(|(number, key, body)| Ok(Arc::new(Message { number, key, body: from_json(&body)? })))
-            .collect()
+    /// Decodes a state and its waiting messages. Damage to either gives `DbErr::Json`.
+    async fn state(&self, id: SessionId, data: &[u8]) -> Result<State, DbErr> {
+        let mut state: State = from_json_bytes(data)?;
+        if state.messages.delivered >= state.messages.sent {
+            return Ok(state);
+        }
+        let query = "SELECT number, CAST(key AS BLOB), CAST(body AS BLOB) FROM inbox \
+            WHERE session_id = ? AND number > ? AND number <= ? AND body IS NOT NULL ORDER BY number";
+        let values =
+            [id.to_string().into(), (state.messages.delivered as i64).into(), (state.messages.sent as i64).into()];
+        for row in self.readers.query_all_raw(sql(query, values)).await? {
+            let key: Option<Vec<u8>> = row.try_get_by_index(1)?;
+            state.inbox.push(Arc::new(Message {
+                number: row.try_get_by_index::<i64>(0)? as u64,
+                key: key.map(|key| String::from_utf8_lossy(&key).into()),
+                body: from_json_bytes(&row.try_get_by_index::<Vec<u8>>(2)?)?,
+            }));
+        }
+        Ok(state)
+    }
+
+    async fn last_entry(&self, id: SessionId) -> Result<EntryId, DbErr> {
+        let query = entry::Entity::find().select_only().column(entry::Column::Id);
+        let query = query.filter(entry::Column::SessionId.eq(id.to_string())).order_by_desc(entry::Column::Id);
+        Ok(query.into_tuple::<i64>().one(&self.readers).await?.unwrap_or(0) as u64)
     }
 }
 
-fn stored(row: &QueryResult) -> Result<Stored, DbErr> {
-    let identity = Identity {
-        id: parse_id(row.try_get_by_index(0)?)?,
-        name: row.try_get_by_index(1)?,
-        title: row.try_get_by_index(2)?,
-        parent: row.try_get_by_index::<Option<String>>(3)?.map(parse_id).transpose()?,
-        dir: row.try_get_by_index(4)?,
-        created_at: row.try_get_by_index(5)?,
-    };
-    Ok(Stored { identity, state: from_json(&row.try_get_by_index::<String>(6)?)?, listed_at: row.try_get_by_index(7)? })
+/// The id in the first column. No command could name a row whose id is damaged, so that row is logged and left out.
+fn session_id(row: &QueryResult) -> Option<SessionId> {
+    let text = lossy_text(row, 0).unwrap_or_default();
+    let id = text.parse().ok();
+    if id.is_none() {
+        tracing::error!("a session is left out, because its stored id {text:?} is damaged");
+    }
+    id
 }
 
-fn parse_id(text: String) -> Result<SessionId, DbErr> {
-    text.parse().map_err(|_| DbErr::Type(format!("{text:?} is not a session id")))
+fn lossy_text(row: &QueryResult, column: usize) -> Result<String, DbErr> {
+    Ok(String::from_utf8_lossy(&row.try_get_by_index::<Vec<u8>>(column)?).into())
+}
+
+fn from_json_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DbErr> {
+    from_json(str::from_utf8(bytes).map_err(|error| DbErr::Json(error.to_string()))?)
 }

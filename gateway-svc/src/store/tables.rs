@@ -59,6 +59,18 @@ table!(inbox, "inbox", {
     pub body: Option<String>,
 });
 
+table!(ending, "endings", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub session_id: String,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub last_message: i64,
+    pub first_message: i64,
+    pub outcome: String,
+    pub error: Option<String>,
+    pub last_entry: i64,
+    pub work_lost: bool,
+});
+
 table!(model_call, "model_calls", {
     #[sea_orm(primary_key, auto_increment = false)]
     pub session_id: String,

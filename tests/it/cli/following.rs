@@ -116,3 +116,22 @@ async fn a_closed_pipe_is_quiet_and_stops_no_turn_but_a_full_disk_is_an_error() 
     assert_eq!((cut.ok().as_str(), cut.stderr.as_str()), ("diff --git a/big.txt b/big.txt\n", ""));
     shell(&diff, "> /dev/full").await.fails_with(&["cannot write the result", "No space"]);
 }
+
+#[tokio::test]
+async fn a_run_that_reconnects_after_a_later_turn_reports_its_own() {
+    let rig = local_rig().await;
+    let args = run_args("s", &rig.plain_project("app"), [Step::say("its own").gate("own")]);
+    let run = rig.spawn(args.into_iter().chain(["--json".into()]));
+    rig.model.reached("own").await;
+    run.shows("Session s").await;
+    run.signal(Signal::STOP);
+    rig.restart().await;
+    rig.model.open_gate("own");
+    rig.completed("s").await;
+    let later = [Step::exec("true").saying("another's"), Step::say("never").fail(Fault::Status(400), 1)];
+    rig.cli(["send", "s", &script(later)]).await.fails_with(&["the turn failed"]);
+    run.signal(Signal::CONT);
+    let result = run.finish().await.json();
+    assert_eq!([&result["outcome"], &result["answer"]], ["completed", "its own"]);
+    rig.verify().await;
+}

@@ -1,7 +1,9 @@
 //! Commands that host their own Gateway: the home's lock, its races, and Ctrl-C.
 
 use futures_util::future::join_all;
+use outrigger_protocol::control::CreateSessionRequest;
 use outrigger_tests::{
+    faults::Failpoints,
     model::{Step, script},
     rig::{Rig, Signal, until},
 };
@@ -53,6 +55,89 @@ async fn a_client_takes_over_from_a_host_that_is_killed() {
     assert!(guest.finish().await.ok().starts_with("over\n"));
     rig.nothing_is_left().await;
     assert!(rig.cli(["diff", "host"]).await.ok().contains("+kept"));
+}
+
+#[tokio::test]
+async fn every_client_of_a_killed_host_carries_on() {
+    let rig = Rig::new().await;
+    rig.configure("default_placement = 'local'\ngateway.local_exec = 'allow'");
+    let project = rig.plain_project("app");
+    let host = run_until_gate(&rig, "host", &project).await;
+    let one = run_until_gate(&rig, "one", &project).await;
+    let two = run_until_gate(&rig, "two", &project).await;
+    host.signal(Signal::KILL);
+    host.wait().await;
+    rig.model.open_gate("one");
+    rig.model.open_gate("two");
+    for guest in [one, two] {
+        assert!(guest.finish().await.ok().starts_with("over\n"));
+    }
+    rig.model.open_gate("host");
+    rig.verify().await;
+}
+
+#[tokio::test]
+async fn the_next_host_waits_for_a_client_that_is_slow_to_reconnect() {
+    let rig = Rig::new().await;
+    let project = rig.plain_project("app");
+    let host = run_until_gate(&rig, "host", &project).await;
+    let quick = run_until_gate(&rig, "quick", &project).await;
+    let slow = run_until_gate(&rig, "slow", &project).await;
+    slow.signal(Signal::STOP);
+    host.signal(Signal::KILL);
+    host.wait().await;
+    rig.model.open_gate("quick");
+    quick.shows("Other commands are using").await;
+    slow.signal(Signal::CONT);
+    rig.model.open_gate("slow");
+    assert!(slow.finish().await.ok().starts_with("over\n"));
+    quick.finish().await.ok();
+    rig.nothing_is_left().await;
+    rig.verify().await;
+}
+
+#[tokio::test]
+async fn a_host_and_the_watcher_of_a_killed_commands_session_do_not_wait_for_each_other() {
+    let rig = Rig::new().await;
+    rig.configure("default_placement = 'local'\ngateway.local_exec = 'allow'");
+    let project = rig.plain_project("app");
+    let killed = run_until_gate(&rig, "killed", &project).await;
+    killed.signal(Signal::KILL);
+    killed.wait().await;
+    let host = run_until_gate(&rig, "host", &project).await;
+    let watch = rig.spawn(["watch", "killed"]);
+    watch.shows("kept.txt").await;
+    rig.model.open_gate("host");
+    watch.finish().await.fails_with(&["no Gateway is running it", "serve"]);
+    host.finish().await.ok();
+    rig.model.open_gate("killed");
+    rig.verify().await;
+}
+
+#[tokio::test]
+async fn a_host_winds_up_a_claim_without_a_seat_only_if_a_host_made_it() {
+    let rig = Rig::new().await;
+    let failpoints = Failpoints::new(&rig);
+    let project = rig.plain_project("app");
+    rig.serve().await;
+    failpoints.kill_at("move.lease.before");
+    let request = CreateSessionRequest {
+        name: "served".into(),
+        dir: project.dir().into(),
+        prompt: "hello".into(),
+        ..Default::default()
+    };
+    // The Gateway may die before it answers.
+    rig.sessions().create_session(request).await.ok();
+    rig.gateway().wait().await;
+    failpoints.kill_at("move.lease.before");
+    assert!(!rig.cli(run_args("hosted", &project, [])).await.status.success());
+
+    rig.cli(["run", "--on", "local", "--dir", project.dir(), "unrelated"]).await.ok();
+    rig.serve().await;
+    rig.completed("served").await;
+    assert_eq!(rig.session("hosted").await.last_outcome, "cancelled");
+    rig.verify().await;
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 //! Moves, lifetime and dispatch.
 
 mod belongings;
+mod damage;
 mod dispatch;
 mod leases;
 mod lifetime;
+mod losses;
 mod moves;
 mod races;
 mod set_up;

@@ -38,11 +38,14 @@ async fn a_silent_box_that_is_not_isolated_can_be_given_up() {
     relay.set(Link::Down);
     browser.sees("#unreachable | Its lease is kept").await;
     browser.sees("#status | unreachable").await;
+    browser.click("#stop").await;
+    rig.wait_for("s", "the turn is stopped", |view| view.turn.is_none()).await;
     browser.click("#unreachable button | Go on at the Gateway").await;
     confirm(&browser, "Give up the box").await;
     browser.sees("[data-target=local][aria-pressed=true]").await;
     browser.sees_no("#unreachable").await;
     browser.sees("#lost a | Review changes").await;
+    browser.sees_no("#unsaved").await;
     browser.assert_quiet_console().await;
 }
 
@@ -99,6 +102,23 @@ async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
     confirm(&browser, "Apply it anyway").await;
     browser.sees(".toast | Applied").await;
     assert!(project.path.join("late").is_symlink());
+    browser.assert_quiet_console().await;
+}
+
+#[tokio::test]
+async fn a_damaged_session_is_listed_and_can_be_deleted() {
+    let rig = Rig::serving().await;
+    rig.run("s", &rig.plain_project("app"), "local", "The first message").await;
+    rig.stop().await;
+    let mut sqlite = rig.scratch.command("sqlite3");
+    rig.scratch.run(sqlite.arg(rig.home().join("gateway.db")).arg("UPDATE placements SET data = '{'"));
+    rig.serve().await;
+    let browser = rig.browser().await;
+    browser.click(".row a | damaged").await;
+    browser.sees("#entries .user | The first message").await;
+    browser.click("#damaged button | Delete").await;
+    confirm(&browser, "Delete").await;
+    browser.sees(".list-note | No sessions yet").await;
     browser.assert_quiet_console().await;
 }
 

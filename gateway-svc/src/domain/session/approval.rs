@@ -47,7 +47,10 @@ impl Draft {
         let turn = self.state.turn_of(caller, scope)?;
         let call = turn.open.iter().find(|call| call.id == call_id && turn.cancel_through.is_none());
         let tool = call.ok_or(Refused::Fenced)?.tool.clone();
-        self.turn_mut()?.approval = Some(Approval { id, call_id: call_id.into(), tool, summary, decision: None });
+        let turn = self.turn_mut()?;
+        turn.approval = Some(Approval { id, call_id: call_id.into(), tool, summary, decision: None });
+        turn.unapproved.retain(|asked| asked != call_id);
+        turn.unapproved.push(call_id.into());
         Ok(id)
     }
 
@@ -61,7 +64,11 @@ impl Draft {
         let which = if id.is_some() { "that approval is no longer" } else { "no approval is" };
         let approval = approval.ok_or_else(|| Refused::NotNow(format!("{which} pending in this session")))?;
         approval.decision = Some(decision);
+        let approval = approval.clone();
+        if decision == Decision::Approved {
+            self.turn_mut()?.unapproved.retain(|asked| *asked != approval.call_id);
+        }
         self.state.active_at = self.now;
-        Ok(approval.clone())
+        Ok(approval)
     }
 }

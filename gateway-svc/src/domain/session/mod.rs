@@ -5,6 +5,7 @@
 
 mod approval;
 mod inbox;
+mod loss;
 mod model_call;
 mod moves;
 #[cfg(test)]
@@ -16,12 +17,13 @@ use std::sync::Arc;
 
 pub use approval::{Approval, Decision};
 pub use inbox::Message;
+pub use loss::Losses;
 pub use model_call::{Admission, Attempt, CallResult, Next, Retry};
 pub use moves::Saved;
 use outrigger_protocol::ids::{RunId, SessionId};
 use serde::{Deserialize, Serialize};
 pub use transcript::{Append, GatewayCall, Scope};
-pub use turn::{Ending, OpenCall, Outcome, Stopped, Turn};
+pub use turn::{Answered, Ending, OpenCall, Outcome, Stopped, Turn};
 
 use super::{
     audit::Audit,
@@ -80,15 +82,22 @@ pub struct State {
     pub children: Vec<SessionId>,
     /// Whether this is a child that has yet to report.
     pub owes_report: bool,
+
+    /// Why the stored state could not be read. The other fields are then placeholders, and nothing may change them.
+    #[serde(skip)]
+    pub damaged: Option<String>,
 }
 
-/// How far the numbered messages have come. No figure is above the one before it.
+/// How far the numbered messages have come. Of the first four figures, none is above the one before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub sent: u64,
     pub delivered: u64,
     pub answered: u64,
     pub saved: u64,
+    /// The newest message whose work went with a box. `saved` passes it only when a later message is saved.
+    #[serde(default)]
+    pub lost: u64,
 }
 
 /// What is known of the workspace's safety.
@@ -135,7 +144,14 @@ impl State {
             work: Work::default(),
             children: Vec::new(),
             owes_report: false,
+            damaged: None,
         }
+    }
+
+    /// Stands in for a state that cannot be read: it has no owner and no work, and its transcript can be read.
+    pub fn damaged(cause: String, last_entry: EntryId, active_at: Millis) -> Self {
+        let placement = Placement { owner: Owner::Nobody, ..Placement::new(None) };
+        Self { placement, last_entry, damaged: Some(cause), ..Self::new(String::new(), None, active_at) }
     }
 
     /// Whether a turn is running or waiting.
@@ -176,6 +192,8 @@ pub struct Draft {
     pub entries: Vec<Arc<Entry>>,
     /// Messages that this change takes in.
     pub received: Vec<Arc<Message>>,
+    /// The turns that this change ends.
+    pub answered: Vec<Answered>,
     pub attempts: Vec<Attempt>,
     pub audits: Vec<Audit>,
     rules: Rules,
@@ -185,8 +203,18 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(id: SessionId, state: State, rules: Rules, now: Millis, fresh_run: RunId) -> Self {
-        let (entries, received, attempts, audits) = Default::default();
-        Self { id, state, now, entries, received, attempts, audits, rules, fresh_run }
+        Self {
+            id,
+            state,
+            now,
+            entries: Vec::new(),
+            received: Vec::new(),
+            answered: Vec::new(),
+            attempts: Vec::new(),
+            audits: Vec::new(),
+            rules,
+            fresh_run,
+        }
     }
 
     /// Does what the change has made due. Returns whether there is anything to commit.

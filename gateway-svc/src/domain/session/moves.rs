@@ -13,7 +13,7 @@ const MAX_PROCESSES: usize = 50;
 const MAX_COMMITS: usize = 10;
 const MAX_COMMAND_CHARS: usize = 200;
 
-const NO_PROCESSES: &str = "Nothing started earlier is still running.";
+pub(super) const NO_PROCESSES: &str = "Nothing started earlier is still running.";
 const IGNORED_FILES_STAYED: &str = "The workspace moved. Files that git ignores, such as build output and installed \
     dependencies, did not come along.";
 const SET_UP_RAN: &str = "The workspace moved to a box whose set-up command has run, so what that installs is in \
@@ -31,11 +31,6 @@ impl State {
     pub fn saved(&self) -> Saved {
         Saved { turns: self.work.turns_ended, messages: self.messages.answered }
     }
-
-    /// Whether the owner may hold changes that no checkpoint has.
-    fn unsaved(&self) -> bool {
-        self.turn.as_ref().is_some_and(|turn| turn.steps > 0) || self.checkpoint_due() || self.work.held.is_some()
-    }
 }
 
 impl Draft {
@@ -43,6 +38,7 @@ impl Draft {
     pub fn place(&mut self, event: Event) -> Result<(), Refused> {
         let next = self.state.placement.next(event.clone())?;
         let before = std::mem::replace(&mut self.state.placement, next);
+        let during_a_call = self.state.turn.as_ref().is_some_and(|turn| turn.open.iter().any(|call| !call.on_gateway));
         if self.state.placement.epoch > before.epoch {
             self.park();
         }
@@ -54,7 +50,7 @@ impl Draft {
                     "The process that runs your tools was restarted. Files are intact; background processes ended.",
                 );
             }
-            Event::Lost { .. } if now.owner != before.owner => self.lose("The session's box is gone."),
+            Event::Lost { .. } if now.owner != before.owner => self.box_died(during_a_call),
             Event::Done { step: Step::Revoke, .. } => drop(self.state.turn.as_mut().map(|turn| turn.approval.take())),
             Event::Done { step: Step::Activate, .. } => self.arrive(&before.owner),
             Event::Abort { .. } | Event::Lost { .. } => match (now.error.clone(), &now.owner) {
@@ -65,24 +61,6 @@ impl Draft {
             _ => {}
         }
         Ok(())
-    }
-
-    /// Tells the user and the model that the session goes on from its last checkpoint.
-    pub fn lose(&mut self, cause: &str) {
-        let work = if self.state.unsaved() {
-            "Changes made after the last checkpoint are lost."
-        } else {
-            "The last checkpoint holds all that its turns changed."
-        };
-        let text = format!("{cause} {work} {NO_PROCESSES}");
-        self.ignored_files_stayed();
-        if self.state.messages.saved < self.state.messages.answered {
-            self.state.work.checkpoint_error = Some("the box was lost before its work was collected".into());
-        }
-        (self.state.work.turns_saved, self.state.work.held) = (self.state.work.turns_ended, None);
-        self.notice(Level::Warning, format!("{text} Files that git ignores are in no checkpoint."));
-        self.note(format!("{text} Check the workspace before you rely on earlier results."));
-        self.state.work.lost = Some(text);
     }
 
     /// What the model is told of this depends on where the session arrives, so it waits until then.
@@ -137,7 +115,7 @@ impl Draft {
         }
         let State { work, messages, .. } = &mut self.state;
         (work.turns_saved, work.checkpoint_at, work.diverged) = (work.turns_saved.max(saved.turns), self.now, diverged);
-        if held.is_none() {
+        if held.is_none() && saved.messages > messages.lost {
             messages.saved = messages.saved.max(saved.messages);
         }
         // A turn may yet remove what is in the way.
@@ -159,7 +137,7 @@ impl Draft {
         // With no owner the anchor holds all that there is, and with no anchor there is nothing.
         if ownerless || !*anchored {
             (work.turns_saved, work.unsent) = (work.turns_ended, false);
-            if work.checkpoint_error.is_none() {
+            if work.checkpoint_error.is_none() && messages.answered > messages.lost {
                 messages.saved = messages.answered;
             }
         }

@@ -17,9 +17,11 @@ const RULES: Rules = Rules { max_steps: 12, turn_retries: 3, max_inbox: 4 };
 struct World {
     rng: Rng,
     id: SessionId,
+    rules: Rules,
     state: State,
     entries: Vec<Arc<Entry>>,
     attempts: Vec<Attempt>,
+    answered: Vec<Answered>,
     /// Every loop and scope that was ever current, to replay late.
     past: Vec<(Caller, Scope)>,
     writers: HashMap<u64, Caller>,
@@ -29,18 +31,75 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let state = State { anchored: true, ..State::new("m".into(), rng.bool().then(|| "a".into()), 0) };
-        let (entries, attempts, past, writers) = Default::default();
-        Self { rng, id: SessionId::random(), state, entries, attempts, past, writers }
+        Self {
+            rng,
+            id: SessionId::random(),
+            rules: RULES,
+            state,
+            entries: Vec::new(),
+            attempts: Vec::new(),
+            answered: Vec::new(),
+            past: Vec::new(),
+            writers: HashMap::new(),
+        }
+    }
+
+    /// A world whose one message has a turn, on the Gateway or on its way to a box.
+    fn working(profile: Option<&str>) -> Self {
+        let mut world = Self::new(0);
+        world.state.placement = Placement::new(profile.map(String::from));
+        world.send();
+        world
+    }
+
+    fn send(&mut self) {
+        let text = (self.state.messages.sent + 1).to_string();
+        self.change(|draft| draft.receive(None, Body::User { text, images: Vec::new() })).ok();
+    }
+
+    /// Finishes any move, and takes one step that makes this many calls.
+    fn step(&mut self, calls: usize) {
+        while self.state.placement.moving.is_some() {
+            self.drive();
+        }
+        while self.state.calling().is_none() {
+            self.work(0);
+        }
+        self.reply(calls);
+    }
+
+    fn lose_box(&mut self) {
+        let environment = self.state.placement.seat().unwrap().environment;
+        self.place(Event::Lost { environment });
+    }
+
+    fn reply(&mut self, calls: usize) {
+        let call = |index| ToolCall { id: format!("c{index}"), name: "exec".into(), arguments: "{}".into() };
+        let reply = Assistant {
+            model: "m".into(),
+            api: Api::OpenAiChat,
+            text: String::new(),
+            thinking: String::new(),
+            calls: (0..calls).map(call).collect(),
+            stop: Stop::End,
+            usage: Usage::default(),
+            opaque: String::new(),
+        };
+        let scope = self.state.calling().unwrap();
+        self.change(|draft| draft.finish_call(&scope, reply, &Prefix::default())).unwrap();
     }
 
     fn change<T>(&mut self, edit: impl FnOnce(&mut Draft) -> Result<T, Refused>) -> Result<T, Refused> {
-        let mut draft = Draft::new(self.id, self.state.clone(), RULES, 0, RunId::random());
+        let mut draft = Draft::new(self.id, self.state.clone(), self.rules, 0, RunId::random());
         let output = edit(&mut draft)?;
         draft.finish(&self.state);
         assert!(draft.state.placement.epoch >= self.state.placement.epoch);
         self.state = draft.state;
         self.entries.extend(draft.entries);
         self.attempts.extend(draft.attempts);
+        self.answered.extend(draft.answered);
+        let messages = self.state.messages;
+        assert!(messages.lost == 0 || messages.saved != messages.lost, "lost work is called saved");
         if let Some(writer) = self.state.placement.writer() {
             let known = *self.writers.entry(self.state.placement.epoch).or_insert(writer);
             assert_eq!(known, writer, "two loops may write in one epoch");
@@ -83,19 +142,9 @@ impl World {
 
     /// What an honest loop, or the model, does next. Each write is sent twice.
     fn work(&mut self, most_calls: usize) {
-        if let Some(scope) = self.state.calling() {
-            let call = |index| ToolCall { id: format!("c{index}"), name: "exec".into(), arguments: "{}".into() };
-            let reply = Assistant {
-                model: "m".into(),
-                api: Api::OpenAiChat,
-                text: String::new(),
-                thinking: String::new(),
-                calls: (0..self.rng.usize(..=most_calls)).map(call).collect(),
-                stop: Stop::End,
-                usage: Usage::default(),
-                opaque: String::new(),
-            };
-            self.change(|draft| draft.finish_call(&scope, reply, &Prefix::default())).unwrap();
+        if self.state.calling().is_some() {
+            let calls = self.rng.usize(..=most_calls);
+            self.reply(calls);
         } else if let Some((caller, scope)) = self.current() {
             let (turn, leaf) = (self.state.turn.clone().unwrap(), self.state.leaf);
             let mut results: Vec<_> = turn.open.iter().map(|call| result(&call.id)).collect();
@@ -126,7 +175,7 @@ impl World {
             return;
         };
         let (scope, leaf) = (Scope { seq: self.rng.u64(1..3), ..scope }, self.state.leaf);
-        let write = self.change(|draft| draft.commit(caller, &scope, leaf, vec![Append::Note("late".into())]));
+        let write = self.change(|draft| draft.commit(caller, &scope, leaf, vec![result("late")]));
         assert_eq!(write, Err(Refused::Fenced));
     }
 
@@ -135,10 +184,7 @@ impl World {
         let seats: Vec<_> = self.state.placement.seats().map(|seat| seat.environment).collect();
         let (seat, turn) = (self.rng.choice(seats), self.state.turn.clone());
         match self.rng.u32(..40) {
-            0..3 => {
-                let text = (self.state.messages.sent + 1).to_string();
-                self.change(|draft| draft.receive(None, Body::User { text, images: Vec::new() })).ok();
-            }
+            0..3 => self.send(),
             3 => self.apply(Draft::cancel),
             4 => turn.iter().for_each(|turn| self.apply(|draft| draft.end_cancelled(turn.run))),
             5 => {
@@ -159,7 +205,9 @@ impl World {
             11 => self.current().into_iter().for_each(|(caller, scope)| {
                 self.change(|draft| draft.stopped(caller, &scope, Stopped::AsOrdered)).unwrap();
             }),
-            12..15 => self.replay_stale_write(),
+            12..14 => self.replay_stale_write(),
+            14 => self.apply(|draft| draft.checkpointed(draft.state.saved(), None, None)),
+            15 if self.state.placement.owner == Owner::Gateway => self.apply(|draft| draft.loop_failed("bug".into())),
             15..27 => self.drive(),
             _ => self.work(3),
         }
@@ -191,19 +239,20 @@ impl World {
                     messages += 1;
                     assert_eq!(*text, messages.to_string());
                 }
-                Body::Note { text } => assert_ne!(text, "late"),
-                Body::Summary { .. } => {}
+                Body::Note { .. } | Body::Summary { .. } => {}
             }
             leaf = id;
         }
         assert_eq!((open.len(), messages, messages), (0, self.state.messages.sent, self.state.messages.answered));
+        let with_endings = self.answered.iter().flat_map(|it| it.first_message..=it.last_message);
+        assert!(with_endings.eq(1..=messages), "a message has no ending, or two");
         let identities: std::collections::HashSet<_> = self.attempts.iter().map(|at| (at.scope, at.number)).collect();
         assert_eq!(identities.len(), self.attempts.len(), "a provider call was sent twice under one identity");
     }
 }
 
 fn result(call_id: &str) -> Append {
-    Append::ToolResult { call_id: call_id.into(), outcome: ToolOutcome::Ok, text: String::new(), images: Vec::new() }
+    Append { call_id: call_id.into(), outcome: ToolOutcome::Ok, text: String::new(), images: Vec::new() }
 }
 
 #[test]
@@ -225,21 +274,20 @@ fn any_history_has_one_owner_a_whole_transcript_and_a_way_out() {
 
 #[test]
 fn a_write_is_checked_for_its_epoch_then_for_a_repeat_then_for_its_leaf() {
-    let mut world = World::new(0);
-    world.state.placement = Placement::new(None);
-    world.change(|draft| draft.receive(None, Body::User { text: "1".into(), images: Vec::new() })).unwrap();
+    let mut world = World::working(None);
+    world.step(2);
     let (caller, scope) = world.current().unwrap();
     let commit = |world: &mut World, scope: Scope, leaf| {
-        world.change(|draft| draft.commit(caller, &scope, leaf, vec![Append::Note("n".into())]))
+        world.change(|draft| draft.commit(caller, &scope, leaf, vec![result("c0")]))
     };
     let first = Scope { seq: 1, ..scope };
-    assert_eq!(commit(&mut world, first, 0), Ok(1));
-    assert_eq!(commit(&mut world, first, 0), Ok(1));
-    assert_eq!(commit(&mut world, Scope { seq: 2, ..scope }, 0), Err(Refused::NotNow("the leaf is 1, not 0".into())));
-    assert!(matches!(commit(&mut world, Scope { seq: 3, ..scope }, 1), Err(Refused::NotNow(_))));
+    assert_eq!(commit(&mut world, first, 2), Ok(3));
+    assert_eq!(commit(&mut world, first, 2), Ok(3));
+    assert_eq!(commit(&mut world, Scope { seq: 2, ..scope }, 2), Err(Refused::NotNow("the leaf is 3, not 2".into())));
+    assert!(matches!(commit(&mut world, Scope { seq: 3, ..scope }, 3), Err(Refused::NotNow(_))));
+    assert_eq!(world.entries.len(), 3);
     world.place(Event::Restart);
-    assert_eq!(commit(&mut world, first, 0), Err(Refused::Fenced));
-    assert_eq!(world.entries.len(), 1);
+    assert_eq!(commit(&mut world, first, 2), Err(Refused::Fenced));
 }
 
 #[test]
@@ -258,15 +306,61 @@ fn a_session_on_the_gateway_remembers_its_last_profile() {
 }
 
 #[test]
-fn a_turn_takes_a_hundred_notes_and_nothing_of_a_batch_that_goes_over() {
-    let mut world = World::new(0);
-    world.state.placement = Placement::new(None);
-    world.change(|draft| draft.receive(None, Body::User { text: "1".into(), images: Vec::new() })).unwrap();
-    let (caller, scope) = world.current().unwrap();
-    let mut commit = |seq, notes| {
-        let (leaf, notes) = (world.state.leaf, vec![Append::Note("n".into()); notes]);
-        world.change(|draft| draft.commit(caller, &Scope { seq, ..scope }, leaf, notes))
-    };
-    let full = Err(Refused::Invalid("a turn takes at most 100 notes".into()));
-    assert_eq!([commit(1, 99), commit(2, 2), commit(2, 1), commit(3, 1)], [Ok(99), full.clone(), Ok(100), full]);
+fn a_crash_leaves_unknown_only_the_calls_that_may_have_run() {
+    use ToolOutcome::{Cancelled, Unknown};
+    let cases = [
+        (None, [Unknown, Cancelled, Cancelled]),
+        (Some(Decision::Denied), [Unknown, Cancelled, Unknown]),
+        (Some(Decision::Approved), [Unknown, Unknown, Unknown]),
+    ];
+    for (decision, expected) in cases {
+        let mut world = World::working(None);
+        world.step(3);
+        let (caller, scope) = world.current().unwrap();
+        world.change(|draft| draft.ask(caller, &scope, "c1", String::new())).unwrap();
+        if let Some(decision) = decision {
+            world.change(|draft| draft.decide(None, decision)).unwrap();
+        }
+        world.apply(Draft::recover);
+        let outcomes = world.entries.iter().filter_map(|entry| match &entry.body {
+            Body::ToolResult(result) => Some(result.outcome),
+            _ => None,
+        });
+        assert_eq!(outcomes.collect::<Vec<_>>(), expected, "{decision:?}");
+    }
+}
+
+#[test]
+fn lost_boxes_are_replaced_after_growing_waits_until_the_turn_fails() {
+    let mut world = World::working(Some("a"));
+    for seconds in [0, 1, 2] {
+        world.step(1);
+        world.step(1);
+        world.lose_box();
+        assert_eq!(world.state.wait_before_next_box().as_secs(), seconds);
+    }
+    world.step(1);
+    world.lose_box();
+    assert_eq!(world.state.last_turn.as_ref().unwrap().outcome, Outcome::Failed);
+    assert!(world.state.latest_work_is_lost() && world.state.placement.moving.is_none());
+}
+
+#[test]
+fn a_box_lost_after_long_progress_starts_a_new_row() {
+    let mut world = World::working(Some("a"));
+    world.rules.max_steps = 1000;
+    for _ in 0..10 {
+        (0..20).for_each(|_| world.step(1));
+        world.lose_box();
+    }
+    assert_eq!(world.state.turn.unwrap().losses.in_a_row, 1);
+}
+
+#[test]
+fn a_turn_stopped_before_it_could_redo_lost_work_is_not_called_saved() {
+    let mut world = World::working(Some("a"));
+    world.step(1);
+    world.lose_box();
+    world.apply(Draft::cancel);
+    assert_eq!(world.state.messages, Progress { sent: 1, delivered: 1, answered: 1, saved: 0, lost: 1 });
 }

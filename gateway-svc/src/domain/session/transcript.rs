@@ -10,9 +10,6 @@ use crate::domain::{
     placement::Caller,
 };
 
-/// Results are bounded by the calls that they answer, and this bounds the rest of what a box can store.
-const MAX_NOTES: u32 = 100;
-
 /// An operation's identity within its session and stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Scope {
@@ -22,10 +19,13 @@ pub struct Scope {
     pub seq: u64,
 }
 
+/// A tool call's result, which is all that a loop may add. The model trusts notes, so only the Gateway writes them.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Append {
-    ToolResult { call_id: String, outcome: ToolOutcome, text: String, images: Vec<Image> },
-    Note(String),
+pub struct Append {
+    pub call_id: String,
+    pub outcome: ToolOutcome,
+    pub text: String,
+    pub images: Vec<Image>,
 }
 
 /// Where a call of a Gateway tool stands.
@@ -129,42 +129,29 @@ impl Draft {
         } else if base_leaf != self.state.leaf {
             return Err(Refused::NotNow(format!("the leaf is {}, not {base_leaf}", self.state.leaf)));
         }
-        for append in appends {
-            let Turn { open, notes, .. } = self.turn_mut()?;
-            match append {
-                Append::Note(_) if !open.is_empty() => return Err(Refused::NotNow("a tool call is open".into())),
-                Append::Note(_) if *notes >= MAX_NOTES => {
-                    return Err(Refused::Invalid(format!("a turn takes at most {MAX_NOTES} notes")));
-                }
-                Append::Note(text) => {
-                    *notes += 1;
-                    self.append(Body::Note { text });
-                }
-                Append::ToolResult { call_id, outcome, text, images } => {
-                    let index = open.iter().position(|call| call.id == call_id);
-                    let index = index.ok_or_else(|| Refused::NotNow("a result matches no open tool call".into()))?;
-                    let call = &open[index];
-                    if call.started || call.on_gateway && outcome == ToolOutcome::Ok {
-                        return Err(Refused::NotNow("only the Gateway reports on its own tools".into()));
-                    }
-                    self.close_call(index, outcome, text, images);
-                }
+        for Append { call_id, outcome, text, images } in appends {
+            let open = &self.turn_mut()?.open;
+            let index = open.iter().position(|call| call.id == call_id);
+            let index = index.ok_or_else(|| Refused::NotNow("a result matches no open tool call".into()))?;
+            let call = &open[index];
+            if call.started || call.on_gateway && outcome == ToolOutcome::Ok {
+                return Err(Refused::NotNow("only the Gateway reports on its own tools".into()));
             }
+            self.close_call(index, outcome, text, images);
         }
         Ok(())
     }
 
-    /// Returns whether there was an open call.
-    pub(super) fn close_first_call(&mut self, outcome: ToolOutcome, text: String) -> bool {
-        self.close_call(0, outcome, text, Vec::new())
+    pub(super) fn close_first_call(&mut self, outcome: ToolOutcome, text: String) {
+        self.close_call(0, outcome, text, Vec::new());
     }
 
-    fn close_call(&mut self, index: usize, outcome: ToolOutcome, text: String, images: Vec<Image>) -> bool {
-        let Some(turn) = self.state.turn.as_mut().filter(|turn| index < turn.open.len()) else { return false };
+    fn close_call(&mut self, index: usize, outcome: ToolOutcome, text: String, images: Vec<Image>) {
+        let Some(turn) = self.state.turn.as_mut().filter(|turn| index < turn.open.len()) else { return };
         let call = turn.open.remove(index);
         turn.approval.take_if(|approval| approval.call_id == call.id);
+        turn.unapproved.retain(|asked| *asked != call.id);
         self.append(Body::ToolResult(ToolResult { call_id: call.id, tool: call.tool, outcome, text, images }));
-        true
     }
 }
 

@@ -3,7 +3,7 @@
 use outrigger_protocol::ids::{RunId, SessionId};
 use serde::{Deserialize, Serialize};
 
-use super::{Approval, Draft, Scope};
+use super::{Approval, Draft, Losses, Scope};
 use crate::{
     clock::Millis,
     domain::{
@@ -17,6 +17,10 @@ use crate::{
 
 const UNKNOWN_OUTCOME: &str = "The outcome of this call is unknown: the process running it was lost before it \
     reported. It may have run in full, in part or not at all, and it was not run again. Check before repeating it.";
+const NOT_APPROVED: &str = "This did not run: it had not been approved when the process that would have run it \
+    was lost. If it is still needed, make the call again.";
+const NOT_REACHED: &str = "This did not run: an earlier call was waiting for approval when the process that would \
+    have run it was lost. If it is still needed, make the call again.";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
@@ -26,6 +30,8 @@ pub struct Turn {
     pub steps: u32,
     /// Retries since the last step that succeeded.
     pub retries: u32,
+    #[serde(default)]
+    pub losses: Losses,
 
     /// No loop has the run. It goes on when an owner admits turns.
     pub parked: bool,
@@ -34,8 +40,6 @@ pub struct Turn {
     pub revision: u64,
     /// The last batch stored in this epoch, and the leaf after it.
     pub transcript_ack: (u64, EntryId),
-    /// Notes that loops have added.
-    pub notes: u32,
     /// The last model call admitted in this epoch.
     pub inference_ack: u64,
     /// That call has no result yet.
@@ -47,6 +51,9 @@ pub struct Turn {
     pub calls_entry: EntryId,
     pub open: Vec<OpenCall>,
     pub approval: Option<Approval>,
+    /// The open calls that asked for approval and did not get it, and so cannot have run.
+    #[serde(default)]
+    pub unapproved: Vec<String>,
 
     /// The turn is being cancelled, with the messages up to this number.
     pub cancel_through: Option<u64>,
@@ -67,6 +74,16 @@ pub struct OpenCall {
 pub struct Ending {
     pub outcome: Outcome,
     pub error: Option<String>,
+}
+
+/// A turn's ending, with the messages that it answered.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answered {
+    pub first_message: u64,
+    pub last_message: u64,
+    pub ending: Ending,
+    /// The newest entry when the turn ended.
+    pub last_entry: EntryId,
 }
 
 words! {
@@ -94,17 +111,18 @@ impl Turn {
             started_at: now,
             steps: 0,
             retries: 0,
+            losses: Losses::default(),
             parked: true,
             epoch: 0,
             revision: 0,
             transcript_ack: (0, 0),
-            notes: 0,
             inference_ack: 0,
             calling: false,
             attempts: 0,
             calls_entry: 0,
             open: Vec::new(),
             approval: None,
+            unapproved: Vec::new(),
             cancel_through: None,
             interrupted: false,
         }
@@ -164,11 +182,11 @@ impl Draft {
     pub fn recover(&mut self) {
         let local = self.state.placement.owner == Owner::Gateway;
         let Some(turn) = self.state.turn.as_mut().filter(|turn| !turn.parked) else { return };
-        turn.approval = None;
         if turn.calling {
             let audit = Audit::new(Kind::Model, turn.model.clone(), "interrupted by a Gateway restart");
             self.audit(audit);
         } else if !local {
+            turn.approval = None;
             if turn.open.first().is_some_and(|call| call.started) {
                 self.close_first_call(ToolOutcome::Unknown, UNKNOWN_OUTCOME.into());
             }
@@ -176,6 +194,14 @@ impl Draft {
         }
         self.state.placement.epoch += u64::from(local);
         self.retry("the Gateway restarted".into());
+    }
+
+    /// Fences a local loop that has ended without a report, and retries its run.
+    pub fn loop_failed(&mut self, error: String) {
+        self.state.placement.epoch += 1;
+        if self.state.turn.as_ref().is_some_and(|turn| !turn.parked) {
+            self.retry(error);
+        }
     }
 
     /// Takes the run from its loop. An unfinished model call cannot be handed on, so that costs a retry.
@@ -204,7 +230,7 @@ impl Draft {
         self.notice(Level::Warning, format!("The turn failed: {error}. Retrying ({retries} of {limit})."));
         self.state.work.turns_ended += 1;
         let fresh = Turn::new(self.fresh_run, turn.model, turn.started_at);
-        self.state.turn = Some(Turn { steps: turn.steps, retries, ..fresh });
+        self.state.turn = Some(Turn { steps: turn.steps, retries, losses: turn.losses, ..fresh });
     }
 
     pub(super) fn end_turn(&mut self, outcome: Outcome, error: Option<String>) {
@@ -218,10 +244,25 @@ impl Draft {
             (Outcome::Cancelled, _) => self.notice(Level::Info, "The turn was cancelled."),
             _ => self.state.work.lost = None,
         }
+        let ending = Ending { outcome, error };
         let state = &mut self.state;
-        (state.turn, state.last_turn) = (None, Some(Ending { outcome, error }));
-        (state.messages.answered, state.active_at) = (state.messages.delivered, self.now);
+        if state.messages.answered < state.messages.delivered {
+            self.answered.push(Answered {
+                first_message: state.messages.answered + 1,
+                last_message: state.messages.delivered,
+                ending: ending.clone(),
+                last_entry: state.last_entry,
+            });
+        }
+        let turn = state.turn.take();
+        state.last_turn = Some(ending);
+        state.messages.answered = state.messages.delivered;
+        state.active_at = self.now;
         state.work.turns_ended += 1;
+        // A turn that took no step after losing its box had no chance to do the lost work again.
+        if turn.is_some_and(|turn| turn.steps > 0 && turn.losses.at_step == turn.steps) {
+            self.mark_unsaved_messages_lost();
+        }
     }
 
     /// Claims the placement for a waiting turn, if its owner admits one.
@@ -235,8 +276,15 @@ impl Draft {
             // A run starts at most once in an epoch, which is what lets a loop ignore a repeated order.
             placement.epoch += u64::from(turn.epoch == placement.epoch);
             let fresh = Turn::new(turn.run, std::mem::take(&mut turn.model), turn.started_at);
-            let (epoch, revision) = (placement.epoch, placement.generation);
-            *turn = Turn { steps: turn.steps, retries: turn.retries, parked: false, epoch, revision, ..fresh };
+            *turn = Turn {
+                steps: turn.steps,
+                retries: turn.retries,
+                losses: turn.losses,
+                parked: false,
+                epoch: placement.epoch,
+                revision: placement.generation,
+                ..fresh
+            };
         }
     }
 
@@ -245,7 +293,25 @@ impl Draft {
         state.turn.get_or_insert_with(|| Turn::new(self.fresh_run, state.model.clone(), self.now))
     }
 
+    /// Gives a result to each call whose loop will never report it.
     fn close_calls(&mut self) {
-        while self.close_first_call(ToolOutcome::Unknown, UNKNOWN_OUTCOME.into()) {}
+        let awaited = self.state.pending_approval().map(|approval| approval.call_id.clone());
+        // A loop runs calls in order, so none after the one that awaits approval has begun.
+        let mut is_reached = true;
+        while let Some(turn) = &self.state.turn
+            && let Some(call) = turn.open.first()
+        {
+            let (outcome, text) = if turn.unapproved.contains(&call.id) {
+                (ToolOutcome::Cancelled, NOT_APPROVED)
+            } else if is_reached {
+                (ToolOutcome::Unknown, UNKNOWN_OUTCOME)
+            } else {
+                (ToolOutcome::Cancelled, NOT_REACHED)
+            };
+            if awaited.as_ref() == Some(&call.id) {
+                is_reached = false;
+            }
+            self.close_first_call(outcome, text.into());
+        }
     }
 }

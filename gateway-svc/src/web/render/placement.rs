@@ -8,6 +8,7 @@ use outrigger_protocol::control::{Gateway, Placement, Profile, Session};
 use super::{Icon, button, format::sentence, not_isolated_tag};
 use crate::{
     config::LOCAL,
+    events::view::not_saved_yet,
     web::{
         action::Verb,
         route::{Route, Tab},
@@ -48,6 +49,9 @@ pub fn choose_target(gateway: &Gateway) -> Markup {
 
 /// The target bar of a session, where choosing moves it.
 pub fn move_target(session: &Session, gateway: &Gateway) -> Markup {
+    if !session.damaged.is_empty() {
+        return Markup::default();
+    }
     let place = of(session);
     let current = if place.profile.is_empty() { LOCAL } else { &place.profile };
     target_bar(gateway, "Runs on", |name, label| {
@@ -87,6 +91,11 @@ pub fn banners(session: &Session, gateway: &Gateway) -> Markup {
     let changes = html! { a.button href=(Route::Session(session.name.clone(), Tab::Changes)) { "Review changes" } };
     let isolated = gateway.profiles.iter().find(|profile| profile.not_isolated.is_empty());
     html! {
+        @if !session.damaged.is_empty() {
+            (banner("damaged", "This session's stored state cannot be read", &session.damaged,
+                "It cannot go on. Its transcript, its last checkpoint and any box are kept until you delete it.",
+                &html! { (changes) (act(Verb::AskDelete, "Delete…")) }))
+        }
         @if !place.unreachable.is_empty() {
             (banner("unreachable", "The box is not answering", &place.unreachable,
                 "Its lease is kept and messages wait. The session goes on by itself if the box comes back.", &html! {
@@ -112,9 +121,9 @@ pub fn banners(session: &Session, gateway: &Gateway) -> Markup {
                 @if boxless { (move_to(&place.profile, "Try again")) (move_to(LOCAL, "Run on the Gateway")) }
             }))
         }
-        @if !session.checkpoint_error.is_empty() {
-            (banner("unsaved", "The latest work is not saved yet", &session.checkpoint_error,
-                "The checkpoint is being retried.", &act(Verb::Checkpoint, "Try now")))
+        @if !not_saved_yet(session).is_empty() {
+            (banner("unsaved", "The latest work is not saved yet", not_saved_yet(session),
+                "The checkpoint is tried again, after the next turn at the latest.", &act(Verb::Checkpoint, "Try now")))
         }
         @if !place.not_isolated.is_empty() {
             (banner("not-isolated", "This box is not isolated", &place.not_isolated, "", &html! {
