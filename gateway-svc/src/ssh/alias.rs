@@ -184,6 +184,7 @@ impl<'a> Options<'a> {
             Some(key) => Trust::pinned(&label(&host, port), key)?,
             None => self.known_keys(&host, port).await?,
         };
+        let trust = trust.with_revocation_files(self.paths("revokedhostkeys").await?);
         let proxy_command = self.get("proxycommand").map(|command| self.expand(command));
         Ok(Hop { host, port, proxy_command, login, trust })
     }

@@ -172,7 +172,7 @@ impl client::Handler for Client {
     type Error = Failure;
 
     async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, Failure> {
-        self.trust.check(&self.shared.server, offered).map(|()| true).map_err(Failure::Untrusted)
+        self.trust.check(&self.shared.server, offered).await.map(|()| true).map_err(Failure::Untrusted)
     }
 
     async fn server_channel_open_forwarded_streamlocal(

@@ -5,6 +5,7 @@ mod auth;
 mod connection;
 mod dialer;
 mod exec;
+mod revocation;
 mod transport;
 mod trust;
 
@@ -36,6 +37,14 @@ pub enum Error {
          if the key was really changed, pin the new one with `host_key` or in known_hosts"
     )]
     WrongHostKey { server: String, offered: String, pinned: String },
+    #[error(
+        "the host key of {server} ({offered}), its certificate or its authority is revoked by {} (RevokedHostKeys); \
+         give the host a new key, and pin that",
+        path.display()
+    )]
+    RevokedHostKey { server: String, offered: String, path: PathBuf },
+    #[error("{server} is refused until the list of revoked keys {} (RevokedHostKeys) can be read", path.display())]
+    BadRevocations { server: String, path: PathBuf, source: io::Error },
     #[error("no host key is pinned for {server}; set `host_key`, or connect once with `ssh` to put it in known_hosts")]
     NoHostKey { server: String },
     #[error("the host key for {server} is not of the form \"ssh-ed25519 AAAA...\"; copy it from the host's .pub file")]

@@ -1,17 +1,22 @@
 //! Which host keys a server may show. Nothing is trusted on first use.
 
+use std::path::PathBuf;
+
 use russh::{
     Preferred,
     keys::{Algorithm, HashAlg, PublicKey, PublicKeyOrCertificate, ssh_key::certificate::CertType},
 };
 
-use super::Error;
+use super::{Error, revocation};
 
 #[derive(Clone, Debug, Default)]
 pub struct Trust {
     keys: Vec<PublicKey>,
     authorities: Vec<PublicKey>,
+    /// From the `@revoked` lines of known_hosts.
     revoked: Vec<PublicKey>,
+    /// From `RevokedHostKeys`.
+    revocation_files: Vec<PathBuf>,
     /// The name that a host certificate must carry.
     principal: String,
 }
@@ -40,19 +45,38 @@ impl Trust {
         Ok(trust)
     }
 
+    pub fn with_revocation_files(self, revocation_files: Vec<PathBuf>) -> Self {
+        Self { revocation_files, ..self }
+    }
+
     /// Asks first for the kinds of key that are pinned, since a server with several shows only one. The other kinds
     /// follow, so that a mismatch can name the server's key.
     pub fn prefer(&self, preferred: &mut Preferred) {
         let mut algorithms = preferred.key.to_vec();
-        let same_kind = |a: &Algorithm, b: Algorithm| *a == b || a.clone().is_rsa() && b.is_rsa();
-        algorithms.sort_by_key(|algorithm| !self.keys.iter().any(|key| same_kind(algorithm, key.algorithm())));
+        algorithms.sort_by_key(|algorithm| !self.has_key_of_kind(algorithm));
         if !self.authorities.is_empty() {
             preferred.host_key_certificates = algorithms.clone().into();
+        } else if !self.revocation_files.is_empty() {
+            // A pinned key whose certificate or authority is revoked is refused too, so the server must show those.
+            let pinned_kinds = algorithms.iter().filter(|algorithm| self.has_key_of_kind(algorithm));
+            preferred.host_key_certificates = pinned_kinds.cloned().collect::<Vec<_>>().into();
         }
         preferred.key = algorithms.into();
     }
 
-    pub fn check(&self, server: &str, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
+    pub async fn check(&self, server: &str, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
+        for file in &self.revocation_files {
+            revocation::check(file, server, offered).await?;
+        }
+        self.check_pins(server, offered)
+    }
+
+    fn has_key_of_kind(&self, kind: &Algorithm) -> bool {
+        let mut pinned = self.keys.iter().map(PublicKey::algorithm);
+        pinned.any(|pinned| pinned == *kind || pinned.is_rsa() && kind.clone().is_rsa())
+    }
+
+    fn check_pins(&self, server: &str, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
         let listed = |list: &[PublicKey], data| list.iter().any(|key| key.key_data() == data);
         let (key, certified) = match offered {
             PublicKeyOrCertificate::PublicKey { key, .. } => (key.key_data(), false),

@@ -108,6 +108,72 @@ async fn certificates_are_trusted_both_ways_for_their_own_names_only() {
 }
 
 #[tokio::test]
+async fn revoked_host_keys_refuses_what_ssh_refuses() {
+    let rig = Rig::new().await;
+    let sshd = Sshd::start(&rig.scratch, "").await;
+    let authority = rig.scratch.path("authority");
+    let authority_key = rig.scratch.ssh_key(&authority, "ed25519");
+    let other_key = rig.scratch.ssh_key(&rig.scratch.path("other"), "ed25519");
+    let sign = ["-q", "-s", authority.to_str().unwrap(), "-I", "test", "-z", "7", "-h", "-n", "spare.example.com"];
+    keygen(&rig, &sign, &sshd.folder.join("host.pub"));
+    add_to_config(&sshd, &format!("HostCertificate {}/host-cert.pub", sshd.folder.display()));
+    let list = rig.scratch.path("revoked keys");
+    let config = format!(
+        "IdentityFile {}\nRevokedHostKeys \"{}\"\n\
+         Host certified\nHostKeyAlias spare.example.com\nHost known pinned\nHostKeyAlias known.example.org",
+        sshd.identity_file.display(),
+        list.display(),
+    );
+    let aliases = ["certified", "known", "pinned"];
+    let known_hosts = configure_aliases(&rig, &sshd, &aliases, &config);
+    let pins = format!("@cert-authority *.example.com {authority_key}\nknown.example.org {}\n", sshd.host_key);
+    rig.scratch.write(&known_hosts, pins);
+    rig.configure(&format!("profiles.pinned.settings.host_key = '{}'", sshd.host_key));
+    rig.serve().await;
+
+    let krl = |specification: &str| {
+        let source = rig.scratch.path("specification");
+        let built = rig.scratch.path("krl");
+        rig.scratch.write(&source, format!("{specification}\n"));
+        keygen(
+            &rig,
+            &["-q", "-k", "-s", &format!("{}.pub", authority.display()), "-f", built.to_str().unwrap()],
+            &source,
+        );
+        fs::read(built).unwrap()
+    };
+    let ssh_connects = async || {
+        let mut ssh = rig.scratch.command("ssh");
+        ssh.args(["-o", "BatchMode=yes", "-F"]).arg(rig.scratch.path("ssh_config")).args(["known", "true"]);
+        rig.scratch.spawn(ssh).finish().await.status.success()
+    };
+    let refusals = [
+        (None, "can be read"),
+        (Some(format!("{other_key}\nnot a key\n").into_bytes()), "line 2 is not a public key"),
+        (Some(krl(&other_key)[..20].to_vec()), "can be read"),
+        (Some(format!("# stolen\n\n{other_key}\n{}\n", sshd.host_key).into_bytes()), "is revoked"),
+        (Some(authority_key.clone().into_bytes()), "is revoked"),
+        (Some(krl(&format!("sha256: {}", sshd.host_key))), "is revoked"),
+        (Some(krl(&authority_key)), "is revoked"),
+        (Some(krl("serial: 7")), "is revoked"),
+    ];
+    for (content, why) in refusals {
+        content.inspect(|content| rig.scratch.write(&list, content));
+        assert!(!ssh_connects().await, "ssh accepts a host where ours should say {why:?}");
+        for alias in aliases {
+            is_refused(&rig, alias, &[why, "RevokedHostKeys", "revoked keys"]).await;
+        }
+    }
+    assert!(!sshd.log().contains("Accepted"));
+
+    for (content, alias) in [Vec::new(), other_key.clone().into_bytes(), krl("serial: 8")].into_iter().zip(aliases) {
+        rig.scratch.write(&list, content);
+        assert!(ssh_connects().await);
+        create_box(&rig, alias).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn an_alias_is_reached_through_jump_hosts_or_a_proxy_command() {
     let rig = Rig::new().await;
     let (sshd, jump) = (Sshd::start(&rig.scratch, "").await, Sshd::start(&rig.scratch, "").await);
