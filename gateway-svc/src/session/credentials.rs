@@ -14,10 +14,10 @@ use outrigger_protocol::{
     ids::{EnvironmentId, SessionId, random_bytes},
 };
 use parking_lot::Mutex;
-use tokio::{sync::SetOnce, time::Instant};
+use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
-use crate::clock::{self, Millis};
+use crate::clock::{Deadline, Millis};
 
 /// What a worker's credential is good for. `Admit` checks the worker against it.
 #[derive(Clone, Debug)]
@@ -41,7 +41,9 @@ pub struct Credential {
     pub session: SessionId,
     /// `None` for an operator's read-only credential.
     pub binding: Option<Binding>,
-    expiry: Mutex<Expiry>,
+    expiry: Mutex<Deadline>,
+    /// Cancelled by whoever first finds the expiry passed.
+    expired: CancellationToken,
     revoked: CancellationToken,
     /// Set by the first `Admit` that passes.
     ledger: OnceLock<Arc<Ledger>>,
@@ -59,16 +61,9 @@ pub enum Rejected {
     OtherBox,
 }
 
-/// Both clocks count: the monotonic one stops while a laptop sleeps, and the wall clock can be set back.
-#[derive(Clone, Copy, Debug)]
-struct Expiry {
-    monotonic: Instant,
-    wall: Millis,
-}
-
 impl Credentials {
     pub fn new(ttl: Duration) -> Self {
-        /// Keeps the arithmetic on clocks in range.
+        /// Keeps the arithmetic on a worker's timers in range.
         const LONGEST: Duration = Duration::from_hours(365 * 24);
         Self { ttl: ttl.min(LONGEST), by_hash: Mutex::default() }
     }
@@ -119,13 +114,13 @@ impl Credentials {
         if credential.has_expired() {
             return Err(Rejected::Expired);
         }
-        *credential.expiry.lock() = Expiry::after(self.ttl);
+        *credential.expiry.lock() = Deadline::after(self.ttl);
         Ok(self.ttl)
     }
 
     fn insert(&self, environment: EnvironmentId, session: SessionId, binding: Option<Binding>) -> (String, Millis) {
         let secret = hex::encode(random_bytes::<32>());
-        let expiry = Expiry::after(self.ttl);
+        let expiry = Deadline::after(self.ttl);
         let mut by_hash = self.by_hash.lock();
         remove(&mut by_hash, |old| match old.binding {
             Some(_) => binding.is_some() && old.environment == environment,
@@ -136,12 +131,13 @@ impl Credentials {
             session,
             binding,
             expiry: Mutex::new(expiry),
+            expired: CancellationToken::new(),
             revoked: CancellationToken::new(),
             ledger: OnceLock::new(),
             refusal: SetOnce::new(),
         };
         by_hash.insert(blake3::hash(secret.as_bytes()), Arc::new(credential));
-        (secret, expiry.wall)
+        (secret, expiry.wall())
     }
 }
 
@@ -170,9 +166,12 @@ impl Credential {
     /// Resolves when it is revoked or expires.
     pub async fn ended(&self) -> Rejected {
         while !self.has_expired() {
-            let deadline = self.expiry.lock().monotonic;
-            if self.revoked.run_until_cancelled(tokio::time::sleep_until(deadline)).await.is_none() {
-                return Rejected::Unknown;
+            let expiry = *self.expiry.lock();
+            tokio::select! {
+                biased;
+                () = self.revoked.cancelled() => return Rejected::Unknown,
+                () = self.expired.cancelled() => {}
+                () = expiry.passed() => {}
             }
         }
         Rejected::Expired
@@ -182,15 +181,15 @@ impl Credential {
         self.environment == environment && self.binding.is_some()
     }
 
+    /// Finding the expiry passed also ends the credential's open streams, for good.
+    ///
+    /// After a jump of the wall clock a new call finds that out before any timer does. Were `Attach` to stay open, the
+    /// worker would count as connected while all its calls are refused, and nobody would hand it a new credential.
     fn has_expired(&self) -> bool {
-        let expiry = *self.expiry.lock();
-        Instant::now() >= expiry.monotonic || clock::now() >= expiry.wall
-    }
-}
-
-impl Expiry {
-    fn after(ttl: Duration) -> Self {
-        Self { monotonic: Instant::now() + ttl, wall: clock::now() + clock::millis(ttl) }
+        if self.expiry.lock().has_passed() {
+            self.expired.cancel();
+        }
+        self.expired.is_cancelled()
     }
 }
 
@@ -210,7 +209,8 @@ impl Binding {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::advance;
+    use futures_util::FutureExt;
+    use tokio::time::{Instant, advance};
 
     use super::*;
 
@@ -231,11 +231,20 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn time_that_a_laptop_slept_counts() {
+    async fn time_that_a_laptop_slept_counts_and_the_call_that_finds_it_ends_the_open_streams() {
         let (credentials, binding) = (Credentials::new(TTL), Binding::example());
         let secret = credentials.mint(binding.clone());
-        credentials.check(binding.environment, &secret).unwrap().expiry.lock().wall -= clock::millis(TTL);
+        let credential = credentials.check(binding.environment, &secret).unwrap();
+        let mut stream = credential.ended().boxed();
+        assert_eq!((&mut stream).now_or_never(), None);
+
+        let expiry = *credential.expiry.lock();
+        *credential.expiry.lock() = expiry.after_sleeping(TTL);
         assert_eq!(credentials.check(binding.environment, &secret).unwrap_err(), Rejected::Expired);
+        assert_eq!(stream.now_or_never(), Some(Rejected::Expired));
+
+        *credential.expiry.lock() = expiry;
+        assert_eq!(credentials.renew(&credential), Err(Rejected::Expired), "setting the clock back revives nothing");
     }
 
     #[tokio::test(start_paused = true)]

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    clock::{self, Millis},
+    clock::{self, Deadline},
     store::{self, Store},
 };
 
@@ -24,7 +24,7 @@ const LOGIN_LIFE: Duration = Duration::from_hours(30 * 24);
 
 pub struct Logins {
     store: Store,
-    codes: Mutex<VecDeque<(blake3::Hash, Millis)>>,
+    codes: Mutex<VecDeque<(blake3::Hash, Deadline)>>,
     revoked: watch::Sender<()>,
 }
 
@@ -45,14 +45,14 @@ impl Logins {
 
     pub fn new_code(&self) -> String {
         let (code, mut codes) = (secret(), self.codes.lock());
-        codes.push_front((blake3::hash(code.as_bytes()), clock::now() + clock::millis(CODE_LIFE)));
+        codes.push_front((blake3::hash(code.as_bytes()), Deadline::after(CODE_LIFE)));
         codes.truncate(MAX_CODES);
         code
     }
 
     /// Spends a code. Gives `None` if it is unknown, used or too old.
     pub async fn redeem(&self, code: &str, secure: bool) -> Result<Option<Grant>, store::Error> {
-        if self.take_code(code).is_none_or(|expires_at| expires_at <= clock::now()) {
+        if self.take_code(code).is_none_or(Deadline::has_passed) {
             return Ok(None);
         }
         let (token, key) = (secret(), secret());
@@ -86,10 +86,10 @@ impl Logins {
         self.revoked.subscribe()
     }
 
-    fn take_code(&self, code: &str) -> Option<Millis> {
+    fn take_code(&self, code: &str) -> Option<Deadline> {
         let (hash, mut codes) = (blake3::hash(code.as_bytes()), self.codes.lock());
         let index = codes.iter().position(|(known, _)| *known == hash)?;
-        codes.remove(index).map(|(_, expires_at)| expires_at)
+        codes.remove(index).map(|(_, expiry)| expiry)
     }
 
     /// Two Gateways on one host share a cookie jar, so each has a name of its own.
