@@ -75,6 +75,10 @@ pub struct Limits {
     pub max_queued: usize,
     /// Model calls at once. Further ones are shed with a retry hint.
     pub max_model_calls: usize,
+    /// Egress connections of all boxes together. When all are in use, they are shared out evenly.
+    pub max_egress_connections: usize,
+    /// The bytes of large requests from all boxes that are in memory at once. Further requests wait.
+    pub max_incoming_bytes: usize,
     /// One message from a worker or an operator, in bytes.
     pub max_message_bytes: usize,
     /// One model reply, in bytes, which also bounds a stream's spool.
@@ -95,6 +99,8 @@ impl Default for Limits {
             max_workers: 256,
             max_queued: 1024,
             max_model_calls: 1024,
+            max_egress_connections: 2048,
+            max_incoming_bytes: 256 << 20,
             max_message_bytes: 32 << 20,
             max_reply_bytes: 32 << 20,
             credit_window: 256 << 10,
@@ -113,6 +119,12 @@ pub struct Timing {
     pub heartbeat_deadline: Duration,
     #[serde(with = "humantime_serde")]
     pub credential_ttl: Duration,
+    /// How long a box may take to send a request, or each 256 KiB of a longer one.
+    #[serde(with = "humantime_serde")]
+    pub read_deadline: Duration,
+    /// How long an egress connection stays open with no byte passing either way.
+    #[serde(with = "humantime_serde")]
+    pub egress_idle: Duration,
     /// How long a cancelled loop has to report before the Gateway ends its turn alone.
     #[serde(with = "humantime_serde")]
     pub cancel_grace: Duration,
@@ -131,6 +143,8 @@ impl Default for Timing {
         Self {
             heartbeat_deadline: Duration::from_secs(45),
             credential_ttl: Duration::from_mins(15),
+            read_deadline: Duration::from_secs(45),
+            egress_idle: Duration::from_mins(30),
             cancel_grace: Duration::from_secs(3),
             drain_deadline: Duration::from_mins(10),
             sweep_interval: Duration::from_mins(10),
@@ -157,6 +171,8 @@ pub(super) fn check(config: &Config) -> Result<(), Invalid> {
         (["agent", "max_steps"], agent.max_steps as usize, 1),
         (["limits", "max_workers"], limits.max_workers, 1),
         (["limits", "max_model_calls"], limits.max_model_calls, 1),
+        (["limits", "max_egress_connections"], limits.max_egress_connections, 1),
+        (["limits", "max_incoming_bytes"], limits.max_incoming_bytes, 1 << 20),
         (["limits", "max_message_bytes"], limits.max_message_bytes, 256 << 10),
         (["limits", "max_reply_bytes"], limits.max_reply_bytes, 1024),
         (["limits", "credit_window"], limits.credit_window as usize, 64 << 10),
@@ -170,6 +186,8 @@ pub(super) fn check(config: &Config) -> Result<(), Invalid> {
     let waits = [
         ("heartbeat_deadline", timing.heartbeat_deadline),
         ("credential_ttl", timing.credential_ttl),
+        ("read_deadline", timing.read_deadline),
+        ("egress_idle", timing.egress_idle),
         ("sweep_interval", timing.sweep_interval),
     ];
     match waits.iter().find(|(_, wait)| *wait < Duration::from_millis(100)) {

@@ -20,6 +20,9 @@ pub enum Work {
     /// It keeps a worker alive, or ends or records work that has begun. Never shed.
     Upkeep,
     Model,
+    /// A Gateway tool. Each box has a few places of its own for these, so they are never shed.
+    Tool,
+    /// An egress connection. Its service takes a place in the egress pool, or sheds it.
     Network,
 }
 
@@ -74,7 +77,7 @@ pub static V1: [Rpc; 11] = {
         row(PUBLISH_EVENTS,                                              Worker,    Upkeep,  Both,      Many, 2,   PIECE),
         row("/outrigger.worker.v1.InferenceService/Infer",               Worker,    Model,   Responses, One,  3,   ANY),
         row("/outrigger.worker.v1.InferenceService/Cancel",              Worker,    Upkeep,  Free,      One,  4,   SMALL),
-        row("/outrigger.worker.v1.GatewayToolService/Call",              Worker,    Network, Free,      One,  3,   SMALL),
+        row("/outrigger.worker.v1.GatewayToolService/Call",              Worker,    Tool,    Free,      One,  3,   SMALL),
         row("/outrigger.worker.v1.EgressService/Connect",                Egress,    Network, Both,      Many, 128, PIECE),
         row("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Operator,  Upkeep,  Free,      Many, 4,   SMALL),
     ]

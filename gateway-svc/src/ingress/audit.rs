@@ -3,18 +3,21 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::StreamExt;
-use tokio::sync::mpsc::{self, OwnedPermit};
+use tokio::sync::{
+    Semaphore,
+    mpsc::{self, OwnedPermit},
+};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{layers::MAX_NETWORK_CALLS, peer::Peer};
+use super::peer::Peer;
 use crate::{
     domain::audit::{Audit, Kind},
     store::Store,
     text,
 };
 
-/// A place for each open egress connection, and as many again for rows on their way.
-const QUEUE: usize = 2 * MAX_NETWORK_CALLS;
+/// Rows on their way. The queue also has a place for each egress connection that may be open.
+const QUEUE: usize = 2048;
 /// Rows in the store's queue at once, which share a transaction.
 const WRITES: usize = 32;
 
@@ -23,8 +26,8 @@ pub struct Auditor(mpsc::Sender<Audit>);
 
 impl Auditor {
     /// Its task ends with the last clone, once the queue is empty.
-    pub fn start(store: Store) -> Self {
-        let (auditor, rows) = Self::new();
+    pub fn start(store: Store, egress_connections: usize) -> Self {
+        let (auditor, rows) = Self::new(egress_connections);
         tokio::spawn(async move {
             let write = |row| async {
                 if let Err(error) = store.audit(row).await {
@@ -36,8 +39,8 @@ impl Auditor {
         auditor
     }
 
-    pub fn new() -> (Self, mpsc::Receiver<Audit>) {
-        let (sender, rows) = mpsc::channel(QUEUE);
+    pub fn new(egress_connections: usize) -> (Self, mpsc::Receiver<Audit>) {
+        let (sender, rows) = mpsc::channel(QUEUE.saturating_add(egress_connections).min(Semaphore::MAX_PERMITS));
         (Self(sender), rows)
     }
 

@@ -6,6 +6,8 @@
 mod allowlist;
 mod audit;
 mod bucket;
+mod budget;
+mod egress_pool;
 mod layers;
 mod peer;
 mod services;
@@ -54,9 +56,10 @@ impl Ingress {
     pub fn new(parts: Parts) -> Arc<Self> {
         let parts = Arc::new(parts);
         let limits = parts.config.limits;
-        let (auditor, load) = (Auditor::start(parts.store.clone()), Arc::new(Load::new(&limits)));
-        let routes = services::routes(parts.clone(), auditor.clone());
-        let stack = layers::stack(routes, auditor.clone(), load.clone(), parts.credentials.clone(), limits);
+        let auditor = Auditor::start(parts.store.clone(), limits.max_egress_connections);
+        let load = Arc::new(Load::new(&limits));
+        let routes = services::routes(parts.clone(), auditor.clone(), load.clone());
+        let stack = layers::stack(routes, auditor.clone(), load.clone(), parts.credentials.clone(), &parts.config);
         Arc::new(Self { parts, stack, load, auditor, peers: Mutex::default() })
     }
 

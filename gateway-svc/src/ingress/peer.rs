@@ -34,6 +34,8 @@ pub struct Peer {
     pub connections: Semaphore,
     /// Its open calls of each RPC, by path.
     pub open: HashMap<&'static str, Arc<Semaphore>>,
+    /// Held by its one request that has, or is waiting for, a part of the shared memory budget.
+    pub large_request: Arc<tokio::sync::Mutex<()>>,
     pub calls: Bucket,
     pub messages: Bucket,
     report_bytes: Bucket,
@@ -56,6 +58,7 @@ impl Peer {
             environment,
             connections: Semaphore::new(MAX_CONNECTIONS),
             open: V1.iter().map(|rpc| (rpc.path, Arc::new(Semaphore::new(rpc.max_open)))).collect(),
+            large_request: Arc::default(),
             calls: each_second(limits.calls_per_second.into()),
             messages: each_second(MESSAGES),
             report_bytes: each_second(REPORT_BYTES),

@@ -2,6 +2,8 @@
 //!
 //! Each end keeps one [`Ledger`]. Grants travel on `Attach` as running totals, so a repeated one changes nothing, and
 //! a stream has at most one waiting to go. A message costs its length and its five-byte gRPC header, so none is free.
+//!
+//! A grant counts only from when it is taken for `Attach`. Until then the sender cannot know of it.
 
 use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
@@ -36,10 +38,18 @@ pub struct Ledger {
 
 #[derive(Debug, Default)]
 struct Books {
-    /// The total that this end may send on each open stream.
-    allowed: HashMap<u64, watch::Sender<u64>>,
+    open: HashMap<u64, Totals>,
     /// Grants that the other end has not been told of.
     due: BTreeMap<u64, u64>,
+}
+
+/// The bytes that an open stream may carry over its whole life.
+#[derive(Debug)]
+struct Totals {
+    /// From this end, by the grants that it has received.
+    allowed: watch::Sender<u64>,
+    /// From the other end, by the grants that it has been sent.
+    granted: u64,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq)]
@@ -58,31 +68,38 @@ impl Ledger {
     /// Opens both directions of a stream, which stays open until both are dropped. `None` if the number is in use.
     pub fn open(self: &Arc<Self>, stream_id: u64) -> Option<(Outflow, Inflow)> {
         let (sender, allowed) = watch::channel(self.window);
-        match self.books.lock().allowed.entry(stream_id) {
+        match self.books.lock().open.entry(stream_id) {
             Entry::Occupied(_) => return None,
-            Entry::Vacant(entry) => entry.insert(sender),
+            Entry::Vacant(entry) => entry.insert(Totals { allowed: sender, granted: self.window }),
         };
         let account = Arc::new(Account { ledger: self.clone(), stream_id });
         let outflow = Outflow { allowed, sent: 0, _account: account.clone() };
-        Some((outflow, Inflow { granted: self.window, arrived: 0, consumed: 0, account }))
+        Some((outflow, Inflow { offered: self.window, arrived: 0, consumed: 0, account }))
     }
 
     /// Takes a grant from the other end. One for a stream that has ended is dropped.
     pub fn accept(&self, grant: CreditGrant) {
-        if let Some(allowed) = self.books.lock().allowed.get(&grant.stream_id) {
-            allowed.send_modify(|total| *total = grant.total_bytes.max(*total));
+        if let Some(totals) = self.books.lock().open.get(&grant.stream_id) {
+            totals.allowed.send_modify(|total| *total = grant.total_bytes.max(*total));
         }
     }
 
-    /// Waits for a grant to send to the other end. Cancel safe.
+    /// Waits for a grant, which the caller must send to the other end at once. Cancel safe.
     pub async fn next_grant(&self) -> CreditGrant {
         loop {
             let woken = self.grant_due.notified();
-            if let Some((stream_id, total_bytes)) = self.books.lock().due.pop_first() {
-                return CreditGrant { stream_id, total_bytes };
+            if let Some(grant) = self.take_grant() {
+                return grant;
             }
             woken.await;
         }
+    }
+
+    fn take_grant(&self) -> Option<CreditGrant> {
+        let mut books = self.books.lock();
+        let (stream_id, total_bytes) = books.due.pop_first()?;
+        books.open.get_mut(&stream_id)?.granted = total_bytes;
+        Some(CreditGrant { stream_id, total_bytes })
     }
 }
 
@@ -95,7 +112,7 @@ struct Account {
 impl Drop for Account {
     fn drop(&mut self) {
         let mut books = self.ledger.books.lock();
-        books.allowed.remove(&self.stream_id);
+        books.open.remove(&self.stream_id);
         books.due.remove(&self.stream_id);
     }
 }
@@ -121,7 +138,8 @@ impl Outflow {
 /// The receiving direction of a stream.
 #[derive(Debug)]
 pub struct Inflow {
-    granted: u64,
+    /// The total of the newest grant, which may still be waiting to go.
+    offered: u64,
     arrived: u64,
     consumed: u64,
     account: Arc<Account>,
@@ -130,9 +148,11 @@ pub struct Inflow {
 impl Inflow {
     /// Counts bytes that have come in.
     pub fn arrive(&mut self, cost: u64) -> Result<(), Overdrawn> {
+        let Account { ledger, stream_id } = &*self.account;
+        let granted = ledger.books.lock().open[stream_id].granted;
         self.arrived += cost;
-        if self.arrived > self.granted {
-            return Err(Overdrawn { sent: self.arrived, allowed: self.granted });
+        if self.arrived > granted {
+            return Err(Overdrawn { sent: self.arrived, allowed: granted });
         }
         Ok(())
     }
@@ -141,9 +161,9 @@ impl Inflow {
     pub fn consume(&mut self, cost: u64) {
         let Account { ledger, stream_id } = &*self.account;
         self.consumed += cost;
-        if self.granted.saturating_sub(self.consumed) <= ledger.window / 2 {
-            self.granted = self.consumed + ledger.window;
-            ledger.books.lock().due.insert(*stream_id, self.granted);
+        if self.offered.saturating_sub(self.consumed) <= ledger.window / 2 {
+            self.offered = self.consumed + ledger.window;
+            ledger.books.lock().due.insert(*stream_id, self.offered);
             ledger.grant_due.notify_waiters();
         }
     }
@@ -171,6 +191,20 @@ mod tests {
         let (_, mut inflow) = Ledger::new(100).open(1).unwrap();
         assert_eq!(inflow.arrive(100), Ok(()));
         assert_eq!(inflow.arrive(1), Err(Overdrawn { sent: 101, allowed: 100 }));
+    }
+
+    #[test]
+    fn a_grant_counts_only_once_it_is_taken_to_be_sent() {
+        let ledger = Ledger::new(100);
+        let (_, mut granted) = ledger.open(1).unwrap();
+        let (_, mut waiting) = ledger.open(2).unwrap();
+        for inflow in [&mut granted, &mut waiting] {
+            inflow.arrive(100).unwrap();
+            inflow.consume(100);
+        }
+        assert_eq!(now(ledger.next_grant()), Some(CreditGrant { stream_id: 1, total_bytes: 200 }));
+        assert_eq!(granted.arrive(100), Ok(()));
+        assert_eq!(waiting.arrive(1), Err(Overdrawn { sent: 101, allowed: 100 }));
     }
 
     #[test]

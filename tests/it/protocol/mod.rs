@@ -9,6 +9,7 @@ mod launcher;
 mod link;
 mod misbehaving;
 mod registry;
+mod shares;
 mod streams;
 mod traces;
 

@@ -15,13 +15,9 @@ use http_body_util::BodyExt;
 use tonic::{Status, body::Body};
 use tower::{Layer, ServiceBuilder, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
 
-pub use self::{
-    authenticate::bearer,
-    credit::take_outflow,
-    shed::{Load, MAX_NETWORK_CALLS},
-};
+pub use self::{authenticate::bearer, credit::take_outflow, shed::Load};
 use super::audit::Auditor;
-use crate::{config::gateway::Limits, session::credentials::Credentials};
+use crate::{config::Config, session::credentials::Credentials};
 
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
@@ -33,7 +29,7 @@ pub fn stack(
     auditor: Auditor,
     load: Arc<Load>,
     credentials: Arc<Credentials>,
-    limits: Limits,
+    config: &Config,
 ) -> Stack {
     ServiceBuilder::new()
         // First, so that it sees what every other layer refuses.
@@ -44,7 +40,7 @@ pub fn stack(
         .layer(layer(authenticate::Authenticate(credentials)))
         .layer(layer(allow::Allow))
         // Only now is a body read. It comes out as whole, checked messages.
-        .layer(layer(limit::Limit { max_message_bytes: limits.max_message_bytes }))
+        .layer(layer(limit::Limit::new(&config.limits, config.timing.read_deadline)))
         // Last, because credit is returned when a service takes a message.
         .layer(layer(credit::Windows))
         .service(services)

@@ -2,45 +2,45 @@
 
 use std::{sync::Arc, time::Duration};
 
-use outrigger_protocol::{ids::random_bytes, reconnect::retry_later};
+use outrigger_protocol::{
+    ids::{EnvironmentId, random_bytes},
+    reconnect::retry_later,
+};
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 use tonic::Status;
 
 use super::{Concern, Inner, Request, Response, holding};
 use crate::{
     config::gateway::Limits,
-    ingress::allowlist::{self, Work},
+    ingress::{
+        allowlist::{self, Work},
+        egress_pool::{EgressPool, Place},
+    },
     metrics,
 };
 
-/// Egress connections and Gateway tool calls at once. Each holds a socket.
-pub const MAX_NETWORK_CALLS: usize = 2048;
 /// The least wait that a hint asks for. Up to 255 ms is added, so that shed workers do not return in step.
 const RETRY_MS: u64 = 100;
 /// How long the state shows after a call was shed, so that it does not flicker.
 const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Load {
-    model: Pool,
-    network: Pool,
+    limits: Limits,
+    model_calls: Arc<Semaphore>,
+    egress: Arc<EgressPool>,
     last_shed: Mutex<Option<Instant>>,
-}
-
-struct Pool {
-    places: Arc<Semaphore>,
-    when_full: String,
 }
 
 impl Load {
     pub fn new(limits: &Limits) -> Self {
-        let pool = |size: usize, what| Pool {
-            places: Arc::new(Semaphore::new(size.min(Semaphore::MAX_PERMITS))),
-            when_full: format!("the Gateway is busy with {size} {what}"),
-        };
         Self {
-            model: pool(limits.max_model_calls, "model calls (limits.max_model_calls)"),
-            network: pool(MAX_NETWORK_CALLS, "egress connections and tool calls"),
+            limits: *limits,
+            model_calls: Arc::new(Semaphore::new(limits.max_model_calls.min(Semaphore::MAX_PERMITS))),
+            egress: EgressPool::new(limits.max_egress_connections),
             last_shed: Mutex::default(),
         }
     }
@@ -48,24 +48,44 @@ impl Load {
     pub fn is_shedding(&self) -> bool {
         self.last_shed.lock().is_some_and(|at| at.elapsed() < LINGER)
     }
+
+    /// Taking a place can close another box's connection, so this is only for a caller that has passed every layer.
+    pub fn admit_connection(&self, environment: EnvironmentId) -> Result<Place, Status> {
+        self.egress.take(environment).ok_or_else(|| {
+            let size = self.limits.max_egress_connections;
+            self.shed(format!(
+                "the Gateway is busy with {size} egress connections (limits.max_egress_connections), \
+                 and this box has its share"
+            ))
+        })
+    }
+
+    fn admit_model_call(&self) -> Result<OwnedSemaphorePermit, Status> {
+        self.model_calls.clone().try_acquire_owned().map_err(|_| {
+            let size = self.limits.max_model_calls;
+            self.shed(format!("the Gateway is busy with {size} model calls (limits.max_model_calls)"))
+        })
+    }
+
+    fn shed(&self, why: String) -> Status {
+        *self.last_shed.lock() = Some(Instant::now());
+        metrics::SHED.add(1);
+        let [jitter] = random_bytes();
+        retry_later(why, Duration::from_millis(RETRY_MS + u64::from(jitter)))
+    }
 }
 
 pub struct Shed(pub Arc<Load>);
 
 impl Concern for Shed {
     async fn call(&self, request: Request, inner: Inner) -> Result<Response, Status> {
-        let pool = match allowlist::find(request.uri().path()).map(|rpc| rpc.work) {
-            Some(Work::Model) => &self.0.model,
-            Some(Work::Network) => &self.0.network,
-            Some(Work::Upkeep) | None => return Ok(inner.call(request).await),
-        };
-        let Ok(place) = pool.places.clone().try_acquire_owned() else {
-            *self.0.last_shed.lock() = Some(Instant::now());
-            metrics::SHED.add(1);
-            let [jitter] = random_bytes();
-            return Err(retry_later(&pool.when_full, Duration::from_millis(RETRY_MS + u64::from(jitter))));
-        };
-        Ok(holding(inner.call(request).await, place))
+        match allowlist::find(request.uri().path()).map(|rpc| rpc.work) {
+            Some(Work::Model) => {
+                let place = self.0.admit_model_call()?;
+                Ok(holding(inner.call(request).await, place))
+            }
+            Some(Work::Upkeep | Work::Tool | Work::Network) | None => Ok(inner.call(request).await),
+        }
     }
 }
 

@@ -67,7 +67,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_refusal_is_audited_whether_it_comes_first_or_ends_a_stream() {
-        let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new());
+        let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new(0));
         for (inner, code) in [(refusing(Code::Aborted), Code::Aborted), (echo(), Code::OutOfRange)] {
             let (request, input) = bench.request("Infer");
             input.send(Err(Status::out_of_range("too\nlarge"))).await.unwrap();
@@ -83,7 +83,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn success_and_failure_are_not_refusals() {
-        let (bench, (auditor, rows)) = (Bench::new(), Auditor::new());
+        let (bench, (auditor, rows)) = (Bench::new(), Auditor::new(0));
         for inner in [echo(), refusing(Code::Unavailable)] {
             let (request, _) = bench.request("Infer");
             finish(call(&over(Trace(auditor.clone()), inner), request).await).await;
@@ -93,7 +93,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_flood_gets_a_bounded_number_of_rows_and_a_count() {
-        let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new());
+        let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new(0));
         let service = over(Trace(auditor), refusing(Code::PermissionDenied));
         for _ in 0..1000 {
             call(&service, bench.request("Infer").0).await;

@@ -30,6 +30,7 @@ use crate::{
     },
     failpoint,
     ingress::{
+        egress_pool::Place,
         layers::{extension, take_outflow},
         peer::Peer,
     },
@@ -46,6 +47,7 @@ const KEEPALIVE: Duration = Duration::from_mins(1);
 /// A session hears of a refused host once in this time, and of only so many hosts.
 const TELL_AGAIN: Duration = Duration::from_mins(10);
 const MAX_TOLD: usize = 16;
+const EVICTED: &str = "closed to make room for a box that has fewer connections (limits.max_egress_connections)";
 
 enum Failure {
     /// The entry that would allow it, and what is wrong without it.
@@ -67,14 +69,16 @@ impl EgressService for Services {
         let (_, session) = self.caller(&extensions).await?;
         let environment = self.parts.environments.get(peer.environment);
         let environment = environment.ok_or_else(|| Status::permission_denied("this box has been released"))?;
-        let (host, port) = destination(&mut frames).await?;
+        let place = self.load.admit_connection(peer.environment)?;
+        let (host, port) = unless_evicted(&place, destination(&mut frames)).await??;
 
         let mut lists = environment.egress_hosts();
         let rules: Vec<Rule> = lists.borrow_and_update().iter().filter_map(|entry| entry.parse().ok()).collect();
         let row = Audit::new(Kind::Egress, Rule::needed_for(host.clone(), port).to_string(), Audit::OK);
         let row = Audit { environment: Some(peer.environment), session: Some(session.id()), ..row };
         let mut record = Record { place: self.auditor.reserve().await, row };
-        let dialled = timeout(DEADLINE, dial(&rules, host, port)).await;
+        let dialled = unless_evicted(&place, timeout(DEADLINE, dial(&rules, host, port))).await;
+        let dialled = dialled.inspect_err(|status| record.row.outcome = status.message().into())?;
         let stream = match dialled.unwrap_or_else(|elapsed| Err(Failure::Unreachable(elapsed.into()))) {
             Ok(stream) => stream,
             Err(Failure::Unreachable(error)) => {
@@ -93,11 +97,17 @@ impl EgressService for Services {
                 return Err(Status::permission_denied(message));
             }
         };
+        let idle_limit = self.parts.config.timing.egress_idle;
         Ok(Response::new(driven(|replies| async move {
             let outcome = tokio::select! {
                 biased;
                 _ = lists.changed() => Err(Status::cancelled("the host list that allowed this connection has ended")),
-                outcome = relay(stream, frames, replies, outflow, &mut record.row) => outcome,
+                () = place.evicted() => Err(Status::cancelled(EVICTED)),
+                outcome = relay(stream, frames, replies, outflow, &place, &mut record.row) => outcome,
+                () = place.idle_for(idle_limit) => {
+                    let limit = humantime::format_duration(idle_limit);
+                    Err(Status::cancelled(format!("closed after {limit} without traffic (timing.egress_idle)")))
+                }
             };
             record.finish(&outcome);
             outcome
@@ -123,6 +133,14 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         self.place.take().map(|place| place.send(self.row.clone()));
+    }
+}
+
+/// Runs a step of opening a connection. Nothing has been sent yet, so after an eviction the worker may ask again.
+async fn unless_evicted<T>(place: &Place, step: impl Future<Output = T>) -> Result<T, Status> {
+    tokio::select! {
+        output = step => Ok(output),
+        () = place.evicted() => Err(Status::unavailable(EVICTED)),
     }
 }
 
@@ -179,6 +197,7 @@ async fn relay(
     mut frames: Streaming<ConnectRequest>,
     replies: mpsc::Sender<ConnectResponse>,
     mut outflow: Outflow,
+    place: &Place,
     row: &mut Audit,
 ) -> Result<(), Status> {
     let (mut from_host, mut to_host) = stream.split();
@@ -188,6 +207,7 @@ async fn relay(
                 return Err(Status::invalid_argument("only data may follow `open`"));
             };
             row.bytes_out += data.len() as u64;
+            place.mark_used();
             // A host that stops reading may still have an answer to give.
             if to_host.write_all(&data).await.is_err() {
                 break;
@@ -209,6 +229,7 @@ async fn relay(
                 Ok(count) => row.bytes_in += count as u64,
                 Err(error) => return Err(Status::cancelled(format!("the host broke the connection: {error}"))),
             }
+            place.mark_used();
         }
     };
     tokio::select! {

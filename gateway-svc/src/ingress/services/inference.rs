@@ -23,13 +23,15 @@ impl InferenceService for Services {
     type InferStream = Replies<InferResponse>;
 
     async fn infer(&self, request: Request<InferRequest>) -> Result<Response<Self::InferStream>, Status> {
-        let (caller, session) = self.caller(request.extensions()).await?;
+        let (_, extensions, request) = request.into_parts();
+        let (caller, session) = self.caller(&extensions).await?;
         let span = rpc_span(&session, "InferenceService/Infer");
-        let outflow = take_outflow(request.extensions())?;
-        let request = request.into_inner();
+        let outflow = take_outflow(&extensions)?;
         let offset =
             Some(request.resume_offset).filter(|_| !request.options.is_some_and(|options| options.omit_deltas));
         let call = self.parts.inference.infer(&session, caller, request).await?;
+        // The request is stored, so its part of the memory budget need not wait for the model.
+        drop(extensions);
         let (first, rest) = Frames { call, outflow, offset, is_behind: false, _span: span }.next().await?;
         // The headers have waited for the first frame, so that a short reply crosses the tunnel as one packet.
         let rest = stream::try_unfold(rest, |rest| async {

@@ -24,7 +24,7 @@ use tonic::{Status, service::Routes};
 use super::{
     Parts,
     audit::Auditor,
-    layers::{Stack, extension},
+    layers::{Load, Stack, extension},
 };
 use crate::session::{
     Caller, Session,
@@ -36,12 +36,13 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 struct Services {
     parts: Arc<Parts>,
     auditor: Auditor,
+    load: Arc<Load>,
 }
 
-pub fn routes(parts: Arc<Parts>, auditor: Auditor) -> Stack {
+pub fn routes(parts: Arc<Parts>, auditor: Auditor, load: Arc<Load>) -> Stack {
     // The limits layer has already refused what is too large.
     let max = parts.config.limits.max_message_bytes;
-    let services = Arc::new(Services { parts, auditor });
+    let services = Arc::new(Services { parts, auditor, load });
     let reflection = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
     let routes = Routes::new(WorkerServiceServer::from_arc(services.clone()))
         .add_service(SessionServiceServer::from_arc(services.clone()).max_decoding_message_size(max))

@@ -15,9 +15,11 @@ impl SessionService for Services {
         &self,
         request: Request<CommitTranscriptRequest>,
     ) -> Result<Response<CommitTranscriptResponse>, Status> {
-        let (caller, session) = self.caller(request.extensions()).await?;
+        // The extensions hold the request's part of the memory budget until it is stored.
+        let (_, extensions, request) = request.into_parts();
+        let (caller, session) = self.caller(&extensions).await?;
         let _span = rpc_span(&session, "SessionService/CommitTranscript");
-        Ok(Response::new(session.commit(caller, request.into_inner()).await?))
+        Ok(Response::new(session.commit(caller, request).await?))
     }
 
     type PublishEventsStream = Replies<PublishEventsResponse>;

@@ -1,0 +1,162 @@
+//! The egress connections of all boxes together, shared out fairly.
+//!
+//! While there is room, any box may take it. Once the pool is full, a box gets a place from the box that holds the
+//! most, whose quietest connection is closed. So no box stays below an even share while others are above theirs.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use outrigger_protocol::ids::EnvironmentId;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+pub struct EgressPool {
+    size: usize,
+    places: Mutex<Places>,
+}
+
+#[derive(Default)]
+struct Places {
+    by_box: HashMap<EnvironmentId, Vec<Arc<Connection>>>,
+    taken: usize,
+}
+
+struct Connection {
+    last_used: Mutex<Instant>,
+    evicted: CancellationToken,
+}
+
+/// One connection's place. Dropping it frees the place.
+pub struct Place {
+    pool: Arc<EgressPool>,
+    environment: EnvironmentId,
+    connection: Arc<Connection>,
+}
+
+impl EgressPool {
+    pub fn new(size: usize) -> Arc<Self> {
+        Arc::new(Self { size, places: Mutex::default() })
+    }
+
+    /// `None` if the pool is full and the box has its share.
+    pub fn take(self: &Arc<Self>, environment: EnvironmentId) -> Option<Place> {
+        let mut places = self.places.lock();
+        if places.taken >= self.size {
+            let (holder, connection) = places.spare_for(environment)?;
+            places.remove(holder, &connection);
+            connection.evicted.cancel();
+        }
+        let connection = Arc::new(Connection { last_used: Instant::now().into(), evicted: CancellationToken::new() });
+        places.by_box.entry(environment).or_default().push(connection.clone());
+        places.taken += 1;
+        Some(Place { pool: self.clone(), environment, connection })
+    }
+}
+
+impl Places {
+    /// The connection that should make way for a new one of this box, and its holder.
+    fn spare_for(&self, environment: EnvironmentId) -> Option<(EnvironmentId, Arc<Connection>)> {
+        let own = self.by_box.get(&environment).map_or(0, Vec::len);
+        let (&holder, connections) = self.by_box.iter().max_by_key(|(_, connections)| connections.len())?;
+        // With a difference of only one, the two boxes would take the place from each other in turn.
+        if connections.len() <= own + 1 {
+            return None;
+        }
+        let quietest = connections.iter().min_by_key(|connection| *connection.last_used.lock())?;
+        Some((holder, quietest.clone()))
+    }
+
+    fn remove(&mut self, holder: EnvironmentId, connection: &Arc<Connection>) {
+        let Some(connections) = self.by_box.get_mut(&holder) else { return };
+        let Some(index) = connections.iter().position(|held| Arc::ptr_eq(held, connection)) else { return };
+        connections.swap_remove(index);
+        self.taken -= 1;
+        if connections.is_empty() {
+            self.by_box.remove(&holder);
+        }
+    }
+}
+
+impl Place {
+    /// Notes that bytes have passed.
+    pub fn mark_used(&self) {
+        *self.connection.last_used.lock() = Instant::now();
+    }
+
+    /// Resolves when the place has been given to another box. The connection must then close.
+    pub async fn evicted(&self) {
+        self.connection.evicted.cancelled().await;
+    }
+
+    /// Resolves once no bytes have passed for this long.
+    pub async fn idle_for(&self, limit: Duration) {
+        loop {
+            let idle = self.connection.last_used.lock().elapsed();
+            if idle >= limit {
+                return;
+            }
+            sleep(limit - idle).await;
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.pool.places.lock().remove(self.environment, &self.connection);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter;
+
+    use futures_util::FutureExt;
+    use tokio::time::advance;
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn is_held(place: &Place) -> bool {
+        place.evicted().now_or_never().is_none()
+    }
+
+    fn take_all(pool: &Arc<EgressPool>, environment: EnvironmentId) -> Vec<Place> {
+        iter::from_fn(|| pool.take(environment)).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn greedy_boxes_end_with_even_shares_and_the_pool_is_never_exceeded() {
+        let pool = EgressPool::new(2048);
+        let mut boxes: Vec<_> = (0..64).map(|_| take_all(&pool, EnvironmentId::random())).collect();
+        boxes.iter_mut().for_each(|places| places.retain(is_held));
+        assert_eq!(boxes.iter().map(Vec::len).sum::<usize>(), 2048);
+        assert!(boxes.iter().all(|places| (31..=33).contains(&places.len())));
+
+        drop(boxes);
+        assert_eq!(take_all(&pool, EnvironmentId::random()).len(), 2048);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_quietest_connection_makes_way() {
+        let pool = EgressPool::new(3);
+        let places = take_all(&pool, EnvironmentId::random());
+        advance(SECOND).await;
+        places[0].mark_used();
+        places[2].mark_used();
+        assert_eq!(take_all(&pool, EnvironmentId::random()).len(), 1);
+        assert_eq!(places.iter().map(is_held).collect::<Vec<_>>(), [true, false, true]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn use_puts_off_the_idle_limit() {
+        let place = EgressPool::new(1).take(EnvironmentId::random()).unwrap();
+        let began = Instant::now();
+        let use_once = async {
+            sleep(6 * SECOND).await;
+            place.mark_used();
+        };
+        tokio::join!(place.idle_for(10 * SECOND), use_once);
+        assert_eq!(began.elapsed(), 16 * SECOND);
+    }
+}
