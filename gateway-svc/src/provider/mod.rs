@@ -12,6 +12,7 @@ mod sandbox;
 pub mod shell;
 mod spare;
 mod static_ssh;
+mod unknown;
 
 use std::{
     fmt,
@@ -24,7 +25,7 @@ use async_trait::async_trait;
 use outrigger_protocol::ids::{EnvironmentId, GatewayId};
 use serde::de::DeserializeOwned;
 
-pub use self::probes::Probes;
+pub use self::{probes::Probes, unknown::UnknownProvider};
 use crate::{
     clock::Millis,
     config::{Invalid, home::Home, profile::Profile},
@@ -67,6 +68,11 @@ pub trait Provider: Send + Sync {
 
     /// Why its boxes are not isolated. Hygiene then only warns.
     fn not_isolated(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The machine that it logs in to for each call, if it works that way.
+    fn host(&self) -> Option<Route> {
         None
     }
 

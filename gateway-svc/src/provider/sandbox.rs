@@ -14,7 +14,7 @@ use serde::Deserialize;
 use tokio::process::Command;
 
 use super::{BadSetting, Context, Error, Job, Operation, Presence, Provider, parse, process, shell, spare::Spare};
-use crate::domain::environment::{Dial, Lease};
+use crate::domain::environment::{Dial, Lease, Route};
 
 /// Removing a large tree is the slowest thing that the helper does.
 const HELPER_TIME: Duration = Duration::from_mins(10);
@@ -183,6 +183,10 @@ impl Provider for Sandbox {
             answer(output.await?).map_err(Error::Refused)?;
         }
         Ok(())
+    }
+
+    fn host(&self) -> Option<Route> {
+        self.spare.as_ref().map(Spare::route)
     }
 
     fn is_paid(&self) -> bool {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use outrigger_protocol::ids::EnvironmentId;
 
 use super::{BadSetting, Context, Error, Job, Operation, Presence, Provider, shell, spare::Spare};
-use crate::domain::environment::Lease;
+use crate::domain::environment::{Lease, Route};
 
 pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
     Ok(Box::new(StaticSsh(Spare::new(settings)?)))
@@ -23,7 +23,23 @@ const REMOVE: &str = r#"
 [ -d "$D" ] || continue
 "$D/worker" run --state "$D/state" --stop || [ $? -ge 126 ] || exit
 rm -rf "$D" 2>/dev/null || { chmod -R u+rwx "$D"; rm -rf "$D"; } || exit
-rm -rf "/tmp/outrigger-${D##*/}""#;
+rm -rf "/tmp/outrigger-${D##*/}" || exit
+echo removed=yes"#;
+
+/// For a lease whose folder someone else has removed. Its worker is found by its arguments, and on USR1 ends its
+/// commands and itself. The brackets keep grep from finding its own arguments.
+const END_STRAY_WORKER: &str = r#"
+for try in 1 2 3 4 5 6 7 8 9 10; do
+found=
+for file in $(grep -ls "/$NAME/stat[e]" /proc/[0-9]*/cmdline); do
+case $(tr '\0' ' ' <"$file") in *" run --state "*"/$NAME/state --detached "*) ;; *) continue ;; esac
+found=${file#/proc/}; found=${found%/*}
+kill -s USR1 "$found"; kill -s CONT "$found"
+done
+[ -n "$found" ] || exit 0
+sleep 1
+done
+echo "the box's folder is gone, but its worker (process $found) still runs" >&2; exit 1"#;
 
 #[async_trait]
 impl Provider for StaticSsh {
@@ -46,7 +62,11 @@ impl Provider for StaticSsh {
     }
 
     async fn destroy(&self, context: &Context, operation: &Operation, _: Option<&Lease>) -> Result<(), Error> {
-        self.0.in_each_place(context, &format!("D=$B/{operation}{REMOVE}")).await.map(drop)
+        let output = self.0.in_each_place(context, &format!("D=$B/{operation}{REMOVE}")).await?;
+        if shell::values(&output, "removed").next().is_none() {
+            context.hosts.run(&self.0.route(), &format!("NAME={operation}{END_STRAY_WORKER}")).await?;
+        }
+        Ok(())
     }
 
     async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
@@ -55,6 +75,10 @@ impl Provider for StaticSsh {
 
     fn not_isolated(&self) -> Option<&'static str> {
         Some("static-ssh runs in an ordinary account, with its files and its network")
+    }
+
+    fn host(&self) -> Option<Route> {
+        Some(self.0.route())
     }
 
     fn is_paid(&self) -> bool {

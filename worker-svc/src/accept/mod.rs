@@ -1,4 +1,5 @@
-//! `worker-svc accept [uid=N] [memory=BYTES] [processes=N] sshd=PATH config=PATH`: the first process of a sandbox.
+//! `worker-svc accept [uid=N] [memory=BYTES] [processes=N] sshd=PATH config=PATH folder=PATH`: the first process of a
+//! sandbox. `folder` is only there for teardown to find it by.
 //!
 //! Its stdin is a listening socket, which the box therefore cannot replace, and each connection gets its own
 //! `sshd -i`. As process 1 it ignores signals from inside, so nothing that the agent runs can end the box.

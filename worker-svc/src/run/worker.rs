@@ -20,6 +20,7 @@ use outrigger_protocol::{
 use tokio::{
     io::AsyncWriteExt,
     net::{UnixListener, UnixStream},
+    signal::unix::{SignalKind, signal},
 };
 
 use super::{job::Job, link::Identity, state};
@@ -34,6 +35,8 @@ pub async fn serve(state: &Path, build_hash: &str) -> Result<()> {
     let (listener, _lock) = detach().context("cannot detach from the SSH session")?;
     let identity = Arc::new(Identity { key: SigningKey::from_bytes(&random_bytes()), build_hash: build_hash.into() });
     let hello = Hello { public_key: identity.public_key(), build_hash: build_hash.into(), ended_processes: vec![] };
+    // Teardown sends this when the state folder is gone, and with it the record of which processes are the agent's.
+    let mut told_to_leave = signal(SignalKind::user_defined1()).context("cannot listen for signals")?;
     let mut job: Option<Job> = None;
     // Only the newest launcher is heard, so a handover that was held up on a dead connection cannot arrive late.
     let mut greeting: BoxFuture<Option<(UnixStream, Handover)>> = pending().boxed();
@@ -51,6 +54,12 @@ pub async fn serve(state: &Path, build_hash: &str) -> Result<()> {
                 launcher.write_all(answer.as_bytes()).await.ok();
             }
             () = closed(&mut job) => break,
+            _ = told_to_leave.recv() => {
+                if let Some(job) = job.take() {
+                    job.abandon().await;
+                }
+                break;
+            }
         }
     }
     // From here on a launcher starts a new worker, so that nobody is handed a loop that has ended.

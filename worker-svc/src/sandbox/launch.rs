@@ -20,7 +20,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use rustix::{fs::Access, io::FdFlags};
 
-use super::{Options, PATIENCE, POLL, files, is_alive, remove, take_turn};
+use super::{Options, PATIENCE, POLL, files, is_alive, remove, strays, take_turn};
 
 /// Where the worker is inside. The Gateway looks for it there.
 const WORKER: &str = "/opt/outrigger/worker-svc";
@@ -105,6 +105,7 @@ fn start(dir: &Path, parts: &Parts, id: u32, options: &Options) -> anyhow::Resul
     }
     command.args(["--remount-ro", "/", "--info-fd", &info.as_raw_fd().to_string(), WORKER, "accept"]);
     command.args([format!("sshd={}", parts.sshd.display()), format!("config={}", files::SSHD_CONFIG_PATH)]);
+    command.arg(strays::mark(dir));
     command.args(parts.as_root.then(|| format!("uid={id}")));
     for limit in ["memory", "processes"] {
         command.args(options.number::<u64>(limit)?.map(|value| format!("{limit}={value}")));

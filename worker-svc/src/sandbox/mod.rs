@@ -6,6 +6,7 @@
 mod files;
 mod launch;
 mod options;
+mod strays;
 
 use std::{
     ffi::OsString,
@@ -70,7 +71,12 @@ fn is_alive(dir: &Path) -> anyhow::Result<bool> {
 }
 
 fn down(dir: &Path) -> anyhow::Result<()> {
-    let Some(_turn) = take_turn(dir)? else { return Ok(()) };
+    let turn = take_turn(dir)?;
+    // With its folder or the file `alive` removed, a running box would pass for a dead one.
+    strays::end(dir)?;
+    if turn.is_none() {
+        return Ok(());
+    }
     let (started, mut killed) = (Instant::now(), false);
     while is_alive(dir)? {
         ensure!(started.elapsed() < PATIENCE, "the box's processes have not ended");
