@@ -30,6 +30,9 @@ pub async fn dispatch(context: &Context, command: EnvCommand) -> Result {
                 screen::note(Style::Plain, "No boxes.");
             } else {
                 context.report(&list, |list| table(&list.environments));
+                if !context.json {
+                    note_problems(&list.environments);
+                }
             }
         }
         EnvCommand::Show { id } => context.report(&get(context, id).await?, describe),
@@ -105,6 +108,16 @@ async fn destroy_some(context: &Context, id: Option<String>, force: Force) -> Re
         _ => ended.environments.iter().map(|it| format!("Destroyed box {}.\n", it.id)).collect(),
     });
     if failures.is_empty() { Ok(()) } else { Err(Error::Failed(failures.join("\n"))) }
+}
+
+/// Says what is wrong with the boxes that still exist, since the table has no room for that.
+fn note_problems(environments: &[Environment]) {
+    for it in environments {
+        let has_ended = matches!(it.state.as_str(), "destroyed" | "failed");
+        if !has_ended && !it.error.is_empty() {
+            screen::note(Style::Plain, &format!("Box {}: {}", it.id, it.error));
+        }
+    }
 }
 
 fn table(environments: &[Environment]) -> String {

@@ -131,6 +131,9 @@ pub struct Record {
     /// Why it was condemned, unless somebody asked for that.
     pub cause: Option<String>,
     pub renewal_error: Option<String>,
+    /// Whether this stands in for a stored record that cannot be read. Its teardown then waits to be asked for.
+    #[serde(default)]
+    pub damaged: bool,
 }
 
 impl Record {
@@ -138,6 +141,7 @@ impl Record {
     pub fn apply(&mut self, event: Event, now: Millis) -> bool {
         let Some(next) = self.state.next(event) else { return false };
         self.state = next;
+        self.damaged = false;
         if next == State::Ready {
             (self.was_ready, self.error) = (true, None);
         }
@@ -203,6 +207,23 @@ impl Record {
         Self { state: State::Destroying, profile_name, profile, provider, pooled: false, ..earlier.unwrap_or(found) }
     }
 
+    /// Turns what could be read of a damaged record into one that no session uses.
+    ///
+    /// Nobody can tell whether the box holds the only copy of some work, so it is not torn down unasked.
+    pub fn into_damaged(self, has_ended: bool) -> Self {
+        let cause = "its record in the database is damaged";
+        let salvaged = Self { cause: Some(cause.into()), was_ready: true, ..self };
+        if has_ended {
+            return Self { state: State::Destroyed, error: Some(cause.into()), ..salvaged };
+        }
+        let error = format!(
+            "{cause}, so it is neither used nor renewed; it may hold work that was never collected, \
+             and stays until `gateway-svc env destroy {} --force`",
+            salvaged.id
+        );
+        Self { state: State::Orphaned, error: Some(error), damaged: true, ..salvaged }
+    }
+
     pub fn requested(id: EnvironmentId, profile_name: &str, provider: &str, profile: String, now: Millis) -> Self {
         Self {
             id,
@@ -228,6 +249,7 @@ impl Record {
             error: None,
             cause: None,
             renewal_error: None,
+            damaged: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use outrigger_protocol::ids::EnvironmentId;
 
-use crate::{provider, ssh, store};
+use crate::{provider, ssh, store, task};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -32,8 +32,8 @@ pub enum Error {
     Setup(String),
     #[error("box {id} is not available: {why}")]
     Lost { id: EnvironmentId, why: String },
-    #[error("the Gateway is stopping")]
-    Stopping,
+    #[error(transparent)]
+    Task(#[from] task::Error),
 }
 
 impl Error {
@@ -43,7 +43,7 @@ impl Error {
         match self {
             // A missing or killed program means that the box changed under us; the next call bootstraps it again.
             Self::Ssh(ssh::Error::Command { status, .. }) => matches!(status, None | Some(126 | 127)),
-            Self::Ssh(_) | Self::Store(_) | Self::Stopping => true,
+            Self::Ssh(_) | Self::Store(_) | Self::Task(_) => true,
             Self::Provider(error) => error.is_passing(),
             _ => false,
         }

@@ -22,6 +22,7 @@ use crate::{
     domain::environment::{Event, Record, Secret, State},
     provider::{self, Context, Provider},
     store::Store,
+    task,
 };
 
 /// How long stopping waits for teardowns that are under way. The next start finishes the rest.
@@ -104,7 +105,11 @@ impl Environments {
         let (boxes, requests, turn, preflown, chores) = Default::default();
         let this = Self { core, boxes, requests, turn, preflown, chores };
         for record in records.into_iter().rev() {
-            this.insert(Environment::new(this.core.clone(), record)?);
+            let environment = Environment::new(this.core.clone(), record);
+            if let Some(damage) = environment.damage() {
+                tracing::error!(environment = %environment.id(), "{damage}");
+            }
+            this.insert(environment);
         }
         Ok(Arc::new(this))
     }
@@ -185,11 +190,11 @@ impl Environments {
         let config = Config::load(&self.core.context.home.config_file);
         let config = config.map_err(|error| Error::Profile(crate::text::chain(&error)))?;
         let (record, error) = (blank(&config, EnvironmentId::random(), profile)?, Some("doctor is trying it".into()));
-        let environment = Environment::new(self.core.clone(), Record { state: State::Destroying, error, ..record })?;
+        let environment = Environment::new(self.core.clone(), Record { state: State::Destroying, error, ..record });
         environment.trial.get_or_init(CancellationToken::new);
         let this = self.clone();
-        let added = self.core.tasks.spawn(async move { this.add("environment.trial", environment).await });
-        added.await.map_err(|_| Error::Stopping)?
+        let added = self.core.tasks.track_future(async move { this.add("environment.trial", environment).await });
+        task::run_to_end("a request for a box", added).await?
     }
 
     /// `None` once the box is destroyed or has failed.
@@ -243,9 +248,9 @@ impl Environments {
         request: impl Future<Output = Result<Arc<Environment>, Error>> + Send + 'static,
     ) -> Result<Arc<Environment>, Error> {
         if self.core.stop.is_cancelled() {
-            return Err(Error::Stopping);
+            return Err(task::Error::Stopping.into());
         }
-        let environment = self.core.tasks.spawn(request).await.map_err(|_| Error::Stopping)??;
+        let environment = task::run_to_end("a request for a box", self.core.tasks.track_future(request)).await??;
         environment.start();
         self.keep_doing(upkeep::Chore::Admit);
         self.keep_doing(upkeep::Chore::Sweep(environment.record().profile_name.clone()));
@@ -264,7 +269,7 @@ impl Environments {
         } else if load.queued >= limits.max_queued {
             return Err(Error::QueueFull(load.queued));
         }
-        let environment = Environment::new(self.core.clone(), record)?;
+        let environment = Environment::new(self.core.clone(), record);
         environment.untouched.store(true, Relaxed);
         environment.awaited.store(true, Relaxed);
         self.add("environment.request", environment).await

@@ -22,6 +22,7 @@ use super::{
     Duplex, Error,
     fleet::Core,
     link::{Link, Site},
+    origin::Origin,
     reconcile,
 };
 use crate::{
@@ -29,8 +30,8 @@ use crate::{
     config::profile::Profile,
     domain::environment::{Event, Record, State},
     failpoint,
-    provider::{self, Operation, Provider},
-    ssh, text,
+    provider::{Operation, Provider},
+    ssh, task, text,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,7 @@ pub struct Environment {
     pub(super) core: Arc<Core>,
     pub(super) provider: Box<dyn Provider>,
     profile: Profile,
+    profile_damage: Option<String>,
     record: watch::Sender<Arc<Record>>,
     changing: tokio::sync::Mutex<()>,
     pub(super) preparing: tokio::sync::Mutex<()>,
@@ -65,17 +67,16 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub(super) fn new(core: Arc<Core>, record: Record) -> Result<Arc<Self>, Error> {
-        let damaged = |why| Error::Profile(format!("the stored profile of box {} cannot be used: {why}", record.id));
-        let profile: Profile = serde_json::from_str(&record.profile).map_err(|error| damaged(error.to_string()))?;
-        let provider = provider::of(&record.profile_name, &profile).map_err(|invalid| damaged(invalid.message))?;
-        Ok(Arc::new_cyclic(|this| Self {
+    pub(super) fn new(core: Arc<Core>, record: Record) -> Arc<Self> {
+        let Origin { profile, provider, damage } = Origin::of(&record, &core.config);
+        Arc::new_cyclic(|this| Self {
             this: this.clone(),
             id: record.id,
             core,
             provider,
             egress: watch::Sender::new(hosts(&profile, &record).into()),
             profile,
+            profile_damage: damage,
             untouched: (record.state == State::Requested).into(),
             record: watch::Sender::new(Arc::new(record)),
             changing: Default::default(),
@@ -87,7 +88,7 @@ impl Environment {
             doubt: Notify::new(),
             running: false.into(),
             awaited: false.into(),
-        }))
+        })
     }
 
     pub fn id(&self) -> EnvironmentId {
@@ -110,6 +111,12 @@ impl Environment {
     /// The profile as it was when the box was requested, which fixes its provider, network and checks.
     pub(super) fn made_from(&self) -> &Profile {
         &self.profile
+    }
+
+    /// What is wrong with its stored record or profile, if anything is.
+    pub fn damage(&self) -> Option<String> {
+        let record = self.record();
+        if record.damaged { record.error.clone() } else { self.profile_damage.clone() }
     }
 
     /// Waits until the box is leased, has the bundle and has passed the first hygiene check. It fails, for
@@ -221,7 +228,8 @@ impl Environment {
 
     /// Whether the configuration still has the profile that this box was made from.
     pub(super) fn is_current(&self) -> bool {
-        self.core.config.profiles.get(&self.record().profile_name) == Some(&self.profile)
+        let configured = self.core.config.profiles.get(&self.record().profile_name);
+        self.profile_damage.is_none() && configured == Some(&self.profile)
     }
 
     pub(super) fn shared(&self) -> Arc<Self> {
@@ -231,7 +239,11 @@ impl Environment {
     /// Starts the reconciler, unless it runs already.
     pub(super) fn start(&self) {
         if !self.running.swap(true, Relaxed) {
-            self.core.spawn(reconcile::run(self.shared()));
+            let this = self.shared();
+            self.core.spawn(async move {
+                let name = format!("the reconciler of box {}", this.id);
+                task::supervise(&name, || reconcile::run(this.clone())).await;
+            });
         }
     }
 
@@ -246,7 +258,7 @@ impl Environment {
         change: impl FnOnce(&mut Record, Millis) -> T + Send + 'static,
     ) -> Result<T, Error> {
         let this = self.shared();
-        let changed = self.core.tasks.spawn(async move {
+        let changed = self.core.tasks.track_future(async move {
             let _turn = this.changing.lock().await;
             let before = this.record();
             let mut record = Record::clone(&before);
@@ -257,7 +269,7 @@ impl Environment {
             }
             Ok(result)
         });
-        changed.await.map_err(|_| Error::Stopping)?
+        task::run_to_end("a change to a box", changed).await?
     }
 
     fn publish(&self, before: &Record, record: Record) {

@@ -12,6 +12,7 @@ mod handle;
 mod hygiene;
 mod install;
 mod link;
+mod origin;
 mod prepare;
 mod reconcile;
 mod tunnel;

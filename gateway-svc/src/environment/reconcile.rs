@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Environment, Error, hygiene};
 use crate::{
-    clock,
+    clock::{self, Deadline},
     domain::environment::{Event, Record, State},
     failpoint,
     provider::{self, Presence},
@@ -20,6 +20,11 @@ use crate::{
 
 /// Tries of a provider call that fails in passing, before its failure stands.
 const TRIES: u32 = 5;
+/// A teardown that has been failing for this long is shown as orphaned, and retried as one.
+const TEARDOWN_RETRY_TIME: Duration = Duration::from_secs(10);
+/// A forced teardown that takes this long has its host tried, and that host then has this long to let us in.
+const SLOW_TEARDOWN: Duration = Duration::from_secs(2);
+const HOST_ANSWER_TIME: Duration = Duration::from_secs(8);
 /// How long an unwanted `provision` may go on. Teardown is surer once its answer is known.
 const PROVISION_GRACE: Duration = Duration::from_secs(5);
 /// The first and longest waits between tries of a call or a step, of `inspect`, and of an orphan's teardown.
@@ -58,6 +63,7 @@ async fn drive(environment: &Environment) {
                 State::Ready | State::Idle => stand_by(environment, &record).await,
                 State::Draining => drain(environment).await,
                 State::Destroying => destroy(environment, &record).await,
+                State::Orphaned if record.damaged => pending().await,
                 State::Orphaned => {
                     orphan_wait.wait().await;
                     destroy(environment, &record).await
@@ -97,14 +103,25 @@ pub(super) async fn call<T>(name: &str, call: impl Future<Output = T>) -> T {
 }
 
 /// Makes a provider call, again if it fails in passing.
-pub(super) async fn insist<T, F>(name: &str, mut attempt: impl FnMut() -> F) -> Result<T, provider::Error>
+pub(super) async fn insist<T, F>(name: &str, attempt: impl FnMut() -> F) -> Result<T, provider::Error>
 where
     F: Future<Output = Result<T, provider::Error>>,
 {
+    retry_within(Duration::MAX, name, attempt).await
+}
+
+/// Like [`insist`], but a failure that comes after `time` stands.
+async fn retry_within<T, F>(time: Duration, name: &str, mut attempt: impl FnMut() -> F) -> Result<T, provider::Error>
+where
+    F: Future<Output = Result<T, provider::Error>>,
+{
+    let began = Instant::now();
     let mut wait = backoff(STEP_WAITS);
     for _ in 1..TRIES {
         match call(name, attempt()).await {
-            Err(error) if error.is_passing() => tracing::warn!("{name} failed, and is tried again: {error}"),
+            Err(error) if error.is_passing() && began.elapsed() < time => {
+                tracing::warn!("{name} failed, and is tried again: {error}")
+            }
             result => return result,
         }
         wait.wait().await;
@@ -206,14 +223,43 @@ async fn destroy(environment: &Environment, record: &Record) -> Result<(), Error
     let attempt = || environment.provider.destroy(&environment.core.context, &operation, record.lease.as_ref());
     let destroyed = match record.state {
         State::Orphaned => call("destroy", attempt()).await,
-        _ => insist("destroy", attempt).await,
+        _ => retry_within(TEARDOWN_RETRY_TIME, "destroy", attempt).await,
     };
-    let Err(error) = destroyed else { return environment.apply("environment.ended", Event::TornDown).await };
+    match destroyed {
+        Ok(()) => environment.apply("environment.ended", Event::TornDown).await,
+        Err(error) => orphan(environment, error.to_string()).await,
+    }
+}
+
+async fn orphan(environment: &Environment, why: String) -> Result<(), Error> {
     let orphan = move |record: &mut Record, now| {
-        record.error = Some(format!("teardown is not proven, and is being retried: {error}"));
-        record.apply(Event::TeardownFailed, now);
+        if record.apply(Event::TeardownFailed, now) {
+            record.error = Some(format!("teardown is not proven, and is being retried: {why}"));
+        }
     };
     environment.change("environment.orphaned", orphan).await
+}
+
+impl Environment {
+    /// Like `ended`, but shows the box as orphaned without waiting out a dial to a host that is silent.
+    pub async fn ended_or_silent(&self) -> Result<Arc<Record>, Error> {
+        tokio::select! {
+            record = self.ended() => Ok(record),
+            () = self.host_is_silent() => {
+                let why = format!("its host has not answered for {} s", HOST_ANSWER_TIME.as_secs());
+                orphan(self, why).await.map(|()| self.record())
+            }
+        }
+    }
+
+    /// Never resolves if the host answers, since removing a large box rightly takes long.
+    async fn host_is_silent(&self) {
+        let Some(host) = self.provider.host() else { return pending().await };
+        sleep(SLOW_TEARDOWN).await;
+        if timeout(HOST_ANSWER_TIME, self.core.access.dialer.connect(&host)).await.is_ok() {
+            pending().await
+        }
+    }
 }
 
 /// Renews for as long as the box is wanted, reachable or not.
@@ -222,19 +268,19 @@ async fn renew(environment: &Environment) {
     let Some(every) = link.lease.renew_every else { return };
     let (operation, mut retry) = (environment.operation(), Backoff::new(every / 8, every));
     loop {
-        let started = clock::now();
+        let period_end = Deadline::after(every);
         let renewal = call("renew", environment.provider.renew(&environment.core.context, &operation, &link.lease));
         let late = |_| Err(provider::Error::Unknown("the provider did not answer in time".into()));
         let renewed = timeout(every.saturating_mul(2).max(LEAST_RENEWAL_TIME), renewal).await.unwrap_or_else(late);
-        let wait = match &renewed {
+        let next_renewal = match &renewed {
             Ok(_) => {
                 retry.reset();
-                every
+                period_end
             }
             Err(error) => {
                 tracing::warn!(environment = %environment.id(), "cannot renew the lease: {error}");
                 environment.doubt.notify_one();
-                retry.next_wait().min(every)
+                Deadline::after(retry.next_wait().min(every))
             }
         };
         let note = move |record: &mut Record, _| {
@@ -243,7 +289,7 @@ async fn renew(environment: &Environment) {
         };
         // The next renewal notes the same again, and must not wait on a full disk.
         environment.change("environment.renewed", note).await.ok();
-        clock::sleep_until(started.saturating_add(clock::millis(wait))).await;
+        next_renewal.passed().await;
     }
 }
 

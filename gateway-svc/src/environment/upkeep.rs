@@ -15,9 +15,9 @@ use super::{
     reconcile::call,
 };
 use crate::{
-    clock,
+    clock::Deadline,
     domain::environment::{Event, State},
-    text,
+    task, text,
 };
 
 /// The first and longest waits after a chore has failed. A broken profile must not buy boxes in a tight loop.
@@ -37,30 +37,30 @@ impl Environments {
             return;
         }
         let this = self.clone();
-        self.core.spawn(async move {
-            let (mut changed, mut retry) = (this.core.changed.subscribe(), Backoff::new(WAITS.0, WAITS.1));
-            let interval = this.core.config.timing.sweep_interval;
-            loop {
-                let done = match &chore {
-                    Chore::Admit => this.admit().await,
-                    Chore::Warm(name) => this.warm(name).await,
-                    Chore::Sweep(name) => this.sweep(name).await,
-                };
-                if let Err(error) = &done {
-                    tracing::warn!(?chore, "{}", text::chain(error));
-                }
-                match (&chore, done) {
-                    (Chore::Sweep(_), _) => {
-                        clock::sleep_until(clock::now().saturating_add(clock::millis(interval))).await
-                    }
-                    (_, Err(_)) => retry.wait().await,
-                    (_, Ok(())) => {
-                        retry.reset();
-                        changed.changed().await.ok();
-                    }
+        self.core.spawn(async move { task::supervise("the upkeep of boxes", || this.repeat(&chore)).await });
+    }
+
+    async fn repeat(&self, chore: &Chore) {
+        let mut changed = self.core.changed.subscribe();
+        let mut retry = Backoff::new(WAITS.0, WAITS.1);
+        loop {
+            let done = match chore {
+                Chore::Admit => self.admit().await,
+                Chore::Warm(name) => self.warm(name).await,
+                Chore::Sweep(name) => self.sweep(name).await,
+            };
+            if let Err(error) = &done {
+                tracing::warn!(?chore, "{}", text::chain(error));
+            }
+            match (chore, done) {
+                (Chore::Sweep(_), _) => Deadline::after(self.core.config.timing.sweep_interval).passed().await,
+                (_, Err(_)) => retry.wait().await,
+                (_, Ok(())) => {
+                    retry.reset();
+                    changed.changed().await.ok();
                 }
             }
-        });
+        }
     }
 
     /// Gives free places to requests in the order that they came. Boxes that nobody holds make way for the rest.
@@ -122,7 +122,7 @@ impl Environments {
             let earlier = self.core.store.find_environments(&id.to_string()).await.map_err(Error::Store)?.pop();
             let stray = blank(&self.core.config, id, name)?.stray(earlier);
             tracing::warn!(environment = %id, profile = name, "found a lease that no box owns, and destroying it");
-            self.add("environment.stray", Environment::new(self.core.clone(), stray)?).await?;
+            self.add("environment.stray", Environment::new(self.core.clone(), stray)).await?;
         }
         Ok(())
     }

@@ -55,6 +55,9 @@ impl Ops {
     pub async fn destroy_environment(&self, request: DestroyEnvironmentRequest) -> Result<Environment, Error> {
         let record = self.find_environment(&request.environment).await?;
         let Some(environment) = self.environments.get(record.id) else { return self.describe_ended(record.id).await };
+        if environment.record().damaged && !request.force {
+            return Err(Error::NotNow(environment.damage().unwrap_or_default()));
+        }
         self.placements.act();
         // A box that a session has claimed is given up only through that session, which collects its work.
         while !environment.release_unclaimed().await? {
@@ -78,7 +81,8 @@ impl Ops {
                 return Err(Error::Unavailable("the box could not be released; repeat the command".into()));
             }
         }
-        self.describe(&*environment.ended().await).await
+        let ended = if request.force { environment.ended_or_silent().await? } else { environment.ended().await };
+        self.describe(&ended).await
     }
 
     pub async fn begin_trial(&self, request: CreateEnvironmentRequest) -> Result<Environment, Error> {
@@ -135,6 +139,8 @@ impl Ops {
 
     async fn describe(&self, record: &Record) -> Result<Environment, Error> {
         let ended = matches!(record.state, State::Destroyed | State::Failed);
+        let problem = record.error.clone().or(record.renewal_error.clone());
+        let problem = problem.or_else(|| self.environments.get(record.id)?.damage());
         let holder = match record.claim {
             Some(claim) => self.store.session(claim.session).await?,
             None => None,
@@ -155,7 +161,7 @@ impl Ops {
             session_id: holder.as_ref().map(|holder| holder.identity.id.into()).unwrap_or_default(),
             session_name: holder.map(|holder| holder.identity.name).unwrap_or_default(),
             not_isolated: record.exposure().unwrap_or_default(),
-            error: record.error.clone().or(record.renewal_error.clone()).unwrap_or_default(),
+            error: problem.unwrap_or_default(),
         })
     }
 }

@@ -1,10 +1,19 @@
 //! Environment rows. Each has one writer, its `Environment`, so a row is simply replaced.
+//!
+//! A row that cannot be read is given as a damaged record, so that it hides no other box.
 
 use futures_util::FutureExt;
-use sea_orm::{ActiveValue::Set, ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, Select, sea_query};
+use outrigger_protocol::ids::EnvironmentId;
+use sea_orm::{
+    ActiveValue::Set,
+    ColumnTrait, EntityTrait, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, Select,
+    sea_query::{self, Expr},
+};
+use serde::Deserialize;
+use serde_json::Value;
 
 use self::row::{Column, Entity};
-use super::{Error, Store, from_json, to_json, unreadable};
+use super::{Error, Store, to_json, unreadable};
 use crate::domain::environment::Record;
 
 /// Ended boxes that a listing shows.
@@ -68,7 +77,44 @@ impl Store {
     }
 
     async fn environment_records(&self, query: Select<Entity>) -> Result<Vec<Record>, Error> {
-        let rows = query.all(&self.readers).await.map_err(unreadable)?;
-        rows.iter().map(|row| from_json(&row.record).map_err(unreadable)).collect()
+        let query = query
+            .select_only()
+            .columns([Column::Ended, Column::CreatedAt])
+            .expr_as(Expr::cust("CAST(id AS BLOB)"), "id_bytes")
+            .expr_as(Expr::cust("CAST(record AS BLOB)"), "record_bytes");
+        let rows = query.into_model::<RawRow>().all(&self.readers).await.map_err(unreadable)?;
+        Ok(rows.iter().filter_map(RawRow::record).collect())
+    }
+}
+
+/// A row with its text as bytes, because one value that is not UTF-8 would fail the whole query.
+#[derive(FromQueryResult)]
+struct RawRow {
+    id_bytes: Vec<u8>,
+    ended: bool,
+    created_at: i64,
+    record_bytes: Vec<u8>,
+}
+
+impl RawRow {
+    /// `None` if not even the id can be read. The sweep then finds the lease.
+    fn record(&self) -> Option<Record> {
+        let id: EnvironmentId = str::from_utf8(&self.id_bytes).ok()?.parse().ok()?;
+        match serde_json::from_slice::<Record>(&self.record_bytes) {
+            Ok(record) if record.id == id => Some(record),
+            // The parser's message is not shown, since it may quote the box's keys.
+            _ => Some(self.salvage(id).into_damaged(self.ended)),
+        }
+    }
+
+    /// Keeps whichever of the fields that teardown needs can still be read.
+    fn salvage(&self, id: EnvironmentId) -> Record {
+        let fields: Value = serde_json::from_str(&String::from_utf8_lossy(&self.record_bytes)).unwrap_or_default();
+        let text = |name: &str| fields[name].as_str().unwrap_or_default();
+        Record {
+            lease_id: Deserialize::deserialize(&fields["lease_id"]).unwrap_or_default(),
+            lease: Deserialize::deserialize(&fields["lease"]).unwrap_or_default(),
+            ..Record::requested(id, text("profile_name"), text("provider"), text("profile").into(), self.created_at)
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! Boxes: providers, SSH, bootstrap, hygiene and lifetime.
 
 mod accounts;
+mod clock;
 mod conformance;
 mod crabbox;
+mod damage;
 mod doctor;
 mod kubernetes;
 mod leases;
@@ -10,6 +12,7 @@ mod machine;
 mod sandbox;
 mod setup;
 mod ssh;
+mod teardown;
 
 use std::{fs, path::Path};
 
