@@ -14,13 +14,14 @@ async fn busy_box(rig: &Rig, profile: &str) -> (String, [Process; 2]) {
     (id, [rig.worker().await, eventually("the command runs", find).await])
 }
 
-/// Removes a box's folder from outside, and then destroys the box.
-async fn destroy_without_its_folder(rig: &Rig, profile: &str, boxes: &Path) {
-    let (id, processes) = busy_box(rig, profile).await;
-    let folder = names_in(boxes).into_iter().find(|name| name.contains(&id)).unwrap();
+fn remove_folder(boxes: &Path, id: &str) {
+    let folder = names_in(boxes).into_iter().find(|name| name.contains(id)).unwrap();
     fs::remove_dir_all(boxes.join(folder)).unwrap();
-    rig.cli(["env", "destroy", &id, "--force", "--yes"]).await.ok();
-    becomes(rig, &id, "destroyed").await;
+}
+
+async fn destroying_ends(rig: &Rig, id: &str, processes: &[Process]) {
+    rig.cli(["env", "destroy", id, "--force", "--yes"]).await.ok();
+    becomes(rig, id, "destroyed").await;
     assert!(!processes.iter().any(Process::is_alive), "{processes:?}");
 }
 
@@ -29,7 +30,9 @@ async fn a_sandbox_whose_folder_was_removed_is_still_ended() {
     for account in [Account::Current, Account::Ordinary] {
         let rig = Rig::as_account(account).await;
         rig.serve().await;
-        destroy_without_its_folder(&rig, "sandbox", &rig.home().join("boxes")).await;
+        let (id, processes) = busy_box(&rig, "sandbox").await;
+        remove_folder(&rig.home().join("boxes"), &id);
+        destroying_ends(&rig, &id, &processes).await;
         rig.nothing_is_left().await;
         rig.verify().await;
     }
@@ -37,11 +40,19 @@ async fn a_sandbox_whose_folder_was_removed_is_still_ended() {
 
 #[tokio::test]
 async fn a_static_ssh_box_whose_folder_was_removed_is_still_ended() {
-    let rig = Rig::new().await;
-    let sshd = rig.static_ssh("dev").await;
-    rig.serve().await;
-    destroy_without_its_folder(&rig, "dev", &sshd.home.join("boxes")).await;
-    rig.verify().await;
+    // A worker that is still connected is told to close. After a restart, it can be reached only by a signal.
+    for restart in [false, true] {
+        let rig = Rig::new().await;
+        let sshd = rig.static_ssh("dev").await;
+        rig.serve().await;
+        let (id, processes) = busy_box(&rig, "dev").await;
+        remove_folder(&sshd.home.join("boxes"), &id);
+        if restart {
+            rig.restart().await;
+        }
+        destroying_ends(&rig, &id, &processes).await;
+        rig.verify().await;
+    }
 }
 
 #[tokio::test]

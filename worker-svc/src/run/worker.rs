@@ -65,7 +65,10 @@ pub async fn serve(state: &Path, build_hash: &str) -> Result<()> {
     // From here on a launcher starts a new worker, so that nobody is handed a loop that has ended.
     drop((listener, greeting));
     if let Some(job) = job {
-        job.deliver_last_report().await;
+        tokio::select! {
+            () = job.deliver_last_report() => {}
+            _ = told_to_leave.recv() => {}
+        }
     }
     Ok(())
 }
