@@ -19,7 +19,7 @@ use super::{
     stream::{Limits, OnDelta, Reader, stalled},
 };
 use crate::{
-    clock::{self, Millis},
+    clock::Deadline,
     config::models::{KeySource, ModelProvider, parse_base_url},
     domain::entry::{Api, Assistant, Flaw, Usage},
     failpoint, text,
@@ -28,7 +28,7 @@ use crate::{
 /// The version that every compatible server knows. `headers` can name another.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 /// How long a key is used before it is read again, so that one can be rotated without a restart.
-const KEY_LIFETIME_MS: Millis = 5 * 60_000;
+const KEY_LIFETIME: Duration = Duration::from_mins(5);
 /// A check that holds up a new session must not take as long as a model may.
 const PROBE_DEADLINE: Duration = Duration::from_secs(20);
 /// Enough for any error, and for a list of a thousand models.
@@ -44,7 +44,7 @@ pub struct Endpoint {
     key_header: HeaderName,
     key_source: Option<KeySource>,
     /// The key, and when it was read. Held while reading, so that many sessions run its command once.
-    key: Mutex<Option<(Key, Millis)>>,
+    key: Mutex<Option<(Key, Deadline)>>,
     client: OnceCell<Client>,
     limits: Limits,
     /// Further attempts at a call that failed before any output.
@@ -161,11 +161,11 @@ impl Endpoint {
     async fn key(&self) -> Result<Option<Key>, Error> {
         let Some(source) = &self.key_source else { return Ok(None) };
         let mut kept = self.key.lock().await;
-        if kept.as_ref().is_none_or(|(_, read_at)| clock::now() - read_at > KEY_LIFETIME_MS) {
+        if kept.as_ref().is_none_or(|(_, stale)| stale.has_passed()) {
             let unusable = |error| self.error(Problem::new(Cause::NoKey, text::chain(&error)), None);
             // A password manager that has locked itself must not stop work that has a good key.
             let key = Key::read(source).await.or_else(|error| kept.take().map(|(old, _)| old).ok_or(error));
-            *kept = Some((key.map_err(unusable)?, clock::now()));
+            *kept = Some((key.map_err(unusable)?, Deadline::after(KEY_LIFETIME)));
         }
         Ok(kept.as_ref().map(|(key, _)| key.clone()))
     }

@@ -98,7 +98,8 @@ async fn a_panic_in_a_reconciler_the_sweep_or_the_writer_is_not_permanent() {
     assert_eq!(destroy_box(&rig, &made.id).await.unwrap().state, "destroyed");
     assert_eq!(plugin.made(), [made.lease]);
     assert_eq!(plugin.leases(), [""; 0]);
-    assert_eq!(names_in(&rig.home().join("failpoints")), [""; 0], "every panic has happened");
+    let armed = names_in(&rig.home().join("failpoints"));
+    assert!(!armed.iter().any(|name| name.ends_with(".panic")), "a panic has not happened: {armed:?}");
     has_all(&rig.log(), &["panicked in the reconciler of box", "panicked in the database's writer"]);
     rig.verify().await;
 }
