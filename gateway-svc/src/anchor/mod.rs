@@ -251,6 +251,12 @@ impl Anchor {
         self.change(Some(progress), move |work, job| work.send(&remote, theirs, job)).await
     }
 
+    /// Fills the destination of a move while another box still owns the work.
+    pub async fn send_ahead(&self, remote: &Remote, theirs: BoxChanges, progress: Progress) -> Result<Sent> {
+        let remote = remote.clone();
+        self.change(Some(progress), move |work, job| work.send_ahead(&remote, theirs, job)).await
+    }
+
     /// The stash entries and other branches that the session branch lacks, each as a commit id and its subject.
     pub async fn aside(&self) -> Result<Vec<String>> {
         self.run(None, |work, _| work.describe_aside()).await

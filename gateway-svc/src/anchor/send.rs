@@ -26,22 +26,47 @@ struct Luggage {
 }
 
 impl Locked {
+    /// Sends the anchor as it stands, which becomes the baseline.
     pub fn send(&mut self, remote: &Remote, theirs: BoxChanges, job: &Job) -> Result<Sent> {
         self.is_away = true;
-        let request = ScanRequest { writing: true, ..self.scan_request() };
-        let mut first = Some(remote.scan(request.clone(), job));
+        // The box scans its workspace while the anchor is scanned here.
+        let reply = remote.scan(self.scan_request_for_writing(), job);
         let Look { version, has_ignored, .. } = self.look_now(job)?;
         self.accept_for_sending(&version, job)?;
+        let report = self.while_unlocked(job, || reply(job))?;
+        let sent = self.send_version(remote, &version, theirs, report, job)?;
+        Ok(Sent { left_ignored: has_ignored == Some(true), ..sent })
+    }
+
+    /// Sends the baseline, and leaves it as it is: another box still owns the work, and builds on it.
+    pub fn send_ahead(&mut self, remote: &Remote, theirs: BoxChanges, job: &Job) -> Result<Sent> {
+        let version = self.version(&self.ledger.baseline)?;
+        let report = self.scan(remote, self.scan_request_for_writing(), job)?;
+        self.send_version(remote, &version, theirs, report, job)
+    }
+
+    /// `report` is the box's answer to a first scan.
+    fn send_version(
+        &mut self,
+        remote: &Remote,
+        version: &Version,
+        theirs: BoxChanges,
+        report: ScanResponse,
+        job: &Job,
+    ) -> Result<Sent> {
+        let mut first = Some(report);
         let lineage = self.lineage();
         let report = until_steady(|is_repeat| {
-            let reply = first.take().unwrap_or_else(|| remote.scan(request.clone(), job));
-            let report = self.while_unlocked(job, || reply(job))?;
+            let report = match first.take() {
+                Some(report) => report,
+                None => self.scan(remote, self.scan_request_for_writing(), job)?,
+            };
             let mut merged = None;
             if theirs == BoxChanges::KeepSetUp {
                 let on_box = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
-                merged = Some(self.with_set_up_output(&version, &on_box)?);
+                merged = Some(self.with_set_up_output(version, &on_box)?);
             }
-            self.deliver(remote, merged.as_ref().unwrap_or(&version), &lineage, &report, is_repeat, job)?;
+            self.deliver(remote, merged.as_ref().unwrap_or(version), &lineage, &report, is_repeat, job)?;
             Ok(report)
         })?;
         let mut ledger = self.ledger.clone();
@@ -50,7 +75,7 @@ impl Locked {
         if report.repositories.is_empty() && !self.repositories.is_empty() {
             self.notices.push("The box has no git, so it gets the files without their history".into());
         }
-        Ok(Sent { bytes: job.moved.load(Relaxed), left_ignored: has_ignored == Some(true), notices: self.tell(job)? })
+        Ok(Sent { bytes: job.moved.load(Relaxed), left_ignored: false, notices: self.tell(job)? })
     }
 
     /// Makes the box, which is as `report` says, equal to a version.
@@ -102,6 +127,10 @@ impl Work {
 
     pub fn scan_request(&self) -> ScanRequest {
         ScanRequest { rules: Some(self.setup.rules.clone()), ..ScanRequest::default() }
+    }
+
+    pub fn scan_request_for_writing(&self) -> ScanRequest {
+        ScanRequest { writing: true, ..self.scan_request() }
     }
 
     /// The pieces that the box lacks, in the order in which it will use them.

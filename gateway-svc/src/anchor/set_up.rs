@@ -5,7 +5,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger_protocol::workspace::ScanRequest;
 use outrigger_workspace::Manifest;
 
 use super::{
@@ -51,9 +50,8 @@ impl Locked {
     fn send_start(&mut self, remote: &Remote, job: &Job) -> Result<Manifest> {
         // A version that is loaded from its record has no refs, so no stash or branch of the agent's goes along.
         let start = self.version(&self.setup.base)?;
-        let request = ScanRequest { writing: true, ..self.scan_request() };
         until_steady(|is_repeat| {
-            let report = self.scan(remote, request.clone(), job)?;
+            let report = self.scan(remote, self.scan_request_for_writing(), job)?;
             self.deliver(remote, &start, START_LINEAGE, &report, is_repeat, job)
         })?;
         Ok(start.manifest)

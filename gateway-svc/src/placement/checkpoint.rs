@@ -181,12 +181,19 @@ impl Driver {
 
     /// One attempt at making a box equal to the anchor. The caller holds `files`.
     pub(super) async fn send(&self, to: &Environment) -> Result<Sent, Error> {
-        let is_new = self.session.state().placement.seat().is_none_or(|seat| seat.environment != to.id());
+        let state = self.session.state();
+        let is_new = state.placement.seat().is_none_or(|seat| seat.environment != to.id());
+        let another_box_owns = is_new && state.placement.seat().is_some() && !state.placement.fenced();
         let theirs = if is_new && to.record().set_up_changed_files { BoxChanges::KeepSetUp } else { BoxChanges::Undo };
         let (anchor, meter) = (self.anchor().await?, Meter::new(&self.session, "syncing"));
-        let progress = meter.reporter();
-        let sent =
-            self.transfer(to, "to box", |remote| async move { anchor.send(&remote, theirs, progress).await }).await?;
+        let send = async |remote| {
+            if another_box_owns {
+                anchor.send_ahead(&remote, theirs, meter.reporter()).await
+            } else {
+                anchor.send(&remote, theirs, meter.reporter()).await
+            }
+        };
+        let sent = self.transfer(to, "to box", send).await?;
         self.record_sent(to, &sent).await;
         Ok(sent)
     }

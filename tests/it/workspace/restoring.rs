@@ -85,6 +85,15 @@ async fn work_done_after_a_restore_in_a_divergence_is_kept_and_named() {
     }
 }
 
+#[tokio::test]
+async fn an_edit_in_the_anchor_follows_a_move_between_boxes_and_is_no_divergence() {
+    let session = Session::start_with("profiles.other.provider = 'sandbox'", "sandbox", "echo box > first").await;
+    session.anchor().await.write("second", "anchor\n");
+    session.rig.cli(["move", "s", "--to", "other"]).await.ok();
+    assert_eq!(session.exec("cat first second").await, "box\nanchor");
+    session.rig.cli(["resolve", "s", "--take", "box"]).await.fails_with(&["have not diverged"]);
+}
+
 const STAGE: &str = "echo staged > file; git add file; echo working > file";
 
 #[tokio::test]
