@@ -61,7 +61,7 @@ pub struct Assistant {
     pub calls: Vec<ToolCall>,
     pub stop: Stop,
     pub usage: Usage,
-    /// The reply in the provider's own JSON, signatures included. Empty if `text` says it all.
+    /// The reply in the provider's own JSON, signatures included. `model_api::opaque` writes and reads it.
     pub opaque: String,
 }
 

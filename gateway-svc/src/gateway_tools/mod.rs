@@ -34,7 +34,7 @@ use crate::{
     environment::Environments,
     failpoint,
     session::{self, Caller, Session, Sessions},
-    text,
+    task, text,
 };
 
 /// Takes a checkpoint of a session wherever it runs, and gives its anchor.
@@ -117,13 +117,9 @@ impl GatewayTools {
     async fn run(&self, invocation: &Invocation) -> Result<EntryId, session::Error> {
         let Invocation { session, caller, scope, call } = invocation;
         session.publish_event(Event::ToolStart(call.id.clone()));
-        let result = match call.name.as_str() {
-            publish::NAME => self.publish(invocation).await,
-            dispatch::NAME => self.dispatch(invocation).await,
-            search::NAME => self.search(invocation).await,
-            // A session's tools are frozen, so it may know one that this version does not.
-            other => Err(Failure(ToolOutcome::Error, format!("The Gateway has no tool called `{other}`."))),
-        };
+        let result = task::catch_panic("a Gateway tool", self.act(invocation)).await.unwrap_or_else(|panic| {
+            Err(Failure(ToolOutcome::Unknown, format!("Whether the call took effect is unknown: {panic}")))
+        });
         failpoint!("tool.ran");
         let (outcome, text) =
             result.map_or_else(|Failure(outcome, text)| (outcome, text), |text| (ToolOutcome::Ok, text));
@@ -139,6 +135,16 @@ impl GatewayTools {
             Ok(draft.finish_gateway_call(*caller, scope, &call.id, outcome, text.clone()))
         });
         Ok(finish.await??)
+    }
+
+    async fn act(&self, invocation: &Invocation) -> Result<String, Failure> {
+        match invocation.call.name.as_str() {
+            publish::NAME => self.publish(invocation).await,
+            dispatch::NAME => self.dispatch(invocation).await,
+            search::NAME => self.search(invocation).await,
+            // A session's tools are frozen, so it may know one that this version does not.
+            other => Err(Failure(ToolOutcome::Error, format!("The Gateway has no tool called `{other}`."))),
+        }
     }
 
     async fn search(&self, invocation: &Invocation) -> Result<String, Failure> {

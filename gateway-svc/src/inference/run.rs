@@ -21,7 +21,7 @@ use crate::{
     },
     model_api::{self, Attempt, BYTES_PER_TOKEN, Cause, Context, Model, Request},
     session::{self, Session},
-    text,
+    task, text,
 };
 
 pub const REPLY: &str = "reply";
@@ -84,7 +84,9 @@ struct Failure {
 
 impl Run {
     pub async fn drive(self) {
-        let stored = match self.converse().await {
+        // Without a result, the turn would wait for this call for ever.
+        let conversed = task::catch_panic("a model call", self.converse()).await;
+        let stored = match conversed.unwrap_or_else(|panic| Err(Halt::Failed(panic.to_string(), Retry::AsNewTurn))) {
             Err(Halt::Failed(error, retry)) => {
                 self.store("call.fail", None, |draft| draft.fail_call(&self.scope, error.clone(), retry)).await
             }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem, sync::Arc};
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use super::{Answer, Model, dialect, draft::replayable, framing};
+use super::{Answer, Model, dialect, draft::replayable, framing, opaque};
 use crate::domain::entry::{Assistant, Body, EntryId, Image, Prefix, ToolOutcome, ToolResult, Usage};
 
 /// Encoded history is shared in pieces of at least this size. Only what follows the last piece is copied each step.
@@ -148,7 +148,7 @@ impl Context {
         if own && reply.usage.input_tokens > 0 {
             self.tokens = reply.usage.input_tokens.saturating_add(reply.usage.output_tokens);
         }
-        if let Some(messages) = reply.opaque.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).filter(|_| own) {
+        if own && let Some(messages) = opaque::unpack(reply).strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             return self.emit(messages);
         }
         // Another provider's ids may repeat or be refused here. Nine letters and digits suit every server.

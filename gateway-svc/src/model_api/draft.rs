@@ -3,7 +3,7 @@
 use outrigger_protocol::ids::random_bytes;
 use serde_json::{Map, Value};
 
-use super::{Decoder, Model, dialect, ending::Ending, error::Problem};
+use super::{Decoder, Model, ending::Ending, error::Problem, opaque};
 use crate::domain::entry::{Assistant, Stop, ToolCall, Usage};
 
 /// Far more than models ask for at once, and few enough for two hex digits in a replayed id.
@@ -81,8 +81,7 @@ impl Draft {
         }
         // Providers refuse a history with a reply that holds nothing but reasoning.
         let replayed = whole && (!self.calls.is_empty() || !self.text.trim().is_empty() || stop == Stop::Pause);
-        let opaque = if replayed && !self.is_plain_text(&messages, model) { encode(messages) } else { String::new() };
-        Ok(Assistant {
+        let mut reply = Assistant {
             model: model.reference.clone(),
             api: model.api,
             stop: if self.calls.is_empty() { stop } else { Stop::ToolUse },
@@ -90,31 +89,13 @@ impl Draft {
             thinking: std::mem::take(&mut self.thinking),
             calls: std::mem::take(&mut self.calls),
             usage: model.priced(self.usage),
-            opaque,
-        })
+            opaque: String::new(),
+        };
+        if replayed && !messages.is_empty() {
+            reply.opaque = opaque::pack(messages, &reply);
+        }
+        Ok(reply)
     }
-
-    /// Whether a request would hold these very messages if it were made from the text, which is then stored only once.
-    fn is_plain_text(&self, messages: &[Value], model: &Model) -> bool {
-        self.calls.is_empty()
-            && !self.text.trim().is_empty()
-            && is_same_json(messages, &dialect(model.api).reply(Some(&self.text), &[]))
-    }
-}
-
-/// Unlike `==`, this minds the order of fields.
-fn is_same_json(one: &[Value], other: &[Value]) -> bool {
-    let hash = |messages: &[Value]| {
-        let mut hasher = blake3::Hasher::new();
-        serde_json::to_writer(&mut hasher, messages).expect("hashing cannot fail");
-        hasher.finalize()
-    };
-    one == other && hash(one) == hash(other)
-}
-
-/// The messages as a JSON array, or nothing if there are none.
-fn encode(messages: Vec<Value>) -> String {
-    if messages.is_empty() { String::new() } else { Value::from(messages).to_string() }
 }
 
 /// The call with a name and arguments that no provider refuses in a history. Its result tells the model what was wrong.

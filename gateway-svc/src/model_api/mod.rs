@@ -17,6 +17,7 @@ pub mod framing;
 pub mod http;
 pub mod key;
 mod model;
+mod opaque;
 mod responses;
 mod stream;
 mod surrogates;

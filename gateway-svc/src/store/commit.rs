@@ -179,7 +179,7 @@ impl Rows {
         } else {
             insert::<placement::Entity>(transaction, vec![self.placement]).await?;
         }
-        insert::<entry::Entity>(transaction, self.entries).await?;
+        insert_entries(transaction, self.entries).await?;
         insert::<inbox::Entity>(transaction, self.inbox).await?;
         insert::<model_call::Entity>(transaction, self.model_calls).await?;
         insert::<audit::Entity>(transaction, self.audits).await?;
@@ -203,6 +203,22 @@ impl Rows {
         }
         Ok(())
     }
+}
+
+/// An entry can hold megabytes, and the statement builder would keep further copies of each.
+async fn insert_entries(transaction: &DatabaseTransaction, entries: Vec<entry::ActiveModel>) -> Result<(), DbErr> {
+    let mut entries = entries.into_iter();
+    while entries.len() > 0 {
+        let places = vec!["(?, ?, ?)"; entries.len().min(ROWS)].join(", ");
+        let mut values = Vec::new();
+        for row in entries.by_ref().take(ROWS) {
+            values.extend(
+                [row.session_id.into_value(), row.id.into_value(), row.data.into_value()].into_iter().flatten(),
+            );
+        }
+        execute(transaction, &format!("INSERT INTO entries (session_id, id, data) VALUES {places}"), values).await?;
+    }
+    Ok(())
 }
 
 async fn insert<E>(transaction: &DatabaseTransaction, mut rows: Vec<E::ActiveModel>) -> Result<(), DbErr>

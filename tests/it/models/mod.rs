@@ -8,6 +8,7 @@ mod export;
 mod faults;
 mod keys;
 mod notes;
+mod panics;
 mod search;
 mod strictness;
 mod transports;

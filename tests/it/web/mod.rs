@@ -5,6 +5,7 @@ mod chat;
 mod hostile;
 mod journey;
 mod looks;
+mod memory;
 mod outbox;
 mod scale;
 mod trouble;

@@ -56,6 +56,7 @@ async fn messages_arrive_in_the_order_typed_after_an_outage_a_reload_or_from_two
     send_while_down(&browser, 15..=16).await;
     rig.serve().await;
     assert_arrive_in_order(&rig, 16).await;
+    rig.verify().await;
 }
 
 #[tokio::test]
