@@ -62,9 +62,9 @@ pub struct Location {
 /// The user's checkout when the first session of a family began.
 #[derive(Clone, Message)]
 pub struct Inherited {
-    /// Empty for an unborn branch.
-    #[prost(string, tag = 1)]
-    pub head: String,
+    /// The commit that was checked out, and any that were being merged.
+    #[prost(string, repeated, tag = 1)]
+    pub commits: Vec<String>,
     /// The paths that held uncommitted work.
     #[prost(bytes = "vec", repeated, tag = 2)]
     pub uncommitted: Vec<Vec<u8>>,

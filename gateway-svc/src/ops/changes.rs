@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Error, Ops};
 use crate::{
-    anchor::{Anchor, Reason, Side},
+    anchor::{self, Anchor, Reason, Side},
     domain::audit::{Audit, Kind},
     placement::{self, Driver},
     task,
@@ -54,6 +54,15 @@ impl Ops {
             published
         })
         .await?
+    }
+
+    /// A dry run. `None` if it was stopped, which leaves nothing to report.
+    pub async fn preview_publish(&self, request: PublishRequest) -> Result<Option<PublishResponse>, Error> {
+        let anchor = self.anchor(&request.session).await?;
+        match anchor.publish(&PublishRequest { dry_run: true, ..request }, None).await {
+            Err(anchor::Error::PublishStopped) => Ok(None),
+            preview => Ok(Some(preview?)),
+        }
     }
 
     pub async fn stop_publish(&self, request: SessionRef) -> Result<StopPublishResponse, Error> {

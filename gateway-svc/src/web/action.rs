@@ -16,7 +16,7 @@ use super::{
     Shared,
     login::Login,
     patch::Patch,
-    render::{dialogs, sentence},
+    render::{dialogs, publish_dialog, sentence},
     review::{ApplyForm, PublishForm, typed_folder},
     route::Route,
     views::Fragment,
@@ -73,6 +73,7 @@ pub enum Verb {
     Restore { checkpoint: u64 },
     Resolve { take: String },
     Apply(ApplyForm),
+    AskPublish,
     Publish(PublishForm),
     StopPublish,
 }
@@ -185,7 +186,8 @@ impl Verb {
                 Some(dialogs::resolved(&ops.resolve(ResolveRequest { session, take }).await?.kept))
             }
             Self::Apply(form) => Some(form.run(ops, &view).await?),
-            Self::Publish(form) => Some(form.run(ops, &view).await?),
+            Self::AskPublish => Some(publish_dialog::waiting(&view)),
+            Self::Publish(form) => form.run(ops, &view).await?,
             Self::StopPublish => ops.stop_publish(reference).await.map(|_| quiet)?,
         })
     }

@@ -59,7 +59,7 @@ impl ApplyForm {
 }
 
 impl PublishForm {
-    pub async fn run(self, ops: &Ops, session: &Session) -> Result<Patch, Error> {
+    pub async fn run(self, ops: &Ops, session: &Session) -> Result<Option<Patch>, Error> {
         let request = PublishRequest {
             session: session.id.clone(),
             remote: self.remote.trim().into(),
@@ -72,18 +72,19 @@ impl PublishForm {
             token: self.token.clone(),
             ..PublishRequest::default()
         };
-        let preview = match ops.publish(PublishRequest { dry_run: true, ..request.clone() }).await {
-            Ok(preview) => preview,
+        let preview = match ops.preview_publish(request.clone()).await {
+            Ok(Some(preview)) => preview,
+            Ok(None) => return Ok(None),
             Err(error) if self.token.is_empty() => {
                 let has_moved = ops.has_lost_project(&session.id).await;
-                return Ok(publish_dialog::no_plan(session, &self, &error, has_moved));
+                return Ok(Some(publish_dialog::no_plan(session, &self, &error, has_moved)));
             }
             Err(error) => return Err(error),
         };
         if preview.plan.as_ref().is_none_or(|plan| plan.token != self.token) {
-            return Ok(publish_dialog::plan(session, &self, &preview));
+            return Ok(Some(publish_dialog::plan(session, &self, &preview)));
         }
-        Ok(publish_dialog::published(&ops.publish(request).await?))
+        Ok(Some(publish_dialog::published(&ops.publish(request).await?)))
     }
 }
 

@@ -206,6 +206,15 @@ async fn the_apply_and_publish_dialogs_do_what_they_show_or_ask_again() {
     browser.sees(".toast | Undid the apply").await;
     assert_eq!(project.checkout(), before);
 
+    // Cancel ends the wait for a remote that never says what it has.
+    project.git(["config", "remote.origin.uploadpack", "echo $$ > ~/pid; mv ~/pid ~/asked; exec sleep 600 #"]);
+    browser.click("button | Publish…").await;
+    until("the remote is asked", || project.has("../asked")).await;
+    let asked = format!("/proc/{}/cwd", project.read("../asked").trim());
+    browser.click("dialog button | Cancel").await;
+    until("its process has ended", || std::fs::read_link(&asked).is_err()).await;
+    project.git(["config", "--unset", "remote.origin.uploadpack"]);
+
     // Publishing lists what goes, asks about the user's own file, and asks again after another commit.
     browser.click("button | Publish…").await;
     browser.sees("dialog li | notes your uncommitted file").await;

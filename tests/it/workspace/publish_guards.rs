@@ -121,6 +121,17 @@ async fn a_secret_in_any_commit_is_refused_unless_it_is_in_the_users_own_history
 }
 
 #[tokio::test]
+async fn the_branch_that_the_user_was_merging_is_their_own_history() {
+    let merging = "git checkout -qb topic; echo a > .npmrc; git add -A; git commit -qm Topic; git checkout -q main
+        git merge -q --no-ff --no-commit topic";
+    let trip = Trip::git(&format!("{REMOTE}; {merging}")).await;
+    trip.turn("git commit -qm Merged").await;
+    let plan = plan(&trip.near).await;
+    assert_eq!([plan.commit_count, plan.own_commit_count], [2, 1]);
+    assert_eq!([plan.secrets, plan.my_changes], [[], []]);
+}
+
+#[tokio::test]
 async fn the_plan_follows_the_remote_and_not_the_tracking_refs() {
     let trip = Trip::git(&format!("{REMOTE}; git commit -q --allow-empty -m Purged; git push -q origin main")).await;
     trip.turn("git commit -q --allow-empty -m Work").await;
@@ -202,6 +213,9 @@ async fn ctrl_c_cancel_and_the_gateways_death_each_end_a_push_that_gets_no_answe
     let mut changes = rig.changes();
     let publishing = changes.publish(PublishRequest { session: "s".into(), ..Default::default() });
     assert!(tokio::join!(publishing, ends_the_push(&project, rig.kill())).0.is_err());
+    let hosting = rig.spawn(["publish", "s"]);
+    ends_the_push(&project, async { hosting.interrupt() }).await;
+    assert_eq!(hosting.wait().await.code(), Some(130));
     project.sh("rm ../remote/hooks/pre-receive");
     rig.cli(["publish", "s"]).await.ok();
     assert_eq!(remote_tip(&project), "One");

@@ -79,7 +79,15 @@ impl Work {
         let head = self.setup.base.head().unwrap_or_default();
         let committed = history::files_of(&self.repositories[0].git, head)?;
         let uncommitted = self.differences(&committed)?.iter().map(|difference| difference.path.to_vec()).collect();
-        Ok(Some(Inherited { head: head.into(), uncommitted }))
+        Ok(Some(Inherited { commits: self.users_commits(), uncommitted }))
+    }
+
+    /// The commit that the user had checked out, and any that they were merging.
+    pub(super) fn users_commits(&self) -> Vec<String> {
+        match &self.setup.inherited {
+            Some(inherited) => inherited.commits.clone(),
+            None => self.base.standings[0].commits().cloned().collect(),
+        }
     }
 
     /// `version` is the one being published.

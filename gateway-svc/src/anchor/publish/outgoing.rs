@@ -9,7 +9,12 @@ use std::{
 
 use bstr::ByteSlice;
 use outrigger_protocol::control::{DiffRequest, FileChange, PublishPlan};
-use outrigger_workspace::{At, git::Git, path, write::tag};
+use outrigger_workspace::{
+    At,
+    git::{Git, Run},
+    path,
+    write::tag,
+};
 
 use super::{failed, remote::RemoteState, screen, source::Source};
 use crate::anchor::{
@@ -21,8 +26,6 @@ use crate::anchor::{
 
 /// Commits whose files a plan lists. Only a first push of a long history has more.
 const MAX_LISTED_COMMITS: usize = 10_000;
-/// Options that keep the user's settings from hiding or rewriting anything.
-const PLAIN_DIFF: &str = "diff-tree --stdin --root -r --no-ext-diff --no-textconv --no-color --ignore-submodules=none";
 
 pub struct Outgoing {
     /// The commits that the remote lacks, children first. With signing, they stand for their copies.
@@ -84,7 +87,9 @@ impl Source {
                 self.branch, self.remote.url
             )));
         }
-        let by_agents = history::between(&git, std::slice::from_ref(&self.head), self.users_head.as_slice())?;
+        // The user may have given up a merge since, and git may have pruned its commit.
+        let own: Vec<String> = history::sizes(&git, &self.users_commits)?.into_keys().collect();
+        let by_agents = history::between(&git, std::slice::from_ref(&self.head), &own)?;
         let by_agents: HashSet<String> = by_agents.into_iter().collect();
         let screened: Vec<String> = outgoing.commits.iter().filter(|id| by_agents.contains(*id)).cloned().collect();
         let findings = screen::screen(&git, &screened, &self.mine)?;
@@ -117,9 +122,7 @@ impl Source {
             diff::check_paths(&request.paths, known.map(Vec::as_slice))?;
             paths = request.paths.clone();
         }
-        let show =
-            format!("--literal-pathspecs -c core.bigFileThreshold={MAX_TEXT} {PLAIN_DIFF} -p -c -M --pretty=fuller");
-        let mut show = git.command(&show).env("GIT_ATTR_SOURCE", history::empty_tree(&git)?);
+        let mut show = plain_diff(&git, "-p -c -M --pretty=fuller")?;
         if paths.is_empty() {
             // An empty commit still has a message.
             show = show.arg("--always");
@@ -142,6 +145,14 @@ impl Source {
     }
 }
 
+/// Compares each commit on its input with its parents. No setting or attributes file hides or rewrites anything.
+fn plain_diff(git: &Git, options: &str) -> Result<Run> {
+    let settings = format!("--literal-pathspecs -c core.bigFileThreshold={MAX_TEXT}");
+    let plain = "--no-ext-diff --no-textconv --no-color --ignore-submodules=none";
+    let diff = git.command(&format!("{settings} diff-tree --stdin --root -r {plain} {options}"));
+    Ok(diff.env("GIT_ATTR_SOURCE", history::empty_tree(git)?))
+}
+
 /// Each path that the commits touch, with what becomes of it over all of them. The commits come children first.
 fn list_files(git: &Git, commits: &[String]) -> Result<Vec<FileChange>> {
     let touches = history::touches(git, commits)?;
@@ -161,8 +172,7 @@ fn list_files(git: &Git, commits: &[String]) -> Result<Vec<FileChange>> {
         };
         files.insert(path, FileChange { path: path::show(path), status: status.into(), ..FileChange::default() });
     }
-    let count = git
-        .command(&format!("-c core.bigFileThreshold={MAX_TEXT} {PLAIN_DIFF} -z --numstat --no-commit-id --no-renames"));
+    let count = plain_diff(git, "-z --numstat --no-commit-id --no-renames")?;
     for line in count.feed(&history::one_per_line(commits))?.split_str("\0") {
         let [insertions, deletions, path] = line.splitn_str(3, "\t").collect::<Vec<_>>()[..] else { continue };
         let Some(file) = files.get_mut(path) else { continue };

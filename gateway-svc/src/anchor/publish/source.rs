@@ -22,9 +22,10 @@ pub struct Source {
     pub checkpoint: u64,
     pub branch: String,
     pub head: String,
-    /// The commit that the session started from, and the one that the user had checked out. They differ for a child.
+    /// The commit that the session started from.
     pub base: Option<String>,
-    pub users_head: Option<String>,
+    /// The tips of the user's own history: the commit that they had checked out, and any that they were merging.
+    pub users_commits: Vec<String>,
     /// The anchor's repository.
     pub own_git: Git,
     /// From a commit to its signed copy. `None` when commits are pushed as they are.
@@ -67,13 +68,11 @@ impl Work {
         notes.extend(uncommitted.map(|paths| format!("Uncommitted work is left out: {paths}")));
         notes.extend(self.submodule_note(version, &branch));
         let published = &self.ledger.published;
-        let base = self.setup.base.head();
-        let users_head = self.setup.inherited.as_ref().map_or(base, |inherited| Some(&inherited.head));
         Ok(Source {
             checkpoint: reviewed.checkpoint,
             head: head.into(),
-            base: base.map(String::from),
-            users_head: users_head.filter(|head| !head.is_empty()).map(String::from),
+            base: self.setup.base.head().map(String::from),
+            users_commits: self.users_commits(),
             own_git: self.repositories[0].git.clone(),
             signed: settings.sign.then(|| published.signed.clone()),
             earlier: if published.remote == remote.url { published.clone() } else { Published::default() },

@@ -8,11 +8,7 @@ use super::{
     format::{plural, short},
     lazy, time,
 };
-use crate::web::{
-    action::Verb,
-    review::{ApplyForm, PublishForm},
-    views::Fragment,
-};
+use crate::web::{action::Verb, review::ApplyForm, views::Fragment};
 
 /// More rows load as these are scrolled past.
 const FILES_AT_ONCE: usize = 50;
@@ -24,7 +20,6 @@ const OPEN_COMMITS: usize = 8;
 
 pub fn report(session: &Session, changes: &Changes, checkpoints: &[Checkpoint], anchor: &str) -> Markup {
     let latest = checkpoints.first();
-    let publish = Verb::Publish(PublishForm { pull_request: true, ..PublishForm::default() });
     let undo = Verb::Apply(ApplyForm { undo: true, ..ApplyForm::default() });
     html! {
         .summary {
@@ -43,7 +38,7 @@ pub fn report(session: &Session, changes: &Changes, checkpoints: &[Checkpoint], 
                     button.button type="button" data-do="download" data-url={ "/api/sessions/" (session.id) "/patch" }
                         data-name={ (session.name) ".patch" } { "Download patch" }
                 }
-                @if !changes.commits.is_empty() { (button("", &publish.on(session), "Publish…")) }
+                @if !changes.commits.is_empty() { (button("", &Verb::AskPublish.on(session), "Publish…")) }
                 @if changes.can_undo_apply { (button("", &undo.on(session), "Undo apply…")) }
                 (button("primary", &Verb::Apply(ApplyForm::default()).on(session), "Apply…"))
             }

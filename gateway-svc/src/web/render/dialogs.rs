@@ -133,7 +133,7 @@ pub(super) fn stoppable_dialog(title: &str, body: &Markup, confirm: Option<Confi
             p.form-error role="alert" {}
             .buttons {
                 button.button type="button" data-do="close" data-action=[stop] autofocus {
-                    @if confirm.is_some() { "Cancel" } @else { "Close" }
+                    @if confirm.is_some() || stop.is_some() { "Cancel" } @else { "Close" }
                 }
                 @if let Some((class, label, _)) = &confirm { button.button.(class) type="submit" { (label) } }
             }

@@ -13,6 +13,15 @@ use crate::{
     web::{action::Verb, patch::Patch, review::PublishForm},
 };
 
+/// Stands in while the remote is asked, so that there is a Cancel if it never answers. The plan then replaces it.
+pub fn waiting(session: &Session) -> Patch {
+    let ask = Verb::Publish(PublishForm { pull_request: true, ..PublishForm::default() });
+    let body = html! {
+        o-lazy data-own action=(ask.on(session)) { p.loading { "Asking the remote what it has…" } }
+    };
+    stoppable_dialog("Publish the branch", &body, None, Some(&Verb::StopPublish.on(session)))
+}
+
 pub fn plan(session: &Session, form: &PublishForm, preview: &PublishResponse) -> Patch {
     let plan = preview.plan.clone().unwrap_or_default();
     let contents = html! {
