@@ -60,5 +60,6 @@ async fn a_killed_loop_keeps_finished_results_and_its_processes_are_ended() {
         sleepers(&rig, "601", 0).await;
         sleepers(&rig, "602", 0).await;
         assert_eq!(rig.anchor("s").await.read("count"), "once\n");
+        rig.verify().await;
     }
 }

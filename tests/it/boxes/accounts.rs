@@ -74,6 +74,7 @@ async fn with_no_forwarding_and_one_session_the_tunnel_is_relayed() {
     let found = states_become(&rig, &["attached"]).await.remove(0);
     destroy_box(&rig, &found.id).await.unwrap();
     rig.nothing_is_left().await;
+    rig.verify().await;
 }
 
 #[tokio::test]

@@ -74,4 +74,5 @@ async fn a_trial_box_is_spared_by_the_sweep_and_is_on_the_books_until_it_is_prov
     has_all(&rig.cli(["env", "list"]).await.ok(), &["cloud", "destroying"]);
     rig.cli(["env", "destroy", "--all"]).await.ok();
     assert_eq!((plugin.made().len(), plugin.leases().len()), (2, 0));
+    rig.verify().await;
 }

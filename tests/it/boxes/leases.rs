@@ -32,6 +32,7 @@ async fn lost_replies_and_a_restart_buy_one_lease_in_all() {
     rig.serve().await;
     let found = states_become(&rig, &["ready"]).await.remove(0);
     assert_eq!((plugin.calls("provision"), plugin.made()), (4, vec![found.lease]));
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -41,6 +42,7 @@ async fn a_provision_that_never_answers_is_torn_down_by_its_operation_id() {
     is_refused(&rig, "cloud", &["cannot read the answer"]).await;
     states_become(&rig, &["failed"]).await;
     assert_eq!((plugin.made().len(), plugin.leases().len()), (1, 0));
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -56,6 +58,7 @@ async fn without_proof_of_teardown_a_box_is_orphaned_and_retried() {
     plugin.heal();
     assert_eq!(becomes(&rig, &id, "destroyed").await.error, "");
     assert_eq!(plugin.leases(), [""; 0]);
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -70,6 +73,7 @@ async fn a_stalled_provider_delays_only_its_own_box_and_a_late_lease_is_swept() 
     plugin.heal();
     until("the late lease has come and gone", || plugin.made().len() == 2 && plugin.leases() == [&*second.lease]).await;
     states_become(&rig, &["destroyed", "ready"]).await;
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -98,6 +102,7 @@ async fn a_lease_is_renewed_while_unreachable_through_failures_and_restarts() {
     until("the box is in doubt", || plugin.calls("inspect") > 2).await;
     goes_on().await;
     states_become(&rig, &["ready"]).await;
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -168,6 +173,7 @@ async fn requests_over_the_limit_wait_in_order_and_a_full_queue_refuses_by_name(
     states_become(&rig, &["destroyed", "destroyed", "attached", "requested"]).await;
     pull_back(&rig, "second").await;
     rig.completed("third").await;
+    rig.verify().await;
 }
 
 #[tokio::test]

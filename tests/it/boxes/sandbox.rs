@@ -88,6 +88,7 @@ async fn a_box_outlives_its_gateway_and_whatever_its_agent_kills() {
     assert!(!first.is_alive());
     has_all(&exec(&rig, "s", "cat ~/marker").await, &["kept"]);
     states_become(&rig, &["attached"]).await;
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -100,6 +101,7 @@ async fn a_killed_box_starts_again_with_its_files_and_is_gone_only_without_them(
     kill_box(&rig, &id).await;
     has_all(&becomes(&rig, &id, "destroyed").await.error, &["gone"]);
     assert_eq!(names_in(&rig.home().join("boxes")), [""; 0]);
+    rig.verify().await;
 }
 
 #[tokio::test]

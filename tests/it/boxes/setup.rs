@@ -31,6 +31,7 @@ async fn set_up_runs_once_in_the_workspace_with_its_output_shown_and_then_the_bo
     run_on(&rig, "again", &rig.folder(project.path.join("src")), "cloud", "true").await;
     assert_eq!(fs::read_to_string(home.join("runs")).unwrap().matches("three").count(), 1);
     assert_eq!((plugin.calls("seal"), plugin.made().len()), (2, 1));
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -51,6 +52,7 @@ async fn set_up_goes_on_through_a_cut_link_and_a_restart_without_running_twice()
     fs::write(sshd.home.join("go"), "").unwrap();
     rig.completed("s").await;
     assert_eq!(fs::read_to_string(sshd.home.join("runs")).unwrap(), "ran\n");
+    rig.verify().await;
 }
 
 #[tokio::test]

@@ -261,6 +261,7 @@ async fn a_host_that_cannot_be_used_is_named_and_nothing_is_left() {
     is_refused(&rig, "down", &["cannot reach 127.0.0.1"]).await;
     is_refused(&rig, "keyless", &["absent", "identity_file"]).await;
     states_become(&rig, &["failed"; 3]).await;
+    rig.verify().await;
 }
 
 #[tokio::test]

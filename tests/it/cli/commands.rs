@@ -93,6 +93,8 @@ async fn a_forced_move_first_says_what_would_be_lost() {
     rig.scratch.processes().iter().filter(|it| it.pid != gateway).for_each(|it| it.signal(Signal::STOP));
     let forced = rig.cli(["move", "s", "--to", "local", "--force"]).await;
     assert!(forced.ok().contains("now on local") && forced.stderr.contains("will be lost"), "{forced}");
+    rig.scratch.processes().iter().for_each(|it| it.signal(Signal::CONT));
+    rig.verify().await;
 }
 
 #[tokio::test]

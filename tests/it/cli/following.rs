@@ -42,6 +42,7 @@ async fn a_run_outlasts_a_restart_and_the_snapshot_after_it_with_no_gap_or_repea
     let expected: String = (0..STEPS).map(|number| format!("step {number}\n")).collect();
     assert_eq!(output.ok(), expected + "the end\n");
     assert_eq!(output.stderr.matches("* glob").count(), STEPS);
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -81,6 +82,7 @@ async fn only_a_completed_turn_exits_0() {
 
     let retried = rig.cli(["send", "s", &script([Step::say("twice").fail(Fault::Cut, 1)])]).await;
     assert!(retried.ok().starts_with("twice\ntwice\n") && retried.stderr.contains("cut off"), "{retried}");
+    rig.verify().await;
 }
 
 #[tokio::test]

@@ -55,6 +55,7 @@ async fn a_client_takes_over_from_a_host_that_is_killed() {
     assert!(guest.finish().await.ok().starts_with("over\n"));
     rig.nothing_is_left().await;
     assert!(rig.cli(["diff", "host"]).await.ok().contains("+kept"));
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -154,6 +155,7 @@ async fn a_command_that_only_reports_resumes_nothing() {
     assert_eq!((rig.model.request_count(), rig.workers().len()), (2, 1));
     assert!(rig.cli(["send", "s", "Go on"]).await.ok().contains("kept.txt"));
     rig.nothing_is_left().await;
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -199,6 +201,7 @@ async fn a_second_ctrl_c_leaves_at_once_and_says_what_remains() {
     rig.cli(["env", "destroy", "--all"]).await.ok();
     assert!(rig.cli(["diff", "s"]).await.ok().contains("+kept"));
     rig.nothing_is_left().await;
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -218,6 +221,7 @@ async fn a_guest_whose_terminal_closes_keeps_its_turn_when_the_host_is_done() {
     rig.model.open_gate("guest");
     guest.finish().await.ok();
     host.finish().await.ok();
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -228,4 +232,5 @@ async fn a_host_whose_terminal_closes_still_finishes_and_releases_its_box() {
     rig.model.open_gate("s");
     run.finish().await.ok();
     rig.nothing_is_left().await;
+    rig.verify().await;
 }

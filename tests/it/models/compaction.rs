@@ -35,6 +35,7 @@ async fn a_full_context_is_summarised_before_the_provider_refuses_it() {
     let last = lab.model.requests().pop().unwrap();
     lab.restart().await;
     assert!(lab.requests_during(lab.turn(Api::Chat.word(), "more")).await[0].extends(&last));
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -63,6 +64,7 @@ async fn an_overflow_allows_one_compaction_and_one_retry() {
     let session = lab.settled("s").await;
     assert!(session.last_outcome == "failed" && session.last_error.contains("context window"), "{session:?}");
     assert_eq!(lab.model.requests().iter().map(|request| request.compaction).collect::<Vec<_>>(), [false, true, false]);
+    lab.verify().await;
 }
 
 #[tokio::test]
@@ -74,6 +76,7 @@ async fn a_history_that_the_provider_no_longer_accepts_does_not_wedge_the_sessio
         assert!(!lab.model.requests().pop().unwrap().text().contains("sig+"));
         assert_eq!(lab.texts(api.word(), "assistant").await.pop().unwrap(), api.word());
     }
+    lab.verify().await;
 }
 
 #[tokio::test]

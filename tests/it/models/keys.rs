@@ -125,6 +125,7 @@ async fn a_planted_key_is_in_no_box_file_process_log_trace_error_or_transcript()
     assert!(!traced().contains("private words") && !lab.log().contains("private words"));
     seen.extend([traces.lock().clone(), lab.log().into_bytes()]);
     assert!(!String::from_utf8_lossy(&seen.concat()).contains(MODEL_KEY));
+    lab.verify().await;
 }
 
 #[tokio::test]

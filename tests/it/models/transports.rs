@@ -67,6 +67,7 @@ async fn opaque_blocks_outlive_a_restart_and_a_move_and_go_only_to_their_own_mod
         let back = lab.requests_during(lab.switch(name, &format!("{name}/coder"), "and back")).await;
         assert!(back[0].extends(&moved[1]), "{name}");
     }
+    lab.verify().await;
 }
 
 #[tokio::test]

@@ -98,6 +98,7 @@ async fn a_checkpoint_that_leaves_a_file_on_the_box_is_not_called_whole() {
     outrigger_tests::faults::kill_box(&rig, &placement(&rig.session("s").await).environment_id).await;
     let view = rig.wait_for("s", "the box is found gone", |view| view.status == "reclaimed").await;
     assert!(placement(&view).lost.contains("are lost"), "{view:?}");
+    rig.verify().await;
 }
 
 #[tokio::test]

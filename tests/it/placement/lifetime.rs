@@ -66,6 +66,7 @@ async fn a_turn_whose_box_dies_goes_on_from_the_last_checkpoint_and_both_are_tol
     for kind in ["note", "notice"] {
         assert!(texts(&rig, "s", kind).await.contains("Changes made after the last checkpoint are lost"), "{kind}");
     }
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -88,6 +89,7 @@ async fn run_fails_and_says_so_when_its_box_dies_between_the_turn_and_its_checkp
         .await
         .fails_with(&["lost before its work was collected; the session goes on from its last checkpoint"]);
     assert!(!rig.anchor("s").await.has("unsaved"));
+    rig.verify().await;
 }
 
 #[tokio::test]

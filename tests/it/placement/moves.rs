@@ -173,6 +173,8 @@ async fn only_force_leaves_a_silent_box_and_it_says_what_is_lost() {
     let anchor = rig.anchor("s").await;
     assert_eq!((anchor.has("saved"), anchor.has("unsaved")), (true, false));
     assert!(texts(&rig, "s", "note").await.contains("after the last checkpoint are lost"));
+    relay.set(Link::Up);
+    rig.verify().await;
 }
 
 #[tokio::test]

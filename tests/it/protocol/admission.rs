@@ -88,6 +88,7 @@ async fn a_worker_renews_its_credential_and_gets_a_new_one_after_an_outage() {
     eventually("it is admitted again", || async { (audit(&rig, "s", "admission").await.len() > 1).then_some(()) })
         .await;
     assert_eq!((worker.is_alive(), epoch(&rig, "s").await), (true, before));
+    rig.verify().await;
 }
 
 #[tokio::test]

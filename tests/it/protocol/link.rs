@@ -55,6 +55,7 @@ async fn a_model_call_and_a_tools_output_go_on_across_breaks_with_nothing_repeat
     rig.scratch.write(&rig.scratch.path("seen"), "");
     rig.completed("s").await;
     assert_eq!((output.as_str(), rig.model.request_count(), epoch(&rig, "s").await), ("one\ntwo\n", 2, before));
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -79,6 +80,8 @@ async fn a_call_sent_into_a_black_hole_is_repeated_on_the_next_link() {
         "{}",
         sshd.log()
     );
+    rig.scratch.processes().iter().for_each(|it| it.signal(outrigger_tests::rig::Signal::CONT));
+    rig.verify().await;
 }
 
 #[tokio::test]

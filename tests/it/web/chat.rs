@@ -64,6 +64,7 @@ async fn a_reload_ten_tabs_and_a_restart_mid_stream_show_each_word_once_and_keep
     }
     let unexpected = |line: &&String| !line.contains("/api/socket") && !line.contains("/api/login");
     assert_eq!(browser.console().await.iter().find(unexpected), None);
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -128,6 +129,7 @@ async fn messages_steer_stop_carry_images_and_outlast_an_outage() {
     browser.sees("#entries .prose | delivered").await;
     assert_eq!(browser.sees("textarea").await, "Look at this");
     assert_eq!(rig.session("s").await.messages_sent, 4);
+    rig.verify().await;
 }
 
 #[tokio::test]

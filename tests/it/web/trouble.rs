@@ -47,6 +47,9 @@ async fn a_silent_box_that_is_not_isolated_can_be_given_up() {
     browser.sees("#lost a | Review changes").await;
     browser.sees_no("#unsaved").await;
     browser.assert_quiet_console().await;
+    relay.set(Link::Up);
+    rig.model.open_gate("never");
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -103,6 +106,7 @@ async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
     browser.sees(".toast | Applied").await;
     assert!(project.path.join("late").is_symlink());
     browser.assert_quiet_console().await;
+    rig.verify().await;
 }
 
 #[tokio::test]

@@ -62,6 +62,7 @@ async fn crash_at_each_step(seed: u64, with_git: bool) {
             assert_eq!((status(&near), project.git(["rev-parse", "outrigger/s"])), (status(&far), head), "{step}");
         }
     }
+    rig.verify().await;
 }
 
 #[tokio::test]
@@ -92,6 +93,7 @@ async fn a_result_whose_ssh_connection_is_cut_twice_arrives_and_keeps_its_box() 
     assert_eq!((relay.cuts(), rig.boxes().await.len()), (2, 1));
     assert_eq!(whole(&rig.anchor("s").await.path), whole(&far.path));
     assert!(relay.bytes_to_client() - start < 62 << 20, "what had arrived was not sent again");
+    rig.verify().await;
 }
 
 #[tokio::test]

@@ -62,6 +62,7 @@ async fn set_up_has_the_network_and_sudo_and_the_agent_has_neither() {
         ["class", "market", "tailscale", "keep"].map(|flag| &*flags[flag]),
         ["small", "on-demand", "false", "true"]
     );
+    rig.verify().await;
 }
 
 #[tokio::test]
