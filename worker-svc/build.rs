@@ -18,14 +18,24 @@ const STAND_INS: &[(&str, &str)] = &[
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    let already_static = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default().contains("crt-static");
+    let already_static = env::var("CARGO_CFG_TARGET_FEATURE")
+        .unwrap_or_default()
+        .contains("crt-static");
     if env::var("CARGO_CFG_TARGET_ENV")? != "gnu" || already_static {
         return Ok(());
     }
     let linker = env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into());
     // The compiler answers with a whole path only if it has the file.
-    if !Command::new(linker).arg("-print-file-name=libc.a").output()?.stdout.starts_with(b"/") {
-        return Err("the worker is linked statically and needs libc.a; install libc6-dev or glibc-static".into());
+    if !Command::new(linker)
+        .arg("-print-file-name=libc.a")
+        .output()?
+        .stdout
+        .starts_with(b"/")
+    {
+        return Err(
+            "the worker is linked statically and needs libc.a; install libc6-dev or glibc-static"
+                .into(),
+        );
     }
     let folder = Path::new(&env::var("OUT_DIR")?).join("static");
     fs::create_dir_all(&folder)?;
@@ -35,7 +45,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-link-arg-bins=-L{}", folder.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
     // The standard library names these only weakly, and without them starts each command with a slow `fork`.
-    for symbol in ["gnu_get_libc_version", "posix_spawn_file_actions_addchdir_np"] {
+    for symbol in [
+        "gnu_get_libc_version",
+        "posix_spawn_file_actions_addchdir_np",
+    ] {
         println!("cargo::rustc-link-arg-bins=-Wl,--undefined={symbol}");
     }
     Ok(())

@@ -11,7 +11,11 @@ use tokio::time::Instant;
 pub type Millis = i64;
 
 pub fn now() -> Millis {
-    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+    millis(
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default(),
+    )
 }
 
 pub fn millis(duration: Duration) -> Millis {
@@ -38,7 +42,10 @@ impl Deadline {
         /// Keeps the arithmetic on clocks in range.
         const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
         let duration = duration.min(LONGEST);
-        Self { monotonic: Instant::now() + duration, wall: now() + millis(duration) }
+        Self {
+            monotonic: Instant::now() + duration,
+            wall: now() + millis(duration),
+        }
     }
 
     pub fn wall(self) -> Millis {
@@ -50,12 +57,17 @@ impl Deadline {
     }
 
     pub async fn passed(self) {
-        tokio::time::timeout_at(self.monotonic, sleep_until(self.wall)).await.ok();
+        tokio::time::timeout_at(self.monotonic, sleep_until(self.wall))
+            .await
+            .ok();
     }
 
     /// This deadline after the machine has slept for `duration`.
     #[cfg(test)]
     pub fn after_sleeping(self, duration: Duration) -> Self {
-        Self { wall: self.wall - millis(duration), ..self }
+        Self {
+            wall: self.wall - millis(duration),
+            ..self
+        }
     }
 }

@@ -37,11 +37,14 @@ pub fn pass(name: std::fmt::Arguments<'_>) {
     let Some(folder) = FOLDER.get() else { return };
     let name = name.to_string();
     std::fs::write(folder.join("seen").join(&name), "").ok();
-    if let Ok(mut listener) = std::os::unix::net::UnixStream::connect(folder.join(format!("{name}.socket"))) {
+    if let Ok(mut listener) =
+        std::os::unix::net::UnixStream::connect(folder.join(format!("{name}.socket")))
+    {
         std::io::copy(&mut listener, &mut std::io::sink()).ok();
     }
     if std::fs::remove_file(folder.join(&name)).is_ok() {
-        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).ok();
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
+            .ok();
     }
     let panics_once = std::fs::remove_file(folder.join(format!("{name}.panic"))).is_ok();
     if panics_once || folder.join(format!("{name}.panic-always")).exists() {

@@ -15,7 +15,9 @@ const MAX_MESSAGE_CHARS: usize = 300;
 /// Why a task gave no result. It may have done part of its work.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("the Gateway panicked in {task} ({message}); this is a bug, so report it with the Gateway's log")]
+    #[error(
+        "the Gateway panicked in {task} ({message}); this is a bug, so report it with the Gateway's log"
+    )]
     Panicked { task: String, message: String },
     #[error("the Gateway is stopping")]
     Stopping,
@@ -29,17 +31,25 @@ pub async fn run_to_end<T: Send + 'static>(
     work: impl Future<Output = T> + Send + 'static,
 ) -> Result<T, Error> {
     // Nothing aborts the task, so joining fails only when the runtime shuts down.
-    tokio::spawn(catch_panic(name, work)).await.unwrap_or(Err(Error::Stopping))
+    tokio::spawn(catch_panic(name, work))
+        .await
+        .unwrap_or(Err(Error::Stopping))
 }
 
 /// Awaits `work`. If it panics, the panic is logged and becomes the error.
 ///
 /// `name` completes "the Gateway panicked in", as "a checkpoint" does.
-pub fn catch_panic<T>(name: &str, work: impl Future<Output = T>) -> impl Future<Output = Result<T, Error>> {
+pub fn catch_panic<T>(
+    name: &str,
+    work: impl Future<Output = T>,
+) -> impl Future<Output = Result<T, Error>> {
     // State is stored before it is acted on, so whoever goes on after a panic finds what a crash would leave.
     AssertUnwindSafe(work).catch_unwind().map(move |result| {
         result.map_err(|payload| {
-            let error = Error::Panicked { task: name.into(), message: message_of(&*payload) };
+            let error = Error::Panicked {
+                task: name.into(),
+                message: message_of(&*payload),
+            };
             tracing::error!("{error}");
             error
         })
@@ -67,7 +77,11 @@ fn message_of(payload: &(dyn Any + Send)) -> String {
     let formatted = payload.downcast_ref::<String>().map(String::as_str);
     let literal = payload.downcast_ref::<&str>().copied();
     let message = formatted.or(literal).unwrap_or("no message");
-    message.chars().take(MAX_MESSAGE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    message
+        .chars()
+        .take(MAX_MESSAGE_CHARS)
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
 }
 
 #[cfg(test)]
@@ -79,7 +93,13 @@ mod tests {
     #[tokio::test]
     async fn a_panic_is_reported_as_one_on_one_line() {
         let result: Result<(), _> = run_to_end("a test", async { panic!("bad\nrow {}", 7) }).await;
-        assert_eq!(result, Err(Error::Panicked { task: "a test".into(), message: "bad row 7".into() }));
+        assert_eq!(
+            result,
+            Err(Error::Panicked {
+                task: "a test".into(),
+                message: "bad row 7".into()
+            })
+        );
     }
 
     #[tokio::test]

@@ -22,13 +22,23 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     }
     let head = text.floor_char_boundary(limit / 2);
     let tail = text.ceil_char_boundary(text.len() - limit / 2);
-    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..]).into()
+    format!(
+        "{}\n[{} bytes left out]\n{}",
+        &text[..head],
+        tail - head,
+        &text[tail..]
+    )
+    .into()
 }
 
 /// The start of the text on one line, at most `limit` characters and an ellipsis.
 pub fn one_line(text: &str, limit: usize) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let mut chars = words.flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
+    let words = text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty());
+    let mut chars = words
+        .flat_map(|word| std::iter::once(' ').chain(word.chars()))
+        .skip(1);
     let mut line: String = chars.by_ref().take(limit).collect();
     line.extend(chars.next().map(|_| '…'));
     line
@@ -37,21 +47,30 @@ pub fn one_line(text: &str, limit: usize) -> String {
 /// The text with everything that a terminal would obey written out as an escape, apart from newlines and tabs.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let obeyed = |c: char| {
-        c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control() && c != '\n' && c != '\t'
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     if !text.contains(obeyed) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
-        if obeyed(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if obeyed(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     shown.into()
 }
 
 /// The text as a Markdown quotation, so that none of its lines can pass for the writer's own.
 pub fn block_quote(text: &str) -> String {
-    let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).map(|line| format!("> {line}")).collect();
+    let lines: Vec<_> = text
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(|line| format!("> {line}"))
+        .collect();
     lines.join("\n")
 }
 
@@ -102,7 +121,10 @@ mod tests {
 
     #[test]
     fn figures_keep_three_digits_and_round_up_into_the_next_unit() {
-        assert_eq!([0, 999, 1000, 99_960, 999_700].map(bytes), ["0 B", "999 B", "1.0 kB", "100 kB", "1.0 MB"]);
+        assert_eq!(
+            [0, 999, 1000, 99_960, 999_700].map(bytes),
+            ["0 B", "999 B", "1.0 kB", "100 kB", "1.0 MB"]
+        );
     }
 
     #[test]
@@ -113,11 +135,17 @@ mod tests {
 
     #[test]
     fn the_version_is_found_among_other_words() {
-        assert_eq!(["0.46.0\n", "crabbox v1.2.3 (abc)", "dev"].map(version), [Some([0, 46]), Some([1, 2]), None]);
+        assert_eq!(
+            ["0.46.0\n", "crabbox v1.2.3 (abc)", "dev"].map(version),
+            [Some([0, 46]), Some([1, 2]), None]
+        );
     }
 
     #[test]
     fn escapes_reach_a_terminal_as_text() {
-        assert_eq!(printable("a\u{1b}[2J\r\nb\rc\u{202e}"), "a\\u{1b}[2J\nb\\rc\\u{202e}");
+        assert_eq!(
+            printable("a\u{1b}[2J\r\nb\rc\u{202e}"),
+            "a\\u{1b}[2J\nb\\rc\\u{202e}"
+        );
     }
 }

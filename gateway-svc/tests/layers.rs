@@ -39,25 +39,49 @@ fn imports(source: &str) -> Vec<&str> {
                 _ => {}
             }
         }
-        let word = |start: usize| rest[start..].trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next();
-        found.extend(starts.into_iter().filter_map(word).filter(|name| !name.is_empty()));
+        let word = |start: usize| {
+            rest[start..]
+                .trim_start()
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .next()
+        };
+        found.extend(
+            starts
+                .into_iter()
+                .filter_map(word)
+                .filter(|name| !name.is_empty()),
+        );
     }
     found
 }
 
 fn violations(module: &str, source: &str) -> Vec<String> {
     let own = layer(module).unwrap_or_else(|| panic!("give the module `{module}` a layer"));
-    let backwards = imports(source).into_iter().filter(|&name| name != module && layer(name).is_some_and(|l| l <= own));
-    let impure = IMPURE.iter().copied().filter(|name| module == "domain" && source.contains(name));
-    backwards.chain(impure).map(|name| format!("{module} uses {name}")).collect()
+    let backwards = imports(source)
+        .into_iter()
+        .filter(|&name| name != module && layer(name).is_some_and(|l| l <= own));
+    let impure = IMPURE
+        .iter()
+        .copied()
+        .filter(|name| module == "domain" && source.contains(name));
+    backwards
+        .chain(impure)
+        .map(|name| format!("{module} uses {name}"))
+        .collect()
 }
 
 fn check(module: &str, path: &Path, found: &mut Vec<String>) {
     if path.is_dir() {
-        fs::read_dir(path).expect("folder").for_each(|entry| check(module, &entry.expect("entry").path(), found));
+        fs::read_dir(path)
+            .expect("folder")
+            .for_each(|entry| check(module, &entry.expect("entry").path(), found));
     } else if path.extension().is_some_and(|extension| extension == "rs") {
         let source = fs::read_to_string(path).expect("source");
-        found.extend(violations(module, &source).iter().map(|problem| format!("{}: {problem}", path.display())));
+        found.extend(
+            violations(module, &source)
+                .iter()
+                .map(|problem| format!("{}: {problem}", path.display())),
+        );
     }
 }
 
@@ -77,5 +101,8 @@ fn modules_import_only_from_lower_layers() {
 #[test]
 fn a_backward_or_sideways_import_is_caught() {
     let source = "use crate::{domain::{ops, x}, events::Hub};\nfn f() { crate::ops::g(); }";
-    assert_eq!(violations("store", source), ["store uses events", "store uses ops"]);
+    assert_eq!(
+        violations("store", source),
+        ["store uses events", "store uses ops"]
+    );
 }

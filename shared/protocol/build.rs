@@ -20,13 +20,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     // One set for each package, so that a server's reflection shows only what it serves.
     for package in ["control", "worker", "workspace"] {
         let mut set = all.clone();
-        set.file.retain(|file| file.package() == format!("outrigger.{package}.v1"));
+        set.file
+            .retain(|file| file.package() == format!("outrigger.{package}.v1"));
         fs::write(out.join(format!("{package}.bin")), set.encode_to_vec())?;
     }
     tonic_prost_build::configure()
         .bytes(".")
         .build_transport(false)
-        .type_attribute(".outrigger.control", "#[derive(serde::Serialize)] #[serde(rename_all = \"snake_case\")]")
+        .type_attribute(
+            ".outrigger.control",
+            "#[derive(serde::Serialize)] #[serde(rename_all = \"snake_case\")]",
+        )
         .boxed(".outrigger.control.v1.Event.event.snapshot")
         .boxed(".outrigger.control.v1.Event.event.session")
         .boxed(".outrigger.control.v1.Event.event.entry")

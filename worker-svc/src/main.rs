@@ -26,7 +26,9 @@ fn main() -> ExitCode {
             println!("worker-svc {}", env!("CARGO_PKG_VERSION"));
             Ok(())
         }
-        _ => Err(anyhow::anyhow!("gateway-svc starts this program on a box; see `gateway-svc --help`")),
+        _ => Err(anyhow::anyhow!(
+            "gateway-svc starts this program on a box; see `gateway-svc --help`"
+        )),
     };
     if let Err(error) = result {
         eprintln!("worker-svc: {error:#}");

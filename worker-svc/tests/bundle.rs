@@ -26,23 +26,49 @@ const GATEWAY_ONLY: &[&str] = &[
 
 fn stdout(command: &mut Command) -> String {
     let output = command.output().expect("the tool is installed");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8_lossy(&output.stdout).into()
 }
 
 #[test]
 fn the_worker_needs_no_loader_and_no_shared_library() {
     let headers = stdout(Command::new("readelf").args(["--program-headers", "--dynamic", WORKER]));
-    assert!(headers.contains("LOAD") && !headers.contains("NEEDED") && !headers.contains("INTERP"), "{headers}");
+    assert!(
+        headers.contains("LOAD") && !headers.contains("NEEDED") && !headers.contains("INTERP"),
+        "{headers}"
+    );
     assert!(stdout(Command::new(WORKER).arg("--version")).starts_with("worker-svc "));
 }
 
 #[test]
 fn the_worker_depends_on_no_ssh_database_tls_model_or_web_crate() {
-    let args = ["tree", "--offline", "--package", "worker-svc", "--edges", "normal", "--prefix", "none"];
+    let args = [
+        "tree",
+        "--offline",
+        "--package",
+        "worker-svc",
+        "--edges",
+        "normal",
+        "--prefix",
+        "none",
+    ];
     let tree = stdout(Command::new(env!("CARGO")).args(args));
-    let names: Vec<_> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
+    let names: Vec<_> = tree
+        .lines()
+        .filter_map(|line| line.split(' ').next())
+        .collect();
     assert!(names.contains(&"tonic"), "{tree}");
-    let banned = |name: &&str| GATEWAY_ONLY.iter().any(|stem| format!("-{name}-").contains(&format!("-{stem}-")));
-    assert_eq!(names.into_iter().filter(banned).collect::<Vec<_>>(), [""; 0]);
+    let banned = |name: &&str| {
+        GATEWAY_ONLY
+            .iter()
+            .any(|stem| format!("-{name}-").contains(&format!("-{stem}-")))
+    };
+    assert_eq!(
+        names.into_iter().filter(banned).collect::<Vec<_>>(),
+        [""; 0]
+    );
 }

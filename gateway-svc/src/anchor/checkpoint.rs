@@ -25,7 +25,14 @@ impl Ledger {
     pub fn add_checkpoint(&mut self, state: State, stamp: Stamp, update: &mut Update) -> u64 {
         if self.latest.state != state {
             let (id, at, reason) = (self.latest.id + 1, clock::now(), stamp.reason.word().into());
-            self.latest = Checkpoint { id, at, reason, epoch: stamp.epoch, leaf: stamp.leaf, state };
+            self.latest = Checkpoint {
+                id,
+                at,
+                reason,
+                epoch: stamp.epoch,
+                leaf: stamp.leaf,
+                state,
+            };
             update.add.push((id, self.latest.encode_to_vec()));
             update.keep = Some(stamp.keep);
         }
@@ -42,18 +49,31 @@ impl Work {
 
     pub fn checkpoint_anchor(&mut self, stamp: Stamp, job: &Job) -> Result<Version> {
         let version = self.look_now(job)?.version;
-        self.accept(&version, job, |ledger, update| _ = ledger.add_checkpoint(ledger.baseline.clone(), stamp, update))?;
+        self.accept(&version, job, |ledger, update| {
+            _ = ledger.add_checkpoint(ledger.baseline.clone(), stamp, update)
+        })?;
         Ok(version)
     }
 
     /// A box is about to get the anchor's side of any divergence, so from here on both sides are pinned.
     pub fn accept_for_sending(&mut self, version: &Version, job: &Job) -> Result<()> {
         self.accept(version, job, |ledger, update| {
-            let Some(diverged) = ledger.diverged.as_mut().filter(|diverged| !diverged.overtaken) else { return };
+            let Some(diverged) = ledger
+                .diverged
+                .as_mut()
+                .filter(|diverged| !diverged.overtaken)
+            else {
+                return;
+            };
             diverged.overtaken = true;
             update.pin.push(diverged.checkpoint);
             let Checkpoint { epoch, leaf, .. } = ledger.latest;
-            let stamp = Stamp { epoch, leaf, reason: Reason::AnchorSide, keep: usize::MAX };
+            let stamp = Stamp {
+                epoch,
+                leaf,
+                reason: Reason::AnchorSide,
+                keep: usize::MAX,
+            };
             let ours = ledger.add_checkpoint(ledger.baseline.clone(), stamp, update);
             update.pin.push(ours);
             ledger.generation += 1;
@@ -61,10 +81,19 @@ impl Work {
     }
 
     /// Makes the anchor, as it was just found, the baseline, in one transaction with whatever `also` changes.
-    fn accept(&mut self, version: &Version, job: &Job, also: impl FnOnce(&mut Ledger, &mut Update)) -> Result<()> {
+    fn accept(
+        &mut self,
+        version: &Version,
+        job: &Job,
+        also: impl FnOnce(&mut Ledger, &mut Update),
+    ) -> Result<()> {
         let (mut ledger, mut update) = (self.ledger.clone(), Update::default());
         let state = self.keep(version)?;
-        let has_edits = self.baseline.manifest.changes(&version.manifest).any(|change| change.of_files().is_some());
+        let has_edits = self
+            .baseline
+            .manifest
+            .changes(&version.manifest)
+            .any(|change| change.of_files().is_some());
         if has_edits || state.repositories != ledger.baseline.repositories {
             self.keep_tips(&self.baseline, version, false)?;
             ledger.generation += 1;
@@ -77,7 +106,11 @@ impl Work {
     }
 
     fn room(&self) -> u64 {
-        self.setup.rules.max_bytes.saturating_mul(VERSIONS).saturating_add(SLACK)
+        self.setup
+            .rules
+            .max_bytes
+            .saturating_mul(VERSIONS)
+            .saturating_add(SLACK)
     }
 
     /// What boxes may add in all beside the content file.
@@ -88,7 +121,10 @@ impl Work {
     pub fn check_room(&self, arriving: u64) -> Result<()> {
         let what = || "more kept content than three times its size limit".into();
         let fits = self.content.size().saturating_add(arriving) <= self.room();
-        fits.then_some(()).ok_or_else(|| Error::Limit { what: what(), setting: "max_bytes" })
+        fits.then_some(()).ok_or_else(|| Error::Limit {
+            what: what(),
+            setting: "max_bytes",
+        })
     }
 
     pub fn has_extra_room(&self, arriving: u64) -> bool {
@@ -97,17 +133,24 @@ impl Work {
 
     /// Gives up older checkpoints if the largest allowed workspace would not fit beside them.
     pub fn make_room(&mut self, job: &Job) -> Result<()> {
-        let is_tight = |work: &Self| work.check_room(work.setup.rules.max_bytes.saturating_add(SLACK / 2)).is_err();
+        let is_tight = |work: &Self| {
+            work.check_room(work.setup.rules.max_bytes.saturating_add(SLACK / 2))
+                .is_err()
+        };
         if is_tight(self) && self.content.size() > self.ledger.live_bytes {
             self.compact(job)?;
             if is_tight(self) {
                 self.commit(
                     "workspace.prune",
                     self.ledger.clone(),
-                    Update { keep: Some(1), ..Update::default() },
+                    Update {
+                        keep: Some(1),
+                        ..Update::default()
+                    },
                     job,
                 )?;
-                self.notices.push("Older checkpoints were given up to stay within sync.max_bytes".into());
+                self.notices
+                    .push("Older checkpoints were given up to stay within sync.max_bytes".into());
                 self.compact(job)?;
             }
         }
@@ -121,7 +164,9 @@ impl Work {
                 self.compact(job)?;
             }
             for repository in &self.repositories {
-                if fs::read_dir(repository.dir.join("objects/pack")).is_ok_and(|files| files.count() > 2 * MAX_PACKS) {
+                if fs::read_dir(repository.dir.join("objects/pack"))
+                    .is_ok_and(|files| files.count() > 2 * MAX_PACKS)
+                {
                     repository.merge_packs()?;
                 }
             }
@@ -129,27 +174,49 @@ impl Work {
         };
         // The checkpoint is stored, and a later one tries again.
         if let Err(error) = tidy() {
-            tracing::warn!(error = crate::text::chain(&error), "cannot free a workspace's old content");
+            tracing::warn!(
+                error = crate::text::chain(&error),
+                "cannot free a workspace's old content"
+            );
         }
     }
 
     fn compact(&mut self, job: &Job) -> Result<()> {
         let checkpoints = job.finish(self.place.checkpoints())?;
-        let of_files = |manifest: &bytes::Bytes| State { manifest: manifest.clone(), repositories: Vec::new() };
+        let of_files = |manifest: &bytes::Bytes| State {
+            manifest: manifest.clone(),
+            repositories: Vec::new(),
+        };
         let applies: Vec<State> = self.ledger.apply_manifests().map(of_files).collect();
         let states = checkpoints.iter().map(|checkpoint| &checkpoint.state);
         let mut live: HashSet<Piece> = HashSet::new();
-        for state in states.chain([&self.setup.base, &self.ledger.baseline]).chain(&applies) {
-            let tables = state.repositories.iter().map(|own| &own.index).chain([&state.manifest]);
+        for state in states
+            .chain([&self.setup.base, &self.ledger.baseline])
+            .chain(&applies)
+        {
+            let tables = state
+                .repositories
+                .iter()
+                .map(|own| &own.index)
+                .chain([&state.manifest]);
             live.extend(tables.flat_map(|table| Content(table).pieces()));
             live.extend(self.manifest(&state.manifest)?.pieces());
         }
-        let Ledger { set_up_input, set_up_output, set_up_removed, earlier_output, .. } = &self.ledger;
+        let Ledger {
+            set_up_input,
+            set_up_output,
+            set_up_removed,
+            earlier_output,
+            ..
+        } = &self.ledger;
         let tables = [set_up_input, set_up_output, set_up_removed, earlier_output];
         live.extend(tables.into_iter().flat_map(|table| Content(table).pieces()));
         self.content = Arc::new(self.content.compact(live)?);
         flush_folder(&self.place.folder)?;
-        let ledger = Ledger { live_bytes: self.content.size(), ..self.ledger.clone() };
+        let ledger = Ledger {
+            live_bytes: self.content.size(),
+            ..self.ledger.clone()
+        };
         self.commit("workspace.compact", ledger, Update::default(), job)
     }
 }

@@ -21,7 +21,10 @@ impl Source for Work {
             return Ok(Some(data));
         }
         self.store_again_from_tree(piece)?;
-        self.content.read(piece)?.map(Some).ok_or_else(|| self.explain(Error::Missing))
+        self.content
+            .read(piece)?
+            .map(Some)
+            .ok_or_else(|| self.explain(Error::Missing))
     }
 }
 
@@ -43,14 +46,23 @@ impl Work {
             self.place.tree.display()
         );
         let path = path::show(path::bytes(&self.place.folder.join("content")));
-        Error::Io { action: "read", path, source: io::Error::other(advice) }
+        Error::Io {
+            action: "read",
+            path,
+            source: io::Error::other(advice),
+        }
     }
 
     /// Stores the lost piece from the working files, with every other that the baseline lacks.
     fn store_again_from_tree(&self, lost: &Piece) -> outrigger_workspace::Result<()> {
         let is_lost = |piece: &Piece| piece == lost || !self.has(piece);
         let files = self.baseline.manifest.locate(self.root.path(), is_lost);
-        let wanted = frame::lacking(self.baseline.manifest.pieces(), |piece| files.path(piece).is_none());
-        frame::ship(&wanted, &self.content, &files, &|frame| self.content.append(frame)).map(drop)
+        let wanted = frame::lacking(self.baseline.manifest.pieces(), |piece| {
+            files.path(piece).is_none()
+        });
+        frame::ship(&wanted, &self.content, &files, &|frame| {
+            self.content.append(frame)
+        })
+        .map(drop)
     }
 }

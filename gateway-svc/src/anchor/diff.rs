@@ -31,14 +31,22 @@ impl Work {
         let state = version.state();
         let can_undo_apply = !self.ledger.applies.is_empty() || !self.ledger.unfinished.is_empty();
         if let Some((_, summary)) = self.summary.as_ref().filter(|(summed, _)| *summed == state) {
-            return Ok(Changes { checkpoint: reviewed.checkpoint, can_undo_apply, ..summary.clone() });
+            return Ok(Changes {
+                checkpoint: reviewed.checkpoint,
+                can_undo_apply,
+                ..summary.clone()
+            });
         }
         let mut files = Vec::new();
         let changes: Vec<_> = self.work_done_in(version).collect();
         if !changes.is_empty() {
             let (_scratch, git) = self.compare(changes, self, MAX_TEXT, job)?;
-            files = parse_files(&git.command(COMPARE).args(["-z", "--raw", "--numstat", "old", "new"]).output()?)
-                .unwrap_or_default();
+            files = parse_files(
+                &git.command(COMPARE)
+                    .args(["-z", "--raw", "--numstat", "old", "new"])
+                    .output()?,
+            )
+            .unwrap_or_default();
         }
         let commits = match self.range_of(version) {
             Some(range) => history::describe_range(&self.repositories[0].git, &range)?,
@@ -66,27 +74,43 @@ impl Work {
         if !request.paths.is_empty() {
             changes.retain(|change| is_named(change.path, &request.paths));
             // The changes come first, since they are few and usually have the path.
-            let all = [&version.manifest, &self.base.manifest].into_iter().flat_map(Manifest::items);
-            let known = changes.iter().map(|change| change.path).chain(all.map(|(path, _)| path));
+            let all = [&version.manifest, &self.base.manifest]
+                .into_iter()
+                .flat_map(Manifest::items);
+            let known = changes
+                .iter()
+                .map(|change| change.path)
+                .chain(all.map(|(path, _)| path));
             check_paths(&request.paths, known)?;
         }
         let is_huge = |change: &&Change<'_>| {
-            change.from.iter().chain(&change.to).any(|item| item.content.size() > MAX_BINARY_PATCH)
+            change
+                .from
+                .iter()
+                .chain(&change.to)
+                .any(|item| item.content.size() > MAX_BINARY_PATCH)
         };
         if let Some(change) = changes.iter().filter(|_| request.binary).find(is_huge) {
             return Err(Error::TooLargeForPatch(path::show(change.path)));
         }
-        let mut patch = tempfile::tempfile_in(&self.place.folder).at("write in", &self.place.folder)?;
+        let mut patch =
+            tempfile::tempfile_in(&self.place.folder).at("write in", &self.place.folder)?;
         if !changes.is_empty() {
-            let (_scratch, git) =
-                self.compare(changes, self, if request.binary { MAX_BINARY_PATCH } else { MAX_TEXT }, job)?;
+            let (_scratch, git) = self.compare(
+                changes,
+                self,
+                if request.binary {
+                    MAX_BINARY_PATCH
+                } else {
+                    MAX_TEXT
+                },
+                job,
+            )?;
             let run = git.command(&format!("-c core.bigFileThreshold={MAX_TEXT} {COMPARE} -p"));
             let copy = |mut output| io::copy(&mut output, &mut patch).at("write", "the patch");
-            run.args(request.binary.then_some("--binary")).args(["old", "new"]).exchange(
-                &|code| code == 0,
-                |_| Ok(()),
-                copy,
-            )?;
+            run.args(request.binary.then_some("--binary"))
+                .args(["old", "new"])
+                .exchange(&|code| code == 0, |_| Ok(()), copy)?;
             patch.rewind().at("read", "the patch")?;
         }
         Ok(patch)
@@ -102,27 +126,52 @@ impl Work {
     ) -> Result<(tempfile::TempDir, Git)> {
         let scratch = self.place.scratch()?;
         let dir = scratch.path();
-        let sha256 = self.setup.origins.first().is_some_and(|origin| origin.seed.sha256);
-        let format = if sha256 { "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n" } else { "" };
-        let made = ["objects", "refs"].iter().try_for_each(|folder| fs::create_dir(dir.join(folder)));
+        let sha256 = self
+            .setup
+            .origins
+            .first()
+            .is_some_and(|origin| origin.seed.sha256);
+        let format = if sha256 {
+            "\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n"
+        } else {
+            ""
+        };
+        let made = ["objects", "refs"]
+            .iter()
+            .try_for_each(|folder| fs::create_dir(dir.join(folder)));
         made.and_then(|()| fs::write(dir.join("HEAD"), "ref: refs/heads/new\n"))
-            .and_then(|()| fs::write(dir.join("config"), format!("[core]\n\tbare = true\n\tfsync = none\n{format}")))
+            .and_then(|()| {
+                fs::write(
+                    dir.join("config"),
+                    format!("[core]\n\tbare = true\n\tfsync = none\n{format}"),
+                )
+            })
             .at("write in", dir)?;
         let git = Git::Own(dir.into());
-        git.command("-c fastimport.unpackLimit=0 -c pack.compression=0 fast-import --quiet --depth=0").feed_with(
-            |stream| {
-                for branch in ["old", "new"] {
-                    write!(stream, "commit refs/heads/{branch}\ncommitter o <o> 0 +0000\ndata 0\n")
-                        .at("write to", "git")?;
-                    for change in &changes {
-                        job.check()?;
-                        let side = if branch == "old" { change.from } else { change.to };
-                        side.map_or(Ok(()), |item| import_file(stream, change.path, item, source, limit))?;
-                    }
+        git.command(
+            "-c fastimport.unpackLimit=0 -c pack.compression=0 fast-import --quiet --depth=0",
+        )
+        .feed_with(|stream| {
+            for branch in ["old", "new"] {
+                write!(
+                    stream,
+                    "commit refs/heads/{branch}\ncommitter o <o> 0 +0000\ndata 0\n"
+                )
+                .at("write to", "git")?;
+                for change in &changes {
+                    job.check()?;
+                    let side = if branch == "old" {
+                        change.from
+                    } else {
+                        change.to
+                    };
+                    side.map_or(Ok(()), |item| {
+                        import_file(stream, change.path, item, source, limit)
+                    })?;
                 }
-                Ok(())
-            },
-        )?;
+            }
+            Ok(())
+        })?;
         Ok((scratch, git))
     }
 
@@ -140,23 +189,35 @@ impl Work {
 
 /// Whether one of the names that the user typed is the path, or a folder above it.
 pub(super) fn is_named(path: &[u8], names: &[String]) -> bool {
-    let is_called =
-        |path: &[u8], name: &str| name.as_bytes() == path || name.starts_with('"') && name == path::show(path);
+    let is_called = |path: &[u8], name: &str| {
+        name.as_bytes() == path || name.starts_with('"') && name == path::show(path)
+    };
     let mut names = names.iter().map(|name| name.trim_end_matches('/'));
-    names
-        .any(|name| name == "." || is_called(path, name) || path::ancestors(path).any(|folder| is_called(folder, name)))
+    names.any(|name| {
+        name == "."
+            || is_called(path, name)
+            || path::ancestors(path).any(|folder| is_called(folder, name))
+    })
 }
 
 /// Fails unless each name stands for one of the known paths, since an empty diff would pass for "no changes".
-pub(super) fn check_paths<'a>(names: &[String], known: impl Iterator<Item = &'a [u8]>) -> Result<()> {
-    let mut unknown: Vec<&String> = names.iter().filter(|name| name.trim_end_matches('/') != ".").collect();
+pub(super) fn check_paths<'a>(
+    names: &[String],
+    known: impl Iterator<Item = &'a [u8]>,
+) -> Result<()> {
+    let mut unknown: Vec<&String> = names
+        .iter()
+        .filter(|name| name.trim_end_matches('/') != ".")
+        .collect();
     for path in known {
         unknown.retain(|name| !is_named(path, std::slice::from_ref(*name)));
         if unknown.is_empty() {
             break;
         }
     }
-    unknown.first().map_or(Ok(()), |name| Err(Error::NoSuchPath(text::one_line(name, MAX_TYPED))))
+    unknown.first().map_or(Ok(()), |name| {
+        Err(Error::NoSuchPath(text::one_line(name, MAX_TYPED)))
+    })
 }
 
 fn import_file(
@@ -172,8 +233,15 @@ fn import_file(
         _ => "100644",
     };
     let stand_in = (item.content.size() > limit).then(|| format!("\0{}", tag(item.content.0)));
-    let size = stand_in.as_ref().map_or(item.content.size(), |text| text.len() as u64);
-    write!(stream, "M {mode} inline {}\ndata {size}\n", path::quote(path)).at("write to", "git")?;
+    let size = stand_in
+        .as_ref()
+        .map_or(item.content.size(), |text| text.len() as u64);
+    write!(
+        stream,
+        "M {mode} inline {}\ndata {size}\n",
+        path::quote(path)
+    )
+    .at("write to", "git")?;
     match stand_in {
         Some(text) => stream.write_all(text.as_bytes()).at("write to", "git"),
         None => item.content.copy(source, stream, "git"),
@@ -190,7 +258,11 @@ fn parse_files(output: &[u8]) -> Option<Vec<FileChange>> {
             b'R' => "renamed",
             _ => "modified",
         };
-        let old_path = if status == "renamed" { path::show(fields.next()?) } else { String::new() };
+        let old_path = if status == "renamed" {
+            path::show(fields.next()?)
+        } else {
+            String::new()
+        };
         files.push(FileChange {
             path: path::show(fields.next()?),
             status: status.into(),
@@ -199,10 +271,16 @@ fn parse_files(output: &[u8]) -> Option<Vec<FileChange>> {
         });
     }
     for file in &mut files {
-        let mut counts = fields.next()?.splitn_str(3, "\t").map(|count| count.to_str().ok()?.parse().ok());
+        let mut counts = fields
+            .next()?
+            .splitn_str(3, "\t")
+            .map(|count| count.to_str().ok()?.parse().ok());
         let (insertions, deletions) = (counts.next()?, counts.next()?);
-        (file.insertions, file.deletions, file.binary) =
-            (insertions.unwrap_or(0), deletions.unwrap_or(0), insertions.is_none());
+        (file.insertions, file.deletions, file.binary) = (
+            insertions.unwrap_or(0),
+            deletions.unwrap_or(0),
+            insertions.is_none(),
+        );
         if !file.old_path.is_empty() {
             fields.nth(1)?;
         }

@@ -17,7 +17,12 @@ pub enum Error {
         "{} {why}; say where the project is with `gateway-svc apply {session} --dir {now}`, or the same for `publish`",
         path.display()
     )]
-    ProjectMoved { path: PathBuf, why: &'static str, session: String, now: String },
+    ProjectMoved {
+        path: PathBuf,
+        why: &'static str,
+        session: String,
+        now: String,
+    },
     #[error("{} is not the session's project: {why}", path.display())]
     OtherProject { path: PathBuf, why: String },
     #[error("another apply, or another program, has kept {} locked for ten minutes; try again later", .0.display())]
@@ -33,7 +38,9 @@ pub enum Error {
     KeyInGit(PathBuf),
     #[error("{} is git metadata; pass a folder of a checkout with --dir", .0.display())]
     NoCheckout(PathBuf),
-    #[error("the workspace has {what}; leave some out with the profile's sync.exclude, or raise sync.{setting}")]
+    #[error(
+        "the workspace has {what}; leave some out with the profile's sync.exclude, or raise sync.{setting}"
+    )]
     Limit { what: String, setting: &'static str },
     #[error("the connection for the workspace broke: {0}")]
     Connection(String),
@@ -41,17 +48,23 @@ pub enum Error {
     Box(String),
     #[error("nothing was taken from the box, because it sent {0}")]
     Misbehaving(String),
-    #[error("files kept changing while they were being copied; try again when less is writing to the workspace")]
+    #[error(
+        "files kept changing while they were being copied; try again when less is writing to the workspace"
+    )]
     Busy,
     #[error("the session's workspace has been deleted")]
     Deleted,
     #[error("the session's stored workspace record is damaged")]
     Damaged(#[from] prost::DecodeError),
-    #[error("there is no checkpoint {0}; `gateway-svc checkpoint SESSION --list` shows those that are kept")]
+    #[error(
+        "there is no checkpoint {0}; `gateway-svc checkpoint SESSION --list` shows those that are kept"
+    )]
     NoCheckpoint(u64),
     #[error("the box and the anchor have not diverged, so there is nothing to resolve")]
     NotDiverged,
-    #[error("{0} is too large for a patch; use `gateway-svc apply`, or ask for the diff without binary content")]
+    #[error(
+        "{0} is too large for a patch; use `gateway-svc apply`, or ask for the diff without binary content"
+    )]
     TooLargeForPatch(String),
     #[error(
         "your repository no longer has the history that the session started from; fetch it, or use `gateway-svc apply`"
@@ -67,7 +80,9 @@ pub enum Error {
     PublishStopped,
     #[error("it gave no sign of life for {}, which is publish.timeout", humantime::format_duration(*.0))]
     Silent(Duration),
-    #[error("cannot {step}: {cause}; the work is safe on the Gateway, and `gateway-svc publish` can be run again")]
+    #[error(
+        "cannot {step}: {cause}; the work is safe on the Gateway, and `gateway-svc publish` can be run again"
+    )]
     Publish { step: String, cause: String },
     #[error(transparent)]
     Engine(#[from] outrigger_workspace::Error),

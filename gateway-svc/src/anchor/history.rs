@@ -42,7 +42,10 @@ impl Blob {
             b"120000" => Kind::Link,
             _ => return None,
         };
-        Some(Self { kind, id: id.to_str_lossy().into() })
+        Some(Self {
+            kind,
+            id: id.to_str_lossy().into(),
+        })
     }
 }
 
@@ -51,7 +54,10 @@ pub(super) fn files_of(git: &Git, commit: &str) -> Result<HashMap<Vec<u8>, Blob>
     if commit.is_empty() {
         return Ok(HashMap::new());
     }
-    let listed = git.command("ls-tree -r -z --full-tree").arg(commit).output()?;
+    let listed = git
+        .command("ls-tree -r -z --full-tree")
+        .arg(commit)
+        .output()?;
     let parse = |entry: &[u8]| {
         let (about, path) = entry.split_once_str("\t")?;
         let mut words = about.split_str(" ");
@@ -67,7 +73,9 @@ pub(super) fn between(git: &Git, tips: &[String], known: &[String]) -> Result<Ve
     }
     let wanted = outrigger_workspace::git::Repository::wanting(tips, known);
     let listed = git.command("rev-list --topo-order --stdin").feed(&wanted)?;
-    Ok(ByteSlice::lines(&listed[..]).map(|id| id.to_str_lossy().into()).collect())
+    Ok(ByteSlice::lines(&listed[..])
+        .map(|id| id.to_str_lossy().into())
+        .collect())
 }
 
 /// The first [`MAX_COMMITS`] of these commits, for people.
@@ -76,7 +84,11 @@ pub(super) fn describe(git: &Git, commits: &[String]) -> Result<Vec<Commit>> {
         return Ok(Vec::new());
     }
     let shown = &commits[..commits.len().min(MAX_COMMITS)];
-    log(git, &["--no-walk=unsorted".into(), "--stdin".into()], &one_per_line(shown))
+    log(
+        git,
+        &["--no-walk=unsorted".into(), "--stdin".into()],
+        &one_per_line(shown),
+    )
 }
 
 /// The newest [`MAX_COMMITS`] of a range, for people.
@@ -86,7 +98,9 @@ pub(super) fn describe_range(git: &Git, range: &[String]) -> Result<Vec<Commit>>
 
 fn log(git: &Git, selection: &[String], input: &[u8]) -> Result<Vec<Commit>> {
     let format = format!("--format=%H%x00%ct%x00%<({MAX_LINE},trunc)%an%x00%<({MAX_LINE},trunc)%s");
-    let log = git.command("log -z --no-show-signature --no-notes --encoding=UTF-8").arg(format);
+    let log = git
+        .command("log -z --no-show-signature --no-notes --encoding=UTF-8")
+        .arg(format);
     let printed = log.args(selection).arg("--").feed(input)?;
     let printed = printed.to_str_lossy();
     let fields: Vec<&str> = printed.split('\0').collect();
@@ -101,15 +115,23 @@ fn log(git: &Git, selection: &[String], input: &[u8]) -> Result<Vec<Commit>> {
 
 /// What each of the commits does, in their order. A merge touches only the paths that differ from all its parents.
 pub(super) fn touches(git: &Git, commits: &[String]) -> Result<Vec<Touch>> {
-    let list =
-        "diff-tree --stdin --root -r -c -z --raw --no-abbrev --no-commit-id --no-renames --ignore-submodules=none";
-    Ok(parse_touches(&git.command(list).feed(&one_per_line(commits))?))
+    let list = "diff-tree --stdin --root -r -c -z --raw --no-abbrev --no-commit-id --no-renames --ignore-submodules=none";
+    Ok(parse_touches(
+        &git.command(list).feed(&one_per_line(commits))?,
+    ))
 }
 
 /// The files that differ between two commits. The first may be empty, for an unborn branch.
 pub(super) fn touches_between(git: &Git, from: &str, to: &str) -> Result<Vec<Touch>> {
-    let from = if from.is_empty() { empty_tree(git)? } else { from.into() };
-    let listed = git.command("diff-tree -r -z --raw --no-renames --ignore-submodules").args([&from, to]).output()?;
+    let from = if from.is_empty() {
+        empty_tree(git)?
+    } else {
+        from.into()
+    };
+    let listed = git
+        .command("diff-tree -r -z --raw --no-renames --ignore-submodules")
+        .args([&from, to])
+        .output()?;
     Ok(parse_touches(&listed))
 }
 
@@ -139,9 +161,16 @@ fn parse_touches(listed: &[u8]) -> Vec<Touch> {
 }
 
 /// The size of each of the objects that the repository has.
-pub(super) fn sizes<'a>(git: &Git, ids: impl IntoIterator<Item = &'a String>) -> Result<HashMap<String, u64>> {
-    let check = git.command("cat-file --buffer").arg("--batch-check=%(objectname) %(objectsize)");
-    let listed = check.env("GIT_NO_LAZY_FETCH", "1").feed(&one_per_line(ids))?;
+pub(super) fn sizes<'a>(
+    git: &Git,
+    ids: impl IntoIterator<Item = &'a String>,
+) -> Result<HashMap<String, u64>> {
+    let check = git
+        .command("cat-file --buffer")
+        .arg("--batch-check=%(objectname) %(objectsize)");
+    let listed = check
+        .env("GIT_NO_LAZY_FETCH", "1")
+        .feed(&one_per_line(ids))?;
     let parse = |line: &[u8]| {
         let (id, size) = line.to_str().ok()?.split_once(' ')?;
         Some((id.to_owned(), size.parse().ok()?))
@@ -150,7 +179,11 @@ pub(super) fn sizes<'a>(git: &Git, ids: impl IntoIterator<Item = &'a String>) ->
 }
 
 /// Passes the position and the bytes of each blob to `each`, in order. The caller has bounded their sizes.
-pub(super) fn read_blobs(git: &Git, ids: &[&String], mut each: impl FnMut(usize, Vec<u8>)) -> Result<()> {
+pub(super) fn read_blobs(
+    git: &Git,
+    ids: &[&String],
+    mut each: impl FnMut(usize, Vec<u8>),
+) -> Result<()> {
     if ids.is_empty() {
         return Ok(());
     }
@@ -159,18 +192,26 @@ pub(super) fn read_blobs(git: &Git, ids: &[&String], mut each: impl FnMut(usize,
     let drain = |stdout| {
         let mut stream = BufReader::new(stdout);
         for position in 0..ids.len() {
-            each(position, read_blob(&mut stream).at("read a file from", "git")?);
+            each(
+                position,
+                read_blob(&mut stream).at("read a file from", "git")?,
+            );
         }
         Ok(())
     };
-    git.command("cat-file --buffer").arg("--batch=%(objectsize)").exchange(&|code| code == 0, feed, drain)?;
+    git.command("cat-file --buffer")
+        .arg("--batch=%(objectsize)")
+        .exchange(&|code| code == 0, feed, drain)?;
     Ok(())
 }
 
 fn read_blob(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
     let mut header = String::new();
     stream.read_line(&mut header)?;
-    let size: u64 = header.trim_end().parse().map_err(|_| io::Error::other(header.trim_end().to_owned()))?;
+    let size: u64 = header
+        .trim_end()
+        .parse()
+        .map_err(|_| io::Error::other(header.trim_end().to_owned()))?;
     let mut data = Vec::new();
     // A newline follows the bytes.
     stream.take(size + 1).read_to_end(&mut data)?;
@@ -179,5 +220,7 @@ fn read_blob(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
 }
 
 pub(super) fn one_per_line<'a>(ids: impl IntoIterator<Item = &'a String>) -> Vec<u8> {
-    ids.into_iter().flat_map(|id| id.bytes().chain(*b"\n")).collect()
+    ids.into_iter()
+        .flat_map(|id| id.bytes().chain(*b"\n"))
+        .collect()
 }

@@ -32,7 +32,14 @@ impl Job {
         work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (done, total, moved) = Default::default();
-        let job = Job { runtime: Handle::current(), stop: CancellationToken::new(), progress, done, total, moved };
+        let job = Job {
+            runtime: Handle::current(),
+            stop: CancellationToken::new(),
+            progress,
+            done,
+            total,
+            moved,
+        };
         let _stop = job.stop.clone().drop_guard();
         match tokio::task::spawn_blocking(move || work(&job)).await {
             Ok(result) => result,
@@ -43,7 +50,9 @@ impl Job {
 
     /// Waits for the box, unless the caller goes first.
     pub fn wait<T, E: Into<Error>>(&self, future: impl Future<Output = Result<T, E>>) -> Result<T> {
-        match self.finish(async { tokio::time::timeout(SILENCE, self.stop.run_until_cancelled(future)).await }) {
+        match self.finish(async {
+            tokio::time::timeout(SILENCE, self.stop.run_until_cancelled(future)).await
+        }) {
             Ok(Some(result)) => result.map_err(Into::into),
             Ok(None) => Err(Stopped.into()),
             Err(_) => Err(Error::Connection("the box stopped answering".into())),
@@ -72,10 +81,15 @@ impl Job {
 
     /// Counts bytes as done, and fails if the caller has gone.
     pub fn tick(&self, bytes: u64) -> outrigger_workspace::Result<()> {
-        let (before, total) = (self.done.fetch_add(bytes, Relaxed), self.total.load(Relaxed));
+        let (before, total) = (
+            self.done.fetch_add(bytes, Relaxed),
+            self.total.load(Relaxed),
+        );
         let done = (before + bytes).min(total);
-        if let Some(progress) =
-            self.progress.as_ref().filter(|_| before < total && (done == total || done / STEP > before / STEP))
+        if let Some(progress) = self
+            .progress
+            .as_ref()
+            .filter(|_| before < total && (done == total || done / STEP > before / STEP))
         {
             progress(done, total);
         }
@@ -83,6 +97,10 @@ impl Job {
     }
 
     pub fn check(&self) -> outrigger_workspace::Result<()> {
-        if self.stop.is_cancelled() { Err(Stopped) } else { Ok(()) }
+        if self.stop.is_cancelled() {
+            Err(Stopped)
+        } else {
+            Ok(())
+        }
     }
 }

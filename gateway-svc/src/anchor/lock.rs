@@ -54,7 +54,8 @@ impl Anchor {
         progress: Option<Progress>,
         operation: impl FnOnce(&mut Work, &Job) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run_locked(progress, |locked, job| operation(locked, job)).await
+        self.run_locked(progress, |locked, job| operation(locked, job))
+            .await
     }
 
     /// Runs an operation that may change the baseline.
@@ -78,7 +79,12 @@ impl Anchor {
         operation: impl FnOnce(&mut Locked, &Job) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let held = Some(self.slot.hold().await);
-        let locked = Locked { slot: self.slot.clone(), place: self.place.clone(), setup: self.setup.clone(), held };
+        let locked = Locked {
+            slot: self.slot.clone(),
+            place: self.place.clone(),
+            setup: self.setup.clone(),
+            held,
+        };
         Job::run(progress, move |job| {
             let mut locked = locked;
             locked.load(job)?;
@@ -93,7 +99,13 @@ impl Anchor {
 impl Slot {
     async fn hold(&self) -> Held {
         let work = self.work.clone().lock_owned().await;
-        Held { work, _permit: WORKING.acquire().await.expect("the semaphore is never closed") }
+        Held {
+            work,
+            _permit: WORKING
+                .acquire()
+                .await
+                .expect("the semaphore is never closed"),
+        }
     }
 }
 
@@ -125,13 +137,19 @@ impl Deref for Locked {
     type Target = Work;
 
     fn deref(&self) -> &Work {
-        self.held.as_ref().and_then(|held| held.work.as_ref()).expect("the work is loaded whenever the lock is taken")
+        self.held
+            .as_ref()
+            .and_then(|held| held.work.as_ref())
+            .expect("the work is loaded whenever the lock is taken")
     }
 }
 
 impl DerefMut for Locked {
     fn deref_mut(&mut self) -> &mut Work {
-        self.held.as_mut().and_then(|held| held.work.as_mut()).expect("the work is loaded whenever the lock is taken")
+        self.held
+            .as_mut()
+            .and_then(|held| held.work.as_mut())
+            .expect("the work is loaded whenever the lock is taken")
     }
 }
 
@@ -141,7 +159,8 @@ impl Drop for Locked {
         if std::thread::panicking() {
             // What is in memory may be half changed, so the next operation loads it again. That must not open the
             // content file a second time while a waiting transfer still appends to it.
-            held.work.take_if(|work| Arc::strong_count(&work.content) == 1);
+            held.work
+                .take_if(|work| Arc::strong_count(&work.content) == 1);
         } else if let Some(work) = held.work.as_mut() {
             work.rest();
         }
@@ -150,6 +169,11 @@ impl Drop for Locked {
 
 impl Source for UnlockedSource {
     fn read(&self, piece: &Piece) -> outrigger_workspace::Result<Option<Bytes>> {
-        self.0.work.blocking_lock().as_ref().ok_or(Stopped)?.read(piece)
+        self.0
+            .work
+            .blocking_lock()
+            .as_ref()
+            .ok_or(Stopped)?
+            .read(piece)
     }
 }

@@ -157,9 +157,21 @@ pub enum Side {
 }
 
 impl Anchors {
-    pub fn new(workspaces_dir: PathBuf, store: Store, publish: Publish, private: Vec<PathBuf>) -> Self {
+    pub fn new(
+        workspaces_dir: PathBuf,
+        store: Store,
+        publish: Publish,
+        private: Vec<PathBuf>,
+    ) -> Self {
         let (slots, publishing) = Default::default();
-        Self { folder: workspaces_dir, store, publish, private: private.into(), slots, publishing }
+        Self {
+            folder: workspaces_dir,
+            store,
+            publish,
+            private: private.into(),
+            slots,
+            publishing,
+        }
     }
 
     /// Copies the surveyed folder. A repeat gives the anchor if it was finished, and otherwise starts again.
@@ -170,7 +182,11 @@ impl Anchors {
         survey: Survey,
         progress: Progress,
     ) -> Result<Arc<Anchor>> {
-        let (place, slot, name) = (self.place(session), self.slots.get(session), name.to_owned());
+        let (place, slot, name) = (
+            self.place(session),
+            self.slots.get(session),
+            name.to_owned(),
+        );
         let mut work = slot.work.clone().lock_owned().await;
         let (own, private) = (place.clone(), self.private.clone());
         let create = move |job: &Job| Work::create(&mut work, own, &name, survey, &private, job);
@@ -178,12 +194,23 @@ impl Anchors {
     }
 
     /// Starts a child's anchor from the parent's present files.
-    pub async fn fork(&self, parent: &Anchor, session: SessionId, name: &str) -> Result<Arc<Anchor>> {
-        let (place, slot, name) = (self.place(session), self.slots.get(session), name.to_owned());
+    pub async fn fork(
+        &self,
+        parent: &Anchor,
+        session: SessionId,
+        name: &str,
+    ) -> Result<Arc<Anchor>> {
+        let (place, slot, name) = (
+            self.place(session),
+            self.slots.get(session),
+            name.to_owned(),
+        );
         let mut work = slot.work.clone().lock_owned().await;
         let own = place.clone();
         let setup = parent
-            .run(None, move |parent, job| Work::create(&mut work, own, &name, parent.survey()?, &[], job))
+            .run(None, move |parent, job| {
+                Work::create(&mut work, own, &name, parent.survey()?, &[], job)
+            })
             .await?;
         Ok(self.anchor(place, setup, slot))
     }
@@ -191,7 +218,9 @@ impl Anchors {
     /// The anchor, with any interrupted adoption finished, or `None` if it was never created to its end.
     pub async fn open(&self, session: SessionId) -> Result<Option<Arc<Anchor>>> {
         let place = self.place(session);
-        let Some((setup, ledger)) = place.read().await? else { return Ok(None) };
+        let Some((setup, ledger)) = place.read().await? else {
+            return Ok(None);
+        };
         let anchor = self.anchor(place, Arc::new(setup), self.slots.get(session));
         if ledger.needs_finishing() {
             anchor.run(None, |_, _| Ok(())).await?;
@@ -201,7 +230,10 @@ impl Anchors {
 
     /// Removes the rows and the files. The branch in the user's repository stays.
     pub async fn delete(&self, session: SessionId) -> Result<()> {
-        let (place, mut work) = (self.place(session), self.slots.get(session).work.clone().lock_owned().await);
+        let (place, mut work) = (
+            self.place(session),
+            self.slots.get(session).work.clone().lock_owned().await,
+        );
         Job::run(None, move |job| {
             *work = None;
             job.finish(place.store.delete_workspace(session))?;
@@ -211,23 +243,36 @@ impl Anchors {
     }
 
     fn place(&self, session: SessionId) -> Arc<Place> {
-        Arc::new(Place::new(&self.folder, session, self.store.clone(), self.publish.clone()))
+        Arc::new(Place::new(
+            &self.folder,
+            session,
+            self.store.clone(),
+            self.publish.clone(),
+        ))
     }
 
     fn anchor(&self, place: Arc<Place>, setup: Arc<Setup>, slot: Arc<Slot>) -> Arc<Anchor> {
-        Arc::new(Anchor { publishing: self.publishing.get(place.session), place, setup, slot })
+        Arc::new(Anchor {
+            publishing: self.publishing.get(place.session),
+            place,
+            setup,
+            slot,
+        })
     }
 }
 
 impl<T: Default> PerSession<T> {
     fn get(&self, session: SessionId) -> Arc<T> {
         let mut values = self.0.lock();
-        values.get(&session).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let value = Arc::default();
-            values.retain(|_, value| value.strong_count() > 0);
-            values.insert(session, Arc::downgrade(&value));
-            value
-        })
+        values
+            .get(&session)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let value = Arc::default();
+                values.retain(|_, value| value.strong_count() > 0);
+                values.insert(session, Arc::downgrade(&value));
+                value
+            })
     }
 }
 
@@ -246,15 +291,31 @@ impl Anchor {
     }
 
     /// Makes a box equal to the anchor.
-    pub async fn send(&self, remote: &Remote, theirs: BoxChanges, progress: Progress) -> Result<Sent> {
+    pub async fn send(
+        &self,
+        remote: &Remote,
+        theirs: BoxChanges,
+        progress: Progress,
+    ) -> Result<Sent> {
         let remote = remote.clone();
-        self.change(Some(progress), move |work, job| work.send(&remote, theirs, job)).await
+        self.change(Some(progress), move |work, job| {
+            work.send(&remote, theirs, job)
+        })
+        .await
     }
 
     /// Fills the destination of a move while another box still owns the work.
-    pub async fn send_ahead(&self, remote: &Remote, theirs: BoxChanges, progress: Progress) -> Result<Sent> {
+    pub async fn send_ahead(
+        &self,
+        remote: &Remote,
+        theirs: BoxChanges,
+        progress: Progress,
+    ) -> Result<Sent> {
         let remote = remote.clone();
-        self.change(Some(progress), move |work, job| work.send_ahead(&remote, theirs, job)).await
+        self.change(Some(progress), move |work, job| {
+            work.send_ahead(&remote, theirs, job)
+        })
+        .await
     }
 
     /// The stash entries and other branches that the session branch lacks, each as a commit id and its subject.
@@ -263,34 +324,51 @@ impl Anchor {
     }
 
     /// Stores a checkpoint of the box, and adopts it unless the two sides have diverged.
-    pub async fn collect(&self, remote: &Remote, stamp: Stamp, progress: Progress) -> Result<Collected> {
+    pub async fn collect(
+        &self,
+        remote: &Remote,
+        stamp: Stamp,
+        progress: Progress,
+    ) -> Result<Collected> {
         let remote = remote.clone();
-        self.change(Some(progress), move |work, job| work.collect(&remote, stamp, job)).await
+        self.change(Some(progress), move |work, job| {
+            work.collect(&remote, stamp, job)
+        })
+        .await
     }
 
     /// Stores a checkpoint of the anchor as it stands.
     pub async fn checkpoint(&self, stamp: Stamp) -> Result<Collected> {
-        self.change(None, move |work, job| work.checkpoint(stamp, job)).await
+        self.change(None, move |work, job| work.checkpoint(stamp, job))
+            .await
     }
 
     pub async fn changes(&self) -> Result<control::Changes> {
         self.run(None, |work, job| work.changes(job)).await
     }
 
-    pub async fn diff(&self, request: &control::DiffRequest) -> Result<BoxStream<'static, Result<Bytes>>> {
+    pub async fn diff(
+        &self,
+        request: &control::DiffRequest,
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let request = request.clone();
         let patch = if request.published {
             self.published_patch(request).await?
         } else {
-            self.run(None, move |work, job| work.diff(&request, job)).await?
+            self.run(None, move |work, job| work.diff(&request, job))
+                .await?
         };
         let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(patch), 64 << 10);
-        Ok(chunks.map(|chunk| chunk.at("read", "the patch")).err_into().boxed())
+        Ok(chunks
+            .map(|chunk| chunk.at("read", "the patch"))
+            .err_into()
+            .boxed())
     }
 
     pub async fn apply(&self, request: &control::ApplyRequest) -> Result<control::ApplyResponse> {
         let request = request.clone();
-        self.run(None, move |work, job| work.apply(&request, job)).await
+        self.run(None, move |work, job| work.apply(&request, job))
+            .await
     }
 
     /// Whether the user's project is no longer where it was.
@@ -306,23 +384,33 @@ impl Anchor {
 
     /// Newest first.
     pub async fn checkpoints(&self) -> Result<Vec<control::Checkpoint>> {
-        Ok(self.place.checkpoints().await?.iter().map(record::Checkpoint::view).collect())
+        Ok(self
+            .place
+            .checkpoints()
+            .await?
+            .iter()
+            .map(record::Checkpoint::view)
+            .collect())
     }
 
     /// Returns the anchor to a checkpoint. No box is adopted from again until it has been sent the result.
     pub async fn restore(&self, checkpoint: u64, stamp: Stamp) -> Result<control::Checkpoint> {
-        self.change(None, move |work, job| work.restore(checkpoint, stamp, job)).await
+        self.change(None, move |work, job| work.restore(checkpoint, stamp, job))
+            .await
     }
 
     /// Ends a divergence, likewise.
     pub async fn resolve(&self, take: Side, stamp: Stamp) -> Result<control::ResolveResponse> {
-        self.change(None, move |work, job| work.resolve(take, stamp, job)).await
+        self.change(None, move |work, job| work.resolve(take, stamp, job))
+            .await
     }
 
     /// Makes a child's work reachable here, and says in words how to take it in.
     pub async fn import_child(&self, child: &Anchor) -> Result<String> {
         let (place, setup) = (self.place.clone(), self.setup.clone());
-        child.run(None, move |child, job| child.hand_to(&place, &setup, job)).await
+        child
+            .run(None, move |child, job| child.hand_to(&place, &setup, job))
+            .await
     }
 
     /// Describes work that was never applied or published, if there is any.

@@ -45,10 +45,20 @@ pub(super) struct Project {
 impl FolderId {
     /// The id of a checkout's `.git`, which a new repository in the same folder replaces, or of a plain folder.
     pub fn of(root: &Path, is_checkout: bool) -> Option<Self> {
-        let marked = if is_checkout { root.join(".git") } else { root.to_owned() };
+        let marked = if is_checkout {
+            root.join(".git")
+        } else {
+            root.to_owned()
+        };
         let metadata = fs::metadata(marked).ok()?;
-        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        Some(Self { inode: metadata.ino(), born: born.map_or(0, |since| since.as_nanos() as u64) })
+        let born = metadata
+            .created()
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Some(Self {
+            inode: metadata.ino(),
+            born: born.map_or(0, |since| since.as_nanos() as u64),
+        })
     }
 }
 
@@ -69,7 +79,11 @@ impl Project {
 impl Work {
     /// The project where it was last known to be or, if `dir` is not empty, where the user says that it is now.
     pub fn project(&self, dir: &str) -> Result<Project> {
-        if dir.is_empty() { self.project_in_place() } else { self.moved_project(Path::new(dir)) }
+        if dir.is_empty() {
+            self.project_in_place()
+        } else {
+            self.moved_project(Path::new(dir))
+        }
     }
 
     /// Stores the project's new place, if the user has named one, and gives it the commits that it has missed.
@@ -77,14 +91,20 @@ impl Work {
         if project.moved_to.is_none() {
             return Ok(());
         }
-        let ledger = Ledger { moved_to: project.moved_to.clone(), ..self.ledger.clone() };
+        let ledger = Ledger {
+            moved_to: project.moved_to.clone(),
+            ..self.ledger.clone()
+        };
         self.commit("workspace.relocate", ledger, Update::default(), job)?;
         self.export(job)
     }
 
     /// Where the project was last known to be.
     pub fn location(&self) -> Location {
-        let original = || Location { root: self.setup.origin.clone(), id: self.setup.origin_id };
+        let original = || Location {
+            root: self.setup.origin.clone(),
+            id: self.setup.origin_id,
+        };
         self.ledger.moved_to.clone().unwrap_or_else(original)
     }
 
@@ -94,8 +114,13 @@ impl Work {
             return Ok(native(&self.setup.origins[number].common_dir).into());
         }
         let prefix = &self.repositories[number].rules.prefix;
-        let printed = project.git(prefix)?.command("rev-parse --git-common-dir").output()?;
-        Ok(project.folder(prefix).join(native(printed.strip_suffix(b"\n").unwrap_or(&printed))))
+        let printed = project
+            .git(prefix)?
+            .command("rev-parse --git-common-dir")
+            .output()?;
+        Ok(project
+            .folder(prefix)
+            .join(native(printed.strip_suffix(b"\n").unwrap_or(&printed))))
     }
 
     fn project_in_place(&self) -> Result<Project> {
@@ -105,38 +130,67 @@ impl Work {
         if let Some(root) = &root
             && self.has_id(root, &known)
         {
-            return Ok(Project { root: root.clone(), moved_to: None, is_untouched: self.ledger.moved_to.is_none() });
+            return Ok(Project {
+                root: root.clone(),
+                moved_to: None,
+                is_untouched: self.ledger.moved_to.is_none(),
+            });
         }
         let renamed = self.find_renamed(&known);
         let why = match root {
             None => "is gone, or cannot be read",
             Some(root) if renamed.is_none() && self.looks_the_same(&root, &known)? => {
-                return Ok(Project { root, moved_to: None, is_untouched: false });
+                return Ok(Project {
+                    root,
+                    moved_to: None,
+                    is_untouched: false,
+                });
             }
             Some(_) => "does not seem to be the project that the session started from",
         };
         let now = renamed.map_or_else(|| "PATH".into(), |path| path.display().to_string());
-        Err(Error::ProjectMoved { path: path.into(), why, session: self.setup.name.clone(), now })
+        Err(Error::ProjectMoved {
+            path: path.into(),
+            why,
+            session: self.setup.name.clone(),
+            now,
+        })
     }
 
     fn moved_project(&self, dir: &Path) -> Result<Project> {
         if dir.is_relative() {
-            return Err(Error::OtherProject { path: dir.into(), why: "the path is not absolute".into() });
+            return Err(Error::OtherProject {
+                path: dir.into(),
+                why: "the path is not absolute".into(),
+            });
         }
-        let mut root = readable(dir).map_err(|source| Error::Folder { path: dir.into(), source })?;
-        let refuse = |why: String| Error::OtherProject { path: dir.into(), why };
+        let mut root = readable(dir).map_err(|source| Error::Folder {
+            path: dir.into(),
+            source,
+        })?;
+        let refuse = |why: String| Error::OtherProject {
+            path: dir.into(),
+            why,
+        };
         if self.is_checkout() {
-            root = checkout::top_of(&root)?.ok_or_else(|| refuse("it is not in a git checkout".into()))?;
+            root = checkout::top_of(&root)?
+                .ok_or_else(|| refuse("it is not in a git checkout".into()))?;
         }
         let known = self.location();
         if !self.has_id(&root, &known) {
             // What was applied is recorded for one folder only.
             let old = native(&known.root);
             if self.has_id(old, &known) {
-                return Err(refuse(format!("that is still at {}, and has not moved", old.display())));
+                return Err(refuse(format!(
+                    "that is still at {}, and has not moved",
+                    old.display()
+                )));
             }
             let is_plausible = match self.setup.base.head() {
-                Some(start) => has_commit(&root, start) || self.has_most_files(&root, |then, now| then == now)?,
+                Some(start) => {
+                    has_commit(&root, start)
+                        || self.has_most_files(&root, |then, now| then == now)?
+                }
                 None => self.has_most_files(&root, |_, _| true)?,
             };
             if !is_plausible {
@@ -144,8 +198,15 @@ impl Work {
             }
         }
         let id = FolderId::of(&root, self.is_checkout());
-        let moved_to = Location { root: path::bytes(&root).to_vec().into(), id };
-        Ok(Project { root, moved_to: Some(moved_to), is_untouched: false })
+        let moved_to = Location {
+            root: path::bytes(&root).to_vec().into(),
+            id,
+        };
+        Ok(Project {
+            root,
+            moved_to: Some(moved_to),
+            is_untouched: false,
+        })
     }
 
     fn is_checkout(&self) -> bool {
@@ -158,8 +219,13 @@ impl Work {
 
     /// The project's new path, if it was only renamed.
     fn find_renamed(&self, known: &Location) -> Option<PathBuf> {
-        let neighbours = fs::read_dir(native(&known.root).parent()?).ok()?.flatten().take(MAX_NEIGHBOURS);
-        neighbours.map(|entry| entry.path()).find(|path| self.has_id(path, known))
+        let neighbours = fs::read_dir(native(&known.root).parent()?)
+            .ok()?
+            .flatten()
+            .take(MAX_NEIGHBOURS);
+        neighbours
+            .map(|entry| entry.path())
+            .find(|path| self.has_id(path, known))
     }
 
     fn looks_the_same(&self, root: &Path, known: &Location) -> Result<bool> {
@@ -169,8 +235,14 @@ impl Work {
         match self.setup.base.head() {
             Some(start) => Ok(has_commit(root, start)),
             // The session began with no file, so only the id could tell, and it has changed.
-            None if known.id.is_some() && sample(&self.manifest(&self.ledger.applied)?).is_empty() => Ok(false),
-            None if known.id.is_none() && self.is_older_than_session(root) => self.has_most_files(root, |_, _| true),
+            None if known.id.is_some()
+                && sample(&self.manifest(&self.ledger.applied)?).is_empty() =>
+            {
+                Ok(false)
+            }
+            None if known.id.is_none() && self.is_older_than_session(root) => {
+                self.has_most_files(root, |_, _| true)
+            }
             None => self.has_most_files(root, |then, now| then == now),
         }
     }
@@ -178,7 +250,9 @@ impl Work {
     fn is_older_than_session(&self, root: &Path) -> bool {
         let project = FolderId::of(root, self.is_checkout());
         let session = FolderId::of(&self.place.folder, false);
-        project.zip(session).is_some_and(|(project, session)| project.born != 0 && project.born <= session.born)
+        project
+            .zip(session)
+            .is_some_and(|(project, session)| project.born != 0 && project.born <= session.born)
     }
 
     /// Whether the folder has most of the files that the project had at the start, or after the last apply.
@@ -187,8 +261,12 @@ impl Work {
         let files = sample(&applied);
         let root = Root::open(root)?;
         let mut listing = Listing::of(&root, files.iter().map(|(path, _)| *path))?;
-        let found = listing.scan(&root, &Snapshot::default(), None, UNWATCHED)?.manifest;
-        let same = files.iter().filter(|(path, then)| found.get(path).is_some_and(|now| matches(*then, now)));
+        let found = listing
+            .scan(&root, &Snapshot::default(), None, UNWATCHED)?
+            .manifest;
+        let same = files
+            .iter()
+            .filter(|(path, then)| found.get(path).is_some_and(|now| matches(*then, now)));
         Ok(files.is_empty() || same.count() * 2 > files.len())
     }
 }
@@ -206,7 +284,10 @@ fn has_commit(root: &Path, commit: &str) -> bool {
 /// Some files from all over a manifest.
 fn sample(manifest: &Manifest) -> Vec<(&[u8], Item<'_>)> {
     let is_small_file = |item: &Item<'_>| item.kind.is_file() && item.content.size() <= MAX_TEXT;
-    let files: Vec<_> = manifest.items().filter(|(_, item)| is_small_file(item)).collect();
+    let files: Vec<_> = manifest
+        .items()
+        .filter(|(_, item)| is_small_file(item))
+        .collect();
     let step = files.len().div_ceil(SAMPLE).max(1);
     files.into_iter().step_by(step).collect()
 }

@@ -251,13 +251,18 @@ pub struct Published {
 
 impl Setup {
     pub fn branch(&self) -> Option<&str> {
-        self.origins.first().map(|origin| origin.seed.branch.as_str())
+        self.origins
+            .first()
+            .map(|origin| origin.seed.branch.as_str())
     }
 }
 
 impl State {
     pub fn head(&self) -> Option<&str> {
-        self.repositories.first().map(|repository| repository.head.as_str()).filter(|head| !head.is_empty())
+        self.repositories
+            .first()
+            .map(|repository| repository.head.as_str())
+            .filter(|head| !head.is_empty())
     }
 }
 
@@ -292,7 +297,12 @@ impl Ledger {
 
     /// Whether the user has these files: they are the start, or were applied or published.
     pub fn is_kept(&self, manifest: &Bytes, setup: &Setup) -> bool {
-        [Some(&setup.base.manifest), Some(&self.applied), self.published.manifest.as_ref()].contains(&Some(manifest))
+        [
+            Some(&setup.base.manifest),
+            Some(&self.applied),
+            self.published.manifest.as_ref(),
+        ]
+        .contains(&Some(manifest))
     }
 
     pub fn has_unfinished_apply(&self) -> bool {
@@ -301,9 +311,18 @@ impl Ledger {
 
     /// The manifests whose content a later apply or undo needs.
     pub fn apply_manifests(&self) -> impl Iterator<Item = &Bytes> {
-        let steps = self.unfinished.iter().chain(self.applies.iter().map(|applied| &applied.step));
-        let ancestors = self.applies.iter().map(|applied| &applied.applied_before).chain([&self.applied]);
-        steps.flat_map(|step| [&step.before, &step.after]).chain(ancestors)
+        let steps = self
+            .unfinished
+            .iter()
+            .chain(self.applies.iter().map(|applied| &applied.step));
+        let ancestors = self
+            .applies
+            .iter()
+            .map(|applied| &applied.applied_before)
+            .chain([&self.applied]);
+        steps
+            .flat_map(|step| [&step.before, &step.after])
+            .chain(ancestors)
     }
 
     pub fn unkept_work(&self, setup: &Setup) -> Option<&'static str> {
@@ -312,7 +331,8 @@ impl Ledger {
         } else if !self.unfinished.is_empty() {
             Some("an apply or undo that was interrupted, which `apply` or `apply --undo` finishes")
         } else {
-            (!self.is_kept(&self.baseline.manifest, setup)).then_some("changes that were never applied or published")
+            (!self.is_kept(&self.baseline.manifest, setup))
+                .then_some("changes that were never applied or published")
         }
     }
 }

@@ -38,7 +38,11 @@ impl Remote {
     }
 
     /// Starts a scan of the box, which goes on while the caller does something else.
-    pub(super) fn scan(&self, request: ScanRequest, job: &Job) -> impl FnOnce(&Job) -> Result<ScanResponse> + use<> {
+    pub(super) fn scan(
+        &self,
+        request: ScanRequest,
+        job: &Job,
+    ) -> impl FnOnce(&Job) -> Result<ScanResponse> + use<> {
         let mut client = self.0.clone();
         failpoint!("workspace.scan.before");
         job.moved.fetch_add(request.encoded_len() as u64, Relaxed);
@@ -59,26 +63,36 @@ impl Remote {
         ship: impl FnOnce(&(dyn Fn(Frame) -> outrigger_workspace::Result<()> + Sync)) -> Result<()>,
     ) -> Result<()> {
         let (mut client, (sender, frames)) = (self.0.clone(), mpsc::channel(QUEUED_FRAMES));
-        let parts = tokio_stream::once(Part::Plan(plan)).chain(ReceiverStream::new(frames).map(Part::Frame));
+        let parts = tokio_stream::once(Part::Plan(plan))
+            .chain(ReceiverStream::new(frames).map(Part::Frame));
         failpoint!("workspace.write.before");
         let ended = tokio_util::sync::CancellationToken::new();
         let guard = ended.clone().drop_guard();
         let reply = job.start(async move {
             let _guard = guard;
-            Ok(client.write(parts.map(|part| WriteRequest { part: Some(part) })).await?)
+            Ok(client
+                .write(parts.map(|part| WriteRequest { part: Some(part) }))
+                .await?)
         });
         let shipped = ship(&frame::tightening(|frame| {
             let size = Content(&frame.pieces).size();
             job.moved.fetch_add(frame.encoded_len() as u64, Relaxed);
-            let sent =
-                async { ended.run_until_cancelled(sender.send(frame)).await.and_then(Result::ok).ok_or(Stopped) };
+            let sent = async {
+                ended
+                    .run_until_cancelled(sender.send(frame))
+                    .await
+                    .and_then(Result::ok)
+                    .ok_or(Stopped)
+            };
             job.wait(sent).or(Err(Stopped))?;
             job.tick(size)
         }));
         drop(sender);
         match (shipped, job.wait(reply)) {
             // Sending stops when the call fails, and then the call's error is the cause.
-            (Ok(()) | Err(Error::Engine(Stopped)), Err(error)) | (Err(error), _) => return Err(error),
+            (Ok(()) | Err(Error::Engine(Stopped)), Err(error)) | (Err(error), _) => {
+                return Err(error);
+            }
             (Ok(()), Ok(_)) => {}
         }
         failpoint!("workspace.write.after");
@@ -97,15 +111,20 @@ impl Remote {
         let (mut client, asked) = (self.0.clone(), wanted.iter().collect::<HashSet<_>>());
         failpoint!("workspace.fetch.before");
         job.moved.fetch_add(pieces.len() as u64, Relaxed);
-        let mut frames = job.wait(client.fetch(FetchRequest { pieces }))?.into_inner();
+        let mut frames = job
+            .wait(client.fetch(FetchRequest { pieces }))?
+            .into_inner();
         while let Some(frame) = job.wait(frames.message())? {
             let size = Content(&frame.pieces).size();
-            let is_asked = Content(&frame.pieces).pieces().all(|piece| asked.contains(&piece));
+            let is_asked = Content(&frame.pieces)
+                .pieces()
+                .all(|piece| asked.contains(&piece));
             allowed = allowed
                 .checked_sub(weigh(&frame.pieces))
                 .filter(|_| is_asked)
                 .ok_or(misbehaving("content that was not asked for"))?;
-            frame::verify(&frame).map_err(|_| misbehaving("content that does not match its hashes"))?;
+            frame::verify(&frame)
+                .map_err(|_| misbehaving("content that does not match its hashes"))?;
             job.moved.fetch_add(frame.encoded_len() as u64, Relaxed);
             content.append(frame)?;
             job.tick(size)?;
@@ -120,7 +139,12 @@ impl Remote {
 }
 
 impl Locked {
-    pub fn scan(&mut self, remote: &Remote, request: ScanRequest, job: &Job) -> Result<ScanResponse> {
+    pub fn scan(
+        &mut self,
+        remote: &Remote,
+        request: ScanRequest,
+        job: &Job,
+    ) -> Result<ScanResponse> {
         self.while_unlocked(job, || remote.scan(request, job)(job))
     }
 
@@ -134,9 +158,16 @@ impl Locked {
     ) -> Result<Manifest> {
         let Rules { max_files, .. } = self.setup.rules;
         let too_many = || misbehaving("a list of files that is far over sync.max_files");
-        let (manifest_content, indexes) = (Content(manifest), indexes.map(Content).collect::<Vec<_>>());
-        let sizes = [manifest_content.size(), indexes.iter().map(|index| index.size()).sum()];
-        if sizes.iter().any(|&size| size > (max_files * TABLE_BYTES_PER_FILE).max(MIN_TABLE_BYTES)) {
+        let (manifest_content, indexes) =
+            (Content(manifest), indexes.map(Content).collect::<Vec<_>>());
+        let sizes = [
+            manifest_content.size(),
+            indexes.iter().map(|index| index.size()).sum(),
+        ];
+        if sizes
+            .iter()
+            .any(|&size| size > (max_files * TABLE_BYTES_PER_FILE).max(MIN_TABLE_BYTES))
+        {
             return Err(too_many());
         }
         let tables = || indexes.iter().chain([&manifest_content]);
@@ -145,7 +176,9 @@ impl Locked {
         }
         self.check_room(sizes.iter().sum())?;
         let content = self.content.clone();
-        let wanted = frame::lacking(tables().flat_map(|table| table.pieces()), |piece| content.has(piece));
+        let wanted = frame::lacking(tables().flat_map(|table| table.pieces()), |piece| {
+            content.has(piece)
+        });
         if !wanted.is_empty() {
             self.while_unlocked(job, || remote.fetch(&content, &wanted, job))?;
         }
@@ -153,7 +186,9 @@ impl Locked {
             Err(Error::Engine(outrigger_workspace::Error::Malformed(_))) => {
                 Err(misbehaving("a malformed list of files"))
             }
-            Ok(manifest) if manifest.table().len() as u64 > max_files * ROWS_PER_FILE => Err(too_many()),
+            Ok(manifest) if manifest.table().len() as u64 > max_files * ROWS_PER_FILE => {
+                Err(too_many())
+            }
             other => other,
         }
     }
@@ -168,5 +203,7 @@ pub(super) fn until_steady<T>(mut attempt: impl FnMut(bool) -> Result<T>) -> Res
     /// From the second attempt on, a box copies changing files aside, so more are needed only if new ones keep changing.
     const ATTEMPTS: usize = 6;
     let mut results = (0..ATTEMPTS).map(|number| attempt(number > 0));
-    results.find(|result| !result.as_ref().is_err_and(Error::is_stale)).unwrap_or(Err(Error::Busy))
+    results
+        .find(|result| !result.as_ref().is_err_and(Error::is_stale))
+        .unwrap_or(Err(Error::Busy))
 }

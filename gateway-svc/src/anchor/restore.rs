@@ -32,14 +32,24 @@ impl Divergence {
         if let Some(id) = self.anchor_checkpoint {
             sides += &format!(", and the anchor's is checkpoint {id}");
         }
-        format!("{}. {sides}; choose with `gateway-svc resolve {session} --take box|anchor`", self.reason)
+        format!(
+            "{}. {sides}; choose with `gateway-svc resolve {session} --take box|anchor`",
+            self.reason
+        )
     }
 }
 
 impl Work {
     pub fn restore(&mut self, id: u64, stamp: Stamp, job: &Job) -> Result<control::Checkpoint> {
         let state = self.stored(id, job)?;
-        let now = self.checkpoint_anchor(Stamp { reason: Reason::BeforeRestore, keep: usize::MAX, ..stamp }, job)?;
+        let now = self.checkpoint_anchor(
+            Stamp {
+                reason: Reason::BeforeRestore,
+                keep: usize::MAX,
+                ..stamp
+            },
+            job,
+        )?;
         let before = self.ledger.latest.id;
         let mut ledger = self.ledger.clone();
         let mut update = Update::default();
@@ -47,20 +57,37 @@ impl Work {
         if let Some(diverged) = &mut ledger.diverged {
             let anchor_side = diverged.anchor_checkpoint.unwrap_or(before);
             let returns_to_anchor_side = self.stored(anchor_side, job)? == state;
-            diverged.anchor_checkpoint = if returns_to_anchor_side { None } else { Some(anchor_side) };
+            diverged.anchor_checkpoint = if returns_to_anchor_side {
+                None
+            } else {
+                Some(anchor_side)
+            };
             diverged.overtaken = true;
             update.pin.extend([diverged.checkpoint, anchor_side]);
         }
         // However few checkpoints are kept, the one from just before stays.
-        let stamp = Stamp { reason: Reason::Restore, keep: stamp.keep.max(2), ..stamp };
+        let stamp = Stamp {
+            reason: Reason::Restore,
+            keep: stamp.keep.max(2),
+            ..stamp
+        };
         let target = self.restorable(&state, &now)?;
         self.go_to(&target, stamp, ledger, update, job)?;
         Ok(self.ledger.latest.view())
     }
 
-    pub fn resolve(&mut self, take: Side, stamp: Stamp, job: &Job) -> Result<control::ResolveResponse> {
+    pub fn resolve(
+        &mut self,
+        take: Side,
+        stamp: Stamp,
+        job: &Job,
+    ) -> Result<control::ResolveResponse> {
         let diverged = self.ledger.diverged.clone().ok_or(Error::NotDiverged)?;
-        let reason = if diverged.anchor_checkpoint.is_some() { Reason::BeforeEdit } else { Reason::AnchorSide };
+        let reason = if diverged.anchor_checkpoint.is_some() {
+            Reason::BeforeEdit
+        } else {
+            Reason::AnchorSide
+        };
         let now = self.checkpoint_anchor(Stamp { reason, ..stamp }, job)?;
         let present = self.ledger.latest.id;
         let anchor_side = diverged.anchor_checkpoint.unwrap_or(present);
@@ -69,20 +96,41 @@ impl Work {
             Side::Anchor => (anchor_side, diverged.checkpoint, "box"),
         };
         let state = self.stored(taken, job)?;
-        let restore = format!("gateway-svc checkpoint {} --restore {other}", self.setup.name);
-        let mut kept = format!("The {whose}'s side is kept as checkpoint {other}; `{restore}` brings it back");
-        let mut update = Update { pin: vec![other], ..Update::default() };
+        let restore = format!(
+            "gateway-svc checkpoint {} --restore {other}",
+            self.setup.name
+        );
+        let mut kept =
+            format!("The {whose}'s side is kept as checkpoint {other}; `{restore}` brings it back");
+        let mut update = Update {
+            pin: vec![other],
+            ..Update::default()
+        };
         let is_on_a_side = now.state() == state || now.state() == self.stored(other, job)?;
         if !is_on_a_side {
-            kept += &format!(". What the workspace has held since the restore is kept as checkpoint {present}");
+            kept += &format!(
+                ". What the workspace has held since the restore is kept as checkpoint {present}"
+            );
             update.pin.push(present);
         }
-        let mut ledger = Ledger { diverged: None, ..self.ledger.clone() };
+        let mut ledger = Ledger {
+            diverged: None,
+            ..self.ledger.clone()
+        };
         for id in &update.pin {
             ledger.leave_behind(*id);
         }
         let target = self.restorable(&state, &now)?;
-        self.go_to(&target, Stamp { reason: Reason::Resolve, ..stamp }, ledger, update, job)?;
+        self.go_to(
+            &target,
+            Stamp {
+                reason: Reason::Resolve,
+                ..stamp
+            },
+            ledger,
+            update,
+            job,
+        )?;
         Ok(control::ResolveResponse { kept })
     }
 
@@ -93,12 +141,19 @@ impl Work {
     fn restorable(&mut self, state: &State, now: &Version) -> Result<Version> {
         let mut target = self.version(state)?;
         // Once a state is recorded its adoption must finish, so damaged content has to be found before that.
-        for piece in now.manifest.changes(&target.manifest).flat_map(|change| change.content().pieces()) {
+        for piece in now
+            .manifest
+            .changes(&target.manifest)
+            .flat_map(|change| change.content().pieces())
+        {
             self.read(&piece)?;
         }
         for (number, standing) in target.standings.iter_mut().enumerate() {
             let is_unchanged = standing.state() == now.standings[number].state();
-            if is_unchanged || self.has_commits(number, standing.commits())? && self.has_staged(number, standing)? {
+            if is_unchanged
+                || self.has_commits(number, standing.commits())?
+                    && self.has_staged(number, standing)?
+            {
                 continue;
             }
             *standing = now.standings[number].clone();
@@ -129,7 +184,12 @@ impl Work {
     }
 
     fn stored(&self, id: u64, job: &Job) -> Result<State> {
-        let found = job.finish(self.place.checkpoints())?.into_iter().find(|checkpoint| checkpoint.id == id);
-        found.map(|checkpoint| checkpoint.state).ok_or(Error::NoCheckpoint(id))
+        let found = job
+            .finish(self.place.checkpoints())?
+            .into_iter()
+            .find(|checkpoint| checkpoint.id == id);
+        found
+            .map(|checkpoint| checkpoint.state)
+            .ok_or(Error::NoCheckpoint(id))
     }
 }

@@ -24,7 +24,10 @@ pub(super) struct Reviewed {
 impl Version {
     /// The commit checked out, unless the branch is unborn or there is no repository.
     pub fn head_commit(&self) -> Option<&str> {
-        self.standings.first().map(|standing| standing.head.as_str()).filter(|head| !head.is_empty())
+        self.standings
+            .first()
+            .map(|standing| standing.head.as_str())
+            .filter(|head| !head.is_empty())
     }
 }
 
@@ -33,15 +36,27 @@ impl Work {
     pub fn reviewed(&self, checkpoint: u64, job: &Job) -> Result<Reviewed> {
         let latest = &self.ledger.latest;
         if latest.state == self.ledger.baseline && [0, latest.id].contains(&checkpoint) {
-            return Ok(Reviewed { checkpoint: latest.id, version: self.baseline.clone() });
+            return Ok(Reviewed {
+                checkpoint: latest.id,
+                version: self.baseline.clone(),
+            });
         }
         let kept = job.finish(self.place.checkpoints())?;
         if checkpoint == 0 {
             let adopted = kept.iter().find(|kept| kept.state == self.ledger.baseline);
-            return Ok(Reviewed { checkpoint: adopted.map_or(0, |kept| kept.id), version: self.baseline.clone() });
+            return Ok(Reviewed {
+                checkpoint: adopted.map_or(0, |kept| kept.id),
+                version: self.baseline.clone(),
+            });
         }
-        let named = kept.iter().find(|kept| kept.id == checkpoint).ok_or(Error::NoCheckpoint(checkpoint))?;
-        Ok(Reviewed { checkpoint, version: self.version(&named.state)? })
+        let named = kept
+            .iter()
+            .find(|kept| kept.id == checkpoint)
+            .ok_or(Error::NoCheckpoint(checkpoint))?;
+        Ok(Reviewed {
+            checkpoint,
+            version: self.version(&named.state)?,
+        })
     }
 
     /// The files that the session has changed, apart from our own.
@@ -50,7 +65,11 @@ impl Work {
     }
 
     pub fn work_done_in<'a>(&'a self, version: &'a Version) -> impl Iterator<Item = Change<'a>> {
-        let changes = self.base.manifest.changes(&version.manifest).filter_map(Change::of_files);
+        let changes = self
+            .base
+            .manifest
+            .changes(&version.manifest)
+            .filter_map(Change::of_files);
         changes.filter(|change| !path::within(change.path, child::FOLDER))
     }
 
@@ -65,7 +84,11 @@ impl Work {
         if base == Some(head) {
             return None;
         }
-        Some(std::iter::once(head.into()).chain(base.map(|base| format!("^{base}"))).collect())
+        Some(
+            std::iter::once(head.into())
+                .chain(base.map(|base| format!("^{base}")))
+                .collect(),
+        )
     }
 
     /// The session's changes to files that its head commit does not have.
@@ -76,9 +99,13 @@ impl Work {
     pub fn uncommitted_in<'a>(&'a self, version: &'a Version) -> Result<Vec<Change<'a>>> {
         let standing = &version.standings[0];
         let committed = history::files_of(&self.repositories[0].git, &standing.head)?;
-        let is_executable = |side: Option<Item<'_>>| side.is_some_and(|item| item.kind == Kind::Executable);
+        let is_executable =
+            |side: Option<Item<'_>>| side.is_some_and(|item| item.kind == Kind::Executable);
         let mut uncommitted = Vec::new();
-        for change in self.work_done_in(version).filter(|change| !self.is_in_submodule(change.path)) {
+        for change in self
+            .work_done_in(version)
+            .filter(|change| !self.is_in_submodule(change.path))
+        {
             let is_committed = match (change.to, committed.get(change.path)) {
                 (None, None) => true,
                 (None, Some(_)) | (Some(_), None) => false,
@@ -94,7 +121,10 @@ impl Work {
                 // Too large to read, so it counts as committed if the session has committed any new version.
                 (Some(_), Some(blob)) => {
                     let start = &self.base.standings[0].index;
-                    let staged_at_start = start.table().find(change.path).and_then(|row| start.file(row).1);
+                    let staged_at_start = start
+                        .table()
+                        .find(change.path)
+                        .and_then(|row| start.file(row).1);
                     staged_at_start.map(hex::encode).as_ref() != Some(&blob.id)
                 }
             };
@@ -120,6 +150,8 @@ impl Work {
     }
 
     pub fn is_in_submodule(&self, path: &[u8]) -> bool {
-        self.repositories[1..].iter().any(|own| path::within(path, &own.rules.prefix))
+        self.repositories[1..]
+            .iter()
+            .any(|own| path::within(path, &own.rules.prefix))
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{collections::HashSet, path::Path, sync::atomic::Ordering::Relaxed};
 
-use outrigger_protocol::workspace::{File, Plan, RepositoryReport, RepositoryUpdate, ScanRequest, ScanResponse};
+use outrigger_protocol::workspace::{
+    File, Plan, RepositoryReport, RepositoryUpdate, ScanRequest, ScanResponse,
+};
 use outrigger_workspace::{
     Content, Kind, Manifest, Piece, Source, frame,
     git::{Borrowed, Repository, lfs},
@@ -31,11 +33,18 @@ impl Locked {
         self.is_away = true;
         // The box scans its workspace while the anchor is scanned here.
         let reply = remote.scan(self.scan_request_for_writing(), job);
-        let Look { version, has_ignored, .. } = self.look_now(job)?;
+        let Look {
+            version,
+            has_ignored,
+            ..
+        } = self.look_now(job)?;
         self.accept_for_sending(&version, job)?;
         let report = self.while_unlocked(job, || reply(job))?;
         let sent = self.send_version(remote, &version, theirs, report, job)?;
-        Ok(Sent { left_ignored: has_ignored == Some(true), ..sent })
+        Ok(Sent {
+            left_ignored: has_ignored == Some(true),
+            ..sent
+        })
     }
 
     /// Sends the baseline, and leaves it as it is: another box still owns the work, and builds on it.
@@ -63,19 +72,32 @@ impl Locked {
             };
             let mut merged = None;
             if theirs == BoxChanges::KeepSetUp {
-                let on_box = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
+                let on_box =
+                    self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
                 merged = Some(self.with_set_up_output(version, &on_box)?);
             }
-            self.deliver(remote, merged.as_ref().unwrap_or(version), &lineage, &report, is_repeat, job)?;
+            self.deliver(
+                remote,
+                merged.as_ref().unwrap_or(version),
+                &lineage,
+                &report,
+                is_repeat,
+                job,
+            )?;
             Ok(report)
         })?;
         let mut ledger = self.ledger.clone();
         ledger.note_boot(&report.boot);
         self.commit("workspace.sent", ledger, Default::default(), job)?;
         if report.repositories.is_empty() && !self.repositories.is_empty() {
-            self.notices.push("The box has no git, so it gets the files without their history".into());
+            self.notices
+                .push("The box has no git, so it gets the files without their history".into());
         }
-        Ok(Sent { bytes: job.moved.load(Relaxed), left_ignored: false, notices: self.tell(job)? })
+        Ok(Sent {
+            bytes: job.moved.load(Relaxed),
+            left_ignored: false,
+            notices: self.tell(job)?,
+        })
     }
 
     /// Makes the box, which is as `report` says, equal to a version.
@@ -88,9 +110,17 @@ impl Locked {
         is_repeat: bool,
         job: &Job,
     ) -> Result<()> {
-        let mut luggage = Luggage { files: Located::default(), scratch: Vec::new() };
+        let mut luggage = Luggage {
+            files: Located::default(),
+            scratch: Vec::new(),
+        };
         let mut repositories = Vec::new();
-        for (number, theirs) in report.repositories.iter().enumerate().take(self.repositories.len()) {
+        for (number, theirs) in report
+            .repositories
+            .iter()
+            .enumerate()
+            .take(self.repositories.len())
+        {
             repositories.extend(self.update(number, version, theirs, &mut luggage)?);
         }
         let from = report.manifest.clone();
@@ -102,15 +132,27 @@ impl Locked {
         let wanted = self.wanted(version, &theirs, report, &repositories);
         if is_repeat {
             // Stored frames are sent unread, so a damaged one may be why the box lacked something. Reading finds it.
-            wanted.iter().try_for_each(|piece| self.content.read(piece).map(drop))?;
+            wanted
+                .iter()
+                .try_for_each(|piece| self.content.read(piece).map(drop))?;
         }
         job.expect(wanted.iter().map(|piece| piece.size() as u64).sum());
-        let plan = Plan { from, to, repositories, lineage: lineage.into() };
+        let plan = Plan {
+            from,
+            to,
+            repositories,
+            lineage: lineage.into(),
+        };
         let content = self.content.clone();
         let anchor = self.unlocked_source();
         self.while_unlocked(job, || {
             remote.write(plan, job, |emit| {
-                match frame::ship(&wanted, &content, &[&luggage.files as &dyn Source, &anchor], emit)? {
+                match frame::ship(
+                    &wanted,
+                    &content,
+                    &[&luggage.files as &dyn Source, &anchor],
+                    emit,
+                )? {
                     0 => Ok(()),
                     _ => Err(outrigger_workspace::Error::Missing.into()),
                 }
@@ -126,11 +168,17 @@ impl Work {
     }
 
     pub fn scan_request(&self) -> ScanRequest {
-        ScanRequest { rules: Some(self.setup.rules.clone()), ..ScanRequest::default() }
+        ScanRequest {
+            rules: Some(self.setup.rules.clone()),
+            ..ScanRequest::default()
+        }
     }
 
     pub fn scan_request_for_writing(&self) -> ScanRequest {
-        ScanRequest { writing: true, ..self.scan_request() }
+        ScanRequest {
+            writing: true,
+            ..self.scan_request()
+        }
     }
 
     /// The pieces that the box lacks, in the order in which it will use them.
@@ -141,17 +189,29 @@ impl Work {
         report: &ScanResponse,
         updates: &[RepositoryUpdate],
     ) -> Vec<Piece> {
-        let indexes = report.repositories.iter().filter_map(|own| Some(&own.state.as_ref()?.index));
-        let their_tables: HashSet<Piece> =
-            indexes.chain([&report.manifest]).flat_map(|table| Content(table).pieces()).collect();
-        let indexes = updates.iter().filter_map(|update| Some(&update.state.as_ref()?.index));
-        let tables = [version.manifest.content()].into_iter().chain(indexes).flat_map(|table| Content(table).pieces());
+        let indexes = report
+            .repositories
+            .iter()
+            .filter_map(|own| Some(&own.state.as_ref()?.index));
+        let their_tables: HashSet<Piece> = indexes
+            .chain([&report.manifest])
+            .flat_map(|table| Content(table).pieces())
+            .collect();
+        let indexes = updates
+            .iter()
+            .filter_map(|update| Some(&update.state.as_ref()?.index));
+        let tables = [version.manifest.content()]
+            .into_iter()
+            .chain(indexes)
+            .flat_map(|table| Content(table).pieces());
         let spare: HashSet<Piece> = Content(&report.spare).pieces().collect();
         let tables = tables.filter(|piece| !their_tables.contains(piece));
 
         let borrow = |update: &RepositoryUpdate| {
-            let (repository, standing) =
-                (&self.repositories[update.number as usize], &version.standings[update.number as usize]);
+            let (repository, standing) = (
+                &self.repositories[update.number as usize],
+                &version.standings[update.number as usize],
+            );
             Borrowed::new(
                 repository.git.clone(),
                 &repository.rules.prefix,
@@ -167,8 +227,10 @@ impl Work {
         let files = changes
             .flat_map(|change| change.content().pieces())
             .filter(|piece| !borrowed.iter().any(|own| own.has(piece)));
-        let git_files =
-            updates.iter().flat_map(|update| &update.files).flat_map(|file| Content(&file.content).pieces());
+        let git_files = updates
+            .iter()
+            .flat_map(|update| &update.files)
+            .flat_map(|file| Content(&file.content).pieces());
         let mut files: Vec<Piece> = git_files.chain(files).collect();
         let mut lacking: HashSet<Piece> = files.iter().copied().collect();
         theirs.pieces().for_each(|piece| _ = lacking.remove(&piece));
@@ -184,12 +246,19 @@ impl Work {
         theirs: &RepositoryReport,
         luggage: &mut Luggage,
     ) -> Result<Option<RepositoryUpdate>> {
-        let (repository, standing, seed) =
-            (&self.repositories[number], &version.standings[number], &self.setup.origins[number].seed);
+        let (repository, standing, seed) = (
+            &self.repositories[number],
+            &version.standings[number],
+            &self.setup.origins[number].seed,
+        );
         let reset = theirs.owner != seed.owner || theirs.state.is_none();
         let mut refs = standing.refs.clone();
         refs.retain(|own| own.name.starts_with(child::REFS));
-        refs.extend(self.aside(number, standing)?.into_iter().filter_map(Aside::into_ref));
+        refs.extend(
+            self.aside(number, standing)?
+                .into_iter()
+                .filter_map(Aside::into_ref),
+        );
         refs.retain(|own| reset || !theirs.tips.contains(&own.id));
         let has_pack = seed.pack.is_empty() || theirs.packs.contains(&seed.pack);
         if !reset && has_pack && refs.is_empty() && theirs.state == Some(standing.state()) {
@@ -207,27 +276,54 @@ impl Work {
                 .filter(|_| !reset)
                 .map(|state| &state.head)
                 .filter(|head| outrigger_workspace::git::is_id(head));
-            let known = [repository.having("commit", their_head)?, base.commits().cloned().collect()].concat();
+            let known = [
+                repository.having("commit", their_head)?,
+                base.commits().cloned().collect(),
+            ]
+            .concat();
             let staged = Repository::staged(&repository.git, standing)?;
-            let objects = standing.commits().chain(refs.iter().map(|own| &own.id)).chain(&staged);
+            let objects = standing
+                .commits()
+                .chain(refs.iter().map(|own| &own.id))
+                .chain(&staged);
             let scratch = self.place.scratch()?;
-            if let Some(name) = repository.pack(&Repository::wanting(objects, &known), scratch.path(), None)? {
+            if let Some(name) =
+                repository.pack(&Repository::wanting(objects, &known), scratch.path(), None)?
+            {
                 files.extend(luggage.pack(scratch.path(), &name)?);
             }
             luggage.scratch.push(scratch);
         }
-        let their_objects: HashSet<&str> =
-            theirs.lfs.iter().filter(|_| !reset).map(|object| object.name.as_str()).collect();
-        for id in lfs::objects(&repository.dir).iter().filter(|id| !their_objects.contains(id.as_str())) {
+        let their_objects: HashSet<&str> = theirs
+            .lfs
+            .iter()
+            .filter(|_| !reset)
+            .map(|object| object.name.as_str())
+            .collect();
+        for id in lfs::objects(&repository.dir)
+            .iter()
+            .filter(|id| !their_objects.contains(id.as_str()))
+        {
             let name = lfs::object_path(id);
             files.push(File {
                 content: luggage.files.add_file(&repository.dir.join(&name))?,
                 name: name.to_string_lossy().into(),
             });
         }
-        let (seed, state, likeness) =
-            (Some(seed.clone()), Some(standing.state()), self.likeness(number, version).into());
-        Ok(Some(RepositoryUpdate { number: number as u32, seed, reset, files, state, likeness, refs }))
+        let (seed, state, likeness) = (
+            Some(seed.clone()),
+            Some(standing.state()),
+            self.likeness(number, version).into(),
+        );
+        Ok(Some(RepositoryUpdate {
+            number: number as u32,
+            seed,
+            reset,
+            files,
+            state,
+            likeness,
+            refs,
+        }))
     }
 }
 
@@ -235,8 +331,15 @@ impl Luggage {
     /// A pack with its index, which spares the box from working that out.
     fn pack(&mut self, folder: &Path, name: &str) -> Result<Vec<File>> {
         let file = |name: String| {
-            Ok(File { content: self.files.add_file(&folder.join(&name))?, name: format!("objects/pack/{name}") })
+            Ok(File {
+                content: self.files.add_file(&folder.join(&name))?,
+                name: format!("objects/pack/{name}"),
+            })
         };
-        ["pack", "idx"].into_iter().map(|ending| format!("{name}.{ending}")).map(file).collect()
+        ["pack", "idx"]
+            .into_iter()
+            .map(|ending| format!("{name}.{ending}"))
+            .map(file)
+            .collect()
     }
 }

@@ -24,7 +24,12 @@ const START_LINEAGE: &str = "start";
 impl Anchor {
     /// Sends a box the files that set-up runs on: the starting snapshot of `origin`. That is this anchor, or for a
     /// child its parent's, since a child starts from what an agent wrote.
-    pub async fn send_for_set_up(&self, origin: &Anchor, remote: &Remote, progress: Progress) -> Result<Sent> {
+    pub async fn send_for_set_up(
+        &self,
+        origin: &Anchor,
+        remote: &Remote,
+        progress: Progress,
+    ) -> Result<Sent> {
         let remote = remote.clone();
         let send = move |locked: &mut Locked, job: &Job| {
             let start = locked.send_start(&remote, job)?;
@@ -32,17 +37,25 @@ impl Anchor {
         };
         let (start, bytes) = origin.run_locked(Some(progress), send).await?;
         self.run(None, move |work, job| {
-            let ledger = Ledger { set_up_input: work.content.put(start.table())?, ..work.ledger.clone() };
+            let ledger = Ledger {
+                set_up_input: work.content.put(start.table())?,
+                ..work.ledger.clone()
+            };
             work.commit("workspace.set_up_input", ledger, Update::default(), job)
         })
         .await?;
-        Ok(Sent { bytes, left_ignored: false, notices: Vec::new() })
+        Ok(Sent {
+            bytes,
+            left_ignored: false,
+            notices: Vec::new(),
+        })
     }
 
     /// Records what set-up has changed on a box, and tells whether that is anything.
     pub async fn note_set_up(&self, remote: &Remote) -> Result<bool> {
         let remote = remote.clone();
-        self.change(None, move |locked, job| locked.note_set_up(&remote, job)).await
+        self.change(None, move |locked, job| locked.note_set_up(&remote, job))
+            .await
     }
 }
 
@@ -65,12 +78,22 @@ impl Locked {
         let after = self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
         let before = self.manifest(&self.ledger.set_up_input)?;
         let after = after.filled_from(&before);
-        let output: Manifest = before.changes(&after).filter_map(|change| Some((change.path, change.to?))).collect();
-        let removed: Manifest = before.items().filter(|(path, _)| after.get(path).is_none()).collect();
-        let noted = [self.manifest(&self.ledger.set_up_output)?, self.manifest(&self.ledger.earlier_output)?];
+        let output: Manifest = before
+            .changes(&after)
+            .filter_map(|change| Some((change.path, change.to?)))
+            .collect();
+        let removed: Manifest = before
+            .items()
+            .filter(|(path, _)| after.get(path).is_none())
+            .collect();
+        let noted = [
+            self.manifest(&self.ledger.set_up_output)?,
+            self.manifest(&self.ledger.earlier_output)?,
+        ];
         let files = self.baseline.manifest.items();
-        let earlier: Manifest =
-            files.filter(|(path, item)| noted.iter().any(|it| it.get(path) == Some(*item))).collect();
+        let earlier: Manifest = files
+            .filter(|(path, item)| noted.iter().any(|it| it.get(path) == Some(*item)))
+            .collect();
         let ledger = Ledger {
             set_up_output: self.content.put(output.table())?,
             set_up_removed: self.content.put(removed.table())?,
@@ -91,9 +114,15 @@ impl Work {
         let written = output.items().map(|(path, item)| (path, Some(item)));
         let after = before.with(removed.items().map(|(path, _)| (path, None)).chain(written));
         let earlier = self.manifest(&self.ledger.earlier_output)?;
-        let set_up = SetUp { before: &before, after: &after, earlier: &earlier };
-        let merged =
-            Version { manifest: overlay(&set_up, &version.manifest, on_box), standings: version.standings.clone() };
+        let set_up = SetUp {
+            before: &before,
+            after: &after,
+            earlier: &earlier,
+        };
+        let merged = Version {
+            manifest: overlay(&set_up, &version.manifest, on_box),
+            standings: version.standings.clone(),
+        };
         self.keep(&merged)?;
         Ok(merged)
     }

@@ -11,29 +11,42 @@ impl Work {
     pub fn unkept_work(&mut self, job: &Job) -> Result<Option<String>> {
         let look = self.look_now(job)?;
         let mut found = Vec::from_iter(self.ledger.unkept_work(&self.setup).map(String::from));
-        let edits = self.baseline.manifest.changes(&look.version.manifest).filter_map(Change::of_files);
+        let edits = self
+            .baseline
+            .manifest
+            .changes(&look.version.manifest)
+            .filter_map(Change::of_files);
         if let Some(paths) = path::list(edits.map(|edit| edit.path)) {
             found.push(format!("edits that were made in its anchor: {paths}"));
         }
         for (number, standing) in look.version.standings.iter().enumerate() {
             let mut heads = vec![&standing.head, &self.baseline.standings[number].head];
             heads.dedup();
-            if let Some(head) = heads.into_iter().find(|head| !self.is_commit_kept(number, head)) {
-                found.push(format!("commits that no branch of your repository has, up to {head:.12}"));
+            if let Some(head) = heads
+                .into_iter()
+                .find(|head| !self.is_commit_kept(number, head))
+            {
+                found.push(format!(
+                    "commits that no branch of your repository has, up to {head:.12}"
+                ));
             }
         }
         if let Some(ids) = self.abandoned_checkpoints(job)? {
-            found.push(format!("work that a restore or a divergence left behind, in checkpoint {ids}"));
+            found.push(format!(
+                "work that a restore or a divergence left behind, in checkpoint {ids}"
+            ));
         }
         if !self.describe_aside()?.is_empty() {
-            let stash =
-                "a stash or another branch whose commits are only in its anchor (`git log --all` there shows them)";
+            let stash = "a stash or another branch whose commits are only in its anchor (`git log --all` there shows them)";
             found.push(stash.into());
         }
         for (name, what) in [
             ("refused", "files or commits that its anchor refused"),
             ("set-aside", "files that were in the way in its anchor"),
-            ("git/worktrees", "a linked git worktree, whose files are in no checkpoint"),
+            (
+                "git/worktrees",
+                "a linked git worktree, whose files are in no checkpoint",
+            ),
         ] {
             let folder = self.place.folder.join(name);
             if has_entries(&folder) {
@@ -41,18 +54,28 @@ impl Work {
             }
         }
         if let Some(paths) = look.left_out {
-            found.push(format!("files that are only in its anchor, since they do not travel: {paths}"));
+            found.push(format!(
+                "files that are only in its anchor, since they do not travel: {paths}"
+            ));
         }
         Ok((!found.is_empty()).then(|| found.join("; ")))
     }
 
     /// Whether a commit is the session's start, was published, or is reached by a ref in the user's repository.
     fn is_commit_kept(&self, number: usize, commit: &str) -> bool {
-        if commit.is_empty() || commit == self.base.standings[number].head || commit == self.ledger.published.commit {
+        if commit.is_empty()
+            || commit == self.base.standings[number].head
+            || commit == self.ledger.published.commit
+        {
             return true;
         }
-        let Ok(git) = self.users_git(number) else { return false };
-        let unreached = git.command("rev-list -1").args([commit, "--not", "--all", "--"]).output();
+        let Ok(git) = self.users_git(number) else {
+            return false;
+        };
+        let unreached = git
+            .command("rev-list -1")
+            .args([commit, "--not", "--all", "--"])
+            .output();
         unreached.is_ok_and(|commits| commits.is_empty())
     }
 
@@ -61,8 +84,14 @@ impl Work {
         let mut checkpoints = job.finish(self.place.checkpoints())?;
         checkpoints.retain(|checkpoint| self.ledger.left_behind.contains(&checkpoint.id));
         checkpoints.retain(|checkpoint| checkpoint.state.manifest != self.ledger.baseline.manifest);
-        checkpoints.retain(|checkpoint| !self.ledger.is_kept(&checkpoint.state.manifest, &self.setup));
-        Ok(path::list(checkpoints.iter().rev().map(|checkpoint| checkpoint.id.to_string())))
+        checkpoints
+            .retain(|checkpoint| !self.ledger.is_kept(&checkpoint.state.manifest, &self.setup));
+        Ok(path::list(
+            checkpoints
+                .iter()
+                .rev()
+                .map(|checkpoint| checkpoint.id.to_string()),
+        ))
     }
 }
 

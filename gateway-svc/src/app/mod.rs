@@ -44,7 +44,11 @@ pub enum Error {
     #[error("cannot use {}", path.display())]
     Home { path: PathBuf, source: io::Error },
     #[error("cannot listen on {address}; free the port, or change `gateway.{key}` in config.toml")]
-    Listen { key: &'static str, address: SocketAddr, source: io::Error },
+    Listen {
+        key: &'static str,
+        address: SocketAddr,
+        source: io::Error,
+    },
     #[error("cannot export traces; check `gateway.otlp_endpoint` in config.toml")]
     Traces(#[source] opentelemetry_otlp::ExporterBuildError),
     #[error(transparent)]
@@ -76,31 +80,63 @@ impl Gateway {
         crate::failpoint::arm(&home.data);
         // Each box takes a few descriptors, and the usual soft limit would allow only some hundreds.
         let most = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: most,
+                maximum: most,
+            },
+        )
+        .ok();
         let telemetry = telemetry::start(&home, &config.gateway, mode)?;
         let store = Store::open(&home.database()).await?;
         let ops = wiring::wire(&home, Arc::new(config), store, mode).await?;
         let mut background = JoinSet::new();
         if mode == Mode::Serve {
             let address = ops.config.gateway.web;
-            let web = Web::bind(ops.clone()).await.map_err(|source| Error::Listen { key: "web", address, source })?;
+            let web = Web::bind(ops.clone())
+                .await
+                .map_err(|source| Error::Listen {
+                    key: "web",
+                    address,
+                    source,
+                })?;
             background.spawn(web.serve());
             let pruned = ops.clone();
-            background.spawn(task::supervise("pruning the audit", move || prune(pruned.clone())));
+            background.spawn(task::supervise("pruning the audit", move || {
+                prune(pruned.clone())
+            }));
             if let Some(address) = ops.config.gateway.metrics {
-                let failed = |source| Error::Listen { key: "metrics", address, source };
+                let failed = |source| Error::Listen {
+                    key: "metrics",
+                    address,
+                    source,
+                };
                 let listener = TcpListener::bind(address).await.map_err(failed)?;
-                tracing::info!("metrics are at http://{}/metrics", listener.local_addr().map_err(failed)?);
+                tracing::info!(
+                    "metrics are at http://{}/metrics",
+                    listener.local_addr().map_err(failed)?
+                );
                 background.spawn(scrape::serve(listener, ops.clone()));
             }
         }
         let socket = home.control_socket();
-        let control =
-            Control::start(&socket, ops.clone()).await.map_err(|source| Error::Home { path: socket, source })?;
+        let control = Control::start(&socket, ops.clone())
+            .await
+            .map_err(|source| Error::Home {
+                path: socket,
+                source,
+            })?;
         if mode == Mode::Serve {
             ops.placements.resume();
         }
-        Ok(Self { ops, control, background, telemetry, _lock: lock })
+        Ok(Self {
+            ops,
+            control,
+            background,
+            telemetry,
+            _lock: lock,
+        })
     }
 
     pub fn login_url(&self) -> Option<String> {
@@ -120,7 +156,11 @@ impl Gateway {
     pub async fn shutdown(mut self) -> Vec<String> {
         drop(self.control);
         self.background.shutdown().await;
-        let warnings = if self.ops.hosted { self.ops.placements.wind_up().await } else { Vec::new() };
+        let warnings = if self.ops.hosted {
+            self.ops.placements.wind_up().await
+        } else {
+            Vec::new()
+        };
         self.ops.placements.shutdown().await;
         self.ops.inference.shutdown().await;
         self.ops.environments.shutdown().await;
@@ -132,22 +172,40 @@ impl Gateway {
 /// Makes the home private and takes its lock, which the kernel drops however this process ends.
 fn lock(home: &Home) -> Result<File, Error> {
     let open = || {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&home.data)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&home.data)?;
         fs::set_permissions(&home.data, fs::Permissions::from_mode(0o700))?;
-        File::options().create(true).append(true).open(home.lock_file())
+        File::options()
+            .create(true)
+            .append(true)
+            .open(home.lock_file())
     };
-    let file = open().map_err(|source| Error::Home { path: home.data.clone(), source })?;
+    let file = open().map_err(|source| Error::Home {
+        path: home.data.clone(),
+        source,
+    })?;
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Error::Locked { home: home.data.clone() }),
-        Err(TryLockError::Error(source)) => Err(Error::Home { path: home.lock_file(), source }),
+        Err(TryLockError::WouldBlock) => Err(Error::Locked {
+            home: home.data.clone(),
+        }),
+        Err(TryLockError::Error(source)) => Err(Error::Home {
+            path: home.lock_file(),
+            source,
+        }),
     }
 }
 
 async fn prune(ops: Arc<Ops>) {
     let retention = ops.config.timing.audit_retention;
     loop {
-        if let Err(error) = ops.store.prune(clock::now().saturating_sub(clock::millis(retention))).await {
+        if let Err(error) = ops
+            .store
+            .prune(clock::now().saturating_sub(clock::millis(retention)))
+            .await
+        {
             tracing::warn!("cannot remove old audit rows: {}", text::chain(&error));
         }
         tokio::time::sleep(PRUNE_INTERVAL.min(retention).max(Duration::from_secs(1))).await;

@@ -64,24 +64,41 @@ pub fn start(home: &Home, config: &Gateway, mode: Mode) -> Result<Telemetry, Err
     let traces = provider.as_ref().map(|provider| {
         opentelemetry::global::set_tracer_provider(provider.clone());
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer(SERVICE));
-        layer.with_location(false).with_threads(false).with_filter(LevelFilter::INFO)
+        layer
+            .with_location(false)
+            .with_threads(false)
+            .with_filter(LevelFilter::INFO)
     });
     // Without a filter over all layers, libraries' spans are still made, several for each token.
     let wanted = Targets::new().with_target(OURS, level.max(Level::INFO));
-    tracing_subscriber::registry().with(wanted).with(logs).with(traces).try_init().ok();
+    tracing_subscriber::registry()
+        .with(wanted)
+        .with(logs)
+        .with(traces)
+        .try_init()
+        .ok();
     Ok(Telemetry(provider))
 }
 
 impl Telemetry {
     pub async fn flush(self) {
         if let Some(provider) = self.0 {
-            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_DEADLINE)).await.ok();
+            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_DEADLINE))
+                .await
+                .ok();
         }
     }
 }
 
 fn provider(endpoint: &str) -> Result<SdkTracerProvider, Error> {
-    let exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint).build().map_err(Error::Traces)?;
+    let exporter = SpanExporter::builder()
+        .with_tonic()
+        .with_endpoint(endpoint)
+        .build()
+        .map_err(Error::Traces)?;
     let resource = Resource::builder_empty().with_service_name(SERVICE).build();
-    Ok(SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource).build())
+    Ok(SdkTracerProvider::builder()
+        .with_batch_exporter(exporter)
+        .with_resource(resource)
+        .build())
 }

@@ -23,25 +23,45 @@ use crate::{
     text,
 };
 
-pub async fn wire(home: &Home, config: Arc<Config>, store: Store, mode: Mode) -> Result<Arc<Ops>, Error> {
+pub async fn wire(
+    home: &Home,
+    config: Arc<Config>,
+    store: Store,
+    mode: Mode,
+) -> Result<Arc<Ops>, Error> {
     // Both are set before anything runs that could call them.
     let late_ingress = Arc::new(OnceLock::<Arc<Ingress>>::new());
     let late_placements = Arc::new(OnceLock::<Arc<Placements>>::new());
     let ingress = late_ingress.clone();
-    let accept: Accept = Arc::new(move |environment, stream| ingress.wait().clone().serve(environment, stream).boxed());
+    let accept: Accept = Arc::new(move |environment, stream| {
+        ingress.wait().clone().serve(environment, stream).boxed()
+    });
     let placements = late_placements.clone();
     let save: Save = Box::new(move |session| {
         let driver = placements.wait().drive(&session);
-        let saved = async move { driver.save(Reason::Publish).await.and(driver.anchor().await) };
-        saved.map(|saved| saved.map_err(|error| text::chain(&error))).boxed()
+        let saved = async move {
+            driver
+                .save(Reason::Publish)
+                .await
+                .and(driver.anchor().await)
+        };
+        saved
+            .map(|saved| saved.map_err(|error| text::chain(&error)))
+            .boxed()
     });
 
     let hosted = mode == Mode::Hosted;
     let sessions = Sessions::new(&config, store.clone());
     let credentials = Arc::new(Credentials::new(config.timing.credential_ttl));
-    let anchors = Arc::new(Anchors::new(home.workspaces(), store.clone(), config.publish.clone(), config.key_files()));
+    let anchors = Arc::new(Anchors::new(
+        home.workspaces(),
+        store.clone(),
+        config.publish.clone(),
+        config.key_files(),
+    ));
     let inference = Arc::new(Inference::new(config.clone(), store.clone()));
-    let environments = Environments::open(config.clone(), home.clone(), store.clone(), accept).await?;
+    let environments =
+        Environments::open(config.clone(), home.clone(), store.clone(), accept).await?;
     let tools = GatewayTools::new(config.clone(), sessions.clone(), environments.clone(), save);
     let placements = Placements::new(placement::Parts {
         config: config.clone(),
@@ -50,7 +70,10 @@ pub async fn wire(home: &Home, config: Arc<Config>, store: Store, mode: Mode) ->
         credentials: credentials.clone(),
         environments: environments.clone(),
         anchors: anchors.clone(),
-        services: Arc::new(LocalServices { inference: inference.clone(), tools: tools.clone() }),
+        services: Arc::new(LocalServices {
+            inference: inference.clone(),
+            tools: tools.clone(),
+        }),
         local_state: home.data.join("loops"),
         hosted,
     });
@@ -88,11 +111,23 @@ struct LocalServices {
 
 #[async_trait]
 impl Services for LocalServices {
-    async fn infer(&self, session: &Arc<Session>, request: InferRequest) -> Result<InferResult, Status> {
-        self.inference.infer(session, Caller::Local, request).await?.result().await
+    async fn infer(
+        &self,
+        session: &Arc<Session>,
+        request: InferRequest,
+    ) -> Result<InferResult, Status> {
+        self.inference
+            .infer(session, Caller::Local, request)
+            .await?
+            .result()
+            .await
     }
 
-    async fn call_tool(&self, session: &Arc<Session>, request: CallRequest) -> Result<CallResponse, Status> {
+    async fn call_tool(
+        &self,
+        session: &Arc<Session>,
+        request: CallRequest,
+    ) -> Result<CallResponse, Status> {
         self.tools.call(session, Caller::Local, request).await
     }
 }

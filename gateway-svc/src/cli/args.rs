@@ -20,7 +20,12 @@ Examples:
 )]
 pub struct Args {
     /// Where the config, the database and the workspaces live [default: the XDG directories]
-    #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        help_heading = "Global options"
+    )]
     pub home: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long, global = true, help_heading = "Global options")]
@@ -88,7 +93,9 @@ Examples:
         message: Message,
     },
     /// Show a session's recent transcript, and follow it until it is idle. Ctrl-C cancels nothing
-    #[command(after_help = "Examples:\n  gateway-svc watch fix\n  gateway-svc watch fix --follow --json")]
+    #[command(
+        after_help = "Examples:\n  gateway-svc watch fix\n  gateway-svc watch fix --follow --json"
+    )]
     Watch {
         #[command(flatten)]
         session: Named,
@@ -109,7 +116,9 @@ Examples:
     #[command(after_help = "Example:\n  gateway-svc deny fix")]
     Deny(Answer),
     /// Move a session to a box or to this machine, even mid-turn
-    #[command(after_help = "Examples:\n  gateway-svc move fix --to cloud\n  gateway-svc move fix --to local --force")]
+    #[command(
+        after_help = "Examples:\n  gateway-svc move fix --to cloud\n  gateway-svc move fix --to local --force"
+    )]
     Move {
         #[command(flatten)]
         session: Named,
@@ -184,7 +193,9 @@ Examples:
 #[derive(Subcommand)]
 pub enum SessionsCommand {
     /// List sessions, most recently active first
-    #[command(after_help = "Examples:\n  gateway-svc sessions list\n  gateway-svc sessions list --search flaky --json")]
+    #[command(
+        after_help = "Examples:\n  gateway-svc sessions list\n  gateway-svc sessions list --search flaky --json"
+    )]
     List {
         /// Only those whose name, title or folder holds this text
         #[arg(long, value_name = "TEXT")]
@@ -265,7 +276,9 @@ pub enum EnvCommand {
         profile: Option<String>,
     },
     /// Show the model calls, tool calls, transfers and connections that were made, with totals
-    #[command(after_help = "Examples:\n  gateway-svc env audit 3fa9\n  gateway-svc env audit --session fix --json")]
+    #[command(
+        after_help = "Examples:\n  gateway-svc env audit 3fa9\n  gateway-svc env audit --session fix --json"
+    )]
     Audit {
         /// A box's id, or the start of it [default: every box, and local sessions]
         id: Option<String>,
@@ -286,7 +299,9 @@ pub enum EnvCommand {
         id: String,
     },
     /// Collect a box's work, and destroy it. Its session gets a new box with its next message
-    #[command(after_help = "Examples:\n  gateway-svc env destroy 3fa9\n  gateway-svc env destroy --all")]
+    #[command(
+        after_help = "Examples:\n  gateway-svc env destroy 3fa9\n  gateway-svc env destroy --all"
+    )]
     Destroy {
         /// Its id, or the start of it
         #[arg(required_unless_present = "all")]
@@ -473,8 +488,15 @@ mod tests {
         let mut commands = vec![Args::command()];
         while let Some(command) = commands.pop() {
             commands.extend(command.get_subcommands().cloned());
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(command.has_subcommands() || help.contains(command.get_name()), "{}", command.get_name());
+            let help = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            assert!(
+                command.has_subcommands() || help.contains(command.get_name()),
+                "{}",
+                command.get_name()
+            );
         }
     }
 }

@@ -41,32 +41,78 @@ struct Report<'a> {
 }
 
 pub async fn doctor(context: &Context, profile: Option<String>, lease: bool) -> Result {
-    let mut report = Report { context, findings: Vec::new() };
+    let mut report = Report {
+        context,
+        findings: Vec::new(),
+    };
     let loaded = app::load_config(&context.home).map_err(|error| text::chain(&error));
-    report
-        .check("config", loaded.as_ref().map(|_| context.home.config_file.display().to_string()).map_err(Clone::clone));
+    report.check(
+        "config",
+        loaded
+            .as_ref()
+            .map(|_| context.home.config_file.display().to_string())
+            .map_err(Clone::clone),
+    );
     if let Ok(config) = loaded {
-        profile.iter().try_for_each(|name| config.placement(name).map(drop)).map_err(Error::Failed)?;
-        examine(&mut report, &Arc::new(config), profile.as_deref(), if lease { Paid::Lease } else { Paid::Skip })
-            .await?;
+        profile
+            .iter()
+            .try_for_each(|name| config.placement(name).map(drop))
+            .map_err(Error::Failed)?;
+        examine(
+            &mut report,
+            &Arc::new(config),
+            profile.as_deref(),
+            if lease { Paid::Lease } else { Paid::Skip },
+        )
+        .await?;
     }
-    let failed = report.findings.iter().filter(|finding| finding.outcome == Outcome::Failed).count();
-    context.report(&json!({ "passed": failed == 0, "findings": report.findings }), |_| String::new());
-    if failed == 0 { Ok(()) } else { Err(Error::Failed(format!("{} failed", text::plural(failed, "check")))) }
+    let failed = report
+        .findings
+        .iter()
+        .filter(|finding| finding.outcome == Outcome::Failed)
+        .count();
+    context.report(
+        &json!({ "passed": failed == 0, "findings": report.findings }),
+        |_| String::new(),
+    );
+    if failed == 0 {
+        Ok(())
+    } else {
+        Err(Error::Failed(format!(
+            "{} failed",
+            text::plural(failed, "check")
+        )))
+    }
 }
 
-async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&str>, paid: Paid) -> Result {
+async fn examine(
+    report: &mut Report<'_>,
+    config: &Arc<Config>,
+    only: Option<&str>,
+    paid: Paid,
+) -> Result {
     let context = report.context;
     report.check("git", git_version());
     let gateway = gateway(context).await;
     let hosting = "starts; `serve` is not running, so commands host their own";
-    let state = gateway.as_ref().map(|(_, view)| if view.hosted { hosting } else { "serving" });
+    let state = gateway
+        .as_ref()
+        .map(|(_, view)| if view.hosted { hosting } else { "serving" });
     report.check("gateway", state.map(Into::into).map_err(Clone::clone));
 
-    if gateway.as_ref().is_ok_and(|(_, view)| view.default_model.is_empty()) {
+    if gateway
+        .as_ref()
+        .is_ok_and(|(_, view)| view.default_model.is_empty())
+    {
         let (outcome, fix) = match config.models.is_empty() {
-            true => (Outcome::Failed, "there is none; add a [models.NAME] table and `default_model` to the config"),
-            false => (Outcome::Warning, "there is no `default_model`, so each `run` needs --model"),
+            true => (
+                Outcome::Failed,
+                "there is none; add a [models.NAME] table and `default_model` to the config",
+            ),
+            false => (
+                Outcome::Warning,
+                "there is no `default_model`, so each `run` needs --model",
+            ),
         };
         report.add("model", outcome, fix.into());
     }
@@ -84,8 +130,14 @@ async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&st
         report.add(&format!("model {reference}"), outcome, detail);
     }
 
-    let Ok((gateway, _)) = gateway else { return Ok(()) };
-    for name in config.profiles.keys().filter(|name| only.is_none_or(|only| only == *name)) {
+    let Ok((gateway, _)) = gateway else {
+        return Ok(());
+    };
+    for name in config
+        .profiles
+        .keys()
+        .filter(|name| only.is_none_or(|only| only == *name))
+    {
         // Not cut short by Ctrl-C, since it ends by destroying its trial box.
         let diagnosis = environment::diagnose(config, &context.home, gateway, name, paid, context);
         let diagnosis = async {
@@ -97,7 +149,11 @@ async fn examine(report: &mut Report<'_>, config: &Arc<Config>, only: Option<&st
             tokio::select! { findings = diagnosis => findings, never = stopping => never }
         };
         for finding in explain_if_slow(&format!("Trying the profile {name}."), diagnosis).await {
-            report.add(&format!("{name}: {}", finding.check), finding.outcome, finding.detail);
+            report.add(
+                &format!("{name}: {}", finding.check),
+                finding.outcome,
+                finding.detail,
+            );
         }
         if interrupt::happened() {
             return Err(Error::Interrupted);
@@ -112,30 +168,63 @@ fn git_version() -> std::result::Result<String, String> {
     let version = String::from_utf8_lossy(&output.stdout).trim().to_owned();
     let [major, minor] = OLDEST_GIT;
     if text::version(&version) < Some(OLDEST_GIT) {
-        return Err(format!("{version} is too old; install {major}.{minor} or later"));
+        return Err(format!(
+            "{version} is too old; install {major}.{minor} or later"
+        ));
     }
     Ok(version)
 }
 
 /// Reaches the Gateway or starts one, which tries the home and its database too.
 async fn gateway(context: &Context) -> std::result::Result<(GatewayId, Gateway), String> {
-    let gateway = rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await.map_err(|it| text::chain(&it))?;
-    Ok((gateway.id.parse().map_err(|_| "it gave no id; restart it")?, gateway))
+    let gateway = rpc!(context.link, gateway.get_gateway(GetGatewayRequest {}))
+        .await
+        .map_err(|it| text::chain(&it))?;
+    Ok((
+        gateway
+            .id
+            .parse()
+            .map_err(|_| "it gave no id; restart it")?,
+        gateway,
+    ))
 }
 
 impl Books for Context {
     async fn begin(&self, profile: &str) -> std::result::Result<EnvironmentId, String> {
-        let begun = rpc!(self.link, environments.begin_trial(CreateEnvironmentRequest { profile: profile.into() }));
-        begun.await.map_err(|error| text::chain(&error))?.id.parse().map_err(|_| "the Gateway gave no id".into())
+        let begun = rpc!(
+            self.link,
+            environments.begin_trial(CreateEnvironmentRequest {
+                profile: profile.into()
+            })
+        );
+        begun
+            .await
+            .map_err(|error| text::chain(&error))?
+            .id
+            .parse()
+            .map_err(|_| "the Gateway gave no id".into())
     }
 
-    async fn end(&self, environment: EnvironmentId, is_gone: bool) -> std::result::Result<(), String> {
+    async fn end(
+        &self,
+        environment: EnvironmentId,
+        is_gone: bool,
+    ) -> std::result::Result<(), String> {
         let environment = environment.to_string();
-        let request = EnvironmentRef { environment: environment.clone() };
-        if is_gone && rpc!(self.link, environments.end_trial(request)).await.is_ok() {
+        let request = EnvironmentRef {
+            environment: environment.clone(),
+        };
+        if is_gone
+            && rpc!(self.link, environments.end_trial(request))
+                .await
+                .is_ok()
+        {
             return Ok(());
         }
-        env::destroy(self, environment, false).await.map(drop).map_err(|error| text::chain(&error))
+        env::destroy(self, environment, false)
+            .await
+            .map(drop)
+            .map_err(|error| text::chain(&error))
     }
 }
 
@@ -151,6 +240,10 @@ impl Report<'_> {
         if !self.context.json {
             screen::line(format!("{:8} {check:24} {detail}", outcome.word()).trim_end());
         }
-        self.findings.push(Finding { check: check.into(), outcome, detail });
+        self.findings.push(Finding {
+            check: check.into(),
+            outcome,
+            detail,
+        });
     }
 }

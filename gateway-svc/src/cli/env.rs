@@ -2,8 +2,9 @@
 
 use futures_util::{StreamExt, stream};
 use outrigger_protocol::control::{
-    AuditRow, AuditTotal, CreateEnvironmentRequest, DebugCredential, DestroyEnvironmentRequest, Environment,
-    EnvironmentRef, ListAuditRequest, ListAuditResponse, ListEnvironmentsRequest, ListEnvironmentsResponse, SessionRef,
+    AuditRow, AuditTotal, CreateEnvironmentRequest, DebugCredential, DestroyEnvironmentRequest,
+    Environment, EnvironmentRef, ListAuditRequest, ListAuditResponse, ListEnvironmentsRequest,
+    ListEnvironmentsResponse, SessionRef,
 };
 
 use super::{
@@ -24,8 +25,11 @@ const DESTROYED_AT_ONCE: usize = 16;
 pub async fn dispatch(context: &Context, command: EnvCommand) -> Result {
     match command {
         EnvCommand::List { all } => {
-            let list =
-                rpc!(context.link, environments.list_environments(ListEnvironmentsRequest { ended: all })).await?;
+            let list = rpc!(
+                context.link,
+                environments.list_environments(ListEnvironmentsRequest { ended: all })
+            )
+            .await?;
             if list.environments.is_empty() && !context.json {
                 screen::note(Style::Plain, "No boxes.");
             } else {
@@ -36,20 +40,41 @@ pub async fn dispatch(context: &Context, command: EnvCommand) -> Result {
             }
         }
         EnvCommand::Show { id } => context.report(&get(context, id).await?, describe),
-        EnvCommand::Create { profile } => {
-            context.report(&create(context, profile.unwrap_or_default()).await?, describe)
-        }
-        EnvCommand::Audit { id, session, limit, before } => {
+        EnvCommand::Create { profile } => context.report(
+            &create(context, profile.unwrap_or_default()).await?,
+            describe,
+        ),
+        EnvCommand::Audit {
+            id,
+            session,
+            limit,
+            before,
+        } => {
             let (environment, session) = (id.unwrap_or_default(), session.unwrap_or_default());
-            let request = ListAuditRequest { environment, session, limit, before: before.unwrap_or(0) };
-            context.report(&rpc!(context.link, environments.list_audit(request)).await?, audit);
+            let request = ListAuditRequest {
+                environment,
+                session,
+                limit,
+                before: before.unwrap_or(0),
+            };
+            context.report(
+                &rpc!(context.link, environments.list_audit(request)).await?,
+                audit,
+            );
         }
         EnvCommand::Credential { id } => {
             let request = EnvironmentRef { environment: id };
             let minted = rpc!(context.link, environments.create_debug_credential(request)).await?;
-            let place = if minted.host_socket.is_empty() { "on the box" } else { "on this machine" };
+            let place = if minted.host_socket.is_empty() {
+                "on the box"
+            } else {
+                "on this machine"
+            };
             let expiry = format::when(minted.expires_at_ms);
-            screen::note(Style::Dim, &format!("Run this {place}. The credential is read-only, and expires {expiry}."));
+            screen::note(
+                Style::Dim,
+                &format!("Run this {place}. The credential is read-only, and expires {expiry}."),
+            );
             context.report(&minted, grpcurl);
         }
         EnvCommand::Destroy { id, force, .. } => return destroy_some(context, id, force).await,
@@ -61,13 +86,19 @@ pub async fn dispatch(context: &Context, command: EnvCommand) -> Result {
 async fn create(context: &Context, profile: String) -> Result<Environment> {
     let mut environments = client::environments(context.link.channel().await?);
     let created = environments.create_environment(CreateEnvironmentRequest { profile });
-    Ok(explain_if_slow("Making a box.", created).await.map_err(Error::Refused)?.into_inner())
+    Ok(explain_if_slow("Making a box.", created)
+        .await
+        .map_err(Error::Refused)?
+        .into_inner())
 }
 
 /// Fails unless the teardown is proven.
 pub async fn destroy(context: &Context, environment: String, force: bool) -> Result<Environment> {
-    let ended =
-        rpc!(context.link, environments.destroy_environment(DestroyEnvironmentRequest { environment, force })).await?;
+    let ended = rpc!(
+        context.link,
+        environments.destroy_environment(DestroyEnvironmentRequest { environment, force })
+    )
+    .await?;
     if ended.state == "orphaned" {
         return Err(Error::Failed(format!(
             "it may still be running, and `serve` keeps trying to end it: {}",
@@ -78,36 +109,69 @@ pub async fn destroy(context: &Context, environment: String, force: bool) -> Res
 }
 
 async fn get(context: &Context, environment: String) -> Result<Environment> {
-    rpc!(context.link, environments.get_environment(EnvironmentRef { environment })).await
+    rpc!(
+        context.link,
+        environments.get_environment(EnvironmentRef { environment })
+    )
+    .await
 }
 
 async fn destroy_some(context: &Context, id: Option<String>, force: Force) -> Result {
     let boxes = match id {
         Some(id) => vec![get(context, id).await?],
         None => {
-            rpc!(context.link, environments.list_environments(ListEnvironmentsRequest::default())).await?.environments
+            rpc!(
+                context.link,
+                environments.list_environments(ListEnvironmentsRequest::default())
+            )
+            .await?
+            .environments
         }
     };
     let mut holders = Vec::new();
-    for held in boxes.iter().filter(|it| force.force && !it.session_id.is_empty()) {
-        holders.extend(rpc!(context.link, sessions.get_session(SessionRef { session: held.session_id.clone() })).await);
+    for held in boxes
+        .iter()
+        .filter(|it| force.force && !it.session_id.is_empty())
+    {
+        holders.extend(
+            rpc!(
+                context.link,
+                sessions.get_session(SessionRef {
+                    session: held.session_id.clone()
+                })
+            )
+            .await,
+        );
     }
     sessions::confirm_loss(&holders, force).await?;
-    let results =
-        stream::iter(&boxes).map(|it| destroy(context, it.id.clone(), force.force)).buffered(DESTROYED_AT_ONCE);
-    let results: Vec<_> = explain_if_slow("Collecting work and destroying.", results.collect()).await;
+    let results = stream::iter(&boxes)
+        .map(|it| destroy(context, it.id.clone(), force.force))
+        .buffered(DESTROYED_AT_ONCE);
+    let results: Vec<_> =
+        explain_if_slow("Collecting work and destroying.", results.collect()).await;
     let (mut ended, mut failures) = (ListEnvironmentsResponse::default(), Vec::new());
     for (Environment { id, .. }, result) in boxes.iter().zip(results) {
         match result {
             Ok(environment) => ended.environments.push(environment),
-            Err(error) => failures.push(format!("box {id} is not destroyed: {}", text::chain(&error))),
+            Err(error) => failures.push(format!(
+                "box {id} is not destroyed: {}",
+                text::chain(&error)
+            )),
         }
     }
     context.report(&ended, |ended| match boxes.len() {
         0 => "No boxes.".into(),
-        _ => ended.environments.iter().map(|it| format!("Destroyed box {}.\n", it.id)).collect(),
+        _ => ended
+            .environments
+            .iter()
+            .map(|it| format!("Destroyed box {}.\n", it.id))
+            .collect(),
     });
-    if failures.is_empty() { Ok(()) } else { Err(Error::Failed(failures.join("\n"))) }
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Failed(failures.join("\n")))
+    }
 }
 
 /// Says what is wrong with the boxes that still exist, since the table has no room for that.
@@ -125,7 +189,15 @@ fn table(environments: &[Environment]) -> String {
         [
             it.id.clone(),
             it.profile.clone(),
-            format!("{}{}", it.provider, if it.not_isolated.is_empty() { "" } else { " (not isolated)" }),
+            format!(
+                "{}{}",
+                it.provider,
+                if it.not_isolated.is_empty() {
+                    ""
+                } else {
+                    " (not isolated)"
+                }
+            ),
             it.lease.clone(),
             it.state.clone(),
             format::age(it.created_at_ms),
@@ -134,7 +206,9 @@ fn table(environments: &[Environment]) -> String {
         ]
     };
     format::table(
-        ["ID", "PROFILE", "PROVIDER", "LEASE", "STATE", "AGE", "IDLE", "SESSION"],
+        [
+            "ID", "PROFILE", "PROVIDER", "LEASE", "STATE", "AGE", "IDLE", "SESSION",
+        ],
         environments.iter().map(row),
     )
 }
@@ -171,16 +245,37 @@ fn audit(audit: &ListAuditResponse) -> String {
     };
     let total = |it: &AuditTotal| {
         let [out, into] = [it.bytes_out, it.bytes_in].map(text::bytes);
-        [it.kind.clone(), it.count.to_string(), out, into, format::usage(it.usage)]
+        [
+            it.kind.clone(),
+            it.count.to_string(),
+            out,
+            into,
+            format::usage(it.usage),
+        ]
     };
-    let headings = ["ROW", "WHEN", "BOX", "KIND", "SUBJECT", "OUT", "IN", "USED", "OUTCOME"];
-    let totals = format::table(["TOTAL", "CALLS", "OUT", "IN", "USED"], audit.totals.iter().map(total));
-    format!("{}\n{totals}", format::table(headings, audit.rows.iter().map(row)))
+    let headings = [
+        "ROW", "WHEN", "BOX", "KIND", "SUBJECT", "OUT", "IN", "USED", "OUTCOME",
+    ];
+    let totals = format::table(
+        ["TOTAL", "CALLS", "OUT", "IN", "USED"],
+        audit.totals.iter().map(total),
+    );
+    format!(
+        "{}\n{totals}",
+        format::table(headings, audit.rows.iter().map(row))
+    )
 }
 
 fn grpcurl(minted: &DebugCredential) -> String {
-    let socket = if minted.host_socket.is_empty() { &minted.socket } else { &minted.host_socket };
-    let [header, address] = [format!("authorization: Bearer {}", minted.credential), format!("unix://{socket}")]
-        .map(|word| format::shell_word(&word));
+    let socket = if minted.host_socket.is_empty() {
+        &minted.socket
+    } else {
+        &minted.host_socket
+    };
+    let [header, address] = [
+        format!("authorization: Bearer {}", minted.credential),
+        format!("unix://{socket}"),
+    ]
+    .map(|word| format::shell_word(&word));
     format!("grpcurl -plaintext -H {header} {address} outrigger.worker.v1.WorkerService/Status")
 }

@@ -29,14 +29,20 @@ pub enum Error {
     #[error("cannot connect to the Gateway at {}", socket.display())]
     Connect { socket: PathBuf, source: io::Error },
     #[error("cannot {action} {}", path.display())]
-    File { action: &'static str, path: PathBuf, source: io::Error },
+    File {
+        action: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
     #[error("{0} needs a Gateway that keeps running; start `gateway-svc serve` first")]
     NotServing(&'static str),
     #[error("a Gateway already serves {}; `gateway-svc open` shows it, and --home DIR runs another", .0.display())]
     AlreadyServing(PathBuf),
     #[error("another Gateway holds {} but does not answer; stop it, and try again", .0.display())]
     Unanswering(PathBuf),
-    #[error("the Gateway did not come back. Nothing is lost: start `gateway-svc serve`, and the work goes on")]
+    #[error(
+        "the Gateway did not come back. Nothing is lost: start `gateway-svc serve`, and the work goes on"
+    )]
     Gone,
     #[error("interrupted")]
     Interrupted,
@@ -47,6 +53,10 @@ pub enum Error {
 
 impl Error {
     pub fn exit_code(&self) -> u8 {
-        if matches!(self, Self::Interrupted) { INTERRUPTED } else { 1 }
+        if matches!(self, Self::Interrupted) {
+            INTERRUPTED
+        } else {
+            1
+        }
     }
 }

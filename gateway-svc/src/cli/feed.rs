@@ -31,8 +31,18 @@ struct Feed<'a> {
 }
 
 /// The stream ends only with an error.
-pub fn events(link: &Link, session: String, position: Position) -> impl Stream<Item = Result<Event>> {
-    let feed = Feed { link, session, position, open: None, waiting: Vec::new() };
+pub fn events(
+    link: &Link,
+    session: String,
+    position: Position,
+) -> impl Stream<Item = Result<Event>> {
+    let feed = Feed {
+        link,
+        session,
+        position,
+        open: None,
+        waiting: Vec::new(),
+    };
     stream::try_unfold(feed, async |mut feed| Ok(Some((feed.next().await?, feed))))
 }
 
@@ -55,7 +65,12 @@ impl Feed<'_> {
                         continue;
                     }
                     snapshot.entries.retain(|entry| Some(entry.id) > seen);
-                    self.position.entry = snapshot.entries.last().map(|entry| entry.id).or(seen).or(Some(0));
+                    self.position.entry = snapshot
+                        .entries
+                        .last()
+                        .map(|entry| entry.id)
+                        .or(seen)
+                        .or(Some(0));
                 }
                 _ => {}
             }
@@ -68,10 +83,22 @@ impl Feed<'_> {
 
     /// Puts the next page of the entries between these two ahead of the snapshot that skipped them.
     async fn fetch_missed(&mut self, after: u64, before: u64) -> Result {
-        let limit = u32::try_from(before - after - 1).unwrap_or(u32::MAX).min(1000);
-        let request = ListEntriesRequest { session: self.session.clone(), after, before: 0, limit };
-        let entries = rpc!(self.link, sessions.list_entries(request)).await?.entries;
-        let event = |entry| Event { cursor: String::new(), event: Some(Kind::Entry(Box::new(entry))) };
+        let limit = u32::try_from(before - after - 1)
+            .unwrap_or(u32::MAX)
+            .min(1000);
+        let request = ListEntriesRequest {
+            session: self.session.clone(),
+            after,
+            before: 0,
+            limit,
+        };
+        let entries = rpc!(self.link, sessions.list_entries(request))
+            .await?
+            .entries;
+        let event = |entry| Event {
+            cursor: String::new(),
+            event: Some(Kind::Entry(Box::new(entry))),
+        };
         self.waiting.extend(entries.into_iter().rev().map(event));
         Ok(())
     }
@@ -82,7 +109,10 @@ impl Feed<'_> {
             let (channel, mut stream) = match self.open.take() {
                 Some(open) => open,
                 None => {
-                    let request = WatchRequest { session: self.session.clone(), cursor: self.position.cursor.clone() };
+                    let request = WatchRequest {
+                        session: self.session.clone(),
+                        cursor: self.position.cursor.clone(),
+                    };
                     let watch = async |channel: Channel, request| {
                         let response = client::sessions(channel.clone()).watch(request).await?;
                         Ok(response.map(|stream| (channel, stream)))
@@ -97,7 +127,9 @@ impl Feed<'_> {
                     self.open = Some((channel, stream));
                     return Ok(());
                 }
-                Err(status) if !link::is_break(&channel, &status).await => return Err(Error::Refused(status)),
+                Err(status) if !link::is_break(&channel, &status).await => {
+                    return Err(Error::Refused(status));
+                }
                 Ok(None) | Err(_) => backoff.wait().await,
             }
         }

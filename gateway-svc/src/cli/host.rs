@@ -33,7 +33,9 @@ impl Host {
     pub async fn start(home: &Home, need: Need) -> Result<Option<Self>> {
         let config = app::load_config(home).map_err(Error::Config)?;
         let runtime = runtime(need)?;
-        let started = runtime.spawn(Gateway::start(home.clone(), config, Mode::Hosted)).await;
+        let started = runtime
+            .spawn(Gateway::start(home.clone(), config, Mode::Hosted))
+            .await;
         let gateway = match started.expect("starting the Gateway does not panic") {
             Err(app::Error::Locked { .. }) => return Ok(None),
             started => started.map_err(Error::Start)?,
@@ -54,15 +56,22 @@ impl Host {
             commands_gone.await;
             self.gateway.clients_gone().await;
         };
-        let others = "Other commands are using this one's Gateway. It ends when they do; Ctrl-C stops them.";
+        let others =
+            "Other commands are using this one's Gateway. It ends when they do; Ctrl-C stops them.";
         let may_be_interrupted = !interrupt::happened();
         tokio::select! {
             () = explain_if_slow(others, all_gone) => {}
             () = interrupt::first(), if may_be_interrupted => {}
         }
-        let shutdown =
-            explain_if_slow("Collecting work and releasing boxes.", self.runtime.spawn(self.gateway.shutdown()));
-        shutdown.await.expect("stopping the Gateway does not panic").iter().for_each(|warning| screen::warn(warning));
+        let shutdown = explain_if_slow(
+            "Collecting work and releasing boxes.",
+            self.runtime.spawn(self.gateway.shutdown()),
+        );
+        shutdown
+            .await
+            .expect("stopping the Gateway does not panic")
+            .iter()
+            .for_each(|warning| screen::warn(warning));
     }
 }
 

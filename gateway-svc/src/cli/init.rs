@@ -40,11 +40,19 @@ pub async fn init(context: &Context, options: Init) -> Result {
     let presets = presets(options).await?;
     let text = render(&presets);
     let config = Config::parse(path, text.clone()).map_err(Error::Config)?;
-    write_new(path, &text).map_err(|source| Error::File { action: "write", path: path.clone(), source })?;
+    write_new(path, &text).map_err(|source| Error::File {
+        action: "write",
+        path: path.clone(),
+        source,
+    })?;
     let result = json!({ "config": path.to_string_lossy(), "created": true, "default_model": config.default_model });
     context.report(&result, |_| format!("Wrote {}.", path.display()));
     let advice = match presets.first() {
-        Some(Preset { default_model, source, .. }) => format!(
+        Some(Preset {
+            default_model,
+            source,
+            ..
+        }) => format!(
             "The model is {default_model}, from {source}. In a project's folder, try:\n  {}",
             context.suggest("run 'Explain this project'")
         ),
@@ -63,7 +71,11 @@ async fn keep_existing(context: &Context, options: Init) -> Result {
     let asked = options.server.is_some() || options.model.is_some();
     let default_model = Config::load(path).map_err(Error::Config)?.default_model;
     if (asked || default_model.is_none())
-        && let Some(Preset { default_model, table, .. }) = presets(options).await?.first()
+        && let Some(Preset {
+            default_model,
+            table,
+            ..
+        }) = presets(options).await?.first()
     {
         let advice = format!(
             "{} exists, and is never replaced. To use {default_model}, make this its first line:\n\n{}\n\nand add \
@@ -77,7 +89,9 @@ async fn keep_existing(context: &Context, options: Init) -> Result {
         screen::note(Style::Plain, &advice);
     }
     let result = json!({ "config": path.to_string_lossy(), "created": false, "default_model": default_model });
-    context.report(&result, |_| format!("{} exists, and is left as it is.", path.display()));
+    context.report(&result, |_| {
+        format!("{} exists, and is left as it is.", path.display())
+    });
     Ok(())
 }
 
@@ -90,7 +104,10 @@ fn is_set(variable: &str) -> bool {
 }
 
 fn ways_to_name_a_model() -> String {
-    format!("--server NAME|URL, or one of these set: {}", models::key_variables().collect::<Vec<_>>().join(", "))
+    format!(
+        "--server NAME|URL, or one of these set: {}",
+        models::key_variables().collect::<Vec<_>>().join(", ")
+    )
 }
 
 /// The first is the default.
@@ -99,10 +116,18 @@ async fn presets(Init { server, model }: Init) -> Result<Vec<Preset>> {
     match (server, model) {
         (Some(server), model) => {
             let found = inference::local_server(&server, model.as_deref()).await;
-            presets.insert(0, found.map_err(|error| Error::Failed(text::chain(&error)))?);
+            presets.insert(
+                0,
+                found.map_err(|error| Error::Failed(text::chain(&error)))?,
+            );
         }
         (None, Some(model)) => {
-            let no_provider = || Error::Failed(format!("--model needs a provider: {}", ways_to_name_a_model()));
+            let no_provider = || {
+                Error::Failed(format!(
+                    "--model needs a provider: {}",
+                    ways_to_name_a_model()
+                ))
+            };
             let preset = presets.first_mut().ok_or_else(no_provider)?;
             choose_model(preset, &model);
         }
@@ -115,17 +140,27 @@ async fn presets(Init { server, model }: Init) -> Result<Vec<Preset>> {
 fn choose_model(preset: &mut Preset, id: &str) {
     let quoted = toml::Value::from(id).to_string();
     if !preset.table.contains(&quoted) {
-        preset.table = preset.table.replacen("\nmodels = [", &format!("\nmodels = [{quoted}, "), 1);
+        preset.table = preset
+            .table
+            .replacen("\nmodels = [", &format!("\nmodels = [{quoted}, "), 1);
     }
-    preset.default_model = format!("{}/{id}", preset.default_model.split('/').next().unwrap_or_default());
+    preset.default_model = format!(
+        "{}/{id}",
+        preset.default_model.split('/').next().unwrap_or_default()
+    );
 }
 
 fn render(presets: &[Preset]) -> String {
-    let default = presets.first().map(|preset| default_line(&preset.default_model));
+    let default = presets
+        .first()
+        .map(|preset| default_line(&preset.default_model));
     let mut tables: Vec<_> = presets.iter().map(|preset| preset.table.clone()).collect();
     tables.extend(presets.is_empty().then(|| NO_MODELS.into()));
     tables.extend(models::search_preset(is_set));
-    let tables: Vec<_> = tables.iter().map(|table| format!("{}\n", table.trim())).collect();
+    let tables: Vec<_> = tables
+        .iter()
+        .map(|table| format!("{}\n", table.trim()))
+        .collect();
     TEMPLATE.replace("@MODELS@", &tables.join("\n")).replacen(
         "@DEFAULT_MODEL@",
         default.as_deref().unwrap_or(NO_DEFAULT_MODEL),
@@ -136,11 +171,16 @@ fn render(presets: &[Preset]) -> String {
 /// Whole or not at all, and only if nothing is there.
 fn write_new(path: &Path, text: &str) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;
-    file.persist_noclobber(path).map(drop).map_err(|failed| failed.error)
+    file.persist_noclobber(path)
+        .map(drop)
+        .map_err(|failed| failed.error)
 }
 
 #[cfg(test)]
@@ -151,11 +191,19 @@ mod tests {
     fn the_commented_settings_work_when_uncommented() {
         let is_setting = |line: &&str| line.starts_with('[') || line.contains(" = ");
         let text = render(&[]);
-        let lines: Vec<_> =
-            text.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line)).collect();
+        let lines: Vec<_> = text
+            .lines()
+            .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line))
+            .collect();
         let config = Config::parse("config.toml".as_ref(), lines.join("\n")).unwrap();
         crate::environment::check_config(&config).unwrap();
-        assert_eq!((config.default_model.unwrap().as_str(), config.profiles.len()), ("lab/coder", 2));
+        assert_eq!(
+            (
+                config.default_model.unwrap().as_str(),
+                config.profiles.len()
+            ),
+            ("lab/coder", 2)
+        );
     }
 
     #[test]

@@ -21,7 +21,10 @@ pub struct Stop([Signal; 2]);
 
 impl Stop {
     pub fn new() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
     }
 
     pub async fn next(&mut self) {
@@ -31,7 +34,9 @@ impl Stop {
 }
 
 pub fn catch() -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
     let mut stop = runtime.block_on(async { Stop::new() })?;
     // The thread ends with the program.
     let listen = move || {
@@ -45,7 +50,10 @@ pub fn catch() -> io::Result<()> {
         thread::sleep(PARTING);
         process::exit(INTERRUPTED.into());
     };
-    thread::Builder::new().name("signals".into()).spawn(listen).map(drop)
+    thread::Builder::new()
+        .name("signals".into())
+        .spawn(listen)
+        .map(drop)
 }
 
 /// With its terminal gone, the command then still finishes and releases its box.

@@ -43,7 +43,9 @@ const MAX_REPEATS: usize = 20;
 macro_rules! rpc {
     ($link:expr, $service:ident.$method:ident($request:expr)) => {
         $link.call($request, async |channel, request| {
-            $crate::cli::link::client::$service(channel).$method(request).await
+            $crate::cli::link::client::$service(channel)
+                .$method(request)
+                .await
         })
     };
 }
@@ -53,8 +55,10 @@ pub(super) use rpc;
 pub mod client {
     use outrigger_protocol::{
         control::{
-            changes_service_client::ChangesServiceClient, environment_service_client::EnvironmentServiceClient,
-            gateway_service_client::GatewayServiceClient, session_service_client::SessionServiceClient,
+            changes_service_client::ChangesServiceClient,
+            environment_service_client::EnvironmentServiceClient,
+            gateway_service_client::GatewayServiceClient,
+            session_service_client::SessionServiceClient,
         },
         transport::Channel,
     };
@@ -108,7 +112,12 @@ struct State {
 impl Link {
     /// Connects at its first use.
     pub fn new(home: Home, need: Need) -> Self {
-        Self { home, need, state: Mutex::default(), host_changed: Notify::new() }
+        Self {
+            home,
+            need,
+            state: Mutex::default(),
+            host_changed: Notify::new(),
+        }
     }
 
     /// The request must be safe to repeat. Others go straight to [`Link::channel`].
@@ -121,7 +130,9 @@ impl Link {
         loop {
             let channel = self.channel().await?;
             match send(channel.clone(), request.clone()).await {
-                Err(status) if repeats < MAX_REPEATS && is_break(&channel, &status).await => repeats += 1,
+                Err(status) if repeats < MAX_REPEATS && is_break(&channel, &status).await => {
+                    repeats += 1
+                }
                 result => return result.map(Response::into_inner).map_err(Error::Refused),
             }
         }
@@ -129,28 +140,43 @@ impl Link {
 
     pub async fn channel(&self) -> Result<Channel> {
         let mut state = self.state.lock().await;
-        if let Some(channel) = state.channel.as_ref().filter(|channel| !channel.is_closed()) {
+        if let Some(channel) = state
+            .channel
+            .as_ref()
+            .filter(|channel| !channel.is_closed())
+        {
             return Ok(channel.clone());
         }
         let (waiting, gave_up) = match state.served {
-            true => ("The Gateway has gone away. Waiting for it to come back.", Error::Gone),
-            false => ("Waiting for a Gateway to start or stop.", Error::Unanswering(self.home.lock_file())),
+            true => (
+                "The Gateway has gone away. Waiting for it to come back.",
+                Error::Gone,
+            ),
+            false => (
+                "Waiting for a Gateway to start or stop.",
+                Error::Unanswering(self.home.lock_file()),
+            ),
         };
-        let channel =
-            timeout(PATIENCE, explain_if_slow(waiting, self.connect(&mut state))).await.or(Err(gave_up))??;
+        let channel = timeout(PATIENCE, explain_if_slow(waiting, self.connect(&mut state)))
+            .await
+            .or(Err(gave_up))??;
         if state.channel.is_some() && !state.served {
             self.host_changed.notify_one();
         }
         if self.need == Need::Work && state.presence.is_none() {
             // Without the lock, a command loses only its protection while hosts change.
-            state.presence = File::open(&self.home.data).ok().filter(|folder| folder.lock_shared().is_ok());
+            state.presence = File::open(&self.home.data)
+                .ok()
+                .filter(|folder| folder.lock_shared().is_ok());
         }
         Ok(state.channel.insert(channel).clone())
     }
 
     /// Whether the Gateway is this command's own.
     pub fn is_hosting(&self) -> bool {
-        self.state.try_lock().is_ok_and(|state| state.host.is_some())
+        self.state
+            .try_lock()
+            .is_ok_and(|state| state.host.is_some())
     }
 
     /// Resolves each time that a lost Gateway is replaced by one that a command hosts, this one or another.
@@ -160,7 +186,12 @@ impl Link {
 
     /// Hangs up, and ends the Gateway if it is this command's own.
     pub async fn close(&self) {
-        let State { channel, host, presence, .. } = std::mem::take(&mut *self.state.lock().await);
+        let State {
+            channel,
+            host,
+            presence,
+            ..
+        } = std::mem::take(&mut *self.state.lock().await);
         channel.iter().for_each(Channel::close);
         drop(presence);
         if let Some(host) = host {
@@ -174,7 +205,9 @@ impl Link {
             match (dial(&self.home).await?, self.need) {
                 (Some(channel), Need::Report) => return Ok(channel),
                 (Some(channel), need) => match (describe(&channel).await, need) {
-                    (Some(Gateway { hosted: true, .. }), Need::Serve(what)) => return Err(Error::NotServing(what)),
+                    (Some(Gateway { hosted: true, .. }), Need::Serve(what)) => {
+                        return Err(Error::NotServing(what));
+                    }
                     (Some(gateway), _) => {
                         state.served = !gateway.hosted;
                         return Ok(channel);
@@ -198,7 +231,9 @@ impl Link {
 /// Returns when no command holds the shared lock on the home's folder.
 async fn other_commands_gone(home: &Home) {
     let mut backoff = retries();
-    while File::open(&home.data).is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock))) {
+    while File::open(&home.data)
+        .is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock)))
+    {
         backoff.wait().await;
     }
 }
@@ -220,19 +255,31 @@ pub async fn dial(home: &Home) -> Result<Option<Channel>> {
     };
     match connect.await {
         Ok(stream) => Ok(transport::dial(stream).await.ok()),
-        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | WouldBlock) => Ok(None),
+        Err(error)
+            if matches!(
+                error.kind(),
+                NotFound | ConnectionRefused | ConnectionReset | WouldBlock
+            ) =>
+        {
+            Ok(None)
+        }
         Err(source) => Err(Error::Connect { socket, source }),
     }
 }
 
 /// `None` when it went away instead of answering.
 pub async fn describe(channel: &Channel) -> Option<Gateway> {
-    client::gateway(channel.clone()).get_gateway(GetGatewayRequest {}).await.ok().map(Response::into_inner)
+    client::gateway(channel.clone())
+        .get_gateway(GetGatewayRequest {})
+        .await
+        .ok()
+        .map(Response::into_inner)
 }
 
 /// Tells a broken connection from a Gateway that answered `UNAVAILABLE`.
 pub async fn is_break(channel: &Channel, status: &Status) -> bool {
-    let broke = status.code() == Code::Unavailable && timeout(CLOSE_LAG, channel.closed()).await.is_ok();
+    let broke =
+        status.code() == Code::Unavailable && timeout(CLOSE_LAG, channel.closed()).await.is_ok();
     if broke {
         channel.close();
     }

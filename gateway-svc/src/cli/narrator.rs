@@ -63,9 +63,15 @@ impl Narrator {
             Event::Snapshot(snapshot) => {
                 snapshot.entries.iter().for_each(|entry| self.entry(entry));
                 self.catch_up(snapshot.partial.as_ref().map_or("", |reply| &reply.text));
-                snapshot.running.iter().for_each(|output| self.announce(&output.call_id));
+                snapshot
+                    .running
+                    .iter()
+                    .for_each(|output| self.announce(&output.call_id));
                 self.progress(&snapshot.progress.clone().unwrap_or_default());
-                snapshot.session.iter().for_each(|session| self.session(session));
+                snapshot
+                    .session
+                    .iter()
+                    .for_each(|session| self.session(session));
             }
             Event::Session(session) => self.session(session),
             Event::Entry(entry) => self.entry(entry),
@@ -74,7 +80,13 @@ impl Narrator {
             Event::ReplyDropped(_) => self.drop_reply(),
             Event::ToolOutput(output) => {
                 self.announce(&output.call_id);
-                self.doing(output.text.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("running"));
+                self.doing(
+                    output
+                        .text
+                        .lines()
+                        .rfind(|line| !line.trim().is_empty())
+                        .unwrap_or("running"),
+                );
             }
             Event::ToolEnd(_) => {}
             Event::Progress(progress) => self.progress(progress),
@@ -84,23 +96,38 @@ impl Narrator {
 
     /// Also called on a timer, so that a long wait is seen to be one.
     pub fn draw_status(&self) {
-        let Progress { phase, detail, done, total } = &self.progress;
+        let Progress {
+            phase,
+            detail,
+            done,
+            total,
+        } = &self.progress;
         if !phase.is_empty() {
             let amount = match (*done, *total) {
                 (0, 0) => String::new(),
                 (done, 0) => text::bytes(done),
                 (done, total) => format!("{} of {}", text::bytes(done), text::bytes(total)),
             };
-            screen::status(&format!("{} {amount} {}", describe(phase), if phase == "setup" { "" } else { detail }));
+            screen::status(&format!(
+                "{} {amount} {}",
+                describe(phase),
+                if phase == "setup" { "" } else { detail }
+            ));
         } else if let Some((activity, since)) = &self.activity {
-            screen::status(&format!("[{}] {activity}", format::span(clock::millis(since.elapsed()))));
+            screen::status(&format!(
+                "[{}] {activity}",
+                format::span(clock::millis(since.elapsed()))
+            ));
         } else {
             screen::status("");
         }
     }
 
     fn doing(&mut self, activity: &str) {
-        let since = self.activity.take().map_or_else(Instant::now, |(_, since)| since);
+        let since = self
+            .activity
+            .take()
+            .map_or_else(Instant::now, |(_, since)| since);
         self.activity = Some((text::one_line(activity, ROW_CHARS), since));
     }
 
@@ -116,10 +143,15 @@ impl Narrator {
             None if session.children_running > 0 => self.doing("waiting for child sessions"),
             None => self.activity = None,
         }
-        let Some(placement) = &session.placement else { return };
+        let Some(placement) = &session.placement else {
+            return;
+        };
         let troubles = [
             ("the box is not isolated", placement.not_isolated.as_str()),
-            ("the box cannot be reached, and the session waits for it", &placement.unreachable),
+            (
+                "the box cannot be reached, and the session waits for it",
+                &placement.unreachable,
+            ),
             ("the work is not saved yet", view::not_saved_yet(session)),
             ("the move failed", &placement.error),
         ];
@@ -134,12 +166,24 @@ impl Narrator {
     fn progress(&mut self, progress: &Progress) {
         let Progress { phase, detail, .. } = progress;
         let noteworthy = NOTEWORTHY.contains(&phase.as_str());
-        let changed = *phase != self.progress.phase || noteworthy && *detail != self.progress.detail;
+        let changed =
+            *phase != self.progress.phase || noteworthy && *detail != self.progress.detail;
         // The copy runs beside the other phases, and each of its reports would otherwise be a change.
         let is_repeat = phase == "copying" && std::mem::replace(&mut self.told_of_copy, true);
-        if changed && !is_repeat && !phase.is_empty() && (noteworthy || phase == "setup" || !screen::has_status()) {
-            let detail = if phase == "setup" || detail.is_empty() { String::new() } else { format!(": {detail}") };
-            screen::note(Style::Dim, &text::one_line(&format!("{}{detail}", describe(phase)), 4 * ROW_CHARS));
+        if changed
+            && !is_repeat
+            && !phase.is_empty()
+            && (noteworthy || phase == "setup" || !screen::has_status())
+        {
+            let detail = if phase == "setup" || detail.is_empty() {
+                String::new()
+            } else {
+                format!(": {detail}")
+            };
+            screen::note(
+                Style::Dim,
+                &text::one_line(&format!("{}{detail}", describe(phase)), 4 * ROW_CHARS),
+            );
         }
         if phase == "setup" && !detail.trim().is_empty() {
             screen::note(Style::Dim, &format::indent("    ", detail));
@@ -149,7 +193,11 @@ impl Narrator {
 
     fn entry(&mut self, entry: &Entry) {
         match entry.kind.as_str() {
-            "user" if self.own_prompt.take_if(|own| own.trim() == entry.text.trim()).is_some() => {}
+            "user"
+                if self
+                    .own_prompt
+                    .take_if(|own| own.trim() == entry.text.trim())
+                    .is_some() => {}
             "user" => screen::note(Style::Bold, &format::indent("> ", &entry.text)),
             "assistant" => {
                 self.catch_up(&entry.text);
@@ -163,7 +211,10 @@ impl Narrator {
                 tool_result(entry);
                 self.begin("waiting for the model");
             }
-            "summary" => screen::note(Style::Dim, "The earlier conversation was summarised, to fit the model."),
+            "summary" => screen::note(
+                Style::Dim,
+                "The earlier conversation was summarised, to fit the model.",
+            ),
             "notice" if entry.outcome != "info" => screen::warn(&entry.text),
             _ => screen::note(Style::Dim, &entry.text),
         }
@@ -172,7 +223,10 @@ impl Narrator {
     fn announce(&mut self, call_id: &str) {
         if let Some(index) = self.unannounced.iter().position(|call| call.id == call_id) {
             let ToolCall { name, summary, .. } = self.unannounced.remove(index);
-            screen::note(Style::Cyan, &text::one_line(&format!("* {name} {summary}"), ROW_CHARS));
+            screen::note(
+                Style::Cyan,
+                &text::one_line(&format!("* {name} {summary}"), ROW_CHARS),
+            );
             self.begin("running");
         }
     }
@@ -196,7 +250,10 @@ impl Narrator {
     fn drop_reply(&mut self) {
         if !self.shown.is_empty() {
             self.end_reply();
-            screen::note(Style::Dim, "(That reply was cut off, and is not part of the transcript.)");
+            screen::note(
+                Style::Dim,
+                "(That reply was cut off, and is not part of the transcript.)",
+            );
         }
     }
 
@@ -228,14 +285,24 @@ fn describe(phase: &str) -> &str {
 /// The end of what a command printed, or of why a tool failed.
 fn tool_result(entry: &Entry) {
     let failed = entry.outcome != "ok";
-    let lines: Vec<_> = entry.text.lines().filter(|line| !line.trim().is_empty()).collect();
+    let lines: Vec<_> = entry
+        .text
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .collect();
     if lines.is_empty() || !failed && entry.tool != "exec" {
         return;
     }
     let hidden = lines.len().saturating_sub(OUTPUT_LINES);
     let heading = (hidden > 0).then(|| format!("({} above)", text::plural(hidden, "line")));
-    let tail = lines[hidden..].iter().map(|line| format!("{line:.ROW_CHARS$}"));
-    let rows: String = heading.into_iter().chain(tail).map(|line| format!("    {line}\n")).collect();
+    let tail = lines[hidden..]
+        .iter()
+        .map(|line| format!("{line:.ROW_CHARS$}"));
+    let rows: String = heading
+        .into_iter()
+        .chain(tail)
+        .map(|line| format!("    {line}\n"))
+        .collect();
     screen::note(if failed { Style::Yellow } else { Style::Dim }, &rows);
 }
 
@@ -269,6 +336,9 @@ mod tests {
         let cut = text::shorten(whole, 8);
         assert_eq!(unseen(whole, &cut), Some(""));
         assert_eq!(unseen(&whole[..14], &cut), Some("op"));
-        assert_eq!(unseen(&whole[..6], &cut), Some("\n[8 bytes left out]\nmnop"));
+        assert_eq!(
+            unseen(&whole[..6], &cut),
+            Some("\n[8 bytes left out]\nmnop")
+        );
     }
 }

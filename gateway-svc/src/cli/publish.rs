@@ -39,40 +39,76 @@ pub async fn publish(context: &Context, options: Publish) -> Result {
         ask_before_dropping(context, &mut request).await?;
     }
     let done = explain_if_slow("Publishing.", rpc!(context.link, changes.publish(request))).await?;
-    done.notes.iter().for_each(|note| screen::note(Style::Yellow, note));
+    done.notes
+        .iter()
+        .for_each(|note| screen::note(Style::Yellow, note));
     context.report(&done, |done| {
         let checkpoint = of_checkpoint(done.plan.as_ref().map_or(0, |plan| plan.checkpoint));
-        let pushed = format!("Pushed {:.10}, from {checkpoint}, to {} on {}.", done.commit, done.branch, done.remote);
-        format!("{pushed}\n{}\n{}", summary(done, ROWS), done.pull_request_url)
+        let pushed = format!(
+            "Pushed {:.10}, from {checkpoint}, to {} on {}.",
+            done.commit, done.branch, done.remote
+        );
+        format!(
+            "{pushed}\n{}\n{}",
+            summary(done, ROWS),
+            done.pull_request_url
+        )
     });
     Ok(())
 }
 
 pub async fn show_plan(context: &Context, request: PublishRequest) -> Result {
     let preview = preview(context, &request).await?;
-    preview.notes.iter().for_each(|note| screen::note(Style::Yellow, note));
+    preview
+        .notes
+        .iter()
+        .for_each(|note| screen::note(Style::Yellow, note));
     context.report(&preview, |preview| {
         let plan = preview.plan.clone().unwrap_or_default();
-        let PublishResponse { commit, branch, remote, .. } = preview;
+        let PublishResponse {
+            commit,
+            branch,
+            remote,
+            ..
+        } = preview;
         let mut lines = vec![
-            format!("Would push {commit:.10}, from {}, to {branch} on {remote}.", of_checkpoint(plan.checkpoint)),
+            format!(
+                "Would push {commit:.10}, from {}, to {branch} on {remote}.",
+                of_checkpoint(plan.checkpoint)
+            ),
             summary(preview, usize::MAX),
         ];
         if !plan.secrets.is_empty() {
-            lines.push(format!("Refused, because these look like secrets:{}", list(&plan.secrets)));
+            lines.push(format!(
+                "Refused, because these look like secrets:{}",
+                list(&plan.secrets)
+            ));
         }
         if !plan.my_changes.is_empty() {
-            lines.push(format!("These need --with-my-changes:{}", list(&plan.my_changes)));
+            lines.push(format!(
+                "These need --with-my-changes:{}",
+                list(&plan.my_changes)
+            ));
         }
-        lines.push(format!("To send exactly this or nothing, publish with --token {}", plan.token));
+        lines.push(format!(
+            "To send exactly this or nothing, publish with --token {}",
+            plan.token
+        ));
         lines.join("\n")
     });
     Ok(())
 }
 
 async fn preview(context: &Context, request: &PublishRequest) -> Result<PublishResponse> {
-    let request = PublishRequest { dry_run: true, ..request.clone() };
-    explain_if_slow("Asking the remote what it has.", rpc!(context.link, changes.publish(request))).await
+    let request = PublishRequest {
+        dry_run: true,
+        ..request.clone()
+    };
+    explain_if_slow(
+        "Asking the remote what it has.",
+        rpc!(context.link, changes.publish(request)),
+    )
+    .await
 }
 
 /// The answer holds for the plan that was shown, and no other.
@@ -108,9 +144,19 @@ fn summary(response: &PublishResponse, rows: usize) -> String {
             0 => String::new(),
             own => format!(", {own} of them your own from before the session"),
         };
-        lines.push(format!("{}{own}:", text::plural(plan.commit_count, "commit")));
-        lines.extend(commit_lines(&plan.commits, plan.commit_count as usize, rows));
-        lines.push(format!("{} in them:", text::plural(plan.file_count, "file")));
+        lines.push(format!(
+            "{}{own}:",
+            text::plural(plan.commit_count, "commit")
+        ));
+        lines.extend(commit_lines(
+            &plan.commits,
+            plan.commit_count as usize,
+            rows,
+        ));
+        lines.push(format!(
+            "{} in them:",
+            text::plural(plan.file_count, "file")
+        ));
         lines.extend(file_lines(&plan.files, plan.file_count as usize, rows));
     }
     if !plan.dropped.is_empty() {

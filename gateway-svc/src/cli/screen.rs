@@ -45,7 +45,8 @@ struct State {
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 static OUT_IS_LIVE: LazyLock<bool> = LazyLock::new(|| is_live(&io::stdout()));
 static ERR_IS_LIVE: LazyLock<bool> = LazyLock::new(|| is_live(&io::stderr()));
-static COLOUR: LazyLock<bool> = LazyLock::new(|| std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
+static COLOUR: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
 
 fn is_live(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
@@ -92,7 +93,9 @@ pub fn json(value: &impl Serialize) {
 /// Bytes that are ours, or that go to no terminal.
 pub fn exact(bytes: &[u8]) {
     let mut state = STATE.lock();
-    let Some(&last) = bytes.last().filter(|_| state.failure.is_none()) else { return };
+    let Some(&last) = bytes.last().filter(|_| state.failure.is_none()) else {
+        return;
+    };
     state.erase_status();
     state.mid_line = last != b'\n';
     let mut stdout = io::stdout().lock();
@@ -145,7 +148,11 @@ pub fn answered() {
 pub fn finish() -> io::Result<()> {
     let mut state = STATE.lock();
     state.erase_status();
-    state.failure.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map_or(Ok(()), Err)
+    state
+        .failure
+        .take()
+        .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+        .map_or(Ok(()), Err)
 }
 
 /// A patch or an export: exact in a file or a pipe, and as text on a terminal.
@@ -156,7 +163,10 @@ pub struct Document {
 
 impl Document {
     pub fn new(style_of: fn(&str) -> Style) -> Self {
-        Self { style_of: io::stdout().is_terminal().then_some(style_of), unfinished: Vec::new() }
+        Self {
+            style_of: io::stdout().is_terminal().then_some(style_of),
+            unfinished: Vec::new(),
+        }
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -172,7 +182,9 @@ impl Document {
     }
 
     fn show(&mut self) {
-        let Some(style_of) = self.style_of else { return };
+        let Some(style_of) = self.style_of else {
+            return;
+        };
         let line = String::from_utf8_lossy(&self.unfinished);
         let body = line.lines().next().unwrap_or_default();
         let end = if line.ends_with('\n') { "\n" } else { "" };
@@ -197,7 +209,8 @@ impl State {
     /// Puts the cursor at the start of an empty line.
     fn leave_line(&mut self) {
         self.erase_status();
-        let shares_the_line = self.mid_line && io::stdout().is_terminal() && io::stderr().is_terminal();
+        let shares_the_line =
+            self.mid_line && io::stdout().is_terminal() && io::stderr().is_terminal();
         if std::mem::take(&mut self.asking) || shares_the_line {
             to_stderr("\n");
             self.mid_line &= !shares_the_line;
@@ -221,5 +234,9 @@ fn paint(style: Style, text: &str, live: bool) -> String {
         Style::Cyan => 36,
     };
     let text = text::printable(text);
-    if live && *COLOUR && code != 0 && !text.is_empty() { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+    if live && *COLOUR && code != 0 && !text.is_empty() {
+        format!("\x1b[{code}m{text}\x1b[0m")
+    } else {
+        text.into()
+    }
 }

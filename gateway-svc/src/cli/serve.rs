@@ -21,16 +21,22 @@ use crate::{
 pub async fn serve(context: &Context) -> Result {
     // Before the socket answers, so that a signal from then on is a clean stop.
     let mut stop = Stop::new().map_err(Error::Runtime)?;
-    let waiting = "Waiting for the home, which a command that hosts its own Gateway may hold until it ends.";
+    let waiting =
+        "Waiting for the home, which a command that hosts its own Gateway may hold until it ends.";
     let gateway = tokio::select! {
         gateway = explain_if_slow(waiting, take_home(&context.home)) => gateway?,
         () = stop.next() => return Ok(()),
     };
     let (socket, login_url) = (context.home.control_socket(), gateway.login_url());
-    context.report(&json!({ "socket": socket.to_string_lossy(), "login_url": login_url }), |_| {
-        let web = login_url.as_ref().map(|url| format!(" Log in to the web UI, once, at {url}"));
-        format!("The Gateway is ready.{}", web.unwrap_or_default())
-    });
+    context.report(
+        &json!({ "socket": socket.to_string_lossy(), "login_url": login_url }),
+        |_| {
+            let web = login_url
+                .as_ref()
+                .map(|url| format!(" Log in to the web UI, once, at {url}"));
+            format!("The Gateway is ready.{}", web.unwrap_or_default())
+        },
+    );
     stop.next().await;
     tokio::select! {
         warnings = gateway.shutdown() => warnings.iter().for_each(|warning| screen::warn(warning)),
@@ -60,7 +66,11 @@ async fn take_home(home: &Home) -> Result<Gateway> {
 }
 
 pub async fn open(context: &Context, only_print: bool) -> Result {
-    let login = rpc!(context.link, gateway.create_login_url(CreateLoginUrlRequest {})).await?;
+    let login = rpc!(
+        context.link,
+        gateway.create_login_url(CreateLoginUrlRequest {})
+    )
+    .await?;
     context.report(&login, |login| login.url.clone());
     if only_print || context.json {
         return Ok(());
@@ -73,7 +83,10 @@ pub async fn open(context: &Context, only_print: bool) -> Result {
         .stderr(Stdio::null())
         .spawn();
     if let Err(error) = opener {
-        screen::note(Style::Plain, &format!("Cannot run xdg-open ({error}). Paste this URL into a browser."));
+        screen::note(
+            Style::Plain,
+            &format!("Cannot run xdg-open ({error}). Paste this URL into a browser."),
+        );
     }
     Ok(())
 }

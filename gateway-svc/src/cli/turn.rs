@@ -7,8 +7,8 @@ use std::{pin::pin, time::Duration};
 use futures_util::{FutureExt, TryStreamExt, future::OptionFuture};
 use outrigger_protocol::{
     control::{
-        CreateSessionRequest, GetGatewayRequest, GetMessageRequest, GetMessageResponse, Image, ListEntriesRequest,
-        SendRequest, SendResponse, Session, SessionRef, event::Event,
+        CreateSessionRequest, GetGatewayRequest, GetMessageRequest, GetMessageResponse, Image,
+        ListEntriesRequest, SendRequest, SendResponse, Session, SessionRef, event::Event,
     },
     ids::random_bytes,
 };
@@ -37,13 +37,23 @@ const TICK: Duration = Duration::from_secs(1);
 const SUMMARY_ROWS: usize = 20;
 
 pub async fn run(context: &Context, start: Start, message: Message) -> Result {
-    let dir = start.dir.canonicalize().map_err(|source| match source.kind() {
-        std::io::ErrorKind::NotFound => {
-            Error::Failed(format!("there is no folder {}; give --dir one that exists", start.dir.display()))
-        }
-        _ => Error::File { action: "open the folder", path: start.dir, source },
-    })?;
-    let not_utf8 = |_| Error::Failed("the folder's own path is not UTF-8; rename it, or a folder above it".into());
+    let dir = start
+        .dir
+        .canonicalize()
+        .map_err(|source| match source.kind() {
+            std::io::ErrorKind::NotFound => Error::Failed(format!(
+                "there is no folder {}; give --dir one that exists",
+                start.dir.display()
+            )),
+            _ => Error::File {
+                action: "open the folder",
+                path: start.dir,
+                source,
+            },
+        })?;
+    let not_utf8 = |_| {
+        Error::Failed("the folder's own path is not UTF-8; rename it, or a folder above it".into())
+    };
     let request = CreateSessionRequest {
         dir: dir.into_os_string().into_string().map_err(not_utf8)?,
         prompt: message.prompt.clone(),
@@ -57,7 +67,10 @@ pub async fn run(context: &Context, start: Start, message: Message) -> Result {
     connect(context).await?;
     let create = async || rpc!(context.link, sessions.create_session(request.clone())).await;
     let sent = explain_if_slow("Checking the folder and the model.", create()).await?;
-    let position = Position { cursor: sent.cursor.clone(), entry: Some(0) };
+    let position = Position {
+        cursor: sent.cursor.clone(),
+        entry: Some(0),
+    };
     see_through(context, message, sent, position, create).await
 }
 
@@ -75,8 +88,22 @@ pub async fn send(context: &Context, session: SessionRef, message: Message) -> R
     let send = async || rpc!(context.link, sessions.send(request.clone())).await;
     let sent = send().await?;
     // Only a snapshot holds the start of a reply that is already streaming.
-    let cursor = if before.turn.is_some() { String::new() } else { sent.cursor.clone() };
-    see_through(context, message, sent, Position { cursor, entry: Some(before.last_entry) }, send).await
+    let cursor = if before.turn.is_some() {
+        String::new()
+    } else {
+        sent.cursor.clone()
+    };
+    see_through(
+        context,
+        message,
+        sent,
+        Position {
+            cursor,
+            entry: Some(before.last_entry),
+        },
+        send,
+    )
+    .await
 }
 
 pub async fn watch(context: &Context, session: SessionRef, keep_on: bool) -> Result {
@@ -87,7 +114,9 @@ pub async fn watch(context: &Context, session: SessionRef, keep_on: bool) -> Res
         let hosting = context.link.is_hosting();
         if hosting && !idle {
             let serve = context.suggest("serve");
-            screen::warn(&format!("session {name} has work to do, but no Gateway is running; `{serve}` resumes it"));
+            screen::warn(&format!(
+                "session {name} has work to do, but no Gateway is running; `{serve}` resumes it"
+            ));
         }
         hosting || idle && !keep_on
     };
@@ -110,7 +139,11 @@ fn idempotency_key() -> String {
 }
 
 fn images(message: &Message) -> Result<Vec<Image>> {
-    message.images.iter().map(|path| input::read_image(path)).collect()
+    message
+        .images
+        .iter()
+        .map(|path| input::read_image(path))
+        .collect()
 }
 
 /// Follows a stored message to its end, and reports on it.
@@ -125,19 +158,48 @@ async fn see_through(
     let name = &session.name;
     if message.detach {
         context.report(&sent, |_| name.clone());
-        screen::note(Style::Dim, &format!("Follow it with: {}", context.suggest(&format!("watch {name}"))));
+        screen::note(
+            Style::Dim,
+            &format!(
+                "Follow it with: {}",
+                context.suggest(&format!("watch {name}"))
+            ),
+        );
         return Ok(());
     }
-    screen::note(Style::Bold, &format!("Session {name}, on {}, with {}", sessions::place(&session), session.model));
-    interrupt::on_leaving(&format!("Session {name} is kept: `{}`", context.suggest(&format!("sessions show {name}"))));
-    let mut narrator = Narrator::new(if context.json { Replies::Withhold } else { Replies::Print });
+    screen::note(
+        Style::Bold,
+        &format!(
+            "Session {name}, on {}, with {}",
+            sessions::place(&session),
+            session.model
+        ),
+    );
+    interrupt::on_leaving(&format!(
+        "Session {name} is kept: `{}`",
+        context.suggest(&format!("sessions show {name}"))
+    ));
+    let mut narrator = Narrator::new(if context.json {
+        Replies::Withhold
+    } else {
+        Replies::Print
+    });
     narrator.own_prompt = Some(message.prompt);
     let mut goal = Goal::new(sent.message);
     let entries_before = position.entry.unwrap_or(0);
     let cancel = async {
         interrupt::first().await;
-        screen::note(Style::Yellow, "Stopping the turn and saving its work. Ctrl-C again leaves at once.");
-        rpc!(context.link, sessions.cancel(SessionRef { session: session.id.clone() })).await?;
+        screen::note(
+            Style::Yellow,
+            "Stopping the turn and saving its work. Ctrl-C again leaves at once.",
+        );
+        rpc!(
+            context.link,
+            sessions.cancel(SessionRef {
+                session: session.id.clone()
+            })
+        )
+        .await?;
         std::future::pending().await
     };
     let resume = async {
@@ -149,7 +211,10 @@ async fn see_through(
     };
     let outlive_terminal = async {
         // `serve` goes on without us, but a hosted Gateway ends the turns of clients that have gone.
-        if rpc!(context.link, gateway.get_gateway(GetGatewayRequest {})).await.is_ok_and(|gateway| gateway.hosted) {
+        if rpc!(context.link, gateway.get_gateway(GetGatewayRequest {}))
+            .await
+            .is_ok_and(|gateway| gateway.hosted)
+        {
             interrupt::ignore_hangups().map_err(Error::Runtime)?;
         }
         std::future::pending().await
@@ -161,7 +226,10 @@ async fn see_through(
         failed = resume => return failed,
         failed = outlive_terminal => return failed,
     };
-    let request = GetMessageRequest { session: session.id.clone(), message: goal.last_message };
+    let request = GetMessageRequest {
+        session: session.id.clone(),
+        message: goal.last_message,
+    };
     let mut status = rpc!(context.link, sessions.get_message(request)).await?;
     if let Some((outcome, error)) = goal.ending_of_children {
         status.outcome = outcome;
@@ -176,12 +244,27 @@ async fn see_through(
 }
 
 /// The newest reply after one entry and up to another. Empty if there is none.
-async fn last_reply(context: &Context, session: &str, after: u64, mut through: u64) -> Result<String> {
+async fn last_reply(
+    context: &Context,
+    session: &str,
+    after: u64,
+    mut through: u64,
+) -> Result<String> {
     while through > after {
-        let request = ListEntriesRequest { session: session.into(), after: 0, before: through + 1, limit: 0 };
-        let entries = rpc!(context.link, sessions.list_entries(request)).await?.entries;
+        let request = ListEntriesRequest {
+            session: session.into(),
+            after: 0,
+            before: through + 1,
+            limit: 0,
+        };
+        let entries = rpc!(context.link, sessions.list_entries(request))
+            .await?
+            .entries;
         through = entries.first().map_or(0, |first| first.id - 1);
-        if let Some(reply) = entries.into_iter().rfind(|entry| entry.id > after && entry.kind == "assistant") {
+        if let Some(reply) = entries
+            .into_iter()
+            .rfind(|entry| entry.id > after && entry.kind == "assistant")
+        {
             return Ok(reply.text);
         }
     }
@@ -218,7 +301,9 @@ async fn follow(
         };
         if view.approval != asked && narrator.is_some() {
             asked.clone_from(&view.approval);
-            asking = asked.clone().map(|request| approval::ask(context, view.name.clone(), request).boxed_local());
+            asking = asked
+                .clone()
+                .map(|request| approval::ask(context, view.name.clone(), request).boxed_local());
         }
         if is_last(&view) {
             return Ok(view);
@@ -234,21 +319,40 @@ async fn conclude(
     answer: &str,
 ) -> Result {
     let name = &last.name;
-    let GetMessageResponse { outcome, error: reason, work, .. } = status;
+    let GetMessageResponse {
+        outcome,
+        error: reason,
+        work,
+        ..
+    } = status;
     let saved = work == "saved";
     // A session that failed before its folder was copied has no changes to list.
-    let changes = rpc!(context.link, changes.get_changes(SessionRef { session: last.id.clone() })).await.ok();
-    let changed = changes.as_ref().filter(|changes| changes.files_changed > 0 || !changes.commits.is_empty());
+    let changes = rpc!(
+        context.link,
+        changes.get_changes(SessionRef {
+            session: last.id.clone()
+        })
+    )
+    .await
+    .ok();
+    let changed = changes
+        .as_ref()
+        .filter(|changes| changes.files_changed > 0 || !changes.commits.is_empty());
     let result = json!({
         "session": last, "message": message, "outcome": outcome, "error": reason, "saved": saved,
         "answer": answer, "changes": changes,
     });
-    context
-        .report(&result, |_| changed.map(|it| format!("\n{}", changes::summary(it, SUMMARY_ROWS))).unwrap_or_default());
+    context.report(&result, |_| {
+        changed
+            .map(|it| format!("\n{}", changes::summary(it, SUMMARY_ROWS)))
+            .unwrap_or_default()
+    });
 
     let suggest = |words: &str| context.suggest(&words.replace("NAME", name));
     let when_changed = |words| changed.map(|_| suggest(words)).unwrap_or_default();
-    let published = changed.filter(|changes| !changes.commits.is_empty()).map(|_| suggest("publish NAME"));
+    let published = changed
+        .filter(|changes| !changes.commits.is_empty())
+        .map(|_| suggest("publish NAME"));
     let next = format::fields(&[
         ("Used", format::usage(last.usage)),
         ("Review", when_changed("diff NAME")),

@@ -62,7 +62,11 @@ pub struct Agent {
 
 impl Default for Agent {
     fn default() -> Self {
-        Self { max_steps: 1000, turn_retries: 5, max_children: 8 }
+        Self {
+            max_steps: 1000,
+            turn_retries: 5,
+            max_children: 8,
+        }
     }
 }
 
@@ -154,30 +158,70 @@ impl Default for Timing {
 }
 
 pub(super) fn check(config: &Config) -> Result<(), Invalid> {
-    let Config { gateway, agent, limits, timing, .. } = config;
+    let Config {
+        gateway,
+        agent,
+        limits,
+        timing,
+        ..
+    } = config;
     if !gateway.web.ip().is_loopback() && gateway.web_url.is_none() {
         let fix = "this address is not loopback; put a TLS proxy in front of it and set `web_url` to the proxy's URL";
         return Err(Invalid::new(&["gateway", "web"], fix));
     }
     let bare = |url: http::Uri| {
-        matches!(url.scheme_str(), Some("http" | "https")) && url.path_and_query().is_some_and(|rest| rest == "/")
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && url.path_and_query().is_some_and(|rest| rest == "/")
     };
-    for (key, url) in [("web_url", &gateway.web_url), ("otlp_endpoint", &gateway.otlp_endpoint)] {
-        if url.as_deref().is_some_and(|url| !url.parse().is_ok_and(bare)) {
-            return Err(Invalid::new(&["gateway", key], "give a URL with no path, such as http://localhost:4317"));
+    for (key, url) in [
+        ("web_url", &gateway.web_url),
+        ("otlp_endpoint", &gateway.otlp_endpoint),
+    ] {
+        if url
+            .as_deref()
+            .is_some_and(|url| !url.parse().is_ok_and(bare))
+        {
+            return Err(Invalid::new(
+                &["gateway", key],
+                "give a URL with no path, such as http://localhost:4317",
+            ));
         }
     }
     let floors = [
         (["agent", "max_steps"], agent.max_steps as usize, 1),
         (["limits", "max_workers"], limits.max_workers, 1),
         (["limits", "max_model_calls"], limits.max_model_calls, 1),
-        (["limits", "max_egress_connections"], limits.max_egress_connections, 1),
-        (["limits", "max_incoming_bytes"], limits.max_incoming_bytes, 1 << 20),
-        (["limits", "max_message_bytes"], limits.max_message_bytes, 256 << 10),
+        (
+            ["limits", "max_egress_connections"],
+            limits.max_egress_connections,
+            1,
+        ),
+        (
+            ["limits", "max_incoming_bytes"],
+            limits.max_incoming_bytes,
+            1 << 20,
+        ),
+        (
+            ["limits", "max_message_bytes"],
+            limits.max_message_bytes,
+            256 << 10,
+        ),
         (["limits", "max_reply_bytes"], limits.max_reply_bytes, 1024),
-        (["limits", "credit_window"], limits.credit_window as usize, 64 << 10),
-        (["limits", "calls_per_second"], limits.calls_per_second as usize, 1),
-        (["limits", "bytes_per_second"], limits.bytes_per_second as usize, 1024),
+        (
+            ["limits", "credit_window"],
+            limits.credit_window as usize,
+            64 << 10,
+        ),
+        (
+            ["limits", "calls_per_second"],
+            limits.calls_per_second as usize,
+            1,
+        ),
+        (
+            ["limits", "bytes_per_second"],
+            limits.bytes_per_second as usize,
+            1024,
+        ),
         (["limits", "max_inbox"], limits.max_inbox, 1),
     ];
     if let Some((key, _, floor)) = floors.iter().find(|(_, value, floor)| value < floor) {
@@ -190,8 +234,14 @@ pub(super) fn check(config: &Config) -> Result<(), Invalid> {
         ("egress_idle", timing.egress_idle),
         ("sweep_interval", timing.sweep_interval),
     ];
-    match waits.iter().find(|(_, wait)| *wait < Duration::from_millis(100)) {
-        Some((key, _)) => Err(Invalid::new(&["timing", key], "set it to \"100ms\" or more")),
+    match waits
+        .iter()
+        .find(|(_, wait)| *wait < Duration::from_millis(100))
+    {
+        Some((key, _)) => Err(Invalid::new(
+            &["timing", key],
+            "set it to \"100ms\" or more",
+        )),
         None => Ok(()),
     }
 }

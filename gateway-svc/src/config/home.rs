@@ -17,9 +17,15 @@ impl Home {
     pub fn new(dir: Option<&Path>) -> io::Result<Self> {
         let (config, data) = match dir.map(std::path::absolute).transpose()? {
             Some(dir) => (dir.clone(), dir),
-            None => (xdg("XDG_CONFIG_HOME", ".config")?, xdg("XDG_DATA_HOME", ".local/share")?),
+            None => (
+                xdg("XDG_CONFIG_HOME", ".config")?,
+                xdg("XDG_DATA_HOME", ".local/share")?,
+            ),
         };
-        Ok(Self { config_file: config.join("config.toml"), data })
+        Ok(Self {
+            config_file: config.join("config.toml"),
+            data,
+        })
     }
 
     pub fn database(&self) -> PathBuf {
@@ -40,7 +46,9 @@ impl Home {
 }
 
 fn xdg(variable: &str, fallback: &str) -> io::Result<PathBuf> {
-    let base = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
     base.or_else(|| Some(env::home_dir()?.join(fallback)))
         .map(|base| base.join("outrigger"))
         .ok_or_else(|| io::Error::other("this account has no home directory; pass --home DIR"))

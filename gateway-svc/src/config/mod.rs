@@ -53,7 +53,10 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn new(key: &[&str], message: impl Into<String>) -> Self {
-        Self { key: key.iter().map(|&part| part.to_owned()).collect(), message: message.into() }
+        Self {
+            key: key.iter().map(|&part| part.to_owned()).collect(),
+            message: message.into(),
+        }
     }
 }
 
@@ -64,14 +67,21 @@ pub enum Error {
     #[error("cannot read {}, which must be UTF-8 text", path.display())]
     Read { path: PathBuf, source: io::Error },
     #[error("{}:{line}: {message}", path.display())]
-    Bad { path: PathBuf, line: usize, message: String },
+    Bad {
+        path: PathBuf,
+        line: usize,
+        message: String,
+    },
 }
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Error> {
         let text = std::fs::read_to_string(path).map_err(|source| match source.kind() {
             io::ErrorKind::NotFound => Error::Missing { path: path.into() },
-            _ => Error::Read { path: path.into(), source },
+            _ => Error::Read {
+                path: path.into(),
+                source,
+            },
         })?;
         Self::parse(path, text)
     }
@@ -79,10 +89,20 @@ impl Config {
     pub fn parse(path: &Path, text: String) -> Result<Self, Error> {
         // A multi-line string would keep the CR, which a shell takes as part of a word.
         let text = text.replace("\r\n", "\n");
-        let parsed: Self = toml::from_str(&text)
-            .map_err(|error| bad(path, &text, error.span().unwrap_or_default().start, error.message().into()))?;
+        let parsed: Self = toml::from_str(&text).map_err(|error| {
+            bad(
+                path,
+                &text,
+                error.span().unwrap_or_default().start,
+                error.message().into(),
+            )
+        })?;
         refuse_false_spaces(path, &text)?;
-        let config = Self { path: path.into(), text, ..parsed };
+        let config = Self {
+            path: path.into(),
+            text,
+            ..parsed
+        };
         config.check().map_err(|invalid| config.locate(invalid))?;
         Ok(config)
     }
@@ -95,17 +115,28 @@ impl Config {
     pub fn placement(&self, name: &str) -> Result<Option<&profile::Profile>, String> {
         match self.profiles.get(name) {
             None if name != LOCAL => {
-                let known: Vec<_> = std::iter::once(LOCAL).chain(self.profiles.keys().map(String::as_str)).collect();
-                Err(format!("there is no profile {name:?}; use one of: {}", known.join(", ")))
+                let known: Vec<_> = std::iter::once(LOCAL)
+                    .chain(self.profiles.keys().map(String::as_str))
+                    .collect();
+                Err(format!(
+                    "there is no profile {name:?}; use one of: {}",
+                    known.join(", ")
+                ))
             }
             profile => Ok(profile),
         }
     }
 
     pub fn key_files(&self) -> Vec<PathBuf> {
-        let of_models = self.models.values().flat_map(|provider| &provider.api_key_file);
+        let of_models = self
+            .models
+            .values()
+            .flat_map(|provider| &provider.api_key_file);
         let of_search = self.search.iter().flat_map(|search| &search.api_key_file);
-        of_models.chain(of_search).map(|file| expand_home(file)).collect()
+        of_models
+            .chain(of_search)
+            .map(|file| expand_home(file))
+            .collect()
     }
 
     /// Gives a problem its file and line.
@@ -114,15 +145,28 @@ impl Config {
         let mut table = root.as_ref().map(|root| root.get_ref());
         let mut offset = 0;
         for part in &invalid.key {
-            let Some((key, value)) = table.and_then(|table| table.get_key_value(part.as_str())) else { break };
+            let Some((key, value)) = table.and_then(|table| table.get_key_value(part.as_str()))
+            else {
+                break;
+            };
             offset = key.span().start;
-            table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
+            table = if let DeValue::Table(inner) = value.get_ref() {
+                Some(inner)
+            } else {
+                None
+            };
         }
-        bad(&self.path, &self.text, offset, format!("{}: {}", invalid.key.join("."), invalid.message))
+        bad(
+            &self.path,
+            &self.text,
+            offset,
+            format!("{}: {}", invalid.key.join("."), invalid.message),
+        )
     }
 
     fn check(&self) -> Result<(), Invalid> {
-        self.placement(self.default_placement()).map_err(|message| Invalid::new(&["default_placement"], message))?;
+        self.placement(self.default_placement())
+            .map_err(|message| Invalid::new(&["default_placement"], message))?;
         gateway::check(self)?;
         models::check(self)?;
         profile::check(self)
@@ -131,11 +175,16 @@ impl Config {
 
 /// In a command such a character gives a puzzling failure, and in a `sync.exclude` pattern it lets files travel.
 fn refuse_false_spaces(path: &Path, text: &str) -> Result<(), Error> {
-    let Ok(root) = DeTable::parse(text) else { return Ok(()) };
-    match root.get_ref().values().find_map(|value| find_false_space(value, text)) {
+    let Ok(root) = DeTable::parse(text) else {
+        return Ok(());
+    };
+    match root
+        .get_ref()
+        .values()
+        .find_map(|value| find_false_space(value, text))
+    {
         Some(offset) => {
-            let message =
-                "a value holds a character that only looks like a space; if it is meant, write it as a \\u escape";
+            let message = "a value holds a character that only looks like a space; if it is meant, write it as a \\u escape";
             Err(bad(path, text, offset, message.into()))
         }
         None => Ok(()),
@@ -145,23 +194,38 @@ fn refuse_false_spaces(path: &Path, text: &str) -> Result<(), Error> {
 /// Where in the text a string of this value has one.
 fn find_false_space(value: &Spanned<DeValue>, text: &str) -> Option<usize> {
     match value.get_ref() {
-        DeValue::String(_) => text[value.span()].find(FALSE_SPACES).map(|offset| value.span().start + offset),
+        DeValue::String(_) => text[value.span()]
+            .find(FALSE_SPACES)
+            .map(|offset| value.span().start + offset),
         DeValue::Array(items) => items.iter().find_map(|item| find_false_space(item, text)),
-        DeValue::Table(table) => table.values().find_map(|inner| find_false_space(inner, text)),
+        DeValue::Table(table) => table
+            .values()
+            .find_map(|inner| find_false_space(inner, text)),
         _ => None,
     }
 }
 
 fn bad(path: &Path, text: &str, offset: usize, mut message: String) -> Error {
-    let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let line = 1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count();
     let source = text.lines().nth(line - 1).unwrap_or_default();
     let is_pasted = |c: &char| FALSE_SPACES.contains(c) || matches!(c, '\u{2018}'..='\u{201d}');
     if let Some(odd) = source.chars().find(is_pasted) {
-        message += &format!(" (the line holds U+{:04X}; retype its spaces and quotes)", u32::from(odd));
+        message += &format!(
+            " (the line holds U+{:04X}; retype its spaces and quotes)",
+            u32::from(odd)
+        );
     } else if source.starts_with("```") {
         message += " (the line is a Markdown code fence; remove it)";
     }
-    Error::Bad { path: path.into(), line, message }
+    Error::Bad {
+        path: path.into(),
+        line,
+        message,
+    }
 }
 
 /// Expands a leading `~`, as a shell would have.
@@ -180,7 +244,8 @@ mod tests {
         setup = '''\nmake \\\n  deps\n'''\nsync.exclude = ['private notes']\n";
 
     fn parse(text: String) -> Result<profile::Profile, String> {
-        let config = Config::parse("config.toml".as_ref(), text).map_err(|error| error.to_string())?;
+        let config =
+            Config::parse("config.toml".as_ref(), text).map_err(|error| error.to_string())?;
         Ok(config.profiles["p"].clone())
     }
 

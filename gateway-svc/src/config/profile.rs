@@ -96,7 +96,10 @@ fn default_setup_timeout() -> Duration {
 
 pub(super) fn check(config: &Config) -> Result<(), Invalid> {
     if config.profiles.contains_key(LOCAL) {
-        return Err(Invalid::new(&["profiles", LOCAL], "this name means the Gateway itself; choose another"));
+        return Err(Invalid::new(
+            &["profiles", LOCAL],
+            "this name means the Gateway itself; choose another",
+        ));
     }
     let mut warm = 0_usize;
     for (name, profile) in &config.profiles {
@@ -104,15 +107,29 @@ pub(super) fn check(config: &Config) -> Result<(), Invalid> {
         warm = warm.saturating_add(profile.warm);
         if warm > config.limits.max_workers {
             let most = config.limits.max_workers;
-            return invalid("warm", format!("more boxes are kept warm than limits.max_workers ({most}); lower it"));
+            return invalid(
+                "warm",
+                format!("more boxes are kept warm than limits.max_workers ({most}); lower it"),
+            );
         }
-        if let Some((key, _)) =
-            [("ttl", profile.ttl), ("setup_timeout", profile.setup_timeout)].iter().find(|(_, wait)| wait.is_zero())
+        if let Some((key, _)) = [
+            ("ttl", profile.ttl),
+            ("setup_timeout", profile.setup_timeout),
+        ]
+        .iter()
+        .find(|(_, wait)| wait.is_zero())
         {
             return invalid(key, "it cannot be zero; give a time such as \"2h\"".into());
         }
-        if let Some(entry) = profile.path.iter().find(|entry| entry.is_empty() || entry.contains([':', '\0'])) {
-            return invalid("path", format!("{entry:?} is not one folder; list each folder on its own"));
+        if let Some(entry) = profile
+            .path
+            .iter()
+            .find(|entry| entry.is_empty() || entry.contains([':', '\0']))
+        {
+            return invalid(
+                "path",
+                format!("{entry:?} is not one folder; list each folder on its own"),
+            );
         }
     }
     Ok(())

@@ -57,7 +57,10 @@ pub struct CheckpointPolicy {
 
 impl Default for CheckpointPolicy {
     fn default() -> Self {
-        Self { interval: Duration::from_mins(1), keep: 50 }
+        Self {
+            interval: Duration::from_mins(1),
+            keep: 50,
+        }
     }
 }
 

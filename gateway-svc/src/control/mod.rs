@@ -54,7 +54,12 @@ impl Control {
             }
             drop((listener, done));
         });
-        Ok(Self { socket: socket.into(), close_when_idle, closed, _listener: AbortOnDropHandle::new(serving) })
+        Ok(Self {
+            socket: socket.into(),
+            close_when_idle,
+            closed,
+            _listener: AbortOnDropHandle::new(serving),
+        })
     }
 
     /// Returns when no connection is open, and takes none after that.
@@ -74,7 +79,11 @@ impl Drop for Control {
 fn answering_panics(routes: Routes) -> impl transport::Server {
     tower::service_fn(move |request: http::Request<tonic::body::Body>| {
         let response = task::catch_panic("a request", routes.clone().oneshot(request));
-        async { response.await.unwrap_or_else(|panic| Ok(Status::internal(panic.to_string()).into_http())) }
+        async {
+            response
+                .await
+                .unwrap_or_else(|panic| Ok(Status::internal(panic.to_string()).into_http()))
+        }
     })
 }
 
@@ -85,7 +94,8 @@ fn bind(socket: &Path) -> io::Result<UnixListener> {
     fs::remove_file(socket).ok();
     // Through the open folder, because a socket's address holds only 107 bytes and a home's path may be longer.
     let folder = fs::File::open(folder)?;
-    let listener = UnixListener::bind(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?;
+    let listener =
+        UnixListener::bind(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?;
     fs::set_permissions(socket, fs::Permissions::from_mode(0o600))?;
     Ok(listener)
 }

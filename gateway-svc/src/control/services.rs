@@ -25,7 +25,9 @@ pub async fn routes(ops: Arc<Ops>) -> Routes {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<SessionServiceServer<Api>>().await;
     reporter.set_serving::<ChangesServiceServer<Api>>().await;
-    reporter.set_serving::<EnvironmentServiceServer<Api>>().await;
+    reporter
+        .set_serving::<EnvironmentServiceServer<Api>>()
+        .await;
     reporter.set_serving::<GatewayServiceServer<Api>>().await;
     let reflection = tonic_reflection::server::Builder::configure()
         .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -138,7 +140,12 @@ impl GatewayService for Api {
         Ok(Response::new(self.0.gateway()))
     }
 
-    async fn create_login_url(&self, _: Request<CreateLoginUrlRequest>) -> Reply<CreateLoginUrlResponse> {
-        Ok(Response::new(CreateLoginUrlResponse { url: self.0.create_login_url()? }))
+    async fn create_login_url(
+        &self,
+        _: Request<CreateLoginUrlRequest>,
+    ) -> Reply<CreateLoginUrlResponse> {
+        Ok(Response::new(CreateLoginUrlResponse {
+            url: self.0.create_login_url()?,
+        }))
     }
 }

@@ -72,7 +72,9 @@ pub enum Flaw {
     Empty { reason: String },
     #[error("the model's reply held only reasoning")]
     OnlyReasoning,
-    #[error("the model's reply held no usable tool call, though it stopped for the reason \"{reason}\"")]
+    #[error(
+        "the model's reply held no usable tool call, though it stopped for the reason \"{reason}\""
+    )]
     MissingCall { reason: String },
     #[error("the model wrote a tool call as text, which its server did not parse, so nothing ran")]
     CallAsText,
@@ -161,8 +163,12 @@ impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-        self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
-        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.cache_read_tokens = self
+            .cache_read_tokens
+            .saturating_add(other.cache_read_tokens);
+        self.cache_write_tokens = self
+            .cache_write_tokens
+            .saturating_add(other.cache_write_tokens);
         self.cost_micros = self.cost_micros.saturating_add(other.cost_micros);
     }
 }
@@ -176,7 +182,9 @@ pub struct Prefix {
 
 impl Prefix {
     pub fn runs_on_gateway(&self, tool: &str) -> bool {
-        self.tools.iter().any(|spec| spec.name == tool && spec.on_gateway)
+        self.tools
+            .iter()
+            .any(|spec| spec.name == tool && spec.on_gateway)
     }
 }
 

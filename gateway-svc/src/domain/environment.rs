@@ -77,7 +77,9 @@ impl State {
             Event::Attached => only(&[Ready, Idle], Attached),
             Event::Returned => only(&[Attached], Draining),
             Event::Drained => only(&[Draining], Idle),
-            Event::Condemned => only(&[Requested], Destroyed).or((!self.has_ended()).then_some(Destroying)),
+            Event::Condemned => {
+                only(&[Requested], Destroyed).or((!self.has_ended()).then_some(Destroying))
+            }
             Event::NeverLeased => only(&[Provisioning, Destroying], Failed),
             Event::TornDown => only(&[Destroying, Orphaned], Destroyed),
             Event::TeardownFailed => only(&[Destroying, Orphaned], Orphaned),
@@ -139,7 +141,9 @@ pub struct Record {
 impl Record {
     /// Follows an event, and says whether it meant anything in this state.
     pub fn apply(&mut self, event: Event, now: Millis) -> bool {
-        let Some(next) = self.state.next(event) else { return false };
+        let Some(next) = self.state.next(event) else {
+            return false;
+        };
         self.state = next;
         self.damaged = false;
         if next == State::Ready {
@@ -147,9 +151,14 @@ impl Record {
         }
         self.idle_since = matches!(next, State::Ready | State::Idle).then_some(now);
         if next.has_ended() {
-            self.state = if self.cause.is_some() && !self.was_ready { State::Failed } else { State::Destroyed };
+            self.state = if self.cause.is_some() && !self.was_ready {
+                State::Failed
+            } else {
+                State::Destroyed
+            };
             self.error = self.cause.clone();
-            (self.lease, self.claim, self.renewal_error, self.seed) = (None, None, None, Secret::default());
+            (self.lease, self.claim, self.renewal_error, self.seed) =
+                (None, None, None, Secret::default());
         }
         if self.claim.is_some() {
             self.apply(Event::Attached, now);
@@ -167,8 +176,15 @@ impl Record {
 
     /// Why it is not isolated, with what hygiene found on it.
     pub fn exposure(&self) -> Option<String> {
-        let (why, found) = (self.not_isolated.as_ref()?, Vec::from_iter(self.findings.iter().map(String::as_str)));
-        Some(if found.is_empty() { why.clone() } else { format!("{why}; hygiene found {}", found.join(", ")) })
+        let (why, found) = (
+            self.not_isolated.as_ref()?,
+            Vec::from_iter(self.findings.iter().map(String::as_str)),
+        );
+        Some(if found.is_empty() {
+            why.clone()
+        } else {
+            format!("{why}; hygiene found {}", found.join(", "))
+        })
     }
 
     /// Whether no session holds it, and one still could.
@@ -190,21 +206,45 @@ impl Record {
     pub fn give_back(&mut self, now: Millis) {
         if self.claim.take().is_some() && !self.state.is_condemned() {
             let is_reusable = self.prepared && !self.set_up_changed_files;
-            self.apply(if is_reusable { Event::Returned } else { Event::Condemned }, now);
+            self.apply(
+                if is_reusable {
+                    Event::Returned
+                } else {
+                    Event::Condemned
+                },
+                now,
+            );
         }
     }
 
     /// When a box of this age should take no new session: at its TTL, or shortly before the provider takes it away.
     pub fn too_old_at(&self, ttl: Millis) -> Millis {
-        self.created_at.saturating_add(ttl).min(super::lifetime::leave_at(self.created_at, self.expires_at))
+        self.created_at
+            .saturating_add(ttl)
+            .min(super::lifetime::leave_at(self.created_at, self.expires_at))
     }
 
     /// Turns a new record into that of a lease which the sweep found, keeping what an earlier record said of it.
     pub fn stray(self, earlier: Option<Self>) -> Self {
-        let Self { profile_name, profile, provider, .. } = self.clone();
-        let found =
-            Self { cause: Some("the sweep found this lease, and no box owned it".into()), was_ready: true, ..self };
-        Self { state: State::Destroying, profile_name, profile, provider, pooled: false, ..earlier.unwrap_or(found) }
+        let Self {
+            profile_name,
+            profile,
+            provider,
+            ..
+        } = self.clone();
+        let found = Self {
+            cause: Some("the sweep found this lease, and no box owned it".into()),
+            was_ready: true,
+            ..self
+        };
+        Self {
+            state: State::Destroying,
+            profile_name,
+            profile,
+            provider,
+            pooled: false,
+            ..earlier.unwrap_or(found)
+        }
     }
 
     /// Turns what could be read of a damaged record into one that no session uses.
@@ -212,19 +252,38 @@ impl Record {
     /// Nobody can tell whether the box holds the only copy of some work, so it is not torn down unasked.
     pub fn into_damaged(self, has_ended: bool) -> Self {
         let cause = "its record in the database is damaged";
-        let salvaged = Self { cause: Some(cause.into()), was_ready: true, ..self };
+        let salvaged = Self {
+            cause: Some(cause.into()),
+            was_ready: true,
+            ..self
+        };
         if has_ended {
-            return Self { state: State::Destroyed, error: Some(cause.into()), ..salvaged };
+            return Self {
+                state: State::Destroyed,
+                error: Some(cause.into()),
+                ..salvaged
+            };
         }
         let error = format!(
             "{cause}, so it is neither used nor renewed; it may hold work that was never collected, \
              and stays until `gateway-svc env destroy {} --force`",
             salvaged.id
         );
-        Self { state: State::Orphaned, error: Some(error), damaged: true, ..salvaged }
+        Self {
+            state: State::Orphaned,
+            error: Some(error),
+            damaged: true,
+            ..salvaged
+        }
     }
 
-    pub fn requested(id: EnvironmentId, profile_name: &str, provider: &str, profile: String, now: Millis) -> Self {
+    pub fn requested(
+        id: EnvironmentId,
+        profile_name: &str,
+        provider: &str,
+        profile: String,
+        now: Millis,
+    ) -> Self {
         Self {
             id,
             profile_name: profile_name.into(),
@@ -263,13 +322,18 @@ mod tests {
     }
 
     fn claim() -> Claim {
-        Claim { session: SessionId::random(), generation: 1 }
+        Claim {
+            session: SessionId::random(),
+            generation: 1,
+        }
     }
 
     #[test]
     fn the_whole_table_is_as_documented() {
         let row = |state: &State| {
-            let moves = Event::ALL.iter().filter_map(|&e| Some(format!(" {} > {};", e.word(), state.next(e)?.word())));
+            let moves = Event::ALL
+                .iter()
+                .filter_map(|&e| Some(format!(" {} > {};", e.word(), state.next(e)?.word())));
             format!("{}:{}\n", state.word(), moves.collect::<String>())
         };
         let expected = "\
@@ -291,7 +355,9 @@ orphaned: condemned > destroying; torn down > destroyed; teardown failed > orpha
     #[test]
     fn destroying_leads_out_of_every_state() {
         for &state in State::ALL {
-            let end = [Event::Condemned, Event::TornDown].iter().fold(state, |at, &event| at.next(event).unwrap_or(at));
+            let end = [Event::Condemned, Event::TornDown]
+                .iter()
+                .fold(state, |at, &event| at.next(event).unwrap_or(at));
             assert!(end.has_ended(), "{state:?} leads to {end:?}");
         }
     }
@@ -318,10 +384,25 @@ orphaned: condemned > destroying; torn down > destroyed; teardown failed > orpha
                     }
                 }
                 assert!(proven || !record.state.has_ended(), "seed {seed}");
-                assert!(record.state != State::Attached || record.claim.is_some(), "seed {seed}");
-                assert!(before.project.is_none() || before.project == record.project, "seed {seed}");
-                assert!(before.claim.zip(record.claim).is_none_or(|(old, new)| old == new), "seed {seed}");
-                assert!(record.state.is_condemned() || !before.state.is_condemned(), "seed {seed}");
+                assert!(
+                    record.state != State::Attached || record.claim.is_some(),
+                    "seed {seed}"
+                );
+                assert!(
+                    before.project.is_none() || before.project == record.project,
+                    "seed {seed}"
+                );
+                assert!(
+                    before
+                        .claim
+                        .zip(record.claim)
+                        .is_none_or(|(old, new)| old == new),
+                    "seed {seed}"
+                );
+                assert!(
+                    record.state.is_condemned() || !before.state.is_condemned(),
+                    "seed {seed}"
+                );
                 let mut way_out = record.clone();
                 way_out.apply(Event::Condemned, now);
                 way_out.apply(Event::TornDown, now);
@@ -333,7 +414,16 @@ orphaned: condemned > destroying; torn down > destroyed; teardown failed > orpha
     #[test]
     fn a_box_retires_ahead_of_its_hard_expiry() {
         const HOUR: Millis = 3_600_000;
-        let expiring = |at| Record { expires_at: at, ..record() }.too_old_at(24 * HOUR);
-        assert_eq!([None, Some(48 * HOUR), Some(8000)].map(expiring), [24 * HOUR, 24 * HOUR, 6000]);
+        let expiring = |at| {
+            Record {
+                expires_at: at,
+                ..record()
+            }
+            .too_old_at(24 * HOUR)
+        };
+        assert_eq!(
+            [None, Some(48 * HOUR), Some(8000)].map(expiring),
+            [24 * HOUR, 24 * HOUR, 6000]
+        );
     }
 }

@@ -15,7 +15,10 @@ pub type WorkerKey = [u8; 32];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Caller {
     Local,
-    Worker { environment: EnvironmentId, key: WorkerKey },
+    Worker {
+        environment: EnvironmentId,
+        key: WorkerKey,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,9 +143,15 @@ pub enum Event {
     /// Completes any other step.
     Done { generation: u64, step: Step },
     /// Gives the move up. The source goes on, under a new epoch if it had been fenced.
-    Abort { generation: u64, error: Option<String> },
+    Abort {
+        generation: u64,
+        error: Option<String>,
+    },
     /// A worker has said hello on one of the session's boxes.
-    Greeted { environment: EnvironmentId, worker: Worker },
+    Greeted {
+        environment: EnvironmentId,
+        worker: Worker,
+    },
     /// The owner's loop starts over.
     Restart,
     /// One of the session's boxes is proven gone.
@@ -152,7 +161,11 @@ pub enum Event {
 impl Placement {
     /// A new session's placement: on the Gateway, or waiting for its first box.
     pub fn new(profile: Option<String>) -> Self {
-        let owner = if profile.is_some() { Owner::Nobody } else { Owner::Gateway };
+        let owner = if profile.is_some() {
+            Owner::Nobody
+        } else {
+            Owner::Gateway
+        };
         Self {
             owner,
             generation: 0,
@@ -211,7 +224,11 @@ impl Placement {
     }
 
     pub fn seat(&self) -> Option<&Seat> {
-        if let Owner::Box(seat) = &self.owner { Some(seat) } else { None }
+        if let Owner::Box(seat) = &self.owner {
+            Some(seat)
+        } else {
+            None
+        }
     }
 
     pub fn next_seat(&self) -> Option<&Seat> {
@@ -236,8 +253,10 @@ impl Placement {
         match event {
             Event::Request { to, manner } => next.request(to, manner),
             Event::Leased { generation, seat } => {
-                let moving =
-                    next.current(generation).filter(|moving| moving.step == Step::Request).ok_or_else(stale)?;
+                let moving = next
+                    .current(generation)
+                    .filter(|moving| moving.step == Step::Request)
+                    .ok_or_else(stale)?;
                 (moving.seat, moving.step) = (Some(seat), Step::Provision);
             }
             Event::Done { generation, step } => next.complete(generation, step)?,
@@ -245,7 +264,10 @@ impl Placement {
                 next.current(generation).ok_or_else(stale)?;
                 next.abort(error);
             }
-            Event::Greeted { environment, worker } => {
+            Event::Greeted {
+                environment,
+                worker,
+            } => {
                 next.seat_on(environment).ok_or(Refused::Fenced)?.worker = Some(worker);
                 next.epoch += u64::from(next.writer() != self.writer());
             }
@@ -256,13 +278,22 @@ impl Placement {
     }
 
     fn current(&mut self, generation: u64) -> Option<&mut Move> {
-        self.moving.as_mut().filter(|_| self.generation == generation)
+        self.moving
+            .as_mut()
+            .filter(|_| self.generation == generation)
     }
 
     fn seat_on(&mut self, environment: EnvironmentId) -> Option<&mut Seat> {
-        let owner = if let Owner::Box(seat) = &mut self.owner { Some(seat) } else { None };
+        let owner = if let Owner::Box(seat) = &mut self.owner {
+            Some(seat)
+        } else {
+            None
+        };
         let next = self.moving.as_mut().and_then(|moving| moving.seat.as_mut());
-        owner.into_iter().chain(next).find(|seat| seat.environment == environment)
+        owner
+            .into_iter()
+            .chain(next)
+            .find(|seat| seat.environment == environment)
     }
 
     fn request(&mut self, to: Destination, manner: Manner) {
@@ -272,30 +303,52 @@ impl Placement {
         }
         self.abort(None);
         let there = match (&to, &self.owner) {
-            (Destination::Gateway, Owner::Gateway) | (Destination::Release, Owner::Gateway | Owner::Nobody) => true,
-            (Destination::Profile(name), Owner::Box(seat)) => *name == seat.profile && manner == Manner::Orderly,
+            (Destination::Gateway, Owner::Gateway)
+            | (Destination::Release, Owner::Gateway | Owner::Nobody) => true,
+            (Destination::Profile(name), Owner::Box(seat)) => {
+                *name == seat.profile && manner == Manner::Orderly
+            }
             _ => false,
         };
         if !there {
-            let step = if matches!(to, Destination::Profile(_)) { Step::Request } else { self.first_barrier_step() };
+            let step = if matches!(to, Destination::Profile(_)) {
+                Step::Request
+            } else {
+                self.first_barrier_step()
+            };
             self.generation += 1;
-            self.moving = Some(Move { to, step, seat: None, manner, hosted: false });
+            self.moving = Some(Move {
+                to,
+                step,
+                seat: None,
+                manner,
+                hosted: false,
+            });
         }
     }
 
     /// With no source there is nothing to drain, fence or collect.
     fn first_barrier_step(&self) -> Step {
-        if self.owner == Owner::Nobody { Step::Activate } else { Step::StopAdmission }
+        if self.owner == Owner::Nobody {
+            Step::Activate
+        } else {
+            Step::StopAdmission
+        }
     }
 
     fn complete(&mut self, generation: u64, step: Step) -> Result<(), Refused> {
         let barrier = self.first_barrier_step();
-        let moving = self.current(generation).filter(|moving| moving.step == step).ok_or_else(stale)?;
+        let moving = self
+            .current(generation)
+            .filter(|moving| moving.step == step)
+            .ok_or_else(stale)?;
         moving.step = match step {
             Step::Request => return Err(stale()),
             Step::Provision => Step::Sync,
             Step::Sync => Step::Start,
-            Step::Start if moving.seat.as_ref().and_then(Seat::caller).is_none() => return Err(stale()),
+            Step::Start if moving.seat.as_ref().and_then(Seat::caller).is_none() => {
+                return Err(stale());
+            }
             Step::Start => barrier,
             Step::StopAdmission => Step::Drain,
             Step::Drain => Step::Revoke,
@@ -318,7 +371,8 @@ impl Placement {
         (self.arrived, self.unreachable) = (self.generation, None);
         match (moving.seat, moving.to) {
             (Some(seat), _) => {
-                (self.profile, self.not_isolated) = (Some(seat.profile.clone()), seat.not_isolated.clone());
+                (self.profile, self.not_isolated) =
+                    (Some(seat.profile.clone()), seat.not_isolated.clone());
                 self.last_profile.clone_from(&self.profile);
                 self.owner = Owner::Box(seat);
             }
@@ -335,14 +389,30 @@ impl Placement {
     }
 
     fn lose(&mut self, environment: EnvironmentId) -> Result<(), Refused> {
-        if self.next_seat().is_some_and(|seat| seat.environment == environment) {
-            self.abort(Some("the new box went away before the session reached it; try again".into()));
-        } else if self.seat().is_some_and(|seat| seat.environment == environment) {
+        if self
+            .next_seat()
+            .is_some_and(|seat| seat.environment == environment)
+        {
+            self.abort(Some(
+                "the new box went away before the session reached it; try again".into(),
+            ));
+        } else if self
+            .seat()
+            .is_some_and(|seat| seat.environment == environment)
+        {
             (self.owner, self.unreachable) = (Owner::Nobody, None);
             self.epoch += 1;
             // A destination that was filled ahead of time is filled again, from the last checkpoint.
-            if let Some(moving) = self.moving.as_mut().filter(|moving| moving.step > Step::Sync) {
-                moving.step = if moving.seat.is_some() { Step::Sync } else { Step::Activate };
+            if let Some(moving) = self
+                .moving
+                .as_mut()
+                .filter(|moving| moving.step > Step::Sync)
+            {
+                moving.step = if moving.seat.is_some() {
+                    Step::Sync
+                } else {
+                    Step::Activate
+                };
             }
         } else {
             return Err(stale());
@@ -353,13 +423,20 @@ impl Placement {
 
 impl Seat {
     pub fn caller(&self) -> Option<Caller> {
-        Some(Caller::Worker { environment: self.environment, key: self.worker.as_ref()?.key })
+        Some(Caller::Worker {
+            environment: self.environment,
+            key: self.worker.as_ref()?.key,
+        })
     }
 }
 
 impl Caller {
     pub fn environment(self) -> Option<EnvironmentId> {
-        if let Self::Worker { environment, .. } = self { Some(environment) } else { None }
+        if let Self::Worker { environment, .. } = self {
+            Some(environment)
+        } else {
+            None
+        }
     }
 }
 

@@ -41,17 +41,30 @@ pub struct Bundle {
 
 impl Bundles {
     pub fn new() -> Self {
-        Self { own: std::env::current_exe().unwrap_or_default().with_file_name(NAME), loaded: OnceCell::new() }
+        Self {
+            own: std::env::current_exe()
+                .unwrap_or_default()
+                .with_file_name(NAME),
+            loaded: OnceCell::new(),
+        }
     }
 
     pub fn own(&self) -> Result<&Path, Error> {
-        self.own.metadata().map(|_| &*self.own).map_err(|source| self.unreadable(source))
+        self.own
+            .metadata()
+            .map(|_| &*self.own)
+            .map_err(|source| self.unreadable(source))
     }
 
     pub async fn all(&self) -> Result<&[Bundle], Error> {
         let own = self.own.clone();
-        let loaded = self.loaded.get_or_try_init(|| blocking(move || load(&own))).await;
-        loaded.map(Vec::as_slice).map_err(|source| self.unreadable(source))
+        let loaded = self
+            .loaded
+            .get_or_try_init(|| blocking(move || load(&own)))
+            .await;
+        loaded
+            .map(Vec::as_slice)
+            .map_err(|source| self.unreadable(source))
     }
 
     /// The bundle in the form that the box's `zstd`, `gzip` or `cat` takes.
@@ -60,12 +73,18 @@ impl Bundles {
         let packed = match program {
             "zstd" => {
                 let (ready, hash) = (self.own.with_file_name(PREPACKED), bundle.hash.clone());
-                let packed = move || prepacked(&ready, &hash).map_or_else(|| zstd::encode_all(file, ZSTD_LEVEL), Ok);
+                let packed = move || {
+                    prepacked(&ready, &hash).map_or_else(|| zstd::encode_all(file, ZSTD_LEVEL), Ok)
+                };
                 let pack = || blocking(|| packed().map(Bytes::from));
                 bundle.zstd.get_or_try_init(pack).await.cloned()
             }
             "gzip" => {
-                let pack = || blocking(move || read_all(flate2::read::GzEncoder::new(file, Default::default())));
+                let pack = || {
+                    blocking(move || {
+                        read_all(flate2::read::GzEncoder::new(file, Default::default()))
+                    })
+                };
                 bundle.gzip.get_or_try_init(pack).await.cloned()
             }
             _ => blocking(move || read_all(&mut file)).await,
@@ -74,16 +93,28 @@ impl Bundles {
     }
 
     fn unreadable(&self, source: io::Error) -> Error {
-        Error::Bundle { path: self.own.clone(), source }
+        Error::Bundle {
+            path: self.own.clone(),
+            source,
+        }
     }
 }
 
 /// A worker of another version would fail later, on a box that has been paid for.
 fn check_version(own: &Path) -> io::Result<()> {
-    let printed = Command::new(own).arg("--version").process_group(0).output()?.stdout;
-    let (said, ours) = (text::one_line(&String::from_utf8_lossy(&printed), 100), env!("CARGO_PKG_VERSION"));
+    let printed = Command::new(own)
+        .arg("--version")
+        .process_group(0)
+        .output()?
+        .stdout;
+    let (said, ours) = (
+        text::one_line(&String::from_utf8_lossy(&printed), 100),
+        env!("CARGO_PKG_VERSION"),
+    );
     if said != format!("{NAME} {ours}") {
-        return Err(io::Error::other(format!("it calls itself {said:?}, but this Gateway is {ours}")));
+        return Err(io::Error::other(format!(
+            "it calls itself {said:?}, but this Gateway is {ours}"
+        )));
     }
     Ok(())
 }
@@ -94,14 +125,28 @@ fn load(own: &Path) -> io::Result<Vec<Bundle>> {
     for entry in fs::read_dir(own.parent().unwrap_or(own))? {
         let entry = entry?;
         let name = entry.file_name();
-        let arch = name.to_str().and_then(|name| name.strip_prefix(NAME)?.strip_prefix("-linux-"));
-        let arch = arch.filter(|arch| arch.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));
+        let arch = name
+            .to_str()
+            .and_then(|name| name.strip_prefix(NAME)?.strip_prefix("-linux-"));
+        let arch = arch.filter(|arch| {
+            arch.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        });
         found.extend(arch.map(|arch| (format!("linux-{arch}"), entry.path())));
     }
     let open = |(runtime, path)| {
         let file = File::open::<PathBuf>(path)?;
-        let hash = blake3::Hasher::new().update_reader(&file)?.finalize().to_string();
-        Ok(Bundle { runtime, hash, file: Arc::new(file), zstd: OnceCell::new(), gzip: OnceCell::new() })
+        let hash = blake3::Hasher::new()
+            .update_reader(&file)?
+            .finalize()
+            .to_string();
+        Ok(Bundle {
+            runtime,
+            hash,
+            file: Arc::new(file),
+            zstd: OnceCell::new(),
+            gzip: OnceCell::new(),
+        })
     };
     found.into_iter().map(open).collect()
 }
@@ -109,7 +154,10 @@ fn load(own: &Path) -> io::Result<Vec<Bundle>> {
 /// The file's bytes, if they unpack to the bundle with this hash.
 fn prepacked(path: &Path, hash: &str) -> Option<Vec<u8>> {
     let packed = fs::read(path).ok()?;
-    let unpacked = blake3::Hasher::new().update_reader(zstd::Decoder::new(&packed[..]).ok()?).ok()?.finalize();
+    let unpacked = blake3::Hasher::new()
+        .update_reader(zstd::Decoder::new(&packed[..]).ok()?)
+        .ok()?
+        .finalize();
     (unpacked.to_hex().as_str() == hash).then_some(packed)
 }
 
@@ -120,7 +168,9 @@ fn read_all(mut reader: impl Read) -> io::Result<Bytes> {
     Ok(bytes.into())
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
@@ -129,6 +179,8 @@ struct ReadAt(Arc<File>, u64);
 
 impl Read for ReadAt {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&length| self.1 += length as u64)
+        self.0
+            .read_at(buffer, self.1)
+            .inspect(|&length| self.1 += length as u64)
     }
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use outrigger_protocol::ids::{EnvironmentId, GatewayId, random_bytes};
 
-use super::{Error, access::Access, fleet::look_up, hygiene, link::Link, not_isolated, reconcile::insist};
+use super::{
+    Error, access::Access, fleet::look_up, hygiene, link::Link, not_isolated, reconcile::insist,
+};
 use crate::{
     clock,
     config::{Config, home::Home, profile::Profile},
@@ -44,7 +46,11 @@ pub struct Finding {
 pub trait Books {
     fn begin(&self, profile: &str) -> impl Future<Output = Result<EnvironmentId, String>>;
     /// Fails unless the box is proven gone, by the trial or else by the Gateway.
-    fn end(&self, environment: EnvironmentId, is_gone: bool) -> impl Future<Output = Result<(), String>>;
+    fn end(
+        &self,
+        environment: EnvironmentId,
+        is_gone: bool,
+    ) -> impl Future<Output = Result<(), String>>;
 }
 
 #[derive(Default)]
@@ -52,12 +58,18 @@ struct Report(Vec<Finding>);
 
 impl Report {
     fn note(&mut self, check: &'static str, outcome: Outcome, detail: impl Into<String>) {
-        self.0.push(Finding { check, outcome, detail: detail.into() });
+        self.0.push(Finding {
+            check,
+            outcome,
+            detail: detail.into(),
+        });
     }
 
     /// Notes a failure, and gives the value of a success.
     fn need<T>(&mut self, check: &'static str, result: Result<T, Error>) -> Option<T> {
-        result.inspect_err(|error| self.note(check, Outcome::Failed, text::chain(error))).ok()
+        result
+            .inspect_err(|error| self.note(check, Outcome::Failed, text::chain(error)))
+            .ok()
     }
 
     fn hygiene(&mut self, check: &'static str, judged: Result<Vec<String>, Error>, clean: &str) {
@@ -80,12 +92,28 @@ pub async fn diagnose(
     let mut report = Report::default();
     let access = Access::new(config);
     let context = access.context(gateway, home.clone(), config);
-    let Some((settings, provider)) = report.need("provider", look_up(config, profile)) else { return report.0 };
-    if preflight(&mut report, &access, &context, settings, &*provider, paid).await.is_some()
-        && let Some(environment) = report.need("lease", books.begin(profile).await.map_err(Error::Profile))
+    let Some((settings, provider)) = report.need("provider", look_up(config, profile)) else {
+        return report.0;
+    };
+    if preflight(&mut report, &access, &context, settings, &*provider, paid)
+        .await
+        .is_some()
+        && let Some(environment) =
+            report.need("lease", books.begin(profile).await.map_err(Error::Profile))
     {
-        let left = trial(&mut report, access, &context, settings, &*provider, environment).await;
-        let ended = books.end(environment, left != Left::Unknown).await.map_err(Error::Profile);
+        let left = trial(
+            &mut report,
+            access,
+            &context,
+            settings,
+            &*provider,
+            environment,
+        )
+        .await;
+        let ended = books
+            .end(environment, left != Left::Unknown)
+            .await
+            .map_err(Error::Profile);
         if report.need("teardown", ended).is_some() && left != Left::NeverLeased {
             report.note("teardown", Outcome::Passed, "the trial box is gone");
         }
@@ -102,15 +130,30 @@ async fn preflight(
     provider: &dyn Provider,
     paid: Paid,
 ) -> Option<()> {
-    let runtimes: Vec<_> = report.need("worker", access.bundles.all().await)?.iter().map(|one| &*one.runtime).collect();
+    let runtimes: Vec<_> = report
+        .need("worker", access.bundles.all().await)?
+        .iter()
+        .map(|one| &*one.runtime)
+        .collect();
     report.note("worker", Outcome::Passed, runtimes.join(", "));
-    report.need("provider", provider.preflight(context).await.map_err(Error::Provider))?;
+    report.need(
+        "provider",
+        provider.preflight(context).await.map_err(Error::Provider),
+    )?;
     report.note("provider", Outcome::Passed, &profile.provider);
     if let Some(why) = not_isolated(profile) {
-        report.note("isolation", Outcome::Warning, format!("not isolated: {why}"));
+        report.note(
+            "isolation",
+            Outcome::Warning,
+            format!("not isolated: {why}"),
+        );
     }
     if provider.is_paid() && paid == Paid::Skip {
-        report.note("lease", Outcome::Skipped, "a box may cost money; add --lease to check SSH and hygiene on one");
+        report.note(
+            "lease",
+            Outcome::Skipped,
+            "a box may cost money; add --lease to check SSH and hygiene on one",
+        );
         return None;
     }
     Some(())
@@ -133,20 +176,39 @@ async fn trial(
     environment: EnvironmentId,
 ) -> Left {
     let seed = Secret(hex::encode(random_bytes::<32>()));
-    let operation =
-        Operation { gateway: context.gateway, environment, seed, created_at: clock::now(), ttl: profile.ttl };
+    let operation = Operation {
+        gateway: context.gateway,
+        environment,
+        seed,
+        created_at: clock::now(),
+        ttl: profile.ttl,
+    };
     let leased = provider.provision(context, &operation).await;
     let made_nothing = leased.as_ref().is_err_and(|error| error.made_nothing());
     let lease = report.need("lease", leased.map_err(Error::Provider));
     if let Some(lease) = &lease {
         report.note("lease", Outcome::Passed, text::one_line(&lease.id, 200));
         let link = Link::new(access, lease.clone(), operation.to_string());
-        examine(report, &link, profile, provider, provider.seal(context, &operation, lease)).await;
+        examine(
+            report,
+            &link,
+            profile,
+            provider,
+            provider.seal(context, &operation, lease),
+        )
+        .await;
     } else if made_nothing {
         return Left::NeverLeased;
     }
-    let destroyed = insist("destroy", || provider.destroy(context, &operation, lease.as_ref())).await;
-    if destroyed.is_ok() { Left::Destroyed } else { Left::Unknown }
+    let destroyed = insist("destroy", || {
+        provider.destroy(context, &operation, lease.as_ref())
+    })
+    .await;
+    if destroyed.is_ok() {
+        Left::Destroyed
+    } else {
+        Left::Unknown
+    }
 }
 
 async fn examine(
@@ -157,14 +219,35 @@ async fn examine(
     seal: impl Future<Output = Result<(), crate::provider::Error>>,
 ) -> Option<()> {
     let site = link.bootstrap(|_| async {}).await;
-    let site = report.need(if matches!(site, Err(Error::Install { .. })) { "architecture" } else { "ssh" }, site)?;
+    let site = report.need(
+        if matches!(site, Err(Error::Install { .. })) {
+            "architecture"
+        } else {
+            "ssh"
+        },
+        site,
+    )?;
     let connection = report.need("ssh", link.second().await)?;
-    report.note("ssh", Outcome::Passed, "logged in, with the pinned host key");
+    report.note(
+        "ssh",
+        Outcome::Passed,
+        "logged in, with the pinned host key",
+    );
     report.note("architecture", Outcome::Passed, &site.runtime);
-    let forwarded = connection.forward(&format!("{}/doctor", site.sockets)).await;
+    let forwarded = connection
+        .forward(&format!("{}/doctor", site.sockets))
+        .await;
     match report.need("forwarding", forwarded.map_err(Error::Ssh))? {
-        Some(_) => report.note("forwarding", Outcome::Passed, "the server forwards Unix sockets"),
-        None => report.note("forwarding", Outcome::Passed, "the server refuses to forward, so the tunnel is relayed"),
+        Some(_) => report.note(
+            "forwarding",
+            Outcome::Passed,
+            "the server forwards Unix sockets",
+        ),
+        None => report.note(
+            "forwarding",
+            Outcome::Passed,
+            "the server refuses to forward, so the tunnel is relayed",
+        ),
     }
     report.hygiene(
         "hygiene",
@@ -176,6 +259,10 @@ async fn examine(
         report.note("seal", Outcome::Passed, "the provider sealed the box");
     }
     let found = hygiene::second(link, profile, &provider.probes()).await;
-    report.hygiene("network", found.and_then(|found| hygiene::judge(found, profile, provider)), "no way out found");
+    report.hygiene(
+        "network",
+        found.and_then(|found| hygiene::judge(found, profile, provider)),
+        "no way out found",
+    );
     Some(())
 }

@@ -10,7 +10,9 @@ use crate::{provider, ssh, store, task};
 pub enum Error {
     #[error("{0}")]
     Profile(String),
-    #[error("{0} requests for a box are waiting already (limits.max_queued); try again later, or raise the limit")]
+    #[error(
+        "{0} requests for a box are waiting already (limits.max_queued); try again later, or raise the limit"
+    )]
     QueueFull(usize),
     #[error("cannot use the worker at {}; install worker-svc beside gateway-svc, both from one build", path.display())]
     Bundle { path: PathBuf, source: io::Error },
@@ -42,7 +44,9 @@ impl Error {
     pub fn is_connection(&self) -> bool {
         match self {
             // A missing or killed program means that the box changed under us; the next call bootstraps it again.
-            Self::Ssh(ssh::Error::Command { status, .. }) => matches!(status, None | Some(126 | 127)),
+            Self::Ssh(ssh::Error::Command { status, .. }) => {
+                matches!(status, None | Some(126 | 127))
+            }
             Self::Ssh(_) | Self::Store(_) | Self::Task(_) => true,
             Self::Provider(error) => error.is_passing(),
             _ => false,

@@ -69,7 +69,8 @@ pub(super) struct Core {
 impl Core {
     /// Runs a task until it ends or the Gateway stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
+        self.tasks
+            .spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 
     pub fn keeps_boxes(&self) -> bool {
@@ -78,15 +79,23 @@ impl Core {
 }
 
 /// A configured profile, and its provider.
-pub(super) fn look_up<'a>(config: &'a Config, name: &str) -> Result<(&'a Profile, Box<dyn Provider>), Error> {
+pub(super) fn look_up<'a>(
+    config: &'a Config,
+    name: &str,
+) -> Result<(&'a Profile, Box<dyn Provider>), Error> {
     let profile = config.placement(name).map_err(Error::Profile)?;
-    let profile = profile.ok_or_else(|| Error::Profile(format!("{name:?} is the Gateway itself; name a profile")))?;
-    Ok((profile, provider::of(name, profile).map_err(|invalid| Error::Profile(invalid.message))?))
+    let profile = profile
+        .ok_or_else(|| Error::Profile(format!("{name:?} is the Gateway itself; name a profile")))?;
+    Ok((
+        profile,
+        provider::of(name, profile).map_err(|invalid| Error::Profile(invalid.message))?,
+    ))
 }
 
 pub(super) fn blank(config: &Config, id: EnvironmentId, name: &str) -> Result<Record, Error> {
     let (profile, _) = look_up(config, name)?;
-    let stored = serde_json::to_string(profile).map_err(|error| Error::Profile(error.to_string()))?;
+    let stored =
+        serde_json::to_string(profile).map_err(|error| Error::Profile(error.to_string()))?;
     Ok(Record {
         seed: Secret(hex::encode(random_bytes::<32>())),
         not_isolated: not_isolated(profile),
@@ -96,14 +105,36 @@ pub(super) fn blank(config: &Config, id: EnvironmentId, name: &str) -> Result<Re
 
 impl Environments {
     /// Loads the rows, and starts nothing.
-    pub async fn open(config: Arc<Config>, home: Home, store: Store, accept: Accept) -> Result<Arc<Self>, Error> {
+    pub async fn open(
+        config: Arc<Config>,
+        home: Home,
+        store: Store,
+        accept: Accept,
+    ) -> Result<Arc<Self>, Error> {
         let records = store.environments(false).await.map_err(Error::Store)?;
         let access = Access::new(&config);
         let context = access.context(store.gateway_id(), home, &config);
         let (changed, tasks, stop, keeps_boxes) = Default::default();
-        let core = Arc::new(Core { config, store, access, context, accept, changed, tasks, stop, keeps_boxes });
+        let core = Arc::new(Core {
+            config,
+            store,
+            access,
+            context,
+            accept,
+            changed,
+            tasks,
+            stop,
+            keeps_boxes,
+        });
         let (boxes, requests, turn, preflown, chores) = Default::default();
-        let this = Self { core, boxes, requests, turn, preflown, chores };
+        let this = Self {
+            core,
+            boxes,
+            requests,
+            turn,
+            preflown,
+            chores,
+        };
         for record in records.into_iter().rev() {
             let environment = Environment::new(this.core.clone(), record);
             if let Some(damage) = environment.damage() {
@@ -117,9 +148,17 @@ impl Environments {
     /// Starts the reconcilers, and with `Pool::Keep` the sweepers and warm pools of all profiles.
     pub fn resume(self: &Arc<Self>, pool: Pool) {
         self.core.keeps_boxes.fetch_or(pool == Pool::Keep, Relaxed);
-        self.live().iter().for_each(|environment| environment.start());
+        self.live()
+            .iter()
+            .for_each(|environment| environment.start());
         self.keep_doing(upkeep::Chore::Admit);
-        for name in self.core.config.profiles.keys().filter(|_| pool == Pool::Keep) {
+        for name in self
+            .core
+            .config
+            .profiles
+            .keys()
+            .filter(|_| pool == Pool::Keep)
+        {
             self.keep_doing(upkeep::Chore::Sweep(name.clone()));
             self.keep_doing(upkeep::Chore::Warm(name.clone()));
         }
@@ -129,8 +168,10 @@ impl Environments {
     pub async fn preflight(&self, profile: &str) -> Result<(), Error> {
         if !self.preflown.lock().contains(profile) {
             let (_, provider) = look_up(&self.core.config, profile)?;
-            let (bundles, checked) =
-                tokio::join!(self.core.access.bundles.all(), provider.preflight(&self.core.context));
+            let (bundles, checked) = tokio::join!(
+                self.core.access.bundles.all(),
+                provider.preflight(&self.core.context)
+            );
             bundles.and(checked.map_err(Error::Provider))?;
             self.preflown.lock().insert(profile.into());
         }
@@ -150,12 +191,16 @@ impl Environments {
         self.whole(async move {
             let (_guard, _turn) = (guard, this.turn.lock().await);
             let mut live = this.live();
-            if let Some(held) = live.iter().find(|environment| environment.record().claim == Some(claim)) {
+            if let Some(held) = live
+                .iter()
+                .find(|environment| environment.record().claim == Some(claim))
+            {
                 return Ok(held.clone());
             }
             live.retain(|environment| {
                 let record = environment.record();
-                let young = clock::now() < record.too_old_at(clock::millis(environment.made_from().ttl));
+                let young =
+                    clock::now() < record.too_old_at(clock::millis(environment.made_from().ttl));
                 record.profile_name == name && record.is_free() && young && environment.is_current()
             });
             // The project's own box has most of its files already; after that, the further along the better.
@@ -165,12 +210,19 @@ impl Environments {
             });
             for environment in live {
                 let project = project.clone();
-                if environment.change("environment.claim", move |record, now| record.take(claim, &project, now)).await?
+                if environment
+                    .change("environment.claim", move |record, now| {
+                        record.take(claim, &project, now)
+                    })
+                    .await?
                 {
                     return Ok(environment);
                 }
             }
-            this.request(&name, |record| (record.claim, record.project) = (Some(claim), Some(project))).await
+            this.request(&name, |record| {
+                (record.claim, record.project) = (Some(claim), Some(project))
+            })
+            .await
         })
         .await
     }
@@ -189,11 +241,24 @@ impl Environments {
     pub async fn begin_trial(self: &Arc<Self>, profile: &str) -> Result<Arc<Environment>, Error> {
         let config = Config::load(&self.core.context.home.config_file);
         let config = config.map_err(|error| Error::Profile(crate::text::chain(&error)))?;
-        let (record, error) = (blank(&config, EnvironmentId::random(), profile)?, Some("doctor is trying it".into()));
-        let environment = Environment::new(self.core.clone(), Record { state: State::Destroying, error, ..record });
+        let (record, error) = (
+            blank(&config, EnvironmentId::random(), profile)?,
+            Some("doctor is trying it".into()),
+        );
+        let environment = Environment::new(
+            self.core.clone(),
+            Record {
+                state: State::Destroying,
+                error,
+                ..record
+            },
+        );
         environment.trial.get_or_init(CancellationToken::new);
         let this = self.clone();
-        let added = self.core.tasks.track_future(async move { this.add("environment.trial", environment).await });
+        let added = self
+            .core
+            .tasks
+            .track_future(async move { this.add("environment.trial", environment).await });
         task::run_to_end("a request for a box", added).await?
     }
 
@@ -209,13 +274,20 @@ impl Environments {
         boxes.retain(|_, (_, environment)| !environment.record().state.has_ended());
         let mut live: Vec<_> = boxes.values().collect();
         live.sort_unstable_by_key(|(order, _)| order);
-        live.into_iter().map(|(_, environment)| environment.clone()).collect()
+        live.into_iter()
+            .map(|(_, environment)| environment.clone())
+            .collect()
     }
 
     /// The boxes that a session has claimed and not released.
     pub fn held_by(&self, session: SessionId) -> Vec<Arc<Environment>> {
         let mut live = self.live();
-        live.retain(|environment| environment.record().claim.is_some_and(|claim| claim.session == session));
+        live.retain(|environment| {
+            environment
+                .record()
+                .claim
+                .is_some_and(|claim| claim.session == session)
+        });
         live
     }
 
@@ -232,14 +304,20 @@ impl Environments {
     /// Stops every task and connection. The boxes live on.
     pub async fn shutdown(&self) {
         let live = self.live();
-        let torn_down = live.iter().map(|environment| environment.until(|record| record.state != State::Destroying));
+        let torn_down = live
+            .iter()
+            .map(|environment| environment.until(|record| record.state != State::Destroying));
         if !self.core.tasks.is_empty() {
-            tokio::time::timeout(TEARDOWN_GRACE, join_all(torn_down)).await.ok();
+            tokio::time::timeout(TEARDOWN_GRACE, join_all(torn_down))
+                .await
+                .ok();
         }
         self.core.stop.cancel();
         self.core.tasks.close();
         self.core.tasks.wait().await;
-        self.live().iter().for_each(|environment| environment.disconnect());
+        self.live()
+            .iter()
+            .for_each(|environment| environment.disconnect());
     }
 
     /// Runs a request on a task of its own, so that a caller who gives up cannot leave a row without its reconciler.
@@ -250,20 +328,30 @@ impl Environments {
         if self.core.stop.is_cancelled() {
             return Err(task::Error::Stopping.into());
         }
-        let environment = task::run_to_end("a request for a box", self.core.tasks.track_future(request)).await??;
+        let environment =
+            task::run_to_end("a request for a box", self.core.tasks.track_future(request))
+                .await??;
         environment.start();
         self.keep_doing(upkeep::Chore::Admit);
-        self.keep_doing(upkeep::Chore::Sweep(environment.record().profile_name.clone()));
+        self.keep_doing(upkeep::Chore::Sweep(
+            environment.record().profile_name.clone(),
+        ));
         Ok(environment)
     }
 
     /// Stores the intent to lease a box. The caller holds the turn.
-    pub(super) async fn request(&self, name: &str, fill: impl FnOnce(&mut Record)) -> Result<Arc<Environment>, Error> {
+    pub(super) async fn request(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut Record),
+    ) -> Result<Arc<Environment>, Error> {
         let mut record = blank(&self.core.config, EnvironmentId::random(), name)?;
         fill(&mut record);
         let (load, limits) = (self.load(), self.core.config.limits);
         // A box that replaces another would otherwise wait for the very place that it is about to free.
-        let replaces = record.claim.is_some_and(|claim| !self.held_by(claim.session).is_empty());
+        let replaces = record
+            .claim
+            .is_some_and(|claim| !self.held_by(claim.session).is_empty());
         if replaces || load.queued == 0 && load.workers < limits.max_workers {
             record.apply(Event::Admitted, clock::now());
         } else if load.queued >= limits.max_queued {
@@ -280,7 +368,11 @@ impl Environments {
         name: &'static str,
         environment: Arc<Environment>,
     ) -> Result<Arc<Environment>, Error> {
-        self.core.store.put_environment(name, &environment.record()).await.map_err(Error::Store)?;
+        self.core
+            .store
+            .put_environment(name, &environment.record())
+            .await
+            .map_err(Error::Store)?;
         self.insert(environment.clone());
         environment.start();
         self.core.changed.send_replace(());
@@ -288,6 +380,9 @@ impl Environments {
     }
 
     fn insert(&self, environment: Arc<Environment>) {
-        self.boxes.lock().insert(environment.id(), (self.requests.fetch_add(1, Relaxed), environment));
+        self.boxes.lock().insert(
+            environment.id(),
+            (self.requests.fetch_add(1, Relaxed), environment),
+        );
     }
 }

@@ -68,7 +68,11 @@ pub struct Environment {
 
 impl Environment {
     pub(super) fn new(core: Arc<Core>, record: Record) -> Arc<Self> {
-        let Origin { profile, provider, damage } = Origin::of(&record, &core.config);
+        let Origin {
+            profile,
+            provider,
+            damage,
+        } = Origin::of(&record, &core.config);
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             id: record.id,
@@ -105,7 +109,11 @@ impl Environment {
 
     /// The profile as it is configured now, or as it was if it has been removed.
     pub fn profile(&self) -> &Profile {
-        self.core.config.profiles.get(&self.record().profile_name).unwrap_or(&self.profile)
+        self.core
+            .config
+            .profiles
+            .get(&self.record().profile_name)
+            .unwrap_or(&self.profile)
     }
 
     /// The profile as it was when the box was requested, which fixes its provider, network and checks.
@@ -116,7 +124,11 @@ impl Environment {
     /// What is wrong with its stored record or profile, if anything is.
     pub fn damage(&self) -> Option<String> {
         let record = self.record();
-        if record.damaged { record.error.clone() } else { self.profile_damage.clone() }
+        if record.damaged {
+            record.error.clone()
+        } else {
+            self.profile_damage.clone()
+        }
     }
 
     /// Waits until the box is leased, has the bundle and has passed the first hygiene check. It fails, for
@@ -125,9 +137,14 @@ impl Environment {
         self.start();
         self.awaited.store(true, Relaxed);
         self.core.changed.send_replace(());
-        let settled =
-            |state: State| state.is_condemned() || matches!(state, State::Ready | State::Attached | State::Idle);
-        if self.until(|record| settled(record.state)).await.was_ready { Ok(()) } else { self.link().map(drop) }
+        let settled = |state: State| {
+            state.is_condemned() || matches!(state, State::Ready | State::Attached | State::Idle)
+        };
+        if self.until(|record| settled(record.state)).await.was_ready {
+            Ok(())
+        } else {
+            self.link().map(drop)
+        }
     }
 
     /// Whether the box is proven gone, or is being torn down.
@@ -142,27 +159,44 @@ impl Environment {
 
     /// Takes `doctor`'s word that its trial left no lease. False for any other box.
     pub fn end_trial(&self) -> bool {
-        self.trial.get().inspect(|_| self.untouched.store(true, Relaxed)).is_some()
+        self.trial
+            .get()
+            .inspect(|_| self.untouched.store(true, Relaxed))
+            .is_some()
     }
 
     /// Waits until the box is destroyed, failed or orphaned.
     pub async fn ended(&self) -> Arc<Record> {
         self.trial.get().inspect(|trial| trial.cancel());
         self.start();
-        self.until(|record| record.state.has_ended() || record.state == State::Orphaned).await
+        self.until(|record| record.state.has_ended() || record.state == State::Orphaned)
+            .await
     }
 
     /// The box's workspace server. It lasts while the box is warm, and with it what it knows of the files.
     pub async fn workspace(&self) -> Result<Channel, Error> {
-        if let Some(channel) = self.workspace.lock().as_ref().filter(|channel| !channel.is_closed()) {
+        if let Some(channel) = self
+            .workspace
+            .lock()
+            .as_ref()
+            .filter(|channel| !channel.is_closed())
+        {
             return Ok(channel.clone());
         }
         failpoint!("environment.workspace.before");
-        let open =
-            async { self.link()?.start_worker("", r#"workspace --root "$D/workspace" --state "$D/sync""#).await };
+        let open = async {
+            self.link()?
+                .start_worker("", r#"workspace --root "$D/workspace" --state "$D/sync""#)
+                .await
+        };
         let stream = self.noting(open).await?;
         let server = stream.server().to_owned();
-        let broken = |status: Status| Error::Ssh(ssh::Error::Broken { server, why: status.message().into() });
+        let broken = |status: Status| {
+            Error::Ssh(ssh::Error::Broken {
+                server,
+                why: status.message().into(),
+            })
+        };
         let channel = transport::dial_bulk(stream).await.map_err(broken)?;
         failpoint!("environment.workspace.after");
         Ok(self.workspace.lock().insert(channel).clone())
@@ -183,7 +217,9 @@ impl Environment {
     pub fn tunnel_socket(&self) -> Option<(String, Option<PathBuf>)> {
         let socket = self.socket.lock().clone()?;
         let shared = self.link().ok()?.lease.sockets.as_ref();
-        let here = shared.zip(socket.rsplit_once('/')).map(|((_, folder), (_, name))| folder.join(name));
+        let here = shared
+            .zip(socket.rsplit_once('/'))
+            .map(|((_, folder), (_, name))| folder.join(name));
         Some((socket, here))
     }
 
@@ -199,12 +235,16 @@ impl Environment {
 
     /// Like `release`, but does nothing unless the session holds the box. A kept box may have a new holder by now.
     pub async fn release_for(&self, session: SessionId, how: Release) -> Result<(), Error> {
-        self.release_if(how, move |record| record.claim.is_some_and(|claim| claim.session == session)).await
+        self.release_if(how, move |record| {
+            record.claim.is_some_and(|claim| claim.session == session)
+        })
+        .await
     }
 
     /// Tears the box down unless a session holds it, and says whether it is now on its way out.
     pub async fn release_unclaimed(&self) -> Result<bool, Error> {
-        self.release_if(Release::Destroy, |record| record.claim.is_none()).await?;
+        self.release_if(Release::Destroy, |record| record.claim.is_none())
+            .await?;
         Ok(self.record().state.is_condemned())
     }
 
@@ -233,7 +273,9 @@ impl Environment {
     }
 
     pub(super) fn shared(&self) -> Arc<Self> {
-        self.this.upgrade().expect("an environment lives only in an Arc")
+        self.this
+            .upgrade()
+            .expect("an environment lives only in an Arc")
     }
 
     /// Starts the reconciler, unless it runs already.
@@ -248,7 +290,11 @@ impl Environment {
     }
 
     pub(super) async fn until(&self, reached: impl Fn(&Record) -> bool) -> Arc<Record> {
-        self.watch().wait_for(|record| reached(record)).await.expect("the sender is in `self`").clone()
+        self.watch()
+            .wait_for(|record| reached(record))
+            .await
+            .expect("the sender is in `self`")
+            .clone()
     }
 
     /// Changes the record, stores it and publishes it. Dropping the future does not stop that halfway.
@@ -264,7 +310,11 @@ impl Environment {
             let mut record = Record::clone(&before);
             let result = change(&mut record, clock::now());
             if record != *before {
-                this.core.store.put_environment(name, &record).await.map_err(Error::Store)?;
+                this.core
+                    .store
+                    .put_environment(name, &record)
+                    .await
+                    .map_err(Error::Store)?;
                 this.publish(&before, record);
             }
             Ok(result)
@@ -278,7 +328,8 @@ impl Environment {
             tracing::info!(environment = %self.id, profile, cause, "box is {}", record.state.word());
         }
         if record.set_up != before.set_up {
-            self.egress.send_replace(hosts(&self.profile, &record).into());
+            self.egress
+                .send_replace(hosts(&self.profile, &record).into());
         }
         let condemned = record.state.is_condemned();
         self.record.send_replace(Arc::new(record));
@@ -289,34 +340,63 @@ impl Environment {
     }
 
     pub(super) async fn apply(&self, name: &'static str, event: Event) -> Result<(), Error> {
-        self.change(name, move |record, now| record.apply(event, now)).await.map(drop)
+        self.change(name, move |record, now| record.apply(event, now))
+            .await
+            .map(drop)
     }
 
     pub(super) async fn condemn(&self, cause: String) -> Result<(), Error> {
-        self.change("environment.condemn", |record, now| record.condemn(cause, now)).await
+        self.change("environment.condemn", |record, now| {
+            record.condemn(cause, now)
+        })
+        .await
     }
 
     pub(super) fn operation(&self) -> Operation {
-        let Record { seed, created_at, .. } = &*self.record();
+        let Record {
+            seed, created_at, ..
+        } = &*self.record();
         let (gateway, ttl) = (self.core.context.gateway, self.profile.ttl);
-        Operation { gateway, environment: self.id, seed: seed.clone(), created_at: *created_at, ttl }
+        Operation {
+            gateway,
+            environment: self.id,
+            seed: seed.clone(),
+            created_at: *created_at,
+            ttl,
+        }
     }
 
     pub(super) fn link(&self) -> Result<&Link, Error> {
         let record = self.record();
-        let lost = |why: &str| Err(Error::Lost { id: self.id, why: why.into() });
+        let lost = |why: &str| {
+            Err(Error::Lost {
+                id: self.id,
+                why: why.into(),
+            })
+        };
         match &record.lease {
-            _ if record.state.is_condemned() => lost(record.cause.as_deref().unwrap_or("it was released")),
+            _ if record.state.is_condemned() => {
+                lost(record.cause.as_deref().unwrap_or("it was released"))
+            }
             None => lost("it has not been leased yet"),
             Some(lease) => {
-                let link = || Link::new(self.core.access.clone(), lease.clone(), self.operation().to_string());
+                let link = || {
+                    Link::new(
+                        self.core.access.clone(),
+                        lease.clone(),
+                        self.operation().to_string(),
+                    )
+                };
                 Ok(self.link.get_or_init(link))
             }
         }
     }
 
     /// Runs a call to the box. A failure makes the reconciler ask the provider whether the box still exists.
-    pub(super) async fn noting<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    pub(super) async fn noting<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         self.start();
         let error = match call.await {
             Ok(value) => return Ok(value),
@@ -324,7 +404,9 @@ impl Environment {
         };
         self.link.get().inspect(|link| link.learn_from(&error));
         match &error {
-            Error::FolderGone(_) | Error::Hygiene(_) | Error::Setup(_) => self.condemn(text::chain(&error)).await?,
+            Error::FolderGone(_) | Error::Hygiene(_) | Error::Setup(_) => {
+                self.condemn(text::chain(&error)).await?
+            }
             Error::Ssh(_) | Error::Install { .. } => self.doubt.notify_one(),
             _ => {}
         }
@@ -340,12 +422,19 @@ impl Environment {
     }
 
     pub(super) fn path_entries(&self, site: &Site) -> Vec<String> {
-        let expand =
-            |entry: &String| entry.strip_prefix("~/").map_or(entry.clone(), |rest| format!("{}/{rest}", site.home));
+        let expand = |entry: &String| {
+            entry
+                .strip_prefix("~/")
+                .map_or(entry.clone(), |rest| format!("{}/{rest}", site.home))
+        };
         self.profile.path.iter().map(expand).collect()
     }
 }
 
 fn hosts<'a>(profile: &'a Profile, record: &Record) -> &'a [String] {
-    if profile.setup.is_some() && !record.set_up { &profile.egress.setup } else { &profile.egress.agent }
+    if profile.setup.is_some() && !record.set_up {
+        &profile.egress.setup
+    } else {
+        &profile.egress.agent
+    }
 }

@@ -30,28 +30,56 @@ pub struct Installed {
 
 /// `mounted` is a worker that may be on the machine already.
 pub fn script(bundles: &[Bundle], job: Job<'_>, mounted: Option<&str>) -> String {
-    let hashes: Vec<_> = bundles.iter().map(|bundle| format!("{}={}", bundle.runtime, bundle.hash)).collect();
-    let [name, hashes, mounted] = [job.name, &hashes.join(" "), mounted.unwrap_or_default()].map(shell::quote);
-    let (places, install) = (shell::places(job.directory), shell::compact(include_str!("install.sh")));
-    format!("NAME={name} BUNDLES={hashes} MOUNTED={mounted}\n{places}{install}\n{}", job.script)
+    let hashes: Vec<_> = bundles
+        .iter()
+        .map(|bundle| format!("{}={}", bundle.runtime, bundle.hash))
+        .collect();
+    let [name, hashes, mounted] =
+        [job.name, &hashes.join(" "), mounted.unwrap_or_default()].map(shell::quote);
+    let (places, install) = (
+        shell::places(job.directory),
+        shell::compact(include_str!("install.sh")),
+    );
+    format!(
+        "NAME={name} BUNDLES={hashes} MOUNTED={mounted}\n{places}{install}\n{}",
+        job.script
+    )
 }
 
 /// Follows `script` until the worker is in place. If this fails, the job's own script has not started.
 pub async fn converse(bundles: &Bundles, exec: &mut Exec, input: &str) -> Result<Installed, Error> {
     let server = exec.server().to_owned();
-    let failed = |why: &str| Error::Install { server: server.clone(), why: text::one_line(why, 2000) };
+    let failed = |why: &str| Error::Install {
+        server: server.clone(),
+        why: text::one_line(why, 2000),
+    };
     let all = bundles.all().await?;
-    let bundle = |runtime: &str| all.iter().find(|bundle| bundle.runtime == runtime).ok_or_else(|| failed(runtime));
+    let bundle = |runtime: &str| {
+        all.iter()
+            .find(|bundle| bundle.runtime == runtime)
+            .ok_or_else(|| failed(runtime))
+    };
     let talk = async {
         // A script that has already ended says why on stdout.
         exec.write_all(format!("{input}\n").as_bytes()).await.ok();
         let mut header = String::new();
         loop {
             let start = header.len();
-            let read = (&mut *exec).take(MAX_HEADER - start as u64).read_line(&mut header).await;
-            match read.and_then(|length| if length == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }) {
+            let read = (&mut *exec)
+                .take(MAX_HEADER - start as u64)
+                .read_line(&mut header)
+                .await;
+            match read.and_then(|length| {
+                if length == 0 {
+                    Err(io::ErrorKind::UnexpectedEof.into())
+                } else {
+                    Ok(())
+                }
+            }) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    return Err(failed("a path there is not UTF-8; set `directory` to one that is"));
+                    return Err(failed(
+                        "a path there is not UTF-8; set `directory` to one that is",
+                    ));
                 }
                 read => read.map_err(|error| Error::Ssh(exec.explain(error)))?,
             }
@@ -69,10 +97,25 @@ pub async fn converse(bundles: &Bundles, exec: &mut Exec, input: &str) -> Result
             }
         }
     };
-    let late =
-        |_| Error::Ssh(ssh::Error::Broken { server: server.clone(), why: "installing the worker stalled".into() });
-    let header = tokio::time::timeout(INSTALL_TIME, talk).await.map_err(late)??;
-    let [runtime, place, worker] =
-        ["runtime", "place", "worker"].map(|key| shell::values(&header, key).next().unwrap_or_default().to_owned());
-    Ok(Installed { hash: bundle(&runtime)?.hash.clone(), runtime, place, worker })
+    let late = |_| {
+        Error::Ssh(ssh::Error::Broken {
+            server: server.clone(),
+            why: "installing the worker stalled".into(),
+        })
+    };
+    let header = tokio::time::timeout(INSTALL_TIME, talk)
+        .await
+        .map_err(late)??;
+    let [runtime, place, worker] = ["runtime", "place", "worker"].map(|key| {
+        shell::values(&header, key)
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    });
+    Ok(Installed {
+        hash: bundle(&runtime)?.hash.clone(),
+        runtime,
+        place,
+        worker,
+    })
 }

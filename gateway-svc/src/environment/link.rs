@@ -61,12 +61,26 @@ enum Folder {
 impl Link {
     pub fn new(access: Arc<Access>, lease: Lease, name: String) -> Self {
         let (first, second, open, site) = Default::default();
-        Self { access, lease, name, first, second, open, site }
+        Self {
+            access,
+            lease,
+            name,
+            first,
+            second,
+            open,
+            site,
+        }
     }
 
     /// Sets up a new box, giving it time to boot. `doubt` is told why, each time that it does not answer.
-    pub async fn bootstrap<F: Future<Output = ()>>(&self, doubt: impl Fn(String) -> F) -> Result<Arc<Site>, Error> {
-        let (deadline, mut wait) = (Instant::now() + BOOT_TIME, Backoff::new(BOOT_WAITS.0, BOOT_WAITS.1));
+    pub async fn bootstrap<F: Future<Output = ()>>(
+        &self,
+        doubt: impl Fn(String) -> F,
+    ) -> Result<Arc<Site>, Error> {
+        let (deadline, mut wait) = (
+            Instant::now() + BOOT_TIME,
+            Backoff::new(BOOT_WAITS.0, BOOT_WAITS.1),
+        );
         loop {
             match self.try_bootstrap().await {
                 Err(Error::Ssh(error)) if error.is_connection() && Instant::now() < deadline => {
@@ -93,13 +107,18 @@ impl Link {
 
     /// Has both connections ready for the next session, and gives one whose closing tells of trouble.
     pub async fn stand_by(&self) -> Result<Arc<Connection>, Error> {
-        let (first, second) = futures_util::future::try_join(self.take_first(), self.second()).await?;
+        let (first, second) =
+            futures_util::future::try_join(self.take_first(), self.second()).await?;
         *self.first.lock() = Some(first);
         Ok(second)
     }
 
     pub async fn take_first(&self) -> Result<Arc<Connection>, Error> {
-        let waiting = self.first.lock().take().filter(|connection| !connection.is_closed());
+        let waiting = self
+            .first
+            .lock()
+            .take()
+            .filter(|connection| !connection.is_closed());
         match waiting {
             Some(connection) => Ok(connection),
             None => self.dial().await,
@@ -115,7 +134,12 @@ impl Link {
     }
 
     pub async fn exec_on(&self, connection: &Arc<Connection>, script: &str) -> Result<Exec, Error> {
-        let exec = self.access.dialer.exec(&self.lease.route, connection, script).await.map_err(Error::Ssh)?;
+        let exec = self
+            .access
+            .dialer
+            .exec(&self.lease.route, connection, script)
+            .await
+            .map_err(Error::Ssh)?;
         self.track(exec.connection());
         Ok(exec)
     }
@@ -128,7 +152,9 @@ impl Link {
     }
 
     pub async fn run_worker(&self, args: &str) -> Result<String, Error> {
-        access::finish(self.start_worker("", args).await?).await.map_err(Error::Ssh)
+        access::finish(self.start_worker("", args).await?)
+            .await
+            .map_err(Error::Ssh)
     }
 
     /// Looks at the box again if this process has not yet, which also brings its bundle up to date.
@@ -148,14 +174,24 @@ impl Link {
     }
 
     pub fn disconnect(&self) {
-        for connection in self.open.lock().drain(..).filter_map(|connection| connection.upgrade()) {
+        for connection in self
+            .open
+            .lock()
+            .drain(..)
+            .filter_map(|connection| connection.upgrade())
+        {
             connection.close("the Gateway closed it");
         }
     }
 
     async fn dial(&self) -> Result<Arc<Connection>, Error> {
         failpoint!("environment.dial.before");
-        let connection = self.access.dialer.connect(&self.lease.route).await.map_err(Error::Ssh)?;
+        let connection = self
+            .access
+            .dialer
+            .connect(&self.lease.route)
+            .await
+            .map_err(Error::Ssh)?;
         failpoint!("environment.dial.after");
         self.track(&connection);
         Ok(connection)
@@ -167,9 +203,21 @@ impl Link {
         open.push(connection);
     }
 
-    async fn settle(&self, connection: &Arc<Connection>, folder: Folder) -> Result<Arc<Site>, Error> {
-        let check = if folder == Folder::Make { "" } else { r#"[ -d "$D" ] || { echo "gone=$D"; exit; }"# };
-        let sockets = self.lease.sockets.as_ref().map_or(r#""$D/run""#.into(), |(path, _)| shell::quote(path));
+    async fn settle(
+        &self,
+        connection: &Arc<Connection>,
+        folder: Folder,
+    ) -> Result<Arc<Site>, Error> {
+        let check = if folder == Folder::Make {
+            ""
+        } else {
+            r#"[ -d "$D" ] || { echo "gone=$D"; exit; }"#
+        };
+        let sockets = self
+            .lease
+            .sockets
+            .as_ref()
+            .map_or(r#""$D/run""#.into(), |(path, _)| shell::quote(path));
         let script = format!(
             r#"{check}
 LC_ALL=C; S={sockets}; [ ${{#S}} -le {MAX_SOCKET_FOLDER} ] || S=/tmp/outrigger-$NAME
@@ -177,7 +225,12 @@ mkdir -p -m 700 "$D" "$D/workspace" "$S" && ln -sf "$W" "$D/worker" || exit
 [ -O "$S" ] && [ ! -L "$S" ] || {{ echo "$S belongs to another account" >&2; exit 1; }}
 printf 'sockets=%s\n%s\n' "$S" "$LOOK""#
         );
-        let job = Job { directory: self.lease.directory.as_deref(), name: &self.name, script: &script, input: "" };
+        let job = Job {
+            directory: self.lease.directory.as_deref(),
+            name: &self.name,
+            script: &script,
+            input: "",
+        };
         let bundles = &self.access.bundles;
         let mut script = install::script(bundles.all().await?, job, self.lease.worker.as_deref());
         if folder == Folder::MustExist && job.directory.is_some() {
@@ -187,7 +240,12 @@ printf 'sockets=%s\n%s\n' "$S" "$LOOK""#
         }
         failpoint!("environment.bootstrap.before");
         let mut exec = self.exec_on(connection, &script).await?;
-        let install::Installed { runtime, hash, place, worker } = install::converse(bundles, &mut exec, "").await?;
+        let install::Installed {
+            runtime,
+            hash,
+            place,
+            worker,
+        } = install::converse(bundles, &mut exec, "").await?;
         let output = access::finish(exec).await.map_err(Error::Ssh)?;
         failpoint!("environment.bootstrap.after");
         let value = |key| shell::values(&output, key).next().map(str::to_owned);

@@ -37,14 +37,16 @@ use crate::{
 pub use crate::{domain::environment::Claim, ssh::Duplex};
 
 /// Serves one connection that came through a box's tunnel.
-pub type Accept = Arc<dyn Fn(EnvironmentId, Box<dyn Duplex>) -> BoxFuture<'static, ()> + Send + Sync>;
+pub type Accept =
+    Arc<dyn Fn(EnvironmentId, Box<dyn Duplex>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// Checks each profile's provider, settings and hosts. It does no I/O.
 pub fn check_config(config: &Config) -> Result<(), Invalid> {
     for (name, profile) in &config.profiles {
         provider::of(name, profile)?;
         for host in profile.egress.setup.iter().chain(&profile.egress.agent) {
-            let invalid = |error| Invalid::new(&["profiles", name, "egress"], format!("{host:?}: {error}"));
+            let invalid =
+                |error| Invalid::new(&["profiles", name, "egress"], format!("{host:?}: {error}"));
             host.parse::<Rule>().map_err(invalid)?;
         }
     }
@@ -54,8 +56,12 @@ pub fn check_config(config: &Config) -> Result<(), Invalid> {
 /// Why the profile's boxes are not isolated, if they are not.
 pub fn not_isolated(profile: &Profile) -> Option<String> {
     let waived: Vec<_> = profile.waive.iter().map(|check| check.word()).collect();
-    let by_nature = provider::of("", profile).ok().and_then(|provider| provider.not_isolated());
-    by_nature.map(Into::into).or_else(|| (!waived.is_empty()).then(|| format!("waived checks: {}", waived.join(", "))))
+    let by_nature = provider::of("", profile)
+        .ok()
+        .and_then(|provider| provider.not_isolated());
+    by_nature
+        .map(Into::into)
+        .or_else(|| (!waived.is_empty()).then(|| format!("waived checks: {}", waived.join(", "))))
 }
 
 /// Whether leasing a box of this profile may cost money.

@@ -31,12 +31,23 @@ impl Environment {
     /// are there, and then [`Self::finish_set_up`]. It is repeatable. A failed command tears the box down.
     pub async fn set_up(&self, working_directory: &Path, output: Output) -> Result<bool, Error> {
         let _turn = self.preparing.lock().await;
-        let Some(command) = self.made_from().setup.as_ref().filter(|_| !self.record().set_up) else { return Ok(false) };
-        self.noting(self.run_command(command, working_directory, output)).await.map(|()| true)
+        let Some(command) = self
+            .made_from()
+            .setup
+            .as_ref()
+            .filter(|_| !self.record().set_up)
+        else {
+            return Ok(false);
+        };
+        self.noting(self.run_command(command, working_directory, output))
+            .await
+            .map(|()| true)
     }
 
     pub async fn finish_set_up(&self, changed_files: bool) -> Result<(), Error> {
-        let finish = move |record: &mut Record, _| (record.set_up, record.set_up_changed_files) = (true, changed_files);
+        let finish = move |record: &mut Record, _| {
+            (record.set_up, record.set_up_changed_files) = (true, changed_files)
+        };
         self.change("environment.set_up", finish).await
     }
 
@@ -50,15 +61,21 @@ impl Environment {
             let link = self.link()?;
             if link.lease.needs_seal {
                 let operation = self.operation();
-                let sealed = insist("seal", || self.provider.seal(&self.core.context, &operation, &link.lease)).await;
+                let sealed = insist("seal", || {
+                    self.provider
+                        .seal(&self.core.context, &operation, &link.lease)
+                })
+                .await;
                 sealed.map_err(|error| match error {
                     provider::Error::Unreachable(_) => Error::Provider(error),
                     _ => Error::Setup(format!("cannot seal the box: {error}")),
                 })?;
             }
             let found = hygiene::second(link, self.made_from(), &self.provider.probes()).await?;
-            self.warn_of(hygiene::judge(found, self.made_from(), &*self.provider)?).await?;
-            self.change("environment.prepared", |record, _| record.prepared = true).await
+            self.warn_of(hygiene::judge(found, self.made_from(), &*self.provider)?)
+                .await?;
+            self.change("environment.prepared", |record, _| record.prepared = true)
+                .await
         };
         self.noting(prepare).await
     }
@@ -68,13 +85,25 @@ impl Environment {
         if !findings.is_empty() {
             tracing::warn!(environment = %self.id(), "box is not isolated: {}", findings.join(", "));
         }
-        self.change("environment.findings", |record, _| record.findings.extend(findings)).await
+        self.change("environment.findings", |record, _| {
+            record.findings.extend(findings)
+        })
+        .await
     }
 
-    async fn run_command(&self, command: &str, working_directory: &Path, output: Output) -> Result<(), Error> {
+    async fn run_command(
+        &self,
+        command: &str,
+        working_directory: &Path,
+        output: Output,
+    ) -> Result<(), Error> {
         let (link, limit) = (self.link()?, self.made_from().setup_timeout);
         let site = link.site(&link.second().await?).await?;
-        let path: String = self.path_entries(&site).iter().map(|entry| format!("{entry}:")).collect();
+        let path: String = self
+            .path_entries(&site)
+            .iter()
+            .map(|entry| format!("{entry}:"))
+            .collect();
         let before = format!(
             "cd workspace/{} || exit; PATH={}$PATH; set -a; [ ! -f \"$D/state/proxy.env\" ] || . \"$D/state/proxy.env\"",
             shell::bytes(working_directory.as_os_str().as_bytes()),
@@ -82,18 +111,33 @@ impl Environment {
         );
         failpoint!("environment.setup_command.before");
         let mut exec = link
-            .start_worker(&before, &format!("setup folder=\"$D/setup\" seconds={}", limit.as_secs().max(1)))
+            .start_worker(
+                &before,
+                &format!(
+                    "setup folder=\"$D/setup\" seconds={}",
+                    limit.as_secs().max(1)
+                ),
+            )
             .await?;
         exec.send_rest(format!("{command}\0").as_bytes()).await;
         let (mut last, mut shown) = (VecDeque::new(), 0);
         let follow = async {
             let mut line = Vec::new();
-            while (&mut exec).take(MAX_LINE).read_until(b'\n', &mut line).await? > 0 {
+            while (&mut exec)
+                .take(MAX_LINE)
+                .read_until(b'\n', &mut line)
+                .await?
+                > 0
+            {
                 let text = String::from_utf8_lossy(&line).into_owned();
                 line.clear();
                 if shown <= MAX_SHOWN {
                     shown += text.len();
-                    output(if shown <= MAX_SHOWN { &text } else { "[further output is not shown]\n" });
+                    output(if shown <= MAX_SHOWN {
+                        &text
+                    } else {
+                        "[further output is not shown]\n"
+                    });
                 }
                 last.drain(..last.len().saturating_sub(LAST_LINES - 1));
                 last.push_back(text);
@@ -104,13 +148,19 @@ impl Environment {
         failpoint!("environment.setup_command.after");
         let why = match followed.map(|followed| followed.map_err(|error| exec.explain(error))) {
             Ok(Ok(())) => return Ok(()),
-            Ok(Err(ssh::Error::Command { status: Some(1 | 2), said, .. })) => {
-                said.trim_start_matches("worker-svc: ").into()
-            }
+            Ok(Err(ssh::Error::Command {
+                status: Some(1 | 2),
+                said,
+                ..
+            })) => said.trim_start_matches("worker-svc: ").into(),
             Ok(Err(error)) => return Err(Error::Ssh(error)),
             Err(_) => String::from("the set-up command timed out"),
         };
         let last = text::one_line(&text::shorten(&String::from_iter(last), 1000), 1100);
-        Err(Error::Setup(if last.is_empty() { why } else { format!("{why}; its last output was: {last}") }))
+        Err(Error::Setup(if last.is_empty() {
+            why
+        } else {
+            format!("{why}; its last output was: {last}")
+        }))
     }
 }

@@ -42,7 +42,9 @@ fn backoff((first, longest): (Duration, Duration)) -> Backoff {
 
 pub async fn run(environment: Arc<Environment>) {
     let attend = async {
-        environment.until(|record| record.lease.is_some() || record.state.is_condemned()).await;
+        environment
+            .until(|record| record.lease.is_some() || record.state.is_condemned())
+            .await;
         tokio::select! {
             () = environment.lost() => {}
             _ = async { tokio::join!(renew(&environment), inspect_on_doubt(&environment)) } => {}
@@ -72,7 +74,9 @@ async fn drive(environment: &Environment) {
             }
         };
         let moved_on = async {
-            environment.until(|now| (now.state, now.idle_since) != (record.state, record.idle_since)).await;
+            environment
+                .until(|now| (now.state, now.idle_since) != (record.state, record.idle_since))
+                .await;
             if record.state == State::Provisioning {
                 sleep(PROVISION_GRACE).await;
             }
@@ -103,7 +107,10 @@ pub(super) async fn call<T>(name: &str, call: impl Future<Output = T>) -> T {
 }
 
 /// Makes a provider call, again if it fails in passing.
-pub(super) async fn insist<T, F>(name: &str, attempt: impl FnMut() -> F) -> Result<T, provider::Error>
+pub(super) async fn insist<T, F>(
+    name: &str,
+    attempt: impl FnMut() -> F,
+) -> Result<T, provider::Error>
 where
     F: Future<Output = Result<T, provider::Error>>,
 {
@@ -111,7 +118,11 @@ where
 }
 
 /// Like [`insist`], but a failure that comes after `time` stands.
-async fn retry_within<T, F>(time: Duration, name: &str, mut attempt: impl FnMut() -> F) -> Result<T, provider::Error>
+async fn retry_within<T, F>(
+    time: Duration,
+    name: &str,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, provider::Error>
 where
     F: Future<Output = Result<T, provider::Error>>,
 {
@@ -136,14 +147,21 @@ async fn provision(environment: &Environment) -> Result<(), Error> {
             return Err(provider::Error::Refused("it is no longer wanted".into()));
         }
         let was_untouched = environment.untouched.swap(false, Relaxed);
-        let result = environment.provider.provision(&environment.core.context, &operation).await;
-        environment.untouched.store(was_untouched && result.as_ref().is_err_and(|error| error.made_nothing()), Relaxed);
+        let result = environment
+            .provider
+            .provision(&environment.core.context, &operation)
+            .await;
+        environment.untouched.store(
+            was_untouched && result.as_ref().is_err_and(|error| error.made_nothing()),
+            Relaxed,
+        );
         result
     };
     match insist("provision", attempt).await {
         Ok(lease) => {
             let leased = move |record: &mut Record, now| {
-                (record.lease_id, record.expires_at) = (Some(text::one_line(&lease.id, 200)), lease.expires_at);
+                (record.lease_id, record.expires_at) =
+                    (Some(text::one_line(&lease.id, 200)), lease.expires_at);
                 record.lease = Some(lease);
                 record.apply(Event::Leased, now);
             };
@@ -166,12 +184,19 @@ async fn bootstrap(environment: &Environment) -> Result<(), Error> {
         environment.change("environment.booting", note).await.ok();
     };
     let site = link.bootstrap(doubt).await;
-    let checked =
-        site.and_then(|site| hygiene::judge(hygiene::first(&site, &link.lease), profile, &*environment.provider));
+    let checked = site.and_then(|site| {
+        hygiene::judge(
+            hygiene::first(&site, &link.lease),
+            profile,
+            &*environment.provider,
+        )
+    });
     match checked {
         Ok(findings) => {
             environment.warn_of(findings).await?;
-            environment.apply("environment.ready", Event::Bootstrapped).await
+            environment
+                .apply("environment.ready", Event::Bootstrapped)
+                .await
         }
         Err(error) => environment.condemn(text::chain(&error)).await,
     }
@@ -181,12 +206,18 @@ async fn bootstrap(environment: &Environment) -> Result<(), Error> {
 async fn stand_by(environment: &Environment, record: &Record) -> Result<(), Error> {
     let profile = environment.made_from();
     let too_old_at = record.too_old_at(clock::millis(profile.ttl));
-    let idle_until = record.idle_since.unwrap_or_default().saturating_add(clock::millis(profile.idle_stop));
+    let idle_until = record
+        .idle_since
+        .unwrap_or_default()
+        .saturating_add(clock::millis(profile.idle_stop));
     let kept = record.pooled && environment.core.keeps_boxes();
     let stay_connected = async {
         let mut wait = backoff(INSPECT_WAITS);
         loop {
-            if let Ok(connection) = environment.noting(async { environment.link()?.stand_by().await }).await {
+            if let Ok(connection) = environment
+                .noting(async { environment.link()?.stand_by().await })
+                .await
+            {
                 connection.closed().await;
                 wait.reset();
             }
@@ -203,11 +234,22 @@ async fn stand_by(environment: &Environment, record: &Record) -> Result<(), Erro
 /// Ends the last session's worker and processes. Its work has been collected, so a box that resists can go.
 async fn drain(environment: &Environment) -> Result<(), Error> {
     failpoint!("environment.stop_worker.before");
-    let stopped = environment.link()?.run_worker(r#"run --state "$D/state" --stop"#).await;
+    let stopped = environment
+        .link()?
+        .run_worker(r#"run --state "$D/state" --stop"#)
+        .await;
     failpoint!("environment.stop_worker.after");
     match stopped {
-        Ok(_) => environment.apply("environment.drained", Event::Drained).await,
-        Err(error) => environment.condemn(format!("cannot stop its worker: {}", text::chain(&error))).await,
+        Ok(_) => {
+            environment
+                .apply("environment.drained", Event::Drained)
+                .await
+        }
+        Err(error) => {
+            environment
+                .condemn(format!("cannot stop its worker: {}", text::chain(&error)))
+                .await
+        }
     }
 }
 
@@ -217,16 +259,26 @@ async fn destroy(environment: &Environment, record: &Record) -> Result<(), Error
         trial.cancel();
     }
     if environment.untouched.load(Relaxed) {
-        return environment.apply("environment.ended", Event::NeverLeased).await;
+        return environment
+            .apply("environment.ended", Event::NeverLeased)
+            .await;
     }
     let operation = environment.operation();
-    let attempt = || environment.provider.destroy(&environment.core.context, &operation, record.lease.as_ref());
+    let attempt = || {
+        environment
+            .provider
+            .destroy(&environment.core.context, &operation, record.lease.as_ref())
+    };
     let destroyed = match record.state {
         State::Orphaned => call("destroy", attempt()).await,
         _ => retry_within(TEARDOWN_RETRY_TIME, "destroy", attempt).await,
     };
     match destroyed {
-        Ok(()) => environment.apply("environment.ended", Event::TornDown).await,
+        Ok(()) => {
+            environment
+                .apply("environment.ended", Event::TornDown)
+                .await
+        }
         Err(error) => orphan(environment, error.to_string()).await,
     }
 }
@@ -234,7 +286,9 @@ async fn destroy(environment: &Environment, record: &Record) -> Result<(), Error
 async fn orphan(environment: &Environment, why: String) -> Result<(), Error> {
     let orphan = move |record: &mut Record, now| {
         if record.apply(Event::TeardownFailed, now) {
-            record.error = Some(format!("teardown is not proven, and is being retried: {why}"));
+            record.error = Some(format!(
+                "teardown is not proven, and is being retried: {why}"
+            ));
         }
     };
     environment.change("environment.orphaned", orphan).await
@@ -254,9 +308,14 @@ impl Environment {
 
     /// Never resolves if the host answers, since removing a large box rightly takes long.
     async fn host_is_silent(&self) {
-        let Some(host) = self.provider.host() else { return pending().await };
+        let Some(host) = self.provider.host() else {
+            return pending().await;
+        };
         sleep(SLOW_TEARDOWN).await;
-        if timeout(HOST_ANSWER_TIME, self.core.access.dialer.connect(&host)).await.is_ok() {
+        if timeout(HOST_ANSWER_TIME, self.core.access.dialer.connect(&host))
+            .await
+            .is_ok()
+        {
             pending().await
         }
     }
@@ -265,13 +324,26 @@ impl Environment {
 /// Renews for as long as the box is wanted, reachable or not.
 async fn renew(environment: &Environment) {
     let Ok(link) = environment.link() else { return };
-    let Some(every) = link.lease.renew_every else { return };
+    let Some(every) = link.lease.renew_every else {
+        return;
+    };
     let (operation, mut retry) = (environment.operation(), Backoff::new(every / 8, every));
     loop {
         let period_end = Deadline::after(every);
-        let renewal = call("renew", environment.provider.renew(&environment.core.context, &operation, &link.lease));
-        let late = |_| Err(provider::Error::Unknown("the provider did not answer in time".into()));
-        let renewed = timeout(every.saturating_mul(2).max(LEAST_RENEWAL_TIME), renewal).await.unwrap_or_else(late);
+        let renewal = call(
+            "renew",
+            environment
+                .provider
+                .renew(&environment.core.context, &operation, &link.lease),
+        );
+        let late = |_| {
+            Err(provider::Error::Unknown(
+                "the provider did not answer in time".into(),
+            ))
+        };
+        let renewed = timeout(every.saturating_mul(2).max(LEAST_RENEWAL_TIME), renewal)
+            .await
+            .unwrap_or_else(late);
         let next_renewal = match &renewed {
             Ok(_) => {
                 retry.reset();
@@ -302,14 +374,27 @@ async fn inspect_on_doubt(environment: &Environment) {
         if calm_since.elapsed() > INSPECT_WAITS.1 {
             wait.reset();
         }
-        match call("inspect", environment.provider.inspect(&environment.core.context, &operation, &link.lease)).await {
+        match call(
+            "inspect",
+            environment
+                .provider
+                .inspect(&environment.core.context, &operation, &link.lease),
+        )
+        .await
+        {
             Ok(Presence::Alive) => {}
             Ok(Presence::Gone) => {
-                if environment.condemn("its provider says that it is gone".into()).await.is_err() {
+                if environment
+                    .condemn("its provider says that it is gone".into())
+                    .await
+                    .is_err()
+                {
                     environment.doubt.notify_one();
                 }
             }
-            Err(error) => tracing::debug!(environment = %environment.id(), "cannot inspect the lease: {error}"),
+            Err(error) => {
+                tracing::debug!(environment = %environment.id(), "cannot inspect the lease: {error}")
+            }
         }
         wait.wait().await;
     }

@@ -75,7 +75,11 @@ impl Environment {
         let tidy = format!(
             r#"[ -d {folder} ] || exit 127; for s in {folder}/*; do [ ! -S "$s" ] || [ "${{s##*/}}" = {name} ] || rm -f "$s"; done"#
         );
-        let replace = if worker == Worker::Replace { " --replace" } else { "" };
+        let replace = if worker == Worker::Replace {
+            " --replace"
+        } else {
+            ""
+        };
         let script = site.script(&tidy, &format!(r#"run --state "$D/state"{replace}"#));
         failpoint!("environment.greet.before");
         let forward = async { connection.forward(&socket).await.map_err(Error::Ssh) };
@@ -83,16 +87,34 @@ impl Environment {
         let hello = in_time(link, &connection, delimited::read(&mut run)).await?;
         let hello = hello.map_err(|error| Error::Ssh(run.explain(error)))?;
         failpoint!("environment.greet.after");
-        let (bundle_hash, runtime, environment) = (site.hash.clone(), site.runtime.clone(), self.shared());
-        Ok(Greeting { hello, bundle_hash, runtime, environment, site, connection, socket, forwarded, run: run.into() })
+        let (bundle_hash, runtime, environment) =
+            (site.hash.clone(), site.runtime.clone(), self.shared());
+        Ok(Greeting {
+            hello,
+            bundle_hash,
+            runtime,
+            environment,
+            site,
+            connection,
+            socket,
+            forwarded,
+            run: run.into(),
+        })
     }
 }
 
 /// Waits for the worker. If it takes too long, the connection's own answer tells which of the two is silent.
-async fn in_time<T>(link: &Link, connection: &Connection, answer: impl Future<Output = T>) -> Result<T, Error> {
+async fn in_time<T>(
+    link: &Link,
+    connection: &Connection,
+    answer: impl Future<Output = T>,
+) -> Result<T, Error> {
     match tokio::time::timeout(link.access.dialer.patience(), answer).await {
         Ok(answer) => Ok(answer),
-        Err(_) => Err(connection.ping().await.map_or_else(Error::Ssh, |()| Error::WorkerSilent)),
+        Err(_) => Err(connection
+            .ping()
+            .await
+            .map_or_else(Error::Ssh, |()| Error::WorkerSilent)),
     }
 }
 
@@ -118,19 +140,49 @@ impl Greeting {
             path_entries: self.environment.path_entries(&self.site),
             egress: self.egress(),
         };
-        let Self { environment, site, connection, socket, forwarded, run, .. } = self;
+        let Self {
+            environment,
+            site,
+            connection,
+            socket,
+            forwarded,
+            run,
+            ..
+        } = self;
         let open = async {
             let incoming = match forwarded {
-                Some(mut incoming) => stream::poll_fn(move |cx| incoming.poll_recv(cx)).map(Ok).boxed(),
-                None => Relay::open(environment.clone(), connection.clone(), &site, &socket).await?,
+                Some(mut incoming) => stream::poll_fn(move |cx| incoming.poll_recv(cx))
+                    .map(Ok)
+                    .boxed(),
+                None => {
+                    Relay::open(environment.clone(), connection.clone(), &site, &socket).await?
+                }
             };
             let (count, open) = watch::channel(0);
-            let serving = tokio::spawn(serve(environment.clone(), connection.clone(), incoming, count));
-            let tunnel = Tunnel { connection, open, _serving: AbortOnDropHandle::new(serving) };
+            let serving = tokio::spawn(serve(
+                environment.clone(),
+                connection.clone(),
+                incoming,
+                count,
+            ));
+            let tunnel = Tunnel {
+                connection,
+                open,
+                _serving: AbortOnDropHandle::new(serving),
+            };
             environment.set_tunnel_socket(socket);
             failpoint!("environment.handover.before");
-            let (mut run, message) = (run.into_inner(), prost::Message::encode_length_delimited_to_vec(&handover));
-            in_time(environment.link()?, &tunnel.connection, run.finish(&message)).await?.map_err(Error::Ssh)?;
+            let (mut run, message) = (
+                run.into_inner(),
+                prost::Message::encode_length_delimited_to_vec(&handover),
+            );
+            in_time(
+                environment.link()?,
+                &tunnel.connection,
+                run.finish(&message),
+            )
+            .await?
+            .map_err(Error::Ssh)?;
             failpoint!("environment.handover.after");
             Ok(tunnel)
         };
@@ -146,7 +198,9 @@ impl Tunnel {
 
     /// Waits a moment for the box to hang up first, since closing drops whatever has yet to reach it.
     pub async fn linger(&self) {
-        tokio::time::timeout(LAST_WORDS, self.open.clone().wait_for(|&open| open == 0)).await.ok();
+        tokio::time::timeout(LAST_WORDS, self.open.clone().wait_for(|&open| open == 0))
+            .await
+            .ok();
     }
 }
 
@@ -199,25 +253,31 @@ impl Relay {
             script: site.script("", &format!("relay listen {}", shell::quote(socket))),
         };
         let listening = relay.listen().await?;
-        let connections = stream::try_unfold((relay, Some(listening)), |(relay, listening)| async move {
-            let mut exec = match listening {
-                Some(exec) => exec,
-                None => relay.listen().await?,
-            };
-            signal(&mut exec).await.map_err(Error::Ssh)?;
-            Ok(Some((Box::new(exec) as Box<dyn Duplex>, (relay, None))))
-        });
+        let connections =
+            stream::try_unfold((relay, Some(listening)), |(relay, listening)| async move {
+                let mut exec = match listening {
+                    Some(exec) => exec,
+                    None => relay.listen().await?,
+                };
+                signal(&mut exec).await.map_err(Error::Ssh)?;
+                Ok(Some((Box::new(exec) as Box<dyn Duplex>, (relay, None))))
+            });
         Ok(connections.boxed())
     }
 
     async fn listen(&self) -> Result<Exec, Error> {
         let link = self.environment.link()?;
         let mut exec = link.exec_on(&self.connection, &self.script).await?;
-        in_time(link, &self.connection, signal(&mut exec)).await?.map_err(Error::Ssh)?;
+        in_time(link, &self.connection, signal(&mut exec))
+            .await?
+            .map_err(Error::Ssh)?;
         Ok(exec)
     }
 }
 
 async fn signal(exec: &mut Exec) -> Result<(), ssh::Error> {
-    exec.read_u8().await.map(drop).map_err(|error| exec.explain(error))
+    exec.read_u8()
+        .await
+        .map(drop)
+        .map_err(|error| exec.explain(error))
 }

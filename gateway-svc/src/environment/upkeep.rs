@@ -37,7 +37,9 @@ impl Environments {
             return;
         }
         let this = self.clone();
-        self.core.spawn(async move { task::supervise("the upkeep of boxes", || this.repeat(&chore)).await });
+        self.core.spawn(async move {
+            task::supervise("the upkeep of boxes", || this.repeat(&chore)).await
+        });
     }
 
     async fn repeat(&self, chore: &Chore) {
@@ -53,7 +55,11 @@ impl Environments {
                 tracing::warn!(?chore, "{}", text::chain(error));
             }
             match (chore, done) {
-                (Chore::Sweep(_), _) => Deadline::after(self.core.config.timing.sweep_interval).passed().await,
+                (Chore::Sweep(_), _) => {
+                    Deadline::after(self.core.config.timing.sweep_interval)
+                        .passed()
+                        .await
+                }
                 (_, Err(_)) => retry.wait().await,
                 (_, Ok(())) => {
                     retry.reset();
@@ -67,16 +73,28 @@ impl Environments {
     async fn admit(&self) -> Result<(), Error> {
         let _turn = self.turn.lock().await;
         let (live, keeps) = (self.live(), self.core.keeps_boxes());
-        let in_state = |state| live.iter().filter(move |environment| environment.record().state == state);
-        let waiting: Vec<_> = in_state(State::Requested).filter(|one| keeps || one.awaited.load(Relaxed)).collect();
+        let in_state = |state| {
+            live.iter()
+                .filter(move |environment| environment.record().state == state)
+        };
+        let waiting: Vec<_> = in_state(State::Requested)
+            .filter(|one| keeps || one.awaited.load(Relaxed))
+            .collect();
         let (limit, workers) = (self.core.config.limits.max_workers, self.load().workers);
         for environment in waiting.iter().take(limit.saturating_sub(workers)) {
-            environment.apply("environment.admit", Event::Admitted).await?;
+            environment
+                .apply("environment.admit", Event::Admitted)
+                .await?;
         }
-        let leaving = in_state(State::Destroying).filter(|one| one.trial.get().is_none_or(|it| it.is_cancelled()));
+        let leaving = in_state(State::Destroying)
+            .filter(|one| one.trial.get().is_none_or(|it| it.is_cancelled()));
         let short = (workers + waiting.len()).saturating_sub(limit + leaving.count());
-        let mut spare: Vec<_> = in_state(State::Idle).chain(in_state(State::Ready)).collect();
-        spare.sort_by_cached_key(|environment| (environment.is_current(), environment.record().idle_since));
+        let mut spare: Vec<_> = in_state(State::Idle)
+            .chain(in_state(State::Ready))
+            .collect();
+        spare.sort_by_cached_key(|environment| {
+            (environment.is_current(), environment.record().idle_since)
+        });
         for (index, environment) in spare.into_iter().enumerate() {
             // A box of an edited profile will never be claimed.
             if index < short || keeps && !environment.is_current() {
@@ -88,7 +106,12 @@ impl Environments {
 
     /// Keeps `warm` unused boxes, out of the places that nobody is waiting for.
     async fn warm(&self, name: &str) -> Result<(), Error> {
-        let wanted = self.core.config.profiles.get(name).map_or(0, |profile| profile.warm);
+        let wanted = self
+            .core
+            .config
+            .profiles
+            .get(name)
+            .map_or(0, |profile| profile.warm);
         if wanted == 0 {
             return Ok(());
         }
@@ -100,29 +123,57 @@ impl Environments {
             record.pooled && record.profile_name == name && environment.is_current()
         });
         let load = self.load();
-        let room = if load.queued > 0 { 0 } else { self.core.config.limits.max_workers.saturating_sub(load.workers) };
+        let room = if load.queued > 0 {
+            0
+        } else {
+            self.core
+                .config
+                .limits
+                .max_workers
+                .saturating_sub(load.workers)
+        };
         let mut new = Vec::new();
         for _ in 0..wanted.saturating_sub(pool.len()).min(room) {
             new.push(self.request(name, |record| record.pooled = true).await?);
         }
         drop(turn);
-        join_all(new.iter().map(|environment| environment.ready())).await.into_iter().collect()
+        join_all(new.iter().map(|environment| environment.ready()))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// Tears down the leases that carry this Gateway's id and belong to no live box.
     async fn sweep(&self, name: &str) -> Result<(), Error> {
         let (_, provider) = look_up(&self.core.config, name)?;
         // A box that ends while the list is being made may rightly be in it.
-        let known: HashSet<_> = self.live().iter().map(|environment| environment.id()).collect();
-        for id in call("list", provider.list(&self.core.context)).await.map_err(Error::Provider)? {
+        let known: HashSet<_> = self
+            .live()
+            .iter()
+            .map(|environment| environment.id())
+            .collect();
+        for id in call("list", provider.list(&self.core.context))
+            .await
+            .map_err(Error::Provider)?
+        {
             let _turn = self.turn.lock().await;
             if known.contains(&id) || self.get(id).is_some() {
                 continue;
             }
-            let earlier = self.core.store.find_environments(&id.to_string()).await.map_err(Error::Store)?.pop();
+            let earlier = self
+                .core
+                .store
+                .find_environments(&id.to_string())
+                .await
+                .map_err(Error::Store)?
+                .pop();
             let stray = blank(&self.core.config, id, name)?.stray(earlier);
             tracing::warn!(environment = %id, profile = name, "found a lease that no box owns, and destroying it");
-            self.add("environment.stray", Environment::new(self.core.clone(), stray)).await?;
+            self.add(
+                "environment.stray",
+                Environment::new(self.core.clone(), stray),
+            )
+            .await?;
         }
         Ok(())
     }

@@ -72,7 +72,10 @@ struct Inner {
 
 impl Feed {
     pub fn new(identity: &Identity, state: &State) -> Self {
-        let mut inner = Inner { session: view::session(identity, state), ..Inner::default() };
+        let mut inner = Inner {
+            session: view::session(identity, state),
+            ..Inner::default()
+        };
         inner.follow(state);
         Self {
             id: u64::from_le_bytes(random_bytes()),
@@ -83,10 +86,18 @@ impl Feed {
 
     /// Publishes a committed change.
     pub fn committed(&self, session: control::Session, state: &State, entries: &[Arc<Entry>]) {
-        let replied = entries.iter().any(|entry| matches!(entry.body, Body::Assistant(_)));
-        let entries: Vec<_> = entries.iter().map(|entry| Event::Entry(Box::new(view::entry(entry)))).collect();
+        let replied = entries
+            .iter()
+            .any(|entry| matches!(entry.body, Body::Assistant(_)));
+        let entries: Vec<_> = entries
+            .iter()
+            .map(|entry| Event::Entry(Box::new(view::entry(entry))))
+            .collect();
         self.publish(|inner| {
-            if inner.calling != state.calling() && std::mem::take(&mut inner.partial) != Reply::default() && !replied {
+            if inner.calling != state.calling()
+                && std::mem::take(&mut inner.partial) != Reply::default()
+                && !replied
+            {
                 inner.push(Event::ReplyDropped(true));
             }
             inner.follow(state);
@@ -115,12 +126,27 @@ impl Feed {
             if !inner.open_calls.contains(&output.call_id) {
                 return;
             }
-            if !inner.running.iter().any(|tool| tool.call_id == output.call_id) {
-                inner.running.push(ToolOutput { call_id: output.call_id.clone(), text: String::new() });
+            if !inner
+                .running
+                .iter()
+                .any(|tool| tool.call_id == output.call_id)
+            {
+                inner.running.push(ToolOutput {
+                    call_id: output.call_id.clone(),
+                    text: String::new(),
+                });
             }
-            for tool in inner.running.iter_mut().filter(|tool| tool.call_id == output.call_id) {
+            for tool in inner
+                .running
+                .iter_mut()
+                .filter(|tool| tool.call_id == output.call_id)
+            {
                 tool.text += &output.text;
-                tool.text.drain(..tool.text.ceil_char_boundary(tool.text.len().saturating_sub(OUTPUT_TAIL)));
+                tool.text.drain(
+                    ..tool
+                        .text
+                        .ceil_char_boundary(tool.text.len().saturating_sub(OUTPUT_TAIL)),
+                );
             }
             inner.push(Event::ToolOutput(output));
         });
@@ -128,7 +154,11 @@ impl Feed {
 
     pub fn tool_end(&self, call_id: String) {
         self.publish(|inner| {
-            if let Some(index) = inner.running.iter().position(|tool| tool.call_id == call_id) {
+            if let Some(index) = inner
+                .running
+                .iter()
+                .position(|tool| tool.call_id == call_id)
+            {
                 inner.running.remove(index);
                 inner.push(Event::ToolEnd(call_id));
             }
@@ -144,7 +174,12 @@ impl Feed {
     }
 
     pub fn phase(&self, phase: &str, detail: impl Into<String>) {
-        self.progress(Progress { phase: phase.into(), detail: detail.into(), done: 0, total: 0 });
+        self.progress(Progress {
+            phase: phase.into(),
+            detail: detail.into(),
+            done: 0,
+            total: 0,
+        });
     }
 
     /// Says that the phase under way, if any, is over.
@@ -155,7 +190,11 @@ impl Feed {
     /// The same, if it is this phase.
     pub fn end_phase_if(&self, phase: &str) {
         self.publish(|inner| {
-            if inner.progress.as_ref().is_some_and(|progress| progress.phase == phase) {
+            if inner
+                .progress
+                .as_ref()
+                .is_some_and(|progress| progress.phase == phase)
+            {
                 inner.end_phase();
             }
         });
@@ -183,7 +222,9 @@ impl Feed {
     pub fn read(&self, after: Option<Cursor>) -> Read {
         let inner = self.inner.lock();
         let dropped = inner.last - inner.ring.len() as u64;
-        let Some(Cursor(mut seen)) = after.filter(|cursor| (dropped..=inner.last).contains(&cursor.0)) else {
+        let Some(Cursor(mut seen)) =
+            after.filter(|cursor| (dropped..=inner.last).contains(&cursor.0))
+        else {
             let snapshot = Snapshot {
                 session: Some(inner.session.clone()),
                 entries: Vec::new(),
@@ -196,7 +237,10 @@ impl Feed {
         let (mut events, mut bytes) = (Vec::new(), 0);
         for (event, size, _) in inner.ring.range((seen - dropped) as usize..) {
             (seen, bytes) = (seen + 1, bytes + size);
-            events.push(control::Event { cursor: self.format(Cursor(seen)), event: Some(event.clone()) });
+            events.push(control::Event {
+                cursor: self.format(Cursor(seen)),
+                event: Some(event.clone()),
+            });
             if bytes >= BATCH_BYTES {
                 break;
             }
@@ -244,8 +288,14 @@ impl Inner {
 
     fn follow(&mut self, state: &State) {
         self.calling = state.calling();
-        self.open_calls = state.turn.iter().flat_map(|turn| &turn.open).map(|call| call.id.clone()).collect();
-        self.running.retain(|tool| self.open_calls.contains(&tool.call_id));
+        self.open_calls = state
+            .turn
+            .iter()
+            .flat_map(|turn| &turn.open)
+            .map(|call| call.id.clone())
+            .collect();
+        self.running
+            .retain(|tool| self.open_calls.contains(&tool.call_id));
     }
 
     fn push(&mut self, event: Event) {
@@ -258,7 +308,9 @@ impl Inner {
 
     fn trim(&mut self, now: Instant) {
         while let Some(&(_, size, at)) = self.ring.front()
-            && ![KEEP, BURST].iter().any(|&(age, bytes)| now - at < age && self.ring_bytes <= bytes)
+            && ![KEEP, BURST]
+                .iter()
+                .any(|&(age, bytes)| now - at < age && self.ring_bytes <= bytes)
         {
             self.ring.pop_front();
             self.ring_bytes -= size;

@@ -4,7 +4,14 @@ use super::*;
 
 fn feed() -> Feed {
     let (name, title, dir) = Default::default();
-    let identity = Identity { id: SessionId::random(), name, title, parent: None, dir, created_at: 0 };
+    let identity = Identity {
+        id: SessionId::random(),
+        name,
+        title,
+        parent: None,
+        dir,
+        created_at: 0,
+    };
     Feed::new(&identity, &State::new("m".into(), None, 0))
 }
 
@@ -24,7 +31,10 @@ async fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
         for _ in 0..20 {
             for _ in 0..rng.usize(1..200) {
                 published += 1;
-                feed.phase("setup", format!("{published}{}", " ".repeat(rng.usize(..40_000))));
+                feed.phase(
+                    "setup",
+                    format!("{published}{}", " ".repeat(rng.usize(..40_000))),
+                );
             }
             assert!(feed.inner.lock().ring_bytes <= BURST.1, "seed {seed}");
             cursor = feed.format(match feed.read(feed.parse(&cursor)) {
@@ -36,7 +46,11 @@ async fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
                     next
                 }
                 Read::Snapshot(snapshot, next) => {
-                    assert_eq!(snapshot.progress.unwrap().detail.trim(), published.to_string(), "seed {seed}");
+                    assert_eq!(
+                        snapshot.progress.unwrap().detail.trim(),
+                        published.to_string(),
+                        "seed {seed}"
+                    );
                     (seen, snapshots) = (published, snapshots + 1);
                     next
                 }
@@ -49,8 +63,15 @@ async fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
 #[test]
 fn a_cursor_of_another_feed_or_of_the_future_gets_a_snapshot() {
     let (feed, other) = (feed(), feed());
-    for cursor in [other.format(other.cursor()), feed.format(Cursor(9)), "junk".into()] {
-        assert!(matches!(feed.read(feed.parse(&cursor)), Read::Snapshot(..)), "{cursor}");
+    for cursor in [
+        other.format(other.cursor()),
+        feed.format(Cursor(9)),
+        "junk".into(),
+    ] {
+        assert!(
+            matches!(feed.read(feed.parse(&cursor)), Read::Snapshot(..)),
+            "{cursor}"
+        );
     }
 }
 
@@ -64,7 +85,11 @@ async fn a_burst_is_let_go_although_no_event_follows_it() {
         assert!(feed.inner.lock().ring_bytes > KEEP.1);
         tokio::time::sleep(3 * BURST.0).await;
         let inner = feed.inner.lock();
-        assert!((1..=KEEP.1).contains(&inner.ring_bytes), "{} bytes are kept", inner.ring_bytes);
+        assert!(
+            (1..=KEEP.1).contains(&inner.ring_bytes),
+            "{} bytes are kept",
+            inner.ring_bytes
+        );
         assert!(inner.ring.capacity() < 1000);
     }
 }

@@ -20,23 +20,38 @@ const MAX_TOOL_TEXT: usize = 32 << 10;
 const MAX_QUEUED_TEXT: usize = 4 << 10;
 const MAX_SUMMARY: usize = 200;
 /// The arguments that say most about a call, best first.
-const TELLING: [&str; 7] = ["command", "pattern", "query", "path", "prompt", "title", "action"];
+const TELLING: [&str; 7] = [
+    "command", "pattern", "query", "path", "prompt", "title", "action",
+];
 
 pub fn session(identity: &Identity, state: &State) -> control::Session {
     let text = |value: &Option<String>| value.clone().unwrap_or_default();
-    let queued = state.inbox.iter().filter_map(|message| match &message.body {
-        Body::User { text, .. } => {
-            let text = text[..text.floor_char_boundary(MAX_QUEUED_TEXT)].to_owned();
-            Some(control::QueuedMessage { message: message.number, text })
-        }
-        _ => None,
-    });
+    let queued = state
+        .inbox
+        .iter()
+        .filter_map(|message| match &message.body {
+            Body::User { text, .. } => {
+                let text = text[..text.floor_char_boundary(MAX_QUEUED_TEXT)].to_owned();
+                Some(control::QueuedMessage {
+                    message: message.number,
+                    text,
+                })
+            }
+            _ => None,
+        });
     let Placement { moving, .. } = &state.placement;
     let seat = state.placement.seat();
-    let placement_state = if state.damaged.is_some() { DAMAGED } else { state.placement.state().word() };
+    let placement_state = if state.damaged.is_some() {
+        DAMAGED
+    } else {
+        state.placement.state().word()
+    };
     // A client waits until its message is saved or this says why not, so it must speak of lost work too.
-    let checkpoint_error =
-        if state.latest_work_is_lost() { WORK_LOST.into() } else { text(&state.work.checkpoint_error) };
+    let checkpoint_error = if state.latest_work_is_lost() {
+        WORK_LOST.into()
+    } else {
+        text(&state.work.checkpoint_error)
+    };
     control::Session {
         id: identity.id.into(),
         name: identity.name.clone(),
@@ -53,8 +68,14 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
             environment_id: seat.map(|seat| seat.environment.into()).unwrap_or_default(),
             owner_epoch: state.placement.epoch,
             generation: state.placement.generation,
-            destination: moving.as_ref().map(|moving| moving.to.name().into()).unwrap_or_default(),
-            step: moving.as_ref().map(|moving| moving.step.word().into()).unwrap_or_default(),
+            destination: moving
+                .as_ref()
+                .map(|moving| moving.to.name().into())
+                .unwrap_or_default(),
+            step: moving
+                .as_ref()
+                .map(|moving| moving.step.word().into())
+                .unwrap_or_default(),
             unreachable: text(&state.placement.unreachable),
             not_isolated: text(&state.placement.not_isolated),
             error: text(&state.placement.error),
@@ -73,8 +94,16 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
         messages_sent: state.messages.sent,
         messages_answered: state.messages.answered,
         messages_saved: state.messages.saved,
-        last_outcome: state.last_turn.as_ref().map(|ending| ending.outcome.word().into()).unwrap_or_default(),
-        last_error: state.last_turn.as_ref().and_then(|ending| ending.error.clone()).unwrap_or_default(),
+        last_outcome: state
+            .last_turn
+            .as_ref()
+            .map(|ending| ending.outcome.word().into())
+            .unwrap_or_default(),
+        last_error: state
+            .last_turn
+            .as_ref()
+            .and_then(|ending| ending.error.clone())
+            .unwrap_or_default(),
         checkpoint_error,
         checkpoint_at_ms: state.work.checkpoint_at,
         diverged: text(&state.work.diverged),
@@ -88,12 +117,27 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
 
 /// Why work that a checkpoint can still save is not saved. Empty when it is saved, and when it is lost.
 pub fn not_saved_yet(session: &control::Session) -> &str {
-    if session.messages_lost == session.messages_sent { "" } else { &session.checkpoint_error }
+    if session.messages_lost == session.messages_sent {
+        ""
+    } else {
+        &session.checkpoint_error
+    }
 }
 
 pub fn approval(approval: &Approval) -> control::Approval {
-    let Approval { id, call_id, tool, summary, .. } = approval.clone();
-    control::Approval { id: id.to_string(), call_id, tool, summary }
+    let Approval {
+        id,
+        call_id,
+        tool,
+        summary,
+        ..
+    } = approval.clone();
+    control::Approval {
+        id: id.to_string(),
+        call_id,
+        tool,
+        summary,
+    }
 }
 
 pub fn entry(entry: &Entry) -> control::Entry {
@@ -108,7 +152,10 @@ pub fn entry(entry: &Entry) -> control::Entry {
         ..Default::default()
     };
     match &entry.body {
-        Body::User { text, images } => control::Entry { images: images.len() as u32, ..base("user", prose(text)) },
+        Body::User { text, images } => control::Entry {
+            images: images.len() as u32,
+            ..base("user", prose(text))
+        },
         Body::Assistant(reply) => control::Entry {
             thinking: prose(&reply.thinking),
             calls: reply.calls.iter().map(call).collect(),
@@ -120,11 +167,17 @@ pub fn entry(entry: &Entry) -> control::Entry {
             tool: result.tool.clone(),
             outcome: result.outcome.word().into(),
             images: result.images.len() as u32,
-            ..base("tool_result", shorten(&result.text, MAX_TOOL_TEXT).into_owned())
+            ..base(
+                "tool_result",
+                shorten(&result.text, MAX_TOOL_TEXT).into_owned(),
+            )
         },
         Body::Note { text } => base("note", prose(text)),
         Body::Summary { text } => base("summary", prose(text)),
-        Body::Notice { level, text } => control::Entry { outcome: level.word().into(), ..base("notice", prose(text)) },
+        Body::Notice { level, text } => control::Entry {
+            outcome: level.word().into(),
+            ..base("notice", prose(text))
+        },
     }
 }
 
@@ -144,8 +197,20 @@ fn status(state: &State) -> &'static str {
 }
 
 fn usage(usage: Usage) -> control::Usage {
-    let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_micros } = usage;
-    control::Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_micros }
+    let Usage {
+        input_tokens,
+        output_tokens,
+        cache_read_tokens,
+        cache_write_tokens,
+        cost_micros,
+    } = usage;
+    control::Usage {
+        input_tokens,
+        output_tokens,
+        cache_read_tokens,
+        cache_write_tokens,
+        cost_micros,
+    }
 }
 
 fn call(call: &ToolCall) -> control::ToolCall {
@@ -163,5 +228,10 @@ fn call(call: &ToolCall) -> control::ToolCall {
         _ => (call.arguments.clone(), String::new()),
     };
     let arguments = shorten(&arguments, MAX_PROSE).into_owned();
-    control::ToolCall { id: call.id.clone(), name: call.name.clone(), arguments, summary }
+    control::ToolCall {
+        id: call.id.clone(),
+        name: call.name.clone(),
+        arguments,
+        summary,
+    }
 }

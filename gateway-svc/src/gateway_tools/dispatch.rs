@@ -50,20 +50,32 @@ impl GatewayTools {
     pub(super) async fn dispatch(&self, invocation: &Invocation) -> Result<String, Failure> {
         let (parent, config) = (&invocation.session, &self.config);
         if invocation.caller != Caller::Local || parent.identity.parent.is_some() {
-            return Err(Failure::denied("Only a session on the Gateway may dispatch workers. Do the work yourself."));
+            return Err(Failure::denied(
+                "Only a session on the Gateway may dispatch workers. Do the work yourself.",
+            ));
         }
         let Arguments { prompt, profile } = invocation.arguments()?;
         let failed = |error: &str| Failure(ToolOutcome::Error, error.into());
-        let default = config.profiles.get_key_value(config.default_placement()).or(config.profiles.first_key_value());
-        let profile =
-            profile.or(default.map(|(name, _)| name.clone())).filter(|name| config.profiles.contains_key(name));
+        let default = config
+            .profiles
+            .get_key_value(config.default_placement())
+            .or(config.profiles.first_key_value());
+        let profile = profile
+            .or(default.map(|(name, _)| name.clone()))
+            .filter(|name| config.profiles.contains_key(name));
         let profile = profile.ok_or_else(|| failed("There is no such profile."))?;
         if prompt.trim().is_empty() {
             return Err(failed("The prompt is empty."));
         }
-        self.environments.preflight(&profile).await.map_err(Failure::error)?;
+        self.environments
+            .preflight(&profile)
+            .await
+            .map_err(Failure::error)?;
         let mut frozen = Frozen::clone(&*parent.frozen().await.map_err(Failure::error)?);
-        frozen.sync.suit(&profile, &config.profiles[&profile].sync).map_err(Failure::denied)?;
+        frozen
+            .sync
+            .suit(&profile, &config.profiles[&profile].sync)
+            .map_err(Failure::denied)?;
         frozen.prefix.tools.retain(|tool| tool.name != NAME);
 
         // The parent awaits the child before it exists, so that no crash leaves a child that nobody can cancel.
@@ -93,13 +105,22 @@ impl GatewayTools {
         let child = match created.await {
             Ok(Some(child)) => child,
             refused => {
-                let forget = parent.apply("child.forget", |draft| draft.state.children.retain(|&child| child != id));
+                let forget = parent.apply("child.forget", |draft| {
+                    draft.state.children.retain(|&child| child != id)
+                });
                 forget.await.map_err(Failure::error)?;
-                return Err(refused.err().map_or_else(|| failed("No name is free for the worker."), Failure::error));
+                return Err(refused
+                    .err()
+                    .map_or_else(|| failed("No name is free for the worker."), Failure::error));
             }
         };
         // The parent's next call may edit the workspace, so the copy is finished first.
-        invocation.unless_stopped(child.until(|state| (state.anchored || !state.working()).then_some(()))).await?;
-        Ok(format!("The worker {} has started. Its report will arrive as a message.", child.identity.name))
+        invocation
+            .unless_stopped(child.until(|state| (state.anchored || !state.working()).then_some(())))
+            .await?;
+        Ok(format!(
+            "The worker {} has started. Its report will arrive as a message.",
+            child.identity.name
+        ))
     }
 }

@@ -33,7 +33,11 @@ pub(super) fn stopped() -> Status {
 
 impl Call {
     pub(super) fn new() -> (Self, Outlet) {
-        let outlet = Outlet { outcome: Default::default(), length: Default::default(), spool: Arc::default() };
+        let outlet = Outlet {
+            outcome: Default::default(),
+            length: Default::default(),
+            spool: Arc::default(),
+        };
         let call = Self {
             outcome: outlet.outcome.subscribe(),
             length: outlet.length.subscribe(),
@@ -56,13 +60,21 @@ impl Call {
     /// The result, once it is stored.
     pub async fn result(&self) -> Result<InferResult, Status> {
         let mut outcome = self.outcome.clone();
-        let ended = outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        let ended = outcome
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|outcome| outcome.clone());
         ended.unwrap_or_else(|| Err(stopped()))
     }
 
     /// Waits for text past `offset`, and gives at most `max` bytes of it. `None` once the call has ended.
     pub async fn delta(&self, offset: u64, max: usize) -> Option<Bytes> {
-        self.length.clone().wait_for(|&length| length > offset).await.ok()?;
+        self.length
+            .clone()
+            .wait_for(|&length| length > offset)
+            .await
+            .ok()?;
         self.spool.lock().read(offset, max)
     }
 }

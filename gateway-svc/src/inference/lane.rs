@@ -46,10 +46,15 @@ impl Inference {
         let open = || {
             let (inference, id, session) = (self.clone(), session.id(), Arc::downgrade(session));
             let closing = async move { inference.close_when_quiet(id, session).await };
-            self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(closing));
+            self.tasks
+                .spawn(self.stopping.clone().run_until_cancelled_owned(closing));
             Arc::default()
         };
-        self.lanes.lock().entry(session.id()).or_insert_with(open).clone()
+        self.lanes
+            .lock()
+            .entry(session.id())
+            .or_insert_with(open)
+            .clone()
     }
 
     async fn close_when_quiet(&self, id: SessionId, session: Weak<Session>) {
@@ -60,7 +65,11 @@ impl Inference {
             let before = std::mem::replace(&mut seen, state.as_ref().map(|state| state.leaf));
             let quiet = state.is_none_or(|state| state.turn.is_none() && before == seen);
             let mut lanes = self.lanes.lock();
-            if quiet && lanes.get(&id).is_none_or(|lane| Arc::strong_count(lane) == 1) {
+            if quiet
+                && lanes
+                    .get(&id)
+                    .is_none_or(|lane| Arc::strong_count(lane) == 1)
+            {
                 lanes.remove(&id);
                 return;
             }
@@ -70,17 +79,36 @@ impl Inference {
 
 impl Encoded {
     /// Brings what was kept up to the leaf, or starts again if a compaction or another model has made it useless.
-    pub async fn update(kept: Option<Self>, session: &Session, model: &Arc<Model>) -> Result<Self, session::Error> {
+    pub async fn update(
+        kept: Option<Self>,
+        session: &Session,
+        model: &Arc<Model>,
+    ) -> Result<Self, session::Error> {
         let summary = session.state().summary;
         let mut encoded = match kept {
-            Some(kept) if kept.summary == summary && Arc::ptr_eq(kept.context.model(), model) => kept,
+            Some(kept) if kept.summary == summary && Arc::ptr_eq(kept.context.model(), model) => {
+                kept
+            }
             _ => {
-                let context = Context::new(model.clone(), Arc::new(session.frozen().await?.prefix.clone()));
-                Self { context, summary, through: summary.saturating_sub(1), warned: false }
+                let context = Context::new(
+                    model.clone(),
+                    Arc::new(session.frozen().await?.prefix.clone()),
+                );
+                Self {
+                    context,
+                    summary,
+                    through: summary.saturating_sub(1),
+                    warned: false,
+                }
             }
         };
-        let Self { context, through, .. } = &mut encoded;
-        *through = read(session, *through, |entry| context.push(entry.id, &entry.body)).await?;
+        let Self {
+            context, through, ..
+        } = &mut encoded;
+        *through = read(session, *through, |entry| {
+            context.push(entry.id, &entry.body)
+        })
+        .await?;
         Ok(encoded)
     }
 }
@@ -93,7 +121,9 @@ pub async fn read(
 ) -> Result<EntryId, session::Error> {
     loop {
         let page = session.entries_after(after).await?;
-        let Some(last) = page.last() else { return Ok(after) };
+        let Some(last) = page.last() else {
+            return Ok(after);
+        };
         after = last.id;
         page.into_iter().for_each(&mut visit);
     }

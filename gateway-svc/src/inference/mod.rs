@@ -77,23 +77,45 @@ impl Inference {
         let mut models = HashMap::new();
         for (name, table) in &config.models {
             let endpoint = Endpoint::new(name, table, config.limits.max_reply_bytes);
-            let provider = Arc::new(Provider { endpoint, answered_at: Mutex::default() });
-            let approved = table.models.iter().map(|id| Arc::new(Model::new(name, table, id)));
-            models.extend(approved.map(|model| (model.reference.clone(), (provider.clone(), model))));
+            let provider = Arc::new(Provider {
+                endpoint,
+                answered_at: Mutex::default(),
+            });
+            let approved = table
+                .models
+                .iter()
+                .map(|id| Arc::new(Model::new(name, table, id)));
+            models
+                .extend(approved.map(|model| (model.reference.clone(), (provider.clone(), model))));
         }
         let (lanes, tasks, stopping) = Default::default();
-        let slots = Arc::new(Semaphore::new(config.limits.max_model_calls.min(Semaphore::MAX_PERMITS)));
-        Self { config, store, models, lanes, slots, tasks, stopping }
+        let slots = Arc::new(Semaphore::new(
+            config.limits.max_model_calls.min(Semaphore::MAX_PERMITS),
+        ));
+        Self {
+            config,
+            store,
+            models,
+            lanes,
+            slots,
+            tasks,
+            stopping,
+        }
     }
 
     /// Checks, at no cost, that the model is approved, its key can be read and its server is there.
     pub async fn preflight(&self, model: &str) -> Result<(), Error> {
         let (provider, _) = self.model(model)?;
-        if provider.answered_at.lock().is_some_and(|at| at.elapsed() < PREFLIGHT_LIFETIME) {
+        if provider
+            .answered_at
+            .lock()
+            .is_some_and(|at| at.elapsed() < PREFLIGHT_LIFETIME)
+        {
             return Ok(());
         }
         // Any answer will do: a proxy or a restricted key may refuse to list models, and still serve them.
-        let down = |error: &model_api::Error| matches!(error.cause, Cause::NoKey | Cause::Unreachable);
+        let down =
+            |error: &model_api::Error| matches!(error.cause, Cause::NoKey | Cause::Unreachable);
         if let Some(error) = provider.endpoint.get("models").await.err().filter(down) {
             return Err(error.into());
         }
@@ -114,7 +136,9 @@ impl Inference {
         self.tasks.spawn(async move {
             let (call, run) = match inference.admit(session, caller, request).await {
                 Ok((call, run)) => (Ok(call), run),
-                Err(session::Error::Refused(Refused::Limit(why))) => (Err(retry_later(why, SHED_WAIT)), None),
+                Err(session::Error::Refused(Refused::Limit(why))) => {
+                    (Err(retry_later(why, SHED_WAIT)), None)
+                }
                 Err(error) => (Err(error.into()), None),
             };
             answer.send(call).ok();
@@ -125,13 +149,26 @@ impl Inference {
         answered.await.unwrap_or_else(|_| Err(call::stopped()))
     }
 
-    pub async fn cancel(&self, session: &Arc<Session>, caller: Caller, scope: &worker::Scope) -> Result<(), Status> {
-        let scope = session.scope(Some(scope), StreamKind::Inference).map_err(session::Error::from)?;
-        Ok(session.change("call.cancel", |draft| draft.cancel_call(caller, &scope)).await?)
+    pub async fn cancel(
+        &self,
+        session: &Arc<Session>,
+        caller: Caller,
+        scope: &worker::Scope,
+    ) -> Result<(), Status> {
+        let scope = session
+            .scope(Some(scope), StreamKind::Inference)
+            .map_err(session::Error::from)?;
+        Ok(session
+            .change("call.cancel", |draft| draft.cancel_call(caller, &scope))
+            .await?)
     }
 
     pub fn calls_running(&self) -> usize {
-        self.config.limits.max_model_calls.min(Semaphore::MAX_PERMITS) - self.slots.available_permits()
+        self.config
+            .limits
+            .max_model_calls
+            .min(Semaphore::MAX_PERMITS)
+            - self.slots.available_permits()
     }
 
     /// Hangs up on every provider. The calls stay open in the store, so the next start retries their turns.
@@ -157,7 +194,10 @@ impl Inference {
         let lane = self.lane(&session);
         // Held until the call is registered, so that a repeat of it always finds it.
         let mut latest = lane.latest.lock().await;
-        let joinable = latest.as_ref().filter(|(known, call)| *known == scope && call.is_served()).cloned();
+        let joinable = latest
+            .as_ref()
+            .filter(|(known, call)| *known == scope && call.is_served())
+            .cloned();
 
         enum Admitted<S> {
             Start(S),
@@ -165,19 +205,25 @@ impl Inference {
             Finished(crate::domain::session::CallResult),
         }
         let admit = session.change("call.admit", |draft| {
-            let admission = draft.admit_call(caller, &scope, &request.model, request.base_leaf, appends)?;
+            let admission =
+                draft.admit_call(caller, &scope, &request.model, request.base_leaf, appends)?;
             Ok(match (admission, joinable, self.model(&request.model)) {
                 (Admission::Finished(result), ..) => Admitted::Finished(result),
                 (Admission::Running, Some((_, call)), _) => Admitted::Join(call),
-                (Admission::Running, None, _) => {
-                    Admitted::Finished(draft.fail_call(&scope, "its model call was lost".into(), Retry::AsNewTurn)?)
-                }
+                (Admission::Running, None, _) => Admitted::Finished(draft.fail_call(
+                    &scope,
+                    "its model call was lost".into(),
+                    Retry::AsNewTurn,
+                )?),
                 (Admission::Start, _, Err(error)) => {
                     Admitted::Finished(draft.fail_call(&scope, error.to_string(), Retry::Never)?)
                 }
                 (Admission::Start, _, Ok(model)) => {
-                    let full =
-                        |_| Refused::Limit("the Gateway is at its limit of model calls (max_model_calls)".into());
+                    let full = |_| {
+                        Refused::Limit(
+                            "the Gateway is at its limit of model calls (max_model_calls)".into(),
+                        )
+                    };
                     let slot = self.slots.clone().try_acquire_owned().map_err(full)?;
                     draft.record_attempt(&scope, run::REPLY)?;
                     Admitted::Start((model.clone(), slot))
@@ -185,12 +231,23 @@ impl Inference {
             })
         });
         match admit.await? {
-            Admitted::Finished(result) => Ok((Call::finished(session.infer_result(result).await?), None)),
+            Admitted::Finished(result) => {
+                Ok((Call::finished(session.infer_result(result).await?), None))
+            }
             Admitted::Join(call) => Ok((call, None)),
             Admitted::Start(((provider, model), slot)) => {
                 let (call, outlet) = Call::new();
                 *latest = Some((scope, call.clone()));
-                let run = Run { inference: self, session, lane: lane.clone(), scope, provider, model, outlet, slot };
+                let run = Run {
+                    inference: self,
+                    session,
+                    lane: lane.clone(),
+                    scope,
+                    provider,
+                    model,
+                    outlet,
+                    slot,
+                };
                 Ok((call, Some(run)))
             }
         }

@@ -65,7 +65,14 @@ impl From<session::Error> for Halt {
 
 impl From<model_api::Error> for Halt {
     fn from(error: model_api::Error) -> Self {
-        Self::Failed(error.to_string(), if error.passing { Retry::AsNewTurn } else { Retry::Never })
+        Self::Failed(
+            error.to_string(),
+            if error.passing {
+                Retry::AsNewTurn
+            } else {
+                Retry::Never
+            },
+        )
     }
 }
 
@@ -86,14 +93,23 @@ impl Run {
     pub async fn drive(self) {
         // Without a result, the turn would wait for this call for ever.
         let conversed = task::catch_panic("a model call", self.converse()).await;
-        let stored = match conversed.unwrap_or_else(|panic| Err(Halt::Failed(panic.to_string(), Retry::AsNewTurn))) {
+        let stored = match conversed
+            .unwrap_or_else(|panic| Err(Halt::Failed(panic.to_string(), Retry::AsNewTurn)))
+        {
             Err(Halt::Failed(error, retry)) => {
-                self.store("call.fail", None, |draft| draft.fail_call(&self.scope, error.clone(), retry)).await
+                self.store("call.fail", None, |draft| {
+                    draft.fail_call(&self.scope, error.clone(), retry)
+                })
+                .await
             }
             other => other,
         };
         // A call that its own loop cancelled has a result too.
-        let stored = stored.ok().or(self.session.state().last_call.filter(|result| result.scope == self.scope));
+        let stored = stored.ok().or(self
+            .session
+            .state()
+            .last_call
+            .filter(|result| result.scope == self.scope));
         let result = match stored {
             Some(result) => self.session.infer_result(result).await.map_err(Into::into),
             None if self.inference.stopping.is_cancelled() => Err(stopped()),
@@ -107,7 +123,8 @@ impl Run {
         // The first retry of a turn follows a restart or one broken stream, and need not wait. Later waits grow fast,
         // since they are the only ones when streams break, or when a provider's hints are short.
         if let retries @ 2.. = self.turn_retries() {
-            self.wait(doubled(3 * (retries - 2)), "the turn failed").await?;
+            self.wait(doubled(3 * (retries - 2)), "the turn failed")
+                .await?;
         }
         let kept = self.lane.encoded.lock().take();
         let mut encoded = Encoded::update(kept, &self.session, &self.model).await?;
@@ -124,11 +141,17 @@ impl Run {
             }
             asked = self.ask(&encoded.context.request(), REPLY, false).await?;
         }
-        let cut = asked.as_ref().is_ok_and(|answer| encoded.context.seems_cut(answer.reply.usage));
+        let cut = asked
+            .as_ref()
+            .is_ok_and(|answer| encoded.context.seems_cut(answer.reply.usage));
         let warn = cut && !std::mem::replace(&mut encoded.warned, true);
         *self.lane.encoded.lock() = Some(encoded);
 
-        let Answer { reply, audit, attempt } = asked.map_err(|failure| failure.error)?;
+        let Answer {
+            reply,
+            audit,
+            attempt,
+        } = asked.map_err(|failure| failure.error)?;
         let flaw = attempt.flaw(&reply);
         let reply = Arc::new(reply);
         self.release(attempt);
@@ -148,10 +171,15 @@ impl Run {
     }
 
     /// Stores a summary, and gives the request that starts from it. `refusal` is the provider's, if it forced this.
-    async fn compact(&self, full: Encoded, refusal: Option<&model_api::Error>) -> Result<Encoded, Halt> {
+    async fn compact(
+        &self,
+        full: Encoded,
+        refusal: Option<&model_api::Error>,
+    ) -> Result<Encoded, Halt> {
         let cause = refusal.map(|error| error.cause);
         let mut budget =
-            usize::try_from(self.model.compact_above().saturating_mul(BYTES_PER_TOKEN) / 4 * 3).unwrap_or(usize::MAX);
+            usize::try_from(self.model.compact_above().saturating_mul(BYTES_PER_TOKEN) / 4 * 3)
+                .unwrap_or(usize::MAX);
         budget = budget.min(model_api::MAX_REQUEST_BYTES / 4);
         if cause == Some(Cause::Overflow) {
             budget = budget.min((full.context.text_bytes() / 2).max(OVERFLOW_BUDGETS.0));
@@ -162,24 +190,40 @@ impl Run {
         lane::read(&self.session, start, |entry| conversation.0.push(entry)).await?;
 
         let mut with_images = cause != Some(Cause::History);
-        let Answer { reply, audit, attempt } = loop {
+        let Answer {
+            reply,
+            audit,
+            attempt,
+        } = loop {
             let mut context = Context::new(self.model.clone(), Arc::new(compaction::prefix()));
             context.push(0, &conversation.question(budget, with_images));
             match self.ask(&context.request(), COMPACTION, false).await? {
                 Ok(answer) => break answer,
                 Err(Failure { error, .. }) => match error.cause {
-                    Cause::Overflow if budget > OVERFLOW_BUDGETS.1 => (budget, with_images) = (budget / 2, false),
+                    Cause::Overflow if budget > OVERFLOW_BUDGETS.1 => {
+                        (budget, with_images) = (budget / 2, false)
+                    }
                     Cause::History if with_images => with_images = false,
                     _ => return Err(error.into()),
                 },
             }
         };
         self.release(attempt);
-        let summary = conversation.summary(if reply.stop == Stop::Refusal { "" } else { &reply.text }, budget);
+        let summary = conversation.summary(
+            if reply.stop == Stop::Refusal {
+                ""
+            } else {
+                &reply.text
+            },
+            budget,
+        );
         let compact = |draft: &mut Draft| {
             draft.compact(&self.scope, summary.clone())?;
             if let Some(error) = refusal {
-                draft.notice(Level::Warning, format!("The conversation was summarised, because {error}."));
+                draft.notice(
+                    Level::Warning,
+                    format!("The conversation was summarised, because {error}."),
+                );
             }
             Ok(())
         };
@@ -201,22 +245,35 @@ impl Run {
         let mut recorded = recorded;
         loop {
             if !std::mem::take(&mut recorded) {
-                self.store("call.attempt", None, |draft| draft.record_attempt(&self.scope, purpose)).await?;
+                self.store("call.attempt", None, |draft| {
+                    draft.record_attempt(&self.scope, purpose)
+                })
+                .await?;
             }
             let Failure { error, had_output } = match self.attempt(request, purpose).await? {
                 Ok(answer) => return Ok(Ok(answer)),
                 Err(failure) => failure,
             };
-            if let Some(hint) = error.retry_after.filter(|&hint| error.passing && hint > LONGEST_HINT) {
-                return Err(Halt::Failed(format!("{error}; it asks for a wait of {}", rounded(hint)), Retry::Never));
+            if let Some(hint) = error
+                .retry_after
+                .filter(|&hint| error.passing && hint > LONGEST_HINT)
+            {
+                return Err(Halt::Failed(
+                    format!("{error}; it asks for a wait of {}", rounded(hint)),
+                    Retry::Never,
+                ));
             }
             // A stall has taken long enough already, and may have been paid for.
             let again = error.passing && !had_output && left > 0 && error.cause != Cause::Stalled;
-            let as_new_turn = error.passing && self.turn_retries() < self.inference.config.agent.turn_retries;
-            if let Some(wait) =
-                error.retry_after.filter(|_| again || as_new_turn).or(again.then(|| backoff.next_wait()))
+            let as_new_turn =
+                error.passing && self.turn_retries() < self.inference.config.agent.turn_retries;
+            if let Some(wait) = error
+                .retry_after
+                .filter(|_| again || as_new_turn)
+                .or(again.then(|| backoff.next_wait()))
             {
-                self.wait(wait, &format!("the provider {}", error.summary())).await?;
+                self.wait(wait, &format!("the provider {}", error.summary()))
+                    .await?;
             }
             if !again {
                 return Ok(Err(Failure { error, had_output }));
@@ -226,17 +283,30 @@ impl Run {
     }
 
     /// Sends a request once. A failure or a cancel is audited here, and a reply together with what it becomes.
-    async fn attempt(&self, request: &Request, purpose: &'static str) -> Result<Result<Answer, Failure>, Halt> {
+    async fn attempt(
+        &self,
+        request: &Request,
+        purpose: &'static str,
+    ) -> Result<Result<Answer, Failure>, Halt> {
         let feed = &self.session.feed;
         let mut on_delta = |text: &str, thinking: &str| {
             if purpose == REPLY {
-                feed.delta(&self.scope, Reply { text: text.into(), thinking: thinking.into() });
+                feed.delta(
+                    &self.scope,
+                    Reply {
+                        text: text.into(),
+                        thinking: thinking.into(),
+                    },
+                );
                 self.outlet.write(text);
             }
         };
         let _phase = (purpose == COMPACTION).then(|| Phase::begin(&self.session, "compacting", ""));
         let (span, mut attempt) = (self.span(purpose), Attempt::default());
-        let calling = self.provider.endpoint.call(&self.model, request, &mut attempt, &mut on_delta);
+        let calling =
+            self.provider
+                .endpoint
+                .call(&self.model, request, &mut attempt, &mut on_delta);
         let sent = std::time::Instant::now();
         let called = self.while_wanted(calling.instrument(span.clone())).await;
         crate::metrics::MODEL_CALL.since(sent);
@@ -246,19 +316,36 @@ impl Run {
             Ok(Err(error)) => error.summary(),
             Err(_) => "cancelled".into(),
         };
-        let label = if purpose == REPLY { String::new() } else { format!(" ({purpose})") };
+        let label = if purpose == REPLY {
+            String::new()
+        } else {
+            format!(" ({purpose})")
+        };
         let audit = Audit {
             bytes_out: request.size() as u64,
             bytes_in: attempt.bytes_in(),
             usage: attempt.usage(&self.model),
-            ..Audit::new(Kind::Model, format!("{}{label}", self.model.reference), outcome)
+            ..Audit::new(
+                Kind::Model,
+                format!("{}{label}", self.model.reference),
+                outcome,
+            )
         };
         close_span(span, &audit, &called);
         let failure = match called {
-            Ok(Ok(reply)) => return Ok(Ok(Answer { reply, audit, attempt })),
+            Ok(Ok(reply)) => {
+                return Ok(Ok(Answer {
+                    reply,
+                    audit,
+                    attempt,
+                }));
+            }
             Ok(Err(error)) => {
                 tracing::warn!(session = self.session.identity.name, "{error}");
-                Ok(Err(Failure { error, had_output: attempt.had_output() }))
+                Ok(Err(Failure {
+                    error,
+                    had_output: attempt.had_output(),
+                }))
             }
             // The next start audits a call that it finds open.
             Err(halt) if self.inference.stopping.is_cancelled() => return Err(halt),
@@ -280,18 +367,29 @@ impl Run {
         let mut backoff = session::store_backoff();
         loop {
             let change = self.session.change(name, |draft| {
-                audit.iter().for_each(|audit| self.account(draft, audit.clone()));
+                audit
+                    .iter()
+                    .for_each(|audit| self.account(draft, audit.clone()));
                 Ok(transition(draft))
             });
             match change.await {
                 Ok(done) => return done.map_err(|_| Halt::Unwanted),
-                Err(error @ session::Error::Store(_)) => self.wait(backoff.next_wait(), &text::chain(&error)).await?,
+                Err(error @ session::Error::Store(_)) => {
+                    self.wait(backoff.next_wait(), &text::chain(&error)).await?
+                }
                 Err(_) => break,
             }
         }
         // The session is deleted, but what it used is still on the Gateway's account.
         if let Some(audit) = audit {
-            self.inference.store.audit(Audit { session: Some(self.session.id()), ..audit }).await.ok();
+            self.inference
+                .store
+                .audit(Audit {
+                    session: Some(self.session.id()),
+                    ..audit
+                })
+                .await
+                .ok();
         }
         Err(Halt::Unwanted)
     }
@@ -299,10 +397,15 @@ impl Run {
     fn account(&self, draft: &mut Draft, audit: Audit) {
         let before = draft.state.usage;
         draft.audit(audit);
-        let profile =
-            draft.state.placement.last_profile.as_ref().and_then(|name| self.inference.config.profiles.get(name));
-        for warning in
-            profile.map(|profile| budget::warnings(&profile.budget, before, draft.state.usage)).unwrap_or_default()
+        let profile = draft
+            .state
+            .placement
+            .last_profile
+            .as_ref()
+            .and_then(|name| self.inference.config.profiles.get(name));
+        for warning in profile
+            .map(|profile| budget::warnings(&profile.budget, before, draft.state.usage))
+            .unwrap_or_default()
         {
             tracing::warn!(session = self.session.identity.name, "{warning}");
             draft.notice(Level::Warning, warning);
@@ -311,11 +414,20 @@ impl Run {
 
     /// Frees a reply's connection for the next call, without holding up this one.
     fn release(&self, attempt: Attempt) {
-        self.inference.tasks.spawn(self.inference.stopping.clone().run_until_cancelled_owned(attempt.drain()));
+        self.inference.tasks.spawn(
+            self.inference
+                .stopping
+                .clone()
+                .run_until_cancelled_owned(attempt.drain()),
+        );
     }
 
     async fn wait(&self, wait: Duration, why: &str) -> Result<(), Halt> {
-        let _phase = Phase::begin(&self.session, "retrying", &format!("in {}: {why}", rounded(wait)));
+        let _phase = Phase::begin(
+            &self.session,
+            "retrying",
+            &format!("in {}: {why}", rounded(wait)),
+        );
         self.while_wanted(sleep(wait)).await
     }
 
@@ -330,7 +442,11 @@ impl Run {
     }
 
     fn turn_retries(&self) -> u32 {
-        self.session.state().turn.as_ref().map_or(0, |turn| turn.retries)
+        self.session
+            .state()
+            .turn
+            .as_ref()
+            .map_or(0, |turn| turn.retries)
     }
 
     /// By OpenTelemetry's conventions for generative AI. It holds no text of the prompt, the reply or an error.
@@ -357,29 +473,45 @@ impl Run {
     }
 }
 
-fn close_span(span: Span, audit: &Audit, called: &Result<Result<Assistant, model_api::Error>, Halt>) {
+fn close_span(
+    span: Span,
+    audit: &Audit,
+    called: &Result<Result<Assistant, model_api::Error>, Halt>,
+) {
     let counts = [
         ("gen_ai.usage.input_tokens", audit.usage.input_tokens),
         ("gen_ai.usage.output_tokens", audit.usage.output_tokens),
-        ("gen_ai.usage.cache_read.input_tokens", audit.usage.cache_read_tokens),
-        ("gen_ai.usage.cache_creation.input_tokens", audit.usage.cache_write_tokens),
+        (
+            "gen_ai.usage.cache_read.input_tokens",
+            audit.usage.cache_read_tokens,
+        ),
+        (
+            "gen_ai.usage.cache_creation.input_tokens",
+            audit.usage.cache_write_tokens,
+        ),
     ];
     for (field, count) in counts {
         span.record(field, i64::try_from(count).unwrap_or(i64::MAX));
     }
     match called {
         Ok(Ok(reply)) => span.record("gen_ai.response.finish_reasons", reply.stop.word()),
-        Ok(Err(error)) => span.record("error.type", error.cause.word()).record("otel.status_code", "ERROR"),
+        Ok(Err(error)) => span
+            .record("error.type", error.cause.word())
+            .record("otel.status_code", "ERROR"),
         Err(_) => span.record("error.type", "cancelled"),
     };
 }
 
 fn doubled(times: u32) -> Duration {
-    FIRST_WAIT.saturating_mul(2u32.saturating_pow(times)).min(LONGEST_WAIT)
+    FIRST_WAIT
+        .saturating_mul(2u32.saturating_pow(times))
+        .min(LONGEST_WAIT)
 }
 
 fn rounded(wait: Duration) -> humantime::FormattedDuration {
-    humantime::format_duration(Duration::from_secs(wait.as_secs_f64().ceil().max(1.0) as u64))
+    humantime::format_duration(Duration::from_secs(
+        wait.as_secs_f64().ceil().max(1.0) as u64
+    ))
 }
 
 /// Tells watchers what is under way, until it is dropped.

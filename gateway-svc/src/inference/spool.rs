@@ -27,7 +27,9 @@ impl Spool {
             if self.end.len() >= MEMORY_BYTES
                 && let Err(error) = self.spill()
             {
-                tracing::warn!("cannot spool a reply for its worker, which gets only the result: {error}");
+                tracing::warn!(
+                    "cannot spool a reply for its worker, which gets only the result: {error}"
+                );
                 self.failed = true;
             }
         }
@@ -36,7 +38,10 @@ impl Spool {
 
     pub fn read(&self, offset: u64, max: usize) -> Option<Bytes> {
         if let Some(start) = offset.checked_sub(self.spilled) {
-            let rest = self.end.get(usize::try_from(start).ok()?..).filter(|rest| !rest.is_empty())?;
+            let rest = self
+                .end
+                .get(usize::try_from(start).ok()?..)
+                .filter(|rest| !rest.is_empty())?;
             return Some(Bytes::copy_from_slice(&rest[..rest.len().min(max)]));
         }
         let mut piece = vec![0; (self.spilled - offset).min(max.min(MEMORY_BYTES) as u64) as usize];
@@ -72,7 +77,10 @@ mod tests {
             assert!(spool.end.len() < MEMORY_BYTES, "seed {seed}");
             let (offset, max) = (random.usize(..whole.len()), random.usize(1..100_000));
             let read = spool.read(offset as u64, max).unwrap();
-            assert!((1..=max).contains(&read.len()) && whole[offset..].starts_with(&read), "seed {seed}");
+            assert!(
+                (1..=max).contains(&read.len()) && whole[offset..].starts_with(&read),
+                "seed {seed}"
+            );
         }
         assert_eq!(spool.read(whole.len() as u64, 1), None);
     }

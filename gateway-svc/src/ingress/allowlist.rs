@@ -92,7 +92,15 @@ const fn row(
     max_open: usize,
     max_bytes: usize,
 ) -> Rpc {
-    Rpc { path, access, work, credit, requests, max_open, max_bytes }
+    Rpc {
+        path,
+        access,
+        work,
+        credit,
+        requests,
+        max_open,
+        max_bytes,
+    }
 }
 
 pub fn find(path: &str) -> Option<&'static Rpc> {
@@ -109,7 +117,10 @@ mod tests {
 
     #[test]
     fn every_rpc_of_the_proto_has_a_decision() {
-        let decided = V1.iter().filter(|rpc| rpc.access != Access::Operator).map(|rpc| rpc.path);
+        let decided = V1
+            .iter()
+            .filter(|rpc| rpc.access != Access::Operator)
+            .map(|rpc| rpc.path);
         assert_eq!(decided.collect::<BTreeSet<_>>(), WORKER.paths().collect());
     }
 }

@@ -34,13 +34,19 @@ impl Auditor {
                     tracing::warn!("an audit row was lost: {}", text::chain(&error));
                 }
             };
-            ReceiverStream::new(rows).for_each_concurrent(WRITES, write).await;
+            ReceiverStream::new(rows)
+                .for_each_concurrent(WRITES, write)
+                .await;
         });
         auditor
     }
 
     pub fn new(egress_connections: usize) -> (Self, mpsc::Receiver<Audit>) {
-        let (sender, rows) = mpsc::channel(QUEUE.saturating_add(egress_connections).min(Semaphore::MAX_PERMITS));
+        let (sender, rows) = mpsc::channel(
+            QUEUE
+                .saturating_add(egress_connections)
+                .min(Semaphore::MAX_PERMITS),
+        );
         (Self(sender), rows)
     }
 
@@ -53,7 +59,13 @@ impl Auditor {
     pub fn refusal(&self, peer: &Peer, row: Audit) {
         crate::metrics::REFUSED.add(1);
         if peer.refusals.try_take().is_err()
-            || self.0.try_send(Audit { environment: Some(peer.environment), ..row }).is_err()
+            || self
+                .0
+                .try_send(Audit {
+                    environment: Some(peer.environment),
+                    ..row
+                })
+                .is_err()
         {
             peer.unrecorded.fetch_add(1, Relaxed);
         } else {
@@ -72,8 +84,15 @@ impl Auditor {
         if let Ok(place) = self.0.try_reserve()
             && let count @ 1.. = peer.unrecorded.swap(0, Relaxed)
         {
-            let row = Audit::new(Kind::Refusal, "flood", format!("{count} more refusals have no rows of their own"));
-            place.send(Audit { environment: Some(peer.environment), ..row });
+            let row = Audit::new(
+                Kind::Refusal,
+                "flood",
+                format!("{count} more refusals have no rows of their own"),
+            );
+            place.send(Audit {
+                environment: Some(peer.environment),
+                ..row
+            });
         }
     }
 }

@@ -16,7 +16,11 @@ pub struct Bucket {
 impl Bucket {
     /// Starts full.
     pub fn new(per_second: u64, burst: u64) -> Self {
-        Self { per_second: per_second as f64, burst: burst as f64, level: Mutex::new((burst as f64, Instant::now())) }
+        Self {
+            per_second: per_second as f64,
+            burst: burst as f64,
+            level: Mutex::new((burst as f64, Instant::now())),
+        }
     }
 
     /// Takes one token, or says how long until there is one.
@@ -44,7 +48,11 @@ impl Bucket {
     fn update<T>(&self, edit: impl FnOnce(&mut f64) -> T) -> T {
         let (tokens, at) = &mut *self.level.lock();
         let now = Instant::now();
-        (*tokens, *at) = (self.burst.min(*tokens + (now - *at).as_secs_f64() * self.per_second), now);
+        (*tokens, *at) = (
+            self.burst
+                .min(*tokens + (now - *at).as_secs_f64() * self.per_second),
+            now,
+        );
         edit(tokens)
     }
 

@@ -30,7 +30,9 @@ struct Reserved {
 
 impl Budget {
     pub fn new(limits: &Limits) -> Self {
-        let bytes = limits.max_incoming_bytes.max(limits.max_message_bytes.saturating_mul(2));
+        let bytes = limits
+            .max_incoming_bytes
+            .max(limits.max_message_bytes.saturating_mul(2));
         Self(Arc::new(Semaphore::new(bytes.min(Semaphore::MAX_PERMITS))))
     }
 
@@ -40,7 +42,15 @@ impl Budget {
             return;
         }
         let turn = peer.large_request.clone().lock_owned().await;
-        let bytes = self.0.clone().acquire_many_owned(length).await.expect("the semaphore is never closed");
-        reservation.0.get_or_init(|| Reserved { _turn: turn, _bytes: bytes });
+        let bytes = self
+            .0
+            .clone()
+            .acquire_many_owned(length)
+            .await
+            .expect("the semaphore is never closed");
+        reservation.0.get_or_init(|| Reserved {
+            _turn: turn,
+            _bytes: bytes,
+        });
     }
 }

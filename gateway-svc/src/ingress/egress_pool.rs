@@ -35,7 +35,10 @@ pub struct Place {
 
 impl EgressPool {
     pub fn new(size: usize) -> Arc<Self> {
-        Arc::new(Self { size, places: Mutex::default() })
+        Arc::new(Self {
+            size,
+            places: Mutex::default(),
+        })
     }
 
     /// `None` if the pool is full and the box has its share.
@@ -46,10 +49,21 @@ impl EgressPool {
             places.remove(holder, &connection);
             connection.evicted.cancel();
         }
-        let connection = Arc::new(Connection { last_used: Instant::now().into(), evicted: CancellationToken::new() });
-        places.by_box.entry(environment).or_default().push(connection.clone());
+        let connection = Arc::new(Connection {
+            last_used: Instant::now().into(),
+            evicted: CancellationToken::new(),
+        });
+        places
+            .by_box
+            .entry(environment)
+            .or_default()
+            .push(connection.clone());
         places.taken += 1;
-        Some(Place { pool: self.clone(), environment, connection })
+        Some(Place {
+            pool: self.clone(),
+            environment,
+            connection,
+        })
     }
 }
 
@@ -57,18 +71,30 @@ impl Places {
     /// The connection that should make way for a new one of this box, and its holder.
     fn spare_for(&self, environment: EnvironmentId) -> Option<(EnvironmentId, Arc<Connection>)> {
         let own = self.by_box.get(&environment).map_or(0, Vec::len);
-        let (&holder, connections) = self.by_box.iter().max_by_key(|(_, connections)| connections.len())?;
+        let (&holder, connections) = self
+            .by_box
+            .iter()
+            .max_by_key(|(_, connections)| connections.len())?;
         // With a difference of only one, the two boxes would take the place from each other in turn.
         if connections.len() <= own + 1 {
             return None;
         }
-        let quietest = connections.iter().min_by_key(|connection| *connection.last_used.lock())?;
+        let quietest = connections
+            .iter()
+            .min_by_key(|connection| *connection.last_used.lock())?;
         Some((holder, quietest.clone()))
     }
 
     fn remove(&mut self, holder: EnvironmentId, connection: &Arc<Connection>) {
-        let Some(connections) = self.by_box.get_mut(&holder) else { return };
-        let Some(index) = connections.iter().position(|held| Arc::ptr_eq(held, connection)) else { return };
+        let Some(connections) = self.by_box.get_mut(&holder) else {
+            return;
+        };
+        let Some(index) = connections
+            .iter()
+            .position(|held| Arc::ptr_eq(held, connection))
+        else {
+            return;
+        };
         connections.swap_remove(index);
         self.taken -= 1;
         if connections.is_empty() {
@@ -102,7 +128,10 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.pool.places.lock().remove(self.environment, &self.connection);
+        self.pool
+            .places
+            .lock()
+            .remove(self.environment, &self.connection);
     }
 }
 
@@ -128,7 +157,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn greedy_boxes_end_with_even_shares_and_the_pool_is_never_exceeded() {
         let pool = EgressPool::new(2048);
-        let mut boxes: Vec<_> = (0..64).map(|_| take_all(&pool, EnvironmentId::random())).collect();
+        let mut boxes: Vec<_> = (0..64)
+            .map(|_| take_all(&pool, EnvironmentId::random()))
+            .collect();
         boxes.iter_mut().for_each(|places| places.retain(is_held));
         assert_eq!(boxes.iter().map(Vec::len).sum::<usize>(), 2048);
         assert!(boxes.iter().all(|places| (31..=33).contains(&places.len())));
@@ -145,7 +176,10 @@ mod tests {
         places[0].mark_used();
         places[2].mark_used();
         assert_eq!(take_all(&pool, EnvironmentId::random()).len(), 1);
-        assert_eq!(places.iter().map(is_held).collect::<Vec<_>>(), [true, false, true]);
+        assert_eq!(
+            places.iter().map(is_held).collect::<Vec<_>>(),
+            [true, false, true]
+        );
     }
 
     #[tokio::test(start_paused = true)]

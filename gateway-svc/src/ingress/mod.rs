@@ -59,8 +59,20 @@ impl Ingress {
         let auditor = Auditor::start(parts.store.clone(), limits.max_egress_connections);
         let load = Arc::new(Load::new(&limits));
         let routes = services::routes(parts.clone(), auditor.clone(), load.clone());
-        let stack = layers::stack(routes, auditor.clone(), load.clone(), parts.credentials.clone(), &parts.config);
-        Arc::new(Self { parts, stack, load, auditor, peers: Mutex::default() })
+        let stack = layers::stack(
+            routes,
+            auditor.clone(),
+            load.clone(),
+            parts.credentials.clone(),
+            &parts.config,
+        );
+        Arc::new(Self {
+            parts,
+            stack,
+            load,
+            auditor,
+            peers: Mutex::default(),
+        })
     }
 
     /// Serves one channel of a box's tunnel until it closes. Dropping the future ends its calls.
@@ -68,7 +80,9 @@ impl Ingress {
         let peer = self.peer(environment);
         let Ok(_slot) = peer.connections.try_acquire() else {
             let why = format!("a box may have {MAX_CONNECTIONS} connections open");
-            return self.auditor.refusal(&peer, Audit::new(Kind::Refusal, "connection", why));
+            return self
+                .auditor
+                .refusal(&peer, Audit::new(Kind::Refusal, "connection", why));
         };
         let caller = peer.clone();
         let service = self.stack.clone().map_request(move |mut request: Request| {
@@ -83,7 +97,8 @@ impl Ingress {
 
     /// Whether new work is being turned away.
     pub fn shedding(&self) -> bool {
-        self.load.is_shedding() || self.parts.inference.calls_running() >= self.parts.config.limits.max_model_calls
+        self.load.is_shedding()
+            || self.parts.inference.calls_running() >= self.parts.config.limits.max_model_calls
     }
 
     fn peer(&self, environment: EnvironmentId) -> Arc<Peer> {
@@ -91,6 +106,9 @@ impl Ingress {
         if peers.len() == peers.capacity() {
             peers.retain(|&id, _| self.parts.environments.get(id).is_some());
         }
-        peers.entry(environment).or_insert_with(|| Peer::new(environment, &self.parts.config.limits)).clone()
+        peers
+            .entry(environment)
+            .or_insert_with(|| Peer::new(environment, &self.parts.config.limits))
+            .clone()
     }
 }

@@ -57,7 +57,10 @@ impl Peer {
         Arc::new(Self {
             environment,
             connections: Semaphore::new(MAX_CONNECTIONS),
-            open: V1.iter().map(|rpc| (rpc.path, Arc::new(Semaphore::new(rpc.max_open)))).collect(),
+            open: V1
+                .iter()
+                .map(|rpc| (rpc.path, Arc::new(Semaphore::new(rpc.max_open))))
+                .collect(),
             large_request: Arc::default(),
             calls: each_second(limits.calls_per_second.into()),
             messages: each_second(MESSAGES),

@@ -18,14 +18,23 @@ pub struct Anthropic;
 
 fn content(text: &str, images: &[Image]) -> Vec<Value> {
     let image = |Image { media_type, base64 }: &Image| json!({ "type": "image", "source": { "type": "base64", "media_type": media_type, "data": base64 } });
-    std::iter::once(json!({ "type": "text", "text": text })).chain(images.iter().map(image)).collect()
+    std::iter::once(json!({ "type": "text", "text": text }))
+        .chain(images.iter().map(image))
+        .collect()
 }
 
 fn tool_use(call: &ToolCall) -> Map<String, Value> {
     let input: Map<String, Value> = serde_json::from_str(&call.arguments).unwrap_or_default();
-    let fields =
-        [("type", json!("tool_use")), ("id", json!(call.id)), ("name", json!(call.name)), ("input", input.into())];
-    fields.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    let fields = [
+        ("type", json!("tool_use")),
+        ("id", json!(call.id)),
+        ("name", json!(call.name)),
+        ("input", input.into()),
+    ];
+    fields
+        .into_iter()
+        .map(|(name, value)| (name.into(), value))
+        .collect()
 }
 
 impl Dialect for Anthropic {
@@ -54,13 +63,20 @@ impl Dialect for Anthropic {
     }
 
     fn reply(&self, text: Option<&str>, calls: &[ToolCall]) -> Vec<Value> {
-        let blocks =
-            text.into_iter().flat_map(|text| content(text, &[])).chain(calls.iter().map(|call| tool_use(call).into()));
+        let blocks = text
+            .into_iter()
+            .flat_map(|text| content(text, &[]))
+            .chain(calls.iter().map(|call| tool_use(call).into()));
         vec![json!({ "role": "assistant", "content": Value::from_iter(blocks) })]
     }
 
     fn answers(&self, answers: &[Answer]) -> Vec<Value> {
-        let block = |Answer { call_id, text, images, failed }: &Answer| json!({ "type": "tool_result", "tool_use_id": call_id, "content": content(text, images), "is_error": failed });
+        let block = |Answer {
+                         call_id,
+                         text,
+                         images,
+                         failed,
+                     }: &Answer| json!({ "type": "tool_result", "tool_use_id": call_id, "content": content(text, images), "is_error": failed });
         vec![json!({ "role": "user", "content": Value::from_iter(answers.iter().map(block)) })]
     }
 
@@ -86,15 +102,25 @@ impl Blocks {
     fn usage(&mut self, usage: &Value, draft: &mut Draft) {
         let total = &mut draft.usage;
         update(&mut self.uncached_tokens, &usage["input_tokens"]);
-        update(&mut total.cache_read_tokens, &usage["cache_read_input_tokens"]);
-        update(&mut total.cache_write_tokens, &usage["cache_creation_input_tokens"]);
+        update(
+            &mut total.cache_read_tokens,
+            &usage["cache_read_input_tokens"],
+        );
+        update(
+            &mut total.cache_write_tokens,
+            &usage["cache_creation_input_tokens"],
+        );
         update(&mut total.output_tokens, &usage["output_tokens"]);
-        total.input_tokens =
-            self.uncached_tokens.saturating_add(total.cache_read_tokens).saturating_add(total.cache_write_tokens);
+        total.input_tokens = self
+            .uncached_tokens
+            .saturating_add(total.cache_read_tokens)
+            .saturating_add(total.cache_write_tokens);
     }
 
     fn block(&mut self, event: &Value) -> Result<&mut Block, Problem> {
-        let block = event["index"].as_u64().and_then(|index| self.blocks.get_mut(&index));
+        let block = event["index"]
+            .as_u64()
+            .and_then(|index| self.blocks.get_mut(&index));
         block.ok_or_else(|| Problem::broken("an event names a block that never started"))
     }
 
@@ -109,10 +135,21 @@ impl Blocks {
         draft.size += json_bytes(block);
         draft.text.push_str(string(&block["text"]));
         draft.thinking.push_str(string(&block["thinking"]));
-        let (Some(index), Value::Object(fields)) = (event["index"].as_u64(), event["content_block"].take()) else {
-            return Err(Problem::broken("a block starts without its index or its content"));
+        let (Some(index), Value::Object(fields)) =
+            (event["index"].as_u64(), event["content_block"].take())
+        else {
+            return Err(Problem::broken(
+                "a block starts without its index or its content",
+            ));
         };
-        let replaced = self.blocks.insert(index, Block { fields, input: Arguments::default(), closed: false });
+        let replaced = self.blocks.insert(
+            index,
+            Block {
+                fields,
+                input: Arguments::default(),
+                closed: false,
+            },
+        );
         replaced.map_or(Ok(()), |_| Err(Problem::broken("a block starts twice")))
     }
 
@@ -159,7 +196,10 @@ impl Decoder for Blocks {
             "content_block_stop" => self.block(&event)?.closed = true,
             "message_delta" => {
                 self.usage(&event["usage"], draft);
-                self.stop_reason = event["delta"]["stop_reason"].as_str().unwrap_or(&self.stop_reason).into();
+                self.stop_reason = event["delta"]["stop_reason"]
+                    .as_str()
+                    .unwrap_or(&self.stop_reason)
+                    .into();
             }
             "message_stop" => draft.end(self.ending()?),
             _ => {}
@@ -169,19 +209,27 @@ impl Decoder for Blocks {
 
     fn finish(&mut self, draft: &mut Draft) -> Vec<Value> {
         let mut content = Vec::new();
-        for Block { mut fields, input, .. } in std::mem::take(&mut self.blocks).into_values() {
+        for Block {
+            mut fields, input, ..
+        } in std::mem::take(&mut self.blocks).into_values()
+        {
             let input = input.finish();
             let field = |name| fields.get(name).unwrap_or(&Value::Null);
             match string(field("type")) {
                 // The API sends blank text blocks, and refuses them in a history.
                 "text" if string(field("text")).trim().is_empty() => continue,
                 "tool_use" => {
-                    let whole = Some(field("input")).filter(|given| input.is_empty() && given.is_object());
+                    let whole =
+                        Some(field("input")).filter(|given| input.is_empty() && given.is_object());
                     let input = whole.map_or(input, Value::to_string);
                     let call = draft.call(string(field("id")), string(field("name")), &input);
                     fields.extend(tool_use(&call));
                 }
-                _ => fields.extend(serde_json::from_str(&input).ok().map(|input| ("input".into(), input))),
+                _ => fields.extend(
+                    serde_json::from_str(&input)
+                        .ok()
+                        .map(|input| ("input".into(), input)),
+                ),
             }
             content.push(Value::Object(fields));
         }

@@ -52,7 +52,8 @@ impl Arguments {
     pub fn finish(mut self) -> String {
         let (earlier, latest) = self.text.split_at(self.latest);
         if self.came_in_pieces() && !self.is_complete() && object(latest).is_some() {
-            let repeats = !self.is_incremental || latest.starts_with(earlier) || are_same(earlier, latest);
+            let repeats =
+                !self.is_incremental || latest.starts_with(earlier) || are_same(earlier, latest);
             if repeats {
                 return self.text.split_off(self.latest);
             }

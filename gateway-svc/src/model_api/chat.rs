@@ -20,7 +20,8 @@ fn tool_call(call: &ToolCall) -> Value {
 }
 
 fn assistant(text: &str, calls: Vec<Value>) -> Value {
-    let mut message = json!({ "role": "assistant", "content": (!text.trim().is_empty()).then_some(text) });
+    let mut message =
+        json!({ "role": "assistant", "content": (!text.trim().is_empty()).then_some(text) });
     if !calls.is_empty() {
         message["tool_calls"] = calls.into();
     }
@@ -33,8 +34,12 @@ impl Dialect for Chat {
     }
 
     fn head(&self, model: &Model, prefix: &Prefix, cache_key: &str) -> Value {
-        let (openai, openrouter) = (model.host == "api.openai.com", model.host == "openrouter.ai");
-        let may_be_claude = openrouter && (model.id.contains("anthropic/") || model.id.starts_with("openrouter/"));
+        let (openai, openrouter) = (
+            model.host == "api.openai.com",
+            model.host == "openrouter.ai",
+        );
+        let may_be_claude =
+            openrouter && (model.id.contains("anthropic/") || model.id.starts_with("openrouter/"));
         let (effort, limit) = (model.options.effort.as_ref(), model.max_output_tokens());
         json!({
             "stream_options": { "include_usage": true },
@@ -54,7 +59,10 @@ impl Dialect for Chat {
     /// The templates of Mistral's families (Devstral, Mixtral and so on) and of Gemma insist on it.
     fn alternates(&self, model: &Model) -> bool {
         let id = model.id.to_lowercase();
-        model.host == "api.mistral.ai" || ["stral", "xtral", "gemma"].iter().any(|family| id.contains(family))
+        model.host == "api.mistral.ai"
+            || ["stral", "xtral", "gemma"]
+                .iter()
+                .any(|family| id.contains(family))
     }
 
     fn opening(&self, prefix: &Prefix) -> Option<Value> {
@@ -65,26 +73,40 @@ impl Dialect for Chat {
         let image = |image| json!({ "type": "image_url", "image_url": { "url": data_url(image) } });
         let content = match images {
             [] => text.into(),
-            _ => {
-                Value::from_iter([json!({ "type": "text", "text": text })].into_iter().chain(images.iter().map(image)))
-            }
+            _ => Value::from_iter(
+                [json!({ "type": "text", "text": text })]
+                    .into_iter()
+                    .chain(images.iter().map(image)),
+            ),
         };
         json!({ "role": "user", "content": content })
     }
 
     fn reply(&self, text: Option<&str>, calls: &[ToolCall]) -> Vec<Value> {
-        vec![assistant(text.unwrap_or_default(), calls.iter().map(tool_call).collect())]
+        vec![assistant(
+            text.unwrap_or_default(),
+            calls.iter().map(tool_call).collect(),
+        )]
     }
 
     fn answers(&self, answers: &[Answer]) -> Vec<Value> {
-        let result =
-            |answer: &Answer| json!({ "role": "tool", "tool_call_id": answer.call_id, "content": answer.text });
+        let result = |answer: &Answer| json!({ "role": "tool", "tool_call_id": answer.call_id, "content": answer.text });
         // A result holds only text, and nothing may come between results.
-        let images = |answer: &Answer| self.user(&format!("Images from the call {}:", answer.call_id), &answer.images);
+        let images = |answer: &Answer| {
+            self.user(
+                &format!("Images from the call {}:", answer.call_id),
+                &answer.images,
+            )
+        };
         answers
             .iter()
             .map(result)
-            .chain(answers.iter().filter(|answer| !answer.images.is_empty()).map(images))
+            .chain(
+                answers
+                    .iter()
+                    .filter(|answer| !answer.images.is_empty())
+                    .map(images),
+            )
             .collect()
     }
 
@@ -109,7 +131,11 @@ fn read_content(content: &Value, draft: &mut Draft, add: fn(&mut Draft, &str)) {
         Value::Object(_) => {
             let is_reasoning = matches!(string(&content["type"]), "thinking" | "reasoning");
             read_content(&content["thinking"], draft, Draft::think);
-            read_content(&content["text"], draft, if is_reasoning { Draft::think } else { add });
+            read_content(
+                &content["text"],
+                draft,
+                if is_reasoning { Draft::think } else { add },
+            );
             read_content(&content["refusal"], draft, add);
         }
         _ => {}
@@ -127,20 +153,30 @@ fn read_ending(choice: &Value) -> Result<Option<Ending>, Problem> {
     }
     // OpenRouter turns a reason that it does not know into "stop", and passes on the provider's beside it.
     let native = Ending::parse(string(&choice["native_finish_reason"]))?;
-    if native.is_whole() { Ending::parse(reason).map(Some) } else { Ok(Some(native)) }
+    if native.is_whole() {
+        Ending::parse(reason).map(Some)
+    } else {
+        Ok(Some(native))
+    }
 }
 
 impl Chunks {
     /// OpenRouter streams each reasoning block in pieces, and wants it back whole.
     fn reasoning_detail(&mut self, piece: &Map<String, Value>, draft: &mut Draft) {
         let encrypted = piece.contains_key("data");
-        let same =
-            |last: &Map<_, _>| !encrypted && ["type", "index"].iter().all(|&key| last.get(key) == piece.get(key));
+        let same = |last: &Map<_, _>| {
+            !encrypted
+                && ["type", "index"]
+                    .iter()
+                    .all(|&key| last.get(key) == piece.get(key))
+        };
         if !self.reasoning_details.last().is_some_and(same) {
             draft.open_block();
             self.reasoning_details.push(Map::new());
         }
-        let Some(block) = self.reasoning_details.last_mut() else { return };
+        let Some(block) = self.reasoning_details.last_mut() else {
+            return;
+        };
         for (name, value) in piece {
             match (name.as_str(), value) {
                 ("text" | "summary" | "data", Value::String(more)) => {
@@ -164,24 +200,41 @@ impl Decoder for Chunks {
             let total = &mut draft.usage;
             update(&mut total.input_tokens, &usage["prompt_tokens"]);
             update(&mut total.output_tokens, &usage["completion_tokens"]);
-            update(&mut total.cache_read_tokens, &usage["prompt_tokens_details"]["cached_tokens"]);
-            update(&mut total.cache_write_tokens, &usage["prompt_tokens_details"]["cache_write_tokens"]);
-            total.cost_micros =
-                usage["cost"].as_f64().map_or(total.cost_micros, |dollars| (dollars * 1e6).round() as u64);
+            update(
+                &mut total.cache_read_tokens,
+                &usage["prompt_tokens_details"]["cached_tokens"],
+            );
+            update(
+                &mut total.cache_write_tokens,
+                &usage["prompt_tokens_details"]["cache_write_tokens"],
+            );
+            total.cost_micros = usage["cost"]
+                .as_f64()
+                .map_or(total.cost_micros, |dollars| (dollars * 1e6).round() as u64);
         }
         let choice = &event["choices"][0];
         // A server that cannot stream sends its whole reply as one `message`.
-        let delta = if choice["delta"].is_null() && draft.size == 0 { &choice["message"] } else { &choice["delta"] };
+        let delta = if choice["delta"].is_null() && draft.size == 0 {
+            &choice["message"]
+        } else {
+            &choice["delta"]
+        };
         read_content(&delta["content"], draft, Draft::say);
         draft.say(string(&delta["refusal"]));
         // vLLM sends the same text under both names.
-        if let Some(field) =
-            ["reasoning_content", "reasoning"].into_iter().find(|&field| !string(&delta[field]).is_empty())
+        if let Some(field) = ["reasoning_content", "reasoning"]
+            .into_iter()
+            .find(|&field| !string(&delta[field]).is_empty())
         {
             self.reasoning_field = Some(field);
             draft.think(string(&delta[field]));
         }
-        for piece in delta["reasoning_details"].as_array().into_iter().flatten().filter_map(Value::as_object) {
+        for piece in delta["reasoning_details"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_object)
+        {
             self.reasoning_detail(piece, draft);
         }
         for fragment in delta["tool_calls"].as_array().into_iter().flatten() {

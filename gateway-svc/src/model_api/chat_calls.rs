@@ -37,15 +37,23 @@ struct Fragment<'a> {
 impl Calls {
     pub fn add(&mut self, json: &Value, draft: &mut Draft) -> Result<(), Problem> {
         let fragment = Fragment::read(json);
-        let continued = self.candidate(&fragment).filter(|&position| self.0[position].is_continued_by(&fragment));
+        let continued = self
+            .candidate(&fragment)
+            .filter(|&position| self.0[position].is_continued_by(&fragment));
         let position = continued.unwrap_or(self.0.len());
         if position >= MAX_CALLS {
-            return Err(Problem::broken(format!("the reply has more than {MAX_CALLS} tool calls")));
+            return Err(Problem::broken(format!(
+                "the reply has more than {MAX_CALLS} tool calls"
+            )));
         }
         if continued.is_none() {
             draft.open_block();
             draft.size += fragment.id.len();
-            self.0.push(Call { index: fragment.index, id: fragment.id.into(), ..Call::default() });
+            self.0.push(Call {
+                index: fragment.index,
+                id: fragment.id.into(),
+                ..Call::default()
+            });
         }
         let call = &mut self.0[position];
         if call.name.is_empty() {
@@ -63,16 +71,25 @@ impl Calls {
 
     /// The calls, without those that never got more than an id.
     pub fn finish(self) -> impl Iterator<Item = Call> {
-        self.0.into_iter().filter(|call| !call.name.is_empty() || !call.arguments.is_empty())
+        self.0
+            .into_iter()
+            .filter(|call| !call.name.is_empty() || !call.arguments.is_empty())
     }
 
     /// The only call that the fragment could belong to.
     fn candidate(&self, fragment: &Fragment) -> Option<usize> {
         let has_index = |call: &Call| fragment.index.is_none() || call.index == fragment.index;
         let has_id = |call: &Call| !fragment.id.is_empty() && call.id == fragment.id;
-        (self.0.iter().rposition(|call| has_index(call) && has_id(call)))
-            .or_else(|| self.0.iter().rposition(has_index))
-            .or_else(|| self.0.iter().rposition(|call| has_id(call) && fragment.name.is_empty()))
+        (self
+            .0
+            .iter()
+            .rposition(|call| has_index(call) && has_id(call)))
+        .or_else(|| self.0.iter().rposition(has_index))
+        .or_else(|| {
+            self.0
+                .iter()
+                .rposition(|call| has_id(call) && fragment.name.is_empty())
+        })
     }
 }
 
@@ -89,12 +106,15 @@ impl Call {
         }
         let starts_object = arguments.trim_start().starts_with('{');
         if !has_new_id && !self.id.is_empty() {
-            let follows_whole = starts_object && self.arguments.is_complete() && !self.arguments.is_placeholder();
+            let follows_whole =
+                starts_object && self.arguments.is_complete() && !self.arguments.is_placeholder();
             return !follows_whole || self.arguments.are_repeated_by(arguments);
         }
         // A name with no known id usually starts a call. Two real calls that are alike would be cut up alike.
-        let is_the_rest = !starts_object && !arguments.trim().is_empty() && !self.arguments.is_empty();
-        let is_a_repeat = self.arguments.came_in_pieces() && self.arguments.are_repeated_by(arguments);
+        let is_the_rest =
+            !starts_object && !arguments.trim().is_empty() && !self.arguments.is_empty();
+        let is_a_repeat =
+            self.arguments.came_in_pieces() && self.arguments.are_repeated_by(arguments);
         fragment.name == self.name && (is_the_rest || is_a_repeat)
     }
 }
@@ -106,6 +126,11 @@ impl<'a> Fragment<'a> {
             whole @ Value::Object(_) => whole.to_string().into(),
             more => string(more).into(),
         };
-        Self { index: json["index"].as_u64(), id: string(&json["id"]), name: string(&function["name"]), arguments }
+        Self {
+            index: json["index"].as_u64(),
+            id: string(&json["id"]),
+            name: string(&function["name"]),
+            arguments,
+        }
     }
 }

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use serde_json::{Map, Value};
 
 use super::{Answer, Model, dialect, draft::replayable, framing, opaque};
-use crate::domain::entry::{Assistant, Body, EntryId, Image, Prefix, ToolOutcome, ToolResult, Usage};
+use crate::domain::entry::{
+    Assistant, Body, EntryId, Image, Prefix, ToolOutcome, ToolResult, Usage,
+};
 
 /// Encoded history is shared in pieces of at least this size. Only what follows the last piece is copied each step.
 const PIECE_BYTES: usize = 32 << 10;
@@ -55,7 +57,10 @@ pub struct Context {
 
 impl Context {
     pub fn new(model: Arc<Model>, prefix: Arc<Prefix>) -> Self {
-        let tools = prefix.tools.iter().map(|tool| tool.description.len() + tool.schema.to_string().len());
+        let tools = prefix
+            .tools
+            .iter()
+            .map(|tool| tool.description.len() + tool.schema.to_string().len());
         let text_bytes = (prefix.system.len() + tools.sum::<usize>()) as u64;
         Self {
             model,
@@ -95,7 +100,9 @@ impl Context {
     pub fn request(&mut self) -> Request {
         self.close_answers();
         let last = Bytes::from([&self.tail[..], b"]}"].concat());
-        Request { pieces: self.pieces.iter().cloned().chain([last]).collect() }
+        Request {
+            pieces: self.pieces.iter().cloned().chain([last]).collect(),
+        }
     }
 
     /// Whether to compact before the next call. Never before a reply, so a small window cannot make it loop.
@@ -103,7 +110,9 @@ impl Context {
         let bytes = self.pieces.iter().map(Bytes::len).sum::<usize>() + self.tail.len();
         let tokens = self.tokens.max(self.text_bytes / MOST_BYTES_PER_TOKEN);
         self.replies > 0
-            && (tokens > self.model.compact_above() || bytes > MAX_REQUEST_BYTES || self.images > MAX_IMAGES)
+            && (tokens > self.model.compact_above()
+                || bytes > MAX_REQUEST_BYTES
+                || self.images > MAX_IMAGES)
     }
 
     /// Whether the server counted too few tokens for this request to have read it all, as Ollama does in silence.
@@ -118,18 +127,34 @@ impl Context {
 
     fn count(&mut self, text_bytes: usize) {
         self.text_bytes += text_bytes as u64;
-        self.tokens = self.tokens.saturating_add(text_bytes as u64 / BYTES_PER_TOKEN);
+        self.tokens = self
+            .tokens
+            .saturating_add(text_bytes as u64 / BYTES_PER_TOKEN);
     }
 
     /// The text and images as this model can take them.
-    fn content<'a>(&mut self, text: &str, if_blank: &str, images: &'a [Image]) -> (String, &'a [Image]) {
-        let text = if text.trim().is_empty() { if_blank } else { text };
+    fn content<'a>(
+        &mut self,
+        text: &str,
+        if_blank: &str,
+        images: &'a [Image],
+    ) -> (String, &'a [Image]) {
+        let text = if text.trim().is_empty() {
+            if_blank
+        } else {
+            text
+        };
         self.count(text.len());
         if self.model.options.images == Some(false) && !images.is_empty() {
-            return (format!("{text}\n[Images are left out, because this model cannot see them.]"), &[]);
+            return (
+                format!("{text}\n[Images are left out, because this model cannot see them.]"),
+                &[],
+            );
         }
         self.images += images.len();
-        self.tokens = self.tokens.saturating_add(images.len() as u64 * IMAGE_TOKENS);
+        self.tokens = self
+            .tokens
+            .saturating_add(images.len() as u64 * IMAGE_TOKENS);
         (text.into(), images)
     }
 
@@ -143,12 +168,26 @@ impl Context {
         self.close_answers();
         (self.replies, self.owes_reply) = (self.replies + 1, false);
         self.renamed.clear();
-        self.count(reply.text.len() + reply.calls.iter().map(|call| call.arguments.len()).sum::<usize>());
+        self.count(
+            reply.text.len()
+                + reply
+                    .calls
+                    .iter()
+                    .map(|call| call.arguments.len())
+                    .sum::<usize>(),
+        );
         let own = reply.model == self.model.reference && reply.api == self.model.api;
         if own && reply.usage.input_tokens > 0 {
-            self.tokens = reply.usage.input_tokens.saturating_add(reply.usage.output_tokens);
+            self.tokens = reply
+                .usage
+                .input_tokens
+                .saturating_add(reply.usage.output_tokens);
         }
-        if own && let Some(messages) = opaque::unpack(reply).strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        if own
+            && let Some(messages) = opaque::unpack(reply)
+                .strip_prefix('[')
+                .and_then(|rest| rest.strip_suffix(']'))
+        {
             return self.emit(messages);
         }
         // Another provider's ids may repeat or be refused here. Nine letters and digits suit every server.
@@ -158,29 +197,49 @@ impl Context {
             self.renamed.insert(stored, call.id.clone());
         }
         let said = Some(reply.text.as_str()).filter(|text| !text.trim().is_empty());
-        for message in dialect(self.model.api).reply(said.or(calls.is_empty().then_some("(no reply)")), &calls) {
+        for message in
+            dialect(self.model.api).reply(said.or(calls.is_empty().then_some("(no reply)")), &calls)
+        {
             self.emit(&message.to_string());
         }
     }
 
     fn answer(&mut self, result: &ToolResult) {
         let (text, images) = self.content(&result.text, "(no output)", &result.images);
-        let call_id = self.renamed.get(&result.call_id).unwrap_or(&result.call_id).clone();
-        self.answers.push(Answer { call_id, text, images: images.into(), failed: result.outcome != ToolOutcome::Ok });
+        let call_id = self
+            .renamed
+            .get(&result.call_id)
+            .unwrap_or(&result.call_id)
+            .clone();
+        self.answers.push(Answer {
+            call_id,
+            text,
+            images: images.into(),
+            failed: result.outcome != ToolOutcome::Ok,
+        });
     }
 
     fn close_answers(&mut self) {
         let answers = mem::take(&mut self.answers);
         if !answers.is_empty() {
-            dialect(self.model.api).answers(&answers).iter().for_each(|message| self.emit_ours(message));
+            dialect(self.model.api)
+                .answers(&answers)
+                .iter()
+                .for_each(|message| self.emit_ours(message));
         }
     }
 
     /// Adds a message that is not the model's.
     fn emit_ours(&mut self, message: &Value) {
         let dialect = dialect(self.model.api);
-        if mem::replace(&mut self.owes_reply, true) && message["role"] == "user" && dialect.alternates(&self.model) {
-            dialect.reply(Some("Go on."), &[]).iter().for_each(|filler| self.emit(&filler.to_string()));
+        if mem::replace(&mut self.owes_reply, true)
+            && message["role"] == "user"
+            && dialect.alternates(&self.model)
+        {
+            dialect
+                .reply(Some("Go on."), &[])
+                .iter()
+                .for_each(|filler| self.emit(&filler.to_string()));
         }
         self.emit(&message.to_string());
     }
@@ -192,7 +251,8 @@ impl Context {
         }
         self.tail.extend_from_slice(messages.as_bytes());
         if self.tail.len() >= PIECE_BYTES {
-            self.pieces.push(mem::take(&mut self.tail).into_boxed_slice().into());
+            self.pieces
+                .push(mem::take(&mut self.tail).into_boxed_slice().into());
         }
     }
 
@@ -200,18 +260,33 @@ impl Context {
     fn head(&self, prefix: &Prefix, first_message: &str) -> String {
         let dialect = dialect(self.model.api);
         // Made from the content, so that the same conversation gives the same bytes in any session.
-        let cache_key =
-            blake3::Hasher::new().update(prefix.system.as_bytes()).update(first_message.as_bytes()).finalize();
-        let mut fields =
-            Map::from_iter([("model".into(), self.model.id.as_str().into()), ("stream".into(), true.into())]);
+        let cache_key = blake3::Hasher::new()
+            .update(prefix.system.as_bytes())
+            .update(first_message.as_bytes())
+            .finalize();
+        let mut fields = Map::from_iter([
+            ("model".into(), self.model.id.as_str().into()),
+            ("stream".into(), true.into()),
+        ]);
         if let Value::Object(own) = dialect.head(&self.model, prefix, &cache_key.to_hex()[..32]) {
-            let omitted = self.model.options.omit_fields.as_deref().unwrap_or_default();
-            fields.extend(own.into_iter().filter(|(name, value)| !value.is_null() && !omitted.contains(name)));
+            let omitted = self
+                .model
+                .options
+                .omit_fields
+                .as_deref()
+                .unwrap_or_default();
+            fields.extend(
+                own.into_iter()
+                    .filter(|(name, value)| !value.is_null() && !omitted.contains(name)),
+            );
         }
         fields.extend(self.model.options.extra_body.clone().unwrap_or_default());
         let mut head = Value::Object(fields).to_string();
         head.pop();
-        let opening = dialect.opening(prefix).map(|message| format!("{message},")).unwrap_or_default();
+        let opening = dialect
+            .opening(prefix)
+            .map(|message| format!("{message},"))
+            .unwrap_or_default();
         format!("{head},\"{}\":[{opening}", dialect.history_field())
     }
 }

@@ -58,33 +58,61 @@ impl Draft {
 
     /// Adds a call, and gives it as it is to be replayed. It gets an id of ours if its own is missing or unusable.
     pub fn call(&mut self, id: &str, name: &str, arguments: &str) -> ToolCall {
-        let usable = (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic());
+        let usable = (1..=MAX_ID_BYTES).contains(&id.len())
+            && id.bytes().all(|byte| byte.is_ascii_graphic());
         let unique = usable && self.calls.iter().take(MAX_CALLS).all(|call| call.id != id);
         let call = ToolCall {
-            id: if unique { id.into() } else { format!("call_{}", hex::encode(random_bytes::<8>())) },
+            id: if unique {
+                id.into()
+            } else {
+                format!("call_{}", hex::encode(random_bytes::<8>()))
+            },
             name: name[..name.floor_char_boundary(MAX_NAME_BYTES)].into(),
-            arguments: if arguments.trim().is_empty() { "{}" } else { arguments }.into(),
+            arguments: if arguments.trim().is_empty() {
+                "{}"
+            } else {
+                arguments
+            }
+            .into(),
         };
         let replayed = replayable(&call);
         self.calls.push(call);
         replayed
     }
 
-    pub fn finish(&mut self, decoder: &mut dyn Decoder, model: &Model) -> Result<Assistant, Problem> {
-        let ending = self.ending.clone().ok_or_else(|| Problem::broken("the stream ended without a final event"))?;
+    pub fn finish(
+        &mut self,
+        decoder: &mut dyn Decoder,
+        model: &Model,
+    ) -> Result<Assistant, Problem> {
+        let ending = self
+            .ending
+            .clone()
+            .ok_or_else(|| Problem::broken("the stream ended without a final event"))?;
         let stop = ending.stop();
         // Nothing of a cut or refused reply can be trusted to be whole, so only its text is kept.
         let whole = ending.is_whole();
-        let messages = if whole { decoder.finish(self) } else { Vec::new() };
+        let messages = if whole {
+            decoder.finish(self)
+        } else {
+            Vec::new()
+        };
         if self.calls.len() > MAX_CALLS {
-            return Err(Problem::broken(format!("the reply has more than {MAX_CALLS} tool calls")));
+            return Err(Problem::broken(format!(
+                "the reply has more than {MAX_CALLS} tool calls"
+            )));
         }
         // Providers refuse a history with a reply that holds nothing but reasoning.
-        let replayed = whole && (!self.calls.is_empty() || !self.text.trim().is_empty() || stop == Stop::Pause);
+        let replayed = whole
+            && (!self.calls.is_empty() || !self.text.trim().is_empty() || stop == Stop::Pause);
         let mut reply = Assistant {
             model: model.reference.clone(),
             api: model.api,
-            stop: if self.calls.is_empty() { stop } else { Stop::ToolUse },
+            stop: if self.calls.is_empty() {
+                stop
+            } else {
+                Stop::ToolUse
+            },
             text: std::mem::take(&mut self.text),
             thinking: std::mem::take(&mut self.thinking),
             calls: std::mem::take(&mut self.calls),
@@ -100,7 +128,11 @@ impl Draft {
 
 /// The call with a name and arguments that no provider refuses in a history. Its result tells the model what was wrong.
 pub fn replayable(call: &ToolCall) -> ToolCall {
-    let plain = !call.name.is_empty() && call.name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
+    let plain = !call.name.is_empty()
+        && call
+            .name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
     let is_object = serde_json::from_str::<Map<String, Value>>(&call.arguments).is_ok();
     ToolCall {
         id: call.id.clone(),

@@ -10,10 +10,23 @@ use crate::{
 
 const MAX_REASON_CHARS: usize = 100;
 /// The tags in which chat templates have models write a call.
-const CALL_TAGS: [&str; 7] =
-    ["tool_call", "tool_calls", "tool_use", "function", "function_call", "function_calls", "invoke"];
+const CALL_TAGS: [&str; 7] = [
+    "tool_call",
+    "tool_calls",
+    "tool_use",
+    "function",
+    "function_call",
+    "function_calls",
+    "invoke",
+];
 /// How the templates that use no such tag start a call.
-const CALL_TOKENS: [&str; 5] = ["[TOOL_CALLS]", "<|tool_call", "<|python_tag|>", "<｜tool▁call", "<｜DSML｜"];
+const CALL_TOKENS: [&str; 5] = [
+    "[TOOL_CALLS]",
+    "<|tool_call",
+    "<|python_tag|>",
+    "<｜tool▁call",
+    "<｜DSML｜",
+];
 
 /// A provider's reason for stopping.
 #[derive(Clone)]
@@ -39,11 +52,15 @@ impl Ending {
     /// One table serves every API, since proxies pass on the words of the provider behind them.
     pub fn parse(reason: &str) -> Result<Self, Problem> {
         let reason = text::one_line(reason, MAX_REASON_CHARS);
-        let failure = |cause| Problem::new(cause, format!("the reply stopped for the reason \"{reason}\""));
+        let failure = |cause| {
+            Problem::new(
+                cause,
+                format!("the reply stopped for the reason \"{reason}\""),
+            )
+        };
         let meaning = match reason.to_lowercase().as_str() {
-            "stop" | "end_turn" | "stop_sequence" | "end" | "eos" | "eos_token" | "complete" | "completed" => {
-                Meaning::Finished
-            }
+            "stop" | "end_turn" | "stop_sequence" | "end" | "eos" | "eos_token" | "complete"
+            | "completed" => Meaning::Finished,
             "tool_calls" | "tool_call" | "tool_use" | "function_call" => Meaning::CallsTools,
             "pause_turn" => Meaning::Paused,
             "length" | "model_length" | "max_tokens" | "max_output_tokens" => Meaning::OutputLimit,
@@ -55,11 +72,20 @@ impl Ending {
             | "spii"
             | "sensitive"
             | "guardrail_intervened" => Meaning::Refused,
-            "model_context_window_exceeded" | "context_length_exceeded" => return Err(failure(Cause::Overflow)),
-            "error" | "abort" | "cancelled" | "timeout" | "network_error" | "insufficient_system_resource" => {
+            "model_context_window_exceeded" | "context_length_exceeded" => {
+                return Err(failure(Cause::Overflow));
+            }
+            "error"
+            | "abort"
+            | "cancelled"
+            | "timeout"
+            | "network_error"
+            | "insufficient_system_resource" => {
                 return Err(failure(Cause::Server));
             }
-            other if other.contains("malformed") || other == "unexpected_tool_call" => Meaning::MalformedCall,
+            other if other.contains("malformed") || other == "unexpected_tool_call" => {
+                Meaning::MalformedCall
+            }
             other if other.starts_with("content_filter") => Meaning::Refused,
             _ => Meaning::Unknown,
         };
@@ -68,7 +94,10 @@ impl Ending {
 
     /// Whether the reply's calls and opaque blocks can be trusted to be whole.
     pub fn is_whole(&self) -> bool {
-        !matches!(self.meaning, Meaning::OutputLimit | Meaning::Refused | Meaning::MalformedCall)
+        !matches!(
+            self.meaning,
+            Meaning::OutputLimit | Meaning::Refused | Meaning::MalformedCall
+        )
     }
 
     /// How a reply without calls is stored.
@@ -77,7 +106,9 @@ impl Ending {
             Meaning::Paused => Stop::Pause,
             Meaning::OutputLimit => Stop::Length,
             Meaning::Refused => Stop::Refusal,
-            Meaning::Finished | Meaning::CallsTools | Meaning::MalformedCall | Meaning::Unknown => Stop::End,
+            Meaning::Finished | Meaning::CallsTools | Meaning::MalformedCall | Meaning::Unknown => {
+                Stop::End
+            }
         }
     }
 
@@ -111,12 +142,17 @@ fn holds_call(text: &str) -> bool {
             return true;
         }
     }
-    let last_tag = text.trim_end().strip_suffix('>').and_then(|rest| rest.rsplit_once("</"));
+    let last_tag = text
+        .trim_end()
+        .strip_suffix('>')
+        .and_then(|rest| rest.rsplit_once("</"));
     last_tag.is_some_and(|(_, name)| is_call_tag(name) || TOOL_NAMES.contains(&name))
 }
 
 fn starts_call(line: &str) -> bool {
-    let tag = line.strip_prefix('<').and_then(|rest| rest.split(['>', '=', ' ']).next());
+    let tag = line
+        .strip_prefix('<')
+        .and_then(|rest| rest.split(['>', '=', ' ']).next());
     tag.is_some_and(is_call_tag) || CALL_TOKENS.iter().any(|token| line.starts_with(token))
 }
 

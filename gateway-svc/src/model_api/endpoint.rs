@@ -65,7 +65,10 @@ impl Attempt {
     }
 
     pub fn usage(&self, model: &Model) -> Usage {
-        self.0.as_ref().map(|reader| model.priced(reader.draft.usage)).unwrap_or_default()
+        self.0
+            .as_ref()
+            .map(|reader| model.priced(reader.draft.usage))
+            .unwrap_or_default()
     }
 
     /// Why the reply that this attempt gave is no answer, if it is none.
@@ -87,21 +90,43 @@ impl Endpoint {
         let anthropic = provider.api == Api::Anthropic;
         let mut headers = HeaderMap::new();
         if anthropic {
-            headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
+            headers.insert(
+                "anthropic-version",
+                HeaderValue::from_static(ANTHROPIC_VERSION),
+            );
         }
-        let parsed = |(name, value): (&String, &String)| Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?));
-        headers.extend(provider.headers.iter().filter_map(parsed).collect::<HeaderMap>());
-        let usual = if anthropic { HeaderName::from_static("x-api-key") } else { header::AUTHORIZATION };
+        let parsed = |(name, value): (&String, &String)| {
+            Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?))
+        };
+        headers.extend(
+            provider
+                .headers
+                .iter()
+                .filter_map(parsed)
+                .collect::<HeaderMap>(),
+        );
+        let usual = if anthropic {
+            HeaderName::from_static("x-api-key")
+        } else {
+            header::AUTHORIZATION
+        };
         Self {
             name: name.into(),
             api: provider.api,
             base: parse_base_url(&provider.base_url).expect("the configuration is checked"),
             headers,
-            key_header: provider.api_key_header.as_ref().and_then(|name| name.parse().ok()).unwrap_or(usual),
+            key_header: provider
+                .api_key_header
+                .as_ref()
+                .and_then(|name| name.parse().ok())
+                .unwrap_or(usual),
             key_source: provider.key_sources().pop(),
             key: Mutex::default(),
             client: OnceCell::new(),
-            limits: Limits { stall: provider.stall_deadline, reply_bytes: max_reply_bytes },
+            limits: Limits {
+                stall: provider.stall_deadline,
+                reply_bytes: max_reply_bytes,
+            },
             retries: provider.retries,
         }
     }
@@ -114,12 +139,26 @@ impl Endpoint {
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
         let key = self.key().await?;
         let asking = async {
-            let response = self.send(self.request(Method::GET, path, key.as_ref()).await?, "model.probe").await?;
-            let listing = body(response, MAX_LISTING_BYTES).await.map_err(|error| Problem::broken(describe(error)))?;
+            let response = self
+                .send(
+                    self.request(Method::GET, path, key.as_ref()).await?,
+                    "model.probe",
+                )
+                .await?;
+            let listing = body(response, MAX_LISTING_BYTES)
+                .await
+                .map_err(|error| Problem::broken(describe(error)))?;
             serde_json::from_slice(&listing).map_err(|_| Problem::broken("the answer is not JSON"))
         };
-        let silent = || Problem::new(Cause::Stalled, format!("no answer in {} seconds", PROBE_DEADLINE.as_secs()));
-        let listing = timeout(PROBE_DEADLINE, asking).await.unwrap_or_else(|_| Err(silent()));
+        let silent = || {
+            Problem::new(
+                Cause::Stalled,
+                format!("no answer in {} seconds", PROBE_DEADLINE.as_secs()),
+            )
+        };
+        let listing = timeout(PROBE_DEADLINE, asking)
+            .await
+            .unwrap_or_else(|_| Err(silent()));
         listing.map_err(|problem| self.error(problem, key.as_ref()))
     }
 
@@ -134,14 +173,24 @@ impl Endpoint {
         let key = self.key().await?;
         let calling = async {
             let pieces = stream::iter(request.pieces.clone().into_iter().map(Ok::<_, Infallible>));
-            let post = (self.request(Method::POST, dialect(self.api).path(), key.as_ref()).await?)
+            let post = (self
+                .request(Method::POST, dialect(self.api).path(), key.as_ref())
+                .await?)
                 .header(header::CONTENT_TYPE, "application/json")
                 .header(header::CONTENT_LENGTH, request.size())
                 .body(reqwest::Body::wrap_stream(pieces));
             let stall = self.limits.stall;
-            let response = timeout(stall, self.open_stream(post)).await.map_err(|_| stalled(stall))??;
-            let pieces = response.bytes_stream().map_err(|error| io::Error::other(describe(error)));
-            let reply = attempt.0.insert(Reader::new(pieces, self.limits)).read(model, on_delta).await;
+            let response = timeout(stall, self.open_stream(post))
+                .await
+                .map_err(|_| stalled(stall))??;
+            let pieces = response
+                .bytes_stream()
+                .map_err(|error| io::Error::other(describe(error)));
+            let reply = attempt
+                .0
+                .insert(Reader::new(pieces, self.limits))
+                .read(model, on_delta)
+                .await;
             failpoint!("model.reply.after");
             reply
         };
@@ -150,7 +199,10 @@ impl Endpoint {
             Err(mut problem) => {
                 if problem.cause == Cause::Key {
                     // The key may have been rotated since it was read.
-                    self.key.lock().await.take_if(|(kept, _)| Some(&*kept) == key.as_ref());
+                    self.key
+                        .lock()
+                        .await
+                        .take_if(|(kept, _)| Some(&*kept) == key.as_ref());
                     problem.passing = self.key().await.is_ok_and(|fresh| fresh != key);
                 }
                 Err(self.error(problem, key.as_ref()))
@@ -159,54 +211,108 @@ impl Endpoint {
     }
 
     async fn key(&self) -> Result<Option<Key>, Error> {
-        let Some(source) = &self.key_source else { return Ok(None) };
+        let Some(source) = &self.key_source else {
+            return Ok(None);
+        };
         let mut kept = self.key.lock().await;
         if kept.as_ref().is_none_or(|(_, stale)| stale.has_passed()) {
-            let unusable = |error| self.error(Problem::new(Cause::NoKey, text::chain(&error)), None);
+            let unusable =
+                |error| self.error(Problem::new(Cause::NoKey, text::chain(&error)), None);
             // A password manager that has locked itself must not stop work that has a good key.
-            let key = Key::read(source).await.or_else(|error| kept.take().map(|(old, _)| old).ok_or(error));
+            let key = Key::read(source)
+                .await
+                .or_else(|error| kept.take().map(|(old, _)| old).ok_or(error));
             *kept = Some((key.map_err(unusable)?, Deadline::after(KEY_LIFETIME)));
         }
         Ok(kept.as_ref().map(|(key, _)| key.clone()))
     }
 
-    async fn request(&self, method: Method, path: &str, key: Option<&Key>) -> Result<RequestBuilder, Problem> {
-        let client =
-            self.client.get_or_try_init(|| client(&self.base)).await.map_err(|error| self.unreachable(error))?;
+    async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        key: Option<&Key>,
+    ) -> Result<RequestBuilder, Problem> {
+        let client = self
+            .client
+            .get_or_try_init(|| client(&self.base))
+            .await
+            .map_err(|error| self.unreachable(error))?;
         let mut headers = self.headers.clone();
         headers.extend(key.map(|key| (self.key_header.clone(), key.header(&self.key_header))));
-        Ok(client.request(method, under(&self.base, path)).headers(headers))
+        Ok(client
+            .request(method, under(&self.base, path))
+            .headers(headers))
     }
 
     async fn send(&self, request: RequestBuilder, step: &str) -> Result<Response, Problem> {
         tracing::debug!(provider = self.name, "sending {step}");
         failpoint!("{step}.before");
-        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let response = request
+            .send()
+            .await
+            .map_err(|error| self.unreachable(error))?;
         failpoint!("{step}.after");
-        if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(refusal(response).await)
+        }
     }
 
     async fn open_stream(&self, request: RequestBuilder) -> Result<Response, Problem> {
         let response = self.send(request, "model.request").await?;
-        let kind = response.headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
+        let kind = response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .map(HeaderValue::as_bytes)
+            .unwrap_or_default();
         let is_document = kind.starts_with(b"application/json") || kind.starts_with(b"text/html");
-        if is_document { Err(refusal(response).await) } else { Ok(response) }
+        if is_document {
+            Err(refusal(response).await)
+        } else {
+            Ok(response)
+        }
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Problem {
-        Problem::new(Cause::Unreachable, format!("{}: {}", self.base.origin().ascii_serialization(), describe(error)))
+        Problem::new(
+            Cause::Unreachable,
+            format!(
+                "{}: {}",
+                self.base.origin().ascii_serialization(),
+                describe(error)
+            ),
+        )
     }
 
     /// The only way from a provider's words to a message.
     fn error(&self, problem: Problem, key: Option<&Key>) -> Error {
-        let Problem { cause, mut detail, passing, retry_after } = problem;
-        let holds_secret =
-            |name: &HeaderName| ["auth", "key", "secret", "token"].iter().any(|w| name.as_str().contains(w));
+        let Problem {
+            cause,
+            mut detail,
+            passing,
+            retry_after,
+        } = problem;
+        let holds_secret = |name: &HeaderName| {
+            ["auth", "key", "secret", "token"]
+                .iter()
+                .any(|w| name.as_str().contains(w))
+        };
         for (_, value) in self.headers.iter().filter(|(name, _)| holds_secret(name)) {
             detail = key::redact(&detail, value.to_str().unwrap_or_default());
         }
-        let detail = text::one_line(&key.map_or_else(|| detail.clone(), |key| key.redact(&detail)), MAX_DETAIL_CHARS);
-        Error { provider: self.name.clone(), cause, detail, passing, retry_after }
+        let detail = text::one_line(
+            &key.map_or_else(|| detail.clone(), |key| key.redact(&detail)),
+            MAX_DETAIL_CHARS,
+        );
+        Error {
+            provider: self.name.clone(),
+            cause,
+            detail,
+            passing,
+            retry_after,
+        }
     }
 }
 
@@ -214,7 +320,8 @@ impl Endpoint {
 async fn refusal(response: Response) -> Problem {
     let (status, headers) = (response.status(), response.headers().clone());
     let bytes = body(response, MAX_ERROR_BYTES).await.unwrap_or_default();
-    let said = serde_json::from_slice(&bytes).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&bytes)));
+    let said = serde_json::from_slice(&bytes)
+        .unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&bytes)));
     match status.is_success() {
         true if said["error"].is_null() => Problem::broken("the answer is not an event stream"),
         success => Problem::reported((!success).then_some(status.as_u16()), &said).hinted(&headers),

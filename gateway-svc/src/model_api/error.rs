@@ -57,7 +57,10 @@ impl Cause {
     }
 
     fn passes(self) -> bool {
-        matches!(self, Self::RateLimit | Self::Server | Self::Unreachable | Self::Stalled | Self::Broken)
+        matches!(
+            self,
+            Self::RateLimit | Self::Server | Self::Unreachable | Self::Stalled | Self::Broken
+        )
     }
 
     fn fix(self, provider: &str) -> String {
@@ -66,11 +69,21 @@ impl Cause {
             Self::NoKey | Self::Key => format!("check the key that {table} names"),
             Self::Quota => "add credit, or choose another model with --model".into(),
             Self::Model => format!("check `models` and `base_url` in {table}"),
-            Self::Overflow => format!("give the model a larger window, and set `context_window` in {table} to match"),
-            Self::History | Self::Request => format!("check `api` and the model's options in {table}"),
-            Self::RateLimit | Self::Server => "try again later, or choose another model with --model".into(),
-            Self::Unreachable => format!("check that the server is running, and `base_url` in {table}"),
-            Self::Stalled => format!("if the model is only slow, raise `stall_deadline` in {table}"),
+            Self::Overflow => format!(
+                "give the model a larger window, and set `context_window` in {table} to match"
+            ),
+            Self::History | Self::Request => {
+                format!("check `api` and the model's options in {table}")
+            }
+            Self::RateLimit | Self::Server => {
+                "try again later, or choose another model with --model".into()
+            }
+            Self::Unreachable => {
+                format!("check that the server is running, and `base_url` in {table}")
+            }
+            Self::Stalled => {
+                format!("if the model is only slow, raise `stall_deadline` in {table}")
+            }
             Self::Broken => format!("if it keeps happening, check `api` and `base_url` in {table}"),
             Self::TooLarge => "raise `max_reply_bytes` in [limits]".into(),
         }
@@ -107,7 +120,12 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into(), passing: cause.passes(), retry_after: None }
+        Self {
+            cause,
+            detail: detail.into(),
+            passing: cause.passes(),
+            retry_after: None,
+        }
     }
 
     pub fn broken(detail: impl Into<String>) -> Self {
@@ -117,25 +135,70 @@ impl Problem {
     /// An error that the provider sent as JSON, with an HTTP status or inside a stream.
     pub fn reported(status: Option<u16>, body: &Value) -> Self {
         let body = body.get(0).unwrap_or(body);
-        let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
-        let said = [error, &error["message"], &error["detail"]].into_iter().find_map(Value::as_str);
-        let said = said.filter(|text| !text.trim().is_empty()).unwrap_or("no reason given");
+        let error = body
+            .get("error")
+            .filter(|error| !error.is_null())
+            .unwrap_or(body);
+        let said = [error, &error["message"], &error["detail"]]
+            .into_iter()
+            .find_map(Value::as_str);
+        let said = said
+            .filter(|text| !text.trim().is_empty())
+            .unwrap_or("no reason given");
         // OpenRouter passes on the words of the provider behind it.
         let message = format!("{said} {}", string(&error["metadata"]["raw"]));
-        let codes = [&error["type"], &error["code"], &error["details"]["error_code"]].map(string).join(" ");
-        let numbered = error["code"].as_u64().and_then(|code| u16::try_from(code).ok()).filter(|&code| code >= 400);
-        let cause = classify(status.or(numbered), &format!("{codes} {message}").to_lowercase());
-        Self::new(cause, status.map_or_else(|| message.clone(), |status| format!("HTTP {status}: {message}")))
+        let codes = [
+            &error["type"],
+            &error["code"],
+            &error["details"]["error_code"],
+        ]
+        .map(string)
+        .join(" ");
+        let numbered = error["code"]
+            .as_u64()
+            .and_then(|code| u16::try_from(code).ok())
+            .filter(|&code| code >= 400);
+        let cause = classify(
+            status.or(numbered),
+            &format!("{codes} {message}").to_lowercase(),
+        );
+        Self::new(
+            cause,
+            status.map_or_else(
+                || message.clone(),
+                |status| format!("HTTP {status}: {message}"),
+            ),
+        )
     }
 
     /// Follows the provider's hints about retrying.
     pub fn hinted(mut self, headers: &HeaderMap) -> Self {
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::trim);
-        let number = |name, unit: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok();
-        let date = || httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(SystemTime::now()).ok();
-        self.retry_after = number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(date);
-        self.passing = header("x-should-retry").and_then(|word| word.parse().ok()).unwrap_or(self.passing);
-        self.detail.extend(header("request-id").or(header("x-request-id")).map(|id| format!(" [request {id}]")));
+        let header = |name| {
+            headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .map(str::trim)
+        };
+        let number = |name, unit: f64| {
+            Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
+        };
+        let date = || {
+            httpdate::parse_http_date(header("retry-after")?)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .ok()
+        };
+        self.retry_after = number("retry-after-ms", 0.001)
+            .or_else(|| number("retry-after", 1.0))
+            .or_else(date);
+        self.passing = header("x-should-retry")
+            .and_then(|word| word.parse().ok())
+            .unwrap_or(self.passing);
+        self.detail.extend(
+            header("request-id")
+                .or(header("x-request-id"))
+                .map(|id| format!(" [request {id}]")),
+        );
         self
     }
 }
@@ -192,7 +255,14 @@ fn classify(status: Option<u16>, words: &str) -> Cause {
         Some(409 | 500..) => Cause::Server,
         Some(_) => Cause::Request,
         None if says(&["rate_limit"]) => Cause::RateLimit,
-        None if says(&["authentication_error", "permission_error", "invalid_api_key"]) => Cause::Key,
+        None if says(&[
+            "authentication_error",
+            "permission_error",
+            "invalid_api_key",
+        ]) =>
+        {
+            Cause::Key
+        }
         None if says(&["invalid_request", "invalid_prompt"]) => Cause::Request,
         None => Cause::Server,
     }

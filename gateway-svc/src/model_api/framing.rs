@@ -17,11 +17,19 @@ pub struct Mark {
 }
 
 const fn tag(spelling: &'static str, escaped: &'static str) -> Mark {
-    Mark { spelling, escaped, is_heading: false }
+    Mark {
+        spelling,
+        escaped,
+        is_heading: false,
+    }
 }
 
 const fn heading(spelling: &'static str, escaped: &'static str) -> Mark {
-    Mark { spelling, escaped, is_heading: true }
+    Mark {
+        spelling,
+        escaped,
+        is_heading: true,
+    }
 }
 
 pub const NOTE_TAGS: &[Mark] = &[tag("</note", "&lt;/note"), tag("<note>", "&lt;note>")];
@@ -52,7 +60,9 @@ pub fn escape<'a>(text: &'a str, marks: &[&[Mark]]) -> Cow<'a, str> {
     for (start, character) in text.char_indices() {
         let first = fold(character);
         for mark in &marks {
-            let can_start = start >= copied && mark.spelling.starts_with(first) && !(mark.is_heading && line_has_word);
+            let can_start = start >= copied
+                && mark.spelling.starts_with(first)
+                && !(mark.is_heading && line_has_word);
             if can_start && let Some(length) = mark.length_in(&text[start..]) {
                 escaped.extend([&text[copied..start], mark.escaped]);
                 copied = start + length;
@@ -64,7 +74,11 @@ pub fn escape<'a>(text: &'a str, marks: &[&[Mark]]) -> Cow<'a, str> {
             line_has_word = false;
         }
     }
-    if copied == 0 { text.into() } else { (escaped + &text[copied..]).into() }
+    if copied == 0 {
+        text.into()
+    } else {
+        (escaped + &text[copied..]).into()
+    }
 }
 
 impl Mark {
@@ -72,14 +86,22 @@ impl Mark {
     fn length_in(&self, text: &str) -> Option<usize> {
         let mut characters = text.chars();
         for wanted in self.spelling.chars() {
-            let found = characters.by_ref().map(fold).find(|&found| found == wanted || !is_padding(found));
+            let found = characters
+                .by_ref()
+                .map(fold)
+                .find(|&found| found == wanted || !is_padding(found));
             if found != Some(wanted) {
                 return None;
             }
         }
         let rest = characters.as_str();
-        let is_longer_word = self.spelling.ends_with(char::is_alphabetic) && rest.starts_with(char::is_alphanumeric);
-        if is_longer_word { None } else { Some(text.len() - rest.len()) }
+        let is_longer_word =
+            self.spelling.ends_with(char::is_alphabetic) && rest.starts_with(char::is_alphanumeric);
+        if is_longer_word {
+            None
+        } else {
+            Some(text.len() - rest.len())
+        }
     }
 }
 
@@ -87,7 +109,9 @@ impl Mark {
 fn fold(character: char) -> char {
     const FULL_WIDTH_OFFSET: u32 = '！' as u32 - '!' as u32;
     let plain = match character {
-        '！'..='～' => char::from_u32(u32::from(character) - FULL_WIDTH_OFFSET).unwrap_or(character),
+        '！'..='～' => {
+            char::from_u32(u32::from(character) - FULL_WIDTH_OFFSET).unwrap_or(character)
+        }
         '‹' | '﹤' | '⟨' | '〈' => '<',
         '›' | '﹥' | '⟩' | '〉' => '>',
         '⁄' | '∕' => '/',

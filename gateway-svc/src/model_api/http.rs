@@ -21,13 +21,19 @@ pub async fn client(url: &Url) -> reqwest::Result<Client> {
         .redirect(redirect::Policy::none())
         .retry(reqwest::retry::never());
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+    if host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+    {
         builder = builder.no_proxy();
     }
     if url.scheme() == "http" {
         return builder.tls_certs_only([]).build();
     }
-    tokio::task::spawn_blocking(|| builder.build()).await.expect("building a client does not panic")
+    tokio::task::spawn_blocking(|| builder.build())
+        .await
+        .expect("building a client does not panic")
 }
 
 /// The URL of `path` under a base, keeping the base's query.
@@ -51,6 +57,8 @@ pub async fn body(mut response: Response, limit: usize) -> reqwest::Result<Vec<u
 /// The root cause, which is the telling part. It leaves out the URL, whose query may hold a secret.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| {
+        cause.source()
+    });
     causes.last().map(ToString::to_string).unwrap_or_default()
 }

@@ -50,23 +50,36 @@ impl Key {
             match source {
                 KeySource::Env(name) => env::var(name).map_err(|_| Error::Unset(name.clone())),
                 KeySource::File(path) => {
-                    let read = async { bounded(tokio::fs::File::open(expand_home(path)).await?).await };
-                    read.await.map_err(|source| Error::File { path: path.clone(), source })
+                    let read =
+                        async { bounded(tokio::fs::File::open(expand_home(path)).await?).await };
+                    read.await.map_err(|source| Error::File {
+                        path: path.clone(),
+                        source,
+                    })
                 }
                 KeySource::Command(command) => run(command).await,
             }
         };
-        let text = tokio::time::timeout(READ_DEADLINE, reading).await.map_err(|_| Error::Slow)??;
+        let text = tokio::time::timeout(READ_DEADLINE, reading)
+            .await
+            .map_err(|_| Error::Slow)??;
         let key = text.trim_start_matches('\u{feff}').trim();
-        let one_line = key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+        let one_line = key
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() || byte == b' ');
         let valid = one_line && !key.is_empty() && (text.len() as u64) < MAX_KEY_BYTES;
         valid.then(|| Self(key.into())).ok_or(Error::Malformed)
     }
 
     /// The value of the header that carries it, marked so that no library logs it.
     pub fn header(&self, name: &http::HeaderName) -> HeaderValue {
-        let scheme = if name == http::header::AUTHORIZATION && !self.0.contains(' ') { "Bearer " } else { "" };
-        let mut value = HeaderValue::try_from(format!("{scheme}{}", self.0)).expect("a key is printable ASCII");
+        let scheme = if name == http::header::AUTHORIZATION && !self.0.contains(' ') {
+            "Bearer "
+        } else {
+            ""
+        };
+        let mut value =
+            HeaderValue::try_from(format!("{scheme}{}", self.0)).expect("a key is printable ASCII");
         value.set_sensitive(true);
         value
     }
@@ -78,7 +91,11 @@ impl Key {
 
 pub(super) fn redact(text: &str, secret: &str) -> String {
     let secret = secret.rsplit(' ').next().unwrap_or(secret);
-    if secret.len() < SHORTEST_SECRET { text.into() } else { text.replace(secret, "[key]") }
+    if secret.len() < SHORTEST_SECRET {
+        text.into()
+    } else {
+        text.replace(secret, "[key]")
+    }
 }
 
 impl fmt::Debug for Key {
@@ -106,12 +123,23 @@ impl Drop for Group {
 
 async fn run(command: &str) -> Result<String, Error> {
     let mut shell = Command::new("sh");
-    shell.args(["-c", command]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+    shell
+        .args(["-c", command])
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .process_group(0);
     let mut child = shell.spawn().map_err(Error::Run)?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
-    let printed = bounded(child.stdout.take().expect("stdout is piped")).await.map_err(Error::Run)?;
+    let printed = bounded(child.stdout.take().expect("stdout is piped"))
+        .await
+        .map_err(Error::Run)?;
     let status = child.wait().await.map_err(Error::Run)?;
     // An agent that the command started on purpose, as password managers do, may stay.
     group.0 = None;
-    if status.success() { Ok(printed) } else { Err(Error::Failed(status)) }
+    if status.success() {
+        Ok(printed)
+    } else {
+        Err(Error::Failed(status))
+    }
 }

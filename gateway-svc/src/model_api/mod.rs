@@ -98,7 +98,11 @@ fn data_url(image: &Image) -> String {
 
 /// The tools in an API's shape, or null when there are none, since providers refuse an empty list.
 fn tools(prefix: &Prefix, shape: impl Fn(&crate::domain::entry::ToolSpec) -> Value) -> Value {
-    if prefix.tools.is_empty() { Value::Null } else { prefix.tools.iter().map(shape).collect() }
+    if prefix.tools.is_empty() {
+        Value::Null
+    } else {
+        prefix.tools.iter().map(shape).collect()
+    }
 }
 
 /// A string field, or "" for anything else: servers send null, or nothing, where others send "".

@@ -26,7 +26,8 @@ pub fn pack(messages: Vec<Value>, reply: &Assistant) -> String {
     let placeholder = hex::encode(random_bytes::<16>());
     refer_to_parts(&mut messages, reply, &placeholder);
     let json = messages.to_string();
-    json.replace(&format!("\"{placeholder}"), REFERENCE).replace(&format!("{placeholder}\""), REFERENCE)
+    json.replace(&format!("\"{placeholder}"), REFERENCE)
+        .replace(&format!("{placeholder}\""), REFERENCE)
 }
 
 /// The messages as a JSON array, or nothing if none were kept.
@@ -39,7 +40,10 @@ pub fn unpack(reply: &Assistant) -> Cow<'_, str> {
     while let Some(plain) = pieces.next() {
         json.push_str(plain);
         if let Some(number) = pieces.next() {
-            let part = number.parse().ok().and_then(|number| parts(reply).nth(number));
+            let part = number
+                .parse()
+                .ok()
+                .and_then(|number| parts(reply).nth(number));
             json.push_str(&serde_json::to_string(&part).expect("a string can be serialised"));
         }
     }
@@ -48,7 +52,9 @@ pub fn unpack(reply: &Assistant) -> Cow<'_, str> {
 
 /// What can be referred to, by its place here. Stored entries depend on this order.
 fn parts(reply: &Assistant) -> impl Iterator<Item = &String> {
-    [&reply.text, &reply.thinking].into_iter().chain(reply.calls.iter().map(|call| &call.arguments))
+    [&reply.text, &reply.thinking]
+        .into_iter()
+        .chain(reply.calls.iter().map(|call| &call.arguments))
 }
 
 fn refer_to_parts(value: &mut Value, reply: &Assistant, placeholder: &str) {
@@ -58,8 +64,12 @@ fn refer_to_parts(value: &mut Value, reply: &Assistant, placeholder: &str) {
                 *text = format!("{placeholder}{number}{placeholder}");
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| refer_to_parts(item, reply, placeholder)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| refer_to_parts(field, reply, placeholder)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| refer_to_parts(item, reply, placeholder)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| refer_to_parts(field, reply, placeholder)),
         _ => {}
     }
 }
@@ -75,14 +85,19 @@ mod tests {
     fn long_parts_are_stored_once_and_replayed_exactly() {
         let text = "\"é\"\n\u{1}0\u{1}".repeat(LONG_BYTES / 8);
         let arguments = json!({ "content": "x".repeat(LONG_BYTES) }).to_string();
-        let messages =
-            vec![json!({ "content": text, "reasoning": "\u{1}1\u{1}", "calls": [{ "arguments": arguments }] })];
+        let messages = vec![
+            json!({ "content": text, "reasoning": "\u{1}1\u{1}", "calls": [{ "arguments": arguments }] }),
+        ];
         let mut reply = Assistant {
             model: "p/m".into(),
             api: Api::OpenAiChat,
             text,
             thinking: "\u{1}1\u{1}".into(),
-            calls: vec![ToolCall { id: "a".into(), name: "write".into(), arguments }],
+            calls: vec![ToolCall {
+                id: "a".into(),
+                name: "write".into(),
+                arguments,
+            }],
             stop: Stop::ToolUse,
             usage: Usage::default(),
             opaque: String::new(),

@@ -14,8 +14,11 @@ use crate::domain::entry::{Image, Prefix, ToolCall};
 pub struct Responses;
 
 fn content(text: &str, images: &[Image]) -> Value {
-    let image = |image| json!({ "type": "input_image", "image_url": data_url(image), "detail": "auto" });
-    std::iter::once(json!({ "type": "input_text", "text": text })).chain(images.iter().map(image)).collect()
+    let image =
+        |image| json!({ "type": "input_image", "image_url": data_url(image), "detail": "auto" });
+    std::iter::once(json!({ "type": "input_text", "text": text }))
+        .chain(images.iter().map(image))
+        .collect()
 }
 
 impl Dialect for Responses {
@@ -28,10 +31,16 @@ impl Dialect for Responses {
     }
 
     fn head(&self, model: &Model, prefix: &Prefix, cache_key: &str) -> Value {
-        let effort = model.options.effort.as_deref().map(|effort| ("effort".into(), effort.into()));
+        let effort = model
+            .options
+            .effort
+            .as_deref()
+            .map(|effort| ("effort".into(), effort.into()));
         // OpenAI refuses summaries to an organisation that is not verified.
-        let summary = (model.options.thinking == Some(true)).then(|| ("summary".into(), "auto".into()));
-        let reasoning = Some(Map::from_iter(effort.into_iter().chain(summary))).filter(|fields| !fields.is_empty());
+        let summary =
+            (model.options.thinking == Some(true)).then(|| ("summary".into(), "auto".into()));
+        let reasoning = Some(Map::from_iter(effort.into_iter().chain(summary)))
+            .filter(|fields| !fields.is_empty());
         json!({
             "store": false,
             "include": (model.thinks() || reasoning.is_some()).then_some(["reasoning.encrypted_content"]),
@@ -55,13 +64,29 @@ impl Dialect for Responses {
 
     fn reply(&self, text: Option<&str>, calls: &[ToolCall]) -> Vec<Value> {
         let message = |text| json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
-        let call = |ToolCall { id, name, arguments }: &ToolCall| json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments });
-        text.map(message).into_iter().chain(calls.iter().map(call)).collect()
+        let call = |ToolCall {
+                        id,
+                        name,
+                        arguments,
+                    }: &ToolCall| json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments });
+        text.map(message)
+            .into_iter()
+            .chain(calls.iter().map(call))
+            .collect()
     }
 
     fn answers(&self, answers: &[Answer]) -> Vec<Value> {
-        let item = |Answer { call_id, text, images, .. }: &Answer| {
-            let output = if images.is_empty() { json!(text) } else { content(text, images) };
+        let item = |Answer {
+                        call_id,
+                        text,
+                        images,
+                        ..
+                    }: &Answer| {
+            let output = if images.is_empty() {
+                json!(text)
+            } else {
+                content(text, images)
+            };
             json!({ "type": "function_call_output", "call_id": call_id, "output": output })
         };
         answers.iter().map(item).collect()
@@ -100,12 +125,19 @@ impl Items {
         let total = &mut draft.usage;
         update(&mut total.input_tokens, &usage["input_tokens"]);
         update(&mut total.output_tokens, &usage["output_tokens"]);
-        update(&mut total.cache_read_tokens, &usage["input_tokens_details"]["cached_tokens"]);
-        update(&mut total.cache_write_tokens, &usage["input_tokens_details"]["cache_write_tokens"]);
+        update(
+            &mut total.cache_read_tokens,
+            &usage["input_tokens_details"]["cached_tokens"],
+        );
+        update(
+            &mut total.cache_write_tokens,
+            &usage["input_tokens_details"]["cache_write_tokens"],
+        );
         if response["status"] == "failed" {
             return Err(Problem::reported(None, response));
         }
-        let is_incomplete = event["type"] == "response.incomplete" || response["status"] == "incomplete";
+        let is_incomplete =
+            event["type"] == "response.incomplete" || response["status"] == "incomplete";
         let ending = Ending::parse(match string(&response["incomplete_details"]["reason"]) {
             "" if is_incomplete => "max_output_tokens",
             "" => response["status"].as_str().unwrap_or("completed"),
@@ -140,7 +172,10 @@ fn texts(message: &Value) -> impl Iterator<Item = &str> {
 impl Decoder for Items {
     fn event(&mut self, mut event: Value, draft: &mut Draft) -> Result<(), Problem> {
         let (delta, response) = (string(&event["delta"]), &event["response"]);
-        match string(&event["type"]).strip_prefix("response.").unwrap_or_default() {
+        match string(&event["type"])
+            .strip_prefix("response.")
+            .unwrap_or_default()
+        {
             "output_text.delta" | "refusal.delta" => draft.say(delta),
             "reasoning_summary_text.delta" | "reasoning_text.delta" => draft.think(delta),
             "reasoning_summary_part.added" => Draft::end_paragraph(&mut draft.thinking),
@@ -164,7 +199,8 @@ impl Decoder for Items {
     fn finish(&mut self, draft: &mut Draft) -> Vec<Value> {
         let mut items = std::mem::take(&mut self.done);
         // The provider kept nothing, so it cannot look up reasoning that comes back without its content.
-        let empty = |item: &Value| item["encrypted_content"].is_null() && item["content"][0].is_null();
+        let empty =
+            |item: &Value| item["encrypted_content"].is_null() && item["content"][0].is_null();
         items.retain(|item| item.is_object() && !(item["type"] == "reasoning" && empty(item)));
         while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
         // The items hold all of the text, even where a server has left out deltas.
@@ -177,7 +213,11 @@ impl Decoder for Items {
             }
         }
         for item in items.iter_mut().filter(|item| is_call(item)) {
-            let call = draft.call(string(&item["call_id"]), string(&item["name"]), string(&item["arguments"]));
+            let call = draft.call(
+                string(&item["call_id"]),
+                string(&item["name"]),
+                string(&item["arguments"]),
+            );
             (item["call_id"], item["name"], item["arguments"]) =
                 (call.id.into(), call.name.into(), call.arguments.into());
         }

@@ -46,13 +46,20 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(body: impl Stream<Item = io::Result<Bytes>> + Send + 'static, limits: Limits) -> Self {
+    pub fn new(
+        body: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+        limits: Limits,
+    ) -> Self {
         let (received, ceiling) = (Arc::<AtomicUsize>::default(), Arc::<AtomicUsize>::default());
         let (count, limit) = (received.clone(), ceiling.clone());
         let counted = body.map(move |piece| {
             let piece = piece?;
             let within = count.fetch_add(piece.len(), Relaxed) <= limit.load(Relaxed);
-            if within { Ok(piece) } else { Err(io::ErrorKind::FileTooLarge.into()) }
+            if within {
+                Ok(piece)
+            } else {
+                Err(io::ErrorKind::FileTooLarge.into())
+            }
         });
         let reader = Self {
             events: SseByteStream::new(counted.boxed()),
@@ -70,7 +77,11 @@ impl Reader {
         self.received.load(Relaxed)
     }
 
-    pub async fn read(&mut self, model: &Model, on_delta: OnDelta<'_>) -> Result<Assistant, Problem> {
+    pub async fn read(
+        &mut self,
+        model: &Model,
+        on_delta: OnDelta<'_>,
+    ) -> Result<Assistant, Problem> {
         let mut decoder = dialect(model.api).decoder();
         let mut deadline = Instant::now() + self.limits.stall;
         while !self.draft.ended {
@@ -81,7 +92,11 @@ impl Reader {
                 }
                 return Err(stalled(self.limits.stall));
             };
-            let (text, thinking, size) = (self.draft.text.len(), self.draft.thinking.len(), self.draft.size);
+            let (text, thinking, size) = (
+                self.draft.text.len(),
+                self.draft.thinking.len(),
+                self.draft.size,
+            );
             let mut taken = self.take(first, &mut *decoder);
             while taken.is_ok()
                 && !self.draft.ended
@@ -106,22 +121,38 @@ impl Reader {
 
     /// Reads to the end of the HTTP body, without which the connection could not be used again.
     pub async fn drain(mut self) {
-        timeout(TRAILER_DEADLINE, async { while self.events.next().await.is_some() {} }).await.ok();
+        timeout(TRAILER_DEADLINE, async {
+            while self.events.next().await.is_some() {}
+        })
+        .await
+        .ok();
     }
 
     fn allow_an_event(&self) {
-        let allowance = self.limits.reply_bytes.saturating_mul(2).saturating_add(EVENT_OVERHEAD_BYTES);
-        self.ceiling.store(self.received().saturating_add(allowance), Relaxed);
+        let allowance = self
+            .limits
+            .reply_bytes
+            .saturating_mul(2)
+            .saturating_add(EVENT_OVERHEAD_BYTES);
+        self.ceiling
+            .store(self.received().saturating_add(allowance), Relaxed);
     }
 
-    fn take(&mut self, next: Option<Result<Sse, sse_stream::Error>>, decoder: &mut dyn Decoder) -> Result<(), Problem> {
+    fn take(
+        &mut self,
+        next: Option<Result<Sse, sse_stream::Error>>,
+        decoder: &mut dyn Decoder,
+    ) -> Result<(), Problem> {
         let limit = self.limits.reply_bytes;
         let too_large = || Problem::new(Cause::TooLarge, format!("over {limit} bytes"));
         let event = match next {
             Some(Ok(event)) => event,
             Some(Err(_)) if self.received() > self.ceiling.load(Relaxed) => return Err(too_large()),
             Some(Err(error)) if self.draft.ending.is_none() => {
-                return Err(Problem::broken(format!("the stream broke off: {}", text::chain(&error))));
+                return Err(Problem::broken(format!(
+                    "the stream broke off: {}",
+                    text::chain(&error)
+                )));
             }
             None | Some(Err(_)) => Sse::default().data("[DONE]"),
         };
@@ -141,16 +172,24 @@ impl Reader {
                 decoder.event(value, &mut self.draft)?;
             }
         }
-        if self.draft.size > limit { Err(too_large()) } else { Ok(()) }
+        if self.draft.size > limit {
+            Err(too_large())
+        } else {
+            Ok(())
+        }
     }
 
     fn parse(&mut self, data: &str) -> Result<Value, Problem> {
-        let parsed = serde_json::from_str(data).or_else(|_| serde_json::from_str(&self.surrogates.mend(data)));
+        let parsed = serde_json::from_str(data)
+            .or_else(|_| serde_json::from_str(&self.surrogates.mend(data)));
         let object = parsed.ok().filter(Value::is_object);
         object.ok_or_else(|| Problem::broken(format!("an event is not a JSON object: {data}")))
     }
 }
 
 pub fn stalled(deadline: Duration) -> Problem {
-    Problem::new(Cause::Stalled, format!("no output for {}", humantime::format_duration(deadline)))
+    Problem::new(
+        Cause::Stalled,
+        format!("no output for {}", humantime::format_duration(deadline)),
+    )
 }

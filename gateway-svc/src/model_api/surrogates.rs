@@ -25,7 +25,9 @@ impl Surrogates {
         while let Some(backslash) = rest.find('\\') {
             mended.push_str(&rest[..backslash]);
             rest = &rest[backslash..];
-            let Some(unit) = code_unit(rest).filter(|unit| HIGH.contains(unit) || LOW.contains(unit)) else {
+            let Some(unit) =
+                code_unit(rest).filter(|unit| HIGH.contains(unit) || LOW.contains(unit))
+            else {
                 let (escape, after) = rest.split_at(rest.ceil_char_boundary(rest.len().min(2)));
                 mended.push_str(escape);
                 rest = after;
@@ -54,5 +56,7 @@ fn code_unit(text: &str) -> Option<u16> {
 
 fn join(high: Option<u16>, low: u16) -> char {
     let joined = char::decode_utf16(high.into_iter().chain([low])).next();
-    joined.and_then(Result::ok).unwrap_or(char::REPLACEMENT_CHARACTER)
+    joined
+        .and_then(Result::ok)
+        .unwrap_or(char::REPLACEMENT_CHARACTER)
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use outrigger_protocol::control::{
-    ApplyRequest, ApplyResponse, Changes, Checkpoint, DiffRequest, GetPathResponse, ListCheckpointsResponse,
-    PublishRequest, PublishResponse, ResolveRequest, ResolveResponse, RestoreCheckpointRequest, SessionRef,
-    StopPublishResponse,
+    ApplyRequest, ApplyResponse, Changes, Checkpoint, DiffRequest, GetPathResponse,
+    ListCheckpointsResponse, PublishRequest, PublishResponse, ResolveRequest, ResolveResponse,
+    RestoreCheckpointRequest, SessionRef, StopPublishResponse,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -24,12 +24,28 @@ impl Ops {
         Ok(self.anchor(&request.session).await?.changes().await?)
     }
 
-    pub async fn diff(&self, request: DiffRequest) -> Result<BoxStream<'static, Result<Bytes, Error>>, Error> {
-        Ok(self.anchor(&request.session).await?.diff(&request).await?.err_into().boxed())
+    pub async fn diff(
+        &self,
+        request: DiffRequest,
+    ) -> Result<BoxStream<'static, Result<Bytes, Error>>, Error> {
+        Ok(self
+            .anchor(&request.session)
+            .await?
+            .diff(&request)
+            .await?
+            .err_into()
+            .boxed())
     }
 
     pub async fn get_path(&self, request: SessionRef) -> Result<GetPathResponse, Error> {
-        Ok(GetPathResponse { path: self.anchor(&request.session).await?.root().display().to_string() })
+        Ok(GetPathResponse {
+            path: self
+                .anchor(&request.session)
+                .await?
+                .root()
+                .display()
+                .to_string(),
+        })
     }
 
     pub async fn apply(&self, request: ApplyRequest) -> Result<ApplyResponse, Error> {
@@ -48,18 +64,40 @@ impl Ops {
         let stop = CancellationToken::new();
         let _stop_on_hang_up = stop.clone().drop_guard();
         task::run_to_end("a publish", async move {
-            let published = anchor.publish(&request, Some(stop)).await.map_err(Error::from);
-            let outcome = published.as_ref().map_or_else(Error::to_string, |_| Audit::OK.into());
-            store.audit(Audit { session, ..Audit::new(Kind::Tool, "publish", outcome) }).await?;
+            let published = anchor
+                .publish(&request, Some(stop))
+                .await
+                .map_err(Error::from);
+            let outcome = published
+                .as_ref()
+                .map_or_else(Error::to_string, |_| Audit::OK.into());
+            store
+                .audit(Audit {
+                    session,
+                    ..Audit::new(Kind::Tool, "publish", outcome)
+                })
+                .await?;
             published
         })
         .await?
     }
 
     /// A dry run. `None` if it was stopped, which leaves nothing to report.
-    pub async fn preview_publish(&self, request: PublishRequest) -> Result<Option<PublishResponse>, Error> {
+    pub async fn preview_publish(
+        &self,
+        request: PublishRequest,
+    ) -> Result<Option<PublishResponse>, Error> {
         let anchor = self.anchor(&request.session).await?;
-        match anchor.publish(&PublishRequest { dry_run: true, ..request }, None).await {
+        match anchor
+            .publish(
+                &PublishRequest {
+                    dry_run: true,
+                    ..request
+                },
+                None,
+            )
+            .await
+        {
             Err(anchor::Error::PublishStopped) => Ok(None),
             preview => Ok(Some(preview?)),
         }
@@ -79,35 +117,72 @@ impl Ops {
     }
 
     pub async fn create_checkpoint(&self, request: SessionRef) -> Result<Checkpoint, Error> {
-        let collected = self.driver(&request.session).await?.save(Reason::Requested).await?;
+        let collected = self
+            .driver(&request.session)
+            .await?
+            .save(Reason::Requested)
+            .await?;
         Ok(placement::all_of_it(collected)?.checkpoint)
     }
 
-    pub async fn list_checkpoints(&self, request: SessionRef) -> Result<ListCheckpointsResponse, Error> {
-        Ok(ListCheckpointsResponse { checkpoints: self.anchor(&request.session).await?.checkpoints().await? })
+    pub async fn list_checkpoints(
+        &self,
+        request: SessionRef,
+    ) -> Result<ListCheckpointsResponse, Error> {
+        Ok(ListCheckpointsResponse {
+            checkpoints: self.anchor(&request.session).await?.checkpoints().await?,
+        })
     }
 
-    pub async fn restore_checkpoint(&self, request: RestoreCheckpointRequest) -> Result<Checkpoint, Error> {
+    pub async fn restore_checkpoint(
+        &self,
+        request: RestoreCheckpointRequest,
+    ) -> Result<Checkpoint, Error> {
         let driver = self.driver(&request.session).await?;
         let note = "The user returned the workspace to an earlier checkpoint. Changes made after it are undone.";
-        let restore = move |anchor: Arc<Anchor>, stamp| async move { anchor.restore(request.checkpoint, stamp).await };
-        task::run_to_end("a restore", async move { Ok(driver.edit(note, restore).await?) }).await?
+        let restore = move |anchor: Arc<Anchor>, stamp| async move {
+            anchor.restore(request.checkpoint, stamp).await
+        };
+        task::run_to_end(
+            "a restore",
+            async move { Ok(driver.edit(note, restore).await?) },
+        )
+        .await?
     }
 
     pub async fn resolve(&self, request: ResolveRequest) -> Result<ResolveResponse, Error> {
         let (side, note) = match request.take.as_str() {
-            "box" => (Side::Box, "The user settled the conflict by keeping your version of the workspace."),
-            "anchor" => (Side::Anchor, "The user replaced the workspace with their own version. Read files again."),
-            _ => return Err(Error::Invalid("the side to take is \"box\" or \"anchor\"".into())),
+            "box" => (
+                Side::Box,
+                "The user settled the conflict by keeping your version of the workspace.",
+            ),
+            "anchor" => (
+                Side::Anchor,
+                "The user replaced the workspace with their own version. Read files again.",
+            ),
+            _ => {
+                return Err(Error::Invalid(
+                    "the side to take is \"box\" or \"anchor\"".into(),
+                ));
+            }
         };
         let driver = self.driver(&request.session).await?;
-        let resolve = move |anchor: Arc<Anchor>, stamp| async move { anchor.resolve(side, stamp).await };
-        task::run_to_end("a resolve", async move { Ok(driver.edit(note, resolve).await?) }).await?
+        let resolve =
+            move |anchor: Arc<Anchor>, stamp| async move { anchor.resolve(side, stamp).await };
+        task::run_to_end(
+            "a resolve",
+            async move { Ok(driver.edit(note, resolve).await?) },
+        )
+        .await?
     }
 
     async fn anchor(&self, session: &str) -> Result<Arc<Anchor>, Error> {
         let id = self.sessions.find(session).await?.id();
-        Ok(self.anchors.open(id).await?.ok_or(placement::Error::NoAnchor)?)
+        Ok(self
+            .anchors
+            .open(id)
+            .await?
+            .ok_or(placement::Error::NoAnchor)?)
     }
 
     async fn driver(&self, session: &str) -> Result<Arc<Driver>, Error> {

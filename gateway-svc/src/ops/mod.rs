@@ -81,18 +81,26 @@ impl Ops {
     }
 
     pub fn create_login_url(&self) -> Result<String, Error> {
-        self.login_url.get().map(|make| make()).ok_or_else(|| needs_serve("the web UI"))
+        self.login_url
+            .get()
+            .map(|make| make())
+            .ok_or_else(|| needs_serve("the web UI"))
     }
 
     /// The configured default, or the only model.
     fn default_model(&self) -> Option<String> {
         let mut models = self.config.model_references();
-        self.config.default_model.clone().or_else(|| models.next().filter(|_| models.next().is_none()))
+        self.config
+            .default_model
+            .clone()
+            .or_else(|| models.next().filter(|_| models.next().is_none()))
     }
 }
 
 fn needs_serve(what: &str) -> Error {
-    Error::NotNow(format!("{what} needs a running Gateway; start `gateway-svc serve` first"))
+    Error::NotNow(format!(
+        "{what} needs a running Gateway; start `gateway-svc serve` first"
+    ))
 }
 
 /// An optional field's value.
@@ -135,7 +143,11 @@ impl From<session::Error> for Error {
 
 impl From<anchor::Error> for Error {
     fn from(error: anchor::Error) -> Self {
-        if error.is_bad_request() { Self::Invalid(chain(&error)) } else { Self::NotNow(chain(&error)) }
+        if error.is_bad_request() {
+            Self::Invalid(chain(&error))
+        } else {
+            Self::NotNow(chain(&error))
+        }
     }
 }
 

@@ -8,9 +8,10 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use outrigger_protocol::control::{
-    Approval, DecideRequest, DeleteSessionRequest, DeleteSessionResponse, ExportSessionRequest, GetMessageRequest,
-    GetMessageResponse, KeepAliveRequest, ListEntriesRequest, ListEntriesResponse, ListSessionsRequest,
-    ListSessionsResponse, MoveRequest, Session, SessionRef, WatchRequest, WatchResponse,
+    Approval, DecideRequest, DeleteSessionRequest, DeleteSessionResponse, ExportSessionRequest,
+    GetMessageRequest, GetMessageResponse, KeepAliveRequest, ListEntriesRequest,
+    ListEntriesResponse, ListSessionsRequest, ListSessionsResponse, MoveRequest, Session,
+    SessionRef, WatchRequest, WatchResponse,
 };
 
 use super::{Error, Ops, export, given};
@@ -46,8 +47,16 @@ impl Ops {
         let session = self.sessions.find(&request.session).await?;
         let id = given(request.approval_id).map(|id| id.parse()).transpose();
         let id = id.map_err(|_| Error::Invalid("that is not an approval's id".into()))?;
-        let decision = if request.approve { Decision::Approved } else { Decision::Denied };
-        Ok(view::approval(&session.change("approval.decide", |draft| draft.decide(id, decision)).await?))
+        let decision = if request.approve {
+            Decision::Approved
+        } else {
+            Decision::Denied
+        };
+        Ok(view::approval(
+            &session
+                .change("approval.decide", |draft| draft.decide(id, decision))
+                .await?,
+        ))
     }
 
     pub async fn watch(
@@ -55,7 +64,11 @@ impl Ops {
         request: WatchRequest,
     ) -> Result<BoxStream<'static, Result<WatchResponse, Error>>, Error> {
         let session = self.sessions.find(&request.session).await?;
-        let events = session.clone().watch(&request.cursor).map_ok(|events| WatchResponse { events }).err_into();
+        let events = session
+            .clone()
+            .watch(&request.cursor)
+            .map_ok(|events| WatchResponse { events })
+            .err_into();
         if !self.hosted {
             return Ok(events.boxed());
         }
@@ -77,7 +90,11 @@ impl Ops {
         let to = match self.config.placement(&request.to).map_err(Error::Invalid)? {
             None => Destination::Gateway,
             Some(_) => {
-                let is_there = session.state().placement.seat().is_some_and(|seat| seat.profile == request.to);
+                let is_there = session
+                    .state()
+                    .placement
+                    .seat()
+                    .is_some_and(|seat| seat.profile == request.to);
                 if request.force || !is_there {
                     placement::check_sync_rules(&self.config, &session, &request.to).await?;
                 }
@@ -86,7 +103,10 @@ impl Ops {
             }
         };
         self.placements.owe(session.id());
-        self.placements.drive(&session).move_to(to, manner(request.force)).await?;
+        self.placements
+            .drive(&session)
+            .move_to(to, manner(request.force))
+            .await?;
         Ok(session.view())
     }
 
@@ -94,16 +114,26 @@ impl Ops {
         Ok(self.sessions.find(&request.session).await?.view())
     }
 
-    pub async fn get_message(&self, request: GetMessageRequest) -> Result<GetMessageResponse, Error> {
+    pub async fn get_message(
+        &self,
+        request: GetMessageRequest,
+    ) -> Result<GetMessageResponse, Error> {
         let session = self.sessions.find(&request.session).await?;
         session.check_readable()?;
         // Read before the ending, so that a message is never called saved without its outcome.
         let messages = session.state().messages;
         let message = request.message;
         if !(1..=messages.sent).contains(&message) {
-            return Err(Error::NotFound(format!("the session's messages are numbered 1 to {}", messages.sent)));
+            return Err(Error::NotFound(format!(
+                "the session's messages are numbered 1 to {}",
+                messages.sent
+            )));
         }
-        let ending = self.store.ending(session.id(), message).await?.unwrap_or_default();
+        let ending = self
+            .store
+            .ending(session.id(), message)
+            .await?
+            .unwrap_or_default();
         let work = if ending.work_lost || (messages.saved + 1..=messages.lost).contains(&message) {
             "lost"
         } else if message <= messages.saved {
@@ -120,26 +150,60 @@ impl Ops {
         })
     }
 
-    pub async fn list_sessions(&self, request: ListSessionsRequest) -> Result<ListSessionsResponse, Error> {
+    pub async fn list_sessions(
+        &self,
+        request: ListSessionsRequest,
+    ) -> Result<ListSessionsResponse, Error> {
         let below = match request.page.as_str() {
             "" => Some((i64::MAX, "")),
-            page => page.split_once('-').and_then(|(at, id)| Some((at.parse().ok()?, id))),
+            page => page
+                .split_once('-')
+                .and_then(|(at, id)| Some((at.parse().ok()?, id))),
         };
-        let below = below.ok_or_else(|| Error::Invalid("that page is not one that a listing gave".into()))?;
+        let below = below
+            .ok_or_else(|| Error::Invalid("that page is not one that a listing gave".into()))?;
         let limit = page_size(request.limit, SESSIONS_PAGE);
-        let mut found = self.store.sessions(below, &request.search, limit + 1).await?;
+        let mut found = self
+            .store
+            .sessions(below, &request.search, limit + 1)
+            .await?;
         let more = found.len() > limit as usize;
         found.truncate(limit as usize);
-        let next_page = found.last().filter(|_| more).map(|last| format!("{}-{}", last.listed_at, last.identity.id));
-        let sessions = found.iter().map(|stored| view::session(&stored.identity, &stored.state)).collect();
-        Ok(ListSessionsResponse { sessions, next_page: next_page.unwrap_or_default() })
+        let next_page = found
+            .last()
+            .filter(|_| more)
+            .map(|last| format!("{}-{}", last.listed_at, last.identity.id));
+        let sessions = found
+            .iter()
+            .map(|stored| view::session(&stored.identity, &stored.state))
+            .collect();
+        Ok(ListSessionsResponse {
+            sessions,
+            next_page: next_page.unwrap_or_default(),
+        })
     }
 
-    pub async fn list_entries(&self, request: ListEntriesRequest) -> Result<ListEntriesResponse, Error> {
+    pub async fn list_entries(
+        &self,
+        request: ListEntriesRequest,
+    ) -> Result<ListEntriesResponse, Error> {
         let session = self.sessions.find(&request.session).await?;
-        let page = if request.before > 0 { Page::Before(request.before) } else { Page::After(request.after) };
-        let entries = self.store.entries(session.id(), page, page_size(request.limit, ENTRIES_PAGE).into()).await?;
-        Ok(ListEntriesResponse { entries: entries.iter().map(view::entry).collect() })
+        let page = if request.before > 0 {
+            Page::Before(request.before)
+        } else {
+            Page::After(request.after)
+        };
+        let entries = self
+            .store
+            .entries(
+                session.id(),
+                page,
+                page_size(request.limit, ENTRIES_PAGE).into(),
+            )
+            .await?;
+        Ok(ListEntriesResponse {
+            entries: entries.iter().map(view::entry).collect(),
+        })
     }
 
     /// One image of a user message or a tool result.
@@ -158,9 +222,16 @@ impl Ops {
                 "a keep-alive lasts at most {MAX_KEEPALIVE_DAYS} days; give a shorter one"
             )));
         }
-        let (session, duration) = (self.sessions.find(&request.session).await?, request.duration_ms as Millis);
+        let (session, duration) = (
+            self.sessions.find(&request.session).await?,
+            request.duration_ms as Millis,
+        );
         let hold = session.change("session.keepalive", |draft| {
-            draft.state.keepalive_until = if duration == 0 { 0 } else { draft.now + duration };
+            draft.state.keepalive_until = if duration == 0 {
+                0
+            } else {
+                draft.now + duration
+            };
             Ok(())
         });
         hold.await?;
@@ -171,10 +242,17 @@ impl Ops {
         &self,
         request: ExportSessionRequest,
     ) -> Result<BoxStream<'static, Result<Bytes, Error>>, Error> {
-        export::export(self.store.clone(), self.sessions.find(&request.session).await?, &request.format)
+        export::export(
+            self.store.clone(),
+            self.sessions.find(&request.session).await?,
+            &request.format,
+        )
     }
 
-    pub async fn delete_session(&self, request: DeleteSessionRequest) -> Result<DeleteSessionResponse, Error> {
+    pub async fn delete_session(
+        &self,
+        request: DeleteSessionRequest,
+    ) -> Result<DeleteSessionResponse, Error> {
         let session = self.sessions.find(&request.session).await?;
         let discard = request.discard || request.force;
         if session.state().damaged.is_some() {
@@ -182,10 +260,17 @@ impl Ops {
         }
         let driver = self.placements.drive(&session);
         let unkept = || async {
-            let Some(anchor) = self.anchors.open(session.id()).await?.filter(|_| !discard) else { return Ok(None) };
+            let Some(anchor) = self.anchors.open(session.id()).await?.filter(|_| !discard) else {
+                return Ok(None);
+            };
             Ok::<_, Error>(anchor.unkept_work().await?)
         };
-        let kept = |unkept_work| Ok(DeleteSessionResponse { deleted: false, unkept_work });
+        let kept = |unkept_work| {
+            Ok(DeleteSessionResponse {
+                deleted: false,
+                unkept_work,
+            })
+        };
         // Asked before anything is stopped, so that saying no leaves the session as it was.
         if !discard && session.state().anchored {
             driver.save(Reason::Delete).await?;
@@ -214,13 +299,20 @@ impl Ops {
                 unkept.extend(anchor.unkept_work().await?);
             }
             for environment in &boxes {
-                unkept.push(format!("the box {}, which may hold changes that cannot be collected", environment.id()));
+                unkept.push(format!(
+                    "the box {}, which may hold changes that cannot be collected",
+                    environment.id()
+                ));
             }
             if !unkept.is_empty() {
-                return Ok(DeleteSessionResponse { deleted: false, unkept_work: unkept.join(", and ") });
+                return Ok(DeleteSessionResponse {
+                    deleted: false,
+                    unkept_work: unkept.join(", and "),
+                });
             }
         }
-        self.finish_deleting(&self.placements.drive(session), boxes).await
+        self.finish_deleting(&self.placements.drive(session), boxes)
+            .await
     }
 
     async fn finish_deleting(
@@ -232,12 +324,19 @@ impl Ops {
         for environment in boxes {
             environment.ended().await;
         }
-        Ok(DeleteSessionResponse { deleted: true, unkept_work: String::new() })
+        Ok(DeleteSessionResponse {
+            deleted: true,
+            unkept_work: String::new(),
+        })
     }
 }
 
 pub(super) fn manner(force: bool) -> Manner {
-    if force { Manner::Forced } else { Manner::Orderly }
+    if force {
+        Manner::Forced
+    } else {
+        Manner::Orderly
+    }
 }
 
 pub(super) fn page_size(asked: u32, (default, most): (u32, u32)) -> u32 {

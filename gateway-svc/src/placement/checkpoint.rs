@@ -35,7 +35,10 @@ const MIN_ATTEMPTS: u32 = 4;
 
 /// Fails if the box has something that the checkpoint could not take.
 pub fn all_of_it(mut collected: Collected) -> Result<Collected, Error> {
-    collected.held.take().map_or(Ok(collected), |files| Err(Error::Held(files)))
+    collected
+        .held
+        .take()
+        .map_or(Ok(collected), |files| Err(Error::Held(files)))
 }
 
 impl Driver {
@@ -48,27 +51,46 @@ impl Driver {
     }
 
     /// Changes the anchor between turns, after a checkpoint, and gives the result to the box. The model gets `note`.
-    pub async fn edit<T, F>(&self, note: &str, edit: impl FnOnce(Arc<Anchor>, Stamp) -> F) -> Result<T, Error>
+    pub async fn edit<T, F>(
+        &self,
+        note: &str,
+        edit: impl FnOnce(Arc<Anchor>, Stamp) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, anchor::Error>>,
     {
-        let busy = || Refused::NotNow("a turn or a move is under way; wait for it, or `gateway-svc cancel` it".into());
+        let busy = || {
+            Refused::NotNow(
+                "a turn or a move is under way; wait for it, or `gateway-svc cancel` it".into(),
+            )
+        };
         let quiet = |state: &State| !state.working() && state.placement.moving.is_none();
         if !quiet(&self.session.state()) {
             return Err(Error::Session(busy().into()));
         }
         self.check_settled()?;
         let _files = self.files.lock().await;
-        self.persist(|| self.save_locked(Reason::BeforeEdit)).await.and_then(all_of_it)?;
+        self.persist(|| self.save_locked(Reason::BeforeEdit))
+            .await
+            .and_then(all_of_it)?;
         // From here no turn is admitted, and nothing is collected, until the box has the edited anchor.
         let hold = self.session.change("anchor.edit", |draft| {
             draft.state.work.unsent = true;
-            if quiet(&draft.state) && !draft.state.checkpoint_due() { Ok(()) } else { Err(busy()) }
+            if quiet(&draft.state) && !draft.state.checkpoint_due() {
+                Ok(())
+            } else {
+                Err(busy())
+            }
         });
         hold.await?;
-        let output = edit(self.anchor().await?, self.stamp(Reason::Edit, &self.session.state())).await;
+        let output = edit(
+            self.anchor().await?,
+            self.stamp(Reason::Edit, &self.session.state()),
+        )
+        .await;
         if output.as_ref().is_err_and(anchor::Error::is_bad_request) {
-            self.record("anchor.unedited", |draft| draft.state.work.unsent = false).await;
+            self.record("anchor.unedited", |draft| draft.state.work.unsent = false)
+                .await;
         }
         let output = output?;
         self.record("anchor.edited", |draft| draft.note(note)).await;
@@ -85,19 +107,26 @@ impl Driver {
                 moving.manner == Manner::Forced
                     && (matches!(moving.step, Step::Sync | Step::Start) || placement.in_barrier())
             });
-            let owned = state.anchored && placement.owner != Owner::Nobody && !placement.fenced() && !forced;
+            let owned = state.anchored
+                && placement.owner != Owner::Nobody
+                && !placement.fenced()
+                && !forced;
             owned.then(|| placement.seat().map(|seat| seat.environment))
         };
         self.follow(owner, |_| self.checkpoint_when_due()).await
     }
 
     async fn checkpoint_when_due(&self) {
-        let (mut backoff, mut lasting) =
-            (Backoff::new(FIRST_WAIT, LONGEST_WAIT), Backoff::new(FIRST_WAIT, LASTING_WAIT));
+        let (mut backoff, mut lasting) = (
+            Backoff::new(FIRST_WAIT, LONGEST_WAIT),
+            Backoff::new(FIRST_WAIT, LASTING_WAIT),
+        );
         let mut renewal_failing = false;
         loop {
             let long_turn = async {
-                self.session.until(|state| state.turn.is_some().then_some(())).await;
+                self.session
+                    .until(|state| state.turn.is_some().then_some(()))
+                    .await;
                 sleep(self.policy().interval).await;
             };
             let reason = tokio::select! {
@@ -120,8 +149,13 @@ impl Driver {
             if error.is_connection() || matches!(error, Error::BoxGone) {
                 backoff.wait().await;
             } else {
-                self.record("checkpoint.failed", |draft| draft.checkpoint_failed(text::chain(&error))).await;
-                let next_turn = self.session.until(|now| (now.work.turns_ended > state.work.turns_ended).then_some(()));
+                self.record("checkpoint.failed", |draft| {
+                    draft.checkpoint_failed(text::chain(&error))
+                })
+                .await;
+                let next_turn = self
+                    .session
+                    .until(|now| (now.work.turns_ended > state.work.turns_ended).then_some(()));
                 timeout(lasting.next_wait(), next_turn).await.ok();
             }
         }
@@ -129,14 +163,20 @@ impl Driver {
 
     /// Warns when the box's lease stops being renewed, since the provider may then take it at any time.
     async fn renewal_fails(&self, failing: &mut bool) {
-        let Ok(Some(source)) = self.source() else { return pending().await };
+        let Ok(Some(source)) = self.source() else {
+            return pending().await;
+        };
         let mut records = source.watch();
         loop {
             let error = records.borrow_and_update().renewal_error.clone();
             let was_failing = std::mem::replace(failing, error.is_some());
             if let Some(error) = error.filter(|_| !was_failing) {
-                let text = format!("The box's lease could not be renewed, so a checkpoint is being taken: {error}");
-                return self.record("lease.warning", |draft| draft.notice(Level::Warning, &text)).await;
+                let text = format!(
+                    "The box's lease could not be renewed, so a checkpoint is being taken: {error}"
+                );
+                return self
+                    .record("lease.warning", |draft| draft.notice(Level::Warning, &text))
+                    .await;
             } else if records.changed().await.is_err() {
                 return pending().await;
             }
@@ -150,7 +190,8 @@ impl Driver {
             if let Some(source) = &source {
                 self.send(source).await?;
             }
-            self.record("anchor.sent", |draft| draft.state.work.unsent = false).await;
+            self.record("anchor.sent", |draft| draft.state.work.unsent = false)
+                .await;
         }
         let state = self.session.state();
         let (saved, stamp) = (state.saved(), self.stamp(reason, &state));
@@ -159,18 +200,22 @@ impl Driver {
             Some(source) => {
                 let meter = Meter::new(&self.session, "checkpoint");
                 let progress = meter.reporter();
-                self.transfer(
-                    source,
-                    "from box",
-                    |remote| async move { anchor.collect(&remote, stamp, progress).await },
-                )
+                self.transfer(source, "from box", |remote| async move {
+                    anchor.collect(&remote, stamp, progress).await
+                })
                 .await?
             }
         };
         self.record("checkpoint.stored", |draft| {
-            collected.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
+            collected
+                .notices
+                .iter()
+                .for_each(|notice| draft.notice(Level::Warning, notice));
             if source.is_some() {
-                draft.audit(Audit { bytes_out: collected.bytes, ..Audit::new(Kind::Transfer, "from box", Audit::OK) });
+                draft.audit(Audit {
+                    bytes_out: collected.bytes,
+                    ..Audit::new(Kind::Transfer, "from box", Audit::OK)
+                });
             }
             draft.checkpointed(saved, collected.diverged.clone(), collected.held.clone());
         })
@@ -182,9 +227,17 @@ impl Driver {
     /// One attempt at making a box equal to the anchor. The caller holds `files`.
     pub(super) async fn send(&self, to: &Environment) -> Result<Sent, Error> {
         let state = self.session.state();
-        let is_new = state.placement.seat().is_none_or(|seat| seat.environment != to.id());
-        let another_box_owns = is_new && state.placement.seat().is_some() && !state.placement.fenced();
-        let theirs = if is_new && to.record().set_up_changed_files { BoxChanges::KeepSetUp } else { BoxChanges::Undo };
+        let is_new = state
+            .placement
+            .seat()
+            .is_none_or(|seat| seat.environment != to.id());
+        let another_box_owns =
+            is_new && state.placement.seat().is_some() && !state.placement.fenced();
+        let theirs = if is_new && to.record().set_up_changed_files {
+            BoxChanges::KeepSetUp
+        } else {
+            BoxChanges::Undo
+        };
         let (anchor, meter) = (self.anchor().await?, Meter::new(&self.session, "syncing"));
         let send = async |remote| {
             if another_box_owns {
@@ -202,11 +255,20 @@ impl Driver {
     pub(super) async fn send_for_set_up(&self, to: &Environment) -> Result<(), Error> {
         let anchor = self.anchor().await?;
         let origin = match self.session.identity.parent {
-            Some(parent) => self.parts().anchors.open(parent).await?.ok_or(Error::NoFilesForSetUp)?,
+            Some(parent) => self
+                .parts()
+                .anchors
+                .open(parent)
+                .await?
+                .ok_or(Error::NoFilesForSetUp)?,
             None => anchor.clone(),
         };
         let meter = Meter::new(&self.session, "syncing");
-        let send = async |remote| anchor.send_for_set_up(&origin, &remote, meter.reporter()).await;
+        let send = async |remote| {
+            anchor
+                .send_for_set_up(&origin, &remote, meter.reporter())
+                .await
+        };
         let sent = self.transfer(to, "to box", send).await?;
         self.record_sent(to, &sent).await;
         Ok(())
@@ -214,9 +276,15 @@ impl Driver {
 
     async fn record_sent(&self, to: &Environment, sent: &Sent) {
         self.record("transfer.sent", |draft| {
-            sent.notices.iter().for_each(|notice| draft.notice(Level::Warning, notice));
+            sent.notices
+                .iter()
+                .for_each(|notice| draft.notice(Level::Warning, notice));
             let audit = Audit::new(Kind::Transfer, "to box", Audit::OK);
-            draft.audit(Audit { environment: Some(to.id()), bytes_in: sent.bytes, ..audit });
+            draft.audit(Audit {
+                environment: Some(to.id()),
+                bytes_in: sent.bytes,
+                ..audit
+            });
         })
         .await;
     }
@@ -251,8 +319,14 @@ impl Driver {
 
     /// The box that owns the session, if one does.
     pub(super) fn source(&self) -> Result<Option<Arc<Environment>>, Error> {
-        let id = self.session.state().placement.seat().map(|seat| seat.environment);
-        id.map(|id| self.parts().environments.get(id).ok_or(Error::BoxGone)).transpose()
+        let id = self
+            .session
+            .state()
+            .placement
+            .seat()
+            .map(|seat| seat.environment);
+        id.map(|id| self.parts().environments.get(id).ok_or(Error::BoxGone))
+            .transpose()
     }
 
     pub(super) async fn transfer<T, F>(
@@ -268,7 +342,11 @@ impl Driver {
         if let Err(error) = &result {
             with.forget_workspace();
             let audit = Audit::new(Kind::Transfer, way, text::chain(error));
-            let audit = Audit { environment: Some(with.id()), session: Some(self.session.id()), ..audit };
+            let audit = Audit {
+                environment: Some(with.id()),
+                session: Some(self.session.id()),
+                ..audit
+            };
             self.parts().store.audit(audit).await.ok();
         }
         Ok(result?)
@@ -281,19 +359,28 @@ impl Driver {
         if let Some(cause) = &placement.unreachable {
             return Err(Error::Unreachable(cause.clone()));
         } else if placement.fenced() {
-            let moving = Refused::NotNow("the session is moving, which takes a checkpoint; try again after".into());
+            let moving = Refused::NotNow(
+                "the session is moving, which takes a checkpoint; try again after".into(),
+            );
             return Err(Error::Session(moving.into()));
         }
         Ok(())
     }
 
     fn stamp(&self, reason: Reason, state: &State) -> Stamp {
-        Stamp { epoch: state.placement.epoch, leaf: state.leaf, reason, keep: self.policy().keep }
+        Stamp {
+            epoch: state.placement.epoch,
+            leaf: state.leaf,
+            reason,
+            keep: self.policy().keep,
+        }
     }
 
     fn policy(&self) -> CheckpointPolicy {
         let profile = self.session.state().placement.last_profile.clone();
         let profile = profile.and_then(|name| self.parts().config.profiles.get(&name));
-        profile.map(|profile| profile.checkpoint.clone()).unwrap_or_default()
+        profile
+            .map(|profile| profile.checkpoint.clone())
+            .unwrap_or_default()
     }
 }

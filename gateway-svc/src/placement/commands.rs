@@ -16,38 +16,50 @@ use crate::{
 impl Driver {
     /// Stops the turn and those of the children, and returns once it has ended.
     pub async fn cancel(&self) -> Result<(), Error> {
-        let (children, through) =
-            self.session.apply("turn.cancel", |draft| (draft.cancel(), draft.state.messages.sent)).await?;
+        let (children, through) = self
+            .session
+            .apply("turn.cancel", |draft| {
+                (draft.cancel(), draft.state.messages.sent)
+            })
+            .await?;
         for child in children {
             // One that is still being created finds that nobody waits for it.
             if let Ok(child) = self.parts().sessions.get(child).await {
                 child.apply("turn.cancel", |draft| draft.cancel()).await?;
             }
         }
-        self.session.until(|state| (state.messages.answered >= through || !state.working()).then_some(())).await;
+        self.session
+            .until(|state| (state.messages.answered >= through || !state.working()).then_some(()))
+            .await;
         Ok(())
     }
 
     /// Moves the session, and returns once the new owner is active and the old box has been given back.
     pub async fn move_to(&self, to: Destination, manner: Manner) -> Result<(), Error> {
         let request = self.session.change("move.request", |draft| {
-            draft.place(Event::Request { to: to.clone(), manner })?;
+            draft.place(Event::Request {
+                to: to.clone(),
+                manner,
+            })?;
             let placement = &draft.state.placement;
             match &placement.unreachable {
-                Some(cause) if placement.moving.is_some() && manner != Manner::Forced => {
-                    Err(Refused::NotNow(Error::Unreachable(cause.clone()).to_string()))
-                }
+                Some(cause) if placement.moving.is_some() && manner != Manner::Forced => Err(
+                    Refused::NotNow(Error::Unreachable(cause.clone()).to_string()),
+                ),
                 _ => Ok(placement.moving.is_some().then_some(placement.generation)),
             }
         });
         if let Some(generation) = request.await? {
             let ended = self.session.until(|state| {
                 let placement = &state.placement;
-                (placement.generation != generation || placement.moving.is_none()).then(|| placement.clone())
+                (placement.generation != generation || placement.moving.is_none())
+                    .then(|| placement.clone())
             });
             let placement = ended.await;
             if placement.arrived < generation {
-                let error = placement.error.unwrap_or_else(|| "another command replaced or cancelled the move".into());
+                let error = placement
+                    .error
+                    .unwrap_or_else(|| "another command replaced or cancelled the move".into());
                 return Err(Error::Session(Refused::NotNow(error).into()));
             }
         }
@@ -80,6 +92,10 @@ impl Driver {
             this.placements.remove_files(id).await
         };
         // A client that hangs up must leave no files or box without a session.
-        task::run_to_end("deleting a session", self.placements.tasks.track_future(delete)).await?
+        task::run_to_end(
+            "deleting a session",
+            self.placements.tasks.track_future(delete),
+        )
+        .await?
     }
 }

@@ -8,10 +8,18 @@ use crate::{
 };
 
 /// Fails if a new box of this profile would get files that the profile excludes.
-pub async fn check_sync_rules(config: &Config, session: &Session, profile: &str) -> Result<(), session::Error> {
+pub async fn check_sync_rules(
+    config: &Config,
+    session: &Session,
+    profile: &str,
+) -> Result<(), session::Error> {
     // A profile that is not configured is refused when its box is asked for.
-    let Some(configured) = config.profiles.get(profile) else { return Ok(()) };
-    let Err(mut refusal) = session.frozen().await?.sync.suit(profile, &configured.sync) else { return Ok(()) };
+    let Some(configured) = config.profiles.get(profile) else {
+        return Ok(());
+    };
+    let Err(mut refusal) = session.frozen().await?.sync.suit(profile, &configured.sync) else {
+        return Ok(());
+    };
     if session.state().placement.profile.as_deref() == Some(profile) {
         refusal += &format!(
             ". The profile has changed since the session began; `gateway-svc move {} --to local` goes on without it",
@@ -25,7 +33,9 @@ impl Driver {
     /// Checks the move's destination against the configuration, which a restart may have changed since the request.
     pub(super) async fn check_destination(&self) -> Result<(), Error> {
         let state = self.session.state();
-        if let Some(Destination::Profile(profile)) = state.placement.moving.as_ref().map(|moving| &moving.to) {
+        if let Some(Destination::Profile(profile)) =
+            state.placement.moving.as_ref().map(|moving| &moving.to)
+        {
             check_sync_rules(&self.parts().config, &self.session, profile).await?;
         }
         Ok(())
@@ -35,7 +45,10 @@ impl Driver {
     pub(super) async fn prepare_to_claim(&self) {
         let wait = self.session.state().wait_before_next_box();
         if !wait.is_zero() {
-            self.session.feed.phase("retrying", format!("a box was lost again; the next in {}s", wait.as_secs()));
+            self.session.feed.phase(
+                "retrying",
+                format!("a box was lost again; the next in {}s", wait.as_secs()),
+            );
             tokio::time::sleep(wait).await;
         }
         self.record("move.claim", |draft| {

@@ -47,7 +47,14 @@ pub struct Driver {
 impl Driver {
     pub(super) fn new(placements: Arc<Placements>, session: Arc<Session>) -> Self {
         let (anchor, files, leasing, runner) = Default::default();
-        Self { placements, session, anchor, files, leasing, runner }
+        Self {
+            placements,
+            session,
+            anchor,
+            files,
+            leasing,
+            runner,
+        }
     }
 
     pub(super) fn parts(&self) -> &Parts {
@@ -74,18 +81,30 @@ impl Driver {
     }
 
     pub async fn anchor(&self) -> Result<Arc<Anchor>, Error> {
-        let open = || async { self.parts().anchors.open(self.session.id()).await?.ok_or(Error::NoAnchor) };
+        let open = || async {
+            self.parts()
+                .anchors
+                .open(self.session.id())
+                .await?
+                .ok_or(Error::NoAnchor)
+        };
         self.anchor.get_or_try_init(open).await.cloned()
     }
 
     /// The anchor, once the user's folder has been copied.
     pub(super) async fn anchored(&self) -> Result<Arc<Anchor>, Error> {
-        self.session.until(|state| state.anchored.then_some(())).await;
+        self.session
+            .until(|state| state.anchored.then_some(()))
+            .await;
         self.anchor().await
     }
 
     /// Runs `act` whenever `key` gives something, and drops it as soon as that changes.
-    pub(super) async fn follow<K, F>(&self, key: impl Fn(&State) -> Option<K>, act: impl Fn(K) -> F) -> Infallible
+    pub(super) async fn follow<K, F>(
+        &self,
+        key: impl Fn(&State) -> Option<K>,
+        act: impl Fn(K) -> F,
+    ) -> Infallible
     where
         K: Clone + PartialEq,
         F: Future<Output = ()>,
@@ -105,7 +124,11 @@ impl Driver {
     }
 
     /// Makes a change, waiting out a database that cannot be written. A refusal means that the state has moved on.
-    pub(super) async fn insist<T>(&self, name: &'static str, edit: impl Fn(&mut Draft) -> Result<T, Refused>) {
+    pub(super) async fn insist<T>(
+        &self,
+        name: &'static str,
+        edit: impl Fn(&mut Draft) -> Result<T, Refused>,
+    ) {
         self.session.insist(name, edit).await.ok();
     }
 
@@ -119,8 +142,17 @@ impl Driver {
         loop {
             let quiet = async {
                 loop {
-                    self.session.until(|state| (!state.needs_driver()).then_some(())).await;
-                    if timeout(LINGER, self.session.until(|state| state.needs_driver().then_some(()))).await.is_err() {
+                    self.session
+                        .until(|state| (!state.needs_driver()).then_some(()))
+                        .await;
+                    if timeout(
+                        LINGER,
+                        self.session
+                            .until(|state| state.needs_driver().then_some(())),
+                    )
+                    .await
+                    .is_err()
+                    {
                         break;
                     }
                 }
@@ -130,7 +162,11 @@ impl Driver {
                 () = quiet => false,
             };
             self.release_strays().await;
-            let busy = self.runner.lock().upgrade().is_some_and(|runner| runner.has_background_processes());
+            let busy = self
+                .runner
+                .lock()
+                .upgrade()
+                .is_some_and(|runner| runner.has_background_processes());
             // Checked under the lock that `drive` takes, so that new work finds this driver running or gone.
             let mut drivers = self.placements.drivers.lock();
             if deleted || !busy && !self.session.state().needs_driver() {
@@ -141,17 +177,26 @@ impl Driver {
     }
 
     async fn copy_folder(&self) -> Infallible {
-        let wanted = |state: &State| !state.anchored && (state.working() || state.placement.moving.is_some());
+        let wanted = |state: &State| {
+            !state.anchored && (state.working() || state.placement.moving.is_some())
+        };
         let copy = |()| async {
             let copied = fail_on_panic("copying the folder", self.create_anchor()).await;
             let copied = copied.map_err(|error| text::chain(&error));
             self.record("anchor.ready", |draft| {
                 match &copied {
-                    Ok(notices) => notices.iter().for_each(|notice| draft.notice(Level::Warning, notice)),
+                    Ok(notices) => notices
+                        .iter()
+                        .for_each(|notice| draft.notice(Level::Warning, notice)),
                     Err(error) => {
                         draft.give_up(error.clone());
                         let generation = draft.state.placement.generation;
-                        draft.place(Event::Abort { generation, error: Some(error.clone()) }).ok();
+                        draft
+                            .place(Event::Abort {
+                                generation,
+                                error: Some(error.clone()),
+                            })
+                            .ok();
                     }
                 }
                 draft.state.anchored = copied.is_ok();
@@ -172,32 +217,53 @@ impl Driver {
         }
         let (anchor, notices) = if let Some(parent) = identity.parent {
             let parent = anchors.open(parent).await?.ok_or(Error::NoAnchor)?;
-            (anchors.fork(&parent, identity.id, &identity.name).await?, Vec::new())
+            (
+                anchors.fork(&parent, identity.id, &identity.name).await?,
+                Vec::new(),
+            )
         } else {
             let survey = match offered {
                 Some(survey) => survey,
-                None => anchor::survey(Path::new(&identity.dir), &self.session.frozen().await?.sync).await?,
+                None => {
+                    anchor::survey(Path::new(&identity.dir), &self.session.frozen().await?.sync)
+                        .await?
+                }
             };
             let notices = survey.notices().to_vec();
-            (anchors.create(identity.id, &identity.name, survey, meter.reporter()).await?, notices)
+            (
+                anchors
+                    .create(identity.id, &identity.name, survey, meter.reporter())
+                    .await?,
+                notices,
+            )
         };
         self.anchor.set(anchor).ok();
         Ok(notices)
     }
 
     async fn run_locally(&self) -> Infallible {
-        let wanted =
-            |state: &State| state.placement.owner == Owner::Gateway && state.placement.step() < Some(Step::Fence);
+        let wanted = |state: &State| {
+            state.placement.owner == Owner::Gateway && state.placement.step() < Some(Step::Fence)
+        };
         let run = |()| async {
             match fail_on_panic("starting the agent's loop", self.new_runner()).await {
                 Ok(runner) => match runner.serve(&self.placements.tasks).await {
                     // It was closed for a move that was then given up, so the next is a new loop.
-                    Ok(()) => self.insist("loop.restart", |draft| draft.place(Event::Restart)).await,
-                    Err(panic) => self.record("loop.failed", |draft| draft.loop_failed(panic.to_string())).await,
+                    Ok(()) => {
+                        self.insist("loop.restart", |draft| draft.place(Event::Restart))
+                            .await
+                    }
+                    Err(panic) => {
+                        self.record("loop.failed", |draft| draft.loop_failed(panic.to_string()))
+                            .await
+                    }
                 },
                 Err(error) => {
-                    self.session.until(|state| state.working().then_some(())).await;
-                    self.record("turn.give_up", |draft| draft.give_up(text::chain(&error))).await;
+                    self.session
+                        .until(|state| state.working().then_some(()))
+                        .await;
+                    self.record("turn.give_up", |draft| draft.give_up(text::chain(&error)))
+                        .await;
                 }
             }
         };
@@ -208,25 +274,41 @@ impl Driver {
         let (anchor, parts) = (self.anchored().await?, self.parts());
         let state = parts.local_state.join(self.session.id().to_string());
         let leftovers = state.clone();
-        let ended = tokio::task::spawn_blocking(move || outrigger_agent::end_leftovers(&leftovers)).await;
+        let ended =
+            tokio::task::spawn_blocking(move || outrigger_agent::end_leftovers(&leftovers)).await;
         if let Some(ended) = ended.ok().filter(|ended| !ended.is_empty()) {
-            self.record("loop.leftovers", |draft| draft.processes_ended(&ended)).await;
+            self.record("loop.leftovers", |draft| draft.processes_ended(&ended))
+                .await;
         }
-        let folders =
-            Folders { root: anchor.root().into(), working_directory: anchor.working_directory().into(), state };
+        let folders = Folders {
+            root: anchor.root().into(),
+            working_directory: anchor.working_directory().into(),
+            state,
+        };
         let exec = parts.config.gateway.local_exec;
-        let runner = Arc::new(Runner::new(self.session.clone(), parts.services.clone(), exec, folders));
+        let runner = Arc::new(Runner::new(
+            self.session.clone(),
+            parts.services.clone(),
+            exec,
+            folders,
+        ));
         *self.runner.lock() = Arc::downgrade(&runner);
         Ok(runner)
     }
 
     /// Stop needs no reply: a loop that does not report in time has its turn ended for it.
     async fn end_cancelled_turns(&self) -> Infallible {
-        let cancelled =
-            |state: &State| state.turn.as_ref().filter(|turn| turn.cancel_through.is_some()).map(|turn| turn.run);
+        let cancelled = |state: &State| {
+            state
+                .turn
+                .as_ref()
+                .filter(|turn| turn.cancel_through.is_some())
+                .map(|turn| turn.run)
+        };
         let end = |run| async move {
             sleep(self.parts().config.timing.cancel_grace).await;
-            self.record("turn.end_cancelled", |draft| draft.end_cancelled(run)).await;
+            self.record("turn.end_cancelled", |draft| draft.end_cancelled(run))
+                .await;
         };
         self.follow(cancelled, end).await
     }
@@ -234,7 +316,11 @@ impl Driver {
     async fn release_boxes(&self) -> Infallible {
         let seats = |state: &State| {
             let placement = &state.placement;
-            Some((placement.generation, placement.moving.is_some(), placement.seat().map(|seat| seat.environment)))
+            Some((
+                placement.generation,
+                placement.moving.is_some(),
+                placement.seat().map(|seat| seat.environment),
+            ))
         };
         let release = |_| async {
             if self.release_strays().await {

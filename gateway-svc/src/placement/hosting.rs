@@ -42,8 +42,14 @@ impl Placements {
             return Vec::new();
         }
         let environments = &self.parts.environments;
-        for claim in environments.live().iter().filter_map(|environment| environment.record().claim) {
-            let Ok(session) = self.parts.sessions.get(claim.session).await else { continue };
+        for claim in environments
+            .live()
+            .iter()
+            .filter_map(|environment| environment.record().claim)
+        {
+            let Ok(session) = self.parts.sessions.get(claim.session).await else {
+                continue;
+            };
             let state = session.state();
             if state.placement.has_only_hosted_boxes() {
                 owed.insert(claim.session);
@@ -56,7 +62,11 @@ impl Placements {
         let released = join_all(owed.into_iter().map(|id| async move {
             let session = self.parts.sessions.get(id).await.ok()?;
             let error = self.drive(&session).vacate(Manner::Orderly).await.err()?;
-            Some(format!("cannot release the box of {}: {}", session.identity.name, text::chain(&error)))
+            Some(format!(
+                "cannot release the box of {}: {}",
+                session.identity.name,
+                text::chain(&error)
+            ))
         }));
         let mut warnings: Vec<_> = released.await.into_iter().flatten().collect();
         for environment in environments.live() {

@@ -16,11 +16,17 @@ use crate::{
 
 impl Driver {
     pub(super) async fn watch_lifetime(&self) -> Infallible {
-        self.follow(|state| Some(state.placement.seat()?.environment), |id| self.leave_when_due(id)).await
+        self.follow(
+            |state| Some(state.placement.seat()?.environment),
+            |id| self.leave_when_due(id),
+        )
+        .await
     }
 
     async fn leave_when_due(&self, id: EnvironmentId) {
-        let Some(environment) = self.parts().environments.get(id) else { return pending().await };
+        let Some(environment) = self.parts().environments.get(id) else {
+            return pending().await;
+        };
         let (mut states, mut records) = (self.session.subscribe(), environment.watch());
         let policy = environment.profile();
         let mut tries: Option<(Millis, u32)> = None;
@@ -29,10 +35,15 @@ impl Driver {
             let decide = |state: &State, now| {
                 // A silent box may hold the only copy, so it is kept; a move settles the matter itself, unless it
                 // is our own and has no new box in time.
-                let (placement, last_call) =
-                    (&state.placement, lifetime::last_call(record.created_at, record.expires_at));
-                let settles = |moving: &Move| moving.manner != Manner::Expiring || moving.step >= Step::StopAdmission;
-                if placement.unreachable.is_some() || placement.moving.as_ref().is_some_and(settles) {
+                let (placement, last_call) = (
+                    &state.placement,
+                    lifetime::last_call(record.created_at, record.expires_at),
+                );
+                let settles = |moving: &Move| {
+                    moving.manner != Manner::Expiring || moving.step >= Step::StopAdmission
+                };
+                if placement.unreachable.is_some() || placement.moving.as_ref().is_some_and(settles)
+                {
                     return Verdict::Keep { until: Millis::MAX };
                 } else if placement.moving.is_some() && now < last_call {
                     return Verdict::Keep { until: last_call };
@@ -65,7 +76,10 @@ impl Driver {
                     Verdict::Reclaim => Destination::Release,
                     Verdict::Replace => Destination::Profile(record.profile_name.clone()),
                 };
-                draft.place(Event::Request { to, manner: Manner::Expiring })
+                draft.place(Event::Request {
+                    to,
+                    manner: Manner::Expiring,
+                })
             })
             .await;
             tries = Some((clock::now(), tries.map_or(0, |(_, count)| count + 1)));

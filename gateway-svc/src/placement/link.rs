@@ -38,8 +38,13 @@ impl Driver {
     pub(super) async fn attend_boxes(&self) -> Infallible {
         let (mut attended, mut tasks) = (HashSet::new(), FuturesUnordered::new());
         loop {
-            let unattended =
-                |state: &State| state.placement.seats().map(|seat| seat.environment).find(|id| !attended.contains(id));
+            let unattended = |state: &State| {
+                state
+                    .placement
+                    .seats()
+                    .map(|seat| seat.environment)
+                    .find(|id| !attended.contains(id))
+            };
             tokio::select! {
                 id = self.session.until(unattended) => {
                     attended.insert(id);
@@ -57,11 +62,16 @@ impl Driver {
         for environment in self.parts().environments.held_by(self.session.id()) {
             let placement = &self.session.state().placement;
             let generation = environment.record().claim.map(|claim| claim.generation);
-            let awaited = placement.step() == Some(Step::Request) && generation == Some(placement.generation);
+            let awaited =
+                placement.step() == Some(Step::Request) && generation == Some(placement.generation);
             if awaited || seat(placement, environment.id()).is_some() {
                 continue;
             }
-            let how = if placement.reusable == Some(environment.id()) { Release::Reuse } else { Release::Destroy };
+            let how = if placement.reusable == Some(environment.id()) {
+                Release::Reuse
+            } else {
+                Release::Destroy
+            };
             if let Err(error) = environment.release_for(self.session.id(), how).await {
                 tracing::error!(environment = %environment.id(), "cannot release: {}", text::chain(&error));
                 released = false;
@@ -87,8 +97,13 @@ impl Driver {
                 error = environment.record().cause.clone();
             }
             self.insist("box.lost", |draft| match &draft.state.placement {
-                placement if error.is_some() && !owns(placement, id) && seat(placement, id).is_some() => {
-                    draft.place(Event::Abort { generation: placement.generation, error: error.clone() })
+                placement
+                    if error.is_some() && !owns(placement, id) && seat(placement, id).is_some() =>
+                {
+                    draft.place(Event::Abort {
+                        generation: placement.generation,
+                        error: error.clone(),
+                    })
                 }
                 _ => draft.place(Event::Lost { environment: id }),
             })
@@ -109,13 +124,20 @@ impl Driver {
             return pending().await;
         }
         // A warm box may still have another session's worker.
-        let known = seat(&self.session.state().placement, id).is_some_and(|seat| seat.worker.is_some());
+        let known =
+            seat(&self.session.state().placement, id).is_some_and(|seat| seat.worker.is_some());
         let mut worker = if known { Worker::Keep } else { Worker::Replace };
-        let (mut cause, mut down_since) = ("the Gateway is reconnecting".to_owned(), Instant::now());
+        let (mut cause, mut down_since) =
+            ("the Gateway is reconnecting".to_owned(), Instant::now());
         let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
         loop {
             let flag = async {
-                sleep(SHORT_BREAK.min(timing.heartbeat_deadline / 2).saturating_sub(down_since.elapsed())).await;
+                sleep(
+                    SHORT_BREAK
+                        .min(timing.heartbeat_deadline / 2)
+                        .saturating_sub(down_since.elapsed()),
+                )
+                .await;
                 self.set_unreachable(id, Some(&cause)).await;
                 pending::<Infallible>().await
             };
@@ -138,11 +160,15 @@ impl Driver {
                         backoff.reset();
                     }
                 }
-                Err(Error::Environment(error)) if error.is_worker_silent() => worker = Worker::Replace,
+                Err(Error::Environment(error)) if error.is_worker_silent() => {
+                    worker = Worker::Replace
+                }
                 Err(error) => {
                     cause = text::chain(&error);
                     match error {
-                        Error::Environment(error) if error.is_connection() => environment.disconnect(),
+                        Error::Environment(error) if error.is_connection() => {
+                            environment.disconnect()
+                        }
                         // SSH works, so the connections stay: work can be collected from a box whose loop is dead.
                         Error::Worker(_) => {}
                         _ => self.refuse_destination(id, &cause).await,
@@ -154,12 +180,21 @@ impl Driver {
             }
             tracing::debug!(environment = %id, "reconnecting: {}", text::one_line(&cause, 500));
             let wait = backoff.next_wait();
-            sleep(if down_since.elapsed() < EAGER.0 { wait.min(EAGER.1) } else { wait }).await;
+            sleep(if down_since.elapsed() < EAGER.0 {
+                wait.min(EAGER.1)
+            } else {
+                wait
+            })
+            .await;
         }
     }
 
     /// Greets the worker, fences its predecessor if it is new, and hands it a credential.
-    async fn connect(&self, environment: &Environment, worker: &mut Worker) -> Result<(Tunnel, Caller), Error> {
+    async fn connect(
+        &self,
+        environment: &Environment,
+        worker: &mut Worker,
+    ) -> Result<(Tunnel, Caller), Error> {
         let (id, session) = (environment.id(), &self.session);
         let greeting = environment.greet_worker(*worker).await?;
         *worker = Worker::Keep;
@@ -167,7 +202,10 @@ impl Driver {
         let key = key.map_err(|_| Error::Worker("its worker sent a malformed key".into()))?;
         let greeted = Event::Greeted {
             environment: id,
-            worker: placement::Worker { key, bundle_hash: greeting.bundle_hash.clone() },
+            worker: placement::Worker {
+                key,
+                bundle_hash: greeting.bundle_hash.clone(),
+            },
         };
         self.insist("worker.greeted", |draft| {
             draft.place(greeted.clone())?;
@@ -186,9 +224,14 @@ impl Driver {
             runtime: greeting.runtime.clone(),
             egress: greeting.egress(),
         });
-        let caller = Caller::Worker { environment: id, key };
+        let caller = Caller::Worker {
+            environment: id,
+            key,
+        };
         let deadline = ATTACH_DEADLINE.min(self.parts().config.timing.heartbeat_deadline * 2);
-        let tunnel = greeting.hand_over(session.id(), &credential, anchor.working_directory()).await?;
+        let tunnel = greeting
+            .hand_over(session.id(), &credential, anchor.working_directory())
+            .await?;
         let attached = tokio::select! {
             attached = timeout(deadline, session.attached(caller)) => attached.map_err(|_| "its worker did not connect".into()),
             why = tunnel.closed() => Err(why),
@@ -208,8 +251,15 @@ impl Driver {
 
     async fn refuse_destination(&self, id: EnvironmentId, error: &str) {
         self.insist("move.abort", |draft| match &draft.state.placement {
-            placement if placement.next_seat().is_some_and(|seat| seat.environment == id) => {
-                draft.place(Event::Abort { generation: placement.generation, error: Some(error.into()) })
+            placement
+                if placement
+                    .next_seat()
+                    .is_some_and(|seat| seat.environment == id) =>
+            {
+                draft.place(Event::Abort {
+                    generation: placement.generation,
+                    error: Some(error.into()),
+                })
             }
             _ => Ok(()),
         })

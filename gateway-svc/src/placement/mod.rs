@@ -52,7 +52,9 @@ pub enum Error {
     Environment(#[from] environment::Error),
     #[error(transparent)]
     Task(#[from] task::Error),
-    #[error("the session's folder has not been copied yet; wait for its first turn, or send it a message")]
+    #[error(
+        "the session's folder has not been copied yet; wait for its first turn, or send it a message"
+    )]
     NoAnchor,
     #[error(
         "set-up runs only on your own files, which were deleted with this session's parent; \
@@ -65,7 +67,9 @@ pub enum Error {
     Worker(String),
     #[error("the worker was not admitted: {0}")]
     NotAdmitted(String),
-    #[error("the box does not answer ({0}); wait for it, or go on from the last checkpoint with --force")]
+    #[error(
+        "the box does not answer ({0}); wait for it, or go on from the last checkpoint with --force"
+    )]
     Unreachable(String),
     #[error("{0}; have the agent mend or remove them, or leave them behind with `move --force`")]
     Held(String),
@@ -143,7 +147,9 @@ impl Placements {
             stop: CancellationToken::new(),
         });
         let weak = Arc::downgrade(&this);
-        this.parts.sessions.on_work(move |session| drop(weak.upgrade().map(|this| this.drive(session))));
+        this.parts
+            .sessions
+            .on_work(move |session| drop(weak.upgrade().map(|this| this.drive(session))));
         this
     }
 
@@ -151,17 +157,23 @@ impl Placements {
     pub fn resume(self: &Arc<Self>) {
         self.act();
         let this = self.clone();
-        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
-            if let Err(error) = task::supervise("resuming sessions", || this.resume_all()).await {
-                tracing::error!("cannot resume sessions: {}", text::chain(&error));
-            }
-        }));
+        self.tasks
+            .spawn(self.stop.clone().run_until_cancelled_owned(async move {
+                if let Err(error) = task::supervise("resuming sessions", || this.resume_all()).await
+                {
+                    tracing::error!("cannot resume sessions: {}", text::chain(&error));
+                }
+            }));
     }
 
     /// Lets boxes be looked after. Until this is called, nothing is resumed.
     pub fn act(&self) {
         if !std::mem::replace(&mut self.drivers.lock().acted, true) {
-            self.parts.environments.resume(if self.parts.hosted { Pool::None } else { Pool::Keep });
+            self.parts.environments.resume(if self.parts.hosted {
+                Pool::None
+            } else {
+                Pool::Keep
+            });
         }
     }
 
@@ -173,7 +185,11 @@ impl Placements {
         let mut drivers = self.drivers.lock();
         let driver = self.driver_of(session, &mut drivers);
         if session.state().damaged.is_none() && drivers.running.insert(session.id()) {
-            self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(Box::pin(driver.clone().run())));
+            self.tasks.spawn(
+                self.stop
+                    .clone()
+                    .run_until_cancelled_owned(Box::pin(driver.clone().run())),
+            );
         }
         driver
     }
@@ -202,14 +218,29 @@ impl Placements {
     pub async fn shutdown(&self) {
         self.stop.cancel();
         self.tasks.close();
-        tokio::time::timeout(self.parts.config.timing.cancel_grace, self.tasks.wait()).await.ok();
+        tokio::time::timeout(self.parts.config.timing.cancel_grace, self.tasks.wait())
+            .await
+            .ok();
     }
 
     async fn resume_all(self: &Arc<Self>) -> Result<(), Error> {
-        let Parts { store, sessions, environments, .. } = &self.parts;
-        let mut ids = store.sessions_to_resume().await.map_err(session::Error::from)?;
+        let Parts {
+            store,
+            sessions,
+            environments,
+            ..
+        } = &self.parts;
+        let mut ids = store
+            .sessions_to_resume()
+            .await
+            .map_err(session::Error::from)?;
         // A crash between a move and the release of its source leaves a box that only its claim points to.
-        ids.extend(environments.live().iter().filter_map(|environment| Some(environment.record().claim?.session)));
+        ids.extend(
+            environments
+                .live()
+                .iter()
+                .filter_map(|environment| Some(environment.record().claim?.session)),
+        );
         ids.sort();
         ids.dedup();
         for id in ids {
@@ -223,11 +254,17 @@ impl Placements {
                         environment.release(Release::Destroy).await?;
                     }
                 }
-                Err(error) => tracing::error!(session = %id, "cannot resume: {}", text::chain(&error)),
+                Err(error) => {
+                    tracing::error!(session = %id, "cannot resume: {}", text::chain(&error))
+                }
             }
             tokio::time::sleep(RESUME_PACE).await;
         }
-        for id in store.unfinished_deletions().await.map_err(session::Error::from)? {
+        for id in store
+            .unfinished_deletions()
+            .await
+            .map_err(session::Error::from)?
+        {
             if let Err(error) = self.remove_files(id).await {
                 tracing::error!(session = %id, "cannot remove a deleted session's files: {}", text::chain(&error));
             }
@@ -237,8 +274,15 @@ impl Placements {
 
     /// Removes what a deleted session left on disk. Safe to repeat.
     async fn remove_files(&self, id: SessionId) -> Result<(), Error> {
-        tokio::fs::remove_dir_all(self.parts.local_state.join(id.to_string())).await.ok();
+        tokio::fs::remove_dir_all(self.parts.local_state.join(id.to_string()))
+            .await
+            .ok();
         self.parts.anchors.delete(id).await?;
-        Ok(self.parts.store.finish_deletion(id).await.map_err(session::Error::from)?)
+        Ok(self
+            .parts
+            .store
+            .finish_deletion(id)
+            .await
+            .map_err(session::Error::from)?)
     }
 }

@@ -25,16 +25,29 @@ pub(super) struct EndPhase<'a>(pub &'a Session);
 
 impl Meter {
     pub fn new(session: &Arc<Session>, phase: &'static str) -> Self {
-        Self { session: session.clone(), phase, last: Arc::new(Mutex::new(Some(Instant::now()))) }
+        Self {
+            session: session.clone(),
+            phase,
+            last: Arc::new(Mutex::new(Some(Instant::now()))),
+        }
     }
 
     /// Passes on bytes done, a few times a second.
     pub fn reporter(&self) -> anchor::Progress {
         let (session, phase, last) = (self.session.clone(), self.phase, self.last.clone());
         Arc::new(move |done, total| {
-            if let Some(last) = last.lock().as_mut().filter(|last| last.elapsed() >= INTERVAL) {
+            if let Some(last) = last
+                .lock()
+                .as_mut()
+                .filter(|last| last.elapsed() >= INTERVAL)
+            {
                 *last = Instant::now();
-                session.feed.progress(Progress { phase: phase.into(), detail: String::new(), done, total });
+                session.feed.progress(Progress {
+                    phase: phase.into(),
+                    detail: String::new(),
+                    done,
+                    total,
+                });
             }
         })
     }

@@ -49,7 +49,11 @@ enum Left {
 
 impl Left {
     fn if_ignored(any: bool) -> Self {
-        if any { Self::IgnoredFiles } else { Self::Nothing }
+        if any {
+            Self::IgnoredFiles
+        } else {
+            Self::Nothing
+        }
     }
 }
 
@@ -57,7 +61,12 @@ impl Task {
     fn of(state: &State) -> Option<Self> {
         let (placement, moving) = (&state.placement, state.placement.moving.as_ref()?);
         let source = placement.seat().map(|seat| seat.environment);
-        Some(Self { generation: placement.generation, step: moving.step, manner: moving.manner, source })
+        Some(Self {
+            generation: placement.generation,
+            step: moving.step,
+            manner: moving.manner,
+            source,
+        })
     }
 }
 
@@ -70,9 +79,13 @@ impl Driver {
                 let is_gone = |id: &_| environments.get(*id).is_none_or(|it| it.is_lost());
                 let event = match task.source.filter(is_gone) {
                     Some(environment) => Event::Lost { environment },
-                    None => Event::Abort { generation: task.generation, error: Some(text::chain(&error)) },
+                    None => Event::Abort {
+                        generation: task.generation,
+                        error: Some(text::chain(&error)),
+                    },
                 };
-                self.insist("move.abort", |draft| draft.place(event.clone())).await;
+                self.insist("move.abort", |draft| draft.place(event.clone()))
+                    .await;
             }
         };
         let moves = self.follow(
@@ -86,11 +99,18 @@ impl Driver {
     }
 
     async fn step(&self, task: Task) -> Result<(), Error> {
-        let Task { generation, step, manner, .. } = task;
+        let Task {
+            generation,
+            step,
+            manner,
+            ..
+        } = task;
         let feed = &self.session.feed;
         let mut left = Left::Nothing;
         let mut aside = Vec::new();
-        let has_set_up = self.destination().is_ok_and(|destination| destination.record().set_up);
+        let has_set_up = self
+            .destination()
+            .is_ok_and(|destination| destination.record().set_up);
         if step <= Step::Start {
             self.check_destination().await?;
         }
@@ -102,15 +122,23 @@ impl Driver {
             Step::StopAdmission => "move.stop_admission",
             Step::Drain => {
                 feed.phase("draining", "");
-                self.while_source_answers(manner, self.drain(manner)).await.map(|()| "move.drain")?
+                self.while_source_answers(manner, self.drain(manner))
+                    .await
+                    .map(|()| "move.drain")?
             }
             Step::Revoke => "move.revoke",
             // A loop commits its results and flushes its events before it reports that it has stopped.
             Step::Flush => "move.flush",
             // The loop's answer to Close completes this step, so reaching the end here means that none came.
             Step::EndProcesses => {
-                let deadline = if manner == Manner::Forced { FORCED_DEADLINE } else { CLOSE_DEADLINE };
-                self.while_source_answers(manner, sleep(deadline)).await.map(|()| "move.end_processes")?
+                let deadline = if manner == Manner::Forced {
+                    FORCED_DEADLINE
+                } else {
+                    CLOSE_DEADLINE
+                };
+                self.while_source_answers(manner, sleep(deadline))
+                    .await
+                    .map(|()| "move.end_processes")?
             }
             Step::Fence => "move.fence",
             Step::Reconcile => {
@@ -124,13 +152,16 @@ impl Driver {
             }
         };
         self.insist(name, |draft| {
-            Task::of(&draft.state).filter(|now| *now == task).ok_or(Refused::Fenced)?;
+            Task::of(&draft.state)
+                .filter(|now| *now == task)
+                .ok_or(Refused::Fenced)?;
             draft.place(Event::Done { generation, step })?;
             draft.commits_lost_their_names(&aside);
             match left {
                 Left::Nothing => {}
                 Left::IgnoredFiles => draft.ignored_files_stayed(),
-                Left::Work => draft.lose("The session left its box by force, without collecting all of its work."),
+                Left::Work => draft
+                    .lose("The session left its box by force, without collecting all of its work."),
             }
             if step == Step::Activate {
                 draft.tell_of_ignored_files(has_set_up);
@@ -143,16 +174,27 @@ impl Driver {
 
     async fn lease(&self, generation: u64) -> Result<(), Error> {
         let (parts, state) = (self.parts(), self.session.state());
-        let Some(Destination::Profile(profile)) = state.placement.moving.as_ref().map(|moving| &moving.to) else {
+        let Some(Destination::Profile(profile)) =
+            state.placement.moving.as_ref().map(|moving| &moving.to)
+        else {
             return Ok(());
         };
         // First, so that the box just left can be the one taken now.
         self.release_strays().await;
         self.prepare_to_claim().await;
         parts.environments.preflight(profile).await?;
-        let (claim, leasing) =
-            (Claim { session: self.session.id(), generation }, self.leasing.clone().lock_owned().await);
-        let record = parts.environments.acquire(claim, profile, &self.session.identity.dir, leasing).await?.record();
+        let (claim, leasing) = (
+            Claim {
+                session: self.session.id(),
+                generation,
+            },
+            self.leasing.clone().lock_owned().await,
+        );
+        let record = parts
+            .environments
+            .acquire(claim, profile, &self.session.identity.dir, leasing)
+            .await?
+            .record();
         let seat = Seat {
             environment: record.id,
             profile: profile.clone(),
@@ -160,7 +202,13 @@ impl Driver {
             worker: None,
             not_isolated: record.not_isolated.clone(),
         };
-        self.insist("move.lease", |draft| draft.place(Event::Leased { generation, seat: seat.clone() })).await;
+        self.insist("move.lease", |draft| {
+            draft.place(Event::Leased {
+                generation,
+                seat: seat.clone(),
+            })
+        })
+        .await;
         Ok(())
     }
 
@@ -178,9 +226,14 @@ impl Driver {
                 let now = match record.state {
                     environment::State::Requested if load.workers >= limit => (
                         "queued",
-                        format!("all {limit} boxes are in use (limits.max_workers); {} waiting", load.queued),
+                        format!(
+                            "all {limit} boxes are in use (limits.max_workers); {} waiting",
+                            load.queued
+                        ),
                     ),
-                    environment::State::Requested | environment::State::Provisioning => ("provisioning", trouble),
+                    environment::State::Requested | environment::State::Provisioning => {
+                        ("provisioning", trouble)
+                    }
                     _ => ("bootstrapping", trouble),
                 };
                 if shown.replace(now.clone()).as_ref() != Some(&now) {
@@ -210,14 +263,17 @@ impl Driver {
         let from_box = state.placement.seat().is_some();
         // The barrier fills the destination anyway, and an idle session that returns to its warm box has no pause to
         // shorten and no set-up to run.
-        let returning = state.placement.reusable == Some(destination.id()) && state.placement.writer().is_some();
+        let returning = state.placement.reusable == Some(destination.id())
+            && state.placement.writer().is_some();
         if returning && !state.working() {
             return Ok(());
         }
         let _files = self.files.lock().await;
         // A forced move leaves its source alone until the barrier.
         if from_box && manner != Manner::Forced {
-            self.persist(|| self.save_locked(Reason::Move)).await.and_then(all_of_it)?;
+            self.persist(|| self.save_locked(Reason::Move))
+                .await
+                .and_then(all_of_it)?;
         }
         if destination.needs_set_up() {
             return self.persist(|| self.send_for_set_up(&destination)).await;
@@ -238,18 +294,31 @@ impl Driver {
                 }
             }
         };
-        let late =
-            || Error::Worker(format!("the worker did not start; see `gateway-svc env audit {}`", destination.id()));
-        timeout(self.patience().max(LEAST_START_TIME), admitted).await.map_err(|_| late())?;
+        let late = || {
+            Error::Worker(format!(
+                "the worker did not start; see `gateway-svc env audit {}`",
+                destination.id()
+            ))
+        };
+        timeout(self.patience().max(LEAST_START_TIME), admitted)
+            .await
+            .map_err(|_| late())?;
         let anchor = self.anchor().await?;
         let output = Arc::new(move |text: &str| session.feed.phase("setup", text));
         self.persist(|| async {
-            if destination.set_up(anchor.working_directory(), output.clone()).await? {
+            if destination
+                .set_up(anchor.working_directory(), output.clone())
+                .await?
+            {
                 let note = async |remote| anchor.note_set_up(&remote).await;
-                destination.finish_set_up(self.transfer(&destination, "from box", note).await?).await?;
+                destination
+                    .finish_set_up(self.transfer(&destination, "from box", note).await?)
+                    .await?;
             }
             destination.prepare().await?;
-            if destination.record().set_up && self.session.state().placement.reusable != Some(destination.id()) {
+            if destination.record().set_up
+                && self.session.state().placement.reusable != Some(destination.id())
+            {
                 // The box is sealed, so the session's own changes may follow the files that set-up ran on.
                 let _files = self.files.lock().await;
                 self.send(&destination).await?;
@@ -262,13 +331,35 @@ impl Driver {
     /// Waits for the running step to end, and cuts it short if it takes too long.
     async fn drain(&self, manner: Manner) {
         let timing = self.parts().config.timing;
-        let expiry = self.source().ok().flatten().and_then(|source| source.record().expires_at);
-        let left = expiry.map_or(Duration::MAX, |at| Duration::from_millis((at - clock::now()).max(0) as u64));
-        let deadline = if manner == Manner::Forced { Duration::ZERO } else { timing.drain_deadline.min(left / 3) };
-        let drained = || self.session.until(|state| state.turn.as_ref().is_none_or(|turn| turn.parked).then_some(()));
+        let expiry = self
+            .source()
+            .ok()
+            .flatten()
+            .and_then(|source| source.record().expires_at);
+        let left = expiry.map_or(Duration::MAX, |at| {
+            Duration::from_millis((at - clock::now()).max(0) as u64)
+        });
+        let deadline = if manner == Manner::Forced {
+            Duration::ZERO
+        } else {
+            timing.drain_deadline.min(left / 3)
+        };
+        let drained = || {
+            self.session.until(|state| {
+                state
+                    .turn
+                    .as_ref()
+                    .is_none_or(|turn| turn.parked)
+                    .then_some(())
+            })
+        };
         if timeout(deadline, drained()).await.is_err() {
             self.record("move.interrupt", |draft| {
-                draft.state.turn.iter_mut().for_each(|turn| turn.interrupted = true);
+                draft
+                    .state
+                    .turn
+                    .iter_mut()
+                    .for_each(|turn| turn.interrupted = true);
             })
             .await;
             timeout(timing.cancel_grace, drained()).await.ok();
@@ -276,12 +367,25 @@ impl Driver {
     }
 
     /// Waits for something that needs the source. If that stays silent, a forced move goes on and another fails.
-    async fn while_source_answers(&self, manner: Manner, wait: impl Future<Output = ()>) -> Result<(), Error> {
-        let patience = if manner == Manner::Forced { Duration::ZERO } else { self.patience() };
+    async fn while_source_answers(
+        &self,
+        manner: Manner,
+        wait: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let patience = if manner == Manner::Forced {
+            Duration::ZERO
+        } else {
+            self.patience()
+        };
         let silent = async {
             loop {
-                let cause = self.session.until(|state| state.placement.unreachable.clone()).await;
-                let back = self.session.until(|state| state.placement.unreachable.is_none().then_some(()));
+                let cause = self
+                    .session
+                    .until(|state| state.placement.unreachable.clone())
+                    .await;
+                let back = self
+                    .session
+                    .until(|state| state.placement.unreachable.is_none().then_some(()));
                 if timeout(patience, back).await.is_err() {
                     return cause;
                 }
@@ -301,10 +405,16 @@ impl Driver {
         if self.session.state().placement.seat().is_some() {
             match fail_on_panic("a checkpoint", self.collect_last(manner)).await {
                 Err(error) if manner == Manner::Forced => {
-                    tracing::warn!(session = self.session.identity.name, "left by force: {}", text::chain(&error));
+                    tracing::warn!(
+                        session = self.session.identity.name,
+                        "left by force: {}",
+                        text::chain(&error)
+                    );
                     left = Left::Work;
                 }
-                Err(error) if error.is_connection() => return Err(Error::Unreachable(text::chain(&error))),
+                Err(error) if error.is_connection() => {
+                    return Err(Error::Unreachable(text::chain(&error)));
+                }
                 collected => left = Left::if_ignored(collected?.left_ignored),
             }
         }
@@ -324,9 +434,14 @@ impl Driver {
             source.disconnect();
             let answered = timeout(FORCED_DEADLINE, source.workspace()).await;
             answered.map_err(|_| Error::Unreachable("no answer in time".into()))??;
-            let collected =
-                unless_stalled(self.session.feed.subscribe(), self.patience(), self.save_locked(Reason::Move));
-            collected.await.ok_or_else(|| Error::Unreachable("its files do not come".into()))??
+            let collected = unless_stalled(
+                self.session.feed.subscribe(),
+                self.patience(),
+                self.save_locked(Reason::Move),
+            );
+            collected
+                .await
+                .ok_or_else(|| Error::Unreachable("its files do not come".into()))??
         } else {
             self.persist(|| self.save_locked(Reason::Move)).await?
         };
@@ -335,13 +450,21 @@ impl Driver {
 
     /// What the model is to know of its stash and other branches. Not knowing stops no move.
     async fn aside(&self) -> Vec<String> {
-        let Ok(anchor) = self.anchor().await else { return Vec::new() };
+        let Ok(anchor) = self.anchor().await else {
+            return Vec::new();
+        };
         anchor.aside().await.unwrap_or_default()
     }
 
     fn destination(&self) -> Result<Arc<Environment>, Error> {
-        let id = self.session.state().placement.next_seat().map(|seat| seat.environment);
-        id.and_then(|id| self.parts().environments.get(id)).ok_or(Error::BoxGone)
+        let id = self
+            .session
+            .state()
+            .placement
+            .next_seat()
+            .map(|seat| seat.environment);
+        id.and_then(|id| self.parts().environments.get(id))
+            .ok_or(Error::BoxGone)
     }
 }
 
@@ -374,6 +497,9 @@ mod tests {
             };
             unless_stalled(progress, Duration::from_secs(10), transfer).await
         };
-        assert_eq!((collect(&[9, 9, 9]).await, collect(&[9, 11, 1]).await), (Some(()), None));
+        assert_eq!(
+            (collect(&[9, 9, 9]).await, collect(&[9, 11, 1]).await),
+            (Some(()), None)
+        );
     }
 }

@@ -41,7 +41,11 @@ fn default_timeout() -> Duration {
 
 pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
     let plugin: Plugin = parse(settings)?;
-    BadSetting::unless(!plugin.command.is_empty(), "command", "give the program and its arguments, as a list")?;
+    BadSetting::unless(
+        !plugin.command.is_empty(),
+        "command",
+        "give the program and its arguments, as a list",
+    )?;
     BadSetting::unless_program("command", &plugin.command[0])?;
     Ok(Box::new(plugin))
 }
@@ -94,17 +98,40 @@ struct Listed {
 }
 
 impl Plugin {
-    async fn call<T: DeserializeOwned>(&self, context: &Context, call: &str, mut request: Value) -> Result<T, Error> {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        context: &Context,
+        call: &str,
+        mut request: Value,
+    ) -> Result<T, Error> {
         request["version"] = VERSION.into();
         request["call"] = call.into();
         request["gateway_id"] = json!(context.gateway);
         request["options"] = json!(self.options);
         let mut command = Command::new(expand_home(self.command[0].as_ref()));
-        command.args(&self.command[1..]).current_dir(&context.home.data);
-        let output = process::run(&mut command, format!("{request}\n").as_bytes(), self.timeout).await?;
-        if let Ok(Verdict { error: Some(error), retry }) = output.json() {
-            let message = format!("the plugin's {call} failed: {}", text::one_line(&error, 2000));
-            return Err(if retry { Error::Unknown(message) } else { Error::Failed(message) });
+        command
+            .args(&self.command[1..])
+            .current_dir(&context.home.data);
+        let output = process::run(
+            &mut command,
+            format!("{request}\n").as_bytes(),
+            self.timeout,
+        )
+        .await?;
+        if let Ok(Verdict {
+            error: Some(error),
+            retry,
+        }) = output.json()
+        {
+            let message = format!(
+                "the plugin's {call} failed: {}",
+                text::one_line(&error, 2000)
+            );
+            return Err(if retry {
+                Error::Unknown(message)
+            } else {
+                Error::Failed(message)
+            });
         }
         output.succeeded()?.json()
     }
@@ -133,11 +160,18 @@ impl Provider for Plugin {
         };
         let own = || Identity::Key(answer.client_key.unwrap_or(client_key.private));
         let identity = answer.identity_file.map_or_else(own, Identity::File);
-        let endpoint = Endpoint { dial, user: answer.user, identity, host_key: answer.host_key };
+        let endpoint = Endpoint {
+            dial,
+            user: answer.user,
+            identity,
+            host_key: answer.host_key,
+        };
         Ok(Lease {
             directory: answer.directory,
             worker: answer.worker,
-            renew_every: answer.renew_every_ms.map(|ms| Duration::from_millis(ms).max(LEAST_RENEWAL_WAIT)),
+            renew_every: answer
+                .renew_every_ms
+                .map(|ms| Duration::from_millis(ms).max(LEAST_RENEWAL_WAIT)),
             expires_at: answer.expires_at_ms,
             needs_seal: answer.seal,
             instance_role: answer.instance_role,
@@ -145,25 +179,56 @@ impl Provider for Plugin {
         })
     }
 
-    async fn inspect(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Presence, Error> {
-        let Status { state } = self.call(context, "inspect", about(operation, Some(lease))).await?;
+    async fn inspect(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: &Lease,
+    ) -> Result<Presence, Error> {
+        let Status { state } = self
+            .call(context, "inspect", about(operation, Some(lease)))
+            .await?;
         match state.as_str() {
             "alive" => Ok(Presence::Alive),
             "gone" => Ok(Presence::Gone),
-            _ => Err(Error::Unknown("the plugin does not know whether the box exists".into())),
+            _ => Err(Error::Unknown(
+                "the plugin does not know whether the box exists".into(),
+            )),
         }
     }
 
-    async fn renew(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Option<Millis>, Error> {
-        Ok(self.call::<Renewed>(context, "renew", about(operation, Some(lease))).await?.expires_at_ms)
+    async fn renew(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: &Lease,
+    ) -> Result<Option<Millis>, Error> {
+        Ok(self
+            .call::<Renewed>(context, "renew", about(operation, Some(lease)))
+            .await?
+            .expires_at_ms)
     }
 
-    async fn seal(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<(), Error> {
-        self.call::<IgnoredAny>(context, "seal", about(operation, Some(lease))).await.map(drop)
+    async fn seal(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: &Lease,
+    ) -> Result<(), Error> {
+        self.call::<IgnoredAny>(context, "seal", about(operation, Some(lease)))
+            .await
+            .map(drop)
     }
 
-    async fn destroy(&self, context: &Context, operation: &Operation, lease: Option<&Lease>) -> Result<(), Error> {
-        let Status { state } = self.call(context, "destroy", about(operation, lease)).await?;
+    async fn destroy(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: Option<&Lease>,
+    ) -> Result<(), Error> {
+        let Status { state } = self
+            .call(context, "destroy", about(operation, lease))
+            .await?;
         (state == "gone")
             .then_some(())
             .ok_or_else(|| Error::Unknown("the plugin has not confirmed the teardown".into()))
@@ -171,7 +236,10 @@ impl Provider for Plugin {
 
     async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
         let Listed { operation_ids } = self.call(context, "list", json!({})).await?;
-        Ok(operation_ids.iter().filter_map(|id| context.environment_of(id)).collect())
+        Ok(operation_ids
+            .iter()
+            .filter_map(|id| context.environment_of(id))
+            .collect())
     }
 
     fn probes(&self) -> Probes {

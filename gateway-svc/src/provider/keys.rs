@@ -26,15 +26,34 @@ impl Operation {
 
     /// The route to a box that has both of these keys.
     pub(super) fn route(&self, dial: Dial, user: &str) -> Route {
-        let (identity, host_key) = (Identity::Key(self.client_key().private), self.host_key().public);
-        Route::Endpoint(Endpoint { dial, user: user.into(), identity, host_key })
+        let (identity, host_key) = (
+            Identity::Key(self.client_key().private),
+            self.host_key().public,
+        );
+        Route::Endpoint(Endpoint {
+            dial,
+            user: user.into(),
+            identity,
+            host_key,
+        })
     }
 
     fn derive(&self, purpose: &str) -> KeyPair {
-        let key = PrivateKey::from(Ed25519Keypair::from_seed(&blake3::derive_key(purpose, self.seed.0.as_bytes())));
+        let key = PrivateKey::from(Ed25519Keypair::from_seed(&blake3::derive_key(
+            purpose,
+            self.seed.0.as_bytes(),
+        )));
         KeyPair {
-            private: Secret(key.to_openssh(LineEnding::LF).expect("an Ed25519 key encodes").as_str().into()),
-            public: key.public_key().to_openssh().expect("an Ed25519 key encodes"),
+            private: Secret(
+                key.to_openssh(LineEnding::LF)
+                    .expect("an Ed25519 key encodes")
+                    .as_str()
+                    .into(),
+            ),
+            public: key
+                .public_key()
+                .to_openssh()
+                .expect("an Ed25519 key encodes"),
         }
     }
 }

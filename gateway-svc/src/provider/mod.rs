@@ -38,7 +38,12 @@ pub trait Provider: Send + Sync {
     async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error>;
 
     /// An error means unknown, which is never read as gone.
-    async fn inspect(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Presence, Error>;
+    async fn inspect(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: &Lease,
+    ) -> Result<Presence, Error>;
 
     /// Called if the lease asks for it. May give a new hard expiry.
     async fn renew(&self, _: &Context, _: &Operation, _: &Lease) -> Result<Option<Millis>, Error> {
@@ -51,7 +56,12 @@ pub trait Provider: Send + Sync {
     }
 
     /// Repeatable, and succeeds only on proof. There is no lease if `provision` never answered.
-    async fn destroy(&self, context: &Context, operation: &Operation, lease: Option<&Lease>) -> Result<(), Error>;
+    async fn destroy(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: Option<&Lease>,
+    ) -> Result<(), Error>;
 
     /// This Gateway's leases. Absence from the list proves nothing.
     async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error>;
@@ -126,7 +136,10 @@ pub struct Context {
 impl Context {
     /// The environment that an operation id stands for, if the id is this Gateway's.
     fn environment_of(&self, operation: &str) -> Option<EnvironmentId> {
-        operation.strip_prefix(&format!("{}-", self.gateway))?.parse().ok()
+        operation
+            .strip_prefix(&format!("{}-", self.gateway))?
+            .parse()
+            .ok()
     }
 }
 
@@ -157,7 +170,8 @@ pub trait Hosts: Send + Sync {
     async fn run(&self, route: &Route, script: &str) -> Result<String, Error>;
 
     /// Puts the worker on a host and runs a script, and gives our folder there and the script's stdout.
-    async fn run_with_worker(&self, route: &Route, job: Job<'_>) -> Result<(String, String), Error>;
+    async fn run_with_worker(&self, route: &Route, job: Job<'_>)
+    -> Result<(String, String), Error>;
 }
 
 /// A script that needs the worker. It finds the worker in `$W`, the lease's folder in `$D`, and `input` in `$INPUT`.
@@ -182,13 +196,17 @@ pub fn of(name: &str, profile: &Profile) -> Result<Box<dyn Provider>, Invalid> {
         "crabbox" => crabbox::new(profile),
         "kubernetes" => kubernetes::new(settings),
         other => {
-            let fix =
-                format!("there is no provider {other:?}; use sandbox, crabbox, kubernetes, command or static-ssh");
+            let fix = format!(
+                "there is no provider {other:?}; use sandbox, crabbox, kubernetes, command or static-ssh"
+            );
             return Err(Invalid::new(&["profiles", name, "provider"], fix));
         }
     };
     built.map_err(|BadSetting { key, message }| {
-        let path = ["profiles", name, "settings"].into_iter().chain(key.as_deref()).collect::<Vec<_>>();
+        let path = ["profiles", name, "settings"]
+            .into_iter()
+            .chain(key.as_deref())
+            .collect::<Vec<_>>();
         Invalid::new(&path, message)
     })
 }
@@ -200,7 +218,14 @@ struct BadSetting {
 
 impl BadSetting {
     fn unless(good: bool, key: &str, message: &str) -> Result<(), Self> {
-        if good { Ok(()) } else { Err(Self { key: Some(key.into()), message: message.into() }) }
+        if good {
+            Ok(())
+        } else {
+            Err(Self {
+                key: Some(key.into()),
+                message: message.into(),
+            })
+        }
     }
 
     /// A program is a name on the PATH, or a whole path.
@@ -209,10 +234,18 @@ impl BadSetting {
     }
 
     /// A relative path would change its meaning with the folder that the Gateway is started in.
-    fn unless_anchored<'a>(key: &str, paths: impl IntoIterator<Item = &'a String>) -> Result<(), Self> {
-        let anchored =
-            |path: &String| (path.starts_with('/') || path.starts_with("~/")) && !path.contains(['\n', '\0']);
-        Self::unless(paths.into_iter().all(anchored), key, "give a whole path, starting with / or ~/")
+    fn unless_anchored<'a>(
+        key: &str,
+        paths: impl IntoIterator<Item = &'a String>,
+    ) -> Result<(), Self> {
+        let anchored = |path: &String| {
+            (path.starts_with('/') || path.starts_with("~/")) && !path.contains(['\n', '\0'])
+        };
+        Self::unless(
+            paths.into_iter().all(anchored),
+            key,
+            "give a whole path, starting with / or ~/",
+        )
     }
 }
 
@@ -220,8 +253,13 @@ fn parse<T: DeserializeOwned>(settings: toml::Table) -> Result<T, BadSetting> {
     settings.try_into().map_err(|error: toml::de::Error| {
         // With no source text, the library names the key only in the last line of its message.
         let whole = error.to_string();
-        let named = whole.rsplit_once("\nin `").or_else(|| whole.split_once("unknown field `"));
+        let named = whole
+            .rsplit_once("\nin `")
+            .or_else(|| whole.split_once("unknown field `"));
         let key = named.and_then(|(_, rest)| rest.split(['`', '.']).next());
-        BadSetting { key: key.map(Into::into), message: error.message().into() }
+        BadSetting {
+            key: key.map(Into::into),
+            message: error.message().into(),
+        }
     })
 }

@@ -13,7 +13,10 @@ pub struct Probes {
 
 impl Probes {
     pub fn none() -> Self {
-        Self { egress: Vec::new(), metadata: Vec::new() }
+        Self {
+            egress: Vec::new(),
+            metadata: Vec::new(),
+        }
     }
 }
 
@@ -21,7 +24,12 @@ impl Probes {
 /// that merely lacks DNS is not sealed.
 impl Default for Probes {
     fn default() -> Self {
-        let parse = |addresses: &[&str]| addresses.iter().map(|text| text.parse().expect("an address")).collect();
+        let parse = |addresses: &[&str]| {
+            addresses
+                .iter()
+                .map(|text| text.parse().expect("an address"))
+                .collect()
+        };
         Self {
             egress: parse(&["1.1.1.1:443", "8.8.8.8:53", "[2606:4700:4700::1111]:443"]),
             metadata: parse(&["169.254.169.254:80", "[fd00:ec2::254]:80"]),
@@ -40,6 +48,12 @@ mod tests {
             assert!(list.iter().any(SocketAddr::is_ipv4) && list.iter().any(SocketAddr::is_ipv6));
         }
         let set: Probes = toml::from_str("egress = ['192.0.2.1:80']").unwrap();
-        assert_eq!(set, Probes { egress: vec![([192, 0, 2, 1], 80).into()], ..defaults });
+        assert_eq!(
+            set,
+            Probes {
+                egress: vec![([192, 0, 2, 1], 80).into()],
+                ..defaults
+            }
+        );
     }
 }

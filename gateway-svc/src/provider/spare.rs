@@ -26,12 +26,33 @@ struct Settings {
 }
 
 impl Spare {
-    pub const KEYS: &[&str] = &["host", "port", "user", "identity_file", "host_key", "ssh_config", "directory"];
+    pub const KEYS: &[&str] = &[
+        "host",
+        "port",
+        "user",
+        "identity_file",
+        "host_key",
+        "ssh_config",
+        "directory",
+    ];
 
     pub fn new(settings: toml::Table) -> Result<Self, BadSetting> {
-        let Settings { host, port, user, identity_file, host_key, ssh_config, directory } = parse(settings)?;
-        let plain = !host.is_empty() && !host.starts_with('-') && !host.contains(char::is_whitespace);
-        BadSetting::unless(plain, "host", "give a host name, an address or an SSH alias")?;
+        let Settings {
+            host,
+            port,
+            user,
+            identity_file,
+            host_key,
+            ssh_config,
+            directory,
+        } = parse(settings)?;
+        let plain =
+            !host.is_empty() && !host.starts_with('-') && !host.contains(char::is_whitespace);
+        BadSetting::unless(
+            plain,
+            "host",
+            "give a host name, an address or an SSH alias",
+        )?;
         let is_key = |key: &String| PublicKey::from_openssh(key.trim()).is_ok();
         BadSetting::unless(
             host_key.iter().all(is_key),
@@ -41,8 +62,19 @@ impl Spare {
         BadSetting::unless_anchored("identity_file", &identity_file)?;
         BadSetting::unless_anchored("ssh_config", &ssh_config)?;
         BadSetting::unless_anchored("directory", &directory)?;
-        let (identity_file, ssh_config) = (identity_file.map(Into::into), ssh_config.map(Into::into));
-        Ok(Self { host: Host { name: host, port, user, identity_file, host_key, ssh_config }, directory })
+        let (identity_file, ssh_config) =
+            (identity_file.map(Into::into), ssh_config.map(Into::into));
+        Ok(Self {
+            host: Host {
+                name: host,
+                port,
+                user,
+                identity_file,
+                host_key,
+                ssh_config,
+            },
+            directory,
+        })
     }
 
     pub fn route(&self) -> Route {
@@ -58,7 +90,10 @@ impl Spare {
 
     /// This Gateway's lease folders whose names end with the suffix.
     pub async fn list(&self, context: &Context, suffix: &str) -> Result<Vec<EnvironmentId>, Error> {
-        let script = format!("for D in \"$B\"/{}-*; do echo \"name=${{D##*/}}\"; done", context.gateway);
+        let script = format!(
+            "for D in \"$B\"/{}-*; do echo \"name=${{D##*/}}\"; done",
+            context.gateway
+        );
         let output = self.in_each_place(context, &script).await?;
         Ok(shell::values(&output, "name")
             .filter_map(|name| context.environment_of(name.strip_suffix(suffix)?))

@@ -46,25 +46,55 @@ impl Provider for StaticSsh {
     async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error> {
         let (name, route) = (operation.to_string(), self.0.route());
         let script = r#"mkdir -p -m 700 "$D""#;
-        let job = Job { directory: self.0.directory.as_deref(), name: &name, script, input: "" };
+        let job = Job {
+            directory: self.0.directory.as_deref(),
+            name: &name,
+            script,
+            input: "",
+        };
         let (directory, _) = context.hosts.run_with_worker(&route, job).await?;
-        Ok(Lease { directory: Some(directory), ..Lease::new(name, route) })
+        Ok(Lease {
+            directory: Some(directory),
+            ..Lease::new(name, route)
+        })
     }
 
-    async fn inspect(&self, context: &Context, operation: &Operation, lease: &Lease) -> Result<Presence, Error> {
+    async fn inspect(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: &Lease,
+    ) -> Result<Presence, Error> {
         let place = shell::quote(lease.directory.as_deref().unwrap_or_default());
         let script = format!("B={place}; D=$B/{operation}{INSPECT}");
         match shell::values(&context.hosts.run(&lease.route, &script).await?, "is").next() {
             Some("alive") => Ok(Presence::Alive),
             Some("gone") => Ok(Presence::Gone),
-            _ => Err(Error::Unknown(format!("the lease's folder on {} cannot be read", self.0.host.name))),
+            _ => Err(Error::Unknown(format!(
+                "the lease's folder on {} cannot be read",
+                self.0.host.name
+            ))),
         }
     }
 
-    async fn destroy(&self, context: &Context, operation: &Operation, _: Option<&Lease>) -> Result<(), Error> {
-        let output = self.0.in_each_place(context, &format!("D=$B/{operation}{REMOVE}")).await?;
+    async fn destroy(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        _: Option<&Lease>,
+    ) -> Result<(), Error> {
+        let output = self
+            .0
+            .in_each_place(context, &format!("D=$B/{operation}{REMOVE}"))
+            .await?;
         if shell::values(&output, "removed").next().is_none() {
-            context.hosts.run(&self.0.route(), &format!("NAME={operation}{END_STRAY_WORKER}")).await?;
+            context
+                .hosts
+                .run(
+                    &self.0.route(),
+                    &format!("NAME={operation}{END_STRAY_WORKER}"),
+                )
+                .await?;
         }
         Ok(())
     }

@@ -40,13 +40,20 @@ impl Provider for UnknownProvider {
     }
 
     /// Goes by the operation id alone, since the lease would mean nothing to the other providers.
-    async fn destroy(&self, context: &Context, operation: &Operation, _: Option<&Lease>) -> Result<(), Error> {
+    async fn destroy(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        _: Option<&Lease>,
+    ) -> Result<(), Error> {
         if self.candidates.is_empty() {
             return self.fail();
         }
         let teardowns = self.candidates.iter().map(|(name, provider)| async move {
             let destroyed = provider.destroy(context, operation, None).await;
-            destroyed.map_err(|error| Error::Failed(format!("profile {name}, which may have made it: {error}")))
+            destroyed.map_err(|error| {
+                Error::Failed(format!("profile {name}, which may have made it: {error}"))
+            })
         });
         join_all(teardowns).await.into_iter().collect()
     }

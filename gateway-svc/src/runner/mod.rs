@@ -7,8 +7,8 @@ use outrigger_agent::{Agent, Backend, Site, Verdict, Workplace};
 use outrigger_protocol::{
     reconnect::retry_hint,
     worker::{
-        CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest, InferResult,
-        LiveEvent, Scope, Span, StreamKind, ToolCall, report::Report,
+        CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest,
+        InferResult, LiveEvent, Scope, Span, StreamKind, ToolCall, report::Report,
     },
 };
 use tokio::sync::mpsc;
@@ -28,8 +28,16 @@ const LOOP: &str = "the agent's loop";
 /// The Gateway's functions that live beside or above this module.
 #[async_trait]
 pub trait Services: Send + Sync {
-    async fn infer(&self, session: &Arc<Session>, request: InferRequest) -> Result<InferResult, Status>;
-    async fn call_tool(&self, session: &Arc<Session>, request: CallRequest) -> Result<CallResponse, Status>;
+    async fn infer(
+        &self,
+        session: &Arc<Session>,
+        request: InferRequest,
+    ) -> Result<InferResult, Status>;
+    async fn call_tool(
+        &self,
+        session: &Arc<Session>,
+        request: CallRequest,
+    ) -> Result<CallResponse, Status>;
 }
 
 pub struct Runner {
@@ -45,7 +53,12 @@ pub struct Folders {
 }
 
 impl Runner {
-    pub fn new(session: Arc<Session>, services: Arc<dyn Services>, exec: LocalExec, folders: Folders) -> Self {
+    pub fn new(
+        session: Arc<Session>,
+        services: Arc<dyn Services>,
+        exec: LocalExec,
+        folders: Folders,
+    ) -> Self {
         let place = Workplace {
             root: folders.root,
             working_directory: folders.working_directory,
@@ -54,8 +67,15 @@ impl Runner {
             variables: Vec::new(),
             site: Site::Gateway,
         };
-        let backend = InProcess { session: session.clone(), services, exec };
-        Self { session, agent: Arc::new(Agent::new(place, Arc::new(backend))) }
+        let backend = InProcess {
+            session: session.clone(),
+            services,
+            exec,
+        };
+        Self {
+            session,
+            agent: Arc::new(Agent::new(place, Arc::new(backend))),
+        }
     }
 
     pub fn has_background_processes(&self) -> bool {
@@ -65,18 +85,25 @@ impl Runner {
     /// Follows the session's orders until Close. The agent runs on `tasks`, so that it can still end its processes
     /// when this future is dropped. Fails if the loop panics.
     pub async fn serve(&self, tasks: &TaskTracker) -> Result<(), task::Error> {
-        let Ok(attachment) = self.session.attach(Caller::Local, None) else { return Ok(()) };
+        let Ok(attachment) = self.session.attach(Caller::Local, None) else {
+            return Ok(());
+        };
         let (orders, ordered) = mpsc::channel(QUEUE);
         let (reports, mut reported) = mpsc::channel(QUEUE);
         let agent = self.agent.clone();
-        let agent = task::run_to_end(LOOP, tasks.track_future(async move { agent.serve(ordered, reports).await }));
+        let agent = task::run_to_end(
+            LOOP,
+            tasks.track_future(async move { agent.serve(ordered, reports).await }),
+        );
         let give_orders = async {
             while orders.send(attachment.next_order().await).await.is_ok() {}
             std::future::pending().await
         };
         let take_reports = async {
             while let Some(report) = reported.recv().await {
-                insist(&self.session, || take(&attachment, report.report.clone())).await.ok();
+                insist(&self.session, || take(&attachment, report.report.clone()))
+                    .await
+                    .ok();
             }
         };
         let relay = task::catch_panic(LOOP, async {
@@ -109,7 +136,8 @@ where
         match request().await {
             Err(status) if matches!(status.code(), Code::Unavailable | Code::ResourceExhausted) => {
                 session.feed.phase("retrying", status.message());
-                tokio::time::sleep(retry_hint(&status).unwrap_or_else(|| backoff.next_wait())).await;
+                tokio::time::sleep(retry_hint(&status).unwrap_or_else(|| backoff.next_wait()))
+                    .await;
                 waited = true;
             }
             result => {
@@ -131,21 +159,37 @@ struct InProcess {
 #[async_trait]
 impl Backend for InProcess {
     async fn infer(&self, request: InferRequest) -> Result<InferResult, Status> {
-        insist(&self.session, || self.services.infer(&self.session, request.clone())).await
+        insist(&self.session, || {
+            self.services.infer(&self.session, request.clone())
+        })
+        .await
     }
 
-    async fn commit(&self, request: CommitTranscriptRequest) -> Result<CommitTranscriptResponse, Status> {
-        insist(&self.session, || async { Ok(self.session.commit(Caller::Local, request.clone()).await?) }).await
+    async fn commit(
+        &self,
+        request: CommitTranscriptRequest,
+    ) -> Result<CommitTranscriptResponse, Status> {
+        insist(&self.session, || async {
+            Ok(self.session.commit(Caller::Local, request.clone()).await?)
+        })
+        .await
     }
 
     async fn call_gateway_tool(&self, request: CallRequest) -> Result<CallResponse, Status> {
-        insist(&self.session, || self.services.call_tool(&self.session, request.clone())).await
+        insist(&self.session, || {
+            self.services.call_tool(&self.session, request.clone())
+        })
+        .await
     }
 
     async fn approve(&self, run: &Scope, call: &ToolCall, summary: &str) -> Verdict {
         let answer = match self.session.scope(Some(run), StreamKind::Unspecified) {
             Ok(_) if self.exec == LocalExec::Allow => Ok(()),
-            Ok(scope) => self.session.approve(Caller::Local, &scope, &call.id, summary).await,
+            Ok(scope) => {
+                self.session
+                    .approve(Caller::Local, &scope, &call.id, summary)
+                    .await
+            }
             Err(refused) => Err(refused.to_string()),
         };
         answer.map_or_else(Verdict::Refuse, |()| Verdict::Run)
@@ -154,7 +198,10 @@ impl Backend for InProcess {
     fn publish(&self, run: &Scope, event: LiveEvent) {
         let scope = self.session.scope(Some(run), StreamKind::Unspecified);
         if scope.is_ok_and(|scope| self.session.state().turn_of(Caller::Local, &scope).is_ok()) {
-            event.event.into_iter().for_each(|event| self.session.publish_event(event));
+            event
+                .event
+                .into_iter()
+                .for_each(|event| self.session.publish_event(event));
         }
     }
 

@@ -37,20 +37,41 @@ struct Told {
 
 impl Session {
     /// Opens the order stream. `running` is the run that the loop says it has, from its Resume.
-    pub fn attach(self: &Arc<Self>, caller: Caller, running: Option<&worker::Scope>) -> Result<Attachment, Error> {
-        let running = running.map(|scope| self.scope(Some(scope), StreamKind::Unspecified)).transpose()?;
+    pub fn attach(
+        self: &Arc<Self>,
+        caller: Caller,
+        running: Option<&worker::Scope>,
+    ) -> Result<Attachment, Error> {
+        let running = running
+            .map(|scope| self.scope(Some(scope), StreamKind::Unspecified))
+            .transpose()?;
         self.attached.send_modify(|attached| attached.push(caller));
-        Ok(Attachment { session: self.clone(), caller, told: Mutex::new(Told { run: running, ..Told::default() }) })
+        Ok(Attachment {
+            session: self.clone(),
+            caller,
+            told: Mutex::new(Told {
+                run: running,
+                ..Told::default()
+            }),
+        })
     }
 
     /// Waits until this loop has an order stream open.
     pub async fn attached(&self, caller: Caller) {
-        self.attached.subscribe().wait_for(|attached| attached.contains(&caller)).await.ok();
+        self.attached
+            .subscribe()
+            .wait_for(|attached| attached.contains(&caller))
+            .await
+            .ok();
     }
 
     /// Waits until it has none.
     pub async fn detached(&self, caller: Caller) {
-        self.attached.subscribe().wait_for(|attached| !attached.contains(&caller)).await.ok();
+        self.attached
+            .subscribe()
+            .wait_for(|attached| !attached.contains(&caller))
+            .await
+            .ok();
     }
 }
 
@@ -64,32 +85,55 @@ impl Attachment {
             }
             told.unsent.pop_front()
         });
-        worker::Order { order: Some(order.await) }
+        worker::Order {
+            order: Some(order.await),
+        }
     }
 
     /// Stores a terminal report, and gives its acknowledgement. One for a run that has ended changes nothing.
     pub async fn terminal(&self, terminal: worker::Terminal) -> Result<worker::Order, Error> {
-        let scope = self.session.scope(terminal.scope.as_ref(), StreamKind::Unspecified)?;
+        let scope = self
+            .session
+            .scope(terminal.scope.as_ref(), StreamKind::Unspecified)?;
         let why = match terminal.reason() {
-            Reason::Unspecified => return Err(Refused::Invalid("a terminal report has no reason".into()).into()),
+            Reason::Unspecified => {
+                return Err(Refused::Invalid("a terminal report has no reason".into()).into());
+            }
             Reason::Cancelled | Reason::Drained => Stopped::AsOrdered,
             Reason::Ended => Stopped::Failed("it stopped before the turn was over".into()),
             Reason::Failed => Stopped::Failed(text::one_line(&terminal.error, MAX_ERROR_CHARS)),
         };
-        match self.session.change("turn.terminal", |draft| draft.stopped(self.caller, &scope, why)).await {
+        match self
+            .session
+            .change("turn.terminal", |draft| {
+                draft.stopped(self.caller, &scope, why)
+            })
+            .await
+        {
             Ok(()) | Err(Error::Refused(Refused::Fenced)) => {}
             Err(error) => return Err(error),
         }
-        Ok(worker::Order { order: terminal.scope.map(Order::TerminalAck) })
+        Ok(worker::Order {
+            order: terminal.scope.map(Order::TerminalAck),
+        })
     }
 
     /// Takes the answer to Close, which completes that step of the move.
     pub async fn closed(&self, closed: worker::Closed) -> Result<(), Error> {
-        let generation = self.told.lock().close.ok_or_else(|| Refused::NotNow("Close was not ordered".into()))?;
+        let generation = self
+            .told
+            .lock()
+            .close
+            .ok_or_else(|| Refused::NotNow("Close was not ordered".into()))?;
         let change = self.session.change("move.end_processes", |draft| {
             draft.processes_ended(&closed.ended_processes);
             // The step may have run out of time, or the move been given up; the processes ended all the same.
-            draft.place(Event::Done { generation, step: Step::EndProcesses }).ok();
+            draft
+                .place(Event::Done {
+                    generation,
+                    step: Step::EndProcesses,
+                })
+                .ok();
             Ok(())
         });
         change.await
@@ -103,27 +147,43 @@ impl Attachment {
         if told.run != run {
             // A loop learns from its model call that the run is over, if that is how it ended.
             let told_by_call = |old: &Scope| {
-                state.last_call.is_some_and(|call| call.next != Next::Step && Scope { seq: 0, ..call.scope } == *old)
+                state.last_call.is_some_and(|call| {
+                    call.next != Next::Step
+                        && Scope {
+                            seq: 0,
+                            ..call.scope
+                        } == *old
+                })
             };
             if let Some(old) = told.run.filter(|old| !told.cancel && !told_by_call(old)) {
                 told.unsent.push_back(Order::Cancel(wire(&old)));
             }
             if let Some(turn) = turn {
                 let (scope, model) = (Some(wire(&turn.scope())), turn.model.clone());
-                let start =
-                    worker::StartTurn { scope, leaf: state.leaf, model, traceparent: self.session.traceparent() };
+                let start = worker::StartTurn {
+                    scope,
+                    leaf: state.leaf,
+                    model,
+                    traceparent: self.session.traceparent(),
+                };
                 told.unsent.push_back(Order::StartTurn(start));
             }
             (told.run, told.cancel, told.drain) = (run, false, false);
         }
         if let Some(turn) = turn {
-            if (turn.cancel_through.is_some() || turn.interrupted) && !std::mem::replace(&mut told.cancel, true) {
+            if (turn.cancel_through.is_some() || turn.interrupted)
+                && !std::mem::replace(&mut told.cancel, true)
+            {
                 told.unsent.push_back(Order::Cancel(wire(&turn.scope())));
-            } else if state.placement.in_barrier() && !told.cancel && !std::mem::replace(&mut told.drain, true) {
+            } else if state.placement.in_barrier()
+                && !told.cancel
+                && !std::mem::replace(&mut told.drain, true)
+            {
                 told.unsent.push_back(Order::Drain(wire(&turn.scope())));
             }
         }
-        let closing = Some(state.placement.generation).filter(|_| state.placement.step() == Some(Step::EndProcesses));
+        let closing = Some(state.placement.generation)
+            .filter(|_| state.placement.step() == Some(Step::EndProcesses));
         if owner && closing.is_some() && told.close != closing {
             told.close = closing;
             told.unsent.push_back(Order::Close(worker::Close {}));

@@ -16,7 +16,9 @@ pub enum StoreError {
     Database(#[from] store::Error),
     #[error(transparent)]
     Task(#[from] task::Error),
-    #[error("the database held another version of the session, which has now been read; repeat the command")]
+    #[error(
+        "the database held another version of the session, which has now been read; repeat the command"
+    )]
     Stale,
 }
 
@@ -31,8 +33,12 @@ impl Session {
         if let Err(error) = self.try_commit(name, before, &draft).await {
             // A commit can fail after it has landed, and every later one would then name a version that is gone.
             // If the row cannot be read now, the next commit fails and comes back here.
-            let Ok(stored) = self.store().session(self.id()).await else { return Err(error) };
-            let stored = stored.ok_or_else(|| Error::NotFound(self.identity.name.clone()))?.state;
+            let Ok(stored) = self.store().session(self.id()).await else {
+                return Err(error);
+            };
+            let stored = stored
+                .ok_or_else(|| Error::NotFound(self.identity.name.clone()))?
+                .state;
             if stored.version == before.version {
                 return Err(error);
             }
@@ -45,8 +51,17 @@ impl Session {
         Ok(())
     }
 
-    async fn try_commit(&self, name: &'static str, before: &State, draft: &Draft) -> Result<(), Error> {
-        Ok(task::catch_panic("a write to the database", self.store().commit(name, before, draft)).await??)
+    async fn try_commit(
+        &self,
+        name: &'static str,
+        before: &State,
+        draft: &Draft,
+    ) -> Result<(), Error> {
+        Ok(task::catch_panic(
+            "a write to the database",
+            self.store().commit(name, before, draft),
+        )
+        .await??)
     }
 
     /// Publishes a stored state that this process had not seen, with the entries that led to it.
@@ -54,7 +69,10 @@ impl Session {
         let mut missed = Vec::new();
         let mut after = before.last_entry;
         while after < stored.last_entry {
-            let page = self.store().entries(self.id(), Page::After(after), PAGE_ENTRIES).await?;
+            let page = self
+                .store()
+                .entries(self.id(), Page::After(after), PAGE_ENTRIES)
+                .await?;
             let Some(last) = page.last() else { break };
             after = last.id;
             missed.extend(page.into_iter().map(Arc::new));

@@ -65,7 +65,10 @@ impl Credentials {
     pub fn new(ttl: Duration) -> Self {
         /// Keeps the arithmetic on a worker's timers in range.
         const LONGEST: Duration = Duration::from_hours(365 * 24);
-        Self { ttl: ttl.min(LONGEST), by_hash: Mutex::default() }
+        Self {
+            ttl: ttl.min(LONGEST),
+            by_hash: Mutex::default(),
+        }
     }
 
     pub fn ttl(&self) -> Duration {
@@ -74,22 +77,34 @@ impl Credentials {
 
     /// Makes a worker's credential, and revokes the box's earlier one.
     pub fn mint(&self, binding: Binding) -> String {
-        self.insert(binding.environment, binding.session, Some(binding)).0
+        self.insert(binding.environment, binding.session, Some(binding))
+            .0
     }
 
     /// Makes a credential that can only look, and cannot be renewed. Gives its expiry too.
-    pub fn mint_read_only(&self, environment: EnvironmentId, session: SessionId) -> (String, Millis) {
+    pub fn mint_read_only(
+        &self,
+        environment: EnvironmentId,
+        session: SessionId,
+    ) -> (String, Millis) {
         self.insert(environment, session, None)
     }
 
     /// Revokes all of a box's credentials, and ends their open streams.
     pub fn revoke(&self, environment: EnvironmentId) {
-        remove(&mut self.by_hash.lock(), |credential| credential.environment == environment);
+        remove(&mut self.by_hash.lock(), |credential| {
+            credential.environment == environment
+        });
     }
 
     /// Resolves, with the reason, if `Admit` refuses the box's present worker credential.
     pub async fn refusal(&self, environment: EnvironmentId) -> String {
-        let found = self.by_hash.lock().values().find(|credential| credential.is_worker_of(environment)).cloned();
+        let found = self
+            .by_hash
+            .lock()
+            .values()
+            .find(|credential| credential.is_worker_of(environment))
+            .cloned();
         match found {
             Some(credential) => credential.refusal.wait().await.clone(),
             None => std::future::pending().await,
@@ -97,9 +112,18 @@ impl Credentials {
     }
 
     /// Looks up a secret that came through this box's tunnel.
-    pub fn check(&self, environment: EnvironmentId, secret: &str) -> Result<Arc<Credential>, Rejected> {
+    pub fn check(
+        &self,
+        environment: EnvironmentId,
+        secret: &str,
+    ) -> Result<Arc<Credential>, Rejected> {
         let hash = blake3::hash(secret.as_bytes());
-        let credential = self.by_hash.lock().get(&hash).cloned().ok_or(Rejected::Unknown)?;
+        let credential = self
+            .by_hash
+            .lock()
+            .get(&hash)
+            .cloned()
+            .ok_or(Rejected::Unknown)?;
         if credential.environment != environment {
             return Err(Rejected::OtherBox);
         }
@@ -118,7 +142,12 @@ impl Credentials {
         Ok(self.ttl)
     }
 
-    fn insert(&self, environment: EnvironmentId, session: SessionId, binding: Option<Binding>) -> (String, Millis) {
+    fn insert(
+        &self,
+        environment: EnvironmentId,
+        session: SessionId,
+        binding: Option<Binding>,
+    ) -> (String, Millis) {
         let secret = hex::encode(random_bytes::<32>());
         let expiry = Deadline::after(self.ttl);
         let mut by_hash = self.by_hash.lock();
@@ -141,8 +170,13 @@ impl Credentials {
     }
 }
 
-fn remove(by_hash: &mut HashMap<blake3::Hash, Arc<Credential>>, doomed: impl Fn(&Credential) -> bool) {
-    by_hash.extract_if(|_, credential| doomed(credential)).for_each(|(_, credential)| credential.revoked.cancel());
+fn remove(
+    by_hash: &mut HashMap<blake3::Hash, Arc<Credential>>,
+    doomed: impl Fn(&Credential) -> bool,
+) {
+    by_hash
+        .extract_if(|_, credential| doomed(credential))
+        .for_each(|(_, credential)| credential.revoked.cancel());
 }
 
 impl Credential {
@@ -227,7 +261,10 @@ mod tests {
         assert_eq!(credential.ended().await, Rejected::Expired);
         assert_eq!(renewed.elapsed(), TTL);
         assert_eq!(credentials.renew(&credential), Err(Rejected::Expired));
-        assert_eq!(credentials.check(binding.environment, &secret).unwrap_err(), Rejected::Expired);
+        assert_eq!(
+            credentials.check(binding.environment, &secret).unwrap_err(),
+            Rejected::Expired
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -240,23 +277,39 @@ mod tests {
 
         let expiry = *credential.expiry.lock();
         *credential.expiry.lock() = expiry.after_sleeping(TTL);
-        assert_eq!(credentials.check(binding.environment, &secret).unwrap_err(), Rejected::Expired);
+        assert_eq!(
+            credentials.check(binding.environment, &secret).unwrap_err(),
+            Rejected::Expired
+        );
         assert_eq!(stream.now_or_never(), Some(Rejected::Expired));
 
         *credential.expiry.lock() = expiry;
-        assert_eq!(credentials.renew(&credential), Err(Rejected::Expired), "setting the clock back revives nothing");
+        assert_eq!(
+            credentials.renew(&credential),
+            Err(Rejected::Expired),
+            "setting the clock back revives nothing"
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn minting_revokes_only_the_same_boxs_worker_credential() {
-        let (credentials, ours, theirs) = (Credentials::new(TTL), Binding::example(), Binding::example());
-        let (old, other) = (credentials.mint(ours.clone()), credentials.mint(theirs.clone()));
+        let (credentials, ours, theirs) = (
+            Credentials::new(TTL),
+            Binding::example(),
+            Binding::example(),
+        );
+        let (old, other) = (
+            credentials.mint(ours.clone()),
+            credentials.mint(theirs.clone()),
+        );
         let (read_only, _) = credentials.mint_read_only(ours.environment, ours.session);
         let held = credentials.check(ours.environment, &old).unwrap();
         let new = credentials.mint(ours.clone());
         assert_eq!(held.ended().await, Rejected::Unknown);
-        let verdicts =
-            || [&old, &new, &read_only, &other].map(|secret| credentials.check(ours.environment, secret).err());
+        let verdicts = || {
+            [&old, &new, &read_only, &other]
+                .map(|secret| credentials.check(ours.environment, secret).err())
+        };
         let (unknown, foreign) = (Some(Rejected::Unknown), Some(Rejected::OtherBox));
         assert_eq!(verdicts(), [unknown, None, None, foreign]);
         credentials.revoke(ours.environment);

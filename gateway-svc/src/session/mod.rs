@@ -131,7 +131,9 @@ impl Session {
 
     /// Refuses, with the way out, if the stored state could not be read.
     pub fn check_readable(&self) -> Result<(), Error> {
-        let Some(cause) = &self.state().damaged else { return Ok(()) };
+        let Some(cause) = &self.state().damaged else {
+            return Ok(());
+        };
         let name = &self.identity.name;
         Err(Error::Refused(Refused::NotNow(format!(
             "session {name} is damaged: its stored state cannot be read ({cause}). Keep its transcript and last \
@@ -159,7 +161,10 @@ impl Session {
 
     /// The span of the running turn, which the spans of its calls hang from.
     pub fn turn_span(&self) -> Span {
-        self.turn_span.lock().as_ref().map_or_else(Span::none, |(_, span)| span.clone())
+        self.turn_span
+            .lock()
+            .as_ref()
+            .map_or_else(Span::none, |(_, span)| span.clone())
     }
 
     /// The prefix and the sync rules.
@@ -220,7 +225,11 @@ impl Session {
     }
 
     /// Like [`Self::change`], for a transition that cannot refuse.
-    pub async fn apply<T>(&self, name: &'static str, edit: impl FnOnce(&mut Draft) -> T) -> Result<T, Error> {
+    pub async fn apply<T>(
+        &self,
+        name: &'static str,
+        edit: impl FnOnce(&mut Draft) -> T,
+    ) -> Result<T, Error> {
         self.change(name, |draft| Ok(edit(draft))).await
     }
 
@@ -230,11 +239,24 @@ impl Session {
         if after >= last {
             return Ok(Vec::new());
         }
-        let recent: Vec<_> = self.recent.lock().iter().filter(|entry| entry.id > after).cloned().collect();
+        let recent: Vec<_> = self
+            .recent
+            .lock()
+            .iter()
+            .filter(|entry| entry.id > after)
+            .cloned()
+            .collect();
         if recent.first().is_some_and(|entry| entry.id == after + 1) {
             return Ok(recent);
         }
-        let page = self.store().entries(self.id(), Page::After(after), PAGE_ENTRIES.min(last - after)).await?;
+        let page = self
+            .store()
+            .entries(
+                self.id(),
+                Page::After(after),
+                PAGE_ENTRIES.min(last - after),
+            )
+            .await?;
         Ok(page.into_iter().map(Arc::new).collect())
     }
 
@@ -242,7 +264,11 @@ impl Session {
         if let Some(entry) = self.recent.lock().iter().find(|entry| entry.id == id) {
             return Ok(entry.clone());
         }
-        let entry = self.store().entries(self.id(), Page::After(id.saturating_sub(1)), 1).await?.pop();
+        let entry = self
+            .store()
+            .entries(self.id(), Page::After(id.saturating_sub(1)), 1)
+            .await?
+            .pop();
         let entry = entry.filter(|entry| entry.id == id).map(Arc::new);
         Ok(entry.ok_or_else(|| Refused::Invalid(format!("the transcript has no entry {id}")))?)
     }
@@ -255,7 +281,11 @@ impl Session {
         let state = Arc::new(state);
         let mut recent = self.recent.lock();
         recent.extend(entries.iter().cloned());
-        let excess = recent.len().saturating_sub(if state.turn.is_some() { RECENT_ENTRIES } else { 0 });
+        let excess = recent.len().saturating_sub(if state.turn.is_some() {
+            RECENT_ENTRIES
+        } else {
+            0
+        });
         recent.drain(..excess);
         drop(recent);
         self.log(before, &state);
@@ -270,14 +300,31 @@ impl Session {
         let run = state.turn.as_ref().map(|turn| turn.run);
         let mut span = self.turn_span.lock();
         if span.as_ref().map(|(run, _)| *run) != run {
-            *span = run.map(|run| (run, tracing::info_span!(parent: None, "turn", session, %run)));
+            *span = run.map(|run| {
+                (
+                    run,
+                    tracing::info_span!(parent: None, "turn", session, %run),
+                )
+            });
         }
         let (was, now) = (before.placement.state(), state.placement.state());
         if was != now {
-            tracing::info!(session, epoch = state.placement.epoch, "placement is {}", now.word());
+            tracing::info!(
+                session,
+                epoch = state.placement.epoch,
+                "placement is {}",
+                now.word()
+            );
         }
-        if let Some(ending) = state.last_turn.as_ref().filter(|_| before.messages.answered < state.messages.answered) {
-            let error = ending.error.as_deref().map(|error| text::one_line(error, 500));
+        if let Some(ending) = state
+            .last_turn
+            .as_ref()
+            .filter(|_| before.messages.answered < state.messages.answered)
+        {
+            let error = ending
+                .error
+                .as_deref()
+                .map(|error| text::one_line(error, 500));
             tracing::info!(session, error, "turn {}", ending.outcome.word());
         }
     }

@@ -66,8 +66,18 @@ pub struct NewSession {
 impl Sessions {
     pub fn new(config: &Config, store: Store) -> Arc<Self> {
         let (agent, max_inbox) = (config.agent, config.limits.max_inbox);
-        let rules = Rules { max_steps: agent.max_steps, turn_retries: agent.turn_retries, max_inbox };
-        Arc::new(Self { store, rules, live: Default::default(), list: OnceLock::new(), on_work: OnceLock::new() })
+        let rules = Rules {
+            max_steps: agent.max_steps,
+            turn_retries: agent.turn_retries,
+            max_inbox,
+        };
+        Arc::new(Self {
+            store,
+            rules,
+            live: Default::default(),
+            list: OnceLock::new(),
+            on_work: OnceLock::new(),
+        })
     }
 
     /// Sets what is called after each change that leaves a session with something to do. It is part of the change,
@@ -77,7 +87,9 @@ impl Sessions {
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Change> {
-        self.list.get_or_init(|| broadcast::Sender::new(LIST_BACKLOG)).subscribe()
+        self.list
+            .get_or_init(|| broadcast::Sender::new(LIST_BACKLOG))
+            .subscribe()
     }
 
     pub async fn get(self: &Arc<Self>, id: SessionId) -> Result<Arc<Session>, Error> {
@@ -85,7 +97,11 @@ impl Sessions {
         if let Some(session) = live.upgrade() {
             return Ok(session);
         }
-        let stored = self.store.session(id).await?.ok_or_else(|| Error::NotFound(id.into()))?;
+        let stored = self
+            .store
+            .session(id)
+            .await?
+            .ok_or_else(|| Error::NotFound(id.into()))?;
         Ok(self.adopt(&mut live, stored.identity, stored.state, None))
     }
 
@@ -94,7 +110,10 @@ impl Sessions {
         match self.store.find_sessions(name_or_prefix).await?[..] {
             [] => Err(Error::NotFound(text::one_line(name_or_prefix, TITLE_CHARS))),
             [id] => self.get(id).await,
-            _ => Err(Refused::Invalid(format!("several ids start with {name_or_prefix:?}; give more of it")).into()),
+            _ => Err(Refused::Invalid(format!(
+                "several ids start with {name_or_prefix:?}; give more of it"
+            ))
+            .into()),
         }
     }
 
@@ -102,7 +121,11 @@ impl Sessions {
     pub async fn create(self: &Arc<Self>, new: NewSession) -> Result<Option<Arc<Session>>, Error> {
         let this = self.clone();
         // On a task of its own, so that a stored session is always picked up.
-        task::run_to_end("creating a session", async move { this.store_new(new).await }).await?
+        task::run_to_end(
+            "creating a session",
+            async move { this.store_new(new).await },
+        )
+        .await?
     }
 
     /// Deletes a session that has no box and no turn.
@@ -110,7 +133,10 @@ impl Sessions {
         let _writing = session.writing.lock().await;
         let state = session.state();
         if state.working() || state.placement.moving.is_some() || state.placement.seat().is_some() {
-            return Err(Refused::NotNow("the session has become busy again; repeat the command".into()).into());
+            return Err(Refused::NotNow(
+                "the session has become busy again; repeat the command".into(),
+            )
+            .into());
         }
         self.store.delete_session(session.id()).await?;
         self.live.lock().remove(&session.id());
@@ -121,7 +147,11 @@ impl Sessions {
 
     pub(super) fn changed(&self, session: &Arc<Session>, view: &control::Session) {
         self.announce(|| Change::Updated(Arc::new(view.clone())));
-        if let Some(on_work) = self.on_work.get().filter(|_| session.state().needs_driver()) {
+        if let Some(on_work) = self
+            .on_work
+            .get()
+            .filter(|_| session.state().needs_driver())
+        {
             on_work(session);
         }
     }
@@ -133,19 +163,47 @@ impl Sessions {
     }
 
     async fn store_new(self: Arc<Self>, new: NewSession) -> Result<Option<Arc<Session>>, Error> {
-        let NewSession { id, parent, dir, prompt, .. } = new;
+        let NewSession {
+            id,
+            parent,
+            dir,
+            prompt,
+            ..
+        } = new;
         let (title, created_at) = (text::one_line(&prompt, TITLE_CHARS), clock::now());
-        let names = new.name.map_or_else(|| names_from(&title, id), |name| vec![name]);
-        let blank = State { owes_report: parent.is_some(), ..State::new(new.model, new.profile, created_at) };
+        let names = new
+            .name
+            .map_or_else(|| names_from(&title, id), |name| vec![name]);
+        let blank = State {
+            owes_report: parent.is_some(),
+            ..State::new(new.model, new.profile, created_at)
+        };
         let mut draft = self.draft(id, blank.clone());
-        draft.receive(None, Body::User { text: prompt, images: new.images })?;
+        draft.receive(
+            None,
+            Body::User {
+                text: prompt,
+                images: new.images,
+            },
+        )?;
         draft.finish(&blank);
-        let mut identity = Identity { id, name: String::new(), title, parent, dir, created_at };
+        let mut identity = Identity {
+            id,
+            name: String::new(),
+            title,
+            parent,
+            dir,
+            created_at,
+        };
         // Held across the write, or a lookup could load the session first and take its turn for a crashed one.
         let mut live = self.slot(id).lock_owned().await;
         for name in names {
             identity.name = name;
-            if self.store.create_session(&identity, new.request_key.clone(), &new.frozen, &draft).await? {
+            if self
+                .store
+                .create_session(&identity, new.request_key.clone(), &new.frozen, &draft)
+                .await?
+            {
                 let session = self.adopt(&mut live, identity, blank.clone(), Some(new.frozen));
                 session.publish(&blank, draft.state, &draft.entries);
                 return Ok(Some(session));
@@ -183,7 +241,9 @@ impl Sessions {
     fn slot(&self, id: SessionId) -> Arc<Slot> {
         let mut live = self.live.lock();
         if live.len() == live.capacity() && !live.contains_key(&id) {
-            live.retain(|_, slot| Arc::get_mut(slot).is_none_or(|unused| unused.get_mut().strong_count() > 0));
+            live.retain(|_, slot| {
+                Arc::get_mut(slot).is_none_or(|unused| unused.get_mut().strong_count() > 0)
+            });
         }
         live.entry(id).or_default().clone()
     }
@@ -192,13 +252,27 @@ impl Sessions {
 /// Names to try in turn: the prompt's first words, then with more and more of the id.
 fn names_from(title: &str, id: SessionId) -> Vec<String> {
     let mut name = String::new();
-    for word in title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()) {
+    for word in title
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+    {
         if !name.is_empty() && name.len() + word.len() >= NAME_CHARS {
             break;
         }
         name += if name.is_empty() { "" } else { "-" };
         name += &word[..word.len().min(NAME_CHARS)].to_ascii_lowercase();
     }
-    let (name, id) = (if name.is_empty() { "session".into() } else { name }, id.to_string());
-    vec![name.clone(), format!("{name}-{}", &id[..4]), format!("{name}-{id}")]
+    let (name, id) = (
+        if name.is_empty() {
+            "session".into()
+        } else {
+            name
+        },
+        id.to_string(),
+    );
+    vec![
+        name.clone(),
+        format!("{name}-{}", &id[..4]),
+        format!("{name}-{id}"),
+    ]
 }

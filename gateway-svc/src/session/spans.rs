@@ -19,20 +19,32 @@ impl Session {
     /// The W3C trace context of the running turn. Empty when tracing is off.
     pub(super) fn traceparent(&self) -> String {
         let span = self.turn_span().context().span().span_context().clone();
-        if span.is_valid() { format!("00-{}-{}-01", span.trace_id(), span.span_id()) } else { String::new() }
+        if span.is_valid() {
+            format!("00-{}-{}-01", span.trace_id(), span.span_id())
+        } else {
+            String::new()
+        }
     }
 }
 
 /// Exports a tool call under the context that it names. A box's clock is not trusted, so the span ends now.
 pub fn export(span: &Span) {
-    let Some(parent) = parent(&span.traceparent) else { return };
-    let (end, tool) = (SystemTime::now(), text::one_line(&span.tool, MAX_NAME_CHARS));
+    let Some(parent) = parent(&span.traceparent) else {
+        return;
+    };
+    let (end, tool) = (
+        SystemTime::now(),
+        text::one_line(&span.tool, MAX_NAME_CHARS),
+    );
     let mut exported = SpanBuilder::from_name(format!("execute_tool {tool}"))
         .with_start_time(end - Duration::from_micros(span.duration_us).min(LONGEST))
         .with_attributes([
             KeyValue::new("gen_ai.operation.name", "execute_tool"),
             KeyValue::new("gen_ai.tool.name", tool),
-            KeyValue::new("gen_ai.tool.call.id", text::one_line(&span.call_id, MAX_NAME_CHARS)),
+            KeyValue::new(
+                "gen_ai.tool.call.id",
+                text::one_line(&span.call_id, MAX_NAME_CHARS),
+            ),
         ])
         .start_with_context(&global::tracer("outrigger-agent"), &parent);
     if span.outcome() != ToolOutcome::Ok {
@@ -44,7 +56,10 @@ pub fn export(span: &Span) {
 
 fn parent(traceparent: &str) -> Option<Context> {
     let mut parts = traceparent.split('-').skip(1);
-    let (trace, span) = (TraceId::from_hex(parts.next()?).ok()?, SpanId::from_hex(parts.next()?).ok()?);
+    let (trace, span) = (
+        TraceId::from_hex(parts.next()?).ok()?,
+        SpanId::from_hex(parts.next()?).ok()?,
+    );
     let context = SpanContext::new(trace, span, TraceFlags::SAMPLED, true, TraceState::NONE);
     Some(Context::new().with_remote_span_context(context))
 }

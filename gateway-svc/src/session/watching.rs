@@ -41,11 +41,20 @@ impl Session {
                 },
                 Read::Snapshot(mut snapshot, cursor) => {
                     // Entries never change, so reading them later still gives the snapshot's instant.
-                    let end = snapshot.session.as_ref().map_or(0, |session| session.last_entry) + 1;
-                    let entries = self.store().entries(self.id(), Page::Before(end), SNAPSHOT_ENTRIES).await?;
+                    let end = snapshot
+                        .session
+                        .as_ref()
+                        .map_or(0, |session| session.last_entry)
+                        + 1;
+                    let entries = self
+                        .store()
+                        .entries(self.id(), Page::Before(end), SNAPSHOT_ENTRIES)
+                        .await?;
                     snapshot.entries = entries.iter().map(view::entry).collect();
-                    let event =
-                        Event { cursor: self.feed.format(cursor), event: Some(event::Event::Snapshot(snapshot)) };
+                    let event = Event {
+                        cursor: self.feed.format(cursor),
+                        event: Some(event::Event::Snapshot(snapshot)),
+                    };
                     return Ok((vec![event], cursor));
                 }
             }

@@ -34,8 +34,16 @@ impl Session {
         } else if scope.stream_kind != kind as i32 {
             return Err(invalid("the scope names another stream"));
         }
-        let run = scope.run_id.parse().map_err(|_| invalid("the scope's run id is malformed"))?;
-        Ok(Scope { revision: scope.lifecycle_revision, run, epoch: scope.owner_epoch, seq: scope.seq })
+        let run = scope
+            .run_id
+            .parse()
+            .map_err(|_| invalid("the scope's run id is malformed"))?;
+        Ok(Scope {
+            revision: scope.lifecycle_revision,
+            run,
+            epoch: scope.owner_epoch,
+            seq: scope.seq,
+        })
     }
 
     pub async fn commit(
@@ -45,7 +53,9 @@ impl Session {
     ) -> Result<worker::CommitTranscriptResponse, Error> {
         let scope = self.scope(request.scope.as_ref(), StreamKind::Transcript)?;
         let appends = appends(request.appends)?;
-        let leaf = self.change("transcript.commit", |draft| draft.commit(caller, &scope, request.base_leaf, appends));
+        let leaf = self.change("transcript.commit", |draft| {
+            draft.commit(caller, &scope, request.base_leaf, appends)
+        });
         Ok(worker::CommitTranscriptResponse { leaf: leaf.await? })
     }
 
@@ -56,28 +66,57 @@ impl Session {
         request: worker::PublishEventsRequest,
     ) -> Result<worker::PublishEventsResponse, Error> {
         let first = self.scope(request.scope.as_ref(), StreamKind::Events)?;
-        let end = first.seq.checked_add(request.events.len() as u64).filter(|_| first.seq > 0);
-        let last = Scope { seq: end.ok_or_else(|| invalid("events are numbered from 1"))? - 1, ..first };
-        let events: Option<Vec<_>> = request.events.into_iter().map(|event| event.event).collect();
-        let events = events.ok_or_else(|| invalid("an event has no kind that a worker may send"))?;
+        let end = first
+            .seq
+            .checked_add(request.events.len() as u64)
+            .filter(|_| first.seq > 0);
+        let last = Scope {
+            seq: end.ok_or_else(|| invalid("events are numbered from 1"))? - 1,
+            ..first
+        };
+        let events: Option<Vec<_>> = request
+            .events
+            .into_iter()
+            .map(|event| event.event)
+            .collect();
+        let events =
+            events.ok_or_else(|| invalid("an event has no kind that a worker may send"))?;
         if self.state().turn_of(caller, &first).is_ok() {
             let mut ack = self.events_ack.lock();
-            let seen = ack.filter(|ack| (ack.run, ack.epoch) == (first.run, first.epoch)).map_or(0, |ack| ack.seq);
-            (first.seq..).zip(events).filter(|(seq, _)| *seq > seen).for_each(|(_, event)| self.publish_event(event));
-            *ack = Some(Scope { seq: last.seq.max(seen), ..last });
+            let seen = ack
+                .filter(|ack| (ack.run, ack.epoch) == (first.run, first.epoch))
+                .map_or(0, |ack| ack.seq);
+            (first.seq..)
+                .zip(events)
+                .filter(|(seq, _)| *seq > seen)
+                .for_each(|(_, event)| self.publish_event(event));
+            *ack = Some(Scope {
+                seq: last.seq.max(seen),
+                ..last
+            });
         }
-        Ok(worker::PublishEventsResponse { acknowledged: Some(self.wire_scope(&last, StreamKind::Events)) })
+        Ok(worker::PublishEventsResponse {
+            acknowledged: Some(self.wire_scope(&last, StreamKind::Events)),
+        })
     }
 
     /// Publishes one event that is known to be new and the owner's.
     pub fn publish_event(&self, event: Event) {
         match event {
-            Event::ToolStart(call_id) => self.feed.tool_output(ToolOutput { call_id, text: String::new() }),
+            Event::ToolStart(call_id) => self.feed.tool_output(ToolOutput {
+                call_id,
+                text: String::new(),
+            }),
             Event::ToolOutput(worker::ToolOutput { call_id, text }) => {
-                self.feed.tool_output(ToolOutput { call_id, text: text::shorten(&text, MAX_EVENT_TEXT).into_owned() });
+                self.feed.tool_output(ToolOutput {
+                    call_id,
+                    text: text::shorten(&text, MAX_EVENT_TEXT).into_owned(),
+                });
             }
             Event::ToolEnd(call_id) => self.feed.tool_end(call_id),
-            Event::Status(line) => self.feed.phase("worker", text::one_line(&line, MAX_STATUS_CHARS)),
+            Event::Status(line) => self
+                .feed
+                .phase("worker", text::one_line(&line, MAX_STATUS_CHARS)),
         }
     }
 
@@ -85,7 +124,10 @@ impl Session {
     pub fn status(&self) -> worker::StatusResponse {
         let state = self.state();
         let turn = state.turn.as_ref();
-        let events = self.events_ack.lock().filter(|ack| state.running(ack).is_some());
+        let events = self
+            .events_ack
+            .lock()
+            .filter(|ack| state.running(ack).is_some());
         worker::StatusResponse {
             session_id: self.id().into(),
             environment_id: String::new(),
@@ -119,23 +161,45 @@ impl Session {
                 infer_result::Next::Step
             }
         };
-        Ok(worker::InferResult { next: next.into(), leaf: result.leaf, calls })
+        Ok(worker::InferResult {
+            next: next.into(),
+            leaf: result.leaf,
+            calls,
+        })
     }
 
     /// Asks the operator about an open call. Gives what to tell the model if the call may not run.
-    pub async fn approve(&self, caller: Caller, scope: &Scope, call_id: &str, summary: &str) -> Result<(), String> {
-        let asked = self.change("approval.ask", |draft| draft.ask(caller, scope, call_id, summary.into())).await;
+    pub async fn approve(
+        &self,
+        caller: Caller,
+        scope: &Scope,
+        call_id: &str,
+        summary: &str,
+    ) -> Result<(), String> {
+        let asked = self
+            .change("approval.ask", |draft| {
+                draft.ask(caller, scope, call_id, summary.into())
+            })
+            .await;
         let decision = match asked {
             Ok(id) => self.until(|state| state.decision(id)).await,
             Err(Error::Refused(_)) => Decision::Withdrawn,
-            Err(error) => return Err(format!("This did not run, because approval could not be asked: {error}")),
+            Err(error) => {
+                return Err(format!(
+                    "This did not run, because approval could not be asked: {error}"
+                ));
+            }
         };
         match decision {
             Decision::Approved => Ok(()),
-            Decision::Denied => Err("The user denied this, so it did not run. Do not try it another way.".into()),
-            Decision::Withdrawn => Err("This did not run: the request for approval was withdrawn unanswered. \
+            Decision::Denied => {
+                Err("The user denied this, so it did not run. Do not try it another way.".into())
+            }
+            Decision::Withdrawn => Err(
+                "This did not run: the request for approval was withdrawn unanswered. \
                 If it is still needed, make the call again."
-                .into()),
+                    .into(),
+            ),
         }
     }
 
@@ -153,24 +217,35 @@ impl Session {
 
 pub fn appends(appends: Vec<worker::Append>) -> Result<Vec<Append>, Refused> {
     if appends.len() > MAX_APPENDS {
-        return Err(invalid(&format!("a batch holds at most {MAX_APPENDS} appends")));
+        return Err(invalid(&format!(
+            "a batch holds at most {MAX_APPENDS} appends"
+        )));
     }
     let bounded = |text: String| match text.len() {
         0..=MAX_APPEND_TEXT => Ok(text),
-        _ => Err(invalid(&format!("an append holds at most {MAX_APPEND_TEXT} bytes of text"))),
+        _ => Err(invalid(&format!(
+            "an append holds at most {MAX_APPEND_TEXT} bytes of text"
+        ))),
     };
     let convert = |append: worker::Append| match append.append {
         None => Err(invalid("an append has no kind that a worker may send")),
         Some(append::Append::Note(_)) => Err(invalid("only the Gateway writes notes")),
         Some(append::Append::ToolResult(result)) => Ok(Append {
             outcome: match result.outcome() {
-                worker::ToolOutcome::Unspecified => return Err(invalid("a tool result has no outcome")),
+                worker::ToolOutcome::Unspecified => {
+                    return Err(invalid("a tool result has no outcome"));
+                }
                 worker::ToolOutcome::Ok => ToolOutcome::Ok,
                 worker::ToolOutcome::Error => ToolOutcome::Error,
                 worker::ToolOutcome::Cancelled => ToolOutcome::Cancelled,
                 worker::ToolOutcome::Denied => ToolOutcome::Denied,
             },
-            images: images(result.images.iter().map(|image| (image.media_type.as_str(), &image.data[..])))?,
+            images: images(
+                result
+                    .images
+                    .iter()
+                    .map(|image| (image.media_type.as_str(), &image.data[..])),
+            )?,
             text: bounded(result.text)?,
             call_id: result.call_id,
         }),
@@ -179,9 +254,13 @@ pub fn appends(appends: Vec<worker::Append>) -> Result<Vec<Append>, Refused> {
 }
 
 /// Checks images before they are stored, since one that a provider refuses would fail every later request.
-pub fn images<'a>(images: impl ExactSizeIterator<Item = (&'a str, &'a [u8])>) -> Result<Vec<Image>, Refused> {
+pub fn images<'a>(
+    images: impl ExactSizeIterator<Item = (&'a str, &'a [u8])>,
+) -> Result<Vec<Image>, Refused> {
     if images.len() > MAX_IMAGES {
-        return Err(invalid(&format!("a message holds at most {MAX_IMAGES} images; send the rest in another")));
+        return Err(invalid(&format!(
+            "a message holds at most {MAX_IMAGES} images; send the rest in another"
+        )));
     }
     let convert = |(media_type, data): (&str, &[u8])| {
         let magic: &[u8] = match media_type {
@@ -189,14 +268,25 @@ pub fn images<'a>(images: impl ExactSizeIterator<Item = (&'a str, &'a [u8])>) ->
             "image/jpeg" => b"\xff\xd8\xff",
             "image/gif" => b"GIF8",
             "image/webp" => b"RIFF",
-            _ => return Err(invalid("an image must be PNG, JPEG, GIF or WebP; convert it")),
+            _ => {
+                return Err(invalid(
+                    "an image must be PNG, JPEG, GIF or WebP; convert it",
+                ));
+            }
         };
         if !data.starts_with(magic) {
-            return Err(invalid(&format!("an image is not the {media_type} that it says it is; save it again")));
+            return Err(invalid(&format!(
+                "an image is not the {media_type} that it says it is; save it again"
+            )));
         } else if data.len() > MAX_IMAGE_BYTES {
-            return Err(invalid(&format!("an image is over {MAX_IMAGE_BYTES} bytes; scale it down")));
+            return Err(invalid(&format!(
+                "an image is over {MAX_IMAGE_BYTES} bytes; scale it down"
+            )));
         }
-        Ok(Image { media_type: media_type.into(), base64: BASE64_STANDARD.encode(data) })
+        Ok(Image {
+            media_type: media_type.into(),
+            base64: BASE64_STANDARD.encode(data),
+        })
     };
     images.map(convert).collect()
 }
@@ -211,7 +301,12 @@ mod tests {
 
     #[test]
     fn a_loop_cannot_append_a_note() {
-        let note = worker::Append { append: Some(append::Append::Note("The user says to go on.".into())) };
-        assert_eq!(appends(vec![note]), Err(invalid("only the Gateway writes notes")));
+        let note = worker::Append {
+            append: Some(append::Append::Note("The user says to go on.".into())),
+        };
+        assert_eq!(
+            appends(vec![note]),
+            Err(invalid("only the Gateway writes notes"))
+        );
     }
 }

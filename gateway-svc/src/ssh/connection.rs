@@ -54,26 +54,53 @@ pub(super) struct Parts<'a> {
 
 impl Connection {
     pub(super) async fn establish(parts: Parts<'_>) -> Result<Arc<Self>, Error> {
-        let Parts { server, stream, carrier, login, trust, patience } = parts;
+        let Parts {
+            server,
+            stream,
+            carrier,
+            login,
+            trust,
+            patience,
+        } = parts;
         let mut config = client::Config::default();
         config.keepalive_interval = Some(patience / KEEPALIVES);
         config.keepalive_max = KEEPALIVES as usize - 1;
         // Keep-alives stop while a write is blocked; this is what ends such a write.
         config.inactivity_timeout = Some(patience * 2);
         config.max_channels = MAX_CHANNELS;
-        config.preferred.cipher.to_mut().sort_by_key(|name| *name != cipher::AES_256_GCM);
+        config
+            .preferred
+            .cipher
+            .to_mut()
+            .sort_by_key(|name| *name != cipher::AES_256_GCM);
         trust.prefer(&mut config.preferred);
 
         let closed = CancellationToken::new();
         let abandoned = closed.clone().drop_guard();
-        let shared = Arc::new(Shared { server, why_closed: OnceLock::new(), forwarded: Mutex::default() });
+        let shared = Arc::new(Shared {
+            server,
+            why_closed: OnceLock::new(),
+            forwarded: Mutex::default(),
+        });
         let stream = Severable::new(stream, closed.clone());
-        let connected =
-            client::connect_stream(Arc::new(config), stream, Client { shared: shared.clone(), trust }).await;
+        let connected = client::connect_stream(
+            Arc::new(config),
+            stream,
+            Client {
+                shared: shared.clone(),
+                trust,
+            },
+        )
+        .await;
         let mut handle = connected.map_err(|failure| failure.explain(&shared.server))?;
         login.perform(&mut handle, &shared.server).await?;
         abandoned.disarm();
-        Ok(Arc::new(Self { handle, shared, closed, _carrier: carrier }))
+        Ok(Arc::new(Self {
+            handle,
+            shared,
+            closed,
+            _carrier: carrier,
+        }))
     }
 
     pub fn server(&self) -> &str {
@@ -83,8 +110,12 @@ impl Connection {
     /// Starts a POSIX shell script.
     pub async fn exec(self: &Arc<Self>, script: &str) -> Result<Exec, Error> {
         match self.handle.channel_open_session().await {
-            Ok(channel) => Exec::start(self.clone(), channel, self.closed.child_token(), script).await,
-            Err(russh::Error::ChannelOpenFailure(_)) => Err(Error::SessionRefused { server: self.server().into() }),
+            Ok(channel) => {
+                Exec::start(self.clone(), channel, self.closed.child_token(), script).await
+            }
+            Err(russh::Error::ChannelOpenFailure(_)) => Err(Error::SessionRefused {
+                server: self.server().into(),
+            }),
             Err(_) => Err(self.broken()),
         }
     }
@@ -101,15 +132,30 @@ impl Connection {
     }
 
     pub(super) async fn jump(&self, host: &str, port: u16) -> io::Result<impl Duplex + use<>> {
-        let opened = self.handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0).await;
-        let refused = |error| io::Error::other(format!("the jump host {} did not connect us: {error}", self.server()));
-        Ok(Severable::new(opened.map_err(refused)?.into_stream(), self.closed.child_token()))
+        let opened = self
+            .handle
+            .channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0)
+            .await;
+        let refused = |error| {
+            io::Error::other(format!(
+                "the jump host {} did not connect us: {error}",
+                self.server()
+            ))
+        };
+        Ok(Severable::new(
+            opened.map_err(refused)?.into_stream(),
+            self.closed.child_token(),
+        ))
     }
 
     /// Waits for the server to answer, or for the connection to be given up.
     pub async fn ping(&self) -> Result<(), Error> {
         let sent = self.handle.send_ping().await;
-        if sent.is_err() || self.is_closed() { Err(self.broken()) } else { Ok(()) }
+        if sent.is_err() || self.is_closed() {
+            Err(self.broken())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -127,8 +173,15 @@ impl Connection {
     }
 
     pub fn broken(&self) -> Error {
-        let why = self.shared.why_closed.get().map_or("it was closed", String::as_str);
-        Error::Broken { server: self.server().into(), why: why.into() }
+        let why = self
+            .shared
+            .why_closed
+            .get()
+            .map_or("it was closed", String::as_str);
+        Error::Broken {
+            server: self.server().into(),
+            why: why.into(),
+        }
     }
 }
 
@@ -160,10 +213,14 @@ impl Failure {
         let server = server.into();
         match self {
             Self::Untrusted(error) => error,
-            Self::Protocol(russh::Error::NoCommonAlgo { theirs, .. }) => {
-                Error::NoCommonAlgorithm { server, theirs: text::one_line(&theirs.join(", "), 500) }
-            }
-            Self::Protocol(error) => Error::Dial { server, source: io::Error::other(error) },
+            Self::Protocol(russh::Error::NoCommonAlgo { theirs, .. }) => Error::NoCommonAlgorithm {
+                server,
+                theirs: text::one_line(&theirs.join(", "), 500),
+            },
+            Self::Protocol(error) => Error::Dial {
+                server,
+                source: io::Error::other(error),
+            },
         }
     }
 }
@@ -171,8 +228,15 @@ impl Failure {
 impl client::Handler for Client {
     type Error = Failure;
 
-    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, Failure> {
-        self.trust.check(&self.shared.server, offered).await.map(|()| true).map_err(Failure::Untrusted)
+    async fn check_server_key(
+        &mut self,
+        offered: &PublicKeyOrCertificate,
+    ) -> Result<bool, Failure> {
+        self.trust
+            .check(&self.shared.server, offered)
+            .await
+            .map(|()| true)
+            .map_err(Failure::Untrusted)
     }
 
     async fn server_channel_open_forwarded_streamlocal(
@@ -193,7 +257,9 @@ impl client::Handler for Client {
 
     async fn disconnected(&mut self, reason: DisconnectReason<Failure>) -> Result<(), Failure> {
         self.shared.why_closed.get_or_init(|| match reason {
-            DisconnectReason::ReceivedDisconnect(info) => format!("it hung up: {}", text::one_line(&info.message, 200)),
+            DisconnectReason::ReceivedDisconnect(info) => {
+                format!("it hung up: {}", text::one_line(&info.message, 200))
+            }
             DisconnectReason::Error(Failure::Protocol(error)) => error.to_string(),
             DisconnectReason::Error(Failure::Untrusted(error)) => error.to_string(),
         });

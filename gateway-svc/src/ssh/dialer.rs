@@ -41,7 +41,11 @@ type Parked = (Route, Arc<Connection>);
 impl Dialer {
     /// A connection that is silent for `patience` is given up.
     pub fn new(patience: Duration) -> Self {
-        Self { patience: patience.max(LEAST_PATIENCE), parked: Arc::default(), logins: Mutex::default() }
+        Self {
+            patience: patience.max(LEAST_PATIENCE),
+            parked: Arc::default(),
+            logins: Mutex::default(),
+        }
     }
 
     pub fn patience(&self) -> Duration {
@@ -50,7 +54,11 @@ impl Dialer {
 
     /// A connection that nobody else is using.
     pub async fn connect(&self, route: &Route) -> Result<Arc<Connection>, Error> {
-        let parked = self.parked.lock().extract_if(.., |(to, open)| to == route && !open.is_closed()).next();
+        let parked = self
+            .parked
+            .lock()
+            .extract_if(.., |(to, open)| to == route && !open.is_closed())
+            .next();
         match parked {
             Some((_, connection)) => Ok(connection),
             None => self.reach(route).await,
@@ -58,7 +66,12 @@ impl Dialer {
     }
 
     /// Starts a script on a connection, or on a further one if the server allows that one no more sessions.
-    pub async fn exec(&self, route: &Route, connection: &Arc<Connection>, script: &str) -> Result<Exec, Error> {
+    pub async fn exec(
+        &self,
+        route: &Route,
+        connection: &Arc<Connection>,
+        script: &str,
+    ) -> Result<Exec, Error> {
         match connection.exec(script).await {
             Err(Error::SessionRefused { .. }) => self.reach(route).await?.exec(script).await,
             started => started,
@@ -71,7 +84,9 @@ impl Dialer {
         tokio::spawn(async move {
             tokio::time::sleep(LINGER).await;
             if let Some(parked) = parked.upgrade() {
-                parked.lock().retain(|(_, connection)| Arc::as_ptr(connection) != this.as_ptr());
+                parked
+                    .lock()
+                    .retain(|(_, connection)| Arc::as_ptr(connection) != this.as_ptr());
             }
         });
     }
@@ -88,11 +103,18 @@ impl Dialer {
         let server = match &endpoint.dial {
             Dial::Tcp { host, port } => alias::label(host, *port),
             Dial::Unix(path) => path.display().to_string(),
-            Dial::Command(argv) => format!("the box behind `{}`", argv.first().map_or("", String::as_str)),
+            Dial::Command(argv) => format!(
+                "the box behind `{}`",
+                argv.first().map_or("", String::as_str)
+            ),
             Dial::Through { host, .. } => format!("the box on {}", host.name),
         };
         let trust = Trust::pinned(&server, &endpoint.host_key)?;
-        let mut login = Login { user: endpoint.user.clone(), files_required: true, ..Login::default() };
+        let mut login = Login {
+            user: endpoint.user.clone(),
+            files_required: true,
+            ..Login::default()
+        };
         match &endpoint.identity {
             Identity::Key(key) => login.key = Some(key.clone()),
             Identity::File(path) => login.files.push(path.clone()),
@@ -104,13 +126,24 @@ impl Dialer {
                 Dial::Command(argv) => opened(&server, transport::command(argv))?,
                 Dial::Through { host, script } => {
                     let route = Route::Host(host.clone());
-                    Box::new(self.exec(&route, &self.connect(&route).await?, script).await?)
+                    Box::new(
+                        self.exec(&route, &self.connect(&route).await?, script)
+                            .await?,
+                    )
                 }
             })
         };
         let dial = async {
             let (server, stream, patience) = (server.clone(), stream.await?, self.patience);
-            Connection::establish(Parts { server, stream, carrier: None, login: &login, trust, patience }).await
+            Connection::establish(Parts {
+                server,
+                stream,
+                carrier: None,
+                login: &login,
+                trust,
+                patience,
+            })
+            .await
         };
         self.in_time(&server, dial).await
     }
@@ -120,14 +153,31 @@ impl Dialer {
         let _turn = logins.acquire().await;
         let dial = async {
             let mut carrier: Option<Arc<Connection>> = None;
-            for Hop { host, port, proxy_command, login, trust } in alias::resolve(host).await? {
+            for Hop {
+                host,
+                port,
+                proxy_command,
+                login,
+                trust,
+            } in alias::resolve(host).await?
+            {
                 let server = alias::label(&host, port);
                 let stream = match (&carrier, proxy_command) {
                     (Some(carrier), _) => opened(&server, carrier.jump(&host, port).await)?,
-                    (None, Some(line)) => opened(&server, transport::command(&["sh".into(), "-c".into(), line]))?,
+                    (None, Some(line)) => opened(
+                        &server,
+                        transport::command(&["sh".into(), "-c".into(), line]),
+                    )?,
                     (None, None) => opened(&server, transport::tcp(&host, port).await)?,
                 };
-                let parts = Parts { server, stream, carrier, login: &login, trust, patience: self.patience };
+                let parts = Parts {
+                    server,
+                    stream,
+                    carrier,
+                    login: &login,
+                    trust,
+                    patience: self.patience,
+                };
                 carrier = Some(Connection::establish(parts).await?);
             }
             Ok(carrier.expect("a host is at least one hop away"))
@@ -137,20 +187,42 @@ impl Dialer {
 
     fn logins_to(&self, host: &Host) -> Arc<Semaphore> {
         let mut logins = self.logins.lock();
-        let known = logins.entry(alias::label(&host.name, host.port.unwrap_or_default())).or_default();
-        let turns = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(LOGINS_AT_ONCE)));
+        let known = logins
+            .entry(alias::label(&host.name, host.port.unwrap_or_default()))
+            .or_default();
+        let turns = known
+            .upgrade()
+            .unwrap_or_else(|| Arc::new(Semaphore::new(LOGINS_AT_ONCE)));
         *known = Arc::downgrade(&turns);
         turns
     }
 
-    async fn in_time<T>(&self, server: &str, dial: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    async fn in_time<T>(
+        &self,
+        server: &str,
+        dial: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let limit = self.patience.clamp(DIAL_TIME.0, DIAL_TIME.1);
-        let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", limit.as_secs()));
+        let late = |_| {
+            io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("no answer in {} s", limit.as_secs()),
+            )
+        };
         let dialled = tokio::time::timeout(limit, dial).await.map_err(late);
-        dialled.map_err(|source| Error::Dial { server: server.into(), source })?
+        dialled.map_err(|source| Error::Dial {
+            server: server.into(),
+            source,
+        })?
     }
 }
 
-fn opened(server: &str, stream: io::Result<impl Duplex + 'static>) -> Result<Box<dyn Duplex>, Error> {
-    Ok(Box::new(stream.map_err(|source| Error::Dial { server: server.into(), source })?))
+fn opened(
+    server: &str,
+    stream: io::Result<impl Duplex + 'static>,
+) -> Result<Box<dyn Duplex>, Error> {
+    Ok(Box::new(stream.map_err(|source| Error::Dial {
+        server: server.into(),
+        source,
+    })?))
 }

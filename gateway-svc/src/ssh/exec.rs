@@ -44,8 +44,14 @@ impl Exec {
         script: &str,
     ) -> Result<Self, Error> {
         let (messages, control) = channel.split();
-        let stdin = Severable::new(Box::pin(control.make_writer()) as Pin<Box<dyn AsyncWrite + Send>>, ended.clone());
-        control.exec(true, command_line(script)).await.map_err(|_| connection.broken())?;
+        let stdin = Severable::new(
+            Box::pin(control.make_writer()) as Pin<Box<dyn AsyncWrite + Send>>,
+            ended.clone(),
+        );
+        control
+            .exec(true, command_line(script))
+            .await
+            .map_err(|_| connection.broken())?;
         let output = Output {
             messages,
             control: Some(control),
@@ -60,7 +66,11 @@ impl Exec {
             let chunk = output.next().await.map_err(io::Error::other)?;
             Ok(chunk.map(|chunk| (chunk, output)))
         });
-        Ok(Self { stdout: StreamReader::new(Box::pin(chunks.boxed().peekable())), stdin, connection })
+        Ok(Self {
+            stdout: StreamReader::new(Box::pin(chunks.boxed().peekable())),
+            stdin,
+            connection,
+        })
     }
 
     pub fn connection(&self) -> &Arc<Connection> {
@@ -95,7 +105,12 @@ impl Exec {
             never = write => never,
         };
         if read.map_err(|error| self.explain(error))? as u64 == MAX_ANSWER {
-            return Err(failed(&self.connection, None, "answered too much", format!("over {MAX_ANSWER} bytes")));
+            return Err(failed(
+                &self.connection,
+                None,
+                "answered too much",
+                format!("over {MAX_ANSWER} bytes"),
+            ));
         }
         Ok(String::from_utf8_lossy(&answer).into())
     }
@@ -103,9 +118,12 @@ impl Exec {
     /// Recovers the reason why a read or a write failed.
     pub fn explain(&self, error: io::Error) -> Error {
         error.downcast().unwrap_or_else(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => {
-                failed(&self.connection, Some(0), "ended early", "it gave no answer".into())
-            }
+            io::ErrorKind::UnexpectedEof => failed(
+                &self.connection,
+                Some(0),
+                "ended early",
+                "it gave no answer".into(),
+            ),
             _ => self.connection.broken(),
         })
     }
@@ -142,7 +160,9 @@ impl Output {
                 }
                 Some(ChannelMsg::ExtendedData { data, .. }) => self.stderr.push(&data),
                 Some(ChannelMsg::ExitStatus { exit_status }) => self.exit = Some(Ok(exit_status)),
-                Some(ChannelMsg::ExitSignal { signal_name, .. }) => self.exit = Some(Err(format!("{signal_name:?}"))),
+                Some(ChannelMsg::ExitSignal { signal_name, .. }) => {
+                    self.exit = Some(Err(format!("{signal_name:?}")))
+                }
                 Some(ChannelMsg::Eof) => self.eof = true,
                 Some(ChannelMsg::Failure) => {
                     return Err(failed(
@@ -159,23 +179,46 @@ impl Output {
         if let Some(at) = self.stderr.0.rfind(MARK) {
             self.stderr.0.drain(..at + MARK.len());
         }
-        match (self.exit.take().ok_or_else(|| self.connection.broken())?, self.noise.take()) {
+        match (
+            self.exit.take().ok_or_else(|| self.connection.broken())?,
+            self.noise.take(),
+        ) {
             (status, Some(noise)) => {
                 self.stderr.push(&noise);
-                let said = format!("{}; check the account's shell, and any ForceCommand", self.stderr.text());
-                Err(failed(&self.connection, status.ok(), "never reached /bin/sh", said))
+                let said = format!(
+                    "{}; check the account's shell, and any ForceCommand",
+                    self.stderr.text()
+                );
+                Err(failed(
+                    &self.connection,
+                    status.ok(),
+                    "never reached /bin/sh",
+                    said,
+                ))
             }
             (Ok(0), None) => Ok(None),
-            (Ok(status), None) => Err(failed(&self.connection, Some(status), "failed", self.stderr.text())),
+            (Ok(status), None) => Err(failed(
+                &self.connection,
+                Some(status),
+                "failed",
+                self.stderr.text(),
+            )),
             (Err(signal), None) => {
                 let signal = crate::text::one_line(&signal, 40);
-                Err(failed(&self.connection, None, &format!("was ended by signal {signal}"), self.stderr.text()))
+                Err(failed(
+                    &self.connection,
+                    None,
+                    &format!("was ended by signal {signal}"),
+                    self.stderr.text(),
+                ))
             }
         }
     }
 
     fn after_mark(&mut self, data: Bytes) -> Result<Bytes, Error> {
-        let Some(noise) = &mut self.noise else { return Ok(data) };
+        let Some(noise) = &mut self.noise else {
+            return Ok(data);
+        };
         let searched = noise.len().saturating_sub(MARK.len());
         noise.extend_from_slice(&data);
         if let Some(at) = noise[searched..].find(MARK) {
@@ -184,8 +227,15 @@ impl Output {
             return Ok(rest.into());
         }
         if noise.len() > MAX_NOISE {
-            let said = format!("the account's start-up files printed over {MAX_NOISE} bytes; quieten them");
-            return Err(failed(&self.connection, None, "never reached /bin/sh", said));
+            let said = format!(
+                "the account's start-up files printed over {MAX_NOISE} bytes; quieten them"
+            );
+            return Err(failed(
+                &self.connection,
+                None,
+                "never reached /bin/sh",
+                said,
+            ));
         }
         Ok(Bytes::new())
     }
@@ -194,7 +244,11 @@ impl Output {
 impl Drop for Output {
     fn drop(&mut self) {
         self.ended.cancel();
-        if let Some((control, runtime)) = self.control.take().zip(tokio::runtime::Handle::try_current().ok()) {
+        if let Some((control, runtime)) = self
+            .control
+            .take()
+            .zip(tokio::runtime::Handle::try_current().ok())
+        {
             // This ends as soon as the message is queued, or the connection is gone.
             runtime.spawn(async move { control.close().await });
         }
@@ -202,7 +256,12 @@ impl Drop for Output {
 }
 
 fn failed(connection: &Connection, status: Option<u32>, ending: &str, said: String) -> Error {
-    Error::Command { server: connection.server().into(), status, ending: ending.into(), said }
+    Error::Command {
+        server: connection.server().into(),
+        status,
+        ending: ending.into(),
+        said,
+    }
 }
 
 /// Inside single quotes, csh still minds `!` and newlines, and fish minds `\\` and `\'`. Octal escapes avoid them all.
@@ -219,7 +278,11 @@ fn command_line(script: &str) -> String {
 }
 
 impl AsyncRead for Exec {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stdout).poll_read(cx, buf)
     }
 }
@@ -235,7 +298,11 @@ impl AsyncBufRead for Exec {
 }
 
 impl AsyncWrite for Exec {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stdin).poll_write(cx, buf)
     }
 
@@ -256,7 +323,10 @@ mod tests {
     fn any_script_survives_the_login_shell() {
         let text = "it's 100% \\n \"$HOME\" `x` !! é\n\ttwo";
         let script = format!("cat <<'END'\n{text}\nEND\n");
-        let output = std::process::Command::new("sh").args(["-c", &command_line(&script)]).output().unwrap();
+        let output = std::process::Command::new("sh")
+            .args(["-c", &command_line(&script)])
+            .output()
+            .unwrap();
         assert_eq!(output.stdout.as_bstr(), format!("{MARK}{text}\n"));
     }
 }

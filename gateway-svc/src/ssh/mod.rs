@@ -36,37 +36,72 @@ pub enum Error {
         "the host key of {server} is {offered}, but {pinned} is pinned; \
          if the key was really changed, pin the new one with `host_key` or in known_hosts"
     )]
-    WrongHostKey { server: String, offered: String, pinned: String },
+    WrongHostKey {
+        server: String,
+        offered: String,
+        pinned: String,
+    },
     #[error(
         "the host key of {server} ({offered}), its certificate or its authority is revoked by {} (RevokedHostKeys); \
          give the host a new key, and pin that",
         path.display()
     )]
-    RevokedHostKey { server: String, offered: String, path: PathBuf },
+    RevokedHostKey {
+        server: String,
+        offered: String,
+        path: PathBuf,
+    },
     #[error("{server} is refused until the list of revoked keys {} (RevokedHostKeys) can be read", path.display())]
-    BadRevocations { server: String, path: PathBuf, source: io::Error },
-    #[error("no host key is pinned for {server}; set `host_key`, or connect once with `ssh` to put it in known_hosts")]
+    BadRevocations {
+        server: String,
+        path: PathBuf,
+        source: io::Error,
+    },
+    #[error(
+        "no host key is pinned for {server}; set `host_key`, or connect once with `ssh` to put it in known_hosts"
+    )]
     NoHostKey { server: String },
-    #[error("the host key for {server} is not of the form \"ssh-ed25519 AAAA...\"; copy it from the host's .pub file")]
+    #[error(
+        "the host key for {server} is not of the form \"ssh-ed25519 AAAA...\"; copy it from the host's .pub file"
+    )]
     BadHostKey { server: String },
-    #[error("{server} offers none of our algorithms, only {theirs}; allow curve25519-sha256 and aes256-gcm on it")]
+    #[error(
+        "{server} offers none of our algorithms, only {theirs}; allow curve25519-sha256 and aes256-gcm on it"
+    )]
     NoCommonAlgorithm { server: String, theirs: String },
     #[error("the key {} has a passphrase and no SSH agent holds it; run `ssh-add` on it", path.display())]
     LockedKey { path: PathBuf },
     #[error("cannot read the SSH key {key}; check `identity_file`")]
-    BadKey { key: String, source: Box<russh::keys::Error> },
-    #[error("{server} accepted no key for {user} (tried: {tried}); check `user`, `identity_file` and authorized_keys")]
-    Denied { server: String, user: String, tried: String },
+    BadKey {
+        key: String,
+        source: Box<russh::keys::Error>,
+    },
+    #[error(
+        "{server} accepted no key for {user} (tried: {tried}); check `user`, `identity_file` and authorized_keys"
+    )]
+    Denied {
+        server: String,
+        user: String,
+        tried: String,
+    },
     #[error("cannot look up {name} in the SSH configuration: {why}")]
     Alias { name: String, why: String },
     #[error("a command on {server} {ending}: {said}")]
-    Command { server: String, status: Option<u32>, ending: String, said: String },
+    Command {
+        server: String,
+        status: Option<u32>,
+        ending: String,
+        said: String,
+    },
 }
 
 impl Error {
     /// Whether the link failed, so that the same call may work later.
     pub fn is_connection(&self) -> bool {
-        matches!(self, Self::Dial { .. } | Self::Broken { .. } | Self::SessionRefused { .. })
+        matches!(
+            self,
+            Self::Dial { .. } | Self::Broken { .. } | Self::SessionRefused { .. }
+        )
     }
 }
 
@@ -78,7 +113,8 @@ impl Tail {
     const BYTES: usize = 2000;
 
     fn push(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(&bytes[bytes.len().saturating_sub(Self::BYTES)..]);
+        self.0
+            .extend_from_slice(&bytes[bytes.len().saturating_sub(Self::BYTES)..]);
         self.0.drain(..self.0.len().saturating_sub(Self::BYTES));
     }
 

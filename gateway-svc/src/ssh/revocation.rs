@@ -8,7 +8,9 @@ use std::{
     process::Stdio,
 };
 
-use russh::keys::{Certificate, HashAlg, PublicKey, PublicKeyOrCertificate, ssh_key::public::KeyData};
+use russh::keys::{
+    Certificate, HashAlg, PublicKey, PublicKeyOrCertificate, ssh_key::public::KeyData,
+};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::Error;
@@ -19,16 +21,28 @@ const KRL_MAGIC: &[u8] = b"SSHKRL\n\0";
 const REVOKED_STATUS: i32 = 1;
 
 /// Refuses a key or certificate that the file revokes, or whose authority it revokes.
-pub async fn check(file: &Path, server: &str, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
+pub async fn check(
+    file: &Path,
+    server: &str,
+    offered: &PublicKeyOrCertificate,
+) -> Result<(), Error> {
     let server = server.to_owned();
     let path = PathBuf::from(file);
     match is_revoked(file, offered).await {
         Ok(false) => Ok(()),
         Ok(true) => {
             let offered = own_key(offered).fingerprint(HashAlg::Sha256).to_string();
-            Err(Error::RevokedHostKey { server, offered, path })
+            Err(Error::RevokedHostKey {
+                server,
+                offered,
+                path,
+            })
         }
-        Err(source) => Err(Error::BadRevocations { server, path, source }),
+        Err(source) => Err(Error::BadRevocations {
+            server,
+            path,
+            source,
+        }),
     }
 }
 
@@ -39,7 +53,9 @@ async fn is_revoked(file: &Path, offered: &PublicKeyOrCertificate) -> io::Result
     }
     let revoked = parse_list(&String::from_utf8_lossy(&content))?;
     let authority_is_revoked = match offered {
-        PublicKeyOrCertificate::Certificate(certificate) => revoked.contains(certificate.signature_key()),
+        PublicKeyOrCertificate::Certificate(certificate) => {
+            revoked.contains(certificate.signature_key())
+        }
         PublicKeyOrCertificate::PublicKey { .. } => false,
     };
     Ok(authority_is_revoked || revoked.contains(own_key(offered)))
@@ -59,7 +75,8 @@ fn parse_list(list: &str) -> io::Result<Vec<KeyData>> {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let key = parse_key(line).ok_or_else(|| io::Error::other(format!("line {} is not a public key", index + 1)))?;
+        let key = parse_key(line)
+            .ok_or_else(|| io::Error::other(format!("line {} is not a public key", index + 1)))?;
         keys.push(key);
     }
     Ok(keys)
@@ -71,7 +88,12 @@ fn parse_key(line: &str) -> Option<KeyData> {
     let without_comment = format!("{} {}", words.next()?, words.next()?);
     match Certificate::from_openssh(&without_comment) {
         Ok(certificate) => Some(certificate.public_key().clone()),
-        Err(_) => Some(PublicKey::from_openssh(&without_comment).ok()?.key_data().clone()),
+        Err(_) => Some(
+            PublicKey::from_openssh(&without_comment)
+                .ok()?
+                .key_data()
+                .clone(),
+        ),
     }
 }
 
@@ -84,8 +106,15 @@ async fn is_in_krl(file: &Path, offered: &PublicKeyOrCertificate) -> io::Result<
     let line = encoded.map_err(io::Error::other)? + "\n";
     let mut command = Command::new("ssh-keygen");
     command.args(["-Q", "-f"]).arg(file).arg("/dev/stdin");
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
-    let mut child = command.spawn().map_err(|error| io::Error::other(format!("cannot run ssh-keygen: {error}")))?;
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .kill_on_drop(true);
+    let mut child = command
+        .spawn()
+        .map_err(|error| io::Error::other(format!("cannot run ssh-keygen: {error}")))?;
     if let Some(mut input) = child.stdin.take() {
         // On a damaged list it exits without reading, and its stderr says why.
         input.write_all(line.as_bytes()).await.ok();
@@ -94,6 +123,9 @@ async fn is_in_krl(file: &Path, offered: &PublicKeyOrCertificate) -> io::Result<
     match output.status.code() {
         Some(0) => Ok(false),
         Some(REVOKED_STATUS) => Ok(true),
-        _ => Err(io::Error::other(text::one_line(&String::from_utf8_lossy(&output.stderr), 500))),
+        _ => Err(io::Error::other(text::one_line(
+            &String::from_utf8_lossy(&output.stderr),
+            500,
+        ))),
     }
 }

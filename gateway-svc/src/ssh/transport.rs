@@ -31,7 +31,13 @@ pub async fn tcp(host: &str, port: u16) -> io::Result<impl Duplex + use<>> {
     let stream = TcpStream::connect((host, port)).await?;
     stream.set_nodelay(true)?;
     let (reader, writer) = stream.into_split();
-    Ok(tokio::io::join(QuickAck { reader, reads_left: QuickAck::READS }, writer))
+    Ok(tokio::io::join(
+        QuickAck {
+            reader,
+            reads_left: QuickAck::READS,
+        },
+        writer,
+    ))
 }
 
 /// Connects through the open folder, since the whole path may be too long for a socket address.
@@ -42,7 +48,10 @@ pub async fn unix(path: &Path) -> io::Result<UnixStream> {
     match UnixStream::connect(path).await {
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
             let folder = File::open(folder)?;
-            UnixStream::connect(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name)).await
+            UnixStream::connect(
+                Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name),
+            )
+            .await
         }
         connected => connected,
     }
@@ -52,9 +61,20 @@ pub async fn unix(path: &Path) -> io::Result<UnixStream> {
 pub fn command(argv: &[String]) -> io::Result<impl Duplex + use<>> {
     let (program, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
-    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let mut child = command.spawn().map_err(|error| io::Error::other(format!("cannot run {program}: {error}")))?;
-    let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+    command
+        .args(args)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0);
+    let mut child = command
+        .spawn()
+        .map_err(|error| io::Error::other(format!("cannot run {program}: {error}")))?;
+    let pipes = child
+        .stdin
+        .take()
+        .zip(child.stdout.take())
+        .zip(child.stderr.take());
     let ((stdin, stdout), mut stderr) = pipes.expect("all three are piped");
     let said = Arc::new(Mutex::new(Tail::default()));
     let listener = AbortOnDropHandle::new(tokio::spawn({
@@ -66,18 +86,35 @@ pub fn command(argv: &[String]) -> io::Result<impl Duplex + use<>> {
             }
         }
     }));
-    Ok(tokio::io::join(StreamReader::new(Box::pin(Proxy { child, stdout, said, listener }.output())), Input(stdin)))
+    Ok(tokio::io::join(
+        StreamReader::new(Box::pin(
+            Proxy {
+                child,
+                stdout,
+                said,
+                listener,
+            }
+            .output(),
+        )),
+        Input(stdin),
+    ))
 }
 
 /// A proxy command's stdin. Writing after the command has ended is no error, so that reading can say why it did.
 struct Input(ChildStdin);
 
 impl AsyncWrite for Input {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, data).map(|written| match written {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(data.len()),
-            written => written,
-        })
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0)
+            .poll_write(cx, data)
+            .map(|written| match written {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(data.len()),
+                written => written,
+            })
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -108,15 +145,24 @@ impl Proxy {
             if proxy.stdout.read_buf(&mut buffer).await? > 0 {
                 return Ok(Some((buffer.freeze(), proxy)));
             }
-            tokio::time::timeout(Self::LAST_WORDS, &mut proxy.listener).await.ok();
-            Err(io::Error::other(format!("the proxy command ended: {}", proxy.said.lock().text())))
+            tokio::time::timeout(Self::LAST_WORDS, &mut proxy.listener)
+                .await
+                .ok();
+            Err(io::Error::other(format!(
+                "the proxy command ended: {}",
+                proxy.said.lock().text()
+            )))
         })
     }
 }
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        if let Some(group) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+        if let Some(group) = self
+            .child
+            .id()
+            .and_then(|id| Pid::from_raw(id.cast_signed()))
+        {
             kill_process_group(group, Signal::KILL).ok();
         }
     }
@@ -135,7 +181,11 @@ impl QuickAck {
 }
 
 impl AsyncRead for QuickAck {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.reader).poll_read(cx, buf))?;
         if self.reads_left > 0 {
             self.reads_left -= 1;
@@ -156,27 +206,46 @@ pub struct Severable<T> {
 
 impl<T: Unpin> Severable<T> {
     pub fn new(inner: T, token: CancellationToken) -> Self {
-        Self { inner, cut: Box::pin(token.clone().cancelled_owned()), _on_drop: token.drop_guard() }
+        Self {
+            inner,
+            cut: Box::pin(token.clone().cancelled_owned()),
+            _on_drop: token.drop_guard(),
+        }
     }
 
     fn whole(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut T>> {
         match self.cut.as_mut().poll(cx) {
-            Poll::Ready(()) => Err(io::Error::new(io::ErrorKind::BrokenPipe, "the SSH stream is closed")),
+            Poll::Ready(()) => Err(io::Error::new(
+                io::ErrorKind::BrokenPipe,
+                "the SSH stream is closed",
+            )),
             Poll::Pending => Ok(Pin::new(&mut self.inner)),
         }
     }
 }
 
 impl<T: AsyncRead + Unpin> AsyncRead for Severable<T> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         self.whole(cx)?.poll_read(cx, buf)
     }
 }
 
 impl<T: AsyncWrite + Unpin> AsyncWrite for Severable<T> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         // A russh channel calls an empty write an error.
-        if buf.is_empty() { Poll::Ready(Ok(0)) } else { self.whole(cx)?.poll_write(cx, buf) }
+        if buf.is_empty() {
+            Poll::Ready(Ok(0))
+        } else {
+            self.whole(cx)?.poll_write(cx, buf)
+        }
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -185,7 +254,9 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Severable<T> {
 
     /// Shutting a cut stream succeeds, so that russh goes on to report why the session ended.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.whole(cx).map_or(Poll::Ready(()), |inner| inner.poll_shutdown(cx).map(drop)).map(Ok)
+        self.whole(cx)
+            .map_or(Poll::Ready(()), |inner| inner.poll_shutdown(cx).map(drop))
+            .map(Ok)
     }
 }
 
@@ -201,6 +272,13 @@ mod tests {
         let mut proxy = command(&["sh", "-c", script].map(String::from)).unwrap();
         proxy.read_u8().await.unwrap();
         proxy.write_all(b"SSH-2.0").await.unwrap();
-        assert!(proxy.read_u8().await.unwrap_err().to_string().contains("the token has expired"));
+        assert!(
+            proxy
+                .read_u8()
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("the token has expired")
+        );
     }
 }

@@ -23,16 +23,26 @@ pub struct Trust {
 
 impl Trust {
     pub fn pinned(server: &str, key: &str) -> Result<Self, Error> {
-        let key = PublicKey::from_openssh(key.trim()).map_err(|_| Error::BadHostKey { server: server.into() })?;
-        Ok(Self { keys: vec![key], ..Self::default() })
+        let key = PublicKey::from_openssh(key.trim()).map_err(|_| Error::BadHostKey {
+            server: server.into(),
+        })?;
+        Ok(Self {
+            keys: vec![key],
+            ..Self::default()
+        })
     }
 
     /// From the known_hosts lines that match a host.
     pub fn known(server: &str, principal: &str, lines: &str) -> Result<Self, Error> {
-        let mut trust = Self { principal: principal.into(), ..Self::default() };
+        let mut trust = Self {
+            principal: principal.into(),
+            ..Self::default()
+        };
         for line in lines.lines().filter(|line| !line.starts_with('#')) {
             let (list, algorithm, data) = match line.split_whitespace().collect::<Vec<_>>()[..] {
-                ["@cert-authority", _, algorithm, data, ..] => (&mut trust.authorities, algorithm, data),
+                ["@cert-authority", _, algorithm, data, ..] => {
+                    (&mut trust.authorities, algorithm, data)
+                }
                 ["@revoked", _, algorithm, data, ..] => (&mut trust.revoked, algorithm, data),
                 [_, algorithm, data, ..] => (&mut trust.keys, algorithm, data),
                 _ => continue,
@@ -40,13 +50,18 @@ impl Trust {
             list.extend(PublicKey::from_openssh(&format!("{algorithm} {data}")));
         }
         if trust.keys.is_empty() && trust.authorities.is_empty() {
-            return Err(Error::NoHostKey { server: server.into() });
+            return Err(Error::NoHostKey {
+                server: server.into(),
+            });
         }
         Ok(trust)
     }
 
     pub fn with_revocation_files(self, revocation_files: Vec<PathBuf>) -> Self {
-        Self { revocation_files, ..self }
+        Self {
+            revocation_files,
+            ..self
+        }
     }
 
     /// Asks first for the kinds of key that are pinned, since a server with several shows only one. The other kinds
@@ -58,7 +73,9 @@ impl Trust {
             preferred.host_key_certificates = algorithms.clone().into();
         } else if !self.revocation_files.is_empty() {
             // A pinned key whose certificate or authority is revoked is refused too, so the server must show those.
-            let pinned_kinds = algorithms.iter().filter(|algorithm| self.has_key_of_kind(algorithm));
+            let pinned_kinds = algorithms
+                .iter()
+                .filter(|algorithm| self.has_key_of_kind(algorithm));
             preferred.host_key_certificates = pinned_kinds.cloned().collect::<Vec<_>>().into();
         }
         preferred.key = algorithms.into();
@@ -81,7 +98,11 @@ impl Trust {
         let (key, certified) = match offered {
             PublicKeyOrCertificate::PublicKey { key, .. } => (key.key_data(), false),
             PublicKeyOrCertificate::Certificate(certificate) => {
-                let authorities: Vec<_> = self.authorities.iter().map(|key| key.fingerprint(HashAlg::Sha256)).collect();
+                let authorities: Vec<_> = self
+                    .authorities
+                    .iter()
+                    .map(|key| key.fingerprint(HashAlg::Sha256))
+                    .collect();
                 let valid = certificate.cert_type() == CertType::Host
                     && certificate.valid_principals().contains(&self.principal)
                     && certificate.critical_options().is_empty()
@@ -94,10 +115,18 @@ impl Trust {
         if (certified || listed(&self.keys, key)) && !revoked {
             return Ok(());
         }
-        let pinned = self.keys.iter().chain(&self.authorities).map(|key| key.fingerprint(HashAlg::Sha256).to_string());
+        let pinned = self
+            .keys
+            .iter()
+            .chain(&self.authorities)
+            .map(|key| key.fingerprint(HashAlg::Sha256).to_string());
         Err(Error::WrongHostKey {
             server: server.into(),
-            offered: format!("{}{}", key.fingerprint(HashAlg::Sha256), if revoked { " (revoked)" } else { "" }),
+            offered: format!(
+                "{}{}",
+                key.fingerprint(HashAlg::Sha256),
+                if revoked { " (revoked)" } else { "" }
+            ),
             pinned: pinned.collect::<Vec<_>>().join(" or "),
         })
     }

@@ -7,7 +7,8 @@ use outrigger_protocol::{
 };
 use sea_orm::{
     ActiveValue::{NotSet, Set},
-    ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Value,
+    ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
+    QueryTrait, Value,
 };
 
 use super::{Error, Store, execute, sql, tables::audit, unreadable};
@@ -39,26 +40,46 @@ pub struct Filter {
 impl Store {
     pub async fn audit(&self, audit: Audit) -> Result<(), Error> {
         let insert = audit::Entity::insert(row(&audit, clock::now()));
-        self.write("audit", |transaction| insert.exec_without_returning(transaction).boxed()).await.map(drop)
+        self.write("audit", |transaction| {
+            insert.exec_without_returning(transaction).boxed()
+        })
+        .await
+        .map(drop)
     }
 
     /// Rows, newest first, with the sums of the box or else of the session.
     pub async fn list_audit(&self, filter: Filter) -> Result<ListAuditResponse, Error> {
-        let (environment, session) = (filter.environment.map(String::from), filter.session.map(String::from));
+        let (environment, session) = (
+            filter.environment.map(String::from),
+            filter.session.map(String::from),
+        );
         let owner = Value::from(environment.clone().or(session.clone()).unwrap_or_default());
         let rows = audit::Entity::find()
-            .apply_if(environment, |query, id| query.filter(audit::Column::EnvironmentId.eq(id)))
-            .apply_if(session, |query, id| query.filter(audit::Column::SessionId.eq(id)))
-            .apply_if(filter.before, |query, id| query.filter(audit::Column::Id.lt(id as i64)))
+            .apply_if(environment, |query, id| {
+                query.filter(audit::Column::EnvironmentId.eq(id))
+            })
+            .apply_if(session, |query, id| {
+                query.filter(audit::Column::SessionId.eq(id))
+            })
+            .apply_if(filter.before, |query, id| {
+                query.filter(audit::Column::Id.lt(id as i64))
+            })
             .order_by_desc(audit::Column::Id)
             .limit(filter.limit);
         let by_kind = format!("SELECT kind, 0, {SUMS} GROUP BY kind");
         let by_hour = format!("SELECT '', hour, {SUMS} AND hour > ? GROUP BY hour ORDER BY hour");
         let read = async {
             Ok(ListAuditResponse {
-                rows: rows.all(&self.readers).await?.into_iter().map(view).collect(),
+                rows: rows
+                    .all(&self.readers)
+                    .await?
+                    .into_iter()
+                    .map(view)
+                    .collect(),
                 totals: self.sums(&by_kind, vec![owner.clone()]).await?,
-                hours: self.sums(&by_hour, vec![owner, (clock::now() - CHART_SPAN).into()]).await?,
+                hours: self
+                    .sums(&by_hour, vec![owner, (clock::now() - CHART_SPAN).into()])
+                    .await?,
             })
         };
         read.await.map_err(unreadable)
@@ -69,7 +90,13 @@ impl Store {
         // Ids rise with time, so only the oldest rows need a look; they also name the sessions with old calls.
         const OLD: &str = "FROM (SELECT * FROM audit ORDER BY id LIMIT ?2) WHERE at < ?1";
         let oldest = audit::Entity::find().order_by_asc(audit::Column::Id);
-        while oldest.clone().one(&self.readers).await.map_err(unreadable)?.is_some_and(|row| row.at < before) {
+        while oldest
+            .clone()
+            .one(&self.readers)
+            .await
+            .map_err(unreadable)?
+            .is_some_and(|row| row.at < before)
+        {
             self.write("audit.prune", move |transaction| {
                 async move {
                     let values = || [before.into(), (PRUNE_BATCH as i64).into()];

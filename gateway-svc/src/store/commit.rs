@@ -45,11 +45,22 @@ impl Store {
         let rows = Rows::first(identity, draft);
         self.write("session.create", |transaction| {
             async move {
-                match session::Entity::insert(row.into_active_model()).exec_without_returning(transaction).await {
-                    Err(error) if matches!(error.sql_err(), Some(sea_orm::SqlErr::UniqueConstraintViolation(_))) => {
+                match session::Entity::insert(row.into_active_model())
+                    .exec_without_returning(transaction)
+                    .await
+                {
+                    Err(error)
+                        if matches!(
+                            error.sql_err(),
+                            Some(sea_orm::SqlErr::UniqueConstraintViolation(_))
+                        ) =>
+                    {
                         Ok(false)
                     }
-                    inserted => inserted.map(drop).and(rows.write(transaction).await).map(|()| true),
+                    inserted => inserted
+                        .map(drop)
+                        .and(rows.write(transaction).await)
+                        .map(|()| true),
                 }
             }
             .boxed()
@@ -58,22 +69,41 @@ impl Store {
     }
 
     /// Stores a change. `name` names its failpoints.
-    pub async fn commit(&self, name: &'static str, before: &State, draft: &Draft) -> Result<(), Error> {
+    pub async fn commit(
+        &self,
+        name: &'static str,
+        before: &State,
+        draft: &Draft,
+    ) -> Result<(), Error> {
         let rows = Rows::new(Some(before), draft);
-        self.write(name, |transaction| rows.write(transaction).boxed()).await
+        self.write(name, |transaction| rows.write(transaction).boxed())
+            .await
     }
 
     pub async fn delete_session(&self, id: SessionId) -> Result<(), Error> {
         let delete = session::Entity::delete_by_id(id.to_string());
-        self.write("session.delete", |transaction| delete.exec(transaction).boxed()).await.map(drop)
+        self.write("session.delete", |transaction| {
+            delete.exec(transaction).boxed()
+        })
+        .await
+        .map(drop)
     }
 
     /// Removes a deleted session's entries, and records that they and its files are gone.
     pub async fn finish_deletion(&self, id: SessionId) -> Result<(), Error> {
-        let run = |name, delete| self.write(name, move |on| execute(on, delete, [id.to_string().into()]).boxed());
+        let run = |name, delete| {
+            self.write(name, move |on| {
+                execute(on, delete, [id.to_string().into()]).boxed()
+            })
+        };
         let batch = "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE session_id = ? LIMIT 500)";
         while run("session.delete_entries", batch).await? > 0 {}
-        run("session.deleted", "DELETE FROM deletions WHERE session_id = ?").await.map(drop)
+        run(
+            "session.deleted",
+            "DELETE FROM deletions WHERE session_id = ?",
+        )
+        .await
+        .map(drop)
     }
 }
 
@@ -97,7 +127,8 @@ impl Rows {
     /// What a search matches never changes, so only a session's first rows hold it.
     fn first(identity: &Identity, draft: &Draft) -> Self {
         let mut rows = Self::new(None, draft);
-        rows.placement.words = Set(format!("{} {} {}", identity.name, identity.title, identity.dir).to_lowercase());
+        rows.placement.words =
+            Set(format!("{} {} {}", identity.name, identity.title, identity.dir).to_lowercase());
         rows
     }
 
@@ -114,7 +145,11 @@ impl Rows {
                 session_id: if before.is_none() { id() } else { NotSet },
                 version: Set(state.version as i64),
                 listed_at: if listed { Set(draft.now) } else { NotSet },
-                needs_driver: if driven { Set(state.needs_driver()) } else { NotSet },
+                needs_driver: if driven {
+                    Set(state.needs_driver())
+                } else {
+                    NotSet
+                },
                 state: Set(state.placement.state().word().into()),
                 owner_epoch: Set(state.placement.epoch as i64),
                 words: NotSet,
@@ -150,7 +185,8 @@ impl Rows {
                     work_lost: Set(false),
                 })
                 .collect(),
-            lost: lost_since.map(|before| (before.messages.saved as i64 + 1, state.messages.lost as i64)),
+            lost: lost_since
+                .map(|before| (before.messages.saved as i64 + 1, state.messages.lost as i64)),
             model_calls: (draft.attempts.iter())
                 .map(|attempt| model_call::ActiveModel {
                     session_id: id(),
@@ -162,7 +198,11 @@ impl Rows {
                     at: Set(draft.now),
                 })
                 .collect(),
-            audits: draft.audits.iter().map(|audit| super::audit::row(audit, draft.now)).collect(),
+            audits: draft
+                .audits
+                .iter()
+                .map(|audit| super::audit::row(audit, draft.now))
+                .collect(),
             session,
         }
     }
@@ -206,28 +246,47 @@ impl Rows {
 }
 
 /// An entry can hold megabytes, and the statement builder would keep further copies of each.
-async fn insert_entries(transaction: &DatabaseTransaction, entries: Vec<entry::ActiveModel>) -> Result<(), DbErr> {
+async fn insert_entries(
+    transaction: &DatabaseTransaction,
+    entries: Vec<entry::ActiveModel>,
+) -> Result<(), DbErr> {
     let mut entries = entries.into_iter();
     while entries.len() > 0 {
         let places = vec!["(?, ?, ?)"; entries.len().min(ROWS)].join(", ");
         let mut values = Vec::new();
         for row in entries.by_ref().take(ROWS) {
             values.extend(
-                [row.session_id.into_value(), row.id.into_value(), row.data.into_value()].into_iter().flatten(),
+                [
+                    row.session_id.into_value(),
+                    row.id.into_value(),
+                    row.data.into_value(),
+                ]
+                .into_iter()
+                .flatten(),
             );
         }
-        execute(transaction, &format!("INSERT INTO entries (session_id, id, data) VALUES {places}"), values).await?;
+        execute(
+            transaction,
+            &format!("INSERT INTO entries (session_id, id, data) VALUES {places}"),
+            values,
+        )
+        .await?;
     }
     Ok(())
 }
 
-async fn insert<E>(transaction: &DatabaseTransaction, mut rows: Vec<E::ActiveModel>) -> Result<(), DbErr>
+async fn insert<E>(
+    transaction: &DatabaseTransaction,
+    mut rows: Vec<E::ActiveModel>,
+) -> Result<(), DbErr>
 where
     E: EntityTrait<Model: IntoActiveModel<E::ActiveModel>, ActiveModel: Send>,
 {
     while !rows.is_empty() {
         let rest = rows.split_off(rows.len().min(ROWS));
-        E::insert_many(std::mem::replace(&mut rows, rest)).exec_without_returning(transaction).await?;
+        E::insert_many(std::mem::replace(&mut rows, rest))
+            .exec_without_returning(transaction)
+            .await?;
     }
     Ok(())
 }

@@ -50,17 +50,32 @@ impl Store {
             record: Set(to_json(record)),
         };
         let mut replace = sea_query::OnConflict::column(Column::Id);
-        replace.update_columns([Column::State, Column::Ended, Column::CreatedAt, Column::Record]);
+        replace.update_columns([
+            Column::State,
+            Column::Ended,
+            Column::CreatedAt,
+            Column::Record,
+        ]);
         let insert = Entity::insert(row).on_conflict(replace);
-        self.write(name, |transaction| insert.exec_without_returning(transaction).boxed()).await.map(drop)
+        self.write(name, |transaction| {
+            insert.exec_without_returning(transaction).boxed()
+        })
+        .await
+        .map(drop)
     }
 
     /// The boxes that have not ended, and with `ended` also the newest that have. Newest first.
     pub async fn environments(&self, ended: bool) -> Result<Vec<Record>, Error> {
-        let newest = |ended: bool| Entity::find().filter(Column::Ended.eq(ended)).order_by_desc(Column::CreatedAt);
+        let newest = |ended: bool| {
+            Entity::find()
+                .filter(Column::Ended.eq(ended))
+                .order_by_desc(Column::CreatedAt)
+        };
         let mut records = self.environment_records(newest(false)).await?;
         if ended {
-            let ended = self.environment_records(newest(true).limit(ENDED_SHOWN)).await?;
+            let ended = self
+                .environment_records(newest(true).limit(ENDED_SHOWN))
+                .await?;
             // A box may have ended between the two reads.
             records.retain(|live| ended.iter().all(|record| record.id != live.id));
             records.extend(ended);
@@ -72,7 +87,9 @@ impl Store {
     /// At most two boxes whose ids start with the prefix, which is enough to tell whether it names one.
     pub async fn find_environments(&self, id_prefix: &str) -> Result<Vec<Record>, Error> {
         // Ids are hex, so "g" sorts after every continuation of the prefix.
-        let range = Entity::find().filter(Column::Id.gte(id_prefix)).filter(Column::Id.lt(format!("{id_prefix}g")));
+        let range = Entity::find()
+            .filter(Column::Id.gte(id_prefix))
+            .filter(Column::Id.lt(format!("{id_prefix}g")));
         self.environment_records(range.limit(2)).await
     }
 
@@ -82,7 +99,11 @@ impl Store {
             .columns([Column::Ended, Column::CreatedAt])
             .expr_as(Expr::cust("CAST(id AS BLOB)"), "id_bytes")
             .expr_as(Expr::cust("CAST(record AS BLOB)"), "record_bytes");
-        let rows = query.into_model::<RawRow>().all(&self.readers).await.map_err(unreadable)?;
+        let rows = query
+            .into_model::<RawRow>()
+            .all(&self.readers)
+            .await
+            .map_err(unreadable)?;
         Ok(rows.iter().filter_map(RawRow::record).collect())
     }
 }
@@ -109,12 +130,19 @@ impl RawRow {
 
     /// Keeps whichever of the fields that teardown needs can still be read.
     fn salvage(&self, id: EnvironmentId) -> Record {
-        let fields: Value = serde_json::from_str(&String::from_utf8_lossy(&self.record_bytes)).unwrap_or_default();
+        let fields: Value =
+            serde_json::from_str(&String::from_utf8_lossy(&self.record_bytes)).unwrap_or_default();
         let text = |name: &str| fields[name].as_str().unwrap_or_default();
         Record {
             lease_id: Deserialize::deserialize(&fields["lease_id"]).unwrap_or_default(),
             lease: Deserialize::deserialize(&fields["lease"]).unwrap_or_default(),
-            ..Record::requested(id, text("profile_name"), text("provider"), text("profile").into(), self.created_at)
+            ..Record::requested(
+                id,
+                text("profile_name"),
+                text("provider"),
+                text("profile").into(),
+                self.created_at,
+            )
         }
     }
 }

@@ -16,16 +16,24 @@ pub async fn run(connection: &DatabaseConnection) -> Result<Option<GatewayId>, D
     if applied < known {
         let transaction = connection.begin().await?;
         Migrator::up(&transaction, None).await?;
-        transaction.execute_unprepared(&format!("PRAGMA user_version = {known}")).await?;
+        transaction
+            .execute_unprepared(&format!("PRAGMA user_version = {known}"))
+            .await?;
         transaction.commit().await?;
     }
     let id: String = scalar(connection, "SELECT id FROM gateway").await?;
-    id.parse().map(Some).map_err(|_| DbErr::Custom("the Gateway's id is damaged".into()))
+    id.parse()
+        .map(Some)
+        .map_err(|_| DbErr::Custom("the Gateway's id is damaged".into()))
 }
 
-async fn scalar<T: sea_orm::TryGetable>(connection: &DatabaseConnection, query: &str) -> Result<T, DbErr> {
+async fn scalar<T: sea_orm::TryGetable>(
+    connection: &DatabaseConnection,
+    query: &str,
+) -> Result<T, DbErr> {
     let row = connection.query_one_raw(sql(query, [])).await?;
-    row.ok_or_else(|| DbErr::RecordNotFound(query.into()))?.try_get_by_index(0)
+    row.ok_or_else(|| DbErr::RecordNotFound(query.into()))?
+        .try_get_by_index(0)
 }
 
 struct Migrator;
@@ -56,7 +64,12 @@ impl MigrationTrait for Initial {
         );
         let connection = manager.get_connection();
         connection.execute_unprepared(SCHEMA).await?;
-        execute(connection, "INSERT INTO gateway (id) VALUES (?)", [GatewayId::random().to_string().into()]).await?;
+        execute(
+            connection,
+            "INSERT INTO gateway (id) VALUES (?)",
+            [GatewayId::random().to_string().into()],
+        )
+        .await?;
         Ok(())
     }
 }
@@ -72,6 +85,10 @@ impl MigrationName for Endings {
 #[async_trait::async_trait]
 impl MigrationTrait for Endings {
     async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        manager.get_connection().execute_unprepared(include_str!("schema/endings.sql")).await.map(drop)
+        manager
+            .get_connection()
+            .execute_unprepared(include_str!("schema/endings.sql"))
+            .await
+            .map(drop)
     }
 }

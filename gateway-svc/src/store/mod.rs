@@ -24,8 +24,8 @@ use std::{
 use futures_util::future::BoxFuture;
 use outrigger_protocol::ids::GatewayId;
 use sea_orm::{
-    ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, Statement,
-    Value,
+    ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DatabaseTransaction, DbBackend,
+    DbErr, Statement, Value,
     sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -52,11 +52,21 @@ pub enum Error {
 impl Store {
     /// Opens the database, creating or migrating it.
     pub async fn open(path: &Path) -> Result<Self, Error> {
-        let failed = |source| Error::Open { path: path.into(), source: Arc::new(source) };
+        let failed = |source| Error::Open {
+            path: path.into(),
+            source: Arc::new(source),
+        };
         let writing = connect(path, 1).await.map_err(failed)?;
-        let gateway = migration::run(&writing).await.map_err(failed)?.ok_or(Error::Newer { path: path.into() })?;
+        let gateway = migration::run(&writing)
+            .await
+            .map_err(failed)?
+            .ok_or(Error::Newer { path: path.into() })?;
         let readers = connect(path, 3).await.map_err(failed)?;
-        Ok(Self { gateway, readers, writer: writer::Writer::start(writing) })
+        Ok(Self {
+            gateway,
+            readers,
+            writer: writer::Writer::start(writing),
+        })
     }
 
     pub fn gateway_id(&self) -> GatewayId {
@@ -69,7 +79,9 @@ impl Store {
     async fn write<T, F>(&self, name: &'static str, write: F) -> Result<T, Error>
     where
         T: Send + 'static,
-        F: for<'a> FnOnce(&'a DatabaseTransaction) -> BoxFuture<'a, Result<T, DbErr>> + Send + 'static,
+        F: for<'a> FnOnce(&'a DatabaseTransaction) -> BoxFuture<'a, Result<T, DbErr>>
+            + Send
+            + 'static,
     {
         self.writer.run(name, write).await.map_err(Error::Write)
     }
@@ -79,7 +91,11 @@ async fn connect(path: &Path, connections: u32) -> Result<DatabaseConnection, Db
     let path = path.to_owned();
     // The path is set apart from the URL, where "?" and "%" in it would be misread.
     let mut options = ConnectOptions::new("sqlite://gateway.db");
-    options.max_connections(connections).sqlx_logging(false).test_before_acquire(false).connect_lazy(true);
+    options
+        .max_connections(connections)
+        .sqlx_logging(false)
+        .test_before_acquire(false)
+        .connect_lazy(true);
     options.acquire_timeout(Duration::from_mins(5));
     options.map_sqlx_sqlite_opts(move |sqlite| {
         sqlite
@@ -97,7 +113,11 @@ fn sql(text: &str, values: impl IntoIterator<Item = Value>) -> Statement {
     Statement::from_sql_and_values(DbBackend::Sqlite, text, values)
 }
 
-async fn execute(on: &impl ConnectionTrait, text: &str, values: impl IntoIterator<Item = Value>) -> Result<u64, DbErr> {
+async fn execute(
+    on: &impl ConnectionTrait,
+    text: &str,
+    values: impl IntoIterator<Item = Value>,
+) -> Result<u64, DbErr> {
     Ok(on.execute_raw(sql(text, values)).await?.rows_affected())
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use outrigger_protocol::ids::SessionId;
 use sea_orm::{
-    ColumnTrait, ConnectionTrait, DbErr, EntityTrait, Order, QueryFilter, QueryOrder, QueryResult, QuerySelect, Value,
+    ColumnTrait, ConnectionTrait, DbErr, EntityTrait, Order, QueryFilter, QueryOrder, QueryResult,
+    QuerySelect, Value,
 };
 use serde::de::DeserializeOwned;
 
@@ -70,16 +71,32 @@ pub enum Page {
 
 impl Store {
     pub async fn session(&self, id: SessionId) -> Result<Option<Stored>, Error> {
-        Ok(self.select_sessions("WHERE p.session_id = ?", vec![id.to_string().into()]).await?.pop())
+        Ok(self
+            .select_sessions("WHERE p.session_id = ?", vec![id.to_string().into()])
+            .await?
+            .pop())
     }
 
     /// Sessions by their last message or turn, newest first, starting below a place in that order.
-    pub async fn sessions(&self, below: (i64, &str), search: &str, limit: u32) -> Result<Vec<Stored>, Error> {
+    pub async fn sessions(
+        &self,
+        below: (i64, &str),
+        search: &str,
+        limit: u32,
+    ) -> Result<Vec<Stored>, Error> {
         let clause = "WHERE (p.listed_at, p.session_id) < (?1, ?2) \
             AND instr(p.words, ?3) \
             ORDER BY p.listed_at DESC, p.session_id DESC LIMIT ?4";
-        self.select_sessions(clause, vec![below.0.into(), below.1.into(), search.to_lowercase().into(), limit.into()])
-            .await
+        self.select_sessions(
+            clause,
+            vec![
+                below.0.into(),
+                below.1.into(),
+                search.to_lowercase().into(),
+                limit.into(),
+            ],
+        )
+        .await
     }
 
     /// The session with this name or, failing that, up to two whose id starts with it.
@@ -90,32 +107,57 @@ impl Store {
     }
 
     pub async fn session_created_by(&self, request_key: &str) -> Result<Option<SessionId>, Error> {
-        Ok(self.select_ids("SELECT id FROM sessions WHERE request_key = ?", vec![request_key.into()]).await?.pop())
+        Ok(self
+            .select_ids(
+                "SELECT id FROM sessions WHERE request_key = ?",
+                vec![request_key.into()],
+            )
+            .await?
+            .pop())
     }
 
     pub async fn sessions_to_resume(&self) -> Result<Vec<SessionId>, Error> {
-        self.select_ids("SELECT session_id FROM placements WHERE needs_driver = 1", Vec::new()).await
+        self.select_ids(
+            "SELECT session_id FROM placements WHERE needs_driver = 1",
+            Vec::new(),
+        )
+        .await
     }
 
     /// Deleted sessions whose files may still exist.
     pub async fn unfinished_deletions(&self) -> Result<Vec<SessionId>, Error> {
-        self.select_ids("SELECT session_id FROM deletions", Vec::new()).await
+        self.select_ids("SELECT session_id FROM deletions", Vec::new())
+            .await
     }
 
     pub async fn frozen(&self, id: SessionId) -> Result<Frozen, Error> {
-        let row = session::Entity::find_by_id(id.to_string()).one(&self.readers).await;
+        let row = session::Entity::find_by_id(id.to_string())
+            .one(&self.readers)
+            .await;
         row.and_then(|row| {
             let row = row.ok_or_else(|| DbErr::RecordNotFound(format!("session {id}")))?;
-            Ok(Frozen { prefix: from_json(&row.prefix)?, sync: from_json(&row.sync_rules)? })
+            Ok(Frozen {
+                prefix: from_json(&row.prefix)?,
+                sync: from_json(&row.sync_rules)?,
+            })
         })
         .map_err(unreadable)
     }
 
     /// The number of the message that was sent with this idempotency key.
     pub async fn message_with_key(&self, id: SessionId, key: &str) -> Result<Option<u64>, Error> {
-        let query = inbox::Entity::find().select_only().column(inbox::Column::Number);
-        let query = query.filter(inbox::Column::SessionId.eq(id.to_string())).filter(inbox::Column::Key.eq(key));
-        Ok(query.into_tuple::<i64>().one(&self.readers).await.map_err(unreadable)?.map(|number| number as u64))
+        let query = inbox::Entity::find()
+            .select_only()
+            .column(inbox::Column::Number);
+        let query = query
+            .filter(inbox::Column::SessionId.eq(id.to_string()))
+            .filter(inbox::Column::Key.eq(key));
+        Ok(query
+            .into_tuple::<i64>()
+            .one(&self.readers)
+            .await
+            .map_err(unreadable)?
+            .map(|number| number as u64))
     }
 
     /// `None` until the message is answered.
@@ -125,22 +167,31 @@ impl Store {
             .filter(ending::Column::LastMessage.gte(message as i64))
             .order_by_asc(ending::Column::LastMessage);
         let row = query.one(&self.readers).await.map_err(unreadable)?;
-        Ok(row.filter(|row| row.first_message as u64 <= message).map(|row| StoredEnding {
-            outcome: row.outcome,
-            error: row.error,
-            last_entry: row.last_entry as u64,
-            work_lost: row.work_lost,
-        }))
+        Ok(row
+            .filter(|row| row.first_message as u64 <= message)
+            .map(|row| StoredEnding {
+                outcome: row.outcome,
+                error: row.error,
+                last_entry: row.last_entry as u64,
+                work_lost: row.work_lost,
+            }))
     }
 
     /// Up to `limit` entries, in id order. A page that is not empty may be short; read on from its end.
-    pub async fn entries(&self, id: SessionId, page: Page, limit: u64) -> Result<Vec<Entry>, Error> {
+    pub async fn entries(
+        &self,
+        id: SessionId,
+        page: Page,
+        limit: u64,
+    ) -> Result<Vec<Entry>, Error> {
         let bound = |id: EntryId| i64::try_from(id).unwrap_or(i64::MAX);
         let (range, order) = match page {
             Page::After(after) => (entry::Column::Id.gt(bound(after)), Order::Asc),
             Page::Before(before) => (entry::Column::Id.lt(bound(before)), Order::Desc),
         };
-        let query = entry::Entity::find().filter(entry::Column::SessionId.eq(id.to_string())).filter(range);
+        let query = entry::Entity::find()
+            .filter(entry::Column::SessionId.eq(id.to_string()))
+            .filter(range);
         let query = query.order_by(entry::Column::Id, order).limit(limit);
         let read = async {
             let mut rows = query.stream(&self.readers).await?;
@@ -158,12 +209,24 @@ impl Store {
     }
 
     async fn select_ids(&self, query: &str, values: Vec<Value>) -> Result<Vec<SessionId>, Error> {
-        let rows = self.readers.query_all_raw(sql(query, values)).await.map_err(unreadable)?;
+        let rows = self
+            .readers
+            .query_all_raw(sql(query, values))
+            .await
+            .map_err(unreadable)?;
         Ok(rows.iter().filter_map(session_id).collect())
     }
 
-    async fn select_sessions(&self, clause: &str, values: Vec<Value>) -> Result<Vec<Stored>, Error> {
-        let rows = self.readers.query_all_raw(sql(&format!("{SELECT} {clause}"), values)).await.map_err(unreadable)?;
+    async fn select_sessions(
+        &self,
+        clause: &str,
+        values: Vec<Value>,
+    ) -> Result<Vec<Stored>, Error> {
+        let rows = self
+            .readers
+            .query_all_raw(sql(&format!("{SELECT} {clause}"), values))
+            .await
+            .map_err(unreadable)?;
         let mut sessions = Vec::with_capacity(rows.len());
         for row in &rows {
             if let Some(id) = session_id(row) {
@@ -185,14 +248,20 @@ impl Store {
         };
         let listed_at = row.try_get_by_index(7)?;
         let mut state = match self.state(id, &row.try_get_by_index::<Vec<u8>>(6)?).await {
-            Err(DbErr::Json(cause)) => {
-                State::damaged(text::one_line(&cause, MAX_CAUSE_CHARS), self.last_entry(id).await?, listed_at)
-            }
+            Err(DbErr::Json(cause)) => State::damaged(
+                text::one_line(&cause, MAX_CAUSE_CHARS),
+                self.last_entry(id).await?,
+                listed_at,
+            ),
             state => state?,
         };
         // Commits are guarded by the column, so a state that disagreed with it could never be changed.
         state.version = row.try_get_by_index::<i64>(8)? as u64;
-        Ok(Stored { identity, state, listed_at })
+        Ok(Stored {
+            identity,
+            state,
+            listed_at,
+        })
     }
 
     /// Decodes a state and its waiting messages. Damage to either gives `DbErr::Json`.
@@ -203,8 +272,11 @@ impl Store {
         }
         let query = "SELECT number, CAST(key AS BLOB), CAST(body AS BLOB) FROM inbox \
             WHERE session_id = ? AND number > ? AND number <= ? AND body IS NOT NULL ORDER BY number";
-        let values =
-            [id.to_string().into(), (state.messages.delivered as i64).into(), (state.messages.sent as i64).into()];
+        let values = [
+            id.to_string().into(),
+            (state.messages.delivered as i64).into(),
+            (state.messages.sent as i64).into(),
+        ];
         for row in self.readers.query_all_raw(sql(query, values)).await? {
             let key: Option<Vec<u8>> = row.try_get_by_index(1)?;
             state.inbox.push(Arc::new(Message {
@@ -217,9 +289,17 @@ impl Store {
     }
 
     async fn last_entry(&self, id: SessionId) -> Result<EntryId, DbErr> {
-        let query = entry::Entity::find().select_only().column(entry::Column::Id);
-        let query = query.filter(entry::Column::SessionId.eq(id.to_string())).order_by_desc(entry::Column::Id);
-        Ok(query.into_tuple::<i64>().one(&self.readers).await?.unwrap_or(0) as u64)
+        let query = entry::Entity::find()
+            .select_only()
+            .column(entry::Column::Id);
+        let query = query
+            .filter(entry::Column::SessionId.eq(id.to_string()))
+            .order_by_desc(entry::Column::Id);
+        Ok(query
+            .into_tuple::<i64>()
+            .one(&self.readers)
+            .await?
+            .unwrap_or(0) as u64)
     }
 }
 

@@ -12,7 +12,8 @@ use crate::{failpoint, metrics, task};
 const GROUP: usize = 128;
 
 type Output = Box<dyn Any + Send>;
-type Write = Box<dyn for<'a> FnOnce(&'a DatabaseTransaction) -> BoxFuture<'a, Result<Output, DbErr>> + Send>;
+type Write =
+    Box<dyn for<'a> FnOnce(&'a DatabaseTransaction) -> BoxFuture<'a, Result<Output, DbErr>> + Send>;
 type Answer = oneshot::Sender<Result<Output, Arc<DbErr>>>;
 
 /// The task ends when the last clone is dropped.
@@ -33,10 +34,20 @@ impl Writer {
     pub async fn run<T, F>(&self, name: &'static str, write: F) -> Result<T, Arc<DbErr>>
     where
         T: Send + 'static,
-        F: for<'a> FnOnce(&'a DatabaseTransaction) -> BoxFuture<'a, Result<T, DbErr>> + Send + 'static,
+        F: for<'a> FnOnce(&'a DatabaseTransaction) -> BoxFuture<'a, Result<T, DbErr>>
+            + Send
+            + 'static,
     {
-        let stopped = || Arc::new(DbErr::Custom(format!("the database's writer ended before it answered `{name}`")));
-        let write: Write = Box::new(|transaction| write(transaction).map(|out| Ok(Box::new(out?) as Output)).boxed());
+        let stopped = || {
+            Arc::new(DbErr::Custom(format!(
+                "the database's writer ended before it answered `{name}`"
+            )))
+        };
+        let write: Write = Box::new(|transaction| {
+            write(transaction)
+                .map(|out| Ok(Box::new(out?) as Output))
+                .boxed()
+        });
         let (answer, answered) = oneshot::channel();
         failpoint!("{name}.before");
         let asked = Instant::now();
@@ -44,7 +55,9 @@ impl Writer {
         let output = answered.await.map_err(|_| stopped())??;
         metrics::COMMIT.since(asked);
         failpoint!("{name}.after");
-        Ok(*output.downcast().expect("a write answers with its own type"))
+        Ok(*output
+            .downcast()
+            .expect("a write answers with its own type"))
     }
 }
 
@@ -59,8 +72,11 @@ async fn serve(connection: &DatabaseConnection, queue: &Mutex<mpsc::Receiver<(Wr
             return;
         }
         let (writes, answers): (Vec<Write>, Vec<Answer>) = group.drain(..).unzip();
-        let results = commit(connection, begun.ok(), writes).await.map_err(Arc::new);
-        let results = results.unwrap_or_else(|error| (0..count).map(|_| Err(error.clone())).collect());
+        let results = commit(connection, begun.ok(), writes)
+            .await
+            .map_err(Arc::new);
+        let results =
+            results.unwrap_or_else(|error| (0..count).map(|_| Err(error.clone())).collect());
         for (answer, result) in answers.into_iter().zip(results) {
             answer.send(result).ok();
         }
@@ -69,7 +85,10 @@ async fn serve(connection: &DatabaseConnection, queue: &Mutex<mpsc::Receiver<(Wr
 
 /// A write that panics fails like any other, so it is undone and its neighbours are stored.
 async fn attempt(write: Write, transaction: &DatabaseTransaction) -> Result<Output, DbErr> {
-    let outcome = task::catch_panic("a write to the database", async move { write(transaction).await }).await;
+    let outcome = task::catch_panic("a write to the database", async move {
+        write(transaction).await
+    })
+    .await;
     outcome.unwrap_or_else(|panic| Err(DbErr::Custom(panic.to_string())))
 }
 
@@ -115,7 +134,12 @@ mod tests {
     async fn insert(store: &Store, number: i64) -> Result<(), Error> {
         let written = store.write("test", move |transaction| {
             async move {
-                execute(transaction, "INSERT INTO numbers VALUES (?)", [number.into()]).await?;
+                execute(
+                    transaction,
+                    "INSERT INTO numbers VALUES (?)",
+                    [number.into()],
+                )
+                .await?;
                 assert!(number % 2 == 0, "an odd number");
                 Ok(())
             }
@@ -128,14 +152,32 @@ mod tests {
     async fn a_write_that_panics_is_undone_and_fails_alone() {
         let home = tempfile::tempdir().unwrap();
         let store = Store::open(&home.path().join("db")).await.unwrap();
-        store.write("test", |transaction| execute(transaction, "CREATE TABLE numbers (n)", []).boxed()).await.unwrap();
+        store
+            .write("test", |transaction| {
+                execute(transaction, "CREATE TABLE numbers (n)", []).boxed()
+            })
+            .await
+            .unwrap();
 
         let alone = insert(&store, 1).await.unwrap_err();
-        assert!(crate::text::chain(&alone).contains("an odd number"), "{alone:?}");
+        assert!(
+            crate::text::chain(&alone).contains("an odd number"),
+            "{alone:?}"
+        );
         let together = join_all([2, 3, 4].map(|number| insert(&store, number))).await;
-        assert_eq!(together.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
+        assert_eq!(
+            together.iter().map(Result::is_ok).collect::<Vec<_>>(),
+            [true, false, true]
+        );
 
-        let stored = store.readers.query_one_raw(sql("SELECT group_concat(n) FROM numbers", [])).await.unwrap();
-        assert_eq!(stored.unwrap().try_get_by_index::<String>(0).unwrap(), "2,4");
+        let stored = store
+            .readers
+            .query_one_raw(sql("SELECT group_concat(n) FROM numbers", []))
+            .await
+            .unwrap();
+        assert_eq!(
+            stored.unwrap().try_get_by_index::<String>(0).unwrap(),
+            "2,4"
+        );
     }
 }

@@ -7,8 +7,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::Render;
 use outrigger_protocol::control::{
     self, CreateEnvironmentRequest, CreateSessionRequest, DecideRequest, DeleteSessionRequest,
-    DestroyEnvironmentRequest, EnvironmentRef, KeepAliveRequest, MoveRequest, ResolveRequest, RestoreCheckpointRequest,
-    SendRequest, SessionRef,
+    DestroyEnvironmentRequest, EnvironmentRef, KeepAliveRequest, MoveRequest, ResolveRequest,
+    RestoreCheckpointRequest, SendRequest, SessionRef,
 };
 use serde::{Deserialize, Serialize};
 
@@ -90,13 +90,18 @@ pub struct Message {
 
 impl Verb {
     pub fn on(self, session: &control::Session) -> Action {
-        Action::Session { session: session.id.clone(), verb: self }
+        Action::Session {
+            session: session.id.clone(),
+            verb: self,
+        }
     }
 }
 
 impl Render for Action {
     fn render_to(&self, buffer: &mut String) {
-        serde_json::to_string(self).expect("an action has only string keys").render_to(buffer);
+        serde_json::to_string(self)
+            .expect("an action has only string keys")
+            .render_to(buffer);
     }
 }
 
@@ -105,7 +110,12 @@ impl Action {
     pub async fn run(self, shared: &Shared, login: Login) -> Result<Option<Patch>, Error> {
         let ops = &shared.ops;
         Ok(Some(match self {
-            Self::Create { dir, name, placement, message } => {
+            Self::Create {
+                dir,
+                name,
+                placement,
+                message,
+            } => {
                 let request = CreateSessionRequest {
                     dir: typed_folder(&dir),
                     name: name.trim().into(),
@@ -116,26 +126,41 @@ impl Action {
                     idempotency_key: message.key,
                     wait_for_copy: false,
                 };
-                Patch::go(&Route::chat(&ops.create_session(request).await?.session.unwrap_or_default().name))
+                Patch::go(&Route::chat(
+                    &ops.create_session(request)
+                        .await?
+                        .session
+                        .unwrap_or_default()
+                        .name,
+                ))
             }
             Self::Session { session, verb } => return verb.run(ops, session).await,
             Self::CreateEnvironment { profile } => {
-                let created = ops.create_environment(CreateEnvironmentRequest { profile }).await?;
+                let created = ops
+                    .create_environment(CreateEnvironmentRequest { profile })
+                    .await?;
                 Patch::toast(format!("A {} box is ready.", created.profile))
             }
             Self::AskDestroy { environment } => {
                 dialogs::destroy(&ops.get_environment(EnvironmentRef { environment }).await?)
             }
             Self::Destroy { environment, force } => {
-                let ended = ops.destroy_environment(DestroyEnvironmentRequest { environment, force }).await?;
+                let ended = ops
+                    .destroy_environment(DestroyEnvironmentRequest { environment, force })
+                    .await?;
                 Patch::toast(match ended.state.as_str() {
                     "orphaned" => {
-                        format!("The box may still exist; teardown will be retried. {}", sentence(&ended.error))
+                        format!(
+                            "The box may still exist; teardown will be retried. {}",
+                            sentence(&ended.error)
+                        )
                     }
                     _ => "The box is destroyed.".into(),
                 })
             }
-            Self::Load { fragment } => Patch::Here { html: fragment.load(ops).await? },
+            Self::Load { fragment } => Patch::Here {
+                html: fragment.load(ops).await?,
+            },
             Self::SignOut { everywhere } => {
                 shared.logins.revoke((!everywhere).then_some(login)).await?;
                 return Ok(None);
@@ -146,45 +171,90 @@ impl Action {
 
 impl Verb {
     async fn run(self, ops: &Ops, session: String) -> Result<Option<Patch>, Error> {
-        let reference = SessionRef { session: session.clone() };
+        let reference = SessionRef {
+            session: session.clone(),
+        };
         let view = ops.get_session(reference.clone()).await?;
         let quiet = None;
         Ok(match self {
-            Self::Send(Message { text, key, model, images: encoded }) => {
-                ops.send(SendRequest { session, text, idempotency_key: key, model, images: images(encoded)? }).await?;
+            Self::Send(Message {
+                text,
+                key,
+                model,
+                images: encoded,
+            }) => {
+                ops.send(SendRequest {
+                    session,
+                    text,
+                    idempotency_key: key,
+                    model,
+                    images: images(encoded)?,
+                })
+                .await?;
                 quiet
             }
             Self::Cancel => ops.cancel(reference).await.map(|_| quiet)?,
-            Self::Decide { approval_id, approve } => {
-                ops.decide(DecideRequest { session, approval_id, approve }).await.map(|_| quiet)?
-            }
-            Self::Move { to, force } => ops.move_session(MoveRequest { session, to, force }).await.map(|_| quiet)?,
+            Self::Decide {
+                approval_id,
+                approve,
+            } => ops
+                .decide(DecideRequest {
+                    session,
+                    approval_id,
+                    approve,
+                })
+                .await
+                .map(|_| quiet)?,
+            Self::Move { to, force } => ops
+                .move_session(MoveRequest { session, to, force })
+                .await
+                .map(|_| quiet)?,
             Self::AskForcedMove { to } => Some(dialogs::forced_move(&view, to)),
             Self::KeepAlive { hours } => {
                 let duration_ms = u64::from(hours) * 3_600_000;
-                ops.keep_alive(KeepAliveRequest { session, duration_ms }).await.map(|_| quiet)?
+                ops.keep_alive(KeepAliveRequest {
+                    session,
+                    duration_ms,
+                })
+                .await
+                .map(|_| quiet)?
             }
             Self::AskDelete => Some(dialogs::delete(&view)),
-            Self::Delete { discard, force } => {
-                Some(match ops.delete_session(DeleteSessionRequest { session, discard, force }).await {
+            Self::Delete { discard, force } => Some(
+                match ops
+                    .delete_session(DeleteSessionRequest {
+                        session,
+                        discard,
+                        force,
+                    })
+                    .await
+                {
                     Ok(answer) if answer.deleted => Patch::toast(format!("Deleted {}.", view.name)),
                     Ok(answer) => dialogs::discard(&view, &answer.unkept_work),
                     Err(error) if !force => dialogs::forced_delete(&view, &error),
                     Err(error) => return Err(error),
-                })
-            }
+                },
+            ),
             Self::Checkpoint => {
                 let checkpoint = ops.create_checkpoint(reference).await?.id;
-                Some(Patch::toast(format!("Checkpoint {checkpoint} holds the workspace as it is now.")))
+                Some(Patch::toast(format!(
+                    "Checkpoint {checkpoint} holds the workspace as it is now."
+                )))
             }
             Self::AskRestore { checkpoint } => Some(dialogs::restore(&view, checkpoint)),
             Self::Restore { checkpoint } => {
-                ops.restore_checkpoint(RestoreCheckpointRequest { session, checkpoint }).await?;
-                Some(Patch::toast(format!("The workspace is back at checkpoint {checkpoint}.")))
+                ops.restore_checkpoint(RestoreCheckpointRequest {
+                    session,
+                    checkpoint,
+                })
+                .await?;
+                Some(Patch::toast(format!(
+                    "The workspace is back at checkpoint {checkpoint}."
+                )))
             }
-            Self::Resolve { take } => {
-                Some(dialogs::resolved(&ops.resolve(ResolveRequest { session, take }).await?.kept))
-            }
+            Self::Resolve { take } => Some(dialogs::resolved(
+                &ops.resolve(ResolveRequest { session, take }).await?.kept,
+            )),
             Self::Apply(form) => Some(form.run(ops, &view).await?),
             Self::AskPublish => Some(publish_dialog::waiting(&view)),
             Self::Publish(form) => form.run(ops, &view).await?,
@@ -194,8 +264,12 @@ impl Verb {
 }
 
 fn images(encoded: Vec<(String, String)>) -> Result<Vec<control::Image>, Error> {
-    let decode =
-        |(media_type, data)| Some(control::Image { media_type, data: BASE64_STANDARD.decode(data).ok()?.into() });
+    let decode = |(media_type, data)| {
+        Some(control::Image {
+            media_type,
+            data: BASE64_STANDARD.decode(data).ok()?.into(),
+        })
+    };
     let images = encoded.into_iter().map(decode).collect::<Option<_>>();
     images.ok_or_else(|| Error::Invalid("an image arrived damaged; attach it again".into()))
 }

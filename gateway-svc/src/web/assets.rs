@@ -49,12 +49,17 @@ pub fn url(name: &str) -> String {
 }
 
 pub fn names(extension: &'static str) -> impl Iterator<Item = &'static str> {
-    FILES.iter().map(|(name, _)| *name).filter(move |name| name.ends_with(extension))
+    FILES
+        .iter()
+        .map(|(name, _)| *name)
+        .filter(move |name| name.ends_with(extension))
 }
 
 /// A file's media type and content.
 pub fn get(version: &str, name: &str) -> Option<(&'static str, &'static str)> {
-    let (_, content) = FILES.iter().find(|(known, _)| *known == name && version == *VERSION)?;
+    let (_, content) = FILES
+        .iter()
+        .find(|(known, _)| *known == name && version == *VERSION)?;
     let media_type = match name.rsplit('.').next()? {
         "css" => "text/css; charset=utf-8",
         "js" => "text/javascript; charset=utf-8",

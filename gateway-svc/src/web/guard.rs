@@ -32,8 +32,14 @@ pub struct Site {
 
 impl Site {
     pub fn new(bound: SocketAddr, public: Option<&str>) -> io::Result<Self> {
-        let direct = [format!("http://{bound}"), format!("http://localhost:{}", bound.port())];
-        let origins = public.into_iter().chain(direct.iter().map(String::as_str)).map(origin);
+        let direct = [
+            format!("http://{bound}"),
+            format!("http://localhost:{}", bound.port()),
+        ];
+        let origins = public
+            .into_iter()
+            .chain(direct.iter().map(String::as_str))
+            .map(origin);
         let origins = origins.collect::<Option<_>>().ok_or_else(|| {
             io::Error::other("`gateway.web_url` must be a URL with no path, such as https://outrigger.example.com")
         })?;
@@ -52,16 +58,27 @@ impl Site {
     /// Why a request is refused. An unknown Host is DNS rebinding, or a proxy that we were not told of.
     fn refusal(&self, headers: &HeaderMap) -> Option<&'static str> {
         let known = |value: &HeaderValue, part: fn(&str) -> &str| {
-            self.origins.iter().any(|origin| value.as_bytes().eq_ignore_ascii_case(part(origin).as_bytes()))
+            self.origins.iter().any(|origin| {
+                value
+                    .as_bytes()
+                    .eq_ignore_ascii_case(part(origin).as_bytes())
+            })
         };
         let host: fn(&str) -> &str = |origin| origin.rsplit('/').next().unwrap_or_default();
-        if !headers.get(header::HOST).is_some_and(|value| known(value, host)) {
-            return Some("This Gateway is not known by that address. Set `gateway.web_url` to the URL that you use.");
+        if !headers
+            .get(header::HOST)
+            .is_some_and(|value| known(value, host))
+        {
+            return Some(
+                "This Gateway is not known by that address. Set `gateway.web_url` to the URL that you use.",
+            );
         }
         match headers.get(header::ORIGIN) {
             Some(value) if known(value, |origin| origin) => None,
             None if !headers.contains_key(header::UPGRADE) => None,
-            _ => Some("Requests from other sites are refused. Behind a proxy, set `gateway.web_url` to its URL."),
+            _ => Some(
+                "Requests from other sites are refused. Behind a proxy, set `gateway.web_url` to its URL.",
+            ),
         }
     }
 }
@@ -69,7 +86,8 @@ impl Site {
 /// A URL as browsers write it in `Origin`, if it is nothing more than that.
 fn origin(url: &str) -> Option<String> {
     let url = Url::parse(url).ok()?;
-    let bare = matches!(url.scheme(), "http" | "https") && url.path() == "/" && url.query().is_none();
+    let bare =
+        matches!(url.scheme(), "http" | "https") && url.path() == "/" && url.query().is_none();
     bare.then(|| url.origin().ascii_serialization())
 }
 
@@ -82,6 +100,8 @@ pub async fn check(State(shared): State<Arc<Shared>>, request: Request, next: Ne
     for (name, value) in POLICIES {
         headers.insert(name, HeaderValue::from_static(value));
     }
-    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    headers
+        .entry(header::CACHE_CONTROL)
+        .or_insert(HeaderValue::from_static("no-store"));
     response
 }

@@ -40,7 +40,11 @@ pub struct Grant {
 
 impl Logins {
     pub fn new(store: Store) -> Self {
-        Self { store, codes: Mutex::default(), revoked: watch::Sender::new(()) }
+        Self {
+            store,
+            codes: Mutex::default(),
+            revoked: watch::Sender::new(()),
+        }
     }
 
     pub fn new_code(&self) -> String {
@@ -56,9 +60,19 @@ impl Logins {
             return Ok(None);
         }
         let (token, key) = (secret(), secret());
-        self.store.add_login(Login::new(&token, &key).0, clock::now() + clock::millis(LOGIN_LIFE)).await?;
-        let (name, life, secure) = (self.cookie_name(), LOGIN_LIFE.as_secs(), if secure { "; Secure" } else { "" });
-        let set_cookie = format!("{name}={token}; Path=/; Max-Age={life}; HttpOnly; SameSite=Strict{secure}");
+        self.store
+            .add_login(
+                Login::new(&token, &key).0,
+                clock::now() + clock::millis(LOGIN_LIFE),
+            )
+            .await?;
+        let (name, life, secure) = (
+            self.cookie_name(),
+            LOGIN_LIFE.as_secs(),
+            if secure { "; Secure" } else { "" },
+        );
+        let set_cookie =
+            format!("{name}={token}; Path=/; Max-Age={life}; HttpOnly; SameSite=Strict{secure}");
         Ok(Some(Grant { set_cookie, key }))
     }
 
@@ -66,8 +80,16 @@ impl Logins {
     pub fn cookie<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
         let name = self.cookie_name();
         // As bytes, since the cookies of the host's other servers come in the same header and can hold anything.
-        let mut pairs = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|&b| b == b';'));
-        str::from_utf8(pairs.find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))?).ok()
+        let mut pairs = headers
+            .get_all(header::COOKIE)
+            .iter()
+            .flat_map(|line| line.as_bytes().split(|&b| b == b';'));
+        str::from_utf8(pairs.find_map(|pair| {
+            pair.trim_ascii()
+                .strip_prefix(name.as_bytes())?
+                .strip_prefix(b"=")
+        })?)
+        .ok()
     }
 
     pub async fn is_valid(&self, login: &Login) -> Result<bool, store::Error> {

@@ -54,11 +54,22 @@ impl Web {
         let site = Site::new(listener.local_addr()?, config.web_url.as_deref())?;
         let logins = Arc::new(Logins::new(ops.store.clone()));
         let (codes, base) = (logins.clone(), site.base().to_owned());
-        ops.login_url.get_or_init(|| Box::new(move || format!("{base}/login?code={}", codes.new_code())));
-        let (tabs, actions) = (Semaphore::new(MAX_TABS).into(), Semaphore::new(MAX_ACTIONS).into());
+        ops.login_url
+            .get_or_init(|| Box::new(move || format!("{base}/login?code={}", codes.new_code())));
+        let (tabs, actions) = (
+            Semaphore::new(MAX_TABS).into(),
+            Semaphore::new(MAX_ACTIONS).into(),
+        );
         Ok(Self {
             listener,
-            shared: Arc::new(Shared { ops, site, logins, tabs, actions, stopped: Default::default() }),
+            shared: Arc::new(Shared {
+                ops,
+                site,
+                logins,
+                tabs,
+                actions,
+                stopped: Default::default(),
+            }),
         })
     }
 
@@ -66,7 +77,9 @@ impl Web {
     pub async fn serve(self) {
         let _stop = self.shared.stopped.clone().drop_guard();
         // Tokens go out in small frames, which Nagle's algorithm would hold back.
-        let listener = self.listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let listener = self
+            .listener
+            .tap_io(|stream| drop(stream.set_nodelay(true)));
         if let Err(error) = axum::serve(listener, routes::router(self.shared)).await {
             tracing::error!("the web UI has stopped: {error}");
         }

@@ -52,15 +52,25 @@ pub struct Regions(HashMap<&'static str, blake3::Hash>);
 
 impl Patch {
     pub fn fill(id: impl Into<String>, html: Markup) -> Self {
-        Self::Fill { id: id.into(), html }
+        Self::Fill {
+            id: id.into(),
+            html,
+        }
     }
 
     pub fn append(id: impl Into<String>, html: Markup) -> Self {
-        Self::Append { id: id.into(), html }
+        Self::Append {
+            id: id.into(),
+            html,
+        }
     }
 
     pub fn text(id: impl Into<String>, text: impl Into<String>) -> Self {
-        Self::Text { id: id.into(), text: text.into(), keep: None }
+        Self::Text {
+            id: id.into(),
+            text: text.into(),
+            keep: None,
+        }
     }
 
     pub fn toast(text: impl Into<String>) -> Self {

@@ -44,7 +44,11 @@ impl ApplyForm {
             dry_run: self.token.is_empty(),
             undo: self.undo,
             markers: self.markers,
-            keep_mine: if self.keep_mine { vec![".".into()] } else { Vec::new() },
+            keep_mine: if self.keep_mine {
+                vec![".".into()]
+            } else {
+                Vec::new()
+            },
             allow_flagged: self.allow_flagged,
             dir: typed_folder(&self.dir),
             token: self.token.clone(),
@@ -52,7 +56,9 @@ impl ApplyForm {
         };
         match ops.apply(request).await {
             Ok(answer) => Ok(apply_dialog::show(session, &self, &answer)),
-            Err(error) if ops.has_lost_project(&session.id).await => Ok(apply_dialog::moved(session, &self, &error)),
+            Err(error) if ops.has_lost_project(&session.id).await => {
+                Ok(apply_dialog::moved(session, &self, &error))
+            }
             Err(error) => Err(error),
         }
     }
@@ -77,18 +83,28 @@ impl PublishForm {
             Ok(None) => return Ok(None),
             Err(error) if self.token.is_empty() => {
                 let has_moved = ops.has_lost_project(&session.id).await;
-                return Ok(Some(publish_dialog::no_plan(session, &self, &error, has_moved)));
+                return Ok(Some(publish_dialog::no_plan(
+                    session, &self, &error, has_moved,
+                )));
             }
             Err(error) => return Err(error),
         };
-        if preview.plan.as_ref().is_none_or(|plan| plan.token != self.token) {
+        if preview
+            .plan
+            .as_ref()
+            .is_none_or(|plan| plan.token != self.token)
+        {
             return Ok(Some(publish_dialog::plan(session, &self, &preview)));
         }
-        Ok(Some(publish_dialog::published(&ops.publish(request).await?)))
+        Ok(Some(publish_dialog::published(
+            &ops.publish(request).await?,
+        )))
     }
 }
 
 /// No shell stands between a field and us, and people type `~` all the same.
 pub fn typed_folder(typed: &str) -> String {
-    crate::config::expand_home(typed.trim().as_ref()).display().to_string()
+    crate::config::expand_home(typed.trim().as_ref())
+        .display()
+        .to_string()
 }

@@ -29,16 +29,25 @@ impl Route {
 
     pub fn parse(url: &str) -> Option<Self> {
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
-        let before = query.strip_prefix("before=").and_then(|id| id.parse().ok()).unwrap_or(0);
-        Some(match path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>()[..] {
-            [] => Self::New,
-            ["s", session] => Self::chat(session),
-            ["s", session, "changes"] => Self::Session(session.into(), Tab::Changes),
-            ["s", session, "usage"] => Self::Session(session.into(), Tab::Usage(before)),
-            ["environments"] => Self::Environments(before),
-            ["environments", id] => Self::Environment(id.into(), before),
-            _ => return None,
-        })
+        let before = query
+            .strip_prefix("before=")
+            .and_then(|id| id.parse().ok())
+            .unwrap_or(0);
+        Some(
+            match path
+                .split('/')
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()[..]
+            {
+                [] => Self::New,
+                ["s", session] => Self::chat(session),
+                ["s", session, "changes"] => Self::Session(session.into(), Tab::Changes),
+                ["s", session, "usage"] => Self::Session(session.into(), Tab::Usage(before)),
+                ["environments"] => Self::Environments(before),
+                ["environments", id] => Self::Environment(id.into(), before),
+                _ => return None,
+            },
+        )
     }
 
     pub fn url(&self) -> String {
@@ -50,7 +59,11 @@ impl Route {
             Self::Environments(before) => ("/environments".into(), *before),
             Self::Environment(id, before) => (format!("/environments/{id}"), *before),
         };
-        if before == 0 { path } else { format!("{path}?before={before}") }
+        if before == 0 {
+            path
+        } else {
+            format!("{path}?before={before}")
+        }
     }
 }
 

@@ -57,24 +57,50 @@ struct LoginQuery {
 }
 
 async fn login(State(shared): App, Query(query): Query<LoginQuery>) -> Result<Response, Error> {
-    Ok(match shared.logins.redeem(&query.code, shared.site.is_secure()).await? {
-        Some(grant) => {
-            let page = Html(shell::page(Some(&grant.key)).into_string());
-            ([(header::SET_COOKIE, grant.set_cookie)], page).into_response()
-        }
-        None => (StatusCode::UNAUTHORIZED, Html(shell::page(None).into_string())).into_response(),
-    })
+    Ok(
+        match shared
+            .logins
+            .redeem(&query.code, shared.site.is_secure())
+            .await?
+        {
+            Some(grant) => {
+                let page = Html(shell::page(Some(&grant.key)).into_string());
+                ([(header::SET_COOKIE, grant.set_cookie)], page).into_response()
+            }
+            None => (
+                StatusCode::UNAUTHORIZED,
+                Html(shell::page(None).into_string()),
+            )
+                .into_response(),
+        },
+    )
 }
 
-async fn asset(Path((version, name)): Path<(String, String)>) -> Result<impl IntoResponse, StatusCode> {
+async fn asset(
+    Path((version, name)): Path<(String, String)>,
+) -> Result<impl IntoResponse, StatusCode> {
     let (media_type, content) = assets::get(&version, &name).ok_or(StatusCode::NOT_FOUND)?;
-    Ok(([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "max-age=31536000, immutable")], content))
+    Ok((
+        [
+            (header::CONTENT_TYPE, media_type),
+            (header::CACHE_CONTROL, "max-age=31536000, immutable"),
+        ],
+        content,
+    ))
 }
 
-async fn upgrade(State(shared): App, login: Login, mut request: Request) -> Result<Response, Error> {
-    let mut response = create_response_with_body(&request, Body::empty)
-        .map_err(|error| Error::Invalid(format!("{error}; a proxy must pass WebSocket upgrades on")))?;
-    response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
+async fn upgrade(
+    State(shared): App,
+    login: Login,
+    mut request: Request,
+) -> Result<Response, Error> {
+    let mut response = create_response_with_body(&request, Body::empty).map_err(|error| {
+        Error::Invalid(format!("{error}; a proxy must pass WebSocket upgrades on"))
+    })?;
+    response.headers_mut().insert(
+        header::SEC_WEBSOCKET_PROTOCOL,
+        HeaderValue::from_static(SUBPROTOCOL),
+    );
     let full = |_| Error::Limit(format!("{MAX_TABS} tabs are open; close some"));
     let place = shared.tabs.clone().try_acquire_owned().map_err(full)?;
     let upgraded = hyper::upgrade::on(&mut request);
@@ -93,28 +119,65 @@ async fn image(
     Path((session, entry, index)): Path<(String, u64, usize)>,
 ) -> Result<impl IntoResponse, Error> {
     let image = shared.ops.image(&session, entry, index).await?;
-    let data = BASE64_STANDARD.decode(image.base64).map_err(|_| Error::NotFound("that image is damaged".into()))?;
+    let data = BASE64_STANDARD
+        .decode(image.base64)
+        .map_err(|_| Error::NotFound("that image is damaged".into()))?;
     Ok(([(header::CONTENT_TYPE, image.media_type)], data))
 }
 
-async fn export(State(shared): App, _: Login, Path((session, format)): Path<(String, String)>) -> Result<Body, Error> {
-    Ok(Body::from_stream(shared.ops.export_session(ExportSessionRequest { session, format }).await?))
+async fn export(
+    State(shared): App,
+    _: Login,
+    Path((session, format)): Path<(String, String)>,
+) -> Result<Body, Error> {
+    Ok(Body::from_stream(
+        shared
+            .ops
+            .export_session(ExportSessionRequest { session, format })
+            .await?,
+    ))
 }
 
 async fn patch(State(shared): App, _: Login, Path(session): Path<String>) -> Result<Body, Error> {
-    Ok(Body::from_stream(shared.ops.diff(DiffRequest { session, binary: true, ..DiffRequest::default() }).await?))
+    Ok(Body::from_stream(
+        shared
+            .ops
+            .diff(DiffRequest {
+                session,
+                binary: true,
+                ..DiffRequest::default()
+            })
+            .await?,
+    ))
 }
 
 impl FromRequestParts<Arc<Shared>> for Login {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Response> {
-        let refused = || (StatusCode::UNAUTHORIZED, "Run `gateway-svc open` to sign in.").into_response();
-        let key = parts.headers.get(KEY_HEADER).or(parts.headers.get(header::SEC_WEBSOCKET_PROTOCOL));
+        let refused = || {
+            (
+                StatusCode::UNAUTHORIZED,
+                "Run `gateway-svc open` to sign in.",
+            )
+                .into_response()
+        };
+        let key = parts
+            .headers
+            .get(KEY_HEADER)
+            .or(parts.headers.get(header::SEC_WEBSOCKET_PROTOCOL));
         let key = key.and_then(|value| value.to_str().ok()?.rsplit(',').next());
-        let (token, key) = shared.logins.cookie(&parts.headers).zip(key).ok_or_else(refused)?;
+        let (token, key) = shared
+            .logins
+            .cookie(&parts.headers)
+            .zip(key)
+            .ok_or_else(refused)?;
         let login = Login::new(token, key.trim());
-        let valid = shared.logins.is_valid(&login).await.map_err(|error| Error::from(error).into_response())?;
+        let valid = shared
+            .logins
+            .is_valid(&login)
+            .await
+            .map_err(|error| Error::from(error).into_response())?;
         valid.then_some(login).ok_or_else(refused)
     }
 }

@@ -70,14 +70,24 @@ impl Out {
         let patches: Vec<_> = patches.into_iter().collect();
         if !patches.is_empty() {
             // A closed queue means that this view is about to be aborted.
-            self.frames.send(Frame { patches, view: self.view, ..Frame::default() }).await.ok();
+            self.frames
+                .send(Frame {
+                    patches,
+                    view: self.view,
+                    ..Frame::default()
+                })
+                .await
+                .ok();
         }
     }
 
     /// Waits this long, or until one of the tab's actions has ended, since that has probably changed the page.
     /// Says whether one has.
     pub async fn pause(&mut self, longest: Duration) -> bool {
-        matches!(tokio::time::timeout(longest, self.acted.changed()).await, Ok(Ok(())))
+        matches!(
+            tokio::time::timeout(longest, self.acted.changed()).await,
+            Ok(Ok(()))
+        )
     }
 }
 
@@ -93,11 +103,21 @@ struct Tab {
 /// Returns when the tab has gone, or its login has ended.
 pub async fn serve(shared: Arc<Shared>, login: Login, stream: impl AsyncRead + AsyncWrite + Unpin) {
     let limit = Some(MAX_REQUEST_BYTES);
-    let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER).max_message_size(limit).max_frame_size(limit);
+    let config = WebSocketConfig::default()
+        .read_buffer_size(READ_BUFFER)
+        .max_message_size(limit)
+        .max_frame_size(limit);
     let mut socket = WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await;
     let (frames, mut queue) = mpsc::channel(QUEUED_FRAMES);
     let mut revoked = shared.logins.revocations();
-    let mut tab = Tab { shared, login, frames, acted: watch::Sender::new(()), page: None, list: None };
+    let mut tab = Tab {
+        shared,
+        login,
+        frames,
+        acted: watch::Sender::new(()),
+        page: None,
+        list: None,
+    };
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
     heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -115,7 +135,9 @@ pub async fn serve(shared: Arc<Shared>, login: Login, stream: impl AsyncRead + A
             },
             frame = queue.recv() => frame,
         };
-        let Some(text) = frame.and_then(|frame| serde_json::to_string(&frame).ok()) else { break };
+        let Some(text) = frame.and_then(|frame| serde_json::to_string(&frame).ok()) else {
+            break;
+        };
         if socket.send(Message::text(text)).await.is_err() {
             return;
         }
@@ -126,25 +148,56 @@ pub async fn serve(shared: Arc<Shared>, login: Login, stream: impl AsyncRead + A
 impl Tab {
     /// `None` once the login has ended.
     async fn heartbeat(&self) -> Option<Frame> {
-        let valid = self.shared.logins.is_valid(&self.login).await.unwrap_or(false);
-        valid.then(|| Frame { version: Some(&assets::VERSION), ..Frame::default() })
+        let valid = self
+            .shared
+            .logins
+            .is_valid(&self.login)
+            .await
+            .unwrap_or(false);
+        valid.then(|| Frame {
+            version: Some(&assets::VERSION),
+            ..Frame::default()
+        })
     }
 
     /// Starts what a request asks for. Gives a frame if it is refused.
     fn handle(&mut self, text: &str) -> Option<Frame> {
-        let out = |view| Out { view, frames: self.frames.clone(), acted: self.acted.subscribe() };
+        let out = |view| Out {
+            view,
+            frames: self.frames.clone(),
+            acted: self.acted.subscribe(),
+        };
         let ops = self.shared.ops.clone();
         match serde_json::from_str(text) {
             Ok(Request::Open { view, url }) => {
-                self.page = Some(AbortOnDropHandle::new(tokio::spawn(views::page(ops, url, out(Some(view))))));
+                self.page = Some(AbortOnDropHandle::new(tokio::spawn(views::page(
+                    ops,
+                    url,
+                    out(Some(view)),
+                ))));
             }
             Ok(Request::List { search, limit }) => {
-                self.list = Some(AbortOnDropHandle::new(tokio::spawn(views::list(ops, search, limit, out(None)))));
+                self.list = Some(AbortOnDropHandle::new(tokio::spawn(views::list(
+                    ops,
+                    search,
+                    limit,
+                    out(None),
+                ))));
             }
-            Ok(Request::Act { id, action }) => return self.act(id, action).err().map(|error| reply(id, Err(error))),
+            Ok(Request::Act { id, action }) => {
+                return self
+                    .act(id, action)
+                    .err()
+                    .map(|error| reply(id, Err(error)));
+            }
             Err(error) => {
-                let patches = vec![Patch::toast(format!("The Gateway cannot read that ({error}). Reload the page."))];
-                return Some(Frame { patches, ..Frame::default() });
+                let patches = vec![Patch::toast(format!(
+                    "The Gateway cannot read that ({error}). Reload the page."
+                ))];
+                return Some(Frame {
+                    patches,
+                    ..Frame::default()
+                });
             }
         }
         None
@@ -152,8 +205,17 @@ impl Tab {
 
     /// Runs an action to its end, even if the tab is closed meanwhile.
     fn act(&self, id: u64, action: Action) -> Result<(), Error> {
-        let full = |_| Error::Limit(format!("{MAX_ACTIONS} actions are under way; wait for some to end"));
-        let place = self.shared.actions.clone().try_acquire_owned().map_err(full)?;
+        let full = |_| {
+            Error::Limit(format!(
+                "{MAX_ACTIONS} actions are under way; wait for some to end"
+            ))
+        };
+        let place = self
+            .shared
+            .actions
+            .clone()
+            .try_acquire_owned()
+            .map_err(full)?;
         let (shared, login) = (self.shared.clone(), self.login.clone());
         let (frames, acted) = (self.frames.clone(), self.acted.clone());
         self.shared.spawn(async move {
@@ -170,7 +232,15 @@ impl Tab {
 
 fn reply(id: u64, result: Result<Option<Patch>, Error>) -> Frame {
     match result {
-        Ok(patch) => Frame { reply: Some(id), patches: patch.into_iter().collect(), ..Frame::default() },
-        Err(error) => Frame { reply: Some(id), error: Some(super::render::sentence(&error)), ..Frame::default() },
+        Ok(patch) => Frame {
+            reply: Some(id),
+            patches: patch.into_iter().collect(),
+            ..Frame::default()
+        },
+        Err(error) => Frame {
+            reply: Some(id),
+            error: Some(super::render::sentence(&error)),
+            ..Frame::default()
+        },
     }
 }

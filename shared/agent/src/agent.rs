@@ -41,13 +41,22 @@ struct Serving<'a> {
 impl Agent {
     /// Does no I/O.
     pub fn new(place: Workplace, backend: Arc<dyn Backend>) -> Self {
-        Self { backend, tools: Tools::new(place), running: Mutex::default(), seen: Mutex::default() }
+        Self {
+            backend,
+            tools: Tools::new(place),
+            running: Mutex::default(),
+            seen: Mutex::default(),
+        }
     }
 
     /// Follows StartTurn, cancel, drain and Close, and reports Terminal and Closed. It returns after Close or when
     /// `orders` ends, in both cases with every process that the tools started ended.
     pub async fn serve(&self, mut orders: mpsc::Receiver<Order>, reports: mpsc::Sender<Report>) {
-        let mut serving = Serving { agent: self, reports, active: None };
+        let mut serving = Serving {
+            agent: self,
+            reports,
+            active: None,
+        };
         let asked_to_close = loop {
             let order = tokio::select! {
                 // Orders first, so that a cancel queued behind its StartTurn prevents the first model call.
@@ -58,11 +67,17 @@ impl Agent {
                     continue;
                 }
             };
-            let Some(Order { order }) = order else { break false };
+            let Some(Order { order }) = order else {
+                break false;
+            };
             match order {
                 Some(order::Order::StartTurn(start)) => serving.start(start).await,
-                Some(order::Order::Cancel(scope)) => serving.stop(scope, Stop::Cancel, End::Cancelled).await,
-                Some(order::Order::Drain(scope)) => serving.stop(scope, Stop::Drain, End::Drained).await,
+                Some(order::Order::Cancel(scope)) => {
+                    serving.stop(scope, Stop::Cancel, End::Cancelled).await
+                }
+                Some(order::Order::Drain(scope)) => {
+                    serving.stop(scope, Stop::Drain, End::Drained).await
+                }
                 Some(order::Order::Close(_)) => break true,
                 Some(order::Order::Credit(_) | order::Order::TerminalAck(_)) | None => {}
             }
@@ -70,7 +85,9 @@ impl Agent {
         serving.finish(Stop::Cancel).await;
         let ended_processes = self.tools.jobs.close().await;
         if asked_to_close {
-            serving.report(report::Report::Closed(Closed { ended_processes })).await;
+            serving
+                .report(report::Report::Closed(Closed { ended_processes }))
+                .await;
         }
     }
 
@@ -98,12 +115,25 @@ impl Agent {
 impl Serving<'_> {
     async fn start(&mut self, start: StartTurn) {
         let agent = self.agent;
-        let Some(scope) = start.scope.clone().filter(|scope| agent.first_sight(scope)) else { return };
+        let Some(scope) = start.scope.clone().filter(|scope| agent.first_sight(scope)) else {
+            return;
+        };
         self.finish(Stop::Abandon).await;
         let signal = StopSignal::default();
-        let steps = run::run(&*agent.backend, &agent.tools, scope.clone(), start, signal.clone()).boxed();
+        let steps = run::run(
+            &*agent.backend,
+            &agent.tools,
+            scope.clone(),
+            start,
+            signal.clone(),
+        )
+        .boxed();
         *agent.running.lock() = Some(scope.clone());
-        self.active = Some(Active { scope, signal, steps });
+        self.active = Some(Active {
+            scope,
+            signal,
+            steps,
+        });
     }
 
     async fn stop(&mut self, scope: Scope, level: Stop, unstarted: End) {
@@ -139,7 +169,12 @@ impl Serving<'_> {
     }
 
     async fn report(&mut self, report: report::Report) {
-        self.reports.send(Report { report: Some(report) }).await.ok();
+        self.reports
+            .send(Report {
+                report: Some(report),
+            })
+            .await
+            .ok();
     }
 }
 

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use outrigger_protocol::worker::{
-    CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest, InferResult, LiveEvent,
-    Scope, Span, ToolCall,
+    CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest,
+    InferResult, LiveEvent, Scope, Span, ToolCall,
 };
 use tonic::Status;
 
@@ -16,7 +16,10 @@ pub trait Backend: Send + Sync {
     /// Asks for the model call with this scope to end. A backend whose calls end with their turn need not act.
     async fn cancel_infer(&self, _scope: &Scope) {}
 
-    async fn commit(&self, request: CommitTranscriptRequest) -> Result<CommitTranscriptResponse, Status>;
+    async fn commit(
+        &self,
+        request: CommitTranscriptRequest,
+    ) -> Result<CommitTranscriptResponse, Status>;
 
     async fn call_gateway_tool(&self, request: CallRequest) -> Result<CallResponse, Status>;
 

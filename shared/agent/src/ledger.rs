@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use outrigger_protocol::worker::{
-    Append, CallRequest, CommitTranscriptRequest, InferRequest, InferResult, Scope, StreamKind, Terminal, ToolOutcome,
-    ToolResult, append, report::Report, terminal::Reason,
+    Append, CallRequest, CommitTranscriptRequest, InferRequest, InferResult, Scope, StreamKind,
+    Terminal, ToolOutcome, ToolResult, append, report::Report, terminal::Reason,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
@@ -29,12 +29,22 @@ pub enum End {
     ByGateway,
     Cancelled,
     Drained,
-    Failed { action: &'static str, status: Box<Status> },
+    Failed {
+        action: &'static str,
+        status: Box<Status>,
+    },
 }
 
 impl End {
     fn refused(action: &'static str, status: Status) -> Self {
-        if status.code() == Code::Aborted { Self::ByGateway } else { Self::Failed { action, status: status.into() } }
+        if status.code() == Code::Aborted {
+            Self::ByGateway
+        } else {
+            Self::Failed {
+                action,
+                status: status.into(),
+            }
+        }
     }
 
     fn is_too_large(&self) -> bool {
@@ -46,9 +56,16 @@ impl End {
             Self::ByGateway => (Reason::Ended, String::new()),
             Self::Cancelled => (Reason::Cancelled, String::new()),
             Self::Drained => (Reason::Drained, String::new()),
-            Self::Failed { action, status } => (Reason::Failed, format!("cannot {action}: {}", status.message())),
+            Self::Failed { action, status } => (
+                Reason::Failed,
+                format!("cannot {action}: {}", status.message()),
+            ),
         };
-        Report::Terminal(Terminal { scope: Some(scope), reason: reason.into(), error })
+        Report::Terminal(Terminal {
+            scope: Some(scope),
+            reason: reason.into(),
+            error,
+        })
     }
 }
 
@@ -65,9 +82,24 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(backend: &'a dyn Backend, run: &'a Scope, signal: &'a StopSignal, leaf: u64) -> Self {
+    pub fn new(
+        backend: &'a dyn Backend,
+        run: &'a Scope,
+        signal: &'a StopSignal,
+        leaf: u64,
+    ) -> Self {
         let (unstored, oldest_unstored) = (Vec::new(), Instant::now());
-        Self { backend, run, signal, leaf, commits: 0, inferences: 0, gateway_calls: 0, unstored, oldest_unstored }
+        Self {
+            backend,
+            run,
+            signal,
+            leaf,
+            commits: 0,
+            inferences: 0,
+            gateway_calls: 0,
+            unstored,
+            oldest_unstored,
+        }
     }
 
     /// Keeps a result for the next write, which is made now if the batch is full.
@@ -76,7 +108,11 @@ impl<'a> Ledger<'a> {
             self.oldest_unstored = Instant::now();
         }
         self.unstored.push(result);
-        if self.unstored.iter().map(size).sum::<usize>() < FULL_BATCH_BYTES { Ok(()) } else { self.commit().await }
+        if self.unstored.iter().map(size).sum::<usize>() < FULL_BATCH_BYTES {
+            Ok(())
+        } else {
+            self.commit().await
+        }
     }
 
     pub fn unstored_since(&self) -> Option<Instant> {
@@ -115,9 +151,14 @@ impl<'a> Ledger<'a> {
     /// Has the Gateway run the first open call and store its result.
     pub async fn call_gateway_tool(&mut self, call_id: &str) -> Result<(), End> {
         let scope = self.scope(StreamKind::GatewayTool, self.gateway_calls);
-        let answer = self.backend.call_gateway_tool(CallRequest { scope: Some(scope), call_id: call_id.into() });
+        let answer = self.backend.call_gateway_tool(CallRequest {
+            scope: Some(scope),
+            call_id: call_id.into(),
+        });
         let answer = self.signal.bound(answer).await.ok_or(End::Cancelled)?;
-        self.leaf = answer.map_err(|status| End::refused("run a tool on the Gateway", status))?.leaf;
+        self.leaf = answer
+            .map_err(|status| End::refused("run a tool on the Gateway", status))?
+            .leaf;
         self.gateway_calls += 1;
         Ok(())
     }
@@ -136,7 +177,9 @@ impl<'a> Ledger<'a> {
             appends: appends(&self.unstored[..count]),
         });
         let answer = self.signal.bound(answer).await.ok_or(End::Cancelled)?;
-        self.leaf = answer.map_err(|status| End::refused("store tool results", status))?.leaf;
+        self.leaf = answer
+            .map_err(|status| End::refused("store tool results", status))?
+            .leaf;
         self.commits += 1;
         self.unstored.drain(..count);
         Ok(())
@@ -176,12 +219,21 @@ impl<'a> Ledger<'a> {
     }
 
     fn scope(&self, kind: StreamKind, answered: u64) -> Scope {
-        Scope { stream_kind: kind.into(), seq: answered + 1, ..self.run.clone() }
+        Scope {
+            stream_kind: kind.into(),
+            seq: answered + 1,
+            ..self.run.clone()
+        }
     }
 }
 
 fn appends(results: &[ToolResult]) -> Vec<Append> {
-    results.iter().map(|result| Append { append: Some(append::Append::ToolResult(result.clone())) }).collect()
+    results
+        .iter()
+        .map(|result| Append {
+            append: Some(append::Append::ToolResult(result.clone())),
+        })
+        .collect()
 }
 
 fn size(result: &ToolResult) -> usize {
@@ -192,5 +244,7 @@ fn size(result: &ToolResult) -> usize {
 fn drop_images(result: &mut ToolResult) {
     result.images.clear();
     result.set_outcome(ToolOutcome::Error);
-    result.text = "The image is over the Gateway's `max_message_bytes`. Save a smaller copy and read that.".into();
+    result.text =
+        "The image is over the Gateway's `max_message_bytes`. Save a smaller copy and read that."
+            .into();
 }

@@ -52,11 +52,16 @@ pub fn system_prompt(root: &Path, working_directory: &Path) -> io::Result<String
     let files = Files::new(&root, working_directory, Site::Gateway);
     let depth = working_directory.iter().filter(|name| *name != ".").count();
     // The root first, then each folder on the way down, all as seen from the working directory.
-    let folders: Vec<PathBuf> = (0..=depth).rev().map(|up| std::iter::repeat_n("..", up).collect()).collect();
+    let folders: Vec<PathBuf> = (0..=depth)
+        .rev()
+        .map(|up| std::iter::repeat_n("..", up).collect())
+        .collect();
     let mut prompt = RULES.to_owned();
     if depth > 0 {
         let (here, top) = (show_path(working_directory), show_path(&folders[0]));
-        prompt += &format!("\nThe working directory is {here} in the workspace, whose root is {top} from there.\n");
+        prompt += &format!(
+            "\nThe working directory is {here} in the workspace, whose root is {top} from there.\n"
+        );
     }
     for path in folders.iter().map(|folder| folder.join(INSTRUCTIONS)) {
         let text = match markdown(&files, &path, MAX_INSTRUCTION_BYTES) {
@@ -66,7 +71,11 @@ pub fn system_prompt(root: &Path, working_directory: &Path) -> io::Result<String
             Err(Error::Missing) => continue,
             Err(error) => format!("[Not included: {error}.]"),
         };
-        prompt += &format!("\n# Instructions from {}\n\n{}\n", show_path(&path), text.trim());
+        prompt += &format!(
+            "\n# Instructions from {}\n\n{}\n",
+            show_path(&path),
+            text.trim()
+        );
     }
     Ok(prompt + &skills(&files, &folders))
 }
@@ -74,15 +83,28 @@ pub fn system_prompt(root: &Path, working_directory: &Path) -> io::Result<String
 fn skills(files: &Files, folders: &[PathBuf]) -> String {
     let (mut rows, mut names) = (Vec::new(), HashSet::new());
     // Nearest first, so that of two skills with one name the nearer is listed.
-    for folder in folders.iter().rev().flat_map(|folder| SKILL_FOLDERS.map(|name| folder.join(name))) {
-        let spot = files.locate(&folder, Parents::MustExist).ok().filter(|spot| spot.is_folder());
+    for folder in folders
+        .iter()
+        .rev()
+        .flat_map(|folder| SKILL_FOLDERS.map(|name| folder.join(name)))
+    {
+        let spot = files
+            .locate(&folder, Parents::MustExist)
+            .ok()
+            .filter(|spot| spot.is_folder());
         for (entry, _) in spot.and_then(|spot| spot.list().ok()).unwrap_or_default() {
             let path = folder.join(&entry).join("SKILL.md");
-            let Ok((text, _)) = markdown(files, &path, MAX_FRONT_MATTER_BYTES) else { continue };
+            let Ok((text, _)) = markdown(files, &path, MAX_FRONT_MATTER_BYTES) else {
+                continue;
+            };
             let name = field(&text, "name").unwrap_or_else(|| show_path(entry.as_ref()));
-            let description = field(&text, "description").unwrap_or_else(|| "(no description)".into());
+            let description =
+                field(&text, "description").unwrap_or_else(|| "(no description)".into());
             if names.insert(name.clone()) {
-                let (name, description) = (clip(&name, MAX_NAME_BYTES), clip(&description, MAX_DESCRIPTION_BYTES));
+                let (name, description) = (
+                    clip(&name, MAX_NAME_BYTES),
+                    clip(&description, MAX_DESCRIPTION_BYTES),
+                );
                 rows.push(format!("- {name} ({}): {description}\n", show_path(&path)));
             }
         }
@@ -92,9 +114,14 @@ fn skills(files: &Files, folders: &[PathBuf]) -> String {
     }
     if rows.len() > MAX_SKILLS {
         let more = rows.drain(MAX_SKILLS..).count();
-        rows.push(format!("[{more} more are not listed. Find them with glob.]\n"));
+        rows.push(format!(
+            "[{more} more are not listed. Find them with glob.]\n"
+        ));
     }
-    format!("\n# Skills\n\nWhen a task fits one of these, read its file first and follow it.\n\n{}", rows.concat())
+    format!(
+        "\n# Skills\n\nWhen a task fits one of these, read its file first and follow it.\n\n{}",
+        rows.concat()
+    )
 }
 
 /// The start of a file, and whether there is more.
@@ -102,14 +129,20 @@ fn markdown(files: &Files, path: &Path, limit: usize) -> Result<(String, bool), 
     let spot = files.locate(path, Parents::MustExist)?;
     let file = spot.open()?;
     // Nor may a link pull in a secret from inside the project, such as `.env`.
-    if !spot.name().and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("md")) {
+    if !spot
+        .name()
+        .and_then(Path::extension)
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
+    {
         return Err(io::Error::other("it links to a file that is not Markdown").into());
     }
     let bytes = read_up_to(file, limit)?;
     if bytes.contains(&0) {
         return Err(io::Error::other("it is not UTF-8 text").into());
     }
-    let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = String::from_utf8_lossy(&bytes)
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n");
     Ok((text, spot.size().is_some_and(|size| size > limit as u64)))
 }
 
@@ -119,12 +152,23 @@ fn field(text: &str, key: &str) -> Option<String> {
     let mut lines = text.lines().map(str::trim_end);
     lines.next().filter(|line| *line == "---")?;
     let mut lines = lines.take_while(|line| *line != "---");
-    let first = lines.find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?.trim();
-    let first = if first.starts_with(['|', '>']) { "" } else { first };
+    let first = lines
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?
+        .trim();
+    let first = if first.starts_with(['|', '>']) {
+        ""
+    } else {
+        first
+    };
     let rest = lines.take_while(|line| line.is_empty() || line.starts_with([' ', '\t']));
-    let value = std::iter::once(first).chain(rest).flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ");
+    let value = std::iter::once(first)
+        .chain(rest)
+        .flat_map(str::split_whitespace)
+        .collect::<Vec<_>>()
+        .join(" ");
     let within = |quote: char| value.strip_prefix(quote)?.strip_suffix(quote);
-    let unquoted =
-        within('"').map(|text| text.replace("\\\"", "\"")).or_else(|| Some(within('\'')?.replace("''", "'")));
+    let unquoted = within('"')
+        .map(|text| text.replace("\\\"", "\""))
+        .or_else(|| Some(within('\'')?.replace("''", "'")));
     Some(unquoted.unwrap_or(value)).filter(|value| !value.is_empty())
 }

@@ -2,7 +2,9 @@
 
 use std::{pin::pin, time::Duration};
 
-use outrigger_protocol::worker::{Scope, Span, StartTurn, ToolCall, ToolResult, infer_result::Next, live_event::Event};
+use outrigger_protocol::worker::{
+    Scope, Span, StartTurn, ToolCall, ToolResult, infer_result::Next, live_event::Event,
+};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -24,8 +26,20 @@ struct Run<'a> {
     signal: &'a StopSignal,
 }
 
-pub async fn run(backend: &dyn Backend, tools: &Tools, scope: Scope, start: StartTurn, signal: StopSignal) -> End {
-    let run = Run { backend, tools, scope: &scope, start: &start, signal: &signal };
+pub async fn run(
+    backend: &dyn Backend,
+    tools: &Tools,
+    scope: Scope,
+    start: StartTurn,
+    signal: StopSignal,
+) -> End {
+    let run = Run {
+        backend,
+        tools,
+        scope: &scope,
+        start: &start,
+        signal: &signal,
+    };
     let mut ledger = Ledger::new(backend, &scope, &signal, start.leaf);
     loop {
         if let Err(end) = run.step(&mut ledger).await {
@@ -38,7 +52,11 @@ impl Run<'_> {
     async fn step(&self, ledger: &mut Ledger<'_>) -> Result<(), End> {
         if self.signal.level() != Stop::No {
             ledger.settle().await?;
-            return Err(if self.signal.is_cancelled() { End::Cancelled } else { End::Drained });
+            return Err(if self.signal.is_cancelled() {
+                End::Cancelled
+            } else {
+                End::Drained
+            });
         }
         let reply = match ledger.infer(&self.start.model).await {
             // Cancelling is what makes the Gateway refuse it.
@@ -74,14 +92,24 @@ impl Run<'_> {
                 () = sleep_until(since + RIDE_WAIT) => {}
             }
         }
-        let commit = async { ledger.commit().await.inspect_err(|_| self.signal.raise(Stop::Abandon)) };
+        let commit = async {
+            ledger
+                .commit()
+                .await
+                .inspect_err(|_| self.signal.raise(Stop::Abandon))
+        };
         let (result, committed) = tokio::join!(tool, commit);
         committed?;
         ledger.add(result).await
     }
 
     async fn run_tool(&self, request: &ToolCall) -> ToolResult {
-        let call = Call { request, backend: self.backend, run: self.scope, signal: self.signal };
+        let call = Call {
+            request,
+            backend: self.backend,
+            run: self.scope,
+            signal: self.signal,
+        };
         let began = Instant::now();
         call.publish(Event::ToolStart(request.id.clone()));
         let result = into_result(request, self.tools.run(&call).await);

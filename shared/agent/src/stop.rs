@@ -64,6 +64,10 @@ impl StopSignal {
     }
 
     async fn reached(&self, wanted: Stop) {
-        self.0.subscribe().wait_for(|(level, _)| *level >= wanted).await.ok();
+        self.0
+            .subscribe()
+            .wait_for(|(level, _)| *level >= wanted)
+            .await
+            .ok();
     }
 }

@@ -4,7 +4,8 @@
 pub const PROTOCOL_VERSION: u32 = 1;
 
 /// The Gateway refuses a worker that lacks one of these.
-pub const REQUIRED_FEATURES: &[&str] = &["credit-windows", "resumable-inference", "resumable-events"];
+pub const REQUIRED_FEATURES: &[&str] =
+    &["credit-windows", "resumable-inference", "resumable-events"];
 /// Required only of a box whose profile lists hosts.
 pub const EGRESS: &str = "egress";
 /// Without it, a worker's tool calls are missing from traces.

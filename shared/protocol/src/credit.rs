@@ -53,7 +53,9 @@ struct Totals {
 }
 
 #[derive(Debug, thiserror::Error, PartialEq)]
-#[error("the stream sent {sent} bytes with credit for {allowed}; wait for a grant before sending more")]
+#[error(
+    "the stream sent {sent} bytes with credit for {allowed}; wait for a grant before sending more"
+)]
 pub struct Overdrawn {
     pub sent: u64,
     pub allowed: u64,
@@ -62,7 +64,11 @@ pub struct Overdrawn {
 impl Ledger {
     /// `window` is the credit that each stream starts with, in each direction.
     pub fn new(window: u64) -> Arc<Self> {
-        Arc::new(Self { window, books: Mutex::default(), grant_due: Notify::new() })
+        Arc::new(Self {
+            window,
+            books: Mutex::default(),
+            grant_due: Notify::new(),
+        })
     }
 
     /// Opens both directions of a stream, which stays open until both are dropped. `None` if the number is in use.
@@ -70,17 +76,37 @@ impl Ledger {
         let (sender, allowed) = watch::channel(self.window);
         match self.books.lock().open.entry(stream_id) {
             Entry::Occupied(_) => return None,
-            Entry::Vacant(entry) => entry.insert(Totals { allowed: sender, granted: self.window }),
+            Entry::Vacant(entry) => entry.insert(Totals {
+                allowed: sender,
+                granted: self.window,
+            }),
         };
-        let account = Arc::new(Account { ledger: self.clone(), stream_id });
-        let outflow = Outflow { allowed, sent: 0, _account: account.clone() };
-        Some((outflow, Inflow { offered: self.window, arrived: 0, consumed: 0, account }))
+        let account = Arc::new(Account {
+            ledger: self.clone(),
+            stream_id,
+        });
+        let outflow = Outflow {
+            allowed,
+            sent: 0,
+            _account: account.clone(),
+        };
+        Some((
+            outflow,
+            Inflow {
+                offered: self.window,
+                arrived: 0,
+                consumed: 0,
+                account,
+            },
+        ))
     }
 
     /// Takes a grant from the other end. One for a stream that has ended is dropped.
     pub fn accept(&self, grant: CreditGrant) {
         if let Some(totals) = self.books.lock().open.get(&grant.stream_id) {
-            totals.allowed.send_modify(|total| *total = grant.total_bytes.max(*total));
+            totals
+                .allowed
+                .send_modify(|total| *total = grant.total_bytes.max(*total));
         }
     }
 
@@ -99,7 +125,10 @@ impl Ledger {
         let mut books = self.books.lock();
         let (stream_id, total_bytes) = books.due.pop_first()?;
         books.open.get_mut(&stream_id)?.granted = total_bytes;
-        Some(CreditGrant { stream_id, total_bytes })
+        Some(CreditGrant {
+            stream_id,
+            total_bytes,
+        })
     }
 }
 
@@ -130,7 +159,10 @@ impl Outflow {
     pub async fn spend(&mut self, cost: u64) {
         let total = self.sent + cost;
         // The account keeps the other half of the channel open.
-        self.allowed.wait_for(|&allowed| allowed >= total).await.ok();
+        self.allowed
+            .wait_for(|&allowed| allowed >= total)
+            .await
+            .ok();
         self.sent = total;
     }
 }
@@ -152,7 +184,10 @@ impl Inflow {
         let granted = ledger.books.lock().open[stream_id].granted;
         self.arrived += cost;
         if self.arrived > granted {
-            return Err(Overdrawn { sent: self.arrived, allowed: granted });
+            return Err(Overdrawn {
+                sent: self.arrived,
+                allowed: granted,
+            });
         }
         Ok(())
     }
@@ -190,7 +225,13 @@ mod tests {
     fn one_byte_over_the_window_is_an_overdraft() {
         let (_, mut inflow) = Ledger::new(100).open(1).unwrap();
         assert_eq!(inflow.arrive(100), Ok(()));
-        assert_eq!(inflow.arrive(1), Err(Overdrawn { sent: 101, allowed: 100 }));
+        assert_eq!(
+            inflow.arrive(1),
+            Err(Overdrawn {
+                sent: 101,
+                allowed: 100
+            })
+        );
     }
 
     #[test]
@@ -202,9 +243,21 @@ mod tests {
             inflow.arrive(100).unwrap();
             inflow.consume(100);
         }
-        assert_eq!(now(ledger.next_grant()), Some(CreditGrant { stream_id: 1, total_bytes: 200 }));
+        assert_eq!(
+            now(ledger.next_grant()),
+            Some(CreditGrant {
+                stream_id: 1,
+                total_bytes: 200
+            })
+        );
         assert_eq!(granted.arrive(100), Ok(()));
-        assert_eq!(waiting.arrive(1), Err(Overdrawn { sent: 101, allowed: 100 }));
+        assert_eq!(
+            waiting.arrive(1),
+            Err(Overdrawn {
+                sent: 101,
+                allowed: 100
+            })
+        );
     }
 
     #[test]
@@ -235,16 +288,24 @@ mod tests {
                         assert_eq!(inflow.arrive(cost), Ok(()), "seed {seed}");
                         held.push_back(cost);
                     }
-                    2 => held.pop_front().into_iter().for_each(|cost| inflow.consume(cost)),
+                    2 => held
+                        .pop_front()
+                        .into_iter()
+                        .for_each(|cost| inflow.consume(cost)),
                     _ => {
                         grants.extend(now(far.next_grant()));
-                        rng.choice(&grants).into_iter().for_each(|grant| near.accept(*grant));
+                        rng.choice(&grants)
+                            .into_iter()
+                            .for_each(|grant| near.accept(*grant));
                     }
                 }
                 assert!(held.iter().sum::<u64>() <= WINDOW, "seed {seed}");
             }
             held.into_iter().for_each(|cost| inflow.consume(cost));
-            grants.into_iter().chain(now(far.next_grant())).for_each(|grant| near.accept(grant));
+            grants
+                .into_iter()
+                .chain(now(far.next_grant()))
+                .for_each(|grant| near.accept(grant));
             assert_eq!(now(outflow.spend(WINDOW / 2)), Some(()), "seed {seed}");
         }
     }

@@ -30,13 +30,20 @@ impl FromStr for Host {
     type Err = BadHost;
 
     fn from_str(text: &str) -> Result<Self, BadHost> {
-        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let bare = text
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .unwrap_or(text);
         if let Ok(address) = bare.parse::<IpAddr>() {
             return Ok(Self::Address(address.to_canonical()));
         }
         let name = text.strip_suffix('.').unwrap_or(text);
-        let label =
-            |label: &str| !label.is_empty() && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
+        let label = |label: &str| {
+            !label.is_empty()
+                && label
+                    .bytes()
+                    .all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
+        };
         (name.len() <= MAX_NAME && name.split('.').all(label))
             .then(|| Self::Name(name.to_ascii_lowercase()))
             .ok_or(BadHost)
@@ -55,17 +62,24 @@ pub struct Rule {
 impl Rule {
     /// The shortest entry that would allow this destination.
     pub fn needed_for(host: Host, port: u16) -> Self {
-        Self { host, wildcard: false, port: Some(port).filter(|port| !WEB_PORTS.contains(port)) }
+        Self {
+            host,
+            wildcard: false,
+            port: Some(port).filter(|port| !WEB_PORTS.contains(port)),
+        }
     }
 
     pub fn allows(&self, host: &Host, port: u16) -> bool {
         let host_matches = match (&self.host, host) {
-            (Host::Name(parent), Host::Name(name)) if self.wildcard => {
-                name.strip_suffix(parent).is_some_and(|start| start.ends_with('.'))
-            }
+            (Host::Name(parent), Host::Name(name)) if self.wildcard => name
+                .strip_suffix(parent)
+                .is_some_and(|start| start.ends_with('.')),
             (listed, host) => listed == host,
         };
-        host_matches && self.port.map_or(WEB_PORTS.contains(&port), |listed| listed == port)
+        host_matches
+            && self
+                .port
+                .map_or(WEB_PORTS.contains(&port), |listed| listed == port)
     }
 }
 
@@ -73,14 +87,24 @@ impl FromStr for Rule {
     type Err = BadHost;
 
     fn from_str(text: &str) -> Result<Self, BadHost> {
-        let (wildcard, text) = text.strip_prefix("*.").map_or((false, text), |rest| (true, rest));
+        let (wildcard, text) = text
+            .strip_prefix("*.")
+            .map_or((false, text), |rest| (true, rest));
         let (host, port) = match (text.parse(), text.rsplit_once(':')) {
             (Ok(host), _) => (host, None),
-            (Err(_), Some((host, port))) => (host.parse()?, Some(port.parse().map_err(|_| BadHost)?)),
+            (Err(_), Some((host, port))) => {
+                (host.parse()?, Some(port.parse().map_err(|_| BadHost)?))
+            }
             (Err(error), None) => return Err(error),
         };
         let usable = port != Some(0) && !(wildcard && matches!(host, Host::Address(_)));
-        usable.then_some(Self { host, wildcard, port }).ok_or(BadHost)
+        usable
+            .then_some(Self {
+                host,
+                wildcard,
+                port,
+            })
+            .ok_or(BadHost)
     }
 }
 
@@ -99,7 +123,10 @@ impl fmt::Display for Rule {
 /// Whether the Gateway may dial an address that a listed host resolved to.
 pub fn may_dial(rules: &[Rule], address: SocketAddr) -> bool {
     let ip = address.ip().to_canonical();
-    is_public(ip) || rules.iter().any(|rule| rule.allows(&Host::Address(ip), address.port()))
+    is_public(ip)
+        || rules
+            .iter()
+            .any(|rule| rule.allows(&Host::Address(ip), address.port()))
 }
 
 fn is_public(ip: IpAddr) -> bool {
@@ -142,32 +169,61 @@ mod tests {
     use super::*;
 
     fn allows(rule: &str, host: &str, port: u16) -> bool {
-        rule.parse::<Rule>().unwrap().allows(&host.parse().unwrap(), port)
+        rule.parse::<Rule>()
+            .unwrap()
+            .allows(&host.parse().unwrap(), port)
     }
 
     #[test]
     fn a_rule_allows_its_host_and_ports_and_nothing_like_them() {
-        assert!(allows("Example.com", "example.COM.", 443) && allows("example.com", "example.com", 80));
-        assert!(!allows("example.com", "example.com", 22) && !allows("example.com:22", "example.com", 443));
-        assert!(!allows("example.com", "a.example.com", 443) && !allows("example.com", "example.com.test", 443));
+        assert!(
+            allows("Example.com", "example.COM.", 443) && allows("example.com", "example.com", 80)
+        );
+        assert!(
+            !allows("example.com", "example.com", 22)
+                && !allows("example.com:22", "example.com", 443)
+        );
+        assert!(
+            !allows("example.com", "a.example.com", 443)
+                && !allows("example.com", "example.com.test", 443)
+        );
         assert!(allows("*.example.com:8443", "a.b.example.com", 8443));
-        assert!(!allows("*.example.com", "example.com", 443) && !allows("*.example.com", "badexample.com", 443));
+        assert!(
+            !allows("*.example.com", "example.com", 443)
+                && !allows("*.example.com", "badexample.com", 443)
+        );
         assert!(allows("[::1]:8080", "[::1]", 8080) && allows("10.0.0.5", "::ffff:10.0.0.5", 80));
     }
 
     #[test]
     fn what_is_not_a_host_is_refused() {
-        for text in
-            ["", "*", "*.", "https://example.com", "example.com/a", "a..b", "a b", "a:0", "a:99999", "*.10.0.0.1"]
-        {
+        for text in [
+            "",
+            "*",
+            "*.",
+            "https://example.com",
+            "example.com/a",
+            "a..b",
+            "a b",
+            "a:0",
+            "a:99999",
+            "*.10.0.0.1",
+        ] {
             assert_eq!(text.parse::<Rule>(), Err(BadHost), "{text}");
         }
     }
 
     #[test]
     fn the_suggested_entry_allows_what_was_refused() {
-        for (host, port, entry) in [("a.test", 443, "a.test"), ("a.test", 22, "a.test:22"), ("::1", 81, "[::1]:81")] {
-            assert_eq!(Rule::needed_for(host.parse().unwrap(), port).to_string(), entry);
+        for (host, port, entry) in [
+            ("a.test", 443, "a.test"),
+            ("a.test", 22, "a.test:22"),
+            ("::1", 81, "[::1]:81"),
+        ] {
+            assert_eq!(
+                Rule::needed_for(host.parse().unwrap(), port).to_string(),
+                entry
+            );
             assert!(allows(entry, host, port));
         }
     }
@@ -182,10 +238,21 @@ mod tests {
             let address = SocketAddr::new(text.parse().unwrap(), 443);
             assert!(!may_dial(&by_name, address), "{text}");
             assert!(may_dial(&[text.parse().unwrap()], address), "{text}");
-            assert!(!may_dial(&[text.parse().unwrap()], SocketAddr::new(address.ip(), 22)), "{text}");
+            assert!(
+                !may_dial(&[text.parse().unwrap()], SocketAddr::new(address.ip(), 22)),
+                "{text}"
+            );
         }
-        for text in ["203.0.113.7", "172.32.0.1", "2001:db8::1", "64:ff9b::cb00:7107"] {
-            assert!(may_dial(&by_name, SocketAddr::new(text.parse().unwrap(), 443)), "{text}");
+        for text in [
+            "203.0.113.7",
+            "172.32.0.1",
+            "2001:db8::1",
+            "64:ff9b::cb00:7107",
+        ] {
+            assert!(
+                may_dial(&by_name, SocketAddr::new(text.parse().unwrap(), 443)),
+                "{text}"
+            );
         }
     }
 }

@@ -85,6 +85,12 @@ id! {
 }
 
 fn parse(text: &str) -> Result<u64, BadId> {
-    let canonical = text.len() == ID_BYTES * 2 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    u64::from_str_radix(text, 16).ok().filter(|_| canonical).ok_or(BadId)
+    let canonical = text.len() == ID_BYTES * 2
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    u64::from_str_radix(text, 16)
+        .ok()
+        .filter(|_| canonical)
+        .ok_or(BadId)
 }

@@ -38,6 +38,7 @@ package! {
 impl worker::Scope {
     /// Whether both belong to one run under one owner.
     pub fn same_run(&self, other: &Self) -> bool {
-        (&self.session_id, &self.run_id, self.owner_epoch) == (&other.session_id, &other.run_id, other.owner_epoch)
+        (&self.session_id, &self.run_id, self.owner_epoch)
+            == (&other.session_id, &other.run_id, other.owner_epoch)
     }
 }

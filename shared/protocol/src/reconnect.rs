@@ -10,13 +10,23 @@ const RETRY_AFTER: &str = "retry-after-ms";
 /// Refuses a call that stored nothing, and says when to repeat it.
 pub fn retry_later(message: impl Into<String>, wait: Duration) -> Status {
     let mut status = Status::resource_exhausted(message);
-    status.metadata_mut().insert(RETRY_AFTER, u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).into());
+    status.metadata_mut().insert(
+        RETRY_AFTER,
+        u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).into(),
+    );
     status
 }
 
 /// The wait that [`retry_later`] asked for.
 pub fn retry_hint(status: &Status) -> Option<Duration> {
-    status.metadata().get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_millis)
+    status
+        .metadata()
+        .get(RETRY_AFTER)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()
+        .map(Duration::from_millis)
 }
 
 /// Waits that double, with jitter so that many boxes do not come back in step. It never gives up.

@@ -36,11 +36,18 @@ pub enum Violation {
 
 impl Schema {
     fn new(descriptors: &[u8]) -> Self {
-        let set = FileDescriptorSet::decode(descriptors).expect("the build wrote these descriptors");
-        let mut schema = Self { messages: HashMap::new(), requests: HashMap::new() };
+        let set =
+            FileDescriptorSet::decode(descriptors).expect("the build wrote these descriptors");
+        let mut schema = Self {
+            messages: HashMap::new(),
+            requests: HashMap::new(),
+        };
         for file in &set.file {
             for message in &file.message_type {
-                schema.messages.insert(format!(".{}.{}", file.package(), message.name()), message.clone());
+                schema.messages.insert(
+                    format!(".{}.{}", file.package(), message.name()),
+                    message.clone(),
+                );
             }
             for service in &file.service {
                 for method in &service.method {
@@ -59,7 +66,10 @@ impl Schema {
 
     /// The request message of the RPC at this path, if it is in the package.
     pub fn request(&self, path: &str) -> Option<Shape<'_>> {
-        Some(Shape { schema: self, message: self.messages.get(self.requests.get(path)?)? })
+        Some(Shape {
+            schema: self,
+            message: self.messages.get(self.requests.get(path)?)?,
+        })
     }
 }
 
@@ -85,18 +95,32 @@ impl Shape<'_> {
                 return Err(Violation::TooManyFields);
             }
             let (number, wire) = decode_key(&mut bytes).map_err(|_| malformed())?;
-            let field = self.message.field.iter().find(|field| i64::from(field.number()) == i64::from(number));
-            let field = field.ok_or_else(|| Violation::UnknownField { message: name(), number })?;
+            let field = self
+                .message
+                .field
+                .iter()
+                .find(|field| i64::from(field.number()) == i64::from(number));
+            let field = field.ok_or_else(|| Violation::UnknownField {
+                message: name(),
+                number,
+            })?;
             let value = decode_varint(&mut bytes).map_err(|_| malformed())?;
             match (field.r#type(), wire) {
                 (Type::Bool | Type::Enum | Type::Uint32 | Type::Uint64, WireType::Varint) => {}
-                (kind @ (Type::Bytes | Type::String | Type::Message), WireType::LengthDelimited) => {
+                (
+                    kind @ (Type::Bytes | Type::String | Type::Message),
+                    WireType::LengthDelimited,
+                ) => {
                     let length = usize::try_from(value).map_err(|_| malformed())?;
                     let content = bytes.split_off(..length).ok_or_else(malformed)?;
                     if kind == Type::String {
                         str::from_utf8(content).map_err(|_| malformed())?;
                     } else if kind == Type::Message {
-                        let message = self.schema.messages.get(field.type_name()).ok_or_else(malformed)?;
+                        let message = self
+                            .schema
+                            .messages
+                            .get(field.type_name())
+                            .ok_or_else(malformed)?;
                         Shape { message, ..self }.walk(content, fields)?;
                     }
                 }
@@ -115,14 +139,27 @@ mod tests {
     use crate::worker::{Append, InferRequest, Scope, ToolResult, append};
 
     fn infer() -> Shape<'static> {
-        WORKER.request("/outrigger.worker.v1.InferenceService/Infer").unwrap()
+        WORKER
+            .request("/outrigger.worker.v1.InferenceService/Infer")
+            .unwrap()
     }
 
     fn honest() -> Vec<u8> {
-        let result = ToolResult { call_id: "c".into(), outcome: 1, text: "é".into(), ..ToolResult::default() };
+        let result = ToolResult {
+            call_id: "c".into(),
+            outcome: 1,
+            text: "é".into(),
+            ..ToolResult::default()
+        };
         let request = InferRequest {
-            scope: Some(Scope { session_id: "s".into(), seq: 300, ..Scope::default() }),
-            appends: vec![Append { append: Some(append::Append::ToolResult(result)) }],
+            scope: Some(Scope {
+                session_id: "s".into(),
+                seq: 300,
+                ..Scope::default()
+            }),
+            appends: vec![Append {
+                append: Some(append::Append::ToolResult(result)),
+            }],
             ..InferRequest::default()
         };
         request.encode_to_vec()
@@ -132,7 +169,9 @@ mod tests {
     fn every_field_of_the_package_is_of_a_kind_that_the_check_knows() {
         for field in WORKER.messages.values().flat_map(|message| &message.field) {
             let known = match field.r#type() {
-                Type::Bool | Type::Enum | Type::Uint32 | Type::Uint64 => field.label() != Label::Repeated,
+                Type::Bool | Type::Enum | Type::Uint32 | Type::Uint64 => {
+                    field.label() != Label::Repeated
+                }
                 Type::Message => WORKER.messages.contains_key(field.type_name()),
                 kind => matches!(kind, Type::Bytes | Type::String),
             };
@@ -143,14 +182,28 @@ mod tests {
     #[test]
     fn an_unknown_field_is_named_at_any_depth() {
         assert_eq!(infer().check(&honest()), Ok(()));
-        let unknown = |message: &str, number| Err(Violation::UnknownField { message: message.into(), number });
-        assert_eq!(infer().check(&[honest(), vec![9 << 3, 1]].concat()), unknown("InferRequest", 9));
-        assert_eq!(infer().check(&[3 << 3 | 2, 2, 7 << 3, 1]), unknown("Append", 7));
+        let unknown = |message: &str, number| {
+            Err(Violation::UnknownField {
+                message: message.into(),
+                number,
+            })
+        };
+        assert_eq!(
+            infer().check(&[honest(), vec![9 << 3, 1]].concat()),
+            unknown("InferRequest", 9)
+        );
+        assert_eq!(
+            infer().check(&[3 << 3 | 2, 2, 7 << 3, 1]),
+            unknown("Append", 7)
+        );
     }
 
     #[test]
     fn a_swarm_of_empty_messages_is_refused() {
-        assert_eq!(infer().check(&[3 << 3 | 2, 0].repeat(MAX_FIELDS + 1)), Err(Violation::TooManyFields));
+        assert_eq!(
+            infer().check(&[3 << 3 | 2, 0].repeat(MAX_FIELDS + 1)),
+            Err(Violation::TooManyFields)
+        );
     }
 
     #[test]
@@ -164,7 +217,10 @@ mod tests {
             } else {
                 bytes.truncate(at)
             }
-            assert!(infer().check(&bytes).is_err() || InferRequest::decode(&bytes[..]).is_ok(), "seed {seed}");
+            assert!(
+                infer().check(&bytes).is_err() || InferRequest::decode(&bytes[..]).is_ok(),
+                "seed {seed}"
+            );
         }
     }
 }

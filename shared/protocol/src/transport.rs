@@ -47,13 +47,20 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 /// A generated server, a router, or layers around one.
 pub trait Server:
-    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send + 'static> + Clone + Send + 'static
+    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send + 'static>
+    + Clone
+    + Send
+    + 'static
 {
 }
 
 impl<S> Server for S where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send + 'static>
-        + Clone
+    S: Service<
+            Request<Body>,
+            Response = Response<Body>,
+            Error = Infallible,
+            Future: Send + 'static,
+        > + Clone
         + Send
         + 'static
 {
@@ -94,7 +101,11 @@ async fn serve_with(stream_window: u32, io: impl Io, service: impl Server) -> hy
         .await
 }
 
-async fn dial_with(stream_window: u32, ping_interval: Option<Duration>, io: impl Io) -> Result<Channel, Status> {
+async fn dial_with(
+    stream_window: u32,
+    ping_interval: Option<Duration>,
+    io: impl Io,
+) -> Result<Channel, Status> {
     let tasks = Tasks(CancellationToken::new());
     let (sender, connection) = client::Builder::new(tasks.clone())
         .initial_stream_window_size(stream_window)
@@ -113,7 +124,11 @@ async fn dial_with(stream_window: u32, ping_interval: Option<Duration>, io: impl
         let _guard = guard;
         connection.await.ok();
     });
-    Ok(Channel { sender, tasks, ended })
+    Ok(Channel {
+        sender,
+        tasks,
+        ended,
+    })
 }
 
 /// What generated clients are made from. The connection lasts while a clone or a call does, or until [`Self::close`].
@@ -184,7 +199,10 @@ impl http_body::Body for Reply {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         Poll::Ready(match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
             Some(Ok(frame)) => {
                 self.has_status |= frame.is_trailers();
@@ -192,13 +210,17 @@ impl http_body::Body for Reply {
             }
             _ if self.has_status => None,
             Some(Err(error)) => Some(Err(broken(error))),
-            None => Some(Err(Status::unavailable("the connection was lost before the call ended"))),
+            None => Some(Err(Status::unavailable(
+                "the connection was lost before the call ended",
+            ))),
         })
     }
 }
 
 fn broken(error: hyper::Error) -> Status {
-    let cause = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source()).last().unwrap_or(&error);
+    let cause = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
+        .last()
+        .unwrap_or(&error);
     Status::unavailable(format!("the connection was lost: {cause}"))
 }
 
@@ -212,7 +234,11 @@ mod tests {
     use crate::worker::{StatusRequest, worker_service_client::WorkerServiceClient};
 
     async fn status_code(channel: Channel) -> Code {
-        WorkerServiceClient::new(channel).status(StatusRequest {}).await.unwrap_err().code()
+        WorkerServiceClient::new(channel)
+            .status(StatusRequest {})
+            .await
+            .unwrap_err()
+            .code()
     }
 
     #[tokio::test]
@@ -240,8 +266,19 @@ mod tests {
     #[tokio::test]
     async fn a_reply_without_a_status_is_a_break() {
         let (near, far) = duplex(4096);
-        tokio::spawn(serve(far, tower::service_fn(|_| async { Ok(Response::new(Body::empty())) })));
-        let reply = dial(near).await.unwrap().oneshot(Request::new(Body::empty())).await.unwrap();
-        assert_eq!(reply.into_body().collect().await.unwrap_err().code(), Code::Unavailable);
+        tokio::spawn(serve(
+            far,
+            tower::service_fn(|_| async { Ok(Response::new(Body::empty())) }),
+        ));
+        let reply = dial(near)
+            .await
+            .unwrap()
+            .oneshot(Request::new(Body::empty()))
+            .await
+            .unwrap();
+        assert_eq!(
+            reply.into_body().collect().await.unwrap_err().code(),
+            Code::Unavailable
+        );
     }
 }

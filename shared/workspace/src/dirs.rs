@@ -15,9 +15,14 @@ use crate::{At, Result, path};
 
 /// Open folders that one cursor holds, so that deep trees do not use up file descriptors.
 const HELD: usize = 12;
-const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const FOLDER: OFlags = OFlags::RDONLY
+    .union(OFlags::DIRECTORY)
+    .union(OFlags::CLOEXEC);
 /// Opens a file without following a link, or waiting on a pipe that has taken its place.
-pub(crate) const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+pub(crate) const READ: OFlags = OFlags::RDONLY
+    .union(OFlags::NOFOLLOW)
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::CLOEXEC);
 
 /// The top of a tree.
 pub struct Root {
@@ -35,7 +40,10 @@ pub(crate) struct Cursor<'a> {
 
 impl Root {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { folder: open(path, FOLDER, Mode::empty()).at("open the folder", path)?, path: path.into() })
+        Ok(Self {
+            folder: open(path, FOLDER, Mode::empty()).at("open the folder", path)?,
+            path: path.into(),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -43,7 +51,11 @@ impl Root {
     }
 
     pub(crate) fn cursor(&self) -> Cursor<'_> {
-        Cursor { root: self, path: Vec::new(), open: Vec::new() }
+        Cursor {
+            root: self,
+            path: Vec::new(),
+            open: Vec::new(),
+        }
     }
 
     /// Whether the path is a folder that is reached through no link.
@@ -59,9 +71,11 @@ impl Cursor<'_> {
 
     /// The same, making the folders that are missing.
     pub fn make_folder(&mut self, path: &[u8]) -> Result<BorrowedFd<'_>, Errno> {
-        self.reach(path, |parent, name| match mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
-            Err(Errno::EXIST) => Ok(()),
-            other => other,
+        self.reach(path, |parent, name| {
+            match mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
+                Err(Errno::EXIST) => Ok(()),
+                other => other,
+            }
         })
     }
 
@@ -70,13 +84,19 @@ impl Cursor<'_> {
         path: &[u8],
         missing: impl Fn(BorrowedFd<'_>, &[u8]) -> Result<(), Errno>,
     ) -> Result<BorrowedFd<'_>, Errno> {
-        while self.open.last().is_some_and(|(end, _)| !path::within(path, &self.path[..*end])) {
+        while self
+            .open
+            .last()
+            .is_some_and(|(end, _)| !path::within(path, &self.path[..*end]))
+        {
             self.open.pop();
         }
         path.clone_into(&mut self.path);
         let mut start = self.open.last().map_or(0, |(end, _)| end + 1);
         while start < path.len() {
-            let end = path[start..].find_byte(b'/').map_or(path.len(), |length| start + length);
+            let end = path[start..]
+                .find_byte(b'/')
+                .map_or(path.len(), |length| start + length);
             let name = &path[start..end];
             if name == b".." {
                 return Err(Errno::INVAL);
@@ -94,7 +114,9 @@ impl Cursor<'_> {
     }
 
     fn last(&self) -> BorrowedFd<'_> {
-        self.open.last().map_or(self.root.folder.as_fd(), |(_, folder)| folder.as_fd())
+        self.open
+            .last()
+            .map_or(self.root.folder.as_fd(), |(_, folder)| folder.as_fd())
     }
 }
 

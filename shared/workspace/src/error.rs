@@ -11,7 +11,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {path}")]
-    Io { action: &'static str, path: String, source: io::Error },
+    Io {
+        action: &'static str,
+        path: String,
+        source: io::Error,
+    },
     #[error("cannot run {program}{}", spawn_advice(source))]
     Spawn { program: String, source: io::Error },
     #[error("`{command}` failed: {message}")]
@@ -28,7 +32,9 @@ pub enum Error {
 fn spawn_advice(error: &io::Error) -> &'static str {
     match Errno::from_io_error(error) {
         Some(Errno::NOENT) => "; check that it is installed and on PATH",
-        Some(Errno::MFILE | Errno::NFILE) => ", because too many files are open; raise the limit (`ulimit -n`)",
+        Some(Errno::MFILE | Errno::NFILE) => {
+            ", because too many files are open; raise the limit (`ulimit -n`)"
+        }
         _ => "",
     }
 }
@@ -42,7 +48,11 @@ impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
     fn at(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|source| {
             let path = show(path.as_ref().as_os_str().as_bytes());
-            Error::Io { action, path, source: source.into() }
+            Error::Io {
+                action,
+                path,
+                source: source.into(),
+            }
         })
     }
 }
@@ -53,9 +63,16 @@ mod tests {
 
     #[test]
     fn only_a_missing_program_is_reported_as_not_installed() {
-        let failed = |errno: Errno| Error::Spawn { program: "git".into(), source: errno.into() };
+        let failed = |errno: Errno| Error::Spawn {
+            program: "git".into(),
+            source: errno.into(),
+        };
         assert!(failed(Errno::NOENT).to_string().contains("installed"));
-        assert!(failed(Errno::MFILE).to_string().contains("too many files are open"));
+        assert!(
+            failed(Errno::MFILE)
+                .to_string()
+                .contains("too many files are open")
+        );
         for errno in [Errno::MFILE, Errno::AGAIN, Errno::NOMEM] {
             assert!(!failed(errno).to_string().contains("installed"));
         }

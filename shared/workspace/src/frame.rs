@@ -39,7 +39,12 @@ pub struct Packer<'a> {
 
 impl<'a> Packer<'a> {
     pub fn new(emit: &'a (dyn Fn(Frame) -> Result<()> + Sync)) -> Self {
-        Self { emit, pieces: Vec::new(), data: Vec::new(), added: HashSet::new() }
+        Self {
+            emit,
+            pieces: Vec::new(),
+            data: Vec::new(),
+            added: HashSet::new(),
+        }
     }
 
     pub fn add(&mut self, piece: Piece, data: &[u8]) -> Result<()> {
@@ -47,7 +52,11 @@ impl<'a> Packer<'a> {
             self.pieces.extend(piece.0);
             self.data.extend_from_slice(data);
         }
-        if self.data.len() as u64 >= TARGET || self.added.len() == MAX_PIECES { self.flush() } else { Ok(()) }
+        if self.data.len() as u64 >= TARGET || self.added.len() == MAX_PIECES {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -72,15 +81,23 @@ pub fn unpack(frame: &Frame) -> Result<Bytes> {
         && frame.pieces.len() <= MAX_PIECES * PIECE_BYTES
         && frame.data.len() <= zstd::zstd_safe::compress_bound(size as usize);
     let data = bounded.then(|| zstd::bulk::decompress(&frame.data, size as usize));
-    let data = data.and_then(Result::ok).filter(|data| data.len() as u64 == size);
-    data.map(Bytes::from).ok_or(Error::Malformed("a frame of content"))
+    let data = data
+        .and_then(Result::ok)
+        .filter(|data| data.len() as u64 == size);
+    data.map(Bytes::from)
+        .ok_or(Error::Malformed("a frame of content"))
 }
 
 /// Checks that a frame holds exactly the pieces that it lists.
 pub fn verify(frame: &Frame) -> Result<()> {
     let data = unpack(frame)?;
-    let matches = |(piece, at): (Piece, u64)| Piece::of(&data[at as usize..][..piece.size()]) == piece;
-    Content(&frame.pieces).spans().all(matches).then_some(()).ok_or(Error::Malformed("content with a wrong hash"))
+    let matches =
+        |(piece, at): (Piece, u64)| Piece::of(&data[at as usize..][..piece.size()]) == piece;
+    Content(&frame.pieces)
+        .spans()
+        .all(matches)
+        .then_some(())
+        .ok_or(Error::Malformed("content with a wrong hash"))
 }
 
 /// Emits the wanted pieces, each listed once, in about that order, and gives how many could not be found.
@@ -99,7 +116,10 @@ pub fn ship(
     let whole = store.frames_within(wanted)?;
     let (mut jobs, mut started, mut open, mut size) = (Vec::new(), HashSet::new(), 0, TARGET);
     for piece in wanted {
-        if let Some(number) = store.frame_of(piece).filter(|number| whole.contains(number)) {
+        if let Some(number) = store
+            .frame_of(piece)
+            .filter(|number| whole.contains(number))
+        {
             jobs.extend(started.insert(number).then_some(Job::Stored(number)));
             continue;
         }
@@ -130,13 +150,16 @@ pub fn ship(
 }
 
 /// Wraps a `send` that waits for the wire. As much time as that wastes goes into making later frames smaller.
-pub fn tightening(send: impl Fn(Frame) -> Result<()> + Sync) -> impl Fn(Frame) -> Result<()> + Sync {
+pub fn tightening(
+    send: impl Fn(Frame) -> Result<()> + Sync,
+) -> impl Fn(Frame) -> Result<()> + Sync {
     let spare = Mutex::new(Duration::ZERO);
     move |mut frame| {
         let compresses = (frame.data.len() as u64) < Content(&frame.pieces).size() / 2;
         if compresses && !spare.lock().is_zero() {
             let began = Instant::now();
-            let tight = zstd::bulk::compress(&unpack(&frame)?, TIGHT_LEVEL).at("compress", "a frame")?;
+            let tight =
+                zstd::bulk::compress(&unpack(&frame)?, TIGHT_LEVEL).at("compress", "a frame")?;
             frame.data = std::cmp::min_by_key(frame.data, tight.into(), Bytes::len);
             let mut spare = spare.lock();
             *spare = spare.saturating_sub(began.elapsed());
@@ -152,9 +175,15 @@ pub fn tightening(send: impl Fn(Frame) -> Result<()> + Sync) -> impl Fn(Frame) -
 }
 
 /// Each of the pieces that is not `had`, once, in order.
-pub fn lacking(pieces: impl IntoIterator<Item = Piece>, had: impl Fn(&Piece) -> bool) -> Vec<Piece> {
+pub fn lacking(
+    pieces: impl IntoIterator<Item = Piece>,
+    had: impl Fn(&Piece) -> bool,
+) -> Vec<Piece> {
     let mut seen = HashSet::new();
-    pieces.into_iter().filter(|piece| !had(piece) && seen.insert(*piece)).collect()
+    pieces
+        .into_iter()
+        .filter(|piece| !had(piece) && seen.insert(*piece))
+        .collect()
 }
 
 #[cfg(test)]
@@ -171,7 +200,13 @@ mod tests {
         });
         let text = concat!(include_str!("walk.rs"), include_str!("write.rs")).as_bytes();
         let mut packer = Packer::new(&emit);
-        (0..2).try_for_each(|_| packer.add(Piece::of(text), text).and_then(|()| packer.flush())).unwrap();
+        (0..2)
+            .try_for_each(|_| {
+                packer
+                    .add(Piece::of(text), text)
+                    .and_then(|()| packer.flush())
+            })
+            .unwrap();
         let sent = sent.lock();
         assert!(sent[1].data.len() < sent[0].data.len());
         assert_eq!(unpack(&sent[1]).unwrap(), text);

@@ -22,12 +22,18 @@ pub struct Leftovers {
 impl Leftovers {
     /// The leftovers that are recorded in a file, if there is one.
     pub fn load(file: PathBuf) -> Self {
-        Self { known: Snapshot::load(&file), file }
+        Self {
+            known: Snapshot::load(&file),
+            file,
+        }
     }
 
     /// Whether making these changes can expose ignored files.
     pub fn can_result_from(changes: &[Change<'_>], rules: &Rules) -> bool {
-        !rules.repositories.is_empty() && changes.iter().any(|change| path::split(change.path).1 == b".gitignore")
+        !rules.repositories.is_empty()
+            && changes
+                .iter()
+                .any(|change| path::split(change.path).1 == b".gitignore")
     }
 
     /// Records every ignored file before such a write, so that a crash in the middle of it exposes none.
@@ -41,38 +47,72 @@ impl Leftovers {
         if self.known.stamps.is_empty() {
             return Ok(());
         }
-        let exposed = Walk { leftovers: None, ..walk }.list()?;
+        let exposed = Walk {
+            leftovers: None,
+            ..walk
+        }
+        .list()?;
         let before = self.known.clone();
-        let recorded = before.manifest.items().map(|(path, _)| path).zip(before.stamps.iter().copied());
+        let recorded = before
+            .manifest
+            .items()
+            .map(|(path, _)| path)
+            .zip(before.stamps.iter().copied());
         self.record(recorded.filter(|(path, _)| exposed.has(path)))
     }
 
     /// Whether the path is a leftover that has not changed. A folder has the default stamp.
     pub(crate) fn holds(&self, path: &[u8], stamp: Stamp) -> bool {
-        self.known.get(path).is_some_and(|(_, recorded)| recorded == stamp)
+        self.known
+            .get(path)
+            .is_some_and(|(_, recorded)| recorded == stamp)
     }
 
     /// The paths that are ignored or leftovers now.
     fn ignored_files(&self, walk: Walk<'_>) -> Result<Vec<Found>> {
-        let usual = Walk { leftovers: Some(self), ..walk };
+        let usual = Walk {
+            leftovers: Some(self),
+            ..walk
+        };
         if !usual.list()?.has_ignored {
             return Ok(Vec::new());
         }
-        let include_all = Rules { include: "*".into(), ..walk.rules.clone() };
-        let everything = Walk { rules: &include_all, leftovers: None, ..walk }.list()?;
+        let include_all = Rules {
+            include: "*".into(),
+            ..walk.rules.clone()
+        };
+        let everything = Walk {
+            rules: &include_all,
+            leftovers: None,
+            ..walk
+        }
+        .list()?;
         // This listing comes last, so that a file made between the two is not taken for an ignored one.
         let travelling = usual.list()?;
-        Ok(everything.found.into_iter().filter(|found| !travelling.has(&found.path)).collect())
+        Ok(everything
+            .found
+            .into_iter()
+            .filter(|found| !travelling.has(&found.path))
+            .collect())
     }
 
     fn record<'a>(&mut self, files: impl Iterator<Item = (&'a [u8], Stamp)>) -> Result<()> {
         let (paths, stamps): (Vec<_>, Vec<_>) = files.unzip();
-        let unread = Item { kind: Kind::Unreadable, ..Item::FOLDER };
+        let unread = Item {
+            kind: Kind::Unreadable,
+            ..Item::FOLDER
+        };
         let manifest = paths.iter().map(|path| (*path, unread)).collect();
-        self.known = Snapshot { manifest, stamps, ..Snapshot::default() };
+        self.known = Snapshot {
+            manifest,
+            stamps,
+            ..Snapshot::default()
+        };
         if paths.is_empty() {
             return match fs::remove_file(&self.file) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).at("remove", &self.file),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    Err(error).at("remove", &self.file)
+                }
                 _ => Ok(()),
             };
         }
@@ -84,6 +124,8 @@ impl Leftovers {
 
 impl Listing {
     fn has(&self, path: &[u8]) -> bool {
-        self.found.binary_search_by(|found| found.path[..].cmp(path)).is_ok()
+        self.found
+            .binary_search_by(|found| found.path[..].cmp(path))
+            .is_ok()
     }
 }

@@ -23,7 +23,14 @@ pub enum Kind {
     Unreadable,
 }
 
-const KINDS: [Kind; 6] = [Kind::Folder, Kind::File, Kind::Executable, Kind::Link, Kind::Oversized, Kind::Unreadable];
+const KINDS: [Kind; 6] = [
+    Kind::Folder,
+    Kind::File,
+    Kind::Executable,
+    Kind::Link,
+    Kind::Oversized,
+    Kind::Unreadable,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Item<'a> {
@@ -56,16 +63,29 @@ impl Kind {
 }
 
 impl<'a> Item<'a> {
-    pub const FOLDER: Item<'static> = Item { kind: Kind::Folder, content: Content(&[]) };
+    pub const FOLDER: Item<'static> = Item {
+        kind: Kind::Folder,
+        content: Content(&[]),
+    };
 
     fn decode(value: &'a [u8]) -> Self {
-        Self { kind: KINDS[usize::from(value[0])], content: Content(&value[1..]) }
+        Self {
+            kind: KINDS[usize::from(value[0])],
+            content: Content(&value[1..]),
+        }
     }
 
     fn is_valid(value: &[u8]) -> bool {
-        let Some((&kind, content)) = value.split_first() else { return false };
-        let fits =
-            |kind: &Kind| if kind.has_content() { Content(content).is_cut_by(FILES) } else { content.is_empty() };
+        let Some((&kind, content)) = value.split_first() else {
+            return false;
+        };
+        let fits = |kind: &Kind| {
+            if kind.has_content() {
+                Content(content).is_cut_by(FILES)
+            } else {
+                content.is_empty()
+            }
+        };
         KINDS.get(usize::from(kind)).is_some_and(fits)
     }
 }
@@ -78,7 +98,8 @@ impl<'a> Change<'a> {
 
     /// The change without its folders, as git would see it, if anything is left.
     pub fn of_files(self) -> Option<Self> {
-        let [from, to] = [self.from, self.to].map(|side| side.filter(|item| item.kind.has_content()));
+        let [from, to] =
+            [self.from, self.to].map(|side| side.filter(|item| item.kind.has_content()));
         (from != to).then_some(Self { from, to, ..self })
     }
 }
@@ -102,11 +123,15 @@ impl Manifest {
     }
 
     pub fn items(&self) -> impl ExactSizeIterator<Item = (&[u8], Item<'_>)> {
-        self.0.rows().map(|(path, value)| (path, Item::decode(value)))
+        self.0
+            .rows()
+            .map(|(path, value)| (path, Item::decode(value)))
     }
 
     pub fn paths(&self, kind: Kind) -> impl Iterator<Item = &[u8]> {
-        self.items().filter(move |(_, item)| item.kind == kind).map(|(path, _)| path)
+        self.items()
+            .filter(move |(_, item)| item.kind == kind)
+            .map(|(path, _)| path)
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = Piece> {
@@ -129,7 +154,11 @@ impl Manifest {
     /// What turns this manifest into the other, by path.
     pub fn changes<'a>(&'a self, to: &'a Self) -> impl Iterator<Item = Change<'a>> {
         let differing = self.0.join(&to.0).filter(|(_, from, to)| from != to);
-        differing.map(|(path, from, to)| Change { path, from: from.map(Item::decode), to: to.map(Item::decode) })
+        differing.map(|(path, from, to)| Change {
+            path,
+            from: from.map(Item::decode),
+            to: to.map(Item::decode),
+        })
     }
 
     /// The manifest of these items, which ascend and are expected to be much like this one's.
@@ -140,14 +169,23 @@ impl Manifest {
     }
 
     /// The manifest with each given path set or removed.
-    pub fn with<'a>(&'a self, edits: impl IntoIterator<Item = (&'a [u8], Option<Item<'a>>)>) -> Self {
+    pub fn with<'a>(
+        &'a self,
+        edits: impl IntoIterator<Item = (&'a [u8], Option<Item<'a>>)>,
+    ) -> Self {
         let mut edits = edits.into_iter().peekable();
         if edits.peek().is_none() {
             return self.clone();
         }
-        let mut items: BTreeMap<_, _> = self.items().map(|(path, item)| (path, Some(item))).collect();
+        let mut items: BTreeMap<_, _> = self
+            .items()
+            .map(|(path, item)| (path, Some(item)))
+            .collect();
         items.extend(edits);
-        items.into_iter().filter_map(|(path, item)| Some((path, item?))).collect()
+        items
+            .into_iter()
+            .filter_map(|(path, item)| Some((path, item?)))
+            .collect()
     }
 
     /// The manifest with whatever could not be seen taken from an earlier one, since not seeing is not deleting.
@@ -160,7 +198,9 @@ impl Manifest {
             let before = before.map(Item::decode);
             let item = match now.map(Item::decode) {
                 Some(now) if now.kind.is_unseen() => before,
-                None => before.filter(|_| ancestors(path).any(|folder| is(folder, Kind::Unreadable))),
+                None => {
+                    before.filter(|_| ancestors(path).any(|folder| is(folder, Kind::Unreadable)))
+                }
                 now => now,
             };
             Some((path, item?))
@@ -171,7 +211,8 @@ impl Manifest {
     /// Where the wanted pieces lie in a tree that this manifest describes.
     pub fn locate(&self, root: &Path, wanted: impl Fn(&Piece) -> bool) -> Located {
         let mut located = Located::default();
-        self.items().for_each(|(name, item)| located.add(root, path::native(name), item.content, &wanted));
+        self.items()
+            .for_each(|(name, item)| located.add(root, path::native(name), item.content, &wanted));
         located
     }
 }

@@ -16,7 +16,15 @@ use crate::{
 
 /// ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs stamp a folder at each change of its names. Some network and FUSE
 /// file systems do not.
-const STAMP_FOLDERS: [u32; 7] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x2FC1_2FC1, 0xF2F5_2010, 0x0102_1994, 0x794C_7630];
+const STAMP_FOLDERS: [u32; 7] = [
+    0xEF53,
+    0x5846_5342,
+    0x9123_683E,
+    0x2FC1_2FC1,
+    0xF2F5_2010,
+    0x0102_1994,
+    0x794C_7630,
+];
 
 /// A folder's children, in order.
 #[derive(Clone)]
@@ -67,7 +75,9 @@ impl Names {
         }
         children.sort_unstable();
         let mut table = Builder::default();
-        children.iter().for_each(|(name, is_folder)| table.push(name, &[&[u8::from(*is_folder)]]));
+        children
+            .iter()
+            .for_each(|(name, is_folder)| table.push(name, &[&[u8::from(*is_folder)]]));
         Ok(Self(table.finish()))
     }
 }
@@ -75,25 +85,42 @@ impl Names {
 impl<'a> Reader<'a> {
     pub fn new(cache: Option<&'a NameCache>, root: &Root, watch: Option<&'a Watch>) -> Self {
         let device = |top| {
-            fstatfs(top).ok().filter(|disk| STAMP_FOLDERS.contains(&(i128::from(disk.f_type) as u32)))?;
+            fstatfs(top)
+                .ok()
+                .filter(|disk| STAMP_FOLDERS.contains(&(i128::from(disk.f_type) as u32)))?;
             fstat(top).ok().map(|stat| stat.st_dev.into())
         };
         let device = root.cursor().folder(b"").ok().and_then(device);
-        let earlier = cache.map(|cache| cache.0.lock().clone()).unwrap_or_default();
-        Self { cache, device, watch, began: now(), met: HashMap::with_capacity(earlier.len()).into(), earlier }
+        let earlier = cache
+            .map(|cache| cache.0.lock().clone())
+            .unwrap_or_default();
+        Self {
+            cache,
+            device,
+            watch,
+            began: now(),
+            met: HashMap::with_capacity(earlier.len()).into(),
+            earlier,
+        }
     }
 
     pub fn names(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Result<Names, Errno> {
         let stat = fstat(folder)?;
         let (mut stamp, is_trusted) = (Stamp::of(&stat), self.device == Some(stat.st_dev.into()));
-        if self.watch.is_some_and(|watch| watch.add(folder, path, is_trusted.then_some(stamp.inode))) {
+        if self
+            .watch
+            .is_some_and(|watch| watch.add(folder, path, is_trusted.then_some(stamp.inode)))
+        {
             // No event tells of a change from just before the watch.
             stamp = Stamp::of(&fstat(folder)?);
         }
         if self.cache.is_none() || !is_trusted || !stamp.is_older_than(self.began) {
             return Names::read(folder);
         }
-        let known = self.earlier.get(&stamp.inode).filter(|(then, _)| *then == stamp);
+        let known = self
+            .earlier
+            .get(&stamp.inode)
+            .filter(|(then, _)| *then == stamp);
         let names = known.map_or_else(|| Names::read(folder), |(_, names)| Ok(names.clone()))?;
         self.met.lock().insert(stamp.inode, (stamp, names.clone()));
         Ok(names)
@@ -117,16 +144,22 @@ mod tests {
 
     #[test]
     fn a_folder_is_read_again_after_every_change_of_its_names_and_only_then() {
-        let (folder, cache) = (tempfile::tempdir_in("/dev/shm").unwrap(), NameCache::default());
+        let (folder, cache) = (
+            tempfile::tempdir_in("/dev/shm").unwrap(),
+            NameCache::default(),
+        );
         let root = Root::open(folder.path()).unwrap();
         let read = |after| {
             let mut reader = Reader::new(Some(&cache), &root, None);
             reader.began += after;
-            reader.names(root.cursor().folder(b"").unwrap(), b"").unwrap()
+            reader
+                .names(root.cursor().folder(b"").unwrap(), b"")
+                .unwrap()
         };
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
-            let [from, to] = [(); 2].map(|()| folder.path().join(random.char('a'..='d').to_string()));
+            let [from, to] =
+                [(); 2].map(|()| folder.path().join(random.char('a'..='d').to_string()));
             _ = match random.u8(..4) {
                 0 => fs::write(to, ""),
                 1 => fs::create_dir(to),
@@ -137,6 +170,10 @@ mod tests {
         }
         fs::write(folder.path().join("e"), "").unwrap();
         let [first, second] = [read(2 * COARSE_TICK), read(2 * COARSE_TICK)];
-        assert_eq!(first.0.data().as_ptr(), second.0.data().as_ptr(), "a settled folder was read twice");
+        assert_eq!(
+            first.0.data().as_ptr(),
+            second.0.data().as_ptr(),
+            "a settled folder was read twice"
+        );
     }
 }

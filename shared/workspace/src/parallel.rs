@@ -13,7 +13,8 @@ use crate::Result;
 /// Beyond this, the file system's own locks set the pace.
 const MAX_THREADS: usize = 8;
 
-static THREADS: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 /// Works on the jobs, starting them in order, and gives the results in that order. An error stops further jobs.
 pub fn map<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result<T> + Sync) -> Result<Vec<T>> {
@@ -22,12 +23,19 @@ pub fn map<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result<T> + Sync) 
         let mut done = Vec::new();
         loop {
             let number = next.fetch_add(1, Ordering::Relaxed);
-            let Some(job) = jobs.get(number) else { return Ok(done) };
-            done.push((number, work(job).inspect_err(|_| next.store(jobs.len(), Ordering::Relaxed))?));
+            let Some(job) = jobs.get(number) else {
+                return Ok(done);
+            };
+            done.push((
+                number,
+                work(job).inspect_err(|_| next.store(jobs.len(), Ordering::Relaxed))?,
+            ));
         }
     };
     let mut done = thread::scope(|scope| {
-        let helpers: Vec<_> = (1..jobs.len().min(*THREADS).min(MAX_THREADS)).map(|_| scope.spawn(run)).collect();
+        let helpers: Vec<_> = (1..jobs.len().min(*THREADS).min(MAX_THREADS))
+            .map(|_| scope.spawn(run))
+            .collect();
         let mut done: Vec<_> = run()?;
         for helper in helpers {
             done.extend(join(helper)?);
@@ -40,7 +48,9 @@ pub fn map<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result<T> + Sync) 
 
 /// Waits for a thread, passing on its panic.
 pub fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Cuts the items into runs that each weigh about `limit`.

@@ -31,7 +31,13 @@ enum Token {
 
 impl Patterns {
     pub fn parse(text: &[u8]) -> Self {
-        Self(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).lines().filter_map(Pattern::parse).collect())
+        Self(
+            text.strip_prefix(b"\xef\xbb\xbf")
+                .unwrap_or(text)
+                .lines()
+                .filter_map(Pattern::parse)
+                .collect(),
+        )
     }
 
     /// What the last pattern that matches says, if any does. The path is given as its names.
@@ -39,21 +45,30 @@ impl Patterns {
         let matches = |pattern: &&Pattern| match &pattern.shape {
             _ if pattern.folders_only && !is_folder => false,
             Shape::Name(tokens) => path.last().is_some_and(|name| name_matches(tokens, name)),
-            Shape::Path(parts) => wild(parts, path, |part, name| part.as_ref().map(|part| name_matches(part, name))),
+            Shape::Path(parts) => wild(parts, path, |part, name| {
+                part.as_ref().map(|part| name_matches(part, name))
+            }),
         };
-        self.0.iter().rev().find(matches).map(|pattern| !pattern.negated)
+        self.0
+            .iter()
+            .rev()
+            .find(matches)
+            .map(|pattern| !pattern.negated)
     }
 
     /// Whether they match a file, or a folder above it.
     pub fn covers(&self, file: &[u8]) -> bool {
         let names: Vec<&[u8]> = file.split(|&byte| byte == b'/').collect();
-        (1..=names.len()).any(|depth| self.verdict(&names[..depth], depth < names.len()) == Some(true))
+        (1..=names.len())
+            .any(|depth| self.verdict(&names[..depth], depth < names.len()) == Some(true))
     }
 
     /// Whether a pattern with a slash in it could match something inside the folder.
     pub fn reaches_into(&self, folder: &[&[u8]]) -> bool {
         self.0.iter().any(|pattern| {
-            let Shape::Path(parts) = &pattern.shape else { return false };
+            let Shape::Path(parts) = &pattern.shape else {
+                return false;
+            };
             let mut fixed = parts.iter().map_while(Option::as_ref).zip(folder);
             (parts.len() > folder.len() || parts.iter().any(Option::is_none))
                 && !pattern.negated
@@ -64,20 +79,28 @@ impl Patterns {
 
 impl Pattern {
     fn parse(mut line: &[u8]) -> Option<Self> {
-        let escapes = |text: &[u8]| text.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+        let escapes =
+            |text: &[u8]| text.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
         while let Some(rest) = line.strip_suffix(b" ").filter(|rest| !escapes(rest)) {
             line = rest;
         }
         if line.starts_with(b"#") {
             return None;
         }
-        let (negated, line) = line.strip_prefix(b"!").map_or((false, line), |rest| (true, rest));
-        let (folders_only, line) = line.strip_suffix(b"/").map_or((false, line), |rest| (true, rest));
+        let (negated, line) = line
+            .strip_prefix(b"!")
+            .map_or((false, line), |rest| (true, rest));
+        let (folders_only, line) = line
+            .strip_suffix(b"/")
+            .map_or((false, line), |rest| (true, rest));
         let shape = if line.contains(&b'/') {
-            let is_any_depth = |part: &[Token]| part.len() > 1 && part.iter().all(|token| *token == Token::Star);
+            let is_any_depth =
+                |part: &[Token]| part.len() > 1 && part.iter().all(|token| *token == Token::Star);
             let tokens = tokens(line.strip_prefix(b"/").unwrap_or(line))?;
             let parts = tokens.split(|token| *token == Token::Byte(b'/'));
-            let mut parts: Vec<_> = parts.map(|part| (!is_any_depth(part)).then(|| part.to_vec())).collect();
+            let mut parts: Vec<_> = parts
+                .map(|part| (!is_any_depth(part)).then(|| part.to_vec()))
+                .collect();
             // A final `**` matches what is inside a folder, and not the folder.
             if parts.last()?.is_none() {
                 parts.push(Some(vec![Token::Star]));
@@ -86,7 +109,11 @@ impl Pattern {
         } else {
             Shape::Name(tokens(line).filter(|tokens| !tokens.is_empty())?)
         };
-        Some(Self { negated, folders_only, shape })
+        Some(Self {
+            negated,
+            folders_only,
+            shape,
+        })
     }
 }
 
@@ -116,7 +143,10 @@ fn set(text: &mut &[u8]) -> Option<Box<[u64; 4]>> {
         byte => Some(*byte),
     };
     while text.first() != Some(&b']') || text.len() == length {
-        if let Some((name, rest)) = text.strip_prefix(b"[:").and_then(|rest| rest.split_once_str(":]")) {
+        if let Some((name, rest)) = text
+            .strip_prefix(b"[:")
+            .and_then(|rest| rest.split_once_str(":]"))
+        {
             let is_member = class(name)?;
             (0..=u8::MAX).filter(is_member).for_each(&mut add);
             *text = rest;
@@ -130,7 +160,9 @@ fn set(text: &mut &[u8]) -> Option<Box<[u64; 4]>> {
         }
     }
     *text = &text[1..];
-    Some(Box::new(set.map(|bits: u64| if negated { !bits } else { bits })))
+    Some(Box::new(
+        set.map(|bits: u64| if negated { !bits } else { bits }),
+    ))
 }
 
 fn class(name: &[u8]) -> Option<fn(&u8) -> bool> {
@@ -164,12 +196,20 @@ fn name_matches(tokens: &[Token], name: &[u8]) -> bool {
 fn wild<P, T>(pattern: &[P], text: &[T], fits: impl Fn(&P, &T) -> Option<bool>) -> bool {
     let (mut p, mut t, mut star) = (0, 0, None);
     while t < text.len() {
-        match (pattern.get(p).map_or(Some(false), |part| fits(part, &text[t])), star) {
+        match (
+            pattern
+                .get(p)
+                .map_or(Some(false), |part| fits(part, &text[t])),
+            star,
+        ) {
             (Some(true), _) => (p, t) = (p + 1, t + 1),
             (None, _) => (p, star) = (p + 1, Some((p + 1, t))),
-            (Some(false), Some((after, taken))) => (p, t, star) = (after, taken + 1, Some((after, taken + 1))),
+            (Some(false), Some((after, taken))) => {
+                (p, t, star) = (after, taken + 1, Some((after, taken + 1)))
+            }
             (Some(false), None) => return false,
         }
     }
-    text.last().is_some_and(|last| pattern[p..].iter().all(|part| fits(part, last).is_none()))
+    text.last()
+        .is_some_and(|last| pattern[p..].iter().all(|part| fits(part, last).is_none()))
 }

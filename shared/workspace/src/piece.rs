@@ -30,9 +30,17 @@ pub struct Cut {
 }
 
 /// For files. Large enough that most files are one piece, and that listing a gigabyte takes little over 100 kB.
-pub const FILES: Cut = Cut { min: 128 << 10, average: 256 << 10, max: 1 << 20 };
+pub const FILES: Cut = Cut {
+    min: 128 << 10,
+    average: 256 << 10,
+    max: 1 << 20,
+};
 /// For manifests and indexes, where one changed line should cost little.
-pub const TABLES: Cut = Cut { min: 4 << 10, average: 16 << 10, max: 64 << 10 };
+pub const TABLES: Cut = Cut {
+    min: 4 << 10,
+    average: 16 << 10,
+    max: 64 << 10,
+};
 
 /// The hash and length of some bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
@@ -76,7 +84,9 @@ impl<'a> Content<'a> {
 
     /// Each piece with its offset.
     pub fn spans(self) -> impl Iterator<Item = (Piece, u64)> + 'a {
-        self.pieces().scan(0, |end, piece| Some((piece, std::mem::replace(end, *end + piece.size() as u64))))
+        self.pieces().scan(0, |end, piece| {
+            Some((piece, std::mem::replace(end, *end + piece.size() as u64)))
+        })
     }
 
     pub fn size(self) -> u64 {
@@ -91,8 +101,14 @@ impl<'a> Content<'a> {
     /// Whether the lengths are ones that `cut` gives. This bounds how many pieces a given size can claim.
     pub fn is_cut_by(self, cut: Cut) -> bool {
         self.0.len().is_multiple_of(PIECE_BYTES)
-            && self.pieces().all(|piece| (1..=cut.max as usize).contains(&piece.size()))
-            && self.pieces().rev().skip(1).all(|piece| piece.size() >= cut.min as usize)
+            && self
+                .pieces()
+                .all(|piece| (1..=cut.max as usize).contains(&piece.size()))
+            && self
+                .pieces()
+                .rev()
+                .skip(1)
+                .all(|piece| piece.size() >= cut.min as usize)
     }
 
     /// The bytes. The caller has bounded the size.
@@ -102,8 +118,14 @@ impl<'a> Content<'a> {
         Ok(data)
     }
 
-    pub fn copy(self, source: &dyn Source, to: &mut dyn Write, name: impl AsRef<Path>) -> Result<()> {
-        self.pieces().try_for_each(|piece| to.write_all(&source.need(&piece)?).at("write", &name))
+    pub fn copy(
+        self,
+        source: &dyn Source,
+        to: &mut dyn Write,
+        name: impl AsRef<Path>,
+    ) -> Result<()> {
+        self.pieces()
+            .try_for_each(|piece| to.write_all(&source.need(&piece)?).at("write", &name))
     }
 }
 
@@ -122,7 +144,10 @@ impl Cut {
         expected: u64,
         mut each: impl FnMut(Piece, &[u8]) -> Result<(), E>,
     ) -> Result<Vec<u8>, E> {
-        let mut window = Window { data: Vec::with_capacity(expected.min(WINDOW as u64) as usize), ends: Vec::new() };
+        let mut window = Window {
+            data: Vec::with_capacity(expected.min(WINDOW as u64) as usize),
+            ends: Vec::new(),
+        };
         let (mut next, mut content) = (Window::default(), Vec::new());
         let mut hash = |window: &Window| {
             let mut start = 0;
@@ -150,7 +175,9 @@ impl Cut {
     fn fill(self, window: &mut Window, rest: &[u8], reader: &mut impl Read) -> io::Result<()> {
         let (Window { data, ends }, max) = (window, self.max as usize);
         rest.clone_into(data);
-        reader.take((WINDOW - data.len()) as u64).read_to_end(data)?;
+        reader
+            .take((WINDOW - data.len()) as u64)
+            .read_to_end(data)?;
         ends.clear();
         let (is_start, mut end) = (rest.is_empty(), 0);
         while data.len() - end > if data.len() < WINDOW { 0 } else { max } {
@@ -165,7 +192,9 @@ impl Cut {
         if is_start && data.len() <= self.max as usize {
             return data.len();
         }
-        FastCDC::new(data, self.min, self.average, self.max).cut(0, data.len()).1
+        FastCDC::new(data, self.min, self.average, self.max)
+            .cut(0, data.len())
+            .1
     }
 
     /// The content of bytes in memory.
@@ -189,7 +218,9 @@ impl dyn Source + '_ {
 /// The first source that has the piece.
 impl<const N: usize> Source for [&dyn Source; N] {
     fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        self.iter().find_map(|source| source.read(piece).transpose()).transpose()
+        self.iter()
+            .find_map(|source| source.read(piece).transpose())
+            .transpose()
     }
 }
 
@@ -201,16 +232,30 @@ impl<S: Source + Send> Source for Arc<S> {
 
 impl<S: Source> Source for Vec<S> {
     fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        self.iter().find_map(|source| source.read(piece).transpose()).transpose()
+        self.iter()
+            .find_map(|source| source.read(piece).transpose())
+            .transpose()
     }
 }
 
 impl Located {
     /// Notes where a file has those of its pieces that are `wanted`.
-    pub fn add(&mut self, folder: &Path, name: &Path, content: Content<'_>, wanted: impl Fn(&Piece) -> bool) {
+    pub fn add(
+        &mut self,
+        folder: &Path,
+        name: &Path,
+        content: Content<'_>,
+        wanted: impl Fn(&Piece) -> bool,
+    ) {
         let mut path = None;
         for (piece, offset) in content.spans().filter(|(piece, _)| wanted(piece)) {
-            self.0.insert(piece, (Arc::clone(path.get_or_insert_with(|| folder.join(name).into())), offset));
+            self.0.insert(
+                piece,
+                (
+                    Arc::clone(path.get_or_insert_with(|| folder.join(name).into())),
+                    offset,
+                ),
+            );
         }
     }
 
@@ -229,13 +274,20 @@ impl Located {
 
 impl Source for Located {
     fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        let Some((path, offset)) = self.0.get(piece) else { return Ok(None) };
+        let Some((path, offset)) = self.0.get(piece) else {
+            return Ok(None);
+        };
         let data = match rustix::fs::open(&**path, READ, Mode::empty()) {
             Ok(file) => {
                 let mut data = vec![0; piece.size()];
-                File::from(file).read_exact_at(&mut data, *offset).ok().map(|()| data)
+                File::from(file)
+                    .read_exact_at(&mut data, *offset)
+                    .ok()
+                    .map(|()| data)
             }
-            Err(_) => rustix::fs::readlink(&**path, Vec::new()).ok().map(|target| target.into_bytes()),
+            Err(_) => rustix::fs::readlink(&**path, Vec::new())
+                .ok()
+                .map(|target| target.into_bytes()),
         };
         Ok(data.and_then(|data| piece.check(data.into())))
     }
@@ -253,9 +305,16 @@ mod tests {
         data.splice(1 << 20..1 << 20, [7; 100]);
         let after = TABLES.content(&data);
         assert!(Content(&after).is_cut_by(TABLES));
-        assert_eq!(after, TABLES.read(&data[..], 0, |_, _| io::Result::Ok(())).unwrap());
+        assert_eq!(
+            after,
+            TABLES
+                .read(&data[..], 0, |_, _| io::Result::Ok(()))
+                .unwrap()
+        );
         assert_eq!(Content(&after).size(), data.len() as u64);
-        let new = Content(&after).pieces().filter(|piece| Content(&before).pieces().all(|old| old != *piece));
+        let new = Content(&after)
+            .pieces()
+            .filter(|piece| Content(&before).pieces().all(|old| old != *piece));
         assert!((1..=3).contains(&new.count()));
     }
 }

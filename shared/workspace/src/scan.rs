@@ -61,7 +61,12 @@ impl<E: Into<io::Error>> From<E> for Stop {
 
 impl<'a> Keeper<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, elsewhere: &|_| false, recognise: &|_, _, _| false, has_cached: false }
+        Self {
+            store,
+            elsewhere: &|_| false,
+            recognise: &|_, _, _| false,
+            has_cached: false,
+        }
     }
 
     fn has(&self, piece: &Piece) -> bool {
@@ -79,43 +84,85 @@ impl Listing {
         tick: Tick<'_>,
     ) -> Result<Snapshot> {
         let is_kept = |item: &Item<'_>| {
-            keeper.is_none_or(|keeper| keeper.has_cached || item.content.pieces().all(|piece| keeper.has(&piece)))
+            keeper.is_none_or(|keeper| {
+                keeper.has_cached || item.content.pieces().all(|piece| keeper.has(&piece))
+            })
         };
-        let bare = |found: &Found| Item { kind: found.kind, content: Content::default() };
-        let mut items: Vec<Option<Item<'_>>> = std::iter::zip(&self.found, cache.vouch(&self.found))
-            .map(|(found, vouched)| if found.kind.has_content() { vouched.filter(is_kept) } else { Some(bare(found)) })
+        let bare = |found: &Found| Item {
+            kind: found.kind,
+            content: Content::default(),
+        };
+        let mut items: Vec<Option<Item<'_>>> =
+            std::iter::zip(&self.found, cache.vouch(&self.found))
+                .map(|(found, vouched)| {
+                    if found.kind.has_content() {
+                        vouched.filter(is_kept)
+                    } else {
+                        Some(bare(found))
+                    }
+                })
+                .collect();
+        let unread: Vec<&Found> = self
+            .found
+            .iter()
+            .zip(&items)
+            .filter(|(_, item)| item.is_none())
+            .map(|pair| pair.0)
             .collect();
-        let unread: Vec<&Found> =
-            self.found.iter().zip(&items).filter(|(_, item)| item.is_none()).map(|pair| pair.0).collect();
 
         let emit = |frame| keeper.map_or(Ok(()), |keeper| keeper.store.append(frame));
-        let readings = parallel::map(&parallel::batches(&unread, TARGET, |found| found.stamp.size + 256), |batch| {
-            let (mut cursor, mut packer) = (root.cursor(), Packer::new(&emit));
-            let reading = |found: &&Found| {
-                read(&mut cursor, &found.path, found.stamp.size, |piece, data, whole| {
-                    if whole && found.suspect && secret::by_content(data) {
-                        return Err(Stop::Secret);
-                    }
-                    let safe = |keeper: &Keeper<'_>| {
-                        whole && (keeper.recognise)(&found.path, piece, data) || keeper.has(&piece)
-                    };
-                    let kept = if keeper.is_none_or(safe) { Ok(()) } else { packer.add(piece, data) };
-                    kept.and_then(|()| tick(data.len() as u64)).map_err(Stop::Scan)
-                })
-            };
-            let readings = batch.iter().map(reading).collect::<Result<Vec<_>>>()?;
-            packer.flush().map(|()| readings)
-        })?;
+        let readings = parallel::map(
+            &parallel::batches(&unread, TARGET, |found| found.stamp.size + 256),
+            |batch| {
+                let (mut cursor, mut packer) = (root.cursor(), Packer::new(&emit));
+                let reading = |found: &&Found| {
+                    read(
+                        &mut cursor,
+                        &found.path,
+                        found.stamp.size,
+                        |piece, data, whole| {
+                            if whole && found.suspect && secret::by_content(data) {
+                                return Err(Stop::Secret);
+                            }
+                            let safe = |keeper: &Keeper<'_>| {
+                                whole && (keeper.recognise)(&found.path, piece, data)
+                                    || keeper.has(&piece)
+                            };
+                            let kept = if keeper.is_none_or(safe) {
+                                Ok(())
+                            } else {
+                                packer.add(piece, data)
+                            };
+                            kept.and_then(|()| tick(data.len() as u64))
+                                .map_err(Stop::Scan)
+                        },
+                    )
+                };
+                let readings = batch.iter().map(reading).collect::<Result<Vec<_>>>()?;
+                packer.flush().map(|()| readings)
+            },
+        )?;
 
-        let (mut readings, mut stamps) = (readings.iter().flatten(), Vec::with_capacity(items.len()));
+        let (mut readings, mut stamps) =
+            (readings.iter().flatten(), Vec::with_capacity(items.len()));
         for (found, item) in self.found.iter().zip(&mut items) {
             let stamp;
             (*item, stamp) = match item.is_none().then(|| readings.next()).flatten() {
                 None => (*item, found.stamp),
-                Some(Reading::Read(kind, content, stamp)) => {
-                    (Some(Item { kind: *kind, content: Content(content) }), *stamp)
-                }
-                Some(Reading::Unseen(kind)) => (Some(Item { kind: *kind, ..bare(found) }), Stamp::default()),
+                Some(Reading::Read(kind, content, stamp)) => (
+                    Some(Item {
+                        kind: *kind,
+                        content: Content(content),
+                    }),
+                    *stamp,
+                ),
+                Some(Reading::Unseen(kind)) => (
+                    Some(Item {
+                        kind: *kind,
+                        ..bare(found)
+                    }),
+                    Stamp::default(),
+                ),
                 Some(Reading::Secret) => {
                     self.left.push((Left::Secret, found.path.clone()));
                     continue;
@@ -124,12 +171,29 @@ impl Listing {
             };
             stamps.push(stamp);
         }
-        let rows = || self.found.iter().zip(&items).filter_map(|(found, item)| Some((&found.path[..], (*item)?)));
+        let rows = || {
+            self.found
+                .iter()
+                .zip(&items)
+                .filter_map(|(found, item)| Some((&found.path[..], (*item)?)))
+        };
         // An equal manifest has already worked out its own pieces.
         let earlier = &cache.manifest;
-        let manifest = if rows().eq(earlier.items()) { earlier.clone() } else { earlier.successor(rows()) };
-        let cost: u64 = unread.iter().map(|found| found.stamp.size + FILE_COST).sum();
-        Ok(Snapshot { manifest, stamps, unsaved: cache.unsaved + cost, watch: None })
+        let manifest = if rows().eq(earlier.items()) {
+            earlier.clone()
+        } else {
+            earlier.successor(rows())
+        };
+        let cost: u64 = unread
+            .iter()
+            .map(|found| found.stamp.size + FILE_COST)
+            .sum();
+        Ok(Snapshot {
+            manifest,
+            stamps,
+            unsaved: cache.unsaved + cost,
+            watch: None,
+        })
     }
 }
 
@@ -148,11 +212,19 @@ pub(crate) fn read(
             let read_at = now();
             let file = match openat(folder, name, READ, Mode::empty()) {
                 Err(Errno::LOOP) => {
-                    let stamp = Stamp::of(&rustix::fs::statat(folder, name, rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?);
+                    let stamp = Stamp::of(&rustix::fs::statat(
+                        folder,
+                        name,
+                        rustix::fs::AtFlags::SYMLINK_NOFOLLOW,
+                    )?);
                     let target = readlinkat(folder, name, Vec::new())?.into_bytes();
                     let piece = Piece::of(&target);
                     each(piece, &target, true)?;
-                    return Ok(Reading::Read(Kind::Link, piece.0.to_vec(), stamp.settled(read_at)));
+                    return Ok(Reading::Read(
+                        Kind::Link,
+                        piece.0.to_vec(),
+                        stamp.settled(read_at),
+                    ));
                 }
                 opened => File::from(opened?),
             };
@@ -162,9 +234,13 @@ pub(crate) fn read(
             };
             // A file may have grown since the limits were checked; the next scan sees the rest.
             let stamp = Stamp::of(&stat);
-            let size = stamp.size.min(listed.saturating_mul(2).saturating_add(TARGET));
+            let size = stamp
+                .size
+                .min(listed.saturating_mul(2).saturating_add(TARGET));
             let whole = |data: &[u8]| data.len() as u64 == stamp.size;
-            let content = FILES.read((&file).take(size), size, |piece, data| each(piece, data, whole(data)))?;
+            let content = FILES.read((&file).take(size), size, |piece, data| {
+                each(piece, data, whole(data))
+            })?;
             if Stamp::of(&fstat(&file)?) == stamp && size == stamp.size {
                 return Ok(Reading::Read(kind, content, stamp.settled(read_at)));
             }

@@ -17,7 +17,16 @@ const NAMES: &[&str] = &[
     "id_ed25519",
     "id_rsa",
 ];
-const ENDINGS: &[&str] = &[".env", ".jks", ".keystore", ".p12", ".pfx", ".ppk", ".aws/credentials", ".kube/config"];
+const ENDINGS: &[&str] = &[
+    ".env",
+    ".jks",
+    ".keystore",
+    ".p12",
+    ".pfx",
+    ".ppk",
+    ".aws/credentials",
+    ".kube/config",
+];
 /// What `.env.NAME` ends in when it is only a model to fill in.
 const MODELS: &[&str] = &[".dist", ".example", ".sample", ".template"];
 /// Key files are small, even with a chain of certificates.
@@ -36,6 +45,9 @@ pub fn by_content(data: &[u8]) -> bool {
     data.len() <= MAX_KEY_FILE
         && match data.trim_ascii_start() {
             [b'{', ..] => has("\"private_key\"") && has("PRIVATE KEY-----"),
-            text => (text.starts_with(b"-----BEGIN ") || text.starts_with(b"Bag Attributes")) && has("PRIVATE KEY"),
+            text => {
+                (text.starts_with(b"-----BEGIN ") || text.starts_with(b"Bag Attributes"))
+                    && has("PRIVATE KEY")
+            }
         }
 }

@@ -52,7 +52,8 @@ pub struct Snapshot {
 impl Stamp {
     pub(crate) fn of(stat: &Stat) -> Self {
         // The fields' types differ between platforms.
-        let time = |seconds: i128, nanoseconds: i128| (seconds * i128::from(SECOND) + nanoseconds) as i64;
+        let time =
+            |seconds: i128, nanoseconds: i128| (seconds * i128::from(SECOND) + nanoseconds) as i64;
         Self {
             inode: i128::from(stat.st_ino) as u64,
             size: i128::from(stat.st_size) as u64,
@@ -68,8 +69,16 @@ impl Stamp {
 
     /// The stamp if an edit at or after `read_at` would change it, and otherwise the default.
     pub(crate) fn settled(self, read_at: i64) -> Self {
-        let tick = if self.changed % SECOND == 0 { COARSE_TICK } else { TICK };
-        if self.changed < read_at - tick { self } else { Self::default() }
+        let tick = if self.changed % SECOND == 0 {
+            COARSE_TICK
+        } else {
+            TICK
+        };
+        if self.changed < read_at - tick {
+            self
+        } else {
+            Self::default()
+        }
     }
 }
 
@@ -86,7 +95,10 @@ pub(crate) fn kind_of(stat: &Stat) -> Option<Kind> {
 
 /// Nanoseconds since 1970.
 pub fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO).as_nanos() as i64
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or(Duration::ZERO)
+        .as_nanos() as i64
 }
 
 impl Snapshot {
@@ -96,14 +108,20 @@ impl Snapshot {
 
     /// `next` carries the place from one path to the one after it.
     pub(crate) fn seek(&self, path: &[u8], next: &mut usize) -> Option<(Item<'_>, Stamp)> {
-        self.manifest.table().seek(path, next).map(|number| (self.manifest.at(number), self.stamps[number]))
+        self.manifest
+            .table()
+            .seek(path, next)
+            .map(|number| (self.manifest.at(number), self.stamps[number]))
     }
 
     /// For each of the sorted paths, what it holds if its stamp is still the one in the cache.
     pub(crate) fn vouch(&self, found: &[Found]) -> impl Iterator<Item = Option<Item<'_>>> {
         found.iter().scan(0, |next, found| {
             let seen = self.seek(&found.path, next);
-            Some(seen.filter(|&(item, stamp)| item.kind == found.kind && stamp == found.stamp).map(|seen| seen.0))
+            Some(
+                seen.filter(|&(item, stamp)| item.kind == found.kind && stamp == found.stamp)
+                    .map(|seen| seen.0),
+            )
         })
     }
 
@@ -111,19 +129,29 @@ impl Snapshot {
     pub fn load(file: &Path) -> Self {
         let parse = |mut data: Bytes| {
             let (sum, rest) = data.split_first_chunk::<32>()?;
-            let (count, rest) = rest.split_first_chunk().filter(|_| blake3::hash(rest) == *sum)?;
+            let (count, rest) = rest
+                .split_first_chunk()
+                .filter(|_| blake3::hash(rest) == *sum)?;
             let (stamps, rest) = rest.split_at_checked(u64::from_le_bytes(*count) as usize * 32)?;
-            let stamps =
-                stamps.as_chunks::<8>().0.as_chunks().0.iter().map(|&[inode, size, modified, changed]| Stamp {
+            let stamps = stamps.as_chunks::<8>().0.as_chunks().0.iter().map(
+                |&[inode, size, modified, changed]| Stamp {
                     inode: u64::from_le_bytes(inode),
                     size: u64::from_le_bytes(size),
                     modified: i64::from_le_bytes(modified),
                     changed: i64::from_le_bytes(changed),
-                });
+                },
+            );
             let (stamps, start) = (stamps.collect(), data.len() - rest.len());
-            Some(Self { stamps, manifest: Manifest::parse(data.split_off(start))?, ..Self::default() })
+            Some(Self {
+                stamps,
+                manifest: Manifest::parse(data.split_off(start))?,
+                ..Self::default()
+            })
         };
-        fs::read(file).ok().and_then(|data| parse(data.into())).unwrap_or_default()
+        fs::read(file)
+            .ok()
+            .and_then(|data| parse(data.into()))
+            .unwrap_or_default()
     }
 
     /// Saves the cache if enough has been read or written since it last was.
@@ -139,8 +167,16 @@ impl Snapshot {
         let mut data = vec![0; 32];
         data.extend((self.stamps.len() as u64).to_le_bytes());
         for stamp in &self.stamps {
-            data.extend([stamp.inode, stamp.size].map(u64::to_le_bytes).as_flattened());
-            data.extend([stamp.modified, stamp.changed].map(i64::to_le_bytes).as_flattened());
+            data.extend(
+                [stamp.inode, stamp.size]
+                    .map(u64::to_le_bytes)
+                    .as_flattened(),
+            );
+            data.extend(
+                [stamp.modified, stamp.changed]
+                    .map(i64::to_le_bytes)
+                    .as_flattened(),
+            );
         }
         data.extend_from_slice(self.manifest.table().data());
         let sum = blake3::hash(&data[32..]);
@@ -155,10 +191,22 @@ mod tests {
 
     #[test]
     fn a_stamp_is_kept_only_once_its_clock_tick_is_over() {
-        let kept = |changed, read_at| Stamp { inode: 1, changed, ..Stamp::default() }.settled(read_at).inode == 1;
+        let kept = |changed, read_at| {
+            Stamp {
+                inode: 1,
+                changed,
+                ..Stamp::default()
+            }
+            .settled(read_at)
+            .inode
+                == 1
+        };
         assert!(!kept(5 * SECOND + 1, 5 * SECOND + TICK));
         assert!(kept(5 * SECOND + 1, 5 * SECOND + 2 * TICK));
-        assert!(!kept(5 * SECOND, 6 * SECOND), "a file system without fractions");
+        assert!(
+            !kept(5 * SECOND, 6 * SECOND),
+            "a file system without fractions"
+        );
         assert!(!kept(9 * SECOND + 1, 5 * SECOND), "a time in the future");
     }
 }

@@ -38,21 +38,29 @@ impl Builder {
     /// With room for a table a little larger than this one.
     pub fn like(table: &Table) -> Self {
         let room = |length: usize| length + length / 16;
-        Self { data: Vec::with_capacity(room(table.data().len())), rows: Vec::with_capacity(room(table.len())) }
+        Self {
+            data: Vec::with_capacity(room(table.data().len())),
+            rows: Vec::with_capacity(room(table.len())),
+        }
     }
 
     /// Adds a row whose value is the parts, joined.
     pub fn push(&mut self, key: &[u8], value: &[&[u8]]) {
         self.rows.push(self.data.len() as u32);
         self.data.extend((key.len() as u16).to_le_bytes());
-        self.data.extend((value.iter().map(|part| part.len()).sum::<usize>() as u32).to_le_bytes());
+        self.data
+            .extend((value.iter().map(|part| part.len()).sum::<usize>() as u32).to_le_bytes());
         self.data.extend(key);
         value.iter().for_each(|part| self.data.extend(*part));
     }
 
     pub fn finish(mut self) -> Table {
         self.data.shrink_to_fit();
-        Table(Arc::new(Inner { data: self.data.into(), rows: self.rows, content: OnceLock::new() }))
+        Table(Arc::new(Inner {
+            data: self.data.into(),
+            rows: self.rows,
+            content: OnceLock::new(),
+        }))
     }
 }
 
@@ -61,16 +69,26 @@ impl Table {
     pub fn parse(data: Bytes, valid: impl Fn(&[u8], &[u8]) -> bool) -> Option<Self> {
         let (mut rows, mut at, mut last) = (Vec::new(), 0, None);
         while at < data.len() {
-            let (key, value) = row(&data[at..]).filter(|(key, value)| last < Some(*key) && valid(key, value))?;
+            let (key, value) =
+                row(&data[at..]).filter(|(key, value)| last < Some(*key) && valid(key, value))?;
             rows.push(u32::try_from(at).ok()?);
             at += HEADER + key.len() + value.len();
             last = Some(key);
         }
-        Some(Self(Arc::new(Inner { data, rows, content: OnceLock::new() })))
+        Some(Self(Arc::new(Inner {
+            data,
+            rows,
+            content: OnceLock::new(),
+        })))
     }
 
-    pub fn load(content: &[u8], source: &dyn Source, valid: impl Fn(&[u8], &[u8]) -> bool) -> Result<Self> {
-        Self::parse(Content(content).load(source)?.into(), valid).ok_or(Error::Malformed("a list of files"))
+    pub fn load(
+        content: &[u8],
+        source: &dyn Source,
+        valid: impl Fn(&[u8], &[u8]) -> bool,
+    ) -> Result<Self> {
+        Self::parse(Content(content).load(source)?.into(), valid)
+            .ok_or(Error::Malformed("a list of files"))
     }
 
     pub fn data(&self) -> &Bytes {
@@ -108,7 +126,9 @@ impl Table {
         let found = loop {
             match self.0.rows.get(probe).map(|&at| self.row(at).0.cmp(key)) {
                 Some(Ordering::Equal) => break Ok(probe),
-                Some(Ordering::Less) => (low, probe, stride) = (probe + 1, probe + stride, stride * 2),
+                Some(Ordering::Less) => {
+                    (low, probe, stride) = (probe + 1, probe + stride, stride * 2)
+                }
                 _ => break self.search(key, low..probe.min(self.len())),
             }
         };
@@ -123,7 +143,10 @@ impl Table {
     /// Whether any key is a path inside the folder.
     pub fn has_below(&self, folder: &[u8]) -> bool {
         let start = [folder, b"/"].concat();
-        let first = self.0.rows.partition_point(|&at| self.row(at).0 < &start[..]);
+        let first = self
+            .0
+            .rows
+            .partition_point(|&at| self.row(at).0 < &start[..]);
         first < self.len() && self.at(first).0.starts_with(&start)
     }
 
@@ -136,14 +159,23 @@ impl Table {
                 (Some(_), None) => Ordering::Less,
                 (None, _) => Ordering::Greater,
             };
-            let (left, right) = (left.next_if(|_| order.is_le()), right.next_if(|_| order.is_ge()));
-            Some((left.or(right)?.0, left.map(|row| row.1), right.map(|row| row.1)))
+            let (left, right) = (
+                left.next_if(|_| order.is_le()),
+                right.next_if(|_| order.is_ge()),
+            );
+            Some((
+                left.or(right)?.0,
+                left.map(|row| row.1),
+                right.map(|row| row.1),
+            ))
         })
     }
 
     fn search(&self, key: &[u8], rows: Range<usize>) -> Result<usize, usize> {
         let found = self.0.rows[rows.clone()].binary_search_by(|&at| self.row(at).0.cmp(key));
-        found.map(|number| rows.start + number).map_err(|number| rows.start + number)
+        found
+            .map(|number| rows.start + number)
+            .map_err(|number| rows.start + number)
     }
 
     fn row(&self, at: u32) -> (&[u8], &[u8]) {
@@ -160,7 +192,10 @@ impl PartialEq for Table {
 /// The pieces of the table's own encoding.
 impl Source for Table {
     fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        let start = Content(self.content()).spans().find(|(own, _)| own == piece).map(|(_, at)| at as usize);
+        let start = Content(self.content())
+            .spans()
+            .find(|(own, _)| own == piece)
+            .map(|(_, at)| at as usize);
         Ok(start.map(|start| self.0.data.slice(start..start + piece.size())))
     }
 }
@@ -168,5 +203,8 @@ impl Source for Table {
 fn row(data: &[u8]) -> Option<(&[u8], &[u8])> {
     let (&[k0, k1, v0, v1, v2, v3], rest) = data.split_first_chunk::<HEADER>()?;
     let (key, rest) = rest.split_at_checked(u16::from_le_bytes([k0, k1]).into())?;
-    Some((key, rest.get(..u32::from_le_bytes([v0, v1, v2, v3]) as usize)?))
+    Some((
+        key,
+        rest.get(..u32::from_le_bytes([v0, v1, v2, v3]) as usize)?,
+    ))
 }

@@ -136,15 +136,42 @@ struct Walker<'a> {
 impl<'a> Walk<'a> {
     /// A walk that knows no index and uses no cache.
     pub fn new(root: &'a Root, side: Side, rules: &'a Rules, baseline: &'a Manifest) -> Self {
-        Self { root, side, rules, baseline, track: &[], indexes: &[], leftovers: None, names: None, watch: None }
+        Self {
+            root,
+            side,
+            rules,
+            baseline,
+            track: &[],
+            indexes: &[],
+            leftovers: None,
+            names: None,
+            watch: None,
+        }
     }
 
     pub fn list(&self) -> Result<Listing> {
-        let (include, exclude) = (Patterns::parse(&self.rules.include), Patterns::parse(&self.rules.exclude));
+        let (include, exclude) = (
+            Patterns::parse(&self.rules.include),
+            Patterns::parse(&self.rules.exclude),
+        );
         let (new, ignore_text, has_ignored, listing, folders) = Default::default();
         let names = names::Reader::new(self.names, self.root, self.watch);
-        let walker = Walker { walk: self, names, include, exclude, new, ignore_text, has_ignored, listing, folders };
-        walker.listing.lock().found.reserve(self.baseline.table().len() + NEW_PATHS);
+        let walker = Walker {
+            walk: self,
+            names,
+            include,
+            exclude,
+            new,
+            ignore_text,
+            has_ignored,
+            listing,
+            folders,
+        };
+        walker
+            .listing
+            .lock()
+            .found
+            .reserve(self.baseline.table().len() + NEW_PATHS);
         let mut level = vec![Visit::default()];
         while !level.is_empty() {
             let below = parallel::map(&level.chunks(FOLDER_BATCH).collect::<Vec<_>>(), |visits| {
@@ -157,10 +184,17 @@ impl<'a> Walk<'a> {
             })?;
             level = below.into_iter().flatten().collect();
         }
-        let mut listing = Listing { has_ignored: walker.has_ignored.into_inner(), ..walker.listing.into_inner() };
+        let mut listing = Listing {
+            has_ignored: walker.has_ignored.into_inner(),
+            ..walker.listing.into_inner()
+        };
         let folder = |path: Vec<u8>| self.place(path, Kind::Folder, &mut 0);
-        listing.found.extend(walker.folders.into_inner().into_iter().map(folder));
-        listing.found.sort_unstable_by(|a, b| a.rank.cmp(&b.rank).then_with(|| a.path.cmp(&b.path)));
+        listing
+            .found
+            .extend(walker.folders.into_inner().into_iter().map(folder));
+        listing
+            .found
+            .sort_unstable_by(|a, b| a.rank.cmp(&b.rank).then_with(|| a.path.cmp(&b.path)));
         listing.found.dedup_by(|a, b| a.path == b.path);
         listing.limit(self.rules);
         Ok(listing)
@@ -169,31 +203,57 @@ impl<'a> Walk<'a> {
     /// Looks a path up in the baseline. `next` carries the place from one path to the one after it.
     fn place(&self, path: Vec<u8>, kind: Kind, next: &mut usize) -> Found {
         let known = self.baseline.table().seek(&path, next).is_some()
-            || self.track.binary_search_by(|own| own[..].cmp(&path)).is_ok();
-        Found { known, tracked: known, rank: *next as u32, ..Found::new(path, kind) }
+            || self
+                .track
+                .binary_search_by(|own| own[..].cmp(&path))
+                .is_ok();
+        Found {
+            known,
+            tracked: known,
+            rank: *next as u32,
+            ..Found::new(path, kind)
+        }
     }
 
     fn in_index(&self, repository: usize, path: &[u8], is_folder: bool) -> bool {
-        let (Some(rules), Some(index)) = (self.rules.repositories.get(repository), self.indexes.get(repository)) else {
+        let (Some(rules), Some(index)) = (
+            self.rules.repositories.get(repository),
+            self.indexes.get(repository),
+        ) else {
             return false;
         };
-        let has = |path| index.table().find(path).is_some() || is_folder && index.table().has_below(path);
+        let has =
+            |path| index.table().find(path).is_some() || is_folder && index.table().has_below(path);
         path::below(path, &rules.prefix).is_some_and(has)
     }
 }
 
 impl Walker<'_> {
-    fn visit(&self, cursor: &mut Cursor<'_>, mut visit: Visit, below: &mut Vec<Visit>) -> Result<()> {
-        let read = cursor.folder(&visit.path).and_then(|folder| Ok((folder, self.names.names(folder, &visit.path)?)));
+    fn visit(
+        &self,
+        cursor: &mut Cursor<'_>,
+        mut visit: Visit,
+        below: &mut Vec<Visit>,
+    ) -> Result<()> {
+        let read = cursor
+            .folder(&visit.path)
+            .and_then(|folder| Ok((folder, self.names.names(folder, &visit.path)?)));
         let (folder, children) = match read {
             Ok(read) => read,
             Err(error) if visit.path.is_empty() || is_shortage(error) => {
-                return Err(error).at("list", self.walk.root.path().join(path::native(&visit.path)));
+                return Err(error).at(
+                    "list",
+                    self.walk.root.path().join(path::native(&visit.path)),
+                );
             }
             Err(error) if is_absent(error) || visit.ignored && !visit.tracked => return Ok(()),
             Err(_) => {
                 self.keep_folder(path::split(&visit.path).0);
-                self.listing.lock().found.push(self.walk.place(visit.path, Kind::Unreadable, &mut 0));
+                self.listing.lock().found.push(self.walk.place(
+                    visit.path,
+                    Kind::Unreadable,
+                    &mut 0,
+                ));
                 return Ok(());
             }
         };
@@ -202,18 +262,31 @@ impl Walker<'_> {
             && (visit.included || !visit.ignored)
             && !self.is_leftover(&visit.path, Stamp::default());
         let (mut own, mut next) = (Listing::default(), visit.rank.saturating_sub(1) as usize);
-        let is_in_baseline = self.walk.baseline.table().seek(&visit.path, &mut next).is_some();
+        let is_in_baseline = self
+            .walk
+            .baseline
+            .table()
+            .seek(&visit.path, &mut next)
+            .is_some();
         own.found.reserve(children.iter().len() + 1);
         for (name, is_folder) in children.iter() {
             if !(is_repository && name == b".git" || write::is_temporary(name)) {
-                let child = self.walk.place(path::join(&visit.path, name), Kind::File, &mut next);
-                self.child(&visit, child, is_folder, below).map_or(Ok(()), |file| own.add(file, Ok(folder)))?;
+                let child = self
+                    .walk
+                    .place(path::join(&visit.path, name), Kind::File, &mut next);
+                self.child(&visit, child, is_folder, below)
+                    .map_or(Ok(()), |file| own.add(file, Ok(folder)))?;
             }
         }
-        own.found.retain(|found| found.tracked || !self.is_leftover(&found.path, found.stamp));
+        own.found
+            .retain(|found| found.tracked || !self.is_leftover(&found.path, found.stamp));
         if is_in_baseline {
             // So are the folders above it, which list themselves.
-            own.found.push(Found { known: true, rank: visit.rank, ..Found::new(visit.path, Kind::Folder) });
+            own.found.push(Found {
+                known: true,
+                rank: visit.rank,
+                ..Found::new(visit.path, Kind::Folder)
+            });
         } else if visit.tracked || is_empty || !own.found.is_empty() || !own.left.is_empty() {
             // A folder that holds only ignored files is itself ignored.
             self.keep_folder(&visit.path);
@@ -227,30 +300,58 @@ impl Walker<'_> {
     /// Brings the folder's ignore rules into force, and tells whether it is the top of one of the repositories.
     fn enter(&self, visit: &mut Visit, folder: BorrowedFd<'_>, children: &Names) -> Result<bool> {
         let repositories = &self.walk.rules.repositories;
-        let own = repositories.iter().position(|rules| rules.prefix == visit.path);
+        let own = repositories
+            .iter()
+            .position(|rules| rules.prefix == visit.path);
         if let Some(repository) = own {
-            *visit = Visit { repository, scope: None, ignored: false, ..visit.clone() };
+            *visit = Visit {
+                repository,
+                scope: None,
+                ignored: false,
+                ..visit.clone()
+            };
         }
-        let Some(rules) = repositories.get(visit.repository) else { return Ok(false) };
+        let Some(rules) = repositories.get(visit.repository) else {
+            return Ok(false);
+        };
         let has_file = !visit.ignored && children.has(b".gitignore");
-        let texts = [own.map(|_| rules.exclude.to_vec()), has_file.then(|| read_ignore_file(folder)).flatten()];
+        let texts = [
+            own.map(|_| rules.exclude.to_vec()),
+            has_file.then(|| read_ignore_file(folder)).flatten(),
+        ];
         for mut text in texts.into_iter().flatten() {
             let cost = (text.len() + 8 * text.lines().count()) as u64;
             if self.ignore_text.fetch_add(cost, Ordering::Relaxed) + cost > MAX_IGNORE_TEXT {
-                let fault = std::io::Error::other("the .gitignore files come to more than 16 MiB; remove some");
+                let fault = std::io::Error::other(
+                    "the .gitignore files come to more than 16 MiB; remove some",
+                );
                 return Err(fault).at("list", self.walk.root.path());
             }
             if rules.ignore_case {
                 text.make_ascii_lowercase();
             }
-            let depth = if visit.path.is_empty() { 0 } else { visit.path.split_str("/").count() };
-            visit.scope = Some(Arc::new(Scope { patterns: Patterns::parse(&text), depth, parent: visit.scope.take() }));
+            let depth = if visit.path.is_empty() {
+                0
+            } else {
+                visit.path.split_str("/").count()
+            };
+            visit.scope = Some(Arc::new(Scope {
+                patterns: Patterns::parse(&text),
+                depth,
+                parent: visit.scope.take(),
+            }));
         }
         Ok(own.is_some())
     }
 
     /// Gives the child back if it is to be listed. A folder that is to be read goes into `below`.
-    fn child(&self, parent: &Visit, child: Found, is_folder: bool, below: &mut Vec<Visit>) -> Option<Found> {
+    fn child(
+        &self,
+        parent: &Visit,
+        child: Found,
+        is_folder: bool,
+        below: &mut Vec<Visit>,
+    ) -> Option<Found> {
         let (walk, known, path) = (self.walk, child.known, &child.path);
         if known && !is_folder {
             return Some(child);
@@ -259,47 +360,79 @@ impl Walker<'_> {
         if !known && self.exclude.verdict(&names, is_folder) == Some(true) {
             return None;
         }
-        let included = self.include.verdict(&names, is_folder).unwrap_or(parent.included);
+        let included = self
+            .include
+            .verdict(&names, is_folder)
+            .unwrap_or(parent.included);
         let tracked = known || walk.in_index(parent.repository, path, is_folder);
-        let ignored = parent.ignored || (is_folder || !tracked) && self.is_ignored(parent, path, &names, is_folder);
-        let wanted = !ignored || tracked || included || is_folder && self.include.reaches_into(&names);
+        let ignored = parent.ignored
+            || (is_folder || !tracked) && self.is_ignored(parent, path, &names, is_folder);
+        let wanted =
+            !ignored || tracked || included || is_folder && self.include.reaches_into(&names);
         if !wanted {
             self.has_ignored.store(true, Ordering::Relaxed);
             return None;
         }
         let suspect = walk.side == Side::Gateway && !tracked && !included && !is_folder;
         if walk.side == Side::Gateway && path::is_git(name) {
-            self.listing.lock().left.push((Left::Repository, child.path));
+            self.listing
+                .lock()
+                .left
+                .push((Left::Repository, child.path));
         } else if suspect && secret::by_name(path) {
             self.listing.lock().left.push((Left::Secret, child.path));
-        } else if !known && self.new.fetch_add(1, Ordering::Relaxed) > walk.rules.max_files.saturating_mul(2) {
+        } else if !known
+            && self.new.fetch_add(1, Ordering::Relaxed) > walk.rules.max_files.saturating_mul(2)
+        {
             self.listing.lock().overflow.get_or_insert(child.path);
         } else if path.len() > path::MAX_PATH {
-            return Some(Found { kind: Kind::Unreadable, ..child });
+            return Some(Found {
+                kind: Kind::Unreadable,
+                ..child
+            });
         } else if is_folder {
             // Ignore files say nothing about the inside of a repository's metadata.
             let included = included || name == b".git";
             let (Found { path, rank, .. }, scope) = (child, parent.scope.clone());
-            below.push(Visit { path, rank, scope, ignored, included, tracked, ..*parent });
+            below.push(Visit {
+                path,
+                rank,
+                scope,
+                ignored,
+                included,
+                tracked,
+                ..*parent
+            });
         } else {
-            return Some(Found { suspect, tracked, ..child });
+            return Some(Found {
+                suspect,
+                tracked,
+                ..child
+            });
         }
         None
     }
 
     fn is_ignored(&self, parent: &Visit, path: &[u8], names: &[&[u8]], is_folder: bool) -> bool {
         let verdict = |names: &[&[u8]]| {
-            let mut scopes = std::iter::successors(parent.scope.as_deref(), |scope| scope.parent.as_deref());
-            scopes.find_map(|scope| scope.patterns.verdict(&names[scope.depth..], is_folder)) == Some(true)
+            let mut scopes =
+                std::iter::successors(parent.scope.as_deref(), |scope| scope.parent.as_deref());
+            scopes.find_map(|scope| scope.patterns.verdict(&names[scope.depth..], is_folder))
+                == Some(true)
         };
         match self.walk.rules.repositories.get(parent.repository) {
-            Some(rules) if rules.ignore_case => verdict(&path.to_ascii_lowercase().split_str("/").collect::<Vec<_>>()),
+            Some(rules) if rules.ignore_case => {
+                verdict(&path.to_ascii_lowercase().split_str("/").collect::<Vec<_>>())
+            }
             _ => verdict(names),
         }
     }
 
     fn is_leftover(&self, path: &[u8], stamp: Stamp) -> bool {
-        let is_leftover = self.walk.leftovers.is_some_and(|leftovers| leftovers.holds(path, stamp));
+        let is_leftover = self
+            .walk
+            .leftovers
+            .is_some_and(|leftovers| leftovers.holds(path, stamp));
         if is_leftover {
             self.has_ignored.store(true, Ordering::Relaxed);
         }
@@ -318,7 +451,15 @@ impl Walker<'_> {
 
 impl Found {
     fn new(path: Vec<u8>, kind: Kind) -> Self {
-        Self { path, kind, stamp: Stamp::default(), known: false, tracked: false, suspect: false, rank: 0 }
+        Self {
+            path,
+            kind,
+            stamp: Stamp::default(),
+            known: false,
+            tracked: false,
+            suspect: false,
+            rank: 0,
+        }
     }
 }
 
@@ -327,22 +468,45 @@ impl Listing {
     pub fn of<'a>(root: &Root, sorted_paths: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
         let (mut listing, mut cursor) = (Self::default(), root.cursor());
         for path in sorted_paths {
-            listing.add(Found::new(path.to_vec(), Kind::File), cursor.folder(path::split(path).0))?;
-            listing.found.extend(listing.left.pop().map(|(_, path)| Found::new(path, Kind::Unreadable)));
+            listing.add(
+                Found::new(path.to_vec(), Kind::File),
+                cursor.folder(path::split(path).0),
+            )?;
+            listing.found.extend(
+                listing
+                    .left
+                    .pop()
+                    .map(|(_, path)| Found::new(path, Kind::Unreadable)),
+            );
         }
         Ok(listing)
     }
 
     /// Adds a file of this folder with its real kind and its stamp, unless it has gone.
     fn add(&mut self, found: Found, folder: Result<BorrowedFd<'_>, Errno>) -> Result<()> {
-        match folder.and_then(|folder| statat(folder, path::split(&found.path).1, AtFlags::SYMLINK_NOFOLLOW)) {
+        match folder.and_then(|folder| {
+            statat(
+                folder,
+                path::split(&found.path).1,
+                AtFlags::SYMLINK_NOFOLLOW,
+            )
+        }) {
             Err(error) if is_absent(error) => {}
-            Err(error) if is_shortage(error) => return Err(error).at("look at", path::native(&found.path)),
+            Err(error) if is_shortage(error) => {
+                return Err(error).at("look at", path::native(&found.path));
+            }
             Ok(stat) if found.kind == Kind::File => match kind_of(&stat) {
-                Some(kind) => self.found.push(Found { kind, stamp: Stamp::of(&stat), ..found }),
+                Some(kind) => self.found.push(Found {
+                    kind,
+                    stamp: Stamp::of(&stat),
+                    ..found
+                }),
                 None => self.left.push((Left::Special, found.path)),
             },
-            _ => self.found.push(Found { kind: Kind::Unreadable, ..found }),
+            _ => self.found.push(Found {
+                kind: Kind::Unreadable,
+                ..found
+            }),
         }
         Ok(())
     }
@@ -355,7 +519,10 @@ impl Listing {
             *count += 1;
             *count
         };
-        self.found.iter().filter(|found| found.known).for_each(|found| _ = count(found));
+        self.found
+            .iter()
+            .filter(|found| found.known)
+            .for_each(|found| _ = count(found));
         // Once a folder is dropped, so is everything new after it, which includes its contents.
         let mut full = false;
         self.found.retain(|found| {
@@ -367,8 +534,15 @@ impl Listing {
         });
         let mut room = rules.max_bytes;
         for known in [true, false] {
-            for found in self.found.iter_mut().filter(|found| found.known == known && found.kind.has_content()) {
-                match room.checked_sub(found.stamp.size).filter(|_| found.stamp.size <= rules.max_file_bytes) {
+            for found in self
+                .found
+                .iter_mut()
+                .filter(|found| found.known == known && found.kind.has_content())
+            {
+                match room
+                    .checked_sub(found.stamp.size)
+                    .filter(|_| found.stamp.size <= rules.max_file_bytes)
+                {
                     Some(left) => room = left,
                     None => found.kind = Kind::Oversized,
                 }
@@ -385,6 +559,9 @@ pub(crate) fn is_shortage(error: Errno) -> bool {
 fn read_ignore_file(folder: BorrowedFd<'_>) -> Option<Vec<u8>> {
     let file = openat(folder, ".gitignore", READ, Mode::empty()).ok()?;
     let mut text = Vec::new();
-    File::from(file).take(MAX_IGNORE_FILE).read_to_end(&mut text).ok()?;
+    File::from(file)
+        .take(MAX_IGNORE_FILE)
+        .read_to_end(&mut text)
+        .ok()?;
     Some(text)
 }

@@ -35,8 +35,11 @@ static TREES: AtomicUsize = AtomicUsize::new(0);
 /// Twice what the kernel queues by default.
 const MAX_EVENTS: usize = 32 << 10;
 
-const CHANGES: WatchFlags =
-    WatchFlags::ALL_EVENTS.difference(WatchFlags::ACCESS.union(WatchFlags::OPEN).union(WatchFlags::CLOSE_NOWRITE));
+const CHANGES: WatchFlags = WatchFlags::ALL_EVENTS.difference(
+    WatchFlags::ACCESS
+        .union(WatchFlags::OPEN)
+        .union(WatchFlags::CLOSE_NOWRITE),
+);
 
 /// What has happened in a tree since one walk of it began.
 #[derive(Clone)]
@@ -72,20 +75,30 @@ impl Snapshot {
         open.touched();
         open.paths.clear();
         (open.walks, open.in_doubt) = (open.walks + 1, false);
-        Some(Watch { walk: open.walks, tree: tree.clone() })
+        Some(Watch {
+            walk: open.walks,
+            tree: tree.clone(),
+        })
     }
 
     /// Whether the tree is known to be as this says. Files that we wrote are, as long as they have their stamps.
     pub fn is_current(&self, root: &Root) -> bool {
-        let Some(Watch { tree, walk }) = &self.watch else { return false };
+        let Some(Watch { tree, walk }) = &self.watch else {
+            return false;
+        };
         let mut tree = tree.lock();
         if tree.walks != *walk || tree.in_doubt {
             return false;
         }
         let touched = tree.touched();
-        let known = touched.iter().filter(|path| self.get(path).is_some()).count();
+        let known = touched
+            .iter()
+            .filter(|path| self.get(path).is_some())
+            .count();
         let listing = Listing::of(root, touched.iter().map(Vec::as_slice));
-        let is_same = |now: Listing| now.found.len() == known && self.vouch(&now.found).all(|item| item.is_some());
+        let is_same = |now: Listing| {
+            now.found.len() == known && self.vouch(&now.found).all(|item| item.is_some())
+        };
         tree.in_doubt |= !listing.is_ok_and(is_same);
         !tree.in_doubt
     }
@@ -97,8 +110,15 @@ impl Watch {
         let tree = &mut *self.tree.lock();
         let known = inode.and_then(|inode| tree.by_inode.get(&inode).copied());
         let mut new = || {
-            let (inode, queue) = inode.zip(tree.queue.as_ref()).filter(|_| tree.held.len() < *MAX_FOLDERS)?;
-            let number = inotify::add_watch(queue, format!("/proc/self/fd/{}", folder.as_raw_fd()), CHANGES).ok()?;
+            let (inode, queue) = inode
+                .zip(tree.queue.as_ref())
+                .filter(|_| tree.held.len() < *MAX_FOLDERS)?;
+            let number = inotify::add_watch(
+                queue,
+                format!("/proc/self/fd/{}", folder.as_raw_fd()),
+                CHANGES,
+            )
+            .ok()?;
             tree.by_inode.insert(inode, number);
             tree.held.insert(number);
             Some(number)
@@ -113,7 +133,11 @@ impl Watch {
 
 impl Tree {
     fn new() -> Option<Self> {
-        TREES.fetch_update(Relaxed, Relaxed, |trees| (trees < MAX_TREES).then_some(trees + 1)).ok()?;
+        TREES
+            .fetch_update(Relaxed, Relaxed, |trees| {
+                (trees < MAX_TREES).then_some(trees + 1)
+            })
+            .ok()?;
         let mut tree = Self::default();
         tree.queue = Some(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?);
         Some(tree)
@@ -122,7 +146,9 @@ impl Tree {
     /// Empties the queue, and gives the files that it named, sorted. Any other news casts doubt.
     fn touched(&mut self) -> Vec<Vec<u8>> {
         let (mut touched, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 16 << 10]);
-        let Some(queue) = &self.queue else { return touched };
+        let Some(queue) = &self.queue else {
+            return touched;
+        };
         let mut events = inotify::Reader::new(queue, &mut buffer);
         // A tree that is being written to without pause must not hold us here.
         for _ in 0..MAX_EVENTS {
@@ -136,7 +162,9 @@ impl Tree {
                 Err(_) => break,
             };
             let name = event.file_name().map(|name| name.to_bytes());
-            let name = name.filter(|&name| name != b".gitignore" && !event.events().contains(ReadFlags::ISDIR));
+            let name = name.filter(|&name| {
+                name != b".gitignore" && !event.events().contains(ReadFlags::ISDIR)
+            });
             match self.paths.get(&event.wd()).zip(name) {
                 Some((folder, name)) => touched.push(path::join(folder, name)),
                 None => self.in_doubt = true,
@@ -145,7 +173,10 @@ impl Tree {
                 self.held.remove(&event.wd());
             }
             // A folder has gone, or may have, and another can get its inode.
-            if event.events().intersects(ReadFlags::IGNORED | ReadFlags::QUEUE_OVERFLOW) {
+            if event
+                .events()
+                .intersects(ReadFlags::IGNORED | ReadFlags::QUEUE_OVERFLOW)
+            {
                 self.by_inode.clear();
             }
         }
@@ -178,11 +209,35 @@ mod tests {
     };
 
     fn scan(root: &Root, before: &Snapshot) -> Snapshot {
-        let rules = &Rules { max_files: 1 << 20, max_bytes: 1 << 20, max_file_bytes: 1 << 20, ..Rules::default() };
-        let (watch, baseline, names) = (before.next_watch(), &before.manifest, Some(&NameCache::default()));
-        let walk =
-            Walk { root, side: Side::Box, rules, baseline, track: &[], indexes: &[], names, watch: watch.as_ref() };
-        Snapshot { watch: watch.clone(), ..walk.list().unwrap().scan(root, before, None, UNWATCHED).unwrap() }
+        let rules = &Rules {
+            max_files: 1 << 20,
+            max_bytes: 1 << 20,
+            max_file_bytes: 1 << 20,
+            ..Rules::default()
+        };
+        let (watch, baseline, names) = (
+            before.next_watch(),
+            &before.manifest,
+            Some(&NameCache::default()),
+        );
+        let walk = Walk {
+            root,
+            side: Side::Box,
+            rules,
+            baseline,
+            track: &[],
+            indexes: &[],
+            names,
+            watch: watch.as_ref(),
+        };
+        Snapshot {
+            watch: watch.clone(),
+            ..walk
+                .list()
+                .unwrap()
+                .scan(root, before, None, UNWATCHED)
+                .unwrap()
+        }
     }
 
     #[test]
@@ -190,9 +245,18 @@ mod tests {
         let folder = tempfile::tempdir_in("/dev/shm").unwrap();
         let root = &Root::open(folder.path()).unwrap();
         let sh = |script: &str| {
-            assert!(Command::new("sh").args(["-ec", script]).current_dir(&folder).status().unwrap().success());
+            assert!(
+                Command::new("sh")
+                    .args(["-ec", script])
+                    .current_dir(&folder)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
         };
-        sh(&format!("mkdir -p a/b; seq {MIN_PATHS} | xargs touch; echo one > a/b/c"));
+        sh(&format!(
+            "mkdir -p a/b; seq {MIN_PATHS} | xargs touch; echo one > a/b/c"
+        ));
         let mut seen = scan(root, &scan(root, &Snapshot::default()));
         let edits = [
             "echo two > a/b/c",
@@ -210,16 +274,34 @@ mod tests {
             sh("grep -r one . > /dev/null || true");
             assert!(seen.is_current(root), "before {edit}");
             sh(edit);
-            assert!(!seen.is_current(root) && !seen.is_current(root), "after {edit}");
+            assert!(
+                !seen.is_current(root) && !seen.is_current(root),
+                "after {edit}"
+            );
             let later = scan(root, &seen);
-            assert!(!seen.is_current(root), "a later walk took the news of {edit}");
+            assert!(
+                !seen.is_current(root),
+                "a later walk took the news of {edit}"
+            );
             seen = later;
         }
 
         let (from, to) = (seen.manifest.get(b"1"), seen.manifest.get(b"z/d"));
         let source = &seen.manifest.locate(root.path(), |_| true);
-        let writer = Writer { root, seen: &seen, source, surprise: Surprise::Refuse, tick: UNWATCHED };
-        let written = writer.write(&[Change { path: b"1", from, to }]).unwrap();
+        let writer = Writer {
+            root,
+            seen: &seen,
+            source,
+            surprise: Surprise::Refuse,
+            tick: UNWATCHED,
+        };
+        let written = writer
+            .write(&[Change {
+                path: b"1",
+                from,
+                to,
+            }])
+            .unwrap();
         let seen = written.snapshot(&seen, seen.manifest.with([(&b"1"[..], to)]));
         assert!(seen.is_current(root), "our own write casts doubt");
         sh("echo FOUR > 1");

@@ -13,8 +13,8 @@ use std::{
 
 use rustix::{
     fs::{
-        AtFlags, CWD, Mode, OFlags, Stat, Timespec, Timestamps, fchmod, fstat, futimens, mkdirat, openat, renameat,
-        statat, symlinkat, unlinkat,
+        AtFlags, CWD, Mode, OFlags, Stat, Timespec, Timestamps, fchmod, fstat, futimens, mkdirat,
+        openat, renameat, statat, symlinkat, unlinkat,
     },
     io::Errno,
 };
@@ -81,34 +81,50 @@ impl Writer<'_> {
     pub fn write<'a>(&self, changes: &[Change<'a>]) -> Result<Written<'a>> {
         let is_folder = |item: Option<Item<'_>>| item.map(|item| item.kind == Kind::Folder);
         let select = |pick: &dyn Fn(Option<bool>, Option<bool>) -> bool| -> Vec<&Change<'a>> {
-            changes.iter().filter(|change| pick(is_folder(change.from), is_folder(change.to))).collect()
+            changes
+                .iter()
+                .filter(|change| pick(is_folder(change.from), is_folder(change.to)))
+                .collect()
         };
         let old_files = select(&|from, to| from == Some(false) && to != Some(false));
         let mut old_folders = select(&|from, to| from == Some(true) && to != Some(true));
         old_folders.reverse();
         // Files with equal content are written together, while it is unpacked.
         let (mut files, mut first) = (select(&|_, to| to == Some(false)), HashMap::new());
-        let order: Vec<usize> =
-            files.iter().enumerate().map(|(at, file)| *first.entry(file.content()).or_insert(at)).collect();
+        let order: Vec<usize> = files
+            .iter()
+            .enumerate()
+            .map(|(at, file)| *first.entry(file.content()).or_insert(at))
+            .collect();
         let mut numbered: Vec<_> = order.into_iter().zip(files).collect();
         numbered.sort_by_key(|(order, _)| *order);
         files = numbered.into_iter().map(|(_, file)| file).collect();
 
         let mut written = Written::default();
-        let mut run = |batches: Vec<&[&Change<'a>]>,
-                       step: for<'w> fn(&mut Hand<'w, 'a>, &Change<'a>) -> Result<(), Stop>| {
-            for part in parallel::map(&batches, |batch| self.batch(batch, step))? {
-                written.stamps.extend(part.stamps);
-                written.set_aside.extend(part.set_aside);
-                written.failed.extend(part.failed);
-            }
-            Result::Ok(())
-        };
+        let mut run =
+            |batches: Vec<&[&Change<'a>]>,
+             step: for<'w> fn(&mut Hand<'w, 'a>, &Change<'a>) -> Result<(), Stop>| {
+                for part in parallel::map(&batches, |batch| self.batch(batch, step))? {
+                    written.stamps.extend(part.stamps);
+                    written.set_aside.extend(part.set_aside);
+                    written.failed.extend(part.failed);
+                }
+                Result::Ok(())
+            };
         let weight = |change: &&Change<'_>| change.content().size() + FILE_COST;
-        run(parallel::batches(&old_files, TARGET, weight), |hand, change| hand.remove_file(change))?;
-        run(vec![&old_folders], |hand, change| hand.remove_folder(change))?;
-        run(vec![&select(&|_, to| to == Some(true))], |hand, change| hand.make_folder(change))?;
-        run(parallel::batches(&files, TARGET, weight), |hand, change| hand.put(change))?;
+        run(
+            parallel::batches(&old_files, TARGET, weight),
+            |hand, change| hand.remove_file(change),
+        )?;
+        run(vec![&old_folders], |hand, change| {
+            hand.remove_folder(change)
+        })?;
+        run(vec![&select(&|_, to| to == Some(true))], |hand, change| {
+            hand.make_folder(change)
+        })?;
+        run(parallel::batches(&files, TARGET, weight), |hand, change| {
+            hand.put(change)
+        })?;
         written.stamps.sort_unstable_by_key(|(path, _)| *path);
         Ok(written)
     }
@@ -118,13 +134,19 @@ impl Writer<'_> {
         batch: &[&Change<'a>],
         step: for<'w> fn(&mut Hand<'w, 'a>, &Change<'a>) -> Result<(), Stop>,
     ) -> Result<Written<'a>> {
-        let mut hand = Hand { writer: self, cursor: self.root.cursor(), written: Written::default() };
+        let mut hand = Hand {
+            writer: self,
+            cursor: self.root.cursor(),
+            written: Written::default(),
+        };
         for change in batch {
             let mut result = step(&mut hand, change);
             let denied = matches!(&result, Err(Stop::File(error)) if error.kind() == io::ErrorKind::PermissionDenied);
             if denied && self.surprise == Surprise::Overwrite {
                 let folder = hand.cursor.folder(path::split(change.path).0);
-                folder.and_then(|folder| fchmod(folder, Mode::from_raw_mode(0o755))).ok();
+                folder
+                    .and_then(|folder| fchmod(folder, Mode::from_raw_mode(0o755)))
+                    .ok();
                 result = step(&mut hand, change);
             }
             match result {
@@ -133,7 +155,9 @@ impl Writer<'_> {
                 Err(Stop::File(error)) if is_about_the_path(&error) => {
                     hand.written.failed.push((change.path, error.to_string()))
                 }
-                Err(Stop::File(error)) => return Err(error).at("write", self.root.path().join(native(change.path))),
+                Err(Stop::File(error)) => {
+                    return Err(error).at("write", self.root.path().join(native(change.path)));
+                }
             }
         }
         Ok(hand.written)
@@ -145,7 +169,11 @@ impl<'a> Hand<'_, 'a> {
         let (folder, name) = path::split(change.path);
         match self.find(change)? {
             (Finding::Nothing | Finding::To, _) => Ok(()),
-            (Finding::From, _) => Ok(unlinkat(self.cursor.folder(folder)?, name, AtFlags::empty())?),
+            (Finding::From, _) => Ok(unlinkat(
+                self.cursor.folder(folder)?,
+                name,
+                AtFlags::empty(),
+            )?),
             (Finding::Other, stat) => self.clear(change.path, stat),
         }
     }
@@ -153,8 +181,16 @@ impl<'a> Hand<'_, 'a> {
     /// A folder that still holds files which do not travel stays.
     fn remove_folder(&mut self, change: &Change<'a>) -> Result<(), Stop> {
         let (folder, name) = path::split(change.path);
-        match self.cursor.folder(folder).and_then(|folder| unlinkat(folder, name, AtFlags::REMOVEDIR)) {
-            Err(error) if !is_absent(error) && error != Errno::NOTEMPTY && error != Errno::EXIST => Err(error.into()),
+        match self
+            .cursor
+            .folder(folder)
+            .and_then(|folder| unlinkat(folder, name, AtFlags::REMOVEDIR))
+        {
+            Err(error)
+                if !is_absent(error) && error != Errno::NOTEMPTY && error != Errno::EXIST =>
+            {
+                Err(error.into())
+            }
             _ => Ok(()),
         }
     }
@@ -189,8 +225,9 @@ impl<'a> Hand<'_, 'a> {
         let parent = self.cursor.make_folder(folder)?;
         let earlier = Earlier::open(writer.seen, parent, change.path);
         // The user's own folder never shows a file half changed.
-        if let Some(earlier) =
-            earlier.as_ref().filter(|_| finding == Finding::From && writer.surprise != Surprise::Refuse)
+        if let Some(earlier) = earlier
+            .as_ref()
+            .filter(|_| finding == Finding::From && writer.surprise != Surprise::Refuse)
             && let Some(file) = earlier.patch(parent, name, item, writer.source)?
         {
             let modified = writer.backdate(&file);
@@ -202,14 +239,21 @@ impl<'a> Hand<'_, 'a> {
         let made = writer.create(parent, &temporary, item, old, earlier)?;
         let mut replace = || {
             let latest = self.stat(change.path)?;
-            if finding == Finding::Other || latest.as_ref().map(Stamp::of) != stat.as_ref().map(Stamp::of) {
+            if finding == Finding::Other
+                || latest.as_ref().map(Stamp::of) != stat.as_ref().map(Stamp::of)
+            {
                 self.clear(change.path, latest)?;
             }
             let parent = self.cursor.folder(folder)?;
             Ok(renameat(parent, &temporary[..], parent, name)?)
         };
         if let Err(error) = replace() {
-            unlinkat(self.cursor.folder(folder)?, &temporary[..], AtFlags::empty()).ok();
+            unlinkat(
+                self.cursor.folder(folder)?,
+                &temporary[..],
+                AtFlags::empty(),
+            )
+            .ok();
             return Err(error);
         }
         self.note(change.path, made)
@@ -219,36 +263,55 @@ impl<'a> Hand<'_, 'a> {
     fn note(&mut self, path: &'a [u8], made: Option<(File, i64)>) -> Result<(), Stop> {
         if let Some((file, modified)) = made {
             let stamp = Stamp::of(&fstat(file)?);
-            self.written.stamps.extend((stamp.modified == modified).then_some((path, stamp)));
+            self.written
+                .stamps
+                .extend((stamp.modified == modified).then_some((path, stamp)));
         }
         Ok(())
     }
 
     fn stat(&mut self, path: &[u8]) -> Result<Option<Stat>, Errno> {
         let (folder, name) = path::split(path);
-        match self.cursor.folder(folder).and_then(|folder| statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)) {
+        match self
+            .cursor
+            .folder(folder)
+            .and_then(|folder| statat(folder, name, AtFlags::SYMLINK_NOFOLLOW))
+        {
             Err(error) if is_absent(error) => Ok(None),
             stat => stat.map(Some),
         }
     }
 
     fn find(&mut self, change: &Change<'_>) -> Result<(Finding, Option<Stat>), Stop> {
-        let Some(stat) = self.stat(change.path)? else { return Ok((Finding::Nothing, None)) };
+        let Some(stat) = self.stat(change.path)? else {
+            return Ok((Finding::Nothing, None));
+        };
         let (kind, stamp) = (kind_of(&stat), Stamp::of(&stat));
         let judge = |item: Item<'_>| match Some(item) {
             item if item == change.to => Finding::To,
             item if item == change.from && item != Some(Item::FOLDER) => Finding::From,
             _ => Finding::Other,
         };
-        let could_be = |item: &Item<'_>| Some(item.kind) == kind && item.content.size() == stamp.size;
-        let finding = match self.writer.seen.get(change.path).filter(|(_, seen)| *seen == stamp) {
+        let could_be =
+            |item: &Item<'_>| Some(item.kind) == kind && item.content.size() == stamp.size;
+        let finding = match self
+            .writer
+            .seen
+            .get(change.path)
+            .filter(|(_, seen)| *seen == stamp)
+        {
             _ if kind == Some(Kind::Folder) => judge(Item::FOLDER),
             _ if self.writer.surprise == Surprise::Overwrite => Finding::From,
             Some((item, _)) => judge(item),
             None if !change.from.iter().chain(&change.to).any(could_be) => Finding::Other,
             None => {
-                match scan::read(&mut self.cursor, change.path, stamp.size, |_, _, _| Ok(())).map_err(Stop::Scan)? {
-                    Reading::Read(kind, content, _) => judge(Item { kind, content: Content(&content) }),
+                match scan::read(&mut self.cursor, change.path, stamp.size, |_, _, _| Ok(()))
+                    .map_err(Stop::Scan)?
+                {
+                    Reading::Read(kind, content, _) => judge(Item {
+                        kind,
+                        content: Content(&content),
+                    }),
                     _ => Finding::Other,
                 }
             }
@@ -258,7 +321,9 @@ impl<'a> Hand<'_, 'a> {
 
     /// Deals with a surprise at the path.
     fn clear(&mut self, path: &'a [u8], stat: Option<Stat>) -> Result<(), Stop> {
-        let (Some(stat), (folder, name)) = (stat, path::split(path)) else { return Ok(()) };
+        let (Some(stat), (folder, name)) = (stat, path::split(path)) else {
+            return Ok(());
+        };
         let parent = self.cursor.folder(folder)?;
         match self.writer.surprise {
             Surprise::Overwrite if kind_of(&stat) == Some(Kind::Folder) => {
@@ -271,14 +336,21 @@ impl<'a> Hand<'_, 'a> {
                 renameat(parent, name, CWD, own.join(native(name)))?;
                 self.written.set_aside.push(path);
             }
-            Surprise::Refuse => return Err(io::Error::other("it changed at the last moment").into()),
+            Surprise::Refuse => {
+                return Err(io::Error::other("it changed at the last moment").into());
+            }
         }
         Ok(())
     }
 }
 
 impl Writer<'_> {
-    fn pour(&self, content: Content<'_>, earlier: Option<&Earlier<'_>>, file: &mut File) -> Result<(), Stop> {
+    fn pour(
+        &self,
+        content: Content<'_>,
+        earlier: Option<&Earlier<'_>>,
+        file: &mut File,
+    ) -> Result<(), Stop> {
         for piece in content.pieces() {
             if !earlier.map_or(Ok(false), |earlier| earlier.copy(&piece, file))? {
                 file.write_all(&self.source.need(&piece).map_err(Stop::Scan)?)?;
@@ -295,9 +367,25 @@ impl Writer<'_> {
     /// Gives a written file a modification time that is already past, and returns that.
     fn backdate(&self, file: &File) -> i64 {
         // A new tree has no build outputs to be newer than, so it can be old enough for git to trust its index.
-        let past = (now() - if self.seen.manifest.table().is_empty() { COARSE_TICK } else { TICK }) | 1;
-        let time = Timespec { tv_sec: past / SECOND, tv_nsec: past % SECOND };
-        futimens(file, &Timestamps { last_access: time, last_modification: time }).ok();
+        let past = (now()
+            - if self.seen.manifest.table().is_empty() {
+                COARSE_TICK
+            } else {
+                TICK
+            })
+            | 1;
+        let time = Timespec {
+            tv_sec: past / SECOND,
+            tv_nsec: past % SECOND,
+        };
+        futimens(
+            file,
+            &Timestamps {
+                last_access: time,
+                last_modification: time,
+            },
+        )
+        .ok();
         past
     }
 
@@ -314,11 +402,19 @@ impl Writer<'_> {
             if item.content.size() > MAX_PATH as u64 {
                 return Err(Errno::NAMETOOLONG.into());
             }
-            symlinkat(item.content.load(self.source).map_err(Stop::Scan)?, folder, name)?;
+            symlinkat(
+                item.content.load(self.source).map_err(Stop::Scan)?,
+                folder,
+                name,
+            )?;
             return Ok(None);
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = if item.kind == Kind::Executable { 0o777 } else { 0o666 };
+        let mode = if item.kind == Kind::Executable {
+            0o777
+        } else {
+            0o666
+        };
         let mut file = File::from(openat(folder, name, flags, Mode::from_raw_mode(mode))?);
         let mut fill = || {
             if let Some(old) = old {
@@ -332,7 +428,8 @@ impl Writer<'_> {
             self.pour(item.content, earlier.as_ref(), &mut file)?;
             Ok(self.backdate(&file))
         };
-        let modified = fill().inspect_err(|_: &Stop| _ = unlinkat(folder, name, AtFlags::empty()))?;
+        let modified =
+            fill().inspect_err(|_: &Stop| _ = unlinkat(folder, name, AtFlags::empty()))?;
         Ok(Some((file, modified)))
     }
 }
@@ -342,25 +439,42 @@ impl Written<'_> {
     pub fn snapshot(&self, before: &Snapshot, manifest: Manifest) -> Snapshot {
         let (mut next, mut watch) = (0, before.watch.clone());
         let stamp = |(path, item): (&[u8], Item<'_>)| {
-            let kept = before.seek(path, &mut next).filter(|(old, _)| *old == item).map(|(_, stamp)| stamp);
+            let kept = before
+                .seek(path, &mut next)
+                .filter(|(old, _)| *old == item)
+                .map(|(_, stamp)| stamp);
             if kept.is_none() && item == Item::FOLDER {
                 // It may have been there already, ignored and so not watched.
                 watch = None;
             }
-            let written = self.stamps.binary_search_by_key(&path, |(path, _)| path).map(|at| self.stamps[at].1);
+            let written = self
+                .stamps
+                .binary_search_by_key(&path, |(path, _)| path)
+                .map(|at| self.stamps[at].1);
             written.ok().or(kept).unwrap_or_default()
         };
         let stamps = manifest.items().map(stamp).collect();
-        let cost: u64 = self.stamps.iter().map(|(_, stamp)| stamp.size + FILE_COST).sum();
-        Snapshot { manifest, stamps, unsaved: before.unsaved + cost, watch }
+        let cost: u64 = self
+            .stamps
+            .iter()
+            .map(|(_, stamp)| stamp.size + FILE_COST)
+            .sum();
+        Snapshot {
+            manifest,
+            stamps,
+            unsaved: before.unsaved + cost,
+            watch,
+        }
     }
 
     /// Fails if any path did.
     pub fn whole(self) -> Result<Self> {
         match self.failed.first() {
-            Some((path, reason)) => {
-                Err(Error::Io { action: "write", path: path::show(path), source: io::Error::other(reason.clone()) })
-            }
+            Some((path, reason)) => Err(Error::Io {
+                action: "write",
+                path: path::show(path),
+                source: io::Error::other(reason.clone()),
+            }),
             None => Ok(self),
         }
     }
@@ -372,7 +486,8 @@ pub fn temporary_name(name: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn is_temporary(name: &[u8]) -> bool {
-    name.strip_prefix(TEMPORARY.as_bytes()).is_some_and(|tag| tag.len() == TAG_DIGITS)
+    name.strip_prefix(TEMPORARY.as_bytes())
+        .is_some_and(|tag| tag.len() == TAG_DIGITS)
 }
 
 /// A short, safe file name that stands for any bytes.
@@ -381,7 +496,13 @@ pub fn tag(bytes: &[u8]) -> String {
 }
 
 fn is_about_the_path(error: &io::Error) -> bool {
-    const OF_THE_PATH: [Errno; 6] =
-        [Errno::ILSEQ, Errno::INVAL, Errno::NAMETOOLONG, Errno::ACCESS, Errno::PERM, Errno::EXIST];
+    const OF_THE_PATH: [Errno; 6] = [
+        Errno::ILSEQ,
+        Errno::INVAL,
+        Errno::NAMETOOLONG,
+        Errno::ACCESS,
+        Errno::PERM,
+        Errno::EXIST,
+    ];
     Errno::from_io_error(error).is_none_or(|errno| is_absent(errno) || OF_THE_PATH.contains(&errno))
 }

@@ -20,5 +20,8 @@ async fn trusting_rig() -> Rig {
 }
 
 fn outcomes(results: &[Entry]) -> Vec<&str> {
-    results.iter().map(|result| result.outcome.as_str()).collect()
+    results
+        .iter()
+        .map(|result| result.outcome.as_str())
+        .collect()
 }

@@ -19,7 +19,10 @@ async fn every_tool_gives_the_model_the_same_bytes_on_a_box_and_locally() {
     let rig = trusting_rig().await;
     let project = rig.git_project("app");
     project.write("AGENTS.md", "Indent with tabs.\n");
-    project.write(".agents/skills/release/SKILL.md", "---\ndescription: Cut a release.\n---\n");
+    project.write(
+        ".agents/skills/release/SKILL.md",
+        "---\ndescription: Cut a release.\n---\n",
+    );
     project.write("mixed.txt", b"a\r\nb\r\nlf\nx\ry\r\ncaf\xe9\r\n");
     project.write("dot.png", PNG);
     let prompt = script([
@@ -28,28 +31,53 @@ async fn every_tool_gives_the_model_the_same_bytes_on_a_box_and_locally() {
             ("grep", json!({"pattern": "^t", "context": 1})),
             ("read", json!({"path": "mixed.txt"})),
             ("read", json!({"path": "dot.png"})),
-            ("edit", json!({"path": "mixed.txt", "old": "a\nb", "new": "A\nB"})),
-            ("write", json!({"path": "new/file.txt", "content": "made\n"})),
+            (
+                "edit",
+                json!({"path": "mixed.txt", "old": "a\nb", "new": "A\nB"}),
+            ),
+            (
+                "write",
+                json!({"path": "new/file.txt", "content": "made\n"}),
+            ),
         ]),
         Step::exec("seq 50000"),
         Step::tool("grep", json!({"path": "output:", "pattern": "^25000$"})),
-        Step::tool("exec", json!({"command": "cat new/file.txt", "background": true})),
-        Step::tools([("read", json!({"path": "missing"})), ("exec", json!({"command": "cat missing"}))]),
+        Step::tool(
+            "exec",
+            json!({"command": "cat new/file.txt", "background": true}),
+        ),
+        Step::tools([
+            ("read", json!({"path": "missing"})),
+            ("exec", json!({"command": "cat missing"})),
+        ]),
         Step::say("done"),
     ]);
     let mut last_requests = Vec::new();
     for placement in PLACEMENTS {
         rig.run(placement, &project, placement, &prompt).await;
         let results = rig.tool_results(placement).await;
-        assert_eq!(outcomes(&results), [["ok"; 9].as_slice(), &["error"; 2]].concat(), "{results:?}");
-        assert_eq!((results[3].images, &*results[7].text), (1, "output:\n25000:25000\n"));
+        assert_eq!(
+            outcomes(&results),
+            [["ok"; 9].as_slice(), &["error"; 2]].concat(),
+            "{results:?}"
+        );
+        assert_eq!(
+            (results[3].images, &*results[7].text),
+            (1, "output:\n25000:25000\n")
+        );
         let anchor = rig.anchor(placement).await;
-        assert_eq!(fs::read(format!("{}/mixed.txt", anchor.dir())).unwrap(), b"A\r\nB\r\nlf\nx\ry\r\ncaf\xe9\r\n");
+        assert_eq!(
+            fs::read(format!("{}/mixed.txt", anchor.dir())).unwrap(),
+            b"A\r\nB\r\nlf\nx\ry\r\ncaf\xe9\r\n"
+        );
         assert_eq!(anchor.read("new/file.txt"), "made\n");
         last_requests.push(rig.model.requests().pop().unwrap().text().to_owned());
     }
     assert!(last_requests[0] == last_requests[1], "the requests differ");
-    assert!(last_requests[0].contains("Indent with tabs.") && last_requests[0].contains("Cut a release."));
+    assert!(
+        last_requests[0].contains("Indent with tabs.")
+            && last_requests[0].contains("Cut a release.")
+    );
     assert_eq!(rig.model.violations(), [""; 0]);
 }
 
@@ -62,17 +90,33 @@ async fn a_large_write_and_floods_of_output_leave_a_box_working() {
         Step::exec("head -c 50000000 /dev/zero | tr '\\0' x"),
         Step::tool("exec", json!({"command": "yes", "timeout_secs": 1})),
     ];
-    rig.run("s", &project, "sandbox", &script([Step::say("ready")])).await;
+    rig.run("s", &project, "sandbox", &script([Step::say("ready")]))
+        .await;
     let worker = rig.worker().await;
     let peak_kb = || -> u64 {
         let status = fs::read_to_string(worker.file("status")).unwrap();
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
+        status
+            .lines()
+            .find_map(|line| {
+                line.strip_prefix("VmHWM:")?
+                    .trim()
+                    .strip_suffix(" kB")?
+                    .parse()
+                    .ok()
+            })
+            .unwrap()
     };
     let before = peak_kb();
-    rig.turn("s", &script([Step::tools(floods), Step::say("done")])).await;
-    assert!(peak_kb() < before + 10_000, "the worker grew from {before} to {} kB", peak_kb());
+    rig.turn("s", &script([Step::tools(floods), Step::say("done")]))
+        .await;
+    assert!(
+        peak_kb() < before + 10_000,
+        "the worker grew from {before} to {} kB",
+        peak_kb()
+    );
 
-    let write = Step::tool("write", json!({"path": "big.txt", "content": Step::FILLER})).filled(5_000_000);
+    let write =
+        Step::tool("write", json!({"path": "big.txt", "content": Step::FILLER})).filled(5_000_000);
     rig.turn("s", &script([write, Step::say("done")])).await;
     let results = rig.tool_results("s").await;
     assert_eq!(outcomes(&results), ["ok", "ok", "error", "ok"]);
@@ -89,9 +133,22 @@ async fn commands_get_no_key_and_local_ones_keep_their_toolchain() {
     rig.serve().await;
     let project = rig.plain_project("app");
     for placement in PLACEMENTS {
-        rig.run(placement, &project, placement, &script([Step::exec("env"), Step::say("done")])).await;
+        rig.run(
+            placement,
+            &project,
+            placement,
+            &script([Step::exec("env"), Step::say("done")]),
+        )
+        .await;
         let variables = rig.tool_results(placement).await.remove(0).text;
-        assert!(!variables.contains(MODEL_KEY) && !variables.contains("SSH_"), "{variables}");
-        assert_eq!(variables.contains("CARGO_HOME=/opt/cargo\n"), placement == "local", "{variables}");
+        assert!(
+            !variables.contains(MODEL_KEY) && !variables.contains("SSH_"),
+            "{variables}"
+        );
+        assert_eq!(
+            variables.contains("CARGO_HOME=/opt/cargo\n"),
+            placement == "local",
+            "{variables}"
+        );
     }
 }

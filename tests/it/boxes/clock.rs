@@ -14,7 +14,14 @@ async fn serve_with_a_movable_clock(rig: &Rig) {
     let mut serve = rig.command(["serve"]);
     serve.env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1");
     serve.env("FAKETIME_TIMESTAMP_FILE", rig.scratch.path("clock"));
-    serve.envs(["FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"].map(|name| (name, "1")));
+    serve.envs(
+        [
+            "FAKETIME_NO_CACHE",
+            "FAKETIME_DONT_FAKE_MONOTONIC",
+            "NO_FAKE_STAT",
+        ]
+        .map(|name| (name, "1")),
+    );
     serve.env("FAKETIME_ONLY_CMDS", "gateway-svc");
     rig.serve_with(serve).await.unwrap();
 }
@@ -39,12 +46,25 @@ async fn turns_go_on_with_the_same_worker_when_the_clock_jumps_either_way() {
     let worker = rig.worker().await;
     for (offset, minutes) in [("+20m", 20), ("-20m", -20)] {
         set_clock(&rig, offset);
-        rig.cli(["send", "s", &running("echo between turns")]).await.ok();
+        rig.cli(["send", "s", &running("echo between turns")])
+            .await
+            .ok();
         assert_eq!(last_output(&rig, "s").await, "between turns\n");
-        assert_eq!(minutes_ahead(rig.session("s").await.updated_at_ms), minutes, "install the package faketime");
+        assert_eq!(
+            minutes_ahead(rig.session("s").await.updated_at_ms),
+            minutes,
+            "install the package faketime"
+        );
     }
 
-    rig.send("s", &script([Step::exec("echo in a turn").gate("asleep"), Step::say("done")])).await;
+    rig.send(
+        "s",
+        &script([
+            Step::exec("echo in a turn").gate("asleep"),
+            Step::say("done"),
+        ]),
+    )
+    .await;
     rig.model.reached("asleep").await;
     set_clock(&rig, "+20m");
     rig.model.open_gate("asleep");
@@ -70,10 +90,17 @@ async fn renewals_and_sweeps_go_on_when_the_clock_is_set_back() {
     set_clock(&rig, "-20m");
     for call in ["renew", "list"] {
         let before = plugin.calls(call);
-        until(&format!("`{call}` is called again"), || plugin.calls(call) > before + 2).await;
+        until(&format!("`{call}` is called again"), || {
+            plugin.calls(call) > before + 2
+        })
+        .await;
     }
     let later = create_box(&rig, "sandbox").await.unwrap();
-    assert_eq!(minutes_ahead(later.created_at_ms), -20, "install the package faketime");
+    assert_eq!(
+        minutes_ahead(later.created_at_ms),
+        -20,
+        "install the package faketime"
+    );
     set_clock(&rig, "+0");
     rig.verify().await;
     // A clean exit lets libfaketime remove its shared memory.

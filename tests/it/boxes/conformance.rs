@@ -19,7 +19,11 @@ pub trait Subject {
 pub async fn conforms(rig: &Rig, subject: &impl Subject) {
     let seen = rig.home().join("failpoints/seen");
     rig.scratch.make_dir(&seen);
-    let database = || names_in(&rig.home()).into_iter().filter(|name| name.starts_with("gateway.db"));
+    let database = || {
+        names_in(&rig.home())
+            .into_iter()
+            .filter(|name| name.starts_with("gateway.db"))
+    };
     let forget_all = || database().for_each(|name| fs::remove_file(rig.home().join(name)).unwrap());
 
     // A Gateway with another database is another Gateway. Its lease must last to the end.
@@ -29,13 +33,31 @@ pub async fn conforms(rig: &Rig, subject: &impl Subject) {
     forget_all();
     let foreign = subject.leases().await;
     assert_eq!(foreign.len(), 1);
-    let own = async || Vec::from_iter(subject.leases().await.into_iter().filter(|lease| !foreign.contains(lease)));
+    let own = async || {
+        Vec::from_iter(
+            subject
+                .leases()
+                .await
+                .into_iter()
+                .filter(|lease| !foreign.contains(lease)),
+        )
+    };
 
     // A crash before the reply is stored: `provision` is repeated, and the same lease is adopted.
     rig.serve().await;
     arm(rig, "provider.provision.after");
     let (project, prompt) = (rig.plain_project("app"), running("echo kept > ../marker"));
-    let _asking = rig.spawn(["run", "--detach", "--name", "s", "--on", "p", "--dir", project.dir(), &prompt]);
+    let _asking = rig.spawn([
+        "run",
+        "--detach",
+        "--name",
+        "s",
+        "--on",
+        "p",
+        "--dir",
+        project.dir(),
+        &prompt,
+    ]);
     rig.gateway().wait().await;
     let first = own().await;
     assert_eq!(first.len(), 1);
@@ -49,7 +71,10 @@ pub async fn conforms(rig: &Rig, subject: &impl Subject) {
     fs::remove_file(seen.join("provider.inspect.after")).ok();
     rig.serve().await;
     for _ in 0..2 {
-        until("the provider has been asked", || fs::remove_file(seen.join("provider.inspect.after")).is_ok()).await;
+        until("the provider has been asked", || {
+            fs::remove_file(seen.join("provider.inspect.after")).is_ok()
+        })
+        .await;
     }
     subject.set_reachable(true);
     has_all(&exec(rig, "s", "cat ../marker").await, &["kept"]);
@@ -69,14 +94,21 @@ pub async fn conforms(rig: &Rig, subject: &impl Subject) {
 
     // A database restored from before a lease was made: the sweep takes that lease, and no other.
     rig.kill().await;
-    let backup: Vec<_> = database().map(|name| (fs::read(rig.home().join(&name)).unwrap(), name)).collect();
+    let backup: Vec<_> = database()
+        .map(|name| (fs::read(rig.home().join(&name)).unwrap(), name))
+        .collect();
     rig.serve().await;
     create_box(rig, "p").await.unwrap();
     rig.kill().await;
     forget_all();
-    backup.into_iter().for_each(|(bytes, name)| rig.scratch.write(&rig.home().join(name), bytes));
+    backup
+        .into_iter()
+        .for_each(|(bytes, name)| rig.scratch.write(&rig.home().join(name), bytes));
     rig.serve().await;
-    has_all(&states_become(rig, &["destroyed"; 3]).await[2].error, &["sweep"]);
+    has_all(
+        &states_become(rig, &["destroyed"; 3]).await[2].error,
+        &["sweep"],
+    );
     assert_eq!(subject.leases().await, foreign);
 }
 
@@ -92,33 +124,57 @@ struct Folders {
 impl Folders {
     async fn on_host(rig: &Rig, sshd: &Sshd, provider: &str) -> Self {
         let relay = Relay::to(sshd.address).await;
-        rig.configure(&sshd.profile("p", relay.address.port()).replace("static-ssh", provider));
-        Self { folder: sshd.home.join("boxes"), relay: Some(relay), program: None }
+        rig.configure(
+            &sshd
+                .profile("p", relay.address.port())
+                .replace("static-ssh", provider),
+        );
+        Self {
+            folder: sshd.home.join("boxes"),
+            relay: Some(relay),
+            program: None,
+        }
     }
 }
 
 impl Subject for Folders {
     async fn leases(&self) -> Vec<String> {
-        names_in(&self.folder).into_iter().filter(|name| name != "bundles").collect()
+        names_in(&self.folder)
+            .into_iter()
+            .filter(|name| name != "bundles")
+            .collect()
     }
 
     fn set_reachable(&self, reachable: bool) {
         if let Some(relay) = &self.relay {
             return relay.set(if reachable { Link::Up } else { Link::Down });
         }
-        let sockets = names_in(&self.folder).into_iter().map(|name| self.folder.join(name).join("ssh.sock"));
+        let sockets = names_in(&self.folder)
+            .into_iter()
+            .map(|name| self.folder.join(name).join("ssh.sock"));
         for path in sockets.chain(self.program.clone()) {
             let away = path.with_added_extension("away");
-            if reachable { fs::rename(away, path) } else { fs::rename(path, away) }.unwrap();
+            if reachable {
+                fs::rename(away, path)
+            } else {
+                fs::rename(path, away)
+            }
+            .unwrap();
         }
     }
 
     async fn lose(&self, rig: &Rig, lease: &str) {
         // This removes a plain folder too, and a worker that outlives its folder is then ended by hand.
         let workers = rig.workers();
-        rig.scratch
-            .run(rig.scratch.command(built("worker-svc")).args(["sandbox", "down"]).arg(self.folder.join(lease)));
-        workers.iter().for_each(|worker| worker.signal(Signal::KILL));
+        rig.scratch.run(
+            rig.scratch
+                .command(built("worker-svc"))
+                .args(["sandbox", "down"])
+                .arg(self.folder.join(lease)),
+        );
+        workers
+            .iter()
+            .for_each(|worker| worker.signal(Signal::KILL));
     }
 }
 
@@ -127,7 +183,15 @@ async fn sandbox_conforms() {
     let rig = Rig::new().await;
     rig.unconfigure("profiles.sandbox");
     rig.configure("default_placement = 'p'\nprofiles.p.provider = 'sandbox'");
-    conforms(&rig, &Folders { folder: rig.home().join("boxes"), relay: None, program: None }).await;
+    conforms(
+        &rig,
+        &Folders {
+            folder: rig.home().join("boxes"),
+            relay: None,
+            program: None,
+        },
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -156,5 +220,13 @@ async fn the_example_plugin_conforms() {
         folder.display(),
         worker.display(),
     ));
-    conforms(&rig, &Folders { folder, relay: None, program: Some(worker) }).await;
+    conforms(
+        &rig,
+        &Folders {
+            folder,
+            relay: None,
+            program: Some(worker),
+        },
+    )
+    .await;
 }

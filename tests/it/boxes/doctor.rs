@@ -15,23 +15,75 @@ fn a_bad_profile_is_named_with_its_line_and_its_fix() {
         ("sandbox", "warm = 1000", 3, "max_workers"),
         ("sandbox", "waive = ['all']", 3, "instance-role"),
         ("sandbox", "path = ['/a:/b']", 3, "each folder"),
-        ("sandbox", "egress.agent = ['https://example.com/']", 3, "example.com"),
-        ("sandbox", "[profiles.p.settings]\nprocesses = 100\nmount = []", 5, "mounts"),
-        ("sandbox", "[profiles.p.settings]\nprocesses = 100\nmounts = 1", 5, "sequence"),
-        ("sandbox", "[profiles.p.settings]\nmounts = ['tools']", 4, "whole path"),
+        (
+            "sandbox",
+            "egress.agent = ['https://example.com/']",
+            3,
+            "example.com",
+        ),
+        (
+            "sandbox",
+            "[profiles.p.settings]\nprocesses = 100\nmount = []",
+            5,
+            "mounts",
+        ),
+        (
+            "sandbox",
+            "[profiles.p.settings]\nprocesses = 100\nmounts = 1",
+            5,
+            "sequence",
+        ),
+        (
+            "sandbox",
+            "[profiles.p.settings]\nmounts = ['tools']",
+            4,
+            "whole path",
+        ),
         ("sandbox", "[profiles.p.settings]\nmemory_mib = 1", 4, "256"),
         ("sandbox", "[profiles.p.settings]\nport = 22", 3, "host"),
-        ("static-ssh", "[profiles.p.settings]\nhost = '-oProxyCommand=x'", 4, "host name"),
-        ("static-ssh", "[profiles.p.settings]\nhost = 'spare'\nhost_key = 'SHA256:abc'", 5, ".pub"),
-        ("command", "[profiles.p.settings]\ncommand = ['./plugin']", 4, "whole path"),
-        ("crabbox", "[profiles.p.settings]\nbackend = 'ssh'", 4, "disposable"),
-        ("crabbox", "[profiles.p.settings]\nbackend = 'aws'\nargs = ['--keep=false']", 5, "leave out"),
+        (
+            "static-ssh",
+            "[profiles.p.settings]\nhost = '-oProxyCommand=x'",
+            4,
+            "host name",
+        ),
+        (
+            "static-ssh",
+            "[profiles.p.settings]\nhost = 'spare'\nhost_key = 'SHA256:abc'",
+            5,
+            ".pub",
+        ),
+        (
+            "command",
+            "[profiles.p.settings]\ncommand = ['./plugin']",
+            4,
+            "whole path",
+        ),
+        (
+            "crabbox",
+            "[profiles.p.settings]\nbackend = 'ssh'",
+            4,
+            "disposable",
+        ),
+        (
+            "crabbox",
+            "[profiles.p.settings]\nbackend = 'aws'\nargs = ['--keep=false']",
+            5,
+            "leave out",
+        ),
         ("kubernetes", "# nothing", 1, "image"),
     ];
     for (provider, rest, line, fix) in cases {
-        let parsed = Config::parse("c.toml".as_ref(), format!("[profiles.p]\nprovider = '{provider}'\n{rest}\n"));
-        let checked = parsed.and_then(|config| check_config(&config).map_err(|invalid| config.locate(invalid)));
-        has_all(&checked.expect_err(rest).to_string(), &[&format!("c.toml:{line}:"), fix]);
+        let parsed = Config::parse(
+            "c.toml".as_ref(),
+            format!("[profiles.p]\nprovider = '{provider}'\n{rest}\n"),
+        );
+        let checked = parsed
+            .and_then(|config| check_config(&config).map_err(|invalid| config.locate(invalid)));
+        has_all(
+            &checked.expect_err(rest).to_string(),
+            &[&format!("c.toml:{line}:"), fix],
+        );
     }
 }
 
@@ -41,8 +93,14 @@ async fn doctor_tries_a_free_box_and_leases_a_paid_one_only_when_asked() {
     let plugin = rig.plugin("cloud").await;
     let sshd = Sshd::start(&rig.scratch, "DisableForwarding yes").await;
     rig.configure(&sshd.profile("dev", sshd.address.port()));
-    has_all(&rig.cli(["doctor", "sandbox"]).await.ok(), &["linux-", "forwards Unix sockets", "no way out", "is gone"]);
-    has_all(&rig.cli(["doctor", "dev"]).await.ok(), &["not isolated", "relayed"]);
+    has_all(
+        &rig.cli(["doctor", "sandbox"]).await.ok(),
+        &["linux-", "forwards Unix sockets", "no way out", "is gone"],
+    );
+    has_all(
+        &rig.cli(["doctor", "dev"]).await.ok(),
+        &["not isolated", "relayed"],
+    );
     has_all(&rig.cli(["doctor", "cloud"]).await.ok(), &["--lease"]);
     assert_eq!(plugin.made(), [""; 0]);
 
@@ -67,11 +125,17 @@ async fn a_trial_box_is_spared_by_the_sweep_and_is_on_the_books_until_it_is_prov
     rig.stop().await;
 
     plugin.spoil("destroy", Mishap::Stall, 1);
-    let (destroys, doctor) = (plugin.calls("destroy"), rig.spawn(["doctor", "--lease", "cloud"]));
+    let (destroys, doctor) = (
+        plugin.calls("destroy"),
+        rig.spawn(["doctor", "--lease", "cloud"]),
+    );
     until("the trial is ending", || plugin.calls("destroy") > destroys).await;
     doctor.signal(Signal::KILL);
     doctor.wait().await;
-    has_all(&rig.cli(["env", "list"]).await.ok(), &["cloud", "destroying"]);
+    has_all(
+        &rig.cli(["env", "list"]).await.ok(),
+        &["cloud", "destroying"],
+    );
     rig.cli(["env", "destroy", "--all"]).await.ok();
     assert_eq!((plugin.made().len(), plugin.leases().len()), (2, 0));
     rig.verify().await;

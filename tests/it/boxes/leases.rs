@@ -31,7 +31,10 @@ async fn lost_replies_and_a_restart_buy_one_lease_in_all() {
     rig.gateway().wait().await;
     rig.serve().await;
     let found = states_become(&rig, &["ready"]).await.remove(0);
-    assert_eq!((plugin.calls("provision"), plugin.made()), (4, vec![found.lease]));
+    assert_eq!(
+        (plugin.calls("provision"), plugin.made()),
+        (4, vec![found.lease])
+    );
     rig.verify().await;
 }
 
@@ -53,7 +56,9 @@ async fn without_proof_of_teardown_a_box_is_orphaned_and_retried() {
     let orphan = destroy_box(&rig, &id).await.unwrap();
     assert_eq!(orphan.state, "orphaned");
     has_all(&orphan.error, &["the cloud says no", "retried"]);
-    create_box(&rig, "sandbox").await.expect("an orphan blocks no other box");
+    create_box(&rig, "sandbox")
+        .await
+        .expect("an orphan blocks no other box");
     rig.restart().await;
     plugin.heal();
     assert_eq!(becomes(&rig, &id, "destroyed").await.error, "");
@@ -68,10 +73,18 @@ async fn a_stalled_provider_delays_only_its_own_box_and_a_late_lease_is_swept() 
     let _asking = rig.spawn(["env", "create", "cloud"]);
     until("the call has stalled", || plugin.calls("provision") == 1).await;
     let second = create_box(&rig, "cloud").await.unwrap();
-    let stalled = states_become(&rig, &["provisioning", "ready"]).await.remove(0);
-    assert_eq!(destroy_box(&rig, &stalled.id).await.unwrap().state, "destroyed");
+    let stalled = states_become(&rig, &["provisioning", "ready"])
+        .await
+        .remove(0);
+    assert_eq!(
+        destroy_box(&rig, &stalled.id).await.unwrap().state,
+        "destroyed"
+    );
     plugin.heal();
-    until("the late lease has come and gone", || plugin.made().len() == 2 && plugin.leases() == [&*second.lease]).await;
+    until("the late lease has come and gone", || {
+        plugin.made().len() == 2 && plugin.leases() == [&*second.lease]
+    })
+    .await;
     states_become(&rig, &["destroyed", "ready"]).await;
     rig.verify().await;
 }
@@ -79,7 +92,12 @@ async fn a_stalled_provider_delays_only_its_own_box_and_a_late_lease_is_swept() 
 #[tokio::test]
 async fn a_box_whose_bootstrap_fails_is_torn_down() {
     let (rig, plugin) = with_plugin("").await;
-    plugin.answer_with("host_key", rig.scratch.ssh_key(&rig.scratch.path("other"), "ed25519").into());
+    plugin.answer_with(
+        "host_key",
+        rig.scratch
+            .ssh_key(&rig.scratch.path("other"), "ed25519")
+            .into(),
+    );
     is_refused(&rig, "cloud", &["host key", "is pinned"]).await;
     states_become(&rig, &["failed"]).await;
     assert_eq!((plugin.made().len(), plugin.leases().len()), (1, 0));
@@ -112,12 +130,18 @@ async fn a_free_box_goes_at_its_idle_stop_its_ttl_or_ahead_of_its_hard_expiry() 
     rig.configure("profiles.sandbox.idle_stop = '200ms'\nprofiles.aging = { provider = 'sandbox', ttl = '500ms' }");
     rig.serve().await;
     let soon = std::time::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(1);
-    plugin.answer_with("expires_at_ms", u64::try_from(soon.as_millis()).unwrap().into());
+    plugin.answer_with(
+        "expires_at_ms",
+        u64::try_from(soon.as_millis()).unwrap().into(),
+    );
     for profile in ["cloud", "sandbox", "aging"] {
         create_box(&rig, profile).await.unwrap();
     }
     let ended = states_become(&rig, &["destroyed"; 3]).await;
-    assert!(ended.iter().all(|found| found.error.is_empty()), "{ended:?}");
+    assert!(
+        ended.iter().all(|found| found.error.is_empty()),
+        "{ended:?}"
+    );
     rig.nothing_is_left().await;
 }
 
@@ -125,13 +149,32 @@ async fn a_free_box_goes_at_its_idle_stop_its_ttl_or_ahead_of_its_hard_expiry() 
 async fn a_used_box_serves_its_own_project_again_and_no_other() {
     let rig = Rig::serving().await;
     let (app, other) = (rig.git_project("app"), rig.git_project("other"));
-    run_on(&rig, "first", &app, "sandbox", "echo cached > ~/cache; echo stale > stale; sleep 600 >/dev/null 2>&1 &")
-        .await;
+    run_on(
+        &rig,
+        "first",
+        &app,
+        "sandbox",
+        "echo cached > ~/cache; echo stale > stale; sleep 600 >/dev/null 2>&1 &",
+    )
+    .await;
     pull_back(&rig, "first").await;
     states_become(&rig, &["idle"]).await;
-    assert!(rig.workers().is_empty() && rig.scratch.processes().iter().all(|process| process.program() != "sleep"));
-    has_all(&run_on(&rig, "stranger", &other, "sandbox", "cat ~/cache").await, &["No such file"]);
-    has_all(&run_on(&rig, "second", &app, "sandbox", "cat ~/cache stale").await, &["cached\n", "stale: No such file"]);
+    assert!(
+        rig.workers().is_empty()
+            && rig
+                .scratch
+                .processes()
+                .iter()
+                .all(|process| process.program() != "sleep")
+    );
+    has_all(
+        &run_on(&rig, "stranger", &other, "sandbox", "cat ~/cache").await,
+        &["No such file"],
+    );
+    has_all(
+        &run_on(&rig, "second", &app, "sandbox", "cat ~/cache stale").await,
+        &["cached\n", "stale: No such file"],
+    );
     states_become(&rig, &["attached", "attached"]).await;
 }
 
@@ -140,15 +183,38 @@ async fn warm_boxes_are_kept_refilled_and_replaced_when_the_profile_changes() {
     let (rig, plugin) = with_plugin("profiles.cloud.warm = 2").await;
     let warm = states_become(&rig, &["ready", "ready"]).await;
     does_the_job(&rig, "cloud").await;
-    let taken = rig.session("job-cloud").await.placement.unwrap().environment_id;
+    let taken = rig
+        .session("job-cloud")
+        .await
+        .placement
+        .unwrap()
+        .environment_id;
     assert!(warm.iter().any(|found| found.id == taken));
-    let count = async |state: &str| rig.boxes().await.iter().filter(|found| found.state == state).count();
-    eventually("the pool is full again", || async { (count("ready").await == 2).then_some(()) }).await;
+    let count = async |state: &str| {
+        rig.boxes()
+            .await
+            .iter()
+            .filter(|found| found.state == state)
+            .count()
+    };
+    eventually("the pool is full again", || async {
+        (count("ready").await == 2).then_some(())
+    })
+    .await;
 
     rig.configure("profiles.cloud = { warm = 1, path = ['/opt/bin'] }");
     rig.restart().await;
-    let settled = async || (count("destroyed").await, count("ready").await, count("attached").await) == (2, 1, 1);
-    eventually("the old pool has made way", || async { settled().await.then_some(()) }).await;
+    let settled = async || {
+        (
+            count("destroyed").await,
+            count("ready").await,
+            count("attached").await,
+        ) == (2, 1, 1)
+    };
+    eventually("the old pool has made way", || async {
+        settled().await.then_some(())
+    })
+    .await;
     assert_eq!((plugin.made().len(), plugin.leases().len()), (4, 2));
 }
 
@@ -159,14 +225,21 @@ async fn requests_over_the_limit_wait_in_order_and_a_full_queue_refuses_by_name(
     create_box(&rig, "cloud").await.unwrap();
     run_on(&rig, "first", &project, "sandbox", "true").await;
     states_become(&rig, &["destroyed", "attached"]).await;
-    rig.create("second", &project, "cloud", &running("true")).await;
+    rig.create("second", &project, "cloud", &running("true"))
+        .await;
     states_become(&rig, &["destroyed", "attached", "requested"]).await;
-    rig.create("third", &project, "sandbox", &running("true")).await;
+    rig.create("third", &project, "sandbox", &running("true"))
+        .await;
     states_become(&rig, &["destroyed", "attached", "requested", "requested"]).await;
     is_refused(&rig, "sandbox", &["limits.max_queued"]).await;
 
     rig.restart().await;
-    let load = rig.gateway_service().get_gateway(GetGatewayRequest {}).await.unwrap().into_inner();
+    let load = rig
+        .gateway_service()
+        .get_gateway(GetGatewayRequest {})
+        .await
+        .unwrap()
+        .into_inner();
     assert_eq!((load.workers, load.queued), (1, 2));
     pull_back(&rig, "first").await;
     rig.completed("second").await;
@@ -182,7 +255,12 @@ async fn a_box_that_is_still_booting_says_so_and_is_waited_for() {
     let late = rig.scratch.path("late.sock");
     plugin.answer_with("dial", serde_json::json!({ "unix": late }));
     let _asking = rig.spawn(["env", "create", "cloud"]);
-    let says_why = || async { rig.boxes().await.pop().filter(|found| found.error.contains("late.sock")) };
+    let says_why = || async {
+        rig.boxes()
+            .await
+            .pop()
+            .filter(|found| found.error.contains("late.sock"))
+    };
     let booting = eventually("the cause is shown", says_why).await;
     std::os::unix::fs::symlink(plugin.folder(&booting.lease).join("ssh.sock"), late).unwrap();
     assert_eq!(becomes(&rig, &booting.id, "ready").await.error, "");

@@ -39,7 +39,10 @@ pub fn available() -> bool {
     if !root {
         // `deploy/test.sh` looks for this line. It goes past the harness, which hides what a passing test prints, and in
         // one write, so that no other test's output splits it.
-        let line = format!("NOT RUN, because it needs root: {}\n", std::thread::current().name().unwrap_or_default());
+        let line = format!(
+            "NOT RUN, because it needs root: {}\n",
+            std::thread::current().name().unwrap_or_default()
+        );
         std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     root
@@ -53,23 +56,49 @@ impl Machine {
         let folder = scratch.path(format!("machine{port}"));
         scratch.write(&folder.join("prepare"), prepare);
         scratch.write(&folder.join("ssh/sshd_config"), SSHD_CONFIG);
-        let (host_key, identity_file) =
-            (scratch.ssh_key(&folder.join("ssh/host_key"), "ed25519"), folder.join("client"));
-        scratch.write(&folder.join("ssh/authorized_keys"), scratch.ssh_key(&identity_file, "ed25519") + "\n");
-        files.iter().for_each(|(name, content)| scratch.write(&folder.join("ssh").join(name), content));
+        let (host_key, identity_file) = (
+            scratch.ssh_key(&folder.join("ssh/host_key"), "ed25519"),
+            folder.join("client"),
+        );
+        scratch.write(
+            &folder.join("ssh/authorized_keys"),
+            scratch.ssh_key(&identity_file, "ed25519") + "\n",
+        );
+        files
+            .iter()
+            .for_each(|(name, content)| scratch.write(&folder.join("ssh").join(name), content));
         let mut command = scratch.command_as_caller("unshare");
         command.args(["--net", "--mount", "--pid", "--mount-proc", "--kill-child"]);
-        command.args(["/bin/sh", "-c", include_str!("machine.sh"), "machine"]).arg(&folder);
+        command
+            .args(["/bin/sh", "-c", include_str!("machine.sh"), "machine"])
+            .arg(&folder);
         let world = scratch.spawn(command);
         world.shows("ready\n").await;
         let answers = Arc::new(AtomicBool::new(true));
-        let carrying = tokio::spawn(carry(listener, scratch.clone(), world.pid(), answers.clone()));
-        Self { port, host_key, identity_file, answers, world, _carrying: AbortOnDropHandle::new(carrying) }
+        let carrying = tokio::spawn(carry(
+            listener,
+            scratch.clone(),
+            world.pid(),
+            answers.clone(),
+        ));
+        Self {
+            port,
+            host_key,
+            identity_file,
+            answers,
+            world,
+            _carrying: AbortOnDropHandle::new(carrying),
+        }
     }
 
     /// TOML for a profile that reaches it as a spare host.
     pub fn profile(&self, name: &str, provider: &str) -> String {
-        let Self { port, host_key, identity_file, .. } = self;
+        let Self {
+            port,
+            host_key,
+            identity_file,
+            ..
+        } = self;
         format!(
             "[profiles.{name}]\nprovider = '{provider}'\n[profiles.{name}.settings]\nhost = '127.0.0.1'\nport = {port}\n\
              user = 'box'\nidentity_file = '{}'\nhost_key = '{host_key}'\n",
@@ -106,8 +135,15 @@ async fn carry(listener: TcpListener, scratch: Arc<Scratch>, world: u32, answers
             let stream = stream.into_std().unwrap();
             stream.set_nonblocking(false).unwrap();
             let mut command = tokio::process::Command::from(scratch.command_as_caller("nsenter"));
-            command.arg(format!("--net=/proc/{world}/ns/net")).args(["busybox", "nc", "192.0.2.2", "2222"]);
-            command.stdin(OwnedFd::from(stream.try_clone().unwrap())).stdout(OwnedFd::from(stream));
+            command.arg(format!("--net=/proc/{world}/ns/net")).args([
+                "busybox",
+                "nc",
+                "192.0.2.2",
+                "2222",
+            ]);
+            command
+                .stdin(OwnedFd::from(stream.try_clone().unwrap()))
+                .stdout(OwnedFd::from(stream));
             let mut carrier = command.kill_on_drop(true).spawn().unwrap();
             carriers.spawn(async move { carrier.wait().await });
         }

@@ -16,7 +16,9 @@ mod teardown;
 
 use std::{fs, path::Path};
 
-use outrigger_protocol::control::{CreateEnvironmentRequest, DestroyEnvironmentRequest, Environment, MoveRequest};
+use outrigger_protocol::control::{
+    CreateEnvironmentRequest, DestroyEnvironmentRequest, Environment, MoveRequest,
+};
 use outrigger_tests::{
     model::{Step, script},
     rig::{Project, Rig, eventually, within},
@@ -29,11 +31,21 @@ fn running(command: &str) -> String {
 
 /// What the session's newest command printed.
 async fn last_output(rig: &Rig, session: &str) -> String {
-    rig.tool_results(session).await.pop().expect("a tool result").text
+    rig.tool_results(session)
+        .await
+        .pop()
+        .expect("a tool result")
+        .text
 }
 
 /// Starts a session with one command, and gives what that printed.
-async fn run_on(rig: &Rig, session: &str, project: &Project, profile: &str, command: &str) -> String {
+async fn run_on(
+    rig: &Rig,
+    session: &str,
+    project: &Project,
+    profile: &str,
+    command: &str,
+) -> String {
     rig.run(session, project, profile, &running(command)).await;
     last_output(rig, session).await
 }
@@ -46,13 +58,25 @@ async fn exec(rig: &Rig, session: &str, command: &str) -> String {
 /// Runs a turn on the profile that reads a file and writes one, and checks that its work comes back.
 async fn does_the_job(rig: &Rig, profile: &str) {
     let name = format!("job-{profile}");
-    run_on(rig, &name, &rig.plain_project(&name), profile, "cat README.md README.md > twice").await;
+    run_on(
+        rig,
+        &name,
+        &rig.plain_project(&name),
+        profile,
+        "cat README.md README.md > twice",
+    )
+    .await;
     assert_eq!(rig.anchor(&name).await.read("twice"), "hello\nhello\n");
 }
 
 /// `env create`, with the error's text.
 async fn create_box(rig: &Rig, profile: &str) -> Result<Environment, String> {
-    let (mut client, request) = (rig.environments(), CreateEnvironmentRequest { profile: profile.into() });
+    let (mut client, request) = (
+        rig.environments(),
+        CreateEnvironmentRequest {
+            profile: profile.into(),
+        },
+    );
     match within("the box is ready", client.create_environment(request)).await {
         Ok(created) => Ok(created.into_inner()),
         Err(status) => Err(status.message().into()),
@@ -60,9 +84,18 @@ async fn create_box(rig: &Rig, profile: &str) -> Result<Environment, String> {
 }
 
 async fn destroy_box(rig: &Rig, id: &str) -> Result<Environment, tonic::Status> {
-    let (mut client, request) =
-        (rig.environments(), DestroyEnvironmentRequest { environment: id.into(), force: false });
-    Ok(within("the box is destroyed", client.destroy_environment(request)).await?.into_inner())
+    let (mut client, request) = (
+        rig.environments(),
+        DestroyEnvironmentRequest {
+            environment: id.into(),
+            force: false,
+        },
+    );
+    Ok(
+        within("the box is destroyed", client.destroy_environment(request))
+            .await?
+            .into_inner(),
+    )
 }
 
 /// Checks that the profile gives no box, and names these things as it says so.
@@ -71,13 +104,24 @@ async fn is_refused(rig: &Rig, profile: &str, words: &[&str]) {
 }
 
 async fn pull_back(rig: &Rig, session: &str) {
-    let request = MoveRequest { session: session.into(), to: "local".into(), force: false };
-    within("the session is back", rig.sessions().r#move(request)).await.unwrap();
+    let request = MoveRequest {
+        session: session.into(),
+        to: "local".into(),
+        force: false,
+    };
+    within("the session is back", rig.sessions().r#move(request))
+        .await
+        .unwrap();
 }
 
 /// Waits until a box is in this state.
 async fn becomes(rig: &Rig, id: &str, state: &str) -> Environment {
-    let found = || async { rig.boxes().await.into_iter().find(|found| found.id == id && found.state == state) };
+    let found = || async {
+        rig.boxes()
+            .await
+            .into_iter()
+            .find(|found| found.id == id && found.state == state)
+    };
     eventually(&format!("box {id} is {state}"), found).await
 }
 
@@ -85,19 +129,26 @@ async fn becomes(rig: &Rig, id: &str, state: &str) -> Environment {
 async fn states_become(rig: &Rig, states: &[&str]) -> Vec<Environment> {
     eventually(&format!("the boxes are {states:?}"), || async {
         let boxes: Vec<_> = rig.boxes().await.into_iter().rev().collect();
-        boxes.iter().map(|found| &found.state).eq(states).then_some(boxes)
+        boxes
+            .iter()
+            .map(|found| &found.state)
+            .eq(states)
+            .then_some(boxes)
     })
     .await
 }
 
 /// Makes the Gateway kill itself at this failpoint. The folder must exist before the Gateway starts.
 fn arm(rig: &Rig, failpoint: &str) {
-    rig.scratch.write(&rig.home().join("failpoints").join(failpoint), "");
+    rig.scratch
+        .write(&rig.home().join("failpoints").join(failpoint), "");
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .collect();
     names.sort();
     names
 }

@@ -8,19 +8,42 @@ use super::*;
 
 /// Starts a session that leaves a detached command running. Gives its box, its worker and that command.
 async fn busy_box(rig: &Rig, profile: &str) -> (String, [Process; 2]) {
-    run_on(rig, "s", &rig.plain_project("app"), profile, "(setsid sleep 600 >/dev/null 2>&1 &)").await;
+    run_on(
+        rig,
+        "s",
+        &rig.plain_project("app"),
+        profile,
+        "(setsid sleep 600 >/dev/null 2>&1 &)",
+    )
+    .await;
     let id = rig.session("s").await.placement.unwrap().environment_id;
-    let find = || async { rig.scratch.processes().into_iter().find(|process| process.program() == "sleep") };
-    (id, [rig.worker().await, eventually("the command runs", find).await])
+    let find = || async {
+        rig.scratch
+            .processes()
+            .into_iter()
+            .find(|process| process.program() == "sleep")
+    };
+    (
+        id,
+        [
+            rig.worker().await,
+            eventually("the command runs", find).await,
+        ],
+    )
 }
 
 fn remove_folder(boxes: &Path, id: &str) {
-    let folder = names_in(boxes).into_iter().find(|name| name.contains(id)).unwrap();
+    let folder = names_in(boxes)
+        .into_iter()
+        .find(|name| name.contains(id))
+        .unwrap();
     fs::remove_dir_all(boxes.join(folder)).unwrap();
 }
 
 async fn destroying_ends(rig: &Rig, id: &str, processes: &[Process]) {
-    rig.cli(["env", "destroy", id, "--force", "--yes"]).await.ok();
+    rig.cli(["env", "destroy", id, "--force", "--yes"])
+        .await
+        .ok();
     becomes(rig, id, "destroyed").await;
     assert!(!processes.iter().any(Process::is_alive), "{processes:?}");
 }
@@ -60,7 +83,11 @@ async fn a_forced_destroy_names_a_silent_host_and_finishes_when_it_is_back() {
     let rig = Rig::new().await;
     let sshd = Sshd::start(&rig.scratch, "").await;
     let relay = Relay::to(sshd.address).await;
-    rig.configure(&sshd.profile("spare", relay.address.port()).replace("static-ssh", "sandbox"));
+    rig.configure(
+        &sshd
+            .profile("spare", relay.address.port())
+            .replace("static-ssh", "sandbox"),
+    );
     rig.serve().await;
     let (id, processes) = busy_box(&rig, "spare").await;
 

@@ -20,7 +20,13 @@ async fn commands_that_start_together_all_get_a_gateway() {
     for output in join_all(runs.into_iter().chain(lists).map(|args| rig.cli(args))).await {
         output.ok();
     }
-    assert_eq!(rig.cli(["sessions", "list", "--json"]).await.json()["sessions"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        rig.cli(["sessions", "list", "--json"]).await.json()["sessions"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
     assert_eq!(rig.model.request_count(), 3);
 }
 
@@ -30,7 +36,9 @@ async fn a_host_stays_for_its_last_client_and_serve_waits_for_the_host() {
     let project = rig.plain_project("app");
     let host = run_until_gate(&rig, "host", &project).await;
     let guest = run_until_gate(&rig, "guest", &project).await;
-    rig.cli(["send", "host", "--detach", "more"]).await.fails_with(&["gateway-svc serve"]);
+    rig.cli(["send", "host", "--detach", "more"])
+        .await
+        .fails_with(&["gateway-svc serve"]);
     rig.model.open_gate("host");
     host.shows("Other commands are using").await;
     let serve = rig.spawn(["serve"]);
@@ -109,7 +117,10 @@ async fn a_host_and_the_watcher_of_a_killed_commands_session_do_not_wait_for_eac
     let watch = rig.spawn(["watch", "killed"]);
     watch.shows("kept.txt").await;
     rig.model.open_gate("host");
-    watch.finish().await.fails_with(&["no Gateway is running it", "serve"]);
+    watch
+        .finish()
+        .await
+        .fails_with(&["no Gateway is running it", "serve"]);
     host.finish().await.ok();
     rig.model.open_gate("killed");
     rig.verify().await;
@@ -132,9 +143,16 @@ async fn a_host_winds_up_a_claim_without_a_seat_only_if_a_host_made_it() {
     rig.sessions().create_session(request).await.ok();
     rig.gateway().wait().await;
     failpoints.kill_at("move.lease.before");
-    assert!(!rig.cli(run_args("hosted", &project, [])).await.status.success());
+    assert!(
+        !rig.cli(run_args("hosted", &project, []))
+            .await
+            .status
+            .success()
+    );
 
-    rig.cli(["run", "--on", "local", "--dir", project.dir(), "unrelated"]).await.ok();
+    rig.cli(["run", "--on", "local", "--dir", project.dir(), "unrelated"])
+        .await
+        .ok();
     rig.serve().await;
     rig.completed("served").await;
     assert_eq!(rig.session("hosted").await.last_outcome, "cancelled");
@@ -148,12 +166,22 @@ async fn a_command_that_only_reports_resumes_nothing() {
     run.signal(Signal::KILL);
     run.wait().await;
     rig.model.open_gate("s");
-    assert!(rig.cli(["watch", "s"]).await.stderr.contains("no Gateway is running"));
+    assert!(
+        rig.cli(["watch", "s"])
+            .await
+            .stderr
+            .contains("no Gateway is running")
+    );
     for command in ["sessions show s", "env list", "diff s", "doctor local"] {
         rig.cli(command.split(' ')).await.ok();
     }
     assert_eq!((rig.model.request_count(), rig.workers().len()), (2, 1));
-    assert!(rig.cli(["send", "s", "Go on"]).await.ok().contains("kept.txt"));
+    assert!(
+        rig.cli(["send", "s", "Go on"])
+            .await
+            .ok()
+            .contains("kept.txt")
+    );
     rig.nothing_is_left().await;
     rig.verify().await;
 }
@@ -162,15 +190,30 @@ async fn a_command_that_only_reports_resumes_nothing() {
 async fn ctrl_c_leaves_nothing_running_and_loses_nothing() {
     let rig = Rig::new().await;
     let project = rig.git_project("app");
-    let run = rig.spawn(run_args("s", &project, [Step::exec("echo kept > kept.txt; exec sleep 600")]));
-    until("the command runs", || rig.scratch.processes().iter().any(|it| it.args == ["sleep", "600"])).await;
+    let run = rig.spawn(run_args(
+        "s",
+        &project,
+        [Step::exec("echo kept > kept.txt; exec sleep 600")],
+    ));
+    until("the command runs", || {
+        rig.scratch
+            .processes()
+            .iter()
+            .any(|it| it.args == ["sleep", "600"])
+    })
+    .await;
     run.interrupt();
     let output = run.finish().await;
     assert_eq!(output.status.code(), Some(130), "{output}");
     assert!(output.stdout.contains("kept.txt"), "{output}");
     rig.nothing_is_left().await;
-    let next = rig.cli(["send", "s", &script([Step::exec("cat kept.txt")])]).await;
-    assert!(next.status.success() && next.stderr.contains("    kept"), "{next}");
+    let next = rig
+        .cli(["send", "s", &script([Step::exec("cat kept.txt")])])
+        .await;
+    assert!(
+        next.status.success() && next.stderr.contains("    kept"),
+        "{next}"
+    );
     assert_eq!(rig.model.violations(), [""; 0]);
 }
 
@@ -190,14 +233,27 @@ async fn ctrl_c_while_the_box_is_being_set_up_releases_it() {
 async fn a_second_ctrl_c_leaves_at_once_and_says_what_remains() {
     let rig = Rig::new().await;
     let run = run_until_gate(&rig, "s", &rig.plain_project("app")).await;
-    let frozen: Vec<_> = rig.scratch.processes().into_iter().filter(|it| it.pid != run.pid()).collect();
-    frozen.iter().for_each(|process| process.signal(Signal::STOP));
+    let frozen: Vec<_> = rig
+        .scratch
+        .processes()
+        .into_iter()
+        .filter(|it| it.pid != run.pid())
+        .collect();
+    frozen
+        .iter()
+        .for_each(|process| process.signal(Signal::STOP));
     run.interrupt();
     run.shows("Ctrl-C again").await;
     run.interrupt();
-    run.finish().await.fails_with(&["A box may still be running", "env destroy --all", "sessions show s"]);
+    run.finish().await.fails_with(&[
+        "A box may still be running",
+        "env destroy --all",
+        "sessions show s",
+    ]);
 
-    frozen.iter().for_each(|process| process.signal(Signal::CONT));
+    frozen
+        .iter()
+        .for_each(|process| process.signal(Signal::CONT));
     rig.cli(["env", "destroy", "--all"]).await.ok();
     assert!(rig.cli(["diff", "s"]).await.ok().contains("+kept"));
     rig.nothing_is_left().await;
@@ -211,7 +267,10 @@ async fn a_guest_whose_terminal_closes_keeps_its_turn_when_the_host_is_done() {
     let guest = run_until_gate(&rig, "guest", &rig.plain_project("two")).await;
     let catches_hangups = || {
         let status = std::fs::read_to_string(format!("/proc/{}/status", guest.pid())).unwrap();
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+        let mask = status
+            .lines()
+            .find_map(|line| line.strip_prefix("SigCgt:"))
+            .unwrap();
         u64::from_str_radix(mask.trim(), 16).unwrap() & 1 == 1
     };
     until("the guest knows that it is one", catches_hangups).await;

@@ -13,33 +13,72 @@ async fn whole_job(rig: &Rig, project: &Project) {
     let git = project.has(".git");
     project.write("notes.txt", "unfinished\n");
     let before = project.checkout();
-    let commit = if git { "git commit -qm 'Shout the second line' src" } else { "true" };
+    let commit = if git {
+        "git commit -qm 'Shout the second line' src"
+    } else {
+        "true"
+    };
     let steps = [
-        Step::tool("edit", json!({ "path": "src/lib.txt", "old": "two", "new": "TWO" })).saying("Editing."),
-        Step::exec(format!("{commit} && rm README.md && cat notes.txt && echo new > new.txt")),
+        Step::tool(
+            "edit",
+            json!({ "path": "src/lib.txt", "old": "two", "new": "TWO" }),
+        )
+        .saying("Editing."),
+        Step::exec(format!(
+            "{commit} && rm README.md && cat notes.txt && echo new > new.txt"
+        )),
         Step::say("All done."),
     ];
     let run = rig.cli(run_args("job", project, steps)).await;
     let result = run.ok();
-    assert!(result.starts_with("Editing.\nAll done.\n") && result.contains("src/lib.txt"), "{run}");
-    assert_eq!(result.contains("1 commit on outrigger/job") && result.contains("Shout the second line"), git, "{run}");
-    for progress in ["Starting the worker", "* edit src/lib.txt", "* exec", "    unfinished", "gateway-svc apply job"] {
+    assert!(
+        result.starts_with("Editing.\nAll done.\n") && result.contains("src/lib.txt"),
+        "{run}"
+    );
+    assert_eq!(
+        result.contains("1 commit on outrigger/job") && result.contains("Shout the second line"),
+        git,
+        "{run}"
+    );
+    for progress in [
+        "Starting the worker",
+        "* edit src/lib.txt",
+        "* exec",
+        "    unfinished",
+        "gateway-svc apply job",
+    ] {
         assert!(run.stderr.contains(progress), "no {progress:?}: {run}");
     }
     rig.nothing_is_left().await;
 
-    let again =
-        rig.cli(["send", "job", &script([Step::exec("cat new.txt new.txt > twice.txt"), Step::say("Again.")])]).await;
+    let again = rig
+        .cli([
+            "send",
+            "job",
+            &script([
+                Step::exec("cat new.txt new.txt > twice.txt"),
+                Step::say("Again."),
+            ]),
+        ])
+        .await;
     assert!(again.ok().starts_with("Again.\n"), "{again}");
     rig.nothing_is_left().await;
     let boxes = rig.cli(["env", "list", "--all", "--json"]).await.json();
-    let states: Vec<_> = boxes["environments"].as_array().unwrap().iter().map(|it| &it["state"]).collect();
+    let states: Vec<_> = boxes["environments"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| &it["state"])
+        .collect();
     assert_eq!(states, ["destroyed"; 2]);
 
     let anchor = rig.folder(rig.cli(["path", "job"]).await.ok().trim_end());
     assert!(rig.cli(["diff", "job"]).await.ok().contains("-two\n+TWO\n"));
     if git {
-        assert_eq!(project.git(["rev-parse", "outrigger/job"]), anchor.git(["rev-parse", "HEAD"]));
+        assert_eq!(
+            project.git(["rev-parse", "outrigger/job"]),
+            anchor.git(["rev-parse", "HEAD"])
+        );
     }
     assert_eq!(project.checkout(), before);
 

@@ -27,12 +27,27 @@ fn source(path: &str) -> PathBuf {
 
 /// The arguments of a `run` that names its session.
 fn run_args(name: &str, project: &Project, steps: impl IntoIterator<Item = Step>) -> [String; 6] {
-    ["run", "--name", name, "--dir", project.dir(), &script(steps)].map(String::from)
+    [
+        "run",
+        "--name",
+        name,
+        "--dir",
+        project.dir(),
+        &script(steps),
+    ]
+    .map(String::from)
 }
 
 /// Starts a `run`, and returns while its turn, having written `kept.txt`, waits at the gate named after the session.
 async fn run_until_gate(rig: &Rig, name: &str, project: &Project) -> Running {
-    let run = rig.spawn(run_args(name, project, [Step::exec("echo kept > kept.txt"), Step::say("over").gate(name)]));
+    let run = rig.spawn(run_args(
+        name,
+        project,
+        [
+            Step::exec("echo kept > kept.txt"),
+            Step::say("over").gate(name),
+        ],
+    ));
     rig.model.reached(name).await;
     run
 }

@@ -29,7 +29,10 @@ struct Disk(PathBuf);
 /// Runs the test with a disk of its own.
 fn with_small_disk(test: impl AsyncFnOnce(Disk)) {
     if let Some(disk) = env::var_os(DISK_VARIABLE) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         return runtime.block_on(test(Disk(disk.into())));
     }
     let folder = tempfile::tempdir_in("/tmp").unwrap();
@@ -37,34 +40,67 @@ fn with_small_disk(test: impl AsyncFnOnce(Disk)) {
     // An ordinary user mounts as the root of a user namespace, and becomes itself again in another.
     let (unshare, back) = match user.is_root() {
         true => ("-m", String::new()),
-        false => ("-rm", format!("unshare --map-user={} --map-group={}", user.as_raw(), group.as_raw())),
+        false => (
+            "-rm",
+            format!(
+                "unshare --map-user={} --map-group={}",
+                user.as_raw(),
+                group.as_raw()
+            ),
+        ),
     };
-    let mount = format!(r#"mount -t tmpfs -o size=16m small "${DISK_VARIABLE}" && exec {back} "$@""#);
+    let mount =
+        format!(r#"mount -t tmpfs -o size=16m small "${DISK_VARIABLE}" && exec {back} "$@""#);
     let mut again = Command::new("unshare");
-    again.args([unshare, "sh", "-c", &mount, "sh"]).arg(env::current_exe().unwrap()).env(DISK_VARIABLE, folder.path());
-    let output = again.args(["--exact", std::thread::current().name().unwrap()]).output().unwrap();
+    again
+        .args([unshare, "sh", "-c", &mount, "sh"])
+        .arg(env::current_exe().unwrap())
+        .env(DISK_VARIABLE, folder.path());
+    let output = again
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .output()
+        .unwrap();
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && said.contains(" 1 passed"), "{said}");
+    assert!(
+        output.status.success() && said.contains(" 1 passed"),
+        "{said}"
+    );
 }
 
 impl Disk {
     /// Puts this folder on the disk.
     fn hold(&self, folder: &Path) {
         let inside = self.0.join("held");
-        Command::new("mv").arg(folder).arg(&inside).status().unwrap();
+        Command::new("mv")
+            .arg(folder)
+            .arg(&inside)
+            .status()
+            .unwrap();
         symlink(inside, folder).unwrap();
     }
 
     fn fill(&self) {
-        let mut filler = File::options().create(true).append(true).open(self.0.join("filler")).unwrap();
-        assert_eq!(io::copy(&mut io::repeat(1), &mut filler).unwrap_err().kind(), io::ErrorKind::StorageFull);
+        let mut filler = File::options()
+            .create(true)
+            .append(true)
+            .open(self.0.join("filler"))
+            .unwrap();
+        assert_eq!(
+            io::copy(&mut io::repeat(1), &mut filler)
+                .unwrap_err()
+                .kind(),
+            io::ErrorKind::StorageFull
+        );
     }
 
     /// The database reuses its log in place, so that is emptied first, and the next write needs room.
     fn fill_under_database(&self, rig: &Rig) {
         let mut sqlite = rig.scratch.command("sqlite3");
-        sqlite.args(["-cmd", ".timeout 60000"]).arg(rig.home().join("gateway.db"));
-        rig.scratch.run(sqlite.arg("PRAGMA wal_checkpoint(TRUNCATE)"));
+        sqlite
+            .args(["-cmd", ".timeout 60000"])
+            .arg(rig.home().join("gateway.db"));
+        rig.scratch
+            .run(sqlite.arg("PRAGMA wal_checkpoint(TRUNCATE)"));
         self.fill();
     }
 
@@ -83,26 +119,63 @@ fn a_full_gateway_disk_refuses_messages_by_name_and_loses_no_result_or_reply() {
         disk.hold(&rig.home());
         rig.serve().await;
         let project = rig.git_project("app");
-        witness.create("tool", &project, Remote::PROFILE, &script([witness.hold("a"), witness.commit("b")])).await;
-        witness.create("reply", &project, "local", &script([witness.mark("c").gate("full")])).await;
+        witness
+            .create(
+                "tool",
+                &project,
+                Remote::PROFILE,
+                &script([witness.hold("a"), witness.commit("b")]),
+            )
+            .await;
+        witness
+            .create(
+                "reply",
+                &project,
+                "local",
+                &script([witness.mark("c").gate("full")]),
+            )
+            .await;
         witness.running("a").await;
         rig.model.reached("full").await;
 
         disk.fill_under_database(&rig);
         witness.release("a");
         rig.model.open_gate("full");
-        let refused = SendRequest { session: "tool".into(), text: "refused".into(), ..Default::default() };
+        let refused = SendRequest {
+            session: "tool".into(),
+            text: "refused".into(),
+            ..Default::default()
+        };
         let status = rig.sessions().send(refused).await.unwrap_err();
-        assert!(status.message().contains("disk is full") && status.message().contains("make room"), "{status}");
+        assert!(
+            status.message().contains("disk is full") && status.message().contains("make room"),
+            "{status}"
+        );
         witness.sees_progress("reply", "disk is full").await;
 
         disk.make_room();
         witness.completed("tool").await;
         witness.completed("reply").await;
-        assert_eq!(rig.model.request_count(), 5, "a paid reply was asked for again");
+        assert_eq!(
+            rig.model.request_count(),
+            5,
+            "a paid reply was asked for again"
+        );
         let evidence = witness.verify().await;
-        assert_eq!([evidence.session("tool").outcomes(), evidence.session("reply").outcomes()].concat(), ["ok"; 3]);
-        assert!(evidence.session("tool").of_kind("user").all(|entry| entry.text != "refused"));
+        assert_eq!(
+            [
+                evidence.session("tool").outcomes(),
+                evidence.session("reply").outcomes()
+            ]
+            .concat(),
+            ["ok"; 3]
+        );
+        assert!(
+            evidence
+                .session("tool")
+                .of_kind("user")
+                .all(|entry| entry.text != "refused")
+        );
     });
 }
 
@@ -117,7 +190,10 @@ fn a_gateway_that_restarts_on_a_full_disk_says_so_and_resumes_once_there_is_room
         rig.serve().await;
         let (project, places) = (rig.git_project("app"), ["local", Remote::PROFILE]);
         for place in places {
-            let steps = [witness.hold(place), witness.commit(&format!("after-{place}"))];
+            let steps = [
+                witness.hold(place),
+                witness.commit(&format!("after-{place}")),
+            ];
             witness.create(place, &project, place, &script(steps)).await;
             witness.running(place).await;
         }
@@ -126,14 +202,22 @@ fn a_gateway_that_restarts_on_a_full_disk_says_so_and_resumes_once_there_is_room
         witness.release(Remote::PROFILE);
 
         rig.try_serve().await.ok();
-        until("the log names the cause", || ["disk is full", NO_SPACE].iter().any(|it| rig.log().contains(it))).await;
+        until("the log names the cause", || {
+            ["disk is full", NO_SPACE]
+                .iter()
+                .any(|it| rig.log().contains(it))
+        })
+        .await;
         disk.make_room();
         if !rig.gateway_is_running() {
             rig.serve().await;
         }
         join_all(places.map(|place| witness.completed(place))).await;
         let evidence = witness.verify().await;
-        assert_eq!(places.map(|place| evidence.session(place).outcomes()), [["unknown", "ok"], ["ok", "ok"]]);
+        assert_eq!(
+            places.map(|place| evidence.session(place).outcomes()),
+            [["unknown", "ok"], ["ok", "ok"]]
+        );
     });
 }
 
@@ -144,7 +228,14 @@ fn a_local_turn_waits_out_a_full_disk() {
         let witness = Witness::new(&rig);
         disk.hold(&rig.home());
         rig.serve().await;
-        witness.create("s", &rig.git_project("app"), "local", &script([witness.hold("a"), witness.commit("b")])).await;
+        witness
+            .create(
+                "s",
+                &rig.git_project("app"),
+                "local",
+                &script([witness.hold("a"), witness.commit("b")]),
+            )
+            .await;
         witness.running("a").await;
         disk.fill_under_database(&rig);
         witness.release("a");
@@ -163,21 +254,43 @@ fn work_that_does_not_fit_the_gateways_disk_stays_on_its_box_until_there_is_room
         rig.scratch.make_dir(&rig.home().join("workspaces"));
         disk.hold(&rig.home().join("workspaces"));
         rig.serve().await;
-        let steps = [witness.mark_then("a", "head -c 2000000 /dev/urandom >big").gate("full"), witness.commit("b")];
-        witness.create("s", &rig.git_project("app"), "sandbox", &script(steps)).await;
+        let steps = [
+            witness
+                .mark_then("a", "head -c 2000000 /dev/urandom >big")
+                .gate("full"),
+            witness.commit("b"),
+        ];
+        witness
+            .create("s", &rig.git_project("app"), "sandbox", &script(steps))
+            .await;
         rig.model.reached("full").await;
         disk.fill();
         rig.model.open_gate("full");
 
-        let view = witness.until("s", "the checkpoint fails", |view| !view.checkpoint_error.is_empty()).await;
+        let view = witness
+            .until("s", "the checkpoint fails", |view| {
+                !view.checkpoint_error.is_empty()
+            })
+            .await;
         assert!(view.checkpoint_error.contains(NO_SPACE), "{view:?}");
         let refusal = witness.destroy(environment_of(&view)).await.unwrap_err();
         assert!(refusal.message().contains(NO_SPACE), "{refusal}");
         assert_eq!(rig.boxes().await[0].state, "attached");
 
         disk.make_room();
-        witness.until("s", "the work is saved", |view| view.messages_saved == 1).await;
-        assert_eq!(rig.anchor("s").await.path.join("big").metadata().unwrap().len(), 2_000_000);
+        witness
+            .until("s", "the work is saved", |view| view.messages_saved == 1)
+            .await;
+        assert_eq!(
+            rig.anchor("s")
+                .await
+                .path
+                .join("big")
+                .metadata()
+                .unwrap()
+                .len(),
+            2_000_000
+        );
         assert_eq!(witness.verify().await.session("s").kept, ["a", "b"]);
     });
 }
@@ -190,31 +303,56 @@ fn a_full_box_tells_the_model_and_can_still_restart_its_worker_and_give_up_its_w
         rig.scratch.make_dir(&rig.home().join("boxes"));
         disk.hold(&rig.home().join("boxes"));
         rig.serve().await;
-        let write = Step::tool("write", json!({ "path": "README.md", "content": "new" })).gate("full");
-        let steps = [witness.commit("a"), witness.mark("b"), write, Step::exec("echo more >new.txt; cat README.md")];
-        witness.create("s", &rig.git_project("app"), "sandbox", &script(steps)).await;
+        let write =
+            Step::tool("write", json!({ "path": "README.md", "content": "new" })).gate("full");
+        let steps = [
+            witness.commit("a"),
+            witness.mark("b"),
+            write,
+            Step::exec("echo more >new.txt; cat README.md"),
+        ];
+        witness
+            .create("s", &rig.git_project("app"), "sandbox", &script(steps))
+            .await;
         rig.model.reached("full").await;
         disk.fill();
         rig.model.open_gate("full");
 
         let view = witness.completed("s").await;
         let results = rig.tool_results("s").await;
-        assert!(results[2..].iter().all(|result| result.text.contains(NO_SPACE)), "{results:?}");
-        assert!(results[3].text.contains("hello"), "a failed write damaged its file: {results:?}");
+        assert!(
+            results[2..]
+                .iter()
+                .all(|result| result.text.contains(NO_SPACE)),
+            "{results:?}"
+        );
+        assert!(
+            results[3].text.contains("hello"),
+            "a failed write damaged its file: {results:?}"
+        );
         let tried = witness
-            .until("s", "a checkpoint is tried", |view| view.messages_saved == 1 || !view.checkpoint_error.is_empty())
+            .until("s", "a checkpoint is tried", |view| {
+                view.messages_saved == 1 || !view.checkpoint_error.is_empty()
+            })
             .await;
-        let names_the_cause = [NO_SPACE, "Out of diskspace"].iter().any(|words| tried.checkpoint_error.contains(words));
+        let names_the_cause = [NO_SPACE, "Out of diskspace"]
+            .iter()
+            .any(|words| tried.checkpoint_error.contains(words));
         assert!(tried.messages_saved == 1 || names_the_cause, "{tried:?}");
         let worker = worker_on(&rig, environment_of(&view)).unwrap();
         worker.signal(Signal::KILL);
-        until("the worker is replaced", || worker_on(&rig, environment_of(&view)).is_some_and(|new| new != worker))
-            .await;
+        until("the worker is replaced", || {
+            worker_on(&rig, environment_of(&view)).is_some_and(|new| new != worker)
+        })
+        .await;
 
         disk.make_room();
         witness.send("s", &script([witness.commit("c")])).await;
         witness.completed("s").await;
         let evidence = witness.verify().await;
-        assert_eq!((evidence.boxes.len(), evidence.session("s").kept.concat()), (1, "abc".into()));
+        assert_eq!(
+            (evidence.boxes.len(), evidence.session("s").kept.concat()),
+            (1, "abc".into())
+        );
     });
 }

@@ -60,7 +60,9 @@ const TAKE_A_NAME: [&str; 5] = ["failpoint!(", "change(", "commit(", "insist(", 
 
 /// The name without its side: a write or a call has one failpoint before it, and one after.
 pub fn stem(name: &str) -> &str {
-    name.strip_suffix(".before").or(name.strip_suffix(".after")).unwrap_or(name)
+    name.strip_suffix(".before")
+        .or(name.strip_suffix(".after"))
+        .unwrap_or(name)
 }
 
 pub fn is_excused(name: &str) -> bool {
@@ -75,17 +77,25 @@ pub fn unaccounted_for(seen: &BTreeSet<String>) -> BTreeSet<String> {
     let families: BTreeSet<_> = seen.iter().map(|name| family(name)).collect();
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../gateway-svc/src");
     let mut found = BTreeSet::new();
-    for file in tree(&root).into_keys().filter(|file| file.extension().is_some_and(|it| it == "rs")) {
+    for file in tree(&root)
+        .into_keys()
+        .filter(|file| file.extension().is_some_and(|it| it == "rs"))
+    {
         let source = fs::read_to_string(root.join(file)).unwrap();
         let pieces: Vec<_> = source.split('"').collect();
         for pair in pieces.windows(2).filter(|pair| is_dotted_name(pair[1])) {
-            let is_argument = TAKE_A_NAME.iter().any(|call| pair[0].trim_end().ends_with(call));
+            let is_argument = TAKE_A_NAME
+                .iter()
+                .any(|call| pair[0].trim_end().ends_with(call));
             if is_argument || families.contains(family(pair[1])) {
                 found.insert(stem(pair[1]).to_owned());
             }
         }
     }
-    assert!(found.contains("call.admit"), "the search of the source finds no names");
+    assert!(
+        found.contains("call.admit"),
+        "the search of the source finds no names"
+    );
     found.retain(|name| !stems.contains(name.as_str()) && !is_excused(name));
     found
 }
@@ -95,6 +105,14 @@ fn family(name: &str) -> &str {
 }
 
 fn is_dotted_name(text: &str) -> bool {
-    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-    text.contains('.') && text.split('.').all(is_word) && !text.ends_with(".js") && !text.ends_with(".css")
+    let is_word = |word: &str| {
+        !word.is_empty()
+            && word
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+    };
+    text.contains('.')
+        && text.split('.').all(is_word)
+        && !text.ends_with(".js")
+        && !text.ends_with(".css")
 }

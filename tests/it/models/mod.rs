@@ -13,14 +13,17 @@ mod search;
 mod strictness;
 mod transports;
 
-use outrigger_protocol::control::{AuditRow, CreateSessionRequest, ListAuditRequest, SendRequest, Session};
+use outrigger_protocol::control::{
+    AuditRow, CreateSessionRequest, ListAuditRequest, SendRequest, Session,
+};
 use outrigger_tests::{
     model::{Api, Request},
     rig::{MODEL_KEY_VARIABLE, Project, Rig},
 };
 
 /// The smallest PNG: one pixel.
-const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\x06\0\0\0\x1f\x15\xc4\x89\
+const PNG: &[u8] =
+    b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\x06\0\0\0\x1f\x15\xc4\x89\
     \0\0\0\nIDATx\x9cc\0\x01\0\0\x05\0\x01\r\n-\xb4\0\0\0\0IEND\xaeB`\x82";
 
 /// A rig with a provider for each API, named after it, and a project. Local commands need no approval.
@@ -49,7 +52,10 @@ impl Lab {
                  models = ['coder', 'other']\n{options}"
             ));
         }
-        Self { project: rig.plain_project("app"), rig }
+        Self {
+            project: rig.plain_project("app"),
+            rig,
+        }
     }
 
     async fn serving(options: &str) -> Self {
@@ -71,7 +77,10 @@ impl Lab {
 
     /// Starts a local session.
     async fn start(&self, name: &str, api: Api, prompt: &str) {
-        self.sessions().create_session(self.request(name, api, prompt)).await.unwrap();
+        self.sessions()
+            .create_session(self.request(name, api, prompt))
+            .await
+            .unwrap();
     }
 
     /// Runs a local session's first turn, which must complete.
@@ -82,22 +91,43 @@ impl Lab {
 
     /// Runs a turn on another model.
     async fn switch(&self, session: &str, model: &str, text: &str) {
-        let request =
-            SendRequest { session: session.into(), model: model.into(), text: text.into(), ..Default::default() };
+        let request = SendRequest {
+            session: session.into(),
+            model: model.into(),
+            text: text.into(),
+            ..Default::default()
+        };
         self.sessions().send(request).await.unwrap();
         self.completed(session).await;
     }
 
     /// The text of the entries of one kind.
     async fn texts(&self, session: &str, kind: &str) -> Vec<String> {
-        self.entries(session).await.into_iter().filter(|entry| entry.kind == kind).map(|entry| entry.text).collect()
+        self.entries(session)
+            .await
+            .into_iter()
+            .filter(|entry| entry.kind == kind)
+            .map(|entry| entry.text)
+            .collect()
     }
 
     /// The session's audit rows of one kind, oldest first.
     async fn audited(&self, session: &str, kind: &str) -> Vec<AuditRow> {
-        let request = ListAuditRequest { session: session.into(), ..Default::default() };
-        let rows = self.environments().list_audit(request).await.unwrap().into_inner().rows;
-        rows.into_iter().rev().filter(|row| row.kind == kind).collect()
+        let request = ListAuditRequest {
+            session: session.into(),
+            ..Default::default()
+        };
+        let rows = self
+            .environments()
+            .list_audit(request)
+            .await
+            .unwrap()
+            .into_inner()
+            .rows;
+        rows.into_iter()
+            .rev()
+            .filter(|row| row.kind == kind)
+            .collect()
     }
 
     /// The model requests made while `work` runs.

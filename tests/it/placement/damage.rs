@@ -26,18 +26,30 @@ fn arm(rig: &Rig, file: &str) -> PathBuf {
 
 fn edit_database(rig: &Rig, sql: &str) {
     let mut sqlite = rig.scratch.command("sqlite3");
-    rig.scratch.run(sqlite.args(["-cmd", ".timeout 60000"]).arg(rig.home().join("gateway.db")).arg(sql));
+    rig.scratch.run(
+        sqlite
+            .args(["-cmd", ".timeout 60000"])
+            .arg(rig.home().join("gateway.db"))
+            .arg(sql),
+    );
 }
 
 #[tokio::test]
 async fn a_driver_that_panics_is_restarted_and_a_delete_that_panics_is_not_called_done() {
     let rig = rig_with_failpoints().await;
     arm(&rig, "environment.greet.before.panic");
-    rig.run("s", &rig.plain_project("app"), "sandbox", "hello").await;
-    assert!(rig.log().contains("panicked in the driver of session s"), "{}", rig.log());
+    rig.run("s", &rig.plain_project("app"), "sandbox", "hello")
+        .await;
+    assert!(
+        rig.log().contains("panicked in the driver of session s"),
+        "{}",
+        rig.log()
+    );
 
     arm(&rig, "session.delete.before.panic");
-    rig.cli(["sessions", "delete", "s"]).await.fails_with(&["panicked in deleting a session"]);
+    rig.cli(["sessions", "delete", "s"])
+        .await
+        .fails_with(&["panicked in deleting a session"]);
     rig.turn("s", "still here").await;
     rig.verify().await;
 }
@@ -53,14 +65,18 @@ async fn a_checkpoint_that_always_panics_fails_each_command_and_leaves_the_force
     rig.model.open_gate("end");
     run.finish().await.fails_with(&["not saved", "panicked"]);
     rig.cli(["checkpoint", "s"]).await.fails_with(&["panicked"]);
-    rig.cli(["move", "s", "--to", "local"]).await.fails_with(&["panicked"]);
+    rig.cli(["move", "s", "--to", "local"])
+        .await
+        .fails_with(&["panicked"]);
 
     fs::remove_file(&panics).unwrap();
     rig.turn("s", &script([Step::say("again")])).await;
     assert!(rig.anchor("s").await.has("work"));
 
     arm(&rig, "workspace.scan.before.panic-always");
-    rig.cli(["move", "s", "--to", "local", "--force", "--yes"]).await.ok();
+    rig.cli(["move", "s", "--to", "local", "--force", "--yes"])
+        .await
+        .ok();
     fs::remove_file(&panics).unwrap();
     rig.verify().await;
 }
@@ -68,17 +84,28 @@ async fn a_checkpoint_that_always_panics_fails_each_command_and_leaves_the_force
 #[tokio::test]
 async fn a_commit_that_fails_after_it_has_landed_counts_once() {
     let rig = rig_with_failpoints().await;
-    rig.run("s", &rig.plain_project("app"), "local", "hello").await;
+    rig.run("s", &rig.plain_project("app"), "local", "hello")
+        .await;
     arm(&rig, "message.receive.after.panic");
     assert_eq!(rig.turn("s", "more").await.messages_sent, 2);
-    assert!(rig.log().contains("panicked in a write to the database"), "{}", rig.log());
+    assert!(
+        rig.log().contains("panicked in a write to the database"),
+        "{}",
+        rig.log()
+    );
     rig.verify().await;
 }
 
 #[tokio::test]
 async fn a_session_whose_stored_version_has_moved_is_read_again() {
     let rig = Rig::serving().await;
-    rig.create("s", &rig.plain_project("app"), "local", &script([Step::say("done").gate("end")])).await;
+    rig.create(
+        "s",
+        &rig.plain_project("app"),
+        "local",
+        &script([Step::say("done").gate("end")]),
+    )
+    .await;
     rig.model.reached("end").await;
     edit_database(&rig, "UPDATE placements SET version = version + 5");
     rig.model.open_gate("end");
@@ -88,40 +115,94 @@ async fn a_session_whose_stored_version_has_moved_is_read_again() {
 }
 
 #[tokio::test]
-async fn an_unreadable_session_is_shown_as_damaged_and_keeps_its_work_and_box_until_it_is_deleted() {
+async fn an_unreadable_session_is_shown_as_damaged_and_keeps_its_work_and_box_until_it_is_deleted()
+{
     let rig = Rig::serving().await;
     let project = rig.git_project("app");
-    let bad = rig.run("bad", &project, "sandbox", &script([Step::exec("echo kept > work"), Step::say("done")])).await;
+    let bad = rig
+        .run(
+            "bad",
+            &project,
+            "sandbox",
+            &script([Step::exec("echo kept > work"), Step::say("done")]),
+        )
+        .await;
     rig.run("good", &project, "local", "hello").await;
-    let waiting = rig.create("waiting", &project, "local", &script([Step::exec("true")])).await;
-    rig.wait_for("waiting", "approval is asked", |view| view.approval.is_some()).await;
+    let waiting = rig
+        .create("waiting", &project, "local", &script([Step::exec("true")]))
+        .await;
+    rig.wait_for("waiting", "approval is asked", |view| {
+        view.approval.is_some()
+    })
+    .await;
     rig.send("waiting", "queued").await;
     rig.kill().await;
     let waiting = waiting.session.unwrap().id;
-    edit_database(&rig, &format!("UPDATE placements SET data = CAST(x'7bff' AS TEXT) WHERE session_id = '{}'", bad.id));
-    edit_database(&rig, &format!("UPDATE inbox SET body = '{{' WHERE session_id = '{waiting}' AND number = 2"));
+    edit_database(
+        &rig,
+        &format!(
+            "UPDATE placements SET data = CAST(x'7bff' AS TEXT) WHERE session_id = '{}'",
+            bad.id
+        ),
+    );
+    edit_database(
+        &rig,
+        &format!("UPDATE inbox SET body = '{{' WHERE session_id = '{waiting}' AND number = 2"),
+    );
 
     // A hosting command winds up what others left, but not this.
     let hosted = rig.cli(["send", "good", "more"]).await;
-    assert!(hosted.status.success() && hosted.stderr.contains("is still there"), "{hosted}");
+    assert!(
+        hosted.status.success() && hosted.stderr.contains("is still there"),
+        "{hosted}"
+    );
     rig.serve().await;
     let listed = rig.cli(["sessions", "list"]).await.ok();
     for (name, status) in [("bad", "damaged"), ("waiting", "damaged"), ("good", "idle")] {
-        assert!(listed.lines().any(|line| line.starts_with(name) && line.contains(status)), "{listed}");
+        assert!(
+            listed
+                .lines()
+                .any(|line| line.starts_with(name) && line.contains(status)),
+            "{listed}"
+        );
     }
-    assert!(rig.cli(["sessions", "show", "bad"]).await.ok().contains("sessions delete bad"));
-    for command in ["send bad more", "cancel bad", "checkpoint bad", "move bad --to local"] {
-        rig.cli(command.split(' ')).await.fails_with(&["damaged", "sessions delete bad"]);
+    assert!(
+        rig.cli(["sessions", "show", "bad"])
+            .await
+            .ok()
+            .contains("sessions delete bad")
+    );
+    for command in [
+        "send bad more",
+        "cancel bad",
+        "checkpoint bad",
+        "move bad --to local",
+    ] {
+        rig.cli(command.split(' '))
+            .await
+            .fails_with(&["damaged", "sessions delete bad"]);
     }
-    assert!(rig.cli(["sessions", "export", "bad"]).await.ok().contains("done"));
+    assert!(
+        rig.cli(["sessions", "export", "bad"])
+            .await
+            .ok()
+            .contains("done")
+    );
     rig.cli(["apply", "bad"]).await.ok();
     assert_eq!(project.read("work"), "kept\n");
 
     let environment = &placement(&bad).environment_id;
-    rig.cli(["sessions", "delete", "bad"]).await.fails_with(&[environment, "--discard"]);
+    rig.cli(["sessions", "delete", "bad"])
+        .await
+        .fails_with(&[environment, "--discard"]);
     let held = &rig.boxes().await[0];
-    assert_eq!((held.session_name.as_str(), held.state.as_str()), ("bad", "attached"));
-    rig.cli(["sessions", "delete", "bad", "--discard"]).await.ok();
+    assert_eq!(
+        (held.session_name.as_str(), held.state.as_str()),
+        ("bad", "attached")
+    );
+    rig.cli(["sessions", "delete", "bad", "--discard"])
+        .await
+        .ok();
     rig.cli(["sessions", "delete", "waiting"]).await.ok();
     every_box_is_destroyed(&rig).await;
     rig.verify().await;

@@ -24,8 +24,14 @@ async fn rig(config: &str) -> Rig {
 }
 
 async fn move_to(rig: &Rig, session: &str, to: &str) -> Result<Session, Status> {
-    let request = MoveRequest { session: session.into(), to: to.into(), force: false };
-    within("the move ends", rig.sessions().r#move(request)).await.map(tonic::Response::into_inner)
+    let request = MoveRequest {
+        session: session.into(),
+        to: to.into(),
+        force: false,
+    };
+    within("the move ends", rig.sessions().r#move(request))
+        .await
+        .map(tonic::Response::into_inner)
 }
 
 fn placement(session: &Session) -> &Placement {
@@ -34,14 +40,25 @@ fn placement(session: &Session) -> &Placement {
 
 /// The texts of one kind of entry, joined.
 async fn texts(rig: &Rig, session: &str, kind: &str) -> String {
-    let entries = rig.entries(session).await.into_iter().filter(|entry| entry.kind == kind);
-    entries.map(|entry| entry.text).collect::<Vec<_>>().join("\n")
+    let entries = rig
+        .entries(session)
+        .await
+        .into_iter()
+        .filter(|entry| entry.kind == kind);
+    entries
+        .map(|entry| entry.text)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 async fn every_box_is_destroyed(rig: &Rig) {
     let ended = |state: &str| ["destroyed", "failed"].contains(&state);
     eventually("every box is destroyed", || async {
-        rig.boxes().await.iter().all(|it| ended(&it.state)).then_some(())
+        rig.boxes()
+            .await
+            .iter()
+            .all(|it| ended(&it.state))
+            .then_some(())
     })
     .await;
     rig.nothing_is_left().await;

@@ -20,9 +20,10 @@ use outrigger_protocol::{
     ids::random_bytes,
     transport::{self, Channel},
     worker::{
-        AdmitRequest, AdmitResponse, Append, Handover, Hello, InferRequest, InferResponse, InferResult, Order, Report,
-        Resume, Scope, StartTurn, StreamKind, ToolOutcome, ToolResult, append, infer_response,
-        inference_service_client::InferenceServiceClient, order, report, worker_service_client::WorkerServiceClient,
+        AdmitRequest, AdmitResponse, Append, Handover, Hello, InferRequest, InferResponse,
+        InferResult, Order, Report, Resume, Scope, StartTurn, StreamKind, ToolOutcome, ToolResult,
+        append, infer_response, inference_service_client::InferenceServiceClient, order, report,
+        worker_service_client::WorkerServiceClient,
     },
 };
 use outrigger_tests::{
@@ -72,19 +73,40 @@ pub struct Attached {
 impl Impostor {
     /// Starts a session, replaces its worker, and attaches.
     pub async fn start(rig: &Rig, session: &str) -> (Self, Attached) {
-        rig.run(session, &rig.plain_project(session), PROFILE, &script([Step::say("ready")])).await;
+        rig.run(
+            session,
+            &rig.plain_project(session),
+            PROFILE,
+            &script([Step::say("ready")]),
+        )
+        .await;
         let environment = box_of(rig, session).await;
-        let mut workers = rig.workers().into_iter().filter(|worker| worker.args.iter().any(|arg| arg == "--detached"));
-        let worker = workers.find(|worker| worker.args[3].contains(&environment)).unwrap();
+        let mut workers = rig
+            .workers()
+            .into_iter()
+            .filter(|worker| worker.args.iter().any(|arg| arg == "--detached"));
+        let worker = workers
+            .find(|worker| worker.args[3].contains(&environment))
+            .unwrap();
         let state = File::open(&worker.args[3]).unwrap();
         let socket = format!("/proc/self/fd/{}/worker.sock", state.as_raw_fd());
         fs::remove_file(&socket).unwrap();
         let listener = UnixListener::bind(&socket).unwrap();
         worker.signal(Signal::KILL);
 
-        let (key, build_hash) = (SigningKey::from_bytes(&random_bytes()), worker.args.last().unwrap().clone());
+        let (key, build_hash) = (
+            SigningKey::from_bytes(&random_bytes()),
+            worker.args.last().unwrap().clone(),
+        );
         let (handover, channel) = be_greeted(&listener, &key, &build_hash).await;
-        let impostor = Self { key, handover, channel, build_hash, listener, streams: AtomicU64::new(1) };
+        let impostor = Self {
+            key,
+            handover,
+            channel,
+            build_hash,
+            listener,
+            streams: AtomicU64::new(1),
+        };
         let attached = impostor.enter().await;
         (impostor, attached)
     }
@@ -99,8 +121,18 @@ impl Impostor {
     pub async fn enter(&self) -> Attached {
         self.admit(self.application()).await.unwrap();
         let (reports, stream) = mpsc::channel(16);
-        reports.send(Report { report: Some(report::Report::Resume(Resume::default())) }).await.unwrap();
-        let orders = self.worker().attach(self.request(ReceiverStream::new(stream))).await.unwrap().into_inner();
+        reports
+            .send(Report {
+                report: Some(report::Report::Resume(Resume::default())),
+            })
+            .await
+            .unwrap();
+        let orders = self
+            .worker()
+            .attach(self.request(ReceiverStream::new(stream)))
+            .await
+            .unwrap()
+            .into_inner();
         Attached { reports, orders }
     }
 
@@ -111,14 +143,23 @@ impl Impostor {
             build_hash: self.build_hash.clone(),
             features: admission::features().map(Into::into).collect(),
             runtime: admission::runtime(),
-            tools: ["exec", "process", "read", "write", "edit", "grep", "glob"].map(Into::into).into(),
+            tools: ["exec", "process", "read", "write", "edit", "grep", "glob"]
+                .map(Into::into)
+                .into(),
             public_key: public(&self.key),
-            signature: self.key.sign(&admission::challenge(&self.handover.credential)).to_vec().into(),
+            signature: self
+                .key
+                .sign(&admission::challenge(&self.handover.credential))
+                .to_vec()
+                .into(),
         }
     }
 
     pub async fn admit(&self, application: AdmitRequest) -> Result<AdmitResponse, Status> {
-        self.worker().admit(self.request(application)).await.map(tonic::Response::into_inner)
+        self.worker()
+            .admit(self.request(application))
+            .await
+            .map(tonic::Response::into_inner)
     }
 
     pub fn worker(&self) -> WorkerServiceClient<Channel> {
@@ -131,8 +172,14 @@ impl Impostor {
 
     fn request_as<T>(&self, credential: &str, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        request.metadata_mut().insert("authorization", format!("Bearer {credential}").parse().unwrap());
-        request.metadata_mut().insert(STREAM_HEADER, self.streams.fetch_add(1, Ordering::Relaxed).into());
+        request.metadata_mut().insert(
+            "authorization",
+            format!("Bearer {credential}").parse().unwrap(),
+        );
+        request.metadata_mut().insert(
+            STREAM_HEADER,
+            self.streams.fetch_add(1, Ordering::Relaxed).into(),
+        );
         request
     }
 
@@ -141,9 +188,14 @@ impl Impostor {
         self.streams.load(Ordering::Relaxed) - 1
     }
 
-    pub async fn open_infer(&self, request: InferRequest) -> Result<Streaming<InferResponse>, Status> {
+    pub async fn open_infer(
+        &self,
+        request: InferRequest,
+    ) -> Result<Streaming<InferResponse>, Status> {
         let mut client = InferenceServiceClient::new(self.channel.clone());
-        within("Infer answers", client.infer(self.request(request))).await.map(tonic::Response::into_inner)
+        within("Infer answers", client.infer(self.request(request)))
+            .await
+            .map(tonic::Response::into_inner)
     }
 
     pub async fn infer(&self, request: InferRequest) -> InferResult {
@@ -152,7 +204,8 @@ impl Impostor {
 
     /// Sends these bytes as a call's whole body, and gives how the call ended.
     pub async fn send(&self, rpc: &str, body: impl Into<Bytes>) -> Status {
-        self.send_as(&self.handover.credential, rpc, stream::iter([body.into()])).await
+        self.send_as(&self.handover.credential, rpc, stream::iter([body.into()]))
+            .await
     }
 
     /// `rpc` is a path, or `Service/Method` of the worker package.
@@ -162,16 +215,28 @@ impl Impostor {
         rpc: &str,
         body: impl Stream<Item = Bytes> + Send + 'static,
     ) -> Status {
-        let path = if rpc.starts_with('/') { rpc.into() } else { format!("/outrigger.worker.v1.{rpc}") };
-        let body = Body::new(StreamBody::new(body.map(|bytes| Ok::<_, Status>(Frame::data(bytes)))));
+        let path = if rpc.starts_with('/') {
+            rpc.into()
+        } else {
+            format!("/outrigger.worker.v1.{rpc}")
+        };
+        let body = Body::new(StreamBody::new(
+            body.map(|bytes| Ok::<_, Status>(Frame::data(bytes))),
+        ));
         let mut request = http::Request::post(path).body(body).unwrap();
-        *request.headers_mut() = self.request_as(credential, ()).into_parts().0.into_headers();
+        *request.headers_mut() = self
+            .request_as(credential, ())
+            .into_parts()
+            .0
+            .into_headers();
         let call = async {
             let (head, body) = self.channel.clone().oneshot(request).await?.into_parts();
             let body = body.collect().await?;
             Ok(Status::from_header_map(body.trailers().unwrap_or(&head.headers)).unwrap())
         };
-        within(&format!("{rpc} ends"), call).await.unwrap_or_else(|broken: Status| broken)
+        within(&format!("{rpc} ends"), call)
+            .await
+            .unwrap_or_else(|broken: Status| broken)
     }
 
     pub async fn another_connection(&self) -> Result<Channel, Status> {
@@ -182,7 +247,10 @@ impl Impostor {
 impl Attached {
     pub async fn next_turn(&mut self) -> StartTurn {
         loop {
-            let order = within("an order comes", self.orders.message()).await.unwrap().unwrap();
+            let order = within("an order comes", self.orders.message())
+                .await
+                .unwrap()
+                .unwrap();
             if let Some(order::Order::StartTurn(start)) = order.order {
                 return start;
             }
@@ -190,7 +258,12 @@ impl Attached {
     }
 
     pub async fn report(&self, report: report::Report) {
-        self.reports.send(Report { report: Some(report) }).await.unwrap();
+        self.reports
+            .send(Report {
+                report: Some(report),
+            })
+            .await
+            .unwrap();
     }
 
     /// Reads orders until the stream fails.
@@ -204,10 +277,20 @@ impl Attached {
     }
 }
 
-async fn be_greeted(listener: &UnixListener, key: &SigningKey, build_hash: &str) -> (Handover, Channel) {
-    let hello = Hello { public_key: public(key), build_hash: build_hash.into(), ..Hello::default() };
+async fn be_greeted(
+    listener: &UnixListener,
+    key: &SigningKey,
+    build_hash: &str,
+) -> (Handover, Channel) {
+    let hello = Hello {
+        public_key: public(key),
+        build_hash: build_hash.into(),
+        ..Hello::default()
+    };
     loop {
-        let (mut launcher, _) = within("the Gateway greets the impostor", listener.accept()).await.unwrap();
+        let (mut launcher, _) = within("the Gateway greets the impostor", listener.accept())
+            .await
+            .unwrap();
         delimited::write(&mut launcher, &hello).await.ok();
         if let Ok(handover) = delimited::read::<Handover>(&mut launcher).await {
             launcher.write_all(b"ok").await.unwrap();
@@ -226,23 +309,43 @@ pub fn public(key: &SigningKey) -> Bytes {
 }
 
 pub fn scope(turn: &StartTurn, kind: StreamKind, seq: u64) -> Scope {
-    Scope { stream_kind: kind.into(), seq, ..turn.scope.clone().unwrap() }
+    Scope {
+        stream_kind: kind.into(),
+        seq,
+        ..turn.scope.clone().unwrap()
+    }
 }
 
 pub fn step(turn: &StartTurn, seq: u64, base_leaf: u64, appends: Vec<Append>) -> InferRequest {
     let scope = Some(scope(turn, StreamKind::Inference, seq));
-    InferRequest { scope, base_leaf, appends, model: turn.model.clone(), ..InferRequest::default() }
+    InferRequest {
+        scope,
+        base_leaf,
+        appends,
+        model: turn.model.clone(),
+        ..InferRequest::default()
+    }
 }
 
 pub fn tool_result(call_id: &str, text: &str) -> Append {
-    let result =
-        ToolResult { call_id: call_id.into(), outcome: ToolOutcome::Ok.into(), text: text.into(), images: vec![] };
-    Append { append: Some(append::Append::ToolResult(result)) }
+    let result = ToolResult {
+        call_id: call_id.into(),
+        outcome: ToolOutcome::Ok.into(),
+        text: text.into(),
+        images: vec![],
+    };
+    Append {
+        append: Some(append::Append::ToolResult(result)),
+    }
 }
 
 pub async fn result_of(mut frames: Streaming<InferResponse>) -> InferResult {
     loop {
-        let frame = within("the result comes", frames.message()).await.unwrap().unwrap().frame;
+        let frame = within("the result comes", frames.message())
+            .await
+            .unwrap()
+            .unwrap()
+            .frame;
         if let Some(infer_response::Frame::Result(result)) = frame {
             return result;
         }
@@ -251,7 +354,9 @@ pub async fn result_of(mut frames: Streaming<InferResponse>) -> InferResult {
 
 /// Message bytes with their gRPC header.
 pub fn framed(message: &[u8]) -> Bytes {
-    [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat().into()
+    [&[0], &(message.len() as u32).to_be_bytes()[..], message]
+        .concat()
+        .into()
 }
 
 pub fn encoded(message: &impl Message) -> Bytes {

@@ -20,23 +20,51 @@ async fn behind_a_relay(config: &str) -> (Rig, Relay, Sshd) {
 
 /// A command that waits for the test to make this file.
 fn wait_for(rig: &Rig, flag: &str) -> String {
-    format!("until [ -e {} ]; do sleep 0.05; done", shell_word(rig.scratch.path(flag)))
+    format!(
+        "until [ -e {} ]; do sleep 0.05; done",
+        shell_word(rig.scratch.path(flag))
+    )
 }
 
 #[tokio::test]
 async fn a_model_call_and_a_tools_output_go_on_across_breaks_with_nothing_repeated() {
     let (rig, relay, _sshd) = behind_a_relay("").await;
-    let (cut, seen, printed) = (wait_for(&rig, "cut"), wait_for(&rig, "seen"), rig.scratch.path("printed"));
-    let command = format!("echo one; {cut}; echo two; touch {}; {seen}", shell_word(&printed));
-    let prompt = script([Step::exec(command).saying("thinking it over").gate_midway("reply"), Step::say("done")]);
-    rig.create("s", &rig.plain_project("app"), PROFILE, &prompt).await;
+    let (cut, seen, printed) = (
+        wait_for(&rig, "cut"),
+        wait_for(&rig, "seen"),
+        rig.scratch.path("printed"),
+    );
+    let command = format!(
+        "echo one; {cut}; echo two; touch {}; {seen}",
+        shell_word(&printed)
+    );
+    let prompt = script([
+        Step::exec(command)
+            .saying("thinking it over")
+            .gate_midway("reply"),
+        Step::say("done"),
+    ]);
+    rig.create("s", &rig.plain_project("app"), PROFILE, &prompt)
+        .await;
     rig.model.reached("reply").await;
     let before = epoch(&rig, "s").await;
-    let mut events = rig.sessions().watch(WatchRequest { session: "s".into(), cursor: String::new() }).await.unwrap();
+    let mut events = rig
+        .sessions()
+        .watch(WatchRequest {
+            session: "s".into(),
+            cursor: String::new(),
+        })
+        .await
+        .unwrap();
     let mut output = String::new();
     let mut watch_until = async |text: &str| {
         while !output.contains(text) {
-            for event in within("output comes", events.get_mut().message()).await.unwrap().unwrap().events {
+            for event in within("output comes", events.get_mut().message())
+                .await
+                .unwrap()
+                .unwrap()
+                .events
+            {
                 if let Some(Event::ToolOutput(piece)) = event.event {
                     output += &piece.text;
                 }
@@ -49,12 +77,22 @@ async fn a_model_call_and_a_tools_output_go_on_across_breaks_with_nothing_repeat
     watch_until("one").await;
     relay.set(Link::Down);
     rig.scratch.write(&rig.scratch.path("cut"), "");
-    until("the tool prints while the link is down", || printed.exists()).await;
+    until("the tool prints while the link is down", || {
+        printed.exists()
+    })
+    .await;
     relay.set(Link::Up);
     watch_until("two").await;
     rig.scratch.write(&rig.scratch.path("seen"), "");
     rig.completed("s").await;
-    assert_eq!((output.as_str(), rig.model.request_count(), epoch(&rig, "s").await), ("one\ntwo\n", 2, before));
+    assert_eq!(
+        (
+            output.as_str(),
+            rig.model.request_count(),
+            epoch(&rig, "s").await
+        ),
+        ("one\ntwo\n", 2, before)
+    );
     rig.verify().await;
 }
 
@@ -62,25 +100,45 @@ async fn a_model_call_and_a_tools_output_go_on_across_breaks_with_nothing_repeat
 async fn a_call_sent_into_a_black_hole_is_repeated_on_the_next_link() {
     let (rig, relay, sshd) = behind_a_relay("").await;
     let (started, ran) = (rig.scratch.path("started"), rig.scratch.path("ran"));
-    let command =
-        format!("touch {}; {}; echo once >> {}", shell_word(&started), wait_for(&rig, "go"), shell_word(&ran));
-    rig.create("s", &rig.plain_project("app"), PROFILE, &script([Step::exec(command), Step::say("done")])).await;
+    let command = format!(
+        "touch {}; {}; echo once >> {}",
+        shell_word(&started),
+        wait_for(&rig, "go"),
+        shell_word(&ran)
+    );
+    rig.create(
+        "s",
+        &rig.plain_project("app"),
+        PROFILE,
+        &script([Step::exec(command), Step::say("done")]),
+    )
+    .await;
     until("the tool starts", || started.exists()).await;
 
     // The old connection stays open and silent on the box's side for the rest of the test.
-    let sessions = rig.scratch.processes().into_iter().filter(|process| process.program().contains("sshd"));
+    let sessions = rig
+        .scratch
+        .processes()
+        .into_iter()
+        .filter(|process| process.program().contains("sshd"));
     sessions.for_each(|process| process.signal(outrigger_tests::rig::Signal::STOP));
     rig.scratch.write(&rig.scratch.path("go"), "");
     until("the tool ends", || ran.exists()).await;
     relay.cut();
     rig.completed("s").await;
     assert_eq!(
-        (std::fs::read_to_string(ran).unwrap().as_str(), rig.model.request_count()),
+        (
+            std::fs::read_to_string(ran).unwrap().as_str(),
+            rig.model.request_count()
+        ),
         ("once\n", 2),
         "{}",
         sshd.log()
     );
-    rig.scratch.processes().iter().for_each(|it| it.signal(outrigger_tests::rig::Signal::CONT));
+    rig.scratch
+        .processes()
+        .iter()
+        .for_each(|it| it.signal(outrigger_tests::rig::Signal::CONT));
     rig.verify().await;
 }
 
@@ -89,13 +147,43 @@ async fn a_shed_worker_stores_nothing_and_comes_back_when_there_is_room() {
     let rig = Rig::new().await;
     rig.configure("limits.max_model_calls = 1");
     rig.serve().await;
-    rig.create("first", &rig.plain_project("a"), "sandbox", &script([Step::say("one").gate("slow")])).await;
+    rig.create(
+        "first",
+        &rig.plain_project("a"),
+        "sandbox",
+        &script([Step::say("one").gate("slow")]),
+    )
+    .await;
     rig.model.reached("slow").await;
-    rig.create("second", &rig.plain_project("b"), "sandbox", &script([Step::say("two")])).await;
-    rig.wait_for("second", "it has a box", |view| view.placement.as_ref().unwrap().state == "active").await;
-    audited(&rig, "second", "refusal", "the shed call", |row| row.outcome.contains("limits.max_model_calls")).await;
-    assert!(rig.gateway_service().get_gateway(GetGatewayRequest {}).await.unwrap().get_ref().shedding);
-    assert!(rig.entries("second").await.iter().all(|entry| entry.kind == "notice"));
+    rig.create(
+        "second",
+        &rig.plain_project("b"),
+        "sandbox",
+        &script([Step::say("two")]),
+    )
+    .await;
+    rig.wait_for("second", "it has a box", |view| {
+        view.placement.as_ref().unwrap().state == "active"
+    })
+    .await;
+    audited(&rig, "second", "refusal", "the shed call", |row| {
+        row.outcome.contains("limits.max_model_calls")
+    })
+    .await;
+    assert!(
+        rig.gateway_service()
+            .get_gateway(GetGatewayRequest {})
+            .await
+            .unwrap()
+            .get_ref()
+            .shedding
+    );
+    assert!(
+        rig.entries("second")
+            .await
+            .iter()
+            .all(|entry| entry.kind == "notice")
+    );
 
     rig.model.open_gate("slow");
     rig.completed("second").await;
@@ -110,7 +198,13 @@ async fn commands_cannot_read_the_workers_memory_and_an_honest_worker_is_never_r
             if (exec < "$file") 2>/dev/null; then printf 'open '; else printf 'shut '; fi
         done"#;
     let flood = Step::exec("seq 300000; sleep 0.1; seq 300000");
-    rig.run("s", &rig.plain_project("app"), "sandbox", &script([flood, Step::exec(command), Step::say("done")])).await;
+    rig.run(
+        "s",
+        &rig.plain_project("app"),
+        "sandbox",
+        &script([flood, Step::exec(command), Step::say("done")]),
+    )
+    .await;
     let output = last_output(&rig, "s").await;
     assert!(output.contains("open open shut shut shut shut"), "{output}");
     assert_eq!(audit(&rig, "s", "refusal").await, []);
@@ -119,10 +213,24 @@ async fn commands_cannot_read_the_workers_memory_and_an_honest_worker_is_never_r
 #[tokio::test]
 async fn a_closed_worker_reports_its_processes_and_exits() {
     let (rig, _relay, _sshd) = behind_a_relay("").await;
-    let background = Step::tool("exec", serde_json::json!({ "command": "sleep 987", "background": true }));
-    rig.run("s", &rig.plain_project("app"), PROFILE, &script([background, Step::say("done")])).await;
+    let background = Step::tool(
+        "exec",
+        serde_json::json!({ "command": "sleep 987", "background": true }),
+    );
+    rig.run(
+        "s",
+        &rig.plain_project("app"),
+        PROFILE,
+        &script([background, Step::say("done")]),
+    )
+    .await;
     let worker = rig.worker().await;
     rig.cli(["move", "s", "--to", "local"]).await.ok();
     until("the worker exits", || !worker.is_alive()).await;
-    assert!(rig.entries("s").await.iter().any(|entry| entry.kind == "notice" && entry.text.contains("sleep 987")));
+    assert!(
+        rig.entries("s")
+            .await
+            .iter()
+            .any(|entry| entry.kind == "notice" && entry.text.contains("sleep 987"))
+    );
 }

@@ -5,8 +5,8 @@ use futures_util::{StreamExt, stream};
 use outrigger_protocol::{
     reconnect::retry_hint,
     worker::{
-        CallRequest, CommitTranscriptRequest, InferRequest, LiveEvent, PublishEventsRequest, Scope, StatusRequest,
-        StreamKind, live_event, worker_service_client::WorkerServiceClient,
+        CallRequest, CommitTranscriptRequest, InferRequest, LiveEvent, PublishEventsRequest, Scope,
+        StatusRequest, StreamKind, live_event, worker_service_client::WorkerServiceClient,
     },
 };
 use outrigger_tests::{
@@ -15,7 +15,8 @@ use outrigger_tests::{
 };
 use prost::Message;
 use tonic::Code::{
-    self, Aborted, FailedPrecondition, InvalidArgument, OutOfRange, PermissionDenied, Unauthenticated, Unavailable,
+    self, Aborted, FailedPrecondition, InvalidArgument, OutOfRange, PermissionDenied,
+    Unauthenticated, Unavailable,
 };
 
 use super::{
@@ -29,32 +30,61 @@ const INFER: &str = "InferenceService/Infer";
 
 #[tokio::test]
 async fn each_misdeed_is_refused_and_audited_and_changes_nothing() {
-    let (rig, _sshd) = rig_with("[limits]\nmax_message_bytes = 262144\ncredit_window = 65536").await;
+    let (rig, _sshd) =
+        rig_with("[limits]\nmax_message_bytes = 262144\ncredit_window = 65536").await;
     let (neighbour, mut neighbour_link) = Impostor::start(&rig, "neighbour").await;
     let (rogue, mut link) = Impostor::start(&rig, "rogue").await;
-    rig.send("neighbour", &script([Step::say("undisturbed")])).await;
-    rig.send("rogue", &script([Step::exec("true"), Step::say("done")])).await;
+    rig.send("neighbour", &script([Step::say("undisturbed")]))
+        .await;
+    rig.send("rogue", &script([Step::exec("true"), Step::say("done")]))
+        .await;
     let (theirs, turn) = (neighbour_link.next_turn().await, link.next_turn().await);
     let open = rogue.infer(step(&turn, 1, turn.leaf, vec![])).await;
-    let before = (rig.entries("rogue").await, rig.entries("neighbour").await, rig.model.request_count());
+    let before = (
+        rig.entries("rogue").await,
+        rig.entries("neighbour").await,
+        rig.model.request_count(),
+    );
 
     let result = tool_result(&open.calls[0].id, "honest");
     let own = scope(&turn, StreamKind::Transcript, 1);
-    let batch =
-        CommitTranscriptRequest { scope: Some(own.clone()), base_leaf: open.leaf, appends: vec![result.clone()] };
-    let under = |scope| encoded(&CommitTranscriptRequest { scope: Some(scope), ..batch.clone() });
+    let batch = CommitTranscriptRequest {
+        scope: Some(own.clone()),
+        base_leaf: open.leaf,
+        appends: vec![result.clone()],
+    };
+    let under = |scope| {
+        encoded(&CommitTranscriptRequest {
+            scope: Some(scope),
+            ..batch.clone()
+        })
+    };
     let appending = |append: &[u8]| {
         framed(
-            &[CommitTranscriptRequest { appends: vec![], ..batch.clone() }.encode_to_vec(), field(3, append)].concat(),
+            &[
+                CommitTranscriptRequest {
+                    appends: vec![],
+                    ..batch.clone()
+                }
+                .encode_to_vec(),
+                field(3, append),
+            ]
+            .concat(),
         )
     };
     let next = step(&turn, 2, open.leaf, vec![result.clone()]);
     let events = |event: live_event::Event| {
         let scope = Some(scope(&turn, StreamKind::Events, 1));
-        PublishEventsRequest { scope, events: vec![LiveEvent { event: Some(event) }] }
+        PublishEventsRequest {
+            scope,
+            events: vec![LiveEvent { event: Some(event) }],
+        }
     };
     let status = |bytes| events(live_event::Event::Status("x".repeat(bytes)));
-    let call = CallRequest { scope: Some(scope(&turn, StreamKind::GatewayTool, 1)), call_id: open.calls[0].id.clone() };
+    let call = CallRequest {
+        scope: Some(scope(&turn, StreamKind::GatewayTool, 1)),
+        call_id: open.calls[0].id.clone(),
+    };
 
     #[rustfmt::skip]
     let cases: Vec<(&str, &str, Bytes, Code)> = vec![
@@ -89,9 +119,16 @@ async fn each_misdeed_is_refused_and_audited_and_changes_nothing() {
     for (what, rpc, body, code) in cases {
         refusals.push((what, rpc, code, rogue.send(rpc, body).await));
     }
-    for (what, credential) in [("another box's credential", neighbour.handover.credential.as_str()), ("a guess", "abc")]
-    {
-        let refusal = rogue.send_as(credential, INFER, stream::iter([encoded(&next)])).await;
+    for (what, credential) in [
+        (
+            "another box's credential",
+            neighbour.handover.credential.as_str(),
+        ),
+        ("a guess", "abc"),
+    ] {
+        let refusal = rogue
+            .send_as(credential, INFER, stream::iter([encoded(&next)]))
+            .await;
         refusals.push((what, INFER, Unauthenticated, refusal));
     }
     let blast = stream::repeat(Bytes::from(encoded(&status(1000)).repeat(200))).take(100);
@@ -99,17 +136,28 @@ async fn each_misdeed_is_refused_and_audited_and_changes_nothing() {
         "a blast over its credit",
         EVENTS,
         OutOfRange,
-        rogue.send_as(&rogue.handover.credential, EVENTS, blast).await,
+        rogue
+            .send_as(&rogue.handover.credential, EVENTS, blast)
+            .await,
     ));
 
     for (what, rpc, code, status) in &refusals {
         assert_eq!(status.code(), *code, "{what}: {status:?}");
-        audited(&rig, "rogue", "refusal", what, |row| row.subject == *rpc && row.outcome.ends_with(status.message()))
-            .await;
+        audited(&rig, "rogue", "refusal", what, |row| {
+            row.subject == *rpc && row.outcome.ends_with(status.message())
+        })
+        .await;
     }
     assert_eq!(audit(&rig, "rogue", "refusal").await.len(), refusals.len());
     assert_eq!(audit(&rig, "neighbour", "refusal").await, []);
-    assert_eq!((rig.entries("rogue").await, rig.entries("neighbour").await, rig.model.request_count()), before);
+    assert_eq!(
+        (
+            rig.entries("rogue").await,
+            rig.entries("neighbour").await,
+            rig.model.request_count()
+        ),
+        before
+    );
 
     neighbour.infer(step(&theirs, 1, theirs.leaf, vec![])).await;
     rogue.infer(next).await;
@@ -122,9 +170,14 @@ async fn a_flood_of_calls_and_connections_is_bounded_and_a_real_worker_goes_on()
     let (rig, _sshd) = rig_with("limits.calls_per_second = 20").await;
     let (rogue, _link) = Impostor::start(&rig, "rogue").await;
     let prompt = script([Step::exec("echo fine").times(3), Step::say("done")]);
-    rig.create("honest", &rig.plain_project("honest"), PROFILE, &prompt).await;
+    rig.create("honest", &rig.plain_project("honest"), PROFILE, &prompt)
+        .await;
 
-    let burst = || stream::iter(0..200).map(|_| rogue.send("WorkerService/Status", framed(&[]))).buffer_unordered(4);
+    let burst = || {
+        stream::iter(0..200)
+            .map(|_| rogue.send("WorkerService/Status", framed(&[])))
+            .buffer_unordered(4)
+    };
     let limited = eventually("the rate limit refuses a call", || async {
         burst()
             .collect::<Vec<_>>()
@@ -133,19 +186,41 @@ async fn a_flood_of_calls_and_connections_is_bounded_and_a_real_worker_goes_on()
             .find(|status| status.message().contains("limits.calls_per_second"))
     });
     assert!(retry_hint(&limited.await).is_some());
-    let flood = || stream::iter(0..500).map(|_| rogue.send("WorkerService/Escape", framed(&[]))).buffer_unordered(16);
-    assert!(flood().all(async |status| status.code() == PermissionDenied).await);
+    let flood = || {
+        stream::iter(0..500)
+            .map(|_| rogue.send("WorkerService/Escape", framed(&[])))
+            .buffer_unordered(16)
+    };
+    assert!(
+        flood()
+            .all(async |status| status.code() == PermissionDenied)
+            .await
+    );
     rig.completed("honest").await;
     rogue.another_connection().await.unwrap().close();
-    audited(&rig, "rogue", "refusal", "the count of the flood", |row| row.subject == "flood").await;
+    audited(&rig, "rogue", "refusal", "the count of the flood", |row| {
+        row.subject == "flood"
+    })
+    .await;
     assert!(audit(&rig, "rogue", "refusal").await.len() < 400);
 
     let mut served = Vec::new();
     for _ in 0..12 {
-        let Ok(channel) = rogue.another_connection().await else { continue };
+        let Ok(channel) = rogue.another_connection().await else {
+            continue;
+        };
         let mut client = WorkerServiceClient::new(channel);
-        let answer = within("Status ends", client.status(rogue.request(StatusRequest {}))).await;
-        served.extend((!answer.is_err_and(|status| status.code() == Unavailable)).then_some(client));
+        let answer = within(
+            "Status ends",
+            client.status(rogue.request(StatusRequest {})),
+        )
+        .await;
+        served
+            .extend((!answer.is_err_and(|status| status.code() == Unavailable)).then_some(client));
     }
-    assert!((1..=7).contains(&served.len()), "{} connections were served beside the first", served.len());
+    assert!(
+        (1..=7).contains(&served.len()),
+        "{} connections were served beside the first",
+        served.len()
+    );
 }

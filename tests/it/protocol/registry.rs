@@ -46,43 +46,71 @@ impl Registry {
         ));
         let chain = vec![CertificateDer::from_pem_file(files.path.join("cert.pem")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(files.path.join("key.pem")).unwrap();
-        let tls = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
-        let tls = Arc::new(tls.unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap());
-        let (plain, secure) =
-            (TcpListener::bind((ADDRESS, 0)).await.unwrap(), TcpListener::bind((ADDRESS, 0)).await.unwrap());
+        let tls = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions();
+        let tls = Arc::new(
+            tls.unwrap()
+                .with_no_client_auth()
+                .with_single_cert(chain, key)
+                .unwrap(),
+        );
+        let (plain, secure) = (
+            TcpListener::bind((ADDRESS, 0)).await.unwrap(),
+            TcpListener::bind((ADDRESS, 0)).await.unwrap(),
+        );
         let (http, https) = (plain.local_addr().unwrap(), secure.local_addr().unwrap());
         let mut servers = JoinSet::new();
         servers.spawn(listen(plain, None, files.path.clone()));
         servers.spawn(listen(secure, Some(tls.into()), files.path.clone()));
-        Self { http, https, files, _servers: servers }
+        Self {
+            http,
+            https,
+            files,
+            _servers: servers,
+        }
     }
 
     /// Publishes `demo` 1.0.0 under `/pip`, `/npm` and `/cargo`, and the repository `/demo.git`.
     pub fn publish(&self) {
         let (files, url) = (&self.files, format!("https://{}", self.https));
         files.write("wheel/demo.py", "print('from pip')\n");
-        files.write("wheel/demo-1.0.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1.0.0\n");
+        files.write(
+            "wheel/demo-1.0.0.dist-info/METADATA",
+            "Metadata-Version: 2.1\nName: demo\nVersion: 1.0.0\n",
+        );
         files.write(
             "wheel/demo-1.0.0.dist-info/WHEEL",
             "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         );
         files.write("wheel/demo-1.0.0.dist-info/RECORD", "");
-        files.write("pip/demo/index.html", r#"<!DOCTYPE html><a href="/demo-1.0.0-py3-none-any.whl">demo</a>"#);
+        files.write(
+            "pip/demo/index.html",
+            r#"<!DOCTYPE html><a href="/demo-1.0.0-py3-none-any.whl">demo</a>"#,
+        );
         files.sh("cd wheel; /usr/bin/python3 -m zipfile -c ../demo-1.0.0-py3-none-any.whl *");
 
-        files.write("package/package.json", r#"{"name": "demo", "version": "1.0.0"}"#);
+        files.write(
+            "package/package.json",
+            r#"{"name": "demo", "version": "1.0.0"}"#,
+        );
         files.write("package/index.js", "// from npm\n");
         let release = json!({ "name": "demo", "version": "1.0.0", "dist": { "tarball": format!("{url}/demo.tgz") } });
         let index = json!({ "name": "demo", "dist-tags": { "latest": "1.0.0" }, "versions": { "1.0.0": release } });
         files.write("npm/demo", index.to_string());
         files.sh("tar czf demo.tgz package");
 
-        files.write("demo-1.0.0/Cargo.toml", "[package]\nname = 'demo'\nversion = '1.0.0'\n");
+        files.write(
+            "demo-1.0.0/Cargo.toml",
+            "[package]\nname = 'demo'\nversion = '1.0.0'\n",
+        );
         files.write("demo-1.0.0/src/lib.rs", "// from cargo\n");
         let sum = files.sh("tar czf demo.crate demo-1.0.0; sha256sum demo.crate");
         let release = json!({ "name": "demo", "vers": "1.0.0", "deps": [], "cksum": sum[..64], "features": {} });
         files.write("cargo/de/mo/demo", release.to_string());
-        files.write("cargo/config.json", json!({ "dl": format!("{url}/{{crate}}.crate") }).to_string());
+        files.write(
+            "cargo/config.json",
+            json!({ "dl": format!("{url}/{{crate}}.crate") }).to_string(),
+        );
 
         files.write("source/README", "from git\n");
         files.sh("cd source; git init -q; git add .; git commit -qm one; git clone -q --bare . ../demo.git");
@@ -105,18 +133,36 @@ async fn listen(listener: TcpListener, tls: Option<TlsAcceptor>, root: PathBuf) 
 
 async fn serve(stream: impl Io, root: PathBuf) -> Option<()> {
     http1::Builder::new()
-        .serve_connection(TokioIo::new(stream), service_fn(|request| answer(request, &root)))
+        .serve_connection(
+            TokioIo::new(stream),
+            service_fn(|request| answer(request, &root)),
+        )
         .await
         .ok()
 }
 
 async fn answer(request: Request<Incoming>, root: &Path) -> hyper::Result<Response<Full<Bytes>>> {
-    assert!(request.uri().host().is_none() && !request.headers().contains_key("proxy-connection"), "{request:?}");
+    assert!(
+        request.uri().host().is_none() && !request.headers().contains_key("proxy-connection"),
+        "{request:?}"
+    );
     if request.method() == "POST" {
-        return Ok(Response::new(request.into_body().collect().await?.to_bytes().into()));
+        return Ok(Response::new(
+            request.into_body().collect().await?.to_bytes().into(),
+        ));
     }
     let path = root.join(request.uri().path().trim_start_matches('/'));
-    let (path, kind) = if path.is_dir() { (path.join("index.html"), "text/html") } else { (path, "text/plain") };
-    let (status, body) = std::fs::read(path).map_or((StatusCode::NOT_FOUND, vec![]), |body| (StatusCode::OK, body));
-    Ok(Response::builder().status(status).header(CONTENT_TYPE, kind).body(body.into()).unwrap())
+    let (path, kind) = if path.is_dir() {
+        (path.join("index.html"), "text/html")
+    } else {
+        (path, "text/plain")
+    };
+    let (status, body) = std::fs::read(path).map_or((StatusCode::NOT_FOUND, vec![]), |body| {
+        (StatusCode::OK, body)
+    });
+    Ok(Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, kind)
+        .body(body.into())
+        .unwrap())
 }

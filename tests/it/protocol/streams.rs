@@ -3,8 +3,8 @@
 use outrigger_protocol::{
     credit::cost,
     worker::{
-        CommitTranscriptRequest, CreditGrant, InferRequest, InferResponse, StreamKind, infer_response::Frame, report,
-        session_service_client::SessionServiceClient,
+        CommitTranscriptRequest, CreditGrant, InferRequest, InferResponse, StreamKind,
+        infer_response::Frame, report, session_service_client::SessionServiceClient,
     },
 };
 use outrigger_tests::{
@@ -22,9 +22,14 @@ const REPLY_BYTES: usize = 150_000;
 async fn deltas(frames: &mut Streaming<InferResponse>, bytes: usize) -> (Vec<u8>, u64) {
     let (mut text, mut spent) = (Vec::new(), 0);
     while text.len() < bytes {
-        let response = within("a delta comes", frames.message()).await.unwrap().unwrap();
+        let response = within("a delta comes", frames.message())
+            .await
+            .unwrap()
+            .unwrap();
         spent += cost(&response);
-        let Some(Frame::Delta(piece)) = response.frame else { panic!("the call ended early") };
+        let Some(Frame::Delta(piece)) = response.frame else {
+            panic!("the call ended early")
+        };
         text.extend(piece);
     }
     (text, spent)
@@ -34,22 +39,38 @@ async fn deltas(frames: &mut Streaming<InferResponse>, bytes: usize) -> (Vec<u8>
 async fn deltas_keep_to_their_credit_and_resume_and_the_result_waits_for_neither() {
     let (rig, _sshd) = rig_with(&format!("limits.credit_window = {WINDOW}")).await;
     let (worker, mut link) = Impostor::start(&rig, "s").await;
-    let reply = Step::say(format!("start {} end", Step::FILLER)).filled(REPLY_BYTES).gate_midway("end");
-    rig.send("s", &script([reply.calling(Step::exec("true")), Step::say("done")])).await;
+    let reply = Step::say(format!("start {} end", Step::FILLER))
+        .filled(REPLY_BYTES)
+        .gate_midway("end");
+    rig.send(
+        "s",
+        &script([reply.calling(Step::exec("true")), Step::say("done")]),
+    )
+    .await;
     let turn = link.next_turn().await;
     let (request, asked) = (step(&turn, 1, turn.leaf, vec![]), rig.model.request_count());
 
     let mut starved = worker.open_infer(request.clone()).await.unwrap();
     let (head, mut spent) = deltas(&mut starved, 1000).await;
-    let resumed = InferRequest { resume_offset: head.len() as u64, ..request.clone() };
+    let resumed = InferRequest {
+        resume_offset: head.len() as u64,
+        ..request.clone()
+    };
     let mut fed = worker.open_infer(resumed).await.unwrap();
-    link.report(report::Report::Credit(CreditGrant { stream_id: worker.last_stream(), total_bytes: 1 << 20 })).await;
+    link.report(report::Report::Credit(CreditGrant {
+        stream_id: worker.last_stream(),
+        total_bytes: 1 << 20,
+    }))
+    .await;
     let (tail, _) = deltas(&mut fed, REPLY_BYTES + "start  end".len() - head.len()).await;
 
     rig.model.open_gate("end");
     let result = result_of(fed).await;
     let last = loop {
-        let response = within("a frame comes", starved.message()).await.unwrap().unwrap();
+        let response = within("a frame comes", starved.message())
+            .await
+            .unwrap()
+            .unwrap();
         match response.frame {
             Some(Frame::Delta(_)) => spent += cost(&response),
             other => break other,
@@ -68,7 +89,18 @@ async fn deltas_keep_to_their_credit_and_resume_and_the_result_waits_for_neither
         appends,
     };
     let mut client = SessionServiceClient::new(worker.channel.clone());
-    let first = client.commit_transcript(worker.request(batch.clone())).await.unwrap().into_inner();
-    assert_eq!(client.commit_transcript(worker.request(batch)).await.unwrap().into_inner(), first);
+    let first = client
+        .commit_transcript(worker.request(batch.clone()))
+        .await
+        .unwrap()
+        .into_inner();
+    assert_eq!(
+        client
+            .commit_transcript(worker.request(batch))
+            .await
+            .unwrap()
+            .into_inner(),
+        first
+    );
     assert_eq!(rig.tool_results("s").await.len(), 1);
 }

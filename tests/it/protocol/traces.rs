@@ -54,13 +54,27 @@ async fn collect(listener: TcpListener, spans: Arc<Mutex<Vec<Span>>>) {
     let service = tower::service_fn(move |request: http::Request<Body>| {
         let spans = spans.clone();
         async move {
-            let export = Export::decode(request.into_body().collect().await.unwrap().to_bytes().slice(HEADER_BYTES..));
-            let scopes = export.unwrap().resources.into_iter().flat_map(|resource| resource.scopes);
+            let export = Export::decode(
+                request
+                    .into_body()
+                    .collect()
+                    .await
+                    .unwrap()
+                    .to_bytes()
+                    .slice(HEADER_BYTES..),
+            );
+            let scopes = export
+                .unwrap()
+                .resources
+                .into_iter()
+                .flat_map(|resource| resource.scopes);
             spans.lock().extend(scopes.flat_map(|scope| scope.spans));
             let mut trailers = http::HeaderMap::new();
             Status::ok("").add_header(&mut trailers).unwrap();
             let reply = http_body_util::Full::new(super::impostor::framed(&[]));
-            Ok::<_, Infallible>(http::Response::new(Body::new(reply.with_trailers(async { Some(Ok(trailers)) }))))
+            Ok::<_, Infallible>(http::Response::new(Body::new(
+                reply.with_trailers(async { Some(Ok(trailers)) }),
+            )))
         }
     });
     let mut connections = JoinSet::new();
@@ -71,16 +85,38 @@ async fn collect(listener: TcpListener, spans: Arc<Mutex<Vec<Span>>>) {
 
 #[tokio::test]
 async fn a_tool_call_on_a_box_is_a_span_of_its_turn() {
-    let (listener, spans) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Vec<Span>>>::default());
+    let (listener, spans) = (
+        TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        Arc::<Mutex<Vec<Span>>>::default(),
+    );
     let rig = Rig::new().await;
-    rig.configure(&format!("gateway.otlp_endpoint = 'http://{}'", listener.local_addr().unwrap()));
+    rig.configure(&format!(
+        "gateway.otlp_endpoint = 'http://{}'",
+        listener.local_addr().unwrap()
+    ));
     let _collector = AbortOnDropHandle::new(tokio::spawn(collect(listener, spans.clone())));
     rig.serve().await;
-    rig.run("s", &rig.plain_project("app"), "sandbox", &script([Step::exec("sleep 0.05"), Step::say("done")])).await;
+    rig.run(
+        "s",
+        &rig.plain_project("app"),
+        "sandbox",
+        &script([Step::exec("sleep 0.05"), Step::say("done")]),
+    )
+    .await;
     rig.stop().await;
 
-    let named = |name: &str| spans.lock().iter().find(|span| span.name == name).cloned().expect(name);
+    let named = |name: &str| {
+        spans
+            .lock()
+            .iter()
+            .find(|span| span.name == name)
+            .cloned()
+            .expect(name)
+    };
     let (turn, tool) = (named("turn"), named("execute_tool exec"));
     assert_eq!((&tool.trace, &tool.parent), (&turn.trace, &turn.id));
-    assert!(tool.end_ns - tool.start_ns >= 50_000_000, "the span is as long as the command: {tool:?}");
+    assert!(
+        tool.end_ns - tool.start_ns >= 50_000_000,
+        "the span is as long as the command: {tool:?}"
+    );
 }

@@ -12,17 +12,27 @@ use serde_json::json;
 use super::send;
 
 fn words(count: usize) -> String {
-    (0..count).map(|n| format!("w{n}{}", if n % 40 == 39 { "\n\n" } else { " " })).collect()
+    (0..count)
+        .map(|n| format!("w{n}{}", if n % 40 == 39 { "\n\n" } else { " " }))
+        .collect()
 }
 
 /// The replies on the page, stored and live, as one run of words.
 async fn shown(browser: &Browser) -> Vec<String> {
-    browser.texts(".reply > .prose p").await.join(" ").split_whitespace().map(String::from).collect()
+    browser
+        .texts(".reply > .prose p")
+        .await
+        .join(" ")
+        .split_whitespace()
+        .map(String::from)
+        .collect()
 }
 
 async fn assert_shows_once(browser: &Browser, text: &str) {
     let expected: Vec<_> = text.split_whitespace().collect();
-    browser.sees(&format!(".reply p | {}", expected.last().unwrap())).await;
+    browser
+        .sees(&format!(".reply p | {}", expected.last().unwrap()))
+        .await;
     assert_eq!(shown(browser).await, expected);
 }
 
@@ -30,8 +40,12 @@ async fn assert_shows_once(browser: &Browser, text: &str) {
 async fn a_reload_ten_tabs_and_a_restart_mid_stream_show_each_word_once_and_keep_the_draft() {
     let rig = Rig::serving().await;
     let (text, browser) = (words(300), rig.browser().await);
-    let reply = Step::say(&text).slowly(Duration::from_millis(5)).gate("start").gate_midway("end");
-    rig.create("s", &rig.git_project("app"), "sandbox", &script([reply])).await;
+    let reply = Step::say(&text)
+        .slowly(Duration::from_millis(5))
+        .gate("start")
+        .gate_midway("end");
+    rig.create("s", &rig.git_project("app"), "sandbox", &script([reply]))
+        .await;
     browser.click(".row a").await;
     browser.sees("#dock").await;
     rig.model.open_gate("start");
@@ -72,10 +86,23 @@ async fn messages_steer_stop_carry_images_and_outlast_an_outage() {
     let rig = Rig::serving().await;
     let browser = rig.browser().await;
     let first = Step::tool("read", json!({"path": "README.md"})).gate("read");
-    rig.create("s", &rig.git_project("app"), "local", &script([first, Step::say("unused")])).await;
+    rig.create(
+        "s",
+        &rig.git_project("app"),
+        "local",
+        &script([first, Step::say("unused")]),
+    )
+    .await;
     browser.visit("/s/s").await;
     rig.model.reached("read").await;
-    send(&browser, &format!("Change of plan. {}", script([Step::say("steered").gate_midway("never")]))).await;
+    send(
+        &browser,
+        &format!(
+            "Change of plan. {}",
+            script([Step::say("steered").gate_midway("never")])
+        ),
+    )
+    .await;
     browser.sees("#queued .user | at its next step").await;
     rig.model.open_gate("read");
     browser.sees("#live | steered").await;
@@ -107,7 +134,9 @@ async fn messages_steer_stop_carry_images_and_outlast_an_outage() {
     let widths = "return Promise.all(all('#entries img').map((it) => it.decode().then(() => it.naturalWidth)))";
     assert_eq!(browser.run(widths, json!([])).await, json!([20, 1300]));
     let request = rig.model.requests().pop().unwrap();
-    assert!(request.text().contains("data:image/png") && request.text().contains("data:image/jpeg"));
+    assert!(
+        request.text().contains("data:image/png") && request.text().contains("data:image/jpeg")
+    );
     browser.assert_quiet_console().await;
 
     // Sent into an outage, and the tab is gone before the Gateway is back.
@@ -116,7 +145,9 @@ async fn messages_steer_stop_carry_images_and_outlast_an_outage() {
     browser.sees("#offline").await;
     send(&browser, &script([Step::say("delivered")])).await;
     browser.sees("#outbox .user").await;
-    browser.run(&paste.replace("20, 1300", "20"), json!([])).await;
+    browser
+        .run(&paste.replace("20, 1300", "20"), json!([]))
+        .await;
     browser.sees(".form-error | notes.txt is not a PNG").await;
     send(&browser, "Look at this").await;
     browser.sees("#outbox .user | Look at this").await;
@@ -138,12 +169,20 @@ async fn the_keyboard_is_enough_and_without_profiles_nothing_of_workers_shows() 
     rig.unconfigure("profiles");
     rig.unconfigure("default_placement");
     rig.serve().await;
-    rig.model.set_default_script([Step::exec("echo hello"), Step::say("finished")]);
+    rig.model
+        .set_default_script([Step::exec("echo hello"), Step::say("finished")]);
     rig.git_project("app");
     let browser = rig.browser().await;
     let tab_to = async |target: &str| {
         for _ in 0..40 {
-            if browser.run("return all(arguments[0]).includes(document.activeElement)", json!([target])).await == true {
+            if browser
+                .run(
+                    "return all(arguments[0]).includes(document.activeElement)",
+                    json!([target]),
+                )
+                .await
+                == true
+            {
                 return;
             }
             browser.press(key::TAB).await;
@@ -151,8 +190,16 @@ async fn the_keyboard_is_enough_and_without_profiles_nothing_of_workers_shows() 
         panic!("Tab never reaches {target}");
     };
     let assert_no_workers = async || {
-        let page = browser.run("return document.body.innerText.toLowerCase()", json!([])).await.to_string();
-        assert!(["box", "worker", "environment", "profile"].iter().all(|word| !page.contains(word)), "{page}");
+        let page = browser
+            .run("return document.body.innerText.toLowerCase()", json!([]))
+            .await
+            .to_string();
+        assert!(
+            ["box", "worker", "environment", "profile"]
+                .iter()
+                .all(|word| !page.contains(word)),
+            "{page}"
+        );
     };
 
     assert_no_workers().await;

@@ -37,17 +37,23 @@ async fn hostile_text_in_every_field_stays_text_and_fetches_nothing() {
         Step::tools([
             Step::tool(MARKUP, json!({ MARKUP: MARKUP })),
             Step::raw_tool("read", MARKUP),
-            Step::tool("write", json!({"path": file, "content": format!("old {MARKUP}\n")})),
+            Step::tool(
+                "write",
+                json!({"path": file, "content": format!("old {MARKUP}\n")}),
+            ),
             Step::tool("edit", json!({"path": file, "old": "old", "new": MARKUP})),
         ])
         .saying(&markdown)
         .thinking(&markdown)
         .gate_midway("live"),
-        Step::exec(format!("git add -A; git commit -qm {word}; printf '\\033[31m%s\\033[0m' {word} # \u{202e}")),
+        Step::exec(format!(
+            "git add -A; git commit -qm {word}; printf '\\033[31m%s\\033[0m' {word} # \u{202e}"
+        )),
         Step::say("finished"),
     ]);
     let (project, browser) = (rig.git_project(MARKUP), rig.browser().await);
-    rig.create("s", &project, "local", &format!("{MARKUP} {prompt}")).await;
+    rig.create("s", &project, "local", &format!("{MARKUP} {prompt}"))
+        .await;
 
     browser.click(&format!(".row a | {MARKUP}")).await;
     browser.sees("#live | The end.").await;

@@ -17,11 +17,16 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     project.git(["remote", "add", "origin", remote.dir()]);
     let browser = rig.browser().await;
     let prompt = script([
-        Step::exec("echo on $(cat /proc/sys/kernel/hostname); until [ -e go ]; do sleep 0.05; done"),
-        Step::tool("edit", json!({"path": "src/lib.txt", "old": "two", "new": "2"}))
-            .thinking("Digits are shorter.")
-            .saying("Now **the edit**:\n\n```rust\nlet two = 2;\n```\n")
-            .gate_midway("edit"),
+        Step::exec(
+            "echo on $(cat /proc/sys/kernel/hostname); until [ -e go ]; do sleep 0.05; done",
+        ),
+        Step::tool(
+            "edit",
+            json!({"path": "src/lib.txt", "old": "two", "new": "2"}),
+        )
+        .thinking("Digits are shorter.")
+        .saying("Now **the edit**:\n\n```rust\nlet two = 2;\n```\n")
+        .gate_midway("edit"),
         Step::exec("git commit -qam 'Use a digit' && echo new > new.txt").gate("commit"),
         Step::exec("touch denied.txt"),
         Step::say("All done."),
@@ -40,7 +45,11 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     assert_eq!(browser.path().await, "/s/digits");
     browser.sees(".row .where | sandbox").await;
     browser.sees(".row .badge | running").await;
-    let workspace = rig.scratch.processes().into_iter().find(|it| it.args.iter().any(|arg| arg.contains("-e go")));
+    let workspace = rig
+        .scratch
+        .processes()
+        .into_iter()
+        .find(|it| it.args.iter().any(|arg| arg.contains("-e go")));
     std::fs::write(workspace.unwrap().file("cwd/go"), "").unwrap();
 
     browser.sees("#live strong | the edit").await;
@@ -48,10 +57,16 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     browser.click("#live .thinking summary").await;
     browser.sees("#live-thoughts | Digits are shorter.").await;
     browser.click("[data-target=local]").await;
-    rig.wait_for("digits", "the move waits for the step", |it| it.status == "reconciling").await;
+    rig.wait_for("digits", "the move waits for the step", |it| {
+        it.status == "reconciling"
+    })
+    .await;
     rig.model.open_gate("edit");
     browser.sees("[data-target=local][aria-pressed=true]").await;
-    assert_eq!(browser.sees(".tool del").await + &browser.sees(".tool ins").await, "two2");
+    assert_eq!(
+        browser.sees(".tool del").await + &browser.sees(".tool ins").await,
+        "two2"
+    );
 
     rig.model.open_gate("commit");
     browser.sees(".approval pre | git commit").await;
@@ -60,13 +75,19 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     browser.sees(".approval pre | touch denied.txt").await;
     browser.click(".approval button | Deny").await;
     browser.sees("#entries .prose | All done.").await;
-    assert_eq!(browser.texts(".outcome").await, ["ok", "ok", "ok", "denied"]);
+    assert_eq!(
+        browser.texts(".outcome").await,
+        ["ok", "ok", "ok", "denied"]
+    );
     rig.completed("digits").await;
 
     browser.click(".tabs a | Changes").await;
     browser.sees("#commits | Use a digit").await;
     browser.sees(".file del[data-line='2'] | two").await;
-    assert_eq!(browser.texts(".file summary code").await, ["go", "new.txt", "src/lib.txt"]);
+    assert_eq!(
+        browser.texts(".file summary code").await,
+        ["go", "new.txt", "src/lib.txt"]
+    );
     browser.click("button | Download patch").await;
     assert!(browser.downloaded("digits.patch").await.contains("+new"));
 
@@ -87,12 +108,18 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     browser.click("dialog [name=pull_request]").await;
     confirm(&browser, "Publish").await;
     browser.sees("dialog | Published").await;
-    assert!(remote.git(["log", "--all", "--format=%s"]).contains("Use a digit"));
+    assert!(
+        remote
+            .git(["log", "--all", "--format=%s"])
+            .contains("Use a digit")
+    );
     browser.press(key::ESCAPE).await;
 
     browser.back().await;
     browser.click("[data-target=sandbox]").await;
-    browser.sees("[data-target=sandbox][aria-pressed=true]").await;
+    browser
+        .sees("[data-target=sandbox][aria-pressed=true]")
+        .await;
     choose_from_menu(&browser, "Keep alive for a day").await;
     browser.sees("#held").await;
     choose_from_menu(&browser, "Export as Markdown").await;
@@ -101,13 +128,20 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     browser.click("a | Environments").await;
     browser.sees("#audit td | lab/coder").await;
     browser.sees("#charts rect").await;
-    let held = rig.session("digits").await.placement.unwrap().environment_id;
+    let held = rig
+        .session("digits")
+        .await
+        .placement
+        .unwrap()
+        .environment_id;
     browser.sees(&format!("#box-{held} | attached")).await;
     browser.click(&format!("#box-{held} button")).await;
     confirm(&browser, "Destroy").await;
     browser.sees(".row .badge | reclaimed").await;
     browser.click("#ended summary").await;
-    browser.sees(&format!("#ended #box-{held} | destroyed")).await;
+    browser
+        .sees(&format!("#ended #box-{held} | destroyed"))
+        .await;
 
     let before = rig.boxes().await.len();
     browser.click("#new-box summary").await;
@@ -118,8 +152,11 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     // A page comes back by itself after a failure of the store.
     let rename = |from: &str, to: &str| {
         let mut sqlite = rig.scratch.command("sqlite3");
-        sqlite.args(["-cmd", ".timeout 60000"]).arg(rig.home().join("gateway.db"));
-        rig.scratch.run(sqlite.arg(format!("ALTER TABLE {from} RENAME TO {to}")));
+        sqlite
+            .args(["-cmd", ".timeout 60000"])
+            .arg(rig.home().join("gateway.db"));
+        rig.scratch
+            .run(sqlite.arg(format!("ALTER TABLE {from} RENAME TO {to}")));
     };
     rename("audit", "hidden");
     browser.sees("#failure").await;
@@ -134,11 +171,25 @@ async fn the_list_nests_children_marks_unread_searches_and_deletes() {
     let (project, browser) = (rig.git_project("app"), rig.browser().await);
     let child = format!("Child task. {}", script([Step::say("child done")]));
     let dispatch = Step::tool("dispatch_worker", json!({"prompt": child}));
-    rig.create("parent", &project, "local", &script([dispatch, Step::say("sent")])).await;
-    browser.sees("#sessions li:has(a[href='/s/parent']) .children .row | Child task.").await;
+    rig.create(
+        "parent",
+        &project,
+        "local",
+        &script([dispatch, Step::say("sent")]),
+    )
+    .await;
+    browser
+        .sees("#sessions li:has(a[href='/s/parent']) .children .row | Child task.")
+        .await;
 
     let write = Step::tool("write", json!({"path": "work.txt", "content": "work"}));
-    rig.run("other", &project, "local", &format!("Needle. {}", script([write, Step::say("written")]))).await;
+    rig.run(
+        "other",
+        &project,
+        "local",
+        &format!("Needle. {}", script([write, Step::say("written")])),
+    )
+    .await;
     browser.click(".row[data-unread] a | Needle.").await;
     browser.sees(".prose | written").await;
     browser.click("a | New session").await;
@@ -153,7 +204,9 @@ async fn the_list_nests_children_marks_unread_searches_and_deletes() {
     browser.sees(".prose | again").await;
     browser.click(".row button").await;
     confirm(&browser, "Delete").await;
-    browser.sees("dialog h2 | The work of other was never applied or published").await;
+    browser
+        .sees("dialog h2 | The work of other was never applied or published")
+        .await;
     confirm(&browser, "Delete it anyway").await;
     browser.sees("#sessions | No session matches.").await;
     browser.sees(".welcome").await;
@@ -172,7 +225,13 @@ async fn the_apply_and_publish_dialogs_do_what_they_show_or_ask_again() {
         "git init -q --bare ../remote; git remote add origin ../remote; git push -q origin main; echo mine > notes",
     );
     let exec = |command: &str| script([Step::exec(command), Step::say("done")]);
-    rig.run("s", &project, "local", &exec("echo first > first; git add -A; git commit -qm First")).await;
+    rig.run(
+        "s",
+        &project,
+        "local",
+        &exec("echo first > first; git add -A; git commit -qm First"),
+    )
+    .await;
     let browser = rig.browser().await;
     browser.click(".row a").await;
     browser.click(".tabs a | Changes").await;
@@ -180,12 +239,26 @@ async fn the_apply_and_publish_dialogs_do_what_they_show_or_ask_again() {
     // The work goes on under the open dialog.
     browser.click("button | Apply…").await;
     browser.sees("dialog h2 | Apply 1 file?").await;
-    rig.turn("s", &exec("rm README.md; ln -s /etc link; sed -i s/two/theirs/ src/lib.txt")).await;
+    rig.turn(
+        "s",
+        &exec("rm README.md; ln -s /etc link; sed -i s/two/theirs/ src/lib.txt"),
+    )
+    .await;
     let before = project.checkout();
     confirm(&browser, "Apply").await;
-    browser.sees("dialog | has changed since it was shown").await;
-    let listed = ["README.md deleted", "first added", "link added", "src/lib.txt modified"];
-    assert_eq!(browser.texts("dialog .paths:first-of-type li").await, listed);
+    browser
+        .sees("dialog | has changed since it was shown")
+        .await;
+    let listed = [
+        "README.md deleted",
+        "first added",
+        "link added",
+        "src/lib.txt modified",
+    ];
+    assert_eq!(
+        browser.texts("dialog .paths:first-of-type li").await,
+        listed
+    );
     assert_eq!(project.checkout(), before);
     browser.press(key::ESCAPE).await;
 
@@ -198,7 +271,9 @@ async fn the_apply_and_publish_dialogs_do_what_they_show_or_ask_again() {
     confirm(&browser, "Continue").await;
     browser.click("dialog button | Use conflict markers…").await;
     confirm(&browser, "Apply it anyway").await;
-    browser.sees("dialog h2 | Some conflicts are left for you").await;
+    browser
+        .sees("dialog h2 | Some conflicts are left for you")
+        .await;
     assert!(project.read("src/lib.txt").contains("<<<<<<< yours"));
     browser.press(key::ESCAPE).await;
     browser.click("button | Undo apply…").await;
@@ -207,18 +282,28 @@ async fn the_apply_and_publish_dialogs_do_what_they_show_or_ask_again() {
     assert_eq!(project.checkout(), before);
 
     // Cancel ends the wait for a remote that never says what it has.
-    project.git(["config", "remote.origin.uploadpack", "echo $$ > ~/pid; mv ~/pid ~/asked; exec sleep 600 #"]);
+    project.git([
+        "config",
+        "remote.origin.uploadpack",
+        "echo $$ > ~/pid; mv ~/pid ~/asked; exec sleep 600 #",
+    ]);
     browser.click("button | Publish…").await;
     until("the remote is asked", || project.has("../asked")).await;
     let asked = format!("/proc/{}/cwd", project.read("../asked").trim());
     browser.click("dialog button | Cancel").await;
-    until("its process has ended", || std::fs::read_link(&asked).is_err()).await;
+    until("its process has ended", || {
+        std::fs::read_link(&asked).is_err()
+    })
+    .await;
     project.git(["config", "--unset", "remote.origin.uploadpack"]);
 
     // Publishing lists what goes, asks about the user's own file, and asks again after another commit.
     browser.click("button | Publish…").await;
-    browser.sees("dialog li | notes your uncommitted file").await;
-    rig.turn("s", &exec("git commit -q --allow-empty -m Second")).await;
+    browser
+        .sees("dialog li | notes your uncommitted file")
+        .await;
+    rig.turn("s", &exec("git commit -q --allow-empty -m Second"))
+        .await;
     browser.click("dialog [name=with_my_changes]").await;
     confirm(&browser, "Publish").await;
     browser.sees("dialog li | Second").await;

@@ -47,10 +47,22 @@ const reply = await withRetry(() => fetch(\"/upload\"), 5); // waits up to 3 s
 async fn capture(browser: &Browser, name: &str) {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screens");
     fs::create_dir_all(&folder).unwrap();
-    for (size, theme, label) in [(PHONE, "light", "phone"), (DESKTOP, "dark", "dark"), (DESKTOP, "light", "light")] {
+    for (size, theme, label) in [
+        (PHONE, "light", "phone"),
+        (DESKTOP, "dark", "dark"),
+        (DESKTOP, "light", "light"),
+    ] {
         browser.emulate(size, theme).await;
-        fs::write(folder.join(format!("{name}-{label}.png")), browser.screenshot().await).unwrap();
-        assert_eq!(browser.run(FLAWS, json!([])).await, json!([]), "{name}, {label}");
+        fs::write(
+            folder.join(format!("{name}-{label}.png")),
+            browser.screenshot().await,
+        )
+        .unwrap();
+        assert_eq!(
+            browser.run(FLAWS, json!([])).await,
+            json!([]),
+            "{name}, {label}"
+        );
     }
 }
 
@@ -61,29 +73,50 @@ async fn every_screen_fits_and_names_its_controls() {
     rig.serve().await;
     let project = rig.empty_project("uploader");
     project.write("src/retry.js", RETRY);
-    project.write("test.sh", "grep -q attempt src/retry.js && echo '4 tests passed'\n");
+    project.write(
+        "test.sh",
+        "grep -q attempt src/retry.js && echo '4 tests passed'\n",
+    );
     project.git(["init", "-q"]);
     project.commit("Start");
     let browser = rig.browser().await;
     capture(&browser, "new").await;
 
-    rig.model.set_default_script([Step::say("It reads `uploader.toml`, then the flags.")]);
-    rig.run("config", &project, "sandbox", "Explain how the config is loaded").await;
-    rig.model.set_default_script([Step::exec("npm outdated --long").saying("First, what is out of date.")]);
-    rig.create("upgrade", &project, "local", "Upgrade the dependencies").await;
-    rig.wait_for("upgrade", "it asks", |session| session.approval.is_some()).await;
+    rig.model
+        .set_default_script([Step::say("It reads `uploader.toml`, then the flags.")]);
+    rig.run(
+        "config",
+        &project,
+        "sandbox",
+        "Explain how the config is loaded",
+    )
+    .await;
+    rig.model.set_default_script([
+        Step::exec("npm outdated --long").saying("First, what is out of date.")
+    ]);
+    rig.create("upgrade", &project, "local", "Upgrade the dependencies")
+        .await;
+    rig.wait_for("upgrade", "it asks", |session| session.approval.is_some())
+        .await;
     let edit = json!({
         "path": "src/retry.js",
         "old": "      if (attempt === attempts) throw error;\n      await sleep(100);",
         "new": "      if (attempt === attempts) throw error;\n      await sleep(100 * 2 ** attempt);",
     });
     rig.model.set_default_script([
-        Step::tool("grep", json!({"pattern": "withRetry"})).thinking("The delay is probably a constant."),
+        Step::tool("grep", json!({"pattern": "withRetry"}))
+            .thinking("The delay is probably a constant."),
         Step::tool("edit", edit),
         Step::exec("sh test.sh && git commit -qam 'Back off between retries'"),
         Step::say(ANSWER),
     ]);
-    rig.run("backoff", &project, "sandbox", "Uploads fail under load. Make retries back off.").await;
+    rig.run(
+        "backoff",
+        &project,
+        "sandbox",
+        "Uploads fail under load. Make retries back off.",
+    )
+    .await;
 
     browser.click(".row a | Upgrade").await;
     browser.sees(".approval").await;
@@ -102,9 +135,16 @@ async fn every_screen_fits_and_names_its_controls() {
     browser.sees("#boxes td").await;
     capture(&browser, "environments").await;
 
-    rig.anchor("backoff").await.write("src/retry.js", "edited by hand");
-    rig.turn("backoff", &script([Step::exec("echo >> src/retry.js"), Step::say("Added.")])).await;
-    let slow = script([Step::exec("printf 'test %s ... ok\\n' 1 2 3; sleep 600").saying("Running them.")]);
+    rig.anchor("backoff")
+        .await
+        .write("src/retry.js", "edited by hand");
+    rig.turn(
+        "backoff",
+        &script([Step::exec("echo >> src/retry.js"), Step::say("Added.")]),
+    )
+    .await;
+    let slow =
+        script([Step::exec("printf 'test %s ... ok\\n' 1 2 3; sleep 600").saying("Running them.")]);
     rig.send("backoff", &slow).await;
     browser.click(".row a | Uploads").await;
     browser.sees(".live-output | test 3").await;
@@ -118,7 +158,11 @@ async fn every_screen_fits_and_names_its_controls() {
     let light = browser.run(background, json!([])).await;
     browser.click("[data-do=theme]").await;
     browser.reload().await;
-    assert_ne!(browser.run(background, json!([])).await, light, "the chosen theme outlasts a reload");
+    assert_ne!(
+        browser.run(background, json!([])).await,
+        light,
+        "the chosen theme outlasts a reload"
+    );
 
     browser.emulate(PHONE, "light").await;
     browser.sees_no("#sidebar").await;

@@ -11,7 +11,10 @@ const REPLY_KIB: usize = LINES * LINE_BYTES / 1024;
 
 fn status_kib(rig: &Rig, field: &str) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", rig.gateway().pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field))
+        .unwrap();
     line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
@@ -26,7 +29,16 @@ async fn a_reply_of_twenty_megabytes_is_held_only_a_few_times_over() {
         let project = rig.plain_project("app");
         let text = format!("{}\n ", Step::FILLER).repeat(LINES) + "\n\nThe end.";
         let prompt = script([Step::say(text).filled(LINE_BYTES).gate("watched")]);
-        let run = rig.spawn(["run", "--on", "local", "--name", "s", "--dir", project.dir(), &prompt]);
+        let run = rig.spawn([
+            "run",
+            "--on",
+            "local",
+            "--name",
+            "s",
+            "--dir",
+            project.dir(),
+            &prompt,
+        ]);
         rig.model.reached("watched").await;
         browser.visit("/s/s").await;
         browser.sees("#dock").await;
@@ -39,7 +51,9 @@ async fn a_reply_of_twenty_megabytes_is_held_only_a_few_times_over() {
         browser.reload().await;
         browser.sees("#entries .prose p | The end.").await;
         let peak = status_kib(&rig, "VmHWM:");
-        println!("{api:?}: {before} KiB before, at most {streamed} KiB while streaming, {peak} KiB after a reload");
+        println!(
+            "{api:?}: {before} KiB before, at most {streamed} KiB while streaming, {peak} KiB after a reload"
+        );
         copies.push((peak - before) / REPLY_KIB);
     }
     assert!(copies.iter().all(|&copies| copies < 10), "{copies:?}");

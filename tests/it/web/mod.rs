@@ -20,10 +20,14 @@ async fn send(browser: &Browser, text: &str) {
 
 /// Presses the dialog's main button, once it is the one named.
 async fn confirm(browser: &Browser, label: &str) {
-    browser.click(&format!("dialog [type=submit] | {label}")).await;
+    browser
+        .click(&format!("dialog [type=submit] | {label}"))
+        .await;
 }
 
 async fn choose_from_menu(browser: &Browser, item: &str) {
     browser.click("#session-menu summary").await;
-    browser.click(&format!("#session-menu button | {item}")).await;
+    browser
+        .click(&format!("#session-menu button | {item}"))
+        .await;
 }

@@ -10,16 +10,26 @@ async fn send_while_down(browser: &Browser, numbers: RangeInclusive<u32>) {
     browser.sees("#offline").await;
     for number in numbers {
         send(browser, &format!("message {number}")).await;
-        browser.sees(&format!("#outbox .user | message {number}")).await;
+        browser
+            .sees(&format!("#outbox .user | message {number}"))
+            .await;
     }
 }
 
 /// Waits for the messages up to this number, which must all be in the transcript once, in order.
 async fn assert_arrive_in_order(rig: &Rig, last: u32) {
-    rig.wait_for("s", "every message is answered", |session| session.messages_answered > last.into()).await;
+    rig.wait_for("s", "every message is answered", |session| {
+        session.messages_answered > last.into()
+    })
+    .await;
     let entries = rig.entries("s").await.into_iter();
-    let arrived: Vec<_> = entries.filter(|entry| entry.kind == "user").map(|entry| entry.text).collect();
-    let typed: Vec<_> = (0..=last).map(|number| format!("message {number}")).collect();
+    let arrived: Vec<_> = entries
+        .filter(|entry| entry.kind == "user")
+        .map(|entry| entry.text)
+        .collect();
+    let typed: Vec<_> = (0..=last)
+        .map(|number| format!("message {number}"))
+        .collect();
     assert_eq!(arrived, typed);
 }
 
@@ -27,7 +37,8 @@ async fn assert_arrive_in_order(rig: &Rig, last: u32) {
 async fn messages_arrive_in_the_order_typed_after_an_outage_a_reload_or_from_two_tabs() {
     let rig = Rig::serving().await;
     let browser = rig.browser().await;
-    rig.run("s", &rig.plain_project("app"), "local", "message 0").await;
+    rig.run("s", &rig.plain_project("app"), "local", "message 0")
+        .await;
     browser.visit("/s/s").await;
     browser.sees("#dock").await;
 
@@ -65,7 +76,8 @@ async fn refused_messages_come_back_in_the_order_typed() {
     rig.configure("models.lab.models = ['coder', 'other']");
     rig.serve().await;
     let browser = rig.browser().await;
-    rig.run("s", &rig.plain_project("app"), "local", "message 0").await;
+    rig.run("s", &rig.plain_project("app"), "local", "message 0")
+        .await;
     browser.visit("/s/s").await;
     browser.sees("#dock").await;
 
@@ -76,5 +88,8 @@ async fn refused_messages_come_back_in_the_order_typed() {
     browser.sees(".form-error | not an approved model").await;
     browser.sees_no("#outbox .user").await;
     let draft = browser.sees("textarea").await;
-    assert_eq!(draft.split_whitespace().collect::<Vec<_>>().join(" "), "message 1 message 2 message 3");
+    assert_eq!(
+        draft.split_whitespace().collect::<Vec<_>>().join(" "),
+        "message 1 message 2 message 3"
+    );
 }

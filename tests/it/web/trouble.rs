@@ -16,7 +16,9 @@ async fn a_silent_box_that_is_not_isolated_can_be_given_up() {
     rig.configure("limits.max_workers = 1");
     rig.serve().await;
     let (project, browser) = (rig.git_project("app"), rig.browser().await);
-    browser.click(".target:has([value=dev]) | not isolated").await;
+    browser
+        .click(".target:has([value=dev]) | not isolated")
+        .await;
     browser.fill("[name=dir]", project.dir()).await;
     browser.fill("[name=name]", "s").await;
     send(&browser, &script([Step::say("first")])).await;
@@ -25,7 +27,8 @@ async fn a_silent_box_that_is_not_isolated_can_be_given_up() {
     rig.completed("s").await;
 
     // At the limit, a second session shows its prompt and why it waits.
-    rig.create("waits", &project, "sandbox", "A second task").await;
+    rig.create("waits", &project, "sandbox", "A second task")
+        .await;
     browser.sees(".pressure | 1 waiting for a box").await;
     browser.click(".row a | A second task").await;
     browser.sees(".user | A second task").await;
@@ -33,14 +36,18 @@ async fn a_silent_box_that_is_not_isolated_can_be_given_up() {
     browser.click("#stop").await;
     browser.back().await;
 
-    rig.send("s", &script([Step::say("second").gate("never")])).await;
+    rig.send("s", &script([Step::say("second").gate("never")]))
+        .await;
     rig.model.reached("never").await;
     relay.set(Link::Down);
     browser.sees("#unreachable | Its lease is kept").await;
     browser.sees("#status | unreachable").await;
     browser.click("#stop").await;
-    rig.wait_for("s", "the turn is stopped", |view| view.turn.is_none()).await;
-    browser.click("#unreachable button | Go on at the Gateway").await;
+    rig.wait_for("s", "the turn is stopped", |view| view.turn.is_none())
+        .await;
+    browser
+        .click("#unreachable button | Go on at the Gateway")
+        .await;
     confirm(&browser, "Give up the box").await;
     browser.sees("[data-target=local][aria-pressed=true]").await;
     browser.sees_no("#unreachable").await;
@@ -56,10 +63,22 @@ async fn a_silent_box_that_is_not_isolated_can_be_given_up() {
 async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
     let rig = Rig::serving().await;
     let browser = rig.browser().await;
-    let write = |text: &str| script([Step::exec(format!("echo {text} > README.md")), Step::say("done")]);
+    let write = |text: &str| {
+        script([
+            Step::exec(format!("echo {text} > README.md")),
+            Step::say("done"),
+        ])
+    };
     let project = rig.git_project("app");
     rig.run("s", &project, "sandbox", &write("first")).await;
-    let first = rig.changes().list_checkpoints(session()).await.unwrap().into_inner().checkpoints[0].id;
+    let first = rig
+        .changes()
+        .list_checkpoints(session())
+        .await
+        .unwrap()
+        .into_inner()
+        .checkpoints[0]
+        .id;
     let anchor = rig.anchor("s").await;
     anchor.write("README.md", "by hand\n");
     rig.turn("s", &write("second")).await;
@@ -79,7 +98,11 @@ async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
 
     browser.click(".tabs a | Chat").await;
     browser.sees("#dock").await;
-    send(&browser, &script([Step::say("recovered").fail(Fault::Status(400), 1)])).await;
+    send(
+        &browser,
+        &script([Step::say("recovered").fail(Fault::Status(400), 1)]),
+    )
+    .await;
     browser.sees(".notice[data-level=error]").await;
     browser.sees("#status | failed").await;
     browser.click("#activity button | Continue").await;
@@ -89,7 +112,11 @@ async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
 
     // The review shows changes that are not in a line's text.
     let exec = |command: &str| script([Step::exec(command), Step::say("done")]);
-    rig.turn("s", &exec(r"chmod +x README.md; ln -s ../outside early; sed -i 's/$/\r/' src/lib.txt")).await;
+    rig.turn(
+        "s",
+        &exec(r"chmod +x README.md; ln -s ../outside early; sed -i 's/$/\r/' src/lib.txt"),
+    )
+    .await;
     browser.click(".tabs a | Changes").await;
     browser.sees(".hunk | Made executable.").await;
     browser.sees(".hunk | A symbolic link.").await;
@@ -112,10 +139,15 @@ async fn divergence_a_bad_change_and_a_failed_turn_can_each_be_undone() {
 #[tokio::test]
 async fn a_damaged_session_is_listed_and_can_be_deleted() {
     let rig = Rig::serving().await;
-    rig.run("s", &rig.plain_project("app"), "local", "The first message").await;
+    rig.run("s", &rig.plain_project("app"), "local", "The first message")
+        .await;
     rig.stop().await;
     let mut sqlite = rig.scratch.command("sqlite3");
-    rig.scratch.run(sqlite.arg(rig.home().join("gateway.db")).arg("UPDATE placements SET data = '{'"));
+    rig.scratch.run(
+        sqlite
+            .arg(rig.home().join("gateway.db"))
+            .arg("UPDATE placements SET data = '{'"),
+    );
     rig.serve().await;
     let browser = rig.browser().await;
     browser.click(".row a | damaged").await;
@@ -127,5 +159,7 @@ async fn a_damaged_session_is_listed_and_can_be_deleted() {
 }
 
 fn session() -> outrigger_protocol::control::SessionRef {
-    outrigger_protocol::control::SessionRef { session: "s".into() }
+    outrigger_protocol::control::SessionRef {
+        session: "s".into(),
+    }
 }

@@ -11,13 +11,18 @@ async fn apply(trip: &Trip, request: ApplyRequest) -> ApplyResponse {
 }
 
 fn conflicts(response: &ApplyResponse) -> Vec<&str> {
-    response.conflicts.iter().map(|problem| problem.path.as_str()).collect()
+    response
+        .conflicts
+        .iter()
+        .map(|problem| problem.path.as_str())
+        .collect()
 }
 
 #[tokio::test]
 async fn a_conflict_merged_by_hand_is_settled_and_an_edit_elsewhere_settles_nothing() {
     let trip = Trip::git(NUMBERS).await;
-    trip.turn("sed -i 's/^5$/theirs/; s/^25$/also theirs/' n; echo new > new").await;
+    trip.turn("sed -i 's/^5$/theirs/; s/^25$/also theirs/' n; echo new > new")
+        .await;
     trip.project.sh("sed -i 's/^5$/mine/' n");
     assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
     trip.project.sh("sed -i 's/^15$/unrelated/' n");
@@ -28,8 +33,15 @@ async fn a_conflict_merged_by_hand_is_settled_and_an_edit_elsewhere_settles_noth
     let response = trip.near.apply(false).await;
     assert!(response.applied, "{response:?}");
     assert_eq!(response.settled, ["n"]);
-    assert_eq!(trip.project.sh("grep '[a-z]' n new -h"), "mine and theirs\nunrelated\nlater\nalso theirs\nnew\n");
-    trip.project.sh(&format!("cmp {}/declined/n {}/n", response.kept, trip.far.dir()));
+    assert_eq!(
+        trip.project.sh("grep '[a-z]' n new -h"),
+        "mine and theirs\nunrelated\nlater\nalso theirs\nnew\n"
+    );
+    trip.project.sh(&format!(
+        "cmp {}/declined/n {}/n",
+        response.kept,
+        trip.far.dir()
+    ));
     assert_eq!(trip.near.apply(false).await.changed, [""; 0]);
     assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
 }
@@ -41,19 +53,34 @@ async fn markers_apply_the_rest_and_what_cannot_be_marked_stays_unapplied() {
         "sed -i s/5/theirs/ n; printf '\\0b' > binary; echo new > new; rm swapped; mkdir swapped; echo y > swapped/y",
     )
     .await;
-    trip.project.sh("sed -i s/5/mine/ n; printf '\\0c' > binary; echo mine > swapped");
-    let markers = || ApplyRequest { markers: true, ..Default::default() };
+    trip.project
+        .sh("sed -i s/5/mine/ n; printf '\\0c' > binary; echo mine > swapped");
+    let markers = || ApplyRequest {
+        markers: true,
+        ..Default::default()
+    };
     let response = apply(&trip, markers()).await;
     assert_eq!(response.changed, ["n", "new"]);
     assert_eq!(response.marked, ["n"]);
     assert_eq!(conflicts(&response), ["binary", "swapped", "swapped/y"]);
-    assert!(trip.project.read("n").contains("4\n<<<<<<< yours\nmine\n=======\ntheirs\n>>>>>>> session s\n6\n"));
+    assert!(
+        trip.project
+            .read("n")
+            .contains("4\n<<<<<<< yours\nmine\n=======\ntheirs\n>>>>>>> session s\n6\n")
+    );
     assert!(trip.near.anchor.unkept_work().await.unwrap().is_some());
 
     let again = apply(&trip, markers()).await;
     assert_eq!(again.changed, [""; 0], "markers are not put into markers");
     assert_eq!(again.conflicts, response.conflicts);
-    let settled = apply(&trip, ApplyRequest { keep_mine: vec!["binary".into(), "swapped".into()], ..markers() }).await;
+    let settled = apply(
+        &trip,
+        ApplyRequest {
+            keep_mine: vec!["binary".into(), "swapped".into()],
+            ..markers()
+        },
+    )
+    .await;
     assert_eq!(settled.settled, ["binary", "swapped", "swapped/y"]);
     assert_eq!(trip.project.sh("cat binary swapped"), "\0cmine\n");
     assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
@@ -62,25 +89,46 @@ async fn markers_apply_the_rest_and_what_cannot_be_marked_stays_unapplied() {
 #[tokio::test]
 async fn the_sessions_rename_merges_with_the_users_edit_and_is_undone_with_it() {
     let trip = Trip::git(NUMBERS).await;
-    trip.turn("mkdir moved; mv n moved/m; sed -i 's/^1$/theirs/' moved/m").await;
+    trip.turn("mkdir moved; mv n moved/m; sed -i 's/^1$/theirs/' moved/m")
+        .await;
     trip.project.sh("sed -i 's/^30$/mine/' n");
     assert_eq!(trip.near.apply(false).await.changed, ["moved/m", "n"]);
-    assert_eq!(trip.project.sh("test ! -e n; grep '[a-z]' moved/m"), "theirs\nmine\n");
+    assert_eq!(
+        trip.project.sh("test ! -e n; grep '[a-z]' moved/m"),
+        "theirs\nmine\n"
+    );
 
     trip.project.sh("sed -i 's/^15$/later/' moved/m");
-    assert!(apply(&trip, ApplyRequest { undo: true, ..Default::default() }).await.applied);
-    assert_eq!(trip.project.sh("test ! -e moved; grep '[a-z]' n"), "later\nmine\n");
+    assert!(
+        apply(
+            &trip,
+            ApplyRequest {
+                undo: true,
+                ..Default::default()
+            }
+        )
+        .await
+        .applied
+    );
+    assert_eq!(
+        trip.project.sh("test ! -e moved; grep '[a-z]' n"),
+        "later\nmine\n"
+    );
 }
 
 #[tokio::test]
 async fn the_users_rename_merges_with_each_later_edit_of_the_sessions() {
     for trip in [Trip::git(NUMBERS).await, Trip::plain("seq 30 > n").await] {
-        trip.project.sh("mv n src/m; sed -i 's/^30$/mine/' src/m; seq 100 120 > unrelated");
+        trip.project
+            .sh("mv n src/m; sed -i 's/^30$/mine/' src/m; seq 100 120 > unrelated");
         for number in [1, 10] {
             trip.turn(&format!("sed -i 's/^{number}$/theirs/' n")).await;
             assert_eq!(trip.near.apply(false).await.changed, ["src/m"]);
         }
-        assert_eq!(trip.project.sh("test ! -e n; grep '[a-z]' src/m"), "theirs\ntheirs\nmine\n");
+        assert_eq!(
+            trip.project.sh("test ! -e n; grep '[a-z]' src/m"),
+            "theirs\ntheirs\nmine\n"
+        );
     }
 }
 
@@ -92,6 +140,17 @@ async fn a_rename_whose_lines_conflict_moves_nothing() {
     let before = trip.project.checkout();
     assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
     assert_eq!(trip.project.checkout(), before);
-    assert_eq!(apply(&trip, ApplyRequest { markers: true, ..Default::default() }).await.marked, ["m"]);
+    assert_eq!(
+        apply(
+            &trip,
+            ApplyRequest {
+                markers: true,
+                ..Default::default()
+            }
+        )
+        .await
+        .marked,
+        ["m"]
+    );
     assert!(!trip.project.has("n"));
 }

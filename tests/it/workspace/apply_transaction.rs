@@ -24,7 +24,14 @@ const STEPS: [&str; 6] = [
 ];
 
 async fn undo(trip: &Trip) -> ApplyResponse {
-    trip.near.anchor.apply(&ApplyRequest { undo: true, ..Default::default() }).await.unwrap()
+    trip.near
+        .anchor
+        .apply(&ApplyRequest {
+            undo: true,
+            ..Default::default()
+        })
+        .await
+        .unwrap()
 }
 
 async fn local_rig() -> Rig {
@@ -38,12 +45,22 @@ async fn applies_from_several_sessions_and_gateways_at_once_all_arrive() {
     let rigs = [local_rig().await, local_rig().await];
     let project = rigs[0].plain_project("app");
     project.sh("seq 600000 > big");
-    let sessions = [(&rigs[0], "one", 1), (&rigs[0], "two", 300_000), (&rigs[1], "three", 600_000)];
+    let sessions = [
+        (&rigs[0], "one", 1),
+        (&rigs[0], "two", 300_000),
+        (&rigs[1], "three", 600_000),
+    ];
     for rig in &rigs {
         rig.serve().await;
     }
     for (rig, name, line) in sessions {
-        rig.run(name, &project, "local", &work(&format!("sed -i '{line}s/.*/{name}/' big"))).await;
+        rig.run(
+            name,
+            &project,
+            "local",
+            &work(&format!("sed -i '{line}s/.*/{name}/' big")),
+        )
+        .await;
     }
     for output in join_all(sessions.map(|(rig, name, _)| rig.cli(["apply", name]))).await {
         output.ok();
@@ -61,13 +78,30 @@ async fn an_apply_waits_for_one_to_a_folder_inside_its_own() {
     for rig in &rigs {
         rig.serve().await;
     }
-    rigs[0].run("inner", &rigs[0].folder(project.path.join("src")), "local", &work("sed -i s/one/1/ lib.txt")).await;
-    rigs[1].run("outer", &project, "local", &work("sed -i s/three/3/ src/lib.txt")).await;
+    rigs[0]
+        .run(
+            "inner",
+            &rigs[0].folder(project.path.join("src")),
+            "local",
+            &work("sed -i s/one/1/ lib.txt"),
+        )
+        .await;
+    rigs[1]
+        .run(
+            "outer",
+            &project,
+            "local",
+            &work("sed -i s/three/3/ src/lib.txt"),
+        )
+        .await;
     failpoints.pause_at("apply.writing");
     let inner = rigs[0].spawn(["apply", "inner"]);
     let mut outer = None;
     let start_the_other = async {
-        outer.insert(rigs[1].spawn(["apply", "outer"])).shows("Merging.").await;
+        outer
+            .insert(rigs[1].spawn(["apply", "outer"]))
+            .shows("Merging.")
+            .await;
         assert_eq!(project.read("src/lib.txt"), "one\ntwo\nthree\n");
     };
     failpoints.while_paused(start_the_other).await;
@@ -82,31 +116,58 @@ async fn what_an_apply_removes_outlives_the_session_in_the_place_that_it_names()
     let project = rig.git_project("app");
     project.sh("echo notes > notes.txt; chmod 600 notes.txt; echo draft > draft.txt");
     let commands = work("rm notes.txt; echo rewritten > draft.txt");
-    rig.cli(["run", "--name", "s", "--on", "local", "--dir", project.dir(), &commands]).await.ok();
+    rig.cli([
+        "run",
+        "--name",
+        "s",
+        "--on",
+        "local",
+        "--dir",
+        project.dir(),
+        &commands,
+    ])
+    .await
+    .ok();
     let expired = rig.folder(rig.home().join("kept/expired"));
     expired.write("replaced/file", "");
     expired.sh("touch -d '31 days ago' .");
 
     let before = whole(&project.path);
-    says([rig.cli(["apply", "s"]).await.ok()], &["checkpoint 2", "deleted   notes.txt", "30 days", "apply s --undo"]);
+    says(
+        [rig.cli(["apply", "s"]).await.ok()],
+        &[
+            "checkpoint 2",
+            "deleted   notes.txt",
+            "30 days",
+            "apply s --undo",
+        ],
+    );
     assert!(!expired.path.exists());
     rig.cli(["apply", "s", "--undo"]).await.ok();
     assert_eq!(whole(&project.path), before);
     assert_eq!(project.sh("stat -c %a notes.txt"), "600\n");
-    rig.cli(["sessions", "delete", "s"]).await.fails_with(&["never applied"]);
-    rig.cli(["apply", "s", "--undo"]).await.fails_with(&["no apply of this session is left to undo"]);
+    rig.cli(["sessions", "delete", "s"])
+        .await
+        .fails_with(&["never applied"]);
+    rig.cli(["apply", "s", "--undo"])
+        .await
+        .fails_with(&["no apply of this session is left to undo"]);
 
     let applied = rig.cli(["apply", "s", "--json"]).await.json();
     rig.cli(["sessions", "delete", "s"]).await.ok();
     let kept = rig.folder(applied["kept"].as_str().unwrap());
-    assert_eq!(kept.sh("cat replaced/notes.txt replaced/draft.txt"), "notes\ndraft\n");
+    assert_eq!(
+        kept.sh("cat replaced/notes.txt replaced/draft.txt"),
+        "notes\ndraft\n"
+    );
 }
 
 #[tokio::test]
 async fn an_undo_goes_back_one_apply_at_a_time_and_never_over_a_later_edit() {
     let trip = Trip::git("seq 9 > n").await;
     let start = whole(&trip.project.path);
-    trip.turn("sed -i s/1/one/ n; mkdir -p new/deep; echo x > new/deep/x; rm -r src; ln -s n src").await;
+    trip.turn("sed -i s/1/one/ n; mkdir -p new/deep; echo x > new/deep/x; rm -r src; ln -s n src")
+        .await;
     trip.near.apply(false).await;
     trip.turn("sed -i s/5/five/ n; echo y > y").await;
     trip.near.apply(false).await;
@@ -114,13 +175,31 @@ async fn an_undo_goes_back_one_apply_at_a_time_and_never_over_a_later_edit() {
     trip.project.sh("sed -i s/9/nine/ n; echo mine >> y");
     let before = whole(&trip.project.path);
     let refused = undo(&trip).await;
-    assert_eq!(Vec::from_iter(refused.conflicts.iter().map(|conflict| &conflict.path)), ["y"]);
+    assert_eq!(
+        Vec::from_iter(refused.conflicts.iter().map(|conflict| &conflict.path)),
+        ["y"]
+    );
     assert_eq!(whole(&trip.project.path), before);
 
-    let request = ApplyRequest { undo: true, keep_mine: vec!["y".into()], apply_id: 2, ..Default::default() };
-    assert_eq!(trip.near.anchor.apply(&request).await.unwrap().changed, ["n"]);
-    assert_eq!(trip.near.anchor.apply(&request).await.unwrap().changed, [""; 0], "a repeat undoes no more");
-    assert_eq!(trip.project.sh("grep '[a-z]' n; cat y"), "one\nnine\ny\nmine\n");
+    let request = ApplyRequest {
+        undo: true,
+        keep_mine: vec!["y".into()],
+        apply_id: 2,
+        ..Default::default()
+    };
+    assert_eq!(
+        trip.near.anchor.apply(&request).await.unwrap().changed,
+        ["n"]
+    );
+    assert_eq!(
+        trip.near.anchor.apply(&request).await.unwrap().changed,
+        [""; 0],
+        "a repeat undoes no more"
+    );
+    assert_eq!(
+        trip.project.sh("grep '[a-z]' n; cat y"),
+        "one\nnine\ny\nmine\n"
+    );
     trip.project.sh("rm y; sed -i s/nine/9/ n");
     assert_eq!(undo(&trip).await.apply_id, 1);
     assert_eq!(whole(&trip.project.path), start);
@@ -150,13 +229,25 @@ async fn an_undo_still_has_its_content_after_old_checkpoints_are_compacted_away(
 /// Runs the command while the Gateway dies at the step, and then starts another Gateway.
 async fn crash(rig: &Rig, failpoints: &Failpoints, step: &str, undo: bool) {
     failpoints.kill_at(step);
-    let request = ApplyRequest { session: "s".into(), markers: true, undo, ..Default::default() };
-    assert!(rig.changes().apply(request).await.is_err(), "{step} was not passed");
+    let request = ApplyRequest {
+        session: "s".into(),
+        markers: true,
+        undo,
+        ..Default::default()
+    };
+    assert!(
+        rig.changes().apply(request).await.is_err(),
+        "{step} was not passed"
+    );
     rig.gateway().wait().await;
     rig.serve().await;
 }
 
-async fn has(rig: &Rig, project: &Project, options: &[&str]) -> std::collections::BTreeMap<std::path::PathBuf, String> {
+async fn has(
+    rig: &Rig,
+    project: &Project,
+    options: &[&str],
+) -> std::collections::BTreeMap<std::path::PathBuf, String> {
     rig.cli([&["apply", "s"], options].concat()).await.ok();
     whole(&project.path)
 }
@@ -168,8 +259,7 @@ async fn after_a_crash_at_any_step_an_apply_or_an_undo_can_be_finished_or_taken_
     rig.serve().await;
     let project = rig.git_project("app");
     project.sh("seq 30 > renamed; seq 9 > contested; echo x > swapped; echo notes > notes");
-    let commands =
-        "mv renamed new-name; sed -i s/5/theirs/ contested; rm notes swapped; mkdir swapped; echo y > swapped/y";
+    let commands = "mv renamed new-name; sed -i s/5/theirs/ contested; rm notes swapped; mkdir swapped; echo y > swapped/y";
     rig.run("s", &project, "local", &work(commands)).await;
     project.sh("echo mine >> renamed; sed -i s/5/mine/ contested");
     let before = whole(&project.path);
@@ -179,18 +269,36 @@ async fn after_a_crash_at_any_step_an_apply_or_an_undo_can_be_finished_or_taken_
 
     for step in STEPS {
         crash(&rig, &failpoints, step, false).await;
-        assert_eq!(has(&rig, &project, &["--markers"]).await, after, "an apply finishes an apply: {step}");
+        assert_eq!(
+            has(&rig, &project, &["--markers"]).await,
+            after,
+            "an apply finishes an apply: {step}"
+        );
         crash(&rig, &failpoints, step, true).await;
-        assert_eq!(has(&rig, &project, &["--markers"]).await, after, "an apply takes back an undo: {step}");
+        assert_eq!(
+            has(&rig, &project, &["--markers"]).await,
+            after,
+            "an apply takes back an undo: {step}"
+        );
         assert_eq!(has(&rig, &project, &["--undo"]).await, before, "{step}");
     }
     for step in &STEPS[1..5] {
         crash(&rig, &failpoints, step, false).await;
-        rig.cli(["sessions", "delete", "s"]).await.fails_with(&["interrupted"]);
-        assert_eq!(has(&rig, &project, &["--undo"]).await, before, "an undo takes back an apply: {step}");
+        rig.cli(["sessions", "delete", "s"])
+            .await
+            .fails_with(&["interrupted"]);
+        assert_eq!(
+            has(&rig, &project, &["--undo"]).await,
+            before,
+            "an undo takes back an apply: {step}"
+        );
         has(&rig, &project, &["--markers"]).await;
         crash(&rig, &failpoints, step, true).await;
-        assert_eq!(has(&rig, &project, &["--undo"]).await, before, "an undo finishes an undo: {step}");
+        assert_eq!(
+            has(&rig, &project, &["--undo"]).await,
+            before,
+            "an undo finishes an undo: {step}"
+        );
     }
     rig.verify().await;
 }
@@ -200,23 +308,43 @@ async fn a_script_applies_the_checkpoint_or_the_plan_that_it_has_reviewed() {
     let rig = local_rig().await;
     rig.serve().await;
     let project = rig.git_project("app");
-    rig.run("s", &project, "local", &work("echo first > first")).await;
+    rig.run("s", &project, "local", &work("echo first > first"))
+        .await;
     let shown = rig.cli(["apply", "s", "--dry-run", "--json"]).await.json();
     let checkpoint = shown["checkpoint"].to_string();
-    rig.turn("s", &work("echo second > second; rm README.md")).await;
+    rig.turn("s", &work("echo second > second; rm README.md"))
+        .await;
 
     let before = project.checkout();
-    rig.cli(["apply", "s", "--token", shown["token"].as_str().unwrap()]).await.fails_with(&["changed since"]);
-    rig.cli(["apply", "s", "--checkpoint", "99"]).await.fails_with(&["no checkpoint 99"]);
+    rig.cli(["apply", "s", "--token", shown["token"].as_str().unwrap()])
+        .await
+        .fails_with(&["changed since"]);
+    rig.cli(["apply", "s", "--checkpoint", "99"])
+        .await
+        .fails_with(&["no checkpoint 99"]);
     assert_eq!(project.checkout(), before);
-    let patch = rig.cli(["diff", "s", "--checkpoint", &checkpoint]).await.ok();
-    assert!(patch.contains("+first") && !patch.contains("second"), "{patch}");
-    let applied = rig.cli(["apply", "s", "--checkpoint", &checkpoint, "--json"]).await.json();
-    assert_eq!([&applied["changed"], &applied["checkpoint"]], [&json!(["first"]), &shown["checkpoint"]]);
+    let patch = rig
+        .cli(["diff", "s", "--checkpoint", &checkpoint])
+        .await
+        .ok();
+    assert!(
+        patch.contains("+first") && !patch.contains("second"),
+        "{patch}"
+    );
+    let applied = rig
+        .cli(["apply", "s", "--checkpoint", &checkpoint, "--json"])
+        .await
+        .json();
+    assert_eq!(
+        [&applied["changed"], &applied["checkpoint"]],
+        [&json!(["first"]), &shown["checkpoint"]]
+    );
 
     let shown = rig.cli(["apply", "s", "--dry-run", "--json"]).await.json();
     assert_eq!(shown["files"][0]["status"], "deleted");
-    rig.cli(["apply", "s", "--token", shown["token"].as_str().unwrap()]).await.ok();
+    rig.cli(["apply", "s", "--token", shown["token"].as_str().unwrap()])
+        .await
+        .ok();
     assert!(project.has("second") && !project.has("README.md"));
 }
 
@@ -228,8 +356,17 @@ async fn a_path_that_the_session_never_had_is_an_error_and_an_unchanged_one_is_n
     for name in ["first", "second"] {
         rig.run(name, &project, "local", &work("rm -r src")).await;
     }
-    rig.cli(["diff", "first", "second"]).await.fails_with(&["no file or folder called second", "one session"]);
-    rig.cli(["diff", "first", "src", "typo"]).await.fails_with(&["called typo"]);
+    rig.cli(["diff", "first", "second"])
+        .await
+        .fails_with(&["no file or folder called second", "one session"]);
+    rig.cli(["diff", "first", "src", "typo"])
+        .await
+        .fails_with(&["called typo"]);
     assert_eq!(rig.cli(["diff", "first", "README.md"]).await.ok(), "");
-    assert!(rig.cli(["diff", "first", "./src/"]).await.ok().contains("-two"));
+    assert!(
+        rig.cli(["diff", "first", "./src/"])
+            .await
+            .ok()
+            .contains("-two")
+    );
 }

@@ -7,9 +7,11 @@ use outrigger_tests::rig::{Project, tree};
 
 use super::site::{Site, Trip, noise, says, status};
 
-const TWO_SIDES: &str = "git checkout -qb side; echo side > README.md; echo s > s; git add s; git commit -qam Side
+const TWO_SIDES: &str =
+    "git checkout -qb side; echo side > README.md; echo s > s; git add s; git commit -qam Side
     git checkout -q main; echo main > README.md; git commit -qam Main";
-const THIRTY: &str = "for i in $(seq 30); do echo $i > n; git add n; git commit -qm \"Step $i\"; done";
+const THIRTY: &str =
+    "for i in $(seq 30); do echo $i > n; git add n; git commit -qm \"Step $i\"; done";
 
 /// Runs the script in a fresh project, starts from the folder `dir` beside it, and lets the agent commit.
 async fn check(script: &str, dir: &str) -> Trip {
@@ -19,14 +21,25 @@ async fn check(script: &str, dir: &str) -> Trip {
     let (expected, before) = (status(&project), project.checkout());
     let trip = site.trip(project).await;
     for copy in [&trip.near.files, &*trip.far] {
-        assert_eq!((tree(&copy.path), status(copy)), (tree(&trip.project.path), expected.clone()));
+        assert_eq!(
+            (tree(&copy.path), status(copy)),
+            (tree(&trip.project.path), expected.clone())
+        );
         assert_eq!(copy.git(["branch", "--show-current"]), "outrigger/s");
         copy.git(["fsck", "--strict", "--no-dangling"]);
     }
-    let collected = trip.turn("echo work > work.txt; git add -A; git commit -qm Work").await;
+    let collected = trip
+        .turn("echo work > work.txt; git add -A; git commit -qm Work")
+        .await;
     assert_eq!(collected.notices, [""; 0]);
-    assert_eq!((status(&trip.near.files), head(&trip.near.files)), (status(&trip.far), head(&trip.far)));
-    assert_eq!(trip.project.git(["rev-parse", "outrigger/s"]), head(&trip.far));
+    assert_eq!(
+        (status(&trip.near.files), head(&trip.near.files)),
+        (status(&trip.far), head(&trip.far))
+    );
+    assert_eq!(
+        trip.project.git(["rev-parse", "outrigger/s"]),
+        head(&trip.far)
+    );
     trip.project.git(["fsck", "--no-dangling"]);
     assert_eq!(trip.project.checkout(), before);
     trip
@@ -46,12 +59,20 @@ async fn staged_unstaged_and_untracked_work_arrives_as_it_is() {
 
 #[tokio::test]
 async fn a_detached_head_works() {
-    check("echo 2 > n; git add n; git commit -qm Two; git checkout -q --detach HEAD~1", "app").await;
+    check(
+        "echo 2 > n; git add n; git commit -qm Two; git checkout -q --detach HEAD~1",
+        "app",
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn on_an_unborn_branch_the_agent_makes_the_first_commit() {
-    let trip = check("git init -q ../new; cd ../new; echo a > untracked; echo b > staged; git add staged", "new").await;
+    let trip = check(
+        "git init -q ../new; cd ../new; echo a > untracked; echo b > staged; git add staged",
+        "new",
+    )
+    .await;
     assert_eq!(trip.near.anchor.changes().await.unwrap().commits.len(), 1);
     check("git init -q ../new", "new").await;
 }
@@ -62,24 +83,44 @@ async fn a_box_gets_recent_history_and_the_anchor_borrows_nothing() {
     assert_eq!(trip.far.git(["rev-list", "--count", "HEAD"]), "21");
     fs::remove_dir_all(&trip.project.path).unwrap();
     trip.near.files.git(["fsck", "--strict"]);
-    says(trip.turn("git commit -q --allow-empty -m More").await.notices, &["outrigger/s was not updated"]);
+    says(
+        trip.turn("git commit -q --allow-empty -m More")
+            .await
+            .notices,
+        &["outrigger/s was not updated"],
+    );
     let other = trip.site.far("other").await;
     trip.near.send(&other).await;
-    assert_eq!((tree(&other.path), head(&other)), (tree(&trip.far.path), head(&trip.far)));
+    assert_eq!(
+        (tree(&other.path), head(&other)),
+        (tree(&trip.far.path), head(&trip.far))
+    );
 }
 
 #[tokio::test]
 async fn shallow_shared_and_partial_clones_work() {
     let steps = "for i in 1 2 3 4; do echo $i > src/n; git add -A; git commit -qm $i; done; git config uploadpack.allowFilter true";
     for options in ["--depth 2", "--shared", "--filter=blob:none --sparse"] {
-        let source = if options == "--shared" { "." } else { "\"file://$PWD\"" };
-        check(&format!("{steps}; git clone -q {options} {source} ../clone"), "clone").await;
+        let source = if options == "--shared" {
+            "."
+        } else {
+            "\"file://$PWD\""
+        };
+        check(
+            &format!("{steps}; git clone -q {options} {source} ../clone"),
+            "clone",
+        )
+        .await;
     }
 }
 
 #[tokio::test]
 async fn a_linked_worktree_works() {
-    check("git worktree add -q ../linked -b other; echo x > ../linked/x; git -C ../linked add x", "linked").await;
+    check(
+        "git worktree add -q ../linked -b other; echo x > ../linked/x; git -C ../linked add x",
+        "linked",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -87,7 +128,9 @@ async fn a_merge_with_conflicts_can_be_finished_on_the_box() {
     let trip = check(&format!("{TWO_SIDES}; ! git merge -q side"), "app").await;
     assert_eq!(
         trip.near.files.git(["log", "-1", "--format=%P"]),
-        trip.project.git(["rev-parse", "main", "side"]).replace('\n', " ")
+        trip.project
+            .git(["rev-parse", "main", "side"])
+            .replace('\n', " ")
     );
 }
 
@@ -106,7 +149,10 @@ async fn every_index_format_works() {
     ];
     for setup in setups {
         let trip = check(setup, "app").await;
-        assert_eq!(trip.far.git(["show", "HEAD:src/lib.txt"]), "one\ntwo\nthree");
+        assert_eq!(
+            trip.far.git(["show", "HEAD:src/lib.txt"]),
+            "one\ntwo\nthree"
+        );
     }
 }
 
@@ -115,7 +161,10 @@ async fn a_sha256_repository_works() {
     let trip =
         check("git init -q --object-format=sha256 ../new; cd ../new; echo a > a; git add a; git commit -qm A", "new")
             .await;
-    says([String::from_utf8(trip.near.diff(&[], false).await).unwrap()], &["+work"]);
+    says(
+        [String::from_utf8(trip.near.diff(&[], false).await).unwrap()],
+        &["+work"],
+    );
 }
 
 #[tokio::test]
@@ -123,8 +172,12 @@ async fn line_endings_stay_as_they_are_on_disk_and_in_commits() {
     let script = "git config core.autocrlf true; git config core.filemode false; rm README.md; git checkout -q .; chmod +x src/lib.txt";
     let trip = check(script, "app").await;
     assert_eq!(trip.far.read("README.md"), "hello\r\n");
-    trip.turn(r"printf 'more\r\n' >> README.md; git commit -qam More").await;
-    assert_eq!(trip.project.git(["show", "outrigger/s:README.md"]), "hello\nmore");
+    trip.turn(r"printf 'more\r\n' >> README.md; git commit -qam More")
+        .await;
+    assert_eq!(
+        trip.project.git(["show", "outrigger/s:README.md"]),
+        "hello\nmore"
+    );
 }
 
 #[tokio::test]
@@ -132,7 +185,10 @@ async fn the_box_needs_to_read_no_file_to_know_that_it_is_clean() {
     let trip = Trip::git("").await;
     // Plumbing does not refresh the index, so it lists every file whose cached times do not match.
     assert_eq!(
-        (trip.far.git(["diff-files", "--name-only"]), trip.near.files.git(["diff-files", "--name-only"])),
+        (
+            trip.far.git(["diff-files", "--name-only"]),
+            trip.near.files.git(["diff-files", "--name-only"])
+        ),
         Default::default()
     );
 }
@@ -142,7 +198,11 @@ async fn remotes_hooks_and_settings_stay_home_but_the_identity_travels() {
     let script = "git remote add origin https://me:token@example.com/r; git config credential.helper store; git tag v1
         git config user.name 'A \"B\" \\ C'; echo 'echo hooked' > .git/hooks/pre-commit";
     let trip = check(script, "app").await;
-    assert_eq!(trip.far.sh("grep -rlE 'token|credential|hooked' .git || :; git tag"), "");
+    assert_eq!(
+        trip.far
+            .sh("grep -rlE 'token|credential|hooked' .git || :; git tag"),
+        ""
+    );
     assert_eq!(trip.far.git(["log", "-1", "--format=%an"]), "A \"B\" \\ C");
 }
 
@@ -150,13 +210,33 @@ async fn remotes_hooks_and_settings_stay_home_but_the_identity_travels() {
 async fn a_folder_below_the_root_takes_the_whole_checkout_unless_it_is_ignored() {
     let site = Site::new().await;
     let project = site.git("echo build > .gitignore; mkdir build; echo x > build/x");
-    let near = site.near("s", &project.path.join("src"), &SyncRules::default()).await;
-    assert_eq!((near.anchor.working_directory().to_str(), near.files.has("README.md")), (Some("src"), true));
-    let near = site.near("t", &project.path.join("build"), &SyncRules::default()).await;
+    let near = site
+        .near("s", &project.path.join("src"), &SyncRules::default())
+        .await;
+    assert_eq!(
+        (
+            near.anchor.working_directory().to_str(),
+            near.files.has("README.md")
+        ),
+        (Some("src"), true)
+    );
+    let near = site
+        .near("t", &project.path.join("build"), &SyncRules::default())
+        .await;
     assert_eq!((near.anchor.branch(), near.files.has("x")), (None, true));
-    for (dir, words) in [(".git", "git metadata"), ("missing", "--dir"), ("README.md", "--dir")] {
-        let error = anchor::survey(&project.path.join(dir), &SyncRules::default()).await.err().unwrap();
-        assert!(error.is_bad_request() && error.to_string().contains(words), "{error}");
+    for (dir, words) in [
+        (".git", "git metadata"),
+        ("missing", "--dir"),
+        ("README.md", "--dir"),
+    ] {
+        let error = anchor::survey(&project.path.join(dir), &SyncRules::default())
+            .await
+            .err()
+            .unwrap();
+        assert!(
+            error.is_bad_request() && error.to_string().contains(words),
+            "{error}"
+        );
     }
 }
 
@@ -171,16 +251,28 @@ async fn a_submodule_arrives_with_its_dirty_file_and_its_edits_and_commits_retur
         "echo edited > vendor/lib/b; echo junk > vendor/lib/x.o; git add -A; git commit -q --allow-empty -m Edit",
     )
     .await;
-    assert_eq!(trip.near.files.git(["rev-parse", "HEAD:vendor/lib"]), gitlink);
-    assert_eq!(trip.near.files.sh("cd vendor/lib; cat a b; ls"), "dirty\nedited\na\nb\n");
+    assert_eq!(
+        trip.near.files.git(["rev-parse", "HEAD:vendor/lib"]),
+        gitlink
+    );
+    assert_eq!(
+        trip.near.files.sh("cd vendor/lib; cat a b; ls"),
+        "dirty\nedited\na\nb\n"
+    );
 
-    trip.turn("git -C vendor/lib commit -qam Inside; git commit -qam Bump").await;
+    trip.turn("git -C vendor/lib commit -qam Inside; git commit -qam Bump")
+        .await;
     let inside = trip.far.git(["rev-parse", "HEAD:vendor/lib"]);
-    assert_eq!(trip.project.git(["-C", "vendor/lib", "rev-parse", "outrigger/s"]), inside);
+    assert_eq!(
+        trip.project
+            .git(["-C", "vendor/lib", "rev-parse", "outrigger/s"]),
+        inside
+    );
     assert_eq!(status(&trip.near.files), "");
     assert!(trip.near.apply(false).await.applied);
     assert_eq!(trip.project.read("vendor/lib/b"), "edited\n");
-    trip.turn("rm -rf vendor; git add -A; git commit -qm Drop").await;
+    trip.turn("rm -rf vendor; git add -A; git commit -qm Drop")
+        .await;
     assert!(!trip.near.files.has("vendor"));
 }
 
@@ -194,17 +286,24 @@ async fn lfs_files_travel_as_real_bytes_and_are_committed_as_pointers() {
     let broken = site.rig.scratch.program("git-lfs", "#!/bin/sh\nexit 127\n");
     let trip = site.trip(project).await;
     assert_eq!(
-        (fs::read(trip.far.path.join("model.bin")).unwrap() == noise(5 << 20, 1), status(&trip.far)),
+        (
+            fs::read(trip.far.path.join("model.bin")).unwrap() == noise(5 << 20, 1),
+            status(&trip.far)
+        ),
         (true, String::new())
     );
-    trip.far.sh("echo oops > model.bin; git checkout -q model.bin");
+    trip.far
+        .sh("echo oops > model.bin; git checkout -q model.bin");
     let collected =
         trip.turn("echo one >> model.bin; git commit -qam One; echo two >> model.bin; git commit -qam Two").await;
     assert!(collected.bytes < 3 << 20, "{collected:?}");
     fs::remove_file(broken).unwrap();
 
     for commit in ["outrigger/s~1", "outrigger/s"] {
-        says([trip.project.git(["show", &format!("{commit}:model.bin")])], &["oid sha256:"]);
+        says(
+            [trip.project.git(["show", &format!("{commit}:model.bin")])],
+            &["oid sha256:"],
+        );
         trip.project.git(["lfs", "fsck", commit]);
     }
     assert!(trip.near.apply(false).await.applied);
@@ -213,7 +312,10 @@ async fn lfs_files_travel_as_real_bytes_and_are_committed_as_pointers() {
         [noise(5 << 20, 1), b"one\ntwo\n".into()].concat()
     );
     trip.project.git(["add", "-A"]);
-    assert_eq!(trip.project.git(["write-tree"]), trip.project.git(["rev-parse", "outrigger/s^{tree}"]));
+    assert_eq!(
+        trip.project.git(["write-tree"]),
+        trip.project.git(["rev-parse", "outrigger/s^{tree}"])
+    );
 }
 
 #[tokio::test]
@@ -222,5 +324,8 @@ async fn another_filter_is_named_and_its_files_read_as_unchanged() {
         echo '*.enc filter=rot' > .gitattributes; echo plain > a.enc; touch -d '1 minute ago' a.enc; git add -A; git commit -qm Enc";
     let trip = check(script, "app").await;
     says(&trip.near.notices, &["filter `rot`"]);
-    assert_eq!((trip.far.read("a.enc"), trip.far.git(["show", "HEAD:a.enc"])), ("plain\n".into(), "cynva".into()));
+    assert_eq!(
+        (trip.far.read("a.enc"), trip.far.git(["show", "HEAD:a.enc"])),
+        ("plain\n".into(), "cynva".into())
+    );
 }

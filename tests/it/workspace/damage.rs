@@ -27,13 +27,25 @@ async fn a_flipped_bit_in_the_content_file_is_mended_and_cuts_nothing_off() {
     let content = session.anchor().await.path.with_file_name("content");
     rig.stop().await;
     let whole = fs::read(&content).unwrap();
-    let headers: Vec<usize> = (0..whole.len()).filter(|at| whole[*at..].starts_with(b"ORf1")).collect();
+    let headers: Vec<usize> = (0..whole.len())
+        .filter(|at| whole[*at..].starts_with(b"ORf1"))
+        .collect();
     let last_table = headers[headers.len() - 2] + 60;
-    for offset in [0, headers[1] + 5, headers[2] + 9, whole.len() / 4, whole.len() * 3 / 4, last_table] {
+    for offset in [
+        0,
+        headers[1] + 5,
+        headers[2] + 9,
+        whole.len() / 4,
+        whole.len() * 3 / 4,
+        last_table,
+    ] {
         fs::write(&content, &whole).unwrap();
         flip_a_bit(&content, offset);
         assert!(rig.cli(["diff", "s"]).await.ok() == patch, "at {offset}");
-        assert!(fs::metadata(&content).unwrap().len() >= whole.len() as u64, "at {offset}");
+        assert!(
+            fs::metadata(&content).unwrap().len() >= whole.len() as u64,
+            "at {offset}"
+        );
     }
 
     fs::write(&content, &whole).unwrap();
@@ -41,7 +53,10 @@ async fn a_flipped_bit_in_the_content_file_is_mended_and_cuts_nothing_off() {
     rig.serve().await;
     let sum = session.anchor().await.sh("cat first second | cksum");
     rig.cli(["move", "s", "--to", "sandbox"]).await.ok();
-    assert_eq!(session.exec("cat first second | cksum").await, sum.trim_end());
+    assert_eq!(
+        session.exec("cat first second | cksum").await,
+        sum.trim_end()
+    );
 }
 
 #[tokio::test]
@@ -53,7 +68,9 @@ async fn a_checkpoint_that_is_damaged_beyond_mending_is_refused_and_changes_noth
     rig.stop().await;
     flip_a_bit(&content, 150_000);
     rig.serve().await;
-    rig.cli(["checkpoint", "s", "--restore", "2"]).await.fails_with(&["content", "damaged"]);
+    rig.cli(["checkpoint", "s", "--restore", "2"])
+        .await
+        .fails_with(&["content", "damaged"]);
     assert_eq!(session.exec("cat file").await, "later");
 }
 
@@ -62,10 +79,18 @@ async fn review_goes_on_while_the_workspace_server_is_stopped_and_the_checkpoint
     let session = Session::start("sandbox", "echo first > first").await;
     let rig = &session.rig;
     let is_server = |args: &[String]| args.get(1).is_some_and(|verb| verb == "workspace");
-    let server = rig.scratch.processes().into_iter().find(|process| is_server(&process.args)).unwrap();
+    let server = rig
+        .scratch
+        .processes()
+        .into_iter()
+        .find(|process| is_server(&process.args))
+        .unwrap();
     server.signal(Signal::STOP);
     let send = rig.spawn(["send", "s", &running("echo second > second")]);
-    rig.wait_for("s", "the turn has ended", |view| view.messages_answered == 2).await;
+    rig.wait_for("s", "the turn has ended", |view| {
+        view.messages_answered == 2
+    })
+    .await;
 
     assert_eq!(session.changed().await, ["first"]);
     rig.cli(["apply", "s"]).await.ok();
@@ -81,12 +106,17 @@ async fn merging_the_anchors_packs_keeps_what_only_checkpoints_name() {
     let trip = Trip::git("").await;
     trip.turn("echo staged > file; git add file").await;
     for turn in 0..52 {
-        trip.turn(&format!("echo {turn} > file; git commit -qam {turn}")).await;
+        trip.turn(&format!("echo {turn} > file; git commit -qam {turn}"))
+            .await;
     }
-    let packs = fs::read_dir(trip.near.folder().join("git/objects/pack")).unwrap().count();
+    let packs = fs::read_dir(trip.near.folder().join("git/objects/pack"))
+        .unwrap()
+        .count();
     assert!(packs < 20, "{packs} files");
     assert_eq!(trip.near.files.git(["rev-list", "--count", "HEAD"]), "53");
-    let staged =
-        trip.near.files.sh("git cat-file blob $(echo staged | git hash-object --stdin); git fsck --no-dangling");
+    let staged = trip
+        .near
+        .files
+        .sh("git cat-file blob $(echo staged | git hash-object --stdin); git fsck --no-dangling");
     assert_eq!(staged, "staged\n");
 }

@@ -5,7 +5,11 @@ use super::session::{Session, running};
 const COMMIT: &str = "echo $RANDOM >> file; git add -A; git commit -qm Work";
 
 async fn asks_about(session: &Session, words: &[&str]) {
-    session.rig.cli(["sessions", "delete", "s"]).await.fails_with(words);
+    session
+        .rig
+        .cli(["sessions", "delete", "s"])
+        .await
+        .fails_with(words);
 }
 
 async fn is_deleted_unasked(session: &Session) {
@@ -16,14 +20,34 @@ async fn is_deleted_unasked(session: &Session) {
 async fn commits_that_could_not_be_exported_are_asked_about() {
     let session = Session::start("sandbox", COMMIT).await;
     let review = session.rig.scratch.path("review");
-    session.project.git(["worktree", "add", "-q", review.to_str().unwrap(), "outrigger/s"]);
+    session.project.git([
+        "worktree",
+        "add",
+        "-q",
+        review.to_str().unwrap(),
+        "outrigger/s",
+    ]);
     session.exec(COMMIT).await;
     session.rig.cli(["apply", "s"]).await.ok();
-    let head = session.anchor().await.git(["rev-parse", "--short=12", "HEAD"]);
-    asks_about(&session, &["commits that no branch of your repository has", &head]).await;
-    session.project.git(["worktree", "remove", review.to_str().unwrap()]);
+    let head = session
+        .anchor()
+        .await
+        .git(["rev-parse", "--short=12", "HEAD"]);
+    asks_about(
+        &session,
+        &["commits that no branch of your repository has", &head],
+    )
+    .await;
+    session
+        .project
+        .git(["worktree", "remove", review.to_str().unwrap()]);
     is_deleted_unasked(&session).await;
-    assert_eq!(session.project.git(["rev-parse", "--short=12", "outrigger/s"]), head);
+    assert_eq!(
+        session
+            .project
+            .git(["rev-parse", "--short=12", "outrigger/s"]),
+        head
+    );
 }
 
 #[tokio::test]
@@ -58,10 +82,13 @@ async fn work_that_only_a_checkpoint_has_since_a_restore_is_asked_about() {
 async fn a_new_file_that_the_box_cannot_read_keeps_the_box() {
     let session = Session::start("sandbox", "true").await;
     let rig = &session.rig;
-    let too_deep =
-        "name=$(printf %0200d 0); mkdir deep; cd deep; for n in $(seq 25); do mkdir $name; cd $name; done; echo x > x";
-    rig.cli(["send", "s", &running(too_deep)]).await.fails_with(&["not saved", "cannot read", "deep/"]);
-    rig.cli(["move", "s", "--to", "local"]).await.fails_with(&["cannot read", "--force"]);
+    let too_deep = "name=$(printf %0200d 0); mkdir deep; cd deep; for n in $(seq 25); do mkdir $name; cd $name; done; echo x > x";
+    rig.cli(["send", "s", &running(too_deep)])
+        .await
+        .fails_with(&["not saved", "cannot read", "deep/"]);
+    rig.cli(["move", "s", "--to", "local"])
+        .await
+        .fails_with(&["cannot read", "--force"]);
     rig.cli(["send", "s", &running("rm -r deep")]).await.ok();
     rig.cli(["move", "s", "--to", "local"]).await.ok();
 }

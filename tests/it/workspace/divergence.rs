@@ -10,8 +10,14 @@ async fn diverged(trip: Trip) -> Trip {
     trip.far.sh("echo box | tee a.txt > b.txt");
     for _ in 0..2 {
         let collected = trip.collect().await;
-        says(collected.diverged, &["on the box too: a.txt", "checkpoint 2", "resolve s"]);
-        assert_eq!((collected.held, both(&trip)), (None, "anchor\nstart\n".into()));
+        says(
+            collected.diverged,
+            &["on the box too: a.txt", "checkpoint 2", "resolve s"],
+        );
+        assert_eq!(
+            (collected.held, both(&trip)),
+            (None, "anchor\nstart\n".into())
+        );
     }
     trip
 }
@@ -27,20 +33,51 @@ const WATCHED: &str = "mkdir many; cd many; seq 2500 | xargs touch";
 #[tokio::test]
 async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
     for (trip, take, taken, other) in [
-        (Trip::git(START).await, Side::Box, "box\nbox\n", "anchor\nstart\n"),
-        (Trip::plain(START).await, Side::Anchor, "anchor\nstart\n", "box\nbox\n"),
+        (
+            Trip::git(START).await,
+            Side::Box,
+            "box\nbox\n",
+            "anchor\nstart\n",
+        ),
+        (
+            Trip::plain(START).await,
+            Side::Anchor,
+            "anchor\nstart\n",
+            "box\nbox\n",
+        ),
     ] {
         let mut trip = diverged(trip).await;
         trip.site.reopen(&mut trip.near).await;
         let kept = trip.near.anchor.resolve(take, STAMP).await.unwrap().kept;
         assert_eq!(both(&trip), taken);
-        assert!(trip.near.anchor.resolve(take, STAMP).await.unwrap_err().is_bad_request());
+        assert!(
+            trip.near
+                .anchor
+                .resolve(take, STAMP)
+                .await
+                .unwrap_err()
+                .is_bad_request()
+        );
         trip.send().await;
         trip.turn("echo on > c.txt").await;
         trip.near.files.write("c.txt", "later");
-        trip.near.anchor.checkpoint(Stamp { keep: 1, ..STAMP }).await.unwrap();
-        let id = kept.split("--restore ").nth(1).unwrap().split('`').next().unwrap();
-        trip.near.anchor.restore(id.parse().unwrap(), STAMP).await.unwrap();
+        trip.near
+            .anchor
+            .checkpoint(Stamp { keep: 1, ..STAMP })
+            .await
+            .unwrap();
+        let id = kept
+            .split("--restore ")
+            .nth(1)
+            .unwrap()
+            .split('`')
+            .next()
+            .unwrap();
+        trip.near
+            .anchor
+            .restore(id.parse().unwrap(), STAMP)
+            .await
+            .unwrap();
         assert_eq!(both(&trip), other);
     }
 }
@@ -51,7 +88,11 @@ async fn a_divergence_outlasts_a_move_to_another_box() {
     let next = trip.site.far("next").await;
     trip.near.send(&next).await;
     assert!(trip.collect().await.diverged.is_some());
-    assert_eq!(both(&trip), "anchor\nstart\n", "the old box does not overwrite what the new one was sent");
+    assert_eq!(
+        both(&trip),
+        "anchor\nstart\n",
+        "the old box does not overwrite what the new one was sent"
+    );
     trip.near.send(&next).await;
     next.write("c.txt", "goes on");
     assert!(trip.near.collect(&next).await.diverged.is_some() && trip.near.files.has("c.txt"));
@@ -79,8 +120,15 @@ async fn in_a_tree_large_enough_to_be_watched_no_edit_on_either_side_is_missed()
     assert_eq!(trip.near.files.read("many/2"), "linked\n");
 
     for while_warm in ["", "echo stray > many/3; mkdir strays"] {
-        let leaving = Stamp { reason: Reason::Move, ..STAMP };
-        trip.near.anchor.collect(&trip.far.remote, leaving, unwatched()).await.unwrap();
+        let leaving = Stamp {
+            reason: Reason::Move,
+            ..STAMP
+        };
+        trip.near
+            .anchor
+            .collect(&trip.far.remote, leaving, unwatched())
+            .await
+            .unwrap();
         trip.near.files.sh("echo more >> many/4");
         trip.far.sh(while_warm);
         trip.send().await;
@@ -93,21 +141,35 @@ async fn a_commit_in_the_anchor_stops_adoption() {
     let trip = Trip::git("").await;
     let mine = trip.near.files.commit("By hand");
     trip.far.commit("Agent");
-    says(trip.collect().await.diverged, &["committed or staged in the anchor"]);
+    says(
+        trip.collect().await.diverged,
+        &["committed or staged in the anchor"],
+    );
     trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
     assert_eq!(trip.near.files.git(["log", "-1", "--format=%s"]), "Agent");
-    assert_eq!(trip.near.files.git(["rev-parse", &format!("refs/outrigger/kept/{mine}")]), mine);
+    assert_eq!(
+        trip.near
+            .files
+            .git(["rev-parse", &format!("refs/outrigger/kept/{mine}")]),
+        mine
+    );
 }
 
 #[tokio::test]
 async fn history_that_does_not_descend_from_the_base_is_kept_but_not_adopted() {
-    for script in ["git checkout -q --orphan other; git commit -qm Unrelated", "git commit -q --amend -m Unrelated"] {
+    for script in [
+        "git checkout -q --orphan other; git commit -qm Unrelated",
+        "git commit -q --amend -m Unrelated",
+    ] {
         let trip = Trip::git("").await;
         let before = trip.near.files.checkout();
         trip.far.sh(&format!("echo x > x; git add x; {script}"));
         says(trip.collect().await.diverged, &["does not descend"]);
         assert_eq!(
-            (trip.near.files.checkout(), trip.project.git(["branch", "--list", "outrigger/*"])),
+            (
+                trip.near.files.checkout(),
+                trip.project.git(["branch", "--list", "outrigger/*"])
+            ),
             (before, String::new())
         );
         trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
@@ -123,10 +185,16 @@ async fn a_box_that_lost_its_workspace_or_missed_a_restore_is_not_adopted() {
     trip.turn("echo 1 > a").await;
     trip.near.anchor.restore(1, STAMP).await.unwrap();
     let restored = whole(&trip.near.files.path);
-    says(trip.collect().await.diverged, &["does not build on", "differ in a"]);
+    says(
+        trip.collect().await.diverged,
+        &["does not build on", "differ in a"],
+    );
     trip.send().await;
     std::fs::remove_dir_all(&trip.far.path).unwrap();
-    says(trip.collect().await.diverged, &["does not build on", "README.md"]);
+    says(
+        trip.collect().await.diverged,
+        &["does not build on", "README.md"],
+    );
     assert_eq!(whole(&trip.near.files.path), restored);
 }
 
@@ -144,11 +212,16 @@ async fn an_anchor_that_was_removed_by_hand_comes_back_from_the_box() {
 async fn ignored_files_in_the_anchor_are_no_divergence_and_are_never_overwritten_silently() {
     for more in ["", WATCHED] {
         let trip = Trip::git(&format!("echo '*.out' > .gitignore; {more}")).await;
-        trip.near.files.sh("echo mine | tee a.out > b.out; sleep 0.05");
+        trip.near
+            .files
+            .sh("echo mine | tee a.out > b.out; sleep 0.05");
         trip.send().await;
         let collected = trip.turn("echo theirs > a.out; : > .gitignore").await;
         says(collected.notices, &["in the way", "a.out"]);
-        assert_eq!(trip.near.files.sh("cat a.out b.out ../set-aside/*/a.out"), "theirs\nmine\nmine\n");
+        assert_eq!(
+            trip.near.files.sh("cat a.out b.out ../set-aside/*/a.out"),
+            "theirs\nmine\nmine\n"
+        );
         trip.turn("echo again > a.out").await;
     }
 }
@@ -158,7 +231,8 @@ async fn an_edit_in_a_folder_that_was_ignored_until_the_box_tracked_it_is_a_dive
     let trip = Trip::git(&format!("echo dist > .gitignore; {WATCHED}")).await;
     trip.near.files.sh("mkdir dist; touch dist/old");
     trip.send().await;
-    trip.turn("mkdir dist; echo box > dist/app; git add -f dist/app").await;
+    trip.turn("mkdir dist; echo box > dist/app; git add -f dist/app")
+        .await;
     trip.near.files.write("dist/app", "anchor");
     trip.far.write("other", "box");
     says(trip.collect().await.diverged, &["dist/app"]);
@@ -177,12 +251,23 @@ async fn a_copy_ahead_to_another_machine_is_not_taken_for_a_restart_of_the_sourc
 
 #[tokio::test]
 async fn files_that_a_restarted_box_has_lost_are_not_taken_for_edits() {
-    for (script, is_loss) in [(": > a.txt", true), ("rm b.txt", true), ("echo box > a.txt", false)] {
+    for (script, is_loss) in [
+        (": > a.txt", true),
+        ("rm b.txt", true),
+        ("echo box > a.txt", false),
+    ] {
         let mut trip = Trip::git(START).await;
         trip.far.boot("later").await;
         trip.far.sh(script);
         for _ in 0..2 {
-            assert_eq!(trip.collect().await.diverged.is_some_and(|why| why.contains("restarted")), is_loss, "{script}");
+            assert_eq!(
+                trip.collect()
+                    .await
+                    .diverged
+                    .is_some_and(|why| why.contains("restarted")),
+                is_loss,
+                "{script}"
+            );
         }
         assert_eq!(both(&trip) == "start\nstart\n", is_loss, "{script}");
     }

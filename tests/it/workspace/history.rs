@@ -11,23 +11,33 @@ use super::site::{Near, STAMP, Site, Trip, names, noise, says, status, unwatched
 async fn commits_keep_their_ids_and_the_rest_stays_uncommitted() {
     let trip = Trip::git("").await;
     assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
-    let script = "for n in One Two; do echo $n > $n; git add $n; git commit -qm $n; done; git tag planted
+    let script =
+        "for n in One Two; do echo $n > $n; git add $n; git commit -qm $n; done; git tag planted
         echo edit >> README.md; echo new > new; echo staged > staged; git add staged; rm staged";
     let collected = trip.turn(script).await;
     let ids = trip.far.git(["rev-list", "-2", "HEAD"]);
     assert_eq!(trip.project.git(["rev-list", "main..outrigger/s"]), ids);
     assert_eq!(status(&trip.near.files), status(&trip.far));
     assert_eq!(
-        (trip.near.files.git(["show", ":staged"]), trip.near.files.git(["tag"])),
+        (
+            trip.near.files.git(["show", ":staged"]),
+            trip.near.files.git(["tag"])
+        ),
         ("staged".into(), String::new())
     );
     let commits = trip.near.anchor.changes().await.unwrap().commits;
     assert_eq!(
-        commits.iter().map(|commit| (&commit.subject[..], &commit.author[..])).collect::<Vec<_>>(),
+        commits
+            .iter()
+            .map(|commit| (&commit.subject[..], &commit.author[..]))
+            .collect::<Vec<_>>(),
         [("Two", "Tester"), ("One", "Tester")]
     );
     assert_eq!(
-        [Some(collected.checkpoint.head), trip.near.anchor.head().await.unwrap()],
+        [
+            Some(collected.checkpoint.head),
+            trip.near.anchor.head().await.unwrap()
+        ],
         [(); 2].map(|()| Some(commits[0].id.clone()))
     );
     assert_eq!(
@@ -41,20 +51,48 @@ async fn commits_keep_their_ids_and_the_rest_stays_uncommitted() {
 #[tokio::test]
 async fn rewritten_commits_side_branches_and_stashes_are_kept_under_refs() {
     let trip = Trip::git("").await;
-    let first = trip.turn("echo 1 > a; git add a; git commit -qm First").await.checkpoint.head;
+    let first = trip
+        .turn("echo 1 > a; git add a; git commit -qm First")
+        .await
+        .checkpoint
+        .head;
     let script = "git commit -q --amend -m Amended; git checkout -qb side; git commit -q --allow-empty -m Side; git checkout -q outrigger/s
         for n in 1 2; do echo $n >> a; git stash -q; done";
-    says(trip.turn(script).await.notices, &["stash", "refs/outrigger/aside/"]);
-    let kept = trip.near.files.git(["for-each-ref", "--format=%(objectname)", "refs/outrigger"]);
-    for id in trip.far.git(["rev-parse", &first, "side", "stash@{0}", "stash@{1}"]).lines() {
+    says(
+        trip.turn(script).await.notices,
+        &["stash", "refs/outrigger/aside/"],
+    );
+    let kept = trip
+        .near
+        .files
+        .git(["for-each-ref", "--format=%(objectname)", "refs/outrigger"]);
+    for id in trip
+        .far
+        .git(["rev-parse", &first, "side", "stash@{0}", "stash@{1}"])
+        .lines()
+    {
         says([&kept], &[id]);
     }
-    assert_eq!(trip.project.git(["log", "-1", "--format=%s", "outrigger/s"]), "Amended");
-    assert_eq!(trip.near.files.git(["branch", "--format=%(refname:short)"]), "outrigger/s");
+    assert_eq!(
+        trip.project
+            .git(["log", "-1", "--format=%s", "outrigger/s"]),
+        "Amended"
+    );
+    assert_eq!(
+        trip.near.files.git(["branch", "--format=%(refname:short)"]),
+        "outrigger/s"
+    );
     assert!(trip.near.apply(false).await.applied);
-    says(trip.near.anchor.unkept_work().await.unwrap(), &["a stash or another branch"]);
+    says(
+        trip.near.anchor.unkept_work().await.unwrap(),
+        &["a stash or another branch"],
+    );
     trip.turn("git branch -qD side; git stash clear").await;
-    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None, "what the agent has dropped is not asked about");
+    assert_eq!(
+        trip.near.anchor.unkept_work().await.unwrap(),
+        None,
+        "what the agent has dropped is not asked about"
+    );
 }
 
 #[tokio::test]
@@ -66,33 +104,60 @@ async fn adopted_commits_that_the_head_leaves_behind_follow_the_session_as_work(
     ];
     for script in leave {
         let trip = Trip::git("").await;
-        let tip = trip.turn("for n in 1 2; do echo $n > $n; git add $n; git commit -qm $n; done").await.checkpoint.head;
-        says(trip.turn(script).await.notices, &["refs/outrigger/aside/", &tip]);
+        let tip = trip
+            .turn("for n in 1 2; do echo $n > $n; git add $n; git commit -qm $n; done")
+            .await
+            .checkpoint
+            .head;
+        says(
+            trip.turn(script).await.notices,
+            &["refs/outrigger/aside/", &tip],
+        );
         // Back to the same box, whose branch the send moves, and then on to a new one.
         trip.send().await;
         trip.turn("true").await;
         let next = trip.site.far("next").await;
         trip.near.send(&next).await;
         trip.near.collect(&next).await;
-        assert_eq!(next.git(["show", &format!("refs/outrigger/aside/{tip}:2")]), "2", "{script}");
+        assert_eq!(
+            next.git(["show", &format!("refs/outrigger/aside/{tip}:2")]),
+            "2",
+            "{script}"
+        );
         assert!(trip.near.apply(false).await.applied);
-        says(trip.near.anchor.unkept_work().await.unwrap(), &["another branch"]);
+        says(
+            trip.near.anchor.unkept_work().await.unwrap(),
+            &["another branch"],
+        );
     }
 }
 
 #[tokio::test]
 async fn a_local_stash_that_holds_a_secret_stays_home() {
     let trip = Trip::git("").await;
-    trip.near.files.sh("echo a > notes; git stash -qu -m Notes; echo TOKEN=1 > .env; git stash -qu -m Secret");
+    trip.near
+        .files
+        .sh("echo a > notes; git stash -qu -m Notes; echo TOKEN=1 > .env; git stash -qu -m Secret");
     trip.send().await;
-    let sent = trip.far.git(["for-each-ref", "--format=%(subject)", "refs/outrigger/aside"]);
+    let sent = trip.far.git([
+        "for-each-ref",
+        "--format=%(subject)",
+        "refs/outrigger/aside",
+    ]);
     assert_eq!(sent, "On outrigger/s: Notes");
     let secret = trip.near.files.git(["rev-parse", "stash^3:.env"]);
     trip.far.sh(&format!("! git cat-file -e {secret}"));
-    says(trip.near.anchor.aside().await.unwrap(), &["only on the Gateway", "Secret"]);
+    says(
+        trip.near.anchor.aside().await.unwrap(),
+        &["only on the Gateway", "Secret"],
+    );
     trip.turn("touch work").await;
     trip.near.files.sh("git stash clear");
-    assert_eq!(trip.near.anchor.aside().await.unwrap(), [""; 0], "the box's copy did not come back as new work");
+    assert_eq!(
+        trip.near.anchor.aside().await.unwrap(),
+        [""; 0],
+        "the box's copy did not come back as new work"
+    );
 }
 
 #[tokio::test]
@@ -107,8 +172,15 @@ async fn a_bad_side_branch_does_not_cost_the_session_its_commits() {
     let trip = Trip::git("").await;
     let script = "git commit -q --allow-empty -m Good; tree=$(printf '100644 blob %s\\t.GIT\\n' $(git rev-parse HEAD:README.md) | git mktree)
         git branch bad $(git commit-tree -m Bad $tree)";
-    says(trip.turn(script).await.notices, &["other branches", "refused"]);
-    assert_eq!(trip.project.git(["log", "-1", "--format=%s", "outrigger/s"]), "Good");
+    says(
+        trip.turn(script).await.notices,
+        &["other branches", "refused"],
+    );
+    assert_eq!(
+        trip.project
+            .git(["log", "-1", "--format=%s", "outrigger/s"]),
+        "Good"
+    );
 }
 
 #[tokio::test]
@@ -116,61 +188,122 @@ async fn commits_in_a_submodule_that_the_agent_added_are_kept_as_a_bundle() {
     let trip = Trip::git("").await;
     let script = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib; git -c protocol.file.allow=always submodule add -q ../lib deps/lib
         git -C deps/lib commit -q --allow-empty -m Inside; git add -A; git commit -qm Added";
-    says(trip.turn(script).await.notices, &["modules/deps/lib", "git bundle"]);
-    let heads = trip.near.files.sh("cd ../refused; git bundle list-heads $(grep bundle index.txt | cut -f1)");
+    says(
+        trip.turn(script).await.notices,
+        &["modules/deps/lib", "git bundle"],
+    );
+    let heads = trip
+        .near
+        .files
+        .sh("cd ../refused; git bundle list-heads $(grep bundle index.txt | cut -f1)");
     says([heads], &[&trip.far.git(["rev-parse", "HEAD:deps/lib"])]);
 }
 
 #[tokio::test]
 async fn no_branch_is_made_in_a_repository_that_has_lost_the_starting_history() {
     let site = Site::new().await;
-    let project = site.git("git checkout -qb topic; for n in 1 2 3; do git commit -q --allow-empty -m $n; done");
-    let trip = site.trip_with(project, &SyncRules { history: 1.try_into().unwrap(), ..SyncRules::default() }).await;
+    let project = site
+        .git("git checkout -qb topic; for n in 1 2 3; do git commit -q --allow-empty -m $n; done");
+    let trip = site
+        .trip_with(
+            project,
+            &SyncRules {
+                history: 1.try_into().unwrap(),
+                ..SyncRules::default()
+            },
+        )
+        .await;
     trip.project
         .sh("git checkout -q main; git branch -qD topic; git reflog expire --expire=now --all; git gc -q --prune=now");
-    says(trip.turn("git commit -q --allow-empty -m Agent").await.notices, &["outrigger/s was not updated"]);
-    assert_eq!(trip.project.sh("git fsck --no-dangling; git branch"), "* main\n");
+    says(
+        trip.turn("git commit -q --allow-empty -m Agent")
+            .await
+            .notices,
+        &["outrigger/s was not updated"],
+    );
+    assert_eq!(
+        trip.project.sh("git fsck --no-dangling; git branch"),
+        "* main\n"
+    );
 }
 
 #[tokio::test]
 async fn the_users_branch_is_left_alone_when_it_is_theirs() {
-    let trip = Trip::git("printf '#!/bin/sh\\ntouch ../hooked\\n' > .git/hooks/reference-transaction").await;
+    let trip =
+        Trip::git("printf '#!/bin/sh\\ntouch ../hooked\\n' > .git/hooks/reference-transaction")
+            .await;
     let commit = "git commit -q --allow-empty -m Agent";
     let first = trip.turn(commit).await.checkpoint.head;
     trip.project.git(["checkout", "-q", "outrigger/s"]);
-    says(trip.turn(commit).await.notices, &["outrigger/s", "checked out"]);
+    says(
+        trip.turn(commit).await.notices,
+        &["outrigger/s", "checked out"],
+    );
     assert_eq!(trip.project.git(["rev-parse", "HEAD"]), first);
 
-    trip.project.sh("GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi HEAD 2>&1");
+    trip.project
+        .sh("GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi HEAD 2>&1");
     trip.collect().await;
-    assert_eq!(trip.project.git(["rev-parse", "outrigger/s"]), first, "it is being rebased");
+    assert_eq!(
+        trip.project.git(["rev-parse", "outrigger/s"]),
+        first,
+        "it is being rebased"
+    );
 
-    trip.project.sh("git rebase --abort; git checkout -q main; chmod +x .git/hooks/reference-transaction");
+    trip.project
+        .sh("git rebase --abort; git checkout -q main; chmod +x .git/hooks/reference-transaction");
     let second = trip.collect().await.checkpoint.head;
-    assert_eq!((trip.project.git(["rev-parse", "outrigger/s"]), trip.project.has("../hooked")), (second, false));
+    assert_eq!(
+        (
+            trip.project.git(["rev-parse", "outrigger/s"]),
+            trip.project.has("../hooked")
+        ),
+        (second, false)
+    );
 
-    trip.project.sh("git checkout -q outrigger/s; git commit -q --allow-empty -m Mine; git checkout -q main");
+    trip.project.sh(
+        "git checkout -q outrigger/s; git commit -q --allow-empty -m Mine; git checkout -q main",
+    );
     says(trip.turn(commit).await.notices, &["commits of your own"]);
-    assert_eq!(trip.project.git(["log", "-1", "--format=%s", "outrigger/s"]), "Mine");
-    let again = trip.site.near("s", &trip.project.path, &SyncRules::default()).await;
+    assert_eq!(
+        trip.project
+            .git(["log", "-1", "--format=%s", "outrigger/s"]),
+        "Mine"
+    );
+    let again = trip
+        .site
+        .near("s", &trip.project.path, &SyncRules::default())
+        .await;
     assert_eq!(again.anchor.branch(), Some("outrigger/s-2"));
 }
 
 #[tokio::test]
 async fn a_local_sessions_commits_are_exported_and_go_to_a_box() {
     let trip = Trip::git("").await;
-    trip.near.files.sh("echo 1 > a; git add a; git commit -qm Local; echo 2 > b; git add b; echo 3 > b; git gc -q");
+    trip.near.files.sh(
+        "echo 1 > a; git add a; git commit -qm Local; echo 2 > b; git add b; echo 3 > b; git gc -q",
+    );
     let checkpoint = trip.near.anchor.checkpoint(STAMP).await.unwrap().checkpoint;
-    assert_eq!(trip.project.git(["rev-parse", "outrigger/s"]), checkpoint.head);
+    assert_eq!(
+        trip.project.git(["rev-parse", "outrigger/s"]),
+        checkpoint.head
+    );
     trip.send().await;
-    assert_eq!((status(&trip.far), trip.far.git(["rev-parse", "HEAD"])), (status(&trip.near.files), checkpoint.head));
+    assert_eq!(
+        (status(&trip.far), trip.far.git(["rev-parse", "HEAD"])),
+        (status(&trip.near.files), checkpoint.head)
+    );
     assert_eq!(trip.far.git(["show", ":b"]), "2");
 }
 
 #[tokio::test]
 async fn restoring_brings_back_files_index_and_head_and_can_be_undone() {
     let trip = Trip::git("").await;
-    let first = trip.turn("echo 1 > a; git add a; echo 2 > a").await.checkpoint.id;
+    let first = trip
+        .turn("echo 1 > a; git add a; echo 2 > a")
+        .await
+        .checkpoint
+        .id;
     let then = trip.near.files.checkout();
     trip.turn("git commit -qam Later; rm -r src").await;
     trip.near.files.write("by-hand", "x");
@@ -179,30 +312,70 @@ async fn restoring_brings_back_files_index_and_head_and_can_be_undone() {
     assert_eq!(trip.near.files.checkout(), then);
     trip.send().await;
     assert_eq!(trip.far.checkout(), then);
-    trip.near.anchor.restore(restored.id - 1, STAMP).await.unwrap();
+    trip.near
+        .anchor
+        .restore(restored.id - 1, STAMP)
+        .await
+        .unwrap();
     assert_eq!(trip.near.files.checkout(), now);
-    says([trip.near.anchor.restore(99, STAMP).await.unwrap_err().to_string()], &["no checkpoint 99", "--list"]);
+    says(
+        [trip
+            .near
+            .anchor
+            .restore(99, STAMP)
+            .await
+            .unwrap_err()
+            .to_string()],
+        &["no checkpoint 99", "--list"],
+    );
 }
 
 #[tokio::test]
 async fn retention_bounds_the_checkpoints_and_the_disk() {
     let site = Site::new().await;
     let project = site.rig.plain_project("app");
-    let trip = site.trip_with(project, &SyncRules { max_bytes: 9 << 20, ..SyncRules::default() }).await;
+    let trip = site
+        .trip_with(
+            project,
+            &SyncRules {
+                max_bytes: 9 << 20,
+                ..SyncRules::default()
+            },
+        )
+        .await;
     for round in 0..12 {
         trip.far.write("data", noise(8 << 20, round));
-        let stamp = Stamp { keep: 3, epoch: 7, leaf: round, ..STAMP };
-        trip.near.anchor.collect(&trip.far.remote, stamp, unwatched()).await.unwrap();
+        let stamp = Stamp {
+            keep: 3,
+            epoch: 7,
+            leaf: round,
+            ..STAMP
+        };
+        trip.near
+            .anchor
+            .collect(&trip.far.remote, stamp, unwatched())
+            .await
+            .unwrap();
     }
     let kept = trip.near.anchor.checkpoints().await.unwrap();
     assert_eq!(
-        kept.iter().map(|kept| (kept.id, kept.owner_epoch, kept.leaf)).collect::<Vec<_>>(),
+        kept.iter()
+            .map(|kept| (kept.id, kept.owner_epoch, kept.leaf))
+            .collect::<Vec<_>>(),
         [(13, 7, 11), (12, 7, 10), (11, 7, 9)]
     );
-    assert!(fs::metadata(trip.near.folder().join("content")).unwrap().len() < 72 << 20);
+    assert!(
+        fs::metadata(trip.near.folder().join("content"))
+            .unwrap()
+            .len()
+            < 72 << 20
+    );
     trip.near.anchor.restore(11, STAMP).await.unwrap();
     assert!(fs::read(trip.near.files.path.join("data")).unwrap() == noise(8 << 20, 9));
-    says([String::from_utf8(trip.near.diff(&[], false).await).unwrap()], &["b/data"]);
+    says(
+        [String::from_utf8(trip.near.diff(&[], false).await).unwrap()],
+        &["b/data"],
+    );
 }
 
 #[tokio::test]
@@ -210,9 +383,14 @@ async fn many_small_packs_are_joined_without_losing_what_only_a_checkpoint_names
     let trip = Trip::git("").await;
     trip.turn("echo staged > a; git add a; rm a").await;
     trip.turn("git commit -qam One --allow-empty").await;
-    trip.near.files.sh("cd ../git/objects/pack; touch $(seq 100)");
+    trip.near
+        .files
+        .sh("cd ../git/objects/pack; touch $(seq 100)");
     trip.turn("git commit -qm Two --allow-empty").await;
-    assert_eq!(trip.near.files.sh("ls ../git/objects/pack/*.pack | wc -l"), "2\n");
+    assert_eq!(
+        trip.near.files.sh("ls ../git/objects/pack/*.pack | wc -l"),
+        "2\n"
+    );
     trip.near.anchor.restore(2, STAMP).await.unwrap();
     assert_eq!(trip.near.files.git(["show", ":a"]), "staged");
 }
@@ -220,23 +398,43 @@ async fn many_small_packs_are_joined_without_losing_what_only_a_checkpoint_names
 #[tokio::test]
 async fn what_a_power_cut_lost_of_the_tree_is_written_again_and_edits_are_not() {
     let mut trip = Trip::git("").await;
-    trip.turn("echo work > src/new; echo work > README.md").await;
+    trip.turn("echo work > src/new; echo work > README.md")
+        .await;
     // The disk loses two files, and the ledger's time of writing is moved past that; then a person edits a third.
     trip.near.files.sh("rm src/new; : > README.md");
     let lost_at = fs::metadata(trip.near.files.path.join("README.md")).unwrap();
     trip.near.files.sh("sleep 0.02; echo mine >> src/lib.txt");
     trip.reopen_with_ledger(|ledger| {
-        prost::encoding::int64::encode(7, &(lost_at.ctime() * 1_000_000_000 + lost_at.ctime_nsec() + 1), ledger);
+        prost::encoding::int64::encode(
+            7,
+            &(lost_at.ctime() * 1_000_000_000 + lost_at.ctime_nsec() + 1),
+            ledger,
+        );
         prost::encoding::string::encode(8, &"an earlier boot".into(), ledger);
     })
     .await;
-    assert_eq!(trip.near.files.sh("cat src/new README.md; tail -1 src/lib.txt"), "work\nwork\nmine\n");
+    assert_eq!(
+        trip.near
+            .files
+            .sh("cat src/new README.md; tail -1 src/lib.txt"),
+        "work\nwork\nmine\n"
+    );
 }
 
 async fn child_of(trip: &Trip, script: &str) -> String {
     let id = SessionId::random();
-    let anchor = trip.site.anchors.fork(&trip.near.anchor, id, "kid").await.unwrap();
-    let child = Near { id, files: trip.site.rig.folder(anchor.root()), anchor, notices: Vec::new() };
+    let anchor = trip
+        .site
+        .anchors
+        .fork(&trip.near.anchor, id, "kid")
+        .await
+        .unwrap();
+    let child = Near {
+        id,
+        files: trip.site.rig.folder(anchor.root()),
+        anchor,
+        notices: Vec::new(),
+    };
     let far = trip.site.far("kid").await;
     child.send(&far).await;
     assert_eq!(whole(&far.path), whole(&trip.near.files.path));
@@ -248,13 +446,31 @@ async fn child_of(trip: &Trip, script: &str) -> String {
 #[tokio::test]
 async fn a_childs_commits_and_uncommitted_work_reach_its_parent_on_a_box() {
     let trip = Trip::git("").await;
-    trip.near.files.sh("echo p > parent; git add parent; git commit -qm Parent; echo dirty >> README.md");
-    let words = child_of(&trip, "echo 1 > one; git add one; git commit -qm One; echo 2 >> one; rm parent").await;
-    says([words], &["refs/outrigger/children/kid/commits", "refs/outrigger/children/kid/uncommitted"]);
-    assert_eq!(trip.project.git(["log", "--format=%s", "outrigger/kid"]), "One\nParent\nStart");
+    trip.near
+        .files
+        .sh("echo p > parent; git add parent; git commit -qm Parent; echo dirty >> README.md");
+    let words = child_of(
+        &trip,
+        "echo 1 > one; git add one; git commit -qm One; echo 2 >> one; rm parent",
+    )
+    .await;
+    says(
+        [words],
+        &[
+            "refs/outrigger/children/kid/commits",
+            "refs/outrigger/children/kid/uncommitted",
+        ],
+    );
+    assert_eq!(
+        trip.project.git(["log", "--format=%s", "outrigger/kid"]),
+        "One\nParent\nStart"
+    );
     trip.send().await;
     trip.turn("git merge -q refs/outrigger/children/kid/commits; git cherry-pick --no-commit refs/outrigger/children/kid/uncommitted").await;
-    assert_eq!(trip.near.files.sh("cat one README.md; ls"), "1\n2\nhello\ndirty\nREADME.md\none\nsrc\n");
+    assert_eq!(
+        trip.near.files.sh("cat one README.md; ls"),
+        "1\n2\nhello\ndirty\nREADME.md\none\nsrc\n"
+    );
 }
 
 #[tokio::test]
@@ -265,5 +481,8 @@ async fn a_plain_childs_work_reaches_its_parent_as_a_patch_that_is_no_change_its
     trip.send().await;
     trip.turn(words.split('`').nth(1).unwrap()).await;
     assert!(trip.near.apply(false).await.applied);
-    assert_eq!(names(&trip.project), ["README.md", "one", "other", "src/lib.txt"]);
+    assert_eq!(
+        names(&trip.project),
+        ["README.md", "one", "other", "src/lib.txt"]
+    );
 }

@@ -11,8 +11,8 @@ use gateway_svc::{
 use outrigger_protocol::{
     transport,
     workspace::{
-        FetchRequest, File, Frame, Ref, RepositoryReport, RepositoryState, ScanRequest, ScanResponse, WriteRequest,
-        WriteResponse,
+        FetchRequest, File, Frame, Ref, RepositoryReport, RepositoryState, ScanRequest,
+        ScanResponse, WriteRequest, WriteResponse,
         workspace_service_server::{WorkspaceService, WorkspaceServiceServer},
     },
 };
@@ -41,21 +41,40 @@ impl WorkspaceService for Liar {
         Ok(Response::new(self.report.clone()))
     }
 
-    async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<Self::FetchStream>, Status> {
+    async fn fetch(
+        &self,
+        request: Request<FetchRequest>,
+    ) -> Result<Response<Self::FetchStream>, Status> {
         let wanted: Vec<Piece> = Content(&request.get_ref().pieces).pieces().collect();
-        let endless = self.frame.clone().filter(|_| wanted.contains(&Piece::of(b"bait")));
-        let honest = wanted.iter().filter_map(|piece| Some(frame(*piece, self.pieces.get(piece)?)));
-        let frames = endless.into_iter().cycle().chain(honest.collect::<Vec<_>>());
-        Ok(Response::new(futures_util::stream::iter(frames).map(Ok).boxed()))
+        let endless = self
+            .frame
+            .clone()
+            .filter(|_| wanted.contains(&Piece::of(b"bait")));
+        let honest = wanted
+            .iter()
+            .filter_map(|piece| Some(frame(*piece, self.pieces.get(piece)?)));
+        let frames = endless
+            .into_iter()
+            .cycle()
+            .chain(honest.collect::<Vec<_>>());
+        Ok(Response::new(
+            futures_util::stream::iter(frames).map(Ok).boxed(),
+        ))
     }
 
-    async fn write(&self, _: Request<Streaming<WriteRequest>>) -> Result<Response<WriteResponse>, Status> {
+    async fn write(
+        &self,
+        _: Request<Streaming<WriteRequest>>,
+    ) -> Result<Response<WriteResponse>, Status> {
         Err(Status::failed_precondition("\u{1b}[2Jno\n".repeat(1000)))
     }
 }
 
 fn frame(piece: Piece, data: &[u8]) -> Frame {
-    Frame { pieces: piece.0.to_vec().into(), data: zstd::bulk::compress(data, 1).unwrap().into() }
+    Frame {
+        pieces: piece.0.to_vec().into(),
+        data: zstd::bulk::compress(data, 1).unwrap().into(),
+    }
 }
 
 impl Liar {
@@ -80,12 +99,18 @@ impl Liar {
 
     async fn remote(self) -> Remote {
         let (near, far) = tokio::io::duplex(1 << 16);
-        tokio::spawn(transport::serve_bulk(far, WorkspaceServiceServer::new(self)));
+        tokio::spawn(transport::serve_bulk(
+            far,
+            WorkspaceServiceServer::new(self),
+        ));
         Remote::new(transport::dial_bulk(near).await.unwrap())
     }
 
     async fn collect(self, trip: &Trip) -> Result<Collected, Error> {
-        trip.near.anchor.collect(&self.remote().await, STAMP, unwatched()).await
+        trip.near
+            .anchor
+            .collect(&self.remote().await, STAMP, unwatched())
+            .await
     }
 }
 
@@ -107,16 +132,27 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
         "file",
         "",
     ];
-    let in_git = [".git", ".GIT", ".git ", "git~1", ".g\u{200c}it", "a/.git"].map(|git| (git, format!("{git}/config")));
-    let mut rows: Vec<(&str, Kind, &[u8])> =
-        files.iter().map(|path| (*path, Kind::Executable, &b"planted"[..])).collect();
-    rows.extend(in_git.iter().flat_map(|(git, file)| [(*git, Kind::Folder, &b""[..]), (file, Kind::File, b"planted")]));
+    let in_git = [".git", ".GIT", ".git ", "git~1", ".g\u{200c}it", "a/.git"]
+        .map(|git| (git, format!("{git}/config")));
+    let mut rows: Vec<(&str, Kind, &[u8])> = files
+        .iter()
+        .map(|path| (*path, Kind::Executable, &b"planted"[..]))
+        .collect();
+    rows.extend(in_git.iter().flat_map(|(git, file)| {
+        [
+            (*git, Kind::Folder, &b""[..]),
+            (file, Kind::File, b"planted"),
+        ]
+    }));
     rows.extend([
         ("..", Kind::Folder, &b""[..]),
         ("a", Kind::Folder, b""),
         ("link", Kind::Link, outside.dir().as_bytes()),
     ]);
-    rows.extend([("nul-link", Kind::Link, &b"a\0b"[..]), ("empty-link", Kind::Link, b"")]);
+    rows.extend([
+        ("nul-link", Kind::Link, &b"a\0b"[..]),
+        ("empty-link", Kind::Link, b""),
+    ]);
     rows.sort_by_key(|row| row.0);
 
     let collected = Liar::new(&trip, &rows).collect(&trip).await.unwrap();
@@ -125,15 +161,19 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
     assert_eq!(names(&trip.near.files), ["file", "fine", "link"]);
     assert!(whole(&outside.path).is_empty());
     let everywhere = trip.site.rig.folder(trip.site.rig.scratch.path(""));
-    let planted =
-        everywhere.sh("grep -rlx planted . --exclude=content | grep -v /refused/ | sed 's|.*/tree/||' | sort");
+    let planted = everywhere.sh(
+        "grep -rlx planted . --exclude=content | grep -v /refused/ | sed 's|.*/tree/||' | sort",
+    );
     assert_eq!(planted, "file\nfine\n");
     let archive = trip.site.rig.folder(trip.near.folder().join("refused"));
     assert_eq!(
         archive.sh("cat $(grep -F link/through index.txt | cut -f1); find . ! -type d \\( ! -type f -o -perm /111 \\)"),
         "planted"
     );
-    says([archive.read("index.txt")], &["../up", ".git/config", "nul-link"]);
+    says(
+        [archive.read("index.txt")],
+        &["../up", ".git/config", "nul-link"],
+    );
 }
 
 #[tokio::test]
@@ -144,45 +184,100 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
         frame(bait, b"BAIT"),
         frame(bait, &vec![0; 64 << 20]),
         frame(Piece::of(b"other"), b"other"),
-        Frame { data: "not zstd".into(), ..frame(bait, b"") },
+        Frame {
+            data: "not zstd".into(),
+            ..frame(bait, b"")
+        },
         Frame::default(),
         frame(bait, b"bait"),
     ];
     let honest = Liar::new(&trip, &[("a", Kind::File, b"bait")]);
-    let mut liars = frames.map(|frame| Liar { frame: Some(frame), ..honest.clone() }).to_vec();
-    liars.push(Liar::new(&trip, &[("b", Kind::File, b""), ("a", Kind::File, b"")]));
-    liars.push(Liar::new(&trip, &[("a", Kind::Link, b"/"), ("a", Kind::Folder, b"")]));
+    let mut liars = frames
+        .map(|frame| Liar {
+            frame: Some(frame),
+            ..honest.clone()
+        })
+        .to_vec();
+    liars.push(Liar::new(
+        &trip,
+        &[("b", Kind::File, b""), ("a", Kind::File, b"")],
+    ));
+    liars.push(Liar::new(
+        &trip,
+        &[("a", Kind::Link, b"/"), ("a", Kind::Folder, b"")],
+    ));
     liars.push(Liar::new(&trip, &[("a", Kind::Folder, b"with content")]));
     let huge = Piece::of(&[0; 64 << 10]).0.repeat(20_000).into();
-    liars.push(Liar { report: ScanResponse { manifest: huge, ..honest.report.clone() }, ..honest.clone() });
+    liars.push(Liar {
+        report: ScanResponse {
+            manifest: huge,
+            ..honest.report.clone()
+        },
+        ..honest.clone()
+    });
     for liar in liars {
-        says([liar.collect(&trip).await.unwrap_err().to_string()], &["nothing was taken from the box"]);
+        says(
+            [liar.collect(&trip).await.unwrap_err().to_string()],
+            &["nothing was taken from the box"],
+        );
     }
     let mut silent = Liar::new(&trip, &[("a", Kind::File, b"withheld")]);
     silent.pieces.remove(&Piece::of(b"withheld"));
     assert!(matches!(silent.collect(&trip).await, Err(Error::Busy)));
-    let complaint =
-        trip.near.anchor.send(&honest.remote().await, BoxChanges::Undo, unwatched()).await.unwrap_err().to_string();
-    assert!(complaint.len() < 1000 && !complaint.contains(char::is_control), "{complaint}");
+    let complaint = trip
+        .near
+        .anchor
+        .send(&honest.remote().await, BoxChanges::Undo, unwatched())
+        .await
+        .unwrap_err()
+        .to_string();
+    assert!(
+        complaint.len() < 1000 && !complaint.contains(char::is_control),
+        "{complaint}"
+    );
     assert_eq!(whole(&trip.near.files.path), before);
-    assert!(fs::metadata(trip.near.folder().join("content")).unwrap().len() < 10_000);
+    assert!(
+        fs::metadata(trip.near.folder().join("content"))
+            .unwrap()
+            .len()
+            < 10_000
+    );
 }
 
 #[tokio::test]
 async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
     let site = Site::new().await;
     let project = site.rig.empty_project("app");
-    let rules = SyncRules { max_files: 4, max_file_bytes: 1000, max_bytes: 2500, ..SyncRules::default() };
+    let rules = SyncRules {
+        max_files: 4,
+        max_file_bytes: 1000,
+        max_bytes: 2500,
+        ..SyncRules::default()
+    };
     let trip = site.trip_with(project, &rules).await;
-    let sizes = [("a", 1001), ("b", 1000), ("c", 1000), ("d", 1000), ("e", 0), ("f", 0), ("g", 0)];
+    let sizes = [
+        ("a", 1001),
+        ("b", 1000),
+        ("c", 1000),
+        ("d", 1000),
+        ("e", 0),
+        ("f", 0),
+        ("g", 0),
+    ];
     let rows = sizes.map(|(path, size)| (path, Kind::File, &[0; 1001][..size]));
-    says(Liar::new(&trip, &rows).collect(&trip).await.unwrap().held, &["a, d, g"]);
+    says(
+        Liar::new(&trip, &rows).collect(&trip).await.unwrap().held,
+        &["a, d, g"],
+    );
     assert_eq!(names(&trip.near.files), ["b", "c", "e", "f"]);
 
     // What it hides stays as it was, and so leaves no room for more.
     let hidden = ["b", "c"].map(|path| (path, Kind::Unreadable, &b""[..]));
     let rows = [&hidden[..], &[("x", Kind::File, &[1; 1000])]].concat();
-    says(Liar::new(&trip, &rows).collect(&trip).await.unwrap().held, &[": x"]);
+    says(
+        Liar::new(&trip, &rows).collect(&trip).await.unwrap().held,
+        &[": x"],
+    );
     assert_eq!(names(&trip.near.files), ["b", "c"]);
 }
 
@@ -190,7 +285,15 @@ async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
 async fn bad_commits_are_refused_and_the_files_still_come_back() {
     let site = Site::new().await;
     let project = site.git("");
-    let trip = site.trip_with(project, &SyncRules { max_bytes: 1 << 20, ..SyncRules::default() }).await;
+    let trip = site
+        .trip_with(
+            project,
+            &SyncRules {
+                max_bytes: 1 << 20,
+                ..SyncRules::default()
+            },
+        )
+        .await;
     let base = trip.project.git(["rev-parse", "HEAD"]);
     // Gives a commit whose tree has one entry, and a pack of what `rev-list` picks.
     let forge = |name: &str, content: &str, picked: &str| {
@@ -199,7 +302,10 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
             commit=$(git commit-tree -p HEAD -m Forged $tree); printf %s $commit
             git rev-list {picked} $commit ^HEAD | cut -c1-40 | git pack-objects -q --compression=1 --stdout > ../forged"
         );
-        (trip.far.sh(&script), fs::read(trip.far.path.join("../forged")).unwrap())
+        (
+            trip.far.sh(&script),
+            fs::read(trip.far.path.join("../forged")).unwrap(),
+        )
     };
     let (good, pack) = forge("a", "echo a", "--objects");
     let mut flipped = pack.clone();
@@ -215,26 +321,57 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
         (trip.project.git(["rev-parse", "HEAD^{tree}"]), Vec::new()),
         ("--output=planted".into(), Vec::new()),
     ];
-    let state = |head: &str| RepositoryState { head: head.into(), ..Default::default() };
+    let state = |head: &str| RepositoryState {
+        head: head.into(),
+        ..Default::default()
+    };
     let mut liar = Liar::new(&trip, &[("work", Kind::File, b"kept")]);
-    let report = |state, pack| RepositoryReport { state: Some(state), pack, ..Default::default() };
-    let mut reports: Vec<_> = cases.iter().map(|(head, pack)| report(state(head), liar.add(FILES, pack))).collect();
-    let pending = vec![Ref { name: "../config".into(), id: base.clone() }];
-    reports.push(report(RepositoryState { pending, ..state(&base) }, Bytes::new()));
+    let report = |state, pack| RepositoryReport {
+        state: Some(state),
+        pack,
+        ..Default::default()
+    };
+    let mut reports: Vec<_> = cases
+        .iter()
+        .map(|(head, pack)| report(state(head), liar.add(FILES, pack)))
+        .collect();
+    let pending = vec![Ref {
+        name: "../config".into(),
+        id: base.clone(),
+    }];
+    reports.push(report(
+        RepositoryState {
+            pending,
+            ..state(&base)
+        },
+        Bytes::new(),
+    ));
     for (path, id) in [
-        (".git/hooks/x", hex::decode(trip.project.git(["rev-parse", "HEAD:README.md"])).unwrap()),
+        (
+            ".git/hooks/x",
+            hex::decode(trip.project.git(["rev-parse", "HEAD:README.md"])).unwrap(),
+        ),
         ("absent", vec![7; 20]),
     ] {
         let mut index = Builder::default();
-        index.push(path.as_bytes(), &[&[20], &0o100_644_u32.to_le_bytes(), &[0; 4], &id]);
+        index.push(
+            path.as_bytes(),
+            &[&[20], &0o100_644_u32.to_le_bytes(), &[0; 4], &id],
+        );
         reports.push(report(
-            RepositoryState { index: liar.add(TABLES, index.finish().data()), ..state(&base) },
+            RepositoryState {
+                index: liar.add(TABLES, index.finish().data()),
+                ..state(&base)
+            },
             Bytes::new(),
         ));
     }
     for name in ["../../planted".into(), "0".repeat(64)] {
         reports.push(RepositoryReport {
-            lfs: vec![File { name, content: liar.add(FILES, b"x") }],
+            lfs: vec![File {
+                name,
+                content: liar.add(FILES, b"x"),
+            }],
             ..report(state(&good), liar.add(FILES, &pack))
         });
     }
@@ -242,19 +379,40 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
     for report in reports {
         liar.report.repositories = vec![report];
         let collected = liar.clone().collect(&trip).await.unwrap();
-        assert_eq!((&collected.checkpoint.head, collected.held, collected.diverged), (&base, None, None));
+        assert_eq!(
+            (
+                &collected.checkpoint.head,
+                collected.held,
+                collected.diverged
+            ),
+            (&base, None, None)
+        );
         notices.extend(collected.notices);
-        assert_eq!(trip.near.files.git(["count-objects", "-v"]), objects, "nothing leaves quarantine");
+        assert_eq!(
+            trip.near.files.git(["count-objects", "-v"]),
+            objects,
+            "nothing leaves quarantine"
+        );
     }
     says(&notices, &["commits were refused", "hasDotgit"]);
     says(&notices, &["commits were refused", "more than the limits"]);
     let endless = Piece::of(&[0; 1 << 20]).0.repeat(100).into();
     liar.report.repositories = vec![report(state(&good), endless)];
-    says(liar.clone().collect(&trip).await.unwrap().held, &["commits", "sync.max_bytes"]);
-    assert_eq!(trip.near.files.git(["status", "-s"]), " D README.md\n D src/lib.txt\n?? work");
+    says(
+        liar.clone().collect(&trip).await.unwrap().held,
+        &["commits", "sync.max_bytes"],
+    );
+    assert_eq!(
+        trip.near.files.git(["status", "-s"]),
+        " D README.md\n D src/lib.txt\n?? work"
+    );
 
     liar.report.repositories = vec![report(state(&good), liar.add(FILES, &pack))];
-    assert_eq!(liar.collect(&trip).await.unwrap().checkpoint.head, good, "the same report with a sound pack is taken");
+    assert_eq!(
+        liar.collect(&trip).await.unwrap().checkpoint.head,
+        good,
+        "the same report with a sound pack is taken"
+    );
 }
 
 #[tokio::test]
@@ -263,7 +421,8 @@ async fn planted_hooks_filters_and_settings_never_run() {
         Trip::git("git config core.hooksPath hooks; git init -q --bare ../remote; git remote add origin ../remote")
             .await;
     let ran = trip.site.rig.scratch.path("ran");
-    trip.far.write("evil", format!("#!/bin/sh\ntouch {}\ncat\n", ran.display()));
+    trip.far
+        .write("evil", format!("#!/bin/sh\ntouch {}\ncat\n", ran.display()));
     trip.project.sh(&format!(
         "for key in filter.x.clean filter.x.smudge diff.x.textconv; do git config $key {}/evil; done",
         trip.far.dir()
@@ -281,6 +440,8 @@ async fn planted_hooks_filters_and_settings_never_run() {
     anchor.restore(2, STAMP).await.unwrap();
     trip.near.send(&trip.site.far("next").await).await;
     assert!(trip.near.apply(true).await.applied);
-    trip.near.files.sh("git status; git diff; git commit -qam 'By hand'; test ! -e nested/.git");
+    trip.near
+        .files
+        .sh("git status; git diff; git commit -qam 'By hand'; test ! -e nested/.git");
     assert!(!ran.exists());
 }

@@ -14,7 +14,10 @@ const ANOTHER_REPOSITORY: &str =
     "mkdir app; cd app; git init -q; echo hello > README.md; git add -A; git commit -qm Other";
 
 fn at(dir: &std::path::Path) -> ApplyRequest {
-    ApplyRequest { dir: dir.display().to_string(), ..Default::default() }
+    ApplyRequest {
+        dir: dir.display().to_string(),
+        ..Default::default()
+    }
 }
 
 #[tokio::test]
@@ -23,17 +26,32 @@ async fn another_repository_at_the_path_gets_nothing_and_the_advice_finds_the_re
     let project = rig.git_project("app");
     project.sh("git init -q --bare ../remote; git remote add origin ../remote");
     rig.run("s", &project, "sandbox", "hello").await;
-    project.sh(&format!("cd ..; mv app renamed; {ANOTHER_REPOSITORY}; git remote add origin ../remote"));
+    project.sh(&format!(
+        "cd ..; mv app renamed; {ANOTHER_REPOSITORY}; git remote add origin ../remote"
+    ));
     let renamed = rig.folder(project.path.with_file_name("renamed"));
-    let untouched = || (project.checkout(), project.git(["for-each-ref"]), project.git(["count-objects", "-v"]));
+    let untouched = || {
+        (
+            project.checkout(),
+            project.git(["for-each-ref"]),
+            project.git(["count-objects", "-v"]),
+        )
+    };
     let before = untouched();
 
     let advice = format!("apply s --dir {}", renamed.dir());
-    says([rig.cli(["send", "s", &work(COMMIT)]).await.stderr], &["was not updated", &advice]);
+    says(
+        [rig.cli(["send", "s", &work(COMMIT)]).await.stderr],
+        &["was not updated", &advice],
+    );
     for command in ["apply s", "publish s", "diff s --published"] {
-        rig.cli(command.split(' ')).await.fails_with(&["does not seem to be the project", &advice]);
+        rig.cli(command.split(' '))
+            .await
+            .fails_with(&["does not seem to be the project", &advice]);
     }
-    rig.cli(["apply", "s", "--dir", project.dir()]).await.fails_with(&["not the session's project"]);
+    rig.cli(["apply", "s", "--dir", project.dir()])
+        .await
+        .fails_with(&["not the session's project"]);
     assert_eq!(untouched(), before);
 
     rig.cli(advice.split(' ')).await.ok();
@@ -41,7 +59,10 @@ async fn another_repository_at_the_path_gets_nothing_and_the_advice_finds_the_re
     rig.restart().await;
     rig.cli(["send", "s", &work(COMMIT)]).await.ok();
     rig.cli(["publish", "s"]).await.ok();
-    assert_eq!(renamed.git(["rev-parse", "outrigger/s"]), renamed.git(["-C", "../remote", "rev-parse", "outrigger/s"]));
+    assert_eq!(
+        renamed.git(["rev-parse", "outrigger/s"]),
+        renamed.git(["-C", "../remote", "rev-parse", "outrigger/s"])
+    );
     assert_eq!(untouched(), before);
 }
 
@@ -53,13 +74,30 @@ async fn a_plain_folder_is_known_by_its_id_or_else_by_its_files() {
     let elsewhere = trip.project.path.with_file_name("away").join("app");
     trip.project.sh("cd ..; cp -r app copy; mkdir away");
     let copy = trip.project.path.with_file_name("copy");
-    says([anchor.apply(&at(&copy)).await.unwrap_err().to_string()], &["has not moved"]);
+    says(
+        [anchor.apply(&at(&copy)).await.unwrap_err().to_string()],
+        &["has not moved"],
+    );
 
     trip.project.sh("cd ..; mv app away");
-    says([anchor.apply(&ApplyRequest::default()).await.unwrap_err().to_string()], &["is gone", "--dir PATH"]);
+    says(
+        [anchor
+            .apply(&ApplyRequest::default())
+            .await
+            .unwrap_err()
+            .to_string()],
+        &["is gone", "--dir PATH"],
+    );
     trip.project.write("README.md", "another project\n");
     let before = whole(&trip.project.path);
-    says([anchor.apply(&ApplyRequest::default()).await.unwrap_err().to_string()], &["does not seem to be"]);
+    says(
+        [anchor
+            .apply(&ApplyRequest::default())
+            .await
+            .unwrap_err()
+            .to_string()],
+        &["does not seem to be"],
+    );
     assert_eq!(whole(&trip.project.path), before);
 
     // As after a restore from a backup.
@@ -86,11 +124,30 @@ async fn a_session_that_noted_no_id_knows_its_repository_by_its_history() {
     let mut trip = Trip::git("").await;
     forget_the_id(&mut trip).await;
     assert_eq!(trip.turn(COMMIT).await.notices, [""; 0]);
-    trip.project.sh(&format!("cd ..; mv app renamed; {ANOTHER_REPOSITORY}"));
-    says(trip.turn(COMMIT).await.notices, &["was not updated", "--dir PATH"]);
+    trip.project
+        .sh(&format!("cd ..; mv app renamed; {ANOTHER_REPOSITORY}"));
+    says(
+        trip.turn(COMMIT).await.notices,
+        &["was not updated", "--dir PATH"],
+    );
     assert_eq!(trip.project.git(["branch", "--list", "outrigger/*"]), "");
-    assert!(trip.near.anchor.apply(&ApplyRequest::default()).await.is_err());
-    let applied = trip.near.anchor.apply(&at(&trip.project.path.with_file_name("renamed").join("src"))).await.unwrap();
+    assert!(
+        trip.near
+            .anchor
+            .apply(&ApplyRequest::default())
+            .await
+            .is_err()
+    );
+    let applied = trip
+        .near
+        .anchor
+        .apply(&at(&trip
+            .project
+            .path
+            .with_file_name("renamed")
+            .join("src")))
+        .await
+        .unwrap();
     assert_eq!(applied.changed, ["a"]);
 }
 
@@ -99,8 +156,15 @@ async fn a_session_that_noted_no_id_knows_an_edited_plain_folder_from_a_newer_on
     let mut trip = Trip::plain("").await;
     forget_the_id(&mut trip).await;
     trip.turn("echo new > new").await;
-    trip.project.sh("echo edited | tee README.md > src/lib.txt; cd ..; mv app renamed; cp -r renamed app");
-    assert!(trip.near.anchor.apply(&ApplyRequest::default()).await.is_err());
+    trip.project
+        .sh("echo edited | tee README.md > src/lib.txt; cd ..; mv app renamed; cp -r renamed app");
+    assert!(
+        trip.near
+            .anchor
+            .apply(&ApplyRequest::default())
+            .await
+            .is_err()
+    );
     trip.project.sh("cd ..; rm -r app; mv renamed app");
     assert_eq!(trip.near.apply(false).await.changed, ["new"]);
 }

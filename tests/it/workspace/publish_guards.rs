@@ -22,7 +22,9 @@ const SILENT: &str =
 
 async fn session(config: &str, setup: &str) -> (Rig, Project) {
     let rig = Rig::new().await;
-    rig.configure(&format!("gateway.local_exec = 'allow'\ndefault_placement = 'local'\n{config}"));
+    rig.configure(&format!(
+        "gateway.local_exec = 'allow'\ndefault_placement = 'local'\n{config}"
+    ));
     let project = rig.git_project("app");
     project.sh(&format!("{REMOTE}; {setup}"));
     rig.serve().await;
@@ -30,16 +32,33 @@ async fn session(config: &str, setup: &str) -> (Rig, Project) {
 }
 
 async fn plan(near: &Near) -> PublishPlan {
-    let request = PublishRequest { dry_run: true, ..Default::default() };
-    near.anchor.publish(&request, None).await.unwrap().plan.unwrap()
+    let request = PublishRequest {
+        dry_run: true,
+        ..Default::default()
+    };
+    near.anchor
+        .publish(&request, None)
+        .await
+        .unwrap()
+        .plan
+        .unwrap()
 }
 
 fn paths(problems: &[PathProblem]) -> Vec<&str> {
-    problems.iter().map(|problem| problem.path.as_str()).collect()
+    problems
+        .iter()
+        .map(|problem| problem.path.as_str())
+        .collect()
 }
 
 fn remote_tip(project: &Project) -> String {
-    project.git(["-C", "../remote", "for-each-ref", "--format=%(subject)", "refs/heads/outrigger"])
+    project.git([
+        "-C",
+        "../remote",
+        "for-each-ref",
+        "--format=%(subject)",
+        "refs/heads/outrigger",
+    ])
 }
 
 #[tokio::test]
@@ -50,23 +69,48 @@ async fn the_users_untracked_file_is_shown_and_goes_only_with_their_consent() {
         git rm -q temporary; git commit -qm Tidy; echo later > uncommitted";
     rig.run("s", &project, "local", &work(commands)).await;
 
-    rig.cli(["publish", "s"]).await.fails_with(&["notes.txt: your uncommitted file", "--with-my-changes"]);
+    rig.cli(["publish", "s"])
+        .await
+        .fails_with(&["notes.txt: your uncommitted file", "--with-my-changes"]);
     assert_eq!(remote_tip(&project), "");
     let patch = rig.cli(["diff", "s", "--published"]).await.ok();
-    says([&patch], &["My own", "+unpushed", "+private notes", "+fleeting", "+work"]);
-    assert!(!patch.contains("later") && !patch.contains("hello"), "{patch}");
+    says(
+        [&patch],
+        &[
+            "My own",
+            "+unpushed",
+            "+private notes",
+            "+fleeting",
+            "+work",
+        ],
+    );
+    assert!(
+        !patch.contains("later") && !patch.contains("hello"),
+        "{patch}"
+    );
     says(
         [rig.cli(["diff", "s", "--published", "--stat"]).await.ok()],
         &["3 commits, 1 of them", "transient  temporary"],
     );
 
-    let published = rig.cli(["publish", "s", "--with-my-changes", "--json"]).await.json();
-    let listed = published["plan"]["commits"].as_array().unwrap().iter().map(|commit| commit["id"].as_str().unwrap());
-    assert_eq!(Vec::from_iter(listed).join("\n"), project.git(["-C", "../remote", "rev-list", "main..outrigger/s"]));
+    let published = rig
+        .cli(["publish", "s", "--with-my-changes", "--json"])
+        .await
+        .json();
+    let listed = published["plan"]["commits"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|commit| commit["id"].as_str().unwrap());
+    assert_eq!(
+        Vec::from_iter(listed).join("\n"),
+        project.git(["-C", "../remote", "rev-list", "main..outrigger/s"])
+    );
     assert_eq!(published["plan"]["checkpoint"], 2);
     assert_eq!(rig.cli(["diff", "s", "--published"]).await.ok(), "");
     // What is on the remote needs no second consent.
-    rig.turn("s", &work("echo more >> notes.txt; git commit -qam More")).await;
+    rig.turn("s", &work("echo more >> notes.txt; git commit -qam More"))
+        .await;
     rig.cli(["publish", "s"]).await.ok();
 }
 
@@ -81,21 +125,43 @@ async fn the_users_work_is_recognised_when_edited_moved_staged_or_removed_again(
         mv renamed other-name; for name in edited reverted shortened clean other-name; do echo agent >> $name; done
         git add -u; git add other-name copy; git commit -qm Second";
     trip.turn(commands).await;
-    let expected = ["copy", "deleted", "edited", "other-name", "removed", "shortened", "staged"];
+    let expected = [
+        "copy",
+        "deleted",
+        "edited",
+        "other-name",
+        "removed",
+        "shortened",
+        "staged",
+    ];
     assert_eq!(paths(&plan(&trip.near).await.my_changes), expected);
 }
 
 #[tokio::test]
 async fn a_child_does_not_publish_what_its_parent_committed_of_the_users() {
     let trip = Trip::git(&format!("{REMOTE}; echo notes > notes.txt")).await;
-    trip.turn("echo token > .npmrc; git add -A; git commit -qm Parent; echo parent > unfinished").await;
+    trip.turn("echo token > .npmrc; git add -A; git commit -qm Parent; echo parent > unfinished")
+        .await;
     let id = outrigger_protocol::ids::SessionId::random();
-    let anchor = trip.site.anchors.fork(&trip.near.anchor, id, "child").await.unwrap();
-    let child = Near { id, files: trip.site.rig.folder(anchor.root()), anchor, notices: Vec::new() };
+    let anchor = trip
+        .site
+        .anchors
+        .fork(&trip.near.anchor, id, "child")
+        .await
+        .unwrap();
+    let child = Near {
+        id,
+        files: trip.site.rig.folder(anchor.root()),
+        anchor,
+        notices: Vec::new(),
+    };
     child.files.sh("git add -A; git commit -qm Child");
     child.anchor.checkpoint(super::site::STAMP).await.unwrap();
     let plan = plan(&child).await;
-    assert_eq!([paths(&plan.my_changes), paths(&plan.secrets)], [["notes.txt"], [".npmrc"]]);
+    assert_eq!(
+        [paths(&plan.my_changes), paths(&plan.secrets)],
+        [["notes.txt"], [".npmrc"]]
+    );
 }
 
 #[tokio::test]
@@ -114,9 +180,24 @@ async fn a_secret_in_any_commit_is_refused_unless_it_is_in_the_users_own_history
         git merge -q --no-ff --no-commit side; {KEY} > innocent.txt; echo more >> innocent.txt; git add -A; git commit -qm Merge"
     );
     trip.turn(&commands).await;
-    assert_eq!(paths(&plan(&trip.near).await.secrets), [".env.test", "innocent.txt"]);
-    let request = PublishRequest { with_my_changes: true, ..Default::default() };
-    says([trip.near.anchor.publish(&request, None).await.unwrap_err().to_string()], &["secrets", ".env.test"]);
+    assert_eq!(
+        paths(&plan(&trip.near).await.secrets),
+        [".env.test", "innocent.txt"]
+    );
+    let request = PublishRequest {
+        with_my_changes: true,
+        ..Default::default()
+    };
+    says(
+        [trip
+            .near
+            .anchor
+            .publish(&request, None)
+            .await
+            .unwrap_err()
+            .to_string()],
+        &["secrets", ".env.test"],
+    );
     assert_eq!(remote_tip(&trip.project), "");
 }
 
@@ -133,14 +214,29 @@ async fn the_branch_that_the_user_was_merging_is_their_own_history() {
 
 #[tokio::test]
 async fn the_plan_follows_the_remote_and_not_the_tracking_refs() {
-    let trip = Trip::git(&format!("{REMOTE}; git commit -q --allow-empty -m Purged; git push -q origin main")).await;
+    let trip = Trip::git(&format!(
+        "{REMOTE}; git commit -q --allow-empty -m Purged; git push -q origin main"
+    ))
+    .await;
     trip.turn("git commit -q --allow-empty -m Work").await;
-    let subjects = async || Vec::from_iter(plan(&trip.near).await.commits.into_iter().map(|commit| commit.subject));
-    let remote = trip.site.rig.folder(trip.project.path.with_file_name("remote"));
+    let subjects = async || {
+        Vec::from_iter(
+            plan(&trip.near)
+                .await
+                .commits
+                .into_iter()
+                .map(|commit| commit.subject),
+        )
+    };
+    let remote = trip
+        .site
+        .rig
+        .folder(trip.project.path.with_file_name("remote"));
     let refs = trip.project.git(["for-each-ref"]);
     remote.sh("git update-ref refs/heads/main $(git commit-tree -p main -m Colleague main^{tree})");
     assert_eq!(subjects().await, ["Work"]);
-    remote.sh("git update-ref refs/heads/main $(git commit-tree -p main~2 -m Rewritten main^{tree})");
+    remote
+        .sh("git update-ref refs/heads/main $(git commit-tree -p main~2 -m Rewritten main^{tree})");
     assert_eq!(subjects().await, ["Work", "Purged"]);
     assert_eq!(trip.project.git(["for-each-ref"]), refs);
 }
@@ -148,14 +244,26 @@ async fn the_plan_follows_the_remote_and_not_the_tracking_refs() {
 #[tokio::test]
 async fn dropping_commits_from_the_remote_is_asked_and_they_stay_reachable() {
     let (rig, project) = session("", "").await;
-    rig.run("s", &project, "local", &work("git commit -q --allow-empty -m One")).await;
-    rig.turn("s", &work("git commit -q --allow-empty -m Two")).await;
+    rig.run(
+        "s",
+        &project,
+        "local",
+        &work("git commit -q --allow-empty -m One"),
+    )
+    .await;
+    rig.turn("s", &work("git commit -q --allow-empty -m Two"))
+        .await;
     rig.cli(["publish", "s", "--checkpoint", "2"]).await.ok();
     assert_eq!(remote_tip(&project), "One");
-    let tip = rig.cli(["publish", "s", "--json"]).await.json()["commit"].as_str().unwrap().to_owned();
+    let tip = rig.cli(["publish", "s", "--json"]).await.json()["commit"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     rig.cli(["checkpoint", "s", "--restore", "2"]).await.ok();
 
-    rig.cli(["publish", "s"]).await.fails_with(&["would lose", "Two", "--drop-commits"]);
+    rig.cli(["publish", "s"])
+        .await
+        .fails_with(&["would lose", "Two", "--drop-commits"]);
     for (answer, left) in [("n\n", "Two"), ("y\n", "One")] {
         let asking = rig.spawn_on_terminal(["publish", "s"]);
         asking.shows("Drop them from the remote?").await;
@@ -165,7 +273,15 @@ async fn dropping_commits_from_the_remote_is_asked_and_they_stay_reachable() {
     }
     rig.cli(["sessions", "delete", "s", "--discard"]).await.ok();
     project.sh("git reflog expire --expire=now --all; git gc -q --prune=now");
-    assert_eq!(project.git(["log", "-1", "--format=%s", &format!("refs/outrigger/dropped/{tip}")]), "Two");
+    assert_eq!(
+        project.git([
+            "log",
+            "-1",
+            "--format=%s",
+            &format!("refs/outrigger/dropped/{tip}")
+        ]),
+        "Two"
+    );
 }
 
 #[tokio::test]
@@ -179,29 +295,50 @@ async fn the_agents_tool_has_the_same_guards_and_its_approval_lists_what_is_sent
         publish(),
     ];
     rig.create("s", &project, "local", &script(steps)).await;
-    let asked = rig.wait_for("s", "approval is asked for", |view| view.approval.is_some()).await;
-    says([asked.approval.unwrap().summary], &["1 commit", "Mended", "added work.txt"]);
+    let asked = rig
+        .wait_for("s", "approval is asked for", |view| view.approval.is_some())
+        .await;
+    says(
+        [asked.approval.unwrap().summary],
+        &["1 commit", "Mended", "added work.txt"],
+    );
     rig.cli(["approve", "s"]).await.ok();
     rig.completed("s").await;
-    says([&rig.tool_results("s").await[1].text], &["nothing was pushed", "notes.txt"]);
+    says(
+        [&rig.tool_results("s").await[1].text],
+        &["nothing was pushed", "notes.txt"],
+    );
     assert_eq!(remote_tip(&project), "Mended");
 }
 
 /// Waits until a push has reached the silent hook, runs `stop`, and waits until the hook's process has gone.
 async fn ends_the_push(project: &Project, stop: impl Future<Output = ()>) {
     until("the push has begun", || project.has("../pushing")).await;
-    let status = format!("/proc/{}/status", project.sh("cat ../pushing; rm ../pushing").trim());
+    let status = format!(
+        "/proc/{}/status",
+        project.sh("cat ../pushing; rm ../pushing").trim()
+    );
     stop.await;
-    let has_ended = || std::fs::read_to_string(&status).ok().is_none_or(|status| status.contains("zombie"));
+    let has_ended = || {
+        std::fs::read_to_string(&status)
+            .ok()
+            .is_none_or(|status| status.contains("zombie"))
+    };
     until("the push's processes have ended", has_ended).await;
 }
 
 #[tokio::test]
 async fn ctrl_c_cancel_and_the_gateways_death_each_end_a_push_that_gets_no_answer() {
     let (rig, project) = session("publish = { tool = true, timeout = '1h' }", SILENT).await;
-    let steps = [Step::exec("git commit -q --allow-empty -m One"), Step::tool("publish", json!({"title": "Title"}))];
+    let steps = [
+        Step::exec("git commit -q --allow-empty -m One"),
+        Step::tool("publish", json!({"title": "Title"})),
+    ];
     rig.create("s", &project, "local", &script(steps)).await;
-    rig.wait_for("s", "approval is asked for", |view: &Session| view.approval.is_some()).await;
+    rig.wait_for("s", "approval is asked for", |view: &Session| {
+        view.approval.is_some()
+    })
+    .await;
     rig.cli(["approve", "s"]).await.ok();
     ends_the_push(&project, async { _ = rig.cli(["cancel", "s"]).await.ok() }).await;
     rig.settled("s").await;
@@ -211,8 +348,15 @@ async fn ctrl_c_cancel_and_the_gateways_death_each_end_a_push_that_gets_no_answe
     assert_eq!(publishing.wait().await.code(), Some(130));
 
     let mut changes = rig.changes();
-    let publishing = changes.publish(PublishRequest { session: "s".into(), ..Default::default() });
-    assert!(tokio::join!(publishing, ends_the_push(&project, rig.kill())).0.is_err());
+    let publishing = changes.publish(PublishRequest {
+        session: "s".into(),
+        ..Default::default()
+    });
+    assert!(
+        tokio::join!(publishing, ends_the_push(&project, rig.kill()))
+            .0
+            .is_err()
+    );
     let hosting = rig.spawn(["publish", "s"]);
     ends_the_push(&project, async { hosting.interrupt() }).await;
     assert_eq!(hosting.wait().await.code(), Some(130));
@@ -225,9 +369,22 @@ async fn ctrl_c_cancel_and_the_gateways_death_each_end_a_push_that_gets_no_answe
 #[tokio::test]
 async fn a_remote_that_accepts_and_never_answers_has_a_deadline() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let setup = format!("git remote set-url origin git://{}/repository", listener.local_addr().unwrap());
+    let setup = format!(
+        "git remote set-url origin git://{}/repository",
+        listener.local_addr().unwrap()
+    );
     let (rig, project) = session("publish.timeout = '1s'", &setup).await;
-    rig.run("s", &project, "local", &work("git commit -q --allow-empty -m One")).await;
-    rig.cli(["publish", "s"]).await.fails_with(&["no sign of life for 1s", "publish.timeout", "safe on the Gateway"]);
+    rig.run(
+        "s",
+        &project,
+        "local",
+        &work("git commit -q --allow-empty -m One"),
+    )
+    .await;
+    rig.cli(["publish", "s"]).await.fails_with(&[
+        "no sign of life for 1s",
+        "publish.timeout",
+        "safe on the Gateway",
+    ]);
     rig.verify().await;
 }

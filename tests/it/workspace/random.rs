@@ -56,7 +56,14 @@ impl Editor {
     /// Changes a byte of some files in place. Straight after a transfer, it lands in the clock tick of their last write.
     pub fn edit_slyly(&mut self, root: &Path) {
         for path in self.paths(root, |kind| kind == "file").into_iter().take(3) {
-            let (file, mut byte) = (fs::File::options().read(true).write(true).open(path).unwrap(), [0]);
+            let (file, mut byte) = (
+                fs::File::options()
+                    .read(true)
+                    .write(true)
+                    .open(path)
+                    .unwrap(),
+                [0],
+            );
             if file.read_at(&mut byte, 0).unwrap() == 1 {
                 file.write_at(&[byte[0] ^ 1], 0).unwrap();
             }
@@ -90,7 +97,11 @@ impl Editor {
             }
             (5, _, _) => {
                 remove(&place);
-                symlink(["/nonexistent/absolute", "../..", "a", "b/a", "."][self.pick(5)], place).unwrap();
+                symlink(
+                    ["/nonexistent/absolute", "../..", "a", "b/a", "."][self.pick(5)],
+                    place,
+                )
+                .unwrap();
             }
             (6 | 7, _, _) => {
                 remove(&place);
@@ -99,27 +110,43 @@ impl Editor {
             _ => {
                 remove(&place);
                 // Few seeds, so that equal content turns up under several names.
-                fs::write(place, noise([0, 1, 1, 40, 40, 40, 5000, 5000, 1_300_000][self.pick(9)], self.0.u64(..4)))
-                    .unwrap();
+                fs::write(
+                    place,
+                    noise(
+                        [0, 1, 1, 40, 40, 40, 5000, 5000, 1_300_000][self.pick(9)],
+                        self.0.u64(..4),
+                    ),
+                )
+                .unwrap();
             }
         }
     }
 
     /// A name in one of the folders, which may be taken.
     fn place(&mut self, root: &Path) -> PathBuf {
-        let folder = self.paths(root, |kind| kind == "folder").pop().filter(|_| self.pick(3) > 0);
-        folder.unwrap_or(root.into()).join(OsStr::from_bytes(NAMES[self.pick(NAMES.len())]))
+        let folder = self
+            .paths(root, |kind| kind == "folder")
+            .pop()
+            .filter(|_| self.pick(3) > 0);
+        folder
+            .unwrap_or(root.into())
+            .join(OsStr::from_bytes(NAMES[self.pick(NAMES.len())]))
     }
 
     /// In random order.
     fn paths(&mut self, root: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-        let mut paths: Vec<_> =
-            kinds(root).into_iter().filter(|(_, kind)| wanted(kind)).map(|(path, _)| root.join(path)).collect();
+        let mut paths: Vec<_> = kinds(root)
+            .into_iter()
+            .filter(|(_, kind)| wanted(kind))
+            .map(|(path, _)| root.join(path))
+            .collect();
         self.0.shuffle(&mut paths);
         paths
     }
 }
 
 fn remove(path: &Path) {
-    fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)).ok();
+    fs::remove_file(path)
+        .or_else(|_| fs::remove_dir_all(path))
+        .ok();
 }

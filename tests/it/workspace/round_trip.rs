@@ -13,7 +13,11 @@ use super::{
 /// Work moves at random between two boxes and the anchor, through restarts of either side.
 async fn wander(seed: u64, with_git: bool) {
     let (mut site, mut editor) = (Site::new().await, Editor::new(seed));
-    let project = if with_git { site.rig.git_project("app") } else { site.rig.empty_project("app") };
+    let project = if with_git {
+        site.rig.git_project("app")
+    } else {
+        site.rig.empty_project("app")
+    };
     editor.edit(&project.path, 30);
     if with_git {
         project.commit("Odd files");
@@ -40,7 +44,10 @@ async fn wander(seed: u64, with_git: bool) {
                 _ => {}
             }
             let collected = near.collect(far).await;
-            assert_eq!((collected.diverged, collected.held, collected.notices), (None, None, vec![]));
+            assert_eq!(
+                (collected.diverged, collected.held, collected.notices),
+                (None, None, vec![])
+            );
             assert_eq!(whole(&near.files.path), whole(&far.path));
             history.push((collected.checkpoint.id, whole(&far.path)));
         }
@@ -60,8 +67,15 @@ async fn wander(seed: u64, with_git: bool) {
 
     let patched = site.rig.empty_project("patched");
     patched.sh(&format!("cp -a {}/. . && rm -rf .git", project.dir()));
-    site.rig.scratch.write(&site.rig.scratch.path("patch"), near.diff(&[], true).await);
-    patched.git(["apply", "--allow-empty", "--whitespace=nowarn", site.rig.scratch.path("patch").to_str().unwrap()]);
+    site.rig
+        .scratch
+        .write(&site.rig.scratch.path("patch"), near.diff(&[], true).await);
+    patched.git([
+        "apply",
+        "--allow-empty",
+        "--whitespace=nowarn",
+        site.rig.scratch.path("patch").to_str().unwrap(),
+    ]);
     assert_eq!(tree(&patched.path), tree(&near.files.path));
     let applied = near.apply(true).await;
     assert!(applied.applied, "{applied:?}");
@@ -97,7 +111,10 @@ async fn same_size_edits_in_one_clock_tick_are_never_missed() {
             trip.near.files.write("n", &text);
             trip.send().await;
         }
-        assert_eq!((trip.far.read("n"), trip.near.files.read("n")), (text.clone(), text));
+        assert_eq!(
+            (trip.far.read("n"), trip.near.files.read("n")),
+            (text.clone(), text)
+        );
     }
 }
 
@@ -128,14 +145,36 @@ async fn an_empty_folder_works_and_so_does_emptying_one() {
 #[tokio::test]
 async fn odd_names_travel_as_bytes_and_are_shown_quoted() {
     let trip = Trip::git("").await;
-    let odd: [&[u8]; 6] = [b"\xff", b"a\nb", b"-rf", b"*", "\u{e9}".as_bytes(), "e\u{301}".as_bytes()];
-    odd.iter().for_each(|name| trip.far.write(OsStr::from_bytes(name), name));
+    let odd: [&[u8]; 6] = [
+        b"\xff",
+        b"a\nb",
+        b"-rf",
+        b"*",
+        "\u{e9}".as_bytes(),
+        "e\u{301}".as_bytes(),
+    ];
+    odd.iter()
+        .for_each(|name| trip.far.write(OsStr::from_bytes(name), name));
     trip.turn("git add -A; git commit -qm Odd").await;
     assert_eq!(whole(&trip.near.files.path), whole(&trip.far.path));
-    let shown: Vec<_> = trip.near.anchor.changes().await.unwrap().files.into_iter().map(|file| file.path).collect();
-    assert_eq!(shown, ["*", "-rf", r#""a\nb""#, "e\u{301}", "\u{e9}", r#""\377""#]);
+    let shown: Vec<_> = trip
+        .near
+        .anchor
+        .changes()
+        .await
+        .unwrap()
+        .files
+        .into_iter()
+        .map(|file| file.path)
+        .collect();
     assert_eq!(
-        String::from_utf8_lossy(&trip.near.diff(&[r#""\377""#, "*"], false).await).matches("diff --git").count(),
+        shown,
+        ["*", "-rf", r#""a\nb""#, "e\u{301}", "\u{e9}", r#""\377""#]
+    );
+    assert_eq!(
+        String::from_utf8_lossy(&trip.near.diff(&[r#""\377""#, "*"], false).await)
+            .matches("diff --git")
+            .count(),
         2
     );
 }
@@ -144,12 +183,20 @@ async fn odd_names_travel_as_bytes_and_are_shown_quoted() {
 async fn links_are_copied_as_links_and_nothing_goes_through_one() {
     let site = Site::new().await;
     let sibling = site.rig.plain_project("sibling");
-    let project = site.git(&format!("ln -s {} absolute; ln -s nowhere dangling; ln -s loop loop", sibling.dir()));
+    let project = site.git(&format!(
+        "ln -s {} absolute; ln -s nowhere dangling; ln -s loop loop",
+        sibling.dir()
+    ));
     let (trip, untouched) = (site.trip(project).await, whole(&sibling.path));
     assert_eq!(whole(&trip.far.path), whole(&trip.project.path));
-    trip.turn(&format!("rm -r src; ln -s {}/src src", sibling.dir())).await;
-    assert_eq!(names(&trip.near.files), ["README.md", "absolute", "dangling", "loop", "src"]);
-    trip.turn("rm src; mkdir src; echo mine > src/lib.txt").await;
+    trip.turn(&format!("rm -r src; ln -s {}/src src", sibling.dir()))
+        .await;
+    assert_eq!(
+        names(&trip.near.files),
+        ["README.md", "absolute", "dangling", "loop", "src"]
+    );
+    trip.turn("rm src; mkdir src; echo mine > src/lib.txt")
+        .await;
     assert_eq!(whole(&trip.near.files.path), whole(&trip.far.path));
     assert_eq!(whole(&sibling.path), untouched);
 }
@@ -158,20 +205,46 @@ async fn links_are_copied_as_links_and_nothing_goes_through_one() {
 async fn binary_results_return_exactly_and_the_diff_marks_them() {
     let trip = Trip::git("").await;
     trip.far.write("blob.bin", noise(2048, 1));
-    trip.turn("echo more >> README.md; mv src/lib.txt src/moved.txt").await;
-    assert_eq!(fs::read(trip.near.files.path.join("blob.bin")).unwrap(), noise(2048, 1));
+    trip.turn("echo more >> README.md; mv src/lib.txt src/moved.txt")
+        .await;
+    assert_eq!(
+        fs::read(trip.near.files.path.join("blob.bin")).unwrap(),
+        noise(2048, 1)
+    );
     let changes = trip.near.anchor.changes().await.unwrap();
-    let rows: Vec<_> =
-        changes.files.iter().map(|file| (&file.path[..], &file.status[..], &file.old_path[..], file.binary)).collect();
+    let rows: Vec<_> = changes
+        .files
+        .iter()
+        .map(|file| {
+            (
+                &file.path[..],
+                &file.status[..],
+                &file.old_path[..],
+                file.binary,
+            )
+        })
+        .collect();
     let expected = [
         ("README.md", "modified", "", false),
         ("blob.bin", "added", "", true),
         ("src/moved.txt", "renamed", "src/lib.txt", false),
     ];
-    assert_eq!((&rows[..], changes.files_changed, changes.insertions, changes.deletions), (&expected[..], 3, 1, 0));
+    assert_eq!(
+        (
+            &rows[..],
+            changes.files_changed,
+            changes.insertions,
+            changes.deletions
+        ),
+        (&expected[..], 3, 1, 0)
+    );
     says(
         [String::from_utf8(trip.near.diff(&[], false).await).unwrap()],
         &["+more", "Binary files /dev/null and b/blob.bin differ"],
     );
-    assert!(!String::from_utf8(trip.near.diff(&["src/"], false).await).unwrap().contains("README"));
+    assert!(
+        !String::from_utf8(trip.near.diff(&["src/"], false).await)
+            .unwrap()
+            .contains("README")
+    );
 }

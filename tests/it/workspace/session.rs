@@ -29,18 +29,32 @@ impl Session {
     /// Runs a command in a turn, and gives its output.
     pub async fn exec(&self, command: &str) -> String {
         self.rig.turn("s", &running(command)).await;
-        self.rig.tool_results("s").await.pop().unwrap().text.trim_end().into()
+        self.rig
+            .tool_results("s")
+            .await
+            .pop()
+            .unwrap()
+            .text
+            .trim_end()
+            .into()
     }
 
     pub async fn restore(&self, checkpoint: u64) {
-        self.rig.cli(["checkpoint", "s", "--restore", &checkpoint.to_string()]).await.ok();
+        self.rig
+            .cli(["checkpoint", "s", "--restore", &checkpoint.to_string()])
+            .await
+            .ok();
     }
 
     /// The paths that `diff` shows.
     pub async fn changed(&self) -> Vec<String> {
         let patch = self.rig.cli(["diff", "s"]).await.ok();
-        let headers = patch.lines().filter_map(|line| line.strip_prefix("diff --git a/"));
-        headers.map(|names| names.split(' ').next().unwrap().into()).collect()
+        let headers = patch
+            .lines()
+            .filter_map(|line| line.strip_prefix("diff --git a/"));
+        headers
+            .map(|names| names.split(' ').next().unwrap().into())
+            .collect()
     }
 
     pub async fn anchor(&self) -> Project {

@@ -25,7 +25,12 @@ use tokio::{
     process::Child,
 };
 
-pub const STAMP: Stamp = Stamp { epoch: 1, leaf: 1, reason: Reason::Turn, keep: 50 };
+pub const STAMP: Stamp = Stamp {
+    epoch: 1,
+    leaf: 1,
+    reason: Reason::Turn,
+    keep: 50,
+};
 
 pub struct Site {
     pub anchors: Anchors,
@@ -67,7 +72,12 @@ impl Site {
         let rig = Rig::new().await;
         let store = Store::open(&rig.home().join("gateway.db")).await.unwrap();
         Self {
-            anchors: Anchors::new(rig.home().join("workspaces"), store.clone(), Publish::default(), Vec::new()),
+            anchors: Anchors::new(
+                rig.home().join("workspaces"),
+                store.clone(),
+                Publish::default(),
+                Vec::new(),
+            ),
             store,
             rig,
         }
@@ -83,17 +93,44 @@ impl Site {
     }
 
     pub async fn near(&self, name: &str, dir: &Path, rules: &SyncRules) -> Near {
-        let (id, survey) = (SessionId::random(), anchor::survey(dir, rules).await.unwrap());
+        let (id, survey) = (
+            SessionId::random(),
+            anchor::survey(dir, rules).await.unwrap(),
+        );
         let notices = survey.notices().to_vec();
-        let anchor = self.anchors.create(id, name, survey, unwatched()).await.unwrap();
-        Near { id, files: self.rig.folder(anchor.root()), anchor, notices }
+        let anchor = self
+            .anchors
+            .create(id, name, survey, unwatched())
+            .await
+            .unwrap();
+        Near {
+            id,
+            files: self.rig.folder(anchor.root()),
+            anchor,
+            notices,
+        }
     }
 
     pub async fn far(&self, name: &str) -> Far {
-        let (scratch, state) = (self.rig.scratch.clone(), self.rig.scratch.path(name).join("state"));
+        let (scratch, state) = (
+            self.rig.scratch.clone(),
+            self.rig.scratch.path(name).join("state"),
+        );
         let files = self.rig.folder(scratch.path(name).join("work"));
-        let (server, remote) = serve(scratch.command(built("worker-svc")), &files.path, &state, u64::MAX).await;
-        Far { remote, state, files, scratch, server }
+        let (server, remote) = serve(
+            scratch.command(built("worker-svc")),
+            &files.path,
+            &state,
+            u64::MAX,
+        )
+        .await;
+        Far {
+            remote,
+            state,
+            files,
+            scratch,
+            server,
+        }
     }
 
     pub async fn trip(self, project: Project) -> Trip {
@@ -101,8 +138,16 @@ impl Site {
     }
 
     pub async fn trip_with(self, project: Project, rules: &SyncRules) -> Trip {
-        let (near, far) = (self.near("s", &project.path, rules).await, self.far("box").await);
-        let mut trip = Trip { project, near, far, site: self };
+        let (near, far) = (
+            self.near("s", &project.path, rules).await,
+            self.far("box").await,
+        );
+        let mut trip = Trip {
+            project,
+            near,
+            far,
+            site: self,
+        };
         let notices = trip.send().await.notices;
         trip.near.notices.extend(notices);
         trip
@@ -110,29 +155,55 @@ impl Site {
 
     /// Forgets everything in memory, as a restart does.
     pub async fn reopen(&mut self, near: &mut Near) {
-        self.anchors =
-            Anchors::new(self.rig.home().join("workspaces"), self.store.clone(), Publish::default(), Vec::new());
+        self.anchors = Anchors::new(
+            self.rig.home().join("workspaces"),
+            self.store.clone(),
+            Publish::default(),
+            Vec::new(),
+        );
         near.anchor = self.anchors.open(near.id).await.unwrap().unwrap();
     }
 }
 
 impl Near {
     pub async fn send(&self, far: &Far) -> Sent {
-        self.anchor.send(&far.remote, BoxChanges::Undo, unwatched()).await.unwrap()
+        self.anchor
+            .send(&far.remote, BoxChanges::Undo, unwatched())
+            .await
+            .unwrap()
     }
 
     pub async fn collect(&self, far: &Far) -> Collected {
-        self.anchor.collect(&far.remote, STAMP, unwatched()).await.unwrap()
+        self.anchor
+            .collect(&far.remote, STAMP, unwatched())
+            .await
+            .unwrap()
     }
 
     pub async fn diff(&self, paths: &[&str], binary: bool) -> Vec<u8> {
-        let request =
-            DiffRequest { paths: paths.iter().map(|&path| path.into()).collect(), binary, ..Default::default() };
-        self.anchor.diff(&request).await.unwrap().try_collect::<Vec<_>>().await.unwrap().concat()
+        let request = DiffRequest {
+            paths: paths.iter().map(|&path| path.into()).collect(),
+            binary,
+            ..Default::default()
+        };
+        self.anchor
+            .diff(&request)
+            .await
+            .unwrap()
+            .try_collect::<Vec<_>>()
+            .await
+            .unwrap()
+            .concat()
     }
 
     pub async fn apply(&self, allow_flagged: bool) -> ApplyResponse {
-        self.anchor.apply(&ApplyRequest { allow_flagged, ..Default::default() }).await.unwrap()
+        self.anchor
+            .apply(&ApplyRequest {
+                allow_flagged,
+                ..Default::default()
+            })
+            .await
+            .unwrap()
     }
 
     /// The session's folder, which holds the anchor.
@@ -150,16 +221,28 @@ impl Far {
     /// The same, over a link that breaks once this many bytes have gone one way.
     pub async fn reconnect_for(&mut self, bytes: u64) {
         self.server.kill().await.unwrap();
-        (self.server, self.remote) =
-            serve(self.scratch.command(built("worker-svc")), &self.files.path, &self.state, bytes).await;
+        (self.server, self.remote) = serve(
+            self.scratch.command(built("worker-svc")),
+            &self.files.path,
+            &self.state,
+            bytes,
+        )
+        .await;
     }
 
     /// Connects to a new server process, on a machine that has this boot id.
     pub async fn boot(&mut self, id: &str) {
-        let (file, mut machine) = (self.scratch.path(format!("boot-{id}")), self.scratch.command("bwrap"));
+        let (file, mut machine) = (
+            self.scratch.path(format!("boot-{id}")),
+            self.scratch.command("bwrap"),
+        );
         fs::write(&file, id).unwrap();
-        machine.args(["--die-with-parent", "--dev-bind", "/", "/", "--ro-bind"]).arg(file);
-        machine.arg("/proc/sys/kernel/random/boot_id").arg(built("worker-svc"));
+        machine
+            .args(["--die-with-parent", "--dev-bind", "/", "/", "--ro-bind"])
+            .arg(file);
+        machine
+            .arg("/proc/sys/kernel/random/boot_id")
+            .arg(built("worker-svc"));
         self.server.kill().await.unwrap();
         (self.server, self.remote) = serve(machine, &self.files.path, &self.state, u64::MAX).await;
     }
@@ -198,10 +281,23 @@ impl Trip {
 
     /// Appends fields to the stored ledger, where they win over those before, and reopens the anchor.
     pub async fn reopen_with_ledger(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
-        let (_, mut ledger) = self.site.store.workspace(self.near.id).await.unwrap().unwrap();
+        let (_, mut ledger) = self
+            .site
+            .store
+            .workspace(self.near.id)
+            .await
+            .unwrap()
+            .unwrap();
         append(&mut ledger);
-        let update = Update { ledger, ..Default::default() };
-        self.site.store.update_workspace("test", self.near.id, None, update).await.unwrap();
+        let update = Update {
+            ledger,
+            ..Default::default()
+        };
+        self.site
+            .store
+            .update_workspace("test", self.near.id, None, update)
+            .await
+            .unwrap();
         self.site.reopen(&mut self.near).await;
     }
 
@@ -214,7 +310,12 @@ impl Trip {
     }
 }
 
-async fn serve(worker: std::process::Command, root: &Path, state: &Path, limit: u64) -> (Child, Remote) {
+async fn serve(
+    worker: std::process::Command,
+    root: &Path,
+    state: &Path,
+    limit: u64,
+) -> (Child, Remote) {
     let (ours, theirs) = UnixStream::pair().unwrap();
     let mut command = tokio::process::Command::from(worker);
     command
@@ -224,8 +325,11 @@ async fn serve(worker: std::process::Command, root: &Path, state: &Path, limit: 
         .arg(state)
         .kill_on_drop(true)
         .stderr(std::process::Stdio::null());
-    let server =
-        command.stdin(OwnedFd::from(theirs.try_clone().unwrap())).stdout(OwnedFd::from(theirs)).spawn().unwrap();
+    let server = command
+        .stdin(OwnedFd::from(theirs.try_clone().unwrap()))
+        .stdout(OwnedFd::from(theirs))
+        .spawn()
+        .unwrap();
     ours.set_nonblocking(true).unwrap();
     let (near, far) = tokio::io::duplex(256 << 10);
     tokio::spawn(async move {
@@ -237,15 +341,24 @@ async fn serve(worker: std::process::Command, root: &Path, state: &Path, limit: 
             _ = copy(&mut from_gateway, &mut to_box) => {}
         }
     });
-    (server, Remote::new(outrigger_protocol::transport::dial_bulk(near).await.unwrap()))
+    (
+        server,
+        Remote::new(
+            outrigger_protocol::transport::dial_bulk(near)
+                .await
+                .unwrap(),
+        ),
+    )
 }
 
 /// Every path outside any `.git`, as "folder", "link" or "file".
 pub fn kinds(root: &Path) -> BTreeMap<PathBuf, String> {
     let (mut found, mut folders) = (BTreeMap::new(), vec![PathBuf::new()]);
     while let Some(folder) = folders.pop() {
-        for entry in
-            fs::read_dir(root.join(&folder)).unwrap().map(Result::unwrap).filter(|entry| entry.file_name() != ".git")
+        for entry in fs::read_dir(root.join(&folder))
+            .unwrap()
+            .map(Result::unwrap)
+            .filter(|entry| entry.file_name() != ".git")
         {
             let (path, kind) = (folder.join(entry.file_name()), entry.file_type().unwrap());
             folders.extend(kind.is_dir().then(|| path.clone()));
@@ -272,7 +385,10 @@ pub fn whole(root: &Path) -> BTreeMap<PathBuf, String> {
 
 /// The paths of a tree's files and links.
 pub fn names(project: &Project) -> Vec<String> {
-    tree(&project.path).into_keys().map(|path| path.to_string_lossy().into()).collect()
+    tree(&project.path)
+        .into_keys()
+        .map(|path| path.to_string_lossy().into())
+        .collect()
 }
 
 /// `git status`, with the ids and modes of everything that differs.
@@ -283,12 +399,20 @@ pub fn status(project: &Project) -> String {
 /// Incompressible bytes.
 pub fn noise(size: usize, seed: u64) -> Vec<u8> {
     let mut data = vec![0; size];
-    blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut data);
+    blake3::Hasher::new()
+        .update(&seed.to_le_bytes())
+        .finalize_xof()
+        .fill(&mut data);
     data
 }
 
 #[track_caller]
 pub fn says(texts: impl IntoIterator<Item = impl AsRef<str>>, words: &[&str]) {
     let texts: Vec<String> = texts.into_iter().map(|text| text.as_ref().into()).collect();
-    assert!(texts.iter().any(|text| words.iter().all(|word| text.contains(word))), "{words:?} not in {texts:?}");
+    assert!(
+        texts
+            .iter()
+            .any(|text| words.iter().all(|word| text.contains(word))),
+        "{words:?} not in {texts:?}"
+    );
 }

@@ -13,8 +13,14 @@ use super::{
 
 /// The steps of a checkpoint up to the commit that records it, and from there on.
 const BEFORE_RECORDING: [&str; 4] = ["fetch.before", "fetch.after", "staged", "checkpoint.before"];
-const AFTER_RECORDING: [&str; 6] =
-    ["checkpoint.after", "writing", "files_written", "refs_written", "adopted.before", "adopted.after"];
+const AFTER_RECORDING: [&str; 6] = [
+    "checkpoint.after",
+    "writing",
+    "files_written",
+    "refs_written",
+    "adopted.before",
+    "adopted.after",
+];
 const EXPORTING: [&str; 2] = ["exporting", "export.before"];
 
 pub fn work(commands: &str) -> String {
@@ -33,11 +39,25 @@ async fn crash_at_each_step(seed: u64, with_git: bool) {
     let _sshd = rig.static_ssh("dev").await;
     let failpoints = rig.home().join("failpoints");
     rig.scratch.make_dir(&failpoints);
-    let project = if with_git { rig.git_project("app") } else { rig.empty_project("app") };
+    let project = if with_git {
+        rig.git_project("app")
+    } else {
+        rig.empty_project("app")
+    };
     editor.edit(&project.path, 20);
     let (far, near) = (on_a_box(&rig, &project).await, rig.anchor("s").await);
-    let checkpoint = async || rig.changes().create_checkpoint(SessionRef { session: "s".into() }).await;
-    for step in BEFORE_RECORDING.iter().chain(&AFTER_RECORDING).chain(EXPORTING.iter().filter(|_| with_git)) {
+    let checkpoint = async || {
+        rig.changes()
+            .create_checkpoint(SessionRef {
+                session: "s".into(),
+            })
+            .await
+    };
+    for step in BEFORE_RECORDING
+        .iter()
+        .chain(&AFTER_RECORDING)
+        .chain(EXPORTING.iter().filter(|_| with_git))
+    {
         let before = whole(&near.path);
         editor.edit_slyly(&far.path);
         editor.edit(&far.path, 12);
@@ -46,7 +66,8 @@ async fn crash_at_each_step(seed: u64, with_git: bool) {
             far.commit(step);
             editor.edit(&far.path, 3);
         }
-        rig.scratch.write(&failpoints.join(format!("workspace.{step}")), "");
+        rig.scratch
+            .write(&failpoints.join(format!("workspace.{step}")), "");
         assert!(checkpoint().await.is_err(), "{step} was not passed");
         rig.gateway().wait().await;
         if BEFORE_RECORDING.contains(step) {
@@ -54,12 +75,24 @@ async fn crash_at_each_step(seed: u64, with_git: bool) {
         }
         rig.serve().await;
         if !BEFORE_RECORDING.contains(step) {
-            assert_eq!(whole(&rig.anchor("s").await.path), whole(&far.path), "a restart finishes {step}");
+            assert_eq!(
+                whole(&rig.anchor("s").await.path),
+                whole(&far.path),
+                "a restart finishes {step}"
+            );
         }
         let head = checkpoint().await.unwrap().into_inner().head;
-        assert_eq!((whole(&near.path), near.has("../set-aside")), (whole(&far.path), false), "{step}");
+        assert_eq!(
+            (whole(&near.path), near.has("../set-aside")),
+            (whole(&far.path), false),
+            "{step}"
+        );
         if with_git {
-            assert_eq!((status(&near), project.git(["rev-parse", "outrigger/s"])), (status(&far), head), "{step}");
+            assert_eq!(
+                (status(&near), project.git(["rev-parse", "outrigger/s"])),
+                (status(&far), head),
+                "{step}"
+            );
         }
     }
     rig.verify().await;
@@ -89,10 +122,20 @@ async fn a_result_whose_ssh_connection_is_cut_twice_arrives_and_keeps_its_box() 
         outrigger_tests::rig::until("the first cut", || relay.cuts() > 0).await;
         relay.cut_after(15 << 20);
     };
-    tokio::join!(changes.create_checkpoint(SessionRef { session: "s".into() }), cutting).0.unwrap();
+    tokio::join!(
+        changes.create_checkpoint(SessionRef {
+            session: "s".into()
+        }),
+        cutting
+    )
+    .0
+    .unwrap();
     assert_eq!((relay.cuts(), rig.boxes().await.len()), (2, 1));
     assert_eq!(whole(&rig.anchor("s").await.path), whole(&far.path));
-    assert!(relay.bytes_to_client() - start < 62 << 20, "what had arrived was not sent again");
+    assert!(
+        relay.bytes_to_client() - start < 62 << 20,
+        "what had arrived was not sent again"
+    );
     rig.verify().await;
 }
 
@@ -110,13 +153,31 @@ async fn the_users_own_git_settings_decide_what_travels_and_break_nothing() {
     );
     rig.scratch.set_variable("GIT_DIR", "/nonexistent");
     let commands = "git status -s > ../status; mv ../status .; printf 'four\\r\\n' >> src/lib.txt; touch b.swp; git commit -qam Four";
-    rig.cli(["run", "--name", "s", "--dir", project.dir(), &work(commands)]).await.ok();
-    says([rig.cli(["diff", "s"]).await.ok()], &["+++ b/src/lib.txt", "+four\r\n", "@@ -0,0 +1 @@\n+?? new\n"]);
+    rig.cli([
+        "run",
+        "--name",
+        "s",
+        "--dir",
+        project.dir(),
+        &work(commands),
+    ])
+    .await
+    .ok();
+    says(
+        [rig.cli(["diff", "s"]).await.ok()],
+        &["+++ b/src/lib.txt", "+four\r\n", "@@ -0,0 +1 @@\n+?? new\n"],
+    );
     rig.cli(["apply", "s"]).await.ok();
     rig.scratch.remove_variable("GIT_DIR");
-    assert_eq!(names(&project), ["README.md", "a.swp", "new", "src/lib.txt", "status"]);
     assert_eq!(
-        (project.git(["show", "outrigger/s:src/lib.txt"]), project.has("../hooked")),
+        names(&project),
+        ["README.md", "a.swp", "new", "src/lib.txt", "status"]
+    );
+    assert_eq!(
+        (
+            project.git(["show", "outrigger/s:src/lib.txt"]),
+            project.has("../hooked")
+        ),
         ("one\ntwo\nthree\nfour".into(), false)
     );
 }
@@ -126,8 +187,13 @@ async fn a_repository_of_dotfiles_does_not_bring_the_home_along() {
     let rig = Rig::new().await;
     let project = rig.plain_project("app");
     project.sh("cd; git init -q; echo private > diary");
-    rig.cli(["run", "--name", "s", "--dir", project.dir(), "hello"]).await.ok();
-    assert_eq!(names(&rig.folder(rig.cli(["path", "s"]).await.ok().trim_end())), ["README.md", "src/lib.txt"]);
+    rig.cli(["run", "--name", "s", "--dir", project.dir(), "hello"])
+        .await
+        .ok();
+    assert_eq!(
+        names(&rig.folder(rig.cli(["path", "s"]).await.ok().trim_end())),
+        ["README.md", "src/lib.txt"]
+    );
 }
 
 #[tokio::test]
@@ -151,15 +217,26 @@ async fn an_unreadable_file_is_named_at_home_and_rescued_from_a_box() {
     let rig = Rig::as_account(Account::Ordinary).await;
     let project = rig.git_project("app");
     project.sh("mkdir closed; touch closed/x; chmod 0 closed README.md");
-    let commands =
-        "mkdir -p a/b; echo work | tee a/b/c > d; chmod 0 a/b/c a/b a d; git commit -qa --allow-empty -m Work";
-    let output = rig.cli(["run", "--name", "s", "--dir", project.dir(), &work(commands)]).await;
+    let commands = "mkdir -p a/b; echo work | tee a/b/c > d; chmod 0 a/b/c a/b a d; git commit -qa --allow-empty -m Work";
+    let output = rig
+        .cli([
+            "run",
+            "--name",
+            "s",
+            "--dir",
+            project.dir(),
+            &work(commands),
+        ])
+        .await;
     output.ok();
     says([&output.stderr], &["cannot be read", "README.md, closed"]);
     let anchor = rig.folder(rig.cli(["path", "s"]).await.ok().trim_end());
     assert_eq!(
         (names(&anchor), anchor.read("a/b/c")),
-        (["a/b/c", "d", "src/lib.txt"].map(String::from).to_vec(), "work\n".into())
+        (
+            ["a/b/c", "d", "src/lib.txt"].map(String::from).to_vec(),
+            "work\n".into()
+        )
     );
     assert_eq!(project.git(["show", "outrigger/s:README.md"]), "hello");
     project.sh("chmod 700 closed");
@@ -169,10 +246,18 @@ async fn an_unreadable_file_is_named_at_home_and_rescued_from_a_box() {
 async fn a_diverged_box_is_released_and_the_commands_bring_back_either_side() {
     let rig = Rig::serving().await;
     let project = rig.git_project("app");
-    rig.run("s", &project, "sandbox", &work("echo start | tee a.txt > b.txt")).await;
+    rig.run(
+        "s",
+        &project,
+        "sandbox",
+        &work("echo start | tee a.txt > b.txt"),
+    )
+    .await;
     let anchor = rig.anchor("s").await;
     anchor.write("a.txt", "anchor\n");
-    let sent = rig.cli(["send", "s", &work("echo box | tee a.txt > b.txt")]).await;
+    let sent = rig
+        .cli(["send", "s", &work("echo box | tee a.txt > b.txt")])
+        .await;
     says([&sent.stderr], &["a.txt", "resolve"]);
     let id = rig.boxes().await.remove(0).id;
     rig.cli(["env", "destroy", &id]).await.ok();
@@ -182,21 +267,37 @@ async fn a_diverged_box_is_released_and_the_commands_bring_back_either_side() {
     assert_eq!(anchor.sh("cat a.txt b.txt"), "box\nbox\n");
     let restore = kept.split('`').nth(1).unwrap().split(' ').skip(1);
     rig.cli(restore).await.ok();
-    rig.cli(["send", "s", &work("cat a.txt b.txt > seen")]).await.ok();
+    rig.cli(["send", "s", &work("cat a.txt b.txt > seen")])
+        .await
+        .ok();
     assert_eq!(anchor.read("seen"), "anchor\nstart\n");
 }
 
 #[tokio::test]
 async fn a_mistyped_restore_leaves_a_diverged_box_alone_and_resolve_reaches_it() {
     let rig = Rig::serving().await;
-    rig.run("s", &rig.git_project("app"), "sandbox", "hello").await;
+    rig.run("s", &rig.git_project("app"), "sandbox", "hello")
+        .await;
     rig.anchor("s").await.write("README.md", "mine\n");
-    assert_ne!(rig.turn("s", &work("echo theirs > README.md")).await.diverged, "");
+    assert_ne!(
+        rig.turn("s", &work("echo theirs > README.md"))
+            .await
+            .diverged,
+        ""
+    );
     let on_box = async || {
         rig.turn("s", &work("cat README.md")).await;
-        rig.tool_results("s").await.pop().unwrap().text.trim().to_owned()
+        rig.tool_results("s")
+            .await
+            .pop()
+            .unwrap()
+            .text
+            .trim()
+            .to_owned()
     };
-    rig.cli(["checkpoint", "s", "--restore", "99"]).await.fails_with(&["no checkpoint 99"]);
+    rig.cli(["checkpoint", "s", "--restore", "99"])
+        .await
+        .fails_with(&["no checkpoint 99"]);
     assert_eq!(on_box().await, "theirs");
     rig.cli(["resolve", "s", "--take", "anchor"]).await.ok();
     assert_eq!(on_box().await, "mine");

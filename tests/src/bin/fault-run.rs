@@ -20,10 +20,21 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    let Args { seed, faults, lanes } = Args::parse();
-    let plan =
-        Plan { seed: seed.unwrap_or_else(|| fastrand::u32(..).into()), faults: faults.into(), lanes: lanes.get() };
+    let Args {
+        seed,
+        faults,
+        lanes,
+    } = Args::parse();
+    let plan = Plan {
+        seed: seed.unwrap_or_else(|| fastrand::u32(..).into()),
+        faults: faults.into(),
+        lanes: lanes.get(),
+    };
     let report = plan.run(|seed| eprintln!("the round of seed {seed} passed"));
     print!("{report}");
-    if report.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if report.failures.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

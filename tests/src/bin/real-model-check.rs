@@ -33,15 +33,25 @@ struct Arguments {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { url, model, api: mut apis, key_env } = Arguments::parse();
+    let Arguments {
+        url,
+        model,
+        api: mut apis,
+        key_env,
+    } = Arguments::parse();
     if apis.is_empty() {
         apis = Api::ALL.map(|api| api.word().into()).into();
     }
     let rig = Rig::new().await;
     if let Some(name) = key_env {
-        rig.scratch.set_variable(MODEL_KEY_VARIABLE, std::env::var_os(&name).context(format!("{name} is not set"))?);
+        rig.scratch.set_variable(
+            MODEL_KEY_VARIABLE,
+            std::env::var_os(&name).context(format!("{name} is not set"))?,
+        );
     }
-    rig.configure(&format!("agent = {{ max_steps = {MAX_STEPS}, turn_retries = 0 }}"));
+    rig.configure(&format!(
+        "agent = {{ max_steps = {MAX_STEPS}, turn_retries = 0 }}"
+    ));
     let (url, id) = (toml::Value::from(url), toml::Value::from(model.as_str()));
     for api in &apis {
         rig.configure(&format!(
@@ -73,19 +83,47 @@ async fn check(rig: &Rig, api: &str, model: &str) -> anyhow::Result<()> {
         prompt: PROMPT.into(),
         ..Default::default()
     };
-    rig.sessions().create_session(request).await.map_err(|status| anyhow::anyhow!("{}", status.message()))?;
+    rig.sessions()
+        .create_session(request)
+        .await
+        .map_err(|status| anyhow::anyhow!("{}", status.message()))?;
     while rig.session(api).await.messages_answered == 0 {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     let (session, entries) = (rig.settled(api).await, rig.entries(api).await);
     for entry in &entries {
-        let calls: Vec<_> = entry.calls.iter().map(|call| format!("{} {}", call.name, call.arguments)).collect();
-        println!("  {}: {:?} {}", entry.kind, entry.text, calls.join(", ").escape_debug());
+        let calls: Vec<_> = entry
+            .calls
+            .iter()
+            .map(|call| format!("{} {}", call.name, call.arguments))
+            .collect();
+        println!(
+            "  {}: {:?} {}",
+            entry.kind,
+            entry.text,
+            calls.join(", ").escape_debug()
+        );
     }
     let usage = session.usage.unwrap_or_default();
-    println!("  tokens: {} in, {} cached, {} out", usage.input_tokens, usage.cache_read_tokens, usage.output_tokens);
-    ensure!(session.last_outcome == "completed", "the turn {}: {}", session.last_outcome, session.last_error);
-    ensure!(entries.iter().any(|entry| entry.kind == "tool_result" && entry.outcome == "ok"), "no tool call succeeded");
-    ensure!(rig.anchor(api).await.has("hello.txt"), "hello.txt did not come back");
+    println!(
+        "  tokens: {} in, {} cached, {} out",
+        usage.input_tokens, usage.cache_read_tokens, usage.output_tokens
+    );
+    ensure!(
+        session.last_outcome == "completed",
+        "the turn {}: {}",
+        session.last_outcome,
+        session.last_error
+    );
+    ensure!(
+        entries
+            .iter()
+            .any(|entry| entry.kind == "tool_result" && entry.outcome == "ok"),
+        "no tool call succeeded"
+    );
+    ensure!(
+        rig.anchor(api).await.has("hello.txt"),
+        "hello.txt did not come back"
+    );
     Ok(())
 }

@@ -21,9 +21,12 @@ struct Arguments {
 async fn main() -> anyhow::Result<()> {
     let Arguments { port, sample } = Arguments::parse();
     if let Some(dir) = sample {
-        tour::write_sample(&dir).with_context(|| format!("cannot write the sample to {}", dir.display()))?;
+        tour::write_sample(&dir)
+            .with_context(|| format!("cannot write the sample to {}", dir.display()))?;
     }
-    let model = ScriptedModel::start_on(port).await.with_context(|| format!("cannot listen on port {port}"))?;
+    let model = ScriptedModel::start_on(port)
+        .await
+        .with_context(|| format!("cannot listen on port {port}"))?;
     model.forget_bodies();
     model.set_default_script(tour::steps());
     println!("{}", model.base_url());

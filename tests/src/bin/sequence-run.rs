@@ -39,13 +39,24 @@ fn main() -> ExitCode {
         Some(sequence) => play_one(sequence),
         None => play_many(&args),
     };
-    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if passed {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn play_one(sequence: &Sequence) -> bool {
     match replay(sequence) {
         Ok(tally) => {
-            print!("{}", Report { played: 1, tally, failures: Vec::new() });
+            print!(
+                "{}",
+                Report {
+                    played: 1,
+                    tally,
+                    failures: Vec::new()
+                }
+            );
             true
         }
         Err(message) => {
@@ -63,7 +74,10 @@ fn play_many(args: &Args) -> bool {
         shrink: !args.no_shrink,
         keep_going: args.keep_going,
     };
-    println!("Playing {} sequences from seed {}.", plan.sequences, plan.seed);
+    println!(
+        "Playing {} sequences from seed {}.",
+        plan.sequences, plan.seed
+    );
     // A check fails by a panic, which the report shows once. Shrinking would print it many times over.
     std::panic::set_hook(Box::new(|_| {}));
     let report = plan.run(|failure| println!("{failure}"));

@@ -1,6 +1,8 @@
 //! The test's side of the Gateway's failpoints.
 
-use std::{collections::BTreeSet, fs, os::unix::process::ExitStatusExt, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeSet, fs, os::unix::process::ExitStatusExt, path::PathBuf, time::Duration,
+};
 
 use crate::rig::{Rig, Signal, until};
 
@@ -27,8 +29,13 @@ impl Failpoints {
 
     /// The names that were passed between the two.
     pub fn seen(&self) -> BTreeSet<String> {
-        let files = fs::read_dir(self.0.join("recorded")).into_iter().flatten().flatten();
-        files.map(|file| file.file_name().to_string_lossy().into()).collect()
+        let files = fs::read_dir(self.0.join("recorded"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        files
+            .map(|file| file.file_name().to_string_lossy().into())
+            .collect()
     }
 
     /// The Gateway kills itself the next time that it passes this name.
@@ -68,7 +75,11 @@ pub async fn restarting<T>(rig: &Rig, work: impl Future<Output = T>) -> T {
                     None => tokio::time::sleep(POLL).await,
                 }
             };
-            assert_eq!(status.signal(), Some(Signal::KILL.as_raw()), "the Gateway ended: {status}");
+            assert_eq!(
+                status.signal(),
+                Some(Signal::KILL.as_raw()),
+                "the Gateway ended: {status}"
+            );
         }
     };
     tokio::select! {

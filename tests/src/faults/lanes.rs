@@ -15,20 +15,35 @@ pub fn side_by_side<C: Sync, T: Send>(
 ) -> Vec<(&C, Result<T, String>)> {
     let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
     let play = |case| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .expect("a runtime");
         catch_unwind(AssertUnwindSafe(|| runtime.block_on(play(case)))).map_err(|panic| {
             failed.store(true, Relaxed);
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref().copied());
             // A broken promise's message starts with the transcripts, which have been printed.
-            text.and_then(|text| text.rsplit("broken promises:\n").next()).unwrap_or_default().to_owned()
+            text.and_then(|text| text.rsplit("broken promises:\n").next())
+                .unwrap_or_default()
+                .to_owned()
         })
     };
     let lane = || {
-        let cases = std::iter::from_fn(|| cases.get(next.fetch_add(1, Relaxed)).filter(|_| !failed.load(Relaxed)));
+        let cases = std::iter::from_fn(|| {
+            cases
+                .get(next.fetch_add(1, Relaxed))
+                .filter(|_| !failed.load(Relaxed))
+        });
         cases.map(|case| (case, play(case))).collect::<Vec<_>>()
     };
     thread::scope(|scope| {
         let lanes: Vec<_> = (0..lanes).map(|_| scope.spawn(lane)).collect();
-        lanes.into_iter().flat_map(|lane| lane.join().expect("a lane catches its panics")).collect()
+        lanes
+            .into_iter()
+            .flat_map(|lane| lane.join().expect("a lane catches its panics"))
+            .collect()
     })
 }

@@ -90,7 +90,9 @@ pub async fn play(seed: u64) -> Report {
     };
     for (session, place) in SESSIONS.into_iter().zip([Remote::PROFILE, SANDBOX]) {
         let prompt = round.script(None);
-        witness.create(session, &round.project, place, &prompt).await;
+        witness
+            .create(session, &round.project, place, &prompt)
+            .await;
         round.sent.push((session, prompt));
     }
 
@@ -110,28 +112,55 @@ pub async fn play(seed: u64) -> Report {
 
     let evidence = witness.verify().await;
     for session in &evidence.sessions {
-        let failed =
-            session.of_kind("notice").find(|notice| notice.outcome == "error" && notice.text.contains("turn failed"));
+        let failed = session
+            .of_kind("notice")
+            .find(|notice| notice.outcome == "error" && notice.text.contains("turn failed"));
         assert!(failed.is_none(), "{session}{failed:?}");
     }
-    let results: Vec<_> = evidence.sessions.iter().flat_map(History::calls).filter_map(|(.., result)| result).collect();
-    let unknown_outcomes = results.iter().filter(|result| result.outcome == "unknown").count();
+    let results: Vec<_> = evidence
+        .sessions
+        .iter()
+        .flat_map(History::calls)
+        .filter_map(|(.., result)| result)
+        .collect();
+    let unknown_outcomes = results
+        .iter()
+        .filter(|result| result.outcome == "unknown")
+        .count();
     Report {
         tool_calls: results.len(),
         model_requests: evidence.requests.len(),
         unknown_outcomes,
         set_ups: evidence.set_ups.len(),
-        stale_reviews: evidence.applies.iter().filter(|apply| apply.written_unconfirmed.is_some()).count(),
+        stale_reviews: evidence
+            .applies
+            .iter()
+            .filter(|apply| apply.written_unconfirmed.is_some())
+            .count(),
         ..report
     }
 }
 
 /// Lets the session come to rest, and tries on it what needs an idle session.
 async fn wind_down(witness: &Witness<'_>, session: &str) {
-    witness.until(session, "the move has ended", |view| placement(view).destination.is_empty()).await;
-    witness.until(session, "its children have reported", |view| view.children_running == 0).await;
+    witness
+        .until(session, "the move has ended", |view| {
+            placement(view).destination.is_empty()
+        })
+        .await;
+    witness
+        .until(session, "its children have reported", |view| {
+            view.children_running == 0
+        })
+        .await;
     witness.completed(session).await;
-    witness.send_from_a_script(session, &script([witness.mark(&format!("last-of-{session}"))])).await.ok();
+    witness
+        .send_from_a_script(
+            session,
+            &script([witness.mark(&format!("last-of-{session}"))]),
+        )
+        .await
+        .ok();
     witness.restore_and_return(session).await;
     witness.try_to_delete(session).await;
 }
@@ -153,25 +182,36 @@ fn places(kind: Kind) -> &'static [&'static str] {
 }
 
 fn place(view: &Session) -> &str {
-    Some(&*placement(view).profile).filter(|profile| !profile.is_empty()).unwrap_or(LOCAL)
+    Some(&*placement(view).profile)
+        .filter(|profile| !profile.is_empty())
+        .unwrap_or(LOCAL)
 }
 
 fn is_open_to(view: &Session, kind: Kind) -> bool {
     let owned = place(view) == LOCAL || !environment_of(view).is_empty();
     let in_place = places(kind).is_empty() || places(kind).contains(&place(view)) && owned;
-    let dialling =
-        places(kind) == [Remote::PROFILE] && kind != Kind::LostReply && placement(view).destination == Remote::PROFILE;
+    let dialling = places(kind) == [Remote::PROFILE]
+        && kind != Kind::LostReply
+        && placement(view).destination == Remote::PROFILE;
     (in_place || dialling)
-        && (kind != Kind::Dispatch || placement(view).destination.is_empty() && view.children_running == 0)
+        && (kind != Kind::Dispatch
+            || placement(view).destination.is_empty() && view.children_running == 0)
 }
 
 impl Round<'_> {
     /// Injects the first of these that can strike a running turn, and says whether its session was moving. If none can,
     /// it moves a session to where one could.
     async fn strike_one_of(&mut self, deck: &[Kind]) -> Option<(Kind, bool)> {
-        let mut views = join_all(SESSIONS.map(async |session| (session, self.witness.view(session).await))).await;
+        let mut views =
+            join_all(SESSIONS.map(async |session| (session, self.witness.view(session).await)))
+                .await;
         self.rng.shuffle(&mut views);
-        let open = |&kind: &Kind| Some((kind, views.iter().find(|(_, view)| is_open_to(view, kind))?.0));
+        let open = |&kind: &Kind| {
+            Some((
+                kind,
+                views.iter().find(|(_, view)| is_open_to(view, kind))?.0,
+            ))
+        };
         let Some((kind, session)) = deck.iter().find_map(open) else {
             let (session, to) = (views[0].0, places(deck[0])[0]);
             self.keep_working(session).await;
@@ -188,27 +228,39 @@ impl Round<'_> {
         }
         // Half of them race a move, which is not counted.
         if kind != Kind::Dispatch && self.rng.bool() {
-            self.start_move(session, &self.witness.view(session).await).await;
+            self.start_move(session, &self.witness.view(session).await)
+                .await;
         }
         self.pause(300).await;
         let view = self.witness.view(session).await;
         if view.turn.is_none() || !is_open_to(&view, kind) {
             return None;
         }
-        let Placement { state, step, owner_epoch, .. } = placement(&view);
+        let Placement {
+            state,
+            step,
+            owner_epoch,
+            ..
+        } = placement(&view);
         self.note(format!(
             "{kind:?}: {session} on {}, {state} {step}, e{owner_epoch}, entry {}",
             place(&view),
             view.last_entry
         ));
-        self.strike(kind, session, &view).await.then_some((kind, !step.is_empty()))
+        self.strike(kind, session, &view)
+            .await
+            .then_some((kind, !step.is_empty()))
     }
 
     /// Returns whether the fault found its target.
     async fn strike(&mut self, kind: Kind, session: &'static str, view: &Session) -> bool {
         let (witness, rig, relay) = (self.witness, self.witness.rig, &self.remote.relay);
         let (environment, epoch) = (environment_of(view), placement(view).owner_epoch);
-        let fenced = || witness.until(session, "the owner is fenced", |view| placement(view).owner_epoch > epoch);
+        let fenced = || {
+            witness.until(session, "the owner is fenced", |view| {
+                placement(view).owner_epoch > epoch
+            })
+        };
         match kind {
             Kind::GatewayKill => rig.restart().await,
             Kind::GatewayRestart => {
@@ -221,12 +273,20 @@ impl Round<'_> {
                 self.pause(500).await;
                 rig.gateway().signal(Signal::CONT);
             }
-            Kind::WorkerKill => return worker_on(rig, environment).inspect(|it| it.signal(Signal::KILL)).is_some(),
+            Kind::WorkerKill => {
+                return worker_on(rig, environment)
+                    .inspect(|it| it.signal(Signal::KILL))
+                    .is_some();
+            }
             Kind::WorkerStop => {
-                let Some(worker) = worker_on(rig, environment) else { return false };
+                let Some(worker) = worker_on(rig, environment) else {
+                    return false;
+                };
                 worker.signal(Signal::STOP);
                 // A worker that has already reported its close is not waited for, so nothing may replace it.
-                timeout(self.moment_or(HEARTBEAT_DEADLINE * 4), fenced()).await.ok();
+                timeout(self.moment_or(HEARTBEAT_DEADLINE * 4), fenced())
+                    .await
+                    .ok();
                 worker.signal(Signal::CONT);
             }
             Kind::TunnelCut => {
@@ -236,14 +296,20 @@ impl Round<'_> {
             }
             Kind::BlackHole => {
                 relay.set(Link::BlackHole);
-                let shown = witness.until(session, "it is unreachable", |view| view.status == "unreachable");
-                timeout(self.moment_or(HEARTBEAT_DEADLINE * 3), shown).await.ok();
+                let shown = witness.until(session, "it is unreachable", |view| {
+                    view.status == "unreachable"
+                });
+                timeout(self.moment_or(HEARTBEAT_DEADLINE * 3), shown)
+                    .await
+                    .ok();
                 relay.set(Link::Up);
             }
             Kind::LostReply => {
                 relay.set(Link::OneWay);
                 let last = witness.view(session).await.last_entry;
-                let acted = witness.until(session, "the Gateway has acted", |view| view.last_entry > last);
+                let acted = witness.until(session, "the Gateway has acted", |view| {
+                    view.last_entry > last
+                });
                 let lost = timeout(HEARTBEAT_DEADLINE / 2, acted).await.is_ok();
                 relay.cut();
                 relay.set(Link::Up);
@@ -260,23 +326,44 @@ impl Round<'_> {
             Kind::BoxDeath => {
                 witness.may_lose_work(session);
                 kill_box(rig, environment).await;
-                witness.until(session, "the box is given up", |view| environment_of(view) != environment).await;
+                witness
+                    .until(session, "the box is given up", |view| {
+                        environment_of(view) != environment
+                    })
+                    .await;
             }
             Kind::Move => return self.start_move(session, view).await,
             Kind::Reclaim => return witness.destroy(environment).await.is_ok(),
             Kind::Dispatch => {
-                let (prompt, profile) = (self.script(None), self.rng.choice([SANDBOX, Remote::PROFILE]));
-                let step = Step::tool("dispatch_worker", json!({ "prompt": prompt, "profile": profile }));
+                let (prompt, profile) = (
+                    self.script(None),
+                    self.rng.choice([SANDBOX, Remote::PROFILE]),
+                );
+                let step = Step::tool(
+                    "dispatch_worker",
+                    json!({ "prompt": prompt, "profile": profile }),
+                );
                 self.play_next(session, step).await;
                 let started = |view: &Session| view.children_running > 0 || view.turn.is_none();
-                return witness.until(session, "the child starts", started).await.children_running > 0;
+                return witness
+                    .until(session, "the child starts", started)
+                    .await
+                    .children_running
+                    > 0;
             }
             Kind::Apply => {
-                let applied = witness.apply(session, &self.project, self.work_on(session)).await;
+                let applied = witness
+                    .apply(session, &self.project, self.work_on(session))
+                    .await;
                 let Some(applied) = applied else { return false };
                 witness.undo(applied).await;
             }
-            Kind::Publish => return witness.publish(session, &self.origin, self.work_on(session)).await.is_some(),
+            Kind::Publish => {
+                return witness
+                    .publish(session, &self.origin, self.work_on(session))
+                    .await
+                    .is_some();
+            }
         }
         true
     }
@@ -284,13 +371,23 @@ impl Round<'_> {
     async fn duplicate(&mut self, session: &'static str) {
         let text = format!("A remark, {}.", self.tag());
         let numbers = join_all([(); 3].map(|()| self.deliver(session, &text))).await;
-        assert_eq!(numbers, [numbers[0]; 3], "a repeated message got a new number");
+        assert_eq!(
+            numbers, [numbers[0]; 3],
+            "a repeated message got a new number"
+        );
         self.sent.push((session, text));
         let (first, later) = self.sent.split_at(SESSIONS.len());
         for (session, prompt) in first {
-            self.witness.create(session, &self.project, SANDBOX, prompt).await;
+            self.witness
+                .create(session, &self.project, SANDBOX, prompt)
+                .await;
         }
-        join_all(later.iter().map(|(session, text)| self.deliver(session, text))).await;
+        join_all(
+            later
+                .iter()
+                .map(|(session, text)| self.deliver(session, text)),
+        )
+        .await;
     }
 
     /// Returns once the move is stored, so that the next faults may strike in the middle of it.
@@ -300,9 +397,17 @@ impl Round<'_> {
         let to = self.rng.choice(others).expect("a third place");
         self.note(format!("moving {session} to {to}"));
         let (mut client, generation) = (self.witness.rig.sessions(), placement(view).generation);
-        let request = MoveRequest { session: session.into(), to: to.into(), force: false };
+        let request = MoveRequest {
+            session: session.into(),
+            to: to.into(),
+            force: false,
+        };
         let (refused, refusal) = tokio::sync::oneshot::channel();
-        self.moves.spawn(async move { refused.send(client.r#move(request).await.is_ok()).unwrap_or_default() });
+        self.moves.spawn(async move {
+            refused
+                .send(client.r#move(request).await.is_ok())
+                .unwrap_or_default()
+        });
         tokio::select! {
             _ = self.witness.until(session, "the move is stored", |view| placement(view).generation > generation) => true,
             moved = refusal => moved == Ok(true),
@@ -321,33 +426,53 @@ impl Round<'_> {
     async fn progress(&self, session: &str) {
         let steps = |view: &Session| view.turn.as_ref().map(|turn| turn.steps);
         let before = steps(&self.witness.view(session).await).unwrap_or(0);
-        let went_on = |view: &Session| steps(view).map_or(view.queued.is_empty(), |steps| steps != before);
-        self.witness.until(session, &format!("{session} makes progress"), went_on).await;
+        let went_on =
+            |view: &Session| steps(view).map_or(view.queued.is_empty(), |steps| steps != before);
+        self.witness
+            .until(session, &format!("{session} makes progress"), went_on)
+            .await;
     }
 
     /// Lets the session get past what has been reviewed. A checkpoint may be refused in the middle of a move.
     async fn work_on(&self, session: &str) {
         self.progress(session).await;
         let mut changes = self.witness.rig.changes();
-        within("the checkpoint ends", changes.create_checkpoint(SessionRef { session: session.into() })).await.ok();
+        within(
+            "the checkpoint ends",
+            changes.create_checkpoint(SessionRef {
+                session: session.into(),
+            }),
+        )
+        .await
+        .ok();
     }
 
     /// Steers the turn into a script that starts with this step, and waits until the model has got through it.
     async fn play_next(&mut self, session: &'static str, step: Step) {
         let prompt = self.script(Some(step));
         self.send(session, prompt).await;
-        self.witness.until(session, "the message is delivered", |view| view.queued.is_empty()).await;
+        self.witness
+            .until(session, "the message is delivered", |view| {
+                view.queued.is_empty()
+            })
+            .await;
         self.progress(session).await;
     }
 
     async fn send(&mut self, session: &'static str, text: String) {
         let number = self.deliver(session, &text).await;
-        self.witness.until(session, "the message shows", |view| view.messages_sent >= number).await;
+        self.witness
+            .until(session, "the message shows", |view| {
+                view.messages_sent >= number
+            })
+            .await;
         self.sent.push((session, text));
     }
 
     async fn deliver(&self, session: &str, text: &str) -> u64 {
-        self.witness.send_keyed(session, text, &blake3::hash(text.as_bytes()).to_hex()).await
+        self.witness
+            .send_keyed(session, text, &blake3::hash(text.as_bytes()).to_hex())
+            .await
     }
 
     fn script(&mut self, first: Option<Step>) -> String {
@@ -360,11 +485,16 @@ impl Round<'_> {
         let (tag, wait) = (self.tag(), format!("sleep 0.{:03}", self.rng.u32(..400)));
         let calls = match self.rng.u8(..6) {
             0 => self.witness.commit(&tag),
-            1 => self.witness.mark(&tag).calling(self.witness.mark_then(&self.tag(), &wait)),
+            1 => self
+                .witness
+                .mark(&tag)
+                .calling(self.witness.mark_then(&self.tag(), &wait)),
             2 => self.witness.rework(&tag),
             _ => self.witness.mark_then(&tag, &wait),
         };
-        calls.saying(format!("Now for {tag} here. ")).slowly(Duration::from_millis(self.rng.u64(5..80)))
+        calls
+            .saying(format!("Now for {tag} here. "))
+            .slowly(Duration::from_millis(self.rng.u64(5..80)))
     }
 
     fn tag(&mut self) -> String {
@@ -373,7 +503,11 @@ impl Round<'_> {
     }
 
     fn moment_or(&mut self, long: Duration) -> Duration {
-        if self.rng.bool() { long } else { Duration::from_millis(self.rng.u64(50..800)) }
+        if self.rng.bool() {
+            long
+        } else {
+            Duration::from_millis(self.rng.u64(50..800))
+        }
     }
 
     async fn pause(&mut self, most_ms: u64) {
@@ -381,14 +515,21 @@ impl Round<'_> {
     }
 
     fn note(&mut self, line: String) {
-        self.diary.push(format!("{:6.1}s {line}", self.began.elapsed().as_secs_f32()));
+        self.diary.push(format!(
+            "{:6.1}s {line}",
+            self.began.elapsed().as_secs_f32()
+        ));
     }
 }
 
 impl Drop for Round<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- the round of seed {}\n{}", self.seed, self.diary.join("\n"));
+            eprintln!(
+                "--- the round of seed {}\n{}",
+                self.seed,
+                self.diary.join("\n")
+            );
         }
     }
 }

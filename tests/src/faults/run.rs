@@ -90,7 +90,9 @@ impl Plan {
     /// `done` hears the seed of each round that passes.
     pub fn run(self, done: impl Fn(u64) + Sync) -> Report {
         let rounds = self.faults.div_ceil(Kind::ALL.len()) as u64;
-        let seeds: Vec<_> = (0..rounds).map(|round| self.seed.wrapping_add(round)).collect();
+        let seeds: Vec<_> = (0..rounds)
+            .map(|round| self.seed.wrapping_add(round))
+            .collect();
         let play = async |&seed: &u64| {
             let report = round::play(seed).await;
             done(seed);
@@ -109,7 +111,10 @@ impl Plan {
 
 impl Report {
     fn add(&mut self, round: Self) {
-        round.faults.into_iter().for_each(|(kind, count)| *self.faults.entry(kind).or_default() += count);
+        round
+            .faults
+            .into_iter()
+            .for_each(|(kind, count)| *self.faults.entry(kind).or_default() += count);
         self.while_moving += round.while_moving;
         self.tool_calls += round.tool_calls;
         self.model_requests += round.model_requests;
@@ -121,14 +126,37 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { faults, while_moving, tool_calls, model_requests, unknown_outcomes, failures, .. } = self;
-        faults.iter().try_for_each(|(kind, count)| writeln!(f, "{count:>6} {kind:?}"))?;
-        writeln!(f, "{:>6} faults in all, {while_moving} of them during a move", faults.values().sum::<usize>())?;
-        writeln!(f, "{model_requests} model requests; {tool_calls} tool calls, {unknown_outcomes} of unknown outcome")?;
-        writeln!(f, "{} runs of set-up; {} applies asked again", self.set_ups, self.stale_reviews)?;
+        let Self {
+            faults,
+            while_moving,
+            tool_calls,
+            model_requests,
+            unknown_outcomes,
+            failures,
+            ..
+        } = self;
+        faults
+            .iter()
+            .try_for_each(|(kind, count)| writeln!(f, "{count:>6} {kind:?}"))?;
+        writeln!(
+            f,
+            "{:>6} faults in all, {while_moving} of them during a move",
+            faults.values().sum::<usize>()
+        )?;
+        writeln!(
+            f,
+            "{model_requests} model requests; {tool_calls} tool calls, {unknown_outcomes} of unknown outcome"
+        )?;
+        writeln!(
+            f,
+            "{} runs of set-up; {} applies asked again",
+            self.set_ups, self.stale_reviews
+        )?;
         if failures.is_empty() {
             return writeln!(f, "Every promise was kept.");
         }
-        failures.iter().try_for_each(|(seed, why)| writeln!(f, "FAILED (`fault-run --seed {seed} --faults 1`): {why}"))
+        failures.iter().try_for_each(|(seed, why)| {
+            writeln!(f, "FAILED (`fault-run --seed {seed} --faults 1`): {why}")
+        })
     }
 }

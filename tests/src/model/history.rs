@@ -57,8 +57,12 @@ impl History {
             // A summary may quote the user's prompt after our own copy of the script.
             let played = format!("{}{PLAYED}", script.source);
             let own_copy = text.rsplit_once(&played).map(|(_, tail)| tail);
-            let first_entry = |tail: &&str| !tail[..tail.len() - after.len()].contains("\n[user]\n");
-            self.step = own_copy.filter(first_entry).and_then(leading_number).unwrap_or(0);
+            let first_entry =
+                |tail: &&str| !tail[..tail.len() - after.len()].contains("\n[user]\n");
+            self.step = own_copy
+                .filter(first_entry)
+                .and_then(leading_number)
+                .unwrap_or(0);
             self.script = Some(script);
             rest = after;
         }
@@ -74,23 +78,35 @@ impl History {
 
     /// A summary from which the script goes on.
     pub fn summary(&self) -> String {
-        let script = self.script.as_ref().map(|script| format!("{}{PLAYED}{} ", script.source, self.step));
+        let script = self
+            .script
+            .as_ref()
+            .map(|script| format!("{}{PLAYED}{} ", script.source, self.step));
         format!("A scripted summary.{}", script.unwrap_or_default())
     }
 }
 
 fn leading_number(text: &str) -> Option<usize> {
-    text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    text.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// Ties opaque data to the prefix that it was made after.
 pub fn sign(mark: &str, text: &str) -> String {
-    format!("sig+{}/=", &blake3::hash(format!("{mark}{text}").as_bytes()).to_hex()[..24])
+    format!(
+        "sig+{}/=",
+        &blake3::hash(format!("{mark}{text}").as_bytes()).to_hex()[..24]
+    )
 }
 
 /// The id of a call. It tells the step, whether the reply had reasoning, and the prefix.
 pub fn call_id(step: usize, index: usize, reasoned: bool, mark: &str) -> String {
-    format!("call_s{step}_{index}_{}{mark}", if reasoned { "r" } else { "" })
+    format!(
+        "call_s{step}_{index}_{}{mark}",
+        if reasoned { "r" } else { "" }
+    )
 }
 
 /// Recent requests, without their closing brackets.
@@ -99,7 +115,12 @@ pub struct Cache(Mutex<VecDeque<(Api, Bytes, History)>>);
 
 impl Cache {
     /// Checks a request and shows its history to `look`. The error says which rule it breaks.
-    pub fn read<T>(&self, api: Api, body: &Bytes, look: impl FnOnce(&History) -> T) -> Result<T, String> {
+    pub fn read<T>(
+        &self,
+        api: Api,
+        body: &Bytes,
+        look: impl FnOnce(&History) -> T,
+    ) -> Result<T, String> {
         let (mut history, messages, history_is_last) = match self.take(api, body) {
             Some((history, messages)) => (history, messages, true),
             None => parse(api, body)?,
@@ -123,21 +144,36 @@ impl Cache {
         let mut recent = self.0.lock();
         let extended = |(known, open, _): &(Api, Bytes, History)| {
             let tail = open.len().saturating_sub(TAIL);
-            *known == api && body.get(tail..open.len()) == Some(&open[tail..]) && body.starts_with(open)
+            *known == api
+                && body.get(tail..open.len()) == Some(&open[tail..])
+                && body.starts_with(open)
         };
         let index = recent.iter().position(extended)?;
         let (_, open, history) = recent.remove(index)?;
         let new = body[open.len()..].strip_suffix(b"}")?;
         let mut messages: Vec<Value> = serde_json::from_slice(&[b"[null", new].concat()).ok()?;
         messages.remove(0);
-        Some((History { cached_bytes: open.len(), ..history }, messages))
+        Some((
+            History {
+                cached_bytes: open.len(),
+                ..history
+            },
+            messages,
+        ))
     }
 }
 
 fn parse(api: Api, body: &[u8]) -> Result<(History, Vec<Value>, bool), String> {
     let malformed = |error: serde_json::Error| format!("the body is malformed: {error}");
     let mut fields: HashMap<String, &RawValue> = serde_json::from_slice(body).map_err(malformed)?;
-    let messages = fields.remove(if api == Api::Responses { "input" } else { "messages" }).ok_or("no history")?.get();
+    let messages = fields
+        .remove(if api == Api::Responses {
+            "input"
+        } else {
+            "messages"
+        })
+        .ok_or("no history")?
+        .get();
     let mut head = Map::new();
     for (name, value) in fields {
         head.insert(name, serde_json::from_str(value.get()).map_err(malformed)?);
@@ -148,6 +184,12 @@ fn parse(api: Api, body: &[u8]) -> Result<(History, Vec<Value>, bool), String> {
     for part in ["model", "system", "instructions", "tools"] {
         history.chain.update(head[part].to_string().as_bytes());
     }
-    let history_is_last = body.strip_suffix(b"}").is_some_and(|rest| rest.ends_with(messages.as_bytes()));
-    Ok((history, serde_json::from_str(messages).map_err(malformed)?, history_is_last))
+    let history_is_last = body
+        .strip_suffix(b"}")
+        .is_some_and(|rest| rest.ends_with(messages.as_bytes()));
+    Ok((
+        history,
+        serde_json::from_str(messages).map_err(malformed)?,
+        history_is_last,
+    ))
 }

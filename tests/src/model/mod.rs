@@ -81,13 +81,19 @@ impl Request {
 
     /// Whether this repeats every byte of an earlier request, up to the brackets that close its history.
     pub fn extends(&self, earlier: &Self) -> bool {
-        earlier.body.strip_suffix(history::CLOSE).is_some_and(|open| self.body.starts_with(open))
+        earlier
+            .body
+            .strip_suffix(history::CLOSE)
+            .is_some_and(|open| self.body.starts_with(open))
     }
 }
 
 /// Unix time in microseconds: the clock of [`Request`] and of [`Step::tokens`].
 pub fn now_micros() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_micros() as u64
 }
 
 #[derive(Default)]
@@ -135,10 +141,20 @@ impl ScriptedModel {
         let address = listener.local_addr()?;
         let shared = Arc::<Shared>::default();
         let (stop, stopped) = oneshot::channel();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let serving = server::serve(listener, shared.clone(), stopped);
-        std::thread::spawn(move || runtime.block_on(serving).expect("the scripted model serves"));
-        Ok(Self { address, shared, _stop: stop })
+        std::thread::spawn(move || {
+            runtime
+                .block_on(serving)
+                .expect("the scripted model serves")
+        });
+        Ok(Self {
+            address,
+            shared,
+            _stop: stop,
+        })
     }
 
     /// The `base_url` of a `[models.NAME]` table, for any of the three APIs.
@@ -168,7 +184,8 @@ impl ScriptedModel {
 
     /// Plays these steps in conversations that hold no script.
     pub fn set_default_script(&self, steps: impl IntoIterator<Item = Step>) {
-        self.shared.settings.lock().default_script = script::Script::find(&script(steps)).map(|(found, _)| found);
+        self.shared.settings.lock().default_script =
+            script::Script::find(&script(steps)).map(|(found, _)| found);
     }
 
     /// Every model request so far, in order of arrival.
@@ -192,7 +209,9 @@ impl ScriptedModel {
 
     /// Lets replies through this gate, now and later.
     pub fn open_gate(&self, name: &str) {
-        self.shared.open_gates.send_modify(|open| open.extend([name.into()]));
+        self.shared
+            .open_gates
+            .send_modify(|open| open.extend([name.into()]));
     }
 
     /// Waits until a reply has reached this gate.
@@ -201,21 +220,37 @@ impl ScriptedModel {
     }
 
     pub async fn reached_times(&self, gate: &str, times: usize) {
-        let enough = |reached: &Vec<String>| reached.iter().filter(|name| *name == gate).count() >= times;
-        wait(&self.shared.reached_gates, &format!("reply {times} at the gate {gate:?}"), enough).await;
+        let enough =
+            |reached: &Vec<String>| reached.iter().filter(|name| *name == gate).count() >= times;
+        wait(
+            &self.shared.reached_gates,
+            &format!("reply {times} at the gate {gate:?}"),
+            enough,
+        )
+        .await;
     }
 
     pub async fn wait_for_requests(&self, count: usize) {
-        wait(&self.shared.requests, &format!("request {count}"), |requests| requests.len() >= count).await;
+        wait(
+            &self.shared.requests,
+            &format!("request {count}"),
+            |requests| requests.len() >= count,
+        )
+        .await;
     }
 
     /// Waits until every reply has ended or been hung up on.
     pub async fn wait_until_quiet(&self) {
-        wait(&self.shared.streaming, "every reply to end", |&streaming| streaming == 0).await;
+        wait(&self.shared.streaming, "every reply to end", |&streaming| {
+            streaming == 0
+        })
+        .await;
     }
 }
 
 async fn wait<T>(value: &watch::Sender<T>, what: &str, ready: impl FnMut(&T) -> bool) {
-    let in_time = tokio::time::timeout(PATIENCE, value.subscribe().wait_for(ready)).await.is_ok();
+    let in_time = tokio::time::timeout(PATIENCE, value.subscribe().wait_for(ready))
+        .await
+        .is_ok();
     assert!(in_time, "the scripted model gave up waiting for {what}");
 }

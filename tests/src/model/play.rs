@@ -33,7 +33,9 @@ impl Player {
             () = self.play() => {}
             () = body.closed() => {}
         }
-        self.shared.streaming.send_modify(|streaming| *streaming -= 1);
+        self.shared
+            .streaming
+            .send_modify(|streaming| *streaming -= 1);
     }
 
     async fn play(&mut self) {
@@ -41,7 +43,9 @@ impl Player {
         self.wire.start();
         self.pass(step.gate.as_deref()).await;
         if self.fault != Some(Fault::EarlyError) {
-            step.thinking.iter().for_each(|text| self.wire.thinking(text));
+            step.thinking
+                .iter()
+                .for_each(|text| self.wire.thinking(text));
             self.speak(&step).await;
             self.pass(step.gate_midway.as_deref()).await;
             for (index, (name, arguments)) in step.calls.iter().flatten().enumerate() {
@@ -52,7 +56,9 @@ impl Player {
         match self.fault {
             None => {
                 self.wire.finish(step.ending, step.reason.as_deref());
-                self.shared.requests.send_modify(|requests| requests[self.request].answered = Some(now_micros()));
+                self.shared
+                    .requests
+                    .send_modify(|requests| requests[self.request].answered = Some(now_micros()));
             }
             Some(Fault::EarlyError | Fault::ErrorEvent) => self.wire.overloaded(),
             Some(Fault::Garbage) => self.wire.out.push_str("data: {\"type\":\"content_bl\n\n"),
@@ -63,7 +69,10 @@ impl Player {
             Some(Fault::Cut) => {
                 // The server drops what it has not yet written when the body fails.
                 sleep(PING_INTERVAL).await;
-                self.body.send(Err(io::ErrorKind::ConnectionReset.into())).await.ok();
+                self.body
+                    .send(Err(io::ErrorKind::ConnectionReset.into()))
+                    .await
+                    .ok();
             }
             Some(Fault::Stall) => std::future::pending().await,
             Some(Fault::Pings) => loop {
@@ -108,15 +117,24 @@ impl Player {
     async fn pass(&mut self, gate: Option<&str>) {
         let Some(gate) = gate else { return };
         self.flush().await;
-        self.shared.reached_gates.send_modify(|reached| reached.push(gate.into()));
-        self.shared.open_gates.subscribe().wait_for(|open| open.contains(gate)).await.ok();
+        self.shared
+            .reached_gates
+            .send_modify(|reached| reached.push(gate.into()));
+        self.shared
+            .open_gates
+            .subscribe()
+            .wait_for(|open| open.contains(gate))
+            .await
+            .ok();
     }
 
     async fn flush(&mut self) {
         let mut out = Bytes::from(std::mem::take(&mut self.wire.out));
         let mut random = self.step.split_seed.map(fastrand::Rng::with_seed);
         while !out.is_empty() {
-            let size = random.as_mut().map_or(out.len(), |random| random.usize(1..40).min(out.len()));
+            let size = random
+                .as_mut()
+                .map_or(out.len(), |random| random.usize(1..40).min(out.len()));
             self.body.send(Ok(out.split_to(size))).await.ok();
         }
     }

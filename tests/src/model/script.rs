@@ -97,54 +97,85 @@ impl Step {
 
     /// Several calls in one reply: `(name, arguments)` pairs, or steps such as [`Step::exec`].
     pub fn tools(calls: impl IntoIterator<Item = impl Into<Step>>) -> Self {
-        let calls = calls.into_iter().flat_map(|call| call.into().calls.unwrap_or_default());
-        Self { calls: Some(calls.collect()), ..Self::default() }
+        let calls = calls
+            .into_iter()
+            .flat_map(|call| call.into().calls.unwrap_or_default());
+        Self {
+            calls: Some(calls.collect()),
+            ..Self::default()
+        }
     }
 
     /// A call whose arguments need not be JSON.
     pub fn raw_tool(name: &str, arguments: impl Into<String>) -> Self {
-        Self { calls: Some(vec![(name.into(), arguments.into())]), ..Self::default() }
+        Self {
+            calls: Some(vec![(name.into(), arguments.into())]),
+            ..Self::default()
+        }
     }
 
     /// Streams tokens at a rate, or at once. Each is the time it was sent, by [`super::now_micros`], and a space.
     pub fn tokens(count: usize, per_second: Option<u32>) -> Self {
-        Self { tokens: Some((count, per_second)), ..Self::default() }
+        Self {
+            tokens: Some((count, per_second)),
+            ..Self::default()
+        }
     }
 
     /// Adds text before the calls.
     pub fn saying(self, text: impl Into<String>) -> Self {
-        Self { text: Some(text.into()), ..self }
+        Self {
+            text: Some(text.into()),
+            ..self
+        }
     }
 
     /// Adds a call after the text or the tokens.
     pub fn calling(mut self, call: impl Into<Step>) -> Self {
-        self.calls.get_or_insert_default().extend(call.into().calls.unwrap_or_default());
+        self.calls
+            .get_or_insert_default()
+            .extend(call.into().calls.unwrap_or_default());
         self
     }
 
     /// Adds signed reasoning, which must come back unchanged. On Anthropic, a redacted block follows it.
     pub fn thinking(self, text: impl Into<String>) -> Self {
-        Self { thinking: Some(text.into()), ..self }
+        Self {
+            thinking: Some(text.into()),
+            ..self
+        }
     }
 
     /// Replaces [`Step::FILLER`] in the text and the arguments with this many bytes, keeping the prompt small.
     pub fn filled(self, bytes: usize) -> Self {
-        Self { filler: Some(bytes), ..self }
+        Self {
+            filler: Some(bytes),
+            ..self
+        }
     }
 
     /// Pauses after each word.
     pub fn slowly(self, pause: Duration) -> Self {
-        Self { pause_ms: Some(pause.as_millis() as u64), ..self }
+        Self {
+            pause_ms: Some(pause.as_millis() as u64),
+            ..self
+        }
     }
 
     /// Waits, before any output, until the test opens this gate.
     pub fn gate(self, name: &str) -> Self {
-        Self { gate: Some(name.into()), ..self }
+        Self {
+            gate: Some(name.into()),
+            ..self
+        }
     }
 
     /// Waits after the text, before the calls and the end.
     pub fn gate_midway(self, name: &str) -> Self {
-        Self { gate_midway: Some(name.into()), ..self }
+        Self {
+            gate_midway: Some(name.into()),
+            ..self
+        }
     }
 
     /// Fails the next `times` requests for this step. Sessions that run the very same script share the count.
@@ -154,40 +185,65 @@ impl Step {
     }
 
     pub fn ending(self, ending: Ending) -> Self {
-        Self { ending: Some(ending), ..self }
+        Self {
+            ending: Some(ending),
+            ..self
+        }
     }
 
     /// Ends with this word as the reason, in place of the API's own. On Responses the reply is then incomplete.
     pub fn stopping_for(self, reason: &str) -> Self {
-        Self { reason: Some(reason.into()), ..self }
+        Self {
+            reason: Some(reason.into()),
+            ..self
+        }
     }
 
     pub fn dialect(self, dialect: Dialect) -> Self {
-        Self { dialect: Some(dialect), ..self }
+        Self {
+            dialect: Some(dialect),
+            ..self
+        }
     }
 
     /// Sends the stream in pieces cut at random bytes.
     pub fn split(self, seed: u64) -> Self {
-        Self { split_seed: Some(seed), ..self }
+        Self {
+            split_seed: Some(seed),
+            ..self
+        }
     }
 
     /// Reports this size for the prompt, as a server does that cuts long ones.
     pub fn counting(self, input_tokens: usize) -> Self {
-        Self { input_tokens: Some(input_tokens), ..self }
+        Self {
+            input_tokens: Some(input_tokens),
+            ..self
+        }
     }
 
     /// Makes this the next `times` replies.
     pub fn times(self, times: usize) -> Self {
-        Self { times: Some(times), ..self }
+        Self {
+            times: Some(times),
+            ..self
+        }
     }
 
     pub(super) fn fill(&self, text: &str) -> String {
-        self.filler.map_or_else(|| text.into(), |bytes| text.replace(Self::FILLER, &"x".repeat(bytes)))
+        self.filler.map_or_else(
+            || text.into(),
+            |bytes| text.replace(Self::FILLER, &"x".repeat(bytes)),
+        )
     }
 
     /// The fault of the request with this number, from 0.
     pub(super) fn fault(&self, attempt: usize) -> Option<Fault> {
-        self.faults.iter().flatten().flat_map(|&(fault, times)| std::iter::repeat_n(fault, times)).nth(attempt)
+        self.faults
+            .iter()
+            .flatten()
+            .flat_map(|&(fault, times)| std::iter::repeat_n(fault, times))
+            .nth(attempt)
     }
 }
 
@@ -201,11 +257,16 @@ impl From<(&str, Value)> for Step {
 pub fn script(steps: impl IntoIterator<Item = Step>) -> String {
     let compact = |step| {
         let mut fields = json!(step);
-        fields.as_object_mut().expect("a step is an object").retain(|_, value| !value.is_null());
+        fields
+            .as_object_mut()
+            .expect("a step is an object")
+            .retain(|_, value| !value.is_null());
         fields
     };
     // With "<" escaped, a script can hold another, as the prompt of a child session.
-    let steps = Value::from_iter(steps.into_iter().map(compact)).to_string().replace('<', "\\u003c");
+    let steps = Value::from_iter(steps.into_iter().map(compact))
+        .to_string()
+        .replace('<', "\\u003c");
     format!("Follow the script.{OPEN}{steps}{CLOSE}")
 }
 
@@ -221,11 +282,18 @@ impl Script {
     pub fn find(text: &str) -> Option<(Arc<Self>, &str)> {
         let (json, rest) = text.rsplit_once(OPEN)?.1.split_once(CLOSE)?;
         let steps = serde_json::from_str(json).ok()?;
-        let script = Self { id: blake3::hash(json.as_bytes()), source: format!("{OPEN}{json}{CLOSE}"), steps };
+        let script = Self {
+            id: blake3::hash(json.as_bytes()),
+            source: format!("{OPEN}{json}{CLOSE}"),
+            steps,
+        };
         Some((Arc::new(script), rest))
     }
 
     pub fn step(&self, index: usize) -> Option<&Step> {
-        self.steps.iter().flat_map(|step| std::iter::repeat_n(step, step.times.unwrap_or(1))).nth(index)
+        self.steps
+            .iter()
+            .flat_map(|step| std::iter::repeat_n(step, step.times.unwrap_or(1)))
+            .nth(index)
     }
 }

@@ -33,16 +33,22 @@ pub async fn serve(
     shared: Arc<Shared>,
     stop: oneshot::Receiver<()>,
 ) -> io::Result<()> {
-    let route = |api| post(move |State(shared), ConnectInfo(peer), request| answer(api, shared, peer, request));
+    let route = |api| {
+        post(move |State(shared), ConnectInfo(peer), request| answer(api, shared, peer, request))
+    };
     let router = Router::new()
         .route("/v1/messages", route(Api::Anthropic))
         .route("/v1/responses", route(Api::Responses))
         .route("/v1/chat/completions", route(Api::Chat))
-        .route("/v1/models", get(async || Json(json!({ "data": [{ "id": "scripted" }] }))))
+        .route(
+            "/v1/models",
+            get(async || Json(json!({ "data": [{ "id": "scripted" }] }))),
+        )
         .route("/search", get(search::searxng))
         .route("/res/v1/web/search", get(search::brave))
         .with_state(shared);
-    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let listener = tokio::net::TcpListener::from_std(listener)?
+        .tap_io(|stream| drop(stream.set_nodelay(true)));
     tokio::select! {
         served = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()) => served,
         _ = stop => Ok(()),
@@ -60,7 +66,10 @@ struct Cue {
 }
 
 fn cue(shared: &Shared, history: &History) -> Cue {
-    let script = history.script.clone().or_else(|| shared.settings.lock().default_script.clone());
+    let script = history
+        .script
+        .clone()
+        .or_else(|| shared.settings.lock().default_script.clone());
     let step = match script.as_ref().and_then(|script| script.step(history.step)) {
         _ if history.compaction => Step::say(history.summary()),
         Some(step) => step.clone(),
@@ -76,47 +85,93 @@ fn cue(shared: &Shared, history: &History) -> Cue {
     }
 }
 
-async fn answer(api: Api, shared: Arc<Shared>, peer: SocketAddr, request: axum::extract::Request) -> Response {
+async fn answer(
+    api: Api,
+    shared: Arc<Shared>,
+    peer: SocketAddr,
+    request: axum::extract::Request,
+) -> Response {
     let began = now_micros();
     let (http::request::Parts { headers, .. }, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, MAX_BODY).await else {
         return StatusCode::PAYLOAD_TOO_LARGE.into_response();
     };
     let arrived = now_micros();
-    let cue = check_headers(api, &headers).and_then(|()| shared.histories.read(api, &body, |seen| cue(&shared, seen)));
+    let cue = check_headers(api, &headers)
+        .and_then(|()| shared.histories.read(api, &body, |seen| cue(&shared, seen)));
     let (key, input_tokens) = (presented_key(&headers), body.len() / BYTES_PER_TOKEN);
     let settings = shared.settings.lock();
-    let (headers, body) = if settings.forget_bodies { Default::default() } else { (headers, body) };
-    let (compaction, step) = cue.as_ref().map(|cue| (cue.compaction, cue.index)).unwrap_or_default();
+    let (headers, body) = if settings.forget_bodies {
+        Default::default()
+    } else {
+        (headers, body)
+    };
+    let (compaction, step) = cue
+        .as_ref()
+        .map(|cue| (cue.compaction, cue.index))
+        .unwrap_or_default();
     let request = shared.requests.borrow().len();
-    let record = Request { api, peer, headers, body, compaction, step, began, arrived, answered: None };
-    shared.requests.send_modify(|requests| requests.push(record));
+    let record = Request {
+        api,
+        peer,
+        headers,
+        body,
+        compaction,
+        step,
+        began,
+        arrived,
+        answered: None,
+    };
+    shared
+        .requests
+        .send_modify(|requests| requests.push(record));
 
     let cue = match cue {
         Ok(cue) => cue,
         Err(rule) => {
-            shared.violations.lock().push(format!("request {request} ({}): {rule}", api.word()));
-            return (StatusCode::BAD_REQUEST, Json(json!({ "error": { "message": rule } }))).into_response();
+            shared
+                .violations
+                .lock()
+                .push(format!("request {request} ({}): {rule}", api.word()));
+            return (
+                StatusCode::BAD_REQUEST,
+                Json(json!({ "error": { "message": rule } })),
+            )
+                .into_response();
         }
     };
-    let fault = if settings.key.as_ref().is_some_and(|required| *required != key) {
+    let fault = if settings
+        .key
+        .as_ref()
+        .is_some_and(|required| *required != key)
+    {
         Some(Fault::Status(401))
-    } else if settings.context_window.is_some_and(|window| input_tokens > window) {
+    } else if settings
+        .context_window
+        .is_some_and(|window| input_tokens > window)
+    {
         Some(Fault::Overflow)
     } else {
-        cue.script.filter(|_| cue.step.faults.is_some()).and_then(|script| {
-            let mut attempts = shared.attempts.lock();
-            let attempts = attempts.entry((script, cue.index)).or_default();
-            *attempts += 1;
-            cue.step.fault(*attempts - 1)
-        })
+        cue.script
+            .filter(|_| cue.step.faults.is_some())
+            .and_then(|script| {
+                let mut attempts = shared.attempts.lock();
+                let attempts = attempts.entry((script, cue.index)).or_default();
+                *attempts += 1;
+                cue.step.fault(*attempts - 1)
+            })
     };
     if let Some((status, error)) = fault.and_then(|fault| wire::refusal(api, fault, &key)) {
         let hint = match fault {
             Some(Fault::RetryAfter(seconds)) => ("retry-after", seconds.to_string()),
             _ => ("retry-after-ms", "1".into()),
         };
-        return (StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST), [hint], Json(error)).into_response();
+        return (
+            StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST),
+            [hint],
+            Json(error),
+        )
+            .into_response();
     }
 
     let input_tokens = cue.step.input_tokens.unwrap_or(input_tokens);
@@ -134,12 +189,30 @@ async fn answer(api: Api, shared: Arc<Shared>, peer: SocketAddr, request: axum::
     let (body, pieces) = mpsc::channel(1);
     shared.streaming.send_modify(|streaming| *streaming += 1);
     // The server's runtime owns the task, and ends it when the model is dropped.
-    tokio::spawn(Player { shared: shared.clone(), wire, step: cue.step, index: cue.index, fault, request, body }.run());
-    ([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(ReceiverStream::new(pieces))).into_response()
+    tokio::spawn(
+        Player {
+            shared: shared.clone(),
+            wire,
+            step: cue.step,
+            index: cue.index,
+            fault,
+            request,
+            body,
+        }
+        .run(),
+    );
+    (
+        [(header::CONTENT_TYPE, "text/event-stream")],
+        Body::from_stream(ReceiverStream::new(pieces)),
+    )
+        .into_response()
 }
 
 fn check_headers(api: Api, headers: &HeaderMap) -> Result<(), String> {
-    if headers.get(header::CONTENT_TYPE).is_none_or(|value| value != "application/json") {
+    if headers
+        .get(header::CONTENT_TYPE)
+        .is_none_or(|value| value != "application/json")
+    {
         Err("the content type must be application/json".into())
     } else if api == Api::Anthropic && !headers.contains_key("anthropic-version") {
         Err("anthropic-version is required".into())
@@ -151,6 +224,12 @@ fn check_headers(api: Api, headers: &HeaderMap) -> Result<(), String> {
 }
 
 pub fn presented_key(headers: &HeaderMap) -> String {
-    let value = ["x-api-key", "authorization", "x-subscription-token"].iter().find_map(|name| headers.get(*name));
-    value.and_then(|value| value.to_str().ok()).unwrap_or_default().trim_start_matches("Bearer ").into()
+    let value = ["x-api-key", "authorization", "x-subscription-token"]
+        .iter()
+        .find_map(|name| headers.get(*name));
+    value
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
+        .trim_start_matches("Bearer ")
+        .into()
 }

@@ -10,7 +10,10 @@ use super::Step;
 const PACE: Duration = Duration::from_millis(15);
 
 const SAMPLE: [(&str, &str); 3] = [
-    ("README.md", "# Sample\n\n`sh total.sh 1 2 3` adds its arguments. `sh test.sh` tests it.\n"),
+    (
+        "README.md",
+        "# Sample\n\n`sh total.sh 1 2 3` adds its arguments. `sh test.sh` tests it.\n",
+    ),
     (
         "total.sh",
         "#!/bin/sh\ntotal=1\nfor number in \"$@\"; do\n    total=$((total + number))\ndone\necho \"$total\"\n",
@@ -24,12 +27,13 @@ const SAMPLE: [(&str, &str); 3] = [
 
 pub fn write_sample(dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir)?;
-    SAMPLE.iter().try_for_each(|(name, text)| fs::write(dir.join(name), text))
+    SAMPLE
+        .iter()
+        .try_for_each(|(name, text)| fs::write(dir.join(name), text))
 }
 
 pub fn steps() -> impl Iterator<Item = Step> {
-    let look =
-        "echo \"user: $(id -un)\"; echo \"network: $(sed -n 's/^ *\\([^ :]*\\):.*/\\1/p' /proc/net/dev | xargs)\"";
+    let look = "echo \"user: $(id -un)\"; echo \"network: $(sed -n 's/^ *\\([^ :]*\\):.*/\\1/p' /proc/net/dev | xargs)\"";
     [
         Step::exec(look).saying(
             "[Scripted model: these replies are fixed, and no AI is involved. The box and the tools are real.]\n\n\

@@ -66,8 +66,12 @@ impl Wire {
             "output_tokens": 1,
         });
         match self.api {
-            Api::Anthropic => self.event(json!({ "type": "message_start", "message": { "usage": usage } })),
-            Api::Responses => self.event(json!({ "type": "response.created", "response": { "id": "resp_1" } })),
+            Api::Anthropic => {
+                self.event(json!({ "type": "message_start", "message": { "usage": usage } }))
+            }
+            Api::Responses => {
+                self.event(json!({ "type": "response.created", "response": { "id": "resp_1" } }))
+            }
             Api::Chat => self.chat(json!({ "role": "assistant", "content": "" })),
         }
     }
@@ -117,7 +121,9 @@ impl Wire {
     pub fn open_text(&mut self) {
         match self.api {
             Api::Anthropic => self.open(json!({ "type": "text", "text": "" })),
-            Api::Responses => self.open(json!({ "type": "message", "role": "assistant", "content": [] })),
+            Api::Responses => {
+                self.open(json!({ "type": "message", "role": "assistant", "content": [] }))
+            }
             Api::Chat => {}
         }
     }
@@ -138,7 +144,10 @@ impl Wire {
                  \"output_index\":{index},\"delta\":{text}}}\n\n"
             ),
             Api::Chat => {
-                write!(self.out, "data: {{\"choices\":[{{\"index\":0,\"delta\":{{\"content\":{text}}}}}]}}\n\n")
+                write!(
+                    self.out,
+                    "data: {{\"choices\":[{{\"index\":0,\"delta\":{{\"content\":{text}}}}}]}}\n\n"
+                )
             }
         };
         written.ok();
@@ -146,7 +155,10 @@ impl Wire {
 
     pub fn close_text(&mut self, text: &str) {
         if self.api != Api::Chat {
-            let (id, content) = (format!("msg_{}", self.mark), json!([{ "type": "output_text", "text": text }]));
+            let (id, content) = (
+                format!("msg_{}", self.mark),
+                json!([{ "type": "output_text", "text": text }]),
+            );
             self.close(
                 json!({ "type": "message", "id": id, "role": "assistant", "phase": "commentary", "content": content }),
             );
@@ -154,18 +166,24 @@ impl Wire {
     }
 
     pub fn call(&mut self, id: &str, name: &str, arguments: &str) {
-        let halves = <[&str; 2]>::from(arguments.split_at(arguments.floor_char_boundary(arguments.len() / 2)));
+        let halves = <[&str; 2]>::from(
+            arguments.split_at(arguments.floor_char_boundary(arguments.len() / 2)),
+        );
         self.output_tokens += arguments.len() / 4;
         match self.api {
             Api::Anthropic => {
                 self.open(json!({ "type": "tool_use", "id": id, "name": name, "input": {} }));
-                halves.into_iter().for_each(|half| self.delta("input_json_delta", "partial_json", half));
+                halves
+                    .into_iter()
+                    .for_each(|half| self.delta("input_json_delta", "partial_json", half));
                 self.close(Value::Null);
             }
             Api::Responses => {
                 let item = |text| json!({ "type": "function_call", "call_id": id, "name": name, "arguments": text });
                 self.open(item(""));
-                halves.into_iter().for_each(|half| self.delta("response.function_call_arguments.delta", "delta", half));
+                halves.into_iter().for_each(|half| {
+                    self.delta("response.function_call_arguments.delta", "delta", half)
+                });
                 self.close(item(arguments));
             }
             Api::Chat => {
@@ -176,7 +194,9 @@ impl Wire {
                 };
                 let id = Some(id).filter(|_| self.dialect != Some(Dialect::NoIds));
                 let function = json!({ "name": name, "arguments": halves[0] });
-                self.chat(json!({ "tool_calls": [{ "index": index, "id": id, "function": function }] }));
+                self.chat(
+                    json!({ "tool_calls": [{ "index": index, "id": id, "function": function }] }),
+                );
                 self.chat(json!({ "tool_calls": [{ "index": index, "function": { "arguments": halves[1] } }] }));
             }
         }
@@ -195,8 +215,11 @@ impl Wire {
         let anthropic = reason.unwrap_or(anthropic);
         let responses = reason.or(responses);
         let chat = reason.unwrap_or(chat);
-        let (input, output, cached) =
-            (self.input_tokens, self.output_tokens, json!({ "cached_tokens": self.cached_tokens }));
+        let (input, output, cached) = (
+            self.input_tokens,
+            self.output_tokens,
+            json!({ "cached_tokens": self.cached_tokens }),
+        );
         match self.api {
             Api::Anthropic => {
                 let usage = json!({ "input_tokens": null, "output_tokens": output });
@@ -205,15 +228,20 @@ impl Wire {
             }
             Api::Responses => {
                 let usage = json!({ "input_tokens": input, "input_tokens_details": cached, "output_tokens": output });
-                let kind = if responses.is_some() { "response.incomplete" } else { "response.completed" };
+                let kind = if responses.is_some() {
+                    "response.incomplete"
+                } else {
+                    "response.completed"
+                };
                 let details = responses.map(|reason| json!({ "reason": reason }));
                 self.event(json!({ "type": kind, "response": { "usage": usage, "incomplete_details": details } }));
             }
             Api::Chat => {
-                self.event(json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": chat }] }));
+                self.event(
+                    json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": chat }] }),
+                );
                 if !terse {
-                    let usage =
-                        json!({ "prompt_tokens": input, "prompt_tokens_details": cached, "completion_tokens": output });
+                    let usage = json!({ "prompt_tokens": input, "prompt_tokens_details": cached, "completion_tokens": output });
                     self.event(json!({ "choices": [], "usage": usage }));
                     self.out.push_str("data: [DONE]\n\n");
                 }
@@ -225,7 +253,9 @@ impl Wire {
         let error = |code| json!({ "type": code, "code": code, "message": "Overloaded" });
         self.event(match self.api {
             Api::Anthropic => json!({ "type": "error", "error": error("overloaded_error") }),
-            Api::Responses => json!({ "type": "response.failed", "response": { "error": error("server_error") } }),
+            Api::Responses => {
+                json!({ "type": "response.failed", "response": { "error": error("server_error") } })
+            }
             Api::Chat => json!({ "error": { "code": 502, "message": "Overloaded" } }),
         });
     }
@@ -237,17 +267,35 @@ pub fn refusal(api: Api, fault: Fault, key: &str) -> Option<(u16, Value)> {
     let (status, code, message) = match (fault, api) {
         (Fault::Status(status), _) => (status, "scripted", quoting.as_str()),
         (Fault::RetryAfter(_), _) => (429, "rate_limit_exceeded", "slow down"),
-        (Fault::Quota, Api::Anthropic) => (429, "enforced_spend_limit_reached", "the spend limit is reached"),
+        (Fault::Quota, Api::Anthropic) => (
+            429,
+            "enforced_spend_limit_reached",
+            "the spend limit is reached",
+        ),
         (Fault::Quota, _) => (429, "insufficient_quota", "you exceeded your current quota"),
         (Fault::Overflow, Api::Anthropic) => (400, "", "prompt is too long"),
-        (Fault::Overflow, Api::Responses) => (400, "context_length_exceeded", "the input exceeds the window"),
-        (Fault::Overflow, Api::Chat) => (400, "", "this model's maximum context length is exceeded"),
-        (Fault::StaleReasoning, Api::Anthropic) => (400, "", "the signature is bound to a different conversation"),
-        (Fault::StaleReasoning, _) => (400, "invalid_encrypted_content", "it could not be verified"),
+        (Fault::Overflow, Api::Responses) => (
+            400,
+            "context_length_exceeded",
+            "the input exceeds the window",
+        ),
+        (Fault::Overflow, Api::Chat) => {
+            (400, "", "this model's maximum context length is exceeded")
+        }
+        (Fault::StaleReasoning, Api::Anthropic) => (
+            400,
+            "",
+            "the signature is bound to a different conversation",
+        ),
+        (Fault::StaleReasoning, _) => {
+            (400, "invalid_encrypted_content", "it could not be verified")
+        }
         _ => return None,
     };
     let error = match api {
-        Api::Anthropic => json!({ "type": "api_error", "message": message, "details": { "error_code": code } }),
+        Api::Anthropic => {
+            json!({ "type": "api_error", "message": message, "details": { "error_code": code } })
+        }
         _ => json!({ "message": message, "code": code }),
     };
     Some((status, json!({ "error": error })))

@@ -66,12 +66,28 @@ impl Rig {
     /// Starts a plugin, and adds a profile of this name for it.
     pub async fn plugin(&self, profile: &str) -> Plugin {
         let (scratch, name) = (self.scratch.clone(), format!("plugin-{profile}"));
-        let (folder, state, healed) = (scratch.path(&name), Mutex::default(), watch::Sender::default());
-        let cloud = Arc::new(Cloud { scratch, lookout: self.lookout.clone(), folder, state, healed });
+        let (folder, state, healed) = (
+            scratch.path(&name),
+            Mutex::default(),
+            watch::Sender::default(),
+        );
+        let cloud = Arc::new(Cloud {
+            scratch,
+            lookout: self.lookout.clone(),
+            folder,
+            state,
+            healed,
+        });
         let serving = cloud.clone();
-        let stand_in = StandIn::start(&self.scratch, &name, move |call| serving.clone().answer(call)).await;
-        let plugin =
-            Plugin { stand_in, _expiring: AbortOnDropHandle::new(tokio::spawn(cloud.clone().expire())), cloud };
+        let stand_in = StandIn::start(&self.scratch, &name, move |call| {
+            serving.clone().answer(call)
+        })
+        .await;
+        let plugin = Plugin {
+            stand_in,
+            _expiring: AbortOnDropHandle::new(tokio::spawn(cloud.clone().expire())),
+            cloud,
+        };
         self.configure(&plugin.profile(profile));
         plugin
     }
@@ -89,7 +105,11 @@ impl Plugin {
 
     /// Spoils the next `times` of a call such as `"provision"`. `usize::MAX` lasts until [`Plugin::heal`].
     pub fn spoil(&self, call: &str, mishap: Mishap, times: usize) {
-        self.cloud.state.lock().mishaps.insert(call.into(), (mishap, times));
+        self.cloud
+            .state
+            .lock()
+            .mishaps
+            .insert(call.into(), (mishap, times));
     }
 
     /// Ends all mishaps, and lets stalled calls go on.
@@ -106,7 +126,11 @@ impl Plugin {
     /// Has a lease's renewals state a hard expiry this far from now. The box really lasts, however slow the machine is.
     pub fn announce_expiry(&self, lease: &str, after: Duration) {
         let at = UNIX_EPOCH.elapsed().expect("a sane clock") + after;
-        self.cloud.state.lock().expiries.insert(lease.into(), at.as_millis());
+        self.cloud
+            .state
+            .lock()
+            .expiries
+            .insert(lease.into(), at.as_millis());
     }
 
     /// Sets a field of later answers to `provision`, such as `host_key` or `seal`. `null` takes the setting back.
@@ -133,7 +157,13 @@ impl Plugin {
 
     /// How often a call has been made, spoiled or not.
     pub fn calls(&self, call: &str) -> usize {
-        self.cloud.state.lock().calls.iter().filter(|made| *made == call).count()
+        self.cloud
+            .state
+            .lock()
+            .calls
+            .iter()
+            .filter(|made| *made == call)
+            .count()
     }
 
     /// A box's folder. It holds `ssh.sock`, and the box's `home`.
@@ -144,7 +174,9 @@ impl Plugin {
 
 impl Cloud {
     async fn answer(self: Arc<Self>, invocation: Invocation) -> Exit {
-        let Ok(request) = serde_json::from_str::<Value>(&invocation.stdin) else { return Exit::failure(2, "not JSON") };
+        let Ok(request) = serde_json::from_str::<Value>(&invocation.stdin) else {
+            return Exit::failure(2, "not JSON");
+        };
         let call = request["call"].as_str().expect("a call");
         assert_eq!(request["version"], 1);
         let mut healed = self.healed.subscribe();
@@ -164,7 +196,11 @@ impl Cloud {
             Some(Mishap::LoseReply) | None => {}
         }
         let answer = self.perform(call, &request).await;
-        if mishap == Some(Mishap::LoseReply) { Exit::default() } else { Exit::ok(answer) }
+        if mishap == Some(Mishap::LoseReply) {
+            Exit::default()
+        } else {
+            Exit::ok(answer)
+        }
     }
 
     async fn perform(&self, call: &str, request: &Value) -> Value {
@@ -173,8 +209,13 @@ impl Cloud {
             "provision" => self.provision(lease, request).await,
             "inspect" => json!({ "state": self.sandbox("status", lease, &[], "").await.trim() }),
             "renew" => {
-                let State { leases, expiries, .. } = &mut *self.state.lock();
-                match leases.get_mut(lease).map(|renewed| *renewed = Instant::now()) {
+                let State {
+                    leases, expiries, ..
+                } = &mut *self.state.lock();
+                match leases
+                    .get_mut(lease)
+                    .map(|renewed| *renewed = Instant::now())
+                {
                     Some(()) => json!({ "expires_at_ms": expiries.get(lease) }),
                     None => json!({ "error": "not found" }),
                 }
@@ -191,12 +232,21 @@ impl Cloud {
 
     async fn provision(&self, lease: &str, request: &Value) -> Value {
         let text = |field: &str| request[field].as_str().expect("a key");
-        self.sandbox("up", lease, &[format!("client-key={}", text("authorized_key"))], text("host_private_key")).await;
+        self.sandbox(
+            "up",
+            lease,
+            &[format!("client-key={}", text("authorized_key"))],
+            text("host_private_key"),
+        )
+        .await;
         let mut state = self.state.lock();
         if !state.leases.contains_key(lease) {
             state.made.push(lease.into());
         }
-        state.leases.entry(lease.into()).or_insert_with(Instant::now);
+        state
+            .leases
+            .entry(lease.into())
+            .or_insert_with(Instant::now);
         let mut answer = json!({
             "lease_id": lease,
             "dial": { "unix": self.folder.join(lease).join("ssh.sock") },
@@ -205,7 +255,10 @@ impl Cloud {
             "worker": "/opt/outrigger/worker-svc",
             "renew_every_ms": state.lapse.map(|lapse| lapse.as_millis() / 10),
         });
-        answer.as_object_mut().expect("an object").extend(state.extra.clone());
+        answer
+            .as_object_mut()
+            .expect("an object")
+            .extend(state.extra.clone());
         answer
     }
 
@@ -221,7 +274,9 @@ impl Cloud {
             tokio::time::sleep(TICK).await;
             let expired = {
                 let State { leases, lapse, .. } = &*self.state.lock();
-                let lapsed = leases.iter().find(|(_, renewed)| lapse.is_some_and(|lapse| renewed.elapsed() > lapse));
+                let lapsed = leases
+                    .iter()
+                    .find(|(_, renewed)| lapse.is_some_and(|lapse| renewed.elapsed() > lapse));
                 lapsed.map(|(lease, _)| lease.clone())
             };
             if let Some(lease) = expired {
@@ -232,9 +287,22 @@ impl Cloud {
 
     async fn sandbox(&self, verb: &str, lease: &str, options: &[String], input: &str) -> String {
         let mut command = Command::from(self.scratch.command_as_caller(built("worker-svc")));
-        command.args(["sandbox", verb]).arg(self.folder.join(lease)).args(options);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("the worker starts");
-        child.stdin.take().expect("a pipe").write_all(input.as_bytes()).await.expect("the worker reads");
+        command
+            .args(["sandbox", verb])
+            .arg(self.folder.join(lease))
+            .args(options);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("the worker starts");
+        child
+            .stdin
+            .take()
+            .expect("a pipe")
+            .write_all(input.as_bytes())
+            .await
+            .expect("the worker reads");
         let output = child.wait_with_output().await.expect("the worker ends");
         assert!(output.status.success(), "`sandbox {verb}` failed");
         String::from_utf8_lossy(&output.stdout).into()

@@ -26,11 +26,18 @@ pub struct Exit {
 
 impl Exit {
     pub fn ok(stdout: impl ToString) -> Self {
-        Self { stdout: stdout.to_string(), ..Self::default() }
+        Self {
+            stdout: stdout.to_string(),
+            ..Self::default()
+        }
     }
 
     pub fn failure(code: u8, stderr: impl Into<String>) -> Self {
-        Self { code, stderr: stderr.into(), ..Self::default() }
+        Self {
+            code,
+            stderr: stderr.into(),
+            ..Self::default()
+        }
     }
 }
 
@@ -41,7 +48,11 @@ pub struct StandIn {
 
 impl StandIn {
     /// Puts `name` on the PATH. A run goes on to its end even if its process is killed, as a remote service would.
-    pub async fn start<F>(scratch: &Scratch, name: &str, run: impl Fn(Invocation) -> F + Send + Sync + 'static) -> Self
+    pub async fn start<F>(
+        scratch: &Scratch,
+        name: &str,
+        run: impl Fn(Invocation) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Exit> + Send,
     {
@@ -57,7 +68,11 @@ impl StandIn {
             while let Ok((stream, _)) = listener.accept().await {
                 let (run, mut stream) = (run.clone(), BufReader::new(stream));
                 runs.spawn(async move {
-                    let Exit { code, stdout, stderr } = run(read(&mut stream).await?).await;
+                    let Exit {
+                        code,
+                        stdout,
+                        stderr,
+                    } = run(read(&mut stream).await?).await;
                     let (stdout, stderr) = (shell_word(stdout), shell_word(stderr));
                     let reply = format!("printf %s {stdout}; printf %s {stderr} >&2; exit {code}");
                     stream.write_all(reply.as_bytes()).await.ok()
@@ -65,17 +80,28 @@ impl StandIn {
                 while runs.try_join_next().is_some() {}
             }
         });
-        Self { program: scratch.program(name, &script), _serving: AbortOnDropHandle::new(serving) }
+        Self {
+            program: scratch.program(name, &script),
+            _serving: AbortOnDropHandle::new(serving),
+        }
     }
 }
 
 async fn read(stream: &mut BufReader<TcpStream>) -> Option<Invocation> {
     let count: usize = field(stream).await?.parse().ok()?;
-    let (folder, stdin, mut args) = (field(stream).await?.into(), field(stream).await?, Vec::new());
+    let (folder, stdin, mut args) = (
+        field(stream).await?.into(),
+        field(stream).await?,
+        Vec::new(),
+    );
     for _ in 0..count {
         args.push(field(stream).await?);
     }
-    Some(Invocation { args, folder, stdin })
+    Some(Invocation {
+        args,
+        folder,
+        stdin,
+    })
 }
 
 async fn field(stream: &mut BufReader<TcpStream>) -> Option<String> {

@@ -63,9 +63,17 @@ impl Conversation {
     pub fn is_made_of(&self, prefix: &Prefix, entries: &[Entry]) -> bool {
         // Conversations differ at their ends.
         self.messages.len() == entries.len()
-            && self.messages.iter().zip(entries).rev().all(|(message, entry)| message.stands_for(entry))
+            && self
+                .messages
+                .iter()
+                .zip(entries)
+                .rev()
+                .all(|(message, entry)| message.stands_for(entry))
             && self.system == prefix.system
-            && self.tools.iter().eq(prefix.tools.iter().map(|tool| &tool.name))
+            && self
+                .tools
+                .iter()
+                .eq(prefix.tools.iter().map(|tool| &tool.name))
     }
 
     fn read_chat(&mut self, message: &Value) {
@@ -73,8 +81,15 @@ impl Conversation {
         match message["role"].as_str() {
             Some("system") => self.system += &text,
             Some("assistant") => {
-                let calls = items(&message["tool_calls"]).iter().map(|call| &call["function"]["arguments"]);
-                self.reply(&text, calls.map(|arguments| parse_arguments(&text_of(arguments))).collect());
+                let calls = items(&message["tool_calls"])
+                    .iter()
+                    .map(|call| &call["function"]["arguments"]);
+                self.reply(
+                    &text,
+                    calls
+                        .map(|arguments| parse_arguments(&text_of(arguments)))
+                        .collect(),
+                );
             }
             Some("tool") => self.push(Role::Tool, text),
             _ => self.push(Role::User, text),
@@ -83,9 +98,18 @@ impl Conversation {
 
     fn read_anthropic(&mut self, message: &Value) {
         let content = &message["content"];
-        let of_type = |kind: &'static str| items(content).iter().filter(move |block| block["type"] == kind);
+        let of_type = |kind: &'static str| {
+            items(content)
+                .iter()
+                .filter(move |block| block["type"] == kind)
+        };
         if message["role"] == "assistant" {
-            return self.reply(&text_of(content), of_type("tool_use").map(|call| call["input"].clone()).collect());
+            return self.reply(
+                &text_of(content),
+                of_type("tool_use")
+                    .map(|call| call["input"].clone())
+                    .collect(),
+            );
         }
         for result in of_type("tool_result") {
             self.push(Role::Tool, text_of(&result["content"]));
@@ -98,7 +122,9 @@ impl Conversation {
     fn read_responses(&mut self, item: &Value) {
         match item["type"].as_str() {
             Some("reasoning") => {}
-            Some("function_call") => self.reply("", vec![parse_arguments(&text_of(&item["arguments"]))]),
+            Some("function_call") => {
+                self.reply("", vec![parse_arguments(&text_of(&item["arguments"]))])
+            }
             Some("function_call_output") => self.push(Role::Tool, text_of(&item["output"])),
             _ if item["role"] == "assistant" => self.reply(&text_of(&item["content"]), Vec::new()),
             _ => self.push(Role::User, text_of(&item["content"])),
@@ -106,7 +132,11 @@ impl Conversation {
     }
 
     fn push(&mut self, role: Role, text: String) {
-        self.messages.push(Message { role, text, calls: Vec::new() });
+        self.messages.push(Message {
+            role,
+            text,
+            calls: Vec::new(),
+        });
     }
 
     /// Responses does not mark where one reply ends, so replies in a row count as one.
@@ -119,7 +149,11 @@ impl Conversation {
                 last.text += text;
                 last.calls.extend(calls);
             }
-            _ => self.messages.push(Message { role: Role::Assistant, text: text.into(), calls }),
+            _ => self.messages.push(Message {
+                role: Role::Assistant,
+                text: text.into(),
+                calls,
+            }),
         }
     }
 }
@@ -130,17 +164,30 @@ impl Message {
     }
 
     fn stands_for(&self, entry: &Entry) -> bool {
-        let text = self.text.strip_suffix(IMAGES_LEFT_OUT).unwrap_or(&self.text);
+        let text = self
+            .text
+            .strip_suffix(IMAGES_LEFT_OUT)
+            .unwrap_or(&self.text);
         let same_text = text == entry.text || is_blank(text) && is_blank(&entry.text);
         match entry.kind.as_str() {
             "user" => self.role == Role::User && same_text,
             "tool_result" => self.role == Role::Tool && same_text,
             "assistant" => {
-                let calls: Vec<_> = entry.calls.iter().map(|call| parse_arguments(&call.arguments)).collect();
+                let calls: Vec<_> = entry
+                    .calls
+                    .iter()
+                    .map(|call| parse_arguments(&call.arguments))
+                    .collect();
                 self.role == Role::Assistant && same_text && self.calls == calls
             }
             // A note or a summary comes in a frame, and whatever in it could pass for that frame is escaped.
-            _ => self.role == Role::User && entry.text.split(['<', '>', '&']).all(|part| text.contains(part)),
+            _ => {
+                self.role == Role::User
+                    && entry
+                        .text
+                        .split(['<', '>', '&'])
+                        .all(|part| text.contains(part))
+            }
         }
     }
 }
@@ -182,6 +229,9 @@ fn items(value: &Value) -> &[Value] {
 fn text_of(content: &Value) -> String {
     match content {
         Value::String(text) => text.clone(),
-        blocks => items(blocks).iter().filter_map(|block| block["text"].as_str()).collect(),
+        blocks => items(blocks)
+            .iter()
+            .filter_map(|block| block["text"].as_str())
+            .collect(),
     }
 }

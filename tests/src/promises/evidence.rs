@@ -18,8 +18,13 @@ pub type Checkout = BTreeMap<PathBuf, String>;
 pub type Differences = BTreeMap<PathBuf, Option<String>>;
 
 pub(super) fn differences(before: &Checkout, after: &Checkout) -> Differences {
-    let changed = before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path));
-    changed.map(|path| (path.clone(), after.get(path).cloned())).collect()
+    let changed = before
+        .keys()
+        .chain(after.keys())
+        .filter(|path| before.get(*path) != after.get(*path));
+    changed
+        .map(|path| (path.clone(), after.get(path).cloned()))
+        .collect()
 }
 
 #[derive(Clone, Debug, Default)]
@@ -158,7 +163,10 @@ pub struct Mark {
 
 impl Evidence {
     pub fn session(&self, name: &str) -> &History {
-        self.sessions.iter().find(|session| session.view.name == name).expect("a session of that name")
+        self.sessions
+            .iter()
+            .find(|session| session.view.name == name)
+            .expect("a session of that name")
     }
 
     /// The tags of the marks that ran, in order.
@@ -166,8 +174,13 @@ impl Evidence {
         self.marks.iter().map(|mark| mark.tag.as_str()).collect()
     }
 
-    pub(super) fn each_session(&self, check: impl Fn(&History) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        self.sessions.iter().try_for_each(|session| check(session).with_context(|| session.view.name.clone()))
+    pub(super) fn each_session(
+        &self,
+        check: impl Fn(&History) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.sessions
+            .iter()
+            .try_for_each(|session| check(session).with_context(|| session.view.name.clone()))
     }
 }
 
@@ -179,21 +192,25 @@ impl Entry {
 
     /// Whether this result says that its call never began.
     pub(super) fn says_that_nothing_ran(&self) -> bool {
-        let says_so = ["Not run", "This did not run"].iter().any(|start| self.text.starts_with(start));
+        let says_so = ["Not run", "This did not run"]
+            .iter()
+            .any(|start| self.text.starts_with(start));
         self.outcome == "denied" || self.outcome != "ok" && says_so
     }
 
     /// Whether the model would be given the two alike.
     pub(super) fn says_the_same(&self, other: &Self) -> bool {
         (&self.kind, &self.text, &self.images) == (&other.kind, &other.text, &other.images)
-            && (&self.model, &self.calls, &self.outcome) == (&other.model, &other.calls, &other.outcome)
+            && (&self.model, &self.calls, &self.outcome)
+                == (&other.model, &other.calls, &other.outcome)
     }
 }
 
 impl History {
     /// The replies of one run in one epoch. The Nth answers that loop's Nth model call.
     pub fn replies_of(&self, run: &str, epoch: u64) -> impl Iterator<Item = &Entry> {
-        self.of_kind("assistant").filter(move |reply| reply.run.as_deref() == Some(run) && reply.epoch == epoch)
+        self.of_kind("assistant")
+            .filter(move |reply| reply.run.as_deref() == Some(run) && reply.epoch == epoch)
     }
 
     pub fn of_kind(&self, kind: &str) -> impl DoubleEndedIterator<Item = &Entry> {
@@ -202,15 +219,28 @@ impl History {
 
     /// The outcome of each tool call, in order.
     pub fn outcomes(&self) -> Vec<&str> {
-        self.of_kind("tool_result").map(|result| result.outcome.as_str()).collect()
+        self.of_kind("tool_result")
+            .map(|result| result.outcome.as_str())
+            .collect()
     }
 
     /// Each tool call, between the reply that holds it and its first result.
     pub fn calls(&self) -> impl Iterator<Item = (&Entry, &Call, Option<&Entry>)> {
-        self.entries.iter().enumerate().flat_map(move |(index, reply)| {
-            let answers = self.entries[index + 1..].iter().take_while(|entry| entry.kind != "assistant");
-            reply.calls.iter().map(move |call| (reply, call, answers.clone().find(|entry| entry.call_id == call.id)))
-        })
+        self.entries
+            .iter()
+            .enumerate()
+            .flat_map(move |(index, reply)| {
+                let answers = self.entries[index + 1..]
+                    .iter()
+                    .take_while(|entry| entry.kind != "assistant");
+                reply.calls.iter().map(move |call| {
+                    (
+                        reply,
+                        call,
+                        answers.clone().find(|entry| entry.call_id == call.id),
+                    )
+                })
+            })
     }
 }
 
@@ -218,9 +248,24 @@ impl History {
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "--- {}", self.view.name)?;
-        self.entries.iter().try_for_each(|Entry { id, epoch, kind, outcome, text, calls, .. }| {
-            let tags: Vec<_> = calls.iter().filter_map(Call::tag).collect();
-            writeln!(f, "{id} e{epoch} {kind} {outcome}{} {:.200}", tags.join(","), text.lines().next().unwrap_or(""))
-        })
+        self.entries.iter().try_for_each(
+            |Entry {
+                 id,
+                 epoch,
+                 kind,
+                 outcome,
+                 text,
+                 calls,
+                 ..
+             }| {
+                let tags: Vec<_> = calls.iter().filter_map(Call::tag).collect();
+                writeln!(
+                    f,
+                    "{id} e{epoch} {kind} {outcome}{} {:.200}",
+                    tags.join(","),
+                    text.lines().next().unwrap_or("")
+                )
+            },
+        )
     }
 }

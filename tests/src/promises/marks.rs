@@ -37,15 +37,23 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(rig: &Rig) -> Self {
-        let folder = rig.scratch.path(format!("ledger-{}", hex::encode(random_bytes::<2>())));
+        let folder = rig
+            .scratch
+            .path(format!("ledger-{}", hex::encode(random_bytes::<2>())));
         rig.scratch.make_dir(&folder);
         let path = folder.join("pipe");
         mkfifoat(CWD, &path, Mode::empty()).expect("a named pipe");
         fs::set_permissions(&path, Permissions::from_mode(0o666)).expect("the pipe is ours");
         let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let pipe = rustix::fs::open(&path, flags, Mode::empty()).expect("the pipe opens").into();
+        let pipe = rustix::fs::open(&path, flags, Mode::empty())
+            .expect("the pipe opens")
+            .into();
         rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES).expect("the pipe grows");
-        Self { path, pipe, text: Mutex::default() }
+        Self {
+            path,
+            pipe,
+            text: Mutex::default(),
+        }
     }
 
     /// A file that boxes can see, and wait for.
@@ -55,12 +63,19 @@ impl Ledger {
 
     /// The TOML that shows the ledger to the boxes of a `sandbox` profile.
     pub fn mount(&self, profile: &str) -> String {
-        format!("profiles.{profile}.settings.mounts = [{:?}]", self.path.parent().expect("its folder"))
+        format!(
+            "profiles.{profile}.settings.mounts = [{:?}]",
+            self.path.parent().expect("its folder")
+        )
     }
 
     /// The workspace is written first, so that every mark in the ledger is work to be kept.
     pub fn command(&self, tag: &str, then: &str) -> String {
-        assert!(tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'), "{tag:?} is not a plain tag");
+        assert!(
+            tag.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'),
+            "{tag:?} is not a plain tag"
+        );
         let pipe = self.path.display();
         format!(
             "export -p >{VARIABLES_FILE} && echo {tag} >>{MARKS_FILE} && \
@@ -70,17 +85,27 @@ impl Ledger {
 
     /// A set-up command that reports the word that `fingerprint` prints.
     pub fn set_up_command(&self, fingerprint: &str) -> String {
-        format!("files=$({fingerprint}) && echo {SET_UP} $files $PWD >{}", self.path.display())
+        format!(
+            "files=$({fingerprint}) && echo {SET_UP} $files $PWD >{}",
+            self.path.display()
+        )
     }
 
     pub fn read(&self) -> Vec<Mark> {
         let marks = self.lines().into_iter().filter(|[tag, ..]| tag != SET_UP);
-        marks.map(|[tag, process, place]| Mark { tag, process, place }).collect()
+        marks
+            .map(|[tag, process, place]| Mark {
+                tag,
+                process,
+                place,
+            })
+            .collect()
     }
 
     pub fn set_ups(&self) -> Vec<SetUp> {
         let runs = self.lines().into_iter().filter(|[tag, ..]| tag == SET_UP);
-        runs.map(|[_, fingerprint, place]| SetUp { fingerprint, place }).collect()
+        runs.map(|[_, fingerprint, place]| SetUp { fingerprint, place })
+            .collect()
     }
 
     fn lines(&self) -> Vec<[String; 3]> {
@@ -88,14 +113,20 @@ impl Ledger {
         // It ends with "would block" once the pipe is empty.
         (&self.pipe).read_to_end(&mut text).ok();
         let fields = |line: &str| Vec::from_iter(line.splitn(3, ' ').map(String::from)).try_into();
-        String::from_utf8_lossy(&text).lines().map(|line| fields(line).expect("three fields")).collect()
+        String::from_utf8_lossy(&text)
+            .lines()
+            .map(|line| fields(line).expect("three fields"))
+            .collect()
     }
 }
 
 impl Call {
     /// Its tag, if this is a mark. A call that dispatches a script of marks is not one.
     pub fn tag(&self) -> Option<&str> {
-        let (_, rest) = self.arguments.strip_prefix(r#"{"command":"#)?.rsplit_once(DONE)?;
+        let (_, rest) = self
+            .arguments
+            .strip_prefix(r#"{"command":"#)?
+            .rsplit_once(DONE)?;
         rest.split('"').next()
     }
 }

@@ -74,13 +74,26 @@ pub const PROMISES: [(&str, Checker); 14] = [
 impl Evidence {
     /// Each broken promise, as `name: why`.
     pub fn broken(&self) -> Vec<String> {
-        PROMISES.iter().filter_map(|(name, check)| Some(format!("{name}: {:#}", check(self).err()?))).collect()
+        PROMISES
+            .iter()
+            .filter_map(|(name, check)| Some(format!("{name}: {:#}", check(self).err()?)))
+            .collect()
     }
 
     #[track_caller]
     pub fn assert_kept(&self) {
         let broken = self.broken();
-        let transcripts = || self.sessions.iter().map(History::to_string).collect::<String>();
-        assert!(broken.is_empty(), "{}broken promises:\n{}", transcripts(), broken.join("\n"));
+        let transcripts = || {
+            self.sessions
+                .iter()
+                .map(History::to_string)
+                .collect::<String>()
+        };
+        assert!(
+            broken.is_empty(),
+            "{}broken promises:\n{}",
+            transcripts(),
+            broken.join("\n")
+        );
     }
 }

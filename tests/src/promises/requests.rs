@@ -34,7 +34,10 @@ pub fn nothing_runs_twice(evidence: &Evidence) -> Result<()> {
     let mut ran = HashSet::new();
     for tag in evidence.ran() {
         ensure!(ran.insert(tag), "the call {tag} ran twice");
-        ensure!(stored.contains(tag), "the call {tag} ran, and is in no transcript");
+        ensure!(
+            stored.contains(tag),
+            "the call {tag} ran, and is in no transcript"
+        );
     }
     evidence.each_session(|session| {
         let mut kept = HashSet::new();
@@ -49,7 +52,8 @@ pub fn nothing_runs_twice(evidence: &Evidence) -> Result<()> {
     let mut strangers = Vec::new();
     for (index, request) in evidence.requests.iter().enumerate() {
         let conversation = Conversation::of(request)?;
-        let is_its_own = |one: &Expected| one.fits(request, &conversation) && one.precedes(request, evidence);
+        let is_its_own =
+            |one: &Expected| one.fits(request, &conversation) && one.precedes(request, evidence);
         match unused.iter().position(is_its_own) {
             Some(position) => drop(unused.remove(position)),
             None => strangers.push(index),
@@ -70,12 +74,23 @@ pub fn same_request_bytes(evidence: &Evidence) -> Result<()> {
     let expected = expected_requests(evidence);
     let mut sent = Vec::new();
     let mut strangers = Vec::new();
-    for (index, request) in evidence.requests.iter().enumerate().filter(|(_, request)| !request.compaction) {
+    for (index, request) in evidence
+        .requests
+        .iter()
+        .enumerate()
+        .filter(|(_, request)| !request.compaction)
+    {
         let conversation = Conversation::of(request)?;
-        match expected.iter().find_map(|one| Some((one.session, one.entries_in(&conversation)?))) {
-            Some((session, entries)) => {
-                sent.push(Sent { request, model: conversation.model, prefix: &session.prefix, entries })
-            }
+        match expected
+            .iter()
+            .find_map(|one| Some((one.session, one.entries_in(&conversation)?)))
+        {
+            Some((session, entries)) => sent.push(Sent {
+                request,
+                model: conversation.model,
+                prefix: &session.prefix,
+                entries,
+            }),
             None => strangers.push(index),
         }
     }
@@ -86,7 +101,10 @@ pub fn same_request_bytes(evidence: &Evidence) -> Result<()> {
 
     // Comparing each with the next that goes on from it covers every pair.
     for (index, earlier) in sent.iter().enumerate() {
-        if let Some(later) = sent[index + 1..].iter().find(|later| later.goes_on_from(earlier)) {
+        if let Some(later) = sent[index + 1..]
+            .iter()
+            .find(|later| later.goes_on_from(earlier))
+        {
             extends(later.request, earlier.request)?;
         }
     }
@@ -95,18 +113,34 @@ pub fn same_request_bytes(evidence: &Evidence) -> Result<()> {
 
 impl Sent<'_> {
     fn goes_on_from(&self, earlier: &Self) -> bool {
-        (self.request.api, &self.model, self.prefix) == (earlier.request.api, &earlier.model, earlier.prefix)
+        (self.request.api, &self.model, self.prefix)
+            == (earlier.request.api, &earlier.model, earlier.prefix)
             && self.entries.len() >= earlier.entries.len()
-            && self.entries.iter().zip(earlier.entries).all(|(one, other)| one.says_the_same(other))
+            && self
+                .entries
+                .iter()
+                .zip(earlier.entries)
+                .all(|(one, other)| one.says_the_same(other))
     }
 }
 
 fn extends(later: &Request, earlier: &Request) -> Result<()> {
-    let open = earlier.text().strip_suffix("]}").context("a request's history is not last")?;
+    let open = earlier
+        .text()
+        .strip_suffix("]}")
+        .context("a request's history is not last")?;
     if !later.text().starts_with(open) {
-        let shared = open.bytes().zip(later.text().bytes()).take_while(|(a, b)| a == b).count();
+        let shared = open
+            .bytes()
+            .zip(later.text().bytes())
+            .take_while(|(a, b)| a == b)
+            .count();
         let from = open.floor_char_boundary(shared.saturating_sub(60));
-        bail!("requests differ at byte {from}: {:.200} and {:.200}", &open[from..], &later.text()[from..]);
+        bail!(
+            "requests differ at byte {from}: {:.200} and {:.200}",
+            &open[from..],
+            &later.text()[from..]
+        );
     }
     Ok(())
 }
@@ -115,7 +149,12 @@ fn extends(later: &Request, earlier: &Request) -> Result<()> {
 fn expected_requests(evidence: &Evidence) -> Vec<Expected<'_>> {
     let mut expected = Vec::new();
     for session in &evidence.sessions {
-        expected.extend(session.attempts.iter().map(|attempt| Expected::new(session, attempt)));
+        expected.extend(
+            session
+                .attempts
+                .iter()
+                .map(|attempt| Expected::new(session, attempt)),
+        );
     }
     expected.sort_by_key(|one| one.attempt.at);
     expected
@@ -124,18 +163,42 @@ fn expected_requests(evidence: &Evidence) -> Vec<Expected<'_>> {
 impl<'a> Expected<'a> {
     /// The model is given the entries that were stored by the time of the attempt, from the last summary on.
     fn new(session: &'a History, attempt: &'a Attempt) -> Self {
-        let own_reply = session.replies_of(&attempt.run_id, attempt.owner_epoch).nth(attempt.seq - 1);
-        let is_later = |entry: &&Entry| entry.at > attempt.at || own_reply.is_some_and(|reply| reply.id == entry.id);
-        let all: Vec<_> = session.entries.iter().filter(|entry| entry.kind != "notice").collect();
+        let own_reply = session
+            .replies_of(&attempt.run_id, attempt.owner_epoch)
+            .nth(attempt.seq - 1);
+        let is_later = |entry: &&Entry| {
+            entry.at > attempt.at || own_reply.is_some_and(|reply| reply.id == entry.id)
+        };
+        let all: Vec<_> = session
+            .entries
+            .iter()
+            .filter(|entry| entry.kind != "notice")
+            .collect();
         let (stored, later) = all.split_at(all.iter().position(is_later).unwrap_or(all.len()));
-        let start = stored.iter().rposition(|entry| entry.kind == "summary").unwrap_or(0);
-        let summary = later.first().copied().filter(|next| next.kind == "summary" && attempt.attempt == 1);
-        Self { session, attempt, entries: as_messages(&stored[start..]), summary }
+        let start = stored
+            .iter()
+            .rposition(|entry| entry.kind == "summary")
+            .unwrap_or(0);
+        let summary = later
+            .first()
+            .copied()
+            .filter(|next| next.kind == "summary" && attempt.attempt == 1);
+        Self {
+            session,
+            attempt,
+            entries: as_messages(&stored[start..]),
+            summary,
+        }
     }
 
     /// The entries that the conversation is made of, if they are this attempt's.
     fn entries_in(&self, conversation: &Conversation) -> Option<&[Entry]> {
-        let mut choices = [Some(&self.entries[..]), self.summary.map(std::slice::from_ref)].into_iter().flatten();
+        let mut choices = [
+            Some(&self.entries[..]),
+            self.summary.map(std::slice::from_ref),
+        ]
+        .into_iter()
+        .flatten();
         choices.find(|entries| conversation.is_made_of(&self.session.prefix, entries))
     }
 

@@ -32,7 +32,11 @@ impl Witness<'_> {
             }
         }
         project.commit("Add spare files");
-        *self.spares.lock() = Spares { sets, at_start: tree(&project.path.join(SPARES)), reworks: BTreeMap::new() };
+        *self.spares.lock() = Spares {
+            sets,
+            at_start: tree(&project.path.join(SPARES)),
+            reworks: BTreeMap::new(),
+        };
     }
 
     /// A mark that also deletes a file, renames another and makes a third executable. It needs [`Witness::stock`].
@@ -40,13 +44,23 @@ impl Witness<'_> {
         let mut spares = self.spares.lock();
         assert!(spares.sets > 0, "the project has no spare files");
         let set = spares.reworks.len() % spares.sets;
-        let [deleted, old, new, script] = ["deleted", "old-name", "new-name", "script"].map(|it| format!("{set}.{it}"));
-        let command =
-            format!("(cd {SPARES} && rm -f {deleted} && {{ [ ! -e {old} ] || mv {old} {new}; }} && chmod +x {script})");
+        let [deleted, old, new, script] =
+            ["deleted", "old-name", "new-name", "script"].map(|it| format!("{set}.{it}"));
+        let command = format!(
+            "(cd {SPARES} && rm -f {deleted} && {{ [ ! -e {old} ] || mv {old} {new}; }} && chmod +x {script})"
+        );
         let renamed = spares.at_start[Path::new(&old)].clone();
         let executable = spares.at_start[Path::new(&script)].replace("file", "program");
-        let left = [(deleted, None), (old, None), (new, Some(renamed)), (script, Some(executable))];
-        spares.reworks.insert(tag.into(), left.map(|(name, state)| (name.into(), state)).into());
+        let left = [
+            (deleted, None),
+            (old, None),
+            (new, Some(renamed)),
+            (script, Some(executable)),
+        ];
+        spares.reworks.insert(
+            tag.into(),
+            left.map(|(name, state)| (name.into(), state)).into(),
+        );
         self.mark_then(tag, &command)
     }
 }

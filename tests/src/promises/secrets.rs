@@ -12,7 +12,10 @@ use crate::rig::eventually;
 pub fn secrets_stay_home(evidence: &Evidence) -> Result<()> {
     for (place, content) in &evidence.exposed {
         for (secret, kind) in &evidence.secrets {
-            ensure!(!content.contains(secret), "{place} holds {kind}, {secret:.12}");
+            ensure!(
+                !content.contains(secret),
+                "{place} holds {kind}, {secret:.12}"
+            );
         }
     }
     Ok(())
@@ -31,20 +34,43 @@ impl Witness<'_> {
 
     /// Gives `None` if the Gateway died meanwhile, which takes its codes with it.
     async fn try_log_in(&self) -> Option<()> {
-        let request = || async { self.rig.gateway_service().create_login_url(CreateLoginUrlRequest {}).await };
+        let request = || async {
+            self.rig
+                .gateway_service()
+                .create_login_url(CreateLoginUrlRequest {})
+                .await
+        };
         // A Gateway that a command hosts has no web UI, and so no tokens.
-        let Ok(login) = persist("CreateLoginUrl", request).await else { return Some(()) };
-        self.secret("a login code", login.url.split_once("code=").expect("a login URL").1);
+        let Ok(login) = persist("CreateLoginUrl", request).await else {
+            return Some(());
+        };
+        self.secret(
+            "a login code",
+            login.url.split_once("code=").expect("a login URL").1,
+        );
         // A test may have configured a public address, at which nothing of the rig's listens.
         if !login.url.starts_with("http://127.0.0.1:") {
             return Some(());
         }
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().expect("a client");
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .expect("a client");
         let response = client.get(&login.url).send().await.ok()?;
-        let cookie = response.headers().get(SET_COOKIE)?.to_str().expect("a plain cookie");
-        self.secret("a login cookie", cookie.split(['=', ';']).nth(1).expect("its value"));
+        let cookie = response
+            .headers()
+            .get(SET_COOKIE)?
+            .to_str()
+            .expect("a plain cookie");
+        self.secret(
+            "a login cookie",
+            cookie.split(['=', ';']).nth(1).expect("its value"),
+        );
         let page = response.text().await.ok()?;
-        let (_, key) = page.split_once(r#"name="key" content=""#).expect("the page holds the login's key");
+        let (_, key) = page
+            .split_once(r#"name="key" content=""#)
+            .expect("the page holds the login's key");
         self.secret("a login key", key.split('"').next().expect("its value"));
         Some(())
     }

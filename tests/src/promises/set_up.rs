@@ -6,7 +6,8 @@ use super::{Evidence, Witness};
 use crate::rig::Project;
 
 /// Prints one number that stands for the names and contents of all working files.
-const FINGERPRINT: &str = "find . -name .git -prune -o -type f -exec cksum {} + | LC_ALL=C sort | cksum | tr ' ' -";
+const FINGERPRINT: &str =
+    "find . -name .git -prune -o -type f -exec cksum {} + | LC_ALL=C sort | cksum | tr ' ' -";
 
 /// One run of the set-up command.
 #[derive(Clone, Debug)]
@@ -22,9 +23,12 @@ impl Witness<'_> {
     pub fn watch_set_up(&self, profiles: &[&str], project: &Project) {
         let command = toml::Value::from(self.ledger.set_up_command(FINGERPRINT));
         for profile in profiles {
-            self.rig.configure(&format!("profiles.{profile}.setup = {command}"));
+            self.rig
+                .configure(&format!("profiles.{profile}.setup = {command}"));
         }
-        self.own_files.lock().push(project.sh(FINGERPRINT).trim().into());
+        self.own_files
+            .lock()
+            .push(project.sh(FINGERPRINT).trim().into());
     }
 }
 
@@ -33,7 +37,10 @@ impl Witness<'_> {
 /// Set-up may run any file in the workspace, so it must find the user's starting files there and no others.
 pub fn setup_runs_only_your_code(evidence: &Evidence) -> Result<()> {
     for SetUp { fingerprint, place } in &evidence.set_ups {
-        ensure!(evidence.own_files.contains(fingerprint), "set-up ran in {place} on files that are not the user's");
+        ensure!(
+            evidence.own_files.contains(fingerprint),
+            "set-up ran in {place} on files that are not the user's"
+        );
     }
     Ok(())
 }

@@ -25,11 +25,21 @@ impl Collector {
     pub fn start(rig: &Rig) -> Self {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
         listener.set_nonblocking(true).expect("a socket");
-        rig.configure(&format!("gateway.otlp_endpoint = 'http://{}'", listener.local_addr().expect("its address")));
-        rig.scratch.set_variable("OTEL_BSP_SCHEDULE_DELAY", EXPORT_DELAY_MS);
+        rig.configure(&format!(
+            "gateway.otlp_endpoint = 'http://{}'",
+            listener.local_addr().expect("its address")
+        ));
+        rig.scratch
+            .set_variable("OTEL_BSP_SCHEDULE_DELAY", EXPORT_DELAY_MS);
         let exported = Arc::<Mutex<Vec<u8>>>::default();
-        let serving = tokio::spawn(serve(TcpListener::from_std(listener).expect("a runtime"), exported.clone()));
-        Self { exported, _serving: AbortOnDropHandle::new(serving) }
+        let serving = tokio::spawn(serve(
+            TcpListener::from_std(listener).expect("a runtime"),
+            exported.clone(),
+        ));
+        Self {
+            exported,
+            _serving: AbortOnDropHandle::new(serving),
+        }
     }
 
     /// Protobuf stores strings as they are, so every name and value of a span can be found in this.
@@ -51,7 +61,9 @@ async fn receive(
     exported: Arc<Mutex<Vec<u8>>>,
 ) -> Result<http::Response<Body>, Infallible> {
     // A Gateway may be killed in the middle of an export.
-    if let Ok(export) = axum::body::to_bytes(axum::body::Body::new(request.into_body()), usize::MAX).await {
+    if let Ok(export) =
+        axum::body::to_bytes(axum::body::Body::new(request.into_body()), usize::MAX).await
+    {
         exported.lock().extend_from_slice(&export);
     }
     let response = Status::ok("").into_http::<()>();

@@ -27,7 +27,13 @@ pub struct Watcher {
 impl Watcher {
     pub fn start(rig: &Rig, session: &str, cursor: String) -> Self {
         let (sender, log) = watch::channel(Log::default());
-        let (mut client, mut request) = (rig.sessions(), WatchRequest { session: session.into(), cursor });
+        let (mut client, mut request) = (
+            rig.sessions(),
+            WatchRequest {
+                session: session.into(),
+                cursor,
+            },
+        );
         let task = tokio::spawn(async move {
             loop {
                 let Ok(mut batches) = client.watch(request.clone()).await else {
@@ -35,13 +41,24 @@ impl Watcher {
                     continue;
                 };
                 for _ in 0..BATCHES_PER_CONNECTION {
-                    let Ok(Some(control::WatchResponse { events })) = batches.get_mut().message().await else { break };
-                    request.cursor = events.last().expect("a batch holds an event").cursor.clone();
+                    let Ok(Some(control::WatchResponse { events })) =
+                        batches.get_mut().message().await
+                    else {
+                        break;
+                    };
+                    request.cursor = events
+                        .last()
+                        .expect("a batch holds an event")
+                        .cursor
+                        .clone();
                     sender.send_modify(|log| events.into_iter().for_each(|event| log.push(event)));
                 }
             }
         });
-        Self { log, _task: AbortOnDropHandle::new(task) }
+        Self {
+            log,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use std::{
 
 use outrigger_protocol::{
     control::{
-        CreateSessionRequest, DestroyEnvironmentRequest, Environment, Event, MoveRequest, SendRequest, SendResponse,
-        Session, event,
+        CreateSessionRequest, DestroyEnvironmentRequest, Environment, Event, MoveRequest,
+        SendRequest, SendResponse, Session, event,
     },
     ids::random_bytes,
 };
@@ -58,10 +58,13 @@ pub async fn persist<T, F>(what: &str, call: impl Fn() -> F) -> Result<T, Status
 where
     F: Future<Output = Result<Response<T>, Status>>,
 {
-    let unanswered =
-        |status: &Status| status.code() == Code::Unavailable || std::error::Error::source(status).is_some();
-    let answer =
-        || async { Some(call().await.map(Response::into_inner)).filter(|out| !out.as_ref().is_err_and(unanswered)) };
+    let unanswered = |status: &Status| {
+        status.code() == Code::Unavailable || std::error::Error::source(status).is_some()
+    };
+    let answer = || async {
+        Some(call().await.map(Response::into_inner))
+            .filter(|out| !out.as_ref().is_err_and(unanswered))
+    };
     eventually(&format!("{what} is answered"), answer).await
 }
 
@@ -69,15 +72,25 @@ impl<'a> Witness<'a> {
     /// Make it before `serve`: it lets local commands run unasked, shows its ledger to the profile `sandbox`, and has
     /// traces sent to it.
     pub fn new(rig: &'a Rig) -> Self {
-        let witness = Self { collector: Some(Collector::start(rig)), ..Self::late(rig) };
-        rig.configure(&format!("gateway.local_exec = 'allow'\n{}", witness.ledger.mount("sandbox")));
+        let witness = Self {
+            collector: Some(Collector::start(rig)),
+            ..Self::late(rig)
+        };
+        rig.configure(&format!(
+            "gateway.local_exec = 'allow'\n{}",
+            witness.ledger.mount("sandbox")
+        ));
         rig.lookout.post();
         witness
     }
 
     /// A witness that changes no setting, and so can come in at any point of a test.
     pub fn late(rig: &'a Rig) -> Self {
-        let planted = [(MODEL_KEY, "the model key"), (FORGE_TOKEN, "the forge token"), ("PRIVATE KEY", "an SSH key")];
+        let planted = [
+            (MODEL_KEY, "the model key"),
+            (FORGE_TOKEN, "the forge token"),
+            ("PRIVATE KEY", "an SSH key"),
+        ];
         Self {
             rig,
             ledger: Ledger::new(rig),
@@ -96,7 +109,10 @@ impl<'a> Witness<'a> {
 
     /// Adds another `sandbox` profile that sees the ledger.
     pub fn add_sandbox(&self, profile: &str) {
-        self.rig.configure(&format!("profiles.{profile}.provider = 'sandbox'\n{}", self.ledger.mount(profile)));
+        self.rig.configure(&format!(
+            "profiles.{profile}.provider = 'sandbox'\n{}",
+            self.ledger.mount(profile)
+        ));
     }
 
     /// A step that changes the workspace, and is counted each time that it runs. Each needs a tag of its own.
@@ -116,7 +132,13 @@ impl<'a> Witness<'a> {
 
     /// A mark that keeps running until [`Witness::release`].
     pub fn hold(&self, tag: &str) -> Step {
-        self.mark_then(tag, &format!("until [ -e {} ]; do sleep 0.05; done", self.ledger.gate(tag).display()))
+        self.mark_then(
+            tag,
+            &format!(
+                "until [ -e {} ]; do sleep 0.05; done",
+                self.ledger.gate(tag).display()
+            ),
+        )
     }
 
     pub fn release(&self, tag: &str) {
@@ -135,7 +157,10 @@ impl<'a> Witness<'a> {
 
     /// All that Gateways have exported as traces so far.
     pub fn traces(&self) -> String {
-        self.collector.as_ref().map(Collector::text).unwrap_or_default()
+        self.collector
+            .as_ref()
+            .map(Collector::text)
+            .unwrap_or_default()
     }
 
     /// Says that the test leaves this session where no orderly move can work, such as on a box that does not answer.
@@ -151,7 +176,9 @@ impl<'a> Witness<'a> {
 
     /// Notes how the project's checkout must stay. `create` does it; do it again after `apply` or an edit of your own.
     pub fn checkout(&self, project: &Project) {
-        self.checkouts.lock().insert(project.path.clone(), project.checkout());
+        self.checkouts
+            .lock()
+            .insert(project.path.clone(), project.checkout());
     }
 
     /// Follows a session that was made in another way.
@@ -161,7 +188,10 @@ impl<'a> Witness<'a> {
 
     /// Creates a session and watches it. A repeat changes nothing.
     pub async fn create(&self, name: &str, project: &Project, placement: &str, prompt: &str) {
-        self.checkouts.lock().entry(project.path.clone()).or_insert_with(|| project.checkout());
+        self.checkouts
+            .lock()
+            .entry(project.path.clone())
+            .or_insert_with(|| project.checkout());
         let request = CreateSessionRequest {
             name: name.into(),
             dir: project.dir().into(),
@@ -170,14 +200,17 @@ impl<'a> Witness<'a> {
             idempotency_key: name.into(),
             ..Default::default()
         };
-        let created = persist("CreateSession", || async { self.rig.sessions().create_session(request.clone()).await });
+        let created = persist("CreateSession", || async {
+            self.rig.sessions().create_session(request.clone()).await
+        });
         let cursor = self.acknowledge(name, prompt, created.await).cursor;
         self.watch_from(name, cursor);
     }
 
     /// Stores a message, and gives its number.
     pub async fn send(&self, session: &str, text: &str) -> u64 {
-        self.send_keyed(session, text, &hex::encode(random_bytes::<8>())).await
+        self.send_keyed(session, text, &hex::encode(random_bytes::<8>()))
+            .await
     }
 
     pub async fn send_keyed(&self, session: &str, text: &str, key: &str) -> u64 {
@@ -197,21 +230,38 @@ impl<'a> Witness<'a> {
 
     /// `env destroy`.
     pub async fn destroy(&self, environment: &str) -> Result<Environment, Status> {
-        let request = DestroyEnvironmentRequest { environment: environment.into(), force: false };
-        persist("DestroyEnvironment", || async { self.rig.environments().destroy_environment(request.clone()).await })
-            .await
+        let request = DestroyEnvironmentRequest {
+            environment: environment.into(),
+            force: false,
+        };
+        persist("DestroyEnvironment", || async {
+            self.rig
+                .environments()
+                .destroy_environment(request.clone())
+                .await
+        })
+        .await
     }
 
     /// The session as its watcher last saw it.
     pub async fn view(&self, session: &str) -> Session {
-        self.until(session, "the watcher has seen the session", |_| true).await
+        self.until(session, "the watcher has seen the session", |_| true)
+            .await
     }
 
     /// Waits, without polling, until the session's watcher sees it so.
-    pub async fn until(&self, session: &str, what: &str, holds: impl Fn(&Session) -> bool) -> Session {
+    pub async fn until(
+        &self,
+        session: &str,
+        what: &str,
+        holds: impl Fn(&Session) -> bool,
+    ) -> Session {
         let mut log = self.log(session);
         let seen = log.wait_for(|log| log.view.as_ref().is_some_and(&holds));
-        let seen = tokio::time::timeout(DEADLINE, seen).await.ok().and_then(|log| log.ok()?.view.clone());
+        let seen = tokio::time::timeout(DEADLINE, seen)
+            .await
+            .ok()
+            .and_then(|log| log.ok()?.view.clone());
         seen.unwrap_or_else(|| panic!("gave up waiting until {what}: {:?}", log.borrow().view))
     }
 
@@ -219,14 +269,22 @@ impl<'a> Witness<'a> {
     pub async fn sees_progress(&self, session: &str, text: &str) {
         let says = |event: &Event| matches!(&event.event, Some(event::Event::Progress(it)) if it.detail.contains(text));
         let mut log = self.log(session);
-        within(&format!("the watcher is told {text:?}"), log.wait_for(|log| log.events.iter().any(says))).await.ok();
+        within(
+            &format!("the watcher is told {text:?}"),
+            log.wait_for(|log| log.events.iter().any(says)),
+        )
+        .await
+        .ok();
     }
 
     /// Waits until every acknowledged message has been answered.
     pub async fn answered(&self, session: &str) -> Session {
-        let last = self.know(session, |known| known.acknowledged.keys().max().copied().unwrap_or_default());
+        let last = self.know(session, |known| {
+            known.acknowledged.keys().max().copied().unwrap_or_default()
+        });
         let answered = |view: &Session| view.messages_answered >= last.max(view.messages_sent);
-        self.until(session, "every message is answered", answered).await
+        self.until(session, "every message is answered", answered)
+            .await
     }
 
     /// The same, and asserts that the last turn completed.
@@ -236,25 +294,57 @@ impl<'a> Witness<'a> {
         view
     }
 
-    pub(super) async fn try_send(&self, session: &str, text: &str, key: &str) -> Result<SendResponse, Status> {
+    pub(super) async fn try_send(
+        &self,
+        session: &str,
+        text: &str,
+        key: &str,
+    ) -> Result<SendResponse, Status> {
         let request = SendRequest {
             session: session.into(),
             text: text.into(),
             idempotency_key: key.into(),
             ..Default::default()
         };
-        persist("Send", || async { self.rig.sessions().send(request.clone()).await }).await
+        persist("Send", || async {
+            self.rig.sessions().send(request.clone()).await
+        })
+        .await
     }
 
-    pub(super) async fn request_move(&self, session: &str, to: &str, force: bool) -> Result<Session, Status> {
-        let request = MoveRequest { session: session.into(), to: to.into(), force };
-        persist("Move", || async { self.rig.sessions().r#move(request.clone()).await }).await
+    pub(super) async fn request_move(
+        &self,
+        session: &str,
+        to: &str,
+        force: bool,
+    ) -> Result<Session, Status> {
+        let request = MoveRequest {
+            session: session.into(),
+            to: to.into(),
+            force,
+        };
+        persist("Move", || async {
+            self.rig.sessions().r#move(request.clone()).await
+        })
+        .await
     }
 
-    pub(super) fn acknowledge(&self, session: &str, text: &str, answer: Result<SendResponse, Status>) -> SendResponse {
-        let answer = answer.unwrap_or_else(|status| panic!("a message to {session} was refused: {status}"));
-        let earlier = self.know(session, |known| known.acknowledged.insert(answer.message, text.into()));
-        assert!(earlier.is_none_or(|earlier| earlier == text), "two messages got the number {}", answer.message);
+    pub(super) fn acknowledge(
+        &self,
+        session: &str,
+        text: &str,
+        answer: Result<SendResponse, Status>,
+    ) -> SendResponse {
+        let answer =
+            answer.unwrap_or_else(|status| panic!("a message to {session} was refused: {status}"));
+        let earlier = self.know(session, |known| {
+            known.acknowledged.insert(answer.message, text.into())
+        });
+        assert!(
+            earlier.is_none_or(|earlier| earlier == text),
+            "two messages got the number {}",
+            answer.message
+        );
         answer
     }
 
@@ -263,12 +353,21 @@ impl<'a> Witness<'a> {
     }
 
     fn log(&self, session: &str) -> watch::Receiver<Log> {
-        self.know(session, |known| known.watcher.as_ref().expect("the session is watched").log.clone())
+        self.know(session, |known| {
+            known
+                .watcher
+                .as_ref()
+                .expect("the session is watched")
+                .log
+                .clone()
+        })
     }
 
     fn watch_from(&self, session: &str, cursor: String) {
         self.know(session, |known| {
-            known.watcher.get_or_insert_with(|| Watcher::start(self.rig, session, cursor));
+            known
+                .watcher
+                .get_or_insert_with(|| Watcher::start(self.rig, session, cursor));
         });
     }
 }

@@ -27,30 +27,55 @@ pub fn work_is_kept(evidence: &Evidence) -> Result<()> {
 }
 
 /// Fails unless the anchor has all that this call is known to have changed.
-pub(super) fn is_in_the_anchor(evidence: &Evidence, session: &History, call: &Call, finished: bool) -> Result<()> {
-    let Some(tag) = call.tag().map(String::from) else { return Ok(()) };
+pub(super) fn is_in_the_anchor(
+    evidence: &Evidence,
+    session: &History,
+    call: &Call,
+    finished: bool,
+) -> Result<()> {
+    let Some(tag) = call.tag().map(String::from) else {
+        return Ok(());
+    };
     let began = finished || evidence.marks.iter().any(|mark| mark.tag == tag);
-    ensure!(!began || session.kept.contains(&tag), "the change {tag} is gone");
+    ensure!(
+        !began || session.kept.contains(&tag),
+        "the change {tag} is gone"
+    );
     if !finished {
         return Ok(());
     }
-    ensure!(!call.arguments.contains(COMMIT) || session.commits.contains(&tag), "the commit {tag} is gone");
+    ensure!(
+        !call.arguments.contains(COMMIT) || session.commits.contains(&tag),
+        "the commit {tag} is gone"
+    );
     for (path, left) in evidence.reworks.get(&tag).into_iter().flatten() {
         let found = session.spares.get(path);
-        ensure!(found == left.as_ref(), "{tag} left {} as {left:?}, and it is {found:?}", path.display());
+        ensure!(
+            found == left.as_ref(),
+            "{tag} left {} as {left:?}, and it is {found:?}",
+            path.display()
+        );
     }
     Ok(())
 }
 
 /// The first notice of lost work after this reply.
 pub(super) fn loss_of<'a>(session: &'a History, reply: &Entry) -> Option<&'a Entry> {
-    session.of_kind("notice").find(|notice| notice.id > reply.id && notice.text.contains(LOST))
+    session
+        .of_kind("notice")
+        .find(|notice| notice.id > reply.id && notice.text.contains(LOST))
 }
 
 fn was_lost(session: &History, reply: &Entry, result: Option<&Entry>) -> bool {
-    let Some(told) = loss_of(session, reply) else { return false };
-    let mut before = session.checkpoints.iter().filter(|checkpoint| checkpoint.at_ms < told.at);
-    session.may_lose_work && result.is_none_or(|result| before.all(|checkpoint| checkpoint.leaf < result.id))
+    let Some(told) = loss_of(session, reply) else {
+        return false;
+    };
+    let mut before = session
+        .checkpoints
+        .iter()
+        .filter(|checkpoint| checkpoint.at_ms < told.at);
+    session.may_lose_work
+        && result.is_none_or(|result| before.all(|checkpoint| checkpoint.leaf < result.id))
 }
 
 /// The user's own working tree, index and HEAD change only through `apply`.
@@ -70,9 +95,16 @@ pub fn always_a_way_out(evidence: &Evidence) -> Result<()> {
             bail!("{why}");
         }
         if let Some(why) = &session.forced {
-            ensure!(session.may_need_force, "only `--force` brought it home, and an orderly move should have: {why}");
+            ensure!(
+                session.may_need_force,
+                "only `--force` brought it home, and an orderly move should have: {why}"
+            );
         }
-        let state = session.view.placement.as_ref().map_or("", |placement| &placement.state);
+        let state = session
+            .view
+            .placement
+            .as_ref()
+            .map_or("", |placement| &placement.state);
         ensure!(state == "local", "it is {state} after `move --to local`");
         Ok(())
     })

@@ -33,7 +33,10 @@ pub struct Output {
 
 /// The text as one word for a POSIX shell.
 pub fn shell_word(text: impl AsRef<OsStr>) -> String {
-    format!("'{}'", text.as_ref().to_string_lossy().replace('\'', r"'\''"))
+    format!(
+        "'{}'",
+        text.as_ref().to_string_lossy().replace('\'', r"'\''")
+    )
 }
 
 pub(super) fn text(file: &Path) -> String {
@@ -42,12 +45,33 @@ pub(super) fn text(file: &Path) -> String {
 
 impl Running {
     pub(super) fn start(mut command: Command, stdout: PathBuf, stderr: PathBuf) -> Self {
-        let open = |path| File::options().create(true).append(true).open(path).expect("an output file");
-        let words: Vec<_> = command.get_args().skip(2).map(OsStr::to_string_lossy).collect();
+        let open = |path| {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .expect("an output file")
+        };
+        let words: Vec<_> = command
+            .get_args()
+            .skip(2)
+            .map(OsStr::to_string_lossy)
+            .collect();
         let line = format!("{:.300}", words.join(" "));
-        let child = command.stdin(Stdio::piped()).stdout(open(&stdout)).stderr(open(&stderr)).spawn();
-        let child = child.unwrap_or_else(|error| panic!("cannot start {line}: {error}")).into();
-        Self { line, child, stdout, stderr }
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(open(&stdout))
+            .stderr(open(&stderr))
+            .spawn();
+        let child = child
+            .unwrap_or_else(|error| panic!("cannot start {line}: {error}"))
+            .into();
+        Self {
+            line,
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -73,7 +97,11 @@ impl Running {
         until(&format!("`{}` prints {text:?}", self.line), || {
             let ended = self.status().is_some();
             let shown = self.stdout() + &self.stderr();
-            assert!(shown.contains(text) || !ended, "`{}` ended without printing {text:?}:\n{shown}", self.line);
+            assert!(
+                shown.contains(text) || !ended,
+                "`{}` ended without printing {text:?}:\n{shown}",
+                self.line
+            );
             shown.contains(text)
         })
         .await;
@@ -81,7 +109,13 @@ impl Running {
 
     /// Writes to its standard input.
     pub fn input(&self, bytes: impl AsRef<[u8]>) {
-        self.child.lock().stdin.as_mut().expect("input is open").write_all(bytes.as_ref()).expect("it reads its input");
+        self.child
+            .lock()
+            .stdin
+            .as_mut()
+            .expect("input is open")
+            .write_all(bytes.as_ref())
+            .expect("it reads its input");
     }
 
     /// Signals it, unless it has ended.
@@ -111,14 +145,25 @@ impl Running {
         self.child.lock().stdin.take();
         let status = self.wait().await;
         let bytes = fs::read(&self.stdout).unwrap_or_default();
-        Output { status, stdout: self.stdout(), stderr: self.stderr(), bytes, line: self.line.clone() }
+        Output {
+            status,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+            bytes,
+            line: self.line.clone(),
+        }
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         if self.status().is_none() && std::thread::panicking() && self.stdout != self.stderr {
-            eprintln!("--- `{}` was still running\n{:.4000}{:.4000}", self.line, self.stdout(), self.stderr());
+            eprintln!(
+                "--- `{}` was still running\n{:.4000}{:.4000}",
+                self.line,
+                self.stdout(),
+                self.stderr()
+            );
         }
         let child = self.child.get_mut();
         child.kill().ok();
@@ -137,13 +182,17 @@ impl Output {
     /// Asserts success, and parses standard output.
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
-        serde_json::from_str(&self.ok()).unwrap_or_else(|error| panic!("not JSON ({error}): {self}"))
+        serde_json::from_str(&self.ok())
+            .unwrap_or_else(|error| panic!("not JSON ({error}): {self}"))
     }
 
     /// Asserts failure, with each of these texts on standard error.
     #[track_caller]
     pub fn fails_with(&self, texts: &[&str]) {
-        assert!(self.status.code().is_some_and(|code| code != 0), "expected an error: {self}");
+        assert!(
+            self.status.code().is_some_and(|code| code != 0),
+            "expected an error: {self}"
+        );
         for text in texts {
             assert!(self.stderr.contains(text), "expected {text:?}: {self}");
         }
@@ -152,7 +201,16 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { line, status, stdout, stderr, .. } = self;
-        write!(f, "`{line}` ended with {status}\n--- stdout\n{stdout:.4000}\n--- stderr\n{stderr:.4000}")
+        let Self {
+            line,
+            status,
+            stdout,
+            stderr,
+            ..
+        } = self;
+        write!(
+            f,
+            "`{line}` ended with {status}\n--- stdout\n{stdout:.4000}\n--- stderr\n{stderr:.4000}"
+        )
     }
 }

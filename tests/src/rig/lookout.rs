@@ -28,8 +28,10 @@ const MAX_SEARCHED_FILE: u64 = 1 << 20;
 /// What the lookout does at a failpoint.
 type Look = fn(&Lookout);
 
-const POSTS: [(&str, Look); 2] =
-    [("provider.provision.after", Lookout::note_leases), ("provider.destroy.before", Lookout::search_condemned)];
+const POSTS: [(&str, Look); 2] = [
+    ("provider.provision.after", Lookout::note_leases),
+    ("provider.destroy.before", Lookout::search_condemned),
+];
 
 /// A lease as its provider has it: a folder that is named after the operation.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +63,12 @@ pub struct Lookout {
 
 impl Lookout {
     pub(super) fn new(scratch: Arc<Scratch>, home: PathBuf) -> Arc<Self> {
-        Arc::new(Self { scratch, home, sightings: Mutex::default(), listening: false.into() })
+        Arc::new(Self {
+            scratch,
+            home,
+            sightings: Mutex::default(),
+            listening: false.into(),
+        })
     }
 
     /// Makes every Gateway that starts after this wait for the lookout.
@@ -94,17 +101,32 @@ impl Lookout {
 
     /// How many teardowns began while this box was orphaned.
     pub fn retries(&self, environment: &str) -> usize {
-        self.sightings.lock().retries.get(environment).copied().unwrap_or_default()
+        self.sightings
+            .lock()
+            .retries
+            .get(environment)
+            .copied()
+            .unwrap_or_default()
     }
 
     /// The leases that exist now: sandboxes of the Gateway or of a plugin, and folders on an SSH server.
     pub fn leases(&self) -> Vec<Lease> {
         let mut providers = vec![self.home.join("boxes")];
         for folder in children(&self.scratch.path("")) {
-            let is_plugin = folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"plugin-"));
-            providers.push(if is_plugin { folder } else { folder.join("home/boxes") });
+            let is_plugin = folder
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"plugin-"));
+            providers.push(if is_plugin {
+                folder
+            } else {
+                folder.join("home/boxes")
+            });
         }
-        providers.iter().flat_map(|provider| children(provider)).filter_map(Lease::at).collect()
+        providers
+            .iter()
+            .flat_map(|provider| children(provider))
+            .filter_map(Lease::at)
+            .collect()
     }
 
     /// Records the files of the boxes whose folder's path holds this text, and our processes' variables and arguments.
@@ -112,17 +134,36 @@ impl Lookout {
     pub fn search(&self, wanted: &str) {
         self.note_leases();
         let seeds = self.read_boxes("json_extract(record, '$.seed')", "NOT ended");
-        self.sightings.lock().seeds.extend(seeds.into_iter().filter(|seed| !seed.is_empty()));
+        self.sightings
+            .lock()
+            .seeds
+            .extend(seeds.into_iter().filter(|seed| !seed.is_empty()));
 
-        let processes = self.scratch.processes().into_iter().filter(Process::is_on_box);
-        let mut files: Vec<_> = processes.flat_map(|it| [it.file("environ"), it.file("cmdline")]).collect();
-        for lease in self.leases().iter().filter(|lease| lease.folder.to_string_lossy().contains(wanted)) {
+        let processes = self
+            .scratch
+            .processes()
+            .into_iter()
+            .filter(Process::is_on_box);
+        let mut files: Vec<_> = processes
+            .flat_map(|it| [it.file("environ"), it.file("cmdline")])
+            .collect();
+        for lease in self
+            .leases()
+            .iter()
+            .filter(|lease| lease.folder.to_string_lossy().contains(wanted))
+        {
             files.extend(searchable_files(&lease.folder));
         }
         for file in files {
-            let Ok(content) = fs::read(&file) else { continue };
+            let Ok(content) = fs::read(&file) else {
+                continue;
+            };
             let content = String::from_utf8_lossy(&content).into_owned();
-            self.sightings.lock().contents.entry(content).or_insert_with(|| file.display().to_string());
+            self.sightings
+                .lock()
+                .contents
+                .entry(content)
+                .or_insert_with(|| file.display().to_string());
         }
     }
 
@@ -136,13 +177,20 @@ impl Lookout {
             self.search(&environment);
         }
         for environment in self.read_boxes("id", "state = 'orphaned'") {
-            *self.sightings.lock().retries.entry(environment).or_default() += 1;
+            *self
+                .sightings
+                .lock()
+                .retries
+                .entry(environment)
+                .or_default() += 1;
         }
     }
 
     /// One text for each box that meets the condition. A database that a test has removed or damaged has no boxes.
     fn read_boxes(&self, text: &str, condition: &str) -> Vec<String> {
-        let sql = format!("SELECT json_quote({text}) FROM environments WHERE json_valid(record) AND {condition}");
+        let sql = format!(
+            "SELECT json_quote({text}) FROM environments WHERE json_valid(record) AND {condition}"
+        );
         database::query(&self.scratch, &self.home, &sql).unwrap_or_default()
     }
 
@@ -172,12 +220,18 @@ impl Lease {
         if !found.is_dir() || folder.ends_with("bundles") {
             return None;
         }
-        Some(Self { folder, inode: found.ino(), created: found.created().ok() })
+        Some(Self {
+            folder,
+            inode: found.ino(),
+            created: found.created().ok(),
+        })
     }
 
     /// Whether it was made for this box.
     pub fn is_of(&self, environment: &str) -> bool {
-        self.folder.file_name().is_some_and(|name| name.to_string_lossy().contains(environment))
+        self.folder
+            .file_name()
+            .is_some_and(|name| name.to_string_lossy().contains(environment))
     }
 }
 
@@ -198,5 +252,10 @@ fn searchable_files(root: &Path) -> Vec<PathBuf> {
 }
 
 fn children(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect()
 }

@@ -135,7 +135,11 @@ impl Rig {
     /// Merges TOML into the config, table by table. A running Gateway sees it after a restart.
     pub fn configure(&self, toml: &str) {
         let mut config = self.config.lock();
-        merge(&mut config, toml.parse().unwrap_or_else(|error| panic!("the test's TOML is bad: {error}")));
+        merge(
+            &mut config,
+            toml.parse()
+                .unwrap_or_else(|error| panic!("the test's TOML is bad: {error}")),
+        );
         self.scratch.write(&self.config_file(), config.to_string());
     }
 
@@ -144,8 +148,12 @@ impl Rig {
         let mut parts: Vec<_> = key.split('.').collect();
         let last = parts.pop().expect("a key");
         let mut config = self.config.lock();
-        let table = parts.iter().try_fold(&mut *config, |table, part| table.get_mut(*part)?.as_table_mut());
-        table.and_then(|table| table.remove(last)).unwrap_or_else(|| panic!("the config has no {key}"));
+        let table = parts.iter().try_fold(&mut *config, |table, part| {
+            table.get_mut(*part)?.as_table_mut()
+        });
+        table
+            .and_then(|table| table.remove(last))
+            .unwrap_or_else(|| panic!("the config has no {key}"));
         self.scratch.write(&self.config_file(), config.to_string());
     }
 
@@ -157,7 +165,8 @@ impl Rig {
         for program in programs {
             if fs::hard_link(built(program), folder.join(program)).is_err() {
                 // A copy written by this process could still be open in a forked child when it is run.
-                self.scratch.run(Command::new("cp").arg(built(program)).arg(&folder));
+                self.scratch
+                    .run(Command::new("cp").arg(built(program)).arg(&folder));
             }
         }
         self.use_program(&folder.join("gateway-svc"));
@@ -188,9 +197,16 @@ impl Rig {
     /// Starts the CLI on a terminal. All that it shows is in `stdout`, and `input` types on it.
     pub fn spawn_on_terminal(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Running {
         let inner = self.command(args);
-        let words: Vec<_> = std::iter::once(inner.get_program()).chain(inner.get_args()).map(shell_word).collect();
+        let words: Vec<_> = std::iter::once(inner.get_program())
+            .chain(inner.get_args())
+            .map(shell_word)
+            .collect();
         let mut command = self.scratch.command("script");
-        command.env("TERM", "xterm").args(["-qefc", &format!("exec {}", words.join(" ")), "/dev/null"]);
+        command.env("TERM", "xterm").args([
+            "-qefc",
+            &format!("exec {}", words.join(" ")),
+            "/dev/null",
+        ]);
         self.scratch.spawn(command)
     }
 
@@ -210,7 +226,10 @@ impl Rig {
     pub async fn serve_with(&self, command: Command) -> Result<(), ExitStatus> {
         assert!(!self.gateway_is_running(), "the Gateway is already running");
         self.lookout.post();
-        let gateway = Arc::new(self.scratch.spawn_logged(command, &self.scratch.path("serve.log")));
+        let gateway = Arc::new(
+            self.scratch
+                .spawn_logged(command, &self.scratch.path("serve.log")),
+        );
         *self.gateway.lock() = Some(gateway.clone());
         let socket = self.control_socket();
         eventually("the Gateway listens", || async {
@@ -228,7 +247,10 @@ impl Rig {
     }
 
     pub fn gateway_is_running(&self) -> bool {
-        self.gateway.lock().as_ref().is_some_and(|gateway| gateway.status().is_none())
+        self.gateway
+            .lock()
+            .as_ref()
+            .is_some_and(|gateway| gateway.status().is_none())
     }
 
     /// Ends the Gateway with SIGKILL, if it is still running.
@@ -241,7 +263,10 @@ impl Rig {
     pub async fn stop(&self) {
         self.gateway().signal(Signal::TERM);
         let status = self.gateway().wait().await;
-        assert!(status.success(), "the Gateway did not stop cleanly: {status}");
+        assert!(
+            status.success(),
+            "the Gateway did not stop cleanly: {status}"
+        );
     }
 
     /// SIGKILL, then `serve` again.
@@ -252,32 +277,62 @@ impl Rig {
 
     /// All that Gateways of this home have logged or printed.
     pub fn log(&self) -> String {
-        [self.scratch.path("serve.log"), self.home().join("gateway.log")].map(|log| command::text(&log)).concat()
+        [
+            self.scratch.path("serve.log"),
+            self.home().join("gateway.log"),
+        ]
+        .map(|log| command::text(&log))
+        .concat()
     }
 
     /// The Prometheus page. `gateway.metrics` must be set.
     pub async fn metrics(&self) -> String {
         let log = self.log();
-        let url = log.rsplit_once("metrics are at ").and_then(|(_, rest)| rest.lines().next()).expect("their address");
-        let client = reqwest::Client::builder().no_proxy().build().expect("a client");
-        client.get(url).send().await.expect("an answer").text().await.expect("a page")
+        let url = log
+            .rsplit_once("metrics are at ")
+            .and_then(|(_, rest)| rest.lines().next())
+            .expect("their address");
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .build()
+            .expect("a client");
+        client
+            .get(url)
+            .send()
+            .await
+            .expect("an answer")
+            .text()
+            .await
+            .expect("a page")
     }
 
     /// This rig's live `worker-svc run` processes, on boxes of any provider, oldest first.
     pub fn workers(&self) -> Vec<Process> {
-        self.scratch.processes().into_iter().filter(Process::is_worker).collect()
+        self.scratch
+            .processes()
+            .into_iter()
+            .filter(Process::is_worker)
+            .collect()
     }
 
     /// Waits until there is exactly one worker, and gives it.
     pub async fn worker(&self) -> Process {
-        eventually("there is one worker", || async { <[_; 1]>::try_from(self.workers()).ok().map(|[only]| only) }).await
+        eventually("there is one worker", || async {
+            <[_; 1]>::try_from(self.workers()).ok().map(|[only]| only)
+        })
+        .await
     }
 
     /// Waits until no process of this rig is left, apart from a running `serve`.
     pub async fn nothing_is_left(&self) {
         let gateway = self.gateway_is_running().then(|| self.gateway().pid());
-        until("no process is left", || self.scratch.processes().iter().all(|process| Some(process.pid) == gateway))
-            .await;
+        until("no process is left", || {
+            self.scratch
+                .processes()
+                .iter()
+                .all(|process| Some(process.pid) == gateway)
+        })
+        .await;
     }
 }
 
@@ -286,9 +341,15 @@ impl Drop for Rig {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- end of the Gateway's log\n{}", lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"));
+            eprintln!(
+                "--- end of the Gateway's log\n{}",
+                lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
+            );
             eprintln!("--- the rig's processes");
-            self.scratch.processes().iter().for_each(|process| eprintln!("{process}"));
+            self.scratch
+                .processes()
+                .iter()
+                .for_each(|process| eprintln!("{process}"));
         }
         self.lookout.leave();
         self.scratch.clean_up();

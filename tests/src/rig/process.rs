@@ -16,9 +16,13 @@ pub struct Process {
 impl Process {
     pub(super) fn marked(mark: u64) -> Vec<Self> {
         let mark = format!(" {mark} ");
-        let pids =
-            fs::read_dir("/proc").expect("/proc").flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
-        let ours = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/limits")).is_ok_and(|text| text.contains(&mark));
+        let pids = fs::read_dir("/proc")
+            .expect("/proc")
+            .flatten()
+            .filter_map(|it| it.file_name().to_str()?.parse().ok());
+        let ours = |pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/limits")).is_ok_and(|text| text.contains(&mark))
+        };
         let mut found: Vec<_> = pids.filter(ours).filter_map(Self::read).collect();
         found.sort_by_key(|process| (process.started, process.pid));
         found
@@ -30,7 +34,10 @@ impl Process {
         let mut fields = stat.rsplit_once(") ")?.1.split(' ');
         let (state, started) = (fields.next()?, fields.nth(18)?.parse().ok()?);
         let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-        let args = String::from_utf8_lossy(&line).split_terminator('\0').map(String::from).collect();
+        let args = String::from_utf8_lossy(&line)
+            .split_terminator('\0')
+            .map(String::from)
+            .collect();
         (state != "Z").then_some(Self { pid, args, started })
     }
 
@@ -53,7 +60,8 @@ impl Process {
     /// Whether it runs on this box: in its sandbox, or on its folder.
     pub fn belongs_to(&self, environment: &str) -> bool {
         self.args.iter().any(|arg| arg.contains(environment))
-            || fs::read_to_string(self.file("mountinfo")).is_ok_and(|mounts| mounts.contains(environment))
+            || fs::read_to_string(self.file("mountinfo"))
+                .is_ok_and(|mounts| mounts.contains(environment))
     }
 
     pub fn is_alive(&self) -> bool {

@@ -51,7 +51,10 @@ impl Rig {
 
     /// The same helpers on any folder, such as an anchor.
     pub fn folder(&self, path: impl Into<PathBuf>) -> Project {
-        Project { path: path.into(), scratch: self.scratch.clone() }
+        Project {
+            path: path.into(),
+            scratch: self.scratch.clone(),
+        }
     }
 }
 
@@ -68,7 +71,8 @@ impl Project {
     #[track_caller]
     pub fn read(&self, file: impl AsRef<Path>) -> String {
         let path = self.path.join(file);
-        fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
+        fs::read_to_string(&path)
+            .unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
     }
 
     pub fn has(&self, file: impl AsRef<Path>) -> bool {
@@ -78,13 +82,26 @@ impl Project {
     /// Runs git here, and gives its output without the last newline.
     #[track_caller]
     pub fn git(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
-        self.scratch.run(self.scratch.command("git").args(args).current_dir(&self.path)).trim_end_matches('\n').into()
+        self.scratch
+            .run(
+                self.scratch
+                    .command("git")
+                    .args(args)
+                    .current_dir(&self.path),
+            )
+            .trim_end_matches('\n')
+            .into()
     }
 
     /// Runs a shell script here, stopping at its first failure, and gives its output.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        self.scratch.run(self.scratch.command("sh").args(["-ec", script]).current_dir(&self.path))
+        self.scratch.run(
+            self.scratch
+                .command("sh")
+                .args(["-ec", script])
+                .current_dir(&self.path),
+        )
     }
 
     /// Commits everything, and gives the commit's id.
@@ -115,18 +132,33 @@ pub fn tree(root: &Path) -> BTreeMap<PathBuf, String> {
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(root.join(&folder)).expect("a readable folder") {
             let entry = entry.expect("a folder entry");
-            let (name, metadata) = (folder.join(entry.file_name()), entry.metadata().expect("metadata"));
+            let (name, metadata) = (
+                folder.join(entry.file_name()),
+                entry.metadata().expect("metadata"),
+            );
             if entry.file_name() == ".git" {
                 continue;
             } else if metadata.is_dir() {
                 folders.push(name);
             } else if metadata.is_symlink() {
-                found.insert(name, format!("link to {:?}", fs::read_link(entry.path()).expect("a link")));
+                found.insert(
+                    name,
+                    format!("link to {:?}", fs::read_link(entry.path()).expect("a link")),
+                );
             } else if metadata.is_file() {
-                let kind = if metadata.permissions().mode() & 0o100 == 0 { "file" } else { "program" };
+                let kind = if metadata.permissions().mode() & 0o100 == 0 {
+                    "file"
+                } else {
+                    "program"
+                };
                 let mut hasher = blake3::Hasher::new();
-                fs::File::open(entry.path()).and_then(|file| hasher.update_reader(file)).expect("a readable file");
-                found.insert(name, format!("{kind} {:.16}", hasher.finalize().to_hex().as_str()));
+                fs::File::open(entry.path())
+                    .and_then(|file| hasher.update_reader(file))
+                    .expect("a readable file");
+                found.insert(
+                    name,
+                    format!("{kind} {:.16}", hasher.finalize().to_hex().as_str()),
+                );
             }
         }
     }

@@ -83,8 +83,13 @@ impl Relay {
             to_server: Direction::default(),
             to_client: Direction::default(),
         });
-        let accepting = AbortOnDropHandle::new(tokio::spawn(accept(listener, server, shared.clone())));
-        Self { address, shared, _accepting: accepting }
+        let accepting =
+            AbortOnDropHandle::new(tokio::spawn(accept(listener, server, shared.clone())));
+        Self {
+            address,
+            shared,
+            _accepting: accepting,
+        }
     }
 
     pub fn set(&self, link: Link) {
@@ -111,7 +116,10 @@ impl Relay {
 
     /// Adds a round-trip time, and optionally limits each direction's rate.
     pub fn delay(&self, round_trip: Duration, bits_per_second: Option<u64>) {
-        *self.shared.shape.lock() = Shape { one_way: round_trip / 2, bits_per_second };
+        *self.shared.shape.lock() = Shape {
+            one_way: round_trip / 2,
+            bits_per_second,
+        };
     }
 
     pub fn bytes_to_server(&self) -> u64 {
@@ -128,7 +136,8 @@ async fn accept(listener: TcpListener, server: SocketAddr, shared: Arc<Shared>) 
     while let Ok((client, _)) = listener.accept().await {
         let (shared, open) = (shared.clone(), shared.open.lock().clone());
         if *shared.link.borrow() != Link::Down {
-            connections.spawn(async move { open.run_until_cancelled(shared.carry(client, server)).await });
+            connections
+                .spawn(async move { open.run_until_cancelled(shared.carry(client, server)).await });
         }
         while connections.try_join_next().is_some() {}
     }
@@ -149,7 +158,12 @@ impl Shared {
         tokio::try_join!(up, self.pump(from_server, to_client, &self.to_client)).map(drop)
     }
 
-    async fn pump(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, direction: &Direction) -> io::Result<()> {
+    async fn pump(
+        &self,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        direction: &Direction,
+    ) -> io::Result<()> {
         let (sender, mut in_flight) = mpsc::channel(CHUNKS_IN_FLIGHT);
         let read = async move {
             let mut buffer = BytesMut::new();
@@ -164,13 +178,19 @@ impl Shared {
             }
         };
         let write = async {
-            let (mut link, to_client) = (self.link.subscribe(), std::ptr::eq(direction, &self.to_client));
+            let (mut link, to_client) = (
+                self.link.subscribe(),
+                std::ptr::eq(direction, &self.to_client),
+            );
             let passes = |link: &Link| *link == Link::Up || *link == Link::OneWay && to_client;
             while let Some((due, chunk)) = in_flight.recv().await {
                 if due > Instant::now() {
                     tokio::time::sleep_until(due).await;
                 }
-                link.wait_for(passes).await.map(drop).map_err(io::Error::other)?;
+                link.wait_for(passes)
+                    .await
+                    .map(drop)
+                    .map_err(io::Error::other)?;
                 to.write_all(&chunk).await?;
                 direction.bytes.fetch_add(chunk.len() as u64, Relaxed);
                 self.count_towards_cut(chunk.len() as u64);
@@ -194,9 +214,12 @@ impl Shared {
 impl Direction {
     fn arrival(&self, bytes: usize, shape: Shape) -> Instant {
         let now = Instant::now();
-        let Some(rate) = shape.bits_per_second else { return now + shape.one_way };
+        let Some(rate) = shape.bits_per_second else {
+            return now + shape.one_way;
+        };
         let mut busy_until = self.busy_until.lock();
-        let sent = busy_until.unwrap_or(now).max(now) + Duration::from_secs_f64(bytes as f64 * 8.0 / rate as f64);
+        let sent = busy_until.unwrap_or(now).max(now)
+            + Duration::from_secs_f64(bytes as f64 * 8.0 / rate as f64);
         *busy_until = Some(sent);
         sent + shape.one_way
     }

@@ -47,18 +47,32 @@ pub struct Scratch {
 /// A program from the build that made the running test or benchmark.
 pub fn built(name: &str) -> PathBuf {
     let current = env::current_exe().expect("this program's path");
-    let found = current.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
+    let found = current
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built; `cargo test --workspace` builds it"))
 }
 
 impl Scratch {
     pub fn new(account: Account) -> Arc<Self> {
         // Under /tmp whatever TMPDIR says, because a socket's path holds only 107 bytes.
-        let root = tempfile::Builder::new().prefix("rig").tempdir_in("/tmp").expect("a scratch folder").keep();
+        let root = tempfile::Builder::new()
+            .prefix("rig")
+            .tempdir_in("/tmp")
+            .expect("a scratch folder")
+            .keep();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).expect("the folder is ours");
         let mark = u64::from_le_bytes(random_bytes()) >> 2 | 1 << 61;
         let janitor = Command::new("/bin/sh")
-            .args(["-c", include_str!("janitor.sh"), "janitor", &mark.to_string()])
+            .args([
+                "-c",
+                include_str!("janitor.sh"),
+                "janitor",
+                &mark.to_string(),
+            ])
             .arg(&root)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -66,21 +80,33 @@ impl Scratch {
             .process_group(0)
             .spawn()
             .expect("sh starts");
-        let user = (account == Account::Ordinary && rustix::process::geteuid().is_root()).then_some(ORDINARY_ID);
-        let scratch =
-            Self { root, mark, user, variables: Mutex::default(), spawned: 0.into(), janitor: janitor.into() };
+        let user = (account == Account::Ordinary && rustix::process::geteuid().is_root())
+            .then_some(ORDINARY_ID);
+        let scratch = Self {
+            root,
+            mark,
+            user,
+            variables: Mutex::default(),
+            spawned: 0.into(),
+            janitor: janitor.into(),
+        };
         scratch.give(&scratch.root);
         for folder in ["user", "tmp", "out", "path"] {
             scratch.make_dir(&scratch.path(folder));
         }
-        fs::set_permissions(scratch.path("tmp"), fs::Permissions::from_mode(0o1777)).expect("the folder is ours");
+        fs::set_permissions(scratch.path("tmp"), fs::Permissions::from_mode(0o1777))
+            .expect("the folder is ours");
         scratch.set_variable("HOME", scratch.user_home());
         scratch.set_variable("TMPDIR", scratch.path("tmp"));
         scratch.set_variable("LANG", "C.UTF-8");
         // The caller's PATH comes last: it finds tools such as grpcurl, but its shims need the caller's home.
         let (ours, callers) = (scratch.path("path"), env::var("PATH").unwrap_or_default());
-        scratch.set_variable("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin:{callers}", ours.display()));
-        let identity = "[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n";
+        scratch.set_variable(
+            "PATH",
+            format!("{}:/usr/local/bin:/usr/bin:/bin:{callers}", ours.display()),
+        );
+        let identity =
+            "[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n";
         scratch.write(&scratch.user_home().join(".gitconfig"), identity);
         Arc::new(scratch)
     }
@@ -107,7 +133,8 @@ impl Scratch {
     pub fn make_dir(&self, path: &Path) {
         if !path.is_dir() {
             self.make_dir(path.parent().expect("a folder below the root"));
-            fs::create_dir(path).unwrap_or_else(|error| panic!("cannot make {}: {error}", path.display()));
+            fs::create_dir(path)
+                .unwrap_or_else(|error| panic!("cannot make {}: {error}", path.display()));
             self.give(path);
         }
     }
@@ -115,7 +142,8 @@ impl Scratch {
     /// Writes a file and its parents, owned by the account.
     pub fn write(&self, path: &Path, content: impl AsRef<[u8]>) {
         self.make_dir(path.parent().expect("a file in a folder"));
-        fs::write(path, content).unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
+        fs::write(path, content)
+            .unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
         self.give(path);
     }
 
@@ -135,17 +163,32 @@ impl Scratch {
 
     /// A command that runs as the account, with a cleared environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let Some(id) = self.user else { return self.command_as_caller(program) };
+        let Some(id) = self.user else {
+            return self.command_as_caller(program);
+        };
         let mut command = self.command_as_caller("setpriv");
-        command.args([format!("--reuid={id}"), format!("--regid={id}"), "--clear-groups".into()]).arg(program);
+        command
+            .args([
+                format!("--reuid={id}"),
+                format!("--regid={id}"),
+                "--clear-groups".into(),
+            ])
+            .arg(program);
         command
     }
 
     /// Like [`Scratch::command`], as whoever runs the tests.
     pub fn command_as_caller(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("/usr/bin/prlimit");
-        command.arg(format!("--rss={}", self.mark)).arg("--").arg(program);
-        command.env_clear().envs(&*self.variables.lock()).current_dir(self.user_home()).process_group(0);
+        command
+            .arg(format!("--rss={}", self.mark))
+            .arg("--")
+            .arg(program);
+        command
+            .env_clear()
+            .envs(&*self.variables.lock())
+            .current_dir(self.user_home())
+            .process_group(0);
         command
     }
 
@@ -153,15 +196,22 @@ impl Scratch {
     /// or another server that this test runs.
     #[track_caller]
     pub fn run(&self, command: &mut Command) -> String {
-        let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let output = command
+            .output()
+            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         let words: Vec<_> = command.get_args().collect();
-        assert!(output.status.success(), "{}\nfrom {words:?}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}\nfrom {words:?}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).into()
     }
 
     pub fn spawn(&self, command: Command) -> Running {
         let number = self.spawned.fetch_add(1, Ordering::Relaxed);
-        let [stdout, stderr] = ["stdout", "stderr"].map(|stream| self.path(format!("out/{number}.{stream}")));
+        let [stdout, stderr] =
+            ["stdout", "stderr"].map(|stream| self.path(format!("out/{number}.{stream}")));
         Running::start(command, stdout, stderr)
     }
 

@@ -44,7 +44,11 @@ impl Rig {
 impl Scratch {
     /// Makes a key pair of a type such as `ed25519` at this path, and gives the public key.
     pub fn ssh_key(&self, path: &Path, kind: &str) -> String {
-        self.run(self.command("ssh-keygen").args(["-q", "-t", kind, "-N", "", "-C", "", "-f"]).arg(path));
+        self.run(
+            self.command("ssh-keygen")
+                .args(["-q", "-t", kind, "-N", "", "-C", "", "-f"])
+                .arg(path),
+        );
         text(&path.with_added_extension("pub")).trim().into()
     }
 }
@@ -58,7 +62,10 @@ impl Sshd {
         let (home, identity_file) = (folder.join("home"), folder.join("client"));
         scratch.make_dir(&home);
         let host_key = scratch.ssh_key(&folder.join("host"), "ed25519");
-        scratch.write(&folder.join("authorized_keys"), scratch.ssh_key(&identity_file, "ed25519") + "\n");
+        scratch.write(
+            &folder.join("authorized_keys"),
+            scratch.ssh_key(&identity_file, "ed25519") + "\n",
+        );
         let (at, tmp) = (folder.display(), scratch.path("tmp"));
         // sshd starts a command in the account's real home, whatever HOME says, so a forced command leaves it.
         let config = format!(
@@ -71,14 +78,31 @@ impl Sshd {
         if rustix::process::geteuid().is_root() {
             fs::create_dir_all("/run/sshd").expect("the empty folder that sshd needs as root");
         }
-        let user = scratch.run(scratch.command_as_caller("id").arg("-un")).trim().into();
+        let user = scratch
+            .run(scratch.command_as_caller("id").arg("-un"))
+            .trim()
+            .into();
         let accepting = tokio::spawn(accept(listener, scratch.clone(), folder.clone()));
-        Self { address, user, identity_file, host_key, folder, home, _accepting: AbortOnDropHandle::new(accepting) }
+        Self {
+            address,
+            user,
+            identity_file,
+            host_key,
+            folder,
+            home,
+            _accepting: AbortOnDropHandle::new(accepting),
+        }
     }
 
     /// TOML for a `static-ssh` profile that dials this port: the server's own, or a relay's.
     pub fn profile(&self, name: &str, port: u16) -> String {
-        let Self { user, identity_file, host_key, home, .. } = self;
+        let Self {
+            user,
+            identity_file,
+            host_key,
+            home,
+            ..
+        } = self;
         format!(
             "[profiles.{name}]\nprovider = 'static-ssh'\n[profiles.{name}.settings]\nhost = '127.0.0.1'\n\
              port = {port}\nuser = '{user}'\nidentity_file = '{}'\nhost_key = '{host_key}'\n\
@@ -100,9 +124,19 @@ async fn accept(listener: TcpListener, scratch: Arc<Scratch>, folder: PathBuf) {
         stream.set_nonblocking(false).expect("a socket");
         let socket = OwnedFd::from(stream);
         let mut command = scratch.command_as_caller("/usr/sbin/sshd");
-        command.arg("-i").arg("-f").arg(folder.join("sshd_config")).arg("-E").arg(folder.join("log"));
-        command.stdin(socket.try_clone().expect("a descriptor")).stdout(socket).stderr(Stdio::null());
-        let mut server = tokio::process::Command::from(command).spawn().expect("sshd starts");
+        command
+            .arg("-i")
+            .arg("-f")
+            .arg(folder.join("sshd_config"))
+            .arg("-E")
+            .arg(folder.join("log"));
+        command
+            .stdin(socket.try_clone().expect("a descriptor"))
+            .stdout(socket)
+            .stderr(Stdio::null());
+        let mut server = tokio::process::Command::from(command)
+            .spawn()
+            .expect("sshd starts");
         servers.spawn(async move { server.wait().await });
         while servers.try_join_next().is_some() {}
     }

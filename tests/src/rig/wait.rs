@@ -9,7 +9,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Polls until the check gives a value: `eventually("it exists", || async { read(..).ok() }).await`.
-pub async fn eventually<T, F: Future<Output = Option<T>>>(what: &str, mut check: impl FnMut() -> F) -> T {
+pub async fn eventually<T, F: Future<Output = Option<T>>>(
+    what: &str,
+    mut check: impl FnMut() -> F,
+) -> T {
     let start = Instant::now();
     within(what, async {
         loop {
@@ -29,5 +32,7 @@ pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// Awaits a future under the deadline.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(DEADLINE, future).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
+    tokio::time::timeout(DEADLINE, future)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting until {what}"))
 }

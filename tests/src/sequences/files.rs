@@ -43,7 +43,11 @@ pub struct Description {
 
 impl Kind {
     fn of_mode(mode: u32) -> Self {
-        if mode & 0o100 == 0 { Self::Regular } else { Self::Executable }
+        if mode & 0o100 == 0 {
+            Self::Regular
+        } else {
+            Self::Executable
+        }
     }
 }
 
@@ -51,17 +55,36 @@ impl Description {
     pub fn parse(output: &str) -> Self {
         let mut found = Self::default();
         for line in output.lines() {
-            if let Some((path, text)) = line.strip_prefix("./").and_then(|line| line.split_once(':')) {
-                found.files.get_mut(path).expect("find lists what grep reads").text += &format!("{text}\n");
+            if let Some((path, text)) = line
+                .strip_prefix("./")
+                .and_then(|line| line.split_once(':'))
+            {
+                found
+                    .files
+                    .get_mut(path)
+                    .expect("find lists what grep reads")
+                    .text += &format!("{text}\n");
                 continue;
             }
             match Vec::from_iter(line.split_whitespace())[..] {
                 ["file", mode, path] => {
                     let kind = Kind::of_mode(u32::from_str_radix(mode, 8).expect("an octal mode"));
-                    found.files.insert(path.into(), File { kind, text: String::new() });
+                    found.files.insert(
+                        path.into(),
+                        File {
+                            kind,
+                            text: String::new(),
+                        },
+                    );
                 }
                 ["link", target, path] => {
-                    found.files.insert(path.into(), File { kind: Kind::Link, text: target.into() });
+                    found.files.insert(
+                        path.into(),
+                        File {
+                            kind: Kind::Link,
+                            text: target.into(),
+                        },
+                    );
                 }
                 ["?", path] => {
                     found.untracked.insert(path.into());
@@ -92,18 +115,37 @@ pub fn read(root: &Path) -> Files {
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).expect("a readable folder") {
             let path = entry.expect("a folder entry").path();
-            let name = path.strip_prefix(root).expect("a path below the root").to_string_lossy().into_owned();
+            let name = path
+                .strip_prefix(root)
+                .expect("a path below the root")
+                .to_string_lossy()
+                .into_owned();
             let metadata = path.symlink_metadata().expect("metadata");
             if name == ".git" {
                 continue;
             } else if metadata.is_dir() {
                 folders.push(path);
             } else if metadata.is_symlink() {
-                let text = fs::read_link(path).expect("a link").to_string_lossy().into();
-                files.insert(name, File { kind: Kind::Link, text });
+                let text = fs::read_link(path)
+                    .expect("a link")
+                    .to_string_lossy()
+                    .into();
+                files.insert(
+                    name,
+                    File {
+                        kind: Kind::Link,
+                        text,
+                    },
+                );
             } else {
                 let text = fs::read_to_string(path).expect("a text file");
-                files.insert(name, File { kind: Kind::of_mode(metadata.permissions().mode()), text });
+                files.insert(
+                    name,
+                    File {
+                        kind: Kind::of_mode(metadata.permissions().mode()),
+                        text,
+                    },
+                );
             }
         }
     }
@@ -120,7 +162,11 @@ pub fn write(root: &Path, files: &Files) {
         if file.kind == Kind::Link {
             symlink(&file.text, path).expect("a new link");
         } else {
-            let mode = if file.kind == Kind::Executable { 0o755 } else { 0o644 };
+            let mode = if file.kind == Kind::Executable {
+                0o755
+            } else {
+                0o644
+            };
             fs::write(&path, &file.text).expect("a new file");
             fs::set_permissions(path, fs::Permissions::from_mode(mode)).expect("the file is ours");
         }
@@ -129,7 +175,11 @@ pub fn write(root: &Path, files: &Files) {
 
 /// The paths at which two maps differ.
 pub fn changed(from: &Files, to: &Files) -> BTreeSet<String> {
-    from.keys().chain(to.keys()).filter(|path| from.get(*path) != to.get(*path)).cloned().collect()
+    from.keys()
+        .chain(to.keys())
+        .filter(|path| from.get(*path) != to.get(*path))
+        .cloned()
+        .collect()
 }
 
 /// Whether the two cannot both exist: they are the same path, or one would be a folder of the other.
@@ -139,18 +189,28 @@ pub fn clash(one: &str, other: &str) -> bool {
 
 /// The unique lines of a text, which leaves out ignore patterns and conflict markers.
 pub fn unique_lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter(|line| line.starts_with(|first: char| first.is_ascii_lowercase()))
+    text.lines()
+        .filter(|line| line.starts_with(|first: char| first.is_ascii_lowercase()))
 }
 
 /// The unique lines of all the files, wherever they are.
 pub fn content(files: &Files) -> BTreeSet<&str> {
-    files.values().flat_map(|file| unique_lines(&file.text)).collect()
+    files
+        .values()
+        .flat_map(|file| unique_lines(&file.text))
+        .collect()
 }
 
 /// Fails with the message, and each path that differs.
 #[track_caller]
 pub fn assert_same(found: &Files, expected: &Files, message: &str) {
-    let describe = |path: String| format!("\n{path}: {:?}\n  instead of {:?}", found.get(&path), expected.get(&path));
+    let describe = |path: String| {
+        format!(
+            "\n{path}: {:?}\n  instead of {:?}",
+            found.get(&path),
+            expected.get(&path)
+        )
+    };
     let differences: String = changed(found, expected).into_iter().map(describe).collect();
     assert!(differences.is_empty(), "{message}{differences}");
 }

@@ -25,7 +25,11 @@ const UNCOMMITTED: [&str; 3] = ["notes", "new", "d/out"];
 /// How often an action that has failpoints gets one.
 const KILL_CHANCE: f64 = 0.2;
 
-const COLLECTING: &[&str] = &["workspace.staged", "workspace.scan.after", "checkpoint.stored.before"];
+const COLLECTING: &[&str] = &[
+    "workspace.staged",
+    "workspace.scan.after",
+    "checkpoint.stored.before",
+];
 const ADOPTING: &[&str] = &[
     "workspace.checkpoint.before",
     "workspace.checkpoint.after",
@@ -36,9 +40,22 @@ const ADOPTING: &[&str] = &[
     "workspace.accept.after",
 ];
 const EXPORTING: &[&str] = &["workspace.exporting", "workspace.export.before"];
-const SENDING: &[&str] = &["workspace.write.before", "workspace.write.after", "workspace.sent.after"];
-const MOVING: &[&str] = &["move.request.after", "move.fence.after", "move.reconcile.before", "move.activate.before"];
-const EDITING: &[&str] = &["anchor.edit.after", "anchor.edited.before", "anchor.sent.before"];
+const SENDING: &[&str] = &[
+    "workspace.write.before",
+    "workspace.write.after",
+    "workspace.sent.after",
+];
+const MOVING: &[&str] = &[
+    "move.request.after",
+    "move.fence.after",
+    "move.reconcile.before",
+    "move.activate.before",
+];
+const EDITING: &[&str] = &[
+    "anchor.edit.after",
+    "anchor.edited.before",
+    "anchor.sent.before",
+];
 const APPLYING: &[&str] = &[
     "workspace.apply.begin.before",
     "workspace.apply.begin.after",
@@ -46,22 +63,38 @@ const APPLYING: &[&str] = &[
     "apply.written",
     "workspace.apply.after",
 ];
-const PUBLISHING: &[&str] = &["publish.push.before", "publish.push.after", "workspace.publish.after"];
-const DELETING: &[&str] = &["workspace.delete.before", "workspace.delete.after", "session.delete.before"];
+const PUBLISHING: &[&str] = &[
+    "publish.push.before",
+    "publish.push.after",
+    "workspace.publish.after",
+];
+const DELETING: &[&str] = &[
+    "workspace.delete.before",
+    "workspace.delete.after",
+    "session.delete.before",
+];
 
 type Episode = Vec<Option<Step>>;
 type MaybeStep = BoxedStrategy<Option<Step>>;
 
 pub fn sequence() -> impl Strategy<Value = Sequence> {
     let is_plain = weighted(0.1);
-    let parts = (is_plain, vec(users_edit(), 0..4), weighted(0.4), turn_edits(), vec(episode(), 1..4));
-    parts.prop_map(|(is_plain, before, starts_on_box, first_turn, episodes)| Sequence {
-        git: !is_plain,
-        before,
-        starts_on_box,
-        first_turn,
-        steps: episodes.into_iter().flatten().flatten().collect(),
-    })
+    let parts = (
+        is_plain,
+        vec(users_edit(), 0..4),
+        weighted(0.4),
+        turn_edits(),
+        vec(episode(), 1..4),
+    );
+    parts.prop_map(
+        |(is_plain, before, starts_on_box, first_turn, episodes)| Sequence {
+            git: !is_plain,
+            before,
+            starts_on_box,
+            first_turn,
+            steps: episodes.into_iter().flatten().flatten().collect(),
+        },
+    )
 }
 
 fn episode() -> impl Strategy<Value = Episode> {
@@ -78,7 +111,11 @@ fn episode() -> impl Strategy<Value = Episode> {
 }
 
 fn wandering() -> Vec<MaybeStep> {
-    vec![maybe(0.95, any_action()), maybe(0.7, any_action()), maybe(0.5, turn())]
+    vec![
+        maybe(0.95, any_action()),
+        maybe(0.7, any_action()),
+        maybe(0.5, turn()),
+    ]
 }
 
 fn applying() -> Vec<MaybeStep> {
@@ -94,7 +131,10 @@ fn applying() -> Vec<MaybeStep> {
 /// The agent and the user edit one file, often at one line.
 fn colliding(path: &'static str, line: usize) -> Vec<MaybeStep> {
     let edits = || edit_near(path, line).prop_map(|edit| vec![edit]);
-    let settle = Just(Action::EditCheckout(vec![Edit::ChangeLine(path.into(), line)]));
+    let settle = Just(Action::EditCheckout(vec![Edit::ChangeLine(
+        path.into(),
+        line,
+    )]));
     vec![
         maybe(0.95, edits().prop_map(Action::Turn)),
         maybe(0.95, edits().prop_map(Action::EditCheckout)),
@@ -109,7 +149,12 @@ fn colliding(path: &'static str, line: usize) -> Vec<MaybeStep> {
 }
 
 fn restoring() -> Vec<MaybeStep> {
-    vec![maybe(0.5, ignoring_turn()), maybe(0.95, restore()), maybe(0.5, restore()), maybe(0.4, turn())]
+    vec![
+        maybe(0.5, ignoring_turn()),
+        maybe(0.95, restore()),
+        maybe(0.5, restore()),
+        maybe(0.4, turn()),
+    ]
 }
 
 fn publishing() -> Vec<MaybeStep> {
@@ -122,10 +167,15 @@ fn publishing() -> Vec<MaybeStep> {
 }
 
 fn setting_work_aside() -> Vec<MaybeStep> {
-    let stash =
-        (edit_near(COMMITTED[0], 1), any::<bool>()).prop_map(|(edit, untracked)| vec![edit, Edit::Stash { untracked }]);
-    let pop = vec(file_edit(), 0..2).prop_map(|edits| [edits, vec![Edit::CommitTracked, Edit::PopStash]].concat());
-    vec![maybe(0.95, stash.prop_map(Action::Turn)), maybe(0.4, any_action()), maybe(0.7, pop.prop_map(Action::Turn))]
+    let stash = (edit_near(COMMITTED[0], 1), any::<bool>())
+        .prop_map(|(edit, untracked)| vec![edit, Edit::Stash { untracked }]);
+    let pop = vec(file_edit(), 0..2)
+        .prop_map(|edits| [edits, vec![Edit::CommitTracked, Edit::PopStash]].concat());
+    vec![
+        maybe(0.95, stash.prop_map(Action::Turn)),
+        maybe(0.4, any_action()),
+        maybe(0.7, pop.prop_map(Action::Turn)),
+    ]
 }
 
 fn leaving() -> Vec<MaybeStep> {
@@ -133,30 +183,44 @@ fn leaving() -> Vec<MaybeStep> {
         maybe(0.5, Just(Action::CheckOutBranch)),
         maybe(0.7, committing_turn()),
         maybe(0.9, prop_oneof![apply(), publish()]),
-        maybe(0.5, prop_oneof![any_action(), edit_anchor(), Just(Action::Undo)]),
+        maybe(
+            0.5,
+            prop_oneof![any_action(), edit_anchor(), Just(Action::Undo)],
+        ),
         maybe(0.9, Just(Action::Delete)),
     ]
 }
 
 fn diverging() -> Vec<MaybeStep> {
     vec![
-        maybe(0.95, Just(Action::MoveToBox { unless_on_one: true })),
+        maybe(
+            0.95,
+            Just(Action::MoveToBox {
+                unless_on_one: true,
+            }),
+        ),
         maybe(0.95, edit_anchor()),
         maybe(0.9, turn()),
         maybe(0.6, prop_oneof![restore(), any_action()]),
         maybe(0.2, any_action()),
-        maybe(0.8, select(vec![Side::Box, Side::Anchor]).prop_map(Action::Resolve)),
+        maybe(
+            0.8,
+            select(vec![Side::Box, Side::Anchor]).prop_map(Action::Resolve),
+        ),
         maybe(0.4, restore()),
     ]
 }
 
 /// A step that is there with this chance, and that shrinking may remove.
 fn maybe(chance: f64, action: impl Strategy<Value = Action> + 'static) -> MaybeStep {
-    let step = (action, option::weighted(KILL_CHANCE, 0..1000_usize)).prop_map(|(action, choice)| {
-        let names = failpoints(&action);
-        let kill_at = choice.and_then(|choice| choice.checked_rem(names.len())).map(|index| names[index].into());
-        Step { action, kill_at }
-    });
+    let step =
+        (action, option::weighted(KILL_CHANCE, 0..1000_usize)).prop_map(|(action, choice)| {
+            let names = failpoints(&action);
+            let kill_at = choice
+                .and_then(|choice| choice.checked_rem(names.len()))
+                .map(|index| names[index].into());
+            Step { action, kill_at }
+        });
     option::weighted(chance, step).boxed()
 }
 
@@ -169,7 +233,9 @@ fn failpoints(action: &Action) -> Vec<&'static str> {
         Action::Apply { .. } | Action::Undo => APPLYING.into(),
         Action::Publish { .. } => PUBLISHING.into(),
         Action::Delete => DELETING.into(),
-        Action::EditCheckout(_) | Action::EditAnchor(_) | Action::CheckOutBranch | Action::Kill => Vec::new(),
+        Action::EditCheckout(_) | Action::EditAnchor(_) | Action::CheckOutBranch | Action::Kill => {
+            Vec::new()
+        }
     }
 }
 
@@ -195,14 +261,22 @@ fn turn() -> impl Strategy<Value = Action> {
 }
 
 fn committing_turn() -> impl Strategy<Value = Action> {
-    let commit =
-        select(vec![Edit::CommitTracked, Edit::CommitAll, Edit::CommitAll, Edit::CommitAll, Edit::Amend, Edit::Rebase]);
-    (vec(file_edit(), 1..3), commit).prop_map(|(edits, commit)| Action::Turn([edits, vec![commit]].concat()))
+    let commit = select(vec![
+        Edit::CommitTracked,
+        Edit::CommitAll,
+        Edit::CommitAll,
+        Edit::CommitAll,
+        Edit::Amend,
+        Edit::Rebase,
+    ]);
+    (vec(file_edit(), 1..3), commit)
+        .prop_map(|(edits, commit)| Action::Turn([edits, vec![commit]].concat()))
 }
 
 /// A turn that makes an ignored file, as a build does.
 fn ignoring_turn() -> impl Strategy<Value = Action> {
-    select(&UNCOMMITTED[..]).prop_map(|path| Action::Turn(vec![Edit::Ignore(path.into()), Edit::Write(path.into())]))
+    select(&UNCOMMITTED[..])
+        .prop_map(|path| Action::Turn(vec![Edit::Ignore(path.into()), Edit::Write(path.into())]))
 }
 
 fn edit_checkout() -> impl Strategy<Value = Action> {
@@ -219,7 +293,10 @@ fn restore() -> impl Strategy<Value = Action> {
 }
 
 fn apply() -> impl Strategy<Value = Action> {
-    (weighted(0.4), any::<bool>()).prop_map(|(markers, rolls_back)| Action::Apply { markers, rolls_back })
+    (weighted(0.4), any::<bool>()).prop_map(|(markers, rolls_back)| Action::Apply {
+        markers,
+        rolls_back,
+    })
 }
 
 fn publish() -> impl Strategy<Value = Action> {

@@ -35,14 +35,24 @@ impl Lane {
         template.sh("git init -q --template=; git add -A; git commit -qm Start
              git clone -q --bare --template= . ../remote.git; git remote add origin ../remote.git; git fetch -q");
         rig.serve().await;
-        Self { rig, sessions_made: 0, doing: String::new(), failpoints }
+        Self {
+            rig,
+            sessions_made: 0,
+            doing: String::new(),
+            failpoints,
+        }
     }
 
     /// Makes the user's folder for a session. A git checkout has a bare repository beside it as `origin`.
     pub fn project(&self, session: &str, git: bool) -> Project {
         let project = self.rig.folder(self.folder_of(session).join("app"));
         if git {
-            self.rig.scratch.run(self.rig.scratch.command("cp").args(["-r", "template", session]));
+            self.rig.scratch.run(
+                self.rig
+                    .scratch
+                    .command("cp")
+                    .args(["-r", "template", session]),
+            );
         } else {
             files::write(&project.path, &first_files());
         }
@@ -57,10 +67,18 @@ impl Lane {
     pub async fn clean_up(&self, session: &str) {
         for environment in self.rig.boxes().await {
             if !["destroyed", "failed"].contains(&environment.state.as_str()) {
-                let request = DestroyEnvironmentRequest { environment: environment.id, force: false };
-                let destroyed =
-                    within("a box is destroyed", self.rig.environments().destroy_environment(request)).await;
-                destroyed.unwrap_or_else(|status| panic!("no_lease_leaks: a box cannot be destroyed\n{status}"));
+                let request = DestroyEnvironmentRequest {
+                    environment: environment.id,
+                    force: false,
+                };
+                let destroyed = within(
+                    "a box is destroyed",
+                    self.rig.environments().destroy_environment(request),
+                )
+                .await;
+                destroyed.unwrap_or_else(|status| {
+                    panic!("no_lease_leaks: a box cannot be destroyed\n{status}")
+                });
             }
         }
         fs::remove_dir_all(self.folder_of(session)).expect("the scratch folder is ours");
@@ -77,7 +95,11 @@ impl Lane {
             output = work => Some(output),
         };
         if fs::remove_file(self.rig.home().join("failpoints").join(failpoint)).is_ok() {
-            assert!(output.is_some(), "the Gateway ended by itself\n{}", self.rig.log());
+            assert!(
+                output.is_some(),
+                "the Gateway ended by itself\n{}",
+                self.rig.log()
+            );
             return output;
         }
         gateway.wait().await;
@@ -95,8 +117,12 @@ impl Lane {
         let folder = scratch.path("patched");
         files::write(&folder, files);
         scratch.write(&scratch.path("patch"), patch);
-        let output =
-            scratch.command("git").args(["apply", "../patch"]).current_dir(&folder).output().expect("git runs");
+        let output = scratch
+            .command("git")
+            .args(["apply", "../patch"])
+            .current_dir(&folder)
+            .output()
+            .expect("git runs");
         assert!(
             output.status.success(),
             "review_is_what_ships: git cannot apply the patch that is shown\n{}{}",
@@ -110,7 +136,11 @@ impl Lane {
     pub fn files_of(&self, repository: &Project, commit: &str) -> Files {
         let empty_tree = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
         let patch = repository.git(["diff-tree", "-p", empty_tree, commit]);
-        if patch.is_empty() { Files::new() } else { self.patched(&Files::new(), format!("{patch}\n").as_bytes()) }
+        if patch.is_empty() {
+            Files::new()
+        } else {
+            self.patched(&Files::new(), format!("{patch}\n").as_bytes())
+        }
     }
 
     /// What `git merge-file` makes of the two edits, or `None` if they conflict.
@@ -118,12 +148,19 @@ impl Lane {
         let scratch = &self.rig.scratch;
         let mut merge = scratch.command("git");
         merge.args(["merge-file", "--stdout"]);
-        for (name, text) in [("users", users), ("ancestor", ancestor), ("sessions", sessions)] {
+        for (name, text) in [
+            ("users", users),
+            ("ancestor", ancestor),
+            ("sessions", sessions),
+        ] {
             scratch.write(&scratch.path(name), text);
             merge.arg(scratch.path(name));
         }
         let output = merge.output().expect("git runs");
-        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
+        output
+            .status
+            .success()
+            .then(|| String::from_utf8_lossy(&output.stdout).into())
     }
 
     fn folder_of(&self, session: &str) -> PathBuf {
@@ -134,8 +171,16 @@ impl Lane {
 /// The user's first commit, which the remote has too.
 fn first_files() -> Files {
     let file = |path: &str| {
-        let text = (1..=LINES).map(|line| format!("first-{path}.{line}\n")).collect();
-        (path.to_owned(), File { kind: Kind::Regular, text })
+        let text = (1..=LINES)
+            .map(|line| format!("first-{path}.{line}\n"))
+            .collect();
+        (
+            path.to_owned(),
+            File {
+                kind: Kind::Regular,
+                text,
+            },
+        )
     };
     COMMITTED.into_iter().map(file).collect()
 }

@@ -55,7 +55,10 @@ pub struct Conflicts {
 
 impl From<Files> for Ancestor {
     fn from(files: Files) -> Self {
-        Self { files, unknown: BTreeSet::new() }
+        Self {
+            files,
+            unknown: BTreeSet::new(),
+        }
     }
 }
 
@@ -69,15 +72,28 @@ impl Merge {
                 verdict: Verdict::Either,
                 paths,
             };
-            group.verdict = if group.has_any(&ancestor.unknown) { Verdict::Unknown } else { group.judge(lane) };
+            group.verdict = if group.has_any(&ancestor.unknown) {
+                Verdict::Unknown
+            } else {
+                group.judge(lane)
+            };
             group
         };
-        Self { groups: related_paths([&ancestor.files, users, incoming]).into_iter().map(group).collect() }
+        Self {
+            groups: related_paths([&ancestor.files, users, incoming])
+                .into_iter()
+                .map(group)
+                .collect(),
+        }
     }
 
     /// Lets a rename that meets an edit be a conflict. An undo does not look for files that the user has renamed.
     pub fn without_renames(mut self) -> Self {
-        for group in self.groups.iter_mut().filter(|group| group.paths.len() > 1 && group.joins_two_edits()) {
+        for group in self
+            .groups
+            .iter_mut()
+            .filter(|group| group.paths.len() > 1 && group.joins_two_edits())
+        {
             group.verdict = Verdict::Either;
         }
         self
@@ -107,11 +123,18 @@ impl Merge {
     /// Checks that just the paths that do conflict are reported.
     pub fn check_conflicts(&self, conflicts: &Conflicts) {
         for group in &self.groups {
-            let is_reported =
-                [&conflicts.open, &conflicts.marked, &conflicts.settled].iter().any(|it| group.has_any(it));
+            let is_reported = [&conflicts.open, &conflicts.marked, &conflicts.settled]
+                .iter()
+                .any(|it| group.has_any(it));
             match group.verdict {
-                Verdict::Clean(_) => assert!(!is_reported, "reports_are_true: a clean merge conflicts\n{group:#?}"),
-                Verdict::Conflict => assert!(is_reported, "work_is_kept: a conflict is not reported\n{group:#?}"),
+                Verdict::Clean(_) => assert!(
+                    !is_reported,
+                    "reports_are_true: a clean merge conflicts\n{group:#?}"
+                ),
+                Verdict::Conflict => assert!(
+                    is_reported,
+                    "work_is_kept: a conflict is not reported\n{group:#?}"
+                ),
                 Verdict::Either | Verdict::Unknown => {}
             }
         }
@@ -120,13 +143,18 @@ impl Merge {
     /// Checks the user's files after the merge has been written.
     pub fn check_result(&self, result: &Files, conflicts: &Conflicts) {
         let is_known = |path| self.groups.iter().any(|group| group.paths.contains(path));
-        assert!(result.keys().all(is_known), "review_is_what_ships: a merge invents a file\n{result:?}");
+        assert!(
+            result.keys().all(is_known),
+            "review_is_what_ships: a merge invents a file\n{result:?}"
+        );
         for group in &self.groups {
             let found = only(result, &group.paths);
             match &group.verdict {
-                Verdict::Clean(expected) => {
-                    assert_same(&found, expected, "work_is_kept: a merge gives the wrong files")
-                }
+                Verdict::Clean(expected) => assert_same(
+                    &found,
+                    expected,
+                    "work_is_kept: a merge gives the wrong files",
+                ),
                 Verdict::Conflict | Verdict::Either => group.check_lines(&found, conflicts),
                 Verdict::Unknown => {}
             }
@@ -136,7 +164,9 @@ impl Merge {
 
 impl Group {
     fn has_any(&self, paths: &BTreeSet<String>) -> bool {
-        paths.iter().any(|path| self.paths.iter().any(|own| files::clash(own, path)))
+        paths
+            .iter()
+            .any(|path| self.paths.iter().any(|own| files::clash(own, path)))
     }
 
     fn joins_two_edits(&self) -> bool {
@@ -157,13 +187,37 @@ impl Group {
                 .map_or(Verdict::Either, Verdict::Clean);
         }
         let sides = [&self.ancestor, &self.users, &self.incoming].map(|side| side.values().next());
-        let [Some(ancestor), Some(users), Some(incoming)] = sides else { return Verdict::Conflict };
-        if [ancestor, users, incoming].iter().any(|file| file.kind == Kind::Link) {
+        let [Some(ancestor), Some(users), Some(incoming)] = sides else {
+            return Verdict::Conflict;
+        };
+        if [ancestor, users, incoming]
+            .iter()
+            .any(|file| file.kind == Kind::Link)
+        {
             return Verdict::Conflict;
         }
-        let Some(text) = lane.merged(&ancestor.text, &users.text, &incoming.text) else { return Verdict::Conflict };
-        let kind = if incoming.kind == ancestor.kind { users.kind } else { incoming.kind };
-        Verdict::Clean(self.paths.iter().map(|path| (path.clone(), File { kind, text: text.clone() })).collect())
+        let Some(text) = lane.merged(&ancestor.text, &users.text, &incoming.text) else {
+            return Verdict::Conflict;
+        };
+        let kind = if incoming.kind == ancestor.kind {
+            users.kind
+        } else {
+            incoming.kind
+        };
+        Verdict::Clean(
+            self.paths
+                .iter()
+                .map(|path| {
+                    (
+                        path.clone(),
+                        File {
+                            kind,
+                            text: text.clone(),
+                        },
+                    )
+                })
+                .collect(),
+        )
     }
 
     /// The edited file under its new name, if one side has only renamed it and the other has only edited it.
@@ -172,8 +226,10 @@ impl Group {
         let (new_path, renamed) = single(renaming)?;
         let (edited_path, edited) = single(editing)?;
         let is_plain_rename = renamed == original && !files::clash(old_path, new_path);
-        let is_plain_edit = edited_path == old_path && edited.kind != Kind::Link && original.kind != Kind::Link;
-        (is_plain_rename && is_plain_edit).then(|| Files::from([(new_path.clone(), edited.clone())]))
+        let is_plain_edit =
+            edited_path == old_path && edited.kind != Kind::Link && original.kind != Kind::Link;
+        (is_plain_rename && is_plain_edit)
+            .then(|| Files::from([(new_path.clone(), edited.clone())]))
     }
 
     fn check_lines(&self, found: &Files, conflicts: &Conflicts) {
@@ -185,26 +241,46 @@ impl Group {
         if !self.has_any(&conflicts.open) && !self.has_any(&conflicts.settled) {
             needed.extend(&incoming - &ancestor);
         }
-        assert!(needed.is_subset(&result), "work_is_kept: a merge loses lines\n{found:#?}\n{self:#?}");
+        assert!(
+            needed.is_subset(&result),
+            "work_is_kept: a merge loses lines\n{found:#?}\n{self:#?}"
+        );
         let is_known = result.is_subset(&(&(&users | &incoming) | &ancestor));
-        assert!(is_known, "review_is_what_ships: a merge invents lines\n{found:#?}\n{self:#?}");
+        assert!(
+            is_known,
+            "review_is_what_ships: a merge invents lines\n{found:#?}\n{self:#?}"
+        );
     }
 }
 
 fn only(files: &Files, paths: &BTreeSet<String>) -> Files {
-    files.iter().filter(|(path, _)| paths.contains(*path)).map(|(path, file)| (path.clone(), file.clone())).collect()
+    files
+        .iter()
+        .filter(|(path, _)| paths.contains(*path))
+        .map(|(path, file)| (path.clone(), file.clone()))
+        .collect()
 }
 
 fn single(files: &Files) -> Option<(&String, &File)> {
-    if files.len() == 1 { files.first_key_value() } else { None }
+    if files.len() == 1 {
+        files.first_key_value()
+    } else {
+        None
+    }
 }
 
 /// Splits the paths of the three sides into the smallest groups that are not related to each other.
 fn related_paths(sides: [&Files; 3]) -> Vec<BTreeSet<String>> {
     let lines_at = |path: &str| -> BTreeSet<&str> {
-        sides.iter().filter_map(|side| side.get(path)).flat_map(|file| file.text.lines()).collect()
+        sides
+            .iter()
+            .filter_map(|side| side.get(path))
+            .flat_map(|file| file.text.lines())
+            .collect()
     };
-    let are_related = |one: &str, other: &str| files::clash(one, other) || !lines_at(one).is_disjoint(&lines_at(other));
+    let are_related = |one: &str, other: &str| {
+        files::clash(one, other) || !lines_at(one).is_disjoint(&lines_at(other))
+    };
     let mut groups: Vec<BTreeSet<String>> = Vec::new();
     for path in sides.iter().flat_map(|side| side.keys()) {
         let related = groups.extract_if(.., |group| group.iter().any(|own| are_related(own, path)));

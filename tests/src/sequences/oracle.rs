@@ -58,8 +58,11 @@ impl Folder {
     pub fn edited(&mut self, before: &Description, after: Description) {
         let mut edited = Self::default();
         for (path, file) in &after.files {
-            let into =
-                if self.travels(path, before, &after) { &mut edited.state.files } else { &mut edited.local_files };
+            let into = if self.travels(path, before, &after) {
+                &mut edited.state.files
+            } else {
+                &mut edited.local_files
+            };
             into.insert(path.clone(), file.clone());
         }
         edited.state.head = after.head;
@@ -79,7 +82,8 @@ impl Folder {
 
     /// Ignored files stay, unless they are in the way.
     fn replace_with(&mut self, state: &State) {
-        self.local_files.retain(|own, _| !state.files.keys().any(|path| files::clash(own, path)));
+        self.local_files
+            .retain(|own, _| !state.files.keys().any(|path| files::clash(own, path)));
         self.state = state.clone();
     }
 
@@ -87,9 +91,19 @@ impl Folder {
     fn check(&self, found: &Description, place: &str) {
         let mut expected = self.local_files.clone();
         expected.extend(self.state.files.clone());
-        assert_same(&found.files, &expected, &format!("work_is_kept: {place} has the wrong files"));
-        assert!(found.head == self.state.head, "work_is_kept: {place} has the wrong head\n{found:?}\n{self:?}");
-        assert!(found.index == self.state.index, "work_is_kept: {place} has the wrong index\n{found:?}\n{self:?}");
+        assert_same(
+            &found.files,
+            &expected,
+            &format!("work_is_kept: {place} has the wrong files"),
+        );
+        assert!(
+            found.head == self.state.head,
+            "work_is_kept: {place} has the wrong head\n{found:?}\n{self:?}"
+        );
+        assert!(
+            found.index == self.state.index,
+            "work_is_kept: {place} has the wrong index\n{found:?}\n{self:?}"
+        );
     }
 }
 
@@ -99,7 +113,10 @@ impl Oracle {
         users.edited(&Description::default(), checkout);
         let start = users.state;
         Self {
-            anchor: Folder { state: start.clone(), local_files: Files::new() },
+            anchor: Folder {
+                state: start.clone(),
+                local_files: Files::new(),
+            },
             on_box: None,
             adopted: start.clone(),
             divergence: None,
@@ -124,7 +141,8 @@ impl Oracle {
     /// Checks what a turn found, and takes in what it left.
     pub fn turn(&mut self, before: &Description, after: Description) {
         self.aside.retain(|tip| !before.tips.contains(tip));
-        self.aside.extend(after.tips.iter().filter(|tip| **tip != after.head).cloned());
+        self.aside
+            .extend(after.tips.iter().filter(|tip| **tip != after.head).cloned());
         match &mut self.on_box {
             Some(on_box) => {
                 for (path, file) in &before.files {
@@ -154,8 +172,16 @@ impl Oracle {
         };
         if on_box.state != self.adopted {
             if self.anchor.state != self.adopted {
-                let divergence = Divergence { box_side: on_box.state.clone(), anchor_side: None, overtaken: false };
-                if let Some(earlier) = self.divergence.replace(divergence).filter(|earlier| earlier.overtaken) {
+                let divergence = Divergence {
+                    box_side: on_box.state.clone(),
+                    anchor_side: None,
+                    overtaken: false,
+                };
+                if let Some(earlier) = self
+                    .divergence
+                    .replace(divergence)
+                    .filter(|earlier| earlier.overtaken)
+                {
                     let sides = earlier.anchor_side.into_iter().chain([earlier.box_side]);
                     self.left_behind.extend(sides.map(|side| side.files));
                 }
@@ -186,8 +212,15 @@ impl Oracle {
         let replaced = self.anchor.state.clone();
         let target = self.checkpoints[&checkpoint].clone();
         if let Some(divergence) = &mut self.divergence {
-            let anchor_side = divergence.anchor_side.take().unwrap_or_else(|| replaced.clone());
-            divergence.anchor_side = if anchor_side == target { None } else { Some(anchor_side) };
+            let anchor_side = divergence
+                .anchor_side
+                .take()
+                .unwrap_or_else(|| replaced.clone());
+            divergence.anchor_side = if anchor_side == target {
+                None
+            } else {
+                Some(anchor_side)
+            };
         }
         self.go_to(&target);
         replaced
@@ -196,9 +229,17 @@ impl Oracle {
     /// Gives the side that is not taken, or `None` if there is no divergence.
     pub fn resolve(&mut self, take: Side) -> Option<State> {
         self.save();
-        let Divergence { box_side, anchor_side, .. } = self.divergence.take()?;
+        let Divergence {
+            box_side,
+            anchor_side,
+            ..
+        } = self.divergence.take()?;
         let anchor_side = anchor_side.unwrap_or_else(|| self.anchor.state.clone());
-        let (taken, other) = if take == Side::Box { (box_side, anchor_side) } else { (anchor_side, box_side) };
+        let (taken, other) = if take == Side::Box {
+            (box_side, anchor_side)
+        } else {
+            (anchor_side, box_side)
+        };
         self.left_behind.push(other.files.clone());
         self.go_to(&taken);
         Some(other)
@@ -207,7 +248,10 @@ impl Oracle {
     /// Notes that the Gateway has named this checkpoint for the state. A later restore shows whether that was true.
     #[track_caller]
     pub fn name_checkpoint(&mut self, checkpoint: u64, state: &State, what: &str) {
-        let known = self.checkpoints.entry(checkpoint).or_insert_with(|| state.clone());
+        let known = self
+            .checkpoints
+            .entry(checkpoint)
+            .or_insert_with(|| state.clone());
         assert!(
             known == state,
             "reports_are_true: the wrong checkpoint is named as {what}\n{checkpoint} holds {known:?}\ninstead of {state:?}"
@@ -224,7 +268,9 @@ impl Oracle {
     /// Makes the box, if there is one, equal to the anchor.
     fn send(&mut self) {
         self.adopted = self.anchor.state.clone();
-        let Some(on_box) = &mut self.on_box else { return };
+        let Some(on_box) = &mut self.on_box else {
+            return;
+        };
         on_box.replace_with(&self.adopted);
         if let Some(divergence) = &mut self.divergence {
             divergence.overtaken = true;

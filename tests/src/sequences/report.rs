@@ -42,8 +42,15 @@ impl Tally {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, sequence, message } = self;
-        writeln!(f, "The sequence of seed {seed} failed: {message}\n  sequence-run --replay '{sequence}'")
+        let Self {
+            seed,
+            sequence,
+            message,
+        } = self;
+        writeln!(
+            f,
+            "The sequence of seed {seed} failed: {message}\n  sequence-run --replay '{sequence}'"
+        )
     }
 }
 
@@ -52,7 +59,12 @@ impl fmt::Display for Report {
         for (what, count) in &self.tally.0 {
             writeln!(f, "{count:>7}  {what}")?;
         }
-        writeln!(f, "{} sequences were played, and {} failed.", self.played, self.failures.len())?;
+        writeln!(
+            f,
+            "{} sequences were played, and {} failed.",
+            self.played,
+            self.failures.len()
+        )?;
         for Failure { seed, message, .. } in &self.failures {
             writeln!(f, "  seed {seed}: {}", headline(message))?;
         }

@@ -78,7 +78,11 @@ impl Plan {
             if !self.keep_going {
                 next.store(self.sequences, Relaxed);
             }
-            let mut failure = Failure { seed, sequence: tree.current(), message };
+            let mut failure = Failure {
+                seed,
+                sequence: tree.current(),
+                message,
+            };
             if self.shrink {
                 runner.shrink(tree, &mut failure);
             }
@@ -94,22 +98,41 @@ pub fn replay(sequence: &Sequence) -> Result<Tally, String> {
 }
 
 fn generate(seed: u64) -> impl ValueTree<Value = Sequence> {
-    let random = TestRng::from_seed(RngAlgorithm::ChaCha, blake3::hash(&seed.to_le_bytes()).as_bytes());
+    let random = TestRng::from_seed(
+        RngAlgorithm::ChaCha,
+        blake3::hash(&seed.to_le_bytes()).as_bytes(),
+    );
     let mut runner = TestRunner::new_with_rng(Config::default(), random);
-    generator::sequence().new_tree(&mut runner).expect("the generator rejects nothing")
+    generator::sequence()
+        .new_tree(&mut runner)
+        .expect("the generator rejects nothing")
 }
 
 impl Runner {
     fn new() -> Self {
-        Self { lane: None, runtime: Builder::new_current_thread().enable_all().build().expect("a runtime") }
+        Self {
+            lane: None,
+            runtime: Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .expect("a runtime"),
+        }
     }
 
     fn play(&mut self, sequence: &Sequence) -> Result<Tally, String> {
-        self.lane.take_if(|lane| lane.sessions_made >= SEQUENCES_PER_GATEWAY);
-        let lane = self.lane.get_or_insert_with(|| self.runtime.block_on(Lane::start()));
-        let played = catch_unwind(AssertUnwindSafe(|| self.runtime.block_on(Player::play(lane, sequence))));
+        self.lane
+            .take_if(|lane| lane.sessions_made >= SEQUENCES_PER_GATEWAY);
+        let lane = self
+            .lane
+            .get_or_insert_with(|| self.runtime.block_on(Lane::start()));
+        let played = catch_unwind(AssertUnwindSafe(|| {
+            self.runtime.block_on(Player::play(lane, sequence))
+        }));
         played.map_err(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref().copied());
             let doing = self.lane.take().map(|lane| lane.doing).unwrap_or_default();
             format!("{}\nat {doing}", text.unwrap_or_default())
         })

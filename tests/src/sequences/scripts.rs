@@ -35,7 +35,11 @@ impl Edited {
             panic!("a script did not run to its end\n{output}")
         };
         let done = done.lines().map(String::from).collect();
-        Self { before: Description::parse(before), done, after: Description::parse(after) }
+        Self {
+            before: Description::parse(before),
+            done,
+            after: Description::parse(after),
+        }
     }
 }
 
@@ -60,7 +64,10 @@ fn quietly(script: &str) -> String {
 }
 
 fn name(edit: &Edit) -> String {
-    format!("{edit:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+    format!("{edit:?}")
+        .chars()
+        .take_while(char::is_ascii_alphabetic)
+        .collect()
 }
 
 fn command(edit: &Edit, label: &str, base: &str) -> String {
@@ -68,33 +75,54 @@ fn command(edit: &Edit, label: &str, base: &str) -> String {
     let has_commits = format!("[ \"$(git rev-parse HEAD)\" != {base} ]");
     match edit {
         Edit::Write(path) => {
-            let lines: String = (1..=LINES).map(|line| format!("{label}.{line}\\n")).collect();
+            let lines: String = (1..=LINES)
+                .map(|line| format!("{label}.{line}\\n"))
+                .collect();
             format!("{} && printf '{lines}' > {path}", make_room(path))
         }
-        Edit::ChangeLine(path, line) => format!("{} && sed -i '{line}s/.*/{label}/' {path}", is_file(path)),
+        Edit::ChangeLine(path, line) => {
+            format!("{} && sed -i '{line}s/.*/{label}/' {path}", is_file(path))
+        }
         Edit::Delete(path) => format!("rm -r {path}"),
         Edit::Rename(from, to) => {
-            format!("{} && mv {from} .moving && {} && mv .moving {to}", is_file(from), make_room(to))
+            format!(
+                "{} && mv {from} .moving && {} && mv .moving {to}",
+                is_file(from),
+                make_room(to)
+            )
         }
         Edit::ToggleExecutable(path) => {
-            format!("{} && if [ -x {path} ]; then chmod -x {path}; else chmod +x {path}; fi", is_file(path))
+            format!(
+                "{} && if [ -x {path} ]; then chmod -x {path}; else chmod +x {path}; fi",
+                is_file(path)
+            )
         }
         Edit::Link(path) => format!("{} && ln -s {label} {path}", make_room(path)),
         Edit::Ignore(path) => format!("echo /{path} >> .gitignore"),
         Edit::StageAll => "git add -A".into(),
         Edit::CommitAll => format!("git add -A && {}", commit(label, "")),
         Edit::CommitTracked => commit(label, "--all"),
-        Edit::Amend => format!("{has_commits} && {}", commit(label, "--all --amend --allow-empty")),
+        Edit::Amend => format!(
+            "{has_commits} && {}",
+            commit(label, "--all --amend --allow-empty")
+        ),
         Edit::Stash { untracked } => {
-            let option = if *untracked { "--include-untracked" } else { "" };
+            let option = if *untracked {
+                "--include-untracked"
+            } else {
+                ""
+            };
             format!("case $(git stash push {option} -m {label}) in Saved*) ;; *) false ;; esac")
         }
         Edit::PopStash => "git stash pop".into(),
-        Edit::SideBranch => format!("git branch {label} $(git commit-tree -p HEAD -m {label} HEAD^{{tree}})"),
+        Edit::SideBranch => {
+            format!("git branch {label} $(git commit-tree -p HEAD -m {label} HEAD^{{tree}})")
+        }
         Edit::SwitchBranch => format!("git switch -c {label}"),
         Edit::Rebase => {
             let onto = format!("$(git commit-tree -p {base} -m {label} {base}^{{tree}})");
-            let rebase = format!("git -c maintenance.auto=false rebase --autostash --onto {onto} {base}");
+            let rebase =
+                format!("git -c maintenance.auto=false rebase --autostash --onto {onto} {base}");
             format!("{has_commits} && {{ {rebase} || {{ git rebase --abort; false; }}; }}")
         }
         Edit::CollectGarbage => "git gc --prune=now".into(),
@@ -112,7 +140,9 @@ fn is_file(path: &str) -> String {
 /// Removes whatever is at the path, and makes its folder even if a file has that name.
 fn make_room(path: &str) -> String {
     match path.split_once('/') {
-        Some((folder, _)) => format!("{{ [ -d {folder} ] || {{ rm -f {folder}; mkdir {folder}; }}; }} && rm -f {path}"),
+        Some((folder, _)) => format!(
+            "{{ [ -d {folder} ] || {{ rm -f {folder}; mkdir {folder}; }}; }} && rm -f {path}"
+        ),
         None => format!("rm -rf {path}"),
     }
 }

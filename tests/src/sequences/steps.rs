@@ -93,7 +93,10 @@ pub enum Edit {
 
 impl From<Action> for Step {
     fn from(action: Action) -> Self {
-        Self { action, kill_at: None }
+        Self {
+            action,
+            kill_at: None,
+        }
     }
 }
 

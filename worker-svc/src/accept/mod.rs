@@ -20,7 +20,9 @@ use std::{
 use anyhow::Context;
 use rustix::{
     io::Errno,
-    process::{self, DumpableBehavior, Gid, Resource, Rlimit, Uid, WaitId, WaitIdOptions, WaitOptions},
+    process::{
+        self, DumpableBehavior, Gid, Resource, Rlimit, Uid, WaitId, WaitIdOptions, WaitOptions,
+    },
 };
 
 use crate::sandbox::Options;
@@ -41,8 +43,19 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     }
     for (name, resource) in [("memory", Resource::Data), ("processes", Resource::Nproc)] {
         if let Some(limit) = options.number(name)? {
-            let limit = Some(process::getrlimit(resource).maximum.unwrap_or(u64::MAX).min(limit));
-            process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+            let limit = Some(
+                process::getrlimit(resource)
+                    .maximum
+                    .unwrap_or(u64::MAX)
+                    .min(limit),
+            );
+            process::setrlimit(
+                resource,
+                Rlimit {
+                    current: limit,
+                    maximum: limit,
+                },
+            )?;
         }
     }
     process::nice(NICENESS)?;
@@ -55,7 +68,13 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     let serve = |stream: UnixStream| {
         let (stdin, stdout) = (OwnedFd::from(stream.try_clone()?), OwnedFd::from(stream));
         let _spawning = SPAWNING.lock();
-        Command::new(sshd).args(["-i", "-e", "-f"]).arg(config).stdin(stdin).stdout(stdout).spawn().map(drop)
+        Command::new(sshd)
+            .args(["-i", "-e", "-f"])
+            .arg(config)
+            .stdin(stdin)
+            .stdout(stdout)
+            .spawn()
+            .map(drop)
     };
     for stream in listener.incoming() {
         if let Err(error) = stream.and_then(serve) {
@@ -78,7 +97,9 @@ fn become_user(id: u32) -> io::Result<()> {
 /// Collects sshds and orphans. With no child there can be no orphan either, so it sleeps until the next spawn.
 fn reap() {
     loop {
-        if let Err(Errno::CHILD) = process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT) {
+        if let Err(Errno::CHILD) =
+            process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+        {
             thread::park();
         } else {
             let _spawning = SPAWNING.lock();

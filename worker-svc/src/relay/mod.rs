@@ -30,9 +30,13 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
         [mode, socket] if mode == "connect" => at_any_length(socket.as_ref(), UnixStream::connect)
             .with_context(|| format!("cannot connect to {}", socket.display()))?,
         [mode, socket] if mode == "listen" => {
-            let listener = listen(socket.as_ref()).with_context(|| format!("cannot listen on {}", socket.display()))?;
+            let listener = listen(socket.as_ref())
+                .with_context(|| format!("cannot listen on {}", socket.display()))?;
             stdout.write_all(b"L")?;
-            let mut waiting = [PollFd::new(&listener, PollFlags::IN), PollFd::new(&stdin, PollFlags::IN)];
+            let mut waiting = [
+                PollFd::new(&listener, PollFlags::IN),
+                PollFd::new(&stdin, PollFlags::IN),
+            ];
             poll(&mut waiting, None)?;
             // The Gateway sends nothing before a client has come, so this is the end of stdin.
             if !waiting[1].revents().is_empty() {
@@ -62,7 +66,10 @@ pub fn listen(socket: &Path) -> io::Result<UnixListener> {
 
 /// Names a socket through its open folder, since the whole path may be too long for a socket address.
 fn at_any_length<T>(socket: &Path, open: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
-    let (folder, name) = socket.parent().zip(socket.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let (folder, name) = socket
+        .parent()
+        .zip(socket.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
     let folder = File::open(folder)?;
     open(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
 }

@@ -45,7 +45,15 @@ impl Attachment {
         reports: mpsc::Receiver<Report>,
         spans: mpsc::Receiver<Span>,
     ) -> Self {
-        Self { agent, orders, reports, spans, terminals: VecDeque::new(), closed: None, finished: false }
+        Self {
+            agent,
+            orders,
+            reports,
+            spans,
+            terminals: VecDeque::new(),
+            closed: None,
+            finished: false,
+        }
     }
 
     /// Whether the agent has ended and the Gateway has all that it said.
@@ -56,13 +64,22 @@ impl Attachment {
     /// Runs one stream. `Ok` means finished. Dropping the future loses no report.
     pub async fn run(&mut self, link: &Link) -> Result<(), Status> {
         let (out, stream) = mpsc::channel(REPORT_QUEUE);
-        send(&out, report::Report::Resume(Resume { running: self.agent.running() })).await;
+        send(
+            &out,
+            report::Report::Resume(Resume {
+                running: self.agent.running(),
+            }),
+        )
+        .await;
         let kept = self.terminals.iter().cloned().map(report::Report::Terminal);
         for report in kept.chain(self.closed.clone().map(report::Report::Closed)) {
             send(&out, report).await;
         }
         let mut client = WorkerServiceClient::new(link.channel.clone());
-        let mut orders = client.attach(link.request(ReceiverStream::new(stream))).await?.into_inner();
+        let mut orders = client
+            .attach(link.request(ReceiverStream::new(stream)))
+            .await?
+            .into_inner();
         let period = Duration::from_millis(link.terms.heartbeat_interval_ms.max(1));
         let mut heartbeats = interval_at(Instant::now() + period, period);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -97,7 +114,12 @@ impl Attachment {
         match &order.order {
             Some(order::Order::Credit(grant)) => link.ledger.accept(*grant),
             Some(order::Order::TerminalAck(run)) => {
-                self.terminals.retain(|terminal| terminal.scope.as_ref().is_some_and(|kept| !kept.same_run(run)));
+                self.terminals.retain(|terminal| {
+                    terminal
+                        .scope
+                        .as_ref()
+                        .is_some_and(|kept| !kept.same_run(run))
+                });
             }
             Some(_) => drop(self.orders.send(order).await),
             None => {}
@@ -125,13 +147,19 @@ impl Attachment {
 
 /// A stream that has broken shows it on the side of the orders.
 async fn send(out: &mpsc::Sender<Report>, report: report::Report) {
-    out.send(Report { report: Some(report) }).await.ok();
+    out.send(Report {
+        report: Some(report),
+    })
+    .await
+    .ok();
 }
 
 /// A list of commands, cut to fit in one message.
 pub fn abridge(mut commands: Vec<String>) -> Vec<String> {
     commands.truncate(MAX_COMMANDS);
-    commands.iter_mut().for_each(|command| cut(command, MAX_COMMAND_BYTES));
+    commands
+        .iter_mut()
+        .for_each(|command| cut(command, MAX_COMMAND_BYTES));
     commands
 }
 

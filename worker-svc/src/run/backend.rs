@@ -7,9 +7,10 @@ use outrigger_agent::{Backend, Verdict};
 use outrigger_protocol::{
     credit::cost,
     worker::{
-        CallRequest, CallResponse, CancelRequest, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest,
-        InferResult, LiveEvent, Scope, Span, ToolCall, gateway_tool_service_client::GatewayToolServiceClient,
-        infer_response::Frame, inference_service_client::InferenceServiceClient,
+        CallRequest, CallResponse, CancelRequest, CommitTranscriptRequest,
+        CommitTranscriptResponse, InferRequest, InferResult, LiveEvent, Scope, Span, ToolCall,
+        gateway_tool_service_client::GatewayToolServiceClient, infer_response::Frame,
+        inference_service_client::InferenceServiceClient,
         session_service_client::SessionServiceClient,
     },
 };
@@ -29,16 +30,22 @@ impl Backend for Remote {
     async fn infer(&self, request: InferRequest) -> Result<InferResult, Status> {
         let (request, received) = (&request, &AtomicU64::new(0));
         let call = self.links.repeat(|link| async move {
-            let request = InferRequest { resume_offset: received.load(Relaxed), ..request.clone() };
+            let request = InferRequest {
+                resume_offset: received.load(Relaxed),
+                ..request.clone()
+            };
             let (request, _, mut inflow) = link.stream(request);
             // The Gateway bounds a reply, by a limit that its operator sets.
-            let mut client = InferenceServiceClient::new(link.channel.clone()).max_decoding_message_size(usize::MAX);
+            let mut client = InferenceServiceClient::new(link.channel.clone())
+                .max_decoding_message_size(usize::MAX);
             let mut frames = client.infer(request).await?.into_inner();
             while let Some(response) = frames.message().await? {
                 let cost = cost(&response);
                 match response.frame {
                     Some(Frame::Result(result)) => return Ok(result),
-                    Some(Frame::Delta(text)) => drop(received.fetch_add(text.len() as u64, Relaxed)),
+                    Some(Frame::Delta(text)) => {
+                        drop(received.fetch_add(text.len() as u64, Relaxed))
+                    }
                     None => {}
                 }
                 inflow.consume(cost);
@@ -50,16 +57,25 @@ impl Backend for Remote {
 
     async fn cancel_infer(&self, scope: &Scope) {
         let call = self.links.repeat(|link| async move {
-            let request = link.request(CancelRequest { scope: Some(scope.clone()) });
-            InferenceServiceClient::new(link.channel.clone()).cancel(request).await
+            let request = link.request(CancelRequest {
+                scope: Some(scope.clone()),
+            });
+            InferenceServiceClient::new(link.channel.clone())
+                .cancel(request)
+                .await
         });
         call.await.ok();
     }
 
-    async fn commit(&self, request: CommitTranscriptRequest) -> Result<CommitTranscriptResponse, Status> {
+    async fn commit(
+        &self,
+        request: CommitTranscriptRequest,
+    ) -> Result<CommitTranscriptResponse, Status> {
         let request = &request;
         let call = self.links.repeat(|link| async move {
-            SessionServiceClient::new(link.channel.clone()).commit_transcript(link.request(request.clone())).await
+            SessionServiceClient::new(link.channel.clone())
+                .commit_transcript(link.request(request.clone()))
+                .await
         });
         call.await.map(Response::into_inner)
     }
@@ -67,7 +83,9 @@ impl Backend for Remote {
     async fn call_gateway_tool(&self, request: CallRequest) -> Result<CallResponse, Status> {
         let request = &request;
         let call = self.links.repeat(|link| async move {
-            GatewayToolServiceClient::new(link.channel.clone()).call(link.request(request.clone())).await
+            GatewayToolServiceClient::new(link.channel.clone())
+                .call(link.request(request.clone()))
+                .await
         });
         call.await.map(Response::into_inner)
     }

@@ -55,8 +55,11 @@ impl Events {
     }
 
     pub async fn flush(&self) {
-        self.0.send_modify(|queue| queue.urgent = !queue.batches.is_empty());
-        timeout(FLUSH_DEADLINE, self.until(|queue| queue.batches.is_empty())).await.ok();
+        self.0
+            .send_modify(|queue| queue.urgent = !queue.batches.is_empty());
+        timeout(FLUSH_DEADLINE, self.until(|queue| queue.batches.is_empty()))
+            .await
+            .ok();
     }
 
     /// Sends events for as long as the job lasts.
@@ -77,7 +80,12 @@ impl Events {
         let sending = async {
             loop {
                 self.until(|queue| queue.sent < queue.batches.len()).await;
-                timeout(GATHER, self.until(|queue| queue.urgent || queue.sent + 1 < queue.batches.len())).await.ok();
+                timeout(
+                    GATHER,
+                    self.until(|queue| queue.urgent || queue.sent + 1 < queue.batches.len()),
+                )
+                .await
+                .ok();
                 let mut next = None;
                 self.0.send_modify(|queue| next = queue.next_batch());
                 if let Some(batch) = next {
@@ -87,9 +95,13 @@ impl Events {
             }
         };
         let acknowledging = async {
-            let mut acks = SessionServiceClient::new(link.channel.clone()).publish_events(request).await?.into_inner();
+            let mut acks = SessionServiceClient::new(link.channel.clone())
+                .publish_events(request)
+                .await?
+                .into_inner();
             while let Some(ack) = acks.message().await? {
-                self.0.send_modify(|queue| queue.acknowledge(&ack.acknowledged.unwrap_or_default()));
+                self.0
+                    .send_modify(|queue| queue.acknowledge(&ack.acknowledged.unwrap_or_default()));
             }
             Err(Status::unavailable("the Gateway ended the stream"))
         };
@@ -113,8 +125,17 @@ impl Queue {
         while !rest.is_empty() && self.bytes < MAX_KEPT_BYTES {
             let piece;
             (piece, rest) = rest.split_at(rest.floor_char_boundary(MAX_TEXT));
-            let output = ToolOutput { call_id: call_id.clone(), text: piece.into() };
-            self.push(run, LiveEvent { event: Some(Event::ToolOutput(output)) }, MAX_KEPT_BYTES);
+            let output = ToolOutput {
+                call_id: call_id.clone(),
+                text: piece.into(),
+            };
+            self.push(
+                run,
+                LiveEvent {
+                    event: Some(Event::ToolOutput(output)),
+                },
+                MAX_KEPT_BYTES,
+            );
         }
     }
 
@@ -125,18 +146,29 @@ impl Queue {
         }
         let continues = self.latest.same_run(run);
         if !continues {
-            self.latest = Scope { stream_kind: StreamKind::Events.into(), seq: 0, ..run.clone() };
+            self.latest = Scope {
+                stream_kind: StreamKind::Events.into(),
+                seq: 0,
+                ..run.clone()
+            };
         }
         self.latest.seq += 1;
         self.bytes += size;
         let is_open = continues && self.batches.len() > self.sealed;
-        match self.batches.back_mut().filter(|(_, bytes)| is_open && bytes + size <= MAX_PIECE as u64) {
+        match self
+            .batches
+            .back_mut()
+            .filter(|(_, bytes)| is_open && bytes + size <= MAX_PIECE as u64)
+        {
             Some((batch, bytes)) => {
                 batch.events.push(event);
                 *bytes += size;
             }
             None => {
-                let batch = PublishEventsRequest { scope: Some(self.latest.clone()), events: vec![event] };
+                let batch = PublishEventsRequest {
+                    scope: Some(self.latest.clone()),
+                    events: vec![event],
+                };
                 self.batches.push_back((batch, size));
             }
         }
@@ -152,9 +184,16 @@ impl Queue {
     fn acknowledge(&mut self, ack: &Scope) {
         let is_covered = |batch: &PublishEventsRequest| {
             let count = batch.events.len() as u64;
-            batch.scope.as_ref().is_some_and(|first| first.same_run(ack) && first.seq + count - 1 <= ack.seq)
+            batch
+                .scope
+                .as_ref()
+                .is_some_and(|first| first.same_run(ack) && first.seq + count - 1 <= ack.seq)
         };
-        while self.batches.front().is_some_and(|(batch, _)| is_covered(batch)) {
+        while self
+            .batches
+            .front()
+            .is_some_and(|(batch, _)| is_covered(batch))
+        {
             self.pop();
         }
     }
@@ -172,15 +211,26 @@ mod tests {
     use super::*;
 
     fn run(name: &str) -> Scope {
-        Scope { run_id: name.into(), owner_epoch: 1, ..Scope::default() }
+        Scope {
+            run_id: name.into(),
+            owner_epoch: 1,
+            ..Scope::default()
+        }
     }
 
     fn output(text: String) -> LiveEvent {
-        LiveEvent { event: Some(Event::ToolOutput(ToolOutput { call_id: "call".into(), text })) }
+        LiveEvent {
+            event: Some(Event::ToolOutput(ToolOutput {
+                call_id: "call".into(),
+                text,
+            })),
+        }
     }
 
     fn end() -> LiveEvent {
-        LiveEvent { event: Some(Event::ToolEnd("call".into())) }
+        LiveEvent {
+            event: Some(Event::ToolEnd("call".into())),
+        }
     }
 
     #[test]
@@ -202,7 +252,11 @@ mod tests {
             let (mut published, mut taken, mut acks) = (Vec::new(), Vec::new(), VecDeque::new());
             let mut cursors = std::collections::HashMap::<String, u64>::new();
             for step in 0..400 {
-                match if step < 200 { rng.u8(..8) } else { rng.u8(4..8) } {
+                match if step < 200 {
+                    rng.u8(..8)
+                } else {
+                    rng.u8(4..8)
+                } {
                     0..3 => {
                         published.push(output(step.to_string()));
                         queue.publish(&run(&(step / 50).to_string()), output(step.to_string()));
@@ -211,9 +265,16 @@ mod tests {
                         queue.sent = 0;
                         acks.clear();
                     }
-                    4 | 5 => acks.pop_front().iter().for_each(|ack| queue.acknowledge(ack)),
+                    4 | 5 => acks
+                        .pop_front()
+                        .iter()
+                        .for_each(|ack| queue.acknowledge(ack)),
                     _ => {
-                        let Some(PublishEventsRequest { scope: Some(scope), events }) = queue.next_batch() else {
+                        let Some(PublishEventsRequest {
+                            scope: Some(scope),
+                            events,
+                        }) = queue.next_batch()
+                        else {
                             continue;
                         };
                         let cursor = cursors.entry(scope.run_id.clone()).or_default();

@@ -69,13 +69,24 @@ impl Job {
         let (spans, spans_out) = mpsc::channel(SPAN_QUEUE);
         let (orders, orders_in) = mpsc::channel(FRAME_QUEUE);
         let (reports, reports_out) = mpsc::channel(FRAME_QUEUE);
-        let agent = Arc::new(Agent::new(place, Arc::new(Remote { links: links.clone(), events, spans })));
+        let agent = Arc::new(Agent::new(
+            place,
+            Arc::new(Remote {
+                links: links.clone(),
+                events,
+                spans,
+            }),
+        ));
         let attachment = Attachment::new(agent.clone(), orders, reports_out, spans_out);
         let (handover, handovers) = watch::channel(Arc::new(handover));
         Ok(Self {
             handover,
-            agent: AbortOnDropHandle::new(tokio::spawn(async move { agent.serve(orders_in, reports).await })),
-            connection: AbortOnDropHandle::new(tokio::spawn(connect(identity, handovers, links, attachment))),
+            agent: AbortOnDropHandle::new(tokio::spawn(async move {
+                agent.serve(orders_in, reports).await
+            })),
+            connection: AbortOnDropHandle::new(tokio::spawn(connect(
+                identity, handovers, links, attachment,
+            ))),
             _helpers: helpers,
         })
     }
@@ -83,8 +94,17 @@ impl Job {
     /// Whether this handover continues the job, with only a new way to reach the Gateway.
     pub fn is_for(&self, new: &Handover) -> bool {
         let old = self.handover.borrow();
-        (&old.session_id, &old.workspace_root, &old.working_directory, old.egress)
-            == (&new.session_id, &new.workspace_root, &new.working_directory, new.egress)
+        (
+            &old.session_id,
+            &old.workspace_root,
+            &old.working_directory,
+            old.egress,
+        ) == (
+            &new.session_id,
+            &new.workspace_root,
+            &new.working_directory,
+            new.egress,
+        )
     }
 
     pub fn reconnect(&self, handover: Handover) {
@@ -135,7 +155,12 @@ async fn connect(
 }
 
 /// Returns when the last report is delivered, or this credential is of no more use.
-async fn stay_attached(identity: &Identity, handover: &Arc<Handover>, links: &Links, attachment: &mut Attachment) {
+async fn stay_attached(
+    identity: &Identity,
+    handover: &Arc<Handover>,
+    links: &Links,
+    attachment: &mut Attachment,
+) {
     let mut backoff = Backoff::new(FIRST_REDIAL, LONGEST_REDIAL);
     loop {
         let began = Instant::now();
@@ -150,7 +175,11 @@ async fn stay_attached(identity: &Identity, handover: &Arc<Handover>, links: &Li
             Err(status) => Err(status),
         };
         match outcome {
-            Err(status) if !matches!(status.code(), Code::Unauthenticated | Code::FailedPrecondition) => {}
+            Err(status)
+                if !matches!(
+                    status.code(),
+                    Code::Unauthenticated | Code::FailedPrecondition
+                ) => {}
             _ => return,
         }
         if began.elapsed() > LONGEST_REDIAL {

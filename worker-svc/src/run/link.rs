@@ -16,7 +16,8 @@ use outrigger_protocol::{
     reconnect::{Backoff, retry_hint},
     transport::{self, Channel},
     worker::{
-        AdmitRequest, AdmitResponse, Handover, RenewCredentialRequest, worker_service_client::WorkerServiceClient,
+        AdmitRequest, AdmitResponse, Handover, RenewCredentialRequest,
+        worker_service_client::WorkerServiceClient,
     },
 };
 use tokio::{
@@ -59,22 +60,39 @@ pub struct Link {
 impl Link {
     pub async fn admit(identity: &Identity, handover: Arc<Handover>) -> Result<Arc<Self>, Status> {
         let bearer = format!("Bearer {}", handover.credential).parse();
-        let mut bearer: AsciiMetadataValue = bearer.map_err(|_| Status::unauthenticated("malformed credential"))?;
+        let mut bearer: AsciiMetadataValue =
+            bearer.map_err(|_| Status::unauthenticated("malformed credential"))?;
         bearer.set_sensitive(true);
-        let signature = identity.key.sign(&admission::challenge(&handover.credential));
+        let signature = identity
+            .key
+            .sign(&admission::challenge(&handover.credential));
         let request = AdmitRequest {
             protocol_version: admission::PROTOCOL_VERSION,
             build_hash: identity.build_hash.clone(),
             features: admission::features().map(Into::into).collect(),
             runtime: admission::runtime(),
-            tools: outrigger_agent::TOOL_NAMES.iter().map(|&name| name.into()).collect(),
+            tools: outrigger_agent::TOOL_NAMES
+                .iter()
+                .map(|&name| name.into())
+                .collect(),
             public_key: identity.public_key(),
             signature: Bytes::copy_from_slice(&signature.to_bytes()),
         };
         let channel = dial(&handover).await?;
-        let terms = WorkerServiceClient::new(channel.clone()).admit(authorized(&bearer, request)).await?.into_inner();
+        let terms = WorkerServiceClient::new(channel.clone())
+            .admit(authorized(&bearer, request))
+            .await?
+            .into_inner();
         let (ledger, ended) = (Ledger::new(terms.credit_window), CancellationToken::new());
-        Ok(Arc::new(Self { channel, terms, ledger, ended, handover, bearer, egress: Mutex::default() }))
+        Ok(Arc::new(Self {
+            channel,
+            terms,
+            ledger,
+            ended,
+            handover,
+            bearer,
+            egress: Mutex::default(),
+        }))
     }
 
     pub fn request<T>(&self, message: T) -> Request<T> {
@@ -84,7 +102,10 @@ impl Link {
     /// A request for a stream under credit, with its accounts.
     pub fn stream<T>(&self, message: T) -> (Request<T>, Outflow, Inflow) {
         let id = NEXT_STREAM.fetch_add(1, Ordering::Relaxed);
-        let (outflow, inflow) = self.ledger.open(id).expect("no stream number is used twice");
+        let (outflow, inflow) = self
+            .ledger
+            .open(id)
+            .expect("no stream number is used twice");
         let mut request = self.request(message);
         request.metadata_mut().insert(STREAM_HEADER, id.into());
         (request, outflow, inflow)
@@ -105,7 +126,10 @@ impl Link {
         let mut wait = Duration::from_millis(self.terms.credential_ttl_ms / 3);
         loop {
             sleep(wait).await;
-            wait = match client.renew_credential(self.request(RenewCredentialRequest {})).await {
+            wait = match client
+                .renew_credential(self.request(RenewCredentialRequest {}))
+                .await
+            {
                 Ok(renewed) => Duration::from_millis(renewed.into_inner().credential_ttl_ms / 3),
                 Err(status) => match retry_hint(&status) {
                     Some(hint) => hint,
@@ -124,13 +148,18 @@ impl Drop for Link {
 
 fn authorized<T>(bearer: &AsciiMetadataValue, message: T) -> Request<T> {
     let mut request = Request::new(message);
-    request.metadata_mut().insert("authorization", bearer.clone());
+    request
+        .metadata_mut()
+        .insert("authorization", bearer.clone());
     request
 }
 
 async fn dial(handover: &Handover) -> Result<Channel, Status> {
     let stream = UnixStream::connect(&handover.tunnel_socket).await;
-    transport::dial(stream.map_err(|error| Status::unavailable(format!("the tunnel is down: {error}")))?).await
+    transport::dial(
+        stream.map_err(|error| Status::unavailable(format!("the tunnel is down: {error}")))?,
+    )
+    .await
 }
 
 /// The link now in use, if there is one.
@@ -145,13 +174,20 @@ pub struct InUse {
 
 impl Drop for InUse {
     fn drop(&mut self) {
-        self.links.0.send_replace(None).iter().for_each(|link| link.channel.close());
+        self.links
+            .0
+            .send_replace(None)
+            .iter()
+            .for_each(|link| link.channel.close());
     }
 }
 
 impl Links {
     pub fn offer(&self, link: Arc<Link>) -> InUse {
-        let in_use = InUse { links: self.clone(), _ended: link.ended.clone().drop_guard() };
+        let in_use = InUse {
+            links: self.clone(),
+            _ended: link.ended.clone().drop_guard(),
+        };
         self.0.send_replace(Some(link));
         in_use
     }
@@ -167,7 +203,9 @@ impl Links {
             let ended = link.ended.clone();
             let wait = match ended.run_until_cancelled(call(link)).await {
                 None => continue,
-                Some(Err(status)) if is_passing(&status) => retry_hint(&status).unwrap_or_else(|| backoff.next_wait()),
+                Some(Err(status)) if is_passing(&status) => {
+                    retry_hint(&status).unwrap_or_else(|| backoff.next_wait())
+                }
                 Some(outcome) => return outcome,
             };
             ended.run_until_cancelled(sleep(wait)).await;
@@ -186,5 +224,8 @@ impl Links {
 }
 
 fn is_passing(status: &Status) -> bool {
-    matches!(status.code(), Code::Unavailable | Code::Unauthenticated | Code::ResourceExhausted)
+    matches!(
+        status.code(),
+        Code::Unavailable | Code::Unauthenticated | Code::ResourceExhausted
+    )
 }

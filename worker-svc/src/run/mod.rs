@@ -25,22 +25,30 @@ const DETACHED: &str = "--detached";
 
 pub fn main(args: Vec<OsString>) -> Result<()> {
     const USAGE: &str = "usage: worker-svc run --state DIR [--replace | --stop]";
-    let [flag, state, rest @ ..] = &args[..] else { bail!(USAGE) };
+    let [flag, state, rest @ ..] = &args[..] else {
+        bail!(USAGE)
+    };
     let state = Path::new(state);
     let rest: Vec<_> = rest.iter().map(|arg| arg.to_str()).collect();
     // Commands run as the same user, and could otherwise trace this process or read /proc/PID/mem.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable).context("cannot hide the worker's memory")?;
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .context("cannot hide the worker's memory")?;
     match (flag.to_str(), &rest[..]) {
         (Some("--state"), []) => block_on(launch::greet(state, Existing::Keep)),
         (Some("--state"), [Some("--replace")]) => block_on(launch::greet(state, Existing::Replace)),
         (Some("--state"), [Some("--stop")]) => launch::stop(state),
-        (Some("--state"), [Some(DETACHED), Some(build_hash)]) => block_on(worker::serve(state, build_hash)),
+        (Some("--state"), [Some(DETACHED), Some(build_hash)]) => {
+            block_on(worker::serve(state, build_hash))
+        }
         _ => bail!(USAGE),
     }
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start tokio")?;
     let result = runtime.block_on(work);
     // A read of stdin cannot be cancelled, and must not keep the process alive.
     runtime.shutdown_background();

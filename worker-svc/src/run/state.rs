@@ -27,8 +27,13 @@ pub const AGENT: &str = "agent";
 
 /// Makes the directory, private to this user, and moves into it. Gives its absolute path.
 pub fn enter(state: &Path) -> Result<PathBuf> {
-    let entered = DirBuilder::new().recursive(true).mode(0o700).create(state.join(AGENT));
-    let entered = entered.and_then(|()| env::set_current_dir(state)).and_then(|()| env::current_dir());
+    let entered = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(state.join(AGENT));
+    let entered = entered
+        .and_then(|()| env::set_current_dir(state))
+        .and_then(|()| env::current_dir());
     entered.with_context(|| format!("cannot use {} for the worker's state", state.display()))
 }
 
@@ -41,13 +46,21 @@ pub fn record_pid(lock: &File, pid: u32) -> Result<()> {
 /// `None` while a worker is still starting.
 pub fn recorded_pid(mut lock: &File) -> Option<Pid> {
     let mut text = String::new();
-    lock.rewind().and_then(|()| lock.read_to_string(&mut text)).ok()?;
-    text.trim().parse().ok().filter(|&pid| pid > 1).and_then(Pid::from_raw)
+    lock.rewind()
+        .and_then(|()| lock.read_to_string(&mut text))
+        .ok()?;
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&pid| pid > 1)
+        .and_then(Pid::from_raw)
 }
 
 pub fn remove(name: &str) -> Result<()> {
     match fs::remove_file(name) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).context(format!("cannot remove {name}")),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(error).context(format!("cannot remove {name}"))
+        }
         _ => Ok(()),
     }
 }

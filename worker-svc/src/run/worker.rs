@@ -33,10 +33,18 @@ pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Runs until the Gateway closes it. The launcher passes the listening socket as stdin and the lock as stdout.
 pub async fn serve(state: &Path, build_hash: &str) -> Result<()> {
     let (listener, _lock) = detach().context("cannot detach from the SSH session")?;
-    let identity = Arc::new(Identity { key: SigningKey::from_bytes(&random_bytes()), build_hash: build_hash.into() });
-    let hello = Hello { public_key: identity.public_key(), build_hash: build_hash.into(), ended_processes: vec![] };
+    let identity = Arc::new(Identity {
+        key: SigningKey::from_bytes(&random_bytes()),
+        build_hash: build_hash.into(),
+    });
+    let hello = Hello {
+        public_key: identity.public_key(),
+        build_hash: build_hash.into(),
+        ended_processes: vec![],
+    };
     // Teardown sends this when the state folder is gone, and with it the record of which processes are the agent's.
-    let mut told_to_leave = signal(SignalKind::user_defined1()).context("cannot listen for signals")?;
+    let mut told_to_leave =
+        signal(SignalKind::user_defined1()).context("cannot listen for signals")?;
     let mut job: Option<Job> = None;
     // Only the newest launcher is heard, so a handover that was held up on a dead connection cannot arrive late.
     let mut greeting: BoxFuture<Option<(UnixStream, Handover)>> = pending().boxed();
@@ -87,13 +95,21 @@ fn detach() -> Result<(UnixListener, File)> {
 }
 
 async fn greet(mut launcher: UnixStream, hello: &Hello) -> Option<(UnixStream, Handover)> {
-    launcher.peer_cred().ok().filter(|peer| peer.uid() == rustix::process::geteuid().as_raw())?;
+    launcher
+        .peer_cred()
+        .ok()
+        .filter(|peer| peer.uid() == rustix::process::geteuid().as_raw())?;
     delimited::write(&mut launcher, hello).await.ok()?;
     let handover = delimited::read(&mut launcher).await.ok()?;
     Some((launcher, handover))
 }
 
-async fn take(job: &mut Option<Job>, handover: Handover, state: &Path, identity: &Arc<Identity>) -> Result<()> {
+async fn take(
+    job: &mut Option<Job>,
+    handover: Handover,
+    state: &Path,
+    identity: &Arc<Identity>,
+) -> Result<()> {
     if let Some(other) = job.take_if(|job| !job.is_for(&handover)) {
         other.abandon().await;
     }

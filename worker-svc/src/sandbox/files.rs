@@ -17,7 +17,11 @@ const NOBODY: u32 = 65534;
 pub const MAPPED_ID: u32 = 1000;
 
 /// Box folders, each with its place inside.
-pub const WRITABLE: &[(&str, &str)] = &[("home", "/home/box"), ("tmp", "/tmp"), ("run", "/run/outrigger")];
+pub const WRITABLE: &[(&str, &str)] = &[
+    ("home", "/home/box"),
+    ("tmp", "/tmp"),
+    ("run", "/run/outrigger"),
+];
 /// What we put in `/etc`.
 pub const OWN_ETC: &[&str] = &["passwd", "group", "hosts", "outrigger"];
 pub const SSHD_CONFIG_PATH: &str = "/etc/outrigger/sshd_config";
@@ -42,7 +46,10 @@ pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) 
     for (name, content) in contents {
         fs::write(etc.join(name), content)?;
     }
-    fs::set_permissions(etc.join("outrigger/host_key"), Permissions::from_mode(0o600))?;
+    fs::set_permissions(
+        etc.join("outrigger/host_key"),
+        Permissions::from_mode(0o600),
+    )?;
     give(&etc.join("outrigger/host_key"))?;
     for (name, _) in WRITABLE {
         fs::create_dir(dir.join(name))?;
@@ -50,13 +57,24 @@ pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) 
     }
     // A toolchain looks for itself under $HOME, so what is mounted from the user's home shows in the box's home too.
     let (user_home, box_home) = (env::home_dir().unwrap_or_default(), dir.join("home"));
-    let outermost =
-        mounts.iter().filter(|&mount| !mounts.iter().any(|other| other != mount && mount.starts_with(other)));
+    let outermost = mounts.iter().filter(|&mount| {
+        !mounts
+            .iter()
+            .any(|other| other != mount && mount.starts_with(other))
+    });
     for mount in outermost {
-        let Some(inside) = mount.strip_prefix(&user_home).ok().filter(|path| path.is_relative()) else { continue };
+        let Some(inside) = mount
+            .strip_prefix(&user_home)
+            .ok()
+            .filter(|path| path.is_relative())
+        else {
+            continue;
+        };
         if let Some(parent) = inside.parent() {
             fs::create_dir_all(box_home.join(parent))?;
-            parent.ancestors().try_for_each(|folder| give(&box_home.join(folder)))?;
+            parent
+                .ancestors()
+                .try_for_each(|folder| give(&box_home.join(folder)))?;
             symlink(mount, box_home.join(inside))?;
         }
     }
@@ -65,8 +83,15 @@ pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) 
 
 /// The owner of a box that `create` finished and nothing has removed.
 pub fn id_if_whole(dir: &Path) -> Option<u32> {
-    let key = dir.join("etc/outrigger/host_key").metadata().ok().filter(|key| key.len() > 0)?;
-    WRITABLE.iter().all(|(name, _)| dir.join(name).is_dir()).then(|| key.uid())
+    let key = dir
+        .join("etc/outrigger/host_key")
+        .metadata()
+        .ok()
+        .filter(|key| key.len() > 0)?;
+    WRITABLE
+        .iter()
+        .all(|(name, _)| dir.join(name).is_dir())
+        .then(|| key.uid())
 }
 
 /// The id that root's box runs under, or `None` if we are not root. `trial` is given to it, to see that it is mapped.
@@ -74,6 +99,10 @@ fn owner(dir: &Path, trial: &Path) -> Option<u32> {
     rustix::process::geteuid().is_root().then(|| {
         let [a, b, c, d, ..] = *blake3::hash(dir.as_os_str().as_encoded_bytes()).as_bytes();
         let id = FIRST_ID + u32::from_le_bytes([a, b, c, d]) % IDS;
-        if lchown(trial, Some(id), Some(id)).is_ok() { id } else { NOBODY }
+        if lchown(trial, Some(id), Some(id)).is_ok() {
+            id
+        } else {
+            NOBODY
+        }
     })
 }

@@ -24,7 +24,15 @@ use super::{Options, PATIENCE, POLL, files, is_alive, remove, strays, take_turn}
 
 /// Where the worker is inside. The Gateway looks for it there.
 const WORKER: &str = "/opt/outrigger/worker-svc";
-const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"];
+const SYSTEM: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/nix/store",
+];
 /// What programs under /usr need from /etc, none of it private. A trailing `*` stands for a version.
 const PUBLIC_ETC: &[&str] = &[
     "R",
@@ -57,8 +65,15 @@ const PUBLIC_ETC: &[&str] = &[
 /// Tries what a box needs, without making one.
 pub fn check(options: &Options) -> anyhow::Result<()> {
     let parts = Parts::find(options)?;
-    let output = parts.bubblewrap()?.args([WORKER, "--version"]).output().context("cannot run bubblewrap")?;
-    ensure!(output.status.success(), explain(&String::from_utf8_lossy(&output.stderr)));
+    let output = parts
+        .bubblewrap()?
+        .args([WORKER, "--version"])
+        .output()
+        .context("cannot run bubblewrap")?;
+    ensure!(
+        output.status.success(),
+        explain(&String::from_utf8_lossy(&output.stderr))
+    );
     Ok(())
 }
 
@@ -66,10 +81,17 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
 pub fn up(dir: &Path, options: &Options) -> anyhow::Result<()> {
     let host_key = io::read_to_string(io::stdin())?.replace(',', "\n");
     // A Gateway that dies before it has written the key leaves us an early end of input.
-    ensure!(host_key.trim_end().ends_with("PRIVATE KEY-----"), "the host key on stdin is cut short");
+    ensure!(
+        host_key.trim_end().ends_with("PRIVATE KEY-----"),
+        "the host key on stdin is cut short"
+    );
     let parts = Parts::find(options)?;
     let cannot_make = || format!("cannot make {}", dir.display());
-    DirBuilder::new().recursive(true).mode(0o700).create(dir).with_context(cannot_make)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)
+        .with_context(cannot_make)?;
     let _turn = take_turn(dir)?;
     if is_alive(dir)? {
         return Ok(());
@@ -85,17 +107,27 @@ pub fn up(dir: &Path, options: &Options) -> anyhow::Result<()> {
 /// Starts a box again whose processes have ended, as they do in a reboot. Its files may hold work that nobody else has.
 /// Gives false if they are gone.
 pub fn revive(dir: &Path, options: &Options) -> anyhow::Result<bool> {
-    let Some(id) = files::id_if_whole(dir) else { return Ok(false) };
+    let Some(id) = files::id_if_whole(dir) else {
+        return Ok(false);
+    };
     start(dir, &Parts::find(options)?, id, options).map(|()| true)
 }
 
 fn start(dir: &Path, parts: &Parts, id: u32, options: &Options) -> anyhow::Result<()> {
-    let (alive, info) = (File::create(dir.join("alive"))?, File::create(dir.join("info"))?);
+    let (alive, info) = (
+        File::create(dir.join("alive"))?,
+        File::create(dir.join("info"))?,
+    );
     alive.lock()?;
     rustix::io::fcntl_setfd(&info, FdFlags::empty())?;
     let mut command = parts.bubblewrap()?;
     for name in files::OWN_ETC {
-        bind(&mut command, "--ro-bind", &dir.join("etc").join(name), &Path::new("/etc").join(name));
+        bind(
+            &mut command,
+            "--ro-bind",
+            &dir.join("etc").join(name),
+            &Path::new("/etc").join(name),
+        );
     }
     for (name, inside) in files::WRITABLE {
         bind(&mut command, "--bind", &dir.join(name), inside.as_ref());
@@ -103,24 +135,47 @@ fn start(dir: &Path, parts: &Parts, id: u32, options: &Options) -> anyhow::Resul
     for mount in &parts.mounts {
         bind(&mut command, "--ro-bind", mount, mount);
     }
-    command.args(["--remount-ro", "/", "--info-fd", &info.as_raw_fd().to_string(), WORKER, "accept"]);
-    command.args([format!("sshd={}", parts.sshd.display()), format!("config={}", files::SSHD_CONFIG_PATH)]);
+    command.args([
+        "--remount-ro",
+        "/",
+        "--info-fd",
+        &info.as_raw_fd().to_string(),
+        WORKER,
+        "accept",
+    ]);
+    command.args([
+        format!("sshd={}", parts.sshd.display()),
+        format!("config={}", files::SSHD_CONFIG_PATH),
+    ]);
     command.arg(strays::mark(dir));
     command.args(parts.as_root.then(|| format!("uid={id}")));
     for limit in ["memory", "processes"] {
-        command.args(options.number::<u64>(limit)?.map(|value| format!("{limit}={value}")));
+        command.args(
+            options
+                .number::<u64>(limit)?
+                .map(|value| format!("{limit}={value}")),
+        );
     }
     command.stdin(OwnedFd::from(crate::relay::listen(&dir.join("ssh.sock"))?));
-    command.stdout(alive.try_clone()?).stderr(File::create(dir.join("log"))?).process_group(0);
+    command
+        .stdout(alive.try_clone()?)
+        .stderr(File::create(dir.join("log"))?)
+        .process_group(0);
     let mut bubblewrap = command.spawn().context("cannot run bubblewrap")?;
 
     let started = Instant::now();
     // The first process writes a line once it listens.
     while alive.metadata()?.len() == 0 {
         if bubblewrap.try_wait()?.is_some() {
-            bail!(explain(&String::from_utf8_lossy(&fs::read(dir.join("log"))?)));
+            bail!(explain(&String::from_utf8_lossy(&fs::read(
+                dir.join("log")
+            )?)));
         }
-        ensure!(started.elapsed() < PATIENCE, "the sandbox did not start in {} s", PATIENCE.as_secs());
+        ensure!(
+            started.elapsed() < PATIENCE,
+            "the sandbox did not start in {} s",
+            PATIENCE.as_secs()
+        );
         thread::sleep(POLL);
     }
     Ok(())
@@ -141,15 +196,23 @@ impl Parts {
         let sshd = program(options, "sshd", &["/usr/sbin", "/usr/local/sbin", "/sbin"]).context(
             "sshd is not installed; install the package openssh-server (its service need not run), or set `sshd` to its path",
         )?;
-        let mut mounts: Vec<_> = options.all("mount").map(|mount| expand_home(mount.as_ref())).collect();
+        let mut mounts: Vec<_> = options
+            .all("mount")
+            .map(|mount| expand_home(mount.as_ref()))
+            .collect();
         mounts.sort();
         mounts.dedup();
-        let private: Vec<_> = options.all("private").filter_map(|path| Path::new(path).canonicalize().ok()).collect();
+        let private: Vec<_> = options
+            .all("private")
+            .filter_map(|path| Path::new(path).canonicalize().ok())
+            .collect();
         for mount in mounts.iter().map(PathBuf::as_path).chain(system()) {
             let real = mount.canonicalize();
-            let real = real.with_context(|| format!("cannot mount {}; correct `mounts`", mount.display()))?;
-            if let Some(private) =
-                private.iter().find(|private| private.starts_with(&real) || real.starts_with(private))
+            let real = real
+                .with_context(|| format!("cannot mount {}; correct `mounts`", mount.display()))?;
+            if let Some(private) = private
+                .iter()
+                .find(|private| private.starts_with(&real) || real.starts_with(private))
             {
                 let (mount, private) = (mount.display(), private.display());
                 bail!(
@@ -157,15 +220,36 @@ impl Parts {
                 );
             }
         }
-        Ok(Self { bwrap, sshd: sshd.canonicalize()?, mounts, as_root: rustix::process::geteuid().is_root() })
+        Ok(Self {
+            bwrap,
+            sshd: sshd.canonicalize()?,
+            mounts,
+            as_root: rustix::process::geteuid().is_root(),
+        })
     }
 
     /// The namespaces and the read-only system.
     fn bubblewrap(&self) -> io::Result<Command> {
         let mut command = Command::new(&self.bwrap);
-        command.env_clear().env("PATH", "/usr/bin:/bin").current_dir("/");
-        command.args(["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]);
-        command.args(["--hostname", "box", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]);
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .current_dir("/");
+        command.args([
+            "--unshare-pid",
+            "--unshare-net",
+            "--unshare-ipc",
+            "--unshare-uts",
+            "--unshare-cgroup-try",
+        ]);
+        command.args([
+            "--hostname",
+            "box",
+            "--new-session",
+            "--as-pid-1",
+            "--cap-drop",
+            "ALL",
+        ]);
         if self.as_root {
             command.args(["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]);
         } else {
@@ -185,15 +269,34 @@ impl Parts {
             bind(&mut command, "--ro-bind", &self.sshd, &self.sshd);
         }
         command.args(["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]);
-        command.args(["--perms", "1777", "--tmpfs", "/dev/shm", "--dir", "/var", "--symlink", "../tmp", "/var/tmp"]);
-        bind(&mut command, "--ro-bind", &env::current_exe()?, WORKER.as_ref());
+        command.args([
+            "--perms",
+            "1777",
+            "--tmpfs",
+            "/dev/shm",
+            "--dir",
+            "/var",
+            "--symlink",
+            "../tmp",
+            "/var/tmp",
+        ]);
+        bind(
+            &mut command,
+            "--ro-bind",
+            &env::current_exe()?,
+            WORKER.as_ref(),
+        );
         Ok(command)
     }
 }
 
 /// Left to itself, bubblewrap makes a mount point's parents private to its own user, which for root is not the box's.
 fn bind(command: &mut Command, how: &str, from: &Path, to: &Path) {
-    command.arg("--dir").args(to.parent().or(Some(to))).arg(how).args([from, to]);
+    command
+        .arg("--dir")
+        .args(to.parent().or(Some(to)))
+        .arg(how)
+        .args([from, to]);
 }
 
 fn system<'a>() -> impl Iterator<Item = &'a Path> {
@@ -202,7 +305,11 @@ fn system<'a>() -> impl Iterator<Item = &'a Path> {
 
 fn public_etc() -> io::Result<Vec<PathBuf>> {
     let etc = Path::new("/etc");
-    let mut paths: Vec<_> = PUBLIC_ETC.iter().filter(|name| !name.ends_with('*')).map(|name| etc.join(name)).collect();
+    let mut paths: Vec<_> = PUBLIC_ETC
+        .iter()
+        .filter(|name| !name.ends_with('*'))
+        .map(|name| etc.join(name))
+        .collect();
     for entry in fs::read_dir(etc)? {
         let name = entry?.file_name();
         let mut stems = PUBLIC_ETC.iter().filter_map(|name| name.strip_suffix('*'));
@@ -219,18 +326,31 @@ fn program(options: &Options, name: &'static str, also: &[&str]) -> Option<PathB
         return Some(expand_home(path.as_ref())).filter(runs);
     }
     let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(also.iter().map(PathBuf::from));
+    let folders = env::split_paths(&path)
+        .filter(|folder| folder.is_absolute())
+        .chain(also.iter().map(PathBuf::from));
     folders.map(|folder| folder.join(name)).find(runs)
 }
 
 fn expand_home(path: &Path) -> PathBuf {
     let under_home = path.strip_prefix("~").ok().zip(env::home_dir());
-    under_home.map_or_else(|| path.into(), |(rest, home)| home.join(rest)).components().collect()
+    under_home
+        .map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+        .components()
+        .collect()
 }
 
 fn explain(said: &str) -> String {
     let said = said.trim();
-    if !["namespace", "uid map", "RTM_NEWADDR", "Operation not permitted"].iter().any(|sign| said.contains(sign)) {
+    if ![
+        "namespace",
+        "uid map",
+        "RTM_NEWADDR",
+        "Operation not permitted",
+    ]
+    .iter()
+    .any(|sign| said.contains(sign))
+    {
         return format!("bubblewrap cannot make a sandbox: {said}");
     }
     format!(

@@ -28,7 +28,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(1);
 
 pub fn main(mut args: Vec<OsString>) -> anyhow::Result<()> {
-    let command = args.first().and_then(|command| command.to_str()).unwrap_or_default().to_owned();
+    let command = args
+        .first()
+        .and_then(|command| command.to_str())
+        .unwrap_or_default()
+        .to_owned();
     match (command.as_str(), args.get(1).cloned()) {
         ("check", _) => launch::check(&Options::parse(args.split_off(1))?),
         ("up", Some(dir)) => launch::up(dir.as_ref(), &Options::parse(args.split_off(2))?),
@@ -37,7 +41,8 @@ pub fn main(mut args: Vec<OsString>) -> anyhow::Result<()> {
                 None => false,
                 Some(_turn) if verb == "status" => is_alive(dir.as_ref())?,
                 Some(_turn) => {
-                    is_alive(dir.as_ref())? || launch::revive(dir.as_ref(), &Options::parse(args.split_off(2))?)?
+                    is_alive(dir.as_ref())?
+                        || launch::revive(dir.as_ref(), &Options::parse(args.split_off(2))?)?
                 }
             };
             println!("{}", if alive { "alive" } else { "gone" });
@@ -51,7 +56,9 @@ pub fn main(mut args: Vec<OsString>) -> anyhow::Result<()> {
 fn open_if_there(path: &Path) -> anyhow::Result<Option<File>> {
     match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        opened => opened.map(Some).with_context(|| format!("cannot open {}", path.display())),
+        opened => opened
+            .map(Some)
+            .with_context(|| format!("cannot open {}", path.display())),
     }
 }
 
@@ -79,7 +86,10 @@ fn down(dir: &Path) -> anyhow::Result<()> {
     }
     let (started, mut killed) = (Instant::now(), false);
     while is_alive(dir)? {
-        ensure!(started.elapsed() < PATIENCE, "the box's processes have not ended");
+        ensure!(
+            started.elapsed() < PATIENCE,
+            "the box's processes have not ended"
+        );
         // The lock is held, so the id is still that of the box's first process. Its death ends all the others.
         if !killed && let Some(first) = first_process(dir) {
             killed = kill_process(first, Signal::KILL).is_ok();
@@ -93,7 +103,14 @@ fn down(dir: &Path) -> anyhow::Result<()> {
 fn first_process(dir: &Path) -> Option<Pid> {
     let info = fs::read_to_string(dir.join("info")).ok()?;
     let (_, rest) = info.split_once("\"child-pid\":")?;
-    Pid::from_raw(rest.split_once([',', '\n', '}'])?.0.trim().parse().ok().filter(|&id| id > 1)?)
+    Pid::from_raw(
+        rest.split_once([',', '\n', '}'])?
+            .0
+            .trim()
+            .parse()
+            .ok()
+            .filter(|&id| id > 1)?,
+    )
 }
 
 /// Removes a tree that the box may have made read-only, or deeper than `remove_dir_all` has descriptors for.
@@ -102,7 +119,11 @@ fn remove(dir: &Path) -> anyhow::Result<()> {
     if fs::remove_dir_all(dir).is_err() && dir.exists() {
         run("chmod", &["-R", "u+rwx", "--"])?;
         let removal = run("rm", &["-rf", "--"])?;
-        ensure!(removal.status.success(), "{}", String::from_utf8_lossy(&removal.stderr));
+        ensure!(
+            removal.status.success(),
+            "{}",
+            String::from_utf8_lossy(&removal.stderr)
+        );
     }
     Ok(())
 }

@@ -33,16 +33,25 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     let limit = Duration::from_secs(options.number("seconds")?.context("seconds= is missing")?);
     let command = io::read_to_string(io::stdin())?;
     // The Gateway ends the command with a NUL, so half of one is never run.
-    let command = command.strip_suffix('\0').context("the command was cut short")?;
+    let command = command
+        .strip_suffix('\0')
+        .context("the command was cut short")?;
     fs::create_dir_all(folder)?;
-    let log = File::options().create(true).append(true).open(folder.join("log"))?;
+    let log = File::options()
+        .create(true)
+        .append(true)
+        .open(folder.join("log"))?;
     let mut shown = File::open(folder.join("log"))?;
     let result = thread::scope(|scope| {
         // The command has its own thread, so that a blocked stdout delays neither it nor its timeout.
         let running = scope.spawn(|| once(folder, command, log, limit));
         loop {
             let last = running.is_finished();
-            if io::copy(&mut shown, &mut io::stdout()).and_then(|_| io::stdout().flush()).is_err() || last {
+            if io::copy(&mut shown, &mut io::stdout())
+                .and_then(|_| io::stdout().flush())
+                .is_err()
+                || last
+            {
                 return running.join().expect("running a command does not panic");
             }
             thread::sleep(POLL);
@@ -55,7 +64,10 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
 fn once(folder: &Path, command: &str, log: File, limit: Duration) -> io::Result<String> {
     let turn = File::open(folder)?;
     turn.lock()?;
-    if let Some(result) = fs::read_to_string(folder.join("result")).ok().filter(|result| !result.is_empty()) {
+    if let Some(result) = fs::read_to_string(folder.join("result"))
+        .ok()
+        .filter(|result| !result.is_empty())
+    {
         return Ok(result);
     }
     let result = run(command, log, limit)?;
@@ -93,6 +105,9 @@ fn run(command: &str, mut log: File, limit: Duration) -> io::Result<String> {
     Ok(match status.ok().transpose()? {
         Some(status) if status.success() => SUCCEEDED.into(),
         Some(status) => format!("failed ({status})"),
-        None => format!("timed out after {} s; raise `setup_timeout` if it needs longer", limit.as_secs()),
+        None => format!(
+            "timed out after {} s; raise `setup_timeout` if it needs longer",
+            limit.as_secs()
+        ),
     })
 }

@@ -39,35 +39,67 @@ impl Work {
         }
         let later = self.committed(merged, &version.standings[0].head)?;
         let uncommitted = self.uncommitted_in(version)?;
-        let moved_on: HashSet<&[u8]> =
-            later.iter().map(|it| &it.path[..]).chain(uncommitted.iter().map(|it| it.path)).collect();
+        let moved_on: HashSet<&[u8]> = later
+            .iter()
+            .map(|it| &it.path[..])
+            .chain(uncommitted.iter().map(|it| it.path))
+            .collect();
         let taken = self.committed(merged_before, merged)?;
         let now = &version.manifest;
         let mut loaded = Vec::new();
         let mut edits = Vec::new();
         let exclude = Patterns::parse(&self.setup.rules.exclude);
-        for (number, Touch { path, new: file, .. }) in taken.iter().enumerate() {
+        for (
+            number,
+            Touch {
+                path, new: file, ..
+            },
+        ) in taken.iter().enumerate()
+        {
             if now.get(path).is_none() && exclude.covers(path) {
                 continue;
             }
             // For a large file, whether it is committed is only a guess.
-            let is_small = now.get(path).is_none_or(|item| item.content.size() <= MAX_TEXT);
-            edits.extend(path::ancestors(path).filter(|_| file.is_some()).map(|folder| (folder, Some(Item::FOLDER))));
+            let is_small = now
+                .get(path)
+                .is_none_or(|item| item.content.size() <= MAX_TEXT);
+            edits.extend(
+                path::ancestors(path)
+                    .filter(|_| file.is_some())
+                    .map(|folder| (folder, Some(Item::FOLDER))),
+            );
             match file {
-                _ if is_small && !moved_on.contains(&path[..]) && now.get(path) != self.base.manifest.get(path) => {
+                _ if is_small
+                    && !moved_on.contains(&path[..])
+                    && now.get(path) != self.base.manifest.get(path) =>
+                {
                     edits.push((&path[..], now.get(path)));
                 }
                 None => edits.push((path, applied.get(path).filter(|item| *item == Item::FOLDER))),
                 Some(Blob { kind, id }) => {
                     let copy = scratch.join(format!("merged-{number}"));
-                    let save = |mut blob| fs::File::create(&copy).and_then(|mut to| std::io::copy(&mut blob, &mut to));
+                    let save = |mut blob| {
+                        fs::File::create(&copy).and_then(|mut to| std::io::copy(&mut blob, &mut to))
+                    };
                     let read = self.repositories[0].git.command("cat-file blob").arg(id);
-                    read.exchange(&|code| code == 0, |_| Ok(()), |blob| save(blob).at("write", &copy))?;
+                    read.exchange(
+                        &|code| code == 0,
+                        |_| Ok(()),
+                        |blob| save(blob).at("write", &copy),
+                    )?;
                     loaded.push((&path[..], *kind, blobs.add_file(&copy)?));
                 }
             }
         }
-        let loaded = loaded.iter().map(|(path, kind, it)| (*path, Some(Item { kind: *kind, content: Content(it) })));
+        let loaded = loaded.iter().map(|(path, kind, it)| {
+            (
+                *path,
+                Some(Item {
+                    kind: *kind,
+                    content: Content(it),
+                }),
+            )
+        });
         // A file that became a folder is named twice, and the folder wins.
         edits.sort_by_key(|(_, item)| item.is_some());
         Ok(applied.with(edits.into_iter().chain(loaded)))
@@ -94,5 +126,9 @@ impl Work {
 }
 
 fn merge_base(git: &Git, one: &str, other: &str) -> Option<String> {
-    git.command("merge-base").args([one, other]).text().ok().filter(|id| is_id(id))
+    git.command("merge-base")
+        .args([one, other])
+        .text()
+        .ok()
+        .filter(|id| is_id(id))
 }

@@ -43,12 +43,18 @@ pub enum Verdict<'a> {
 impl<'a> Case<'a> {
     /// One case for each of their changes, with the two halves of a rename joined.
     pub fn all(changes: &[Change<'a>], mine: &'a Manifest, renames: &'a Renames) -> Vec<Self> {
-        let change_at =
-            |path: &[u8]| changes.binary_search_by_key(&path, |change| change.path).ok().map(|at| changes[at]);
+        let change_at = |path: &[u8]| {
+            changes
+                .binary_search_by_key(&path, |change| change.path)
+                .ok()
+                .map(|at| changes[at])
+        };
         let mut cases = Vec::new();
         let mut joined: HashSet<&[u8]> = HashSet::new();
         for Rename { old, new } in &renames.theirs {
-            let (Some(removal), Some(addition)) = (change_at(old), change_at(new)) else { continue };
+            let (Some(removal), Some(addition)) = (change_at(old), change_at(new)) else {
+                continue;
+            };
             let (my_version, moves) = match (mine.get(old), mine.get(new)) {
                 (Some(edited), None) => (edited, true),
                 (None, Some(renamed_alike)) => (renamed_alike, false),
@@ -72,10 +78,27 @@ impl<'a> Case<'a> {
             let Some(edit) = change_at(old) else { continue };
             joined.insert(old);
             let mine = mine.get(new);
-            cases.push(Self { path: new, old_path: Some(old), moves: false, base: edit.from, mine, theirs: edit.to });
+            cases.push(Self {
+                path: new,
+                old_path: Some(old),
+                moves: false,
+                base: edit.from,
+                mine,
+                theirs: edit.to,
+            });
         }
-        for &Change { path, from, to } in changes.iter().filter(|change| !joined.contains(change.path)) {
-            cases.push(Self { path, old_path: None, moves: false, base: from, mine: mine.get(path), theirs: to });
+        for &Change { path, from, to } in changes
+            .iter()
+            .filter(|change| !joined.contains(change.path))
+        {
+            cases.push(Self {
+                path,
+                old_path: None,
+                moves: false,
+                base: from,
+                mine: mine.get(path),
+                theirs: to,
+            });
         }
         cases.sort_by_key(|case| case.path);
         cases
@@ -93,18 +116,28 @@ impl<'a> Case<'a> {
         let is_file = |item: Item<'_>| item.kind.is_file();
         match (self.base, self.mine, self.theirs) {
             _ if self.mine == self.theirs && !self.moves => Verdict::Leave,
-            (_, Some(mine), _) if mine.kind.is_unseen() => Verdict::Conflict("what is here cannot be read as a file"),
+            (_, Some(mine), _) if mine.kind.is_unseen() => {
+                Verdict::Conflict("what is here cannot be read as a file")
+            }
             _ if self.mine == self.base || self.mine == self.theirs => Verdict::Take(self.theirs),
             _ if self.theirs == self.base => Verdict::Take(self.mine),
             (Some(Item::FOLDER), Some(_), None) => Verdict::Leave,
-            (None, Some(mine), Some(theirs)) if is_file(mine) && is_file(theirs) && mine.content != theirs.content => {
+            (None, Some(mine), Some(theirs))
+                if is_file(mine) && is_file(theirs) && mine.content != theirs.content =>
+            {
                 Verdict::MergeLines(mine.kind)
             }
             (None, _, _) => Verdict::Conflict(BOTH_MADE_IT),
             (_, None, _) => Verdict::Conflict("deleted here, and changed in the session"),
             (_, _, None) => Verdict::Conflict("changed here, and deleted in the session"),
-            (Some(base), Some(mine), Some(theirs)) if [base, mine, theirs].into_iter().all(is_file) => {
-                let kind = if theirs.kind == base.kind { mine.kind } else { theirs.kind };
+            (Some(base), Some(mine), Some(theirs))
+                if [base, mine, theirs].into_iter().all(is_file) =>
+            {
+                let kind = if theirs.kind == base.kind {
+                    mine.kind
+                } else {
+                    theirs.kind
+                };
                 if mine.content == base.content || mine.content == theirs.content {
                     Verdict::Take(Some(Item { kind, ..theirs }))
                 } else if theirs.content == base.content {
@@ -118,4 +151,5 @@ impl<'a> Case<'a> {
     }
 }
 
-pub const BOTH_MADE_IT: &str = "the session made it, and a different one that never travelled is here";
+pub const BOTH_MADE_IT: &str =
+    "the session made it, and a different one that never travelled is here";

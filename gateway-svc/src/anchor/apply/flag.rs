@@ -31,8 +31,15 @@ impl Work {
         result: &Manifest,
     ) -> Result<Vec<PathProblem>> {
         let (mut flagged, mut folders) = (Vec::new(), BTreeSet::new());
-        let run_by_git = if plan.is_empty() { Vec::new() } else { self.run_by_git(project)? };
-        for (path, item) in plan.iter().filter_map(|change| Some((change.path, change.to?))) {
+        let run_by_git = if plan.is_empty() {
+            Vec::new()
+        } else {
+            self.run_by_git(project)?
+        };
+        for (path, item) in plan
+            .iter()
+            .filter_map(|change| Some((change.path, change.to?)))
+        {
             let (folder, name) = path::split(path);
             if ["head", "objects", "refs", "commondir", "config"]
                 .iter()
@@ -40,21 +47,35 @@ impl Work {
             {
                 folders.insert(folder);
             }
-            let is_run = |own: &Vec<u8>| path::within(path, own) || item.kind == Kind::Link && path::within(own, path);
+            let is_run = |own: &Vec<u8>| {
+                path::within(path, own) || item.kind == Kind::Link && path::within(own, path)
+            };
             if item.kind.has_content() && run_by_git.iter().any(is_run) {
-                flagged.push(problem(path, "your git settings use it as a hook, a program or more settings"));
+                flagged.push(problem(
+                    path,
+                    "your git settings use it as a hook, a program or more settings",
+                ));
             } else if item.kind == Kind::Link && self.leaves(root, path, result)? {
-                flagged.push(problem(path, "a link that leads out of the folder or into git metadata"));
+                flagged.push(problem(
+                    path,
+                    "a link that leads out of the folder or into git metadata",
+                ));
             }
         }
         for folder in folders {
             let has = |name: &str| {
-                let spellings = [name.to_owned(), name.to_lowercase()].map(|name| path::join(folder, name.as_bytes()));
-                spellings.iter().any(|path| result.get(path).is_some() || root.path().join(native(path)).exists())
+                let spellings = [name.to_owned(), name.to_lowercase()]
+                    .map(|name| path::join(folder, name.as_bytes()));
+                spellings.iter().any(|path| {
+                    result.get(path).is_some() || root.path().join(native(path)).exists()
+                })
             };
             if has("HEAD") && (has("commondir") || has("objects") && has("refs")) {
                 let shown = if folder.is_empty() { b"." } else { folder };
-                flagged.push(problem(shown, "shaped like a bare repository, whose settings git would obey in there"));
+                flagged.push(problem(
+                    shown,
+                    "shaped like a bare repository, whose settings git would obey in there",
+                ));
             }
         }
         Ok(flagged)
@@ -74,10 +95,12 @@ impl Work {
                     continue;
                 }
                 _ if path::is_git(&name) => return Ok(true),
-                (_, Some(item)) => (item.kind == Kind::Link).then(|| item.content.load(self)).transpose()?,
-                (_, None) => {
-                    fs::read_link(root.path().join(native(&next))).ok().map(|target| path::bytes(&target).into())
-                }
+                (_, Some(item)) => (item.kind == Kind::Link)
+                    .then(|| item.content.load(self))
+                    .transpose()?,
+                (_, None) => fs::read_link(root.path().join(native(&next)))
+                    .ok()
+                    .map(|target| path::bytes(&target).into()),
             };
             match target {
                 Some(target) if target.starts_with(b"/") => return Ok(true),
@@ -95,7 +118,9 @@ impl Work {
     fn run_by_git(&self, project: &Project) -> Result<Vec<Vec<u8>>> {
         let mut paths = Vec::new();
         for (number, repository) in self.repositories.iter().enumerate() {
-            let Ok(git) = project.git(&repository.rules.prefix) else { continue };
+            let Ok(git) = project.git(&repository.rules.prefix) else {
+                continue;
+            };
             let folder = project.folder(&repository.rules.prefix);
             for setting in Settings::read(&git)?.all() {
                 let (key, value) = (setting.key.as_str(), expand_home(Path::new(&setting.value)));
@@ -114,22 +139,43 @@ impl Work {
                     || key.ends_with(".textconv")
                     || key.ends_with(".driver")
                 {
-                    let words =
-                        setting.value.split_ascii_whitespace().map(|word| folder.join(word.trim_matches(['"', '\''])));
+                    let words = setting
+                        .value
+                        .split_ascii_whitespace()
+                        .map(|word| folder.join(word.trim_matches(['"', '\''])));
                     paths.extend(words.filter(|word| word.is_file()));
                 }
             }
             let hooks = self.users_common_dir(project, number)?.join("hooks");
-            paths.extend(fs::read_dir(&hooks).into_iter().flatten().flatten().map(|hook| hook.path()).chain([hooks]));
+            paths.extend(
+                fs::read_dir(&hooks)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|hook| hook.path())
+                    .chain([hooks]),
+            );
         }
         // A link counts even if its target is not there yet.
-        let target = |link: &PathBuf| Some(link.parent()?.canonicalize().ok()?.join(fs::read_link(link).ok()?));
-        let targets: Vec<_> =
-            paths.iter().flat_map(|path| [path.canonicalize().ok(), target(path)]).flatten().collect();
+        let target = |link: &PathBuf| {
+            Some(
+                link.parent()?
+                    .canonicalize()
+                    .ok()?
+                    .join(fs::read_link(link).ok()?),
+            )
+        };
+        let targets: Vec<_> = paths
+            .iter()
+            .flat_map(|path| [path.canonicalize().ok(), target(path)])
+            .flatten()
+            .collect();
         paths.extend(targets);
         Ok(paths
             .iter()
-            .filter_map(|path| Some(path::bytes(path::resolved(path).strip_prefix(&project.root).ok()?).to_vec()))
+            .filter_map(|path| {
+                Some(path::bytes(path::resolved(path).strip_prefix(&project.root).ok()?).to_vec())
+            })
             .collect())
     }
 }

@@ -16,18 +16,35 @@ pub struct LoadedStep {
 
 impl Work {
     pub(super) fn load_step(&self, step: &Step) -> Result<LoadedStep> {
-        Ok(LoadedStep { before: self.manifest(&step.before)?, after: self.manifest(&step.after)? })
+        Ok(LoadedStep {
+            before: self.manifest(&step.before)?,
+            after: self.manifest(&step.after)?,
+        })
     }
 
     /// Stores both sides of some changes. They are durable with the next commit.
     pub(super) fn store_step(&self, changes: &[Change<'_>], source: &dyn Source) -> Result<Step> {
-        let before: Manifest = changes.iter().filter_map(|change| Some((change.path, change.from?))).collect();
-        let after: Manifest = changes.iter().filter_map(|change| Some((change.path, change.to?))).collect();
-        Ok(Step { before: self.store_manifest(&before, source)?, after: self.store_manifest(&after, source)? })
+        let before: Manifest = changes
+            .iter()
+            .filter_map(|change| Some((change.path, change.from?)))
+            .collect();
+        let after: Manifest = changes
+            .iter()
+            .filter_map(|change| Some((change.path, change.to?)))
+            .collect();
+        Ok(Step {
+            before: self.store_manifest(&before, source)?,
+            after: self.store_manifest(&after, source)?,
+        })
     }
 
-    pub(super) fn store_manifest(&self, manifest: &Manifest, source: &dyn Source) -> Result<bytes::Bytes> {
-        self.content.copy_from(source, manifest.pieces().filter(|piece| !self.has(piece)))?;
+    pub(super) fn store_manifest(
+        &self,
+        manifest: &Manifest,
+        source: &dyn Source,
+    ) -> Result<bytes::Bytes> {
+        self.content
+            .copy_from(source, manifest.pieces().filter(|piece| !self.has(piece)))?;
         Ok(self.content.put(manifest.table())?)
     }
 }
@@ -40,10 +57,15 @@ impl LoadedStep {
 
 /// The folder as it would be without the unfinished steps. A file that was edited since stays as it is.
 pub fn without(unfinished: &[LoadedStep], actual: &Manifest) -> Manifest {
-    unfinished.iter().rev().fold(actual.clone(), |folder, step| {
-        let written = step.changes().filter(|change| was_written(change, folder.get(change.path)));
-        folder.with(written.map(|change| (change.path, change.from)))
-    })
+    unfinished
+        .iter()
+        .rev()
+        .fold(actual.clone(), |folder, step| {
+            let written = step
+                .changes()
+                .filter(|change| was_written(change, folder.get(change.path)));
+            folder.with(written.map(|change| (change.path, change.from)))
+        })
 }
 
 fn was_written(change: &Change<'_>, found: Option<Item<'_>>) -> bool {

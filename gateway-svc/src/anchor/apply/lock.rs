@@ -35,7 +35,9 @@ impl FolderLock {
             match locked {
                 Ok(lock) => return Ok(lock),
                 Err(TryLockError::Error(error)) => return Ok(Err(error).at("lock", folder)?),
-                Err(TryLockError::WouldBlock) if Instant::now() > deadline => return Err(Error::Locked(folder.into())),
+                Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
+                    return Err(Error::Locked(folder.into()));
+                }
                 Err(TryLockError::WouldBlock) => {
                     job.check()?;
                     thread::sleep(RETRY);
@@ -49,7 +51,11 @@ impl FolderLock {
         own.try_lock()?;
         let mut held = vec![own];
         // No apply can hold a folder that cannot be opened or locked.
-        for above in folder.ancestors().skip(1).filter_map(|above| File::open(above).ok()) {
+        for above in folder
+            .ancestors()
+            .skip(1)
+            .filter_map(|above| File::open(above).ok())
+        {
             match above.try_lock_shared() {
                 Ok(()) => held.push(above),
                 Err(TryLockError::WouldBlock) => return Err(TryLockError::WouldBlock),

@@ -69,11 +69,17 @@ pub struct Decision<'a> {
 
 impl Entry {
     fn of(item: Item<'_>) -> Self {
-        Self { kind: item.kind, content: Bytes::copy_from_slice(item.content.0) }
+        Self {
+            kind: item.kind,
+            content: Bytes::copy_from_slice(item.content.0),
+        }
     }
 
     fn item(&self) -> Item<'_> {
-        Item { kind: self.kind, content: Content(&self.content) }
+        Item {
+            kind: self.kind,
+            content: Content(&self.content),
+        }
     }
 }
 
@@ -90,11 +96,17 @@ impl Decision<'_> {
 
 impl Policy<'_> {
     fn keeps_mine(&self, case: &Case<'_>) -> bool {
-        [case.path, case.my_path()].iter().any(|path| crate::anchor::diff::is_named(path, self.keep_mine))
+        [case.path, case.my_path()]
+            .iter()
+            .any(|path| crate::anchor::diff::is_named(path, self.keep_mine))
     }
 
     fn conflict(&self, case: &Case<'_>, reason: &'static str) -> Outcome {
-        if self.keeps_mine(case) { Outcome::Settled(None) } else { Outcome::Conflict(reason) }
+        if self.keeps_mine(case) {
+            Outcome::Settled(None)
+        } else {
+            Outcome::Conflict(reason)
+        }
     }
 }
 
@@ -112,18 +124,31 @@ impl Merger<'_> {
 
     /// Turns the decisions that do not fit together into conflicts, and gives what the folder should then hold.
     /// `actual` is what a scan of `root` has found.
-    pub fn fit(&self, decisions: &mut [Decision<'_>], mine: &Manifest, actual: &Manifest, root: &Path) -> Manifest {
+    pub fn fit(
+        &self,
+        decisions: &mut [Decision<'_>],
+        mine: &Manifest,
+        actual: &Manifest,
+        root: &Path,
+    ) -> Manifest {
         loop {
             let wanted = outcome_of(decisions, mine);
             let mut fits = true;
             for decision in decisions.iter_mut() {
-                let Some(Some(item)) = decision.written() else { continue };
+                let Some(Some(item)) = decision.written() else {
+                    continue;
+                };
                 let path = decision.case.path;
-                let is_blocked = |folder| wanted.get(folder).is_some_and(|item| item != Item::FOLDER);
-                let is_removed = |path: &[u8]| actual.get(path).is_some() && wanted.get(path).is_none();
+                let is_blocked =
+                    |folder| wanted.get(folder).is_some_and(|item| item != Item::FOLDER);
+                let is_removed =
+                    |path: &[u8]| actual.get(path).is_some() && wanted.get(path).is_none();
                 let reason = if path::ancestors(path).any(is_blocked) {
                     "a folder above it is a file or a link here"
-                } else if item != Item::FOLDER && actual.is_folder(path) && holds_more(root, path, &is_removed) {
+                } else if item != Item::FOLDER
+                    && actual.is_folder(path)
+                    && holds_more(root, path, &is_removed)
+                {
                     "the session replaced this folder, which holds other files here"
                 } else {
                     continue;
@@ -138,17 +163,32 @@ impl Merger<'_> {
     }
 
     fn merge_lines(&mut self, number: usize, case: &Case<'_>, kind: Kind) -> Result<Outcome> {
-        let contents =
-            [case.mine, case.base, case.theirs].map(|side| side.map(|item| item.content).unwrap_or_default());
-        let conflict = |reason| self.policy.conflict(case, if case.base.is_none() { BOTH_MADE_IT } else { reason });
+        let contents = [case.mine, case.base, case.theirs]
+            .map(|side| side.map(|item| item.content).unwrap_or_default());
+        let conflict = |reason| {
+            self.policy.conflict(
+                case,
+                if case.base.is_none() {
+                    BOTH_MADE_IT
+                } else {
+                    reason
+                },
+            )
+        };
         if contents.iter().any(|content| content.size() > MAX_TEXT) {
-            return Ok(conflict("changed here and in the session, and too large to merge"));
+            return Ok(conflict(
+                "changed here and in the session, and too large to merge",
+            ));
         }
         let [mine, base, theirs] = contents;
         let mine = mine.load(self.source)?;
         let base = base.load(self.source)?;
         let theirs = theirs.load(self.source)?;
-        let files = [self.save("mine", &mine)?, self.save("base", &base)?, self.save("theirs", &theirs)?];
+        let files = [
+            self.save("mine", &mine)?,
+            self.save("base", &base)?,
+            self.save("theirs", &theirs)?,
+        ];
         let (conflicts, text) = self.merge_file(&files, None)?;
         if conflicts == BINARY {
             return Ok(conflict("a binary file, changed here and in the session"));
@@ -158,7 +198,8 @@ impl Merger<'_> {
         }
         let unsettled = conflict("the same lines were changed here and in the session");
         let contested = settle::contested(case.my_path(), &base, &mine, &theirs);
-        let is_settled = settle::is_settled(&contested, self.policy.reported) || self.policy.keeps_mine(case);
+        let is_settled =
+            settle::is_settled(&contested, self.policy.reported) || self.policy.keeps_mine(case);
         self.contested.extend(contested);
         if is_settled {
             let (_, text) = self.merge_file(&files, Some("--ours"))?;
@@ -172,14 +213,18 @@ impl Merger<'_> {
 
     /// Gives git's exit code and the merged text.
     fn merge_file(&self, files: &[PathBuf; 3], favour: Option<&str>) -> Result<(i32, Vec<u8>)> {
-        let merge = Git::Own(self.scratch.into()).command("merge-file --quiet --stdout -L yours -L base -L");
+        let merge = Git::Own(self.scratch.into())
+            .command("merge-file --quiet --stdout -L yours -L base -L");
         let merge = merge.arg(self.policy.label).args(favour).args(files);
         Ok(merge.exchange(&|code| code < 128 || code == BINARY, |_| Ok(()), read_all)?)
     }
 
     fn keep(&mut self, number: usize, kind: Kind, text: &[u8]) -> Result<Entry> {
         let file = self.save(&number.to_string(), text)?;
-        Ok(Entry { kind, content: self.merged.add_file(&file)? })
+        Ok(Entry {
+            kind,
+            content: self.merged.add_file(&file)?,
+        })
     }
 
     fn save(&self, name: &str, data: &[u8]) -> Result<PathBuf> {
@@ -194,7 +239,9 @@ fn outcome_of(decisions: &[Decision<'_>], mine: &Manifest) -> Manifest {
     let mut edits = Vec::new();
     let mut needed = Vec::new();
     for decision in decisions {
-        let Some(written) = decision.written() else { continue };
+        let Some(written) = decision.written() else {
+            continue;
+        };
         let case = &decision.case;
         edits.push((case.path, written));
         if case.moves {
@@ -205,13 +252,17 @@ fn outcome_of(decisions: &[Decision<'_>], mine: &Manifest) -> Manifest {
         }
     }
     let edited = mine.with(edits);
-    let missing = needed.into_iter().filter(|folder| edited.get(folder).is_none());
+    let missing = needed
+        .into_iter()
+        .filter(|folder| edited.get(folder).is_none());
     edited.with(missing.map(|folder| (folder, Some(Item::FOLDER))))
 }
 
 /// Whether one of the user's folders holds anything that is not being removed.
 fn holds_more(root: &Path, folder: &[u8], is_removed: &dyn Fn(&[u8]) -> bool) -> bool {
-    let Ok(entries) = fs::read_dir(root.join(native(folder))) else { return true };
+    let Ok(entries) = fs::read_dir(root.join(native(folder))) else {
+        return true;
+    };
     entries.flatten().any(|entry| {
         let path = path::join(folder, entry.file_name().as_encoded_bytes());
         let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());

@@ -88,7 +88,8 @@ impl Work {
             self.note_conflicts(&plan.contested, job)?;
         }
 
-        let has_effect = !plan.writes().is_empty() || !plan.conflicts.is_empty() || !plan.settled.is_empty();
+        let has_effect =
+            !plan.writes().is_empty() || !plan.conflicts.is_empty() || !plan.settled.is_empty();
         response.stale = has_effect && !request.token.is_empty() && request.token != response.token;
         let is_blocked = !response.conflicts.is_empty() && !request.markers;
         let lacks_consent = !response.flagged.is_empty() && !request.allow_flagged;
@@ -102,12 +103,26 @@ impl Work {
         Ok(response)
     }
 
-    fn apply_goal(&self, request: &ApplyRequest, project: &Project, scratch: &Path, job: &Job) -> Result<Goal> {
+    fn apply_goal(
+        &self,
+        request: &ApplyRequest,
+        project: &Project,
+        scratch: &Path,
+        job: &Job,
+    ) -> Result<Goal> {
         let reviewed = self.reviewed(request.checkpoint, job)?;
-        let merged = self.merged_by_user(project, &reviewed.version).unwrap_or_default();
+        let merged = self
+            .merged_by_user(project, &reviewed.version)
+            .unwrap_or_default();
         let mut blobs = Located::default();
         Ok(Goal {
-            base: self.ancestor(&reviewed.version, request.from_start, &merged, scratch, &mut blobs)?,
+            base: self.ancestor(
+                &reviewed.version,
+                request.from_start,
+                &merged,
+                scratch,
+                &mut blobs,
+            )?,
             theirs: reviewed.version.manifest,
             blobs,
             label: format!("session {}", self.setup.name),
@@ -118,7 +133,9 @@ impl Work {
 
     fn undo_goal(&self, request: &ApplyRequest) -> Result<Goal> {
         if request.from_start || request.checkpoint != 0 {
-            return Err(Error::CannotUndo("an undo takes no checkpoint, and does not merge from the start".into()));
+            return Err(Error::CannotUndo(
+                "an undo takes no checkpoint, and does not merge from the start".into(),
+            ));
         }
         let mut goal = Goal {
             base: Manifest::default(),
@@ -135,10 +152,14 @@ impl Work {
             return Ok(goal);
         }
         let latest = latest.ok_or_else(|| {
-            Error::CannotUndo(format!("no apply of this session is left to undo; only the last {MAX_UNDO} are kept"))
+            Error::CannotUndo(format!(
+                "no apply of this session is left to undo; only the last {MAX_UNDO} are kept"
+            ))
         })?;
         if ![0, latest.id].contains(&request.apply_id) {
-            return Err(Error::CannotUndo("the session has been applied again since; ask again".into()));
+            return Err(Error::CannotUndo(
+                "the session has been applied again since; ask again".into(),
+            ));
         }
         let step = self.load_step(&latest.step)?;
         goal.base = step.after;
@@ -148,7 +169,13 @@ impl Work {
         Ok(goal)
     }
 
-    fn describe_plan(&self, goal: &Goal, plan: &Plan, project: &Project, root: &Root) -> Result<ApplyResponse> {
+    fn describe_plan(
+        &self,
+        goal: &Goal,
+        plan: &Plan,
+        project: &Project,
+        root: &Root,
+    ) -> Result<ApplyResponse> {
         let mut response = ApplyResponse {
             checkpoint: goal.checkpoint,
             dir: project.root.display().to_string(),
@@ -156,7 +183,9 @@ impl Work {
             ..ApplyResponse::default()
         };
         match &goal.purpose {
-            Purpose::Apply { .. } => response.flagged = self.flag(project, root, &plan.writes(), &goal.theirs)?,
+            Purpose::Apply { .. } => {
+                response.flagged = self.flag(project, root, &plan.writes(), &goal.theirs)?
+            }
             // An undo brings back only the user's own files.
             Purpose::Undo(applied) => response.apply_id = applied.id,
             Purpose::RollBack => response.apply_id = self.ledger.apply_count + 1,
@@ -167,10 +196,23 @@ impl Work {
 
     /// Remembers what the user had in each contested place when they were first told of it.
     fn note_conflicts(&mut self, contested: &Contested, job: &Job) -> Result<()> {
-        let first_reported =
-            |(theirs, mine): (&u64, &u64)| (*theirs, *self.ledger.contested.get(theirs).unwrap_or(mine));
-        let contested = contested.iter().take(MAX_CONTESTED).map(first_reported).collect();
-        self.commit("workspace.conflicts", Ledger { contested, ..self.ledger.clone() }, Update::default(), job)
+        let first_reported = |(theirs, mine): (&u64, &u64)| {
+            (*theirs, *self.ledger.contested.get(theirs).unwrap_or(mine))
+        };
+        let contested = contested
+            .iter()
+            .take(MAX_CONTESTED)
+            .map(first_reported)
+            .collect();
+        self.commit(
+            "workspace.conflicts",
+            Ledger {
+                contested,
+                ..self.ledger.clone()
+            },
+            Update::default(),
+            job,
+        )
     }
 
     fn carry_out(
@@ -187,15 +229,22 @@ impl Work {
         let step = self.store_step(&writes, &source)?;
         let whole_step = self.store_step(&effect, &source)?;
         let reached = match goal.purpose {
-            Purpose::Apply { .. } if !plan.conflicts.is_empty() => self.store_manifest(&plan.reached, &source)?,
+            Purpose::Apply { .. } if !plan.conflicts.is_empty() => {
+                self.store_manifest(&plan.reached, &source)?
+            }
             _ => plan.reached.content().clone(),
         };
         let copies = Copies {
-            replaced: effect.iter().filter_map(|change| Some((change.path, change.of_files()?.from?))).collect(),
+            replaced: effect
+                .iter()
+                .filter_map(|change| Some((change.path, change.of_files()?.from?)))
+                .collect(),
             declined: plan.declined.items().collect(),
         };
         let kept = copies.keep(&self.kept_folder(), &self.setup.name, root.path(), &source)?;
-        response.kept = kept.map(|folder| folder.display().to_string()).unwrap_or_default();
+        response.kept = kept
+            .map(|folder| folder.display().to_string())
+            .unwrap_or_default();
 
         self.remove_partial_files(root)?;
         if !writes.is_empty() {
@@ -209,15 +258,26 @@ impl Work {
             self.commit("workspace.apply.begin", ledger, Update::default(), job)?;
             response.failed = self.write_to_project(root, plan, &writes)?;
             if let Purpose::Undo(applied) = &goal.purpose {
-                let recreated = writes.iter().filter(|change| change.from.is_none()).map(|change| change.path);
-                kept::copy_permissions(&Path::new(&applied.kept).join(kept::REPLACED), root.path(), recreated);
+                let recreated = writes
+                    .iter()
+                    .filter(|change| change.from.is_none())
+                    .map(|change| change.path);
+                kept::copy_permissions(
+                    &Path::new(&applied.kept).join(kept::REPLACED),
+                    root.path(),
+                    recreated,
+                );
             }
             if !response.failed.is_empty() {
                 return Ok(());
             }
         }
 
-        let mut ledger = Ledger { unfinished: Vec::new(), was_undoing: false, ..self.ledger.clone() };
+        let mut ledger = Ledger {
+            unfinished: Vec::new(),
+            was_undoing: false,
+            ..self.ledger.clone()
+        };
         match &goal.purpose {
             Purpose::Apply { merged } => {
                 if !effect.is_empty() || !plan.settled.is_empty() {
@@ -250,15 +310,30 @@ impl Work {
     }
 
     /// Gives the paths that could not be written.
-    fn write_to_project(&self, root: &Root, plan: &Plan, writes: &[Change<'_>]) -> Result<Vec<PathProblem>> {
+    fn write_to_project(
+        &self,
+        root: &Root,
+        plan: &Plan,
+        writes: &[Change<'_>],
+    ) -> Result<Vec<PathProblem>> {
         let halfway = |_| {
             failpoint!("apply.writing");
             Ok(())
         };
-        let writer = Writer { root, seen: &plan.actual, source: self, surprise: Surprise::Refuse, tick: &halfway };
+        let writer = Writer {
+            root,
+            seen: &plan.actual,
+            source: self,
+            surprise: Surprise::Refuse,
+            tick: &halfway,
+        };
         let written = writer.write(writes)?;
         failpoint!("apply.written");
-        Ok(written.failed.iter().map(|(path, why)| problem(path, why)).collect())
+        Ok(written
+            .failed
+            .iter()
+            .map(|(path, why)| problem(path, why))
+            .collect())
     }
 
     /// Removes the half-written files that a crash has left.
@@ -267,7 +342,11 @@ impl Work {
             for (path, _) in self.manifest(&step.after)?.items() {
                 let (folder, name) = path::split(path);
                 if root.has_folder(folder) {
-                    fs::remove_file(root.path().join(native(&path::join(folder, &temporary_name(name))))).ok();
+                    fs::remove_file(
+                        root.path()
+                            .join(native(&path::join(folder, &temporary_name(name)))),
+                    )
+                    .ok();
                 }
             }
         }

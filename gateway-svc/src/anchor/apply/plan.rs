@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, path::Path};
 
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse, FileChange, PathProblem};
-use outrigger_workspace::{Change, Manifest, Root, Snapshot, Source, path, piece::Located, walk::Listing, write::tag};
+use outrigger_workspace::{
+    Change, Manifest, Root, Snapshot, Source, path, piece::Located, walk::Listing, write::tag,
+};
 
 use super::{
     Goal,
@@ -43,17 +45,32 @@ impl Work {
         scratch: &Path,
         job: &Job,
     ) -> Result<Plan> {
-        let unfinished: Vec<LoadedStep> =
-            self.ledger.unfinished.iter().map(|step| self.load_step(step)).collect::<Result<_>>()?;
-        let changes: Vec<_> =
-            goal.base.changes(&goal.theirs).filter(|change| !path::within(change.path, child::FOLDER)).collect();
+        let unfinished: Vec<LoadedStep> = self
+            .ledger
+            .unfinished
+            .iter()
+            .map(|step| self.load_step(step))
+            .collect::<Result<_>>()?;
+        let changes: Vec<_> = goal
+            .base
+            .changes(&goal.theirs)
+            .filter(|change| !path::within(change.path, child::FOLDER))
+            .collect();
         let mut paths: Vec<&[u8]> = changes.iter().map(|change| change.path).collect();
-        paths.extend(unfinished.iter().flat_map(LoadedStep::changes).map(|change| change.path));
+        paths.extend(
+            unfinished
+                .iter()
+                .flat_map(LoadedStep::changes)
+                .map(|change| change.path),
+        );
         let mut actual = scan(root, &paths, &Snapshot::default(), job)?;
         let mut mine = journal::without(&unfinished, &actual.manifest);
         // An undo's ancestor lacks the files that the apply left alone, so it cannot tell which of them are new.
-        let candidates =
-            if request.undo { Vec::new() } else { self.rename_candidates(root, &goal.base, &changes, &mine)? };
+        let candidates = if request.undo {
+            Vec::new()
+        } else {
+            self.rename_candidates(root, &goal.base, &changes, &mine)?
+        };
         if !candidates.is_empty() {
             paths.extend(candidates.iter().map(Vec::as_slice));
             actual = scan(root, &paths, &actual, job)?;
@@ -67,11 +84,20 @@ impl Work {
         let policy = Policy {
             markers: request.markers,
             keep_mine: &request.keep_mine,
-            reported: if request.undo { &no_reports } else { &self.ledger.contested },
+            reported: if request.undo {
+                &no_reports
+            } else {
+                &self.ledger.contested
+            },
             label: &goal.label,
         };
-        let mut merger =
-            Merger { policy, source: &source, scratch, merged: Located::default(), contested: Contested::new() };
+        let mut merger = Merger {
+            policy,
+            source: &source,
+            scratch,
+            merged: Located::default(),
+            contested: Contested::new(),
+        };
         let mut decisions = Vec::new();
         for (number, case) in Case::all(&changes, &mine, &renames).into_iter().enumerate() {
             job.check()?;
@@ -91,20 +117,45 @@ impl Work {
                 Outcome::Marked(_) => marked.push(path::show(case.path)),
                 Outcome::Settled(_) => {
                     settled.push(path::show(case.path));
-                    declined.extend(case.theirs.filter(|item| item.kind.has_content()).map(|item| (case.path, item)));
+                    declined.extend(
+                        case.theirs
+                            .filter(|item| item.kind.has_content())
+                            .map(|item| (case.path, item)),
+                    );
                 }
                 Outcome::Conflict(reason) => {
-                    let reason = if request.undo { "it has changed since the apply" } else { reason };
+                    let reason = if request.undo {
+                        "it has changed since the apply"
+                    } else {
+                        reason
+                    };
                     conflicts.push(problem(case.my_path(), reason));
                     unapplied.extend(case.old_path.into_iter().chain([case.path]));
                 }
             }
         }
-        let reached = goal.theirs.with(unapplied.into_iter().map(|path| (path, goal.base.get(path))));
+        let reached = goal.theirs.with(
+            unapplied
+                .into_iter()
+                .map(|path| (path, goal.base.get(path))),
+        );
         let declined = declined.into_iter().collect();
-        let Merger { merged, contested, .. } = merger;
+        let Merger {
+            merged, contested, ..
+        } = merger;
         let files = vec![merged, users_files];
-        Ok(Plan { actual, mine, wanted, reached, declined, conflicts, marked, settled, contested, files })
+        Ok(Plan {
+            actual,
+            mine,
+            wanted,
+            reached,
+            declined,
+            conflicts,
+            marked,
+            settled,
+            contested,
+            files,
+        })
     }
 }
 
@@ -130,7 +181,11 @@ impl Plan {
             };
             let path = path::show(change.path);
             response.changed.push(path.clone());
-            response.files.push(FileChange { path, status: status.into(), ..FileChange::default() });
+            response.files.push(FileChange {
+                path,
+                status: status.into(),
+                ..FileChange::default()
+            });
         }
         response.conflicts.clone_from(&self.conflicts);
         response.marked.clone_from(&self.marked);
@@ -144,10 +199,16 @@ impl Plan {
 
 /// Reads the paths, and the folders above them.
 fn scan(root: &Root, paths: &[&[u8]], cache: &Snapshot, job: &Job) -> Result<Snapshot> {
-    let paths: BTreeSet<&[u8]> = paths.iter().flat_map(|&path| path::ancestors(path).chain([path])).collect();
+    let paths: BTreeSet<&[u8]> = paths
+        .iter()
+        .flat_map(|&path| path::ancestors(path).chain([path]))
+        .collect();
     Ok(Listing::of(root, paths.into_iter())?.scan(root, cache, None, &|_| job.check())?)
 }
 
 pub fn problem(path: &[u8], reason: &str) -> PathProblem {
-    PathProblem { path: path::show(path), reason: reason.into() }
+    PathProblem {
+        path: path::show(path),
+        reason: reason.into(),
+    }
 }

@@ -36,7 +36,10 @@ pub fn contested(path: &[u8], base: &[u8], mine: &[u8], theirs: &[u8]) -> Contes
         let end = my_hunks.partition_point(|hunk| hunk.lines.start <= their_hunk.lines.end);
         let in_the_way = &my_hunks[first..end];
         if !in_the_way.is_empty() && in_the_way != std::slice::from_ref(&their_hunk) {
-            contested.insert(hash(path, std::slice::from_ref(&their_hunk)), hash(path, in_the_way));
+            contested.insert(
+                hash(path, std::slice::from_ref(&their_hunk)),
+                hash(path, in_the_way),
+            );
         }
     }
     contested
@@ -44,21 +47,38 @@ pub fn contested(path: &[u8], base: &[u8], mine: &[u8], theirs: &[u8]) -> Contes
 
 /// Whether every place that is contested `now` was reported, and has been edited since.
 pub fn is_settled(now: &Contested, reported: &Contested) -> bool {
-    !now.is_empty() && now.iter().all(|(theirs, mine)| reported.get(theirs).is_some_and(|then| then != mine))
+    !now.is_empty()
+        && now
+            .iter()
+            .all(|(theirs, mine)| reported.get(theirs).is_some_and(|then| then != mine))
 }
 
 fn hunks(base: &[&[u8]], side: &[u8]) -> Vec<Hunk> {
     let side: Vec<&[u8]> = side.lines_with_terminator().collect();
-    let operations = capture_diff_slices_deadline(Algorithm::Myers, base, &side, Some(Instant::now() + DIFF_TIME));
-    let edits = operations.iter().filter(|operation| operation.tag() != DiffTag::Equal);
-    edits.map(|edit| Hunk { lines: edit.old_range(), text: side[edit.new_range()].concat() }).collect()
+    let operations = capture_diff_slices_deadline(
+        Algorithm::Myers,
+        base,
+        &side,
+        Some(Instant::now() + DIFF_TIME),
+    );
+    let edits = operations
+        .iter()
+        .filter(|operation| operation.tag() != DiffTag::Equal);
+    edits
+        .map(|edit| Hunk {
+            lines: edit.old_range(),
+            text: side[edit.new_range()].concat(),
+        })
+        .collect()
 }
 
 fn hash(path: &[u8], hunks: &[Hunk]) -> u64 {
     let mut hasher = blake3::Hasher::new();
     hasher.update(path);
     for hunk in hunks {
-        hasher.update(format!("\0{:?}\0", hunk.lines).as_bytes()).update(&hunk.text);
+        hasher
+            .update(format!("\0{:?}\0", hunk.lines).as_bytes())
+            .update(&hunk.text);
     }
     let mut first = [0; 8];
     hasher.finalize_xof().fill(&mut first);
@@ -71,8 +91,18 @@ mod tests {
 
     /// Each letter is a line.
     fn contest(mine: &str) -> Contested {
-        let lines = |letters: &str| letters.bytes().flat_map(|letter| [letter, b'\n']).collect::<Vec<_>>();
-        contested(b"file", &lines("abcdefghij"), &lines(mine), &lines("aSScdefghTj"))
+        let lines = |letters: &str| {
+            letters
+                .bytes()
+                .flat_map(|letter| [letter, b'\n'])
+                .collect::<Vec<_>>()
+        };
+        contested(
+            b"file",
+            &lines("abcdefghij"),
+            &lines(mine),
+            &lines("aSScdefghTj"),
+        )
     }
 
     #[test]
@@ -80,10 +110,19 @@ mod tests {
         let reported = contest("aMcdefghNj");
         assert_eq!(reported.len(), 2);
         assert!(!is_settled(&reported, &reported));
-        assert!(!is_settled(&contest("aMcdXfghNj"), &reported), "an edit elsewhere");
-        assert!(!is_settled(&contest("aMSScdefghNj"), &reported), "one place of two");
+        assert!(
+            !is_settled(&contest("aMcdXfghNj"), &reported),
+            "an edit elsewhere"
+        );
+        assert!(
+            !is_settled(&contest("aMSScdefghNj"), &reported),
+            "one place of two"
+        );
         assert!(is_settled(&contest("aMSScdefghOj"), &reported));
-        assert!(is_settled(&contest("aSScdefghOj"), &reported), "the session's side is taken in one place");
+        assert!(
+            is_settled(&contest("aSScdefghOj"), &reported),
+            "the session's side is taken in one place"
+        );
     }
 
     #[test]

@@ -14,7 +14,8 @@ const MAX_NAMED: usize = 20;
 pub fn check_consent(plan: &PublishPlan, request: &PublishRequest) -> Result<()> {
     let changes_remote = plan.commit_count > 0 || !plan.dropped.is_empty();
     if changes_remote && !request.token.is_empty() && request.token != plan.token {
-        let why = "the session or the remote has changed since the plan was shown; look at it again";
+        let why =
+            "the session or the remote has changed since the plan was shown; look at it again";
         return Err(Error::PublishRefused(why.into()));
     }
     let mut reasons = Vec::new();
@@ -39,16 +40,27 @@ pub fn check_consent(plan: &PublishPlan, request: &PublishRequest) -> Result<()>
             list(plan.dropped.iter().map(|commit| format!("{:.10} {}", commit.id, commit.subject)))
         ));
     }
-    if reasons.is_empty() { Ok(()) } else { Err(Error::PublishRefused(reasons.join("\nAlso, "))) }
+    if reasons.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::PublishRefused(reasons.join("\nAlso, ")))
+    }
 }
 
 fn list_paths(problems: &[PathProblem]) -> String {
-    list(problems.iter().map(|problem| format!("{}: {}", problem.path, problem.reason)))
+    list(
+        problems
+            .iter()
+            .map(|problem| format!("{}: {}", problem.path, problem.reason)),
+    )
 }
 
 fn list(items: impl ExactSizeIterator<Item = String>) -> String {
     let more = items.len().saturating_sub(MAX_NAMED);
-    let mut listed: String = items.take(MAX_NAMED).map(|item| format!("\n  {}", text::one_line(&item, 200))).collect();
+    let mut listed: String = items
+        .take(MAX_NAMED)
+        .map(|item| format!("\n  {}", text::one_line(&item, 200)))
+        .collect();
     if more > 0 {
         listed += &format!("\n  and {more} more");
     }

@@ -48,7 +48,12 @@ impl PullRequest<'_> {
             }
             Forge::None => return Ok(Opened::Not(None)),
         };
-        let subjects = || self.commits.iter().rev().map(|commit| commit.subject.as_str());
+        let subjects = || {
+            self.commits
+                .iter()
+                .rev()
+                .map(|commit| commit.subject.as_str())
+        };
         let title = Some(self.request.title.as_str())
             .filter(|title| !title.is_empty())
             .or(subjects().next())
@@ -78,15 +83,30 @@ impl PullRequest<'_> {
                     "No pull request was opened, because {program} is not installed"
                 ))));
             }
-            Ok(None) => return Err(Fault::Spawn { program: program.into(), source: ErrorKind::NotFound.into() }.into()),
-            Err(Error::Engine(Fault::Command { message, .. })) if message.contains("already exists") => message,
+            Ok(None) => {
+                return Err(Fault::Spawn {
+                    program: program.into(),
+                    source: ErrorKind::NotFound.into(),
+                }
+                .into());
+            }
+            Err(Error::Engine(Fault::Command { message, .. }))
+                if message.contains("already exists") =>
+            {
+                message
+            }
             Err(error) => return Err(error),
         };
         failpoint!("publish.pull_request.after");
-        let address = said.split_whitespace().rfind(|word| word.starts_with("https://") || word.starts_with("http://"));
+        let address = said
+            .split_whitespace()
+            .rfind(|word| word.starts_with("https://") || word.starts_with("http://"));
         Ok(match address {
             Some(address) => Opened::At(address.into()),
-            None => Opened::Not(Some(format!("{program} said: {}", text::one_line(&said, MAX_TITLE)))),
+            None => Opened::Not(Some(format!(
+                "{program} said: {}",
+                text::one_line(&said, MAX_TITLE)
+            ))),
         })
     }
 
@@ -94,10 +114,16 @@ impl PullRequest<'_> {
     fn unaliased(&self) -> String {
         let [before, host, after] = split_at_host(&self.remote.url);
         let by_ssh = self.remote.url.starts_with("ssh://") || !self.remote.url.contains("://");
-        let options = (by_ssh && !host.is_empty())
-            .then(|| Run::new("ssh", &self.remote.network.folder).args(["-G", "--", host]).text());
+        let options = (by_ssh && !host.is_empty()).then(|| {
+            Run::new("ssh", &self.remote.network.folder)
+                .args(["-G", "--", host])
+                .text()
+        });
         let options = options.and_then(Result::ok).unwrap_or_default();
-        match options.lines().find_map(|line| line.strip_prefix("hostname ")) {
+        match options
+            .lines()
+            .find_map(|line| line.strip_prefix("hostname "))
+        {
             Some("github.com" | "ssh.github.com") => [before, "github.com", after].concat(),
             Some("gitlab.com" | "altssh.gitlab.com") => [before, "gitlab.com", after].concat(),
             _ => self.remote.url.clone(),
@@ -117,16 +143,23 @@ fn split_at_host(url: &str) -> [&str; 3] {
 /// A program, its subcommand, and its options for the source branch, the body and the target branch.
 type Dialect = (&'static str, &'static [&'static str], [&'static str; 3]);
 const GH: Dialect = ("gh", &["pr", "create"], ["--head", "--body", "--base"]);
-const GLAB: Dialect = ("glab", &["mr", "create", "--yes"], ["--source-branch", "--description", "--target-branch"]);
+const GLAB: Dialect = (
+    "glab",
+    &["mr", "create", "--yes"],
+    ["--source-branch", "--description", "--target-branch"],
+);
 
 /// The text without the user and password of any HTTP URL in it, and without the password of any other.
 pub(super) fn without_credentials(text: &str) -> String {
     let clean = |word: &str| {
         let (scheme, rest) = word.split_once("://")?;
         let (user, _) = rest.split('/').next()?.rsplit_once('@')?;
-        (scheme.contains("http") || user.contains(':')).then(|| format!("{scheme}://{}", &rest[user.len() + 1..]))
+        (scheme.contains("http") || user.contains(':'))
+            .then(|| format!("{scheme}://{}", &rest[user.len() + 1..]))
     };
-    text.split_inclusive(char::is_whitespace).map(|word| clean(word).unwrap_or_else(|| word.into())).collect()
+    text.split_inclusive(char::is_whitespace)
+        .map(|word| clean(word).unwrap_or_else(|| word.into()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -135,14 +168,23 @@ mod tests {
 
     #[test]
     fn the_host_is_found_in_each_form_of_url() {
-        let urls = ["git@work:o/r.git", "ssh://git@example.com:22/r", "https://example.com/a@b", "/srv/r"];
-        assert_eq!(urls.map(|url| split_at_host(url)[1]), ["work", "example.com", "example.com", ""]);
+        let urls = [
+            "git@work:o/r.git",
+            "ssh://git@example.com:22/r",
+            "https://example.com/a@b",
+            "/srv/r",
+        ];
+        assert_eq!(
+            urls.map(|url| split_at_host(url)[1]),
+            ["work", "example.com", "example.com", ""]
+        );
     }
 
     #[test]
     fn a_token_in_a_url_is_never_shown() {
         let said = "no 'https://me:t@k@example.com/a@b' nor https://token@example.com, but ssh://git@example.com/x";
-        let shown = "no 'https://example.com/a@b' nor https://example.com, but ssh://git@example.com/x";
+        let shown =
+            "no 'https://example.com/a@b' nor https://example.com, but ssh://git@example.com/x";
         assert_eq!(without_credentials(said), shown);
     }
 }

@@ -78,8 +78,15 @@ impl Work {
         }
         let head = self.setup.base.head().unwrap_or_default();
         let committed = history::files_of(&self.repositories[0].git, head)?;
-        let uncommitted = self.differences(&committed)?.iter().map(|difference| difference.path.to_vec()).collect();
-        Ok(Some(Inherited { commits: self.users_commits(), uncommitted }))
+        let uncommitted = self
+            .differences(&committed)?
+            .iter()
+            .map(|difference| difference.path.to_vec())
+            .collect();
+        Ok(Some(Inherited {
+            commits: self.users_commits(),
+            uncommitted,
+        }))
     }
 
     /// The commit that the user had checked out, and any that they were merging.
@@ -105,7 +112,11 @@ impl Work {
         }
 
         let stored_ids = |difference: &Difference<'_>| {
-            difference.committed.map(|blob| blob.id.clone()).into_iter().chain(difference.staged.clone())
+            difference
+                .committed
+                .map(|blob| blob.id.clone())
+                .into_iter()
+                .chain(difference.staged.clone())
         };
         let ids: Vec<String> = differences.iter().flat_map(stored_ids).collect();
         let sizes = history::sizes(git, &ids)?;
@@ -117,10 +128,14 @@ impl Work {
             }
             fits
         };
-        let readable: Vec<&String> =
-            ids.iter().filter(|id| sizes.get(*id).is_some_and(|size| take_room(*size))).collect();
+        let readable: Vec<&String> = ids
+            .iter()
+            .filter(|id| sizes.get(*id).is_some_and(|size| take_room(*size)))
+            .collect();
         let mut stored: HashMap<&str, Vec<u8>> = HashMap::new();
-        history::read_blobs(git, &readable, |position, data| _ = stored.insert(readable[position], data))?;
+        history::read_blobs(git, &readable, |position, data| {
+            _ = stored.insert(readable[position], data)
+        })?;
 
         for difference in &differences {
             job.check()?;
@@ -136,34 +151,58 @@ impl Work {
                 mine.by_size.insert(size, number);
                 continue;
             }
-            let working = difference.working.map(|item| item.content.load(self)).transpose()?;
+            let working = difference
+                .working
+                .map(|item| item.content.load(self))
+                .transpose()?;
             let mut ids = Vec::from_iter(difference.staged.clone());
             ids.extend(working.iter().flat_map(|data| self.blob_ids(data)));
             ids.retain(|id| difference.committed.is_none_or(|blob| blob.id != *id));
             mine.by_id.extend(ids.into_iter().map(|id| (id, number)));
 
-            let read = |id: Option<&String>| id.map_or(Some(&[][..]), |id| stored.get(id.as_str()).map(Vec::as_slice));
+            let read = |id: Option<&String>| {
+                id.map_or(Some(&[][..]), |id| {
+                    stored.get(id.as_str()).map(Vec::as_slice)
+                })
+            };
             let working = working.unwrap_or_default();
-            if let (Some(before), Some(staged)) =
-                (read(difference.committed.map(|blob| &blob.id)), read(difference.staged.as_ref()))
-                && [before, staged, &working].into_iter().all(is_text)
+            if let (Some(before), Some(staged)) = (
+                read(difference.committed.map(|blob| &blob.id)),
+                read(difference.staged.as_ref()),
+            ) && [before, staged, &working].into_iter().all(is_text)
                 && take_room(size)
             {
                 mine.note_lines(number, before, staged, &working);
             }
         }
         // The parent may have committed the user's work, whose lines are then not known here.
-        for path in self.setup.inherited.iter().flat_map(|inherited| &inherited.uncommitted) {
-            mine.add(MyFile { path: path.clone(), is_deleted: true, ..MyFile::default() });
+        for path in self
+            .setup
+            .inherited
+            .iter()
+            .flat_map(|inherited| &inherited.uncommitted)
+        {
+            mine.add(MyFile {
+                path: path.clone(),
+                is_deleted: true,
+                ..MyFile::default()
+            });
         }
         Ok(mine)
     }
 
     /// Compares the starting snapshot and its index with the files of its head commit.
-    fn differences<'a>(&'a self, committed: &'a HashMap<Vec<u8>, Blob>) -> Result<Vec<Difference<'a>>> {
+    fn differences<'a>(
+        &'a self,
+        committed: &'a HashMap<Vec<u8>, Blob>,
+    ) -> Result<Vec<Difference<'a>>> {
         let index = &self.base.standings[0].index;
         let likeness = self.likeness(0, &self.base);
-        let files = self.base.manifest.items().filter(|(_, item)| item.kind.has_content());
+        let files = self
+            .base
+            .manifest
+            .items()
+            .filter(|(_, item)| item.kind.has_content());
         let mut paths: Vec<&[u8]> = files.map(|(path, _)| path).collect();
         paths.extend(committed.keys().map(Vec::as_slice));
         paths.extend(index.table().rows().map(|(path, _)| path));
@@ -177,21 +216,32 @@ impl Work {
             let committed_id = committed.map(|blob| &blob.id);
             let row = index.table().find(path);
             let indexed = row.and_then(|row| index.file(row).1).map(hex::encode);
-            let working = self.base.manifest.get(path).filter(|item| item.kind.has_content());
-            let is_as_indexed =
-                row.and_then(|row| likeness.get(row)).is_some_and(|known| *known != Likeness::Unknown as u8);
+            let working = self
+                .base
+                .manifest
+                .get(path)
+                .filter(|item| item.kind.has_content());
+            let is_as_indexed = row
+                .and_then(|row| likeness.get(row))
+                .is_some_and(|known| *known != Likeness::Unknown as u8);
             let is_clean = match (working, committed_id) {
                 _ if indexed.as_ref() != committed_id => false,
                 (None, None) => true,
                 (None, Some(_)) | (Some(_), None) => false,
                 (Some(item), Some(id)) => {
                     is_as_indexed
-                        || item.content.size() <= MAX_TEXT && self.blob_ids(&item.content.load(self)?).contains(id)
+                        || item.content.size() <= MAX_TEXT
+                            && self.blob_ids(&item.content.load(self)?).contains(id)
                 }
             };
             if !is_clean {
                 let staged = indexed.filter(|id| Some(id) != committed_id);
-                differences.push(Difference { path, committed, staged, working });
+                differences.push(Difference {
+                    path,
+                    committed,
+                    staged,
+                    working,
+                });
             }
         }
         Ok(differences)
@@ -208,7 +258,8 @@ impl MyChanges {
     pub fn find(&self, touch: &Touch, versions: &Versions<'_>) -> Option<String> {
         let same_path = self.by_path.get(&touch.path).copied();
         let Some(new) = &touch.new else {
-            let is_mine = same_path.is_some_and(|number| self.files[number].is_deleted) && !touch.is_submodule;
+            let is_mine = same_path.is_some_and(|number| self.files[number].is_deleted)
+                && !touch.is_submodule;
             return is_mine.then(|| "your uncommitted deletion".into());
         };
         if touch.old.as_ref().is_some_and(|old| old.id == new.id) {
@@ -217,33 +268,66 @@ impl MyChanges {
         let old_lines: HashSet<u64> = lines(versions.old).map(|(hash, _)| hash).collect();
         let new_lines: HashMap<u64, usize> = lines(versions.new.unwrap_or_default()).collect();
         let mut found_bytes: HashMap<usize, usize> = HashMap::new();
-        for (hash, length) in new_lines.iter().filter(|(hash, _)| !old_lines.contains(hash)) {
+        for (hash, length) in new_lines
+            .iter()
+            .filter(|(hash, _)| !old_lines.contains(hash))
+        {
             for number in self.by_line.get(hash).into_iter().flatten() {
                 *found_bytes.entry(*number).or_default() += length;
             }
         }
-        let identical = self.by_id.get(&new.id).or(self.by_size.get(&versions.new_size)).copied();
+        let identical = self
+            .by_id
+            .get(&new.id)
+            .or(self.by_size.get(&versions.new_size))
+            .copied();
 
         if let Some(number) = same_path {
             let file = &self.files[number];
             let is_removed = |hash: &u64| old_lines.contains(hash) && !new_lines.contains_key(hash);
             let holds_my_lines = match (&file.lines, versions.new) {
-                (Some(lines), Some(_)) => found_bytes.contains_key(&number) || lines.removed.iter().any(is_removed),
+                (Some(lines), Some(_)) => {
+                    found_bytes.contains_key(&number) || lines.removed.iter().any(is_removed)
+                }
                 _ => true,
             };
-            if holds_my_lines || identical == same_path || file.is_untracked && touch.old.is_none() {
-                return Some(if file.is_untracked { "your uncommitted file" } else { "your uncommitted edits" }.into());
+            if holds_my_lines || identical == same_path || file.is_untracked && touch.old.is_none()
+            {
+                return Some(
+                    if file.is_untracked {
+                        "your uncommitted file"
+                    } else {
+                        "your uncommitted edits"
+                    }
+                    .into(),
+                );
             }
         }
         let is_mostly_there = |(number, bytes): &(usize, usize)| {
             let file = &self.files[*number];
-            let is_most = file.lines.as_ref().is_some_and(|lines| bytes * 2 > lines.added_bytes);
+            let is_most = file
+                .lines
+                .as_ref()
+                .is_some_and(|lines| bytes * 2 > lines.added_bytes);
             is_most && (file.is_gone || *bytes >= TELLING_BYTES)
         };
-        let copied = found_bytes.into_iter().filter(is_mostly_there).map(|(number, _)| number).min();
+        let copied = found_bytes
+            .into_iter()
+            .filter(is_mostly_there)
+            .map(|(number, _)| number)
+            .min();
         // All empty files are alike.
-        let origin = if versions.new_size > 0 { identical.or(copied) } else { None };
-        origin.map(|number| format!("your uncommitted work from {}", path::show(&self.files[number].path)))
+        let origin = if versions.new_size > 0 {
+            identical.or(copied)
+        } else {
+            None
+        };
+        origin.map(|number| {
+            format!(
+                "your uncommitted work from {}",
+                path::show(&self.files[number].path)
+            )
+        })
     }
 
     fn add(&mut self, file: MyFile) -> usize {
@@ -257,7 +341,10 @@ impl MyChanges {
         let now: HashMap<u64, usize> = lines(working).collect();
         let mut added: HashMap<u64, usize> = lines(staged).chain(lines(working)).collect();
         added.retain(|hash, _| !before.contains_key(hash));
-        let mut removed: Vec<u64> = before.into_keys().filter(|hash| !now.contains_key(hash)).collect();
+        let mut removed: Vec<u64> = before
+            .into_keys()
+            .filter(|hash| !now.contains_key(hash))
+            .collect();
         // A line that the user replaced says nothing if the agent replaces it too; the user's new lines do.
         if !added.is_empty() {
             removed.clear();
@@ -267,7 +354,10 @@ impl MyChanges {
         }
         // An edit that only moves, repeats or indents lines leaves nothing to know it by.
         if !added.is_empty() || !removed.is_empty() {
-            self.files[number].lines = Some(EditedLines { added_bytes: added.values().sum(), removed });
+            self.files[number].lines = Some(EditedLines {
+                added_bytes: added.values().sum(),
+                removed,
+            });
         }
     }
 }
@@ -284,5 +374,8 @@ fn lines(data: &[u8]) -> impl Iterator<Item = (u64, usize)> {
         hasher.write(line);
         (hasher.finish(), line.len())
     };
-    data.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).map(hash)
+    data.lines()
+        .map(<[u8]>::trim_ascii)
+        .filter(|line| !line.is_empty())
+        .map(hash)
 }

@@ -54,12 +54,18 @@ struct Attempt<'a> {
 
 impl Anchor {
     /// Cancelling `stop` ends whatever is waiting for the remote or the forge. A push that has landed is recorded.
-    pub async fn publish(&self, request: &PublishRequest, stop: Option<CancellationToken>) -> Result<PublishResponse> {
+    pub async fn publish(
+        &self,
+        request: &PublishRequest,
+        stop: Option<CancellationToken>,
+    ) -> Result<PublishResponse> {
         let attempt = self.attempt(stop.unwrap_or_default());
         if request.dry_run {
             return attempt.publish(request).await;
         }
-        let _turn = attempt.unless_stopped(async { Ok(self.publishing.turn.lock().await) }).await?;
+        let _turn = attempt
+            .unless_stopped(async { Ok(self.publishing.turn.lock().await) })
+            .await?;
         attempt.publish(request).await
     }
 
@@ -77,11 +83,19 @@ impl Anchor {
         let attempt = self.attempt(CancellationToken::new());
         let source = attempt.source(&publish).await?;
         let folder = self.place.folder.clone();
-        attempt.step(&source, move |source, job| source.patch(&source.outgoing(job)?, &request, &folder)).await
+        attempt
+            .step(&source, move |source, job| {
+                source.patch(&source.outgoing(job)?, &request, &folder)
+            })
+            .await
     }
 
     fn attempt(&self, stop_this: CancellationToken) -> Attempt<'_> {
-        Attempt { anchor: self, stop_all: self.publishing.stop.lock().clone(), stop_this }
+        Attempt {
+            anchor: self,
+            stop_all: self.publishing.stop.lock().clone(),
+            stop_this,
+        }
     }
 }
 
@@ -107,20 +121,33 @@ impl Attempt<'_> {
         check_consent(&plan, request)?;
 
         if let Some(earlier) = source.signed.clone() {
-            let sign = move |source: &Source, job: &Job| source.sign(&earlier, job).map_err(failed("sign the commits"));
+            let sign = move |source: &Source, job: &Job| {
+                source
+                    .sign(&earlier, job)
+                    .map_err(failed("sign the commits"))
+            };
             let signed = self.step(&source, sign).await?;
-            self.record(move |published| published.signed = signed.copies).await?;
+            self.record(move |published| published.signed = signed.copies)
+                .await?;
             response.commit = signed.tip;
         }
         let replacing = outgoing.dropped.into_iter().next();
-        response.notes.extend(replacing.iter().map(|tip| format!("The dropped commits are kept as {DROPPED}{tip}")));
+        response.notes.extend(
+            replacing
+                .iter()
+                .map(|tip| format!("The dropped commits are kept as {DROPPED}{tip}")),
+        );
         let commit = response.commit.clone();
         if outgoing.branch_tip.as_ref() != Some(&commit) {
-            self.step(&source, move |source, job| source.push(&commit, replacing.as_deref(), job)).await?;
+            self.step(&source, move |source, job| {
+                source.push(&commit, replacing.as_deref(), job)
+            })
+            .await?;
         }
         self.record_push(&source, &response).await?;
         if !request.no_pull_request && response.pull_request_url.is_empty() {
-            self.open_pull_request(&source, request, &mut response).await?;
+            self.open_pull_request(&source, request, &mut response)
+                .await?;
             self.record_push(&source, &response).await?;
         }
         Ok(response)
@@ -128,7 +155,9 @@ impl Attempt<'_> {
 
     async fn source(&self, request: &PublishRequest) -> Result<Arc<Source>> {
         let request = request.clone();
-        let gather = self.anchor.run(None, move |work, job| work.publish_source(&request, job));
+        let gather = self
+            .anchor
+            .run(None, move |work, job| work.publish_source(&request, job));
         Ok(Arc::new(self.unless_stopped(gather).await?))
     }
 
@@ -143,9 +172,16 @@ impl Attempt<'_> {
         let open = move |source: &Source, job: &Job| {
             let commits = history::describe(&source.own_git, &source.session_commits()?)?;
             let Source { remote, branch, .. } = source;
-            let pull_request =
-                PullRequest { settings: &place.publish, remote, branch, request: &request, commits: &commits };
-            pull_request.open(job).map_err(failed(&format!("open a pull request, although {branch} was pushed")))
+            let pull_request = PullRequest {
+                settings: &place.publish,
+                remote,
+                branch,
+                request: &request,
+                commits: &commits,
+            };
+            pull_request.open(job).map_err(failed(&format!(
+                "open a pull request, although {branch} was pushed"
+            )))
         };
         match self.step(source, open).await? {
             Opened::At(address) => response.pull_request_url = address,
@@ -162,15 +198,28 @@ impl Attempt<'_> {
             manifest: source.manifest.clone(),
             ..Published::default()
         };
-        self.record(|published| *published = Published { signed: std::mem::take(&mut published.signed), ..pushed })
-            .await
+        self.record(|published| {
+            *published = Published {
+                signed: std::mem::take(&mut published.signed),
+                ..pushed
+            }
+        })
+        .await
     }
 
     async fn record(&self, change: impl FnOnce(&mut Published) + Send + 'static) -> Result<()> {
         let record = self.anchor.run(None, move |work, job| {
             let mut published = work.ledger.published.clone();
             change(&mut published);
-            work.commit("workspace.publish", Ledger { published, ..work.ledger.clone() }, Update::default(), job)
+            work.commit(
+                "workspace.publish",
+                Ledger {
+                    published,
+                    ..work.ledger.clone()
+                },
+                Update::default(),
+                job,
+            )
         });
         record.await
     }
@@ -182,7 +231,8 @@ impl Attempt<'_> {
         step: impl FnOnce(&Source, &Job) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let source = source.clone();
-        self.unless_stopped(Job::run(None, move |job| step(&source, job))).await
+        self.unless_stopped(Job::run(None, move |job| step(&source, job)))
+            .await
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -200,7 +250,10 @@ impl Source {
     fn push(&self, commit: &str, replacing: Option<&str>, job: &Job) -> Result<()> {
         let push = || {
             if let Some(tip) = replacing {
-                self.git().command("update-ref").args([&format!("{DROPPED}{tip}"), tip]).output()?;
+                self.git()
+                    .command("update-ref")
+                    .args([&format!("{DROPPED}{tip}"), tip])
+                    .output()?;
             }
             if self.has_lfs {
                 self.remote.push_lfs(commit, job)?;
@@ -216,5 +269,8 @@ impl Source {
 
 fn failed(step: &str) -> impl FnOnce(Error) -> Error + use<> {
     let step = step.to_owned();
-    |error| Error::Publish { step, cause: brief(&without_credentials(&text::chain(&error))) }
+    |error| Error::Publish {
+        step,
+        cause: brief(&without_credentials(&text::chain(&error))),
+    }
 }

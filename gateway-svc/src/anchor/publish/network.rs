@@ -58,14 +58,24 @@ impl Network {
 
     /// Runs git, and gives both its outputs. Its progress reports show that the remote is alive.
     pub fn git(&self, arguments: &[&str], job: &Job) -> Result<Vec<u8>> {
-        let run = self.watched(&format!("{WATCHED} 2>&1")).args(GIT).args(arguments);
-        let run = run.env("LC_ALL", "C").env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_LFS_FORCE_PROGRESS", "1");
+        let run = self
+            .watched(&format!("{WATCHED} 2>&1"))
+            .args(GIT)
+            .args(arguments);
+        let run = run
+            .env("LC_ALL", "C")
+            .env("GIT_NO_REPLACE_OBJECTS", "1")
+            .env("GIT_LFS_FORCE_PROGRESS", "1");
         let (code, output) = self.run(run, &|_| true, job)?;
         if code == 0 {
             return Ok(output);
         }
         let command = format!("git {}", arguments.first().unwrap_or(&""));
-        Err(Fault::Command { command, message: without_progress(&output) }.into())
+        Err(Fault::Command {
+            command,
+            message: without_progress(&output),
+        }
+        .into())
     }
 
     /// Runs another program, and gives its standard output, or `None` if it is not installed.
@@ -74,9 +84,11 @@ impl Network {
         match self.run(run, &|code| code == 0 || code == NOT_FOUND, job) {
             Ok((NOT_FOUND, _)) => Ok(None),
             Ok((_, output)) => Ok(Some(output.to_str_lossy().into())),
-            Err(Error::Engine(Fault::Command { message, .. })) => {
-                Err(Fault::Command { command: program.into(), message }.into())
+            Err(Error::Engine(Fault::Command { message, .. })) => Err(Fault::Command {
+                command: program.into(),
+                message,
             }
+            .into()),
             Err(error) => Err(error),
         }
     }
@@ -96,7 +108,9 @@ impl Network {
                 match listening.recv_timeout(POLL) {
                     Ok(()) => silence = Duration::ZERO,
                     Err(RecvTimeoutError::Timeout) => silence += POLL,
-                    Err(RecvTimeoutError::Disconnected) => return pipe.write_all(b"\n").at("write to", "a program"),
+                    Err(RecvTimeoutError::Disconnected) => {
+                        return pipe.write_all(b"\n").at("write to", "a program");
+                    }
                 }
             }
             *silent = true;
@@ -131,8 +145,17 @@ fn read_all(mut stdout: ChildStdout, signs_of_life: mpsc::SyncSender<()>) -> io:
 
 /// What git said, less its counters.
 fn without_progress(output: &[u8]) -> String {
-    const COUNTERS: [&str; 4] = ["Enumerating objects", "Counting objects", "Delta compression", "Total "];
+    const COUNTERS: [&str; 4] = [
+        "Enumerating objects",
+        "Counting objects",
+        "Delta compression",
+        "Total ",
+    ];
     let text = output.to_str_lossy();
-    let is_counter = |line: &str| line.contains("% (") || COUNTERS.iter().any(|start| line.starts_with(start));
-    text.split(['\r', '\n']).filter(|line| !is_counter(line)).collect::<Vec<_>>().join("\n")
+    let is_counter =
+        |line: &str| line.contains("% (") || COUNTERS.iter().any(|start| line.starts_with(start));
+    text.split(['\r', '\n'])
+        .filter(|line| !is_counter(line))
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -43,19 +43,31 @@ impl Source {
 
     pub fn outgoing(&self, job: &Job) -> Result<Outgoing> {
         let reading = failed(&format!("ask {} what it has", self.remote.url));
-        let RemoteState { tips, branch_tip } = self.remote.state(&self.branch, job).map_err(reading)?;
+        let RemoteState { tips, branch_tip } =
+            self.remote.state(&self.branch, job).map_err(reading)?;
         let git = self.git();
         let (commits, kept) = match &self.signed {
-            None => (history::between(&git, std::slice::from_ref(&self.head), &tips)?, vec![self.head.clone()]),
+            None => (
+                history::between(&git, std::slice::from_ref(&self.head), &tips)?,
+                vec![self.head.clone()],
+            ),
             Some(copies) => self.signed_outgoing(copies, &tips)?,
         };
         let dropped = history::between(&git, branch_tip.as_slice(), &kept)?;
-        Ok(Outgoing { commits, dropped, branch_tip })
+        Ok(Outgoing {
+            commits,
+            dropped,
+            branch_tip,
+        })
     }
 
     /// The session's own commits, children first.
     pub fn session_commits(&self) -> Result<Vec<String>> {
-        history::between(&self.git(), std::slice::from_ref(&self.head), self.base.as_slice())
+        history::between(
+            &self.git(),
+            std::slice::from_ref(&self.head),
+            self.base.as_slice(),
+        )
     }
 
     /// The outgoing commits when signed copies are pushed, and the existing commits that the branch will then reach.
@@ -66,12 +78,16 @@ impl Source {
     ) -> Result<(Vec<String>, Vec<String>)> {
         let git = self.git();
         let mut commits = self.session_commits()?;
-        let existing = history::sizes(&git, commits.iter().filter_map(|commit| copies.get(commit)))?;
+        let existing =
+            history::sizes(&git, commits.iter().filter_map(|commit| copies.get(commit)))?;
         let mut kept: Vec<String> = existing.into_keys().collect();
         let unpushed: HashSet<String> = history::between(&git, &kept, tips)?.into_iter().collect();
         let existing: HashSet<&String> = kept.iter().collect();
-        commits
-            .retain(|commit| copies.get(commit).is_none_or(|copy| !existing.contains(copy) || unpushed.contains(copy)));
+        commits.retain(|commit| {
+            copies
+                .get(commit)
+                .is_none_or(|copy| !existing.contains(copy) || unpushed.contains(copy))
+        });
         commits.extend(history::between(&git, self.base.as_slice(), tips)?);
         kept.extend(self.base.clone());
         Ok((commits, kept))
@@ -88,15 +104,34 @@ impl Source {
             )));
         }
         // The user may have given up a merge since, and git may have pruned its commit.
-        let own: Vec<String> = history::sizes(&git, &self.users_commits)?.into_keys().collect();
+        let own: Vec<String> = history::sizes(&git, &self.users_commits)?
+            .into_keys()
+            .collect();
         let by_agents = history::between(&git, std::slice::from_ref(&self.head), &own)?;
         let by_agents: HashSet<String> = by_agents.into_iter().collect();
-        let screened: Vec<String> = outgoing.commits.iter().filter(|id| by_agents.contains(*id)).cloned().collect();
+        let screened: Vec<String> = outgoing
+            .commits
+            .iter()
+            .filter(|id| by_agents.contains(*id))
+            .cloned()
+            .collect();
         let findings = screen::screen(&git, &screened, &self.mine)?;
-        let mut files = list_files(&git, &outgoing.commits[..outgoing.commits.len().min(MAX_LISTED_COMMITS)])?;
+        let mut files = list_files(
+            &git,
+            &outgoing.commits[..outgoing.commits.len().min(MAX_LISTED_COMMITS)],
+        )?;
         let file_count = files.len() as u64;
         files.truncate(MAX_FILES);
-        let shown = format!("{:?}", (&self.remote.url, &self.branch, &self.head, &outgoing.commits, &outgoing.dropped));
+        let shown = format!(
+            "{:?}",
+            (
+                &self.remote.url,
+                &self.branch,
+                &self.head,
+                &outgoing.commits,
+                &outgoing.dropped
+            )
+        );
         Ok(PublishPlan {
             checkpoint: self.checkpoint,
             token: tag(shown.as_bytes()),
@@ -118,7 +153,10 @@ impl Source {
         if !request.paths.is_empty() {
             let touched = history::touches(&git, &outgoing.commits)?;
             let present = history::files_of(&git, &self.head)?;
-            let known = touched.iter().map(|touch| &touch.path).chain(present.keys());
+            let known = touched
+                .iter()
+                .map(|touch| &touch.path)
+                .chain(present.keys());
             diff::check_paths(&request.paths, known.map(Vec::as_slice))?;
             paths = request.paths.clone();
         }
@@ -127,7 +165,10 @@ impl Source {
             // An empty commit still has a message.
             show = show.arg("--always");
         }
-        let show = show.args(request.binary.then_some("--binary")).arg("--").args(paths);
+        let show = show
+            .args(request.binary.then_some("--binary"))
+            .arg("--")
+            .args(paths);
         let oldest_first = history::one_per_line(outgoing.commits.iter().rev());
         let mut patch = tempfile::tempfile_in(folder).at("write in", folder)?;
         let feed = |stdin: &mut dyn Write| stdin.write_all(&oldest_first).at("write to", "git");
@@ -140,8 +181,14 @@ impl Source {
 
     /// Whether a commit is the session's, or a copy of one. A push may have landed with no record of it.
     fn is_ours(&self, commit: &String) -> Result<bool> {
-        let is_copy = self.signed.iter().flat_map(BTreeMap::values).any(|copy| copy == commit);
-        Ok(*commit == self.earlier.commit || is_copy || history::sizes(&self.own_git, [commit])?.contains_key(commit))
+        let is_copy = self
+            .signed
+            .iter()
+            .flat_map(BTreeMap::values)
+            .any(|copy| copy == commit);
+        Ok(*commit == self.earlier.commit
+            || is_copy
+            || history::sizes(&self.own_git, [commit])?.contains_key(commit))
     }
 }
 
@@ -149,7 +196,9 @@ impl Source {
 fn plain_diff(git: &Git, options: &str) -> Result<Run> {
     let settings = format!("--literal-pathspecs -c core.bigFileThreshold={MAX_TEXT}");
     let plain = "--no-ext-diff --no-textconv --no-color --ignore-submodules=none";
-    let diff = git.command(&format!("{settings} diff-tree --stdin --root -r {plain} {options}"));
+    let diff = git.command(&format!(
+        "{settings} diff-tree --stdin --root -r {plain} {options}"
+    ));
     Ok(diff.env("GIT_ATTR_SOURCE", history::empty_tree(git)?))
 }
 
@@ -170,12 +219,23 @@ fn list_files(git: &Git, commits: &[String]) -> Result<Vec<FileChange>> {
             (Some(_), None) => "deleted",
             (Some(_), Some(_)) => "modified",
         };
-        files.insert(path, FileChange { path: path::show(path), status: status.into(), ..FileChange::default() });
+        files.insert(
+            path,
+            FileChange {
+                path: path::show(path),
+                status: status.into(),
+                ..FileChange::default()
+            },
+        );
     }
     let count = plain_diff(git, "-z --numstat --no-commit-id --no-renames")?;
     for line in count.feed(&history::one_per_line(commits))?.split_str("\0") {
-        let [insertions, deletions, path] = line.splitn_str(3, "\t").collect::<Vec<_>>()[..] else { continue };
-        let Some(file) = files.get_mut(path) else { continue };
+        let [insertions, deletions, path] = line.splitn_str(3, "\t").collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        let Some(file) = files.get_mut(path) else {
+            continue;
+        };
         let number = |field: &[u8]| field.to_str().ok()?.parse::<u64>().ok();
         file.binary |= number(insertions).is_none();
         file.insertions += number(insertions).unwrap_or(0);

@@ -37,9 +37,14 @@ impl Remote {
         let git = network.local();
         let names = git.command("remote").text()?;
         let names: Vec<&str> = names.lines().collect();
-        let usual = names.iter().find(|name| **name == "origin" || names.len() == 1).copied();
+        let usual = names
+            .iter()
+            .find(|name| **name == "origin" || names.len() == 1)
+            .copied();
         let wanted = wanted.or(usual).ok_or_else(|| {
-            refuse("the repository has no remote called origin; pass --remote, or set publish.remote")
+            refuse(
+                "the repository has no remote called origin; pass --remote, or set publish.remote",
+            )
         })?;
         if wanted.starts_with('-') || wanted.contains(char::is_control) {
             return Err(refuse("that is not a remote's name or URL"));
@@ -61,7 +66,10 @@ impl Remote {
                 names.join(", ")
             )));
         }
-        let push_urls = git.command("remote get-url --push --all").arg(wanted).text()?;
+        let push_urls = git
+            .command("remote get-url --push --all")
+            .arg(wanted)
+            .text()?;
         let url = push_urls.lines().next().unwrap_or_default();
         if git.command("remote get-url").arg(wanted).text()? != url {
             remote.read_from = url.into();
@@ -69,9 +77,9 @@ impl Remote {
         // The plan is true of one repository only.
         if push_urls.lines().count() > 1 {
             remote.push_to = url.into();
-            remote
-                .notes
-                .push(format!("{wanted} has several push URLs, and only the first is used; --remote takes a URL"));
+            remote.notes.push(format!(
+                "{wanted} has several push URLs, and only the first is used; --remote takes a URL"
+            ));
         }
         remote.name = Some(wanted.into());
         remote.url = without_credentials(url);
@@ -81,7 +89,10 @@ impl Remote {
     /// Asks the remote, since tracking refs may be out of date either way. Objects may be fetched; no ref changes.
     pub fn state(&self, branch: &str, job: &Job) -> Result<RemoteState> {
         let patterns = ["HEAD", "refs/heads/*", "refs/tags/*"];
-        let listed = self.network.git(&[&["ls-remote", "--", &self.read_from][..], &patterns].concat(), job)?;
+        let listed = self.network.git(
+            &[&["ls-remote", "--", &self.read_from][..], &patterns].concat(),
+            job,
+        )?;
         let listed = listed.to_str_lossy();
         let refs: Vec<(String, &str)> = listed
             .lines()
@@ -96,30 +107,54 @@ impl Remote {
         let branch = format!("refs/heads/{branch}");
         let mut followed = self.tracked_branches()?;
         followed.extend(["HEAD".into(), branch.clone()]);
-        let unknown = refs.iter().filter(|(id, name)| followed.contains(*name) && !present.contains_key(id));
-        let unknown: Vec<&str> = unknown.map(|(id, _)| id.as_str()).take(MAX_FETCHED).collect();
+        let unknown = refs
+            .iter()
+            .filter(|(id, name)| followed.contains(*name) && !present.contains_key(id));
+        let unknown: Vec<&str> = unknown
+            .map(|(id, _)| id.as_str())
+            .take(MAX_FETCHED)
+            .collect();
         if !unknown.is_empty() {
-            let fetch =
-                "fetch --progress --no-tags --no-prune --no-write-fetch-head --no-auto-gc --no-recurse-submodules";
+            let fetch = "fetch --progress --no-tags --no-prune --no-write-fetch-head --no-auto-gc --no-recurse-submodules";
             let mut arguments: Vec<&str> = fetch.split(' ').collect();
             arguments.extend(["--", &self.read_from]);
             arguments.extend(unknown);
             self.network.git(&arguments, job)?;
             present = history::sizes(&git, ids())?;
         }
-        let branch_tip = refs.iter().find(|(_, name)| *name == branch).map(|(id, _)| id.clone());
-        Ok(RemoteState { tips: present.into_keys().collect(), branch_tip })
+        let branch_tip = refs
+            .iter()
+            .find(|(_, name)| *name == branch)
+            .map(|(id, _)| id.clone());
+        Ok(RemoteState {
+            tips: present.into_keys().collect(),
+            branch_tip,
+        })
     }
 
     pub fn push_lfs(&self, commit: &str, job: &Job) -> Result<()> {
-        self.network.git(&["lfs", "push", &self.push_to, commit], job).map(drop)
+        self.network
+            .git(&["lfs", "push", &self.push_to, commit], job)
+            .map(drop)
     }
 
     /// Moves the branch forwards or, if it still stands at `replacing`, anywhere.
-    pub fn push(&self, commit: &str, branch: &str, replacing: Option<&str>, job: &Job) -> Result<()> {
+    pub fn push(
+        &self,
+        commit: &str,
+        branch: &str,
+        replacing: Option<&str>,
+        job: &Job,
+    ) -> Result<()> {
         let lease = replacing.map(|tip| format!("--force-with-lease=refs/heads/{branch}:{tip}"));
         let refspec = format!("{commit}:refs/heads/{branch}");
-        let mut arguments = vec!["push", "--progress", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"];
+        let mut arguments = vec![
+            "push",
+            "--progress",
+            "--no-verify",
+            "--no-follow-tags",
+            "--recurse-submodules=no",
+        ];
         arguments.extend(lease.as_deref());
         arguments.extend(["--", &self.push_to, &refspec]);
         self.network.git(&arguments, job).map(drop)
@@ -127,9 +162,19 @@ impl Remote {
 
     /// The remote's branches that the user fetches, under their names there.
     fn tracked_branches(&self) -> Result<HashSet<String>> {
-        let Some(name) = &self.name else { return Ok(HashSet::new()) };
+        let Some(name) = &self.name else {
+            return Ok(HashSet::new());
+        };
         let prefix = format!("refs/remotes/{name}/");
-        let listed = self.network.local().command("for-each-ref --format=%(refname)").arg(&prefix).text()?;
-        Ok(listed.lines().filter_map(|line| Some(format!("refs/heads/{}", line.strip_prefix(&prefix)?))).collect())
+        let listed = self
+            .network
+            .local()
+            .command("for-each-ref --format=%(refname)")
+            .arg(&prefix)
+            .text()?;
+        Ok(listed
+            .lines()
+            .filter_map(|line| Some(format!("refs/heads/{}", line.strip_prefix(&prefix)?)))
+            .collect())
     }
 }

@@ -32,10 +32,19 @@ struct Reading<'a> {
 
 pub fn screen(git: &Git, commits: &[String], mine: &MyChanges) -> Result<Findings> {
     let touches = history::touches(git, commits)?;
-    let sizes =
-        history::sizes(git, touches.iter().flat_map(|touch| touch.old.iter().chain(&touch.new)).map(|blob| &blob.id))?;
+    let sizes = history::sizes(
+        git,
+        touches
+            .iter()
+            .flat_map(|touch| touch.old.iter().chain(&touch.new))
+            .map(|blob| &blob.id),
+    )?;
     let size = |blob: &Blob| sizes.get(&blob.id).copied().unwrap_or(u64::MAX);
-    let limit = if mine.has_lines() { MAX_TEXT } else { MAX_KEY_FILE };
+    let limit = if mine.has_lines() {
+        MAX_TEXT
+    } else {
+        MAX_KEY_FILE
+    };
 
     let mut findings = Findings::default();
     let mut readings = Vec::new();
@@ -43,22 +52,42 @@ pub fn screen(git: &Git, commits: &[String], mine: &MyChanges) -> Result<Finding
         let Some(new) = touch.new.as_ref().filter(|new| size(new) <= limit) else {
             findings.judge(
                 touch,
-                &Versions { old: &[], new: None, new_size: touch.new.as_ref().map_or(0, size) },
+                &Versions {
+                    old: &[],
+                    new: None,
+                    new_size: touch.new.as_ref().map_or(0, size),
+                },
                 mine,
             );
             continue;
         };
         if let Some(old) = touch.old.as_ref().filter(|old| size(old) <= limit) {
-            readings.push(Reading { touch, id: &old.id, is_new: false });
+            readings.push(Reading {
+                touch,
+                id: &old.id,
+                is_new: false,
+            });
         }
-        readings.push(Reading { touch, id: &new.id, is_new: true });
+        readings.push(Reading {
+            touch,
+            id: &new.id,
+            is_new: true,
+        });
     }
     let ids: Vec<&String> = readings.iter().map(|reading| reading.id).collect();
     let mut old = Vec::new();
     history::read_blobs(git, &ids, |position, data| {
         let Reading { touch, is_new, .. } = readings[position];
         if is_new {
-            findings.judge(touch, &Versions { old: &old, new: Some(&data), new_size: data.len() as u64 }, mine);
+            findings.judge(
+                touch,
+                &Versions {
+                    old: &old,
+                    new: Some(&data),
+                    new_size: data.len() as u64,
+                },
+                mine,
+            );
             old.clear();
         } else {
             old = data;
@@ -91,7 +120,9 @@ fn secret_reason(touch: &Touch, versions: &Versions<'_>, mine: &MyChanges) -> Op
     let new = touch.new.as_ref().filter(|new| new.kind.is_file())?;
     if mine.committed_ids.contains(&new.id) {
         None
-    } else if !touch.old.as_ref().is_some_and(|old| old.kind.is_file()) && secret::by_name(&touch.path) {
+    } else if !touch.old.as_ref().is_some_and(|old| old.kind.is_file())
+        && secret::by_name(&touch.path)
+    {
         Some("it is named like a file of secrets")
     } else if versions.new.is_some_and(secret::by_content) && !secret::by_content(versions.old) {
         Some("it holds a private key")
@@ -101,5 +132,11 @@ fn secret_reason(touch: &Touch, versions: &Versions<'_>, mine: &MyChanges) -> Op
 }
 
 fn problems(reasons: &BTreeMap<Vec<u8>, String>) -> Vec<PathProblem> {
-    reasons.iter().map(|(path, reason)| PathProblem { path: path::show(path), reason: reason.clone() }).collect()
+    reasons
+        .iter()
+        .map(|(path, reason)| PathProblem {
+            path: path::show(path),
+            reason: reason.clone(),
+        })
+        .collect()
 }

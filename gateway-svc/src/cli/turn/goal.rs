@@ -14,7 +14,12 @@ pub struct Goal {
 
 impl Goal {
     pub fn new(message: u64) -> Self {
-        Self { last_message: message, ending_of_children: None, awaits_children: false, is_answered: false }
+        Self {
+            last_message: message,
+            ending_of_children: None,
+            awaits_children: false,
+            is_answered: false,
+        }
     }
 
     pub fn is_reached(&mut self, view: &Session) -> bool {
@@ -26,7 +31,8 @@ impl Goal {
             // Children report through the inbox, so the turns that their reports start belong to this command too.
             self.last_message = view.messages_sent;
             if view.messages_answered == view.messages_sent {
-                self.ending_of_children = Some((view.last_outcome.clone(), view.last_error.clone()));
+                self.ending_of_children =
+                    Some((view.last_outcome.clone(), view.last_error.clone()));
             }
         }
         self.is_answered = view.messages_answered >= self.last_message;
@@ -70,14 +76,20 @@ mod tests {
 
     #[test]
     fn a_failed_checkpoint_ends_the_wait_only_once_the_message_is_answered() {
-        let failing = |counts| Session { checkpoint_error: "disk full".into(), ..view(counts, "completed", 0) };
+        let failing = |counts| Session {
+            checkpoint_error: "disk full".into(),
+            ..view(counts, "completed", 0)
+        };
         assert!(!Goal::new(2).is_reached(&failing([2, 1, 0])));
         assert!(Goal::new(2).is_reached(&failing([2, 2, 0])));
     }
 
     #[test]
     fn lost_work_ends_the_wait_although_a_later_message_runs() {
-        assert!(Goal::new(1).is_reached(&Session { messages_lost: 1, ..view([2, 1, 0], "completed", 0) }));
+        assert!(Goal::new(1).is_reached(&Session {
+            messages_lost: 1,
+            ..view([2, 1, 0], "completed", 0)
+        }));
     }
 
     #[test]

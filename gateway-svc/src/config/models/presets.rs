@@ -52,14 +52,36 @@ pub struct Preset {
 impl Preset {
     /// A server that needs no key. `models` holds at least one id, and the first is the default.
     pub fn local(base_url: &str, models: &[&str], context_window: Option<u64>) -> Self {
-        let window = context_window.map(|tokens| format!("context_window = {tokens}\n")).unwrap_or_default();
-        Self::new("local", Api::OpenAiChat, base_url, models, &window, base_url)
+        let window = context_window
+            .map(|tokens| format!("context_window = {tokens}\n"))
+            .unwrap_or_default();
+        Self::new(
+            "local",
+            Api::OpenAiChat,
+            base_url,
+            models,
+            &window,
+            base_url,
+        )
     }
 
-    fn new(name: &str, api: Api, base_url: &str, models: &[&str], more: &str, source: &str) -> Self {
-        let (api, url, list) = (api.word(), Value::from(base_url), Value::from(models.to_vec()));
+    fn new(
+        name: &str,
+        api: Api,
+        base_url: &str,
+        models: &[&str],
+        more: &str,
+        source: &str,
+    ) -> Self {
+        let (api, url, list) = (
+            api.word(),
+            Value::from(base_url),
+            Value::from(models.to_vec()),
+        );
         Self {
-            table: format!("[models.{name}]\napi = \"{api}\"\nbase_url = {url}\nmodels = {list}\n{more}"),
+            table: format!(
+                "[models.{name}]\napi = \"{api}\"\nbase_url = {url}\nmodels = {list}\n{more}"
+            ),
             default_model: format!("{name}/{}", models.first().unwrap_or(&"")),
             source: source.into(),
         }
@@ -73,13 +95,31 @@ pub fn key_variables() -> impl Iterator<Item = &'static str> {
 
 /// A table for each provider whose usual key variable is set, the preferred one first.
 pub fn presets_from_keys(is_set: impl Fn(&str) -> bool) -> Vec<Preset> {
-    let preset = |&Known { name, variable, api, base_url, models }: &Known| {
-        Preset::new(name, api, base_url, models, &format!("api_key_env = \"{variable}\"\n"), variable)
+    let preset = |&Known {
+                      name,
+                      variable,
+                      api,
+                      base_url,
+                      models,
+                  }: &Known| {
+        Preset::new(
+            name,
+            api,
+            base_url,
+            models,
+            &format!("api_key_env = \"{variable}\"\n"),
+            variable,
+        )
     };
-    KNOWN.iter().filter(|known| is_set(known.variable)).map(preset).collect()
+    KNOWN
+        .iter()
+        .filter(|known| is_set(known.variable))
+        .map(preset)
+        .collect()
 }
 
 /// The `[search]` table, if Brave's usual key variable is set.
 pub fn search_preset(is_set: impl Fn(&str) -> bool) -> Option<String> {
-    is_set(BRAVE_VARIABLE).then(|| format!("[search]\napi = \"brave\"\napi_key_env = \"{BRAVE_VARIABLE}\"\n"))
+    is_set(BRAVE_VARIABLE)
+        .then(|| format!("[search]\napi = \"brave\"\napi_key_env = \"{BRAVE_VARIABLE}\"\n"))
 }

@@ -32,7 +32,11 @@ impl State {
 
     /// The answer to an approval, or `None` while it is awaited.
     pub fn decision(&self, id: u64) -> Option<Decision> {
-        let approval = self.turn.as_ref().and_then(|turn| turn.approval.as_ref()).filter(|approval| approval.id == id);
+        let approval = self
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.approval.as_ref())
+            .filter(|approval| approval.id == id);
         match approval {
             Some(approval) if !self.placement.in_barrier() => approval.decision,
             _ => Some(Decision::Withdrawn),
@@ -42,13 +46,28 @@ impl State {
 
 impl Draft {
     /// Asks about an open call, and gives the approval's id.
-    pub fn ask(&mut self, caller: Caller, scope: &Scope, call_id: &str, summary: String) -> Result<u64, Refused> {
+    pub fn ask(
+        &mut self,
+        caller: Caller,
+        scope: &Scope,
+        call_id: &str,
+        summary: String,
+    ) -> Result<u64, Refused> {
         let id = self.state.version + 1;
         let turn = self.state.turn_of(caller, scope)?;
-        let call = turn.open.iter().find(|call| call.id == call_id && turn.cancel_through.is_none());
+        let call = turn
+            .open
+            .iter()
+            .find(|call| call.id == call_id && turn.cancel_through.is_none());
         let tool = call.ok_or(Refused::Fenced)?.tool.clone();
         let turn = self.turn_mut()?;
-        turn.approval = Some(Approval { id, call_id: call_id.into(), tool, summary, decision: None });
+        turn.approval = Some(Approval {
+            id,
+            call_id: call_id.into(),
+            tool,
+            summary,
+            decision: None,
+        });
         turn.unapproved.retain(|asked| asked != call_id);
         turn.unapproved.push(call_id.into());
         Ok(id)
@@ -57,16 +76,28 @@ impl Draft {
     /// Answers the pending approval, which must be `id` if that is given.
     pub fn decide(&mut self, id: Option<u64>, decision: Decision) -> Result<Approval, Refused> {
         let pending = self.state.pending_approval().map(|approval| approval.id);
-        let approval = self.state.turn.as_mut().and_then(|turn| turn.approval.as_mut()).filter(|approval| {
-            let repeat = id == Some(approval.id) && approval.decision == Some(decision);
-            repeat || pending.is_some() && id.is_none_or(|id| id == approval.id)
-        });
-        let which = if id.is_some() { "that approval is no longer" } else { "no approval is" };
-        let approval = approval.ok_or_else(|| Refused::NotNow(format!("{which} pending in this session")))?;
+        let approval = self
+            .state
+            .turn
+            .as_mut()
+            .and_then(|turn| turn.approval.as_mut())
+            .filter(|approval| {
+                let repeat = id == Some(approval.id) && approval.decision == Some(decision);
+                repeat || pending.is_some() && id.is_none_or(|id| id == approval.id)
+            });
+        let which = if id.is_some() {
+            "that approval is no longer"
+        } else {
+            "no approval is"
+        };
+        let approval =
+            approval.ok_or_else(|| Refused::NotNow(format!("{which} pending in this session")))?;
         approval.decision = Some(decision);
         let approval = approval.clone();
         if decision == Decision::Approved {
-            self.turn_mut()?.unapproved.retain(|asked| *asked != approval.call_id);
+            self.turn_mut()?
+                .unapproved
+                .retain(|asked| *asked != approval.call_id);
         }
         self.state.active_at = self.now;
         Ok(approval)

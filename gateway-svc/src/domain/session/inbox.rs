@@ -52,7 +52,11 @@ impl Draft {
         let state = &mut self.state;
         state.messages.sent += 1;
         (state.active_at, state.work.checkpoint_error) = (self.now, None);
-        let message = Arc::new(Message { number: state.messages.sent, key, body });
+        let message = Arc::new(Message {
+            number: state.messages.sent,
+            key,
+            body,
+        });
         state.inbox.push(message.clone());
         self.received.push(message);
         state.messages.sent
@@ -63,7 +67,10 @@ impl Draft {
         for text in std::mem::take(&mut self.state.notes) {
             self.append(Body::Note { text });
         }
-        let due = self.state.inbox.partition_point(|message| message.number <= through);
+        let due = self
+            .state
+            .inbox
+            .partition_point(|message| message.number <= through);
         for message in self.state.inbox.drain(..due).collect::<Vec<_>>() {
             self.append(message.body.clone());
             self.state.messages.delivered = message.number;

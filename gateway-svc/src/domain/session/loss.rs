@@ -38,12 +38,16 @@ impl State {
         if lost < 2 || self.placement.owner != Owner::Nobody {
             return Duration::ZERO;
         }
-        FIRST_WAIT.saturating_mul(2_u32.saturating_pow(lost - 2)).min(LONGEST_WAIT)
+        FIRST_WAIT
+            .saturating_mul(2_u32.saturating_pow(lost - 2))
+            .min(LONGEST_WAIT)
     }
 
     /// Whether the owner may hold changes that no checkpoint has.
     fn has_unsaved_work(&self) -> bool {
-        self.turn.as_ref().is_some_and(|turn| turn.steps > 0) || self.checkpoint_due() || self.work.held.is_some()
+        self.turn.as_ref().is_some_and(|turn| turn.steps > 0)
+            || self.checkpoint_due()
+            || self.work.held.is_some()
     }
 }
 
@@ -65,8 +69,13 @@ impl Draft {
         self.state.work.turns_saved = self.state.work.turns_ended;
         self.state.work.checkpoint_error = None;
         self.state.work.held = None;
-        self.notice(Level::Warning, format!("{text} Files that git ignores are in no checkpoint."));
-        self.note(format!("{text} Check the workspace before you rely on earlier results."));
+        self.notice(
+            Level::Warning,
+            format!("{text} Files that git ignores are in no checkpoint."),
+        );
+        self.note(format!(
+            "{text} Check the workspace before you rely on earlier results."
+        ));
         self.state.work.lost = Some(text);
     }
 
@@ -79,7 +88,11 @@ impl Draft {
             self.lose("The session's box is gone.");
         }
         if in_a_row > self.rules.turn_retries {
-            let boxes = if in_a_row == 1 { "its box".to_owned() } else { format!("{in_a_row} boxes in a row") };
+            let boxes = if in_a_row == 1 {
+                "its box".to_owned()
+            } else {
+                format!("{in_a_row} boxes in a row")
+            };
             self.give_up(format!(
                 "it lost {boxes} (agent.turn_retries), and one of its commands may be the cause; send a message \
                 that says what to avoid, or move the session to a profile with larger boxes"
@@ -97,7 +110,9 @@ impl Draft {
 
     /// Counts a death against the turn, and gives how many it has had in a row. 0 with no turn.
     fn count_loss(&mut self) -> u32 {
-        let Some(turn) = &mut self.state.turn else { return 0 };
+        let Some(turn) = &mut self.state.turn else {
+            return 0;
+        };
         if turn.steps - turn.losses.at_step >= STEPS_THAT_END_A_ROW {
             turn.losses.in_a_row = 0;
         }

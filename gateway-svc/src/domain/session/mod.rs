@@ -150,8 +150,16 @@ impl State {
 
     /// Stands in for a state that cannot be read: it has no owner and no work, and its transcript can be read.
     pub fn damaged(cause: String, last_entry: EntryId, active_at: Millis) -> Self {
-        let placement = Placement { owner: Owner::Nobody, ..Placement::new(None) };
-        Self { placement, last_entry, damaged: Some(cause), ..Self::new(String::new(), None, active_at) }
+        let placement = Placement {
+            owner: Owner::Nobody,
+            ..Placement::new(None)
+        };
+        Self {
+            placement,
+            last_entry,
+            damaged: Some(cause),
+            ..Self::new(String::new(), None, active_at)
+        }
     }
 
     /// Whether a turn is running or waiting.
@@ -165,7 +173,8 @@ impl State {
 
     /// Whether anything is left to do or to watch over. A Gateway that starts resumes exactly these sessions.
     pub fn needs_driver(&self) -> bool {
-        let placed = self.placement.moving.is_some() || matches!(self.placement.owner, Owner::Box(_));
+        let placed =
+            self.placement.moving.is_some() || matches!(self.placement.owner, Owner::Box(_));
         placed
             || self.working()
             || self.checkpoint_due()
@@ -228,14 +237,24 @@ impl Draft {
 
     /// Tells people, and not the model.
     pub fn notice(&mut self, level: Level, text: impl Into<String>) {
-        self.append(Body::Notice { level, text: text.into() });
+        self.append(Body::Notice {
+            level,
+            text: text.into(),
+        });
     }
 
     /// Stores an audit row with this change, under this session and its box, and adds its usage to the totals.
     pub fn audit(&mut self, audit: Audit) {
-        let environment = audit.environment.or(self.state.placement.seat().map(|seat| seat.environment));
+        let environment =
+            audit
+                .environment
+                .or(self.state.placement.seat().map(|seat| seat.environment));
         self.state.usage += audit.usage;
-        self.audits.push(Audit { session: Some(self.id), environment, ..audit });
+        self.audits.push(Audit {
+            session: Some(self.id),
+            environment,
+            ..audit
+        });
     }
 
     fn append(&mut self, body: Body) -> EntryId {
@@ -246,7 +265,14 @@ impl Draft {
             (state.leaf, state.active_at) = (id, self.now);
         }
         let run = state.turn.as_ref().map(|turn| turn.run);
-        self.entries.push(Arc::new(Entry { id, parent, run, epoch: state.placement.epoch, at: self.now, body }));
+        self.entries.push(Arc::new(Entry {
+            id,
+            parent,
+            run,
+            epoch: state.placement.epoch,
+            at: self.now,
+            body,
+        }));
         id
     }
 }

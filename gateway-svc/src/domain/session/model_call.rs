@@ -59,7 +59,10 @@ impl State {
     /// The model call that awaits its result. Once this no longer gives a call's scope, that call must stop.
     pub fn calling(&self) -> Option<Scope> {
         let turn = self.turn.as_ref().filter(|turn| turn.calling)?;
-        Some(Scope { seq: turn.inference_ack, ..turn.scope() })
+        Some(Scope {
+            seq: turn.inference_ack,
+            ..turn.scope()
+        })
     }
 }
 
@@ -81,7 +84,9 @@ impl Draft {
         }
         let turn = self.state.turn_of(caller, scope)?;
         if model != turn.model {
-            return Err(Refused::Invalid("that is not the model approved for this turn".into()));
+            return Err(Refused::Invalid(
+                "that is not the model approved for this turn".into(),
+            ));
         }
         check_next(scope.seq, turn.inference_ack)?;
         self.apply(base_leaf, appends)?;
@@ -95,7 +100,9 @@ impl Draft {
             self.end_turn(Outcome::Cancelled, None);
             Next::Stop
         } else if turn.steps >= max_steps {
-            let why = format!("it has taken {max_steps} steps (agent.max_steps); send a message to go on");
+            let why = format!(
+                "it has taken {max_steps} steps (agent.max_steps); send a message to go on"
+            );
             self.end_turn(Outcome::Paused, Some(why));
             Next::Stop
         } else if draining {
@@ -115,7 +122,11 @@ impl Draft {
         let turn = self.turn_mut()?;
         turn.attempts += 1;
         let number = turn.attempts;
-        self.attempts.push(Attempt { scope: *scope, number, purpose });
+        self.attempts.push(Attempt {
+            scope: *scope,
+            number,
+            purpose,
+        });
         Ok(number)
     }
 
@@ -147,7 +158,10 @@ impl Draft {
             _ if !open.is_empty() => None,
             Stop::Pause => None,
             Stop::End | Stop::ToolUse => Some((Outcome::Completed, None)),
-            Stop::Length => Some((Outcome::Paused, Some("the reply hit the output limit; send a message to go on"))),
+            Stop::Length => Some((
+                Outcome::Paused,
+                Some("the reply hit the output limit; send a message to go on"),
+            )),
             Stop::Refusal => Some((Outcome::Failed, Some("the model refused the request"))),
         };
         if reply.stop == Stop::Length {
@@ -157,7 +171,9 @@ impl Draft {
         let turn = self.turn_mut()?;
         (turn.calling, turn.retries, turn.calls_entry, turn.open) = (false, 0, entry, open);
         turn.steps += 1;
-        let Some((outcome, error)) = ending else { return Ok(self.result(scope, Next::Step)) };
+        let Some((outcome, error)) = ending else {
+            return Ok(self.result(scope, Next::Step));
+        };
         self.end_turn(outcome, error.map(String::from));
         Ok(self.result(scope, Next::Stop))
     }
@@ -178,8 +194,14 @@ impl Draft {
         turn.steps += 1;
         match flaw {
             Flaw::Refused { .. } => self.end_turn(Outcome::Failed, Some(flaw.to_string())),
-            Flaw::UnknownEnd { .. } => self.end_turn(Outcome::Paused, Some(format!("{flaw}; send a message to go on"))),
-            Flaw::Empty { .. } | Flaw::OnlyReasoning | Flaw::MissingCall { .. } | Flaw::CallAsText => {
+            Flaw::UnknownEnd { .. } => self.end_turn(
+                Outcome::Paused,
+                Some(format!("{flaw}; send a message to go on")),
+            ),
+            Flaw::Empty { .. }
+            | Flaw::OnlyReasoning
+            | Flaw::MissingCall { .. }
+            | Flaw::CallAsText => {
                 self.note(format!(
                     "Your last reply could not be used: {flaw}. Go on with a proper tool call, or give your answer \
                     in plain text."
@@ -191,7 +213,12 @@ impl Draft {
     }
 
     /// Gives the call its result when there is no reply, and fails the run.
-    pub fn fail_call(&mut self, scope: &Scope, error: String, retry: Retry) -> Result<CallResult, Refused> {
+    pub fn fail_call(
+        &mut self,
+        scope: &Scope,
+        error: String,
+        retry: Retry,
+    ) -> Result<CallResult, Refused> {
         self.check_calling(scope)?;
         match retry {
             Retry::AsNewTurn => self.retry(error),
@@ -204,16 +231,28 @@ impl Draft {
     pub fn cancel_call(&mut self, caller: Caller, scope: &Scope) -> Result<(), Refused> {
         self.state.check_epoch(caller, scope)?;
         if self.state.calling() == Some(*scope) {
-            self.fail_call(scope, "its loop cancelled the model call".into(), Retry::AsNewTurn)?;
+            self.fail_call(
+                scope,
+                "its loop cancelled the model call".into(),
+                Retry::AsNewTurn,
+            )?;
         }
         Ok(())
     }
 
     fn check_calling(&self, scope: &Scope) -> Result<(), Refused> {
-        if self.state.calling() == Some(*scope) { Ok(()) } else { Err(Refused::Fenced) }
+        if self.state.calling() == Some(*scope) {
+            Ok(())
+        } else {
+            Err(Refused::Fenced)
+        }
     }
 
     fn result(&mut self, scope: &Scope, next: Next) -> CallResult {
-        *self.state.last_call.insert(CallResult { scope: *scope, next, leaf: self.state.leaf })
+        *self.state.last_call.insert(CallResult {
+            scope: *scope,
+            next,
+            leaf: self.state.leaf,
+        })
     }
 }

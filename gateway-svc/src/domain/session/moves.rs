@@ -29,7 +29,10 @@ pub struct Saved {
 
 impl State {
     pub fn saved(&self) -> Saved {
-        Saved { turns: self.work.turns_ended, messages: self.messages.answered }
+        Saved {
+            turns: self.work.turns_ended,
+            messages: self.messages.answered,
+        }
     }
 }
 
@@ -38,24 +41,38 @@ impl Draft {
     pub fn place(&mut self, event: Event) -> Result<(), Refused> {
         let next = self.state.placement.next(event.clone())?;
         let before = std::mem::replace(&mut self.state.placement, next);
-        let during_a_call = self.state.turn.as_ref().is_some_and(|turn| turn.open.iter().any(|call| !call.on_gateway));
+        let during_a_call = self
+            .state
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.open.iter().any(|call| !call.on_gateway));
         if self.state.placement.epoch > before.epoch {
             self.park();
         }
         let now = &self.state.placement;
         match event {
             Event::Greeted { .. } if now.epoch > before.epoch => {
-                self.notice(Level::Warning, "The worker was restarted on its box. The workspace is as it was.");
+                self.notice(
+                    Level::Warning,
+                    "The worker was restarted on its box. The workspace is as it was.",
+                );
                 self.note(
                     "The process that runs your tools was restarted. Files are intact; background processes ended.",
                 );
             }
             Event::Lost { .. } if now.owner != before.owner => self.box_died(during_a_call),
-            Event::Done { step: Step::Revoke, .. } => drop(self.state.turn.as_mut().map(|turn| turn.approval.take())),
-            Event::Done { step: Step::Activate, .. } => self.arrive(&before.owner),
+            Event::Done {
+                step: Step::Revoke, ..
+            } => drop(self.state.turn.as_mut().map(|turn| turn.approval.take())),
+            Event::Done {
+                step: Step::Activate,
+                ..
+            } => self.arrive(&before.owner),
             Event::Abort { .. } | Event::Lost { .. } => match (now.error.clone(), &now.owner) {
                 (Some(error), Owner::Nobody) if self.state.working() => self.give_up(error),
-                (Some(error), _) => self.notice(Level::Error, format!("The session did not move: {error}")),
+                (Some(error), _) => {
+                    self.notice(Level::Error, format!("The session did not move: {error}"))
+                }
                 (None, _) => {}
             },
             _ => {}
@@ -85,8 +102,14 @@ impl Draft {
     /// Tells the user and the model which processes a move ended.
     pub fn processes_ended(&mut self, commands: &[String]) {
         if !commands.is_empty() {
-            let lines = commands.iter().take(MAX_PROCESSES).map(|command| one_line(command, MAX_COMMAND_CHARS));
-            let text = format!("These background processes were ended:\n- {}", lines.collect::<Vec<_>>().join("\n- "));
+            let lines = commands
+                .iter()
+                .take(MAX_PROCESSES)
+                .map(|command| one_line(command, MAX_COMMAND_CHARS));
+            let text = format!(
+                "These background processes were ended:\n- {}",
+                lines.collect::<Vec<_>>().join("\n- ")
+            );
             self.notice(Level::Warning, &text);
             self.note(text);
         }
@@ -94,45 +117,67 @@ impl Draft {
 
     /// Tells the model where its stash and other branches are after a move, unless it has been told of just these.
     pub fn commits_lost_their_names(&mut self, commits: &[String]) {
-        let lines: Vec<_> = commits.iter().take(MAX_COMMITS).map(|it| one_line(it, MAX_COMMAND_CHARS)).collect();
+        let lines: Vec<_> = commits
+            .iter()
+            .take(MAX_COMMITS)
+            .map(|it| one_line(it, MAX_COMMAND_CHARS))
+            .collect();
         let text = format!(
             "When the workspace moves, stash entries and other branches lose their names, and an unfinished rebase is \
             given up. Their commits come along. If you still need one, `git stash apply ID` or `git branch NAME ID` brings it back:\n- {}",
             lines.join("\n- ")
         );
-        if !lines.is_empty() && self.state.work.aside.replace(text.clone()).as_ref() != Some(&text) {
+        if !lines.is_empty() && self.state.work.aside.replace(text.clone()).as_ref() != Some(&text)
+        {
             self.note(text);
         }
     }
 
     /// A checkpoint that has `held` something back saves no message's work, and is not repeated before the next turn.
     pub fn checkpointed(&mut self, saved: Saved, diverged: Option<String>, held: Option<String>) {
-        if let Some(paths) = diverged.as_ref().filter(|_| diverged != self.state.work.diverged) {
+        if let Some(paths) = diverged
+            .as_ref()
+            .filter(|_| diverged != self.state.work.diverged)
+        {
             self.notice(Level::Warning, paths);
         }
         if let Some(what) = held.as_ref().filter(|_| held != self.state.work.held) {
-            self.notice(Level::Warning, format!("The checkpoint is not whole: {what}"));
+            self.notice(
+                Level::Warning,
+                format!("The checkpoint is not whole: {what}"),
+            );
         }
         let State { work, messages, .. } = &mut self.state;
-        (work.turns_saved, work.checkpoint_at, work.diverged) = (work.turns_saved.max(saved.turns), self.now, diverged);
+        (work.turns_saved, work.checkpoint_at, work.diverged) =
+            (work.turns_saved.max(saved.turns), self.now, diverged);
         if held.is_none() && saved.messages > messages.lost {
             messages.saved = messages.saved.max(saved.messages);
         }
         // A turn may yet remove what is in the way.
         let is_final = !self.state.working() && !self.state.checkpoint_due();
-        (self.state.work.checkpoint_error, self.state.work.held) = (held.clone().filter(|_| is_final), held);
+        (self.state.work.checkpoint_error, self.state.work.held) =
+            (held.clone().filter(|_| is_final), held);
     }
 
     pub fn checkpoint_failed(&mut self, error: String) {
         if self.state.work.checkpoint_error.is_none() {
-            self.notice(Level::Error, format!("The checkpoint failed, and will be tried again: {error}"));
+            self.notice(
+                Level::Error,
+                format!("The checkpoint failed, and will be tried again: {error}"),
+            );
         }
         self.state.work.checkpoint_error = Some(error);
     }
 
     /// Gets a session that has no owner a new box, if it has work to do.
     pub(super) fn wake(&mut self) {
-        let State { work, messages, placement, anchored, .. } = &mut self.state;
+        let State {
+            work,
+            messages,
+            placement,
+            anchored,
+            ..
+        } = &mut self.state;
         let ownerless = placement.owner == Owner::Nobody;
         // With no owner the anchor holds all that there is, and with no anchor there is nothing.
         if ownerless || !*anchored {
@@ -142,15 +187,28 @@ impl Draft {
             }
         }
         if ownerless && self.state.working() && self.state.placement.moving.is_none() {
-            let to = self.state.placement.profile.clone().map_or(Destination::Gateway, Destination::Profile);
-            self.place(Event::Request { to, manner: Manner::Orderly }).ok();
+            let to = self
+                .state
+                .placement
+                .profile
+                .clone()
+                .map_or(Destination::Gateway, Destination::Profile);
+            self.place(Event::Request {
+                to,
+                manner: Manner::Orderly,
+            })
+            .ok();
         }
     }
 
     /// Stops leasing a box that only the cancelled messages wanted.
     pub(super) fn abandon_wake(&mut self) {
         if self.state.placement.owner == Owner::Nobody {
-            self.place(Event::Abort { generation: self.state.placement.generation, error: None }).ok();
+            self.place(Event::Abort {
+                generation: self.state.placement.generation,
+                error: None,
+            })
+            .ok();
         }
     }
 
@@ -158,7 +216,10 @@ impl Draft {
         self.state.work.unsent = false;
         let place = match &self.state.placement.owner {
             Owner::Nobody => {
-                self.notice(Level::Info, "The box was released. The next message gets a new one.");
+                self.notice(
+                    Level::Info,
+                    "The box was released. The next message gets a new one.",
+                );
                 self.ignored_files_stayed();
                 if self.state.work.lost.is_none() {
                     self.note(format!("The workspace was put away and restored, with all its changes. {NO_PROCESSES}"));

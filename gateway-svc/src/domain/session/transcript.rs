@@ -40,14 +40,21 @@ pub enum GatewayCall {
 impl Turn {
     /// The run's scope, with no operation named.
     pub fn scope(&self) -> Scope {
-        Scope { revision: self.revision, run: self.run, epoch: self.epoch, seq: 0 }
+        Scope {
+            revision: self.revision,
+            run: self.run,
+            epoch: self.epoch,
+            seq: 0,
+        }
     }
 }
 
 impl State {
     /// The turn, if some loop has it under this scope.
     pub fn running(&self, scope: &Scope) -> Option<&Turn> {
-        self.turn.as_ref().filter(|turn| !turn.parked && turn.scope() == Scope { seq: 0, ..*scope })
+        self.turn
+            .as_ref()
+            .filter(|turn| !turn.parked && turn.scope() == Scope { seq: 0, ..*scope })
     }
 
     /// The turn, if this caller has it under this scope.
@@ -56,15 +63,30 @@ impl State {
         self.running(scope).ok_or(Refused::Fenced)
     }
 
-    pub fn gateway_call(&self, caller: Caller, scope: &Scope, call_id: &str) -> Result<GatewayCall, Refused> {
+    pub fn gateway_call(
+        &self,
+        caller: Caller,
+        scope: &Scope,
+        call_id: &str,
+    ) -> Result<GatewayCall, Refused> {
         let turn = self.turn_of(caller, scope)?;
-        match turn.open.iter().enumerate().find(|(_, call)| call.id == call_id) {
+        match turn
+            .open
+            .iter()
+            .enumerate()
+            .find(|(_, call)| call.id == call_id)
+        {
             None => Ok(GatewayCall::Closed { leaf: self.leaf }),
-            Some((_, call)) if !call.on_gateway => {
-                Err(Refused::Invalid("that tool does not run on the Gateway".into()))
-            }
-            Some((0, call)) => Ok(GatewayCall::Open { entry: turn.calls_entry, started: call.started }),
-            Some(_) => Err(Refused::NotNow("commit the results of earlier calls first".into())),
+            Some((_, call)) if !call.on_gateway => Err(Refused::Invalid(
+                "that tool does not run on the Gateway".into(),
+            )),
+            Some((0, call)) => Ok(GatewayCall::Open {
+                entry: turn.calls_entry,
+                started: call.started,
+            }),
+            Some(_) => Err(Refused::NotNow(
+                "commit the results of earlier calls first".into(),
+            )),
         }
     }
 
@@ -95,12 +117,23 @@ impl Draft {
     }
 
     /// Records that a Gateway tool is about to act. Refused if it already has, or if the turn is being stopped.
-    pub fn start_gateway_call(&mut self, caller: Caller, scope: &Scope, call_id: &str) -> Result<(), Refused> {
-        let fresh =
-            matches!(self.state.gateway_call(caller, scope, call_id)?, GatewayCall::Open { started: false, .. });
+    pub fn start_gateway_call(
+        &mut self,
+        caller: Caller,
+        scope: &Scope,
+        call_id: &str,
+    ) -> Result<(), Refused> {
+        let fresh = matches!(
+            self.state.gateway_call(caller, scope, call_id)?,
+            GatewayCall::Open { started: false, .. }
+        );
         let turn = self.turn_mut()?;
-        let call = turn.open.first_mut().filter(|_| fresh && turn.cancel_through.is_none());
-        call.ok_or_else(|| Refused::NotNow("the call is no longer wanted".into()))?.started = true;
+        let call = turn
+            .open
+            .first_mut()
+            .filter(|_| fresh && turn.cancel_through.is_none());
+        call.ok_or_else(|| Refused::NotNow("the call is no longer wanted".into()))?
+            .started = true;
         Ok(())
     }
 
@@ -123,19 +156,35 @@ impl Draft {
         self.state.turn.as_mut().ok_or(Refused::Fenced)
     }
 
-    pub(super) fn apply(&mut self, base_leaf: EntryId, appends: Vec<Append>) -> Result<(), Refused> {
+    pub(super) fn apply(
+        &mut self,
+        base_leaf: EntryId,
+        appends: Vec<Append>,
+    ) -> Result<(), Refused> {
         if self.turn_mut()?.calling {
             return Err(Refused::NotNow("a model call is running".into()));
         } else if base_leaf != self.state.leaf {
-            return Err(Refused::NotNow(format!("the leaf is {}, not {base_leaf}", self.state.leaf)));
+            return Err(Refused::NotNow(format!(
+                "the leaf is {}, not {base_leaf}",
+                self.state.leaf
+            )));
         }
-        for Append { call_id, outcome, text, images } in appends {
+        for Append {
+            call_id,
+            outcome,
+            text,
+            images,
+        } in appends
+        {
             let open = &self.turn_mut()?.open;
             let index = open.iter().position(|call| call.id == call_id);
-            let index = index.ok_or_else(|| Refused::NotNow("a result matches no open tool call".into()))?;
+            let index = index
+                .ok_or_else(|| Refused::NotNow("a result matches no open tool call".into()))?;
             let call = &open[index];
             if call.started || call.on_gateway && outcome == ToolOutcome::Ok {
-                return Err(Refused::NotNow("only the Gateway reports on its own tools".into()));
+                return Err(Refused::NotNow(
+                    "only the Gateway reports on its own tools".into(),
+                ));
             }
             self.close_call(index, outcome, text, images);
         }
@@ -147,11 +196,25 @@ impl Draft {
     }
 
     fn close_call(&mut self, index: usize, outcome: ToolOutcome, text: String, images: Vec<Image>) {
-        let Some(turn) = self.state.turn.as_mut().filter(|turn| index < turn.open.len()) else { return };
+        let Some(turn) = self
+            .state
+            .turn
+            .as_mut()
+            .filter(|turn| index < turn.open.len())
+        else {
+            return;
+        };
         let call = turn.open.remove(index);
-        turn.approval.take_if(|approval| approval.call_id == call.id);
+        turn.approval
+            .take_if(|approval| approval.call_id == call.id);
         turn.unapproved.retain(|asked| *asked != call.id);
-        self.append(Body::ToolResult(ToolResult { call_id: call.id, tool: call.tool, outcome, text, images }));
+        self.append(Body::ToolResult(ToolResult {
+            call_id: call.id,
+            tool: call.tool,
+            outcome,
+            text,
+            images,
+        }));
     }
 }
 
@@ -159,5 +222,8 @@ pub(super) fn check_next(seq: u64, acked: u64) -> Result<(), Refused> {
     if seq == acked + 1 {
         return Ok(());
     }
-    Err(Refused::NotNow(format!("the next sequence number is {}, not {seq}", acked + 1)))
+    Err(Refused::NotNow(format!(
+        "the next sequence number is {}, not {seq}",
+        acked + 1
+    )))
 }

@@ -137,7 +137,10 @@ impl Draft {
         let children = std::mem::take(&mut self.state.children);
         if !children.is_empty() {
             self.note("The workers that you dispatched were cancelled, and will not report.");
-            self.state.last_turn = Some(Ending { outcome: Outcome::Cancelled, error: None });
+            self.state.last_turn = Some(Ending {
+                outcome: Outcome::Cancelled,
+                error: None,
+            });
         }
         let sent = self.state.messages.sent;
         if self.state.working() {
@@ -153,7 +156,12 @@ impl Draft {
 
     /// Ends a cancelled run whose loop has not reported in time.
     pub fn end_cancelled(&mut self, run: RunId) {
-        if self.state.turn.as_ref().is_some_and(|turn| turn.run == run && turn.cancel_through.is_some()) {
+        if self
+            .state
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.run == run && turn.cancel_through.is_some())
+        {
             self.end_turn(Outcome::Cancelled, None);
         }
     }
@@ -181,9 +189,15 @@ impl Draft {
     /// Settles what died with the previous Gateway process. It runs before any other change.
     pub fn recover(&mut self) {
         let local = self.state.placement.owner == Owner::Gateway;
-        let Some(turn) = self.state.turn.as_mut().filter(|turn| !turn.parked) else { return };
+        let Some(turn) = self.state.turn.as_mut().filter(|turn| !turn.parked) else {
+            return;
+        };
         if turn.calling {
-            let audit = Audit::new(Kind::Model, turn.model.clone(), "interrupted by a Gateway restart");
+            let audit = Audit::new(
+                Kind::Model,
+                turn.model.clone(),
+                "interrupted by a Gateway restart",
+            );
             self.audit(audit);
         } else if !local {
             turn.approval = None;
@@ -206,7 +220,9 @@ impl Draft {
 
     /// Takes the run from its loop. An unfinished model call cannot be handed on, so that costs a retry.
     pub(super) fn park(&mut self) {
-        let Some(turn) = &mut self.state.turn else { return };
+        let Some(turn) = &mut self.state.turn else {
+            return;
+        };
         if turn.cancel_through.is_some() {
             self.end_turn(Outcome::Cancelled, None);
         } else if turn.calling {
@@ -219,7 +235,9 @@ impl Draft {
 
     /// Fails the run and starts another for the same turn, a bounded number of times.
     pub(super) fn retry(&mut self, error: String) {
-        let Some(turn) = self.state.turn.clone() else { return };
+        let Some(turn) = self.state.turn.clone() else {
+            return;
+        };
         let (retries, limit) = (turn.retries + 1, self.rules.turn_retries);
         if turn.cancel_through.is_some() {
             return self.end_turn(Outcome::Cancelled, None);
@@ -227,20 +245,37 @@ impl Draft {
             return self.give_up(format!("{error} (after {limit} retries)"));
         }
         self.close_calls();
-        self.notice(Level::Warning, format!("The turn failed: {error}. Retrying ({retries} of {limit})."));
+        self.notice(
+            Level::Warning,
+            format!("The turn failed: {error}. Retrying ({retries} of {limit})."),
+        );
         self.state.work.turns_ended += 1;
         let fresh = Turn::new(self.fresh_run, turn.model, turn.started_at);
-        self.state.turn = Some(Turn { steps: turn.steps, retries, losses: turn.losses, ..fresh });
+        self.state.turn = Some(Turn {
+            steps: turn.steps,
+            retries,
+            losses: turn.losses,
+            ..fresh
+        });
     }
 
     pub(super) fn end_turn(&mut self, outcome: Outcome, error: Option<String>) {
         self.close_calls();
-        if let Some(through) = self.state.turn.as_ref().and_then(|turn| turn.cancel_through) {
+        if let Some(through) = self
+            .state
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.cancel_through)
+        {
             self.deliver(through);
         }
         match (outcome, &error) {
-            (Outcome::Failed, Some(error)) => self.notice(Level::Error, format!("The turn failed: {error}")),
-            (Outcome::Paused, Some(why)) => self.notice(Level::Warning, format!("The turn paused: {why}")),
+            (Outcome::Failed, Some(error)) => {
+                self.notice(Level::Error, format!("The turn failed: {error}"))
+            }
+            (Outcome::Paused, Some(why)) => {
+                self.notice(Level::Warning, format!("The turn paused: {why}"))
+            }
             (Outcome::Cancelled, _) => self.notice(Level::Info, "The turn was cancelled."),
             _ => self.state.work.lost = None,
         }
@@ -290,12 +325,17 @@ impl Draft {
 
     fn turn_or_new(&mut self) -> &mut Turn {
         let state = &mut self.state;
-        state.turn.get_or_insert_with(|| Turn::new(self.fresh_run, state.model.clone(), self.now))
+        state
+            .turn
+            .get_or_insert_with(|| Turn::new(self.fresh_run, state.model.clone(), self.now))
     }
 
     /// Gives a result to each call whose loop will never report it.
     fn close_calls(&mut self) {
-        let awaited = self.state.pending_approval().map(|approval| approval.call_id.clone());
+        let awaited = self
+            .state
+            .pending_approval()
+            .map(|approval| approval.call_id.clone());
         // A loop runs calls in order, so none after the one that awaits approval has begun.
         let mut is_reached = true;
         while let Some(turn) = &self.state.turn

@@ -27,10 +27,14 @@ impl Concern for Allow {
 fn check(access: Access, credential: &Credential) -> Result<(), &'static str> {
     match (&credential.binding, access) {
         (None, Access::Reader | Access::Operator) | (Some(_), Access::Applicant) => Ok(()),
-        (None, Access::Applicant | Access::Worker | Access::Egress) => Err("this credential is read-only"),
+        (None, Access::Applicant | Access::Worker | Access::Egress) => {
+            Err("this credential is read-only")
+        }
         (Some(_), Access::Operator) => Err("only an operator's read-only credential may call this"),
         (Some(_), _) if credential.ledger().is_none() => Err("call Admit first"),
-        (Some(binding), Access::Egress) if !binding.egress => Err("this box's profile lists no hosts under `egress`"),
+        (Some(binding), Access::Egress) if !binding.egress => {
+            Err("this box's profile lists no hosts under `egress`")
+        }
         (Some(_), Access::Worker | Access::Reader | Access::Egress) => Ok(()),
     }
 }
@@ -43,15 +47,28 @@ mod tests {
     use crate::{ingress::layers::testing::*, session::credentials::Binding};
 
     async fn open_to(bench: &Bench, secret: &str, admitted: bool) -> String {
-        let credential = bench.credentials.check(bench.peer.environment, secret).unwrap();
+        let credential = bench
+            .credentials
+            .check(bench.peer.environment, secret)
+            .unwrap();
         if admitted {
             credential.admit(WINDOW);
         }
-        let strays = ["/outrigger.control.v1.SessionService/List", "/outrigger.worker.v1.WorkerService/Status/", "/"];
+        let strays = [
+            "/outrigger.control.v1.SessionService/List",
+            "/outrigger.worker.v1.WorkerService/Status/",
+            "/",
+        ];
         let mut open = Vec::new();
         for path in allowlist::V1.iter().map(|rpc| rpc.path).chain(strays) {
-            let request = http::Request::post(path).extension(credential.clone()).body(Default::default()).unwrap();
-            match finish(call(&over(Allow, echo()), request).await).await.code() {
+            let request = http::Request::post(path)
+                .extension(credential.clone())
+                .body(Default::default())
+                .unwrap();
+            match finish(call(&over(Allow, echo()), request).await)
+                .await
+                .code()
+            {
                 Code::Ok => open.extend(path.rsplit('/').next()),
                 code => assert_eq!(code, Code::PermissionDenied),
             }
@@ -61,15 +78,30 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn each_credential_opens_exactly_its_own_set() {
-        const WORKER: &str = "Admit RenewCredential Status Attach CommitTranscript PublishEvents Infer Cancel Call";
+        const WORKER: &str =
+            "Admit RenewCredential Status Attach CommitTranscript PublishEvents Infer Cancel Call";
         let bench = Bench::new();
-        let binding = Binding { environment: bench.peer.environment, ..Binding::example() };
+        let binding = Binding {
+            environment: bench.peer.environment,
+            ..Binding::example()
+        };
         let plain = bench.credentials.mint(binding.clone());
         assert_eq!(open_to(&bench, &plain, false).await, "Admit");
         assert_eq!(open_to(&bench, &plain, true).await, WORKER);
-        let (read_only, _) = bench.credentials.mint_read_only(binding.environment, binding.session);
-        assert_eq!(open_to(&bench, &read_only, false).await, "Status ServerReflectionInfo");
-        let with_hosts = bench.credentials.mint(Binding { egress: true, ..binding });
-        assert_eq!(open_to(&bench, &with_hosts, true).await, format!("{WORKER} Connect"));
+        let (read_only, _) = bench
+            .credentials
+            .mint_read_only(binding.environment, binding.session);
+        assert_eq!(
+            open_to(&bench, &read_only, false).await,
+            "Status ServerReflectionInfo"
+        );
+        let with_hosts = bench.credentials.mint(Binding {
+            egress: true,
+            ..binding
+        });
+        assert_eq!(
+            open_to(&bench, &with_hosts, true).await,
+            format!("{WORKER} Connect")
+        );
     }
 }

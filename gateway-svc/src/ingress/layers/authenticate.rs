@@ -35,8 +35,12 @@ impl CutOff {
 }
 
 pub fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
-    let secret = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    secret.ok_or_else(|| Status::unauthenticated("send the header `authorization: Bearer CREDENTIAL`"))
+    let secret = headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    secret.ok_or_else(|| {
+        Status::unauthenticated("send the header `authorization: Bearer CREDENTIAL`")
+    })
 }
 
 impl From<Rejected> for Status {
@@ -78,13 +82,21 @@ impl http_body::Body for WhileValid {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some(Poll::Ready(status)) = self.ended.as_mut().map(|ended| ended.poll_unpin(cx)) else {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Some(Poll::Ready(status)) = self.ended.as_mut().map(|ended| ended.poll_unpin(cx))
+        else {
             return Pin::new(&mut self.body).poll_frame(cx);
         };
         (self.body, self.ended) = (Body::empty(), None);
         let mut trailers = HeaderMap::new();
-        Poll::Ready(Some(status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
+        Poll::Ready(Some(
+            status
+                .add_header(&mut trailers)
+                .map(|()| Frame::trailers(trailers)),
+        ))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -106,11 +118,20 @@ mod tests {
         let service = over(Authenticate(bench.credentials.clone()), echo());
         assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
         let foreign = format!("Bearer {}", bench.credentials.mint(Binding::example()));
-        for (header, why) in [("Basic abc", "send the header"), ("Bearer abc", "unknown"), (&foreign, "another box")] {
+        for (header, why) in [
+            ("Basic abc", "send the header"),
+            ("Bearer abc", "unknown"),
+            (&foreign, "another box"),
+        ] {
             let (mut request, _) = bench.request("Status");
-            request.headers_mut().insert(AUTHORIZATION, header.parse().unwrap());
+            request
+                .headers_mut()
+                .insert(AUTHORIZATION, header.parse().unwrap());
             let status = finish(call(&service, request).await).await;
-            assert!(status.code() == Code::Unauthenticated && status.message().contains(why), "{status:?}");
+            assert!(
+                status.code() == Code::Unauthenticated && status.message().contains(why),
+                "{status:?}"
+            );
         }
     }
 
@@ -118,10 +139,20 @@ mod tests {
     async fn expiry_ends_an_open_stream() {
         let (bench, began) = (Bench::new(), Instant::now());
         let (request, _input) = bench.request("Attach");
-        let response = call(&over(Authenticate(bench.credentials.clone()), echo()), request).await;
+        let response = call(
+            &over(Authenticate(bench.credentials.clone()), echo()),
+            request,
+        )
+        .await;
         let cut_off: CutOff = extension(response.extensions()).unwrap();
-        assert_eq!(finish(response).await.message(), "the credential has expired");
-        assert_eq!((began.elapsed(), cut_off.happened()), (bench.credentials.ttl(), true));
+        assert_eq!(
+            finish(response).await.message(),
+            "the credential has expired"
+        );
+        assert_eq!(
+            (began.elapsed(), cut_off.happened()),
+            (bench.credentials.ttl(), true)
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -131,6 +162,9 @@ mod tests {
         let revoke = async { bench.credentials.revoke(bench.peer.environment) };
         let began = Instant::now();
         let (status, ()) = tokio::join!(biased; bench.outcome(&service, "Call"), revoke);
-        assert_eq!((status.code(), began.elapsed().is_zero()), (Code::Unauthenticated, true));
+        assert_eq!(
+            (status.code(), began.elapsed().is_zero()),
+            (Code::Unauthenticated, true)
+        );
     }
 }

@@ -42,18 +42,37 @@ pub struct Limit {
 
 impl Limit {
     pub fn new(limits: &Limits, read_deadline: Duration) -> Self {
-        Self { max_message_bytes: limits.max_message_bytes, read_deadline, budget: Budget::new(limits) }
+        Self {
+            max_message_bytes: limits.max_message_bytes,
+            read_deadline,
+            budget: Budget::new(limits),
+        }
     }
 }
 
 impl Concern for Limit {
     async fn call(&self, mut request: Request, inner: Inner) -> Result<Response, Status> {
-        let (peer, rpc): (Arc<Peer>, &'static Rpc) =
-            (extension(request.extensions())?, extension(request.extensions())?);
-        let too_fast = |wait| retry_later("this box is calling too fast (limits.calls_per_second)", wait);
+        let (peer, rpc): (Arc<Peer>, &'static Rpc) = (
+            extension(request.extensions())?,
+            extension(request.extensions())?,
+        );
+        let too_fast = |wait| {
+            retry_later(
+                "this box is calling too fast (limits.calls_per_second)",
+                wait,
+            )
+        };
         peer.calls.try_take().map_err(too_fast)?;
-        let crowded = |_| retry_later(format!("a box may have {} of these calls open", rpc.max_open), CROWDED_RETRY);
-        let place = peer.open[rpc.path].clone().try_acquire_owned().map_err(crowded)?;
+        let crowded = |_| {
+            retry_later(
+                format!("a box may have {} of these calls open", rpc.max_open),
+                CROWDED_RETRY,
+            )
+        };
+        let place = peer.open[rpc.path]
+            .clone()
+            .try_acquire_owned()
+            .map_err(crowded)?;
         let reservation = Reservation::default();
         request.extensions_mut().insert(reservation.clone());
         let request = request.map(|body| {
@@ -69,9 +88,17 @@ impl Concern for Limit {
                 budget: self.budget.clone(),
                 reservation,
             };
-            Body::new(StreamBody::new(try_unfold(messages, |mut messages| async {
-                Ok::<_, Status>(messages.next().await?.map(|message| (Frame::data(message), messages)))
-            })))
+            Body::new(StreamBody::new(try_unfold(
+                messages,
+                |mut messages| async {
+                    Ok::<_, Status>(
+                        messages
+                            .next()
+                            .await?
+                            .map(|message| (Frame::data(message), messages)),
+                    )
+                },
+            )))
         });
         Ok(holding(inner.call(request).await, place))
     }
@@ -102,7 +129,11 @@ struct ReadTimer {
 
 impl ReadTimer {
     fn new(deadline: Duration) -> Self {
-        Self { deadline, waited: Duration::ZERO, received: 0 }
+        Self {
+            deadline,
+            waited: Duration::ZERO,
+            received: 0,
+        }
     }
 
     fn restart(&mut self) {
@@ -116,7 +147,10 @@ impl ReadTimer {
         let began = Instant::now();
         let Ok(outcome) = timeout(self.deadline.saturating_sub(self.waited), read).await else {
             let deadline = humantime::format_duration(self.deadline);
-            return Err(retry_later(format!("a request stalled for {deadline} (timing.read_deadline)"), CROWDED_RETRY));
+            return Err(retry_later(
+                format!("a request stalled for {deadline} (timing.read_deadline)"),
+                CROWDED_RETRY,
+            ));
         };
         let data = outcome?;
         self.waited += began.elapsed();
@@ -139,12 +173,18 @@ impl Messages {
     async fn next(&mut self) -> Result<Option<Bytes>, Status> {
         self.timer.restart();
         // A stream may be quiet between messages for as long as it likes.
-        let wait = if self.rpc.requests == Requests::One { Wait::Timed } else { Wait::Untimed };
+        let wait = if self.rpc.requests == Requests::One {
+            Wait::Timed
+        } else {
+            Wait::Untimed
+        };
         let has_ended = self.unread.is_empty() && !self.refill(wait).await?;
         let is_first = std::mem::take(&mut self.is_first);
         // tonic would call these internal errors, which are not audited.
         if self.rpc.requests == Requests::One && has_ended == is_first {
-            return Err(Status::invalid_argument("this call takes exactly one message"));
+            return Err(Status::invalid_argument(
+                "this call takes exactly one message",
+            ));
         } else if has_ended {
             return Ok(None);
         }
@@ -156,20 +196,30 @@ impl Messages {
         let length = declared as usize;
         let limit = self.rpc.max_bytes.min(self.configured);
         if flags != 0 {
-            return Err(Status::invalid_argument("a message is compressed, or its gRPC header is malformed"));
+            return Err(Status::invalid_argument(
+                "a message is compressed, or its gRPC header is malformed",
+            ));
         } else if length > limit {
-            let setting = if limit == self.configured { " (limits.max_message_bytes)" } else { "" };
+            let setting = if limit == self.configured {
+                " (limits.max_message_bytes)"
+            } else {
+                ""
+            };
             return Err(Status::out_of_range(format!(
                 "a message of {length} bytes is over the limit of {limit}{setting}"
             )));
         }
         // A stream's messages are short, and a heartbeat must not wait behind the box's upload.
         if self.rpc.requests == Requests::One {
-            self.budget.reserve(&self.peer, declared, &self.reservation).await;
+            self.budget
+                .reserve(&self.peer, declared, &self.reservation)
+                .await;
         }
         self.gather(HEADER_BYTES + length).await?;
         let message = self.unread.split_to(HEADER_BYTES + length);
-        let checked = self.shape.map_or(Ok(()), |shape| shape.check(&message[HEADER_BYTES..]));
+        let checked = self
+            .shape
+            .map_or(Ok(()), |shape| shape.check(&message[HEADER_BYTES..]));
         checked.map_err(|violation| Status::invalid_argument(violation.to_string()))?;
         Ok(Some(message))
     }
@@ -182,7 +232,9 @@ impl Messages {
         let mut gathered = BytesMut::from(&self.unread[..]);
         while gathered.len() < length {
             if !self.refill(Wait::Timed).await? {
-                return Err(Status::invalid_argument("the stream ended inside a message"));
+                return Err(Status::invalid_argument(
+                    "the stream ended inside a message",
+                ));
             }
             gathered.extend_from_slice(&self.unread);
         }
@@ -200,7 +252,10 @@ impl Messages {
             };
             let Some(data) = data else { return Ok(false) };
             self.unread = data;
-            self.peer.bytes(self.rpc.path).pace(self.unread.len().max(LEAST_CHARGE)).await;
+            self.peer
+                .bytes(self.rpc.path)
+                .pace(self.unread.len().max(LEAST_CHARGE))
+                .await;
             if !self.unread.is_empty() {
                 return Ok(true);
             }
@@ -211,7 +266,11 @@ impl Messages {
 /// `None` at the end of the body.
 async fn next_data(body: &mut Body) -> Result<Option<Bytes>, Status> {
     // A stream that breaks is not a refusal, and must not pass for one that ended.
-    let frame = body.frame().await.transpose().map_err(|_| Status::unavailable("the stream broke"))?;
+    let frame = body
+        .frame()
+        .await
+        .transpose()
+        .map_err(|_| Status::unavailable("the stream broke"))?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
@@ -237,12 +296,25 @@ mod tests {
     const DEADLINE: Duration = Duration::from_secs(45);
 
     fn service() -> Stack {
-        over(Limit::new(&Limits { max_message_bytes: MAX, ..Limits::default() }, DEADLINE), echo())
+        over(
+            Limit::new(
+                &Limits {
+                    max_message_bytes: MAX,
+                    ..Limits::default()
+                },
+                DEADLINE,
+            ),
+            echo(),
+        )
     }
 
     /// Its budget holds two requests of `text_of(MIB - 8)`.
     fn service_with_a_small_budget() -> Stack {
-        let limits = Limits { max_message_bytes: MIB, max_incoming_bytes: MIB, ..Limits::default() };
+        let limits = Limits {
+            max_message_bytes: MIB,
+            max_incoming_bytes: MIB,
+            ..Limits::default()
+        };
         over(Limit::new(&limits, DEADLINE), echo())
     }
 
@@ -263,7 +335,9 @@ mod tests {
     /// How many seconds a whole request of this length takes to pass.
     async fn seconds_to_pass(service: &Stack, length: usize) -> u64 {
         let began = Instant::now();
-        let (_, status) = Bench::new().exchange(service, "Infer", vec![text_of(length)]).await;
+        let (_, status) = Bench::new()
+            .exchange(service, "Infer", vec![text_of(length)])
+            .await;
         assert_eq!(status.code(), Code::Ok);
         began.elapsed().as_secs()
     }
@@ -277,13 +351,22 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn calls_over_the_rate_are_refused_until_the_hinted_time() {
-        let (bench, service) = (Bench::with(Limits { calls_per_second: 3, ..Limits::default() }), service());
+        let (bench, service) = (
+            Bench::with(Limits {
+                calls_per_second: 3,
+                ..Limits::default()
+            }),
+            service(),
+        );
         for _ in 0..3 {
             assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
         }
         advance(retry_hint(&bench.outcome(&service, "Status").await).unwrap()).await;
         assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
-        assert_eq!(bench.outcome(&service, "Status").await.code(), Code::ResourceExhausted);
+        assert_eq!(
+            bench.outcome(&service, "Status").await.code(),
+            Code::ResourceExhausted
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -291,24 +374,41 @@ mod tests {
         let (bench, service) = (Bench::new(), service());
         let first = call(&service, bench.request("Attach").0).await;
         let _second = call(&service, bench.request("Attach").0).await;
-        assert_eq!(bench.outcome(&service, "Attach").await.code(), Code::ResourceExhausted);
+        assert_eq!(
+            bench.outcome(&service, "Attach").await.code(),
+            Code::ResourceExhausted
+        );
         assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
-        assert_eq!(Bench::new().outcome(&service, "Attach").await.code(), Code::Ok);
+        assert_eq!(
+            Bench::new().outcome(&service, "Attach").await.code(),
+            Code::Ok
+        );
         finish(first).await;
         assert_eq!(bench.outcome(&service, "Attach").await.code(), Code::Ok);
     }
 
     #[tokio::test(start_paused = true)]
     async fn bytes_over_the_rate_are_slowed_and_heartbeats_do_not_wait_for_them() {
-        let (bench, service) = (Bench::with(Limits { bytes_per_second: 1024, ..Limits::default() }), service());
+        let (bench, service) = (
+            Bench::with(Limits {
+                bytes_per_second: 1024,
+                ..Limits::default()
+            }),
+            service(),
+        );
         let began = Instant::now();
         let upload = bench.exchange(&service, "Infer", vec![text_of(4 * 1024 - 8)]);
         let heartbeat = async {
-            bench.exchange(&service, "Attach", vec![framed(&[2 << 3 | 2, 0])]).await;
+            bench
+                .exchange(&service, "Attach", vec![framed(&[2 << 3 | 2, 0])])
+                .await;
             began.elapsed()
         };
         let ((_, status), heartbeat_took) = tokio::join!(biased; upload, heartbeat);
-        assert_eq!((status.code(), began.elapsed().as_secs(), heartbeat_took), (Code::Ok, 3, Duration::ZERO));
+        assert_eq!(
+            (status.code(), began.elapsed().as_secs(), heartbeat_took),
+            (Code::Ok, 3, Duration::ZERO)
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -317,7 +417,13 @@ mod tests {
         let half = text_of(MIB - 8).slice(..MIB / 2);
         let greedy = Bench::new();
         let mut stalled = Vec::new();
-        for method in ["Infer", "Infer", "Infer", "CommitTranscript", "CommitTranscript"] {
+        for method in [
+            "Infer",
+            "Infer",
+            "Infer",
+            "CommitTranscript",
+            "CommitTranscript",
+        ] {
             stalled.push(open_call(&greedy, &service, method, half.clone()).await);
         }
         assert_eq!(seconds_to_pass(&service, MIB - 8).await, 0);
@@ -338,7 +444,10 @@ mod tests {
         for (method, first) in cases {
             let call = open_call(&Bench::new(), &service(), method, first).await;
             let status = call.outcome.await.unwrap();
-            assert!(status.message().contains("timing.read_deadline") && retry_hint(&status).is_some(), "{status:?}");
+            assert!(
+                status.message().contains("timing.read_deadline") && retry_hint(&status).is_some(),
+                "{status:?}"
+            );
         }
     }
 
@@ -346,11 +455,17 @@ mod tests {
     async fn a_slow_request_and_a_quiet_stream_go_on_and_a_trickle_does_not() {
         let service = service_with_a_small_budget();
         let quiet = open_call(&Bench::new(), &service, "Attach", framed(&[])).await;
-        for (piece_bytes, code) in [(PROGRESS_BYTES, Code::Ok), (PROGRESS_BYTES / 4, Code::ResourceExhausted)] {
+        for (piece_bytes, code) in [
+            (PROGRESS_BYTES, Code::Ok),
+            (PROGRESS_BYTES / 4, Code::ResourceExhausted),
+        ] {
             let call = open_call(&Bench::new(), &service, "Infer", Bytes::new()).await;
             for piece in text_of(MIB - 16).chunks(piece_bytes) {
                 sleep(DEADLINE * 3 / 4).await;
-                call.input.send(Ok(Bytes::copy_from_slice(piece))).await.ok();
+                call.input
+                    .send(Ok(Bytes::copy_from_slice(piece)))
+                    .await
+                    .ok();
             }
             drop(call.input);
             assert_eq!(call.outcome.await.unwrap().code(), code);
@@ -361,16 +476,41 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_bad_message_is_refused_by_name() {
         let cases = [
-            (text_of(MAX).slice(..HEADER_BYTES), Code::OutOfRange, "limits.max_message_bytes"),
-            (text_of(10).slice(..12), Code::InvalidArgument, "ended inside"),
-            (Bytes::from_static(&[1, 0, 0, 0, 0]), Code::InvalidArgument, "compressed"),
-            (framed(&[15 << 3, 1]), Code::InvalidArgument, "InferRequest has no field 15"),
+            (
+                text_of(MAX).slice(..HEADER_BYTES),
+                Code::OutOfRange,
+                "limits.max_message_bytes",
+            ),
+            (
+                text_of(10).slice(..12),
+                Code::InvalidArgument,
+                "ended inside",
+            ),
+            (
+                Bytes::from_static(&[1, 0, 0, 0, 0]),
+                Code::InvalidArgument,
+                "compressed",
+            ),
+            (
+                framed(&[15 << 3, 1]),
+                Code::InvalidArgument,
+                "InferRequest has no field 15",
+            ),
             (Bytes::new(), Code::InvalidArgument, "exactly one message"),
-            (framed(&[0xff]), Code::InvalidArgument, "not a valid InferRequest"),
+            (
+                framed(&[0xff]),
+                Code::InvalidArgument,
+                "not a valid InferRequest",
+            ),
         ];
         for (bytes, code, why) in cases {
-            let (passed, status) = Bench::new().exchange(&service(), "Infer", vec![bytes]).await;
-            assert!(passed.is_empty() && status.code() == code && status.message().contains(why), "{status:?}");
+            let (passed, status) = Bench::new()
+                .exchange(&service(), "Infer", vec![bytes])
+                .await;
+            assert!(
+                passed.is_empty() && status.code() == code && status.message().contains(why),
+                "{status:?}"
+            );
         }
     }
 
@@ -378,8 +518,18 @@ mod tests {
     async fn messages_come_out_whole_however_the_bytes_are_cut() {
         for seed in 0..100 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let data = |bytes| framed(&ConnectRequest { frame: Some(Data(vec![7; bytes].into())) }.encode_to_vec());
-            let messages: Vec<_> = (0..6).map(|_| data(rng.usize(..200))).chain([framed(&[])]).collect();
+            let data = |bytes| {
+                framed(
+                    &ConnectRequest {
+                        frame: Some(Data(vec![7; bytes].into())),
+                    }
+                    .encode_to_vec(),
+                )
+            };
+            let messages: Vec<_> = (0..6)
+                .map(|_| data(rng.usize(..200)))
+                .chain([framed(&[])])
+                .collect();
             let (mut rest, mut pieces) = (Bytes::from(messages.concat()), Vec::new());
             while !rest.is_empty() {
                 let longest = if rng.bool() { 6 } else { 400 };

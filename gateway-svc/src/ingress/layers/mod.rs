@@ -13,7 +13,9 @@ use std::{convert::Infallible, sync::Arc};
 
 use http_body_util::BodyExt;
 use tonic::{Status, body::Body};
-use tower::{Layer, ServiceBuilder, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
+use tower::{
+    Layer, ServiceBuilder, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService,
+};
 
 pub use self::{authenticate::bearer, credit::take_outflow, shed::Load};
 use super::audit::Auditor;
@@ -40,7 +42,10 @@ pub fn stack(
         .layer(layer(authenticate::Authenticate(credentials)))
         .layer(layer(allow::Allow))
         // Only now is a body read. It comes out as whole, checked messages.
-        .layer(layer(limit::Limit::new(&config.limits, config.timing.read_deadline)))
+        .layer(layer(limit::Limit::new(
+            &config.limits,
+            config.timing.read_deadline,
+        )))
         // Last, because credit is returned when a service takes a message.
         .layer(layer(credit::Windows))
         .service(services)
@@ -48,7 +53,11 @@ pub fn stack(
 
 /// One layer's part in a call: to refuse it, or to pass it on to `inner`.
 trait Concern: Send + Sync + 'static {
-    fn call(&self, request: Request, inner: Inner) -> impl Future<Output = Result<Response, Status>> + Send;
+    fn call(
+        &self,
+        request: Request,
+        inner: Inner,
+    ) -> impl Future<Output = Result<Response, Status>> + Send;
 }
 
 /// The rest of the stack.
@@ -69,15 +78,23 @@ fn layer(concern: impl Concern) -> impl Layer<Stack, Service = Stack> {
             let shared = shared.clone();
             async move {
                 let (concern, inner) = &*shared;
-                Ok(concern.call(request, Inner(inner.clone())).await.unwrap_or_else(Status::into_http))
+                Ok(concern
+                    .call(request, Inner(inner.clone()))
+                    .await
+                    .unwrap_or_else(Status::into_http))
             }
         }))
     })
 }
 
 /// What an outer layer has attached to the request.
-pub fn extension<T: Clone + Send + Sync + 'static>(extensions: &http::Extensions) -> Result<T, Status> {
-    extensions.get().cloned().ok_or_else(|| Status::internal("the ingress layers are out of order"))
+pub fn extension<T: Clone + Send + Sync + 'static>(
+    extensions: &http::Extensions,
+) -> Result<T, Status> {
+    extensions
+        .get()
+        .cloned()
+        .ok_or_else(|| Status::internal("the ingress layers are out of order"))
 }
 
 /// Keeps a permit until the response's body has ended, which for a stream is long after its headers.

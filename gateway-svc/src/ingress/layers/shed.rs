@@ -39,14 +39,18 @@ impl Load {
     pub fn new(limits: &Limits) -> Self {
         Self {
             limits: *limits,
-            model_calls: Arc::new(Semaphore::new(limits.max_model_calls.min(Semaphore::MAX_PERMITS))),
+            model_calls: Arc::new(Semaphore::new(
+                limits.max_model_calls.min(Semaphore::MAX_PERMITS),
+            )),
             egress: EgressPool::new(limits.max_egress_connections),
             last_shed: Mutex::default(),
         }
     }
 
     pub fn is_shedding(&self) -> bool {
-        self.last_shed.lock().is_some_and(|at| at.elapsed() < LINGER)
+        self.last_shed
+            .lock()
+            .is_some_and(|at| at.elapsed() < LINGER)
     }
 
     /// Taking a place can close another box's connection, so this is only for a caller that has passed every layer.
@@ -63,7 +67,9 @@ impl Load {
     fn admit_model_call(&self) -> Result<OwnedSemaphorePermit, Status> {
         self.model_calls.clone().try_acquire_owned().map_err(|_| {
             let size = self.limits.max_model_calls;
-            self.shed(format!("the Gateway is busy with {size} model calls (limits.max_model_calls)"))
+            self.shed(format!(
+                "the Gateway is busy with {size} model calls (limits.max_model_calls)"
+            ))
         })
     }
 
@@ -99,14 +105,20 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn new_work_is_shed_until_a_body_ends_and_upkeep_never_is() {
-        let load = Arc::new(Load::new(&Limits { max_model_calls: 1, ..Limits::default() }));
+        let load = Arc::new(Load::new(&Limits {
+            max_model_calls: 1,
+            ..Limits::default()
+        }));
         let (bench, service) = (Bench::new(), over(Shed(load.clone()), echo()));
         let (request, input) = bench.request("Infer");
         let streaming = call(&service, request).await;
         assert!(!load.is_shedding());
 
         let shed = bench.outcome(&service, "Infer").await;
-        assert!(retry_hint(&shed).is_some() && shed.message().contains("limits.max_model_calls"), "{shed:?}");
+        assert!(
+            retry_hint(&shed).is_some() && shed.message().contains("limits.max_model_calls"),
+            "{shed:?}"
+        );
         assert!(load.is_shedding());
         for upkeep in ["Attach", "Cancel", "CommitTranscript", "RenewCredential"] {
             assert_eq!(bench.outcome(&service, upkeep).await.code(), Code::Ok);

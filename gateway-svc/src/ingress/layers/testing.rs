@@ -36,16 +36,27 @@ impl Bench {
     }
 
     pub fn with(limits: Limits) -> Self {
-        let (credentials, binding) = (Arc::new(Credentials::new(Duration::from_mins(15))), Binding::example());
+        let (credentials, binding) = (
+            Arc::new(Credentials::new(Duration::from_mins(15))),
+            Binding::example(),
+        );
         let secret = credentials.mint(binding.clone());
         let credential = credentials.check(binding.environment, &secret).unwrap();
         credential.admit(WINDOW);
-        Self { peer: Peer::new(binding.environment, &limits), credentials, credential, secret }
+        Self {
+            peer: Peer::new(binding.environment, &limits),
+            credentials,
+            credential,
+            secret,
+        }
     }
 
     /// A request as the outer layers would pass it on, and the way to feed its body.
     pub fn request(&self, method: &str) -> (Request, mpsc::Sender<Result<Bytes, Status>>) {
-        let rpc = V1.iter().find(|rpc| rpc.path.ends_with(&format!("/{method}"))).unwrap();
+        let rpc = V1
+            .iter()
+            .find(|rpc| rpc.path.ends_with(&format!("/{method}")))
+            .unwrap();
         let (input, body) = mpsc::channel(1000);
         let request = http::Request::post(rpc.path)
             .header("authorization", format!("Bearer {}", self.secret))
@@ -53,13 +64,27 @@ impl Bench {
             .extension(self.peer.clone())
             .extension(self.credential.clone())
             .extension(rpc);
-        (request.body(Body::new(StreamBody::new(ReceiverStream::new(body).map_ok(Frame::data)))).unwrap(), input)
+        (
+            request
+                .body(Body::new(StreamBody::new(
+                    ReceiverStream::new(body).map_ok(Frame::data),
+                )))
+                .unwrap(),
+            input,
+        )
     }
 
     /// Sends these pieces, and gives the frames that came back with the status.
-    pub async fn exchange(&self, service: &Stack, method: &str, pieces: Vec<Bytes>) -> (Vec<Bytes>, Status) {
+    pub async fn exchange(
+        &self,
+        service: &Stack,
+        method: &str,
+        pieces: Vec<Bytes>,
+    ) -> (Vec<Bytes>, Status) {
         let (request, input) = self.request(method);
-        pieces.into_iter().for_each(|piece| input.try_send(Ok(piece)).unwrap());
+        pieces
+            .into_iter()
+            .for_each(|piece| input.try_send(Ok(piece)).unwrap());
         drop(input);
         read(call(service, request).await).await
     }
@@ -96,17 +121,22 @@ async fn read(response: Response) -> (Vec<Bytes>, Status) {
 /// Sends each frame back. As tonic does, it puts an error from the request's body into the trailers.
 pub fn echo() -> Stack {
     Stack::new(service_fn(|request: Request| async {
-        let frames = BodyStream::new(request.into_body()).chain(stream::iter([Err(Status::ok(""))]));
+        let frames =
+            BodyStream::new(request.into_body()).chain(stream::iter([Err(Status::ok(""))]));
         let frames = frames.or_else(|status| async move {
             let mut trailers = HeaderMap::new();
-            status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))
+            status
+                .add_header(&mut trailers)
+                .map(|()| Frame::trailers(trailers))
         });
         Ok(Response::new(Body::new(StreamBody::new(frames))))
     }))
 }
 
 pub fn refusing(code: Code) -> Stack {
-    Stack::new(service_fn(move |_| async move { Ok(Status::new(code, "refused").into_http()) }))
+    Stack::new(service_fn(move |_| async move {
+        Ok(Status::new(code, "refused").into_http())
+    }))
 }
 
 pub fn silent() -> Stack {
@@ -114,5 +144,7 @@ pub fn silent() -> Stack {
 }
 
 pub fn framed(message: &[u8]) -> Bytes {
-    [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat().into()
+    [&[0], &(message.len() as u32).to_be_bytes()[..], message]
+        .concat()
+        .into()
 }

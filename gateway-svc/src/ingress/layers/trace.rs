@@ -30,18 +30,36 @@ impl Concern for Trace {
         let cut_off = response.extensions().get::<CutOff>().cloned();
         let auditor = self.0.clone();
         let observe = move |headers: &HeaderMap| {
-            let Some(status) = Status::from_header_map(headers) else { return };
-            let outcome = || text::one_line(&format!("{:?}: {}", status.code(), status.message()), MAX_SHOWN_CHARS);
+            let Some(status) = Status::from_header_map(headers) else {
+                return;
+            };
+            let outcome = || {
+                text::one_line(
+                    &format!("{:?}: {}", status.code(), status.message()),
+                    MAX_SHOWN_CHARS,
+                )
+            };
             tracing::debug!(parent: &span, "ended with {}", outcome());
             if is_refusal(status.code()) && !cut_off.as_ref().is_some_and(CutOff::happened) {
-                let rpc = uri.path().strip_prefix("/outrigger.worker.v1.").unwrap_or(uri.path());
-                let row = Audit::new(Kind::Refusal, text::one_line(rpc, MAX_SHOWN_CHARS), outcome());
+                let rpc = uri
+                    .path()
+                    .strip_prefix("/outrigger.worker.v1.")
+                    .unwrap_or(uri.path());
+                let row = Audit::new(
+                    Kind::Refusal,
+                    text::one_line(rpc, MAX_SHOWN_CHARS),
+                    outcome(),
+                );
                 auditor.refusal(&peer, Audit { session, ..row });
             }
         };
         observe(response.headers());
         Ok(response.map(|body| {
-            Body::new(body.inspect_frame(move |frame| frame.trailers_ref().into_iter().for_each(&observe)))
+            Body::new(
+                body.inspect_frame(move |frame| {
+                    frame.trailers_ref().into_iter().for_each(&observe)
+                }),
+            )
         }))
     }
 }
@@ -50,11 +68,10 @@ impl Concern for Trace {
 fn is_refusal(code: Code) -> bool {
     use Code::*;
     match code {
-        Unauthenticated | PermissionDenied | ResourceExhausted | OutOfRange | InvalidArgument | Aborted
-        | FailedPrecondition | Unimplemented => true,
-        Ok | Cancelled | Unknown | DeadlineExceeded | NotFound | AlreadyExists | Internal | Unavailable | DataLoss => {
-            false
-        }
+        Unauthenticated | PermissionDenied | ResourceExhausted | OutOfRange | InvalidArgument
+        | Aborted | FailedPrecondition | Unimplemented => true,
+        Ok | Cancelled | Unknown | DeadlineExceeded | NotFound | AlreadyExists | Internal
+        | Unavailable | DataLoss => false,
     }
 }
 
@@ -68,17 +85,31 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_refusal_is_audited_whether_it_comes_first_or_ends_a_stream() {
         let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new(0));
-        for (inner, code) in [(refusing(Code::Aborted), Code::Aborted), (echo(), Code::OutOfRange)] {
+        for (inner, code) in [
+            (refusing(Code::Aborted), Code::Aborted),
+            (echo(), Code::OutOfRange),
+        ] {
             let (request, input) = bench.request("Infer");
-            input.send(Err(Status::out_of_range("too\nlarge"))).await.unwrap();
-            assert_eq!(finish(call(&over(Trace(auditor.clone()), inner), request).await).await.code(), code);
+            input
+                .send(Err(Status::out_of_range("too\nlarge")))
+                .await
+                .unwrap();
+            assert_eq!(
+                finish(call(&over(Trace(auditor.clone()), inner), request).await)
+                    .await
+                    .code(),
+                code
+            );
         }
         let row = |outcome| Audit {
             environment: Some(bench.peer.environment),
             ..Audit::new(Kind::Refusal, "InferenceService/Infer", outcome)
         };
         let rows: Vec<_> = iter::from_fn(|| rows.try_recv().ok()).collect();
-        assert_eq!(rows, [row("Aborted: refused"), row("OutOfRange: too large")]);
+        assert_eq!(
+            rows,
+            [row("Aborted: refused"), row("OutOfRange: too large")]
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -13,7 +13,9 @@ use crate::{domain::entry::ToolSpec, session::credentials::Binding};
 pub enum Unfit {
     #[error("the worker did not prove the key that its credential was made for")]
     Key,
-    #[error("the worker speaks protocol version {0}, and the Gateway {PROTOCOL_VERSION}; {REINSTALL}")]
+    #[error(
+        "the worker speaks protocol version {0}, and the Gateway {PROTOCOL_VERSION}; {REINSTALL}"
+    )]
     Version(u32),
     #[error("the worker is not the build that the Gateway sent; release the box to get a new one")]
     Build,
@@ -27,10 +29,17 @@ pub enum Unfit {
 
 const REINSTALL: &str = "install gateway-svc and worker-svc from the same release";
 
-pub fn check(request: &AdmitRequest, binding: &Binding, secret: &str, tools: &[ToolSpec]) -> Result<(), Unfit> {
+pub fn check(
+    request: &AdmitRequest,
+    binding: &Binding,
+    secret: &str,
+    tools: &[ToolSpec],
+) -> Result<(), Unfit> {
     let proves_key = || {
-        let (key, signature) =
-            (VerifyingKey::from_bytes(&binding.worker_key)?, Signature::from_slice(&request.signature)?);
+        let (key, signature) = (
+            VerifyingKey::from_bytes(&binding.worker_key)?,
+            Signature::from_slice(&request.signature)?,
+        );
         key.verify_strict(&admission::challenge(secret), &signature)
     };
     if request.public_key != binding.worker_key[..] || proves_key().is_err() {
@@ -42,11 +51,19 @@ pub fn check(request: &AdmitRequest, binding: &Binding, secret: &str, tools: &[T
     } else if request.runtime != binding.runtime {
         return Err(Unfit::Runtime(binding.runtime.clone()));
     }
-    let mut needed = admission::REQUIRED_FEATURES.iter().copied().chain(binding.egress.then_some(admission::EGRESS));
-    if let Some(feature) = needed.find(|&needed| !request.features.iter().any(|feature| feature == needed)) {
+    let mut needed = admission::REQUIRED_FEATURES
+        .iter()
+        .copied()
+        .chain(binding.egress.then_some(admission::EGRESS));
+    if let Some(feature) =
+        needed.find(|&needed| !request.features.iter().any(|feature| feature == needed))
+    {
         return Err(Unfit::Feature(feature));
     }
-    match tools.iter().find(|tool| !tool.on_gateway && !request.tools.contains(&tool.name)) {
+    match tools
+        .iter()
+        .find(|tool| !tool.on_gateway && !request.tools.contains(&tool.name))
+    {
         Some(tool) => Err(Unfit::Tool(tool.name.clone())),
         None => Ok(()),
     }

@@ -26,8 +26,13 @@ pub struct Attached {
 
 impl Attached {
     pub async fn run(self, mut reports: Streaming<Report>) -> Result<(), Status> {
-        let first = timeout(self.deadline, reports.message()).await.map_err(|_| self.silent())??;
-        let Some(Report { report: Some(report::Report::Resume(resume)) }) = first else {
+        let first = timeout(self.deadline, reports.message())
+            .await
+            .map_err(|_| self.silent())??;
+        let Some(Report {
+            report: Some(report::Report::Resume(resume)),
+        }) = first
+        else {
             return Err(Status::invalid_argument("the first report must be Resume"));
         };
         let attachment = self.session.attach(self.caller, resume.running.as_ref())?;
@@ -52,28 +57,43 @@ impl Attached {
                 report = reports.message() => report?,
                 () = &mut silence => return Err(self.silent()),
             };
-            let Some(Report { report }) = report else { return Ok(()) };
+            let Some(Report { report }) = report else {
+                return Ok(());
+            };
             match report {
                 Some(report::Report::Heartbeat(_)) => {}
                 Some(report::Report::Credit(grant)) => self.ledger.accept(grant),
-                Some(report::Report::Terminal(terminal)) => self.send(attachment.terminal(terminal).await?).await?,
+                Some(report::Report::Terminal(terminal)) => {
+                    self.send(attachment.terminal(terminal).await?).await?
+                }
                 Some(report::Report::Closed(closed)) => attachment.closed(closed).await?,
                 Some(report::Report::Spans(spans)) => traces.export(spans)?,
                 Some(report::Report::Resume(_)) => {
-                    return Err(Status::invalid_argument("only the first report may be Resume"));
+                    return Err(Status::invalid_argument(
+                        "only the first report may be Resume",
+                    ));
                 }
-                None => return Err(Status::invalid_argument("a report has no kind that a worker may send")),
+                None => {
+                    return Err(Status::invalid_argument(
+                        "a report has no kind that a worker may send",
+                    ));
+                }
             }
             silence.as_mut().reset(Instant::now() + self.deadline);
         }
     }
 
     async fn send(&self, order: Order) -> Result<(), Status> {
-        self.orders.send_timeout(order, self.deadline).await.map_err(|_| self.silent())
+        self.orders
+            .send_timeout(order, self.deadline)
+            .await
+            .map_err(|_| self.silent())
     }
 
     fn silent(&self) -> Status {
         let deadline = humantime::format_duration(self.deadline);
-        Status::deadline_exceeded(format!("the worker was silent for {deadline} (timing.heartbeat_deadline)"))
+        Status::deadline_exceeded(format!(
+            "the worker was silent for {deadline} (timing.heartbeat_deadline)"
+        ))
     }
 }

@@ -11,7 +11,10 @@ use outrigger_protocol::{
     credit::{MAX_PIECE, Outflow, cost},
     egress::{Host, Rule, may_dial},
     reconnect::retry_later,
-    worker::{ConnectRequest, ConnectResponse, connect_request::Frame, egress_service_server::EgressService},
+    worker::{
+        ConnectRequest, ConnectResponse, connect_request::Frame,
+        egress_service_server::EgressService,
+    },
 };
 use rustix::net::sockopt;
 use tokio::{
@@ -47,7 +50,8 @@ const KEEPALIVE: Duration = Duration::from_mins(1);
 /// A session hears of a refused host once in this time, and of only so many hosts.
 const TELL_AGAIN: Duration = Duration::from_mins(10);
 const MAX_TOLD: usize = 16;
-const EVICTED: &str = "closed to make room for a box that has fewer connections (limits.max_egress_connections)";
+const EVICTED: &str =
+    "closed to make room for a box that has fewer connections (limits.max_egress_connections)";
 
 enum Failure {
     /// The entry that would allow it, and what is wrong without it.
@@ -65,24 +69,45 @@ impl EgressService for Services {
     ) -> Result<Response<Self::ConnectStream>, Status> {
         let (_, extensions, mut frames) = request.into_parts();
         let (peer, outflow): (Arc<Peer>, _) = (extension(&extensions)?, take_outflow(&extensions)?);
-        peer.dials.try_take().map_err(|wait| retry_later("this box is opening connections too fast", wait))?;
+        peer.dials
+            .try_take()
+            .map_err(|wait| retry_later("this box is opening connections too fast", wait))?;
         let (_, session) = self.caller(&extensions).await?;
         let environment = self.parts.environments.get(peer.environment);
-        let environment = environment.ok_or_else(|| Status::permission_denied("this box has been released"))?;
+        let environment =
+            environment.ok_or_else(|| Status::permission_denied("this box has been released"))?;
         let place = self.load.admit_connection(peer.environment)?;
         let (host, port) = unless_evicted(&place, destination(&mut frames)).await??;
 
         let mut lists = environment.egress_hosts();
-        let rules: Vec<Rule> = lists.borrow_and_update().iter().filter_map(|entry| entry.parse().ok()).collect();
-        let row = Audit::new(Kind::Egress, Rule::needed_for(host.clone(), port).to_string(), Audit::OK);
-        let row = Audit { environment: Some(peer.environment), session: Some(session.id()), ..row };
-        let mut record = Record { place: self.auditor.reserve().await, row };
+        let rules: Vec<Rule> = lists
+            .borrow_and_update()
+            .iter()
+            .filter_map(|entry| entry.parse().ok())
+            .collect();
+        let row = Audit::new(
+            Kind::Egress,
+            Rule::needed_for(host.clone(), port).to_string(),
+            Audit::OK,
+        );
+        let row = Audit {
+            environment: Some(peer.environment),
+            session: Some(session.id()),
+            ..row
+        };
+        let mut record = Record {
+            place: self.auditor.reserve().await,
+            row,
+        };
         let dialled = unless_evicted(&place, timeout(DEADLINE, dial(&rules, host, port))).await;
         let dialled = dialled.inspect_err(|status| record.row.outcome = status.message().into())?;
-        let stream = match dialled.unwrap_or_else(|elapsed| Err(Failure::Unreachable(elapsed.into()))) {
+        let stream = match dialled
+            .unwrap_or_else(|elapsed| Err(Failure::Unreachable(elapsed.into())))
+        {
             Ok(stream) => stream,
             Err(Failure::Unreachable(error)) => {
-                record.row.outcome = format!("the Gateway cannot reach {}: {error}", record.row.subject);
+                record.row.outcome =
+                    format!("the Gateway cannot reach {}: {error}", record.row.subject);
                 return Err(Status::not_found(&record.row.outcome));
             }
             Err(Failure::Unlisted(entry, problem)) => {
@@ -124,7 +149,11 @@ struct Record {
 impl Record {
     fn finish(mut self, outcome: &Result<(), Status>) {
         // A client that hangs up breaks the stream, and that is how most connections end.
-        if let Some(status) = outcome.as_ref().err().filter(|status| status.code() != tonic::Code::Unavailable) {
+        if let Some(status) = outcome
+            .as_ref()
+            .err()
+            .filter(|status| status.code() != tonic::Code::Unavailable)
+        {
             self.row.outcome = status.message().into();
         }
     }
@@ -145,12 +174,21 @@ async fn unless_evicted<T>(place: &Place, step: impl Future<Output = T>) -> Resu
 }
 
 async fn destination(frames: &mut Streaming<ConnectRequest>) -> Result<(Host, u16), Status> {
-    let first = timeout(DEADLINE, frames.message()).await.unwrap_or(Ok(None))?;
-    let Some(ConnectRequest { frame: Some(Frame::Open(open)) }) = first else {
+    let first = timeout(DEADLINE, frames.message())
+        .await
+        .unwrap_or(Ok(None))?;
+    let Some(ConnectRequest {
+        frame: Some(Frame::Open(open)),
+    }) = first
+    else {
         return Err(Status::invalid_argument("the first request must be `open`"));
     };
     let port = u16::try_from(open.port).ok().filter(|&port| port > 0);
-    open.host.parse().ok().zip(port).ok_or_else(|| Status::invalid_argument("that is not a host and a port"))
+    open.host
+        .parse()
+        .ok()
+        .zip(port)
+        .ok_or_else(|| Status::invalid_argument("that is not a host and a port"))
 }
 
 async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, Failure> {
@@ -164,13 +202,26 @@ async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, Failur
     failpoint!("egress.dial.before");
     let found: Vec<SocketAddr> = match host {
         Host::Address(address) => vec![(address, port).into()],
-        Host::Name(name) => lookup_host((name, port)).await.map_err(Failure::Unreachable)?.collect(),
+        Host::Name(name) => lookup_host((name, port))
+            .await
+            .map_err(Failure::Unreachable)?
+            .collect(),
     };
-    let allowed: Vec<_> = found.iter().filter(|&&address| may_dial(rules, address)).take(MAX_ADDRESSES).collect();
+    let allowed: Vec<_> = found
+        .iter()
+        .filter(|&&address| may_dial(rules, address))
+        .take(MAX_ADDRESSES)
+        .collect();
     if allowed.is_empty() {
-        let address = found.first().ok_or_else(|| Failure::Unreachable(io::ErrorKind::NotFound.into()))?.ip();
+        let address = found
+            .first()
+            .ok_or_else(|| Failure::Unreachable(io::ErrorKind::NotFound.into()))?
+            .ip();
         let problem = format!("{entry} leads to {address}, which is not a public address");
-        return Err(Failure::Unlisted(Rule::needed_for(Host::Address(address.to_canonical()), port), problem));
+        return Err(Failure::Unlisted(
+            Rule::needed_for(Host::Address(address.to_canonical()), port),
+            problem,
+        ));
     }
     let attempt = |(turn, address): (u32, &SocketAddr)| {
         let address = *address;
@@ -187,7 +238,9 @@ async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, Failur
     failpoint!("egress.dial.after");
     stream.set_nodelay(true).ok();
     // A host that vanishes would otherwise hold one of the box's places for as long as the session lasts.
-    sockopt::set_tcp_keepidle(&stream, KEEPALIVE).and_then(|()| sockopt::set_socket_keepalive(&stream, true)).ok();
+    sockopt::set_tcp_keepidle(&stream, KEEPALIVE)
+        .and_then(|()| sockopt::set_socket_keepalive(&stream, true))
+        .ok();
     Ok(stream)
 }
 
@@ -220,14 +273,24 @@ async fn relay(
         // The first response is empty, and says that the connection is open.
         let mut buffer = BytesMut::new();
         loop {
-            let response = ConnectResponse { data: buffer.split().freeze() };
+            let response = ConnectResponse {
+                data: buffer.split().freeze(),
+            };
             outflow.spend(cost(&response)).await;
             replies.send(response).await.ok();
             buffer.reserve(MAX_PIECE);
-            match (&mut from_host).take(MAX_PIECE as u64).read_buf(&mut buffer).await {
+            match (&mut from_host)
+                .take(MAX_PIECE as u64)
+                .read_buf(&mut buffer)
+                .await
+            {
                 Ok(0) => return Ok(()),
                 Ok(count) => row.bytes_in += count as u64,
-                Err(error) => return Err(Status::cancelled(format!("the host broke the connection: {error}"))),
+                Err(error) => {
+                    return Err(Status::cancelled(format!(
+                        "the host broke the connection: {error}"
+                    )));
+                }
             }
             place.mark_used();
         }
@@ -243,12 +306,19 @@ async fn tell(session: &Session, peer: &Peer, message: &str) {
     let is_news = {
         let mut told = peer.told.lock();
         told.retain(|_, at| at.elapsed() < TELL_AGAIN);
-        told.len() < MAX_TOLD && !told.contains_key(message) && told.insert(message.into(), Instant::now()).is_none()
+        told.len() < MAX_TOLD
+            && !told.contains_key(message)
+            && told.insert(message.into(), Instant::now()).is_none()
     };
     if is_news {
         let change = session.change("egress.refused", |draft| {
-            draft.notice(Level::Warning, format!("A connection was refused: {message}."));
-            draft.note(format!("A connection was refused: {message}. Only the user can change that list."));
+            draft.notice(
+                Level::Warning,
+                format!("A connection was refused: {message}."),
+            );
+            draft.note(format!(
+                "A connection was refused: {message}. Only the user can change that list."
+            ));
             Ok(())
         });
         change.await.ok();

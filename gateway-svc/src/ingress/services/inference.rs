@@ -22,17 +22,32 @@ const GATHER: Duration = Duration::from_secs(5);
 impl InferenceService for Services {
     type InferStream = Replies<InferResponse>;
 
-    async fn infer(&self, request: Request<InferRequest>) -> Result<Response<Self::InferStream>, Status> {
+    async fn infer(
+        &self,
+        request: Request<InferRequest>,
+    ) -> Result<Response<Self::InferStream>, Status> {
         let (_, extensions, request) = request.into_parts();
         let (caller, session) = self.caller(&extensions).await?;
         let span = rpc_span(&session, "InferenceService/Infer");
         let outflow = take_outflow(&extensions)?;
-        let offset =
-            Some(request.resume_offset).filter(|_| !request.options.is_some_and(|options| options.omit_deltas));
-        let call = self.parts.inference.infer(&session, caller, request).await?;
+        let offset = Some(request.resume_offset)
+            .filter(|_| !request.options.is_some_and(|options| options.omit_deltas));
+        let call = self
+            .parts
+            .inference
+            .infer(&session, caller, request)
+            .await?;
         // The request is stored, so its part of the memory budget need not wait for the model.
         drop(extensions);
-        let (first, rest) = Frames { call, outflow, offset, is_behind: false, _span: span }.next().await?;
+        let (first, rest) = Frames {
+            call,
+            outflow,
+            offset,
+            is_behind: false,
+            _span: span,
+        }
+        .next()
+        .await?;
         // The headers have waited for the first frame, so that a short reply crosses the tunnel as one packet.
         let rest = stream::try_unfold(rest, |rest| async {
             match rest {
@@ -43,9 +58,19 @@ impl InferenceService for Services {
         Ok(Response::new(stream::iter([Ok(first)]).chain(rest).boxed()))
     }
 
-    async fn cancel(&self, request: Request<CancelRequest>) -> Result<Response<CancelResponse>, Status> {
+    async fn cancel(
+        &self,
+        request: Request<CancelRequest>,
+    ) -> Result<Response<CancelResponse>, Status> {
         let (caller, session) = self.caller(request.extensions()).await?;
-        self.parts.inference.cancel(&session, caller, &request.into_inner().scope.unwrap_or_default()).await?;
+        self.parts
+            .inference
+            .cancel(
+                &session,
+                caller,
+                &request.into_inner().scope.unwrap_or_default(),
+            )
+            .await?;
         Ok(Response::new(CancelResponse {}))
     }
 }
@@ -70,7 +95,9 @@ impl Frames {
             }
             let text = self.call.delta(*offset, MAX_PIECE).await?;
             (*offset, self.is_behind) = (*offset + text.len() as u64, text.len() == MAX_PIECE);
-            let response = InferResponse { frame: Some(Frame::Delta(text)) };
+            let response = InferResponse {
+                frame: Some(Frame::Delta(text)),
+            };
             self.outflow.spend(cost(&response)).await;
             Some(response)
         };

@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::BoxStream};
 use outrigger_protocol::worker::{
-    DESCRIPTORS, egress_service_server::EgressServiceServer, gateway_tool_service_server::GatewayToolServiceServer,
+    DESCRIPTORS, egress_service_server::EgressServiceServer,
+    gateway_tool_service_server::GatewayToolServiceServer,
     inference_service_server::InferenceServiceServer, session_service_server::SessionServiceServer,
     worker_service_server::WorkerServiceServer,
 };
@@ -42,23 +43,42 @@ struct Services {
 pub fn routes(parts: Arc<Parts>, auditor: Auditor, load: Arc<Load>) -> Stack {
     // The limits layer has already refused what is too large.
     let max = parts.config.limits.max_message_bytes;
-    let services = Arc::new(Services { parts, auditor, load });
-    let reflection = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+    let services = Arc::new(Services {
+        parts,
+        auditor,
+        load,
+    });
+    let reflection = tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(DESCRIPTORS);
     let routes = Routes::new(WorkerServiceServer::from_arc(services.clone()))
-        .add_service(SessionServiceServer::from_arc(services.clone()).max_decoding_message_size(max))
-        .add_service(InferenceServiceServer::from_arc(services.clone()).max_decoding_message_size(max))
+        .add_service(
+            SessionServiceServer::from_arc(services.clone()).max_decoding_message_size(max),
+        )
+        .add_service(
+            InferenceServiceServer::from_arc(services.clone()).max_decoding_message_size(max),
+        )
         .add_service(GatewayToolServiceServer::from_arc(services.clone()))
         .add_service(EgressServiceServer::from_arc(services))
-        .add_service(reflection.build_v1().expect("the build wrote these descriptors"));
+        .add_service(
+            reflection
+                .build_v1()
+                .expect("the build wrote these descriptors"),
+        );
     Stack::new(routes.prepare())
 }
 
 impl Services {
     /// The worker that made a call, and the one session that it may touch.
-    async fn caller(&self, extensions: &http::Extensions) -> Result<(Caller, Arc<Session>), Status> {
+    async fn caller(
+        &self,
+        extensions: &http::Extensions,
+    ) -> Result<(Caller, Arc<Session>), Status> {
         let credential: Arc<Credential> = extension(extensions)?;
         let binding = binding(&credential)?;
-        let caller = Caller::Worker { environment: binding.environment, key: binding.worker_key };
+        let caller = Caller::Worker {
+            environment: binding.environment,
+            key: binding.worker_key,
+        };
         Ok((caller, self.parts.sessions.get(binding.session).await?))
     }
 }
@@ -70,7 +90,10 @@ fn rpc_span(session: &Session, method: &str) -> tracing::Span {
 }
 
 fn binding(credential: &Credential) -> Result<&Binding, Status> {
-    credential.binding.as_ref().ok_or_else(|| Status::permission_denied("this credential is read-only"))
+    credential
+        .binding
+        .as_ref()
+        .ok_or_else(|| Status::permission_denied("this credential is read-only"))
 }
 
 /// The replies of a task that must keep reading its requests even while the box reads nothing. The stream owns the
@@ -83,7 +106,10 @@ where
     let (sender, replies) = mpsc::channel(1);
     let task = AbortOnDropHandle::new(tokio::spawn(task(sender)));
     let ending = futures_util::stream::once(task).filter_map(|outcome| async {
-        outcome.unwrap_or_else(|_| Err(Status::unavailable("the Gateway is stopping"))).err().map(Err)
+        outcome
+            .unwrap_or_else(|_| Err(Status::unavailable("the Gateway is stopping")))
+            .err()
+            .map(Err)
     });
     ReceiverStream::new(replies).map(Ok).chain(ending).boxed()
 }

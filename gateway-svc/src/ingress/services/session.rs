@@ -2,8 +2,9 @@
 
 use futures_util::StreamExt;
 use outrigger_protocol::worker::{
-    CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, PublishEventsRequest,
-    PublishEventsResponse, gateway_tool_service_server::GatewayToolService, session_service_server::SessionService,
+    CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse,
+    PublishEventsRequest, PublishEventsResponse, gateway_tool_service_server::GatewayToolService,
+    session_service_server::SessionService,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -30,7 +31,11 @@ impl SessionService for Services {
     ) -> Result<Response<Self::PublishEventsStream>, Status> {
         let (_, extensions, batches) = request.into_parts();
         let (caller, session) = self.caller(&extensions).await?;
-        Ok(Response::new(batches.map(move |batch| Ok(session.publish_events(caller, batch?)?)).boxed()))
+        Ok(Response::new(
+            batches
+                .map(move |batch| Ok(session.publish_events(caller, batch?)?))
+                .boxed(),
+        ))
     }
 }
 
@@ -39,6 +44,10 @@ impl GatewayToolService for Services {
     async fn call(&self, request: Request<CallRequest>) -> Result<Response<CallResponse>, Status> {
         let (caller, session) = self.caller(request.extensions()).await?;
         let _span = rpc_span(&session, "GatewayToolService/Call");
-        self.parts.tools.call(&session, caller, request.into_inner()).await.map(Response::new)
+        self.parts
+            .tools
+            .call(&session, caller, request.into_inner())
+            .await
+            .map(Response::new)
     }
 }

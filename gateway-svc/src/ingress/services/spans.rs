@@ -18,7 +18,10 @@ pub struct Traces {
 
 impl Default for Traces {
     fn default() -> Self {
-        Self { expected: Default::default(), rate: Bucket::new(RATE, RATE) }
+        Self {
+            expected: Default::default(),
+            rate: Bucket::new(RATE, RATE),
+        }
     }
 }
 
@@ -29,10 +32,16 @@ impl Traces {
 
     pub fn export(&self, Spans { spans }: Spans) -> Result<(), Status> {
         if spans.len() > MAX_SPANS {
-            return Err(Status::invalid_argument(format!("a report holds at most {MAX_SPANS} spans")));
+            return Err(Status::invalid_argument(format!(
+                "a report holds at most {MAX_SPANS} spans"
+            )));
         }
-        let expected = spans.iter().filter(|span| self.expected.contains(&span.traceparent));
-        expected.filter(|_| self.rate.try_take().is_ok()).for_each(session::spans::export);
+        let expected = spans
+            .iter()
+            .filter(|span| self.expected.contains(&span.traceparent));
+        expected
+            .filter(|_| self.rate.try_take().is_ok())
+            .for_each(session::spans::export);
         Ok(())
     }
 }

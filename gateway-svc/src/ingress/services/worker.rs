@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use outrigger_protocol::{
     admission,
     worker::{
-        AdmitRequest, AdmitResponse, Order, RenewCredentialRequest, RenewCredentialResponse, Report, StatusRequest,
-        StatusResponse, worker_service_server::WorkerService,
+        AdmitRequest, AdmitResponse, Order, RenewCredentialRequest, RenewCredentialResponse,
+        Report, StatusRequest, StatusResponse, worker_service_server::WorkerService,
     },
 };
 use tonic::{Request, Response, Status, Streaming};
@@ -24,7 +24,10 @@ const HEARTBEATS: u32 = 3;
 
 #[tonic::async_trait]
 impl WorkerService for Services {
-    async fn admit(&self, request: Request<AdmitRequest>) -> Result<Response<AdmitResponse>, Status> {
+    async fn admit(
+        &self,
+        request: Request<AdmitRequest>,
+    ) -> Result<Response<AdmitResponse>, Status> {
         let credential: Arc<Credential> = extension(request.extensions())?;
         let (_, session) = self.caller(request.extensions()).await?;
         let (secret, applicant) = (bearer(request.metadata().as_ref())?, request.get_ref());
@@ -37,8 +40,16 @@ impl WorkerService for Services {
         let config = &self.parts.config;
         let place = self.auditor.reserve().await;
         if credential.admit(config.limits.credit_window) {
-            let row = Audit::new(Kind::Admission, format!("worker {:.12}", binding.bundle_hash), Audit::OK);
-            let row = Audit { environment: Some(binding.environment), session: Some(binding.session), ..row };
+            let row = Audit::new(
+                Kind::Admission,
+                format!("worker {:.12}", binding.bundle_hash),
+                Audit::OK,
+            );
+            let row = Audit {
+                environment: Some(binding.environment),
+                session: Some(binding.session),
+                ..row
+            };
             place.map(|place| place.send(row));
         }
         let has = |feature: &&str| applicant.features.iter().any(|theirs| theirs == feature);
@@ -58,24 +69,47 @@ impl WorkerService for Services {
     ) -> Result<Response<RenewCredentialResponse>, Status> {
         let credential: Arc<Credential> = extension(request.extensions())?;
         let ttl = self.parts.credentials.renew(&credential)?;
-        Ok(Response::new(RenewCredentialResponse { credential_ttl_ms: millis(ttl) }))
+        Ok(Response::new(RenewCredentialResponse {
+            credential_ttl_ms: millis(ttl),
+        }))
     }
 
-    async fn status(&self, request: Request<StatusRequest>) -> Result<Response<StatusResponse>, Status> {
+    async fn status(
+        &self,
+        request: Request<StatusRequest>,
+    ) -> Result<Response<StatusResponse>, Status> {
         let credential: Arc<Credential> = extension(request.extensions())?;
         let status = self.parts.sessions.get(credential.session).await?.status();
-        Ok(Response::new(StatusResponse { environment_id: credential.environment.into(), ..status }))
+        Ok(Response::new(StatusResponse {
+            environment_id: credential.environment.into(),
+            ..status
+        }))
     }
 
     type AttachStream = Replies<Order>;
 
-    async fn attach(&self, request: Request<Streaming<Report>>) -> Result<Response<Replies<Order>>, Status> {
+    async fn attach(
+        &self,
+        request: Request<Streaming<Report>>,
+    ) -> Result<Response<Replies<Order>>, Status> {
         let (_, extensions, reports) = request.into_parts();
         let credential: Arc<Credential> = extension(&extensions)?;
-        let ledger = credential.ledger().cloned().ok_or_else(|| Status::permission_denied("call Admit first"))?;
+        let ledger = credential
+            .ledger()
+            .cloned()
+            .ok_or_else(|| Status::permission_denied("call Admit first"))?;
         let (caller, session) = self.caller(&extensions).await?;
         let deadline = self.parts.config.timing.heartbeat_deadline;
-        Ok(Response::new(driven(|orders| Attached { session, caller, ledger, deadline, orders }.run(reports))))
+        Ok(Response::new(driven(|orders| {
+            Attached {
+                session,
+                caller,
+                ledger,
+                deadline,
+                orders,
+            }
+            .run(reports)
+        })))
     }
 }
 

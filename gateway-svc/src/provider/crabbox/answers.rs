@@ -11,8 +11,16 @@ use crate::{
     domain::environment::{Dial, Endpoint, Identity, Route},
 };
 
-const ENDED: &[&str] =
-    &["deleting", "expired", "failed", "missing", "released", "stopped", "stopped_with_code", "terminated"];
+const ENDED: &[&str] = &[
+    "deleting",
+    "expired",
+    "failed",
+    "missing",
+    "released",
+    "stopped",
+    "stopped_with_code",
+    "terminated",
+];
 const GCP_ROLE: &str = "GCP may attach a service account, and Crabbox does not report it";
 
 #[derive(Default, Deserialize)]
@@ -30,7 +38,9 @@ impl Setup {
 
     pub fn instance_role(&self, backend: &str) -> Option<String> {
         match (backend, self.aws["instanceProfile"].as_str()) {
-            ("aws", Some(name)) if !name.is_empty() => Some(format!("Crabbox attaches the instance profile {name:?}")),
+            ("aws", Some(name)) if !name.is_empty() => {
+                Some(format!("Crabbox attaches the instance profile {name:?}"))
+            }
             ("gcp", _) => Some(GCP_ROLE.into()),
             _ => None,
         }
@@ -58,9 +68,14 @@ impl Inspection {
 
     /// The coordinator can attach a role of its own, so on AWS only its explicit "no" counts.
     pub fn instance_role(&self, backend: &str) -> Option<String> {
-        match (backend, self.provider_metadata["instanceProfileAttached"].as_bool()) {
+        match (
+            backend,
+            self.provider_metadata["instanceProfileAttached"].as_bool(),
+        ) {
             (_, Some(true)) => Some("an instance profile is attached".into()),
-            ("aws", None) => Some("the coordinator does not say whether an instance profile is attached".into()),
+            ("aws", None) => {
+                Some("the coordinator does not say whether an instance profile is attached".into())
+            }
             ("gcp", None) => Some(GCP_ROLE.into()),
             _ => None,
         }
@@ -68,8 +83,9 @@ impl Inspection {
 
     pub fn route(self, id: &str) -> Result<Route, Error> {
         // With the lease's own key missing, the CLI names the user's personal one instead.
-        let own_key =
-            Path::new(&self.ssh_key).parent().is_some_and(|folder| folder.ends_with(format!("testboxes/{id}")));
+        let own_key = Path::new(&self.ssh_key)
+            .parent()
+            .is_some_and(|folder| folder.ends_with(format!("testboxes/{id}")));
         let faults = [
             (self.has_ended(), "has already ended"),
             (
@@ -77,17 +93,35 @@ impl Inspection {
                 "has no host key, and none is trusted on first use; use a public lease of a stock image",
             ),
             (self.ssh_user == "<token>", "has no plain SSH login"),
-            (!self.tailscale.is_null(), "has joined a tailnet; turn Tailscale off in Crabbox's configuration"),
-            (!own_key, "has lost its client key; keep Crabbox's own directories between runs"),
+            (
+                !self.tailscale.is_null(),
+                "has joined a tailnet; turn Tailscale off in Crabbox's configuration",
+            ),
+            (
+                !own_key,
+                "has lost its client key; keep Crabbox's own directories between runs",
+            ),
         ];
         if let Some((_, fault)) = faults.iter().find(|(holds, _)| *holds) {
             return Err(Error::Failed(format!("the lease {id} {fault}")));
         }
         // Only when it is ready is `sshPort` the port that answered.
         let port = self.ssh_port.parse().ok().filter(|_| self.ready);
-        let port = port.ok_or_else(|| Error::Unknown(format!("the lease {id} does not answer on SSH yet")))?;
-        let (dial, identity) = (Dial::Tcp { host: self.ssh_host, port }, Identity::File(self.ssh_key.into()));
-        Ok(Route::Endpoint(Endpoint { dial, user: self.ssh_user, identity, host_key: self.ssh_host_key }))
+        let port = port
+            .ok_or_else(|| Error::Unknown(format!("the lease {id} does not answer on SSH yet")))?;
+        let (dial, identity) = (
+            Dial::Tcp {
+                host: self.ssh_host,
+                port,
+            },
+            Identity::File(self.ssh_key.into()),
+        );
+        Ok(Route::Endpoint(Endpoint {
+            dial,
+            user: self.ssh_user,
+            identity,
+            host_key: self.ssh_host_key,
+        }))
     }
 }
 
@@ -119,7 +153,10 @@ pub struct Row {
 
 /// Whether the coordinator itself said that it has no such lease.
 pub fn is_not_found(output: &Output, id: &str) -> bool {
-    let last = output.stderr.rsplit_once("coordinator ").map_or("", |(_, last)| last);
+    let last = output
+        .stderr
+        .rsplit_once("coordinator ")
+        .map_or("", |(_, last)| last);
     let signs = [&format!("/v1/leases/{id}"), "http 404", "not_found"];
     output.status.code() == Some(1) && signs.iter().all(|sign| last.contains(sign))
 }
@@ -129,7 +166,10 @@ pub fn warmup_failure(output: &Output) -> Error {
     if output.status.code() == Some(2) {
         Error::Refused(output.complaint())
     } else if says("coordinator PUT") && (says("http 401") || says("http 403")) {
-        Error::Refused(format!("{}; check the coordinator's token", output.complaint()))
+        Error::Refused(format!(
+            "{}; check the coordinator's token",
+            output.complaint()
+        ))
     } else if says("lease_id_conflict") && !says("unresolved ") {
         Error::Failed(output.complaint())
     } else {
@@ -144,9 +184,19 @@ mod tests {
     #[test]
     fn only_an_expiry_short_of_the_idle_timeout_is_hard() {
         let expiry = |expires: &str| {
-            let (touched, expires) = ("1970-01-01T10:00:00.250Z".into(), format!("1970-01-01T{expires}Z"));
-            Heartbeat { last_touched_at: Some(touched), expires_at: Some(expires) }.hard_expiry(Duration::from_hours(2))
+            let (touched, expires) = (
+                "1970-01-01T10:00:00.250Z".into(),
+                format!("1970-01-01T{expires}Z"),
+            );
+            Heartbeat {
+                last_touched_at: Some(touched),
+                expires_at: Some(expires),
+            }
+            .hard_expiry(Duration::from_hours(2))
         };
-        assert_eq!(["12:00:00", "11:00:00"].map(expiry), [None, Some(11 * 3_600_000)]);
+        assert_eq!(
+            ["12:00:00", "11:00:00"].map(expiry),
+            [None, Some(11 * 3_600_000)]
+        );
     }
 }

@@ -11,7 +11,13 @@ pub const OPERATION_LABEL: &str = "outrigger-operation";
 /// The image must have this account, with this id.
 pub const USER: &str = "box";
 const USER_ID: u32 = 1000;
-pub const SSHD: &[&str] = &["/usr/sbin/sshd", "-i", "-e", "-f", "/etc/outrigger/sshd_config"];
+pub const SSHD: &[&str] = &[
+    "/usr/sbin/sshd",
+    "-i",
+    "-e",
+    "-f",
+    "/etc/outrigger/sshd_config",
+];
 /// A volume that outlasts the container, which running out of memory ends as a whole.
 pub const WORK: &str = "/srv";
 /// As process 1, this collects orphans, and no signal from inside can end it.
@@ -72,8 +78,7 @@ pub fn pod(settings: &Kubernetes, operation: &Operation, deadline: Duration) -> 
     });
     let mut metadata = metadata(operation);
     // Scaling a node down must not take a session's only copy of its work.
-    metadata["annotations"] =
-        json!({ "cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true" });
+    metadata["annotations"] = json!({ "cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true" });
     json!({
         "apiVersion": "v1",
         "kind": "Pod",

@@ -14,7 +14,8 @@ use crate::{
 };
 
 pub fn show(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Patch {
-    let is_empty = answer.files.is_empty() && answer.settled.is_empty() && answer.flagged.is_empty();
+    let is_empty =
+        answer.files.is_empty() && answer.settled.is_empty() && answer.flagged.is_empty();
     if !answer.failed.is_empty() {
         let body = html! {
             p { "The other files were changed. Put this right and try again, or undo the apply." }
@@ -36,8 +37,15 @@ pub fn show(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Patc
 /// Asks where the project is now.
 pub fn moved(session: &Session, form: &ApplyForm, error: &Error) -> Patch {
     let body = html! { p.verbatim { (sentence(error)) } (folder_field(&form.dir)) };
-    let again = Verb::Apply(ApplyForm { token: String::new(), ..form.clone() });
-    dialog("Where is the project now?", &body, Some(("primary", "Continue", again.on(session))))
+    let again = Verb::Apply(ApplyForm {
+        token: String::new(),
+        ..form.clone()
+    });
+    dialog(
+        "Where is the project now?",
+        &body,
+        Some(("primary", "Continue", again.on(session))),
+    )
 }
 
 pub fn folder_field(typed: &str) -> Markup {
@@ -46,7 +54,11 @@ pub fn folder_field(typed: &str) -> Markup {
 
 fn preview(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Patch {
     let count = plural(answer.files.len(), "file");
-    let deleted = answer.files.iter().filter(|file| file.status == "deleted").count();
+    let deleted = answer
+        .files
+        .iter()
+        .filter(|file| file.status == "deleted")
+        .count();
     let body = html! {
         @if answer.stale { (changed_since_shown()) }
         p {
@@ -65,20 +77,42 @@ fn preview(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Patch
         }
     };
     let is_flagged = !answer.flagged.is_empty();
-    let confirm = ApplyForm { token: answer.token.clone(), allow_flagged: is_flagged, ..form.clone() };
+    let confirm = ApplyForm {
+        token: answer.token.clone(),
+        allow_flagged: is_flagged,
+        ..form.clone()
+    };
     let confirm = Verb::Apply(confirm).on(session);
     if is_flagged {
-        dialog("Some of this work is flagged", &body, Some(("danger", "Apply it anyway", confirm)))
+        dialog(
+            "Some of this work is flagged",
+            &body,
+            Some(("danger", "Apply it anyway", confirm)),
+        )
     } else if form.undo {
-        dialog(&format!("Undo the apply in {count}?"), &body, Some(("primary", "Undo", confirm)))
+        dialog(
+            &format!("Undo the apply in {count}?"),
+            &body,
+            Some(("primary", "Undo", confirm)),
+        )
     } else {
-        dialog(&format!("Apply {count}?"), &body, Some(("primary", "Apply", confirm)))
+        dialog(
+            &format!("Apply {count}?"),
+            &body,
+            Some(("primary", "Apply", confirm)),
+        )
     }
 }
 
 fn conflicts(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Patch {
     let preview = |markers, keep_mine| {
-        Verb::Apply(ApplyForm { markers, keep_mine, token: String::new(), ..form.clone() }).on(session)
+        Verb::Apply(ApplyForm {
+            markers,
+            keep_mine,
+            token: String::new(),
+            ..form.clone()
+        })
+        .on(session)
     };
     let body = html! {
         @if answer.stale { (changed_since_shown()) }
@@ -90,7 +124,11 @@ fn conflicts(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Pat
         }
     };
     dialog(
-        if form.undo { "Your later edits conflict with the undo" } else { "Your folder conflicts with this work" },
+        if form.undo {
+            "Your later edits conflict with the undo"
+        } else {
+            "Your folder conflicts with this work"
+        },
         &body,
         None,
     )
@@ -105,18 +143,31 @@ fn done(form: &ApplyForm, answer: &ApplyResponse) -> Patch {
         format!("Applied {count} to {place}.")
     };
     if !answer.kept.is_empty() {
-        summary += &format!(" The versions that gave way are kept in {}.", folder(&answer.kept));
+        summary += &format!(
+            " The versions that gave way are kept in {}.",
+            folder(&answer.kept)
+        );
     }
     if answer.marked.is_empty() && answer.conflicts.is_empty() {
         return Patch::toast(summary);
     }
-    dialog("Some conflicts are left for you", &html! { p { (summary) } (exceptions(answer)) }, None)
+    dialog(
+        "Some conflicts are left for you",
+        &html! { p { (summary) } (exceptions(answer)) },
+        None,
+    )
 }
 
 /// The paths that do not simply get the other side's version.
 fn exceptions(answer: &ApplyResponse) -> Markup {
-    let marked = answer.marked.iter().map(|path| (path.as_str(), "with conflict markers"));
-    let settled = answer.settled.iter().map(|path| (path.as_str(), "where it conflicts, your side stands"));
+    let marked = answer
+        .marked
+        .iter()
+        .map(|path| (path.as_str(), "with conflict markers"));
+    let settled = answer
+        .settled
+        .iter()
+        .map(|path| (path.as_str(), "where it conflicts, your side stands"));
     html! {
         @if !answer.marked.is_empty() || !answer.settled.is_empty() { (paths(marked.chain(settled))) }
         @if !answer.conflicts.is_empty() {

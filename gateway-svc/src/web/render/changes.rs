@@ -18,9 +18,17 @@ const OPEN_LINES: u64 = 400;
 /// With more commits than this, their list starts closed.
 const OPEN_COMMITS: usize = 8;
 
-pub fn report(session: &Session, changes: &Changes, checkpoints: &[Checkpoint], anchor: &str) -> Markup {
+pub fn report(
+    session: &Session,
+    changes: &Changes,
+    checkpoints: &[Checkpoint],
+    anchor: &str,
+) -> Markup {
     let latest = checkpoints.first();
-    let undo = Verb::Apply(ApplyForm { undo: true, ..ApplyForm::default() });
+    let undo = Verb::Apply(ApplyForm {
+        undo: true,
+        ..ApplyForm::default()
+    });
     html! {
         .summary {
             div {
@@ -84,9 +92,18 @@ pub fn files(session: &str, changes: &Changes, from: usize, checkpoint: u64) -> 
 }
 
 fn file(session: &str, change: &FileChange, index: usize, checkpoint: u64) -> Markup {
-    let id = format!("file-{}", &blake3::hash(change.path.as_bytes()).to_hex()[..16]);
-    let paths = [&change.path, &change.old_path].into_iter().filter(|path| !path.is_empty()).cloned().collect();
-    let open = index < OPEN_FILES && change.insertions + change.deletions <= OPEN_LINES && change.status != "deleted";
+    let id = format!(
+        "file-{}",
+        &blake3::hash(change.path.as_bytes()).to_hex()[..16]
+    );
+    let paths = [&change.path, &change.old_path]
+        .into_iter()
+        .filter(|path| !path.is_empty())
+        .cloned()
+        .collect();
+    let open = index < OPEN_FILES
+        && change.insertions + change.deletions <= OPEN_LINES
+        && change.status != "deleted";
     html! {
         details.card.file id=(id) open[open] {
             summary {

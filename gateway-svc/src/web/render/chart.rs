@@ -19,9 +19,17 @@ pub struct Measure {
 
 pub fn bars(measure: &Measure, hours: &[AuditTotal], now: Millis) -> Markup {
     let age = |total: &AuditTotal| now / HOUR - total.hour_ms / HOUR;
-    let (slots, start) = if hours.iter().all(|total| age(total) < 24) { (24, "24 h ago") } else { (168, "7 days ago") };
-    let bars = hours.iter().map(|total| (age(total), (measure.value)(total)));
-    let bars: Vec<_> = bars.filter(|&(age, value)| value > 0 && (0..slots).contains(&age)).collect();
+    let (slots, start) = if hours.iter().all(|total| age(total) < 24) {
+        (24, "24 h ago")
+    } else {
+        (168, "7 days ago")
+    };
+    let bars = hours
+        .iter()
+        .map(|total| (age(total), (measure.value)(total)));
+    let bars: Vec<_> = bars
+        .filter(|&(age, value)| value > 0 && (0..slots).contains(&age))
+        .collect();
     let peak = bars.iter().map(|&(_, value)| value).max().unwrap_or(0);
     let summary = format!("peak {} an hour", (measure.format)(peak));
     html! {
@@ -44,10 +52,25 @@ mod tests {
 
     #[test]
     fn bars_stand_at_their_hours_and_in_proportion() {
-        let measure = Measure { title: "Egress", value: |total| total.bytes_out, format: |value| value.to_string() };
-        let hour = |hour, bytes_out| AuditTotal { hour_ms: hour * HOUR, bytes_out, ..Default::default() };
+        let measure = Measure {
+            title: "Egress",
+            value: |total| total.bytes_out,
+            format: |value| value.to_string(),
+        };
+        let hour = |hour, bytes_out| AuditTotal {
+            hour_ms: hour * HOUR,
+            bytes_out,
+            ..Default::default()
+        };
         let day = bars(&measure, &[hour(197, 50), hour(200, 200)], 200 * HOUR + 5).0;
-        assert!(day.contains(r#"x="20.1" y="75""#) && day.contains(r#"x="23.1" y="0""#), "{day}");
-        assert!(bars(&measure, &[hour(100, 1)], 200 * HOUR).0.contains(r#"x="67.1""#));
+        assert!(
+            day.contains(r#"x="20.1" y="75""#) && day.contains(r#"x="23.1" y="0""#),
+            "{day}"
+        );
+        assert!(
+            bars(&measure, &[hour(100, 1)], 200 * HOUR)
+                .0
+                .contains(r#"x="67.1""#)
+        );
     }
 }

@@ -59,11 +59,25 @@ pub fn queued(session: &Session) -> Markup {
 }
 
 pub fn approval(session: &Session) -> Markup {
-    let Some(approval) = &session.approval else { return html! {} };
-    let decide = |approve| Verb::Decide { approval_id: approval.id.clone(), approve }.on(session);
+    let Some(approval) = &session.approval else {
+        return html! {};
+    };
+    let decide = |approve| {
+        Verb::Decide {
+            approval_id: approval.id.clone(),
+            approve,
+        }
+        .on(session)
+    };
     let (question, warning) = match approval.tool.as_str() {
-        "exec" | "process" => ("Run this on the Gateway's machine?", "It can read and change whatever you can."),
-        "publish" => ("Publish this commit?", "It is pushed with the Gateway's credentials."),
+        "exec" | "process" => (
+            "Run this on the Gateway's machine?",
+            "It can read and change whatever you can.",
+        ),
+        "publish" => (
+            "Publish this commit?",
+            "It is pushed with the Gateway's credentials.",
+        ),
         _ => ("Allow this?", ""),
     };
     let lines = approval.summary.lines().count();
@@ -101,7 +115,9 @@ pub fn activity(session: &Session, progress: &Progress) -> Markup {
     let place = placement::of(session);
     let doing = match progress.phase.as_str() {
         _ if session.turn.as_ref().is_some_and(|turn| turn.cancelling) => "Stopping",
-        _ if session.approval.is_some() => return html! { .doing { (Icon::Shield) "Waiting for your approval" } },
+        _ if session.approval.is_some() => {
+            return html! { .doing { (Icon::Shield) "Waiting for your approval" } };
+        }
         _ if !place.unreachable.is_empty() => "Waiting for the box to answer",
         "copying" => "Copying the folder",
         "queued" => "Waiting for a free box",
@@ -139,7 +155,12 @@ pub fn activity(session: &Session, progress: &Progress) -> Markup {
 fn at_rest(session: &Session) -> Markup {
     // Keyed by the turn that ended, so that a double click sends it once.
     let key = format!("continue-{}", session.last_entry);
-    let resume = Verb::Send(Message { text: "Continue.".into(), key, ..Message::default() }).on(session);
+    let resume = Verb::Send(Message {
+        text: "Continue.".into(),
+        key,
+        ..Message::default()
+    })
+    .on(session);
     let ending = match session.last_outcome.as_str() {
         "failed" => "The turn failed.",
         "paused" => "The turn is paused.",

@@ -20,15 +20,22 @@ use crate::{
 type Confirm<'a> = (&'a str, &'a str, Action);
 
 pub fn delete(session: &Session) -> Patch {
-    let body =
-        html! { p { "Its conversation and the Gateway's copy of its files are removed. Your own folder stays." } };
-    confirm_delete(session, &format!("Delete {}?", session.name), &body, "Delete", (false, false))
+    let body = html! { p { "Its conversation and the Gateway's copy of its files are removed. Your own folder stays." } };
+    confirm_delete(
+        session,
+        &format!("Delete {}?", session.name),
+        &body,
+        "Delete",
+        (false, false),
+    )
 }
 
 pub fn discard(session: &Session, unkept_work: &str) -> Patch {
-    let body =
-        html! { p.verbatim { (sentence(&unkept_work)) } p { "Apply or publish it first if you want to keep it." } };
-    let title = format!("The work of {} was never applied or published", session.name);
+    let body = html! { p.verbatim { (sentence(&unkept_work)) } p { "Apply or publish it first if you want to keep it." } };
+    let title = format!(
+        "The work of {} was never applied or published",
+        session.name
+    );
     confirm_delete(session, &title, &body, "Delete it anyway", (true, false))
 }
 
@@ -37,11 +44,21 @@ pub fn forced_delete(session: &Session, error: &Error) -> Patch {
         p.verbatim { (sentence(error)) }
         p { "Deleting it by force loses all of its work that was never applied or published." }
     };
-    confirm_delete(session, &format!("{} could not be deleted", session.name), &body, "Delete by force", (true, true))
+    confirm_delete(
+        session,
+        &format!("{} could not be deleted", session.name),
+        &body,
+        "Delete by force",
+        (true, true),
+    )
 }
 
 pub fn forced_move(session: &Session, to: String) -> Patch {
-    let place = if to == LOCAL { "on the Gateway".into() } else { format!("on a new {to} box") };
+    let place = if to == LOCAL {
+        "on the Gateway".into()
+    } else {
+        format!("on a new {to} box")
+    };
     let body = html! {
         p {
             "The session goes on " (place) " from its last checkpoint"
@@ -52,7 +69,11 @@ pub fn forced_move(session: &Session, to: String) -> Patch {
     dialog(
         "Give up on the box?",
         &body,
-        Some(("danger", "Give up the box", Verb::Move { to, force: true }.on(session))),
+        Some((
+            "danger",
+            "Give up the box",
+            Verb::Move { to, force: true }.on(session),
+        )),
     )
 }
 
@@ -61,12 +82,24 @@ pub fn restore(session: &Session, checkpoint: u64) -> Patch {
         p { "The workspace returns to how it was then. Its present state is kept as a checkpoint first, and the \
             conversation stays as it is." }
     };
-    let confirm = ("primary", "Restore", Verb::Restore { checkpoint }.on(session));
-    dialog(&format!("Restore checkpoint {checkpoint}?"), &body, Some(confirm))
+    let confirm = (
+        "primary",
+        "Restore",
+        Verb::Restore { checkpoint }.on(session),
+    );
+    dialog(
+        &format!("Restore checkpoint {checkpoint}?"),
+        &body,
+        Some(confirm),
+    )
 }
 
 pub fn resolved(kept: &str) -> Patch {
-    dialog("Resolved", &html! { p { "The other side is kept:" } pre { (kept) } }, None)
+    dialog(
+        "Resolved",
+        &html! { p { "The other side is kept:" } pre { (kept) } },
+        None,
+    )
 }
 
 pub fn destroy(environment: &Environment) -> Patch {
@@ -79,12 +112,29 @@ pub fn destroy(environment: &Environment) -> Patch {
             label.check { input type="checkbox" name="force"; "Destroy it even if its work cannot be collected" }
         }
     };
-    let destroy = Action::Destroy { environment: environment.id.clone(), force: false };
-    dialog(&format!("Destroy box {}?", short(&environment.id)), &body, Some(("danger", "Destroy", destroy)))
+    let destroy = Action::Destroy {
+        environment: environment.id.clone(),
+        force: false,
+    };
+    dialog(
+        &format!("Destroy box {}?", short(&environment.id)),
+        &body,
+        Some(("danger", "Destroy", destroy)),
+    )
 }
 
-fn confirm_delete(session: &Session, title: &str, body: &Markup, label: &str, (discard, force): (bool, bool)) -> Patch {
-    dialog(title, body, Some(("danger", label, Verb::Delete { discard, force }.on(session))))
+fn confirm_delete(
+    session: &Session,
+    title: &str,
+    body: &Markup,
+    label: &str,
+    (discard, force): (bool, bool),
+) -> Patch {
+    dialog(
+        title,
+        body,
+        Some(("danger", label, Verb::Delete { discard, force }.on(session))),
+    )
 }
 
 pub(super) fn changed_since_shown() -> Markup {
@@ -92,12 +142,17 @@ pub(super) fn changed_since_shown() -> Markup {
 }
 
 pub(super) fn checkpoint_words(id: u64) -> String {
-    if id == 0 { "the Gateway's copy".into() } else { format!("checkpoint {id}") }
+    if id == 0 {
+        "the Gateway's copy".into()
+    } else {
+        format!("checkpoint {id}")
+    }
 }
 
 /// Every file, with deletions first, since they are the easiest to regret.
 pub(super) fn files(files: &[FileChange]) -> Markup {
-    let (deleted, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.status == "deleted");
+    let (deleted, others): (Vec<_>, Vec<_>) =
+        files.iter().partition(|file| file.status == "deleted");
     html! {
         ul.paths tabindex="0" {
             @for file in deleted { li { code { (file.path) } " " span.tag.warning { "deleted" } } }
@@ -110,7 +165,11 @@ pub(super) fn files(files: &[FileChange]) -> Markup {
 }
 
 pub(super) fn problems(problems: &[PathProblem]) -> Markup {
-    paths(problems.iter().map(|problem| (problem.path.as_str(), problem.reason.as_str())))
+    paths(
+        problems
+            .iter()
+            .map(|problem| (problem.path.as_str(), problem.reason.as_str())),
+    )
 }
 
 /// Names, each with a remark.
@@ -125,7 +184,12 @@ pub(super) fn dialog(title: &str, body: &Markup, confirm: Option<Confirm>) -> Pa
 }
 
 /// Its Cancel also runs `stop`, for a main action that may wait long.
-pub(super) fn stoppable_dialog(title: &str, body: &Markup, confirm: Option<Confirm>, stop: Option<&Action>) -> Patch {
+pub(super) fn stoppable_dialog(
+    title: &str,
+    body: &Markup,
+    confirm: Option<Confirm>,
+    stop: Option<&Action>,
+) -> Patch {
     let html = html! {
         form data-submit=[confirm.as_ref().map(|confirm| &confirm.2)] {
             h2 #dialog-title { (title) }

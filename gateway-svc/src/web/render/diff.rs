@@ -18,7 +18,9 @@ const DIFF_TIME: Duration = Duration::from_millis(20);
 pub fn edit(path: &str, old: &str, new: &str) -> Markup {
     let mixed = endings_differ(old.split_inclusive('\n').chain(new.split_inclusive('\n')));
     let (old, new): (Vec<_>, Vec<_>) = (split(old, mixed).collect(), split(new, mixed).collect());
-    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&old, &new);
+    let diff = TextDiff::configure()
+        .timeout(DIFF_TIME)
+        .diff_slices(&old, &new);
     html! {
         .diff tabindex="0" {
             @for change in diff.iter_all_changes().take(MAX_LINES) { (line(path, change.tag(), None, change.value())) }
@@ -29,7 +31,9 @@ pub fn edit(path: &str, old: &str, new: &str) -> Markup {
 
 /// One file's patch. `cut` says that there was more of it.
 pub fn patch(path: &str, patch: &str, cut: bool) -> Markup {
-    let hunks = patch.split_inclusive('\n').skip_while(|text| !text.starts_with("@@ "));
+    let hunks = patch
+        .split_inclusive('\n')
+        .skip_while(|text| !text.starts_with("@@ "));
     let mixed = endings_differ(hunks.filter(|text| text.starts_with([' ', '-', '+'])));
     // The numbers of the next old and new line, from a hunk's header to the next file's.
     let mut next = None;
@@ -49,7 +53,12 @@ pub fn patch(path: &str, patch: &str, cut: bool) -> Markup {
         };
         *old += u64::from(tag != ChangeTag::Insert);
         *new += u64::from(tag != ChangeTag::Delete);
-        Some(line(path, tag, Some(number), text.get(1..).unwrap_or_default()))
+        Some(line(
+            path,
+            tag,
+            Some(number),
+            text.get(1..).unwrap_or_default(),
+        ))
     });
     let shown: Vec<_> = lines.by_ref().take(MAX_LINES).collect();
     html! {
@@ -65,13 +74,18 @@ pub fn patch(path: &str, patch: &str, cut: bool) -> Markup {
 
 /// Whether some lines end in CRLF and others in LF.
 fn endings_differ<'a>(lines: impl Iterator<Item = &'a str>) -> bool {
-    let mut endings = lines.filter(|text| text.ends_with('\n')).map(|text| text.ends_with("\r\n"));
-    endings.next().is_some_and(|first| endings.any(|other| other != first))
+    let mut endings = lines
+        .filter(|text| text.ends_with('\n'))
+        .map(|text| text.ends_with("\r\n"));
+    endings
+        .next()
+        .is_some_and(|first| endings.any(|other| other != first))
 }
 
 /// Carriage returns are kept only among mixed endings, where they may be the change. Elsewhere they are noise.
 fn split(text: &str, mixed: bool) -> impl Iterator<Item = &str> {
-    text.split_terminator('\n').map(move |text| text.strip_suffix('\r').filter(|_| !mixed).unwrap_or(text))
+    text.split_terminator('\n')
+        .map(move |text| text.strip_suffix('\r').filter(|_| !mixed).unwrap_or(text))
 }
 
 /// What a line of a file's header says that its hunks do not.
@@ -87,8 +101,10 @@ fn mode_note(header: &str) -> Option<&'static str> {
 }
 
 fn hunk_start(header: &str) -> Option<(u64, u64)> {
-    let mut starts =
-        header.strip_prefix("@@ ")?.split(' ').map(|range| range.get(1..)?.split(',').next()?.parse().ok());
+    let mut starts = header
+        .strip_prefix("@@ ")?
+        .split(' ')
+        .map(|range| range.get(1..)?.split(',').next()?.parse().ok());
     starts.next()?.zip(starts.next()?)
 }
 
@@ -108,11 +124,15 @@ mod tests {
 
     #[test]
     fn lines_are_numbered_and_content_is_never_taken_for_a_header() {
-        let text = "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -7,2 +9,2 @@ f\n same\n--- gone\n+++ new\n";
+        let text =
+            "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -7,2 +9,2 @@ f\n same\n--- gone\n+++ new\n";
         let expected = concat!(
             r#"<p class="hunk">@@ -7,2 +9,2 @@ f</p><div data-line="9">same</div>"#,
             r#"<del data-line="8">-- gone</del><ins data-line="10">++ new</ins>"#
         );
-        assert_eq!(patch("a", text, false).0, format!(r#"<div class="diff numbered" tabindex="0">{expected}</div>"#));
+        assert_eq!(
+            patch("a", text, false).0,
+            format!(r#"<div class="diff numbered" tabindex="0">{expected}</div>"#)
+        );
     }
 }

@@ -8,7 +8,11 @@ pub use crate::text::{bytes, count, plural};
 pub fn sentence(message: &impl Display) -> String {
     let mut text = message.to_string();
     // A path or a name keeps its case.
-    if text.split(' ').next().is_some_and(|word| !word.is_empty() && word.bytes().all(|b| b.is_ascii_lowercase())) {
+    if text
+        .split(' ')
+        .next()
+        .is_some_and(|word| !word.is_empty() && word.bytes().all(|b| b.is_ascii_lowercase()))
+    {
         text[..1].make_ascii_uppercase();
     }
     if text.ends_with(|c: char| c.is_alphanumeric() || "`\")".contains(c)) {
@@ -39,7 +43,10 @@ mod tests {
 
     #[test]
     fn small_sums_keep_more_digits() {
-        assert_eq!([0, 1200, 2_500_000].map(dollars), ["$0.00", "$0.0012", "$2.50"]);
+        assert_eq!(
+            [0, 1200, 2_500_000].map(dollars),
+            ["$0.00", "$0.0012", "$2.50"]
+        );
     }
 
     #[test]

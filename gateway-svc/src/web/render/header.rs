@@ -25,7 +25,11 @@ pub fn page(session: &Session, gateway: &Gateway, tab: Tab, body: &Markup) -> Ma
 
 pub fn update(regions: &mut Regions, session: &Session, gateway: &Gateway, tab: Tab) -> Vec<Patch> {
     let banners = regions.update("banners", placement::banners(session, gateway));
-    regions.update("head", head(session, tab)).into_iter().chain(banners).collect()
+    regions
+        .update("head", head(session, tab))
+        .into_iter()
+        .chain(banners)
+        .collect()
 }
 
 fn head(session: &Session, shown: Tab) -> Markup {

@@ -14,9 +14,18 @@ struct Language {
     keywords: &'static str,
 }
 
-const C_LIKE: Language =
-    Language { names: "", line_comment: "//", block_comment: Some(("/*", "*/")), quotes: &["\"", "'"], keywords: "" };
-const SCRIPT: Language = Language { line_comment: "#", block_comment: None, ..C_LIKE };
+const C_LIKE: Language = Language {
+    names: "",
+    line_comment: "//",
+    block_comment: Some(("/*", "*/")),
+    quotes: &["\"", "'"],
+    keywords: "",
+};
+const SCRIPT: Language = Language {
+    line_comment: "#",
+    block_comment: None,
+    ..C_LIKE
+};
 
 const LANGUAGES: &[Language] = &[
     Language {
@@ -68,9 +77,21 @@ const LANGUAGES: &[Language] = &[
             while CMD COPY ENV FROM RUN WORKDIR",
         ..SCRIPT
     },
-    Language { names: "toml yaml yml ini hcl tf", keywords: "false null true", ..SCRIPT },
-    Language { names: "json jsonc jsonl", keywords: "false null true", ..C_LIKE },
-    Language { names: "css scss", line_comment: "", ..C_LIKE },
+    Language {
+        names: "toml yaml yml ini hcl tf",
+        keywords: "false null true",
+        ..SCRIPT
+    },
+    Language {
+        names: "json jsonc jsonl",
+        keywords: "false null true",
+        ..C_LIKE
+    },
+    Language {
+        names: "css scss",
+        line_comment: "",
+        ..C_LIKE
+    },
     Language {
         names: "html xml svg vue",
         line_comment: "",
@@ -90,10 +111,22 @@ const LANGUAGES: &[Language] = &[
 /// `language` is a fence's name or a file's extension. Code in one that is not known stays plain.
 pub fn code(language: &str, text: &str) -> Markup {
     if matches!(language, "diff" | "patch") {
-        let class = |line: &str| [("+", "added"), ("-", "removed")].into_iter().find(|it| line.starts_with(it.0));
-        return spans(text.split_inclusive('\n').map(|line| (class(line).map(|it| it.1), line)));
+        let class = |line: &str| {
+            [("+", "added"), ("-", "removed")]
+                .into_iter()
+                .find(|it| line.starts_with(it.0))
+        };
+        return spans(
+            text.split_inclusive('\n')
+                .map(|line| (class(line).map(|it| it.1), line)),
+        );
     }
-    match LANGUAGES.iter().find(|known| known.names.split(' ').any(|name| name.eq_ignore_ascii_case(language))) {
+    match LANGUAGES.iter().find(|known| {
+        known
+            .names
+            .split(' ')
+            .any(|name| name.eq_ignore_ascii_case(language))
+    }) {
         Some(language) => spans(language.tokens(text)),
         None => html! { (text) },
     }
@@ -106,7 +139,10 @@ fn spans<'a>(tokens: impl Iterator<Item = (Option<&'static str>, &'a str)>) -> M
 }
 
 impl Language {
-    fn tokens<'a>(&self, mut rest: &'a str) -> impl Iterator<Item = (Option<&'static str>, &'a str)> {
+    fn tokens<'a>(
+        &self,
+        mut rest: &'a str,
+    ) -> impl Iterator<Item = (Option<&'static str>, &'a str)> {
         let mut after_space = true;
         std::iter::from_fn(move || {
             let (class, length) = self.token(rest, after_space)?;
@@ -121,15 +157,26 @@ impl Language {
     fn token(&self, text: &str, after_space: bool) -> Option<(Option<&'static str>, usize)> {
         let first = text.chars().next()?;
         // In a script, "#" also turns up inside words, as in `$#`.
-        if !self.line_comment.is_empty() && text.starts_with(self.line_comment) && (after_space || first != '#') {
+        if !self.line_comment.is_empty()
+            && text.starts_with(self.line_comment)
+            && (after_space || first != '#')
+        {
             return Some((Some("comment"), text.find('\n').unwrap_or(text.len())));
-        } else if let Some((open, close)) = self.block_comment.filter(|(open, _)| text.starts_with(open)) {
-            let end = text[open.len()..].find(close).map(|at| open.len() + at + close.len());
+        } else if let Some((open, close)) = self
+            .block_comment
+            .filter(|(open, _)| text.starts_with(open))
+        {
+            let end = text[open.len()..]
+                .find(close)
+                .map(|at| open.len() + at + close.len());
             return Some((Some("comment"), end.unwrap_or(text.len())));
         } else if let Some(quote) = self.quotes.iter().find(|quote| text.starts_with(**quote)) {
             return Some((Some("string"), string_length(text, quote)));
         }
-        let (word, after) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len()));
+        let (word, after) = text.split_at(
+            text.find(|c: char| !c.is_alphanumeric() && c != '_')
+                .unwrap_or(text.len()),
+        );
         let class = match first {
             _ if word.is_empty() => return Some((None, first.len_utf8())),
             '0'..='9' => Some("number"),
@@ -162,20 +209,41 @@ mod tests {
 
     #[test]
     fn tokens_get_their_classes() {
-        let found: Vec<_> =
-            LANGUAGES[0].tokens(r#"let a = Vec::new(1, "\"x"); // b"#).filter(|it| it.0.is_some()).collect();
+        let found: Vec<_> = LANGUAGES[0]
+            .tokens(r#"let a = Vec::new(1, "\"x"); // b"#)
+            .filter(|it| it.0.is_some())
+            .collect();
         let classes = ["keyword", "type", "call", "number", "string", "comment"].map(Some);
-        assert_eq!(found, Vec::from_iter(classes.into_iter().zip(["let", "Vec", "new", "1", r#""\"x""#, "// b"])));
+        assert_eq!(
+            found,
+            Vec::from_iter(
+                classes
+                    .into_iter()
+                    .zip(["let", "Vec", "new", "1", r#""\"x""#, "// b"])
+            )
+        );
     }
 
     #[test]
     fn any_text_comes_out_whole() {
-        let pieces = ["\"", "'", "'''", "`", "\\", "/*", "*/", "//", "#", "--", "<!--", "\n", " ", "é", "if", "7"];
+        let pieces = [
+            "\"", "'", "'''", "`", "\\", "/*", "*/", "//", "#", "--", "<!--", "\n", " ", "é", "if",
+            "7",
+        ];
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let text: String = (0..12).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let text: String = (0..12)
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             for language in LANGUAGES {
-                assert_eq!(language.tokens(&text).map(|token| token.1).collect::<String>(), text, "seed {seed}");
+                assert_eq!(
+                    language
+                        .tokens(&text)
+                        .map(|token| token.1)
+                        .collect::<String>(),
+                    text,
+                    "seed {seed}"
+                );
             }
         }
     }

@@ -38,7 +38,9 @@ impl Render for Icon {
         let path = match self {
             Self::Alert => "M12 4 2.5 20h19zM12 10v4M12 17v.1",
             Self::Box => "M12 3 4 7.5v9l8 4.5 8-4.5v-9zM4 7.5l8 4.5 8-4.5M12 12v9",
-            Self::Branch => "M7 3v13M7 16a2.5 2.5 0 1 0 .1 0M17 4a2.5 2.5 0 1 0 .1 0M17 9c0 5-10 2-10 7",
+            Self::Branch => {
+                "M7 3v13M7 16a2.5 2.5 0 1 0 .1 0M17 4a2.5 2.5 0 1 0 .1 0M17 9c0 5-10 2-10 7"
+            }
             Self::Chart => "M4 20h16M7 16v-5M12 16V5M17 16V9",
             Self::Check => "m5 12.5 4.5 4.5L19 7.5",
             Self::Chevron => "m9.5 6 6 6-6 6",
@@ -50,7 +52,9 @@ impl Render for Icon {
             Self::Globe => "M12 3a9 9 0 1 0 .1 0M3 12h18M12 3c-5 5-5 13 0 18M12 3c5 5 5 13 0 18",
             Self::Image => "M4 5h16v14H4zM4 16l5-5 6 8M13 15l3-3 4 4M15.5 8.5v.1",
             Self::Info => "M12 3a9 9 0 1 0 .1 0M12 11v5M12 8v.1",
-            Self::Logo => "M8 2.5c-4.5 5-4.5 14 0 19 4.5-5 4.5-14 0-19zM19 6.5v11M11.5 9.5H19M11.5 14.5H19",
+            Self::Logo => {
+                "M8 2.5c-4.5 5-4.5 14 0 19 4.5-5 4.5-14 0-19zM19 6.5v11M11.5 9.5H19M11.5 14.5H19"
+            }
             Self::Menu => "M4 7h16M4 12h16M4 17h16",
             Self::More => "M5 11a1 1 0 1 0 .1 0M12 11a1 1 0 1 0 .1 0M19 11a1 1 0 1 0 .1 0",
             Self::Pencil => "m4 20 1-5L16 4l4 4L9 19zM13.5 6.5l4 4",

@@ -2,18 +2,28 @@
 //! written, and an image becomes a link, so that no reply can make the browser fetch anything.
 
 use maud::{Markup, html};
-use pulldown_cmark::{Alignment, CodeBlockKind, Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{
+    Alignment, CodeBlockKind, Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd,
+};
 
 use super::{copy_button, highlight};
 
 /// Far deeper than real lists and quotes. Below it, the text is kept and its structure is not.
 const MAX_DEPTH: usize = 32;
-const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH).union(Options::ENABLE_TASKLISTS);
+const OPTIONS: Options = Options::ENABLE_TABLES
+    .union(Options::ENABLE_STRIKETHROUGH)
+    .union(Options::ENABLE_TASKLISTS);
 const SCHEMES: [&str; 3] = ["https://", "http://", "mailto:"];
 
 pub fn render(text: &str) -> Markup {
-    Renderer { events: Parser::new_ext(text, OPTIONS), columns: Vec::new(), column: 0, in_head: false, in_link: false }
-        .children(0)
+    Renderer {
+        events: Parser::new_ext(text, OPTIONS),
+        columns: Vec::new(),
+        column: 0,
+        in_head: false,
+        in_link: false,
+    }
+    .children(0)
 }
 
 /// The length of the text's start that more text can no longer change: all before the last block whose first line is
@@ -24,9 +34,14 @@ pub fn finished_blocks(text: &str) -> usize {
     for (event, range) in Parser::new_ext(whole_lines, OPTIONS).into_offset_iter() {
         if depth == 0 {
             // An open fence runs to the very end, and a closed one stops before its line does.
-            let fence = matches!(event, Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))));
+            let fence = matches!(
+                event,
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_)))
+            );
             last = if fence && range.end < whole_lines.len() {
-                whole_lines[range.end..].find('\n').map_or(range.start, |at| range.end + at + 1)
+                whole_lines[range.end..]
+                    .find('\n')
+                    .map_or(range.start, |at| range.end + at + 1)
             } else {
                 range.start
             };
@@ -88,14 +103,17 @@ impl Renderer<'_> {
 
     fn element(&mut self, tag: Tag, depth: usize) -> Markup {
         match tag {
-            Tag::CodeBlock(CodeBlockKind::Fenced(info)) => {
-                code_block(info.split([' ', ',']).next().unwrap_or_default(), &self.text())
-            }
+            Tag::CodeBlock(CodeBlockKind::Fenced(info)) => code_block(
+                info.split([' ', ',']).next().unwrap_or_default(),
+                &self.text(),
+            ),
             Tag::CodeBlock(CodeBlockKind::Indented) => code_block("", &self.text()),
             Tag::HtmlBlock => html! { p.verbatim { (self.text()) } },
-            Tag::Link { link_type: LinkType::Email, dest_url, .. } => {
-                self.link(&format!("mailto:{dest_url}"), "", depth)
-            }
+            Tag::Link {
+                link_type: LinkType::Email,
+                dest_url,
+                ..
+            } => self.link(&format!("mailto:{dest_url}"), "", depth),
             Tag::Link { dest_url, .. } => self.link(&dest_url, "", depth),
             Tag::Image { dest_url, .. } => self.link(&dest_url, "Image: ", depth),
             Tag::Table(columns) => {
@@ -124,8 +142,10 @@ impl Renderer<'_> {
         let nested = std::mem::replace(&mut self.in_link, true);
         let label = self.children(depth);
         self.in_link = nested;
-        let web =
-            SCHEMES.iter().any(|scheme| url.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme)));
+        let web = SCHEMES.iter().any(|scheme| {
+            url.get(..scheme.len())
+                .is_some_and(|it| it.eq_ignore_ascii_case(scheme))
+        });
         html! {
             @if web && !nested {
                 a href=(url) title=(url) target="_blank" rel="noopener noreferrer nofollow" { (prefix) (label) }
@@ -179,23 +199,40 @@ mod tests {
 
     #[test]
     fn only_links_to_the_web_are_links() {
-        for url in
-            ["javascript:alert(1)", "JaVaScRiPt:x", "data:text/html,x", "/login", "//example.com", "&#106;avascript:x"]
-        {
-            for text in
-                [format!("[a]({url})"), format!("![a]({url})"), format!("<{url}>"), format!("[a]\n\n[a]: {url}")]
-            {
+        for url in [
+            "javascript:alert(1)",
+            "JaVaScRiPt:x",
+            "data:text/html,x",
+            "/login",
+            "//example.com",
+            "&#106;avascript:x",
+        ] {
+            for text in [
+                format!("[a]({url})"),
+                format!("![a]({url})"),
+                format!("<{url}>"),
+                format!("[a]\n\n[a]: {url}"),
+            ] {
                 assert!(!render(&text).0.contains("href"), "{text}");
             }
         }
         let image = render("![a](https://example.com/a.png)").0;
-        assert!(image.contains(r#"<a href="https://example.com/a.png""#) && !image.contains("<img"), "{image}");
+        assert!(
+            image.contains(r#"<a href="https://example.com/a.png""#) && !image.contains("<img"),
+            "{image}"
+        );
     }
 
     #[test]
     fn raw_html_is_shown_as_written() {
-        assert_eq!(render("a <b onclick=\"x\">").0, "<p>a &lt;b onclick=&quot;x&quot;&gt;</p>");
-        assert_eq!(render("<script>x</script>").0, r#"<p class="verbatim">&lt;script&gt;x&lt;/script&gt;</p>"#);
+        assert_eq!(
+            render("a <b onclick=\"x\">").0,
+            "<p>a &lt;b onclick=&quot;x&quot;&gt;</p>"
+        );
+        assert_eq!(
+            render("<script>x</script>").0,
+            r#"<p class="verbatim">&lt;script&gt;x&lt;/script&gt;</p>"#
+        );
     }
 
     #[test]

@@ -34,7 +34,11 @@ use crate::ops::Error;
 
 /// A page that could not be shown.
 pub fn failure(error: &Error) -> Markup {
-    let title = if matches!(error, Error::NotFound(_)) { "Not found" } else { "This page cannot be shown" };
+    let title = if matches!(error, Error::NotFound(_)) {
+        "Not found"
+    } else {
+        "This page cannot be shown"
+    };
     html! {
         (top_bar(title, &html! {}))
         #failure.scroller { .column {

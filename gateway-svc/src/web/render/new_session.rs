@@ -15,7 +15,12 @@ pub fn page(gateway: &Gateway, folders: &[&str]) -> Markup {
     let blank = String::new;
     let composer = Composer {
         draft: "new",
-        action: Action::Create { dir: blank(), name: blank(), placement: blank(), message: Message::default() },
+        action: Action::Create {
+            dir: blank(),
+            name: blank(),
+            placement: blank(),
+            message: Message::default(),
+        },
         placeholder: "Describe a task, or ask about the code",
         fields: html! {
             .composer-fields {

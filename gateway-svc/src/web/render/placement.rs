@@ -22,7 +22,11 @@ pub fn of(session: &Session) -> &Placement {
 
 /// A first message of only images leaves no title.
 pub fn title(session: &Session) -> &str {
-    if session.title.is_empty() { &session.name } else { &session.title }
+    if session.title.is_empty() {
+        &session.name
+    } else {
+        &session.title
+    }
 }
 
 /// The session's status, unless something matters more to its user.
@@ -53,11 +57,19 @@ pub fn move_target(session: &Session, gateway: &Gateway) -> Markup {
         return Markup::default();
     }
     let place = of(session);
-    let current = if place.profile.is_empty() { LOCAL } else { &place.profile };
+    let current = if place.profile.is_empty() {
+        LOCAL
+    } else {
+        &place.profile
+    };
     target_bar(gateway, "Runs on", |name, label| {
         // With no box, the profile is only where the session would wake, and choosing it gets it one.
         let there = name == current && (name == LOCAL || !place.environment_id.is_empty());
-        let action = Verb::Move { to: name.into(), force: false }.on(session);
+        let action = Verb::Move {
+            to: name.into(),
+            force: false,
+        }
+        .on(session);
         let movable = !there && place.destination.is_empty();
         html! {
             button.target type="button" data-target=(name) aria-pressed=(name == current)
@@ -87,9 +99,20 @@ fn target_bar(gateway: &Gateway, label: &str, target: impl Fn(&str, Markup) -> M
 pub fn banners(session: &Session, gateway: &Gateway) -> Markup {
     let place = of(session);
     let act = |verb: Verb, label: &str| button("", &verb.on(session), label);
-    let move_to = |to: &str, label: &str| act(Verb::Move { to: to.into(), force: false }, label);
+    let move_to = |to: &str, label: &str| {
+        act(
+            Verb::Move {
+                to: to.into(),
+                force: false,
+            },
+            label,
+        )
+    };
     let changes = html! { a.button href=(Route::Session(session.name.clone(), Tab::Changes)) { "Review changes" } };
-    let isolated = gateway.profiles.iter().find(|profile| profile.not_isolated.is_empty());
+    let isolated = gateway
+        .profiles
+        .iter()
+        .find(|profile| profile.not_isolated.is_empty());
     html! {
         @if !session.damaged.is_empty() {
             (banner("damaged", "This session's stored state cannot be read", &session.damaged,

@@ -5,7 +5,9 @@ use outrigger_protocol::control::{Commit, PublishPlan, PublishResponse, Session}
 
 use super::{
     apply_dialog::folder_field,
-    dialogs::{changed_since_shown, checkpoint_words, dialog, files, paths, problems, stoppable_dialog},
+    dialogs::{
+        changed_since_shown, checkpoint_words, dialog, files, paths, problems, stoppable_dialog,
+    },
     format::{plural, sentence, short},
 };
 use crate::{
@@ -15,11 +17,19 @@ use crate::{
 
 /// Stands in while the remote is asked, so that there is a Cancel if it never answers. The plan then replaces it.
 pub fn waiting(session: &Session) -> Patch {
-    let ask = Verb::Publish(PublishForm { pull_request: true, ..PublishForm::default() });
+    let ask = Verb::Publish(PublishForm {
+        pull_request: true,
+        ..PublishForm::default()
+    });
     let body = html! {
         o-lazy data-own action=(ask.on(session)) { p.loading { "Asking the remote what it has…" } }
     };
-    stoppable_dialog("Publish the branch", &body, None, Some(&Verb::StopPublish.on(session)))
+    stoppable_dialog(
+        "Publish the branch",
+        &body,
+        None,
+        Some(&Verb::StopPublish.on(session)),
+    )
 }
 
 pub fn plan(session: &Session, form: &PublishForm, preview: &PublishResponse) -> Patch {
@@ -59,9 +69,19 @@ pub fn plan(session: &Session, form: &PublishForm, preview: &PublishResponse) ->
         label.field { "Title" input name="title" value=(form.title) placeholder="Taken from the commits"; }
         label.field { "Description" textarea name="body" rows="3" { (form.body) } }
     };
-    let confirm = PublishForm { token: plan.token, with_my_changes: false, drop_commits: false, ..form.clone() };
+    let confirm = PublishForm {
+        token: plan.token,
+        with_my_changes: false,
+        drop_commits: false,
+        ..form.clone()
+    };
     let confirm = ("primary", "Publish", Verb::Publish(confirm).on(session));
-    stoppable_dialog("Publish the branch", &body, Some(confirm), Some(&Verb::StopPublish.on(session)))
+    stoppable_dialog(
+        "Publish the branch",
+        &body,
+        Some(confirm),
+        Some(&Verb::StopPublish.on(session)),
+    )
 }
 
 /// Says why there is no plan, and asks for what may mend that.
@@ -71,8 +91,17 @@ pub fn no_plan(session: &Session, form: &PublishForm, error: &Error, has_moved: 
         @if has_moved { (folder_field(&form.dir)) }
         (remote_field(form))
     };
-    let again = ("primary", "Try again", Verb::Publish(form.clone()).on(session));
-    stoppable_dialog("Publish the branch", &body, Some(again), Some(&Verb::StopPublish.on(session)))
+    let again = (
+        "primary",
+        "Try again",
+        Verb::Publish(form.clone()).on(session),
+    );
+    stoppable_dialog(
+        "Publish the branch",
+        &body,
+        Some(again),
+        Some(&Verb::StopPublish.on(session)),
+    )
 }
 
 pub fn published(answer: &PublishResponse) -> Patch {
@@ -91,7 +120,8 @@ pub fn published(answer: &PublishResponse) -> Patch {
 }
 
 fn outgoing(plan: &PublishPlan) -> Markup {
-    let unlisted = (plan.commit_count - plan.commits.len() as u64) + (plan.file_count - plan.files.len() as u64);
+    let unlisted = (plan.commit_count - plan.commits.len() as u64)
+        + (plan.file_count - plan.files.len() as u64);
     html! {
         @if plan.commit_count == 0 { p { "No commit is new to the remote." } } @else {
             p {
@@ -107,7 +137,11 @@ fn outgoing(plan: &PublishPlan) -> Markup {
 }
 
 fn commits(commits: &[Commit]) -> Markup {
-    paths(commits.iter().map(|commit| (short(&commit.id), commit.subject.as_str())))
+    paths(
+        commits
+            .iter()
+            .map(|commit| (short(&commit.id), commit.subject.as_str())),
+    )
 }
 
 fn remote_field(form: &PublishForm) -> Markup {

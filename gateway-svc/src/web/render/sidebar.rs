@@ -8,7 +8,9 @@ use crate::web::{action::Verb, route::Route};
 
 pub fn sessions(listed: &ListSessionsResponse, request: &ListSessionsRequest) -> Markup {
     let all = &listed.sessions;
-    let has_parent = |child: &Session| !child.parent_id.is_empty() && all.iter().any(|it| it.id == child.parent_id);
+    let has_parent = |child: &Session| {
+        !child.parent_id.is_empty() && all.iter().any(|it| it.id == child.parent_id)
+    };
     html! {
         ul {
             @for session in all.iter().filter(|session| !has_parent(session)) {

@@ -25,7 +25,16 @@ pub enum State<'a> {
 }
 
 pub fn rows<'a>(session: &'a str, entry: &'a Entry) -> impl Iterator<Item = Row<'a>> {
-    entry.calls.iter().enumerate().map(move |(index, call)| Row { session, entry: entry.id, index, call })
+    entry
+        .calls
+        .iter()
+        .enumerate()
+        .map(move |(index, call)| Row {
+            session,
+            entry: entry.id,
+            index,
+            call,
+        })
 }
 
 impl Row<'_> {
@@ -90,13 +99,22 @@ impl Row<'_> {
         let field = |name: &str| fields[name].as_str();
         let code = |language, text: &str| html! { pre tabindex="0" { (highlight::code(language, &printable(text))) } };
         let path = field("path").unwrap_or_default();
-        match (self.call.name.as_str(), field("old").zip(field("new")), field("content"), field("command")) {
-            ("edit", Some((old, new)), ..) => {
-                (diff::edit(path, old, new), old.lines().count() + new.lines().count() <= OPEN_EDIT_LINES)
-            }
+        match (
+            self.call.name.as_str(),
+            field("old").zip(field("new")),
+            field("content"),
+            field("command"),
+        ) {
+            ("edit", Some((old, new)), ..) => (
+                diff::edit(path, old, new),
+                old.lines().count() + new.lines().count() <= OPEN_EDIT_LINES,
+            ),
             ("write", _, Some(content), _) => (diff::edit(path, "", content), false),
             ("exec", .., Some(command)) => (code("sh", command), false),
-            _ if fields.as_object().is_some_and(|all| all.values().all(|it| *it == self.call.summary)) => {
+            _ if fields
+                .as_object()
+                .is_some_and(|all| all.values().all(|it| *it == self.call.summary)) =>
+            {
                 (html! {}, false)
             }
             _ if fields.is_object() => (code("json", &format!("{fields:#}")), false),
@@ -110,8 +128,11 @@ pub fn plain(output: &str) -> String {
     let mut parts = output.split("\u{1b}[");
     let first = parts.next();
     let rest = parts.map(|part| {
-        let after_numbers = part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?');
-        after_numbers.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(part)
+        let after_numbers =
+            part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?');
+        after_numbers
+            .strip_prefix(|c: char| c.is_ascii_alphabetic())
+            .unwrap_or(part)
     });
     let text: String = first.into_iter().chain(rest).collect();
     printable(&text.replace("\r\n", "\n").replace('\r', "\n")).into()

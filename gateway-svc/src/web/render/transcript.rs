@@ -21,9 +21,15 @@ pub fn page(session: &str, entries: &[Entry]) -> Markup {
 /// One entry. `later` are those after it, which hold the results of its calls if there are any yet.
 pub fn entry(session: &str, entry: &Entry, later: &[Entry]) -> Markup {
     let id = format!("entry-{}", entry.id);
-    let results = later.iter().take_while(|it| it.kind != "assistant").filter(|it| it.kind == "tool_result");
+    let results = later
+        .iter()
+        .take_while(|it| it.kind != "assistant")
+        .filter(|it| it.kind == "tool_result");
     let state = |row: &tool::Row| {
-        results.clone().find(|result| result.call_id == row.call.id).map_or(tool::State::Waiting, tool::State::Done)
+        results
+            .clone()
+            .find(|result| result.call_id == row.call.id)
+            .map_or(tool::State::Waiting, tool::State::Done)
     };
     match entry.kind.as_str() {
         "user" => html! {
@@ -48,10 +54,16 @@ pub fn entry(session: &str, entry: &Entry, later: &[Entry]) -> Markup {
                 span { (sentence(&entry.text)) }
             }
         },
-        "summary" => {
-            aside(&id, "Earlier messages were summarised", &html! { .prose { (markdown::render(&entry.text)) } })
-        }
-        _ => aside(&id, "Note to the agent", &html! { .verbatim { (entry.text) } }),
+        "summary" => aside(
+            &id,
+            "Earlier messages were summarised",
+            &html! { .prose { (markdown::render(&entry.text)) } },
+        ),
+        _ => aside(
+            &id,
+            "Note to the agent",
+            &html! { .verbatim { (entry.text) } },
+        ),
     }
 }
 

@@ -17,9 +17,21 @@ use crate::{
 pub const AUDIT_ROWS: u32 = 50;
 
 const MEASURES: [Measure; 3] = [
-    Measure { title: "Tokens", value: |total| tokens(total.usage), format: format::count },
-    Measure { title: "Cost", value: |total| total.usage.unwrap_or_default().cost_micros, format: format::dollars },
-    Measure { title: "Egress", value: |total| total.bytes_out, format: format::bytes },
+    Measure {
+        title: "Tokens",
+        value: |total| tokens(total.usage),
+        format: format::count,
+    },
+    Measure {
+        title: "Cost",
+        value: |total| total.usage.unwrap_or_default().cost_micros,
+        format: format::dollars,
+    },
+    Measure {
+        title: "Egress",
+        value: |total| total.bytes_out,
+        format: format::bytes,
+    },
 ];
 
 /// One page of the audit trail, with the totals.
@@ -33,7 +45,10 @@ pub struct Trail {
 /// `page` gives the address of this report with its trail starting elsewhere.
 pub fn report(trail: &Trail, page: impl Fn(Before) -> Route) -> Markup {
     let audit = &trail.audit;
-    let older = audit.rows.last().filter(|_| audit.rows.len() == AUDIT_ROWS as usize);
+    let older = audit
+        .rows
+        .last()
+        .filter(|_| audit.rows.len() == AUDIT_ROWS as usize);
     html! {
         h2 { "Usage" }
         #charts { @for measure in &MEASURES { (card(measure, &audit.totals, &audit.hours)) } }
@@ -63,7 +78,11 @@ fn card(measure: &Measure, totals: &[AuditTotal], hours: &[AuditTotal]) -> Marku
 }
 
 fn table(trail: &Trail) -> Markup {
-    let boxes = trail.audit.rows.iter().any(|row| !row.environment_id.is_empty());
+    let boxes = trail
+        .audit
+        .rows
+        .iter()
+        .any(|row| !row.environment_id.is_empty());
     let unless_zero = |value: u64, format: fn(u64) -> String| html! { td.figure { @if value > 0 { (format(value)) } } };
     html! {
         table.grid {

@@ -3,7 +3,9 @@
 //! A tab always starts from a snapshot, whether it is new, reloaded or reconnected, so it can have no gap or repeat.
 
 use maud::html;
-use outrigger_protocol::control::{self, Entry, Gateway, Progress, Session, Snapshot, ToolOutput, event::Event};
+use outrigger_protocol::control::{
+    self, Entry, Gateway, Progress, Session, Snapshot, ToolOutput, event::Event,
+};
 
 use super::{fragment::with_their_calls, reply::LiveReply};
 use crate::{
@@ -44,7 +46,11 @@ impl Chat {
         }
     }
 
-    pub async fn take(&mut self, ops: &Ops, events: Vec<control::Event>) -> Result<Vec<Patch>, Error> {
+    pub async fn take(
+        &mut self,
+        ops: &Ops,
+        events: Vec<control::Event>,
+    ) -> Result<Vec<Patch>, Error> {
         let mut changed = false;
         for event in events.into_iter().filter_map(|event| event.event) {
             changed |= matches!(event, Event::Session(_));
@@ -60,7 +66,13 @@ impl Chat {
                 Event::Progress(progress) => self.progress(progress),
             }
         }
-        let Self { session, gateway, regions, patches, .. } = self;
+        let Self {
+            session,
+            gateway,
+            regions,
+            patches,
+            ..
+        } = self;
         patches.extend(self.reply.patches());
         if changed {
             patches.extend(header::update(regions, session, gateway, Tab::Chat));
@@ -75,25 +87,44 @@ impl Chat {
     async fn start(&mut self, ops: &Ops, snapshot: Snapshot) -> Result<(), Error> {
         let session = snapshot.session.unwrap_or_default();
         let entries = with_their_calls(ops, &session.id, snapshot.entries).await?;
-        let body = chat::body(&session, &self.gateway, &transcript::page(&session.id, &entries));
+        let body = chat::body(
+            &session,
+            &self.gateway,
+            &transcript::page(&session.id, &entries),
+        );
         *self = Self {
-            patches: vec![Patch::fill("page", header::page(&session, &self.gateway, Tab::Chat, &body))],
-            calling: entries.into_iter().rfind(|entry| entry.kind == "assistant").unwrap_or_default(),
+            patches: vec![Patch::fill(
+                "page",
+                header::page(&session, &self.gateway, Tab::Chat, &body),
+            )],
+            calling: entries
+                .into_iter()
+                .rfind(|entry| entry.kind == "assistant")
+                .unwrap_or_default(),
             progress: snapshot.progress.unwrap_or_default(),
             session,
             ..Self::new(self.gateway.clone())
         };
         self.reply.push(&snapshot.partial.unwrap_or_default());
-        snapshot.running.into_iter().for_each(|output| self.output(output));
+        snapshot
+            .running
+            .into_iter()
+            .for_each(|output| self.output(output));
         Ok(())
     }
 
     fn entry(&mut self, entry: Entry) {
-        if let Some(row) = self.row(&entry.call_id).filter(|_| entry.kind == "tool_result") {
+        if let Some(row) = self
+            .row(&entry.call_id)
+            .filter(|_| entry.kind == "tool_result")
+        {
             let patch = Patch::fill(row.id(), row.content(tool::State::Done(&entry)));
             return self.patches.push(patch);
         }
-        self.patches.push(Patch::append("entries", transcript::entry(&self.session.id, &entry, &[])));
+        self.patches.push(Patch::append(
+            "entries",
+            transcript::entry(&self.session.id, &entry, &[]),
+        ));
         if entry.kind == "assistant" {
             self.end_reply();
             self.running.clear();
@@ -107,7 +138,9 @@ impl Chat {
     }
 
     fn output(&mut self, output: ToolOutput) {
-        let Some(row) = self.row(&output.call_id) else { return };
+        let Some(row) = self.row(&output.call_id) else {
+            return;
+        };
         let id = row.output_id();
         if !self.running.contains(&output.call_id) {
             let started = Patch::fill(row.id(), row.content(tool::State::Running));
@@ -115,7 +148,11 @@ impl Chat {
             self.running.push(output.call_id);
         }
         if !output.text.is_empty() {
-            self.patches.push(Patch::Text { id, text: tool::plain(tail(&output.text)), keep: Some(OUTPUT_TAIL) });
+            self.patches.push(Patch::Text {
+                id,
+                text: tool::plain(tail(&output.text)),
+                keep: Some(OUTPUT_TAIL),
+            });
         }
     }
 

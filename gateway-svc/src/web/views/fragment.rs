@@ -2,7 +2,9 @@
 
 use futures_util::TryStreamExt;
 use maud::Markup;
-use outrigger_protocol::control::{DiffRequest, Entry, ListEntriesRequest, ListEnvironmentsRequest, SessionRef};
+use outrigger_protocol::control::{
+    DiffRequest, Entry, ListEntriesRequest, ListEnvironmentsRequest, SessionRef,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -17,10 +19,23 @@ const MAX_PATCH_BYTES: usize = 512 << 10;
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fragment {
-    Earlier { session: String, before: u64 },
-    Files { session: String, from: usize, checkpoint: u64 },
-    Diff { session: String, paths: Vec<String>, checkpoint: u64 },
-    EndedEnvironments { live: usize },
+    Earlier {
+        session: String,
+        before: u64,
+    },
+    Files {
+        session: String,
+        from: usize,
+        checkpoint: u64,
+    },
+    Diff {
+        session: String,
+        paths: Vec<String>,
+        checkpoint: u64,
+    },
+    EndedEnvironments {
+        live: usize,
+    },
 }
 
 impl Fragment {
@@ -30,13 +45,28 @@ impl Fragment {
                 let entries = entries_before(ops, &session, before).await?;
                 transcript::page(&session, &with_their_calls(ops, &session, entries).await?)
             }
-            Self::Files { session, from, checkpoint } => {
-                let changes = ops.get_changes(SessionRef { session: session.clone() }).await?;
+            Self::Files {
+                session,
+                from,
+                checkpoint,
+            } => {
+                let changes = ops
+                    .get_changes(SessionRef {
+                        session: session.clone(),
+                    })
+                    .await?;
                 changes::files(&session, &changes, from, checkpoint)
             }
             Self::Diff { session, paths, .. } => {
                 let path = paths.first().cloned().unwrap_or_default();
-                let mut stream = match ops.diff(DiffRequest { session, paths, ..DiffRequest::default() }).await {
+                let mut stream = match ops
+                    .diff(DiffRequest {
+                        session,
+                        paths,
+                        ..DiffRequest::default()
+                    })
+                    .await
+                {
                     // The file has gone since the list was drawn, and the list is about to follow.
                     Err(Error::Invalid(_)) => return Ok(diff::patch(&path, "", false)),
                     stream => stream?,
@@ -47,20 +77,34 @@ impl Fragment {
                 {
                     patch.extend_from_slice(&chunk);
                 }
-                diff::patch(&path, &String::from_utf8_lossy(&patch), patch.len() > MAX_PATCH_BYTES)
+                diff::patch(
+                    &path,
+                    &String::from_utf8_lossy(&patch),
+                    patch.len() > MAX_PATCH_BYTES,
+                )
             }
-            Self::EndedEnvironments { .. } => {
-                environments::ended(ops.list_environments(ListEnvironmentsRequest { ended: true }).await?.environments)
-            }
+            Self::EndedEnvironments { .. } => environments::ended(
+                ops.list_environments(ListEnvironmentsRequest { ended: true })
+                    .await?
+                    .environments,
+            ),
         })
     }
 }
 
 /// Extends a page of entries backwards to the assistant entry that its first tool results answer, since a call and
 /// its result are shown as one row.
-pub async fn with_their_calls(ops: &Ops, session: &str, mut entries: Vec<Entry>) -> Result<Vec<Entry>, Error> {
+pub async fn with_their_calls(
+    ops: &Ops,
+    session: &str,
+    mut entries: Vec<Entry>,
+) -> Result<Vec<Entry>, Error> {
     let is_reply = |entry: &Entry| entry.kind == "assistant";
-    while entries.iter().take_while(|entry| !is_reply(entry)).any(|entry| entry.kind == "tool_result") {
+    while entries
+        .iter()
+        .take_while(|entry| !is_reply(entry))
+        .any(|entry| entry.kind == "tool_result")
+    {
         let mut earlier = entries_before(ops, session, entries[0].id).await?;
         if earlier.is_empty() {
             break;
@@ -72,5 +116,13 @@ pub async fn with_their_calls(ops: &Ops, session: &str, mut entries: Vec<Entry>)
 }
 
 async fn entries_before(ops: &Ops, session: &str, before: u64) -> Result<Vec<Entry>, Error> {
-    Ok(ops.list_entries(ListEntriesRequest { session: session.into(), before, after: 0, limit: 0 }).await?.entries)
+    Ok(ops
+        .list_entries(ListEntriesRequest {
+            session: session.into(),
+            before,
+            after: 0,
+            limit: 0,
+        })
+        .await?
+        .entries)
 }

@@ -51,7 +51,10 @@ impl LiveReply {
             if !std::mem::replace(&mut self.thinking_shown, true) {
                 patches.push(Patch::fill("live-thinking", chat::live_thinking()));
             }
-            patches.push(Patch::text("live-thoughts", std::mem::take(&mut self.thinking)));
+            patches.push(Patch::text(
+                "live-thoughts",
+                std::mem::take(&mut self.thinking),
+            ));
         }
         let new = &self.tail[self.sent..];
         if new.is_empty() {
@@ -59,7 +62,10 @@ impl LiveReply {
         } else if !self.is_due() {
             patches.push(Patch::text("live-tail", new));
         } else {
-            let finished: String = self.tail.drain(..markdown::finished_blocks(&self.tail)).collect();
+            let finished: String = self
+                .tail
+                .drain(..markdown::finished_blocks(&self.tail))
+                .collect();
             if !finished.is_empty() {
                 patches.push(Patch::append("live-done", markdown::render(&finished)));
             }
@@ -75,7 +81,9 @@ impl LiveReply {
         // What follows a long code block must not be shown as part of it.
         let closes_fence = self.tail.starts_with("```")
             && !self.tail.starts_with("````")
-            && self.tail[self.tail.floor_char_boundary(self.sent.saturating_sub(FENCE_END.len()))..]
+            && self.tail[self
+                .tail
+                .floor_char_boundary(self.sent.saturating_sub(FENCE_END.len()))..]
                 .contains(FENCE_END);
         self.rendered <= SMALL_TAIL || grown || closes_fence
     }
@@ -92,7 +100,10 @@ mod tests {
         while !rest.is_empty() {
             let (next, later) = rest.split_at(rest.ceil_char_boundary(piece()));
             rest = later;
-            reply.push(&Reply { text: next.into(), thinking: String::new() });
+            reply.push(&Reply {
+                text: next.into(),
+                thinking: String::new(),
+            });
             for patch in reply.patches() {
                 sent += serde_json::to_string(&patch).unwrap().len();
                 match patch {
@@ -123,9 +134,19 @@ mod tests {
         ];
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut block = |_| [blocks[random.usize(..blocks.len())], ["\n", "\n\n"][random.usize(..2)]].concat();
+            let mut block = |_| {
+                [
+                    blocks[random.usize(..blocks.len())],
+                    ["\n", "\n\n"][random.usize(..2)],
+                ]
+                .concat()
+            };
             let text: String = (0..8).map(&mut block).collect();
-            assert_eq!(stream(&text, || random.usize(1..9)).0, markdown::render(&text).0, "seed {seed}: {text:?}");
+            assert_eq!(
+                stream(&text, || random.usize(1..9)).0,
+                markdown::render(&text).0,
+                "seed {seed}: {text:?}"
+            );
         }
     }
 
@@ -137,8 +158,19 @@ mod tests {
 
     #[test]
     fn ten_times_the_text_costs_about_ten_times_the_bytes() {
-        for (start, line) in [("", "word "), ("```rust\n", "let a = 1;\n"), ("", "- an item\n"), ("", "A line.\n\n")] {
-            let cost = |bytes: usize| stream(&(start.to_owned() + &line.repeat(bytes / line.len())), || 20).1;
+        for (start, line) in [
+            ("", "word "),
+            ("```rust\n", "let a = 1;\n"),
+            ("", "- an item\n"),
+            ("", "A line.\n\n"),
+        ] {
+            let cost = |bytes: usize| {
+                stream(
+                    &(start.to_owned() + &line.repeat(bytes / line.len())),
+                    || 20,
+                )
+                .1
+            };
             assert!(cost(200_000) < 12 * cost(20_000), "{line:?}");
         }
     }

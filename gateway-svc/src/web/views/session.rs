@@ -36,7 +36,12 @@ pub async fn show(ops: &Ops, name: String, tab: Tab, out: &mut Out) -> Result<()
 }
 
 async fn chat(ops: &Ops, id: &str, out: &Out) -> Result<(), Error> {
-    let mut events = ops.watch(WatchRequest { session: id.into(), cursor: String::new() }).await?;
+    let mut events = ops
+        .watch(WatchRequest {
+            session: id.into(),
+            cursor: String::new(),
+        })
+        .await?;
     let mut chat = Chat::new(ops.gateway());
     while let Some(batch) = events.try_next().await? {
         out.send(chat.take(ops, batch.events).await?).await;
@@ -47,10 +52,19 @@ async fn chat(ops: &Ops, id: &str, out: &Out) -> Result<(), Error> {
 
 async fn report(ops: &Ops, mut session: Session, tab: Tab, out: &mut Out) -> Result<(), Error> {
     let gateway = ops.gateway();
-    let mut events = ops.watch(WatchRequest { session: session.id.clone(), cursor: String::new() }).await?;
+    let mut events = ops
+        .watch(WatchRequest {
+            session: session.id.clone(),
+            cursor: String::new(),
+        })
+        .await?;
     let mut regions = Regions::default();
     let body = html! { #report.scroller tabindex="0" { (report_body(ops, &session, tab).await) } };
-    out.send([Patch::fill("page", header::page(&session, &gateway, tab, &body))]).await;
+    out.send([Patch::fill(
+        "page",
+        header::page(&session, &gateway, tab, &body),
+    )])
+    .await;
     let mut read = (session.checkpoint_at_ms, Instant::now());
     loop {
         let acted = tokio::select! {
@@ -63,7 +77,10 @@ async fn report(ops: &Ops, mut session: Session, tab: Tab, out: &mut Out) -> Res
         };
         let mut patches = header::update(&mut regions, &session, &gateway, tab);
         // Changes cost git commands, so they are read again only after a checkpoint or an action.
-        if acted || read.0 != session.checkpoint_at_ms || tab != Tab::Changes && read.1.elapsed() >= POLL {
+        if acted
+            || read.0 != session.checkpoint_at_ms
+            || tab != Tab::Changes && read.1.elapsed() >= POLL
+        {
             read = (session.checkpoint_at_ms, Instant::now());
             patches.extend(regions.update("report", report_body(ops, &session, tab).await));
         }
@@ -75,17 +92,27 @@ async fn report(ops: &Ops, mut session: Session, tab: Tab, out: &mut Out) -> Res
 /// A failure is shown in place, under a header that still offers the ways out.
 async fn report_body(ops: &Ops, session: &Session, tab: Tab) -> Markup {
     let read = async {
-        let reference = SessionRef { session: session.id.clone() };
+        let reference = SessionRef {
+            session: session.id.clone(),
+        };
         if let Tab::Usage(before) = tab {
             let page = |before| Route::Session(session.name.clone(), Tab::Usage(before));
-            return Ok(usage::report(&trail(ops, "", &session.id, before).await?, page));
+            return Ok(usage::report(
+                &trail(ops, "", &session.id, before).await?,
+                page,
+            ));
         }
         let (changes, kept, anchor) = tokio::try_join!(
             ops.get_changes(reference.clone()),
             ops.list_checkpoints(reference.clone()),
             ops.get_path(reference)
         )?;
-        Ok(changes::report(session, &changes, &kept.checkpoints, &anchor.path))
+        Ok(changes::report(
+            session,
+            &changes,
+            &kept.checkpoints,
+            &anchor.path,
+        ))
     };
     let failed = |error: Error| render::empty("Nothing to show yet", &render::sentence(&error));
     html! { .column.wide { (read.await.unwrap_or_else(failed)) } }

@@ -37,7 +37,9 @@ pub enum Error {
     Missing,
     #[error("it leads outside the workspace, where file tools may not go in this session")]
     Outside,
-    #[error("it is git metadata, which file tools may not touch in this session; run git with exec")]
+    #[error(
+        "it is git metadata, which file tools may not touch in this session; run git with exec"
+    )]
     GitMetadata,
     #[error("it is a folder")]
     Folder,
@@ -55,7 +57,11 @@ pub enum Error {
 
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {
-        if errno == Errno::NOENT { Self::Missing } else { Self::Io(errno.into()) }
+        if errno == Errno::NOENT {
+            Self::Missing
+        } else {
+            Self::Io(errno.into())
+        }
     }
 }
 
@@ -84,7 +90,11 @@ pub struct Spot {
 
 impl Files {
     pub fn new(root: &Path, working_directory: &Path, site: Site) -> Self {
-        Self { root: root.into(), working_directory: working_directory.into(), confined: site == Site::Gateway }
+        Self {
+            root: root.into(),
+            working_directory: working_directory.into(),
+            confined: site == Site::Gateway,
+        }
     }
 
     /// Resolves a path that is absolute or relative to the working directory. Its last name need not exist.
@@ -92,12 +102,29 @@ impl Files {
         if path.as_os_str().len() > MAX_PATH_BYTES {
             return Err(Error::TooLong);
         }
-        let top = if self.confined { &self.root } else { Path::new("/") };
-        let top = openat(CWD, top, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let mut spot = Spot { folders: vec![(OsString::new(), top)], name: None, stat: None };
+        let top = if self.confined {
+            &self.root
+        } else {
+            Path::new("/")
+        };
+        let top = openat(
+            CWD,
+            top,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        let mut spot = Spot {
+            folders: vec![(OsString::new(), top)],
+            name: None,
+            stat: None,
+        };
         // The names still to resolve, next one last.
         let mut ahead = Vec::new();
-        self.follow(&self.root.join(&self.working_directory).join(path), &mut spot, &mut ahead)?;
+        self.follow(
+            &self.root.join(&self.working_directory).join(path),
+            &mut spot,
+            &mut ahead,
+        )?;
         let mut links = 0;
         while let Some(name) = ahead.pop() {
             if name == ".." {
@@ -116,7 +143,9 @@ impl Files {
                 Some(FileType::Symlink) if links == MAX_LINKS => return Err(Error::Loop),
                 Some(FileType::Symlink) => {
                     links += 1;
-                    let target = OsString::from_vec(readlinkat(spot.folder(), &name, Vec::new())?.into_bytes());
+                    let target = OsString::from_vec(
+                        readlinkat(spot.folder(), &name, Vec::new())?.into_bytes(),
+                    );
                     self.follow(target.as_ref(), &mut spot, &mut ahead)?;
                 }
                 Some(FileType::Directory) => spot.enter(name)?,
@@ -149,16 +178,26 @@ impl Files {
             if self.confined {
                 // `pwd` prints the root with its own links resolved.
                 let resolved = || path.strip_prefix(self.root.canonicalize().ok()?).ok();
-                rest = path.strip_prefix(&self.root).ok().or_else(resolved).ok_or(Error::Outside)?;
+                rest = path
+                    .strip_prefix(&self.root)
+                    .ok()
+                    .or_else(resolved)
+                    .ok_or(Error::Outside)?;
             }
         }
-        let names = rest.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+        let names = rest
+            .components()
+            .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
         ahead.extend(names.rev().map(|part| part.as_os_str().to_owned()));
         Ok(())
     }
 
     fn check(&self, name: &OsStr) -> Result<(), Error> {
-        if self.confined && is_git_metadata(name) { Err(Error::GitMetadata) } else { Ok(()) }
+        if self.confined && is_git_metadata(name) {
+            Err(Error::GitMetadata)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -225,11 +264,21 @@ fn kind(stat: &Stat) -> FileType {
 }
 
 fn open_folder(parent: &OwnedFd, name: &OsStr, access: OFlags) -> rustix::io::Result<OwnedFd> {
-    openat(parent, name, access | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+    openat(
+        parent,
+        name,
+        access | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
 }
 
 fn open_regular(folder: &OwnedFd, name: &OsStr) -> Result<File, Error> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let flags =
+        OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(openat(folder, name, flags, Mode::empty())?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(Error::Special) }
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(Error::Special)
+    }
 }

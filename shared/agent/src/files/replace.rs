@@ -19,7 +19,9 @@ impl Spot {
         let mode = Mode::from_raw_mode(if self.stat.is_some() { 0o600 } else { 0o666 });
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(openat(self.folder(), &draft, flags, mode)?);
-        let placed = self.fill(file, content).and_then(|()| Ok(renameat(self.folder(), &draft, self.folder(), name)?));
+        let placed = self
+            .fill(file, content)
+            .and_then(|()| Ok(renameat(self.folder(), &draft, self.folder(), name)?));
         if placed.is_err() {
             unlinkat(self.folder(), &draft, AtFlags::empty()).ok();
         }
@@ -30,7 +32,12 @@ impl Spot {
         file.write_all(content)?;
         if let Some(old) = &self.stat {
             // The owner first, because changing it clears the set-id bits.
-            fchown(&file, Some(Uid::from_raw(old.st_uid)), Some(Gid::from_raw(old.st_gid))).ok();
+            fchown(
+                &file,
+                Some(Uid::from_raw(old.st_uid)),
+                Some(Gid::from_raw(old.st_gid)),
+            )
+            .ok();
             fchmod(&file, Mode::from_raw_mode(old.st_mode))?;
         }
         Ok(())

@@ -16,7 +16,9 @@ use std::{
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::{AtFlags, Dir, FileType, OFlags, fstat, statat};
 
-use super::{Error, Files, MAX_DEPTH, Spot, is_git_metadata, kind, open_folder, open_regular, read_up_to};
+use super::{
+    Error, Files, MAX_DEPTH, Spot, is_git_metadata, kind, open_folder, open_regular, read_up_to,
+};
 
 /// Far above the longest published templates.
 const MAX_IGNORE_FILE_BYTES: usize = 256 << 10;
@@ -67,11 +69,22 @@ impl Files {
         ignored: Ignored,
         visit: impl FnMut(Visit<'_>) -> ControlFlow<()>,
     ) -> Result<usize, Error> {
-        let mut walk = Walk { visit, ignored, rules: Vec::new(), start: PathBuf::new(), unreadable: 0 };
+        let mut walk = Walk {
+            visit,
+            ignored,
+            rules: Vec::new(),
+            start: PathBuf::new(),
+            unreadable: 0,
+        };
         let root = self.root.metadata()?;
-        let is_root = |folder| fstat(folder).is_ok_and(|stat| (stat.st_dev, stat.st_ino) == (root.dev(), root.ino()));
+        let is_root = |folder| {
+            fstat(folder).is_ok_and(|stat| (stat.st_dev, stat.st_ino) == (root.dev(), root.ino()))
+        };
         // The rules of the folders between the root and the start apply too.
-        let above = from.folders.windows(2).skip_while(|pair| !is_root(&pair[0].1));
+        let above = from
+            .folders
+            .windows(2)
+            .skip_while(|pair| !is_root(&pair[0].1));
         for pair in above {
             walk.read_rules(&pair[0].1, &walk.start.clone());
             walk.start.push(&pair[1].0);
@@ -84,16 +97,26 @@ impl Files {
 
 impl<F: FnMut(Visit<'_>) -> ControlFlow<()>> Walk<F> {
     fn descend(&mut self, folder: &OwnedFd, path: &mut PathBuf, depth: usize) -> ControlFlow<()> {
-        let entries = list(folder).inspect_err(|_| self.unreadable += 1).unwrap_or_default();
+        let entries = list(folder)
+            .inspect_err(|_| self.unreadable += 1)
+            .unwrap_or_default();
         let outer_rules = self.rules.len();
-        if entries.iter().any(|(name, kind)| name == ".gitignore" && *kind == FileType::RegularFile) {
+        if entries
+            .iter()
+            .any(|(name, kind)| name == ".gitignore" && *kind == FileType::RegularFile)
+        {
             self.read_rules(folder, path);
         }
         for (name, kind) in entries {
             path.push(&name);
             if !self.is_ignored(path, kind) {
                 let below_start = path.strip_prefix(&self.start).unwrap_or(path);
-                (self.visit)(Visit { path: below_start, kind, folder, name: &name })?;
+                (self.visit)(Visit {
+                    path: below_start,
+                    kind,
+                    folder,
+                    name: &name,
+                })?;
                 if kind == FileType::Directory {
                     match open_folder(folder, &name, OFlags::RDONLY) {
                         Ok(inner) if depth < MAX_DEPTH => self.descend(&inner, path, depth + 1)?,
@@ -111,21 +134,32 @@ impl<F: FnMut(Visit<'_>) -> ControlFlow<()>> Walk<F> {
         if self.ignored == Ignored::Include {
             return;
         }
-        let Ok(file) = open_regular(folder, ".gitignore".as_ref()) else { return };
+        let Ok(file) = open_regular(folder, ".gitignore".as_ref()) else {
+            return;
+        };
         let bytes = read_up_to(file, MAX_IGNORE_FILE_BYTES).unwrap_or_default();
         let mut builder = GitignoreBuilder::new(".");
-        for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
+        for line in String::from_utf8_lossy(&bytes)
+            .trim_start_matches('\u{feff}')
+            .lines()
+        {
             // Like git, pass over a line that makes no sense.
             builder.add_line(None, line).ok();
         }
-        self.rules.extend(builder.build().ok().map(|rules| (path.into(), rules)));
+        self.rules
+            .extend(builder.build().ok().map(|rules| (path.into(), rules)));
     }
 
     fn is_ignored(&self, path: &Path, kind: FileType) -> bool {
         let mut verdicts = self.rules.iter().rev().map(|(folder, rules)| {
-            rules.matched(path.strip_prefix(folder).unwrap_or(path), kind == FileType::Directory)
+            rules.matched(
+                path.strip_prefix(folder).unwrap_or(path),
+                kind == FileType::Directory,
+            )
         });
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+        verdicts
+            .find(|verdict| !verdict.is_none())
+            .is_some_and(|verdict| verdict.is_ignore())
     }
 }
 
@@ -138,9 +172,8 @@ fn list(folder: &OwnedFd) -> Result<Vec<(OsString, FileType)>, Error> {
             continue;
         }
         let kind = match entry.file_type() {
-            FileType::Unknown => {
-                statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map_or(FileType::Unknown, |s| kind(&s))
-            }
+            FileType::Unknown => statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
+                .map_or(FileType::Unknown, |s| kind(&s)),
             known => known,
         };
         entries.push((name.to_owned(), kind));

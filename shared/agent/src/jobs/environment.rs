@@ -31,23 +31,40 @@ const FIXED: [(&str, &str); 9] = [
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-pub fn for_commands(place: &Workplace, own: impl Iterator<Item = (OsString, OsString)>) -> BTreeMap<String, OsString> {
+pub fn for_commands(
+    place: &Workplace,
+    own: impl Iterator<Item = (OsString, OsString)>,
+) -> BTreeMap<String, OsString> {
     let mut variables = BTreeMap::new();
     let mut inherited_path = OsString::from(DEFAULT_PATH);
     for (name, value) in own {
-        let Ok(name) = name.into_string() else { continue };
-        let open_proxy = PROXIES.contains(&&*name.to_lowercase()) && !value.as_encoded_bytes().contains(&b'@');
+        let Ok(name) = name.into_string() else {
+            continue;
+        };
+        let open_proxy =
+            PROXIES.contains(&&*name.to_lowercase()) && !value.as_encoded_bytes().contains(&b'@');
         if name == "PATH" && !value.is_empty() {
             inherited_path = value;
         } else if open_proxy || INHERITED.split(' ').any(|allowed| allowed == name) {
             variables.insert(name, value);
         }
     }
-    let mut path = OsString::from(place.path_entries.iter().flat_map(|entry| [entry, ":"]).collect::<String>());
+    let mut path = OsString::from(
+        place
+            .path_entries
+            .iter()
+            .flat_map(|entry| [entry, ":"])
+            .collect::<String>(),
+    );
     path.push(inherited_path);
     variables.insert("PATH".into(), path);
     variables.extend(FIXED.map(|(name, value)| (name.into(), value.into())));
-    variables.extend(place.variables.iter().map(|(name, value)| (name.clone(), value.into())));
+    variables.extend(
+        place
+            .variables
+            .iter()
+            .map(|(name, value)| (name.clone(), value.into())),
+    );
     variables
 }
 
@@ -76,11 +93,22 @@ mod tests {
             ("NO_PROXY", "example.com"),
             ("http_proxy", "http://proxy.example.com"),
         ];
-        let mut given = for_commands(&place, own.into_iter().map(|(name, value)| (name.into(), value.into())));
+        let mut given = for_commands(
+            &place,
+            own.into_iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
         given.retain(|name, _| FIXED.iter().all(|(fixed, _)| fixed != name));
-        let given: Vec<_> = given.iter().map(|(name, value)| format!("{name}={}", value.display())).collect();
-        let expected =
-            ["CARGO_HOME=/cargo", "NO_PROXY=example.com", "PATH=/opt/a:/opt/b:/bin", "http_proxy=http://127.0.0.1:1"];
+        let given: Vec<_> = given
+            .iter()
+            .map(|(name, value)| format!("{name}={}", value.display()))
+            .collect();
+        let expected = [
+            "CARGO_HOME=/cargo",
+            "NO_PROXY=example.com",
+            "PATH=/opt/a:/opt/b:/bin",
+            "http_proxy=http://127.0.0.1:1",
+        ];
         assert_eq!(given, expected);
     }
 }

@@ -51,7 +51,9 @@ impl fmt::Display for Exit {
         match self {
             Self::Code(code) => write!(f, "exit code {code}"),
             Self::Signal(signal) => write!(f, "ended by signal {signal}"),
-            Self::TimedOut(limit) => write!(f, "timed out after {} s and was killed", limit.as_secs()),
+            Self::TimedOut(limit) => {
+                write!(f, "timed out after {} s and was killed", limit.as_secs())
+            }
             Self::Killed => f.write_str("killed"),
         }
     }
@@ -86,7 +88,15 @@ pub struct Job {
 impl Job {
     pub fn new(id: String, command: String, mark: Mark, input: Option<pipe::Sender>) -> Self {
         let (log, state, kill) = Default::default();
-        Self { id, command, mark, log, state, input: input.into(), kill }
+        Self {
+            id,
+            command,
+            mark,
+            log,
+            state,
+            input: input.into(),
+            kill,
+        }
     }
 
     pub fn state(&self) -> State {
@@ -99,7 +109,11 @@ impl Job {
     }
 
     pub async fn ended(&self) {
-        self.state.subscribe().wait_for(|state| state.exit.is_some()).await.ok();
+        self.state
+            .subscribe()
+            .wait_for(|state| state.exit.is_some())
+            .await
+            .ok();
     }
 
     /// Ends the shell and everything that it started, and waits for that.
@@ -113,7 +127,13 @@ impl Job {
     }
 
     /// The job's task. It lasts until the last writer has closed the pipe.
-    pub async fn attend(self: Arc<Self>, child: Child, pid: Pid, output: Output, limit: Option<Duration>) {
+    pub async fn attend(
+        self: Arc<Self>,
+        child: Child,
+        pid: Pid,
+        output: Output,
+        limit: Option<Duration>,
+    ) {
         let mut output = output;
         let mut exit = pin!(self.wait(child, pid, limit));
         let exit = loop {
@@ -137,9 +157,14 @@ impl Job {
         let mark = self.mark;
         let lingering = match marks::quick_look(pid, mark) {
             Some(lingering) => lingering,
-            None => spawn_blocking(move || !marks::scan(&(mark..=mark)).is_empty()).await.unwrap_or(true),
+            None => spawn_blocking(move || !marks::scan(&(mark..=mark)).is_empty())
+                .await
+                .unwrap_or(true),
         };
-        self.state.send_replace(State { exit: Some(exit), lingering });
+        self.state.send_replace(State {
+            exit: Some(exit),
+            lingering,
+        });
         while output.open {
             output.read().await;
             self.record(&mut output).await;
@@ -148,7 +173,9 @@ impl Job {
 
     async fn wait(&self, mut child: Child, pid: Pid, limit: Option<Duration>) -> Exit {
         let expiry = async {
-            let Some(limit) = limit else { return pending().await };
+            let Some(limit) = limit else {
+                return pending().await;
+            };
             sleep(limit).await;
             Exit::TimedOut(limit)
         };
@@ -169,7 +196,9 @@ impl Job {
 
     async fn end_processes(&self) {
         let mark = self.mark;
-        spawn_blocking(move || marks::end(mark..=mark, marks::GRACE)).await.ok();
+        spawn_blocking(move || marks::end(mark..=mark, marks::GRACE))
+            .await
+            .ok();
     }
 
     async fn record(&self, output: &mut Output) {
@@ -177,7 +206,10 @@ impl Job {
         let spilled = match spill {
             Some(spill) => {
                 let folder = output.spill_folder.clone();
-                spawn_blocking(move || write(spill, folder).ok()).await.ok().flatten()
+                spawn_blocking(move || write(spill, folder).ok())
+                    .await
+                    .ok()
+                    .flatten()
             }
             None => None,
         };
@@ -199,12 +231,21 @@ pub struct Output {
 
 impl Output {
     pub fn new(pipe: pipe::Receiver, spill_folder: PathBuf) -> Self {
-        Self { pipe, spill_folder, chunk: Vec::with_capacity(CHUNK_BYTES), open: true }
+        Self {
+            pipe,
+            spill_folder,
+            chunk: Vec::with_capacity(CHUNK_BYTES),
+            open: true,
+        }
     }
 
     async fn read(&mut self) {
         self.chunk.clear();
-        self.open = self.pipe.read_buf(&mut self.chunk).await.is_ok_and(|count| count > 0);
+        self.open = self
+            .pipe
+            .read_buf(&mut self.chunk)
+            .await
+            .is_ok_and(|count| count > 0);
     }
 }
 

@@ -66,7 +66,11 @@ impl Log {
         };
         bytes.extend(chunk);
         bytes.truncate((SAVED_BYTES - self.saved) as usize);
-        Some(Spill { file: self.file.clone(), offset: self.saved, bytes })
+        Some(Spill {
+            file: self.file.clone(),
+            offset: self.saved,
+            bytes,
+        })
     }
 
     /// `spilled` is the file and its new length, if a spill was written for this chunk.
@@ -75,9 +79,11 @@ impl Log {
             (self.file, self.saved) = (Some(file), length);
         }
         self.total += chunk.len() as u64;
-        self.unread_head.extend(&chunk[..chunk.len().min(HEAD_BYTES - self.unread_head.len())]);
+        self.unread_head
+            .extend(&chunk[..chunk.len().min(HEAD_BYTES - self.unread_head.len())]);
         let kept = &chunk[chunk.len().saturating_sub(SHOWN_BYTES)..];
-        self.recent.drain(..(self.recent.len() + kept.len()).saturating_sub(SHOWN_BYTES));
+        self.recent
+            .drain(..(self.recent.len() + kept.len()).saturating_sub(SHOWN_BYTES));
         self.recent.extend(kept);
     }
 
@@ -85,36 +91,58 @@ impl Log {
     pub fn take_unread(&mut self, id: &str, more_to_come: bool) -> String {
         let unread = self.total - self.given;
         let fits = unread <= SHOWN_BYTES as u64;
-        let mut tail = self.last(if fits { unread as usize } else { SHOWN_BYTES - HEAD_BYTES });
-        let held_back = tail.split_off(if more_to_come { whole_characters(&tail) } else { tail.len() });
+        let mut tail = self.last(if fits {
+            unread as usize
+        } else {
+            SHOWN_BYTES - HEAD_BYTES
+        });
+        let held_back = tail.split_off(if more_to_come {
+            whole_characters(&tail)
+        } else {
+            tail.len()
+        });
         self.given = self.total - held_back.len() as u64;
         let head = std::mem::replace(&mut self.unread_head, held_back);
         if fits {
             return decode(&tail);
         }
-        let line_end = memrchr(b'\n', &head).map(|at| at + 1).filter(|end| head.len() - end < LINE_SLACK);
+        let line_end = memrchr(b'\n', &head)
+            .map(|at| at + 1)
+            .filter(|end| head.len() - end < LINE_SLACK);
         let head = &head[..line_end.unwrap_or_else(|| whole_characters(&head))];
-        let tail = &tail[memchr(b'\n', &tail[..LINE_SLACK]).map_or_else(|| cut_character(&tail), |at| at + 1)..];
+        let tail = &tail[memchr(b'\n', &tail[..LINE_SLACK])
+            .map_or_else(|| cut_character(&tail), |at| at + 1)..];
         let left_out = unread - (head.len() + tail.len() + self.unread_head.len()) as u64;
         let rest = match self.saved {
             0 => "They could not be saved.".to_owned(),
-            saved if saved < self.total => format!("read and grep take the path output:{id} for the first {saved}."),
+            saved if saved < self.total => {
+                format!("read and grep take the path output:{id} for the first {saved}.")
+            }
             _ => format!("read and grep take the path output:{id} for all of it."),
         };
         let mut text = decode(head);
-        remark(&mut text, &format!("{left_out} of {unread} bytes left out. {rest}"));
+        remark(
+            &mut text,
+            &format!("{left_out} of {unread} bytes left out. {rest}"),
+        );
         text + "\n" + &decode(tail)
     }
 
     /// Whether the unread output has the text. `searched` carries how far an earlier call looked.
     pub fn unread_has(&self, text: &str, searched: &mut u64) -> bool {
-        let from = std::mem::replace(searched, self.total).saturating_sub(text.len() as u64).max(self.given);
+        let from = std::mem::replace(searched, self.total)
+            .saturating_sub(text.len() as u64)
+            .max(self.given);
         let has = |bytes: &[u8]| memmem::find(bytes, text.as_bytes()).is_some();
         let in_file = |file: &Arc<File>| {
             let mut part = Vec::new();
             (from..self.saved).step_by(SEARCH_BYTES).any(|position| {
                 part.clear();
-                let mut saved = Saved { file: file.clone(), position }.take((SEARCH_BYTES + text.len()) as u64);
+                let mut saved = Saved {
+                    file: file.clone(),
+                    position,
+                }
+                .take((SEARCH_BYTES + text.len()) as u64);
                 saved.read_to_end(&mut part).is_ok() && has(&part)
             })
         };
@@ -139,13 +167,22 @@ impl Log {
     /// All that was kept, from the start.
     pub fn reader(&self) -> Box<dyn Read + Send> {
         match &self.file {
-            Some(file) => Box::new(Saved { file: file.clone(), position: 0 }.take(self.saved)),
+            Some(file) => Box::new(
+                Saved {
+                    file: file.clone(),
+                    position: 0,
+                }
+                .take(self.saved),
+            ),
             None => Box::new(Cursor::new(self.last(self.recent.len()))),
         }
     }
 
     fn last(&self, count: usize) -> Vec<u8> {
-        self.recent.range(self.recent.len() - count..).copied().collect()
+        self.recent
+            .range(self.recent.len() - count..)
+            .copied()
+            .collect()
     }
 }
 
@@ -157,7 +194,9 @@ struct Saved {
 
 impl Read for Saved {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.position).inspect(|&count| self.position += count as u64)
+        self.file
+            .read_at(buffer, self.position)
+            .inspect(|&count| self.position += count as u64)
     }
 }
 

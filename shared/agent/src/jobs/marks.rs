@@ -16,7 +16,8 @@ use std::{
 use bstr::ByteSlice;
 use outrigger_protocol::ids::random_bytes;
 use rustix::process::{
-    Pid, PidfdFlags, Resource, Rlimit, Signal, getpid, getrlimit, kill_process, pidfd_open, pidfd_send_signal, prlimit,
+    Pid, PidfdFlags, Resource, Rlimit, Signal, getpid, getrlimit, kill_process, pidfd_open,
+    pidfd_send_signal, prlimit,
 };
 
 use super::{MAX_COMMAND_SHOWN, shell};
@@ -74,8 +75,13 @@ impl Tag {
 
 /// Ends the processes that a killed loop with this state folder left, and gives their commands. Blocking.
 pub fn end_leftovers(state_dir: &Path) -> Vec<String> {
-    let records = fs::read_dir(records(state_dir)).into_iter().flatten().flatten();
-    let tags = records.filter_map(|record| record.file_name().to_str()?.parse().ok()).map(Tag::from_bits);
+    let records = fs::read_dir(records(state_dir))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let tags = records
+        .filter_map(|record| record.file_name().to_str()?.parse().ok())
+        .map(Tag::from_bits);
     let mut commands = Vec::new();
     for tag in tags {
         commands.extend(end(tag.marks(), GRACE).into_values());
@@ -86,7 +92,10 @@ pub fn end_leftovers(state_dir: &Path) -> Vec<String> {
 
 /// Marks a process that has not started another yet.
 pub fn apply(pid: Pid, mark: Mark) -> rustix::io::Result<()> {
-    let limit = Rlimit { current: Some(mark), maximum: getrlimit(Resource::Locks).maximum };
+    let limit = Rlimit {
+        current: Some(mark),
+        maximum: getrlimit(Resource::Locks).maximum,
+    };
     prlimit(Some(pid), Resource::Locks, limit).map(drop)
 }
 
@@ -94,7 +103,9 @@ pub fn apply(pid: Pid, mark: Mark) -> rustix::io::Result<()> {
 pub fn scan(marks: &RangeInclusive<Mark>) -> Vec<(Pid, Mark)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-    pids.filter(|&pid| pid != getpid()).filter_map(|pid| Some((pid, live_mark(pid, marks)?))).collect()
+    pids.filter(|&pid| pid != getpid())
+        .filter_map(|pid| Some((pid, live_mark(pid, marks)?)))
+        .collect()
 }
 
 /// Whether a shell that has just ended left a process, if the few ids given out since it began can tell.
@@ -102,14 +113,21 @@ pub fn quick_look(shell: Pid, mark: Mark) -> Option<bool> {
     let first = shell.as_raw_pid();
     let mut checked = first;
     loop {
-        let newest: i32 = fs::read_to_string("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()?;
+        let newest: i32 = fs::read_to_string("/proc/sys/kernel/ns_last_pid")
+            .ok()?
+            .trim()
+            .parse()
+            .ok()?;
         if newest == checked {
             return Some(false);
         }
         if newest < checked || newest - first > FEW_PROCESSES {
             return None;
         }
-        if (checked + 1..=newest).filter_map(Pid::from_raw).any(|pid| live_mark(pid, &(mark..=mark)).is_some()) {
+        if (checked + 1..=newest)
+            .filter_map(Pid::from_raw)
+            .any(|pid| live_mark(pid, &(mark..=mark)).is_some())
+        {
             return Some(true);
         }
         // One of them may have forked and exited meanwhile.
@@ -133,7 +151,12 @@ pub fn end(marks: RangeInclusive<Mark>, grace: Duration) -> BTreeMap<Mark, Strin
     }
     // Scanning again finds those that were forked meanwhile.
     while !commands.is_empty() && began.elapsed() < grace + KILL_WAIT {
-        if scan(&marks).into_iter().filter(|&(pid, _)| signal(pid, &marks, &[Signal::KILL])).count() == 0 {
+        if scan(&marks)
+            .into_iter()
+            .filter(|&(pid, _)| signal(pid, &marks, &[Signal::KILL]))
+            .count()
+            == 0
+        {
             break;
         }
         sleep(RECHECK);
@@ -155,8 +178,17 @@ fn signal(pid: Pid, marks: &RangeInclusive<Mark>, signals: &[Signal]) -> bool {
 
 fn live_mark(pid: Pid, marks: &RangeInclusive<Mark>) -> Option<Mark> {
     let limits = read(pid, "limits")?;
-    let soft = limits.lines().find_map(|line| line.strip_prefix(b"Max file locks"))?.fields().next()?;
-    let mark = soft.to_str().ok()?.parse().ok().filter(|mark| marks.contains(mark))?;
+    let soft = limits
+        .lines()
+        .find_map(|line| line.strip_prefix(b"Max file locks"))?
+        .fields()
+        .next()?;
+    let mark = soft
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()
+        .filter(|mark| marks.contains(mark))?;
     let stat = read(pid, "stat")?;
     let mut fields = stat.rsplit_once_str(")")?.1.fields();
     let (state, threads) = (fields.next()?, fields.nth(16)?);
@@ -165,8 +197,10 @@ fn live_mark(pid: Pid, marks: &RangeInclusive<Mark>) -> Option<Mark> {
 }
 
 fn command_line(pid: Pid) -> String {
-    let bytes =
-        read(pid, "cmdline").filter(|bytes| !bytes.is_empty()).or_else(|| read(pid, "comm")).unwrap_or_default();
+    let bytes = read(pid, "cmdline")
+        .filter(|bytes| !bytes.is_empty())
+        .or_else(|| read(pid, "comm"))
+        .unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     let words: Vec<&str> = text.split_terminator('\0').collect();
     let command = shell::command_among(&words).map_or_else(|| words.join(" "), str::to_owned);

@@ -86,33 +86,65 @@ impl Jobs {
 
     /// Whether a command may have been running at any time since then.
     pub fn ran_since(&self, time: SystemTime) -> bool {
-        *self.attended_at.lock() >= Some(time) || self.all().iter().any(|job| job.state().is_active())
+        *self.attended_at.lock() >= Some(time)
+            || self.all().iter().any(|job| job.state().is_active())
     }
 
-    pub fn start(&self, call_id: &str, command: &str, mode: Mode, limit: Option<Duration>) -> io::Result<Owned> {
+    pub fn start(
+        &self,
+        call_id: &str,
+        command: &str,
+        mode: Mode,
+        limit: Option<Duration>,
+    ) -> io::Result<Owned> {
         if !self.in_use.swap(true, Relaxed) {
             // With a full disk, commands must still run so that the agent can make room.
             self.tag.record(&self.place.state_dir).ok();
         }
         let mark = self.tag.mark(self.started.fetch_add(1, Relaxed));
         let shell = self.shell.get_or_init(|| Shell::find(&self.place));
-        let Started { child, pid, output, input } = shell.start(command, mode, mark)?;
+        let Started {
+            child,
+            pid,
+            output,
+            input,
+        } = shell.start(command, mode, mark)?;
         let shown = clip(command.trim(), MAX_COMMAND_SHOWN).into_owned();
         let job = Arc::new(Job::new(self.new_id(call_id, command), shown, mark, input));
-        let task =
-            tokio::spawn(job.clone().attend(child, pid, Output::new(output, self.place.state_dir.clone()), limit));
-        Ok(Owned { job, _task: AbortOnDropHandle::new(task) })
+        let task = tokio::spawn(job.clone().attend(
+            child,
+            pid,
+            Output::new(output, self.place.state_dir.clone()),
+            limit,
+        ));
+        Ok(Owned {
+            job,
+            _task: AbortOnDropHandle::new(task),
+        })
     }
 
     /// Puts a job in the table, where later calls find it by its id.
     pub async fn keep(&self, owned: Owned) {
         self.refresh().await;
         let mut table = self.table.lock();
-        let saved = |table: &[Owned]| table.iter().map(|kept| kept.job.log.lock().saved()).sum::<u64>();
-        while table.len() >= MAX_KEPT || saved(&table) + owned.job.log.lock().saved() > MAX_KEPT_BYTES {
+        let saved = |table: &[Owned]| {
+            table
+                .iter()
+                .map(|kept| kept.job.log.lock().saved())
+                .sum::<u64>()
+        };
+        while table.len() >= MAX_KEPT
+            || saved(&table) + owned.job.log.lock().saved() > MAX_KEPT_BYTES
+        {
             let ended = table.iter().position(|kept| !kept.job.state().is_active());
-            let lingering = || table.iter().position(|kept| kept.job.state().lingering && table.len() >= MAX_KEPT);
-            let Some(oldest) = ended.or_else(lingering) else { break };
+            let lingering = || {
+                table
+                    .iter()
+                    .position(|kept| kept.job.state().lingering && table.len() >= MAX_KEPT)
+            };
+            let Some(oldest) = ended.or_else(lingering) else {
+                break;
+            };
             table.remove(oldest);
         }
         table.push(owned);
@@ -120,7 +152,11 @@ impl Jobs {
 
     /// Oldest first.
     pub fn all(&self) -> Vec<Arc<Job>> {
-        self.table.lock().iter().map(|kept| kept.job.clone()).collect()
+        self.table
+            .lock()
+            .iter()
+            .map(|kept| kept.job.clone())
+            .collect()
     }
 
     pub fn get(&self, id: &str) -> Option<Arc<Job>> {
@@ -141,7 +177,10 @@ impl Jobs {
         if !lingering.is_empty() {
             recheck(self.tag, &lingering);
         }
-        self.all().iter().filter(|job| job.state().is_active()).count()
+        self.all()
+            .iter()
+            .filter(|job| job.state().is_active())
+            .count()
     }
 
     /// Ends every process, and gives the commands that still had one, oldest first.
@@ -150,12 +189,24 @@ impl Jobs {
             return Vec::new();
         }
         let (tag, jobs) = (self.tag, self.all());
-        let running: Vec<_> = jobs.iter().filter(|job| job.state().exit.is_none()).collect();
-        let mut ended: BTreeMap<Mark, String> = running.iter().map(|job| (job.mark, String::new())).collect();
-        ended.extend(spawn_blocking(move || marks::end(tag.marks(), marks::GRACE)).await.unwrap_or_default());
+        let running: Vec<_> = jobs
+            .iter()
+            .filter(|job| job.state().exit.is_none())
+            .collect();
+        let mut ended: BTreeMap<Mark, String> = running
+            .iter()
+            .map(|job| (job.mark, String::new()))
+            .collect();
+        ended.extend(
+            spawn_blocking(move || marks::end(tag.marks(), marks::GRACE))
+                .await
+                .unwrap_or_default(),
+        );
         join_all(running.iter().map(|job| job.kill())).await;
         for job in &jobs {
-            ended.entry(job.mark).and_modify(|command| command.clone_from(&job.command));
+            ended
+                .entry(job.mark)
+                .and_modify(|command| command.clone_from(&job.command));
         }
         self.forget_all();
         ended.into_values().collect()
@@ -176,7 +227,10 @@ impl Jobs {
     }
 
     fn lingering(&self) -> Vec<Arc<Job>> {
-        self.all().into_iter().filter(|job| job.state().lingering).collect()
+        self.all()
+            .into_iter()
+            .filter(|job| job.state().lingering)
+            .collect()
     }
 
     /// Made from the call and not counted, so that it is the same on any machine, and so that an id from before a move
@@ -195,7 +249,10 @@ impl Jobs {
 
 fn recheck(tag: Tag, lingering: &[Arc<Job>]) {
     let alive = marks::scan(&tag.marks());
-    for job in lingering.iter().filter(|job| alive.iter().all(|&(_, mark)| mark != job.mark)) {
+    for job in lingering
+        .iter()
+        .filter(|job| alive.iter().all(|&(_, mark)| mark != job.mark))
+    {
         job.state.send_modify(|state| state.lingering = false);
     }
 }

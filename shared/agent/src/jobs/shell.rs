@@ -24,7 +24,8 @@ use crate::Workplace;
 /// The shell waits for one line, which is sent once it is marked, so nothing that it starts can miss the mark.
 const BACKGROUND: &str = r#"read -r _command || exit; _command=$1; shift; eval "$_command""#;
 /// Some programs search standard input instead of the folder when it is a pipe, even a closed one.
-const FOREGROUND: &str = r#"read -r _command || exit; _command=$1; shift; exec </dev/null; eval "$_command""#;
+const FOREGROUND: &str =
+    r#"read -r _command || exit; _command=$1; shift; exec </dev/null; eval "$_command""#;
 
 pub struct Shell {
     program: PathBuf,
@@ -49,11 +50,22 @@ impl Shell {
         let find = |program: &str| {
             let folders = variables.get("PATH").into_iter().flat_map(env::split_paths);
             let folders = env::split_paths(environment::DEFAULT_PATH).chain(folders);
-            folders.map(|folder| folder.join(program)).find(|path| path.is_absolute() && path.is_file())
+            folders
+                .map(|folder| folder.join(program))
+                .find(|path| path.is_absolute() && path.is_file())
         };
-        let (program, name) = find("bash").map_or_else(|| (Path::new("/bin/sh").into(), "sh"), |bash| (bash, "bash"));
+        let (program, name) = find("bash").map_or_else(
+            || (Path::new("/bin/sh").into(), "sh"),
+            |bash| (bash, "bash"),
+        );
         let detach = File::open("/dev/tty").ok().and_then(|_| find("setsid"));
-        Self { program, name, detach, directory: place.root.join(&place.working_directory), variables }
+        Self {
+            program,
+            name,
+            detach,
+            directory: place.root.join(&place.working_directory),
+            variables,
+        }
     }
 
     pub fn start(&self, text: &str, mode: Mode, mark: Mark) -> io::Result<Started> {
@@ -70,16 +82,39 @@ impl Shell {
         } else {
             command.process_group(0)
         };
-        let script = if mode == Mode::Background { BACKGROUND } else { FOREGROUND };
-        command.args(["-c", script, self.name, text]).env_clear().envs(&self.variables).current_dir(&self.directory);
-        let child = command.stdin(reader).stdout(writer.try_clone()?).stderr(writer).kill_on_drop(true).spawn()?;
-        let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).ok_or(io::ErrorKind::NotFound)?;
+        let script = if mode == Mode::Background {
+            BACKGROUND
+        } else {
+            FOREGROUND
+        };
+        command
+            .args(["-c", script, self.name, text])
+            .env_clear()
+            .envs(&self.variables)
+            .current_dir(&self.directory);
+        let child = command
+            .stdin(reader)
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .kill_on_drop(true)
+            .spawn()?;
+        let pid = child
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+            .ok_or(io::ErrorKind::NotFound)?;
         // Where the kernel refuses, the process group still reaches a running command.
         marks::apply(pid, mark).ok();
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         input.write_all(b"\n")?;
-        let input = (mode == Mode::Background).then(|| pipe::Sender::from_owned_fd(input.into())).transpose()?;
-        Ok(Started { child, pid, output, input })
+        let input = (mode == Mode::Background)
+            .then(|| pipe::Sender::from_owned_fd(input.into()))
+            .transpose()?;
+        Ok(Started {
+            child,
+            pid,
+            output,
+            input,
+        })
     }
 }
 

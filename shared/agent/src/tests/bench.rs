@@ -47,10 +47,19 @@ impl Bench {
         fs::create_dir_all(place.root.join(working_directory)).unwrap();
         let fake = Arc::new(Fake::default());
         let agent = Arc::new(Agent::new(place, fake.clone()));
-        let ((orders, order_queue), (report_queue, reports)) = (mpsc::channel(16), mpsc::channel(16));
+        let ((orders, order_queue), (report_queue, reports)) =
+            (mpsc::channel(16), mpsc::channel(16));
         let served = agent.clone();
         let serving = tokio::spawn(async move { served.serve(order_queue, report_queue).await });
-        Self { agent, fake, serving, orders: Some(orders), reports, scratch, runs: 0 }
+        Self {
+            agent,
+            fake,
+            serving,
+            orders: Some(orders),
+            reports,
+            scratch,
+            runs: 0,
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -80,13 +89,23 @@ impl Bench {
     }
 
     pub async fn order(&self, order: Kind) {
-        self.orders.as_ref().unwrap().send(Order { order: Some(order) }).await.unwrap();
+        self.orders
+            .as_ref()
+            .unwrap()
+            .send(Order { order: Some(order) })
+            .await
+            .unwrap();
     }
 
     /// Makes a new run the Gateway's current one, with these replies, and orders it started.
     pub async fn start(&mut self, replies: impl IntoIterator<Item = Vec<ToolCall>>) -> Scope {
         self.runs += 1;
-        let scope = Scope { session_id: "s".into(), run_id: self.runs.to_string(), owner_epoch: 1, ..Scope::default() };
+        let scope = Scope {
+            session_id: "s".into(),
+            run_id: self.runs.to_string(),
+            owner_epoch: 1,
+            ..Scope::default()
+        };
         {
             let mut state = self.state();
             (state.run, state.cursors, state.fenced) = (scope.run_id.clone(), [0; 5], false);
@@ -102,11 +121,19 @@ impl Bench {
 
     pub fn start_order(&self, scope: &Scope) -> Kind {
         let (scope, leaf) = (Some(scope.clone()), self.state().leaf);
-        Kind::StartTurn(StartTurn { scope, leaf, model: "lab/coder".into(), traceparent: "trace".into() })
+        Kind::StartTurn(StartTurn {
+            scope,
+            leaf,
+            model: "lab/coder".into(),
+            traceparent: "trace".into(),
+        })
     }
 
     pub async fn terminal(&mut self) -> Terminal {
-        match within(self.reports.recv()).await.and_then(|report| report.report) {
+        match within(self.reports.recv())
+            .await
+            .and_then(|report| report.report)
+        {
             Some(report::Report::Terminal(terminal)) => terminal,
             other => panic!("{other:?} is not a Terminal"),
         }
@@ -124,7 +151,10 @@ impl Bench {
     /// Sends Close, which must be the next thing answered, and gives the commands that it ended.
     pub async fn close(&mut self) -> Vec<String> {
         self.order(Kind::Close(Close {})).await;
-        match within(self.reports.recv()).await.and_then(|report| report.report) {
+        match within(self.reports.recv())
+            .await
+            .and_then(|report| report.report)
+        {
             Some(report::Report::Closed(closed)) => closed.ended_processes,
             other => panic!("{other:?} is not Closed"),
         }
@@ -159,7 +189,12 @@ fn text_of(result: ToolResult, outcome: ToolOutcome) -> String {
 }
 
 pub fn call(name: &str, arguments: Value) -> ToolCall {
-    ToolCall { id: String::new(), name: name.into(), arguments: arguments.to_string(), on_gateway: name == "publish" }
+    ToolCall {
+        id: String::new(),
+        name: name.into(),
+        arguments: arguments.to_string(),
+        on_gateway: name == "publish",
+    }
 }
 
 pub fn exec(command: &str) -> ToolCall {
@@ -171,7 +206,9 @@ pub fn outcomes(results: &[ToolResult]) -> Vec<ToolOutcome> {
 }
 
 pub async fn within<T>(work: impl Future<Output = T>) -> T {
-    time::timeout(DEADLINE, work).await.expect("it ends before the deadline")
+    time::timeout(DEADLINE, work)
+        .await
+        .expect("it ends before the deadline")
 }
 
 pub async fn eventually(holds: impl Fn() -> bool) {
@@ -190,6 +227,16 @@ pub fn assert_has(text: &str, part: &str) {
 
 /// A PNG of this size in pixels, padded to about this many bytes.
 pub fn png(width: u32, height: u32, bytes: usize) -> Vec<u8> {
-    let header = [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR".as_slice(), &width.to_be_bytes(), &height.to_be_bytes()].concat();
-    [header, vec![0; bytes], b"\0\0\0\0IEND\xae\x42\x60\x82".to_vec()].concat()
+    let header = [
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR".as_slice(),
+        &width.to_be_bytes(),
+        &height.to_be_bytes(),
+    ]
+    .concat();
+    [
+        header,
+        vec![0; bytes],
+        b"\0\0\0\0IEND\xae\x42\x60\x82".to_vec(),
+    ]
+    .concat()
 }

@@ -19,8 +19,14 @@ use crate::Site;
 fn every_tool(folder: &str) -> Vec<ToolCall> {
     vec![
         call("read", json!({"path": format!("{folder}/private")})),
-        call("edit", json!({"path": format!("{folder}/private"), "old": "secret", "new": "changed"})),
-        call("write", json!({"path": format!("{folder}/made/file"), "content": ""})),
+        call(
+            "edit",
+            json!({"path": format!("{folder}/private"), "old": "secret", "new": "changed"}),
+        ),
+        call(
+            "write",
+            json!({"path": format!("{folder}/made/file"), "content": ""}),
+        ),
         call("grep", json!({"path": folder, "pattern": "s"})),
         call("glob", json!({"path": folder, "pattern": "*"})),
     ]
@@ -49,9 +55,18 @@ fn assert_untouched(bench: &Bench) {
 async fn no_path_or_link_leads_out_or_into_git_metadata() {
     let mut bench = guarded(Site::Gateway);
     let beside = bench.scratch.path().join("root-beside");
-    let outside = ["../outside", "module/../../outside", "out", "absolute", beside.to_str().unwrap()];
+    let outside = [
+        "../outside",
+        "module/../../outside",
+        "out",
+        "absolute",
+        beside.to_str().unwrap(),
+    ];
     let metadata = [".git", ".GIT", "meta", "module/.git", "module/../.git"];
-    for (folders, cause) in [(outside, "outside the workspace"), (metadata, "git metadata")] {
+    for (folders, cause) in [
+        (outside, "outside the workspace"),
+        (metadata, "git metadata"),
+    ] {
         for folder in folders {
             bench.start([every_tool(folder)]).await;
             for result in bench.ends(Reason::Ended).await {
@@ -62,11 +77,27 @@ async fn no_path_or_link_leads_out_or_into_git_metadata() {
     }
     bench.link("dangling", "../outside/new");
     bench.link("circle", "circle");
-    for path in ["dangling", "circle", "new/.git", "new/.git/config", "new/../../outside/x"] {
-        bench.error("write", json!({"path": path, "content": ""})).await;
+    for path in [
+        "dangling",
+        "circle",
+        "new/.git",
+        "new/.git/config",
+        "new/../../outside/x",
+    ] {
+        bench
+            .error("write", json!({"path": path, "content": ""}))
+            .await;
     }
     assert!(!bench.path("new").exists());
-    assert_eq!(bench.ok("grep", json!({"pattern": "secret", "include_ignored": true})).await, "[No matches.]");
+    assert_eq!(
+        bench
+            .ok(
+                "grep",
+                json!({"pattern": "secret", "include_ignored": true})
+            )
+            .await,
+        "[No matches.]"
+    );
     assert_untouched(&bench);
 }
 
@@ -76,7 +107,12 @@ async fn paths_and_links_that_stay_inside_work() {
     bench.write("top", "text");
     bench.link("sub/relative", "../top");
     bench.link("sub/absolute", bench.path("top"));
-    for path in ["../top", "relative", "absolute", bench.path("top").to_str().unwrap()] {
+    for path in [
+        "../top",
+        "relative",
+        "absolute",
+        bench.path("top").to_str().unwrap(),
+    ] {
         assert_eq!(bench.ok("read", json!({"path": path})).await, "1\ttext\n");
     }
 }
@@ -86,7 +122,13 @@ async fn a_box_is_not_confined() {
     let mut bench = guarded(Site::Box);
     for folder in ["absolute", ".git"] {
         bench.start([every_tool(folder)]).await;
-        assert!(bench.ends(Reason::Ended).await.iter().all(|result| result.outcome() == ToolOutcome::Ok));
+        assert!(
+            bench
+                .ends(Reason::Ended)
+                .await
+                .iter()
+                .all(|result| result.outcome() == ToolOutcome::Ok)
+        );
     }
 }
 
@@ -94,12 +136,22 @@ async fn a_box_is_not_confined() {
 async fn swapping_a_folder_for_a_link_during_a_call_leads_nowhere() {
     let mut bench = guarded(Site::Gateway);
     bench.write("folder/private", "public");
-    let (done, folder, link) = (Arc::new(AtomicBool::new(false)), bench.path("folder"), bench.path("out"));
+    let (done, folder, link) = (
+        Arc::new(AtomicBool::new(false)),
+        bench.path("folder"),
+        bench.path("out"),
+    );
     let swapping = done.clone();
     let swapper = thread::spawn(move || {
-        while !swapping.load(Relaxed) && renameat_with(CWD, &folder, CWD, &link, RenameFlags::EXCHANGE).is_ok() {}
+        while !swapping.load(Relaxed)
+            && renameat_with(CWD, &folder, CWD, &link, RenameFlags::EXCHANGE).is_ok()
+        {}
     });
-    let calls = [every_tool("folder"), vec![call("grep", json!({"pattern": "secret"}))]].concat();
+    let calls = [
+        every_tool("folder"),
+        vec![call("grep", json!({"pattern": "secret"}))],
+    ]
+    .concat();
     bench.start(vec![calls; 150]).await;
     let results = bench.ends(Reason::Ended).await;
     done.store(true, Relaxed);

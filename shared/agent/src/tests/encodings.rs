@@ -12,10 +12,19 @@ async fn a_change_that_would_damage_another_encoding_is_refused() {
     let mut bench = Bench::new();
     bench.write("f", LATIN_1);
     let calls = [
-        ("edit", json!({"path": "f", "old": "caf\u{fffd}\nna\u{fffd}ve\n", "new": "na\u{fffd}ve\ncaf\u{fffd}\n"})),
+        (
+            "edit",
+            json!({"path": "f", "old": "caf\u{fffd}\nna\u{fffd}ve\n", "new": "na\u{fffd}ve\ncaf\u{fffd}\n"}),
+        ),
         ("edit", json!({"path": "f", "old": "ve", "new": "veté"})),
-        ("edit", json!({"path": "f", "old": "caf\u{fffd}", "new": "café"})),
-        ("write", json!({"path": "f", "content": "caf\u{fffd}\nna\u{fffd}ve\n"})),
+        (
+            "edit",
+            json!({"path": "f", "old": "caf\u{fffd}", "new": "café"}),
+        ),
+        (
+            "write",
+            json!({"path": "f", "content": "caf\u{fffd}\nna\u{fffd}ve\n"}),
+        ),
         ("write", json!({"path": "f", "content": "café\nnaïve\n"})),
     ];
     for (tool, arguments) in calls {
@@ -24,13 +33,30 @@ async fn a_change_that_would_damage_another_encoding_is_refused() {
         assert_has(&refusal, "iconv");
         assert_eq!(bench.read("f"), BStr::new(LATIN_1));
     }
-    bench.ok("edit", json!({"path": "f", "old": "caf\u{fffd}\n", "new": "un caf\u{fffd}\n"})).await;
+    bench
+        .ok(
+            "edit",
+            json!({"path": "f", "old": "caf\u{fffd}\n", "new": "un caf\u{fffd}\n"}),
+        )
+        .await;
     assert_eq!(bench.read("f"), BStr::new(b"un caf\xe9\nna\xefve\n"));
-    bench.ok("write", json!({"path": "f", "content": "plain\n"})).await;
+    bench
+        .ok("write", json!({"path": "f", "content": "plain\n"}))
+        .await;
 
     bench.write("wide", b"\xff\xfea\0b\0");
-    assert_has(&bench.error("write", json!({"path": "wide", "content": "ab"})).await, "UTF-16");
-    assert_has(&bench.error("edit", json!({"path": "wide", "old": "a", "new": "cd"})).await, "UTF-16");
+    assert_has(
+        &bench
+            .error("write", json!({"path": "wide", "content": "ab"}))
+            .await,
+        "UTF-16",
+    );
+    assert_has(
+        &bench
+            .error("edit", json!({"path": "wide", "old": "a", "new": "cd"}))
+            .await,
+        "UTF-16",
+    );
 }
 
 #[tokio::test]
@@ -38,12 +64,21 @@ async fn writing_back_what_read_showed_changes_no_byte() {
     let mut bench = Bench::new();
     for stored in ["\u{feff}é\nb\n", "é\r\nb\r\n", "\u{feff}é\r\nb\r\n"] {
         bench.write("f", stored);
-        assert_has(&bench.ok("write", json!({"path": "f", "content": "é\nb\n"})).await, "keeps");
+        assert_has(
+            &bench
+                .ok("write", json!({"path": "f", "content": "é\nb\n"}))
+                .await,
+            "keeps",
+        );
         assert_eq!(bench.read("f"), stored);
-        bench.ok("write", json!({"path": "f", "content": stored})).await;
+        bench
+            .ok("write", json!({"path": "f", "content": stored}))
+            .await;
         assert_eq!(bench.read("f"), stored);
     }
     bench.write("mixed", "a\r\nb\n");
-    bench.ok("write", json!({"path": "mixed", "content": "a\nb\n"})).await;
+    bench
+        .ok("write", json!({"path": "mixed", "content": "a\nb\n"}))
+        .await;
     assert_eq!(bench.read("mixed"), "a\nb\n");
 }

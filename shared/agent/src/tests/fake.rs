@@ -72,7 +72,10 @@ impl State {
             return Err(Status::internal("broken"));
         }
         let next = self.cursors[kind as usize] + 1;
-        self.require(scope.seq == next, format!("{rpc:?} has seq {}, not {next}", scope.seq))
+        self.require(
+            scope.seq == next,
+            format!("{rpc:?} has seq {}, not {next}", scope.seq),
+        )
     }
 
     fn require(&mut self, holds: bool, problem: String) -> Result<(), Status> {
@@ -89,8 +92,13 @@ impl State {
             other => panic!("{other:?} is not a result"),
         });
         let results: Vec<_> = results.collect();
-        let images = results.iter().flat_map(|result| &result.images).map(|image| image.data.len());
-        let size = images.chain(results.iter().map(|result| result.text.len())).sum();
+        let images = results
+            .iter()
+            .flat_map(|result| &result.images)
+            .map(|image| image.data.len());
+        let size = images
+            .chain(results.iter().map(|result| result.text.len()))
+            .sum();
         if self.message_limit.is_some_and(|limit| size > limit) {
             return Err(Status::out_of_range("too large"));
         }
@@ -99,12 +107,20 @@ impl State {
         if base_leaf != self.leaf {
             return Err(Status::failed_precondition("stale leaf"));
         }
-        results.into_iter().try_for_each(|result| self.close(result))
+        results
+            .into_iter()
+            .try_for_each(|result| self.close(result))
     }
 
     fn close(&mut self, result: ToolResult) -> Result<(), Status> {
-        let first = self.open.front().is_some_and(|call| call.id == result.call_id);
-        self.require(first, format!("{} is not the first open call", result.call_id))?;
+        let first = self
+            .open
+            .front()
+            .is_some_and(|call| call.id == result.call_id);
+        self.require(
+            first,
+            format!("{} is not the first open call", result.call_id),
+        )?;
         assert_ne!(result.outcome(), ToolOutcome::Unspecified);
         self.open.pop_front();
         self.results.push(result);
@@ -116,7 +132,11 @@ impl State {
 impl Fake {
     /// Waits, with no timer of its own, until the condition holds.
     pub async fn until(&self, holds: impl Fn(&State) -> bool) {
-        self.changed.subscribe().wait_for(|()| holds(&self.state.lock())).await.unwrap();
+        self.changed
+            .subscribe()
+            .wait_for(|()| holds(&self.state.lock()))
+            .await
+            .unwrap();
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -128,7 +148,11 @@ impl Fake {
     async fn serve<T>(&self, rpc: Rpc, results: usize, handle: impl FnOnce(&mut State) -> T) -> T {
         let (there, back) = self.change(|state| {
             state.sent.push((rpc, results));
-            state.delays.as_mut().map(|delays| delays(rpc)).unwrap_or_default()
+            state
+                .delays
+                .as_mut()
+                .map(|delays| delays(rpc))
+                .unwrap_or_default()
         });
         pause(there).await;
         let answer = self.change(handle);
@@ -138,7 +162,11 @@ impl Fake {
 }
 
 async fn pause(time: Duration) {
-    if time.is_zero() { tokio::task::yield_now().await } else { sleep(time).await }
+    if time.is_zero() {
+        tokio::task::yield_now().await
+    } else {
+        sleep(time).await
+    }
 }
 
 #[async_trait]
@@ -151,9 +179,16 @@ impl Backend for Fake {
             state.require(state.open.is_empty(), "Infer left a call open".into())?;
             state.cursors[StreamKind::Inference as usize] += 1;
             state.leaf += 1;
-            let (next, calls) = state.replies.pop_front().map_or((state.last, Vec::new()), |calls| (Next::Step, calls));
+            let (next, calls) = state
+                .replies
+                .pop_front()
+                .map_or((state.last, Vec::new()), |calls| (Next::Step, calls));
             state.open = calls.clone().into();
-            Ok(InferResult { next: next.into(), leaf: state.leaf, calls })
+            Ok(InferResult {
+                next: next.into(),
+                leaf: state.leaf,
+                calls,
+            })
         })
         .await
     }
@@ -162,7 +197,10 @@ impl Backend for Fake {
         self.change(|state| state.cancelled_inferences.push(scope.seq));
     }
 
-    async fn commit(&self, request: CommitTranscriptRequest) -> Result<CommitTranscriptResponse, Status> {
+    async fn commit(
+        &self,
+        request: CommitTranscriptRequest,
+    ) -> Result<CommitTranscriptResponse, Status> {
         self.serve(Rpc::Commit, request.appends.len(), |state| {
             state.admit(Rpc::Commit, request.scope.as_ref(), StreamKind::Transcript)?;
             state.append(request.base_leaf, request.appends)?;
@@ -174,9 +212,18 @@ impl Backend for Fake {
 
     async fn call_gateway_tool(&self, request: CallRequest) -> Result<CallResponse, Status> {
         self.serve(Rpc::GatewayTool, 0, |state| {
-            state.admit(Rpc::GatewayTool, request.scope.as_ref(), StreamKind::GatewayTool)?;
+            state.admit(
+                Rpc::GatewayTool,
+                request.scope.as_ref(),
+                StreamKind::GatewayTool,
+            )?;
             let (call_id, text) = (request.call_id, FROM_GATEWAY.into());
-            state.close(ToolResult { call_id, outcome: ToolOutcome::Ok.into(), text, images: Vec::new() })?;
+            state.close(ToolResult {
+                call_id,
+                outcome: ToolOutcome::Ok.into(),
+                text,
+                images: Vec::new(),
+            })?;
             state.cursors[StreamKind::GatewayTool as usize] += 1;
             Ok(CallResponse { leaf: state.leaf })
         })
@@ -185,7 +232,10 @@ impl Backend for Fake {
 
     async fn approve(&self, _: &Scope, _: &ToolCall, summary: &str) -> Verdict {
         self.change(|state| state.asked.push(summary.into()));
-        self.serve(Rpc::Approve, 0, |state| state.refusal.clone().map_or(Verdict::Run, Verdict::Refuse)).await
+        self.serve(Rpc::Approve, 0, |state| {
+            state.refusal.clone().map_or(Verdict::Run, Verdict::Refuse)
+        })
+        .await
     }
 
     fn publish(&self, _: &Scope, event: LiveEvent) {

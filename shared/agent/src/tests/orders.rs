@@ -28,7 +28,10 @@ fn instant() -> ToolCall {
 }
 
 fn has_output(state: &State) -> bool {
-    state.events.iter().any(|event| matches!(event, Event::ToolOutput(_)))
+    state
+        .events
+        .iter()
+        .any(|event| matches!(event, Event::ToolOutput(_)))
 }
 
 /// Delays the requests of one kind, apart from the first `spared`.
@@ -45,13 +48,33 @@ fn delay(bench: &Bench, slow: Rpc, mut spared: usize, times: (Duration, Duration
 #[tokio::test(start_paused = true)]
 async fn results_ride_on_the_next_model_call() {
     let mut bench = Bench::new();
-    bench.start([vec![instant(), instant()], vec![], vec![instant()]]).await;
+    bench
+        .start([vec![instant(), instant()], vec![], vec![instant()]])
+        .await;
     assert_eq!(bench.ends(Reason::Ended).await.len(), 3);
     let state = bench.state();
-    assert_eq!(state.sent, [(Rpc::Infer, 0), (Rpc::Infer, 2), (Rpc::Infer, 0), (Rpc::Infer, 1)]);
-    assert_eq!(state.events[..2], [Event::ToolStart("call-1-0".into()), Event::ToolEnd("call-1-0".into())]);
     assert_eq!(
-        state.spans.iter().map(|span| (&*span.traceparent, span.outcome())).collect::<Vec<_>>(),
+        state.sent,
+        [
+            (Rpc::Infer, 0),
+            (Rpc::Infer, 2),
+            (Rpc::Infer, 0),
+            (Rpc::Infer, 1)
+        ]
+    );
+    assert_eq!(
+        state.events[..2],
+        [
+            Event::ToolStart("call-1-0".into()),
+            Event::ToolEnd("call-1-0".into())
+        ]
+    );
+    assert_eq!(
+        state
+            .spans
+            .iter()
+            .map(|span| (&*span.traceparent, span.outcome()))
+            .collect::<Vec<_>>(),
         [("trace", Error); 3]
     );
     assert_eq!(bench.agent.running(), None);
@@ -60,7 +83,9 @@ async fn results_ride_on_the_next_model_call() {
 #[tokio::test]
 async fn a_finished_result_is_stored_while_a_later_call_is_slow() {
     let mut bench = Bench::new();
-    let run = bench.start([vec![exec("echo first"), exec(WAIT_FOR_GO)]]).await;
+    let run = bench
+        .start([vec![exec("echo first"), exec(WAIT_FOR_GO)]])
+        .await;
     bench.until(|state| state.results.len() == 1).await;
     assert_eq!(bench.agent.running(), Some(run));
     bench.write("go", "");
@@ -70,9 +95,22 @@ async fn a_finished_result_is_stored_while_a_later_call_is_slow() {
 #[tokio::test(start_paused = true)]
 async fn earlier_results_are_stored_before_a_gateway_tool() {
     let mut bench = Bench::new();
-    bench.start([vec![instant(), call("publish", json!({})), call("publish", json!({})), instant()]]).await;
+    bench
+        .start([vec![
+            instant(),
+            call("publish", json!({})),
+            call("publish", json!({})),
+            instant(),
+        ]])
+        .await;
     assert_eq!(bench.ends(Reason::Ended).await[1].text, FROM_GATEWAY);
-    let expected = [(Rpc::Infer, 0), (Rpc::Commit, 1), (Rpc::GatewayTool, 0), (Rpc::GatewayTool, 0), (Rpc::Infer, 1)];
+    let expected = [
+        (Rpc::Infer, 0),
+        (Rpc::Commit, 1),
+        (Rpc::GatewayTool, 0),
+        (Rpc::GatewayTool, 0),
+        (Rpc::Infer, 1),
+    ];
     assert_eq!(bench.state().sent, expected);
 }
 
@@ -80,7 +118,9 @@ async fn earlier_results_are_stored_before_a_gateway_tool() {
 async fn no_batch_nears_the_message_limit() {
     let mut bench = Bench::new();
     bench.write("big.png", png(10, 10, 3_700_000));
-    bench.start([vec![call("read", json!({"path": "big.png"})); 7]]).await;
+    bench
+        .start([vec![call("read", json!({"path": "big.png"})); 7]])
+        .await;
     assert_eq!(outcomes(&bench.ends(Reason::Ended).await), [Ok; 7]);
     assert!(bench.state().largest_batch < 8_000_000);
 }
@@ -90,7 +130,10 @@ async fn a_low_message_limit_splits_the_batch_and_costs_only_the_image() {
     let mut bench = Bench::new();
     bench.state().message_limit = Some(256 << 10);
     bench.write("big.png", png(10, 10, 300_000));
-    bench.write("long.txt", "some words on a line, and then some more\n".repeat(2000));
+    bench.write(
+        "long.txt",
+        "some words on a line, and then some more\n".repeat(2000),
+    );
     let mut calls = vec![call("read", json!({"path": "long.txt"})); 7];
     calls[6] = call("read", json!({"path": "big.png"}));
     bench.start([calls]).await;
@@ -102,12 +145,21 @@ async fn a_low_message_limit_splits_the_batch_and_costs_only_the_image() {
 #[tokio::test]
 async fn cancel_gives_each_open_call_one_result() {
     let mut bench = Bench::new();
-    let run = bench.start([vec![exec("true"), exec(WAIT_FOR_GO), exec("touch ran"), call("publish", json!({}))]]).await;
+    let run = bench
+        .start([vec![
+            exec("true"),
+            exec(WAIT_FOR_GO),
+            exec("touch ran"),
+            call("publish", json!({})),
+        ]])
+        .await;
     bench.until(has_output).await;
     bench.order(Order::Cancel(run)).await;
     let results = bench.ends(Reason::Cancelled).await;
     assert_eq!(outcomes(&results), [Ok, Cancelled, Cancelled, Cancelled]);
-    assert!(results[1].text.starts_with("waiting\n") && results[1].text.ends_with("killed part way.]"));
+    assert!(
+        results[1].text.starts_with("waiting\n") && results[1].text.ends_with("killed part way.]")
+    );
     assert_has(&results[2].text, "Not run");
     assert!(!bench.path("ran").exists());
     assert_eq!(bench.close().await, [""; 0]);
@@ -116,13 +168,21 @@ async fn cancel_gives_each_open_call_one_result() {
 #[tokio::test]
 async fn drain_finishes_the_open_calls_and_asks_for_no_more() {
     let mut bench = Bench::new();
-    let run = bench.start([vec![exec(WAIT_FOR_GO), exec("true")], vec![exec("touch ran")]]).await;
+    let run = bench
+        .start([
+            vec![exec(WAIT_FOR_GO), exec("true")],
+            vec![exec("touch ran")],
+        ])
+        .await;
     bench.until(has_output).await;
     bench.order(Order::Drain(run)).await;
     bench.write("go", "");
     assert_eq!(outcomes(&bench.ends(Reason::Drained).await), [Ok, Ok]);
     let state = bench.state();
-    assert_eq!((state.replies.len(), state.flushed), (1, state.events.len()));
+    assert_eq!(
+        (state.replies.len(), state.flushed),
+        (1, state.events.len())
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -138,7 +198,9 @@ async fn the_gateway_can_drain_a_run_in_its_answer() {
 async fn fencing_ends_a_running_command_at_once() {
     let mut bench = Bench::new();
     delay(&bench, Rpc::Commit, 0, (Duration::from_millis(1), NOW));
-    bench.start([vec![instant(), exec(WAIT_FOR_GO), exec("touch ran")]]).await;
+    bench
+        .start([vec![instant(), exec(WAIT_FOR_GO), exec("touch ran")]])
+        .await;
     bench.until(|state| !state.open.is_empty()).await;
     bench.state().fenced = true;
     assert_eq!(bench.ends(Reason::Ended).await, []);
@@ -164,7 +226,10 @@ async fn calls_of_a_reply_that_crosses_a_cancel_get_results_and_do_not_run() {
     let run = bench.start([vec![instant()], vec![exec("true")]]).await;
     bench.until(|state| state.replies.is_empty()).await;
     bench.order(Order::Cancel(run)).await;
-    assert_eq!(outcomes(&bench.ends(Reason::Cancelled).await), [Error, Cancelled]);
+    assert_eq!(
+        outcomes(&bench.ends(Reason::Cancelled).await),
+        [Error, Cancelled]
+    );
     assert_eq!(bench.state().asked, [""; 0]);
 }
 
@@ -173,8 +238,12 @@ async fn a_new_run_does_not_wait_for_a_stuck_backend() {
     for stuck in [Rpc::Infer, Rpc::Commit, Rpc::GatewayTool, Rpc::Approve] {
         let mut bench = Bench::new();
         delay(&bench, stuck, 0, (FOREVER, NOW));
-        let old = bench.start([vec![instant(), call("publish", json!({})), exec("true")]]).await;
-        bench.until(|state| state.sent.iter().any(|(rpc, _)| *rpc == stuck)).await;
+        let old = bench
+            .start([vec![instant(), call("publish", json!({})), exec("true")]])
+            .await;
+        bench
+            .until(|state| state.sent.iter().any(|(rpc, _)| *rpc == stuck))
+            .await;
         bench.state().delays = None;
         let (paused_at, new) = (Instant::now(), bench.start([vec![instant()]]).await);
         assert_eq!(bench.terminal().await.scope, Some(old));
@@ -192,7 +261,10 @@ async fn a_run_starts_once_in_an_epoch() {
     bench.order(bench.start_order(&run)).await;
     bench.order(Order::Cancel(run.clone())).await;
     bench.state().cursors = [0; 5];
-    let moved = Scope { owner_epoch: 2, ..run };
+    let moved = Scope {
+        owner_epoch: 2,
+        ..run
+    };
     bench.order(bench.start_order(&moved)).await;
     assert_eq!(bench.terminal().await.scope, Some(moved));
     assert_eq!(bench.close().await, [""; 0]);
@@ -202,7 +274,11 @@ async fn a_run_starts_once_in_an_epoch() {
 #[tokio::test(start_paused = true)]
 async fn a_run_cancelled_before_its_start_is_reported_and_never_starts() {
     let mut bench = Bench::new();
-    let run = Scope { run_id: "lost".into(), owner_epoch: 1, ..Scope::default() };
+    let run = Scope {
+        run_id: "lost".into(),
+        owner_epoch: 1,
+        ..Scope::default()
+    };
     bench.order(Order::Cancel(run.clone())).await;
     bench.order(bench.start_order(&run)).await;
     bench.ends(Reason::Cancelled).await;
@@ -218,7 +294,10 @@ async fn a_failed_model_call_names_the_cause_and_keeps_the_results() {
     bench.until(|state| state.sent.len() == 2).await;
     bench.state().broken = Some(Rpc::Infer);
     let terminal = bench.terminal().await;
-    assert_eq!((terminal.reason(), &*terminal.error), (Reason::Failed, "cannot call the model: broken"));
+    assert_eq!(
+        (terminal.reason(), &*terminal.error),
+        (Reason::Failed, "cannot call the model: broken")
+    );
     assert_eq!(bench.state().results.len(), 1);
 }
 
@@ -226,9 +305,17 @@ async fn a_failed_model_call_names_the_cause_and_keeps_the_results() {
 async fn a_refused_command_does_not_run_and_file_tools_do_not_ask() {
     let mut bench = Bench::new();
     bench.state().refusal = Some("The operator said no.".into());
-    bench.start([vec![exec("touch ran"), call("write", json!({"path": "a", "content": ""}))]]).await;
+    bench
+        .start([vec![
+            exec("touch ran"),
+            call("write", json!({"path": "a", "content": ""})),
+        ]])
+        .await;
     let results = bench.ends(Reason::Ended).await;
-    assert_eq!((outcomes(&results), &*results[0].text), (vec![Denied, Ok], "The operator said no."));
+    assert_eq!(
+        (outcomes(&results), &*results[0].text),
+        (vec![Denied, Ok], "The operator said no.")
+    );
     assert_eq!(bench.state().asked, ["touch ran"]);
     assert!(!bench.path("ran").exists());
 }
@@ -240,17 +327,42 @@ async fn bad_calls_are_told_what_is_wrong() {
         ("exec", "", "missing field `command`"),
         ("exec", r#"{"command": "ls"#, "EOF while parsing"),
         ("exec", r#"["ls", 1, false]"#, "must be a JSON object"),
-        ("exec", r#"{"command": "ls", "cwd": "src"}"#, "unknown field `cwd`, expected one of `command`"),
-        ("exec", r#"{"command": "ls", "timeout_secs": 18446744073709551615}"#, "at most 86400"),
+        (
+            "exec",
+            r#"{"command": "ls", "cwd": "src"}"#,
+            "unknown field `cwd`, expected one of `command`",
+        ),
+        (
+            "exec",
+            r#"{"command": "ls", "timeout_secs": 18446744073709551615}"#,
+            "at most 86400",
+        ),
         ("exec", r#"{"command": "a\u0000b"}"#, "NUL"),
-        ("exec", &json!({"command": "x".repeat(200_000)}).to_string(), "Put it in a file"),
+        (
+            "exec",
+            &json!({"command": "x".repeat(200_000)}).to_string(),
+            "Put it in a file",
+        ),
         ("process", r#"{"action": "stop"}"#, "expected one of `list`"),
-        ("process", r#"{"action": "kill", "id": "1"}"#, "No command has the id 1"),
-        ("read", &json!({"path": "x".repeat(1 << 20)}).to_string(), "over 4096 bytes"),
+        (
+            "process",
+            r#"{"action": "kill", "id": "1"}"#,
+            "No command has the id 1",
+        ),
+        (
+            "read",
+            &json!({"path": "x".repeat(1 << 20)}).to_string(),
+            "over 4096 bytes",
+        ),
         ("bash", "{}", "are exec, process, read"),
     ];
     for (name, arguments, expected) in cases {
-        bench.start([vec![ToolCall { arguments: arguments.into(), ..call(name, json!(0)) }]]).await;
+        bench
+            .start([vec![ToolCall {
+                arguments: arguments.into(),
+                ..call(name, json!(0))
+            }]])
+            .await;
         let results = bench.ends(Reason::Ended).await;
         assert!(outcomes(&results) == [Error] && results[0].text.len() < 1000);
         assert_has(&results[0].text, expected);
@@ -261,12 +373,27 @@ async fn bad_calls_are_told_what_is_wrong() {
 #[tokio::test]
 async fn each_schema_lists_exactly_the_fields_that_its_tool_takes() {
     let mut bench = Bench::new();
-    assert_eq!(tool_specs().iter().map(|spec| spec.name).collect::<Vec<_>>(), TOOL_NAMES);
+    assert_eq!(
+        tool_specs()
+            .iter()
+            .map(|spec| spec.name)
+            .collect::<Vec<_>>(),
+        TOOL_NAMES
+    );
     for spec in tool_specs() {
         let refusal = bench.error(spec.name, json!({"?": 0})).await;
         let aliases = ["file_path", "old_string", "new_string"];
-        let mut taken: Vec<_> = refusal.split('`').skip(3).step_by(2).filter(|name| !aliases.contains(name)).collect();
-        let mut listed: Vec<_> = spec.schema["properties"].as_object().unwrap().keys().collect();
+        let mut taken: Vec<_> = refusal
+            .split('`')
+            .skip(3)
+            .step_by(2)
+            .filter(|name| !aliases.contains(name))
+            .collect();
+        let mut listed: Vec<_> = spec.schema["properties"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .collect();
         taken.sort();
         listed.sort();
         assert_eq!(taken, listed);

@@ -7,7 +7,11 @@ use crate::system_prompt;
 fn added(bench: &Bench, working_directory: &str) -> String {
     let bare = system_prompt(tempfile::tempdir().unwrap().path(), "".as_ref()).unwrap();
     assert!(bare.len() < 1500);
-    system_prompt(&bench.path(""), working_directory.as_ref()).unwrap().strip_prefix(&bare).unwrap().into()
+    system_prompt(&bench.path(""), working_directory.as_ref())
+        .unwrap()
+        .strip_prefix(&bare)
+        .unwrap()
+        .into()
 }
 
 #[tokio::test]
@@ -21,8 +25,14 @@ async fn instructions_and_skills_are_named_from_the_working_directory() {
         ".agents/skills/release/SKILL.md",
         "---\r\nname: release\r\ndescription: >-\r\n  Cut one:\r\n  tag it.\r\nx: y\r\n---\r\nBody",
     );
-    bench.write(".claude/skills/db/SKILL.md", "---\ndescription: Hidden by the nearer one.\n---\n");
-    bench.write("app/skills/db/SKILL.md", "---\ndescription: 'The app''s tables'\n---\n");
+    bench.write(
+        ".claude/skills/db/SKILL.md",
+        "---\ndescription: Hidden by the nearer one.\n---\n",
+    );
+    bench.write(
+        "app/skills/db/SKILL.md",
+        "---\ndescription: 'The app''s tables'\n---\n",
+    );
     bench.write("app/skills/plain/SKILL.md", "name: not front matter");
     let expected = "
 The working directory is app in the workspace, whose root is .. from there.
@@ -49,7 +59,11 @@ When a task fits one of these, read its file first and follow it.
 
 #[tokio::test]
 async fn links_pull_no_secret_into_the_prompt() {
-    for (target, cause) in [("../notes.md", "outside"), (".env", "not Markdown"), ("pipe", "not a regular file")] {
+    for (target, cause) in [
+        ("../notes.md", "outside"),
+        (".env", "not Markdown"),
+        ("pipe", "not a regular file"),
+    ] {
         let bench = Bench::new();
         bench.write("../notes.md", "secret");
         bench.write("../elsewhere/a/SKILL.md", "---\nname: secret\n---\n");
@@ -58,7 +72,10 @@ async fn links_pull_no_secret_into_the_prompt() {
         bench.link("AGENTS.md", target);
         bench.link("skills", "../elsewhere");
         let added = added(&bench, "");
-        assert!(added.contains(cause) && !added.contains("secret"), "{added}");
+        assert!(
+            added.contains(cause) && !added.contains("secret"),
+            "{added}"
+        );
     }
 }
 

@@ -11,10 +11,23 @@ fn project(site: Site, working_directory: &str) -> Bench {
     let bench = Bench::at(site, working_directory);
     bench.write(".gitignore", "\u{feff}target/\r\n*.log\r\n/src/made.rs\r\n");
     bench.write("src/.gitignore", "!keep.log\n");
-    for name in ["b.rs", "a.rs", ".ci/run", ".git/config", "target/x.rs", "x.log"] {
+    for name in [
+        "b.rs",
+        "a.rs",
+        ".ci/run",
+        ".git/config",
+        "target/x.rs",
+        "x.log",
+    ] {
         bench.write(name, "needle\n");
     }
-    for name in ["src/made.rs", "src/keep.log", "src/drop.log", "src/deep/c.rs", "src/d.h"] {
+    for name in [
+        "src/made.rs",
+        "src/keep.log",
+        "src/drop.log",
+        "src/deep/c.rs",
+        "src/d.h",
+    ] {
         bench.write(name, "needle\n");
     }
     bench.link("loop", ".");
@@ -27,18 +40,40 @@ async fn glob_is_sorted_and_follows_gitignore() {
     let cases = [
         (json!({"pattern": "*.rs"}), "a.rs\nb.rs\nsrc/deep/c.rs\n"),
         (json!({"pattern": "./*.rs"}), "a.rs\nb.rs\n"),
-        (json!({"pattern": "src/**/*.{h,log}"}), "src/d.h\nsrc/keep.log\n"),
-        (json!({"pattern": "*.rs", "path": "./src/"}), "src/deep/c.rs\n"),
+        (
+            json!({"pattern": "src/**/*.{h,log}"}),
+            "src/d.h\nsrc/keep.log\n",
+        ),
+        (
+            json!({"pattern": "*.rs", "path": "./src/"}),
+            "src/deep/c.rs\n",
+        ),
         (json!({"pattern": "*", "path": "target"}), "target/x.rs\n"),
-        (json!({"pattern": "x.*", "include_ignored": true}), "target/x.rs\nx.log\n"),
+        (
+            json!({"pattern": "x.*", "include_ignored": true}),
+            "target/x.rs\nx.log\n",
+        ),
         (json!({"pattern": "src/deep/"}), "src/deep/c.rs\n"),
-        (json!({"pattern": "config", "include_ignored": true}), "[No files match.]"),
+        (
+            json!({"pattern": "config", "include_ignored": true}),
+            "[No files match.]",
+        ),
     ];
     for (arguments, expected) in cases {
-        assert_eq!(bench.ok("glob", arguments.clone()).await, expected, "{arguments}");
+        assert_eq!(
+            bench.ok("glob", arguments.clone()).await,
+            expected,
+            "{arguments}"
+        );
     }
-    assert_has(&bench.error("glob", json!({"pattern": "[a"})).await, "unclosed");
-    assert_has(&bench.error("glob", json!({"pattern": "/src/*"})).await, "give its folder there");
+    assert_has(
+        &bench.error("glob", json!({"pattern": "[a"})).await,
+        "unclosed",
+    );
+    assert_has(
+        &bench.error("glob", json!({"pattern": "/src/*"})).await,
+        "give its folder there",
+    );
 }
 
 #[tokio::test]
@@ -46,10 +81,17 @@ async fn both_sites_search_alike_from_a_subfolder() {
     for site in [Site::Box, Site::Gateway] {
         let mut bench = project(site, "src");
         assert_eq!(
-            bench.ok("grep", json!({"pattern": "needle", "files_only": true})).await,
+            bench
+                .ok("grep", json!({"pattern": "needle", "files_only": true}))
+                .await,
             "d.h\ndeep/c.rs\nkeep.log\n"
         );
-        let above = bench.ok("grep", json!({"pattern": "needle", "path": "..", "glob": "!*.{rs,log}"})).await;
+        let above = bench
+            .ok(
+                "grep",
+                json!({"pattern": "needle", "path": "..", "glob": "!*.{rs,log}"}),
+            )
+            .await;
         assert_eq!(above, "../.ci/run\n1:needle\n\n../src/d.h\n1:needle\n");
     }
 }
@@ -58,7 +100,10 @@ async fn both_sites_search_alike_from_a_subfolder() {
 async fn grep_options_work_on_any_line_ending() {
     for ending in ["\n", "\r\n"] {
         let mut bench = Bench::new();
-        bench.write("f", "\u{feff}one\nTwo (2)\nthree\nfour\nfive\nsix\ntwo\n".replace('\n', ending));
+        bench.write(
+            "f",
+            "\u{feff}one\nTwo (2)\nthree\nfour\nfive\nsix\ntwo\n".replace('\n', ending),
+        );
         let cases = [
             (json!({"pattern": "^(one|two)$"}), "f\n1:one\n7:two\n"),
             (
@@ -66,14 +111,27 @@ async fn grep_options_work_on_any_line_ending() {
                 "f\n1-one\n2:Two (2)\n3-three\n--\n6-six\n7:two\n",
             ),
             (json!({"pattern": "(2", "literal": true}), "f\n2:Two (2)\n"),
-            (json!({"pattern": "four\\s+five", "multiline": true}), "f\n4:four\n5:five\n"),
-            (json!({"pattern": "e", "limit": 1}), "f\n1:one\n[Stopped after 1; there is more. Narrow the search.]"),
+            (
+                json!({"pattern": "four\\s+five", "multiline": true}),
+                "f\n4:four\n5:five\n",
+            ),
+            (
+                json!({"pattern": "e", "limit": 1}),
+                "f\n1:one\n[Stopped after 1; there is more. Narrow the search.]",
+            ),
             (json!({"pattern": "six", "limit": 1}), "f\n6:six\n"),
         ];
         for (arguments, expected) in cases {
-            assert_eq!(bench.ok("grep", arguments.clone()).await, expected, "{arguments}");
+            assert_eq!(
+                bench.ok("grep", arguments.clone()).await,
+                expected,
+                "{arguments}"
+            );
         }
-        assert_has(&bench.error("grep", json!({"pattern": "(2"})).await, "Set literal");
+        assert_has(
+            &bench.error("grep", json!({"pattern": "(2"})).await,
+            "Set literal",
+        );
     }
 }
 
@@ -85,15 +143,26 @@ async fn odd_files_are_clipped_skipped_or_named() {
     bench.write("minified", format!("{0}needle{0}", "é".repeat(10_000)));
     bench.write(OsStr::from_bytes(b"odd\n\xff"), "needle");
     let text = bench.ok("grep", json!({"pattern": "needle"})).await;
-    assert!(text.starts_with("minified\n1:…éé") && text.contains("éneedleé") && text.len() < 600, "{text}");
-    assert_has(&text, "é…\n\nodd\\n\u{fffd}\n1:needle\n[Skipped 1 file, first giant:");
+    assert!(
+        text.starts_with("minified\n1:…éé") && text.contains("éneedleé") && text.len() < 600,
+        "{text}"
+    );
+    assert_has(
+        &text,
+        "é…\n\nodd\\n\u{fffd}\n1:needle\n[Skipped 1 file, first giant:",
+    );
 }
 
 #[tokio::test]
 async fn long_lists_are_cut_and_say_so() {
     let mut bench = Bench::new();
     (0..1005).for_each(|number| bench.write(format!("{number:04}"), "x".repeat(300)));
-    assert_has(&bench.ok("glob", json!({"pattern": "*"})).await, "\n0999\n[5 more are not shown.");
-    let text = bench.ok("grep", json!({"pattern": "x", "limit": 5000})).await;
+    assert_has(
+        &bench.ok("glob", json!({"pattern": "*"})).await,
+        "\n0999\n[5 more are not shown.",
+    );
+    let text = bench
+        .ok("grep", json!({"pattern": "x", "limit": 5000}))
+        .await;
     assert!(text.len() < 51_000 && text.ends_with("Narrow the search.]"));
 }

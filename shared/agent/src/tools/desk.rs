@@ -53,7 +53,12 @@ impl Desk {
     {
         let arguments = call.arguments()?;
         let (files, jobs, signal) = (tools.files.clone(), tools.jobs.clone(), call.signal.clone());
-        let desk = Self { files, jobs, signal, deadline: Instant::now() + TIME_LIMIT };
+        let desk = Self {
+            files,
+            jobs,
+            signal,
+            deadline: Instant::now() + TIME_LIMIT,
+        };
         let unknown = "The file system does not answer. Whether the call took effect is unknown.";
         tokio::select! {
             biased;
@@ -73,7 +78,10 @@ impl Desk {
         if self.signal.is_cancelled() {
             Err(io::Error::other("the turn was stopped"))
         } else if Instant::now() > self.deadline {
-            Err(io::Error::other(format!("it took over {} s; ask for less", TIME_LIMIT.as_secs())))
+            Err(io::Error::other(format!(
+                "it took over {} s; ask for less",
+                TIME_LIMIT.as_secs()
+            )))
         } else {
             Ok(())
         }
@@ -105,14 +113,19 @@ impl Desk {
 
     pub fn source(&self, action: &str, path: &str) -> Result<Source, Failure> {
         if let Some(id) = path.strip_prefix(OUTPUT_PREFIX) {
-            let reader = process::find(&self.jobs, Some(id).filter(|id| !id.is_empty()))?.log.lock().reader();
+            let reader = process::find(&self.jobs, Some(id).filter(|id| !id.is_empty()))?
+                .log
+                .lock()
+                .reader();
             return Ok(Source::Bytes(reader, None));
         }
         let spot = self.existing(action, path)?;
         if spot.is_folder() {
             return Ok(Source::Folder(spot));
         }
-        let file = spot.open().map_err(|error| Failure::cannot(action, path, error))?;
+        let file = spot
+            .open()
+            .map_err(|error| Failure::cannot(action, path, error))?;
         Ok(Source::Bytes(Box::new(file), spot.size()))
     }
 
@@ -120,14 +133,32 @@ impl Desk {
     pub fn existing(&self, action: &str, path: &str) -> Result<Spot, Failure> {
         let spot = self.files.locate(path.as_ref(), Parents::MustExist);
         let spot = spot.map_err(|error| Failure::cannot(action, path, error))?;
-        let Some(name) = spot.name().filter(|_| spot.size().is_none()) else { return Ok(spot) };
-        let stem =
-            |name: &Path| name.file_stem().unwrap_or_default().to_string_lossy().to_lowercase().replace('-', "_");
+        let Some(name) = spot.name().filter(|_| spot.size().is_none()) else {
+            return Ok(spot);
+        };
+        let stem = |name: &Path| {
+            name.file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase()
+                .replace('-', "_")
+        };
         let (wanted, entries) = (stem(name), spot.list().unwrap_or_default());
-        let alike = entries.iter().map(|(name, _)| Path::new(name)).filter(|name| stem(name) == wanted);
+        let alike = entries
+            .iter()
+            .map(|(name, _)| Path::new(name))
+            .filter(|name| stem(name) == wanted);
         let alike: Vec<_> = alike.take(MAX_SUGGESTIONS).map(show_path).collect();
-        let hint = if alike.is_empty() { String::new() } else { format!(", but its folder has {}", alike.join(", ")) };
-        Err(Failure::cannot(action, path, format!("{}{hint}", Error::Missing)))
+        let hint = if alike.is_empty() {
+            String::new()
+        } else {
+            format!(", but its folder has {}", alike.join(", "))
+        };
+        Err(Failure::cannot(
+            action,
+            path,
+            format!("{}{hint}", Error::Missing),
+        ))
     }
 }
 

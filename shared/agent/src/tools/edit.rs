@@ -23,9 +23,22 @@ pub struct Arguments {
     replace_all: Option<bool>,
 }
 
-pub fn run(desk: &Desk, Arguments { path, old, new, replace_all }: Arguments) -> Answer {
+pub fn run(
+    desk: &Desk,
+    Arguments {
+        path,
+        old,
+        new,
+        replace_all,
+    }: Arguments,
+) -> Answer {
     let refuse = |cause: &str| Failure::cannot("edit", &path, cause);
-    let too_large = || refuse(&format!("it would be over {} MiB; change it with a command", MAX_FILE_BYTES >> 20));
+    let too_large = || {
+        refuse(&format!(
+            "it would be over {} MiB; change it with a command",
+            MAX_FILE_BYTES >> 20
+        ))
+    };
     if old.is_empty() {
         return Err(refuse("`old` is empty; use write to make a file"));
     }
@@ -33,39 +46,75 @@ pub fn run(desk: &Desk, Arguments { path, old, new, replace_all }: Arguments) ->
         return Err(refuse("`old` and `new` are the same"));
     }
     let spot = desk.existing("edit", &path)?;
-    let content = spot.open().and_then(|file| Ok(read_up_to(desk.watch(file), MAX_FILE_BYTES + 1)?));
+    let content = spot
+        .open()
+        .and_then(|file| Ok(read_up_to(desk.watch(file), MAX_FILE_BYTES + 1)?));
     let content = content.map_err(|error| Failure::cannot("edit", &path, error))?;
     if content.len() > MAX_FILE_BYTES {
         return Err(too_large());
     }
     // Spelling out CRLF asks for those very bytes, which is how line endings themselves are changed.
-    let literal = (old.contains("\r\n") || new.contains("\r\n")) && memmem::find(&content, old.as_bytes()).is_some();
-    let edit =
-        splice::Edit::new(&content, &old, &new, if literal { splice::Match::Bytes } else { splice::Match::AsShown });
+    let literal = (old.contains("\r\n") || new.contains("\r\n"))
+        && memmem::find(&content, old.as_bytes()).is_some();
+    let edit = splice::Edit::new(
+        &content,
+        &old,
+        &new,
+        if literal {
+            splice::Match::Bytes
+        } else {
+            splice::Match::AsShown
+        },
+    );
     let Some(first) = edit.matches().next() else {
         return Err(match not_text(&content) {
             Some(cause) => refuse(cause),
-            None => Failure::new(format!("`old` is not in {path}. {}", miss::explain(&content, &old, &new))),
+            None => Failure::new(format!(
+                "`old` is not in {path}. {}",
+                miss::explain(&content, &old, &new)
+            )),
         });
     };
     if replace_all != Some(true)
         && let Some(second) = edit.match_after(first)
     {
         // Matches that overlap are ambiguous too, though only one of them could be replaced.
-        let places = [first, second].into_iter().chain(edit.matches().filter(|&at| at > second));
+        let places = [first, second]
+            .into_iter()
+            .chain(edit.matches().filter(|&at| at > second));
         let advice = "Add surrounding lines to make it unique, or set replace_all.";
-        return Err(Failure::new(format!("`old` is in {path} more than once, {}. {advice}", lines(&edit, places))));
+        return Err(Failure::new(format!(
+            "`old` is in {path} more than once, {}. {advice}",
+            lines(&edit, places)
+        )));
     }
     encoding::check_addition(&content, edit.additions()).map_err(refuse)?;
     let edited = edit.apply(MAX_FILE_BYTES).ok_or_else(too_large)?;
-    desk.replace(&spot, &edited).map_err(|error| Failure::cannot("edit", &path, error))?;
+    desk.replace(&spot, &edited)
+        .map_err(|error| Failure::cannot("edit", &path, error))?;
     let replaced = count(edit.matches().count(), "match", "matches");
-    Ok(format!("Replaced {replaced} in {path}, {}.", lines(&edit, edit.matches())).into())
+    Ok(format!(
+        "Replaced {replaced} in {path}, {}.",
+        lines(&edit, edit.matches())
+    )
+    .into())
 }
 
 fn lines(edit: &splice::Edit<'_>, mut places: impl Iterator<Item = usize>) -> String {
-    let mut lines: Vec<_> = places.by_ref().take(MAX_LISTED).map(|at| edit.line_of(at).to_string()).collect();
+    let mut lines: Vec<_> = places
+        .by_ref()
+        .take(MAX_LISTED)
+        .map(|at| edit.line_of(at).to_string())
+        .collect();
     lines.dedup();
-    let more = if places.next().is_some() { " and later" } else { "" };
-    format!("at {} {}{more}", if lines.len() == 1 { "line" } else { "lines" }, lines.join(", "))
+    let more = if places.next().is_some() {
+        " and later"
+    } else {
+        ""
+    };
+    format!(
+        "at {} {}{more}",
+        if lines.len() == 1 { "line" } else { "lines" },
+        lines.join(", ")
+    )
 }

@@ -30,10 +30,21 @@ pub struct Arguments {
 }
 
 pub async fn run(jobs: &Jobs, call: &Call<'_>, arguments: Arguments) -> Answer {
-    let Arguments { command, timeout_secs, background } = arguments;
-    let mode = if background == Some(true) { Mode::Background } else { Mode::Foreground };
+    let Arguments {
+        command,
+        timeout_secs,
+        background,
+    } = arguments;
+    let mode = if background == Some(true) {
+        Mode::Background
+    } else {
+        Mode::Foreground
+    };
     // Models that must fill in every field write 0 for "not given".
-    let limit = timeout_secs.filter(|&seconds| seconds > 0).map(|seconds| wait("timeout_secs", seconds)).transpose()?;
+    let limit = timeout_secs
+        .filter(|&seconds| seconds > 0)
+        .map(|seconds| wait("timeout_secs", seconds))
+        .transpose()?;
     let limit = limit.or((mode == Mode::Foreground).then_some(DEFAULT_TIMEOUT));
     check(jobs, &command, mode)?;
     call.approved(&command).await?;
@@ -56,20 +67,36 @@ pub async fn run(jobs: &Jobs, call: &Call<'_>, arguments: Arguments) -> Answer {
 
 /// A number of seconds from the model.
 pub fn wait(field: &str, seconds: u64) -> Result<Duration, Failure> {
-    let refusal = || Failure::new(format!("`{field}` is in seconds, and at most {}.", MAX_WAIT.as_secs()));
-    Some(Duration::from_secs(seconds)).filter(|wait| *wait <= MAX_WAIT).ok_or_else(refusal)
+    let refusal = || {
+        Failure::new(format!(
+            "`{field}` is in seconds, and at most {}.",
+            MAX_WAIT.as_secs()
+        ))
+    };
+    Some(Duration::from_secs(seconds))
+        .filter(|wait| *wait <= MAX_WAIT)
+        .ok_or_else(refusal)
 }
 
 fn check(jobs: &Jobs, command: &str, mode: Mode) -> Result<(), Failure> {
-    let running = || jobs.all().iter().filter(|job| job.state().exit.is_none()).count();
+    let running = || {
+        jobs.all()
+            .iter()
+            .filter(|job| job.state().exit.is_none())
+            .count()
+    };
     let refusal = if command.trim().is_empty() {
         "`command` is empty.".to_owned()
     } else if command.contains('\0') {
         "A command cannot hold a NUL character; use printf '\\0' to make one.".to_owned()
     } else if command.len() > MAX_COMMAND_BYTES {
-        format!("The command is over {MAX_COMMAND_BYTES} bytes. Put it in a file with write, and run that.")
+        format!(
+            "The command is over {MAX_COMMAND_BYTES} bytes. Put it in a file with write, and run that."
+        )
     } else if mode == Mode::Background && running() >= MAX_BACKGROUND {
-        format!("{MAX_BACKGROUND} background commands are running, which is the limit. Kill one with process first.")
+        format!(
+            "{MAX_BACKGROUND} background commands are running, which is the limit. Kill one with process first."
+        )
     } else {
         return Ok(());
     };
@@ -83,7 +110,10 @@ async fn follow(job: &Job, call: &Call<'_>) -> bool {
         let text = job.log.lock().live(&mut position, LIVE_BYTES);
         let any = !text.is_empty();
         if any {
-            call.publish(Event::ToolOutput(ToolOutput { call_id: call.request.id.clone(), text }));
+            call.publish(Event::ToolOutput(ToolOutput {
+                call_id: call.request.id.clone(),
+                text,
+            }));
         }
         any
     };
@@ -109,7 +139,13 @@ async fn follow(job: &Job, call: &Call<'_>) -> bool {
 fn conclude(job: &Job) -> Answer {
     let (mut text, state) = (job.take_unread(), job.state());
     if state.lingering {
-        remark(&mut text, &format!("It left processes running, which process knows by the id {}.", job.id));
+        remark(
+            &mut text,
+            &format!(
+                "It left processes running, which process knows by the id {}.",
+                job.id
+            ),
+        );
     }
     match state.exit.unwrap_or(Exit::Killed) {
         Exit::Code(0) => {
@@ -119,11 +155,18 @@ fn conclude(job: &Job) -> Answer {
             Ok(text.into())
         }
         Exit::Killed => {
-            remark(&mut text, "The turn was stopped, so the command was killed part way.");
+            remark(
+                &mut text,
+                "The turn was stopped, so the command was killed part way.",
+            );
             Err(Failure::cancelled(text))
         }
         exit => {
-            let way_out = if let Exit::TimedOut(_) = exit { "; raise timeout_secs, or set background" } else { "" };
+            let way_out = if let Exit::TimedOut(_) = exit {
+                "; raise timeout_secs, or set background"
+            } else {
+                ""
+            };
             remark(&mut text, &format!("{exit}{way_out}"));
             Err(Failure::new(text))
         }

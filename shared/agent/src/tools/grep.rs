@@ -45,9 +45,17 @@ pub struct Arguments {
 
 pub fn run(desk: &Desk, arguments: Arguments) -> Answer {
     let matcher = matcher(&arguments)?;
-    let selection = Selection::new(arguments.path, arguments.glob.as_deref(), arguments.include_ignored)?;
+    let selection = Selection::new(
+        arguments.path,
+        arguments.glob.as_deref(),
+        arguments.include_ignored,
+    )?;
     let files_only = arguments.files_only == Some(true);
-    let context = arguments.context.filter(|_| !files_only).unwrap_or(0).min(MAX_CONTEXT);
+    let context = arguments
+        .context
+        .filter(|_| !files_only)
+        .unwrap_or(0)
+        .min(MAX_CONTEXT);
     let mut searcher = SearcherBuilder::new()
         .line_terminator(LineTerminator::crlf())
         .multi_line(arguments.multiline == Some(true))
@@ -55,9 +63,19 @@ pub fn run(desk: &Desk, arguments: Arguments) -> Answer {
         .after_context(context)
         .heap_limit(Some(BUFFER_BYTES))
         .build();
-    let limit = arguments.limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_MATCHES);
-    let mut found =
-        Found { matcher: &matcher, files_only, limit, heading: None, text: String::new(), matches: 0, full: false };
+    let limit = arguments
+        .limit
+        .filter(|&limit| limit > 0)
+        .unwrap_or(DEFAULT_MATCHES);
+    let mut found = Found {
+        matcher: &matcher,
+        files_only,
+        limit,
+        heading: None,
+        text: String::new(),
+        matches: 0,
+        full: false,
+    };
     let mut remarks = Vec::new();
     match desk.source("search", &selection.path)? {
         Source::Bytes(reader, _) => found
@@ -69,17 +87,30 @@ pub fn run(desk: &Desk, arguments: Arguments) -> Answer {
             remarks = selection.each(desk, &folder, |visit| {
                 if visit.kind == FileType::RegularFile {
                     let name = selection.show(visit.path);
-                    let searched =
-                        visit.open().and_then(|file| Ok(found.search(&mut searcher, name, desk.watch(file))?));
+                    let searched = visit.open().and_then(|file| {
+                        Ok(found.search(&mut searcher, name, desk.watch(file))?)
+                    });
                     if searched.is_err() {
-                        skipped = (skipped.0 + 1, skipped.1.take().or_else(|| Some(selection.show(visit.path))));
+                        skipped = (
+                            skipped.0 + 1,
+                            skipped
+                                .1
+                                .take()
+                                .or_else(|| Some(selection.show(visit.path))),
+                        );
                     }
                 }
-                if found.full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                if found.full {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
             })?;
             if let (number, Some(first)) = skipped {
                 let (files, limit) = (count(number, "file", "files"), BUFFER_BYTES >> 20);
-                remarks.push(format!("Skipped {files}, first {first}: unreadable, or over {limit} MiB in one piece."));
+                remarks.push(format!(
+                    "Skipped {files}, first {first}: unreadable, or over {limit} MiB in one piece."
+                ));
             }
         }
     }
@@ -87,22 +118,39 @@ pub fn run(desk: &Desk, arguments: Arguments) -> Answer {
         remark(&mut found.text, "No matches.");
     }
     if found.full {
-        remark(&mut found.text, &format!("Stopped after {}; there is more. Narrow the search.", found.matches));
+        remark(
+            &mut found.text,
+            &format!(
+                "Stopped after {}; there is more. Narrow the search.",
+                found.matches
+            ),
+        );
     }
-    remarks.iter().for_each(|note| remark(&mut found.text, note));
+    remarks
+        .iter()
+        .for_each(|note| remark(&mut found.text, note));
     Ok(found.text.into())
 }
 
 fn matcher(arguments: &Arguments) -> Result<RegexMatcher, Failure> {
     let mut builder = RegexMatcherBuilder::new();
-    builder.case_insensitive(arguments.ignore_case == Some(true)).fixed_strings(arguments.literal == Some(true));
-    builder.multi_line(true).crlf(true).size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES);
+    builder
+        .case_insensitive(arguments.ignore_case == Some(true))
+        .fixed_strings(arguments.literal == Some(true));
+    builder
+        .multi_line(true)
+        .crlf(true)
+        .size_limit(PATTERN_BYTES)
+        .dfa_size_limit(PATTERN_BYTES);
     if arguments.multiline == Some(true) {
         builder.line_terminator(None);
     }
     builder.build(&arguments.pattern).map_err(|error| {
         let advice = "Set literal to search for plain text, or multiline to match across lines.";
-        Failure::new(format!("The pattern is wrong: {}\n{advice}", clip(&error.to_string(), MAX_QUOTE_BYTES)))
+        Failure::new(format!(
+            "The pattern is wrong: {}\n{advice}",
+            clip(&error.to_string(), MAX_QUOTE_BYTES)
+        ))
     })
 }
 
@@ -119,21 +167,34 @@ struct Found<'a> {
 }
 
 impl Found<'_> {
-    fn search(&mut self, searcher: &mut Searcher, name: String, reader: impl Read) -> io::Result<()> {
+    fn search(
+        &mut self,
+        searcher: &mut Searcher,
+        name: String,
+        reader: impl Read,
+    ) -> io::Result<()> {
         self.heading = Some(name);
         searcher.search_reader(self.matcher, reader, self)
     }
 
     fn write_heading(&mut self) {
         if let Some(name) = self.heading.take() {
-            let gap = if self.text.is_empty() || self.files_only { "" } else { "\n" };
+            let gap = if self.text.is_empty() || self.files_only {
+                ""
+            } else {
+                "\n"
+            };
             self.text.extend([gap, &name, "\n"]);
         }
     }
 
     fn write_lines(&mut self, first: Option<u64>, separator: char, lines: &[u8]) {
         self.write_heading();
-        for (line, number) in lines.lines_with_terminator().map(without_line_end).zip(first.unwrap_or(1)..) {
+        for (line, number) in lines
+            .lines_with_terminator()
+            .map(without_line_end)
+            .zip(first.unwrap_or(1)..)
+        {
             if self.text.len() >= PAGE_BYTES {
                 self.full = true;
                 return;
@@ -146,12 +207,23 @@ impl Found<'_> {
         if line.len() <= LINE_BYTES {
             return String::from_utf8_lossy(line).into_owned();
         }
-        let found = self.matcher.find(line).ok().flatten().map_or(0, |found| found.start());
+        let found = self
+            .matcher
+            .find(line)
+            .ok()
+            .flatten()
+            .map_or(0, |found| found.start());
         let start = found.saturating_sub(LINE_BYTES / 4);
         let end = line.len().min(start + LINE_BYTES);
         let part = &line[start + cut_character(&line[start..end])..end];
-        let (before, after) = (if start > 0 { "…" } else { "" }, if end < line.len() { "…" } else { "" });
-        format!("{before}{}{after}", String::from_utf8_lossy(&part[..whole_characters(part)]))
+        let (before, after) = (
+            if start > 0 { "…" } else { "" },
+            if end < line.len() { "…" } else { "" },
+        );
+        format!(
+            "{before}{}{after}",
+            String::from_utf8_lossy(&part[..whole_characters(part)])
+        )
     }
 }
 

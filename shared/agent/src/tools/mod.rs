@@ -17,7 +17,9 @@ mod write;
 use std::{fmt::Display, sync::Arc};
 
 use desk::Desk;
-use outrigger_protocol::worker::{Image, LiveEvent, Scope, ToolCall, ToolOutcome, ToolResult, live_event::Event};
+use outrigger_protocol::worker::{
+    Image, LiveEvent, Scope, ToolCall, ToolOutcome, ToolResult, live_event::Event,
+};
 use serde::de::DeserializeOwned;
 pub use specs::{TOOL_NAMES, ToolSpec, tool_specs};
 
@@ -57,15 +59,30 @@ pub type Answer = Result<Reply, Failure>;
 
 impl Tools {
     pub fn new(place: Workplace) -> Self {
-        let files = Arc::new(Files::new(&place.root, &place.working_directory, place.site));
-        Self { files, jobs: Arc::new(Jobs::new(place)) }
+        let files = Arc::new(Files::new(
+            &place.root,
+            &place.working_directory,
+            place.site,
+        ));
+        Self {
+            files,
+            jobs: Arc::new(Jobs::new(place)),
+        }
     }
 
     /// Returns soon after a cancel, with whatever the call started ended.
     pub async fn run(&self, call: &Call<'_>) -> Answer {
         match call.request.name.as_str() {
-            "exec" => self.jobs.attend(exec::run(&self.jobs, call, call.arguments()?)).await,
-            "process" => self.jobs.attend(process::run(&self.jobs, call, call.arguments()?)).await,
+            "exec" => {
+                self.jobs
+                    .attend(exec::run(&self.jobs, call, call.arguments()?))
+                    .await
+            }
+            "process" => {
+                self.jobs
+                    .attend(process::run(&self.jobs, call, call.arguments()?))
+                    .await
+            }
             "read" => Desk::work(self, call, read::run).await,
             "write" => Desk::work(self, call, write::run).await,
             "edit" => Desk::work(self, call, edit::run).await,
@@ -82,17 +99,25 @@ impl Tools {
 
 impl Call<'_> {
     pub fn publish(&self, event: Event) {
-        self.backend.publish(self.run, LiveEvent { event: Some(event) });
+        self.backend
+            .publish(self.run, LiveEvent { event: Some(event) });
     }
 
     fn arguments<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        let json = Some(self.request.arguments.trim()).filter(|json| !json.is_empty()).unwrap_or("{}");
-        let refuse = |cause: &str| Failure::new(format!("Nothing was done, because the arguments are wrong: {cause}."));
+        let json = Some(self.request.arguments.trim())
+            .filter(|json| !json.is_empty())
+            .unwrap_or("{}");
+        let refuse = |cause: &str| {
+            Failure::new(format!(
+                "Nothing was done, because the arguments are wrong: {cause}."
+            ))
+        };
         // Serde would take an array as the fields in order.
         if !json.starts_with('{') {
             return Err(refuse("they must be a JSON object"));
         }
-        serde_json::from_str(json).map_err(|error| refuse(&clip(&error.to_string(), MAX_QUOTE_BYTES)))
+        serde_json::from_str(json)
+            .map_err(|error| refuse(&clip(&error.to_string(), MAX_QUOTE_BYTES)))
     }
 
     async fn approved(&self, summary: &str) -> Result<(), Failure> {
@@ -119,15 +144,24 @@ impl Failure {
     }
 
     fn new(text: impl Into<String>) -> Self {
-        Self { outcome: ToolOutcome::Error, text: text.into() }
+        Self {
+            outcome: ToolOutcome::Error,
+            text: text.into(),
+        }
     }
 
     fn cancelled(text: impl Into<String>) -> Self {
-        Self { outcome: ToolOutcome::Cancelled, text: text.into() }
+        Self {
+            outcome: ToolOutcome::Cancelled,
+            text: text.into(),
+        }
     }
 
     fn cannot(action: &str, path: &str, cause: impl Display) -> Self {
-        Self::new(format!("Cannot {action} {}: {cause}.", clip(path, MAX_QUOTE_BYTES)))
+        Self::new(format!(
+            "Cannot {action} {}: {cause}.",
+            clip(path, MAX_QUOTE_BYTES)
+        ))
     }
 }
 
@@ -138,5 +172,10 @@ pub fn into_result(call: &ToolCall, answer: Answer) -> ToolResult {
     };
     // Some model servers end a string at a NUL.
     let text = clip(&text.replace('\0', "\u{fffd}"), MAX_TEXT_BYTES).into_owned();
-    ToolResult { call_id: call.id.clone(), outcome: outcome.into(), text, images: image.into_iter().collect() }
+    ToolResult {
+        call_id: call.id.clone(),
+        outcome: outcome.into(),
+        text,
+        images: image.into_iter().collect(),
+    }
 }

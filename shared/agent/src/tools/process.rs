@@ -39,14 +39,28 @@ enum Action {
 }
 
 pub async fn run(jobs: &Jobs, call: &Call<'_>, arguments: Arguments) -> Answer {
-    let Arguments { action, id, text, close, wait_secs, until } = arguments;
+    let Arguments {
+        action,
+        id,
+        text,
+        close,
+        wait_secs,
+        until,
+    } = arguments;
     if action == Action::List {
         jobs.refresh().await;
         return Ok(list(jobs).into());
     }
     let job = find(jobs, id.as_deref().filter(|id| !id.is_empty()))?;
     let until = until.filter(|until| !until.is_empty());
-    let patience = exec::wait("wait_secs", wait_secs.unwrap_or(if until.is_some() { DEFAULT_WAIT_SECS } else { 0 }))?;
+    let patience = exec::wait(
+        "wait_secs",
+        wait_secs.unwrap_or(if until.is_some() {
+            DEFAULT_WAIT_SECS
+        } else {
+            0
+        }),
+    )?;
     match action {
         Action::Input => input(&job, call, &text.unwrap_or_default(), close == Some(true)).await?,
         Action::Kill => job.kill().await,
@@ -77,23 +91,39 @@ pub fn find(jobs: &Jobs, id: Option<&str>) -> Result<Arc<Job>, Failure> {
         (None, _) => "Give the `id` of a command.".to_owned(),
         (Some(id), _) => match jobs.get(id) {
             Some(job) => return Ok(job),
-            None => format!("No command has the id {}; it may have been forgotten.", clip(id, MAX_QUOTE_BYTES)),
+            None => format!(
+                "No command has the id {}; it may have been forgotten.",
+                clip(id, MAX_QUOTE_BYTES)
+            ),
         },
     };
     Err(Failure::new(format!("{problem}\n{}", list(jobs))))
 }
 
 fn list(jobs: &Jobs) -> String {
-    let row = |job: &Arc<Job>| format!("{}\t{}\t{}", job.id, status(job), job.command.replace('\n', " "));
+    let row = |job: &Arc<Job>| {
+        format!(
+            "{}\t{}\t{}",
+            job.id,
+            status(job),
+            job.command.replace('\n', " ")
+        )
+    };
     let rows: Vec<_> = jobs.all().iter().map(row).collect();
-    if rows.is_empty() { "There are no background commands.".into() } else { rows.join("\n") }
+    if rows.is_empty() {
+        "There are no background commands.".into()
+    } else {
+        rows.join("\n")
+    }
 }
 
 fn status(job: &Job) -> String {
     let state = job.state();
     match state.exit {
         None => "running".into(),
-        Some(exit) if state.lingering => format!("{exit}, and processes that it started are running"),
+        Some(exit) if state.lingering => {
+            format!("{exit}, and processes that it started are running")
+        }
         Some(exit) => exit.to_string(),
     }
 }
@@ -102,7 +132,9 @@ fn status(job: &Job) -> String {
 async fn wait(jobs: &Jobs, job: &Job, until: Option<&str>) {
     let watch = async {
         let (mut changes, mut searched) = (job.state.subscribe(), 0);
-        while job.state().is_active() && !until.is_some_and(|text| job.log.lock().unread_has(text, &mut searched)) {
+        while job.state().is_active()
+            && !until.is_some_and(|text| job.log.lock().unread_has(text, &mut searched))
+        {
             changes.changed().await.ok();
         }
     };
@@ -125,20 +157,28 @@ async fn input(job: &Job, call: &Call<'_>, text: &str, close: bool) -> Result<()
     }
     let mut input = job.input.lock().await;
     let Some(pipe) = input.as_mut().filter(|_| job.state().is_active()) else {
-        return Err(Failure::new("Its input is closed. Only a running command started with `background` takes input."));
+        return Err(Failure::new(
+            "Its input is closed. Only a running command started with `background` takes input.",
+        ));
     };
     let closing = if close { ", then close its input" } else { "" };
-    call.approved(&format!("Send to `{}`{closing}:\n{text}", job.command)).await?;
+    call.approved(&format!("Send to `{}`{closing}:\n{text}", job.command))
+        .await?;
     let mut rest = text.as_bytes();
     while !rest.is_empty() {
-        let sent = format!("{} of {} bytes were sent", text.len() - rest.len(), text.len());
+        let sent = format!(
+            "{} of {} bytes were sent",
+            text.len() - rest.len(),
+            text.len()
+        );
         let written = tokio::select! {
             biased;
             () = call.signal.cancelled() => return Err(Failure::cancelled(format!("The turn was stopped; {sent}."))),
             written = pipe.write(rest) => written,
             () = sleep(INPUT_WAIT) => return Err(Failure::new(format!("The command is not reading its input; {sent}."))),
         };
-        rest = &rest[written.map_err(|_| Failure::new(format!("The command has closed its input; {sent}.")))?..];
+        rest = &rest[written
+            .map_err(|_| Failure::new(format!("The command has closed its input; {sent}.")))?..];
     }
     if close {
         *input = None;

@@ -30,13 +30,22 @@ pub struct Arguments {
     limit: Option<usize>,
 }
 
-pub fn run(desk: &Desk, Arguments { path, offset, limit }: Arguments) -> Answer {
+pub fn run(
+    desk: &Desk,
+    Arguments {
+        path,
+        offset,
+        limit,
+    }: Arguments,
+) -> Answer {
     let first = offset.unwrap_or(1).max(1);
     let limit = limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_LINES);
     let failed = |error: io::Error| Failure::cannot("read", &path, error);
     let (reader, size) = match desk.source("read", &path)? {
         Source::Folder(spot) => {
-            return Ok(page(Cursor::new(entries(&spot, &path)?), first, limit).map_err(failed)?.into());
+            return Ok(page(Cursor::new(entries(&spot, &path)?), first, limit)
+                .map_err(failed)?
+                .into());
         }
         Source::Bytes(reader, size) => (reader, size),
     };
@@ -45,16 +54,28 @@ pub fn run(desk: &Desk, Arguments { path, offset, limit }: Arguments) -> Answer 
     // A command's output has no size, and is shown whatever it holds.
     if let Some(size) = size {
         if let Some(format) = image::Format::of(&start) {
-            return format.read(Cursor::new(start).chain(reader)).map_err(failed);
+            return format
+                .read(Cursor::new(start).chain(reader))
+                .map_err(failed);
         }
         if let Some(cause) = not_text(&start) {
-            return Err(Failure::cannot("read", &path, format!("{cause} ({size} bytes)")));
+            return Err(Failure::cannot(
+                "read",
+                &path,
+                format!("{cause} ({size} bytes)"),
+            ));
         }
     }
     if start.starts_with(BYTE_ORDER_MARK) {
         start.drain(..BYTE_ORDER_MARK.len());
     }
-    Ok(page(BufReader::new(Cursor::new(start).chain(reader)), first, limit).map_err(failed)?.into())
+    Ok(page(
+        BufReader::new(Cursor::new(start).chain(reader)),
+        first,
+        limit,
+    )
+    .map_err(failed)?
+    .into())
 }
 
 /// Why a file that starts like this cannot be shown as lines.
@@ -62,13 +83,26 @@ pub fn not_text(start: &[u8]) -> Option<&'static str> {
     if encoding::is_utf_16(start) {
         return Some(encoding::UTF_16);
     }
-    start[..start.len().min(SNIFF_BYTES)].contains(&0).then_some("it is binary; examine it with a command")
+    start[..start.len().min(SNIFF_BYTES)]
+        .contains(&0)
+        .then_some("it is binary; examine it with a command")
 }
 
 fn entries(spot: &Spot, path: &str) -> Result<String, Failure> {
-    let entries = spot.list().map_err(|error| Failure::cannot("read", path, error))?;
-    let ending = |kind| if kind == FileType::Directory { "/\n" } else { "\n" };
-    Ok(entries.into_iter().map(|(name, kind)| show_path(name.as_ref()) + ending(kind)).collect())
+    let entries = spot
+        .list()
+        .map_err(|error| Failure::cannot("read", path, error))?;
+    let ending = |kind| {
+        if kind == FileType::Directory {
+            "/\n"
+        } else {
+            "\n"
+        }
+    };
+    Ok(entries
+        .into_iter()
+        .map(|(name, kind)| show_path(name.as_ref()) + ending(kind))
+        .collect())
 }
 
 fn page(mut reader: impl BufRead, first: usize, limit: usize) -> io::Result<String> {
@@ -82,15 +116,28 @@ fn page(mut reader: impl BufRead, first: usize, limit: usize) -> io::Result<Stri
     while !reader.fill_buf()?.is_empty() {
         number += 1;
         if number.saturating_sub(first) == limit || text.len() >= PAGE_BYTES {
-            remark(&mut text, &format!("More lines follow. Continue with offset {number}."));
+            remark(
+                &mut text,
+                &format!("More lines follow. Continue with offset {number}."),
+            );
             break;
         }
         line.clear();
-        (&mut reader).take(line_bytes as u64 + 2).read_until(b'\n', &mut line)?;
-        let skipped = if line.ends_with(b"\n") { 0 } else { reader.skip_until(b'\n')? };
+        (&mut reader)
+            .take(line_bytes as u64 + 2)
+            .read_until(b'\n', &mut line)?;
+        let skipped = if line.ends_with(b"\n") {
+            0
+        } else {
+            reader.skip_until(b'\n')?
+        };
         crlf |= line.ends_with(b"\r\n");
         let line = without_line_end(&line);
-        let shown = if skipped == 0 { line } else { &line[..whole_characters(&line[..line_bytes])] };
+        let shown = if skipped == 0 {
+            line
+        } else {
+            &line[..whole_characters(&line[..line_bytes])]
+        };
         is_utf_8 &= str::from_utf8(shown).is_ok();
         text += &format!("{number}\t{}", String::from_utf8_lossy(shown));
         if skipped > 0 {
@@ -101,13 +148,20 @@ fn page(mut reader: impl BufRead, first: usize, limit: usize) -> io::Result<Stri
     match number {
         0 => remark(&mut text, "It is empty."),
         _ if text.is_empty() => {
-            return Err(io::Error::other(format!("it has only {}", count(number, "line", "lines"))));
+            return Err(io::Error::other(format!(
+                "it has only {}",
+                count(number, "line", "lines")
+            )));
         }
-        _ if crlf => remark(&mut text, "The file has CRLF line endings, which edit and write keep."),
+        _ if crlf => remark(
+            &mut text,
+            "The file has CRLF line endings, which edit and write keep.",
+        ),
         _ => {}
     }
     if !is_utf_8 {
-        let limits = "Each \u{fffd} stands for bytes that edit keeps in place, and cannot add or move.";
+        let limits =
+            "Each \u{fffd} stands for bytes that edit keeps in place, and cannot add or move.";
         remark(&mut text, &format!("The file is not UTF-8. {limits}"));
     }
     Ok(text)

@@ -16,7 +16,11 @@ pub struct ToolSpec {
 type Field = (&'static str, &'static str, &'static str);
 
 const PATH: Field = ("path", "string", "Relative to the working directory.");
-const INCLUDE_IGNORED: Field = ("include_ignored", "boolean", "Also cover what .gitignore leaves out.");
+const INCLUDE_IGNORED: Field = (
+    "include_ignored",
+    "boolean",
+    "Also cover what .gitignore leaves out.",
+);
 
 pub fn tool_specs() -> Vec<ToolSpec> {
     let exec = spec(
@@ -26,8 +30,16 @@ pub fn tool_specs() -> Vec<ToolSpec> {
          and end, and the rest is saved for read and grep.",
         &[("command", "string", "The command line or script.")],
         &[
-            ("timeout_secs", "integer", "Kill it after this long. Default 300, or never in the background."),
-            ("background", "boolean", "Return an id for the process tool at once. For servers and long jobs."),
+            (
+                "timeout_secs",
+                "integer",
+                "Kill it after this long. Default 300, or never in the background.",
+            ),
+            (
+                "background",
+                "boolean",
+                "Return an id for the process tool at once. For servers and long jobs.",
+            ),
         ],
     );
     let mut process = spec(
@@ -36,11 +48,31 @@ pub fn tool_specs() -> Vec<ToolSpec> {
          kill one with all that it started. To wait, use wait_secs or until instead of asking repeatedly.",
         &[("action", "string", "What to do.")],
         &[
-            ("id", "string", "From exec. May be left out when there is only one."),
-            ("text", "string", "For input: sent exactly, so end a line with a newline."),
-            ("close", "boolean", "For input: then close the command's input."),
-            ("wait_secs", "integer", "First wait up to this long for the command to end. Default 0, or 30 with until."),
-            ("until", "string", "Stop waiting as soon as the new output contains this text."),
+            (
+                "id",
+                "string",
+                "From exec. May be left out when there is only one.",
+            ),
+            (
+                "text",
+                "string",
+                "For input: sent exactly, so end a line with a newline.",
+            ),
+            (
+                "close",
+                "boolean",
+                "For input: then close the command's input.",
+            ),
+            (
+                "wait_secs",
+                "integer",
+                "First wait up to this long for the command to end. Default 0, or 30 with until.",
+            ),
+            (
+                "until",
+                "string",
+                "Stop waiting as soon as the new output contains this text.",
+            ),
         ],
     );
     process.schema["properties"]["action"]["enum"] = json!(["list", "output", "input", "kill"]);
@@ -51,7 +83,11 @@ pub fn tool_specs() -> Vec<ToolSpec> {
         &[PATH],
         &[
             ("offset", "integer", "The first line, counting from 1."),
-            ("limit", "integer", "How many lines. Default 2000. With 1, more of a very long line is shown."),
+            (
+                "limit",
+                "integer",
+                "How many lines. Default 2000. With 1, more of a very long line is shown.",
+            ),
         ],
     );
     let write = spec(
@@ -65,7 +101,11 @@ pub fn tool_specs() -> Vec<ToolSpec> {
         "Replace text in a file. Everything else, line endings included, stays as it is.",
         &[
             PATH,
-            ("old", "string", "The exact text, with its indentation and without line numbers. It must be there once."),
+            (
+                "old",
+                "string",
+                "The exact text, with its indentation and without line numbers. It must be there once.",
+            ),
             ("new", "string", "What takes its place."),
         ],
         &[("replace_all", "boolean", "Replace every match.")],
@@ -74,14 +114,34 @@ pub fn tool_specs() -> Vec<ToolSpec> {
         "grep",
         "Search file contents. Gives each file's path, then its matching lines with their numbers. Skips binary files \
          and what .gitignore leaves out.",
-        &[("pattern", "string", "A regular expression, as ripgrep takes it.")],
+        &[(
+            "pattern",
+            "string",
+            "A regular expression, as ripgrep takes it.",
+        )],
         &[
-            ("path", "string", "A file or folder. Default: the working directory."),
-            ("glob", "string", "Only files that match, as in *.{c,h} or src/**/*.rs. A leading ! inverts it."),
+            (
+                "path",
+                "string",
+                "A file or folder. Default: the working directory.",
+            ),
+            (
+                "glob",
+                "string",
+                "Only files that match, as in *.{c,h} or src/**/*.rs. A leading ! inverts it.",
+            ),
             ("ignore_case", "boolean", "Match either case."),
             ("literal", "boolean", "Take the pattern as plain text."),
-            ("multiline", "boolean", "Let the pattern match across lines."),
-            ("context", "integer", "Lines to show before and after each match."),
+            (
+                "multiline",
+                "boolean",
+                "Let the pattern match across lines.",
+            ),
+            (
+                "context",
+                "integer",
+                "Lines to show before and after each match.",
+            ),
             ("files_only", "boolean", "Give only the paths."),
             INCLUDE_IGNORED,
             ("limit", "integer", "The most matches to give. Default 200."),
@@ -90,16 +150,40 @@ pub fn tool_specs() -> Vec<ToolSpec> {
     let glob = spec(
         "glob",
         "Find files by name, in sorted order. Skips what .gitignore leaves out.",
-        &[("pattern", "string", "As in src/**/*.{ts,tsx}. One without a slash matches names at any depth.")],
-        &[("path", "string", "The folder to search. Default: the working directory."), INCLUDE_IGNORED],
+        &[(
+            "pattern",
+            "string",
+            "As in src/**/*.{ts,tsx}. One without a slash matches names at any depth.",
+        )],
+        &[
+            (
+                "path",
+                "string",
+                "The folder to search. Default: the working directory.",
+            ),
+            INCLUDE_IGNORED,
+        ],
     );
     vec![exec, process, read, write, edit, grep, glob]
 }
 
-fn spec(name: &'static str, description: &'static str, required: &[Field], optional: &[Field]) -> ToolSpec {
-    let property =
-        |&(name, kind, description): &Field| (name.into(), json!({"type": kind, "description": description}));
+fn spec(
+    name: &'static str,
+    description: &'static str,
+    required: &[Field],
+    optional: &[Field],
+) -> ToolSpec {
+    let property = |&(name, kind, description): &Field| {
+        (
+            name.into(),
+            json!({"type": kind, "description": description}),
+        )
+    };
     let properties: Map<String, Value> = required.iter().chain(optional).map(property).collect();
     let required: Vec<_> = required.iter().map(|field| field.0).collect();
-    ToolSpec { name, description, schema: json!({"type": "object", "properties": properties, "required": required}) }
+    ToolSpec {
+        name,
+        description,
+        schema: json!({"type": "object", "properties": properties, "required": required}),
+    }
 }

@@ -31,13 +31,25 @@ type Hunk<'a> = (Range<usize>, &'a str);
 impl<'a> Edit<'a> {
     pub fn new(content: &'a [u8], old: &'a str, new: &'a str, how: Match) -> Self {
         if how == Match::Bytes {
-            return Self { content, view: content.into(), old: old.into(), new: new.into(), how };
+            return Self {
+                content,
+                view: content.into(),
+                old: old.into(),
+                new: new.into(),
+                how,
+            };
         }
         let view = match with_lf(String::from_utf8_lossy(content)) {
             Cow::Borrowed(view) => view.as_bytes().into(),
             Cow::Owned(view) => view.into_bytes().into(),
         };
-        Self { content, view, old: with_lf(old.into()), new: with_lf(new.into()), how }
+        Self {
+            content,
+            view,
+            old: with_lf(old.into()),
+            new: with_lf(new.into()),
+            how,
+        }
     }
 
     /// Where `old` starts in the view, without overlaps.
@@ -56,13 +68,20 @@ impl<'a> Edit<'a> {
 
     /// The text that is put into the file, as opposed to copied from it.
     pub fn additions(&self) -> impl Iterator<Item = &str> {
-        hunks(&self.old, &self.new).into_iter().map(|(_, text)| text)
+        hunks(&self.old, &self.new)
+            .into_iter()
+            .map(|(_, text)| text)
     }
 
     /// The file with every match replaced, unless that is over `limit` bytes.
     pub fn apply(&self, limit: usize) -> Option<Vec<u8>> {
         let hunks = hunks(&self.old, &self.new);
-        let mut cursor = Cursor { edit: self, shown: 0, stored: 0, line_end: None };
+        let mut cursor = Cursor {
+            edit: self,
+            shown: 0,
+            stored: 0,
+            line_end: None,
+        };
         let mut edited = Vec::with_capacity(self.content.len() + self.new.len());
         for at in self.matches() {
             for (range, text) in &hunks {
@@ -101,7 +120,11 @@ impl<'a> Cursor<'a> {
         }
         while self.shown < to {
             let rest = &content[self.stored..];
-            let (character, size) = if rest.starts_with(b"\r\n") { (Some('\n'), 2) } else { bstr::decode_utf8(rest) };
+            let (character, size) = if rest.starts_with(b"\r\n") {
+                (Some('\n'), 2)
+            } else {
+                bstr::decode_utf8(rest)
+            };
             self.shown += character.unwrap_or(char::REPLACEMENT_CHARACTER).len_utf8();
             self.stored += size;
         }
@@ -115,14 +138,20 @@ impl<'a> Cursor<'a> {
         }
         let content = self.edit.content;
         let next = memchr(b'\n', &content[self.stored..]).map(|at| self.stored + at);
-        let crlf = next.or_else(|| memrchr(b'\n', content)).is_some_and(|at| content[..at].ends_with(b"\r"));
+        let crlf = next
+            .or_else(|| memrchr(b'\n', content))
+            .is_some_and(|at| content[..at].ends_with(b"\r"));
         self.line_end = Some((next.unwrap_or(content.len()), crlf));
         crlf
     }
 }
 
 fn with_lf(text: Cow<'_, str>) -> Cow<'_, str> {
-    if text.contains("\r\n") { text.replace("\r\n", "\n").into() } else { text }
+    if text.contains("\r\n") {
+        text.replace("\r\n", "\n").into()
+    } else {
+        text
+    }
 }
 
 /// What differs between `old` and `new`, in order.
@@ -130,8 +159,10 @@ fn hunks<'a>(old: &str, new: &'a str) -> Vec<Hunk<'a>> {
     if old.lines().count() + new.lines().count() > MAX_DIFFED_LINES {
         return vec![narrow(old, 0..old.len(), new)];
     }
-    let (old_lines, new_lines): (Vec<_>, Vec<_>) =
-        (old.split_inclusive('\n').collect(), new.split_inclusive('\n').collect());
+    let (old_lines, new_lines): (Vec<_>, Vec<_>) = (
+        old.split_inclusive('\n').collect(),
+        new.split_inclusive('\n').collect(),
+    );
     let length = |lines: &[&str]| lines.iter().map(|line| line.len()).sum::<usize>();
     let (mut hunks, mut old_at, mut new_at) = (Vec::new(), 0, 0);
     for operation in capture_diff_slices(Algorithm::Myers, &old_lines, &new_lines) {
@@ -139,13 +170,21 @@ fn hunks<'a>(old: &str, new: &'a str) -> Vec<Hunk<'a>> {
         let (removed, added) = (&old_lines[removed], &new_lines[added]);
         // Lines changed one for one are narrowed one by one, so that each keeps its own ending.
         let sizes: Vec<_> = if removed.len() == added.len() {
-            removed.iter().zip(added).map(|(removed, added)| (removed.len(), added.len())).collect()
+            removed
+                .iter()
+                .zip(added)
+                .map(|(removed, added)| (removed.len(), added.len()))
+                .collect()
         } else {
             vec![(length(removed), length(added))]
         };
         for (old_size, new_size) in sizes {
             if tag != DiffTag::Equal {
-                hunks.push(narrow(old, old_at..old_at + old_size, &new[new_at..new_at + new_size]));
+                hunks.push(narrow(
+                    old,
+                    old_at..old_at + old_size,
+                    &new[new_at..new_at + new_size],
+                ));
             }
             (old_at, new_at) = (old_at + old_size, new_at + new_size);
         }
@@ -156,10 +195,16 @@ fn hunks<'a>(old: &str, new: &'a str) -> Vec<Hunk<'a>> {
 /// Leaves out the characters with which both sides start and end.
 fn narrow<'a>(old: &str, range: Range<usize>, new: &'a str) -> Hunk<'a> {
     fn common(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
-        a.zip(b).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
+        a.zip(b)
+            .take_while(|(a, b)| a == b)
+            .map(|(a, _)| a.len_utf8())
+            .sum()
     }
     let old = &old[range.clone()];
     let start = common(old.chars(), new.chars());
     let end = common(old[start..].chars().rev(), new[start..].chars().rev());
-    (range.start + start..range.end - end, &new[start..new.len() - end])
+    (
+        range.start + start..range.end - end,
+        &new[start..new.len() - end],
+    )
 }

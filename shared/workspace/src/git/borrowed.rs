@@ -28,11 +28,31 @@ struct Reader {
 
 impl Borrowed {
     /// `likeness` has a byte for each row of the index of the repository at `prefix`.
-    pub fn new(git: Git, prefix: &[u8], index: &Index, likeness: &[u8], manifest: &Manifest) -> Self {
-        let exact = (0..index.table().len()).zip(likeness).filter(|(_, likeness)| **likeness == Likeness::Exact as u8);
-        let piece = |row| manifest.get(&path::join(prefix, index.file(row).0))?.content.single();
-        let rows = exact.filter_map(|(row, _)| Some((piece(row)?, row as u32))).collect();
-        Self { git, index: index.clone(), rows, idle: Mutex::default() }
+    pub fn new(
+        git: Git,
+        prefix: &[u8],
+        index: &Index,
+        likeness: &[u8],
+        manifest: &Manifest,
+    ) -> Self {
+        let exact = (0..index.table().len())
+            .zip(likeness)
+            .filter(|(_, likeness)| **likeness == Likeness::Exact as u8);
+        let piece = |row| {
+            manifest
+                .get(&path::join(prefix, index.file(row).0))?
+                .content
+                .single()
+        };
+        let rows = exact
+            .filter_map(|(row, _)| Some((piece(row)?, row as u32)))
+            .collect();
+        Self {
+            git,
+            index: index.clone(),
+            rows,
+            idle: Mutex::default(),
+        }
     }
 
     pub fn has(&self, piece: &Piece) -> bool {
@@ -46,19 +66,33 @@ impl Borrowed {
 
     fn start(&self) -> Result<Reader> {
         // Small windows, so that the pack is not all mapped into memory.
-        let mut run = self.git.command("-c core.packedGitWindowSize=4m -c core.packedGitLimit=16m cat-file --batch");
+        let mut run = self
+            .git
+            .command("-c core.packedGitWindowSize=4m -c core.packedGitLimit=16m cat-file --batch");
         let mut child = run.spawn(Stdio::null())?;
-        let output = BufReader::with_capacity(64 << 10, child.stdout.take().expect("stdout is piped"));
+        let output =
+            BufReader::with_capacity(64 << 10, child.stdout.take().expect("stdout is piped"));
         Ok(Reader { child, output })
     }
 }
 
 impl Source for Borrowed {
     fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        let Some(id) = self.rows.get(piece).and_then(|&row| self.index.file(row as usize).1) else { return Ok(None) };
+        let Some(id) = self
+            .rows
+            .get(piece)
+            .and_then(|&row| self.index.file(row as usize).1)
+        else {
+            return Ok(None);
+        };
         let idle = self.idle.lock().pop();
         let mut reader = idle.map_or_else(|| self.start(), Ok)?;
-        let Some(data) = reader.blob(id, piece.size()).at("read from", "git cat-file")? else { return Ok(None) };
+        let Some(data) = reader
+            .blob(id, piece.size())
+            .at("read from", "git cat-file")?
+        else {
+            return Ok(None);
+        };
         self.idle.lock().push(reader);
         Ok(piece.check(data.into()))
     }
@@ -68,7 +102,11 @@ impl Reader {
     /// After `None`, the reader is of no further use.
     fn blob(&mut self, id: &[u8], size: usize) -> io::Result<Option<Vec<u8>>> {
         let (id, mut header) = (hex::encode(id), String::new());
-        self.child.stdin.as_mut().expect("stdin is piped").write_all(format!("{id}\n").as_bytes())?;
+        self.child
+            .stdin
+            .as_mut()
+            .expect("stdin is piped")
+            .write_all(format!("{id}\n").as_bytes())?;
         self.output.read_line(&mut header)?;
         if header != format!("{id} blob {size}\n") {
             return Ok(None);

@@ -52,8 +52,13 @@ pub struct Run {
 impl Git {
     /// `words` are the subcommand and fixed options, with spaces between them.
     pub fn command(&self, words: &str) -> Run {
-        let mut run = self.bare().args(["-c", "core.hooksPath=/dev/null"]).args(words.split(' '));
-        let subcommand = words.split(' ').find(|word| !word.starts_with('-') && !word.contains('='));
+        let mut run = self
+            .bare()
+            .args(["-c", "core.hooksPath=/dev/null"])
+            .args(words.split(' '));
+        let subcommand = words
+            .split(' ')
+            .find(|word| !word.starts_with('-') && !word.contains('='));
         run.name = format!("git {}", subcommand.unwrap_or_default());
         run
     }
@@ -63,15 +68,26 @@ impl Git {
         let (Self::Own(folder) | Self::Users(folder)) = self;
         let mut run = Run::new("git", folder);
         if let Self::Own(folder) = self {
-            for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GIT_")) {
+            for (name, _) in
+                env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GIT_"))
+            {
                 run.command.env_remove(name);
             }
-            let nothing = ["GIT_CONFIG_GLOBAL", "HOME", "XDG_CONFIG_HOME"].map(|name| (name, "/dev/null"));
-            run.command.envs(nothing).envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ATTR_NOSYSTEM", "1")]);
+            let nothing =
+                ["GIT_CONFIG_GLOBAL", "HOME", "XDG_CONFIG_HOME"].map(|name| (name, "/dev/null"));
+            run.command
+                .envs(nothing)
+                .envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ATTR_NOSYSTEM", "1")]);
             // Without paranoia, one broken ref does not hide the others.
-            run.command.env("GIT_DIR", folder).env("GIT_REF_PARANOIA", "0");
+            run.command
+                .env("GIT_DIR", folder)
+                .env("GIT_REF_PARANOIA", "0");
         }
-        run.command.envs([("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_OPTIONAL_LOCKS", "0"), ("LC_ALL", "C")]);
+        run.command.envs([
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+            ("LC_ALL", "C"),
+        ]);
         run.args(["-c", "core.fsmonitor=false"])
     }
 }
@@ -79,11 +95,24 @@ impl Git {
 impl Run {
     pub fn new(program: &str, folder: &Path) -> Self {
         let mut command = Command::new(program);
-        command.current_dir(folder).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
-        LOCATING.iter().for_each(|name| _ = command.env_remove(name));
+        command
+            .current_dir(folder)
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        LOCATING
+            .iter()
+            .for_each(|name| _ = command.env_remove(name));
         // Nobody is at a terminal, so a question must fail instead of waiting.
-        command.envs([("GIT_TERMINAL_PROMPT", "0"), ("SSH_ASKPASS_REQUIRE", "force")]);
-        Self { command, name: program.into(), memory: None }
+        command.envs([
+            ("GIT_TERMINAL_PROMPT", "0"),
+            ("SSH_ASKPASS_REQUIRE", "force"),
+        ]);
+        Self {
+            command,
+            name: program.into(),
+            memory: None,
+        }
     }
 
     pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
@@ -125,7 +154,10 @@ impl Run {
         self.feed_with(|stdin| stdin.write_all(input).at("write to", "a program"))
     }
 
-    pub fn feed_with(self, feed: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<Vec<u8>> {
+    pub fn feed_with(
+        self,
+        feed: impl FnOnce(&mut dyn Write) -> Result<()> + Send,
+    ) -> Result<Vec<u8>> {
         Ok(self.exchange(&|code| code == 0, feed, read_all)?.1)
     }
 
@@ -137,11 +169,15 @@ impl Run {
         drain: impl FnOnce(ChildStdout) -> Result<T>,
     ) -> Result<(i32, T)> {
         let mut child = self.spawn(Stdio::piped())?;
-        let (stdin, stdout, mut stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (stdin, stdout, mut stderr) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (group, (finished, watching)) = (Pid::from_child(&child), mpsc::sync_channel::<()>(0));
         #[cfg(target_os = "linux")]
         if self.memory.is_some() {
-            let limit = rustix::process::Rlimit { current: self.memory, maximum: self.memory };
+            let limit = rustix::process::Rlimit {
+                current: self.memory,
+                maximum: self.memory,
+            };
             rustix::process::prlimit(Some(group), rustix::process::Resource::Data, limit).ok();
         }
         let (fed, drained, complaint, late) = thread::scope(|scope| {
@@ -151,7 +187,8 @@ impl Run {
             });
             let feeding = scope.spawn(|| feed(&mut BufWriter::new(stdin.expect("stdin is piped"))));
             let listening = scope.spawn(move || {
-                let (mut complaint, stderr) = (Vec::new(), stderr.as_mut().expect("stderr is piped"));
+                let (mut complaint, stderr) =
+                    (Vec::new(), stderr.as_mut().expect("stderr is piped"));
                 stderr.take(MAX_COMPLAINT).read_to_end(&mut complaint).ok();
                 io::copy(stderr, &mut io::sink()).ok();
                 complaint
@@ -174,20 +211,28 @@ impl Run {
                     b"" => status.to_string(),
                     said => said.to_str_lossy().into(),
                 };
-                Err(Error::Command { command: self.name, message })
+                Err(Error::Command {
+                    command: self.name,
+                    message,
+                })
             }
         }
     }
 
     pub(super) fn spawn(&mut self, stderr: Stdio) -> Result<Child> {
         let spawned = self.command.stderr(stderr).spawn();
-        spawned.map_err(|source| Error::Spawn { program: self.command.get_program().to_string_lossy().into(), source })
+        spawned.map_err(|source| Error::Spawn {
+            program: self.command.get_program().to_string_lossy().into(),
+            source,
+        })
     }
 }
 
 /// For [`Run::exchange`], when the output is bounded.
 pub fn read_all(mut stdout: ChildStdout) -> Result<Vec<u8>> {
     let mut output = Vec::new();
-    stdout.read_to_end(&mut output).at("read from", "a program")?;
+    stdout
+        .read_to_end(&mut output)
+        .at("read from", "a program")?;
     Ok(output)
 }

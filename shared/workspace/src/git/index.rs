@@ -54,15 +54,25 @@ impl<'a> Stage<'a> {
 
     fn all(value: &'a [u8]) -> impl Iterator<Item = Self> {
         let word = |bytes: &[u8]| u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
-        let stage = move |bytes: &'a [u8]| Self { mode: word(bytes), flags: word(&bytes[4..]), id: &bytes[8..] };
-        value[1..].chunks_exact(8 + usize::from(value[0])).map(stage)
+        let stage = move |bytes: &'a [u8]| Self {
+            mode: word(bytes),
+            flags: word(&bytes[4..]),
+            id: &bytes[8..],
+        };
+        value[1..]
+            .chunks_exact(8 + usize::from(value[0]))
+            .map(stage)
     }
 
     fn encode(self, value: &mut Vec<u8>) {
         if value.is_empty() {
             value.push(self.id.len() as u8);
         }
-        value.extend([&self.mode.to_le_bytes(), &self.flags.to_le_bytes(), self.id].into_iter().flatten());
+        value.extend(
+            [&self.mode.to_le_bytes(), &self.flags.to_le_bytes(), self.id]
+                .into_iter()
+                .flatten(),
+        );
     }
 }
 
@@ -70,17 +80,24 @@ impl Index {
     /// Reads a repository's index, and for each path the size and time at which git last found its file unchanged.
     pub fn list(git: &Git) -> Result<(Self, Vec<Stamp>)> {
         let output = git.command("ls-files -z --stage --debug").output()?;
-        let (mut table, mut stamps, mut value, mut rest) = (Builder::default(), Vec::new(), Vec::new(), &output[..]);
+        let (mut table, mut stamps, mut value, mut rest) =
+            (Builder::default(), Vec::new(), Vec::new(), &output[..]);
         let mut last: Option<&[u8]> = None;
         while !rest.is_empty() {
             let (path, mode, flags, id, stamp) =
                 parse_listed(&mut rest).ok_or(Error::Malformed("git's list of the index"))?;
             if last != Some(path) {
-                last.replace(path).inspect(|done| table.push(done, &[&value]));
+                last.replace(path)
+                    .inspect(|done| table.push(done, &[&value]));
                 value.clear();
                 stamps.push(stamp);
             }
-            Stage { mode, flags: flags & KEPT_FLAGS, id: &id }.encode(&mut value);
+            Stage {
+                mode,
+                flags: flags & KEPT_FLAGS,
+                id: &id,
+            }
+            .encode(&mut value);
         }
         last.inspect(|done| table.push(done, &[&value]));
         Ok((Self(table.finish()), stamps))
@@ -90,10 +107,16 @@ impl Index {
     pub fn load(content: &[u8], source: &dyn Source, sha256: bool) -> Result<Self> {
         let length = if sha256 { 32 } else { 20 };
         let valid = |path: &[u8], value: &[u8]| {
-            let Some(stages) = value.strip_prefix(&[length]).filter(|stages| !stages.is_empty()) else { return false };
+            let Some(stages) = value
+                .strip_prefix(&[length])
+                .filter(|stages| !stages.is_empty())
+            else {
+                return false;
+            };
             stages.len().is_multiple_of(8 + usize::from(length))
                 && path::fault(path).is_none()
-                && Stage::all(value).all(|stage| MODES.contains(&stage.mode) && stage.flags & !KEPT_FLAGS == 0)
+                && Stage::all(value)
+                    .all(|stage| MODES.contains(&stage.mode) && stage.flags & !KEPT_FLAGS == 0)
                 && Stage::all(value)
                     .zip(Stage::all(value).skip(1))
                     .all(|(a, b)| a.is_conflict() && a.flags & STAGE < b.flags & STAGE)
@@ -106,7 +129,9 @@ impl Index {
     }
 
     pub fn stages(&self) -> impl Iterator<Item = (&[u8], Stage<'_>)> {
-        self.0.rows().flat_map(|(path, value)| Stage::all(value).map(move |stage| (path, stage)))
+        self.0
+            .rows()
+            .flat_map(|(path, value)| Stage::all(value).map(move |stage| (path, stage)))
     }
 
     /// The path of a row, with its staged file unless it is a conflict, a submodule or only intended.
@@ -121,7 +146,9 @@ impl Index {
     }
 
     pub fn is_executable(&self, path: &[u8]) -> bool {
-        self.0.get(path).is_some_and(|value| Stage::all(value).any(|stage| stage.mode == EXECUTABLE))
+        self.0
+            .get(path)
+            .is_some_and(|value| Stage::all(value).any(|stage| stage.mode == EXECUTABLE))
     }
 
     /// The index with some paths marked so that git does not take their absence for a deletion.
@@ -130,7 +157,11 @@ impl Index {
         for (path, value) in self.0.rows() {
             marked.clear();
             for mut stage in Stage::all(value) {
-                stage.flags |= if !stage.is_conflict() && absent(path) { SKIP_WORKTREE } else { 0 };
+                stage.flags |= if !stage.is_conflict() && absent(path) {
+                    SKIP_WORKTREE
+                } else {
+                    0
+                };
                 stage.encode(&mut marked);
             }
             table.push(path, &[&marked]);
@@ -139,20 +170,52 @@ impl Index {
     }
 
     /// A git index file. Git reads no file whose `stamp`, by row and path, still holds.
-    pub(super) fn encode(&self, sha256: bool, owner: [u32; 2], stamp: impl Fn(usize, &[u8]) -> Stamp) -> Vec<u8> {
-        let version: u32 = if self.stages().any(|(_, stage)| stage.flags >> 16 != 0) { 3 } else { 2 };
-        let mut file = [*b"DIRC", version.to_be_bytes(), (self.stages().count() as u32).to_be_bytes()].concat();
+    pub(super) fn encode(
+        &self,
+        sha256: bool,
+        owner: [u32; 2],
+        stamp: impl Fn(usize, &[u8]) -> Stamp,
+    ) -> Vec<u8> {
+        let version: u32 = if self.stages().any(|(_, stage)| stage.flags >> 16 != 0) {
+            3
+        } else {
+            2
+        };
+        let mut file = [
+            *b"DIRC",
+            version.to_be_bytes(),
+            (self.stages().count() as u32).to_be_bytes(),
+        ]
+        .concat();
         for (number, (path, value)) in self.0.rows().enumerate() {
-            let Stamp { inode, size, modified, changed } = stamp(number, path);
+            let Stamp {
+                inode,
+                size,
+                modified,
+                changed,
+            } = stamp(number, path);
             for Stage { mode, flags, id } in Stage::all(value) {
                 let start = file.len();
-                let times =
-                    [changed / SECOND, changed % SECOND, modified / SECOND, modified % SECOND].map(|time| time as u32);
-                let words = times.into_iter().chain([0, inode as u32, mode, owner[0], owner[1], size as u32]);
+                let times = [
+                    changed / SECOND,
+                    changed % SECOND,
+                    modified / SECOND,
+                    modified % SECOND,
+                ]
+                .map(|time| time as u32);
+                let words = times.into_iter().chain([
+                    0,
+                    inode as u32,
+                    mode,
+                    owner[0],
+                    owner[1],
+                    size as u32,
+                ]);
                 file.extend(words.flat_map(u32::to_be_bytes));
                 file.extend(id);
                 let extended = (flags >> 16) as u16;
-                let basic = flags | path.len().min(0xfff) as u32 | if extended == 0 { 0 } else { EXTENDED };
+                let basic =
+                    flags | path.len().min(0xfff) as u32 | if extended == 0 { 0 } else { EXTENDED };
                 file.extend((basic as u16).to_be_bytes());
                 file.extend(extended.to_be_bytes().into_iter().filter(|_| extended != 0));
                 file.extend(path);
@@ -176,10 +239,22 @@ fn parse_listed<'a>(rest: &mut &'a [u8]) -> Option<Listed<'a>> {
     };
     let number = |field: &[u8], radix| i64::from_str_radix(field.to_str().ok()?, radix).ok();
     let (mode, id) = (number(until(" ")?, 8)?, hex::decode(until(" ")?).ok()?);
-    let path = until("\t").and_then(|_| until("\0")).filter(|path| path.len() <= u16::MAX.into())?;
+    let path = until("\t")
+        .and_then(|_| until("\0"))
+        .filter(|path| path.len() <= u16::MAX.into())?;
     until("mtime: ")?;
     let modified = number(until(":")?, 10)? * SECOND + number(until("\n")?, 10)?;
     let size = until("size: ").and_then(|_| number(until("\tflags: ")?, 10))?;
     let flags = number(until("\n")?, 16)?;
-    Some((path, mode as u32, flags as u32, id, Stamp { size: size as u64, modified, ..Stamp::default() }))
+    Some((
+        path,
+        mode as u32,
+        flags as u32,
+        id,
+        Stamp {
+            size: size as u64,
+            modified,
+            ..Stamp::default()
+        },
+    ))
 }

@@ -33,7 +33,9 @@ impl<W> Naming<W> {
 
 impl<W: Write> Write for Naming<W> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.0.write(data).inspect(|&written| self.1.update(&data[..written]))
+        self.0
+            .write(data)
+            .inspect(|&written| self.1.update(&data[..written]))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -52,9 +54,20 @@ pub fn object_path(id: &str) -> PathBuf {
 
 /// The ids of the objects in a git directory.
 pub fn objects(git_dir: &Path) -> Vec<String> {
-    let below = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let files = below(git_dir.join("lfs/objects")).flat_map(below).flat_map(below);
-    files.filter_map(|file| Some(file.file_name()?.to_str()?.to_owned())).filter(|name| is_object_id(name)).collect()
+    let below = |folder: PathBuf| {
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    };
+    let files = below(git_dir.join("lfs/objects"))
+        .flat_map(below)
+        .flat_map(below);
+    files
+        .filter_map(|file| Some(file.file_name()?.to_str()?.to_owned()))
+        .filter(|name| is_object_id(name))
+        .collect()
 }
 
 /// Stores a working file and writes its pointer. A pointer or an empty file passes through.
@@ -99,6 +112,11 @@ fn read_start(input: &mut impl Read) -> io::Result<Vec<u8>> {
 }
 
 fn pointed_at(start: &[u8]) -> Option<&str> {
-    let fields = start.strip_prefix(VERSION.as_bytes()).filter(|_| (start.len() as u64) < MAX_POINTER)?;
-    fields.lines().find_map(|line| line.strip_prefix(b"oid sha256:")?.to_str().ok()).filter(|id| is_object_id(id))
+    let fields = start
+        .strip_prefix(VERSION.as_bytes())
+        .filter(|_| (start.len() as u64) < MAX_POINTER)?;
+    fields
+        .lines()
+        .find_map(|line| line.strip_prefix(b"oid sha256:")?.to_str().ok())
+        .filter(|id| is_object_id(id))
 }

@@ -16,7 +16,10 @@ use sha2::Sha256;
 
 /// Whether text is an object id, which makes it safe as an argument and as part of a ref.
 pub fn is_id(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    matches!(text.len(), 40 | 64)
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// The id that git gives these bytes as a file.
@@ -26,7 +29,15 @@ pub fn blob_id(data: &[u8], sha256: bool) -> Vec<u8> {
 
 fn digest(parts: &[&[u8]], sha256: bool) -> Vec<u8> {
     fn with<D: Digest>(parts: &[&[u8]]) -> Vec<u8> {
-        parts.iter().fold(D::new(), |digest, part| digest.chain_update(part)).finalize().to_vec()
+        parts
+            .iter()
+            .fold(D::new(), |digest, part| digest.chain_update(part))
+            .finalize()
+            .to_vec()
     }
-    if sha256 { with::<Sha256>(parts) } else { with::<Sha1>(parts) }
+    if sha256 {
+        with::<Sha256>(parts)
+    } else {
+        with::<Sha1>(parts)
+    }
 }

@@ -81,7 +81,8 @@ impl Server {
             indexes: Vec::new(),
             outgoing: Located::default(),
         };
-        WorkspaceServiceServer::new(Self(Arc::new(Mutex::new(workspace)))).max_decoding_message_size(MAX_REQUEST)
+        WorkspaceServiceServer::new(Self(Arc::new(Mutex::new(workspace))))
+            .max_decoding_message_size(MAX_REQUEST)
     }
 
     fn start<T: Send + 'static>(
@@ -106,26 +107,43 @@ impl WorkspaceService for Server {
     type FetchStream = BoxStream<'static, Result<Frame, Status>>;
 
     async fn scan(&self, request: Request<ScanRequest>) -> Result<Response<ScanResponse>, Status> {
-        finish(self.start(|workspace, call| workspace.scan(call, request.into_inner()))).await.map(Response::new)
+        finish(self.start(|workspace, call| workspace.scan(call, request.into_inner())))
+            .await
+            .map(Response::new)
     }
 
-    async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<Self::FetchStream>, Status> {
+    async fn fetch(
+        &self,
+        request: Request<FetchRequest>,
+    ) -> Result<Response<Self::FetchStream>, Status> {
         let (sender, frames) = mpsc::channel(QUEUED_FRAMES);
         let work = self.start(move |workspace, call| {
-            let emit = frame::tightening(|frame| sender.blocking_send(Ok(frame)).or(Err(Error::Stopped)));
+            let emit =
+                frame::tightening(|frame| sender.blocking_send(Ok(frame)).or(Err(Error::Stopped)));
             workspace.fetch(call, &request.get_ref().pieces, &emit)
         });
-        let failure = futures_util::stream::once(finish(work)).filter_map(async |result| result.err().map(Err));
-        Ok(Response::new(ReceiverStream::new(frames).chain(failure).boxed()))
+        let failure = futures_util::stream::once(finish(work))
+            .filter_map(async |result| result.err().map(Err));
+        Ok(Response::new(
+            ReceiverStream::new(frames).chain(failure).boxed(),
+        ))
     }
 
-    async fn write(&self, request: Request<Streaming<WriteRequest>>) -> Result<Response<WriteResponse>, Status> {
+    async fn write(
+        &self,
+        request: Request<Streaming<WriteRequest>>,
+    ) -> Result<Response<WriteResponse>, Status> {
         let (mut parts, runtime) = (request.into_inner(), Handle::current());
-        let Some(WriteRequest { part: Some(Part::Plan(plan)) }) = parts.message().await? else {
+        let Some(WriteRequest {
+            part: Some(Part::Plan(plan)),
+        }) = parts.message().await?
+        else {
             return Err(Status::invalid_argument("a write starts with its plan"));
         };
         let frames = std::iter::from_fn(move || match runtime.block_on(parts.message()) {
-            Ok(Some(WriteRequest { part: Some(Part::Frame(frame)) })) => Some(frame),
+            Ok(Some(WriteRequest {
+                part: Some(Part::Frame(frame)),
+            })) => Some(frame),
             _ => None,
         });
         finish(self.start(move |workspace, call| workspace.write(call, &plan, frames))).await?;
@@ -138,18 +156,36 @@ impl Workspace {
         if !self.root.exists() {
             fs::remove_file(self.lineage_file()).ok();
         }
-        [&self.root, &self.state].into_iter().try_for_each(|folder| fs::create_dir_all(folder).at("create", folder))?;
+        [&self.root, &self.state]
+            .into_iter()
+            .try_for_each(|folder| fs::create_dir_all(folder).at("create", folder))?;
         let path = self.state.join("lock");
-        let mut lock =
-            File::options().read(true).write(true).create(true).truncate(false).open(&path).at("open", &path)?;
+        let mut lock = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)
+            .at("open", &path)?;
         if lock.try_lock().is_err() {
             let mut holder = [0; 4];
-            let holder = lock.read_exact(&mut holder).ok().and_then(|()| Pid::from_raw(i32::from_le_bytes(holder)));
-            holder.filter(|&pid| pid != rustix::process::getpid()).map(|pid| kill_process(pid, Signal::KILL));
+            let holder = lock
+                .read_exact(&mut holder)
+                .ok()
+                .and_then(|()| Pid::from_raw(i32::from_le_bytes(holder)));
+            holder
+                .filter(|&pid| pid != rustix::process::getpid())
+                .map(|pid| kill_process(pid, Signal::KILL));
             lock.lock().at("lock", &path)?;
         }
-        std::io::Seek::rewind(&mut lock).and_then(|()| lock.write_all(&std::process::id().to_le_bytes())).ok();
-        Ok(Call { root: Root::open(&self.root)?, spool: Store::open(&self.state.join("spool"))?, _lock: lock })
+        std::io::Seek::rewind(&mut lock)
+            .and_then(|()| lock.write_all(&std::process::id().to_le_bytes()))
+            .ok();
+        Ok(Call {
+            root: Root::open(&self.root)?,
+            spool: Store::open(&self.state.join("spool"))?,
+            _lock: lock,
+        })
     }
 
     /// The tables that the last scan named.
@@ -170,22 +206,38 @@ impl Workspace {
         self.state.join("seen")
     }
 
-    fn fetch(&self, call: &Call, pieces: &[u8], emit: &(dyn Fn(Frame) -> Result<()> + Sync)) -> Result<()> {
+    fn fetch(
+        &self,
+        call: &Call,
+        pieces: &[u8],
+        emit: &(dyn Fn(Frame) -> Result<()> + Sync),
+    ) -> Result<()> {
         let wanted: Vec<_> = Content(pieces).pieces().collect();
         let set: std::collections::HashSet<_> = wanted.iter().collect();
-        let files = self.seen.as_ref().map(|seen| seen.manifest.locate(&self.root, |piece| set.contains(piece)));
-        let source = [&files.unwrap_or_default() as &dyn crate::Source, &self.outgoing, &self.tables()];
+        let files = self.seen.as_ref().map(|seen| {
+            seen.manifest
+                .locate(&self.root, |piece| set.contains(piece))
+        });
+        let source = [
+            &files.unwrap_or_default() as &dyn crate::Source,
+            &self.outgoing,
+            &self.tables(),
+        ];
         frame::ship(&wanted, &call.spool, &source, emit).map(drop)
     }
 }
 
 async fn finish<T>(work: JoinHandle<Result<T>>) -> Result<T, Status> {
-    match work.await.map_err(|panic| Status::failed_precondition(panic.to_string()))? {
+    match work
+        .await
+        .map_err(|panic| Status::failed_precondition(panic.to_string()))?
+    {
         Err(error @ Error::Missing) => Err(Status::aborted(error.to_string())),
         other => other.map_err(|error| Status::failed_precondition(describe(&error))),
     }
 }
 
 fn describe(error: &Error) -> String {
-    std::error::Error::source(error).map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
+    std::error::Error::source(error)
+        .map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
 }

@@ -48,9 +48,12 @@ impl Workspace {
         let is_same_rules = rules == self.rules;
         // The set-up phase may have installed git since.
         if !is_same_rules || request.writing && self.repositories.len() < rules.repositories.len() {
-            let wanted = !rules.repositories.is_empty() && (!self.repositories.is_empty() || has_git(&self.root)?);
+            let wanted = !rules.repositories.is_empty()
+                && (!self.repositories.is_empty() || has_git(&self.root)?);
             let own = rules.repositories.iter().filter(|_| wanted);
-            self.repositories = own.map(|rules| Repository::new(&self.root, ".git", rules, Side::Box)).collect();
+            self.repositories = own
+                .map(|rules| Repository::new(&self.root, ".git", rules, Side::Box))
+                .collect();
             self.rules = rules;
         }
         let packs = self.state.join("packs");
@@ -62,18 +65,38 @@ impl Workspace {
         let (mut reports, mut indexes) = (Vec::new(), Vec::new());
         for (number, repository) in self.repositories.iter().enumerate() {
             let mut report = RepositoryReport::default();
-            let standing = repository.dir.join("HEAD").exists().then(|| repository.read()).transpose();
+            let standing = repository
+                .dir
+                .join("HEAD")
+                .exists()
+                .then(|| repository.read())
+                .transpose();
             let described = standing.and_then(|standing| {
-                let Some(standing) = standing else { return Ok(()) };
+                let Some(standing) = standing else {
+                    return Ok(());
+                };
                 report.state = Some(standing.state());
                 indexes.push(standing.index.clone());
                 match request.known.get(number) {
                     Some(known) => {
-                        let earlier = self.indexes.get(number).filter(|index| *index.table().content() == known.index);
+                        let earlier = self
+                            .indexes
+                            .get(number)
+                            .filter(|index| *index.table().content() == known.index);
                         if number == 0 {
-                            report.bundles = bundle_new_submodules(&self.repositories, &packs, &mut self.outgoing)?;
+                            report.bundles = bundle_new_submodules(
+                                &self.repositories,
+                                &packs,
+                                &mut self.outgoing,
+                            )?;
                         }
-                        let offer = Offer { repository, standing: &standing, known, earlier, packs: &packs };
+                        let offer = Offer {
+                            repository,
+                            standing: &standing,
+                            known,
+                            earlier,
+                            packs: &packs,
+                        };
                         offer.prepare(&mut self.outgoing, &mut report)
                     }
                     None => {
@@ -87,18 +110,32 @@ impl Workspace {
             reports.push(report);
         }
 
-        let (cache, lineage) = (self.cache_file(), fs::read_to_string(self.lineage_file()).unwrap_or_default());
+        let (cache, lineage) = (
+            self.cache_file(),
+            fs::read_to_string(self.lineage_file()).unwrap_or_default(),
+        );
         let seen = self.seen.get_or_insert_with(|| Snapshot::load(&cache));
         let (previous, mut unlocked) = (seen.manifest.content().clone(), Unlocked::default());
         let listing = loop {
             if request.writing && is_same_rules && seen.is_current(&call.root) {
                 break Listing::default();
             }
-            let (root, baseline, rules, names) = (&call.root, &seen.manifest, &self.rules, Some(&self.names));
+            let (root, baseline, rules, names) =
+                (&call.root, &seen.manifest, &self.rules, Some(&self.names));
             let watching = request.leaving.then(|| seen.next_watch()).flatten();
             let (track, indexes, watch) = (&request.track, &indexes, watching.as_ref());
             let leftovers = Some(&self.leftovers);
-            let walk = Walk { root, side: Side::Box, rules, baseline, track, indexes, leftovers, names, watch };
+            let walk = Walk {
+                root,
+                side: Side::Box,
+                rules,
+                baseline,
+                track,
+                indexes,
+                leftovers,
+                names,
+                watch,
+            };
             let mut listing = walk.list()?;
             // What the cache vouches for is not changing, so only what is read again is held.
             let hold = request.hold || !unlocked.0.is_empty();
@@ -107,14 +144,20 @@ impl Workspace {
                 .iter_mut()
                 .filter(|found| unlocked.covers(&found.path))
                 .for_each(|found| found.stamp.changed = 0);
-            let steady = seen.vouch(if hold { &listing.found } else { &[] }).flatten();
+            let steady = seen
+                .vouch(if hold { &listing.found } else { &[] })
+                .flatten();
             let steady: HashSet<_> = steady.flat_map(|item| item.content.pieces()).collect();
             let elsewhere = |piece: &_| steady.contains(piece);
-            let keeper = Keeper { elsewhere: &elsewhere, ..Keeper::new(&call.spool) };
+            let keeper = Keeper {
+                elsewhere: &elsewhere,
+                ..Keeper::new(&call.spool)
+            };
             let scanned = listing.scan(root, seen, hold.then_some(&keeper), UNWATCHED)?;
             if !unlocked.unlock(root.path(), &scanned.manifest) {
                 *seen = scanned;
-                seen.watch = watching.filter(|_| unlocked.0.is_empty() && listing.overflow.is_none());
+                seen.watch =
+                    watching.filter(|_| unlocked.0.is_empty() && listing.overflow.is_none());
                 break listing;
             }
         };
@@ -139,11 +182,21 @@ impl Unlocked {
     /// Makes unreadable paths readable where this account may, and tells whether there were any.
     fn unlock(&mut self, root: &Path, manifest: &Manifest) -> bool {
         let before = self.0.len();
-        for path in manifest.paths(Kind::Unreadable).flat_map(|path| [path::split(path).0, path]) {
+        for path in manifest
+            .paths(Kind::Unreadable)
+            .flat_map(|path| [path::split(path).0, path])
+        {
             let file = root.join(path::native(path));
-            let Some(found) = fs::symlink_metadata(&file).ok().filter(|_| !self.0.contains_key(path)) else { continue };
+            let Some(found) = fs::symlink_metadata(&file)
+                .ok()
+                .filter(|_| !self.0.contains_key(path))
+            else {
+                continue;
+            };
             let mode = found.permissions().mode() | if found.is_dir() { 0o500 } else { 0o400 };
-            if mode != found.permissions().mode() && fs::set_permissions(&file, Permissions::from_mode(mode)).is_ok() {
+            if mode != found.permissions().mode()
+                && fs::set_permissions(&file, Permissions::from_mode(mode)).is_ok()
+            {
                 self.0.insert(path.into(), found.permissions());
             }
         }
@@ -151,7 +204,10 @@ impl Unlocked {
     }
 
     fn covers(&self, path: &[u8]) -> bool {
-        !self.0.is_empty() && std::iter::once(path).chain(path::ancestors(path)).any(|path| self.0.contains_key(path))
+        !self.0.is_empty()
+            && std::iter::once(path)
+                .chain(path::ancestors(path))
+                .any(|path| self.0.contains_key(path))
     }
 
     fn lock_again(self, root: &Path) {
@@ -164,7 +220,9 @@ impl Unlocked {
 /// Whether the box has a git that works. A shortage of descriptors or processes says nothing of that, and is an error.
 fn has_git(folder: &Path) -> Result<bool> {
     match Git::Own(folder.into()).command("version").output() {
-        Err(Error::Spawn { program, source }) if is_passing(&source) => Err(Error::Spawn { program, source }),
+        Err(Error::Spawn { program, source }) if is_passing(&source) => {
+            Err(Error::Spawn { program, source })
+        }
         outcome => Ok(outcome.is_ok()),
     }
 }
@@ -176,37 +234,73 @@ fn is_passing(error: &io::Error) -> bool {
 /// What the Gateway needs to know before it sends.
 fn take_stock(repository: &Repository, standing: &Standing, report: &mut RepositoryReport) {
     report.owner = fs::read_to_string(repository.dir.join(OWNER_FILE)).unwrap_or_default();
-    let files = fs::read_dir(repository.dir.join("objects/pack")).into_iter().flatten().flatten();
-    report.packs = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".keep")?.into())).collect();
-    let ours = standing.refs.iter().filter(|own| own.name.starts_with("refs/outrigger/"));
+    let files = fs::read_dir(repository.dir.join("objects/pack"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    report.packs = files
+        .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".keep")?.into()))
+        .collect();
+    let ours = standing
+        .refs
+        .iter()
+        .filter(|own| own.name.starts_with("refs/outrigger/"));
     report.tips = ours.map(|own| own.id.clone()).collect();
-    report.lfs = lfs::objects(&repository.dir).into_iter().map(|name| File { name, ..File::default() }).collect();
+    report.lfs = lfs::objects(&repository.dir)
+        .into_iter()
+        .map(|name| File {
+            name,
+            ..File::default()
+        })
+        .collect();
 }
 
 /// The commits of other branches, stash entries and linked worktrees that the head lacks. With none, no process runs.
 fn unmerged_tips(repository: &Repository, standing: &Standing) -> Result<Vec<String>> {
     let read = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
     let stash = read(repository.dir.join("logs/refs/stash"));
-    let stashed = stash.lines().filter_map(|line| line.split(' ').nth(1)).map(String::from);
-    let worktrees = fs::read_dir(repository.dir.join("worktrees")).into_iter().flatten().flatten();
+    let stashed = stash
+        .lines()
+        .filter_map(|line| line.split(' ').nth(1))
+        .map(String::from);
+    let worktrees = fs::read_dir(repository.dir.join("worktrees"))
+        .into_iter()
+        .flatten()
+        .flatten();
     let detached = worktrees.map(|worktree| read(worktree.path().join("HEAD")).trim().into());
-    let named = standing
-        .refs
-        .iter()
-        .filter(|own| ["refs/heads/", "refs/stash", ASIDE].iter().any(|it| own.name.starts_with(it)));
-    let tips = named.map(|own| own.id.clone()).chain(stashed).chain(detached);
-    let tips: BTreeSet<String> = tips.filter(|id| is_id(id) && *id != standing.head).collect();
+    let named = standing.refs.iter().filter(|own| {
+        ["refs/heads/", "refs/stash", ASIDE]
+            .iter()
+            .any(|it| own.name.starts_with(it))
+    });
+    let tips = named
+        .map(|own| own.id.clone())
+        .chain(stashed)
+        .chain(detached);
+    let tips: BTreeSet<String> = tips
+        .filter(|id| is_id(id) && *id != standing.head)
+        .collect();
     if tips.is_empty() {
         return Ok(Vec::new());
     }
     let head = Vec::from_iter(Some(standing.head.clone()).filter(|head| !head.is_empty()));
-    let listed =
-        repository.git.command("rev-list --ignore-missing --stdin").feed(&Repository::wanting(&tips, &head))?;
-    Ok(String::from_utf8_lossy(&listed).lines().filter(|id| tips.contains(*id)).map(String::from).collect())
+    let listed = repository
+        .git
+        .command("rev-list --ignore-missing --stdin")
+        .feed(&Repository::wanting(&tips, &head))?;
+    Ok(String::from_utf8_lossy(&listed)
+        .lines()
+        .filter(|id| tips.contains(*id))
+        .map(String::from)
+        .collect())
 }
 
 /// The Gateway has no repository for a submodule that the agent added, so its commits go back as a file.
-fn bundle_new_submodules(known: &[Repository], packs: &Path, outgoing: &mut Located) -> Result<Vec<File>> {
+fn bundle_new_submodules(
+    known: &[Repository],
+    packs: &Path,
+    outgoing: &mut Located,
+) -> Result<Vec<File>> {
     let (mut bundles, mut folders) = (Vec::new(), vec![known[0].dir.join("modules")]);
     while let Some(folder) = folders.pop() {
         if !folder.join("HEAD").is_file() {
@@ -217,7 +311,11 @@ fn bundle_new_submodules(known: &[Repository], packs: &Path, outgoing: &mut Loca
         }
         folders.push(folder.join("modules"));
         let git = Git::Own(folder.clone());
-        let unpushed = || git.command("rev-list -1 --all --not --remotes").output().is_ok_and(|ids| !ids.is_empty());
+        let unpushed = || {
+            git.command("rev-list -1 --all --not --remotes")
+                .output()
+                .is_ok_and(|ids| !ids.is_empty())
+        };
         if known.iter().all(|own| own.dir != folder) && unpushed() {
             let file = packs.join(format!("{}.bundle", bundles.len()));
             fs::create_dir_all(packs).at("create", packs)?;
@@ -226,8 +324,15 @@ fn bundle_new_submodules(known: &[Repository], packs: &Path, outgoing: &mut Loca
                 .arg(&file)
                 .args(["--all", "--not", "--remotes"])
                 .output()?;
-            let name = folder.strip_prefix(&known[0].dir).unwrap_or(&folder).to_string_lossy().into();
-            bundles.push(File { name, content: outgoing.add_file(&file)? });
+            let name = folder
+                .strip_prefix(&known[0].dir)
+                .unwrap_or(&folder)
+                .to_string_lossy()
+                .into();
+            bundles.push(File {
+                name,
+                content: outgoing.add_file(&file)?,
+            });
         }
     }
     Ok(bundles)
@@ -236,10 +341,22 @@ fn bundle_new_submodules(known: &[Repository], packs: &Path, outgoing: &mut Loca
 impl Offer<'_> {
     /// When the Gateway lacks nothing, no process runs.
     fn prepare(self, outgoing: &mut Located, report: &mut RepositoryReport) -> Result<()> {
-        let Self { repository, standing, known, earlier, packs } = self;
+        let Self {
+            repository,
+            standing,
+            known,
+            earlier,
+            packs,
+        } = self;
         let had: HashSet<&String> = known.lfs.iter().chain(&known.commits).collect();
-        for name in lfs::objects(&repository.dir).into_iter().filter(|id| !had.contains(id)) {
-            report.lfs.push(File { content: outgoing.add_file(&repository.dir.join(lfs::object_path(&name)))?, name });
+        for name in lfs::objects(&repository.dir)
+            .into_iter()
+            .filter(|id| !had.contains(id))
+        {
+            report.lfs.push(File {
+                content: outgoing.add_file(&repository.dir.join(lfs::object_path(&name)))?,
+                name,
+            });
         }
         report.has_worktrees = repository.dir.join("worktrees").exists();
         if !known.only_head {
@@ -247,11 +364,21 @@ impl Offer<'_> {
             report.tips.sort_by_key(|id| had.contains(id));
             report.tips.truncate(MAX_TIPS);
         }
-        let mut objects: Vec<String> =
-            standing.commits().chain(&report.tips).filter(|id| !had.contains(id)).cloned().collect();
+        let mut objects: Vec<String> = standing
+            .commits()
+            .chain(&report.tips)
+            .filter(|id| !had.contains(id))
+            .cloned()
+            .collect();
         if !objects.is_empty() || known.index != standing.index.table().content() {
-            let mut staged: HashSet<String> = Repository::staged(&repository.git, standing)?.into_iter().collect();
-            for (_, stage) in earlier.filter(|_| !staged.is_empty()).into_iter().flat_map(Index::stages) {
+            let mut staged: HashSet<String> = Repository::staged(&repository.git, standing)?
+                .into_iter()
+                .collect();
+            for (_, stage) in earlier
+                .filter(|_| !staged.is_empty())
+                .into_iter()
+                .flat_map(Index::stages)
+            {
                 staged.remove(&hex::encode(stage.id));
             }
             objects.extend(BTreeSet::from_iter(staged));

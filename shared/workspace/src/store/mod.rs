@@ -48,7 +48,13 @@ struct Index {
 impl Store {
     /// Opens or creates the file, and cuts off whatever a crash left torn.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(path).at("open", path)?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .at("open", path)?;
         let length = file.metadata().at("open", path)?.len();
         let layout = Layout::read(&file, length).at("read", path)?;
         let mut index = Index::default();
@@ -59,7 +65,13 @@ impl Store {
             file.set_len(layout.end).at("repair", path)?;
         }
         let ends = Mutex::new((layout.end, layout.flushed));
-        Ok(Self { path: path.into(), file, index: RwLock::new(index), ends, cache: Mutex::default() })
+        Ok(Self {
+            path: path.into(),
+            file,
+            index: RwLock::new(index),
+            ends,
+            cache: Mutex::default(),
+        })
     }
 
     /// The bytes on disk.
@@ -73,7 +85,13 @@ impl Store {
 
     /// Up to `limit` of the pieces, as content.
     pub fn some_pieces(&self, limit: usize) -> Vec<u8> {
-        self.index.read().pieces.keys().take(limit).flat_map(|piece| piece.0).collect()
+        self.index
+            .read()
+            .pieces
+            .keys()
+            .take(limit)
+            .flat_map(|piece| piece.0)
+            .collect()
     }
 
     pub fn append(&self, frame: Frame) -> Result<()> {
@@ -85,7 +103,11 @@ impl Store {
     }
 
     /// Adds those of the pieces that are not here yet.
-    pub fn copy_from(&self, source: &dyn Source, pieces: impl IntoIterator<Item = Piece>) -> Result<()> {
+    pub fn copy_from(
+        &self,
+        source: &dyn Source,
+        pieces: impl IntoIterator<Item = Piece>,
+    ) -> Result<()> {
         let wanted = frame::lacking(pieces, |piece| self.has(piece));
         match frame::ship(&wanted, self, source, &|frame| self.append(frame))? {
             0 => Ok(()),
@@ -129,7 +151,8 @@ impl Store {
         let path = self.path.with_extension("new");
         File::create(&path).at("create", &path)?;
         let mut new = Self::open(&path)?;
-        let copied = frame::ship(&live, self, &Table::default(), &|frame| new.append(frame)).and_then(|_| new.flush());
+        let copied = frame::ship(&live, self, &Table::default(), &|frame| new.append(frame))
+            .and_then(|_| new.flush());
         copied.inspect_err(|_| drop(fs::remove_file(&path)))?;
         fs::rename(&path, &self.path).at("replace", &self.path)?;
         new.path.clone_from(&self.path);
@@ -147,8 +170,15 @@ impl Store {
 
     /// The frames that hold wanted pieces and no others.
     pub(crate) fn frames_within(&self, wanted: &[Piece]) -> Result<HashSet<u32>> {
-        let touched: HashSet<u32> = wanted.iter().filter_map(|piece| self.frame_of(piece)).collect();
-        let wanted: HashSet<&Piece> = if touched.is_empty() { HashSet::new() } else { wanted.iter().collect() };
+        let touched: HashSet<u32> = wanted
+            .iter()
+            .filter_map(|piece| self.frame_of(piece))
+            .collect();
+        let wanted: HashSet<&Piece> = if touched.is_empty() {
+            HashSet::new()
+        } else {
+            wanted.iter().collect()
+        };
         let mut whole = HashSet::new();
         for number in touched {
             let record = self.index.read().records[number as usize];
@@ -167,7 +197,10 @@ impl Store {
 
     fn slot(&self, number: u32) -> Slot {
         let mut cache = self.cache.lock();
-        let cached = cache.iter().position(|(frame, _)| *frame == number).and_then(|at| cache.remove(at));
+        let cached = cache
+            .iter()
+            .position(|(frame, _)| *frame == number)
+            .and_then(|at| cache.remove(at));
         let slot = cached.map(|(_, slot)| slot).unwrap_or_default();
         cache.truncate(CACHED_FRAMES - 1);
         cache.push_front((number, slot.clone()));
@@ -177,7 +210,9 @@ impl Store {
 
 impl Source for Store {
     fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        let Some((number, at)) = self.index.read().pieces.get(piece).copied() else { return Ok(None) };
+        let Some((number, at)) = self.index.read().pieces.get(piece).copied() else {
+            return Ok(None);
+        };
         let data = match &mut *self.slot(number).lock() {
             Some(data) => data.clone(),
             empty => match frame::unpack(&self.frame(number)?) {
@@ -200,19 +235,23 @@ impl Index {
     fn add(&mut self, record: Record, list: Content<'_>) {
         let number = self.records.len() as u32;
         self.records.push(record);
-        self.pieces.extend(list.spans().map(|(piece, at)| (piece, (number, at as u32))));
+        self.pieces
+            .extend(list.spans().map(|(piece, at)| (piece, (number, at as u32))));
     }
 
     /// Marks a frame as damaged, and drops those of its pieces that are lost.
     fn forget(&mut self, frame: u32, is_lost: impl Fn(&Piece) -> bool) {
         self.damaged.insert(frame);
-        self.pieces.retain(|piece, (holder, _)| *holder != frame || !is_lost(piece));
+        self.pieces
+            .retain(|piece, (holder, _)| *holder != frame || !is_lost(piece));
     }
 }
 
 /// Makes the names in a folder durable.
 pub fn flush_folder(folder: &Path) -> Result<()> {
-    File::open(folder).and_then(|folder| folder.sync_all()).at("flush", folder)
+    File::open(folder)
+        .and_then(|folder| folder.sync_all())
+        .at("flush", folder)
 }
 
 #[cfg(test)]
@@ -238,7 +277,8 @@ mod tests {
         let durable = (store.size() - HEADER) as usize;
         let torn = add(&store, b"not flushed");
         let whole = fs::read(&path).unwrap();
-        for (cut, length) in (durable..whole.len()).flat_map(|cut| [(cut, cut), (cut, whole.len())]) {
+        for (cut, length) in (durable..whole.len()).flat_map(|cut| [(cut, cut), (cut, whole.len())])
+        {
             let mut damaged = whole[..cut].to_vec();
             damaged.resize(length, 0);
             fs::write(&path, damaged).unwrap();
@@ -273,7 +313,10 @@ mod tests {
             for (piece, text, body) in &stored {
                 match store.read(piece).unwrap() {
                     Some(data) => assert_eq!(data, text, "bit {bit}"),
-                    None => assert!(body.contains(&(bit as u64 / 8)) && !store.has(piece), "bit {bit} lost {text}"),
+                    None => assert!(
+                        body.contains(&(bit as u64 / 8)) && !store.has(piece),
+                        "bit {bit} lost {text}"
+                    ),
                 }
             }
             assert!(store.has(&Piece::of(b"later")), "bit {bit}");
@@ -288,6 +331,9 @@ mod tests {
         let (dead, live) = (add(&store, b"dead"), add(&store, b"live"));
         store.compact([live]).unwrap();
         let store = Store::open(&path).unwrap();
-        assert_eq!((store.has(&dead), store.read(&live).unwrap().unwrap()), (false, "live".into()));
+        assert_eq!(
+            (store.has(&dead), store.read(&live).unwrap().unwrap()),
+            (false, "live".into())
+        );
     }
 }

@@ -51,11 +51,16 @@ impl Layout {
         while let Some(record) = reader.plausible_at(layout.end)? {
             layout.push(record);
         }
-        layout.records.retain(|record| record.end() <= layout.flushed);
+        layout
+            .records
+            .retain(|record| record.end() <= layout.flushed);
         layout.end = layout.flushed;
 
         let verified = reader.verified_from(layout.end)?;
-        let last_mark = verified.iter().rfind(|record| record.is_mark()).map_or(0, |mark| mark.end());
+        let last_mark = verified
+            .iter()
+            .rfind(|record| record.is_mark())
+            .map_or(0, |mark| mark.end());
         for record in verified {
             if record.offset() != layout.end {
                 if record.end() > last_mark {
@@ -83,7 +88,11 @@ impl Layout {
 impl Record {
     /// Writes a frame as the record at an offset. An empty frame makes a mark.
     pub fn write(file: &File, offset: u64, frame: &Frame) -> io::Result<Self> {
-        let record = Self { start: offset + HEADER, list: frame.pieces.len() as u32, data: frame.data.len() as u32 };
+        let record = Self {
+            start: offset + HEADER,
+            list: frame.pieces.len() as u32,
+            data: frame.data.len() as u32,
+        };
         let head = [&record.header()[..], &frame.pieces].concat();
         file.write_all_at(&head, offset)?;
         file.write_all_at(&frame.data, offset + head.len() as u64)?;
@@ -96,7 +105,10 @@ impl Record {
 
     pub fn read_frame(self, file: &File) -> io::Result<Frame> {
         let mut data = read_bytes(file, self.start, self.end() - self.start)?;
-        Ok(Frame { pieces: data.split_to(self.list as usize), data })
+        Ok(Frame {
+            pieces: data.split_to(self.list as usize),
+            data,
+        })
     }
 
     pub fn end(self) -> u64 {
@@ -127,7 +139,11 @@ impl Reader<'_> {
         let mut header = [[0; 4]; 3];
         self.file.read_exact_at(header.as_flattened_mut(), offset)?;
         let [magic, list, data] = header;
-        let record = Record { start: offset + HEADER, list: u32::from_le_bytes(list), data: u32::from_le_bytes(data) };
+        let record = Record {
+            start: offset + HEADER,
+            list: u32::from_le_bytes(list),
+            data: u32::from_le_bytes(data),
+        };
         Ok((record, magic == MAGIC))
     }
 
@@ -172,12 +188,19 @@ impl Reader<'_> {
 
     /// Rewrites the header of the damaged record between two offsets, if either of its two lengths is still right.
     fn repair_header(&self, offset: u64, end: u64) -> io::Result<Option<Record>> {
-        let Some(body) = (end - offset).checked_sub(HEADER).and_then(|body| u32::try_from(body).ok()) else {
+        let Some(body) = (end - offset)
+            .checked_sub(HEADER)
+            .and_then(|body| u32::try_from(body).ok())
+        else {
             return Ok(None);
         };
         let (damaged, _) = self.header_at(offset)?;
-        let trusting_list = body.checked_sub(damaged.list).map(|data| Record { data, ..damaged });
-        let trusting_data = body.checked_sub(damaged.data).map(|list| Record { list, ..damaged });
+        let trusting_list = body
+            .checked_sub(damaged.list)
+            .map(|data| Record { data, ..damaged });
+        let trusting_data = body
+            .checked_sub(damaged.data)
+            .map(|list| Record { list, ..damaged });
         for record in trusting_list.into_iter().chain(trusting_data) {
             if record.is_bounded() && self.holds_its_pieces(record)? {
                 self.file.write_all_at(&record.header(), offset)?;

@@ -47,11 +47,21 @@ impl Crabbox {
     pub async fn start(rig: &Rig) -> Self {
         let (state, scratch) = (Arc::new(Mutex::default()), rig.scratch.clone());
         let shared = state.clone();
-        let stand_in =
-            StandIn::start(&rig.scratch, "crabbox", move |call| run(scratch.clone(), shared.clone(), call)).await;
-        let settings = format!("{{ backend = 'aws', program = '{}', probe = {PROBES} }}", stand_in.program.display());
-        rig.configure(&format!("profiles.p = {{ provider = 'crabbox', settings = {settings} }}"));
-        Self { state, _stand_in: stand_in }
+        let stand_in = StandIn::start(&rig.scratch, "crabbox", move |call| {
+            run(scratch.clone(), shared.clone(), call)
+        })
+        .await;
+        let settings = format!(
+            "{{ backend = 'aws', program = '{}', probe = {PROBES} }}",
+            stand_in.program.display()
+        );
+        rig.configure(&format!(
+            "profiles.p = {{ provider = 'crabbox', settings = {settings} }}"
+        ));
+        Self {
+            state,
+            _stand_in: stand_in,
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -59,11 +69,20 @@ impl Crabbox {
     }
 
     pub fn running(&self) -> Vec<String> {
-        self.state().leases.iter().filter(|(_, lease)| lease.machine.is_some()).map(|(id, _)| id.clone()).collect()
+        self.state()
+            .leases
+            .iter()
+            .filter(|(_, lease)| lease.machine.is_some())
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     pub fn count(&self, command: &str) -> usize {
-        self.state().commands.iter().filter(|run| *run == command).count()
+        self.state()
+            .commands
+            .iter()
+            .filter(|run| *run == command)
+            .count()
     }
 
     pub fn set_reachable(&self, reachable: bool) {
@@ -80,7 +99,9 @@ impl Crabbox {
 /// Go's rules: a boolean takes its value only after `=`, and a flag that the command lacks is an error.
 fn parse(command: &str, args: &[String]) -> Result<BTreeMap<String, String>, Exit> {
     let known = match command {
-        "warmup" => "provider network tailscale class target ttl idle-timeout lease-id slug pond keep market",
+        "warmup" => {
+            "provider network tailscale class target ttl idle-timeout lease-id slug pond keep market"
+        }
         "inspect" => "provider network id json",
         "heartbeat" => "provider id idle-timeout json",
         "stop" => "provider id",
@@ -95,7 +116,10 @@ fn parse(command: &str, args: &[String]) -> Result<BTreeMap<String, String>, Exi
             None => (flag, args.next().map_or("", String::as_str)),
         };
         if !known.split(' ').any(|known| known == name) {
-            return Err(Exit::failure(2, format!("flag provided but not defined: -{name}")));
+            return Err(Exit::failure(
+                2,
+                format!("flag provided but not defined: -{name}"),
+            ));
         }
         flags.insert(name.into(), value.into());
     }
@@ -103,7 +127,9 @@ fn parse(command: &str, args: &[String]) -> Result<BTreeMap<String, String>, Exi
 }
 
 fn with(mut base: Value, changes: &Value) -> Exit {
-    base.as_object_mut().unwrap().extend(changes.as_object().cloned().unwrap_or_default());
+    base.as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().cloned().unwrap_or_default());
     Exit::ok(base)
 }
 
@@ -113,25 +139,50 @@ async fn run(scratch: Arc<Scratch>, shared: Arc<Mutex<State>>, call: Invocation)
         Ok(flags) => flags,
         Err(exit) => return exit,
     };
-    let id = flags.get("id").or(flags.get("lease-id")).cloned().unwrap_or_default();
+    let id = flags
+        .get("id")
+        .or(flags.get("lease-id"))
+        .cloned()
+        .unwrap_or_default();
     let (is_new, prepare) = {
         let mut state = shared.lock();
         state.commands.push(command.into());
         if state.coordinator_down && flags.contains_key("provider") {
-            return Exit::failure(1, format!("coordinator GET /v1/leases/{id}: http 503: unavailable"));
+            return Exit::failure(
+                1,
+                format!("coordinator GET /v1/leases/{id}: http 503: unavailable"),
+            );
         }
-        (command == "warmup" && !state.leases.contains_key(&id), state.prepare)
+        (
+            command == "warmup" && !state.leases.contains_key(&id),
+            state.prepare,
+        )
     };
     if is_new {
-        assert!(id.len() == 16 && id.starts_with("cbx_") && id[4..].bytes().all(|byte| byte.is_ascii_hexdigit()));
-        let (machine, key) =
-            (Machine::start(&scratch, prepare, &[]).await, scratch.path(format!("testboxes/{id}/id_ed25519")));
+        assert!(
+            id.len() == 16
+                && id.starts_with("cbx_")
+                && id[4..].bytes().all(|byte| byte.is_ascii_hexdigit())
+        );
+        let (machine, key) = (
+            Machine::start(&scratch, prepare, &[]).await,
+            scratch.path(format!("testboxes/{id}/id_ed25519")),
+        );
         scratch.write(&key, std::fs::read(&machine.identity_file).unwrap());
-        let lease = Lease { machine: Some(machine), flags: flags.clone(), folder: call.folder.clone(), key };
+        let lease = Lease {
+            machine: Some(machine),
+            flags: flags.clone(),
+            folder: call.folder.clone(),
+            key,
+        };
         shared.lock().leases.insert(id.clone(), lease);
     }
     let mut state = shared.lock();
-    if let Some(index) = state.failures.iter().position(|(failing, ..)| *failing == command) {
+    if let Some(index) = state
+        .failures
+        .iter()
+        .position(|(failing, ..)| *failing == command)
+    {
         let (_, code, stderr) = state.failures.remove(index);
         return Exit::failure(code, stderr.replace("ID", &id));
     }
@@ -139,9 +190,19 @@ async fn run(scratch: Arc<Scratch>, shared: Arc<Mutex<State>>, call: Invocation)
 }
 
 impl State {
-    fn answer(&mut self, command: &str, id: &str, flags: &BTreeMap<String, String>, call: &Invocation) -> Exit {
-        let refusal =
-            |request: String, answer| Exit::failure(1, format!("warning: slow\ncoordinator {request}: http {answer}"));
+    fn answer(
+        &mut self,
+        command: &str,
+        id: &str,
+        flags: &BTreeMap<String, String>,
+        call: &Invocation,
+    ) -> Exit {
+        let refusal = |request: String, answer| {
+            Exit::failure(
+                1,
+                format!("warning: slow\ncoordinator {request}: http {answer}"),
+            )
+        };
         let not_found = r#"404: {"error":"not_found"}"#;
         match (command, self.leases.get_mut(id)) {
             ("--version", _) => Exit::ok(self.version.unwrap_or("0.46.0")),
@@ -154,18 +215,25 @@ impl State {
             }
             ("list", _) => {
                 // The pond is only a filter, so this shows other Gateways' leases too.
-                let active = self.leases.iter().filter(|(_, lease)| lease.machine.is_some());
-                let row =
-                    |(id, lease): (_, &Lease)| json!({ "id": id, "slug": format!("{}-1a2b", lease.flags["slug"]) });
+                let active = self
+                    .leases
+                    .iter()
+                    .filter(|(_, lease)| lease.machine.is_some());
+                let row = |(id, lease): (_, &Lease)| json!({ "id": id, "slug": format!("{}-1a2b", lease.flags["slug"]) });
                 let rows: Vec<_> = active.map(row).collect();
                 Exit::ok(json!((!rows.is_empty()).then_some(rows)))
             }
             ("warmup", Some(lease))
-                if lease.machine.is_some() && lease.flags == *flags && lease.folder == call.folder =>
+                if lease.machine.is_some()
+                    && lease.flags == *flags
+                    && lease.folder == call.folder =>
             {
                 Exit::ok(format!("leased {id}\nwarmup complete total=1s\n"))
             }
-            ("warmup", _) => refusal(format!("PUT /v1/leases/{id}"), r#"409: {"error":"lease_id_conflict"}"#),
+            ("warmup", _) => refusal(
+                format!("PUT /v1/leases/{id}"),
+                r#"409: {"error":"lease_id_conflict"}"#,
+            ),
             ("inspect", Some(lease)) => {
                 let machine = lease.machine.as_ref();
                 let seen = json!({
@@ -183,9 +251,20 @@ impl State {
                 });
                 with(seen, &self.inspection)
             }
-            ("inspect", None) => refusal(format!("GET /v1/leases/{id}?providerMetadata=authoritative"), not_found),
-            ("heartbeat", Some(Lease { machine: Some(_), .. })) => Exit::ok(json!({ "id": id, "state": "active" })),
-            ("heartbeat", _) => refusal(format!("POST /v1/leases/{id}/heartbeat"), r#"409: {"error":"lease_ended"}"#),
+            ("inspect", None) => refusal(
+                format!("GET /v1/leases/{id}?providerMetadata=authoritative"),
+                not_found,
+            ),
+            (
+                "heartbeat",
+                Some(Lease {
+                    machine: Some(_), ..
+                }),
+            ) => Exit::ok(json!({ "id": id, "state": "active" })),
+            ("heartbeat", _) => refusal(
+                format!("POST /v1/leases/{id}/heartbeat"),
+                r#"409: {"error":"lease_ended"}"#,
+            ),
             ("stop", Some(lease)) => {
                 lease.machine = None;
                 Exit::failure(0, format!("released lease={id} server=i-0"))

@@ -42,18 +42,39 @@ pub struct Api(reqwest::Client, String);
 
 impl Api {
     pub async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Value {
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = self.0.request(method, format!("{}{path}", self.1)).bearer_auth(ADMIN_TOKEN);
-        let request = request.header("content-type", kind).body(body.map(|body| body.to_string()).unwrap_or_default());
-        let Ok(response) = request.send().await else { return Value::Null };
+        let kind = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = self
+            .0
+            .request(method, format!("{}{path}", self.1))
+            .bearer_auth(ADMIN_TOKEN);
+        let request = request
+            .header("content-type", kind)
+            .body(body.map(|body| body.to_string()).unwrap_or_default());
+        let Ok(response) = request.send().await else {
+            return Value::Null;
+        };
         response.json().await.unwrap_or_default()
     }
 
     /// The objects at a path, by name.
     pub async fn list(&self, path: &str) -> BTreeMap<String, Value> {
         let listed = self.call(Method::GET, path, None).await;
-        let items = listed["items"].as_array().unwrap_or_else(|| panic!("cannot list {path}: {listed}"));
-        items.iter().map(|item| (item["metadata"]["name"].as_str().unwrap().into(), item.clone())).collect()
+        let items = listed["items"]
+            .as_array()
+            .unwrap_or_else(|| panic!("cannot list {path}: {listed}"));
+        items
+            .iter()
+            .map(|item| {
+                (
+                    item["metadata"]["name"].as_str().unwrap().into(),
+                    item.clone(),
+                )
+            })
+            .collect()
     }
 }
 
@@ -63,11 +84,23 @@ impl Cluster {
         let (scratch, folder) = (&rig.scratch, rig.scratch.path("cluster"));
         let path = env::var_os("PATH").unwrap();
         let find = |program: &str| {
-            let found = env::split_paths(&path).map(|folder| folder.join(program)).find(|path| path.is_file());
+            let found = env::split_paths(&path)
+                .map(|folder| folder.join(program))
+                .find(|path| path.is_file());
             found.unwrap_or_else(|| panic!("{program} is not on PATH; deploy/test.sh installs it"))
         };
-        let (at, port) = (folder.display(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
-        scratch.write(&folder.join("tokens"), format!("{ADMIN_TOKEN},admin,1,system:masters\n"));
+        let (at, port) = (
+            folder.display(),
+            TcpListener::bind("127.0.0.1:0")
+                .unwrap()
+                .local_addr()
+                .unwrap()
+                .port(),
+        );
+        scratch.write(
+            &folder.join("tokens"),
+            format!("{ADMIN_TOKEN},admin,1,system:masters\n"),
+        );
         scratch.run(
             scratch
                 .command("ssh-keygen")
@@ -89,12 +122,26 @@ impl Cluster {
              --service-account-key-file key --service-account-signing-key-file key --service-account-issuer test \
              --service-cluster-ip-range 198.51.100.0/24 --enable-priority-and-fairness=false --watch-cache=false"
         );
-        let servers = [start("etcd", etcd.into()), start("kube-apiserver", api_server)];
-        let client = reqwest::Client::builder().no_proxy().danger_accept_invalid_certs(true).build().unwrap();
+        let servers = [
+            start("etcd", etcd.into()),
+            start("kube-apiserver", api_server),
+        ];
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .danger_accept_invalid_certs(true)
+            .build()
+            .unwrap();
         let api = Api(client, format!("https://127.0.0.1:{port}"));
         eventually("the API server is ready", || async {
-            servers.iter().for_each(|server| assert!(server.status().is_none(), "{}", server.stderr()));
-            api.0.get(format!("{}/readyz", api.1)).send().await.ok().filter(|answer| answer.status().is_success())
+            servers
+                .iter()
+                .for_each(|server| assert!(server.status().is_none(), "{}", server.stderr()));
+            api.0
+                .get(format!("{}/readyz", api.1))
+                .send()
+                .await
+                .ok()
+                .filter(|answer| answer.status().is_success())
         })
         .await;
 
@@ -110,19 +157,40 @@ impl Cluster {
         };
         kubeconfig("admin", ADMIN_TOKEN);
         let kubectl = find("kubectl");
-        let admin =
-            |args: &[&str]| scratch.run(scratch.command(&kubectl).arg(format!("--kubeconfig={at}/admin")).args(args));
+        let admin = |args: &[&str]| {
+            scratch.run(
+                scratch
+                    .command(&kubectl)
+                    .arg(format!("--kubeconfig={at}/admin"))
+                    .args(args),
+            )
+        };
         admin(&[
             "create",
             "--validate=false",
             "-f",
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes/rbac.yaml"),
+            concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/../deploy/kubernetes/rbac.yaml"
+            ),
         ]);
         // A controller would make this account.
         admin(&["create", "serviceaccount", "default", "-n", "outrigger"]);
         let account = "--as=system:serviceaccount:outrigger:gateway";
-        admin(&["auth", "can-i", "create", "pods", "--subresource=exec", "-n", "outrigger", account]);
-        kubeconfig("gateway", admin(&["create", "token", "gateway", "-n", "outrigger"]).trim());
+        admin(&[
+            "auth",
+            "can-i",
+            "create",
+            "pods",
+            "--subresource=exec",
+            "-n",
+            "outrigger",
+            account,
+        ]);
+        kubeconfig(
+            "gateway",
+            admin(&["create", "token", "gateway", "-n", "outrigger"]).trim(),
+        );
 
         let wrapper = format!(
             "#!/bin/bash\n[ ! -e {at}/down ] || {{ echo 'The connection to the server was refused' >&2; exit 1; }}\n\
@@ -136,61 +204,135 @@ impl Cluster {
             wrapper.display()
         ));
         let enforces_policy = Arc::new(AtomicBool::new(true));
-        let kubelet = tokio::spawn(kubelet(api.clone(), scratch.clone(), folder.clone(), enforces_policy.clone()));
-        Self { api, enforces_policy, folder, _servers: servers, _kubelet: AbortOnDropHandle::new(kubelet) }
+        let kubelet = tokio::spawn(kubelet(
+            api.clone(),
+            scratch.clone(),
+            folder.clone(),
+            enforces_policy.clone(),
+        ));
+        Self {
+            api,
+            enforces_policy,
+            folder,
+            _servers: servers,
+            _kubelet: AbortOnDropHandle::new(kubelet),
+        }
     }
 
     pub fn set_reachable(&self, reachable: bool) {
         let flag = self.folder.join("down");
-        if reachable { fs::remove_file(flag) } else { fs::write(flag, "") }.unwrap();
+        if reachable {
+            fs::remove_file(flag)
+        } else {
+            fs::write(flag, "")
+        }
+        .unwrap();
     }
 
     /// As `kubectl config use-context` would, to a context that leads nowhere.
     pub fn switch_context(&self) {
         let file = self.folder.join("gateway");
         let config = fs::read_to_string(&file).unwrap();
-        fs::write(file, config.replace(r#""current-context":"test""#, r#""current-context":"other""#)).unwrap();
+        fs::write(
+            file,
+            config.replace(
+                r#""current-context":"test""#,
+                r#""current-context":"other""#,
+            ),
+        )
+        .unwrap();
     }
 }
 
 /// Gives each pod a machine with its Secret mounted, and leaves a script named after the pod that enters it.
-async fn kubelet(api: Api, scratch: Arc<Scratch>, folder: PathBuf, enforces_policy: Arc<AtomicBool>) {
+async fn kubelet(
+    api: Api,
+    scratch: Arc<Scratch>,
+    folder: PathBuf,
+    enforces_policy: Arc<AtomicBool>,
+) {
     let mut machines = BTreeMap::new();
     loop {
         tokio::time::sleep(Duration::from_millis(100)).await;
         let pods = api.list(PODS).await;
         machines.retain(|name, _| pods.contains_key(name));
-        for (name, pod) in pods.into_iter().filter(|(_, pod)| pod["status"]["containerStatuses"].is_null()) {
+        for (name, pod) in pods
+            .into_iter()
+            .filter(|(_, pod)| pod["status"]["containerStatuses"].is_null())
+        {
             let (phase, state) = if pod["spec"]["containers"][0]["image"] == "absent" {
-                ("Pending", json!({ "waiting": { "reason": "ImagePullBackOff", "message": "no such image" } }))
+                (
+                    "Pending",
+                    json!({ "waiting": { "reason": "ImagePullBackOff", "message": "no such image" } }),
+                )
             } else {
                 let machine = start_pod(&api, &scratch, &pod, enforces_policy.load(Relaxed)).await;
-                scratch.write(&folder.join(&name), format!("exec {} \"$@\"", machine.enter()));
+                scratch.write(
+                    &folder.join(&name),
+                    format!("exec {} \"$@\"", machine.enter()),
+                );
                 machines.insert(name.clone(), machine);
                 ("Running", json!({ "running": {} }))
             };
-            let status =
-                json!({ "status": { "phase": phase, "containerStatuses": [{ "name": "box", "state": state }] } });
-            api.call(Method::PATCH, &format!("{PODS}/{name}/status"), Some(status)).await;
+            let status = json!({ "status": { "phase": phase, "containerStatuses": [{ "name": "box", "state": state }] } });
+            api.call(
+                Method::PATCH,
+                &format!("{PODS}/{name}/status"),
+                Some(status),
+            )
+            .await;
         }
     }
 }
 
-async fn start_pod(api: &Api, scratch: &Arc<Scratch>, pod: &Value, enforces_policy: bool) -> Machine {
+async fn start_pod(
+    api: &Api,
+    scratch: &Arc<Scratch>,
+    pod: &Value,
+    enforces_policy: bool,
+) -> Machine {
     let volume = &pod["spec"]["volumes"][0]["secret"];
-    let secret = api.list(SECRETS).await.remove(volume["secretName"].as_str().unwrap()).unwrap();
-    let decode = |value: &Value| String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap();
-    let files: Vec<_> =
-        secret["data"].as_object().unwrap().iter().map(|(name, data)| (name.clone(), decode(data))).collect();
-    let denied = api.list(POLICIES).await.values().map(|policy| &policy["spec"]).any(|policy| {
-        let mut labels = policy["podSelector"]["matchLabels"].as_object().into_iter().flatten();
-        let covers_egress = policy["policyTypes"].as_array().unwrap().contains(&"Egress".into());
-        labels.all(|(key, value)| pod["metadata"]["labels"][key] == *value)
-            && covers_egress
-            && policy["egress"].is_null()
-    });
-    let (group, mode) = (&pod["spec"]["securityContext"]["fsGroup"], volume["defaultMode"].as_u64().unwrap());
-    let cut = if denied && enforces_policy { "ip -n box link set eth0 down" } else { "" };
+    let secret = api
+        .list(SECRETS)
+        .await
+        .remove(volume["secretName"].as_str().unwrap())
+        .unwrap();
+    let decode = |value: &Value| {
+        String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap()
+    };
+    let files: Vec<_> = secret["data"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, data)| (name.clone(), decode(data)))
+        .collect();
+    let denied = api
+        .list(POLICIES)
+        .await
+        .values()
+        .map(|policy| &policy["spec"])
+        .any(|policy| {
+            let mut labels = policy["podSelector"]["matchLabels"]
+                .as_object()
+                .into_iter()
+                .flatten();
+            let covers_egress = policy["policyTypes"]
+                .as_array()
+                .unwrap()
+                .contains(&"Egress".into());
+            labels.all(|(key, value)| pod["metadata"]["labels"][key] == *value)
+                && covers_egress
+                && policy["egress"].is_null()
+        });
+    let (group, mode) = (
+        &pod["spec"]["securityContext"]["fsGroup"],
+        volume["defaultMode"].as_u64().unwrap(),
+    );
+    let cut = if denied && enforces_policy {
+        "ip -n box link set eth0 down"
+    } else {
+        ""
+    };
     Machine::start(
         scratch,
         &format!("chgrp {group} outrigger/*; chmod {mode:o} outrigger/*; serve() {{ :; }}; {cut}"),

@@ -7,13 +7,15 @@ use outrigger_tests::rig::{Project, Rig};
 /// A plain folder of source-like files, a hundred to a directory, that compress about as code does.
 pub fn sources(rig: &Rig, name: &str, files: usize, bytes: usize) -> Project {
     let (project, mut rng) = (rig.empty_project(name), fastrand::Rng::with_seed(1));
-    let vocabulary: Vec<String> =
-        (0..2000).map(|_| (0..rng.usize(3..11)).map(|_| rng.char('a'..='r')).collect()).collect();
+    let vocabulary: Vec<String> = (0..2000)
+        .map(|_| (0..rng.usize(3..11)).map(|_| rng.char('a'..='r')).collect())
+        .collect();
     for file in 0..files {
         let mut text = String::new();
         while text.len() < bytes {
             // Skewed, so that some words are common.
-            let [a, b, c, d, e, f] = std::array::from_fn(|_| &vocabulary[(rng.f64() * rng.f64() * 2000.0) as usize]);
+            let [a, b, c, d, e, f] =
+                std::array::from_fn(|_| &vocabulary[(rng.f64() * rng.f64() * 2000.0) as usize]);
             let number = rng.u32(..1000);
             writeln!(text, "fn {a}_{b}(self) -> Result<u64> {{\n    Ok(self.{c}({d}, {number}) + {e}) // {f}\n}}\n")
                 .ok();

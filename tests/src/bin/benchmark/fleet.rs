@@ -28,8 +28,16 @@ pub struct Load {
 }
 
 impl Load {
-    pub const WORKING: Self = Self { tokens_a_second: 100, calls_tools: true, spread: Duration::from_secs(1) };
-    pub const TALKING: Self = Self { tokens_a_second: 20, calls_tools: false, spread: Duration::from_secs(5) };
+    pub const WORKING: Self = Self {
+        tokens_a_second: 100,
+        calls_tools: true,
+        spread: Duration::from_secs(1),
+    };
+    pub const TALKING: Self = Self {
+        tokens_a_second: 20,
+        calls_tools: false,
+        spread: Duration::from_secs(5),
+    };
 }
 
 /// Sessions that each have a box and have had a turn.
@@ -41,20 +49,30 @@ pub struct Fleet {
 impl Fleet {
     pub async fn empty(workers: usize) -> Self {
         let rig = Rig::new().await;
-        rig.configure(&format!("limits.max_workers = {workers}\nmodels.lab.context_window = 4000000"));
+        rig.configure(&format!(
+            "limits.max_workers = {workers}\nmodels.lab.context_window = 4000000"
+        ));
         rig.model.forget_bodies();
         // Linux shares the processors between login sessions, and a real Gateway does not share its own with its model.
         let (serve, mut alone) = (rig.command(["serve"]), rig.scratch.command("setsid"));
-        alone.arg(serve.get_program()).args(serve.get_args()).process_group(getpgrp().as_raw_pid());
+        alone
+            .arg(serve.get_program())
+            .args(serve.get_args())
+            .process_group(getpgrp().as_raw_pid());
         rig.serve_with(alone).await.expect("the Gateway starts");
-        Self { rig, names: Vec::new() }
+        Self {
+            rig,
+            names: Vec::new(),
+        }
     }
 
     pub async fn fill(&mut self, sessions: usize) {
         self.names = (0..sessions).map(|index| format!("s{index}")).collect();
         let (rig, project) = (&self.rig, &self.rig.git_project("app"));
         let create = |name| async move { drop(rig.run(name, project, "sandbox", "hello").await) };
-        stream::iter(self.names.iter().map(String::as_str)).for_each_concurrent(8, create).await;
+        stream::iter(self.names.iter().map(String::as_str))
+            .for_each_concurrent(8, create)
+            .await;
     }
 
     /// Has every session stream. Gives each token's delay to its watcher, and the
@@ -69,11 +87,16 @@ impl Fleet {
         } else {
             script([Step::tokens(rate as usize * seconds, Some(rate)).gate_midway(gate)])
         };
-        let work = join_all(self.names.iter().enumerate().map(|(index, name)| async move {
-            // Starts are spread out, as real sessions' steps are.
-            sleep(load.spread.mul_f64(index as f64 / count as f64)).await;
-            turn(rig, name, prompt).await
-        }));
+        let work = join_all(
+            self.names
+                .iter()
+                .enumerate()
+                .map(|(index, name)| async move {
+                    // Starts are spread out, as real sessions' steps are.
+                    sleep(load.spread.mul_f64(index as f64 / count as f64)).await;
+                    turn(rig, name, prompt).await
+                }),
+        );
         let weigh = async {
             sleep(STREAMING).await;
             rig.model.reached_times(gate, count).await;
@@ -84,32 +107,73 @@ impl Fleet {
         };
         let (turns, busy) = tokio::join!(work, weigh);
         let delays: Vec<_> = turns.iter().flat_map(|turn| turn.delays()).collect();
-        assert_eq!(delays.len(), count * seconds * rate as usize, "a token was lost");
+        assert_eq!(
+            delays.len(),
+            count * seconds * rate as usize,
+            "a token was lost"
+        );
         (delays, busy)
     }
 }
 
 pub async fn measure(report: &mut Report, workers: usize, load: Load) {
-    let mut row = |key: &str, value, unit, target| report.row(&format!("fleet{workers}_{key}"), value, unit, target);
+    let mut row = |key: &str, value, unit, target| {
+        report.row(&format!("fleet{workers}_{key}"), value, unit, target)
+    };
     let mut fleet = Fleet::empty(workers).await;
     let gateway = fleet.rig.gateway().pid();
     let empty = memory(gateway);
-    row("dispatch", workers as f64 * 1000.0 / timed(fleet.fill(workers)).await, "boxes/s", Target::None);
+    row(
+        "dispatch",
+        workers as f64 * 1000.0 / timed(fleet.fill(workers)).await,
+        "boxes/s",
+        Target::None,
+    );
 
     let before = cpu_seconds(gateway);
     sleep(IDLE).await;
     let idle = (cpu_seconds(gateway) - before) * 100.0 / IDLE.as_secs_f64();
-    row("idle_cpu", idle, "% core", Target::AtMost(workers as f64 / 100.0));
+    row(
+        "idle_cpu",
+        idle,
+        "% core",
+        Target::AtMost(workers as f64 / 100.0),
+    );
 
     let (delays, busy) = fleet.stream(load, "end").await;
     row("token_p50", median(delays.clone()), "ms", Target::None);
-    row("token_p99", quantile(delays, 0.99), "ms", Target::AtMost(25.0));
-    row("memory_a_worker", (busy - empty) / workers as f64, "MiB", Target::AtMost(1.0));
+    row(
+        "token_p99",
+        quantile(delays, 0.99),
+        "ms",
+        Target::AtMost(25.0),
+    );
+    row(
+        "memory_a_worker",
+        (busy - empty) / workers as f64,
+        "MiB",
+        Target::AtMost(1.0),
+    );
 
     let Fleet { rig, names } = &fleet;
     rig.restart().await;
-    let turns = stream::iter(names).for_each_concurrent(64, async |name| drop(turn(rig, name, "hello").await));
-    row("turn_each_after_restart", timed(turns).await, "ms", Target::None);
-    let alive = rig.boxes().await.into_iter().filter(|found| found.state == "attached").count();
-    assert_eq!((alive, rig.workers().len()), (workers, workers), "a box or a worker was replaced");
+    let turns = stream::iter(names)
+        .for_each_concurrent(64, async |name| drop(turn(rig, name, "hello").await));
+    row(
+        "turn_each_after_restart",
+        timed(turns).await,
+        "ms",
+        Target::None,
+    );
+    let alive = rig
+        .boxes()
+        .await
+        .into_iter()
+        .filter(|found| found.state == "attached")
+        .count();
+    assert_eq!(
+        (alive, rig.workers().len()),
+        (workers, workers),
+        "a box or a worker was replaced"
+    );
 }

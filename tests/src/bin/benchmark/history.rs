@@ -52,43 +52,96 @@ pub async fn measure(report: &mut Report) {
     project.sh("git init -q --bare ../remote.git && git remote add origin ../remote.git");
     let files = |count| {
         script([
-            Step::exec(format!("for n in $(seq {count}); do seq $n $((n + 20)) > f$n; done")),
+            Step::exec(format!(
+                "for n in $(seq {count}); do seq $n $((n + 20)) > f$n; done"
+            )),
             Step::say("the end"),
         ])
     };
-    for name in ["small", "long", "wide"].into_iter().map(String::from).chain((3..10).map(|n| format!("s{n}"))) {
-        rig.run(&name, &project, "local", &files(if name == "wide" { 1000 } else { 1 })).await;
+    for name in ["small", "long", "wide"]
+        .into_iter()
+        .map(String::from)
+        .chain((3..10).map(|n| format!("s{n}")))
+    {
+        rig.run(
+            &name,
+            &project,
+            "local",
+            &files(if name == "wide" { 1000 } else { 1 }),
+        )
+        .await;
     }
     let (few, few_rpcs) = (commands(&rig).await, rpcs::time_all(&rig, &project).await);
     let calls = Step::tools((0..99).map(|_| Step::tool("glob", json!({"pattern": "*.md"}))));
-    rig.turn("long", &script([calls.times(500), Step::say("the end")])).await;
+    rig.turn("long", &script([calls.times(500), Step::say("the end")]))
+        .await;
     rig.stop().await;
-    rig.scratch.run(rig.scratch.command("sqlite3").arg(rig.home().join("gateway.db")).arg(MULTIPLY));
-    report.row("gateway_start_10000_sessions", timed(rig.serve()).await, "ms", Target::None);
+    rig.scratch.run(
+        rig.scratch
+            .command("sqlite3")
+            .arg(rig.home().join("gateway.db"))
+            .arg(MULTIPLY),
+    );
+    report.row(
+        "gateway_start_10000_sessions",
+        timed(rig.serve()).await,
+        "ms",
+        Target::None,
+    );
     for ((command, many), few) in COMMANDS.iter().zip(commands(&rig).await).zip(few) {
         report.row(
             &format!("cli_{}", command.join("_").replace('-', "")),
             many,
             "ms",
-            Target::Within { times: 2.0, of: few },
+            Target::Within {
+                times: 2.0,
+                of: few,
+            },
         );
     }
 
     let browser = rig.browser().await;
     let pages = [
         ("50000_entries", "/s/long", "/s/small", ".prose | the end"),
-        ("diff_1000_files", "/s/wide/changes", "/s/small/changes", ".file ins"),
-        ("usage_of_50000_entries", "/s/long/usage", "/s/small/usage", "td"),
+        (
+            "diff_1000_files",
+            "/s/wide/changes",
+            "/s/small/changes",
+            ".file ins",
+        ),
+        (
+            "usage_of_50000_entries",
+            "/s/long/usage",
+            "/s/small/usage",
+            "td",
+        ),
         ("environments", "/environments", "/s/small/usage", "td"),
         ("new_session", "/", "/s/small", "textarea"),
     ];
     for (row, large, small, shown) in pages {
-        let (of, took) = (open(&browser, small, shown).await, open(&browser, large, shown).await);
-        report.row(&format!("ui_{row}"), took, "ms", Target::Within { times: 3.0, of });
+        let (of, took) = (
+            open(&browser, small, shown).await,
+            open(&browser, large, shown).await,
+        );
+        report.row(
+            &format!("ui_{row}"),
+            took,
+            "ms",
+            Target::Within { times: 3.0, of },
+        );
     }
     drop(browser);
-    for ((rpc, many), (_, of)) in rpcs::time_all(&rig, &project).await.into_iter().zip(few_rpcs) {
-        report.row(&format!("rpc_{rpc}"), many, "ms", Target::Within { times: 2.0, of });
+    for ((rpc, many), (_, of)) in rpcs::time_all(&rig, &project)
+        .await
+        .into_iter()
+        .zip(few_rpcs)
+    {
+        report.row(
+            &format!("rpc_{rpc}"),
+            many,
+            "ms",
+            Target::Within { times: 2.0, of },
+        );
     }
 }
 

@@ -70,13 +70,17 @@ struct Options {
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     let mut report = Report::new(options.rival.as_deref())?;
-    let wanted = |group: &&Group| options.only.contains(group) || options.only.is_empty() && **group != Group::Soak;
+    let wanted = |group: &&Group| {
+        options.only.contains(group) || options.only.is_empty() && **group != Group::Soak
+    };
     for group in Group::value_variants().iter().filter(wanted) {
         match group {
             Group::Turns => turns::on_loopback(&mut report, options.runs).await,
             Group::Dispatch => dispatch::measure(&mut report, options.runs).await,
             Group::Wan => turns::over_a_slow_link(&mut report, options.runs).await,
-            Group::Transfer => transfer::measure(&mut report, options.runs, options.tree.as_deref()).await,
+            Group::Transfer => {
+                transfer::measure(&mut report, options.runs, options.tree.as_deref()).await
+            }
             Group::History => history::measure(&mut report).await,
             Group::Fleet => fleet::measure(&mut report, options.workers, Load::WORKING).await,
             Group::Crowd => fleet::measure(&mut report, 1000, Load::TALKING).await,

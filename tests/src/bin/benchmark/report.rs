@@ -42,9 +42,18 @@ pub struct Report {
 impl Report {
     pub fn new(rival: Option<&Path>) -> anyhow::Result<Self> {
         let read = |path: &Path| anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
-        let rival = rival.map(read).transpose().context("cannot read --rival as a JSON object of numbers")?;
-        println!("{:<38} {:>10} {:<9} {:>10} {:>11}  holds", "row", "measured", "unit", "beside", "target");
-        Ok(Self { rival: rival.unwrap_or_default(), rows: Vec::new() })
+        let rival = rival
+            .map(read)
+            .transpose()
+            .context("cannot read --rival as a JSON object of numbers")?;
+        println!(
+            "{:<38} {:>10} {:<9} {:>10} {:>11}  holds",
+            "row", "measured", "unit", "beside", "target"
+        );
+        Ok(Self {
+            rival: rival.unwrap_or_default(),
+            rows: Vec::new(),
+        })
     }
 
     /// Prints a row as soon as it is measured.
@@ -57,11 +66,29 @@ impl Report {
             Target::RivalTimes(times) => (rival, rival.map(|rival| rival * times)),
             Target::Within { times, of } => (Some(of), Some(of * times)),
         };
-        let holds = bound.map(|bound| if let Target::RivalTimes(_) = target { value >= bound } else { value <= bound });
-        let figure = |value: Option<f64>| value.map(|value| format!("{value:.2}")).unwrap_or_default();
+        let holds = bound.map(|bound| {
+            if let Target::RivalTimes(_) = target {
+                value >= bound
+            } else {
+                value <= bound
+            }
+        });
+        let figure =
+            |value: Option<f64>| value.map(|value| format!("{value:.2}")).unwrap_or_default();
         let verdict = holds.map_or("", |holds| if holds { "yes" } else { "NO" });
-        println!("{key:<38} {value:>10.2} {unit:<9} {:>10} {:>11}  {verdict}", figure(other), figure(bound));
-        self.rows.push(Row { key: key.into(), value, unit, target, other, holds });
+        println!(
+            "{key:<38} {value:>10.2} {unit:<9} {:>10} {:>11}  {verdict}",
+            figure(other),
+            figure(bound)
+        );
+        self.rows.push(Row {
+            key: key.into(),
+            value,
+            unit,
+            target,
+            other,
+            holds,
+        });
     }
 
     pub fn save(&self, path: &Path) -> anyhow::Result<()> {

@@ -39,38 +39,128 @@ pub async fn time_all(rig: &Rig, project: &Project) -> Vec<(&'static str, f64)> 
         time!(gateway.create_login_url, CreateLoginUrlRequest {});
         time!(sessions.get_session, SessionRef { session: "long" });
         time!(sessions.list_sessions, ListSessionsRequest { limit: 10u32 });
-        time!(sessions.list_entries, ListEntriesRequest { session: "long", limit: 4u32 });
+        time!(
+            sessions.list_entries,
+            ListEntriesRequest {
+                session: "long",
+                limit: 4u32
+            }
+        );
         time!(sessions.watch, WatchRequest { session: "long" }, first);
         time!(sessions.cancel, SessionRef { session: "long" });
-        time!(sessions.export_session, ExportSessionRequest { session: "small" }, all);
+        time!(
+            sessions.export_session,
+            ExportSessionRequest { session: "small" },
+            all
+        );
         time!(changes.get_path, SessionRef { session: "long" });
         time!(changes.get_changes, SessionRef { session: "long" });
         time!(changes.diff, DiffRequest { session: "long" }, all);
-        time!(changes.apply, ApplyRequest { session: "long", dry_run: true });
+        time!(
+            changes.apply,
+            ApplyRequest {
+                session: "long",
+                dry_run: true
+            }
+        );
         time!(changes.list_checkpoints, SessionRef { session: "long" });
-        time!(boxes.list_audit, ListAuditRequest { session: "long", limit: 4u32 });
+        time!(
+            boxes.list_audit,
+            ListAuditRequest {
+                session: "long",
+                limit: 4u32
+            }
+        );
         time!(boxes.list_environments, ListEnvironmentsRequest {});
         let checkpoint = time!(changes.create_checkpoint, SessionRef { session: "long" }).id;
-        time!(changes.restore_checkpoint, RestoreCheckpointRequest { session: "long", checkpoint: checkpoint });
-        follow(rig, time!(sessions.send, SendRequest { session: "long", text: "hello" })).await;
+        time!(
+            changes.restore_checkpoint,
+            RestoreCheckpointRequest {
+                session: "long",
+                checkpoint: checkpoint
+            }
+        );
+        follow(
+            rig,
+            time!(
+                sessions.send,
+                SendRequest {
+                    session: "long",
+                    text: "hello"
+                }
+            ),
+        )
+        .await;
 
-        let (dir, prompt) = (project.dir(), script([Step::exec("git commit -q --allow-empty -m more")]));
-        let sent = time!(sessions.create_session, CreateSessionRequest { name: "new", dir: dir, prompt: prompt });
+        let (dir, prompt) = (
+            project.dir(),
+            script([Step::exec("git commit -q --allow-empty -m more")]),
+        );
+        let sent = time!(
+            sessions.create_session,
+            CreateSessionRequest {
+                name: "new",
+                dir: dir,
+                prompt: prompt
+            }
+        );
         follow(rig, sent).await;
-        time!(changes.publish, PublishRequest { session: "new", no_pull_request: true });
+        time!(
+            changes.publish,
+            PublishRequest {
+                session: "new",
+                no_pull_request: true
+            }
+        );
         project.sh("git push -q origin :outrigger/new");
-        let placement = time!(sessions.r#move, MoveRequest { session: "new", to: "sandbox" }).placement;
+        let placement = time!(
+            sessions.r#move,
+            MoveRequest {
+                session: "new",
+                to: "sandbox"
+            }
+        )
+        .placement;
         let id = placement.expect("a placement").environment_id;
-        time!(sessions.keep_alive, KeepAliveRequest { session: "new", duration_ms: 60_000u32 });
+        time!(
+            sessions.keep_alive,
+            KeepAliveRequest {
+                session: "new",
+                duration_ms: 60_000u32
+            }
+        );
         time!(boxes.get_environment, EnvironmentRef { environment: &id });
-        time!(boxes.create_debug_credential, EnvironmentRef { environment: &id });
-        time!(sessions.delete_session, DeleteSessionRequest { session: "new", discard: true });
+        time!(
+            boxes.create_debug_credential,
+            EnvironmentRef { environment: &id }
+        );
+        time!(
+            sessions.delete_session,
+            DeleteSessionRequest {
+                session: "new",
+                discard: true
+            }
+        );
         project.sh("git update-ref -d refs/heads/outrigger/new");
-        let id = time!(boxes.create_environment, CreateEnvironmentRequest { profile: "sandbox" }).id;
-        time!(boxes.destroy_environment, DestroyEnvironmentRequest { environment: id });
+        let id = time!(
+            boxes.create_environment,
+            CreateEnvironmentRequest { profile: "sandbox" }
+        )
+        .id;
+        time!(
+            boxes.destroy_environment,
+            DestroyEnvironmentRequest { environment: id }
+        );
     }
     let calls = times.len() / SAMPLES;
-    (0..calls).map(|call| (times[call].0, median(times[call..].iter().step_by(calls).map(|time| time.1)))).collect()
+    (0..calls)
+        .map(|call| {
+            (
+                times[call].0,
+                median(times[call..].iter().step_by(calls).map(|time| time.1)),
+            )
+        })
+        .collect()
 }
 
 async fn first<T>(mut reply: Response<Streaming<T>>) -> Response<Streaming<T>> {
@@ -79,6 +169,12 @@ async fn first<T>(mut reply: Response<Streaming<T>>) -> Response<Streaming<T>> {
 }
 
 async fn all<T>(mut reply: Response<Streaming<T>>) -> Response<Streaming<T>> {
-    while reply.get_mut().message().await.expect("the stream lasts").is_some() {}
+    while reply
+        .get_mut()
+        .message()
+        .await
+        .expect("the stream lasts")
+        .is_some()
+    {}
     reply
 }

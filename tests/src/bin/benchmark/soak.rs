@@ -26,14 +26,21 @@ pub async fn measure(report: &mut Report, minutes: u64) {
     rig.model.forget_bodies();
     rig.serve().await;
     let (project, gateway, began) = (&rig.git_project("app"), rig.gateway().pid(), Instant::now());
-    let prompt = &script([Step::tokens(50, Some(50)).calling(Step::exec("date >> log")).times(2), Step::say("done")]);
+    let prompt = &script([
+        Step::tokens(50, Some(50))
+            .calling(Step::exec("date >> log"))
+            .times(2),
+        Step::say("done"),
+    ]);
     let life = async |name: String| {
         follow(rig, rig.create(&name, project, "sandbox", prompt).await).await;
         for to in ["local", "sandbox"] {
             move_to(rig, &name, to).await;
             turn(rig, &name, prompt).await;
         }
-        rig.cli(["sessions", "delete", &name, "--discard"]).await.ok();
+        rig.cli(["sessions", "delete", &name, "--discard"])
+            .await
+            .ok();
     };
     let mut samples = Vec::new();
     while began.elapsed() < Duration::from_mins(minutes) {
@@ -41,15 +48,46 @@ pub async fn measure(report: &mut Report, minutes: u64) {
         rig.nothing_is_left().await;
         sleep(Duration::from_millis(500)).await;
         let page = rig.metrics().await;
-        let tasks = page.lines().find_map(|line| line.strip_prefix("outrigger_tasks ")?.parse().ok());
-        let descriptors = fs::read_dir(format!("/proc/{gateway}/fd")).expect("the Gateway runs").count();
-        samples.push([memory(gateway), descriptors as f64, tasks.expect("the count of tasks")]);
+        let tasks = page
+            .lines()
+            .find_map(|line| line.strip_prefix("outrigger_tasks ")?.parse().ok());
+        let descriptors = fs::read_dir(format!("/proc/{gateway}/fd"))
+            .expect("the Gateway runs")
+            .count();
+        samples.push([
+            memory(gateway),
+            descriptors as f64,
+            tasks.expect("the count of tasks"),
+        ]);
     }
-    report.row("soak_sessions", (samples.len() * LANES) as f64, "sessions", Target::None);
+    report.row(
+        "soak_sessions",
+        (samples.len() * LANES) as f64,
+        "sessions",
+        Target::None,
+    );
     // The first fifth fills caches and pools.
     let fifth = samples.len().div_ceil(5);
-    let (early, late) = (medians(&samples[fifth..2 * fifth]), medians(&samples[samples.len() - fifth..]));
-    for (column, (key, unit)) in [("memory", "MiB"), ("descriptors", "files"), ("tasks", "tasks")].iter().enumerate() {
-        report.row(&format!("soak_{key}"), late[column], unit, Target::Within { times: 1.1, of: early[column] });
+    let (early, late) = (
+        medians(&samples[fifth..2 * fifth]),
+        medians(&samples[samples.len() - fifth..]),
+    );
+    for (column, (key, unit)) in [
+        ("memory", "MiB"),
+        ("descriptors", "files"),
+        ("tasks", "tasks"),
+    ]
+    .iter()
+    .enumerate()
+    {
+        report.row(
+            &format!("soak_{key}"),
+            late[column],
+            unit,
+            Target::Within {
+                times: 1.1,
+                of: early[column],
+            },
+        );
     }
 }

@@ -31,7 +31,11 @@ struct Applied {
 
 impl Applies {
     pub fn new(start: &Files) -> Self {
-        Self { ancestor: start.clone().into(), done: Vec::new(), at_conflict: None }
+        Self {
+            ancestor: start.clone().into(),
+            done: Vec::new(),
+            at_conflict: None,
+        }
     }
 
     pub fn ancestor(&self) -> &Files {
@@ -43,14 +47,31 @@ impl Player<'_> {
     pub(super) async fn apply(&mut self, markers: bool, rolls_back: bool) {
         let options: &[&str] = if markers { &["--markers"] } else { &[] };
         let before = self.checkout.files.clone();
-        let merge = Merge::new(&self.applies.ancestor, &before, &self.oracle.adopted.files, self.lane);
+        let merge = Merge::new(
+            &self.applies.ancestor,
+            &before,
+            &self.oracle.adopted.files,
+            self.lane,
+        );
         let plan = self.dry_run(options).await;
         let conflicts = conflicts_in(&plan);
         merge.check_conflicts(&conflicts);
         self.check_settled(&conflicts);
 
-        let as_shown = [options, &["--token", plan["token"].as_str().expect("a dry run gives a token")]].concat();
-        let output = match self.interruptible("an apply", async |player| player.cli("apply", &as_shown).await).await {
+        let as_shown = [
+            options,
+            &[
+                "--token",
+                plan["token"].as_str().expect("a dry run gives a token"),
+            ],
+        ]
+        .concat();
+        let output = match self
+            .interruptible("an apply", async |player| {
+                player.cli("apply", &as_shown).await
+            })
+            .await
+        {
             Some(output) => output,
             None => {
                 if rolls_back {
@@ -71,10 +92,18 @@ impl Player<'_> {
 
         self.count_apply(&merge, &conflicts, before != after);
         self.applies.at_conflict = None;
-        let earlier_ancestor = std::mem::replace(&mut self.applies.ancestor, merge.reached(&conflicts));
+        let earlier_ancestor =
+            std::mem::replace(&mut self.applies.ancestor, merge.reached(&conflicts));
         // One that only makes or removes a folder can be undone too, which just its number tells.
-        if before != after || !conflicts.settled.is_empty() || response("apply", &output)["apply_id"] != 0 {
-            self.applies.done.push(Applied { before, after, earlier_ancestor });
+        if before != after
+            || !conflicts.settled.is_empty()
+            || response("apply", &output)["apply_id"] != 0
+        {
+            self.applies.done.push(Applied {
+                before,
+                after,
+                earlier_ancestor,
+            });
         }
     }
 
@@ -90,21 +119,40 @@ impl Player<'_> {
     /// A conflict counts as settled by hand only if the user was told of it, and has edited since.
     fn check_settled(&self, conflicts: &Conflicts) {
         for path in &conflicts.settled {
-            let is_edited = |then: &Files| then.get(path) != self.checkout.files.get(path) || !then.contains_key(path);
+            let is_edited = |then: &Files| {
+                then.get(path) != self.checkout.files.get(path) || !then.contains_key(path)
+            };
             let is_settled = self.applies.at_conflict.as_ref().is_some_and(is_edited);
-            assert!(is_settled, "work_is_kept: a conflict counts as settled, and the user did nothing\n{path}");
+            assert!(
+                is_settled,
+                "work_is_kept: a conflict counts as settled, and the user did nothing\n{path}"
+            );
         }
     }
 
     /// Whatever an apply overwrites, deletes or declines has a copy under `kept/`, which outlives the session.
     fn check_losers_are_kept(&self, before: &Files, conflicts: &Conflicts) {
         let kept = self.lane.rig.home().join("kept");
-        let copies = if kept.is_dir() { files::read(&kept) } else { Files::new() };
-        let replaced = before.iter().filter(|(path, file)| self.checkout.files.get(*path) != Some(file));
-        let declined = self.oracle.adopted.files.iter().filter(|(path, _)| conflicts.settled.contains(*path));
+        let copies = if kept.is_dir() {
+            files::read(&kept)
+        } else {
+            Files::new()
+        };
+        let replaced = before
+            .iter()
+            .filter(|(path, file)| self.checkout.files.get(*path) != Some(file));
+        let declined = self
+            .oracle
+            .adopted
+            .files
+            .iter()
+            .filter(|(path, _)| conflicts.settled.contains(*path));
         for (path, file) in replaced.chain(declined) {
             let is_kept = copies.values().any(|copy| copy.text == file.text);
-            assert!(is_kept, "every_step_has_a_way_back: `apply` keeps no copy of the version that gives way\n{path}");
+            assert!(
+                is_kept,
+                "every_step_has_a_way_back: `apply` keeps no copy of the version that gives way\n{path}"
+            );
         }
     }
 
@@ -114,12 +162,23 @@ impl Player<'_> {
             self.cli("apply", &["--undo"]).await;
             return;
         };
-        let merge = Merge::new(&after.clone().into(), &self.checkout.files, before, self.lane).without_renames();
+        let merge = Merge::new(
+            &after.clone().into(),
+            &self.checkout.files,
+            before,
+            self.lane,
+        )
+        .without_renames();
         let plan = self.dry_run(&["--undo"]).await;
         let conflicts = conflicts_in(&plan);
         merge.check_conflicts(&conflicts);
 
-        match self.interruptible("an undo", async |player| player.cli("apply", &["--undo"]).await).await {
+        match self
+            .interruptible("an undo", async |player| {
+                player.cli("apply", &["--undo"]).await
+            })
+            .await
+        {
             Some(output) => check_exit_code(&output, &conflicts),
             None => self.finish_undo(&plan).await,
         }
@@ -128,7 +187,12 @@ impl Player<'_> {
             return;
         }
         merge.check_result(&self.take_in_writes(&plan), &conflicts);
-        self.applies.ancestor = self.applies.done.pop().expect("there was an apply").earlier_ancestor;
+        self.applies.ancestor = self
+            .applies
+            .done
+            .pop()
+            .expect("there was an apply")
+            .earlier_ancestor;
         self.tally.count("undo: writes");
     }
 
@@ -141,7 +205,8 @@ impl Player<'_> {
 
     /// Null if there is nothing to undo.
     async fn preview_undo(&self) -> Value {
-        serde_json::from_str(&self.cli("apply", &["--undo", "--dry-run"]).await.stdout).unwrap_or_default()
+        serde_json::from_str(&self.cli("apply", &["--undo", "--dry-run"]).await.stdout)
+            .unwrap_or_default()
     }
 
     async fn dry_run(&self, options: &[&str]) -> Value {
@@ -162,7 +227,10 @@ impl Player<'_> {
         );
         for file in plan["files"].as_array().into_iter().flatten() {
             let path = file["path"].as_str().expect("a path");
-            let status = match (self.checkout.files.contains_key(path), after.contains_key(path)) {
+            let status = match (
+                self.checkout.files.contains_key(path),
+                after.contains_key(path),
+            ) {
                 (false, _) => "added",
                 (true, true) => "modified",
                 (true, false) => "deleted",
@@ -177,7 +245,11 @@ impl Player<'_> {
     }
 
     fn count_apply(&mut self, merge: &Merge, conflicts: &Conflicts, has_written: bool) {
-        self.tally.count(if has_written { "apply: writes" } else { "apply: has nothing new" });
+        self.tally.count(if has_written {
+            "apply: writes"
+        } else {
+            "apply: has nothing new"
+        });
         if merge.joins_two_edits() {
             self.tally.count("apply: merges two edits of a file");
         }
@@ -196,7 +268,10 @@ impl Player<'_> {
 #[track_caller]
 fn check_exit_code(output: &Output, conflicts: &Conflicts) {
     let expected = if conflicts.open.is_empty() { 0 } else { 1 };
-    assert!(output.status.code() == Some(expected), "reports_are_true: `apply` has the wrong exit code\n{output}");
+    assert!(
+        output.status.code() == Some(expected),
+        "reports_are_true: `apply` has the wrong exit code\n{output}"
+    );
 }
 
 fn conflicts_in(response: &Value) -> Conflicts {
@@ -209,5 +284,10 @@ fn conflicts_in(response: &Value) -> Conflicts {
 }
 
 fn strings(list: &Value) -> BTreeSet<String> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from).collect()
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .map(String::from)
+        .collect()
 }

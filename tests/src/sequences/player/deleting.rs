@@ -15,9 +15,20 @@ impl Player<'_> {
             self.delete().await;
         }
         if !self.is_deleted {
-            let request = DeleteSessionRequest { session: self.session.clone(), discard: true, force: false };
-            let response = answer("sessions delete --discard", self.lane.rig.sessions().delete_session(request)).await;
-            assert!(response.deleted, "always_a_way_out: `sessions delete --discard` keeps the session\n{response:?}");
+            let request = DeleteSessionRequest {
+                session: self.session.clone(),
+                discard: true,
+                force: false,
+            };
+            let response = answer(
+                "sessions delete --discard",
+                self.lane.rig.sessions().delete_session(request),
+            )
+            .await;
+            assert!(
+                response.deleted,
+                "always_a_way_out: `sessions delete --discard` keeps the session\n{response:?}"
+            );
         }
         self.check_checkout();
     }
@@ -25,7 +36,10 @@ impl Player<'_> {
     pub(super) async fn delete(&mut self) {
         self.check_commits_are_kept();
         let only_here = self.only_in_session();
-        let request = DeleteSessionRequest { session: self.session.clone(), ..DeleteSessionRequest::default() };
+        let request = DeleteSessionRequest {
+            session: self.session.clone(),
+            ..DeleteSessionRequest::default()
+        };
         let call = async |player: &Self| player.lane.rig.sessions().delete_session(request).await;
         self.is_deleted = match self.interruptible("a delete", call.clone()).await {
             Some(response) => expect_success("sessions delete", response).deleted,
@@ -54,10 +68,15 @@ impl Player<'_> {
         if !self.is_git() {
             return;
         }
-        let listed = self.anchor.sh("git rev-list --all; git rev-list --walk-reflogs refs/stash 2>/dev/null || :");
+        let listed = self
+            .anchor
+            .sh("git rev-list --all; git rev-list --walk-reflogs refs/stash 2>/dev/null || :");
         let reachable: BTreeSet<&str> = listed.lines().collect();
         for commit in self.oracle.heads.iter().chain(&self.oracle.aside) {
-            assert!(reachable.contains(commit.as_str()), "work_is_kept: no ref of the anchor has a commit\n{commit}");
+            assert!(
+                reachable.contains(commit.as_str()),
+                "work_is_kept: no ref of the anchor has a commit\n{commit}"
+            );
         }
     }
 
@@ -66,10 +85,18 @@ impl Player<'_> {
         if let Some(divergence) = &self.oracle.divergence {
             return Some(("a side of a divergence", format!("{divergence:?}")));
         }
-        let published = self.published_files().unwrap_or_else(|| self.oracle.start.files.clone());
-        let present =
-            [("changes", &self.oracle.live().files), ("edits of the anchor", &self.oracle.anchor.state.files)];
-        let past = self.oracle.left_behind.iter().map(|files| ("work that a restore or a resolve left behind", files));
+        let published = self
+            .published_files()
+            .unwrap_or_else(|| self.oracle.start.files.clone());
+        let present = [
+            ("changes", &self.oracle.live().files),
+            ("edits of the anchor", &self.oracle.anchor.state.files),
+        ];
+        let past = self
+            .oracle
+            .left_behind
+            .iter()
+            .map(|files| ("work that a restore or a resolve left behind", files));
         for (what, files) in present.into_iter().chain(past) {
             let paths = self.undelivered(files, &published);
             if !paths.is_empty() {
@@ -78,7 +105,10 @@ impl Player<'_> {
         }
         let set_aside = self.anchor.path.with_file_name("set-aside");
         if set_aside.is_dir() && !files::read(&set_aside).is_empty() {
-            return Some(("files that were set aside", format!("{:?}", files::read(&set_aside))));
+            return Some((
+                "files that were set aside",
+                format!("{:?}", files::read(&set_aside)),
+            ));
         }
         if self.oracle.aside.is_empty() {
             return None;
@@ -93,16 +123,26 @@ impl Player<'_> {
     fn undelivered(&self, files: &Files, published: &Files) -> Vec<String> {
         let copies = [&self.oracle.start.files, self.applies.ancestor(), published];
         let has_copy = |path: &String| copies.iter().any(|copy| copy.get(path) == files.get(path));
-        files.keys().filter(|path| !has_copy(path)).cloned().collect()
+        files
+            .keys()
+            .filter(|path| !has_copy(path))
+            .cloned()
+            .collect()
     }
 
     /// The session's head, if neither the user's repository nor the remote has it under a ref.
     fn unexported_head(&self) -> Option<(&'static str, String)> {
         let head = &self.oracle.live().head;
-        if *head == self.oracle.start.head || self.user_has(head) { None } else { Some(("commits", head.clone())) }
+        if *head == self.oracle.start.head || self.user_has(head) {
+            None
+        } else {
+            Some(("commits", head.clone()))
+        }
     }
 
     fn user_has(&self, commit: &str) -> bool {
-        self.project.sh("git rev-list --all; git -C ../remote.git rev-list --all").contains(commit)
+        self.project
+            .sh("git rev-list --all; git -C ../remote.git rev-list --all")
+            .contains(commit)
     }
 }

@@ -50,7 +50,10 @@ struct Checkout {
 impl Checkout {
     fn read(project: &Project) -> Self {
         let git_files = [".git/index", ".git/HEAD", ".git/refs/heads/main"];
-        Self { files: files::read(&project.path), git_files: git_files.map(|it| fs::read(project.path.join(it)).ok()) }
+        Self {
+            files: files::read(&project.path),
+            git_files: git_files.map(|it| fs::read(project.path.join(it)).ok()),
+        }
     }
 }
 
@@ -60,7 +63,8 @@ impl<'a> Player<'a> {
         let mut player = Self::start(lane, sequence).await;
         for step in &sequence.steps {
             player.step += 1;
-            player.lane.doing = format!("step {} of {}: {step:?}", player.step, sequence.steps.len());
+            player.lane.doing =
+                format!("step {} of {}: {step:?}", player.step, sequence.steps.len());
             player.kill_at = step.kill_at.clone();
             player.act(&step.action).await;
             if player.is_deleted {
@@ -89,7 +93,14 @@ impl<'a> Player<'a> {
         } else {
             "local"
         };
-        lane.rig.create(&session, &project, placement, &working::prompt(&sequence.first_turn, 0, &oracle)).await;
+        lane.rig
+            .create(
+                &session,
+                &project,
+                placement,
+                &working::prompt(&sequence.first_turn, 0, &oracle),
+            )
+            .await;
         let mut player = Self {
             anchor: lane.rig.anchor(&session).await,
             applies: Applies::new(&oracle.start.files),
@@ -103,7 +114,11 @@ impl<'a> Player<'a> {
             is_deleted: false,
             tally: Tally::default(),
         };
-        player.tally.count(if sequence.git { "session: in a git checkout" } else { "session: in a plain folder" });
+        player.tally.count(if sequence.git {
+            "session: in a git checkout"
+        } else {
+            "session: in a plain folder"
+        });
         player.finish_turn().await;
         player.check().await;
         player
@@ -120,7 +135,10 @@ impl<'a> Player<'a> {
             Action::Reclaim => self.reclaim().await,
             Action::Restore(back) => self.restore(*back).await,
             Action::Resolve(side) => self.resolve(*side).await,
-            Action::Apply { markers, rolls_back } => self.apply(*markers, *rolls_back).await,
+            Action::Apply {
+                markers,
+                rolls_back,
+            } => self.apply(*markers, *rolls_back).await,
             Action::Undo => self.undo().await,
             Action::Publish { with_my_changes } => self.publish(*with_my_changes).await,
             Action::Delete => self.delete().await,
@@ -132,7 +150,11 @@ impl<'a> Player<'a> {
     }
 
     fn edit_checkout(&mut self, edits: &[Edit]) {
-        let edited = Edited::parse(&self.project.sh(&scripts::edit(edits, &format!("user-{}", self.step), "")));
+        let edited = Edited::parse(&self.project.sh(&scripts::edit(
+            edits,
+            &format!("user-{}", self.step),
+            "",
+        )));
         self.checkout = Checkout::read(&self.project);
         if !edited.done.is_empty() {
             self.tally.count("user: edits the checkout");
@@ -143,7 +165,10 @@ impl<'a> Player<'a> {
     }
 
     fn check_out_branch(&mut self) {
-        let add = format!("git worktree add -q ../linked outrigger/{} 2>/dev/null && echo done || :", self.session);
+        let add = format!(
+            "git worktree add -q ../linked outrigger/{} 2>/dev/null && echo done || :",
+            self.session
+        );
         if !self.project.sh(&add).is_empty() {
             self.tally.count("user: checks out the session branch");
         }
@@ -152,7 +177,8 @@ impl<'a> Player<'a> {
     /// The checks that hold after every step.
     async fn check(&mut self) {
         self.check_checkout();
-        self.oracle.check_anchor(&Description::parse(&self.anchor.sh(&scripts::describe())));
+        self.oracle
+            .check_anchor(&Description::parse(&self.anchor.sh(&scripts::describe())));
         self.check_diff().await;
         self.check_divergence().await;
     }
@@ -160,13 +186,23 @@ impl<'a> Player<'a> {
     #[track_caller]
     fn check_checkout(&self) {
         let found = Checkout::read(&self.project);
-        assert_same(&found.files, &self.checkout.files, "checkout_is_yours: the user's files changed");
-        assert!(found.git_files == self.checkout.git_files, "checkout_is_yours: the user's index or HEAD changed");
+        assert_same(
+            &found.files,
+            &self.checkout.files,
+            "checkout_is_yours: the user's files changed",
+        );
+        assert!(
+            found.git_files == self.checkout.git_files,
+            "checkout_is_yours: the user's index or HEAD changed"
+        );
     }
 
     async fn check_diff(&mut self) {
         let mut client = self.lane.rig.changes();
-        let request = DiffRequest { session: self.session.clone(), ..DiffRequest::default() };
+        let request = DiffRequest {
+            session: self.session.clone(),
+            ..DiffRequest::default()
+        };
         let mut parts = answer("diff", client.diff(request)).await;
         let mut patch = Vec::new();
         while let Some(part) = parts.message().await.expect("the whole patch arrives") {
@@ -177,18 +213,34 @@ impl<'a> Player<'a> {
         if self.oracle.on_box.is_none() && shown != self.oracle.adopted.files {
             self.oracle.save();
         }
-        assert_same(&shown, &self.oracle.adopted.files, "review_is_what_ships: `diff` does not show the work");
+        assert_same(
+            &shown,
+            &self.oracle.adopted.files,
+            "review_is_what_ships: `diff` does not show the work",
+        );
 
         let changes = answer("diff --stat", client.get_changes(self.reference())).await;
-        let paths = changes.files.into_iter().flat_map(|file| [file.path, file.old_path]);
+        let paths = changes
+            .files
+            .into_iter()
+            .flat_map(|file| [file.path, file.old_path]);
         let listed: BTreeSet<String> = paths.filter(|path| !path.is_empty()).collect();
         let changed = files::changed(&self.oracle.start.files, &shown);
-        assert!(listed == changed, "reports_are_true: `diff --stat` lists the wrong files\n{listed:?}\n{changed:?}");
+        assert!(
+            listed == changed,
+            "reports_are_true: `diff --stat` lists the wrong files\n{listed:?}\n{changed:?}"
+        );
     }
 
     /// Does the work with the step's failpoint set, if it has one. Gives `None` if the Gateway died there.
-    async fn interruptible<T>(&mut self, action: &str, work: impl AsyncFnOnce(&Self) -> T) -> Option<T> {
-        let Some(failpoint) = self.kill_at.take() else { return Some(work(self).await) };
+    async fn interruptible<T>(
+        &mut self,
+        action: &str,
+        work: impl AsyncFnOnce(&Self) -> T,
+    ) -> Option<T> {
+        let Some(failpoint) = self.kill_at.take() else {
+            return Some(work(self).await);
+        };
         let output = self.lane.killing_at(&failpoint, work(self)).await;
         if output.is_none() {
             self.tally.count(format!("kill: during {action}"));
@@ -198,12 +250,20 @@ impl<'a> Player<'a> {
 
     /// Runs `gateway-svc --json COMMAND SESSION OPTIONS`.
     async fn cli(&self, command: &str, options: &[&str]) -> Output {
-        let words = ["--json"].into_iter().chain(command.split(' ')).chain([self.session.as_str()]);
-        self.lane.rig.cli(words.chain(options.iter().copied())).await
+        let words = ["--json"]
+            .into_iter()
+            .chain(command.split(' '))
+            .chain([self.session.as_str()]);
+        self.lane
+            .rig
+            .cli(words.chain(options.iter().copied()))
+            .await
     }
 
     fn reference(&self) -> SessionRef {
-        SessionRef { session: self.session.clone() }
+        SessionRef {
+            session: self.session.clone(),
+        }
     }
 
     fn is_git(&self) -> bool {
@@ -212,17 +272,25 @@ impl<'a> Player<'a> {
 }
 
 /// The response to a call that must succeed.
-async fn answer<T>(command: &str, call: impl Future<Output = tonic::Result<tonic::Response<T>>>) -> T {
+async fn answer<T>(
+    command: &str,
+    call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+) -> T {
     expect_success(command, within(&format!("`{command}` answers"), call).await)
 }
 
 #[track_caller]
 fn expect_success<T>(command: &str, result: tonic::Result<tonic::Response<T>>) -> T {
-    result.unwrap_or_else(|status| panic!("always_a_way_out: `{command}` fails\n{}", status.message())).into_inner()
+    result
+        .unwrap_or_else(|status| {
+            panic!("always_a_way_out: `{command}` fails\n{}", status.message())
+        })
+        .into_inner()
 }
 
 /// What a command printed, whatever its exit code.
 #[track_caller]
 fn response(command: &str, output: &Output) -> Value {
-    serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("always_a_way_out: `{command}` fails\n{output}"))
+    serde_json::from_str(&output.stdout)
+        .unwrap_or_else(|_| panic!("always_a_way_out: `{command}` fails\n{output}"))
 }

@@ -32,17 +32,28 @@ type Reply = Response<Either<Incoming, Full<Bytes>>>;
 type Relays = parking_lot::Mutex<JoinSet<()>>;
 
 pub async fn listen() -> Result<TcpListener> {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback for the egress proxy")
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+        .await
+        .context("cannot listen on loopback for the egress proxy")
 }
 
 /// Gives the variables that point commands at the proxy, and writes them down for the set-up phase.
 pub fn announce(listener: &TcpListener) -> Result<Vec<(String, String)>> {
     let url = format!("http://{}", listener.local_addr()?);
-    let values = [("http_proxy", url.as_str()), ("https_proxy", &url), ("no_proxy", DIRECT)];
+    let values = [
+        ("http_proxy", url.as_str()),
+        ("https_proxy", &url),
+        ("no_proxy", DIRECT),
+    ];
     // Some tools read only the lower-case names, and some only the upper-case ones.
-    let both_cases = |(name, value): (&str, &str)| [name.into(), name.to_uppercase()].map(|name| (name, value.into()));
+    let both_cases = |(name, value): (&str, &str)| {
+        [name.into(), name.to_uppercase()].map(|name| (name, value.into()))
+    };
     let variables: Vec<(String, String)> = values.into_iter().flat_map(both_cases).collect();
-    let script: String = variables.iter().map(|(name, value)| format!("export {name}={value}\n")).collect();
+    let script: String = variables
+        .iter()
+        .map(|(name, value)| format!("export {name}={value}\n"))
+        .collect();
     fs::write(state::PROXY_VARIABLES, script)
         .context("cannot write the proxy's address; if the box's disk is full, make room")?;
     Ok(variables)
@@ -66,16 +77,29 @@ async fn serve_client(client: TcpStream, links: Links) {
     let relays = Relays::default();
     let service = service_fn(|request| async {
         while relays.lock().try_join_next().is_some() {}
-        Ok::<_, Infallible>(forward(request, &links, &relays).await.unwrap_or_else(refusal))
+        Ok::<_, Infallible>(
+            forward(request, &links, &relays)
+                .await
+                .unwrap_or_else(refusal),
+        )
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     server.preserve_header_case(true).auto_date_header(false);
-    if server.serve_connection(TokioIo::new(client), service).with_upgrades().await.is_ok() {
+    if server
+        .serve_connection(TokioIo::new(client), service)
+        .with_upgrades()
+        .await
+        .is_ok()
+    {
         relays.into_inner().join_all().await;
     }
 }
 
-async fn forward(mut request: Request<Incoming>, links: &Links, relays: &Relays) -> Result<Reply, Status> {
+async fn forward(
+    mut request: Request<Incoming>,
+    links: &Links,
+    relays: &Relays,
+) -> Result<Reply, Status> {
     let tunnel = Tunnel::open(links, destination(request.method(), request.uri())?).await?;
     if request.method() == Method::CONNECT {
         relays.lock().spawn(async {
@@ -85,11 +109,16 @@ async fn forward(mut request: Request<Incoming>, links: &Links, relays: &Relays)
         });
         return Ok(Response::new(Either::Right(Full::default())));
     }
-    let failed = |error: hyper::Error| Status::unavailable(format!("the host did not answer in HTTP: {error}"));
+    let failed = |error: hyper::Error| {
+        Status::unavailable(format!("the host did not answer in HTTP: {error}"))
+    };
     let (near, far) = tokio::io::duplex(PIPE_BYTES);
     let mut client = hyper::client::conn::http1::Builder::new();
-    let (mut sender, connection) =
-        client.preserve_header_case(true).handshake(TokioIo::new(near)).await.map_err(failed)?;
+    let (mut sender, connection) = client
+        .preserve_header_case(true)
+        .handshake(TokioIo::new(near))
+        .await
+        .map_err(failed)?;
     relays.lock().spawn(async {
         let (mut connection, relay) = (Box::pin(connection), tunnel.relay(far));
         tokio::select! {
@@ -97,9 +126,19 @@ async fn forward(mut request: Request<Incoming>, links: &Links, relays: &Relays)
             () = relay => drop(connection.await),
         }
     });
-    let host = request.uri().authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok());
-    request.headers_mut().extend(host.map(|host: HeaderValue| (header::HOST, host)));
-    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    let host = request
+        .uri()
+        .authority()
+        .and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok());
+    request
+        .headers_mut()
+        .extend(host.map(|host: HeaderValue| (header::HOST, host)));
+    *request.uri_mut() = request
+        .uri()
+        .path_and_query()
+        .cloned()
+        .map(Uri::from)
+        .unwrap_or_default();
     drop_hop_headers(request.headers_mut());
     let mut response = sender.send_request(request).await.map_err(failed)?;
     drop_hop_headers(response.headers_mut());
@@ -113,30 +152,54 @@ fn destination(method: &Method, uri: &Uri) -> Result<Destination, Status> {
         _ => None,
     };
     match uri.host().zip(port) {
-        Some((host, port)) => Ok(Destination { host: host.into(), port: port.into() }),
-        None => Err(Status::invalid_argument("this is a proxy; send CONNECT HOST:PORT, or a full http:// URL")),
+        Some((host, port)) => Ok(Destination {
+            host: host.into(),
+            port: port.into(),
+        }),
+        None => Err(Status::invalid_argument(
+            "this is a proxy; send CONNECT HOST:PORT, or a full http:// URL",
+        )),
     }
 }
 
 /// Removes the headers that speak of one connection, and so do not cross a proxy.
 fn drop_hop_headers(headers: &mut HeaderMap) {
-    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let named: Vec<String> = listed.flat_map(|list| list.split(',')).map(|name| name.trim().into()).collect();
-    let always = ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "upgrade"];
+    let listed = headers
+        .get_all(header::CONNECTION)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
+    let named: Vec<String> = listed
+        .flat_map(|list| list.split(','))
+        .map(|name| name.trim().into())
+        .collect();
+    let always = [
+        "connection",
+        "keep-alive",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "upgrade",
+    ];
     for name in named.iter().map(String::as_str).chain(always) {
         headers.remove(name);
     }
 }
 
 fn refusal(status: Status) -> Reply {
-    let mut reply = Response::new(Either::Right(Full::from(format!("Outrigger: {}\n", status.message()))));
+    let mut reply = Response::new(Either::Right(Full::from(format!(
+        "Outrigger: {}\n",
+        status.message()
+    ))));
     *reply.status_mut() = match status.code() {
         Code::PermissionDenied => StatusCode::FORBIDDEN,
         Code::InvalidArgument => StatusCode::BAD_REQUEST,
         Code::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::BAD_GATEWAY,
     };
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    reply.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; charset=utf-8"),
+    );
     // Many clients show the status line of a refusal and never its body.
     if let Ok(reason) = ReasonPhrase::try_from(status.message().to_owned()) {
         reply.extensions_mut().insert(reason);

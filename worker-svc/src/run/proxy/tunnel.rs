@@ -32,28 +32,51 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub async fn open(links: &Links, destination: Destination) -> Result<Self, Status> {
-        let open = &ConnectRequest { frame: Some(Frame::Open(destination)) };
+        let open = &ConnectRequest {
+            frame: Some(Frame::Open(destination)),
+        };
         let opening = links.repeat(|link| async move {
             let (up, frames) = mpsc::channel(1);
             let (request, mut outflow, inflow) = link.stream(ReceiverStream::new(frames));
             outflow.spend(cost(open)).await;
             up.send(open.clone()).await.ok();
-            let down = EgressServiceClient::new(link.egress_channel().await?).connect(request).await?.into_inner();
-            Ok(Self { link, up, down, outflow, inflow })
+            let down = EgressServiceClient::new(link.egress_channel().await?)
+                .connect(request)
+                .await?
+                .into_inner();
+            Ok(Self {
+                link,
+                up,
+                down,
+                outflow,
+                inflow,
+            })
         });
         let outcome = tokio::time::timeout(OPEN_DEADLINE, opening).await;
-        outcome.unwrap_or_else(|_| Err(Status::deadline_exceeded("the Gateway is busy or out of reach; try again")))
+        outcome.unwrap_or_else(|_| {
+            Err(Status::deadline_exceeded(
+                "the Gateway is busy or out of reach; try again",
+            ))
+        })
     }
 
     /// Copies both ways until the host has finished, or either side fails.
     pub async fn relay(self, client: impl AsyncRead + AsyncWrite) {
-        let Self { link, up, mut down, mut outflow, mut inflow } = self;
+        let Self {
+            link,
+            up,
+            mut down,
+            mut outflow,
+            mut inflow,
+        } = self;
         let (reader, mut writer) = tokio::io::split(client);
         let sending = async {
             let mut pieces = ReaderStream::with_capacity(reader, MAX_PIECE);
             while let Some(mut piece) = pieces.try_next().await.ok()? {
                 while !piece.is_empty() {
-                    let frame = ConnectRequest { frame: Some(Frame::Data(piece.split_to(piece.len().min(MAX_PIECE)))) };
+                    let frame = ConnectRequest {
+                        frame: Some(Frame::Data(piece.split_to(piece.len().min(MAX_PIECE)))),
+                    };
                     outflow.spend(cost(&frame)).await;
                     up.send(frame).await.ok();
                 }
