@@ -1,108 +1,70 @@
-//! The import direction between the Gateway's modules.
+//! The direction of the dependencies between the Gateway's crates.
+//!
+//! Cargo refuses only a circle. This test also refuses a dependency on a higher or an equal layer.
 
 use std::{fs, path::Path};
 
-/// A module may import only from later rows.
+/// A crate may depend only on crates in later rows.
 const LAYERS: &[&[&str]] = &[
-    &["cli"],
-    &["app"],
-    &["web", "control", "ingress"],
+    &["web", "ingress"],
     &["ops"],
-    &["placement", "gateway_tools"],
-    &["runner", "inference", "anchor", "environment"],
-    &["session", "provider", "ssh", "model_api"],
+    &["placement", "tools"],
+    &["inference", "anchor", "environment"],
+    &["session", "provider", "ssh", "model-api"],
     &["store", "events"],
-    &["config"],
+    &["config", "support"],
     &["domain"],
-    &["clock", "failpoint", "metrics", "task", "text"],
+    &["text"],
 ];
 
-/// What the pure state machines must not know of.
-const IMPURE: &[&str] = &["tokio::", "tonic::", "sea_orm::", "std::fs", "clock::now"];
+/// What the pure state machines must not depend on.
+const IMPURE: &[&str] = &["tokio", "tonic", "sea-orm"];
 
-fn layer(module: &str) -> Option<usize> {
-    LAYERS.iter().position(|row| row.contains(&module))
+fn layer(name: &str) -> usize {
+    let layer = LAYERS.iter().position(|row| row.contains(&name));
+    layer.unwrap_or_else(|| panic!("give the crate `{name}` a layer"))
 }
 
-/// The first name of every path after `crate::`, looking inside braces too.
-fn imports(source: &str) -> Vec<&str> {
-    let mut found = Vec::new();
-    for (at, prefix) in source.match_indices("crate::") {
-        let rest = &source[at + prefix.len()..];
-        let mut starts = vec![0];
-        let mut depth = 0;
-        for (index, c) in rest.char_indices() {
-            depth += i32::from(c == '{') - i32::from(c == '}');
-            match (depth, c) {
-                (0, _) => break,
-                (1, '{' | ',') => starts.push(index + 1),
-                _ => {}
-            }
-        }
-        let word = |start: usize| {
-            rest[start..]
-                .trim_start()
-                .split(|c: char| !c.is_alphanumeric() && c != '_')
-                .next()
-        };
-        found.extend(
-            starts
-                .into_iter()
-                .filter_map(word)
-                .filter(|name| !name.is_empty()),
-        );
+fn is_allowed(name: &str, dependency: &str) -> bool {
+    match dependency.strip_prefix("gateway-") {
+        Some(ours) => layer(ours) > layer(name),
+        None => name != "domain" || !IMPURE.contains(&dependency),
     }
-    found
 }
 
-fn violations(module: &str, source: &str) -> Vec<String> {
-    let own = layer(module).unwrap_or_else(|| panic!("give the module `{module}` a layer"));
-    let backwards = imports(source)
+fn forbidden_dependencies(name: &str, manifest: &str) -> Vec<String> {
+    let manifest: toml::Table = manifest.parse().expect("a manifest is TOML");
+    let dependencies = manifest.get("dependencies").and_then(toml::Value::as_table);
+    dependencies
         .into_iter()
-        .filter(|&name| name != module && layer(name).is_some_and(|l| l <= own));
-    let impure = IMPURE
-        .iter()
-        .copied()
-        .filter(|name| module == "domain" && source.contains(name));
-    backwards
-        .chain(impure)
-        .map(|name| format!("{module} uses {name}"))
+        .flat_map(toml::Table::keys)
+        .filter(|dependency| !is_allowed(name, dependency))
+        .map(|dependency| format!("{name} uses {dependency}"))
         .collect()
 }
 
-fn check(module: &str, path: &Path, found: &mut Vec<String>) {
-    if path.is_dir() {
-        fs::read_dir(path)
-            .expect("folder")
-            .for_each(|entry| check(module, &entry.expect("entry").path(), found));
-    } else if path.extension().is_some_and(|extension| extension == "rs") {
-        let source = fs::read_to_string(path).expect("source");
-        found.extend(
-            violations(module, &source)
-                .iter()
-                .map(|problem| format!("{}: {problem}", path.display())),
-        );
-    }
-}
-
 #[test]
-fn modules_import_only_from_lower_layers() {
+fn crates_depend_only_on_lower_layers() {
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).join("crates");
     let mut found = Vec::new();
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap() {
-        let path = entry.unwrap().path();
-        let module = path.file_stem().unwrap().to_str().unwrap();
-        if !["lib", "main"].contains(&module) {
-            check(module, &path, &mut found);
-        }
+    for entry in fs::read_dir(crates).unwrap() {
+        let entry = entry.unwrap();
+        let name = entry.file_name().into_string().unwrap();
+        let manifest = fs::read_to_string(entry.path().join("Cargo.toml")).unwrap();
+        found.extend(forbidden_dependencies(&name, &manifest));
     }
     assert_eq!(found, [""; 0]);
 }
 
 #[test]
-fn a_backward_or_sideways_import_is_caught() {
-    let source = "use crate::{domain::{ops, x}, events::Hub};\nfn f() { crate::ops::g(); }";
+fn a_backward_sideways_or_impure_dependency_is_caught() {
+    let manifest = "[dependencies]\ngateway-events = '1'\ngateway-ops = '1'\ngateway-text = '1'";
     assert_eq!(
-        violations("store", source),
-        ["store uses events", "store uses ops"]
+        forbidden_dependencies("store", manifest),
+        ["store uses gateway-events", "store uses gateway-ops"]
+    );
+    assert_eq!(
+        forbidden_dependencies("domain", "[dependencies]\ntokio = '1'"),
+        ["domain uses tokio"]
     );
 }

@@ -17,16 +17,12 @@ use std::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use crate::{
-    clock,
-    config::{self, Config, home::Home},
-    control::Control,
-    environment,
-    ops::Ops,
-    store::{self, Store},
-    task, text,
-    web::Web,
-};
+use crate::control::Control;
+use gateway_config::{Config, home::Home};
+use gateway_ops::Ops;
+use gateway_store::Store;
+use gateway_support::{clock, task};
+use gateway_web::Web;
 
 const PRUNE_INTERVAL: Duration = Duration::from_hours(1);
 
@@ -52,9 +48,9 @@ pub enum Error {
     #[error("cannot export traces; check `gateway.otlp_endpoint` in config.toml")]
     Traces(#[source] opentelemetry_otlp::ExporterBuildError),
     #[error(transparent)]
-    Store(#[from] store::Error),
+    Store(#[from] gateway_store::Error),
     #[error(transparent)]
-    Environments(#[from] environment::Error),
+    Environments(#[from] gateway_environment::Error),
 }
 
 pub struct Gateway {
@@ -66,9 +62,9 @@ pub struct Gateway {
 }
 
 /// Reads the configuration, and has the providers check their own settings.
-pub fn load_config(home: &Home) -> Result<Config, config::Error> {
+pub fn load_config(home: &Home) -> Result<Config, gateway_config::Error> {
     let config = Config::load(&home.config_file)?;
-    environment::check_config(&config).map_err(|invalid| config.locate(invalid))?;
+    gateway_environment::check_config(&config).map_err(|invalid| config.locate(invalid))?;
     Ok(config)
 }
 
@@ -77,7 +73,7 @@ impl Gateway {
     pub async fn start(home: Home, config: Config, mode: Mode) -> Result<Self, Error> {
         let lock = lock(&home)?;
         #[cfg(debug_assertions)]
-        crate::failpoint::arm(&home.data);
+        gateway_support::failpoint::arm(&home.data);
         // Each box takes a few descriptors, and the usual soft limit would allow only some hundreds.
         let most = getrlimit(Resource::Nofile).maximum;
         setrlimit(
@@ -206,7 +202,10 @@ async fn prune(ops: Arc<Ops>) {
             .prune(clock::now().saturating_sub(clock::millis(retention)))
             .await
         {
-            tracing::warn!("cannot remove old audit rows: {}", text::chain(&error));
+            tracing::warn!(
+                "cannot remove old audit rows: {}",
+                gateway_text::chain(&error)
+            );
         }
         tokio::time::sleep(PRUNE_INTERVAL.min(retention).max(Duration::from_secs(1))).await;
     }

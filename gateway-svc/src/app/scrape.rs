@@ -5,7 +5,9 @@ use std::sync::Arc;
 use axum::{Router, routing::get};
 use tokio::net::TcpListener;
 
-use crate::{domain::environment::State, metrics::Page, ops::Ops};
+use gateway_domain::environment::State;
+use gateway_ops::Ops;
+use gateway_support::metrics::Page;
 
 pub async fn serve(listener: TcpListener, ops: Arc<Ops>) {
     axum::serve(

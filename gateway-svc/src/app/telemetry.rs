@@ -19,14 +19,14 @@ use tracing_subscriber::{
 };
 
 use super::{Error, Mode};
-use crate::config::{
+use gateway_config::{
     gateway::{Gateway, LogLevel},
     home::Home,
 };
 
 const SERVICE: &str = "gateway-svc";
 /// Only our own spans and events are kept: libraries' can hold headers, and so keys.
-const OURS: &str = "gateway_svc";
+const OURS: &str = "gateway_";
 /// A hosting command's log starts over at this size.
 const MAX_LOG_BYTES: u64 = 8 << 20;
 /// A collector that is down may delay an exit by this much.

@@ -8,20 +8,16 @@ use outrigger_protocol::worker::{CallRequest, CallResponse, InferRequest, InferR
 use tonic::Status;
 
 use super::{Error, Mode};
-use crate::{
-    anchor::{Anchors, Reason},
-    config::{Config, home::Home},
-    environment::{Accept, Environments},
-    gateway_tools::{GatewayTools, Save},
-    inference::Inference,
-    ingress::{self, Ingress},
-    ops::Ops,
-    placement::{self, Placements},
-    runner::Services,
-    session::{Caller, Session, Sessions, credentials::Credentials},
-    store::Store,
-    text,
-};
+use gateway_anchor::{Anchors, Reason};
+use gateway_config::{Config, home::Home};
+use gateway_environment::{Accept, Environments};
+use gateway_inference::Inference;
+use gateway_ingress::Ingress;
+use gateway_ops::Ops;
+use gateway_placement::{Placements, runner::Services};
+use gateway_session::{Caller, Session, Sessions, credentials::Credentials};
+use gateway_store::Store;
+use gateway_tools::{GatewayTools, Save};
 
 pub async fn wire(
     home: &Home,
@@ -46,7 +42,7 @@ pub async fn wire(
                 .and(driver.anchor().await)
         };
         saved
-            .map(|saved| saved.map_err(|error| text::chain(&error)))
+            .map(|saved| saved.map_err(|error| gateway_text::chain(&error)))
             .boxed()
     });
 
@@ -63,7 +59,7 @@ pub async fn wire(
     let environments =
         Environments::open(config.clone(), home.clone(), store.clone(), accept).await?;
     let tools = GatewayTools::new(config.clone(), sessions.clone(), environments.clone(), save);
-    let placements = Placements::new(placement::Parts {
+    let placements = Placements::new(gateway_placement::Parts {
         config: config.clone(),
         store: store.clone(),
         sessions: sessions.clone(),
@@ -77,7 +73,7 @@ pub async fn wire(
         local_state: home.data.join("loops"),
         hosted,
     });
-    let ingress = Ingress::new(ingress::Parts {
+    let ingress = Ingress::new(gateway_ingress::Parts {
         config: config.clone(),
         store: store.clone(),
         sessions: sessions.clone(),

@@ -11,7 +11,6 @@ use super::{
     link::rpc,
     screen,
 };
-use crate::text;
 
 pub async fn apply(context: &Context, options: Apply) -> Result {
     let view = rpc!(
@@ -136,7 +135,7 @@ impl Report<'_> {
             } else {
                 "Changed"
             };
-            let files = text::plural(
+            let files = gateway_text::plural(
                 result.files.len().saturating_sub(result.failed.len()),
                 "file",
             );
@@ -155,7 +154,7 @@ impl Report<'_> {
         let Self {
             request, result, ..
         } = self;
-        let conflicts = text::plural(result.conflicts.len(), "conflict");
+        let conflicts = gateway_text::plural(result.conflicts.len(), "conflict");
         let anchor = self.context.suggest(&format!("path {}", self.view.name));
         if result.stale {
             Some(

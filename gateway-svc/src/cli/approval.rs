@@ -10,7 +10,6 @@ use super::{
     link::rpc,
     screen::{self, Style},
 };
-use crate::text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -62,7 +61,7 @@ pub async fn ask(context: &Context, session: String, approval: Approval) {
         Verdict::Deny
     };
     if let Err(error) = decide(context, &session, approval.id, verdict).await {
-        screen::warn(&text::chain(&error));
+        screen::warn(&gateway_text::chain(&error));
     }
 }
 

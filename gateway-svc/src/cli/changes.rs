@@ -17,7 +17,6 @@ use super::{
     publish,
     screen::{self, Document, Style},
 };
-use crate::text;
 
 const SUBJECT_CHARS: usize = 100;
 /// A longer path does not widen the diffstat's column.
@@ -98,7 +97,7 @@ pub fn summary(changes: &Changes, rows: usize) -> String {
     if !changes.commits.is_empty() {
         lines.push(format!(
             "{} on {}:",
-            text::plural(changes.commits.len(), "commit"),
+            gateway_text::plural(changes.commits.len(), "commit"),
             changes.branch
         ));
         lines.extend(commit_lines(&changes.commits, changes.commits.len(), rows));
@@ -111,7 +110,7 @@ pub fn summary(changes: &Changes, rows: usize) -> String {
     } = changes;
     lines.push(format!(
         "{} changed, +{insertions} -{deletions}",
-        text::plural(*files_changed, "file")
+        gateway_text::plural(*files_changed, "file")
     ));
     lines.extend(file_lines(&changes.files, *files_changed as usize, rows));
     lines.join("\n")
@@ -123,7 +122,7 @@ pub fn commit_lines(commits: &[Commit], all: usize, rows: usize) -> Vec<String> 
         format!(
             "  {:.10} {}",
             commit.id,
-            text::one_line(&commit.subject, SUBJECT_CHARS)
+            gateway_text::one_line(&commit.subject, SUBJECT_CHARS)
         )
     };
     with_rest(commits.iter().take(rows).map(line).collect(), all)

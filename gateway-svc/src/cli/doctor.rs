@@ -17,12 +17,9 @@ use super::{
     link::rpc,
     screen,
 };
-use crate::{
-    app,
-    config::Config,
-    environment::{self, Books, Outcome, Paid},
-    inference, text,
-};
+use crate::app;
+use gateway_config::Config;
+use gateway_environment::{Books, Outcome, Paid};
 
 const OLDEST_GIT: [u32; 2] = [2, 29];
 
@@ -45,7 +42,7 @@ pub async fn doctor(context: &Context, profile: Option<String>, lease: bool) -> 
         context,
         findings: Vec::new(),
     };
-    let loaded = app::load_config(&context.home).map_err(|error| text::chain(&error));
+    let loaded = app::load_config(&context.home).map_err(|error| gateway_text::chain(&error));
     report.check(
         "config",
         loaded
@@ -80,7 +77,7 @@ pub async fn doctor(context: &Context, profile: Option<String>, lease: bool) -> 
     } else {
         Err(Error::Failed(format!(
             "{} failed",
-            text::plural(failed, "check")
+            gateway_text::plural(failed, "check")
         )))
     }
 }
@@ -119,13 +116,13 @@ async fn examine(
     for reference in config.model_references() {
         screen::status(&format!("Checking {reference}"));
         let checked = tokio::select! {
-            checked = inference::check_model(config, &reference) => checked,
+            checked = gateway_inference::check_model(config, &reference) => checked,
             () = interrupt::first() => return Err(Error::Interrupted),
         };
         let (outcome, detail) = match checked {
             Ok(warnings) if warnings.is_empty() => (Outcome::Passed, String::new()),
             Ok(warnings) => (Outcome::Warning, warnings.join("; ")),
-            Err(error) => (Outcome::Failed, text::chain(&error)),
+            Err(error) => (Outcome::Failed, gateway_text::chain(&error)),
         };
         report.add(&format!("model {reference}"), outcome, detail);
     }
@@ -139,7 +136,8 @@ async fn examine(
         .filter(|name| only.is_none_or(|only| only == *name))
     {
         // Not cut short by Ctrl-C, since it ends by destroying its trial box.
-        let diagnosis = environment::diagnose(config, &context.home, gateway, name, paid, context);
+        let diagnosis =
+            gateway_environment::diagnose(config, &context.home, gateway, name, paid, context);
         let diagnosis = async {
             let stopping = async {
                 interrupt::first().await;
@@ -167,7 +165,7 @@ fn git_version() -> std::result::Result<String, String> {
     let output = output.map_err(|error| format!("cannot run git ({error}); install it"))?;
     let version = String::from_utf8_lossy(&output.stdout).trim().to_owned();
     let [major, minor] = OLDEST_GIT;
-    if text::version(&version) < Some(OLDEST_GIT) {
+    if gateway_text::version(&version) < Some(OLDEST_GIT) {
         return Err(format!(
             "{version} is too old; install {major}.{minor} or later"
         ));
@@ -179,7 +177,7 @@ fn git_version() -> std::result::Result<String, String> {
 async fn gateway(context: &Context) -> std::result::Result<(GatewayId, Gateway), String> {
     let gateway = rpc!(context.link, gateway.get_gateway(GetGatewayRequest {}))
         .await
-        .map_err(|it| text::chain(&it))?;
+        .map_err(|it| gateway_text::chain(&it))?;
     Ok((
         gateway
             .id
@@ -199,7 +197,7 @@ impl Books for Context {
         );
         begun
             .await
-            .map_err(|error| text::chain(&error))?
+            .map_err(|error| gateway_text::chain(&error))?
             .id
             .parse()
             .map_err(|_| "the Gateway gave no id".into())
@@ -224,7 +222,7 @@ impl Books for Context {
         env::destroy(self, environment, false)
             .await
             .map(drop)
-            .map_err(|error| text::chain(&error))
+            .map_err(|error| gateway_text::chain(&error))
     }
 }
 

@@ -17,7 +17,6 @@ use super::{
     screen::{self, Style},
     sessions,
 };
-use crate::text;
 
 /// Boxes that `--all` collects from at once, so that the transfers do not starve each other.
 const DESTROYED_AT_ONCE: usize = 16;
@@ -155,7 +154,7 @@ async fn destroy_some(context: &Context, id: Option<String>, force: Force) -> Re
             Ok(environment) => ended.environments.push(environment),
             Err(error) => failures.push(format!(
                 "box {id} is not destroyed: {}",
-                text::chain(&error)
+                gateway_text::chain(&error)
             )),
         }
     }
@@ -237,14 +236,14 @@ fn audit(audit: &ListAuditResponse) -> String {
             format!("{:.8}", it.environment_id),
             it.kind.clone(),
             it.subject.clone(),
-            text::bytes(it.bytes_out),
-            text::bytes(it.bytes_in),
+            gateway_text::bytes(it.bytes_out),
+            gateway_text::bytes(it.bytes_in),
             format::usage(it.usage),
             it.outcome.clone(),
         ]
     };
     let total = |it: &AuditTotal| {
-        let [out, into] = [it.bytes_out, it.bytes_in].map(text::bytes);
+        let [out, into] = [it.bytes_out, it.bytes_in].map(gateway_text::bytes);
         [
             it.kind.clone(),
             it.count.to_string(),

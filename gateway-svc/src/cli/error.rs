@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use tonic::Status;
 
-use crate::{app, config};
+use crate::app;
 
 /// What a shell reports for a program that SIGINT ended.
 pub const INTERRUPTED: u8 = 130;
@@ -17,7 +17,7 @@ pub enum Error {
     #[error("{}", .0.message())]
     Refused(Status),
     #[error(transparent)]
-    Config(config::Error),
+    Config(gateway_config::Error),
     #[error(transparent)]
     Start(app::Error),
     #[error("cannot find the Gateway's home")]

@@ -2,10 +2,7 @@
 
 use outrigger_protocol::control::Usage;
 
-use crate::{
-    clock::{self, Millis},
-    text,
-};
+use gateway_support::clock::{self, Millis};
 
 /// Keeps one long value from pushing the other columns off the screen.
 const CELL_CHARS: usize = 120;
@@ -19,7 +16,7 @@ pub fn table<const N: usize>(
         if text.is_empty() {
             "-".into()
         } else {
-            text::one_line(&text, CELL_CHARS)
+            gateway_text::one_line(&text, CELL_CHARS)
         }
     };
     let rows: Vec<_> = std::iter::once(headings.map(String::from))
@@ -118,7 +115,7 @@ pub fn shell_word(text: &str) -> String {
     if plain {
         text.into()
     } else {
-        text::shell_quote(text)
+        gateway_text::shell_quote(text)
     }
 }
 

@@ -12,10 +12,8 @@ use super::{
     link::Need,
     screen::{self, Style},
 };
-use crate::{
-    app::{self, Gateway, Mode},
-    config::home::Home,
-};
+use crate::app::{self, Gateway, Mode};
+use gateway_config::home::Home;
 
 /// A wait that is over sooner needs no explaining.
 pub const QUIET_WAIT: Duration = Duration::from_secs(1);

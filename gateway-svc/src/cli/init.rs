@@ -15,12 +15,9 @@ use super::{
     error::{Error, Result},
     screen::{self, Style},
 };
-use crate::{
-    config::{
-        Config,
-        models::{self, Preset},
-    },
-    inference, text,
+use gateway_config::{
+    Config,
+    models::{self, Preset},
 };
 
 const TEMPLATE: &str = include_str!("init.toml");
@@ -115,10 +112,10 @@ async fn presets(Init { server, model }: Init) -> Result<Vec<Preset>> {
     let mut presets = models::presets_from_keys(is_set);
     match (server, model) {
         (Some(server), model) => {
-            let found = inference::local_server(&server, model.as_deref()).await;
+            let found = gateway_inference::local_server(&server, model.as_deref()).await;
             presets.insert(
                 0,
-                found.map_err(|error| Error::Failed(text::chain(&error)))?,
+                found.map_err(|error| Error::Failed(gateway_text::chain(&error)))?,
             );
         }
         (None, Some(model)) => {
@@ -196,7 +193,7 @@ mod tests {
             .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line))
             .collect();
         let config = Config::parse("config.toml".as_ref(), lines.join("\n")).unwrap();
-        crate::environment::check_config(&config).unwrap();
+        gateway_environment::check_config(&config).unwrap();
         assert_eq!(
             (
                 config.default_model.unwrap().as_str(),

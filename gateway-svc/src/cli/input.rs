@@ -75,7 +75,7 @@ fn read_bounded(source: io::Result<impl Read>, path: &Path) -> Result<Vec<u8>> {
     })? as u64
         > MAX_INPUT_BYTES
     {
-        let limit = crate::text::bytes(MAX_INPUT_BYTES);
+        let limit = gateway_text::bytes(MAX_INPUT_BYTES);
         return Err(Error::Failed(format!(
             "{} is over {limit}; put it in the folder and name it",
             path.display()

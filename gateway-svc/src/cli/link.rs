@@ -30,7 +30,7 @@ use super::{
     error::{Error, Result},
     host::{Host, explain_if_slow},
 };
-use crate::config::home::Home;
+use gateway_config::home::Home;
 
 /// How long another Gateway may take to start, to come back, or to finish collecting and let go of the home.
 const PATIENCE: Duration = Duration::from_mins(5);

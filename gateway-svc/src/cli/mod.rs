@@ -34,7 +34,7 @@ use self::{
     error::{Error, Result},
     link::{Link, Need},
 };
-use crate::{config::home::Home, text};
+use gateway_config::home::Home;
 
 /// What every command is given.
 struct Context {
@@ -50,7 +50,7 @@ pub fn main() -> ExitCode {
     let Err(error) = result else {
         return ExitCode::SUCCESS;
     };
-    screen::error(&text::chain(&error));
+    screen::error(&gateway_text::chain(&error));
     error.exit_code().into()
 }
 

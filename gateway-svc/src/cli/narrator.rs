@@ -8,7 +8,8 @@ use super::{
     format,
     screen::{self, Style},
 };
-use crate::{clock, events::view, text};
+use gateway_events::view;
+use gateway_support::clock;
 
 /// How much of a command's output a tool row keeps.
 const OUTPUT_LINES: usize = 4;
@@ -105,8 +106,12 @@ impl Narrator {
         if !phase.is_empty() {
             let amount = match (*done, *total) {
                 (0, 0) => String::new(),
-                (done, 0) => text::bytes(done),
-                (done, total) => format!("{} of {}", text::bytes(done), text::bytes(total)),
+                (done, 0) => gateway_text::bytes(done),
+                (done, total) => format!(
+                    "{} of {}",
+                    gateway_text::bytes(done),
+                    gateway_text::bytes(total)
+                ),
             };
             screen::status(&format!(
                 "{} {amount} {}",
@@ -128,7 +133,7 @@ impl Narrator {
             .activity
             .take()
             .map_or_else(Instant::now, |(_, since)| since);
-        self.activity = Some((text::one_line(activity, ROW_CHARS), since));
+        self.activity = Some((gateway_text::one_line(activity, ROW_CHARS), since));
     }
 
     fn begin(&mut self, activity: &str) {
@@ -182,7 +187,7 @@ impl Narrator {
             };
             screen::note(
                 Style::Dim,
-                &text::one_line(&format!("{}{detail}", describe(phase)), 4 * ROW_CHARS),
+                &gateway_text::one_line(&format!("{}{detail}", describe(phase)), 4 * ROW_CHARS),
             );
         }
         if phase == "setup" && !detail.trim().is_empty() {
@@ -225,7 +230,7 @@ impl Narrator {
             let ToolCall { name, summary, .. } = self.unannounced.remove(index);
             screen::note(
                 Style::Cyan,
-                &text::one_line(&format!("* {name} {summary}"), ROW_CHARS),
+                &gateway_text::one_line(&format!("* {name} {summary}"), ROW_CHARS),
             );
             self.begin("running");
         }
@@ -294,7 +299,7 @@ fn tool_result(entry: &Entry) {
         return;
     }
     let hidden = lines.len().saturating_sub(OUTPUT_LINES);
-    let heading = (hidden > 0).then(|| format!("({} above)", text::plural(hidden, "line")));
+    let heading = (hidden > 0).then(|| format!("({} above)", gateway_text::plural(hidden, "line")));
     let tail = lines[hidden..]
         .iter()
         .map(|line| format!("{line:.ROW_CHARS$}"));
@@ -333,7 +338,7 @@ mod tests {
     #[test]
     fn a_reply_whose_middle_was_cut_is_not_shown_twice() {
         let whole = "abcdefghijklmnop";
-        let cut = text::shorten(whole, 8);
+        let cut = gateway_text::shorten(whole, 8);
         assert_eq!(unseen(whole, &cut), Some(""));
         assert_eq!(unseen(&whole[..14], &cut), Some("op"));
         assert_eq!(

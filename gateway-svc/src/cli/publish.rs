@@ -13,7 +13,6 @@ use super::{
     link::rpc,
     screen::{self, Style},
 };
-use crate::text;
 
 /// Commits and files listed after a push. A dry run lists all that its plan has.
 const ROWS: usize = 20;
@@ -146,7 +145,7 @@ fn summary(response: &PublishResponse, rows: usize) -> String {
         };
         lines.push(format!(
             "{}{own}:",
-            text::plural(plan.commit_count, "commit")
+            gateway_text::plural(plan.commit_count, "commit")
         ));
         lines.extend(commit_lines(
             &plan.commits,
@@ -155,7 +154,7 @@ fn summary(response: &PublishResponse, rows: usize) -> String {
         ));
         lines.push(format!(
             "{} in them:",
-            text::plural(plan.file_count, "file")
+            gateway_text::plural(plan.file_count, "file")
         ));
         lines.extend(file_lines(&plan.files, plan.file_count as usize, rows));
     }

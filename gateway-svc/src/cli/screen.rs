@@ -1,6 +1,6 @@
 //! Standard output, standard error and the status line. Nothing else in the CLI prints.
 //!
-//! All text passes through [`text::printable`] here, so the only escapes that a terminal gets are our own. A failed
+//! All text passes through [`gateway_text::printable`] here, so the only escapes that a terminal gets are our own. A failed
 //! write never stops a command half way: it is remembered, and [`finish`] reports it unless the reader merely left.
 
 use std::{
@@ -10,8 +10,6 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::Serialize;
-
-use crate::text;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 /// A status line is drawn with wrapping off, so it takes one row at any width.
@@ -59,7 +57,7 @@ pub fn has_status() -> bool {
 
 /// Part of a result, as it streams.
 pub fn print(text: &str) {
-    exact(text::printable(text).as_bytes());
+    exact(gateway_text::printable(text).as_bytes());
 }
 
 /// A result, on lines of its own. Empty text prints nothing.
@@ -80,7 +78,7 @@ pub fn json(value: &impl Serialize) {
     let plain = serde_json::to_string(value).expect("our results have only string keys");
     let mut escaped = String::with_capacity(plain.len() + 1);
     for c in plain.chars() {
-        if c < '\x7f' || text::printable(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+        if c < '\x7f' || gateway_text::printable(c.encode_utf8(&mut [0; 4])).starts_with(c) {
             escaped.push(c);
         } else {
             escaped.push_str(&format!("\\u{:04x}", u32::from(c)));
@@ -126,7 +124,11 @@ pub fn error(text: &str) {
 pub fn status(text: &str) {
     let mut state = STATE.lock();
     if *ERR_IS_LIVE && !state.asking && !(state.mid_line && *OUT_IS_LIVE) {
-        let line = paint(Style::Dim, &text::one_line(text, STATUS_CHARS), true);
+        let line = paint(
+            Style::Dim,
+            &gateway_text::one_line(text, STATUS_CHARS),
+            true,
+        );
         to_stderr(&format!("{ERASE_LINE}{WRAP_OFF}{line}{WRAP_ON}"));
         state.status_shown = true;
     }
@@ -233,7 +235,7 @@ fn paint(style: Style, text: &str, live: bool) -> String {
         Style::Yellow => 33,
         Style::Cyan => 36,
     };
-    let text = text::printable(text);
+    let text = gateway_text::printable(text);
     if live && *COLOUR && code != 0 && !text.is_empty() {
         format!("\x1b[{code}m{text}\x1b[0m")
     } else {

@@ -13,10 +13,8 @@ use super::{
     link::{self, rpc},
     screen::{self, Style},
 };
-use crate::{
-    app::{self, Gateway, Mode},
-    config::home::Home,
-};
+use crate::app::{self, Gateway, Mode};
+use gateway_config::home::Home;
 
 pub async fn serve(context: &Context) -> Result {
     // Before the socket answers, so that a signal from then on is a clean stop.

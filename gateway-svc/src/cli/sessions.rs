@@ -20,7 +20,9 @@ use super::{
     narrator::{Narrator, Replies},
     screen::{self, Document, Style},
 };
-use crate::{clock, config::LOCAL, events::view::not_saved_yet, text};
+use gateway_config::LOCAL;
+use gateway_events::view::not_saved_yet;
+use gateway_support::clock;
 
 /// The most that the Gateway lists at once.
 const PAGE: u32 = 500;
@@ -244,7 +246,7 @@ async fn list(context: &Context, search: String, limit: u32) -> Result {
         return Ok(());
     }
     let row = |view: &Session| {
-        let title = text::one_line(&view.title, TITLE_CHARS);
+        let title = gateway_text::one_line(&view.title, TITLE_CHARS);
         [
             view.name.clone(),
             format!("{:.8}", view.id),
@@ -334,7 +336,7 @@ fn describe(context: &Context, view: &Session) -> String {
         let stopping = if turn.cancelling { ", stopping" } else { "" };
         format!(
             "{}, begun {}{stopping}",
-            text::plural(turn.steps, "step"),
+            gateway_text::plural(turn.steps, "step"),
             format::when(turn.started_at_ms)
         )
     });
@@ -351,7 +353,7 @@ fn describe(context: &Context, view: &Session) -> String {
     let waiting: Vec<_> = view
         .queued
         .iter()
-        .map(|message| text::one_line(&message.text, 2 * TITLE_CHARS))
+        .map(|message| gateway_text::one_line(&message.text, 2 * TITLE_CHARS))
         .collect();
     format::fields(&[
         ("Name", view.name.clone()),

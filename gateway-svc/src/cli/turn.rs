@@ -29,7 +29,7 @@ use super::{
     screen::{self, Style},
     sessions,
 };
-use crate::events::view::WORK_LOST;
+use gateway_events::view::WORK_LOST;
 
 /// How often the status line's clock moves.
 const TICK: Duration = Duration::from_secs(1);

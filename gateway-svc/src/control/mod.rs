@@ -16,7 +16,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{Status, service::Routes};
 use tower::ServiceExt;
 
-use crate::{ops::Ops, task};
+use gateway_ops::Ops;
+use gateway_support::task;
 
 /// Operator connections at once. Further ones wait in the socket's backlog.
 const MAX_CONNECTIONS: usize = 4096;

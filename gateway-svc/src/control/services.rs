@@ -12,7 +12,7 @@ use outrigger_protocol::control::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
-use crate::ops::{Error, Ops};
+use gateway_ops::{Error, Ops};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;

@@ -1,6 +1,7 @@
 //! Mistakes in a profile, and the trial box of `doctor`.
 
-use gateway_svc::{config::Config, environment::check_config};
+use gateway_config::Config;
+use gateway_environment::check_config;
 use outrigger_tests::{
     plugin::Mishap,
     rig::{Rig, Signal, Sshd, until},

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use gateway_svc::{config::Config, environment};
+use gateway_config::Config;
 use outrigger_tests::{
     model::{Step, script},
     rig::{MODEL_KEY, Output, Rig, built},
@@ -143,7 +143,7 @@ fn the_example_config_loads_with_and_without_its_commented_settings() {
             .unwrap_or(line)
     });
     for text in [lines.collect::<Vec<_>>().join("\n"), text] {
-        environment::check_config(&Config::parse(&path, text).unwrap()).unwrap();
+        gateway_environment::check_config(&Config::parse(&path, text).unwrap()).unwrap();
     }
 }
 

@@ -75,7 +75,7 @@ pub fn is_excused(name: &str) -> bool {
 pub fn unaccounted_for(seen: &BTreeSet<String>) -> BTreeSet<String> {
     let stems: BTreeSet<_> = seen.iter().map(|name| stem(name)).collect();
     let families: BTreeSet<_> = seen.iter().map(|name| family(name)).collect();
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../gateway-svc/src");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../gateway-svc");
     let mut found = BTreeSet::new();
     for file in tree(&root)
         .into_keys()

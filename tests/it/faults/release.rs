@@ -28,7 +28,7 @@ fn a_release_build_holds_no_failpoints() {
 
     let folder = tempfile::tempdir().unwrap();
     let (source, object) = (folder.path().join("main.rs"), folder.path().join("main.o"));
-    let module = root.join("gateway-svc/src/failpoint.rs");
+    let module = root.join("gateway-svc/crates/support/src/failpoint.rs");
     let main = r#"fn main() { failpoint!("a.place"); println!("kept.text"); }"#;
     fs::write(
         &source,

@@ -1,6 +1,6 @@
 //! `apply` merges into the user's working files, all or nothing.
 
-use gateway_svc::config::workspace::SyncRules;
+use gateway_config::workspace::SyncRules;
 use outrigger_protocol::control::{ApplyRequest, PathProblem};
 use outrigger_tests::rig::{Account, Rig};
 

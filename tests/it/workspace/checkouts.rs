@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gateway_svc::{anchor, config::workspace::SyncRules};
+use gateway_config::workspace::SyncRules;
 use outrigger_tests::rig::{Project, tree};
 
 use super::site::{Site, Trip, noise, says, status};
@@ -229,7 +229,7 @@ async fn a_folder_below_the_root_takes_the_whole_checkout_unless_it_is_ignored()
         ("missing", "--dir"),
         ("README.md", "--dir"),
     ] {
-        let error = anchor::survey(&project.path.join(dir), &SyncRules::default())
+        let error = gateway_anchor::survey(&project.path.join(dir), &SyncRules::default())
             .await
             .err()
             .unwrap();

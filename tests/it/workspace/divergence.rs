@@ -1,6 +1,6 @@
 //! When both sides have changed, adoption stops and both are kept.
 
-use gateway_svc::anchor::{Reason, Side, Stamp};
+use gateway_anchor::{Reason, Side, Stamp};
 
 use super::site::{STAMP, Trip, says, unwatched, whole};
 

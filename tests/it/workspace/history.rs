@@ -2,7 +2,8 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use gateway_svc::{anchor::Stamp, config::workspace::SyncRules};
+use gateway_anchor::Stamp;
+use gateway_config::workspace::SyncRules;
 use outrigger_protocol::ids::SessionId;
 
 use super::site::{Near, STAMP, Site, Trip, names, noise, says, status, unwatched, whole};

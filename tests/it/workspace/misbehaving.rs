@@ -4,10 +4,8 @@ use std::{collections::HashMap, fs};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
-use gateway_svc::{
-    anchor::{BoxChanges, Collected, Error, Remote},
-    config::workspace::SyncRules,
-};
+use gateway_anchor::{BoxChanges, Collected, Error, Remote};
+use gateway_config::workspace::SyncRules;
 use outrigger_protocol::{
     transport,
     workspace::{

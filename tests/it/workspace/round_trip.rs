@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
-use gateway_svc::config::workspace::SyncRules;
+use gateway_config::workspace::SyncRules;
 use outrigger_tests::rig::tree;
 
 use super::{

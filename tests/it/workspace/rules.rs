@@ -1,6 +1,6 @@
 //! What travels, what stays home, and the limits.
 
-use gateway_svc::{anchor, config::workspace::SyncRules};
+use gateway_config::workspace::SyncRules;
 use outrigger_protocol::ids::SessionId;
 
 use super::{
@@ -257,7 +257,7 @@ async fn a_folder_over_the_limits_is_refused_by_name_before_anything_is_stored()
         max_files: 10,
         ..SyncRules::default()
     };
-    assert!(anchor::survey(&project.path, &rules).await.is_ok());
+    assert!(gateway_anchor::survey(&project.path, &rules).await.is_ok());
     for (rules, setting) in [
         (
             SyncRules {
@@ -274,7 +274,10 @@ async fn a_folder_over_the_limits_is_refused_by_name_before_anything_is_stored()
             "max_bytes",
         ),
     ] {
-        let error = anchor::survey(&project.path, &rules).await.err().unwrap();
+        let error = gateway_anchor::survey(&project.path, &rules)
+            .await
+            .err()
+            .unwrap();
         says([error.to_string()], &[setting, "in many", "sync.exclude"]);
     }
 }
@@ -327,7 +330,7 @@ async fn creating_and_deleting_can_be_repeated() {
         .write(&folder.join("tree/left-by-a-crash"), "");
     assert!(site.anchors.open(id).await.unwrap().is_none());
     for _ in 0..2 {
-        let survey = anchor::survey(&project.path, &SyncRules::default())
+        let survey = gateway_anchor::survey(&project.path, &SyncRules::default())
             .await
             .unwrap();
         let anchor = site

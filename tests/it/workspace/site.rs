@@ -10,11 +10,11 @@ use std::{
 };
 
 use futures_util::TryStreamExt;
-use gateway_svc::{
-    anchor::{self, Anchor, Anchors, BoxChanges, Collected, Progress, Reason, Remote, Sent, Stamp},
-    config::workspace::{Publish, SyncRules},
-    store::{Store, workspaces::Update},
+use gateway_anchor::{
+    Anchor, Anchors, BoxChanges, Collected, Progress, Reason, Remote, Sent, Stamp,
 };
+use gateway_config::workspace::{Publish, SyncRules};
+use gateway_store::{Store, workspaces::Update};
 use outrigger_protocol::{
     control::{ApplyRequest, ApplyResponse, DiffRequest},
     ids::SessionId,
@@ -95,7 +95,7 @@ impl Site {
     pub async fn near(&self, name: &str, dir: &Path, rules: &SyncRules) -> Near {
         let (id, survey) = (
             SessionId::random(),
-            anchor::survey(dir, rules).await.unwrap(),
+            gateway_anchor::survey(dir, rules).await.unwrap(),
         );
         let notices = survey.notices().to_vec();
         let anchor = self

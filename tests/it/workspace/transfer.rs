@@ -9,7 +9,8 @@ use std::{
     },
 };
 
-use gateway_svc::{anchor::BoxChanges, config::workspace::SyncRules};
+use gateway_anchor::BoxChanges;
+use gateway_config::workspace::SyncRules;
 use parking_lot::Mutex;
 
 use super::site::{STAMP, Site, Trip, noise, says, status, unwatched, whole};

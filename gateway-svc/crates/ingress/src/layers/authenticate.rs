@@ -1,0 +1,169 @@
+//! Finds the call's credential, and ends the call when that is revoked or expires.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{HeaderMap, header::AUTHORIZATION};
+use http_body::Frame;
+use tonic::{Status, body::Body};
+
+use super::{Concern, Inner, Request, Response, extension};
+use crate::peer::Peer;
+use gateway_session::credentials::{Credentials, Rejected};
+
+/// Attaches the `Arc<Credential>` to the request, and its `SessionId` and a [`CutOff`] to the response.
+pub struct Authenticate(pub Arc<Credentials>);
+
+/// Says whether a call ended because its credential did. Every reconnect does that, so it is not a refusal.
+#[derive(Clone, Default)]
+pub struct CutOff(Arc<AtomicBool>);
+
+impl CutOff {
+    pub fn happened(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+pub fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
+    let secret = headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    secret.ok_or_else(|| {
+        Status::unauthenticated("send the header `authorization: Bearer CREDENTIAL`")
+    })
+}
+
+impl From<Rejected> for Status {
+    fn from(rejected: Rejected) -> Self {
+        Self::unauthenticated(rejected.to_string())
+    }
+}
+
+impl Concern for Authenticate {
+    async fn call(&self, mut request: Request, inner: Inner) -> Result<Response, Status> {
+        let peer: Arc<Peer> = extension(request.extensions())?;
+        let credential = self.0.check(peer.environment, bearer(request.headers())?)?;
+        let (session, cut_off) = (credential.session, CutOff::default());
+        request.extensions_mut().insert(credential.clone());
+        let flag = cut_off.0.clone();
+        let mut ended = async move {
+            let why = credential.ended().await;
+            flag.store(true, Relaxed);
+            Status::from(why)
+        }
+        .boxed();
+        let mut response = tokio::select! {
+            biased;
+            response = inner.call(request) => response.map(|body| Body::new(WhileValid { body, ended: Some(ended) })),
+            status = &mut ended => status.into_http(),
+        };
+        response.extensions_mut().insert(session);
+        response.extensions_mut().insert(cut_off);
+        Ok(response)
+    }
+}
+
+struct WhileValid {
+    body: Body,
+    ended: Option<BoxFuture<'static, Status>>,
+}
+
+impl http_body::Body for WhileValid {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Some(Poll::Ready(status)) = self.ended.as_mut().map(|ended| ended.poll_unpin(cx))
+        else {
+            return Pin::new(&mut self.body).poll_frame(cx);
+        };
+        (self.body, self.ended) = (Body::empty(), None);
+        let mut trailers = HeaderMap::new();
+        Poll::Ready(Some(
+            status
+                .add_header(&mut trailers)
+                .map(|()| Frame::trailers(trailers)),
+        ))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+    use tonic::Code;
+
+    use super::*;
+    use crate::layers::testing::*;
+    use gateway_session::credentials::Binding;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_this_boxs_own_credential_passes() {
+        let bench = Bench::new();
+        let service = over(Authenticate(bench.credentials.clone()), echo());
+        assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
+        let foreign = format!("Bearer {}", bench.credentials.mint(Binding::example()));
+        for (header, why) in [
+            ("Basic abc", "send the header"),
+            ("Bearer abc", "unknown"),
+            (&foreign, "another box"),
+        ] {
+            let (mut request, _) = bench.request("Status");
+            request
+                .headers_mut()
+                .insert(AUTHORIZATION, header.parse().unwrap());
+            let status = finish(call(&service, request).await).await;
+            assert!(
+                status.code() == Code::Unauthenticated && status.message().contains(why),
+                "{status:?}"
+            );
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn expiry_ends_an_open_stream() {
+        let (bench, began) = (Bench::new(), Instant::now());
+        let (request, _input) = bench.request("Attach");
+        let response = call(
+            &over(Authenticate(bench.credentials.clone()), echo()),
+            request,
+        )
+        .await;
+        let cut_off: CutOff = extension(response.extensions()).unwrap();
+        assert_eq!(
+            finish(response).await.message(),
+            "the credential has expired"
+        );
+        assert_eq!(
+            (began.elapsed(), cut_off.happened()),
+            (bench.credentials.ttl(), true)
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn revoking_ends_a_call_that_has_yet_to_answer() {
+        let bench = Bench::new();
+        let service = over(Authenticate(bench.credentials.clone()), silent());
+        let revoke = async { bench.credentials.revoke(bench.peer.environment) };
+        let began = Instant::now();
+        let (status, ()) = tokio::join!(biased; bench.outcome(&service, "Call"), revoke);
+        assert_eq!(
+            (status.code(), began.elapsed().is_zero()),
+            (Code::Unauthenticated, true)
+        );
+    }
+}

@@ -1,0 +1,148 @@
+//! Mock services and requests, for testing one layer at a time.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::HeaderMap;
+use http_body::Frame;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use outrigger_protocol::credit::STREAM_HEADER;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Status, body::Body};
+use tower::{Layer, service_fn};
+
+use super::{Concern, Inner, Request, Response, Stack, layer};
+use crate::{allowlist::V1, peer::Peer};
+use gateway_config::gateway::Limits;
+use gateway_session::credentials::{Binding, Credential, Credentials};
+
+pub const WINDOW: u64 = 1000;
+
+/// One box, with an admitted credential.
+pub struct Bench {
+    pub peer: Arc<Peer>,
+    pub credentials: Arc<Credentials>,
+    pub credential: Arc<Credential>,
+    secret: String,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        Self::with(Limits::default())
+    }
+
+    pub fn with(limits: Limits) -> Self {
+        let (credentials, binding) = (
+            Arc::new(Credentials::new(Duration::from_mins(15))),
+            Binding::example(),
+        );
+        let secret = credentials.mint(binding.clone());
+        let credential = credentials.check(binding.environment, &secret).unwrap();
+        credential.admit(WINDOW);
+        Self {
+            peer: Peer::new(binding.environment, &limits),
+            credentials,
+            credential,
+            secret,
+        }
+    }
+
+    /// A request as the outer layers would pass it on, and the way to feed its body.
+    pub fn request(&self, method: &str) -> (Request, mpsc::Sender<Result<Bytes, Status>>) {
+        let rpc = V1
+            .iter()
+            .find(|rpc| rpc.path.ends_with(&format!("/{method}")))
+            .unwrap();
+        let (input, body) = mpsc::channel(1000);
+        let request = http::Request::post(rpc.path)
+            .header("authorization", format!("Bearer {}", self.secret))
+            .header(STREAM_HEADER, 1)
+            .extension(self.peer.clone())
+            .extension(self.credential.clone())
+            .extension(rpc);
+        (
+            request
+                .body(Body::new(StreamBody::new(
+                    ReceiverStream::new(body).map_ok(Frame::data),
+                )))
+                .unwrap(),
+            input,
+        )
+    }
+
+    /// Sends these pieces, and gives the frames that came back with the status.
+    pub async fn exchange(
+        &self,
+        service: &Stack,
+        method: &str,
+        pieces: Vec<Bytes>,
+    ) -> (Vec<Bytes>, Status) {
+        let (request, input) = self.request(method);
+        pieces
+            .into_iter()
+            .for_each(|piece| input.try_send(Ok(piece)).unwrap());
+        drop(input);
+        read(call(service, request).await).await
+    }
+
+    pub async fn outcome(&self, service: &Stack, method: &str) -> Status {
+        self.exchange(service, method, vec![framed(&[])]).await.1
+    }
+}
+
+pub(super) fn over(concern: impl Concern, inner: Stack) -> Stack {
+    layer(concern).layer(inner)
+}
+
+pub async fn call(service: &Stack, request: Request) -> Response {
+    Inner(service.clone()).call(request).await
+}
+
+pub async fn finish(response: Response) -> Status {
+    read(response).await.1
+}
+
+async fn read(response: Response) -> (Vec<Bytes>, Status) {
+    let (head, mut body) = response.into_parts();
+    let (mut frames, mut headers) = (Vec::new(), head.headers);
+    while !headers.contains_key(Status::GRPC_STATUS) {
+        match body.frame().await.unwrap().unwrap().into_data() {
+            Ok(data) => frames.push(data),
+            Err(trailers) => headers = trailers.into_trailers().unwrap(),
+        }
+    }
+    (frames, Status::from_header_map(&headers).unwrap())
+}
+
+/// Sends each frame back. As tonic does, it puts an error from the request's body into the trailers.
+pub fn echo() -> Stack {
+    Stack::new(service_fn(|request: Request| async {
+        let frames =
+            BodyStream::new(request.into_body()).chain(stream::iter([Err(Status::ok(""))]));
+        let frames = frames.or_else(|status| async move {
+            let mut trailers = HeaderMap::new();
+            status
+                .add_header(&mut trailers)
+                .map(|()| Frame::trailers(trailers))
+        });
+        Ok(Response::new(Body::new(StreamBody::new(frames))))
+    }))
+}
+
+pub fn refusing(code: Code) -> Stack {
+    Stack::new(service_fn(move |_| async move {
+        Ok(Status::new(code, "refused").into_http())
+    }))
+}
+
+pub fn silent() -> Stack {
+    Stack::new(service_fn(|_| std::future::pending()))
+}
+
+pub fn framed(message: &[u8]) -> Bytes {
+    [&[0], &(message.len() as u32).to_be_bytes()[..], message]
+        .concat()
+        .into()
+}

@@ -1,0 +1,135 @@
+//! Gives each call a span, and audits each refusal, whichever layer or service made it.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http_body_util::BodyExt;
+use outrigger_protocol::ids::SessionId;
+use tonic::{Code, Status, body::Body};
+use tracing::Instrument;
+
+use super::{Concern, Inner, Request, Response, authenticate::CutOff, extension};
+use crate::{audit::Auditor, peer::Peer};
+use gateway_domain::audit::{Audit, Kind};
+
+/// A box chooses the path, and so its length.
+const MAX_SHOWN_CHARS: usize = 300;
+
+pub struct Trace(pub Auditor);
+
+impl Concern for Trace {
+    async fn call(&self, request: Request, inner: Inner) -> Result<Response, Status> {
+        let peer: Arc<Peer> = extension(request.extensions())?;
+        let uri = request.uri().clone();
+        let span = tracing::debug_span!("rpc", environment = %peer.environment, path = uri.path());
+        let response = inner.call(request).instrument(span.clone()).await;
+        let session = response.extensions().get::<SessionId>().copied();
+        let cut_off = response.extensions().get::<CutOff>().cloned();
+        let auditor = self.0.clone();
+        let observe = move |headers: &HeaderMap| {
+            let Some(status) = Status::from_header_map(headers) else {
+                return;
+            };
+            let outcome = || {
+                gateway_text::one_line(
+                    &format!("{:?}: {}", status.code(), status.message()),
+                    MAX_SHOWN_CHARS,
+                )
+            };
+            tracing::debug!(parent: &span, "ended with {}", outcome());
+            if is_refusal(status.code()) && !cut_off.as_ref().is_some_and(CutOff::happened) {
+                let rpc = uri
+                    .path()
+                    .strip_prefix("/outrigger.worker.v1.")
+                    .unwrap_or(uri.path());
+                let row = Audit::new(
+                    Kind::Refusal,
+                    gateway_text::one_line(rpc, MAX_SHOWN_CHARS),
+                    outcome(),
+                );
+                auditor.refusal(&peer, Audit { session, ..row });
+            }
+        };
+        observe(response.headers());
+        Ok(response.map(|body| {
+            Body::new(
+                body.inspect_frame(move |frame| {
+                    frame.trailers_ref().into_iter().for_each(&observe)
+                }),
+            )
+        }))
+    }
+}
+
+/// Whether the Gateway chose to say no, as opposed to something failing.
+fn is_refusal(code: Code) -> bool {
+    use Code::*;
+    match code {
+        Unauthenticated | PermissionDenied | ResourceExhausted | OutOfRange | InvalidArgument
+        | Aborted | FailedPrecondition | Unimplemented => true,
+        Ok | Cancelled | Unknown | DeadlineExceeded | NotFound | AlreadyExists | Internal
+        | Unavailable | DataLoss => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{iter, time::Duration};
+
+    use super::*;
+    use crate::layers::testing::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_is_audited_whether_it_comes_first_or_ends_a_stream() {
+        let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new(0));
+        for (inner, code) in [
+            (refusing(Code::Aborted), Code::Aborted),
+            (echo(), Code::OutOfRange),
+        ] {
+            let (request, input) = bench.request("Infer");
+            input
+                .send(Err(Status::out_of_range("too\nlarge")))
+                .await
+                .unwrap();
+            assert_eq!(
+                finish(call(&over(Trace(auditor.clone()), inner), request).await)
+                    .await
+                    .code(),
+                code
+            );
+        }
+        let row = |outcome| Audit {
+            environment: Some(bench.peer.environment),
+            ..Audit::new(Kind::Refusal, "InferenceService/Infer", outcome)
+        };
+        let rows: Vec<_> = iter::from_fn(|| rows.try_recv().ok()).collect();
+        assert_eq!(
+            rows,
+            [row("Aborted: refused"), row("OutOfRange: too large")]
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn success_and_failure_are_not_refusals() {
+        let (bench, (auditor, rows)) = (Bench::new(), Auditor::new(0));
+        for inner in [echo(), refusing(Code::Unavailable)] {
+            let (request, _) = bench.request("Infer");
+            finish(call(&over(Trace(auditor.clone()), inner), request).await).await;
+        }
+        assert!(rows.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_gets_a_bounded_number_of_rows_and_a_count() {
+        let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new(0));
+        let service = over(Trace(auditor), refusing(Code::PermissionDenied));
+        for _ in 0..1000 {
+            call(&service, bench.request("Infer").0).await;
+        }
+        assert_eq!(rows.len(), 100);
+        tokio::time::advance(Duration::from_secs(1)).await;
+        call(&service, bench.request("Infer").0).await;
+        let last = iter::from_fn(|| rows.try_recv().ok()).last().unwrap();
+        assert_eq!(last.outcome, "900 more refusals have no rows of their own");
+    }
+}
