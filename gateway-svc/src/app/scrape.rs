@@ -19,7 +19,8 @@ pub async fn serve(listener: TcpListener, ops: Arc<Ops>) {
 }
 
 fn page(ops: &Ops) -> String {
-    let (mut page, gateway) = (Page::counted(), ops.gateway());
+    let mut page = Page::counted();
+    let gateway = ops.gateway();
     page.gauge(
         "workers",
         "Boxes that count against the limit.",

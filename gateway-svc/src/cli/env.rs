@@ -49,7 +49,8 @@ pub async fn dispatch(context: &Context, command: EnvCommand) -> Result {
             limit,
             before,
         } => {
-            let (environment, session) = (id.unwrap_or_default(), session.unwrap_or_default());
+            let environment = id.unwrap_or_default();
+            let session = session.unwrap_or_default();
             let request = ListAuditRequest {
                 environment,
                 session,
@@ -148,7 +149,8 @@ async fn destroy_some(context: &Context, id: Option<String>, force: Force) -> Re
         .buffered(DESTROYED_AT_ONCE);
     let results: Vec<_> =
         explain_if_slow("Collecting work and destroying.", results.collect()).await;
-    let (mut ended, mut failures) = (ListEnvironmentsResponse::default(), Vec::new());
+    let mut ended = ListEnvironmentsResponse::default();
+    let mut failures = Vec::new();
     for (Environment { id, .. }, result) in boxes.iter().zip(results) {
         match result {
             Ok(environment) => ended.environments.push(environment),

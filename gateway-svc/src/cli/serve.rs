@@ -25,7 +25,8 @@ pub async fn serve(context: &Context) -> Result {
         gateway = explain_if_slow(waiting, take_home(&context.home)) => gateway?,
         () = stop.next() => return Ok(()),
     };
-    let (socket, login_url) = (context.home.control_socket(), gateway.login_url());
+    let socket = context.home.control_socket();
+    let login_url = gateway.login_url();
     context.report(
         &json!({ "socket": socket.to_string_lossy(), "login_url": login_url }),
         |_| {

@@ -280,7 +280,8 @@ async fn follow(
     mut is_last: impl FnMut(&Session) -> bool,
 ) -> Result<Session> {
     let mut events = pin!(feed::events(&context.link, session, position));
-    let (mut asked, mut asking) = (None, None);
+    let mut asked = None;
+    let mut asking = None;
     let mut tick = tokio::time::interval(TICK);
     tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     loop {

@@ -38,10 +38,13 @@ impl Control {
     pub async fn start(socket: &Path, ops: Arc<Ops>) -> io::Result<Self> {
         let listener = bind(socket)?;
         let routes = answering_panics(services::routes(ops).await);
-        let (close_when_idle, closed) = (Arc::new(Notify::new()), CancellationToken::new());
-        let (asked, done) = (close_when_idle.clone(), closed.clone().drop_guard());
+        let close_when_idle = Arc::new(Notify::new());
+        let closed = CancellationToken::new();
+        let asked = close_when_idle.clone();
+        let done = closed.clone().drop_guard();
         let serving = tokio::spawn(async move {
-            let (mut connections, mut closing) = (JoinSet::new(), false);
+            let mut connections = JoinSet::new();
+            let mut closing = false;
             while !(closing && connections.is_empty()) {
                 tokio::select! {
                     biased;

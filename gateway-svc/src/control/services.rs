@@ -21,7 +21,8 @@ type Stream<T> = BoxStream<'static, Result<T, Status>>;
 struct Api(Arc<Ops>);
 
 pub async fn routes(ops: Arc<Ops>) -> Routes {
-    let (limit, api) = (ops.config.limits.max_message_bytes, Api(ops));
+    let limit = ops.config.limits.max_message_bytes;
+    let api = Api(ops);
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<SessionServiceServer<Api>>().await;
     reporter.set_serving::<ChangesServiceServer<Api>>().await;

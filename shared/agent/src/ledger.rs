@@ -88,7 +88,8 @@ impl<'a> Ledger<'a> {
         signal: &'a StopSignal,
         leaf: u64,
     ) -> Self {
-        let (unstored, oldest_unstored) = (Vec::new(), Instant::now());
+        let unstored = Vec::new();
+        let oldest_unstored = Instant::now();
         Self {
             backend,
             run,
@@ -186,7 +187,8 @@ impl<'a> Ledger<'a> {
     }
 
     async fn infer_once(&mut self, model: &str) -> Result<InferResult, End> {
-        let (backend, signal) = (self.backend, self.signal);
+        let backend = self.backend;
+        let signal = self.signal;
         let scope = self.scope(StreamKind::Inference, self.inferences);
         let answer = backend.infer(InferRequest {
             scope: Some(scope.clone()),

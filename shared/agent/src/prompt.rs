@@ -58,7 +58,8 @@ pub fn system_prompt(root: &Path, working_directory: &Path) -> io::Result<String
         .collect();
     let mut prompt = RULES.to_owned();
     if depth > 0 {
-        let (here, top) = (show_path(working_directory), show_path(&folders[0]));
+        let here = show_path(working_directory);
+        let top = show_path(&folders[0]);
         prompt += &format!(
             "\nThe working directory is {here} in the workspace, whose root is {top} from there.\n"
         );
@@ -81,7 +82,8 @@ pub fn system_prompt(root: &Path, working_directory: &Path) -> io::Result<String
 }
 
 fn skills(files: &Files, folders: &[PathBuf]) -> String {
-    let (mut rows, mut names) = (Vec::new(), HashSet::new());
+    let mut rows = Vec::new();
+    let mut names = HashSet::new();
     // Nearest first, so that of two skills with one name the nearer is listed.
     for folder in folders
         .iter()
@@ -101,10 +103,8 @@ fn skills(files: &Files, folders: &[PathBuf]) -> String {
             let description =
                 field(&text, "description").unwrap_or_else(|| "(no description)".into());
             if names.insert(name.clone()) {
-                let (name, description) = (
-                    clip(&name, MAX_NAME_BYTES),
-                    clip(&description, MAX_DESCRIPTION_BYTES),
-                );
+                let name = clip(&name, MAX_NAME_BYTES);
+                let description = clip(&description, MAX_DESCRIPTION_BYTES);
                 rows.push(format!("- {name} ({}): {description}\n", show_path(&path)));
             }
         }

@@ -277,10 +277,12 @@ mod tests {
         const WINDOW: u64 = 1000;
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (near, far) = (Ledger::new(WINDOW), Ledger::new(WINDOW));
+            let near = Ledger::new(WINDOW);
+            let far = Ledger::new(WINDOW);
             let (mut outflow, _) = near.open(7).unwrap();
             let (_, mut inflow) = far.open(7).unwrap();
-            let (mut held, mut grants) = (VecDeque::new(), Vec::new());
+            let mut held = VecDeque::new();
+            let mut grants = Vec::new();
             for _ in 0..300 {
                 let cost = rng.u64(1..=WINDOW / 2);
                 match rng.u8(..4) {

@@ -114,7 +114,10 @@ pub fn ship(
         Pack(Vec<Piece>),
     }
     let whole = store.frames_within(wanted)?;
-    let (mut jobs, mut started, mut open, mut size) = (Vec::new(), HashSet::new(), 0, TARGET);
+    let mut jobs = Vec::new();
+    let mut started = HashSet::new();
+    let mut open = 0;
+    let mut size = TARGET;
     for piece in wanted {
         if let Some(number) = store
             .frame_of(piece)
@@ -124,7 +127,8 @@ pub fn ship(
             continue;
         }
         if size >= TARGET {
-            (open, size) = (jobs.len(), 0);
+            open = jobs.len();
+            size = 0;
             jobs.push(Job::Pack(Vec::new()));
         }
         if let Job::Pack(pieces) = &mut jobs[open] {
@@ -136,7 +140,8 @@ pub fn ship(
     let missing = parallel::map(&jobs, |job| match job {
         Job::Stored(number) => emit(store.frame(*number)?).map(|()| 0),
         Job::Pack(pieces) => {
-            let (mut packer, mut missing) = (Packer::new(emit), 0);
+            let mut packer = Packer::new(emit);
+            let mut missing = 0;
             for piece in pieces {
                 match source.read(piece)? {
                     Some(data) => packer.add(*piece, &data)?,

@@ -60,7 +60,8 @@ impl Names {
     fn read(folder: BorrowedFd<'_>) -> Result<Self, Errno> {
         // The root stays open from one listing to the next.
         seek(folder, SeekFrom::Start(0))?;
-        let (mut children, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 32 << 10]);
+        let mut children = Vec::new();
+        let mut buffer = [MaybeUninit::uninit(); 32 << 10];
         let mut entries = RawDir::new(folder, &mut buffer);
         while let Some(entry) = entries.next() {
             let entry = entry?;
@@ -106,7 +107,8 @@ impl<'a> Reader<'a> {
 
     pub fn names(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Result<Names, Errno> {
         let stat = fstat(folder)?;
-        let (mut stamp, is_trusted) = (Stamp::of(&stat), self.device == Some(stat.st_dev.into()));
+        let mut stamp = Stamp::of(&stat);
+        let is_trusted = self.device == Some(stat.st_dev.into());
         if self
             .watch
             .is_some_and(|watch| watch.add(folder, path, is_trusted.then_some(stamp.inode)))
@@ -144,10 +146,8 @@ mod tests {
 
     #[test]
     fn a_folder_is_read_again_after_every_change_of_its_names_and_only_then() {
-        let (folder, cache) = (
-            tempfile::tempdir_in("/dev/shm").unwrap(),
-            NameCache::default(),
-        );
+        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+        let cache = NameCache::default();
         let root = Root::open(folder.path()).unwrap();
         let read = |after| {
             let mut reader = Reader::new(Some(&cache), &root, None);

@@ -136,7 +136,8 @@ fn tokens(mut text: &[u8]) -> Option<Vec<Token>> {
 fn set(text: &mut &[u8]) -> Option<Box<[u64; 4]>> {
     let negated = matches!(text.first(), Some(b'!' | b'^'));
     *text = &text[usize::from(negated)..];
-    let (mut set, length) = ([0; 4], text.len());
+    let mut set = [0; 4];
+    let length = text.len();
     let mut add = |byte: u8| set[usize::from(byte / 64)] |= 1 << (byte % 64);
     let literal = |text: &mut &[u8]| match text.split_off_first()? {
         b'\\' => text.split_off_first().copied(),
@@ -194,7 +195,9 @@ fn name_matches(tokens: &[Token], name: &[u8]) -> bool {
 
 /// Matches with stars, for which `fits` gives `None`. Only the latest star ever needs to take more.
 fn wild<P, T>(pattern: &[P], text: &[T], fits: impl Fn(&P, &T) -> Option<bool>) -> bool {
-    let (mut p, mut t, mut star) = (0, 0, None);
+    let mut p = 0;
+    let mut t = 0;
+    let mut star = None;
     while t < text.len() {
         match (
             pattern

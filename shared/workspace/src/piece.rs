@@ -148,7 +148,8 @@ impl Cut {
             data: Vec::with_capacity(expected.min(WINDOW as u64) as usize),
             ends: Vec::new(),
         };
-        let (mut next, mut content) = (Window::default(), Vec::new());
+        let mut next = Window::default();
+        let mut content = Vec::new();
         let mut hash = |window: &Window| {
             let mut start = 0;
             window.ends.iter().try_for_each(|&end| {
@@ -173,13 +174,15 @@ impl Cut {
 
     /// Reads on after `rest`, which is empty only at the start, and cuts as far as is certain.
     fn fill(self, window: &mut Window, rest: &[u8], reader: &mut impl Read) -> io::Result<()> {
-        let (Window { data, ends }, max) = (window, self.max as usize);
+        let Window { data, ends } = window;
+        let max = self.max as usize;
         rest.clone_into(data);
         reader
             .take((WINDOW - data.len()) as u64)
             .read_to_end(data)?;
         ends.clear();
-        let (is_start, mut end) = (rest.is_empty(), 0);
+        let is_start = rest.is_empty();
+        let mut end = 0;
         while data.len() - end > if data.len() < WINDOW { 0 } else { max } {
             end += self.first(&data[end..], is_start && end == 0);
             ends.push(end);
@@ -199,7 +202,8 @@ impl Cut {
 
     /// The content of bytes in memory.
     pub fn content(self, data: &[u8]) -> Bytes {
-        let (mut rest, mut content) = (data, Vec::new());
+        let mut rest = data;
+        let mut content = Vec::new();
         while !rest.is_empty() {
             let piece;
             (piece, rest) = rest.split_at(self.first(rest, content.is_empty()));

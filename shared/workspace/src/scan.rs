@@ -114,7 +114,8 @@ impl Listing {
         let readings = parallel::map(
             &parallel::batches(&unread, TARGET, |found| found.stamp.size + 256),
             |batch| {
-                let (mut cursor, mut packer) = (root.cursor(), Packer::new(&emit));
+                let mut cursor = root.cursor();
+                let mut packer = Packer::new(&emit);
                 let reading = |found: &&Found| {
                     read(
                         &mut cursor,
@@ -143,8 +144,8 @@ impl Listing {
             },
         )?;
 
-        let (mut readings, mut stamps) =
-            (readings.iter().flatten(), Vec::with_capacity(items.len()));
+        let mut readings = readings.iter().flatten();
+        let mut stamps = Vec::with_capacity(items.len());
         for (found, item) in self.found.iter().zip(&mut items) {
             let stamp;
             (*item, stamp) = match item.is_none().then(|| readings.next()).flatten() {
@@ -206,7 +207,8 @@ pub(crate) fn read(
 ) -> Result<Reading> {
     let (folder, name) = path::split(path);
     let mut read = || {
-        let (folder, mut readings) = (cursor.folder(folder)?, 0);
+        let folder = cursor.folder(folder)?;
+        let mut readings = 0;
         loop {
             readings += 1;
             let read_at = now();

@@ -141,7 +141,8 @@ impl Snapshot {
                     changed: i64::from_le_bytes(changed),
                 },
             );
-            let (stamps, start) = (stamps.collect(), data.len() - rest.len());
+            let stamps = stamps.collect();
+            let start = data.len() - rest.len();
             Some(Self {
                 stamps,
                 manifest: Manifest::parse(data.split_off(start))?,

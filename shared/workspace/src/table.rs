@@ -67,7 +67,9 @@ impl Builder {
 impl Table {
     /// Checks an encoding from anywhere, with `valid` for each row.
     pub fn parse(data: Bytes, valid: impl Fn(&[u8], &[u8]) -> bool) -> Option<Self> {
-        let (mut rows, mut at, mut last) = (Vec::new(), 0, None);
+        let mut rows = Vec::new();
+        let mut at = 0;
+        let mut last = None;
         while at < data.len() {
             let (key, value) =
                 row(&data[at..]).filter(|(key, value)| last < Some(*key) && valid(key, value))?;
@@ -122,7 +124,9 @@ impl Table {
 
     /// Like [`Self::find`], and quicker for a key at or soon after row `next`. `next` becomes the first row after the key.
     pub fn seek(&self, key: &[u8], next: &mut usize) -> Option<usize> {
-        let (mut low, mut probe, mut stride) = (0, *next, 1);
+        let mut low = 0;
+        let mut probe = *next;
+        let mut stride = 1;
         let found = loop {
             match self.0.rows.get(probe).map(|&at| self.row(at).0.cmp(key)) {
                 Some(Ordering::Equal) => break Ok(probe),
@@ -152,17 +156,16 @@ impl Table {
 
     /// Every key of either table, in order.
     pub fn join<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Pair<'a>> {
-        let (mut left, mut right) = (self.rows().peekable(), other.rows().peekable());
+        let mut left = self.rows().peekable();
+        let mut right = other.rows().peekable();
         std::iter::from_fn(move || {
             let order = match (left.peek(), right.peek()) {
                 (Some(left), Some(right)) => left.0.cmp(right.0),
                 (Some(_), None) => Ordering::Less,
                 (None, _) => Ordering::Greater,
             };
-            let (left, right) = (
-                left.next_if(|_| order.is_le()),
-                right.next_if(|_| order.is_ge()),
-            );
+            let left = left.next_if(|_| order.is_le());
+            let right = right.next_if(|_| order.is_ge());
             Some((
                 left.or(right)?.0,
                 left.map(|row| row.1),

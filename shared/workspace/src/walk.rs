@@ -150,10 +150,8 @@ impl<'a> Walk<'a> {
     }
 
     pub fn list(&self) -> Result<Listing> {
-        let (include, exclude) = (
-            Patterns::parse(&self.rules.include),
-            Patterns::parse(&self.rules.exclude),
-        );
+        let include = Patterns::parse(&self.rules.include);
+        let exclude = Patterns::parse(&self.rules.exclude);
         let (new, ignore_text, has_ignored, listing, folders) = Default::default();
         let names = names::Reader::new(self.names, self.root, self.watch);
         let walker = Walker {
@@ -175,7 +173,8 @@ impl<'a> Walk<'a> {
         let mut level = vec![Visit::default()];
         while !level.is_empty() {
             let below = parallel::map(&level.chunks(FOLDER_BATCH).collect::<Vec<_>>(), |visits| {
-                let (mut cursor, mut waiting) = (self.root.cursor(), visits.to_vec());
+                let mut cursor = self.root.cursor();
+                let mut waiting = visits.to_vec();
                 for _ in 0..FOLDER_RUN {
                     let Some(visit) = waiting.pop() else { break };
                     walker.visit(&mut cursor, visit, &mut waiting)?;
@@ -261,7 +260,8 @@ impl Walker<'_> {
         let is_empty = children.iter().len() == 0
             && (visit.included || !visit.ignored)
             && !self.is_leftover(&visit.path, Stamp::default());
-        let (mut own, mut next) = (Listing::default(), visit.rank.saturating_sub(1) as usize);
+        let mut own = Listing::default();
+        let mut next = visit.rank.saturating_sub(1) as usize;
         let is_in_baseline = self
             .walk
             .baseline
@@ -352,7 +352,9 @@ impl Walker<'_> {
         is_folder: bool,
         below: &mut Vec<Visit>,
     ) -> Option<Found> {
-        let (walk, known, path) = (self.walk, child.known, &child.path);
+        let walk = self.walk;
+        let known = child.known;
+        let path = &child.path;
         if known && !is_folder {
             return Some(child);
         }
@@ -393,7 +395,8 @@ impl Walker<'_> {
         } else if is_folder {
             // Ignore files say nothing about the inside of a repository's metadata.
             let included = included || name == b".git";
-            let (Found { path, rank, .. }, scope) = (child, parent.scope.clone());
+            let Found { path, rank, .. } = child;
+            let scope = parent.scope.clone();
             below.push(Visit {
                 path,
                 rank,
@@ -466,7 +469,8 @@ impl Found {
 impl Listing {
     /// Just the given paths, whatever the rules say. A device, socket or pipe counts as unreadable.
     pub fn of<'a>(root: &Root, sorted_paths: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
-        let (mut listing, mut cursor) = (Self::default(), root.cursor());
+        let mut listing = Self::default();
+        let mut cursor = root.cursor();
         for path in sorted_paths {
             listing.add(
                 Found::new(path.to_vec(), Kind::File),

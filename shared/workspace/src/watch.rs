@@ -74,7 +74,8 @@ impl Snapshot {
         let mut open = tree.lock();
         open.touched();
         open.paths.clear();
-        (open.walks, open.in_doubt) = (open.walks + 1, false);
+        open.walks = open.walks + 1;
+        open.in_doubt = false;
         Some(Watch {
             walk: open.walks,
             tree: tree.clone(),
@@ -145,7 +146,8 @@ impl Tree {
 
     /// Empties the queue, and gives the files that it named, sorted. Any other news casts doubt.
     fn touched(&mut self) -> Vec<Vec<u8>> {
-        let (mut touched, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 16 << 10]);
+        let mut touched = Vec::new();
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let Some(queue) = &self.queue else {
             return touched;
         };
@@ -215,11 +217,9 @@ mod tests {
             max_file_bytes: 1 << 20,
             ..Rules::default()
         };
-        let (watch, baseline, names) = (
-            before.next_watch(),
-            &before.manifest,
-            Some(&NameCache::default()),
-        );
+        let watch = before.next_watch();
+        let baseline = &before.manifest;
+        let names = Some(&NameCache::default());
         let walk = Walk {
             root,
             side: Side::Box,
@@ -286,7 +286,8 @@ mod tests {
             seen = later;
         }
 
-        let (from, to) = (seen.manifest.get(b"1"), seen.manifest.get(b"z/d"));
+        let from = seen.manifest.get(b"1");
+        let to = seen.manifest.get(b"z/d");
         let source = &seen.manifest.locate(root.path(), |_| true);
         let writer = Writer {
             root,

@@ -90,7 +90,8 @@ impl Writer<'_> {
         let mut old_folders = select(&|from, to| from == Some(true) && to != Some(true));
         old_folders.reverse();
         // Files with equal content are written together, while it is unpacked.
-        let (mut files, mut first) = (select(&|_, to| to == Some(false)), HashMap::new());
+        let mut files = select(&|_, to| to == Some(false));
+        let mut first = HashMap::new();
         let order: Vec<usize> = files
             .iter()
             .enumerate()
@@ -196,7 +197,8 @@ impl<'a> Hand<'_, 'a> {
     }
 
     fn make_folder(&mut self, change: &Change<'a>) -> Result<(), Stop> {
-        let ((folder, name), mode) = (path::split(change.path), Mode::from_raw_mode(0o777));
+        let (folder, name) = path::split(change.path);
+        let mode = Mode::from_raw_mode(0o777);
         match mkdirat(self.cursor.make_folder(folder)?, name, mode) {
             Err(Errno::EXIST) => {}
             made => return Ok(made?),
@@ -210,7 +212,8 @@ impl<'a> Hand<'_, 'a> {
     }
 
     fn put(&mut self, change: &Change<'a>) -> Result<(), Stop> {
-        let (writer, (folder, name)) = (self.writer, path::split(change.path));
+        let writer = self.writer;
+        let (folder, name) = path::split(change.path);
         let Some(item) = change.to else { return Ok(()) };
         if writer.surprise == Surprise::Overwrite && change.from.is_none() {
             match writer.create(self.cursor.make_folder(folder)?, name, item, None, None) {
@@ -286,7 +289,8 @@ impl<'a> Hand<'_, 'a> {
         let Some(stat) = self.stat(change.path)? else {
             return Ok((Finding::Nothing, None));
         };
-        let (kind, stamp) = (kind_of(&stat), Stamp::of(&stat));
+        let kind = kind_of(&stat);
+        let stamp = Stamp::of(&stat);
         let judge = |item: Item<'_>| match Some(item) {
             item if item == change.to => Finding::To,
             item if item == change.from && item != Some(Item::FOLDER) => Finding::From,
@@ -437,7 +441,8 @@ impl Writer<'_> {
 impl Written<'_> {
     /// The stat cache of the tree, which was `before` and now is `manifest`.
     pub fn snapshot(&self, before: &Snapshot, manifest: Manifest) -> Snapshot {
-        let (mut next, mut watch) = (0, before.watch.clone());
+        let mut next = 0;
+        let mut watch = before.watch.clone();
         let stamp = |(path, item): (&[u8], Item<'_>)| {
             let kept = before
                 .seek(path, &mut next)

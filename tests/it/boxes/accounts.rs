@@ -34,10 +34,8 @@ async fn any_login_shell_and_any_start_up_noise_will_do() {
         ),
         ("bash", ".noise", "seq 20000; set -x"),
     ];
-    let (mut servers, folder) = (
-        Vec::new(),
-        rig.scratch.path("it's a \"$folder\" with ! and \\ and %s"),
-    );
+    let mut servers = Vec::new();
+    let folder = rig.scratch.path("it's a \"$folder\" with ! and \\ and %s");
     for (shell, file, noise) in shells {
         let login =
             format!("ForceCommand cd && BASH_ENV=.noise exec {shell} -c \"$SSH_ORIGINAL_COMMAND\"");
@@ -61,7 +59,8 @@ async fn any_login_shell_and_any_start_up_noise_will_do() {
 async fn a_box_whose_disk_is_away_is_unreachable_and_not_gone() {
     let rig = Rig::new().await;
     let sshd = Sshd::start(&rig.scratch, "").await;
-    let (disk, away) = (sshd.home.join("disk"), sshd.home.join("away"));
+    let disk = sshd.home.join("disk");
+    let away = sshd.home.join("away");
     rig.configure(&sshd.profile("dev", sshd.address.port()));
     rig.configure(&format!(
         "profiles.dev.settings.directory = '{}/boxes'",

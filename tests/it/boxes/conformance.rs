@@ -46,7 +46,8 @@ pub async fn conforms(rig: &Rig, subject: &impl Subject) {
     // A crash before the reply is stored: `provision` is repeated, and the same lease is adopted.
     rig.serve().await;
     arm(rig, "provider.provision.after");
-    let (project, prompt) = (rig.plain_project("app"), running("echo kept > ../marker"));
+    let project = rig.plain_project("app");
+    let prompt = running("echo kept > ../marker");
     let _asking = rig.spawn([
         "run",
         "--detach",
@@ -211,7 +212,8 @@ async fn static_ssh_conforms() {
 #[tokio::test]
 async fn the_example_plugin_conforms() {
     let rig = Rig::new().await;
-    let (folder, worker) = (rig.scratch.path("machines"), rig.scratch.path("worker"));
+    let folder = rig.scratch.path("machines");
+    let worker = rig.scratch.path("worker");
     std::os::unix::fs::symlink(built("worker-svc"), &worker).unwrap();
     rig.configure(&format!(
         "[profiles.p]\nprovider = 'command'\n[profiles.p.settings]\ncommand = ['{}/../deploy/plugins/example.py']\n\

@@ -126,10 +126,8 @@ async fn a_trial_box_is_spared_by_the_sweep_and_is_on_the_books_until_it_is_prov
     rig.stop().await;
 
     plugin.spoil("destroy", Mishap::Stall, 1);
-    let (destroys, doctor) = (
-        plugin.calls("destroy"),
-        rig.spawn(["doctor", "--lease", "cloud"]),
-    );
+    let destroys = plugin.calls("destroy");
+    let doctor = rig.spawn(["doctor", "--lease", "cloud"]);
     until("the trial is ending", || plugin.calls("destroy") > destroys).await;
     doctor.signal(Signal::KILL);
     doctor.wait().await;

@@ -148,7 +148,8 @@ async fn a_free_box_goes_at_its_idle_stop_its_ttl_or_ahead_of_its_hard_expiry() 
 #[tokio::test]
 async fn a_used_box_serves_its_own_project_again_and_no_other() {
     let rig = Rig::serving().await;
-    let (app, other) = (rig.git_project("app"), rig.git_project("other"));
+    let app = rig.git_project("app");
+    let other = rig.git_project("other");
     run_on(
         &rig,
         "first",

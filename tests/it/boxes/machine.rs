@@ -56,10 +56,8 @@ impl Machine {
         let folder = scratch.path(format!("machine{port}"));
         scratch.write(&folder.join("prepare"), prepare);
         scratch.write(&folder.join("ssh/sshd_config"), SSHD_CONFIG);
-        let (host_key, identity_file) = (
-            scratch.ssh_key(&folder.join("ssh/host_key"), "ed25519"),
-            folder.join("client"),
-        );
+        let host_key = scratch.ssh_key(&folder.join("ssh/host_key"), "ed25519");
+        let identity_file = folder.join("client");
         scratch.write(
             &folder.join("ssh/authorized_keys"),
             scratch.ssh_key(&identity_file, "ed25519") + "\n",

@@ -71,12 +71,10 @@ async fn does_the_job(rig: &Rig, profile: &str) {
 
 /// `env create`, with the error's text.
 async fn create_box(rig: &Rig, profile: &str) -> Result<Environment, String> {
-    let (mut client, request) = (
-        rig.environments(),
-        CreateEnvironmentRequest {
-            profile: profile.into(),
-        },
-    );
+    let mut client = rig.environments();
+    let request = CreateEnvironmentRequest {
+        profile: profile.into(),
+    };
     match within("the box is ready", client.create_environment(request)).await {
         Ok(created) => Ok(created.into_inner()),
         Err(status) => Err(status.message().into()),
@@ -84,13 +82,11 @@ async fn create_box(rig: &Rig, profile: &str) -> Result<Environment, String> {
 }
 
 async fn destroy_box(rig: &Rig, id: &str) -> Result<Environment, tonic::Status> {
-    let (mut client, request) = (
-        rig.environments(),
-        DestroyEnvironmentRequest {
-            environment: id.into(),
-            force: false,
-        },
-    );
+    let mut client = rig.environments();
+    let request = DestroyEnvironmentRequest {
+        environment: id.into(),
+        force: false,
+    };
     Ok(
         within("the box is destroyed", client.destroy_environment(request))
             .await?

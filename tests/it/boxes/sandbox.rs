@@ -71,10 +71,8 @@ async fn a_box_of_an_ordinary_account_is_sealed_and_leaves_nothing() {
 #[tokio::test]
 async fn toolchains_under_a_private_home_work_read_only() {
     let rig = Rig::new().await;
-    let (home, bin) = (
-        rig.scratch.user_home(),
-        rig.install("user/bin", &["gateway-svc", "worker-svc"]),
-    );
+    let home = rig.scratch.user_home();
+    let bin = rig.install("user/bin", &["gateway-svc", "worker-svc"]);
     rig.scratch.write(
         &home.join(".tool/lib/greeting"),
         "hello from the toolchain\n",
@@ -253,10 +251,8 @@ async fn a_sandbox_on_a_spare_host_needs_no_forwarding_and_is_sealed() {
 #[tokio::test]
 async fn no_box_is_made_without_its_whole_host_key() {
     let rig = Rig::new().await;
-    let (mut up, folder) = (
-        rig.scratch.command(built("worker-svc")),
-        rig.scratch.path("box"),
-    );
+    let mut up = rig.scratch.command(built("worker-svc"));
+    let folder = rig.scratch.path("box");
     up.args(["sandbox", "up"])
         .arg(&folder)
         .arg("client-key=none");

@@ -20,7 +20,8 @@ async fn set_up_runs_once_in_the_workspace_with_its_output_shown_and_then_the_bo
         "[profiles.cloud]\npath = ['~/tools']\nsetup = '{setup}'"
     ));
     rig.serve().await;
-    let (project, prompt) = (rig.git_project("app"), running("cat ~/runs"));
+    let project = rig.git_project("app");
+    let prompt = running("cat ~/runs");
     let run = rig.spawn([
         "run",
         "--on",

@@ -8,10 +8,8 @@ use super::*;
 
 /// Writes an SSH configuration that uses none of the machine's files, and adds a `static-ssh` profile for each alias.
 fn configure_aliases(rig: &Rig, sshd: &Sshd, aliases: &[&str], config: &str) -> PathBuf {
-    let (file, known_hosts) = (
-        rig.scratch.path("ssh_config"),
-        rig.scratch.path("known hosts"),
-    );
+    let file = rig.scratch.path("ssh_config");
+    let known_hosts = rig.scratch.path("known hosts");
     let defaults = format!(
         "Host *\nHostName 127.0.0.1\nPort {}\nUser {}\nUserKnownHostsFile \"{}\"\nGlobalKnownHostsFile /dev/null\n\
          IdentityFile {}\n",
@@ -22,7 +20,8 @@ fn configure_aliases(rig: &Rig, sshd: &Sshd, aliases: &[&str], config: &str) -> 
     );
     rig.scratch.write(&file, format!("{config}\n{defaults}"));
     for alias in aliases {
-        let (file, folder) = (file.display(), sshd.home.display());
+        let file = file.display();
+        let folder = sshd.home.display();
         let settings =
             format!("{{ host = '{alias}', ssh_config = '{file}', directory = '{folder}/boxes' }}");
         rig.configure(&format!(
@@ -61,7 +60,8 @@ fn add_to_config(sshd: &Sshd, lines: &str) {
 #[tokio::test]
 async fn a_wrong_host_key_is_refused_before_anything_runs() {
     let rig = Rig::new().await;
-    let (sshd, other) = (rig.static_ssh("dev").await, rig.scratch.path("other"));
+    let sshd = rig.static_ssh("dev").await;
+    let other = rig.scratch.path("other");
     rig.configure(&format!(
         "profiles.dev.settings.host_key = '{}'",
         rig.scratch.ssh_key(&other, "ed25519")
@@ -140,7 +140,8 @@ async fn known_hosts_may_be_hashed_and_hold_any_of_the_servers_keys() {
 async fn certificates_are_trusted_both_ways_for_their_own_names_only() {
     let rig = Rig::new().await;
     let sshd = Sshd::start(&rig.scratch, "").await;
-    let (authority, at) = (rig.scratch.path("authority"), sshd.folder.display());
+    let authority = rig.scratch.path("authority");
+    let at = sshd.folder.display();
     let authority_key = rig.scratch.ssh_key(&authority, "ed25519");
     let sign = ["-q", "-s", authority.to_str().unwrap(), "-I", "test", "-n"];
     keygen(
@@ -284,11 +285,10 @@ async fn revoked_host_keys_refuses_what_ssh_refuses() {
 #[tokio::test]
 async fn an_alias_is_reached_through_jump_hosts_or_a_proxy_command() {
     let rig = Rig::new().await;
-    let (sshd, jump) = (
-        Sshd::start(&rig.scratch, "").await,
-        Sshd::start(&rig.scratch, "").await,
-    );
-    let (used, port) = (rig.scratch.path("used"), jump.address.port());
+    let sshd = Sshd::start(&rig.scratch, "").await;
+    let jump = Sshd::start(&rig.scratch, "").await;
+    let used = rig.scratch.path("used");
+    let port = jump.address.port();
     let config = format!(
         "Host gate\nPort {port}\nIdentityFile {}\n\
          Host jumped\nProxyJump gate,{}@gate:{port}\n\
@@ -367,7 +367,8 @@ async fn the_name_of_a_key_file_is_filled_in_as_ssh_does() {
 async fn a_locked_key_works_through_the_agent_which_is_never_forwarded() {
     let rig = Rig::new().await;
     let sshd = Sshd::start(&rig.scratch, "AllowAgentForwarding yes").await;
-    let (open, socket) = (rig.scratch.path("open"), rig.scratch.path("agent"));
+    let open = rig.scratch.path("open");
+    let socket = rig.scratch.path("agent");
     fs::copy(&sshd.identity_file, &open).unwrap();
     keygen(
         &rig,
@@ -406,7 +407,8 @@ async fn a_locked_key_works_through_the_agent_which_is_never_forwarded() {
 #[tokio::test]
 async fn a_host_that_cannot_be_used_is_named_and_nothing_is_left() {
     let rig = Rig::new().await;
-    let (sshd, stranger) = (rig.static_ssh("denied").await, rig.scratch.path("stranger"));
+    let sshd = rig.static_ssh("denied").await;
+    let stranger = rig.scratch.path("stranger");
     let relay = Relay::to(sshd.address).await;
     relay.set(outrigger_tests::rig::Link::Down);
     rig.scratch.ssh_key(&stranger, "ed25519");

@@ -121,10 +121,8 @@ fn contract(set: &FileDescriptorSet) -> BTreeSet<String> {
     let mut lines = BTreeSet::new();
     for file in &set.file {
         let package = file.package();
-        let (mut messages, mut enums) = (
-            Vec::from_iter(&file.message_type),
-            Vec::from_iter(&file.enum_type),
-        );
+        let mut messages = Vec::from_iter(&file.message_type);
+        let mut enums = Vec::from_iter(&file.enum_type);
         while let Some(message) = messages.pop() {
             messages.extend(&message.nested_type);
             enums.extend(&message.enum_type);

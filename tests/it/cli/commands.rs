@@ -35,12 +35,10 @@ async fn every_report_is_there_for_people_and_for_programs() {
         json!(["completed", true, "Added."])
     );
     assert_eq!(run["changes"]["commits"][0]["subject"], "Add a");
-    let (id, environment) = (
-        &run["session"]["id"],
-        run["session"]["placement"]["environment_id"]
-            .as_str()
-            .unwrap(),
-    );
+    let id = &run["session"]["id"];
+    let environment = run["session"]["placement"]["environment_id"]
+        .as_str()
+        .unwrap();
 
     assert_eq!(
         both(&rig, "sessions list", &["NAME", "idle", "sandbox"]).await["sessions"][0]["id"],

@@ -16,11 +16,9 @@ async fn a_scratch_folder_ends_its_detached_processes_and_no_others() {
         assert_eq!(scratch.processes().len(), 1);
     }
     let [first, second] = scratches;
-    let (ended, kept, folder) = (
-        first.processes().remove(0),
-        second.processes().remove(0),
-        first.path(""),
-    );
+    let ended = first.processes().remove(0);
+    let kept = second.processes().remove(0);
+    let folder = first.path("");
     drop(first);
     until("the process ends", || !ended.is_alive()).await;
     assert!(kept.is_alive() && !folder.exists());

@@ -26,7 +26,8 @@ async fn bare(rig: &Rig, program: &std::path::Path, args: &[&str]) -> Output {
 #[tokio::test]
 async fn init_with_a_server_gives_a_working_home_in_the_xdg_directories() {
     let rig = rig_without_config().await;
-    let (program, home) = (built("gateway-svc"), rig.folder(rig.scratch.user_home()));
+    let program = built("gateway-svc");
+    let home = rig.folder(rig.scratch.user_home());
     // Too long for a socket's address.
     let data = home.path.join("data-".repeat(24));
     rig.scratch.set_variable("XDG_DATA_HOME", &data);
@@ -195,7 +196,8 @@ fn the_manual_names_every_key_of_the_config() {
 #[tokio::test]
 async fn quickstart_gives_a_labelled_tour_without_a_model_and_does_the_prompt_with_one() {
     let rig = rig_without_config().await;
-    let (quickstart, bin) = (source("deploy/quickstart.sh"), built("scripted-model"));
+    let quickstart = source("deploy/quickstart.sh");
+    let bin = built("scripted-model");
     let bin = bin.parent().unwrap().to_str().unwrap();
     let home = rig.folder(rig.scratch.user_home());
     let tour = bare(&rig, &quickstart, &["--bin", bin]).await;

@@ -171,7 +171,8 @@ const BREAKS: &[(&str, &str, Tamper)] = &[
         events(it).remove(index);
     }),
     ("events_have_no_gaps", "does not follow", |it| {
-        let (index, events) = (first_delta(it), events(it));
+        let index = first_delta(it);
+        let events = events(it);
         events.insert(index, events[index].clone());
     }),
     ("events_have_no_gaps", "streamed as", |it| {

@@ -36,7 +36,8 @@ fn with_small_disk(test: impl AsyncFnOnce(Disk)) {
         return runtime.block_on(test(Disk(disk.into())));
     }
     let folder = tempfile::tempdir_in("/tmp").unwrap();
-    let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
+    let user = rustix::process::geteuid();
+    let group = rustix::process::getegid();
     // An ordinary user mounts as the root of a user namespace, and becomes itself again in another.
     let (unshare, back) = match user.is_root() {
         true => ("-m", String::new()),
@@ -188,7 +189,8 @@ fn a_gateway_that_restarts_on_a_full_disk_says_so_and_resumes_once_there_is_room
         remote.install_worker();
         disk.hold(&rig.home());
         rig.serve().await;
-        let (project, places) = (rig.git_project("app"), ["local", Remote::PROFILE]);
+        let project = rig.git_project("app");
+        let places = ["local", Remote::PROFILE];
         for place in places {
             let steps = [
                 witness.hold(place),

@@ -54,13 +54,12 @@ async fn a_restarted_gateway_adopts_its_leases_and_their_running_calls() {
             .map(|one| (one.lease, one.session_id))
             .collect::<Vec<_>>()
     };
-    let (before, workers) = (
-        leases().await,
-        rig.workers()
-            .into_iter()
-            .filter(is_loop)
-            .collect::<Vec<_>>(),
-    );
+    let before = leases().await;
+    let workers = rig
+        .workers()
+        .into_iter()
+        .filter(is_loop)
+        .collect::<Vec<_>>();
 
     rig.kill().await;
     BOXES.iter().for_each(|name| witness.release(name));
@@ -357,8 +356,10 @@ async fn a_gateway_that_slept_past_every_deadline_simply_resumes() {
 #[tokio::test]
 async fn a_repeated_request_is_stored_once_even_if_its_answer_was_lost() {
     let rig = Rig::new().await;
-    let (witness, failpoints) = (Witness::new(&rig), Failpoints::new(&rig));
-    let (project, prompt) = (rig.git_project("app"), script([witness.mark("a")]));
+    let witness = Witness::new(&rig);
+    let failpoints = Failpoints::new(&rig);
+    let project = rig.git_project("app");
+    let prompt = script([witness.mark("a")]);
     let lost_answers = ["session.create.after", "message.receive.after"];
     lost_answers
         .iter()

@@ -27,7 +27,8 @@ fn a_release_build_holds_no_failpoints() {
     );
 
     let folder = tempfile::tempdir().unwrap();
-    let (source, object) = (folder.path().join("main.rs"), folder.path().join("main.o"));
+    let source = folder.path().join("main.rs");
+    let object = folder.path().join("main.o");
     let module = root.join("gateway-svc/crates/support/src/failpoint.rs");
     let main = r#"fn main() { failpoint!("a.place"); println!("kept.text"); }"#;
     fs::write(

@@ -83,11 +83,9 @@ macro_rules! call {
 
 pub async fn play(case: &Case) -> Played {
     let rig = &Rig::new().await;
-    let (witness, failpoints, project) = (
-        Witness::new(rig),
-        Failpoints::new(rig),
-        rig.git_project("app"),
-    );
+    let witness = Witness::new(rig);
+    let failpoints = Failpoints::new(rig);
+    let project = rig.git_project("app");
     witness.add_sandbox("other");
     let stage = Stage {
         rig,

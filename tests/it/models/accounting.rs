@@ -31,7 +31,8 @@ async fn each_call_is_audited_with_its_bytes_tokens_cache_hits_and_cost() {
         );
 
         let [first, second] = [0, 1].map(|index| rows[index].usage.unwrap());
-        let (input, cached) = (sizes[1] / 4, (sizes[0] - 2) / 4);
+        let input = sizes[1] / 4;
+        let cached = (sizes[0] - 2) / 4;
         assert_eq!(
             (
                 second.input_tokens,

@@ -24,10 +24,8 @@ async fn a_full_context_is_summarised_before_the_provider_refuses_it() {
     let lab = Lab::serving("context_window = 12000").await;
     lab.model.set_context_window(12_000);
     for api in Api::ALL {
-        let (name, prompt) = (
-            api.word(),
-            format!("Keep these words. {}", script([chatter(14)])),
-        );
+        let name = api.word();
+        let prompt = format!("Keep these words. {}", script([chatter(14)]));
         let requests = lab.requests_during(lab.complete(name, api, &prompt)).await;
         assert_eq!(steps_run(&lab, name).await, 14);
         assert_eq!(
@@ -160,7 +158,8 @@ async fn five_thousand_steps_finish_in_flat_memory() {
             .saying(Step::FILLER)
             .filled(500)
     };
-    let (warm_up, rest) = (step().times(1500), step().times(STEPS - 1501));
+    let warm_up = step().times(1500);
+    let rest = step().times(STEPS - 1501);
     lab.start(
         "s",
         Api::Chat,

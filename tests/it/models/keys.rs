@@ -44,10 +44,8 @@ async fn a_missing_key_or_server_is_one_clear_error_before_anything_is_leased() 
     // Bound and never listening, so that no other test can take the port.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let (up, down) = (
-        lab.model.base_url(),
-        format!("http://{}/v1", closed.local_addr().unwrap()),
-    );
+    let up = lab.model.base_url();
+    let down = format!("http://{}/v1", closed.local_addr().unwrap());
     let cases = [
         (&up, "api_key_env = 'UNSET_KEY'", "UNSET_KEY is not set"),
         (&up, "api_key_file = '~/absent'", "cannot read ~/absent"),
@@ -112,10 +110,8 @@ async fn collect_traces(listener: TcpListener, traces: Arc<Mutex<Vec<u8>>>) {
 #[tokio::test]
 async fn a_planted_key_is_in_no_box_file_process_log_trace_error_or_transcript() {
     let lab = Lab::new("").await;
-    let (listener, traces) = (
-        TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        Arc::<Mutex<Vec<u8>>>::default(),
-    );
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let traces = Arc::<Mutex<Vec<u8>>>::default();
     lab.configure(&format!(
         "gateway.log = 'debug'\ngateway.otlp_endpoint = 'http://{}'\n\
          search = {{ api = 'brave', base_url = '{}', api_key_env = '{MODEL_KEY_VARIABLE}' }}",

@@ -10,10 +10,8 @@ type Edit = fn(&mut Vec<Value>);
 #[tokio::test]
 async fn the_scripted_model_refuses_broken_histories_signatures_and_prefixes() {
     let lab = Lab::serving("").await;
-    let (judge, client) = (
-        ScriptedModel::start().await,
-        reqwest::Client::builder().no_proxy().build().unwrap(),
-    );
+    let judge = ScriptedModel::start().await;
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
     for (api, path) in Api::ALL
         .into_iter()
         .zip(["messages", "responses", "chat/completions"])

@@ -119,7 +119,9 @@ async fn a_stash_and_other_branches_follow_every_move_and_the_model_is_told_once
                 .nth(1)
                 .unwrap()
         };
-        let (older, newer, side) = (id("Older"), id("Newer"), id("Side"));
+        let older = id("Older");
+        let newer = id("Newer");
+        let side = id("Side");
         let use_them = format!(
             "git stash apply -q {older}; cat README.md; git show {newer}:README.md; git log -1 --format=%s {side}"
         );
@@ -144,10 +146,8 @@ async fn a_stash_and_other_branches_follow_every_move_and_the_model_is_told_once
 #[tokio::test]
 async fn a_checkpoint_that_leaves_a_file_on_the_box_is_not_called_whole() {
     let rig = rig("profiles.sandbox.sync.max_file_bytes = 1000").await;
-    let (project, large) = (
-        rig.git_project("app"),
-        exec("head -c 2000 /dev/zero > large; echo small > small"),
-    );
+    let project = rig.git_project("app");
+    let large = exec("head -c 2000 /dev/zero > large; echo small > small");
     let run = rig
         .cli([
             "run",

@@ -118,7 +118,8 @@ async fn a_turn_whose_box_dies_goes_on_from_the_last_checkpoint_and_both_are_tol
 #[tokio::test]
 async fn run_fails_and_says_so_when_its_box_dies_between_the_turn_and_its_checkpoint() {
     let rig = Rig::new().await;
-    let (failpoints, project) = (Failpoints::new(&rig), rig.plain_project("app"));
+    let failpoints = Failpoints::new(&rig);
+    let project = rig.plain_project("app");
     rig.configure("profiles.sandbox.checkpoint.interval = '1h'");
     rig.serve().await;
     let prompt = script([Step::exec("touch unsaved"), Step::say("done").gate("end")]);
@@ -168,7 +169,8 @@ async fn a_reclaimed_session_is_labelled_not_isolated_until_it_leaves_its_profil
 #[tokio::test]
 async fn a_warm_box_serves_only_the_project_that_left_it() {
     let rig = rig("").await;
-    let (ours, theirs) = (rig.git_project("ours"), rig.git_project("theirs"));
+    let ours = rig.git_project("ours");
+    let theirs = rig.git_project("theirs");
     let warm = placement(&rig.run("a", &ours, "sandbox", &exec("touch from-a")).await)
         .environment_id
         .clone();

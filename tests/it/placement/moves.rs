@@ -31,10 +31,8 @@ async fn a_session_moves_in_every_direction_with_its_commits_and_loose_files() {
         boxes.push(placement(&view).environment_id.clone());
         rig.turn("s", &work(to)).await;
     }
-    let (anchor, places) = (
-        rig.anchor("s").await,
-        "start\nsandbox\nother\nlocal\nsandbox\n",
-    );
+    let anchor = rig.anchor("s").await;
+    let places = "start\nsandbox\nother\nlocal\nsandbox\n";
     assert_eq!(
         (anchor.read("log"), anchor.read("loose")),
         (places.into(), places.into())
@@ -139,10 +137,8 @@ async fn ten_moves_change_no_request(api: Api) {
         "sandbox", "local", "sandbox", "other", "local", "other", "sandbox", "other", "local",
         "sandbox",
     ];
-    let (moved, unmoved) = (
-        two_hundred_steps(api, &route).await,
-        two_hundred_steps(api, &[]).await,
-    );
+    let moved = two_hundred_steps(api, &route).await;
+    let unmoved = two_hundred_steps(api, &[]).await;
     assert_eq!((moved.len(), unmoved.len()), (201, 201));
     for (step, (moved, unmoved)) in moved.iter().zip(&unmoved).enumerate() {
         assert_eq!(moved, unmoved, "request {step}");
@@ -179,7 +175,8 @@ async fn a_pending_approval_does_not_survive_a_move() {
     move_to(&rig, "s", "sandbox").await.unwrap();
     rig.completed("s").await;
     rig.cli(["approve", "s"]).await.fails_with(&["approval"]);
-    let (anchor, results) = (rig.anchor("s").await, rig.tool_results("s").await);
+    let anchor = rig.anchor("s").await;
+    let results = rig.tool_results("s").await;
     assert_eq!((anchor.has("asked"), anchor.has("after")), (false, true));
     assert_eq!(
         (

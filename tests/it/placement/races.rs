@@ -16,7 +16,8 @@ use super::{every_box_is_destroyed, move_to};
 /// One client's seeded requests. Gives the marks of the messages that it sent.
 async fn client(witness: &Witness<'_>, seed: u64) -> Vec<String> {
     let rig = witness.rig;
-    let (mut rng, mut marks) = (fastrand::Rng::with_seed(seed), Vec::new());
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut marks = Vec::new();
     for round in 0..12 {
         // Not a wait for anything: it varies where in the others' work this request lands.
         tokio::time::sleep(Duration::from_millis(rng.u64(..400))).await;

@@ -168,7 +168,8 @@ async fn a_worker_renews_its_credential_and_gets_a_new_one_after_an_outage() {
     assert!(last_output(&rig, "s").await.contains("outlived"));
     assert_eq!(audit(&rig, "s", "admission").await.len(), 1);
 
-    let (worker, before) = (rig.worker().await, epoch(&rig, "s").await);
+    let worker = rig.worker().await;
+    let before = epoch(&rig, "s").await;
     worker.signal(Signal::STOP);
     rig.wait_for("s", "the credential runs out", |view| {
         !view.placement.as_ref().unwrap().unreachable.is_empty()

@@ -23,10 +23,8 @@ async fn exec(rig: &Rig, command: impl AsRef<str>) -> String {
 async fn pip_npm_cargo_and_git_fetch_through_the_proxy() {
     let rig = Rig::new().await;
     // The other tests use a real tunnel. Here the worker's connections share one exec channel.
-    let (registry, sshd) = (
-        Registry::start(&rig).await,
-        Sshd::start(&rig.scratch, "DisableForwarding yes").await,
-    );
+    let registry = Registry::start(&rig).await;
+    let sshd = Sshd::start(&rig.scratch, "DisableForwarding yes").await;
     rig.configure(&sshd.profile("dev", sshd.address.port()));
     registry.publish();
     // An account's box, so that it has the toolchain which built this test, wherever that is installed.
@@ -36,10 +34,8 @@ async fn pip_npm_cargo_and_git_fetch_through_the_proxy() {
         registry.https
     ));
     rig.serve().await;
-    let (project, url) = (
-        rig.plain_project("app"),
-        format!("https://{}", registry.https),
-    );
+    let project = rig.plain_project("app");
+    let url = format!("https://{}", registry.https);
     project.write("package.json", "{}");
     project.write(
         "Cargo.toml",
@@ -140,15 +136,11 @@ async fn megabytes_cross_a_sealed_boxs_proxy_exactly_in_both_directions() {
 #[tokio::test]
 async fn a_refusal_tells_the_command_the_model_and_the_user_what_to_list() {
     let rig = Rig::new().await;
-    let (hidden, closed) = (
-        TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        tokio::net::TcpSocket::new_v4().unwrap(),
-    );
+    let hidden = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.2:0".parse().unwrap()).unwrap();
-    let (port, closed_address) = (
-        hidden.local_addr().unwrap().port(),
-        closed.local_addr().unwrap(),
-    );
+    let port = hidden.local_addr().unwrap().port();
+    let closed_address = closed.local_addr().unwrap();
     rig.configure(&format!(
         "profiles.sandbox.egress.agent = ['localhost:{port}', '{closed_address}']"
     ));

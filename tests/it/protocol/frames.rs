@@ -90,7 +90,8 @@ impl Maker {
                 total_bytes: self.near(9),
             })),
             6 => {
-                let (scope, reason) = (self.scope(StreamKind::Unspecified, 0), self.rng.i32(..6));
+                let scope = self.scope(StreamKind::Unspecified, 0);
+                let reason = self.rng.i32(..6);
                 Some(report::Report::Terminal(Terminal {
                     scope,
                     reason: reason.rem_euclid(6),
@@ -103,8 +104,10 @@ impl Maker {
     }
 
     fn call(&mut self) -> (&'static str, Vec<Vec<u8>>) {
-        let (now, call_id) = (self.now.clone(), self.call_id.clone());
-        let (base_leaf, appends) = (self.near(now.leaf), self.appends());
+        let now = self.now.clone();
+        let call_id = self.call_id.clone();
+        let base_leaf = self.near(now.leaf);
+        let appends = self.appends();
         match self.rng.u8(..9) {
             0 | 1 => {
                 let scope = self.scope(StreamKind::Transcript, now.transcript_seq + 1);
@@ -119,10 +122,8 @@ impl Maker {
                 )
             }
             2..5 => {
-                let (scope, model) = (
-                    self.scope(StreamKind::Inference, now.inference_seq + 1),
-                    self.text("lab/coder"),
-                );
+                let scope = self.scope(StreamKind::Inference, now.inference_seq + 1);
+                let model = self.text("lab/coder");
                 let appends = if self.rng.bool() { appends } else { vec![] };
                 let request = InferRequest {
                     scope,
@@ -219,7 +220,8 @@ async fn no_sequence_of_frames_harms_the_gateway_or_a_transcript() {
     let (rogue, mut link) = Impostor::start(&rig, "rogue").await;
     let _reading =
         tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move { link.ending().await }));
-    let (mut accepted, mut refused) = (0, 0);
+    let mut accepted = 0;
+    let mut refused = 0;
 
     for seed in 0..SEEDS {
         rig.send(

@@ -94,10 +94,8 @@ impl Impostor {
         let listener = UnixListener::bind(&socket).unwrap();
         worker.signal(Signal::KILL);
 
-        let (key, build_hash) = (
-            SigningKey::from_bytes(&random_bytes()),
-            worker.args.last().unwrap().clone(),
-        );
+        let key = SigningKey::from_bytes(&random_bytes());
+        let build_hash = worker.args.last().unwrap().clone();
         let (handover, channel) = be_greeted(&listener, &key, &build_hash).await;
         let impostor = Self {
             key,

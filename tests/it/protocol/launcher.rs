@@ -99,7 +99,8 @@ async fn hear(launcher: &mut Child) -> Hello {
 
 #[tokio::test]
 async fn a_worker_outlives_its_launchers_and_keeps_the_credential_off_the_disk() {
-    let (bench, program) = (Bench::new(), built("worker-svc"));
+    let bench = Bench::new();
+    let program = built("worker-svc");
     let first = bench.greet(&program, &[]).await;
     assert_eq!(
         first.build_hash,
@@ -135,7 +136,8 @@ async fn a_worker_outlives_its_launchers_and_keeps_the_credential_off_the_disk()
 
 #[tokio::test]
 async fn a_dead_a_suspended_or_another_builds_worker_is_replaced() {
-    let (bench, program) = (Bench::new(), built("worker-svc"));
+    let bench = Bench::new();
+    let program = built("worker-svc");
     let mut keys = vec![bench.greet(&program, &[]).await.public_key];
     let dead = bench.worker();
     dead.signal(Signal::KILL);
@@ -159,9 +161,11 @@ async fn a_dead_a_suspended_or_another_builds_worker_is_replaced() {
 
 #[tokio::test]
 async fn a_launcher_stranded_on_a_dead_connection_gives_way_to_the_next() {
-    let (bench, program) = (Bench::new(), built("worker-svc"));
+    let bench = Bench::new();
+    let program = built("worker-svc");
     let mut stranded = bench.launch(&program, &[]);
-    let (hello, _silent_stdin) = (hear(&mut stranded).await, stranded.stdin.take());
+    let hello = hear(&mut stranded).await;
+    let _silent_stdin = stranded.stdin.take();
     assert_eq!(bench.greet(&program, &[]).await, hello);
     assert!(
         !within("the first launcher ends", stranded.wait())

@@ -29,11 +29,9 @@ fn wait_for(rig: &Rig, flag: &str) -> String {
 #[tokio::test]
 async fn a_model_call_and_a_tools_output_go_on_across_breaks_with_nothing_repeated() {
     let (rig, relay, _sshd) = behind_a_relay("").await;
-    let (cut, seen, printed) = (
-        wait_for(&rig, "cut"),
-        wait_for(&rig, "seen"),
-        rig.scratch.path("printed"),
-    );
+    let cut = wait_for(&rig, "cut");
+    let seen = wait_for(&rig, "seen");
+    let printed = rig.scratch.path("printed");
     let command = format!(
         "echo one; {cut}; echo two; touch {}; {seen}",
         shell_word(&printed)
@@ -99,7 +97,8 @@ async fn a_model_call_and_a_tools_output_go_on_across_breaks_with_nothing_repeat
 #[tokio::test]
 async fn a_call_sent_into_a_black_hole_is_repeated_on_the_next_link() {
     let (rig, relay, sshd) = behind_a_relay("").await;
-    let (started, ran) = (rig.scratch.path("started"), rig.scratch.path("ran"));
+    let started = rig.scratch.path("started");
+    let ran = rig.scratch.path("ran");
     let command = format!(
         "touch {}; {}; echo once >> {}",
         shell_word(&started),

@@ -38,7 +38,8 @@ async fn each_misdeed_is_refused_and_audited_and_changes_nothing() {
         .await;
     rig.send("rogue", &script([Step::exec("true"), Step::say("done")]))
         .await;
-    let (theirs, turn) = (neighbour_link.next_turn().await, link.next_turn().await);
+    let theirs = neighbour_link.next_turn().await;
+    let turn = link.next_turn().await;
     let open = rogue.infer(step(&turn, 1, turn.leaf, vec![])).await;
     let before = (
         rig.entries("rogue").await,

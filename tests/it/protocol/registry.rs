@@ -54,11 +54,10 @@ impl Registry {
                 .with_single_cert(chain, key)
                 .unwrap(),
         );
-        let (plain, secure) = (
-            TcpListener::bind((ADDRESS, 0)).await.unwrap(),
-            TcpListener::bind((ADDRESS, 0)).await.unwrap(),
-        );
-        let (http, https) = (plain.local_addr().unwrap(), secure.local_addr().unwrap());
+        let plain = TcpListener::bind((ADDRESS, 0)).await.unwrap();
+        let secure = TcpListener::bind((ADDRESS, 0)).await.unwrap();
+        let http = plain.local_addr().unwrap();
+        let https = secure.local_addr().unwrap();
         let mut servers = JoinSet::new();
         servers.spawn(listen(plain, None, files.path.clone()));
         servers.spawn(listen(secure, Some(tls.into()), files.path.clone()));
@@ -72,7 +71,8 @@ impl Registry {
 
     /// Publishes `demo` 1.0.0 under `/pip`, `/npm` and `/cargo`, and the repository `/demo.git`.
     pub fn publish(&self) {
-        let (files, url) = (&self.files, format!("https://{}", self.https));
+        let files = &self.files;
+        let url = format!("https://{}", self.https);
         files.write("wheel/demo.py", "print('from pip')\n");
         files.write(
             "wheel/demo-1.0.0.dist-info/METADATA",
@@ -121,7 +121,8 @@ impl Registry {
 async fn listen(listener: TcpListener, tls: Option<TlsAcceptor>, root: PathBuf) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
-        let (tls, root) = (tls.clone(), root.clone());
+        let tls = tls.clone();
+        let root = root.clone();
         connections.spawn(async move {
             match tls {
                 Some(tls) => serve(tls.accept(stream).await.ok()?, root).await,

@@ -20,7 +20,8 @@ const REPLY_BYTES: usize = 150_000;
 
 /// Reads deltas until they hold this much text. Gives the text and its cost.
 async fn deltas(frames: &mut Streaming<InferResponse>, bytes: usize) -> (Vec<u8>, u64) {
-    let (mut text, mut spent) = (Vec::new(), 0);
+    let mut text = Vec::new();
+    let mut spent = 0;
     while text.len() < bytes {
         let response = within("a delta comes", frames.message())
             .await
@@ -48,7 +49,8 @@ async fn deltas_keep_to_their_credit_and_resume_and_the_result_waits_for_neither
     )
     .await;
     let turn = link.next_turn().await;
-    let (request, asked) = (step(&turn, 1, turn.leaf, vec![]), rig.model.request_count());
+    let request = step(&turn, 1, turn.leaf, vec![]);
+    let asked = rig.model.request_count();
 
     let mut starved = worker.open_infer(request.clone()).await.unwrap();
     let (head, mut spent) = deltas(&mut starved, 1000).await;

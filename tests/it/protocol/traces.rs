@@ -85,10 +85,8 @@ async fn collect(listener: TcpListener, spans: Arc<Mutex<Vec<Span>>>) {
 
 #[tokio::test]
 async fn a_tool_call_on_a_box_is_a_span_of_its_turn() {
-    let (listener, spans) = (
-        TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        Arc::<Mutex<Vec<Span>>>::default(),
-    );
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let spans = Arc::<Mutex<Vec<Span>>>::default();
     let rig = Rig::new().await;
     rig.configure(&format!(
         "gateway.otlp_endpoint = 'http://{}'",
@@ -113,7 +111,8 @@ async fn a_tool_call_on_a_box_is_a_span_of_its_turn() {
             .cloned()
             .expect(name)
     };
-    let (turn, tool) = (named("turn"), named("execute_tool exec"));
+    let turn = named("turn");
+    let tool = named("execute_tool exec");
     assert_eq!((&tool.trace, &tool.parent), (&turn.trace, &turn.id));
     assert!(
         tool.end_ns - tool.start_ns >= 50_000_000,

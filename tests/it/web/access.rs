@@ -32,10 +32,8 @@ impl Visitor {
             .next()
             .unwrap()
             .into();
-        let (site, cookie) = (
-            url.split_once("/login").unwrap().0.into(),
-            set_cookie.split(';').next().unwrap().into(),
-        );
+        let site = url.split_once("/login").unwrap().0.into();
+        let cookie = set_cookie.split(';').next().unwrap().into();
         (
             Self {
                 client,

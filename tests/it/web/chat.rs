@@ -39,7 +39,8 @@ async fn assert_shows_once(browser: &Browser, text: &str) {
 #[tokio::test]
 async fn a_reload_ten_tabs_and_a_restart_mid_stream_show_each_word_once_and_keep_the_draft() {
     let rig = Rig::serving().await;
-    let (text, browser) = (words(300), rig.browser().await);
+    let text = words(300);
+    let browser = rig.browser().await;
     let reply = Step::say(&text)
         .slowly(Duration::from_millis(5))
         .gate("start")

@@ -32,7 +32,8 @@ async fn hostile_text_in_every_field_stays_text_and_fetches_nothing() {
          ![leak]({url}) [js](javascript:alert(1)) \
          [ours](/login) [q](<{url}\"class=\"planted>)\n\n```{MARKUP}\n{MARKUP}\n```\n\n|{MARKUP}|\n|-|\n\nThe end.",
     );
-    let (word, file) = (shell_word(MARKUP), format!("{MARKUP}.rs"));
+    let word = shell_word(MARKUP);
+    let file = format!("{MARKUP}.rs");
     let prompt = script([
         Step::tools([
             Step::tool(MARKUP, json!({ MARKUP: MARKUP })),
@@ -51,7 +52,8 @@ async fn hostile_text_in_every_field_stays_text_and_fetches_nothing() {
         )),
         Step::say("finished"),
     ]);
-    let (project, browser) = (rig.git_project(MARKUP), rig.browser().await);
+    let project = rig.git_project(MARKUP);
+    let browser = rig.browser().await;
     rig.create("s", &project, "local", &format!("{MARKUP} {prompt}"))
         .await;
 

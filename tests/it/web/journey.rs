@@ -12,7 +12,8 @@ use super::{choose_from_menu, confirm, send};
 #[tokio::test]
 async fn create_stream_move_approve_review_apply_publish_and_destroy() {
     let rig = Rig::serving().await;
-    let (project, remote) = (rig.git_project("app"), rig.empty_project("remote.git"));
+    let project = rig.git_project("app");
+    let remote = rig.empty_project("remote.git");
     remote.git(["init", "-q", "--bare"]);
     project.git(["remote", "add", "origin", remote.dir()]);
     let browser = rig.browser().await;
@@ -168,7 +169,8 @@ async fn create_stream_move_approve_review_apply_publish_and_destroy() {
 #[tokio::test]
 async fn the_list_nests_children_marks_unread_searches_and_deletes() {
     let rig = Rig::serving().await;
-    let (project, browser) = (rig.git_project("app"), rig.browser().await);
+    let project = rig.git_project("app");
+    let browser = rig.browser().await;
     let child = format!("Child task. {}", script([Step::say("child done")]));
     let dispatch = Step::tool("dispatch_worker", json!({"prompt": child}));
     rig.create(

@@ -15,7 +15,8 @@ async fn a_silent_box_that_is_not_isolated_can_be_given_up() {
     rig.configure(&sshd.profile("dev", relay.address.port()));
     rig.configure("limits.max_workers = 1");
     rig.serve().await;
-    let (project, browser) = (rig.git_project("app"), rig.browser().await);
+    let project = rig.git_project("app");
+    let browser = rig.browser().await;
     browser
         .click(".target:has([value=dev]) | not isolated")
         .await;

@@ -104,13 +104,11 @@ async fn commits_that_the_user_has_merged_count_as_applied() {
 #[tokio::test]
 async fn a_merge_counts_only_for_the_files_that_it_wrote_and_that_travel() {
     let site = Site::new().await;
-    let (project, rules) = (
-        site.git(""),
-        SyncRules {
-            exclude: vec!["/data".into()],
-            ..SyncRules::default()
-        },
-    );
+    let project = site.git("");
+    let rules = SyncRules {
+        exclude: vec!["/data".into()],
+        ..SyncRules::default()
+    };
     let trip = site.trip_with(project, &rules).await;
     trip.turn("echo x > undone; git add -A; git commit -qm First")
         .await;
@@ -156,7 +154,8 @@ async fn what_would_run_unasked_is_flagged_first() {
     let script = "mkdir hooks; echo x > hooks/pre-commit; echo '[core]' > shared.gitconfig; git init -q --bare --template= src/bare
         ln -s /etc absolute; ln -s ../README.md src/inside; ln -s .. src/up; ln -s up/.. src/escape; ln -s .git/config meta";
     trip.turn(script).await;
-    let (before, response) = (trip.project.checkout(), trip.near.apply(false).await);
+    let before = trip.project.checkout();
+    let response = trip.near.apply(false).await;
     assert_eq!(
         paths(&response.flagged),
         [

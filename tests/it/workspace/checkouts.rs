@@ -18,7 +18,8 @@ async fn check(script: &str, dir: &str) -> Trip {
     let site = Site::new().await;
     site.git(script);
     let project = site.rig.folder(site.rig.scratch.user_home().join(dir));
-    let (expected, before) = (status(&project), project.checkout());
+    let expected = status(&project);
+    let before = project.checkout();
     let trip = site.trip(project).await;
     for copy in [&trip.near.files, &*trip.far] {
         assert_eq!(

@@ -78,7 +78,8 @@ fn frame(piece: Piece, data: &[u8]) -> Frame {
 impl Liar {
     /// One that has stolen an honest box's lineage, and reports these rows in this order.
     fn new(trip: &Trip, rows: &[(&str, Kind, &[u8])]) -> Self {
-        let (mut liar, mut table) = (Self::default(), Builder::default());
+        let mut liar = Self::default();
+        let mut table = Builder::default();
         for (path, kind, data) in rows {
             table.push(path.as_bytes(), &[&[*kind as u8], &liar.add(FILES, data)]);
         }
@@ -116,7 +117,8 @@ impl Liar {
 async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
     let trip = Trip::git("").await;
     let outside = trip.site.rig.empty_project("outside");
-    let (absolute, long) = (format!("{}/absolute", outside.dir()), "n".repeat(256));
+    let absolute = format!("{}/absolute", outside.dir());
+    let long = "n".repeat(256);
     let files = [
         "../up",
         &absolute,
@@ -177,7 +179,8 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
 #[tokio::test]
 async fn wrong_hashes_bombs_and_floods_change_nothing() {
     let trip = Trip::plain("").await;
-    let (before, bait) = (whole(&trip.near.files.path), Piece::of(b"bait"));
+    let before = whole(&trip.near.files.path);
+    let bait = Piece::of(b"bait");
     let frames = [
         frame(bait, b"BAIT"),
         frame(bait, &vec![0; 64 << 20]),
@@ -373,7 +376,8 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
             ..report(state(&good), liar.add(FILES, &pack))
         });
     }
-    let (objects, mut notices) = (trip.near.files.git(["count-objects", "-v"]), Vec::new());
+    let objects = trip.near.files.git(["count-objects", "-v"]);
+    let mut notices = Vec::new();
     for report in reports {
         liar.report.repositories = vec![report];
         let collected = liar.clone().collect(&trip).await.unwrap();

@@ -50,7 +50,8 @@ async fn a_refused_push_shows_its_cause_and_a_retry_needs_no_box_and_no_model() 
     )
     .await;
     rig.scratch.program("gh", FORGE);
-    let (requests, before) = (rig.model.requests().len(), project.checkout());
+    let requests = rig.model.requests().len();
+    let before = project.checkout();
     rig.cli(["publish", "s"])
         .await
         .fails_with(&["closed for lunch", "safe on the Gateway"]);
@@ -206,10 +207,8 @@ async fn the_agent_publishes_only_what_the_user_has_seen_and_approved() {
         rig.cli([answer, "s"]).await.ok();
     }
     rig.completed("s").await;
-    let (results, pushed) = (
-        rig.tool_results("s").await,
-        project.git(["ls-remote", "origin", "outrigger/s"]),
-    );
+    let results = rig.tool_results("s").await;
+    let pushed = project.git(["ls-remote", "origin", "outrigger/s"]);
     assert_eq!(
         Vec::from_iter(results.iter().map(|result| &result.outcome)),
         ["ok", "denied", "ok"]

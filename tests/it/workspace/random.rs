@@ -56,14 +56,12 @@ impl Editor {
     /// Changes a byte of some files in place. Straight after a transfer, it lands in the clock tick of their last write.
     pub fn edit_slyly(&mut self, root: &Path) {
         for path in self.paths(root, |kind| kind == "file").into_iter().take(3) {
-            let (file, mut byte) = (
-                fs::File::options()
-                    .read(true)
-                    .write(true)
-                    .open(path)
-                    .unwrap(),
-                [0],
-            );
+            let file = fs::File::options()
+                .read(true)
+                .write(true)
+                .open(path)
+                .unwrap();
+            let mut byte = [0];
             if file.read_at(&mut byte, 0).unwrap() == 1 {
                 file.write_at(&[byte[0] ^ 1], 0).unwrap();
             }
@@ -71,7 +69,8 @@ impl Editor {
     }
 
     fn edit_once(&mut self, root: &Path) {
-        let (place, old) = (self.place(root), self.paths(root, |_| true).pop());
+        let place = self.place(root);
+        let old = self.paths(root, |_| true).pop();
         let file = self.paths(root, |kind| kind == "file").pop();
         match (self.pick(12), old, file) {
             (0, Some(old), _) => remove(&old),

@@ -12,7 +12,8 @@ use super::{
 
 /// Work moves at random between two boxes and the anchor, through restarts of either side.
 async fn wander(seed: u64, with_git: bool) {
-    let (mut site, mut editor) = (Site::new().await, Editor::new(seed));
+    let mut site = Site::new().await;
+    let mut editor = Editor::new(seed);
     let project = if with_git {
         site.rig.git_project("app")
     } else {
@@ -187,7 +188,8 @@ async fn links_are_copied_as_links_and_nothing_goes_through_one() {
         "ln -s {} absolute; ln -s nowhere dangling; ln -s loop loop",
         sibling.dir()
     ));
-    let (trip, untouched) = (site.trip(project).await, whole(&sibling.path));
+    let trip = site.trip(project).await;
+    let untouched = whole(&sibling.path);
     assert_eq!(whole(&trip.far.path), whole(&trip.project.path));
     trip.turn(&format!("rm -r src; ln -s {}/src src", sibling.dir()))
         .await;

@@ -54,10 +54,8 @@ async fn ignore_files_mean_what_they_mean_to_git() {
                 let parts: Vec<_> = (0..=editor.pick(5) / 2)
                     .map(|_| PARTS[editor.pick(PARTS.len())])
                     .collect();
-                let (start, end) = (
-                    ["", "", "/", "!", "!/"][editor.pick(5)],
-                    ["\n", "\n", "/\n", "\r\n", "  \n"][editor.pick(5)],
-                );
+                let start = ["", "", "/", "!", "!/"][editor.pick(5)];
+                let end = ["\n", "\n", "/\n", "\r\n", "  \n"][editor.pick(5)];
                 format!("{start}{}{end}", parts.join("/"))
             };
             project.write(
@@ -323,7 +321,8 @@ async fn an_oversized_file_is_named_and_holds_the_box_but_no_other_file() {
 #[tokio::test]
 async fn creating_and_deleting_can_be_repeated() {
     let site = Site::new().await;
-    let (project, id) = (site.git(""), SessionId::random());
+    let project = site.git("");
+    let id = SessionId::random();
     let folder = site.rig.home().join("workspaces").join(id.to_string());
     site.rig
         .scratch

@@ -93,10 +93,8 @@ impl Site {
     }
 
     pub async fn near(&self, name: &str, dir: &Path, rules: &SyncRules) -> Near {
-        let (id, survey) = (
-            SessionId::random(),
-            gateway_anchor::survey(dir, rules).await.unwrap(),
-        );
+        let id = SessionId::random();
+        let survey = gateway_anchor::survey(dir, rules).await.unwrap();
         let notices = survey.notices().to_vec();
         let anchor = self
             .anchors
@@ -112,10 +110,8 @@ impl Site {
     }
 
     pub async fn far(&self, name: &str) -> Far {
-        let (scratch, state) = (
-            self.rig.scratch.clone(),
-            self.rig.scratch.path(name).join("state"),
-        );
+        let scratch = self.rig.scratch.clone();
+        let state = self.rig.scratch.path(name).join("state");
         let files = self.rig.folder(scratch.path(name).join("work"));
         let (server, remote) = serve(
             scratch.command(built("worker-svc")),
@@ -138,10 +134,8 @@ impl Site {
     }
 
     pub async fn trip_with(self, project: Project, rules: &SyncRules) -> Trip {
-        let (near, far) = (
-            self.near("s", &project.path, rules).await,
-            self.far("box").await,
-        );
+        let near = self.near("s", &project.path, rules).await;
+        let far = self.far("box").await;
         let mut trip = Trip {
             project,
             near,
@@ -232,10 +226,8 @@ impl Far {
 
     /// Connects to a new server process, on a machine that has this boot id.
     pub async fn boot(&mut self, id: &str) {
-        let (file, mut machine) = (
-            self.scratch.path(format!("boot-{id}")),
-            self.scratch.command("bwrap"),
-        );
+        let file = self.scratch.path(format!("boot-{id}"));
+        let mut machine = self.scratch.command("bwrap");
         fs::write(&file, id).unwrap();
         machine
             .args(["--die-with-parent", "--dev-bind", "/", "/", "--ro-bind"])
@@ -335,7 +327,8 @@ async fn serve(
     tokio::spawn(async move {
         let (from_box, mut to_box) = tokio::net::UnixStream::from_std(ours).unwrap().into_split();
         let (from_gateway, mut to_gateway) = tokio::io::split(far);
-        let (mut from_box, mut from_gateway) = (from_box.take(limit), from_gateway.take(limit));
+        let mut from_box = from_box.take(limit);
+        let mut from_gateway = from_gateway.take(limit);
         tokio::select! {
             _ = copy(&mut from_box, &mut to_gateway) => {}
             _ = copy(&mut from_gateway, &mut to_box) => {}
@@ -353,14 +346,16 @@ async fn serve(
 
 /// Every path outside any `.git`, as "folder", "link" or "file".
 pub fn kinds(root: &Path) -> BTreeMap<PathBuf, String> {
-    let (mut found, mut folders) = (BTreeMap::new(), vec![PathBuf::new()]);
+    let mut found = BTreeMap::new();
+    let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(root.join(&folder))
             .unwrap()
             .map(Result::unwrap)
             .filter(|entry| entry.file_name() != ".git")
         {
-            let (path, kind) = (folder.join(entry.file_name()), entry.file_type().unwrap());
+            let path = folder.join(entry.file_name());
+            let kind = entry.file_type().unwrap();
             folders.extend(kind.is_dir().then(|| path.clone()));
             found.insert(
                 path,

@@ -35,7 +35,8 @@ async fn on_a_box(rig: &Rig, project: &Project) -> Project {
 }
 
 async fn crash_at_each_step(seed: u64, with_git: bool) {
-    let (rig, mut editor) = (Rig::new().await, Editor::new(seed));
+    let rig = Rig::new().await;
+    let mut editor = Editor::new(seed);
     let _sshd = rig.static_ssh("dev").await;
     let failpoints = rig.home().join("failpoints");
     rig.scratch.make_dir(&failpoints);
@@ -45,7 +46,8 @@ async fn crash_at_each_step(seed: u64, with_git: bool) {
         rig.empty_project("app")
     };
     editor.edit(&project.path, 20);
-    let (far, near) = (on_a_box(&rig, &project).await, rig.anchor("s").await);
+    let far = on_a_box(&rig, &project).await;
+    let near = rig.anchor("s").await;
     let checkpoint = async || {
         rig.changes()
             .create_checkpoint(SessionRef {
@@ -116,7 +118,8 @@ async fn a_result_whose_ssh_connection_is_cut_twice_arrives_and_keeps_its_box() 
     rig.configure(&sshd.profile("dev", relay.address.port()));
     let far = on_a_box(&rig, &rig.git_project("app")).await;
     far.write("result", noise(50 << 20, 1));
-    let (start, mut changes) = (relay.bytes_to_client(), rig.changes());
+    let start = relay.bytes_to_client();
+    let mut changes = rig.changes();
     relay.cut_after(20 << 20);
     let cutting = async {
         outrigger_tests::rig::until("the first cut", || relay.cuts() > 0).await;

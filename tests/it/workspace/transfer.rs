@@ -61,7 +61,8 @@ async fn a_result_cut_off_twice_resumes_in_both_directions() {
 #[tokio::test]
 async fn an_edit_or_a_rename_of_a_large_file_moves_little_and_reports_progress() {
     let site = Site::new().await;
-    let (project, mut data) = (site.rig.empty_project("app"), noise(24 << 20, 1));
+    let project = site.rig.empty_project("app");
+    let mut data = noise(24 << 20, 1);
     project.write("large", &data);
     let trip = site.trip(project).await;
     data.splice(9 << 20..9 << 20, noise(1 << 20, 2));
@@ -101,10 +102,8 @@ async fn among_many_files_the_cost_follows_the_change() {
         project.write(format!("d{}/f{number}", number % 40), noise(1000, number))
     });
     project.commit("Many");
-    let (near, far) = (
-        site.near("s", &project.path, &SyncRules::default()).await,
-        site.far("box").await,
-    );
+    let near = site.near("s", &project.path, &SyncRules::default()).await;
+    let far = site.far("box").await;
     let cold = near.send(&far).await.bytes;
     assert!(
         (2_000_000..2_600_000).contains(&cold),
@@ -194,10 +193,8 @@ async fn a_box_without_git_gets_and_returns_the_files() {
 #[tokio::test]
 async fn a_file_that_never_stops_changing_does_not_hold_up_a_checkpoint() {
     let trip = Trip::plain("").await;
-    let (path, stop) = (
-        trip.far.path.join("counter"),
-        Arc::new(AtomicBool::new(false)),
-    );
+    let path = trip.far.path.join("counter");
+    let stop = Arc::new(AtomicBool::new(false));
     let stopped = stop.clone();
     let writer = std::thread::spawn(move || {
         for count in (0..60_000).take_while(|_| !stopped.load(Relaxed)) {
@@ -241,14 +238,13 @@ async fn dropping_a_collect_at_any_moment_leaves_the_old_tree_or_the_new() {
 #[tokio::test]
 async fn a_large_file_is_patched_in_place_unless_it_has_another_name() {
     let site = Site::new().await;
-    let (project, mut data) = (site.rig.empty_project("app"), noise(24 << 20, 1));
+    let project = site.rig.empty_project("app");
+    let mut data = noise(24 << 20, 1);
     project.write("large", &data);
     let trip = site.trip(project).await;
-    let (near, far, twin) = (
-        trip.near.files.path.join("large"),
-        trip.far.path.join("large"),
-        trip.site.rig.scratch.path("twin"),
-    );
+    let near = trip.near.files.path.join("large");
+    let far = trip.far.path.join("large");
+    let twin = trip.site.rig.scratch.path("twin");
     let inode = fs::metadata(&near).unwrap().ino();
     for (seed, length) in [(2, 23 << 20), (3, (23 << 20) + 999)] {
         data.splice(9 << 20..(9 << 20) + 5000, noise(5000, seed));

@@ -52,7 +52,8 @@ async fn main() -> anyhow::Result<()> {
     rig.configure(&format!(
         "agent = {{ max_steps = {MAX_STEPS}, turn_retries = 0 }}"
     ));
-    let (url, id) = (toml::Value::from(url), toml::Value::from(model.as_str()));
+    let url = toml::Value::from(url);
+    let id = toml::Value::from(model.as_str());
     for api in &apis {
         rig.configure(&format!(
             "[models.{api}]\napi = '{api}'\nbase_url = {url}\nmodels = [{id}]\napi_key_env = '{MODEL_KEY_VARIABLE}'\n\
@@ -90,7 +91,8 @@ async fn check(rig: &Rig, api: &str, model: &str) -> anyhow::Result<()> {
     while rig.session(api).await.messages_answered == 0 {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
-    let (session, entries) = (rig.settled(api).await, rig.entries(api).await);
+    let session = rig.settled(api).await;
+    let entries = rig.entries(api).await;
     for entry in &entries {
         let calls: Vec<_> = entry
             .calls

@@ -13,7 +13,8 @@ pub fn side_by_side<C: Sync, T: Send>(
     cases: &[C],
     play: impl AsyncFn(&C) -> T + Sync,
 ) -> Vec<(&C, Result<T, String>)> {
-    let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let next = AtomicUsize::new(0);
+    let failed = AtomicBool::new(false);
     let play = |case| {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

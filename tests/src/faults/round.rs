@@ -96,7 +96,8 @@ pub async fn play(seed: u64) -> Report {
         round.sent.push((session, prompt));
     }
 
-    let (mut deck, mut report) = (Kind::ALL.to_vec(), Report::default());
+    let mut deck = Kind::ALL.to_vec();
+    let mut report = Report::default();
     round.rng.shuffle(&mut deck);
     while !deck.is_empty() {
         if let Some((kind, moving)) = round.strike_one_of(&deck).await {
@@ -213,7 +214,8 @@ impl Round<'_> {
             ))
         };
         let Some((kind, session)) = deck.iter().find_map(open) else {
-            let (session, to) = (views[0].0, places(deck[0])[0]);
+            let session = views[0].0;
+            let to = places(deck[0])[0];
             self.keep_working(session).await;
             let moved = self.witness.move_to(session, to).await.map(drop);
             self.note(format!("moved {session} to {to}: {moved:?}"));
@@ -254,8 +256,11 @@ impl Round<'_> {
 
     /// Returns whether the fault found its target.
     async fn strike(&mut self, kind: Kind, session: &'static str, view: &Session) -> bool {
-        let (witness, rig, relay) = (self.witness, self.witness.rig, &self.remote.relay);
-        let (environment, epoch) = (environment_of(view), placement(view).owner_epoch);
+        let witness = self.witness;
+        let rig = self.witness.rig;
+        let relay = &self.remote.relay;
+        let environment = environment_of(view);
+        let epoch = placement(view).owner_epoch;
         let fenced = || {
             witness.until(session, "the owner is fenced", |view| {
                 placement(view).owner_epoch > epoch
@@ -335,10 +340,8 @@ impl Round<'_> {
             Kind::Move => return self.start_move(session, view).await,
             Kind::Reclaim => return witness.destroy(environment).await.is_ok(),
             Kind::Dispatch => {
-                let (prompt, profile) = (
-                    self.script(None),
-                    self.rng.choice([SANDBOX, Remote::PROFILE]),
-                );
+                let prompt = self.script(None);
+                let profile = self.rng.choice([SANDBOX, Remote::PROFILE]);
                 let step = Step::tool(
                     "dispatch_worker",
                     json!({ "prompt": prompt, "profile": profile }),
@@ -396,7 +399,8 @@ impl Round<'_> {
         others.retain(|other| ![place(view), &placement(view).destination].contains(other));
         let to = self.rng.choice(others).expect("a third place");
         self.note(format!("moving {session} to {to}"));
-        let (mut client, generation) = (self.witness.rig.sessions(), placement(view).generation);
+        let mut client = self.witness.rig.sessions();
+        let generation = placement(view).generation;
         let request = MoveRequest {
             session: session.into(),
             to: to.into(),
@@ -482,7 +486,8 @@ impl Round<'_> {
 
     /// It spends about as long streaming as in its tools.
     fn step(&mut self) -> Step {
-        let (tag, wait) = (self.tag(), format!("sleep 0.{:03}", self.rng.u32(..400)));
+        let tag = self.tag();
+        let wait = format!("sleep 0.{:03}", self.rng.u32(..400));
         let calls = match self.rng.u8(..6) {
             0 => self.witness.commit(&tag),
             1 => self

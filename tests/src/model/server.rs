@@ -99,7 +99,8 @@ async fn answer(
     let arrived = now_micros();
     let cue = check_headers(api, &headers)
         .and_then(|()| shared.histories.read(api, &body, |seen| cue(&shared, seen)));
-    let (key, input_tokens) = (presented_key(&headers), body.len() / BYTES_PER_TOKEN);
+    let key = presented_key(&headers);
+    let input_tokens = body.len() / BYTES_PER_TOKEN;
     let settings = shared.settings.lock();
     let (headers, body) = if settings.forget_bodies {
         Default::default()

@@ -130,7 +130,8 @@ impl Wire {
 
     /// Written without building a value, because benchmarks send these by the hundred thousand.
     pub fn token(&mut self, text: &str) {
-        let (text, index) = (Value::from(text), self.blocks);
+        let text = Value::from(text);
+        let index = self.blocks;
         self.output_tokens += 1;
         let written = match self.api {
             Api::Anthropic => write!(
@@ -155,10 +156,8 @@ impl Wire {
 
     pub fn close_text(&mut self, text: &str) {
         if self.api != Api::Chat {
-            let (id, content) = (
-                format!("msg_{}", self.mark),
-                json!([{ "type": "output_text", "text": text }]),
-            );
+            let id = format!("msg_{}", self.mark);
+            let content = json!([{ "type": "output_text", "text": text }]);
             self.close(
                 json!({ "type": "message", "id": id, "role": "assistant", "phase": "commentary", "content": content }),
             );
@@ -215,11 +214,9 @@ impl Wire {
         let anthropic = reason.unwrap_or(anthropic);
         let responses = reason.or(responses);
         let chat = reason.unwrap_or(chat);
-        let (input, output, cached) = (
-            self.input_tokens,
-            self.output_tokens,
-            json!({ "cached_tokens": self.cached_tokens }),
-        );
+        let input = self.input_tokens;
+        let output = self.output_tokens;
+        let cached = json!({ "cached_tokens": self.cached_tokens });
         match self.api {
             Api::Anthropic => {
                 let usage = json!({ "input_tokens": null, "output_tokens": output });

@@ -65,12 +65,11 @@ struct State {
 impl Rig {
     /// Starts a plugin, and adds a profile of this name for it.
     pub async fn plugin(&self, profile: &str) -> Plugin {
-        let (scratch, name) = (self.scratch.clone(), format!("plugin-{profile}"));
-        let (folder, state, healed) = (
-            scratch.path(&name),
-            Mutex::default(),
-            watch::Sender::default(),
-        );
+        let scratch = self.scratch.clone();
+        let name = format!("plugin-{profile}");
+        let folder = scratch.path(&name);
+        let state = Mutex::default();
+        let healed = watch::Sender::default();
         let cloud = Arc::new(Cloud {
             scratch,
             lookout: self.lookout.clone(),

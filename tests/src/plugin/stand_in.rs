@@ -66,14 +66,16 @@ impl StandIn {
         let serving = tokio::spawn(async move {
             let mut runs = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                let (run, mut stream) = (run.clone(), BufReader::new(stream));
+                let run = run.clone();
+                let mut stream = BufReader::new(stream);
                 runs.spawn(async move {
                     let Exit {
                         code,
                         stdout,
                         stderr,
                     } = run(read(&mut stream).await?).await;
-                    let (stdout, stderr) = (shell_word(stdout), shell_word(stderr));
+                    let stdout = shell_word(stdout);
+                    let stderr = shell_word(stderr);
                     let reply = format!("printf %s {stdout}; printf %s {stderr} >&2; exit {code}");
                     stream.write_all(reply.as_bytes()).await.ok()
                 });
@@ -89,11 +91,9 @@ impl StandIn {
 
 async fn read(stream: &mut BufReader<TcpStream>) -> Option<Invocation> {
     let count: usize = field(stream).await?.parse().ok()?;
-    let (folder, stdin, mut args) = (
-        field(stream).await?.into(),
-        field(stream).await?,
-        Vec::new(),
-    );
+    let folder = field(stream).await?.into();
+    let stdin = field(stream).await?;
+    let mut args = Vec::new();
     for _ in 0..count {
         args.push(field(stream).await?);
     }

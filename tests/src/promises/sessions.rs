@@ -18,7 +18,8 @@ pub fn one_owner(evidence: &Evidence) -> Result<()> {
     }
     evidence.each_session(|session| {
         no_stale_loop_was_heard(session)?;
-        let (mut places, mut processes) = (HashMap::new(), HashMap::new());
+        let mut places = HashMap::new();
+        let mut processes = HashMap::new();
         for (reply, call, result) in session.calls() {
             if let Some(result) = result.filter(|result| !result.stands_in_for_a_lost_loop()) {
                 let same = (result.epoch, &result.run) == (reply.epoch, &reply.run);
@@ -59,7 +60,8 @@ pub fn one_owner(evidence: &Evidence) -> Result<()> {
             .flatten()
             .filter_map(|event| watcher::view(event)?.placement.as_ref());
         for pair in placements.collect::<Vec<_>>().windows(2) {
-            let (was, now) = (pair[0], pair[1]);
+            let was = pair[0];
+            let now = pair[1];
             let least = was.owner_epoch + u64::from(was.environment_id != now.environment_id);
             ensure!(
                 now.owner_epoch >= least,
@@ -143,7 +145,8 @@ pub fn transcript_is_whole(evidence: &Evidence) -> Result<()> {
 }
 
 fn is_one_chain(session: &History) -> Result<()> {
-    let (mut leaf, mut open) = (0, Vec::<&String>::new());
+    let mut leaf = 0;
+    let mut open = Vec::<&String>::new();
     for (entry, id) in session.entries.iter().zip(1..) {
         ensure!(
             (entry.id, entry.parent) == (id, leaf),
@@ -232,7 +235,9 @@ pub fn events_have_no_gaps(evidence: &Evidence) -> Result<()> {
         let Some(events) = &session.events else {
             return Ok(());
         };
-        let (mut cursor, mut last_entry, mut partial) = (None, 0, String::new());
+        let mut cursor = None;
+        let mut last_entry = 0;
+        let mut partial = String::new();
         for event in events {
             let number = event
                 .cursor
@@ -259,8 +264,8 @@ pub fn events_have_no_gaps(evidence: &Evidence) -> Result<()> {
                         "the snapshot {} lacks entries",
                         event.cursor
                     );
-                    (last_entry, partial) =
-                        (end, snapshot.partial.clone().unwrap_or_default().text);
+                    last_entry = end;
+                    partial = snapshot.partial.clone().unwrap_or_default().text;
                 }
                 _ if !follows => bail!("the event {} does not follow the one before", event.cursor),
                 Event::Session(view) => {

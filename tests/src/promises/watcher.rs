@@ -27,13 +27,11 @@ pub struct Watcher {
 impl Watcher {
     pub fn start(rig: &Rig, session: &str, cursor: String) -> Self {
         let (sender, log) = watch::channel(Log::default());
-        let (mut client, mut request) = (
-            rig.sessions(),
-            WatchRequest {
-                session: session.into(),
-                cursor,
-            },
-        );
+        let mut client = rig.sessions();
+        let mut request = WatchRequest {
+            session: session.into(),
+            cursor,
+        };
         let task = tokio::spawn(async move {
             loop {
                 let Ok(mut batches) = client.watch(request.clone()).await else {

@@ -120,7 +120,8 @@ impl Rig {
         what: &str,
         holds: impl Fn(&Session) -> bool,
     ) -> Session {
-        let (client, last) = (self.sessions(), LastSeen(Mutex::default()));
+        let client = self.sessions();
+        let last = LastSeen(Mutex::default());
         eventually(what, || async {
             let view = client
                 .clone()
@@ -155,7 +156,8 @@ impl Rig {
 
     /// The whole transcript.
     pub async fn entries(&self, session: &str) -> Vec<Entry> {
-        let (mut client, mut entries) = (self.sessions(), Vec::<Entry>::new());
+        let mut client = self.sessions();
+        let mut entries = Vec::<Entry>::new();
         loop {
             let after = entries.last().map_or(0, |entry| entry.id);
             let request = ListEntriesRequest {

@@ -32,7 +32,8 @@ impl Process {
     fn read(pid: u32) -> Option<Self> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-        let (state, started) = (fields.next()?, fields.nth(18)?.parse().ok()?);
+        let state = fields.next()?;
+        let started = fields.nth(18)?.parse().ok()?;
         let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
         let args = String::from_utf8_lossy(&line)
             .split_terminator('\0')

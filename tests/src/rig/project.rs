@@ -132,10 +132,8 @@ pub fn tree(root: &Path) -> BTreeMap<PathBuf, String> {
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(root.join(&folder)).expect("a readable folder") {
             let entry = entry.expect("a folder entry");
-            let (name, metadata) = (
-                folder.join(entry.file_name()),
-                entry.metadata().expect("metadata"),
-            );
+            let name = folder.join(entry.file_name());
+            let metadata = entry.metadata().expect("metadata");
             if entry.file_name() == ".git" {
                 continue;
             } else if metadata.is_dir() {

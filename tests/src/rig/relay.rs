@@ -153,7 +153,8 @@ impl Shared {
         let mut server = TcpStream::connect(server).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let (from_client, to_client) = client.split();
+        let (from_server, to_server) = server.split();
         let up = self.pump(from_client, to_server, &self.to_server);
         tokio::try_join!(up, self.pump(from_server, to_client, &self.to_client)).map(drop)
     }
@@ -178,10 +179,8 @@ impl Shared {
             }
         };
         let write = async {
-            let (mut link, to_client) = (
-                self.link.subscribe(),
-                std::ptr::eq(direction, &self.to_client),
-            );
+            let mut link = self.link.subscribe();
+            let to_client = std::ptr::eq(direction, &self.to_client);
             let passes = |link: &Link| *link == Link::Up || *link == Link::OneWay && to_client;
             while let Some((due, chunk)) = in_flight.recv().await {
                 if due > Instant::now() {

@@ -100,7 +100,8 @@ impl Scratch {
         scratch.set_variable("TMPDIR", scratch.path("tmp"));
         scratch.set_variable("LANG", "C.UTF-8");
         // The caller's PATH comes last: it finds tools such as grpcurl, but its shims need the caller's home.
-        let (ours, callers) = (scratch.path("path"), env::var("PATH").unwrap_or_default());
+        let ours = scratch.path("path");
+        let callers = env::var("PATH").unwrap_or_default();
         scratch.set_variable(
             "PATH",
             format!("{}:/usr/local/bin:/usr/bin:/bin:{callers}", ours.display()),
@@ -149,7 +150,8 @@ impl Scratch {
 
     /// Puts a script first on the `PATH` of every command, as a stand-in for a real tool.
     pub fn program(&self, name: &str, script: &str) -> PathBuf {
-        let (source, program) = (self.path("out").join(name), self.path("path").join(name));
+        let source = self.path("out").join(name);
+        let program = self.path("path").join(name);
         self.write(&source, script);
         // A file written by this process could still be open in a forked child when it is run.
         self.run(self.command("install").arg(&source).arg(&program));

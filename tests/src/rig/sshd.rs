@@ -59,14 +59,16 @@ impl Sshd {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let address = listener.local_addr().expect("its address");
         let folder = scratch.path(format!("sshd{}", address.port()));
-        let (home, identity_file) = (folder.join("home"), folder.join("client"));
+        let home = folder.join("home");
+        let identity_file = folder.join("client");
         scratch.make_dir(&home);
         let host_key = scratch.ssh_key(&folder.join("host"), "ed25519");
         scratch.write(
             &folder.join("authorized_keys"),
             scratch.ssh_key(&identity_file, "ed25519") + "\n",
         );
-        let (at, tmp) = (folder.display(), scratch.path("tmp"));
+        let at = folder.display();
+        let tmp = scratch.path("tmp");
         // sshd starts a command in the account's real home, whatever HOME says, so a forced command leaves it.
         let config = format!(
             "{options}\nHostKey {at}/host\nAuthorizedKeysFile {at}/authorized_keys\nStrictModes no\nUsePAM no\n\

@@ -61,12 +61,14 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     process::nice(NICENESS)?;
     // The box must not be able to trace this process and take its descriptors.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let (sshd, config) = (options.required("sshd")?, options.required("config")?);
+    let sshd = options.required("sshd")?;
+    let config = options.required("config")?;
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let reaper = thread::spawn(reap);
     println!("listening");
     let serve = |stream: UnixStream| {
-        let (stdin, stdout) = (OwnedFd::from(stream.try_clone()?), OwnedFd::from(stream));
+        let stdin = OwnedFd::from(stream.try_clone()?);
+        let stdout = OwnedFd::from(stream);
         let _spawning = SPAWNING.lock();
         Command::new(sshd)
             .args(["-i", "-e", "-f"])
@@ -88,7 +90,8 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
 
 /// These calls change one thread, so they must come before there is a second.
 fn become_user(id: u32) -> io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
+    let uid = Uid::from_raw(id);
+    let gid = Gid::from_raw(id);
     rustix::thread::set_thread_groups(&[])?;
     rustix::thread::set_thread_res_gid(gid, gid, gid)?;
     Ok(rustix::thread::set_thread_res_uid(uid, uid, uid)?)

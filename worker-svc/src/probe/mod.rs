@@ -186,10 +186,8 @@ mod tests {
 
     #[test]
     fn only_a_route_beyond_loopback_counts() {
-        let (header, loopback) = (
-            "Iface\tDestination\n",
-            "00000000000000000000000000000001 80 0 0 0 lo\n",
-        );
+        let header = "Iface\tDestination\n";
+        let loopback = "00000000000000000000000000000001 80 0 0 0 lo\n";
         assert_eq!(routed_interface(header, loopback), None);
         assert_eq!(
             routed_interface(&format!("{header}eth0\t00000000\n"), loopback),

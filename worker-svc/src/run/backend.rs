@@ -28,7 +28,8 @@ pub struct Remote {
 #[async_trait]
 impl Backend for Remote {
     async fn infer(&self, request: InferRequest) -> Result<InferResult, Status> {
-        let (request, received) = (&request, &AtomicU64::new(0));
+        let request = &request;
+        let received = &AtomicU64::new(0);
         let call = self.links.repeat(|link| async move {
             let request = InferRequest {
                 resume_offset: received.load(Relaxed),

@@ -249,7 +249,9 @@ mod tests {
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut queue = Queue::default();
-            let (mut published, mut taken, mut acks) = (Vec::new(), Vec::new(), VecDeque::new());
+            let mut published = Vec::new();
+            let mut taken = Vec::new();
+            let mut acks = VecDeque::new();
             let mut cursors = std::collections::HashMap::<String, u64>::new();
             for step in 0..400 {
                 match if step < 200 {

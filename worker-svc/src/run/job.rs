@@ -46,7 +46,8 @@ pub struct Job {
 
 impl Job {
     pub async fn start(handover: Handover, state: &Path, identity: Arc<Identity>) -> Result<Self> {
-        let (links, events) = (Links::default(), Events::default());
+        let links = Links::default();
+        let events = Events::default();
         let mut helpers = JoinSet::new();
         let mut variables = Vec::new();
         if handover.egress {

@@ -83,7 +83,8 @@ impl Link {
             .admit(authorized(&bearer, request))
             .await?
             .into_inner();
-        let (ledger, ended) = (Ledger::new(terms.credit_window), CancellationToken::new());
+        let ledger = Ledger::new(terms.credit_window);
+        let ended = CancellationToken::new();
         Ok(Arc::new(Self {
             channel,
             terms,

@@ -56,7 +56,8 @@ pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) 
         give(&dir.join(name))?;
     }
     // A toolchain looks for itself under $HOME, so what is mounted from the user's home shows in the box's home too.
-    let (user_home, box_home) = (env::home_dir().unwrap_or_default(), dir.join("home"));
+    let user_home = env::home_dir().unwrap_or_default();
+    let box_home = dir.join("home");
     let outermost = mounts.iter().filter(|&mount| {
         !mounts
             .iter()

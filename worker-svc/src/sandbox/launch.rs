@@ -114,10 +114,8 @@ pub fn revive(dir: &Path, options: &Options) -> anyhow::Result<bool> {
 }
 
 fn start(dir: &Path, parts: &Parts, id: u32, options: &Options) -> anyhow::Result<()> {
-    let (alive, info) = (
-        File::create(dir.join("alive"))?,
-        File::create(dir.join("info"))?,
-    );
+    let alive = File::create(dir.join("alive"))?;
+    let info = File::create(dir.join("info"))?;
     alive.lock()?;
     rustix::io::fcntl_setfd(&info, FdFlags::empty())?;
     let mut command = parts.bubblewrap()?;
@@ -214,7 +212,8 @@ impl Parts {
                 .iter()
                 .find(|private| private.starts_with(&real) || real.starts_with(private))
             {
-                let (mount, private) = (mount.display(), private.display());
+                let mount = mount.display();
+                let private = private.display();
                 bail!(
                     "mounting {mount} would open the Gateway's own {private} to the box; narrow `mounts`, or move that"
                 );

@@ -84,7 +84,8 @@ fn down(dir: &Path) -> anyhow::Result<()> {
     if turn.is_none() {
         return Ok(());
     }
-    let (started, mut killed) = (Instant::now(), false);
+    let started = Instant::now();
+    let mut killed = false;
     while is_alive(dir)? {
         ensure!(
             started.elapsed() < PATIENCE,

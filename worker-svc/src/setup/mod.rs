@@ -85,7 +85,8 @@ fn run(command: &str, mut log: File, limit: Duration) -> io::Result<String> {
         .process_group(0)
         .spawn()?;
     let group = Pid::from_child(&child);
-    let ((exit, exited), (drain, drained)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
+    let (exit, exited) = mpsc::sync_channel(1);
+    let (drain, drained) = mpsc::sync_channel(1);
     thread::spawn(move || exit.send(child.wait()));
     thread::spawn(move || {
         let mut buffer = [0; 8192];

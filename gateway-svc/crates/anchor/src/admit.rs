@@ -38,15 +38,14 @@ pub(super) fn admit(
         .filter(|(path, _)| folds_case && is_old(path))
         .map(|(path, _)| fold(path))
         .collect();
-    let (mut refused, mut gone) = (Vec::new(), HashSet::new());
+    let mut refused = Vec::new();
+    let mut gone = HashSet::new();
     let mut before = baseline.table().rows().peekable();
     let mut last_folder: &[u8] = b"";
     for (path, item) in bounded.items() {
         while before.next_if(|(old, _)| *old < path).is_some() {}
-        let (is_new, folder) = (
-            before.peek().is_none_or(|(old, _)| *old != path),
-            path::split(path).0,
-        );
+        let is_new = before.peek().is_none_or(|(old, _)| *old != path);
+        let folder = path::split(path).0;
         let fault = if let Some(fault) = is_new.then(|| path::fault(path)).flatten() {
             Some(fault)
         } else if folder != last_folder && (gone.contains(folder) || !bounded.is_folder(folder)) {

@@ -84,8 +84,9 @@ impl Work {
         self.set_repositories(&reached)?;
         failpoint!("workspace.refs_written");
         let mut ledger = self.ledger.clone();
-        (ledger.baseline, ledger.adopting, ledger.written_at) =
-            (self.keep(&reached)?, None, snapshot::now());
+        ledger.baseline = self.keep(&reached)?;
+        ledger.adopting = None;
+        ledger.written_at = snapshot::now();
         self.commit("workspace.adopted", ledger, Update::default(), job)?;
         self.baseline = reached;
         Ok(())
@@ -221,10 +222,8 @@ impl Work {
                 repository.link(&self.root)?;
             }
         }
-        let (found, baseline) = (
-            self.look_now(job)?.version.manifest,
-            self.baseline.manifest.clone(),
-        );
+        let found = self.look_now(job)?.version.manifest;
+        let baseline = self.baseline.manifest.clone();
         let is_untouched = |path: &[u8]| {
             let mut upwards = std::iter::once(path)
                 .chain(path::ancestors(path))

@@ -65,7 +65,8 @@ impl Work {
                 .iter()
                 .any(|own| own.name.starts_with(prefix) && own.id != standing.head)
         };
-        let (mut stashed, mut branches) = (String::new(), String::new());
+        let mut stashed = String::new();
+        let mut branches = String::new();
         if has("refs/stash") {
             stashed = git
                 .command("log -g --format=%H%x00%P%x00%s refs/stash --")

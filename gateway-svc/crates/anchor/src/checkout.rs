@@ -130,10 +130,8 @@ impl Settings {
                     .find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()));
                 set.or(Some((*last).into()))
             };
-            let ((section, name), value) = (
-                key.split_once('.')?,
-                self.get(key).map(String::from).or_else(fallback)?,
-            );
+            let (section, name) = key.split_once('.')?;
+            let value = self.get(key).map(String::from).or_else(fallback)?;
             Some(format!(
                 "[{section}]\n\t{name} = {}\n",
                 quote_setting(&value)
@@ -174,7 +172,8 @@ fn is_git_dir(folder: &Path) -> bool {
 impl Checkout {
     /// The checkout at `top`, then its submodules that are checked out, at any depth.
     pub fn read_all(top: &Path, root: &outrigger_workspace::Root) -> Result<Vec<Self>> {
-        let (mut checkouts, mut prefixes) = (Vec::new(), vec![Vec::new()]);
+        let mut checkouts = Vec::new();
+        let mut prefixes = vec![Vec::new()];
         while let Some(prefix) = prefixes.pop() {
             let checkout = Self::read(&top.join(native(&prefix)), &prefix)?;
             let gitlinks = checkout
@@ -199,10 +198,8 @@ impl Checkout {
     fn read(top: &Path, prefix: &[u8]) -> Result<Self> {
         let git = Git::Users(top.into());
         let (listed, settings, places) = std::thread::scope(|scope| {
-            let (listed, settings) = (
-                scope.spawn(|| Index::list(&git)),
-                scope.spawn(|| Settings::read(&git)),
-            );
+            let listed = scope.spawn(|| Index::list(&git));
+            let settings = scope.spawn(|| Settings::read(&git));
             // On an unborn branch the last line is missing, and the exit code is 1.
             let places = git.command("rev-parse --git-dir --git-common-dir --quiet --verify HEAD");
             let places = places.exchange(
@@ -212,7 +209,9 @@ impl Checkout {
             );
             (join(listed), join(settings), places)
         });
-        let (places, settings, (index, stamps)) = (places?.1, settings?, listed?);
+        let places = places?.1;
+        let settings = settings?;
+        let (index, stamps) = listed?;
         let mut lines = places.lines();
         let [git_dir, common_dir] =
             [(); 2].map(|()| top.join(native(lines.next().unwrap_or_default())));

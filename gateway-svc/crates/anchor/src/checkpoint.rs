@@ -25,7 +25,9 @@ impl Ledger {
     /// Adds a checkpoint unless the latest has the same state, and gives the id.
     pub fn add_checkpoint(&mut self, state: State, stamp: Stamp, update: &mut Update) -> u64 {
         if self.latest.state != state {
-            let (id, at, reason) = (self.latest.id + 1, clock::now(), stamp.reason.word().into());
+            let id = self.latest.id + 1;
+            let at = clock::now();
+            let reason = stamp.reason.word().into();
             self.latest = Checkpoint {
                 id,
                 at,
@@ -88,7 +90,8 @@ impl Work {
         job: &Job,
         also: impl FnOnce(&mut Ledger, &mut Update),
     ) -> Result<()> {
-        let (mut ledger, mut update) = (self.ledger.clone(), Update::default());
+        let mut ledger = self.ledger.clone();
+        let mut update = Update::default();
         let state = self.keep(version)?;
         let has_edits = self
             .baseline

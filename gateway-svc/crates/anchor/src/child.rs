@@ -58,14 +58,13 @@ impl Work {
             ));
             return Ok(words.join(" "));
         };
-        let (ours, prefix) = (
-            &self.repositories[0],
-            format!(
-                "{REFS}{}",
-                branch.strip_prefix("outrigger/").unwrap_or(branch)
-            ),
+        let ours = &self.repositories[0];
+        let prefix = format!(
+            "{REFS}{}",
+            branch.strip_prefix("outrigger/").unwrap_or(branch)
         );
-        let (head, mut tips) = (self.ledger.baseline.head(), Vec::new());
+        let head = self.ledger.baseline.head();
+        let mut tips = Vec::new();
         if let Some(head) = self.range().and(head) {
             tips.push((format!("{prefix}/commits"), head.to_owned()));
             words.push(format!(
@@ -108,10 +107,8 @@ impl Work {
     /// Commits what is uncommitted, under a ref of its own. Between it and the head is a commit of what the parent had
     /// not committed, so that it shows only the child's changes.
     fn commit_the_rest(&self) -> Result<Option<String>> {
-        let (start, head) = (
-            self.setup.base.head().unwrap_or_default(),
-            self.ledger.baseline.head(),
-        );
+        let start = self.setup.base.head().unwrap_or_default();
+        let head = self.ledger.baseline.head();
         let committed = self
             .range()
             .and(head)
@@ -136,7 +133,8 @@ impl Work {
         if changes.is_empty() {
             return Ok(None);
         }
-        let (git, in_lfs) = (&self.repositories[0].git, self.in_lfs(&changes)?);
+        let git = &self.repositories[0].git;
+        let in_lfs = self.in_lfs(&changes)?;
         git.command("fast-import --quiet --force")
             .feed_with(|stream| {
                 stream
@@ -161,10 +159,8 @@ impl Work {
         let put = |stream: &mut dyn Write, text: String| {
             stream.write_all(text.as_bytes()).at("write to", "git")
         };
-        let (message, now) = (
-            format!("{title} {}\n", self.setup.name),
-            clock::now() / 1000,
-        );
+        let message = format!("{title} {}\n", self.setup.name);
+        let now = clock::now() / 1000;
         let from = parent
             .map(|parent| format!("from {parent}\n"))
             .unwrap_or_default();
@@ -232,7 +228,8 @@ impl Work {
     /// Writes the changes as a patch into a plain parent, and gives its path there.
     fn hand_patch(&self, parent: &Place, job: &Job) -> Result<String> {
         let scratch = self.place.scratch()?;
-        let (file, mut source) = (scratch.path().join("patch"), Located::default());
+        let file = scratch.path().join("patch");
+        let mut source = Located::default();
         let mut patch = self.diff(
             &DiffRequest {
                 binary: true,
@@ -249,7 +246,8 @@ impl Work {
             kind: outrigger_workspace::Kind::File,
             content: outrigger_workspace::Content(&content),
         };
-        let (root, seen) = (&Root::open(&parent.tree)?, &Snapshot::default());
+        let root = &Root::open(&parent.tree)?;
+        let seen = &Snapshot::default();
         let writer = Writer {
             root,
             seen,

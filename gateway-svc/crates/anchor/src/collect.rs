@@ -53,10 +53,8 @@ impl Locked {
     ) -> Result<Collected> {
         let own = self.standings()?;
         let known = |number| self.known(number, &own[number], only_head.contains(&number));
-        let (rules, known) = (
-            Some(self.setup.rules.clone()),
-            (0..own.len()).map(known).collect(),
-        );
+        let rules = Some(self.setup.rules.clone());
+        let known = (0..own.len()).map(known).collect();
         let request = ScanRequest {
             rules,
             known,
@@ -100,7 +98,8 @@ impl Locked {
             manifest: admitted.manifest,
             standings: self.baseline.standings.clone(),
         };
-        let (is_current, mut dropped) = (report.lineage == self.lineage(), Vec::new());
+        let is_current = report.lineage == self.lineage();
+        let mut dropped = Vec::new();
         for (number, report) in report.repositories.iter().enumerate() {
             if !report.problem.is_empty() {
                 held.push(format!(
@@ -140,7 +139,8 @@ impl Locked {
         }
 
         let state = self.keep(&theirs)?;
-        let (mut ledger, mut update) = (self.ledger.clone(), Update::default());
+        let mut ledger = self.ledger.clone();
+        let mut update = Update::default();
         let is_pending = |diverged: &Divergence| !diverged.overtaken;
         if state == ledger.baseline {
             ledger.diverged.take_if(|diverged| is_pending(diverged));
@@ -155,7 +155,8 @@ impl Locked {
                 Some(reason) => self.diverge(&mut ledger, checkpoint, reason),
                 None => {
                     ledger.diverged.take_if(|diverged| is_pending(diverged));
-                    (ledger.adopting, ledger.checked_at) = (Some(state), look.at);
+                    ledger.adopting = Some(state);
+                    ledger.checked_at = look.at;
                 }
             }
         }
@@ -287,7 +288,8 @@ impl Work {
             .as_ref()
             .map(|diverged| diverged.describe(&self.setup.name));
         let checkpoint = self.ledger.latest.view();
-        let (bytes, notices) = (job.moved.load(Relaxed), self.tell(job)?);
+        let bytes = job.moved.load(Relaxed);
+        let notices = self.tell(job)?;
         Ok(Collected {
             checkpoint,
             bytes,
@@ -299,10 +301,8 @@ impl Work {
     }
 
     fn known(&self, number: usize, own: &Standing, only_head: bool) -> Known {
-        let (base, baseline) = (
-            &self.base.standings[number],
-            &self.baseline.standings[number],
-        );
+        let base = &self.base.standings[number];
+        let baseline = &self.baseline.standings[number];
         let tips = own.refs.iter().map(|own| &own.id);
         let mut commits: Vec<String> = base
             .commits()

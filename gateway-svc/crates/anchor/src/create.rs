@@ -88,10 +88,8 @@ impl Work {
             mut listing,
             ..
         } = survey;
-        let (content, repositories) = (
-            Store::open(&place.folder.join("content"))?,
-            place.repositories(&setup.rules),
-        );
+        let content = Store::open(&place.folder.join("content"))?;
+        let repositories = place.repositories(&setup.rules);
         job.expect(
             2 * listing
                 .found
@@ -101,7 +99,8 @@ impl Work {
                 .sum::<u64>(),
         );
 
-        let (origin, owner) = (native(&setup.origin), place.session.to_string());
+        let origin = native(&setup.origin);
+        let owner = place.session.to_string();
         let (seeds, copied) = thread::scope(|scope| {
             let seeds = scope.spawn(|| {
                 let branch = if checkouts.is_empty() {
@@ -154,7 +153,8 @@ impl Work {
             );
             (join(seeds), copied)
         });
-        let (seeds, (manifest, likeness, seen)) = (seeds?, copied?);
+        let seeds = seeds?;
+        let (manifest, likeness, seen) = copied?;
 
         let standings = checkouts
             .iter()
@@ -180,9 +180,12 @@ impl Work {
             .zip(&likeness)
             .map(origin)
             .collect::<Result<_>>()?;
-        (setup.name, setup.base) = (name.into(), base.state());
+        setup.name = name.into();
+        setup.base = base.state();
         let mut work = Self::new(place, Arc::new(setup), ledger, content)?;
-        (work.baseline, work.base, work.notices) = (base.clone(), base, notices);
+        work.baseline = base.clone();
+        work.base = base;
+        work.notices = notices;
         work.seen = match seen {
             Err(error) if error.is_stale() => {
                 fill(&work.place.tree, &work.base.manifest, &work, job)
@@ -224,14 +227,12 @@ impl Work {
             ..self.ledger.clone()
         };
         let add = vec![(1, self.ledger.latest.encode_to_vec())];
-        let (setup, update) = (
-            self.setup.encode_to_vec(),
-            Update {
-                ledger: self.ledger.encode_to_vec(),
-                add,
-                ..Update::default()
-            },
-        );
+        let setup = self.setup.encode_to_vec();
+        let update = Update {
+            ledger: self.ledger.encode_to_vec(),
+            add,
+            ..Update::default()
+        };
         Ok(job.finish(self.place.store.update_workspace(
             "workspace.create",
             self.place.session,
@@ -358,10 +359,8 @@ fn likeness(
 
 /// Writes the whole tree.
 fn fill(tree: &Path, manifest: &Manifest, source: &dyn Source, job: &Job) -> Result<Snapshot> {
-    let (root, seen) = (
-        &outrigger_workspace::Root::open(tree)?,
-        &Snapshot::default(),
-    );
+    let root = &outrigger_workspace::Root::open(tree)?;
+    let seen = &Snapshot::default();
     let changes: Vec<_> = seen.manifest.changes(manifest).collect();
     let writer = Writer {
         root,

@@ -249,7 +249,8 @@ fn import_file(
 
 /// Reads the output of `-z --raw --numstat`, which lists the same files twice.
 fn parse_files(output: &[u8]) -> Option<Vec<FileChange>> {
-    let (mut fields, mut files) = (output.split_str("\0").peekable(), Vec::new());
+    let mut fields = output.split_str("\0").peekable();
+    let mut files = Vec::new();
     while let Some(raw) = fields.next_if(|field| field.starts_with(b":")) {
         let status = match raw.rsplit_str(" ").next()?.first()? {
             b'A' => "added",
@@ -274,7 +275,8 @@ fn parse_files(output: &[u8]) -> Option<Vec<FileChange>> {
             .next()?
             .splitn_str(3, "\t")
             .map(|count| count.to_str().ok()?.parse().ok());
-        let (insertions, deletions) = (counts.next()?, counts.next()?);
+        let insertions = counts.next()?;
+        let deletions = counts.next()?;
         (file.insertions, file.deletions, file.binary) = (
             insertions.unwrap_or(0),
             deletions.unwrap_or(0),

@@ -51,7 +51,8 @@ pub(super) fn free_branch(origin: &Path, name: &str) -> String {
 /// Gives one git directory the LFS objects of another. They never change, so a hard link is as good as a copy.
 pub(super) fn share_lfs(from: &Path, to: &Path, ids: Vec<String>) -> Result<()> {
     for name in ids.iter().map(|id| lfs::object_path(id)) {
-        let (from, to) = (from.join(&name), to.join(&name));
+        let from = from.join(&name);
+        let to = to.join(&name);
         if from.exists() && !to.exists() {
             let partial = to.with_extension("partial");
             let copy = |_| fs::copy(&from, &partial).and_then(|_| fs::rename(&partial, &to));

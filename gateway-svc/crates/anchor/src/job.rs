@@ -81,10 +81,8 @@ impl Job {
 
     /// Counts bytes as done, and fails if the caller has gone.
     pub fn tick(&self, bytes: u64) -> outrigger_workspace::Result<()> {
-        let (before, total) = (
-            self.done.fetch_add(bytes, Relaxed),
-            self.total.load(Relaxed),
-        );
+        let before = self.done.fetch_add(bytes, Relaxed);
+        let total = self.total.load(Relaxed);
         let done = (before + bytes).min(total);
         if let Some(progress) = self
             .progress

@@ -183,13 +183,12 @@ impl Anchors {
         survey: Survey,
         progress: Progress,
     ) -> Result<Arc<Anchor>> {
-        let (place, slot, name) = (
-            self.place(session),
-            self.slots.get(session),
-            name.to_owned(),
-        );
+        let place = self.place(session);
+        let slot = self.slots.get(session);
+        let name = name.to_owned();
         let mut work = slot.work.clone().lock_owned().await;
-        let (own, private) = (place.clone(), self.private.clone());
+        let own = place.clone();
+        let private = self.private.clone();
         let create = move |job: &Job| Work::create(&mut work, own, &name, survey, &private, job);
         Ok(self.anchor(place, Job::run(Some(progress), create).await?, slot))
     }
@@ -201,11 +200,9 @@ impl Anchors {
         session: SessionId,
         name: &str,
     ) -> Result<Arc<Anchor>> {
-        let (place, slot, name) = (
-            self.place(session),
-            self.slots.get(session),
-            name.to_owned(),
-        );
+        let place = self.place(session);
+        let slot = self.slots.get(session);
+        let name = name.to_owned();
         let mut work = slot.work.clone().lock_owned().await;
         let own = place.clone();
         let setup = parent
@@ -231,10 +228,8 @@ impl Anchors {
 
     /// Removes the rows and the files. The branch in the user's repository stays.
     pub async fn delete(&self, session: SessionId) -> Result<()> {
-        let (place, mut work) = (
-            self.place(session),
-            self.slots.get(session).work.clone().lock_owned().await,
-        );
+        let place = self.place(session);
+        let mut work = self.slots.get(session).work.clone().lock_owned().await;
         Job::run(None, move |job| {
             *work = None;
             job.finish(place.store.delete_workspace(session))?;
@@ -408,7 +403,8 @@ impl Anchor {
 
     /// Makes a child's work reachable here, and says in words how to take it in.
     pub async fn import_child(&self, child: &Anchor) -> Result<String> {
-        let (place, setup) = (self.place.clone(), self.setup.clone());
+        let place = self.place.clone();
+        let setup = self.setup.clone();
         child
             .run(None, move |child, job| child.hand_to(&place, &setup, job))
             .await

@@ -124,10 +124,8 @@ impl Work {
         if *state == self.ledger.baseline.repositories[number] && new_tips().next().is_none() {
             return Ok(None);
         }
-        let (repository, index) = (
-            &self.repositories[number],
-            self.index(number, &state.index)?,
-        );
+        let repository = &self.repositories[number];
+        let index = self.index(number, &state.index)?;
         let standing = Standing {
             head: state.head.clone(),
             pending: state.pending.clone(),
@@ -206,7 +204,8 @@ impl Work {
             "the pack's header",
         )?;
 
-        let (scratch, objects) = (self.place.scratch()?, repository.dir.join("objects"));
+        let scratch = self.place.scratch()?;
+        let objects = repository.dir.join("objects");
         let quarantine = scratch.path();
         fs::create_dir(quarantine.join("pack")).at("create", quarantine)?;
         let git = |words| {
@@ -272,7 +271,9 @@ impl Work {
         job: &Job,
     ) -> Result<bool> {
         let folder = self.place.folder.join("refused");
-        let (mut added, mut list, mut fits) = (0, String::new(), true);
+        let mut added = 0;
+        let mut list = String::new();
+        let mut fits = true;
         for (path, why) in refused {
             let Some(item) = manifest.get(path).filter(|item| item.kind.has_content()) else {
                 continue;
@@ -314,7 +315,8 @@ impl Work {
         if let (Some((_, why)), Some(paths)) =
             (tops.first(), path::list(tops.iter().map(|(path, _)| path)))
         {
-            let (why, folder) = (why.as_ref(), folder.display());
+            let why = why.as_ref();
+            let folder = folder.display();
             self.notices.push(format!(
                 "Refused from the box: {paths} ({why}). The content is kept in {folder}; see index.txt there"
             ));

@@ -62,7 +62,8 @@ impl Remote {
         job: &Job,
         ship: impl FnOnce(&(dyn Fn(Frame) -> outrigger_workspace::Result<()> + Sync)) -> Result<()>,
     ) -> Result<()> {
-        let (mut client, (sender, frames)) = (self.0.clone(), mpsc::channel(QUEUED_FRAMES));
+        let mut client = self.0.clone();
+        let (sender, frames) = mpsc::channel(QUEUED_FRAMES);
         let parts = tokio_stream::once(Part::Plan(plan))
             .chain(ReceiverStream::new(frames).map(Part::Frame));
         failpoint!("workspace.write.before");
@@ -108,7 +109,8 @@ impl Remote {
         // A box may repeat a piece in two frames, but not without end.
         let weigh = |list: &[u8]| Content(list).size() + 2 * list.len() as u64;
         let mut allowed = 2 * weigh(&pieces);
-        let (mut client, asked) = (self.0.clone(), wanted.iter().collect::<HashSet<_>>());
+        let mut client = self.0.clone();
+        let asked = wanted.iter().collect::<HashSet<_>>();
         failpoint!("workspace.fetch.before");
         job.moved.fetch_add(pieces.len() as u64, Relaxed);
         let mut frames = job
@@ -158,8 +160,8 @@ impl Locked {
     ) -> Result<Manifest> {
         let Rules { max_files, .. } = self.setup.rules;
         let too_many = || misbehaving("a list of files that is far over sync.max_files");
-        let (manifest_content, indexes) =
-            (Content(manifest), indexes.map(Content).collect::<Vec<_>>());
+        let manifest_content = Content(manifest);
+        let indexes = indexes.map(Content).collect::<Vec<_>>();
         let sizes = [
             manifest_content.size(),
             indexes.iter().map(|index| index.size()).sum(),

@@ -208,10 +208,8 @@ impl Work {
         let tables = tables.filter(|piece| !their_tables.contains(piece));
 
         let borrow = |update: &RepositoryUpdate| {
-            let (repository, standing) = (
-                &self.repositories[update.number as usize],
-                &version.standings[update.number as usize],
-            );
+            let repository = &self.repositories[update.number as usize];
+            let standing = &version.standings[update.number as usize];
             Borrowed::new(
                 repository.git.clone(),
                 &repository.rules.prefix,
@@ -246,11 +244,9 @@ impl Work {
         theirs: &RepositoryReport,
         luggage: &mut Luggage,
     ) -> Result<Option<RepositoryUpdate>> {
-        let (repository, standing, seed) = (
-            &self.repositories[number],
-            &version.standings[number],
-            &self.setup.origins[number].seed,
-        );
+        let repository = &self.repositories[number];
+        let standing = &version.standings[number];
+        let seed = &self.setup.origins[number].seed;
         let reset = theirs.owner != seed.owner || theirs.state.is_none();
         let mut refs = standing.refs.clone();
         refs.retain(|own| own.name.starts_with(child::REFS));
@@ -310,11 +306,9 @@ impl Work {
                 name: name.to_string_lossy().into(),
             });
         }
-        let (seed, state, likeness) = (
-            Some(seed.clone()),
-            Some(standing.state()),
-            self.likeness(number, version).into(),
-        );
+        let seed = Some(seed.clone());
+        let state = Some(standing.state());
+        let likeness = self.likeness(number, version).into();
         Ok(Some(RepositoryUpdate {
             number: number as u32,
             seed,

@@ -37,7 +37,8 @@ pub struct Survey {
 
 /// Checks the folder and the limits. It reads no working file and changes nothing.
 pub async fn survey(dir: &Path, rules: &SyncRules) -> Result<Survey> {
-    let (dir, rules) = (dir.to_owned(), rules.clone());
+    let dir = dir.to_owned();
+    let rules = rules.clone();
     Job::run(None, move |_| Survey::of(dir, &rules)).await
 }
 
@@ -140,10 +141,8 @@ impl Work {
         let checkouts = repositories.map(|((repository, origin), standing)| {
             Checkout::of_anchor(repository, origin, standing)
         });
-        let (root, checkouts) = (
-            Root::open(self.root.path())?,
-            checkouts.collect::<Result<_>>()?,
-        );
+        let root = Root::open(self.root.path())?;
+        let checkouts = checkouts.collect::<Result<_>>()?;
         let setup = Setup {
             inherited: self.inheritance()?,
             ..(*self.setup).clone()

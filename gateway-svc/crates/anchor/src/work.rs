@@ -178,7 +178,8 @@ impl Work {
         ledger: Ledger,
         content: outrigger_workspace::Store,
     ) -> Result<Self> {
-        let (root, repositories) = (place.open_tree()?, place.repositories(&setup.rules));
+        let root = place.open_tree()?;
+        let repositories = place.repositories(&setup.rules);
         let (seen, base, baseline, notices, summary, is_away, borrowed, names) = Default::default();
         Ok(Self {
             leftovers: Leftovers::load(place.folder.join("leftovers")),
@@ -282,10 +283,8 @@ impl Work {
 
     pub fn borrowed(&self) -> &Vec<Borrowed> {
         let borrow = |(number, repository): (usize, &Repository)| {
-            let (index, likeness) = (
-                &self.base.standings[number].index,
-                self.base_likeness(number),
-            );
+            let index = &self.base.standings[number].index;
+            let likeness = self.base_likeness(number);
             Borrowed::new(
                 repository.git.clone(),
                 &repository.rules.prefix,
@@ -305,11 +304,9 @@ impl Work {
 
     /// For each row of a version's index, what is known from the start about its working file.
     pub fn likeness(&self, number: usize, version: &Version) -> Vec<u8> {
-        let (index, base, known) = (
-            &version.standings[number].index,
-            &self.base.standings[number].index,
-            self.base_likeness(number),
-        );
+        let index = &version.standings[number].index;
+        let base = &self.base.standings[number].index;
+        let known = self.base_likeness(number);
         if index == base && version.manifest == self.base.manifest {
             return known;
         }
@@ -361,10 +358,8 @@ impl Work {
 
     /// Scans the anchor, and stores the content that is new.
     pub fn look(&self, standings: Vec<Standing>, job: &Job) -> Result<Look> {
-        let (at, watch) = (
-            snapshot::now(),
-            self.is_away.then(|| self.seen.next_watch()).flatten(),
-        );
+        let at = snapshot::now();
+        let watch = self.is_away.then(|| self.seen.next_watch()).flatten();
         let mut listing = self.list(&standings, watch.as_ref())?;
         let elsewhere = |piece: &Piece| self.has(piece);
         let has_cached = self.seen.manifest == self.baseline.manifest;
@@ -471,7 +466,8 @@ impl Work {
 
     /// The notices that have not been given before.
     pub fn tell(&mut self, job: &Job) -> Result<Vec<String>> {
-        let (mut ledger, mut notices) = (self.ledger.clone(), std::mem::take(&mut self.notices));
+        let mut ledger = self.ledger.clone();
+        let mut notices = std::mem::take(&mut self.notices);
         notices.retain(|notice| ledger.remember(notice));
         self.commit("workspace.told", ledger, Update::default(), job)?;
         Ok(notices)

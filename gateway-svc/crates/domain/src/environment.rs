@@ -148,7 +148,8 @@ impl Record {
         self.state = next;
         self.damaged = false;
         if next == State::Ready {
-            (self.was_ready, self.error) = (true, None);
+            self.was_ready = true;
+            self.error = None;
         }
         self.idle_since = matches!(next, State::Ready | State::Idle).then_some(now);
         if next.has_ended() {
@@ -158,8 +159,10 @@ impl Record {
                 State::Destroyed
             };
             self.error = self.cause.clone();
-            (self.lease, self.claim, self.renewal_error, self.seed) =
-                (None, None, None, Secret::default());
+            self.lease = None;
+            self.claim = None;
+            self.renewal_error = None;
+            self.seed = Secret::default();
         }
         if self.claim.is_some() {
             self.apply(Event::Attached, now);
@@ -170,17 +173,16 @@ impl Record {
     /// Starts teardown because something went wrong. The first cause stands.
     pub fn condemn(&mut self, cause: String, now: Millis) {
         if !self.state.is_condemned() {
-            (self.error, self.cause) = (Some(cause.clone()), Some(cause));
+            self.error = Some(cause.clone());
+            self.cause = Some(cause);
             self.apply(Event::Condemned, now);
         }
     }
 
     /// Why it is not isolated, with what hygiene found on it.
     pub fn exposure(&self) -> Option<String> {
-        let (why, found) = (
-            self.not_isolated.as_ref()?,
-            Vec::from_iter(self.findings.iter().map(String::as_str)),
-        );
+        let why = self.not_isolated.as_ref()?;
+        let found = Vec::from_iter(self.findings.iter().map(String::as_str));
         Some(if found.is_empty() {
             why.clone()
         } else {
@@ -197,7 +199,9 @@ impl Record {
     pub fn take(&mut self, claim: Claim, project: &str, now: Millis) -> bool {
         let fits = self.is_free() && self.project.as_deref().is_none_or(|held| held == project);
         if fits {
-            (self.claim, self.project, self.pooled) = (Some(claim), Some(project.into()), false);
+            self.claim = Some(claim);
+            self.project = Some(project.into());
+            self.pooled = false;
             self.apply(Event::Attached, now);
         }
         fits

@@ -88,7 +88,8 @@ mod tests {
     const HOUR: Millis = 60 * MINUTE;
 
     fn facts() -> Facts {
-        let (idle_stop, ttl) = (HOUR, 48 * HOUR);
+        let idle_stop = HOUR;
+        let ttl = 48 * HOUR;
         Facts {
             idle_stop,
             ttl,
@@ -170,11 +171,15 @@ mod tests {
                 active_at: now,
                 ..facts()
             };
-            let (mut held, mut working, mut change_at) = (None::<Facts>, false, 0);
-            let (mut replaced, mut reclaimed) = (0, 0);
+            let mut held = None::<Facts>;
+            let mut working = false;
+            let mut change_at = 0;
+            let mut replaced = 0;
+            let mut reclaimed = 0;
             for now in (0..7 * 24 * HOUR).step_by(MINUTE as usize) {
                 if now >= change_at {
-                    (working, change_at) = (!working, now + rng.i64(MINUTE..9 * HOUR));
+                    working = !working;
+                    change_at = now + rng.i64(MINUTE..9 * HOUR);
                 }
                 let Some(facts) = held.or_else(|| working.then(|| lease(now))) else {
                     continue;

@@ -257,7 +257,8 @@ impl Placement {
                     .current(generation)
                     .filter(|moving| moving.step == Step::Request)
                     .ok_or_else(stale)?;
-                (moving.seat, moving.step) = (Some(seat), Step::Provision);
+                moving.seat = Some(seat);
+                moving.step = Step::Provision;
             }
             Event::Done { generation, step } => next.complete(generation, step)?,
             Event::Abort { generation, error } => {
@@ -368,11 +369,12 @@ impl Placement {
     fn activate(&mut self, moving: Move) {
         let warm = moving.manner == Manner::Orderly && moving.to != Destination::Release;
         self.reusable = self.seat().filter(|_| warm).map(|seat| seat.environment);
-        (self.arrived, self.unreachable) = (self.generation, None);
+        self.arrived = self.generation;
+        self.unreachable = None;
         match (moving.seat, moving.to) {
             (Some(seat), _) => {
-                (self.profile, self.not_isolated) =
-                    (Some(seat.profile.clone()), seat.not_isolated.clone());
+                self.profile = Some(seat.profile.clone());
+                self.not_isolated = seat.not_isolated.clone();
                 self.last_profile.clone_from(&self.profile);
                 self.owner = Owner::Box(seat);
             }
@@ -385,7 +387,8 @@ impl Placement {
 
     fn abort(&mut self, error: Option<String>) {
         self.epoch += u64::from(self.fenced());
-        (self.moving, self.error) = (None, error);
+        self.moving = None;
+        self.error = error;
     }
 
     fn lose(&mut self, environment: EnvironmentId) -> Result<(), Refused> {
@@ -400,7 +403,8 @@ impl Placement {
             .seat()
             .is_some_and(|seat| seat.environment == environment)
         {
-            (self.owner, self.unreachable) = (Owner::Nobody, None);
+            self.owner = Owner::Nobody;
+            self.unreachable = None;
             self.epoch += 1;
             // A destination that was filled ahead of time is filled again, from the last checkpoint.
             if let Some(moving) = self

@@ -71,7 +71,8 @@ impl Bundles {
         let mut file = ReadAt(bundle.file.clone(), 0);
         let packed = match program {
             "zstd" => {
-                let (ready, hash) = (self.own.with_file_name(PREPACKED), bundle.hash.clone());
+                let ready = self.own.with_file_name(PREPACKED);
+                let hash = bundle.hash.clone();
                 let packed = move || {
                     prepacked(&ready, &hash).map_or_else(|| zstd::encode_all(file, ZSTD_LEVEL), Ok)
                 };
@@ -106,10 +107,8 @@ fn check_version(own: &Path) -> io::Result<()> {
         .process_group(0)
         .output()?
         .stdout;
-    let (said, ours) = (
-        gateway_text::one_line(&String::from_utf8_lossy(&printed), 100),
-        env!("CARGO_PKG_VERSION"),
-    );
+    let said = gateway_text::one_line(&String::from_utf8_lossy(&printed), 100);
+    let ours = env!("CARGO_PKG_VERSION");
     if said != format!("{NAME} {ours}") {
         return Err(io::Error::other(format!(
             "it calls itself {said:?}, but this Gateway is {ours}"

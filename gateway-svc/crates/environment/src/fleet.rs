@@ -184,9 +184,12 @@ impl Environments {
         project: &str,
         guard: impl Send + 'static,
     ) -> Result<Arc<Environment>, Error> {
-        let (this, name, project) = (self.clone(), profile.to_owned(), project.to_owned());
+        let this = self.clone();
+        let name = profile.to_owned();
+        let project = project.to_owned();
         self.whole(async move {
-            let (_guard, _turn) = (guard, this.turn.lock().await);
+            let _guard = guard;
+            let _turn = this.turn.lock().await;
             let mut live = this.live();
             if let Some(held) = live
                 .iter()
@@ -226,7 +229,8 @@ impl Environments {
 
     /// A box for no session yet. It stops after the profile's `idle_stop` unless one takes it.
     pub async fn create(self: &Arc<Self>, profile: &str) -> Result<Arc<Environment>, Error> {
-        let (this, name) = (self.clone(), profile.to_owned());
+        let this = self.clone();
+        let name = profile.to_owned();
         self.whole(async move {
             let _turn = this.turn.lock().await;
             this.request(&name, |_| {}).await
@@ -238,10 +242,8 @@ impl Environments {
     pub async fn begin_trial(self: &Arc<Self>, profile: &str) -> Result<Arc<Environment>, Error> {
         let config = Config::load(&self.core.context.home.config_file);
         let config = config.map_err(|error| Error::Profile(gateway_text::chain(&error)))?;
-        let (record, error) = (
-            blank(&config, EnvironmentId::random(), profile)?,
-            Some("doctor is trying it".into()),
-        );
+        let record = blank(&config, EnvironmentId::random(), profile)?;
+        let error = Some("doctor is trying it".into());
         let environment = Environment::new(
             self.core.clone(),
             Record {
@@ -344,7 +346,8 @@ impl Environments {
     ) -> Result<Arc<Environment>, Error> {
         let mut record = blank(&self.core.config, EnvironmentId::random(), name)?;
         fill(&mut record);
-        let (load, limits) = (self.load(), self.core.config.limits);
+        let load = self.load();
+        let limits = self.core.config.limits;
         // A box that replaces another would otherwise wait for the very place that it is about to free.
         let replaces = record
             .claim

@@ -323,7 +323,8 @@ impl Environment {
 
     fn publish(&self, before: &Record, record: Record) {
         if record.state != before.state {
-            let (profile, cause) = (record.profile_name.as_str(), record.error.as_deref());
+            let profile = record.profile_name.as_str();
+            let cause = record.error.as_deref();
             tracing::info!(environment = %self.id, profile, cause, "box is {}", record.state.word());
         }
         if record.set_up != before.set_up {
@@ -355,7 +356,8 @@ impl Environment {
         let Record {
             seed, created_at, ..
         } = &*self.record();
-        let (gateway, ttl) = (self.core.context.gateway, self.profile.ttl);
+        let gateway = self.core.context.gateway;
+        let ttl = self.profile.ttl;
         Operation {
             gateway,
             environment: self.id,

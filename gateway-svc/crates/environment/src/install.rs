@@ -33,10 +33,8 @@ pub fn script(bundles: &[Bundle], job: Job<'_>, mounted: Option<&str>) -> String
         .collect();
     let [name, hashes, mounted] =
         [job.name, &hashes.join(" "), mounted.unwrap_or_default()].map(shell::quote);
-    let (places, install) = (
-        shell::places(job.directory),
-        shell::compact(include_str!("install.sh")),
-    );
+    let places = shell::places(job.directory);
+    let install = shell::compact(include_str!("install.sh"));
     format!(
         "NAME={name} BUNDLES={hashes} MOUNTED={mounted}\n{places}{install}\n{}",
         job.script

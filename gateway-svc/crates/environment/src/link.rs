@@ -45,7 +45,8 @@ pub struct Site {
 impl Site {
     /// A script that runs the worker in the box's folder, with `$D` set. `args` is shell text.
     pub fn script(&self, before: &str, args: &str) -> String {
-        let (folder, worker) = (shell::quote(&self.folder), shell::quote(&self.worker));
+        let folder = shell::quote(&self.folder);
+        let worker = shell::quote(&self.worker);
         format!("D={folder}; cd \"$D\" || exit 127\n{before}\nexec {worker} {args}")
     }
 }
@@ -75,10 +76,8 @@ impl Link {
         &self,
         doubt: impl Fn(String) -> F,
     ) -> Result<Arc<Site>, Error> {
-        let (deadline, mut wait) = (
-            Instant::now() + BOOT_TIME,
-            Backoff::new(BOOT_WAITS.0, BOOT_WAITS.1),
-        );
+        let deadline = Instant::now() + BOOT_TIME;
+        let mut wait = Backoff::new(BOOT_WAITS.0, BOOT_WAITS.1);
         loop {
             match self.try_bootstrap().await {
                 Err(Error::Ssh(error)) if error.is_connection() && Instant::now() < deadline => {
@@ -196,7 +195,8 @@ impl Link {
     }
 
     fn track(&self, connection: &Arc<Connection>) {
-        let (mut open, connection) = (self.open.lock(), Arc::downgrade(connection));
+        let mut open = self.open.lock();
+        let connection = Arc::downgrade(connection);
         open.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&connection));
         open.push(connection);
     }

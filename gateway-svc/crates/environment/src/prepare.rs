@@ -94,7 +94,8 @@ impl Environment {
         working_directory: &Path,
         output: Output,
     ) -> Result<(), Error> {
-        let (link, limit) = (self.link()?, self.made_from().setup_timeout);
+        let link = self.link()?;
+        let limit = self.made_from().setup_timeout;
         let site = link.site(&link.second().await?).await?;
         let path: String = self
             .path_entries(&site)
@@ -117,7 +118,8 @@ impl Environment {
             )
             .await?;
         exec.send_rest(format!("{command}\0").as_bytes()).await;
-        let (mut last, mut shown) = (VecDeque::new(), 0);
+        let mut last = VecDeque::new();
+        let mut shown = 0;
         let follow = async {
             let mut line = Vec::new();
             while (&mut exec)

@@ -53,7 +53,8 @@ pub async fn run(environment: Arc<Environment>) {
 }
 
 async fn drive(environment: &Environment) {
-    let (mut retry, mut orphan_wait) = (backoff(STEP_WAITS), backoff(ORPHAN_WAITS));
+    let mut retry = backoff(STEP_WAITS);
+    let mut orphan_wait = backoff(ORPHAN_WAITS);
     loop {
         let record = environment.record();
         let step = async {
@@ -161,10 +162,8 @@ async fn provision(environment: &Environment) -> Result<(), Error> {
     match insist("provision", attempt).await {
         Ok(lease) => {
             let leased = move |record: &mut Record, now| {
-                (record.lease_id, record.expires_at) = (
-                    Some(gateway_text::one_line(&lease.id, 200)),
-                    lease.expires_at,
-                );
+                record.lease_id = Some(gateway_text::one_line(&lease.id, 200));
+                record.expires_at = lease.expires_at;
                 record.lease = Some(lease);
                 record.apply(Event::Leased, now);
             };
@@ -175,7 +174,8 @@ async fn provision(environment: &Environment) -> Result<(), Error> {
 }
 
 async fn bootstrap(environment: &Environment) -> Result<(), Error> {
-    let (link, profile) = (environment.link()?, environment.made_from());
+    let link = environment.link()?;
+    let profile = environment.made_from();
     let doubt = |why: String| async move {
         environment.doubt.notify_one();
         let note = move |record: &mut Record, _| {
@@ -333,7 +333,8 @@ async fn renew(environment: &Environment) {
     let Some(every) = link.lease.renew_every else {
         return;
     };
-    let (operation, mut retry) = (environment.operation(), Backoff::new(every / 8, every));
+    let operation = environment.operation();
+    let mut retry = Backoff::new(every / 8, every);
     loop {
         let period_end = Deadline::after(every);
         let renewal = call(
@@ -373,7 +374,8 @@ async fn renew(environment: &Environment) {
 
 async fn inspect_on_doubt(environment: &Environment) {
     let Ok(link) = environment.link() else { return };
-    let (operation, mut wait) = (environment.operation(), backoff(INSPECT_WAITS));
+    let operation = environment.operation();
+    let mut wait = backoff(INSPECT_WAITS);
     loop {
         let calm_since = Instant::now();
         environment.doubt.notified().await;

@@ -84,8 +84,9 @@ impl Environment {
         let hello = in_time(link, &connection, delimited::read(&mut run)).await?;
         let hello = hello.map_err(|error| Error::Ssh(run.explain(error)))?;
         failpoint!("environment.greet.after");
-        let (bundle_hash, runtime, environment) =
-            (site.hash.clone(), site.runtime.clone(), self.shared());
+        let bundle_hash = site.hash.clone();
+        let runtime = site.runtime.clone();
+        let environment = self.shared();
         Ok(Greeting {
             hello,
             bundle_hash,
@@ -169,10 +170,8 @@ impl Greeting {
             };
             environment.set_tunnel_socket(socket);
             failpoint!("environment.handover.before");
-            let (mut run, message) = (
-                run.into_inner(),
-                prost::Message::encode_length_delimited_to_vec(&handover),
-            );
+            let mut run = run.into_inner();
+            let message = prost::Message::encode_length_delimited_to_vec(&handover);
             in_time(
                 environment.link()?,
                 &tunnel.connection,

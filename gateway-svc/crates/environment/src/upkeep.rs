@@ -69,7 +69,8 @@ impl Environments {
     /// Gives free places to requests in the order that they came. Boxes that nobody holds make way for the rest.
     async fn admit(&self) -> Result<(), Error> {
         let _turn = self.turn.lock().await;
-        let (live, keeps) = (self.live(), self.core.keeps_boxes());
+        let live = self.live();
+        let keeps = self.core.keeps_boxes();
         let in_state = |state| {
             live.iter()
                 .filter(move |environment| environment.record().state == state)
@@ -77,7 +78,8 @@ impl Environments {
         let waiting: Vec<_> = in_state(State::Requested)
             .filter(|one| keeps || one.awaited.load(Relaxed))
             .collect();
-        let (limit, workers) = (self.core.config.limits.max_workers, self.load().workers);
+        let limit = self.core.config.limits.max_workers;
+        let workers = self.load().workers;
         for environment in waiting.iter().take(limit.saturating_sub(workers)) {
             environment
                 .apply("environment.admit", Event::Admitted)

@@ -234,9 +234,11 @@ impl Feed {
             };
             return Read::Snapshot(Box::new(snapshot), Cursor(inner.last));
         };
-        let (mut events, mut bytes) = (Vec::new(), 0);
+        let mut events = Vec::new();
+        let mut bytes = 0;
         for (event, size, _) in inner.ring.range((seen - dropped) as usize..) {
-            (seen, bytes) = (seen + 1, bytes + size);
+            seen = seen + 1;
+            bytes = bytes + size;
             events.push(control::Event {
                 cursor: self.format(Cursor(seen)),
                 event: Some(event.clone()),
@@ -302,7 +304,8 @@ impl Inner {
         let now = Instant::now();
         let size = EVENT_OVERHEAD + event.encoded_len();
         self.ring.push_back((event, size, now));
-        (self.last, self.ring_bytes) = (self.last + 1, self.ring_bytes + size);
+        self.last = self.last + 1;
+        self.ring_bytes = self.ring_bytes + size;
         self.trim(now);
     }
 

@@ -26,8 +26,11 @@ fn details(events: Vec<control::Event>) -> impl Iterator<Item = usize> {
 async fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
     let mut snapshots = 0;
     for seed in 0..20 {
-        let (mut rng, feed) = (fastrand::Rng::with_seed(seed), feed());
-        let (mut published, mut seen, mut cursor) = (0, 0, feed.format(feed.cursor()));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let feed = feed();
+        let mut published = 0;
+        let mut seen = 0;
+        let mut cursor = feed.format(feed.cursor());
         for _ in 0..20 {
             for _ in 0..rng.usize(1..200) {
                 published += 1;
@@ -51,7 +54,8 @@ async fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
                         published.to_string(),
                         "seed {seed}"
                     );
-                    (seen, snapshots) = (published, snapshots + 1);
+                    seen = published;
+                    snapshots = snapshots + 1;
                     next
                 }
             });

@@ -79,7 +79,8 @@ impl Conversation {
             ),
             written => escape(&shorten(written, budget / 4), EVERY_MARK).into_owned(),
         };
-        let (mut notes, mut waiting) = (Vec::new(), Vec::new());
+        let mut notes = Vec::new();
+        let mut waiting = Vec::new();
         for body in self.unanswered() {
             match body {
                 Body::Note { text } => notes.push(text.as_str()),
@@ -107,10 +108,8 @@ impl Conversation {
                 _ => None,
             });
         // What the model has yet to read matters more than what it has been working on.
-        let (earlier, waiting) = (
-            earlier.map(|text| shorten(text, budget / 4)),
-            waiting.join("\n\n"),
-        );
+        let earlier = earlier.map(|text| shorten(text, budget / 4));
+        let waiting = waiting.join("\n\n");
         let quoted = [earlier.unwrap_or_default(), shorten(&waiting, budget / 2)].join("\n\n");
         if !quoted.trim().is_empty() {
             summary.extend([USER_QUOTE, quoted.trim()]);
@@ -146,7 +145,8 @@ impl Conversation {
             Fit::new(group(false).collect(), budget.saturating_sub(precious.size)),
             precious,
         ];
-        let (mut transcript, mut in_gap) = (String::new(), false);
+        let mut transcript = String::new();
+        let mut in_gap = false;
         for excerpt in &excerpts {
             let fit = &mut fits[usize::from(excerpt.precious)];
             if fit.left_out > 0 {
@@ -240,7 +240,8 @@ impl Fit {
                 .map(|excerpt| excerpt.size(longest))
                 .sum::<usize>()
         };
-        let (mut longest, mut too_long) = (SHORTEST_EXCERPT, budget.max(SHORTEST_EXCERPT) + 1);
+        let mut longest = SHORTEST_EXCERPT;
+        let mut too_long = budget.max(SHORTEST_EXCERPT) + 1;
         while too_long - longest > 1 {
             let middle = longest.midpoint(too_long);
             if size(middle) <= budget {
@@ -271,7 +272,9 @@ mod tests {
 
     fn step(output: String) -> [Body; 2] {
         let (model, thinking, opaque, calls, call_id, tool, images) = Default::default();
-        let (api, stop, usage) = (Api::OpenAiChat, Stop::End, Usage::default());
+        let api = Api::OpenAiChat;
+        let stop = Stop::End;
+        let usage = Usage::default();
         [
             Body::Assistant(Arc::new(Assistant {
                 model,
@@ -311,11 +314,9 @@ mod tests {
     fn a_transcript_of_any_size_fits_its_budget_and_keeps_the_task_and_the_end() {
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (budget, steps, longest) = (
-                random.usize(2000..50_000),
-                random.usize(..300),
-                1 << random.u32(..15),
-            );
+            let budget = random.usize(2000..50_000);
+            let steps = random.usize(..300);
+            let longest = 1 << random.u32(..15);
             let work = (0..steps).flat_map(|_| step("é".repeat(random.usize(..longest))));
             let bodies = [user("the task")]
                 .into_iter()

@@ -42,7 +42,9 @@ pub struct Encoded {
 impl Inference {
     pub(super) fn lane(self: &Arc<Self>, session: &Arc<Session>) -> Arc<Lane> {
         let open = || {
-            let (inference, id, session) = (self.clone(), session.id(), Arc::downgrade(session));
+            let inference = self.clone();
+            let id = session.id();
+            let session = Arc::downgrade(session);
             let closing = async move { inference.close_when_quiet(id, session).await };
             self.tasks
                 .spawn(self.stopping.clone().run_until_cancelled_owned(closing));

@@ -129,7 +129,8 @@ impl Inference {
         caller: Caller,
         request: InferRequest,
     ) -> Result<Call, Status> {
-        let (inference, session) = (self.clone(), session.clone());
+        let inference = self.clone();
+        let session = session.clone();
         let (answer, answered) = oneshot::channel();
         // On a task, because a call that is admitted must run even if its loop hangs up during the commit.
         self.tasks.spawn(async move {

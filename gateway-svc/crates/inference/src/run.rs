@@ -302,7 +302,8 @@ impl Run {
             }
         };
         let _phase = (purpose == COMPACTION).then(|| Phase::begin(&self.session, "compacting", ""));
-        let (span, mut attempt) = (self.span(purpose), Attempt::default());
+        let span = self.span(purpose);
+        let mut attempt = Attempt::default();
         let calling =
             self.provider
                 .endpoint

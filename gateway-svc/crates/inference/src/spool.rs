@@ -69,13 +69,15 @@ mod tests {
     fn any_offset_resumes_the_same_text_from_bounded_memory() {
         let seed = fastrand::u64(..);
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut spool, mut whole) = (Spool::default(), Vec::new());
+        let mut spool = Spool::default();
+        let mut whole = Vec::new();
         for _ in 0..300 {
             let piece = vec![random.u8(..); random.usize(1..4000)];
             whole.extend_from_slice(&piece);
             assert_eq!(spool.append(&piece), whole.len() as u64, "seed {seed}");
             assert!(spool.end.len() < MEMORY_BYTES, "seed {seed}");
-            let (offset, max) = (random.usize(..whole.len()), random.usize(1..100_000));
+            let offset = random.usize(..whole.len());
+            let max = random.usize(1..100_000);
             let read = spool.read(offset as u64, max).unwrap();
             assert!(
                 (1..=max).contains(&read.len()) && whole[offset..].starts_with(&read),

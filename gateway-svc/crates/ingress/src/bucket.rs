@@ -48,11 +48,10 @@ impl Bucket {
     fn update<T>(&self, edit: impl FnOnce(&mut f64) -> T) -> T {
         let (tokens, at) = &mut *self.level.lock();
         let now = Instant::now();
-        (*tokens, *at) = (
-            self.burst
-                .min(*tokens + (now - *at).as_secs_f64() * self.per_second),
-            now,
-        );
+        *tokens = self
+            .burst
+            .min(*tokens + (now - *at).as_secs_f64() * self.per_second);
+        *at = now;
         edit(tokens)
     }
 

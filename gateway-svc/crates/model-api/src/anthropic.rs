@@ -154,7 +154,8 @@ impl Blocks {
     }
 
     fn delta(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Problem> {
-        let (block, delta) = (self.block(event)?, &event["delta"]);
+        let block = self.block(event)?;
+        let delta = &event["delta"];
         let field = match string(&delta["type"]) {
             "text_delta" => "text",
             "thinking_delta" => "thinking",

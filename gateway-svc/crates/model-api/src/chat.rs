@@ -34,13 +34,12 @@ impl Dialect for Chat {
     }
 
     fn head(&self, model: &Model, prefix: &Prefix, cache_key: &str) -> Value {
-        let (openai, openrouter) = (
-            model.host == "api.openai.com",
-            model.host == "openrouter.ai",
-        );
+        let openai = model.host == "api.openai.com";
+        let openrouter = model.host == "openrouter.ai";
         let may_be_claude =
             openrouter && (model.id.contains("anthropic/") || model.id.starts_with("openrouter/"));
-        let (effort, limit) = (model.options.effort.as_ref(), model.max_output_tokens());
+        let effort = model.options.effort.as_ref();
+        let limit = model.max_output_tokens();
         json!({
             "stream_options": { "include_usage": true },
             "max_tokens": limit.filter(|_| !openai),

@@ -166,7 +166,8 @@ impl Context {
 
     fn reply(&mut self, id: EntryId, reply: &Assistant) {
         self.close_answers();
-        (self.replies, self.owes_reply) = (self.replies + 1, false);
+        self.replies = self.replies + 1;
+        self.owes_reply = false;
         self.renamed.clear();
         self.count(
             reply.text.len()

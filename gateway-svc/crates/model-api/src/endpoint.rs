@@ -319,7 +319,8 @@ impl Endpoint {
 
 /// What a response that is not a stream says.
 async fn refusal(response: Response) -> Problem {
-    let (status, headers) = (response.status(), response.headers().clone());
+    let status = response.status();
+    let headers = response.headers().clone();
     let bytes = body(response, MAX_ERROR_BYTES).await.unwrap_or_default();
     let said = serde_json::from_slice(&bytes)
         .unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&bytes)));

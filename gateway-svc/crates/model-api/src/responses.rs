@@ -171,7 +171,8 @@ fn texts(message: &Value) -> impl Iterator<Item = &str> {
 
 impl Decoder for Items {
     fn event(&mut self, mut event: Value, draft: &mut Draft) -> Result<(), Problem> {
-        let (delta, response) = (string(&event["delta"]), &event["response"]);
+        let delta = string(&event["delta"]);
+        let response = &event["response"];
         match string(&event["type"])
             .strip_prefix("response.")
             .unwrap_or_default()
@@ -218,8 +219,9 @@ impl Decoder for Items {
                 string(&item["name"]),
                 string(&item["arguments"]),
             );
-            (item["call_id"], item["name"], item["arguments"]) =
-                (call.id.into(), call.name.into(), call.arguments.into());
+            item["call_id"] = call.id.into();
+            item["name"] = call.name.into();
+            item["arguments"] = call.arguments.into();
         }
         items
     }

@@ -50,8 +50,10 @@ impl Reader {
         body: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
         limits: Limits,
     ) -> Self {
-        let (received, ceiling) = (Arc::<AtomicUsize>::default(), Arc::<AtomicUsize>::default());
-        let (count, limit) = (received.clone(), ceiling.clone());
+        let received = Arc::<AtomicUsize>::default();
+        let ceiling = Arc::<AtomicUsize>::default();
+        let count = received.clone();
+        let limit = ceiling.clone();
         let counted = body.map(move |piece| {
             let piece = piece?;
             let within = count.fetch_add(piece.len(), Relaxed) <= limit.load(Relaxed);
@@ -92,11 +94,9 @@ impl Reader {
                 }
                 return Err(stalled(self.limits.stall));
             };
-            let (text, thinking, size) = (
-                self.draft.text.len(),
-                self.draft.thinking.len(),
-                self.draft.size,
-            );
+            let text = self.draft.text.len();
+            let thinking = self.draft.thinking.len();
+            let size = self.draft.size;
             let mut taken = self.take(first, &mut *decoder);
             while taken.is_ok()
                 && !self.draft.ended

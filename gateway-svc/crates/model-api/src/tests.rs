@@ -122,14 +122,16 @@ fn encode(events: &[Value]) -> String {
 
 /// The reply or its failure, and the text that watchers were shown.
 async fn decode(api: Api, wire: &[u8], random: &mut Rng) -> (Result<Assistant, Cause>, String) {
-    let (mut rest, mut pieces) = (Bytes::copy_from_slice(wire), Vec::new());
+    let mut rest = Bytes::copy_from_slice(wire);
+    let mut pieces = Vec::new();
     let longest = 1 << random.u32(..10);
     while !rest.is_empty() {
         pieces.push(io::Result::Ok(
             rest.split_to(random.usize(1..=longest).min(rest.len())),
         ));
     }
-    let (mut reader, mut shown) = (Reader::new(stream::iter(pieces), LIMITS), String::new());
+    let mut reader = Reader::new(stream::iter(pieces), LIMITS);
+    let mut shown = String::new();
     let reply = reader
         .read(&model(api, "m", ""), &mut |text, _| shown.push_str(text))
         .await;
@@ -275,9 +277,11 @@ fn mangle(value: &mut Value, random: &mut Rng) {
 #[tokio::test]
 async fn a_mangled_stream_gives_a_failure_or_a_reply_that_can_be_replayed() {
     for (&api, seed) in Api::ALL.iter().cycle().zip(0..3000) {
-        let (mut random, mut events) = (Rng::with_seed(seed), events(api));
+        let mut random = Rng::with_seed(seed);
+        let mut events = events(api);
         for _ in 0..random.u8(1..4) {
-            let (place, other) = (random.usize(..events.len()), random.usize(..events.len()));
+            let place = random.usize(..events.len());
+            let other = random.usize(..events.len());
             match random.u8(..5) {
                 0 => drop(events.remove(place)),
                 1 => events.insert(place, events[other].clone()),

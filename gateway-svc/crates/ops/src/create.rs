@@ -47,7 +47,8 @@ impl Ops {
         let images = check_message(&request.text, &request.images, &request.idempotency_key)?;
         let session = self.sessions.find(&request.session).await?;
         session.check_readable()?;
-        let (key, model) = (given(request.idempotency_key), given(request.model));
+        let key = given(request.idempotency_key);
+        let model = given(request.model);
         let (message, cursor) = match self.sent_before(&session, key.as_deref()).await? {
             Some(message) => (message, String::new()),
             None => {
@@ -182,10 +183,8 @@ impl Ops {
     }
 
     async fn prefix(&self, survey: &Survey) -> Result<Prefix, Error> {
-        let (root, below) = (
-            survey.root().to_owned(),
-            survey.working_directory().to_owned(),
-        );
+        let root = survey.root().to_owned();
+        let below = survey.working_directory().to_owned();
         let system =
             tokio::task::spawn_blocking(move || outrigger_agent::system_prompt(&root, &below))
                 .await;

@@ -39,7 +39,8 @@ pub fn export(
             )));
         }
     };
-    let (id, last) = (session.id(), session.state().last_entry);
+    let id = session.id();
+    let last = session.state().last_entry;
     let pages = stream::try_unfold(0, move |after: EntryId| {
         let store = store.clone();
         async move {
@@ -83,7 +84,8 @@ fn json_line(value: &Value) -> String {
 }
 
 fn markdown_head(session: &Session) -> String {
-    let (identity, state) = (&session.identity, session.state());
+    let identity = &session.identity;
+    let state = session.state();
     let facts = format!(
         "name: {}\nid: {}\nfolder: {}\ntokens: {} in, {} out",
         identity.name,

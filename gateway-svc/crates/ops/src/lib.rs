@@ -57,7 +57,8 @@ pub struct Ops {
 
 impl Ops {
     pub fn gateway(&self) -> Gateway {
-        let (config, load) = (&self.config, self.environments.load());
+        let config = &self.config;
+        let load = self.environments.load();
         let profiles = config.profiles.iter().map(|(name, profile)| Profile {
             name: name.clone(),
             provider: profile.provider.clone(),

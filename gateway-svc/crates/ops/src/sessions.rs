@@ -220,10 +220,8 @@ impl Ops {
                 "a keep-alive lasts at most {MAX_KEEPALIVE_DAYS} days; give a shorter one"
             )));
         }
-        let (session, duration) = (
-            self.sessions.find(&request.session).await?,
-            request.duration_ms as Millis,
-        );
+        let session = self.sessions.find(&request.session).await?;
+        let duration = request.duration_ms as Millis;
         let hold = session.change("session.keepalive", |draft| {
             draft.state.keepalive_until = if duration == 0 {
                 0

@@ -118,10 +118,8 @@ impl Driver {
     }
 
     async fn checkpoint_when_due(&self) {
-        let (mut backoff, mut lasting) = (
-            Backoff::new(FIRST_WAIT, LONGEST_WAIT),
-            Backoff::new(FIRST_WAIT, LASTING_WAIT),
-        );
+        let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
+        let mut lasting = Backoff::new(FIRST_WAIT, LASTING_WAIT);
         let mut renewal_failing = false;
         loop {
             let long_turn = async {
@@ -186,7 +184,9 @@ impl Driver {
 
     /// One attempt at a checkpoint. The caller holds `files`.
     pub(super) async fn save_locked(&self, reason: Reason) -> Result<Collected, Error> {
-        let (began, anchor, source) = (Instant::now(), self.anchor().await?, self.source()?);
+        let began = Instant::now();
+        let anchor = self.anchor().await?;
+        let source = self.source()?;
         if self.session.state().work.unsent {
             if let Some(source) = &source {
                 self.send(source).await?;
@@ -195,7 +195,8 @@ impl Driver {
                 .await;
         }
         let state = self.session.state();
-        let (saved, stamp) = (state.saved(), self.stamp(reason, &state));
+        let saved = state.saved();
+        let stamp = self.stamp(reason, &state);
         let collected = match &source {
             None => anchor.checkpoint(stamp).await?,
             Some(source) => {
@@ -239,7 +240,8 @@ impl Driver {
         } else {
             BoxChanges::Undo
         };
-        let (anchor, meter) = (self.anchor().await?, Meter::new(&self.session, "syncing"));
+        let anchor = self.anchor().await?;
+        let meter = Meter::new(&self.session, "syncing");
         let send = async |remote| {
             if another_box_owns {
                 anchor.send_ahead(&remote, theirs, meter.reporter()).await
@@ -296,7 +298,8 @@ impl Driver {
         F: Future<Output = Result<T, Error>>,
     {
         let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT / 5);
-        let (mut first_cut, mut attempts) = (None, 0);
+        let mut first_cut = None;
+        let mut attempts = 0;
         loop {
             attempts += 1;
             match attempt().await {

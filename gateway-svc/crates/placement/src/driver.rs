@@ -206,7 +206,8 @@ impl Driver {
 
     /// Gives what the user should know of the copy.
     async fn create_anchor(&self) -> Result<Vec<String>, Error> {
-        let (anchors, identity) = (&self.parts().anchors, &self.session.identity);
+        let anchors = &self.parts().anchors;
+        let identity = &self.session.identity;
         let meter = Meter::new(&self.session, "copying");
         self.session.feed.phase("copying", "");
         let offered = self.placements.drivers.lock().surveys.remove(&identity.id);
@@ -274,7 +275,8 @@ impl Driver {
     }
 
     async fn new_runner(&self) -> Result<Arc<Runner>, Error> {
-        let (anchor, parts) = (self.anchored().await?, self.parts());
+        let anchor = self.anchored().await?;
+        let parts = self.parts();
         let state = parts.local_state.join(self.session.id().to_string());
         let leftovers = state.clone();
         let ended =

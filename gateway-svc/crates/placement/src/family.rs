@@ -108,10 +108,8 @@ impl Driver {
     }
 
     async fn offer_work(&self, parent: &Arc<Session>) -> Result<String, Error> {
-        let (ours, theirs) = (
-            self.anchor().await?,
-            self.placements.drive(parent).anchor().await?,
-        );
+        let ours = self.anchor().await?;
+        let theirs = self.placements.drive(parent).anchor().await?;
         let offered = theirs.import_child(&ours).await?;
         if self.session.state().latest_work_is_lost() {
             return Ok(format!(

@@ -72,7 +72,8 @@ impl Placements {
                 record = environment.ended().await;
             }
             if !matches!(record.state, State::Destroyed | State::Failed) {
-                let (id, state) = (record.id, record.state.word());
+                let id = record.id;
+                let state = record.state.word();
                 warnings.push(format!(
                     "box {id} is still there ({state}); `gateway-svc serve` looks after it, \
                     and `gateway-svc env destroy {id}` ends it"

@@ -25,7 +25,8 @@ impl Driver {
         let Some(environment) = self.parts().environments.get(id) else {
             return pending().await;
         };
-        let (mut states, mut records) = (self.session.subscribe(), environment.watch());
+        let mut states = self.session.subscribe();
+        let mut records = environment.watch();
         let policy = environment.profile();
         let mut tries: Option<(Millis, u32)> = None;
         loop {
@@ -33,10 +34,8 @@ impl Driver {
             let decide = |state: &State, now| {
                 // A silent box may hold the only copy, so it is kept; a move settles the matter itself, unless it
                 // is our own and has no new box in time.
-                let (placement, last_call) = (
-                    &state.placement,
-                    lifetime::last_call(record.created_at, record.expires_at),
-                );
+                let placement = &state.placement;
+                let last_call = lifetime::last_call(record.created_at, record.expires_at);
                 let settles = |moving: &Move| {
                     moving.manner != Manner::Expiring || moving.step >= Step::StopAdmission
                 };

@@ -33,7 +33,8 @@ const SETTLED: Duration = Duration::from_secs(1);
 
 impl Driver {
     pub(super) async fn attend_boxes(&self) -> Infallible {
-        let (mut attended, mut tasks) = (HashSet::new(), FuturesUnordered::new());
+        let mut attended = HashSet::new();
+        let mut tasks = FuturesUnordered::new();
         loop {
             let unattended = |state: &State| {
                 state
@@ -115,7 +116,8 @@ impl Driver {
 
     /// Connects the box's worker, again and again. A worker that is dead or hung is replaced in place.
     async fn link(&self, environment: &Arc<Environment>) {
-        let (id, timing) = (environment.id(), self.parts().config.timing);
+        let id = environment.id();
+        let timing = self.parts().config.timing;
         let _revoke = Revoke(&self.parts().credentials, id);
         if environment.ready().await.is_err() {
             return pending().await;
@@ -124,8 +126,8 @@ impl Driver {
         let known =
             seat(&self.session.state().placement, id).is_some_and(|seat| seat.worker.is_some());
         let mut worker = if known { Worker::Keep } else { Worker::Replace };
-        let (mut cause, mut down_since) =
-            ("the Gateway is reconnecting".to_owned(), Instant::now());
+        let mut cause = "the Gateway is reconnecting".to_owned();
+        let mut down_since = Instant::now();
         let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
         loop {
             let flag = async {
@@ -192,7 +194,8 @@ impl Driver {
         environment: &Environment,
         worker: &mut Worker,
     ) -> Result<(Tunnel, Caller), Error> {
-        let (id, session) = (environment.id(), &self.session);
+        let id = environment.id();
+        let session = &self.session;
         let greeting = environment.greet_worker(*worker).await?;
         *worker = Worker::Keep;
         let key = greeting.hello.public_key[..].try_into();

@@ -34,7 +34,9 @@ impl Meter {
 
     /// Passes on bytes done, a few times a second.
     pub fn reporter(&self) -> gateway_anchor::Progress {
-        let (session, phase, last) = (self.session.clone(), self.phase, self.last.clone());
+        let session = self.session.clone();
+        let phase = self.phase;
+        let last = self.last.clone();
         Arc::new(move |done, total| {
             if let Some(last) = last
                 .lock()

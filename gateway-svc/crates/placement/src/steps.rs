@@ -56,7 +56,8 @@ impl Left {
 
 impl Task {
     fn of(state: &State) -> Option<Self> {
-        let (placement, moving) = (&state.placement, state.placement.moving.as_ref()?);
+        let placement = &state.placement;
+        let moving = state.placement.moving.as_ref()?;
         let source = placement.seat().map(|seat| seat.environment);
         Some(Self {
             generation: placement.generation,
@@ -170,7 +171,8 @@ impl Driver {
     }
 
     async fn lease(&self, generation: u64) -> Result<(), Error> {
-        let (parts, state) = (self.parts(), self.session.state());
+        let parts = self.parts();
+        let state = self.session.state();
         let Some(Destination::Profile(profile)) =
             state.placement.moving.as_ref().map(|moving| &moving.to)
         else {
@@ -180,13 +182,11 @@ impl Driver {
         self.release_strays().await;
         self.prepare_to_claim().await;
         parts.environments.preflight(profile).await?;
-        let (claim, leasing) = (
-            Claim {
-                session: self.session.id(),
-                generation,
-            },
-            self.leasing.clone().lock_owned().await,
-        );
+        let claim = Claim {
+            session: self.session.id(),
+            generation,
+        };
+        let leasing = self.leasing.clone().lock_owned().await;
         let record = parts
             .environments
             .acquire(claim, profile, &self.session.identity.dir, leasing)
@@ -212,7 +212,8 @@ impl Driver {
     async fn provision(&self) -> Result<(), Error> {
         let destination = self.destination()?;
         let report = async {
-            let (mut records, mut shown) = (destination.watch(), None);
+            let mut records = destination.watch();
+            let mut shown = None;
             loop {
                 let is_copying = !self.session.state().anchored;
                 let record = records.borrow_and_update().clone();
@@ -279,7 +280,8 @@ impl Driver {
     }
 
     async fn start(&self) -> Result<(), Error> {
-        let (destination, session) = (self.destination()?, self.session.clone());
+        let destination = self.destination()?;
+        let session = self.session.clone();
         session.feed.phase("starting", "");
         let admitted = async {
             let caller = |state: &State| state.placement.next_seat()?.caller();

@@ -141,7 +141,8 @@ fn about(operation: &Operation, lease: Option<&Lease>) -> Value {
 #[async_trait]
 impl Provider for Plugin {
     async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error> {
-        let (client_key, host_key) = (operation.client_key(), operation.host_key());
+        let client_key = operation.client_key();
+        let host_key = operation.host_key();
         let request = json!({
             "operation_id": operation.to_string(),
             "ttl_ms": gateway_support::clock::millis(operation.ttl),

@@ -26,10 +26,8 @@ impl Operation {
 
     /// The route to a box that has both of these keys.
     pub(super) fn route(&self, dial: Dial, user: &str) -> Route {
-        let (identity, host_key) = (
-            Identity::Key(self.client_key().private),
-            self.host_key().public,
-        );
+        let identity = Identity::Key(self.client_key().private);
+        let host_key = self.host_key().public;
         Route::Endpoint(Endpoint {
             dial,
             user: user.into(),

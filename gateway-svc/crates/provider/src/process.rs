@@ -83,7 +83,8 @@ pub async fn run(command: &mut Command, input: &[u8], limit: Duration) -> Result
         .zip(running.0.stdout.take())
         .zip(running.0.stderr.take());
     let ((mut stdin, mut out), mut err) = pipes.expect("all three are piped");
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     let talk = async {
         let write = async move { stdin.write_all(input).await.ok() };
         tokio::join!(

@@ -62,8 +62,8 @@ impl Spare {
         BadSetting::unless_anchored("identity_file", &identity_file)?;
         BadSetting::unless_anchored("ssh_config", &ssh_config)?;
         BadSetting::unless_anchored("directory", &directory)?;
-        let (identity_file, ssh_config) =
-            (identity_file.map(Into::into), ssh_config.map(Into::into));
+        let identity_file = identity_file.map(Into::into);
+        let ssh_config = ssh_config.map(Into::into);
         Ok(Self {
             host: Host {
                 name: host,

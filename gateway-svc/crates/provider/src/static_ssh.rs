@@ -44,7 +44,8 @@ echo "the box's folder is gone, but its worker (process $found) still runs" >&2;
 #[async_trait]
 impl Provider for StaticSsh {
     async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error> {
-        let (name, route) = (operation.to_string(), self.0.route());
+        let name = operation.to_string();
+        let route = self.0.route();
         let script = r#"mkdir -p -m 700 "$D""#;
         let job = Job {
             directory: self.0.directory.as_deref(),

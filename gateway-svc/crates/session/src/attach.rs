@@ -158,7 +158,8 @@ impl Attachment {
                 told.unsent.push_back(Order::Cancel(wire(&old)));
             }
             if let Some(turn) = turn {
-                let (scope, model) = (Some(wire(&turn.scope())), turn.model.clone());
+                let scope = Some(wire(&turn.scope()));
+                let model = turn.model.clone();
                 let start = worker::StartTurn {
                     scope,
                     leaf: state.leaf,
@@ -167,7 +168,9 @@ impl Attachment {
                 };
                 told.unsent.push_back(Order::StartTurn(start));
             }
-            (told.run, told.cancel, told.drain) = (run, false, false);
+            told.run = run;
+            told.cancel = false;
+            told.drain = false;
         }
         if let Some(turn) = turn {
             if (turn.cancel_through.is_some() || turn.interrupted)

@@ -252,7 +252,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn renewal_moves_the_expiry_but_revives_nothing() {
-        let (credentials, binding) = (Credentials::new(TTL), Binding::example());
+        let credentials = Credentials::new(TTL);
+        let binding = Binding::example();
         let secret = credentials.mint(binding.clone());
         let credential = credentials.check(binding.environment, &secret).unwrap();
         advance(TTL / 2).await;
@@ -269,7 +270,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn time_that_a_laptop_slept_counts_and_the_call_that_finds_it_ends_the_open_streams() {
-        let (credentials, binding) = (Credentials::new(TTL), Binding::example());
+        let credentials = Credentials::new(TTL);
+        let binding = Binding::example();
         let secret = credentials.mint(binding.clone());
         let credential = credentials.check(binding.environment, &secret).unwrap();
         let mut stream = credential.ended().boxed();
@@ -293,15 +295,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn minting_revokes_only_the_same_boxs_worker_credential() {
-        let (credentials, ours, theirs) = (
-            Credentials::new(TTL),
-            Binding::example(),
-            Binding::example(),
-        );
-        let (old, other) = (
-            credentials.mint(ours.clone()),
-            credentials.mint(theirs.clone()),
-        );
+        let credentials = Credentials::new(TTL);
+        let ours = Binding::example();
+        let theirs = Binding::example();
+        let old = credentials.mint(ours.clone());
+        let other = credentials.mint(theirs.clone());
         let (read_only, _) = credentials.mint_read_only(ours.environment, ours.session);
         let held = credentials.check(ours.environment, &old).unwrap();
         let new = credentials.mint(ours.clone());
@@ -310,7 +308,8 @@ mod tests {
             [&old, &new, &read_only, &other]
                 .map(|secret| credentials.check(ours.environment, secret).err())
         };
-        let (unknown, foreign) = (Some(Rejected::Unknown), Some(Rejected::OtherBox));
+        let unknown = Some(Rejected::Unknown);
+        let foreign = Some(Rejected::OtherBox);
         assert_eq!(verdicts(), [unknown, None, None, foreign]);
         credentials.revoke(ours.environment);
         assert_eq!(verdicts(), [unknown, unknown, unknown, foreign]);

@@ -304,7 +304,8 @@ impl Session {
                 )
             });
         }
-        let (was, now) = (before.placement.state(), state.placement.state());
+        let was = before.placement.state();
+        let now = state.placement.state();
         if was != now {
             tracing::info!(
                 session,

@@ -62,7 +62,8 @@ pub struct NewSession {
 
 impl Sessions {
     pub fn new(config: &Config, store: Store) -> Arc<Self> {
-        let (agent, max_inbox) = (config.agent, config.limits.max_inbox);
+        let agent = config.agent;
+        let max_inbox = config.limits.max_inbox;
         let rules = Rules {
             max_steps: agent.max_steps,
             turn_retries: agent.turn_retries,
@@ -170,7 +171,8 @@ impl Sessions {
             prompt,
             ..
         } = new;
-        let (title, created_at) = (gateway_text::one_line(&prompt, TITLE_CHARS), clock::now());
+        let title = gateway_text::one_line(&prompt, TITLE_CHARS);
+        let created_at = clock::now();
         let names = new
             .name
             .map_or_else(|| names_from(&title, id), |name| vec![name]);
@@ -262,14 +264,12 @@ fn names_from(title: &str, id: SessionId) -> Vec<String> {
         name += if name.is_empty() { "" } else { "-" };
         name += &word[..word.len().min(NAME_CHARS)].to_ascii_lowercase();
     }
-    let (name, id) = (
-        if name.is_empty() {
-            "session".into()
-        } else {
-            name
-        },
-        id.to_string(),
-    );
+    let name = if name.is_empty() {
+        "session".into()
+    } else {
+        name
+    };
+    let id = id.to_string();
     vec![
         name.clone(),
         format!("{name}-{}", &id[..4]),

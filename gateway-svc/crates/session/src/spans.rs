@@ -31,10 +31,8 @@ pub fn export(span: &Span) {
     let Some(parent) = parent(&span.traceparent) else {
         return;
     };
-    let (end, tool) = (
-        SystemTime::now(),
-        gateway_text::one_line(&span.tool, MAX_NAME_CHARS),
-    );
+    let end = SystemTime::now();
+    let tool = gateway_text::one_line(&span.tool, MAX_NAME_CHARS);
     let mut exported = SpanBuilder::from_name(format!("execute_tool {tool}"))
         .with_start_time(end - Duration::from_micros(span.duration_us).min(LONGEST))
         .with_attributes([
@@ -55,10 +53,8 @@ pub fn export(span: &Span) {
 
 fn parent(traceparent: &str) -> Option<Context> {
     let mut parts = traceparent.split('-').skip(1);
-    let (trace, span) = (
-        TraceId::from_hex(parts.next()?).ok()?,
-        SpanId::from_hex(parts.next()?).ok()?,
-    );
+    let trace = TraceId::from_hex(parts.next()?).ok()?;
+    let span = SpanId::from_hex(parts.next()?).ok()?;
     let context = SpanContext::new(trace, span, TraceFlags::SAMPLED, true, TraceState::NONE);
     Some(Context::new().with_remote_span_context(context))
 }

@@ -146,7 +146,8 @@ impl Session {
             Next::Stop => infer_result::Next::Stop,
             Next::Drain => infer_result::Next::Drain,
             Next::Step => {
-                let (entry, frozen) = (self.entry(result.leaf).await?, self.frozen().await?);
+                let entry = self.entry(result.leaf).await?;
+                let frozen = self.frozen().await?;
                 if let Body::Assistant(reply) = &entry.body {
                     calls.extend(reply.calls.iter().cloned().map(|call| worker::ToolCall {
                         on_gateway: frozen.prefix.runs_on_gateway(&call.name),

@@ -57,7 +57,8 @@ impl Login {
             }
         }
         // What to blame if nothing works, and the keys that only the agent can sign with.
-        let (mut obstacle, mut wanted) = (None, Vec::new());
+        let mut obstacle = None;
+        let mut wanted = Vec::new();
         for path in &self.files {
             match keys::load_secret_key(path, None) {
                 Ok(key) => {

@@ -79,7 +79,8 @@ impl Dialer {
     }
 
     pub fn park(&self, route: &Route, connection: Arc<Connection>) {
-        let (parked, this) = (Arc::downgrade(&self.parked), Arc::downgrade(&connection));
+        let parked = Arc::downgrade(&self.parked);
+        let this = Arc::downgrade(&connection);
         self.parked.lock().push((route.clone(), connection));
         tokio::spawn(async move {
             tokio::time::sleep(LINGER).await;
@@ -134,7 +135,9 @@ impl Dialer {
             })
         };
         let dial = async {
-            let (server, stream, patience) = (server.clone(), stream.await?, self.patience);
+            let server = server.clone();
+            let stream = stream.await?;
+            let patience = self.patience;
             Connection::establish(Parts {
                 server,
                 stream,

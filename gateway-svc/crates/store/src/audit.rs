@@ -46,10 +46,8 @@ impl Store {
 
     /// Rows, newest first, with the sums of the box or else of the session.
     pub async fn list_audit(&self, filter: Filter) -> Result<ListAuditResponse, Error> {
-        let (environment, session) = (
-            filter.environment.map(String::from),
-            filter.session.map(String::from),
-        );
+        let environment = filter.environment.map(String::from);
+        let session = filter.session.map(String::from);
         let owner = Value::from(environment.clone().or(session.clone()).unwrap_or_default());
         let rows = audit::Entity::find()
             .apply_if(environment, |query, id| {

@@ -133,7 +133,8 @@ impl Rows {
     }
 
     fn new(before: Option<&State>, draft: &Draft) -> Self {
-        let (state, session) = (&draft.state, draft.id.to_string());
+        let state = &draft.state;
+        let session = draft.id.to_string();
         let id = || Set(session.clone());
         // Indexed columns are written only when they change, which spares each step two pages.
         let listed = before.is_none_or(|before| before.messages != state.messages);

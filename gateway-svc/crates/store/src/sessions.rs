@@ -192,7 +192,8 @@ impl Store {
         let query = query.order_by(entry::Column::Id, order).limit(limit);
         let read = async {
             let mut rows = query.stream(&self.readers).await?;
-            let (mut entries, mut bytes) = (Vec::<Entry>::new(), 0);
+            let mut entries = Vec::<Entry>::new();
+            let mut bytes = 0;
             while bytes < PAGE_BYTES
                 && let Some(row) = rows.try_next().await?
             {

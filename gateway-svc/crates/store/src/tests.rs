@@ -34,7 +34,8 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
     let store = Store::open(&home.path().join("odd ?%20 name.db"))
         .await
         .unwrap();
-    let (id, (name, title, dir)) = (SessionId::random(), Default::default());
+    let id = SessionId::random();
+    let (name, title, dir) = Default::default();
     let identity = Identity {
         id,
         name,
@@ -87,10 +88,8 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
 #[tokio::test]
 async fn retention_removes_audit_rows_and_keeps_their_sums() {
     let home = tempfile::tempdir().unwrap();
-    let (store, session) = (
-        Store::open(&home.path().join("db")).await.unwrap(),
-        Some(SessionId::random()),
-    );
+    let store = Store::open(&home.path().join("db")).await.unwrap();
+    let session = Some(SessionId::random());
     for bytes_out in [3, 4] {
         store
             .audit(Audit {

@@ -66,7 +66,8 @@ impl Store {
             (SELECT id FROM checkpoints WHERE session_id = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?3)";
         self.write(name, move |on| {
             async move {
-                let (session, ledger) = (|| session.to_string().into(), update.ledger.into());
+                let session = || session.to_string().into();
+                let ledger = update.ledger.into();
                 match setup {
                     Some(setup) => {
                         execute(

@@ -104,7 +104,8 @@ impl Page {
             micros,
         } in [&COMMIT, &MODEL_CALL, &CHECKPOINT]
         {
-            let (mut samples, mut count) = (Vec::new(), 0.0);
+            let mut samples = Vec::new();
+            let mut count = 0.0;
             for (bucket, bound) in buckets.iter().zip(BOUNDS) {
                 count += bucket.load(Relaxed) as f64;
                 samples.push((

@@ -101,9 +101,11 @@ pub fn bytes(value: u64) -> String {
 }
 
 fn scaled(value: u64, units: [&str; 5]) -> String {
-    let (mut shown, mut power) = (value as f64, 0);
+    let mut shown = value as f64;
+    let mut power = 0;
     while shown >= 999.5 && power + 1 < units.len() {
-        (shown, power) = (shown / 1000.0, power + 1);
+        shown = shown / 1000.0;
+        power = power + 1;
     }
     let digits = usize::from(power > 0 && shown < 99.95);
     format!("{shown:.digits$}{}", units[power])

@@ -46,7 +46,8 @@ pub fn spec(config: &Config) -> ToolSpec {
 
 impl GatewayTools {
     pub(super) async fn dispatch(&self, invocation: &Invocation) -> Result<String, Failure> {
-        let (parent, config) = (&invocation.session, &self.config);
+        let parent = &invocation.session;
+        let config = &self.config;
         if invocation.caller != Caller::Local || parent.identity.parent.is_some() {
             return Err(Failure::denied(
                 "Only a session on the Gateway may dispatch workers. Do the work yourself.",
@@ -77,7 +78,8 @@ impl GatewayTools {
         frozen.prefix.tools.retain(|tool| tool.name != NAME);
 
         // The parent awaits the child before it exists, so that no crash leaves a child that nobody can cancel.
-        let (id, limit) = (SessionId::random(), config.agent.max_children);
+        let id = SessionId::random();
+        let limit = config.agent.max_children;
         let awaited = invocation.start(|draft| {
             if draft.state.children.len() >= limit {
                 return Err(Refused::Limit(format!(

@@ -123,16 +123,14 @@ impl GatewayTools {
         let key = (session.id(), entry.id, request.call_id);
         let start = || {
             let span = tracing::info_span!(parent: session.turn_span(), "execute_tool", gen_ai.tool.name = call.name);
-            let (this, key, invocation) = (
-                self.clone(),
-                key.clone(),
-                Invocation {
-                    session: session.clone(),
-                    caller,
-                    scope,
-                    call,
-                },
-            );
+            let this = self.clone();
+            let key = key.clone();
+            let invocation = Invocation {
+                session: session.clone(),
+                caller,
+                scope,
+                call,
+            };
             let task = tokio::spawn(async move {
                 let leaf = this.run(&invocation).instrument(span).await;
                 this.running.lock().remove(&key);

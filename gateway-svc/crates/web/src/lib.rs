@@ -53,13 +53,12 @@ impl Web {
         let listener = TcpListener::bind(config.web).await?;
         let site = Site::new(listener.local_addr()?, config.web_url.as_deref())?;
         let logins = Arc::new(Logins::new(ops.store.clone()));
-        let (codes, base) = (logins.clone(), site.base().to_owned());
+        let codes = logins.clone();
+        let base = site.base().to_owned();
         ops.login_url
             .get_or_init(|| Box::new(move || format!("{base}/login?code={}", codes.new_code())));
-        let (tabs, actions) = (
-            Semaphore::new(MAX_TABS).into(),
-            Semaphore::new(MAX_ACTIONS).into(),
-        );
+        let tabs = Semaphore::new(MAX_TABS).into();
+        let actions = Semaphore::new(MAX_ACTIONS).into();
         Ok(Self {
             listener,
             shared: Arc::new(Shared {

@@ -46,7 +46,8 @@ impl Logins {
     }
 
     pub fn new_code(&self) -> String {
-        let (code, mut codes) = (secret(), self.codes.lock());
+        let code = secret();
+        let mut codes = self.codes.lock();
         codes.push_front((blake3::hash(code.as_bytes()), Deadline::after(CODE_LIFE)));
         codes.truncate(MAX_CODES);
         code
@@ -61,18 +62,17 @@ impl Logins {
         if self.take_code(code).is_none_or(Deadline::has_passed) {
             return Ok(None);
         }
-        let (token, key) = (secret(), secret());
+        let token = secret();
+        let key = secret();
         self.store
             .add_login(
                 Login::new(&token, &key).0,
                 clock::now() + clock::millis(LOGIN_LIFE),
             )
             .await?;
-        let (name, life, secure) = (
-            self.cookie_name(),
-            LOGIN_LIFE.as_secs(),
-            if secure { "; Secure" } else { "" },
-        );
+        let name = self.cookie_name();
+        let life = LOGIN_LIFE.as_secs();
+        let secure = if secure { "; Secure" } else { "" };
         let set_cookie =
             format!("{name}={token}; Path=/; Max-Age={life}; HttpOnly; SameSite=Strict{secure}");
         Ok(Some(Grant { set_cookie, key }))
@@ -111,7 +111,8 @@ impl Logins {
     }
 
     fn take_code(&self, code: &str) -> Option<Deadline> {
-        let (hash, mut codes) = (blake3::hash(code.as_bytes()), self.codes.lock());
+        let hash = blake3::hash(code.as_bytes());
+        let mut codes = self.codes.lock();
         let index = codes.iter().position(|(known, _)| *known == hash)?;
         codes.remove(index).map(|(_, expiry)| expiry)
     }

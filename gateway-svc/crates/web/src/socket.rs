@@ -216,8 +216,10 @@ impl Tab {
             .clone()
             .try_acquire_owned()
             .map_err(full)?;
-        let (shared, login) = (self.shared.clone(), self.login.clone());
-        let (frames, acted) = (self.frames.clone(), self.acted.clone());
+        let shared = self.shared.clone();
+        let login = self.login.clone();
+        let frames = self.frames.clone();
+        let acted = self.acted.clone();
         self.shared.spawn(async move {
             let result = action.run(&shared, login).await;
             if !matches!(result, Ok(Some(Patch::Here { .. }))) {

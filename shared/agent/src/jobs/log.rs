@@ -76,7 +76,8 @@ impl Log {
     /// `spilled` is the file and its new length, if a spill was written for this chunk.
     pub fn push(&mut self, chunk: &[u8], spilled: Option<(Arc<File>, u64)>) {
         if let Some((file, length)) = spilled {
-            (self.file, self.saved) = (Some(file), length);
+            self.file = Some(file);
+            self.saved = length;
         }
         self.total += chunk.len() as u64;
         self.unread_head

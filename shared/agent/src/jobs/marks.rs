@@ -191,7 +191,8 @@ fn live_mark(pid: Pid, marks: &RangeInclusive<Mark>) -> Option<Mark> {
         .filter(|mark| marks.contains(mark))?;
     let stat = read(pid, "stat")?;
     let mut fields = stat.rsplit_once_str(")")?.1.fields();
-    let (state, threads) = (fields.next()?, fields.nth(16)?);
+    let state = fields.next()?;
+    let threads = fields.nth(16)?;
     // A process whose first thread has ended shows as a zombie while its others run.
     (!matches!(state, b"Z" | b"X") || !matches!(threads, b"0" | b"1")).then_some(mark)
 }

@@ -165,7 +165,8 @@ impl Jobs {
 
     /// Finds out which jobs' left-over processes have ended. Nothing tells us, as they are not our children.
     pub async fn refresh(&self) {
-        let (tag, lingering) = (self.tag, self.lingering());
+        let tag = self.tag;
+        let lingering = self.lingering();
         if !lingering.is_empty() {
             spawn_blocking(move || recheck(tag, &lingering)).await.ok();
         }
@@ -188,7 +189,8 @@ impl Jobs {
         if !self.in_use.load(Relaxed) {
             return Vec::new();
         }
-        let (tag, jobs) = (self.tag, self.all());
+        let tag = self.tag;
+        let jobs = self.all();
         let running: Vec<_> = jobs
             .iter()
             .filter(|job| job.state().exit.is_none())

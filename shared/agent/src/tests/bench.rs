@@ -47,8 +47,8 @@ impl Bench {
         fs::create_dir_all(place.root.join(working_directory)).unwrap();
         let fake = Arc::new(Fake::default());
         let agent = Arc::new(Agent::new(place, fake.clone()));
-        let ((orders, order_queue), (report_queue, reports)) =
-            (mpsc::channel(16), mpsc::channel(16));
+        let (orders, order_queue) = mpsc::channel(16);
+        let (report_queue, reports) = mpsc::channel(16);
         let served = agent.clone();
         let serving = tokio::spawn(async move { served.serve(order_queue, report_queue).await });
         Self {
@@ -108,7 +108,9 @@ impl Bench {
         };
         {
             let mut state = self.state();
-            (state.run, state.cursors, state.fenced) = (scope.run_id.clone(), [0; 5], false);
+            state.run = scope.run_id.clone();
+            state.cursors = [0; 5];
+            state.fenced = false;
             state.open.clear();
             state.replies = replies.into_iter().collect();
             for (index, call) in state.replies.iter_mut().flatten().enumerate() {
@@ -120,7 +122,8 @@ impl Bench {
     }
 
     pub fn start_order(&self, scope: &Scope) -> Kind {
-        let (scope, leaf) = (Some(scope.clone()), self.state().leaf);
+        let scope = Some(scope.clone());
+        let leaf = self.state().leaf;
         Kind::StartTurn(StartTurn {
             scope,
             leaf,

@@ -217,7 +217,8 @@ async fn processes_end_when_the_orders_do_or_serving_is_dropped() {
 
 #[tokio::test]
 async fn end_leftovers_ends_one_loops_processes_and_no_others() {
-    let (mut lost, mut other) = (Bench::new(), Bench::new());
+    let mut lost = Bench::new();
+    let mut other = Bench::new();
     lost.sh(DETACH).await;
     other.sh(DETACH).await;
     background(&mut lost, "touch up; sleep 601; true").await;
@@ -328,7 +329,8 @@ async fn background_commands_are_limited() {
 
 #[tokio::test]
 async fn long_output_keeps_both_ends_and_stays_readable() {
-    let (mut bench, mut elsewhere) = (Bench::new(), Bench::at(Site::Gateway, ""));
+    let mut bench = Bench::new();
+    let mut elsewhere = Bench::at(Site::Gateway, "");
     let text = bench.sh("seq 100000").await;
     assert_eq!(text, elsewhere.sh("seq 100000").await);
     assert!(text.starts_with("1\n2\n") && text.ends_with("\n100000\n") && text.len() < 31_000);

@@ -136,11 +136,9 @@ async fn a_box_is_not_confined() {
 async fn swapping_a_folder_for_a_link_during_a_call_leads_nowhere() {
     let mut bench = guarded(Site::Gateway);
     bench.write("folder/private", "public");
-    let (done, folder, link) = (
-        Arc::new(AtomicBool::new(false)),
-        bench.path("folder"),
-        bench.path("out"),
-    );
+    let done = Arc::new(AtomicBool::new(false));
+    let folder = bench.path("folder");
+    let link = bench.path("out");
     let swapping = done.clone();
     let swapper = thread::spawn(move || {
         while !swapping.load(Relaxed)

@@ -217,7 +217,8 @@ impl Backend for Fake {
                 request.scope.as_ref(),
                 StreamKind::GatewayTool,
             )?;
-            let (call_id, text) = (request.call_id, FROM_GATEWAY.into());
+            let call_id = request.call_id;
+            let text = FROM_GATEWAY.into();
             state.close(ToolResult {
                 call_id,
                 outcome: ToolOutcome::Ok.into(),

@@ -245,7 +245,8 @@ async fn a_new_run_does_not_wait_for_a_stuck_backend() {
             .until(|state| state.sent.iter().any(|(rpc, _)| *rpc == stuck))
             .await;
         bench.state().delays = None;
-        let (paused_at, new) = (Instant::now(), bench.start([vec![instant()]]).await);
+        let paused_at = Instant::now();
+        let new = bench.start([vec![instant()]]).await;
         assert_eq!(bench.terminal().await.scope, Some(old));
         assert_eq!(bench.terminal().await.scope, Some(new));
         assert_eq!(Instant::now(), paused_at, "{stuck:?}");

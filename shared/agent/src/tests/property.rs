@@ -58,7 +58,8 @@ async fn play(mut rng: Rng) -> Reason {
         ])
         .unwrap();
     let cancels = matches!(upset, Upset::Cancel | Upset::DrainThenCancel);
-    let (sticks, mut link) = (cancels && rng.bool(), rng.fork());
+    let sticks = cancels && rng.bool();
+    let mut link = rng.fork();
     let mut bench = Bench::new();
     bench.state().refusal = Some("no".into());
     bench.state().delays = Some(Box::new(move |_| {
@@ -103,7 +104,8 @@ async fn play(mut rng: Rng) -> Reason {
     }
     bench.order(bench.start_order(&run)).await;
     let terminal = bench.terminal().await;
-    let (took, stored_at_terminal) = (stopped_at.elapsed(), bench.state().results.len());
+    let took = stopped_at.elapsed();
+    let stored_at_terminal = bench.state().results.len();
     assert_eq!(terminal.scope, Some(run));
     sleep(Duration::from_secs(10)).await;
     assert_eq!(bench.close().await, [""; 0], "there is one Terminal");

@@ -52,7 +52,9 @@ impl Desk {
         A: DeserializeOwned + Send + 'static,
     {
         let arguments = call.arguments()?;
-        let (files, jobs, signal) = (tools.files.clone(), tools.jobs.clone(), call.signal.clone());
+        let files = tools.files.clone();
+        let jobs = tools.jobs.clone();
+        let signal = call.signal.clone();
         let desk = Self {
             files,
             jobs,
@@ -143,7 +145,8 @@ impl Desk {
                 .to_lowercase()
                 .replace('-', "_")
         };
-        let (wanted, entries) = (stem(name), spot.list().unwrap_or_default());
+        let wanted = stem(name);
+        let entries = spot.list().unwrap_or_default();
         let alike = entries
             .iter()
             .map(|(name, _)| Path::new(name))

@@ -137,7 +137,8 @@ async fn follow(job: &Job, call: &Call<'_>) -> bool {
 }
 
 fn conclude(job: &Job) -> Answer {
-    let (mut text, state) = (job.take_unread(), job.state());
+    let mut text = job.take_unread();
+    let state = job.state();
     if state.lingering {
         remark(
             &mut text,

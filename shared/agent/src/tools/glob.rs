@@ -44,7 +44,9 @@ pub fn run(
             "it is not a folder",
         ));
     }
-    let (mut text, mut listed, mut unlisted) = (String::new(), 0, 0);
+    let mut text = String::new();
+    let mut listed = 0;
+    let mut unlisted = 0;
     let remarks = selection.each(desk, &folder, |visit| {
         if listed < MAX_FILES && text.len() < PAGE_BYTES {
             text.extend([&selection.show(visit.path), "\n"]);

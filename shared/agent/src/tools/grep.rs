@@ -107,7 +107,8 @@ pub fn run(desk: &Desk, arguments: Arguments) -> Answer {
                 }
             })?;
             if let (number, Some(first)) = skipped {
-                let (files, limit) = (count(number, "file", "files"), BUFFER_BYTES >> 20);
+                let files = count(number, "file", "files");
+                let limit = BUFFER_BYTES >> 20;
                 remarks.push(format!(
                     "Skipped {files}, first {first}: unreadable, or over {limit} MiB in one piece."
                 ));
@@ -216,10 +217,8 @@ impl Found<'_> {
         let start = found.saturating_sub(LINE_BYTES / 4);
         let end = line.len().min(start + LINE_BYTES);
         let part = &line[start + cut_character(&line[start..end])..end];
-        let (before, after) = (
-            if start > 0 { "…" } else { "" },
-            if end < line.len() { "…" } else { "" },
-        );
+        let before = if start > 0 { "…" } else { "" };
+        let after = if end < line.len() { "…" } else { "" };
         format!(
             "{before}{}{after}",
             String::from_utf8_lossy(&part[..whole_characters(part)])

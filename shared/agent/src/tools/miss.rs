@@ -61,7 +61,8 @@ fn by_whole_lines(content: &str, wanted: &[&str]) -> Option<usize> {
         positions.entry(line.trim()).or_default().push(index);
     }
     // Only the last `MAX_LINES` starts can still gain, so their scores share a ring.
-    let (mut scores, mut best) = ([0; MAX_LINES], None);
+    let mut scores = [0; MAX_LINES];
+    let mut best = None;
     for (number, line) in content.lines().map(str::trim).enumerate() {
         scores[number % MAX_LINES] = 0;
         for start in positions

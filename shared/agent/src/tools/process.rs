@@ -75,7 +75,8 @@ pub async fn run(jobs: &Jobs, call: &Call<'_>, arguments: Arguments) -> Answer {
         };
     jobs.refresh().await;
     // The state is read first, so that a job reported as ended has no output still to give.
-    let (status, mut text) = (status(&job), job.take_unread());
+    let status = status(&job);
+    let mut text = job.take_unread();
     remark(&mut text, &status);
     if cancelled {
         remark(&mut text, "The turn was stopped during the wait.");
@@ -131,7 +132,8 @@ fn status(job: &Job) -> String {
 /// Until the text, if any, has appeared, or nothing more can come.
 async fn wait(jobs: &Jobs, job: &Job, until: Option<&str>) {
     let watch = async {
-        let (mut changes, mut searched) = (job.state.subscribe(), 0);
+        let mut changes = job.state.subscribe();
+        let mut searched = 0;
         while job.state().is_active()
             && !until.is_some_and(|text| job.log.lock().unread_has(text, &mut searched))
         {

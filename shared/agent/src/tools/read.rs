@@ -111,7 +111,9 @@ fn page(mut reader: impl BufRead, first: usize, limit: usize) -> io::Result<Stri
         number += 1;
     }
     let line_bytes = if limit == 1 { PAGE_BYTES } else { LINE_BYTES };
-    let (mut text, mut line, mut crlf) = (String::new(), Vec::new(), false);
+    let mut text = String::new();
+    let mut line = Vec::new();
+    let mut crlf = false;
     let mut is_utf_8 = true;
     while !reader.fill_buf()?.is_empty() {
         number += 1;

@@ -114,9 +114,11 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     /// Moves to an offset in the view, and gives the file's bytes on the way.
     fn advance(&mut self, to: usize) -> &'a [u8] {
-        let (content, from) = (self.edit.content, self.stored);
+        let content = self.edit.content;
+        let from = self.stored;
         if let Cow::Borrowed(_) = self.edit.view {
-            (self.shown, self.stored) = (to, to);
+            self.shown = to;
+            self.stored = to;
         }
         while self.shown < to {
             let rest = &content[self.stored..];
@@ -164,10 +166,13 @@ fn hunks<'a>(old: &str, new: &'a str) -> Vec<Hunk<'a>> {
         new.split_inclusive('\n').collect(),
     );
     let length = |lines: &[&str]| lines.iter().map(|line| line.len()).sum::<usize>();
-    let (mut hunks, mut old_at, mut new_at) = (Vec::new(), 0, 0);
+    let mut hunks = Vec::new();
+    let mut old_at = 0;
+    let mut new_at = 0;
     for operation in capture_diff_slices(Algorithm::Myers, &old_lines, &new_lines) {
         let (tag, removed, added) = operation.as_tag_tuple();
-        let (removed, added) = (&old_lines[removed], &new_lines[added]);
+        let removed = &old_lines[removed];
+        let added = &new_lines[added];
         // Lines changed one for one are narrowed one by one, so that each keeps its own ending.
         let sizes: Vec<_> = if removed.len() == added.len() {
             removed
@@ -186,7 +191,8 @@ fn hunks<'a>(old: &str, new: &'a str) -> Vec<Hunk<'a>> {
                     &new[new_at..new_at + new_size],
                 ));
             }
-            (old_at, new_at) = (old_at + old_size, new_at + new_size);
+            old_at = old_at + old_size;
+            new_at = new_at + new_size;
         }
     }
     hunks

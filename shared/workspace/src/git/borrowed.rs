@@ -101,7 +101,8 @@ impl Source for Borrowed {
 impl Reader {
     /// After `None`, the reader is of no further use.
     fn blob(&mut self, id: &[u8], size: usize) -> io::Result<Option<Vec<u8>>> {
-        let (id, mut header) = (hex::encode(id), String::new());
+        let id = hex::encode(id);
+        let mut header = String::new();
         self.child
             .stdin
             .as_mut()

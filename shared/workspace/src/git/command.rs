@@ -169,9 +169,11 @@ impl Run {
         drain: impl FnOnce(ChildStdout) -> Result<T>,
     ) -> Result<(i32, T)> {
         let mut child = self.spawn(Stdio::piped())?;
-        let (stdin, stdout, mut stderr) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (group, (finished, watching)) = (Pid::from_child(&child), mpsc::sync_channel::<()>(0));
+        let stdin = child.stdin.take();
+        let stdout = child.stdout.take();
+        let mut stderr = child.stderr.take();
+        let group = Pid::from_child(&child);
+        let (finished, watching) = mpsc::sync_channel::<()>(0);
         #[cfg(target_os = "linux")]
         if self.memory.is_some() {
             let limit = rustix::process::Rlimit {
@@ -187,14 +189,15 @@ impl Run {
             });
             let feeding = scope.spawn(|| feed(&mut BufWriter::new(stdin.expect("stdin is piped"))));
             let listening = scope.spawn(move || {
-                let (mut complaint, stderr) =
-                    (Vec::new(), stderr.as_mut().expect("stderr is piped"));
+                let mut complaint = Vec::new();
+                let stderr = stderr.as_mut().expect("stderr is piped");
                 stderr.take(MAX_COMPLAINT).read_to_end(&mut complaint).ok();
                 io::copy(stderr, &mut io::sink()).ok();
                 complaint
             });
             let drained = drain(stdout.expect("stdout is piped"));
-            let (fed, complaint) = (join(feeding), join(listening));
+            let fed = join(feeding);
+            let complaint = join(listening);
             drop(finished);
             (fed, drained, complaint, join(watch))
         });

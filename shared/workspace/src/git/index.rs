@@ -80,8 +80,10 @@ impl Index {
     /// Reads a repository's index, and for each path the size and time at which git last found its file unchanged.
     pub fn list(git: &Git) -> Result<(Self, Vec<Stamp>)> {
         let output = git.command("ls-files -z --stage --debug").output()?;
-        let (mut table, mut stamps, mut value, mut rest) =
-            (Builder::default(), Vec::new(), Vec::new(), &output[..]);
+        let mut table = Builder::default();
+        let mut stamps = Vec::new();
+        let mut value = Vec::new();
+        let mut rest = &output[..];
         let mut last: Option<&[u8]> = None;
         while !rest.is_empty() {
             let (path, mode, flags, id, stamp) =
@@ -153,7 +155,8 @@ impl Index {
 
     /// The index with some paths marked so that git does not take their absence for a deletion.
     pub fn skipping(&self, absent: impl Fn(&[u8]) -> bool) -> Self {
-        let (mut table, mut marked) = (Builder::default(), Vec::new());
+        let mut table = Builder::default();
+        let mut marked = Vec::new();
         for (path, value) in self.0.rows() {
             marked.clear();
             for mut stage in Stage::all(value) {
@@ -238,7 +241,8 @@ fn parse_listed<'a>(rest: &mut &'a [u8]) -> Option<Listed<'a>> {
         Some(field)
     };
     let number = |field: &[u8], radix| i64::from_str_radix(field.to_str().ok()?, radix).ok();
-    let (mode, id) = (number(until(" ")?, 8)?, hex::decode(until(" ")?).ok()?);
+    let mode = number(until(" ")?, 8)?;
+    let id = hex::decode(until(" ")?).ok()?;
     let path = until("\t")
         .and_then(|_| until("\0"))
         .filter(|path| path.len() <= u16::MAX.into())?;

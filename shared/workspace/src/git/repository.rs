@@ -64,12 +64,14 @@ impl Standing {
 impl Repository {
     /// The repository of the rules. `top` leads from the tree to the git directory of the workspace's own.
     pub fn new(tree: &Path, top: &str, rules: &RepositoryRules, side: Side) -> Self {
-        let (mut from_tree, mut way) = (PathBuf::from(top), PathBuf::new());
+        let mut from_tree = PathBuf::from(top);
+        let mut way = PathBuf::new();
         if !rules.prefix.is_empty() {
             from_tree.extend(["modules", &tag(&rules.prefix)]);
             way.extend(rules.prefix.split_str("/").map(|_| ".."));
         }
-        let (dir, way) = (path::resolved(&tree.join(&from_tree)), way.join(from_tree));
+        let dir = path::resolved(&tree.join(&from_tree));
+        let way = way.join(from_tree);
         Self {
             git: Git::Own(dir.clone()),
             dir,
@@ -183,7 +185,8 @@ impl Repository {
             .map(|at| refs.remove(at).id)
             .unwrap_or_default();
         let hash = || blake3::hash(&fs::read(self.dir.join("index")).unwrap_or_default());
-        let (before, mut cache) = (hash(), self.index.lock());
+        let before = hash();
+        let mut cache = self.index.lock();
         let index = match &*cache {
             Some((cached, index)) if *cached == before => index.clone(),
             _ => {
@@ -414,7 +417,8 @@ impl Repository {
         name: impl AsRef<Path>,
         fill: impl FnOnce(&mut File) -> Result<()>,
     ) -> Result<()> {
-        let (path, partial) = (self.dir.join(name), self.dir.join("outrigger-partial"));
+        let path = self.dir.join(name);
+        let partial = self.dir.join("outrigger-partial");
         let folder = path.parent().unwrap_or(&self.dir);
         let mut file = fs::create_dir_all(folder)
             .and_then(|()| File::create(&partial))

@@ -133,7 +133,8 @@ impl WorkspaceService for Server {
         &self,
         request: Request<Streaming<WriteRequest>>,
     ) -> Result<Response<WriteResponse>, Status> {
-        let (mut parts, runtime) = (request.into_inner(), Handle::current());
+        let mut parts = request.into_inner();
+        let runtime = Handle::current();
         let Some(WriteRequest {
             part: Some(Part::Plan(plan)),
         }) = parts.message().await?

@@ -62,7 +62,8 @@ impl Workspace {
             call.spool.clear()?;
         }
         self.outgoing = Located::default();
-        let (mut reports, mut indexes) = (Vec::new(), Vec::new());
+        let mut reports = Vec::new();
+        let mut indexes = Vec::new();
         for (number, repository) in self.repositories.iter().enumerate() {
             let mut report = RepositoryReport::default();
             let standing = repository
@@ -110,20 +111,23 @@ impl Workspace {
             reports.push(report);
         }
 
-        let (cache, lineage) = (
-            self.cache_file(),
-            fs::read_to_string(self.lineage_file()).unwrap_or_default(),
-        );
+        let cache = self.cache_file();
+        let lineage = fs::read_to_string(self.lineage_file()).unwrap_or_default();
         let seen = self.seen.get_or_insert_with(|| Snapshot::load(&cache));
-        let (previous, mut unlocked) = (seen.manifest.content().clone(), Unlocked::default());
+        let previous = seen.manifest.content().clone();
+        let mut unlocked = Unlocked::default();
         let listing = loop {
             if request.writing && is_same_rules && seen.is_current(&call.root) {
                 break Listing::default();
             }
-            let (root, baseline, rules, names) =
-                (&call.root, &seen.manifest, &self.rules, Some(&self.names));
+            let root = &call.root;
+            let baseline = &seen.manifest;
+            let rules = &self.rules;
+            let names = Some(&self.names);
             let watching = request.leaving.then(|| seen.next_watch()).flatten();
-            let (track, indexes, watch) = (&request.track, &indexes, watching.as_ref());
+            let track = &request.track;
+            let indexes = &indexes;
+            let watch = watching.as_ref();
             let leftovers = Some(&self.leftovers);
             let walk = Walk {
                 root,
@@ -301,7 +305,8 @@ fn bundle_new_submodules(
     packs: &Path,
     outgoing: &mut Located,
 ) -> Result<Vec<File>> {
-    let (mut bundles, mut folders) = (Vec::new(), vec![known[0].dir.join("modules")]);
+    let mut bundles = Vec::new();
+    let mut folders = vec![known[0].dir.join("modules")];
     while let Some(folder) = folders.pop() {
         if !folder.join("HEAD").is_file() {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten();

@@ -81,7 +81,8 @@ impl Workspace {
 
         let lineage = self.lineage_file();
         fs::remove_file(&lineage).ok();
-        let (mut standings, mut borrowed) = (Vec::new(), Vec::new());
+        let mut standings = Vec::new();
+        let mut borrowed = Vec::new();
         for update in &plan.repositories {
             let (repository, seed) = self.parts(update)?;
             let state = update.state.clone().unwrap_or_default();
@@ -200,7 +201,8 @@ impl Workspace {
                     word(dir)
                 ))
             };
-            let (clean, smudge) = (filter("clean"), filter("smudge"));
+            let clean = filter("clean");
+            let smudge = filter("smudge");
             repository.init(
                 seed,
                 &format!(

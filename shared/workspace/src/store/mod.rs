@@ -328,7 +328,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("content");
         let store = Store::open(&path).unwrap();
-        let (dead, live) = (add(&store, b"dead"), add(&store, b"live"));
+        let dead = add(&store, b"dead");
+        let live = add(&store, b"live");
         store.compact([live]).unwrap();
         let store = Store::open(&path).unwrap();
         assert_eq!(

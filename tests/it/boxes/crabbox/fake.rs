@@ -45,7 +45,8 @@ pub struct Lease {
 impl Crabbox {
     /// Also adds the profile `p`, which probes only the machine's own network.
     pub async fn start(rig: &Rig) -> Self {
-        let (state, scratch) = (Arc::new(Mutex::default()), rig.scratch.clone());
+        let state = Arc::new(Mutex::default());
+        let scratch = rig.scratch.clone();
         let shared = state.clone();
         let stand_in = StandIn::start(&rig.scratch, "crabbox", move |call| {
             run(scratch.clone(), shared.clone(), call)
@@ -108,7 +109,8 @@ fn parse(command: &str, args: &[String]) -> Result<BTreeMap<String, String>, Exi
         "list" => "provider pond json",
         _ => "",
     };
-    let (mut flags, mut args) = (BTreeMap::new(), args.iter());
+    let mut flags = BTreeMap::new();
+    let mut args = args.iter();
     while let Some(flag) = args.next().and_then(|arg| arg.strip_prefix("--")) {
         let (name, value) = match flag.split_once('=') {
             Some(pair) => pair,
@@ -164,10 +166,8 @@ async fn run(scratch: Arc<Scratch>, shared: Arc<Mutex<State>>, call: Invocation)
                 && id.starts_with("cbx_")
                 && id[4..].bytes().all(|byte| byte.is_ascii_hexdigit())
         );
-        let (machine, key) = (
-            Machine::start(&scratch, prepare, &[]).await,
-            scratch.path(format!("testboxes/{id}/id_ed25519")),
-        );
+        let machine = Machine::start(&scratch, prepare, &[]).await;
+        let key = scratch.path(format!("testboxes/{id}/id_ed25519"));
         scratch.write(&key, std::fs::read(&machine.identity_file).unwrap());
         let lease = Lease {
             machine: Some(machine),

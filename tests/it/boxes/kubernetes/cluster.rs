@@ -81,7 +81,8 @@ impl Api {
 impl Cluster {
     /// Also adds the profile `p`, which probes only the pod's own network.
     pub async fn start(rig: &Rig) -> Self {
-        let (scratch, folder) = (&rig.scratch, rig.scratch.path("cluster"));
+        let scratch = &rig.scratch;
+        let folder = rig.scratch.path("cluster");
         let path = env::var_os("PATH").unwrap();
         let find = |program: &str| {
             let found = env::split_paths(&path)
@@ -89,14 +90,12 @@ impl Cluster {
                 .find(|path| path.is_file());
             found.unwrap_or_else(|| panic!("{program} is not on PATH; deploy/test.sh installs it"))
         };
-        let (at, port) = (
-            folder.display(),
-            TcpListener::bind("127.0.0.1:0")
-                .unwrap()
-                .local_addr()
-                .unwrap()
-                .port(),
-        );
+        let at = folder.display();
+        let port = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
         scratch.write(
             &folder.join("tokens"),
             format!("{ADMIN_TOKEN},admin,1,system:masters\n"),
@@ -324,10 +323,8 @@ async fn start_pod(
                 && covers_egress
                 && policy["egress"].is_null()
         });
-    let (group, mode) = (
-        &pod["spec"]["securityContext"]["fsGroup"],
-        volume["defaultMode"].as_u64().unwrap(),
-    );
+    let group = &pod["spec"]["securityContext"]["fsGroup"];
+    let mode = volume["defaultMode"].as_u64().unwrap();
     let cut = if denied && enforces_policy {
         "ip -n box link set eth0 down"
     } else {

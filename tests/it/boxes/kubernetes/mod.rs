@@ -98,10 +98,8 @@ async fn a_kubectl_that_could_reach_the_wrong_cluster_is_refused() {
 
 /// The namespace enforces the `restricted` standard, so the pod's existence proves the rest.
 async fn the_pod_is_restricted_and_comes_after_its_policy(cluster: &Cluster, name: &str) {
-    let (pod, policy) = (
-        &cluster.api.list(PODS).await[name],
-        &cluster.api.list(POLICIES).await[name],
-    );
+    let pod = &cluster.api.list(PODS).await[name];
+    let policy = &cluster.api.list(POLICIES).await[name];
     assert_eq!(pod["spec"]["automountServiceAccountToken"], false);
     assert_eq!(
         Vec::from_iter(
@@ -130,7 +128,8 @@ async fn the_pod_is_restricted_and_comes_after_its_policy(cluster: &Cluster, nam
 
 async fn a_cluster_that_ignores_network_policy_fails_hygiene(rig: &Rig, cluster: &Cluster) {
     cluster.enforces_policy.store(false, Relaxed);
-    let (asked, project) = (rig.model.request_count(), rig.plain_project("open"));
+    let asked = rig.model.request_count();
+    let project = rig.plain_project("open");
     let run = rig
         .cli(["run", "--on", "p", "--dir", project.dir(), "hi"])
         .await;

@@ -21,7 +21,8 @@ pub async fn measure(report: &mut Report, runs: u32) {
         let project = fixtures::repository(&rig, &format!("files{files}"), files);
         let mut samples = Vec::new();
         for run in 0..runs {
-            let (name, began) = (format!("s{files}-{run}"), now_micros());
+            let name = format!("s{files}-{run}");
+            let began = now_micros();
             let cold = millis(
                 began,
                 follow(&rig, rig.create(&name, &project, "sandbox", "hello").await)
@@ -46,14 +47,10 @@ pub async fn measure(report: &mut Report, runs: u32) {
                     .read(fixtures::path(0))
                     .ends_with("edited\n")
             );
-            let (back, warm) = (
-                move_to(&rig, &name, "local").await,
-                move_to(&rig, &name, "sandbox").await,
-            );
-            let (home, away) = (
-                handoff(&rig, &name, "local").await,
-                handoff(&rig, &name, "sandbox").await,
-            );
+            let back = move_to(&rig, &name, "local").await;
+            let warm = move_to(&rig, &name, "sandbox").await;
+            let home = handoff(&rig, &name, "local").await;
+            let away = handoff(&rig, &name, "sandbox").await;
             samples.push([cold, checkpoint, back, warm, home.max(away)]);
             rig.cli(["sessions", "delete", &name, "--discard"])
                 .await

@@ -6,7 +6,8 @@ use outrigger_tests::rig::{Project, Rig};
 
 /// A plain folder of source-like files, a hundred to a directory, that compress about as code does.
 pub fn sources(rig: &Rig, name: &str, files: usize, bytes: usize) -> Project {
-    let (project, mut rng) = (rig.empty_project(name), fastrand::Rng::with_seed(1));
+    let project = rig.empty_project(name);
+    let mut rng = fastrand::Rng::with_seed(1);
     let vocabulary: Vec<String> = (0..2000)
         .map(|_| (0..rng.usize(3..11)).map(|_| rng.char('a'..='r')).collect())
         .collect();

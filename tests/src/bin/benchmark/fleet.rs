@@ -54,7 +54,8 @@ impl Fleet {
         ));
         rig.model.forget_bodies();
         // Linux shares the processors between login sessions, and a real Gateway does not share its own with its model.
-        let (serve, mut alone) = (rig.command(["serve"]), rig.scratch.command("setsid"));
+        let serve = rig.command(["serve"]);
+        let mut alone = rig.scratch.command("setsid");
         alone
             .arg(serve.get_program())
             .args(serve.get_args())
@@ -68,7 +69,8 @@ impl Fleet {
 
     pub async fn fill(&mut self, sessions: usize) {
         self.names = (0..sessions).map(|index| format!("s{index}")).collect();
-        let (rig, project) = (&self.rig, &self.rig.git_project("app"));
+        let rig = &self.rig;
+        let project = &self.rig.git_project("app");
         let create = |name| async move { drop(rig.run(name, project, "sandbox", "hello").await) };
         stream::iter(self.names.iter().map(String::as_str))
             .for_each_concurrent(8, create)
@@ -78,7 +80,9 @@ impl Fleet {
     /// Has every session stream. Gives each token's delay to its watcher, and the
     /// Gateway's memory with every session in its last model call. `gate` must be new.
     pub async fn stream(&self, load: Load, gate: &str) -> (Vec<f64>, f64) {
-        let (rig, count, rate) = (&self.rig, self.names.len(), load.tokens_a_second);
+        let rig = &self.rig;
+        let count = self.names.len();
+        let rate = load.tokens_a_second;
         let seconds = STREAMING.as_secs() as usize;
         // The last reply waits, so no checkpoint is timed.
         let prompt = &if load.calls_tools {

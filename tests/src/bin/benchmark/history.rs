@@ -71,7 +71,8 @@ pub async fn measure(report: &mut Report) {
         )
         .await;
     }
-    let (few, few_rpcs) = (commands(&rig).await, rpcs::time_all(&rig, &project).await);
+    let few = commands(&rig).await;
+    let few_rpcs = rpcs::time_all(&rig, &project).await;
     let calls = Step::tools((0..99).map(|_| Step::tool("glob", json!({"pattern": "*.md"}))));
     rig.turn("long", &script([calls.times(500), Step::say("the end")]))
         .await;
@@ -119,10 +120,8 @@ pub async fn measure(report: &mut Report) {
         ("new_session", "/", "/s/small", "textarea"),
     ];
     for (row, large, small, shown) in pages {
-        let (of, took) = (
-            open(&browser, small, shown).await,
-            open(&browser, large, shown).await,
-        );
+        let of = open(&browser, small, shown).await;
+        let took = open(&browser, large, shown).await;
         report.row(
             &format!("ui_{row}"),
             took,

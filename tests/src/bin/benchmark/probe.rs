@@ -44,7 +44,8 @@ pub async fn follow(rig: &Rig, sent: SendResponse) -> Followed {
 }
 
 async fn read_turn(mut stream: Streaming<WatchResponse>, message: u64) -> Followed {
-    let (mut followed, mut unfinished) = (Followed::default(), String::new());
+    let mut followed = Followed::default();
+    let mut unfinished = String::new();
     while followed.saved_at == 0 {
         let events = stream
             .message()
@@ -109,7 +110,8 @@ pub async fn transfer_to(rig: &Rig, session: &str, to: &str) -> f64 {
         .into_inner();
     stream.message().await.expect("the snapshot");
     let carrying = async {
-        let (mut total, mut since) = (0.0, None);
+        let mut total = 0.0;
+        let mut since = None;
         loop {
             for event in stream
                 .message()
@@ -121,7 +123,8 @@ pub async fn transfer_to(rig: &Rig, session: &str, to: &str) -> f64 {
                 let Some(Event::Session(view)) = event.event else {
                     continue;
                 };
-                let (step, now) = (view.placement.expect("a placement").step, now_micros());
+                let step = view.placement.expect("a placement").step;
+                let now = now_micros();
                 total += since.map_or(0.0, |since| millis(since, now));
                 since = ["sync", "reconcile"].contains(&&*step).then_some(now);
                 if step == "activate" {

@@ -17,8 +17,10 @@ const SAMPLES: usize = 9;
 
 /// Each call's median milliseconds. They act on the session `long`, or on one that is made for them.
 pub async fn time_all(rig: &Rig, project: &Project) -> Vec<(&'static str, f64)> {
-    let (mut sessions, mut changes) = (rig.sessions(), rig.changes());
-    let (mut gateway, mut boxes) = (rig.gateway_service(), rig.environments());
+    let mut sessions = rig.sessions();
+    let mut changes = rig.changes();
+    let mut gateway = rig.gateway_service();
+    let mut boxes = rig.environments();
     let mut times: Vec<(_, f64)> = Vec::new();
     macro_rules! time {
         ($client:ident . $rpc:ident, $request:ident { $($field:ident : $value:expr),* } $(, $read:ident)?) => {{
@@ -92,10 +94,8 @@ pub async fn time_all(rig: &Rig, project: &Project) -> Vec<(&'static str, f64)> 
         )
         .await;
 
-        let (dir, prompt) = (
-            project.dir(),
-            script([Step::exec("git commit -q --allow-empty -m more")]),
-        );
+        let dir = project.dir();
+        let prompt = script([Step::exec("git commit -q --allow-empty -m more")]);
         let sent = time!(
             sessions.create_session,
             CreateSessionRequest {

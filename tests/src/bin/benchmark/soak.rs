@@ -25,7 +25,9 @@ pub async fn measure(report: &mut Report, minutes: u64) {
     rig.configure("gateway = { local_exec = 'allow', metrics = '127.0.0.1:0' }\nprofiles.sandbox.idle_stop = '2s'");
     rig.model.forget_bodies();
     rig.serve().await;
-    let (project, gateway, began) = (&rig.git_project("app"), rig.gateway().pid(), Instant::now());
+    let project = &rig.git_project("app");
+    let gateway = rig.gateway().pid();
+    let began = Instant::now();
     let prompt = &script([
         Step::tokens(50, Some(50))
             .calling(Step::exec("date >> log"))
@@ -68,10 +70,8 @@ pub async fn measure(report: &mut Report, minutes: u64) {
     );
     // The first fifth fills caches and pools.
     let fifth = samples.len().div_ceil(5);
-    let (early, late) = (
-        medians(&samples[fifth..2 * fifth]),
-        medians(&samples[samples.len() - fifth..]),
-    );
+    let early = medians(&samples[fifth..2 * fifth]);
+    let late = medians(&samples[samples.len() - fifth..]);
     for (column, (key, unit)) in [
         ("memory", "MiB"),
         ("descriptors", "files"),

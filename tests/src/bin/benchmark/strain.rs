@@ -28,20 +28,24 @@ pub async fn measure(report: &mut Report) {
 
 async fn overload(report: &mut Report) {
     let rig = &Rig::new().await;
-    let (queue, calls) = (ADMITTED / 2, ADMITTED / 2);
+    let queue = ADMITTED / 2;
+    let calls = ADMITTED / 2;
     rig.configure(&format!(
         "limits = {{ max_workers = {ADMITTED}, max_queued = {queue}, max_model_calls = {calls} }}\n\
          profiles.sandbox.idle_stop = '1ms'"
     ));
     rig.serve().await;
-    let (project, empty) = (&rig.git_project("app"), memory(rig.gateway().pid()));
+    let project = &rig.git_project("app");
+    let empty = memory(rig.gateway().pid());
     let prompt = &script([
         Step::say("on").gate("go").calling(Step::exec("true")),
         Step::tokens(100, Some(100)),
     ]);
     let create = async |index| {
-        let (name, began) = (format!("s{index}"), Instant::now());
-        let (dir, prompt) = (project.dir().into(), prompt.clone());
+        let name = format!("s{index}");
+        let began = Instant::now();
+        let dir = project.dir().into();
+        let prompt = prompt.clone();
         let request = CreateSessionRequest {
             name: name.clone(),
             dir,
@@ -103,7 +107,8 @@ async fn overload(report: &mut Report) {
 async fn neighbours(report: &mut Report) {
     let mut fleet = Fleet::empty(BYSTANDERS + 3).await;
     fleet.fill(BYSTANDERS).await;
-    let (rig, project) = (&fleet.rig, fleet.rig.git_project("bad"));
+    let rig = &fleet.rig;
+    let project = fleet.rig.git_project("bad");
     let p99 = async |gate| {
         let (delays, memory) = fleet.stream(Load::WORKING, gate).await;
         (quantile(delays, 0.99), memory)

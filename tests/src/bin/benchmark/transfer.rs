@@ -47,11 +47,9 @@ pub async fn measure(report: &mut Report, runs: u32, real: Option<&Path>) {
         .await
         .ok();
     let bench = Bench { rig, sshd, relay };
-    let (rig, near, far) = (
-        &bench.rig,
-        ("near", bench.sshd.address.port()),
-        ("far", bench.relay.address.port()),
-    );
+    let rig = &bench.rig;
+    let near = ("near", bench.sshd.address.port());
+    let far = ("far", bench.relay.address.port());
     let quicker = |times: f64, of| Target::Within {
         times: 1.0 / times,
         of,
@@ -130,7 +128,8 @@ pub async fn measure(report: &mut Report, runs: u32, real: Option<&Path>) {
     let mut samples = Vec::new();
     for _ in 0..runs {
         pair.edit_far_side(EDIT_INSIDE).await;
-        let (before, ours) = (wire(), pair.checkpoint().await);
+        let before = wire();
+        let ours = pair.checkpoint().await;
         samples.push([
             (wire() - before) as f64 / 1e6,
             ours,
@@ -149,7 +148,8 @@ pub async fn measure(report: &mut Report, runs: u32, real: Option<&Path>) {
         let mut samples = Vec::new();
         for _ in 0..runs {
             rig.restart().await;
-            let (idle, pair) = (memory(rig.gateway().pid()), bench.pair(&tree, near).await);
+            let idle = memory(rig.gateway().pid());
+            let pair = bench.pair(&tree, near).await;
             let took = move_to(rig, "s", "near").await;
             samples.push([
                 took,
@@ -249,7 +249,9 @@ impl Pair<'_> {
             host_key,
             ..
         } = &self.bench.sshd;
-        let (known, key, port) = (folder.join("known"), identity_file.display(), self.route.1);
+        let known = folder.join("known");
+        let key = identity_file.display();
+        let port = self.route.1;
         self.bench
             .rig
             .scratch

@@ -170,7 +170,8 @@ pub async fn over_a_slow_link(report: &mut Report, runs: u32) {
         );
         let mut samples = Vec::new();
         for run in 0..runs {
-            let (name, began) = (format!("s{round_trip}-{run}"), now_micros());
+            let name = format!("s{round_trip}-{run}");
+            let began = now_micros();
             let active = follow(&rig, rig.create(&name, &project, "far", "hello").await)
                 .await
                 .active_at;

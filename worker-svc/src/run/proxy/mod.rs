@@ -120,7 +120,8 @@ async fn forward(
         .await
         .map_err(failed)?;
     relays.lock().spawn(async {
-        let (mut connection, relay) = (Box::pin(connection), tunnel.relay(far));
+        let mut connection = Box::pin(connection);
+        let relay = tunnel.relay(far);
         tokio::select! {
             _ = &mut connection => {}
             () = relay => drop(connection.await),

@@ -28,7 +28,8 @@ impl Work {
         plan: &[Change<'_>],
         result: &Manifest,
     ) -> Result<Vec<PathProblem>> {
-        let (mut flagged, mut folders) = (Vec::new(), BTreeSet::new());
+        let mut flagged = Vec::new();
+        let mut folders = BTreeSet::new();
         let run_by_git = if plan.is_empty() {
             Vec::new()
         } else {
@@ -82,7 +83,8 @@ impl Work {
     /// Whether following a link, once the work is applied, goes outside the tree or into a `.git`.
     fn leaves(&self, root: &Root, link: &[u8], result: &Manifest) -> Result<bool> {
         let mut ahead: Vec<Vec<u8>> = link.rsplit_str("/").map(Vec::from).collect();
-        let (mut at, mut hops) = (Vec::new(), 0);
+        let mut at = Vec::new();
+        let mut hops = 0;
         while let Some(name) = ahead.pop().filter(|_| hops <= MAX_HOPS) {
             let next = path::join(&at, &name);
             let target = match (&name[..], result.get(&next)) {
@@ -121,7 +123,8 @@ impl Work {
             };
             let folder = project.folder(&repository.rules.prefix);
             for setting in Settings::read(&git)?.all() {
-                let (key, value) = (setting.key.as_str(), expand_home(Path::new(&setting.value)));
+                let key = setting.key.as_str();
+                let value = expand_home(Path::new(&setting.value));
                 let file = setting.file.as_ref().map(|file| folder.join(file));
                 if key == "core.hookspath" {
                     // Husky's hooks in `_` run the scripts beside that folder.

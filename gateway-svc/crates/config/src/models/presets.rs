@@ -73,11 +73,9 @@ impl Preset {
         more: &str,
         source: &str,
     ) -> Self {
-        let (api, url, list) = (
-            api.word(),
-            Value::from(base_url),
-            Value::from(models.to_vec()),
-        );
+        let api = api.word();
+        let url = Value::from(base_url);
+        let list = Value::from(models.to_vec());
         Self {
             table: format!(
                 "[models.{name}]\napi = \"{api}\"\nbase_url = {url}\nmodels = {list}\n{more}"

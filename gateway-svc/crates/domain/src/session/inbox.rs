@@ -41,7 +41,8 @@ impl Draft {
 
     /// Tells the model something at its next call.
     pub fn note(&mut self, text: impl Into<String>) {
-        let (notes, text) = (&mut self.state.notes, text.into());
+        let notes = &mut self.state.notes;
+        let text = text.into();
         if !notes.contains(&text) {
             notes.push(text);
             notes.drain(..notes.len().saturating_sub(MAX_NOTES));
@@ -51,7 +52,8 @@ impl Draft {
     fn enqueue(&mut self, key: Option<String>, body: Body) -> u64 {
         let state = &mut self.state;
         state.messages.sent += 1;
-        (state.active_at, state.work.checkpoint_error) = (self.now, None);
+        state.active_at = self.now;
+        state.work.checkpoint_error = None;
         let message = Arc::new(Message {
             number: state.messages.sent,
             key,

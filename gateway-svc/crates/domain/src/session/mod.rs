@@ -260,9 +260,11 @@ impl Draft {
     fn append(&mut self, body: Body) -> EntryId {
         let state = &mut self.state;
         state.last_entry += 1;
-        let (id, parent) = (state.last_entry, state.leaf);
+        let id = state.last_entry;
+        let parent = state.leaf;
         if !matches!(body, Body::Notice { .. }) {
-            (state.leaf, state.active_at) = (id, self.now);
+            state.leaf = id;
+            state.active_at = self.now;
         }
         let run = state.turn.as_ref().map(|turn| turn.run);
         self.entries.push(Arc::new(Entry {

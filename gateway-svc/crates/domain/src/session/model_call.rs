@@ -90,7 +90,8 @@ impl Draft {
         }
         check_next(scope.seq, turn.inference_ack)?;
         self.apply(base_leaf, appends)?;
-        let (draining, max_steps) = (self.state.placement.in_barrier(), self.rules.max_steps);
+        let draining = self.state.placement.in_barrier();
+        let max_steps = self.rules.max_steps;
         let turn = self.turn_mut()?;
         if !turn.open.is_empty() {
             return Err(Refused::NotNow("a tool call has no result".into()));
@@ -109,7 +110,8 @@ impl Draft {
             self.park();
             Next::Drain
         } else {
-            (turn.calling, turn.attempts) = (true, 0);
+            turn.calling = true;
+            turn.attempts = 0;
             self.deliver(u64::MAX);
             return Ok(Admission::Start);
         };
@@ -169,7 +171,10 @@ impl Draft {
         }
         let entry = self.append(Body::Assistant(reply));
         let turn = self.turn_mut()?;
-        (turn.calling, turn.retries, turn.calls_entry, turn.open) = (false, 0, entry, open);
+        turn.calling = false;
+        turn.retries = 0;
+        turn.calls_entry = entry;
+        turn.open = open;
         turn.steps += 1;
         let Some((outcome, error)) = ending else {
             return Ok(self.result(scope, Next::Step));

@@ -148,15 +148,16 @@ impl Draft {
             );
         }
         let State { work, messages, .. } = &mut self.state;
-        (work.turns_saved, work.checkpoint_at, work.diverged) =
-            (work.turns_saved.max(saved.turns), self.now, diverged);
+        work.turns_saved = work.turns_saved.max(saved.turns);
+        work.checkpoint_at = self.now;
+        work.diverged = diverged;
         if held.is_none() && saved.messages > messages.lost {
             messages.saved = messages.saved.max(saved.messages);
         }
         // A turn may yet remove what is in the way.
         let is_final = !self.state.working() && !self.state.checkpoint_due();
-        (self.state.work.checkpoint_error, self.state.work.held) =
-            (held.clone().filter(|_| is_final), held);
+        self.state.work.checkpoint_error = held.clone().filter(|_| is_final);
+        self.state.work.held = held;
     }
 
     pub fn checkpoint_failed(&mut self, error: String) {
@@ -181,7 +182,8 @@ impl Draft {
         let ownerless = placement.owner == Owner::Nobody;
         // With no owner the anchor holds all that there is, and with no anchor there is nothing.
         if ownerless || !*anchored {
-            (work.turns_saved, work.unsent) = (work.turns_ended, false);
+            work.turns_saved = work.turns_ended;
+            work.unsent = false;
             if work.checkpoint_error.is_none() && messages.answered > messages.lost {
                 messages.saved = messages.answered;
             }

@@ -172,7 +172,8 @@ impl World {
         let generation = self.state.placement.generation;
         match self.state.placement.moving.clone() {
             Some(moving) if moving.step == Step::Request => {
-                let (environment, profile) = (EnvironmentId::random(), moving.to.name().into());
+                let environment = EnvironmentId::random();
+                let profile = moving.to.name().into();
                 let seat = Seat {
                     environment,
                     profile,
@@ -197,7 +198,8 @@ impl World {
             let calls = self.rng.usize(..=most_calls);
             self.reply(calls);
         } else if let Some((caller, scope)) = self.current() {
-            let (turn, leaf) = (self.state.turn.clone().unwrap(), self.state.leaf);
+            let turn = self.state.turn.clone().unwrap();
+            let leaf = self.state.leaf;
             let mut results: Vec<_> = turn.open.iter().map(|call| result(&call.id)).collect();
             let commit = results.len() > 1 && self.rng.bool();
             results.truncate(if commit { 1 } else { usize::MAX });
@@ -243,13 +245,11 @@ impl World {
         else {
             return;
         };
-        let (scope, leaf) = (
-            Scope {
-                seq: self.rng.u64(1..3),
-                ..scope
-            },
-            self.state.leaf,
-        );
+        let scope = Scope {
+            seq: self.rng.u64(1..3),
+            ..scope
+        };
+        let leaf = self.state.leaf;
         let write = self.change(|draft| draft.commit(caller, &scope, leaf, vec![result("late")]));
         assert_eq!(write, Err(Refused::Fenced));
     }
@@ -262,7 +262,8 @@ impl World {
             .seats()
             .map(|seat| seat.environment)
             .collect();
-        let (seat, turn) = (self.rng.choice(seats), self.state.turn.clone());
+        let seat = self.rng.choice(seats);
+        let turn = self.state.turn.clone();
         match self.rng.u32(..40) {
             0..3 => self.send(),
             3 => self.apply(Draft::cancel),
@@ -275,10 +276,8 @@ impl World {
                     Destination::Release,
                     Destination::Profile("b".into()),
                 ];
-                let (to, manner) = (
-                    self.rng.choice(places).unwrap(),
-                    *self.rng.choice(Manner::ALL).unwrap(),
-                );
+                let to = self.rng.choice(places).unwrap();
+                let manner = *self.rng.choice(Manner::ALL).unwrap();
                 self.place(Event::Request { to, manner });
             }
             6 => {
@@ -327,7 +326,9 @@ impl World {
     }
 
     fn check_transcript(&self) {
-        let (mut open, mut messages, mut leaf) = (Vec::<&str>::new(), 0, 0);
+        let mut open = Vec::<&str>::new();
+        let mut messages = 0;
+        let mut leaf = 0;
         for (entry, id) in self.entries.iter().zip(1..) {
             assert_eq!((entry.id, entry.parent), (id, leaf));
             match &entry.body {

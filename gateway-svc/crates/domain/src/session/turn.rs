@@ -144,7 +144,8 @@ impl Draft {
         if self.state.working() {
             self.abandon_wake();
             let turn = self.turn_or_new();
-            (turn.cancel_through, turn.approval) = (Some(sent), None);
+            turn.cancel_through = Some(sent);
+            turn.approval = None;
             if turn.open.is_empty() {
                 self.end_turn(Outcome::Cancelled, None);
             }
@@ -236,7 +237,8 @@ impl Draft {
         let Some(turn) = self.state.turn.clone() else {
             return;
         };
-        let (retries, limit) = (turn.retries + 1, self.rules.turn_retries);
+        let retries = turn.retries + 1;
+        let limit = self.rules.turn_retries;
         if turn.cancel_through.is_some() {
             return self.end_turn(Outcome::Cancelled, None);
         } else if retries > limit {

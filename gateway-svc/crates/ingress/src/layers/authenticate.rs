@@ -51,7 +51,8 @@ impl Concern for Authenticate {
     async fn call(&self, mut request: Request, inner: Inner) -> Result<Response, Status> {
         let peer: Arc<Peer> = extension(request.extensions())?;
         let credential = self.0.check(peer.environment, bearer(request.headers())?)?;
-        let (session, cut_off) = (credential.session, CutOff::default());
+        let session = credential.session;
+        let cut_off = CutOff::default();
         request.extensions_mut().insert(credential.clone());
         let flag = cut_off.0.clone();
         let mut ended = async move {
@@ -88,7 +89,8 @@ impl http_body::Body for WhileValid {
         else {
             return Pin::new(&mut self.body).poll_frame(cx);
         };
-        (self.body, self.ended) = (Body::empty(), None);
+        self.body = Body::empty();
+        self.ended = None;
         let mut trailers = HeaderMap::new();
         Poll::Ready(Some(
             status
@@ -136,7 +138,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn expiry_ends_an_open_stream() {
-        let (bench, began) = (Bench::new(), Instant::now());
+        let bench = Bench::new();
+        let began = Instant::now();
         let (request, _input) = bench.request("Attach");
         let response = call(
             &over(Authenticate(bench.credentials.clone()), echo()),

@@ -136,7 +136,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_sender_that_overdraws_is_refused() {
-        let (bench, service) = (Bench::new(), over(Windows, echo()));
+        let bench = Bench::new();
+        let service = over(Windows, echo());
         assert_eq!(
             bench
                 .exchange(&service, "PublishEvents", vec![quarter(); 4])
@@ -185,7 +186,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stream_needs_a_number_of_its_own() {
-        let (bench, service) = (Bench::new(), over(Windows, echo()));
+        let bench = Bench::new();
+        let service = over(Windows, echo());
         let (mut unnumbered, _) = bench.request("Connect");
         unnumbered.headers_mut().remove(STREAM_HEADER);
         assert_eq!(

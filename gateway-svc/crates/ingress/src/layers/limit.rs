@@ -349,13 +349,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn calls_over_the_rate_are_refused_until_the_hinted_time() {
-        let (bench, service) = (
-            Bench::with(Limits {
-                calls_per_second: 3,
-                ..Limits::default()
-            }),
-            service(),
-        );
+        let bench = Bench::with(Limits {
+            calls_per_second: 3,
+            ..Limits::default()
+        });
+        let service = service();
         for _ in 0..3 {
             assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
         }
@@ -369,7 +367,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_call_keeps_its_place_until_its_body_ends() {
-        let (bench, service) = (Bench::new(), service());
+        let bench = Bench::new();
+        let service = service();
         let first = call(&service, bench.request("Attach").0).await;
         let _second = call(&service, bench.request("Attach").0).await;
         assert_eq!(
@@ -387,13 +386,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn bytes_over_the_rate_are_slowed_and_heartbeats_do_not_wait_for_them() {
-        let (bench, service) = (
-            Bench::with(Limits {
-                bytes_per_second: 1024,
-                ..Limits::default()
-            }),
-            service(),
-        );
+        let bench = Bench::with(Limits {
+            bytes_per_second: 1024,
+            ..Limits::default()
+        });
+        let service = service();
         let began = Instant::now();
         let upload = bench.exchange(&service, "Infer", vec![text_of(4 * 1024 - 8)]);
         let heartbeat = async {
@@ -528,7 +525,8 @@ mod tests {
                 .map(|_| data(rng.usize(..200)))
                 .chain([framed(&[])])
                 .collect();
-            let (mut rest, mut pieces) = (Bytes::from(messages.concat()), Vec::new());
+            let mut rest = Bytes::from(messages.concat());
+            let mut pieces = Vec::new();
             while !rest.is_empty() {
                 let longest = if rng.bool() { 6 } else { 400 };
                 pieces.push(rest.split_to(rng.usize(..longest).min(rest.len())));

@@ -107,7 +107,8 @@ mod tests {
             max_model_calls: 1,
             ..Limits::default()
         }));
-        let (bench, service) = (Bench::new(), over(Shed(load.clone()), echo()));
+        let bench = Bench::new();
+        let service = over(Shed(load.clone()), echo());
         let (request, input) = bench.request("Infer");
         let streaming = call(&service, request).await;
         assert!(!load.is_shedding());

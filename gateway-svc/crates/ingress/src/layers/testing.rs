@@ -34,10 +34,8 @@ impl Bench {
     }
 
     pub fn with(limits: Limits) -> Self {
-        let (credentials, binding) = (
-            Arc::new(Credentials::new(Duration::from_mins(15))),
-            Binding::example(),
-        );
+        let credentials = Arc::new(Credentials::new(Duration::from_mins(15)));
+        let binding = Binding::example();
         let secret = credentials.mint(binding.clone());
         let credential = credentials.check(binding.environment, &secret).unwrap();
         credential.admit(WINDOW);
@@ -106,7 +104,8 @@ pub async fn finish(response: Response) -> Status {
 
 async fn read(response: Response) -> (Vec<Bytes>, Status) {
     let (head, mut body) = response.into_parts();
-    let (mut frames, mut headers) = (Vec::new(), head.headers);
+    let mut frames = Vec::new();
+    let mut headers = head.headers;
     while !headers.contains_key(Status::GRPC_STATUS) {
         match body.frame().await.unwrap().unwrap().into_data() {
             Ok(data) => frames.push(data),

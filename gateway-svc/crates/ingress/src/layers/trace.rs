@@ -81,7 +81,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_refusal_is_audited_whether_it_comes_first_or_ends_a_stream() {
-        let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new(0));
+        let bench = Bench::new();
+        let (auditor, mut rows) = Auditor::new(0);
         for (inner, code) in [
             (refusing(Code::Aborted), Code::Aborted),
             (echo(), Code::OutOfRange),
@@ -111,7 +112,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn success_and_failure_are_not_refusals() {
-        let (bench, (auditor, rows)) = (Bench::new(), Auditor::new(0));
+        let bench = Bench::new();
+        let (auditor, rows) = Auditor::new(0);
         for inner in [echo(), refusing(Code::Unavailable)] {
             let (request, _) = bench.request("Infer");
             finish(call(&over(Trace(auditor.clone()), inner), request).await).await;
@@ -121,7 +123,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_flood_gets_a_bounded_number_of_rows_and_a_count() {
-        let (bench, (auditor, mut rows)) = (Bench::new(), Auditor::new(0));
+        let bench = Bench::new();
+        let (auditor, mut rows) = Auditor::new(0);
         let service = over(Trace(auditor), refusing(Code::PermissionDenied));
         for _ in 0..1000 {
             call(&service, bench.request("Infer").0).await;

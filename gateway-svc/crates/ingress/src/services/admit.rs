@@ -37,10 +37,8 @@ pub fn check(
     tools: &[ToolSpec],
 ) -> Result<(), Unfit> {
     let proves_key = || {
-        let (key, signature) = (
-            VerifyingKey::from_bytes(&binding.worker_key)?,
-            Signature::from_slice(&request.signature)?,
-        );
+        let key = VerifyingKey::from_bytes(&binding.worker_key)?;
+        let signature = Signature::from_slice(&request.signature)?;
         key.verify_strict(&admission::challenge(secret), &signature)
     };
     if request.public_key != binding.worker_key[..] || proves_key().is_err() {

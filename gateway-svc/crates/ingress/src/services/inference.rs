@@ -95,7 +95,8 @@ impl Frames {
                 tokio::time::sleep(GATHER).await;
             }
             let text = self.call.delta(*offset, MAX_PIECE).await?;
-            (*offset, self.is_behind) = (*offset + text.len() as u64, text.len() == MAX_PIECE);
+            *offset = *offset + text.len() as u64;
+            self.is_behind = text.len() == MAX_PIECE;
             let response = InferResponse {
                 frame: Some(Frame::Delta(text)),
             };

@@ -28,8 +28,10 @@ impl WorkerService for Services {
     ) -> Result<Response<AdmitResponse>, Status> {
         let credential: Arc<Credential> = extension(request.extensions())?;
         let (_, session) = self.caller(request.extensions()).await?;
-        let (secret, applicant) = (bearer(request.metadata().as_ref())?, request.get_ref());
-        let (binding, frozen) = (binding(&credential)?, session.frozen().await?);
+        let secret = bearer(request.metadata().as_ref())?;
+        let applicant = request.get_ref();
+        let binding = binding(&credential)?;
+        let frozen = session.frozen().await?;
         if let Err(unfit) = admit::check(applicant, binding, secret, &frozen.prefix.tools) {
             credential.refuse(unfit.to_string());
             return Err(Status::failed_precondition(unfit.to_string()));

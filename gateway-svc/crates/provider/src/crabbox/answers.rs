@@ -107,13 +107,11 @@ impl Inspection {
         let port = self.ssh_port.parse().ok().filter(|_| self.ready);
         let port = port
             .ok_or_else(|| Error::Unknown(format!("the lease {id} does not answer on SSH yet")))?;
-        let (dial, identity) = (
-            Dial::Tcp {
-                host: self.ssh_host,
-                port,
-            },
-            Identity::File(self.ssh_key.into()),
-        );
+        let dial = Dial::Tcp {
+            host: self.ssh_host,
+            port,
+        };
+        let identity = Identity::File(self.ssh_key.into());
         Ok(Route::Endpoint(Endpoint {
             dial,
             user: self.ssh_user,
@@ -136,7 +134,8 @@ impl Heartbeat {
     pub fn hard_expiry(&self, idle_timeout: Duration) -> Option<Millis> {
         const ROUNDING: Duration = Duration::from_secs(2);
         let time = |text: &Option<String>| humantime::parse_rfc3339(text.as_ref()?).ok();
-        let (touched, expires) = (time(&self.last_touched_at)?, time(&self.expires_at)?);
+        let touched = time(&self.last_touched_at)?;
+        let expires = time(&self.expires_at)?;
         let since_epoch = expires.duration_since(std::time::UNIX_EPOCH).ok()?;
         (expires + ROUNDING < touched + idle_timeout).then(|| clock::millis(since_epoch))
     }
@@ -182,10 +181,8 @@ mod tests {
     #[test]
     fn only_an_expiry_short_of_the_idle_timeout_is_hard() {
         let expiry = |expires: &str| {
-            let (touched, expires) = (
-                "1970-01-01T10:00:00.250Z".into(),
-                format!("1970-01-01T{expires}Z"),
-            );
+            let touched = "1970-01-01T10:00:00.250Z".into();
+            let expires = format!("1970-01-01T{expires}Z");
             Heartbeat {
                 last_touched_at: Some(touched),
                 expires_at: Some(expires),

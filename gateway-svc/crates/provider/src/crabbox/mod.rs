@@ -202,11 +202,10 @@ impl Crabbox {
         id: &str,
     ) -> Result<(), Error> {
         let seconds = |time: Duration| format!("{}s", time.as_secs());
-        let (ttl, idle) = (seconds(self.lease_ttl), seconds(self.idle_timeout));
-        let (slug, pond) = (
-            format!("o-{}", operation.environment),
-            pond(operation.gateway),
-        );
+        let ttl = seconds(self.lease_ttl);
+        let idle = seconds(self.idle_timeout);
+        let slug = format!("o-{}", operation.environment);
+        let pond = pond(operation.gateway);
         let mut args = vec![
             "warmup",
             "--provider",

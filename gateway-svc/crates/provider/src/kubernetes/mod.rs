@@ -260,7 +260,8 @@ impl Kubernetes {
     }
 
     async fn wait_until_running(&self, cluster: &Cluster, name: &str) -> Result<(), Error> {
-        let (started, mut wait) = (Instant::now(), Backoff::new(POLL_WAITS.0, POLL_WAITS.1));
+        let started = Instant::now();
+        let mut wait = Backoff::new(POLL_WAITS.0, POLL_WAITS.1);
         loop {
             let pod = cluster
                 .on_object("get", Kind::Pod, name)
@@ -304,7 +305,8 @@ impl Kubernetes {
 impl Provider for Kubernetes {
     async fn provision(&self, _: &Context, operation: &Operation) -> Result<Lease, Error> {
         let made_in = self.context_name().await?;
-        let (cluster, name) = (self.cluster(made_in.as_ref()), manifests::name(operation));
+        let cluster = self.cluster(made_in.as_ref());
+        let name = manifests::name(operation);
         let deadline = self
             .deadline
             .unwrap_or(operation.ttl.saturating_add(DEADLINE_MARGIN));
@@ -369,11 +371,10 @@ impl Provider for Kubernetes {
         operation: &Operation,
         lease: Option<&Lease>,
     ) -> Result<(), Error> {
-        let (cluster, name) = (
-            self.cluster(lease.and_then(|lease| lease.made_in.as_ref())),
-            manifests::name(operation),
-        );
-        let (started, mut wait) = (Instant::now(), Backoff::new(POLL_WAITS.0, POLL_WAITS.1));
+        let cluster = self.cluster(lease.and_then(|lease| lease.made_in.as_ref()));
+        let name = manifests::name(operation);
+        let started = Instant::now();
+        let mut wait = Backoff::new(POLL_WAITS.0, POLL_WAITS.1);
         // A deletion is only a request. The proof is that there is nothing left to delete.
         while cluster
             .on_object("delete", Kind::Pod, &name)

@@ -78,7 +78,8 @@ pub fn report(
 }
 
 pub fn files(session: &str, changes: &Changes, from: usize, checkpoint: u64) -> Markup {
-    let (listed, next) = (changes.files.len(), from.saturating_add(FILES_AT_ONCE));
+    let listed = changes.files.len();
+    let next = from.saturating_add(FILES_AT_ONCE);
     html! {
         @for (index, change) in changes.files.iter().enumerate().skip(from).take(FILES_AT_ONCE) {
             (file(session, change, index, checkpoint))

@@ -30,7 +30,8 @@ pub fn render(text: &str) -> Markup {
 /// complete, or all through that block if it is a closed code fence.
 pub fn finished_blocks(text: &str) -> usize {
     let whole_lines = &text[..text.rfind('\n').map_or(0, |at| at + 1)];
-    let (mut depth, mut last) = (0_usize, 0);
+    let mut depth = 0_usize;
+    let mut last = 0;
     for (event, range) in Parser::new_ext(whole_lines, OPTIONS).into_offset_iter() {
         if depth == 0 {
             // An open fence runs to the very end, and a closed one stops before its line does.
@@ -85,7 +86,8 @@ impl Renderer<'_> {
 
     /// The same, as plain text.
     fn text(&mut self) -> String {
-        let (mut text, mut open) = (String::new(), 1_usize);
+        let mut text = String::new();
+        let mut open = 1_usize;
         while open > 0
             && let Some(event) = self.events.next()
         {
@@ -121,7 +123,8 @@ impl Renderer<'_> {
                 html! { .table tabindex="0" { table { tbody { (self.children(depth)) } } } }
             }
             Tag::TableHead | Tag::TableRow => {
-                (self.in_head, self.column) = (tag == Tag::TableHead, 0);
+                self.in_head = tag == Tag::TableHead;
+                self.column = 0;
                 html! { tr { (self.children(depth)) } }
             }
             Tag::TableCell => {

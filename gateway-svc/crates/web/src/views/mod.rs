@@ -56,7 +56,8 @@ async fn show(ops: &Ops, url: &str, out: &mut Out) -> Result<(), Error> {
 
 /// Shows the sidebar.
 pub async fn list(ops: Arc<Ops>, search: String, limit: u32, out: Out) {
-    let (mut changes, mut regions) = (ops.sessions.subscribe(), Regions::default());
+    let mut changes = ops.sessions.subscribe();
+    let mut regions = Regions::default();
     let request = ListSessionsRequest {
         limit,
         search: search.trim().into(),
@@ -143,7 +144,8 @@ async fn trail(
     session: &str,
     before: Before,
 ) -> Result<usage::Trail, Error> {
-    let (environment, session) = (environment.into(), session.into());
+    let environment = environment.into();
+    let session = session.into();
     let audit = ops
         .list_audit(ListAuditRequest {
             environment,

@@ -95,8 +95,11 @@ mod tests {
 
     /// Streams the text in pieces. Gives the HTML that the tab ends with, and the bytes that it was sent.
     fn stream(text: &str, mut piece: impl FnMut() -> usize) -> (String, usize) {
-        let (mut reply, mut rest) = (LiveReply::default(), text);
-        let (mut done, mut tail, mut sent) = (String::new(), String::new(), 0);
+        let mut reply = LiveReply::default();
+        let mut rest = text;
+        let mut done = String::new();
+        let mut tail = String::new();
+        let mut sent = 0;
         while !rest.is_empty() {
             let (next, later) = rest.split_at(rest.ceil_char_boundary(piece()));
             rest = later;
