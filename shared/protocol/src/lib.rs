@@ -12,7 +12,13 @@ pub mod transport;
 macro_rules! package {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[expect(clippy::allow_attributes, reason = "tonic generates them")]
+        #[allow(
+            missing_docs,
+            clippy::allow_attributes_without_reason,
+            clippy::excessive_nesting,
+            clippy::too_many_lines,
+            reason = "tonic generates this module"
+        )]
         pub mod $name {
             include!(concat!(env!("OUT_DIR"), "/outrigger.", stringify!($name), ".v1.rs"));
 
