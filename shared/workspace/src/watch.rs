@@ -227,6 +227,7 @@ mod tests {
             baseline,
             track: &[],
             indexes: &[],
+            leftovers: None,
             names,
             watch: watch.as_ref(),
         };

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::{Call, Inference};
 use gateway_domain::{
     entry::{Entry, EntryId},
-    gateway_session::Scope,
+    session::Scope,
 };
 use gateway_model_api::{Context, Model};
 use gateway_session::Session;

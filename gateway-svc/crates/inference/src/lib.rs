@@ -32,7 +32,7 @@ use self::{lane::Lanes, run::Run};
 use gateway_config::Config;
 use gateway_domain::{
     Refused,
-    gateway_session::{Admission, Retry},
+    session::{Admission, Retry},
 };
 use gateway_model_api::{Cause, Endpoint, Model};
 use gateway_session::{Caller, Session, wire};

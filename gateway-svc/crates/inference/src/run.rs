@@ -16,7 +16,7 @@ use gateway_domain::{
     Refused,
     audit::{Audit, Kind},
     entry::{Api, Assistant, Level, Stop},
-    gateway_session::{CallResult, Draft, Retry, Scope},
+    session::{CallResult, Draft, Retry, Scope},
 };
 use gateway_model_api::{Attempt, BYTES_PER_TOKEN, Cause, Context, Model, Request};
 use gateway_session::Session;

@@ -18,8 +18,8 @@ use super::{Error, Ops, export, given};
 use gateway_anchor::Reason;
 use gateway_domain::{
     entry::{Body, EntryId, Image},
-    gateway_placement::{Destination, Manner},
-    gateway_session::Decision,
+    placement::{Destination, Manner},
+    session::Decision,
 };
 use gateway_environment::Environment;
 use gateway_events::view;

@@ -7,7 +7,7 @@ use outrigger_protocol::ids::SessionId;
 use super::{Driver, Error};
 use gateway_domain::{
     entry::Body,
-    gateway_session::{Outcome, State},
+    session::{Outcome, State},
     placement::{Destination, Event, Manner},
 };
 use gateway_session::Session;

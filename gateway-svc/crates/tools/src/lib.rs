@@ -28,7 +28,7 @@ use gateway_domain::{
     Refused,
     audit::{Audit, Kind},
     entry::{Body, EntryId, ToolCall, ToolOutcome, ToolSpec},
-    gateway_session::{Draft, GatewayCall, Scope},
+    session::{Draft, GatewayCall, Scope},
 };
 use gateway_environment::Environments;
 use gateway_session::{Caller, Session, Sessions};
