@@ -1,6 +1,9 @@
 //! What the integration tests, the tour and the benchmarks share.
 
-#![expect(missing_docs, reason = "items are public only for the tests of this package")]
+#![expect(
+    missing_docs,
+    reason = "items are public only for the tests of this package"
+)]
 
 pub mod browser;
 pub mod faults;

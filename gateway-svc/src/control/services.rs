@@ -12,7 +12,7 @@ use outrigger_protocol::control::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
-use gateway_ops::{Error, Ops};
+use gateway_ops::Ops;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -42,19 +42,6 @@ pub async fn routes(ops: Arc<Ops>) -> Routes {
         .add_service(health)
         .add_service(reflection)
         .prepare()
-}
-
-impl From<Error> for Status {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::NotFound(message) => Self::not_found(message),
-            Error::Invalid(message) => Self::invalid_argument(message),
-            Error::Exists(message) => Self::already_exists(message),
-            Error::NotNow(message) => Self::failed_precondition(message),
-            Error::Limit(message) => Self::resource_exhausted(message),
-            Error::Unavailable(message) => Self::unavailable(message),
-        }
-    }
 }
 
 /// Implements a service whose unary RPCs go to the `ops` functions of the same name. `$rest` holds the others.

@@ -2,6 +2,7 @@
 //!
 //! These are stored as JSON. A field may be added with a default, and never renamed or given a new meaning.
 
+use crate::Epoch;
 use std::{ops::AddAssign, sync::Arc};
 
 use outrigger_protocol::ids::RunId;
@@ -10,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Millis;
 use crate::words;
 
-/// Counts from 1 in each session. 0 is "before the first".
-pub type EntryId = u64;
+pub use crate::counter::EntryId;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -19,7 +19,7 @@ pub struct Entry {
     /// The leaf when this was appended.
     pub parent: EntryId,
     pub run: Option<RunId>,
-    pub epoch: u64,
+    pub epoch: Epoch,
     pub at: Millis,
     #[serde(flatten)]
     pub body: Body,
@@ -36,7 +36,8 @@ pub enum Body {
     Assistant(Arc<Assistant>),
     ToolResult(ToolResult),
     /// A fact for the model, from the Gateway or the worker.
-    Note {
+    #[serde(rename = "note")]
+    ModelNote {
         text: String,
     },
     /// Stands for everything before it in later requests.
@@ -44,7 +45,8 @@ pub enum Body {
         text: String,
     },
     /// For people only. It hangs off the leaf and never becomes it, so it can be appended in the middle of a step.
-    Notice {
+    #[serde(rename = "notice")]
+    UserNotice {
         level: Level,
         text: String,
     },

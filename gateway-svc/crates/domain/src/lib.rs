@@ -1,11 +1,14 @@
 //! The pure state machines and the values they work on. Nothing here does I/O or reads a clock.
 
 pub mod audit;
+mod counter;
 pub mod entry;
 pub mod environment;
 pub mod lifetime;
 pub mod placement;
 pub mod session;
+
+pub use counter::{Epoch, Generation};
 
 /// Unix time in milliseconds.
 pub type Millis = i64;

@@ -2,6 +2,7 @@
 //!
 //! At most one caller may write at any time, and the epoch rises whenever that caller changes.
 
+use crate::{Epoch, Generation};
 use outrigger_protocol::ids::EnvironmentId;
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +26,10 @@ pub enum Caller {
 pub struct Placement {
     pub owner: Owner,
     /// Rises with every move.
-    pub generation: u64,
+    pub generation: Generation,
     /// The generation of the last move that was completed.
-    pub arrived: u64,
-    pub epoch: u64,
+    pub arrived: Generation,
+    pub epoch: Epoch,
     /// The profile that the session runs on, or would wake on.
     pub profile: Option<String>,
     /// Why that profile's boxes are not isolated.
@@ -48,17 +49,18 @@ pub struct Placement {
 #[serde(rename_all = "snake_case")]
 pub enum Owner {
     Gateway,
-    Box(Seat),
+    Box(BoxAssignment),
     Nobody,
 }
 
 /// A box, as held by one session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct BoxAssignment {
     pub environment: EnvironmentId,
     pub profile: String,
     /// Taken by a hosting command, which owes its release.
-    pub hosted: bool,
+    #[serde(rename = "hosted")]
+    pub is_embedded: bool,
     pub worker: Option<Worker>,
     pub not_isolated: Option<String>,
 }
@@ -75,11 +77,13 @@ pub struct Move {
     /// The next step to do.
     pub step: Step,
     /// The destination's box, once there is one.
-    pub seat: Option<Seat>,
-    pub manner: Manner,
-    /// A hosting command is leasing the box. It is stored before the box is claimed, and so before there is a seat.
-    #[serde(default)]
-    pub hosted: bool,
+    #[serde(rename = "seat")]
+    pub assignment: Option<BoxAssignment>,
+    #[serde(rename = "manner")]
+    pub mode: MoveMode,
+    /// A hosting command is leasing the box. It is stored before the box is claimed, and so before there is an assignment.
+    #[serde(default, rename = "hosted")]
+    pub is_embedded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,7 +96,7 @@ pub enum Destination {
 }
 
 words! {
-    pub enum Manner {
+    pub enum MoveMode {
         Orderly = "orderly",
         /// The source's time is up, so it is not kept warm.
         Expiring = "expiring",
@@ -120,7 +124,7 @@ words! {
 }
 
 words! {
-    pub enum State {
+    pub enum PlacementState {
         Local = "local",
         Requested = "requested",
         Provisioning = "provisioning",
@@ -137,14 +141,17 @@ words! {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// Starts a move, joins one to the same place, or replaces one to another.
-    Request { to: Destination, manner: Manner },
+    Request { to: Destination, mode: MoveMode },
     /// Completes `Step::Request`.
-    Leased { generation: u64, seat: Seat },
+    Leased {
+        generation: Generation,
+        assignment: BoxAssignment,
+    },
     /// Completes any other step.
-    Done { generation: u64, step: Step },
+    Done { generation: Generation, step: Step },
     /// Gives the move up. The source goes on, under a new epoch if it had been fenced.
     Abort {
-        generation: u64,
+        generation: Generation,
         error: Option<String>,
     },
     /// A worker has said hello on one of the session's boxes.
@@ -168,9 +175,9 @@ impl Placement {
         };
         Self {
             owner,
-            generation: 0,
-            arrived: 0,
-            epoch: 1,
+            generation: Generation::NONE,
+            arrived: Generation::NONE,
+            epoch: Epoch::new(1),
             last_profile: profile.clone(),
             profile,
             not_isolated: None,
@@ -181,18 +188,18 @@ impl Placement {
         }
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> PlacementState {
         match (self.step(), &self.owner) {
-            (Some(Step::Request), _) => State::Requested,
-            (Some(Step::Provision), _) => State::Provisioning,
-            (Some(Step::Sync), _) => State::Syncing,
-            (Some(Step::Start), _) | (Some(_), Owner::Nobody) => State::Starting,
-            (Some(Step::Reconcile | Step::Activate), _) => State::Reconciling,
-            (Some(_), _) => State::Draining,
-            (None, Owner::Gateway) => State::Local,
-            (None, Owner::Box(_)) => State::Active,
-            (None, Owner::Nobody) if self.error.is_some() => State::Failed,
-            (None, Owner::Nobody) => State::Reclaimed,
+            (Some(Step::Request), _) => PlacementState::Requested,
+            (Some(Step::Provision), _) => PlacementState::Provisioning,
+            (Some(Step::Sync), _) => PlacementState::Syncing,
+            (Some(Step::Start), _) | (Some(_), Owner::Nobody) => PlacementState::Starting,
+            (Some(Step::Reconcile | Step::Activate), _) => PlacementState::Reconciling,
+            (Some(_), _) => PlacementState::Draining,
+            (None, Owner::Gateway) => PlacementState::Local,
+            (None, Owner::Box(_)) => PlacementState::Active,
+            (None, Owner::Nobody) if self.error.is_some() => PlacementState::Failed,
+            (None, Owner::Nobody) => PlacementState::Reclaimed,
         }
     }
 
@@ -218,46 +225,52 @@ impl Placement {
         match &self.owner {
             _ if self.fenced() => None,
             Owner::Gateway => Some(Caller::Local),
-            Owner::Box(seat) => seat.caller(),
+            Owner::Box(assignment) => assignment.caller(),
             Owner::Nobody => None,
         }
     }
 
-    pub fn seat(&self) -> Option<&Seat> {
-        if let Owner::Box(seat) = &self.owner {
-            Some(seat)
+    pub fn assignment(&self) -> Option<&BoxAssignment> {
+        if let Owner::Box(assignment) = &self.owner {
+            Some(assignment)
         } else {
             None
         }
     }
 
-    pub fn next_seat(&self) -> Option<&Seat> {
-        self.moving.as_ref()?.seat.as_ref()
+    pub fn next_assignment(&self) -> Option<&BoxAssignment> {
+        self.moving.as_ref()?.assignment.as_ref()
     }
 
     /// The boxes that the session needs: its owner and its destination.
-    pub fn seats(&self) -> impl Iterator<Item = &Seat> {
-        self.seat().into_iter().chain(self.next_seat())
+    pub fn assignments(&self) -> impl Iterator<Item = &BoxAssignment> {
+        self.assignment().into_iter().chain(self.next_assignment())
     }
 
     /// Whether the session has or is claiming a box, and hosting commands took every one.
     pub fn has_only_hosted_boxes(&self) -> bool {
-        if self.seats().next().is_none() {
-            return self.moving.as_ref().is_some_and(|moving| moving.hosted);
+        if self.assignments().next().is_none() {
+            return self
+                .moving
+                .as_ref()
+                .is_some_and(|moving| moving.is_embedded);
         }
-        self.seats().all(|seat| seat.hosted)
+        self.assignments().all(|assignment| assignment.is_embedded)
     }
 
     pub fn next(&self, event: Event) -> Result<Self, Refused> {
         let mut next = self.clone();
         match event {
-            Event::Request { to, manner } => next.request(to, manner),
-            Event::Leased { generation, seat } => {
+            Event::Request { to, mode } => next.request(to, mode),
+            Event::Leased {
+                generation,
+                assignment,
+            } => {
                 let moving = next
                     .current(generation)
                     .filter(|moving| moving.step == Step::Request)
                     .ok_or_else(stale)?;
-                moving.seat = Some(seat);
+                moving.assignment = Some(assignment);
                 moving.step = Step::Provision;
             }
             Event::Done { generation, step } => next.complete(generation, step)?,
@@ -269,45 +282,57 @@ impl Placement {
                 environment,
                 worker,
             } => {
-                next.seat_on(environment).ok_or(Refused::Fenced)?.worker = Some(worker);
-                next.epoch += u64::from(next.writer() != self.writer());
+                next.assignment_on(environment)
+                    .ok_or(Refused::Fenced)?
+                    .worker = Some(worker);
+                if next.writer() != self.writer() {
+                    next.fence_loop();
+                }
             }
-            Event::Restart => next.epoch += 1,
+            Event::Restart => next.fence_loop(),
             Event::Lost { environment } => next.lose(environment)?,
         }
         Ok(next)
     }
 
-    fn current(&mut self, generation: u64) -> Option<&mut Move> {
+    /// Starts a new epoch, so that nothing more is taken from the loop that ran until now.
+    pub(crate) fn fence_loop(&mut self) {
+        self.epoch = self.epoch.next();
+    }
+
+    fn current(&mut self, generation: Generation) -> Option<&mut Move> {
         self.moving
             .as_mut()
             .filter(|_| self.generation == generation)
     }
 
-    fn seat_on(&mut self, environment: EnvironmentId) -> Option<&mut Seat> {
-        let owner = if let Owner::Box(seat) = &mut self.owner {
-            Some(seat)
+    fn assignment_on(&mut self, environment: EnvironmentId) -> Option<&mut BoxAssignment> {
+        let owner = if let Owner::Box(assignment) = &mut self.owner {
+            Some(assignment)
         } else {
             None
         };
-        let next = self.moving.as_mut().and_then(|moving| moving.seat.as_mut());
+        let next = self
+            .moving
+            .as_mut()
+            .and_then(|moving| moving.assignment.as_mut());
         owner
             .into_iter()
             .chain(next)
-            .find(|seat| seat.environment == environment)
+            .find(|assignment| assignment.environment == environment)
     }
 
-    fn request(&mut self, to: Destination, manner: Manner) {
+    fn request(&mut self, to: Destination, mode: MoveMode) {
         if let Some(moving) = self.moving.as_mut().filter(|moving| moving.to == to) {
-            moving.manner = moving.manner.max(manner);
+            moving.mode = moving.mode.max(mode);
             return;
         }
         self.abort(None);
         let there = match (&to, &self.owner) {
             (Destination::Gateway, Owner::Gateway)
             | (Destination::Release, Owner::Gateway | Owner::Nobody) => true,
-            (Destination::Profile(name), Owner::Box(seat)) => {
-                *name == seat.profile && manner == Manner::Orderly
+            (Destination::Profile(name), Owner::Box(assignment)) => {
+                *name == assignment.profile && mode == MoveMode::Orderly
             }
             _ => false,
         };
@@ -317,13 +342,13 @@ impl Placement {
             } else {
                 self.first_barrier_step()
             };
-            self.generation += 1;
+            self.generation = self.generation.next();
             self.moving = Some(Move {
                 to,
                 step,
-                seat: None,
-                manner,
-                hosted: false,
+                assignment: None,
+                mode,
+                is_embedded: false,
             });
         }
     }
@@ -337,7 +362,7 @@ impl Placement {
         }
     }
 
-    fn complete(&mut self, generation: u64, step: Step) -> Result<(), Refused> {
+    fn complete(&mut self, generation: Generation, step: Step) -> Result<(), Refused> {
         let barrier = self.first_barrier_step();
         let moving = self
             .current(generation)
@@ -347,7 +372,13 @@ impl Placement {
             Step::Request => return Err(stale()),
             Step::Provision => Step::Sync,
             Step::Sync => Step::Start,
-            Step::Start if moving.seat.as_ref().and_then(Seat::caller).is_none() => {
+            Step::Start
+                if moving
+                    .assignment
+                    .as_ref()
+                    .and_then(BoxAssignment::caller)
+                    .is_none() =>
+            {
                 return Err(stale());
             }
             Step::Start => barrier,
@@ -359,7 +390,9 @@ impl Placement {
             Step::Fence => Step::Reconcile,
             Step::Reconcile | Step::Activate => Step::Activate,
         };
-        self.epoch += u64::from(matches!(step, Step::Fence | Step::Activate));
+        if matches!(step, Step::Fence | Step::Activate) {
+            self.fence_loop();
+        }
         if let Some(moving) = self.moving.take_if(|_| step == Step::Activate) {
             self.activate(moving);
         }
@@ -367,16 +400,19 @@ impl Placement {
     }
 
     fn activate(&mut self, moving: Move) {
-        let warm = moving.manner == Manner::Orderly && moving.to != Destination::Release;
-        self.reusable = self.seat().filter(|_| warm).map(|seat| seat.environment);
+        let warm = moving.mode == MoveMode::Orderly && moving.to != Destination::Release;
+        self.reusable = self
+            .assignment()
+            .filter(|_| warm)
+            .map(|assignment| assignment.environment);
         self.arrived = self.generation;
         self.unreachable = None;
-        match (moving.seat, moving.to) {
-            (Some(seat), _) => {
-                self.profile = Some(seat.profile.clone());
-                self.not_isolated = seat.not_isolated.clone();
+        match (moving.assignment, moving.to) {
+            (Some(assignment), _) => {
+                self.profile = Some(assignment.profile.clone());
+                self.not_isolated = assignment.not_isolated.clone();
                 self.last_profile.clone_from(&self.profile);
-                self.owner = Owner::Box(seat);
+                self.owner = Owner::Box(assignment);
             }
             (None, Destination::Gateway) => {
                 (self.profile, self.not_isolated, self.owner) = (None, None, Owner::Gateway)
@@ -386,33 +422,35 @@ impl Placement {
     }
 
     fn abort(&mut self, error: Option<String>) {
-        self.epoch += u64::from(self.fenced());
+        if self.fenced() {
+            self.fence_loop();
+        }
         self.moving = None;
         self.error = error;
     }
 
     fn lose(&mut self, environment: EnvironmentId) -> Result<(), Refused> {
         if self
-            .next_seat()
-            .is_some_and(|seat| seat.environment == environment)
+            .next_assignment()
+            .is_some_and(|assignment| assignment.environment == environment)
         {
             self.abort(Some(
                 "the new box went away before the session reached it; try again".into(),
             ));
         } else if self
-            .seat()
-            .is_some_and(|seat| seat.environment == environment)
+            .assignment()
+            .is_some_and(|assignment| assignment.environment == environment)
         {
             self.owner = Owner::Nobody;
             self.unreachable = None;
-            self.epoch += 1;
+            self.fence_loop();
             // A destination that was filled ahead of time is filled again, from the last checkpoint.
             if let Some(moving) = self
                 .moving
                 .as_mut()
                 .filter(|moving| moving.step > Step::Sync)
             {
-                moving.step = if moving.seat.is_some() {
+                moving.step = if moving.assignment.is_some() {
                     Step::Sync
                 } else {
                     Step::Activate
@@ -425,7 +463,7 @@ impl Placement {
     }
 }
 
-impl Seat {
+impl BoxAssignment {
     pub fn caller(&self) -> Option<Caller> {
         Some(Caller::Worker {
             environment: self.environment,

@@ -23,7 +23,7 @@ use tokio::{sync::watch, time::Instant};
 
 use gateway_domain::{
     entry::{Body, Entry},
-    session::{Identity, Scope, State},
+    session::{Identity, Scope, SessionState},
 };
 
 /// How long and how much the ring keeps: enough for a reload or a short break.
@@ -71,7 +71,7 @@ struct Inner {
 }
 
 impl Feed {
-    pub fn new(identity: &Identity, state: &State) -> Self {
+    pub fn new(identity: &Identity, state: &SessionState) -> Self {
         let mut inner = Inner {
             session: view::session(identity, state),
             ..Inner::default()
@@ -85,7 +85,12 @@ impl Feed {
     }
 
     /// Publishes a committed change.
-    pub fn committed(&self, session: control::Session, state: &State, entries: &[Arc<Entry>]) {
+    pub fn committed(
+        &self,
+        session: control::Session,
+        state: &SessionState,
+        entries: &[Arc<Entry>],
+    ) {
         let replied = entries
             .iter()
             .any(|entry| matches!(entry.body, Body::Assistant(_)));
@@ -288,7 +293,7 @@ impl Inner {
         }
     }
 
-    fn follow(&mut self, state: &State) {
+    fn follow(&mut self, state: &SessionState) {
         self.calling = state.calling();
         self.open_calls = state
             .turn

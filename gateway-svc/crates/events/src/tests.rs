@@ -12,7 +12,7 @@ fn feed() -> Feed {
         dir,
         created_at: 0,
     };
-    Feed::new(&identity, &State::new("m".into(), None, 0))
+    Feed::new(&identity, &SessionState::new("m".into(), None, 0))
 }
 
 fn details(events: Vec<control::Event>) -> impl Iterator<Item = usize> {

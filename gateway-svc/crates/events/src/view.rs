@@ -6,7 +6,7 @@ use serde_json::Value;
 use gateway_domain::{
     entry::{Body, Entry, ToolCall, Usage},
     placement::{self, Placement},
-    session::{Approval, Identity, State},
+    session::{Approval, Identity, SessionState},
 };
 use gateway_text::{one_line, shorten};
 
@@ -22,7 +22,7 @@ const TELLING: [&str; 7] = [
     "command", "pattern", "query", "path", "prompt", "title", "action",
 ];
 
-pub fn session(identity: &Identity, state: &State) -> control::Session {
+pub fn session(identity: &Identity, state: &SessionState) -> control::Session {
     let text = |value: &Option<String>| value.clone().unwrap_or_default();
     let queued = state
         .inbox
@@ -38,7 +38,7 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
             _ => None,
         });
     let Placement { moving, .. } = &state.placement;
-    let seat = state.placement.seat();
+    let assignment = state.placement.assignment();
     let placement_state = if state.damaged.is_some() {
         DAMAGED
     } else {
@@ -48,7 +48,7 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
     let checkpoint_error = if state.latest_work_is_lost() {
         WORK_LOST.into()
     } else {
-        text(&state.work.checkpoint_error)
+        text(&state.workspace.checkpoint_error)
     };
     control::Session {
         id: identity.id.into(),
@@ -63,9 +63,11 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
         placement: Some(control::Placement {
             state: placement_state.into(),
             profile: text(&state.placement.profile),
-            environment_id: seat.map(|seat| seat.environment.into()).unwrap_or_default(),
-            owner_epoch: state.placement.epoch,
-            generation: state.placement.generation,
+            environment_id: assignment
+                .map(|assignment| assignment.environment.into())
+                .unwrap_or_default(),
+            owner_epoch: state.placement.epoch.get(),
+            generation: state.placement.generation.get(),
             destination: moving
                 .as_ref()
                 .map(|moving| moving.to.name().into())
@@ -77,7 +79,7 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
             unreachable: text(&state.placement.unreachable),
             not_isolated: text(&state.placement.not_isolated),
             error: text(&state.placement.error),
-            lost: text(&state.work.lost),
+            lost: text(&state.workspace.lost),
             keepalive_until_ms: state.keepalive_until,
         }),
         turn: state.turn.as_ref().map(|turn| control::Turn {
@@ -103,10 +105,10 @@ pub fn session(identity: &Identity, state: &State) -> control::Session {
             .and_then(|ending| ending.error.clone())
             .unwrap_or_default(),
         checkpoint_error,
-        checkpoint_at_ms: state.work.checkpoint_at,
-        diverged: text(&state.work.diverged),
+        checkpoint_at_ms: state.workspace.checkpoint_at,
+        diverged: text(&state.workspace.diverged),
         usage: Some(usage(state.usage)),
-        last_entry: state.last_entry,
+        last_entry: state.last_entry.get(),
         children_running: state.children.len() as u32,
         messages_lost: state.messages.lost,
         damaged: text(&state.damaged),
@@ -141,8 +143,8 @@ pub fn approval(approval: &Approval) -> control::Approval {
 pub fn entry(entry: &Entry) -> control::Entry {
     let prose = |text: &str| shorten(text, MAX_PROSE).into_owned();
     let base = |kind: &str, text: String| control::Entry {
-        id: entry.id,
-        parent_id: entry.parent,
+        id: entry.id.get(),
+        parent_id: entry.parent.get(),
         kind: kind.into(),
         created_at_ms: entry.at,
         run_id: entry.run.map(String::from).unwrap_or_default(),
@@ -170,17 +172,17 @@ pub fn entry(entry: &Entry) -> control::Entry {
                 shorten(&result.text, MAX_TOOL_TEXT).into_owned(),
             )
         },
-        Body::Note { text } => base("note", prose(text)),
+        Body::ModelNote { text } => base("note", prose(text)),
         Body::Summary { text } => base("summary", prose(text)),
-        Body::Notice { level, text } => control::Entry {
+        Body::UserNotice { level, text } => control::Entry {
             outcome: level.word().into(),
             ..base("notice", prose(text))
         },
     }
 }
 
-fn status(state: &State) -> &'static str {
-    use placement::State::*;
+fn status(state: &SessionState) -> &'static str {
+    use placement::PlacementState::*;
     match state.placement.state() {
         _ if state.damaged.is_some() => DAMAGED,
         _ if state.placement.unreachable.is_some() => "unreachable",

@@ -97,7 +97,7 @@ impl Encoded {
                 Self {
                     context,
                     summary,
-                    through: summary.saturating_sub(1),
+                    through: summary.previous(),
                     warned: false,
                 }
             }

@@ -11,6 +11,7 @@ mod run;
 mod servers;
 mod spool;
 
+use gateway_domain::entry::EntryId;
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -205,8 +206,13 @@ impl Inference {
             Finished(gateway_domain::session::CallResult),
         }
         let admit = session.change("call.admit", |draft| {
-            let admission =
-                draft.admit_call(caller, &scope, &request.model, request.base_leaf, appends)?;
+            let admission = draft.admit_call(
+                caller,
+                &scope,
+                &request.model,
+                EntryId::new(request.base_leaf),
+                appends,
+            )?;
             Ok(match (admission, joinable, self.model(&request.model)) {
                 (Admission::Finished(result), ..) => Admitted::Finished(result),
                 (Admission::Running, Some((_, call)), _) => Admitted::Join(call),

@@ -1,5 +1,6 @@
 //! One admitted call, from its first attempt to its stored result.
 
+use gateway_domain::entry::EntryId;
 use std::{sync::Arc, time::Duration};
 
 use outrigger_protocol::{control::Reply, reconnect::Backoff};
@@ -186,7 +187,7 @@ impl Run {
         }
         drop(full);
         let mut conversation = Conversation(Vec::new());
-        let start = self.session.state().summary.saturating_sub(1);
+        let start = self.session.state().summary.previous();
         lane::read(&self.session, start, |entry| conversation.0.push(entry)).await?;
 
         let mut with_images = cause != Some(Cause::History);
@@ -196,7 +197,7 @@ impl Run {
             attempt,
         } = loop {
             let mut context = Context::new(self.model.clone(), Arc::new(compaction::prefix()));
-            context.push(0, &conversation.question(budget, with_images));
+            context.push(EntryId::NONE, &conversation.question(budget, with_images));
             match self.ask(&context.request(), COMPACTION, false).await? {
                 Ok(answer) => break answer,
                 Err(Failure { error, .. }) => match error.cause {
@@ -397,16 +398,16 @@ impl Run {
     }
 
     fn account(&self, draft: &mut Draft, audit: Audit) {
-        let before = draft.state.usage;
+        let before = draft.state().usage;
         draft.audit(audit);
         let profile = draft
-            .state
+            .state()
             .placement
             .last_profile
             .as_ref()
             .and_then(|name| self.inference.config.profiles.get(name));
         for warning in profile
-            .map(|profile| budget::warnings(&profile.budget, before, draft.state.usage))
+            .map(|profile| budget::warnings(&profile.budget, before, draft.state().usage))
             .unwrap_or_default()
         {
             tracing::warn!(session = self.session.identity.name, "{warning}");

@@ -85,14 +85,14 @@ impl Context {
     pub fn push(&mut self, id: EntryId, body: &Body) {
         match body {
             Body::User { text, images } => self.user(text, images),
-            Body::Note { text } => self.user(&framing::note(text), &[]),
+            Body::ModelNote { text } => self.user(&framing::note(text), &[]),
             Body::Summary { text } => {
                 let lead = "The conversation so far was replaced by this summary, to make room. Go on from it.";
                 self.user(&format!("{lead}\n\n{text}"), &[]);
             }
             Body::Assistant(reply) => self.reply(id, reply),
             Body::ToolResult(result) => self.answer(result),
-            Body::Notice { .. } => {}
+            Body::UserNotice { .. } => {}
         }
     }
 
@@ -194,7 +194,7 @@ impl Context {
         // Another provider's ids may repeat or be refused here. Nine letters and digits suit every server.
         let mut calls: Vec<_> = reply.calls.iter().map(replayable).collect();
         for (index, call) in calls.iter_mut().enumerate() {
-            let stored = mem::replace(&mut call.id, format!("c{id:06x}{index:02x}"));
+            let stored = mem::replace(&mut call.id, format!("c{:06x}{index:02x}", id.get()));
             self.renamed.insert(stored, call.id.clone());
         }
         let said = Some(reply.text.as_str()).filter(|text| !text.trim().is_empty());

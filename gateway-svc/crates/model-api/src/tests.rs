@@ -154,7 +154,7 @@ fn request(model: Arc<Model>, bodies: &[Body]) -> String {
     );
     (1..)
         .zip(bodies)
-        .for_each(|(id, body)| context.push(id, body));
+        .for_each(|(id, body)| context.push(gateway_domain::entry::EntryId::new(id), body));
     String::from_utf8(context.request().pieces.concat()).unwrap()
 }
 
@@ -416,7 +416,7 @@ async fn roles_alternate_for_the_models_that_insist() {
     let bodies = [
         exchange(reply),
         vec![
-            Body::Note {
+            Body::ModelNote {
                 text: "moved".into(),
             },
             user("stop"),

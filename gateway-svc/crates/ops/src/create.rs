@@ -70,7 +70,7 @@ impl Ops {
                 let cursor = session.feed.format(session.feed.cursor());
                 let stored = session.change("message.receive", |draft| {
                     if let Some(model) = model {
-                        draft.state.model = model;
+                        draft.set_model(model);
                     }
                     draft.receive(
                         key.clone(),

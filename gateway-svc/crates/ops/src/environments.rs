@@ -11,7 +11,7 @@ use outrigger_protocol::{
 
 use super::{
     Error, Ops, given, needs_serve,
-    sessions::{manner, page_size},
+    sessions::{mode, page_size},
 };
 use gateway_domain::{
     environment::{Record, State},
@@ -94,15 +94,15 @@ impl Ops {
             if session
                 .state()
                 .placement
-                .seat()
-                .is_some_and(|seat| seat.environment == record.id)
+                .assignment()
+                .is_some_and(|assignment| assignment.environment == record.id)
             {
-                driver.vacate(manner(request.force)).await?;
+                driver.vacate(mode(request.force)).await?;
                 continue;
             }
             let error = Some("its new box was destroyed".into());
             let abort = Event::Abort {
-                generation: claim.generation,
+                generation: gateway_domain::Generation::new(claim.generation),
                 error,
             };
             session

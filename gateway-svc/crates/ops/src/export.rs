@@ -41,14 +41,18 @@ pub fn export(
     };
     let id = session.id();
     let last = session.state().last_entry;
-    let pages = stream::try_unfold(0, move |after: EntryId| {
+    let pages = stream::try_unfold(EntryId::NONE, move |after: EntryId| {
         let store = store.clone();
         async move {
             if after >= last {
                 return Ok::<_, gateway_session::Error>(None);
             }
             let page = store
-                .entries(id, Page::After(after), PAGE_ENTRIES.min(last - after))
+                .entries(
+                    id,
+                    Page::After(after),
+                    PAGE_ENTRIES.min(last.get() - after.get()),
+                )
                 .await?;
             let end = page
                 .last()
@@ -129,9 +133,9 @@ fn markdown(entry: &Entry) -> String {
             format!("Tool result: {}", result.outcome.word()),
             fenced(&result.text) + &listed(&result.images),
         ),
-        Body::Note { text } => ("Note".into(), fenced(text)),
+        Body::ModelNote { text } => ("Note".into(), fenced(text)),
         Body::Summary { text } => ("Summary".into(), fenced(text)),
-        Body::Notice { level, text } => (format!("Notice: {}", level.word()), fenced(text)),
+        Body::UserNotice { level, text } => (format!("Notice: {}", level.word()), fenced(text)),
     };
     let at =
         std::time::UNIX_EPOCH + std::time::Duration::from_millis(entry.at.max(0).cast_unsigned());

@@ -165,3 +165,16 @@ impl From<gateway_placement::Error> for Error {
         }
     }
 }
+
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NotFound(message) => Self::not_found(message),
+            Error::Invalid(message) => Self::invalid_argument(message),
+            Error::Exists(message) => Self::already_exists(message),
+            Error::NotNow(message) => Self::failed_precondition(message),
+            Error::Limit(message) => Self::resource_exhausted(message),
+            Error::Unavailable(message) => Self::unavailable(message),
+        }
+    }
+}

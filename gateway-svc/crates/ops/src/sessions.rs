@@ -18,7 +18,7 @@ use super::{Error, Ops, export, given};
 use gateway_anchor::Reason;
 use gateway_domain::{
     entry::{Body, EntryId, Image},
-    placement::{Destination, Manner},
+    placement::{Destination, MoveMode},
     session::Decision,
 };
 use gateway_environment::Environment;
@@ -90,8 +90,8 @@ impl Ops {
                 let is_there = session
                     .state()
                     .placement
-                    .seat()
-                    .is_some_and(|seat| seat.profile == request.to);
+                    .assignment()
+                    .is_some_and(|assignment| assignment.profile == request.to);
                 if request.force || !is_there {
                     gateway_placement::check_sync_rules(&self.config, &session, &request.to)
                         .await?;
@@ -103,7 +103,7 @@ impl Ops {
         self.placements.owe(session.id());
         self.placements
             .drive(&session)
-            .move_to(to, manner(request.force))
+            .move_to(to, mode(request.force))
             .await?;
         Ok(session.view())
     }
@@ -143,7 +143,7 @@ impl Ops {
             message,
             outcome: ending.outcome,
             error: ending.error.unwrap_or_default(),
-            last_entry: ending.last_entry,
+            last_entry: ending.last_entry.get(),
             work: work.into(),
         })
     }
@@ -187,9 +187,9 @@ impl Ops {
     ) -> Result<ListEntriesResponse, Error> {
         let session = self.sessions.find(&request.session).await?;
         let page = if request.before > 0 {
-            Page::Before(request.before)
+            Page::Before(EntryId::new(request.before))
         } else {
-            Page::After(request.after)
+            Page::After(EntryId::new(request.after))
         };
         let entries = self
             .store
@@ -205,8 +205,15 @@ impl Ops {
     }
 
     /// One image of a user message or a tool result.
-    pub async fn image(&self, session: &str, entry: EntryId, index: usize) -> Result<Image, Error> {
-        let images = match &self.sessions.find(session).await?.entry(entry).await?.body {
+    pub async fn image(&self, session: &str, entry: u64, index: usize) -> Result<Image, Error> {
+        let images = match &self
+            .sessions
+            .find(session)
+            .await?
+            .entry(EntryId::new(entry))
+            .await?
+            .body
+        {
             Body::User { images, .. } => images.get(index).cloned(),
             Body::ToolResult(result) => result.images.get(index).cloned(),
             _ => None,
@@ -223,11 +230,7 @@ impl Ops {
         let session = self.sessions.find(&request.session).await?;
         let duration = request.duration_ms as Millis;
         let hold = session.change("session.keepalive", |draft| {
-            draft.state.keepalive_until = if duration == 0 {
-                0
-            } else {
-                draft.now + duration
-            };
+            draft.keep_alive_for(duration);
             Ok(())
         });
         hold.await?;
@@ -275,7 +278,7 @@ impl Ops {
             return kept(work);
         }
         let boxes = self.environments.held_by(session.id());
-        driver.vacate(manner(request.force)).await?;
+        driver.vacate(mode(request.force)).await?;
         if let Some(work) = unkept().await? {
             return kept(work);
         }
@@ -327,11 +330,11 @@ impl Ops {
     }
 }
 
-pub(super) fn manner(force: bool) -> Manner {
+pub(super) fn mode(force: bool) -> MoveMode {
     if force {
-        Manner::Forced
+        MoveMode::Forced
     } else {
-        Manner::Orderly
+        MoveMode::Orderly
     }
 }
 

@@ -17,8 +17,8 @@ use gateway_domain::{
     Refused,
     audit::{Audit, Kind},
     entry::Level,
-    placement::{Manner, Owner, Step},
-    session::State,
+    placement::{MoveMode, Owner, Step},
+    session::SessionState,
 };
 use gateway_environment::Environment;
 use gateway_support::metrics;
@@ -62,7 +62,7 @@ impl Driver {
                 "a turn or a move is under way; wait for it, or `gateway-svc cancel` it".into(),
             )
         };
-        let quiet = |state: &State| !state.working() && state.placement.moving.is_none();
+        let quiet = |state: &SessionState| !state.working() && state.placement.moving.is_none();
         if !quiet(&self.session.state()) {
             return Err(Error::Session(busy().into()));
         }
@@ -73,8 +73,8 @@ impl Driver {
             .and_then(all_of_it)?;
         // From here no turn is admitted, and nothing is collected, until the box has the edited anchor.
         let hold = self.session.change("anchor.edit", |draft| {
-            draft.state.work.unsent = true;
-            if quiet(&draft.state) && !draft.state.checkpoint_due() {
+            draft.require_box_resync();
+            if quiet(draft.state()) && !draft.state().checkpoint_due() {
                 Ok(())
             } else {
                 Err(busy())
@@ -90,7 +90,7 @@ impl Driver {
             .as_ref()
             .is_err_and(gateway_anchor::Error::is_bad_request)
         {
-            self.record("anchor.unedited", |draft| draft.state.work.unsent = false)
+            self.record("anchor.unedited", |draft| draft.clear_box_resync())
                 .await;
         }
         let output = output?;
@@ -102,17 +102,21 @@ impl Driver {
     pub(super) async fn take_checkpoints(&self) -> Infallible {
         // Fencing drops a checkpoint in progress, so that a fenced box updates the anchor only through its move.
         // So do the steps of a forced move that must not wait for a stuck one.
-        let owner = |state: &State| {
+        let owner = |state: &SessionState| {
             let placement = &state.placement;
             let forced = placement.moving.as_ref().is_some_and(|moving| {
-                moving.manner == Manner::Forced
+                moving.mode == MoveMode::Forced
                     && (matches!(moving.step, Step::Sync | Step::Start) || placement.in_barrier())
             });
             let owned = state.anchored
                 && placement.owner != Owner::Nobody
                 && !placement.fenced()
                 && !forced;
-            owned.then(|| placement.seat().map(|seat| seat.environment))
+            owned.then(|| {
+                placement
+                    .assignment()
+                    .map(|assignment| assignment.environment)
+            })
         };
         self.follow(owner, |_| self.checkpoint_when_due()).await
     }
@@ -130,13 +134,16 @@ impl Driver {
             };
             let reason = tokio::select! {
                 biased;
-                () = self.session.until(|state| (state.checkpoint_due() || state.work.unsent).then_some(())) => Reason::Turn,
+                () = self.session.until(|state| (state.checkpoint_due() || state.workspace.box_needs_resync).then_some(())) => Reason::Turn,
                 () = self.renewal_fails(&mut renewal_failing) => Reason::FailedRenewal,
                 () = long_turn => Reason::Interval,
             };
             let files = self.files.lock().await;
             let state = self.session.state();
-            if reason == Reason::Turn && !state.checkpoint_due() && !state.work.unsent {
+            if reason == Reason::Turn
+                && !state.checkpoint_due()
+                && !state.workspace.box_needs_resync
+            {
                 continue;
             }
             let Err(error) = fail_on_panic("a checkpoint", self.save_locked(reason)).await else {
@@ -152,9 +159,9 @@ impl Driver {
                     draft.checkpoint_failed(gateway_text::chain(&error))
                 })
                 .await;
-                let next_turn = self
-                    .session
-                    .until(|now| (now.work.turns_ended > state.work.turns_ended).then_some(()));
+                let next_turn = self.session.until(|now| {
+                    (now.workspace.turns_ended > state.workspace.turns_ended).then_some(())
+                });
                 timeout(lasting.next_wait(), next_turn).await.ok();
             }
         }
@@ -187,11 +194,11 @@ impl Driver {
         let began = Instant::now();
         let anchor = self.anchor().await?;
         let source = self.source()?;
-        if self.session.state().work.unsent {
+        if self.session.state().workspace.box_needs_resync {
             if let Some(source) = &source {
                 self.send(source).await?;
             }
-            self.record("anchor.sent", |draft| draft.state.work.unsent = false)
+            self.record("anchor.sent", |draft| draft.clear_box_resync())
                 .await;
         }
         let state = self.session.state();
@@ -231,10 +238,10 @@ impl Driver {
         let state = self.session.state();
         let is_new = state
             .placement
-            .seat()
-            .is_none_or(|seat| seat.environment != to.id());
+            .assignment()
+            .is_none_or(|assignment| assignment.environment != to.id());
         let another_box_owns =
-            is_new && state.placement.seat().is_some() && !state.placement.fenced();
+            is_new && state.placement.assignment().is_some() && !state.placement.fenced();
         let theirs = if is_new && to.record().set_up_changed_files {
             BoxChanges::KeepSetUp
         } else {
@@ -327,8 +334,8 @@ impl Driver {
             .session
             .state()
             .placement
-            .seat()
-            .map(|seat| seat.environment);
+            .assignment()
+            .map(|assignment| assignment.environment);
         id.map(|id| self.parts().environments.get(id).ok_or(Error::BoxGone))
             .transpose()
     }
@@ -371,10 +378,10 @@ impl Driver {
         Ok(())
     }
 
-    fn stamp(&self, reason: Reason, state: &State) -> Stamp {
+    fn stamp(&self, reason: Reason, state: &SessionState) -> Stamp {
         Stamp {
-            epoch: state.placement.epoch,
-            leaf: state.leaf,
+            epoch: state.placement.epoch.get(),
+            leaf: state.leaf.get(),
             reason,
             keep: self.policy().keep,
         }

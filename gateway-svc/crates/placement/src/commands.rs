@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Driver, Error};
 use gateway_domain::{
     Refused,
-    placement::{Destination, Event, Manner},
-    session::State,
+    placement::{Destination, Event, MoveMode},
+    session::SessionState,
 };
 use gateway_environment::Release;
 use gateway_support::task;
@@ -17,7 +17,7 @@ impl Driver {
         let (children, through) = self
             .session
             .apply("turn.cancel", |draft| {
-                (draft.cancel(), draft.state.messages.sent)
+                (draft.cancel(), draft.state().messages.sent)
             })
             .await?;
         for child in children {
@@ -33,15 +33,15 @@ impl Driver {
     }
 
     /// Moves the session, and returns once the new owner is active and the old box has been given back.
-    pub async fn move_to(&self, to: Destination, manner: Manner) -> Result<(), Error> {
+    pub async fn move_to(&self, to: Destination, mode: MoveMode) -> Result<(), Error> {
         let request = self.session.change("move.request", |draft| {
             draft.place(Event::Request {
                 to: to.clone(),
-                manner,
+                mode,
             })?;
-            let placement = &draft.state.placement;
+            let placement = &draft.state().placement;
             match &placement.unreachable {
-                Some(cause) if placement.moving.is_some() && manner != Manner::Forced => Err(
+                Some(cause) if placement.moving.is_some() && mode != MoveMode::Forced => Err(
                     Refused::NotNow(Error::Unreachable(cause.clone()).to_string()),
                 ),
                 _ => Ok(placement.moving.is_some().then_some(placement.generation)),
@@ -66,11 +66,11 @@ impl Driver {
     }
 
     /// Stops the session's work, stores it, and gives up any box.
-    pub async fn vacate(&self, manner: Manner) -> Result<(), Error> {
+    pub async fn vacate(&self, mode: MoveMode) -> Result<(), Error> {
         self.cancel().await?;
-        self.move_to(Destination::Release, manner).await?;
-        let settled = |state: &State| {
-            let stored = !state.checkpoint_due() || state.work.checkpoint_error.is_some();
+        self.move_to(Destination::Release, mode).await?;
+        let settled = |state: &SessionState| {
+            let stored = !state.checkpoint_due() || state.workspace.checkpoint_error.is_some();
             (stored && !state.owes_report || state.working()).then_some(())
         };
         self.session.until(settled).await;

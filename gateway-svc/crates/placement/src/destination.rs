@@ -50,9 +50,7 @@ impl Driver {
             tokio::time::sleep(wait).await;
         }
         self.record("move.claim", |draft| {
-            if let Some(moving) = &mut draft.state.placement.moving {
-                moving.hosted = self.parts().hosted;
-            }
+            draft.begin_claim(self.parts().hosted);
         })
         .await;
     }

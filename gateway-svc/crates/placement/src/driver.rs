@@ -21,7 +21,7 @@ use gateway_domain::{
     Refused,
     entry::Level,
     placement::{Event, Owner, Step},
-    session::{Draft, State},
+    session::{Draft, SessionState},
 };
 use gateway_session::Session;
 use gateway_support::task;
@@ -100,7 +100,7 @@ impl Driver {
     /// Runs `act` whenever `key` gives something, and drops it as soon as that changes.
     pub(super) async fn follow<K, F>(
         &self,
-        key: impl Fn(&State) -> Option<K>,
+        key: impl Fn(&SessionState) -> Option<K>,
         act: impl Fn(K) -> F,
     ) -> Infallible
     where
@@ -175,29 +175,20 @@ impl Driver {
     }
 
     async fn copy_folder(&self) -> Infallible {
-        let wanted = |state: &State| {
+        let wanted = |state: &SessionState| {
             !state.anchored && (state.working() || state.placement.moving.is_some())
         };
         let copy = |()| async {
             let copied = fail_on_panic("copying the folder", self.create_anchor()).await;
             let copied = copied.map_err(|error| gateway_text::chain(&error));
-            self.record("anchor.ready", |draft| {
-                match &copied {
-                    Ok(notices) => notices
-                        .iter()
-                        .for_each(|notice| draft.notice(Level::Warning, notice)),
-                    Err(error) => {
-                        draft.give_up(error.clone());
-                        let generation = draft.state.placement.generation;
-                        draft
-                            .place(Event::Abort {
-                                generation,
-                                error: Some(error.clone()),
-                            })
-                            .ok();
+            self.record("anchor.ready", |draft| match &copied {
+                Ok(notices) => {
+                    for notice in notices {
+                        draft.notice(Level::Warning, notice);
                     }
+                    draft.anchor_created();
                 }
-                draft.state.anchored = copied.is_ok();
+                Err(error) => draft.anchor_failed(error.clone()),
             })
             .await;
         };
@@ -244,7 +235,7 @@ impl Driver {
     }
 
     async fn run_locally(&self) -> Infallible {
-        let wanted = |state: &State| {
+        let wanted = |state: &SessionState| {
             state.placement.owner == Owner::Gateway && state.placement.step() < Some(Step::Fence)
         };
         let run = |()| async {
@@ -303,7 +294,7 @@ impl Driver {
 
     /// Stop needs no reply: a loop that does not report in time has its turn ended for it.
     async fn end_cancelled_turns(&self) -> Infallible {
-        let cancelled = |state: &State| {
+        let cancelled = |state: &SessionState| {
             state
                 .turn
                 .as_ref()
@@ -319,12 +310,14 @@ impl Driver {
     }
 
     async fn release_boxes(&self) -> Infallible {
-        let seats = |state: &State| {
+        let assignments = |state: &SessionState| {
             let placement = &state.placement;
             Some((
                 placement.generation,
                 placement.moving.is_some(),
-                placement.seat().map(|seat| seat.environment),
+                placement
+                    .assignment()
+                    .map(|assignment| assignment.environment),
             ))
         };
         let release = |_| async {
@@ -332,6 +325,6 @@ impl Driver {
                 pending().await
             }
         };
-        self.follow(seats, release).await
+        self.follow(assignments, release).await
     }
 }

@@ -7,8 +7,8 @@ use outrigger_protocol::ids::SessionId;
 use super::{Driver, Error};
 use gateway_domain::{
     entry::Body,
-    session::{Outcome, State},
-    placement::{Destination, Event, Manner},
+    placement::{Destination, Event, MoveMode},
+    session::{Outcome, SessionState},
 };
 use gateway_session::Session;
 
@@ -44,8 +44,8 @@ impl Driver {
         if self.session.state().owes_report && matches!(self.waiting_parent().await, Ok(None)) {
             self.record("turn.cancel", |draft| draft.cancel()).await;
         }
-        let done = |state: &State| {
-            let stored = !state.checkpoint_due() || state.work.checkpoint_error.is_some();
+        let done = |state: &SessionState| {
+            let stored = !state.checkpoint_due() || state.workspace.checkpoint_error.is_some();
             (state.owes_report && !state.working() && stored).then_some(())
         };
         let report = |()| async {
@@ -94,13 +94,13 @@ impl Driver {
                 .await?;
         }
         self.insist("child.reported", |draft| {
-            draft.state.owes_report = false;
-            if draft.state.working() {
+            draft.reported_to_parent();
+            if draft.state().working() {
                 return Ok(());
             }
             draft.place(Event::Request {
                 to: Destination::Release,
-                manner: Manner::Orderly,
+                mode: MoveMode::Orderly,
             })
         })
         .await;

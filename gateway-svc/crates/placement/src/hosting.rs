@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use outrigger_protocol::ids::SessionId;
 
 use super::Placements;
-use gateway_domain::{environment::State, placement::Manner};
+use gateway_domain::{environment::State, placement::MoveMode};
 use gateway_session::Session;
 
 impl Placements {
@@ -50,7 +50,7 @@ impl Placements {
             let state = session.state();
             if state.placement.has_only_hosted_boxes() {
                 owed.insert(claim.session);
-            } else if state.damaged.is_none() && state.placement.seats().next().is_none() {
+            } else if state.damaged.is_none() && state.placement.assignments().next().is_none() {
                 // A crash may have come between a move and the release of its source. The turn is not ours to touch.
                 let driver = self.driver_of(&session, &mut self.drivers.lock());
                 driver.release_strays().await;
@@ -58,7 +58,7 @@ impl Placements {
         }
         let released = join_all(owed.into_iter().map(|id| async move {
             let session = self.parts.sessions.get(id).await.ok()?;
-            let error = self.drive(&session).vacate(Manner::Orderly).await.err()?;
+            let error = self.drive(&session).vacate(MoveMode::Orderly).await.err()?;
             Some(format!(
                 "cannot release the box of {}: {}",
                 session.identity.name,

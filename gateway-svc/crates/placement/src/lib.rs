@@ -12,7 +12,7 @@ mod hosting;
 mod lifetime;
 mod link;
 mod progress;
-mod runner;
+pub mod runner;
 mod steps;
 
 use std::{

@@ -7,15 +7,15 @@ use outrigger_protocol::ids::EnvironmentId;
 use super::Driver;
 use gateway_domain::{
     lifetime::{self, Facts, Verdict},
-    placement::{Destination, Event, Manner, Move, Step},
-    session::State,
+    placement::{Destination, Event, Move, MoveMode, Step},
+    session::SessionState,
 };
 use gateway_support::clock::{self, Millis};
 
 impl Driver {
     pub(super) async fn watch_lifetime(&self) -> Infallible {
         self.follow(
-            |state| Some(state.placement.seat()?.environment),
+            |state| Some(state.placement.assignment()?.environment),
             |id| self.leave_when_due(id),
         )
         .await
@@ -31,13 +31,13 @@ impl Driver {
         let mut tries: Option<(Millis, u32)> = None;
         loop {
             let record = records.borrow_and_update().clone();
-            let decide = |state: &State, now| {
+            let decide = |state: &SessionState, now| {
                 // A silent box may hold the only copy, so it is kept; a move settles the matter itself, unless it
                 // is our own and has no new box in time.
                 let placement = &state.placement;
                 let last_call = lifetime::last_call(record.created_at, record.expires_at);
                 let settles = |moving: &Move| {
-                    moving.manner != Manner::Expiring || moving.step >= Step::StopAdmission
+                    moving.mode != MoveMode::Expiring || moving.step >= Step::StopAdmission
                 };
                 if placement.unreachable.is_some() || placement.moving.as_ref().is_some_and(settles)
                 {
@@ -68,14 +68,14 @@ impl Driver {
             }
             // Decided again inside the change, so that a message which has just arrived wins.
             self.insist("lifetime.leave", |draft| {
-                let to = match decide(&draft.state, draft.now) {
+                let to = match decide(draft.state(), draft.now) {
                     Verdict::Keep { .. } => return Ok(()),
                     Verdict::Reclaim => Destination::Release,
                     Verdict::Replace => Destination::Profile(record.profile_name.clone()),
                 };
                 draft.place(Event::Request {
                     to,
-                    manner: Manner::Expiring,
+                    mode: MoveMode::Expiring,
                 })
             })
             .await;

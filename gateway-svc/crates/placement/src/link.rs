@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 
 use super::{Driver, Error};
 use gateway_domain::{
-    placement::{self, Caller, Event, Placement, Seat, Step},
-    session::State,
+    placement::{self, BoxAssignment, Caller, Event, Placement, Step},
+    session::SessionState,
 };
 use gateway_environment::{Environment, Release, Tunnel, Worker};
 use gateway_session::credentials::{Binding, Credentials};
@@ -36,11 +36,11 @@ impl Driver {
         let mut attended = HashSet::new();
         let mut tasks = FuturesUnordered::new();
         loop {
-            let unattended = |state: &State| {
+            let unattended = |state: &SessionState| {
                 state
                     .placement
-                    .seats()
-                    .map(|seat| seat.environment)
+                    .assignments()
+                    .map(|assignment| assignment.environment)
                     .find(|id| !attended.contains(id))
             };
             tokio::select! {
@@ -60,9 +60,9 @@ impl Driver {
         for environment in self.parts().environments.held_by(self.session.id()) {
             let placement = &self.session.state().placement;
             let generation = environment.record().claim.map(|claim| claim.generation);
-            let awaited =
-                placement.step() == Some(Step::Request) && generation == Some(placement.generation);
-            if awaited || seat(placement, environment.id()).is_some() {
+            let awaited = placement.step() == Some(Step::Request)
+                && generation == Some(placement.generation.get());
+            if awaited || assignment(placement, environment.id()).is_some() {
                 continue;
             }
             let how = if placement.reusable == Some(environment.id()) {
@@ -84,7 +84,7 @@ impl Driver {
             let mut error = None;
             if let Some(environment) = self.parts().environments.get(id) {
                 // Once its processes have been ended, a source gets no new worker.
-                let wanted = |state: &State| {
+                let wanted = |state: &SessionState| {
                     let placement = &state.placement;
                     (!owns(placement, id) || placement.step() < Some(Step::Fence)).then_some(())
                 };
@@ -94,9 +94,11 @@ impl Driver {
                 }
                 error = environment.record().cause.clone();
             }
-            self.insist("box.lost", |draft| match &draft.state.placement {
+            self.insist("box.lost", |draft| match &draft.state().placement {
                 placement
-                    if error.is_some() && !owns(placement, id) && seat(placement, id).is_some() =>
+                    if error.is_some()
+                        && !owns(placement, id)
+                        && assignment(placement, id).is_some() =>
                 {
                     draft.place(Event::Abort {
                         generation: placement.generation,
@@ -108,7 +110,7 @@ impl Driver {
             .await;
         };
         tokio::select! {
-            () = self.session.until(|state| seat(&state.placement, id).is_none().then_some(())) => {}
+            () = self.session.until(|state| assignment(&state.placement, id).is_none().then_some(())) => {}
             () = watch => {}
         }
         id
@@ -123,8 +125,8 @@ impl Driver {
             return pending().await;
         }
         // A warm box may still have another session's worker.
-        let known =
-            seat(&self.session.state().placement, id).is_some_and(|seat| seat.worker.is_some());
+        let known = assignment(&self.session.state().placement, id)
+            .is_some_and(|assignment| assignment.worker.is_some());
         let mut worker = if known { Worker::Keep } else { Worker::Replace };
         let mut cause = "the Gateway is reconnecting".to_owned();
         let mut down_since = Instant::now();
@@ -209,7 +211,7 @@ impl Driver {
         };
         self.insist("worker.greeted", |draft| {
             draft.place(greeted.clone())?;
-            if owns(&draft.state.placement, id) {
+            if owns(&draft.state().placement, id) {
                 draft.processes_ended(&greeting.hello.ended_processes);
             }
             Ok(())
@@ -242,20 +244,19 @@ impl Driver {
 
     async fn set_unreachable(&self, id: EnvironmentId, cause: Option<&str>) {
         self.record("box.reachability", |draft| {
-            if owns(&draft.state.placement, id) {
-                draft.state.placement.unreachable =
-                    cause.map(|cause| gateway_text::one_line(cause, 500));
+            if owns(&draft.state().placement, id) {
+                draft.set_unreachable(cause.map(|cause| gateway_text::one_line(cause, 500)));
             }
         })
         .await;
     }
 
     async fn refuse_destination(&self, id: EnvironmentId, error: &str) {
-        self.insist("move.abort", |draft| match &draft.state.placement {
+        self.insist("move.abort", |draft| match &draft.state().placement {
             placement
                 if placement
-                    .next_seat()
-                    .is_some_and(|seat| seat.environment == id) =>
+                    .next_assignment()
+                    .is_some_and(|assignment| assignment.environment == id) =>
             {
                 draft.place(Event::Abort {
                     generation: placement.generation,
@@ -277,10 +278,14 @@ impl Drop for Revoke<'_> {
     }
 }
 
-fn seat(placement: &Placement, id: EnvironmentId) -> Option<&Seat> {
-    placement.seats().find(|seat| seat.environment == id)
+fn assignment(placement: &Placement, id: EnvironmentId) -> Option<&BoxAssignment> {
+    placement
+        .assignments()
+        .find(|assignment| assignment.environment == id)
 }
 
 fn owns(placement: &Placement, id: EnvironmentId) -> bool {
-    placement.seat().is_some_and(|seat| seat.environment == id)
+    placement
+        .assignment()
+        .is_some_and(|assignment| assignment.environment == id)
 }

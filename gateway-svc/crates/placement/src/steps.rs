@@ -1,5 +1,6 @@
 //! The steps of a move. Each is safe to repeat and is stored when done, so a restart resumes at the next.
 
+use gateway_domain::Generation;
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use outrigger_protocol::ids::EnvironmentId;
@@ -12,8 +13,8 @@ use super::{Driver, Error, checkpoint::all_of_it, fail_on_panic, progress::EndPh
 use gateway_anchor::{Collected, Reason};
 use gateway_domain::{
     Refused, environment,
-    placement::{Destination, Event, Manner, Owner, Seat, Step},
-    session::State,
+    placement::{BoxAssignment, Destination, Event, MoveMode, Owner, Step},
+    session::SessionState,
 };
 use gateway_environment::{Claim, Environment};
 use gateway_support::clock;
@@ -28,10 +29,10 @@ const LEAST_START_TIME: Duration = Duration::from_secs(30);
 /// One step of one move.
 #[derive(Clone, Copy, PartialEq)]
 struct Task {
-    generation: u64,
+    generation: Generation,
     step: Step,
     /// Forcing a move restarts its step, with less patience.
-    manner: Manner,
+    mode: MoveMode,
     /// So does losing the source, after which nothing may be left for the barrier.
     source: Option<EnvironmentId>,
 }
@@ -55,14 +56,16 @@ impl Left {
 }
 
 impl Task {
-    fn of(state: &State) -> Option<Self> {
+    fn of(state: &SessionState) -> Option<Self> {
         let placement = &state.placement;
         let moving = state.placement.moving.as_ref()?;
-        let source = placement.seat().map(|seat| seat.environment);
+        let source = placement
+            .assignment()
+            .map(|assignment| assignment.environment);
         Some(Self {
             generation: placement.generation,
             step: moving.step,
-            manner: moving.manner,
+            mode: moving.mode,
             source,
         })
     }
@@ -100,7 +103,7 @@ impl Driver {
         let Task {
             generation,
             step,
-            manner,
+            mode,
             ..
         } = task;
         let feed = &self.session.feed;
@@ -115,12 +118,12 @@ impl Driver {
         let name = match step {
             Step::Request => return self.lease(generation).await,
             Step::Provision => self.provision().await.map(|()| "move.provision")?,
-            Step::Sync => self.copy_ahead(manner).await.map(|()| "move.sync")?,
+            Step::Sync => self.copy_ahead(mode).await.map(|()| "move.sync")?,
             Step::Start => self.start().await.map(|()| "move.start")?,
             Step::StopAdmission => "move.stop_admission",
             Step::Drain => {
                 feed.phase("draining", "");
-                self.while_source_answers(manner, self.drain(manner))
+                self.while_source_answers(mode, self.drain(mode))
                     .await
                     .map(|()| "move.drain")?
             }
@@ -129,19 +132,19 @@ impl Driver {
             Step::Flush => "move.flush",
             // The loop's answer to Close completes this step, so reaching the end here means that none came.
             Step::EndProcesses => {
-                let deadline = if manner == Manner::Forced {
+                let deadline = if mode == MoveMode::Forced {
                     FORCED_DEADLINE
                 } else {
                     CLOSE_DEADLINE
                 };
-                self.while_source_answers(manner, sleep(deadline))
+                self.while_source_answers(mode, sleep(deadline))
                     .await
                     .map(|()| "move.end_processes")?
             }
             Step::Fence => "move.fence",
             Step::Reconcile => {
                 feed.phase("reconciling", "");
-                left = self.reconcile(manner).await?;
+                left = self.reconcile(mode).await?;
                 "move.reconcile"
             }
             Step::Activate => {
@@ -150,7 +153,7 @@ impl Driver {
             }
         };
         self.insist(name, |draft| {
-            Task::of(&draft.state)
+            Task::of(draft.state())
                 .filter(|now| *now == task)
                 .ok_or(Refused::Fenced)?;
             draft.place(Event::Done { generation, step })?;
@@ -170,7 +173,7 @@ impl Driver {
         Ok(())
     }
 
-    async fn lease(&self, generation: u64) -> Result<(), Error> {
+    async fn lease(&self, generation: Generation) -> Result<(), Error> {
         let parts = self.parts();
         let state = self.session.state();
         let Some(Destination::Profile(profile)) =
@@ -184,7 +187,7 @@ impl Driver {
         parts.environments.preflight(profile).await?;
         let claim = Claim {
             session: self.session.id(),
-            generation,
+            generation: generation.get(),
         };
         let leasing = self.leasing.clone().lock_owned().await;
         let record = parts
@@ -192,17 +195,17 @@ impl Driver {
             .acquire(claim, profile, &self.session.identity.dir, leasing)
             .await?
             .record();
-        let seat = Seat {
+        let assignment = BoxAssignment {
             environment: record.id,
             profile: profile.clone(),
-            hosted: parts.hosted,
+            is_embedded: parts.hosted,
             worker: None,
             not_isolated: record.not_isolated.clone(),
         };
         self.insist("move.lease", |draft| {
             draft.place(Event::Leased {
                 generation,
-                seat: seat.clone(),
+                assignment: assignment.clone(),
             })
         })
         .await;
@@ -253,12 +256,12 @@ impl Driver {
     }
 
     /// Fills the destination while the source works on, so that the barrier has only the last changes to send.
-    async fn copy_ahead(&self, manner: Manner) -> Result<(), Error> {
+    async fn copy_ahead(&self, mode: MoveMode) -> Result<(), Error> {
         let destination = self.destination()?;
         self.anchored().await?;
         self.session.feed.phase("syncing", "");
         let state = self.session.state();
-        let from_box = state.placement.seat().is_some();
+        let from_box = state.placement.assignment().is_some();
         // The barrier fills the destination anyway, and an idle session that returns to its warm box has no pause to
         // shorten and no set-up to run.
         let returning = state.placement.reusable == Some(destination.id())
@@ -268,7 +271,7 @@ impl Driver {
         }
         let _files = self.files.lock().await;
         // A forced move leaves its source alone until the barrier.
-        if from_box && manner != Manner::Forced {
+        if from_box && mode != MoveMode::Forced {
             self.persist(|| self.save_locked(Reason::Move))
                 .await
                 .and_then(all_of_it)?;
@@ -284,7 +287,7 @@ impl Driver {
         let session = self.session.clone();
         session.feed.phase("starting", "");
         let admitted = async {
-            let caller = |state: &State| state.placement.next_seat()?.caller();
+            let caller = |state: &SessionState| state.placement.next_assignment()?.caller();
             loop {
                 let current = session.until(caller).await;
                 tokio::select! {
@@ -328,7 +331,7 @@ impl Driver {
     }
 
     /// Waits for the running step to end, and cuts it short if it takes too long.
-    async fn drain(&self, manner: Manner) {
+    async fn drain(&self, mode: MoveMode) {
         let timing = self.parts().config.timing;
         let expiry = self
             .source()
@@ -338,7 +341,7 @@ impl Driver {
         let left = expiry.map_or(Duration::MAX, |at| {
             Duration::from_millis((at - clock::now()).max(0) as u64)
         });
-        let deadline = if manner == Manner::Forced {
+        let deadline = if mode == MoveMode::Forced {
             Duration::ZERO
         } else {
             timing.drain_deadline.min(left / 3)
@@ -353,14 +356,8 @@ impl Driver {
             })
         };
         if timeout(deadline, drained()).await.is_err() {
-            self.record("move.interrupt", |draft| {
-                draft
-                    .state
-                    .turn
-                    .iter_mut()
-                    .for_each(|turn| turn.interrupted = true);
-            })
-            .await;
+            self.record("move.interrupt", |draft| draft.interrupt_turn())
+                .await;
             timeout(timing.cancel_grace, drained()).await.ok();
         }
     }
@@ -368,10 +365,10 @@ impl Driver {
     /// Waits for something that needs the source. If that stays silent, a forced move goes on and another fails.
     async fn while_source_answers(
         &self,
-        manner: Manner,
+        mode: MoveMode,
         wait: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let patience = if manner == Manner::Forced {
+        let patience = if mode == MoveMode::Forced {
             Duration::ZERO
         } else {
             self.patience()
@@ -392,18 +389,18 @@ impl Driver {
         };
         tokio::select! {
             () = wait => Ok(()),
-            cause = silent => if manner == Manner::Forced { Ok(()) } else { Err(Error::Unreachable(cause)) },
+            cause = silent => if mode == MoveMode::Forced { Ok(()) } else { Err(Error::Unreachable(cause)) },
         }
     }
 
     /// Collects from the source and sends the last changes on.
-    async fn reconcile(&self, manner: Manner) -> Result<Left, Error> {
+    async fn reconcile(&self, mode: MoveMode) -> Result<Left, Error> {
         self.anchored().await?;
         let _files = self.files.lock().await;
         let mut left = Left::Nothing;
-        if self.session.state().placement.seat().is_some() {
-            match fail_on_panic("a checkpoint", self.collect_last(manner)).await {
-                Err(error) if manner == Manner::Forced => {
+        if self.session.state().placement.assignment().is_some() {
+            match fail_on_panic("a checkpoint", self.collect_last(mode)).await {
+                Err(error) if mode == MoveMode::Forced => {
                     tracing::warn!(
                         session = self.session.identity.name,
                         "left by force: {}",
@@ -417,7 +414,7 @@ impl Driver {
                 collected => left = Left::if_ignored(collected?.left_ignored),
             }
         }
-        if self.session.state().placement.next_seat().is_some() {
+        if self.session.state().placement.next_assignment().is_some() {
             let destination = self.destination()?;
             let sent = self.persist(|| self.send(&destination)).await?;
             if self.session.state().placement.owner == Owner::Gateway {
@@ -427,8 +424,8 @@ impl Driver {
         Ok(left)
     }
 
-    async fn collect_last(&self, manner: Manner) -> Result<Collected, Error> {
-        let collected = if manner == Manner::Forced {
+    async fn collect_last(&self, mode: MoveMode) -> Result<Collected, Error> {
+        let collected = if mode == MoveMode::Forced {
             let source = self.source()?.ok_or(Error::BoxGone)?;
             source.disconnect();
             let answered = timeout(FORCED_DEADLINE, source.workspace()).await;
@@ -460,8 +457,8 @@ impl Driver {
             .session
             .state()
             .placement
-            .next_seat()
-            .map(|seat| seat.environment);
+            .next_assignment()
+            .map(|assignment| assignment.environment);
         id.and_then(|id| self.parts().environments.get(id))
             .ok_or(Error::BoxGone)
     }

@@ -1,5 +1,6 @@
 //! A loop's order stream. Orders are derived from the stored state, so a new stream repeats those that still apply.
 
+use gateway_domain::Generation;
 use std::{collections::VecDeque, sync::Arc};
 
 use outrigger_protocol::worker::{self, StreamKind, order::Order, terminal::Reason};
@@ -9,7 +10,7 @@ use super::{Caller, Error, Session};
 use gateway_domain::{
     Refused,
     placement::{Event, Step},
-    session::{Next, Scope, State, Stopped},
+    session::{Next, Scope, SessionState, Stopped},
 };
 
 const MAX_ERROR_CHARS: usize = 1000;
@@ -28,7 +29,7 @@ struct Told {
     cancel: bool,
     drain: bool,
     /// The move for which it was told to close.
-    close: Option<u64>,
+    close: Option<Generation>,
     unsent: VecDeque<Order>,
 }
 
@@ -138,7 +139,7 @@ impl Attachment {
         change.await
     }
 
-    fn derive(&self, told: &mut Told, state: &State) {
+    fn derive(&self, told: &mut Told, state: &SessionState) {
         let wire = |scope: &Scope| self.session.wire_scope(scope, StreamKind::Unspecified);
         let owner = state.placement.writer() == Some(self.caller);
         let turn = state.turn.as_ref().filter(|turn| owner && !turn.parked);
@@ -162,7 +163,7 @@ impl Attachment {
                 let model = turn.model.clone();
                 let start = worker::StartTurn {
                     scope,
-                    leaf: state.leaf,
+                    leaf: state.leaf.get(),
                     model,
                     traceparent: self.session.traceparent(),
                 };

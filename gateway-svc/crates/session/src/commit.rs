@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Error, PAGE_ENTRIES, Session};
-use gateway_domain::session::{Draft, State};
+use gateway_domain::session::{Draft, SessionState};
 use gateway_store::sessions::Page;
 use gateway_support::task;
 
@@ -25,8 +25,8 @@ impl Session {
     pub(super) async fn store_and_publish(
         self: &Arc<Self>,
         name: &'static str,
-        before: &State,
-        draft: Draft,
+        before: &SessionState,
+        mut draft: Draft,
     ) -> Result<(), Error> {
         if let Err(error) = self.try_commit(name, before, &draft).await {
             // A commit can fail after it has landed, and every later one would then name a version that is gone.
@@ -40,19 +40,20 @@ impl Session {
             if stored.version == before.version {
                 return Err(error);
             }
-            if stored != draft.state {
+            if stored != *draft.state() {
                 self.catch_up(before, stored).await?;
                 return Err(StoreError::Stale.into());
             }
         }
-        self.publish(before, draft.state, &draft.entries);
+        let entries = std::mem::take(&mut draft.entries);
+        self.publish(before, draft.into_state(), &entries);
         Ok(())
     }
 
     async fn try_commit(
         &self,
         name: &'static str,
-        before: &State,
+        before: &SessionState,
         draft: &Draft,
     ) -> Result<(), Error> {
         Ok(task::catch_panic(
@@ -63,7 +64,11 @@ impl Session {
     }
 
     /// Publishes a stored state that this process had not seen, with the entries that led to it.
-    async fn catch_up(self: &Arc<Self>, before: &State, stored: State) -> Result<(), Error> {
+    async fn catch_up(
+        self: &Arc<Self>,
+        before: &SessionState,
+        stored: SessionState,
+    ) -> Result<(), Error> {
         let mut missed = Vec::new();
         let mut after = before.last_entry;
         while after < stored.last_entry {

@@ -8,6 +8,7 @@ use std::{
     sync::{Arc, OnceLock},
     time::Duration,
 };
+use tonic::Status;
 
 use outrigger_protocol::{
     credit::Ledger,
@@ -49,6 +50,12 @@ pub struct Credential {
     ledger: OnceLock<Arc<Ledger>>,
     /// Set by the first `Admit` that does not.
     refusal: SetOnce<String>,
+}
+
+impl From<Rejected> for Status {
+    fn from(rejected: Rejected) -> Self {
+        Self::unauthenticated(rejected.to_string())
+    }
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error, PartialEq)]

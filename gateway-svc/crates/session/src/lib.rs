@@ -35,7 +35,7 @@ pub use gateway_domain::placement::Caller;
 use gateway_domain::{
     Refused,
     entry::{Entry, EntryId},
-    session::{Draft, Identity, Scope, State},
+    session::{Draft, Identity, Scope, SessionState},
 };
 use gateway_events::{Feed, view};
 use gateway_store::{
@@ -95,7 +95,7 @@ pub struct Session {
     pub feed: Feed,
     this: Weak<Self>,
     registry: Arc<Sessions>,
-    state: watch::Sender<Arc<State>>,
+    state: watch::Sender<Arc<SessionState>>,
     /// Held from reading the state until the change is published. It says whether recovery has run.
     writing: Arc<tokio::sync::Mutex<bool>>,
     frozen: OnceCell<Arc<Frozen>>,
@@ -114,11 +114,11 @@ impl Session {
     }
 
     /// The last committed state.
-    pub fn state(&self) -> Arc<State> {
+    pub fn state(&self) -> Arc<SessionState> {
         self.state.borrow().clone()
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Arc<State>> {
+    pub fn subscribe(&self) -> watch::Receiver<Arc<SessionState>> {
         self.state.subscribe()
     }
 
@@ -140,7 +140,7 @@ impl Session {
     }
 
     /// Waits for a state of which `test` gives something.
-    pub async fn until<T>(&self, mut test: impl FnMut(&State) -> Option<T>) -> T {
+    pub async fn until<T>(&self, mut test: impl FnMut(&SessionState) -> Option<T>) -> T {
         let mut states = self.subscribe();
         loop {
             let state = states.borrow_and_update().clone();
@@ -184,7 +184,7 @@ impl Session {
         let this = this.ok_or_else(|| Error::NotFound(self.identity.name.clone()))?;
         self.check_readable()?;
         let before = self.state();
-        let mut draft = self.registry.draft(self.id(), State::clone(&before));
+        let mut draft = self.registry.draft(self.id(), SessionState::clone(&before));
         if !*recovered {
             draft.recover();
         }
@@ -243,7 +243,7 @@ impl Session {
             .filter(|entry| entry.id > after)
             .cloned()
             .collect();
-        if recent.first().is_some_and(|entry| entry.id == after + 1) {
+        if recent.first().is_some_and(|entry| entry.id == after.next()) {
             return Ok(recent);
         }
         let page = self
@@ -251,7 +251,7 @@ impl Session {
             .entries(
                 self.id(),
                 Page::After(after),
-                PAGE_ENTRIES.min(last - after),
+                PAGE_ENTRIES.min(last.get() - after.get()),
             )
             .await?;
         Ok(page.into_iter().map(Arc::new).collect())
@@ -263,7 +263,7 @@ impl Session {
         }
         let entry = self
             .store()
-            .entries(self.id(), Page::After(id.saturating_sub(1)), 1)
+            .entries(self.id(), Page::After(id.previous()), 1)
             .await?
             .pop();
         let entry = entry.filter(|entry| entry.id == id).map(Arc::new);
@@ -274,7 +274,12 @@ impl Session {
         &self.registry.store
     }
 
-    fn publish(self: &Arc<Self>, before: &State, state: State, entries: &[Arc<Entry>]) {
+    fn publish(
+        self: &Arc<Self>,
+        before: &SessionState,
+        state: SessionState,
+        entries: &[Arc<Entry>],
+    ) {
         let state = Arc::new(state);
         let mut recent = self.recent.lock();
         recent.extend(entries.iter().cloned());
@@ -292,7 +297,7 @@ impl Session {
         self.feed.committed(view, &state, entries);
     }
 
-    fn log(&self, before: &State, state: &State) {
+    fn log(&self, before: &SessionState, state: &SessionState) {
         let session = &self.identity.name;
         let run = state.turn.as_ref().map(|turn| turn.run);
         let mut span = self.turn_span.lock();
@@ -309,7 +314,7 @@ impl Session {
         if was != now {
             tracing::info!(
                 session,
-                epoch = state.placement.epoch,
+                epoch = state.placement.epoch.get(),
                 "placement is {}",
                 now.word()
             );
@@ -329,7 +334,7 @@ impl Session {
 }
 
 impl Sessions {
-    fn draft(&self, id: SessionId, state: State) -> Draft {
+    fn draft(&self, id: SessionId, state: SessionState) -> Draft {
         Draft::new(id, state, self.rules, clock::now(), RunId::random())
     }
 }

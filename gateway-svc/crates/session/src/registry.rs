@@ -14,7 +14,7 @@ use gateway_config::Config;
 use gateway_domain::{
     Refused,
     entry::Body,
-    session::{Identity, Rules, State},
+    session::{Identity, Rules, SessionState},
 };
 use gateway_events::Feed;
 use gateway_store::{Store, sessions::Frozen};
@@ -133,7 +133,10 @@ impl Sessions {
     pub async fn delete(&self, session: &Session) -> Result<(), Error> {
         let _writing = session.writing.lock().await;
         let state = session.state();
-        if state.working() || state.placement.moving.is_some() || state.placement.seat().is_some() {
+        if state.working()
+            || state.placement.moving.is_some()
+            || state.placement.assignment().is_some()
+        {
             return Err(Refused::NotNow(
                 "the session has become busy again; repeat the command".into(),
             )
@@ -176,9 +179,9 @@ impl Sessions {
         let names = new
             .name
             .map_or_else(|| names_from(&title, id), |name| vec![name]);
-        let blank = State {
+        let blank = SessionState {
             owes_report: parent.is_some(),
-            ..State::new(new.model, new.profile, created_at)
+            ..SessionState::new(new.model, new.profile, created_at)
         };
         let mut draft = self.draft(id, blank.clone());
         draft.receive(
@@ -207,7 +210,7 @@ impl Sessions {
                 .await?
             {
                 let session = self.adopt(&mut live, identity, blank.clone(), Some(new.frozen));
-                session.publish(&blank, draft.state, &draft.entries);
+                session.publish(&blank, draft.state().clone(), &draft.entries);
                 return Ok(Some(session));
             }
         }
@@ -219,7 +222,7 @@ impl Sessions {
         self: &Arc<Self>,
         live: &mut Weak<Session>,
         identity: Identity,
-        state: State,
+        state: SessionState,
         frozen: Option<Frozen>,
     ) -> Arc<Session> {
         let session = Arc::new_cyclic(|this| Session {

@@ -1,5 +1,6 @@
 //! One watcher's stream.
 
+use gateway_domain::entry::EntryId;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::BoxStream};
@@ -46,7 +47,7 @@ impl Session {
                         + 1;
                     let entries = self
                         .store()
-                        .entries(self.id(), Page::Before(end), SNAPSHOT_ENTRIES)
+                        .entries(self.id(), Page::Before(EntryId::new(end)), SNAPSHOT_ENTRIES)
                         .await?;
                     snapshot.entries = entries.iter().map(view::entry).collect();
                     let event = Event {

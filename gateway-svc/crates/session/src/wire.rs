@@ -1,6 +1,7 @@
 //! A loop's requests, checked and turned into transitions. Local and remote loops come through the same functions.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use gateway_domain::{Epoch, Generation, entry::EntryId};
 use outrigger_protocol::{
     control::ToolOutput,
     worker::{self, StreamKind, append, infer_result, live_event::Event},
@@ -36,9 +37,9 @@ impl Session {
             .parse()
             .map_err(|_| invalid("the scope's run id is malformed"))?;
         Ok(Scope {
-            revision: scope.lifecycle_revision,
+            generation: Generation::new(scope.lifecycle_revision),
             run,
-            epoch: scope.owner_epoch,
+            epoch: Epoch::new(scope.owner_epoch),
             seq: scope.seq,
         })
     }
@@ -51,9 +52,11 @@ impl Session {
         let scope = self.scope(request.scope.as_ref(), StreamKind::Transcript)?;
         let appends = appends(request.appends)?;
         let leaf = self.change("transcript.commit", |draft| {
-            draft.commit(caller, &scope, request.base_leaf, appends)
+            draft.commit(caller, &scope, EntryId::new(request.base_leaf), appends)
         });
-        Ok(worker::CommitTranscriptResponse { leaf: leaf.await? })
+        Ok(worker::CommitTranscriptResponse {
+            leaf: leaf.await?.get(),
+        })
     }
 
     /// Publishes the events not seen before. Those of a run that has ended are acknowledged and dropped.
@@ -129,10 +132,10 @@ impl Session {
             session_id: self.id().into(),
             environment_id: String::new(),
             placement: state.placement.state().word().into(),
-            owner_epoch: state.placement.epoch,
-            lifecycle_revision: state.placement.generation,
+            owner_epoch: state.placement.epoch.get(),
+            lifecycle_revision: state.placement.generation.get(),
             run_id: turn.map(|turn| turn.run.into()).unwrap_or_default(),
-            leaf: state.leaf,
+            leaf: state.leaf.get(),
             transcript_seq: turn.map_or(0, |turn| turn.transcript_ack.0),
             inference_seq: turn.map_or(0, |turn| turn.inference_ack),
             events_seq: events.map_or(0, |ack| ack.seq),
@@ -161,7 +164,7 @@ impl Session {
         };
         Ok(worker::InferResult {
             next: next.into(),
-            leaf: result.leaf,
+            leaf: result.leaf.get(),
             calls,
         })
     }
@@ -204,9 +207,9 @@ impl Session {
     pub(super) fn wire_scope(&self, scope: &Scope, kind: StreamKind) -> worker::Scope {
         worker::Scope {
             session_id: self.id().into(),
-            lifecycle_revision: scope.revision,
+            lifecycle_revision: scope.generation.get(),
             run_id: scope.run.into(),
-            owner_epoch: scope.epoch,
+            owner_epoch: scope.epoch.get(),
             stream_kind: kind.into(),
             seq: scope.seq,
         }

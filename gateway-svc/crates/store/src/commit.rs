@@ -17,7 +17,7 @@ use super::{
     tables::{audit, ending, entry, inbox, model_call, placement, session},
     to_json,
 };
-use gateway_domain::session::{Draft, Identity, State};
+use gateway_domain::session::{Draft, Identity, SessionState};
 
 /// Rows in one statement, well under SQLite's limit on bound values.
 const ROWS: usize = 256;
@@ -72,7 +72,7 @@ impl Store {
     pub async fn commit(
         &self,
         name: &'static str,
-        before: &State,
+        before: &SessionState,
         draft: &Draft,
     ) -> Result<(), Error> {
         let rows = Rows::new(Some(before), draft);
@@ -132,8 +132,8 @@ impl Rows {
         rows
     }
 
-    fn new(before: Option<&State>, draft: &Draft) -> Self {
-        let state = &draft.state;
+    fn new(before: Option<&SessionState>, draft: &Draft) -> Self {
+        let state = draft.state();
         let session = draft.id.to_string();
         let id = || Set(session.clone());
         // Indexed columns are written only when they change, which spares each step two pages.
@@ -152,14 +152,14 @@ impl Rows {
                     NotSet
                 },
                 state: Set(state.placement.state().word().into()),
-                owner_epoch: Set(state.placement.epoch as i64),
+                owner_epoch: Set(state.placement.epoch.get() as i64),
                 words: NotSet,
                 data: Set(to_json(state)),
             },
             entries: (draft.entries.iter())
                 .map(|entry| entry::ActiveModel {
                     session_id: id(),
-                    id: Set(entry.id as i64),
+                    id: Set(entry.id.get() as i64),
                     data: Set(to_json(entry)),
                 })
                 .collect(),
@@ -182,7 +182,7 @@ impl Rows {
                     first_message: Set(answered.first_message as i64),
                     outcome: Set(answered.ending.outcome.word().into()),
                     error: Set(answered.ending.error.clone()),
-                    last_entry: Set(answered.last_entry as i64),
+                    last_entry: Set(answered.last_entry.get() as i64),
                     work_lost: Set(false),
                 })
                 .collect(),
@@ -192,7 +192,7 @@ impl Rows {
                 .map(|attempt| model_call::ActiveModel {
                     session_id: id(),
                     run_id: Set(attempt.scope.run.into()),
-                    owner_epoch: Set(attempt.scope.epoch as i64),
+                    owner_epoch: Set(attempt.scope.epoch.get() as i64),
                     seq: Set(attempt.scope.seq as i64),
                     attempt: Set(attempt.number.into()),
                     purpose: Set(attempt.purpose.into()),

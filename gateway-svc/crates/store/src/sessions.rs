@@ -20,7 +20,7 @@ use super::{
 use gateway_config::workspace::SyncRules;
 use gateway_domain::{
     entry::{Entry, EntryId, Prefix},
-    session::{Identity, Message, State},
+    session::{Identity, Message, SessionState},
 };
 
 /// A page of entries ends after about this many bytes, so that reading one has a bounded cost.
@@ -43,7 +43,7 @@ pub struct Frozen {
 #[derive(Debug)]
 pub struct Stored {
     pub identity: Identity,
-    pub state: State,
+    pub state: SessionState,
     /// Its place in the list of sessions.
     pub listed_at: i64,
 }
@@ -169,7 +169,7 @@ impl Store {
             .map(|row| StoredEnding {
                 outcome: row.outcome,
                 error: row.error,
-                last_entry: row.last_entry as u64,
+                last_entry: EntryId::new(row.last_entry as u64),
                 work_lost: row.work_lost,
             }))
     }
@@ -181,7 +181,7 @@ impl Store {
         page: Page,
         limit: u64,
     ) -> Result<Vec<Entry>, Error> {
-        let bound = |id: EntryId| i64::try_from(id).unwrap_or(i64::MAX);
+        let bound = |id: EntryId| i64::try_from(id.get()).unwrap_or(i64::MAX);
         let (range, order) = match page {
             Page::After(after) => (entry::Column::Id.gt(bound(after)), Order::Asc),
             Page::Before(before) => (entry::Column::Id.lt(bound(before)), Order::Desc),
@@ -246,7 +246,7 @@ impl Store {
         };
         let listed_at = row.try_get_by_index(7)?;
         let mut state = match self.state(id, &row.try_get_by_index::<Vec<u8>>(6)?).await {
-            Err(DbErr::Json(cause)) => State::damaged(
+            Err(DbErr::Json(cause)) => SessionState::damaged(
                 gateway_text::one_line(&cause, MAX_CAUSE_CHARS),
                 self.last_entry(id).await?,
                 listed_at,
@@ -263,8 +263,8 @@ impl Store {
     }
 
     /// Decodes a state and its waiting messages. Damage to either gives `DbErr::Json`.
-    async fn state(&self, id: SessionId, data: &[u8]) -> Result<State, DbErr> {
-        let mut state: State = from_json_bytes(data)?;
+    async fn state(&self, id: SessionId, data: &[u8]) -> Result<SessionState, DbErr> {
+        let mut state: SessionState = from_json_bytes(data)?;
         if state.messages.delivered >= state.messages.sent {
             return Ok(state);
         }
@@ -293,11 +293,8 @@ impl Store {
         let query = query
             .filter(entry::Column::SessionId.eq(id.to_string()))
             .order_by_desc(entry::Column::Id);
-        Ok(query
-            .into_tuple::<i64>()
-            .one(&self.readers)
-            .await?
-            .unwrap_or(0) as u64)
+        let newest = query.into_tuple::<i64>().one(&self.readers).await?;
+        Ok(EntryId::new(newest.unwrap_or(0) as u64))
     }
 }
 

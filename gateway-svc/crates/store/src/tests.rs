@@ -1,3 +1,4 @@
+use gateway_domain::entry::EntryId;
 use outrigger_protocol::ids::{RunId, SessionId};
 
 use super::{
@@ -8,10 +9,10 @@ use super::{
 use gateway_domain::{
     audit::{Audit, Kind},
     entry::Level,
-    session::{Draft, Identity, Rules, State},
+    session::{Draft, Identity, Rules, SessionState},
 };
 
-fn noticing(id: SessionId, state: &State, text: &str) -> Draft {
+fn noticing(id: SessionId, state: &SessionState, text: &str) -> Draft {
     let mut draft = Draft::new(
         id,
         state.clone(),
@@ -44,7 +45,7 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
         dir,
         created_at: 0,
     };
-    let first = noticing(id, &State::new("m".into(), None, 0), "first");
+    let first = noticing(id, &SessionState::new("m".into(), None, 0), "first");
     let frozen = Frozen {
         prefix: Default::default(),
         sync: Default::default(),
@@ -56,11 +57,11 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
             .unwrap()
     );
 
-    let rivals = ["a", "b", "c", "d"].map(|text| noticing(id, &first.state, text));
+    let rivals = ["a", "b", "c", "d"].map(|text| noticing(id, first.state(), text));
     let commits = futures_util::future::join_all(
         rivals
             .iter()
-            .map(|draft| store.commit("test", &first.state, draft)),
+            .map(|draft| store.commit("test", first.state(), draft)),
     );
     let winners: Vec<_> = commits
         .await
@@ -72,17 +73,26 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
         panic!("{} committed", winners.len())
     };
     assert_eq!(
-        store.entries(id, Page::After(1), 10).await.unwrap(),
+        store
+            .entries(id, Page::After(EntryId::new(1)), 10)
+            .await
+            .unwrap(),
         [(*winner.entries[0]).clone()]
     );
     assert_eq!(
         store.session(id).await.unwrap().unwrap().state,
-        winner.state
+        *winner.state()
     );
 
     store.delete_session(id).await.unwrap();
     store.finish_deletion(id).await.unwrap();
-    assert_eq!(store.entries(id, Page::After(0), 10).await.unwrap(), []);
+    assert_eq!(
+        store
+            .entries(id, Page::After(EntryId::new(0)), 10)
+            .await
+            .unwrap(),
+        []
+    );
 }
 
 #[tokio::test]

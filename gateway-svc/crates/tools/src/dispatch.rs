@@ -81,12 +81,12 @@ impl GatewayTools {
         let id = SessionId::random();
         let limit = config.agent.max_children;
         let awaited = invocation.start(|draft| {
-            if draft.state.children.len() >= limit {
+            if draft.state().children.len() >= limit {
                 return Err(Refused::Limit(format!(
                     "{limit} workers are busy (agent.max_children); wait for a report"
                 )));
             }
-            draft.state.children.push(id);
+            draft.await_child(id);
             Ok(())
         });
         awaited.await?;
@@ -105,9 +105,7 @@ impl GatewayTools {
         let child = match created.await {
             Ok(Some(child)) => child,
             refused => {
-                let forget = parent.apply("child.forget", |draft| {
-                    draft.state.children.retain(|&child| child != id)
-                });
+                let forget = parent.apply("child.forget", |draft| draft.forget_child(id));
                 forget.await.map_err(Failure::error)?;
                 return Err(refused
                     .err()

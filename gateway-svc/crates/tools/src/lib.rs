@@ -93,7 +93,7 @@ impl GatewayTools {
         request: CallRequest,
     ) -> Result<CallResponse, Status> {
         Ok(CallResponse {
-            leaf: self.run_once(session, caller, request).await?,
+            leaf: self.run_once(session, caller, request).await?.get(),
         })
     }
 

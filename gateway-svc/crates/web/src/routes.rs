@@ -56,7 +56,7 @@ struct LoginQuery {
     code: String,
 }
 
-async fn login(State(shared): App, Query(query): Query<LoginQuery>) -> Result<Response, Error> {
+async fn login(State(shared): App, Query(query): Query<LoginQuery>) -> Result<Response, HttpError> {
     Ok(
         match shared
             .logins
@@ -93,7 +93,7 @@ async fn upgrade(
     State(shared): App,
     login: Login,
     mut request: Request,
-) -> Result<Response, Error> {
+) -> Result<Response, HttpError> {
     let mut response = create_response_with_body(&request, Body::empty).map_err(|error| {
         Error::Invalid(format!("{error}; a proxy must pass WebSocket upgrades on"))
     })?;
@@ -117,7 +117,7 @@ async fn image(
     State(shared): App,
     _: Login,
     Path((session, entry, index)): Path<(String, u64, usize)>,
-) -> Result<impl IntoResponse, Error> {
+) -> Result<impl IntoResponse, HttpError> {
     let image = shared.ops.image(&session, entry, index).await?;
     let data = BASE64_STANDARD
         .decode(image.base64)
@@ -129,7 +129,7 @@ async fn export(
     State(shared): App,
     _: Login,
     Path((session, format)): Path<(String, String)>,
-) -> Result<Body, Error> {
+) -> Result<Body, HttpError> {
     Ok(Body::from_stream(
         shared
             .ops
@@ -138,7 +138,11 @@ async fn export(
     ))
 }
 
-async fn patch(State(shared): App, _: Login, Path(session): Path<String>) -> Result<Body, Error> {
+async fn patch(
+    State(shared): App,
+    _: Login,
+    Path(session): Path<String>,
+) -> Result<Body, HttpError> {
     Ok(Body::from_stream(
         shared
             .ops
@@ -177,20 +181,29 @@ impl FromRequestParts<Arc<Shared>> for Login {
             .logins
             .is_valid(&login)
             .await
-            .map_err(|error| Error::from(error).into_response())?;
+            .map_err(|error| HttpError::from(error).into_response())?;
         valid.then_some(login).ok_or_else(refused)
     }
 }
 
-impl IntoResponse for Error {
+/// A failed operation, as an HTTP response.
+struct HttpError(Error);
+
+impl<E: Into<Error>> From<E> for HttpError {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        let status = match self {
-            Self::NotFound(_) => StatusCode::NOT_FOUND,
-            Self::Invalid(_) => StatusCode::BAD_REQUEST,
-            Self::Exists(_) | Self::NotNow(_) => StatusCode::CONFLICT,
-            Self::Limit(_) => StatusCode::TOO_MANY_REQUESTS,
-            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        let status = match self.0 {
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::Exists(_) | Error::NotNow(_) => StatusCode::CONFLICT,
+            Error::Limit(_) => StatusCode::TOO_MANY_REQUESTS,
+            Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        (status, self.to_string()).into_response()
+        (status, self.0.to_string()).into_response()
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Scope, State};
+use super::{Draft, Scope, SessionState};
 use crate::{Refused, placement::Caller};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub enum Decision {
     Withdrawn,
 }
 
-impl State {
+impl SessionState {
     pub fn pending_approval(&self) -> Option<&Approval> {
         let approval = self.turn.as_ref()?.approval.as_ref()?;
         self.decision(approval.id).is_none().then_some(approval)

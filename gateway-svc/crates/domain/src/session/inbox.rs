@@ -35,7 +35,7 @@ impl Draft {
     pub fn receive_report(&mut self, child: SessionId, text: String) {
         if self.state.children.contains(&child) {
             self.state.children.retain(|&awaited| awaited != child);
-            self.enqueue(None, Body::Note { text });
+            self.enqueue(None, Body::ModelNote { text });
         }
     }
 
@@ -53,7 +53,7 @@ impl Draft {
         let state = &mut self.state;
         state.messages.sent += 1;
         state.active_at = self.now;
-        state.work.checkpoint_error = None;
+        state.workspace.checkpoint_error = None;
         let message = Arc::new(Message {
             number: state.messages.sent,
             key,
@@ -67,7 +67,7 @@ impl Draft {
     /// Moves the notes, and the messages up to a number, into the transcript. No tool call may be open.
     pub(super) fn deliver(&mut self, through: u64) {
         for text in std::mem::take(&mut self.state.notes) {
-            self.append(Body::Note { text });
+            self.append(Body::ModelNote { text });
         }
         let due = self
             .state

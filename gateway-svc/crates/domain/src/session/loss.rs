@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, State, moves::NO_PROCESSES};
+use super::{Draft, SessionState, moves::NO_PROCESSES};
 use crate::{entry::Level, placement::Owner};
 
 /// A turn that has taken this many steps since it last lost a box is making progress, so its count starts again.
@@ -26,7 +26,7 @@ pub struct Losses {
     pub at_step: u32,
 }
 
-impl State {
+impl SessionState {
     /// Whether the newest message's work went with a box, so that no checkpoint can hold it.
     pub fn latest_work_is_lost(&self) -> bool {
         self.messages.lost > 0 && self.messages.lost == self.messages.sent
@@ -47,7 +47,7 @@ impl State {
     fn has_unsaved_work(&self) -> bool {
         self.turn.as_ref().is_some_and(|turn| turn.steps > 0)
             || self.checkpoint_due()
-            || self.work.held.is_some()
+            || self.workspace.uncollected_files.is_some()
     }
 }
 
@@ -66,9 +66,9 @@ impl Draft {
             turn.losses.at_step = turn.steps;
         }
         // With the box gone, there is nothing left for a checkpoint to try again.
-        self.state.work.turns_saved = self.state.work.turns_ended;
-        self.state.work.checkpoint_error = None;
-        self.state.work.held = None;
+        self.state.workspace.turns_saved = self.state.workspace.turns_ended;
+        self.state.workspace.checkpoint_error = None;
+        self.state.workspace.uncollected_files = None;
         self.notice(
             Level::Warning,
             format!("{text} Files that git ignores are in no checkpoint."),
@@ -76,7 +76,7 @@ impl Draft {
         self.note(format!(
             "{text} Check the workspace before you rely on earlier results."
         ));
-        self.state.work.lost = Some(text);
+        self.state.workspace.lost = Some(text);
     }
 
     /// Takes the death of the owning box. A turn goes on with a new box, a bounded number of times in a row.

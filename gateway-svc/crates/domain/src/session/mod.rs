@@ -4,6 +4,7 @@
 //! change can make due, such as admitting a turn, so that this too happens in the same transaction.
 
 mod approval;
+mod facts;
 mod inbox;
 mod loss;
 mod model_call;
@@ -45,7 +46,7 @@ pub struct Identity {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct State {
+pub struct SessionState {
     /// Rises with every commit, which is made only on top of the version before.
     pub version: u64,
     /// The last activity, which idle stop counts from.
@@ -77,7 +78,8 @@ pub struct State {
     /// The latest model call's result, for a loop that asks again.
     pub last_call: Option<CallResult>,
 
-    pub work: Work,
+    #[serde(rename = "work")]
+    pub workspace: WorkspaceStatus,
     /// Children that have yet to report.
     pub children: Vec<SessionId>,
     /// Whether this is a child that has yet to report.
@@ -102,7 +104,7 @@ pub struct Progress {
 
 /// What is known of the workspace's safety.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Work {
+pub struct WorkspaceStatus {
     pub turns_ended: u64,
     /// How many of those a checkpoint holds.
     pub turns_saved: u64,
@@ -110,19 +112,22 @@ pub struct Work {
     pub checkpoint_error: Option<String>,
     pub diverged: Option<String>,
     /// What the last checkpoint had to leave on the box.
-    pub held: Option<String>,
+    #[serde(rename = "held")]
+    pub uncollected_files: Option<String>,
     /// What the model was last told of its stash and other branches.
-    pub aside: Option<String>,
+    #[serde(rename = "aside")]
+    pub side_refs_told: Option<String>,
     /// Ignored files stayed behind, and the model has yet to be told.
     #[serde(default)]
     pub ignored_files_stayed: bool,
     /// What went with the last box.
     pub lost: Option<String>,
     /// The anchor was edited, by `resolve` or a restore, and the owning box has yet to get it.
-    pub unsent: bool,
+    #[serde(rename = "unsent")]
+    pub box_needs_resync: bool,
 }
 
-impl State {
+impl SessionState {
     pub fn new(model: String, profile: Option<String>, now: Millis) -> Self {
         Self {
             version: 0,
@@ -131,9 +136,9 @@ impl State {
             model,
             placement: Placement::new(profile),
             anchored: false,
-            leaf: 0,
-            last_entry: 0,
-            summary: 0,
+            leaf: EntryId::NONE,
+            last_entry: EntryId::NONE,
+            summary: EntryId::NONE,
             usage: Usage::default(),
             inbox: Vec::new(),
             notes: Vec::new(),
@@ -141,7 +146,7 @@ impl State {
             turn: None,
             last_turn: None,
             last_call: None,
-            work: Work::default(),
+            workspace: WorkspaceStatus::default(),
             children: Vec::new(),
             owes_report: false,
             damaged: None,
@@ -168,7 +173,7 @@ impl State {
     }
 
     pub fn checkpoint_due(&self) -> bool {
-        self.work.turns_saved < self.work.turns_ended
+        self.workspace.turns_saved < self.workspace.turns_ended
     }
 
     /// Whether anything is left to do or to watch over. A Gateway that starts resumes exactly these sessions.
@@ -178,7 +183,7 @@ impl State {
         placed
             || self.working()
             || self.checkpoint_due()
-            || self.work.unsent
+            || self.workspace.box_needs_resync
             || self.owes_report
             || !self.children.is_empty()
     }
@@ -196,7 +201,7 @@ pub struct Rules {
 #[derive(Debug)]
 pub struct Draft {
     pub id: SessionId,
-    pub state: State,
+    state: SessionState,
     pub now: Millis,
     pub entries: Vec<Arc<Entry>>,
     /// Messages that this change takes in.
@@ -211,7 +216,13 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(id: SessionId, state: State, rules: Rules, now: Millis, fresh_run: RunId) -> Self {
+    pub fn new(
+        id: SessionId,
+        state: SessionState,
+        rules: Rules,
+        now: Millis,
+        fresh_run: RunId,
+    ) -> Self {
         Self {
             id,
             state,
@@ -226,8 +237,18 @@ impl Draft {
         }
     }
 
+    /// The state as the change has left it so far.
+    pub fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    /// The state to publish once the change is committed.
+    pub fn into_state(self) -> SessionState {
+        self.state
+    }
+
     /// Does what the change has made due. Returns whether there is anything to commit.
-    pub fn finish(&mut self, before: &State) -> bool {
+    pub fn finish(&mut self, before: &SessionState) -> bool {
         self.wake();
         self.admit_turn();
         let changed = self.state != *before || !self.audits.is_empty();
@@ -237,7 +258,7 @@ impl Draft {
 
     /// Tells people, and not the model.
     pub fn notice(&mut self, level: Level, text: impl Into<String>) {
-        self.append(Body::Notice {
+        self.append(Body::UserNotice {
             level,
             text: text.into(),
         });
@@ -245,10 +266,11 @@ impl Draft {
 
     /// Stores an audit row with this change, under this session and its box, and adds its usage to the totals.
     pub fn audit(&mut self, audit: Audit) {
-        let environment =
-            audit
-                .environment
-                .or(self.state.placement.seat().map(|seat| seat.environment));
+        let environment = audit.environment.or(self
+            .state
+            .placement
+            .assignment()
+            .map(|assignment| assignment.environment));
         self.state.usage += audit.usage;
         self.audits.push(Audit {
             session: Some(self.id),
@@ -259,10 +281,10 @@ impl Draft {
 
     fn append(&mut self, body: Body) -> EntryId {
         let state = &mut self.state;
-        state.last_entry += 1;
+        state.last_entry = state.last_entry.next();
         let id = state.last_entry;
         let parent = state.leaf;
-        if !matches!(body, Body::Notice { .. }) {
+        if !matches!(body, Body::UserNotice { .. }) {
             state.leaf = id;
             state.active_at = self.now;
         }

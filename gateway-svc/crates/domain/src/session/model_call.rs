@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Append, Draft, OpenCall, Outcome, Scope, State, transcript::check_next};
+use super::{Append, Draft, OpenCall, Outcome, Scope, SessionState, transcript::check_next};
 use crate::{
     Refused,
     entry::{Assistant, Body, EntryId, Flaw, Prefix, Stop},
@@ -55,7 +55,7 @@ pub enum Retry {
     Never,
 }
 
-impl State {
+impl SessionState {
     /// The model call that awaits its result. Once this no longer gives a call's scope, that call must stop.
     pub fn calling(&self) -> Option<Scope> {
         let turn = self.turn.as_ref().filter(|turn| turn.calling)?;

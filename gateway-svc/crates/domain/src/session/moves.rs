@@ -1,10 +1,11 @@
 //! What placement events and checkpoints mean for the rest of the session.
 
-use super::{Draft, State};
+use super::{Draft, SessionState};
+use crate::entry::EntryId;
 use crate::{
     Refused,
     entry::Level,
-    placement::{Destination, Event, Manner, Owner, Step},
+    placement::{Destination, Event, MoveMode, Owner, Step},
 };
 use gateway_text::one_line;
 
@@ -27,10 +28,10 @@ pub struct Saved {
     messages: u64,
 }
 
-impl State {
+impl SessionState {
     pub fn saved(&self) -> Saved {
         Saved {
-            turns: self.work.turns_ended,
+            turns: self.workspace.turns_ended,
             messages: self.messages.answered,
         }
     }
@@ -82,7 +83,7 @@ impl Draft {
 
     /// What the model is told of this depends on where the session arrives, so it waits until then.
     pub fn ignored_files_stayed(&mut self) {
-        self.state.work.ignored_files_stayed = true;
+        self.state.workspace.ignored_files_stayed = true;
     }
 
     /// Tells the model, at the end of a move, which ignored files it will find.
@@ -90,8 +91,8 @@ impl Draft {
         if self.state.placement.owner == Owner::Nobody {
             return;
         }
-        let stayed = std::mem::take(&mut self.state.work.ignored_files_stayed);
-        let has_worked = self.state.leaf > 0;
+        let stayed = std::mem::take(&mut self.state.workspace.ignored_files_stayed);
+        let has_worked = self.state.leaf != EntryId::NONE;
         if has_set_up && has_worked {
             self.note(SET_UP_RAN);
         } else if stayed && has_worked {
@@ -127,7 +128,14 @@ impl Draft {
             given up. Their commits come along. If you still need one, `git stash apply ID` or `git branch NAME ID` brings it back:\n- {}",
             lines.join("\n- ")
         );
-        if !lines.is_empty() && self.state.work.aside.replace(text.clone()).as_ref() != Some(&text)
+        if !lines.is_empty()
+            && self
+                .state
+                .workspace
+                .side_refs_told
+                .replace(text.clone())
+                .as_ref()
+                != Some(&text)
         {
             self.note(text);
         }
@@ -137,17 +145,24 @@ impl Draft {
     pub fn checkpointed(&mut self, saved: Saved, diverged: Option<String>, held: Option<String>) {
         if let Some(paths) = diverged
             .as_ref()
-            .filter(|_| diverged != self.state.work.diverged)
+            .filter(|_| diverged != self.state.workspace.diverged)
         {
             self.notice(Level::Warning, paths);
         }
-        if let Some(what) = held.as_ref().filter(|_| held != self.state.work.held) {
+        if let Some(what) = held
+            .as_ref()
+            .filter(|_| held != self.state.workspace.uncollected_files)
+        {
             self.notice(
                 Level::Warning,
                 format!("The checkpoint is not whole: {what}"),
             );
         }
-        let State { work, messages, .. } = &mut self.state;
+        let SessionState {
+            workspace: work,
+            messages,
+            ..
+        } = &mut self.state;
         work.turns_saved = work.turns_saved.max(saved.turns);
         work.checkpoint_at = self.now;
         work.diverged = diverged;
@@ -156,24 +171,24 @@ impl Draft {
         }
         // A turn may yet remove what is in the way.
         let is_final = !self.state.working() && !self.state.checkpoint_due();
-        self.state.work.checkpoint_error = held.clone().filter(|_| is_final);
-        self.state.work.held = held;
+        self.state.workspace.checkpoint_error = held.clone().filter(|_| is_final);
+        self.state.workspace.uncollected_files = held;
     }
 
     pub fn checkpoint_failed(&mut self, error: String) {
-        if self.state.work.checkpoint_error.is_none() {
+        if self.state.workspace.checkpoint_error.is_none() {
             self.notice(
                 Level::Error,
                 format!("The checkpoint failed, and will be tried again: {error}"),
             );
         }
-        self.state.work.checkpoint_error = Some(error);
+        self.state.workspace.checkpoint_error = Some(error);
     }
 
     /// Gets a session that has no owner a new box, if it has work to do.
     pub(super) fn wake(&mut self) {
-        let State {
-            work,
+        let SessionState {
+            workspace: work,
             messages,
             placement,
             anchored,
@@ -183,7 +198,7 @@ impl Draft {
         // With no owner the anchor holds all that there is, and with no anchor there is nothing.
         if ownerless || !*anchored {
             work.turns_saved = work.turns_ended;
-            work.unsent = false;
+            work.box_needs_resync = false;
             if work.checkpoint_error.is_none() && messages.answered > messages.lost {
                 messages.saved = messages.answered;
             }
@@ -197,7 +212,7 @@ impl Draft {
                 .map_or(Destination::Gateway, Destination::Profile);
             self.place(Event::Request {
                 to,
-                manner: Manner::Orderly,
+                mode: MoveMode::Orderly,
             })
             .ok();
         }
@@ -215,7 +230,7 @@ impl Draft {
     }
 
     fn arrive(&mut self, from: &Owner) {
-        self.state.work.unsent = false;
+        self.state.workspace.box_needs_resync = false;
         let place = match &self.state.placement.owner {
             Owner::Nobody => {
                 self.notice(
@@ -223,19 +238,19 @@ impl Draft {
                     "The box was released. The next message gets a new one.",
                 );
                 self.ignored_files_stayed();
-                if self.state.work.lost.is_none() {
+                if self.state.workspace.lost.is_none() {
                     self.note(format!("The workspace was put away and restored, with all its changes. {NO_PROCESSES}"));
                 }
                 return;
             }
             Owner::Gateway => "the Gateway".to_owned(),
-            Owner::Box(seat) => format!("a box of the profile {}", seat.profile),
+            Owner::Box(assignment) => format!("a box of the profile {}", assignment.profile),
         };
         self.state.active_at = self.now;
         if *from != Owner::Nobody {
             self.notice(Level::Info, format!("The session moved to {place}."));
         }
-        if self.state.work.diverged.is_some() {
+        if self.state.workspace.diverged.is_some() {
             self.note("Some of your changes conflict with the user's, and are set aside until the user picks a side.");
         }
     }

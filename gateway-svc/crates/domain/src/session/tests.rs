@@ -1,5 +1,6 @@
 //! Seeded runs of arbitrary operators, loops, moves and crashes against the session's transitions.
 
+use crate::Epoch;
 use std::collections::HashMap;
 
 use fastrand::Rng;
@@ -9,7 +10,7 @@ use super::*;
 use crate::{
     Refused,
     entry::{Api, Assistant, Prefix, Stop, ToolCall, ToolOutcome},
-    placement::{self, Caller, Destination, Event, Manner, Seat, Step, Worker},
+    placement::{self, BoxAssignment, Caller, Destination, Event, MoveMode, Step, Worker},
 };
 
 const RULES: Rules = Rules {
@@ -22,21 +23,21 @@ struct World {
     rng: Rng,
     id: SessionId,
     rules: Rules,
-    state: State,
+    state: SessionState,
     entries: Vec<Arc<Entry>>,
     attempts: Vec<Attempt>,
     answered: Vec<Answered>,
     /// Every loop and scope that was ever current, to replay late.
     past: Vec<(Caller, Scope)>,
-    writers: HashMap<u64, Caller>,
+    writers: HashMap<Epoch, Caller>,
 }
 
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let state = State {
+        let state = SessionState {
             anchored: true,
-            ..State::new("m".into(), rng.bool().then(|| "a".into()), 0)
+            ..SessionState::new("m".into(), rng.bool().then(|| "a".into()), 0)
         };
         Self {
             rng,
@@ -85,7 +86,7 @@ impl World {
     }
 
     fn lose_box(&mut self) {
-        let environment = self.state.placement.seat().unwrap().environment;
+        let environment = self.state.placement.assignment().unwrap().environment;
         self.place(Event::Lost { environment });
     }
 
@@ -174,14 +175,17 @@ impl World {
             Some(moving) if moving.step == Step::Request => {
                 let environment = EnvironmentId::random();
                 let profile = moving.to.name().into();
-                let seat = Seat {
+                let assignment = BoxAssignment {
                     environment,
                     profile,
-                    hosted: false,
+                    is_embedded: false,
                     worker: None,
                     not_isolated: None,
                 };
-                self.place(Event::Leased { generation, seat });
+                self.place(Event::Leased {
+                    generation,
+                    assignment,
+                });
                 self.greet(environment);
             }
             Some(moving) => self.place(Event::Done {
@@ -256,13 +260,13 @@ impl World {
 
     fn act(&mut self) {
         let generation = self.state.placement.generation;
-        let seats: Vec<_> = self
+        let assignments: Vec<_> = self
             .state
             .placement
-            .seats()
-            .map(|seat| seat.environment)
+            .assignments()
+            .map(|assignment| assignment.environment)
             .collect();
-        let seat = self.rng.choice(seats);
+        let assignment = self.rng.choice(assignments);
         let turn = self.state.turn.clone();
         match self.rng.u32(..40) {
             0..3 => self.send(),
@@ -277,17 +281,17 @@ impl World {
                     Destination::Profile("b".into()),
                 ];
                 let to = self.rng.choice(places).unwrap();
-                let manner = *self.rng.choice(Manner::ALL).unwrap();
-                self.place(Event::Request { to, manner });
+                let mode = *self.rng.choice(MoveMode::ALL).unwrap();
+                self.place(Event::Request { to, mode });
             }
             6 => {
                 let error = self.rng.bool().then(|| "failed".into());
                 self.place(Event::Abort { generation, error });
             }
-            7 => seat
+            7 => assignment
                 .into_iter()
                 .for_each(|environment| self.place(Event::Lost { environment })),
-            8 => seat
+            8 => assignment
                 .into_iter()
                 .for_each(|environment| self.greet(environment)),
             9 => self.apply(Draft::recover),
@@ -313,12 +317,15 @@ impl World {
     fn bring_home(&mut self) {
         self.place(Event::Request {
             to: Destination::Gateway,
-            manner: Manner::Forced,
+            mode: MoveMode::Forced,
         });
         for _ in 0..20 {
             self.drive();
         }
-        assert_eq!(self.state.placement.state(), placement::State::Local);
+        assert_eq!(
+            self.state.placement.state(),
+            placement::PlacementState::Local
+        );
         for _ in 0..10 {
             self.work(0);
         }
@@ -330,9 +337,9 @@ impl World {
         let mut messages = 0;
         let mut leaf = 0;
         for (entry, id) in self.entries.iter().zip(1..) {
-            assert_eq!((entry.id, entry.parent), (id, leaf));
+            assert_eq!((entry.id.get(), entry.parent.get()), (id, leaf));
             match &entry.body {
-                Body::Notice { .. } => continue,
+                Body::UserNotice { .. } => continue,
                 Body::ToolResult(result) => assert_eq!(open.remove(0), result.call_id),
                 _ if !open.is_empty() => panic!("entry {id} comes between a call and its result"),
                 Body::Assistant(reply) => {
@@ -342,7 +349,7 @@ impl World {
                     messages += 1;
                     assert_eq!(*text, messages.to_string());
                 }
-                Body::Note { .. } | Body::Summary { .. } => {}
+                Body::ModelNote { .. } | Body::Summary { .. } => {}
             }
             leaf = id;
         }
@@ -396,7 +403,7 @@ fn any_history_has_one_owner_a_whole_transcript_and_a_way_out() {
     }
     assert_eq!(
         Vec::from_iter(states),
-        placement::State::ALL,
+        placement::PlacementState::ALL,
         "the way out was not tried from every state"
     );
 }
@@ -407,7 +414,10 @@ fn a_write_is_checked_for_its_epoch_then_for_a_repeat_then_for_its_leaf() {
     world.step(2);
     let (caller, scope) = world.current().unwrap();
     let commit = |world: &mut World, scope: Scope, leaf| {
-        world.change(|draft| draft.commit(caller, &scope, leaf, vec![result("c0")]))
+        let leaf = EntryId::new(leaf);
+        world
+            .change(|draft| draft.commit(caller, &scope, leaf, vec![result("c0")]))
+            .map(EntryId::get)
     };
     let first = Scope { seq: 1, ..scope };
     assert_eq!(commit(&mut world, first, 2), Ok(3));
@@ -437,7 +447,7 @@ fn a_session_on_the_gateway_remembers_its_last_profile() {
     for (to, last) in route {
         world.place(Event::Request {
             to,
-            manner: Manner::Orderly,
+            mode: MoveMode::Orderly,
         });
         while world.state.placement.moving.is_some() {
             world.drive();

@@ -1,9 +1,10 @@
 //! What a loop may add to the transcript. Each write checks the epoch, then for a duplicate, then the leaf.
 
+use crate::{Epoch, Generation};
 use outrigger_protocol::ids::RunId;
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, State, Turn};
+use super::{Draft, SessionState, Turn};
 use crate::{
     Refused,
     entry::{Body, EntryId, Image, ToolOutcome, ToolResult},
@@ -13,9 +14,10 @@ use crate::{
 /// An operation's identity within its session and stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Scope {
-    pub revision: u64,
+    #[serde(rename = "revision")]
+    pub generation: Generation,
     pub run: RunId,
-    pub epoch: u64,
+    pub epoch: Epoch,
     pub seq: u64,
 }
 
@@ -41,7 +43,7 @@ impl Turn {
     /// The run's scope, with no operation named.
     pub fn scope(&self) -> Scope {
         Scope {
-            revision: self.revision,
+            generation: self.generation,
             run: self.run,
             epoch: self.epoch,
             seq: 0,
@@ -49,7 +51,7 @@ impl Turn {
     }
 }
 
-impl State {
+impl SessionState {
     /// The turn, if some loop has it under this scope.
     pub fn running(&self, scope: &Scope) -> Option<&Turn> {
         self.turn

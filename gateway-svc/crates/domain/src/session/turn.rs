@@ -1,5 +1,6 @@
 //! Admitting, parking, retrying, cancelling and ending turns.
 
+use crate::{Epoch, Generation};
 use outrigger_protocol::ids::{RunId, SessionId};
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +35,9 @@ pub struct Turn {
     /// No loop has the run. It goes on when an owner admits turns.
     pub parked: bool,
     /// The epoch and generation in which a loop was last given the run. 0 before that.
-    pub epoch: u64,
-    pub revision: u64,
+    pub epoch: Epoch,
+    #[serde(rename = "revision")]
+    pub generation: Generation,
     /// The last batch stored in this epoch, and the leaf after it.
     pub transcript_ack: (u64, EntryId),
     /// The last model call admitted in this epoch.
@@ -111,13 +113,13 @@ impl Turn {
             retries: 0,
             losses: Losses::default(),
             parked: true,
-            epoch: 0,
-            revision: 0,
-            transcript_ack: (0, 0),
+            epoch: Epoch::NONE,
+            generation: Generation::NONE,
+            transcript_ack: (0, EntryId::NONE),
             inference_ack: 0,
             calling: false,
             attempts: 0,
-            calls_entry: 0,
+            calls_entry: EntryId::NONE,
             open: Vec::new(),
             approval: None,
             unapproved: Vec::new(),
@@ -205,13 +207,15 @@ impl Draft {
             }
             return;
         }
-        self.state.placement.epoch += u64::from(local);
+        if local {
+            self.state.placement.fence_loop();
+        }
         self.retry("the Gateway restarted".into());
     }
 
     /// Fences a local loop that has ended without a report, and retries its run.
     pub fn loop_failed(&mut self, error: String) {
-        self.state.placement.epoch += 1;
+        self.state.placement.fence_loop();
         if self.state.turn.as_ref().is_some_and(|turn| !turn.parked) {
             self.retry(error);
         }
@@ -249,7 +253,7 @@ impl Draft {
             Level::Warning,
             format!("The turn failed: {error}. Retrying ({retries} of {limit})."),
         );
-        self.state.work.turns_ended += 1;
+        self.state.workspace.turns_ended += 1;
         let fresh = Turn::new(self.fresh_run, turn.model, turn.started_at);
         self.state.turn = Some(Turn {
             steps: turn.steps,
@@ -277,7 +281,7 @@ impl Draft {
                 self.notice(Level::Warning, format!("The turn paused: {why}"))
             }
             (Outcome::Cancelled, _) => self.notice(Level::Info, "The turn was cancelled."),
-            _ => self.state.work.lost = None,
+            _ => self.state.workspace.lost = None,
         }
         let ending = Ending { outcome, error };
         let state = &mut self.state;
@@ -293,7 +297,7 @@ impl Draft {
         state.last_turn = Some(ending);
         state.messages.answered = state.messages.delivered;
         state.active_at = self.now;
-        state.work.turns_ended += 1;
+        state.workspace.turns_ended += 1;
         // A turn that took no step after losing its box had no chance to do the lost work again.
         if turn.is_some_and(|turn| turn.steps > 0 && turn.losses.at_step == turn.steps) {
             self.mark_unsaved_messages_lost();
@@ -302,14 +306,19 @@ impl Draft {
 
     /// Claims the placement for a waiting turn, if its owner admits one.
     pub(super) fn admit_turn(&mut self) {
-        if !self.state.placement.admits_turns() || !self.state.working() || self.state.work.unsent {
+        if !self.state.placement.admits_turns()
+            || !self.state.working()
+            || self.state.workspace.box_needs_resync
+        {
             return;
         }
         self.turn_or_new();
         let placement = &mut self.state.placement;
         if let Some(turn) = self.state.turn.as_mut().filter(|turn| turn.parked) {
             // A run starts at most once in an epoch, which is what lets a loop ignore a repeated order.
-            placement.epoch += u64::from(turn.epoch == placement.epoch);
+            if turn.epoch == placement.epoch {
+                placement.fence_loop();
+            }
             let fresh = Turn::new(turn.run, std::mem::take(&mut turn.model), turn.started_at);
             *turn = Turn {
                 steps: turn.steps,
@@ -317,7 +326,7 @@ impl Draft {
                 losses: turn.losses,
                 parked: false,
                 epoch: placement.epoch,
-                revision: placement.generation,
+                generation: placement.generation,
                 ..fresh
             };
         }

@@ -17,7 +17,7 @@ use tonic::{Status, body::Body};
 
 use super::{Concern, Inner, Request, Response, extension};
 use crate::peer::Peer;
-use gateway_session::credentials::{Credentials, Rejected};
+use gateway_session::credentials::Credentials;
 
 /// Attaches the `Arc<Credential>` to the request, and its `SessionId` and a [`CutOff`] to the response.
 pub struct Authenticate(pub Arc<Credentials>);
@@ -39,12 +39,6 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
     secret.ok_or_else(|| {
         Status::unauthenticated("send the header `authorization: Bearer CREDENTIAL`")
     })
-}
-
-impl From<Rejected> for Status {
-    fn from(rejected: Rejected) -> Self {
-        Self::unauthenticated(rejected.to_string())
-    }
 }
 
 impl Concern for Authenticate {
