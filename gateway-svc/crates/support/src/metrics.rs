@@ -1,148 +1,247 @@
-//! Counters and latencies, in Prometheus's text format. Every label is one of our own words, so none needs escaping.
+//! The Gateway's Prometheus metrics.
+//!
+//! Counters and histograms are the fields of [`METRICS`], and are updated where their events
+//! happen. Gauges describe the present, so each scrape measures them and adds them to its
+//! [`MetricsPage`].
 
-use std::{
-    fmt::Write,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Instant,
+use std::{sync::LazyLock, time::Instant};
+
+use prometheus_client::{
+    encoding::text,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::Registry,
 };
 
+/// The `Content-Type` to serve a [`MetricsPage`] with. It tells a scraper which parser to use.
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+const NAME_PREFIX: &str = "outrigger";
+
 /// Bucket bounds in seconds, from an fsync to a long model call.
-const BOUNDS: [f64; 10] = [
-    0.001,
-    0.005,
-    0.025,
-    0.1,
-    0.5,
-    2.0,
-    10.0,
-    60.0,
-    300.0,
-    f64::INFINITY,
-];
+const LATENCY_BUCKETS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.0, 10.0, 60.0, 300.0];
 
-pub static SHED: Counter =
-    Counter::new("shed_total", "Worker calls turned away with a retry hint.");
-pub static REFUSED: Counter =
-    Counter::new("refusals_total", "Worker calls refused, for any reason.");
-pub static CREDIT_SPENT: Counter = Counter::new(
-    "credit_spent_bytes_total",
-    "Bytes that workers sent under credit.",
-);
-pub static OVERDRAFTS: Counter = Counter::new(
-    "credit_overdrafts_total",
-    "Streams ended for overdrawing credit.",
-);
-pub static COMMIT: Latency = Latency::new(
-    "commit_seconds",
-    "From asking for a write until it is durable.",
-);
-pub static MODEL_CALL: Latency = Latency::new(
-    "model_call_seconds",
-    "One provider request, to its last byte.",
-);
-pub static CHECKPOINT: Latency =
-    Latency::new("checkpoint_seconds", "One checkpoint, until it is stored.");
+/// The counters and histograms of this process.
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
-pub struct Counter {
-    about: (&'static str, &'static str),
-    value: AtomicU64,
+/// Every counter and histogram. Each is on the page from the start, even while it is zero.
+pub struct Metrics {
+    /// Worker calls turned away with a retry hint.
+    pub shed: Counter,
+    /// Worker calls refused, for any reason.
+    pub refusals: Counter,
+    /// Bytes that workers sent under credit.
+    pub credit_spent_bytes: Counter,
+    /// Streams ended for overdrawing credit.
+    pub credit_overdrafts: Counter,
+    /// The time from asking the store for a write until the write is durable.
+    pub commit: Latency,
+    /// The time of one request to a model provider, to its last byte.
+    pub model_call: Latency,
+    /// The time of one checkpoint, until it is stored.
+    pub checkpoint: Latency,
+    registry: Registry,
 }
 
-pub struct Latency {
-    about: (&'static str, &'static str),
-    buckets: [AtomicU64; BOUNDS.len()],
-    micros: AtomicU64,
-}
-
-/// A page of metrics.
-pub struct Page(pub String);
-
-impl Counter {
-    const fn new(name: &'static str, help: &'static str) -> Self {
+impl Metrics {
+    fn new() -> Self {
+        // The encoder adds `_total` to a counter's name, and a full stop to each help text.
+        let mut registry = Registry::with_prefix(NAME_PREFIX);
         Self {
-            about: (name, help),
-            value: AtomicU64::new(0),
+            shed: register_counter(
+                &mut registry,
+                "shed",
+                "Worker calls turned away with a retry hint",
+            ),
+            refusals: register_counter(
+                &mut registry,
+                "refusals",
+                "Worker calls refused, for any reason",
+            ),
+            credit_spent_bytes: register_counter(
+                &mut registry,
+                "credit_spent_bytes",
+                "Bytes that workers sent under credit",
+            ),
+            credit_overdrafts: register_counter(
+                &mut registry,
+                "credit_overdrafts",
+                "Streams ended for overdrawing credit",
+            ),
+            commit: register_latency(
+                &mut registry,
+                "commit_seconds",
+                "From asking for a write until it is durable",
+            ),
+            model_call: register_latency(
+                &mut registry,
+                "model_call_seconds",
+                "One provider request, to its last byte",
+            ),
+            checkpoint: register_latency(
+                &mut registry,
+                "checkpoint_seconds",
+                "One checkpoint, until it is stored",
+            ),
+            registry,
         }
     }
-
-    pub fn add(&self, amount: u64) {
-        self.value.fetch_add(amount, Relaxed);
-    }
 }
+
+fn register_counter(registry: &mut Registry, name: &str, help: &str) -> Counter {
+    let counter = Counter::default();
+    registry.register(name, help, counter.clone());
+    counter
+}
+
+fn register_latency(registry: &mut Registry, name: &str, help: &str) -> Latency {
+    let histogram = Histogram::new(LATENCY_BUCKETS);
+    registry.register(name, help, histogram.clone());
+    Latency(histogram)
+}
+
+/// A histogram of durations, in seconds.
+pub struct Latency(Histogram);
 
 impl Latency {
-    const fn new(name: &'static str, help: &'static str) -> Self {
-        Self {
-            about: (name, help),
-            buckets: [const { AtomicU64::new(0) }; BOUNDS.len()],
-            micros: AtomicU64::new(0),
-        }
-    }
-
-    pub fn since(&self, start: Instant) {
-        let took = start.elapsed();
-        self.buckets[BOUNDS.partition_point(|&bound| bound < took.as_secs_f64())]
-            .fetch_add(1, Relaxed);
-        self.micros.fetch_add(took.as_micros() as u64, Relaxed);
+    /// Records the time from `start` until now.
+    pub fn observe_since(&self, start: Instant) {
+        self.0.observe(start.elapsed().as_secs_f64());
     }
 }
 
-impl Page {
-    /// Starts a page with every counter and latency.
-    pub fn counted() -> Self {
-        let mut page = Self(String::new());
-        for Counter { about, value } in [&SHED, &REFUSED, &CREDIT_SPENT, &OVERDRAFTS] {
-            page.family(
-                *about,
-                "counter",
-                [(String::new(), value.load(Relaxed) as f64)],
+/// The answer to one scrape: [`METRICS`], and the gauges that the caller adds.
+pub struct MetricsPage {
+    gauges: Registry,
+}
+
+impl Default for MetricsPage {
+    fn default() -> Self {
+        Self {
+            gauges: Registry::with_prefix(NAME_PREFIX),
+        }
+    }
+}
+
+impl MetricsPage {
+    /// Adds the gauge `outrigger_NAME`. The encoder puts a full stop after `help`.
+    pub fn gauge(&mut self, name: &str, help: &str, value: usize) {
+        let gauge: Gauge = Gauge::default();
+        gauge.set(value as i64);
+        self.gauges.register(name, help, gauge);
+    }
+
+    /// Adds a gauge with one label. Each sample is a value of that label, and the gauge's value.
+    pub fn labelled_gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        samples: impl IntoIterator<Item = (&'static str, usize)>,
+    ) {
+        let family = Family::<Vec<(&str, &str)>, Gauge>::default();
+        for (label_value, value) in samples {
+            let labels = vec![(label, label_value)];
+            family.get_or_create(&labels).set(value as i64);
+        }
+        self.gauges.register(name, help, family);
+    }
+
+    /// The page as OpenMetrics text. Serve it as [`CONTENT_TYPE`].
+    pub fn render(&self) -> String {
+        let mut page = String::new();
+        text::encode_registry(&mut page, &METRICS.registry)
+            .and_then(|()| text::encode(&mut page, &self.gauges))
+            .expect("writing to a string cannot fail");
+
+        // The encoder writes a whole bucket bound as `le="2.0"`, and release 0.1.0 as `le="2"`.
+        // Prometheus 2 compares labels as text, so it would start a new series for that bucket.
+        page.replace(".0\"}", "\"}")
+    }
+}
+
+// The former interface, kept until its callers have moved to `METRICS` and `MetricsPage`.
+#[doc(hidden)]
+pub use former::*;
+#[doc(hidden)]
+mod former {
+    use super::*;
+    pub struct FormerCounter(fn() -> &'static Counter);
+    pub struct FormerLatency(fn() -> &'static Latency);
+    pub static SHED: FormerCounter = FormerCounter(|| &METRICS.shed);
+    pub static REFUSED: FormerCounter = FormerCounter(|| &METRICS.refusals);
+    pub static CREDIT_SPENT: FormerCounter = FormerCounter(|| &METRICS.credit_spent_bytes);
+    pub static OVERDRAFTS: FormerCounter = FormerCounter(|| &METRICS.credit_overdrafts);
+    pub static COMMIT: FormerLatency = FormerLatency(|| &METRICS.commit);
+    pub static MODEL_CALL: FormerLatency = FormerLatency(|| &METRICS.model_call);
+    pub static CHECKPOINT: FormerLatency = FormerLatency(|| &METRICS.checkpoint);
+    impl FormerCounter {
+        pub fn add(&self, amount: u64) {
+            self.0().inc_by(amount);
+        }
+    }
+    impl FormerLatency {
+        pub fn since(&self, start: Instant) {
+            self.0().observe_since(start);
+        }
+    }
+    pub struct Page(pub String);
+    impl Page {
+        pub fn counted() -> Self {
+            Self(MetricsPage::default().render().replace("# EOF\n", ""))
+        }
+        pub fn gauge(&mut self, name: &str, help: &str, value: usize) {
+            self.family((name, help), "gauge", [(String::new(), value as f64)]);
+        }
+        pub fn family(
+            &mut self,
+            (name, help): (&str, &str),
+            kind: &str,
+            samples: impl IntoIterator<Item = (String, f64)>,
+        ) {
+            self.0 += &format!("# HELP outrigger_{name} {help}\n# TYPE outrigger_{name} {kind}\n");
+            for (suffix, value) in samples {
+                self.0 += &format!("outrigger_{name}{suffix} {value}\n");
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_has_the_released_names_labels_and_bucket_bounds() {
+        let mut page = MetricsPage::default();
+        page.gauge("workers", "Boxes", 3);
+        page.labelled_gauge("leases", "Boxes, by state", "state", [("ready", 2)]);
+        let page = page.render();
+
+        let mut expected = Vec::from(
+            [
+                "outrigger_workers 3",
+                "outrigger_leases{state=\"ready\"} 2",
+                "outrigger_shed_total 0",
+                "outrigger_refusals_total 0",
+                "outrigger_credit_spent_bytes_total 0",
+                "outrigger_credit_overdrafts_total 0",
+            ]
+            .map(String::from),
+        );
+        for histogram in ["commit", "model_call", "checkpoint"] {
+            let name = format!("outrigger_{histogram}_seconds");
+            expected.push(format!("# TYPE {name} histogram"));
+            for bound in "0.001 0.005 0.025 0.1 0.5 2 10 60 300 +Inf".split(' ') {
+                expected.push(format!("{name}_bucket{{le=\"{bound}\"}} 0"));
+            }
+        }
+
+        for line in expected {
+            assert!(
+                page.lines().any(|found| found == line),
+                "no {line} in\n{page}"
             );
         }
-        for Latency {
-            about,
-            buckets,
-            micros,
-        } in [&COMMIT, &MODEL_CALL, &CHECKPOINT]
-        {
-            let mut samples = Vec::new();
-            let mut count = 0.0;
-            for (bucket, bound) in buckets.iter().zip(BOUNDS) {
-                count += bucket.load(Relaxed) as f64;
-                samples.push((
-                    format!(
-                        "_bucket{{le=\"{}\"}}",
-                        bound.to_string().replace("inf", "+Inf")
-                    ),
-                    count,
-                ));
-            }
-            samples.extend([
-                ("_sum".into(), micros.load(Relaxed) as f64 / 1e6),
-                ("_count".into(), count),
-            ]);
-            page.family(*about, "histogram", samples);
-        }
-        page
-    }
-
-    pub fn gauge(&mut self, name: &str, help: &str, value: usize) {
-        self.family((name, help), "gauge", [(String::new(), value as f64)]);
-    }
-
-    /// Each sample is what follows the name, and the value.
-    pub fn family(
-        &mut self,
-        (name, help): (&str, &str),
-        kind: &str,
-        samples: impl IntoIterator<Item = (String, f64)>,
-    ) {
-        writeln!(
-            self.0,
-            "# HELP outrigger_{name} {help}\n# TYPE outrigger_{name} {kind}"
-        )
-        .ok();
-        for (suffix, value) in samples {
-            writeln!(self.0, "outrigger_{name}{suffix} {value}").ok();
-        }
+        assert!(page.ends_with("\n# EOF\n"));
     }
 }
