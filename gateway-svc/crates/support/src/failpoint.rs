@@ -1,4 +1,5 @@
-//! Named places where a test kills or pauses the Gateway, or makes it panic. Release builds hold none of this.
+//! Named places where a test kills or pauses the Gateway, or makes it panic. Release builds hold
+//! none of this.
 //!
 //! A debug build whose home has a folder `failpoints` looks in it at each place:
 //!
@@ -32,28 +33,37 @@ pub fn arm(home: &std::path::Path) {
     }
 }
 
+/// Does what the test has asked for at the failpoint `name`. Call it through `failpoint!`.
 #[cfg(debug_assertions)]
 pub fn pass(name: std::fmt::Arguments<'_>) {
+    use std::{fs, io, os::unix::net::UnixStream, thread, time::Duration};
+
+    use rustix::process::{Signal, getpid, kill_process};
+
     let Some(folder) = FOLDER.get() else { return };
     let name = name.to_string();
-    std::fs::write(folder.join("seen").join(&name), "").ok();
-    if let Ok(mut listener) =
-        std::os::unix::net::UnixStream::connect(folder.join(format!("{name}.socket")))
-    {
-        std::io::copy(&mut listener, &mut std::io::sink()).ok();
+    fs::write(folder.join("seen").join(&name), "").ok();
+
+    if let Ok(mut test) = UnixStream::connect(folder.join(format!("{name}.socket"))) {
+        // The copy ends when the test hangs up.
+        io::copy(&mut test, &mut io::sink()).ok();
     }
-    if std::fs::remove_file(folder.join(&name)).is_ok() {
-        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
-            .ok();
+
+    let should_die = fs::remove_file(folder.join(&name)).is_ok();
+    if should_die {
+        kill_process(getpid(), Signal::KILL).ok();
     }
-    let panics_once = std::fs::remove_file(folder.join(format!("{name}.panic"))).is_ok();
-    if panics_once || folder.join(format!("{name}.panic-always")).exists() {
+
+    let should_panic_once = fs::remove_file(folder.join(format!("{name}.panic"))).is_ok();
+    if should_panic_once || folder.join(format!("{name}.panic-always")).exists() {
         panic!("failpoint {name}");
     }
+
     let paused = folder.join("paused");
-    if std::fs::rename(folder.join(format!("{name}.pause")), &paused).is_ok() {
+    let should_pause = fs::rename(folder.join(format!("{name}.pause")), &paused).is_ok();
+    if should_pause {
         while paused.exists() {
-            std::thread::sleep(std::time::Duration::from_millis(2));
+            thread::sleep(Duration::from_millis(2));
         }
     }
 }

@@ -7,18 +7,28 @@ use outrigger_protocol::reconnect::Backoff;
 use tokio::time::Instant;
 
 const FIRST_RESTART_WAIT: Duration = Duration::from_millis(50);
-/// A task that panics every time must not fill the log. One that has run for this long starts from the first wait.
+/// The wait between restarts grows to this, so that a task that always panics cannot fill the log.
+/// After a task has run for this long, its waits start again from the first.
 const LONGEST_RESTART_WAIT: Duration = Duration::from_secs(30);
-/// A panic's message can quote a box's data, and it ends up in banners and transcripts.
+/// A panic's message is cut to this length, because it can quote a box's data and it ends up in
+/// banners and transcripts.
 const MAX_MESSAGE_CHARS: usize = 300;
 
 /// Why a task gave no result. It may have done part of its work.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
+    /// The task panicked, and the panic has been logged.
     #[error(
-        "the Gateway panicked in {task} ({message}); this is a bug, so report it with the Gateway's log"
+        "the Gateway panicked in {task} ({message}); this is a bug, so report it with the \
+         Gateway's log"
     )]
-    Panicked { task: String, message: String },
+    Panicked {
+        /// What the task was doing, such as "a checkpoint".
+        task: String,
+        /// The start of the panic's message, on one line.
+        message: String,
+    },
+    /// The runtime shut down before the task ended.
     #[error("the Gateway is stopping")]
     Stopping,
 }
@@ -43,12 +53,13 @@ pub fn catch_panic<T>(
     name: &str,
     work: impl Future<Output = T>,
 ) -> impl Future<Output = Result<T, Error>> {
-    // State is stored before it is acted on, so whoever goes on after a panic finds what a crash would leave.
+    // Unwinding is safe because state is stored before it is acted on: the code that carries on
+    // after a panic finds only what a crash would have left.
     AssertUnwindSafe(work).catch_unwind().map(move |result| {
         result.map_err(|payload| {
             let error = Error::Panicked {
                 task: name.into(),
-                message: message_of(&*payload),
+                message: panic_message(&*payload),
             };
             tracing::error!("{error}");
             error
@@ -62,18 +73,18 @@ pub fn catch_panic<T>(
 pub async fn supervise<T, F: Future<Output = T>>(name: &str, mut start: impl FnMut() -> F) -> T {
     let mut backoff = Backoff::new(FIRST_RESTART_WAIT, LONGEST_RESTART_WAIT);
     loop {
-        let began = Instant::now();
+        let started_at = Instant::now();
         if let Ok(output) = catch_panic(name, start()).await {
             return output;
         }
-        if began.elapsed() >= LONGEST_RESTART_WAIT {
+        if started_at.elapsed() >= LONGEST_RESTART_WAIT {
             backoff.reset();
         }
         backoff.wait().await;
     }
 }
 
-fn message_of(payload: &(dyn Any + Send)) -> String {
+fn panic_message(payload: &(dyn Any + Send)) -> String {
     let formatted = payload.downcast_ref::<String>().map(String::as_str);
     let literal = payload.downcast_ref::<&str>().copied();
     let message = formatted.or(literal).unwrap_or("no message");

@@ -5,7 +5,8 @@ use std::{borrow::Cow, error::Error, fmt::Write};
 /// An error and its causes on one line.
 pub fn chain(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    for cause in causes {
         let cause = cause.to_string();
         // Some libraries repeat their cause in their own message.
         if !text.contains(&cause) {
@@ -20,15 +21,13 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
     }
-    let head = text.floor_char_boundary(limit / 2);
-    let tail = text.ceil_char_boundary(text.len() - limit / 2);
-    format!(
-        "{}\n[{} bytes left out]\n{}",
-        &text[..head],
-        tail - head,
-        &text[tail..]
-    )
-    .into()
+
+    let head_end = text.floor_char_boundary(limit / 2);
+    let tail_start = text.ceil_char_boundary(text.len() - limit / 2);
+    let head = &text[..head_end];
+    let tail = &text[tail_start..];
+    let omitted = tail_start - head_end;
+    format!("{head}\n[{omitted} bytes left out]\n{tail}").into()
 }
 
 /// The start of the text on one line, at most `limit` characters and an ellipsis.
@@ -36,32 +35,42 @@ pub fn one_line(text: &str, limit: usize) -> String {
     let words = text
         .split(|c: char| c.is_whitespace() || c.is_control())
         .filter(|word| !word.is_empty());
+    // Put a space before each word, and then drop the first. This is lazy, so it reads no more of a
+    // long text than it keeps.
     let mut chars = words
         .flat_map(|word| std::iter::once(' ').chain(word.chars()))
         .skip(1);
+
     let mut line: String = chars.by_ref().take(limit).collect();
-    line.extend(chars.next().map(|_| '…'));
+    if chars.next().is_some() {
+        line.push('…');
+    }
     line
 }
 
-/// The text with everything that a terminal would obey written out as an escape, apart from newlines and tabs.
+/// The text with every character that a terminal would obey written out as an escape, apart from
+/// newlines and tabs.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let obeyed = |c: char| {
-        c.is_control() && c != '\n' && c != '\t'
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.contains(obeyed) {
+    if !text.contains(is_terminal_control) {
         return text.into();
     }
+
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
-        if obeyed(c) {
-            shown.extend(c.escape_default())
+        if is_terminal_control(c) {
+            shown.extend(c.escape_default());
         } else {
-            shown.push(c)
+            shown.push(c);
         }
     }
     shown.into()
+}
+
+/// Whether a terminal would obey the character instead of showing it. Newline and tab are harmless.
+fn is_terminal_control(c: char) -> bool {
+    let changes_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_layout = matches!(c, '\n' | '\t');
+    changes_direction || (c.is_control() && !is_layout)
 }
 
 /// The text as a Markdown quotation, so that none of its lines can pass for the writer's own.
@@ -83,32 +92,41 @@ pub fn shell_quote(text: &str) -> String {
 pub fn version(printed: &str) -> Option<[u32; 2]> {
     printed.split_whitespace().find_map(|word| {
         let mut numbers = word.trim_start_matches('v').split('.').map(str::parse);
-        Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
+        let major = numbers.next()?.ok()?;
+        let minor = numbers.next()?.ok()?;
+        Some([major, minor])
     })
 }
 
+/// A count with its noun, such as "1 file" or "2 files". The plural is always made with "s".
 pub fn plural(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{ending}")
 }
 
+/// A count in at most three digits, such as "999" or "1.2M".
 pub fn count(value: u64) -> String {
     scaled(value, ["", "k", "M", "B", "T"])
 }
 
+/// A size in at most three digits and a decimal unit, such as "1.2 MB".
 pub fn bytes(value: u64) -> String {
     scaled(value, [" B", " kB", " MB", " GB", " TB"])
 }
 
+/// The value in the largest unit that suits it. Each of `units` is 1,000 of the one before.
 fn scaled(value: u64, units: [&str; 5]) -> String {
     let mut shown = value as f64;
     let mut power = 0;
+    // From 999.5 up, a figure would be rounded to "1000".
     while shown >= 999.5 && power + 1 < units.len() {
-        shown = shown / 1000.0;
-        power = power + 1;
+        shown /= 1000.0;
+        power += 1;
     }
-    let digits = usize::from(power > 0 && shown < 99.95);
-    format!("{shown:.digits$}{}", units[power])
+
+    let decimals = if power > 0 && shown < 99.95 { 1 } else { 0 };
+    format!("{shown:.decimals$}{}", units[power])
 }
 
 #[cfg(test)]
