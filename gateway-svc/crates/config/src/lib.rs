@@ -1,9 +1,18 @@
 //! `config.toml`: its shape, its defaults and its errors.
+//!
+//! - [`gateway`]: the `[gateway]`, `[agent]`, `[limits]` and `[timing]` tables.
+//! - [`models`]: `[models.NAME]` and `[search]`.
+//! - [`profile`]: `[profiles.NAME]`.
+//! - [`workspace`]: a profile's `sync` and `checkpoint` tables, and `[publish]`.
+//! - [`home`]: where the config file and the Gateway's data are.
+//! - `error` and `source`: what is wrong with the file, and on which line.
 
+mod error;
 pub mod gateway;
 pub mod home;
 pub mod models;
 pub mod profile;
+mod source;
 pub mod workspace;
 
 use std::{
@@ -13,68 +22,44 @@ use std::{
 };
 
 use serde::Deserialize;
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue},
+
+use crate::source::SourceFile;
+pub use crate::{
+    error::{Error, Invalid},
+    home::expand_home,
+    profile::LOCAL,
 };
 
-/// The placement that is the Gateway itself. No profile may take this name.
-pub const LOCAL: &str = "local";
-/// Pasting from a web page brings these in. They look like a space or like nothing, and work as neither.
-const FALSE_SPACES: [char; 3] = ['\u{a0}', '\u{200b}', '\u{202f}'];
-
+/// The whole config file. Every table may be left out.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// The `provider/model` of new sessions. Default: the only model, if there is just one.
     pub default_model: Option<String>,
+    /// The profile of new sessions. Default: [`LOCAL`].
     pub default_placement: Option<String>,
+    /// The Gateway's addresses, its logging, and whether local commands need approval.
     pub gateway: gateway::Gateway,
+    /// Bounds on what an agent does in one turn.
     pub agent: gateway::Agent,
+    /// Bounds on what boxes and clients may use of the Gateway.
     pub limits: gateway::Limits,
+    /// Deadlines and intervals.
     pub timing: gateway::Timing,
+    /// The model providers, by name. Default: none.
     pub models: BTreeMap<String, models::ModelProvider>,
+    /// The service behind the `web_search` tool. Default: none.
     pub search: Option<models::Search>,
+    /// The ways to make a box, by name. Default: none.
     pub profiles: BTreeMap<String, profile::Profile>,
+    /// How a session's commits are pushed, and how its pull request is opened.
     pub publish: workspace::Publish,
     #[serde(skip)]
-    path: PathBuf,
-    #[serde(skip)]
-    text: String,
-}
-
-/// A value that parses but cannot be used.
-#[derive(Debug)]
-pub struct Invalid {
-    /// The key's path from the top of the file. The nearest part that exists gives the line.
-    pub key: Vec<String>,
-    /// The cause and the fix.
-    pub message: String,
-}
-
-impl Invalid {
-    pub fn new(key: &[&str], message: impl Into<String>) -> Self {
-        Self {
-            key: key.iter().map(|&part| part.to_owned()).collect(),
-            message: message.into(),
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("there is no {}; run `gateway-svc init` to make it", path.display())]
-    Missing { path: PathBuf },
-    #[error("cannot read {}, which must be UTF-8 text", path.display())]
-    Read { path: PathBuf, source: io::Error },
-    #[error("{}:{line}: {message}", path.display())]
-    Bad {
-        path: PathBuf,
-        line: usize,
-        message: String,
-    },
+    source: SourceFile,
 }
 
 impl Config {
+    /// Reads, parses and validates the file at `path`.
     pub fn load(path: &Path) -> Result<Self, Error> {
         let text = std::fs::read_to_string(path).map_err(|source| match source.kind() {
             io::ErrorKind::NotFound => Error::Missing { path: path.into() },
@@ -86,162 +71,126 @@ impl Config {
         Self::parse(path, text)
     }
 
+    /// Parses and validates `text`. The path serves only to word errors.
     pub fn parse(path: &Path, text: String) -> Result<Self, Error> {
-        // A multi-line string would keep the CR, which a shell takes as part of a word.
-        let text = text.replace("\r\n", "\n");
-        let parsed: Self = toml::from_str(&text).map_err(|error| {
-            bad(
-                path,
-                &text,
-                error.span().unwrap_or_default().start,
-                error.message().into(),
-            )
+        let source = SourceFile::new(path, &text);
+        let parsed: Self = toml::from_str(&source.text).map_err(|error| {
+            let offset = error.span().unwrap_or_default().start;
+            source.error_at(offset, error.message().into())
         })?;
-        refuse_false_spaces(path, &text)?;
-        let config = Self {
-            path: path.into(),
-            text,
-            ..parsed
-        };
-        config.check().map_err(|invalid| config.locate(invalid))?;
+        source.refuse_false_spaces()?;
+
+        let config = Self { source, ..parsed };
+        config
+            .validate()
+            .map_err(|invalid| config.locate(invalid))?;
         Ok(config)
     }
 
+    /// Where a new session runs unless it is told otherwise: a profile's name, or [`LOCAL`].
     pub fn default_placement(&self) -> &str {
         self.default_placement.as_deref().unwrap_or(LOCAL)
     }
 
-    /// The profile with this name, or `None` for `local`. The error lists the choices.
+    /// The profile with this name, or `None` for [`LOCAL`]. The error lists the choices.
     pub fn placement(&self, name: &str) -> Result<Option<&profile::Profile>, String> {
-        match self.profiles.get(name) {
-            None if name != LOCAL => {
-                let known: Vec<_> = std::iter::once(LOCAL)
-                    .chain(self.profiles.keys().map(String::as_str))
-                    .collect();
-                Err(format!(
-                    "there is no profile {name:?}; use one of: {}",
-                    known.join(", ")
-                ))
-            }
-            profile => Ok(profile),
+        let profile = self.profiles.get(name);
+        if profile.is_some() || name == LOCAL {
+            return Ok(profile);
         }
+
+        let mut choices = vec![LOCAL];
+        choices.extend(self.profiles.keys().map(String::as_str));
+        let choices = choices.join(", ");
+        Err(format!(
+            "there is no profile {name:?}; use one of: {choices}"
+        ))
     }
 
+    /// Every approved `provider/model`.
+    pub fn model_references(&self) -> impl Iterator<Item = String> {
+        self.models.iter().flat_map(|(name, provider)| {
+            provider.models.iter().map(move |id| format!("{name}/{id}"))
+        })
+    }
+
+    /// The provider and model id of an approved `provider/model`. The error lists the choices.
+    pub fn model<'a>(
+        &self,
+        reference: &'a str,
+    ) -> Result<(&models::ModelProvider, &'a str), String> {
+        let (name, id) = reference.split_once('/').unwrap_or_default();
+        if let Some(provider) = self.models.get(name)
+            && provider.approves(id)
+        {
+            return Ok((provider, id));
+        }
+
+        let choices: Vec<_> = self.model_references().collect();
+        let fix = if choices.is_empty() {
+            "add a [models.NAME] table that lists it".to_owned()
+        } else {
+            format!("use one of: {}", choices.join(", "))
+        };
+        Err(format!("{reference:?} is not an approved model; {fix}"))
+    }
+
+    /// The path of every `api_key_file`, with `~` expanded.
     pub fn key_files(&self) -> Vec<PathBuf> {
-        let of_models = self
+        let model_files = self
             .models
             .values()
             .flat_map(|provider| &provider.api_key_file);
-        let of_search = self.search.iter().flat_map(|search| &search.api_key_file);
-        of_models
-            .chain(of_search)
+        let search_file = self.search.iter().flat_map(|search| &search.api_key_file);
+        model_files
+            .chain(search_file)
             .map(|file| expand_home(file))
             .collect()
     }
 
-    /// Gives a problem its file and line.
+    /// Turns a problem with a key into an error that names the file and the key's line.
     pub fn locate(&self, invalid: Invalid) -> Error {
-        let root = DeTable::parse(&self.text).ok();
-        let mut table = root.as_ref().map(|root| root.get_ref());
-        let mut offset = 0;
-        for part in &invalid.key {
-            let Some((key, value)) = table.and_then(|table| table.get_key_value(part.as_str()))
-            else {
-                break;
-            };
-            offset = key.span().start;
-            table = if let DeValue::Table(inner) = value.get_ref() {
-                Some(inner)
-            } else {
-                None
-            };
-        }
-        bad(
-            &self.path,
-            &self.text,
-            offset,
-            format!("{}: {}", invalid.key.join("."), invalid.message),
-        )
+        self.source.error_at_key(&invalid)
     }
 
-    fn check(&self) -> Result<(), Invalid> {
+    /// Finds the first value that parses but cannot be used.
+    fn validate(&self) -> Result<(), Invalid> {
         self.placement(self.default_placement())
             .map_err(|message| Invalid::new(&["default_placement"], message))?;
-        gateway::check(self)?;
-        models::check(self)?;
-        profile::check(self)
-    }
-}
 
-/// In a command such a character gives a puzzling failure, and in a `sync.exclude` pattern it lets files travel.
-fn refuse_false_spaces(path: &Path, text: &str) -> Result<(), Error> {
-    let Ok(root) = DeTable::parse(text) else {
-        return Ok(());
-    };
-    match root
-        .get_ref()
-        .values()
-        .find_map(|value| find_false_space(value, text))
-    {
-        Some(offset) => {
-            let message = "a value holds a character that only looks like a space; if it is meant, write it as a \\u escape";
-            Err(bad(path, text, offset, message.into()))
+        in_table("gateway", self.gateway.validate())?;
+        in_table("agent", self.agent.validate())?;
+        in_table("limits", self.limits.validate())?;
+        in_table("timing", self.timing.validate())?;
+        in_table("models", models::validate_all(&self.models))?;
+        if let Some(search) = &self.search {
+            in_table("search", search.validate())?;
         }
-        None => Ok(()),
+
+        if let Some(reference) = &self.default_model {
+            self.model(reference)
+                .map_err(|message| Invalid::new(&["default_model"], message))?;
+        }
+
+        let max_boxes = self.limits.max_workers;
+        in_table("profiles", profile::validate_all(&self.profiles, max_boxes))
     }
 }
 
-/// Where in the text a string of this value has one.
-fn find_false_space(value: &Spanned<DeValue>, text: &str) -> Option<usize> {
-    match value.get_ref() {
-        DeValue::String(_) => text[value.span()]
-            .find(FALSE_SPACES)
-            .map(|offset| value.span().start + offset),
-        DeValue::Array(items) => items.iter().find_map(|item| find_false_space(item, text)),
-        DeValue::Table(table) => table
-            .values()
-            .find_map(|inner| find_false_space(inner, text)),
-        _ => None,
-    }
-}
-
-fn bad(path: &Path, text: &str, offset: usize, mut message: String) -> Error {
-    let line = 1 + text
-        .bytes()
-        .take(offset)
-        .filter(|&byte| byte == b'\n')
-        .count();
-    let source = text.lines().nth(line - 1).unwrap_or_default();
-    let is_pasted = |c: &char| FALSE_SPACES.contains(c) || matches!(c, '\u{2018}'..='\u{201d}');
-    if let Some(odd) = source.chars().find(is_pasted) {
-        message += &format!(
-            " (the line holds U+{:04X}; retype its spaces and quotes)",
-            u32::from(odd)
-        );
-    } else if source.starts_with("```") {
-        message += " (the line is a Markdown code fence; remove it)";
-    }
-    Error::Bad {
-        path: path.into(),
-        line,
-        message,
-    }
-}
-
-/// Expands a leading `~`, as a shell would have.
-pub fn expand_home(path: &Path) -> PathBuf {
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
-    }
+/// Says which top-level table a validation's result is about.
+fn in_table(table: &str, result: Result<(), Invalid>) -> Result<(), Invalid> {
+    result.map_err(|invalid| invalid.within(&[table]))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const PROFILE: &str = "# A no-break\u{a0}space in a comment is harmless.\n[profiles.p]\nprovider = 'sandbox'\n\
-        setup = '''\nmake \\\n  deps\n'''\nsync.exclude = ['private notes']\n";
+    const PROFILE: &str = "# A no-break\u{a0}space in a comment is harmless.\n\
+        [profiles.p]\n\
+        provider = 'sandbox'\n\
+        setup = '''\nmake \\\n  deps\n'''\n\
+        sync.exclude = ['private notes']\n";
 
     fn parse(text: String) -> Result<profile::Profile, String> {
         let config =

@@ -1,19 +1,27 @@
 //! The `[models.NAME]` and `[search]` tables.
+//!
+//! This file has the model providers. `search` has the search service, `access` the URL and key
+//! that both need, and `presets` the tables that `init` writes.
 
+mod access;
 mod presets;
+mod search;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use gateway_domain::entry::Api;
 use http::{HeaderName, HeaderValue};
-pub use presets::{Preset, key_variables, presets_from_keys, search_preset};
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Config, Invalid};
-use gateway_domain::entry::Api;
+pub use self::{
+    access::{KeySource, parse_base_url},
+    presets::{Preset, key_variables, presets_from_keys, search_preset},
+    search::{Search, SearchApi},
+};
+use crate::error::{Invalid, require, require_usable_wait};
 
-/// The smallest window that holds the system prompt, the tools and a summary.
+/// The smallest context window, in tokens, that holds the system prompt, the tools and a summary.
 pub const MIN_CONTEXT_WINDOW: u64 = 2048;
 /// Fields of a request that the Gateway must write itself.
 const RESERVED_FIELDS: [&str; 7] = [
@@ -26,34 +34,46 @@ const RESERVED_FIELDS: [&str; 7] = [
     "input",
 ];
 
-/// Writes the options once, for a provider and for a single model. Serde's `flatten` would let unknown keys through.
+/// Declares [`ModelProvider`] and [`Options`], which both have every option listed.
+///
+/// Serde's `flatten` would share the fields without a macro, but it lets unknown keys through.
 macro_rules! with_options {
     ($($(#[$doc:meta])* $option:ident: $kind:ty,)+) => {
+        /// A `[models.NAME]` table: one server, and the models that sessions may use on it.
         #[derive(Clone, Debug, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct ModelProvider {
+            /// The API that the server speaks. Required.
             pub api: Api,
+            /// The URL up to the endpoint's own name, so usually ending in `/v1`. Required.
             pub base_url: String,
+            /// The environment variable that holds the key. At most one of the three sources of a
+            /// key may be set. Default: no key.
             pub api_key_env: Option<String>,
+            /// The file that holds the key, starting with `/` or `~/`.
             pub api_key_file: Option<PathBuf>,
+            /// A shell command that prints the key.
             pub api_key_command: Option<String>,
-            /// The header that carries the key, when it is not the API's usual one.
+            /// The header that carries the key. Default: the API's usual one.
             pub api_key_header: Option<String>,
+            /// The ids of the approved models. Required.
             pub models: Vec<String>,
+            /// Further headers for each request. Default: none beyond the API's own.
             #[serde(default)]
             pub headers: BTreeMap<String, String>,
-            /// How long a call may go without output. Pings do not count.
+            /// How long a call may go without output. Pings do not count. Default: 10 min.
             #[serde(default = "default_stall_deadline", with = "humantime_serde")]
             pub stall_deadline: Duration,
-            /// Further attempts at a call that failed before any output.
+            /// Further attempts at a call that failed before any output. Default: 4.
             #[serde(default = "default_retries")]
             pub retries: u32,
-            /// Options for single models, over those of the provider.
+            /// Options for single models, by id, which override the provider's. Default: none.
             #[serde(default)]
             pub model: BTreeMap<String, Options>,
             $($option: Option<$kind>,)+
         }
 
+        /// What can be set for a whole provider, or for one model in `[models.NAME.model.ID]`.
         #[derive(Clone, Debug, Default, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct Options {
@@ -61,32 +81,38 @@ macro_rules! with_options {
         }
 
         impl ModelProvider {
+            /// The options of the model `id`: its own where it has them, and else the provider's.
             pub fn options(&self, id: &str) -> Options {
-                let own = self.model.get(id).cloned().unwrap_or_default();
-                Options { $($option: own.$option.or_else(|| self.$option.clone()),)+ }
+                let overrides = self.model.get(id).cloned().unwrap_or_default();
+                Options { $($option: overrides.$option.or_else(|| self.$option.clone()),)+ }
             }
         }
     };
 }
 
 with_options! {
-    /// Tokens that the model can take in.
+    /// The tokens that the model can take in. The default depends on the API.
     context_window: u64,
+    /// The most tokens in one reply. The default depends on the API.
     max_output_tokens: u64,
-    /// Passed on as it is, since the words differ from model to model.
+    /// The reasoning effort. It is passed on as written, since the words differ from model to
+    /// model. Default: the provider's.
     effort: String,
-    /// Whether to ask for reasoning and its summaries.
+    /// Whether to ask for reasoning and its summaries. The default depends on the model.
     thinking: bool,
-    /// False replaces each image with a line of text.
+    /// Whether the model takes images. If not, each is replaced with a line of text. Default: true.
     images: bool,
+    /// What the model costs. Default: unknown.
     prices: Prices,
-    /// Further fields of each request, over the Gateway's own.
+    /// Further top-level fields of each request, which override the Gateway's own. Default: none.
     extra_body: Map<String, Value>,
-    /// Fields of the Gateway's own to leave out, for a server that refuses them.
+    /// Top-level fields of the Gateway's own to leave out, for a server that refuses them. Default:
+    /// none.
     omit_fields: Vec<String>,
 }
 
-/// Long, because a model may think in silence and a local server may read a prompt for minutes.
+/// The default is long because a model may think in silence, and a local server may read a prompt
+/// for minutes.
 fn default_stall_deadline() -> Duration {
     Duration::from_mins(10)
 }
@@ -95,296 +121,143 @@ fn default_retries() -> u32 {
     4
 }
 
-/// US dollars for a million tokens. Cached tokens cost the same as other input unless they have a price.
+/// What a model costs, in US dollars for a million tokens.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Prices {
+    /// The price of input tokens. Required.
     pub input: f64,
+    /// The price of output tokens. Required.
     pub output: f64,
+    /// The price of input tokens read from the prompt cache. Default: as `input`.
     pub cache_read: Option<f64>,
+    /// The price of input tokens written to the prompt cache. Default: as `input`.
     pub cache_write: Option<f64>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Search {
-    pub api: SearchApi,
-    base_url: Option<String>,
-    pub api_key_env: Option<String>,
-    pub api_key_file: Option<PathBuf>,
-    pub api_key_command: Option<String>,
+impl Prices {
+    fn are_valid(&self) -> bool {
+        let prices = [
+            Some(self.input),
+            Some(self.output),
+            self.cache_read,
+            self.cache_write,
+        ];
+        prices
+            .into_iter()
+            .flatten()
+            .all(|price| price.is_finite() && price >= 0.0)
+    }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
-#[serde(rename_all = "lowercase")]
-pub enum SearchApi {
-    Searxng,
-    Brave,
-}
-
-#[derive(Clone, Debug)]
-pub enum KeySource {
-    Env(String),
-    File(PathBuf),
-    Command(String),
-}
-
-fn key_sources(
-    env: &Option<String>,
-    file: &Option<PathBuf>,
-    command: &Option<String>,
-) -> Vec<KeySource> {
-    let sources = [
-        env.clone().map(KeySource::Env),
-        file.clone().map(KeySource::File),
-        command.clone().map(KeySource::Command),
-    ];
-    sources.into_iter().flatten().collect()
+/// Validates every provider.
+pub(crate) fn validate_all(providers: &BTreeMap<String, ModelProvider>) -> Result<(), Invalid> {
+    for (name, provider) in providers {
+        let is_valid_name = !name.is_empty() && !name.contains('/');
+        require(
+            is_valid_name,
+            name,
+            "a provider's name cannot be empty or hold a \"/\"",
+        )?;
+        provider
+            .validate()
+            .map_err(|invalid| invalid.within(&[name]))?;
+    }
+    Ok(())
 }
 
 impl ModelProvider {
-    /// At most one, once the configuration is checked.
+    /// Where the key comes from. A validated config has at most one source.
     pub fn key_sources(&self) -> Vec<KeySource> {
-        key_sources(&self.api_key_env, &self.api_key_file, &self.api_key_command)
-    }
-}
-
-impl Search {
-    pub fn key_sources(&self) -> Vec<KeySource> {
-        key_sources(&self.api_key_env, &self.api_key_file, &self.api_key_command)
+        access::key_sources(&self.api_key_env, &self.api_key_file, &self.api_key_command)
     }
 
-    pub fn base_url(&self) -> &str {
-        match (&self.base_url, self.api) {
-            (Some(url), _) => url,
-            (None, SearchApi::Brave) => "https://api.search.brave.com",
-            (None, SearchApi::Searxng) => "",
-        }
-    }
-}
-
-impl Config {
-    /// Every approved `provider/model`.
-    pub fn model_references(&self) -> impl Iterator<Item = String> {
-        self.models.iter().flat_map(|(name, provider)| {
-            provider.models.iter().map(move |id| format!("{name}/{id}"))
-        })
+    /// Whether sessions may use the model with this id.
+    pub(crate) fn approves(&self, id: &str) -> bool {
+        self.models.iter().any(|approved| approved == id)
     }
 
-    /// The provider and model id of an approved reference. The error lists the choices.
-    pub fn model<'a>(&self, reference: &'a str) -> Result<(&ModelProvider, &'a str), String> {
-        let (name, id) = reference.split_once('/').unwrap_or_default();
-        let provider = self
-            .models
-            .get(name)
-            .filter(|provider| provider.models.iter().any(|model| model == id));
-        provider.map(|provider| (provider, id)).ok_or_else(|| {
-            match self.model_references().collect::<Vec<_>>().join(", ").as_str() {
-                "" => format!("{reference:?} is not an approved model; add a [models.NAME] table that lists it"),
-                known => format!("{reference:?} is not an approved model; use one of: {known}"),
+    fn validate(&self) -> Result<(), Invalid> {
+        access::validate(&self.base_url, &self.key_sources())?;
+        let lists_models = !self.models.is_empty() && !self.models.iter().any(String::is_empty);
+        require(
+            lists_models,
+            "models",
+            "list the id of each model that sessions may use",
+        )?;
+        require_usable_wait("stall_deadline", self.stall_deadline)?;
+        self.validate_headers()?;
+
+        // No approved model has an empty id, so these are the provider's own options.
+        self.options("").validate()?;
+        for id in self.model.keys() {
+            let table = ["model", id];
+            if !self.approves(id) {
+                let fix = "add this model to the provider's `models` list, or remove its table";
+                return Err(Invalid::new(&table, fix));
             }
-        })
-    }
-}
-
-/// The error gives the fix, and never the text, which may hold a password.
-pub fn parse_base_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("give a URL that starts with http:// or https://")?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err(
-            "take the user and password out of the URL, and use api_key_env, api_key_file or api_key_command",
-        );
-    }
-    if ["/chat/completions", "/messages", "/responses"]
-        .iter()
-        .any(|end| url.path().ends_with(end))
-    {
-        return Err("leave out the endpoint's own name; the URL usually ends in /v1");
-    }
-    Ok(url)
-}
-
-/// A key in a table, and what to do about it.
-type Problem = (&'static str, String);
-
-fn require(holds: bool, key: &'static str, fix: impl Into<String>) -> Result<(), Problem> {
-    if holds {
+            self.options(id)
+                .validate()
+                .map_err(|invalid| invalid.within(&table))?;
+        }
         Ok(())
-    } else {
-        Err((key, fix.into()))
+    }
+
+    fn validate_headers(&self) -> Result<(), Invalid> {
+        if let Some(name) = &self.api_key_header {
+            let is_valid = HeaderName::try_from(name).is_ok();
+            require(
+                is_valid,
+                "api_key_header",
+                "give the name of an HTTP header",
+            )?;
+        }
+        for (name, value) in &self.headers {
+            let is_valid =
+                HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok();
+            let fix = format!("{name:?} needs a valid HTTP header name and a value on one line");
+            require(is_valid, "headers", fix)?;
+        }
+        Ok(())
     }
 }
 
-pub(super) fn check(config: &Config) -> Result<(), Invalid> {
-    let within = |table: &[&str], (key, fix): Problem| Invalid::new(&[table, &[key]].concat(), fix);
-    for (name, provider) in &config.models {
-        if name.is_empty() || name.contains('/') {
-            return Err(Invalid::new(
-                &["models", name],
-                "a provider's name cannot be empty or hold a \"/\"",
-            ));
+impl Options {
+    fn validate(&self) -> Result<(), Invalid> {
+        if let Some(tokens) = self.context_window {
+            let fix = format!("it counts tokens; set it to {MIN_CONTEXT_WINDOW} or more");
+            require(tokens >= MIN_CONTEXT_WINDOW, "context_window", fix)?;
         }
-        check_provider(provider).map_err(|problem| within(&["models", name], problem))?;
-        for id in provider.model.keys() {
-            let table = ["models", name, "model", id];
-            if !provider.models.contains(id) {
-                return Err(Invalid::new(
-                    &table,
-                    "add this model to the provider's `models` list, or remove its table",
-                ));
+        if let Some(tokens) = self.max_output_tokens {
+            let fix = "set it to 1 or more, or leave it out";
+            require(tokens > 0, "max_output_tokens", fix)?;
+        }
+        if let Some(prices) = &self.prices {
+            let fix = "give US dollars for a million tokens, 0 or more";
+            require(prices.are_valid(), "prices", fix)?;
+        }
+
+        for field in RESERVED_FIELDS {
+            let fix = format!("remove `{field}`, which the Gateway must write itself");
+            if let Some(body) = &self.extra_body {
+                require(!body.contains_key(field), "extra_body", &fix)?;
             }
-            check_options(&provider.options(id)).map_err(|problem| within(&table, problem))?;
+            if let Some(omitted) = &self.omit_fields {
+                require(
+                    !omitted.iter().any(|name| name == field),
+                    "omit_fields",
+                    &fix,
+                )?;
+            }
         }
+        Ok(())
     }
-    config
-        .search
-        .iter()
-        .try_for_each(check_search)
-        .map_err(|problem| within(&["search"], problem))?;
-    let default = config
-        .default_model
-        .as_deref()
-        .map(|reference| config.model(reference))
-        .transpose();
-    default
-        .map(drop)
-        .map_err(|message| Invalid::new(&["default_model"], message))
-}
-
-fn check_access(base_url: &str, keys: &[KeySource]) -> Result<(), Problem> {
-    parse_base_url(base_url).map_err(|fix| ("base_url", fix.into()))?;
-    let second = if let [.., KeySource::Command(_)] = keys {
-        "api_key_command"
-    } else {
-        "api_key_file"
-    };
-    require(
-        keys.len() < 2,
-        second,
-        "keep only one of api_key_env, api_key_file and api_key_command",
-    )?;
-    if let [KeySource::File(file)] = keys {
-        require(
-            file.is_absolute() || file.starts_with("~"),
-            "api_key_file",
-            "give a whole path, starting with / or ~/",
-        )?;
-    }
-    let [KeySource::Env(name)] = keys else {
-        return Ok(());
-    };
-    let is_name = !name.is_empty()
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    require(
-        is_name,
-        "api_key_env",
-        "give the name of an environment variable, not the key itself",
-    )
-}
-
-fn check_provider(provider: &ModelProvider) -> Result<(), Problem> {
-    check_access(&provider.base_url, &provider.key_sources())?;
-    let listed = !provider.models.is_empty() && !provider.models.iter().any(String::is_empty);
-    require(
-        listed,
-        "models",
-        "list the id of each model that sessions may use",
-    )?;
-    require(
-        provider.stall_deadline >= Duration::from_millis(100),
-        "stall_deadline",
-        "set it to \"100ms\" or more",
-    )?;
-    let is_header = |name: &String| HeaderName::try_from(name).is_ok();
-    require(
-        provider.api_key_header.iter().all(is_header),
-        "api_key_header",
-        "give the name of an HTTP header",
-    )?;
-    for (name, value) in &provider.headers {
-        let valid = is_header(name) && HeaderValue::try_from(value).is_ok();
-        require(
-            valid,
-            "headers",
-            format!("{name:?} needs a valid HTTP header name and a value on one line"),
-        )?;
-    }
-    check_options(&provider.options(""))
-}
-
-fn check_options(options: &Options) -> Result<(), Problem> {
-    let roomy = options
-        .context_window
-        .is_none_or(|tokens| tokens >= MIN_CONTEXT_WINDOW);
-    require(
-        roomy,
-        "context_window",
-        format!("it counts tokens; set it to {MIN_CONTEXT_WINDOW} or more"),
-    )?;
-    require(
-        options.max_output_tokens != Some(0),
-        "max_output_tokens",
-        "set it to 1 or more, or leave it out",
-    )?;
-    let each = |prices: Prices| {
-        [
-            Some(prices.input),
-            Some(prices.output),
-            prices.cache_read,
-            prices.cache_write,
-        ]
-    };
-    let priced = options
-        .prices
-        .into_iter()
-        .flat_map(each)
-        .flatten()
-        .all(|price| price.is_finite() && price >= 0.0);
-    require(
-        priced,
-        "prices",
-        "give US dollars for a million tokens, 0 or more",
-    )?;
-    RESERVED_FIELDS.iter().try_for_each(|&field| {
-        let fix = || format!("remove `{field}`, which the Gateway must write itself");
-        require(
-            options
-                .extra_body
-                .iter()
-                .all(|body| !body.contains_key(field)),
-            "extra_body",
-            fix(),
-        )?;
-        require(
-            options
-                .omit_fields
-                .iter()
-                .flatten()
-                .all(|omitted| omitted != field),
-            "omit_fields",
-            fix(),
-        )
-    })
-}
-
-fn check_search(search: &Search) -> Result<(), Problem> {
-    check_access(search.base_url(), &search.key_sources())?;
-    let keyed = search.api != SearchApi::Brave || !search.key_sources().is_empty();
-    require(
-        keyed,
-        "api",
-        "Brave needs a key; add api_key_env, api_key_file or api_key_command",
-    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Config;
 
     const LAB: &str = "[models.lab]\napi = \"openai-chat\"\nmodels = [\"a\", \"b\"]\n";
     const URL: &str = "base_url = \"http://example.com/v1\"\n";
@@ -476,17 +349,11 @@ mod tests {
     fn every_preset_is_a_working_configuration() {
         let presets = presets_from_keys(|_| true);
         assert_eq!(presets.len(), key_variables().count());
-        for Preset {
-            table,
-            default_model,
-            ..
-        } in presets
-        {
-            parse(format!(
-                "default_model = {default_model:?}\n{table}{}",
-                search_preset(|_| true).unwrap()
-            ))
-            .unwrap();
+        let search = search_preset(|_| true).unwrap();
+        for preset in presets {
+            let model = preset.default_model;
+            let table = preset.table;
+            parse(format!("default_model = {model:?}\n{table}{search}")).unwrap();
         }
         assert!(presets_from_keys(|_| false).is_empty());
     }

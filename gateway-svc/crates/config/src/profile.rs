@@ -1,48 +1,59 @@
 //! The `[profiles.NAME]` tables.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Config, Invalid, LOCAL,
+use crate::{
+    error::{Invalid, require},
     workspace::{CheckpointPolicy, SyncRules},
 };
-use gateway_domain::words;
 
-/// How to make a box. An environment keeps a copy, so that editing the file never strands a lease.
+/// The placement that is the Gateway's own machine. No profile may take this name.
+pub const LOCAL: &str = "local";
+
+/// How to make a box. Each environment stores a copy, so that its lease can still be renewed and
+/// destroyed after the file is edited.
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
+    /// The name of the provider that leases the box, such as `"sandbox"`. Required.
     pub provider: String,
-    /// The provider's own.
+    /// Keys that only the provider understands. Default: none.
     #[serde(default)]
     pub settings: toml::Table,
-    /// Release the box after this long with no activity.
+    /// The time with no activity after which the box is released. Default: 1 h.
     #[serde(default = "default_idle_stop", with = "humantime_serde")]
     pub idle_stop: Duration,
-    /// Release a box of this age at its first quiet moment.
+    /// The age after which the box is released at its first quiet moment. Default: 7 days.
     #[serde(default = "default_ttl", with = "humantime_serde")]
     pub ttl: Duration,
-    /// Boxes to keep bootstrapped and waiting.
+    /// How many unused boxes `serve` keeps bootstrapped and waiting. Default: 0.
     #[serde(default)]
     pub warm: usize,
-    /// A shell command, run once on each box with the workspace present, before the box is sealed.
+    /// A shell command that runs once on each box, with the workspace present and before the box is
+    /// sealed. Default: none.
     pub setup: Option<String>,
+    /// How long `setup` may run. Default: 30 min.
     #[serde(default = "default_setup_timeout", with = "humantime_serde")]
     pub setup_timeout: Duration,
-    /// Put before the box's own PATH. `~` is the home of the box's account.
+    /// Folders to put before the box's PATH. `~` is the home of the box's account. Default: none.
     #[serde(default)]
     pub path: Vec<String>,
+    /// The hosts that the box may reach through the Gateway. Default: none.
     #[serde(default)]
     pub egress: Egress,
-    /// Hygiene checks that may fail. Any waiver marks the profile as not isolated.
+    /// The hygiene checks that may fail. Any waiver marks the profile as not isolated. Default:
+    /// none.
     #[serde(default)]
     pub waive: Vec<Check>,
+    /// Which files travel to the box and back.
     #[serde(default)]
     pub sync: SyncRules,
+    /// How often checkpoints are taken, and how many are kept.
     #[serde(default)]
     pub checkpoint: CheckpointPolicy,
+    /// The session totals that raise a warning.
     #[serde(default)]
     pub budget: Budget,
 }
@@ -51,26 +62,63 @@ pub struct Profile {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Egress {
+    /// The hosts allowed while the set-up command runs. Default: none.
     pub setup: Vec<String>,
+    /// The hosts allowed once the box is sealed. Default: none.
     pub agent: Vec<String>,
 }
 
 impl Egress {
+    /// Whether no host is allowed in either phase.
     pub fn is_empty(&self) -> bool {
         self.setup.is_empty() && self.agent.is_empty()
     }
 }
 
-words! {
-    /// A hygiene check.
-    pub enum Check {
-        InstanceRole = "instance-role",
-        SshAgent = "ssh-agent",
-        DockerSocket = "docker-socket",
-        Environment = "environment",
-        Home = "home",
-        Egress = "egress",
-        Metadata = "metadata",
+/// A hygiene check: a way in which a box can turn out not to be isolated.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Deserialize,
+    Serialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Check {
+    /// The box has a cloud role or a Kubernetes service-account token.
+    InstanceRole,
+    /// `SSH_AUTH_SOCK` is set on the box.
+    SshAgent,
+    /// The box's account can write to a Docker, Podman or containerd socket.
+    DockerSocket,
+    /// The box has an environment variable that is named like a secret.
+    Environment,
+    /// The box's home holds a well-known credential file.
+    Home,
+    /// The sealed box can connect to a `probe.egress` address.
+    Egress,
+    /// The sealed box can connect to a `probe.metadata` address.
+    Metadata,
+}
+
+impl Check {
+    /// The check's name, as it is written in `waive`.
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+
+    /// The check with this name.
+    pub fn from_word(word: &str) -> Option<Self> {
+        word.parse().ok()
     }
 }
 
@@ -78,7 +126,9 @@ words! {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
+    /// The tokens of all model calls. Default: no budget.
     pub tokens: Option<u64>,
+    /// The cost of all model calls, in US dollars. Default: no budget.
     pub usd: Option<f64>,
 }
 
@@ -94,43 +144,43 @@ fn default_setup_timeout() -> Duration {
     Duration::from_mins(30)
 }
 
-pub(super) fn check(config: &Config) -> Result<(), Invalid> {
-    if config.profiles.contains_key(LOCAL) {
-        return Err(Invalid::new(
-            &["profiles", LOCAL],
-            "this name means the Gateway itself; choose another",
-        ));
+/// Validates every profile. Together they may keep at most `max_boxes` warm.
+pub(crate) fn validate_all(
+    profiles: &BTreeMap<String, Profile>,
+    max_boxes: usize,
+) -> Result<(), Invalid> {
+    require(
+        !profiles.contains_key(LOCAL),
+        LOCAL,
+        "this name means the Gateway itself; choose another",
+    )?;
+
+    let mut total_warm = 0_usize;
+    for (name, profile) in profiles {
+        total_warm = total_warm.saturating_add(profile.warm);
+        if total_warm > max_boxes {
+            return Err(Invalid::new(
+                &[name, "warm"],
+                format!("more boxes are kept warm than limits.max_workers ({max_boxes}); lower it"),
+            ));
+        }
+        validate(profile).map_err(|invalid| invalid.within(&[name]))?;
     }
-    let mut warm = 0_usize;
-    for (name, profile) in &config.profiles {
-        let invalid = |key, message: String| Err(Invalid::new(&["profiles", name, key], message));
-        warm = warm.saturating_add(profile.warm);
-        if warm > config.limits.max_workers {
-            let most = config.limits.max_workers;
-            return invalid(
-                "warm",
-                format!("more boxes are kept warm than limits.max_workers ({most}); lower it"),
-            );
-        }
-        if let Some((key, _)) = [
-            ("ttl", profile.ttl),
-            ("setup_timeout", profile.setup_timeout),
-        ]
-        .iter()
-        .find(|(_, wait)| wait.is_zero())
-        {
-            return invalid(key, "it cannot be zero; give a time such as \"2h\"".into());
-        }
-        if let Some(entry) = profile
-            .path
-            .iter()
-            .find(|entry| entry.is_empty() || entry.contains([':', '\0']))
-        {
-            return invalid(
-                "path",
-                format!("{entry:?} is not one folder; list each folder on its own"),
-            );
-        }
+    Ok(())
+}
+
+fn validate(profile: &Profile) -> Result<(), Invalid> {
+    let fix = "it cannot be zero; give a time such as \"2h\"";
+    require(!profile.ttl.is_zero(), "ttl", fix)?;
+    require(!profile.setup_timeout.is_zero(), "setup_timeout", fix)?;
+
+    for entry in &profile.path {
+        let is_one_folder = !entry.is_empty() && !entry.contains([':', '\0']);
+        require(
+            is_one_folder,
+            "path",
+            format!("{entry:?} is not one folder; list each folder on its own"),
+        )?;
     }
     Ok(())
 }
