@@ -2,7 +2,7 @@
 //!
 //! - [`gateway`]: the `[gateway]`, `[agent]`, `[limits]` and `[timing]` tables.
 //! - [`models`]: `[models.NAME]` and `[search]`.
-//! - [`profile`]: `[profiles.NAME]`.
+//! - [`profile`]: the `[profiles.NAME]` tables.
 //! - [`workspace`]: a profile's `sync` and `checkpoint` tables, and `[publish]`.
 //! - [`home`]: where the config file and the Gateway's data are.
 //! - `error` and `source`: what is wrong with the file, and on which line.
