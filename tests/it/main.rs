@@ -1,7 +1,9 @@
 //! Integration tests: each drives the real binaries.
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
-
-#![expect(clippy::too_many_lines, reason = "a scenario reads best from top to bottom")]
+#![expect(
+    clippy::too_many_lines,
+    reason = "a scenario reads best from top to bottom"
+)]
 
 mod agent;
 mod boxes;

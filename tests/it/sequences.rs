@@ -1,6 +1,6 @@
 //! A short seeded run of the model-based property test. `sequence-run` plays longer ones.
 
-use outrigger_tests::sequences::Plan;
+use outrigger_tests::sequences::{Plan, Sequence, replay};
 
 #[test]
 fn random_sequences_lose_nothing_and_do_what_they_show() {
@@ -24,5 +24,24 @@ fn random_sequences_lose_nothing_and_do_what_they_show() {
             report.tally.get(reached) > 0,
             "no sequence reached {reached:?}:\n{report}"
         );
+    }
+}
+
+/// Shrunk sequences that once failed.
+const REGRESSIONS: [&str; 2] = [
+    // An ignored file takes the name of a folder.
+    r#"{"git":true,"before":[],"starts_on_box":true,"first_turn":[{"Write":"a"}],
+        "steps":[{"action":{"Turn":[{"Rename":["a","d"]},{"Ignore":"d"},"CommitTracked"]}}]}"#,
+    // The Gateway dies in a `resolve` that has nothing to resolve.
+    r#"{"git":false,"before":[],"starts_on_box":true,"first_turn":[],
+        "steps":[{"action":{"EditAnchor":[{"Write":"a"}]}},
+                 {"action":{"Resolve":"Box"},"kill_at":"anchor.edit.after"}]}"#,
+];
+
+#[test]
+fn sequences_that_once_failed_pass() {
+    for json in REGRESSIONS {
+        let sequence: Sequence = serde_json::from_str(json).unwrap();
+        assert_eq!(replay(&sequence).err(), None, "{json}");
     }
 }

@@ -152,8 +152,15 @@ async fn every_report_is_there_for_people_and_for_programs() {
         both(&rig, "env destroy --all", &["Destroyed box"]).await["environments"],
         json!([])
     );
-    rig.cli(["sessions", "delete", "s"]).await.fails_with(&["left behind", "--discard"]);
-assert_eq!( rig.cli(["sessions", "delete", "s", "--discard", "--json"]).await.json()["deleted"], true );
+    rig.cli(["sessions", "delete", "s"])
+        .await
+        .fails_with(&["left behind", "--discard"]);
+    assert_eq!(
+        rig.cli(["sessions", "delete", "s", "--discard", "--json"])
+            .await
+            .json()["deleted"],
+        true
+    );
     rig.nothing_is_left().await;
 }
 

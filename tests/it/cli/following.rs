@@ -19,7 +19,7 @@ async fn local_rig() -> Rig {
 async fn a_run_outlasts_a_restart_and_the_snapshot_after_it_with_no_gap_or_repeat() {
     // More entries than a snapshot holds, all stored while the command is not looking.
     const STEPS: usize = 60;
-let rig = local_rig().await;
+    let rig = local_rig().await;
     let step =
         |number| Step::tool("glob", json!({ "pattern": "none" })).saying(format!("step {number}"));
     let mut steps = vec![step(0), step(1).gate_midway("first")];

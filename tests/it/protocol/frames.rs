@@ -55,7 +55,11 @@ impl Maker {
             stream_kind: self.near(kind as u64) as i32,
             seq: self.near(seq),
         };
-        if self.rng.u8(..24) > 0 { Some(scope) } else { None }
+        if self.rng.u8(..24) > 0 {
+            Some(scope)
+        } else {
+            None
+        }
     }
 
     fn appends(&mut self) -> Vec<Append> {

@@ -1,6 +1,9 @@
 //! Times Outrigger through its real binaries, with real sshd and an instant scripted model. Build it in release.
 
-#![expect(clippy::too_many_lines, reason = "a scenario reads best from top to bottom")]
+#![expect(
+    clippy::too_many_lines,
+    reason = "a scenario reads best from top to bottom"
+)]
 
 mod dispatch;
 mod fixtures;
