@@ -25,21 +25,49 @@ pub struct SyncRules {
 }
 
 impl SyncRules {
-    /// Fails if a session with these rules could take files to the profile `name` that the profile
-    /// excludes.
+    /// Fails if a session with these rules could take files to the profile `name` that the
+    /// profile's own rules would keep back.
     pub fn suit(&self, name: &str, profile_rules: &Self) -> Result<(), String> {
-        for pattern in &profile_rules.exclude {
-            if !self.exclude.contains(pattern) {
-                return Err(format!(
-                    "the profile {name} excludes {pattern:?}, but this session's copy of the \
-                     folder may hold such files; use another profile, or start a new session with \
-                     `--on {name}`. To start one locally and move it later, first make {name} the \
-                     `default_placement`"
-                ));
-            }
-        }
-        Ok(())
+        let Some(conflict) = self.conflict_with(profile_rules) else {
+            return Ok(());
+        };
+        Err(format!(
+            "the profile {name} {conflict}, but this session's copy of the folder may hold such \
+             files; use another profile, or start a new session with `--on {name}`. To start one \
+             locally and move it later, first make {name} the `default_placement`"
+        ))
     }
+
+    /// The first way in which a profile lets less travel than these rules do, in words that
+    /// complete "the profile NAME".
+    ///
+    /// A pattern that starts with `!` works against its list: in `include` it keeps files back, and
+    /// in `exclude` it lets them travel.
+    fn conflict_with(&self, profile: &Self) -> Option<String> {
+        if let Some(pattern) = missing_from(&self.exclude, &profile.exclude).next() {
+            return Some(format!("excludes {pattern:?}"));
+        }
+        if let Some(pattern) =
+            missing_from(&profile.include, &self.include).find(|pattern| !pattern.starts_with('!'))
+        {
+            return Some(format!("does not include {pattern:?}"));
+        }
+
+        let newly_kept_back = missing_from(&self.include, &profile.include);
+        let no_longer_let_through = missing_from(&profile.exclude, &self.exclude);
+        let pattern = newly_kept_back
+            .chain(no_longer_let_through)
+            .find_map(|pattern| pattern.strip_prefix('!'))?;
+        Some(format!("leaves out {pattern:?}"))
+    }
+}
+
+/// Those of `patterns` that `list` lacks.
+fn missing_from<'a>(
+    list: &'a [String],
+    patterns: &'a [String],
+) -> impl Iterator<Item = &'a String> {
+    patterns.iter().filter(|pattern| !list.contains(pattern))
 }
 
 impl Default for SyncRules {
@@ -124,4 +152,49 @@ pub enum Forge {
     Glab,
     /// No pull request is opened.
     None,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn suit(session: &str, profile: &str) -> Result<(), String> {
+        let session: SyncRules = toml::from_str(session).unwrap();
+        session.suit("p", &toml::from_str(profile).unwrap())
+    }
+
+    #[test]
+    fn a_profile_that_lets_less_travel_than_the_session_is_refused() {
+        let cases = [
+            ("", "exclude = ['src']", r#"p excludes "src""#),
+            ("include = ['.env']", "", r#"p does not include ".env""#),
+            (
+                "include = ['*']",
+                "include = ['*', '!a']",
+                r#"p leaves out "a""#,
+            ),
+            (
+                "exclude = ['*', '!a']",
+                "exclude = ['*']",
+                r#"p leaves out "a""#,
+            ),
+        ];
+        for (session, profile, cause) in cases {
+            let refusal = suit(session, profile).unwrap_err();
+            assert!(refusal.contains(cause), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_profile_that_lets_as_much_travel_or_more_is_accepted() {
+        let cases = [
+            ("include = ['.env']", "include = ['.env']"),
+            ("", "include = ['.env']"),
+            ("exclude = ['src']", ""),
+            ("include = ['*', '!a']", "include = ['*']"),
+        ];
+        for (session, profile) in cases {
+            assert_eq!(suit(session, profile), Ok(()));
+        }
+    }
 }
