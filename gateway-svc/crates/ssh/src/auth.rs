@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use gateway_config::expand_home;
+use gateway_domain::environment::Secret;
 use russh::{
     client::{AuthResult, Handle},
     keys::{
@@ -15,102 +17,151 @@ use russh::{
 };
 use tokio::net::UnixStream;
 
-use super::{Error, connection::Client};
-use gateway_domain::environment::Secret;
+use crate::{error::Error, handler::ClientHandler};
 
+/// By default, OpenSSH hangs up after this many refused keys. Such a hang-up is a refusal, and not
+/// a broken link.
+const USUAL_MAX_AUTH_TRIES: usize = 6;
+
+/// Whom to log in as, and the keys to try: first `lease_key`, then `files`, then the agent's.
 #[derive(Debug, Default)]
-pub struct Login {
+pub struct SshLogin {
     pub user: String,
-    pub key: Option<Secret>,
+    /// A private key that came with the box's lease.
+    pub lease_key: Option<Secret>,
+    /// Private key files.
     pub files: Vec<PathBuf>,
-    /// Whether a missing file is an error. Those that `ssh` lists by default are mostly absent.
+    /// Whether a missing file is an error. The files that `ssh` lists by default are mostly absent.
     pub files_required: bool,
+    /// Certificate files, apart from the `-cert.pub` beside each key.
     pub certificates: Vec<PathBuf>,
+    /// The socket of the SSH agent.
     pub agent: Option<PathBuf>,
-    /// Use the agent only for the keys that `files` names.
+    /// Whether to use the agent only for the keys that `files` names.
     pub identities_only: bool,
 }
 
-struct Attempts<'a> {
-    handle: &'a mut Handle<Client>,
-    server: &'a str,
-    user: &'a str,
-    tried: Vec<String>,
+/// A key file that we cannot sign with, though the agent may hold the same key.
+struct UnusableKey {
+    public_key: Option<PublicKey>,
+    /// What to report if the agent does not hold the key, and no other key works.
+    error: Error,
 }
 
-impl Login {
-    pub async fn perform(&self, handle: &mut Handle<Client>, server: &str) -> Result<(), Error> {
-        let mut attempts = Attempts {
+impl UnusableKey {
+    fn new(path: &Path, error: keys::Error) -> Self {
+        let error = match error {
+            keys::Error::KeyIsEncrypted => Error::LockedKey { path: path.into() },
+            error => bad_key(path.display().to_string(), error),
+        };
+        Self {
+            public_key: public_half(path),
+            error,
+        }
+    }
+
+    fn is_same_as(&self, identity: &AgentIdentity) -> bool {
+        self.public_key
+            .as_ref()
+            .is_some_and(|key| key.key_data() == identity.public_key().key_data())
+    }
+
+    fn is_among(&self, identities: &[AgentIdentity]) -> bool {
+        identities.iter().any(|identity| self.is_same_as(identity))
+    }
+}
+
+impl SshLogin {
+    /// This login, restricted to the key in one file.
+    pub fn with_only_key(self, file: &Path) -> Self {
+        Self {
+            files: vec![expand_home(file)],
+            files_required: true,
+            identities_only: true,
+            ..self
+        }
+    }
+
+    /// Tries each key until the server accepts one.
+    pub async fn perform(
+        &self,
+        handle: &mut Handle<ClientHandler>,
+        server: &str,
+    ) -> Result<(), Error> {
+        let mut attempts = LoginAttempts {
             handle,
             server,
             user: &self.user,
             tried: Vec::new(),
         };
-        if let Some(Secret(text)) = &self.key {
+
+        if let Some(Secret(text)) = &self.lease_key {
             let key = keys::decode_secret_key(text, None)
                 .map_err(|error| bad_key("of the lease".into(), error))?;
             if attempts
-                .key("the lease's key".into(), key, Vec::new())
+                .try_key("the lease's key".into(), key, Vec::new())
                 .await?
             {
                 return Ok(());
             }
         }
-        // What to blame if nothing works, and the keys that only the agent can sign with.
-        let mut obstacle = None;
-        let mut wanted = Vec::new();
+
+        let mut unusable = Vec::new();
         for path in &self.files {
             match keys::load_secret_key(path, None) {
                 Ok(key) => {
+                    let name = path.display().to_string();
                     let certificates = self.certificates_of(path, key.public_key());
-                    if attempts
-                        .key(path.display().to_string(), key, certificates)
-                        .await?
-                    {
+                    if attempts.try_key(name, key, certificates).await? {
                         return Ok(());
                     }
                 }
                 Err(keys::Error::IO(error))
                     if error.kind() == io::ErrorKind::NotFound && !self.files_required => {}
-                Err(error) => {
-                    let problem = match error {
-                        keys::Error::KeyIsEncrypted => Error::LockedKey { path: path.clone() },
-                        error => bad_key(path.display().to_string(), error),
-                    };
-                    wanted.push((public_half(path), problem));
-                }
+                Err(error) => unusable.push(UnusableKey::new(path, error)),
             }
         }
-        let (mut agent, mut identities) = self.open_agent().await.unzip();
-        let identities = identities.get_or_insert_default();
-        let is = |key: &Option<PublicKey>, identity: &AgentIdentity| {
-            key.as_ref()
-                .is_some_and(|key| key.key_data() == identity.public_key().key_data())
-        };
-        let named = |identity: &AgentIdentity| wanted.iter().any(|(key, _)| is(key, identity));
-        identities.retain(|identity| named(identity) || !self.identities_only);
-        identities.sort_by_key(|identity| !named(identity));
-        for (key, problem) in wanted {
-            if !identities.iter().any(|identity| is(&key, identity)) {
-                obstacle.get_or_insert(problem);
-            }
-        }
-        if let Some(agent) = &mut agent {
-            for identity in identities.drain(..) {
-                if attempts.agent(agent, identity).await? {
+
+        if let Some((mut agent, identities)) = self.open_agent().await {
+            let identities = self.choose_identities(identities, &unusable);
+            // A file whose key the agent holds is not to blame if logging in fails.
+            unusable.retain(|key| !key.is_among(&identities));
+            for identity in identities {
+                if attempts.try_agent_identity(&mut agent, identity).await? {
                     return Ok(());
                 }
             }
         }
-        Err(obstacle.unwrap_or_else(|| attempts.denied()))
+
+        match unusable.into_iter().next() {
+            Some(key) => Err(key.error),
+            None => Err(attempts.denied()),
+        }
     }
 
+    /// The agent's identities that are worth trying. Those that stand in for a key file come first.
+    fn choose_identities(
+        &self,
+        identities: Vec<AgentIdentity>,
+        unusable: &[UnusableKey],
+    ) -> Vec<AgentIdentity> {
+        let (mut chosen, others): (Vec<_>, Vec<_>) = identities
+            .into_iter()
+            .partition(|identity| unusable.iter().any(|key| key.is_same_as(identity)));
+        if !self.identities_only {
+            chosen.extend(others);
+        }
+        chosen
+    }
+
+    /// Connects to the agent and lists its identities. An agent that fails counts as no agent.
     async fn open_agent(&self) -> Option<(AgentClient<UnixStream>, Vec<AgentIdentity>)> {
         let mut agent = AgentClient::connect_uds(self.agent.as_ref()?).await.ok()?;
         let identities = agent.request_identities().await.ok()?;
         Some((agent, identities))
     }
 
+    /// The certificates for `key`, whose private half is in the file at `path`.
     fn certificates_of(&self, path: &Path, key: &PublicKey) -> Vec<Certificate> {
         let paths = self
             .certificates
@@ -124,43 +175,53 @@ impl Login {
     }
 }
 
-impl Attempts<'_> {
-    /// OpenSSH hangs up after this many refused keys, which is a refusal and not a broken link.
-    const USUAL_LIMIT: usize = 6;
+/// The keys offered so far on one connection.
+///
+/// Each `try_` method gives `true` if the server accepted the key, `false` if it refused but will
+/// hear another, and an error if it will hear no more.
+struct LoginAttempts<'a> {
+    handle: &'a mut Handle<ClientHandler>,
+    server: &'a str,
+    user: &'a str,
+    /// A name for each key, to show if all of them fail.
+    tried: Vec<String>,
+}
 
-    async fn key(
+impl LoginAttempts<'_> {
+    async fn try_key(
         &mut self,
         name: String,
         key: PrivateKey,
         certificates: Vec<Certificate>,
     ) -> Result<bool, Error> {
-        let hash = self.hash_for(key.public_key()).await;
+        let hash = self.rsa_hash_for(key.public_key()).await;
         let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);
         for certificate in certificates {
             let result = self
                 .handle
                 .authenticate_openssh_cert(self.user, key.clone(), certificate)
                 .await;
-            if self.judge(format!("the certificate of {name}"), result.ok())? {
+            if self.record(format!("the certificate of {name}"), result.ok())? {
                 return Ok(true);
             }
         }
+
         // Signing at once saves the round trip that asks whether the key would do.
         let result = self
             .handle
             .authenticate_publickey_direct(self.user, key)
             .await;
-        self.judge(name, result.ok())
+        self.record(name, result.ok())
     }
 
-    async fn agent(
+    async fn try_agent_identity(
         &mut self,
         agent: &mut AgentClient<UnixStream>,
         identity: AgentIdentity,
     ) -> Result<bool, Error> {
         let key = identity.public_key().into_owned();
         let name = format!("{} from the agent", key.fingerprint(HashAlg::Sha256));
-        let hash = self.hash_for(&key).await;
+        let hash = self.rsa_hash_for(&key).await;
         let result = match identity {
             AgentIdentity::Certificate { certificate, .. } => {
                 self.handle
@@ -173,33 +234,35 @@ impl Attempts<'_> {
                     .await
             }
         };
+
         if result.is_err() && !self.handle.is_closed() {
             self.tried.push(format!("{name}, which would not sign"));
             return Ok(false);
         }
-        self.judge(name, result.ok())
+        self.record(name, result.ok())
     }
 
-    async fn hash_for(&mut self, key: &PublicKey) -> Option<HashAlg> {
+    /// The hash to sign with, if `key` is an RSA key.
+    async fn rsa_hash_for(&mut self, key: &PublicKey) -> Option<HashAlg> {
         if !key.algorithm().is_rsa() {
             return None;
         }
-        self.handle
-            .best_supported_rsa_hash()
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or(Some(HashAlg::Sha256))
+        match self.handle.best_supported_rsa_hash().await {
+            Ok(Some(hash)) => hash,
+            // The server did not say which hashes it takes.
+            Ok(None) | Err(_) => Some(HashAlg::Sha256),
+        }
     }
 
-    fn judge(&mut self, name: String, result: Option<AuthResult>) -> Result<bool, Error> {
+    /// Notes an attempt, and interprets the server's answer. `None` means that there was no answer.
+    fn record(&mut self, name: String, result: Option<AuthResult>) -> Result<bool, Error> {
         self.tried.push(name);
         match result {
             Some(AuthResult::Success) => Ok(true),
             Some(AuthResult::Failure {
                 remaining_methods, ..
             }) if !remaining_methods.is_empty() => Ok(false),
-            _ if self.tried.len() >= Self::USUAL_LIMIT => Err(self.denied()),
+            _ if self.tried.len() >= USUAL_MAX_AUTH_TRIES => Err(self.denied()),
             _ => Err(Error::Broken {
                 server: self.server.into(),
                 why: "it hung up during login".into(),
@@ -221,18 +284,22 @@ impl Attempts<'_> {
     }
 }
 
-/// The public key of a file that cannot sign: a locked key shows its own, and `ssh` also takes a .pub file.
+/// The public key of a file that we cannot sign with. A locked key shows its public half, and `ssh`
+/// also lets a `.pub` file name a key that is in the agent.
 fn public_half(path: &Path) -> Option<PublicKey> {
-    let locked = || {
-        PrivateKey::from_openssh(std::fs::read(path).ok()?)
-            .ok()
-            .map(|key| key.public_key().clone())
-    };
-    locked().or_else(|| {
-        keys::load_public_key(with_suffix(path, ".pub"))
-            .or_else(|_| keys::load_public_key(path))
-            .ok()
-    })
+    if let Ok(bytes) = std::fs::read(path)
+        && let Ok(locked) = PrivateKey::from_openssh(bytes)
+    {
+        return Some(locked.public_key().clone());
+    }
+    keys::load_public_key(with_suffix(path, ".pub"))
+        .or_else(|_| keys::load_public_key(path))
+        .ok()
+}
+
+/// The agent that the Gateway's own environment names.
+pub fn agent_from_env() -> Option<PathBuf> {
+    std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from)
 }
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {

@@ -1,4 +1,4 @@
-//! One logged-in SSH connection. Dropping it, or `close`, ends it at once, whatever state the link is in.
+//! One logged-in SSH connection.
 
 use std::{
     io,
@@ -9,109 +9,95 @@ use std::{
 use parking_lot::Mutex;
 use russh::{
     Channel, cipher,
-    client::{self, ChannelOpenHandle, DisconnectReason, Handle, Msg, Session},
-    keys::PublicKeyOrCertificate,
+    client::{self, Handle, Msg},
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Duplex, Error, Exec, auth::Login, transport::Severable, trust::Trust};
+use crate::{
+    auth::SshLogin,
+    error::Error,
+    handler::{ClientHandler, ConnectionState},
+    severable::Severable,
+    transport::Duplex,
+    trust::Trust,
+};
 
-/// Channels on one connection, which with their windows bounds what a box can make us buffer.
+/// The channels on one connection. With their windows, this bounds what a box can make us buffer.
 const MAX_CHANNELS: usize = 32;
-/// Forwarded connections that may wait to be served.
+/// The forwarded connections that may wait to be served.
 const BACKLOG: usize = 8;
-/// Keep-alives that fit in the time after which silence counts as a broken link.
+/// The keep-alive intervals that fit in one silence timeout.
 const KEEPALIVES: u32 = 3;
 
 /// The connections made to a forwarded socket.
 pub type Incoming = mpsc::Receiver<Box<dyn Duplex>>;
 
+/// A logged-in connection to a server. Dropping or closing it ends it at once, even on a dead link.
 pub struct Connection {
-    handle: Handle<Client>,
-    shared: Arc<Shared>,
+    handle: Handle<ClientHandler>,
+    state: Arc<ConnectionState>,
+    /// Cancelling this severs the transport, and the end of the transport cancels it.
     closed: CancellationToken,
-    /// The jump host's connection, which must last as long as this one.
-    _carrier: Option<Arc<Connection>>,
+    /// The connection to the jump host, which must last as long as this one.
+    _jump_host: Option<Arc<Connection>>,
 }
 
-struct Shared {
-    server: String,
-    why_closed: OnceLock<String>,
-    forwarded: Mutex<Option<mpsc::Sender<Box<dyn Duplex>>>>,
-}
-
-/// What a connection is made from.
-pub(super) struct Parts<'a> {
+/// An open transport, and what it takes to log in over it.
+pub(crate) struct SshHandshake<'a> {
+    /// The server, as messages name it.
     pub server: String,
     pub stream: Box<dyn Duplex>,
-    pub carrier: Option<Arc<Connection>>,
-    pub login: &'a Login,
+    /// The connection that `stream` is a channel of, if it leads through a jump host.
+    pub jump_host: Option<Arc<Connection>>,
+    pub login: &'a SshLogin,
     pub trust: Trust,
-    pub patience: Duration,
+    /// The silence after which the link counts as broken.
+    pub silence_timeout: Duration,
 }
 
 impl Connection {
-    pub(super) async fn establish(parts: Parts<'_>) -> Result<Arc<Self>, Error> {
-        let Parts {
-            server,
-            stream,
-            carrier,
-            login,
-            trust,
-            patience,
-        } = parts;
-        let mut config = client::Config::default();
-        config.keepalive_interval = Some(patience / KEEPALIVES);
-        config.keepalive_max = KEEPALIVES as usize - 1;
-        // Keep-alives stop while a write is blocked; this is what ends such a write.
-        config.inactivity_timeout = Some(patience * 2);
-        config.max_channels = MAX_CHANNELS;
-        config
-            .preferred
-            .cipher
-            .to_mut()
-            .sort_by_key(|name| *name != cipher::AES_256_GCM);
-        trust.prefer(&mut config.preferred);
-
-        let closed = CancellationToken::new();
-        let abandoned = closed.clone().drop_guard();
-        let shared = Arc::new(Shared {
-            server,
-            why_closed: OnceLock::new(),
+    /// Exchanges keys, checks the host key and logs in.
+    pub(crate) async fn establish(handshake: SshHandshake<'_>) -> Result<Arc<Self>, Error> {
+        let config = client_config(handshake.silence_timeout, &handshake.trust);
+        let state = Arc::new(ConnectionState {
+            server: handshake.server,
+            close_reason: OnceLock::new(),
             forwarded: Mutex::default(),
         });
-        let stream = Severable::new(stream, closed.clone());
-        let connected = client::connect_stream(
-            Arc::new(config),
-            stream,
-            Client {
-                shared: shared.clone(),
-                trust,
-            },
-        )
-        .await;
-        let mut handle = connected.map_err(|failure| failure.explain(&shared.server))?;
-        login.perform(&mut handle, &shared.server).await?;
-        abandoned.disarm();
+        let handler = ClientHandler {
+            state: state.clone(),
+            trust: handshake.trust,
+        };
+
+        // russh runs the session on a task of its own. If logging in fails or this future is
+        // dropped, the guard severs the stream, which ends that task.
+        let closed = CancellationToken::new();
+        let close_on_failure = closed.clone().drop_guard();
+        let stream = Severable::new(handshake.stream, closed.clone());
+        let mut handle = client::connect_stream(Arc::new(config), stream, handler)
+            .await
+            .map_err(|error| error.into_dial_error(&state.server))?;
+        handshake.login.perform(&mut handle, &state.server).await?;
+        close_on_failure.disarm();
+
         Ok(Arc::new(Self {
             handle,
-            shared,
+            state,
             closed,
-            _carrier: carrier,
+            _jump_host: handshake.jump_host,
         }))
     }
 
+    /// The server, as messages name it.
     pub fn server(&self) -> &str {
-        &self.shared.server
+        &self.state.server
     }
 
-    /// Starts a POSIX shell script.
-    pub async fn exec(self: &Arc<Self>, script: &str) -> Result<Exec, Error> {
+    /// Opens a channel that can run one command.
+    pub(crate) async fn open_session(&self) -> Result<Channel<Msg>, Error> {
         match self.handle.channel_open_session().await {
-            Ok(channel) => {
-                Exec::start(self.clone(), channel, self.closed.child_token(), script).await
-            }
+            Ok(channel) => Ok(channel),
             Err(russh::Error::ChannelOpenFailure(_)) => Err(Error::SessionRefused {
                 server: self.server().into(),
             }),
@@ -119,10 +105,15 @@ impl Connection {
         }
     }
 
-    /// Has the server listen on a Unix socket for us. `None` if it refuses.
+    /// A token for one channel. Closing the connection cancels it, but not the other way round.
+    pub(crate) fn channel_token(&self) -> CancellationToken {
+        self.closed.child_token()
+    }
+
+    /// Has the server listen on a Unix socket for us. Gives `None` if the server refuses.
     pub async fn forward(&self, socket: &str) -> Result<Option<Incoming>, Error> {
         let (sender, incoming) = mpsc::channel(BACKLOG);
-        *self.shared.forwarded.lock() = Some(sender);
+        *self.state.forwarded.lock() = Some(sender);
         match self.handle.streamlocal_forward(socket).await {
             Ok(()) => Ok(Some(incoming)),
             Err(russh::Error::RequestDenied) => Ok(None),
@@ -130,21 +121,19 @@ impl Connection {
         }
     }
 
-    pub(super) async fn jump(&self, host: &str, port: u16) -> io::Result<impl Duplex + use<>> {
+    /// Uses this server as a jump host, by having it connect to `host` for us.
+    pub(crate) async fn jump(&self, host: &str, port: u16) -> io::Result<impl Duplex + use<>> {
         let opened = self
             .handle
             .channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0)
             .await;
-        let refused = |error| {
+        let channel = opened.map_err(|error| {
+            let server = self.server();
             io::Error::other(format!(
-                "the jump host {} did not connect us: {error}",
-                self.server()
+                "the jump host {server} did not connect us: {error}"
             ))
-        };
-        Ok(Severable::new(
-            opened.map_err(refused)?.into_stream(),
-            self.closed.child_token(),
-        ))
+        })?;
+        Ok(Severable::new(channel.into_stream(), self.channel_token()))
     }
 
     /// Waits for the server to answer, or for the connection to be given up.
@@ -157,29 +146,29 @@ impl Connection {
         }
     }
 
+    /// Whether the connection is known to have ended. A dead link takes a while to be noticed.
     pub fn is_closed(&self) -> bool {
         self.closed.is_cancelled() || self.handle.is_closed()
     }
 
+    /// Waits until the connection ends, and gives the reason.
     pub async fn closed(&self) -> Error {
         self.closed.cancelled().await;
         self.broken()
     }
 
+    /// Ends the connection. Its users' errors quote `why`, unless it had already ended.
     pub fn close(&self, why: &str) {
-        self.shared.why_closed.get_or_init(|| why.into());
+        self.state.close_reason.get_or_init(|| why.into());
         self.closed.cancel();
     }
 
+    /// The error for a call that failed because this connection ended.
     pub fn broken(&self) -> Error {
-        let why = self
-            .shared
-            .why_closed
-            .get()
-            .map_or("it was closed", String::as_str);
+        let reason = self.state.close_reason.get();
         Error::Broken {
             server: self.server().into(),
-            why: why.into(),
+            why: reason.map_or("it was closed", String::as_str).into(),
         }
     }
 }
@@ -190,78 +179,17 @@ impl Drop for Connection {
     }
 }
 
-pub(super) struct Client {
-    shared: Arc<Shared>,
-    trust: Trust,
-}
+fn client_config(silence_timeout: Duration, trust: &Trust) -> client::Config {
+    let mut config = client::Config::default();
+    config.keepalive_interval = Some(silence_timeout / KEEPALIVES);
+    config.keepalive_max = KEEPALIVES as usize - 1;
+    // Keep-alives stop while a write is blocked, so only this timeout can end such a write.
+    config.inactivity_timeout = Some(silence_timeout * 2);
+    config.max_channels = MAX_CHANNELS;
 
-#[derive(Debug)]
-pub(super) enum Failure {
-    Untrusted(Error),
-    Protocol(russh::Error),
-}
-
-impl From<russh::Error> for Failure {
-    fn from(error: russh::Error) -> Self {
-        Self::Protocol(error)
-    }
-}
-
-impl Failure {
-    fn explain(self, server: &str) -> Error {
-        let server = server.into();
-        match self {
-            Self::Untrusted(error) => error,
-            Self::Protocol(russh::Error::NoCommonAlgo { theirs, .. }) => Error::NoCommonAlgorithm {
-                server,
-                theirs: gateway_text::one_line(&theirs.join(", "), 500),
-            },
-            Self::Protocol(error) => Error::Dial {
-                server,
-                source: io::Error::other(error),
-            },
-        }
-    }
-}
-
-impl client::Handler for Client {
-    type Error = Failure;
-
-    async fn check_server_key(
-        &mut self,
-        offered: &PublicKeyOrCertificate,
-    ) -> Result<bool, Failure> {
-        self.trust
-            .check(&self.shared.server, offered)
-            .await
-            .map(|()| true)
-            .map_err(Failure::Untrusted)
-    }
-
-    async fn server_channel_open_forwarded_streamlocal(
-        &mut self,
-        channel: Channel<Msg>,
-        _socket: &str,
-        reply: ChannelOpenHandle,
-        _session: &mut Session,
-    ) -> Result<(), Failure> {
-        let sender = self.shared.forwarded.lock().clone();
-        // With no room, dropping `reply` refuses the channel.
-        if let Some(place) = sender.and_then(|sender| sender.try_reserve_owned().ok()) {
-            reply.accept().await;
-            place.send(Box::new(channel.into_stream()));
-        }
-        Ok(())
-    }
-
-    async fn disconnected(&mut self, reason: DisconnectReason<Failure>) -> Result<(), Failure> {
-        self.shared.why_closed.get_or_init(|| match reason {
-            DisconnectReason::ReceivedDisconnect(info) => {
-                format!("it hung up: {}", gateway_text::one_line(&info.message, 200))
-            }
-            DisconnectReason::Error(Failure::Protocol(error)) => error.to_string(),
-            DisconnectReason::Error(Failure::Untrusted(error)) => error.to_string(),
-        });
-        Ok(())
-    }
+    // The sort is stable, so it only moves AES-256-GCM to the front.
+    let ciphers = config.preferred.cipher.to_mut();
+    ciphers.sort_by_key(|name| *name != cipher::AES_256_GCM);
+    trust.prefer_pinned_algorithms(&mut config.preferred);
+    config
 }

@@ -1,71 +1,74 @@
-//! Makes connections along a route, and keeps a finished one briefly for whoever needs the same host next.
+//! Makes connections along a route, and keeps a finished one briefly for the next caller.
 
-use std::{
-    collections::HashMap,
-    io,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use gateway_domain::environment::{Dial, Endpoint, Host, Identity, Route};
+use gateway_support::weak_map::WeakMap;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{
-    Connection, Duplex, Error, Exec,
+use crate::{
     alias::{self, Hop},
-    auth::Login,
-    connection::Parts,
-    transport,
+    auth::SshLogin,
+    connection::{Connection, SshHandshake},
+    error::{Error, server_label},
+    exec::Exec,
+    proxy,
+    transport::{self, Duplex},
     trust::Trust,
 };
-use gateway_domain::environment::{Dial, Endpoint, Host, Identity, Route};
 
-/// Below this, a busy machine's pauses would pass for a broken link.
-const LEAST_PATIENCE: Duration = Duration::from_secs(3);
-/// The bounds on one dial, with its look-ups, jumps and login.
-const DIAL_TIME: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(60));
-/// Logins to one host at once. By default, sshd starts dropping them at ten.
-const LOGINS_AT_ONCE: usize = 8;
-/// Long enough to carry a connection from provisioning over to bootstrap.
-const LINGER: Duration = Duration::from_secs(2);
+/// With a shorter timeout, a busy machine's pauses would pass for a broken link.
+const MIN_SILENCE_TIMEOUT: Duration = Duration::from_secs(3);
+/// One dial, with its look-ups, jumps and login, gets the silence timeout, but at least this.
+const MIN_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_DIAL_TIMEOUT: Duration = Duration::from_secs(60);
+/// The logins to one host that may be under way at once. By default, sshd drops some from ten up.
+const MAX_CONCURRENT_LOGINS: usize = 8;
+/// How long a parked connection is kept: long enough to carry it from provisioning to bootstrap.
+const PARKING_TIME: Duration = Duration::from_secs(2);
 
+/// Opens SSH connections. One dialer serves the whole Gateway, so that it can limit the logins to
+/// each host.
 pub struct Dialer {
-    patience: Duration,
-    parked: Arc<Mutex<Vec<Parked>>>,
-    logins: Mutex<HashMap<String, Weak<Semaphore>>>,
+    silence_timeout: Duration,
+    parked: Arc<Mutex<Vec<ParkedConnection>>>,
+    /// A semaphore for each host that is being dialled.
+    login_limits: Mutex<WeakMap<String, Semaphore>>,
 }
 
-type Parked = (Route, Arc<Connection>);
+/// A connection that its last user has finished with.
+struct ParkedConnection {
+    route: Route,
+    connection: Arc<Connection>,
+}
 
 impl Dialer {
-    /// A connection that is silent for `patience` is given up.
-    pub fn new(patience: Duration) -> Self {
+    /// A dialer whose connections are given up after `silence_timeout` with no answer.
+    pub fn new(silence_timeout: Duration) -> Self {
         Self {
-            patience: patience.max(LEAST_PATIENCE),
+            silence_timeout: silence_timeout.max(MIN_SILENCE_TIMEOUT),
             parked: Arc::default(),
-            logins: Mutex::default(),
+            login_limits: Mutex::default(),
         }
     }
 
+    /// The silence after which a connection is given up. It is never under three seconds.
     pub fn patience(&self) -> Duration {
-        self.patience
+        self.silence_timeout
     }
 
-    /// A connection that nobody else is using.
+    /// A connection that nobody else is using: a parked one, or else a new one.
     pub async fn connect(&self, route: &Route) -> Result<Arc<Connection>, Error> {
-        let parked = self
-            .parked
-            .lock()
-            .extract_if(.., |(to, open)| to == route && !open.is_closed())
-            .next();
-        match parked {
-            Some((_, connection)) => Ok(connection),
-            None => self.reach(route).await,
+        match self.take_parked(route) {
+            Some(connection) => Ok(connection),
+            None => self.dial(route).await,
         }
     }
 
-    /// Starts a script on a connection, or on a further one if the server allows that one no more sessions.
+    /// Starts a script on `connection`, or on a new connection along `route` if the server allows
+    /// the first no more sessions.
     pub async fn exec(
         &self,
         route: &Route,
@@ -73,159 +76,177 @@ impl Dialer {
         script: &str,
     ) -> Result<Exec, Error> {
         match connection.exec(script).await {
-            Err(Error::SessionRefused { .. }) => self.reach(route).await?.exec(script).await,
+            Err(Error::SessionRefused { .. }) => self.dial(route).await?.exec(script).await,
             started => started,
         }
     }
 
+    /// Keeps a finished connection for a moment, in case someone connects along the same route.
     pub fn park(&self, route: &Route, connection: Arc<Connection>) {
-        let parked = Arc::downgrade(&self.parked);
-        let this = Arc::downgrade(&connection);
-        self.parked.lock().push((route.clone(), connection));
+        // The timer holds only weak references, so it keeps neither of these alive.
+        let all_parked = Arc::downgrade(&self.parked);
+        let expiring = Arc::downgrade(&connection);
+        self.parked.lock().push(ParkedConnection {
+            route: route.clone(),
+            connection,
+        });
+
         tokio::spawn(async move {
-            tokio::time::sleep(LINGER).await;
-            if let Some(parked) = parked.upgrade() {
-                parked
+            tokio::time::sleep(PARKING_TIME).await;
+            if let Some(all_parked) = all_parked.upgrade() {
+                all_parked
                     .lock()
-                    .retain(|(_, connection)| Arc::as_ptr(connection) != this.as_ptr());
+                    .retain(|parked| Arc::as_ptr(&parked.connection) != expiring.as_ptr());
             }
         });
     }
 
-    /// Boxed, because a route may lead through another, and because its callers outlive it by days.
-    fn reach<'a>(&'a self, route: &'a Route) -> BoxFuture<'a, Result<Arc<Connection>, Error>> {
+    fn take_parked(&self, route: &Route) -> Option<Arc<Connection>> {
+        let mut all_parked = self.parked.lock();
+        let index = all_parked
+            .iter()
+            .position(|parked| parked.route == *route && !parked.connection.is_closed())?;
+        Some(all_parked.remove(index).connection)
+    }
+
+    /// Makes a new connection.
+    ///
+    /// The future is boxed because it is recursive: a route may lead through another. Boxing also
+    /// keeps its size out of callers' futures, which live for days.
+    fn dial<'a>(&'a self, route: &'a Route) -> BoxFuture<'a, Result<Arc<Connection>, Error>> {
         match route {
-            Route::Endpoint(endpoint) => self.reach_endpoint(endpoint).boxed(),
-            Route::Host(host) => self.reach_host(host).boxed(),
+            Route::Endpoint(endpoint) => self.dial_endpoint(endpoint).boxed(),
+            Route::Host(host) => self.dial_host(host).boxed(),
         }
     }
 
-    async fn reach_endpoint(&self, endpoint: &Endpoint) -> Result<Arc<Connection>, Error> {
-        let server = match &endpoint.dial {
-            Dial::Tcp { host, port } => alias::label(host, *port),
-            Dial::Unix(path) => path.display().to_string(),
-            Dial::Command(argv) => format!(
-                "the box behind `{}`",
-                argv.first().map_or("", String::as_str)
-            ),
-            Dial::Through { host, .. } => format!("the box on {}", host.name),
-        };
+    /// Connects to a box whose provider has given us its address and both keys.
+    async fn dial_endpoint(&self, endpoint: &Endpoint) -> Result<Arc<Connection>, Error> {
+        let server = endpoint_label(&endpoint.dial);
         let trust = Trust::pinned(&server, &endpoint.host_key)?;
-        let mut login = Login {
+        let mut login = SshLogin {
             user: endpoint.user.clone(),
             files_required: true,
-            ..Login::default()
+            ..SshLogin::default()
         };
         match &endpoint.identity {
-            Identity::Key(key) => login.key = Some(key.clone()),
+            Identity::Key(key) => login.lease_key = Some(key.clone()),
             Identity::File(path) => login.files.push(path.clone()),
         }
-        let stream = async {
-            Ok(match &endpoint.dial {
-                Dial::Tcp { host, port } => opened(&server, transport::tcp(host, *port).await)?,
-                Dial::Unix(path) => opened(&server, transport::unix(path).await)?,
-                Dial::Command(argv) => opened(&server, transport::command(argv))?,
-                Dial::Through { host, script } => {
-                    let route = Route::Host(host.clone());
-                    Box::new(
-                        self.exec(&route, &self.connect(&route).await?, script)
-                            .await?,
-                    )
-                }
-            })
-        };
+
         let dial = async {
-            let server = server.clone();
-            let stream = stream.await?;
-            let patience = self.patience;
-            Connection::establish(Parts {
-                server,
+            let stream = self.open_transport(&server, &endpoint.dial).await?;
+            let handshake = SshHandshake {
+                server: server.clone(),
                 stream,
-                carrier: None,
+                jump_host: None,
                 login: &login,
                 trust,
-                patience,
-            })
-            .await
+                silence_timeout: self.silence_timeout,
+            };
+            Connection::establish(handshake).await
         };
-        self.in_time(&server, dial).await
+        self.with_dial_timeout(&server, dial).await
     }
 
-    async fn reach_host(&self, host: &Host) -> Result<Arc<Connection>, Error> {
-        let logins = self.logins_to(host);
-        let _turn = logins.acquire().await;
-        let dial = async {
-            let mut carrier: Option<Arc<Connection>> = None;
-            for Hop {
-                host,
-                port,
-                proxy_command,
-                login,
-                trust,
-            } in alias::resolve(host).await?
-            {
-                let server = alias::label(&host, port);
-                let stream = match (&carrier, proxy_command) {
-                    (Some(carrier), _) => opened(&server, carrier.jump(&host, port).await)?,
-                    (None, Some(line)) => opened(
-                        &server,
-                        transport::command(&["sh".into(), "-c".into(), line]),
-                    )?,
-                    (None, None) => opened(&server, transport::tcp(&host, port).await)?,
-                };
-                let parts = Parts {
-                    server,
-                    stream,
-                    carrier,
-                    login: &login,
-                    trust,
-                    patience: self.patience,
-                };
-                carrier = Some(Connection::establish(parts).await?);
+    async fn open_transport(&self, server: &str, dial: &Dial) -> Result<Box<dyn Duplex>, Error> {
+        match dial {
+            Dial::Tcp { host, port } => box_stream(server, transport::tcp(host, *port).await),
+            Dial::Unix(path) => box_stream(server, transport::unix(path).await),
+            Dial::Command(argv) => box_stream(server, proxy::spawn(argv)),
+            Dial::Through { host, script } => {
+                let route = Route::Host(host.clone());
+                let connection = self.connect(&route).await?;
+                let relay = self.exec(&route, &connection, script).await?;
+                Ok(Box::new(relay))
             }
-            Ok(carrier.expect("a host is at least one hop away"))
+        }
+    }
+
+    /// Connects to a host as the user's `ssh` would, through any jump hosts.
+    async fn dial_host(&self, host: &Host) -> Result<Arc<Connection>, Error> {
+        let login_limit = self.login_limit(host);
+        let _permit = login_limit.acquire().await;
+
+        let dial = async {
+            let mut connection = None;
+            for hop in alias::resolve(host).await? {
+                connection = Some(self.dial_hop(hop, connection).await?);
+            }
+            Ok(connection.expect("a host is at least one hop away"))
         };
-        self.in_time(&host.name, dial).await
+        self.with_dial_timeout(&host.name, dial).await
     }
 
-    fn logins_to(&self, host: &Host) -> Arc<Semaphore> {
-        let mut logins = self.logins.lock();
-        let known = logins
-            .entry(alias::label(&host.name, host.port.unwrap_or_default()))
-            .or_default();
-        let turns = known
-            .upgrade()
-            .unwrap_or_else(|| Arc::new(Semaphore::new(LOGINS_AT_ONCE)));
-        *known = Arc::downgrade(&turns);
-        turns
+    /// Connects to one hop: through `jump_host`, or from this machine if there is none.
+    async fn dial_hop(
+        &self,
+        hop: Hop,
+        jump_host: Option<Arc<Connection>>,
+    ) -> Result<Arc<Connection>, Error> {
+        let server = server_label(&hop.host, hop.port);
+        let stream = if let Some(jump_host) = &jump_host {
+            box_stream(&server, jump_host.jump(&hop.host, hop.port).await)?
+        } else if let Some(command) = hop.proxy_command {
+            box_stream(&server, proxy::spawn(&["sh".into(), "-c".into(), command]))?
+        } else {
+            box_stream(&server, transport::tcp(&hop.host, hop.port).await)?
+        };
+
+        let handshake = SshHandshake {
+            server,
+            stream,
+            jump_host,
+            login: &hop.login,
+            trust: hop.trust,
+            silence_timeout: self.silence_timeout,
+        };
+        Connection::establish(handshake).await
     }
 
-    async fn in_time<T>(
+    fn login_limit(&self, host: &Host) -> Arc<Semaphore> {
+        let key = server_label(&host.name, host.port.unwrap_or_default());
+        let mut login_limits = self.login_limits.lock();
+        login_limits.get_or_insert_with(key, || Semaphore::new(MAX_CONCURRENT_LOGINS))
+    }
+
+    async fn with_dial_timeout<T>(
         &self,
         server: &str,
         dial: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let limit = self.patience.clamp(DIAL_TIME.0, DIAL_TIME.1);
-        let late = |_| {
-            io::Error::new(
-                io::ErrorKind::TimedOut,
-                format!("no answer in {} s", limit.as_secs()),
-            )
+        let limit = self
+            .silence_timeout
+            .clamp(MIN_DIAL_TIMEOUT, MAX_DIAL_TIMEOUT);
+        let Ok(dialled) = tokio::time::timeout(limit, dial).await else {
+            let message = format!("no answer in {} s", limit.as_secs());
+            let source = io::Error::new(io::ErrorKind::TimedOut, message);
+            return Err(Error::dial(server, source));
         };
-        let dialled = tokio::time::timeout(limit, dial).await.map_err(late);
-        dialled.map_err(|source| Error::Dial {
-            server: server.into(),
-            source,
-        })?
+        dialled
     }
 }
 
-fn opened(
+/// How messages name the server at the end of `dial`.
+fn endpoint_label(dial: &Dial) -> String {
+    match dial {
+        Dial::Tcp { host, port } => server_label(host, *port),
+        Dial::Unix(path) => path.display().to_string(),
+        Dial::Command(argv) => {
+            let program = argv.first().map_or("", String::as_str);
+            format!("the box behind `{program}`")
+        }
+        Dial::Through { host, .. } => format!("the box on {}", host.name),
+    }
+}
+
+/// Boxes a transport that was just opened, or reports that `server` cannot be reached.
+fn box_stream(
     server: &str,
-    stream: io::Result<impl Duplex + 'static>,
+    opened: io::Result<impl Duplex + 'static>,
 ) -> Result<Box<dyn Duplex>, Error> {
-    Ok(Box::new(stream.map_err(|source| Error::Dial {
-        server: server.into(),
-        source,
-    })?))
+    match opened {
+        Ok(stream) => Ok(Box::new(stream)),
+        Err(source) => Err(Error::dial(server, source)),
+    }
 }

@@ -1,7 +1,7 @@
 //! A script running on a server, as a stream: writes reach its stdin, and reads give its stdout.
 //!
-//! The login shell may be any shell, and its start-up files may print. So the script travels as one word that every
-//! shell reads alike, and its output begins at a mark.
+//! The login shell may be any shell, and its start-up files may print. So the script travels as one
+//! word that every shell reads alike, and it first prints a mark. Output before the mark is noise.
 
 use std::{
     fmt::Write as _,
@@ -18,98 +18,107 @@ use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, client::Msg}
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio_util::{io::StreamReader, sync::CancellationToken};
 
-use super::{Connection, Error, Tail, transport::Severable};
+use crate::{connection::Connection, error::Error, severable::Severable, stderr::StderrTail};
 
-/// Printed in two halves, so that a shell which echoes its command does not show it early.
+/// The line that separates the noise of start-up files from the script's own output.
 const MARK: &str = "outrigger-begins\n";
+/// Prints [`MARK`] on stdout and stderr. The quotes break the mark up, so that a shell which echoes
+/// its command does not show the mark early.
 const PRINT_MARK: &str = "echo outrigger-\"begins\"; echo outrigger-\"begins\" >&2\n";
 /// What start-up files may print before they count as broken.
-const MAX_NOISE: usize = 1 << 20;
+const MAX_NOISE_BYTES: usize = 1 << 20;
 /// What a script may answer. The longest answer is a list of leases.
-const MAX_ANSWER: u64 = 1 << 20;
+const MAX_ANSWER_BYTES: u64 = 1 << 20;
 
-type Chunks = stream::Peekable<BoxStream<'static, io::Result<Bytes>>>;
+type StdoutChunks = stream::Peekable<BoxStream<'static, io::Result<Bytes>>>;
 
+/// A running script. Reading reaches the end of the stream only if the script succeeds; otherwise
+/// it fails with an error that [`Exec::explain`] recovers. Dropping it closes the channel.
 pub struct Exec {
-    stdout: StreamReader<Pin<Box<Chunks>>, Bytes>,
+    stdout: StreamReader<Pin<Box<StdoutChunks>>, Bytes>,
     stdin: Severable<Pin<Box<dyn AsyncWrite + Send>>>,
     connection: Arc<Connection>,
 }
 
-impl Exec {
-    pub(super) async fn start(
-        connection: Arc<Connection>,
-        channel: Channel<Msg>,
-        ended: CancellationToken,
-        script: &str,
-    ) -> Result<Self, Error> {
-        let (messages, control) = channel.split();
-        let stdin = Severable::new(
-            Box::pin(control.make_writer()) as Pin<Box<dyn AsyncWrite + Send>>,
-            ended.clone(),
-        );
+impl Connection {
+    /// Starts a POSIX shell script.
+    pub async fn exec(self: &Arc<Self>, script: &str) -> Result<Exec, Error> {
+        let (messages, control) = self.open_session().await?.split();
+        let ended = self.channel_token();
+        let writer: Pin<Box<dyn AsyncWrite + Send>> = Box::pin(control.make_writer());
+        let stdin = Severable::new(writer, ended.clone());
         control
             .exec(true, command_line(script))
             .await
-            .map_err(|_| connection.broken())?;
-        let output = Output {
+            .map_err(|_| self.broken())?;
+
+        let output = ScriptOutput {
             messages,
             control: Some(control),
-            connection: connection.clone(),
+            connection: self.clone(),
             ended,
             noise: Some(Vec::new()),
-            stderr: Tail::default(),
+            stderr: StderrTail::default(),
             exit: None,
-            eof: false,
+            saw_eof: false,
         };
         let chunks = stream::try_unfold(output, |mut output| async move {
-            let chunk = output.next().await.map_err(io::Error::other)?;
+            let chunk = output.next_chunk().await.map_err(io::Error::other)?;
             Ok(chunk.map(|chunk| (chunk, output)))
         });
-        Ok(Self {
+
+        Ok(Exec {
             stdout: StreamReader::new(Box::pin(chunks.boxed().peekable())),
             stdin,
-            connection,
+            connection: self.clone(),
         })
     }
+}
 
+impl Exec {
+    /// The connection that the script runs on, which stays open at least as long as the script.
     pub fn connection(&self) -> &Arc<Connection> {
         &self.connection
     }
 
+    /// The server, as messages name it.
     pub fn server(&self) -> &str {
         self.connection.server()
     }
 
-    /// Writes the rest of stdin. It gives up if the script answers first, since one that has stopped reading would
-    /// leave us waiting for ever.
+    /// Writes `input` and closes stdin. It gives up if the script answers first, since a script
+    /// that has stopped reading would leave the write waiting for ever.
     pub async fn send_rest(&mut self, input: &[u8]) {
         let answered = self.stdout.get_mut().as_mut().peek();
         tokio::select! {
             biased;
-            () = write_rest(&mut self.stdin, input) => {}
+            () = write_and_close(&mut self.stdin, input) => {}
             _ = answered => {}
         }
     }
 
-    /// Writes the rest of stdin, and gives the rest of stdout once the script has succeeded.
+    /// Writes `input` and closes stdin, and gives the rest of stdout once the script has succeeded.
     pub async fn finish(&mut self, input: &[u8]) -> Result<String, Error> {
         let mut answer = Vec::new();
-        let mut stdout = (&mut self.stdout).take(MAX_ANSWER);
+        let mut stdout = (&mut self.stdout).take(MAX_ANSWER_BYTES);
+        // Writing and reading go on together, and only the end of reading ends the wait.
         let write = async {
-            write_rest(&mut self.stdin, input).await;
+            write_and_close(&mut self.stdin, input).await;
             std::future::pending().await
         };
         let read = tokio::select! {
             read = stdout.read_to_end(&mut answer) => read,
             never = write => never,
         };
-        if read.map_err(|error| self.explain(error))? as u64 == MAX_ANSWER {
-            return Err(failed(
+
+        let length = read.map_err(|error| self.explain(error))?;
+        if length as u64 == MAX_ANSWER_BYTES {
+            let detail = format!("over {MAX_ANSWER_BYTES} bytes");
+            return Err(command_error(
                 &self.connection,
                 None,
                 "answered too much",
-                format!("over {MAX_ANSWER} bytes"),
+                detail,
             ));
         }
         Ok(String::from_utf8_lossy(&answer).into())
@@ -117,158 +126,172 @@ impl Exec {
 
     /// Recovers the reason why a read or a write failed.
     pub fn explain(&self, error: io::Error) -> Error {
-        error.downcast().unwrap_or_else(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => failed(
-                &self.connection,
-                Some(0),
-                "ended early",
-                "it gave no answer".into(),
-            ),
-            _ => self.connection.broken(),
-        })
+        match error.downcast::<Error>() {
+            Ok(error) => error,
+            // The stream ends cleanly only after exit status 0.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                let detail = "it gave no answer".into();
+                command_error(&self.connection, Some(0), "ended early", detail)
+            }
+            Err(_) => self.connection.broken(),
+        }
     }
 }
 
-/// A script that stops reading says why by how it ends, so errors here add nothing.
-async fn write_rest(stdin: &mut (impl AsyncWrite + Unpin), input: &[u8]) {
+/// Write errors are ignored, because a script that stops reading says why by the way it ends.
+async fn write_and_close(stdin: &mut (impl AsyncWrite + Unpin), input: &[u8]) {
     stdin.write_all(input).await.ok();
     stdin.shutdown().await.ok();
 }
 
-struct Output {
-    messages: ChannelReadHalf,
-    control: Option<ChannelWriteHalf<Msg>>,
-    connection: Arc<Connection>,
-    ended: CancellationToken,
-    /// What came before the mark, until the mark is seen.
-    noise: Option<Vec<u8>>,
-    stderr: Tail,
-    /// The exit status, or the signal's name.
-    exit: Option<Result<u32, String>>,
-    eof: bool,
+/// How the server says that a script ended.
+enum ScriptExit {
+    Status(u32),
+    /// The name of the signal that killed it.
+    Signal(String),
 }
 
-impl Output {
-    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
-        while !(self.eof && self.exit.is_some()) {
+/// Turns a channel's messages into the script's stdout, followed by its success or failure.
+struct ScriptOutput {
+    messages: ChannelReadHalf,
+    /// Kept only so that `drop` can take it and close the channel.
+    control: Option<ChannelWriteHalf<Msg>>,
+    connection: Arc<Connection>,
+    /// Cancelled on drop, which fails any write to stdin that is still waiting.
+    ended: CancellationToken,
+    /// What stdout held before the mark, or `None` once the mark has been seen.
+    noise: Option<Vec<u8>>,
+    stderr: StderrTail,
+    exit: Option<ScriptExit>,
+    saw_eof: bool,
+}
+
+impl ScriptOutput {
+    /// The next bytes of stdout, or `None` once the script has succeeded.
+    async fn next_chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        // The end of stdout and the exit status arrive in either order.
+        while !self.saw_eof || self.exit.is_none() {
             match self.messages.wait().await {
                 Some(ChannelMsg::Data { data }) => {
-                    let data = self.after_mark(data)?;
+                    let data = self.skip_noise(data)?;
                     if !data.is_empty() {
                         return Ok(Some(data));
                     }
                 }
                 Some(ChannelMsg::ExtendedData { data, .. }) => self.stderr.push(&data),
-                Some(ChannelMsg::ExitStatus { exit_status }) => self.exit = Some(Ok(exit_status)),
-                Some(ChannelMsg::ExitSignal { signal_name, .. }) => {
-                    self.exit = Some(Err(format!("{signal_name:?}")))
+                Some(ChannelMsg::ExitStatus { exit_status }) => {
+                    self.exit = Some(ScriptExit::Status(exit_status));
                 }
-                Some(ChannelMsg::Eof) => self.eof = true,
+                Some(ChannelMsg::ExitSignal { signal_name, .. }) => {
+                    self.exit = Some(ScriptExit::Signal(format!("{signal_name:?}")));
+                }
+                Some(ChannelMsg::Eof) => self.saw_eof = true,
                 Some(ChannelMsg::Failure) => {
-                    return Err(failed(
-                        &self.connection,
-                        None,
-                        "was refused",
-                        "this account may not run commands".into(),
-                    ));
+                    let detail = "this account may not run commands".into();
+                    return Err(self.error(None, "was refused", detail));
                 }
                 Some(ChannelMsg::Close) | None => break,
                 Some(_) => {}
             }
         }
-        if let Some(at) = self.stderr.0.rfind(MARK) {
-            self.stderr.0.drain(..at + MARK.len());
-        }
-        match (
-            self.exit.take().ok_or_else(|| self.connection.broken())?,
-            self.noise.take(),
-        ) {
-            (status, Some(noise)) => {
-                self.stderr.push(&noise);
-                let said = format!(
-                    "{}; check the account's shell, and any ForceCommand",
-                    self.stderr.text()
-                );
-                Err(failed(
-                    &self.connection,
-                    status.ok(),
-                    "never reached /bin/sh",
-                    said,
-                ))
-            }
-            (Ok(0), None) => Ok(None),
-            (Ok(status), None) => Err(failed(
-                &self.connection,
-                Some(status),
-                "failed",
-                self.stderr.text(),
-            )),
-            (Err(signal), None) => {
-                let signal = gateway_text::one_line(&signal, 40);
-                Err(failed(
-                    &self.connection,
-                    None,
-                    &format!("was ended by signal {signal}"),
-                    self.stderr.text(),
-                ))
-            }
-        }
+
+        self.require_success()?;
+        Ok(None)
     }
 
-    fn after_mark(&mut self, data: Bytes) -> Result<Bytes, Error> {
+    /// Once the channel has ended, fails unless the script both started and exited with 0.
+    fn require_success(&mut self) -> Result<(), Error> {
+        self.stderr.discard_through(MARK);
+        let Some(exit) = self.exit.take() else {
+            return Err(self.connection.broken());
+        };
+        let status = match exit {
+            ScriptExit::Status(status) => Some(status),
+            ScriptExit::Signal(_) => None,
+        };
+
+        if let Some(noise) = self.noise.take() {
+            self.stderr.push(&noise);
+            let printed = self.stderr.text();
+            let detail = format!("{printed}; check the account's shell, and any ForceCommand");
+            return Err(self.error(status, "never reached /bin/sh", detail));
+        }
+
+        let ending = match exit {
+            ScriptExit::Status(0) => return Ok(()),
+            ScriptExit::Status(_) => "failed".to_owned(),
+            ScriptExit::Signal(name) => {
+                format!("was ended by signal {}", gateway_text::one_line(&name, 40))
+            }
+        };
+        Err(self.error(status, &ending, self.stderr.text()))
+    }
+
+    /// The part of `data` that follows the mark. It is empty while the mark is still to come.
+    fn skip_noise(&mut self, data: Bytes) -> Result<Bytes, Error> {
         let Some(noise) = &mut self.noise else {
             return Ok(data);
         };
-        let searched = noise.len().saturating_sub(MARK.len());
+
+        // The mark may have begun at the end of the previous message.
+        let search_from = noise.len().saturating_sub(MARK.len());
         noise.extend_from_slice(&data);
-        if let Some(at) = noise[searched..].find(MARK) {
-            let rest = noise.split_off(searched + at + MARK.len());
+        if let Some(offset) = noise[search_from..].find(MARK) {
+            let rest = noise.split_off(search_from + offset + MARK.len());
             self.noise = None;
             return Ok(rest.into());
         }
-        if noise.len() > MAX_NOISE {
-            let said = format!(
-                "the account's start-up files printed over {MAX_NOISE} bytes; quieten them"
+
+        if noise.len() > MAX_NOISE_BYTES {
+            let detail = format!(
+                "the account's start-up files printed over {MAX_NOISE_BYTES} bytes; quieten them"
             );
-            return Err(failed(
-                &self.connection,
-                None,
-                "never reached /bin/sh",
-                said,
-            ));
+            return Err(self.error(None, "never reached /bin/sh", detail));
         }
         Ok(Bytes::new())
     }
+
+    fn error(&self, status: Option<u32>, ending: &str, detail: String) -> Error {
+        command_error(&self.connection, status, ending, detail)
+    }
 }
 
-impl Drop for Output {
+impl Drop for ScriptOutput {
     fn drop(&mut self) {
         self.ended.cancel();
-        if let Some((control, runtime)) = self
-            .control
-            .take()
-            .zip(tokio::runtime::Handle::try_current().ok())
+        if let Some(control) = self.control.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            // This ends as soon as the message is queued, or the connection is gone.
+            // The task ends as soon as the message is queued, or the connection is gone.
             runtime.spawn(async move { control.close().await });
         }
     }
 }
 
-fn failed(connection: &Connection, status: Option<u32>, ending: &str, said: String) -> Error {
+fn command_error(
+    connection: &Connection,
+    status: Option<u32>,
+    ending: &str,
+    detail: String,
+) -> Error {
     Error::Command {
         server: connection.server().into(),
         status,
         ending: ending.into(),
-        said,
+        said: detail,
     }
 }
 
-/// Inside single quotes, csh still minds `!` and newlines, and fish minds `\\` and `\'`. Octal escapes avoid them all.
+/// The command that makes any login shell run `script` with `/bin/sh`.
+///
+/// Even inside single quotes, csh treats `!` and newlines specially, and fish does `\\` and `\'`.
+/// So those bytes travel as octal escapes, which `printf` turns back.
 fn command_line(script: &str) -> String {
     let mut line = String::from(r#"exec /bin/sh -c 'eval "$(printf "$1")"' sh '"#);
     for byte in PRINT_MARK.bytes().chain(script.bytes()) {
-        if matches!(byte, b' '..=b'~') && !b"'\\!%".contains(&byte) {
+        let is_printable = matches!(byte, b' '..=b'~');
+        let is_special = b"'\\!%".contains(&byte);
+        if is_printable && !is_special {
             line.push(byte.into());
         } else {
             write!(line, "\\{byte:03o}").ok();

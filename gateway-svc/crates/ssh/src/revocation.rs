@@ -1,4 +1,5 @@
-//! The files that `RevokedHostKeys` names: plain lists of keys, or OpenSSH's key revocation lists (KRLs).
+//! The files that `RevokedHostKeys` names: plain lists of keys, or OpenSSH's key revocation lists
+//! (KRLs).
 //!
 //! As with `ssh`, a file that cannot be read refuses every host.
 
@@ -13,7 +14,7 @@ use russh::keys::{
 };
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use super::Error;
+use crate::error::Error;
 
 const KRL_MAGIC: &[u8] = b"SSHKRL\n\0";
 /// How `ssh-keygen -Q` exits when a key is revoked. It exits with 255 when it cannot tell.
@@ -30,7 +31,9 @@ pub async fn check(
     match is_revoked(file, offered).await {
         Ok(false) => Ok(()),
         Ok(true) => {
-            let offered = own_key(offered).fingerprint(HashAlg::Sha256).to_string();
+            let offered = host_key_of(offered)
+                .fingerprint(HashAlg::Sha256)
+                .to_string();
             Err(Error::RevokedHostKey {
                 server,
                 offered,
@@ -50,6 +53,7 @@ async fn is_revoked(file: &Path, offered: &PublicKeyOrCertificate) -> io::Result
     if content.starts_with(KRL_MAGIC) {
         return is_in_krl(file, offered).await;
     }
+
     let revoked = parse_list(&String::from_utf8_lossy(&content))?;
     let authority_is_revoked = match offered {
         PublicKeyOrCertificate::Certificate(certificate) => {
@@ -57,17 +61,19 @@ async fn is_revoked(file: &Path, offered: &PublicKeyOrCertificate) -> io::Result
         }
         PublicKeyOrCertificate::PublicKey { .. } => false,
     };
-    Ok(authority_is_revoked || revoked.contains(own_key(offered)))
+    Ok(authority_is_revoked || revoked.contains(host_key_of(offered)))
 }
 
-fn own_key(offered: &PublicKeyOrCertificate) -> &KeyData {
+/// The key that a server offers, whether bare or inside a certificate.
+pub fn host_key_of(offered: &PublicKeyOrCertificate) -> &KeyData {
     match offered {
         PublicKeyOrCertificate::PublicKey { key, .. } => key.key_data(),
         PublicKeyOrCertificate::Certificate(certificate) => certificate.public_key(),
     }
 }
 
-/// A line that is not a key is an error, since it may be the damaged entry of the very key that is offered.
+/// Parses a plain list of keys. A line that is not a key is an error, since it may be the damaged
+/// entry of the very key that is offered.
 fn parse_list(list: &str) -> io::Result<Vec<KeyData>> {
     let mut keys = Vec::new();
     for (index, line) in list.lines().map(str::trim).enumerate() {
@@ -81,50 +87,52 @@ fn parse_list(list: &str) -> io::Result<Vec<KeyData>> {
     Ok(keys)
 }
 
-/// A certificate stands for the key that it certifies.
+/// Parses one line of a list. A certificate stands for the key that it certifies.
 fn parse_key(line: &str) -> Option<KeyData> {
     let mut words = line.split_whitespace();
-    let without_comment = format!("{} {}", words.next()?, words.next()?);
-    match Certificate::from_openssh(&without_comment) {
-        Ok(certificate) => Some(certificate.public_key().clone()),
-        Err(_) => Some(
-            PublicKey::from_openssh(&without_comment)
-                .ok()?
-                .key_data()
-                .clone(),
-        ),
+    let algorithm = words.next()?;
+    let data = words.next()?;
+    let without_comment = format!("{algorithm} {data}");
+
+    if let Ok(certificate) = Certificate::from_openssh(&without_comment) {
+        return Some(certificate.public_key().clone());
     }
+    let key = PublicKey::from_openssh(&without_comment).ok()?;
+    Some(key.key_data().clone())
 }
 
-/// Asks `ssh-keygen`, because a KRL also revokes by hash, serial number and key id.
+/// Whether a KRL revokes the key. This asks `ssh-keygen`, because a KRL can also revoke by hash,
+/// serial number and key id.
 async fn is_in_krl(file: &Path, offered: &PublicKeyOrCertificate) -> io::Result<bool> {
     let encoded = match offered {
         PublicKeyOrCertificate::PublicKey { key, .. } => key.to_openssh(),
         PublicKeyOrCertificate::Certificate(certificate) => certificate.to_openssh(),
     };
     let line = encoded.map_err(io::Error::other)? + "\n";
-    let mut command = Command::new("ssh-keygen");
-    command.args(["-Q", "-f"]).arg(file).arg("/dev/stdin");
-    command
+
+    let mut child = Command::new("ssh-keygen")
+        .args(["-Q", "-f"])
+        .arg(file)
+        .arg("/dev/stdin")
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .process_group(0)
-        .kill_on_drop(true);
-    let mut child = command
+        .kill_on_drop(true)
         .spawn()
         .map_err(|error| io::Error::other(format!("cannot run ssh-keygen: {error}")))?;
     if let Some(mut input) = child.stdin.take() {
-        // On a damaged list it exits without reading, and its stderr says why.
+        // On a damaged list, ssh-keygen exits without reading, and its stderr says why.
         input.write_all(line.as_bytes()).await.ok();
     }
+
     let output = child.wait_with_output().await?;
     match output.status.code() {
         Some(0) => Ok(false),
         Some(REVOKED_STATUS) => Ok(true),
-        _ => Err(io::Error::other(gateway_text::one_line(
-            &String::from_utf8_lossy(&output.stderr),
-            500,
-        ))),
+        _ => {
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            Err(io::Error::other(gateway_text::one_line(&stderr, 500)))
+        }
     }
 }
