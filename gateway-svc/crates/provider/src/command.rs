@@ -1,4 +1,5 @@
-//! `command`: a plugin. Each call runs its program once, with a JSON request on stdin and a JSON answer on stdout.
+//! `command`: a plugin. Each call runs the plugin's program once, with a JSON request on stdin and
+//! a JSON answer on stdout.
 //!
 //! docs/plugins.md is the contract. Answers may carry fields that we do not know.
 
@@ -10,24 +11,36 @@ use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{BadSetting, Context, Error, Operation, Presence, Probes, Provider, parse, process};
+use crate::{
+    context::Context,
+    contract::{Presence, Provider},
+    error::Error,
+    operation::Operation,
+    probes::Probes,
+    process,
+    settings::{self, BadSetting, require, require_program},
+};
 use gateway_config::expand_home;
 use gateway_domain::environment::{Dial, Endpoint, Identity, Lease, Route, Secret};
 use gateway_support::clock::Millis;
 
-const VERSION: u32 = 1;
-/// Keeps a plugin from making us spin.
-const LEAST_RENEWAL_WAIT: Duration = Duration::from_millis(100);
+const CONTRACT_VERSION: u32 = 1;
+/// A lease is renewed no more often than this, so that a plugin cannot make the Gateway spin.
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The provider, which is just the profile's `settings`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Plugin {
+    /// The program and its arguments. Required.
     command: Vec<String>,
-    /// Passed on as it is.
+    /// A table that is passed on in every request. Default: empty.
     #[serde(default)]
     options: toml::Table,
+    /// How long one call may take. Default: 20 min.
     #[serde(default = "default_timeout", with = "humantime_serde")]
     timeout: Duration,
+    /// Where a sealed box must fail to connect.
     #[serde(default)]
     probe: Probes,
 }
@@ -37,25 +50,28 @@ fn default_timeout() -> Duration {
 }
 
 pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
-    let plugin: Plugin = parse(settings)?;
-    BadSetting::unless(
+    let plugin: Plugin = settings::parse(settings)?;
+    require(
         !plugin.command.is_empty(),
         "command",
         "give the program and its arguments, as a list",
     )?;
-    BadSetting::unless_program("command", &plugin.command[0])?;
+    require_program("command", &plugin.command[0])?;
     Ok(Box::new(plugin))
 }
 
+/// The fields by which any answer can report a failure.
 #[derive(Deserialize)]
-struct Verdict {
+struct ErrorAnswer {
     error: Option<String>,
+    /// Whether the same call may work later.
     #[serde(default)]
     retry: bool,
 }
 
+/// The answer to `provision`.
 #[derive(Deserialize)]
-struct Provisioned {
+struct ProvisionAnswer {
     lease_id: String,
     dial: PluginDial,
     user: String,
@@ -71,6 +87,8 @@ struct Provisioned {
     instance_role: Option<String>,
 }
 
+/// How to reach the box's sshd. It mirrors [`Dial`], so that the contract cannot change with that
+/// type.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum PluginDial {
@@ -79,62 +97,94 @@ enum PluginDial {
     Command(Vec<String>),
 }
 
+/// The answer to `inspect` and to `destroy`.
 #[derive(Deserialize)]
-struct Status {
+struct StateAnswer {
     state: String,
 }
 
+/// The answer to `renew`.
 #[derive(Deserialize)]
-struct Renewed {
+struct RenewAnswer {
     expires_at_ms: Option<Millis>,
 }
 
+/// The answer to `list`.
 #[derive(Deserialize)]
-struct Listed {
+struct ListAnswer {
     operation_ids: Vec<String>,
 }
 
 impl Plugin {
+    /// Runs the plugin for one call, adding to `request` the fields that every request has.
     async fn call<T: DeserializeOwned>(
         &self,
         context: &Context,
         call: &str,
         mut request: Value,
     ) -> Result<T, Error> {
-        request["version"] = VERSION.into();
+        request["version"] = CONTRACT_VERSION.into();
         request["call"] = call.into();
         request["gateway_id"] = json!(context.gateway);
         request["options"] = json!(self.options);
+        let input = format!("{request}\n");
+
         let mut command = Command::new(expand_home(self.command[0].as_ref()));
         command
             .args(&self.command[1..])
             .current_dir(&context.home.data);
-        let output = process::run(
-            &mut command,
-            format!("{request}\n").as_bytes(),
-            self.timeout,
-        )
-        .await?;
-        if let Ok(Verdict {
-            error: Some(error),
-            retry,
-        }) = output.json()
+        let output = process::run(&mut command, input.as_bytes(), self.timeout).await?;
+
+        // An answer that names an error counts whatever the exit status is.
+        if let Ok(answer) = output.json::<ErrorAnswer>()
+            && let Some(error) = answer.error
         {
-            let message = format!(
-                "the plugin's {call} failed: {}",
-                gateway_text::one_line(&error, 2000)
-            );
-            return Err(if retry {
+            let error = gateway_text::one_line(&error, 2000);
+            let message = format!("the plugin's {call} failed: {error}");
+            return Err(if answer.retry {
                 Error::Unknown(message)
             } else {
                 Error::Failed(message)
             });
         }
-        output.succeeded()?.json()
+        output.require_success()?.json()
     }
 }
 
-fn about(operation: &Operation, lease: Option<&Lease>) -> Value {
+impl ProvisionAnswer {
+    /// The lease that this answer describes. We log in with `offered_key` unless it names another.
+    fn into_lease(self, offered_key: Secret) -> Lease {
+        let dial = match self.dial {
+            PluginDial::Tcp { host, port } => Dial::Tcp { host, port },
+            PluginDial::Unix(path) => Dial::Unix(path),
+            PluginDial::Command(argv) => Dial::Command(argv),
+        };
+        let identity = match self.identity_file {
+            Some(file) => Identity::File(file),
+            None => Identity::Key(self.client_key.unwrap_or(offered_key)),
+        };
+        let endpoint = Endpoint {
+            dial,
+            user: self.user,
+            identity,
+            host_key: self.host_key,
+        };
+        let renew_every = self.renew_every_ms.map(Duration::from_millis);
+
+        Lease {
+            directory: self.directory,
+            worker: self.worker,
+            renew_every: renew_every.map(|interval| interval.max(MIN_RENEWAL_INTERVAL)),
+            expires_at: self.expires_at_ms,
+            needs_seal: self.seal,
+            instance_role: self.instance_role,
+            ..Lease::new(self.lease_id, Route::Endpoint(endpoint))
+        }
+    }
+}
+
+/// The request of every call that is about one lease.
+fn lease_request(operation: &Operation, lease: Option<&Lease>) -> Value {
     json!({ "operation_id": operation.to_string(), "lease_id": lease.map(|lease| &lease.id) })
 }
 
@@ -150,31 +200,8 @@ impl Provider for Plugin {
             "host_key": host_key.public,
             "host_private_key": host_key.private,
         });
-        let answer: Provisioned = self.call(context, "provision", request).await?;
-        let dial = match answer.dial {
-            PluginDial::Tcp { host, port } => Dial::Tcp { host, port },
-            PluginDial::Unix(path) => Dial::Unix(path),
-            PluginDial::Command(argv) => Dial::Command(argv),
-        };
-        let own = || Identity::Key(answer.client_key.unwrap_or(client_key.private));
-        let identity = answer.identity_file.map_or_else(own, Identity::File);
-        let endpoint = Endpoint {
-            dial,
-            user: answer.user,
-            identity,
-            host_key: answer.host_key,
-        };
-        Ok(Lease {
-            directory: answer.directory,
-            worker: answer.worker,
-            renew_every: answer
-                .renew_every_ms
-                .map(|ms| Duration::from_millis(ms).max(LEAST_RENEWAL_WAIT)),
-            expires_at: answer.expires_at_ms,
-            needs_seal: answer.seal,
-            instance_role: answer.instance_role,
-            ..Lease::new(answer.lease_id, Route::Endpoint(endpoint))
-        })
+        let answer: ProvisionAnswer = self.call(context, "provision", request).await?;
+        Ok(answer.into_lease(client_key.private))
     }
 
     async fn inspect(
@@ -183,10 +210,9 @@ impl Provider for Plugin {
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Presence, Error> {
-        let Status { state } = self
-            .call(context, "inspect", about(operation, Some(lease)))
-            .await?;
-        match state.as_str() {
+        let request = lease_request(operation, Some(lease));
+        let answer: StateAnswer = self.call(context, "inspect", request).await?;
+        match answer.state.as_str() {
             "alive" => Ok(Presence::Alive),
             "gone" => Ok(Presence::Gone),
             _ => Err(Error::Unknown(
@@ -201,10 +227,9 @@ impl Provider for Plugin {
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Option<Millis>, Error> {
-        Ok(self
-            .call::<Renewed>(context, "renew", about(operation, Some(lease)))
-            .await?
-            .expires_at_ms)
+        let request = lease_request(operation, Some(lease));
+        let answer: RenewAnswer = self.call(context, "renew", request).await?;
+        Ok(answer.expires_at_ms)
     }
 
     async fn seal(
@@ -213,9 +238,9 @@ impl Provider for Plugin {
         operation: &Operation,
         lease: &Lease,
     ) -> Result<(), Error> {
-        self.call::<IgnoredAny>(context, "seal", about(operation, Some(lease)))
-            .await
-            .map(drop)
+        let request = lease_request(operation, Some(lease));
+        self.call::<IgnoredAny>(context, "seal", request).await?;
+        Ok(())
     }
 
     async fn destroy(
@@ -224,20 +249,20 @@ impl Provider for Plugin {
         operation: &Operation,
         lease: Option<&Lease>,
     ) -> Result<(), Error> {
-        let Status { state } = self
-            .call(context, "destroy", about(operation, lease))
-            .await?;
-        (state == "gone")
-            .then_some(())
-            .ok_or_else(|| Error::Unknown("the plugin has not confirmed the teardown".into()))
+        let request = lease_request(operation, lease);
+        let answer: StateAnswer = self.call(context, "destroy", request).await?;
+        if answer.state != "gone" {
+            return Err(Error::Unknown(
+                "the plugin has not confirmed the teardown".into(),
+            ));
+        }
+        Ok(())
     }
 
     async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
-        let Listed { operation_ids } = self.call(context, "list", json!({})).await?;
-        Ok(operation_ids
-            .iter()
-            .filter_map(|id| context.environment_of(id))
-            .collect())
+        let answer: ListAnswer = self.call(context, "list", json!({})).await?;
+        let ids = answer.operation_ids.iter();
+        Ok(ids.filter_map(|id| context.environment_of(id)).collect())
     }
 
     fn probes(&self) -> Probes {

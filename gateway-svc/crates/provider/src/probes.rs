@@ -4,14 +4,20 @@ use std::net::SocketAddr;
 
 use serde::Deserialize;
 
+/// The addresses that a sealed box must fail to connect to. They are not names, because a box that
+/// merely lacks DNS is not sealed.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Probes {
+    /// Addresses that stand for the open network. Default: public resolvers, which answer from
+    /// anywhere.
     pub egress: Vec<SocketAddr>,
+    /// Addresses that hand out cloud credentials. Default: the clouds' metadata services.
     pub metadata: Vec<SocketAddr>,
 }
 
 impl Probes {
+    /// No addresses, so that no connection is tried.
     pub fn none() -> Self {
         Self {
             egress: Vec::new(),
@@ -20,21 +26,20 @@ impl Probes {
     }
 }
 
-/// Public resolvers that answer from anywhere, and the clouds' metadata services. They are addresses, because a box
-/// that merely lacks DNS is not sealed.
 impl Default for Probes {
     fn default() -> Self {
-        let parse = |addresses: &[&str]| {
-            addresses
-                .iter()
-                .map(|text| text.parse().expect("an address"))
-                .collect()
-        };
         Self {
-            egress: parse(&["1.1.1.1:443", "8.8.8.8:53", "[2606:4700:4700::1111]:443"]),
-            metadata: parse(&["169.254.169.254:80", "[fd00:ec2::254]:80"]),
+            egress: parse_addresses(&["1.1.1.1:443", "8.8.8.8:53", "[2606:4700:4700::1111]:443"]),
+            metadata: parse_addresses(&["169.254.169.254:80", "[fd00:ec2::254]:80"]),
         }
     }
+}
+
+fn parse_addresses(addresses: &[&str]) -> Vec<SocketAddr> {
+    addresses
+        .iter()
+        .map(|text| text.parse().expect("an address"))
+        .collect()
 }
 
 #[cfg(test)]

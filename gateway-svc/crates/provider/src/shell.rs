@@ -4,43 +4,41 @@ pub use gateway_text::shell_quote as quote;
 
 /// Bytes that need not be text, as one shell word.
 pub fn bytes(bytes: &[u8]) -> String {
-    format!(
-        "\"$(printf '{}')\"",
-        bytes
-            .iter()
-            .map(|byte| format!("\\{byte:03o}"))
-            .collect::<String>()
-    )
+    let escapes: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
+    format!("\"$(printf '{escapes}')\"")
 }
 
 /// A path as one shell word, in which a leading `~` is the account's home.
 pub fn path(text: &str) -> String {
-    text.strip_prefix("~/")
-        .map_or_else(|| quote(text), |rest| format!("\"$HOME\"/{}", quote(rest)))
+    match text.strip_prefix("~/") {
+        Some(rest) => format!("\"$HOME\"/{}", quote(rest)),
+        None => quote(text),
+    }
 }
 
-/// Sets `$@` to the places that may hold our files, best first. `ours PLACE` then tells whether one exists and can be
-/// trusted: in a shared temporary folder, another account could have made it.
+/// The start of a script that looks for our files on a host.
+///
+/// It sets `$@` to the folders that may hold them, best first: `directory` alone, or else the usual
+/// places. It also defines `ours FOLDER`, which tells whether a folder exists and can be trusted.
+/// One in a shared temporary folder could have been made by another account.
 pub fn places(directory: Option<&str>) -> String {
-    const USUAL: &str =
+    const USUAL_PLACES: &str =
         r#""${HOME:-/nonexistent}/.outrigger" "/var/tmp/$OWN" "/tmp/$OWN" "/dev/shm/$OWN""#;
-    const OURS: &str = r#"ours() { [ -d "$1" ] && { [ "$1" = "$BEST" ] || { [ -O "$1" ] && [ ! -L "$1" ]; }; }; }"#;
-    let set = match directory {
+    const DEFINE_OURS: &str = r#"ours() { [ -d "$1" ] && { [ "$1" = "$BEST" ] || { [ -O "$1" ] && [ ! -L "$1" ]; }; }; }"#;
+
+    let set_places = match directory {
         Some(directory) => format!("set -- {}", path(directory)),
-        None => format!("OWN=outrigger-$(id -u); set -- {USUAL}"),
+        None => format!("OWN=outrigger-$(id -u); set -- {USUAL_PLACES}"),
     };
-    format!("{set}; BEST=$1\n{OURS}\n")
+    format!("{set_places}; BEST=$1\n{DEFINE_OURS}\n")
 }
 
-/// A script without its comments and indentation, since some servers take only a few kilobytes of command.
+/// A script without its comments and indentation, since some servers take only a few kilobytes of
+/// command.
 pub fn compact(script: &str) -> String {
-    Vec::from_iter(
-        script
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.starts_with('#')),
-    )
-    .join("\n")
+    let lines = script.lines().map(str::trim);
+    let code: Vec<_> = lines.filter(|line| !line.starts_with('#')).collect();
+    code.join("\n")
 }
 
 /// The values of the lines `key=value` in a script's output.

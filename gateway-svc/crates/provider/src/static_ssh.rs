@@ -1,24 +1,41 @@
-//! `static-ssh`: a lease is a private folder in an account on an existing host. For development only.
+//! `static-ssh`: a lease is a private folder in an account on an existing host.
+//!
+//! It isolates nothing, so it is for development only. In its scripts, `$B` is the folder that
+//! holds all of our files, and `$D` is the lease's folder within it.
 
 use async_trait::async_trait;
 use outrigger_protocol::ids::EnvironmentId;
 
-use super::{BadSetting, Context, Error, Job, Operation, Presence, Provider, shell, spare::Spare};
+use crate::{
+    context::{Context, Job},
+    contract::{Presence, Provider},
+    error::Error,
+    operation::Operation,
+    remote_host::RemoteHost,
+    settings::BadSetting,
+    shell,
+};
 use gateway_domain::environment::{Lease, Route};
 
 pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
-    Ok(Box::new(StaticSsh(Spare::new(settings)?)))
+    let remote = RemoteHost::new(settings)?;
+    Ok(Box::new(StaticSsh { remote }))
 }
 
-struct StaticSsh(Spare);
+struct StaticSsh {
+    remote: RemoteHost,
+}
 
-/// Absence counts only where we can see. With the folder above our place missing too, a disk may merely be unmounted.
+/// Prints whether the lease's folder exists, or nothing if it cannot tell. The folder counts as
+/// gone only if `$B` can be searched, or if `$B` is missing from a parent that can. When that
+/// parent is missing too, a disk may merely be unmounted.
 const INSPECT: &str = r#"
 if [ -d "$D" ]; then echo is=alive
 elif [ -x "$B" ] || { [ ! -e "$B" ] && [ -x "${B%/*}/" ]; }; then echo is=gone
 fi"#;
 
-/// Bootstrap links `worker` to the bundle. One that cannot run (126, 127) has started nothing that needs stopping.
+/// Stops the lease's worker and removes its folders. `$D/worker` is a link that bootstrap makes. If
+/// it cannot be run (status 126 or 127), then it has started nothing that needs stopping.
 const REMOVE: &str = r#"
 [ -d "$D" ] || continue
 "$D/worker" run --state "$D/state" --stop || [ $? -ge 126 ] || exit
@@ -26,8 +43,9 @@ rm -rf "$D" 2>/dev/null || { chmod -R u+rwx "$D"; rm -rf "$D"; } || exit
 rm -rf "/tmp/outrigger-${D##*/}" || exit
 echo removed=yes"#;
 
-/// For a lease whose folder someone else has removed. Its worker is found by its arguments, and on USR1 ends its
-/// commands and itself. The brackets keep grep from finding its own arguments.
+/// Ends the worker of a lease whose folder someone else has removed. The script finds the worker by
+/// its arguments and sends it USR1, on which a worker ends its commands and itself. The brackets
+/// keep grep from matching its own arguments.
 const END_STRAY_WORKER: &str = r#"
 for try in 1 2 3 4 5 6 7 8 9 10; do
 found=
@@ -45,15 +63,15 @@ echo "the box's folder is gone, but its worker (process $found) still runs" >&2;
 impl Provider for StaticSsh {
     async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error> {
         let name = operation.to_string();
-        let route = self.0.route();
+        let route = self.remote.route();
         let script = r#"mkdir -p -m 700 "$D""#;
         let job = Job {
-            directory: self.0.directory.as_deref(),
+            directory: self.remote.directory.as_deref(),
             name: &name,
             script,
             input: "",
         };
-        let (directory, _) = context.hosts.run_with_worker(&route, job).await?;
+        let (directory, _stdout) = context.hosts.run_with_worker(&route, job).await?;
         Ok(Lease {
             directory: Some(directory),
             ..Lease::new(name, route)
@@ -68,12 +86,14 @@ impl Provider for StaticSsh {
     ) -> Result<Presence, Error> {
         let place = shell::quote(lease.directory.as_deref().unwrap_or_default());
         let script = format!("B={place}; D=$B/{operation}{INSPECT}");
-        match shell::values(&context.hosts.run(&lease.route, &script).await?, "is").next() {
+        let output = context.hosts.run(&lease.route, &script).await?;
+
+        match shell::values(&output, "is").next() {
             Some("alive") => Ok(Presence::Alive),
             Some("gone") => Ok(Presence::Gone),
             _ => Err(Error::Unknown(format!(
                 "the lease's folder on {} cannot be read",
-                self.0.host.name
+                self.remote.host.name
             ))),
         }
     }
@@ -84,24 +104,19 @@ impl Provider for StaticSsh {
         operation: &Operation,
         _: Option<&Lease>,
     ) -> Result<(), Error> {
-        let output = self
-            .0
-            .in_each_place(context, &format!("D=$B/{operation}{REMOVE}"))
-            .await?;
-        if shell::values(&output, "removed").next().is_none() {
-            context
-                .hosts
-                .run(
-                    &self.0.route(),
-                    &format!("NAME={operation}{END_STRAY_WORKER}"),
-                )
-                .await?;
+        let script = format!("D=$B/{operation}{REMOVE}");
+        let output = self.remote.in_each_place(context, &script).await?;
+
+        let found_folder = shell::values(&output, "removed").next().is_some();
+        if !found_folder {
+            let script = format!("NAME={operation}{END_STRAY_WORKER}");
+            context.hosts.run(&self.remote.route(), &script).await?;
         }
         Ok(())
     }
 
     async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
-        self.0.list(context, "").await
+        self.remote.list(context, "").await
     }
 
     fn not_isolated(&self) -> Option<&'static str> {
@@ -109,7 +124,7 @@ impl Provider for StaticSsh {
     }
 
     fn host(&self) -> Option<Route> {
-        Some(self.0.route())
+        Some(self.remote.route())
     }
 
     fn is_paid(&self) -> bool {

@@ -4,15 +4,21 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use outrigger_protocol::ids::EnvironmentId;
 
-use super::{Context, Error, Operation, Presence, Provider};
+use crate::{
+    context::Context,
+    contract::{Presence, Provider},
+    error::Error,
+    operation::Operation,
+};
 use gateway_domain::environment::Lease;
 use gateway_support::clock::Millis;
 
-/// It can only tear down, which it does at every provider that may have made the lease.
+/// A provider that can only tear down. It does so at every provider that may have made the lease.
 pub struct UnknownProvider {
     /// Why the box's own provider is not known.
     pub why: String,
-    /// Each with the name of its profile. With none, teardown cannot be proven.
+    /// The providers that may have made the lease, each after the name of its profile. With none,
+    /// teardown cannot be proven.
     pub candidates: Vec<(String, Box<dyn Provider>)>,
 }
 
@@ -50,6 +56,7 @@ impl Provider for UnknownProvider {
         if self.candidates.is_empty() {
             return self.fail();
         }
+
         let teardowns = self.candidates.iter().map(|(name, provider)| async move {
             let destroyed = provider.destroy(context, operation, None).await;
             destroyed.map_err(|error| {

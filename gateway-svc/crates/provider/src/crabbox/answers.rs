@@ -1,15 +1,17 @@
-//! What the Crabbox CLI prints. Its exit codes are no stable contract, so failures are read from its words.
+//! What the Crabbox CLI prints. Its exit codes are no stable contract, so failures are read from
+//! its words.
 
 use std::{path::Path, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Error, Output};
+use crate::{error::Error, process::ProgramOutput};
 use gateway_domain::environment::{Dial, Endpoint, Identity, Route};
 use gateway_support::clock::{self, Millis};
 
-const ENDED: &[&str] = &[
+/// The states from which a lease never comes back.
+const ENDED_STATES: &[&str] = &[
     "deleting",
     "expired",
     "failed",
@@ -19,21 +21,26 @@ const ENDED: &[&str] = &[
     "stopped_with_code",
     "terminated",
 ];
+/// How far apart the coordinator's timestamps may be through rounding alone.
+const TIMESTAMP_ROUNDING: Duration = Duration::from_secs(2);
 const GCP_ROLE: &str = "GCP may attach a service account, and Crabbox does not report it";
 
+/// The parts of `crabbox config show` that we read.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Setup {
+pub struct CliConfig {
     coordinator: String,
     broker_mode: String,
     aws: Value,
 }
 
-impl Setup {
+impl CliConfig {
+    /// Whether leases go through a coordinator, and not straight to the cloud.
     pub fn is_brokered(&self) -> bool {
         !self.coordinator.is_empty() && self.broker_mode == "managed"
     }
 
+    /// Why a new lease would have a cloud role, or `None` if it would not.
     pub fn instance_role(&self, backend: &str) -> Option<String> {
         match (backend, self.aws["instanceProfile"].as_str()) {
             ("aws", Some(name)) if !name.is_empty() => {
@@ -45,6 +52,7 @@ impl Setup {
     }
 }
 
+/// The answer to `crabbox inspect`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Inspection {
@@ -61,15 +69,14 @@ pub struct Inspection {
 
 impl Inspection {
     pub fn has_ended(&self) -> bool {
-        ENDED.contains(&&*self.state)
+        ENDED_STATES.contains(&self.state.as_str())
     }
 
-    /// The coordinator can attach a role of its own, so on AWS only its explicit "no" counts.
+    /// Why this lease may have a cloud role, or `None` if it has none. The coordinator can attach a
+    /// role of its own, so on AWS only its explicit "no" counts.
     pub fn instance_role(&self, backend: &str) -> Option<String> {
-        match (
-            backend,
-            self.provider_metadata["instanceProfileAttached"].as_bool(),
-        ) {
+        let is_attached = self.provider_metadata["instanceProfileAttached"].as_bool();
+        match (backend, is_attached) {
             (_, Some(true)) => Some("an instance profile is attached".into()),
             ("aws", None) => {
                 Some("the coordinator does not say whether an instance profile is attached".into())
@@ -79,34 +86,22 @@ impl Inspection {
         }
     }
 
-    pub fn route(self, id: &str) -> Result<Route, Error> {
-        // With the lease's own key missing, the CLI names the user's personal one instead.
-        let own_key = Path::new(&self.ssh_key)
-            .parent()
-            .is_some_and(|folder| folder.ends_with(format!("testboxes/{id}")));
-        let faults = [
-            (self.has_ended(), "has already ended"),
-            (
-                self.ssh_host_key.is_empty(),
-                "has no host key, and none is trusted on first use; use a public lease of a stock image",
-            ),
-            (self.ssh_user == "<token>", "has no plain SSH login"),
-            (
-                !self.tailscale.is_null(),
-                "has joined a tailnet; turn Tailscale off in Crabbox's configuration",
-            ),
-            (
-                !own_key,
-                "has lost its client key; keep Crabbox's own directories between runs",
-            ),
-        ];
-        if let Some((_, fault)) = faults.iter().find(|(holds, _)| *holds) {
+    /// How to reach the lease `id`. It fails if the lease is unfit for use, or is not ready yet.
+    pub fn into_route(self, id: &str) -> Result<Route, Error> {
+        if let Some(fault) = self.fault(id) {
             return Err(Error::Failed(format!("the lease {id} {fault}")));
         }
-        // Only when it is ready is `sshPort` the port that answered.
-        let port = self.ssh_port.parse().ok().filter(|_| self.ready);
-        let port = port
-            .ok_or_else(|| Error::Unknown(format!("the lease {id} does not answer on SSH yet")))?;
+
+        // Until the lease is ready, `sshPort` is not a port that has answered.
+        let port = match self.ssh_port.parse() {
+            Ok(port) if self.ready => port,
+            _ => {
+                return Err(Error::Unknown(format!(
+                    "the lease {id} does not answer on SSH yet"
+                )));
+            }
+        };
+
         let dial = Dial::Tcp {
             host: self.ssh_host,
             port,
@@ -119,58 +114,94 @@ impl Inspection {
             host_key: self.ssh_host_key,
         }))
     }
+
+    /// Why the lease `id` can never be used, in words that complete "the lease ID".
+    fn fault(&self, id: &str) -> Option<&'static str> {
+        // If the lease's own key is missing, the CLI names the user's personal key instead.
+        let has_client_key = Path::new(&self.ssh_key)
+            .parent()
+            .is_some_and(|folder| folder.ends_with(format!("testboxes/{id}")));
+
+        if self.has_ended() {
+            Some("has already ended")
+        } else if self.ssh_host_key.is_empty() {
+            Some(
+                "has no host key, and none is trusted on first use; use a public lease of a stock \
+                 image",
+            )
+        } else if self.ssh_user == "<token>" {
+            Some("has no plain SSH login")
+        } else if !self.tailscale.is_null() {
+            Some("has joined a tailnet; turn Tailscale off in Crabbox's configuration")
+        } else if !has_client_key {
+            Some("has lost its client key; keep Crabbox's own directories between runs")
+        } else {
+            None
+        }
+    }
 }
 
+/// The answer to `crabbox heartbeat`. Its times are in RFC 3339.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Heartbeat {
+pub struct HeartbeatAnswer {
     last_touched_at: Option<String>,
     expires_at: Option<String>,
 }
 
-impl Heartbeat {
-    /// An expiry that a heartbeat could not push out by the idle timeout is the lease's end. The coordinator may have
-    /// capped that below what we asked for.
+impl HeartbeatAnswer {
+    /// The lease's hard expiry, if this answer reveals it.
+    ///
+    /// A heartbeat normally moves the expiry to one idle timeout from now. If it falls short of
+    /// that, it has met the lease's end, which the coordinator may have set earlier than we asked.
     pub fn hard_expiry(&self, idle_timeout: Duration) -> Option<Millis> {
-        const ROUNDING: Duration = Duration::from_secs(2);
-        let time = |text: &Option<String>| humantime::parse_rfc3339(text.as_ref()?).ok();
-        let touched = time(&self.last_touched_at)?;
-        let expires = time(&self.expires_at)?;
+        let touched = humantime::parse_rfc3339(self.last_touched_at.as_ref()?).ok()?;
+        let expires = humantime::parse_rfc3339(self.expires_at.as_ref()?).ok()?;
+        if expires + TIMESTAMP_ROUNDING >= touched + idle_timeout {
+            return None;
+        }
+
         let since_epoch = expires.duration_since(std::time::UNIX_EPOCH).ok()?;
-        (expires + ROUNDING < touched + idle_timeout).then(|| clock::millis(since_epoch))
+        Some(clock::millis(since_epoch))
     }
 }
 
+/// One row of `crabbox list`.
 #[derive(Deserialize)]
-pub struct Row {
-    /// A number in the rows of direct leases, which are never ours.
+pub struct ListedLease {
+    /// A string for a brokered lease. It is a number for a direct lease, which is never ours.
     pub id: Value,
     pub slug: Option<String>,
 }
 
 /// Whether the coordinator itself said that it has no such lease.
-pub fn is_not_found(output: &Output, id: &str) -> bool {
-    let last = output
-        .stderr
-        .rsplit_once("coordinator ")
-        .map_or("", |(_, last)| last);
-    let signs = [&format!("/v1/leases/{id}"), "http 404", "not_found"];
-    output.status.code() == Some(1) && signs.iter().all(|sign| last.contains(sign))
+pub fn is_not_found(output: &ProgramOutput, id: &str) -> bool {
+    let Some((_, last_complaint)) = output.stderr.rsplit_once("coordinator ") else {
+        return false;
+    };
+    output.status.code() == Some(1)
+        && last_complaint.contains(&format!("/v1/leases/{id}"))
+        && last_complaint.contains("http 404")
+        && last_complaint.contains("not_found")
 }
 
-pub fn warmup_failure(output: &Output) -> Error {
-    let says = |words| output.stderr.contains(words);
-    if output.status.code() == Some(2) {
-        Error::Refused(output.complaint())
-    } else if says("coordinator PUT") && (says("http 401") || says("http 403")) {
-        Error::Refused(format!(
-            "{}; check the coordinator's token",
-            output.complaint()
-        ))
-    } else if says("lease_id_conflict") && !says("unresolved ") {
-        Error::Failed(output.complaint())
+/// Works out from a failed `warmup` whether to try again, and whether a lease may exist.
+pub fn warmup_failure(output: &ProgramOutput) -> Error {
+    let stderr = &output.stderr;
+    let is_usage_error = output.status.code() == Some(2);
+    let is_unauthorized = stderr.contains("coordinator PUT")
+        && (stderr.contains("http 401") || stderr.contains("http 403"));
+    let is_conflict = stderr.contains("lease_id_conflict") && !stderr.contains("unresolved ");
+
+    let message = output.failure_message();
+    if is_usage_error {
+        Error::Refused(message)
+    } else if is_unauthorized {
+        Error::Refused(format!("{message}; check the coordinator's token"))
+    } else if is_conflict {
+        Error::Failed(message)
     } else {
-        Error::Unknown(output.complaint())
+        Error::Unknown(message)
     }
 }
 
@@ -183,7 +214,7 @@ mod tests {
         let expiry = |expires: &str| {
             let touched = "1970-01-01T10:00:00.250Z".into();
             let expires = format!("1970-01-01T{expires}Z");
-            Heartbeat {
+            HeartbeatAnswer {
                 last_touched_at: Some(touched),
                 expires_at: Some(expires),
             }

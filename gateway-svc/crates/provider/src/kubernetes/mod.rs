@@ -1,368 +1,157 @@
-//! `kubernetes`: a pod for each lease, through the user's kubectl, with SSH carried by `kubectl exec`.
+//! `kubernetes`: a pod for each lease, made through the user's kubectl, with SSH carried by
+//! `kubectl exec`.
 //!
-//! The deny-all policy is made first and removed last, so no pod is ever without it. A lease stays with the context
-//! that made it: after `kubectl config use-context`, another cluster's "not found" would prove nothing.
+//! The deny-all network policy is made first and removed last, so no pod is ever without it. A
+//! lease stays with the context that made it: after `kubectl config use-context`, another cluster's
+//! "not found" would prove nothing.
+//!
+//! - `settings`: the profile's keys.
+//! - `manifests`: the three objects of a lease.
+//! - `cluster`: requests to the API server.
+//! - `pod_status`: whether a pod is running, starting or lost.
 
+mod cluster;
 mod manifests;
+mod pod_status;
+mod settings;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use outrigger_protocol::{ids::EnvironmentId, reconnect::Backoff};
-use serde::Deserialize;
-use serde_json::Value;
-use tokio::{process::Command, time::Instant};
-
-use super::{
-    BadSetting, Context, Error, Operation, Presence, Probes, Provider, parse, process,
-    process::Output,
-};
-use gateway_config::expand_home;
 use gateway_domain::environment::{Dial, Lease};
 use gateway_support::clock;
+use outrigger_protocol::{ids::EnvironmentId, reconnect::Backoff};
+use tokio::time::Instant;
 
-/// One request, with any login that kubectl has to do first.
-const CALL_TIME: Duration = Duration::from_mins(2);
-/// How long a deleted pod has to disappear before teardown is tried afresh.
-const REMOVAL_TIME: Duration = Duration::from_mins(1);
-const POLL_WAITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(3));
-/// What a pod gets beyond the profile's TTL, for a turn that is running then.
+use self::{
+    cluster::{Cluster, ResourceKind},
+    pod_status::PodStatus,
+    settings::KubernetesSettings,
+};
+use crate::{
+    context::Context,
+    contract::{Presence, Provider},
+    error::Error,
+    operation::Operation,
+    probes::Probes,
+    settings::{BadSetting, parse},
+};
+
+/// How long a deleted pod has to disappear before this try at teardown fails.
+const REMOVAL_TIMEOUT: Duration = Duration::from_mins(1);
+const FIRST_POLL_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_POLL_WAIT: Duration = Duration::from_secs(3);
+/// How long a pod may outlive the profile's `ttl`, so that a turn which is running then can finish.
 const DEADLINE_MARGIN: Duration = Duration::from_hours(24);
-/// Reasons for waiting that will not pass by themselves.
-const STUCK: &[&str] = &[
-    "CrashLoopBackOff",
-    "CreateContainerConfigError",
-    "ErrImageNeverPull",
-    "ImagePullBackOff",
-    "InvalidImageName",
-];
+/// The API takes a pod's deadline as a 32-bit number of seconds.
+const MAX_DEADLINE: Duration = Duration::from_secs(i32::MAX as u64);
 
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
 struct Kubernetes {
-    image: String,
-    namespace: String,
-    context: Option<String>,
-    kubeconfig: Option<String>,
-    kubectl: String,
-    cpu: String,
-    memory: String,
-    disk: String,
-    runtime_class: Option<String>,
-    node_selector: BTreeMap<String, String>,
-    image_pull_secrets: Vec<String>,
-    #[serde(with = "humantime_serde")]
-    deadline: Option<Duration>,
-    #[serde(with = "humantime_serde")]
-    start_timeout: Duration,
-    probe: Probes,
-}
-
-impl Default for Kubernetes {
-    fn default() -> Self {
-        Self {
-            image: String::new(),
-            namespace: "outrigger".into(),
-            context: None,
-            kubeconfig: None,
-            kubectl: "kubectl".into(),
-            cpu: "1".into(),
-            memory: "4Gi".into(),
-            disk: "10Gi".into(),
-            runtime_class: None,
-            node_selector: BTreeMap::new(),
-            image_pull_secrets: Vec::new(),
-            deadline: None,
-            start_timeout: Duration::from_mins(10),
-            probe: Probes::default(),
-        }
-    }
+    settings: KubernetesSettings,
 }
 
 pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
-    let this: Kubernetes = parse(settings)?;
-    BadSetting::unless(
-        !this.image.is_empty(),
-        "image",
-        "name the box image; deploy/kubernetes has its recipe",
-    )?;
-    let is_name = this
-        .namespace
-        .bytes()
-        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    BadSetting::unless(
-        is_name && !this.namespace.is_empty(),
-        "namespace",
-        "use lower-case letters, digits and dashes",
-    )?;
-    BadSetting::unless(
-        this.deadline.is_none_or(|time| time.as_secs() > 0),
-        "deadline",
-        "set it to \"1s\" or more",
-    )?;
-    BadSetting::unless_anchored("kubeconfig", &this.kubeconfig)?;
-    BadSetting::unless_program("kubectl", &this.kubectl)?;
-    Ok(Box::new(this))
-}
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Policy,
-    Secret,
-    Pod,
-}
-
-/// One namespace of one cluster.
-struct Cluster {
-    /// kubectl, and the arguments that choose the cluster.
-    argv: Vec<String>,
-    namespace: String,
-}
-
-impl Cluster {
-    async fn kubectl(&self, args: &[&str], input: &[u8]) -> Result<Output, Error> {
-        process::run(
-            Command::new(&self.argv[0]).args(&self.argv[1..]).args(args),
-            input,
-            CALL_TIME,
-        )
-        .await
-    }
-
-    /// Raw paths spare kubectl its discovery requests.
-    fn path(&self, kind: Kind, rest: &str) -> String {
-        let (api, plural) = match kind {
-            Kind::Policy => ("apis/networking.k8s.io/v1", "networkpolicies"),
-            Kind::Secret => ("api/v1", "secrets"),
-            Kind::Pod => ("api/v1", "pods"),
-        };
-        format!("/{api}/namespaces/{}/{plural}{rest}", self.namespace)
-    }
-
-    /// The name is the operation's, so an object that exists is ours from an earlier try.
-    async fn create(&self, kind: Kind, manifest: &Value) -> Result<(), Error> {
-        let path = self.path(kind, "?fieldValidation=Strict");
-        let output = self
-            .kubectl(
-                &["create", "--raw", &path, "-f", "-"],
-                manifest.to_string().as_bytes(),
-            )
-            .await?;
-        let says = |words| output.stderr.contains(words);
-        let refused = [
-            "(Forbidden)",
-            "(Unauthorized)",
-            "(BadRequest)",
-            "(NotFound)",
-            "is invalid",
-        ]
-        .into_iter()
-        .any(says);
-        match kind {
-            _ if output.status.success() || says("(AlreadyExists)") => Ok(()),
-            Kind::Policy if refused => Err(Error::Refused(output.complaint())),
-            _ if refused => Err(Error::Failed(output.complaint())),
-            _ => Err(Error::Unknown(output.complaint())),
-        }
-    }
-
-    /// `None` if the API server says that this very object does not exist.
-    async fn on_object(&self, verb: &str, kind: Kind, name: &str) -> Result<Option<Value>, Error> {
-        let output = self
-            .kubectl(&[verb, "--raw", &self.path(kind, &format!("/{name}"))], b"")
-            .await?;
-        let absent = output.stderr.contains("(NotFound)")
-            && output.stderr.contains(&format!("\"{name}\" not found"));
-        if absent {
-            Ok(None)
-        } else {
-            output.succeeded()?.json().map(Some)
-        }
-    }
-
-    /// Before 1.34, kubectl's raw requests drop the path of the server's address, and so may reach another cluster.
-    async fn check_address(&self) -> Result<(), Error> {
-        let server = self
-            .kubectl(
-                &[
-                    "config",
-                    "view",
-                    "--minify",
-                    "-o=jsonpath={.clusters[0].cluster.server}",
-                ],
-                b"",
-            )
-            .await?;
-        if String::from_utf8_lossy(&server.stdout)
-            .parse::<http::Uri>()
-            .is_ok_and(|url| url.path().len() > 1)
-        {
-            let version: Value = self
-                .kubectl(&["version", "--client", "-o=json"], b"")
-                .await?
-                .json()?;
-            let minor = version["clientVersion"]["minor"]
-                .as_str()
-                .unwrap_or_default()
-                .trim_end_matches('+')
-                .parse();
-            if minor.is_ok_and(|minor: u32| minor < 34) {
-                return Err(Error::Refused(
-                    "this cluster's address has a path, which needs kubectl 1.34 or later".into(),
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    async fn list(&self, kind: Kind, query: &str) -> Result<Value, Error> {
-        self.kubectl(&["get", "--raw", &self.path(kind, query)], b"")
-            .await?
-            .succeeded()?
-            .json()
-    }
+    let settings: KubernetesSettings = parse(settings)?;
+    settings.validate()?;
+    Ok(Box::new(Kubernetes { settings }))
 }
 
 impl Kubernetes {
-    /// The cluster of the context that made a lease, or else the configured one.
-    fn cluster(&self, made_in: Option<&String>) -> Cluster {
-        let path = |path: &String| expand_home(path.as_ref()).display().to_string();
-        let file = self
-            .kubeconfig
-            .iter()
-            .map(|file| format!("--kubeconfig={}", path(file)));
-        let context = made_in
-            .or(self.context.as_ref())
-            .map(|context| format!("--context={context}"));
-        Cluster {
-            argv: [path(&self.kubectl)]
-                .into_iter()
-                .chain(file)
-                .chain(context)
-                .collect(),
-            namespace: self.namespace.clone(),
-        }
+    /// The cluster in which new leases are made.
+    fn configured_cluster(&self) -> Cluster {
+        Cluster::new(&self.settings, None)
     }
 
-    /// `None` inside a cluster, where there are no contexts to confuse.
-    async fn context_name(&self) -> Result<Option<String>, Error> {
-        if self.context.is_some() {
-            return Ok(self.context.clone());
-        }
-        let current = self
-            .cluster(None)
-            .kubectl(&["config", "current-context"], b"")
-            .await?;
-        Ok(current
-            .status
-            .success()
-            .then(|| String::from_utf8_lossy(&current.stdout).trim().into()))
+    /// The cluster in which a lease was made.
+    fn cluster_of(&self, lease: &Lease) -> Cluster {
+        Cluster::new(&self.settings, lease.made_in.as_deref())
+    }
+
+    /// The age at which the cluster ends the operation's pod.
+    fn pod_deadline(&self, operation: &Operation) -> Duration {
+        let default = operation.ttl.saturating_add(DEADLINE_MARGIN);
+        self.settings.deadline.unwrap_or(default).min(MAX_DEADLINE)
     }
 
     async fn wait_until_running(&self, cluster: &Cluster, name: &str) -> Result<(), Error> {
-        let started = Instant::now();
-        let mut wait = Backoff::new(POLL_WAITS.0, POLL_WAITS.1);
+        let started_at = Instant::now();
+        let mut backoff = Backoff::new(FIRST_POLL_WAIT, LONGEST_POLL_WAIT);
         loop {
             let pod = cluster
-                .on_object("get", Kind::Pod, name)
+                .get(ResourceKind::Pod, name)
                 .await?
                 .unwrap_or_default();
-            let (status, container) = (
-                &pod["status"],
-                &pod["status"]["containerStatuses"][0]["state"],
-            );
-            let details = [
-                &container["waiting"],
-                &container["terminated"],
-                &status["conditions"][0],
-                status,
-            ];
-            let said = |key| {
-                details
-                    .iter()
-                    .find_map(|detail| detail[key].as_str())
-                    .unwrap_or_default()
-            };
-            let problem = match status["phase"].as_str() {
-                Some("Running") if container["running"].is_object() => return Ok(()),
-                None => Some("was deleted"),
-                Some("Failed" | "Succeeded") => Some("ended"),
-                _ if STUCK.contains(&said("reason")) => Some("cannot start"),
-                _ => (started.elapsed() > self.start_timeout)
-                    .then_some("did not start within `start_timeout`"),
-            };
-            if let Some(problem) = problem {
-                let why =
-                    gateway_text::one_line(&format!("{} {}", said("reason"), said("message")), 500);
-                return Err(Error::Failed(format!("the pod {name} {problem}: {why}")));
+            let status = PodStatus::of(&pod);
+            if status.is_running() {
+                return Ok(());
             }
-            wait.wait().await;
+
+            let problem = match status.fatal_problem() {
+                Some(problem) => problem,
+                None if started_at.elapsed() > self.settings.start_timeout => {
+                    "did not start within `start_timeout`"
+                }
+                None => {
+                    backoff.wait().await;
+                    continue;
+                }
+            };
+            let why = status.explanation();
+            return Err(Error::Failed(format!("the pod {name} {problem}: {why}")));
         }
     }
+}
+
+/// Deletes a pod and waits for it to go. A deletion is only a request, so the proof is that there
+/// is nothing left to delete.
+async fn remove_pod(cluster: &Cluster, name: &str) -> Result<(), Error> {
+    let started_at = Instant::now();
+    let mut backoff = Backoff::new(FIRST_POLL_WAIT, LONGEST_POLL_WAIT);
+    while cluster.delete(ResourceKind::Pod, name).await?.is_some() {
+        if started_at.elapsed() > REMOVAL_TIMEOUT {
+            return Err(Error::Failed(format!(
+                "the pod {name} is still terminating; check its node and finalizers"
+            )));
+        }
+        backoff.wait().await;
+    }
+    Ok(())
 }
 
 #[async_trait]
 impl Provider for Kubernetes {
     async fn provision(&self, _: &Context, operation: &Operation) -> Result<Lease, Error> {
-        let made_in = self.context_name().await?;
-        let cluster = self.cluster(made_in.as_ref());
+        let context_name = match &self.settings.context {
+            Some(name) => Some(name.clone()),
+            None => self.configured_cluster().current_context().await?,
+        };
+        let cluster = Cluster::new(&self.settings, context_name.as_deref());
         let name = manifests::name(operation);
-        let deadline = self
-            .deadline
-            .unwrap_or(operation.ttl.saturating_add(DEADLINE_MARGIN));
-        // The API takes a 32-bit number of seconds.
-        let deadline = deadline.min(Duration::from_secs(i32::MAX as u64));
-        cluster
-            .create(Kind::Policy, &manifests::policy(operation))
-            .await?;
-        cluster
-            .create(Kind::Secret, &manifests::secret(operation))
-            .await?;
-        cluster
-            .create(Kind::Pod, &manifests::pod(self, operation, deadline))
-            .await?;
+        let deadline = self.pod_deadline(operation);
+
+        let policy = manifests::policy(operation);
+        let secret = manifests::secret(operation);
+        let pod = manifests::pod(&self.settings, operation, deadline);
+        cluster.create(ResourceKind::Policy, &policy).await?;
+        cluster.create(ResourceKind::Secret, &secret).await?;
+        cluster.create(ResourceKind::Pod, &pod).await?;
         self.wait_until_running(&cluster, &name).await?;
-        let exec = [
-            "exec",
-            "--stdin",
-            "--quiet",
-            &format!("--namespace={}", self.namespace),
-            &name,
-            "--",
-        ];
-        let argv = cluster
-            .argv
-            .into_iter()
-            .chain(exec.iter().chain(manifests::SSHD).map(|&word| word.into()))
-            .collect();
-        let expires_at = Some(operation.created_at + clock::millis(deadline));
+
+        let dial = Dial::Command(cluster.exec_argv(&name, manifests::SSHD_COMMAND));
         Ok(Lease {
-            expires_at,
-            made_in,
-            directory: Some(format!("{}/outrigger", manifests::WORK)),
-            ..Lease::new(
-                name.clone(),
-                operation.route(Dial::Command(argv), manifests::USER),
-            )
+            expires_at: Some(operation.created_at + clock::millis(deadline)),
+            made_in: context_name,
+            directory: Some(format!("{}/outrigger", manifests::WORK_VOLUME_PATH)),
+            ..Lease::new(name, operation.route(dial, manifests::USER))
         })
     }
 
     async fn inspect(&self, _: &Context, _: &Operation, lease: &Lease) -> Result<Presence, Error> {
-        let pod = self
-            .cluster(lease.made_in.as_ref())
-            .on_object("get", Kind::Pod, &lease.id)
-            .await?;
-        let ended = pod.is_none_or(|pod| {
-            matches!(
-                pod["status"]["phase"].as_str(),
-                Some("Failed" | "Succeeded")
-            )
-        });
-        Ok(if ended {
-            Presence::Gone
-        } else {
-            Presence::Alive
-        })
+        let cluster = self.cluster_of(lease);
+        match cluster.get(ResourceKind::Pod, &lease.id).await? {
+            Some(pod) if !PodStatus::of(&pod).has_ended() => Ok(Presence::Alive),
+            _ => Ok(Presence::Gone),
+        }
     }
 
     async fn destroy(
@@ -371,43 +160,33 @@ impl Provider for Kubernetes {
         operation: &Operation,
         lease: Option<&Lease>,
     ) -> Result<(), Error> {
-        let cluster = self.cluster(lease.and_then(|lease| lease.made_in.as_ref()));
+        let cluster = match lease {
+            Some(lease) => self.cluster_of(lease),
+            None => self.configured_cluster(),
+        };
         let name = manifests::name(operation);
-        let started = Instant::now();
-        let mut wait = Backoff::new(POLL_WAITS.0, POLL_WAITS.1);
-        // A deletion is only a request. The proof is that there is nothing left to delete.
-        while cluster
-            .on_object("delete", Kind::Pod, &name)
-            .await?
-            .is_some()
-        {
-            if started.elapsed() > REMOVAL_TIME {
-                return Err(Error::Failed(format!(
-                    "the pod {name} is still terminating; check its node and finalizers"
-                )));
-            }
-            wait.wait().await;
-        }
-        cluster.on_object("delete", Kind::Secret, &name).await?;
-        cluster
-            .on_object("delete", Kind::Policy, &name)
-            .await
-            .map(drop)
+
+        remove_pod(&cluster, &name).await?;
+        cluster.delete(ResourceKind::Secret, &name).await?;
+        cluster.delete(ResourceKind::Policy, &name).await?;
+        Ok(())
     }
 
     async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
+        let cluster = self.configured_cluster();
         let query = format!(
             "?labelSelector={}%3D{}",
             manifests::GATEWAY_LABEL,
             context.gateway
         );
+
         let mut found = Vec::new();
-        for kind in [Kind::Policy, Kind::Pod] {
-            let listed = self.cluster(None).list(kind, &query).await?;
+        for kind in [ResourceKind::Policy, ResourceKind::Pod] {
+            let listed = cluster.list(kind, &query).await?;
             let items = listed["items"].as_array().into_iter().flatten();
-            let operations = items
+            let operation_ids = items
                 .filter_map(|item| item["metadata"]["labels"][manifests::OPERATION_LABEL].as_str());
-            found.extend(operations.filter_map(|operation| context.environment_of(operation)));
+            found.extend(operation_ids.filter_map(|id| context.environment_of(id)));
         }
         found.sort_unstable();
         found.dedup();
@@ -415,32 +194,26 @@ impl Provider for Kubernetes {
     }
 
     async fn preflight(&self, _: &Context) -> Result<(), Error> {
-        if self.context.is_none() {
-            let listed = self
-                .cluster(None)
-                .kubectl(&["config", "get-contexts", "--output=name"], b"")
-                .await?
-                .stdout;
-            if listed.trim_ascii().contains(&b'\n') {
-                let fix = "set `context`, so that switching between them never sends work to the wrong cluster";
-                return Err(Error::Refused(format!(
-                    "kubectl knows several contexts; {fix}"
-                )));
-            }
+        let cluster = self.configured_cluster();
+        if self.settings.context.is_none() && cluster.has_several_contexts().await? {
+            return Err(Error::Refused(
+                "kubectl knows several contexts; set `context`, so that switching between them \
+                 never sends work to the wrong cluster"
+                    .into(),
+            ));
         }
-        self.cluster(None).check_address().await?;
-        let fix = "check `context` and `namespace`, and apply deploy/kubernetes/rbac.yaml";
-        self.cluster(None)
-            .list(Kind::Pod, "?limit=1")
-            .await
-            .map(drop)
-            .map_err(|error| match error {
-                Error::Unknown(why) => Error::Refused(format!("{why}; {fix}")),
-                error => error,
-            })
+        cluster.check_address().await?;
+
+        match cluster.list(ResourceKind::Pod, "?limit=1").await {
+            Ok(_) => Ok(()),
+            Err(Error::Unknown(why)) => Err(Error::Refused(format!(
+                "{why}; check `context` and `namespace`, and apply deploy/kubernetes/rbac.yaml"
+            ))),
+            Err(error) => Err(error),
+        }
     }
 
     fn probes(&self) -> Probes {
-        self.probe.clone()
+        self.settings.probe.clone()
     }
 }

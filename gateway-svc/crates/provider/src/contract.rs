@@ -1,0 +1,85 @@
+//! What the Gateway asks of every provider.
+
+use async_trait::async_trait;
+use gateway_domain::environment::{Lease, Route};
+use gateway_support::clock::Millis;
+use outrigger_protocol::ids::EnvironmentId;
+
+use crate::{context::Context, error::Error, operation::Operation, probes::Probes};
+
+/// A source of boxes. The Gateway may crash during any call and then make it again, so every call
+/// must be safe to repeat.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// Leases a box. Repeating the call with the same operation gives the same lease.
+    async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error>;
+
+    /// Asks whether the box still exists. An error means "unknown", and is never read as "gone".
+    async fn inspect(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: &Lease,
+    ) -> Result<Presence, Error>;
+
+    /// Keeps the lease alive. It is called only if the lease has a `renew_every`, and gives the new
+    /// hard expiry if that has changed.
+    async fn renew(&self, _: &Context, _: &Operation, _: &Lease) -> Result<Option<Millis>, Error> {
+        Ok(None)
+    }
+
+    /// Cuts the box off from the network after set-up. It is called only if the lease has
+    /// `needs_seal`.
+    async fn seal(&self, _: &Context, _: &Operation, _: &Lease) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Tears the box down, and succeeds only on proof that it is gone. `lease` is `None` if
+    /// `provision` never answered.
+    async fn destroy(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        lease: Option<&Lease>,
+    ) -> Result<(), Error>;
+
+    /// The environments for which this Gateway holds a lease. An environment's absence from the
+    /// list proves nothing.
+    async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error>;
+
+    /// Finds what would make `provision` fail, without leasing anything.
+    async fn preflight(&self, _: &Context) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The addresses that the hygiene check tries from a sealed box. With none, the check only
+    /// inspects the box.
+    fn probes(&self) -> Probes {
+        Probes::none()
+    }
+
+    /// Why this provider's boxes are not isolated, or `None` if they are. With a reason, a failed
+    /// hygiene check only warns.
+    fn not_isolated(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The machine that the provider logs in to for each call, if it works that way.
+    fn host(&self) -> Option<Route> {
+        None
+    }
+
+    /// Whether a lease may cost money.
+    fn is_paid(&self) -> bool {
+        true
+    }
+}
+
+/// Whether a box exists, as far as its provider can prove.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// The box exists, though it may not be answering.
+    Alive,
+    /// The box has ended for good.
+    Gone,
+}
