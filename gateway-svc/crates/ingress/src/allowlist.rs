@@ -2,7 +2,7 @@
 
 /// Which credentials open an RPC.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Access {
+pub enum RpcAccess {
     /// A worker's, before it is admitted too.
     Applicant,
     Worker,
@@ -16,7 +16,7 @@ pub enum Access {
 
 /// What a call takes from the Gateway as a whole, and so when it is shed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Work {
+pub enum WorkKind {
     /// It keeps a worker alive, or ends or records work that has begun. Never shed.
     Upkeep,
     Model,
@@ -28,7 +28,7 @@ pub enum Work {
 
 /// Which of a call's directions are under credit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Credit {
+pub enum CreditUse {
     Free,
     Responses,
     Both,
@@ -36,18 +36,18 @@ pub enum Credit {
 
 /// How many request messages a call has.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Requests {
+pub enum RequestCount {
     One,
     Many,
 }
 
 #[derive(Debug)]
-pub struct Rpc {
+pub struct RpcPolicy {
     pub path: &'static str,
-    pub access: Access,
-    pub work: Work,
-    pub credit: Credit,
-    pub requests: Requests,
+    pub access: RpcAccess,
+    pub work: WorkKind,
+    pub credit: CreditUse,
+    pub requests: RequestCount,
     /// Calls that one box may have open. A worker needs one, and another while a broken one is cleared away.
     pub max_open: usize,
     /// Its largest request. `limits.max_message_bytes` applies too.
@@ -66,8 +66,8 @@ pub const PUBLISH_EVENTS: &str = "/outrigger.worker.v1.SessionService/PublishEve
 
 /// Version 1 of the protocol. The columns are the fields of [`Rpc`].
 #[rustfmt::skip]
-pub static V1: [Rpc; 11] = {
-    use {Access::*, Credit::*, Requests::*, Work::*};
+pub static V1: [RpcPolicy; 11] = {
+    use {RpcAccess::*, CreditUse::*, RequestCount::*, WorkKind::*};
     [
         row("/outrigger.worker.v1.WorkerService/Admit",                  Applicant, Upkeep,  Free,      One,  4,   SMALL),
         row("/outrigger.worker.v1.WorkerService/RenewCredential",        Worker,    Upkeep,  Free,      One,  4,   SMALL),
@@ -85,14 +85,14 @@ pub static V1: [Rpc; 11] = {
 
 const fn row(
     path: &'static str,
-    access: Access,
-    work: Work,
-    credit: Credit,
-    requests: Requests,
+    access: RpcAccess,
+    work: WorkKind,
+    credit: CreditUse,
+    requests: RequestCount,
     max_open: usize,
     max_bytes: usize,
-) -> Rpc {
-    Rpc {
+) -> RpcPolicy {
+    RpcPolicy {
         path,
         access,
         work,
@@ -103,7 +103,7 @@ const fn row(
     }
 }
 
-pub fn find(path: &str) -> Option<&'static Rpc> {
+pub fn find(path: &str) -> Option<&'static RpcPolicy> {
     V1.iter().find(|rpc| rpc.path == path)
 }
 
@@ -119,7 +119,7 @@ mod tests {
     fn every_rpc_of_the_proto_has_a_decision() {
         let decided = V1
             .iter()
-            .filter(|rpc| rpc.access != Access::Operator)
+            .filter(|rpc| rpc.access != RpcAccess::Operator)
             .map(|rpc| rpc.path);
         assert_eq!(decided.collect::<BTreeSet<_>>(), WORKER.paths().collect());
     }

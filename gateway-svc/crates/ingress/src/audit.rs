@@ -64,22 +64,22 @@ impl Auditor {
                 })
                 .is_err()
         {
-            peer.unrecorded.fetch_add(1, Relaxed);
+            peer.unrecorded_refusals.fetch_add(1, Relaxed);
         } else {
             self.record_count(peer);
         }
     }
 
     /// Records how many refusals went without a row, when a connection ends.
-    pub fn sum_up(&self, peer: &Peer) {
-        if peer.unrecorded.load(Relaxed) > 0 && peer.summaries.try_take().is_ok() {
+    pub fn record_summary(&self, peer: &Peer) {
+        if peer.unrecorded_refusals.load(Relaxed) > 0 && peer.summaries.try_take().is_ok() {
             self.record_count(peer);
         }
     }
 
     fn record_count(&self, peer: &Peer) {
         if let Ok(place) = self.0.try_reserve()
-            && let count @ 1.. = peer.unrecorded.swap(0, Relaxed)
+            && let count @ 1.. = peer.unrecorded_refusals.swap(0, Relaxed)
         {
             let row = Audit::new(
                 Kind::Refusal,

@@ -6,14 +6,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 #[derive(Debug)]
-pub struct Bucket {
+pub struct TokenBucket {
     per_second: f64,
     burst: f64,
     /// The tokens there were at an instant. Below zero is a debt.
     level: Mutex<(f64, Instant)>,
 }
 
-impl Bucket {
+impl TokenBucket {
     /// Starts full.
     pub fn new(per_second: u64, burst: u64) -> Self {
         Self {

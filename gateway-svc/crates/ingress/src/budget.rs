@@ -15,7 +15,7 @@ use gateway_config::gateway::Limits;
 const SMALL_REQUEST: usize = 256 << 10;
 
 #[derive(Clone)]
-pub struct Budget(Arc<Semaphore>);
+pub struct MemoryBudget(Arc<Semaphore>);
 
 /// A request's part of the budget, which is given back with the last clone.
 ///
@@ -28,7 +28,7 @@ struct Reserved {
     _bytes: OwnedSemaphorePermit,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new(limits: &Limits) -> Self {
         let bytes = limits
             .max_incoming_bytes

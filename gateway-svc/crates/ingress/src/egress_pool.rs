@@ -12,25 +12,25 @@ use tokio_util::sync::CancellationToken;
 
 pub struct EgressPool {
     size: usize,
-    places: Mutex<Places>,
+    places: Mutex<PoolState>,
 }
 
 #[derive(Default)]
-struct Places {
-    by_box: HashMap<EnvironmentId, Vec<Arc<Connection>>>,
+struct PoolState {
+    by_box: HashMap<EnvironmentId, Vec<Arc<PooledConnection>>>,
     taken: usize,
 }
 
-struct Connection {
+struct PooledConnection {
     last_used: Mutex<Instant>,
     evicted: CancellationToken,
 }
 
 /// One connection's place. Dropping it frees the place.
-pub struct Place {
+pub struct EgressPermit {
     pool: Arc<EgressPool>,
     environment: EnvironmentId,
-    connection: Arc<Connection>,
+    connection: Arc<PooledConnection>,
 }
 
 impl EgressPool {
@@ -42,14 +42,14 @@ impl EgressPool {
     }
 
     /// `None` if the pool is full and the box has its share.
-    pub fn take(self: &Arc<Self>, environment: EnvironmentId) -> Option<Place> {
+    pub fn take(self: &Arc<Self>, environment: EnvironmentId) -> Option<EgressPermit> {
         let mut places = self.places.lock();
         if places.taken >= self.size {
             let (holder, connection) = places.spare_for(environment)?;
             places.remove(holder, &connection);
             connection.evicted.cancel();
         }
-        let connection = Arc::new(Connection {
+        let connection = Arc::new(PooledConnection {
             last_used: Instant::now().into(),
             evicted: CancellationToken::new(),
         });
@@ -59,7 +59,7 @@ impl EgressPool {
             .or_default()
             .push(connection.clone());
         places.taken += 1;
-        Some(Place {
+        Some(EgressPermit {
             pool: self.clone(),
             environment,
             connection,
@@ -67,9 +67,9 @@ impl EgressPool {
     }
 }
 
-impl Places {
+impl PoolState {
     /// The connection that should make way for a new one of this box, and its holder.
-    fn spare_for(&self, environment: EnvironmentId) -> Option<(EnvironmentId, Arc<Connection>)> {
+    fn spare_for(&self, environment: EnvironmentId) -> Option<(EnvironmentId, Arc<PooledConnection>)> {
         let own = self.by_box.get(&environment).map_or(0, Vec::len);
         let (&holder, connections) = self
             .by_box
@@ -85,7 +85,7 @@ impl Places {
         Some((holder, quietest.clone()))
     }
 
-    fn remove(&mut self, holder: EnvironmentId, connection: &Arc<Connection>) {
+    fn remove(&mut self, holder: EnvironmentId, connection: &Arc<PooledConnection>) {
         let Some(connections) = self.by_box.get_mut(&holder) else {
             return;
         };
@@ -103,7 +103,7 @@ impl Places {
     }
 }
 
-impl Place {
+impl EgressPermit {
     /// Notes that bytes have passed.
     pub fn mark_used(&self) {
         *self.connection.last_used.lock() = Instant::now();
@@ -126,7 +126,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for EgressPermit {
     fn drop(&mut self) {
         self.pool
             .places
@@ -146,11 +146,11 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn is_held(place: &Place) -> bool {
-        place.evicted().now_or_never().is_none()
+    fn is_held(permit: &EgressPermit) -> bool {
+        permit.evicted().now_or_never().is_none()
     }
 
-    fn take_all(pool: &Arc<EgressPool>, environment: EnvironmentId) -> Vec<Place> {
+    fn take_all(pool: &Arc<EgressPool>, environment: EnvironmentId) -> Vec<EgressPermit> {
         iter::from_fn(|| pool.take(environment)).collect()
     }
 
@@ -184,13 +184,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn use_puts_off_the_idle_limit() {
-        let place = EgressPool::new(1).take(EnvironmentId::random()).unwrap();
-        let began = Instant::now();
+        let permit = EgressPool::new(1).take(EnvironmentId::random()).unwrap();
+        let started_at = Instant::now();
         let use_once = async {
             sleep(6 * SECOND).await;
-            place.mark_used();
+            permit.mark_used();
         };
-        tokio::join!(place.idle_for(10 * SECOND), use_once);
-        assert_eq!(began.elapsed(), 16 * SECOND);
+        tokio::join!(permit.idle_for(10 * SECOND), use_once);
+        assert_eq!(started_at.elapsed(), 16 * SECOND);
     }
 }

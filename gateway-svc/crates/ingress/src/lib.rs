@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 use self::{
     audit::Auditor,
-    layers::{Load, Request, Stack},
+    layers::{LoadShedder, Request, Stack},
     peer::{MAX_CONNECTIONS, Peer},
 };
 use gateway_config::Config;
@@ -44,7 +44,7 @@ pub struct Parts {
 pub struct Ingress {
     parts: Arc<Parts>,
     stack: Stack,
-    load: Arc<Load>,
+    load: Arc<LoadShedder>,
     auditor: Auditor,
     /// Kept while a box lives, so that hanging up does not refill its allowances.
     peers: Mutex<HashMap<EnvironmentId, Arc<Peer>>>,
@@ -55,7 +55,7 @@ impl Ingress {
         let parts = Arc::new(parts);
         let limits = parts.config.limits;
         let auditor = Auditor::start(parts.store.clone(), limits.max_egress_connections);
-        let load = Arc::new(Load::new(&limits));
+        let load = Arc::new(LoadShedder::new(&limits));
         let routes = services::routes(parts.clone(), auditor.clone(), load.clone());
         let stack = layers::stack(
             routes,
@@ -90,7 +90,7 @@ impl Ingress {
         if let Err(error) = transport::serve(stream, service).await {
             tracing::debug!(%environment, "a tunnel channel ended: {}", gateway_text::chain(&error));
         }
-        self.auditor.sum_up(&peer);
+        self.auditor.record_summary(&peer);
     }
 
     /// Whether new work is being turned away.

@@ -11,7 +11,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     allowlist::{ATTACH, PUBLISH_EVENTS, V1},
-    bucket::Bucket,
+    bucket::TokenBucket,
 };
 use gateway_config::gateway::Limits;
 
@@ -36,24 +36,24 @@ pub struct Peer {
     pub open: HashMap<&'static str, Arc<Semaphore>>,
     /// Held by its one request that has, or is waiting for, a part of the shared memory budget.
     pub large_request: Arc<tokio::sync::Mutex<()>>,
-    pub calls: Bucket,
-    pub messages: Bucket,
-    report_bytes: Bucket,
-    event_bytes: Bucket,
-    other_bytes: Bucket,
-    pub dials: Bucket,
-    pub refusals: Bucket,
+    pub calls: TokenBucket,
+    pub messages: TokenBucket,
+    report_bytes: TokenBucket,
+    event_bytes: TokenBucket,
+    other_bytes: TokenBucket,
+    pub dials: TokenBucket,
+    pub refusals: TokenBucket,
     /// Rows that say how many refusals went without one.
-    pub summaries: Bucket,
+    pub summaries: TokenBucket,
     /// Refusals since the last one that got a row.
-    pub unrecorded: AtomicU64,
+    pub unrecorded_refusals: AtomicU64,
     /// The egress refusals that its session was lately told of.
     pub told: Mutex<HashMap<String, Instant>>,
 }
 
 impl Peer {
     pub fn new(environment: EnvironmentId, limits: &Limits) -> Arc<Self> {
-        let each_second = |rate| Bucket::new(rate, rate);
+        let each_second = |rate| TokenBucket::new(rate, rate);
         Arc::new(Self {
             environment,
             connections: Semaphore::new(MAX_CONNECTIONS),
@@ -67,16 +67,16 @@ impl Peer {
             report_bytes: each_second(REPORT_BYTES),
             event_bytes: each_second(EVENT_BYTES.min(limits.bytes_per_second)),
             other_bytes: each_second(limits.bytes_per_second),
-            dials: Bucket::new(DIALS.0, DIALS.1),
-            refusals: Bucket::new(REFUSALS.0, REFUSALS.1),
-            summaries: Bucket::new(REFUSALS.0, 1),
-            unrecorded: AtomicU64::new(0),
+            dials: TokenBucket::new(DIALS.0, DIALS.1),
+            refusals: TokenBucket::new(REFUSALS.0, REFUSALS.1),
+            summaries: TokenBucket::new(REFUSALS.0, 1),
+            unrecorded_refusals: AtomicU64::new(0),
             told: Mutex::default(),
         })
     }
 
     /// The rate that an RPC's request bytes count against.
-    pub fn bytes(&self, path: &str) -> &Bucket {
+    pub fn bytes(&self, path: &str) -> &TokenBucket {
         match path {
             ATTACH => &self.report_bytes,
             PUBLISH_EVENTS => &self.event_bytes,

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use tonic::Status;
 
-use super::{Concern, Inner, Request, Response, extension};
-use crate::allowlist::{self, Access};
+use super::{Middleware, Next, Request, Response, extension};
+use crate::allowlist::{self, RpcAccess};
 use gateway_session::credentials::Credential;
 
 /// Attaches the `&'static Rpc` to the request.
-pub struct Allow;
+pub struct EnforceAllowlist;
 
-impl Concern for Allow {
-    async fn call(&self, mut request: Request, inner: Inner) -> Result<Response, Status> {
+impl Middleware for EnforceAllowlist {
+    async fn call(&self, mut request: Request, inner: Next) -> Result<Response, Status> {
         let credential: Arc<Credential> = extension(request.extensions())?;
         let rpc = allowlist::find(request.uri().path());
         let rpc = rpc.ok_or_else(|| Status::permission_denied("a box may not call this"))?;
@@ -22,18 +22,18 @@ impl Concern for Allow {
     }
 }
 
-fn check(access: Access, credential: &Credential) -> Result<(), &'static str> {
+fn check(access: RpcAccess, credential: &Credential) -> Result<(), &'static str> {
     match (&credential.binding, access) {
-        (None, Access::Reader | Access::Operator) | (Some(_), Access::Applicant) => Ok(()),
-        (None, Access::Applicant | Access::Worker | Access::Egress) => {
+        (None, RpcAccess::Reader | RpcAccess::Operator) | (Some(_), RpcAccess::Applicant) => Ok(()),
+        (None, RpcAccess::Applicant | RpcAccess::Worker | RpcAccess::Egress) => {
             Err("this credential is read-only")
         }
-        (Some(_), Access::Operator) => Err("only an operator's read-only credential may call this"),
+        (Some(_), RpcAccess::Operator) => Err("only an operator's read-only credential may call this"),
         (Some(_), _) if credential.ledger().is_none() => Err("call Admit first"),
-        (Some(binding), Access::Egress) if !binding.egress => {
+        (Some(binding), RpcAccess::Egress) if !binding.egress => {
             Err("this box's profile lists no hosts under `egress`")
         }
-        (Some(_), Access::Worker | Access::Reader | Access::Egress) => Ok(()),
+        (Some(_), RpcAccess::Worker | RpcAccess::Reader | RpcAccess::Egress) => Ok(()),
     }
 }
 
@@ -45,10 +45,10 @@ mod tests {
     use crate::layers::testing::*;
     use gateway_session::credentials::Binding;
 
-    async fn open_to(bench: &Bench, secret: &str, admitted: bool) -> String {
-        let credential = bench
+    async fn open_to(test_box: &TestBox, secret: &str, admitted: bool) -> String {
+        let credential = test_box
             .credentials
-            .check(bench.peer.environment, secret)
+            .check(test_box.peer.environment, secret)
             .unwrap();
         if admitted {
             credential.admit(WINDOW);
@@ -64,7 +64,7 @@ mod tests {
                 .extension(credential.clone())
                 .body(Default::default())
                 .unwrap();
-            match finish(call(&over(Allow, echo()), request).await)
+            match finish(call(&wrap(EnforceAllowlist, echo()), request).await)
                 .await
                 .code()
             {
@@ -79,27 +79,27 @@ mod tests {
     async fn each_credential_opens_exactly_its_own_set() {
         const WORKER: &str =
             "Admit RenewCredential Status Attach CommitTranscript PublishEvents Infer Cancel Call";
-        let bench = Bench::new();
+        let test_box = TestBox::new();
         let binding = Binding {
-            environment: bench.peer.environment,
+            environment: test_box.peer.environment,
             ..Binding::example()
         };
-        let plain = bench.credentials.mint(binding.clone());
-        assert_eq!(open_to(&bench, &plain, false).await, "Admit");
-        assert_eq!(open_to(&bench, &plain, true).await, WORKER);
-        let (read_only, _) = bench
+        let plain = test_box.credentials.mint(binding.clone());
+        assert_eq!(open_to(&test_box, &plain, false).await, "Admit");
+        assert_eq!(open_to(&test_box, &plain, true).await, WORKER);
+        let (read_only, _) = test_box
             .credentials
             .mint_read_only(binding.environment, binding.session);
         assert_eq!(
-            open_to(&bench, &read_only, false).await,
+            open_to(&test_box, &read_only, false).await,
             "Status ServerReflectionInfo"
         );
-        let with_hosts = bench.credentials.mint(Binding {
+        let with_hosts = test_box.credentials.mint(Binding {
             egress: true,
             ..binding
         });
         assert_eq!(
-            open_to(&bench, &with_hosts, true).await,
+            open_to(&test_box, &with_hosts, true).await,
             format!("{WORKER} Connect")
         );
     }

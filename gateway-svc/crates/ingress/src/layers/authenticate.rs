@@ -15,7 +15,7 @@ use http::{HeaderMap, header::AUTHORIZATION};
 use http_body::Frame;
 use tonic::{Status, body::Body};
 
-use super::{Concern, Inner, Request, Response, extension};
+use super::{Middleware, Next, Request, Response, extension};
 use crate::peer::Peer;
 use gateway_session::credentials::Credentials;
 
@@ -41,8 +41,8 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
     })
 }
 
-impl Concern for Authenticate {
-    async fn call(&self, mut request: Request, inner: Inner) -> Result<Response, Status> {
+impl Middleware for Authenticate {
+    async fn call(&self, mut request: Request, inner: Next) -> Result<Response, Status> {
         let peer: Arc<Peer> = extension(request.extensions())?;
         let credential = self.0.check(peer.environment, bearer(request.headers())?)?;
         let session = credential.session;
@@ -57,7 +57,7 @@ impl Concern for Authenticate {
         .boxed();
         let mut response = tokio::select! {
             biased;
-            response = inner.call(request) => response.map(|body| Body::new(WhileValid { body, ended: Some(ended) })),
+            response = inner.call(request) => response.map(|body| Body::new(RevocableBody { body, ended: Some(ended) })),
             status = &mut ended => status.into_http(),
         };
         response.extensions_mut().insert(session);
@@ -66,12 +66,12 @@ impl Concern for Authenticate {
     }
 }
 
-struct WhileValid {
+struct RevocableBody {
     body: Body,
     ended: Option<BoxFuture<'static, Status>>,
 }
 
-impl http_body::Body for WhileValid {
+impl http_body::Body for RevocableBody {
     type Data = Bytes;
     type Error = Status;
 
@@ -109,16 +109,16 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_this_boxs_own_credential_passes() {
-        let bench = Bench::new();
-        let service = over(Authenticate(bench.credentials.clone()), echo());
-        assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
-        let foreign = format!("Bearer {}", bench.credentials.mint(Binding::example()));
+        let test_box = TestBox::new();
+        let service = wrap(Authenticate(test_box.credentials.clone()), echo());
+        assert_eq!(test_box.outcome(&service, "Status").await.code(), Code::Ok);
+        let foreign = format!("Bearer {}", test_box.credentials.mint(Binding::example()));
         for (header, why) in [
             ("Basic abc", "send the header"),
             ("Bearer abc", "unknown"),
             (&foreign, "another box"),
         ] {
-            let (mut request, _) = bench.request("Status");
+            let (mut request, _) = test_box.request("Status");
             request
                 .headers_mut()
                 .insert(AUTHORIZATION, header.parse().unwrap());
@@ -132,11 +132,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn expiry_ends_an_open_stream() {
-        let bench = Bench::new();
-        let began = Instant::now();
-        let (request, _input) = bench.request("Attach");
+        let test_box = TestBox::new();
+        let started_at = Instant::now();
+        let (request, _input) = test_box.request("Attach");
         let response = call(
-            &over(Authenticate(bench.credentials.clone()), echo()),
+            &wrap(Authenticate(test_box.credentials.clone()), echo()),
             request,
         )
         .await;
@@ -146,20 +146,20 @@ mod tests {
             "the credential has expired"
         );
         assert_eq!(
-            (began.elapsed(), cut_off.happened()),
-            (bench.credentials.ttl(), true)
+            (started_at.elapsed(), cut_off.happened()),
+            (test_box.credentials.ttl(), true)
         );
     }
 
     #[tokio::test(start_paused = true)]
     async fn revoking_ends_a_call_that_has_yet_to_answer() {
-        let bench = Bench::new();
-        let service = over(Authenticate(bench.credentials.clone()), silent());
-        let revoke = async { bench.credentials.revoke(bench.peer.environment) };
-        let began = Instant::now();
-        let (status, ()) = tokio::join!(biased; bench.outcome(&service, "Call"), revoke);
+        let test_box = TestBox::new();
+        let service = wrap(Authenticate(test_box.credentials.clone()), silent());
+        let revoke = async { test_box.credentials.revoke(test_box.peer.environment) };
+        let started_at = Instant::now();
+        let (status, ()) = tokio::join!(biased; test_box.outcome(&service, "Call"), revoke);
         assert_eq!(
-            (status.code(), began.elapsed().is_zero()),
+            (status.code(), started_at.elapsed().is_zero()),
             (Code::Unauthenticated, true)
         );
     }

@@ -17,30 +17,30 @@ use outrigger_protocol::credit::{Inflow, Outflow, STREAM_HEADER};
 use parking_lot::Mutex;
 use tonic::{Status, body::Body};
 
-use super::{Concern, Inner, Request, Response, extension};
-use crate::allowlist::{Credit, Rpc};
+use super::{Middleware, Next, Request, Response, extension};
+use crate::allowlist::{CreditUse, RpcPolicy};
 use gateway_session::credentials::Credential;
 use gateway_support::metrics;
 
-pub struct Windows;
+pub struct EnforceCredit;
 
 /// An extension must be `Clone`, and an account must not be.
 #[derive(Clone)]
-struct Handed(Arc<Mutex<Option<Outflow>>>);
+struct OutflowSlot(Arc<Mutex<Option<Outflow>>>);
 
 /// The credit for a call's responses.
 pub fn take_outflow(extensions: &http::Extensions) -> Result<Outflow, Status> {
-    extension::<Handed>(extensions)?
+    extension::<OutflowSlot>(extensions)?
         .0
         .lock()
         .take()
         .ok_or_else(|| Status::internal("the credit was taken twice"))
 }
 
-impl Concern for Windows {
-    async fn call(&self, mut request: Request, inner: Inner) -> Result<Response, Status> {
-        let rpc: &Rpc = extension(request.extensions())?;
-        if rpc.credit != Credit::Free {
+impl Middleware for EnforceCredit {
+    async fn call(&self, mut request: Request, inner: Next) -> Result<Response, Status> {
+        let rpc: &RpcPolicy = extension(request.extensions())?;
+        if rpc.credit != CreditUse::Free {
             let credential: Arc<Credential> = extension(request.extensions())?;
             let id = request
                 .headers()
@@ -55,10 +55,10 @@ impl Concern for Windows {
                     })?;
             request
                 .extensions_mut()
-                .insert(Handed(Arc::new(Mutex::new(Some(outflow)))));
-            if rpc.credit == Credit::Both {
+                .insert(OutflowSlot(Arc::new(Mutex::new(Some(outflow)))));
+            if rpc.credit == CreditUse::Both {
                 request = request.map(|body| {
-                    Body::new(Metered {
+                    Body::new(MeteredBody {
                         body: Some(body),
                         held: VecDeque::new(),
                         inflow,
@@ -70,14 +70,14 @@ impl Concern for Windows {
     }
 }
 
-struct Metered {
+struct MeteredBody {
     /// `None` once it has ended.
     body: Option<Body>,
     held: VecDeque<Bytes>,
     inflow: Inflow,
 }
 
-impl Metered {
+impl MeteredBody {
     /// Takes in all that has arrived. Reading only on demand would never see an overdraft.
     fn take_in(&mut self, cx: &mut Context<'_>) -> Result<(), Status> {
         while let Some(Poll::Ready(frame)) = self
@@ -102,7 +102,7 @@ impl Metered {
     }
 }
 
-impl http_body::Body for Metered {
+impl http_body::Body for MeteredBody {
     type Data = Bytes;
     type Error = Status;
 
@@ -136,22 +136,22 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_sender_that_overdraws_is_refused() {
-        let bench = Bench::new();
-        let service = over(Windows, echo());
+        let test_box = TestBox::new();
+        let service = wrap(EnforceCredit, echo());
         assert_eq!(
-            bench
+            test_box
                 .exchange(&service, "PublishEvents", vec![quarter(); 4])
                 .await
                 .1
                 .code(),
             Code::Ok
         );
-        let (passed, status) = bench
+        let (passed, status) = test_box
             .exchange(&service, "PublishEvents", vec![quarter(); 5])
             .await;
         assert_eq!((passed.len(), status.code()), (0, Code::OutOfRange));
         assert_eq!(
-            bench
+            test_box
                 .exchange(&service, "Infer", vec![quarter(); 5])
                 .await
                 .1
@@ -162,10 +162,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn credit_comes_back_only_as_the_service_takes_messages() {
-        let bench = Bench::new();
-        let ledger = bench.credential.ledger().unwrap();
-        let (request, input) = bench.request("Connect");
-        let mut output = call(&over(Windows, echo()), request).await.into_body();
+        let test_box = TestBox::new();
+        let ledger = test_box.credential.ledger().unwrap();
+        let (request, input) = test_box.request("Connect");
+        let mut output = call(&wrap(EnforceCredit, echo()), request).await.into_body();
         for _ in 0..4 {
             input.send(Ok(quarter())).await.unwrap();
         }
@@ -186,20 +186,20 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stream_needs_a_number_of_its_own() {
-        let bench = Bench::new();
-        let service = over(Windows, echo());
-        let (mut unnumbered, _) = bench.request("Connect");
+        let test_box = TestBox::new();
+        let service = wrap(EnforceCredit, echo());
+        let (mut unnumbered, _) = test_box.request("Connect");
         unnumbered.headers_mut().remove(STREAM_HEADER);
         assert_eq!(
             finish(call(&service, unnumbered).await).await.code(),
             Code::InvalidArgument
         );
-        let open = call(&service, bench.request("Connect").0).await;
+        let open = call(&service, test_box.request("Connect").0).await;
         assert_eq!(
-            bench.outcome(&service, "Connect").await.code(),
+            test_box.outcome(&service, "Connect").await.code(),
             Code::InvalidArgument
         );
         drop(open);
-        assert_eq!(bench.outcome(&service, "Connect").await.code(), Code::Ok);
+        assert_eq!(test_box.outcome(&service, "Connect").await.code(), Code::Ok);
     }
 }

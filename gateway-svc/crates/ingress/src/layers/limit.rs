@@ -17,10 +17,10 @@ use outrigger_protocol::{
 use tokio::time::{Instant, timeout};
 use tonic::{Status, body::Body};
 
-use super::{Concern, Inner, Request, Response, extension, holding};
+use super::{Middleware, Next, Request, Response, extension, hold_until_body_ends};
 use crate::{
-    allowlist::{Requests, Rpc},
-    budget::{Budget, Reservation},
+    allowlist::{RequestCount, RpcPolicy},
+    budget::{MemoryBudget, Reservation},
     peer::Peer,
 };
 use gateway_config::gateway::Limits;
@@ -32,25 +32,25 @@ const CROWDED_RETRY: Duration = Duration::from_millis(50);
 /// The read deadline starts afresh after this many bytes, so a slow link is not cut off, and a trickle is.
 const PROGRESS_BYTES: usize = 256 << 10;
 
-pub struct Limit {
+pub struct EnforceLimits {
     max_message_bytes: usize,
     read_deadline: Duration,
-    budget: Budget,
+    budget: MemoryBudget,
 }
 
-impl Limit {
+impl EnforceLimits {
     pub fn new(limits: &Limits, read_deadline: Duration) -> Self {
         Self {
             max_message_bytes: limits.max_message_bytes,
             read_deadline,
-            budget: Budget::new(limits),
+            budget: MemoryBudget::new(limits),
         }
     }
 }
 
-impl Concern for Limit {
-    async fn call(&self, mut request: Request, inner: Inner) -> Result<Response, Status> {
-        let (peer, rpc): (Arc<Peer>, &'static Rpc) = (
+impl Middleware for EnforceLimits {
+    async fn call(&self, mut request: Request, inner: Next) -> Result<Response, Status> {
+        let (peer, rpc): (Arc<Peer>, &'static RpcPolicy) = (
             extension(request.extensions())?,
             extension(request.extensions())?,
         );
@@ -74,7 +74,7 @@ impl Concern for Limit {
         let reservation = Reservation::default();
         request.extensions_mut().insert(reservation.clone());
         let request = request.map(|body| {
-            let messages = Messages {
+            let messages = MessageReader {
                 body,
                 unread: Bytes::new(),
                 is_first: true,
@@ -98,23 +98,23 @@ impl Concern for Limit {
                 },
             )))
         });
-        Ok(holding(inner.call(request).await, place))
+        Ok(hold_until_body_ends(inner.call(request).await, place))
     }
 }
 
 /// Cuts a body into gRPC messages, each with its header.
-struct Messages {
+struct MessageReader {
     body: Body,
     unread: Bytes,
     is_first: bool,
     peer: Arc<Peer>,
-    rpc: &'static Rpc,
+    rpc: &'static RpcPolicy,
     /// `None` for reflection, which is not ours to define.
     shape: Option<Shape<'static>>,
     /// `limits.max_message_bytes`.
     configured: usize,
     timer: ReadTimer,
-    budget: Budget,
+    budget: MemoryBudget,
     reservation: Reservation,
 }
 
@@ -142,7 +142,7 @@ impl ReadTimer {
         &mut self,
         read: impl Future<Output = Result<Option<Bytes>, Status>>,
     ) -> Result<Option<Bytes>, Status> {
-        let began = Instant::now();
+        let started_at = Instant::now();
         let Ok(outcome) = timeout(self.deadline.saturating_sub(self.waited), read).await else {
             let deadline = humantime::format_duration(self.deadline);
             return Err(retry_later(
@@ -151,7 +151,7 @@ impl ReadTimer {
             ));
         };
         let data = outcome?;
-        self.waited += began.elapsed();
+        self.waited += started_at.elapsed();
         self.received += data.as_ref().map_or(0, Bytes::len);
         if self.received >= PROGRESS_BYTES {
             self.restart();
@@ -167,11 +167,11 @@ enum Wait {
     Untimed,
 }
 
-impl Messages {
+impl MessageReader {
     async fn next(&mut self) -> Result<Option<Bytes>, Status> {
         self.timer.restart();
         // A stream may be quiet between messages for as long as it likes.
-        let wait = if self.rpc.requests == Requests::One {
+        let wait = if self.rpc.requests == RequestCount::One {
             Wait::Timed
         } else {
             Wait::Untimed
@@ -179,7 +179,7 @@ impl Messages {
         let has_ended = self.unread.is_empty() && !self.refill(wait).await?;
         let is_first = std::mem::take(&mut self.is_first);
         // tonic would call these internal errors, which are not audited.
-        if self.rpc.requests == Requests::One && has_ended == is_first {
+        if self.rpc.requests == RequestCount::One && has_ended == is_first {
             return Err(Status::invalid_argument(
                 "this call takes exactly one message",
             ));
@@ -208,7 +208,7 @@ impl Messages {
             )));
         }
         // A stream's messages are short, and a heartbeat must not wait behind the box's upload.
-        if self.rpc.requests == Requests::One {
+        if self.rpc.requests == RequestCount::One {
             self.budget
                 .reserve(&self.peer, declared, &self.reservation)
                 .await;
@@ -294,8 +294,8 @@ mod tests {
     const DEADLINE: Duration = Duration::from_secs(45);
 
     fn service() -> Stack {
-        over(
-            Limit::new(
+        wrap(
+            EnforceLimits::new(
                 &Limits {
                     max_message_bytes: MAX,
                     ..Limits::default()
@@ -313,31 +313,31 @@ mod tests {
             max_incoming_bytes: MIB,
             ..Limits::default()
         };
-        over(Limit::new(&limits, DEADLINE), echo())
+        wrap(EnforceLimits::new(&limits, DEADLINE), echo())
     }
 
     /// A call whose body has begun with these bytes, and is still open.
-    struct OpenCall {
+    struct PendingCall {
         input: mpsc::Sender<Result<Bytes, Status>>,
         outcome: JoinHandle<Status>,
     }
 
-    async fn open_call(bench: &Bench, service: &Stack, method: &str, first: Bytes) -> OpenCall {
-        let (request, input) = bench.request(method);
+    async fn open_call(test_box: &TestBox, service: &Stack, method: &str, first: Bytes) -> PendingCall {
+        let (request, input) = test_box.request(method);
         input.send(Ok(first)).await.unwrap();
         let outcome = tokio::spawn(finish(call(service, request).await));
         tokio::task::yield_now().await;
-        OpenCall { input, outcome }
+        PendingCall { input, outcome }
     }
 
     /// How many seconds a whole request of this length takes to pass.
     async fn seconds_to_pass(service: &Stack, length: usize) -> u64 {
-        let began = Instant::now();
-        let (_, status) = Bench::new()
+        let started_at = Instant::now();
+        let (_, status) = TestBox::new()
             .exchange(service, "Infer", vec![text_of(length)])
             .await;
         assert_eq!(status.code(), Code::Ok);
-        began.elapsed().as_secs()
+        started_at.elapsed().as_secs()
     }
 
     /// A request with one string in field 4, which for `Infer` is the model.
@@ -349,59 +349,59 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn calls_over_the_rate_are_refused_until_the_hinted_time() {
-        let bench = Bench::with(Limits {
+        let test_box = TestBox::with(Limits {
             calls_per_second: 3,
             ..Limits::default()
         });
         let service = service();
         for _ in 0..3 {
-            assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
+            assert_eq!(test_box.outcome(&service, "Status").await.code(), Code::Ok);
         }
-        advance(retry_hint(&bench.outcome(&service, "Status").await).unwrap()).await;
-        assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
+        advance(retry_hint(&test_box.outcome(&service, "Status").await).unwrap()).await;
+        assert_eq!(test_box.outcome(&service, "Status").await.code(), Code::Ok);
         assert_eq!(
-            bench.outcome(&service, "Status").await.code(),
+            test_box.outcome(&service, "Status").await.code(),
             Code::ResourceExhausted
         );
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_call_keeps_its_place_until_its_body_ends() {
-        let bench = Bench::new();
+        let test_box = TestBox::new();
         let service = service();
-        let first = call(&service, bench.request("Attach").0).await;
-        let _second = call(&service, bench.request("Attach").0).await;
+        let first = call(&service, test_box.request("Attach").0).await;
+        let _second = call(&service, test_box.request("Attach").0).await;
         assert_eq!(
-            bench.outcome(&service, "Attach").await.code(),
+            test_box.outcome(&service, "Attach").await.code(),
             Code::ResourceExhausted
         );
-        assert_eq!(bench.outcome(&service, "Status").await.code(), Code::Ok);
+        assert_eq!(test_box.outcome(&service, "Status").await.code(), Code::Ok);
         assert_eq!(
-            Bench::new().outcome(&service, "Attach").await.code(),
+            TestBox::new().outcome(&service, "Attach").await.code(),
             Code::Ok
         );
         finish(first).await;
-        assert_eq!(bench.outcome(&service, "Attach").await.code(), Code::Ok);
+        assert_eq!(test_box.outcome(&service, "Attach").await.code(), Code::Ok);
     }
 
     #[tokio::test(start_paused = true)]
     async fn bytes_over_the_rate_are_slowed_and_heartbeats_do_not_wait_for_them() {
-        let bench = Bench::with(Limits {
+        let test_box = TestBox::with(Limits {
             bytes_per_second: 1024,
             ..Limits::default()
         });
         let service = service();
-        let began = Instant::now();
-        let upload = bench.exchange(&service, "Infer", vec![text_of(4 * 1024 - 8)]);
+        let started_at = Instant::now();
+        let upload = test_box.exchange(&service, "Infer", vec![text_of(4 * 1024 - 8)]);
         let heartbeat = async {
-            bench
+            test_box
                 .exchange(&service, "Attach", vec![framed(&[2 << 3 | 2, 0])])
                 .await;
-            began.elapsed()
+            started_at.elapsed()
         };
         let ((_, status), heartbeat_took) = tokio::join!(biased; upload, heartbeat);
         assert_eq!(
-            (status.code(), began.elapsed().as_secs(), heartbeat_took),
+            (status.code(), started_at.elapsed().as_secs(), heartbeat_took),
             (Code::Ok, 3, Duration::ZERO)
         );
     }
@@ -410,7 +410,7 @@ mod tests {
     async fn large_requests_wait_for_the_budget_which_one_box_cannot_fill() {
         let service = service_with_a_small_budget();
         let half = text_of(MIB - 8).slice(..MIB / 2);
-        let greedy = Bench::new();
+        let greedy = TestBox::new();
         let mut stalled = Vec::new();
         for method in [
             "Infer",
@@ -423,7 +423,7 @@ mod tests {
         }
         assert_eq!(seconds_to_pass(&service, MIB - 8).await, 0);
 
-        stalled.push(open_call(&Bench::new(), &service, "Infer", half).await);
+        stalled.push(open_call(&TestBox::new(), &service, "Infer", half).await);
         assert_eq!(seconds_to_pass(&service, 1000).await, 0);
         assert_eq!(seconds_to_pass(&service, MIB - 8).await, DEADLINE.as_secs());
     }
@@ -437,7 +437,7 @@ mod tests {
             ("Attach", text_of(10).slice(..8)),
         ];
         for (method, first) in cases {
-            let call = open_call(&Bench::new(), &service(), method, first).await;
+            let call = open_call(&TestBox::new(), &service(), method, first).await;
             let status = call.outcome.await.unwrap();
             assert!(
                 status.message().contains("timing.read_deadline") && retry_hint(&status).is_some(),
@@ -449,12 +449,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_slow_request_and_a_quiet_stream_go_on_and_a_trickle_does_not() {
         let service = service_with_a_small_budget();
-        let quiet = open_call(&Bench::new(), &service, "Attach", framed(&[])).await;
+        let quiet = open_call(&TestBox::new(), &service, "Attach", framed(&[])).await;
         for (piece_bytes, code) in [
             (PROGRESS_BYTES, Code::Ok),
             (PROGRESS_BYTES / 4, Code::ResourceExhausted),
         ] {
-            let call = open_call(&Bench::new(), &service, "Infer", Bytes::new()).await;
+            let call = open_call(&TestBox::new(), &service, "Infer", Bytes::new()).await;
             for piece in text_of(MIB - 16).chunks(piece_bytes) {
                 sleep(DEADLINE * 3 / 4).await;
                 call.input
@@ -499,7 +499,7 @@ mod tests {
             ),
         ];
         for (bytes, code, why) in cases {
-            let (passed, status) = Bench::new()
+            let (passed, status) = TestBox::new()
                 .exchange(&service(), "Infer", vec![bytes])
                 .await;
             assert!(
@@ -531,7 +531,7 @@ mod tests {
                 let longest = if rng.bool() { 6 } else { 400 };
                 pieces.push(rest.split_to(rng.usize(..longest).min(rest.len())));
             }
-            let (passed, status) = Bench::new().exchange(&service(), "Connect", pieces).await;
+            let (passed, status) = TestBox::new().exchange(&service(), "Connect", pieces).await;
             assert_eq!((passed, status.code()), (messages, Code::Ok), "seed {seed}");
         }
     }

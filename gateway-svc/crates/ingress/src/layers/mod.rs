@@ -17,7 +17,7 @@ use tower::{
     Layer, ServiceBuilder, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService,
 };
 
-pub use self::{authenticate::bearer, credit::take_outflow, shed::Load};
+pub use self::{authenticate::bearer, credit::take_outflow, shed::LoadShedder};
 use super::audit::Auditor;
 use gateway_config::Config;
 use gateway_session::credentials::Credentials;
@@ -30,57 +30,57 @@ pub type Stack = BoxCloneSyncService<Request, Response, Infallible>;
 pub fn stack(
     services: Stack,
     auditor: Auditor,
-    load: Arc<Load>,
+    load: Arc<LoadShedder>,
     credentials: Arc<Credentials>,
     config: &Config,
 ) -> Stack {
     ServiceBuilder::new()
         // First, so that it sees what every other layer refuses.
-        .layer(layer(trace::Trace(auditor)))
+        .layer(layer(trace::TraceAndAudit(auditor)))
         // Before anything that costs, so that overload is cheap to turn away.
-        .layer(layer(shed::Shed(load)))
+        .layer(layer(shed::ShedLoad(load)))
         // Before the allowlist, so that a stranger learns nothing of which RPCs exist.
         .layer(layer(authenticate::Authenticate(credentials)))
-        .layer(layer(allow::Allow))
+        .layer(layer(allow::EnforceAllowlist))
         // Only now is a body read. It comes out as whole, checked messages.
-        .layer(layer(limit::Limit::new(
+        .layer(layer(limit::EnforceLimits::new(
             &config.limits,
             config.timing.read_deadline,
         )))
         // Last, because credit is returned when a service takes a message.
-        .layer(layer(credit::Windows))
+        .layer(layer(credit::EnforceCredit))
         .service(services)
 }
 
 /// One layer's part in a call: to refuse it, or to pass it on to `inner`.
-trait Concern: Send + Sync + 'static {
+trait Middleware: Send + Sync + 'static {
     fn call(
         &self,
         request: Request,
-        inner: Inner,
+        inner: Next,
     ) -> impl Future<Output = Result<Response, Status>> + Send;
 }
 
 /// The rest of the stack.
-struct Inner(Stack);
+struct Next(Stack);
 
-impl Inner {
+impl Next {
     async fn call(self, request: Request) -> Response {
         let Ok(response) = self.0.oneshot(request).await;
         response
     }
 }
 
-fn layer(concern: impl Concern) -> impl Layer<Stack, Service = Stack> {
-    let concern = Arc::new(concern);
+fn layer(middleware: impl Middleware) -> impl Layer<Stack, Service = Stack> {
+    let middleware = Arc::new(middleware);
     layer_fn(move |inner: Stack| {
-        let shared = Arc::new((concern.clone(), inner));
+        let shared = Arc::new((middleware.clone(), inner));
         Stack::new(service_fn(move |request| {
             let shared = shared.clone();
             async move {
-                let (concern, inner) = &*shared;
-                Ok(concern
-                    .call(request, Inner(inner.clone()))
+                let (middleware, inner) = &*shared;
+                Ok(middleware
+                    .call(request, Next(inner.clone()))
                     .await
                     .unwrap_or_else(Status::into_http))
             }
@@ -99,7 +99,7 @@ pub fn extension<T: Clone + Send + Sync + 'static>(
 }
 
 /// Keeps a permit until the response's body has ended, which for a stream is long after its headers.
-fn holding(response: Response, permit: impl Send + 'static) -> Response {
+fn hold_until_body_ends(response: Response, permit: impl Send + 'static) -> Response {
     response.map(|body| {
         Body::new(body.map_frame(move |frame| {
             let _held = &permit;

@@ -13,10 +13,10 @@ use tokio::{
 };
 use tonic::Status;
 
-use super::{Concern, Inner, Request, Response, holding};
+use super::{Middleware, Next, Request, Response, hold_until_body_ends};
 use crate::{
-    allowlist::{self, Work},
-    egress_pool::{EgressPool, Place},
+    allowlist::{self, WorkKind},
+    egress_pool::{EgressPool, EgressPermit},
 };
 use gateway_config::gateway::Limits;
 use gateway_support::metrics;
@@ -26,14 +26,14 @@ const RETRY_MS: u64 = 100;
 /// How long the state shows after a call was shed, so that it does not flicker.
 const LINGER: Duration = Duration::from_secs(5);
 
-pub struct Load {
+pub struct LoadShedder {
     limits: Limits,
     model_calls: Arc<Semaphore>,
     egress: Arc<EgressPool>,
     last_shed: Mutex<Option<Instant>>,
 }
 
-impl Load {
+impl LoadShedder {
     pub fn new(limits: &Limits) -> Self {
         Self {
             limits: *limits,
@@ -52,7 +52,7 @@ impl Load {
     }
 
     /// Taking a place can close another box's connection, so this is only for a caller that has passed every layer.
-    pub fn admit_connection(&self, environment: EnvironmentId) -> Result<Place, Status> {
+    pub fn admit_connection(&self, environment: EnvironmentId) -> Result<EgressPermit, Status> {
         self.egress.take(environment).ok_or_else(|| {
             let size = self.limits.max_egress_connections;
             self.shed(format!(
@@ -79,16 +79,16 @@ impl Load {
     }
 }
 
-pub struct Shed(pub Arc<Load>);
+pub struct ShedLoad(pub Arc<LoadShedder>);
 
-impl Concern for Shed {
-    async fn call(&self, request: Request, inner: Inner) -> Result<Response, Status> {
+impl Middleware for ShedLoad {
+    async fn call(&self, request: Request, inner: Next) -> Result<Response, Status> {
         match allowlist::find(request.uri().path()).map(|rpc| rpc.work) {
-            Some(Work::Model) => {
+            Some(WorkKind::Model) => {
                 let place = self.0.admit_model_call()?;
-                Ok(holding(inner.call(request).await, place))
+                Ok(hold_until_body_ends(inner.call(request).await, place))
             }
-            Some(Work::Upkeep | Work::Tool | Work::Network) | None => Ok(inner.call(request).await),
+            Some(WorkKind::Upkeep | WorkKind::Tool | WorkKind::Network) | None => Ok(inner.call(request).await),
         }
     }
 }
@@ -103,29 +103,29 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn new_work_is_shed_until_a_body_ends_and_upkeep_never_is() {
-        let load = Arc::new(Load::new(&Limits {
+        let load = Arc::new(LoadShedder::new(&Limits {
             max_model_calls: 1,
             ..Limits::default()
         }));
-        let bench = Bench::new();
-        let service = over(Shed(load.clone()), echo());
-        let (request, input) = bench.request("Infer");
+        let test_box = TestBox::new();
+        let service = wrap(ShedLoad(load.clone()), echo());
+        let (request, input) = test_box.request("Infer");
         let streaming = call(&service, request).await;
         assert!(!load.is_shedding());
 
-        let shed = bench.outcome(&service, "Infer").await;
+        let shed = test_box.outcome(&service, "Infer").await;
         assert!(
             retry_hint(&shed).is_some() && shed.message().contains("limits.max_model_calls"),
             "{shed:?}"
         );
         assert!(load.is_shedding());
         for upkeep in ["Attach", "Cancel", "CommitTranscript", "RenewCredential"] {
-            assert_eq!(bench.outcome(&service, upkeep).await.code(), Code::Ok);
+            assert_eq!(test_box.outcome(&service, upkeep).await.code(), Code::Ok);
         }
 
         drop(input);
         finish(streaming).await;
-        assert_eq!(bench.outcome(&service, "Infer").await.code(), Code::Ok);
+        assert_eq!(test_box.outcome(&service, "Infer").await.code(), Code::Ok);
         tokio::time::advance(LINGER).await;
         assert!(!load.is_shedding());
     }

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, body::Body};
 use tower::{Layer, service_fn};
 
-use super::{Concern, Inner, Request, Response, Stack, layer};
+use super::{Middleware, Next, Request, Response, Stack, layer};
 use crate::{allowlist::V1, peer::Peer};
 use gateway_config::gateway::Limits;
 use gateway_session::credentials::{Binding, Credential, Credentials};
@@ -21,14 +21,14 @@ use gateway_session::credentials::{Binding, Credential, Credentials};
 pub const WINDOW: u64 = 1000;
 
 /// One box, with an admitted credential.
-pub struct Bench {
+pub struct TestBox {
     pub peer: Arc<Peer>,
     pub credentials: Arc<Credentials>,
     pub credential: Arc<Credential>,
     secret: String,
 }
 
-impl Bench {
+impl TestBox {
     pub fn new() -> Self {
         Self::with(Limits::default())
     }
@@ -90,12 +90,12 @@ impl Bench {
     }
 }
 
-pub(super) fn over(concern: impl Concern, inner: Stack) -> Stack {
-    layer(concern).layer(inner)
+pub(super) fn wrap(middleware: impl Middleware, inner: Stack) -> Stack {
+    layer(middleware).layer(inner)
 }
 
 pub async fn call(service: &Stack, request: Request) -> Response {
-    Inner(service.clone()).call(request).await
+    Next(service.clone()).call(request).await
 }
 
 pub async fn finish(response: Response) -> Status {

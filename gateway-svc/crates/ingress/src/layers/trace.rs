@@ -8,17 +8,17 @@ use outrigger_protocol::ids::SessionId;
 use tonic::{Code, Status, body::Body};
 use tracing::Instrument;
 
-use super::{Concern, Inner, Request, Response, authenticate::CutOff, extension};
+use super::{Middleware, Next, Request, Response, authenticate::CutOff, extension};
 use crate::{audit::Auditor, peer::Peer};
 use gateway_domain::audit::{Audit, Kind};
 
 /// A box chooses the path, and so its length.
 const MAX_SHOWN_CHARS: usize = 300;
 
-pub struct Trace(pub Auditor);
+pub struct TraceAndAudit(pub Auditor);
 
-impl Concern for Trace {
-    async fn call(&self, request: Request, inner: Inner) -> Result<Response, Status> {
+impl Middleware for TraceAndAudit {
+    async fn call(&self, request: Request, inner: Next) -> Result<Response, Status> {
         let peer: Arc<Peer> = extension(request.extensions())?;
         let uri = request.uri().clone();
         let span = tracing::debug_span!("rpc", environment = %peer.environment, path = uri.path());
@@ -81,26 +81,26 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_refusal_is_audited_whether_it_comes_first_or_ends_a_stream() {
-        let bench = Bench::new();
+        let test_box = TestBox::new();
         let (auditor, mut rows) = Auditor::new(0);
         for (inner, code) in [
             (refusing(Code::Aborted), Code::Aborted),
             (echo(), Code::OutOfRange),
         ] {
-            let (request, input) = bench.request("Infer");
+            let (request, input) = test_box.request("Infer");
             input
                 .send(Err(Status::out_of_range("too\nlarge")))
                 .await
                 .unwrap();
             assert_eq!(
-                finish(call(&over(Trace(auditor.clone()), inner), request).await)
+                finish(call(&wrap(TraceAndAudit(auditor.clone()), inner), request).await)
                     .await
                     .code(),
                 code
             );
         }
         let row = |outcome| Audit {
-            environment: Some(bench.peer.environment),
+            environment: Some(test_box.peer.environment),
             ..Audit::new(Kind::Refusal, "InferenceService/Infer", outcome)
         };
         let rows: Vec<_> = iter::from_fn(|| rows.try_recv().ok()).collect();
@@ -112,26 +112,26 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn success_and_failure_are_not_refusals() {
-        let bench = Bench::new();
+        let test_box = TestBox::new();
         let (auditor, rows) = Auditor::new(0);
         for inner in [echo(), refusing(Code::Unavailable)] {
-            let (request, _) = bench.request("Infer");
-            finish(call(&over(Trace(auditor.clone()), inner), request).await).await;
+            let (request, _) = test_box.request("Infer");
+            finish(call(&wrap(TraceAndAudit(auditor.clone()), inner), request).await).await;
         }
         assert!(rows.is_empty());
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_flood_gets_a_bounded_number_of_rows_and_a_count() {
-        let bench = Bench::new();
+        let test_box = TestBox::new();
         let (auditor, mut rows) = Auditor::new(0);
-        let service = over(Trace(auditor), refusing(Code::PermissionDenied));
+        let service = wrap(TraceAndAudit(auditor), refusing(Code::PermissionDenied));
         for _ in 0..1000 {
-            call(&service, bench.request("Infer").0).await;
+            call(&service, test_box.request("Infer").0).await;
         }
         assert_eq!(rows.len(), 100);
         tokio::time::advance(Duration::from_secs(1)).await;
-        call(&service, bench.request("Infer").0).await;
+        call(&service, test_box.request("Infer").0).await;
         let last = iter::from_fn(|| rows.try_recv().ok()).last().unwrap();
         assert_eq!(last.outcome, "900 more refusals have no rows of their own");
     }

@@ -11,7 +11,7 @@ use gateway_session::credentials::Binding;
 
 /// Why a worker is not admitted. None repeats text from the box.
 #[derive(Debug, thiserror::Error, PartialEq)]
-pub enum Unfit {
+pub enum AdmitRefusal {
     #[error("the worker did not prove the key that its credential was made for")]
     Key,
     #[error(
@@ -35,20 +35,20 @@ pub fn check(
     binding: &Binding,
     secret: &str,
     tools: &[ToolSpec],
-) -> Result<(), Unfit> {
+) -> Result<(), AdmitRefusal> {
     let proves_key = || {
         let key = VerifyingKey::from_bytes(&binding.worker_key)?;
         let signature = Signature::from_slice(&request.signature)?;
         key.verify_strict(&admission::challenge(secret), &signature)
     };
     if request.public_key != binding.worker_key[..] || proves_key().is_err() {
-        return Err(Unfit::Key);
+        return Err(AdmitRefusal::Key);
     } else if request.protocol_version != PROTOCOL_VERSION {
-        return Err(Unfit::Version(request.protocol_version));
+        return Err(AdmitRefusal::Version(request.protocol_version));
     } else if request.build_hash != binding.bundle_hash {
-        return Err(Unfit::Build);
+        return Err(AdmitRefusal::Build);
     } else if request.runtime != binding.runtime {
-        return Err(Unfit::Runtime(binding.runtime.clone()));
+        return Err(AdmitRefusal::Runtime(binding.runtime.clone()));
     }
     let mut needed = admission::REQUIRED_FEATURES
         .iter()
@@ -57,13 +57,13 @@ pub fn check(
     if let Some(feature) =
         needed.find(|&needed| !request.features.iter().any(|feature| feature == needed))
     {
-        return Err(Unfit::Feature(feature));
+        return Err(AdmitRefusal::Feature(feature));
     }
     match tools
         .iter()
         .find(|tool| !tool.on_gateway && !request.tools.contains(&tool.name))
     {
-        Some(tool) => Err(Unfit::Tool(tool.name.clone())),
+        Some(tool) => Err(AdmitRefusal::Tool(tool.name.clone())),
         None => Ok(()),
     }
 }

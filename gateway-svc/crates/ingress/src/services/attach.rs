@@ -12,10 +12,10 @@ use tokio::{
 };
 use tonic::{Status, Streaming};
 
-use super::spans::Traces;
+use super::spans::WorkerSpans;
 use gateway_session::{Caller, Session};
 
-pub struct Attached {
+pub struct AttachHandler {
     pub session: Arc<Session>,
     pub caller: Caller,
     pub ledger: Arc<Ledger>,
@@ -24,7 +24,7 @@ pub struct Attached {
     pub orders: mpsc::Sender<Order>,
 }
 
-impl Attached {
+impl AttachHandler {
     pub async fn run(self, mut reports: Streaming<Report>) -> Result<(), Status> {
         let first = timeout(self.deadline, reports.message())
             .await
@@ -36,7 +36,7 @@ impl Attached {
             return Err(Status::invalid_argument("the first report must be Resume"));
         };
         let attachment = self.session.attach(self.caller, resume.running.as_ref())?;
-        let mut traces = Traces::default();
+        let mut traces = WorkerSpans::default();
         let mut silence = pin!(sleep(self.deadline));
         loop {
             // Orders come first, so that a repeated Closed finds its Close, and a flood of reports delays no cancel.

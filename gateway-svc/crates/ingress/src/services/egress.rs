@@ -25,9 +25,9 @@ use tokio::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Services, driven};
+use super::{ReplyStream, WorkerServices, replies_from_task};
 use crate::{
-    egress_pool::Place,
+    egress_pool::EgressPermit,
     layers::{extension, take_outflow},
     peer::Peer,
 };
@@ -51,15 +51,15 @@ const MAX_TOLD: usize = 16;
 const EVICTED: &str =
     "closed to make room for a box that has fewer connections (limits.max_egress_connections)";
 
-enum Failure {
+enum DialError {
     /// The entry that would allow it, and what is wrong without it.
     Unlisted(Rule, String),
     Unreachable(io::Error),
 }
 
 #[tonic::async_trait]
-impl EgressService for Services {
-    type ConnectStream = Replies<ConnectResponse>;
+impl EgressService for WorkerServices {
+    type ConnectStream = ReplyStream<ConnectResponse>;
 
     async fn connect(
         &self,
@@ -93,22 +93,22 @@ impl EgressService for Services {
             session: Some(session.id()),
             ..row
         };
-        let mut record = Record {
+        let mut record = EgressAudit {
             place: self.auditor.reserve().await,
             row,
         };
         let dialled = unless_evicted(&place, timeout(DEADLINE, dial(&rules, host, port))).await;
         let dialled = dialled.inspect_err(|status| record.row.outcome = status.message().into())?;
         let stream = match dialled
-            .unwrap_or_else(|elapsed| Err(Failure::Unreachable(elapsed.into())))
+            .unwrap_or_else(|elapsed| Err(DialError::Unreachable(elapsed.into())))
         {
             Ok(stream) => stream,
-            Err(Failure::Unreachable(error)) => {
+            Err(DialError::Unreachable(error)) => {
                 record.row.outcome =
                     format!("the Gateway cannot reach {}: {error}", record.row.subject);
                 return Err(Status::not_found(&record.row.outcome));
             }
-            Err(Failure::Unlisted(entry, problem)) => {
+            Err(DialError::Unlisted(entry, problem)) => {
                 // The trace layer audits this, as it does every refusal.
                 record.place = None;
                 let profile = environment.record().profile_name.clone();
@@ -121,7 +121,7 @@ impl EgressService for Services {
             }
         };
         let idle_limit = self.parts.config.timing.egress_idle;
-        Ok(Response::new(driven(|replies| async move {
+        Ok(Response::new(replies_from_task(|replies| async move {
             let outcome = tokio::select! {
                 biased;
                 _ = lists.changed() => Err(Status::cancelled("the host list that allowed this connection has ended")),
@@ -139,12 +139,12 @@ impl EgressService for Services {
 }
 
 /// Writes a connection's audit row, however it ends.
-struct Record {
+struct EgressAudit {
     place: Option<OwnedPermit<Audit>>,
     row: Audit,
 }
 
-impl Record {
+impl EgressAudit {
     fn finish(mut self, outcome: &Result<(), Status>) {
         // A client that hangs up breaks the stream, and that is how most connections end.
         if let Some(status) = outcome
@@ -157,14 +157,14 @@ impl Record {
     }
 }
 
-impl Drop for Record {
+impl Drop for EgressAudit {
     fn drop(&mut self) {
         self.place.take().map(|place| place.send(self.row.clone()));
     }
 }
 
 /// Runs a step of opening a connection. Nothing has been sent yet, so after an eviction the worker may ask again.
-async fn unless_evicted<T>(place: &Place, step: impl Future<Output = T>) -> Result<T, Status> {
+async fn unless_evicted<T>(place: &EgressPermit, step: impl Future<Output = T>) -> Result<T, Status> {
     tokio::select! {
         output = step => Ok(output),
         () = place.evicted() => Err(Status::unavailable(EVICTED)),
@@ -189,10 +189,10 @@ async fn destination(frames: &mut Streaming<ConnectRequest>) -> Result<(Host, u1
         .ok_or_else(|| Status::invalid_argument("that is not a host and a port"))
 }
 
-async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, Failure> {
+async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, DialError> {
     let entry = Rule::needed_for(host.clone(), port);
     if !rules.iter().any(|rule| rule.allows(&host, port)) {
-        return Err(Failure::Unlisted(
+        return Err(DialError::Unlisted(
             entry.clone(),
             format!("{entry} is not among the hosts that this box may reach"),
         ));
@@ -202,7 +202,7 @@ async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, Failur
         Host::Address(address) => vec![(address, port).into()],
         Host::Name(name) => lookup_host((name, port))
             .await
-            .map_err(Failure::Unreachable)?
+            .map_err(DialError::Unreachable)?
             .collect(),
     };
     let allowed: Vec<_> = found
@@ -213,10 +213,10 @@ async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, Failur
     if allowed.is_empty() {
         let address = found
             .first()
-            .ok_or_else(|| Failure::Unreachable(io::ErrorKind::NotFound.into()))?
+            .ok_or_else(|| DialError::Unreachable(io::ErrorKind::NotFound.into()))?
             .ip();
         let problem = format!("{entry} leads to {address}, which is not a public address");
-        return Err(Failure::Unlisted(
+        return Err(DialError::Unlisted(
             Rule::needed_for(Host::Address(address.to_canonical()), port),
             problem,
         ));
@@ -232,7 +232,7 @@ async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, Failur
         .boxed()
     };
     let attempts: Vec<_> = (0..).zip(allowed).map(attempt).collect();
-    let (stream, _) = select_ok(attempts).await.map_err(Failure::Unreachable)?;
+    let (stream, _) = select_ok(attempts).await.map_err(DialError::Unreachable)?;
     failpoint!("egress.dial.after");
     stream.set_nodelay(true).ok();
     // A host that vanishes would otherwise hold one of the box's places for as long as the session lasts.
@@ -248,7 +248,7 @@ async fn relay(
     mut frames: Streaming<ConnectRequest>,
     replies: mpsc::Sender<ConnectResponse>,
     mut outflow: Outflow,
-    place: &Place,
+    place: &EgressPermit,
     row: &mut Audit,
 ) -> Result<(), Status> {
     let (mut from_host, mut to_host) = stream.split();

@@ -12,7 +12,7 @@ use outrigger_protocol::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{Replies, Services, rpc_span};
+use super::{ReplyStream, WorkerServices, rpc_span};
 use crate::layers::take_outflow;
 use gateway_inference::Call;
 
@@ -20,8 +20,8 @@ use gateway_inference::Call;
 const GATHER: Duration = Duration::from_secs(5);
 
 #[tonic::async_trait]
-impl InferenceService for Services {
-    type InferStream = Replies<InferResponse>;
+impl InferenceService for WorkerServices {
+    type InferStream = ReplyStream<InferResponse>;
 
     async fn infer(
         &self,
@@ -40,7 +40,7 @@ impl InferenceService for Services {
             .await?;
         // The request is stored, so its part of the memory budget need not wait for the model.
         drop(extensions);
-        let (first, rest) = Frames {
+        let (first, rest) = InferFrames {
             call,
             outflow,
             offset,
@@ -76,7 +76,7 @@ impl InferenceService for Services {
     }
 }
 
-struct Frames {
+struct InferFrames {
     call: Call,
     outflow: Outflow,
     /// The delta text sent so far. `None` if the worker wants none.
@@ -86,7 +86,7 @@ struct Frames {
     _span: tracing::Span,
 }
 
-impl Frames {
+impl InferFrames {
     /// The next frame, and what follows it unless it is the result.
     async fn next(mut self) -> Result<(InferResponse, Option<Self>), Status> {
         let delta = async {

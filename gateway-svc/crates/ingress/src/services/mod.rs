@@ -25,25 +25,25 @@ use tonic::{Status, service::Routes};
 use super::{
     Parts,
     audit::Auditor,
-    layers::{Load, Stack, extension},
+    layers::{LoadShedder, Stack, extension},
 };
 use gateway_session::{
     Caller, Session,
     credentials::{Binding, Credential},
 };
 
-type Replies<T> = BoxStream<'static, Result<T, Status>>;
+type ReplyStream<T> = BoxStream<'static, Result<T, Status>>;
 
-struct Services {
+struct WorkerServices {
     parts: Arc<Parts>,
     auditor: Auditor,
-    load: Arc<Load>,
+    load: Arc<LoadShedder>,
 }
 
-pub fn routes(parts: Arc<Parts>, auditor: Auditor, load: Arc<Load>) -> Stack {
+pub fn routes(parts: Arc<Parts>, auditor: Auditor, load: Arc<LoadShedder>) -> Stack {
     // The limits layer has already refused what is too large.
     let max = parts.config.limits.max_message_bytes;
-    let services = Arc::new(Services {
+    let services = Arc::new(WorkerServices {
         parts,
         auditor,
         load,
@@ -67,7 +67,7 @@ pub fn routes(parts: Arc<Parts>, auditor: Auditor, load: Arc<Load>) -> Stack {
     Stack::new(routes.prepare())
 }
 
-impl Services {
+impl WorkerServices {
     /// The worker that made a call, and the one session that it may touch.
     async fn caller(
         &self,
@@ -98,7 +98,7 @@ fn binding(credential: &Credential) -> Result<&Binding, Status> {
 
 /// The replies of a task that must keep reading its requests even while the box reads nothing. The stream owns the
 /// task, and ends with its error, if it has one.
-fn driven<T, F>(task: impl FnOnce(mpsc::Sender<T>) -> F) -> Replies<T>
+fn replies_from_task<T, F>(task: impl FnOnce(mpsc::Sender<T>) -> F) -> ReplyStream<T>
 where
     T: Send + 'static,
     F: Future<Output = Result<(), Status>> + Send + 'static,

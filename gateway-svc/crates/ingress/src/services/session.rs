@@ -8,10 +8,10 @@ use outrigger_protocol::worker::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Services, rpc_span};
+use super::{ReplyStream, WorkerServices, rpc_span};
 
 #[tonic::async_trait]
-impl SessionService for Services {
+impl SessionService for WorkerServices {
     async fn commit_transcript(
         &self,
         request: Request<CommitTranscriptRequest>,
@@ -23,7 +23,7 @@ impl SessionService for Services {
         Ok(Response::new(session.commit(caller, request).await?))
     }
 
-    type PublishEventsStream = Replies<PublishEventsResponse>;
+    type PublishEventsStream = ReplyStream<PublishEventsResponse>;
 
     async fn publish_events(
         &self,
@@ -40,7 +40,7 @@ impl SessionService for Services {
 }
 
 #[tonic::async_trait]
-impl GatewayToolService for Services {
+impl GatewayToolService for WorkerServices {
     async fn call(&self, request: Request<CallRequest>) -> Result<Response<CallResponse>, Status> {
         let (caller, session) = self.caller(request.extensions()).await?;
         let _span = rpc_span(&session, "GatewayToolService/Call");

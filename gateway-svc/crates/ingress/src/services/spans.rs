@@ -3,29 +3,29 @@
 use outrigger_protocol::worker::Spans;
 use tonic::Status;
 
-use crate::bucket::Bucket;
+use crate::bucket::TokenBucket;
 
 /// As the proto says.
 const MAX_SPANS: usize = 64;
 /// Spans a second, above what one loop's tools can make. More would crowd other sessions out of the exporter.
 const RATE: u64 = 1000;
 
-pub struct Traces {
+pub struct WorkerSpans {
     /// The contexts of this turn and the one before, whose last spans may still be on their way.
     expected: [String; 2],
-    rate: Bucket,
+    rate: TokenBucket,
 }
 
-impl Default for Traces {
+impl Default for WorkerSpans {
     fn default() -> Self {
         Self {
             expected: Default::default(),
-            rate: Bucket::new(RATE, RATE),
+            rate: TokenBucket::new(RATE, RATE),
         }
     }
 }
 
-impl Traces {
+impl WorkerSpans {
     pub fn expect(&mut self, traceparent: &str) {
         self.expected = [traceparent.into(), std::mem::take(&mut self.expected[0])];
     }

@@ -11,7 +11,7 @@ use outrigger_protocol::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Services, admit, attach::Attached, binding, driven};
+use super::{ReplyStream, WorkerServices, admit, attach::AttachHandler, binding, replies_from_task};
 use crate::layers::{bearer, extension};
 use gateway_domain::audit::{Audit, Kind};
 use gateway_session::credentials::Credential;
@@ -21,7 +21,7 @@ use gateway_support::clock;
 const HEARTBEATS: u32 = 3;
 
 #[tonic::async_trait]
-impl WorkerService for Services {
+impl WorkerService for WorkerServices {
     async fn admit(
         &self,
         request: Request<AdmitRequest>,
@@ -86,12 +86,12 @@ impl WorkerService for Services {
         }))
     }
 
-    type AttachStream = Replies<Order>;
+    type AttachStream = ReplyStream<Order>;
 
     async fn attach(
         &self,
         request: Request<Streaming<Report>>,
-    ) -> Result<Response<Replies<Order>>, Status> {
+    ) -> Result<Response<ReplyStream<Order>>, Status> {
         let (_, extensions, reports) = request.into_parts();
         let credential: Arc<Credential> = extension(&extensions)?;
         let ledger = credential
@@ -100,8 +100,8 @@ impl WorkerService for Services {
             .ok_or_else(|| Status::permission_denied("call Admit first"))?;
         let (caller, session) = self.caller(&extensions).await?;
         let deadline = self.parts.config.timing.heartbeat_deadline;
-        Ok(Response::new(driven(|orders| {
-            Attached {
+        Ok(Response::new(replies_from_task(|orders| {
+            AttachHandler {
                 session,
                 caller,
                 ledger,
