@@ -2,61 +2,77 @@
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
+/// Allows `per_second` tokens a second on average, and up to `burst` at once.
 #[derive(Debug)]
 pub struct TokenBucket {
     per_second: f64,
     burst: f64,
-    /// The tokens there were at an instant. Below zero is a debt.
-    level: Mutex<(f64, Instant)>,
+    level: Mutex<TokenLevel>,
+}
+
+#[derive(Debug)]
+struct TokenLevel {
+    /// A negative number is a debt, run up by [`TokenBucket::pace`].
+    tokens: f64,
+    measured_at: Instant,
 }
 
 impl TokenBucket {
-    /// Starts full.
+    /// A full bucket.
     pub fn new(per_second: u64, burst: u64) -> Self {
+        let level = TokenLevel {
+            tokens: burst as f64,
+            measured_at: Instant::now(),
+        };
         Self {
             per_second: per_second as f64,
             burst: burst as f64,
-            level: Mutex::new((burst as f64, Instant::now())),
+            level: Mutex::new(level),
         }
     }
 
-    /// Takes one token, or says how long until there is one.
+    /// A full bucket that holds one second's tokens.
+    pub fn per_second(rate: u64) -> Self {
+        Self::new(rate, rate)
+    }
+
+    /// Takes one token, or says how long it will be until there is one.
     pub fn try_take(&self) -> Result<(), Duration> {
-        self.update(|tokens| {
-            if *tokens < 1.0 {
-                return Err(self.time_for(1.0 - *tokens));
-            }
-            *tokens -= 1.0;
-            Ok(())
-        })
+        let mut level = self.refill();
+        if level.tokens < 1.0 {
+            return Err(self.time_to_earn(1.0 - level.tokens));
+        }
+        level.tokens -= 1.0;
+        Ok(())
     }
 
-    /// Takes tokens, on credit if need be, and waits until that is paid off.
+    /// Takes `count` tokens, going into debt if need be, and waits until the debt is paid off.
     pub async fn pace(&self, count: usize) {
-        let debt = self.update(|tokens| {
-            *tokens -= count as f64;
-            -*tokens
-        });
+        let debt = {
+            let mut level = self.refill();
+            level.tokens -= count as f64;
+            -level.tokens
+        };
         if debt > 0.0 {
-            tokio::time::sleep(self.time_for(debt)).await;
+            tokio::time::sleep(self.time_to_earn(debt)).await;
         }
     }
 
-    fn update<T>(&self, edit: impl FnOnce(&mut f64) -> T) -> T {
-        let (tokens, at) = &mut *self.level.lock();
+    /// Locks the level, and adds the tokens that were earned since it was last measured.
+    fn refill(&self) -> MutexGuard<'_, TokenLevel> {
+        let mut level = self.level.lock();
         let now = Instant::now();
-        *tokens = self
-            .burst
-            .min(*tokens + (now - *at).as_secs_f64() * self.per_second);
-        *at = now;
-        edit(tokens)
+        let earned = (now - level.measured_at).as_secs_f64() * self.per_second;
+        level.tokens = self.burst.min(level.tokens + earned);
+        level.measured_at = now;
+        level
     }
 
-    /// Rounded up, so that a caller who waits this long is served.
-    fn time_for(&self, tokens: f64) -> Duration {
+    /// The time is rounded up, so that a caller who waits this long is served.
+    fn time_to_earn(&self, tokens: f64) -> Duration {
         Duration::from_millis((tokens * 1000.0 / self.per_second).ceil() as u64)
     }
 }

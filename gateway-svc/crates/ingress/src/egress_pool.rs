@@ -1,7 +1,8 @@
 //! The egress connections of all boxes together, shared out fairly.
 //!
-//! While there is room, any box may take it. Once the pool is full, a box gets a place from the box that holds the
-//! most, whose quietest connection is closed. So no box stays below an even share while others are above theirs.
+//! While there is room, any box may open a connection. Once the pool is full, a new connection
+//! evicts the quietest one of the box that holds the most. So no box stays below an even share
+//! while others are above theirs.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -10,14 +11,16 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+/// Room for `limits.max_egress_connections` connections.
 pub struct EgressPool {
     size: usize,
-    places: Mutex<PoolState>,
+    state: Mutex<PoolState>,
 }
 
 #[derive(Default)]
 struct PoolState {
     by_box: HashMap<EnvironmentId, Vec<Arc<PooledConnection>>>,
+    /// The connections of all boxes together.
     taken: usize,
 }
 
@@ -26,7 +29,7 @@ struct PooledConnection {
     evicted: CancellationToken,
 }
 
-/// One connection's place. Dropping it frees the place.
+/// One connection's room in the pool, which is freed on drop.
 pub struct EgressPermit {
     pool: Arc<EgressPool>,
     environment: EnvironmentId,
@@ -37,28 +40,31 @@ impl EgressPool {
     pub fn new(size: usize) -> Arc<Self> {
         Arc::new(Self {
             size,
-            places: Mutex::default(),
+            state: Mutex::default(),
         })
     }
 
-    /// `None` if the pool is full and the box has its share.
+    /// Makes room for a new connection, evicting another if need be. Gives `None` if the pool is
+    /// full and this box has its share.
     pub fn take(self: &Arc<Self>, environment: EnvironmentId) -> Option<EgressPermit> {
-        let mut places = self.places.lock();
-        if places.taken >= self.size {
-            let (holder, connection) = places.spare_for(environment)?;
-            places.remove(holder, &connection);
+        let mut state = self.state.lock();
+        if state.taken >= self.size {
+            let (holder, connection) = state.victim_for(environment)?;
+            state.remove(holder, &connection);
             connection.evicted.cancel();
         }
+
         let connection = Arc::new(PooledConnection {
             last_used: Instant::now().into(),
             evicted: CancellationToken::new(),
         });
-        places
+        state
             .by_box
             .entry(environment)
             .or_default()
             .push(connection.clone());
-        places.taken += 1;
+        state.taken += 1;
+
         Some(EgressPermit {
             pool: self.clone(),
             environment,
@@ -68,23 +74,28 @@ impl EgressPool {
 }
 
 impl PoolState {
-    /// The connection that should make way for a new one of this box, and its holder.
-    fn spare_for(&self, environment: EnvironmentId) -> Option<(EnvironmentId, Arc<PooledConnection>)> {
-        let own = self.by_box.get(&environment).map_or(0, Vec::len);
+    /// The connection that should make way for a new one of this box, and the box that holds it.
+    fn victim_for(
+        &self,
+        environment: EnvironmentId,
+    ) -> Option<(EnvironmentId, Arc<PooledConnection>)> {
+        let own_count = self.by_box.get(&environment).map_or(0, Vec::len);
         let (&holder, connections) = self
             .by_box
             .iter()
             .max_by_key(|(_, connections)| connections.len())?;
-        // With a difference of only one, the two boxes would take the place from each other in turn.
-        if connections.len() <= own + 1 {
+        // With a difference of only one, the two boxes would evict each other's connections in turn.
+        if connections.len() <= own_count + 1 {
             return None;
         }
+
         let quietest = connections
             .iter()
             .min_by_key(|connection| *connection.last_used.lock())?;
         Some((holder, quietest.clone()))
     }
 
+    /// Frees a connection's room. It does nothing if an eviction has already freed it.
     fn remove(&mut self, holder: EnvironmentId, connection: &Arc<PooledConnection>) {
         let Some(connections) = self.by_box.get_mut(&holder) else {
             return;
@@ -95,6 +106,7 @@ impl PoolState {
         else {
             return;
         };
+
         connections.swap_remove(index);
         self.taken -= 1;
         if connections.is_empty() {
@@ -109,12 +121,12 @@ impl EgressPermit {
         *self.connection.last_used.lock() = Instant::now();
     }
 
-    /// Resolves when the place has been given to another box. The connection must then close.
+    /// Waits until the room has been given to another box. The connection must then close.
     pub async fn evicted(&self) {
         self.connection.evicted.cancelled().await;
     }
 
-    /// Resolves once no bytes have passed for this long.
+    /// Waits until no bytes have passed for `limit`.
     pub async fn idle_for(&self, limit: Duration) {
         loop {
             let idle = self.connection.last_used.lock().elapsed();
@@ -129,7 +141,7 @@ impl EgressPermit {
 impl Drop for EgressPermit {
     fn drop(&mut self) {
         self.pool
-            .places
+            .state
             .lock()
             .remove(self.environment, &self.connection);
     }
@@ -160,9 +172,13 @@ mod tests {
         let mut boxes: Vec<_> = (0..64)
             .map(|_| take_all(&pool, EnvironmentId::random()))
             .collect();
-        boxes.iter_mut().for_each(|places| places.retain(is_held));
+        boxes.iter_mut().for_each(|permits| permits.retain(is_held));
         assert_eq!(boxes.iter().map(Vec::len).sum::<usize>(), 2048);
-        assert!(boxes.iter().all(|places| (31..=33).contains(&places.len())));
+        assert!(
+            boxes
+                .iter()
+                .all(|permits| (31..=33).contains(&permits.len()))
+        );
 
         drop(boxes);
         assert_eq!(take_all(&pool, EnvironmentId::random()).len(), 2048);
@@ -171,13 +187,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_quietest_connection_makes_way() {
         let pool = EgressPool::new(3);
-        let places = take_all(&pool, EnvironmentId::random());
+        let permits = take_all(&pool, EnvironmentId::random());
         advance(SECOND).await;
-        places[0].mark_used();
-        places[2].mark_used();
+        permits[0].mark_used();
+        permits[2].mark_used();
         assert_eq!(take_all(&pool, EnvironmentId::random()).len(), 1);
         assert_eq!(
-            places.iter().map(is_held).collect::<Vec<_>>(),
+            permits.iter().map(is_held).collect::<Vec<_>>(),
             [true, false, true]
         );
     }

@@ -1,14 +1,25 @@
 //! Where a box's bytes enter the Gateway: gRPC on each channel of its tunnel.
 //!
-//! It listens on no port and shares no router with the control API. The tunnel says which box is calling, the layers
-//! decide whether it may, and the services only translate: epochs, repeats and leaves are the session's to check.
+//! It listens on no port and shares no router with the control API. The tunnel says which box is
+//! calling, and the layers decide whether it may. The services only translate: it is the session
+//! that checks epochs, repeats and leaves.
+//!
+//! - `allowlist`: every RPC that a box may call, and the policy for each.
+//! - `layers`: the middleware that enforces those policies.
+//! - `services`: the gRPC services behind the middleware.
+//! - `peer` and `bucket`: the limits of one box.
+//! - `budget`, `egress_pool` and `load`: the limits that all boxes share.
+//! - `audit`: the rows that record what a box did, and what it was refused.
+//! - `deps`: the other parts of the Gateway that the services call.
 
 mod allowlist;
 mod audit;
 mod bucket;
 mod budget;
+mod deps;
 mod egress_pool;
 mod layers;
+mod load;
 mod peer;
 mod services;
 
@@ -18,44 +29,35 @@ use outrigger_protocol::{ids::EnvironmentId, transport};
 use parking_lot::Mutex;
 use tower::ServiceExt;
 
+pub use self::deps::Parts;
 use self::{
     audit::Auditor,
-    layers::{LoadShedder, Request, Stack},
+    layers::{Request, Stack},
+    load::LoadShedder,
     peer::{MAX_CONNECTIONS, Peer},
 };
-use gateway_config::Config;
 use gateway_domain::audit::{Audit, Kind};
-use gateway_environment::{Duplex, Environments};
-use gateway_inference::Inference;
-use gateway_session::{Sessions, credentials::Credentials};
-use gateway_store::Store;
-use gateway_tools::GatewayTools;
+use gateway_environment::Duplex;
 
-pub struct Parts {
-    pub config: Arc<Config>,
-    pub store: Store,
-    pub sessions: Arc<Sessions>,
-    pub credentials: Arc<Credentials>,
-    pub inference: Arc<Inference>,
-    pub tools: Arc<GatewayTools>,
-    pub environments: Arc<Environments>,
-}
-
+/// The gRPC server for all boxes.
 pub struct Ingress {
     parts: Arc<Parts>,
     stack: Stack,
     load: Arc<LoadShedder>,
     auditor: Auditor,
-    /// Kept while a box lives, so that hanging up does not refill its allowances.
+    /// The limits of each box. They are kept for as long as the box lives, so that it cannot refill
+    /// its allowances by reconnecting.
     peers: Mutex<HashMap<EnvironmentId, Arc<Peer>>>,
 }
 
 impl Ingress {
+    /// Builds the services and their layers, and starts the task that writes audit rows.
     pub fn new(parts: Parts) -> Arc<Self> {
         let parts = Arc::new(parts);
         let limits = parts.config.limits;
         let auditor = Auditor::start(parts.store.clone(), limits.max_egress_connections);
         let load = Arc::new(LoadShedder::new(&limits));
+
         let routes = services::routes(parts.clone(), auditor.clone(), load.clone());
         let stack = layers::stack(
             routes,
@@ -64,6 +66,7 @@ impl Ingress {
             parts.credentials.clone(),
             &parts.config,
         );
+
         Arc::new(Self {
             parts,
             stack,
@@ -76,24 +79,26 @@ impl Ingress {
     /// Serves one channel of a box's tunnel until it closes. Dropping the future ends its calls.
     pub async fn serve(self: Arc<Self>, environment: EnvironmentId, stream: Box<dyn Duplex>) {
         let peer = self.peer(environment);
-        let Ok(_slot) = peer.connections.try_acquire() else {
+        let Ok(_permit) = peer.connections.try_acquire() else {
             let why = format!("a box may have {MAX_CONNECTIONS} connections open");
-            return self
-                .auditor
-                .refusal(&peer, Audit::new(Kind::Refusal, "connection", why));
+            let row = Audit::new(Kind::Refusal, "connection", why);
+            self.auditor.record_refusal(&peer, row);
+            return;
         };
-        let caller = peer.clone();
+
+        let request_peer = peer.clone();
         let service = self.stack.clone().map_request(move |mut request: Request| {
-            request.extensions_mut().insert(caller.clone());
+            request.extensions_mut().insert(request_peer.clone());
             request
         });
         if let Err(error) = transport::serve(stream, service).await {
-            tracing::debug!(%environment, "a tunnel channel ended: {}", gateway_text::chain(&error));
+            let why = gateway_text::chain(&error);
+            tracing::debug!(%environment, "a tunnel channel ended: {why}");
         }
         self.auditor.record_summary(&peer);
     }
 
-    /// Whether new work is being turned away.
+    /// Whether new work is being turned away, or was a moment ago.
     pub fn shedding(&self) -> bool {
         self.load.is_shedding()
             || self.parts.inference.calls_running() >= self.parts.config.limits.max_model_calls
@@ -101,6 +106,7 @@ impl Ingress {
 
     fn peer(&self, environment: EnvironmentId) -> Arc<Peer> {
         let mut peers = self.peers.lock();
+        // Forget released boxes only when the map would otherwise grow, which spreads the cost.
         if peers.len() == peers.capacity() {
             peers.retain(|&id, _| self.parts.environments.get(id).is_some());
         }

@@ -9,74 +9,86 @@ use outrigger_protocol::ids::EnvironmentId;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{
+use crate::{
     allowlist::{ATTACH, PUBLISH_EVENTS, V1},
     bucket::TokenBucket,
 };
 use gateway_config::gateway::Limits;
 
-/// A worker uses two. The rest are for grpcurl, and for broken ones that are being cleared away.
+/// The connections that one box may have open. A worker uses two. The rest are for grpcurl, and for
+/// broken connections that are still being cleared away.
 pub const MAX_CONNECTIONS: usize = 8;
-/// Messages a second, which is far above what a worker's own batching makes.
-const MESSAGES: u64 = 20_000;
-/// Bytes a second on `Attach`. It has a rate of its own, so that no upload can delay a heartbeat.
-const REPORT_BYTES: u64 = 1 << 20;
-/// Bytes a second of live events. Each goes on to every watcher, and nobody reads this fast.
-const EVENT_BYTES: u64 = 2 << 20;
-/// Audited refusals, a second and at once: every one of an honest box, and a trickle of a flood.
-const REFUSALS: (u64, u64) = (1, 100);
-/// Egress connections, a second and at once: above what a package manager opens. Each is an audit row.
-const DIALS: (u64, u64) = (100, 1000);
+/// This is far above what a worker's own batching makes.
+const MESSAGES_PER_SECOND: u64 = 20_000;
+/// `Attach` has a rate of its own, so that no upload can delay a heartbeat.
+const REPORT_BYTES_PER_SECOND: u64 = 1 << 20;
+/// Each live event goes on to every watcher, and nobody reads faster than this.
+const EVENT_BYTES_PER_SECOND: u64 = 2 << 20;
+/// Every refusal of an honest box gets an audit row, and only a trickle of a flood does.
+const AUDITED_REFUSALS_PER_SECOND: u64 = 1;
+const AUDITED_REFUSALS_BURST: u64 = 100;
+/// Each egress connection costs an audit row. These are above what a package manager opens.
+const DIALS_PER_SECOND: u64 = 100;
+const DIALS_BURST: u64 = 1000;
 
+/// The limits of one box, and how much of each it has used.
 #[derive(Debug)]
 pub struct Peer {
     pub environment: EnvironmentId,
+    /// A permit for each connection that the box may open.
     pub connections: Semaphore,
-    /// Its open calls of each RPC, by path.
-    pub open: HashMap<&'static str, Arc<Semaphore>>,
-    /// Held by its one request that has, or is waiting for, a part of the shared memory budget.
+    /// A permit for each call that the box may have open, by the path of its RPC.
+    pub open_calls: HashMap<&'static str, Arc<Semaphore>>,
+    /// Held by the box's one request that has, or is waiting for, a part of the shared memory
+    /// budget.
     pub large_request: Arc<tokio::sync::Mutex<()>>,
+    /// The rate of new calls.
     pub calls: TokenBucket,
+    /// The rate of request messages, over all calls.
     pub messages: TokenBucket,
     report_bytes: TokenBucket,
     event_bytes: TokenBucket,
     other_bytes: TokenBucket,
+    /// The rate of new egress connections.
     pub dials: TokenBucket,
+    /// The rate of refusals that get an audit row of their own.
     pub refusals: TokenBucket,
-    /// Rows that say how many refusals went without one.
+    /// The rate of the audit rows, written when a connection ends, that count the other refusals.
     pub summaries: TokenBucket,
-    /// Refusals since the last one that got a row.
+    /// The refusals that have had no audit row and have not yet been counted in one.
     pub unrecorded_refusals: AtomicU64,
-    /// The egress refusals that its session was lately told of.
-    pub told: Mutex<HashMap<String, Instant>>,
+    /// The egress refusals that the box's session was recently told of, and when.
+    pub reported_refusals: Mutex<HashMap<String, Instant>>,
 }
 
 impl Peer {
     pub fn new(environment: EnvironmentId, limits: &Limits) -> Arc<Self> {
-        let each_second = |rate| TokenBucket::new(rate, rate);
+        let open_calls = V1
+            .iter()
+            .map(|rpc| (rpc.path, Arc::new(Semaphore::new(rpc.max_open))))
+            .collect();
+        let event_rate = EVENT_BYTES_PER_SECOND.min(limits.bytes_per_second);
+
         Arc::new(Self {
             environment,
             connections: Semaphore::new(MAX_CONNECTIONS),
-            open: V1
-                .iter()
-                .map(|rpc| (rpc.path, Arc::new(Semaphore::new(rpc.max_open))))
-                .collect(),
+            open_calls,
             large_request: Arc::default(),
-            calls: each_second(limits.calls_per_second.into()),
-            messages: each_second(MESSAGES),
-            report_bytes: each_second(REPORT_BYTES),
-            event_bytes: each_second(EVENT_BYTES.min(limits.bytes_per_second)),
-            other_bytes: each_second(limits.bytes_per_second),
-            dials: TokenBucket::new(DIALS.0, DIALS.1),
-            refusals: TokenBucket::new(REFUSALS.0, REFUSALS.1),
-            summaries: TokenBucket::new(REFUSALS.0, 1),
+            calls: TokenBucket::per_second(limits.calls_per_second.into()),
+            messages: TokenBucket::per_second(MESSAGES_PER_SECOND),
+            report_bytes: TokenBucket::per_second(REPORT_BYTES_PER_SECOND),
+            event_bytes: TokenBucket::per_second(event_rate),
+            other_bytes: TokenBucket::per_second(limits.bytes_per_second),
+            dials: TokenBucket::new(DIALS_PER_SECOND, DIALS_BURST),
+            refusals: TokenBucket::new(AUDITED_REFUSALS_PER_SECOND, AUDITED_REFUSALS_BURST),
+            summaries: TokenBucket::new(AUDITED_REFUSALS_PER_SECOND, 1),
             unrecorded_refusals: AtomicU64::new(0),
-            told: Mutex::default(),
+            reported_refusals: Mutex::default(),
         })
     }
 
     /// The rate that an RPC's request bytes count against.
-    pub fn bytes(&self, path: &str) -> &TokenBucket {
+    pub fn byte_rate(&self, path: &str) -> &TokenBucket {
         match path {
             ATTACH => &self.report_bytes,
             PUBLISH_EVENTS => &self.event_bytes,

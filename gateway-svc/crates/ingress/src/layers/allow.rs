@@ -4,36 +4,45 @@ use std::sync::Arc;
 
 use tonic::Status;
 
-use super::{Middleware, Next, Request, Response, extension};
+use super::middleware::{Middleware, Next, Request, Response, extension};
 use crate::allowlist::{self, RpcAccess};
 use gateway_session::credentials::Credential;
 
-/// Attaches the `&'static Rpc` to the request.
+/// Also attaches the call's `&'static RpcPolicy` to the request.
 pub struct EnforceAllowlist;
 
 impl Middleware for EnforceAllowlist {
-    async fn call(&self, mut request: Request, inner: Next) -> Result<Response, Status> {
+    async fn call(&self, mut request: Request, next: Next) -> Result<Response, Status> {
         let credential: Arc<Credential> = extension(request.extensions())?;
         let rpc = allowlist::find(request.uri().path());
         let rpc = rpc.ok_or_else(|| Status::permission_denied("a box may not call this"))?;
         check(rpc.access, &credential).map_err(Status::permission_denied)?;
         request.extensions_mut().insert(rpc);
-        Ok(inner.call(request).await)
+        Ok(next.call(request).await)
     }
 }
 
+/// Fails with the reason unless the credential opens an RPC with this access.
 fn check(access: RpcAccess, credential: &Credential) -> Result<(), &'static str> {
-    match (&credential.binding, access) {
-        (None, RpcAccess::Reader | RpcAccess::Operator) | (Some(_), RpcAccess::Applicant) => Ok(()),
-        (None, RpcAccess::Applicant | RpcAccess::Worker | RpcAccess::Egress) => {
-            Err("this credential is read-only")
-        }
-        (Some(_), RpcAccess::Operator) => Err("only an operator's read-only credential may call this"),
-        (Some(_), _) if credential.ledger().is_none() => Err("call Admit first"),
-        (Some(binding), RpcAccess::Egress) if !binding.egress => {
+    // Only a worker's credential has a binding. An operator's read-only one has none.
+    let Some(binding) = &credential.binding else {
+        return match access {
+            RpcAccess::Reader | RpcAccess::Operator => Ok(()),
+            RpcAccess::Applicant | RpcAccess::Worker | RpcAccess::Egress => {
+                Err("this credential is read-only")
+            }
+        };
+    };
+
+    let is_admitted = credential.ledger().is_some();
+    match access {
+        RpcAccess::Applicant => Ok(()),
+        RpcAccess::Operator => Err("only an operator's read-only credential may call this"),
+        _ if !is_admitted => Err("call Admit first"),
+        RpcAccess::Egress if !binding.egress => {
             Err("this box's profile lists no hosts under `egress`")
         }
-        (Some(_), RpcAccess::Worker | RpcAccess::Reader | RpcAccess::Egress) => Ok(()),
+        RpcAccess::Worker | RpcAccess::Reader | RpcAccess::Egress => Ok(()),
     }
 }
 
@@ -45,14 +54,20 @@ mod tests {
     use crate::layers::testing::*;
     use gateway_session::credentials::Binding;
 
-    async fn open_to(test_box: &TestBox, secret: &str, admitted: bool) -> String {
+    fn admit(test_box: &TestBox, secret: &str) {
+        let credential = test_box
+            .credentials
+            .check(test_box.peer.environment, secret);
+        credential.unwrap().admit(WINDOW);
+    }
+
+    /// The methods that a credential may call.
+    async fn open_to(test_box: &TestBox, secret: &str) -> String {
         let credential = test_box
             .credentials
             .check(test_box.peer.environment, secret)
             .unwrap();
-        if admitted {
-            credential.admit(WINDOW);
-        }
+        let service = wrap(EnforceAllowlist, echo());
         let strays = [
             "/outrigger.control.v1.SessionService/List",
             "/outrigger.worker.v1.WorkerService/Status/",
@@ -64,10 +79,7 @@ mod tests {
                 .extension(credential.clone())
                 .body(Default::default())
                 .unwrap();
-            match finish(call(&wrap(EnforceAllowlist, echo()), request).await)
-                .await
-                .code()
-            {
+            match status_of(&service, request).await.code() {
                 Code::Ok => open.extend(path.rsplit('/').next()),
                 code => assert_eq!(code, Code::PermissionDenied),
             }
@@ -84,22 +96,27 @@ mod tests {
             environment: test_box.peer.environment,
             ..Binding::example()
         };
+
         let plain = test_box.credentials.mint(binding.clone());
-        assert_eq!(open_to(&test_box, &plain, false).await, "Admit");
-        assert_eq!(open_to(&test_box, &plain, true).await, WORKER);
+        assert_eq!(open_to(&test_box, &plain).await, "Admit");
+        admit(&test_box, &plain);
+        assert_eq!(open_to(&test_box, &plain).await, WORKER);
+
         let (read_only, _) = test_box
             .credentials
             .mint_read_only(binding.environment, binding.session);
         assert_eq!(
-            open_to(&test_box, &read_only, false).await,
+            open_to(&test_box, &read_only).await,
             "Status ServerReflectionInfo"
         );
+
         let with_hosts = test_box.credentials.mint(Binding {
             egress: true,
             ..binding
         });
+        admit(&test_box, &with_hosts);
         assert_eq!(
-            open_to(&test_box, &with_hosts, true).await,
+            open_to(&test_box, &with_hosts).await,
             format!("{WORKER} Connect")
         );
     }

@@ -15,14 +15,16 @@ use http::{HeaderMap, header::AUTHORIZATION};
 use http_body::Frame;
 use tonic::{Status, body::Body};
 
-use super::{Middleware, Next, Request, Response, extension};
+use super::middleware::{Middleware, Next, Request, Response, extension};
 use crate::peer::Peer;
-use gateway_session::credentials::Credentials;
+use gateway_session::credentials::{Credential, Credentials};
 
-/// Attaches the `Arc<Credential>` to the request, and its `SessionId` and a [`CutOff`] to the response.
+/// Also attaches the `Arc<Credential>` to the request, and its `SessionId` and a [`CutOff`] to the
+/// response.
 pub struct Authenticate(pub Arc<Credentials>);
 
-/// Says whether a call ended because its credential did. Every reconnect does that, so it is not a refusal.
+/// Says whether a call ended because its credential did. Every reconnect revokes a credential, so
+/// such an end is not audited as a refusal.
 #[derive(Clone, Default)]
 pub struct CutOff(Arc<AtomicBool>);
 
@@ -32,6 +34,7 @@ impl CutOff {
     }
 }
 
+/// The secret in the `authorization` header.
 pub fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
     let secret = headers
         .get(AUTHORIZATION)
@@ -42,33 +45,51 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
 }
 
 impl Middleware for Authenticate {
-    async fn call(&self, mut request: Request, inner: Next) -> Result<Response, Status> {
+    async fn call(&self, mut request: Request, next: Next) -> Result<Response, Status> {
         let peer: Arc<Peer> = extension(request.extensions())?;
-        let credential = self.0.check(peer.environment, bearer(request.headers())?)?;
+        let secret = bearer(request.headers())?;
+        let credential = self.0.check(peer.environment, secret)?;
         let session = credential.session;
-        let cut_off = CutOff::default();
         request.extensions_mut().insert(credential.clone());
-        let flag = cut_off.0.clone();
-        let mut ended = async move {
-            let why = credential.ended().await;
-            flag.store(true, Relaxed);
-            Status::from(why)
-        }
-        .boxed();
+
+        // The credential can end before the response's headers, or during its body.
+        let cut_off = CutOff::default();
+        let mut credential_ended = wait_for_end(credential, cut_off.clone()).boxed();
         let mut response = tokio::select! {
             biased;
-            response = inner.call(request) => response.map(|body| Body::new(RevocableBody { body, ended: Some(ended) })),
-            status = &mut ended => status.into_http(),
+            response = next.call(request) => RevocableBody::wrap(response, credential_ended),
+            status = &mut credential_ended => status.into_http(),
         };
+
         response.extensions_mut().insert(session);
         response.extensions_mut().insert(cut_off);
         Ok(response)
     }
 }
 
+/// Waits until the credential is revoked or expires, and gives the status to end its call with.
+async fn wait_for_end(credential: Arc<Credential>, cut_off: CutOff) -> Status {
+    let why = credential.ended().await;
+    cut_off.0.store(true, Relaxed);
+    Status::from(why)
+}
+
+/// A response body that stops, with an error in its trailers, as soon as its credential ends.
 struct RevocableBody {
     body: Body,
-    ended: Option<BoxFuture<'static, Status>>,
+    /// `None` once the credential has ended.
+    credential_ended: Option<BoxFuture<'static, Status>>,
+}
+
+impl RevocableBody {
+    fn wrap(response: Response, credential_ended: BoxFuture<'static, Status>) -> Response {
+        response.map(|body| {
+            Body::new(Self {
+                body,
+                credential_ended: Some(credential_ended),
+            })
+        })
+    }
 }
 
 impl http_body::Body for RevocableBody {
@@ -79,18 +100,16 @@ impl http_body::Body for RevocableBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some(Poll::Ready(status)) = self.ended.as_mut().map(|ended| ended.poll_unpin(cx))
-        else {
-            return Pin::new(&mut self.body).poll_frame(cx);
-        };
-        self.body = Body::empty();
-        self.ended = None;
-        let mut trailers = HeaderMap::new();
-        Poll::Ready(Some(
-            status
-                .add_header(&mut trailers)
-                .map(|()| Frame::trailers(trailers)),
-        ))
+        if let Some(ended) = &mut self.credential_ended
+            && let Poll::Ready(status) = ended.poll_unpin(cx)
+        {
+            self.body = Body::empty();
+            self.credential_ended = None;
+            let mut trailers = HeaderMap::new();
+            status.add_header(&mut trailers)?;
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+        }
+        Pin::new(&mut self.body).poll_frame(cx)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -122,7 +141,7 @@ mod tests {
             request
                 .headers_mut()
                 .insert(AUTHORIZATION, header.parse().unwrap());
-            let status = finish(call(&service, request).await).await;
+            let status = status_of(&service, request).await;
             assert!(
                 status.code() == Code::Unauthenticated && status.message().contains(why),
                 "{status:?}"

@@ -1,8 +1,8 @@
 //! Opens a stream's credit accounts, and refuses a sender that overdraws.
 //!
-//! Each time that the service reads, all that has arrived is checked against the grants sent so far. While the service
-//! does not read, HTTP/2's window holds the sender back instead. Services spend the other direction's credit
-//! themselves, because only they know which responses need it.
+//! Each time that the service reads, all that has arrived is checked against the grants sent so far.
+//! While the service does not read, HTTP/2's window holds the sender back instead. Services spend
+//! the credit for responses themselves, because only they know which responses need it.
 
 use std::{
     collections::VecDeque,
@@ -17,87 +17,99 @@ use outrigger_protocol::credit::{Inflow, Outflow, STREAM_HEADER};
 use parking_lot::Mutex;
 use tonic::{Status, body::Body};
 
-use super::{Middleware, Next, Request, Response, extension};
+use super::middleware::{Middleware, Next, Request, Response, extension};
 use crate::allowlist::{CreditUse, RpcPolicy};
 use gateway_session::credentials::Credential;
-use gateway_support::metrics;
+use gateway_support::metrics::METRICS;
 
+/// Also attaches the credit for responses to the request, for [`take_outflow`].
 pub struct EnforceCredit;
 
-/// An extension must be `Clone`, and an account must not be.
+/// Carries an [`Outflow`] to its service. An extension must be `Clone`, and an account must not be.
 #[derive(Clone)]
 struct OutflowSlot(Arc<Mutex<Option<Outflow>>>);
 
-/// The credit for a call's responses.
+/// Takes the credit for a call's responses. A call has only one such account.
 pub fn take_outflow(extensions: &http::Extensions) -> Result<Outflow, Status> {
-    extension::<OutflowSlot>(extensions)?
-        .0
-        .lock()
-        .take()
-        .ok_or_else(|| Status::internal("the credit was taken twice"))
+    let slot: OutflowSlot = extension(extensions)?;
+    let outflow = slot.0.lock().take();
+    outflow.ok_or_else(|| Status::internal("the credit was taken twice"))
 }
 
 impl Middleware for EnforceCredit {
-    async fn call(&self, mut request: Request, inner: Next) -> Result<Response, Status> {
+    async fn call(&self, mut request: Request, next: Next) -> Result<Response, Status> {
         let rpc: &RpcPolicy = extension(request.extensions())?;
-        if rpc.credit != CreditUse::Free {
-            let credential: Arc<Credential> = extension(request.extensions())?;
-            let id = request
-                .headers()
-                .get(STREAM_HEADER)
-                .and_then(|value| value.to_str().ok()?.parse().ok());
-            let (outflow, inflow) =
-                id.and_then(|id| credential.ledger()?.open(id))
-                    .ok_or_else(|| {
-                        Status::invalid_argument(format!(
-                            "send `{STREAM_HEADER}` with a number that no open call has"
-                        ))
-                    })?;
-            request
-                .extensions_mut()
-                .insert(OutflowSlot(Arc::new(Mutex::new(Some(outflow)))));
-            if rpc.credit == CreditUse::Both {
-                request = request.map(|body| {
-                    Body::new(MeteredBody {
-                        body: Some(body),
-                        held: VecDeque::new(),
-                        inflow,
-                    })
-                });
-            }
+        if rpc.credit == CreditUse::Free {
+            return Ok(next.call(request).await);
         }
-        Ok(inner.call(request).await)
+
+        let credential: Arc<Credential> = extension(request.extensions())?;
+        let Some((outflow, inflow)) = open_accounts(&request, &credential) else {
+            return Err(Status::invalid_argument(format!(
+                "send `{STREAM_HEADER}` with a number that no open call has"
+            )));
+        };
+        let slot = OutflowSlot(Arc::new(Mutex::new(Some(outflow))));
+        request.extensions_mut().insert(slot);
+
+        if rpc.credit == CreditUse::Both {
+            request = request.map(|body| Body::new(MeteredBody::new(body, inflow)));
+        } else {
+            drop(inflow);
+        }
+        Ok(next.call(request).await)
     }
 }
 
+/// Opens the accounts of the stream that the request's header numbers. Gives `None` if the header
+/// is missing or the number is in use.
+fn open_accounts(request: &Request, credential: &Credential) -> Option<(Outflow, Inflow)> {
+    let header = request.headers().get(STREAM_HEADER)?;
+    let stream_number = header.to_str().ok()?.parse().ok()?;
+    credential.ledger()?.open(stream_number)
+}
+
+/// A request body that charges each message when it arrives, and frees its credit when the service
+/// takes it.
 struct MeteredBody {
-    /// `None` once it has ended.
+    /// `None` once the body has ended.
     body: Option<Body>,
-    held: VecDeque<Bytes>,
+    /// The messages that have arrived and that the service has not taken.
+    arrived: VecDeque<Bytes>,
     inflow: Inflow,
 }
 
 impl MeteredBody {
+    fn new(body: Body, inflow: Inflow) -> Self {
+        Self {
+            body: Some(body),
+            arrived: VecDeque::new(),
+            inflow,
+        }
+    }
+
     /// Takes in all that has arrived. Reading only on demand would never see an overdraft.
     fn take_in(&mut self, cx: &mut Context<'_>) -> Result<(), Status> {
-        while let Some(Poll::Ready(frame)) = self
-            .body
-            .as_mut()
-            .map(|body| http_body::Body::poll_frame(Pin::new(body), cx))
+        while let Some(body) = &mut self.body
+            && let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(body), cx)
         {
             match frame.transpose()?.map(Frame::into_data) {
-                Some(Ok(data)) => {
-                    let arrived = self
-                        .inflow
-                        .arrive(data.len() as u64)
-                        .inspect_err(|_| metrics::OVERDRAFTS.add(1));
-                    arrived.map_err(|error| Status::out_of_range(error.to_string()))?;
-                    metrics::CREDIT_SPENT.add(data.len() as u64);
-                    self.held.push_back(data);
-                }
+                Some(Ok(message)) => self.charge(message)?,
+                // Trailers end the body too.
                 Some(Err(_)) | None => self.body = None,
             }
         }
+        Ok(())
+    }
+
+    fn charge(&mut self, message: Bytes) -> Result<(), Status> {
+        let bytes = message.len() as u64;
+        if let Err(overdraft) = self.inflow.arrive(bytes) {
+            METRICS.credit_overdrafts.inc();
+            return Err(Status::out_of_range(overdraft.to_string()));
+        }
+        METRICS.credit_spent_bytes.inc_by(bytes);
+        self.arrived.push_back(message);
         Ok(())
     }
 }
@@ -111,7 +123,7 @@ impl http_body::Body for MeteredBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         self.take_in(cx)?;
-        match self.held.pop_front() {
+        match self.arrived.pop_front() {
             Some(data) => {
                 self.inflow.consume(data.len() as u64);
                 Poll::Ready(Some(Ok(Frame::data(data))))
@@ -138,26 +150,20 @@ mod tests {
     async fn a_sender_that_overdraws_is_refused() {
         let test_box = TestBox::new();
         let service = wrap(EnforceCredit, echo());
-        assert_eq!(
-            test_box
-                .exchange(&service, "PublishEvents", vec![quarter(); 4])
-                .await
-                .1
-                .code(),
-            Code::Ok
-        );
+        let within_window = test_box
+            .code_after(&service, "PublishEvents", vec![quarter(); 4])
+            .await;
+        assert_eq!(within_window, Code::Ok);
+
         let (passed, status) = test_box
             .exchange(&service, "PublishEvents", vec![quarter(); 5])
             .await;
         assert_eq!((passed.len(), status.code()), (0, Code::OutOfRange));
-        assert_eq!(
-            test_box
-                .exchange(&service, "Infer", vec![quarter(); 5])
-                .await
-                .1
-                .code(),
-            Code::Ok
-        );
+
+        let unmetered = test_box
+            .code_after(&service, "Infer", vec![quarter(); 5])
+            .await;
+        assert_eq!(unmetered, Code::Ok);
     }
 
     #[tokio::test(start_paused = true)]
@@ -165,7 +171,9 @@ mod tests {
         let test_box = TestBox::new();
         let ledger = test_box.credential.ledger().unwrap();
         let (request, input) = test_box.request("Connect");
-        let mut output = call(&wrap(EnforceCredit, echo()), request).await.into_body();
+        let mut output = call(&wrap(EnforceCredit, echo()), request)
+            .await
+            .into_body();
         for _ in 0..4 {
             input.send(Ok(quarter())).await.unwrap();
         }
@@ -191,7 +199,7 @@ mod tests {
         let (mut unnumbered, _) = test_box.request("Connect");
         unnumbered.headers_mut().remove(STREAM_HEADER);
         assert_eq!(
-            finish(call(&service, unnumbered).await).await.code(),
+            status_of(&service, unnumbered).await.code(),
             Code::InvalidArgument
         );
         let open = call(&service, test_box.request("Connect").0).await;

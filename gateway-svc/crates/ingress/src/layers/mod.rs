@@ -1,32 +1,35 @@
-//! The tower stack that every call from a box passes through, one concern to a layer.
+//! The tower stack that every call from a box passes through. Each layer has one job.
+//!
+//! In order, they are `trace`, `shed`, `authenticate`, `allow`, `limit` and `credit`; [`stack`]
+//! gives the reasons. `middleware` has the trait that they implement, and `message_reader` is the
+//! part of `limit` that reads a body.
 
 mod allow;
 mod authenticate;
 mod credit;
 mod limit;
+mod message_reader;
+mod middleware;
 mod shed;
 #[cfg(test)]
 mod testing;
 mod trace;
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
-use http_body_util::BodyExt;
-use tonic::{Status, body::Body};
-use tower::{
-    Layer, ServiceBuilder, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService,
-};
-
-pub use self::{authenticate::bearer, credit::take_outflow, shed::LoadShedder};
-use super::audit::Auditor;
 use gateway_config::Config;
 use gateway_session::credentials::Credentials;
+use tower::ServiceBuilder;
 
-pub type Request = http::Request<Body>;
-pub type Response = http::Response<Body>;
-pub type Stack = BoxCloneSyncService<Request, Response, Infallible>;
+use self::middleware::layer;
+pub use self::{
+    authenticate::bearer,
+    credit::take_outflow,
+    middleware::{Request, Stack, extension},
+};
+use crate::{audit::Auditor, load::LoadShedder};
 
-/// Stacks the layers, outermost first. A request must carry its `Arc<Peer>`.
+/// Wraps `services` in the layers, outermost first. Each request must carry its `Arc<Peer>`.
 pub fn stack(
     services: Stack,
     auditor: Auditor,
@@ -34,6 +37,7 @@ pub fn stack(
     credentials: Arc<Credentials>,
     config: &Config,
 ) -> Stack {
+    let limits = limit::EnforceLimits::new(&config.limits, config.timing.read_deadline);
     ServiceBuilder::new()
         // First, so that it sees what every other layer refuses.
         .layer(layer(trace::TraceAndAudit(auditor)))
@@ -43,67 +47,8 @@ pub fn stack(
         .layer(layer(authenticate::Authenticate(credentials)))
         .layer(layer(allow::EnforceAllowlist))
         // Only now is a body read. It comes out as whole, checked messages.
-        .layer(layer(limit::EnforceLimits::new(
-            &config.limits,
-            config.timing.read_deadline,
-        )))
+        .layer(layer(limits))
         // Last, because credit is returned when a service takes a message.
         .layer(layer(credit::EnforceCredit))
         .service(services)
-}
-
-/// One layer's part in a call: to refuse it, or to pass it on to `inner`.
-trait Middleware: Send + Sync + 'static {
-    fn call(
-        &self,
-        request: Request,
-        inner: Next,
-    ) -> impl Future<Output = Result<Response, Status>> + Send;
-}
-
-/// The rest of the stack.
-struct Next(Stack);
-
-impl Next {
-    async fn call(self, request: Request) -> Response {
-        let Ok(response) = self.0.oneshot(request).await;
-        response
-    }
-}
-
-fn layer(middleware: impl Middleware) -> impl Layer<Stack, Service = Stack> {
-    let middleware = Arc::new(middleware);
-    layer_fn(move |inner: Stack| {
-        let shared = Arc::new((middleware.clone(), inner));
-        Stack::new(service_fn(move |request| {
-            let shared = shared.clone();
-            async move {
-                let (middleware, inner) = &*shared;
-                Ok(middleware
-                    .call(request, Next(inner.clone()))
-                    .await
-                    .unwrap_or_else(Status::into_http))
-            }
-        }))
-    })
-}
-
-/// What an outer layer has attached to the request.
-pub fn extension<T: Clone + Send + Sync + 'static>(
-    extensions: &http::Extensions,
-) -> Result<T, Status> {
-    extensions
-        .get()
-        .cloned()
-        .ok_or_else(|| Status::internal("the ingress layers are out of order"))
-}
-
-/// Keeps a permit until the response's body has ended, which for a stream is long after its headers.
-fn hold_until_body_ends(response: Response, permit: impl Send + 'static) -> Response {
-    response.map(|body| {
-        Body::new(body.map_frame(move |frame| {
-            let _held = &permit;
-            frame
-        }))
-    })
 }

@@ -13,11 +13,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, body::Body};
 use tower::{Layer, service_fn};
 
-use super::{Middleware, Next, Request, Response, Stack, layer};
+use super::middleware::{Middleware, Next, Request, Response, Stack, layer};
 use crate::{allowlist::V1, peer::Peer};
 use gateway_config::gateway::Limits;
 use gateway_session::credentials::{Binding, Credential, Credentials};
 
+/// The credit window of a test box's streams, in bytes.
 pub const WINDOW: u64 = 1000;
 
 /// One box, with an admitted credential.
@@ -54,42 +55,46 @@ impl TestBox {
             .find(|rpc| rpc.path.ends_with(&format!("/{method}")))
             .unwrap();
         let (input, body) = mpsc::channel(1000);
+        let frames = ReceiverStream::new(body).map_ok(Frame::data);
         let request = http::Request::post(rpc.path)
             .header("authorization", format!("Bearer {}", self.secret))
             .header(STREAM_HEADER, 1)
             .extension(self.peer.clone())
             .extension(self.credential.clone())
-            .extension(rpc);
-        (
-            request
-                .body(Body::new(StreamBody::new(
-                    ReceiverStream::new(body).map_ok(Frame::data),
-                )))
-                .unwrap(),
-            input,
-        )
+            .extension(rpc)
+            .body(Body::new(StreamBody::new(frames)))
+            .unwrap();
+        (request, input)
     }
 
-    /// Sends these pieces, and gives the frames that came back with the status.
+    /// Makes a call whose body is these chunks. Gives the frames that came back, and the status.
     pub async fn exchange(
         &self,
         service: &Stack,
         method: &str,
-        pieces: Vec<Bytes>,
+        chunks: Vec<Bytes>,
     ) -> (Vec<Bytes>, Status) {
         let (request, input) = self.request(method);
-        pieces
-            .into_iter()
-            .for_each(|piece| input.try_send(Ok(piece)).unwrap());
+        for chunk in chunks {
+            input.try_send(Ok(chunk)).unwrap();
+        }
         drop(input);
         read(call(service, request).await).await
     }
 
+    /// The code that a call with these chunks ends with.
+    pub async fn code_after(&self, service: &Stack, method: &str, chunks: Vec<Bytes>) -> Code {
+        let (_, status) = self.exchange(service, method, chunks).await;
+        status.code()
+    }
+
+    /// The status of a call with one empty message.
     pub async fn outcome(&self, service: &Stack, method: &str) -> Status {
         self.exchange(service, method, vec![framed(&[])]).await.1
     }
 }
 
+/// A stack of just one layer.
 pub(super) fn wrap(middleware: impl Middleware, inner: Stack) -> Stack {
     layer(middleware).layer(inner)
 }
@@ -98,6 +103,12 @@ pub async fn call(service: &Stack, request: Request) -> Response {
     Next(service.clone()).call(request).await
 }
 
+/// Makes a call, and reads its response to the end.
+pub async fn status_of(service: &Stack, request: Request) -> Status {
+    finish(call(service, request).await).await
+}
+
+/// Reads a response to its end.
 pub async fn finish(response: Response) -> Status {
     read(response).await.1
 }
@@ -115,31 +126,34 @@ async fn read(response: Response) -> (Vec<Bytes>, Status) {
     (frames, Status::from_header_map(&headers).unwrap())
 }
 
-/// Sends each frame back. As tonic does, it puts an error from the request's body into the trailers.
+/// A service that sends each frame back. As tonic does, it puts an error from the request's body
+/// into the trailers.
 pub fn echo() -> Stack {
     Stack::new(service_fn(|request: Request| async {
         let frames =
             BodyStream::new(request.into_body()).chain(stream::iter([Err(Status::ok(""))]));
         let frames = frames.or_else(|status| async move {
             let mut trailers = HeaderMap::new();
-            status
-                .add_header(&mut trailers)
-                .map(|()| Frame::trailers(trailers))
+            status.add_header(&mut trailers)?;
+            Ok::<_, Status>(Frame::trailers(trailers))
         });
         Ok(Response::new(Body::new(StreamBody::new(frames))))
     }))
 }
 
+/// A service that ends every call at once with `code`.
 pub fn refusing(code: Code) -> Stack {
     Stack::new(service_fn(move |_| async move {
         Ok(Status::new(code, "refused").into_http())
     }))
 }
 
+/// A service that never answers.
 pub fn silent() -> Stack {
     Stack::new(service_fn(|_| std::future::pending()))
 }
 
+/// A message with its gRPC header.
 pub fn framed(message: &[u8]) -> Bytes {
     [&[0], &(message.len() as u32).to_be_bytes()[..], message]
         .concat()

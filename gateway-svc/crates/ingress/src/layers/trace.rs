@@ -2,63 +2,89 @@
 
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, Uri};
 use http_body_util::BodyExt;
 use outrigger_protocol::ids::SessionId;
 use tonic::{Code, Status, body::Body};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use super::{Middleware, Next, Request, Response, authenticate::CutOff, extension};
+use super::{
+    authenticate::CutOff,
+    middleware::{Middleware, Next, Request, Response, extension},
+};
 use crate::{audit::Auditor, peer::Peer};
 use gateway_domain::audit::{Audit, Kind};
 
-/// A box chooses the path, and so its length.
+/// Text in an audit row is cut to this length, because a box chooses its call's path, and so how
+/// long the path is.
 const MAX_SHOWN_CHARS: usize = 300;
 
 pub struct TraceAndAudit(pub Auditor);
 
 impl Middleware for TraceAndAudit {
-    async fn call(&self, request: Request, inner: Next) -> Result<Response, Status> {
+    async fn call(&self, request: Request, next: Next) -> Result<Response, Status> {
         let peer: Arc<Peer> = extension(request.extensions())?;
         let uri = request.uri().clone();
         let span = tracing::debug_span!("rpc", environment = %peer.environment, path = uri.path());
-        let response = inner.call(request).instrument(span.clone()).await;
-        let session = response.extensions().get::<SessionId>().copied();
-        let cut_off = response.extensions().get::<CutOff>().cloned();
-        let auditor = self.0.clone();
-        let observe = move |headers: &HeaderMap| {
-            let Some(status) = Status::from_header_map(headers) else {
-                return;
-            };
-            let outcome = || {
-                gateway_text::one_line(
-                    &format!("{:?}: {}", status.code(), status.message()),
-                    MAX_SHOWN_CHARS,
-                )
-            };
-            tracing::debug!(parent: &span, "ended with {}", outcome());
-            if is_refusal(status.code()) && !cut_off.as_ref().is_some_and(CutOff::happened) {
-                let rpc = uri
-                    .path()
-                    .strip_prefix("/outrigger.worker.v1.")
-                    .unwrap_or(uri.path());
-                let row = Audit::new(
-                    Kind::Refusal,
-                    gateway_text::one_line(rpc, MAX_SHOWN_CHARS),
-                    outcome(),
-                );
-                auditor.refusal(&peer, Audit { session, ..row });
-            }
+        let response = next.call(request).instrument(span.clone()).await;
+
+        let observer = StatusObserver {
+            auditor: self.0.clone(),
+            peer,
+            uri,
+            span,
+            session: response.extensions().get().copied(),
+            cut_off: response.extensions().get().cloned(),
         };
-        observe(response.headers());
+        // A call that fails at once has its status in the headers, and any other in the trailers.
+        observer.observe(response.headers());
         Ok(response.map(|body| {
-            Body::new(
-                body.inspect_frame(move |frame| {
-                    frame.trailers_ref().into_iter().for_each(&observe)
-                }),
-            )
+            Body::new(body.inspect_frame(move |frame| {
+                if let Some(trailers) = frame.trailers_ref() {
+                    observer.observe(trailers);
+                }
+            }))
         }))
     }
+}
+
+/// Logs the status that ends one call, and audits it if it is a refusal.
+struct StatusObserver {
+    auditor: Auditor,
+    peer: Arc<Peer>,
+    uri: Uri,
+    span: Span,
+    /// `None` if the call was refused before its credential was known, as is `cut_off`.
+    session: Option<SessionId>,
+    cut_off: Option<CutOff>,
+}
+
+impl StatusObserver {
+    fn observe(&self, headers: &HeaderMap) {
+        let Some(status) = Status::from_header_map(headers) else {
+            return;
+        };
+        tracing::debug!(parent: &self.span, "ended with {}", describe(&status));
+
+        let was_cut_off = self.cut_off.as_ref().is_some_and(CutOff::happened);
+        if !is_refusal(status.code()) || was_cut_off {
+            return;
+        }
+
+        let path = self.uri.path();
+        let rpc = path.strip_prefix("/outrigger.worker.v1.").unwrap_or(path);
+        let subject = gateway_text::one_line(rpc, MAX_SHOWN_CHARS);
+        let row = Audit {
+            session: self.session,
+            ..Audit::new(Kind::Refusal, subject, describe(&status))
+        };
+        self.auditor.record_refusal(&self.peer, row);
+    }
+}
+
+fn describe(status: &Status) -> String {
+    let text = format!("{:?}: {}", status.code(), status.message());
+    gateway_text::one_line(&text, MAX_SHOWN_CHARS)
 }
 
 /// Whether the Gateway chose to say no, as opposed to something failing.
@@ -92,13 +118,10 @@ mod tests {
                 .send(Err(Status::out_of_range("too\nlarge")))
                 .await
                 .unwrap();
-            assert_eq!(
-                finish(call(&wrap(TraceAndAudit(auditor.clone()), inner), request).await)
-                    .await
-                    .code(),
-                code
-            );
+            let service = wrap(TraceAndAudit(auditor.clone()), inner);
+            assert_eq!(status_of(&service, request).await.code(), code);
         }
+
         let row = |outcome| Audit {
             environment: Some(test_box.peer.environment),
             ..Audit::new(Kind::Refusal, "InferenceService/Infer", outcome)
@@ -116,7 +139,7 @@ mod tests {
         let (auditor, rows) = Auditor::new(0);
         for inner in [echo(), refusing(Code::Unavailable)] {
             let (request, _) = test_box.request("Infer");
-            finish(call(&wrap(TraceAndAudit(auditor.clone()), inner), request).await).await;
+            status_of(&wrap(TraceAndAudit(auditor.clone()), inner), request).await;
         }
         assert!(rows.is_empty());
     }

@@ -1,6 +1,6 @@
 //! The checks of `Admit`, as a pure function.
 
-use ed25519_dalek::{Signature, VerifyingKey};
+use ed25519_dalek::{Signature, SignatureError, VerifyingKey};
 use outrigger_protocol::{
     admission::{self, PROTOCOL_VERSION},
     worker::AdmitRequest,
@@ -9,7 +9,7 @@ use outrigger_protocol::{
 use gateway_domain::entry::ToolSpec;
 use gateway_session::credentials::Binding;
 
-/// Why a worker is not admitted. None repeats text from the box.
+/// Why a worker is not admitted. No message repeats text that came from the box.
 #[derive(Debug, thiserror::Error, PartialEq)]
 pub enum AdmitRefusal {
     #[error("the worker did not prove the key that its credential was made for")]
@@ -30,40 +30,56 @@ pub enum AdmitRefusal {
 
 const REINSTALL: &str = "install gateway-svc and worker-svc from the same release";
 
+/// Checks that a worker is the one that the credential was made for, and that it can run the
+/// session. `secret` is the credential as the worker sent it, and `tools` are the session's.
 pub fn check(
     request: &AdmitRequest,
     binding: &Binding,
     secret: &str,
     tools: &[ToolSpec],
 ) -> Result<(), AdmitRefusal> {
-    let proves_key = || {
-        let key = VerifyingKey::from_bytes(&binding.worker_key)?;
-        let signature = Signature::from_slice(&request.signature)?;
-        key.verify_strict(&admission::challenge(secret), &signature)
-    };
-    if request.public_key != binding.worker_key[..] || proves_key().is_err() {
+    let has_bound_key = request.public_key == binding.worker_key[..];
+    if !has_bound_key || verify_signature(request, binding, secret).is_err() {
         return Err(AdmitRefusal::Key);
-    } else if request.protocol_version != PROTOCOL_VERSION {
+    }
+    if request.protocol_version != PROTOCOL_VERSION {
         return Err(AdmitRefusal::Version(request.protocol_version));
-    } else if request.build_hash != binding.bundle_hash {
+    }
+    if request.build_hash != binding.bundle_hash {
         return Err(AdmitRefusal::Build);
-    } else if request.runtime != binding.runtime {
+    }
+    if request.runtime != binding.runtime {
         return Err(AdmitRefusal::Runtime(binding.runtime.clone()));
     }
-    let mut needed = admission::REQUIRED_FEATURES
-        .iter()
-        .copied()
-        .chain(binding.egress.then_some(admission::EGRESS));
-    if let Some(feature) =
-        needed.find(|&needed| !request.features.iter().any(|feature| feature == needed))
-    {
-        return Err(AdmitRefusal::Feature(feature));
+
+    for &feature in admission::REQUIRED_FEATURES.iter() {
+        if !has_feature(request, feature) {
+            return Err(AdmitRefusal::Feature(feature));
+        }
     }
-    match tools
-        .iter()
-        .find(|tool| !tool.on_gateway && !request.tools.contains(&tool.name))
-    {
-        Some(tool) => Err(AdmitRefusal::Tool(tool.name.clone())),
-        None => Ok(()),
+    if binding.egress && !has_feature(request, admission::EGRESS) {
+        return Err(AdmitRefusal::Feature(admission::EGRESS));
     }
+
+    for tool in tools {
+        if !tool.on_gateway && !request.tools.contains(&tool.name) {
+            return Err(AdmitRefusal::Tool(tool.name.clone()));
+        }
+    }
+    Ok(())
+}
+
+pub fn has_feature(request: &AdmitRequest, feature: &str) -> bool {
+    request.features.iter().any(|offered| offered == feature)
+}
+
+/// Checks that the worker signed this credential's challenge with the key that it is bound to.
+fn verify_signature(
+    request: &AdmitRequest,
+    binding: &Binding,
+    secret: &str,
+) -> Result<(), SignatureError> {
+    let key = VerifyingKey::from_bytes(&binding.worker_key)?;
+    let signature = Signature::from_slice(&request.signature)?;
+    key.verify_strict(&admission::challenge(secret), &signature)
 }

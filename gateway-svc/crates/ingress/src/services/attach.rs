@@ -1,10 +1,10 @@
-//! The Gateway's end of `Attach`. The worker counts as attached for exactly as long as [`Attached::run`] lasts.
+//! The Gateway's end of `Attach`, the stream on which a worker gets orders and sends reports.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use outrigger_protocol::{
     credit::Ledger,
-    worker::{Order, Report, order, report},
+    worker::{Order, Report, Resume, order, report},
 };
 use tokio::{
     sync::mpsc,
@@ -15,37 +15,36 @@ use tonic::{Status, Streaming};
 use super::spans::WorkerSpans;
 use gateway_session::{Caller, Session};
 
+/// Serves one `Attach` call.
 pub struct AttachHandler {
     pub session: Arc<Session>,
     pub caller: Caller,
+    /// The credit accounts of the worker's other streams, whose grants travel on this one.
     pub ledger: Arc<Ledger>,
-    /// The longest silence, and the longest that an order may go unread.
+    /// How long the worker may be silent, and how long it may leave an order unread.
     pub deadline: Duration,
     pub orders: mpsc::Sender<Order>,
 }
 
 impl AttachHandler {
+    /// Passes orders and reports until the stream ends. The worker counts as attached for exactly
+    /// as long as this runs.
     pub async fn run(self, mut reports: Streaming<Report>) -> Result<(), Status> {
-        let first = timeout(self.deadline, reports.message())
-            .await
-            .map_err(|_| self.silent())??;
-        let Some(Report {
-            report: Some(report::Report::Resume(resume)),
-        }) = first
-        else {
-            return Err(Status::invalid_argument("the first report must be Resume"));
-        };
+        let resume = self.read_resume(&mut reports).await?;
         let attachment = self.session.attach(self.caller, resume.running.as_ref())?;
-        let mut traces = WorkerSpans::default();
+        let mut spans = WorkerSpans::default();
         let mut silence = pin!(sleep(self.deadline));
+
         loop {
-            // Orders come first, so that a repeated Closed finds its Close, and a flood of reports delays no cancel.
-            // The deadline comes last, so that a Gateway which was held up first reads what has arrived meanwhile.
+            // Orders come first, so that a flood of reports cannot delay a cancel. It also means that
+            // a worker which repeats `Closed` on a new stream has been sent its `Close` again first.
+            // The deadline comes last, so that if the Gateway itself was held up, it reads what
+            // arrived meanwhile before it judges the worker silent.
             let report = tokio::select! {
                 biased;
                 order = attachment.next_order() => {
                     if let Some(order::Order::StartTurn(start)) = &order.order {
-                        traces.expect(&start.traceparent);
+                        spans.start_turn(&start.traceparent);
                     }
                     self.send(order).await?;
                     continue;
@@ -55,19 +54,21 @@ impl AttachHandler {
                     continue;
                 }
                 report = reports.message() => report?,
-                () = &mut silence => return Err(self.silent()),
+                () = &mut silence => return Err(self.silence_error()),
             };
             let Some(Report { report }) = report else {
                 return Ok(());
             };
+
             match report {
                 Some(report::Report::Heartbeat(_)) => {}
                 Some(report::Report::Credit(grant)) => self.ledger.accept(grant),
                 Some(report::Report::Terminal(terminal)) => {
-                    self.send(attachment.terminal(terminal).await?).await?
+                    let answer = attachment.terminal(terminal).await?;
+                    self.send(answer).await?;
                 }
                 Some(report::Report::Closed(closed)) => attachment.closed(closed).await?,
-                Some(report::Report::Spans(spans)) => traces.export(spans)?,
+                Some(report::Report::Spans(reported)) => spans.export(reported)?,
                 Some(report::Report::Resume(_)) => {
                     return Err(Status::invalid_argument(
                         "only the first report may be Resume",
@@ -83,14 +84,25 @@ impl AttachHandler {
         }
     }
 
+    /// Reads the first report, in which the worker says what it is running.
+    async fn read_resume(&self, reports: &mut Streaming<Report>) -> Result<Resume, Status> {
+        let Ok(first) = timeout(self.deadline, reports.message()).await else {
+            return Err(self.silence_error());
+        };
+        match first?.and_then(|first| first.report) {
+            Some(report::Report::Resume(resume)) => Ok(resume),
+            _ => Err(Status::invalid_argument("the first report must be Resume")),
+        }
+    }
+
     async fn send(&self, order: Order) -> Result<(), Status> {
         self.orders
             .send_timeout(order, self.deadline)
             .await
-            .map_err(|_| self.silent())
+            .map_err(|_| self.silence_error())
     }
 
-    fn silent(&self) -> Status {
+    fn silence_error(&self) -> Status {
         let deadline = humantime::format_duration(self.deadline);
         Status::deadline_exceeded(format!(
             "the worker was silent for {deadline} (timing.heartbeat_deadline)"

@@ -1,4 +1,5 @@
-//! `InferenceService`: a view of a model call that runs elsewhere, so a slow or broken stream holds nothing up.
+//! `InferenceService`: a worker's view of a model call. The call runs on a task of its own, so a
+//! slow or broken stream holds nothing up.
 
 use std::time::Duration;
 
@@ -12,12 +13,16 @@ use outrigger_protocol::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{ReplyStream, WorkerServices, rpc_span};
+use super::{
+    context::{WorkerServices, rpc_span},
+    replies::ReplyStream,
+};
 use crate::layers::take_outflow;
 use gateway_inference::Call;
 
-/// How long deltas gather. Watchers get theirs directly, and the worker acts only on the result, which never waits.
-const GATHER: Duration = Duration::from_secs(5);
+/// How long deltas gather before they are sent. They can wait, because watchers get theirs directly
+/// and the worker acts only on the result, which is sent at once.
+const DELTA_INTERVAL: Duration = Duration::from_secs(5);
 
 #[tonic::async_trait]
 impl InferenceService for WorkerServices {
@@ -31,8 +36,13 @@ impl InferenceService for WorkerServices {
         let (caller, session) = self.caller(&extensions).await?;
         let span = rpc_span(&session, "InferenceService/Infer");
         let outflow = take_outflow(&extensions)?;
-        let offset = Some(request.resume_offset)
-            .filter(|_| !request.options.is_some_and(|options| options.omit_deltas));
+        let omits_deltas = request.options.is_some_and(|options| options.omit_deltas);
+        let offset = if omits_deltas {
+            None
+        } else {
+            Some(request.resume_offset)
+        };
+
         let call = self
             .parts
             .inference
@@ -40,23 +50,17 @@ impl InferenceService for WorkerServices {
             .await?;
         // The request is stored, so its part of the memory budget need not wait for the model.
         drop(extensions);
-        let (first, rest) = InferFrames {
+
+        let mut frames = InferFrames {
             call,
             outflow,
             offset,
             is_behind: false,
             _span: span,
-        }
-        .next()
-        .await?;
-        // The headers have waited for the first frame, so that a short reply crosses the tunnel as one packet.
-        let rest = stream::try_unfold(rest, |rest| async {
-            match rest {
-                Some(frames) => frames.next().await.map(Some),
-                None => Ok(None),
-            }
-        });
-        Ok(Response::new(stream::iter([Ok(first)]).chain(rest).boxed()))
+        };
+        // The headers wait for the first frame, so that a short reply crosses the tunnel as one packet.
+        let first = frames.next().await?;
+        Ok(Response::new(frames.into_stream(first)))
     }
 
     async fn cancel(
@@ -64,50 +68,74 @@ impl InferenceService for WorkerServices {
         request: Request<CancelRequest>,
     ) -> Result<Response<CancelResponse>, Status> {
         let (caller, session) = self.caller(request.extensions()).await?;
+        let scope = request.into_inner().scope.unwrap_or_default();
         self.parts
             .inference
-            .cancel(
-                &session,
-                caller,
-                &request.into_inner().scope.unwrap_or_default(),
-            )
+            .cancel(&session, caller, &scope)
             .await?;
         Ok(Response::new(CancelResponse {}))
     }
 }
 
+/// Makes the responses of one `Infer` call: any number of deltas, and then the result.
 struct InferFrames {
     call: Call,
     outflow: Outflow,
-    /// The delta text sent so far. `None` if the worker wants none.
+    /// How many bytes of delta text the worker has, or `None` if it wants no deltas.
     offset: Option<u64>,
-    /// The last piece was full, so more is probably waiting.
+    /// Whether the last delta was full, so that more text is probably waiting.
     is_behind: bool,
     _span: tracing::Span,
 }
 
 impl InferFrames {
-    /// The next frame, and what follows it unless it is the result.
-    async fn next(mut self) -> Result<(InferResponse, Option<Self>), Status> {
-        let delta = async {
+    /// The stream of `first` and the frames that follow it.
+    fn into_stream(self, first: InferResponse) -> ReplyStream<InferResponse> {
+        let rest = stream::try_unfold(self.unless_ended_by(&first), |frames| async {
+            let Some(mut frames) = frames else {
+                return Ok(None);
+            };
+            let response = frames.next().await?;
+            let rest = frames.unless_ended_by(&response);
+            Ok(Some((response, rest)))
+        });
+        stream::iter([Ok(first)]).chain(rest).boxed()
+    }
+
+    /// Drops `self` if `response` is the result. That frees the stream's number and ends the span
+    /// before the worker sees the result.
+    fn unless_ended_by(self, response: &InferResponse) -> Option<Self> {
+        match response.frame {
+            Some(Frame::Result(_)) => None,
+            _ => Some(self),
+        }
+    }
+
+    /// The result as soon as there is one, and until then the next delta.
+    async fn next(&mut self) -> Result<InferResponse, Status> {
+        let next_delta = async {
             let offset = self.offset.as_mut()?;
             if !self.is_behind {
-                tokio::time::sleep(GATHER).await;
+                tokio::time::sleep(DELTA_INTERVAL).await;
             }
             let text = self.call.delta(*offset, MAX_PIECE).await?;
-            *offset = *offset + text.len() as u64;
+            *offset += text.len() as u64;
             self.is_behind = text.len() == MAX_PIECE;
+
             let response = InferResponse {
                 frame: Some(Frame::Delta(text)),
             };
             self.outflow.spend(cost(&response)).await;
             Some(response)
         };
-        let response = tokio::select! {
+
+        let result = tokio::select! {
             biased;
-            result = self.call.result() => return Ok((InferResponse { frame: Some(Frame::Result(result?)) }, None)),
-            Some(response) = delta => response,
+            result = self.call.result() => result,
+            Some(delta) = next_delta => return Ok(delta),
         };
-        Ok((response, Some(self)))
+        Ok(InferResponse {
+            frame: Some(Frame::Result(result?)),
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! `SessionService` and `GatewayToolService`.
+//! `SessionService` and `GatewayToolService`: a worker's transcript entries, live events, and calls
+//! of the tools that run on the Gateway.
 
 use futures_util::StreamExt;
 use outrigger_protocol::worker::{
@@ -8,7 +9,10 @@ use outrigger_protocol::worker::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{ReplyStream, WorkerServices, rpc_span};
+use super::{
+    context::{WorkerServices, rpc_span},
+    replies::ReplyStream,
+};
 
 #[tonic::async_trait]
 impl SessionService for WorkerServices {
@@ -31,11 +35,8 @@ impl SessionService for WorkerServices {
     ) -> Result<Response<Self::PublishEventsStream>, Status> {
         let (_, extensions, batches) = request.into_parts();
         let (caller, session) = self.caller(&extensions).await?;
-        Ok(Response::new(
-            batches
-                .map(move |batch| Ok(session.publish_events(caller, batch?)?))
-                .boxed(),
-        ))
+        let replies = batches.map(move |batch| Ok(session.publish_events(caller, batch?)?));
+        Ok(Response::new(replies.boxed()))
     }
 }
 
@@ -44,10 +45,8 @@ impl GatewayToolService for WorkerServices {
     async fn call(&self, request: Request<CallRequest>) -> Result<Response<CallResponse>, Status> {
         let (caller, session) = self.caller(request.extensions()).await?;
         let _span = rpc_span(&session, "GatewayToolService/Call");
-        self.parts
-            .tools
-            .call(&session, caller, request.into_inner())
-            .await
-            .map(Response::new)
+        let request = request.into_inner();
+        let response = self.parts.tools.call(&session, caller, request).await?;
+        Ok(Response::new(response))
     }
 }

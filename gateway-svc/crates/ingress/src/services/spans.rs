@@ -5,43 +5,51 @@ use tonic::Status;
 
 use crate::bucket::TokenBucket;
 
-/// As the proto says.
+/// The most spans in one report, as the proto says.
 const MAX_SPANS: usize = 64;
-/// Spans a second, above what one loop's tools can make. More would crowd other sessions out of the exporter.
-const RATE: u64 = 1000;
+/// This is above what one loop's tools can make. More would crowd other sessions out of the exporter.
+const SPANS_PER_SECOND: u64 = 1000;
 
+/// Exports the spans that one attached worker reports.
 pub struct WorkerSpans {
-    /// The contexts of this turn and the one before, whose last spans may still be on their way.
-    expected: [String; 2],
+    /// The `traceparent` that the worker was given for its current turn.
+    current_parent: String,
+    /// The `traceparent` of the turn before, whose last spans may still be on their way.
+    previous_parent: String,
     rate: TokenBucket,
 }
 
 impl Default for WorkerSpans {
     fn default() -> Self {
         Self {
-            expected: Default::default(),
-            rate: TokenBucket::new(RATE, RATE),
+            current_parent: String::new(),
+            previous_parent: String::new(),
+            rate: TokenBucket::per_second(SPANS_PER_SECOND),
         }
     }
 }
 
 impl WorkerSpans {
-    pub fn expect(&mut self, traceparent: &str) {
-        self.expected = [traceparent.into(), std::mem::take(&mut self.expected[0])];
+    /// Notes the parent that the worker is being given for a new turn.
+    pub fn start_turn(&mut self, traceparent: &str) {
+        self.previous_parent = std::mem::replace(&mut self.current_parent, traceparent.into());
     }
 
-    pub fn export(&self, Spans { spans }: Spans) -> Result<(), Status> {
-        if spans.len() > MAX_SPANS {
+    /// Exports a report's spans. It silently drops those with an unknown parent or over the rate.
+    pub fn export(&self, report: Spans) -> Result<(), Status> {
+        if report.spans.len() > MAX_SPANS {
             return Err(Status::invalid_argument(format!(
                 "a report holds at most {MAX_SPANS} spans"
             )));
         }
-        let expected = spans
-            .iter()
-            .filter(|span| self.expected.contains(&span.traceparent));
-        expected
-            .filter(|_| self.rate.try_take().is_ok())
-            .for_each(gateway_session::spans::export);
+
+        for span in &report.spans {
+            let parent = &span.traceparent;
+            let is_expected = *parent == self.current_parent || *parent == self.previous_parent;
+            if is_expected && self.rate.try_take().is_ok() {
+                gateway_session::spans::export(span);
+            }
+        }
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! `WorkerService`.
+//! `WorkerService`: admitting a worker, renewing its credential, and its stream of orders.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,14 +11,19 @@ use outrigger_protocol::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{ReplyStream, WorkerServices, admit, attach::AttachHandler, binding, replies_from_task};
+use super::{
+    admit,
+    attach::AttachHandler,
+    context::{WorkerServices, worker_binding},
+    replies::{ReplyStream, replies_from_task},
+};
 use crate::layers::{bearer, extension};
 use gateway_domain::audit::{Audit, Kind};
-use gateway_session::credentials::Credential;
+use gateway_session::credentials::{Binding, Credential};
 use gateway_support::clock;
 
-/// Heartbeats in one deadline, so that a late one or two do not end the stream.
-const HEARTBEATS: u32 = 3;
+/// Several heartbeats fit in the deadline, so that one or two late ones do not end the stream.
+const HEARTBEATS_PER_DEADLINE: u32 = 3;
 
 #[tonic::async_trait]
 impl WorkerService for WorkerServices {
@@ -30,36 +35,36 @@ impl WorkerService for WorkerServices {
         let (_, session) = self.caller(request.extensions()).await?;
         let secret = bearer(request.metadata().as_ref())?;
         let applicant = request.get_ref();
-        let binding = binding(&credential)?;
+        let binding = worker_binding(&credential)?;
+
         let frozen = session.frozen().await?;
-        if let Err(unfit) = admit::check(applicant, binding, secret, &frozen.prefix.tools) {
-            credential.refuse(unfit.to_string());
-            return Err(Status::failed_precondition(unfit.to_string()));
+        if let Err(refusal) = admit::check(applicant, binding, secret, &frozen.prefix.tools) {
+            credential.refuse(refusal.to_string());
+            return Err(Status::failed_precondition(refusal.to_string()));
         }
+
         let ttl = self.parts.credentials.renew(&credential)?;
         let config = &self.parts.config;
-        let place = self.auditor.reserve().await;
-        if credential.admit(config.limits.credit_window) {
-            let row = Audit::new(
-                Kind::Admission,
-                format!("worker {:.12}", binding.bundle_hash),
-                Audit::OK,
-            );
-            let row = Audit {
-                environment: Some(binding.environment),
-                session: Some(binding.session),
-                ..row
-            };
-            place.map(|place| place.send(row));
+        // The wait for room in the audit queue comes first. If it came after admitting, a worker that
+        // hung up during the wait would be admitted with no row.
+        let audit_permit = self.auditor.reserve().await;
+        let is_first_admission = credential.admit(config.limits.credit_window);
+        if is_first_admission && let Some(permit) = audit_permit {
+            permit.send(admission_row(binding));
         }
-        let has = |feature: &&str| applicant.features.iter().any(|theirs| theirs == feature);
+
+        let shared_features =
+            admission::features().filter(|feature| admit::has_feature(applicant, feature));
+        let exports_traces = config.gateway.otlp_endpoint.is_some();
         Ok(Response::new(AdmitResponse {
-            features: admission::features().filter(has).map(Into::into).collect(),
+            features: shared_features.map(Into::into).collect(),
             credential_ttl_ms: millis(ttl),
-            heartbeat_interval_ms: millis(config.timing.heartbeat_deadline / HEARTBEATS),
+            heartbeat_interval_ms: millis(
+                config.timing.heartbeat_deadline / HEARTBEATS_PER_DEADLINE,
+            ),
             credit_window: config.limits.credit_window,
             max_message_bytes: config.limits.max_message_bytes as u64,
-            trace: config.gateway.otlp_endpoint.is_some() && has(&admission::SPANS),
+            trace: exports_traces && admit::has_feature(applicant, admission::SPANS),
         }))
     }
 
@@ -100,16 +105,27 @@ impl WorkerService for WorkerServices {
             .ok_or_else(|| Status::permission_denied("call Admit first"))?;
         let (caller, session) = self.caller(&extensions).await?;
         let deadline = self.parts.config.timing.heartbeat_deadline;
-        Ok(Response::new(replies_from_task(|orders| {
-            AttachHandler {
+
+        let orders = replies_from_task(|orders| {
+            let handler = AttachHandler {
                 session,
                 caller,
                 ledger,
                 deadline,
                 orders,
-            }
-            .run(reports)
-        })))
+            };
+            handler.run(reports)
+        });
+        Ok(Response::new(orders))
+    }
+}
+
+fn admission_row(binding: &Binding) -> Audit {
+    let subject = format!("worker {:.12}", binding.bundle_hash);
+    Audit {
+        environment: Some(binding.environment),
+        session: Some(binding.session),
+        ..Audit::new(Kind::Admission, subject, Audit::OK)
     }
 }
 
