@@ -56,7 +56,9 @@ impl Ingress {
         let parts = Arc::new(parts);
         let limits = parts.config.limits;
         let auditor = Auditor::start(parts.store.clone(), limits.max_egress_connections);
-        let load = Arc::new(LoadShedder::new(&limits));
+        let inference = parts.inference.clone();
+        let is_at_call_limit = move || inference.calls_running() >= limits.max_model_calls;
+        let load = Arc::new(LoadShedder::new(&limits, is_at_call_limit));
 
         let routes = services::routes(parts.clone(), auditor.clone(), load.clone());
         let stack = layers::stack(

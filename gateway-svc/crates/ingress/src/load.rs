@@ -9,10 +9,7 @@ use outrigger_protocol::{
     reconnect::retry_later,
 };
 use parking_lot::Mutex;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::Instant,
-};
+use tokio::time::Instant;
 use tonic::Status;
 
 use crate::egress_pool::{EgressPermit, EgressPool};
@@ -27,18 +24,20 @@ pub const SHEDDING_LINGER: Duration = Duration::from_secs(5);
 /// Decides which model calls and egress connections to shed, and remembers when it last shed one.
 pub struct LoadShedder {
     limits: Limits,
-    model_calls: Arc<Semaphore>,
+    /// Asks inference, which holds the one limit on model calls, whether that limit is reached.
+    is_at_call_limit: Box<dyn Fn() -> bool + Send + Sync>,
     egress: Arc<EgressPool>,
     last_shed: Mutex<Option<Instant>>,
 }
 
 impl LoadShedder {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(
+        limits: &Limits,
+        is_at_call_limit: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
         Self {
             limits: *limits,
-            model_calls: Arc::new(Semaphore::new(
-                limits.max_model_calls.min(Semaphore::MAX_PERMITS),
-            )),
+            is_at_call_limit: Box::new(is_at_call_limit),
             egress: EgressPool::new(limits.max_egress_connections),
             last_shed: Mutex::default(),
         }
@@ -62,13 +61,15 @@ impl LoadShedder {
         })
     }
 
-    pub fn admit_model_call(&self) -> Result<OwnedSemaphorePermit, Status> {
-        self.model_calls.clone().try_acquire_owned().map_err(|_| {
-            let size = self.limits.max_model_calls;
-            self.shed(format!(
-                "the Gateway is busy with {size} model calls (limits.max_model_calls)"
-            ))
-        })
+    /// Sheds a new model call that inference would refuse anyway, before its body is read.
+    pub fn check_model_call(&self) -> Result<(), Status> {
+        if !(self.is_at_call_limit)() {
+            return Ok(());
+        }
+        let size = self.limits.max_model_calls;
+        Err(self.shed(format!(
+            "the Gateway is busy with {size} model calls (limits.max_model_calls)"
+        )))
     }
 
     fn shed(&self, why: String) -> Status {

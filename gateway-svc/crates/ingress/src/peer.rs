@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
 };
 
 use outrigger_protocol::ids::EnvironmentId;
@@ -42,6 +45,8 @@ pub struct Peer {
     /// Held by the box's one request that has, or is waiting for, a part of the shared memory
     /// budget.
     pub large_request: Arc<tokio::sync::Mutex<()>>,
+    /// Whether the box has started a model call and has not been sent its result.
+    pub awaits_model_result: AtomicBool,
     /// The rate of new calls.
     pub calls: TokenBucket,
     /// The rate of request messages, over all calls.
@@ -74,6 +79,7 @@ impl Peer {
             connections: Semaphore::new(MAX_CONNECTIONS),
             open_calls,
             large_request: Arc::default(),
+            awaits_model_result: AtomicBool::new(false),
             calls: TokenBucket::per_second(limits.calls_per_second.into()),
             messages: TokenBucket::per_second(MESSAGES_PER_SECOND),
             report_bytes: TokenBucket::per_second(REPORT_BYTES_PER_SECOND),

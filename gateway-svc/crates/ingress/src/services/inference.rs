@@ -1,7 +1,10 @@
 //! `InferenceService`: a worker's view of a model call. The call runs on a task of its own, so a
 //! slow or broken stream holds nothing up.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use outrigger_protocol::{
@@ -17,7 +20,10 @@ use super::{
     context::{WorkerServices, rpc_span},
     replies::ReplyStream,
 };
-use crate::layers::take_outflow;
+use crate::{
+    layers::{extension, take_outflow},
+    peer::Peer,
+};
 use gateway_inference::Call;
 
 /// How long deltas gather before they are sent. They can wait, because watchers get theirs directly
@@ -35,6 +41,7 @@ impl InferenceService for WorkerServices {
         let (_, extensions, request) = request.into_parts();
         let (caller, session) = self.caller(&extensions).await?;
         let span = rpc_span(&session, "InferenceService/Infer");
+        let peer: Arc<Peer> = extension(&extensions)?;
         let outflow = take_outflow(&extensions)?;
         let omits_deltas = request.options.is_some_and(|options| options.omit_deltas);
         let offset = if omits_deltas {
@@ -48,11 +55,13 @@ impl InferenceService for WorkerServices {
             .inference
             .infer(&session, caller, request)
             .await?;
+        peer.awaits_model_result.store(true, Relaxed);
         // The request is stored, so its part of the memory budget need not wait for the model.
         drop(extensions);
 
         let mut frames = InferFrames {
             call,
+            peer,
             outflow,
             offset,
             is_behind: false,
@@ -80,6 +89,7 @@ impl InferenceService for WorkerServices {
 /// Makes the responses of one `Infer` call: any number of deltas, and then the result.
 struct InferFrames {
     call: Call,
+    peer: Arc<Peer>,
     outflow: Outflow,
     /// How many bytes of delta text the worker has, or `None` if it wants no deltas.
     offset: Option<u64>,
@@ -134,6 +144,7 @@ impl InferFrames {
             result = self.call.result() => result,
             Some(delta) = next_delta => return Ok(delta),
         };
+        self.peer.awaits_model_result.store(false, Relaxed);
         Ok(InferResponse {
             frame: Some(Frame::Result(result?)),
         })
