@@ -14,7 +14,7 @@ use std::{
 use bstr::ByteSlice;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream, stream::BoxStream};
-use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, client::Msg};
+use russh::{ChannelMsg, ChannelReadHalf, ChannelWriteHalf, client::Msg};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio_util::{io::StreamReader, sync::CancellationToken};
 

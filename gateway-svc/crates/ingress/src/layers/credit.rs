@@ -55,6 +55,7 @@ impl Middleware for EnforceCredit {
         if rpc.credit == CreditUse::Both {
             request = request.map(|body| Body::new(MeteredBody::new(body, inflow)));
         } else {
+            // This call's requests are not under credit, so their account is not needed.
             drop(inflow);
         }
         Ok(next.call(request).await)
