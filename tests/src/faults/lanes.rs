@@ -34,9 +34,7 @@ pub fn side_by_side<C: Sync, T: Send>(
     };
     let lane = || {
         let cases = std::iter::from_fn(|| {
-            cases
-                .get(next.fetch_add(1, Relaxed))
-                .filter(|_| !failed.load(Relaxed))
+            if failed.load(Relaxed) { return None; } cases.get(next.fetch_add(1, Relaxed))
         });
         cases.map(|case| (case, play(case))).collect::<Vec<_>>()
     };

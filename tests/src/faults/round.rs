@@ -1,21 +1,23 @@
 //! One round of the fault run: two sessions that are kept working, and one fault of each kind in a random order.
 
+mod strike;
+
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures_util::future::join_all;
 use outrigger_protocol::control::{MoveRequest, Placement, Session, SessionRef};
-use serde_json::json;
+
 use tokio::{
     task::JoinSet,
-    time::{sleep, timeout},
+    time::sleep,
 };
 
-use super::{Kind, Remote, Report, environment_of, kill_box, reboot_box, worker_on};
+use super::{Kind, Remote, Report, environment_of};
 use crate::{
-    model::{Fault, Step, script},
-    promises::{History, Witness},
-    rig::{Link, Project, Rig, Signal, within},
+    model::{Step, script},
+    promises::{Evidence, History, Witness},
+    rig::{Project, Rig, within},
 };
 
 /// Short enough to pass many times in a round, and long enough for a login on a loaded machine.
@@ -25,17 +27,6 @@ const SESSIONS: [&str; 2] = ["one", "two"];
 const SPARE_SETS: usize = 40;
 const LOCAL: &str = "local";
 const SANDBOX: &str = "sandbox";
-const PROVIDER_ERRORS: [Fault; 9] = [
-    Fault::Status(429),
-    Fault::Status(500),
-    Fault::EarlyError,
-    Fault::ErrorEvent,
-    Fault::NoFinalEvent,
-    Fault::Cut,
-    Fault::Garbage,
-    Fault::Stall,
-    Fault::Pings,
-];
 
 struct Round<'a> {
     seed: u64,
@@ -103,7 +94,7 @@ pub async fn play(seed: u64) -> Report {
         if let Some((kind, moving)) = round.strike_one_of(&deck).await {
             deck.retain(|left| *left != kind);
             report.faults.insert(kind, 1);
-            report.while_moving += usize::from(moving);
+            if moving { report.while_moving += 1; }
         }
     }
     for session in SESSIONS {
@@ -112,6 +103,11 @@ pub async fn play(seed: u64) -> Report {
     join_all(SESSIONS.map(|session| wind_down(&witness, session))).await;
 
     let evidence = witness.verify().await;
+    sum_up(&evidence, report)
+}
+
+/// Checks that no turn failed, and adds what the round's sessions did to its report.
+fn sum_up(evidence: &Evidence, report: Report) -> Report {
     for session in &evidence.sessions {
         let failed = session
             .of_kind("notice")
@@ -252,145 +248,6 @@ impl Round<'_> {
         self.strike(kind, session, &view)
             .await
             .then_some((kind, !step.is_empty()))
-    }
-
-    /// Returns whether the fault found its target.
-    async fn strike(&mut self, kind: Kind, session: &'static str, view: &Session) -> bool {
-        let witness = self.witness;
-        let rig = self.witness.rig;
-        let relay = &self.remote.relay;
-        let environment = environment_of(view);
-        let epoch = placement(view).owner_epoch;
-        let fenced = || {
-            witness.until(session, "the owner is fenced", |view| {
-                placement(view).owner_epoch > epoch
-            })
-        };
-        match kind {
-            Kind::GatewayKill => rig.restart().await,
-            Kind::GatewayRestart => {
-                rig.stop().await;
-                rig.serve().await;
-            }
-            Kind::GatewayStop => {
-                rig.gateway().signal(Signal::STOP);
-                sleep(HEARTBEAT_DEADLINE).await;
-                self.pause(500).await;
-                rig.gateway().signal(Signal::CONT);
-            }
-            Kind::WorkerKill => {
-                return worker_on(rig, environment)
-                    .inspect(|it| it.signal(Signal::KILL))
-                    .is_some();
-            }
-            Kind::WorkerStop => {
-                let Some(worker) = worker_on(rig, environment) else {
-                    return false;
-                };
-                worker.signal(Signal::STOP);
-                // A worker that has already reported its close is not waited for, so nothing may replace it.
-                timeout(self.moment_or(HEARTBEAT_DEADLINE * 4), fenced())
-                    .await
-                    .ok();
-                worker.signal(Signal::CONT);
-            }
-            Kind::TunnelCut => {
-                relay.set(Link::Down);
-                self.pause(300).await;
-                relay.set(Link::Up);
-            }
-            Kind::BlackHole => {
-                relay.set(Link::BlackHole);
-                let shown = witness.until(session, "it is unreachable", |view| {
-                    view.status == "unreachable"
-                });
-                timeout(self.moment_or(HEARTBEAT_DEADLINE * 3), shown)
-                    .await
-                    .ok();
-                relay.set(Link::Up);
-            }
-            Kind::LostReply => {
-                relay.set(Link::OneWay);
-                let last = witness.view(session).await.last_entry;
-                let acted = witness.until(session, "the Gateway has acted", |view| {
-                    view.last_entry > last
-                });
-                let lost = timeout(HEARTBEAT_DEADLINE / 2, acted).await.is_ok();
-                relay.cut();
-                relay.set(Link::Up);
-                return lost;
-            }
-            Kind::Duplicate => self.duplicate(session).await,
-            Kind::ProviderError => {
-                let error = self.rng.choice(PROVIDER_ERRORS).expect("there are some");
-                self.note(format!("{error:?}"));
-                let step = self.step().fail(error, 1);
-                self.play_next(session, step).await;
-            }
-            Kind::BoxReboot => reboot_box(rig, environment).await,
-            Kind::BoxDeath => {
-                witness.may_lose_work(session);
-                kill_box(rig, environment).await;
-                witness
-                    .until(session, "the box is given up", |view| {
-                        environment_of(view) != environment
-                    })
-                    .await;
-            }
-            Kind::Move => return self.start_move(session, view).await,
-            Kind::Reclaim => return witness.destroy(environment).await.is_ok(),
-            Kind::Dispatch => {
-                let prompt = self.script(None);
-                let profile = self.rng.choice([SANDBOX, Remote::PROFILE]);
-                let step = Step::tool(
-                    "dispatch_worker",
-                    json!({ "prompt": prompt, "profile": profile }),
-                );
-                self.play_next(session, step).await;
-                let started = |view: &Session| view.children_running > 0 || view.turn.is_none();
-                return witness
-                    .until(session, "the child starts", started)
-                    .await
-                    .children_running
-                    > 0;
-            }
-            Kind::Apply => {
-                let applied = witness
-                    .apply(session, &self.project, self.work_on(session))
-                    .await;
-                let Some(applied) = applied else { return false };
-                witness.undo(applied).await;
-            }
-            Kind::Publish => {
-                return witness
-                    .publish(session, &self.origin, self.work_on(session))
-                    .await
-                    .is_some();
-            }
-        }
-        true
-    }
-
-    async fn duplicate(&mut self, session: &'static str) {
-        let text = format!("A remark, {}.", self.tag());
-        let numbers = join_all([(); 3].map(|()| self.deliver(session, &text))).await;
-        assert_eq!(
-            numbers, [numbers[0]; 3],
-            "a repeated message got a new number"
-        );
-        self.sent.push((session, text));
-        let (first, later) = self.sent.split_at(SESSIONS.len());
-        for (session, prompt) in first {
-            self.witness
-                .create(session, &self.project, SANDBOX, prompt)
-                .await;
-        }
-        join_all(
-            later
-                .iter()
-                .map(|(session, text)| self.deliver(session, text)),
-        )
-        .await;
     }
 
     /// Returns once the move is stored, so that the next faults may strike in the middle of it.

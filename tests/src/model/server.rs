@@ -141,40 +141,42 @@ async fn answer(
                 .into_response();
         }
     };
-    let fault = if settings
-        .key
-        .as_ref()
-        .is_some_and(|required| *required != key)
-    {
+    let fault = if settings.key.as_ref().is_some_and(|required| *required != key) {
         Some(Fault::Status(401))
-    } else if settings
-        .context_window
-        .is_some_and(|window| input_tokens > window)
-    {
+    } else if settings.context_window.is_some_and(|window| input_tokens > window) {
         Some(Fault::Overflow)
     } else {
-        cue.script
-            .filter(|_| cue.step.faults.is_some())
-            .and_then(|script| {
-                let mut attempts = shared.attempts.lock();
-                let attempts = attempts.entry((script, cue.index)).or_default();
-                *attempts += 1;
-                cue.step.fault(*attempts - 1)
-            })
+        scripted_fault(&shared, &cue)
     };
-    if let Some((status, error)) = fault.and_then(|fault| wire::refusal(api, fault, &key)) {
-        let hint = match fault {
-            Some(Fault::RetryAfter(seconds)) => ("retry-after", seconds.to_string()),
-            _ => ("retry-after-ms", "1".into()),
-        };
-        return (
-            StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST),
-            [hint],
-            Json(error),
-        )
-            .into_response();
+    if let Some(response) = fault.and_then(|fault| refuse(api, fault, &key)) {
+        return response;
     }
 
+    play(api, shared.clone(), cue, fault, request, input_tokens)
+}
+
+/// The fault that the script gives this attempt at its step.
+fn scripted_fault(shared: &Shared, cue: &Cue) -> Option<Fault> {
+    cue.step.faults.as_ref()?;
+    let mut attempts = shared.attempts.lock();
+    let attempts = attempts.entry((cue.script?, cue.index)).or_default();
+    *attempts += 1;
+    cue.step.fault(*attempts - 1)
+}
+
+/// The error response, for a fault that comes before any stream.
+fn refuse(api: Api, fault: Fault, key: &str) -> Option<Response> {
+    let (status, error) = wire::refusal(api, fault, key)?;
+    let hint = match fault {
+        Fault::RetryAfter(seconds) => ("retry-after", seconds.to_string()),
+        _ => ("retry-after-ms", "1".into()),
+    };
+    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
+    Some((status, [hint], Json(error)).into_response())
+}
+
+/// Streams the step that is cued.
+fn play(api: Api, shared: Arc<Shared>, cue: Cue, fault: Option<Fault>, request: usize, input_tokens: usize) -> Response {
     let input_tokens = cue.step.input_tokens.unwrap_or(input_tokens);
     let wire = Wire {
         api,

@@ -74,11 +74,12 @@ impl Merge {
             };
             group.verdict = if group.has_any(&ancestor.unknown) {
                 Verdict::Unknown
-            } else {
-                group.judge(lane)
-            };
-            group
-        };
+            } else { group.judge(lane) };
+            // An apply does not search the files that git ignores for one that the user has renamed.
+            if group.is_rename_with_edit() && group.users.keys().any(|path| is_ignored(users, path)) {
+                group.verdict = Verdict::Either;
+            }
+            group };
         Self {
             groups: related_paths([&ancestor.files, users, incoming])
                 .into_iter()
@@ -92,7 +93,7 @@ impl Merge {
         for group in self
             .groups
             .iter_mut()
-            .filter(|group| group.paths.len() > 1 && group.joins_two_edits())
+            .filter(|group| group.is_rename_with_edit())
         {
             group.verdict = Verdict::Either;
         }
@@ -173,7 +174,9 @@ impl Group {
         matches!(&self.verdict, Verdict::Clean(merged) if *merged != self.users && *merged != self.incoming)
     }
 
-    fn judge(&self, lane: &Lane) -> Verdict {
+    fn is_rename_with_edit(&self) -> bool { self.paths.len() > 1 && self.joins_two_edits() }
+
+fn judge(&self, lane: &Lane) -> Verdict {
         if self.incoming == self.ancestor || self.incoming == self.users {
             return Verdict::Clean(self.users.clone());
         }
@@ -237,7 +240,13 @@ impl Group {
         let ancestor = files::content(&self.ancestor);
         let users = files::content(&self.users);
         let incoming = files::content(&self.incoming);
-        let mut needed = &(&users - &ancestor) | &(&users & &incoming);
+        let mut kept_by_both = &users & &incoming;
+        // Where two files had the same line, each side may have removed it from a different one.
+        kept_by_both.retain(|line| {
+            let holders = self.ancestor.values().filter(|file| file.text.lines().any(|held| held == *line));
+            holders.count() < 2
+        });
+        let mut needed = &(&users - &ancestor) | &kept_by_both;
         if !self.has_any(&conflicts.open) && !self.has_any(&conflicts.settled) {
             needed.extend(&incoming - &ancestor);
         }
@@ -251,6 +260,13 @@ impl Group {
             "review_is_what_ships: a merge invents lines\n{found:#?}\n{self:#?}"
         );
     }
+}
+
+/// Whether the `.gitignore` among these files names the path or its folder.
+fn is_ignored(files: &Files, path: &str) -> bool {
+    let Some(rules) = files.get(".gitignore") else { return false };
+    let mut patterns = rules.text.lines().filter_map(|line| line.strip_prefix('/'));
+    patterns.any(|pattern| files::clash(pattern, path))
 }
 
 fn only(files: &Files, paths: &BTreeSet<String>) -> Files {

@@ -54,11 +54,11 @@ pub struct Oracle {
 }
 
 impl Folder {
-    /// Takes in the result of a script.
-    pub fn edited(&mut self, before: &Description, after: Description) {
+    /// Takes in the result of a script. A file that is in `saved`, the last checkpoint, travels even if it is now ignored.
+    fn edited(&mut self, saved: &Files, before: &Description, after: Description) {
         let mut edited = Self::default();
         for (path, file) in &after.files {
-            let into = if self.travels(path, before, &after) {
+            let into = if self.travels(path, saved, before, &after) {
                 &mut edited.state.files
             } else {
                 &mut edited.local_files
@@ -70,8 +70,8 @@ impl Folder {
         *self = edited;
     }
 
-    fn travels(&self, path: &str, before: &Description, after: &Description) -> bool {
-        if self.state.files.contains_key(path) || after.tracked.contains(path) {
+    fn travels(&self, path: &str, saved: &Files, before: &Description, after: &Description) -> bool {
+        if saved.contains_key(path) || after.tracked.contains(path) {
             return true;
         }
         // A file that only a restore has stopped git from ignoring stays behind until it is changed.
@@ -110,7 +110,7 @@ impl Folder {
 impl Oracle {
     pub fn new(checkout: Description) -> Self {
         let mut users = Folder::default();
-        users.edited(&Description::default(), checkout);
+        users.edited(&Files::new(), &Description::default(), checkout);
         let start = users.state;
         Self {
             anchor: Folder {
@@ -138,7 +138,10 @@ impl Oracle {
         self.anchor.check(found, "the anchor");
     }
 
-    /// Checks what a turn found, and takes in what it left.
+    /// Takes in the result of a script that ran in the anchor.
+pub fn edit_anchor(&mut self, before: &Description, after: Description) { self.anchor.edited(&self.adopted.files, before, after); }
+
+/// Checks what a turn found, and takes in what it left.
     pub fn turn(&mut self, before: &Description, after: Description) {
         self.aside.retain(|tip| !before.tips.contains(tip));
         self.aside
@@ -152,12 +155,13 @@ impl Oracle {
                     }
                 }
                 on_box.check(before, "the box");
-                on_box.edited(before, after);
+                let saved = on_box.state.files.clone();
+on_box.edited(&saved, before, after);
                 self.ever_ignored.extend(on_box.local_files.clone());
             }
             None => {
                 self.check_anchor(before);
-                self.anchor.edited(before, after);
+                self.edit_anchor(before, after);
             }
         }
         self.save();

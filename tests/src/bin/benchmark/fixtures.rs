@@ -15,10 +15,10 @@ pub fn sources(rig: &Rig, name: &str, files: usize, bytes: usize) -> Project {
         let mut text = String::new();
         while text.len() < bytes {
             // Skewed, so that some words are common.
-            let [a, b, c, d, e, f] =
+            let [verb, noun, method, argument, term, remark] =
                 std::array::from_fn(|_| &vocabulary[(rng.f64() * rng.f64() * 2000.0) as usize]);
             let number = rng.u32(..1000);
-            writeln!(text, "fn {a}_{b}(self) -> Result<u64> {{\n    Ok(self.{c}({d}, {number}) + {e}) // {f}\n}}\n")
+            writeln!(text, "fn {verb}_{noun}(self) -> Result<u64> {{\n    Ok(self.{method}({argument}, {number}) + {term}) // {remark}\n}}\n")
                 .ok();
         }
         project.write(path(file), text);

@@ -76,7 +76,7 @@ async fn overload(report: &mut Report) {
                 why.is_empty() || why.contains("limits.max_queued"),
                 "{name}: {why}"
             );
-            refused += usize::from(!why.is_empty());
+            if !why.is_empty() { refused += 1; }
         }
         refused
     };

@@ -44,8 +44,7 @@ impl Applies {
 }
 
 impl Player<'_> {
-    pub(super) async fn apply(&mut self, markers: bool, rolls_back: bool) {
-        let options: &[&str] = if markers { &["--markers"] } else { &[] };
+    pub(super) async fn apply(&mut self, options: &[&str], rolls_back: bool) {
         let before = self.checkout.files.clone();
         let merge = Merge::new(
             &self.applies.ancestor,
@@ -81,7 +80,7 @@ impl Player<'_> {
             }
         };
         check_exit_code(&output, &conflicts);
-        if !markers && !conflicts.open.is_empty() {
+        if !options.contains(&"--markers") && !conflicts.open.is_empty() {
             self.applies.at_conflict.get_or_insert(before);
             self.tally.count("apply: stops at a conflict");
             return;

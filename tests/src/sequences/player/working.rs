@@ -109,7 +109,7 @@ impl Player<'_> {
             done,
             after,
         } = Edited::parse(&self.anchor.sh(&script));
-        self.oracle.anchor.edited(&before, after);
+        self.oracle.edit_anchor(&before, after);
         if !done.is_empty() {
             self.tally.count("user: edits the anchor");
         }
