@@ -34,7 +34,10 @@ pub fn side_by_side<C: Sync, T: Send>(
     };
     let lane = || {
         let cases = std::iter::from_fn(|| {
-            if failed.load(Relaxed) { return None; } cases.get(next.fetch_add(1, Relaxed))
+            if failed.load(Relaxed) {
+                return None;
+            }
+            cases.get(next.fetch_add(1, Relaxed))
         });
         cases.map(|case| (case, play(case))).collect::<Vec<_>>()
     };

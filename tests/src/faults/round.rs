@@ -8,10 +8,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use outrigger_protocol::control::{MoveRequest, Placement, Session, SessionRef};
 
-use tokio::{
-    task::JoinSet,
-    time::sleep,
-};
+use tokio::{task::JoinSet, time::sleep};
 
 use super::{Kind, Remote, Report, environment_of};
 use crate::{
@@ -94,7 +91,9 @@ pub async fn play(seed: u64) -> Report {
         if let Some((kind, moving)) = round.strike_one_of(&deck).await {
             deck.retain(|left| *left != kind);
             report.faults.insert(kind, 1);
-            if moving { report.while_moving += 1; }
+            if moving {
+                report.while_moving += 1;
+            }
         }
     }
     for session in SESSIONS {

@@ -141,9 +141,16 @@ async fn answer(
                 .into_response();
         }
     };
-    let fault = if settings.key.as_ref().is_some_and(|required| *required != key) {
+    let fault = if settings
+        .key
+        .as_ref()
+        .is_some_and(|required| *required != key)
+    {
         Some(Fault::Status(401))
-    } else if settings.context_window.is_some_and(|window| input_tokens > window) {
+    } else if settings
+        .context_window
+        .is_some_and(|window| input_tokens > window)
+    {
         Some(Fault::Overflow)
     } else {
         scripted_fault(&shared, &cue)
@@ -176,7 +183,14 @@ fn refuse(api: Api, fault: Fault, key: &str) -> Option<Response> {
 }
 
 /// Streams the step that is cued.
-fn play(api: Api, shared: Arc<Shared>, cue: Cue, fault: Option<Fault>, request: usize, input_tokens: usize) -> Response {
+fn play(
+    api: Api,
+    shared: Arc<Shared>,
+    cue: Cue,
+    fault: Option<Fault>,
+    request: usize,
+    input_tokens: usize,
+) -> Response {
     let input_tokens = cue.step.input_tokens.unwrap_or(input_tokens);
     let wire = Wire {
         api,

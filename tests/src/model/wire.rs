@@ -191,7 +191,11 @@ impl Wire {
                     Some(Dialect::NoIndex) => None,
                     _ => Some(self.calls),
                 };
-                let id = if self.dialect == Some(Dialect::NoIds) { None } else { Some(id) };
+                let id = if self.dialect == Some(Dialect::NoIds) {
+                    None
+                } else {
+                    Some(id)
+                };
                 let function = json!({ "name": name, "arguments": halves[0] });
                 self.chat(
                     json!({ "tool_calls": [{ "index": index, "id": id, "function": function }] }),

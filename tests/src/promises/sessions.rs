@@ -62,7 +62,11 @@ pub fn one_owner(evidence: &Evidence) -> Result<()> {
         for pair in placements.collect::<Vec<_>>().windows(2) {
             let was = pair[0];
             let now = pair[1];
-            let least = if was.environment_id == now.environment_id { was.owner_epoch } else { was.owner_epoch + 1 };
+            let least = if was.environment_id == now.environment_id {
+                was.owner_epoch
+            } else {
+                was.owner_epoch + 1
+            };
             ensure!(
                 now.owner_epoch >= least,
                 "the placement went from {was:?} to {now:?}"

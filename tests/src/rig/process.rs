@@ -71,7 +71,9 @@ impl Process {
 
     /// Signals it, if it is still the same process.
     pub fn signal(&self, signal: Signal) {
-        if let Some(pid) = Pid::from_raw(self.pid.cast_signed()) && self.is_alive() {
+        if let Some(pid) = Pid::from_raw(self.pid.cast_signed())
+            && self.is_alive()
+        {
             kill_process(pid, signal).ok();
         }
     }

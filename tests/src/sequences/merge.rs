@@ -74,12 +74,16 @@ impl Merge {
             };
             group.verdict = if group.has_any(&ancestor.unknown) {
                 Verdict::Unknown
-            } else { group.judge(lane) };
+            } else {
+                group.judge(lane)
+            };
             // An apply does not search the files that git ignores for one that the user has renamed.
-            if group.is_rename_with_edit() && group.users.keys().any(|path| is_ignored(users, path)) {
+            if group.is_rename_with_edit() && group.users.keys().any(|path| is_ignored(users, path))
+            {
                 group.verdict = Verdict::Either;
             }
-            group };
+            group
+        };
         Self {
             groups: related_paths([&ancestor.files, users, incoming])
                 .into_iter()
@@ -174,9 +178,11 @@ impl Group {
         matches!(&self.verdict, Verdict::Clean(merged) if *merged != self.users && *merged != self.incoming)
     }
 
-    fn is_rename_with_edit(&self) -> bool { self.paths.len() > 1 && self.joins_two_edits() }
+    fn is_rename_with_edit(&self) -> bool {
+        self.paths.len() > 1 && self.joins_two_edits()
+    }
 
-fn judge(&self, lane: &Lane) -> Verdict {
+    fn judge(&self, lane: &Lane) -> Verdict {
         if self.incoming == self.ancestor || self.incoming == self.users {
             return Verdict::Clean(self.users.clone());
         }
@@ -243,7 +249,10 @@ fn judge(&self, lane: &Lane) -> Verdict {
         let mut kept_by_both = &users & &incoming;
         // Where two files had the same line, each side may have removed it from a different one.
         kept_by_both.retain(|line| {
-            let holders = self.ancestor.values().filter(|file| file.text.lines().any(|held| held == *line));
+            let holders = self
+                .ancestor
+                .values()
+                .filter(|file| file.text.lines().any(|held| held == *line));
             holders.count() < 2
         });
         let mut needed = &(&users - &ancestor) | &kept_by_both;
@@ -264,7 +273,9 @@ fn judge(&self, lane: &Lane) -> Verdict {
 
 /// Whether the `.gitignore` among these files names the path or its folder.
 fn is_ignored(files: &Files, path: &str) -> bool {
-    let Some(rules) = files.get(".gitignore") else { return false };
+    let Some(rules) = files.get(".gitignore") else {
+        return false;
+    };
     let mut patterns = rules.text.lines().filter_map(|line| line.strip_prefix('/'));
     patterns.any(|pattern| files::clash(pattern, path))
 }

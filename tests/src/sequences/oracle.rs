@@ -70,7 +70,13 @@ impl Folder {
         *self = edited;
     }
 
-    fn travels(&self, path: &str, saved: &Files, before: &Description, after: &Description) -> bool {
+    fn travels(
+        &self,
+        path: &str,
+        saved: &Files,
+        before: &Description,
+        after: &Description,
+    ) -> bool {
         if saved.contains_key(path) || after.tracked.contains(path) {
             return true;
         }
@@ -139,9 +145,11 @@ impl Oracle {
     }
 
     /// Takes in the result of a script that ran in the anchor.
-pub fn edit_anchor(&mut self, before: &Description, after: Description) { self.anchor.edited(&self.adopted.files, before, after); }
+    pub fn edit_anchor(&mut self, before: &Description, after: Description) {
+        self.anchor.edited(&self.adopted.files, before, after);
+    }
 
-/// Checks what a turn found, and takes in what it left.
+    /// Checks what a turn found, and takes in what it left.
     pub fn turn(&mut self, before: &Description, after: Description) {
         self.aside.retain(|tip| !before.tips.contains(tip));
         self.aside
@@ -156,7 +164,7 @@ pub fn edit_anchor(&mut self, before: &Description, after: Description) { self.a
                 }
                 on_box.check(before, "the box");
                 let saved = on_box.state.files.clone();
-on_box.edited(&saved, before, after);
+                on_box.edited(&saved, before, after);
                 self.ever_ignored.extend(on_box.local_files.clone());
             }
             None => {

@@ -76,7 +76,9 @@ async fn overload(report: &mut Report) {
                 why.is_empty() || why.contains("limits.max_queued"),
                 "{name}: {why}"
             );
-            if !why.is_empty() { refused += 1; }
+            if !why.is_empty() {
+                refused += 1;
+            }
         }
         refused
     };

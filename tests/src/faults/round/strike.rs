@@ -6,7 +6,11 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::{HEARTBEAT_DEADLINE, Round, SANDBOX, SESSIONS, placement};
-use crate::{faults::{Kind, Remote, environment_of, kill_box, reboot_box, worker_on}, model::{Fault, Step}, rig::{Link, Signal}};
+use crate::{
+    faults::{Kind, Remote, environment_of, kill_box, reboot_box, worker_on},
+    model::{Fault, Step},
+    rig::{Link, Signal},
+};
 
 const PROVIDER_ERRORS: [Fault; 9] = [
     Fault::Status(429),
@@ -23,7 +27,12 @@ const PROVIDER_ERRORS: [Fault; 9] = [
 impl Round<'_> {
     /// Returns whether the fault found its target.
     #[expect(clippy::too_many_lines, reason = "one short arm for each kind")]
-    pub(super) async fn strike(&mut self, kind: Kind, session: &'static str, view: &Session) -> bool {
+    pub(super) async fn strike(
+        &mut self,
+        kind: Kind,
+        session: &'static str,
+        view: &Session,
+    ) -> bool {
         let witness = self.witness;
         let rig = self.witness.rig;
         let relay = &self.remote.relay;

@@ -138,8 +138,10 @@ impl<'a> Player<'a> {
             Action::Apply {
                 markers,
                 rolls_back,
-            } => { let options: &[&str] = if *markers { &["--markers"] } else { &[] };
-self.apply(options, *rolls_back).await; }
+            } => {
+                let options: &[&str] = if *markers { &["--markers"] } else { &[] };
+                self.apply(options, *rolls_back).await;
+            }
             Action::Undo => self.undo().await,
             Action::Publish { with_my_changes } => self.publish(*with_my_changes).await,
             Action::Delete => self.delete().await,
