@@ -1,1 +1,14 @@
-//! The calls that only Linux has.
+//! The calls that only Linux has, under plain names. A port to another system starts here.
+//!
+//! - [`fs`]: open folders, and the file systems that hold them.
+//! - [`net`]: Unix socket paths of any length, and TCP acknowledgements.
+//! - [`process`]: listing, marking, limiting and signalling other processes.
+//! - [`system`]: facts about the running kernel.
+//!
+//! Each function is a thin wrapper with no policy of its own. Code that runs only on a box, such as
+//! the sandbox, calls Linux directly, because every box runs Linux.
+
+pub mod fs;
+pub mod net;
+pub mod process;
+pub mod system;
