@@ -7,6 +7,7 @@ pub mod egress;
 pub mod ids;
 pub mod reconnect;
 pub mod schema;
+pub mod tool_display;
 pub mod transport;
 
 macro_rules! package {
