@@ -1,4 +1,4 @@
-//! The loop's only way to the session: in-process on the Gateway, gRPC on a box.
+//! The loop's only way to its session: in-process on the Gateway, and gRPC on a box.
 
 use async_trait::async_trait;
 use outrigger_protocol::worker::{
@@ -7,38 +7,48 @@ use outrigger_protocol::worker::{
 };
 use tonic::Status;
 
-/// Each method retries passing faults itself, with the same request, so an error is final; `ABORTED` means fenced.
-/// Any of the futures may be dropped before it ends.
+/// What the loop asks of the Gateway.
+///
+/// Each method retries transient faults itself, with the same request, so an error is final.
+/// `ABORTED` means that the run is fenced: the Gateway has ended it, or given the session to
+/// another loop. The loop may drop any of the futures before it ends.
 #[async_trait]
 pub trait Backend: Send + Sync {
+    /// Stores the request's tool results, calls the model, and gives the tool calls of its reply.
     async fn infer(&self, request: InferRequest) -> Result<InferResult, Status>;
 
-    /// Asks for the model call with this scope to end. A backend whose calls end with their turn need not act.
+    /// Asks for the model call with this scope to end. A backend whose calls end with their turn
+    /// need not act.
     async fn cancel_infer(&self, _scope: &Scope) {}
 
+    /// Stores tool results without calling the model.
     async fn commit(
         &self,
         request: CommitTranscriptRequest,
     ) -> Result<CommitTranscriptResponse, Status>;
 
+    /// Has the Gateway run a call of one of its own tools, and store the result.
     async fn call_gateway_tool(&self, request: CallRequest) -> Result<CallResponse, Status>;
 
-    /// Asked before a command starts or is given input. `summary` is the whole of what would be done.
+    /// Decides whether a command may start, or be given input. `summary` is the whole of what would
+    /// be done.
     async fn approve(&self, run: &Scope, call: &ToolCall, summary: &str) -> Verdict;
 
-    /// Never blocks. The backend numbers the events.
+    /// Sends a live event to the session's watchers, without blocking. The backend numbers events.
     fn publish(&self, run: &Scope, event: LiveEvent);
 
-    /// Waits, for a bounded time, until published events are acknowledged.
+    /// Waits, for a bounded time, until the published events are acknowledged.
     async fn flush_events(&self);
 
-    /// Takes one span for each tool call of a traced turn.
+    /// Records the span of one tool call. It is called only in a turn that is traced.
     fn span(&self, span: Span);
 }
 
+/// The answer to [`Backend::approve`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
+    /// The call may go ahead.
     Run,
-    /// With what the model is told.
+    /// The call may not. The text becomes its result, for the model to read.
     Refuse(String),
 }

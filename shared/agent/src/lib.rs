@@ -1,49 +1,41 @@
-//! The one agent loop and its tools. It runs on a box or on the Gateway, and reaches the session through a [`Backend`].
+//! The one agent loop and its tools. The loop runs on a box or on the Gateway, and reaches its
+//! session through a [`Backend`].
 //!
-//! A tool's result is the same bytes wherever the loop runs: it holds no duration, process id or path of ours.
+//! A tool's result is the same bytes wherever the loop runs: it holds no duration, no process id
+//! and no path to Outrigger's own files.
+//!
+//! From the top down:
+//!
+//! - `agent` follows the Gateway's orders, and starts and stops runs.
+//! - `run` takes the steps of one run: a model call, then its tool calls.
+//! - `transcript` makes a run's durable writes, and `run_end` says why a run stopped.
+//! - `tools` holds the registry and each tool.
+//! - `prompt` builds the system prompt.
+//! - `jobs` runs shell commands, and `files` finds and opens files.
+//! - `backend`, `run_context`, `stop`, `workplace` and `text` are small parts that the rest share.
 
 mod agent;
 mod backend;
 mod files;
 mod jobs;
-mod ledger;
 mod prompt;
 mod run;
+mod run_context;
+mod run_end;
 mod stop;
 #[cfg(test)]
 mod tests;
 mod text;
 mod tools;
-
-use std::path::PathBuf;
+mod transcript;
+mod workplace;
 
 pub use agent::Agent;
 pub use backend::{Backend, Verdict};
 pub use jobs::end_leftovers;
 pub use prompt::system_prompt;
-pub use tools::{TOOL_NAMES, ToolSpec, tool_specs};
+pub use tools::{ToolSpec, is_tool, tool_display, tool_names, tool_specs};
+pub use workplace::{Site, Workplace};
 
-/// Where the tools work.
-#[derive(Clone, Debug)]
-pub struct Workplace {
-    /// The workspace, as an absolute path.
-    pub root: PathBuf,
-    /// Where commands start and relative paths are read from, relative to the root.
-    pub working_directory: PathBuf,
-    /// A folder outside the workspace that no other live loop uses. It is made when first needed.
-    pub state_dir: PathBuf,
-    /// Put before the inherited PATH.
-    pub path_entries: Vec<String>,
-    /// Given to every command, over what it would inherit.
-    pub variables: Vec<(String, String)>,
-    pub site: Site,
-}
-
-/// Whose machine this is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Site {
-    /// A disposable one. File tools reach whatever a command could.
-    Box,
-    /// The operator's. File tools stay inside the root and out of its git metadata.
-    Gateway,
-}
+/// What [`tool_names`] gives, for callers that have not moved to it.
+pub const TOOL_NAMES: &[&str] = &["exec", "process", "read", "write", "edit", "grep", "glob"];

@@ -1,4 +1,5 @@
-//! The steps of one run: a model call, then its tool calls in order, until the Gateway or an order ends it.
+//! The steps of one run. A step is a model call, and then the reply's tool calls in order. Steps
+//! repeat until the Gateway or an order ends the run.
 
 use std::{pin::pin, time::Duration};
 
@@ -8,117 +9,146 @@ use outrigger_protocol::worker::{
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    Backend,
-    ledger::{End, Ledger},
-    stop::{Stop, StopSignal},
-    tools::{Call, Failure, Tools, into_result},
+    backend::Backend,
+    run_context::RunContext,
+    run_end::RunEnd,
+    stop::{StopLevel, StopSignal},
+    tools::{self, ToolError, Toolbox, into_result},
+    transcript::TranscriptWriter,
 };
 
-/// How long a finished result waits for a ride on the next Infer. Quick steps cost one round trip, and a crash during
-/// a slow call loses nothing that came before it.
-const RIDE_WAIT: Duration = Duration::from_millis(100);
+/// How long a finished result waits to be sent with the next model call, before it is stored on its
+/// own. So a quick step costs one round trip, and a crash during a slow tool call loses no result
+/// that came before that call.
+const BATCH_WAIT: Duration = Duration::from_millis(100);
 
-struct Run<'a> {
-    backend: &'a dyn Backend,
-    tools: &'a Tools,
-    scope: &'a Scope,
-    start: &'a StartTurn,
-    signal: &'a StopSignal,
-}
-
+/// Takes steps until the run ends.
 pub async fn run(
     backend: &dyn Backend,
-    tools: &Tools,
+    toolbox: &Toolbox,
     scope: Scope,
     start: StartTurn,
     signal: StopSignal,
-) -> End {
-    let run = Run {
+) -> RunEnd {
+    let context = RunContext {
         backend,
-        tools,
         scope: &scope,
-        start: &start,
         signal: &signal,
     };
-    let mut ledger = Ledger::new(backend, &scope, &signal, start.leaf);
+    let runner = StepRunner {
+        context,
+        toolbox,
+        start: &start,
+    };
+    let mut transcript = TranscriptWriter::new(context, start.leaf);
     loop {
-        if let Err(end) = run.step(&mut ledger).await {
+        if let Err(end) = runner.step(&mut transcript).await {
             return end;
         }
     }
 }
 
-impl Run<'_> {
-    async fn step(&self, ledger: &mut Ledger<'_>) -> Result<(), End> {
-        if self.signal.level() != Stop::No {
-            ledger.settle().await?;
-            return Err(if self.signal.is_cancelled() {
-                End::Cancelled
-            } else {
-                End::Drained
-            });
+struct StepRunner<'a> {
+    context: RunContext<'a>,
+    toolbox: &'a Toolbox,
+    start: &'a StartTurn,
+}
+
+impl StepRunner<'_> {
+    /// Gives an error when the run is over, even if all went well.
+    async fn step(&self, transcript: &mut TranscriptWriter<'_>) -> Result<(), RunEnd> {
+        let signal = self.context.signal;
+        if signal.level() != StopLevel::KeepGoing {
+            transcript.flush().await?;
+            if signal.is_cancelled() {
+                return Err(RunEnd::Cancelled);
+            }
+            return Err(RunEnd::Drained);
         }
-        let reply = match ledger.infer(&self.start.model).await {
-            // Cancelling is what makes the Gateway refuse it.
-            Err(End::Failed { .. }) if self.signal.is_cancelled() => return Err(End::Cancelled),
+
+        let reply = match transcript.infer(&self.start.model).await {
+            // The Gateway refuses the model call of a cancelled turn, which is no failure.
+            Err(RunEnd::Failed { .. }) if signal.is_cancelled() => return Err(RunEnd::Cancelled),
             reply => reply?,
         };
         match reply.next() {
             Next::Step => {}
-            Next::Drain => return ledger.settle().await.and(Err(End::Drained)),
-            Next::Stop | Next::Unspecified => return Err(End::ByGateway),
+            Next::Drain => {
+                transcript.flush().await?;
+                return Err(RunEnd::Drained);
+            }
+            Next::Stop | Next::Unspecified => return Err(RunEnd::ByGateway),
         }
+
         for call in reply.calls {
-            self.answer(&call, ledger).await?;
+            self.answer(&call, transcript).await?;
         }
         Ok(())
     }
 
-    async fn answer(&self, call: &ToolCall, ledger: &mut Ledger<'_>) -> Result<(), End> {
+    /// Gives one tool call its result.
+    async fn answer(
+        &self,
+        call: &ToolCall,
+        transcript: &mut TranscriptWriter<'_>,
+    ) -> Result<(), RunEnd> {
         if call.on_gateway {
-            ledger.commit().await?;
+            // The Gateway runs only the first call that has no stored result.
+            transcript.commit().await?;
         }
-        if self.signal.is_cancelled() {
-            return ledger.add(into_result(call, Err(Failure::not_run()))).await;
+
+        if self.context.signal.is_cancelled() {
+            let result = into_result(call, Err(ToolError::not_run()));
+            transcript.add(result).await
+        } else if call.on_gateway {
+            transcript.call_gateway_tool(&call.id).await
+        } else {
+            let result = self.run_tool_while_storing(call, transcript).await?;
+            transcript.add(result).await
         }
-        if call.on_gateway {
-            return ledger.call_gateway_tool(&call.id).await;
-        }
+    }
+
+    /// Runs a tool. If it is slow, the results of the earlier calls are stored meanwhile.
+    async fn run_tool_while_storing(
+        &self,
+        call: &ToolCall,
+        transcript: &mut TranscriptWriter<'_>,
+    ) -> Result<ToolResult, RunEnd> {
         let mut tool = pin!(self.run_tool(call));
-        if let Some(since) = ledger.unstored_since() {
+        if let Some(since) = transcript.unstored_since() {
             tokio::select! {
                 biased;
-                result = &mut tool => return ledger.add(result).await,
-                () = sleep_until(since + RIDE_WAIT) => {}
+                result = &mut tool => return Ok(result),
+                () = sleep_until(since + BATCH_WAIT) => {}
             }
         }
+
         let commit = async {
-            ledger
-                .commit()
-                .await
-                .inspect_err(|_| self.signal.raise(Stop::Abandon))
+            let committed = transcript.commit().await;
+            if committed.is_err() {
+                // The run is over, so the tool must stop too.
+                self.context.signal.raise(StopLevel::Abandon);
+            }
+            committed
         };
         let (result, committed) = tokio::join!(tool, commit);
         committed?;
-        ledger.add(result).await
+        Ok(result)
     }
 
-    async fn run_tool(&self, request: &ToolCall) -> ToolResult {
-        let call = Call {
-            request,
-            backend: self.backend,
-            run: self.scope,
-            signal: self.signal,
-        };
+    async fn run_tool(&self, call: &ToolCall) -> ToolResult {
         let began = Instant::now();
-        call.publish(Event::ToolStart(request.id.clone()));
-        let result = into_result(request, self.tools.run(&call).await);
-        call.publish(Event::ToolEnd(request.id.clone()));
-        if !self.start.traceparent.is_empty() {
-            self.backend.span(Span {
+        self.context.publish(Event::ToolStart(call.id.clone()));
+        let answer = tools::run(self.toolbox, call, self.context).await;
+        let result = into_result(call, answer);
+        self.context.publish(Event::ToolEnd(call.id.clone()));
+
+        let is_traced = !self.start.traceparent.is_empty();
+        if is_traced {
+            self.context.backend.span(Span {
                 traceparent: self.start.traceparent.clone(),
-                tool: request.name.clone(),
-                call_id: request.id.clone(),
+                tool: call.name.clone(),
+                call_id: call.id.clone(),
                 duration_us: began.elapsed().as_micros().try_into().unwrap_or(u64::MAX),
                 outcome: result.outcome,
             });

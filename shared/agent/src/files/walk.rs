@@ -1,183 +1,206 @@
-//! Listing folders in the order of their names, without following links or entering git metadata.
+//! Visits a tree in the order of its names, without following links or entering git metadata.
 //!
-//! Only the `.gitignore` files in the tree count. A machine's own git settings would make results differ by site.
+//! Only the `.gitignore` files in the tree count. A machine's own git settings would make results
+//! differ from one machine to the next.
 
 use std::{
-    ffi::{OsStr, OsString},
-    fs::File,
+    ffi::OsStr,
+    fs::{File, Metadata},
     ops::ControlFlow,
-    os::{
-        fd::OwnedFd,
-        unix::{ffi::OsStrExt, fs::MetadataExt},
-    },
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use rustix::fs::{AtFlags, Dir, FileType, OFlags, fstat, statat};
+use rustix::fs::{FileType, OFlags, fstat};
 
 use super::{
-    Error, Files, MAX_DEPTH, Spot, is_git_metadata, kind, open_folder, open_regular, read_up_to,
+    error::{Error, MAX_DEPTH},
+    folder::{NamedEntry, list, open_folder, open_regular, read_up_to},
+    resolve::WorkspaceFiles,
+    resolved::ResolvedPath,
 };
 
-/// Far above the longest published templates.
+const IGNORE_FILE: &str = ".gitignore";
+/// How much of a `.gitignore` is read. It is far above the longest published templates.
 const MAX_IGNORE_FILE_BYTES: usize = 256 << 10;
 
+/// What a walk does with the files that `.gitignore` leaves out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ignored {
+pub enum IgnoredFiles {
     Skip,
     Include,
 }
 
 /// One entry of a walk.
-pub struct Visit<'a> {
-    /// From the folder where the walk began.
+pub struct VisitedEntry<'a> {
+    /// Relative to the folder where the walk began.
     pub path: &'a Path,
     pub kind: FileType,
     folder: &'a OwnedFd,
     name: &'a OsStr,
 }
 
-impl Visit<'_> {
+impl VisitedEntry<'_> {
+    /// Opens a regular file for reading.
     pub fn open(&self) -> Result<File, Error> {
         open_regular(self.folder, self.name)
     }
 }
 
-struct Walk<F> {
-    visit: F,
-    ignored: Ignored,
-    /// Each set of rules with the folder that it is in, innermost last.
-    rules: Vec<(PathBuf, Gitignore)>,
-    /// Where the walk began. Like the paths of `rules`, it counts from the outermost folder whose rules apply.
-    start: PathBuf,
-    unreadable: usize,
-}
-
-impl Spot {
-    /// The folder's entries, sorted, without git metadata.
-    pub fn list(&self) -> Result<Vec<(OsString, FileType)>, Error> {
-        list(&open_folder(self.folder(), ".".as_ref(), OFlags::RDONLY)?)
-    }
-}
-
-impl Files {
-    /// Visits everything under a folder until `visit` breaks. Gives the number of folders that could not be read.
+impl WorkspaceFiles {
+    /// Visits everything under a folder, until `visit` breaks. Gives the number of folders that
+    /// could not be read.
     pub fn walk(
         &self,
-        from: &Spot,
-        ignored: Ignored,
-        visit: impl FnMut(Visit<'_>) -> ControlFlow<()>,
+        from: &ResolvedPath,
+        ignored: IgnoredFiles,
+        visit: impl FnMut(VisitedEntry<'_>) -> ControlFlow<()>,
     ) -> Result<usize, Error> {
-        let mut walk = Walk {
-            visit,
-            ignored,
-            rules: Vec::new(),
-            start: PathBuf::new(),
-            unreadable: 0,
-        };
+        // The rules of the folders from the root down to the start apply too.
         let root = self.root.metadata()?;
-        let is_root = |folder| {
-            fstat(folder).is_ok_and(|stat| (stat.st_dev, stat.st_ino) == (root.dev(), root.ino()))
-        };
-        // The rules of the folders between the root and the start apply too.
-        let above = from
-            .folders
-            .windows(2)
-            .skip_while(|pair| !is_root(&pair[0].1));
-        for pair in above {
-            walk.read_rules(&pair[0].1, &walk.start.clone());
-            walk.start.push(&pair[1].0);
+        let mut rules = IgnoreStack::new(ignored);
+        let mut start = PathBuf::new();
+        let parents_and_children = std::iter::zip(&from.folders, &from.folders[1..]);
+        let below_root = parents_and_children.skip_while(|(parent, _)| !is_same(&parent.fd, &root));
+        for (parent, child) in below_root {
+            rules.push_rules_of(&parent.fd, &start);
+            start.push(&child.name);
         }
-        let folder = open_folder(from.folder(), ".".as_ref(), OFlags::RDONLY)?;
-        let _finished_or_broken = walk.descend(&folder, &mut walk.start.clone(), 0);
-        Ok(walk.unreadable)
+
+        let folder = from.open_folder_to_read()?;
+        let mut walk = FileWalk {
+            visit,
+            rules,
+            path: start.clone(),
+            start,
+            unreadable_folders: 0,
+        };
+        let _finished_or_broken = walk.visit_folder(&folder, 0);
+        Ok(walk.unreadable_folders)
     }
 }
 
-impl<F: FnMut(Visit<'_>) -> ControlFlow<()>> Walk<F> {
-    fn descend(&mut self, folder: &OwnedFd, path: &mut PathBuf, depth: usize) -> ControlFlow<()> {
-        let entries = list(folder)
-            .inspect_err(|_| self.unreadable += 1)
-            .unwrap_or_default();
-        let outer_rules = self.rules.len();
-        if entries
-            .iter()
-            .any(|(name, kind)| name == ".gitignore" && *kind == FileType::RegularFile)
-        {
-            self.read_rules(folder, path);
+/// A walk in progress. Its paths count from the outermost folder whose ignore rules apply.
+struct FileWalk<F> {
+    visit: F,
+    rules: IgnoreStack,
+    /// The folder where the walk began.
+    start: PathBuf,
+    /// The entry that is being visited.
+    path: PathBuf,
+    unreadable_folders: usize,
+}
+
+impl<F: FnMut(VisitedEntry<'_>) -> ControlFlow<()>> FileWalk<F> {
+    fn visit_folder(&mut self, folder: &OwnedFd, depth: usize) -> ControlFlow<()> {
+        let Ok(entries) = list(folder) else {
+            self.unreadable_folders += 1;
+            return ControlFlow::Continue(());
+        };
+        let outer_levels = self.rules.levels.len();
+        if entries.iter().any(is_ignore_file) {
+            self.rules.push_rules_of(folder, &self.path);
         }
-        for (name, kind) in entries {
-            path.push(&name);
-            if !self.is_ignored(path, kind) {
-                let below_start = path.strip_prefix(&self.start).unwrap_or(path);
-                (self.visit)(Visit {
-                    path: below_start,
-                    kind,
-                    folder,
-                    name: &name,
-                })?;
-                if kind == FileType::Directory {
-                    match open_folder(folder, &name, OFlags::RDONLY) {
-                        Ok(inner) if depth < MAX_DEPTH => self.descend(&inner, path, depth + 1)?,
-                        _ => self.unreadable += 1,
-                    }
-                }
+
+        for entry in &entries {
+            self.path.push(&entry.name);
+            if !self.rules.ignores(&self.path, entry.kind) {
+                self.visit_entry(folder, entry, depth)?;
             }
-            path.pop();
+            self.path.pop();
         }
-        self.rules.truncate(outer_rules);
+
+        self.rules.levels.truncate(outer_levels);
         ControlFlow::Continue(())
     }
 
-    fn read_rules(&mut self, folder: &OwnedFd, path: &Path) {
-        if self.ignored == Ignored::Include {
-            return;
-        }
-        let Ok(file) = open_regular(folder, ".gitignore".as_ref()) else {
-            return;
-        };
-        let bytes = read_up_to(file, MAX_IGNORE_FILE_BYTES).unwrap_or_default();
-        let mut builder = GitignoreBuilder::new(".");
-        for line in String::from_utf8_lossy(&bytes)
-            .trim_start_matches('\u{feff}')
-            .lines()
-        {
-            // Like git, pass over a line that makes no sense.
-            builder.add_line(None, line).ok();
-        }
-        self.rules
-            .extend(builder.build().ok().map(|rules| (path.into(), rules)));
-    }
+    fn visit_entry(
+        &mut self,
+        folder: &OwnedFd,
+        entry: &NamedEntry,
+        depth: usize,
+    ) -> ControlFlow<()> {
+        (self.visit)(VisitedEntry {
+            path: self.path.strip_prefix(&self.start).unwrap_or(&self.path),
+            kind: entry.kind,
+            folder,
+            name: &entry.name,
+        })?;
 
-    fn is_ignored(&self, path: &Path, kind: FileType) -> bool {
-        let mut verdicts = self.rules.iter().rev().map(|(folder, rules)| {
-            rules.matched(
-                path.strip_prefix(folder).unwrap_or(path),
-                kind == FileType::Directory,
-            )
-        });
-        verdicts
-            .find(|verdict| !verdict.is_none())
-            .is_some_and(|verdict| verdict.is_ignore())
+        if entry.kind == FileType::Directory {
+            match open_folder(folder, &entry.name, OFlags::RDONLY) {
+                Ok(inner) if depth < MAX_DEPTH => self.visit_folder(&inner, depth + 1)?,
+                _ => self.unreadable_folders += 1,
+            }
+        }
+        ControlFlow::Continue(())
     }
 }
 
-fn list(folder: &OwnedFd) -> Result<Vec<(OsString, FileType)>, Error> {
-    let mut entries = Vec::new();
-    for entry in Dir::read_from(folder)? {
-        let entry = entry?;
-        let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        if name == "." || name == ".." || is_git_metadata(name) {
-            continue;
+/// The `.gitignore` files of a folder and of the folders above it.
+struct IgnoreStack {
+    ignored: IgnoredFiles,
+    /// The innermost is last.
+    levels: Vec<IgnoreLevel>,
+}
+
+struct IgnoreLevel {
+    /// The folder that holds the `.gitignore`.
+    folder: PathBuf,
+    rules: Gitignore,
+}
+
+impl IgnoreStack {
+    fn new(ignored: IgnoredFiles) -> Self {
+        Self {
+            ignored,
+            levels: Vec::new(),
         }
-        let kind = match entry.file_type() {
-            FileType::Unknown => statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
-                .map_or(FileType::Unknown, |s| kind(&s)),
-            known => known,
-        };
-        entries.push((name.to_owned(), kind));
     }
-    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    Ok(entries)
+
+    /// Adds the rules of the folder at `path`, if it has any.
+    fn push_rules_of(&mut self, folder: &OwnedFd, path: &Path) {
+        if self.ignored == IgnoredFiles::Skip
+            && let Some(rules) = read_ignore_file(folder)
+        {
+            self.levels.push(IgnoreLevel {
+                folder: path.into(),
+                rules,
+            });
+        }
+    }
+
+    /// The innermost `.gitignore` that has a rule for the path decides.
+    fn ignores(&self, path: &Path, kind: FileType) -> bool {
+        for level in self.levels.iter().rev() {
+            let relative = path.strip_prefix(&level.folder).unwrap_or(path);
+            let rule = level.rules.matched(relative, kind == FileType::Directory);
+            if !rule.is_none() {
+                return rule.is_ignore();
+            }
+        }
+        false
+    }
+}
+
+fn read_ignore_file(folder: &OwnedFd) -> Option<Gitignore> {
+    let file = open_regular(folder, IGNORE_FILE.as_ref()).ok()?;
+    let bytes = read_up_to(file, MAX_IGNORE_FILE_BYTES).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+
+    let mut builder = GitignoreBuilder::new(".");
+    for line in text.trim_start_matches('\u{feff}').lines() {
+        // Like git, pass over a line that makes no sense.
+        builder.add_line(None, line).ok();
+    }
+    builder.build().ok()
+}
+
+fn is_ignore_file(entry: &NamedEntry) -> bool {
+    entry.name == IGNORE_FILE && entry.kind == FileType::RegularFile
+}
+
+fn is_same(folder: &OwnedFd, other: &Metadata) -> bool {
+    fstat(folder).is_ok_and(|stat| stat.st_dev == other.dev() && stat.st_ino == other.ino())
 }

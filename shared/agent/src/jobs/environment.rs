@@ -1,19 +1,26 @@
-//! The variables that a command gets. Nothing is inherited unless it is named here.
+//! The environment variables that a command gets. Nothing is inherited unless it is named here.
 
-use std::{collections::BTreeMap, ffi::OsString};
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+};
 
-use crate::Workplace;
+use crate::workplace::Workplace;
 
-/// Who and where the user is, and where toolchains are. None of these holds a secret.
-const INHERITED: &str = "HOME USER LOGNAME SHELL TZ TMPDIR XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME \
-    SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS NIX_SSL_CERT_FILE \
-    CC CXX CFLAGS CXXFLAGS LDFLAGS CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH CMAKE_PREFIX_PATH CUDA_HOME \
+/// The variables that say who and where the user is, and where toolchains are. None holds a secret.
+const INHERITED: &str = "\
+    HOME USER LOGNAME SHELL TZ TMPDIR XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME \
+    SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS \
+    NIX_SSL_CERT_FILE \
+    CC CXX CFLAGS CXXFLAGS LDFLAGS CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH \
+    CMAKE_PREFIX_PATH CUDA_HOME \
     CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOPATH GOBIN GOCACHE GOMODCACHE \
     JAVA_HOME MAVEN_HOME GRADLE_USER_HOME ANDROID_HOME SDKMAN_DIR DOTNET_ROOT \
-    VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYTHONPATH NVM_DIR NODE_PATH PNPM_HOME VOLTA_HOME BUN_INSTALL DENO_DIR \
+    VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYTHONPATH \
+    NVM_DIR NODE_PATH PNPM_HOME VOLTA_HOME BUN_INSTALL DENO_DIR \
     GEM_HOME GEM_PATH RBENV_ROOT ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR NIX_PATH NIX_PROFILES";
 
-/// Inherited only without a user name or password in them.
+/// These are inherited, in upper or lower case, only if they hold no user name or password.
 const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 
 /// These keep programs from waiting for a person, and make their output the same on every machine.
@@ -29,53 +36,60 @@ const FIXED: [(&str, &str); 9] = [
     ("PYTHONUNBUFFERED", "1"),
 ];
 
+/// The `PATH` of commands when this process has none.
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// The whole environment of a command, given this process's own variables.
 pub fn for_commands(
-    place: &Workplace,
-    own: impl Iterator<Item = (OsString, OsString)>,
+    workplace: &Workplace,
+    own_variables: impl Iterator<Item = (OsString, OsString)>,
 ) -> BTreeMap<String, OsString> {
     let mut variables = BTreeMap::new();
     let mut inherited_path = OsString::from(DEFAULT_PATH);
-    for (name, value) in own {
+    for (name, value) in own_variables {
         let Ok(name) = name.into_string() else {
             continue;
         };
-        let open_proxy =
-            PROXIES.contains(&&*name.to_lowercase()) && !value.as_encoded_bytes().contains(&b'@');
         if name == "PATH" && !value.is_empty() {
             inherited_path = value;
-        } else if open_proxy || INHERITED.split(' ').any(|allowed| allowed == name) {
+        } else if may_inherit(&name, &value) {
             variables.insert(name, value);
         }
     }
-    let mut path = OsString::from(
-        place
-            .path_entries
-            .iter()
-            .flat_map(|entry| [entry, ":"])
-            .collect::<String>(),
-    );
+
+    let mut path = OsString::new();
+    for entry in &workplace.path_entries {
+        path.push(entry);
+        path.push(":");
+    }
     path.push(inherited_path);
     variables.insert("PATH".into(), path);
-    variables.extend(FIXED.map(|(name, value)| (name.into(), value.into())));
-    variables.extend(
-        place
-            .variables
-            .iter()
-            .map(|(name, value)| (name.clone(), value.into())),
-    );
+
+    for (name, value) in FIXED {
+        variables.insert(name.into(), value.into());
+    }
+    for (name, value) in &workplace.variables {
+        variables.insert(name.clone(), value.into());
+    }
     variables
+}
+
+fn may_inherit(name: &str, value: &OsStr) -> bool {
+    if PROXIES.contains(&name.to_lowercase().as_str()) {
+        let has_credentials = value.as_encoded_bytes().contains(&b'@');
+        return !has_credentials;
+    }
+    INHERITED.split(' ').any(|allowed| allowed == name)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Site;
+    use crate::workplace::Site;
 
     #[test]
     fn toolchains_are_inherited_and_secrets_are_not() {
-        let place = Workplace {
+        let workplace = Workplace {
             root: "/project".into(),
             working_directory: "".into(),
             state_dir: "/state".into(),
@@ -83,7 +97,7 @@ mod tests {
             variables: vec![("http_proxy".into(), "http://127.0.0.1:1".into())],
             site: Site::Gateway,
         };
-        let own = [
+        let inherited = [
             ("PATH", "/bin"),
             ("CARGO_HOME", "/cargo"),
             ("CARGO_REGISTRY_TOKEN", "secret"),
@@ -94,8 +108,9 @@ mod tests {
             ("http_proxy", "http://proxy.example.com"),
         ];
         let mut given = for_commands(
-            &place,
-            own.into_iter()
+            &workplace,
+            inherited
+                .into_iter()
                 .map(|(name, value)| (name.into(), value.into())),
         );
         given.retain(|name, _| FIXED.iter().all(|(fixed, _)| fixed != name));

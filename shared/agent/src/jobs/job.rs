@@ -1,16 +1,11 @@
-//! One command, and the task that collects its output and its end.
+//! One command, and the task that collects its output and its exit.
 //!
-//! A job has ended when its shell has. What the shell left running may still write, and that is collected too.
+//! A job has ended when its shell has. The processes that the shell left running are its
+//! *leftovers*. They may still write, and that output is collected too.
 
 use std::{
-    fmt, fs,
-    future::pending,
-    io,
-    os::unix::{fs::FileExt, process::ExitStatusExt},
-    path::PathBuf,
-    pin::pin,
-    sync::Arc,
-    time::Duration,
+    fmt, future::pending, os::unix::process::ExitStatusExt, path::PathBuf, pin::pin,
+    process::ExitStatus, sync::Arc, time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -18,35 +13,49 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
-    process::Child,
     sync::{Notify, watch},
     task::spawn_blocking,
     time::{sleep, timeout},
 };
 
 use super::{
-    log::{Log, Spill},
-    marks::{self, Mark},
+    log::OutputLog,
+    marks::{self, ProcessMark},
+    shell::ShellProcess,
 };
 
-/// A pipe's usual capacity.
+/// How much output is read at a time. It is a pipe's usual capacity.
 const CHUNK_BYTES: usize = 64 << 10;
-/// Between reads of a flood. The full pipe then holds its command back, which would otherwise take two cores.
+/// The pause between reads of a flood of output. The full pipe then holds the command back. Without
+/// the pause, the command and its reader would take a core each.
 const FLOOD_PAUSE: Duration = Duration::from_millis(1);
-/// How long output is awaited after the shell has ended, when something else still holds the pipe: `cmd > >(tee log)`.
-const LATE_OUTPUT: Duration = Duration::from_millis(50);
-/// A shell that outlasts KILL for this long is stuck in the kernel.
+/// How long output is awaited after the shell has ended, when another process still holds the pipe,
+/// as in `cmd > >(tee log)`.
+const LATE_OUTPUT_WAIT: Duration = Duration::from_millis(50);
+/// A shell that outlasts SIGKILL for this long is stuck in the kernel.
 const REAP_WAIT: Duration = Duration::from_secs(1);
 
+/// How a job's shell ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
+pub enum JobExit {
     Code(i32),
     Signal(i32),
+    /// It was killed at this time limit.
     TimedOut(Duration),
+    /// It was killed by [`ShellJob::kill`].
     Killed,
 }
 
-impl fmt::Display for Exit {
+impl From<ExitStatus> for JobExit {
+    fn from(status: ExitStatus) -> Self {
+        match status.code() {
+            Some(code) => Self::Code(code),
+            None => Self::Signal(status.signal().unwrap_or(0)),
+        }
+    }
+}
+
+impl fmt::Display for JobExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Code(code) => write!(f, "exit code {code}"),
@@ -60,200 +69,229 @@ impl fmt::Display for Exit {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct State {
-    /// Set once all that the shell wrote is in the log.
-    pub exit: Option<Exit>,
-    /// Whether the shell left processes, when last looked at.
-    pub lingering: bool,
+pub struct ShellJobState {
+    /// Set once the shell has ended and all that it wrote is in the log.
+    pub exit: Option<JobExit>,
+    /// Whether processes that the shell left were running, when that was last checked.
+    pub has_leftovers: bool,
 }
 
-impl State {
+impl ShellJobState {
+    pub fn is_shell_running(self) -> bool {
+        self.exit.is_none()
+    }
+
+    /// Whether the job has any process, and so may write more.
     pub fn is_active(self) -> bool {
-        self.exit.is_none() || self.lingering
+        self.is_shell_running() || self.has_leftovers
     }
 }
 
-pub struct Job {
+/// One command that has been started.
+pub struct ShellJob {
+    /// What the model calls the job.
     pub id: String,
-    /// Clipped, for lists.
+    /// The command, shortened for lists.
     pub command: String,
-    pub mark: Mark,
-    pub log: Mutex<Log>,
-    /// Also signalled when the log grows.
-    pub state: watch::Sender<State>,
+    pub mark: ProcessMark,
+    pub log: Mutex<OutputLog>,
+    /// The command's standard input. `None` in the foreground, and once it has been closed.
     pub input: tokio::sync::Mutex<Option<pipe::Sender>>,
-    kill: Notify,
+    state: watch::Sender<ShellJobState>,
+    kill_requested: Notify,
 }
 
-impl Job {
-    pub fn new(id: String, command: String, mark: Mark, input: Option<pipe::Sender>) -> Self {
-        let (log, state, kill) = Default::default();
+impl ShellJob {
+    pub fn new(
+        id: String,
+        command: String,
+        mark: ProcessMark,
+        input: Option<pipe::Sender>,
+    ) -> Self {
         Self {
             id,
             command,
             mark,
-            log,
-            state,
+            log: Mutex::default(),
             input: input.into(),
-            kill,
+            state: watch::Sender::default(),
+            kill_requested: Notify::new(),
         }
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> ShellJobState {
         *self.state.borrow()
     }
 
-    pub fn take_unread(&self) -> String {
-        let more_to_come = self.state().is_active();
-        self.log.lock().take_unread(&self.id, more_to_come)
+    /// A receiver that wakes when the state changes, and also when the log grows.
+    pub fn changes(&self) -> watch::Receiver<ShellJobState> {
+        self.state.subscribe()
     }
 
-    pub async fn ended(&self) {
-        self.state
-            .subscribe()
-            .wait_for(|state| state.exit.is_some())
-            .await
-            .ok();
+    /// The output that the model has not been given yet.
+    pub fn take_unread(&self) -> String {
+        let may_write_more = self.state().is_active();
+        let mut log = self.log.lock();
+        if may_write_more {
+            log.take_unread_so_far(&self.id)
+        } else {
+            log.take_all_unread(&self.id)
+        }
+    }
+
+    pub async fn shell_ended(&self) {
+        let mut changes = self.changes();
+        changes.wait_for(|state| state.exit.is_some()).await.ok();
     }
 
     /// Ends the shell and everything that it started, and waits for that.
     pub async fn kill(&self) {
-        self.kill.notify_one();
-        self.ended().await;
-        if self.state().lingering {
-            self.end_processes().await;
-            self.state.send_modify(|state| state.lingering = false);
+        self.kill_requested.notify_one();
+        self.shell_ended().await;
+        if self.state().has_leftovers {
+            self.terminate_processes().await;
+            self.note_leftovers_ended();
         }
     }
 
-    /// The job's task. It lasts until the last writer has closed the pipe.
-    pub async fn attend(
+    pub(super) fn note_leftovers_ended(&self) {
+        self.state.send_modify(|state| state.has_leftovers = false);
+    }
+
+    /// The job's task. It lasts until the last writer has closed the output pipe.
+    pub(super) async fn supervise(
         self: Arc<Self>,
-        child: Child,
-        pid: Pid,
-        output: Output,
-        limit: Option<Duration>,
+        shell: ShellProcess,
+        mut output: OutputPipe,
+        time_limit: Option<Duration>,
     ) {
-        let mut output = output;
-        let mut exit = pin!(self.wait(child, pid, limit));
+        let shell_pid = shell.pid;
+        let mut exit = pin!(self.wait_for_exit(shell, time_limit));
         let exit = loop {
             tokio::select! {
                 biased;
                 exit = &mut exit => break exit,
-                () = output.read(), if output.open => self.record(&mut output).await,
+                () = output.read_chunk(), if output.is_open => self.log_chunk(&mut output).await,
             }
         };
-        // What is in the pipe now is read however long that takes.
-        let mut owed = rustix::io::ioctl_fionread(&output.pipe).unwrap_or(0);
-        let mut late = pin!(sleep(LATE_OUTPUT));
-        while output.open {
-            tokio::select! {
-                biased;
-                () = &mut late, if owed == 0 => break,
-                () = output.read() => owed = owed.saturating_sub(output.chunk.len() as u64),
-            }
-            self.record(&mut output).await;
-        }
-        let mark = self.mark;
-        let lingering = match marks::quick_look(pid, mark) {
-            Some(lingering) => lingering,
-            None => spawn_blocking(move || !marks::scan(&(mark..=mark)).is_empty())
-                .await
-                .unwrap_or(true),
-        };
-        self.state.send_replace(State {
+
+        self.collect_last_output(&mut output).await;
+        let has_leftovers = self.check_for_leftovers(shell_pid).await;
+        self.state.send_replace(ShellJobState {
             exit: Some(exit),
-            lingering,
+            has_leftovers,
         });
-        while output.open {
-            output.read().await;
-            self.record(&mut output).await;
+
+        while output.is_open {
+            output.read_chunk().await;
+            self.log_chunk(&mut output).await;
         }
     }
 
-    async fn wait(&self, mut child: Child, pid: Pid, limit: Option<Duration>) -> Exit {
-        let expiry = async {
-            let Some(limit) = limit else {
-                return pending().await;
-            };
-            sleep(limit).await;
-            Exit::TimedOut(limit)
-        };
+    /// Waits for the shell to end. At a kill or at the time limit, it ends all of the job.
+    async fn wait_for_exit(
+        &self,
+        mut shell: ShellProcess,
+        time_limit: Option<Duration>,
+    ) -> JobExit {
         let exit = tokio::select! {
             biased;
-            Ok(status) = child.wait() => {
-                return status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or(0)), Exit::Code);
-            }
-            () = self.kill.notified() => Exit::Killed,
-            exit = expiry => exit,
+            Ok(status) = shell.child.wait() => return status.into(),
+            () = self.kill_requested.notified() => JobExit::Killed,
+            exit = expire_after(time_limit) => exit,
         };
-        self.end_processes().await;
-        // The shell is not reaped yet, so its id still names our group. This reaches members that lost the mark.
-        kill_process_group(pid, Signal::KILL).ok();
-        timeout(REAP_WAIT, child.kill()).await.ok();
+
+        self.terminate_processes().await;
+        // This reaches the members of the process group that lost their mark. The shell is not
+        // reaped yet, so its id cannot have passed to another group.
+        kill_process_group(shell.pid, Signal::KILL).ok();
+        timeout(REAP_WAIT, shell.child.kill()).await.ok();
         exit
     }
 
-    async fn end_processes(&self) {
-        let mark = self.mark;
-        spawn_blocking(move || marks::end(mark..=mark, marks::GRACE))
-            .await
-            .ok();
+    /// Logs what was in the pipe when the shell ended, however long that takes, and whatever else
+    /// comes within [`LATE_OUTPUT_WAIT`].
+    async fn collect_last_output(&self, output: &mut OutputPipe) {
+        let mut buffered = rustix::io::ioctl_fionread(&output.pipe).unwrap_or(0);
+        let mut deadline = pin!(sleep(LATE_OUTPUT_WAIT));
+        while output.is_open {
+            tokio::select! {
+                biased;
+                () = &mut deadline, if buffered == 0 => break,
+                () = output.read_chunk() => {}
+            }
+            buffered = buffered.saturating_sub(output.chunk.len() as u64);
+            self.log_chunk(output).await;
+        }
     }
 
-    async fn record(&self, output: &mut Output) {
+    async fn check_for_leftovers(&self, shell_pid: Pid) -> bool {
+        let mark = self.mark;
+        if let Some(has_leftovers) = marks::check_recent_pids(shell_pid, mark) {
+            return has_leftovers;
+        }
+        let scan = spawn_blocking(move || !marks::scan(&(mark..=mark)).is_empty());
+        scan.await.unwrap_or(true)
+    }
+
+    async fn terminate_processes(&self) {
+        let mark = self.mark;
+        let ending = spawn_blocking(move || marks::terminate(mark..=mark, marks::TERM_GRACE));
+        ending.await.ok();
+    }
+
+    /// Adds the chunk that was last read to the log, and wakes those who wait for output.
+    async fn log_chunk(&self, output: &mut OutputPipe) {
         let spill = self.log.lock().spill_for(&output.chunk);
-        let spilled = match spill {
-            Some(spill) => {
-                let folder = output.spill_folder.clone();
-                spawn_blocking(move || write(spill, folder).ok())
-                    .await
-                    .ok()
-                    .flatten()
+        let mut saved = None;
+        if let Some(spill) = spill {
+            let folder = output.spill_folder.clone();
+            if let Ok(written) = spawn_blocking(move || spill.write(&folder)).await {
+                saved = written.ok();
             }
-            None => None,
-        };
-        self.log.lock().push(&output.chunk, spilled);
+        }
+        self.log.lock().push(&output.chunk, saved);
         self.state.send_modify(|_| {});
+
         if self.log.lock().is_flood() {
             sleep(FLOOD_PAUSE).await;
         }
     }
 }
 
-/// The reading end of a job's pipe.
-pub struct Output {
+/// The reading end of a job's output.
+pub struct OutputPipe {
     pipe: pipe::Receiver,
+    /// Where the file for long output is made.
     spill_folder: PathBuf,
+    /// What the last read gave.
     chunk: Vec<u8>,
-    open: bool,
+    is_open: bool,
 }
 
-impl Output {
+impl OutputPipe {
     pub fn new(pipe: pipe::Receiver, spill_folder: PathBuf) -> Self {
         Self {
             pipe,
             spill_folder,
             chunk: Vec::with_capacity(CHUNK_BYTES),
-            open: true,
+            is_open: true,
         }
     }
 
-    async fn read(&mut self) {
+    /// Cancel safe.
+    async fn read_chunk(&mut self) {
         self.chunk.clear();
-        self.open = self
-            .pipe
-            .read_buf(&mut self.chunk)
-            .await
-            .is_ok_and(|count| count > 0);
+        let read = self.pipe.read_buf(&mut self.chunk).await;
+        self.is_open = read.is_ok_and(|count| count > 0);
     }
 }
 
-fn write(spill: Spill, folder: PathBuf) -> io::Result<(Arc<fs::File>, u64)> {
-    let file = match spill.file {
-        Some(file) => file,
-        None => Arc::new(tempfile::tempfile_in(folder)?),
+/// With no time limit, this never resolves.
+async fn expire_after(time_limit: Option<Duration>) -> JobExit {
+    let Some(limit) = time_limit else {
+        return pending().await;
     };
-    file.write_all_at(&spill.bytes, spill.offset)?;
-    Ok((file, spill.offset + spill.bytes.len() as u64))
+    sleep(limit).await;
+    JobExit::TimedOut(limit)
 }

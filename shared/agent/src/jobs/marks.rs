@@ -1,66 +1,71 @@
-//! Telling which processes a command started, however they detached.
+//! Finds and ends the processes that a command started, however they have detached.
 //!
-//! Each shell gets a unique soft `RLIMIT_LOCKS`, a limit that Linux has not enforced since 2.4. Every descendant inherits
-//! it through `setsid`, double forks, `env -i` and closed descriptors, and `/proc` shows it. The mark is the only
-//! ground on which a process is signalled here, so a recycled process id or a stranger is never hit.
+//! Each shell gets a unique mark, which all of its descendants inherit (see
+//! [`outrigger_os::process`]). The mark is the only ground on which a process is signalled here, so
+//! neither a stranger nor the next holder of a process id is ever hit.
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     ops::RangeInclusive,
     path::{Path, PathBuf},
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use bstr::ByteSlice;
-use outrigger_protocol::ids::random_bytes;
-use rustix::process::{
-    Pid, PidfdFlags, Resource, Rlimit, Signal, getpid, getrlimit, kill_process, pidfd_open,
-    pidfd_send_signal, prlimit,
+use outrigger_os::{
+    process::{self, ProcessHandle},
+    system,
 };
+use outrigger_protocol::ids::random_bytes;
+use rustix::process::{Pid, Signal, getpid};
 
-use super::{MAX_COMMAND_SHOWN, shell};
-use crate::text::clip;
+use super::script;
 
-/// From TERM to KILL: enough to remove a lock file, and well inside the Gateway's wait for a cancelled turn.
-pub const GRACE: Duration = Duration::from_secs(1);
-/// A process that outlasts KILL for this long is stuck in the kernel, and dies when it comes out.
+/// The time from SIGTERM to SIGKILL. It is enough to remove a lock file, and well inside the
+/// Gateway's wait for a cancelled turn.
+pub const TERM_GRACE: Duration = Duration::from_secs(1);
+/// A process that outlasts SIGKILL for this long is stuck in the kernel, and dies when it comes out.
 const KILL_WAIT: Duration = Duration::from_secs(2);
-const RECHECK: Duration = Duration::from_millis(5);
-/// Up to this many new process ids are quicker to try one by one than a scan is.
-const FEW_PROCESSES: i32 = 64;
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// Up to this many new process ids are quicker to try one by one than all processes are to scan.
+const MAX_RECENT_PIDS: i32 = 64;
 
-/// A mark is this bit, which no limit set in earnest has as its highest, then a random tag, then a command's number.
-const MARKED: u64 = 1 << 62;
-const NUMBER_MASK: u64 = (1 << 20) - 1;
+/// The highest bit of every mark. No limit that someone set in earnest has it as its highest.
+const MARK_BIT: u64 = 1 << 62;
+/// The bits of a mark that number the job. The bits between these and [`MARK_BIT`] are random.
+const JOB_NUMBER_MASK: u64 = (1 << 20) - 1;
 
-pub type Mark = u64;
+/// The number that all the processes of one job carry.
+pub type ProcessMark = u64;
 
-/// The marks of one loop.
+/// The bits that all the marks of one loop share.
 #[derive(Clone, Copy)]
-pub struct Tag(u64);
+pub struct MarkTag(u64);
 
-impl Tag {
+impl MarkTag {
     pub fn random() -> Self {
         Self::from_bits(u64::from_le_bytes(random_bytes()))
     }
 
     fn from_bits(bits: u64) -> Self {
-        Self((bits % MARKED + MARKED) & !NUMBER_MASK)
+        let random_bits = bits & (MARK_BIT - 1) & !JOB_NUMBER_MASK;
+        Self(MARK_BIT | random_bits)
     }
 
-    pub fn mark(self, number: u64) -> Mark {
-        self.0 | (number & NUMBER_MASK)
+    pub fn mark(self, job_number: u64) -> ProcessMark {
+        self.0 | (job_number & JOB_NUMBER_MASK)
     }
 
-    pub fn marks(self) -> RangeInclusive<Mark> {
-        self.0..=self.0 | NUMBER_MASK
+    /// Every mark with this tag.
+    pub fn marks(self) -> RangeInclusive<ProcessMark> {
+        self.mark(0)..=self.mark(JOB_NUMBER_MASK)
     }
 
-    /// Leaves the tag where `end_leftovers` finds it. It need not outlast the machine, so it is not synced.
-    pub fn record(self, state_dir: &Path) -> std::io::Result<()> {
-        fs::create_dir_all(records(state_dir))?;
+    /// Leaves the tag where [`end_leftovers`] finds it. The record is not flushed, because no
+    /// process outlasts the machine.
+    pub fn record(self, state_dir: &Path) -> io::Result<()> {
+        fs::create_dir_all(records_folder(state_dir))?;
         fs::write(self.record_path(state_dir), [])
     }
 
@@ -69,149 +74,142 @@ impl Tag {
     }
 
     fn record_path(self, state_dir: &Path) -> PathBuf {
-        records(state_dir).join(self.0.to_string())
+        records_folder(state_dir).join(self.0.to_string())
     }
 }
 
-/// Ends the processes that a killed loop with this state folder left, and gives their commands. Blocking.
+pub struct MarkedProcess {
+    pid: Pid,
+    pub mark: ProcessMark,
+}
+
+/// Ends the processes that were left by a killed loop with this state folder, and gives their
+/// commands. It blocks.
 pub fn end_leftovers(state_dir: &Path) -> Vec<String> {
-    let records = fs::read_dir(records(state_dir))
-        .into_iter()
-        .flatten()
-        .flatten();
+    let Ok(records) = fs::read_dir(records_folder(state_dir)) else {
+        return Vec::new();
+    };
     let tags = records
+        .flatten()
         .filter_map(|record| record.file_name().to_str()?.parse().ok())
-        .map(Tag::from_bits);
+        .map(MarkTag::from_bits);
+
     let mut commands = Vec::new();
     for tag in tags {
-        commands.extend(end(tag.marks(), GRACE).into_values());
+        commands.extend(terminate(tag.marks(), TERM_GRACE).into_values());
         tag.forget(state_dir);
     }
     commands
 }
 
-/// Marks a process that has not started another yet.
-pub fn apply(pid: Pid, mark: Mark) -> rustix::io::Result<()> {
-    let limit = Rlimit {
-        current: Some(mark),
-        maximum: getrlimit(Resource::Locks).maximum,
+/// Every live process with one of these marks, apart from this process.
+pub fn scan(marks: &RangeInclusive<ProcessMark>) -> Vec<MarkedProcess> {
+    let Ok(pids) = process::all_pids() else {
+        return Vec::new();
     };
-    prlimit(Some(pid), Resource::Locks, limit).map(drop)
-}
-
-/// Every live process with one of these marks.
-pub fn scan(marks: &RangeInclusive<Mark>) -> Vec<(Pid, Mark)> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
     pids.filter(|&pid| pid != getpid())
-        .filter_map(|pid| Some((pid, live_mark(pid, marks)?)))
+        .filter_map(|pid| find_marked(pid, marks))
         .collect()
 }
 
-/// Whether a shell that has just ended left a process, if the few ids given out since it began can tell.
-pub fn quick_look(shell: Pid, mark: Mark) -> Option<bool> {
+/// Whether a shell that has just ended left a process, judged by the ids that were given out since
+/// it began. `None` if those are too many or unknown, so that only a [`scan`] can tell.
+pub fn check_recent_pids(shell: Pid, mark: ProcessMark) -> Option<bool> {
     let first = shell.as_raw_pid();
     let mut checked = first;
     loop {
-        let newest: i32 = fs::read_to_string("/proc/sys/kernel/ns_last_pid")
-            .ok()?
-            .trim()
-            .parse()
-            .ok()?;
+        let newest = system::newest_pid()?;
         if newest == checked {
             return Some(false);
         }
-        if newest < checked || newest - first > FEW_PROCESSES {
+        let has_wrapped_around = newest < checked;
+        if has_wrapped_around || newest - first > MAX_RECENT_PIDS {
             return None;
         }
-        if (checked + 1..=newest)
-            .filter_map(Pid::from_raw)
-            .any(|pid| live_mark(pid, &(mark..=mark)).is_some())
-        {
+
+        let mut unchecked = (checked + 1..=newest).filter_map(Pid::from_raw);
+        if unchecked.any(|pid| find_marked(pid, &(mark..=mark)).is_some()) {
             return Some(true);
         }
-        // One of them may have forked and exited meanwhile.
+        // A process may have forked after `newest` was read, and exited before it was checked. Its
+        // child has a later id, so go round again.
         checked = newest;
     }
 }
 
-/// Sends TERM, then KILL after `grace`, until none is left. Gives a command line for each mark found. Blocking.
-pub fn end(marks: RangeInclusive<Mark>, grace: Duration) -> BTreeMap<Mark, String> {
-    let mut found = scan(&marks);
+/// Sends SIGTERM to the processes with these marks, and after `grace` sends SIGKILL until none is
+/// left. Gives a command line for each mark that it found. It blocks.
+pub fn terminate(
+    marks: RangeInclusive<ProcessMark>,
+    grace: Duration,
+) -> BTreeMap<ProcessMark, String> {
+    let mut alive = scan(&marks);
     let mut commands = BTreeMap::new();
-    for &(pid, mark) in &found {
-        commands.entry(mark).or_insert_with(|| command_line(pid));
+    for process in &alive {
+        commands
+            .entry(process.mark)
+            .or_insert_with(|| describe(process.pid));
     }
-    // CONT lets a stopped process act on TERM.
-    found.retain(|&(pid, _)| signal(pid, &marks, &[Signal::TERM, Signal::CONT]));
+    if alive.is_empty() {
+        return commands;
+    }
+
+    // SIGCONT lets a stopped process act on SIGTERM.
+    alive.retain(|process| signal_if_marked(process.pid, &marks, &[Signal::TERM, Signal::CONT]));
     let began = Instant::now();
-    while !found.is_empty() && began.elapsed() < grace {
-        sleep(RECHECK);
-        found.retain(|&(pid, _)| live_mark(pid, &marks).is_some());
+    while !alive.is_empty() && began.elapsed() < grace {
+        sleep(POLL_INTERVAL);
+        alive.retain(|process| find_marked(process.pid, &marks).is_some());
     }
-    // Scanning again finds those that were forked meanwhile.
-    while !commands.is_empty() && began.elapsed() < grace + KILL_WAIT {
-        if scan(&marks)
-            .into_iter()
-            .filter(|&(pid, _)| signal(pid, &marks, &[Signal::KILL]))
-            .count()
-            == 0
-        {
+
+    while began.elapsed() < grace + KILL_WAIT {
+        // A new scan also finds the processes that were forked since the last.
+        let mut killed = scan(&marks);
+        killed.retain(|process| signal_if_marked(process.pid, &marks, &[Signal::KILL]));
+        if killed.is_empty() {
             break;
         }
-        sleep(RECHECK);
+        sleep(POLL_INTERVAL);
     }
     commands
 }
 
-/// False if the process is gone, or is not ours to signal.
-fn signal(pid: Pid, marks: &RangeInclusive<Mark>, signals: &[Signal]) -> bool {
-    // The handle is taken before the mark is checked, so it cannot name a later holder of the id. Linux before 5.3 has
-    // no handles.
-    let handle = pidfd_open(pid, PidfdFlags::empty());
-    let send = |&signal| match &handle {
-        Ok(handle) => pidfd_send_signal(handle, signal).is_ok(),
-        Err(_) => kill_process(pid, signal).is_ok(),
+/// Gives false if the process is gone, has none of the marks, or may not be signalled.
+fn signal_if_marked(pid: Pid, marks: &RangeInclusive<ProcessMark>, signals: &[Signal]) -> bool {
+    // The handle is opened before the mark is checked. In the other order, the process could end
+    // after the check, and the handle could name a stranger that was given its id.
+    let handle = ProcessHandle::open(pid);
+    if find_marked(pid, marks).is_none() {
+        return false;
+    }
+    signals.iter().all(|&signal| handle.signal(signal).is_ok())
+}
+
+/// The process with this id, if it is running and has one of the marks.
+fn find_marked(pid: Pid, marks: &RangeInclusive<ProcessMark>) -> Option<MarkedProcess> {
+    let mark = process::mark(pid)?;
+    if marks.contains(&mark) && process::is_running(pid) {
+        Some(MarkedProcess { pid, mark })
+    } else {
+        None
+    }
+}
+
+/// What a process is running, for lists. A job's shell is described by the job's command.
+fn describe(pid: Pid) -> String {
+    let bytes = match process::command_line(pid) {
+        Some(bytes) if !bytes.is_empty() => bytes,
+        _ => process::program_name(pid).unwrap_or_default(),
     };
-    live_mark(pid, marks).is_some() && signals.iter().all(send)
-}
-
-fn live_mark(pid: Pid, marks: &RangeInclusive<Mark>) -> Option<Mark> {
-    let limits = read(pid, "limits")?;
-    let soft = limits
-        .lines()
-        .find_map(|line| line.strip_prefix(b"Max file locks"))?
-        .fields()
-        .next()?;
-    let mark = soft
-        .to_str()
-        .ok()?
-        .parse()
-        .ok()
-        .filter(|mark| marks.contains(mark))?;
-    let stat = read(pid, "stat")?;
-    let mut fields = stat.rsplit_once_str(")")?.1.fields();
-    let state = fields.next()?;
-    let threads = fields.nth(16)?;
-    // A process whose first thread has ended shows as a zombie while its others run.
-    (!matches!(state, b"Z" | b"X") || !matches!(threads, b"0" | b"1")).then_some(mark)
-}
-
-fn command_line(pid: Pid) -> String {
-    let bytes = read(pid, "cmdline")
-        .filter(|bytes| !bytes.is_empty())
-        .or_else(|| read(pid, "comm"))
-        .unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
-    let words: Vec<&str> = text.split_terminator('\0').collect();
-    let command = shell::command_among(&words).map_or_else(|| words.join(" "), str::to_owned);
-    clip(command.trim(), MAX_COMMAND_SHOWN).into_owned()
+    let arguments: Vec<&str> = text.split_terminator('\0').collect();
+    match script::wrapped_command(&arguments) {
+        Some(command) => script::label(command),
+        None => script::label(&arguments.join(" ")),
+    }
 }
 
-fn read(pid: Pid, file: &str) -> Option<Vec<u8>> {
-    fs::read(format!("/proc/{}/{file}", pid.as_raw_pid())).ok()
-}
-
-fn records(state_dir: &Path) -> PathBuf {
+/// Holds an empty file, named by the tag, for each loop that may have processes.
+fn records_folder(state_dir: &Path) -> PathBuf {
     state_dir.join("process-tags")
 }

@@ -1,4 +1,5 @@
-//! Starting a command: in its own process group, marked, with no terminal and no start-up files.
+//! Starts a command's shell: in its own process group, marked, with no terminal and no start-up
+//! files.
 
 use std::{
     collections::BTreeMap,
@@ -6,7 +7,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use rustix::process::Pid;
@@ -15,113 +16,140 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{
-    Mode, environment,
-    marks::{self, Mark},
-};
-use crate::Workplace;
+use super::{environment, marks::ProcessMark, script};
+use crate::workplace::Workplace;
 
-/// The shell waits for one line, which is sent once it is marked, so nothing that it starts can miss the mark.
-const BACKGROUND: &str = r#"read -r _command || exit; _command=$1; shift; eval "$_command""#;
-/// Some programs search standard input instead of the folder when it is a pipe, even a closed one.
-const FOREGROUND: &str =
-    r#"read -r _command || exit; _command=$1; shift; exec </dev/null; eval "$_command""#;
+/// Whether the call that starts a job waits for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum JobMode {
+    /// The call waits, and the command has no input.
+    Foreground,
+    /// The call returns at once, and later calls can send input.
+    Background,
+}
 
-pub struct Shell {
+/// How this machine runs commands.
+pub struct ShellLauncher {
     program: PathBuf,
+    /// The shell's `$0`, with which its error messages start.
     name: &'static str,
-    /// `setsid`, when this process has a terminal that commands must not reach.
-    detach: Option<PathBuf>,
+    /// The `setsid` program, if this process has a terminal that commands must not reach.
+    setsid: Option<PathBuf>,
     directory: PathBuf,
     variables: BTreeMap<String, OsString>,
 }
 
-pub struct Started {
+/// A running shell. Dropping it kills the shell.
+pub struct ShellProcess {
     pub child: Child,
+    /// Also the id of its process group.
     pub pid: Pid,
+}
+
+/// A shell that has just started, with its pipes.
+pub struct StartedShell {
+    pub process: ShellProcess,
     /// Standard output and standard error, in the order written.
     pub output: pipe::Receiver,
+    /// `None` in the foreground.
     pub input: Option<pipe::Sender>,
 }
 
-impl Shell {
-    pub fn find(place: &Workplace) -> Self {
-        let variables = environment::for_commands(place, env::vars_os());
-        let find = |program: &str| {
-            let folders = variables.get("PATH").into_iter().flat_map(env::split_paths);
-            let folders = env::split_paths(environment::DEFAULT_PATH).chain(folders);
-            folders
-                .map(|folder| folder.join(program))
-                .find(|path| path.is_absolute() && path.is_file())
+impl ShellLauncher {
+    /// Chooses bash if it is installed, and otherwise sh.
+    pub fn find(workplace: &Workplace) -> Self {
+        let variables = environment::for_commands(workplace, env::vars_os());
+        let (program, name) = match find_program("bash", &variables) {
+            Some(bash) => (bash, "bash"),
+            None => ("/bin/sh".into(), "sh"),
         };
-        let (program, name) = find("bash").map_or_else(
-            || (Path::new("/bin/sh").into(), "sh"),
-            |bash| (bash, "bash"),
-        );
-        let detach = File::open("/dev/tty").ok().and_then(|_| find("setsid"));
+        let has_terminal = File::open("/dev/tty").is_ok();
+        let setsid = if has_terminal {
+            find_program("setsid", &variables)
+        } else {
+            None
+        };
         Self {
             program,
             name,
-            detach,
-            directory: place.root.join(&place.working_directory),
+            setsid,
+            directory: workplace.root.join(&workplace.working_directory),
             variables,
         }
     }
 
-    pub fn start(&self, text: &str, mode: Mode, mark: Mark) -> io::Result<Started> {
-        // An earlier command may have removed it, and then no command could put it back.
+    pub fn start(
+        &self,
+        command: &str,
+        mode: JobMode,
+        mark: ProcessMark,
+    ) -> io::Result<StartedShell> {
+        // An earlier command may have removed the working directory. No command can start without
+        // it, so none could put it back.
         if !self.directory.is_dir() {
             fs::create_dir_all(&self.directory)?;
         }
-        let (output, writer) = io::pipe()?;
-        let (reader, mut input) = io::pipe()?;
-        let mut command = Command::new(self.detach.as_ref().unwrap_or(&self.program));
-        // `setsid` makes the group itself, and would fork if it already led one.
-        if self.detach.is_some() {
-            command.arg(&self.program)
-        } else {
-            command.process_group(0)
-        };
-        let script = if mode == Mode::Background {
-            BACKGROUND
-        } else {
-            FOREGROUND
-        };
-        command
-            .args(["-c", script, self.name, text])
-            .env_clear()
-            .envs(&self.variables)
-            .current_dir(&self.directory);
-        let child = command
-            .stdin(reader)
-            .stdout(writer.try_clone()?)
-            .stderr(writer)
+
+        let (output_reader, output_writer) = io::pipe()?;
+        let (input_reader, mut input_writer) = io::pipe()?;
+        // This holds the input's reading end open until the function returns, so that the write
+        // below succeeds even if the shell has already died.
+        let mut shell = self.shell_for(command, mode);
+        let child = shell
+            .stdin(input_reader)
+            .stdout(output_writer.try_clone()?)
+            .stderr(output_writer)
             .kill_on_drop(true)
             .spawn()?;
-        let pid = child
-            .id()
-            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
-            .ok_or(io::ErrorKind::NotFound)?;
-        // Where the kernel refuses, the process group still reaches a running command.
-        marks::apply(pid, mark).ok();
-        let output = pipe::Receiver::from_owned_fd(output.into())?;
-        input.write_all(b"\n")?;
-        let input = (mode == Mode::Background)
-            .then(|| pipe::Sender::from_owned_fd(input.into()))
-            .transpose()?;
-        Ok(Started {
-            child,
-            pid,
+        let pid = pid_of(&child).ok_or(io::ErrorKind::NotFound)?;
+
+        // Where the kernel refuses the mark, the process group still reaches a running command.
+        outrigger_os::process::set_mark(pid, mark).ok();
+        let output = pipe::Receiver::from_owned_fd(output_reader.into())?;
+        // This line lets the shell go on to the command.
+        input_writer.write_all(b"\n")?;
+        let input = match mode {
+            JobMode::Background => Some(pipe::Sender::from_owned_fd(input_writer.into())?),
+            JobMode::Foreground => None,
+        };
+        Ok(StartedShell {
+            process: ShellProcess { child, pid },
             output,
             input,
         })
     }
+
+    fn shell_for(&self, command: &str, mode: JobMode) -> Command {
+        let mut shell = Command::new(self.setsid.as_ref().unwrap_or(&self.program));
+        if self.setsid.is_some() {
+            // `setsid` makes the process group itself, and would fork if it already led one.
+            shell.arg(&self.program);
+        } else {
+            shell.process_group(0);
+        }
+
+        let script = match mode {
+            JobMode::Foreground => script::FOREGROUND,
+            JobMode::Background => script::BACKGROUND,
+        };
+        shell
+            .args(["-c", script, self.name, command])
+            .env_clear()
+            .envs(&self.variables)
+            .current_dir(&self.directory);
+        shell
+    }
 }
 
-/// The command, if these are the arguments of a shell of ours.
-pub fn command_among<'a>(arguments: &[&'a str]) -> Option<&'a str> {
-    match arguments {
-        [.., "-c", BACKGROUND | FOREGROUND, _, command] => Some(command),
-        _ => None,
-    }
+/// Looks in the system's usual folders first, and then on the commands' `PATH`.
+fn find_program(name: &str, variables: &BTreeMap<String, OsString>) -> Option<PathBuf> {
+    let on_path = variables.get("PATH").into_iter().flat_map(env::split_paths);
+    env::split_paths(environment::DEFAULT_PATH)
+        .chain(on_path)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_absolute() && path.is_file())
+}
+
+fn pid_of(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
 }

@@ -13,7 +13,7 @@ use super::{
     bench::{Bench, call, exec},
     fake::{FOREVER, Rpc},
 };
-use crate::stop::PATIENCE;
+use crate::stop::CANCEL_GRACE;
 
 const SEEDS: u64 = 1500;
 
@@ -140,7 +140,7 @@ async fn play(mut rng: Rng) -> Reason {
         "every call has its result"
     );
     if cancels {
-        assert!(took <= PATIENCE, "{took:?}");
+        assert!(took <= CANCEL_GRACE, "{took:?}");
         assert_eq!(
             started(&state.events[events_before..]),
             [""; 0],

@@ -1,27 +1,73 @@
-//! `process`: the commands that outlived their call.
+//! `process`: works with the commands that outlived their call.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
+use futures_util::FutureExt;
+use outrigger_protocol::tool_display::{ToolDetail, ToolDisplay, ToolIcon};
 use serde::Deserialize;
-use tokio::{io::AsyncWriteExt, time::sleep};
+use tokio::{io::AsyncWriteExt, net::unix::pipe, time::sleep};
 
-use super::{Answer, Call, Failure, MAX_QUOTE_BYTES, exec};
+use super::{
+    answer::{ToolAnswer, ToolError},
+    entry::AgentTool,
+    invocation::{ApprovalPolicy, ToolInvocation, duration_argument},
+    job_list::{find_job, job_status, list_jobs},
+    spec::ToolParameter,
+};
 use crate::{
-    jobs::{Job, Jobs},
-    text::{clip, remark},
+    jobs::{JobTable, ShellJob},
+    stop::StopSignal,
+    text::add_remark,
 };
 
-/// The wait for `until`, when none is given.
-const DEFAULT_WAIT_SECS: u64 = 30;
+pub const TOOL: AgentTool = AgentTool {
+    name: "process",
+    description: "Work with background commands: list them, get the output that is new since you \
+        last asked, send input, or kill one with all that it started. To wait, use wait_secs or \
+        until instead of asking repeatedly.",
+    required: &[ToolParameter::one_of(
+        "action",
+        &["list", "output", "input", "kill"],
+        "What to do.",
+    )],
+    optional: &[
+        ToolParameter::string("id", "From exec. May be left out when there is only one."),
+        ToolParameter::string(
+            "text",
+            "For input: sent exactly, so end a line with a newline.",
+        ),
+        ToolParameter::boolean("close", "For input: then close the command's input."),
+        ToolParameter::integer(
+            "wait_secs",
+            "First wait up to this long for the command to end. Default 0, or 30 with until.",
+        ),
+        ToolParameter::string(
+            "until",
+            "Stop waiting as soon as the new output contains this text.",
+        ),
+    ],
+    run: |toolbox, call| run(&toolbox.jobs, call).boxed(),
+    // Only the action `input` asks, because input can make a running shell do anything.
+    approval: ApprovalPolicy::Ask,
+    display: ToolDisplay {
+        label: "Process",
+        icon: ToolIcon::Terminal,
+        summary_argument: "action",
+        detail: ToolDetail::Arguments,
+    },
+};
+
+/// How long a call with `until` waits, when it gives no `wait_secs`.
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 /// A command that takes no input for this long is not reading.
 const INPUT_WAIT: Duration = Duration::from_secs(10);
-/// Nothing tells when what a shell left behind has ended.
+/// How often a wait looks for the processes that a shell left behind. Nothing signals their end.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Arguments {
-    action: Action,
+struct ProcessArguments {
+    action: ProcessAction,
     id: Option<String>,
     text: Option<String>,
     close: Option<bool>,
@@ -31,159 +77,156 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Action {
+enum ProcessAction {
     List,
     Output,
     Input,
     Kill,
 }
 
-pub async fn run(jobs: &Jobs, call: &Call<'_>, arguments: Arguments) -> Answer {
-    let Arguments {
-        action,
-        id,
-        text,
-        close,
-        wait_secs,
-        until,
-    } = arguments;
-    if action == Action::List {
+impl ProcessArguments {
+    /// The text that ends the wait. Empty text counts as not given.
+    fn until(&self) -> Option<&str> {
+        self.until.as_deref().filter(|text| !text.is_empty())
+    }
+
+    fn wait_limit(&self) -> Result<Duration, ToolError> {
+        match self.wait_secs {
+            Some(seconds) => duration_argument("wait_secs", seconds),
+            None if self.until().is_some() => Ok(DEFAULT_WAIT),
+            None => Ok(Duration::ZERO),
+        }
+    }
+}
+
+async fn run(jobs: &JobTable, call: &ToolInvocation<'_>) -> ToolAnswer {
+    let arguments = call.arguments()?;
+    jobs.track_activity(act(jobs, call, arguments)).await
+}
+
+async fn act(
+    jobs: &JobTable,
+    call: &ToolInvocation<'_>,
+    arguments: ProcessArguments,
+) -> ToolAnswer {
+    if arguments.action == ProcessAction::List {
         jobs.refresh().await;
-        return Ok(list(jobs).into());
+        return Ok(list_jobs(jobs).into());
     }
-    let job = find(jobs, id.as_deref().filter(|id| !id.is_empty()))?;
-    let until = until.filter(|until| !until.is_empty());
-    let patience = exec::wait(
-        "wait_secs",
-        wait_secs.unwrap_or(if until.is_some() {
-            DEFAULT_WAIT_SECS
-        } else {
-            0
-        }),
-    )?;
-    match action {
-        Action::Input => input(&job, call, &text.unwrap_or_default(), close == Some(true)).await?,
-        Action::Kill => job.kill().await,
-        Action::List | Action::Output => {}
+
+    let job = find_job(jobs, arguments.id.as_deref().unwrap_or_default())?;
+    let wait_limit = arguments.wait_limit()?;
+    match arguments.action {
+        ProcessAction::Input => send_input(&job, call, &arguments).await?,
+        ProcessAction::Kill => job.kill().await,
+        ProcessAction::List | ProcessAction::Output => {}
     }
-    let cancelled = !patience.is_zero()
-        && tokio::select! {
+
+    let mut was_cancelled = false;
+    if !wait_limit.is_zero() {
+        tokio::select! {
             biased;
-            () = wait(jobs, &job, until.as_deref()) => false,
-            () = sleep(patience) => false,
-            () = call.signal.cancelled() => true,
-        };
+            () = wait_for_text_or_end(&job, arguments.until()) => {}
+            never = poll_leftovers(jobs, &job) => never,
+            () = sleep(wait_limit) => {}
+            () = call.run.signal.cancelled() => was_cancelled = true,
+        }
+    }
+
     jobs.refresh().await;
-    // The state is read first, so that a job reported as ended has no output still to give.
-    let status = status(&job);
+    // The status is read before the output. In the other order, the job could write its last output
+    // and end between the two reads, and the model would never ask for the rest.
+    let status = job_status(&job);
     let mut text = job.take_unread();
-    remark(&mut text, &status);
-    if cancelled {
-        remark(&mut text, "The turn was stopped during the wait.");
-        return Err(Failure::cancelled(text));
+    add_remark(&mut text, &status);
+    if was_cancelled {
+        add_remark(&mut text, "The turn was stopped during the wait.");
+        return Err(ToolError::cancelled(text));
     }
     Ok(text.into())
 }
 
-/// The job with this id, or with none, the only job.
-pub fn find(jobs: &Jobs, id: Option<&str>) -> Result<Arc<Job>, Failure> {
-    let problem = match (id, jobs.all().as_slice()) {
-        (None, [only]) => return Ok(only.clone()),
-        (None, _) => "Give the `id` of a command.".to_owned(),
-        (Some(id), _) => match jobs.get(id) {
-            Some(job) => return Ok(job),
-            None => format!(
-                "No command has the id {}; it may have been forgotten.",
-                clip(id, MAX_QUOTE_BYTES)
-            ),
-        },
-    };
-    Err(Failure::new(format!("{problem}\n{}", list(jobs))))
-}
-
-fn list(jobs: &Jobs) -> String {
-    let row = |job: &Arc<Job>| {
-        format!(
-            "{}\t{}\t{}",
-            job.id,
-            status(job),
-            job.command.replace('\n', " ")
-        )
-    };
-    let rows: Vec<_> = jobs.all().iter().map(row).collect();
-    if rows.is_empty() {
-        "There are no background commands.".into()
-    } else {
-        rows.join("\n")
-    }
-}
-
-fn status(job: &Job) -> String {
-    let state = job.state();
-    match state.exit {
-        None => "running".into(),
-        Some(exit) if state.lingering => {
-            format!("{exit}, and processes that it started are running")
+/// Waits until the job's unread output contains `wanted`, or the job has no process left.
+async fn wait_for_text_or_end(job: &ShellJob, wanted: Option<&str>) {
+    let mut changes = job.changes();
+    let mut searched = 0;
+    while job.state().is_active() {
+        if wanted.is_some_and(|text| job.log.lock().unread_contains(text, &mut searched)) {
+            return;
         }
-        Some(exit) => exit.to_string(),
+        changes.changed().await.ok();
     }
 }
 
-/// Until the text, if any, has appeared, or nothing more can come.
-async fn wait(jobs: &Jobs, job: &Job, until: Option<&str>) {
-    let watch = async {
-        let mut changes = job.state.subscribe();
-        let mut searched = 0;
-        while job.state().is_active()
-            && !until.is_some_and(|text| job.log.lock().unread_has(text, &mut searched))
-        {
-            changes.changed().await.ok();
-        }
-    };
-    let refresh = async {
-        job.ended().await;
-        loop {
-            sleep(REFRESH_INTERVAL).await;
-            jobs.refresh().await;
-        }
-    };
-    tokio::select! {
-        () = watch => {}
-        () = refresh => {}
+/// Once the job's shell has ended, keeps the job's state up to date with its leftover processes.
+async fn poll_leftovers(jobs: &JobTable, job: &ShellJob) -> ! {
+    job.shell_ended().await;
+    loop {
+        sleep(REFRESH_INTERVAL).await;
+        jobs.refresh().await;
     }
 }
 
-async fn input(job: &Job, call: &Call<'_>, text: &str, close: bool) -> Result<(), Failure> {
-    if text.is_empty() && !close {
-        return Err(Failure::new("Give `text` to send, or set `close`."));
+async fn send_input(
+    job: &ShellJob,
+    call: &ToolInvocation<'_>,
+    arguments: &ProcessArguments,
+) -> Result<(), ToolError> {
+    let text = arguments.text.as_deref().unwrap_or_default();
+    let should_close = arguments.close == Some(true);
+    if text.is_empty() && !should_close {
+        return Err(ToolError::new("Give `text` to send, or set `close`."));
     }
+
     let mut input = job.input.lock().await;
-    let Some(pipe) = input.as_mut().filter(|_| job.state().is_active()) else {
-        return Err(Failure::new(
-            "Its input is closed. Only a running command started with `background` takes input.",
-        ));
+    let pipe = match input.as_mut() {
+        Some(pipe) if job.state().is_active() => pipe,
+        _ => {
+            return Err(ToolError::new(
+                "Its input is closed. Only a running command started with `background` takes \
+                 input.",
+            ));
+        }
     };
-    let closing = if close { ", then close its input" } else { "" };
-    call.approved(&format!("Send to `{}`{closing}:\n{text}", job.command))
-        .await?;
-    let mut rest = text.as_bytes();
-    while !rest.is_empty() {
-        let sent = format!(
-            "{} of {} bytes were sent",
-            text.len() - rest.len(),
-            text.len()
-        );
+
+    let closing = if should_close {
+        ", then close its input"
+    } else {
+        ""
+    };
+    let summary = format!("Send to `{}`{closing}:\n{text}", job.command);
+    call.await_approval(&summary).await?;
+
+    write_input(pipe, text.as_bytes(), call.run.signal).await?;
+    if should_close {
+        *input = None;
+    }
+    Ok(())
+}
+
+/// Writes all of `bytes`. An error says how many of them the command was sent.
+async fn write_input(
+    pipe: &mut pipe::Sender,
+    bytes: &[u8],
+    signal: &StopSignal,
+) -> Result<(), ToolError> {
+    let mut sent = 0;
+    while sent < bytes.len() {
+        let progress = format!("{sent} of {} bytes were sent", bytes.len());
         let written = tokio::select! {
             biased;
-            () = call.signal.cancelled() => return Err(Failure::cancelled(format!("The turn was stopped; {sent}."))),
-            written = pipe.write(rest) => written,
-            () = sleep(INPUT_WAIT) => return Err(Failure::new(format!("The command is not reading its input; {sent}."))),
+            () = signal.cancelled() => {
+                return Err(ToolError::cancelled(format!("The turn was stopped; {progress}.")));
+            }
+            written = pipe.write(&bytes[sent..]) => written,
+            () = sleep(INPUT_WAIT) => {
+                let text = format!("The command is not reading its input; {progress}.");
+                return Err(ToolError::new(text));
+            }
         };
-        rest = &rest[written
-            .map_err(|_| Failure::new(format!("The command has closed its input; {sent}.")))?..];
-    }
-    if close {
-        *input = None;
+        sent += written.map_err(|_| {
+            ToolError::new(format!("The command has closed its input; {progress}."))
+        })?;
     }
     Ok(())
 }

@@ -1,170 +1,230 @@
-//! `read`: a page of numbered lines, an image, or a folder's entries. Memory does not grow with the file or its lines.
+//! `read`: gives a page of numbered lines, an image, or a folder's entries.
+//!
+//! Its memory use does not grow with the size of the file or the length of a line.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
+use futures_util::FutureExt;
+use outrigger_protocol::tool_display::{ToolDetail, ToolDisplay, ToolIcon};
 use rustix::fs::FileType;
 use serde::Deserialize;
 
 use super::{
-    Answer, Failure, PAGE_BYTES,
-    desk::{Desk, Source},
-    encoding, image,
+    answer::{PAGE_BYTES, ToolAnswer, ToolError, ToolReply},
+    encoding::{self, SNIFF_BYTES},
+    entry::AgentTool,
+    file_context::{FileToolContext, ReadTarget},
+    image::ImageFormat,
+    invocation::ApprovalPolicy,
+    spec::{PATH, ToolParameter},
 };
 use crate::{
-    files::{Spot, read_up_to},
-    text::{BYTE_ORDER_MARK, count, remark, show_path, whole_characters, without_line_end},
+    files::{Error, ResolvedPath, read_up_to},
+    text::{BYTE_ORDER_MARK, add_remark, count, show_path, trim_line_end, trim_partial_end},
+};
+
+pub const TOOL: AgentTool = AgentTool {
+    name: "read",
+    description: "Read a text file, with each line after its number and a tab; view a PNG, JPEG, \
+        GIF or WebP image; or list a folder.",
+    required: &[PATH],
+    optional: &[
+        ToolParameter::integer("offset", "The first line, counting from 1."),
+        ToolParameter::integer(
+            "limit",
+            "How many lines. Default 2000. With 1, more of a very long line is shown.",
+        ),
+    ],
+    run: |toolbox, call| toolbox.run_file_tool(call, run).boxed(),
+    approval: ApprovalPolicy::Allow,
+    display: ToolDisplay {
+        label: "Read",
+        icon: ToolIcon::File,
+        summary_argument: "path",
+        detail: ToolDetail::Arguments,
+    },
 };
 
 const DEFAULT_LINES: usize = 2000;
-/// Longer lines are minified or data. Asking for one line alone shows a page of it.
+/// How much of a line is shown. A longer line is minified code or data. A call that asks for one
+/// line alone is shown a whole page of it.
 const LINE_BYTES: usize = 2000;
-/// As far as git looks for a NUL.
-const SNIFF_BYTES: usize = 8000;
+const CRLF_LEN: usize = 2;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Arguments {
+struct ReadArguments {
     #[serde(alias = "file_path")]
     path: String,
     offset: Option<usize>,
     limit: Option<usize>,
 }
 
-pub fn run(
-    desk: &Desk,
-    Arguments {
-        path,
-        offset,
-        limit,
-    }: Arguments,
-) -> Answer {
-    let first = offset.unwrap_or(1).max(1);
-    let limit = limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_LINES);
-    let failed = |error: io::Error| Failure::cannot("read", &path, error);
-    let (reader, size) = match desk.source("read", &path)? {
-        Source::Folder(spot) => {
-            return Ok(page(Cursor::new(entries(&spot, &path)?), first, limit)
-                .map_err(failed)?
-                .into());
-        }
-        Source::Bytes(reader, size) => (reader, size),
+/// The lines that a call asks for.
+#[derive(Clone, Copy)]
+struct LineRange {
+    /// Counting from 1.
+    first: usize,
+    limit: usize,
+}
+
+fn run(context: &FileToolContext, arguments: ReadArguments) -> ToolAnswer {
+    let path = &arguments.path;
+    let range = LineRange {
+        first: arguments.offset.unwrap_or(1).max(1),
+        limit: match arguments.limit {
+            None | Some(0) => DEFAULT_LINES,
+            Some(limit) => limit,
+        },
     };
-    let mut reader = desk.watch(reader);
-    let mut start = read_up_to(&mut reader, SNIFF_BYTES).map_err(failed)?;
-    // A command's output has no size, and is shown whatever it holds.
-    if let Some(size) = size {
-        if let Some(format) = image::Format::of(&start) {
-            return format
-                .read(Cursor::new(start).chain(reader))
-                .map_err(failed);
+
+    match context.open("read", path)? {
+        ReadTarget::Folder(folder) => {
+            read_folder(&folder, range).map_err(|error| ToolError::cannot("read", path, error))
         }
-        if let Some(cause) = not_text(&start) {
-            return Err(Failure::cannot(
-                "read",
-                &path,
-                format!("{cause} ({size} bytes)"),
-            ));
+        ReadTarget::Content { reader, file_size } => {
+            read_content(context.stoppable(reader), file_size, range)
+                .map_err(|error| ToolError::cannot("read", path, error))
         }
     }
+}
+
+/// Gives a folder's entries as lines, with a slash after the name of each folder.
+fn read_folder(folder: &ResolvedPath, range: LineRange) -> Result<ToolReply, Error> {
+    let mut listing = String::new();
+    for entry in folder.list()? {
+        listing += &show_path(entry.name.as_ref());
+        if entry.kind == FileType::Directory {
+            listing.push('/');
+        }
+        listing.push('\n');
+    }
+    Ok(read_page(listing.as_bytes(), range)?.into())
+}
+
+fn read_content(
+    mut reader: impl Read,
+    file_size: Option<u64>,
+    range: LineRange,
+) -> io::Result<ToolReply> {
+    let mut start = read_up_to(&mut reader, SNIFF_BYTES)?;
+    // Only a file is checked. A command's output is shown as text, whatever it holds.
+    if let Some(size) = file_size {
+        if let Some(format) = ImageFormat::detect(&start) {
+            return format.read(Cursor::new(start).chain(reader));
+        }
+        if let Some(cause) = encoding::why_not_text(&start) {
+            return Err(io::Error::other(format!("{cause} ({size} bytes)")));
+        }
+    }
+
     if start.starts_with(BYTE_ORDER_MARK) {
         start.drain(..BYTE_ORDER_MARK.len());
     }
-    Ok(page(
-        BufReader::new(Cursor::new(start).chain(reader)),
-        first,
-        limit,
-    )
-    .map_err(failed)?
-    .into())
+    let lines = BufReader::new(Cursor::new(start).chain(reader));
+    Ok(read_page(lines, range)?.into())
 }
 
-/// Why a file that starts like this cannot be shown as lines.
-pub fn not_text(start: &[u8]) -> Option<&'static str> {
-    if encoding::is_utf_16(start) {
-        return Some(encoding::UTF_16);
-    }
-    start[..start.len().min(SNIFF_BYTES)]
-        .contains(&0)
-        .then_some("it is binary; examine it with a command")
-}
-
-fn entries(spot: &Spot, path: &str) -> Result<String, Failure> {
-    let entries = spot
-        .list()
-        .map_err(|error| Failure::cannot("read", path, error))?;
-    let ending = |kind| {
-        if kind == FileType::Directory {
-            "/\n"
-        } else {
-            "\n"
-        }
-    };
-    Ok(entries
-        .into_iter()
-        .map(|(name, kind)| show_path(name.as_ref()) + ending(kind))
-        .collect())
-}
-
-fn page(mut reader: impl BufRead, first: usize, limit: usize) -> io::Result<String> {
+fn read_page(mut reader: impl BufRead, range: LineRange) -> io::Result<String> {
+    // The number of the last line that has been reached.
     let mut number = 0;
-    while number + 1 < first && reader.skip_until(b'\n')? > 0 {
+    while number + 1 < range.first && reader.skip_until(b'\n')? > 0 {
         number += 1;
     }
-    let line_bytes = if limit == 1 { PAGE_BYTES } else { LINE_BYTES };
-    let mut text = String::new();
-    let mut line = Vec::new();
-    let mut crlf = false;
-    let mut is_utf_8 = true;
+
+    let max_line_bytes = if range.limit == 1 {
+        PAGE_BYTES
+    } else {
+        LINE_BYTES
+    };
+    let mut page = LinePage::new(max_line_bytes);
     while !reader.fill_buf()?.is_empty() {
         number += 1;
-        if number.saturating_sub(first) == limit || text.len() >= PAGE_BYTES {
-            remark(
-                &mut text,
-                &format!("More lines follow. Continue with offset {number}."),
-            );
+        let lines_shown = number.saturating_sub(range.first);
+        if lines_shown == range.limit || page.text.len() >= PAGE_BYTES {
+            let remark = format!("More lines follow. Continue with offset {number}.");
+            add_remark(&mut page.text, &remark);
             break;
         }
-        line.clear();
-        (&mut reader)
-            .take(line_bytes as u64 + 2)
-            .read_until(b'\n', &mut line)?;
-        let skipped = if line.ends_with(b"\n") {
+        page.add_line(&mut reader, number)?;
+    }
+
+    if number == 0 {
+        add_remark(&mut page.text, "It is empty.");
+    } else if page.text.is_empty() {
+        let lines = count(number, "line", "lines");
+        return Err(io::Error::other(format!("it has only {lines}")));
+    }
+    Ok(page.finish())
+}
+
+/// Numbered lines, and what they have shown of the file's encoding.
+struct LinePage {
+    text: String,
+    max_line_bytes: usize,
+    has_crlf: bool,
+    is_utf_8: bool,
+    /// Reused for each line.
+    buffer: Vec<u8>,
+}
+
+impl LinePage {
+    fn new(max_line_bytes: usize) -> Self {
+        Self {
+            text: String::new(),
+            max_line_bytes,
+            has_crlf: false,
+            is_utf_8: true,
+            buffer: Vec::new(),
+        }
+    }
+
+    /// Takes the next line from `reader`. A line that is too long is cut, with a note.
+    fn add_line(&mut self, reader: &mut impl BufRead, number: usize) -> io::Result<()> {
+        self.buffer.clear();
+        let mut line_start = reader
+            .by_ref()
+            .take((self.max_line_bytes + CRLF_LEN) as u64);
+        line_start.read_until(b'\n', &mut self.buffer)?;
+        let skipped_bytes = if self.buffer.ends_with(b"\n") {
             0
         } else {
             reader.skip_until(b'\n')?
         };
-        crlf |= line.ends_with(b"\r\n");
-        let line = without_line_end(&line);
-        let shown = if skipped == 0 {
-            line
+        let is_cut = skipped_bytes > 0;
+
+        let line = trim_line_end(&self.buffer);
+        let shown = if is_cut {
+            trim_partial_end(&line[..self.max_line_bytes])
         } else {
-            &line[..whole_characters(&line[..line_bytes])]
+            line
         };
-        is_utf_8 &= str::from_utf8(shown).is_ok();
-        text += &format!("{number}\t{}", String::from_utf8_lossy(shown));
-        if skipped > 0 {
-            text += &format!("… [line cut; it has {} bytes]", line.len() + skipped);
+        if self.buffer.ends_with(b"\r\n") {
+            self.has_crlf = true;
         }
-        text.push('\n');
-    }
-    match number {
-        0 => remark(&mut text, "It is empty."),
-        _ if text.is_empty() => {
-            return Err(io::Error::other(format!(
-                "it has only {}",
-                count(number, "line", "lines")
-            )));
+        if str::from_utf8(shown).is_err() {
+            self.is_utf_8 = false;
         }
-        _ if crlf => remark(
-            &mut text,
-            "The file has CRLF line endings, which edit and write keep.",
-        ),
-        _ => {}
+
+        self.text += &format!("{number}\t{}", String::from_utf8_lossy(shown));
+        if is_cut {
+            self.text += &format!("… [line cut; it has {} bytes]", line.len() + skipped_bytes);
+        }
+        self.text.push('\n');
+        Ok(())
     }
-    if !is_utf_8 {
-        let limits =
-            "Each \u{fffd} stands for bytes that edit keeps in place, and cannot add or move.";
-        remark(&mut text, &format!("The file is not UTF-8. {limits}"));
+
+    /// The lines, with remarks on what they hide of the file's bytes.
+    fn finish(mut self) -> String {
+        if self.has_crlf {
+            let remark = "The file has CRLF line endings, which edit and write keep.";
+            add_remark(&mut self.text, remark);
+        }
+        if !self.is_utf_8 {
+            let remark = "The file is not UTF-8. Each \u{fffd} stands for bytes that edit keeps in \
+                place, and cannot add or move.";
+            add_remark(&mut self.text, remark);
+        }
+        self.text
     }
-    Ok(text)
 }

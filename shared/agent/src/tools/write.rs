@@ -1,65 +1,90 @@
-//! `write`: gives a file this content, in the encoding and with the line endings that it had.
+//! `write`: gives a file new content, in the encoding and with the line endings that it had.
 
+use futures_util::FutureExt;
+use outrigger_protocol::tool_display::{ToolDetail, ToolDisplay, ToolIcon};
 use serde::Deserialize;
 
-use super::{Answer, Failure, desk::Desk, edit::MAX_FILE_BYTES, encoding};
+use super::{
+    answer::{ToolAnswer, ToolError},
+    encoding::{self, RestyledContent},
+    entry::AgentTool,
+    file_context::{FileToolContext, MAX_FILE_BYTES},
+    invocation::ApprovalPolicy,
+    spec::{PATH, ToolParameter},
+};
 use crate::{
-    files::{Error, Parents, Spot, read_up_to},
-    text::{count, whole_characters},
+    files::{Error, MissingParents, ResolvedPath},
+    text::{count, trim_partial_end},
+};
+
+pub const TOOL: AgentTool = AgentTool {
+    name: "write",
+    description: "Create a file or replace all of it, making its folders if needed. To change \
+        part of a file, use edit.",
+    required: &[PATH, ToolParameter::string("content", "The whole content.")],
+    optional: &[],
+    run: |toolbox, call| toolbox.run_file_tool(call, run).boxed(),
+    approval: ApprovalPolicy::Allow,
+    display: ToolDisplay {
+        label: "Write",
+        icon: ToolIcon::Pencil,
+        summary_argument: "path",
+        detail: ToolDetail::WholeFile,
+    },
 };
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Arguments {
+struct WriteArguments {
     #[serde(alias = "file_path")]
     path: String,
     content: String,
 }
 
-pub fn run(desk: &Desk, Arguments { path, content }: Arguments) -> Answer {
-    let failed = |error: Error| Failure::cannot("write", &path, error);
+fn run(context: &FileToolContext, arguments: WriteArguments) -> ToolAnswer {
+    let WriteArguments { path, content } = arguments;
     if path.ends_with('/') {
-        return Err(failed(Error::Folder));
+        return Err(ToolError::cannot("write", &path, Error::Folder));
     }
-    let spot = desk
+    let file = context
         .files
-        .locate(path.as_ref(), Parents::Create)
-        .map_err(failed)?;
-    let old = old_content(desk, &spot);
-    let checked = encoding::check_addition(&old, [content.as_str()].into_iter());
-    checked.map_err(|cause| {
-        Failure::cannot(
-            "write",
-            &path,
-            format!("{cause}; to replace it with UTF-8, remove it first"),
-        )
-    })?;
-    let encoding::Restyled { content, kept } = encoding::restyle(&old, &content);
-    desk.replace(&spot, content.as_bytes()).map_err(failed)?;
+        .resolve(path.as_ref(), MissingParents::Create)
+        .map_err(|error| ToolError::cannot("write", &path, error))?;
 
-    let verb = if spot.size().is_some() {
-        "Replaced"
-    } else {
-        "Created"
-    };
-    let mut report = format!("{verb} {path} ({}).", count(content.len(), "byte", "bytes"));
-    if !kept.is_empty() {
-        report += &format!(
-            " It keeps its {}; use a command to change that.",
-            kept.join(" and its ")
-        );
+    let old = old_content(context, &file);
+    if let Err(cause) = encoding::check_additions(&old, [content.as_str()]) {
+        let cause = format!("{cause}; to replace it with UTF-8, remove it first");
+        return Err(ToolError::cannot("write", &path, cause));
     }
-    Ok(report.into())
+    let restyled = encoding::restyle(&old, &content);
+    context
+        .replace(&file, restyled.content.as_bytes())
+        .map_err(|error| ToolError::cannot("write", &path, error))?;
+
+    Ok(report(&path, &file, &restyled).into())
 }
 
-/// The start of the file. One that is missing or cannot be read has no encoding to keep.
-fn old_content(desk: &Desk, spot: &Spot) -> Vec<u8> {
-    let read = spot
-        .open()
-        .and_then(|file| Ok(read_up_to(desk.watch(file), MAX_FILE_BYTES)?));
-    let mut content = read.unwrap_or_default();
+/// The start of the file. It is empty for a file that is missing or cannot be read, which has no
+/// encoding to keep.
+fn old_content(context: &FileToolContext, file: &ResolvedPath) -> Vec<u8> {
+    let mut content = context.read_start(file, MAX_FILE_BYTES).unwrap_or_default();
     if content.len() == MAX_FILE_BYTES {
-        content.truncate(whole_characters(&content));
+        // A character that the limit cut in two must not make the file look as if it is not UTF-8.
+        content.truncate(trim_partial_end(&content).len());
     }
     content
+}
+
+/// Tells the model what was written. `file` is as it was resolved before the write.
+fn report(path: &str, file: &ResolvedPath, written: &RestyledContent<'_>) -> String {
+    let verb = if file.exists() { "Replaced" } else { "Created" };
+    let size = count(written.content.len(), "byte", "bytes");
+    let mut report = format!("{verb} {path} ({size}).");
+    if !written.kept.is_empty() {
+        report += &format!(
+            " It keeps its {}; use a command to change that.",
+            written.kept.join(" and its ")
+        );
+    }
+    report
 }
