@@ -4,6 +4,7 @@
 //! - [`net`]: Unix socket paths of any length, and TCP acknowledgements.
 //! - [`process`]: listing, marking, limiting and signalling other processes.
 //! - [`system`]: facts about the running kernel.
+//! - [`watch`]: being told of changes in folders.
 //!
 //! Each function is a thin wrapper with no policy of its own. Code that runs only on a box, such as
 //! the sandbox, calls Linux directly, because every box runs Linux.
@@ -12,3 +13,4 @@ pub mod fs;
 pub mod net;
 pub mod process;
 pub mod system;
+pub mod watch;
