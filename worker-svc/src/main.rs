@@ -1,11 +1,24 @@
 //! The worker: the one program that the Gateway puts on a box. People do not run it by hand.
+//!
+//! Each of these modules is one subcommand:
+//!
+//! - `run` is the agent loop, with its link to the Gateway.
+//! - `workspace` serves the transfer of files.
+//! - `setup` runs a profile's set-up command once.
+//! - `probe` makes the box's half of the hygiene checks.
+//! - `relay` joins a Unix socket to an SSH channel.
+//! - `sandbox` makes and ends sandboxes on a host, and `accept` is the first process inside one.
+//!
+//! `arguments` and `socket` are helpers that several of them share.
 
 mod accept;
+mod arguments;
 mod probe;
 mod relay;
 mod run;
 mod sandbox;
 mod setup;
+mod socket;
 mod workspace;
 
 use std::{env, process::ExitCode};
@@ -14,6 +27,7 @@ fn main() -> ExitCode {
     let mut args = env::args_os().skip(1);
     let command = args.next().unwrap_or_default();
     let args = args.collect();
+
     let result = match command.to_str() {
         Some("run") => run::main(args),
         Some("workspace") => workspace::main(args),
@@ -30,6 +44,7 @@ fn main() -> ExitCode {
             "gateway-svc starts this program on a box; see `gateway-svc --help`"
         )),
     };
+
     if let Err(error) = result {
         eprintln!("worker-svc: {error:#}");
         return ExitCode::FAILURE;

@@ -1,4 +1,4 @@
-//! What the bundle is made of.
+//! Checks that the worker's program is static, and holds nothing that belongs on the Gateway.
 
 use std::process::Command;
 
@@ -62,13 +62,17 @@ fn the_worker_depends_on_no_ssh_database_tls_model_or_web_crate() {
         .filter_map(|line| line.split(' ').next())
         .collect();
     assert!(names.contains(&"tonic"), "{tree}");
-    let banned = |name: &&str| {
-        GATEWAY_ONLY
-            .iter()
-            .any(|stem| format!("-{name}-").contains(&format!("-{stem}-")))
-    };
-    assert_eq!(
-        names.into_iter().filter(banned).collect::<Vec<_>>(),
-        [""; 0]
-    );
+    let banned: Vec<_> = names
+        .into_iter()
+        .filter(|name| is_gateway_only(name))
+        .collect();
+    assert_eq!(banned, [""; 0]);
+}
+
+/// Matches whole words of the name, so that `ring` does not match `stringprep`.
+fn is_gateway_only(name: &str) -> bool {
+    let name = format!("-{name}-");
+    GATEWAY_ONLY
+        .iter()
+        .any(|stem| name.contains(&format!("-{stem}-")))
 }

@@ -1,11 +1,15 @@
-//! `worker-svc accept [uid=N] [memory=BYTES] [processes=N] sshd=PATH config=PATH folder=PATH`: the first process of a
-//! sandbox. `folder` is only there for teardown to find it by.
+//! The first process of a sandbox, which starts an sshd for each connection.
 //!
-//! Its stdin is a listening socket, which the box therefore cannot replace, and each connection gets its own
-//! `sshd -i`. As process 1 it ignores signals from inside, so nothing that the agent runs can end the box.
+//! ```text
+//! worker-svc accept [uid=N] [memory=BYTES] [processes=N] sshd=PATH config=PATH folder=PATH
+//! ```
+//!
+//! `folder` is only there for teardown to find this process by. Its stdin is a listening socket,
+//! which the box therefore cannot replace. As process 1 it ignores signals from inside, so nothing
+//! that the agent runs can end the box.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io,
     os::{
         fd::{AsFd, OwnedFd},
@@ -25,7 +29,7 @@ use rustix::{
     },
 };
 
-use crate::sandbox::Options;
+use crate::arguments::NamedArguments;
 
 /// Keeps a box that is out of descriptors from spinning.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
@@ -33,53 +37,24 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 /// An agent's build should give way to the Gateway, and to whoever is using the machine.
 const NICENESS: i32 = 5;
 
-/// Held while spawning, because `spawn` itself reaps a child that could not start.
+/// Held while spawning, and while reaping. `spawn` itself waits for a child that could not start,
+/// and would fail if the reaper had collected that child first.
 static SPAWNING: Mutex<()> = Mutex::new(());
 
 pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
-    let options = Options::parse(args)?;
-    if let Some(id) = options.number("uid")? {
-        become_user(id).context("cannot give up root")?;
-    }
-    for (name, resource) in [("memory", Resource::Data), ("processes", Resource::Nproc)] {
-        if let Some(limit) = options.number(name)? {
-            let limit = Some(
-                process::getrlimit(resource)
-                    .maximum
-                    .unwrap_or(u64::MAX)
-                    .min(limit),
-            );
-            process::setrlimit(
-                resource,
-                Rlimit {
-                    current: limit,
-                    maximum: limit,
-                },
-            )?;
-        }
-    }
-    process::nice(NICENESS)?;
-    // The box must not be able to trace this process and take its descriptors.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let sshd = options.required("sshd")?;
-    let config = options.required("config")?;
+    let arguments = NamedArguments::parse(&args)?;
+    restrict_self(&arguments)?;
+    let sshd = arguments.required("sshd")?;
+    let config = arguments.required("config")?;
+
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let reaper = thread::spawn(reap);
+    let reaper = thread::spawn(reap_children);
+    // The host waits for this line.
     println!("listening");
-    let serve = |stream: UnixStream| {
-        let stdin = OwnedFd::from(stream.try_clone()?);
-        let stdout = OwnedFd::from(stream);
-        let _spawning = SPAWNING.lock();
-        Command::new(sshd)
-            .args(["-i", "-e", "-f"])
-            .arg(config)
-            .stdin(stdin)
-            .stdout(stdout)
-            .spawn()
-            .map(drop)
-    };
-    for stream in listener.incoming() {
-        if let Err(error) = stream.and_then(serve) {
+
+    for connection in listener.incoming() {
+        let started = connection.and_then(|connection| start_sshd(sshd, config, connection));
+        if let Err(error) = started {
             eprintln!("cannot start sshd: {error}");
             thread::sleep(PAUSE_AFTER_FAILURE);
         }
@@ -88,21 +63,64 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// These calls change one thread, so they must come before there is a second.
+/// Sets the user, the limits and the priority that every process of the box inherits.
+fn restrict_self(arguments: &NamedArguments) -> anyhow::Result<()> {
+    if let Some(id) = arguments.number("uid")? {
+        become_user(id).context("cannot give up root")?;
+    }
+    if let Some(bytes) = arguments.number("memory")? {
+        lower_limit(Resource::Data, bytes)?;
+    }
+    if let Some(count) = arguments.number("processes")? {
+        lower_limit(Resource::Nproc, count)?;
+    }
+    process::nice(NICENESS)?;
+    // The box must not be able to trace this process and take its descriptors.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    Ok(())
+}
+
+/// These calls change only the calling thread, so they must come before there is a second.
 fn become_user(id: u32) -> io::Result<()> {
     let uid = Uid::from_raw(id);
     let gid = Gid::from_raw(id);
     rustix::thread::set_thread_groups(&[])?;
     rustix::thread::set_thread_res_gid(gid, gid, gid)?;
-    Ok(rustix::thread::set_thread_res_uid(uid, uid, uid)?)
+    rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+    Ok(())
 }
 
-/// Collects sshds and orphans. With no child there can be no orphan either, so it sleeps until the next spawn.
-fn reap() {
+/// Sets the soft and the hard limit to `wanted`, or to the present hard limit if that is lower.
+fn lower_limit(resource: Resource, wanted: u64) -> rustix::io::Result<()> {
+    let ceiling = process::getrlimit(resource).maximum.unwrap_or(u64::MAX);
+    let value = Some(wanted.min(ceiling));
+    let limit = Rlimit {
+        current: value,
+        maximum: value,
+    };
+    process::setrlimit(resource, limit)
+}
+
+/// Starts an sshd that serves one connection on its stdin and stdout.
+fn start_sshd(sshd: &OsStr, config: &OsStr, connection: UnixStream) -> io::Result<()> {
+    let stdin = OwnedFd::from(connection.try_clone()?);
+    let stdout = OwnedFd::from(connection);
+    let _spawning = SPAWNING.lock();
+    Command::new(sshd)
+        .args(["-i", "-e", "-f"])
+        .arg(config)
+        .stdin(stdin)
+        .stdout(stdout)
+        .spawn()
+        .map(drop)
+}
+
+/// Collects the sshds and the orphans that have ended, for ever.
+fn reap_children() {
     loop {
-        if let Err(Errno::CHILD) =
-            process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
-        {
+        let ended = process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        if let Err(Errno::CHILD) = ended {
+            // With no child there can be no orphan either, so sleep until the next connection.
             thread::park();
         } else {
             let _spawning = SPAWNING.lock();

@@ -1,84 +1,89 @@
-//! `worker-svc relay listen|connect SOCKET`: joins one connection of a Unix socket to stdin and stdout.
+//! `worker-svc relay listen|connect SOCKET`: joins one connection of a Unix socket to stdin and
+//! stdout.
 //!
-//! `listen` stands in for SSH forwarding. It prints one byte when it listens and another when a client has come,
-//! whereupon the Gateway starts the next relay. So each connection has an SSH channel, and its flow control, to itself.
+//! `listen` stands in for SSH forwarding. It prints one byte when it listens and another when a
+//! client has come, whereupon the Gateway starts the next relay. So each connection has an SSH
+//! channel, and that channel's flow control, to itself.
 
 use std::{
     ffi::OsString,
-    fs::{self, File},
+    fs::File,
     io::{self, Read, Write},
     net::Shutdown,
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::AsFd,
         unix::net::{UnixListener, UnixStream},
     },
-    path::{Path, PathBuf},
     thread,
 };
 
 use anyhow::{Context, bail};
 use rustix::event::{PollFd, PollFlags, poll};
 
-/// Two SSH packets.
+use crate::socket;
+
+/// The size of two SSH packets.
 const BUFFER_BYTES: usize = 64 << 10;
+const LISTENING: &[u8] = b"L";
+const CLIENT_CAME: &[u8] = b"C";
 
 pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     // The standard handles buffer, and stdout does so by lines.
     let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+
     let stream = match &args[..] {
-        [mode, socket] if mode == "connect" => at_any_length(socket.as_ref(), UnixStream::connect)
-            .with_context(|| format!("cannot connect to {}", socket.display()))?,
-        [mode, socket] if mode == "listen" => {
-            let listener = listen(socket.as_ref())
-                .with_context(|| format!("cannot listen on {}", socket.display()))?;
-            stdout.write_all(b"L")?;
-            let mut waiting = [
-                PollFd::new(&listener, PollFlags::IN),
-                PollFd::new(&stdin, PollFlags::IN),
-            ];
-            poll(&mut waiting, None)?;
-            // The Gateway sends nothing before a client has come, so this is the end of stdin.
-            if !waiting[1].revents().is_empty() {
+        [mode, path] if mode == "connect" => socket::connect(path.as_ref())
+            .with_context(|| format!("cannot connect to {}", path.display()))?,
+        [mode, path] if mode == "listen" => {
+            let listener = socket::listen(path.as_ref())
+                .with_context(|| format!("cannot listen on {}", path.display()))?;
+            stdout.write_all(LISTENING)?;
+            let Some(client) = wait_for_client(&listener, &stdin)? else {
                 return Ok(());
-            }
-            let (stream, _) = listener.accept()?;
-            stdout.write_all(b"C")?;
-            stream
+            };
+            stdout.write_all(CLIENT_CAME)?;
+            client
         }
         _ => bail!("usage: worker-svc relay listen|connect SOCKET"),
     };
-    let inward = stream.try_clone()?;
+
+    // Either side going away is the normal end, so errors are not reported.
+    let to_socket = stream.try_clone()?;
     thread::spawn(move || {
-        pump(stdin, &inward).ok();
-        inward.shutdown(Shutdown::Both).ok();
+        copy(stdin, &to_socket).ok();
+        to_socket.shutdown(Shutdown::Both).ok();
     });
-    // Either side going away is the normal end.
-    pump(&stream, stdout).ok();
+    copy(&stream, stdout).ok();
     Ok(())
 }
 
-/// Binds a socket, replacing any that is there.
-pub fn listen(socket: &Path) -> io::Result<UnixListener> {
-    fs::remove_file(socket).ok();
-    at_any_length(socket, UnixListener::bind)
+/// `None` if the Gateway hangs up first.
+fn wait_for_client(listener: &UnixListener, stdin: &File) -> anyhow::Result<Option<UnixStream>> {
+    let mut sources = [
+        PollFd::new(listener, PollFlags::IN),
+        PollFd::new(stdin, PollFlags::IN),
+    ];
+    poll(&mut sources, None)?;
+
+    // The Gateway sends nothing before a client has come, so any event on stdin is its end.
+    let [_, from_gateway] = &sources;
+    if !from_gateway.revents().is_empty() {
+        return Ok(None);
+    }
+    let (client, _) = listener.accept()?;
+    Ok(Some(client))
 }
 
-/// Names a socket through its open folder, since the whole path may be too long for a socket address.
-fn at_any_length<T>(socket: &Path, open: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
-    let (folder, name) = socket
-        .parent()
-        .zip(socket.file_name())
-        .ok_or(io::ErrorKind::InvalidInput)?;
-    let folder = File::open(folder)?;
-    open(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
-}
-
-/// `io::copy` would splice, which holds a pipe's lock while it waits and so stalls the pipe's other end.
-fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+/// Copies with plain reads and writes. `io::copy` would splice, which holds a pipe's lock while it
+/// waits, and so stalls the pipe's other end.
+fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; BUFFER_BYTES];
-    while let length @ 1.. = from.read(&mut buffer)? {
+    loop {
+        let length = from.read(&mut buffer)?;
+        if length == 0 {
+            return Ok(());
+        }
         to.write_all(&buffer[..length])?;
     }
-    Ok(())
 }

@@ -1,8 +1,9 @@
-//! The worker's end of `Attach`: orders in, and reports, heartbeats, grants and spans out.
+//! The worker's end of `Attach`. Orders come in; reports, heartbeats, grants and spans go out.
 //!
-//! What the agent reports is kept here across links, and sent again on each new one until the Gateway has it.
+//! What the agent reports is kept here across links, and sent again on each new link until the
+//! Gateway has it.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use outrigger_agent::Agent;
 use outrigger_protocol::worker::{
@@ -11,132 +12,144 @@ use outrigger_protocol::worker::{
 };
 use tokio::{
     sync::mpsc,
-    time::{Instant, MissedTickBehavior, interval_at},
+    time::{Instant, Interval, MissedTickBehavior, interval_at},
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::link::Link;
+use super::link::AdmittedLink;
 
-/// Unacknowledged terminal reports. A later run makes an earlier one's moot, so the oldest goes first.
+/// How many unacknowledged Terminal reports are kept. A later run makes an earlier run's report
+/// moot, so the oldest is dropped first.
 const MAX_TERMINALS: usize = 16;
-/// Holds a new stream's first reports, which are queued before anything reads them.
-const REPORT_QUEUE: usize = MAX_TERMINALS + 16;
-const MAX_SPANS: usize = 64;
-/// These keep a report under the size that the Gateway takes.
+/// Enough for a new stream's first reports, which are queued before anything reads them.
+const OUTGOING_QUEUE_LEN: usize = MAX_TERMINALS + 16;
+
+// These limits keep each report under the size that the Gateway takes.
+const MAX_SPANS_IN_REPORT: usize = 64;
 const MAX_COMMANDS: usize = 100;
 const MAX_COMMAND_BYTES: usize = 500;
 const MAX_ERROR_BYTES: usize = 4 << 10;
 
-pub struct Attachment {
+/// Joins the agent to one `Attach` stream after another.
+pub struct AttachClient {
     agent: Arc<Agent>,
-    orders: mpsc::Sender<Order>,
-    reports: mpsc::Receiver<Report>,
+    orders_to_agent: mpsc::Sender<Order>,
+    reports_from_agent: mpsc::Receiver<Report>,
     spans: mpsc::Receiver<Span>,
+    /// The Terminal reports that the Gateway has not acknowledged, oldest first.
     terminals: VecDeque<Terminal>,
+    /// The agent's last report, once it has made it.
     closed: Option<Closed>,
-    finished: bool,
+    is_finished: bool,
 }
 
-impl Attachment {
+impl AttachClient {
     pub fn new(
         agent: Arc<Agent>,
-        orders: mpsc::Sender<Order>,
-        reports: mpsc::Receiver<Report>,
+        orders_to_agent: mpsc::Sender<Order>,
+        reports_from_agent: mpsc::Receiver<Report>,
         spans: mpsc::Receiver<Span>,
     ) -> Self {
         Self {
             agent,
-            orders,
-            reports,
+            orders_to_agent,
+            reports_from_agent,
             spans,
             terminals: VecDeque::new(),
             closed: None,
-            finished: false,
+            is_finished: false,
         }
     }
 
-    /// Whether the agent has ended and the Gateway has all that it said.
+    /// Whether the agent has ended, and the Gateway has all that it reported.
     pub fn is_finished(&self) -> bool {
-        self.finished
+        self.is_finished
     }
 
-    /// Runs one stream. `Ok` means finished. Dropping the future loses no report.
-    pub async fn run(&mut self, link: &Link) -> Result<(), Status> {
-        let (out, stream) = mpsc::channel(REPORT_QUEUE);
-        send(
-            &out,
-            report::Report::Resume(Resume {
-                running: self.agent.running(),
-            }),
-        )
-        .await;
-        let kept = self.terminals.iter().cloned().map(report::Report::Terminal);
-        for report in kept.chain(self.closed.clone().map(report::Report::Closed)) {
-            send(&out, report).await;
+    /// Runs one stream, until it breaks or [`Self::is_finished`]. Dropping the future loses no
+    /// report.
+    pub async fn run(&mut self, link: &AdmittedLink) -> Result<(), Status> {
+        let (outgoing, stream) = mpsc::channel(OUTGOING_QUEUE_LEN);
+        for report in self.opening_reports() {
+            send(&outgoing, report).await;
         }
         let mut client = WorkerServiceClient::new(link.channel.clone());
-        let mut orders = client
-            .attach(link.request(ReceiverStream::new(stream)))
-            .await?
-            .into_inner();
-        let period = Duration::from_millis(link.terms.heartbeat_interval_ms.max(1));
-        let mut heartbeats = interval_at(Instant::now() + period, period);
-        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let request = link.request(ReceiverStream::new(stream));
+        let mut orders = client.attach(request).await?.into_inner();
+
+        let mut heartbeats = heartbeat_timer(link.terms.heartbeat_interval_ms);
         let mut spans = Vec::new();
         loop {
             let report = tokio::select! {
                 order = orders.message() => {
-                    self.follow(order?.ok_or_else(|| Status::unavailable("the Gateway ended the stream"))?, link).await;
+                    let Some(order) = order? else {
+                        return Err(Status::unavailable("the Gateway ended the stream"));
+                    };
+                    self.take_order(order, link).await;
                     continue;
                 }
-                report = self.reports.recv() => match report {
-                    Some(Report { report: Some(report) }) => self.keep(report),
-                    Some(_) => continue,
+                report = self.reports_from_agent.recv() => match report {
+                    Some(Report { report: Some(report) }) => self.shorten_and_keep(report),
+                    Some(Report { report: None }) => continue,
+                    // The agent has ended.
                     None => break,
                 },
-                grant = link.ledger.next_grant() => report::Report::Credit(grant),
+                grant = link.credit.next_grant() => report::Report::Credit(grant),
                 _ = heartbeats.tick() => report::Report::Heartbeat(Heartbeat {}),
-                1.. = self.spans.recv_many(&mut spans, MAX_SPANS), if link.terms.trace => {
-                    report::Report::Spans(Spans { spans: std::mem::take(&mut spans) })
+                1.. = self.spans.recv_many(&mut spans, MAX_SPANS_IN_REPORT), if link.terms.trace => {
+                    report::Report::Spans(Spans { spans: mem::take(&mut spans) })
                 }
             };
-            send(&out, report).await;
+            send(&outgoing, report).await;
         }
-        // The Gateway ends its side once it has taken everything before the end of ours.
-        drop(out);
+
+        // The Gateway ends its side of the stream once it has taken all of this side.
+        drop(outgoing);
         while orders.message().await?.is_some() {}
-        self.finished = true;
+        self.is_finished = true;
         Ok(())
     }
 
-    async fn follow(&mut self, order: Order, link: &Link) {
+    /// What a new stream starts with: the run in progress, and all that may have been lost.
+    fn opening_reports(&self) -> Vec<report::Report> {
+        let running = self.agent.running();
+        let mut reports = vec![report::Report::Resume(Resume { running })];
+        reports.extend(self.terminals.iter().cloned().map(report::Report::Terminal));
+        reports.extend(self.closed.clone().map(report::Report::Closed));
+        reports
+    }
+
+    /// Follows an order that is for the transport, and passes any other to the agent.
+    async fn take_order(&mut self, order: Order, link: &AdmittedLink) {
         match &order.order {
-            Some(order::Order::Credit(grant)) => link.ledger.accept(*grant),
-            Some(order::Order::TerminalAck(run)) => {
+            Some(order::Order::Credit(grant)) => link.credit.accept(*grant),
+            Some(order::Order::TerminalAck(acknowledged)) => {
                 self.terminals.retain(|terminal| {
-                    terminal
-                        .scope
-                        .as_ref()
-                        .is_some_and(|kept| !kept.same_run(run))
+                    let run = terminal.scope.as_ref();
+                    run.is_some_and(|run| !run.same_run(acknowledged))
                 });
             }
-            Some(_) => drop(self.orders.send(order).await),
+            Some(_) => {
+                self.orders_to_agent.send(order).await.ok();
+            }
             None => {}
         }
     }
 
-    fn keep(&mut self, mut report: report::Report) -> report::Report {
+    /// Cuts a report down to size, and keeps a copy to send again on the next stream.
+    fn shorten_and_keep(&mut self, mut report: report::Report) -> report::Report {
         match &mut report {
             report::Report::Terminal(terminal) => {
-                cut(&mut terminal.error, MAX_ERROR_BYTES);
+                truncate(&mut terminal.error, MAX_ERROR_BYTES);
                 if self.terminals.len() == MAX_TERMINALS {
                     self.terminals.pop_front();
                 }
                 self.terminals.push_back(terminal.clone());
             }
             report::Report::Closed(closed) => {
-                closed.ended_processes = abridge(std::mem::take(&mut closed.ended_processes));
+                let commands = mem::take(&mut closed.ended_processes);
+                closed.ended_processes = shorten_command_list(commands);
                 self.closed = Some(closed.clone());
             }
             _ => {}
@@ -145,24 +158,30 @@ impl Attachment {
     }
 }
 
-/// A stream that has broken shows it on the side of the orders.
-async fn send(out: &mpsc::Sender<Report>, report: report::Report) {
-    out.send(Report {
-        report: Some(report),
-    })
-    .await
-    .ok();
-}
-
-/// A list of commands, cut to fit in one message.
-pub fn abridge(mut commands: Vec<String>) -> Vec<String> {
+/// Cuts a list of commands to fit in one message.
+pub fn shorten_command_list(mut commands: Vec<String>) -> Vec<String> {
     commands.truncate(MAX_COMMANDS);
-    commands
-        .iter_mut()
-        .for_each(|command| cut(command, MAX_COMMAND_BYTES));
+    for command in &mut commands {
+        truncate(command, MAX_COMMAND_BYTES);
+    }
     commands
 }
 
-fn cut(text: &mut String, bytes: usize) {
-    text.truncate(text.floor_char_boundary(bytes));
+/// A failure is ignored here, because a broken stream also fails the next read of an order.
+async fn send(outgoing: &mpsc::Sender<Report>, report: report::Report) {
+    let report = Report {
+        report: Some(report),
+    };
+    outgoing.send(report).await.ok();
+}
+
+fn heartbeat_timer(interval_ms: u64) -> Interval {
+    let period = Duration::from_millis(interval_ms.max(1));
+    let mut timer = interval_at(Instant::now() + period, period);
+    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    timer
+}
+
+fn truncate(text: &mut String, max_bytes: usize) {
+    text.truncate(text.floor_char_boundary(max_bytes));
 }

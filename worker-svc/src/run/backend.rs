@@ -1,6 +1,10 @@
-//! The agent's Backend on a box. Each call is the same request, repeated until the Gateway answers it.
+//! The agent's [`Backend`] on a box. Each call is the same request, repeated until the Gateway
+//! answers it.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use async_trait::async_trait;
 use outrigger_agent::{Backend, Verdict};
@@ -15,55 +19,33 @@ use outrigger_protocol::{
     },
 };
 use tokio::sync::mpsc;
-use tonic::{Response, Status};
+use tonic::Status;
 
-use super::{events::Events, link::Links};
+use super::{current_link::CurrentLink, events::EventPublisher, link::AdmittedLink};
 
-pub struct Remote {
-    pub links: Links,
-    pub events: Events,
+/// Reaches the session through gRPC calls to the Gateway.
+pub struct RemoteBackend {
+    pub current_link: CurrentLink,
+    pub events: EventPublisher,
     pub spans: mpsc::Sender<Span>,
 }
 
 #[async_trait]
-impl Backend for Remote {
+impl Backend for RemoteBackend {
     async fn infer(&self, request: InferRequest) -> Result<InferResult, Status> {
-        let request = &request;
-        let received = &AtomicU64::new(0);
-        let call = self.links.repeat(|link| async move {
-            let request = InferRequest {
-                resume_offset: received.load(Relaxed),
-                ..request.clone()
-            };
-            let (request, _, mut inflow) = link.stream(request);
-            // The Gateway bounds a reply, by a limit that its operator sets.
-            let mut client = InferenceServiceClient::new(link.channel.clone())
-                .max_decoding_message_size(usize::MAX);
-            let mut frames = client.infer(request).await?.into_inner();
-            while let Some(response) = frames.message().await? {
-                let cost = cost(&response);
-                match response.frame {
-                    Some(Frame::Result(result)) => return Ok(result),
-                    Some(Frame::Delta(text)) => {
-                        drop(received.fetch_add(text.len() as u64, Relaxed))
-                    }
-                    None => {}
-                }
-                inflow.consume(cost);
-            }
-            Err(Status::unavailable("the stream ended before its result"))
-        });
-        call.await
+        let received_bytes = AtomicU64::new(0);
+        self.current_link
+            .call_with_retry(|link| infer_on(link, &request, &received_bytes))
+            .await
     }
 
     async fn cancel_infer(&self, scope: &Scope) {
-        let call = self.links.repeat(|link| async move {
-            let request = link.request(CancelRequest {
+        let call = self.current_link.call_with_retry(|link| async move {
+            let mut client = InferenceServiceClient::new(link.channel.clone());
+            let request = CancelRequest {
                 scope: Some(scope.clone()),
-            });
-            InferenceServiceClient::new(link.channel.clone())
-                .cancel(request)
-                .await
+            };
+            client.cancel(link.request(request)).await
         });
         call.await.ok();
     }
@@ -73,24 +55,25 @@ impl Backend for Remote {
         request: CommitTranscriptRequest,
     ) -> Result<CommitTranscriptResponse, Status> {
         let request = &request;
-        let call = self.links.repeat(|link| async move {
-            SessionServiceClient::new(link.channel.clone())
+        let call = self.current_link.call_with_retry(|link| async move {
+            let mut client = SessionServiceClient::new(link.channel.clone());
+            client
                 .commit_transcript(link.request(request.clone()))
                 .await
         });
-        call.await.map(Response::into_inner)
+        Ok(call.await?.into_inner())
     }
 
     async fn call_gateway_tool(&self, request: CallRequest) -> Result<CallResponse, Status> {
         let request = &request;
-        let call = self.links.repeat(|link| async move {
-            GatewayToolServiceClient::new(link.channel.clone())
-                .call(link.request(request.clone()))
-                .await
+        let call = self.current_link.call_with_retry(|link| async move {
+            let mut client = GatewayToolServiceClient::new(link.channel.clone());
+            client.call(link.request(request.clone())).await
         });
-        call.await.map(Response::into_inner)
+        Ok(call.await?.into_inner())
     }
 
+    /// A box is disposable, so its commands need no approval.
     async fn approve(&self, _run: &Scope, _call: &ToolCall, _summary: &str) -> Verdict {
         Verdict::Run
     }
@@ -106,4 +89,36 @@ impl Backend for Remote {
     fn span(&self, span: Span) {
         self.spans.try_send(span).ok();
     }
+}
+
+/// Makes or resumes a model call on one link.
+///
+/// The loop has no use for the reply's text, so the text is only counted, in `received_bytes`. A
+/// try on a later link resumes from there.
+async fn infer_on(
+    link: Arc<AdmittedLink>,
+    request: &InferRequest,
+    received_bytes: &AtomicU64,
+) -> Result<InferResult, Status> {
+    let mut stream = link.open_stream(InferRequest {
+        resume_offset: received_bytes.load(Relaxed),
+        ..request.clone()
+    });
+    // The Gateway bounds a reply, by a limit that its operator sets.
+    let mut client =
+        InferenceServiceClient::new(link.channel.clone()).max_decoding_message_size(usize::MAX);
+    let mut responses = client.infer(stream.request).await?.into_inner();
+
+    while let Some(response) = responses.message().await? {
+        let response_cost = cost(&response);
+        match response.frame {
+            Some(Frame::Result(result)) => return Ok(result),
+            Some(Frame::Delta(text)) => {
+                received_bytes.fetch_add(text.len() as u64, Relaxed);
+            }
+            None => {}
+        }
+        stream.inflow.consume(response_cost);
+    }
+    Err(Status::unavailable("the stream ended before its result"))
 }

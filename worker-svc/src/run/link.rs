@@ -1,4 +1,4 @@
-//! An admitted connection to the Gateway, and repeating a call across connections until it is answered.
+//! One connection to the Gateway, from its admission on.
 
 use std::{
     sync::{
@@ -13,125 +13,152 @@ use ed25519_dalek::{Signer, SigningKey};
 use outrigger_protocol::{
     admission,
     credit::{Inflow, Ledger, Outflow, STREAM_HEADER},
-    reconnect::{Backoff, retry_hint},
+    ids::random_bytes,
+    reconnect::retry_hint,
     transport::{self, Channel},
     worker::{
-        AdmitRequest, AdmitResponse, Handover, RenewCredentialRequest,
+        AdmitRequest, AdmitResponse, Handover, Hello, RenewCredentialRequest,
         worker_service_client::WorkerServiceClient,
     },
 };
-use tokio::{
-    net::UnixStream,
-    sync::{Mutex, watch},
-    time::sleep,
-};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tonic::{Code, Request, Status, metadata::AsciiMetadataValue};
+use tokio::{net::UnixStream, sync::Mutex, time::sleep};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Status, metadata::AsciiMetadataValue};
 
-/// The waits between repeats of a call that the Gateway could not store.
-const FIRST_REPEAT: Duration = Duration::from_millis(20);
-const LONGEST_REPEAT: Duration = Duration::from_secs(2);
+/// A credential is renewed this many times in its lifetime, so that one late renewal does no harm.
+const RENEWALS_PER_LIFETIME: u64 = 3;
 
-/// Stream numbers outlive links, because the Gateway may still hold a broken link's streams.
-static NEXT_STREAM: AtomicU64 = AtomicU64::new(1);
+/// Streams are numbered across all links, because the Gateway may still hold a broken link's.
+static NEXT_STREAM_ID: AtomicU64 = AtomicU64::new(1);
 
-pub struct Identity {
-    pub key: SigningKey,
-    pub build_hash: String,
+/// What a worker proves itself with. The key never leaves the process's memory.
+pub struct WorkerKey {
+    signing_key: SigningKey,
+    build_hash: String,
 }
 
-impl Identity {
-    pub fn public_key(&self) -> Bytes {
-        Bytes::copy_from_slice(self.key.verifying_key().as_bytes())
+impl WorkerKey {
+    pub fn generate(build_hash: &str) -> Self {
+        Self {
+            signing_key: SigningKey::from_bytes(&random_bytes()),
+            build_hash: build_hash.into(),
+        }
+    }
+
+    /// Tells the Gateway which key to bind the next credential to.
+    pub fn hello(&self) -> Hello {
+        Hello {
+            public_key: self.public_key(),
+            build_hash: self.build_hash.clone(),
+            ended_processes: Vec::new(),
+        }
+    }
+
+    fn admit_request(&self, credential: &str) -> AdmitRequest {
+        let signature = self.signing_key.sign(&admission::challenge(credential));
+        AdmitRequest {
+            protocol_version: admission::PROTOCOL_VERSION,
+            build_hash: self.build_hash.clone(),
+            features: admission::features().map(Into::into).collect(),
+            runtime: admission::runtime(),
+            tools: outrigger_agent::tool_names().map(Into::into).collect(),
+            public_key: self.public_key(),
+            signature: Bytes::copy_from_slice(&signature.to_bytes()),
+        }
+    }
+
+    fn public_key(&self) -> Bytes {
+        Bytes::copy_from_slice(self.signing_key.verifying_key().as_bytes())
     }
 }
 
-pub struct Link {
+/// A connection on which the Gateway has admitted this worker.
+pub struct AdmittedLink {
     pub channel: Channel,
+    /// The intervals and the limits that the Gateway set at admission.
     pub terms: AdmitResponse,
-    pub ledger: Arc<Ledger>,
+    pub credit: Arc<Ledger>,
     /// Cancelled when the worker stops using this link.
     pub ended: CancellationToken,
     handover: Arc<Handover>,
-    bearer: AsciiMetadataValue,
-    egress: Mutex<Option<Channel>>,
+    authorization: AsciiMetadataValue,
+    /// Dialled when it is first needed.
+    egress_channel: Mutex<Option<Channel>>,
 }
 
-impl Link {
-    pub async fn admit(identity: &Identity, handover: Arc<Handover>) -> Result<Arc<Self>, Status> {
-        let bearer = format!("Bearer {}", handover.credential).parse();
-        let mut bearer: AsciiMetadataValue =
-            bearer.map_err(|_| Status::unauthenticated("malformed credential"))?;
-        bearer.set_sensitive(true);
-        let signature = identity
-            .key
-            .sign(&admission::challenge(&handover.credential));
-        let request = AdmitRequest {
-            protocol_version: admission::PROTOCOL_VERSION,
-            build_hash: identity.build_hash.clone(),
-            features: admission::features().map(Into::into).collect(),
-            runtime: admission::runtime(),
-            tools: outrigger_agent::TOOL_NAMES
-                .iter()
-                .map(|&name| name.into())
-                .collect(),
-            public_key: identity.public_key(),
-            signature: Bytes::copy_from_slice(&signature.to_bytes()),
-        };
+/// The request that opens a stream under credit, with the accounts of the stream's two directions.
+pub struct CreditedStream<T> {
+    pub request: Request<T>,
+    pub outflow: Outflow,
+    pub inflow: Inflow,
+}
+
+impl AdmittedLink {
+    /// Dials the handover's tunnel, and asks to be admitted with its credential.
+    pub async fn admit(key: &WorkerKey, handover: Arc<Handover>) -> Result<Arc<Self>, Status> {
+        let mut authorization: AsciiMetadataValue = format!("Bearer {}", handover.credential)
+            .parse()
+            .map_err(|_| Status::unauthenticated("malformed credential"))?;
+        authorization.set_sensitive(true);
+        let request = authorized(&authorization, key.admit_request(&handover.credential));
+
         let channel = dial(&handover).await?;
-        let terms = WorkerServiceClient::new(channel.clone())
-            .admit(authorized(&bearer, request))
-            .await?
-            .into_inner();
-        let ledger = Ledger::new(terms.credit_window);
-        let ended = CancellationToken::new();
+        let mut client = WorkerServiceClient::new(channel.clone());
+        let terms = client.admit(request).await?.into_inner();
         Ok(Arc::new(Self {
             channel,
+            credit: Ledger::new(terms.credit_window),
             terms,
-            ledger,
-            ended,
+            ended: CancellationToken::new(),
             handover,
-            bearer,
-            egress: Mutex::default(),
+            authorization,
+            egress_channel: Mutex::default(),
         }))
     }
 
+    /// Wraps a message in a request that carries the credential.
     pub fn request<T>(&self, message: T) -> Request<T> {
-        authorized(&self.bearer, message)
+        authorized(&self.authorization, message)
     }
 
-    /// A request for a stream under credit, with its accounts.
-    pub fn stream<T>(&self, message: T) -> (Request<T>, Outflow, Inflow) {
-        let id = NEXT_STREAM.fetch_add(1, Ordering::Relaxed);
+    /// Like [`Self::request`], for a call whose messages are paid for with credit.
+    pub fn open_stream<T>(&self, message: T) -> CreditedStream<T> {
+        let id = NEXT_STREAM_ID.fetch_add(1, Ordering::Relaxed);
         let (outflow, inflow) = self
-            .ledger
+            .credit
             .open(id)
             .expect("no stream number is used twice");
         let mut request = self.request(message);
         request.metadata_mut().insert(STREAM_HEADER, id.into());
-        (request, outflow, inflow)
-    }
-
-    /// A second connection, so that no order or step waits behind a download.
-    pub async fn egress_channel(&self) -> Result<Channel, Status> {
-        let mut slot = self.egress.lock().await;
-        match slot.as_ref().filter(|channel| !channel.is_closed()) {
-            Some(channel) => Ok(channel.clone()),
-            None => Ok(slot.insert(dial(&self.handover).await?).clone()),
+        CreditedStream {
+            request,
+            outflow,
+            inflow,
         }
     }
 
-    /// Returns only when the credential cannot be renewed.
-    pub async fn keep_renewing(&self) -> Status {
+    /// A second connection for the proxy, so that no order or step waits behind a download.
+    pub async fn egress_channel(&self) -> Result<Channel, Status> {
+        let mut slot = self.egress_channel.lock().await;
+        if let Some(channel) = &*slot
+            && !channel.is_closed()
+        {
+            return Ok(channel.clone());
+        }
+        let channel = dial(&self.handover).await?;
+        *slot = Some(channel.clone());
+        Ok(channel)
+    }
+
+    /// Returns only when the credential cannot be renewed, with the reason.
+    pub async fn keep_renewing_credential(&self) -> Status {
         let mut client = WorkerServiceClient::new(self.channel.clone());
-        let mut wait = Duration::from_millis(self.terms.credential_ttl_ms / 3);
+        let mut wait = renewal_interval(self.terms.credential_ttl_ms);
         loop {
             sleep(wait).await;
-            wait = match client
-                .renew_credential(self.request(RenewCredentialRequest {}))
-                .await
-            {
-                Ok(renewed) => Duration::from_millis(renewed.into_inner().credential_ttl_ms / 3),
+            let request = self.request(RenewCredentialRequest {});
+            wait = match client.renew_credential(request).await {
+                Ok(renewed) => renewal_interval(renewed.into_inner().credential_ttl_ms),
                 Err(status) => match retry_hint(&status) {
                     Some(hint) => hint,
                     None => return status,
@@ -141,92 +168,29 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for AdmittedLink {
     fn drop(&mut self) {
-        self.egress.get_mut().iter().for_each(Channel::close);
+        if let Some(channel) = self.egress_channel.get_mut() {
+            channel.close();
+        }
     }
 }
 
-fn authorized<T>(bearer: &AsciiMetadataValue, message: T) -> Request<T> {
+fn renewal_interval(lifetime_ms: u64) -> Duration {
+    Duration::from_millis(lifetime_ms / RENEWALS_PER_LIFETIME)
+}
+
+fn authorized<T>(authorization: &AsciiMetadataValue, message: T) -> Request<T> {
     let mut request = Request::new(message);
     request
         .metadata_mut()
-        .insert("authorization", bearer.clone());
+        .insert("authorization", authorization.clone());
     request
 }
 
 async fn dial(handover: &Handover) -> Result<Channel, Status> {
-    let stream = UnixStream::connect(&handover.tunnel_socket).await;
-    transport::dial(
-        stream.map_err(|error| Status::unavailable(format!("the tunnel is down: {error}")))?,
-    )
-    .await
-}
-
-/// The link now in use, if there is one.
-#[derive(Clone, Default)]
-pub struct Links(watch::Sender<Option<Arc<Link>>>);
-
-/// Dropping this ends the link, and every call on it.
-pub struct InUse {
-    links: Links,
-    _ended: DropGuard,
-}
-
-impl Drop for InUse {
-    fn drop(&mut self) {
-        self.links
-            .0
-            .send_replace(None)
-            .iter()
-            .for_each(|link| link.channel.close());
-    }
-}
-
-impl Links {
-    pub fn offer(&self, link: Arc<Link>) -> InUse {
-        let in_use = InUse {
-            links: self.clone(),
-            _ended: link.ended.clone().drop_guard(),
-        };
-        self.0.send_replace(Some(link));
-        in_use
-    }
-
-    /// Makes a call, on whichever link is in use, until the Gateway answers it or refuses it for good.
-    pub async fn repeat<T, F>(&self, mut call: impl FnMut(Arc<Link>) -> F) -> Result<T, Status>
-    where
-        F: Future<Output = Result<T, Status>>,
-    {
-        let mut backoff = Backoff::new(FIRST_REPEAT, LONGEST_REPEAT);
-        loop {
-            let link = self.current().await;
-            let ended = link.ended.clone();
-            let wait = match ended.run_until_cancelled(call(link)).await {
-                None => continue,
-                Some(Err(status)) if is_passing(&status) => {
-                    retry_hint(&status).unwrap_or_else(|| backoff.next_wait())
-                }
-                Some(outcome) => return outcome,
-            };
-            ended.run_until_cancelled(sleep(wait)).await;
-        }
-    }
-
-    async fn current(&self) -> Arc<Link> {
-        let mut links = self.0.subscribe();
-        loop {
-            if let Some(link) = links.borrow_and_update().clone() {
-                return link;
-            }
-            links.changed().await.ok();
-        }
-    }
-}
-
-fn is_passing(status: &Status) -> bool {
-    matches!(
-        status.code(),
-        Code::Unavailable | Code::Unauthenticated | Code::ResourceExhausted
-    )
+    let stream = UnixStream::connect(&handover.tunnel_socket)
+        .await
+        .map_err(|error| Status::unavailable(format!("the tunnel is down: {error}")))?;
+    transport::dial(stream).await
 }

@@ -1,7 +1,7 @@
-//! The worker's throwaway state directory.
+//! The worker's throwaway state folder.
 //!
-//! Both the launcher and the worker make it their current directory and use these bare names, because a socket's
-//! path may have only 107 bytes.
+//! Both the launcher and the worker make it their current directory and use these bare names,
+//! because a socket's path may have only 107 bytes.
 
 use std::{
     env,
@@ -14,48 +14,49 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::process::Pid;
 
-/// Where the worker takes handovers.
+/// The socket on which the worker takes handovers.
 pub const SOCKET: &str = "worker.sock";
-/// Locked for as long as a worker lives, and holding its process id.
+/// This file is locked for as long as a worker lives, and holds its process id.
 pub const LOCK: &str = "worker.lock";
 /// The worker's stderr.
 pub const LOG: &str = "worker.log";
 /// The proxy's variables as shell commands, for the set-up phase.
 pub const PROXY_VARIABLES: &str = "proxy.env";
-/// The agent's own state.
+/// The folder for the agent's own state.
 pub const AGENT: &str = "agent";
 
-/// Makes the directory, private to this user, and moves into it. Gives its absolute path.
+/// Makes the folder, private to this user, and moves into it. Gives its absolute path.
 pub fn enter(state: &Path) -> Result<PathBuf> {
-    let entered = DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(state.join(AGENT));
-    let entered = entered
-        .and_then(|()| env::set_current_dir(state))
-        .and_then(|()| env::current_dir());
-    entered.with_context(|| format!("cannot use {} for the worker's state", state.display()))
+    create_and_enter(state)
+        .with_context(|| format!("cannot use {} for the worker's state", state.display()))
 }
 
-/// Overwrites in place, so that a worker can be replaced on a full disk.
+fn create_and_enter(state: &Path) -> io::Result<PathBuf> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(state.join(AGENT))?;
+    env::set_current_dir(state)?;
+    env::current_dir()
+}
+
+/// Writes a process id to [`LOCK`], or 0 for none. It overwrites the last in place, so that a
+/// worker can be replaced on a full disk.
 pub fn record_pid(lock: &File, pid: u32) -> Result<()> {
     lock.write_all_at(format!("{pid:10}").as_bytes(), 0)
         .context("cannot write the worker's state; if the box's disk is full, make room")
 }
 
-/// `None` while a worker is still starting.
+/// The process id in [`LOCK`]. `None` while a worker is still starting.
 pub fn recorded_pid(mut lock: &File) -> Option<Pid> {
     let mut text = String::new();
-    lock.rewind()
-        .and_then(|()| lock.read_to_string(&mut text))
-        .ok()?;
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|&pid| pid > 1)
-        .and_then(Pid::from_raw)
+    lock.rewind().ok()?;
+    lock.read_to_string(&mut text).ok()?;
+    let pid = text.trim().parse().ok()?;
+    if pid > 1 { Pid::from_raw(pid) } else { None }
 }
 
+/// Removes a file of the state folder, if it is there.
 pub fn remove(name: &str) -> Result<()> {
     match fs::remove_file(name) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {

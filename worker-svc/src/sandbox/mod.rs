@@ -1,130 +1,70 @@
-//! `worker-svc sandbox check | up DIR | status DIR | revive DIR | down DIR`: the host's half of `sandbox`.
+//! The host's half of the `sandbox` provider.
 //!
-//! A sandbox is a folder. Commands on it take turns through a lock on the folder, and the box's first process holds
-//! the file `alive` locked for as long as it lives. So nothing depends on the Gateway, or on this process, surviving.
+//! ```text
+//! worker-svc sandbox check | up DIR | status DIR | revive DIR | down DIR
+//! ```
+//!
+//! A sandbox is a folder. Commands on it take turns through a lock on the folder, and the box's
+//! first process holds the file `alive` locked for as long as it lives. So nothing depends on the
+//! Gateway, or this process, surviving.
+//!
+//! - `launch` starts a sandbox, and `teardown` ends one.
+//! - `strays` ends a sandbox whose folder is damaged or gone.
+//! - `bubblewrap` builds the command line that isolates a sandbox.
+//! - `files` makes the files that the box sees, and `folder` has the locks and the host's own files.
 
+mod bubblewrap;
 mod files;
+mod folder;
 mod launch;
-mod options;
 mod strays;
+mod teardown;
 
-use std::{
-    ffi::OsString,
-    fs::{self, File, TryLockError},
-    io,
-    path::Path,
-    process::Command,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{ffi::OsString, path::Path};
 
-use anyhow::{Context, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::bail;
 
-pub use self::options::Options;
+use crate::arguments::NamedArguments;
 
-/// How long a box may take to start, or to die once killed.
-const PATIENCE: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(1);
-
-pub fn main(mut args: Vec<OsString>) -> anyhow::Result<()> {
-    let command = args
-        .first()
-        .and_then(|command| command.to_str())
-        .unwrap_or_default()
-        .to_owned();
-    match (command.as_str(), args.get(1).cloned()) {
-        ("check", _) => launch::check(&Options::parse(args.split_off(1))?),
-        ("up", Some(dir)) => launch::up(dir.as_ref(), &Options::parse(args.split_off(2))?),
-        (verb @ ("status" | "revive"), Some(dir)) => {
-            let alive = match take_turn(dir.as_ref())? {
-                None => false,
-                Some(_turn) if verb == "status" => is_alive(dir.as_ref())?,
-                Some(_turn) => {
-                    is_alive(dir.as_ref())?
-                        || launch::revive(dir.as_ref(), &Options::parse(args.split_off(2))?)?
-                }
-            };
-            println!("{}", if alive { "alive" } else { "gone" });
-            Ok(())
+pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
+    match &args[..] {
+        [verb, rest @ ..] if verb == "check" => launch::check(&NamedArguments::parse(rest)?),
+        [verb, dir, rest @ ..] if verb == "up" => {
+            launch::up(dir.as_ref(), &NamedArguments::parse(rest)?)
         }
-        ("down", Some(dir)) => down(dir.as_ref()),
+        [verb, dir, ..] if verb == "status" => status(dir.as_ref()).map(print_status),
+        [verb, dir, rest @ ..] if verb == "revive" => revive(dir.as_ref(), rest).map(print_status),
+        [verb, dir, ..] if verb == "down" => teardown::down(dir.as_ref()),
         _ => bail!("usage: worker-svc sandbox check | up DIR | status DIR | revive DIR | down DIR"),
     }
 }
 
-fn open_if_there(path: &Path) -> anyhow::Result<Option<File>> {
-    match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        opened => opened
-            .map(Some)
-            .with_context(|| format!("cannot open {}", path.display())),
-    }
+/// Whether the sandbox is running.
+fn status(dir: &Path) -> anyhow::Result<bool> {
+    let Some(_lock) = folder::lock(dir)? else {
+        return Ok(false);
+    };
+    folder::is_alive(dir)
 }
 
-/// Waits for other commands on this sandbox. `None` if it has no folder.
-fn take_turn(dir: &Path) -> anyhow::Result<Option<File>> {
-    let turn = open_if_there(dir)?;
-    turn.as_ref().map(File::lock).transpose()?;
-    Ok(turn)
+/// Starts a sandbox again if its processes have ended, as they do in a reboot. Its files may hold
+/// work that exists nowhere else. Gives whether the sandbox is running now.
+fn revive(dir: &Path, args: &[OsString]) -> anyhow::Result<bool> {
+    let Some(_lock) = folder::lock(dir)? else {
+        return Ok(false);
+    };
+    if folder::is_alive(dir)? {
+        return Ok(true);
+    }
+
+    let arguments = NamedArguments::parse(args)?;
+    let Some(id) = files::owner_if_complete(dir) else {
+        return Ok(false);
+    };
+    launch::restart(dir, id, &arguments)?;
+    Ok(true)
 }
 
-fn is_alive(dir: &Path) -> anyhow::Result<bool> {
-    match open_if_there(&dir.join("alive"))?.map(|alive| alive.try_lock()) {
-        None | Some(Ok(())) => Ok(false),
-        Some(Err(TryLockError::WouldBlock)) => Ok(true),
-        Some(Err(TryLockError::Error(error))) => Err(error.into()),
-    }
-}
-
-fn down(dir: &Path) -> anyhow::Result<()> {
-    let turn = take_turn(dir)?;
-    // With its folder or the file `alive` removed, a running box would pass for a dead one.
-    strays::end(dir)?;
-    if turn.is_none() {
-        return Ok(());
-    }
-    let started = Instant::now();
-    let mut killed = false;
-    while is_alive(dir)? {
-        ensure!(
-            started.elapsed() < PATIENCE,
-            "the box's processes have not ended"
-        );
-        // The lock is held, so the id is still that of the box's first process. Its death ends all the others.
-        if !killed && let Some(first) = first_process(dir) {
-            killed = kill_process(first, Signal::KILL).is_ok();
-        }
-        thread::sleep(POLL);
-    }
-    remove(dir)
-}
-
-/// Reads `"child-pid": N,` from what bubblewrap wrote, which it may not have finished yet.
-fn first_process(dir: &Path) -> Option<Pid> {
-    let info = fs::read_to_string(dir.join("info")).ok()?;
-    let (_, rest) = info.split_once("\"child-pid\":")?;
-    Pid::from_raw(
-        rest.split_once([',', '\n', '}'])?
-            .0
-            .trim()
-            .parse()
-            .ok()
-            .filter(|&id| id > 1)?,
-    )
-}
-
-/// Removes a tree that the box may have made read-only, or deeper than `remove_dir_all` has descriptors for.
-fn remove(dir: &Path) -> anyhow::Result<()> {
-    let run = |program, flags: &[&str]| Command::new(program).args(flags).arg(dir).output();
-    if fs::remove_dir_all(dir).is_err() && dir.exists() {
-        run("chmod", &["-R", "u+rwx", "--"])?;
-        let removal = run("rm", &["-rf", "--"])?;
-        ensure!(
-            removal.status.success(),
-            "{}",
-            String::from_utf8_lossy(&removal.stderr)
-        );
-    }
-    Ok(())
+fn print_status(is_alive: bool) {
+    println!("{}", if is_alive { "alive" } else { "gone" });
 }
