@@ -3,26 +3,13 @@
 //!
 //! Results go to standard output and progress to standard error, both only through [`screen`].
 
-mod apply;
-mod approval;
 mod args;
-mod changes;
-mod doctor;
-mod env;
+mod commands;
+mod connection;
 mod error;
-mod feed;
-mod format;
-mod host;
-mod init;
-mod input;
-mod interrupt;
-mod link;
-mod narrator;
-mod publish;
-mod screen;
-mod serve;
-mod sessions;
-mod turn;
+mod follow;
+mod terminal;
+mod wording;
 
 use std::process::ExitCode;
 
@@ -31,8 +18,15 @@ use serde::Serialize;
 
 use self::{
     args::{Args, Command, Diff, EnvCommand, SessionsCommand},
+    commands::{apply, approval, changes, doctor, env, init, publish, serve, sessions, turn},
+    connection::{
+        host,
+        link::{self, Link, Need},
+    },
     error::{Error, Result},
-    link::{Link, Need},
+    follow::{feed, narrator},
+    terminal::{input, interrupt, screen},
+    wording::format,
 };
 use gateway_config::home::Home;
 

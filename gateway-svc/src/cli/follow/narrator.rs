@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use outrigger_protocol::control::{Entry, Progress, Session, ToolCall, event::Event};
 
-use super::{
+use crate::cli::{
     format,
     screen::{self, Style},
 };

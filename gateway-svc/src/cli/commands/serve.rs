@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use outrigger_protocol::control::CreateLoginUrlRequest;
 use serde_json::json;
 
-use super::{
+use crate::cli::{
     Context,
     error::{Error, Result},
     host::explain_if_slow,

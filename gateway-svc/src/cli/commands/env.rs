@@ -7,7 +7,7 @@ use outrigger_protocol::control::{
     ListEnvironmentsResponse, SessionRef,
 };
 
-use super::{
+use crate::cli::{
     Context,
     args::{EnvCommand, Force},
     error::{Error, Result},

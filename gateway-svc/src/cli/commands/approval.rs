@@ -2,7 +2,7 @@
 
 use outrigger_protocol::control::{Approval, DecideRequest, SessionRef};
 
-use super::{
+use crate::cli::{
     Context,
     args::Answer,
     error::{Error, Result},

@@ -9,7 +9,7 @@ use outrigger_protocol::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{
+use crate::cli::{
     Context, env,
     error::{Error, Result},
     host::explain_if_slow,

@@ -11,7 +11,7 @@ use outrigger_protocol::control::Image;
 use rustix::{fs::OFlags, termios};
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
 
-use super::{
+use crate::cli::{
     error::{Error, Result},
     screen::{self, Style},
 };

@@ -26,7 +26,7 @@ use tokio::{
 };
 use tonic::{Code, Response, Status};
 
-use super::{
+use crate::cli::{
     error::{Error, Result},
     host::{Host, explain_if_slow},
 };
@@ -49,7 +49,7 @@ macro_rules! rpc {
         })
     };
 }
-pub(super) use rpc;
+pub(crate) use rpc;
 
 /// The generated clients. The Gateway bounds its own replies.
 pub mod client {

@@ -7,7 +7,7 @@ use outrigger_protocol::control::{
     RestoreCheckpointRequest, SessionRef,
 };
 
-use super::{
+use crate::cli::{
     Context,
     args::Diff,
     error::{Error, Result},

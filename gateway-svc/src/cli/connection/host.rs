@@ -6,7 +6,7 @@ use std::{sync::OnceLock, time::Duration};
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::{
+use crate::cli::{
     error::{Error, Result},
     interrupt,
     link::Need,

@@ -8,7 +8,7 @@ use outrigger_protocol::control::{
     ListSessionsResponse, MoveRequest, Session, SessionRef, event::Event,
 };
 
-use super::{
+use crate::cli::{
     Context, approval,
     args::{Force, SessionsCommand},
     error::{Error, Result},

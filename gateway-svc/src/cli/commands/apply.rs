@@ -2,7 +2,7 @@
 
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse, PathProblem, Session, SessionRef};
 
-use super::{
+use crate::cli::{
     Context,
     args::Apply,
     changes::{absolute, of_checkpoint, workspace_paths},

@@ -7,7 +7,7 @@ use outrigger_protocol::{
 };
 use tonic::Streaming;
 
-use super::{
+use crate::cli::{
     error::{Error, Result},
     link::{self, Link, client, rpc},
 };

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{error::INTERRUPTED, screen};
+use crate::cli::{error::INTERRUPTED, screen};
 
 /// How long the parting words may wait for the screen.
 const PARTING: Duration = Duration::from_millis(500);

@@ -2,7 +2,7 @@
 
 use outrigger_protocol::control::{PublishRequest, PublishResponse};
 
-use super::{
+use crate::cli::{
     Context,
     apply::list,
     args::Publish,

@@ -15,7 +15,7 @@ use outrigger_protocol::{
 use serde_json::json;
 
 use self::goal::{Goal, is_idle};
-use super::{
+use crate::cli::{
     Context, approval,
     args::{Message, Start},
     changes,

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::json;
 
-use super::{
+use crate::cli::{
     Context,
     args::Init,
     error::{Error, Result},

@@ -1,0 +1,4 @@
+//! The connection to the Gateway.
+
+pub mod host;
+pub mod link;

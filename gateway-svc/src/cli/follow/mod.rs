@@ -1,0 +1,4 @@
+//! Following a turn.
+
+pub mod feed;
+pub mod narrator;

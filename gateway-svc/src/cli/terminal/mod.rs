@@ -1,0 +1,5 @@
+//! The terminal.
+
+pub mod input;
+pub mod interrupt;
+pub mod screen;
