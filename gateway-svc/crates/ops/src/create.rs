@@ -1,37 +1,47 @@
-//! Starting sessions and sending to them. Whatever can be checked is checked before anything is stored or leased.
+//! Starting a session. Whatever can be checked is checked before anything is stored or leased.
 
 use std::{path::Path, sync::Arc};
 
+use gateway_anchor::Survey;
+use gateway_domain::entry::{Prefix, ToolSpec};
+use gateway_session::{NewSession, Session};
+use gateway_store::sessions::Frozen;
+use gateway_text::chain;
 use outrigger_protocol::{
-    control::{self, CreateSessionRequest, SendRequest, SendResponse},
+    control::{CreateSessionRequest, SendResponse},
     ids::SessionId,
 };
 
-use super::{Error, Ops, given};
-use gateway_anchor::Survey;
-use gateway_config::LOCAL;
-use gateway_domain::entry::{Body, Image, Prefix, ToolSpec};
-use gateway_session::{NewSession, Session, wire};
-use gateway_store::sessions::Frozen;
-use gateway_text::chain;
+use crate::{
+    Error, Ops,
+    request::{check_message, non_empty},
+};
 
-/// About a million tokens, which no model takes in one message.
-const MAX_MESSAGE_BYTES: usize = 4 << 20;
-const MAX_KEY_BYTES: usize = 128;
 const MAX_NAME_BYTES: usize = 64;
 
+struct CreatedSession {
+    session: Arc<Session>,
+    /// Where a watcher sees all of the session's events from. Empty for a repeated request.
+    cursor: String,
+}
+
 impl Ops {
+    /// Stores a session with its first message, and returns while it is being placed.
+    ///
+    /// A repeat with the same idempotency key gives the session that the first request made.
     pub async fn create_session(
         &self,
         request: CreateSessionRequest,
     ) -> Result<SendResponse, Error> {
-        let wait = request.wait_for_copy;
-        let (session, cursor) = match self.created_before(&request.idempotency_key).await? {
-            Some(session) => (session, String::new()),
-            None => self.create_new(request).await?,
+        let should_wait_for_copy = request.wait_for_copy;
+        let created = match self.created_earlier(&request.idempotency_key).await? {
+            Some(created) => created,
+            None => self.create_new_session(request).await?,
         };
-        self.put_to_work(&session);
-        if wait {
+
+        let session = created.session;
+        self.start_driver(&session);
+        if should_wait_for_copy {
             session
                 .until(|state| (state.anchored || !state.working()).then_some(()))
                 .await;
@@ -39,159 +49,131 @@ impl Ops {
         Ok(SendResponse {
             session: Some(session.view()),
             message: 1,
-            cursor,
+            cursor: created.cursor,
         })
     }
 
-    pub async fn send(&self, request: SendRequest) -> Result<SendResponse, Error> {
-        let images = check_message(&request.text, &request.images, &request.idempotency_key)?;
-        let session = self.sessions.find(&request.session).await?;
-        session.check_readable()?;
-        let key = given(request.idempotency_key);
-        let model = given(request.model);
-        let (message, cursor) = match self.sent_before(&session, key.as_deref()).await? {
-            Some(message) => (message, String::new()),
-            None => {
-                let state = session.state();
-                self.config
-                    .model(model.as_ref().unwrap_or(&state.model))
-                    .map_err(Error::Invalid)?;
-                // The message would lease a box, so find out first whether it could be answered.
-                if let Some(profile) = state
-                    .placement
-                    .profile
-                    .as_ref()
-                    .filter(|_| !state.needs_driver())
-                {
-                    gateway_placement::check_sync_rules(&self.config, &session, profile).await?;
-                    self.preflight(model.as_ref().unwrap_or(&state.model), profile)
-                        .await?;
-                }
-                let cursor = session.feed.format(session.feed.cursor());
-                let stored = session.change("message.receive", |draft| {
-                    if let Some(model) = model {
-                        draft.set_model(model);
-                    }
-                    draft.receive(
-                        key.clone(),
-                        Body::User {
-                            text: request.text,
-                            images,
-                        },
-                    )
-                });
-                match stored.await {
-                    Ok(message) => (message, cursor),
-                    // The key is unique in the database, so a repeat that raced with its original ends up here.
-                    Err(error) => (
-                        self.sent_before(&session, key.as_deref())
-                            .await?
-                            .ok_or(error)?,
-                        String::new(),
-                    ),
-                }
-            }
-        };
-        self.put_to_work(&session);
-        Ok(SendResponse {
-            session: Some(session.view()),
-            message,
-            cursor,
-        })
-    }
-
-    async fn create_new(
+    async fn create_new_session(
         &self,
         request: CreateSessionRequest,
-    ) -> Result<(Arc<Session>, String), Error> {
+    ) -> Result<CreatedSession, Error> {
         let images = check_message(&request.prompt, &request.images, &request.idempotency_key)?;
-        let name = given(request.name).map(check_name).transpose()?;
-        let model = given(request.model).or_else(|| self.default_model()).ok_or_else(|| {
-            Error::NotNow("no model is chosen; add a [models.NAME] table and `default_model` to config.toml".into())
-        })?;
-        self.config.model(&model).map_err(Error::Invalid)?;
-        let placement =
-            given(request.placement).unwrap_or_else(|| self.config.default_placement().into());
-        let profile = self.config.placement(&placement).map_err(Error::Invalid)?;
-        let dir = Path::new(&request.dir);
-        if !dir.is_absolute() {
-            return Err(Error::Invalid(format!(
-                "{:?} is not an absolute path; give the folder's full path",
-                request.dir
-            )));
+        let name = non_empty(request.name);
+        if let Some(name) = &name {
+            check_name(name)?;
         }
-        // A local session can move to a box later, so it takes the rules of the profile that it is likeliest to use.
-        let rules = profile.or_else(|| self.config.profiles.get(self.config.default_placement()));
-        let sync = rules
+        let model = self.choose_model(request.model)?;
+        let placement =
+            non_empty(request.placement).unwrap_or_else(|| self.config.default_placement().into());
+        let profile = self.config.placement(&placement).map_err(Error::Invalid)?;
+        let dir = absolute_dir(&request.dir)?;
+
+        // A local session can move to a box later, so it takes the sync rules of the profile that
+        // it is likeliest to use.
+        let default_profile = self.config.profiles.get(self.config.default_placement());
+        let sync = profile
+            .or(default_profile)
             .map(|profile| profile.sync.clone())
             .unwrap_or_default();
-        let (survey, ready) = tokio::join!(
+        let (survey, preflight) = tokio::join!(
             gateway_anchor::survey(dir, &sync),
             self.preflight(&model, &placement)
         );
         let survey = survey?;
-        ready?;
+        preflight?;
 
-        let id = SessionId::random();
-        let frozen = Frozen {
-            prefix: self.prefix(&survey).await?,
-            sync,
-        };
-        self.placements.offer_survey(id, Some(survey));
-        let created = self.sessions.create(NewSession {
-            id,
-            name: name.clone(),
+        let new_session = NewSession {
+            id: SessionId::random(),
+            name,
             parent: None,
             dir: request.dir,
             model,
-            profile: profile.map(|_| placement),
-            request_key: given(request.idempotency_key.clone()),
-            frozen,
+            profile: if profile.is_some() {
+                Some(placement)
+            } else {
+                None
+            },
+            request_key: non_empty(request.idempotency_key),
+            frozen: Frozen {
+                prefix: self.build_prefix(&survey).await?,
+                sync,
+            },
             prompt: request.prompt,
             images,
-        });
-        let created = created.await;
-        if let Ok(Some(session)) = created {
+        };
+        self.store_session(new_session, survey).await
+    }
+
+    async fn store_session(
+        &self,
+        new_session: NewSession,
+        survey: Survey,
+    ) -> Result<CreatedSession, Error> {
+        let id = new_session.id;
+        let name = new_session.name.clone().unwrap_or_default();
+        let idempotency_key = new_session.request_key.clone().unwrap_or_default();
+
+        // The session's driver can start as soon as it is stored, so the survey must be there first.
+        self.placements.offer_survey(id, Some(survey));
+        let stored = self.sessions.create(new_session).await;
+        if let Ok(Some(session)) = stored {
             let cursor = session.feed.format(Default::default());
-            return Ok((session, cursor));
+            return Ok(CreatedSession { session, cursor });
         }
         self.placements.offer_survey(id, None);
-        created?;
-        let repeat = self
-            .created_before(&request.idempotency_key)
+        stored?;
+
+        // The name or the idempotency key is taken. If it is the key, a repeat of this request won.
+        self.created_earlier(&idempotency_key)
             .await?
-            .map(|session| (session, String::new()));
-        let name = name.unwrap_or_default();
-        repeat.ok_or_else(|| {
-            Error::Exists(format!(
-                "a session is already named {name}; choose another name, or `send` to it"
-            ))
-        })
+            .ok_or_else(|| {
+                Error::Exists(format!(
+                    "a session is already named {name}; choose another name, or `send` to it"
+                ))
+            })
     }
 
-    async fn preflight(&self, model: &str, placement: &str) -> Result<(), Error> {
-        let boxes = async {
-            if placement == LOCAL {
-                Ok(())
-            } else {
-                self.environments.preflight(placement).await
-            }
+    /// The session that a request with this idempotency key has already made.
+    async fn created_earlier(
+        &self,
+        idempotency_key: &str,
+    ) -> Result<Option<CreatedSession>, Error> {
+        if idempotency_key.is_empty() {
+            return Ok(None);
+        }
+        let Some(id) = self.store.session_created_by(idempotency_key).await? else {
+            return Ok(None);
         };
-        let (model, boxes) = tokio::join!(self.inference.preflight(model), boxes);
-        model.map_err(|error| Error::NotNow(chain(&error)))?;
-        Ok(boxes?)
+        Ok(Some(CreatedSession {
+            session: self.sessions.get(id).await?,
+            cursor: String::new(),
+        }))
     }
 
-    async fn prefix(&self, survey: &Survey) -> Result<Prefix, Error> {
+    /// The requested model, or else the default. It must be an approved one.
+    fn choose_model(&self, requested: String) -> Result<String, Error> {
+        let Some(model) = non_empty(requested).or_else(|| self.default_model()) else {
+            let advice =
+                "no model is chosen; add a [models.NAME] table and `default_model` to config.toml";
+            return Err(Error::NotNow(advice.into()));
+        };
+        self.config.model(&model).map_err(Error::Invalid)?;
+        Ok(model)
+    }
+
+    /// The system prompt and the tools, with which every model request of the session begins.
+    async fn build_prefix(&self, survey: &Survey) -> Result<Prefix, Error> {
         let root = survey.root().to_owned();
-        let below = survey.working_directory().to_owned();
-        let system =
-            tokio::task::spawn_blocking(move || outrigger_agent::system_prompt(&root, &below))
-                .await;
-        let system = system
+        let working_directory = survey.working_directory().to_owned();
+        let reading = tokio::task::spawn_blocking(move || {
+            outrigger_agent::system_prompt(&root, &working_directory)
+        });
+        let system = reading
+            .await
             .unwrap_or_else(|stopped| Err(stopped.into()))
             .map_err(|error| Error::Invalid(chain(&error)))?;
-        let on_box = outrigger_agent::tool_specs()
+
+        let agent_tools = outrigger_agent::tool_specs()
             .into_iter()
             .map(|spec| ToolSpec {
                 name: spec.name.into(),
@@ -199,70 +181,38 @@ impl Ops {
                 schema: spec.schema,
                 on_gateway: false,
             });
-        Ok(Prefix {
-            system,
-            tools: on_box.chain(gateway_tools::specs(&self.config)).collect(),
-        })
-    }
-
-    async fn created_before(&self, key: &str) -> Result<Option<Arc<Session>>, Error> {
-        let id = if key.is_empty() {
-            None
-        } else {
-            self.store.session_created_by(key).await?
-        };
-        let Some(id) = id else { return Ok(None) };
-        Ok(Some(self.sessions.get(id).await?))
-    }
-
-    async fn sent_before(
-        &self,
-        session: &Session,
-        key: Option<&str>,
-    ) -> Result<Option<u64>, Error> {
-        let Some(key) = key else { return Ok(None) };
-        Ok(self.store.message_with_key(session.id(), key).await?)
-    }
-
-    fn put_to_work(&self, session: &Arc<Session>) {
-        self.placements.owe(session.id());
-        self.placements.drive(session);
+        let tools = agent_tools
+            .chain(gateway_tools::specs(&self.config))
+            .collect();
+        Ok(Prefix { system, tools })
     }
 }
 
-fn check_message(text: &str, images: &[control::Image], key: &str) -> Result<Vec<Image>, Error> {
-    let problem = if text.trim().is_empty() && images.is_empty() {
-        "the message is empty; say what the agent should do".into()
-    } else if text.len() > MAX_MESSAGE_BYTES {
-        format!(
-            "the message is over {MAX_MESSAGE_BYTES} bytes; put the text in a file in the folder, and name that"
-        )
-    } else if key.len() > MAX_KEY_BYTES {
-        format!("the idempotency key is over {MAX_KEY_BYTES} bytes")
-    } else {
-        return Ok(wire::images(
-            images
-                .iter()
-                .map(|image| (image.media_type.as_str(), &image.data[..])),
-        )?);
-    };
-    Err(Error::Invalid(problem))
+fn absolute_dir(dir: &str) -> Result<&Path, Error> {
+    let path = Path::new(dir);
+    if !path.is_absolute() {
+        return Err(Error::Invalid(format!(
+            "{dir:?} is not an absolute path; give the folder's full path"
+        )));
+    }
+    Ok(path)
 }
 
-/// A name becomes part of a branch, a URL and the commands that we print, so it must need no quoting in any.
-fn check_name(name: String) -> Result<String, Error> {
-    let plain = name
+/// A name becomes part of a branch, a URL and the commands that we print, and must need no quoting
+/// in any of them.
+fn check_name(name: &str) -> Result<(), Error> {
+    let needs_no_quoting = name
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let branch = !name.starts_with(['-', '.'])
+    let is_valid_branch = !name.starts_with(['-', '.'])
         && !name.ends_with('.')
         && !name.ends_with(".lock")
         && !name.contains("..");
-    if plain && branch && name.len() <= MAX_NAME_BYTES {
-        return Ok(name);
+    if needs_no_quoting && is_valid_branch && name.len() <= MAX_NAME_BYTES {
+        return Ok(());
     }
     Err(Error::Invalid(format!(
-        "a session's name is up to {MAX_NAME_BYTES} ASCII letters, digits, \"-\", \"_\" and \".\", and must be valid \
-        as a git branch; choose one like fix-login"
+        "a session's name is up to {MAX_NAME_BYTES} ASCII letters, digits, \"-\", \"_\" and \".\", \
+         and must be valid as a git branch; choose one like fix-login"
     )))
 }

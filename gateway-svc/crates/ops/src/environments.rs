@@ -1,249 +1,201 @@
-//! Boxes and their audit trail.
+//! Listing and leasing boxes, and reading their audit trail.
 
+use gateway_domain::environment::Record;
+use gateway_store::audit::Filter;
 use outrigger_protocol::{
     control::{
-        CreateEnvironmentRequest, DebugCredential, DestroyEnvironmentRequest, Environment,
-        EnvironmentRef, ListAuditRequest, ListAuditResponse, ListEnvironmentsRequest,
-        ListEnvironmentsResponse,
+        CreateEnvironmentRequest, DebugCredential, Environment, EnvironmentRef, ListAuditRequest,
+        ListAuditResponse, ListEnvironmentsRequest, ListEnvironmentsResponse,
     },
     ids::EnvironmentId,
 };
 
-use super::{
-    Error, Ops, given, needs_serve,
-    sessions::{mode, page_size},
+use crate::{
+    Error, Ops,
+    request::{PageLimits, non_empty},
 };
-use gateway_domain::{
-    environment::{Record, State},
-    placement::Event,
-};
-use gateway_environment::Release;
-use gateway_store::audit::Filter;
 
-/// The default and the largest page.
-const AUDIT_PAGE: (u32, u32) = (100, 1000);
+const AUDIT_PAGE: PageLimits = PageLimits {
+    default: 100,
+    max: 1000,
+};
+/// How much of an unknown id an error repeats.
+const MAX_QUOTED_ID_CHARS: usize = 40;
 
 impl Ops {
+    /// Lists boxes, newest first.
     pub async fn list_environments(
         &self,
         request: ListEnvironmentsRequest,
     ) -> Result<ListEnvironmentsResponse, Error> {
         let mut environments = Vec::new();
         for record in self.store.environments(request.ended).await? {
-            environments.push(self.describe(&record).await?);
+            environments.push(self.describe_environment(&record).await?);
         }
         Ok(ListEnvironmentsResponse { environments })
     }
 
+    /// Reads the one box whose id starts with the request's text.
     pub async fn get_environment(&self, request: EnvironmentRef) -> Result<Environment, Error> {
-        self.describe(&self.find_environment(&request.environment).await?)
-            .await
+        let record = self.find_environment(&request.environment).await?;
+        self.describe_environment(&record).await
     }
 
+    /// Leases a box for a later session, and returns when it is ready. Each call leases another.
     pub async fn create_environment(
         &self,
         request: CreateEnvironmentRequest,
     ) -> Result<Environment, Error> {
-        let profile =
-            given(request.profile).unwrap_or_else(|| self.config.default_placement().into());
-        if self
-            .config
-            .placement(&profile)
-            .map_err(Error::Invalid)?
-            .is_none()
-        {
+        let name =
+            non_empty(request.profile).unwrap_or_else(|| self.config.default_placement().into());
+        let profile = self.config.placement(&name).map_err(Error::Invalid)?;
+        if profile.is_none() {
             return Err(Error::Invalid(
                 "a box needs a profile; name one from config.toml".into(),
             ));
-        } else if self.hosted {
-            return Err(needs_serve("a box that waits for a session"));
         }
-        self.environments.preflight(&profile).await?;
-        let environment = self.environments.create(&profile).await?;
+        if self.hosted {
+            return Err(Error::needs_serve("a box that waits for a session"));
+        }
+
+        self.environments.preflight(&name).await?;
+        let environment = self.environments.create(&name).await?;
         environment.ready().await?;
-        self.describe(&environment.record()).await
+        self.describe_environment(&environment.record()).await
     }
 
-    pub async fn destroy_environment(
-        &self,
-        request: DestroyEnvironmentRequest,
-    ) -> Result<Environment, Error> {
-        let record = self.find_environment(&request.environment).await?;
-        let Some(environment) = self.environments.get(record.id) else {
-            return self.describe_ended(record.id).await;
-        };
-        if environment.record().damaged && !request.force {
-            return Err(Error::NotNow(environment.damage().unwrap_or_default()));
-        }
-        self.placements.act();
-        // A box that a session has claimed is given up only through that session, which collects its work.
-        while !environment.release_unclaimed().await? {
-            let Some(claim) = environment.record().claim else {
-                continue;
-            };
-            let session = match self.sessions.get(claim.session).await {
-                Err(gateway_session::Error::NotFound(_)) => {
-                    environment
-                        .release_for(claim.session, Release::Destroy)
-                        .await?;
-                    continue;
-                }
-                session => session?,
-            };
-            let driver = self.placements.drive(&session);
-            if session
-                .state()
-                .placement
-                .assignment()
-                .is_some_and(|assignment| assignment.environment == record.id)
-            {
-                driver.vacate(mode(request.force)).await?;
-                continue;
-            }
-            let error = Some("its new box was destroyed".into());
-            let abort = Event::Abort {
-                generation: gateway_domain::Generation::new(claim.generation),
-                error,
-            };
-            session
-                .change("move.abort", |draft| Ok(draft.place(abort).is_ok()))
-                .await?;
-            if !driver.release_strays().await {
-                return Err(Error::Unavailable(
-                    "the box could not be released; repeat the command".into(),
-                ));
-            }
-        }
-        let ended = if request.force {
-            environment.ended_or_silent().await?
-        } else {
-            environment.ended().await
-        };
-        self.describe(&ended).await
-    }
-
+    /// Records a box that `doctor` is about to lease, so that it is torn down even if `doctor` dies.
     pub async fn begin_trial(
         &self,
         request: CreateEnvironmentRequest,
     ) -> Result<Environment, Error> {
-        self.describe(
-            &self
-                .environments
-                .begin_trial(&request.profile)
-                .await?
-                .record(),
-        )
-        .await
+        let environment = self.environments.begin_trial(&request.profile).await?;
+        self.describe_environment(&environment.record()).await
     }
 
+    /// Closes a trial's record, once `doctor` has proof that no lease is left.
     pub async fn end_trial(&self, request: EnvironmentRef) -> Result<Environment, Error> {
         let record = self.find_environment(&request.environment).await?;
         let Some(environment) = self.environments.get(record.id) else {
-            return self.describe_ended(record.id).await;
+            return self.describe_ended_environment(record.id).await;
         };
         if !environment.end_trial() {
             return Err(Error::NotNow(
                 "that box is not on trial; use `gateway-svc env destroy`".into(),
             ));
         }
-        self.describe(&*environment.ended().await).await
+        let ended = environment.ended().await;
+        self.describe_environment(&ended).await
     }
 
+    /// Reads one page of the audit trail, newest first, with its totals.
     pub async fn list_audit(&self, request: ListAuditRequest) -> Result<ListAuditResponse, Error> {
-        let limit = page_size(request.limit, AUDIT_PAGE).into();
         let mut filter = Filter {
             environment: None,
             session: None,
-            before: Some(request.before).filter(|&id| id > 0),
-            limit,
+            before: if request.before > 0 {
+                Some(request.before)
+            } else {
+                None
+            },
+            limit: AUDIT_PAGE.size_for(request.limit).into(),
         };
-        if let Some(environment) = given(request.environment) {
+        if let Some(environment) = non_empty(request.environment) {
             filter.environment = Some(self.find_environment(&environment).await?.id);
         }
-        if let Some(session) = given(request.session) {
+        if let Some(session) = non_empty(request.session) {
             filter.session = Some(self.sessions.find(&session).await?.id());
         }
         Ok(self.store.list_audit(filter).await?)
     }
 
+    /// Mints a short-lived, read-only credential for a box's tunnel.
     pub async fn create_debug_credential(
         &self,
         request: EnvironmentRef,
     ) -> Result<DebugCredential, Error> {
         let record = self.find_environment(&request.environment).await?;
-        let tunnel = self
-            .environments
-            .get(record.id)
-            .and_then(|environment| environment.tunnel_socket());
-        let (claim, (socket, host_socket)) = record.claim.zip(tunnel).ok_or_else(|| {
-            Error::NotNow("that box has no tunnel; it has one while `serve` runs and a session is placed on it".into())
-        })?;
+        let environment = self.environments.get(record.id);
+        let tunnel = environment.and_then(|environment| environment.tunnel_socket());
+        let (Some(claim), Some((socket, host_socket))) = (record.claim, tunnel) else {
+            let advice = "that box has no tunnel; it has one while `serve` runs and a session is placed on it";
+            return Err(Error::NotNow(advice.into()));
+        };
+
         let (credential, expires_at_ms) = self.credentials.mint_read_only(record.id, claim.session);
-        let host_socket = host_socket
-            .map(|path| path.display().to_string())
-            .unwrap_or_default();
+        let host_socket = host_socket.map(|path| path.display().to_string());
         Ok(DebugCredential {
             credential,
             expires_at_ms,
             socket,
-            host_socket,
+            host_socket: host_socket.unwrap_or_default(),
         })
     }
 
-    async fn find_environment(&self, prefix: &str) -> Result<Record, Error> {
+    /// The stored record of the one box whose id starts with `prefix`.
+    pub(crate) async fn find_environment(&self, prefix: &str) -> Result<Record, Error> {
         let mut found = if prefix.is_empty() {
             Vec::new()
         } else {
             self.store.find_environments(prefix).await?
         };
-        let prefix = gateway_text::one_line(prefix, 40);
-        match (found.pop(), found.is_empty()) {
-            (Some(record), true) => Ok(record),
-            (Some(_), false) => Err(Error::Invalid(format!(
+        let prefix = gateway_text::one_line(prefix, MAX_QUOTED_ID_CHARS);
+        if found.len() > 1 {
+            return Err(Error::Invalid(format!(
                 "several ids start with {prefix:?}; give more of it"
-            ))),
-            (None, _) => Err(Error::NotFound(format!(
-                "there is no box {prefix:?}; `gateway-svc env list` shows them"
-            ))),
+            )));
         }
+        found.pop().ok_or_else(|| {
+            Error::NotFound(format!(
+                "there is no box {prefix:?}; `gateway-svc env list` shows them"
+            ))
+        })
     }
 
-    /// Reads the row again, since the box may have ended after the caller found it.
-    async fn describe_ended(&self, id: EnvironmentId) -> Result<Environment, Error> {
-        self.describe(&self.find_environment(&id.to_string()).await?)
-            .await
+    /// Reads the record again, since the box may have ended after the caller read it.
+    pub(crate) async fn describe_ended_environment(
+        &self,
+        id: EnvironmentId,
+    ) -> Result<Environment, Error> {
+        let record = self.find_environment(&id.to_string()).await?;
+        self.describe_environment(&record).await
     }
 
-    async fn describe(&self, record: &Record) -> Result<Environment, Error> {
-        let ended = matches!(record.state, State::Destroyed | State::Failed);
-        let problem = record.error.clone().or(record.renewal_error.clone());
-        let problem = problem.or_else(|| self.environments.get(record.id)?.damage());
+    pub(crate) async fn describe_environment(&self, record: &Record) -> Result<Environment, Error> {
+        let problem = record
+            .error
+            .clone()
+            .or_else(|| record.renewal_error.clone())
+            .or_else(|| self.environments.get(record.id)?.damage());
         let holder = match record.claim {
             Some(claim) => self.store.session(claim.session).await?,
             None => None,
         };
         let idle_since = match &holder {
-            Some(holder) => Some(holder.state.active_at).filter(|_| !holder.state.working()),
+            _ if record.state.has_ended() => None,
+            Some(holder) if holder.state.working() => None,
+            Some(holder) => Some(holder.state.active_at),
             None => record.idle_since,
         };
-        Ok(Environment {
+
+        let mut environment = Environment {
             id: record.id.into(),
             profile: record.profile_name.clone(),
             provider: record.provider.clone(),
             lease: record.lease_id.clone().unwrap_or_default(),
             state: record.state.word().into(),
             created_at_ms: record.created_at,
-            idle_since_ms: idle_since.filter(|_| !ended).unwrap_or_default(),
+            idle_since_ms: idle_since.unwrap_or_default(),
             expires_at_ms: record.expires_at.unwrap_or_default(),
-            session_id: holder
-                .as_ref()
-                .map(|holder| holder.identity.id.into())
-                .unwrap_or_default(),
-            session_name: holder
-                .map(|holder| holder.identity.name)
-                .unwrap_or_default(),
+            session_id: String::new(),
+            session_name: String::new(),
             not_isolated: record.exposure().unwrap_or_default(),
             error: problem.unwrap_or_default(),
-        })
+        };
+        if let Some(holder) = holder {
+            environment.session_id = holder.identity.id.into();
+            environment.session_name = holder.identity.name;
+        }
+        Ok(environment)
     }
 }

@@ -1,158 +1,196 @@
-//! A whole transcript as Markdown or JSON Lines, a page at a time.
+//! A whole transcript as Markdown or JSON Lines, read a page at a time.
 //!
-//! What users, models and boxes wrote stays text: fenced in Markdown, and with nothing that a terminal would obey.
+//! What users, models and boxes wrote stays text: it is fenced in Markdown, and has nothing that a
+//! terminal would obey.
 
-use std::{fmt::Write, sync::Arc};
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
-use futures_util::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
-use serde_json::{Value, json};
-
-use super::Error;
+use futures_util::{StreamExt, stream};
 use gateway_domain::entry::{Body, Entry, EntryId, Image};
 use gateway_session::Session;
 use gateway_store::{Store, sessions::Page};
-use gateway_text::printable;
+use outrigger_protocol::{control::ExportSessionRequest, ids::SessionId};
+use serde_json::json;
 
-const PAGE_ENTRIES: u64 = 500;
+use crate::{ByteStream, Error, Ops, json::terminal_safe_json_line};
+
+const ENTRIES_PER_PAGE: u64 = 500;
 /// Well under the 4 MiB that gRPC clients take by default, however large one entry is.
-const PIECE_BYTES: usize = 512 << 10;
+const MAX_CHUNK_BYTES: usize = 512 << 10;
 
-/// Exports the entries that exist now.
-pub fn export(
-    store: Store,
-    session: Arc<Session>,
-    format: &str,
-) -> Result<BoxStream<'static, Result<Bytes, Error>>, Error> {
-    let (head, render): (_, fn(&Entry) -> String) = match format {
-        "" | "markdown" => (markdown_head(&session), markdown),
-        "jsonl" => (
-            json_line(&json!({ "kind": "session", "session": session.view() })),
-            |entry| json_line(&json!(entry)),
-        ),
-        _ => {
-            return Err(Error::Invalid(format!(
-                "there is no format {format:?}; use markdown or jsonl"
-            )));
-        }
-    };
-    let id = session.id();
-    let last = session.state().last_entry;
-    let pages = stream::try_unfold(EntryId::NONE, move |after: EntryId| {
-        let store = store.clone();
-        async move {
-            if after >= last {
-                return Ok::<_, gateway_session::Error>(None);
-            }
-            let page = store
-                .entries(
-                    id,
-                    Page::After(after),
-                    PAGE_ENTRIES.min(last.get() - after.get()),
-                )
-                .await?;
-            let end = page
-                .last()
-                .ok_or_else(|| gateway_session::Error::NotFound(id.into()))?
-                .id;
-            Ok(Some((page.iter().map(render).collect::<String>(), end)))
-        }
-    });
-    let pieces = |page: Result<String, gateway_session::Error>| match page.map(Bytes::from) {
-        Ok(page) => page
-            .chunks(PIECE_BYTES)
-            .map(|piece| Ok(page.slice_ref(piece)))
-            .collect(),
-        Err(error) => vec![Err(error.into())],
-    };
-    Ok(stream::iter([Ok(head)])
-        .chain(pages)
-        .flat_map(move |page| stream::iter(pieces(page)))
-        .boxed())
+#[derive(Clone, Copy)]
+enum ExportFormat {
+    Markdown,
+    JsonLines,
 }
 
-/// JSON escapes only the low control characters by itself.
-fn json_line(value: &Value) -> String {
-    let mut line = String::new();
-    for c in value.to_string().chars() {
-        if c < '\u{7f}' || printable(c.encode_utf8(&mut [0; 4])).chars().eq([c]) {
-            line.push(c);
-        } else {
-            write!(line, "\\u{:04x}", u32::from(c)).ok();
+/// Reads and renders the entries after `exported`, up to `last`.
+struct TranscriptExport {
+    store: Store,
+    session_id: SessionId,
+    format: ExportFormat,
+    exported: EntryId,
+    last: EntryId,
+}
+
+impl Ops {
+    /// Streams the entries that exist now, with nothing shortened.
+    pub async fn export_session(&self, request: ExportSessionRequest) -> Result<ByteStream, Error> {
+        let session = self.sessions.find(&request.session).await?;
+        let format = ExportFormat::parse(&request.format)?;
+        let heading = format.heading(&session);
+        let export = TranscriptExport {
+            store: self.store.clone(),
+            session_id: session.id(),
+            format,
+            exported: EntryId::NONE,
+            last: session.state().last_entry,
+        };
+
+        let pages = stream::try_unfold(export, |mut export| async move {
+            let page = export.next_page().await?;
+            Ok(page.map(|page| (page, export)))
+        });
+        let document = stream::iter([Ok(heading)]).chain(pages);
+        Ok(document
+            .flat_map(|page| stream::iter(split_into_chunks(page)))
+            .boxed())
+    }
+}
+
+impl TranscriptExport {
+    async fn next_page(&mut self) -> Result<Option<String>, Error> {
+        if self.exported >= self.last {
+            return Ok(None);
+        }
+        let limit = ENTRIES_PER_PAGE.min(self.last.get() - self.exported.get());
+        let entries = self
+            .store
+            .entries(self.session_id, Page::After(self.exported), limit)
+            .await?;
+        let Some(newest) = entries.last() else {
+            // The session has been deleted since the export began.
+            return Err(gateway_session::Error::NotFound(self.session_id.into()).into());
+        };
+        self.exported = newest.id;
+        Ok(Some(
+            entries
+                .iter()
+                .map(|entry| self.format.entry(entry))
+                .collect(),
+        ))
+    }
+}
+
+fn split_into_chunks(page: Result<String, Error>) -> Vec<Result<Bytes, Error>> {
+    let page = match page {
+        Ok(page) => Bytes::from(page),
+        Err(error) => return vec![Err(error)],
+    };
+    page.chunks(MAX_CHUNK_BYTES)
+        .map(|chunk| Ok(page.slice_ref(chunk)))
+        .collect()
+}
+
+impl ExportFormat {
+    fn parse(word: &str) -> Result<Self, Error> {
+        match word {
+            "" | "markdown" => Ok(Self::Markdown),
+            "jsonl" => Ok(Self::JsonLines),
+            _ => Err(Error::Invalid(format!(
+                "there is no format {word:?}; use markdown or jsonl"
+            ))),
         }
     }
-    line + "\n"
+
+    fn heading(self, session: &Session) -> String {
+        match self {
+            Self::Markdown => markdown_heading(session),
+            Self::JsonLines => {
+                terminal_safe_json_line(&json!({ "kind": "session", "session": session.view() }))
+            }
+        }
+    }
+
+    fn entry(self, entry: &Entry) -> String {
+        match self {
+            Self::Markdown => markdown_entry(entry),
+            Self::JsonLines => terminal_safe_json_line(&json!(entry)),
+        }
+    }
 }
 
-fn markdown_head(session: &Session) -> String {
+fn markdown_heading(session: &Session) -> String {
     let identity = &session.identity;
-    let state = session.state();
+    let usage = session.state().usage;
     let facts = format!(
         "name: {}\nid: {}\nfolder: {}\ntokens: {} in, {} out",
-        identity.name,
-        identity.id,
-        identity.dir,
-        state.usage.input_tokens,
-        state.usage.output_tokens
+        identity.name, identity.id, identity.dir, usage.input_tokens, usage.output_tokens
     );
     format!("# Session\n{}", fenced(&facts))
 }
 
-fn markdown(entry: &Entry) -> String {
-    let listed = |images: &[Image]| {
-        if images.is_empty() {
-            String::new()
-        } else {
-            format!("\nImages: {}\n", images.len())
-        }
-    };
-    let section = |title: &str, text: &str| {
-        if text.is_empty() {
-            String::new()
-        } else {
-            format!("\n### {title}\n{}", fenced(text))
-        }
-    };
-    let (title, body) = match &entry.body {
-        Body::User { text, images } => ("User".into(), fenced(text) + &listed(images)),
-        Body::Assistant(reply) => {
-            let calls = reply
-                .calls
-                .iter()
-                .map(|call| section("Tool call", &format!("{} {}", call.name, call.arguments)));
-            let parts = [
-                section("Thinking", &reply.thinking),
-                section("Reply", &reply.text),
-            ];
-            ("Assistant".into(), parts.into_iter().chain(calls).collect())
-        }
-        Body::ToolResult(result) => (
-            format!("Tool result: {}", result.outcome.word()),
-            fenced(&result.text) + &listed(&result.images),
-        ),
-        Body::ModelNote { text } => ("Note".into(), fenced(text)),
-        Body::Summary { text } => ("Summary".into(), fenced(text)),
-        Body::UserNotice { level, text } => (format!("Notice: {}", level.word()), fenced(text)),
-    };
-    let at =
-        std::time::UNIX_EPOCH + std::time::Duration::from_millis(entry.at.max(0).cast_unsigned());
+fn markdown_entry(entry: &Entry) -> String {
+    let stored_at = UNIX_EPOCH + Duration::from_millis(entry.at.max(0).cast_unsigned());
     format!(
-        "\n## {}. {title} ({})\n{body}",
+        "\n## {}. {} ({})\n{}",
         entry.id,
-        humantime::format_rfc3339_seconds(at)
+        markdown_title(&entry.body),
+        humantime::format_rfc3339_seconds(stored_at),
+        markdown_body(&entry.body)
     )
+}
+
+fn markdown_title(body: &Body) -> String {
+    match body {
+        Body::User { .. } => "User".into(),
+        Body::Assistant(_) => "Assistant".into(),
+        Body::ToolResult(result) => format!("Tool result: {}", result.outcome.word()),
+        Body::ModelNote { .. } => "Note".into(),
+        Body::Summary { .. } => "Summary".into(),
+        Body::UserNotice { level, .. } => format!("Notice: {}", level.word()),
+    }
+}
+
+fn markdown_body(body: &Body) -> String {
+    match body {
+        Body::User { text, images } => fenced(text) + &image_count(images),
+        Body::Assistant(reply) => {
+            let mut sections = section("Thinking", &reply.thinking);
+            sections += &section("Reply", &reply.text);
+            for call in &reply.calls {
+                sections += &section("Tool call", &format!("{} {}", call.name, call.arguments));
+            }
+            sections
+        }
+        Body::ToolResult(result) => fenced(&result.text) + &image_count(&result.images),
+        Body::ModelNote { text } | Body::Summary { text } | Body::UserNotice { text, .. } => {
+            fenced(text)
+        }
+    }
+}
+
+/// Empty if the text is.
+fn section(title: &str, text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
+    format!("\n### {title}\n{}", fenced(text))
+}
+
+fn image_count(images: &[Image]) -> String {
+    if images.is_empty() {
+        return String::new();
+    }
+    format!("\nImages: {}\n", images.len())
 }
 
 /// A code block that nothing in the text can close.
 fn fenced(text: &str) -> String {
-    let text = printable(text);
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!(
-        "\n{fence}text\n{}\n{fence}\n",
-        text.strip_suffix('\n').unwrap_or(&text)
-    )
+    let text = gateway_text::printable(text);
+    let longest_backtick_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_backtick_run.max(2) + 1);
+    let content = text.strip_suffix('\n').unwrap_or(&text);
+    format!("\n{fence}text\n{content}\n{fence}\n")
 }

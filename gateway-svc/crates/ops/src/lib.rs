@@ -1,43 +1,87 @@
-//! What an operator can do. The control API and the web UI both call these functions, and add nothing to them.
+//! What an operator can do. The control API and the web UI both call [`Ops`], and add nothing to it.
+//!
+//! Most methods take and give the control API's messages, and the RPC of the same name in
+//! `proto/outrigger/control` states the contract. They are grouped by subject:
+//!
+//! - `create`, `send`: starting a session, and sending it a message.
+//! - `steer`: cancelling, approving, moving and keeping alive.
+//! - `read`, `export`: sessions, their events and their transcripts.
+//! - `changes`, `publish`: reviewing, keeping and pushing the work.
+//! - `delete`: deleting a session without losing work.
+//! - `environments`, `destroy`: boxes and their audit trail.
+//! - `gateway`: the Gateway's own settings and load.
+//!
+//! `request` checks the fields that several requests share, and `error` sorts every failure by what
+//! the operator can do about it. [`parse`] is for the front ends: it turns the words in a response
+//! into enums.
 
 mod changes;
 mod create;
+mod delete;
+mod destroy;
 mod environments;
+mod error;
 mod export;
-mod sessions;
+mod gateway;
+mod json;
+pub mod parse;
+mod publish;
+mod read;
+mod request;
+mod send;
+mod steer;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use outrigger_protocol::control::{Gateway, Profile};
-
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use gateway_anchor::Anchors;
 use gateway_config::Config;
-use gateway_domain::Refused;
 use gateway_environment::Environments;
 use gateway_inference::Inference;
 use gateway_placement::Placements;
 use gateway_session::{Sessions, credentials::Credentials};
 use gateway_store::Store;
-use gateway_support::task;
-use gateway_text::chain;
 
-/// A refusal or failure, by what the operator can do about it. The text names the cause and the way out.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    NotFound(String),
-    #[error("{0}")]
-    Invalid(String),
-    #[error("{0}")]
-    Exists(String),
-    #[error("{0}")]
-    NotNow(String),
-    #[error("{0}")]
-    Limit(String),
-    #[error("{0}")]
-    Unavailable(String),
+pub use self::{error::Error, json::terminal_safe_json_line, read::SessionListWatcher};
+
+/// A document, such as a patch, in chunks that each fit a gRPC message.
+pub type ByteStream = BoxStream<'static, Result<Bytes, Error>>;
+
+/// Makes a new one-time login URL for the web UI at each call.
+pub type LoginUrlMaker = Box<dyn Fn() -> String + Send + Sync>;
+
+/// What [`Ops`] is built from.
+pub struct OpsParts {
+    /// The configuration, as it was read when the Gateway started.
+    pub config: Arc<Config>,
+    /// The database.
+    pub store: Store,
+    /// Finds, creates and changes sessions.
+    pub sessions: Arc<Sessions>,
+    /// Mints the read-only credentials for a box's tunnel.
+    pub credentials: Arc<Credentials>,
+    /// Leases and destroys boxes.
+    pub environments: Arc<Environments>,
+    /// Opens the Gateway's copy of each session's workspace.
+    pub anchors: Arc<Anchors>,
+    /// Checks that a model can be called, before a box is leased for it.
+    pub inference: Arc<Inference>,
+    /// Runs sessions, and moves them.
+    pub placements: Arc<Placements>,
+    /// Whether this Gateway runs inside a command, and so ends with its last client.
+    pub is_embedded: bool,
+    /// Says whether ingress is putting new work off.
+    pub is_shedding: Box<dyn Fn() -> bool + Send + Sync>,
+    /// `None` when no web UI is served.
+    pub make_login_url: Option<LoginUrlMaker>,
 }
 
+/// Every operation that an operator can ask for.
+#[expect(
+    missing_docs,
+    reason = "the fields are public only until `app` uses `Ops::new`"
+)]
 pub struct Ops {
     pub config: Arc<Config>,
     pub store: Store,
@@ -47,134 +91,26 @@ pub struct Ops {
     pub anchors: Arc<Anchors>,
     pub inference: Arc<Inference>,
     pub placements: Arc<Placements>,
-    /// Whether a command hosts this Gateway.
     pub hosted: bool,
-    /// Whether ingress is putting new work off.
     pub shedding: Box<dyn Fn() -> bool + Send + Sync>,
-    /// Makes a one-time login URL. Set once the web UI is listening.
-    pub login_url: OnceLock<Box<dyn Fn() -> String + Send + Sync>>,
+    pub login_url: std::sync::OnceLock<LoginUrlMaker>,
 }
 
 impl Ops {
-    pub fn gateway(&self) -> Gateway {
-        let config = &self.config;
-        let load = self.environments.load();
-        let profiles = config.profiles.iter().map(|(name, profile)| Profile {
-            name: name.clone(),
-            provider: profile.provider.clone(),
-            not_isolated: gateway_environment::not_isolated(profile).unwrap_or_default(),
-        });
-        Gateway {
-            version: env!("CARGO_PKG_VERSION").into(),
-            id: self.store.gateway_id().to_string(),
-            hosted: self.hosted,
-            default_model: self.default_model().unwrap_or_default(),
-            default_placement: config.default_placement().into(),
-            models: config.model_references().collect(),
-            profiles: profiles.collect(),
-            workers: load.workers as u32,
-            max_workers: config.limits.max_workers as u32,
-            queued: load.queued as u32,
-            shedding: (self.shedding)(),
-        }
-    }
-
-    pub fn create_login_url(&self) -> Result<String, Error> {
-        self.login_url
-            .get()
-            .map(|make| make())
-            .ok_or_else(|| needs_serve("the web UI"))
-    }
-
-    /// The configured default, or the only model.
-    fn default_model(&self) -> Option<String> {
-        let mut models = self.config.model_references();
-        self.config
-            .default_model
-            .clone()
-            .or_else(|| models.next().filter(|_| models.next().is_none()))
-    }
-}
-
-fn needs_serve(what: &str) -> Error {
-    Error::NotNow(format!(
-        "{what} needs a running Gateway; start `gateway-svc serve` first"
-    ))
-}
-
-/// An optional field's value.
-fn given(text: String) -> Option<String> {
-    Some(text).filter(|text| !text.is_empty())
-}
-
-impl From<Refused> for Error {
-    fn from(refused: Refused) -> Self {
-        let message = refused.to_string();
-        match refused {
-            Refused::Invalid(_) | Refused::OtherSession => Self::Invalid(message),
-            Refused::NotNow(_) | Refused::Fenced => Self::NotNow(message),
-            Refused::Limit(_) => Self::Limit(message),
-        }
-    }
-}
-
-impl From<gateway_store::Error> for Error {
-    fn from(error: gateway_store::Error) -> Self {
-        Self::Unavailable(chain(&error))
-    }
-}
-
-impl From<task::Error> for Error {
-    fn from(error: task::Error) -> Self {
-        Self::Unavailable(error.to_string())
-    }
-}
-
-impl From<gateway_session::Error> for Error {
-    fn from(error: gateway_session::Error) -> Self {
-        match error {
-            gateway_session::Error::Refused(refused) => refused.into(),
-            gateway_session::Error::Store(error) => Self::Unavailable(chain(&error)),
-            gateway_session::Error::NotFound(_) => Self::NotFound(error.to_string()),
-        }
-    }
-}
-
-impl From<gateway_anchor::Error> for Error {
-    fn from(error: gateway_anchor::Error) -> Self {
-        if error.is_bad_request() {
-            Self::Invalid(chain(&error))
-        } else {
-            Self::NotNow(chain(&error))
-        }
-    }
-}
-
-impl From<gateway_environment::Error> for Error {
-    fn from(error: gateway_environment::Error) -> Self {
-        Self::NotNow(chain(&error))
-    }
-}
-
-impl From<gateway_placement::Error> for Error {
-    fn from(error: gateway_placement::Error) -> Self {
-        match error {
-            gateway_placement::Error::Session(error) => error.into(),
-            gateway_placement::Error::Anchor(error) => error.into(),
-            error => Self::NotNow(chain(&error)),
-        }
-    }
-}
-
-impl From<Error> for tonic::Status {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::NotFound(message) => Self::not_found(message),
-            Error::Invalid(message) => Self::invalid_argument(message),
-            Error::Exists(message) => Self::already_exists(message),
-            Error::NotNow(message) => Self::failed_precondition(message),
-            Error::Limit(message) => Self::resource_exhausted(message),
-            Error::Unavailable(message) => Self::unavailable(message),
+    /// Starts nothing: work begins only when a method is called.
+    pub fn new(parts: OpsParts) -> Self {
+        Self {
+            config: parts.config,
+            store: parts.store,
+            sessions: parts.sessions,
+            credentials: parts.credentials,
+            environments: parts.environments,
+            anchors: parts.anchors,
+            inference: parts.inference,
+            placements: parts.placements,
+            hosted: parts.is_embedded,
+            shedding: parts.is_shedding,
+            login_url: parts.make_login_url.map(Into::into).unwrap_or_default(),
         }
     }
 }

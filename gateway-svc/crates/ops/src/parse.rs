@@ -1,0 +1,160 @@
+//! Turns the words in the control API's messages into enums, for the CLI and the web UI.
+//!
+//! The API keeps states as lower-case words, and a later Gateway may add words. So each function
+//! gives `None` both for an empty field and for a word that this version does not know.
+
+use std::sync::LazyLock;
+
+pub use gateway_domain::{
+    entry::{Level as NoticeLevel, ToolOutcome},
+    environment::State as EnvironmentState,
+    placement::PlacementState,
+    session::Outcome as TurnOutcome,
+};
+
+use outrigger_protocol::control::{
+    Entry, Environment, FileChange, GetMessageResponse, Placement, Progress, Session,
+};
+use strum::{EnumString, IntoStaticStr};
+
+/// What has become of the work that a message caused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum MessageWork {
+    /// No checkpoint holds it yet.
+    Pending,
+    /// A checkpoint holds it.
+    Saved,
+    /// Its box went before a checkpoint was taken.
+    Lost,
+}
+
+/// How a file has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum FileChangeStatus {
+    /// The file is new.
+    Added,
+    /// Its content or its mode differs.
+    Modified,
+    /// The file is gone.
+    Deleted,
+    /// It was at `old_path`.
+    Renamed,
+    /// One commit of a publish adds it and a later one deletes it, so it is only in the history.
+    Transient,
+}
+
+/// The one word that sums a session up.
+pub fn session_status(session: &Session) -> Option<SessionStatus> {
+    session.status.parse().ok()
+}
+
+/// Whether a turn is running, or a message waits for one.
+pub fn is_working(session: &Session) -> bool {
+    session.turn.is_some() || session.messages_answered < session.messages_sent
+}
+
+/// A session's placement, which the API always sets although its type is optional.
+pub fn placement(session: &Session) -> &Placement {
+    static UNSET: LazyLock<Placement> = LazyLock::new(Placement::default);
+    session.placement.as_ref().unwrap_or(&UNSET)
+}
+
+/// `None` for a damaged session too.
+pub fn placement_state(placement: &Placement) -> Option<PlacementState> {
+    PlacementState::from_word(&placement.state)
+}
+
+/// Parses a session's `last_outcome` or a message's `outcome`. `None` before the turn has ended.
+pub fn turn_outcome(word: &str) -> Option<TurnOutcome> {
+    TurnOutcome::from_word(word)
+}
+
+/// Whether a message's work is in a checkpoint.
+pub fn message_work(message: &GetMessageResponse) -> Option<MessageWork> {
+    message.work.parse().ok()
+}
+
+/// `None` when the last phase is over.
+pub fn phase(progress: &Progress) -> Option<Phase> {
+    progress.phase.parse().ok()
+}
+
+/// Decides which of an entry's other fields are set.
+pub fn entry_kind(entry: &Entry) -> Option<EntryKind> {
+    entry.kind.parse().ok()
+}
+
+/// Reads `outcome`, for an entry that is a tool result.
+pub fn tool_outcome(entry: &Entry) -> Option<ToolOutcome> {
+    ToolOutcome::from_word(&entry.outcome)
+}
+
+/// Reads `outcome`, for an entry that is a user notice.
+pub fn notice_level(entry: &Entry) -> Option<NoticeLevel> {
+    NoticeLevel::from_word(&entry.outcome)
+}
+
+/// How far a box is between its request and its teardown.
+pub fn environment_state(environment: &Environment) -> Option<EnvironmentState> {
+    EnvironmentState::from_word(&environment.state)
+}
+
+/// Whether the box is known to be gone.
+pub fn has_ended(environment: &Environment) -> bool {
+    environment_state(environment).is_some_and(EnvironmentState::has_ended)
+}
+
+/// Reads a file's row in a diff, an apply or a publish.
+pub fn file_status(file: &FileChange) -> Option<FileChangeStatus> {
+    file.status.parse().ok()
+}
+
+#[expect(missing_docs, reason = "a stand-in for the enum of `events`")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Phase {
+    Copying,
+    Queued,
+    Provisioning,
+    Bootstrapping,
+    Syncing,
+    Setup,
+    Starting,
+    Draining,
+    Reconciling,
+    Checkpoint,
+    Compacting,
+    Retrying,
+    Worker,
+}
+
+#[expect(missing_docs, reason = "a stand-in for the enum of `events`")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum EntryKind {
+    User,
+    Assistant,
+    ToolResult,
+    #[strum(serialize = "note")]
+    ModelNote,
+    Summary,
+    #[strum(serialize = "notice")]
+    UserNotice,
+}
+
+#[expect(missing_docs, reason = "a stand-in for the enum of `events`")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum SessionStatus {
+    Damaged,
+    Unreachable,
+    Provisioning,
+    Syncing,
+    Reconciling,
+    Reclaimed,
+    Failed,
+    Running,
+    Idle,
+}
