@@ -1,16 +1,23 @@
 //! The scripts, styles and icon, built into the binary.
 //!
-//! Their URLs hold a hash of all of them, so browsers may keep them for good, and a tab can tell that the Gateway has
-//! been upgraded under it.
+//! Their URLs hold a hash of all of them. So browsers may cache them for good, and a tab can tell
+//! that the Gateway has been upgraded under it.
 
 use std::sync::LazyLock;
 
-macro_rules! assets {
-    ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("assets/", $name)))),+] };
+pub struct Asset {
+    name: &'static str,
+    pub content: &'static str,
 }
 
-/// Styles are linked in this order.
-const FILES: &[(&str, &str)] = assets![
+macro_rules! assets {
+    ($($name:literal),+ $(,)?) => {
+        &[$(Asset { name: $name, content: include_str!(concat!("assets/", $name)) }),+]
+    };
+}
+
+/// Style sheets are linked in this order.
+const ASSETS: &[Asset] = assets![
     "base.css",
     "overlays.css",
     "layout.css",
@@ -36,10 +43,11 @@ const FILES: &[(&str, &str)] = assets![
     "unread.js",
 ];
 
+/// The start of the hash of all the assets.
 pub static VERSION: LazyLock<String> = LazyLock::new(|| {
     let mut hasher = blake3::Hasher::new();
-    for (_, content) in FILES {
-        hasher.update(content.as_bytes());
+    for asset in ASSETS {
+        hasher.update(asset.content.as_bytes());
     }
     hasher.finalize().to_hex()[..12].into()
 });
@@ -48,22 +56,27 @@ pub fn url(name: &str) -> String {
     format!("/assets/{}/{name}", *VERSION)
 }
 
-pub fn names(extension: &'static str) -> impl Iterator<Item = &'static str> {
-    FILES
+pub fn names_ending_in(extension: &'static str) -> impl Iterator<Item = &'static str> {
+    ASSETS
         .iter()
-        .map(|(name, _)| *name)
+        .map(|asset| asset.name)
         .filter(move |name| name.ends_with(extension))
 }
 
-/// A file's media type and content.
-pub fn get(version: &str, name: &str) -> Option<(&'static str, &'static str)> {
-    let (_, content) = FILES
-        .iter()
-        .find(|(known, _)| *known == name && version == *VERSION)?;
-    let media_type = match name.rsplit('.').next()? {
-        "css" => "text/css; charset=utf-8",
-        "js" => "text/javascript; charset=utf-8",
-        _ => "image/svg+xml",
-    };
-    Some((media_type, content))
+/// `None` for any version but the present one.
+pub fn find(version: &str, name: &str) -> Option<&'static Asset> {
+    if version != *VERSION {
+        return None;
+    }
+    ASSETS.iter().find(|asset| asset.name == name)
+}
+
+impl Asset {
+    pub fn media_type(&self) -> &'static str {
+        match self.name.rsplit('.').next() {
+            Some("css") => "text/css; charset=utf-8",
+            Some("js") => "text/javascript; charset=utf-8",
+            _ => "image/svg+xml",
+        }
+    }
 }

@@ -1,93 +1,94 @@
-//! The Control UI: pages rendered here, over the same functions as the control API.
+//! The web UI: pages rendered here, over the same operations as the control API.
 //!
-//! Every URL gives the same shell, which holds no data. A tab then opens one WebSocket, names the page that it shows,
-//! and gets that page and its changes as [`patch::Patch`]es of HTML. What the user does comes back as an
-//! [`action::Action`]. The scripts make no markup, so all escaping is done by the templates in `render`.
+//! Every URL gives the same shell, which holds no data. A tab then opens one WebSocket, names the
+//! page that it shows, and gets that page and its changes as patches of HTML. What the user does
+//! comes back as an action. The scripts make no markup, so the templates do all the escaping.
+//!
+//! - Getting in: `router` has the HTTP routes, `guard` and `origins` refuse other sites, and `login`
+//!   has the credentials. `state` is what they share.
+//! - The socket: `socket` serves one tab, and `frame`, `patch` and `action` are its messages.
+//! - Showing: `views` keeps a page up to date, with the templates in `render`. `page_route` names
+//!   the pages, and `assets` holds the scripts and styles.
+//! - Doing: `perform` carries out an action.
 
 mod action;
 mod assets;
+mod frame;
 mod guard;
 mod login;
+mod origins;
+mod page_route;
 mod patch;
+mod perform;
 mod render;
-mod review;
-mod route;
-mod routes;
+mod router;
 mod socket;
+mod state;
 mod views;
 
 use std::{io, sync::Arc};
 
 use axum::serve::ListenerExt;
-use tokio::{net::TcpListener, sync::Semaphore};
-use tokio_util::sync::CancellationToken;
+use gateway_config::Config;
+use gateway_ops::{LoginUrlMaker, Ops};
+use gateway_store::Store;
+use tokio::net::TcpListener;
 
-use self::{guard::Site, login::Logins};
-use gateway_ops::Ops;
+use self::{login::Logins, origins::KnownOrigins, state::WebState};
 
-/// Far more tabs than a person opens. Each costs a few tasks and a copy of one page.
-const MAX_TABS: usize = 256;
-/// Actions under way in all tabs together. A move or a new box can take minutes.
-const MAX_ACTIONS: usize = 1024;
-
-/// The bound listener.
-pub struct Web {
+/// The web UI's port, bound but not yet served.
+pub struct WebListener {
     listener: TcpListener,
-    shared: Arc<Shared>,
-}
-
-struct Shared {
-    ops: Arc<Ops>,
-    site: Site,
+    origins: KnownOrigins,
     logins: Arc<Logins>,
-    tabs: Arc<Semaphore>,
-    actions: Arc<Semaphore>,
-    /// Ends the tasks of sockets and actions.
-    stopped: CancellationToken,
 }
 
-impl Web {
-    /// Listens on `gateway.web`, and lets `ops` make login URLs.
-    pub async fn bind(ops: Arc<Ops>) -> io::Result<Self> {
-        let config = &ops.config.gateway;
-        let listener = TcpListener::bind(config.web).await?;
-        let site = Site::new(listener.local_addr()?, config.web_url.as_deref())?;
-        let logins = Arc::new(Logins::new(ops.store.clone()));
-        let codes = logins.clone();
-        let base = site.base().to_owned();
-        ops.login_url
-            .get_or_init(|| Box::new(move || format!("{base}/login?code={}", codes.new_code())));
-        let tabs = Semaphore::new(MAX_TABS).into();
-        let actions = Semaphore::new(MAX_ACTIONS).into();
+impl WebListener {
+    /// Listens on `gateway.web`. Connections wait until [`Self::serve`] is called.
+    pub async fn bind(config: &Config, store: Store) -> io::Result<Self> {
+        let listener = TcpListener::bind(config.gateway.web).await?;
+        let origins = KnownOrigins::new(listener.local_addr()?, config.gateway.web_url.as_deref())?;
         Ok(Self {
             listener,
-            shared: Arc::new(Shared {
-                ops,
-                site,
-                logins,
-                tabs,
-                actions,
-                stopped: Default::default(),
-            }),
+            origins,
+            logins: Arc::new(Logins::new(store)),
         })
     }
 
-    /// Serves until it is dropped.
-    pub async fn serve(self) {
-        let _stop = self.shared.stopped.clone().drop_guard();
+    /// Gives the function with which [`Ops`] makes this listener's login URLs.
+    pub fn login_url_maker(&self) -> LoginUrlMaker {
+        let origin = self.origins.primary().to_owned();
+        let logins = self.logins.clone();
+        Box::new(move || format!("{origin}/login?code={}", logins.new_code()))
+    }
+
+    /// Serves until the future is dropped, which also ends every tab's socket and actions.
+    pub async fn serve(self, ops: Arc<Ops>) {
+        let state = Arc::new(WebState::new(ops, self.origins, self.logins));
+        let _stop_tasks = state.stop_tasks_on_drop();
         // Tokens go out in small frames, which Nagle's algorithm would hold back.
-        let listener = self
-            .listener
-            .tap_io(|stream| drop(stream.set_nodelay(true)));
-        if let Err(error) = axum::serve(listener, routes::router(self.shared)).await {
+        let listener = self.listener.tap_io(|stream| {
+            stream.set_nodelay(true).ok();
+        });
+        if let Err(error) = axum::serve(listener, router::router(state)).await {
             tracing::error!("the web UI has stopped: {error}");
         }
     }
 }
 
-impl Shared {
-    /// Runs a task that may outlive its request, but not the server.
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
+/// A [`WebListener`] that is bound after [`Ops`] is built.
+pub struct Web(WebListener, Arc<Ops>);
+
+impl Web {
+    /// Listens on `gateway.web`, and lets `ops` make login URLs.
+    pub async fn bind(ops: Arc<Ops>) -> io::Result<Self> {
+        let listener = WebListener::bind(&ops.config, ops.store.clone()).await?;
+        ops.login_url.get_or_init(|| listener.login_url_maker());
+        Ok(Self(listener, ops))
+    }
+
+    /// Serves until it is dropped.
+    pub async fn serve(self) {
+        self.0.serve(self.1).await;
     }
 }

@@ -1,14 +1,17 @@
-//! One tab's WebSocket. `assets/socket.js` is the other half.
+//! One browser tab's WebSocket. `assets/socket.js` is the other half.
 //!
-//! Views wait for room in a short queue, and pull their events only then, so a stalled tab costs a few frames.
+//! Views wait for room in a short queue, and pull their events only then, so a stalled tab costs no
+//! more than a few frames.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{SinkExt, StreamExt};
-use serde::{Deserialize, Serialize};
+use gateway_ops::Error;
+use serde::Deserialize;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{mpsc, watch},
+    time::MissedTickBehavior,
 };
 use tokio_tungstenite::{
     WebSocketStream,
@@ -19,230 +22,181 @@ use tokio_tungstenite::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{MAX_ACTIONS, Shared, action::Action, assets, login::Login, patch::Patch, views};
-use gateway_ops::Error;
+use crate::{
+    action::UiAction,
+    assets,
+    frame::{TabFrame, ViewSender},
+    login::Login,
+    patch::DomPatch,
+    perform::perform,
+    render::sentence,
+    state::WebState,
+    views,
+};
 
-/// Room for the longest message with its images. `assets/socket.js` refuses a larger one with an explanation.
+/// Room for the longest message with its images. `assets/socket.js` refuses a larger one, and says why.
 const MAX_REQUEST_BYTES: usize = 48 << 20;
-const READ_BUFFER: usize = 8 << 10;
-const QUEUED_FRAMES: usize = 2;
-/// Keeps proxies from closing the socket, and lets the tab notice a dead one.
-const HEARTBEAT: Duration = Duration::from_secs(20);
+const READ_BUFFER_BYTES: usize = 8 << 10;
+const MAX_QUEUED_FRAMES: usize = 2;
+/// Heartbeats keep proxies from closing the socket, and let the tab notice a dead one.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(20);
 
+/// One message from a tab.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Request {
-    /// Show this page. Its frames carry `view`, so that the tab can drop those of a page that it has left.
-    Open {
-        view: u64,
-        url: String,
-    },
-    List {
-        search: String,
-        limit: u32,
-    },
-    Act {
-        id: u64,
-        action: Action,
-    },
+enum TabRequest {
+    /// Show the page at `url` in place of the present one. Its frames carry `view`.
+    Open { view: u64, url: String },
+    /// Show these sessions in the sidebar.
+    List { search: String, limit: u32 },
+    /// Carry out an action. Its reply carries `id`.
+    Act { id: u64, action: UiAction },
 }
 
-#[derive(Default, Serialize)]
-struct Frame {
-    patches: Vec<Patch>,
-    view: Option<u64>,
-    /// The action that this answers, and why it failed.
-    reply: Option<u64>,
-    error: Option<String>,
-    /// In a heartbeat: the version of the assets.
-    version: Option<&'static str>,
-}
-
-/// A view's way to its tab.
-pub struct Out {
-    view: Option<u64>,
-    frames: mpsc::Sender<Frame>,
-    acted: watch::Receiver<()>,
-}
-
-impl Out {
-    pub async fn send(&self, patches: impl IntoIterator<Item = Patch>) {
-        let patches: Vec<_> = patches.into_iter().collect();
-        if !patches.is_empty() {
-            // A closed queue means that this view is about to be aborted.
-            self.frames
-                .send(Frame {
-                    patches,
-                    view: self.view,
-                    ..Frame::default()
-                })
-                .await
-                .ok();
-        }
-    }
-
-    /// Waits this long, or until one of the tab's actions has ended, since that has probably changed the page.
-    /// Says whether one has.
-    pub async fn pause(&mut self, longest: Duration) -> bool {
-        matches!(
-            tokio::time::timeout(longest, self.acted.changed()).await,
-            Ok(Ok(()))
-        )
-    }
-}
-
-struct Tab {
-    shared: Arc<Shared>,
+/// What the Gateway keeps for one tab. Dropping it ends the tab's views, but not its actions.
+struct BrowserTab {
+    state: Arc<WebState>,
     login: Login,
-    frames: mpsc::Sender<Frame>,
-    acted: watch::Sender<()>,
-    page: Option<AbortOnDropHandle<()>>,
-    list: Option<AbortOnDropHandle<()>>,
+    frames: mpsc::Sender<TabFrame>,
+    action_ended: watch::Sender<()>,
+    page_view: Option<AbortOnDropHandle<()>>,
+    sidebar_view: Option<AbortOnDropHandle<()>>,
 }
 
 /// Returns when the tab has gone, or its login has ended.
-pub async fn serve(shared: Arc<Shared>, login: Login, stream: impl AsyncRead + AsyncWrite + Unpin) {
-    let limit = Some(MAX_REQUEST_BYTES);
+pub async fn serve(
+    state: Arc<WebState>,
+    login: Login,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+) {
     let config = WebSocketConfig::default()
-        .read_buffer_size(READ_BUFFER)
-        .max_message_size(limit)
-        .max_frame_size(limit);
+        .read_buffer_size(READ_BUFFER_BYTES)
+        .max_message_size(Some(MAX_REQUEST_BYTES))
+        .max_frame_size(Some(MAX_REQUEST_BYTES));
     let mut socket = WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await;
-    let (frames, mut queue) = mpsc::channel(QUEUED_FRAMES);
-    let mut revoked = shared.logins.revocations();
-    let mut tab = Tab {
-        shared,
+
+    let (frames, mut queue) = mpsc::channel(MAX_QUEUED_FRAMES);
+    let mut revocations = state.logins.revocations();
+    let mut tab = BrowserTab {
+        state,
         login,
         frames,
-        acted: watch::Sender::new(()),
-        page: None,
-        list: None,
+        action_ended: watch::Sender::new(()),
+        page_view: None,
+        sidebar_view: None,
     };
-    let mut heartbeat = tokio::time::interval(HEARTBEAT);
-    heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut heartbeat = tokio::time::interval(HEARTBEAT_INTERVAL);
+    heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
     loop {
+        // Each arm gives the frame to send, or `None` to close the socket.
         let frame = tokio::select! {
             biased;
-            _ = revoked.changed() => tab.heartbeat().await,
-            _ = heartbeat.tick() => tab.heartbeat().await,
+            _ = revocations.changed() => tab.heartbeat_if_signed_in().await,
+            _ = heartbeat.tick() => tab.heartbeat_if_signed_in().await,
             message = socket.next() => match message {
-                Some(Ok(Message::Text(text))) => match tab.handle(&text) {
+                Some(Ok(Message::Text(text))) => match tab.start_request(&text) {
+                    Some(refusal) => Some(refusal),
                     None => continue,
-                    refusal => refusal,
                 },
                 Some(Ok(_)) => continue,
                 Some(Err(_)) | None => None,
             },
             frame = queue.recv() => frame,
         };
-        let Some(text) = frame.and_then(|frame| serde_json::to_string(&frame).ok()) else {
+        let Some(json) = frame.and_then(|frame| serde_json::to_string(&frame).ok()) else {
             break;
         };
-        if socket.send(Message::text(text)).await.is_err() {
+        if socket.send(Message::text(json)).await.is_err() {
             return;
         }
     }
     socket.close(None).await.ok();
 }
 
-impl Tab {
-    /// `None` once the login has ended.
-    async fn heartbeat(&self) -> Option<Frame> {
-        let valid = self
-            .shared
+impl BrowserTab {
+    async fn heartbeat_if_signed_in(&self) -> Option<TabFrame> {
+        let is_valid = self
+            .state
             .logins
             .is_valid(&self.login)
             .await
             .unwrap_or(false);
-        valid.then(|| Frame {
+        if !is_valid {
+            return None;
+        }
+        Some(TabFrame {
             version: Some(&assets::VERSION),
-            ..Frame::default()
+            ..TabFrame::default()
         })
     }
 
-    /// Starts what a request asks for. Gives a frame if it is refused.
-    fn handle(&mut self, text: &str) -> Option<Frame> {
-        let out = |view| Out {
-            view,
-            frames: self.frames.clone(),
-            acted: self.acted.subscribe(),
+    /// Starts what a request asks for. Gives a frame only if the request is refused.
+    fn start_request(&mut self, json: &str) -> Option<TabFrame> {
+        let request = match serde_json::from_str(json) {
+            Ok(request) => request,
+            Err(error) => return Some(unreadable_request(&error)),
         };
-        let ops = self.shared.ops.clone();
-        match serde_json::from_str(text) {
-            Ok(Request::Open { view, url }) => {
-                self.page = Some(AbortOnDropHandle::new(tokio::spawn(views::page(
-                    ops,
-                    url,
-                    out(Some(view)),
-                ))));
+        let ops = self.state.ops.clone();
+        match request {
+            TabRequest::Open { view, url } => {
+                let page = views::show_page(ops, url, self.view_sender(Some(view)));
+                self.page_view = Some(AbortOnDropHandle::new(tokio::spawn(page)));
             }
-            Ok(Request::List { search, limit }) => {
-                self.list = Some(AbortOnDropHandle::new(tokio::spawn(views::list(
-                    ops,
-                    search,
-                    limit,
-                    out(None),
-                ))));
+            TabRequest::List { search, limit } => {
+                let sidebar = views::show_sidebar(ops, search, limit, self.view_sender(None));
+                self.sidebar_view = Some(AbortOnDropHandle::new(tokio::spawn(sidebar)));
             }
-            Ok(Request::Act { id, action }) => {
-                return self
-                    .act(id, action)
-                    .err()
-                    .map(|error| reply(id, Err(error)));
-            }
-            Err(error) => {
-                let patches = vec![Patch::toast(format!(
-                    "The Gateway cannot read that ({error}). Reload the page."
-                ))];
-                return Some(Frame {
-                    patches,
-                    ..Frame::default()
-                });
+            TabRequest::Act { id, action } => {
+                if let Err(error) = self.start_action(id, action) {
+                    return Some(reply_frame(id, Err(error)));
+                }
             }
         }
         None
     }
 
-    /// Runs an action to its end, even if the tab is closed meanwhile.
-    fn act(&self, id: u64, action: Action) -> Result<(), Error> {
-        let full = |_| {
-            Error::Limit(format!(
-                "{MAX_ACTIONS} actions are under way; wait for some to end"
-            ))
-        };
-        let place = self
-            .shared
-            .actions
-            .clone()
-            .try_acquire_owned()
-            .map_err(full)?;
-        let shared = self.shared.clone();
+    fn view_sender(&self, view: Option<u64>) -> ViewSender {
+        ViewSender::new(view, self.frames.clone(), self.action_ended.subscribe())
+    }
+
+    /// The action runs to its end, even if the tab is closed meanwhile.
+    fn start_action(&self, id: u64, action: UiAction) -> Result<(), Error> {
+        let permit = self.state.admit_action()?;
+        let state = self.state.clone();
         let login = self.login.clone();
         let frames = self.frames.clone();
-        let acted = self.acted.clone();
-        self.shared.spawn(async move {
-            let result = action.run(&shared, login).await;
-            if !matches!(result, Ok(Some(Patch::Here { .. }))) {
-                acted.send_replace(());
+        let action_ended = self.action_ended.clone();
+        self.state.spawn(async move {
+            let result = perform(action, &state, login).await;
+            // Loading a fragment changes nothing, so the views need not read their pages again.
+            let is_loaded_fragment = matches!(result, Ok(Some(DomPatch::Here { .. })));
+            if !is_loaded_fragment {
+                action_ended.send_replace(());
             }
-            frames.send(reply(id, result)).await.ok();
-            drop(place);
+            frames.send(reply_frame(id, result)).await.ok();
+            drop(permit);
         });
         Ok(())
     }
 }
 
-fn reply(id: u64, result: Result<Option<Patch>, Error>) -> Frame {
-    match result {
-        Ok(patch) => Frame {
-            reply: Some(id),
-            patches: patch.into_iter().collect(),
-            ..Frame::default()
-        },
-        Err(error) => Frame {
-            reply: Some(id),
-            error: Some(super::render::sentence(&error)),
-            ..Frame::default()
-        },
+fn unreadable_request(error: &serde_json::Error) -> TabFrame {
+    let text = format!("The Gateway cannot read that ({error}). Reload the page.");
+    TabFrame {
+        patches: vec![DomPatch::toast(text)],
+        ..TabFrame::default()
     }
+}
+
+fn reply_frame(action_id: u64, result: Result<Option<DomPatch>, Error>) -> TabFrame {
+    let mut frame = TabFrame {
+        reply: Some(action_id),
+        ..TabFrame::default()
+    };
+    match result {
+        Ok(patch) => frame.patches.extend(patch),
+        Err(error) => frame.error = Some(sentence(&error)),
+    }
+    frame
 }

@@ -1,176 +1,193 @@
 //! What applying, or undoing an apply, would do, did, or was stopped by.
 
+use gateway_ops::Error;
 use maud::{Markup, html};
 use outrigger_protocol::control::{ApplyResponse, Session};
 
 use super::{
-    button,
-    dialogs::{changed_since_shown, checkpoint_words, dialog, files, paths, problems},
+    dialog::{
+        Dialog, checkpoint_name, file_list, folder_field, is_deleted, list, list_item,
+        problem_list, stale_plan_warning,
+    },
     format::{folder, plural, sentence},
+    widgets::{ButtonStyle, button},
 };
-use crate::{action::Verb, patch::Patch, review::ApplyForm};
-use gateway_ops::Error;
+use crate::{
+    action::{ApplyForm, SessionAction},
+    patch::DomPatch,
+};
 
-pub fn show(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Patch {
-    let is_empty =
-        answer.files.is_empty() && answer.settled.is_empty() && answer.flagged.is_empty();
-    if !answer.failed.is_empty() {
-        let body = html! {
-            p { "The other files were changed. Put this right and try again, or undo the apply." }
-            (problems(&answer.failed))
-        };
-        dialog("Some files could not be written", &body, None)
-    } else if answer.applied {
-        done(form, answer)
-    } else if !answer.conflicts.is_empty() && (!form.markers || is_empty) {
-        conflicts(session, form, answer)
-    } else if is_empty && !answer.resumed && !form.undo && form.dir.is_empty() {
-        let body = html! { p { "There is nothing new for " code { (folder(&answer.dir)) } "." } };
-        dialog("Nothing to apply", &body, None)
+/// Shows the response to a form: a plan to confirm, a problem, or what was done.
+pub fn outcome(session: &Session, form: &ApplyForm, response: &ApplyResponse) -> DomPatch {
+    let is_plan_empty =
+        response.files.is_empty() && response.settled.is_empty() && response.flagged.is_empty();
+    let is_blocked = !response.conflicts.is_empty() && (!form.markers || is_plan_empty);
+    // Even an empty plan is confirmed if that finishes a run, undoes one or records a new folder.
+    let has_other_effect = response.resumed || form.undo || !form.dir.is_empty();
+
+    if !response.failed.is_empty() {
+        unwritten_files(response)
+    } else if response.applied {
+        applied(form, response)
+    } else if is_blocked {
+        conflicts(session, form, response)
+    } else if is_plan_empty && !has_other_effect {
+        nothing_new(response)
     } else {
-        preview(session, form, answer)
+        plan(session, form, response)
     }
 }
 
-/// Asks where the project is now.
-pub fn moved(session: &Session, form: &ApplyForm, error: &Error) -> Patch {
+/// Follows an apply that did not find the project where it was.
+pub fn ask_for_folder(session: &Session, form: &ApplyForm, error: &Error) -> DomPatch {
     let body = html! { p.verbatim { (sentence(error)) } (folder_field(&form.dir)) };
-    let again = Verb::Apply(ApplyForm {
+    let plan_again = SessionAction::Apply(ApplyForm {
         token: String::new(),
         ..form.clone()
     });
-    dialog(
-        "Where is the project now?",
-        &body,
-        Some(("primary", "Continue", again.on(session))),
-    )
+    Dialog::new("Where is the project now?", body)
+        .confirm(ButtonStyle::Primary, "Continue", plan_again.on(session))
+        .open()
 }
 
-pub fn folder_field(typed: &str) -> Markup {
-    html! { label.field { "The project's folder" input name="dir" value=(typed) required spellcheck="false"; } }
-}
-
-fn preview(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Patch {
-    let count = plural(answer.files.len(), "file");
-    let deleted = answer
-        .files
-        .iter()
-        .filter(|file| file.status == "deleted")
-        .count();
+fn unwritten_files(response: &ApplyResponse) -> DomPatch {
     let body = html! {
-        @if answer.stale { (changed_since_shown()) }
-        p {
-            @if form.undo { "The last apply is taken out of" } @else {
-                "The work of " (checkpoint_words(answer.checkpoint)) " is merged into"
-            }
-            " the working files of " code { (folder(&answer.dir)) } ". Nothing is staged or committed."
-            @if answer.resumed { " This takes over from a run that was interrupted." }
-            @if deleted > 0 { " " strong.danger-text { "It deletes " (plural(deleted, "file")) "." } }
-        }
-        (files(&answer.files))
-        (exceptions(answer))
-        @if !answer.flagged.is_empty() {
+        p { "The other files were changed. Put this right and try again, or undo the apply." }
+        (problem_list(&response.failed))
+    };
+    Dialog::new("Some files could not be written", body).open()
+}
+
+fn nothing_new(response: &ApplyResponse) -> DomPatch {
+    let body = html! { p { "There is nothing new for " code { (folder(&response.dir)) } "." } };
+    Dialog::new("Nothing to apply", body).open()
+}
+
+fn plan(session: &Session, form: &ApplyForm, response: &ApplyResponse) -> DomPatch {
+    let is_flagged = !response.flagged.is_empty();
+    let body = html! {
+        @if response.stale { (stale_plan_warning()) }
+        (plan_summary(form, response))
+        (file_list(&response.files))
+        (exceptions(response))
+        @if is_flagged {
             p { "Git or a shell could run this content unasked. Read it first." }
-            (problems(&answer.flagged))
+            (problem_list(&response.flagged))
         }
     };
-    let is_flagged = !answer.flagged.is_empty();
-    let confirm = ApplyForm {
-        token: answer.token.clone(),
+    let confirmed = ApplyForm {
+        token: response.token.clone(),
         allow_flagged: is_flagged,
         ..form.clone()
     };
-    let confirm = Verb::Apply(confirm).on(session);
+    let action = SessionAction::Apply(confirmed).on(session);
+
+    let files = plural(response.files.len(), "file");
     if is_flagged {
-        dialog(
-            "Some of this work is flagged",
-            &body,
-            Some(("danger", "Apply it anyway", confirm)),
-        )
+        Dialog::new("Some of this work is flagged", body)
+            .confirm(ButtonStyle::Danger, "Apply it anyway", action)
+            .open()
     } else if form.undo {
-        dialog(
-            &format!("Undo the apply in {count}?"),
-            &body,
-            Some(("primary", "Undo", confirm)),
-        )
+        Dialog::new(format!("Undo the apply in {files}?"), body)
+            .confirm(ButtonStyle::Primary, "Undo", action)
+            .open()
     } else {
-        dialog(
-            &format!("Apply {count}?"),
-            &body,
-            Some(("primary", "Apply", confirm)),
-        )
+        Dialog::new(format!("Apply {files}?"), body)
+            .confirm(ButtonStyle::Primary, "Apply", action)
+            .open()
     }
 }
 
-fn conflicts(session: &Session, form: &ApplyForm, answer: &ApplyResponse) -> Patch {
-    let preview = |markers, keep_mine| {
-        Verb::Apply(ApplyForm {
-            markers,
-            keep_mine,
-            token: String::new(),
-            ..form.clone()
-        })
-        .on(session)
+fn plan_summary(form: &ApplyForm, response: &ApplyResponse) -> Markup {
+    let deletions = response
+        .files
+        .iter()
+        .filter(|file| is_deleted(file))
+        .count();
+    html! {
+        p {
+            @if form.undo {
+                "The last apply is taken out of"
+            } @else {
+                "The work of " (checkpoint_name(response.checkpoint)) " is merged into"
+            }
+            " the working files of " code { (folder(&response.dir)) }
+            ". Nothing is staged or committed."
+            @if response.resumed { " This takes over from a run that was interrupted." }
+            @if deletions > 0 {
+                " " strong.danger-text { "It deletes " (plural(deletions, "file")) "." }
+            }
+        }
+    }
+}
+
+fn conflicts(session: &Session, form: &ApplyForm, response: &ApplyResponse) -> DomPatch {
+    let plan_again = ApplyForm {
+        markers: false,
+        keep_mine: false,
+        token: String::new(),
+        ..form.clone()
     };
+    let use_markers = SessionAction::Apply(ApplyForm {
+        markers: true,
+        ..plan_again.clone()
+    });
+    let keep_mine = SessionAction::Apply(ApplyForm {
+        keep_mine: true,
+        ..plan_again
+    });
+
     let body = html! {
-        @if answer.stale { (changed_since_shown()) }
+        @if response.stale { (stale_plan_warning()) }
         p { "Nothing was changed. Edit those lines in your folder and try again, or choose below." }
-        (problems(&answer.conflicts))
+        (problem_list(&response.conflicts))
         .buttons {
-            @if !form.markers { (button("", &preview(true, false), "Use conflict markers…")) }
-            (button("", &preview(false, true), "Keep my side…"))
+            @if !form.markers {
+                (button(ButtonStyle::Plain, &use_markers.on(session), "Use conflict markers…"))
+            }
+            (button(ButtonStyle::Plain, &keep_mine.on(session), "Keep my side…"))
         }
     };
-    dialog(
-        if form.undo {
-            "Your later edits conflict with the undo"
-        } else {
-            "Your folder conflicts with this work"
-        },
-        &body,
-        None,
-    )
+    let title = if form.undo {
+        "Your later edits conflict with the undo"
+    } else {
+        "Your folder conflicts with this work"
+    };
+    Dialog::new(title, body).open()
 }
 
-fn done(form: &ApplyForm, answer: &ApplyResponse) -> Patch {
-    let count = plural(answer.files.len(), "file");
-    let place = folder(&answer.dir);
+/// A toast, or a dialog if the user has conflicts left to settle.
+fn applied(form: &ApplyForm, response: &ApplyResponse) -> DomPatch {
+    let files = plural(response.files.len(), "file");
+    let project = folder(&response.dir);
     let mut summary = if form.undo {
-        format!("Undid the apply in {count} of {place}.")
+        format!("Undid the apply in {files} of {project}.")
     } else {
-        format!("Applied {count} to {place}.")
+        format!("Applied {files} to {project}.")
     };
-    if !answer.kept.is_empty() {
-        summary += &format!(
-            " The versions that gave way are kept in {}.",
-            folder(&answer.kept)
-        );
+    if !response.kept.is_empty() {
+        let kept = folder(&response.kept);
+        summary += &format!(" The versions that gave way are kept in {kept}.");
     }
-    if answer.marked.is_empty() && answer.conflicts.is_empty() {
-        return Patch::toast(summary);
+
+    if response.marked.is_empty() && response.conflicts.is_empty() {
+        return DomPatch::toast(summary);
     }
-    dialog(
-        "Some conflicts are left for you",
-        &html! { p { (summary) } (exceptions(answer)) },
-        None,
-    )
+    let body = html! { p { (summary) } (exceptions(response)) };
+    Dialog::new("Some conflicts are left for you", body).open()
 }
 
 /// The paths that do not simply get the other side's version.
-fn exceptions(answer: &ApplyResponse) -> Markup {
-    let marked = answer
-        .marked
-        .iter()
-        .map(|path| (path.as_str(), "with conflict markers"));
-    let settled = answer
-        .settled
-        .iter()
-        .map(|path| (path.as_str(), "where it conflicts, your side stands"));
+fn exceptions(response: &ApplyResponse) -> Markup {
+    let items = html! {
+        @for path in &response.marked { (list_item(path, "with conflict markers")) }
+        @for path in &response.settled { (list_item(path, "where it conflicts, your side stands")) }
+    };
     html! {
-        @if !answer.marked.is_empty() || !answer.settled.is_empty() { (paths(marked.chain(settled))) }
-        @if !answer.conflicts.is_empty() {
+        @if !response.marked.is_empty() || !response.settled.is_empty() { (list(&items)) }
+        @if !response.conflicts.is_empty() {
             p { "These cannot be marked, and stay as they are:" }
-            (problems(&answer.conflicts))
+            (problem_list(&response.conflicts))
         }
     }
 }

@@ -1,51 +1,60 @@
-//! The chat tab: the transcript, what is under way below it, and the composer.
+//! The Chat tab: the transcript, what is under way below it, and the composer.
 
+use gateway_ops::parse::{self, Phase, SessionStatus, TurnOutcome};
+use gateway_text::printable;
 use maud::{Markup, html};
-use outrigger_protocol::control::{Gateway, Progress, Session};
+use outrigger_protocol::control::{Approval, Gateway, Progress, Session};
 
 use super::{
-    Icon, button,
     composer::{self, Composer},
-    format, placement, tool, transcript,
+    format::bytes,
+    icon::Icon,
+    placement, tool, transcript,
+    widgets::{ButtonStyle, button},
 };
-use crate::action::{Message, Verb};
-use gateway_text::printable;
+use crate::action::{MessageForm, SessionAction};
 
 pub fn body(session: &Session, gateway: &Gateway, entries: &Markup) -> Markup {
     let composer = Composer {
-        draft: &session.id,
-        action: Verb::Send(Message::default()).on(session),
+        draft_name: &session.id,
+        action: SessionAction::Send(MessageForm::default()).on(session),
         placeholder: "Send a message",
         fields: html! {},
         controls: controls(session, gateway),
     };
     html! {
-        o-transcript.scroller id={ "chat-" (session.id) } tabindex="0" role="region" aria-label="Conversation" {
+        o-transcript.scroller id={ "chat-" (session.id) } tabindex="0" role="region"
+            aria-label="Conversation" {
             .column {
                 #entries { (entries) }
                 #live {}
-                #queued { (queued(session)) }
+                #queued { (queued_messages(session)) }
                 (composer::outbox())
                 #activity {}
             }
         }
         #dock.column {
-            button.round.to-end type="button" data-do="end" aria-label="Go to the newest message" { (Icon::Down) }
+            button.round.to-end type="button" data-do="end" aria-label="Go to the newest message" {
+                (Icon::Down)
+            }
             #approval { (approval(session)) }
             (composer.render())
         }
     }
 }
 
+/// The empty elements that a streaming reply fills.
 pub fn live_reply() -> Markup {
     html! { .reply { #live-thinking {} .prose { #live-done {} #live-tail {} } } }
 }
 
+/// The empty element that a streaming reply's thinking fills.
 pub fn live_thinking() -> Markup {
     transcript::thinking(&html! { #live-thoughts.verbatim {} })
 }
 
-pub fn queued(session: &Session) -> Markup {
+/// The messages that are stored, but that the model has not been given yet.
+pub fn queued_messages(session: &Session) -> Markup {
     html! {
         @for message in &session.queued {
             .user.waiting {
@@ -56,123 +65,166 @@ pub fn queued(session: &Session) -> Markup {
     }
 }
 
+struct ApprovalWording {
+    question: &'static str,
+    warning: &'static str,
+}
+
+/// The pending approval, if there is one.
 pub fn approval(session: &Session) -> Markup {
     let Some(approval) = &session.approval else {
         return html! {};
     };
-    let decide = |approve| {
-        Verb::Decide {
-            approval_id: approval.id.clone(),
-            approve,
-        }
-        .on(session)
+    let wording = approval_wording(approval);
+    let deny = SessionAction::Decide {
+        approval_id: approval.id.clone(),
+        approve: false,
     };
-    let (question, warning) = match approval.tool.as_str() {
-        "exec" | "process" => (
-            "Run this on the Gateway's machine?",
-            "It can read and change whatever you can.",
-        ),
-        "publish" => (
-            "Publish this commit?",
-            "It is pushed with the Gateway's credentials.",
-        ),
-        _ => ("Allow this?", ""),
+    let approve = SessionAction::Decide {
+        approval_id: approval.id.clone(),
+        approve: true,
     };
-    let lines = approval.summary.lines().count();
-    // The id keeps the next request from inheriting this one's buttons, and with them the focus.
+    let line_count = approval.summary.lines().count();
     html! {
+        // The id keeps the next request from inheriting these buttons, and with them the focus.
         section.approval id={ "approval-" (approval.id) } role="alert" aria-label="Approval" {
             h2 {
-                (Icon::Shield) (question)
+                (Icon::Shield) (wording.question)
                 // Blank lines could otherwise push the real command out of sight.
-                @if lines > 1 { span.tag { (lines) " lines" } }
+                @if line_count > 1 { span.tag { (line_count) " lines" } }
             }
             pre tabindex="0" { (printable(&approval.summary)) }
             .buttons {
-                span.hint { (warning) }
-                (button("", &decide(false), "Deny"))
-                (button("primary", &decide(true), "Approve"))
+                span.hint { (wording.warning) }
+                (button(ButtonStyle::Plain, &deny.on(session), "Deny"))
+                (button(ButtonStyle::Primary, &approve.on(session), "Approve"))
             }
         }
     }
 }
 
+fn approval_wording(approval: &Approval) -> ApprovalWording {
+    match approval.tool.as_str() {
+        "exec" | "process" => ApprovalWording {
+            question: "Run this on the Gateway's machine?",
+            warning: "It can read and change whatever you can.",
+        },
+        "publish" => ApprovalWording {
+            question: "Publish this commit?",
+            warning: "It is pushed with the Gateway's credentials.",
+        },
+        _ => ApprovalWording {
+            question: "Allow this?",
+            warning: "",
+        },
+    }
+}
+
+/// The controls under the composer's text: where the session runs, its model, and Stop.
 pub fn controls(session: &Session, gateway: &Gateway) -> Markup {
+    let cancel = SessionAction::Cancel.on(session);
     html! {
-        (placement::move_target(session, gateway))
+        (placement::move_targets(session, gateway))
         (composer::model_choice(&gateway.models, &session.model))
-        @if is_working(session) || session.children_running > 0 {
-            button #stop.round.stop type="button" data-action=(Verb::Cancel.on(session)) aria-label="Stop"
+        @if parse::is_working(session) || session.children_running > 0 {
+            button #stop.round.stop type="button" data-action=(cancel) aria-label="Stop"
                 title="Stop" { (Icon::Stop) }
         }
     }
 }
 
-/// What is under way, or else how things stand.
+/// What is under way, or else how the last turn ended.
 pub fn activity(session: &Session, progress: &Progress) -> Markup {
-    let place = placement::of(session);
-    let doing = match progress.phase.as_str() {
-        _ if session.turn.as_ref().is_some_and(|turn| turn.cancelling) => "Stopping",
-        _ if session.approval.is_some() => {
-            return html! { .doing { (Icon::Shield) "Waiting for your approval" } };
-        }
-        _ if !place.unreachable.is_empty() => "Waiting for the box to answer",
-        "copying" => "Copying the folder",
-        "queued" => "Waiting for a free box",
-        "provisioning" => "Provisioning a box",
-        "bootstrapping" => "Connecting to the box",
-        "syncing" => "Sending the workspace",
-        "setup" => "Running the set-up",
-        "starting" => "Starting the agent",
-        "draining" => "Finishing the step before the move",
-        "reconciling" => "Collecting the work",
-        "checkpoint" => "Saving a checkpoint",
-        "compacting" => "Summarising the conversation",
-        "retrying" => "Retrying",
-        _ if !place.destination.is_empty() => "Moving",
-        _ if is_working(session) => "Working",
-        _ if session.children_running > 0 => "Waiting for dispatched sessions",
-        _ => return at_rest(session),
+    if session.turn.as_ref().is_some_and(|turn| turn.cancelling) {
+        return busy("Stopping", progress);
+    }
+    if session.approval.is_some() {
+        return html! { .doing { (Icon::Shield) "Waiting for your approval" } };
+    }
+    match activity_label(session, progress) {
+        Some(label) => busy(label, progress),
+        None => at_rest(session),
+    }
+}
+
+/// The most specific thing that the session is doing. `None` if it is doing nothing.
+fn activity_label(session: &Session, progress: &Progress) -> Option<&'static str> {
+    let placement = parse::placement(session);
+    if !placement.unreachable.is_empty() {
+        Some("Waiting for the box to answer")
+    } else if let Some(label) = phase_label(progress) {
+        Some(label)
+    } else if !placement.destination.is_empty() {
+        Some("Moving")
+    } else if parse::is_working(session) {
+        Some("Working")
+    } else if session.children_running > 0 {
+        Some("Waiting for dispatched sessions")
+    } else {
+        None
+    }
+}
+
+fn phase_label(progress: &Progress) -> Option<&'static str> {
+    let label = match parse::phase(progress)? {
+        Phase::Copying => "Copying the folder",
+        Phase::Queued => "Waiting for a free box",
+        Phase::Provisioning => "Provisioning a box",
+        Phase::Bootstrapping => "Connecting to the box",
+        Phase::Syncing => "Sending the workspace",
+        Phase::Setup => "Running the set-up",
+        Phase::Starting => "Starting the agent",
+        Phase::Draining => "Finishing the step before the move",
+        Phase::Reconciling => "Collecting the work",
+        Phase::Checkpoint => "Saving a checkpoint",
+        Phase::Compacting => "Summarising the conversation",
+        Phase::Retrying => "Retrying",
+        // This phase is only a remark from the worker, shown beside whatever else is under way.
+        Phase::Worker => return None,
     };
+    Some(label)
+}
+
+fn busy(label: &str, progress: &Progress) -> Markup {
+    // In the set-up phase, the detail is the command's output.
+    let is_setup = parse::phase(progress) == Some(Phase::Setup);
     html! {
         .doing data-phase=(progress.phase) {
             span.spinner {}
-            span { (doing) "…" }
-            @if progress.phase != "setup" { span.hint { (progress.detail) } }
+            span { (label) "…" }
+            @if !is_setup { span.hint { (progress.detail) } }
             @if progress.total > 0 {
-                progress value=(progress.done) max=(progress.total) aria-label=(doing) {}
-                span.hint { (format::bytes(progress.done)) " of " (format::bytes(progress.total)) }
+                progress value=(progress.done) max=(progress.total) aria-label=(label) {}
+                span.hint { (bytes(progress.done)) " of " (bytes(progress.total)) }
             }
         }
-        @if progress.phase == "setup" && !progress.detail.is_empty() {
-            .live-output { pre { (tool::plain(&progress.detail)) } }
+        @if is_setup && !progress.detail.is_empty() {
+            .live-output { pre { (tool::plain_output(&progress.detail)) } }
         }
     }
 }
 
 fn at_rest(session: &Session) -> Markup {
-    // Keyed by the turn that ended, so that a double click sends it once.
-    let key = format!("continue-{}", session.last_entry);
-    let resume = Verb::Send(Message {
-        text: "Continue.".into(),
-        key,
-        ..Message::default()
-    })
-    .on(session);
-    let ending = match session.last_outcome.as_str() {
-        "failed" => "The turn failed.",
-        "paused" => "The turn is paused.",
-        "cancelled" => "Stopped.",
-        _ => "",
+    let unfinished = match parse::turn_outcome(&session.last_outcome) {
+        Some(TurnOutcome::Failed) => Some("The turn failed."),
+        Some(TurnOutcome::Paused) => Some("The turn is paused."),
+        Some(TurnOutcome::Cancelled) => Some("Stopped."),
+        Some(TurnOutcome::Completed) | None => None,
     };
+    let resume = SessionAction::Send(MessageForm {
+        text: "Continue.".into(),
+        // The key belongs to the turn that ended, so that a double click sends one message.
+        key: format!("continue-{}", session.last_entry),
+        ..MessageForm::default()
+    });
     html! {
-        @if !ending.is_empty() { .doing title=(session.last_error) { (ending) (button("small", &resume, "Continue")) } }
-        @if session.status == "reclaimed" {
+        @if let Some(ending) = unfinished {
+            .doing title=(session.last_error) {
+                (ending) (button(ButtonStyle::Small, &resume.on(session), "Continue"))
+            }
+        }
+        @if parse::session_status(session) == Some(SessionStatus::Reclaimed) {
             .doing { (Icon::Info) "Its box has been released. Your next message gets a new one." }
         }
     }
-}
-
-fn is_working(session: &Session) -> bool {
-    session.turn.is_some() || session.messages_answered < session.messages_sent
 }

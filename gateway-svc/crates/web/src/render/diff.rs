@@ -2,94 +2,146 @@
 
 use std::time::Duration;
 
+use gateway_text::{printable, shorten};
 use maud::{Markup, html};
 use similar::{ChangeTag, TextDiff};
 
 use super::highlight;
-use gateway_text::{printable, shorten};
 
 /// More than anyone reads in a browser, and few enough to lay out at once.
 const MAX_LINES: usize = 5000;
-/// Minified files have longer lines.
+/// A longer line, as in a minified file, is cut in the middle.
 const MAX_LINE_BYTES: usize = 2000;
-/// After this, an edit's diff is coarser instead of later.
-const DIFF_TIME: Duration = Duration::from_millis(20);
+/// After this long, an edit settles for a coarser diff.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(20);
 
-pub fn edit(path: &str, old: &str, new: &str) -> Markup {
-    let mixed = endings_differ(old.split_inclusive('\n').chain(new.split_inclusive('\n')));
-    let (old, new): (Vec<_>, Vec<_>) = (split(old, mixed).collect(), split(new, mixed).collect());
+/// Whether a patch's text is all of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PatchExtent {
+    Whole,
+    Truncated,
+}
+
+/// `path` chooses the language to highlight.
+pub fn between(path: &str, old: &str, new: &str) -> Markup {
+    let endings = LineEndings::of(old.split_inclusive('\n').chain(new.split_inclusive('\n')));
+    let old_lines: Vec<_> = endings.split(old).collect();
+    let new_lines: Vec<_> = endings.split(new).collect();
     let diff = TextDiff::configure()
-        .timeout(DIFF_TIME)
-        .diff_slices(&old, &new);
+        .timeout(DIFF_TIMEOUT)
+        .diff_slices(&old_lines, &new_lines);
+    let has_more = diff.iter_all_changes().nth(MAX_LINES).is_some();
     html! {
         .diff tabindex="0" {
-            @for change in diff.iter_all_changes().take(MAX_LINES) { (line(path, change.tag(), None, change.value())) }
-            @if diff.iter_all_changes().nth(MAX_LINES).is_some() { p.hunk { "The rest is too long to show." } }
+            @for change in diff.iter_all_changes().take(MAX_LINES) {
+                (code_line(path, change.tag(), None, change.value()))
+            }
+            @if has_more { (remark("The rest is too long to show.")) }
         }
     }
 }
 
-/// One file's patch. `cut` says that there was more of it.
-pub fn patch(path: &str, patch: &str, cut: bool) -> Markup {
-    let hunks = patch
+/// Shows one file's patch, with line numbers.
+pub fn from_patch(path: &str, patch: &str, extent: PatchExtent) -> Markup {
+    let content_lines = patch
         .split_inclusive('\n')
-        .skip_while(|text| !text.starts_with("@@ "));
-    let mixed = endings_differ(hunks.filter(|text| text.starts_with([' ', '-', '+'])));
-    // The numbers of the next old and new line, from a hunk's header to the next file's.
-    let mut next = None;
-    let mut lines = split(patch, mixed).filter_map(|text| {
-        if text.starts_with("@@ ") || text.starts_with("diff ") {
-            next = hunk_start(text);
-            return next.map(|_| html! { p.hunk { (printable(&shorten(text, MAX_LINE_BYTES))) } });
-        }
-        let Some((old, new)) = next.as_mut() else {
-            return mode_note(text).map(|note| html! { p.hunk { (note) } });
-        };
-        let (tag, number) = match text.bytes().next() {
-            Some(b'-') => (ChangeTag::Delete, *old),
-            Some(b'+') => (ChangeTag::Insert, *new),
-            Some(b' ') | None => (ChangeTag::Equal, *new),
-            Some(_) => return Some(html! { p.hunk { (text) } }),
-        };
-        *old += u64::from(tag != ChangeTag::Insert);
-        *new += u64::from(tag != ChangeTag::Delete);
-        Some(line(
-            path,
-            tag,
-            Some(number),
-            text.get(1..).unwrap_or_default(),
-        ))
-    });
-    let shown: Vec<_> = lines.by_ref().take(MAX_LINES).collect();
+        .skip_while(|line| !line.starts_with("@@ "))
+        .filter(|line| line.starts_with([' ', '-', '+']));
+    let endings = LineEndings::of(content_lines);
+
+    let mut reader = PatchReader {
+        path,
+        next_line: None,
+    };
+    let mut rows = endings.split(patch).filter_map(|line| reader.row(line));
+    let shown: Vec<_> = rows.by_ref().take(MAX_LINES).collect();
+    let has_more = extent == PatchExtent::Truncated || rows.next().is_some();
     html! {
         .diff.numbered tabindex="0" {
-            @for line in &shown { (line) }
-            @if shown.is_empty() { p.hunk { "No lines changed." } }
-            @if cut || lines.next().is_some() {
-                p.hunk { "The rest is too long to show. Download the patch for all of it." }
+            @for row in &shown { (row) }
+            @if shown.is_empty() { (remark("No lines changed.")) }
+            @if has_more {
+                (remark("The rest is too long to show. Download the patch for all of it."))
             }
         }
     }
 }
 
-/// Whether some lines end in CRLF and others in LF.
-fn endings_differ<'a>(lines: impl Iterator<Item = &'a str>) -> bool {
-    let mut endings = lines
-        .filter(|text| text.ends_with('\n'))
-        .map(|text| text.ends_with("\r\n"));
-    endings
-        .next()
-        .is_some_and(|first| endings.any(|other| other != first))
+/// Turns a patch's lines into rows, in order.
+struct PatchReader<'a> {
+    path: &'a str,
+    /// `None` in a file's header, before its first hunk.
+    next_line: Option<LineNumbers>,
 }
 
-/// Carriage returns are kept only among mixed endings, where they may be the change. Elsewhere they are noise.
-fn split(text: &str, mixed: bool) -> impl Iterator<Item = &str> {
-    text.split_terminator('\n')
-        .map(move |text| text.strip_suffix('\r').filter(|_| !mixed).unwrap_or(text))
+/// A line's number in the old file and in the new one.
+struct LineNumbers {
+    old: u64,
+    new: u64,
+}
+
+impl PatchReader<'_> {
+    /// `None` for a line of a header that is not shown.
+    fn row(&mut self, line: &str) -> Option<Markup> {
+        if line.starts_with("diff ") {
+            self.next_line = None;
+            return None;
+        }
+        if line.starts_with("@@ ") {
+            self.next_line = parse_hunk_header(line);
+            self.next_line.as_ref()?;
+            return Some(remark(&printable(&shorten(line, MAX_LINE_BYTES))));
+        }
+        let Some(next_line) = &mut self.next_line else {
+            return mode_remark(line).map(remark);
+        };
+
+        let tag = match line.bytes().next() {
+            Some(b'-') => ChangeTag::Delete,
+            Some(b'+') => ChangeTag::Insert,
+            Some(b' ') | None => ChangeTag::Equal,
+            // Such as "\ No newline at end of file".
+            Some(_) => return Some(remark(line)),
+        };
+        let number = next_line.advance(tag);
+        let code = line.get(1..).unwrap_or_default();
+        Some(code_line(self.path, tag, Some(number), code))
+    }
+}
+
+impl LineNumbers {
+    /// Steps over one line. Gives its number in the new file, or in the old one if it is deleted.
+    fn advance(&mut self, tag: ChangeTag) -> u64 {
+        let number = if tag == ChangeTag::Delete {
+            self.old
+        } else {
+            self.new
+        };
+        if tag != ChangeTag::Insert {
+            self.old += 1;
+        }
+        if tag != ChangeTag::Delete {
+            self.new += 1;
+        }
+        number
+    }
+}
+
+/// Reads the first line numbers from `@@ -7,2 +9,2 @@`.
+fn parse_hunk_header(header: &str) -> Option<LineNumbers> {
+    let mut ranges = header.strip_prefix("@@ ")?.split(' ');
+    let old = parse_range_start(ranges.next()?)?;
+    let new = parse_range_start(ranges.next()?)?;
+    Some(LineNumbers { old, new })
+}
+
+fn parse_range_start(range: &str) -> Option<u64> {
+    let unsigned = range.get(1..)?;
+    unsigned.split(',').next()?.parse().ok()
 }
 
 /// What a line of a file's header says that its hunks do not.
-fn mode_note(header: &str) -> Option<&'static str> {
+fn mode_remark(header: &str) -> Option<&'static str> {
     match header.rsplit_once(' ')? {
         ("new mode" | "new file mode", "100755") => Some("Made executable."),
         ("new mode", "100644") => Some("No longer executable."),
@@ -100,15 +152,48 @@ fn mode_note(header: &str) -> Option<&'static str> {
     }
 }
 
-fn hunk_start(header: &str) -> Option<(u64, u64)> {
-    let mut starts = header
-        .strip_prefix("@@ ")?
-        .split(' ')
-        .map(|range| range.get(1..)?.split(',').next()?.parse().ok());
-    starts.next()?.zip(starts.next()?)
+#[derive(Clone, Copy)]
+enum LineEndings {
+    Uniform,
+    /// Some lines end in CRLF, and others in LF.
+    Mixed,
 }
 
-fn line(path: &str, tag: ChangeTag, number: Option<u64>, text: &str) -> Markup {
+impl LineEndings {
+    /// Each of the lines includes its ending.
+    fn of<'a>(lines: impl Iterator<Item = &'a str>) -> Self {
+        let mut has_crlf = false;
+        let mut has_lf = false;
+        for line in lines {
+            if line.ends_with("\r\n") {
+                has_crlf = true;
+            } else if line.ends_with('\n') {
+                has_lf = true;
+            }
+        }
+        if has_crlf && has_lf {
+            Self::Mixed
+        } else {
+            Self::Uniform
+        }
+    }
+
+    /// Splits text into lines. Carriage returns are kept only among mixed endings, where they may be
+    /// the change.
+    fn split(self, text: &str) -> impl Iterator<Item = &str> {
+        text.split_terminator('\n').map(move |line| match self {
+            Self::Uniform => line.strip_suffix('\r').unwrap_or(line),
+            Self::Mixed => line,
+        })
+    }
+}
+
+/// A row that is not one of the file's lines.
+fn remark(text: &str) -> Markup {
+    html! { p.hunk { (text) } }
+}
+
+fn code_line(path: &str, tag: ChangeTag, number: Option<u64>, text: &str) -> Markup {
     let language = path.rsplit(['.', '/']).next().unwrap_or_default();
     let code = highlight::code(language, &printable(&shorten(text, MAX_LINE_BYTES)));
     match tag {
@@ -131,7 +216,7 @@ mod tests {
             r#"<del data-line="8">-- gone</del><ins data-line="10">++ new</ins>"#
         );
         assert_eq!(
-            patch("a", text, false).0,
+            from_patch("a", text, PatchExtent::Whole).0,
             format!(r#"<div class="diff numbered" tabindex="0">{expected}</div>"#)
         );
     }

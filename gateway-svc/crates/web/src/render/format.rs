@@ -4,15 +4,16 @@ use std::{fmt::Display, path::Path};
 
 pub use gateway_text::{bytes, count, plural};
 
-/// One of our messages, which are written to follow "error: ", as a sentence of its own.
+/// Sums below ten cents are shown with four decimals.
+const SMALL_SUM_MICROS: u64 = 100_000;
+const SHORT_ID_BYTES: usize = 8;
+
+/// Turns one of our messages, which are written to follow "error: ", into a sentence of its own.
 pub fn sentence(message: &impl Display) -> String {
     let mut text = message.to_string();
-    // A path or a name keeps its case.
-    if text
-        .split(' ')
-        .next()
-        .is_some_and(|word| !word.is_empty() && word.bytes().all(|b| b.is_ascii_lowercase()))
-    {
+    // Only a plain word gets a capital. A path or a name keeps its case.
+    let first_word = text.split(' ').next().unwrap_or_default();
+    if !first_word.is_empty() && first_word.bytes().all(|byte| byte.is_ascii_lowercase()) {
         text[..1].make_ascii_uppercase();
     }
     if text.ends_with(|c: char| c.is_alphanumeric() || "`\")".contains(c)) {
@@ -23,18 +24,27 @@ pub fn sentence(message: &impl Display) -> String {
 
 /// A path, with `~` for the user's home.
 pub fn folder(path: &str) -> String {
-    let below = std::env::home_dir().and_then(|home| Path::new(path).strip_prefix(home).ok());
-    below.map_or_else(|| path.into(), |below| format!("~/{}", below.display()))
+    if let Some(home) = std::env::home_dir()
+        && let Ok(below_home) = Path::new(path).strip_prefix(home)
+    {
+        return format!("~/{}", below_home.display());
+    }
+    path.into()
 }
 
+/// Takes millionths of a US dollar.
 pub fn dollars(micros: u64) -> String {
-    let digits = if (1..100_000).contains(&micros) { 4 } else { 2 };
-    format!("${:.digits$}", micros as f64 / 1e6)
+    let decimals = if (1..SMALL_SUM_MICROS).contains(&micros) {
+        4
+    } else {
+        2
+    };
+    format!("${:.decimals$}", micros as f64 / 1e6)
 }
 
 /// Enough of an id or a commit to tell it from the others.
-pub fn short(id: &str) -> &str {
-    &id[..id.floor_char_boundary(8)]
+pub fn short_id(id: &str) -> &str {
+    &id[..id.floor_char_boundary(SHORT_ID_BYTES)]
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Line icons, on a grid of 24. They are decoration: whatever shows one has a label of its own.
+//! Line icons, on a grid of 24 units. They are decoration, so whatever shows one has its own label.
 
 use maud::{Markup, Render, html};
 

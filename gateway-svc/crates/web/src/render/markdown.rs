@@ -1,51 +1,44 @@
-//! A model's Markdown. It can make text, structure and links to the web, and nothing else: raw HTML is shown as
-//! written, and an image becomes a link, so that no reply can make the browser fetch anything.
+//! A model's Markdown. It can make text, structure and links to the web, and nothing else.
+//!
+//! Raw HTML is shown as written, and an image becomes a link, so that no reply can make the browser
+//! fetch anything.
 
 use maud::{Markup, html};
 use pulldown_cmark::{
     Alignment, CodeBlockKind, Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd,
 };
 
-use super::{copy_button, highlight};
+use super::{highlight, widgets::copy_button};
 
-/// Far deeper than real lists and quotes. Below it, the text is kept and its structure is not.
+/// Far deeper than real lists and quotes. Anything deeper keeps its text, but not its structure.
 const MAX_DEPTH: usize = 32;
 const OPTIONS: Options = Options::ENABLE_TABLES
     .union(Options::ENABLE_STRIKETHROUGH)
     .union(Options::ENABLE_TASKLISTS);
-const SCHEMES: [&str; 3] = ["https://", "http://", "mailto:"];
+const LINK_SCHEMES: [&str; 3] = ["https://", "http://", "mailto:"];
 
 pub fn render(text: &str) -> Markup {
-    Renderer {
+    let mut renderer = MarkdownRenderer {
         events: Parser::new_ext(text, OPTIONS),
         columns: Vec::new(),
         column: 0,
-        in_head: false,
-        in_link: false,
-    }
-    .children(0)
+        is_in_table_head: false,
+        is_in_link: false,
+    };
+    renderer.children(0)
 }
 
-/// The length of the text's start that more text can no longer change: all before the last block whose first line is
-/// complete, or all through that block if it is a closed code fence.
-pub fn finished_blocks(text: &str) -> usize {
-    let whole_lines = &text[..text.rfind('\n').map_or(0, |at| at + 1)];
+/// The length in bytes of the start of `text` whose rendering more text can no longer change.
+///
+/// That is everything before the last top-level block whose first line is complete. If that block is
+/// a closed code fence, it is included.
+pub fn finished_prefix_len(text: &str) -> usize {
+    let whole_lines = &text[..start_of_line(text, text.len())];
     let mut depth = 0_usize;
-    let mut last = 0;
+    let mut finished = 0;
     for (event, range) in Parser::new_ext(whole_lines, OPTIONS).into_offset_iter() {
         if depth == 0 {
-            // An open fence runs to the very end, and a closed one stops before its line does.
-            let fence = matches!(
-                event,
-                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_)))
-            );
-            last = if fence && range.end < whole_lines.len() {
-                whole_lines[range.end..]
-                    .find('\n')
-                    .map_or(range.start, |at| range.end + at + 1)
-            } else {
-                range.start
-            };
+            finished = end_of_closed_fence(whole_lines, &event, range.end).unwrap_or(range.start);
         }
         match event {
             Event::Start(_) => depth += 1,
@@ -53,38 +46,60 @@ pub fn finished_blocks(text: &str) -> usize {
             _ => {}
         }
     }
-    text[..last].rfind('\n').map_or(0, |at| at + 1)
+    start_of_line(text, finished)
 }
 
-struct Renderer<'a> {
+/// The offset of the line that holds `offset`.
+fn start_of_line(text: &str, offset: usize) -> usize {
+    text[..offset].rfind('\n').map_or(0, |at| at + 1)
+}
+
+/// The offset after the last line of the closed code fence that `event` starts, if it starts one.
+fn end_of_closed_fence(text: &str, event: &Event, block_end: usize) -> Option<usize> {
+    let Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) = event else {
+        return None;
+    };
+    // An open fence runs to the end of the text, and a closed one stops before its line break.
+    let line_break = text[block_end..].find('\n')?;
+    Some(block_end + line_break + 1)
+}
+
+/// Turns the parser's events into HTML by recursion, with one call for each open element.
+struct MarkdownRenderer<'a> {
     events: Parser<'a>,
+    /// The alignments of the present table's columns.
     columns: Vec<Alignment>,
+    /// The index of the next cell in its row.
     column: usize,
-    in_head: bool,
-    in_link: bool,
+    is_in_table_head: bool,
+    is_in_link: bool,
 }
 
-impl Renderer<'_> {
-    /// All up to the end of the open element.
+impl MarkdownRenderer<'_> {
+    /// Renders everything up to the end of the open element.
     fn children(&mut self, depth: usize) -> Markup {
-        let nodes = std::iter::from_fn(|| {
-            Some(match self.events.next()? {
-                Event::End(_) => return None,
-                Event::Start(_) if depth >= MAX_DEPTH => html! { (self.text()) },
-                Event::Start(tag) => self.element(tag, depth + 1),
-                Event::Code(text) => html! { code { (&*text) } },
-                Event::SoftBreak | Event::HardBreak => html! { br; },
-                Event::Rule => html! { hr; },
-                Event::TaskListMarker(done) => {
-                    html! { input type="checkbox" disabled checked[done] aria-label="Done"; }
-                }
-                other => html! { (text_of(&other)) },
-            })
-        });
+        let nodes = std::iter::from_fn(|| self.next_child(depth));
         html! { @for node in nodes { (node) } }
     }
 
-    /// The same, as plain text.
+    /// `None` at the end of the open element.
+    fn next_child(&mut self, depth: usize) -> Option<Markup> {
+        let node = match self.events.next()? {
+            Event::End(_) => return None,
+            Event::Start(_) if depth >= MAX_DEPTH => html! { (self.text()) },
+            Event::Start(tag) => self.element(tag, depth + 1),
+            Event::Code(text) => html! { code { (&*text) } },
+            Event::SoftBreak | Event::HardBreak => html! { br; },
+            Event::Rule => html! { hr; },
+            Event::TaskListMarker(is_done) => {
+                html! { input type="checkbox" disabled checked[is_done] aria-label="Done"; }
+            }
+            other => html! { (text_of(&other)) },
+        };
+        Some(node)
+    }
+
+    /// Takes everything up to the end of the open element, as plain text.
     fn text(&mut self) -> String {
         let mut text = String::new();
         let mut open = 1_usize;
@@ -95,7 +110,9 @@ impl Renderer<'_> {
                 Event::Start(_) => open += 1,
                 Event::End(end) => {
                     open -= 1;
-                    text.extend((end == TagEnd::Paragraph).then_some(' '));
+                    if end == TagEnd::Paragraph {
+                        text.push(' ');
+                    }
                 }
                 other => text += text_of(&other),
             }
@@ -105,10 +122,10 @@ impl Renderer<'_> {
 
     fn element(&mut self, tag: Tag, depth: usize) -> Markup {
         match tag {
-            Tag::CodeBlock(CodeBlockKind::Fenced(info)) => code_block(
-                info.split([' ', ',']).next().unwrap_or_default(),
-                &self.text(),
-            ),
+            Tag::CodeBlock(CodeBlockKind::Fenced(info)) => {
+                let language = info.split([' ', ',']).next().unwrap_or_default();
+                code_block(language, &self.text())
+            }
             Tag::CodeBlock(CodeBlockKind::Indented) => code_block("", &self.text()),
             Tag::HtmlBlock => html! { p.verbatim { (self.text()) } },
             Tag::Link {
@@ -123,44 +140,57 @@ impl Renderer<'_> {
                 html! { .table tabindex="0" { table { tbody { (self.children(depth)) } } } }
             }
             Tag::TableHead | Tag::TableRow => {
-                self.in_head = tag == Tag::TableHead;
+                self.is_in_table_head = tag == Tag::TableHead;
                 self.column = 0;
                 html! { tr { (self.children(depth)) } }
             }
-            Tag::TableCell => {
-                let class = match self.columns.get(self.column) {
-                    Some(Alignment::Center) => Some("centered"),
-                    Some(Alignment::Right) => Some("figure"),
-                    _ => None,
-                };
-                self.column += 1;
-                let cell = self.children(depth);
-                html! { @if self.in_head { th class=[class] { (cell) } } @else { td class=[class] { (cell) } } }
-            }
-            plain => wrap(&plain, &self.children(depth)),
+            Tag::TableCell => self.table_cell(depth),
+            simple => simple_element(&simple, &self.children(depth)),
         }
     }
 
+    fn table_cell(&mut self, depth: usize) -> Markup {
+        let class = match self.columns.get(self.column) {
+            Some(Alignment::Center) => Some("centered"),
+            Some(Alignment::Right) => Some("figure"),
+            _ => None,
+        };
+        self.column += 1;
+        let content = self.children(depth);
+        if self.is_in_table_head {
+            html! { th class=[class] { (content) } }
+        } else {
+            html! { td class=[class] { (content) } }
+        }
+    }
+
+    /// A link inside another, or to anything but the web, is shown as text.
     fn link(&mut self, url: &str, prefix: &str, depth: usize) -> Markup {
-        let nested = std::mem::replace(&mut self.in_link, true);
+        let is_nested = self.is_in_link;
+        self.is_in_link = true;
         let label = self.children(depth);
-        self.in_link = nested;
-        let web = SCHEMES.iter().any(|scheme| {
-            url.get(..scheme.len())
-                .is_some_and(|it| it.eq_ignore_ascii_case(scheme))
-        });
+        self.is_in_link = is_nested;
+
+        if is_nested || !has_link_scheme(url) {
+            return html! { span title=(url) { (prefix) (label) } };
+        }
         html! {
-            @if web && !nested {
-                a href=(url) title=(url) target="_blank" rel="noopener noreferrer nofollow" { (prefix) (label) }
-            } @else {
-                span title=(url) { (prefix) (label) }
+            a href=(url) title=(url) target="_blank" rel="noopener noreferrer nofollow" {
+                (prefix) (label)
             }
         }
     }
 }
 
-/// The page's own title is its only `h1`.
-fn wrap(tag: &Tag, inner: &Markup) -> Markup {
+fn has_link_scheme(url: &str) -> bool {
+    LINK_SCHEMES.iter().any(|scheme| {
+        let start = url.get(..scheme.len());
+        start.is_some_and(|start| start.eq_ignore_ascii_case(scheme))
+    })
+}
+
+/// Headings move down a level, since the page's own title is its only `h1`.
+fn simple_element(tag: &Tag, inner: &Markup) -> Markup {
     html! {
         @match tag {
             Tag::Paragraph => p { (inner) },

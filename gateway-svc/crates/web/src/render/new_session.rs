@@ -1,42 +1,26 @@
-//! The first page.
+//! The first page, where a session is started.
 
 use maud::{Markup, html};
 use outrigger_protocol::control::Gateway;
 
 use super::{
-    Icon,
     composer::{self, Composer},
-    format, placement, sidebar_button,
+    format,
+    icon::Icon,
+    placement,
+    widgets::sidebar_button,
 };
-use crate::action::{Action, Message};
+use crate::action::{NewSessionForm, UiAction};
 
-/// `folders` are those of recent sessions, the latest first.
-pub fn page(gateway: &Gateway, folders: &[&str]) -> Markup {
-    let blank = String::new;
+/// `recent_folders` are offered as suggestions. The first is filled in.
+pub fn page(gateway: &Gateway, recent_folders: &[&str]) -> Markup {
     let composer = Composer {
-        draft: "new",
-        action: Action::Create {
-            dir: blank(),
-            name: blank(),
-            placement: blank(),
-            message: Message::default(),
-        },
+        draft_name: "new",
+        action: UiAction::Create(NewSessionForm::default()),
         placeholder: "Describe a task, or ask about the code",
-        fields: html! {
-            .composer-fields {
-                label.folder-field {
-                    (Icon::Folder)
-                    input name="dir" list="folders" required aria-label="Folder" placeholder="Folder, such as ~/app"
-                        value=[folders.first().map(|dir| format::folder(dir))]
-                        autocomplete="off" autocapitalize="off" spellcheck="false";
-                }
-                input.name-field name="name" aria-label="Name" placeholder="Name (optional)" autocomplete="off"
-                    autocapitalize="off" spellcheck="false";
-                datalist #folders { @for folder in folders { option value=(format::folder(folder)) {} } }
-            }
-        },
+        fields: folder_and_name_fields(recent_folders),
         controls: html! {
-            (placement::choose_target(gateway))
+            (placement::new_session_targets(gateway))
             (composer::model_choice(&gateway.models, &gateway.default_model))
         },
     };
@@ -47,13 +31,35 @@ pub fn page(gateway: &Gateway, folders: &[&str]) -> Markup {
             h1 data-title="New session" { "What should the agent work on?" }
             @if gateway.models.is_empty() {
                 p.callout {
-                    "No model is configured. Add a " code { "[models.NAME]" } " table to " code { "config.toml" }
-                    " and restart the Gateway."
+                    "No model is configured. Add a " code { "[models.NAME]" } " table to "
+                    code { "config.toml" } " and restart the Gateway."
                 }
             }
             (composer.render())
             (composer::outbox())
-            p.hint { "The agent works on a copy of the folder. Your own files change only when you apply its work." }
+            p.hint {
+                "The agent works on a copy of the folder. Your own files change only when you \
+                apply its work."
+            }
         } }
+    }
+}
+
+fn folder_and_name_fields(recent_folders: &[&str]) -> Markup {
+    let latest = recent_folders.first().map(|folder| format::folder(folder));
+    html! {
+        .composer-fields {
+            label.folder-field {
+                (Icon::Folder)
+                input name="dir" list="folders" required aria-label="Folder"
+                    placeholder="Folder, such as ~/app" value=[latest]
+                    autocomplete="off" autocapitalize="off" spellcheck="false";
+            }
+            input.name-field name="name" aria-label="Name" placeholder="Name (optional)"
+                autocomplete="off" autocapitalize="off" spellcheck="false";
+            datalist #folders {
+                @for folder in recent_folders { option value=(format::folder(folder)) {} }
+            }
+        }
     }
 }

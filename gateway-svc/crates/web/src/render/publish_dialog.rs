@@ -1,152 +1,183 @@
 //! What publishing would send and drop, and what it sent.
 
+use gateway_ops::Error;
 use maud::{Markup, html};
 use outrigger_protocol::control::{Commit, PublishPlan, PublishResponse, Session};
 
 use super::{
-    apply_dialog::folder_field,
-    dialogs::{
-        changed_since_shown, checkpoint_words, dialog, files, paths, problems, stoppable_dialog,
+    dialog::{
+        Dialog, checkpoint_name, file_list, folder_field, list, list_item, problem_list,
+        stale_plan_warning,
     },
-    format::{plural, sentence, short},
+    format::{plural, sentence, short_id},
+    widgets::ButtonStyle,
 };
-use crate::{action::Verb, patch::Patch, review::PublishForm};
-use gateway_ops::Error;
+use crate::{
+    action::{PublishForm, SessionAction},
+    patch::DomPatch,
+};
 
-/// Stands in while the remote is asked, so that there is a Cancel if it never answers. The plan then replaces it.
-pub fn waiting(session: &Session) -> Patch {
-    let ask = Verb::Publish(PublishForm {
+/// Stands in while the remote is asked, so that there is a Cancel if it never answers. The plan then
+/// replaces it.
+pub fn waiting(session: &Session) -> DomPatch {
+    let ask_for_plan = SessionAction::Publish(PublishForm {
         pull_request: true,
         ..PublishForm::default()
     });
     let body = html! {
-        o-lazy data-own action=(ask.on(session)) { p.loading { "Asking the remote what it has…" } }
+        o-lazy data-own action=(ask_for_plan.on(session)) {
+            p.loading { "Asking the remote what it has…" }
+        }
     };
-    stoppable_dialog(
-        "Publish the branch",
-        &body,
-        None,
-        Some(&Verb::StopPublish.on(session)),
-    )
+    stoppable_dialog(session, body).open()
 }
 
-pub fn plan(session: &Session, form: &PublishForm, preview: &PublishResponse) -> Patch {
+/// Shows a dry run's plan, with the consents and the fields that publishing it needs.
+pub fn plan(session: &Session, form: &PublishForm, preview: &PublishResponse) -> DomPatch {
     let plan = preview.plan.clone().unwrap_or_default();
     let contents = html! {
-        @if !form.token.is_empty() { (changed_since_shown()) }
+        @if !form.token.is_empty() { (stale_plan_warning()) }
         p {
-            "The commits of " (checkpoint_words(plan.checkpoint)) " go to " code { (preview.branch) } " on "
-            code { (preview.remote) } ", with the Gateway's credentials."
+            "The commits of " (checkpoint_name(plan.checkpoint)) " go to " code { (preview.branch) }
+            " on " code { (preview.remote) } ", with the Gateway's credentials."
         }
         (outgoing(&plan))
-        @for note in &preview.notes { p.hint { (sentence(note)) } }
+        (notes(preview))
     };
     if !plan.secrets.is_empty() {
         let body = html! {
-            p { "These look like secrets, and your own history does not have them. Ask the agent to take them out of \
-                every commit." }
-            (problems(&plan.secrets))
+            p {
+                "These look like secrets, and your own history does not have them. Ask the agent \
+                to take them out of every commit."
+            }
+            (problem_list(&plan.secrets))
             (contents)
         };
-        return dialog("This cannot be published", &body, None);
+        return Dialog::new("This cannot be published", body).open();
     }
-    let body = html! {
-        (contents)
-        @if !plan.my_changes.is_empty() {
-            p { "The commits hold work that you had not committed when the session began:" }
-            (problems(&plan.my_changes))
-            label.check { input type="checkbox" name="with_my_changes" required; "Send my uncommitted work too" }
-        }
-        @if !plan.dropped.is_empty() {
-            p { "The remote's branch loses these commits. They stay in your repository." }
-            (commits(&plan.dropped))
-            label.check { input type="checkbox" name="drop_commits" required; "Drop them from the remote" }
-        }
-        (remote_field(form))
-        label.check { input type="checkbox" name="pull_request" checked[form.pull_request]; "Open a pull request" }
-        label.field { "Title" input name="title" value=(form.title) placeholder="Taken from the commits"; }
-        label.field { "Description" textarea name="body" rows="3" { (form.body) } }
-    };
-    let confirm = PublishForm {
+
+    let body =
+        html! { (contents) (consents(&plan)) (remote_field(form)) (pull_request_fields(form)) };
+    // Each consent must be given anew, by its checkbox, for the plan that is shown.
+    let publish = SessionAction::Publish(PublishForm {
         token: plan.token,
         with_my_changes: false,
         drop_commits: false,
         ..form.clone()
-    };
-    let confirm = ("primary", "Publish", Verb::Publish(confirm).on(session));
-    stoppable_dialog(
-        "Publish the branch",
-        &body,
-        Some(confirm),
-        Some(&Verb::StopPublish.on(session)),
-    )
+    });
+    stoppable_dialog(session, body)
+        .confirm(ButtonStyle::Primary, "Publish", publish.on(session))
+        .open()
 }
 
-/// Says why there is no plan, and asks for what may mend that.
-pub fn no_plan(session: &Session, form: &PublishForm, error: &Error, has_moved: bool) -> Patch {
+/// Says why there is no plan. It asks for another remote, and for the folder if that has moved.
+pub fn no_plan(session: &Session, form: &PublishForm, error: &Error, has_moved: bool) -> DomPatch {
     let body = html! {
         p.verbatim { (sentence(error)) }
         @if has_moved { (folder_field(&form.dir)) }
         (remote_field(form))
     };
-    let again = (
-        "primary",
-        "Try again",
-        Verb::Publish(form.clone()).on(session),
-    );
-    stoppable_dialog(
-        "Publish the branch",
-        &body,
-        Some(again),
-        Some(&Verb::StopPublish.on(session)),
-    )
+    let ask_again = SessionAction::Publish(form.clone());
+    stoppable_dialog(session, body)
+        .confirm(ButtonStyle::Primary, "Try again", ask_again.on(session))
+        .open()
 }
 
-pub fn published(answer: &PublishResponse) -> Patch {
-    let url = &answer.pull_request_url;
+pub fn published(response: &PublishResponse) -> DomPatch {
+    // The forge gave this URL, so it becomes a link only if it is a web address.
+    let url = &response.pull_request_url;
     let body = html! {
         p {
-            "Pushed " code { (short(&answer.commit)) } " to " code { (answer.branch) }
-            " on " code { (answer.remote) } "."
+            "Pushed " code { (short_id(&response.commit)) } " to " code { (response.branch) }
+            " on " code { (response.remote) } "."
         }
         @if url.starts_with("https://") || url.starts_with("http://") {
-            p { a href=(url) target="_blank" rel="noopener noreferrer" { "Open the pull request" } }
+            p {
+                a href=(url) target="_blank" rel="noopener noreferrer" { "Open the pull request" }
+            }
         }
-        @for note in &answer.notes { p.hint { (sentence(note)) } }
+        (notes(response))
     };
-    dialog("Published", &body, None)
+    Dialog::new("Published", body).open()
 }
 
+/// A dialog whose Cancel also stops any publish that is under way.
+fn stoppable_dialog(session: &Session, body: Markup) -> Dialog {
+    Dialog::new("Publish the branch", body).on_cancel(SessionAction::StopPublish.on(session))
+}
+
+fn notes(response: &PublishResponse) -> Markup {
+    html! { @for note in &response.notes { p.hint { (sentence(note)) } } }
+}
+
+/// The commits and files that the remote gains.
 fn outgoing(plan: &PublishPlan) -> Markup {
-    let unlisted = (plan.commit_count - plan.commits.len() as u64)
-        + (plan.file_count - plan.files.len() as u64);
+    if plan.commit_count == 0 {
+        return html! { p { "No commit is new to the remote." } };
+    }
+    let has_unlisted =
+        plan.commit_count > plan.commits.len() as u64 || plan.file_count > plan.files.len() as u64;
     html! {
-        @if plan.commit_count == 0 { p { "No commit is new to the remote." } } @else {
-            p {
-                (plural(plan.commit_count, "commit"))
-                @if plan.own_commit_count > 0 { ", " (plan.own_commit_count) " of them your own from before the session" }
-                ", with " (plural(plan.file_count, "file")) ":"
+        p {
+            (plural(plan.commit_count, "commit"))
+            @if plan.own_commit_count > 0 {
+                ", " (plan.own_commit_count) " of them your own from before the session"
             }
-            (commits(&plan.commits))
-            @if !plan.files.is_empty() { (files(&plan.files)) }
-            @if unlisted > 0 { p.hint { "Not all are listed. " code { "gateway-svc diff --published" } " shows them." } }
+            ", with " (plural(plan.file_count, "file")) ":"
+        }
+        (commit_list(&plan.commits))
+        @if !plan.files.is_empty() { (file_list(&plan.files)) }
+        @if has_unlisted {
+            p.hint { "Not all are listed. " code { "gateway-svc diff --published" } " shows them." }
         }
     }
 }
 
-fn commits(commits: &[Commit]) -> Markup {
-    paths(
-        commits
-            .iter()
-            .map(|commit| (short(&commit.id), commit.subject.as_str())),
-    )
+fn consents(plan: &PublishPlan) -> Markup {
+    html! {
+        @if !plan.my_changes.is_empty() {
+            p { "The commits hold work that you had not committed when the session began:" }
+            (problem_list(&plan.my_changes))
+            label.check {
+                input type="checkbox" name="with_my_changes" required;
+                "Send my uncommitted work too"
+            }
+        }
+        @if !plan.dropped.is_empty() {
+            p { "The remote's branch loses these commits. They stay in your repository." }
+            (commit_list(&plan.dropped))
+            label.check {
+                input type="checkbox" name="drop_commits" required;
+                "Drop them from the remote"
+            }
+        }
+    }
+}
+
+fn commit_list(commits: &[Commit]) -> Markup {
+    list(&html! { @for commit in commits { (list_item(short_id(&commit.id), &commit.subject)) } })
 }
 
 fn remote_field(form: &PublishForm) -> Markup {
     html! {
         label.field {
             "Remote"
-            input name="remote" value=(form.remote) placeholder="A name or URL, if not the usual" spellcheck="false";
+            input name="remote" value=(form.remote) placeholder="A name or URL, if not the usual"
+                spellcheck="false";
         }
+    }
+}
+
+fn pull_request_fields(form: &PublishForm) -> Markup {
+    html! {
+        label.check {
+            input type="checkbox" name="pull_request" checked[form.pull_request];
+            "Open a pull request"
+        }
+        label.field {
+            "Title"
+            input name="title" value=(form.title) placeholder="Taken from the commits";
+        }
+        label.field { "Description" textarea name="body" rows="3" { (form.body) } }
     }
 }

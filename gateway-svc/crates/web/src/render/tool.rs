@@ -1,139 +1,250 @@
-//! A tool call and its result, as one row.
+//! A tool call and its result, as one row. The tool's display hint says how it looks.
 
+use gateway_ops::parse::{self, ToolOutcome};
+use gateway_text::printable;
 use maud::{Markup, html};
 use outrigger_protocol::control::{Entry, ToolCall};
 use serde_json::Value;
 
-use super::{Icon, diff, highlight, transcript};
-use gateway_text::printable;
+use super::{diff, highlight, icon::Icon, widgets::entry_images};
 
 /// An edit of up to this many lines, old and new together, is shown without a click.
-const OPEN_EDIT_LINES: usize = 40;
+const MAX_OPEN_EDIT_LINES: usize = 40;
+/// Starts an escape sequence such as a colour code.
+const CONTROL_SEQUENCE_START: &str = "\u{1b}[";
 
-pub struct Row<'a> {
-    session: &'a str,
-    entry: u64,
+pub struct ToolRow<'a> {
+    session_id: &'a str,
+    /// The id of the assistant entry that made the call.
+    entry_id: u64,
+    /// The call's position in that entry.
     index: usize,
     pub call: &'a ToolCall,
+    /// `None` for a tool that this Gateway does not have.
+    display: Option<ToolDisplay>,
 }
 
 #[derive(Clone, Copy)]
-pub enum State<'a> {
+pub enum ToolRowState<'a> {
     Waiting,
     Running,
+    /// Holds the tool result.
     Done(&'a Entry),
 }
 
-pub fn rows<'a>(session: &'a str, entry: &'a Entry) -> impl Iterator<Item = Row<'a>> {
+/// What a call asked for, as the opened row shows it.
+struct ShownArguments {
+    html: Markup,
+    starts_open: bool,
+}
+
+/// A row for each call of an assistant entry.
+pub fn rows<'a>(session_id: &'a str, entry: &'a Entry) -> impl Iterator<Item = ToolRow<'a>> {
     entry
         .calls
         .iter()
         .enumerate()
-        .map(move |(index, call)| Row {
-            session,
-            entry: entry.id,
+        .map(move |(index, call)| ToolRow {
+            session_id,
+            entry_id: entry.id,
             index,
             call,
+            display: tool_display(&call.name),
         })
 }
 
-impl Row<'_> {
-    /// By position, since a call's own id is the model's to choose.
+impl ToolRow<'_> {
+    /// The element's id. It goes by position, since a call's own id is the model's to choose.
     pub fn id(&self) -> String {
-        format!("call-{}-{}", self.entry, self.index)
+        format!("call-{}-{}", self.entry_id, self.index)
     }
 
+    /// The id of the element that takes the output while the call runs.
     pub fn output_id(&self) -> String {
         format!("{}-output", self.id())
     }
 
-    pub fn content(&self, state: State) -> Markup {
-        let (icon, label) = self.label();
-        let (arguments, open) = self.arguments();
+    pub fn content(&self, state: ToolRowState) -> Markup {
+        let arguments = self.arguments();
         html! {
-            details open[open] {
+            details open[arguments.starts_open] {
                 summary {
-                    (icon) span.tool-name { (label) } code { (printable(&self.call.summary)) }
-                    @match state {
-                        State::Waiting => span.outcome { "waiting" },
-                        State::Running => span.spinner role="img" aria-label="Running" {},
-                        State::Done(result) => span.outcome data-outcome=(result.outcome) {
-                            @if result.outcome == "ok" { (Icon::Check) span.unseen { "ok" } } @else { (result.outcome) }
-                        },
-                    }
+                    (self.icon())
+                    span.tool-name { (self.label()) }
+                    code { (printable(&self.call.summary)) }
+                    (state_marker(state))
                 }
                 .tool-body {
-                    (arguments)
-                    @if let State::Done(result) = state {
-                        // A diff says all that "Edited a.txt" would.
-                        @if result.outcome != "ok" || self.call.name != "edit" {
-                            pre.output tabindex="0" { (plain(&result.text)) }
-                        }
-                        (transcript::images(self.session, result))
-                    }
+                    (arguments.html)
+                    @if let ToolRowState::Done(result) = state { (self.result(result)) }
                 }
             }
-            @if let State::Running = state { .live-output { pre id=(self.output_id()) {} } }
+            @if let ToolRowState::Running = state { .live-output { pre id=(self.output_id()) {} } }
         }
     }
 
-    fn label(&self) -> (Icon, &str) {
-        match self.call.name.as_str() {
-            "exec" => (Icon::Terminal, "Run"),
-            "process" => (Icon::Terminal, "Process"),
-            "read" => (Icon::File, "Read"),
-            "write" => (Icon::Pencil, "Write"),
-            "edit" => (Icon::Pencil, "Edit"),
-            "grep" => (Icon::Search, "Search"),
-            "glob" => (Icon::Search, "Find"),
-            "web_search" => (Icon::Globe, "Web search"),
-            "publish" => (Icon::Branch, "Publish"),
-            "dispatch_worker" => (Icon::Box, "Dispatch"),
-            other => (Icon::Terminal, other),
+    fn label(&self) -> &str {
+        self.display
+            .map_or(&self.call.name, |display| display.label)
+    }
+
+    fn icon(&self) -> Icon {
+        match self.display.map(|display| display.icon) {
+            Some(ToolIcon::Terminal) | None => Icon::Terminal,
+            Some(ToolIcon::File) => Icon::File,
+            Some(ToolIcon::Pencil) => Icon::Pencil,
+            Some(ToolIcon::Search) => Icon::Search,
+            Some(ToolIcon::Globe) => Icon::Globe,
+            Some(ToolIcon::Branch) => Icon::Branch,
+            Some(ToolIcon::Box) => Icon::Box,
         }
     }
 
-    /// What was asked, where the row's own line does not say it all, and whether to show it at once.
-    fn arguments(&self) -> (Markup, bool) {
-        let fields: Value = serde_json::from_str(&self.call.arguments).unwrap_or_default();
-        let field = |name: &str| fields[name].as_str();
-        let code = |language, text: &str| html! { pre tabindex="0" { (highlight::code(language, &printable(text))) } };
-        let path = field("path").unwrap_or_default();
-        match (
-            self.call.name.as_str(),
-            field("old").zip(field("new")),
-            field("content"),
-            field("command"),
-        ) {
-            ("edit", Some((old, new)), ..) => (
-                diff::edit(path, old, new),
-                old.lines().count() + new.lines().count() <= OPEN_EDIT_LINES,
-            ),
-            ("write", _, Some(content), _) => (diff::edit(path, "", content), false),
-            ("exec", .., Some(command)) => (code("sh", command), false),
-            _ if fields
-                .as_object()
-                .is_some_and(|all| all.values().all(|it| *it == self.call.summary)) =>
-            {
-                (html! {}, false)
-            }
-            _ if fields.is_object() => (code("json", &format!("{fields:#}")), false),
-            _ => (code("", &self.call.arguments), false),
+    fn detail(&self) -> ToolDetail {
+        self.display
+            .map_or(ToolDetail::Arguments, |display| display.detail)
+    }
+
+    fn arguments(&self) -> ShownArguments {
+        let arguments: Value = serde_json::from_str(&self.call.arguments).unwrap_or_default();
+        hinted_arguments(self.detail(), &arguments).unwrap_or_else(|| ShownArguments {
+            html: self.plain_arguments(&arguments),
+            starts_open: false,
+        })
+    }
+
+    /// The arguments as JSON, or nothing if the row's summary already says it all.
+    fn plain_arguments(&self, arguments: &Value) -> Markup {
+        let Some(fields) = arguments.as_object() else {
+            return code_block("", &self.call.arguments);
+        };
+        if fields.values().all(|value| *value == self.call.summary) {
+            return html! {};
+        }
+        code_block("json", &format!("{arguments:#}"))
+    }
+
+    fn result(&self, result: &Entry) -> Markup {
+        // A successful edit's diff says all that its result would.
+        let is_text_redundant = has_succeeded(result) && self.detail() == ToolDetail::Replacement;
+        html! {
+            @if !is_text_redundant { pre.output tabindex="0" { (plain_output(&result.text)) } }
+            (entry_images(self.session_id, result))
         }
     }
 }
 
+/// The arguments in the form that the hint asks for. `None` if the call lacks the ones it needs.
+fn hinted_arguments(detail: ToolDetail, arguments: &Value) -> Option<ShownArguments> {
+    let path = arguments["path"].as_str().unwrap_or_default();
+    match detail {
+        ToolDetail::Arguments => None,
+        ToolDetail::ShellCommand => Some(ShownArguments {
+            html: code_block("sh", arguments["command"].as_str()?),
+            starts_open: false,
+        }),
+        ToolDetail::WholeFile => Some(ShownArguments {
+            html: diff::between(path, "", arguments["content"].as_str()?),
+            starts_open: false,
+        }),
+        ToolDetail::Replacement => {
+            let old = arguments["old"].as_str()?;
+            let new = arguments["new"].as_str()?;
+            Some(ShownArguments {
+                html: diff::between(path, old, new),
+                starts_open: old.lines().count() + new.lines().count() <= MAX_OPEN_EDIT_LINES,
+            })
+        }
+    }
+}
+
+fn code_block(language: &str, text: &str) -> Markup {
+    html! { pre tabindex="0" { (highlight::code(language, &printable(text))) } }
+}
+
+fn state_marker(state: ToolRowState) -> Markup {
+    match state {
+        ToolRowState::Waiting => html! { span.outcome { "waiting" } },
+        ToolRowState::Running => html! { span.spinner role="img" aria-label="Running" {} },
+        ToolRowState::Done(result) => html! {
+            span.outcome data-outcome=(result.outcome) {
+                @if has_succeeded(result) {
+                    (Icon::Check) span.unseen { "ok" }
+                } @else {
+                    (result.outcome)
+                }
+            }
+        },
+    }
+}
+
+fn has_succeeded(result: &Entry) -> bool {
+    parse::tool_outcome(result) == Some(ToolOutcome::Ok)
+}
+
 /// A command's output without its colour codes. Other control characters are written out.
-pub fn plain(output: &str) -> String {
-    let mut parts = output.split("\u{1b}[");
-    let first = parts.next();
-    let rest = parts.map(|part| {
-        let after_numbers =
-            part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?');
-        after_numbers
-            .strip_prefix(|c: char| c.is_ascii_alphabetic())
-            .unwrap_or(part)
-    });
-    let text: String = first.into_iter().chain(rest).collect();
-    printable(&text.replace("\r\n", "\n").replace('\r', "\n")).into()
+pub fn plain_output(output: &str) -> String {
+    let mut parts = output.split(CONTROL_SEQUENCE_START);
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        text += skip_control_sequence(part);
+    }
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    printable(&text).into()
+}
+
+/// Skips the parameters and the final letter of a sequence, unless the text does not have that shape.
+fn skip_control_sequence(text: &str) -> &str {
+    text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?')
+        .strip_prefix(|c: char| c.is_ascii_alphabetic())
+        .unwrap_or(text)
+}
+
+#[derive(Clone, Copy)]
+struct ToolDisplay {
+    label: &'static str,
+    icon: ToolIcon,
+    #[expect(dead_code, reason = "a stand-in")]
+    summary_argument: &'static str,
+    detail: ToolDetail,
+}
+#[derive(Clone, Copy)]
+enum ToolIcon {
+    Terminal,
+    File,
+    Pencil,
+    Search,
+    Globe,
+    Branch,
+    Box,
+}
+#[derive(Clone, Copy, PartialEq)]
+enum ToolDetail {
+    Arguments,
+    ShellCommand,
+    WholeFile,
+    Replacement,
+}
+
+/// A stand-in for the registries' hints.
+fn tool_display(name: &str) -> Option<ToolDisplay> {
+    let (label, icon, detail) = match name {
+        "exec" => ("Run", ToolIcon::Terminal, ToolDetail::ShellCommand),
+        "process" => ("Process", ToolIcon::Terminal, ToolDetail::Arguments),
+        "read" => ("Read", ToolIcon::File, ToolDetail::Arguments),
+        "write" => ("Write", ToolIcon::Pencil, ToolDetail::WholeFile),
+        "edit" => ("Edit", ToolIcon::Pencil, ToolDetail::Replacement),
+        "grep" => ("Search", ToolIcon::Search, ToolDetail::Arguments),
+        "glob" => ("Find", ToolIcon::Search, ToolDetail::Arguments),
+        "web_search" => ("Web search", ToolIcon::Globe, ToolDetail::Arguments),
+        "publish" => ("Publish", ToolIcon::Branch, ToolDetail::Arguments),
+        "dispatch_worker" => ("Dispatch", ToolIcon::Box, ToolDetail::Arguments),
+        _ => return None,
+    };
+    Some(ToolDisplay {
+        label,
+        icon,
+        summary_argument: "",
+        detail,
+    })
 }

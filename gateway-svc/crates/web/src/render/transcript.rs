@@ -1,65 +1,69 @@
-//! Stored entries.
+//! A transcript's stored entries.
 
+use gateway_ops::parse::{self, EntryKind, NoticeLevel};
 use maud::{Markup, html};
 use outrigger_protocol::control::Entry;
 
-use super::{Icon, copy_button, format::sentence, lazy, markdown, tool};
-use crate::views::Fragment;
+use super::{
+    format::sentence,
+    icon::Icon,
+    markdown,
+    tool::{self, ToolRowState},
+    widgets::{copy_button, entry_images, lazy},
+};
+use crate::action::LazyFragment;
 
-/// Consecutive entries, in which every tool result comes after its call. Earlier ones load above them.
-pub fn page(session: &str, entries: &[Entry]) -> Markup {
+pub fn is_reply(entry: &Entry) -> bool {
+    parse::entry_kind(entry) == Some(EntryKind::Assistant)
+}
+
+pub fn is_tool_result(entry: &Entry) -> bool {
+    parse::entry_kind(entry) == Some(EntryKind::ToolResult)
+}
+
+/// Consecutive entries, under a placeholder that loads any earlier ones.
+///
+/// A tool result is shown in its call's row, so the call must be among `entries` too.
+pub fn page(session_id: &str, entries: &[Entry]) -> Markup {
+    let first_id = entries.first().map_or(0, |first| first.id);
+    let earlier = LazyFragment::Earlier {
+        session: session_id.into(),
+        before: first_id,
+    };
     html! {
-        @if let Some(before) = entries.first().map(|first| first.id).filter(|&id| id > 1) {
-            (lazy(&format!("earlier-{before}"), Fragment::Earlier { session: session.into(), before }))
-        }
-        @for (index, it) in entries.iter().enumerate().filter(|(_, it)| it.kind != "tool_result") {
-            (entry(session, it, &entries[index + 1..]))
+        @if first_id > 1 { (lazy(&format!("earlier-{first_id}"), earlier)) }
+        @for (index, current) in entries.iter().enumerate() {
+            @if !is_tool_result(current) { (entry(session_id, current, &entries[index + 1..])) }
         }
     }
 }
 
-/// One entry. `later` are those after it, which hold the results of its calls if there are any yet.
-pub fn entry(session: &str, entry: &Entry, later: &[Entry]) -> Markup {
+/// One entry. `later` are the entries after it, which hold whatever results its calls have yet.
+pub fn entry(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
     let id = format!("entry-{}", entry.id);
-    let results = later
-        .iter()
-        .take_while(|it| it.kind != "assistant")
-        .filter(|it| it.kind == "tool_result");
-    let state = |row: &tool::Row| {
-        results
-            .clone()
-            .find(|result| result.call_id == row.call.id)
-            .map_or(tool::State::Waiting, tool::State::Done)
-    };
-    match entry.kind.as_str() {
-        "user" => html! {
+    match parse::entry_kind(entry) {
+        Some(EntryKind::User) => html! {
             .user id=(id) {
-                (images(session, entry))
+                (entry_images(session_id, entry))
                 @if !entry.text.is_empty() { .bubble { (entry.text) } }
             }
         },
-        "assistant" => html! {
-            .reply id=(id) {
-                @if !entry.thinking.is_empty() { (thinking(&html! { .prose { (markdown::render(&entry.thinking)) } })) }
-                @if !entry.text.trim().is_empty() { .prose { (markdown::render(&entry.text)) } }
-                @for row in tool::rows(session, entry) { .tool id=(row.id()) { (row.content(state(&row))) } }
-                @if entry.calls.is_empty() && !entry.text.is_empty() {
-                    .reply-tools data-copy { template data-source { (entry.text) } (copy_button("the reply")) }
+        Some(EntryKind::Assistant) => {
+            html! { .reply id=(id) { (reply(session_id, entry, later)) } }
+        }
+        Some(EntryKind::UserNotice) => {
+            let is_info = parse::notice_level(entry) == Some(NoticeLevel::Info);
+            html! {
+                p.notice id=(id) data-level=(entry.outcome) {
+                    @if is_info { (Icon::Info) } @else { (Icon::Alert) }
+                    span { (sentence(&entry.text)) }
                 }
             }
-        },
-        "notice" => html! {
-            p.notice id=(id) data-level=(entry.outcome) {
-                @if entry.outcome == "info" { (Icon::Info) } @else { (Icon::Alert) }
-                span { (sentence(&entry.text)) }
-            }
-        },
-        "summary" => aside(
-            &id,
-            "Earlier messages were summarised",
-            &html! { .prose { (markdown::render(&entry.text)) } },
-        ),
-        _ => aside(
+        }
+        Some(EntryKind::Summary) => {
+            collapsed(&id, "Earlier messages were summarised", &prose(&entry.text))
+        }
+        Some(EntryKind::ModelNote | EntryKind::ToolResult) | None => collapsed(
             &id,
             "Note to the agent",
             &html! { .verbatim { (entry.text) } },
@@ -67,22 +71,44 @@ pub fn entry(session: &str, entry: &Entry, later: &[Entry]) -> Markup {
     }
 }
 
-pub fn thinking(content: &Markup) -> Markup {
-    html! { details.aside.thinking { summary { (Icon::Chevron) "Thinking" } .aside-body { (content) } } }
-}
-
-pub fn images(session: &str, entry: &Entry) -> Markup {
+fn reply(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
+    let is_final_answer = entry.calls.is_empty() && !entry.text.is_empty();
     html! {
-        @if entry.images > 0 {
-            .images {
-                @for index in 0..entry.images {
-                    o-image data-own url={ "/api/sessions/" (session) "/images/" (entry.id) "/" (index) } {}
-                }
+        @if !entry.thinking.is_empty() { (thinking(&prose(&entry.thinking))) }
+        @if !entry.text.trim().is_empty() { (prose(&entry.text)) }
+        @for row in tool::rows(session_id, entry) {
+            .tool id=(row.id()) { (row.content(call_state(&row.call.id, later))) }
+        }
+        @if is_final_answer {
+            .reply-tools data-copy {
+                template data-source { (entry.text) }
+                (copy_button("the reply"))
             }
         }
     }
 }
 
-fn aside(id: &str, title: &str, content: &Markup) -> Markup {
-    html! { details.aside id=(id) { summary { (Icon::Chevron) (title) } .aside-body { (content) } } }
+/// A call's id is unique only within its reply, so the search for its result ends at the next reply.
+fn call_state<'a>(call_id: &str, later: &'a [Entry]) -> ToolRowState<'a> {
+    later
+        .iter()
+        .take_while(|entry| !is_reply(entry))
+        .find(|entry| is_tool_result(entry) && entry.call_id == call_id)
+        .map_or(ToolRowState::Waiting, ToolRowState::Done)
+}
+
+fn prose(text: &str) -> Markup {
+    html! { .prose { (markdown::render(text)) } }
+}
+
+pub fn thinking(content: &Markup) -> Markup {
+    html! {
+        details.aside.thinking { summary { (Icon::Chevron) "Thinking" } .aside-body { (content) } }
+    }
+}
+
+fn collapsed(id: &str, title: &str, content: &Markup) -> Markup {
+    html! {
+        details.aside id=(id) { summary { (Icon::Chevron) (title) } .aside-body { (content) } }
+    }
 }

@@ -1,69 +1,95 @@
 //! A session's events, turned into patches for its chat.
 //!
-//! A tab always starts from a snapshot, whether it is new, reloaded or reconnected, so it can have no gap or repeat.
+//! A tab starts from a snapshot whether it is new, reloaded or reconnected, so it can have no gap or
+//! repeat.
 
+use gateway_ops::{
+    Error, Ops,
+    parse::{self, Phase},
+};
 use maud::html;
 use outrigger_protocol::control::{
     self, Entry, Gateway, Progress, Session, Snapshot, ToolOutput, event::Event,
 };
 
-use super::{fragment::with_their_calls, reply::LiveReply};
+use super::{live_reply::LiveReply, reads::extend_to_their_calls};
 use crate::{
-    patch::{Patch, Regions},
-    render::{chat, header, tool, transcript},
-    route::Tab,
+    page_route::SessionTab,
+    patch::{DomPatch, SentRegions},
+    render::{
+        chat, header,
+        tool::{self, ToolRow, ToolRowState},
+        transcript::{self, is_reply, is_tool_result},
+    },
 };
-use gateway_ops::{Error, Ops};
 
-/// How much of a running command's output a tab holds.
-const OUTPUT_TAIL: usize = 16 << 10;
+/// How much of the end of a running command's output a tab holds.
+const MAX_OUTPUT_BYTES: usize = 16 << 10;
 
-pub struct Chat {
+/// What a tab's chat shows now.
+pub struct ChatView {
     gateway: Gateway,
     session: Session,
-    regions: Regions,
+    regions: SentRegions,
     /// The newest assistant entry, which holds every call that can still be open.
-    calling: Entry,
-    running: Vec<String>,
-    reply: LiveReply,
+    last_reply: Entry,
+    /// The ids of its calls whose rows have been shown as running.
+    started_calls: Vec<String>,
+    live_reply: LiveReply,
     progress: Progress,
-    patches: Vec<Patch>,
+    /// The patches for the batch of events that is being applied.
+    patches: Vec<DomPatch>,
 }
 
-impl Chat {
+impl ChatView {
     pub fn new(gateway: Gateway) -> Self {
         Self {
             gateway,
             session: Session::default(),
-            regions: Regions::default(),
-            calling: Entry::default(),
-            running: Vec::new(),
-            reply: LiveReply::default(),
+            regions: SentRegions::default(),
+            last_reply: Entry::default(),
+            started_calls: Vec::new(),
+            live_reply: LiveReply::default(),
             progress: Progress::default(),
             patches: Vec::new(),
         }
     }
 
-    pub async fn take(
+    /// Takes a batch of events, and gives the patches that bring the tab up to date with it.
+    pub async fn apply_events(
         &mut self,
         ops: &Ops,
         events: Vec<control::Event>,
-    ) -> Result<Vec<Patch>, Error> {
-        let mut changed = false;
+    ) -> Result<Vec<DomPatch>, Error> {
+        let mut has_session_changed = false;
         for event in events.into_iter().filter_map(|event| event.event) {
-            changed |= matches!(event, Event::Session(_));
             match event {
-                Event::Snapshot(snapshot) => self.start(ops, *snapshot).await?,
-                Event::Session(session) => self.session = *session,
-                Event::Entry(entry) => self.entry(*entry),
-                Event::Delta(delta) => self.reply.push(&delta),
-                Event::ReplyDropped(_) => self.end_reply(),
-                Event::ToolOutput(output) => self.output(output),
-                // Its result follows, and that ends the row.
+                Event::Snapshot(snapshot) => self.restart_from(ops, *snapshot).await?,
+                Event::Session(session) => {
+                    self.session = *session;
+                    has_session_changed = true;
+                }
+                Event::Entry(entry) => self.add_entry(*entry),
+                Event::Delta(delta) => self.live_reply.push(&delta),
+                Event::ReplyDropped(_) => self.clear_live_reply(),
+                Event::ToolOutput(output) => self.add_tool_output(output),
+                // The call's result follows, and that ends its row.
                 Event::ToolEnd(_) => {}
-                Event::Progress(progress) => self.progress(progress),
+                Event::Progress(progress) => self.set_progress(progress),
             }
         }
+
+        self.patches.extend(self.live_reply.take_patches());
+        if has_session_changed {
+            self.update_session_regions();
+        }
+        let activity = chat::activity(&self.session, &self.progress);
+        self.patches
+            .extend(self.regions.update("activity", activity));
+        Ok(std::mem::take(&mut self.patches))
+    }
+
+    fn update_session_regions(&mut self) {
         let Self {
             session,
             gateway,
@@ -71,102 +97,93 @@ impl Chat {
             patches,
             ..
         } = self;
-        patches.extend(self.reply.patches());
-        if changed {
-            patches.extend(header::update(regions, session, gateway, Tab::Chat));
-            patches.extend(regions.update("queued", chat::queued(session)));
-            patches.extend(regions.update("approval", chat::approval(session)));
-            patches.extend(regions.update("controls", chat::controls(session, gateway)));
-        }
-        patches.extend(regions.update("activity", chat::activity(session, &self.progress)));
-        Ok(std::mem::take(patches))
+        patches.extend(header::update(regions, session, gateway, SessionTab::Chat));
+        patches.extend(regions.update("queued", chat::queued_messages(session)));
+        patches.extend(regions.update("approval", chat::approval(session)));
+        patches.extend(regions.update("controls", chat::controls(session, gateway)));
     }
 
-    async fn start(&mut self, ops: &Ops, snapshot: Snapshot) -> Result<(), Error> {
+    /// Replaces the whole page, and forgets all that came before the snapshot.
+    async fn restart_from(&mut self, ops: &Ops, snapshot: Snapshot) -> Result<(), Error> {
         let session = snapshot.session.unwrap_or_default();
-        let entries = with_their_calls(ops, &session.id, snapshot.entries).await?;
-        let body = chat::body(
-            &session,
-            &self.gateway,
-            &transcript::page(&session.id, &entries),
-        );
+        let entries = extend_to_their_calls(ops, &session.id, snapshot.entries).await?;
+        let transcript = transcript::page(&session.id, &entries);
+        let body = chat::body(&session, &self.gateway, &transcript);
+        let page = header::page(&session, &self.gateway, SessionTab::Chat, &body);
+
         *self = Self {
-            patches: vec![Patch::fill(
-                "page",
-                header::page(&session, &self.gateway, Tab::Chat, &body),
-            )],
-            calling: entries
-                .into_iter()
-                .rfind(|entry| entry.kind == "assistant")
-                .unwrap_or_default(),
-            progress: snapshot.progress.unwrap_or_default(),
             session,
+            last_reply: entries.into_iter().rfind(is_reply).unwrap_or_default(),
+            progress: snapshot.progress.unwrap_or_default(),
+            patches: vec![DomPatch::fill("page", page)],
             ..Self::new(self.gateway.clone())
         };
-        self.reply.push(&snapshot.partial.unwrap_or_default());
-        snapshot
-            .running
-            .into_iter()
-            .for_each(|output| self.output(output));
+        self.live_reply.push(&snapshot.partial.unwrap_or_default());
+        for output in snapshot.running {
+            self.add_tool_output(output);
+        }
         Ok(())
     }
 
-    fn entry(&mut self, entry: Entry) {
-        if let Some(row) = self
-            .row(&entry.call_id)
-            .filter(|_| entry.kind == "tool_result")
+    fn add_entry(&mut self, entry: Entry) {
+        if is_tool_result(&entry)
+            && let Some(row) = self.find_row(&entry.call_id)
         {
-            let patch = Patch::fill(row.id(), row.content(tool::State::Done(&entry)));
-            return self.patches.push(patch);
+            let finished = DomPatch::fill(row.id(), row.content(ToolRowState::Done(&entry)));
+            self.patches.push(finished);
+            return;
         }
-        self.patches.push(Patch::append(
-            "entries",
-            transcript::entry(&self.session.id, &entry, &[]),
-        ));
-        if entry.kind == "assistant" {
-            self.end_reply();
-            self.running.clear();
-            self.calling = entry;
+
+        let html = transcript::entry(&self.session.id, &entry, &[]);
+        self.patches.push(DomPatch::append("entries", html));
+        if is_reply(&entry) {
+            self.clear_live_reply();
+            self.started_calls.clear();
+            self.last_reply = entry;
         }
     }
 
-    fn end_reply(&mut self) {
-        self.reply = LiveReply::default();
-        self.patches.push(Patch::fill("live", html! {}));
+    fn clear_live_reply(&mut self) {
+        self.live_reply = LiveReply::default();
+        self.patches.push(DomPatch::fill("live", html! {}));
     }
 
-    fn output(&mut self, output: ToolOutput) {
-        let Some(row) = self.row(&output.call_id) else {
+    fn add_tool_output(&mut self, output: ToolOutput) {
+        let Some(row) = self.find_row(&output.call_id) else {
             return;
         };
-        let id = row.output_id();
-        if !self.running.contains(&output.call_id) {
-            let started = Patch::fill(row.id(), row.content(tool::State::Running));
+        let output_id = row.output_id();
+        if !self.started_calls.contains(&output.call_id) {
+            let started = DomPatch::fill(row.id(), row.content(ToolRowState::Running));
             self.patches.push(started);
-            self.running.push(output.call_id);
+            self.started_calls.push(output.call_id);
         }
         if !output.text.is_empty() {
-            self.patches.push(Patch::Text {
-                id,
-                text: tool::plain(tail(&output.text)),
-                keep: Some(OUTPUT_TAIL),
+            self.patches.push(DomPatch::Text {
+                id: output_id,
+                text: tool::plain_output(end_of_output(&output.text)),
+                keep: Some(MAX_OUTPUT_BYTES),
             });
         }
     }
 
-    /// In the set-up phase, each event brings new output instead of a new line.
-    fn progress(&mut self, mut progress: Progress) {
-        if progress.phase == "setup" && self.progress.phase == "setup" {
-            progress.detail = tail(&format!("{}{}", self.progress.detail, progress.detail)).into();
+    /// In the set-up phase, each event's detail is new output, which adds to the earlier output.
+    fn set_progress(&mut self, mut progress: Progress) {
+        let is_setup = parse::phase(&progress) == Some(Phase::Setup);
+        let was_setup = parse::phase(&self.progress) == Some(Phase::Setup);
+        if is_setup && was_setup {
+            let output = format!("{}{}", self.progress.detail, progress.detail);
+            progress.detail = end_of_output(&output).into();
         }
         self.progress = progress;
     }
 
-    fn row(&self, call_id: &str) -> Option<tool::Row<'_>> {
-        tool::rows(&self.session.id, &self.calling).find(|row| row.call.id == call_id)
+    fn find_row(&self, call_id: &str) -> Option<ToolRow<'_>> {
+        tool::rows(&self.session.id, &self.last_reply).find(|row| row.call.id == call_id)
     }
 }
 
-fn tail(text: &str) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(OUTPUT_TAIL))..]
+fn end_of_output(output: &str) -> &str {
+    let start = output.len().saturating_sub(MAX_OUTPUT_BYTES);
+    &output[output.ceil_char_boundary(start)..]
 }

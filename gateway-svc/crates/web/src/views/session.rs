@@ -3,120 +3,144 @@
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
+use gateway_ops::{Error, Ops};
 use maud::{Markup, html};
 use outrigger_protocol::control::{Event, Session, SessionRef, WatchRequest, event};
 
-use super::{POLL, chat::Chat, trail};
-use crate::{
-    patch::{Patch, Regions},
-    render::{self, changes, header, usage},
-    route::{Route, Tab},
-    socket::Out,
+use super::{
+    POLL_INTERVAL,
+    chat::ChatView,
+    reads::{AuditScope, read_audit_page},
 };
-use gateway_ops::{Error, Ops};
+use crate::{
+    frame::ViewSender,
+    page_route::{AuditCursor, PageRoute, SessionTab},
+    patch::{DomPatch, SentRegions},
+    render::{self, changes, header, usage},
+};
 
-/// After sending, events are left to gather for this long, so that a fast model costs a tab 40 frames a second. The
-/// first token after a pause goes at once.
-const FRAME: Duration = Duration::from_millis(25);
+/// After a frame, events are left to gather for this long, so that a fast model costs a tab at most
+/// 40 frames a second. The first token after a pause goes at once.
+const MIN_FRAME_INTERVAL: Duration = Duration::from_millis(25);
 
-pub async fn show(ops: &Ops, name: String, tab: Tab, out: &mut Out) -> Result<(), Error> {
+pub async fn show(
+    ops: &Ops,
+    name: String,
+    tab: SessionTab,
+    sender: &mut ViewSender,
+) -> Result<(), Error> {
     let session = ops.get_session(SessionRef { session: name }).await?;
-    let followed = match tab {
-        Tab::Chat => chat(ops, &session.id, out).await,
-        Tab::Changes | Tab::Usage(_) => report(ops, session, tab, out).await,
+    let result = match tab {
+        SessionTab::Chat => show_chat(ops, &session, sender).await,
+        SessionTab::Changes | SessionTab::Usage(_) => show_report(ops, session, tab, sender).await,
     };
-    if let Err(Error::NotFound(_)) = followed {
-        // It was deleted while it was shown.
-        out.send([Patch::go(&Route::New)]).await;
+    if let Err(Error::NotFound(_)) = result {
+        // The session was deleted while it was shown.
+        sender.send([DomPatch::go(&PageRoute::NewSession)]).await;
         return Ok(());
     }
-    followed
+    result
 }
 
-async fn chat(ops: &Ops, id: &str, out: &Out) -> Result<(), Error> {
-    let mut events = ops
-        .watch(WatchRequest {
-            session: id.into(),
-            cursor: String::new(),
-        })
-        .await?;
-    let mut chat = Chat::new(ops.gateway());
-    while let Some(batch) = events.try_next().await? {
-        out.send(chat.take(ops, batch.events).await?).await;
-        tokio::time::sleep(FRAME).await;
+fn watch_from_snapshot(session: &Session) -> WatchRequest {
+    WatchRequest {
+        session: session.id.clone(),
+        cursor: String::new(),
+    }
+}
+
+async fn show_chat(ops: &Ops, session: &Session, sender: &ViewSender) -> Result<(), Error> {
+    let mut batches = ops.watch(watch_from_snapshot(session)).await?;
+    let mut chat = ChatView::new(ops.gateway());
+    while let Some(batch) = batches.try_next().await? {
+        let patches = chat.apply_events(ops, batch.events).await?;
+        sender.send(patches).await;
+        tokio::time::sleep(MIN_FRAME_INTERVAL).await;
     }
     Ok(())
 }
 
-async fn report(ops: &Ops, mut session: Session, tab: Tab, out: &mut Out) -> Result<(), Error> {
+/// Shows the Changes or the Usage tab, whose body is read whole each time.
+async fn show_report(
+    ops: &Ops,
+    mut session: Session,
+    tab: SessionTab,
+    sender: &mut ViewSender,
+) -> Result<(), Error> {
     let gateway = ops.gateway();
-    let mut events = ops
-        .watch(WatchRequest {
-            session: session.id.clone(),
-            cursor: String::new(),
-        })
-        .await?;
-    let mut regions = Regions::default();
-    let body = html! { #report.scroller tabindex="0" { (report_body(ops, &session, tab).await) } };
-    out.send([Patch::fill(
-        "page",
-        header::page(&session, &gateway, tab, &body),
-    )])
-    .await;
-    let mut read = (session.checkpoint_at_ms, Instant::now());
+    let mut batches = ops.watch(watch_from_snapshot(&session)).await?;
+    let report = report_or_failure(ops, &session, tab).await;
+    let body = html! { #report.scroller tabindex="0" { (report) } };
+    let page = header::page(&session, &gateway, tab, &body);
+    sender.send([DomPatch::fill("page", page)]).await;
+
+    let mut regions = SentRegions::default();
+    let mut shown_checkpoint_at = session.checkpoint_at_ms;
+    let mut last_read = Instant::now();
     loop {
-        let acted = tokio::select! {
-            batch = events.try_next() => {
+        let has_action_ended = tokio::select! {
+            batch = batches.try_next() => {
                 let Some(batch) = batch? else { return Ok(()) };
-                session = batch.events.into_iter().rev().find_map(session_of).unwrap_or(session);
+                if let Some(newest) = batch.events.into_iter().rev().find_map(session_in) {
+                    session = newest;
+                }
                 false
             }
-            acted = out.pause(POLL) => acted,
+            has_ended = sender.wait_for_action(POLL_INTERVAL) => has_ended,
         };
         let mut patches = header::update(&mut regions, &session, &gateway, tab);
-        // Changes cost git commands, so they are read again only after a checkpoint or an action.
-        if acted
-            || read.0 != session.checkpoint_at_ms
-            || tab != Tab::Changes && read.1.elapsed() >= POLL
-        {
-            read = (session.checkpoint_at_ms, Instant::now());
-            patches.extend(regions.update("report", report_body(ops, &session, tab).await));
+
+        // Reading the changes runs git, so that tab is not polled.
+        let is_poll_due = tab != SessionTab::Changes && last_read.elapsed() >= POLL_INTERVAL;
+        let has_new_checkpoint = shown_checkpoint_at != session.checkpoint_at_ms;
+        if has_action_ended || has_new_checkpoint || is_poll_due {
+            shown_checkpoint_at = session.checkpoint_at_ms;
+            last_read = Instant::now();
+            let report = report_or_failure(ops, &session, tab).await;
+            patches.extend(regions.update("report", report));
         }
-        out.send(patches).await;
-        tokio::time::sleep(FRAME).await;
+        sender.send(patches).await;
+        tokio::time::sleep(MIN_FRAME_INTERVAL).await;
     }
 }
 
-/// A failure is shown in place, under a header that still offers the ways out.
-async fn report_body(ops: &Ops, session: &Session, tab: Tab) -> Markup {
-    let read = async {
-        let reference = SessionRef {
-            session: session.id.clone(),
-        };
-        if let Tab::Usage(before) = tab {
-            let page = |before| Route::Session(session.name.clone(), Tab::Usage(before));
-            return Ok(usage::report(
-                &trail(ops, "", &session.id, before).await?,
-                page,
-            ));
-        }
-        let (changes, kept, anchor) = tokio::try_join!(
-            ops.get_changes(reference.clone()),
-            ops.list_checkpoints(reference.clone()),
-            ops.get_path(reference)
-        )?;
-        Ok(changes::report(
-            session,
-            &changes,
-            &kept.checkpoints,
-            &anchor.path,
-        ))
+/// A failure is shown in place of the report, under a header that still offers the ways out.
+async fn report_or_failure(ops: &Ops, session: &Session, tab: SessionTab) -> Markup {
+    let report = match tab {
+        SessionTab::Usage(cursor) => usage_report(ops, session, cursor).await,
+        _ => changes_report(ops, session).await,
     };
-    let failed = |error: Error| render::empty("Nothing to show yet", &render::sentence(&error));
-    html! { .column.wide { (read.await.unwrap_or_else(failed)) } }
+    let report = report.unwrap_or_else(|error| {
+        render::empty_state("Nothing to show yet", &render::sentence(&error))
+    });
+    html! { .column.wide { (report) } }
 }
 
-fn session_of(event: Event) -> Option<Session> {
+async fn usage_report(ops: &Ops, session: &Session, cursor: AuditCursor) -> Result<Markup, Error> {
+    let audit = read_audit_page(ops, AuditScope::Session(&session.id), cursor).await?;
+    Ok(usage::report(&audit, |cursor| {
+        PageRoute::Session(session.name.clone(), SessionTab::Usage(cursor))
+    }))
+}
+
+async fn changes_report(ops: &Ops, session: &Session) -> Result<Markup, Error> {
+    let reference = SessionRef {
+        session: session.id.clone(),
+    };
+    let (changes, listed, anchor) = tokio::try_join!(
+        ops.get_changes(reference.clone()),
+        ops.list_checkpoints(reference.clone()),
+        ops.get_path(reference)
+    )?;
+    Ok(changes::report(
+        session,
+        &changes,
+        &listed.checkpoints,
+        &anchor.path,
+    ))
+}
+
+fn session_in(event: Event) -> Option<Session> {
     match event.event? {
         event::Event::Session(session) => Some(*session),
         event::Event::Snapshot(snapshot) => snapshot.session,
