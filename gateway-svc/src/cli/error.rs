@@ -1,19 +1,22 @@
 //! Why a command failed, and its exit code.
 
-use std::{io, path::PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use tonic::Status;
 
 use crate::app;
 
 /// What a shell reports for a program that SIGINT ended.
-pub const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED_EXIT_CODE: u8 = 130;
 
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The Gateway's messages already name the cause and the way out.
+    /// The Gateway refused a request. Its messages already name the cause and the way out.
     #[error("{}", .0.message())]
     Refused(Status),
     #[error(transparent)]
@@ -36,27 +39,44 @@ pub enum Error {
     },
     #[error("{0} needs a Gateway that keeps running; start `gateway-svc serve` first")]
     NotServing(&'static str),
-    #[error("a Gateway already serves {}; `gateway-svc open` shows it, and --home DIR runs another", .0.display())]
+    #[error(
+        "a Gateway already serves {}; `gateway-svc open` shows it, and \
+         --home DIR runs another",
+        .0.display()
+    )]
     AlreadyServing(PathBuf),
     #[error("another Gateway holds {} but does not answer; stop it, and try again", .0.display())]
-    Unanswering(PathBuf),
+    Unresponsive(PathBuf),
     #[error(
-        "the Gateway did not come back. Nothing is lost: start `gateway-svc serve`, and the work goes on"
+        "the Gateway did not come back. Nothing is lost: start `gateway-svc serve`, and the \
+         work goes on"
     )]
     Gone,
     #[error("interrupted")]
     Interrupted,
-    /// Input that cannot be used, or an outcome that is not success. The text gives the cause and the way out.
+    /// Input that cannot be used, or an outcome that is not success. The text gives the cause and
+    /// the way out.
     #[error("{0}")]
     Failed(String),
 }
 
 impl Error {
+    pub fn failed(message: &str) -> Self {
+        Self::Failed(message.into())
+    }
+
+    pub fn file(action: &'static str, path: &Path, source: io::Error) -> Self {
+        Self::File {
+            action,
+            path: path.into(),
+            source,
+        }
+    }
+
     pub fn exit_code(&self) -> u8 {
-        if matches!(self, Self::Interrupted) {
-            INTERRUPTED
-        } else {
-            1
+        match self {
+            Self::Interrupted => INTERRUPTED_EXIT_CODE,
+            _ => 1,
         }
     }
 }

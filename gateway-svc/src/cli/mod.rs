@@ -1,11 +1,20 @@
-//! The command line. Apart from `init`, `doctor` and `serve`, a command is a client of the control API, even when it
-//! hosts the Gateway itself.
+//! The command line.
 //!
-//! Results go to standard output and progress to standard error, both only through [`screen`].
+//! Apart from `init`, `doctor` and `serve`, a command is a client of the control API, even when the
+//! Gateway is embedded in the command's own process.
+//!
+//! - [`args`]: the commands and their options, with the `--help` text.
+//! - [`commands`]: what each command does.
+//! - [`connection`]: finding or embedding a Gateway, and reconnecting to it.
+//! - [`follow`]: following a turn as it runs.
+//! - [`wording`]: text for people, made from the control API's messages.
+//! - [`terminal`]: all input and output, and Ctrl-C.
+//! - [`context`], [`error`]: what every command is given, and how it fails.
 
 mod args;
 mod commands;
 mod connection;
+mod context;
 mod error;
 mod follow;
 mod terminal;
@@ -13,177 +22,66 @@ mod wording;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
-use serde::Serialize;
+use clap::Parser;
+use tokio::runtime::{Builder, Runtime};
 
 use self::{
-    args::{Args, Command, Diff, EnvCommand, SessionsCommand},
-    commands::{apply, approval, changes, doctor, env, init, publish, serve, sessions, turn},
-    connection::{
-        host,
-        link::{self, Link, Need},
-    },
+    args::{CliCommand, CommandLine},
+    connection::GatewayNeed,
+    context::CommandContext,
     error::{Error, Result},
-    follow::{feed, narrator},
     terminal::{input, interrupt, screen},
-    wording::format,
 };
-use gateway_config::home::Home;
 
-/// What every command is given.
-struct Context {
-    home: Home,
-    link: Link,
-    json: bool,
-    /// `--home DIR` if the user gave it, for the commands that we suggest.
-    home_flag: String,
-}
-
+/// Runs the command that the program's arguments name, and prints its error if it fails.
 pub fn main() -> ExitCode {
-    let result = run(Args::parse()).and_then(|()| screen::finish().map_err(Error::Output));
-    let Err(error) = result else {
-        return ExitCode::SUCCESS;
-    };
-    screen::error(&gateway_text::chain(&error));
-    error.exit_code().into()
+    match run(CommandLine::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            screen::error(&gateway_text::chain(&error));
+            error.exit_code().into()
+        }
+    }
 }
 
-fn run(
-    Args {
-        home: dir,
-        json,
-        mut command,
-    }: Args,
-) -> Result {
-    let home = Home::new(dir.as_deref()).map_err(Error::Home)?;
-    let home_flag = dir.map(|_| {
-        format!(
-            " --home {}",
-            format::shell_word(&home.data.to_string_lossy())
-        )
-    });
-    let link = Link::new(home.clone(), need(&command));
-    let context = Context {
-        home,
-        link,
-        json,
-        home_flag: home_flag.unwrap_or_default(),
-    };
-    if let Command::Run { message, .. } | Command::Send { message, .. } = &mut command {
-        // Before signals are caught, so that Ctrl-C while typing simply ends the program.
-        input::read_prompt(&mut message.prompt)?;
+fn run(command_line: CommandLine) -> Result {
+    let need = commands::gateway_need(&command_line.command);
+    let context = CommandContext::new(&command_line, need)?;
+    let mut command = command_line.command;
+
+    // Read the prompt before signals are caught, so that Ctrl-C while typing ends the program.
+    if let CliCommand::Run { message, .. } | CliCommand::Send { message, .. } = &mut command
+        && message.prompt == "-"
+    {
+        message.prompt = input::read_prompt()?;
     }
-    let mut builder = match command {
-        Command::Serve => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
-    let runtime = builder.enable_all().build().map_err(Error::Runtime)?;
-    if need(&command) == Need::Work {
-        interrupt::catch().map_err(Error::Runtime)?;
+
+    let runtime = build_runtime(&command)?;
+    if need == GatewayNeed::Work {
+        interrupt::catch_signals().map_err(Error::Runtime)?;
     }
-    let result = runtime.block_on(async {
-        let tidies_up = matches!(
-            command,
-            Command::Run { .. } | Command::Send { .. } | Command::Doctor { .. }
-        );
-        let result = tokio::select! {
-            result = dispatch(&context, command) => result,
-            () = interrupt::first(), if !tidies_up => Err(Error::Interrupted),
-        };
-        context.link.close().await;
-        result
-    });
+    let result = runtime.block_on(run_and_disconnect(&context, command));
     runtime.shutdown_background();
+    result?;
+
+    screen::finish().map_err(Error::Output)
+}
+
+/// Only `serve` runs a Gateway on this runtime. An embedded Gateway has a runtime of its own.
+fn build_runtime(command: &CliCommand) -> Result<Runtime> {
+    let mut builder = match command {
+        CliCommand::Serve => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    builder.enable_all().build().map_err(Error::Runtime)
+}
+
+async fn run_and_disconnect(context: &CommandContext, command: CliCommand) -> Result {
+    let handles_interrupt = commands::handles_interrupt(&command);
+    let result = tokio::select! {
+        result = commands::dispatch(context, command) => result,
+        () = interrupt::requested(), if !handles_interrupt => Err(Error::Interrupted),
+    };
+    context.gateway.close().await;
     result
-}
-
-fn need(command: &Command) -> Need {
-    match command {
-        Command::Run { message, .. } | Command::Send { message, .. } if message.detach => {
-            Need::Serve("--detach")
-        }
-        Command::Open { .. } => Need::Serve("the web UI"),
-        Command::Env(EnvCommand::Create { .. }) => Need::Serve("a box that waits for a session"),
-        Command::Env(EnvCommand::Credential { .. }) => Need::Serve("a box's tunnel"),
-        Command::Watch { .. } => Need::Watch,
-        Command::Init(_)
-        | Command::Serve
-        | Command::Completions { .. }
-        | Command::Diff(Diff {
-            published: false, ..
-        })
-        | Command::Path { .. }
-        | Command::Checkpoint { list: true, .. }
-        | Command::Sessions(
-            SessionsCommand::List { .. }
-            | SessionsCommand::Show { .. }
-            | SessionsCommand::Export { .. },
-        )
-        | Command::Env(
-            EnvCommand::List { .. } | EnvCommand::Show { .. } | EnvCommand::Audit { .. },
-        ) => Need::Report,
-        _ => Need::Work,
-    }
-}
-
-async fn dispatch(context: &Context, command: Command) -> Result {
-    match command {
-        Command::Init(options) => init::init(context, options).await,
-        Command::Doctor { profile, lease } => doctor::doctor(context, profile, lease).await,
-        Command::Serve => serve::serve(context).await,
-        Command::Open { print } => serve::open(context, print).await,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Args::command(), "gateway-svc", &mut script);
-            screen::exact(&script);
-            Ok(())
-        }
-        Command::Run { start, message } => turn::run(context, start, message).await,
-        Command::Send { session, message } => turn::send(context, session.into(), message).await,
-        Command::Watch { session, follow } => turn::watch(context, session.into(), follow).await,
-        Command::Cancel { session } => sessions::cancel(context, session.into()).await,
-        Command::Approve(answer) => {
-            approval::answer(context, answer, approval::Verdict::Approve).await
-        }
-        Command::Deny(answer) => approval::answer(context, answer, approval::Verdict::Deny).await,
-        Command::Move { session, to, force } => {
-            sessions::relocate(context, session.into(), to, force).await
-        }
-        Command::Diff(options) => changes::diff(context, options).await,
-        Command::Path { session } => changes::path(context, session.into()).await,
-        Command::Apply(options) => apply::apply(context, options).await,
-        Command::Publish(options) => publish::publish(context, options).await,
-        Command::Checkpoint {
-            session,
-            list: true,
-            ..
-        } => changes::checkpoints(context, session.into()).await,
-        Command::Checkpoint {
-            session, restore, ..
-        } => changes::checkpoint(context, session.into(), restore).await,
-        Command::Resolve { session, take } => changes::resolve(context, session.into(), take).await,
-        Command::Sessions(command) => sessions::dispatch(context, command).await,
-        Command::Env(command) => env::dispatch(context, command).await,
-    }
-}
-
-impl Context {
-    /// Prints a result: as JSON, or else as the text for people.
-    fn report<T: Serialize>(&self, value: &T, for_people: impl FnOnce(&T) -> String) {
-        if self.json {
-            screen::json(value)
-        } else {
-            screen::line(&for_people(value))
-        }
-    }
-
-    /// A command of ours, as this user can paste it.
-    fn suggest(&self, words: &str) -> String {
-        let program = std::env::args_os().next().unwrap_or_default();
-        format!(
-            "{} {words}{}",
-            format::shell_word(&program.to_string_lossy()),
-            self.home_flag
-        )
-    }
 }

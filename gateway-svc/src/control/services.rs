@@ -14,28 +14,39 @@ use tonic::{Request, Response, Status, service::Routes};
 
 use gateway_ops::Ops;
 
-type Reply<T> = Result<Response<T>, Status>;
-type Stream<T> = BoxStream<'static, Result<T, Status>>;
+type RpcResult<T> = Result<Response<T>, Status>;
+type RpcStream<T> = BoxStream<'static, Result<T, Status>>;
 
+/// Implements all four services.
 #[derive(Clone)]
-struct Api(Arc<Ops>);
+struct ControlApi(Arc<Ops>);
 
+/// The four services, with the standard health and reflection services beside them.
 pub async fn routes(ops: Arc<Ops>) -> Routes {
-    let limit = ops.config.limits.max_message_bytes;
-    let api = Api(ops);
+    let max_request_bytes = ops.max_request_bytes();
+    let api = ControlApi(ops);
+
     let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<SessionServiceServer<Api>>().await;
-    reporter.set_serving::<ChangesServiceServer<Api>>().await;
     reporter
-        .set_serving::<EnvironmentServiceServer<Api>>()
+        .set_serving::<SessionServiceServer<ControlApi>>()
         .await;
-    reporter.set_serving::<GatewayServiceServer<Api>>().await;
+    reporter
+        .set_serving::<ChangesServiceServer<ControlApi>>()
+        .await;
+    reporter
+        .set_serving::<EnvironmentServiceServer<ControlApi>>()
+        .await;
+    reporter
+        .set_serving::<GatewayServiceServer<ControlApi>>()
+        .await;
+
     let reflection = tonic_reflection::server::Builder::configure()
         .register_encoded_file_descriptor_set(DESCRIPTORS)
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         .build_v1()
         .expect("the descriptors were made by the build");
-    Routes::new(SessionServiceServer::new(api.clone()).max_decoding_message_size(limit))
+
+    Routes::new(SessionServiceServer::new(api.clone()).max_decoding_message_size(max_request_bytes))
         .add_service(ChangesServiceServer::new(api.clone()))
         .add_service(EnvironmentServiceServer::new(api.clone()))
         .add_service(GatewayServiceServer::new(api))
@@ -44,12 +55,13 @@ pub async fn routes(ops: Arc<Ops>) -> Routes {
         .prepare()
 }
 
-/// Implements a service whose unary RPCs go to the `ops` functions of the same name. `$rest` holds the others.
+/// Implements a service whose unary RPCs go to the `ops` functions of the same name.
+/// `$rest` holds the items that are written out: the streams, and any RPC with another name.
 macro_rules! service {
     ($service:ident { $($rpc:ident($request:ty) -> $response:ty;)* } $($rest:tt)*) => {
         #[tonic::async_trait]
-        impl $service for Api {
-            $(async fn $rpc(&self, request: Request<$request>) -> Reply<$response> {
+        impl $service for ControlApi {
+            $(async fn $rpc(&self, request: Request<$request>) -> RpcResult<$response> {
                 Ok(Response::new(self.0.$rpc(request.into_inner()).await?))
             })*
             $($rest)*
@@ -71,20 +83,25 @@ service! {
         delete_session(DeleteSessionRequest) -> DeleteSessionResponse;
     }
 
-    type WatchStream = Stream<WatchResponse>;
-    type ExportSessionStream = Stream<ExportSessionResponse>;
+    type WatchStream = RpcStream<WatchResponse>;
+    type ExportSessionStream = RpcStream<ExportSessionResponse>;
 
-    async fn r#move(&self, request: Request<MoveRequest>) -> Reply<Session> {
+    async fn r#move(&self, request: Request<MoveRequest>) -> RpcResult<Session> {
         Ok(Response::new(self.0.move_session(request.into_inner()).await?))
     }
 
-    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
-        Ok(Response::new(self.0.watch(request.into_inner()).await?.err_into().boxed()))
+    async fn watch(&self, request: Request<WatchRequest>) -> RpcResult<Self::WatchStream> {
+        let batches = self.0.watch(request.into_inner()).await?;
+        Ok(Response::new(batches.err_into().boxed()))
     }
 
-    async fn export_session(&self, request: Request<ExportSessionRequest>) -> Reply<Self::ExportSessionStream> {
-        let pieces = self.0.export_session(request.into_inner()).await?;
-        Ok(Response::new(pieces.map_ok(|data| ExportSessionResponse { data }).err_into().boxed()))
+    async fn export_session(
+        &self,
+        request: Request<ExportSessionRequest>,
+    ) -> RpcResult<Self::ExportSessionStream> {
+        let chunks = self.0.export_session(request.into_inner()).await?;
+        let responses = chunks.map_ok(|data| ExportSessionResponse { data });
+        Ok(Response::new(responses.err_into().boxed()))
     }
 }
 
@@ -101,11 +118,12 @@ service! {
         resolve(ResolveRequest) -> ResolveResponse;
     }
 
-    type DiffStream = Stream<DiffResponse>;
+    type DiffStream = RpcStream<DiffResponse>;
 
-    async fn diff(&self, request: Request<DiffRequest>) -> Reply<Self::DiffStream> {
-        let pieces = self.0.diff(request.into_inner()).await?;
-        Ok(Response::new(pieces.map_ok(|data| DiffResponse { data }).err_into().boxed()))
+    async fn diff(&self, request: Request<DiffRequest>) -> RpcResult<Self::DiffStream> {
+        let chunks = self.0.diff(request.into_inner()).await?;
+        let responses = chunks.map_ok(|data| DiffResponse { data });
+        Ok(Response::new(responses.err_into().boxed()))
     }
 }
 
@@ -123,15 +141,15 @@ service! {
 }
 
 #[tonic::async_trait]
-impl GatewayService for Api {
-    async fn get_gateway(&self, _: Request<GetGatewayRequest>) -> Reply<Gateway> {
+impl GatewayService for ControlApi {
+    async fn get_gateway(&self, _: Request<GetGatewayRequest>) -> RpcResult<Gateway> {
         Ok(Response::new(self.0.gateway()))
     }
 
     async fn create_login_url(
         &self,
         _: Request<CreateLoginUrlRequest>,
-    ) -> Reply<CreateLoginUrlResponse> {
+    ) -> RpcResult<CreateLoginUrlResponse> {
         Ok(Response::new(CreateLoginUrlResponse {
             url: self.0.create_login_url()?,
         }))

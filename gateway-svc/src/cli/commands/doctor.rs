@@ -2,170 +2,231 @@
 
 use std::{process::Command, sync::Arc};
 
+use gateway_config::Config;
+use gateway_environment::{Books, Outcome, Paid};
+use gateway_text::chain;
 use outrigger_protocol::{
-    control::{CreateEnvironmentRequest, EnvironmentRef, Gateway, GetGatewayRequest},
+    control::{
+        CreateEnvironmentRequest, DestroyEnvironmentRequest, EnvironmentRef, GetGatewayRequest,
+    },
     ids::{EnvironmentId, GatewayId},
 };
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::{
-    Context, env,
-    error::{Error, Result},
-    host::explain_if_slow,
-    interrupt,
-    link::rpc,
-    screen,
+use super::env;
+use crate::{
+    app,
+    cli::{
+        connection::rpc,
+        context::CommandContext,
+        error::{Error, Result},
+        terminal::{explain_if_slow, interrupt, screen},
+    },
 };
-use crate::app;
-use gateway_config::Config;
-use gateway_environment::{Books, Outcome, Paid};
 
+/// The major and minor version of the oldest git that works.
 const OLDEST_GIT: [u32; 2] = [2, 29];
 
 #[derive(Serialize)]
-struct Finding {
+struct CheckResult {
     check: String,
     outcome: Outcome,
     /// What was seen, or the cause and the fix.
     detail: String,
 }
 
-/// Prints findings as they come, unless they are wanted as one document.
-struct Report<'a> {
-    context: &'a Context,
-    findings: Vec<Finding>,
+/// Runs the checks. It prints each result as it comes, unless they are wanted as one JSON document.
+struct Checkup<'a> {
+    context: &'a CommandContext,
+    results: Vec<CheckResult>,
 }
 
-pub async fn doctor(context: &Context, profile: Option<String>, lease: bool) -> Result {
-    let mut report = Report {
-        context,
-        findings: Vec::new(),
-    };
-    let loaded = app::load_config(&context.home).map_err(|error| gateway_text::chain(&error));
-    report.check(
-        "config",
-        loaded
-            .as_ref()
-            .map(|_| context.home.config_file.display().to_string())
-            .map_err(Clone::clone),
-    );
-    if let Ok(config) = loaded {
-        profile
-            .iter()
-            .try_for_each(|name| config.placement(name).map(drop))
-            .map_err(Error::Failed)?;
-        examine(
-            &mut report,
-            &Arc::new(config),
-            profile.as_deref(),
-            if lease { Paid::Lease } else { Paid::Skip },
-        )
-        .await?;
-    }
-    let failed = report
-        .findings
-        .iter()
-        .filter(|finding| finding.outcome == Outcome::Failed)
-        .count();
-    context.report(
-        &json!({ "passed": failed == 0, "findings": report.findings }),
-        |_| String::new(),
-    );
-    if failed == 0 {
-        Ok(())
-    } else {
-        Err(Error::Failed(format!(
-            "{} failed",
-            gateway_text::plural(failed, "check")
-        )))
-    }
-}
-
-async fn examine(
-    report: &mut Report<'_>,
-    config: &Arc<Config>,
-    only: Option<&str>,
-    paid: Paid,
+/// With `may_lease`, it tries a real box even where that may cost money.
+pub async fn doctor(
+    context: &CommandContext,
+    only_profile: Option<String>,
+    may_lease: bool,
 ) -> Result {
-    let context = report.context;
-    report.check("git", git_version());
-    let gateway = gateway(context).await;
-    let hosting = "starts; `serve` is not running, so commands host their own";
-    let state = gateway
-        .as_ref()
-        .map(|(_, view)| if view.hosted { hosting } else { "serving" });
-    report.check("gateway", state.map(Into::into).map_err(Clone::clone));
-
-    if gateway
-        .as_ref()
-        .is_ok_and(|(_, view)| view.default_model.is_empty())
-    {
-        let (outcome, fix) = match config.models.is_empty() {
-            true => (
-                Outcome::Failed,
-                "there is none; add a [models.NAME] table and `default_model` to the config",
-            ),
-            false => (
-                Outcome::Warning,
-                "there is no `default_model`, so each `run` needs --model",
-            ),
-        };
-        report.add("model", outcome, fix.into());
-    }
-    for reference in config.model_references() {
-        screen::status(&format!("Checking {reference}"));
-        let checked = tokio::select! {
-            checked = gateway_inference::check_model(config, &reference) => checked,
-            () = interrupt::first() => return Err(Error::Interrupted),
-        };
-        let (outcome, detail) = match checked {
-            Ok(warnings) if warnings.is_empty() => (Outcome::Passed, String::new()),
-            Ok(warnings) => (Outcome::Warning, warnings.join("; ")),
-            Err(error) => (Outcome::Failed, gateway_text::chain(&error)),
-        };
-        report.add(&format!("model {reference}"), outcome, detail);
-    }
-
-    let Ok((gateway, _)) = gateway else {
-        return Ok(());
+    let mut checkup = Checkup {
+        context,
+        results: Vec::new(),
     };
-    for name in config
-        .profiles
-        .keys()
-        .filter(|name| only.is_none_or(|only| only == *name))
-    {
-        // Not cut short by Ctrl-C, since it ends by destroying its trial box.
-        let diagnosis =
-            gateway_environment::diagnose(config, &context.home, gateway, name, paid, context);
-        let diagnosis = async {
-            let stopping = async {
-                interrupt::first().await;
-                screen::warn("ending the trial and its box. Ctrl-C again leaves at once.");
-                std::future::pending().await
-            };
-            tokio::select! { findings = diagnosis => findings, never = stopping => never }
-        };
-        for finding in explain_if_slow(&format!("Trying the profile {name}."), diagnosis).await {
-            report.add(
-                &format!("{name}: {}", finding.check),
-                finding.outcome,
-                finding.detail,
-            );
+    let Some(config) = checkup.check_config() else {
+        return checkup.finish();
+    };
+    if let Some(name) = &only_profile {
+        config.placement(name).map_err(Error::Failed)?;
+    }
+
+    checkup.check_git();
+    let gateway_id = checkup.check_gateway(&config).await;
+    checkup.check_models(&config).await?;
+
+    if let Some(gateway_id) = gateway_id {
+        let paid = if may_lease { Paid::Lease } else { Paid::Skip };
+        for name in config.profiles.keys() {
+            if only_profile.as_ref().is_none_or(|only| only == name) {
+                checkup
+                    .check_profile(&config, gateway_id, name, paid)
+                    .await?;
+            }
         }
-        if interrupt::happened() {
+    }
+    checkup.finish()
+}
+
+impl Checkup<'_> {
+    fn check_config(&mut self) -> Option<Arc<Config>> {
+        let home = &self.context.home;
+        match app::load_config(home) {
+            Ok(config) => {
+                self.record(
+                    "config",
+                    Outcome::Passed,
+                    home.config_file.display().to_string(),
+                );
+                Some(Arc::new(config))
+            }
+            Err(error) => {
+                self.record("config", Outcome::Failed, chain(&error));
+                None
+            }
+        }
+    }
+
+    fn check_git(&mut self) {
+        match git_version() {
+            Ok(version) => self.record("git", Outcome::Passed, version),
+            Err(problem) => self.record("git", Outcome::Failed, problem),
+        }
+    }
+
+    /// Reaches the Gateway or embeds one, which tries the home and its database too.
+    async fn check_gateway(&mut self, config: &Config) -> Option<GatewayId> {
+        let connection = &self.context.gateway;
+        let gateway = match rpc!(connection, gateway.get_gateway(GetGatewayRequest {})).await {
+            Ok(gateway) => gateway,
+            Err(error) => {
+                self.record("gateway", Outcome::Failed, chain(&error));
+                return None;
+            }
+        };
+        let Ok(id) = gateway.id.parse() else {
+            self.record("gateway", Outcome::Failed, "it gave no id; restart it");
+            return None;
+        };
+
+        let state = if gateway.hosted {
+            "starts; `serve` is not running, so commands host their own"
+        } else {
+            "serving"
+        };
+        self.record("gateway", Outcome::Passed, state);
+        if gateway.default_model.is_empty() {
+            self.record_no_default_model(config);
+        }
+        Some(id)
+    }
+
+    fn record_no_default_model(&mut self, config: &Config) {
+        if config.models.is_empty() {
+            let fix = "there is none; add a [models.NAME] table and `default_model` to the config";
+            self.record("model", Outcome::Failed, fix);
+        } else {
+            let fix = "there is no `default_model`, so each `run` needs --model";
+            self.record("model", Outcome::Warning, fix);
+        }
+    }
+
+    async fn check_models(&mut self, config: &Arc<Config>) -> Result {
+        for reference in config.model_references() {
+            screen::status(&format!("Checking {reference}"));
+            let checked = tokio::select! {
+                checked = gateway_inference::check_model(config, &reference) => checked,
+                () = interrupt::requested() => return Err(Error::Interrupted),
+            };
+            let check = format!("model {reference}");
+            match checked {
+                Ok(warnings) if warnings.is_empty() => self.record(&check, Outcome::Passed, ""),
+                Ok(warnings) => self.record(&check, Outcome::Warning, warnings.join("; ")),
+                Err(error) => self.record(&check, Outcome::Failed, chain(&error)),
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_profile(
+        &mut self,
+        config: &Arc<Config>,
+        gateway_id: GatewayId,
+        name: &str,
+        paid: Paid,
+    ) -> Result {
+        let context = self.context;
+        let trial =
+            gateway_environment::diagnose(config, &context.home, gateway_id, name, paid, context);
+        let explanation = format!("Trying the profile {name}.");
+        for finding in explain_if_slow(&explanation, finish_despite_interrupt(trial)).await {
+            let check = format!("{name}: {}", finding.check);
+            self.record(&check, finding.outcome, finding.detail);
+        }
+        if interrupt::is_requested() {
             return Err(Error::Interrupted);
         }
+        Ok(())
     }
-    Ok(())
+
+    fn record(&mut self, check: &str, outcome: Outcome, detail: impl Into<String>) {
+        let detail = detail.into();
+        if !self.context.wants_json {
+            screen::line(format!("{:8} {check:24} {detail}", outcome.word()).trim_end());
+        }
+        self.results.push(CheckResult {
+            check: check.into(),
+            outcome,
+            detail,
+        });
+    }
+
+    /// Prints the JSON document if it is wanted, and fails if any check has.
+    fn finish(self) -> Result {
+        let failures = self
+            .results
+            .iter()
+            .filter(|result| result.outcome == Outcome::Failed)
+            .count();
+        let document = json!({ "passed": failures == 0, "findings": self.results });
+        self.context.print_result(&document, "");
+
+        if failures > 0 {
+            let checks = gateway_text::plural(failures, "check");
+            return Err(Error::Failed(format!("{checks} failed")));
+        }
+        Ok(())
+    }
 }
 
-fn git_version() -> std::result::Result<String, String> {
-    let output = Command::new("git").arg("--version").output();
-    let output = output.map_err(|error| format!("cannot run git ({error}); install it"))?;
+/// The first Ctrl-C does not cut a trial short, since a trial ends by destroying its box.
+async fn finish_despite_interrupt<T>(trial: impl Future<Output = T>) -> T {
+    let mut trial = std::pin::pin!(trial);
+    tokio::select! {
+        findings = &mut trial => return findings,
+        () = interrupt::requested() => {}
+    }
+    screen::warn("ending the trial and its box. Ctrl-C again leaves at once.");
+    trial.await
+}
+
+/// What `git --version` prints, or the problem and its fix.
+fn git_version() -> Result<String, String> {
+    let output = Command::new("git")
+        .arg("--version")
+        .output()
+        .map_err(|error| format!("cannot run git ({error}); install it"))?;
     let version = String::from_utf8_lossy(&output.stdout).trim().to_owned();
-    let [major, minor] = OLDEST_GIT;
-    if gateway_text::version(&version) < Some(OLDEST_GIT) {
+    if gateway_text::version(&version).is_none_or(|found| found < OLDEST_GIT) {
+        let [major, minor] = OLDEST_GIT;
         return Err(format!(
             "{version} is too old; install {major}.{minor} or later"
         ));
@@ -173,75 +234,40 @@ fn git_version() -> std::result::Result<String, String> {
     Ok(version)
 }
 
-/// Reaches the Gateway or starts one, which tries the home and its database too.
-async fn gateway(context: &Context) -> std::result::Result<(GatewayId, Gateway), String> {
-    let gateway = rpc!(context.link, gateway.get_gateway(GetGatewayRequest {}))
-        .await
-        .map_err(|it| gateway_text::chain(&it))?;
-    Ok((
-        gateway
-            .id
-            .parse()
-            .map_err(|_| "it gave no id; restart it")?,
-        gateway,
-    ))
-}
-
-impl Books for Context {
-    async fn begin(&self, profile: &str) -> std::result::Result<EnvironmentId, String> {
-        let begun = rpc!(
-            self.link,
-            environments.begin_trial(CreateEnvironmentRequest {
-                profile: profile.into()
-            })
-        );
-        begun
+/// The Gateway records each trial box, so that it can tear the box down if `doctor` is killed.
+impl Books for CommandContext {
+    async fn begin(&self, profile: &str) -> Result<EnvironmentId, String> {
+        let request = CreateEnvironmentRequest {
+            profile: profile.into(),
+        };
+        let environment = rpc!(self.gateway, environments.begin_trial(request))
             .await
-            .map_err(|error| gateway_text::chain(&error))?
+            .map_err(|error| chain(&error))?;
+        environment
             .id
             .parse()
             .map_err(|_| "the Gateway gave no id".into())
     }
 
-    async fn end(
-        &self,
-        environment: EnvironmentId,
-        is_gone: bool,
-    ) -> std::result::Result<(), String> {
-        let environment = environment.to_string();
-        let request = EnvironmentRef {
-            environment: environment.clone(),
-        };
-        if is_gone
-            && rpc!(self.link, environments.end_trial(request))
+    async fn end(&self, environment: EnvironmentId, is_gone: bool) -> Result<(), String> {
+        if is_gone {
+            let request = EnvironmentRef {
+                environment: environment.to_string(),
+            };
+            if rpc!(self.gateway, environments.end_trial(request))
                 .await
                 .is_ok()
-        {
-            return Ok(());
+            {
+                return Ok(());
+            }
         }
-        env::destroy(self, environment, false)
+        let request = DestroyEnvironmentRequest {
+            environment: environment.to_string(),
+            force: false,
+        };
+        env::destroy_one(self, request)
             .await
-            .map(drop)
-            .map_err(|error| gateway_text::chain(&error))
-    }
-}
-
-impl Report<'_> {
-    fn check(&mut self, check: &str, result: std::result::Result<String, String>) {
-        match result {
-            Ok(detail) => self.add(check, Outcome::Passed, detail),
-            Err(detail) => self.add(check, Outcome::Failed, detail),
-        }
-    }
-
-    fn add(&mut self, check: &str, outcome: Outcome, detail: String) {
-        if !self.context.json {
-            screen::line(format!("{:8} {check:24} {detail}", outcome.word()).trim_end());
-        }
-        self.findings.push(Finding {
-            check: check.into(),
-            outcome,
-            detail,
-        });
+            .map_err(|error| chain(&error))?;
+        Ok(())
     }
 }

@@ -1,4 +1,6 @@
-//! `init`: a first config, with a model if one can be found. It never replaces a config, and never stores a key.
+//! `init`: a first config, with a model if one can be found.
+//!
+//! It never replaces a config, and never stores a key.
 
 use std::{
     env, fs,
@@ -7,207 +9,215 @@ use std::{
     path::Path,
 };
 
-use serde_json::json;
-
-use crate::cli::{
-    Context,
-    args::Init,
-    error::{Error, Result},
-    screen::{self, Style},
-};
 use gateway_config::{
     Config,
     models::{self, Preset},
 };
+use serde_json::json;
+
+use crate::cli::{
+    args::InitArgs,
+    context::CommandContext,
+    error::{Error, Result},
+    terminal::{TextStyle, screen},
+};
 
 const TEMPLATE: &str = include_str!("init.toml");
-const NO_DEFAULT_MODEL: &str = r#"# default_model = "lab/coder"   # provider/model"#;
-const NO_MODELS: &str = r#"# [models.lab]
+/// These two fill the template when no model is found.
+const EXAMPLE_DEFAULT_MODEL: &str = r#"# default_model = "lab/coder"   # provider/model"#;
+const EXAMPLE_MODELS_TABLE: &str = r#"# [models.lab]
 # api = "openai-chat"           # or "anthropic", "openai-responses"
 # base_url = "http://127.0.0.1:8080/v1"
 # api_key_env = "LAB_KEY"       # or api_key_file, api_key_command; optional
 # models = ["coder"]            # the approved list
 "#;
 
-pub async fn init(context: &Context, options: Init) -> Result {
-    let path = &context.home.config_file;
-    if path.symlink_metadata().is_ok() {
-        return keep_existing(context, options).await;
+pub async fn init(context: &CommandContext, options: InitArgs) -> Result {
+    let has_config = context.home.config_file.symlink_metadata().is_ok();
+    if has_config {
+        advise_on_existing_config(context, options).await
+    } else {
+        create_config(context, options).await
     }
-    let presets = presets(options).await?;
-    let text = render(&presets);
+}
+
+async fn create_config(context: &CommandContext, options: InitArgs) -> Result {
+    let path = &context.home.config_file;
+    let presets = find_presets(options).await?;
+    let text = render_config(&presets);
     let config = Config::parse(path, text.clone()).map_err(Error::Config)?;
-    write_new(path, &text).map_err(|source| Error::File {
-        action: "write",
-        path: path.clone(),
-        source,
-    })?;
-    let result = json!({ "config": path.to_string_lossy(), "created": true, "default_model": config.default_model });
-    context.report(&result, |_| format!("Wrote {}.", path.display()));
+    write_new_file(path, &text).map_err(|source| Error::file("write", path, source))?;
+
+    let result = json!({
+        "config": path.to_string_lossy(),
+        "created": true,
+        "default_model": config.default_model,
+    });
+    context.print_result(&result, &format!("Wrote {}.", path.display()));
+
     let advice = match presets.first() {
-        Some(Preset {
-            default_model,
-            source,
-            ..
-        }) => format!(
-            "The model is {default_model}, from {source}. In a project's folder, try:\n  {}",
-            context.suggest("run 'Explain this project'")
+        Some(preset) => format!(
+            "The model is {}, from {}. In a project's folder, try:\n  {}",
+            preset.default_model,
+            preset.source,
+            context.suggest.command("run 'Explain this project'")
         ),
         None => format!(
-            "It has no model yet. Fill in its [models.lab] table, or remove it and run `init` again with {}.",
+            "It has no model yet. Fill in its [models.lab] table, or remove it and run `init` \
+             again with {}.",
             ways_to_name_a_model()
         ),
     };
-    screen::note(Style::Plain, &advice);
+    screen::note(TextStyle::Plain, &advice);
     Ok(())
 }
 
-/// Leaves the config alone, and shows what to add to it if a model was asked for or it has none.
-async fn keep_existing(context: &Context, options: Init) -> Result {
+/// Leaves the config alone. If it has no default model, or a model was asked for, shows what to add.
+async fn advise_on_existing_config(context: &CommandContext, options: InitArgs) -> Result {
     let path = &context.home.config_file;
-    let asked = options.server.is_some() || options.model.is_some();
+    let is_model_requested = options.server.is_some() || options.model.is_some();
     let default_model = Config::load(path).map_err(Error::Config)?.default_model;
-    if (asked || default_model.is_none())
-        && let Some(Preset {
-            default_model,
-            table,
-            ..
-        }) = presets(options).await?.first()
+
+    if (is_model_requested || default_model.is_none())
+        && let Some(preset) = find_presets(options).await?.first()
     {
         let advice = format!(
-            "{} exists, and is never replaced. To use {default_model}, make this its first line:\n\n{}\n\nand add \
-             this at its end:\n\n{table}",
+            "{} exists, and is never replaced. To use {}, make this its first line:\n\n{}\n\n\
+             and add this at its end:\n\n{}",
             path.display(),
-            default_line(default_model)
+            preset.default_model,
+            default_model_line(preset),
+            preset.table
         );
-        if asked {
+        if is_model_requested {
             return Err(Error::Failed(advice));
         }
-        screen::note(Style::Plain, &advice);
+        screen::note(TextStyle::Plain, &advice);
     }
-    let result = json!({ "config": path.to_string_lossy(), "created": false, "default_model": default_model });
-    context.report(&result, |_| {
-        format!("{} exists, and is left as it is.", path.display())
+
+    let result = json!({
+        "config": path.to_string_lossy(),
+        "created": false,
+        "default_model": default_model,
     });
+    let text = format!("{} exists, and is left as it is.", path.display());
+    context.print_result(&result, &text);
     Ok(())
 }
 
-fn default_line(reference: &str) -> String {
-    format!("default_model = {}", toml::Value::from(reference))
+fn default_model_line(preset: &Preset) -> String {
+    let quoted = toml::Value::from(preset.default_model.as_str());
+    format!("default_model = {quoted}")
 }
 
-fn is_set(variable: &str) -> bool {
-    env::var_os(variable).is_some_and(|value| !value.is_empty())
+fn is_variable_set(name: &str) -> bool {
+    env::var_os(name).is_some_and(|value| !value.is_empty())
 }
 
 fn ways_to_name_a_model() -> String {
+    let variables: Vec<_> = models::key_variables().collect();
     format!(
         "--server NAME|URL, or one of these set: {}",
-        models::key_variables().collect::<Vec<_>>().join(", ")
+        variables.join(", ")
     )
 }
 
-/// The first is the default.
-async fn presets(Init { server, model }: Init) -> Result<Vec<Preset>> {
-    let mut presets = models::presets_from_keys(is_set);
-    match (server, model) {
-        (Some(server), model) => {
-            let found = gateway_inference::local_server(&server, model.as_deref()).await;
-            presets.insert(
-                0,
-                found.map_err(|error| Error::Failed(gateway_text::chain(&error)))?,
-            );
-        }
-        (None, Some(model)) => {
-            let no_provider = || {
-                Error::Failed(format!(
-                    "--model needs a provider: {}",
-                    ways_to_name_a_model()
-                ))
-            };
-            let preset = presets.first_mut().ok_or_else(no_provider)?;
-            choose_model(preset, &model);
-        }
-        (None, None) => {}
+/// The providers that the options and the environment's keys name. The first is the default.
+async fn find_presets(options: InitArgs) -> Result<Vec<Preset>> {
+    let mut presets = models::presets_from_keys(is_variable_set);
+    if let Some(server) = &options.server {
+        let preset = gateway_inference::local_server(server, options.model.as_deref())
+            .await
+            .map_err(|error| Error::Failed(gateway_text::chain(&error)))?;
+        presets.insert(0, preset);
+    } else if let Some(model) = &options.model {
+        let Some(preset) = presets.first_mut() else {
+            let ways = ways_to_name_a_model();
+            return Err(Error::Failed(format!("--model needs a provider: {ways}")));
+        };
+        choose_model(preset, model);
     }
     Ok(presets)
 }
 
-/// Makes this model the preset's default, and approves it if it was not.
+/// Makes this model the preset's default, and adds it to the approved list if it is not there.
 fn choose_model(preset: &mut Preset, id: &str) {
     let quoted = toml::Value::from(id).to_string();
     if !preset.table.contains(&quoted) {
+        let list_start = "\nmodels = [";
         preset.table = preset
             .table
-            .replacen("\nmodels = [", &format!("\nmodels = [{quoted}, "), 1);
+            .replacen(list_start, &format!("{list_start}{quoted}, "), 1);
     }
-    preset.default_model = format!(
-        "{}/{id}",
-        preset.default_model.split('/').next().unwrap_or_default()
-    );
+    let provider = preset.default_model.split('/').next().unwrap_or_default();
+    preset.default_model = format!("{provider}/{id}");
 }
 
-fn render(presets: &[Preset]) -> String {
-    let default = presets
-        .first()
-        .map(|preset| default_line(&preset.default_model));
+fn render_config(presets: &[Preset]) -> String {
+    let default_model = match presets.first() {
+        Some(preset) => default_model_line(preset),
+        None => EXAMPLE_DEFAULT_MODEL.into(),
+    };
+
     let mut tables: Vec<_> = presets.iter().map(|preset| preset.table.clone()).collect();
-    tables.extend(presets.is_empty().then(|| NO_MODELS.into()));
-    tables.extend(models::search_preset(is_set));
+    if tables.is_empty() {
+        tables.push(EXAMPLE_MODELS_TABLE.into());
+    }
+    tables.extend(models::search_preset(is_variable_set));
     let tables: Vec<_> = tables
         .iter()
         .map(|table| format!("{}\n", table.trim()))
         .collect();
-    TEMPLATE.replace("@MODELS@", &tables.join("\n")).replacen(
-        "@DEFAULT_MODEL@",
-        default.as_deref().unwrap_or(NO_DEFAULT_MODEL),
-        1,
-    )
+
+    TEMPLATE
+        .replace("@MODELS@", &tables.join("\n"))
+        .replacen("@DEFAULT_MODEL@", &default_model, 1)
 }
 
-/// Whole or not at all, and only if nothing is there.
-fn write_new(path: &Path, text: &str) -> io::Result<()> {
+/// Writes the file whole or not at all, and only if nothing is at its path.
+fn write_new_file(path: &Path, text: &str) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::DirBuilder::new()
         .recursive(true)
         .mode(0o700)
         .create(folder)?;
+
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;
     file.persist_noclobber(path)
-        .map(drop)
-        .map_err(|failed| failed.error)
+        .map_err(|failed| failed.error)?;
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn uncomment_if_setting(line: &str) -> &str {
+        match line.strip_prefix("# ") {
+            Some(setting) if setting.starts_with('[') || setting.contains(" = ") => setting,
+            _ => line,
+        }
+    }
+
     #[test]
     fn the_commented_settings_work_when_uncommented() {
-        let is_setting = |line: &&str| line.starts_with('[') || line.contains(" = ");
-        let text = render(&[]);
-        let lines: Vec<_> = text
-            .lines()
-            .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line))
-            .collect();
+        let text = render_config(&[]);
+        let lines: Vec<_> = text.lines().map(uncomment_if_setting).collect();
+
         let config = Config::parse("config.toml".as_ref(), lines.join("\n")).unwrap();
+
         gateway_environment::check_config(&config).unwrap();
-        assert_eq!(
-            (
-                config.default_model.unwrap().as_str(),
-                config.profiles.len()
-            ),
-            ("lab/coder", 2)
-        );
+        assert_eq!(config.default_model.unwrap(), "lab/coder");
+        assert_eq!(config.profiles.len(), 2);
     }
 
     #[test]
     fn any_model_can_be_chosen_for_any_provider() {
         for mut preset in models::presets_from_keys(|_| true) {
             choose_model(&mut preset, "vendor/\"next\"");
-            let config = Config::parse("config.toml".as_ref(), render(&[preset])).unwrap();
+            let config = Config::parse("config.toml".as_ref(), render_config(&[preset])).unwrap();
             assert!(config.default_model.unwrap().ends_with("/vendor/\"next\""));
         }
     }

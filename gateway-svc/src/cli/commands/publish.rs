@@ -1,23 +1,21 @@
-//! `publish`, and the summary of what it would send.
+//! `publish`.
 
 use outrigger_protocol::control::{PublishRequest, PublishResponse};
 
+use super::paths;
 use crate::cli::{
-    Context,
-    apply::list,
-    args::Publish,
-    changes::{absolute, commit_lines, file_lines, of_checkpoint},
+    args::PublishArgs,
+    connection::rpc,
+    context::CommandContext,
     error::{Error, Result},
-    host::explain_if_slow,
-    input,
-    link::rpc,
-    screen::{self, Style},
+    terminal::{TextStyle, explain_if_slow, input, screen},
+    wording::{
+        self,
+        changes::{ALL_ROWS, commit_lines},
+    },
 };
 
-/// Commits and files listed after a push. A dry run lists all that its plan has.
-const ROWS: usize = 20;
-
-pub async fn publish(context: &Context, options: Publish) -> Result {
+pub async fn publish(context: &CommandContext, options: PublishArgs) -> Result {
     let mut request = PublishRequest {
         session: options.session.session,
         remote: options.remote.unwrap_or_default(),
@@ -27,140 +25,69 @@ pub async fn publish(context: &Context, options: Publish) -> Result {
         dry_run: options.dry_run,
         with_my_changes: options.with_my_changes,
         drop_commits: options.drop_commits,
-        checkpoint: options.subject.checkpoint.unwrap_or_default(),
-        token: options.subject.token.unwrap_or_default(),
-        dir: absolute(options.subject.dir)?,
+        checkpoint: options.work.checkpoint.unwrap_or_default(),
+        token: options.work.token.unwrap_or_default(),
+        dir: paths::moved_project_dir(options.work.dir)?,
     };
     if request.dry_run {
-        return show_plan(context, request).await;
+        return print_plan(context, &request).await;
     }
     if !request.drop_commits && input::is_attended() {
-        ask_before_dropping(context, &mut request).await?;
+        confirm_dropped_commits(context, &mut request).await?;
     }
-    let done = explain_if_slow("Publishing.", rpc!(context.link, changes.publish(request))).await?;
-    done.notes
-        .iter()
-        .for_each(|note| screen::note(Style::Yellow, note));
-    context.report(&done, |done| {
-        let checkpoint = of_checkpoint(done.plan.as_ref().map_or(0, |plan| plan.checkpoint));
-        let pushed = format!(
-            "Pushed {:.10}, from {checkpoint}, to {} on {}.",
-            done.commit, done.branch, done.remote
-        );
-        format!(
-            "{pushed}\n{}\n{}",
-            summary(done, ROWS),
-            done.pull_request_url
-        )
-    });
+
+    let publishing = rpc!(context.gateway, changes.publish(request));
+    let response = explain_if_slow("Publishing.", publishing).await?;
+    print_notes(&response);
+    context.print_result(&response, &wording::publish::pushed(&response));
     Ok(())
 }
 
-pub async fn show_plan(context: &Context, request: PublishRequest) -> Result {
-    let preview = preview(context, &request).await?;
-    preview
-        .notes
-        .iter()
-        .for_each(|note| screen::note(Style::Yellow, note));
-    context.report(&preview, |preview| {
-        let plan = preview.plan.clone().unwrap_or_default();
-        let PublishResponse {
-            commit,
-            branch,
-            remote,
-            ..
-        } = preview;
-        let mut lines = vec![
-            format!(
-                "Would push {commit:.10}, from {}, to {branch} on {remote}.",
-                of_checkpoint(plan.checkpoint)
-            ),
-            summary(preview, usize::MAX),
-        ];
-        if !plan.secrets.is_empty() {
-            lines.push(format!(
-                "Refused, because these look like secrets:{}",
-                list(&plan.secrets)
-            ));
-        }
-        if !plan.my_changes.is_empty() {
-            lines.push(format!(
-                "These need --with-my-changes:{}",
-                list(&plan.my_changes)
-            ));
-        }
-        lines.push(format!(
-            "To send exactly this or nothing, publish with --token {}",
-            plan.token
-        ));
-        lines.join("\n")
-    });
+/// Prints what the request would send, and pushes nothing.
+pub async fn print_plan(context: &CommandContext, request: &PublishRequest) -> Result {
+    let response = dry_run(context, request).await?;
+    print_notes(&response);
+    context.print_result(&response, &wording::publish::dry_run(&response));
     Ok(())
 }
 
-async fn preview(context: &Context, request: &PublishRequest) -> Result<PublishResponse> {
+fn print_notes(response: &PublishResponse) {
+    for note in &response.notes {
+        screen::note(TextStyle::Yellow, note);
+    }
+}
+
+async fn dry_run(context: &CommandContext, request: &PublishRequest) -> Result<PublishResponse> {
     let request = PublishRequest {
         dry_run: true,
         ..request.clone()
     };
-    explain_if_slow(
-        "Asking the remote what it has.",
-        rpc!(context.link, changes.publish(request)),
-    )
-    .await
+    let planning = rpc!(context.gateway, changes.publish(request));
+    explain_if_slow("Asking the remote what it has.", planning).await
 }
 
-/// The answer holds for the plan that was shown, and no other.
-async fn ask_before_dropping(context: &Context, request: &mut PublishRequest) -> Result {
-    let preview = preview(context, request).await?;
-    let plan = preview.plan.unwrap_or_default();
+/// Asks before the remote's branch loses any commit, and adds the user's consent to the request.
+async fn confirm_dropped_commits(context: &CommandContext, request: &mut PublishRequest) -> Result {
+    let response = dry_run(context, request).await?;
+    let plan = response.plan.unwrap_or_default();
     if plan.dropped.is_empty() {
         return Ok(());
     }
+
+    let dropped = commit_lines(&plan.dropped, plan.dropped.len(), ALL_ROWS).join("\n");
     screen::warn(&format!(
-        "{} on {} would lose commits that the session no longer has. They stay in your repository.\n{}",
-        preview.branch,
-        preview.remote,
-        commit_lines(&plan.dropped, plan.dropped.len(), usize::MAX).join("\n")
+        "{} on {} would lose commits that the session no longer has. They stay in your \
+         repository.\n{dropped}",
+        response.branch, response.remote
     ));
     if input::confirm("Drop them from the remote?").await != Some(true) {
-        return Err(Error::Failed("nothing was pushed".into()));
+        return Err(Error::failed("nothing was pushed"));
     }
+
     request.drop_commits = true;
+    // The token limits the consent to the plan that was shown.
     if request.token.is_empty() {
         request.token = plan.token;
     }
     Ok(())
-}
-
-fn summary(response: &PublishResponse, rows: usize) -> String {
-    let plan = response.plan.clone().unwrap_or_default();
-    let mut lines = Vec::new();
-    if plan.commit_count == 0 {
-        lines.push("No commit is new to the remote.".into());
-    } else {
-        let own = match plan.own_commit_count {
-            0 => String::new(),
-            own => format!(", {own} of them your own from before the session"),
-        };
-        lines.push(format!(
-            "{}{own}:",
-            gateway_text::plural(plan.commit_count, "commit")
-        ));
-        lines.extend(commit_lines(
-            &plan.commits,
-            plan.commit_count as usize,
-            rows,
-        ));
-        lines.push(format!(
-            "{} in them:",
-            gateway_text::plural(plan.file_count, "file")
-        ));
-        lines.extend(file_lines(&plan.files, plan.file_count as usize, rows));
-    }
-    if !plan.dropped.is_empty() {
-        lines.push("Dropped from the remote's branch:".into());
-        lines.extend(commit_lines(&plan.dropped, plan.dropped.len(), rows));
-    }
-    lines.join("\n")
 }

@@ -1,327 +1,355 @@
-//! Tells a session's events to a person: replies on standard output; phases, tool rows and notices on standard error.
+//! Shows a session's events to a person.
+//!
+//! Replies go to standard output. Phases, tool rows and user notices go to standard error.
 
 use std::time::Instant;
 
-use outrigger_protocol::control::{Entry, Progress, Session, ToolCall, event::Event};
-
-use crate::cli::{
-    format,
-    screen::{self, Style},
-};
 use gateway_events::view;
+use gateway_ops::parse::{self, EntryKind, NoticeLevel, ToolOutcome};
 use gateway_support::clock;
+use outrigger_protocol::control::{Entry, Session, Snapshot, ToolCall, ToolOutput, event::Event};
 
-/// How much of a command's output a tool row keeps.
-const OUTPUT_LINES: usize = 4;
-const ROW_CHARS: usize = 160;
-/// Phases whose every detail is worth keeping on the screen.
-const NOTEWORTHY: [&str; 4] = ["queued", "compacting", "retrying", "worker"];
+use super::progress::ProgressDisplay;
+use crate::cli::{
+    terminal::{TextStyle, screen},
+    wording::format,
+};
 
+/// How many of its last lines a tool's output keeps.
+const MAX_OUTPUT_LINES: usize = 4;
+const MAX_ROW_CHARS: usize = 160;
+
+/// What becomes of the model's replies.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Replies {
+pub enum ReplyOutput {
     Print,
-    /// Standard output is for JSON.
+    /// Standard output is kept for the command's own result.
     Withhold,
 }
 
+/// An assistant entry's id and text.
+#[derive(Default)]
+pub struct FinishedReply {
+    pub entry_id: u64,
+    pub text: String,
+}
+
+/// Remembers what has been shown, so that a snapshot after a reconnect repeats nothing.
 pub struct Narrator {
-    replies: Replies,
-    /// The user's own prompt, which they need not be shown.
-    pub own_prompt: Option<String>,
-    /// What has been shown of the streaming reply.
-    shown: String,
-    /// The last finished reply.
-    pub answer: String,
-    /// The id of its entry.
-    pub answer_entry: u64,
-    /// Calls of the last reply that have no row yet.
-    unannounced: Vec<ToolCall>,
-    progress: Progress,
-    told_of_copy: bool,
-    /// What the agent is doing, and since when.
-    activity: Option<(String, Instant)>,
-    warned: [String; 4],
+    reply_output: ReplyOutput,
+    /// The prompt that the user has just typed, whose entry is not shown back to them.
+    typed_prompt: Option<String>,
+    /// What has been shown of the reply that is streaming.
+    streamed: String,
+    last_reply: FinishedReply,
+    /// The last reply's tool calls that have no row yet.
+    unannounced_calls: Vec<ToolCall>,
+    progress: ProgressDisplay,
+    activity: Option<AgentActivity>,
+    troubles: KnownTroubles,
+}
+
+/// What the agent is doing, for the status line.
+struct AgentActivity {
+    description: String,
+    since: Instant,
+}
+
+/// Which troubles the last view of the session had. Each gets a warning only when it begins.
+#[derive(Default)]
+struct KnownTroubles {
+    is_not_isolated: bool,
+    is_unreachable: bool,
+    is_unsaved: bool,
+    has_failed_move: bool,
 }
 
 impl Narrator {
-    pub fn new(replies: Replies) -> Self {
+    pub fn new(reply_output: ReplyOutput) -> Self {
         Self {
-            replies,
-            own_prompt: None,
-            shown: String::new(),
-            answer: String::new(),
-            answer_entry: 0,
-            unannounced: Vec::new(),
-            progress: Progress::default(),
-            told_of_copy: false,
+            reply_output,
+            typed_prompt: None,
+            streamed: String::new(),
+            last_reply: FinishedReply::default(),
+            unannounced_calls: Vec::new(),
+            progress: ProgressDisplay::default(),
             activity: None,
-            warned: Default::default(),
+            troubles: KnownTroubles::default(),
         }
     }
 
-    pub fn tell(&mut self, event: &Event) {
+    /// Leaves out the first user entry that has this text.
+    pub fn skip_prompt(&mut self, prompt: String) {
+        self.typed_prompt = Some(prompt);
+    }
+
+    /// The newest reply that was shown whole. Its id is 0 if there was none.
+    pub fn into_last_reply(self) -> FinishedReply {
+        self.last_reply
+    }
+
+    pub fn show(&mut self, event: &Event) {
         match event {
-            Event::Snapshot(snapshot) => {
-                snapshot.entries.iter().for_each(|entry| self.entry(entry));
-                self.catch_up(snapshot.partial.as_ref().map_or("", |reply| &reply.text));
-                snapshot
-                    .running
-                    .iter()
-                    .for_each(|output| self.announce(&output.call_id));
-                self.progress(&snapshot.progress.clone().unwrap_or_default());
-                snapshot
-                    .session
-                    .iter()
-                    .for_each(|session| self.session(session));
+            Event::Snapshot(snapshot) => self.show_snapshot(snapshot),
+            Event::Session(session) => self.show_session(session),
+            Event::Entry(entry) => self.show_entry(entry),
+            Event::Delta(reply) if reply.text.is_empty() => self.update_activity("thinking"),
+            Event::Delta(reply) => {
+                // The status line is not drawn between the tokens of a reply.
+                self.print_reply_text(&reply.text);
+                return;
             }
-            Event::Session(session) => self.session(session),
-            Event::Entry(entry) => self.entry(entry),
-            Event::Delta(reply) if reply.text.is_empty() => self.doing("thinking"),
-            Event::Delta(reply) => return self.say(&reply.text),
             Event::ReplyDropped(_) => self.drop_reply(),
-            Event::ToolOutput(output) => {
-                self.announce(&output.call_id);
-                self.doing(
-                    output
-                        .text
-                        .lines()
-                        .rfind(|line| !line.trim().is_empty())
-                        .unwrap_or("running"),
-                );
-            }
+            Event::ToolOutput(output) => self.show_tool_output(output),
             Event::ToolEnd(_) => {}
-            Event::Progress(progress) => self.progress(progress),
+            Event::Progress(progress) => self.progress.update(progress),
         }
         self.draw_status();
     }
 
-    /// Also called on a timer, so that a long wait is seen to be one.
+    /// Redraws the status line. A timer calls this too, so that its clock moves in a long wait.
     pub fn draw_status(&self) {
-        let Progress {
-            phase,
-            detail,
-            done,
-            total,
-        } = &self.progress;
-        if !phase.is_empty() {
-            let amount = match (*done, *total) {
-                (0, 0) => String::new(),
-                (done, 0) => gateway_text::bytes(done),
-                (done, total) => format!(
-                    "{} of {}",
-                    gateway_text::bytes(done),
-                    gateway_text::bytes(total)
-                ),
-            };
-            screen::status(&format!(
-                "{} {amount} {}",
-                describe(phase),
-                if phase == "setup" { "" } else { detail }
-            ));
-        } else if let Some((activity, since)) = &self.activity {
-            screen::status(&format!(
-                "[{}] {activity}",
-                format::span(clock::millis(since.elapsed()))
-            ));
+        if let Some(phase) = self.progress.status() {
+            screen::status(&phase);
+        } else if let Some(activity) = &self.activity {
+            let elapsed = format::duration(clock::millis(activity.since.elapsed()));
+            screen::status(&format!("[{elapsed}] {}", activity.description));
         } else {
             screen::status("");
         }
     }
 
-    fn doing(&mut self, activity: &str) {
-        let since = self
-            .activity
-            .take()
-            .map_or_else(Instant::now, |(_, since)| since);
-        self.activity = Some((gateway_text::one_line(activity, ROW_CHARS), since));
-    }
-
-    fn begin(&mut self, activity: &str) {
+    /// Sets the activity, and restarts its clock.
+    fn begin_activity(&mut self, description: &str) {
         self.activity = None;
-        self.doing(activity);
+        self.update_activity(description);
     }
 
-    fn session(&mut self, session: &Session) {
+    /// Sets the activity, and lets its clock run on.
+    fn update_activity(&mut self, description: &str) {
+        let since = match &self.activity {
+            Some(activity) => activity.since,
+            None => Instant::now(),
+        };
+        self.activity = Some(AgentActivity {
+            description: gateway_text::one_line(description, MAX_ROW_CHARS),
+            since,
+        });
+    }
+
+    fn show_snapshot(&mut self, snapshot: &Snapshot) {
+        for entry in &snapshot.entries {
+            self.show_entry(entry);
+        }
+        let partial_reply = snapshot.partial.as_ref().map_or("", |reply| &reply.text);
+        self.catch_up_with(partial_reply);
+        for output in &snapshot.running {
+            self.announce_call(&output.call_id);
+        }
+        self.progress
+            .update(&snapshot.progress.clone().unwrap_or_default());
+        if let Some(session) = &snapshot.session {
+            self.show_session(session);
+        }
+    }
+
+    fn show_session(&mut self, session: &Session) {
         match &session.turn {
-            Some(_) if self.activity.is_none() => self.begin("waiting for the model"),
+            Some(_) if self.activity.is_none() => self.begin_activity("waiting for the model"),
             Some(_) => {}
-            None if session.children_running > 0 => self.doing("waiting for child sessions"),
+            None if session.children_running > 0 => {
+                self.update_activity("waiting for child sessions");
+            }
             None => self.activity = None,
         }
-        let Some(placement) = &session.placement else {
-            return;
-        };
-        let troubles = [
-            ("the box is not isolated", placement.not_isolated.as_str()),
-            (
-                "the box cannot be reached, and the session waits for it",
-                &placement.unreachable,
-            ),
-            ("the work is not saved yet", view::not_saved_yet(session)),
-            ("the move failed", &placement.error),
-        ];
-        for ((what, why), warned) in troubles.into_iter().zip(&mut self.warned) {
-            if warned.is_empty() && !why.is_empty() && why != session.last_error {
-                screen::warn(&format!("{what}: {why}"));
-            }
-            why.clone_into(warned);
-        }
+        self.troubles.warn_of_new(session);
     }
 
-    fn progress(&mut self, progress: &Progress) {
-        let Progress { phase, detail, .. } = progress;
-        let noteworthy = NOTEWORTHY.contains(&phase.as_str());
-        let changed =
-            *phase != self.progress.phase || noteworthy && *detail != self.progress.detail;
-        // The copy runs beside the other phases, and each of its reports would otherwise be a change.
-        let is_repeat = phase == "copying" && std::mem::replace(&mut self.told_of_copy, true);
-        if changed
-            && !is_repeat
-            && !phase.is_empty()
-            && (noteworthy || phase == "setup" || !screen::has_status())
-        {
-            let detail = if phase == "setup" || detail.is_empty() {
-                String::new()
-            } else {
-                format!(": {detail}")
-            };
-            screen::note(
-                Style::Dim,
-                &gateway_text::one_line(&format!("{}{detail}", describe(phase)), 4 * ROW_CHARS),
-            );
-        }
-        if phase == "setup" && !detail.trim().is_empty() {
-            screen::note(Style::Dim, &format::indent("    ", detail));
-        }
-        self.progress.clone_from(progress);
-    }
-
-    fn entry(&mut self, entry: &Entry) {
-        match entry.kind.as_str() {
-            "user"
-                if self
-                    .own_prompt
-                    .take_if(|own| own.trim() == entry.text.trim())
-                    .is_some() => {}
-            "user" => screen::note(Style::Bold, &format::indent("> ", &entry.text)),
-            "assistant" => {
-                self.catch_up(&entry.text);
+    fn show_entry(&mut self, entry: &Entry) {
+        match parse::entry_kind(entry) {
+            Some(EntryKind::User) => self.show_user_message(&entry.text),
+            Some(EntryKind::Assistant) => {
+                self.catch_up_with(&entry.text);
                 self.end_reply();
-                self.answer.clone_from(&entry.text);
-                self.answer_entry = entry.id;
-                self.unannounced.clone_from(&entry.calls);
+                self.last_reply = FinishedReply {
+                    entry_id: entry.id,
+                    text: entry.text.clone(),
+                };
+                self.unannounced_calls.clone_from(&entry.calls);
             }
-            "tool_result" => {
-                self.announce(&entry.call_id);
-                tool_result(entry);
-                self.begin("waiting for the model");
+            Some(EntryKind::ToolResult) => {
+                self.announce_call(&entry.call_id);
+                show_tool_result(entry);
+                self.begin_activity("waiting for the model");
             }
-            "summary" => screen::note(
-                Style::Dim,
+            Some(EntryKind::Summary) => screen::note(
+                TextStyle::Dim,
                 "The earlier conversation was summarised, to fit the model.",
             ),
-            "notice" if entry.outcome != "info" => screen::warn(&entry.text),
-            _ => screen::note(Style::Dim, &entry.text),
+            Some(EntryKind::UserNotice)
+                if parse::notice_level(entry) != Some(NoticeLevel::Info) =>
+            {
+                screen::warn(&entry.text);
+            }
+            Some(EntryKind::UserNotice | EntryKind::ModelNote) | None => {
+                screen::note(TextStyle::Dim, &entry.text);
+            }
         }
     }
 
-    fn announce(&mut self, call_id: &str) {
-        if let Some(index) = self.unannounced.iter().position(|call| call.id == call_id) {
-            let ToolCall { name, summary, .. } = self.unannounced.remove(index);
-            screen::note(
-                Style::Cyan,
-                &gateway_text::one_line(&format!("* {name} {summary}"), ROW_CHARS),
-            );
-            self.begin("running");
+    fn show_user_message(&mut self, text: &str) {
+        if self.typed_prompt.as_deref().map(str::trim) == Some(text.trim()) {
+            self.typed_prompt = None;
+        } else {
+            screen::note(TextStyle::Bold, &format::indent("> ", text));
         }
     }
 
-    fn say(&mut self, text: &str) {
-        self.shown.push_str(text);
-        if self.replies == Replies::Print {
+    fn show_tool_output(&mut self, output: &ToolOutput) {
+        self.announce_call(&output.call_id);
+        let last_line = output.text.lines().rfind(|line| !line.trim().is_empty());
+        self.update_activity(last_line.unwrap_or("running"));
+    }
+
+    /// Prints a tool call's row, unless it has been printed.
+    fn announce_call(&mut self, call_id: &str) {
+        let calls = &mut self.unannounced_calls;
+        let Some(index) = calls.iter().position(|call| call.id == call_id) else {
+            return;
+        };
+        let call = calls.remove(index);
+        let row = format!("* {} {}", call.name, call.summary);
+        screen::note(
+            TextStyle::Cyan,
+            &gateway_text::one_line(&row, MAX_ROW_CHARS),
+        );
+        self.begin_activity("running");
+    }
+
+    fn print_reply_text(&mut self, text: &str) {
+        self.streamed.push_str(text);
+        if self.reply_output == ReplyOutput::Print {
             screen::print(text);
         }
     }
 
-    /// Shows the part of this reply that has not streamed.
-    fn catch_up(&mut self, reply: &str) {
-        let rest = unseen(&self.shown, reply).unwrap_or_else(|| {
+    /// Shows the part of `reply` that has not streamed. If another reply was streaming, drops it.
+    fn catch_up_with(&mut self, reply: &str) {
+        if let Some(rest) = rest_of_reply(&self.streamed, reply) {
+            self.print_reply_text(rest);
+        } else {
             self.drop_reply();
-            reply
-        });
-        self.say(rest);
+            self.print_reply_text(reply);
+        }
     }
 
     fn drop_reply(&mut self) {
-        if !self.shown.is_empty() {
+        if !self.streamed.is_empty() {
             self.end_reply();
             screen::note(
-                Style::Dim,
+                TextStyle::Dim,
                 "(That reply was cut off, and is not part of the transcript.)",
             );
         }
     }
 
     fn end_reply(&mut self) {
-        self.shown.clear();
+        self.streamed.clear();
         screen::end_line();
     }
 }
 
-fn describe(phase: &str) -> &str {
-    match phase {
-        "copying" => "Copying the folder",
-        "queued" => "Waiting in line for a box",
-        "provisioning" => "Making a box",
-        "bootstrapping" => "Installing the worker",
-        "syncing" => "Sending the workspace",
-        "setup" => "Running the profile's set-up",
-        "starting" => "Starting the worker",
-        "draining" => "Waiting for the running step",
-        "reconciling" => "Collecting the workspace",
-        "checkpoint" => "Saving the work",
-        "compacting" => "Summarising the conversation",
-        "retrying" => "Trying again",
-        "worker" => "Worker",
-        other => other,
+impl KnownTroubles {
+    fn warn_of_new(&mut self, session: &Session) {
+        let Some(placement) = &session.placement else {
+            return;
+        };
+        warn_once(
+            session,
+            &mut self.is_not_isolated,
+            "the box is not isolated",
+            &placement.not_isolated,
+        );
+        warn_once(
+            session,
+            &mut self.is_unreachable,
+            "the box cannot be reached, and the session waits for it",
+            &placement.unreachable,
+        );
+        warn_once(
+            session,
+            &mut self.is_unsaved,
+            "the work is not saved yet",
+            view::not_saved_yet(session),
+        );
+        warn_once(
+            session,
+            &mut self.has_failed_move,
+            "the move failed",
+            &placement.error,
+        );
     }
 }
 
-/// The end of what a command printed, or of why a tool failed.
-fn tool_result(entry: &Entry) {
-    let failed = entry.outcome != "ok";
+/// Warns of a trouble that has just begun. An empty `cause` means that there is no such trouble.
+fn warn_once(session: &Session, is_known: &mut bool, trouble: &str, cause: &str) {
+    let is_present = !cause.is_empty();
+    // A cause that failed the turn is reported with the turn's ending.
+    if is_present && !*is_known && cause != session.last_error {
+        screen::warn(&format!("{trouble}: {cause}"));
+    }
+    *is_known = is_present;
+}
+
+/// Shows the end of what a command printed, or of why any tool failed.
+fn show_tool_result(entry: &Entry) {
+    let has_failed = parse::tool_outcome(entry) != Some(ToolOutcome::Ok);
+    if !has_failed && entry.tool != "exec" {
+        return;
+    }
     let lines: Vec<_> = entry
         .text
         .lines()
         .filter(|line| !line.trim().is_empty())
         .collect();
-    if lines.is_empty() || !failed && entry.tool != "exec" {
+    if lines.is_empty() {
         return;
     }
-    let hidden = lines.len().saturating_sub(OUTPUT_LINES);
-    let heading = (hidden > 0).then(|| format!("({} above)", gateway_text::plural(hidden, "line")));
-    let tail = lines[hidden..]
-        .iter()
-        .map(|line| format!("{line:.ROW_CHARS$}"));
-    let rows: String = heading
-        .into_iter()
-        .chain(tail)
-        .map(|line| format!("    {line}\n"))
-        .collect();
-    screen::note(if failed { Style::Yellow } else { Style::Dim }, &rows);
+
+    let hidden = lines.len().saturating_sub(MAX_OUTPUT_LINES);
+    let mut rows = String::new();
+    if hidden > 0 {
+        rows += &format!("    ({} above)\n", gateway_text::plural(hidden, "line"));
+    }
+    for line in &lines[hidden..] {
+        rows += &format!("    {line:.MAX_ROW_CHARS$}\n");
+    }
+    let style = if has_failed {
+        TextStyle::Yellow
+    } else {
+        TextStyle::Dim
+    };
+    screen::note(style, &rows);
 }
 
-/// What follows `shown` in the reply, or `None` if it is another reply. A very long one comes with its middle cut.
-fn unseen<'a>(shown: &str, reply: &'a str) -> Option<&'a str> {
-    reply.strip_prefix(shown).or_else(|| {
-        let (before, tail) = reply.split_once(" bytes left out]\n")?;
-        let (head, left_out) = before.rsplit_once("\n[")?;
-        let left_out: usize = left_out.parse().ok().filter(|_| shown.starts_with(head))?;
-        match shown.len().checked_sub(head.len().saturating_add(left_out)) {
-            Some(into_tail) => tail.get(into_tail..),
-            None => Some(&reply[head.len()..]),
-        }
-    })
+/// What follows `streamed` in `reply`. `None` if `streamed` is the start of another reply.
+fn rest_of_reply<'a>(streamed: &str, reply: &'a str) -> Option<&'a str> {
+    if let Some(rest) = reply.strip_prefix(streamed) {
+        return Some(rest);
+    }
+
+    // A very long reply comes as "HEAD\n[N bytes left out]\nTAIL", although all of it streamed.
+    let (before_tail, tail) = reply.split_once(" bytes left out]\n")?;
+    let (head, left_out) = before_tail.rsplit_once("\n[")?;
+    let left_out: usize = left_out.parse().ok()?;
+    if !streamed.starts_with(head) {
+        return None;
+    }
+    let tail_offset = head.len().saturating_add(left_out);
+    match streamed.len().checked_sub(tail_offset) {
+        Some(streamed_of_tail) => tail.get(streamed_of_tail..),
+        None => Some(&reply[head.len()..]),
+    }
 }
 
 #[cfg(test)]
@@ -330,19 +358,19 @@ mod tests {
 
     #[test]
     fn a_reply_resumes_where_its_stream_stopped() {
-        assert_eq!(unseen("one t", "one two"), Some("wo"));
-        assert_eq!(unseen("one x", "one two"), None);
-        assert_eq!(unseen("one", ""), None);
+        assert_eq!(rest_of_reply("one t", "one two"), Some("wo"));
+        assert_eq!(rest_of_reply("one x", "one two"), None);
+        assert_eq!(rest_of_reply("one", ""), None);
     }
 
     #[test]
     fn a_reply_whose_middle_was_cut_is_not_shown_twice() {
         let whole = "abcdefghijklmnop";
         let cut = gateway_text::shorten(whole, 8);
-        assert_eq!(unseen(whole, &cut), Some(""));
-        assert_eq!(unseen(&whole[..14], &cut), Some("op"));
+        assert_eq!(rest_of_reply(whole, &cut), Some(""));
+        assert_eq!(rest_of_reply(&whole[..14], &cut), Some("op"));
         assert_eq!(
-            unseen(&whole[..6], &cut),
+            rest_of_reply(&whole[..6], &cut),
             Some("\n[8 bytes left out]\nmnop")
         );
     }

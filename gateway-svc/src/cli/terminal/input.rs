@@ -9,49 +9,40 @@ use std::{
 
 use outrigger_protocol::control::Image;
 use rustix::{fs::OFlags, termios};
-use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
+use tokio::{io::AsyncReadExt, net::unix::pipe};
 
-use crate::cli::{
-    error::{Error, Result},
-    screen::{self, Style},
-};
+use super::{screen, style::TextStyle};
+use crate::cli::error::{Error, Result};
 
 /// Far more than any model takes. It stops a wrong file or an endless pipe from filling memory.
 const MAX_INPUT_BYTES: u64 = 16_000_000;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// Replaces a prompt of `-` with standard input.
-pub fn read_prompt(prompt: &mut String) -> Result {
-    if prompt != "-" {
-        return Ok(());
-    }
+/// Reads a prompt from standard input.
+pub fn read_prompt() -> Result<String> {
     if io::stdin().is_terminal() {
         screen::note(
-            Style::Dim,
+            TextStyle::Dim,
             "Type the prompt, then Ctrl-D on a line of its own.",
         );
     }
-    let text = String::from_utf8(read_bounded(Ok(io::stdin()), Path::new("standard input"))?);
-    let text =
-        text.map_err(|_| Error::Failed("the prompt is not UTF-8 text; save it as UTF-8".into()))?;
-    *prompt = text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .trim_end()
-        .into();
-    Ok(())
+    let bytes = read_bounded(io::stdin(), Path::new("standard input"))?;
+    let text = String::from_utf8(bytes)
+        .map_err(|_| Error::failed("the prompt is not UTF-8 text; save it as UTF-8"))?;
+    let text = text
+        .trim_start_matches(BYTE_ORDER_MARK)
+        .replace("\r\n", "\n");
+    Ok(text.trim_end().into())
 }
 
+/// Reads an image, whose extension gives its type. The Gateway checks that the content matches.
 pub fn read_image(path: &Path) -> Result<Image> {
-    // The Gateway checks the content against the type.
-    let media_type = match path
-        .extension()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase()
-        .as_str()
-    {
-        "jpg" => "image/jpeg".into(),
-        kind @ ("png" | "jpeg" | "gif" | "webp") => format!("image/{kind}"),
+    let extension = path.extension().unwrap_or_default();
+    let media_type = match extension.to_string_lossy().to_lowercase().as_str() {
+        "jpg" | "jpeg" => "image/jpeg",
+        "png" => "image/png",
+        "gif" => "image/gif",
+        "webp" => "image/webp",
         _ => {
             return Err(Error::Failed(format!(
                 "{} is not a .png, .jpg, .gif or .webp file",
@@ -59,22 +50,21 @@ pub fn read_image(path: &Path) -> Result<Image> {
             )));
         }
     };
+    let file = File::open(path).map_err(|source| Error::file("read", path, source))?;
     Ok(Image {
-        media_type,
-        data: read_bounded(File::open(path), path)?.into(),
+        media_type: media_type.into(),
+        data: read_bounded(file, path)?.into(),
     })
 }
 
-fn read_bounded(source: io::Result<impl Read>, path: &Path) -> Result<Vec<u8>> {
+/// Reads all of `reader`, up to the limit. `path` names it in errors.
+fn read_bounded(reader: impl Read, path: &Path) -> Result<Vec<u8>> {
     let mut data = Vec::new();
-    let read = source.and_then(|source| source.take(MAX_INPUT_BYTES + 1).read_to_end(&mut data));
-    if read.map_err(|source| Error::File {
-        action: "read",
-        path: path.into(),
-        source,
-    })? as u64
-        > MAX_INPUT_BYTES
-    {
+    reader
+        .take(MAX_INPUT_BYTES + 1)
+        .read_to_end(&mut data)
+        .map_err(|source| Error::file("read", path, source))?;
+    if data.len() as u64 > MAX_INPUT_BYTES {
         let limit = gateway_text::bytes(MAX_INPUT_BYTES);
         return Err(Error::Failed(format!(
             "{} is over {limit}; put it in the folder and name it",
@@ -84,19 +74,23 @@ fn read_bounded(source: io::Result<impl Read>, path: &Path) -> Result<Vec<u8>> {
     Ok(data)
 }
 
-/// Asks a yes-or-no question. `None` when nobody is at a terminal to answer. It is safe to drop.
+/// Asks a yes-or-no question. `None` when nobody is at a terminal to answer.
+///
+/// The future may be dropped while it waits.
 pub async fn confirm(question: &str) -> Option<bool> {
-    let mut terminal = terminal()?;
+    let mut terminal = open_terminal()?;
     loop {
         // What was typed before the question appeared is no answer to it.
         termios::tcflush(&terminal, termios::QueueSelector::IFlush).ok()?;
-        screen::question(&format!("{question} [y/N] "));
+        screen::begin_question(&format!("{question} [y/N] "));
+
         let mut line = [0; 4096];
         let length = terminal.read(&mut line).await.ok()?;
         if length == 0 {
             return None;
         }
-        screen::answered();
+        screen::end_question();
+
         match line[..length].trim_ascii().to_ascii_lowercase().as_slice() {
             b"y" | b"yes" => return Some(true),
             b"" | b"n" | b"no" => return Some(false),
@@ -107,18 +101,23 @@ pub async fn confirm(question: &str) -> Option<bool> {
 
 /// Whether someone is at a terminal to answer a question.
 pub fn is_attended() -> bool {
-    terminal().is_some()
+    open_terminal().is_some()
 }
 
-/// The terminal, if the question would be seen there and this command is in its foreground.
-fn terminal() -> Option<Receiver> {
+/// Opens the terminal, if a question would be seen there and this command is in its foreground.
+fn open_terminal() -> Option<pipe::Receiver> {
     let file = File::options()
         .read(true)
         .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
         .open("/dev/tty")
         .ok()?;
-    let attended =
-        io::stderr().is_terminal() && termios::tcgetpgrp(&file).ok()? == rustix::process::getpgrp();
+    if !io::stderr().is_terminal() {
+        return None;
+    }
+    let foreground_group = termios::tcgetpgrp(&file).ok()?;
+    if foreground_group != rustix::process::getpgrp() {
+        return None;
+    }
     // A terminal is polled and read just as a pipe is.
-    attended.then(|| Receiver::from_file_unchecked(file).ok())?
+    pipe::Receiver::from_file_unchecked(file).ok()
 }

@@ -1,6 +1,7 @@
-//! Ctrl-C and SIGTERM, for commands that must tidy up. The first asks them to, and the second ends the program.
+//! Ctrl-C and SIGTERM, for commands that must tidy up.
 //!
-//! A thread of its own listens, so that the second works even while the command is stuck writing to a full pipe.
+//! The first signal asks the command to stop, and the second ends the program. A thread of its own
+//! listens, so that the second works even while the command is stuck writing to a full pipe.
 
 use std::{io, process, sync::LazyLock, thread, time::Duration};
 
@@ -8,69 +9,82 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{error::INTERRUPTED, screen};
+use super::screen;
+use crate::cli::error::INTERRUPTED_EXIT_CODE;
 
-/// How long the parting words may wait for the screen.
-const PARTING: Duration = Duration::from_millis(500);
+/// How long the exit advice may wait for the screen, which a stuck write can hold.
+const EXIT_ADVICE_TIMEOUT: Duration = Duration::from_millis(500);
 
-static FIRST: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
-static WHAT_REMAINS: Mutex<String> = Mutex::new(String::new());
+static FIRST_SIGNAL: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+/// What the second signal prints, about the work that is left behind.
+static EXIT_ADVICE: Mutex<String> = Mutex::new(String::new());
 
 /// SIGINT and SIGTERM together.
-pub struct Stop([Signal; 2]);
+pub struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
 
-impl Stop {
+impl StopSignals {
     pub fn new() -> io::Result<Self> {
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ]))
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
     pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
     }
 }
 
-pub fn catch() -> io::Result<()> {
+/// Starts the thread that listens for signals. It ends with the program.
+pub fn catch_signals() -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .build()?;
-    let mut stop = runtime.block_on(async { Stop::new() })?;
-    // The thread ends with the program.
-    let listen = move || {
-        runtime.block_on(stop.next());
-        FIRST.cancel();
-        runtime.block_on(stop.next());
-        thread::spawn(|| {
-            screen::warn(&format!("left without waiting. {}", WHAT_REMAINS.lock()));
-            process::exit(INTERRUPTED.into());
-        });
-        thread::sleep(PARTING);
-        process::exit(INTERRUPTED.into());
-    };
+    let mut signals = runtime.block_on(async { StopSignals::new() })?;
     thread::Builder::new()
         .name("signals".into())
-        .spawn(listen)
-        .map(drop)
+        .spawn(move || {
+            runtime.block_on(signals.next());
+            FIRST_SIGNAL.cancel();
+            runtime.block_on(signals.next());
+            exit_now();
+        })?;
+    Ok(())
 }
 
-/// With its terminal gone, the command then still finishes and releases its box.
+fn exit_now() {
+    thread::spawn(|| {
+        screen::warn(&format!("left without waiting. {}", EXIT_ADVICE.lock()));
+        process::exit(INTERRUPTED_EXIT_CODE.into());
+    });
+    thread::sleep(EXIT_ADVICE_TIMEOUT);
+    process::exit(INTERRUPTED_EXIT_CODE.into());
+}
+
+/// Lets the command finish and release its box even if its terminal closes.
 pub fn ignore_hangups() -> io::Result<()> {
-    signal(SignalKind::hangup()).map(drop)
+    // tokio keeps its handler installed after the listener is dropped.
+    let _listener = signal(SignalKind::hangup())?;
+    Ok(())
 }
 
-/// Resolves from the first signal on. Never, unless they are caught.
-pub async fn first() {
-    FIRST.cancelled().await;
+/// Resolves once the first signal has come. Without [`catch_signals`], it never does.
+pub async fn requested() {
+    FIRST_SIGNAL.cancelled().await;
 }
 
-pub fn happened() -> bool {
-    FIRST.is_cancelled()
+/// Whether the first signal has come.
+pub fn is_requested() -> bool {
+    FIRST_SIGNAL.is_cancelled()
 }
 
-/// Adds to what the user is told on leaving at once.
-pub fn on_leaving(what_remains: &str) {
-    *WHAT_REMAINS.lock() += what_remains;
+/// Adds to what the user is told if a second signal ends the program.
+pub fn add_exit_advice(advice: &str) {
+    EXIT_ADVICE.lock().push_str(advice);
 }

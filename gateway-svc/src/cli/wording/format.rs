@@ -1,61 +1,82 @@
 //! Numbers, times and tables for people.
 
+use gateway_support::clock::{self, Millis};
 use outrigger_protocol::control::Usage;
 
-use gateway_support::clock::{self, Millis};
-
 /// Keeps one long value from pushing the other columns off the screen.
-const CELL_CHARS: usize = 120;
+const MAX_CELL_CHARS: usize = 120;
 
 /// Aligned columns, each cell on one line. An empty cell shows as a dash.
 pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let cell = |text: String| {
-        if text.is_empty() {
-            "-".into()
-        } else {
-            gateway_text::one_line(&text, CELL_CHARS)
-        }
-    };
     let rows: Vec<_> = std::iter::once(headings.map(String::from))
         .chain(rows)
-        .map(|row| row.map(cell))
+        .map(|row| row.map(table_cell))
         .collect();
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: [usize; N] = std::array::from_fn(width);
-    let line = |row: &[String; N]| {
-        let cells: String = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
+
+    let mut widths = [0; N];
+    for row in &rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+
+    let mut table = String::new();
+    for row in &rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            line += &format!("{cell:width$}  ");
+        }
+        table += line.trim_end();
+        table.push('\n');
+    }
+    table
 }
 
-/// Labelled values, leaving out the empty ones.
-pub fn fields(fields: &[(&str, String)]) -> String {
-    let shown = || fields.iter().filter(|(_, value)| !value.is_empty());
-    let width = shown().map(|(label, _)| label.len() + 2).max().unwrap_or(0);
-    let margin = format!("\n{:width$}", "");
-    shown()
-        .map(|(label, value)| {
-            format!(
-                "{label:width$}{}\n",
-                value.trim_end().replace('\n', &margin)
-            )
-        })
-        .collect()
+fn table_cell(text: String) -> String {
+    if text.is_empty() {
+        "-".into()
+    } else {
+        gateway_text::one_line(&text, MAX_CELL_CHARS)
+    }
 }
 
+/// Labelled values, one under another. Empty values are left out.
+#[derive(Default)]
+pub struct FieldList {
+    fields: Vec<LabelledValue>,
+}
+
+struct LabelledValue {
+    label: &'static str,
+    value: String,
+}
+
+impl FieldList {
+    pub fn add(&mut self, label: &'static str, value: impl Into<String>) {
+        let value = value.into();
+        if !value.is_empty() {
+            self.fields.push(LabelledValue { label, value });
+        }
+    }
+
+    pub fn render(&self) -> String {
+        let label_widths = self.fields.iter().map(|field| field.label.len() + 2);
+        let width = label_widths.max().unwrap_or(0);
+        let line_break = format!("\n{:width$}", "");
+
+        let mut text = String::new();
+        for LabelledValue { label, value } in &self.fields {
+            let value = value.trim_end().replace('\n', &line_break);
+            text += &format!("{label:width$}{value}\n");
+        }
+        text
+    }
+}
+
+/// Puts `margin` before each line.
 pub fn indent(margin: &str, text: &str) -> String {
     text.lines()
         .map(|line| format!("{margin}{line}\n"))
@@ -63,7 +84,7 @@ pub fn indent(margin: &str, text: &str) -> String {
 }
 
 /// A length of time in its largest two units.
-pub fn span(millis: Millis) -> String {
+pub fn duration(millis: Millis) -> String {
     match millis.max(0) / 1000 {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
@@ -72,29 +93,34 @@ pub fn span(millis: Millis) -> String {
     }
 }
 
-/// The time since then. Empty for never.
+/// The time since `then`. Empty for 0, which the control API uses for "never".
 pub fn age(then: Millis) -> String {
     if then == 0 {
         String::new()
     } else {
-        span(clock::now() - then)
+        duration(clock::now() - then)
     }
 }
 
-/// A moment, relative to now. Empty for never.
-pub fn when(at: Millis) -> String {
-    match at.saturating_sub(clock::now()) {
-        _ if at == 0 => String::new(),
-        ahead @ 1.. => format!("in {}", span(ahead)),
-        _ => format!("{} ago", age(at)),
-    }
-}
-
-/// Empty when nothing was used.
-pub fn usage(usage: Option<Usage>) -> String {
-    let Some(usage) = usage.filter(|usage| *usage != Usage::default()) else {
+/// A moment as "in 5s" or "5s ago". Empty for 0, which the control API uses for "never".
+pub fn relative_time(at: Millis) -> String {
+    if at == 0 {
         return String::new();
-    };
+    }
+    let ahead = at.saturating_sub(clock::now());
+    if ahead > 0 {
+        format!("in {}", duration(ahead))
+    } else {
+        format!("{} ago", age(at))
+    }
+}
+
+/// Tokens and their cost. Empty when nothing was used.
+pub fn usage(usage: Option<Usage>) -> String {
+    let usage = usage.unwrap_or_default();
+    if usage == Usage::default() {
+        return String::new();
+    }
     let mut text = format!("{} tokens in", usage.input_tokens);
     if usage.cache_read_tokens > 0 {
         text += &format!(" ({} cached)", usage.cache_read_tokens);
@@ -108,15 +134,15 @@ pub fn usage(usage: Option<Usage>) -> String {
 
 /// The text as one word for a POSIX shell, quoted only if it has to be.
 pub fn shell_word(text: &str) -> String {
-    let plain = !text.is_empty()
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-:+@".contains(c));
-    if plain {
+    if !text.is_empty() && text.chars().all(is_plain_in_shell) {
         text.into()
     } else {
         gateway_text::shell_quote(text)
     }
+}
+
+fn is_plain_in_shell(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "/._-:+@".contains(c)
 }
 
 #[cfg(test)]
@@ -133,9 +159,9 @@ mod tests {
     }
 
     #[test]
-    fn spans_keep_two_units() {
+    fn durations_keep_two_units() {
         assert_eq!(
-            [-5, 59_999, 61_000, 3_660_000, 90_000_000].map(span),
+            [-5, 59_999, 61_000, 3_660_000, 90_000_000].map(duration),
             ["0s", "59s", "1m01s", "1h01m", "1d01h"]
         );
     }

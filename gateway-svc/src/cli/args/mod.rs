@@ -1,9 +1,17 @@
 //! The commands, their options and their help.
+//!
+//! clap prints the doc comments of this module and of [`options`] as the `--help` text.
+
+mod options;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
-use outrigger_protocol::control::SessionRef;
+
+pub use self::options::{
+    AnswerArgs, ApplyArgs, DiffArgs, ForceArgs, InitArgs, MessageArgs, PublishArgs, SessionArg,
+    StartArgs,
+};
 
 /// Outrigger runs a coding agent on a disposable machine, and brings its commits back.
 #[derive(Parser)]
@@ -18,7 +26,7 @@ Examples:
   gateway-svc apply fix                             bring it into your files
   gateway-svc serve                                 keep boxes between turns, and serve the web UI"
 )]
-pub struct Args {
+pub struct CommandLine {
     /// Where the config, the database and the workspaces live [default: the XDG directories]
     #[arg(
         long,
@@ -31,18 +39,18 @@ pub struct Args {
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Write a commented config, unless there is one
     #[command(after_help = "\
 Examples:
   ANTHROPIC_API_KEY=... gateway-svc init
   gateway-svc init --server ollama --model qwen3-coder
   gateway-svc init --server http://gpu.example.com:8000/v1 --model coder")]
-    Init(Init),
+    Init(InitArgs),
     /// Check the config, the models and the profiles, and say how to fix what fails
     #[command(after_help = "Examples:\n  gateway-svc doctor\n  gateway-svc doctor cloud --lease")]
     Doctor {
@@ -77,9 +85,9 @@ Examples:
   gateway-svc run --detach - < task.md")]
     Run {
         #[command(flatten)]
-        start: Start,
+        start: StartArgs,
         #[command(flatten)]
-        message: Message,
+        message: MessageArgs,
     },
     /// Send a message, which steers the running turn or starts one, and follow it
     #[command(after_help = "\
@@ -88,9 +96,9 @@ Examples:
   gateway-svc send fix --image screenshot.png 'The button is still cut off'")]
     Send {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
         #[command(flatten)]
-        message: Message,
+        message: MessageArgs,
     },
     /// Show a session's recent transcript, and follow it until it is idle. Ctrl-C cancels nothing
     #[command(
@@ -98,7 +106,7 @@ Examples:
     )]
     Watch {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
         /// Go on through later turns
         #[arg(long, short)]
         follow: bool,
@@ -107,26 +115,26 @@ Examples:
     #[command(after_help = "Example:\n  gateway-svc cancel fix")]
     Cancel {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
     },
     /// Allow what a session is asking to do
     #[command(after_help = "Example:\n  gateway-svc approve fix")]
-    Approve(Answer),
+    Approve(AnswerArgs),
     /// Refuse what a session is asking to do
     #[command(after_help = "Example:\n  gateway-svc deny fix")]
-    Deny(Answer),
+    Deny(AnswerArgs),
     /// Move a session to a box or to this machine, even mid-turn
     #[command(
         after_help = "Examples:\n  gateway-svc move fix --to cloud\n  gateway-svc move fix --to local --force"
     )]
     Move {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
         /// A profile, or `local`
         #[arg(long, value_name = "PROFILE|local")]
         to: String,
         #[command(flatten)]
-        force: Force,
+        force: ForceArgs,
     },
     /// Show a session's changes, committed or not, as a patch
     #[command(after_help = "\
@@ -135,12 +143,12 @@ Examples:
   gateway-svc diff fix src/
   gateway-svc diff fix --published
   gateway-svc diff fix --binary > fix.patch")]
-    Diff(Diff),
+    Diff(DiffArgs),
     /// Print the folder that holds the Gateway's copy of a session's workspace
     #[command(after_help = "Example:\n  cd \"$(gateway-svc path fix)\" && git log")]
     Path {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
     },
     /// Merge a session's work into your working files. On any conflict, nothing changes
     #[command(after_help = "\
@@ -149,14 +157,14 @@ Examples:
   gateway-svc apply fix
   gateway-svc apply fix --markers
   gateway-svc apply fix --undo")]
-    Apply(Apply),
+    Apply(ApplyArgs),
     /// Push a session's branch, and open a pull request
     #[command(after_help = "\
 Examples:
   gateway-svc publish fix --dry-run
   gateway-svc publish fix --title 'Fix the flaky test'
   gateway-svc publish fix --remote fork --no-pull-request")]
-    Publish(Publish),
+    Publish(PublishArgs),
     /// Save a session's workspace now, list its checkpoints, or go back to one
     #[command(after_help = "\
 Examples:
@@ -165,7 +173,7 @@ Examples:
   gateway-svc checkpoint fix --restore 3")]
     Checkpoint {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
         /// List the kept checkpoints
         #[arg(long, conflicts_with = "restore")]
         list: bool,
@@ -177,7 +185,7 @@ Examples:
     #[command(after_help = "Example:\n  gateway-svc resolve fix --take box")]
     Resolve {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
         /// The side to go on with. The other is kept too
         #[arg(long, value_parser = ["box", "anchor"])]
         take: String,
@@ -208,7 +216,7 @@ pub enum SessionsCommand {
     #[command(after_help = "Example:\n  gateway-svc sessions show fix")]
     Show {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
     },
     /// Keep a session's box through idle stop and TTL
     #[command(after_help = "\
@@ -217,7 +225,7 @@ Examples:
   gateway-svc sessions keepalive fix --off")]
     Keepalive {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
         /// How long, from now
         #[arg(long = "for", value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
         duration: Duration,
@@ -232,7 +240,7 @@ Examples:
   gateway-svc sessions export fix --format jsonl")]
     Export {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
         /// [default: markdown, or jsonl with --json]
         #[arg(long, value_parser = ["markdown", "jsonl"])]
         format: Option<String>,
@@ -244,7 +252,7 @@ Examples:
   gateway-svc sessions delete fix --discard")]
     Delete {
         #[command(flatten)]
-        session: Named,
+        session: SessionArg,
         /// Do not ask about work that was never applied or published
         #[arg(long)]
         discard: bool,
@@ -310,170 +318,8 @@ pub enum EnvCommand {
         #[arg(long, conflicts_with = "id")]
         all: bool,
         #[command(flatten)]
-        force: Force,
+        force: ForceArgs,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Named {
-    /// A session's name, or the start of its id
-    pub session: String,
-}
-
-impl From<Named> for SessionRef {
-    fn from(Named { session }: Named) -> Self {
-        Self { session }
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Init {
-    /// A model server of your own: a well-known local one by name, or any OpenAI-style base URL
-    #[arg(long, value_name = "NAME|URL")]
-    pub server: Option<String>,
-    /// The model's id, as its provider knows it
-    #[arg(long, value_name = "ID")]
-    pub model: Option<String>,
-}
-
-#[derive(clap::Args)]
-pub struct Start {
-    /// Where the agent runs [default: `default_placement`]
-    #[arg(long, value_name = "PROFILE|local")]
-    pub on: Option<String>,
-    /// The folder to work on. It is copied, and never changed
-    #[arg(long, value_name = "PATH", default_value = ".")]
-    pub dir: PathBuf,
-    /// Names the session and its branch [default: made from the prompt]
-    #[arg(long)]
-    pub name: Option<String>,
-}
-
-#[derive(clap::Args)]
-pub struct Message {
-    /// What to do, or `-` to read it from standard input
-    pub prompt: String,
-    /// The model from the next turn on, as PROVIDER/MODEL
-    #[arg(long, value_name = "REF")]
-    pub model: Option<String>,
-    /// Attach a PNG, JPEG, GIF or WebP image. May be repeated
-    #[arg(long = "image", value_name = "FILE")]
-    pub images: Vec<PathBuf>,
-    /// Return once the message is stored. Needs `serve`
-    #[arg(long)]
-    pub detach: bool,
-}
-
-#[derive(clap::Args)]
-pub struct Answer {
-    #[command(flatten)]
-    pub session: Named,
-    /// Answer only this request, in case the session has gone on to another
-    #[arg(long)]
-    pub id: Option<String>,
-}
-
-#[derive(Clone, Copy, clap::Args)]
-pub struct Force {
-    /// If the box does not answer, go on without the changes since its last checkpoint
-    #[arg(long)]
-    pub force: bool,
-    /// With --force on a terminal, do not ask first
-    #[arg(long, short, requires = "force")]
-    pub yes: bool,
-}
-
-#[derive(clap::Args)]
-pub struct Diff {
-    #[command(flatten)]
-    pub session: Named,
-    /// Only these files or folders, from the workspace's root
-    #[arg(conflicts_with_all = ["stat", "json"])]
-    pub paths: Vec<String>,
-    /// List the commits and changed files instead
-    #[arg(long)]
-    pub stat: bool,
-    /// Include the content of binary files, so that `git apply` can make them
-    #[arg(long)]
-    pub binary: bool,
-    /// Show each commit that `publish` would add to the remote instead
-    #[arg(long)]
-    pub published: bool,
-    /// With --published, a remote's name or URL [default: the configured one]
-    #[arg(long, requires = "published")]
-    pub remote: Option<String>,
-    /// Show this checkpoint's work [default: the latest]
-    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u64).range(1..))]
-    pub checkpoint: Option<u64>,
-}
-
-/// What `apply` and `publish` act on.
-#[derive(clap::Args)]
-pub struct Subject {
-    /// Take this checkpoint's work [default: the latest]
-    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u64).range(1..))]
-    pub checkpoint: Option<u64>,
-    /// Do only what the dry run that printed this token showed
-    #[arg(long, conflicts_with = "dry_run", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub token: Option<String>,
-    /// Where the project is, if it has moved. This is remembered
-    #[arg(long, value_name = "PATH")]
-    pub dir: Option<PathBuf>,
-}
-
-#[derive(clap::Args)]
-pub struct Apply {
-    #[command(flatten)]
-    pub session: Named,
-    /// Say what would change, and write nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Also write content that git or a shell would run unasked
-    #[arg(long)]
-    pub allow_flagged: bool,
-    /// Merge all of the session's work, even what was applied before and reverted by hand
-    #[arg(long)]
-    pub from_start: bool,
-    /// Take back the last apply, and keep your edits since
-    #[arg(long, conflicts_with_all = ["from_start", "checkpoint"])]
-    pub undo: bool,
-    /// Leave conflicts between markers, and apply the rest
-    #[arg(long)]
-    pub markers: bool,
-    /// Let your side stand where this file or folder conflicts. May be repeated
-    #[arg(long, value_name = "PATH")]
-    pub keep_mine: Vec<String>,
-    #[command(flatten)]
-    pub subject: Subject,
-}
-
-#[derive(clap::Args)]
-pub struct Publish {
-    #[command(flatten)]
-    pub session: Named,
-    /// A remote's name or URL [default: the configured one]
-    #[arg(long)]
-    pub remote: Option<String>,
-    /// Only push
-    #[arg(long, conflicts_with_all = ["title", "body"])]
-    pub no_pull_request: bool,
-    /// The pull request's title [default: from the commits]
-    #[arg(long)]
-    pub title: Option<String>,
-    /// The pull request's description
-    #[arg(long)]
-    pub body: Option<String>,
-    /// Say what would be sent, and push nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Also send work that you had not committed when the session began, and that the agent has committed
-    #[arg(long)]
-    pub with_my_changes: bool,
-    /// Do not ask before taking commits that the session no longer has off the remote's branch
-    #[arg(long)]
-    pub drop_commits: bool,
-    #[command(flatten)]
-    pub subject: Subject,
 }
 
 #[cfg(test)]
@@ -484,19 +330,14 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example_in_its_help() {
-        Args::command().debug_assert();
-        let mut commands = vec![Args::command()];
+        CommandLine::command().debug_assert();
+        let mut commands = vec![CommandLine::command()];
         while let Some(command) = commands.pop() {
             commands.extend(command.get_subcommands().cloned());
-            let help = command
-                .get_after_help()
-                .map(ToString::to_string)
-                .unwrap_or_default();
-            assert!(
-                command.has_subcommands() || help.contains(command.get_name()),
-                "{}",
-                command.get_name()
-            );
+            let name = command.get_name();
+            let help = command.get_after_help().map(ToString::to_string);
+            let has_example = help.is_some_and(|help| help.contains(name));
+            assert!(command.has_subcommands() || has_example, "{name}");
         }
     }
 }
