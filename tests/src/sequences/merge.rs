@@ -255,8 +255,13 @@ impl Group {
                 .filter(|file| file.text.lines().any(|held| held == *line));
             holders.count() < 2
         });
-        let mut needed = &(&users - &ancestor) | &kept_by_both;
-        if !self.has_any(&conflicts.open) && !self.has_any(&conflicts.settled) {
+        let mut needed = &users - &ancestor;
+        // A line that moves to a path which is left out for a conflict arrives with a later apply.
+        let is_whole = !self.has_any(&conflicts.open) && !self.has_any(&conflicts.settled);
+        if is_whole || self.paths.len() == 1 {
+            needed.extend(kept_by_both);
+        }
+        if is_whole {
             needed.extend(&incoming - &ancestor);
         }
         assert!(
