@@ -3,7 +3,6 @@
 //! [`services`] passes each RPC on to `ops`.
 
 mod services;
-pub(crate) mod short_path;
 
 use std::{
     fs, io,
@@ -13,9 +12,9 @@ use std::{
     time::Duration,
 };
 
-use crate::control::short_path::ShortSocketPath;
 use gateway_ops::Ops;
 use gateway_support::task;
+use outrigger_os::net::ShortSocketPath;
 use outrigger_protocol::transport;
 use tokio::{net::UnixListener, sync::Notify, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use crate::control::short_path::ShortSocketPath;
 use gateway_config::home::Home;
+use outrigger_os::net::ShortSocketPath;
 use outrigger_protocol::{
     control::{Gateway, GetGatewayRequest},
     reconnect::Backoff,

@@ -3,7 +3,10 @@
 use gateway_ops::parse::{self, ToolOutcome};
 use gateway_text::printable;
 use maud::{Markup, html};
-use outrigger_protocol::control::{Entry, ToolCall};
+use outrigger_protocol::{
+    control::{Entry, ToolCall},
+    tool_display::{ToolDetail, ToolDisplay, ToolIcon},
+};
 use serde_json::Value;
 
 use super::{diff, highlight, icon::Icon, widgets::entry_images};
@@ -198,32 +201,6 @@ fn skip_control_sequence(text: &str) -> &str {
     text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?')
         .strip_prefix(|c: char| c.is_ascii_alphabetic())
         .unwrap_or(text)
-}
-
-#[derive(Clone, Copy)]
-struct ToolDisplay {
-    label: &'static str,
-    icon: ToolIcon,
-    #[expect(dead_code, reason = "a stand-in")]
-    summary_argument: &'static str,
-    detail: ToolDetail,
-}
-#[derive(Clone, Copy)]
-enum ToolIcon {
-    Terminal,
-    File,
-    Pencil,
-    Search,
-    Globe,
-    Branch,
-    Box,
-}
-#[derive(Clone, Copy, PartialEq)]
-enum ToolDetail {
-    Arguments,
-    ShellCommand,
-    WholeFile,
-    Replacement,
 }
 
 /// A stand-in for the registries' hints.
