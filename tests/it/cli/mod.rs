@@ -12,6 +12,7 @@ mod rig;
 mod setup;
 mod terminal;
 mod traces;
+mod unsaved;
 
 use std::{env, path::PathBuf};
 

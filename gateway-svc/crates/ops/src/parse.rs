@@ -55,6 +55,17 @@ pub fn is_working(session: &Session) -> bool {
     session.turn.is_some() || session.messages_answered < session.messages_sent
 }
 
+/// Whether a turn has ended whose work is not lost, but is not in a checkpoint either.
+pub fn has_unsaved_work(session: &Session) -> bool {
+    let settled = session.messages_saved.max(session.messages_lost);
+    settled < session.messages_answered || !gateway_events::view::not_saved_yet(session).is_empty()
+}
+
+/// Whether the session may have newer work than a diff, an apply or a publish would take now.
+pub fn is_anchor_behind(session: &Session) -> bool {
+    session.turn.is_some() || has_unsaved_work(session) || !session.diverged.is_empty()
+}
+
 /// A session's placement, which the API always sets although its type is optional.
 pub fn placement(session: &Session) -> &Placement {
     static UNSET: LazyLock<Placement> = LazyLock::new(Placement::default);

@@ -2,13 +2,13 @@
 
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse};
 
-use super::paths;
+use super::{paths, unsaved};
 use crate::cli::{
     args::ApplyArgs,
     connection::rpc,
     context::CommandContext,
     error::{Error, Result},
-    terminal::{explain_if_slow, screen},
+    terminal::explain_if_slow,
     wording::apply::ApplyReport,
 };
 
@@ -47,11 +47,8 @@ pub async fn apply(context: &CommandContext, options: ApplyArgs) -> Result {
     context.print_result(&response, &report.outcome());
 
     let wants_latest_work = !request.undo && request.checkpoint == 0;
-    let is_anchor_behind = session.turn.is_some() || !session.diverged.is_empty();
-    if wants_latest_work && is_anchor_behind {
-        screen::warn(
-            "the session is still working or has diverged, so this is its work as last adopted",
-        );
+    if wants_latest_work {
+        unsaved::warn_if_anchor_is_behind(&session);
     }
     match report.failure() {
         Some(failure) => Err(Error::Failed(failure)),

@@ -4,7 +4,7 @@ use outrigger_protocol::control::{
     DiffRequest, PublishRequest, ResolveRequest, RestoreCheckpointRequest, SessionRef,
 };
 
-use super::{paths, publish};
+use super::{paths, publish, unsaved};
 use crate::cli::{
     args::DiffArgs,
     connection::{client, rpc},
@@ -15,8 +15,13 @@ use crate::cli::{
 };
 
 pub async fn diff(context: &CommandContext, options: DiffArgs) -> Result {
+    let session = context.get_session(options.session.into()).await?;
+    if options.checkpoint.is_none() {
+        unsaved::warn_if_anchor_is_behind(&session);
+    }
+
     let request = DiffRequest {
-        session: options.session.session,
+        session: session.id,
         paths: paths::workspace_paths(&options.paths),
         binary: options.binary,
         published: options.published,

@@ -10,7 +10,7 @@
 //! | [`apply`], [`publish`] | `apply`, `publish` |
 //! | [`sessions`], [`env`] | The subcommands of `sessions` and of `env` |
 //!
-//! [`paths`] and [`force`] handle options that several commands share.
+//! [`paths`], [`force`] and [`unsaved`] hold steps that several commands share.
 
 mod apply;
 mod changes;
@@ -25,6 +25,7 @@ mod sessions;
 mod steer;
 mod turn;
 mod turn_report;
+mod unsaved;
 
 use clap::CommandFactory;
 

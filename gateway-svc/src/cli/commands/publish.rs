@@ -2,7 +2,7 @@
 
 use outrigger_protocol::control::{PublishRequest, PublishResponse};
 
-use super::paths;
+use super::{paths, unsaved};
 use crate::cli::{
     args::PublishArgs,
     connection::rpc,
@@ -16,8 +16,13 @@ use crate::cli::{
 };
 
 pub async fn publish(context: &CommandContext, options: PublishArgs) -> Result {
+    let session = context.get_session(options.session.into()).await?;
+    if options.work.checkpoint.is_none() {
+        unsaved::warn_if_anchor_is_behind(&session);
+    }
+
     let mut request = PublishRequest {
-        session: options.session.session,
+        session: session.id,
         remote: options.remote.unwrap_or_default(),
         no_pull_request: options.no_pull_request,
         title: options.title.unwrap_or_default(),

@@ -146,6 +146,12 @@ fn add_troubles(fields: &mut FieldList, session: &Session, suggest: &SuggestedCo
     let checkpoint = suggest.command(&format!("checkpoint {name}"));
     let advice = format!("Try again with `{checkpoint}`.");
     add_with_advice(fields, "Not saved", not_saved_yet(session), &advice);
+    if parse::has_unsaved_work(session) && not_saved_yet(session).is_empty() {
+        fields.add(
+            "Not saved",
+            "the last turn's work is not in a checkpoint yet",
+        );
+    }
 
     if !session.diverged.is_empty() {
         fields.add("Diverged", divergence(session, suggest));

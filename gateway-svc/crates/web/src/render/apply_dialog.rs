@@ -6,8 +6,8 @@ use outrigger_protocol::control::{ApplyResponse, Session};
 
 use super::{
     dialog::{
-        Dialog, checkpoint_name, file_list, folder_field, is_deleted, list, list_item,
-        problem_list, stale_plan_warning,
+        Dialog, anchor_behind_warning, checkpoint_name, file_list, folder_field, is_deleted, list,
+        list_item, problem_list, stale_plan_warning,
     },
     format::{folder, plural, sentence},
     widgets::{ButtonStyle, button},
@@ -32,7 +32,7 @@ pub fn outcome(session: &Session, form: &ApplyForm, response: &ApplyResponse) ->
     } else if is_blocked {
         conflicts(session, form, response)
     } else if is_plan_empty && !has_other_effect {
-        nothing_new(response)
+        nothing_new(session, response)
     } else {
         plan(session, form, response)
     }
@@ -58,8 +58,11 @@ fn unwritten_files(response: &ApplyResponse) -> DomPatch {
     Dialog::new("Some files could not be written", body).open()
 }
 
-fn nothing_new(response: &ApplyResponse) -> DomPatch {
-    let body = html! { p { "There is nothing new for " code { (folder(&response.dir)) } "." } };
+fn nothing_new(session: &Session, response: &ApplyResponse) -> DomPatch {
+    let body = html! {
+        (anchor_behind_warning(session))
+        p { "There is nothing new for " code { (folder(&response.dir)) } "." }
+    };
     Dialog::new("Nothing to apply", body).open()
 }
 
@@ -67,6 +70,7 @@ fn plan(session: &Session, form: &ApplyForm, response: &ApplyResponse) -> DomPat
     let is_flagged = !response.flagged.is_empty();
     let body = html! {
         @if response.stale { (stale_plan_warning()) }
+        @if !form.undo { (anchor_behind_warning(session)) }
         (plan_summary(form, response))
         (file_list(&response.files))
         (exceptions(response))

@@ -2,7 +2,7 @@
 
 use gateway_ops::parse::{self, FileChangeStatus};
 use maud::{Markup, html};
-use outrigger_protocol::control::{FileChange, PathProblem};
+use outrigger_protocol::control::{FileChange, PathProblem, Session};
 
 use super::widgets::ButtonStyle;
 use crate::{action::UiAction, patch::DomPatch};
@@ -74,6 +74,18 @@ pub fn stale_plan_warning() -> Markup {
     html! {
         p.danger-text {
             "This has changed since it was shown, so nothing was done. Here is how it stands now."
+        }
+    }
+}
+
+/// Warns that a plan may miss the session's newest work, if that is so.
+pub fn anchor_behind_warning(session: &Session) -> Markup {
+    html! {
+        @if parse::is_anchor_behind(session) {
+            p #behind.danger-text {
+                "The session is still working, has unsaved work or has diverged, so this is its \
+                work as last adopted."
+            }
         }
     }
 }

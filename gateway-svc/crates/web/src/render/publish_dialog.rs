@@ -6,8 +6,8 @@ use outrigger_protocol::control::{Commit, PublishPlan, PublishResponse, Session}
 
 use super::{
     dialog::{
-        Dialog, checkpoint_name, file_list, folder_field, list, list_item, problem_list,
-        stale_plan_warning,
+        Dialog, anchor_behind_warning, checkpoint_name, file_list, folder_field, list, list_item,
+        problem_list, stale_plan_warning,
     },
     format::{plural, sentence, short_id},
     widgets::ButtonStyle,
@@ -37,6 +37,7 @@ pub fn plan(session: &Session, form: &PublishForm, preview: &PublishResponse) ->
     let plan = preview.plan.clone().unwrap_or_default();
     let contents = html! {
         @if !form.token.is_empty() { (stale_plan_warning()) }
+        (anchor_behind_warning(session))
         p {
             "The commits of " (checkpoint_name(plan.checkpoint)) " go to " code { (preview.branch) }
             " on " code { (preview.remote) } ", with the Gateway's credentials."
