@@ -55,3 +55,21 @@ async fn diff_apply_and_publish_warn_while_the_last_turn_is_unsaved() {
         assert!(output.stderr.contains(WARNING), "{output}");
     }
 }
+
+#[tokio::test]
+async fn diff_names_its_checkpoint_on_a_terminal() {
+    let rig = Rig::serving().await;
+    let project = rig.git_project("app");
+    rig.run("s", &project, "sandbox", &committing("first"))
+        .await;
+    let changes = rig.cli(["diff", "s", "--json"]).await.json();
+    let advice = format!("--checkpoint {}.", changes["checkpoint"]);
+
+    let commands: [&[&str]; 2] = [&["diff", "s"], &["diff", "s", "--stat"]];
+    for command in commands {
+        let diff = rig.spawn_on_terminal(command);
+        diff.shows(&advice).await;
+        diff.finish().await.ok();
+        assert_eq!(rig.cli(command).await.stderr, "");
+    }
+}

@@ -35,7 +35,20 @@ pub async fn diff(context: &CommandContext, options: DiffArgs) -> Result {
     }
 }
 
-async fn print_patch(context: &CommandContext, request: DiffRequest) -> Result {
+async fn print_patch(context: &CommandContext, mut request: DiffRequest) -> Result {
+    // A patch does not say which checkpoint it is of. So find that first and ask for it by id, in
+    // case another is taken in between.
+    let should_name_checkpoint = request.checkpoint == 0 && screen::are_notes_on_terminal();
+    if should_name_checkpoint {
+        let session = SessionRef {
+            session: request.session.clone(),
+        };
+        request.checkpoint = rpc!(context.gateway, changes.get_changes(session))
+            .await?
+            .checkpoint;
+    }
+    let checkpoint = request.checkpoint;
+
     let mut chunks = rpc!(context.gateway, changes.diff(request)).await?;
     let mut printer = DocumentPrinter::new(style_of_patch_line);
     while let Some(chunk) = chunks.message().await.map_err(Error::Refused)?
@@ -43,7 +56,23 @@ async fn print_patch(context: &CommandContext, request: DiffRequest) -> Result {
     {
         printer.write(&chunk.data);
     }
+    drop(printer);
+
+    if should_name_checkpoint {
+        name_checkpoint(checkpoint);
+    }
     Ok(())
+}
+
+/// Tells a person how to act on exactly what they were shown. 0 is work that is in no checkpoint.
+fn name_checkpoint(id: u64) {
+    if id != 0 && screen::are_notes_on_terminal() {
+        let advice = format!(
+            "This is checkpoint {id}. `apply` and `publish` take exactly this with \
+             --checkpoint {id}."
+        );
+        screen::note(TextStyle::Dim, &advice);
+    }
 }
 
 fn style_of_patch_line(line: &str) -> TextStyle {
@@ -79,6 +108,7 @@ async fn print_summary(context: &CommandContext, request: DiffRequest) -> Result
     };
     let changes = rpc!(context.gateway, changes.get_changes(session)).await?;
     context.print_result(&changes, &summary(&changes, ALL_ROWS));
+    name_checkpoint(changes.checkpoint);
     Ok(())
 }
 

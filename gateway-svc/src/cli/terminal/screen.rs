@@ -93,6 +93,11 @@ pub fn error(text: &str) {
     note(TextStyle::Red, &format!("error: {text}"));
 }
 
+/// Whether notes are seen by a person, and not kept in a file or a pipe.
+pub fn are_notes_on_terminal() -> bool {
+    io::stderr().is_terminal()
+}
+
 /// Whether [`status`] shows anything.
 pub fn has_status_line() -> bool {
     Stderr.takes_escapes()
