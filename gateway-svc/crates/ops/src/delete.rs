@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gateway_anchor::Reason;
+use gateway_domain::placement::MoveMode;
 use gateway_environment::Environment;
 use gateway_placement::Driver;
 use gateway_session::Session;
@@ -27,17 +28,27 @@ impl Ops {
         let driver = self.placements.drive(&session);
 
         // Look before anything is stopped, so that a refusal leaves the session as it was.
-        if !may_discard && session.state().anchored {
-            driver.save(Reason::Delete).await?;
-        }
-        if let Some(work) = self.unkept_work(&session, may_discard).await? {
-            return Ok(kept_because_of(work));
+        let anchor_error = self.anchors.open(session.id()).await.err();
+        if !may_discard {
+            if anchor_error.is_none() && session.state().anchored {
+                driver.save(Reason::Delete).await?;
+            }
+            if let Some(work) = self.unkept_work(&session).await? {
+                return Ok(kept_because_of(work));
+            }
         }
 
-        // Look again, since a running turn can have done more before it stopped.
+        // An orderly release collects the work, which needs an anchor that can be opened.
+        let mode = if may_discard && anchor_error.is_some() {
+            MoveMode::Forced
+        } else {
+            move_mode(request.force)
+        };
         let boxes = self.environments.held_by(session.id());
-        driver.vacate(move_mode(request.force)).await?;
-        if let Some(work) = self.unkept_work(&session, may_discard).await? {
+        driver.vacate(mode).await?;
+
+        // Look again, since a running turn can have done more before it stopped.
+        if !may_discard && let Some(work) = self.unkept_work(&session).await? {
             return Ok(kept_because_of(work));
         }
         delete_and_await_teardown(&driver, boxes).await
@@ -51,7 +62,7 @@ impl Ops {
     ) -> Result<DeleteSessionResponse, Error> {
         let boxes = self.environments.held_by(session.id());
         if !may_discard {
-            let mut unkept = Vec::from_iter(self.unkept_work(session, may_discard).await?);
+            let mut unkept = Vec::from_iter(self.unkept_work(session).await?);
             for environment in &boxes {
                 unkept.push(format!(
                     "the box {}, which may hold changes that cannot be collected",
@@ -66,14 +77,15 @@ impl Ops {
     }
 
     /// Describes the work in the anchor that was never applied or published, if there is any.
-    async fn unkept_work(
-        &self,
-        session: &Session,
-        may_discard: bool,
-    ) -> Result<Option<String>, Error> {
-        match self.anchors.open(session.id()).await? {
-            Some(anchor) if !may_discard => Ok(anchor.unkept_work().await?),
-            _ => Ok(None),
+    /// An anchor that cannot be opened may hold such work.
+    async fn unkept_work(&self, session: &Session) -> Result<Option<String>, Error> {
+        match self.anchors.open(session.id()).await {
+            Ok(Some(anchor)) => Ok(anchor.unkept_work().await?),
+            Ok(None) => Ok(None),
+            Err(error) => {
+                let cause = gateway_text::chain(&error);
+                Ok(Some(format!("work that cannot be read: {cause}")))
+            }
         }
     }
 }
