@@ -60,6 +60,13 @@ impl Ops {
             }
             Err(error) => return Err(error.into()),
         };
+        // A damaged session cannot be moved, so its box can only be taken from it.
+        if mode == MoveMode::Forced && session.check_readable().is_err() {
+            return Ok(environment
+                .release_for(claim.session, Release::Destroy)
+                .await?);
+        }
+
         let driver = self.placements.drive(&session);
         let is_on_the_box = session
             .state()
