@@ -120,9 +120,8 @@ async fn credential(context: &CommandContext, id: String) -> Result {
 /// Destroys one box, or with no `id` every box. One failure does not stop the others.
 async fn destroy(context: &CommandContext, id: Option<String>, options: ForceArgs) -> Result {
     let targets = find_targets(context, id).await?;
-    if options.force {
-        force::confirm_loss(&sessions_on(context, &targets).await, options).await?;
-    }
+    let holders = sessions_on(context, &targets).await;
+    force::confirm_loss(&holders, options).await?;
 
     let destroying = stream::iter(&targets)
         .map(|target| {
@@ -155,11 +154,28 @@ async fn destroy(context: &CommandContext, id: Option<String>, options: ForceArg
         text += "No boxes.";
     }
     context.print_result(&destroyed, &text);
+    warn_of_new_losses(context, &holders).await;
 
     if !failures.is_empty() {
         return Err(Error::Failed(failures.join("\n")));
     }
     Ok(())
+}
+
+/// Says what went with the boxes. `holders` are their sessions, as they were beforehand.
+async fn warn_of_new_losses(context: &CommandContext, holders: &[Session]) {
+    for before in holders {
+        let reference = SessionRef {
+            session: before.id.clone(),
+        };
+        let Ok(after) = context.get_session(reference).await else {
+            continue;
+        };
+        let lost = &parse::placement(&after).lost;
+        if !lost.is_empty() && *lost != parse::placement(before).lost {
+            screen::warn(&format!("session {}: {lost}", after.name));
+        }
+    }
 }
 
 async fn find_targets(context: &CommandContext, id: Option<String>) -> Result<Vec<Environment>> {
