@@ -97,7 +97,18 @@ impl Ops {
             Side::Box => TOOK_BOX_NOTE,
             Side::Anchor => TOOK_ANCHOR_NOTE,
         };
-        let driver = self.find_driver(&request.session).await?;
+        let session = self.sessions.find(&request.session).await?;
+        let driver = self.placements.drive(&session);
+
+        // `edit` first stores that the box must be sent the anchor's files. If the Gateway crashed
+        // after that, they would be sent although there was nothing to resolve, so check beforehand.
+        // During a turn or a move, `edit` refuses without storing anything.
+        let state = session.state();
+        let is_at_rest = !state.working() && state.placement.moving.is_none();
+        if is_at_rest && driver.save(Reason::BeforeEdit).await?.diverged.is_none() {
+            return Err(gateway_anchor::Error::NotDiverged.into());
+        }
+
         let resolve =
             move |anchor: Arc<Anchor>, stamp| async move { anchor.resolve(side, stamp).await };
         let resolving = async move { driver.edit(note, resolve).await };
