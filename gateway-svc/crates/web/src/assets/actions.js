@@ -1,6 +1,6 @@
 // Buttons and dialog forms that carry an action for the Gateway.
 
-import { around, describe, fields, find, report } from "./dom.js";
+import { closestToTarget, describe, fields, find, report } from "./dom.js";
 import { apply } from "./patches.js";
 import { act } from "./socket.js";
 
@@ -19,7 +19,7 @@ async function run(control, action) {
 }
 
 document.addEventListener("click", (event) => {
-  const button = around(event, "button[data-action]");
+  const button = closestToTarget(event, "button[data-action]");
   // The second click of a double click could land on the next approval, which the user has not read.
   if (!button?.dataset.action || button.ariaBusy || event.detail > 1) return;
   run(button, JSON.parse(button.dataset.action)).then(apply, report);

@@ -1,16 +1,16 @@
 // Controls that need no Gateway: the drawer, theme, menus, copying and keyboard shortcuts. Also downloads.
 
-import { around, byId, find, make, report, toast } from "./dom.js";
+import { byId, closestToTarget, find, make, report, toast } from "./dom.js";
 import { listMore } from "./navigation.js";
 import { Transcript } from "./scroll.js";
 import { fetchBlob } from "./socket.js";
 import { save } from "./storage.js";
 
-/** Long enough for the browser to have saved the file. */
+/** How long a download's blob is kept: long enough for the browser to have saved it. */
 const DOWNLOAD_MS = 60_000;
 
 /**
- * By the `data-do` of the control.
+ * What each control does, keyed by its `data-do` attribute.
  * @type {Record<string, (control: HTMLElement) => unknown>}
  */
 const commands = {
@@ -59,8 +59,8 @@ function openNeighbour(step) {
 }
 
 document.addEventListener("click", async (event) => {
-  closeMenus(around(event, "summary")?.parentElement);
-  const control = around(event, "[data-do]");
+  closeMenus(closestToTarget(event, "summary")?.parentElement);
+  const control = closestToTarget(event, "[data-do]");
   try {
     if (control) await commands[control.dataset.do ?? ""]?.(control);
   } catch (error) {

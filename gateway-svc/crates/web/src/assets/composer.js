@@ -3,10 +3,10 @@
 // messages go one at a time, since the Gateway runs a tab's actions side by side.
 
 import { describe, fields, find, make, report } from "./dom.js";
-import { encode, fit, MAX_IMAGES } from "./images.js";
+import { encode, fitForModel, MAX_IMAGES } from "./images.js";
 import { apply } from "./patches.js";
 import { Transcript } from "./scroll.js";
-import { insist } from "./socket.js";
+import { actWithRetry } from "./socket.js";
 import { load, save } from "./storage.js";
 
 /** @typedef {Record<string, string | boolean>} Fields */
@@ -66,7 +66,7 @@ class Composer extends HTMLElement {
     queueMicrotask(() => this.#resume());
   }
 
-  /** Takes up the messages that an earlier page left unsent. */
+  /** Sends the messages that an earlier page left unsent. */
   #resume() {
     for (const message of this.#leftByOthers()) {
       if (message.hadImages) {
@@ -120,7 +120,7 @@ class Composer extends HTMLElement {
     this.#resize();
   }
 
-  /** Only for browsers whose style sheets cannot do it, since measuring lays the page out. */
+  /** Sizes the field to its text where CSS cannot. Measuring forces a layout, so it is a last resort. */
   #resize() {
     if (CSS.supports("field-sizing", "content")) return;
     this.#text.style.height = "auto";
@@ -154,7 +154,7 @@ class Composer extends HTMLElement {
     const transcript = document.querySelector("o-transcript");
     if (transcript instanceof Transcript) transcript.follow();
     const action = { ...JSON.parse(this.getAttribute("action") ?? ""), ...fields, key };
-    const deliver = async () => insist({ ...action, images: await Promise.all(images.map(encode)) });
+    const deliver = async () => actWithRetry({ ...action, images: await Promise.all(images.map(encode)) });
     const delivery = Promise.resolve(lastSend.get(this.#name)).then(deliver, deliver);
     lastSend.set(this.#name, delivery);
     try {
@@ -201,7 +201,7 @@ class Composer extends HTMLElement {
     event.preventDefault();
     for (const file of [...files]) {
       try {
-        const image = await fit(file);
+        const image = await fitForModel(file);
         if (this.#images.length >= MAX_IMAGES) throw new Error(`A message holds at most ${MAX_IMAGES} images.`);
         this.#images = [...this.#images, image];
       } catch (error) {

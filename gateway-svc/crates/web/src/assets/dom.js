@@ -38,7 +38,7 @@ export function make(tag, properties, ...children) {
  * @param {Event} event
  * @param {string} selector
  */
-export function around(event, selector) {
+export function closestToTarget(event, selector) {
   const found = event.target instanceof Element ? event.target.closest(selector) : null;
   return found instanceof HTMLElement ? found : null;
 }

@@ -3,7 +3,7 @@
 import { describe, make } from "./dom.js";
 import { apply } from "./patches.js";
 import { Transcript } from "./scroll.js";
-import { fetchBlob, insist } from "./socket.js";
+import { actWithRetry, fetchBlob } from "./socket.js";
 
 const TICK_MS = 10_000;
 /** A fragment this near to the view loads already, so that scrolling seldom waits. */
@@ -81,7 +81,7 @@ class Lazy extends HTMLElement {
     inView.unobserve(this);
     const action = this.getAttribute("action") ?? "";
     try {
-      const patches = await insist(JSON.parse(action));
+      const patches = await actWithRetry(JSON.parse(action));
       if (action !== this.getAttribute("action")) return;
       const transcript = this.closest("o-transcript");
       if (transcript instanceof Transcript) transcript.holdStill(() => apply(patches, this));

@@ -1,6 +1,6 @@
 // Pasted, dropped and chosen images, made fit for a model.
 
-/** What the providers take. The Gateway checks the same. */
+/** The limits of the model providers, which the Gateway checks too. */
 export const MAX_IMAGES = 20;
 const MAX_BYTES = 3_750_000;
 const TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
@@ -12,7 +12,7 @@ const SHRUNK_SIDE = 2000;
  * @param {File} file
  * @returns {Promise<Blob>}
  */
-export async function fit(file) {
+export async function fitForModel(file) {
   if (!TYPES.includes(file.type)) {
     throw new Error(`${file.name} is not a PNG, JPEG, GIF or WebP image. Put other files in the folder instead.`);
   }
@@ -25,7 +25,7 @@ export async function fit(file) {
 }
 
 /**
- * Its media type and base64.
+ * Encodes an image for the Gateway, as its media type and its content in base64.
  * @param {Blob} image
  * @returns {Promise<[string, string]>}
  */

@@ -23,10 +23,10 @@ export function morphChildren(parent, wanted) {
     } else {
       parent.insertBefore(node, next);
       // Stepping over a node that has no match keeps the rest where it is.
-      if (next && !key(next) && !key(node)) next = drop(next);
+      if (next && !key(next) && !key(node)) next = removeNode(next);
     }
   }
-  while (next) next = drop(next);
+  while (next) next = removeNode(next);
 }
 
 /** @param {Node} node */
@@ -36,7 +36,7 @@ const key = (node) => (node instanceof Element ? node.id : "");
  * Removes a node, and gives the one after it.
  * @param {ChildNode} node
  */
-function drop(node) {
+function removeNode(node) {
   const after = node.nextSibling;
   node.remove();
   return after;
@@ -57,6 +57,6 @@ function morph(old, wanted) {
   for (const { name, value } of wanted.attributes) {
     if (old.getAttribute(name) !== value && !LOCAL.has(name)) old.setAttribute(name, value);
   }
-  // The children of such an element are a script's.
+  // A script fills an element that has `data-own`, so its children are left alone.
   if (!old.hasAttribute("data-own")) morphChildren(old, wanted);
 }

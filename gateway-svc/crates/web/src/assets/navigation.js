@@ -1,7 +1,7 @@
 // Moving between pages without loading the document again, and the list's search.
 
-import { around, byId, find } from "./dom.js";
-import { tell } from "./socket.js";
+import { byId, closestToTarget, find } from "./dom.js";
+import { sendIfConnected } from "./socket.js";
 
 const FIRST_SESSIONS = 50;
 
@@ -18,11 +18,11 @@ export function go(url) {
 
 /** Asks for the page at the present address, from a fresh snapshot. */
 export function openPage() {
-  tell({ type: "open", view: ++view, url: location.pathname + location.search });
+  sendIfConnected({ type: "open", view: ++view, url: location.pathname + location.search });
 }
 
 export function openList() {
-  tell({ type: "list", search: find("#search", HTMLInputElement).value.toWellFormed(), limit });
+  sendIfConnected({ type: "list", search: find("#search", HTMLInputElement).value.toWellFormed(), limit });
 }
 
 export function listMore() {
@@ -61,7 +61,7 @@ function arrive() {
 addEventListener("popstate", arrive);
 
 document.addEventListener("click", (event) => {
-  const url = around(event, "a")?.getAttribute("href");
+  const url = closestToTarget(event, "a")?.getAttribute("href");
   if (!url?.startsWith("/") || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
   go(url);

@@ -12,7 +12,7 @@ import { go } from "./navigation.js";
  *   | {op: "go", url: string}} Patch
  */
 
-/** Elements that text can go on inside of. */
+/** The elements inside which appended text may continue. */
 const BLOCKS = "div, p, pre, pre > code, ul, ol, li, blockquote";
 
 /**

@@ -38,7 +38,7 @@ export class Transcript extends HTMLElement {
   }
 
   /**
-   * Makes a change above what is in view, without moving that.
+   * Makes a change above the visible entries, and keeps them where they are on the screen.
    * @param {() => void} change
    */
   holdStill(change) {

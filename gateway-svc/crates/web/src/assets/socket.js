@@ -14,9 +14,9 @@ import { load } from "./storage.js";
 
 const FIRST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 2000;
-/** The Gateway speaks every 20 seconds. A connection that a sleep has broken would never report it. */
+/** The Gateway sends a heartbeat every 20 seconds. Only silence reveals a connection that a sleep has broken. */
 const SILENCE_MS = 60_000;
-/** The Gateway's limit, at which it would hang up without a word. */
+/** The Gateway's limit on one request. It closes the socket on a larger one, with no explanation. */
 const MAX_REQUEST_BYTES = 48 << 20;
 
 /** The connection broke, so whether the action ran is not known. */
@@ -34,7 +34,7 @@ let lastId = 0;
 export async function stayConnected(listener) {
   let delay = FIRST_RETRY_MS;
   while (load("key", "")) {
-    if (await converse(listener)) delay = FIRST_RETRY_MS;
+    if (await runConnection(listener)) delay = FIRST_RETRY_MS;
     listener.closed();
     // A socket does not say why it was refused, and a plain request does.
     const answer = await fetchPrivate("/api/login").catch(() => null);
@@ -61,7 +61,7 @@ export async function fetchBlob(url) {
  * Sends a request that is made again at each reconnect, and so may be dropped now.
  * @param {object} request
  */
-export function tell(request) {
+export function sendIfConnected(request) {
   socket?.send(JSON.stringify(request));
 }
 
@@ -89,7 +89,7 @@ export function act(action) {
  * Runs an action that is safe to repeat, through any number of broken connections.
  * @param {object} action
  */
-export async function insist(action) {
+export async function actWithRetry(action) {
   for (;;) {
     if (!socket) await new Promise((resolve) => waitingToOpen.push(() => resolve(null)));
     try {
@@ -105,7 +105,7 @@ export async function insist(action) {
  * @param {Listener} listener
  * @returns {Promise<boolean>}
  */
-function converse(listener) {
+function runConnection(listener) {
   return new Promise((resolve) => {
     const next = new WebSocket(`${location.origin.replace("http", "ws")}/api/socket`, ["outrigger", load("key", "")]);
     const end = () => {
