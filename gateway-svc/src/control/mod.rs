@@ -37,7 +37,8 @@ pub struct ControlServer {
 }
 
 impl ControlServer {
-    /// Binds the socket. The caller holds the home's lock, so a file that is already there is stale.
+    /// Binds the socket. The caller holds the home's lock, so a file that is already there is
+    /// stale.
     pub async fn start(socket: &Path, ops: Arc<Ops>) -> io::Result<Self> {
         let listener = bind(socket)?;
         let routes = services::routes(ops).await;
@@ -79,7 +80,8 @@ fn bind(socket: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-/// Serves connections until a close has been requested and none is left. Until then it accepts more.
+/// Serves connections until a close has been requested and none is left. Until then it accepts
+/// more.
 async fn accept_connections(listener: UnixListener, routes: Routes, close_request: Arc<Notify>) {
     let server = report_panics(routes);
     let mut connections = JoinSet::new();

@@ -1,7 +1,7 @@
 //! Reviewing and keeping a session's work.
 //!
-//! Reading the work needs only the anchor: it needs no box, and resumes nothing. Saving or replacing
-//! it goes through the session's driver, which knows where the newest files are.
+//! Reading the work needs only the anchor: it needs no box, and resumes nothing. Saving or
+//! replacing it goes through the session's driver, which knows where the newest files are.
 
 use std::sync::Arc;
 
@@ -45,7 +45,8 @@ impl Ops {
         Ok(GetPathResponse { path })
     }
 
-    /// Merges the work into the user's working files, or changes nothing. Hanging up does not stop it.
+    /// Merges the work into the user's working files, or changes nothing. Hanging up does not stop
+    /// it.
     pub async fn apply(&self, request: ApplyRequest) -> Result<ApplyResponse, Error> {
         let anchor = self.find_anchor(&request.session).await?;
         let applying = async move { anchor.apply(&request).await };
@@ -101,8 +102,8 @@ impl Ops {
         let driver = self.placements.drive(&session);
 
         // `edit` first stores that the box must be sent the anchor's files. If the Gateway crashed
-        // after that, they would be sent although there was nothing to resolve, so check beforehand.
-        // During a turn or a move, `edit` refuses without storing anything.
+        // after that, they would be sent although there was nothing to resolve, so check
+        // beforehand. During a turn or a move, `edit` refuses without storing anything.
         let state = session.state();
         let is_at_rest = !state.working() && state.placement.moving.is_none();
         if is_at_rest && driver.save(Reason::BeforeEdit).await?.diverged.is_none() {

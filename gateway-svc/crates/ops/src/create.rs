@@ -113,7 +113,8 @@ impl Ops {
         let name = new_session.name.clone().unwrap_or_default();
         let idempotency_key = new_session.request_key.clone().unwrap_or_default();
 
-        // The session's driver can start as soon as it is stored, so the survey must be there first.
+        // The session's driver can start as soon as it is stored, so the survey must be there
+        // first.
         self.placements.offer_survey(id, Some(survey));
         let stored = self.sessions.create(new_session).await;
         if let Ok(Some(session)) = stored {

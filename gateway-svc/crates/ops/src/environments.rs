@@ -64,7 +64,8 @@ impl Ops {
         self.describe_environment(&environment.record()).await
     }
 
-    /// Records a box that `doctor` is about to lease, so that it is torn down even if `doctor` dies.
+    /// Records a box that `doctor` is about to lease, so that it is torn down even if `doctor`
+    /// dies.
     pub async fn begin_trial(
         &self,
         request: CreateEnvironmentRequest,
@@ -118,7 +119,8 @@ impl Ops {
         let environment = self.environments.get(record.id);
         let tunnel = environment.and_then(|environment| environment.tunnel_socket());
         let (Some(claim), Some((socket, host_socket))) = (record.claim, tunnel) else {
-            let advice = "that box has no tunnel; it has one while `serve` runs and a session is placed on it";
+            let advice = "that box has no tunnel; it has one while `serve` runs and a session is \
+                          placed on it";
             return Err(Error::NotNow(advice.into()));
         };
 

@@ -1,4 +1,5 @@
-//! What an operator can do. The control API and the web UI both call [`Ops`], and add nothing to it.
+//! What an operator can do. The control API and the web UI both call [`Ops`], and add nothing to
+//! it.
 //!
 //! Most methods take and give the control API's messages, and the RPC of the same name in
 //! `proto/outrigger/control` states the contract. They are grouped by subject:

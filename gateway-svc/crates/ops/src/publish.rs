@@ -41,7 +41,8 @@ impl Ops {
         task::run_to_end("a publish", publishing).await?
     }
 
-    /// Makes a dry run. `None` if [`Self::stop_publish`] stopped it, which leaves nothing to report.
+    /// Makes a dry run. `None` if [`Self::stop_publish`] stopped it, which leaves nothing to
+    /// report.
     pub async fn preview_publish(
         &self,
         request: PublishRequest,

@@ -22,7 +22,8 @@ struct MessageReceipt {
 impl Ops {
     /// Stores a message, which steers the running turn or starts one.
     ///
-    /// A repeat with the same idempotency key stores nothing, but still starts the session's driver.
+    /// A repeat with the same idempotency key stores nothing, but still starts the session's
+    /// driver.
     pub async fn send(&self, request: SendRequest) -> Result<SendResponse, Error> {
         let images = check_message(&request.text, &request.images, &request.idempotency_key)?;
         let session = self.sessions.find(&request.session).await?;
@@ -111,7 +112,8 @@ impl Ops {
         }))
     }
 
-    /// Checks that the model can be called, and that a box can be had unless `placement` is `local`.
+    /// Checks that the model can be called, and that a box can be had unless `placement` is
+    /// `local`.
     pub(crate) async fn preflight(&self, model: &str, placement: &str) -> Result<(), Error> {
         let check_provider = async {
             if placement == LOCAL {

@@ -4,8 +4,8 @@
 //! page that it shows, and gets that page and its changes as patches of HTML. What the user does
 //! comes back as an action. The scripts make no markup, so the templates do all the escaping.
 //!
-//! - Getting in: `router` has the HTTP routes, `guard` and `origins` refuse other sites, and `login`
-//!   has the credentials. `state` is what they share.
+//! - Getting in: `router` has the HTTP routes, `guard` and `origins` refuse other sites, and
+//!   `login` has the credentials. `state` is what they share.
 //! - The socket: `socket` serves one tab, and `frame`, `patch` and `action` are its messages.
 //! - Showing: `views` keeps a page up to date, with the templates in `render`. `page_route` names
 //!   the pages, and `assets` holds the scripts and styles.

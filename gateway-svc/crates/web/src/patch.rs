@@ -13,7 +13,8 @@ use crate::page_route::PageRoute;
 #[derive(Debug, Serialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum DomPatch {
-    /// Makes an element's children match, leaving alone what the user has opened, typed or selected.
+    /// Makes an element's children match, leaving alone what the user has opened, typed or
+    /// selected.
     Fill {
         id: String,
         #[serde(serialize_with = "serialize_markup")]

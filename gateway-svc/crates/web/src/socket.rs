@@ -34,7 +34,8 @@ use crate::{
     views,
 };
 
-/// Room for the longest message with its images. `assets/socket.js` refuses a larger one, and says why.
+/// Room for the longest message with its images. `assets/socket.js` refuses a larger one, and says
+/// why.
 const MAX_REQUEST_BYTES: usize = 48 << 20;
 const READ_BUFFER_BYTES: usize = 8 << 10;
 const MAX_QUEUED_FRAMES: usize = 2;

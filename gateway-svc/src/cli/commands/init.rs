@@ -72,7 +72,8 @@ async fn create_config(context: &CommandContext, options: InitArgs) -> Result {
     Ok(())
 }
 
-/// Leaves the config alone. If it has no default model, or a model was asked for, shows what to add.
+/// Leaves the config alone. If it has no default model, or a model was asked for, shows what to
+/// add.
 async fn advise_on_existing_config(context: &CommandContext, options: InitArgs) -> Result {
     let path = &context.home.config_file;
     let is_model_requested = options.server.is_some() || options.model.is_some();

@@ -17,7 +17,8 @@ pub struct ApplyReport<'a> {
 }
 
 impl ApplyReport<'_> {
-    /// What was done, or would be. Empty if the apply was refused, which [`Self::failure`] explains.
+    /// What was done, or would be. Empty if the apply was refused, which [`Self::failure`]
+    /// explains.
     pub fn outcome(&self) -> String {
         let response = self.response;
         let was_refused = !self.request.dry_run && !response.applied && response.failed.is_empty();

@@ -1,10 +1,10 @@
 //! Carries out an action by calling `ops`.
 //!
-//! Each function gives the patch, if any, that shows the outcome. Most outcomes need none, since the
-//! page's own view picks them up.
+//! Each function gives the patch, if any, that shows the outcome. Most outcomes need none, since
+//! the page's own view picks them up.
 //!
-//! [`session`] has the actions on a session, [`review`] the apply and publish dialogs, and [`input`]
-//! the decoding of what was typed or attached.
+//! [`session`] has the actions on a session, [`review`] the apply and publish dialogs, and
+//! [`input`] the decoding of what was typed or attached.
 
 mod input;
 mod review;

@@ -1,7 +1,7 @@
 //! The apply and publish dialogs' forms.
 //!
-//! A form with no token only asks for the plan. The dialog that shows the plan carries its token, so
-//! confirming does exactly what was shown, or else shows the new plan.
+//! A form with no token only asks for the plan. The dialog that shows the plan carries its token,
+//! so confirming does exactly what was shown, or else shows the new plan.
 
 use gateway_ops::{Error, Ops};
 use outrigger_protocol::control::{ApplyRequest, PublishRequest, Session};

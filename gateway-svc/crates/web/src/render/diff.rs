@@ -178,8 +178,8 @@ impl LineEndings {
         }
     }
 
-    /// Splits text into lines. Carriage returns are kept only among mixed endings, where they may be
-    /// the change.
+    /// Splits text into lines. Carriage returns are kept only among mixed endings, where they may
+    /// be the change.
     fn split(self, text: &str) -> impl Iterator<Item = &str> {
         text.split_terminator('\n').map(move |line| match self {
             Self::Uniform => line.strip_suffix('\r').unwrap_or(line),

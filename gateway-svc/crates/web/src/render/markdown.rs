@@ -30,8 +30,8 @@ pub fn render(text: &str) -> Markup {
 
 /// The length in bytes of the start of `text` whose rendering more text can no longer change.
 ///
-/// That is everything before the last top-level block whose first line is complete. If that block is
-/// a closed code fence, it is included.
+/// That is everything before the last top-level block whose first line is complete. If that block
+/// is a closed code fence, it is included.
 pub fn finished_prefix_len(text: &str) -> usize {
     let whole_lines = &text[..start_of_line(text, text.len())];
     let mut depth = 0_usize;

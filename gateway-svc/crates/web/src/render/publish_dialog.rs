@@ -17,8 +17,8 @@ use crate::{
     patch::DomPatch,
 };
 
-/// Stands in while the remote is asked, so that there is a Cancel if it never answers. The plan then
-/// replaces it.
+/// Stands in while the remote is asked, so that there is a Cancel if it never answers. The plan
+/// then replaces it.
 pub fn waiting(session: &Session) -> DomPatch {
     let ask_for_plan = SessionAction::Publish(PublishForm {
         pull_request: true,

@@ -13,7 +13,8 @@ pub fn page(key: Option<&str>) -> Markup {
             head {
                 meta charset="utf-8";
                 meta name="viewport"
-                    content="width=device-width, initial-scale=1, interactive-widget=resizes-content";
+                    content="width=device-width, initial-scale=1, \
+                        interactive-widget=resizes-content";
                 @if let Some(key) = key { meta name="key" content=(key); }
                 title { "Outrigger" }
                 link rel="icon" href=(assets::url("icon.svg"));

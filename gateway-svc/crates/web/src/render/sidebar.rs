@@ -22,7 +22,10 @@ pub fn session_list(listed: &ListSessionsResponse, request: &ListSessionsRequest
         ul {
             @for session in sessions {
                 @if !has_listed_parent(session, sessions) {
-                    li id={ "listed-" (session.id) } { (row(session)) (children(session, sessions)) }
+                    li id={ "listed-" (session.id) } {
+                        (row(session))
+                        (children(session, sessions))
+                    }
                 }
             }
         }

@@ -196,7 +196,8 @@ pub fn plain_output(output: &str) -> String {
     printable(&text).into()
 }
 
-/// Skips the parameters and the final letter of a sequence, unless the text does not have that shape.
+/// Skips the parameters and the final letter of a sequence, unless the text does not have that
+/// shape.
 fn skip_control_sequence(text: &str) -> &str {
     text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?')
         .strip_prefix(|c: char| c.is_ascii_alphabetic())

@@ -88,7 +88,8 @@ fn reply(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
     }
 }
 
-/// A call's id is unique only within its reply, so the search for its result ends at the next reply.
+/// A call's id is unique only within its reply, so the search for its result ends at the next
+/// reply.
 fn call_state<'a>(call_id: &str, later: &'a [Entry]) -> ToolRowState<'a> {
     later
         .iter()

@@ -1,7 +1,7 @@
 //! A session's events, turned into patches for its chat.
 //!
-//! A tab starts from a snapshot whether it is new, reloaded or reconnected, so it can have no gap or
-//! repeat.
+//! A tab starts from a snapshot whether it is new, reloaded or reconnected, so it can have no gap
+//! or repeat.
 
 use gateway_ops::{
     Error, Ops,

@@ -1,8 +1,8 @@
 //! A reply that is still arriving, rendered in time linear in its length.
 //!
 //! Blocks of Markdown that can no longer change are sent once. Only the *tail*, the text after the
-//! last such block, is rendered again. A long tail is rendered only each time that it has grown by a
-//! fraction, and in between its new text is appended as plain text.
+//! last such block, is rendered again. A long tail is rendered only each time that it has grown by
+//! a fraction, and in between its new text is appended as plain text.
 
 use outrigger_protocol::control::Reply;
 

@@ -73,8 +73,8 @@ pub async fn read_entries_before(
     Ok(ops.list_entries(request).await?.entries)
 }
 
-/// Extends a page of entries backwards to the reply whose calls its first tool results answer, since
-/// a call and its result are shown as one row.
+/// Extends a page of entries backwards to the reply whose calls its first tool results answer,
+/// since a call and its result are shown as one row.
 pub async fn extend_to_their_calls(
     ops: &Ops,
     session: &str,
