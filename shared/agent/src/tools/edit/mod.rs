@@ -3,8 +3,10 @@
 //!
 //! - `splice` finds the matches and makes the new content.
 //! - `hunks` finds what differs between `old` and `new`.
+//! - `hidden_bytes` guards the bytes that `read` shows as U+FFFD.
 //! - `miss` explains why `old` was not found.
 
+mod hidden_bytes;
 mod hunks;
 mod miss;
 mod splice;
@@ -98,6 +100,9 @@ fn run(context: &FileToolContext, arguments: EditArguments) -> ToolAnswer {
     }
     encoding::check_additions(&content, splice.additions())
         .map_err(|cause| ToolError::cannot("edit", path, cause))?;
+    if splice.could_mix_up_hidden_bytes() {
+        return Err(ToolError::cannot("edit", path, encoding::NOT_UTF_8));
+    }
 
     let edited = splice
         .apply(MAX_FILE_BYTES)

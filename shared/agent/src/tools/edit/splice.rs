@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter, memmem, memrchr};
 
-use super::hunks::diff;
+use super::{hidden_bytes, hunks::diff};
 
 /// What `old` is matched against.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,6 +77,12 @@ impl<'a> Splice<'a> {
     pub fn additions(&self) -> impl Iterator<Item = &str> {
         let hunks = diff(&self.old, &self.new);
         hunks.into_iter().map(|hunk| hunk.added)
+    }
+
+    /// Whether the bytes behind one U+FFFD could end up where the model means those of another.
+    pub fn could_mix_up_hidden_bytes(&self) -> bool {
+        self.mode == MatchMode::AsShown
+            && hidden_bytes::could_be_mixed_up(self.content, &self.old, &self.new)
     }
 
     /// The file with every match replaced. `None` if that is over `limit` bytes.
