@@ -6,9 +6,9 @@ pub const PROTOCOL_VERSION: u32 = 1;
 /// The Gateway refuses a worker that lacks one of these.
 pub const REQUIRED_FEATURES: &[&str] =
     &["credit-windows", "resumable-inference", "resumable-events"];
-/// Required only of a box whose profile lists hosts.
+/// The feature of proxying a box's connections. It is required only if the profile lists hosts.
 pub const EGRESS: &str = "egress";
-/// Without it, a worker's tool calls are missing from traces.
+/// The feature of reporting spans. Without it, a worker's tool calls are missing from traces.
 pub const SPANS: &str = "spans";
 
 /// Every feature of this build.

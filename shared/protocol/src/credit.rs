@@ -1,7 +1,8 @@
 //! Credit windows: how many message bytes a stream may still send.
 //!
-//! Each end keeps one [`Ledger`]. Grants travel on `Attach` as running totals, so a repeated one changes nothing, and
-//! a stream has at most one waiting to go. A message costs its length and its five-byte gRPC header, so none is free.
+//! Each end keeps one [`Ledger`]. A receiver sends *grants* on `Attach`. A grant is a running
+//! total, so a repeated one changes nothing, and a stream has at most one waiting to be sent. A
+//! message costs its length and its five-byte gRPC header, so that none is free.
 //!
 //! A grant counts only from when it is taken for `Attach`. Until then the sender cannot know of it.
 
@@ -20,10 +21,11 @@ use crate::worker::CreditGrant;
 pub const STREAM_HEADER: &str = "outrigger-stream";
 /// The length of the gRPC header before each message.
 pub const HEADER_BYTES: usize = 5;
-/// The most data to put in one message. With its envelope it is under half the smallest window, which is what a
-/// sender is sure to get once its earlier messages are consumed.
+/// The most data to put in one message. With its envelope it is under half the smallest window,
+/// which is what a sender is sure to get once its earlier messages are consumed.
 pub const MAX_PIECE: usize = 24 << 10;
 
+/// How many bytes of credit a message takes.
 pub fn cost(message: &impl Message) -> u64 {
     (HEADER_BYTES + message.encoded_len()) as u64
 }
@@ -31,33 +33,39 @@ pub fn cost(message: &impl Message) -> u64 {
 /// One end's accounts of its open streams.
 #[derive(Debug)]
 pub struct Ledger {
+    /// The credit that each stream starts with, in each direction.
     window: u64,
-    books: Mutex<Books>,
+    streams: Mutex<StreamTable>,
+    /// Wakes [`Self::next_grant`].
     grant_due: Notify,
 }
 
 #[derive(Debug, Default)]
-struct Books {
-    open: HashMap<u64, Totals>,
-    /// Grants that the other end has not been told of.
+struct StreamTable {
+    /// By stream number.
+    open: HashMap<u64, StreamTotals>,
+    /// The total of each grant that the other end has not been told of, by stream number.
     due: BTreeMap<u64, u64>,
 }
 
 /// The bytes that an open stream may carry over its whole life.
 #[derive(Debug)]
-struct Totals {
-    /// From this end, by the grants that it has received.
+struct StreamTotals {
+    /// What this end may send, by the grants that it has received.
     allowed: watch::Sender<u64>,
-    /// From the other end, by the grants that it has been sent.
+    /// What the other end may send, by the grants that it has been sent.
     granted: u64,
 }
 
+/// The other end has sent more than it was granted.
 #[derive(Debug, thiserror::Error, PartialEq)]
 #[error(
     "the stream sent {sent} bytes with credit for {allowed}; wait for a grant before sending more"
 )]
 pub struct Overdrawn {
+    /// The bytes that have arrived over the life of the stream.
     pub sent: u64,
+    /// The bytes that were granted over the life of the stream.
     pub allowed: u64,
 }
 
@@ -66,22 +74,25 @@ impl Ledger {
     pub fn new(window: u64) -> Arc<Self> {
         Arc::new(Self {
             window,
-            books: Mutex::default(),
+            streams: Mutex::default(),
             grant_due: Notify::new(),
         })
     }
 
-    /// Opens both directions of a stream, which stays open until both are dropped. `None` if the number is in use.
+    /// Opens both directions of a stream, which stays open until both are dropped. `None` if the
+    /// number is in use.
     pub fn open(self: &Arc<Self>, stream_id: u64) -> Option<(Outflow, Inflow)> {
-        let (sender, allowed) = watch::channel(self.window);
-        match self.books.lock().open.entry(stream_id) {
-            Entry::Occupied(_) => return None,
-            Entry::Vacant(entry) => entry.insert(Totals {
-                allowed: sender,
-                granted: self.window,
-            }),
+        let (allowed_sender, allowed) = watch::channel(self.window);
+        let totals = StreamTotals {
+            allowed: allowed_sender,
+            granted: self.window,
         };
-        let account = Arc::new(Account {
+        match self.streams.lock().open.entry(stream_id) {
+            Entry::Occupied(_) => return None,
+            Entry::Vacant(entry) => entry.insert(totals),
+        };
+
+        let account = Arc::new(StreamAccount {
             ledger: self.clone(),
             stream_id,
         });
@@ -90,20 +101,18 @@ impl Ledger {
             sent: 0,
             _account: account.clone(),
         };
-        Some((
-            outflow,
-            Inflow {
-                offered: self.window,
-                arrived: 0,
-                consumed: 0,
-                account,
-            },
-        ))
+        let inflow = Inflow {
+            offered: self.window,
+            arrived: 0,
+            consumed: 0,
+            account,
+        };
+        Some((outflow, inflow))
     }
 
     /// Takes a grant from the other end. One for a stream that has ended is dropped.
     pub fn accept(&self, grant: CreditGrant) {
-        if let Some(totals) = self.books.lock().open.get(&grant.stream_id) {
+        if let Some(totals) = self.streams.lock().open.get(&grant.stream_id) {
             totals
                 .allowed
                 .send_modify(|total| *total = grant.total_bytes.max(*total));
@@ -113,6 +122,8 @@ impl Ledger {
     /// Waits for a grant, which the caller must send to the other end at once. Cancel safe.
     pub async fn next_grant(&self) -> CreditGrant {
         loop {
+            // Waiting starts before the check, so a grant that falls due after the check is not
+            // missed.
             let woken = self.grant_due.notified();
             if let Some(grant) = self.take_grant() {
                 return grant;
@@ -122,9 +133,9 @@ impl Ledger {
     }
 
     fn take_grant(&self) -> Option<CreditGrant> {
-        let mut books = self.books.lock();
-        let (stream_id, total_bytes) = books.due.pop_first()?;
-        books.open.get_mut(&stream_id)?.granted = total_bytes;
+        let mut streams = self.streams.lock();
+        let (stream_id, total_bytes) = streams.due.pop_first()?;
+        streams.open.get_mut(&stream_id)?.granted = total_bytes;
         Some(CreditGrant {
             stream_id,
             total_bytes,
@@ -132,17 +143,18 @@ impl Ledger {
     }
 }
 
+/// Keeps a stream open. Its two directions share it.
 #[derive(Debug)]
-struct Account {
+struct StreamAccount {
     ledger: Arc<Ledger>,
     stream_id: u64,
 }
 
-impl Drop for Account {
+impl Drop for StreamAccount {
     fn drop(&mut self) {
-        let mut books = self.ledger.books.lock();
-        books.open.remove(&self.stream_id);
-        books.due.remove(&self.stream_id);
+        let mut streams = self.ledger.streams.lock();
+        streams.open.remove(&self.stream_id);
+        streams.due.remove(&self.stream_id);
     }
 }
 
@@ -151,14 +163,14 @@ impl Drop for Account {
 pub struct Outflow {
     allowed: watch::Receiver<u64>,
     sent: u64,
-    _account: Arc<Account>,
+    _account: Arc<StreamAccount>,
 }
 
 impl Outflow {
     /// Waits until there is credit for `cost`, and uses it. Cancel safe.
     pub async fn spend(&mut self, cost: u64) {
         let total = self.sent + cost;
-        // The account keeps the other half of the channel open.
+        // This cannot fail, because the account keeps the sending half of the channel alive.
         self.allowed
             .wait_for(|&allowed| allowed >= total)
             .await
@@ -170,18 +182,20 @@ impl Outflow {
 /// The receiving direction of a stream.
 #[derive(Debug)]
 pub struct Inflow {
-    /// The total of the newest grant, which may still be waiting to go.
+    /// The total of the newest grant, which may still be waiting to be sent.
     offered: u64,
+    /// The bytes that have come in.
     arrived: u64,
+    /// The bytes that have come in and are no longer held.
     consumed: u64,
-    account: Arc<Account>,
+    account: Arc<StreamAccount>,
 }
 
 impl Inflow {
-    /// Counts bytes that have come in.
+    /// Counts bytes that have come in. It fails if the sender had no credit for them.
     pub fn arrive(&mut self, cost: u64) -> Result<(), Overdrawn> {
-        let Account { ledger, stream_id } = &*self.account;
-        let granted = ledger.books.lock().open[stream_id].granted;
+        let StreamAccount { ledger, stream_id } = &*self.account;
+        let granted = ledger.streams.lock().open[stream_id].granted;
         self.arrived += cost;
         if self.arrived > granted {
             return Err(Overdrawn {
@@ -194,11 +208,12 @@ impl Inflow {
 
     /// Counts bytes that are no longer held, and refills the window once half of it has gone.
     pub fn consume(&mut self, cost: u64) {
-        let Account { ledger, stream_id } = &*self.account;
+        let StreamAccount { ledger, stream_id } = &*self.account;
         self.consumed += cost;
-        if self.offered.saturating_sub(self.consumed) <= ledger.window / 2 {
+        let credit_left = self.offered.saturating_sub(self.consumed);
+        if credit_left <= ledger.window / 2 {
             self.offered = self.consumed + ledger.window;
-            ledger.books.lock().due.insert(*stream_id, self.offered);
+            ledger.streams.lock().due.insert(*stream_id, self.offered);
             ledger.grant_due.notify_waiters();
         }
     }
@@ -214,6 +229,7 @@ mod tests {
 
     use super::*;
 
+    /// Polls once. `None` if the future is not ready.
     fn now<T>(future: impl Future<Output = T>) -> Option<T> {
         match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(value) => Some(value),
@@ -290,24 +306,28 @@ mod tests {
                         assert_eq!(inflow.arrive(cost), Ok(()), "seed {seed}");
                         held.push_back(cost);
                     }
-                    2 => held
-                        .pop_front()
-                        .into_iter()
-                        .for_each(|cost| inflow.consume(cost)),
+                    2 => {
+                        if let Some(cost) = held.pop_front() {
+                            inflow.consume(cost);
+                        }
+                    }
                     _ => {
                         grants.extend(now(far.next_grant()));
-                        rng.choice(&grants)
-                            .into_iter()
-                            .for_each(|grant| near.accept(*grant));
+                        if let Some(grant) = rng.choice(&grants) {
+                            near.accept(*grant);
+                        }
                     }
                 }
                 assert!(held.iter().sum::<u64>() <= WINDOW, "seed {seed}");
             }
-            held.into_iter().for_each(|cost| inflow.consume(cost));
-            grants
-                .into_iter()
-                .chain(now(far.next_grant()))
-                .for_each(|grant| near.accept(grant));
+
+            for cost in held {
+                inflow.consume(cost);
+            }
+            grants.extend(now(far.next_grant()));
+            for grant in grants {
+                near.accept(grant);
+            }
             assert_eq!(now(outflow.spend(WINDOW / 2)), Some(()), "seed {seed}");
         }
     }

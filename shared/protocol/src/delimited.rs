@@ -5,35 +5,46 @@ use std::io::{Error, ErrorKind, Result};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-/// Far above a handover's few paths, and small enough to take from a hostile peer.
-const MAX_BYTES: usize = 256 << 10;
-/// The varint bytes that any allowed length fits in.
-const MAX_PREFIX: usize = 3;
+/// The longest message. It is far above a handover's few paths, and small enough to take from a
+/// hostile peer.
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
+/// Any allowed length fits in a varint of this many bytes.
+const MAX_PREFIX_BYTES: usize = 3;
+/// Each byte of a varint but the last has this bit.
+const VARINT_CONTINUES: u8 = 0x80;
 
+/// Writes one message after its length, and flushes it.
 pub async fn write(to: &mut (impl AsyncWrite + Unpin), message: &impl Message) -> Result<()> {
-    to.write_all(&message.encode_length_delimited_to_vec())
-        .await?;
+    let bytes = message.encode_length_delimited_to_vec();
+    to.write_all(&bytes).await?;
     to.flush().await
 }
 
 /// Reads one message, and no byte beyond it.
 pub async fn read<M: Message + Default>(from: &mut (impl AsyncRead + Unpin)) -> Result<M> {
-    let mut prefix = vec![from.read_u8().await?];
-    while prefix.len() < MAX_PREFIX && prefix.last().is_some_and(|byte| byte & 0x80 != 0) {
-        prefix.push(from.read_u8().await?);
-    }
-    let length = prost::decode_length_delimiter(&prefix[..])
-        .ok()
-        .filter(|&length| length <= MAX_BYTES);
-    let too_long = || {
-        Error::new(
-            ErrorKind::InvalidData,
-            format!("the message is over {MAX_BYTES} bytes"),
-        )
-    };
-    let mut bytes = vec![0; length.ok_or_else(too_long)?];
+    let length = read_length(from).await?;
+    let mut bytes = vec![0; length];
     from.read_exact(&mut bytes).await?;
     M::decode(&bytes[..]).map_err(|error| Error::new(ErrorKind::InvalidData, error))
+}
+
+async fn read_length(from: &mut (impl AsyncRead + Unpin)) -> Result<usize> {
+    let mut prefix = Vec::new();
+    while prefix.len() < MAX_PREFIX_BYTES {
+        let byte = from.read_u8().await?;
+        prefix.push(byte);
+        if byte & VARINT_CONTINUES == 0 {
+            break;
+        }
+    }
+
+    match prost::decode_length_delimiter(&prefix[..]) {
+        Ok(length) if length <= MAX_MESSAGE_BYTES => Ok(length),
+        _ => Err(Error::new(
+            ErrorKind::InvalidData,
+            format!("the message is over {MAX_MESSAGE_BYTES} bytes"),
+        )),
+    }
 }
 
 #[cfg(test)]

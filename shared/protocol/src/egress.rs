@@ -1,6 +1,7 @@
 //! Which connections a profile's host list allows. Nothing here resolves a name or opens a socket.
 //!
-//! A destination must match a rule. Each address that it resolves to must then be public, or be listed itself.
+//! A destination must match a rule. Each address that it resolves to must then be public, or be
+//! listed itself.
 
 use std::{
     fmt,
@@ -8,21 +9,25 @@ use std::{
     str::FromStr,
 };
 
-/// What a rule without a port allows.
+/// The ports that a rule without a port allows.
 const WEB_PORTS: [u16; 2] = [80, 443];
 /// The longest DNS name.
-const MAX_NAME: usize = 253;
+const MAX_NAME_BYTES: usize = 253;
 
+/// The text is not a host, or not an entry of a host list.
 #[derive(Debug, thiserror::Error, PartialEq)]
 #[error(
-    "write a host as \"example.com\", \"*.example.com\", \"example.com:8443\" or an address, with no scheme or path"
+    "write a host as \"example.com\", \"*.example.com\", \"example.com:8443\" or an address, with \
+     no scheme or path"
 )]
 pub struct BadHost;
 
-/// A lower-case name without a final dot, or an address.
+/// Where a connection goes. Parsing gives each host one form, so that hosts can be compared.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Host {
+    /// A DNS name, in lower case and without a final dot.
     Name(String),
+    /// An address. An IPv4 address that was written as IPv6 is held as IPv4.
     Address(IpAddr),
 }
 
@@ -30,32 +35,33 @@ impl FromStr for Host {
     type Err = BadHost;
 
     fn from_str(text: &str) -> Result<Self, BadHost> {
-        let bare = text
+        let in_brackets = text
             .strip_prefix('[')
-            .and_then(|rest| rest.strip_suffix(']'))
-            .unwrap_or(text);
-        if let Ok(address) = bare.parse::<IpAddr>() {
+            .and_then(|rest| rest.strip_suffix(']'));
+        if let Ok(address) = in_brackets.unwrap_or(text).parse::<IpAddr>() {
             return Ok(Self::Address(address.to_canonical()));
         }
+
         let name = text.strip_suffix('.').unwrap_or(text);
-        let label = |label: &str| {
-            !label.is_empty()
-                && label
-                    .bytes()
-                    .all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
-        };
-        (name.len() <= MAX_NAME && name.split('.').all(label))
-            .then(|| Self::Name(name.to_ascii_lowercase()))
-            .ok_or(BadHost)
+        if name.len() > MAX_NAME_BYTES || !name.split('.').all(is_dns_label) {
+            return Err(BadHost);
+        }
+        Ok(Self::Name(name.to_ascii_lowercase()))
     }
+}
+
+fn is_dns_label(label: &str) -> bool {
+    let mut bytes = label.bytes();
+    !label.is_empty() && bytes.all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 /// One entry of a host list. It prints as it is written there.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     host: Host,
-    /// It stands for the names under `host`, and not for `host` itself.
-    wildcard: bool,
+    /// Whether the rule stands for the names under `host`, and not for `host` itself.
+    is_wildcard: bool,
+    /// `None` stands for [`WEB_PORTS`].
     port: Option<u16>,
 }
 
@@ -64,22 +70,34 @@ impl Rule {
     pub fn needed_for(host: Host, port: u16) -> Self {
         Self {
             host,
-            wildcard: false,
-            port: Some(port).filter(|port| !WEB_PORTS.contains(port)),
+            is_wildcard: false,
+            port: if WEB_PORTS.contains(&port) {
+                None
+            } else {
+                Some(port)
+            },
         }
     }
 
+    /// Whether the rule covers this destination. Its addresses must still pass [`may_dial`].
     pub fn allows(&self, host: &Host, port: u16) -> bool {
-        let host_matches = match (&self.host, host) {
-            (Host::Name(parent), Host::Name(name)) if self.wildcard => name
+        self.allows_host(host) && self.allows_port(port)
+    }
+
+    fn allows_host(&self, host: &Host) -> bool {
+        match (&self.host, host) {
+            (Host::Name(parent), Host::Name(name)) if self.is_wildcard => name
                 .strip_suffix(parent)
-                .is_some_and(|start| start.ends_with('.')),
+                .is_some_and(|subdomain| subdomain.ends_with('.')),
             (listed, host) => listed == host,
-        };
-        host_matches
-            && self
-                .port
-                .map_or(WEB_PORTS.contains(&port), |listed| listed == port)
+        }
+    }
+
+    fn allows_port(&self, port: u16) -> bool {
+        match self.port {
+            Some(listed) => listed == port,
+            None => WEB_PORTS.contains(&port),
+        }
     }
 }
 
@@ -87,46 +105,54 @@ impl FromStr for Rule {
     type Err = BadHost;
 
     fn from_str(text: &str) -> Result<Self, BadHost> {
-        let (wildcard, text) = text
-            .strip_prefix("*.")
-            .map_or((false, text), |rest| (true, rest));
-        let (host, port) = match (text.parse(), text.rsplit_once(':')) {
-            (Ok(host), _) => (host, None),
-            (Err(_), Some((host, port))) => {
-                (host.parse()?, Some(port.parse().map_err(|_| BadHost)?))
-            }
-            (Err(error), None) => return Err(error),
-        };
-        let usable = port != Some(0) && !(wildcard && matches!(host, Host::Address(_)));
-        usable
-            .then_some(Self {
-                host,
-                wildcard,
-                port,
-            })
-            .ok_or(BadHost)
+        let is_wildcard = text.starts_with("*.");
+        let (host, port) = split_port(text.strip_prefix("*.").unwrap_or(text))?;
+
+        let is_wildcard_address = is_wildcard && matches!(host, Host::Address(_));
+        if port == Some(0) || is_wildcard_address {
+            return Err(BadHost);
+        }
+        Ok(Self {
+            host,
+            is_wildcard,
+            port,
+        })
     }
+}
+
+/// Parses `HOST` or `HOST:PORT`.
+fn split_port(text: &str) -> Result<(Host, Option<u16>), BadHost> {
+    // The whole text is tried first, because an IPv6 address has colons of its own.
+    if let Ok(host) = text.parse() {
+        return Ok((host, None));
+    }
+    let (host, port) = text.rsplit_once(':').ok_or(BadHost)?;
+    let port = port.parse().map_err(|_| BadHost)?;
+    Ok((host.parse()?, Some(port)))
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.wildcard { "*." } else { "" })?;
+        if self.is_wildcard {
+            f.write_str("*.")?;
+        }
         match &self.host {
-            Host::Name(name) => write!(f, "{name}"),
-            Host::Address(IpAddr::V4(address)) => write!(f, "{address}"),
-            Host::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
-        }?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+            Host::Name(name) => write!(f, "{name}")?,
+            Host::Address(IpAddr::V4(address)) => write!(f, "{address}")?,
+            Host::Address(IpAddr::V6(address)) => write!(f, "[{address}]")?,
+        }
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }
 
 /// Whether the Gateway may dial an address that a listed host resolved to.
 pub fn may_dial(rules: &[Rule], address: SocketAddr) -> bool {
     let ip = address.ip().to_canonical();
-    is_public(ip)
-        || rules
-            .iter()
-            .any(|rule| rule.allows(&Host::Address(ip), address.port()))
+    let host = Host::Address(ip);
+    is_public(ip) || rules.iter().any(|rule| rule.allows(&host, address.port()))
 }
 
 fn is_public(ip: IpAddr) -> bool {
@@ -137,7 +163,7 @@ fn is_public(ip: IpAddr) -> bool {
 }
 
 fn is_public_v4(ip: Ipv4Addr) -> bool {
-    let special = matches!(
+    let is_special = matches!(
         ip.octets(),
         // This network; multicast, reserved and broadcast.
         [0 | 224.., ..]
@@ -149,7 +175,7 @@ fn is_public_v4(ip: Ipv4Addr) -> bool {
             // Azure's host agent, which has a public number but is the machine's own.
             | [168, 63, 129, 16]
     );
-    !(special || ip.is_loopback() || ip.is_private() || ip.is_link_local())
+    !(is_special || ip.is_loopback() || ip.is_private() || ip.is_link_local())
 }
 
 fn is_public_v6(ip: Ipv6Addr) -> bool {
@@ -158,8 +184,9 @@ fn is_public_v6(ip: Ipv6Addr) -> bool {
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
             is_public_v4(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
         }
-        // Teredo hides one.
+        // Teredo hides an IPv4 address, which may be a private one.
         [0x2001, 0, ..] => false,
+        // Only 2000::/3 is global unicast.
         [first, ..] => (0x2000..0x4000).contains(&first),
     }
 }
@@ -176,23 +203,19 @@ mod tests {
 
     #[test]
     fn a_rule_allows_its_host_and_ports_and_nothing_like_them() {
-        assert!(
-            allows("Example.com", "example.COM.", 443) && allows("example.com", "example.com", 80)
-        );
-        assert!(
-            !allows("example.com", "example.com", 22)
-                && !allows("example.com:22", "example.com", 443)
-        );
-        assert!(
-            !allows("example.com", "a.example.com", 443)
-                && !allows("example.com", "example.com.test", 443)
-        );
+        assert!(allows("Example.com", "example.COM.", 443));
+        assert!(allows("example.com", "example.com", 80));
+        assert!(!allows("example.com", "example.com", 22));
+        assert!(!allows("example.com:22", "example.com", 443));
+        assert!(!allows("example.com", "a.example.com", 443));
+        assert!(!allows("example.com", "example.com.test", 443));
+
         assert!(allows("*.example.com:8443", "a.b.example.com", 8443));
-        assert!(
-            !allows("*.example.com", "example.com", 443)
-                && !allows("*.example.com", "badexample.com", 443)
-        );
-        assert!(allows("[::1]:8080", "[::1]", 8080) && allows("10.0.0.5", "::ffff:10.0.0.5", 80));
+        assert!(!allows("*.example.com", "example.com", 443));
+        assert!(!allows("*.example.com", "badexample.com", 443));
+
+        assert!(allows("[::1]:8080", "[::1]", 8080));
+        assert!(allows("10.0.0.5", "::ffff:10.0.0.5", 80));
     }
 
     #[test]
@@ -230,11 +253,13 @@ mod tests {
 
     #[test]
     fn an_address_that_is_not_public_must_be_listed_itself() {
-        let inward = "127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.100.100.200 \
-            168.63.129.16 192.0.0.192 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00:ec2::254 ff02::1 ::ffff:127.0.0.1 \
-            ::127.0.0.1 64:ff9b::a9fe:a9fe 2002:7f00:1:: 2001::1";
+        let not_public = "\
+            127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 \
+            100.100.100.200 168.63.129.16 192.0.0.192 224.0.0.1 255.255.255.255 \
+            :: ::1 fe80::1 fd00:ec2::254 ff02::1 ::ffff:127.0.0.1 ::127.0.0.1 \
+            64:ff9b::a9fe:a9fe 2002:7f00:1:: 2001::1";
         let by_name = ["example.com".parse().unwrap()];
-        for text in inward.split_whitespace() {
+        for text in not_public.split_whitespace() {
             let address = SocketAddr::new(text.parse().unwrap(), 443);
             assert!(!may_dial(&by_name, address), "{text}");
             assert!(may_dial(&[text.parse().unwrap()], address), "{text}");

@@ -1,12 +1,15 @@
-//! Typed ids. Each is random lower-case hex, so it is safe in a path, a ref, a label and a shell word.
+//! Typed ids. Each is random lower-case hex, so it is safe in a path, a ref, a label and a shell
+//! word.
 
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-/// 64 bits: short enough for a socket path, and far from a collision within one Gateway.
+/// An id has 64 bits. That is short enough for a socket path, and far from a collision within one
+/// Gateway.
 const ID_BYTES: usize = 8;
 
+/// The text is not an id.
 #[derive(Debug, thiserror::Error)]
 #[error("an id is {} lower-case hex digits", ID_BYTES * 2)]
 pub struct BadId;
@@ -18,6 +21,7 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// Declares an id type, which is stored and shown as 16 hex digits.
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -26,6 +30,7 @@ macro_rules! id {
         pub struct $name(u64);
 
         impl $name {
+            /// Makes a new id.
             pub fn random() -> Self {
                 Self(u64::from_le_bytes(random_bytes::<ID_BYTES>()))
             }
@@ -68,29 +73,30 @@ macro_rules! id {
 }
 
 id! {
-    /// One home. Leases carry it, so that a sweep leaves other Gateways' leases alone.
+    /// Names a Gateway's home. Leases carry it, so that a sweep leaves other Gateways' leases
+    /// alone.
     GatewayId
 }
 id! {
-    /// A session.
+    /// Names a session for life, wherever it runs.
     SessionId
 }
 id! {
-    /// A box, from the intent to lease it until its teardown.
+    /// Names an environment: the record of one box, from the request for it until its teardown.
     EnvironmentId
 }
 id! {
-    /// One attempt at a turn.
+    /// Names a run, which is one try at a turn.
     RunId
 }
 
+/// Takes only the form that `Display` writes, so that each id has one spelling.
 fn parse(text: &str) -> Result<u64, BadId> {
-    let canonical = text.len() == ID_BYTES * 2
-        && text
-            .bytes()
-            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    u64::from_str_radix(text, 16)
-        .ok()
-        .filter(|_| canonical)
-        .ok_or(BadId)
+    let is_lower_hex = text
+        .bytes()
+        .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    if text.len() != ID_BYTES * 2 || !is_lower_hex {
+        return Err(BadId);
+    }
+    u64::from_str_radix(text, 16).map_err(|_| BadId)
 }

@@ -1,4 +1,12 @@
 //! The wire contracts, and the little logic that both ends of them need.
+//!
+//! - [`control`], [`worker`] and [`workspace`] are generated from the protos.
+//! - [`transport`] carries gRPC over any byte stream. [`delimited`] carries the messages that come
+//!   before gRPC.
+//! - [`admission`] is what a worker must offer, and [`schema`] checks each of its requests.
+//! - [`credit`] is flow control for streams, and [`reconnect`] is the retry policy.
+//! - [`egress`] says which hosts a box may reach.
+//! - [`ids`] has the typed ids, and [`tool_display`] says how a tool's calls are shown.
 
 pub mod admission;
 pub mod credit;
@@ -10,6 +18,7 @@ pub mod schema;
 pub mod tool_display;
 pub mod transport;
 
+/// Declares the module of one generated package.
 macro_rules! package {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -30,22 +39,23 @@ macro_rules! package {
 }
 
 package! {
-    /// What an operator may say.
+    /// The control API, through which operators manage sessions and boxes.
     control
 }
 package! {
-    /// What a worker may say.
+    /// The calls that a worker makes to the Gateway.
     worker
 }
 package! {
-    /// Workspace transfer.
+    /// The calls with which the Gateway moves a workspace to and from a box.
     workspace
 }
 
 impl worker::Scope {
-    /// Whether both belong to one run under one owner.
+    /// Whether both scopes name the same run of the same session, in the same epoch.
     pub fn same_run(&self, other: &Self) -> bool {
-        (&self.session_id, &self.run_id, self.owner_epoch)
-            == (&other.session_id, &other.run_id, other.owner_epoch)
+        self.session_id == other.session_id
+            && self.run_id == other.run_id
+            && self.owner_epoch == other.owner_epoch
     }
 }

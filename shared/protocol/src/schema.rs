@@ -1,7 +1,8 @@
 //! Checks a worker's request against the proto before it is decoded.
 //!
-//! prost skips fields that it does not know, so a request that named an endpoint or an entry id would pass for an
-//! honest one. It also gives two bytes of input a whole struct, so the number of fields is bounded here too.
+//! prost skips fields that it does not know, so a request that named an endpoint or an entry id
+//! would pass for an honest one. prost also turns two bytes of input into a whole struct, so the
+//! number of fields is bounded here too.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -9,27 +10,46 @@ use prost::{
     Message,
     encoding::{WireType, decode_key, decode_varint},
 };
-use prost_types::{DescriptorProto, FileDescriptorSet, field_descriptor_proto::Type};
+use prost_types::{
+    DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
+    field_descriptor_proto::Type,
+};
 
-/// Fields in one request, at any depth: results for thousands of tool calls, and a few megabytes once decoded.
+/// The most fields in one request, at any depth. It is enough for the results of thousands of tool
+/// calls, and takes a few megabytes once decoded.
 const MAX_FIELDS: usize = 32 << 10;
 
-/// The `outrigger.worker.v1` package. None of its messages holds itself, so a check's depth is bounded.
+/// The `outrigger.worker.v1` package. None of its messages holds itself, so a check's depth is
+/// bounded.
 pub static WORKER: LazyLock<Schema> = LazyLock::new(|| Schema::new(crate::worker::DESCRIPTORS));
 
+/// The messages and the RPCs of one proto package.
+#[derive(Default)]
 pub struct Schema {
-    /// By full name, with a leading dot.
+    /// Each message by its full name, which starts with a dot.
     messages: HashMap<String, DescriptorProto>,
-    /// Each RPC's request message, by path.
+    /// The full name of each RPC's request message, by the RPC's path.
     requests: HashMap<String, String>,
 }
 
+/// Why a request does not fit the proto.
 #[derive(Debug, thiserror::Error, PartialEq)]
 pub enum Violation {
+    /// A message has a field that this build does not know.
     #[error("{message} has no field {number} in this version of the protocol")]
-    UnknownField { message: String, number: u32 },
+    UnknownField {
+        /// The message type's short name.
+        message: String,
+        /// The field's number on the wire.
+        number: u32,
+    },
+    /// A message is cut short, or has a value of the wrong type.
     #[error("the bytes are not a valid {message}")]
-    Malformed { message: String },
+    Malformed {
+        /// The message type's short name.
+        message: String,
+    },
+    /// Decoding the request would take too much memory.
     #[error("the request has over {MAX_FIELDS} fields")]
     TooManyFields,
 }
@@ -38,25 +58,25 @@ impl Schema {
     fn new(descriptors: &[u8]) -> Self {
         let set =
             FileDescriptorSet::decode(descriptors).expect("the build wrote these descriptors");
-        let mut schema = Self {
-            messages: HashMap::new(),
-            requests: HashMap::new(),
-        };
+        let mut schema = Self::default();
         for file in &set.file {
-            for message in &file.message_type {
-                schema.messages.insert(
-                    format!(".{}.{}", file.package(), message.name()),
-                    message.clone(),
-                );
-            }
-            for service in &file.service {
-                for method in &service.method {
-                    let path = format!("/{}.{}/{}", file.package(), service.name(), method.name());
-                    schema.requests.insert(path, method.input_type().into());
-                }
-            }
+            schema.add_file(file);
         }
         schema
+    }
+
+    fn add_file(&mut self, file: &FileDescriptorProto) {
+        let package = file.package();
+        for message in &file.message_type {
+            let full_name = format!(".{package}.{}", message.name());
+            self.messages.insert(full_name, message.clone());
+        }
+        for service in &file.service {
+            for method in &service.method {
+                let path = format!("/{package}.{}/{}", service.name(), method.name());
+                self.requests.insert(path, method.input_type().into());
+            }
+        }
     }
 
     /// The path of every RPC.
@@ -66,68 +86,85 @@ impl Schema {
 
     /// The request message of the RPC at this path, if it is in the package.
     pub fn request(&self, path: &str) -> Option<Shape<'_>> {
+        self.message(self.requests.get(path)?)
+    }
+
+    fn message(&self, full_name: &str) -> Option<Shape<'_>> {
         Some(Shape {
             schema: self,
-            message: self.messages.get(self.requests.get(path)?)?,
+            message: self.messages.get(full_name)?,
         })
     }
 }
 
-/// One message type.
+/// One message type of a [`Schema`], against which encoded bytes can be checked.
 #[derive(Clone, Copy)]
 pub struct Shape<'a> {
     schema: &'a Schema,
     message: &'a DescriptorProto,
 }
 
-impl Shape<'_> {
-    /// Once this passes, so does decoding.
+impl<'a> Shape<'a> {
+    /// Checks one encoded message. Whatever passes can be decoded.
     pub fn check(self, bytes: &[u8]) -> Result<(), Violation> {
-        self.walk(bytes, &mut 0)
+        self.check_fields(bytes, &mut 0)
     }
 
-    fn walk(self, mut bytes: &[u8], fields: &mut usize) -> Result<(), Violation> {
-        let name = || self.message.name().to_owned();
-        let malformed = || Violation::Malformed { message: name() };
+    /// `fields_seen` counts over the whole request.
+    fn check_fields(self, mut bytes: &[u8], fields_seen: &mut usize) -> Result<(), Violation> {
         while !bytes.is_empty() {
-            *fields += 1;
-            if *fields > MAX_FIELDS {
+            *fields_seen += 1;
+            if *fields_seen > MAX_FIELDS {
                 return Err(Violation::TooManyFields);
             }
-            let (number, wire) = decode_key(&mut bytes).map_err(|_| malformed())?;
-            let field = self
-                .message
-                .field
-                .iter()
-                .find(|field| i64::from(field.number()) == i64::from(number));
-            let field = field.ok_or_else(|| Violation::UnknownField {
-                message: name(),
-                number,
-            })?;
-            let value = decode_varint(&mut bytes).map_err(|_| malformed())?;
-            match (field.r#type(), wire) {
+
+            let (number, wire_type) = decode_key(&mut bytes).map_err(|_| self.malformed())?;
+            let field = self.field(number)?;
+            // This is the field's value, or the length of its content.
+            let varint = decode_varint(&mut bytes).map_err(|_| self.malformed())?;
+            match (field.r#type(), wire_type) {
                 (Type::Bool | Type::Enum | Type::Uint32 | Type::Uint64, WireType::Varint) => {}
-                (
-                    kind @ (Type::Bytes | Type::String | Type::Message),
-                    WireType::LengthDelimited,
-                ) => {
-                    let length = usize::try_from(value).map_err(|_| malformed())?;
-                    let content = bytes.split_off(..length).ok_or_else(malformed)?;
-                    if kind == Type::String {
-                        str::from_utf8(content).map_err(|_| malformed())?;
-                    } else if kind == Type::Message {
-                        let message = self
-                            .schema
-                            .messages
-                            .get(field.type_name())
-                            .ok_or_else(malformed)?;
-                        Shape { message, ..self }.walk(content, fields)?;
-                    }
+                (Type::Bytes | Type::String | Type::Message, WireType::LengthDelimited) => {
+                    let length = usize::try_from(varint).map_err(|_| self.malformed())?;
+                    let content = bytes.split_off(..length).ok_or_else(|| self.malformed())?;
+                    self.check_content(field, content, fields_seen)?;
                 }
-                _ => return Err(malformed()),
+                _ => return Err(self.malformed()),
             }
         }
         Ok(())
+    }
+
+    /// Checks the content of a field that has a length.
+    fn check_content(
+        self,
+        field: &FieldDescriptorProto,
+        content: &[u8],
+        fields_seen: &mut usize,
+    ) -> Result<(), Violation> {
+        match field.r#type() {
+            Type::String if str::from_utf8(content).is_err() => Err(self.malformed()),
+            Type::Message => match self.schema.message(field.type_name()) {
+                Some(inner) => inner.check_fields(content, fields_seen),
+                None => Err(self.malformed()),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    fn field(self, number: u32) -> Result<&'a FieldDescriptorProto, Violation> {
+        let mut fields = self.message.field.iter();
+        let found = fields.find(|field| i64::from(field.number()) == i64::from(number));
+        found.ok_or_else(|| Violation::UnknownField {
+            message: self.message.name().into(),
+            number,
+        })
+    }
+
+    fn malformed(self) -> Violation {
+        Violation::Malformed {
+            message: self.message.name().into(),
+        }
     }
 }
 
@@ -142,6 +179,18 @@ mod tests {
         WORKER
             .request("/outrigger.worker.v1.InferenceService/Infer")
             .unwrap()
+    }
+
+    fn unknown(message: &str, number: u32) -> Result<(), Violation> {
+        Err(Violation::UnknownField {
+            message: message.into(),
+            number,
+        })
+    }
+
+    /// The key of a field, as it is on the wire.
+    fn key(number: u8, wire_type: WireType) -> u8 {
+        number << 3 | wire_type as u8
     }
 
     fn honest() -> Vec<u8> {
@@ -168,32 +217,31 @@ mod tests {
     #[test]
     fn every_field_of_the_package_is_of_a_kind_that_the_check_knows() {
         for field in WORKER.messages.values().flat_map(|message| &message.field) {
-            let known = match field.r#type() {
+            let is_known = match field.r#type() {
                 Type::Bool | Type::Enum | Type::Uint32 | Type::Uint64 => {
                     field.label() != Label::Repeated
                 }
                 Type::Message => WORKER.messages.contains_key(field.type_name()),
                 kind => matches!(kind, Type::Bytes | Type::String),
             };
-            assert!(known, "teach `Shape::walk` about {}", field.name());
+            assert!(is_known, "teach `check_fields` about {}", field.name());
         }
     }
 
     #[test]
     fn an_unknown_field_is_named_at_any_depth() {
         assert_eq!(infer().check(&honest()), Ok(()));
-        let unknown = |message: &str, number| {
-            Err(Violation::UnknownField {
-                message: message.into(),
-                number,
-            })
-        };
         assert_eq!(
-            infer().check(&[honest(), vec![9 << 3, 1]].concat()),
+            infer().check(&[honest(), vec![key(9, WireType::Varint), 1]].concat()),
             unknown("InferRequest", 9)
         );
         assert_eq!(
-            infer().check(&[3 << 3 | 2, 2, 7 << 3, 1]),
+            infer().check(&[
+                key(3, WireType::LengthDelimited),
+                2,
+                key(7, WireType::Varint),
+                1
+            ]),
             unknown("Append", 7)
         );
     }
@@ -201,7 +249,7 @@ mod tests {
     #[test]
     fn a_swarm_of_empty_messages_is_refused() {
         assert_eq!(
-            infer().check(&[3 << 3 | 2, 0].repeat(MAX_FIELDS + 1)),
+            infer().check(&[key(3, WireType::LengthDelimited), 0].repeat(MAX_FIELDS + 1)),
             Err(Violation::TooManyFields)
         );
     }

@@ -1,8 +1,8 @@
 //! How a tool's calls are shown to people.
 //!
-//! Each entry of the agent's and the Gateway's tool registries holds a [`ToolDisplay`], so code that
-//! shows a call needs to know no tool by name. The type is here because this is the one crate below
-//! both registries and all of their readers.
+//! Each entry of the agent's and the Gateway's tool registries holds a [`ToolDisplay`], so code
+//! that shows a call needs to know no tool by name. The type is here because this is the one crate
+//! below both registries and all of their readers.
 
 /// The arguments that usually say most about a call, best first.
 const USUAL_SUMMARY_ARGUMENTS: [&str; 7] = [
@@ -60,8 +60,8 @@ pub enum ToolDetail {
 
 /// The arguments to try for a call's one-line summary, best first.
 ///
-/// A model may name a tool that does not exist or send the wrong arguments, so the usual ones follow
-/// the tool's own.
+/// A model may name a tool that does not exist or send the wrong arguments, so the usual ones
+/// follow the tool's own.
 pub fn summary_arguments(display: Option<ToolDisplay>) -> impl Iterator<Item = &'static str> {
     let preferred = display.map(|display| display.summary_argument);
     preferred.into_iter().chain(USUAL_SUMMARY_ARGUMENTS)

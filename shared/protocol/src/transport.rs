@@ -1,6 +1,8 @@
-//! gRPC over any byte stream: a tunnel channel, a Unix socket or a child's stdio. The HTTP/2 settings live here.
+//! gRPC over any byte stream: a tunnel channel, a Unix socket or a child's stdio. The HTTP/2
+//! settings live here.
 //!
-//! A [`Channel`] reports every failure of its connection as `UNAVAILABLE`, so callers can tell a break from a refusal.
+//! A [`Channel`] reports every failure of its connection as `UNAVAILABLE`, so callers can tell a
+//! break from a refusal.
 
 use std::{
     convert::Infallible,
@@ -23,19 +25,23 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 use tower::{Service, ServiceExt};
 
-/// Little in flight, because sshd is slow to take a burst of megabytes.
+/// The bytes that one call may have in flight. They are few, because sshd is slow to take a burst
+/// of megabytes.
 const STREAM_WINDOW: u32 = 512 << 10;
-/// Fills 100 Mbit/s at a 100 ms round trip, and stays under SSH's own window.
+/// The same for a call that carries files. It fills 100 Mbit/s at a 100 ms round trip, and stays
+/// under SSH's own window.
 const BULK_STREAM_WINDOW: u32 = 1536 << 10;
-/// Many stream windows, so that streams which nobody reads do not stall the others.
+/// The bytes in flight on a whole connection. This is many stream windows, so that streams which
+/// nobody reads do not stall the others.
 const CONNECTION_WINDOW: u32 = 16 << 20;
-/// Fewer frames for bulk data, yet short enough that a small call is not held up behind one.
-const MAX_FRAME: u32 = 64 << 10;
-/// Calls open at once on one connection. A client queues further ones.
+/// Frames are long so that bulk data needs few, yet short enough not to hold up a small call.
+const MAX_FRAME_BYTES: u32 = 64 << 10;
+/// The most calls that may be open at once on one connection. A client queues further ones.
 pub const MAX_STREAMS: u32 = 256;
 /// Room for a status whose message is long.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
-/// While a call for files is open and nothing arrives, the server is pinged. SSH cannot tell that it has stopped.
+/// While a call for files is open and nothing arrives, the server is pinged. SSH alone cannot tell
+/// that the server has hung.
 const BULK_PING_INTERVAL: Duration = Duration::from_secs(5);
 /// A ping queues behind up to a window of data, which takes this long at about 400 kbit/s.
 const BULK_PING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -91,7 +97,7 @@ async fn serve_with(stream_window: u32, io: impl Io, service: impl Server) -> hy
     server::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(stream_window)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(MAX_FRAME)
+        .max_frame_size(MAX_FRAME_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_HEADER_BYTES)
         // A client that drops all of its calls at once is not misbehaving.
@@ -106,47 +112,51 @@ async fn dial_with(
     ping_interval: Option<Duration>,
     io: impl Io,
 ) -> Result<Channel, Status> {
-    let tasks = Tasks(CancellationToken::new());
-    let (sender, connection) = client::Builder::new(tasks.clone())
+    let executor = ConnectionExecutor(CancellationToken::new());
+    let (sender, connection) = client::Builder::new(executor.clone())
         .initial_stream_window_size(stream_window)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(MAX_FRAME)
+        .max_frame_size(MAX_FRAME_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES)
         .timer(TokioTimer::new())
         .keep_alive_interval(ping_interval)
         .keep_alive_timeout(BULK_PING_TIMEOUT)
         .handshake(TokioIo::new(io))
         .await
-        .map_err(broken)?;
+        .map_err(connection_lost)?;
+
     let ended = CancellationToken::new();
     let guard = ended.clone().drop_guard();
-    hyper::rt::Executor::execute(&tasks, async move {
+    hyper::rt::Executor::execute(&executor, async move {
+        // The guard also fires if this task is cancelled.
         let _guard = guard;
         connection.await.ok();
     });
     Ok(Channel {
         sender,
-        tasks,
+        executor,
         ended,
     })
 }
 
-/// What generated clients are made from. The connection lasts while a clone or a call does, or until [`Self::close`].
+/// What generated clients are made from. The connection lasts while a clone or a call does, or
+/// until [`Self::close`].
 #[derive(Clone, Debug)]
 pub struct Channel {
     sender: client::SendRequest<Body>,
-    tasks: Tasks,
+    executor: ConnectionExecutor,
     ended: CancellationToken,
 }
 
 impl Channel {
     /// Drops the byte stream at once, and fails every call on it.
     pub fn close(&self) {
-        self.tasks.0.cancel();
+        self.executor.0.cancel();
     }
 
+    /// Whether the connection has ended, from either side, so that no call on it can succeed.
     pub fn is_closed(&self) -> bool {
-        self.tasks.0.is_cancelled() || self.sender.is_closed()
+        self.executor.0.is_cancelled() || self.sender.is_closed()
     }
 
     /// Resolves when the connection has ended, from either side.
@@ -166,36 +176,39 @@ impl Service<Request<Body>> for Channel {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        // Generated clients give only a path, and HTTP/2 needs a scheme and an authority too.
         let mut uri = std::mem::take(request.uri_mut()).into_parts();
         uri.scheme = Some(Scheme::HTTP);
         uri.authority = Some(http::uri::Authority::from_static("outrigger"));
         *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
+
         let response = self.sender.send_request(request);
         Box::pin(async move {
-            let response = response.await.map_err(broken)?;
+            let response = response.await.map_err(connection_lost)?;
             let has_status = response.headers().contains_key(Status::GRPC_STATUS);
-            Ok(response.map(|body| Body::new(Reply { body, has_status })))
+            Ok(response.map(|body| Body::new(StatusCheckedBody { body, has_status })))
         })
     }
 }
 
-/// Runs a connection's tasks until it is closed.
+/// Runs a connection's tasks, until its token is cancelled.
 #[derive(Clone, Debug)]
-struct Tasks(CancellationToken);
+struct ConnectionExecutor(CancellationToken);
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Tasks {
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for ConnectionExecutor {
     fn execute(&self, task: F) {
         tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
     }
 }
 
-/// A response body in which ending without a status is a break.
-struct Reply {
+/// A response body that fails if it ends before the call's status has come.
+struct StatusCheckedBody {
     body: Incoming,
+    /// Whether the status has come, in the headers or in the trailers.
     has_status: bool,
 }
 
-impl http_body::Body for Reply {
+impl http_body::Body for StatusCheckedBody {
     type Data = Bytes;
     type Error = Status;
 
@@ -205,11 +218,14 @@ impl http_body::Body for Reply {
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         Poll::Ready(match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
             Some(Ok(frame)) => {
-                self.has_status |= frame.is_trailers();
+                if frame.is_trailers() {
+                    self.has_status = true;
+                }
                 Some(Ok(frame))
             }
+            // Once the status has come, the call is over, however the stream ends.
             _ if self.has_status => None,
-            Some(Err(error)) => Some(Err(broken(error))),
+            Some(Err(error)) => Some(Err(connection_lost(error))),
             None => Some(Err(Status::unavailable(
                 "the connection was lost before the call ended",
             ))),
@@ -217,10 +233,12 @@ impl http_body::Body for Reply {
     }
 }
 
-fn broken(error: hyper::Error) -> Status {
-    let cause = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
-        .last()
-        .unwrap_or(&error);
+/// Names the innermost cause, which is the one that tells the operator most.
+fn connection_lost(error: hyper::Error) -> Status {
+    let mut cause: &dyn Error = &error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
     Status::unavailable(format!("the connection was lost: {cause}"))
 }
 
