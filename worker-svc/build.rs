@@ -1,8 +1,8 @@
 //! Links the worker statically, so that it runs on any Linux box, under plain `cargo build` and
 //! `cargo install`.
 //!
-//! `+crt-static` would need RUSTFLAGS or `--target`. Instead, linker scripts that are named like the
-//! shared libraries that rustc asks for send the linker to their static forms.
+//! `+crt-static` would need RUSTFLAGS or `--target`. Instead, linker scripts that are named like
+//! the shared libraries that rustc asks for send the linker to their static forms.
 
 use std::{env, error::Error, fs, io, path::Path, process::Command};
 

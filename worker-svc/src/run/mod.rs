@@ -7,8 +7,10 @@
 //! - `launch` is the launcher, and `worker` is the worker. `handshake` is what they agree on, and
 //!   `state` is their folder.
 //! - `session` runs the agent for one session, and keeps it connected.
-//! - `link` is one admitted connection to the Gateway, and `current_link` repeats calls across them.
-//! - `attach` carries orders and reports, `backend` the agent's calls, and `events` its live events.
+//! - `link` is one admitted connection to the Gateway, and `current_link` repeats calls across
+//!   them.
+//! - `attach` carries orders and reports, `backend` the agent's calls, and `events` its live
+//!   events.
 //! - `proxy` carries the commands' network connections.
 
 mod attach;

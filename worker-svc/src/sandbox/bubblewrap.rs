@@ -38,8 +38,8 @@ const SYSTEM_FOLDERS: &[&str] = &[
     "/lib64",
     "/nix/store",
 ];
-/// What the programs under `/usr` need from `/etc`. None of it is private. A trailing `*` stands for
-/// a version.
+/// What the programs under `/usr` need from `/etc`. None of it is private. A trailing `*` stands
+/// for a version.
 const PUBLIC_ETC: &[&str] = &[
     "R",
     "alternatives",

@@ -11,7 +11,8 @@
 //! - `launch` starts a sandbox, and `teardown` ends one.
 //! - `strays` ends a sandbox whose folder is damaged or gone.
 //! - `bubblewrap` builds the command line that isolates a sandbox.
-//! - `files` makes the files that the box sees, and `folder` has the locks and the host's own files.
+//! - `files` makes the files that the box sees, and `folder` has the locks and the host's own
+//!   files.
 
 mod bubblewrap;
 mod files;

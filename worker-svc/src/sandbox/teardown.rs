@@ -36,7 +36,8 @@ pub fn down(dir: &Path) -> anyhow::Result<()> {
     folder::remove_tree(dir)
 }
 
-/// Reads `"child-pid": N,` from what bubblewrap wrote. `None` if it has not written all of that yet.
+/// Reads `"child-pid": N,` from what bubblewrap wrote. `None` if it has not written all of that
+/// yet.
 fn first_process(dir: &Path) -> Option<Pid> {
     let info = fs::read_to_string(dir.join(INFO_FILE)).ok()?;
     let (_, after_key) = info.split_once("\"child-pid\":")?;

@@ -25,7 +25,8 @@ use super::script;
 /// The time from SIGTERM to SIGKILL. It is enough to remove a lock file, and well inside the
 /// Gateway's wait for a cancelled turn.
 pub const TERM_GRACE: Duration = Duration::from_secs(1);
-/// A process that outlasts SIGKILL for this long is stuck in the kernel, and dies when it comes out.
+/// A process that outlasts SIGKILL for this long is stuck in the kernel, and dies when it comes
+/// out.
 const KILL_WAIT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// Up to this many new process ids are quicker to try one by one than all processes are to scan.

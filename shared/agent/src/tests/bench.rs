@@ -7,21 +7,21 @@ use std::{
     time::Duration,
 };
 
-use outrigger_protocol::worker::{order::Order as Kind, terminal::Reason, *};
+use outrigger_protocol::worker::{terminal::Reason, *};
 use parking_lot::MutexGuard;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{sync::mpsc, task::JoinHandle, time};
 
-use super::fake::{Fake, State};
+use super::fake::{FakeGateway, FakeGatewayState};
 use crate::{Agent, Site, Workplace};
 
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(120);
 
-pub struct Bench {
+pub struct AgentBench {
     pub agent: Arc<Agent>,
-    pub fake: Arc<Fake>,
+    pub fake: Arc<FakeGateway>,
     pub serving: JoinHandle<()>,
     pub orders: Option<mpsc::Sender<Order>>,
     pub reports: mpsc::Receiver<Report>,
@@ -29,14 +29,14 @@ pub struct Bench {
     runs: u32,
 }
 
-impl Bench {
+impl AgentBench {
     pub fn new() -> Self {
         Self::at(Site::Box, "")
     }
 
     pub fn at(site: Site, working_directory: &str) -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let place = Workplace {
+        let workplace = Workplace {
             root: scratch.path().join("root"),
             working_directory: working_directory.into(),
             state_dir: scratch.path().join("state"),
@@ -44,9 +44,9 @@ impl Bench {
             variables: vec![("GIVEN".into(), "yes".into())],
             site,
         };
-        fs::create_dir_all(place.root.join(working_directory)).unwrap();
-        let fake = Arc::new(Fake::default());
-        let agent = Arc::new(Agent::new(place, fake.clone()));
+        fs::create_dir_all(workplace.root.join(working_directory)).unwrap();
+        let fake = Arc::new(FakeGateway::default());
+        let agent = Arc::new(Agent::new(workplace, fake.clone()));
         let (orders, order_queue) = mpsc::channel(16);
         let (report_queue, reports) = mpsc::channel(16);
         let served = agent.clone();
@@ -62,7 +62,7 @@ impl Bench {
         }
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, FakeGatewayState> {
         self.fake.state.lock()
     }
 
@@ -88,7 +88,7 @@ impl Bench {
         rustix::fs::mkfifoat(rustix::fs::CWD, self.path(name), rustix::fs::Mode::RWXU).unwrap();
     }
 
-    pub async fn order(&self, order: Kind) {
+    pub async fn order(&self, order: order::Order) {
         self.orders
             .as_ref()
             .unwrap()
@@ -110,7 +110,7 @@ impl Bench {
             let mut state = self.state();
             state.run = scope.run_id.clone();
             state.cursors = [0; 5];
-            state.fenced = false;
+            state.is_fenced = false;
             state.open.clear();
             state.replies = replies.into_iter().collect();
             for (index, call) in state.replies.iter_mut().flatten().enumerate() {
@@ -121,10 +121,10 @@ impl Bench {
         scope
     }
 
-    pub fn start_order(&self, scope: &Scope) -> Kind {
+    pub fn start_order(&self, scope: &Scope) -> order::Order {
         let scope = Some(scope.clone());
         let leaf = self.state().leaf;
-        Kind::StartTurn(StartTurn {
+        order::Order::StartTurn(StartTurn {
             scope,
             leaf,
             model: "lab/coder".into(),
@@ -132,11 +132,13 @@ impl Bench {
         })
     }
 
+    async fn next_report(&mut self) -> Option<report::Report> {
+        within(self.reports.recv()).await?.report
+    }
+
+    /// Waits for the next report, which must be a Terminal.
     pub async fn terminal(&mut self) -> Terminal {
-        match within(self.reports.recv())
-            .await
-            .and_then(|report| report.report)
-        {
+        match self.next_report().await {
             Some(report::Report::Terminal(terminal)) => terminal,
             other => panic!("{other:?} is not a Terminal"),
         }
@@ -147,40 +149,40 @@ impl Bench {
         let terminal = self.terminal().await;
         assert_eq!(terminal.reason(), reason, "{terminal:?}");
         let mut state = self.state();
-        assert_eq!(state.refused, [""; 0]);
+        assert_eq!(state.violations, [""; 0]);
         std::mem::take(&mut state.results)
     }
 
     /// Sends Close, which must be the next thing answered, and gives the commands that it ended.
     pub async fn close(&mut self) -> Vec<String> {
-        self.order(Kind::Close(Close {})).await;
-        match within(self.reports.recv())
-            .await
-            .and_then(|report| report.report)
-        {
+        self.order(order::Order::Close(Close {})).await;
+        match self.next_report().await {
             Some(report::Report::Closed(closed)) => closed.ended_processes,
             other => panic!("{other:?} is not Closed"),
         }
     }
 
-    pub async fn until(&self, holds: impl Fn(&State) -> bool) {
+    pub async fn until(&self, holds: impl Fn(&FakeGatewayState) -> bool) {
         within(self.fake.until(holds)).await;
     }
 
-    /// A turn of one call.
+    /// Runs a turn of one call, and gives its result.
     pub async fn tool(&mut self, name: &str, arguments: Value) -> ToolResult {
         self.start([vec![call(name, arguments)]]).await;
         self.ends(Reason::Ended).await.remove(0)
     }
 
+    /// The text of a call that must succeed.
     pub async fn ok(&mut self, name: &str, arguments: Value) -> String {
         text_of(self.tool(name, arguments).await, ToolOutcome::Ok)
     }
 
+    /// The text of a call that must fail.
     pub async fn error(&mut self, name: &str, arguments: Value) -> String {
         text_of(self.tool(name, arguments).await, ToolOutcome::Error)
     }
 
+    /// The output of a command that must succeed.
     pub async fn sh(&mut self, command: &str) -> String {
         self.ok("exec", json!({"command": command})).await
     }
@@ -191,6 +193,7 @@ fn text_of(result: ToolResult, outcome: ToolOutcome) -> String {
     result.text
 }
 
+/// A tool call. `publish` stands for any of the Gateway's tools.
 pub fn call(name: &str, arguments: Value) -> ToolCall {
     ToolCall {
         id: String::new(),
@@ -208,6 +211,7 @@ pub fn outcomes(results: &[ToolResult]) -> Vec<ToolOutcome> {
     results.iter().map(ToolResult::outcome).collect()
 }
 
+/// Panics if `work` takes longer than [`DEADLINE`].
 pub async fn within<T>(work: impl Future<Output = T>) -> T {
     time::timeout(DEADLINE, work)
         .await

@@ -5,21 +5,31 @@ use std::{fs, process::Command};
 use outrigger_protocol::worker::{ToolOutcome, live_event::Event, order::Order, terminal::Reason};
 use serde_json::json;
 
-use super::bench::{Bench, assert_has, call, eventually, outcomes, within};
+use super::bench::{AgentBench, assert_has, call, eventually, outcomes, within};
 use crate::{Site, end_leftovers};
 
-/// Starts a process that leaves its group, its session, its parent, its environment and its descriptors.
-const DETACH: &str = "(setsid env -i /bin/sh -c 'echo $$ >pid; exec sleep 600' </dev/null >/dev/null 2>&1 &); \
+/// Starts a process that leaves its group, its session, its parent, its environment and its
+/// descriptors.
+const DETACH: &str = "\
+    (setsid env -i /bin/sh -c 'echo $$ >pid; exec sleep 600' </dev/null >/dev/null 2>&1 &); \
     until [ -s pid ]; do sleep 0.01; done";
 
 /// Whether the process whose id a command wrote to this file still runs.
-fn is_alive(bench: &Bench, file: &str) -> bool {
+fn is_alive(bench: &AgentBench, file: &str) -> bool {
     let pid = bench.read(file).to_string();
     fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
         .is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-async fn background(bench: &mut Bench, command: &str) -> String {
+fn output_len(event: &Event) -> usize {
+    match event {
+        Event::ToolOutput(output) => output.text.len(),
+        _ => 0,
+    }
+}
+
+/// Starts a command in the background, and gives its id.
+async fn background(bench: &mut AgentBench, command: &str) -> String {
     let text = bench
         .ok("exec", json!({"command": command, "background": true}))
         .await;
@@ -31,7 +41,7 @@ async fn background(bench: &mut Bench, command: &str) -> String {
 
 #[tokio::test]
 async fn a_result_is_the_output_in_order_and_how_it_ended() {
-    let mut bench = Bench::at(Site::Box, "sub");
+    let mut bench = AgentBench::at(Site::Box, "sub");
     assert_eq!(
         bench
             .sh("echo a; echo b >&2; basename $PWD; echo $# $0")
@@ -68,7 +78,7 @@ async fn a_result_is_the_output_in_order_and_how_it_ended() {
 #[tokio::test]
 async fn commands_get_only_the_allowed_variables() {
     assert!(std::env::var_os("CARGO_MANIFEST_DIR").is_some());
-    let variables = Bench::new().sh("env").await;
+    let variables = AgentBench::new().sh("env").await;
     assert_has(&variables, "GIVEN=yes\n");
     assert_has(&variables, "GIT_TERMINAL_PROMPT=0\n");
     assert!(
@@ -79,7 +89,7 @@ async fn commands_get_only_the_allowed_variables() {
 
 #[tokio::test]
 async fn a_command_that_leaves_a_process_returns_and_close_ends_it() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let text = bench.sh("sleep 600 & echo $! >plain; echo ok").await;
     assert!(text.starts_with("ok\n[It left processes running"), "{text}");
     assert_has(&bench.sh(DETACH).await, "It left processes running");
@@ -108,7 +118,7 @@ async fn a_command_that_leaves_a_process_returns_and_close_ends_it() {
 
 #[tokio::test]
 async fn a_left_process_is_followed_and_killed_by_its_id() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench
         .sh("(until [ -e go ]; do sleep 0.01; done; echo late; exec sleep 600) & echo $! >pid")
         .await;
@@ -132,7 +142,7 @@ async fn a_left_process_is_followed_and_killed_by_its_id() {
 
 #[tokio::test]
 async fn a_timeout_kills_a_pipeline_that_ignores_term_and_keeps_its_output() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let command = "trap '' TERM; echo partial; sh -c 'echo $$ >pid; exec sleep 600' | cat";
     let text = bench
         .error("exec", json!({"command": command, "timeout_secs": 5}))
@@ -146,7 +156,7 @@ async fn a_timeout_kills_a_pipeline_that_ignores_term_and_keeps_its_output() {
 
 #[tokio::test]
 async fn a_wait_finds_text_amid_long_output_and_lasts_as_long_as_what_a_shell_left() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let id = background(
         &mut bench,
         "seq 5000; echo READY; seq 200000; touch printed; sleep 600",
@@ -181,7 +191,7 @@ async fn a_wait_finds_text_amid_long_output_and_lasts_as_long_as_what_a_shell_le
 
 #[tokio::test]
 async fn cancel_spares_background_commands_and_cuts_a_wait_short() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     background(&mut bench, "sleep 600").await;
     let run = bench
         .start([vec![call(
@@ -203,7 +213,7 @@ async fn cancel_spares_background_commands_and_cuts_a_wait_short() {
 #[tokio::test]
 async fn processes_end_when_the_orders_do_or_serving_is_dropped() {
     for dropped in [false, true] {
-        let mut bench = Bench::new();
+        let mut bench = AgentBench::new();
         bench.sh(DETACH).await;
         if dropped {
             bench.serving.abort()
@@ -217,8 +227,8 @@ async fn processes_end_when_the_orders_do_or_serving_is_dropped() {
 
 #[tokio::test]
 async fn end_leftovers_ends_one_loops_processes_and_no_others() {
-    let mut lost = Bench::new();
-    let mut other = Bench::new();
+    let mut lost = AgentBench::new();
+    let mut other = AgentBench::new();
     lost.sh(DETACH).await;
     other.sh(DETACH).await;
     background(&mut lost, "touch up; sleep 601; true").await;
@@ -251,7 +261,7 @@ async fn end_leftovers_ends_one_loops_processes_and_no_others() {
 
 #[tokio::test]
 async fn a_background_command_takes_input_and_gives_new_output() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let command = "while read -r line; do echo \"got $line\"; done; exit 4";
     let id = background(&mut bench, command).await;
     assert_eq!(
@@ -270,7 +280,7 @@ async fn a_background_command_takes_input_and_gives_new_output() {
     let last = json!({"action": "input", "text": "two\n", "close": true, "wait_secs": 100});
     assert_eq!(bench.ok("process", last).await, "got two\n[exit code 4]");
     assert_eq!(
-        bench.state().asked[1],
+        bench.state().approval_requests[1],
         format!("Send to `{command}`:\none\n")
     );
     assert_has(
@@ -290,7 +300,7 @@ async fn a_background_command_takes_input_and_gives_new_output() {
 
 #[tokio::test]
 async fn a_character_split_between_two_reads_arrives_whole() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     background(&mut bench, r"printf 'a\303'; read -r; printf '\251'").await;
     assert_eq!(
         bench
@@ -312,7 +322,7 @@ async fn a_character_split_between_two_reads_arrives_whole() {
 
 #[tokio::test]
 async fn background_commands_are_limited() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench
         .start([vec![
             call(
@@ -329,8 +339,8 @@ async fn background_commands_are_limited() {
 
 #[tokio::test]
 async fn long_output_keeps_both_ends_and_stays_readable() {
-    let mut bench = Bench::new();
-    let mut elsewhere = Bench::at(Site::Gateway, "");
+    let mut bench = AgentBench::new();
+    let mut elsewhere = AgentBench::at(Site::Gateway, "");
     let text = bench.sh("seq 100000").await;
     assert_eq!(text, elsewhere.sh("seq 100000").await);
     assert!(text.starts_with("1\n2\n") && text.ends_with("\n100000\n") && text.len() < 31_000);
@@ -363,7 +373,7 @@ async fn long_output_keeps_both_ends_and_stays_readable() {
 
 #[tokio::test]
 async fn floods_give_bounded_text_and_few_events() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let random = bench.sh("head -c 1000000 /dev/urandom").await;
     assert!(
         random.len() < 100_000
@@ -377,14 +387,7 @@ async fn floods_give_bounded_text_and_few_events() {
     bench.state().events.clear();
     let flood = bench.sh("yes | head -c 100000000").await;
     assert_has(&flood, "for the first 67108864.");
-    let size = |event: &Event| {
-        if let Event::ToolOutput(output) = event {
-            output.text.len()
-        } else {
-            0
-        }
-    };
-    let sizes: Vec<_> = bench.state().events.iter().map(size).collect();
+    let sizes: Vec<_> = bench.state().events.iter().map(output_len).collect();
     assert!(sizes.iter().all(|&size| size < 9000) && sizes.iter().sum::<usize>() < 20_000_000);
     assert_has(
         &bench
@@ -397,7 +400,7 @@ async fn floods_give_bounded_text_and_few_events() {
 
 #[tokio::test]
 async fn the_oldest_saved_output_is_forgotten_and_running_commands_are_not() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let running = background(&mut bench, "read").await;
     bench
         .start([vec![call("exec", json!({"command": "printf %40000s"})); 70]])

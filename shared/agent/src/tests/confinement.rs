@@ -13,9 +13,13 @@ use outrigger_protocol::worker::{ToolCall, ToolOutcome, terminal::Reason};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::json;
 
-use super::bench::{Bench, assert_has, call};
+use super::bench::{AgentBench, assert_has, call};
 use crate::Site;
 
+/// The folders that no file tool may touch on the Gateway. Each holds a file called `private`.
+const OFF_LIMITS: [&str; 4] = ["../outside", "../root-beside", ".git", "module/.git"];
+
+/// A call of each file tool on this folder.
 fn every_tool(folder: &str) -> Vec<ToolCall> {
     vec![
         call("read", json!({"path": format!("{folder}/private")})),
@@ -32,9 +36,10 @@ fn every_tool(folder: &str) -> Vec<ToolCall> {
     ]
 }
 
-fn guarded(site: Site) -> Bench {
-    let bench = Bench::at(site, "");
-    for folder in ["../outside", "../root-beside", ".git", "module/.git"] {
+/// A workspace with secrets in [`OFF_LIMITS`], and links to them.
+fn guarded(site: Site) -> AgentBench {
+    let bench = AgentBench::at(site, "");
+    for folder in OFF_LIMITS {
         bench.write(format!("{folder}/private"), "secret");
     }
     bench.link("out", "../outside");
@@ -44,8 +49,8 @@ fn guarded(site: Site) -> Bench {
 }
 
 #[track_caller]
-fn assert_untouched(bench: &Bench) {
-    for folder in ["../outside", "../root-beside", ".git", "module/.git"] {
+fn assert_untouched(bench: &AgentBench) {
+    for folder in OFF_LIMITS {
         assert_eq!(bench.read(&format!("{folder}/private")), "secret");
         assert_eq!(fs::read_dir(bench.path(folder)).unwrap().count(), 1);
     }
@@ -103,7 +108,7 @@ async fn no_path_or_link_leads_out_or_into_git_metadata() {
 
 #[tokio::test]
 async fn paths_and_links_that_stay_inside_work() {
-    let mut bench = Bench::at(Site::Gateway, "sub");
+    let mut bench = AgentBench::at(Site::Gateway, "sub");
     bench.write("top", "text");
     bench.link("sub/relative", "../top");
     bench.link("sub/absolute", bench.path("top"));

@@ -10,9 +10,9 @@ use bstr::{BStr, ByteSlice};
 use fastrand::Rng;
 use serde_json::json;
 
-use super::bench::{Bench, assert_has};
+use super::bench::{AgentBench, assert_has};
 
-async fn edited(bench: &mut Bench, before: &[u8], old: &str, new: &str) -> bstr::BString {
+async fn edited(bench: &mut AgentBench, before: &[u8], old: &str, new: &str) -> bstr::BString {
     bench.write("f", before);
     bench
         .ok("edit", json!({"path": "f", "old": old, "new": new}))
@@ -22,7 +22,7 @@ async fn edited(bench: &mut Bench, before: &[u8], old: &str, new: &str) -> bstr:
 
 #[tokio::test]
 async fn a_large_write_makes_its_folders() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let content = "0123456789".repeat(500_000);
     let text = bench
         .ok("write", json!({"path": "a/b/c.txt", "content": content}))
@@ -45,7 +45,7 @@ async fn a_large_write_makes_its_folders() {
 
 #[tokio::test]
 async fn modes_links_and_other_names_of_a_file_are_left_alone() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("script", "old");
     fs::set_permissions(bench.path("script"), Permissions::from_mode(0o751)).unwrap();
     fs::hard_link(bench.path("script"), bench.path("cached")).unwrap();
@@ -80,7 +80,7 @@ async fn modes_links_and_other_names_of_a_file_are_left_alone() {
 
 #[tokio::test]
 async fn an_edit_changes_no_other_byte() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let cases: [(&[u8], &str, &str, &[u8]); 9] = [
         (
             b"a\r\nb\r\nlf\nx\ry\r\ncaf\xe9\r\n",
@@ -116,14 +116,20 @@ async fn an_edit_changes_no_other_byte() {
     }
 }
 
+/// A few random pieces, joined.
+fn noise(rng: &mut Rng, pieces: &[&[u8]]) -> Vec<u8> {
+    (0..rng.usize(..14))
+        .flat_map(|_| rng.choice(pieces).unwrap().to_vec())
+        .collect()
+}
+
+/// What `read` shows of these bytes.
+fn shown(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace("\r\n", "\n")
+}
+
 #[tokio::test]
 async fn any_edit_reads_as_a_plain_replacement_and_keeps_the_bytes_around_it() {
-    fn noise(rng: &mut Rng, pieces: &[&[u8]]) -> Vec<u8> {
-        (0..rng.usize(..14))
-            .flat_map(|_| rng.choice(pieces).unwrap().to_vec())
-            .collect()
-    }
-    let shown = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace("\r\n", "\n");
     let stored: [&[u8]; 8] = [
         b"a",
         b"b",
@@ -134,10 +140,13 @@ async fn any_edit_reads_as_a_plain_replacement_and_keeps_the_bytes_around_it() {
         b"\xe2\x82.",
         "é".as_bytes(),
     ];
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     for seed in 0..400 {
         let rng = &mut Rng::with_seed(seed);
-        let [head, middle, tail, added] = [(); 4].map(|()| noise(rng, &stored));
+        let head = noise(rng, &stored);
+        let middle = noise(rng, &stored);
+        let tail = noise(rng, &stored);
+        let added = noise(rng, &stored);
         let middle = [b"<", &*middle, b">"].concat();
         let before = [&*head, &middle, &tail].concat();
         let old = shown(&middle);
@@ -161,7 +170,7 @@ async fn any_edit_reads_as_a_plain_replacement_and_keeps_the_bytes_around_it() {
 
 #[tokio::test]
 async fn several_matches_need_replace_all() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("f", "x\r\naaa\r\nx x\r\n");
     assert_has(
         &bench
@@ -190,7 +199,7 @@ async fn several_matches_need_replace_all() {
 
 #[tokio::test]
 async fn a_miss_changes_nothing_and_shows_what_is_there() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let content =
         "fn one() {\n\treturn 1;\n}\nfn two() {\n\tlet total = price * count;\n\treturn 1;\n}\n";
     bench.write("f", content);
@@ -233,7 +242,7 @@ async fn a_miss_changes_nothing_and_shows_what_is_there() {
 
 #[tokio::test]
 async fn python_imports_each_of_several_quick_edits_and_no_file_is_dated_ahead() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let import = "/usr/bin/python3 -c 'import value; print(value.N)'";
     bench.write("value.py", "N = 0\n");
     for round in 1..=6 {

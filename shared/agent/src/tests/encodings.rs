@@ -3,13 +3,13 @@
 use bstr::BStr;
 use serde_json::{Value, json};
 
-use super::bench::{Bench, assert_has};
+use super::bench::{AgentBench, assert_has};
 
 const LATIN_1: &[u8] = b"caf\xe9\nna\xefve\n";
 
 #[tokio::test]
 async fn a_change_that_would_damage_another_encoding_is_refused() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("f", LATIN_1);
     let calls = [
         (
@@ -68,7 +68,7 @@ fn edit_hidden(old: &str, new: &str) -> Value {
 
 #[tokio::test]
 async fn bytes_that_read_shows_alike_are_never_mixed_up() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let content = b"name=Ren\xe9\nname=Zo\xeb\na=\xe0\nb=\xe1\n";
     bench.write("f", content);
     let edits = [
@@ -91,7 +91,7 @@ async fn bytes_that_read_shows_alike_are_never_mixed_up() {
 
 #[tokio::test]
 async fn hidden_bytes_are_kept_in_a_word_or_a_line_that_does_not_change() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("f", b"name=Ren\xe9\nname=Zo\xeb\na=\xe0\nb=\xe1\nend\n");
     let same_words = edit_hidden("name=Ren?\nname=Zo?", "first=Ren?\nsecond=Zo?");
     bench.ok("edit", same_words).await;
@@ -108,7 +108,7 @@ async fn hidden_bytes_are_kept_in_a_word_or_a_line_that_does_not_change() {
 
 #[tokio::test]
 async fn writing_back_what_read_showed_changes_no_byte() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     for stored in ["\u{feff}é\nb\n", "é\r\nb\r\n", "\u{feff}é\r\nb\r\n"] {
         bench.write("f", stored);
         assert_has(

@@ -15,57 +15,91 @@ pub const FOREVER: Duration = Duration::from_hours(1000);
 pub const FROM_GATEWAY: &str = "from the Gateway";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rpc {
+pub enum BackendCall {
     Infer,
     Commit,
     GatewayTool,
     Approve,
 }
 
-/// How long a request takes to arrive, and its answer to come back.
-pub type Delays = Box<dyn FnMut(Rpc) -> (Duration, Duration) + Send>;
+/// How long a request takes to arrive, and how long its answer takes to come back.
+#[derive(Clone, Copy, Default)]
+pub struct RoundTrip {
+    pub request: Duration,
+    pub answer: Duration,
+}
+
+impl RoundTrip {
+    pub fn slow_request(request: Duration) -> Self {
+        Self {
+            request,
+            ..Self::default()
+        }
+    }
+
+    pub fn slow_answer(answer: Duration) -> Self {
+        Self {
+            answer,
+            ..Self::default()
+        }
+    }
+}
+
+/// Chooses the delays of each request.
+pub type DelayPlan = Box<dyn FnMut(BackendCall) -> RoundTrip + Send>;
 
 #[derive(Default)]
-pub struct Fake {
-    pub state: Mutex<State>,
+pub struct FakeGateway {
+    pub state: Mutex<FakeGatewayState>,
     changed: watch::Sender<()>,
 }
 
+/// A test sets the first group of fields, and reads what happened from the second.
 #[derive(Default)]
-pub struct State {
-    /// Each is the calls of one reply. When none is left, the Gateway answers `last`.
+pub struct FakeGatewayState {
+    /// Each is the calls of one reply. When none is left, the Gateway answers `final_answer`.
     pub replies: VecDeque<Vec<ToolCall>>,
-    pub last: Next,
-    pub delays: Option<Delays>,
+    pub final_answer: Next,
+    pub delays: Option<DelayPlan>,
+    /// With this set, every approval is refused with this text.
     pub refusal: Option<String>,
     pub message_limit: Option<usize>,
-    pub fenced: bool,
-    pub broken: Option<Rpc>,
+    pub is_fenced: bool,
+    /// This kind of request fails.
+    pub broken: Option<BackendCall>,
 
     pub leaf: u64,
+    /// The calls that have no result yet.
     pub open: VecDeque<ToolCall>,
     pub results: Vec<ToolResult>,
     /// Each request as it set out, with how many results it carried.
-    pub sent: Vec<(Rpc, usize)>,
+    pub sent: Vec<(BackendCall, usize)>,
     /// Writes that the protocol forbids.
-    pub refused: Vec<String>,
-    pub asked: Vec<String>,
+    pub violations: Vec<String>,
+    /// The summary of each.
+    pub approval_requests: Vec<String>,
     pub events: Vec<live_event::Event>,
     /// How many events had been published at the last flush.
     pub flushed: usize,
     pub spans: Vec<Span>,
     pub largest_batch: usize,
     pub cancelled_inferences: Vec<u64>,
-    /// The last sequence number of each stream, for the run named.
+    /// The id of the only run that is not fenced.
     pub run: String,
+    /// The last sequence number of each of that run's streams, by `StreamKind`.
     pub cursors: [u64; 5],
 }
 
-impl State {
-    fn admit(&mut self, rpc: Rpc, scope: Option<&Scope>, kind: StreamKind) -> Result<(), Status> {
+impl FakeGatewayState {
+    fn admit(
+        &mut self,
+        rpc: BackendCall,
+        scope: Option<&Scope>,
+        kind: StreamKind,
+    ) -> Result<(), Status> {
         let scope = scope.unwrap();
         assert_eq!(scope.stream_kind(), kind);
-        if self.fenced || scope.run_id != self.run {
+        if self.is_fenced || scope.run_id != self.run {
             return Err(Status::aborted("fenced"));
         }
         if self.broken == Some(rpc) {
@@ -80,7 +114,7 @@ impl State {
 
     fn require(&mut self, holds: bool, problem: String) -> Result<(), Status> {
         if !holds {
-            self.refused.push(problem.clone());
+            self.violations.push(problem.clone());
             return Err(Status::failed_precondition(problem));
         }
         Ok(())
@@ -92,18 +126,12 @@ impl State {
             other => panic!("{other:?} is not a result"),
         });
         let results: Vec<_> = results.collect();
-        let images = results
-            .iter()
-            .flat_map(|result| &result.images)
-            .map(|image| image.data.len());
-        let size = images
-            .chain(results.iter().map(|result| result.text.len()))
-            .sum();
+        let size = results.iter().map(content_bytes).sum();
         if self.message_limit.is_some_and(|limit| size > limit) {
             return Err(Status::out_of_range("too large"));
         }
         self.largest_batch = self.largest_batch.max(size);
-        // Not a fault: it is how the loop finds out that a batch has landed.
+        // A stale leaf is no violation: it is how the loop finds out that a batch has landed.
         if base_leaf != self.leaf {
             return Err(Status::failed_precondition("stale leaf"));
         }
@@ -113,12 +141,12 @@ impl State {
     }
 
     fn close(&mut self, result: ToolResult) -> Result<(), Status> {
-        let first = self
+        let is_first = self
             .open
             .front()
             .is_some_and(|call| call.id == result.call_id);
         self.require(
-            first,
+            is_first,
             format!("{} is not the first open call", result.call_id),
         )?;
         assert_ne!(result.outcome(), ToolOutcome::Unspecified);
@@ -129,9 +157,9 @@ impl State {
     }
 }
 
-impl Fake {
+impl FakeGateway {
     /// Waits, with no timer of its own, until the condition holds.
-    pub async fn until(&self, holds: impl Fn(&State) -> bool) {
+    pub async fn until(&self, holds: impl Fn(&FakeGatewayState) -> bool) {
         self.changed
             .subscribe()
             .wait_for(|()| holds(&self.state.lock()))
@@ -139,14 +167,19 @@ impl Fake {
             .unwrap();
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut FakeGatewayState) -> T) -> T {
         let value = change(&mut self.state.lock());
         self.changed.send_replace(());
         value
     }
 
-    async fn serve<T>(&self, rpc: Rpc, results: usize, handle: impl FnOnce(&mut State) -> T) -> T {
-        let (there, back) = self.change(|state| {
+    async fn serve<T>(
+        &self,
+        rpc: BackendCall,
+        results: usize,
+        handle: impl FnOnce(&mut FakeGatewayState) -> T,
+    ) -> T {
+        let trip = self.change(|state| {
             state.sent.push((rpc, results));
             state
                 .delays
@@ -154,11 +187,16 @@ impl Fake {
                 .map(|delays| delays(rpc))
                 .unwrap_or_default()
         });
-        pause(there).await;
+        pause(trip.request).await;
         let answer = self.change(handle);
-        pause(back).await;
+        pause(trip.answer).await;
         answer
     }
+}
+
+fn content_bytes(result: &ToolResult) -> usize {
+    let image_bytes: usize = result.images.iter().map(|image| image.data.len()).sum();
+    result.text.len() + image_bytes
 }
 
 async fn pause(time: Duration) {
@@ -170,19 +208,23 @@ async fn pause(time: Duration) {
 }
 
 #[async_trait]
-impl Backend for Fake {
+impl Backend for FakeGateway {
     async fn infer(&self, request: InferRequest) -> Result<InferResult, Status> {
-        self.serve(Rpc::Infer, request.appends.len(), |state| {
+        self.serve(BackendCall::Infer, request.appends.len(), |state| {
             assert_eq!(request.model, "lab/coder");
-            state.admit(Rpc::Infer, request.scope.as_ref(), StreamKind::Inference)?;
+            state.admit(
+                BackendCall::Infer,
+                request.scope.as_ref(),
+                StreamKind::Inference,
+            )?;
             state.append(request.base_leaf, request.appends)?;
             state.require(state.open.is_empty(), "Infer left a call open".into())?;
             state.cursors[StreamKind::Inference as usize] += 1;
             state.leaf += 1;
-            let (next, calls) = state
-                .replies
-                .pop_front()
-                .map_or((state.last, Vec::new()), |calls| (Next::Step, calls));
+            let (next, calls) = match state.replies.pop_front() {
+                Some(calls) => (Next::Step, calls),
+                None => (state.final_answer, Vec::new()),
+            };
             state.open = calls.clone().into();
             Ok(InferResult {
                 next: next.into(),
@@ -201,8 +243,12 @@ impl Backend for Fake {
         &self,
         request: CommitTranscriptRequest,
     ) -> Result<CommitTranscriptResponse, Status> {
-        self.serve(Rpc::Commit, request.appends.len(), |state| {
-            state.admit(Rpc::Commit, request.scope.as_ref(), StreamKind::Transcript)?;
+        self.serve(BackendCall::Commit, request.appends.len(), |state| {
+            state.admit(
+                BackendCall::Commit,
+                request.scope.as_ref(),
+                StreamKind::Transcript,
+            )?;
             state.append(request.base_leaf, request.appends)?;
             state.cursors[StreamKind::Transcript as usize] += 1;
             Ok(CommitTranscriptResponse { leaf: state.leaf })
@@ -211,9 +257,9 @@ impl Backend for Fake {
     }
 
     async fn call_gateway_tool(&self, request: CallRequest) -> Result<CallResponse, Status> {
-        self.serve(Rpc::GatewayTool, 0, |state| {
+        self.serve(BackendCall::GatewayTool, 0, |state| {
             state.admit(
-                Rpc::GatewayTool,
+                BackendCall::GatewayTool,
                 request.scope.as_ref(),
                 StreamKind::GatewayTool,
             )?;
@@ -232,8 +278,8 @@ impl Backend for Fake {
     }
 
     async fn approve(&self, _: &Scope, _: &ToolCall, summary: &str) -> Verdict {
-        self.change(|state| state.asked.push(summary.into()));
-        self.serve(Rpc::Approve, 0, |state| {
+        self.change(|state| state.approval_requests.push(summary.into()));
+        self.serve(BackendCall::Approve, 0, |state| {
             state.refusal.clone().map_or(Verdict::Run, Verdict::Refuse)
         })
         .await

@@ -14,12 +14,11 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    bench::{Bench, assert_has, call, exec, outcomes, png},
-    fake::{FOREVER, FROM_GATEWAY, Rpc, State},
+    bench::{AgentBench, assert_has, call, exec, outcomes, png},
+    fake::{BackendCall, FOREVER, FROM_GATEWAY, FakeGatewayState, RoundTrip},
 };
-use crate::{TOOL_NAMES, tool_specs};
+use crate::{tool_names, tool_specs};
 
-const NOW: Duration = Duration::ZERO;
 const WAIT_FOR_GO: &str = "echo waiting; until [ -e go ]; do sleep 0.02; done";
 
 /// A call that is answered with no I/O, for tests on a paused clock.
@@ -27,7 +26,7 @@ fn instant() -> ToolCall {
     call("nothing", json!({}))
 }
 
-fn has_output(state: &State) -> bool {
+fn has_output(state: &FakeGatewayState) -> bool {
     state
         .events
         .iter()
@@ -35,19 +34,22 @@ fn has_output(state: &State) -> bool {
 }
 
 /// Delays the requests of one kind, apart from the first `spared`.
-fn delay(bench: &Bench, slow: Rpc, mut spared: usize, times: (Duration, Duration)) {
-    bench.state().delays = Some(Box::new(move |rpc| match rpc == slow {
-        true if spared == 0 => times,
-        counts => {
-            spared -= usize::from(counts);
-            (NOW, NOW)
+fn delay(bench: &AgentBench, slow: BackendCall, mut spared: usize, trip: RoundTrip) {
+    bench.state().delays = Some(Box::new(move |kind| {
+        if kind != slow {
+            return RoundTrip::default();
         }
+        if spared > 0 {
+            spared -= 1;
+            return RoundTrip::default();
+        }
+        trip
     }));
 }
 
 #[tokio::test(start_paused = true)]
 async fn results_ride_on_the_next_model_call() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench
         .start([vec![instant(), instant()], vec![], vec![instant()]])
         .await;
@@ -56,10 +58,10 @@ async fn results_ride_on_the_next_model_call() {
     assert_eq!(
         state.sent,
         [
-            (Rpc::Infer, 0),
-            (Rpc::Infer, 2),
-            (Rpc::Infer, 0),
-            (Rpc::Infer, 1)
+            (BackendCall::Infer, 0),
+            (BackendCall::Infer, 2),
+            (BackendCall::Infer, 0),
+            (BackendCall::Infer, 1)
         ]
     );
     assert_eq!(
@@ -82,7 +84,7 @@ async fn results_ride_on_the_next_model_call() {
 
 #[tokio::test]
 async fn a_finished_result_is_stored_while_a_later_call_is_slow() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let run = bench
         .start([vec![exec("echo first"), exec(WAIT_FOR_GO)]])
         .await;
@@ -94,7 +96,7 @@ async fn a_finished_result_is_stored_while_a_later_call_is_slow() {
 
 #[tokio::test(start_paused = true)]
 async fn earlier_results_are_stored_before_a_gateway_tool() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench
         .start([vec![
             instant(),
@@ -105,18 +107,18 @@ async fn earlier_results_are_stored_before_a_gateway_tool() {
         .await;
     assert_eq!(bench.ends(Reason::Ended).await[1].text, FROM_GATEWAY);
     let expected = [
-        (Rpc::Infer, 0),
-        (Rpc::Commit, 1),
-        (Rpc::GatewayTool, 0),
-        (Rpc::GatewayTool, 0),
-        (Rpc::Infer, 1),
+        (BackendCall::Infer, 0),
+        (BackendCall::Commit, 1),
+        (BackendCall::GatewayTool, 0),
+        (BackendCall::GatewayTool, 0),
+        (BackendCall::Infer, 1),
     ];
     assert_eq!(bench.state().sent, expected);
 }
 
 #[tokio::test]
 async fn no_batch_nears_the_message_limit() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("big.png", png(10, 10, 3_700_000));
     bench
         .start([vec![call("read", json!({"path": "big.png"})); 7]])
@@ -127,7 +129,7 @@ async fn no_batch_nears_the_message_limit() {
 
 #[tokio::test]
 async fn a_low_message_limit_splits_the_batch_and_costs_only_the_image() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.state().message_limit = Some(256 << 10);
     bench.write("big.png", png(10, 10, 300_000));
     bench.write(
@@ -144,7 +146,7 @@ async fn a_low_message_limit_splits_the_batch_and_costs_only_the_image() {
 
 #[tokio::test]
 async fn cancel_gives_each_open_call_one_result() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let run = bench
         .start([vec![
             exec("true"),
@@ -167,7 +169,7 @@ async fn cancel_gives_each_open_call_one_result() {
 
 #[tokio::test]
 async fn drain_finishes_the_open_calls_and_asks_for_no_more() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let run = bench
         .start([
             vec![exec(WAIT_FOR_GO), exec("true")],
@@ -187,8 +189,8 @@ async fn drain_finishes_the_open_calls_and_asks_for_no_more() {
 
 #[tokio::test(start_paused = true)]
 async fn the_gateway_can_drain_a_run_in_its_answer() {
-    let mut bench = Bench::new();
-    bench.state().last = Next::Drain;
+    let mut bench = AgentBench::new();
+    bench.state().final_answer = Next::Drain;
     bench.start([vec![instant()]]).await;
     assert_eq!(bench.ends(Reason::Drained).await.len(), 1);
     assert_eq!(bench.state().flushed, 2);
@@ -196,13 +198,18 @@ async fn the_gateway_can_drain_a_run_in_its_answer() {
 
 #[tokio::test]
 async fn fencing_ends_a_running_command_at_once() {
-    let mut bench = Bench::new();
-    delay(&bench, Rpc::Commit, 0, (Duration::from_millis(1), NOW));
+    let mut bench = AgentBench::new();
+    delay(
+        &bench,
+        BackendCall::Commit,
+        0,
+        RoundTrip::slow_request(Duration::from_millis(1)),
+    );
     bench
         .start([vec![instant(), exec(WAIT_FOR_GO), exec("touch ran")]])
         .await;
     bench.until(|state| !state.open.is_empty()).await;
-    bench.state().fenced = true;
+    bench.state().is_fenced = true;
     assert_eq!(bench.ends(Reason::Ended).await, []);
     assert!(!bench.path("ran").exists());
     assert_eq!(bench.close().await, [""; 0]);
@@ -210,8 +217,13 @@ async fn fencing_ends_a_running_command_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn cancel_rescues_results_from_a_model_call_that_was_never_admitted() {
-    let mut bench = Bench::new();
-    delay(&bench, Rpc::Infer, 1, (FOREVER, NOW));
+    let mut bench = AgentBench::new();
+    delay(
+        &bench,
+        BackendCall::Infer,
+        1,
+        RoundTrip::slow_request(FOREVER),
+    );
     let run = bench.start([vec![instant()]]).await;
     bench.until(|state| state.sent.len() == 2).await;
     bench.order(Order::Cancel(run)).await;
@@ -221,8 +233,13 @@ async fn cancel_rescues_results_from_a_model_call_that_was_never_admitted() {
 
 #[tokio::test(start_paused = true)]
 async fn calls_of_a_reply_that_crosses_a_cancel_get_results_and_do_not_run() {
-    let mut bench = Bench::new();
-    delay(&bench, Rpc::Infer, 1, (NOW, Duration::from_millis(500)));
+    let mut bench = AgentBench::new();
+    delay(
+        &bench,
+        BackendCall::Infer,
+        1,
+        RoundTrip::slow_answer(Duration::from_millis(500)),
+    );
     let run = bench.start([vec![instant()], vec![exec("true")]]).await;
     bench.until(|state| state.replies.is_empty()).await;
     bench.order(Order::Cancel(run)).await;
@@ -230,14 +247,19 @@ async fn calls_of_a_reply_that_crosses_a_cancel_get_results_and_do_not_run() {
         outcomes(&bench.ends(Reason::Cancelled).await),
         [Error, Cancelled]
     );
-    assert_eq!(bench.state().asked, [""; 0]);
+    assert_eq!(bench.state().approval_requests, [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_new_run_does_not_wait_for_a_stuck_backend() {
-    for stuck in [Rpc::Infer, Rpc::Commit, Rpc::GatewayTool, Rpc::Approve] {
-        let mut bench = Bench::new();
-        delay(&bench, stuck, 0, (FOREVER, NOW));
+    for stuck in [
+        BackendCall::Infer,
+        BackendCall::Commit,
+        BackendCall::GatewayTool,
+        BackendCall::Approve,
+    ] {
+        let mut bench = AgentBench::new();
+        delay(&bench, stuck, 0, RoundTrip::slow_request(FOREVER));
         let old = bench
             .start([vec![instant(), call("publish", json!({})), exec("true")]])
             .await;
@@ -255,7 +277,7 @@ async fn a_new_run_does_not_wait_for_a_stuck_backend() {
 
 #[tokio::test(start_paused = true)]
 async fn a_run_starts_once_in_an_epoch() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let run = bench.start([vec![instant()]]).await;
     bench.order(bench.start_order(&run)).await;
     bench.ends(Reason::Ended).await;
@@ -274,7 +296,7 @@ async fn a_run_starts_once_in_an_epoch() {
 
 #[tokio::test(start_paused = true)]
 async fn a_run_cancelled_before_its_start_is_reported_and_never_starts() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let run = Scope {
         run_id: "lost".into(),
         owner_epoch: 1,
@@ -289,11 +311,16 @@ async fn a_run_cancelled_before_its_start_is_reported_and_never_starts() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_model_call_names_the_cause_and_keeps_the_results() {
-    let mut bench = Bench::new();
-    delay(&bench, Rpc::Infer, 1, (Duration::from_secs(1), NOW));
+    let mut bench = AgentBench::new();
+    delay(
+        &bench,
+        BackendCall::Infer,
+        1,
+        RoundTrip::slow_request(Duration::from_secs(1)),
+    );
     bench.start([vec![instant()]]).await;
     bench.until(|state| state.sent.len() == 2).await;
-    bench.state().broken = Some(Rpc::Infer);
+    bench.state().broken = Some(BackendCall::Infer);
     let terminal = bench.terminal().await;
     assert_eq!(
         (terminal.reason(), &*terminal.error),
@@ -304,7 +331,7 @@ async fn a_failed_model_call_names_the_cause_and_keeps_the_results() {
 
 #[tokio::test]
 async fn a_refused_command_does_not_run_and_file_tools_do_not_ask() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.state().refusal = Some("The operator said no.".into());
     bench
         .start([vec![
@@ -317,13 +344,13 @@ async fn a_refused_command_does_not_run_and_file_tools_do_not_ask() {
         (outcomes(&results), &*results[0].text),
         (vec![Denied, Ok], "The operator said no.")
     );
-    assert_eq!(bench.state().asked, ["touch ran"]);
+    assert_eq!(bench.state().approval_requests, ["touch ran"]);
     assert!(!bench.path("ran").exists());
 }
 
 #[tokio::test]
 async fn bad_calls_are_told_what_is_wrong() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let cases = [
         ("exec", "", "missing field `command`"),
         ("exec", r#"{"command": "ls"#, "EOF while parsing"),
@@ -368,21 +395,22 @@ async fn bad_calls_are_told_what_is_wrong() {
         assert!(outcomes(&results) == [Error] && results[0].text.len() < 1000);
         assert_has(&results[0].text, expected);
     }
-    assert_eq!(bench.state().asked, [""; 0]);
+    assert_eq!(bench.state().approval_requests, [""; 0]);
 }
 
 #[tokio::test]
 async fn each_schema_lists_exactly_the_fields_that_its_tool_takes() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     assert_eq!(
         tool_specs()
             .iter()
             .map(|spec| spec.name)
             .collect::<Vec<_>>(),
-        TOOL_NAMES
+        tool_names().collect::<Vec<_>>()
     );
     for spec in tool_specs() {
         let refusal = bench.error(spec.name, json!({"?": 0})).await;
+        // The refusal quotes the unknown field, and then each field that the tool takes.
         let aliases = ["file_path", "old_string", "new_string"];
         let mut taken: Vec<_> = refusal
             .split('`')

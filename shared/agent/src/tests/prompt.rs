@@ -1,10 +1,10 @@
 //! The system prompt.
 
-use super::bench::{Bench, assert_has};
+use super::bench::{AgentBench, assert_has};
 use crate::system_prompt;
 
 /// What the workspace adds to the fixed rules.
-fn added(bench: &Bench, working_directory: &str) -> String {
+fn added(bench: &AgentBench, working_directory: &str) -> String {
     let bare = system_prompt(tempfile::tempdir().unwrap().path(), "".as_ref()).unwrap();
     assert!(bare.len() < 1500);
     system_prompt(&bench.path(""), working_directory.as_ref())
@@ -16,14 +16,15 @@ fn added(bench: &Bench, working_directory: &str) -> String {
 
 #[tokio::test]
 async fn instructions_and_skills_are_named_from_the_working_directory() {
-    let bench = Bench::new();
+    let bench = AgentBench::new();
     bench.write("docs/rules.md", "\u{feff}Run the tests.\r\nThen lint.\r\n");
     bench.link("AGENTS.md", "docs/rules.md");
     bench.write("app/AGENTS.md", "Use tabs.");
     bench.write("other/AGENTS.md", "Not this one.");
     bench.write(
         ".agents/skills/release/SKILL.md",
-        "---\r\nname: release\r\ndescription: >-\r\n  Cut one:\r\n  tag it.\r\nx: y\r\n---\r\nBody",
+        "---\r\nname: release\r\n\
+         description: >-\r\n  Cut one:\r\n  tag it.\r\nx: y\r\n---\r\nBody",
     );
     bench.write(
         ".claude/skills/db/SKILL.md",
@@ -64,7 +65,7 @@ async fn links_pull_no_secret_into_the_prompt() {
         (".env", "not Markdown"),
         ("pipe", "not a regular file"),
     ] {
-        let bench = Bench::new();
+        let bench = AgentBench::new();
         bench.write("../notes.md", "secret");
         bench.write("../elsewhere/a/SKILL.md", "---\nname: secret\n---\n");
         bench.write(".env", "secret");
@@ -81,9 +82,11 @@ async fn links_pull_no_secret_into_the_prompt() {
 
 #[tokio::test]
 async fn what_is_over_a_limit_is_pointed_to() {
-    let bench = Bench::new();
+    let bench = AgentBench::new();
     bench.write("AGENTS.md", "rule\n".repeat(100_000));
-    (0..203).for_each(|number| bench.write(format!("skills/{number}/SKILL.md"), ""));
+    for number in 0..203 {
+        bench.write(format!("skills/{number}/SKILL.md"), "");
+    }
     let added = added(&bench, "");
     assert!(added.len() < 80_000);
     assert_has(&added, "[Cut here. Read the file for the rest.]");

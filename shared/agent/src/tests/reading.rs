@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::bench::{Bench, assert_has, png};
+use super::bench::{AgentBench, assert_has, png};
 
 #[tokio::test]
 async fn lines_are_numbered_and_paged() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("a", "one\n\nthree\nfour");
     assert_eq!(
         bench.ok("read", json!({"path": "a"})).await,
@@ -38,10 +38,12 @@ async fn lines_are_numbered_and_paged() {
 
 #[tokio::test]
 async fn files_as_people_save_them_read_cleanly_or_name_the_cause() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("dos", b"\xef\xbb\xbfa\r\ncaf\xe9\r\n");
-    let expected = "1\ta\n2\tcaf\u{fffd}\n[The file has CRLF line endings, which edit and write keep.]\n\
-        [The file is not UTF-8. Each \u{fffd} stands for bytes that edit keeps in place, and cannot add or move.]";
+    let expected = "1\ta\n2\tcaf\u{fffd}\n\
+        [The file has CRLF line endings, which edit and write keep.]\n\
+        [The file is not UTF-8. Each \u{fffd} stands for bytes that edit keeps in place, and \
+        cannot add or move.]";
     assert_eq!(bench.ok("read", json!({"path": "dos"})).await, expected);
     bench.write("wide", b"\xff\xfea\0");
     assert_has(
@@ -57,7 +59,7 @@ async fn files_as_people_save_them_read_cleanly_or_name_the_cause() {
 
 #[tokio::test]
 async fn huge_lines_and_files_give_one_page() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("wide", format!("a{}\nnext\n", "é".repeat(5_000_000)));
     let text = bench.ok("read", json!({"path": "wide"})).await;
     assert!(
@@ -82,7 +84,7 @@ async fn huge_lines_and_files_give_one_page() {
 
 #[tokio::test]
 async fn nothing_waits_on_a_pipe_or_a_device() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.fifo("pipe");
     bench.fifo(".gitignore");
     bench.link("zero", "/dev/zero");
@@ -110,7 +112,7 @@ async fn nothing_waits_on_a_pipe_or_a_device() {
 
 #[tokio::test]
 async fn a_folder_is_listed_and_a_near_miss_is_named() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     for name in [
         "src/b/c",
         "src/my_file.tsx",
@@ -132,7 +134,7 @@ async fn a_folder_is_listed_and_a_near_miss_is_named() {
 
 #[tokio::test]
 async fn images_are_shown_only_if_a_provider_would_take_them() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     let jpeg =
         b"\xff\xd8\xff\xc0\0\x0b\x08\0\x02\0\x03\x01\x01\x11\0\xff\xda\0\x02\xff\xd9".to_vec();
     let gif = b"GIF89a\x03\0\x02\0\0\0\0;".to_vec();

@@ -4,11 +4,11 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use serde_json::json;
 
-use super::bench::{Bench, assert_has};
+use super::bench::{AgentBench, assert_has};
 use crate::Site;
 
-fn project(site: Site, working_directory: &str) -> Bench {
-    let bench = Bench::at(site, working_directory);
+fn project(site: Site, working_directory: &str) -> AgentBench {
+    let bench = AgentBench::at(site, working_directory);
     bench.write(".gitignore", "\u{feff}target/\r\n*.log\r\n/src/made.rs\r\n");
     bench.write("src/.gitignore", "!keep.log\n");
     for name in [
@@ -99,7 +99,7 @@ async fn both_sites_search_alike_from_a_subfolder() {
 #[tokio::test]
 async fn grep_options_work_on_any_line_ending() {
     for ending in ["\n", "\r\n"] {
-        let mut bench = Bench::new();
+        let mut bench = AgentBench::new();
         bench.write(
             "f",
             "\u{feff}one\nTwo (2)\nthree\nfour\nfive\nsix\ntwo\n".replace('\n', ending),
@@ -137,7 +137,7 @@ async fn grep_options_work_on_any_line_ending() {
 
 #[tokio::test]
 async fn odd_files_are_clipped_skipped_or_named() {
-    let mut bench = Bench::new();
+    let mut bench = AgentBench::new();
     bench.write("binary", "\0needle");
     bench.write("giant", "x".repeat(9 << 20));
     bench.write("minified", format!("{0}needle{0}", "é".repeat(10_000)));
@@ -155,8 +155,10 @@ async fn odd_files_are_clipped_skipped_or_named() {
 
 #[tokio::test]
 async fn long_lists_are_cut_and_say_so() {
-    let mut bench = Bench::new();
-    (0..1005).for_each(|number| bench.write(format!("{number:04}"), "x".repeat(300)));
+    let mut bench = AgentBench::new();
+    for number in 0..1005 {
+        bench.write(format!("{number:04}"), "x".repeat(300));
+    }
     assert_has(
         &bench.ok("glob", json!({"pattern": "*"})).await,
         "\n0999\n[5 more are not shown.",

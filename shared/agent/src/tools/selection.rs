@@ -140,7 +140,8 @@ fn compile_glob(pattern: &str) -> Result<GlobSet, String> {
         return Err("it is matched below `path`, so give its folder there".into());
     }
 
-    // A pattern with no slash matches at any depth. One that ends with a slash takes a whole folder.
+    // A pattern with no slash matches at any depth. One that ends with a slash takes a whole
+    // folder.
     let prefix = if pattern.contains('/') { "" } else { "**/" };
     let suffix = if pattern.ends_with('/') { "**" } else { "" };
     let whole = format!("{prefix}{}{suffix}", pattern.trim_start_matches("./"));

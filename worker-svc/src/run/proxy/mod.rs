@@ -20,8 +20,8 @@ use tokio::{
 use self::forward::RequestForwarder;
 use super::{current_link::CurrentLink, state};
 
-/// Further clients wait in the listen queue. Under the usual limit of 1,024 descriptors, this leaves
-/// enough for the tools.
+/// Further clients wait in the listen queue. Under the usual limit of 1,024 descriptors, this
+/// leaves enough for the tools.
 const MAX_CLIENTS: usize = 512;
 /// The pause after `accept` fails, as it does while no descriptor is free.
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
