@@ -67,7 +67,8 @@ impl Auditor {
         }
     }
 
-    /// Records how many refusals went without a row. Call it when one of the box's connections ends.
+    /// Records how many refusals went without a row. Call it when one of the box's connections
+    /// ends.
     pub fn record_summary(&self, peer: &Peer) {
         if peer.unrecorded_refusals.load(Relaxed) > 0 && peer.summaries.try_take().is_ok() {
             self.record_count(peer);

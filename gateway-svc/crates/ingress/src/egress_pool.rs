@@ -84,7 +84,8 @@ impl PoolState {
             .by_box
             .iter()
             .max_by_key(|(_, connections)| connections.len())?;
-        // With a difference of only one, the two boxes would evict each other's connections in turn.
+        // With a difference of only one, the two boxes would evict each other's connections in
+        // turn.
         if connections.len() <= own_count + 1 {
             return None;
         }

@@ -39,7 +39,8 @@ impl ProgramOutput {
         }
     }
 
-    /// Turns a failed exit into [`Error::Unknown`], since a failure alone says nothing of the lease.
+    /// Turns a failed exit into [`Error::Unknown`], since a failure alone says nothing of the
+    /// lease.
     pub fn require_success(self) -> Result<Self, Error> {
         if self.status.success() {
             Ok(self)

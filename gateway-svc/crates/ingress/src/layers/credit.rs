@@ -1,8 +1,8 @@
 //! Opens a stream's credit accounts, and refuses a sender that overdraws.
 //!
-//! Each time that the service reads, all that has arrived is checked against the grants sent so far.
-//! While the service does not read, HTTP/2's window holds the sender back instead. Services spend
-//! the credit for responses themselves, because only they know which responses need it.
+//! Each time that the service reads, all that has arrived is checked against the grants sent so
+//! far. While the service does not read, HTTP/2's window holds the sender back instead. Services
+//! spend the credit for responses themselves, because only they know which responses need it.
 
 use std::{
     collections::VecDeque,

@@ -38,7 +38,8 @@ pub fn layer(middleware: impl Middleware) -> impl Layer<Stack, Service = Stack> 
 }
 
 fn into_service(middleware: Arc<impl Middleware>, inner: Stack) -> Stack {
-    // The service is cloned for each call. Sharing `inner` keeps that from cloning every layer below.
+    // The service is cloned for each call. Sharing `inner` keeps that from cloning every layer
+    // below.
     let inner = Arc::new(inner);
     Stack::new(service_fn(move |request| {
         let middleware = middleware.clone();
@@ -60,7 +61,8 @@ pub fn extension<T: Clone + Send + Sync + 'static>(
         .ok_or_else(|| Status::internal("the ingress layers are out of order"))
 }
 
-/// Keeps a permit until the response's body has ended, which for a stream is long after its headers.
+/// Keeps a permit until the response's body has ended, which for a stream is long after its
+/// headers.
 pub fn hold_until_body_ends(response: Response, permit: impl Send + 'static) -> Response {
     response.map(|body| {
         // The closure owns the permit, and the body owns the closure.

@@ -17,9 +17,9 @@ impl Middleware for ShedLoad {
     async fn call(&self, request: Request, next: Next) -> Result<Response, Status> {
         let rpc = allowlist::find(request.uri().path());
         if rpc.is_some_and(|rpc| rpc.work == WorkKind::Model) {
-            // When a worker's stream breaks, its call runs on and still counts against the limit. The
-            // worker then asks again to rejoin that call, which is no new work. If it asks for a new
-            // call instead, inference applies the limit.
+            // When a worker's stream breaks, its call runs on and still counts against the limit.
+            // The worker then asks again to rejoin that call, which is no new work. If it asks for
+            // a new call instead, inference applies the limit.
             let peer: Arc<Peer> = extension(request.extensions())?;
             let may_be_rejoining = peer.awaits_model_result.load(Relaxed);
             if !may_be_rejoining {

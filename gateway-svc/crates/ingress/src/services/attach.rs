@@ -36,10 +36,10 @@ impl AttachHandler {
         let mut silence = pin!(sleep(self.deadline));
 
         loop {
-            // Orders come first, so that a flood of reports cannot delay a cancel. It also means that
-            // a worker which repeats `Closed` on a new stream has been sent its `Close` again first.
-            // The deadline comes last, so that if the Gateway itself was held up, it reads what
-            // arrived meanwhile before it judges the worker silent.
+            // Orders come first, so that a flood of reports cannot delay a cancel. It also means
+            // that a worker which repeats `Closed` on a new stream has been sent its `Close` again
+            // first. The deadline comes last, so that if the Gateway itself was held up, it reads
+            // what arrived meanwhile before it judges the worker silent.
             let report = tokio::select! {
                 biased;
                 order = attachment.next_order() => {

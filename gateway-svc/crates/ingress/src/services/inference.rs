@@ -67,7 +67,8 @@ impl InferenceService for WorkerServices {
             is_behind: false,
             _span: span,
         };
-        // The headers wait for the first frame, so that a short reply crosses the tunnel as one packet.
+        // The headers wait for the first frame, so that a short reply crosses the tunnel as one
+        // packet.
         let first = frames.next().await?;
         Ok(Response::new(frames.into_stream(first)))
     }

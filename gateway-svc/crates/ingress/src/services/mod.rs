@@ -1,7 +1,8 @@
 //! The five gRPC services that a worker calls. Each learns who is calling from the credential, and
 //! never from the request.
 //!
-//! - `worker`: `WorkerService`, with `admit` for its checks, and `attach` and `spans` for its stream.
+//! - `worker`: `WorkerService`, with `admit` for its checks, and `attach` and `spans` for its
+//!   stream.
 //! - `session`: `SessionService` and `GatewayToolService`.
 //! - `inference`: `InferenceService`.
 //! - `egress`: `EgressService`, with `dial` to open a connection and `relay` to carry it.

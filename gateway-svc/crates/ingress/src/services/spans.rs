@@ -7,7 +7,8 @@ use crate::bucket::TokenBucket;
 
 /// The most spans in one report, as the proto says.
 const MAX_SPANS: usize = 64;
-/// This is above what one loop's tools can make. More would crowd other sessions out of the exporter.
+/// This is above what one loop's tools can make. More would crowd other sessions out of the
+/// exporter.
 const SPANS_PER_SECOND: u64 = 1000;
 
 /// Exports the spans that one attached worker reports.

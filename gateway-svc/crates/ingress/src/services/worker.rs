@@ -45,8 +45,8 @@ impl WorkerService for WorkerServices {
 
         let ttl = self.parts.credentials.renew(&credential)?;
         let config = &self.parts.config;
-        // The wait for room in the audit queue comes first. If it came after admitting, a worker that
-        // hung up during the wait would be admitted with no row.
+        // The wait for room in the audit queue comes first. If it came after admitting, a worker
+        // that hung up during the wait would be admitted with no row.
         let audit_permit = self.auditor.reserve().await;
         let is_first_admission = credential.admit(config.limits.credit_window);
         if is_first_admission && let Some(permit) = audit_permit {

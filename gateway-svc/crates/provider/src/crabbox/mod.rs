@@ -4,7 +4,8 @@
 //! other kind is accepted. With no coordinator, the same commands silently talk straight to the
 //! cloud. A "not found" therefore counts only if it comes from the coordinator.
 //!
-//! This file runs the CLI, and `answers` reads what it prints. `seal.sh` and `as_root.sh` seal a box.
+//! This file runs the CLI, and `answers` reads what it prints. `seal.sh` and `as_root.sh` seal a
+//! box.
 
 mod answers;
 
