@@ -7,6 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use outrigger_os::net::{ShortSocketPath, acknowledge_at_once};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpStream, UnixStream, tcp::OwnedReadHalf},
@@ -38,12 +39,8 @@ pub async fn tcp(host: &str, port: u16) -> io::Result<impl Duplex + use<>> {
 pub async fn unix(path: &Path) -> io::Result<UnixStream> {
     match UnixStream::connect(path).await {
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-            let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
-                return Err(error);
-            };
-            let folder = std::fs::File::open(folder)?;
-            let descriptor = std::os::fd::AsRawFd::as_raw_fd(&folder);
-            UnixStream::connect(Path::new(&format!("/proc/self/fd/{descriptor}")).join(name)).await
+            let short_path = ShortSocketPath::new(path)?;
+            UnixStream::connect(short_path.as_path()).await
         }
         connected => connected,
     }
@@ -67,7 +64,7 @@ impl AsyncRead for QuickAck {
         ready!(Pin::new(&mut self.reader).poll_read(cx, buf))?;
         if self.reads_left > 0 {
             self.reads_left -= 1;
-            rustix::net::sockopt::set_tcp_quickack(self.reader.as_ref(), true).ok();
+            acknowledge_at_once(self.reader.as_ref()).ok();
         }
         Poll::Ready(Ok(()))
     }
