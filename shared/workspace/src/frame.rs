@@ -11,8 +11,9 @@ pub use outrigger_protocol::workspace::Frame;
 use parking_lot::Mutex;
 
 use crate::{
-    At, Content, Error, Piece, Result, Source, Store, parallel,
-    piece::{FILES, PIECE_BYTES},
+    At, Content, Error, Piece, Result, Source, Store,
+    chunk::{FILES, PIECE_BYTES},
+    parallel,
 };
 
 /// A frame is closed at this size: enough context for a good ratio, and quick to unpack for one piece.
@@ -203,7 +204,7 @@ mod tests {
             sent.lock().push(frame);
             Ok(())
         });
-        let text = concat!(include_str!("walk.rs"), include_str!("write.rs")).as_bytes();
+        let text = concat!(include_str!("walk/mod.rs"), include_str!("write/mod.rs")).as_bytes();
         let mut packer = Packer::new(&emit);
         (0..2)
             .try_for_each(|_| {

@@ -4,36 +4,35 @@
 //! Everything but [`server`] blocks. Nothing is read or written through a symbolic link, and every piece is checked
 //! against its hash before it is used.
 
-mod dirs;
-mod earlier;
+pub mod chunk;
 mod error;
 pub mod frame;
 pub mod git;
-mod leftovers;
 pub mod manifest;
-mod names;
 pub mod parallel;
 pub mod path;
 pub mod pattern;
-pub mod piece;
+mod root;
+pub use chunk as piece;
 pub mod scan;
 pub mod secret;
 pub mod server;
-pub mod snapshot;
+pub mod stat_cache;
+pub use stat_cache as snapshot;
 pub mod store;
 pub mod table;
 pub mod walk;
 mod watch;
 pub mod write;
 
-pub use dirs::Root;
+pub use chunk::{Content, Piece, Source};
 pub use error::{At, Error, Result};
-pub use leftovers::Leftovers;
 pub use manifest::{Change, Item, Kind, Manifest};
-pub use names::NameCache;
-pub use piece::{Content, Piece, Source};
-pub use snapshot::Snapshot;
+pub use root::Root;
+pub use stat_cache::Snapshot;
 pub use store::Store;
+pub use walk::leftovers::Leftovers;
+pub use walk::names::NameCache;
 pub use watch::Watch;
 
 /// Hears of each stretch of bytes that is done, and stops the work by returning an error.

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::Path};
 
 use crate::{
     Content, Piece, Result, Source,
+    chunk::{FILES, Located},
     path::{self, ancestors},
-    piece::{FILES, Located},
     table::{Builder, Table},
 };
 

@@ -14,12 +14,12 @@ use rustix::{
 
 use crate::{
     At, Content, Error, Item, Kind, Piece, Result, Root, Snapshot, Store, Tick,
-    dirs::{Cursor, READ, is_absent},
+    chunk::FILES,
     frame::{Packer, TARGET},
     parallel, path,
-    piece::FILES,
+    root::{Cursor, READ, is_absent},
     secret,
-    snapshot::{FILE_COST, Stamp, kind_of, now},
+    stat_cache::{FILE_COST, Stamp, kind_of, now},
     walk::{Found, Left, Listing, is_shortage},
 };
 

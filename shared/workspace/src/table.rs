@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::{Content, Error, Piece, Result, Source, piece::TABLES};
+use crate::{Content, Error, Piece, Result, Source, chunk::TABLES};
 
 const HEADER: usize = 6;
 

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::{Git, digest};
 use crate::{
     Error, Result, Source, path,
-    snapshot::{SECOND, Stamp},
+    stat_cache::{SECOND, Stamp},
     table::{Builder, Table},
 };
 

@@ -1,18 +1,18 @@
 //! The git side of a workspace. Git itself reads objects, refs and indexes, so every format that it knows works; the
 //! small files of our own repositories are written directly, which spares the hot paths a process each.
 
-mod borrowed;
 mod command;
 mod index;
 pub mod lfs;
 mod repository;
+mod staged_blobs;
 
-pub use borrowed::Borrowed;
 pub use command::{Git, Run, read_all};
 pub use index::{Index, Likeness, Stage};
 pub use repository::{ASIDE, PENDING, Repository, Standing, quote_setting};
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
+pub use staged_blobs::Borrowed;
 
 /// Whether text is an object id, which makes it safe as an argument and as part of a ref.
 pub fn is_id(text: &str) -> bool {

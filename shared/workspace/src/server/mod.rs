@@ -27,9 +27,10 @@ use tonic::{Request, Response, Status, Streaming};
 
 pub use self::scan::MAX_TIPS;
 use crate::{
-    At, Content, Error, Leftovers, NameCache, Result, Root, Snapshot, Store, frame,
+    At, Content, Error, Leftovers, NameCache, Result, Root, Snapshot, Store,
+    chunk::Located,
+    frame,
     git::{Index, Repository},
-    piece::Located,
     table::Table,
 };
 

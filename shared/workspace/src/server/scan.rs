@@ -14,9 +14,9 @@ use rustix::io::Errno;
 use super::{Call, Workspace, describe};
 use crate::{
     At, Error, Kind, Manifest, Result, Snapshot, UNWATCHED,
+    chunk::Located,
     git::{ASIDE, Git, Index, Repository, Standing, is_id, lfs},
     path,
-    piece::Located,
     scan::Keeper,
     walk::{Listing, Side, Walk, is_shortage},
 };
@@ -173,7 +173,7 @@ impl Workspace {
             manifest: seen.manifest.content().clone(),
             previous,
             lineage,
-            boot: crate::snapshot::BOOT.clone(),
+            boot: crate::stat_cache::BOOT.clone(),
             overflow: listing.overflow.unwrap_or_default().into(),
             has_ignored: listing.has_ignored,
             repositories: reports,

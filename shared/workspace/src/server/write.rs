@@ -10,9 +10,9 @@ use parking_lot::{Condvar, Mutex};
 use super::{Call, Workspace, scan::OWNER_FILE};
 use crate::{
     At, Change, Content, Error, Kind, Leftovers, Manifest, Piece, Result, Source, Store, UNWATCHED,
+    chunk::Located,
     git::{Borrowed, Index, Repository, Standing, quote_setting},
     parallel, path,
-    piece::Located,
     walk::{Side, Walk},
     write::{Surprise, Writer},
 };

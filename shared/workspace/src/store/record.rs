@@ -9,8 +9,8 @@ use bstr::ByteSlice;
 use bytes::Bytes;
 
 use crate::{
+    chunk::PIECE_BYTES,
     frame::{self, Frame, MAX_PIECES, MAX_RAW},
-    piece::PIECE_BYTES,
 };
 
 const MAGIC: [u8; 4] = *b"ORf1";

@@ -3,6 +3,9 @@
 //! Each path is checked just before it is touched, and a file is replaced in one step, unless a little of a large one
 //! changes. A change that is already made is skipped, so running the same changes again finishes an interrupted run.
 
+mod delta_base;
+
+use self::delta_base::Earlier;
 use std::{
     collections::HashMap,
     fs::{self, File},
@@ -21,13 +24,12 @@ use rustix::{
 
 use crate::{
     At, Change, Content, Error, Item, Kind, Manifest, Result, Root, Snapshot, Source, Tick,
-    dirs::{Cursor, is_absent},
-    earlier::Earlier,
     frame::TARGET,
     parallel,
     path::{self, MAX_PATH, native},
+    root::{Cursor, is_absent},
     scan::{self, Reading, Stop},
-    snapshot::{COARSE_TICK, FILE_COST, SECOND, Stamp, TICK, kind_of, now},
+    stat_cache::{COARSE_TICK, FILE_COST, SECOND, Stamp, TICK, kind_of, now},
 };
 
 const TEMPORARY: &str = ".outrigger-partial-";

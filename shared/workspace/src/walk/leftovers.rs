@@ -9,7 +9,7 @@ use outrigger_protocol::workspace::Rules;
 
 use crate::{
     At, Change, Item, Kind, Result, Snapshot, path,
-    snapshot::Stamp,
+    stat_cache::Stamp,
     walk::{Found, Listing, Walk},
 };
 

@@ -2,6 +2,10 @@
 //!
 //! A path of the baseline is listed for as long as it exists, whatever the ignore files have come to say.
 
+pub(crate) mod leftovers;
+pub(crate) mod names;
+
+use self::names::{NameCache, Names};
 use std::{
     collections::HashSet,
     fs::File,
@@ -24,13 +28,12 @@ use rustix::{
 
 use crate::{
     At, Kind, Leftovers, Manifest, Result, Root, Watch,
-    dirs::{Cursor, READ, is_absent},
     git::Index,
-    names::{self, NameCache, Names},
     parallel, path,
     pattern::Patterns,
+    root::{Cursor, READ, is_absent},
     secret,
-    snapshot::{Stamp, kind_of},
+    stat_cache::{Stamp, kind_of},
     write,
 };
 

@@ -9,7 +9,7 @@ use std::{
 
 use rustix::fs::{Mode, OFlags, fstat, openat};
 
-use crate::{Item, Piece, Snapshot, Source, dirs::READ, path, scan::Stop, snapshot::Stamp};
+use crate::{Item, Piece, Snapshot, Source, path, root::READ, scan::Stop, stat_cache::Stamp};
 
 /// The most that is changed in place. It is all read first, because the source may be this very file.
 const MAX_PATCH: u64 = 16 << 20;

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use fastcdc::v2020::FastCDC;
 use rustix::fs::Mode;
 
-use crate::{At, Error, Result, dirs::READ, parallel::join};
+use crate::{At, Error, Result, parallel::join, root::READ};
 
 /// The size of a [`Piece`] on the wire and on disk.
 pub const PIECE_BYTES: usize = 36;

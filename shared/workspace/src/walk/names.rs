@@ -10,7 +10,7 @@ use rustix::{
 
 use crate::{
     Kind, Root, Watch,
-    snapshot::{Stamp, kind_of, now},
+    stat_cache::{Stamp, kind_of, now},
     table::{Builder, Table},
 };
 
@@ -142,7 +142,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::snapshot::COARSE_TICK;
+    use crate::stat_cache::COARSE_TICK;
 
     #[test]
     fn a_folder_is_read_again_after_every_change_of_its_names_and_only_then() {
