@@ -1,5 +1,5 @@
-//! Frames: pieces compressed together. They are the unit both on the wire and in a [`Store`], so stored content is
-//! sent without being compressed again.
+//! Frames: chunks that are compressed together. They are the unit both on the wire and in the chunk
+//! store, so stored content is sent without being compressed again.
 
 use std::{
     collections::HashSet,
@@ -10,186 +10,158 @@ use bytes::Bytes;
 pub use outrigger_protocol::workspace::Frame;
 use parking_lot::Mutex;
 
+pub use crate::store::ship;
 use crate::{
-    At, Content, Error, Piece, Result, Source, Store,
-    chunk::{FILES, PIECE_BYTES},
-    parallel,
+    At, Content, Error, Piece, Result,
+    chunk::{CHUNK_ID_BYTES, FILES},
 };
 
-/// A frame is closed at this size: enough context for a good ratio, and quick to unpack for one piece.
-pub const TARGET: u64 = 1 << 20;
+/// A frame is closed once it holds this many bytes. That is enough context to compress well, and
+/// still quick to unpack for the sake of one chunk.
+pub(crate) const TARGET_FRAME_BYTES: u64 = 1 << 20;
 /// The most that a frame holds before compression.
-pub const MAX_RAW: u64 = TARGET + FILES.max as u64;
-/// Bounds the list of a frame of tiny pieces.
-pub const MAX_PIECES: usize = 8192;
-/// zstd's default. Content is compressed once and may cross a slow link many times.
-const LEVEL: i32 = 3;
-/// About a tenth smaller, for three times the work.
-const TIGHT_LEVEL: i32 = 6;
-/// A shorter wait is not the wire's doing. Waits come in bursts, so some of their time is saved up.
+pub(crate) const MAX_FRAME_BYTES: u64 = TARGET_FRAME_BYTES + FILES.max as u64;
+/// Bounds the chunk list of a frame whose chunks are tiny.
+const MAX_FRAME_CHUNKS: usize = 8192;
+/// The longest chunk list of a frame.
+pub(crate) const MAX_FRAME_LIST_BYTES: usize = MAX_FRAME_CHUNKS * CHUNK_ID_BYTES;
+/// zstd's default. Content is compressed once, and may then cross a slow link many times.
+const COMPRESSION_LEVEL: i32 = 3;
+/// Makes a frame about a tenth smaller, for three times the work.
+const SLOW_LINK_COMPRESSION_LEVEL: i32 = 6;
+/// A send that takes longer than this was held up by the link.
 const LONG_WAIT: Duration = Duration::from_millis(10);
-const MAX_SPARE: Duration = Duration::from_millis(200);
+/// Waits come in bursts, so up to this much waiting time is saved up to spend on compression.
+const MAX_SPARE_TIME: Duration = Duration::from_millis(200);
 
-/// Gathers pieces into frames for `emit`.
-pub struct Packer<'a> {
-    emit: &'a (dyn Fn(Frame) -> Result<()> + Sync),
-    pieces: Vec<u8>,
+/// Takes finished frames, possibly from several threads at once.
+pub type EmitFrame<'a> = &'a (dyn Fn(Frame) -> Result<()> + Sync);
+
+/// Gathers chunks into frames. Call [`Self::flush`] after the last chunk.
+pub(crate) struct FramePacker<'a> {
+    emit: EmitFrame<'a>,
+    chunk_list: Vec<u8>,
     data: Vec<u8>,
+    /// The ids in `chunk_list`.
     added: HashSet<Piece>,
 }
 
-impl<'a> Packer<'a> {
-    pub fn new(emit: &'a (dyn Fn(Frame) -> Result<()> + Sync)) -> Self {
+impl<'a> FramePacker<'a> {
+    pub fn new(emit: EmitFrame<'a>) -> Self {
         Self {
             emit,
-            pieces: Vec::new(),
+            chunk_list: Vec::new(),
             data: Vec::new(),
             added: HashSet::new(),
         }
     }
 
-    pub fn add(&mut self, piece: Piece, data: &[u8]) -> Result<()> {
-        if self.added.insert(piece) {
-            self.pieces.extend(piece.0);
+    /// Adds a chunk unless the open frame has it, and emits that frame if it is full.
+    pub fn add(&mut self, chunk: Piece, data: &[u8]) -> Result<()> {
+        if self.added.insert(chunk) {
+            self.chunk_list.extend(chunk.0);
             self.data.extend_from_slice(data);
         }
-        if self.data.len() as u64 >= TARGET || self.added.len() == MAX_PIECES {
-            self.flush()
-        } else {
-            Ok(())
+        if self.data.len() as u64 >= TARGET_FRAME_BYTES || self.added.len() == MAX_FRAME_CHUNKS {
+            self.flush()?;
         }
+        Ok(())
     }
 
+    /// Emits the open frame, unless it is empty.
     pub fn flush(&mut self) -> Result<()> {
-        if self.pieces.is_empty() {
+        if self.chunk_list.is_empty() {
             return Ok(());
         }
-        let data = zstd::bulk::compress(&self.data, LEVEL);
+        let compressed = compress(&self.data, COMPRESSION_LEVEL);
+        let chunk_list = std::mem::take(&mut self.chunk_list);
         self.data.clear();
         self.added.clear();
         (self.emit)(Frame {
-            pieces: std::mem::take(&mut self.pieces).into(),
-            data: data.at("compress", "a frame")?.into(),
+            pieces: chunk_list.into(),
+            data: compressed?,
         })
     }
 }
 
-/// The joined bytes of a frame's pieces. Memory is bounded whatever the frame claims; hashes are not checked.
-pub fn unpack(frame: &Frame) -> Result<Bytes> {
+/// The joined bytes of a frame's chunks. Memory use is bounded whatever the frame claims. The
+/// hashes are not checked.
+pub(crate) fn unpack(frame: &Frame) -> Result<Bytes> {
     let size = Content(&frame.pieces).size();
-    let bounded = (1..=MAX_RAW).contains(&size)
-        && frame.pieces.len().is_multiple_of(PIECE_BYTES)
-        && frame.pieces.len() <= MAX_PIECES * PIECE_BYTES
+    let is_within_bounds = (1..=MAX_FRAME_BYTES).contains(&size)
+        && frame.pieces.len().is_multiple_of(CHUNK_ID_BYTES)
+        && frame.pieces.len() <= MAX_FRAME_LIST_BYTES
         && frame.data.len() <= zstd::zstd_safe::compress_bound(size as usize);
-    let data = bounded.then(|| zstd::bulk::decompress(&frame.data, size as usize));
-    let data = data
-        .and_then(Result::ok)
-        .filter(|data| data.len() as u64 == size);
-    data.map(Bytes::from)
-        .ok_or(Error::Malformed("a frame of content"))
+    if is_within_bounds
+        && let Ok(data) = zstd::bulk::decompress(&frame.data, size as usize)
+        && data.len() as u64 == size
+    {
+        return Ok(data.into());
+    }
+    Err(Error::Malformed("a frame of content"))
 }
 
-/// Checks that a frame holds exactly the pieces that it lists.
+/// Checks that a frame holds exactly the chunks that it lists.
 pub fn verify(frame: &Frame) -> Result<()> {
     let data = unpack(frame)?;
-    let matches =
-        |(piece, at): (Piece, u64)| Piece::of(&data[at as usize..][..piece.size()]) == piece;
-    Content(&frame.pieces)
-        .spans()
-        .all(matches)
-        .then_some(())
-        .ok_or(Error::Malformed("content with a wrong hash"))
-}
-
-/// Emits the wanted pieces, each listed once, in about that order, and gives how many could not be found.
-///
-/// A stored frame goes as it is only if all of it is wanted, so nothing else is ever disclosed.
-pub fn ship(
-    wanted: &[Piece],
-    store: &Store,
-    elsewhere: &dyn Source,
-    emit: &(dyn Fn(Frame) -> Result<()> + Sync),
-) -> Result<usize> {
-    enum Job {
-        Stored(u32),
-        Pack(Vec<Piece>),
-    }
-    let whole = store.frames_within(wanted)?;
-    let mut jobs = Vec::new();
-    let mut started = HashSet::new();
-    let mut open = 0;
-    let mut size = TARGET;
-    for piece in wanted {
-        if let Some(number) = store
-            .frame_of(piece)
-            .filter(|number| whole.contains(number))
-        {
-            jobs.extend(started.insert(number).then_some(Job::Stored(number)));
-            continue;
-        }
-        if size >= TARGET {
-            open = jobs.len();
-            size = 0;
-            jobs.push(Job::Pack(Vec::new()));
-        }
-        if let Job::Pack(pieces) = &mut jobs[open] {
-            pieces.push(*piece);
-            size += piece.size() as u64;
+    for (chunk, offset) in Content(&frame.pieces).spans() {
+        let start = offset as usize;
+        if Piece::of(&data[start..start + chunk.size()]) != chunk {
+            return Err(Error::Malformed("content with a wrong hash"));
         }
     }
-    let source = [store as &dyn Source, elsewhere];
-    let missing = parallel::map(&jobs, |job| match job {
-        Job::Stored(number) => emit(store.frame(*number)?).map(|()| 0),
-        Job::Pack(pieces) => {
-            let mut packer = Packer::new(emit);
-            let mut missing = 0;
-            for piece in pieces {
-                match source.read(piece)? {
-                    Some(data) => packer.add(*piece, &data)?,
-                    None => missing += 1,
-                }
-            }
-            packer.flush().map(|()| missing)
-        }
-    })?;
-    Ok(missing.iter().sum())
+    Ok(())
 }
 
-/// Wraps a `send` that waits for the wire. As much time as that wastes goes into making later frames smaller.
+/// Wraps a `send` that blocks while the link is busy. As much time as `send` spends waiting is then
+/// spent on compressing later frames harder, so only a slow link pays for that.
 pub fn tightening(
     send: impl Fn(Frame) -> Result<()> + Sync,
 ) -> impl Fn(Frame) -> Result<()> + Sync {
-    let spare = Mutex::new(Duration::ZERO);
+    let spare_time = Mutex::new(Duration::ZERO);
     move |mut frame| {
-        let compresses = (frame.data.len() as u64) < Content(&frame.pieces).size() / 2;
-        if compresses && !spare.lock().is_zero() {
+        let compresses_well = (frame.data.len() as u64) < Content(&frame.pieces).size() / 2;
+        if compresses_well && !spare_time.lock().is_zero() {
             let began = Instant::now();
-            let tight =
-                zstd::bulk::compress(&unpack(&frame)?, TIGHT_LEVEL).at("compress", "a frame")?;
-            frame.data = std::cmp::min_by_key(frame.data, tight.into(), Bytes::len);
-            let mut spare = spare.lock();
-            *spare = spare.saturating_sub(began.elapsed());
+            compress_harder(&mut frame)?;
+            let mut spare_time = spare_time.lock();
+            *spare_time = spare_time.saturating_sub(began.elapsed());
         }
+
         let began = Instant::now();
         send(frame)?;
-        if began.elapsed() > LONG_WAIT {
-            let mut spare = spare.lock();
-            *spare = (*spare + began.elapsed()).min(MAX_SPARE);
+        let waited = began.elapsed();
+        if waited > LONG_WAIT {
+            let mut spare_time = spare_time.lock();
+            *spare_time = (*spare_time + waited).min(MAX_SPARE_TIME);
         }
         Ok(())
     }
 }
 
-/// Each of the pieces that is not `had`, once, in order.
+/// Those of the chunks that are not present, each once and in order.
 pub fn lacking(
-    pieces: impl IntoIterator<Item = Piece>,
-    had: impl Fn(&Piece) -> bool,
+    chunks: impl IntoIterator<Item = Piece>,
+    is_present: impl Fn(&Piece) -> bool,
 ) -> Vec<Piece> {
-    let mut seen = HashSet::new();
-    pieces
+    let mut listed = HashSet::new();
+    chunks
         .into_iter()
-        .filter(|piece| !had(piece) && seen.insert(*piece))
+        .filter(|chunk| !is_present(chunk) && listed.insert(*chunk))
         .collect()
+}
+
+fn compress_harder(frame: &mut Frame) -> Result<()> {
+    let recompressed = compress(&unpack(frame)?, SLOW_LINK_COMPRESSION_LEVEL)?;
+    if recompressed.len() < frame.data.len() {
+        frame.data = recompressed;
+    }
+    Ok(())
+}
+
+fn compress(data: &[u8], level: i32) -> Result<Bytes> {
+    let compressed = zstd::bulk::compress(data, level).at("compress", "a frame")?;
+    Ok(compressed.into())
 }
 
 #[cfg(test)]
@@ -204,15 +176,18 @@ mod tests {
             sent.lock().push(frame);
             Ok(())
         });
-        let text = concat!(include_str!("walk/mod.rs"), include_str!("write/mod.rs")).as_bytes();
-        let mut packer = Packer::new(&emit);
-        (0..2)
-            .try_for_each(|_| {
-                packer
-                    .add(Piece::of(text), text)
-                    .and_then(|()| packer.flush())
-            })
-            .unwrap();
+        let text = concat!(
+            include_str!("walk/walker.rs"),
+            include_str!("write/batch.rs")
+        )
+        .as_bytes();
+
+        let mut packer = FramePacker::new(&emit);
+        for _ in 0..2 {
+            packer.add(Piece::of(text), text).unwrap();
+            packer.flush().unwrap();
+        }
+
         let sent = sent.lock();
         assert!(sent[1].data.len() < sent[0].data.len());
         assert_eq!(unpack(&sent[1]).unwrap(), text);

@@ -1,29 +1,40 @@
-//! The manifest: every path of a workspace, folders included, with its kind and content. It is the only authority on
-//! what was added, changed or deleted.
+//! The manifest: every path of a workspace, folders included, with its kind and its chunks. It is
+//! the only authority on what was added, changed or deleted.
+//!
+//! It is a [`Table`] keyed by path. A value is one byte for the kind, then the chunk list.
 
 use std::{collections::BTreeMap, path::Path};
+
+use bytes::Bytes;
+use rustix::fs::{FileType, Stat};
 
 use crate::{
     Content, Piece, Result, Source,
     chunk::{FILES, Located},
-    path::{self, ancestors},
+    path,
     table::{Builder, Table},
 };
 
+/// What is at a path. The numbers of the variants are stored and sent, so their order is fixed.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 #[repr(u8)]
 pub enum Kind {
+    /// A folder, which may be empty.
     Folder,
+    /// A regular file that its owner may not execute.
     File,
+    /// A regular file that its owner may execute.
     Executable,
-    /// Its content is its target.
+    /// A symbolic link. Its content is its target.
     Link,
-    /// There, but over a limit. Like `Unreadable`, it has no content and says nothing of deletion.
+    /// A file that is over a size limit. Its content is unknown, but it has not been deleted.
     Oversized,
+    /// A file or a folder that could not be read. Its content is unknown, but it has not been
+    /// deleted.
     Unreadable,
 }
 
-const KINDS: [Kind; 6] = [
+const KINDS_BY_NUMBER: [Kind; 6] = [
     Kind::Folder,
     Kind::File,
     Kind::Executable,
@@ -32,143 +43,174 @@ const KINDS: [Kind; 6] = [
     Kind::Unreadable,
 ];
 
+/// What a manifest says about one path.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Item<'a> {
+    /// What is at the path.
     pub kind: Kind,
+    /// The chunks of a file or a link. Empty for an empty file, and for the other kinds.
     pub content: Content<'a>,
 }
 
+/// How one path differs between two manifests.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Change<'a> {
+    /// Relative to the root of the workspace.
     pub path: &'a [u8],
+    /// The old item, or `None` if the change adds the path.
     pub from: Option<Item<'a>>,
+    /// The new item, or `None` if the change removes the path.
     pub to: Option<Item<'a>>,
 }
 
+/// One version of a workspace's tree, sorted by path. Clones share their data.
 #[derive(Clone, Default, PartialEq)]
 pub struct Manifest(Table);
 
 impl Kind {
+    /// The kind that a file's metadata shows, or `None` for a device, a socket or a pipe.
+    pub(crate) fn of(stat: &Stat) -> Option<Self> {
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => Some(Self::Folder),
+            FileType::Symlink => Some(Self::Link),
+            FileType::RegularFile if stat.st_mode & 0o100 == 0 => Some(Self::File),
+            FileType::RegularFile => Some(Self::Executable),
+            _ => None,
+        }
+    }
+
+    /// Whether this is a regular file whose content is known.
     pub fn is_file(self) -> bool {
         matches!(self, Self::File | Self::Executable)
     }
 
+    /// Whether an item of this kind has chunks: it is a regular file or a link.
     pub fn has_content(self) -> bool {
         self.is_file() || self == Self::Link
     }
 
+    /// Whether something is at the path, but the scan did not read it.
     pub fn is_unseen(self) -> bool {
         matches!(self, Self::Oversized | Self::Unreadable)
     }
 }
 
 impl<'a> Item<'a> {
-    pub const FOLDER: Item<'static> = Item {
-        kind: Kind::Folder,
-        content: Content(&[]),
-    };
+    /// The item of every folder.
+    pub const FOLDER: Item<'static> = Item::without_content(Kind::Folder);
 
-    fn decode(value: &'a [u8]) -> Self {
+    pub(crate) const fn new(kind: Kind, chunk_list: &'a [u8]) -> Self {
         Self {
-            kind: KINDS[usize::from(value[0])],
-            content: Content(&value[1..]),
+            kind,
+            content: Content(chunk_list),
         }
     }
 
-    fn is_valid(value: &[u8]) -> bool {
-        let Some((&kind, content)) = value.split_first() else {
+    pub(crate) const fn without_content(kind: Kind) -> Self {
+        Self::new(kind, &[])
+    }
+
+    /// Reads a value that has passed [`Self::is_valid_encoding`].
+    fn decode(value: &'a [u8]) -> Self {
+        Self::new(KINDS_BY_NUMBER[usize::from(value[0])], &value[1..])
+    }
+
+    fn is_valid_encoding(value: &[u8]) -> bool {
+        let Some((&kind_number, chunk_list)) = value.split_first() else {
             return false;
         };
-        let fits = |kind: &Kind| {
-            if kind.has_content() {
-                Content(content).is_cut_by(FILES)
-            } else {
-                content.is_empty()
-            }
-        };
-        KINDS.get(usize::from(kind)).is_some_and(fits)
+        match KINDS_BY_NUMBER.get(usize::from(kind_number)) {
+            Some(kind) if kind.has_content() => Content(chunk_list).is_cut_by(FILES),
+            Some(_) => chunk_list.is_empty(),
+            None => false,
+        }
     }
 }
 
 impl<'a> Change<'a> {
-    /// The content that the change writes, which is empty for a folder or a removal.
+    /// The chunks that the change writes. There are none for a folder or a removal.
     pub fn content(&self) -> Content<'a> {
         self.to.map(|item| item.content).unwrap_or_default()
     }
 
-    /// The change without its folders, as git would see it, if anything is left.
+    /// The change as git would see it, where only files and links exist. `None` if git sees none.
     pub fn of_files(self) -> Option<Self> {
-        let [from, to] =
-            [self.from, self.to].map(|side| side.filter(|item| item.kind.has_content()));
+        let from = self.from.filter(|item| item.kind.has_content());
+        let to = self.to.filter(|item| item.kind.has_content());
         (from != to).then_some(Self { from, to, ..self })
     }
 }
 
 impl Manifest {
-    /// Checks the encoding, but not yet whether the paths are safe to write.
-    pub fn load(content: &[u8], source: &dyn Source) -> Result<Self> {
-        Table::load(content, source, |_, value| Item::is_valid(value)).map(Self)
+    /// Reads a manifest from its chunks. It checks the encoding, but not whether the paths are safe
+    /// to write.
+    pub fn load(chunk_list: &[u8], source: &dyn Source) -> Result<Self> {
+        Table::load(chunk_list, source, |_, value| {
+            Item::is_valid_encoding(value)
+        })
+        .map(Self)
     }
 
-    pub(crate) fn parse(data: bytes::Bytes) -> Option<Self> {
-        Table::parse(data, |_, value| Item::is_valid(value)).map(Self)
+    pub(crate) fn parse(encoding: Bytes) -> Option<Self> {
+        Table::parse(encoding, |_, value| Item::is_valid_encoding(value)).map(Self)
     }
 
+    /// The table that encodes the manifest.
     pub fn table(&self) -> &Table {
         &self.0
     }
 
-    pub fn content(&self) -> &bytes::Bytes {
+    /// The chunk list of the manifest's own encoding, which identifies the manifest.
+    pub fn content(&self) -> &Bytes {
         self.0.content()
     }
 
+    /// Every path with its item, in order.
     pub fn items(&self) -> impl ExactSizeIterator<Item = (&[u8], Item<'_>)> {
         self.0
             .rows()
             .map(|(path, value)| (path, Item::decode(value)))
     }
 
+    /// The paths of one kind, in order.
     pub fn paths(&self, kind: Kind) -> impl Iterator<Item = &[u8]> {
         self.items()
             .filter(move |(_, item)| item.kind == kind)
             .map(|(path, _)| path)
     }
 
+    /// The chunks of all the files and links. A chunk that recurs is repeated.
     pub fn pieces(&self) -> impl Iterator<Item = Piece> {
         self.items().flat_map(|(_, item)| item.content.pieces())
     }
 
-    pub fn at(&self, number: usize) -> Item<'_> {
-        Item::decode(self.0.at(number).1)
+    /// The item in a row of the table, counted from 0. Panics if there is no such row.
+    pub fn at(&self, row: usize) -> Item<'_> {
+        let (_, value) = self.0.at(row);
+        Item::decode(value)
     }
 
+    /// The item at a path. The root has none.
     pub fn get(&self, path: &[u8]) -> Option<Item<'_>> {
         self.0.get(path).map(Item::decode)
     }
 
-    /// Whether the path is a folder here. The root is one.
+    /// Whether the path is a folder here. The root always is.
     pub fn is_folder(&self, path: &[u8]) -> bool {
         path.is_empty() || self.get(path) == Some(Item::FOLDER)
     }
 
-    /// What turns this manifest into the other, by path.
+    /// The changes that turn this manifest into `to`, sorted by path.
     pub fn changes<'a>(&'a self, to: &'a Self) -> impl Iterator<Item = Change<'a>> {
-        let differing = self.0.join(&to.0).filter(|(_, from, to)| from != to);
-        differing.map(|(path, from, to)| Change {
-            path,
-            from: from.map(Item::decode),
-            to: to.map(Item::decode),
+        let differing = self.0.join(&to.0).filter(|row| row.left != row.right);
+        differing.map(|row| Change {
+            path: row.key,
+            from: row.left.map(Item::decode),
+            to: row.right.map(Item::decode),
         })
     }
 
-    /// The manifest of these items, which ascend and are expected to be much like this one's.
-    pub fn successor<'a>(&self, items: impl Iterator<Item = (&'a [u8], Item<'a>)>) -> Self {
-        let mut builder = Builder::like(&self.0);
-        items.for_each(|(path, item)| builder.push(path, &[&[item.kind as u8], item.content.0]));
-        Self(builder.finish())
-    }
-
-    /// The manifest with each given path set or removed.
+    /// A copy in which each given path is set to its item, or removed if that is `None`.
     pub fn with<'a>(
         &'a self,
         edits: impl IntoIterator<Item = (&'a [u8], Option<Item<'a>>)>,
@@ -177,47 +219,65 @@ impl Manifest {
         if edits.peek().is_none() {
             return self.clone();
         }
-        let mut items: BTreeMap<_, _> = self
-            .items()
-            .map(|(path, item)| (path, Some(item)))
-            .collect();
-        items.extend(edits);
-        items
-            .into_iter()
-            .filter_map(|(path, item)| Some((path, item?)))
-            .collect()
+
+        let mut items: BTreeMap<_, _> = self.items().collect();
+        for (path, edit) in edits {
+            match edit {
+                Some(item) => items.insert(path, item),
+                None => items.remove(path),
+            };
+        }
+        items.into_iter().collect()
     }
 
-    /// The manifest with whatever could not be seen taken from an earlier one, since not seeing is not deleting.
+    /// A copy in which whatever the scan could not read is as it was in `earlier`. Without this, an
+    /// unreadable or oversized file would look deleted.
     pub fn filled_from(&self, earlier: &Self) -> Self {
         if !self.items().any(|(_, item)| item.kind.is_unseen()) {
             return self.clone();
         }
-        let is = |path: &[u8], kind| self.get(path).is_some_and(|item| item.kind == kind);
-        let kept = self.0.join(&earlier.0).filter_map(|(path, now, before)| {
-            let before = before.map(Item::decode);
-            let item = match now.map(Item::decode) {
-                Some(now) if now.kind.is_unseen() => before,
-                None => {
-                    before.filter(|_| ancestors(path).any(|folder| is(folder, Kind::Unreadable)))
-                }
-                now => now,
+        let filled = self.0.join(&earlier.0).filter_map(|row| {
+            let current = row.left.map(Item::decode);
+            let is_unknown = match current {
+                Some(item) => item.kind.is_unseen(),
+                None => self.is_in_unreadable_folder(row.key),
             };
-            Some((path, item?))
+            let item = if is_unknown {
+                row.right.map(Item::decode)
+            } else {
+                current
+            };
+            Some((row.key, item?))
         });
-        kept.collect()
+        filled.collect()
     }
 
-    /// Where the wanted pieces lie in a tree that this manifest describes.
-    pub fn locate(&self, root: &Path, wanted: impl Fn(&Piece) -> bool) -> Located {
+    /// Where the wanted chunks lie in the tree at `root`, which this manifest describes.
+    pub fn locate(&self, root: &Path, is_wanted: impl Fn(&Piece) -> bool) -> Located {
         let mut located = Located::default();
-        self.items()
-            .for_each(|(name, item)| located.add(root, path::native(name), item.content, &wanted));
+        for (path, item) in self.items() {
+            located.add(root, path::native(path), item.content, &is_wanted);
+        }
         located
+    }
+
+    /// Makes the manifest of other items, which ascend by path. This one only sizes the buffer.
+    pub(crate) fn successor<'a>(&self, items: impl Iterator<Item = (&'a [u8], Item<'a>)>) -> Self {
+        let mut builder = Builder::like(&self.0);
+        for (path, item) in items {
+            builder.push(path, &[&[item.kind as u8], item.content.0]);
+        }
+        Self(builder.finish())
+    }
+
+    fn is_in_unreadable_folder(&self, path: &[u8]) -> bool {
+        path::ancestors(path)
+            .filter_map(|folder| self.get(folder))
+            .any(|item| item.kind == Kind::Unreadable)
     }
 }
 
-/// The paths come in ascending order.
+/// The paths must come in ascending order.
 impl<'a> FromIterator<(&'a [u8], Item<'a>)> for Manifest {
     fn from_iter<I: IntoIterator<Item = (&'a [u8], Item<'a>)>>(items: I) -> Self {
         Self::default().successor(items.into_iter())

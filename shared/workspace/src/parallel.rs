@@ -10,61 +10,83 @@ use std::{
 
 use crate::Result;
 
-/// Beyond this, the file system's own locks set the pace.
+/// With more threads than this, the file system's own locks set the pace.
 const MAX_THREADS: usize = 8;
 
-static THREADS: LazyLock<usize> =
+static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
-/// Works on the jobs, starting them in order, and gives the results in that order. An error stops further jobs.
+/// Calls `work` for each job, on this thread and a few others. Jobs start in order, and the results
+/// come back in that order. After an error, no further job starts.
 pub fn map<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let next = AtomicUsize::new(0);
-    let run = || {
-        let mut done = Vec::new();
-        loop {
-            let number = next.fetch_add(1, Ordering::Relaxed);
-            let Some(job) = jobs.get(number) else {
-                return Ok(done);
-            };
-            done.push((
-                number,
-                work(job).inspect_err(|_| next.store(jobs.len(), Ordering::Relaxed))?,
-            ));
-        }
-    };
-    let mut done = thread::scope(|scope| {
-        let helpers: Vec<_> = (1..jobs.len().min(*THREADS).min(MAX_THREADS))
-            .map(|_| scope.spawn(run))
+    let next_job = AtomicUsize::new(0);
+    let threads = jobs.len().min(*CORES).min(MAX_THREADS);
+
+    let mut results = thread::scope(|scope| {
+        let other_threads: Vec<_> = (1..threads)
+            .map(|_| scope.spawn(|| take_jobs(jobs, &next_job, &work)))
             .collect();
-        let mut done: Vec<_> = run()?;
-        for helper in helpers {
-            done.extend(join(helper)?);
+        let mut results = take_jobs(jobs, &next_job, &work)?;
+        for thread in other_threads {
+            results.extend(join(thread)?);
         }
-        Result::Ok(done)
+        Result::Ok(results)
     })?;
-    done.sort_unstable_by_key(|(number, _)| *number);
-    Ok(done.into_iter().map(|(_, result)| result).collect())
+
+    results.sort_unstable_by_key(|result| result.job_number);
+    Ok(results.into_iter().map(|result| result.value).collect())
 }
 
-/// Waits for a thread, passing on its panic.
+/// Waits for a thread, and passes on its panic if it had one.
 pub fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
     thread
         .join()
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Cuts the items into runs that each weigh about `limit`.
-pub fn batches<T>(mut items: &[T], limit: u64, weight: impl Fn(&T) -> u64) -> Vec<&[T]> {
+/// Cuts the items into batches. A batch ends with the item that brings its weight up to `limit`.
+pub(crate) fn batches<T>(items: &[T], limit: u64, weight: impl Fn(&T) -> u64) -> Vec<&[T]> {
     let mut batches = Vec::new();
-    while !items.is_empty() {
-        let mut total = 0;
-        let full = items.iter().position(|item| {
-            total += weight(item);
-            total >= limit
-        });
-        let batch;
-        (batch, items) = items.split_at(full.map_or(items.len(), |last| last + 1));
-        batches.push(batch);
+    let mut start = 0;
+    let mut batch_weight = 0;
+    for (position, item) in items.iter().enumerate() {
+        batch_weight += weight(item);
+        if batch_weight >= limit {
+            batches.push(&items[start..=position]);
+            start = position + 1;
+            batch_weight = 0;
+        }
+    }
+    if start < items.len() {
+        batches.push(&items[start..]);
     }
     batches
+}
+
+struct NumberedResult<T> {
+    job_number: usize,
+    value: T,
+}
+
+/// One thread's part of [`map`]: it takes the next job until none is left.
+fn take_jobs<J, T>(
+    jobs: &[J],
+    next_job: &AtomicUsize,
+    work: &impl Fn(&J) -> Result<T>,
+) -> Result<Vec<NumberedResult<T>>> {
+    let mut results = Vec::new();
+    loop {
+        let job_number = next_job.fetch_add(1, Ordering::Relaxed);
+        let Some(job) = jobs.get(job_number) else {
+            return Ok(results);
+        };
+        match work(job) {
+            Ok(value) => results.push(NumberedResult { job_number, value }),
+            Err(error) => {
+                // Leave no job for the other threads to take.
+                next_job.store(jobs.len(), Ordering::Relaxed);
+                return Err(error);
+            }
+        }
+    }
 }

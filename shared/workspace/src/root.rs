@@ -1,126 +1,160 @@
-//! Reaching the folders of a tree one name at a time, never through a link.
+//! Opening the folders of a tree one name at a time, never through a symbolic link.
 
 use std::{
+    fs::{self, DirEntry},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
 use bstr::ByteSlice;
 use rustix::{
-    fs::{Mode, OFlags, mkdirat, open, openat},
+    fs::{AtFlags, Mode, OFlags, Stat, mkdirat, open, openat, statat},
     io::Errno,
 };
 
 use crate::{At, Result, path};
 
-/// Open folders that one cursor holds, so that deep trees do not use up file descriptors.
-const HELD: usize = 12;
-const FOLDER: OFlags = OFlags::RDONLY
+/// The most folders that one cursor keeps open, so that deep trees do not use up file descriptors.
+const MAX_OPEN_FOLDERS: usize = 12;
+const OPEN_FOLDER: OFlags = OFlags::RDONLY
     .union(OFlags::DIRECTORY)
     .union(OFlags::CLOEXEC);
-/// Opens a file without following a link, or waiting on a pipe that has taken its place.
-pub(crate) const READ: OFlags = OFlags::RDONLY
+/// Opens a file without following a link, and without waiting on a pipe that has taken its place.
+pub(crate) const OPEN_TO_READ: OFlags = OFlags::RDONLY
     .union(OFlags::NOFOLLOW)
     .union(OFlags::NONBLOCK)
     .union(OFlags::CLOEXEC);
 
-/// The top of a tree.
+/// The open top folder of a tree.
 pub struct Root {
     path: PathBuf,
     folder: OwnedFd,
 }
 
-/// Remembers the way to the last folder, which makes paths in sorted order cheap.
-pub(crate) struct Cursor<'a> {
+/// Opens folders below a root. It keeps the way to the last folder open, which makes visiting paths
+/// in sorted order cheap.
+pub(crate) struct FolderCursor<'a> {
     root: &'a Root,
+    /// The folder that was last asked for.
     path: Vec<u8>,
-    /// Folders along `path`, each with the length of its own path.
-    open: Vec<(usize, OwnedFd)>,
+    /// Folders along `path`, outermost first.
+    open: Vec<OpenFolder>,
+}
+
+struct OpenFolder {
+    /// The folder's path is this many bytes from the start of the cursor's path.
+    path_length: usize,
+    descriptor: OwnedFd,
+}
+
+/// What a cursor does about a folder that does not exist.
+#[derive(Clone, Copy, PartialEq)]
+enum IfMissing {
+    Fail,
+    Create,
 }
 
 impl Root {
+    /// Opens an existing folder. Links are followed in `path` itself, but never below it.
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self {
-            folder: open(path, FOLDER, Mode::empty()).at("open the folder", path)?,
+            folder: open(path, OPEN_FOLDER, Mode::empty()).at("open the folder", path)?,
             path: path.into(),
         })
     }
 
+    /// The path that the root was opened with.
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    pub(crate) fn cursor(&self) -> Cursor<'_> {
-        Cursor {
-            root: self,
-            path: Vec::new(),
-            open: Vec::new(),
-        }
     }
 
     /// Whether the path is a folder that is reached through no link.
     pub fn has_folder(&self, path: &[u8]) -> bool {
         self.cursor().folder(path).is_ok()
     }
+
+    pub(crate) fn cursor(&self) -> FolderCursor<'_> {
+        FolderCursor {
+            root: self,
+            path: Vec::new(),
+            open: Vec::new(),
+        }
+    }
 }
 
-impl Cursor<'_> {
+impl FolderCursor<'_> {
+    /// Opens a folder. The empty path is the root.
     pub fn folder(&mut self, path: &[u8]) -> Result<BorrowedFd<'_>, Errno> {
-        self.reach(path, |_, _| Err(Errno::NOENT))
+        self.move_to(path, IfMissing::Fail)
     }
 
-    /// The same, making the folders that are missing.
+    /// Opens a folder, first making it and any missing folders above it.
     pub fn make_folder(&mut self, path: &[u8]) -> Result<BorrowedFd<'_>, Errno> {
-        self.reach(path, |parent, name| {
-            match mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
-                Err(Errno::EXIST) => Ok(()),
-                other => other,
-            }
-        })
+        self.move_to(path, IfMissing::Create)
     }
 
-    fn reach(
-        &mut self,
-        path: &[u8],
-        missing: impl Fn(BorrowedFd<'_>, &[u8]) -> Result<(), Errno>,
-    ) -> Result<BorrowedFd<'_>, Errno> {
-        while self
-            .open
-            .last()
-            .is_some_and(|(end, _)| !path::within(path, &self.path[..*end]))
+    /// The metadata of whatever is at a path. A link is described itself, not followed.
+    pub fn stat(&mut self, path: &[u8]) -> Result<Stat, Errno> {
+        let (folder, name) = path::split(path);
+        statat(self.folder(folder)?, name, AtFlags::SYMLINK_NOFOLLOW)
+    }
+
+    fn move_to(&mut self, path: &[u8], if_missing: IfMissing) -> Result<BorrowedFd<'_>, Errno> {
+        // Go up to the deepest open folder that is also on the way to the new path.
+        while let Some(folder) = self.open.last()
+            && !path::within(path, &self.path[..folder.path_length])
         {
             self.open.pop();
         }
         path.clone_into(&mut self.path);
-        let mut start = self.open.last().map_or(0, |(end, _)| end + 1);
+
+        let mut start = self.open.last().map_or(0, |folder| folder.path_length + 1);
         while start < path.len() {
-            let end = path[start..]
-                .find_byte(b'/')
-                .map_or(path.len(), |length| start + length);
-            let name = &path[start..end];
-            if name == b".." {
-                return Err(Errno::INVAL);
-            }
-            let enter = || openat(self.last(), name, FOLDER | OFlags::NOFOLLOW, Mode::empty());
-            let folder = match enter() {
-                Err(Errno::NOENT) => missing(self.last(), name).and_then(|()| enter()),
-                other => other,
-            }?;
-            self.open.truncate(HELD - 1);
-            self.open.push((end, folder));
+            let end = match path[start..].find_byte(b'/') {
+                Some(name_length) => start + name_length,
+                None => path.len(),
+            };
+            let descriptor = open_child(self.innermost(), &path[start..end], if_missing)?;
+            self.open.truncate(MAX_OPEN_FOLDERS - 1);
+            self.open.push(OpenFolder {
+                path_length: end,
+                descriptor,
+            });
             start = end + 1;
         }
-        Ok(self.last())
+        Ok(self.innermost())
     }
 
-    fn last(&self) -> BorrowedFd<'_> {
-        self.open
-            .last()
-            .map_or(self.root.folder.as_fd(), |(_, folder)| folder.as_fd())
+    fn innermost(&self) -> BorrowedFd<'_> {
+        match self.open.last() {
+            Some(folder) => folder.descriptor.as_fd(),
+            None => self.root.folder.as_fd(),
+        }
     }
 }
 
-/// Whether an error says that nothing is at the path, or that a file or a link is on the way to it.
-pub(crate) fn is_absent(error: Errno) -> bool {
-    matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
+/// The entries of one of our own folders, such as a git directory. Unlike a cursor, it follows
+/// links. A folder or an entry that cannot be read is passed over.
+pub(crate) fn entries_in(folder: impl AsRef<Path>) -> impl Iterator<Item = DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+fn open_child(
+    parent: BorrowedFd<'_>,
+    name: &[u8],
+    if_missing: IfMissing,
+) -> Result<OwnedFd, Errno> {
+    if name == b".." {
+        return Err(Errno::INVAL);
+    }
+    let flags = OPEN_FOLDER | OFlags::NOFOLLOW;
+    match openat(parent, name, flags, Mode::empty()) {
+        Err(Errno::NOENT) if if_missing == IfMissing::Create => {}
+        opened => return opened,
+    }
+    match mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
+        // Another thread may have made the folder since we tried to open it.
+        Ok(()) | Err(Errno::EXIST) => openat(parent, name, flags, Mode::empty()),
+        Err(error) => Err(error),
+    }
 }

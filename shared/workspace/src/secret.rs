@@ -4,7 +4,8 @@ use bstr::ByteSlice;
 
 use crate::path;
 
-const NAMES: &[&str] = &[
+/// Whole file names that usually hold secrets.
+const SECRET_NAMES: &[&str] = &[
     ".env",
     ".envrc",
     ".git-credentials",
@@ -17,7 +18,8 @@ const NAMES: &[&str] = &[
     "id_ed25519",
     "id_rsa",
 ];
-const ENDINGS: &[&str] = &[
+/// Ends of paths that usually hold secrets.
+const SECRET_ENDINGS: &[&str] = &[
     ".env",
     ".jks",
     ".keystore",
@@ -27,27 +29,34 @@ const ENDINGS: &[&str] = &[
     ".aws/credentials",
     ".kube/config",
 ];
-/// What `.env.NAME` ends in when it is only a model to fill in.
-const MODELS: &[&str] = &[".dist", ".example", ".sample", ".template"];
+/// What `.env.NAME` ends in when it is only a template to fill in.
+const TEMPLATE_ENDINGS: &[&str] = &[".dist", ".example", ".sample", ".template"];
 /// Key files are small, even with a chain of certificates.
-const MAX_KEY_FILE: usize = 32 << 10;
+const MAX_KEY_FILE_BYTES: usize = 32 << 10;
 
+/// Whether a file at this path usually holds secrets.
 pub fn by_name(path: &[u8]) -> bool {
-    let name = path::split(path).1;
-    NAMES.iter().any(|secret| name == secret.as_bytes())
-        || ENDINGS.iter().any(|ending| path.ends_with_str(ending))
-        || name.starts_with(b".env.") && !MODELS.iter().any(|model| name.ends_with_str(model))
+    let name = path::file_name(path);
+    SECRET_NAMES.iter().any(|secret| name == secret.as_bytes())
+        || ends_with_any(path, SECRET_ENDINGS)
+        || (name.starts_with(b".env.") && !ends_with_any(name, TEMPLATE_ENDINGS))
 }
 
-/// Whether the file is a PEM private key or a cloud's JSON key, as opposed to code or prose that mentions one.
+/// Whether a file is a PEM private key or a cloud's JSON key. Code or prose that only mentions a
+/// key does not count.
 pub fn by_content(data: &[u8]) -> bool {
-    let has = |marker: &str| data.contains_str(marker);
-    data.len() <= MAX_KEY_FILE
-        && match data.trim_ascii_start() {
-            [b'{', ..] => has("\"private_key\"") && has("PRIVATE KEY-----"),
-            text => {
-                (text.starts_with(b"-----BEGIN ") || text.starts_with(b"Bag Attributes"))
-                    && has("PRIVATE KEY")
-            }
-        }
+    if data.len() > MAX_KEY_FILE_BYTES {
+        return false;
+    }
+    let text = data.trim_ascii_start();
+    if text.starts_with(b"{") {
+        return text.contains_str("\"private_key\"") && text.contains_str("PRIVATE KEY-----");
+    }
+    // OpenSSL writes "Bag Attributes" ahead of a key that it takes out of a PKCS #12 file.
+    let is_pem = text.starts_with(b"-----BEGIN ") || text.starts_with(b"Bag Attributes");
+    is_pem && text.contains_str("PRIVATE KEY")
+}
+
+fn ends_with_any(text: &[u8], endings: &[&str]) -> bool {
+    endings.iter().any(|ending| text.ends_with_str(ending))
 }

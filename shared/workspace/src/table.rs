@@ -1,6 +1,7 @@
 //! A sorted map that is its own encoding: one buffer, and an offset for each row.
 //!
-//! A row is the key's length (2 bytes), the value's length (4 bytes), the key and the value. Keys strictly ascend.
+//! A row is the key's length (2 bytes), the value's length (4 bytes), the key and the value. The
+//! lengths are little-endian. Keys strictly ascend.
 
 use std::{
     cmp::Ordering,
@@ -12,202 +13,261 @@ use bytes::Bytes;
 
 use crate::{Content, Error, Piece, Result, Source, chunk::TABLES};
 
-const HEADER: usize = 6;
+const ROW_HEADER_BYTES: usize = 6;
 
+/// An immutable map from bytes to bytes, sorted by key. Clones share their data.
 #[derive(Clone, Default)]
-pub struct Table(Arc<Inner>);
+pub struct Table(Arc<TableData>);
 
 #[derive(Default)]
-struct Inner {
-    data: Bytes,
-    rows: Vec<u32>,
-    content: OnceLock<Bytes>,
+struct TableData {
+    encoding: Bytes,
+    row_offsets: Vec<u32>,
+    /// The chunk list of `encoding`, worked out when it is first asked for.
+    chunk_list: OnceLock<Bytes>,
 }
 
-/// A key with its value in each of two tables.
-pub type Pair<'a> = (&'a [u8], Option<&'a [u8]>, Option<&'a [u8]>);
+/// A key with its value in each of two tables. At least one of the tables has the key.
+pub(crate) struct JoinedRow<'a> {
+    pub key: &'a [u8],
+    pub left: Option<&'a [u8]>,
+    pub right: Option<&'a [u8]>,
+}
 
-/// Takes rows in ascending order.
+/// Makes a [`Table`] from rows that are pushed in ascending order of their keys.
 #[derive(Default)]
 pub struct Builder {
-    data: Vec<u8>,
-    rows: Vec<u32>,
+    encoding: Vec<u8>,
+    row_offsets: Vec<u32>,
 }
 
 impl Builder {
-    /// With room for a table a little larger than this one.
+    /// A builder with room for a table a little larger than the given one.
     pub fn like(table: &Table) -> Self {
-        let room = |length: usize| length + length / 16;
+        let bytes = table.data().len();
+        let rows = table.len();
         Self {
-            data: Vec::with_capacity(room(table.data().len())),
-            rows: Vec::with_capacity(room(table.len())),
+            encoding: Vec::with_capacity(bytes + bytes / 16),
+            row_offsets: Vec::with_capacity(rows + rows / 16),
         }
     }
 
-    /// Adds a row whose value is the parts, joined.
-    pub fn push(&mut self, key: &[u8], value: &[&[u8]]) {
-        self.rows.push(self.data.len() as u32);
-        self.data.extend((key.len() as u16).to_le_bytes());
-        self.data
-            .extend((value.iter().map(|part| part.len()).sum::<usize>() as u32).to_le_bytes());
-        self.data.extend(key);
-        value.iter().for_each(|part| self.data.extend(*part));
+    /// Adds a row whose value is the parts, joined. The key must come after every earlier key.
+    pub fn push(&mut self, key: &[u8], value_parts: &[&[u8]]) {
+        let value_length: usize = value_parts.iter().map(|part| part.len()).sum();
+        self.row_offsets.push(self.encoding.len() as u32);
+        self.encoding.extend((key.len() as u16).to_le_bytes());
+        self.encoding.extend((value_length as u32).to_le_bytes());
+        self.encoding.extend_from_slice(key);
+        for part in value_parts {
+            self.encoding.extend_from_slice(part);
+        }
     }
 
+    /// The table of the rows so far.
     pub fn finish(mut self) -> Table {
-        self.data.shrink_to_fit();
-        Table(Arc::new(Inner {
-            data: self.data.into(),
-            rows: self.rows,
-            content: OnceLock::new(),
-        }))
+        self.encoding.shrink_to_fit();
+        Table::new(self.encoding.into(), self.row_offsets)
     }
 }
 
 impl Table {
-    /// Checks an encoding from anywhere, with `valid` for each row.
-    pub fn parse(data: Bytes, valid: impl Fn(&[u8], &[u8]) -> bool) -> Option<Self> {
-        let mut rows = Vec::new();
-        let mut at = 0;
-        let mut last = None;
-        while at < data.len() {
-            let (key, value) =
-                row(&data[at..]).filter(|(key, value)| last < Some(*key) && valid(key, value))?;
-            rows.push(u32::try_from(at).ok()?);
-            at += HEADER + key.len() + value.len();
-            last = Some(key);
-        }
-        Some(Self(Arc::new(Inner {
-            data,
-            rows,
-            content: OnceLock::new(),
-        })))
+    fn new(encoding: Bytes, row_offsets: Vec<u32>) -> Self {
+        Self(Arc::new(TableData {
+            encoding,
+            row_offsets,
+            chunk_list: OnceLock::new(),
+        }))
     }
 
-    pub fn load(
-        content: &[u8],
-        source: &dyn Source,
-        valid: impl Fn(&[u8], &[u8]) -> bool,
-    ) -> Result<Self> {
-        Self::parse(Content(content).load(source)?.into(), valid)
-            .ok_or(Error::Malformed("a list of files"))
-    }
-
-    pub fn data(&self) -> &Bytes {
-        &self.0.data
-    }
-
-    /// The pieces of the encoding, which also identify the table.
-    pub fn content(&self) -> &Bytes {
-        self.0.content.get_or_init(|| TABLES.content(&self.0.data))
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.rows.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.rows.is_empty()
-    }
-
-    pub fn at(&self, number: usize) -> (&[u8], &[u8]) {
-        self.row(self.0.rows[number])
-    }
-
-    pub fn rows(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> {
-        self.0.rows.iter().map(|&at| self.row(at))
-    }
-
-    pub fn find(&self, key: &[u8]) -> Option<usize> {
-        self.search(key, 0..self.len()).ok()
-    }
-
-    /// Like [`Self::find`], and quicker for a key at or soon after row `next`. `next` becomes the first row after the key.
-    pub fn seek(&self, key: &[u8], next: &mut usize) -> Option<usize> {
-        let mut low = 0;
-        let mut probe = *next;
-        let mut stride = 1;
-        let found = loop {
-            match self.0.rows.get(probe).map(|&at| self.row(at).0.cmp(key)) {
-                Some(Ordering::Equal) => break Ok(probe),
-                Some(Ordering::Less) => {
-                    (low, probe, stride) = (probe + 1, probe + stride, stride * 2)
-                }
-                _ => break self.search(key, low..probe.min(self.len())),
+    /// Checks an untrusted encoding. `is_valid` is asked about the key and the value of each row.
+    pub fn parse(encoding: Bytes, is_valid: impl Fn(&[u8], &[u8]) -> bool) -> Option<Self> {
+        let mut row_offsets = Vec::new();
+        let mut offset = 0;
+        let mut previous_key = None;
+        while offset < encoding.len() {
+            let (key, value) = decode_row(&encoding[offset..])?;
+            let ascends = previous_key.is_none_or(|previous| previous < key);
+            if !ascends || !is_valid(key, value) {
+                return None;
             }
+            row_offsets.push(u32::try_from(offset).ok()?);
+            offset += ROW_HEADER_BYTES + key.len() + value.len();
+            previous_key = Some(key);
+        }
+        Some(Self::new(encoding, row_offsets))
+    }
+
+    /// Reads the chunks of an encoding, and checks it as [`Self::parse`] does.
+    pub fn load(
+        chunk_list: &[u8],
+        source: &dyn Source,
+        is_valid: impl Fn(&[u8], &[u8]) -> bool,
+    ) -> Result<Self> {
+        let encoding = Content(chunk_list).load(source)?;
+        Self::parse(encoding.into(), is_valid).ok_or(Error::Malformed("a list of files"))
+    }
+
+    /// The table's encoding.
+    pub fn data(&self) -> &Bytes {
+        &self.0.encoding
+    }
+
+    /// The chunk list of the encoding, which also identifies the table.
+    pub fn content(&self) -> &Bytes {
+        self.0
+            .chunk_list
+            .get_or_init(|| TABLES.content(self.data()))
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.0.row_offsets.len()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.0.row_offsets.is_empty()
+    }
+
+    /// The key and the value of a row, counted from 0. Panics if there is no such row.
+    pub fn at(&self, row: usize) -> (&[u8], &[u8]) {
+        self.row_at_offset(self.0.row_offsets[row])
+    }
+
+    /// Every key with its value, in order.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> {
+        self.0
+            .row_offsets
+            .iter()
+            .map(|&offset| self.row_at_offset(offset))
+    }
+
+    /// The number of the row that has a key.
+    pub fn find(&self, key: &[u8]) -> Option<usize> {
+        self.binary_search(key, 0..self.len()).ok()
+    }
+
+    /// The value of a key.
+    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
+        let (_, value) = self.at(self.find(key)?);
+        Some(value)
+    }
+
+    /// Like [`Self::find`], but quicker for a key at or soon after `next_row`. It sets `next_row`
+    /// to the first row after the key, ready for the next of a series of ascending keys.
+    pub(crate) fn seek(&self, key: &[u8], next_row: &mut usize) -> Option<usize> {
+        let found = self.gallop(key, *next_row);
+        *next_row = match found {
+            Ok(row) => row + 1,
+            Err(row_after) => row_after,
         };
-        *next = found.map_or_else(|after| after, |number| number + 1);
         found.ok()
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        self.find(key).map(|number| self.at(number).1)
-    }
-
     /// Whether any key is a path inside the folder.
-    pub fn has_below(&self, folder: &[u8]) -> bool {
-        let start = [folder, b"/"].concat();
-        let first = self
-            .0
-            .rows
-            .partition_point(|&at| self.row(at).0 < &start[..]);
-        first < self.len() && self.at(first).0.starts_with(&start)
+    pub(crate) fn has_below(&self, folder: &[u8]) -> bool {
+        let prefix = [folder, b"/"].concat();
+        let offsets = &self.0.row_offsets;
+        let first = offsets.partition_point(|&offset| self.key_at_offset(offset) < &prefix[..]);
+        offsets
+            .get(first)
+            .is_some_and(|&offset| self.key_at_offset(offset).starts_with(&prefix))
     }
 
-    /// Every key of either table, in order.
-    pub fn join<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Pair<'a>> {
-        let mut left = self.rows().peekable();
-        let mut right = other.rows().peekable();
+    /// Every key of either table, in order. This table is the left one.
+    pub(crate) fn join<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = JoinedRow<'a>> {
+        let mut left_rows = self.rows().peekable();
+        let mut right_rows = other.rows().peekable();
         std::iter::from_fn(move || {
-            let order = match (left.peek(), right.peek()) {
-                (Some(left), Some(right)) => left.0.cmp(right.0),
+            let order = match (left_rows.peek(), right_rows.peek()) {
+                (Some((left_key, _)), Some((right_key, _))) => left_key.cmp(right_key),
                 (Some(_), None) => Ordering::Less,
                 (None, _) => Ordering::Greater,
             };
-            let left = left.next_if(|_| order.is_le());
-            let right = right.next_if(|_| order.is_ge());
-            Some((
-                left.or(right)?.0,
-                left.map(|row| row.1),
-                right.map(|row| row.1),
-            ))
+            let left = if order.is_le() {
+                left_rows.next()
+            } else {
+                None
+            };
+            let right = if order.is_ge() {
+                right_rows.next()
+            } else {
+                None
+            };
+            let (key, _) = left.or(right)?;
+            Some(JoinedRow {
+                key,
+                left: left.map(|(_, value)| value),
+                right: right.map(|(_, value)| value),
+            })
         })
     }
 
-    fn search(&self, key: &[u8], rows: Range<usize>) -> Result<usize, usize> {
-        let found = self.0.rows[rows.clone()].binary_search_by(|&at| self.row(at).0.cmp(key));
-        found
-            .map(|number| rows.start + number)
-            .map_err(|number| rows.start + number)
+    /// Probes from `start` on in doubling strides, and then searches within the last stride. The
+    /// result is that of [`Self::binary_search`] over all rows, wherever `start` is.
+    fn gallop(&self, key: &[u8], start: usize) -> Result<usize, usize> {
+        let mut low = 0;
+        let mut probe = start;
+        let mut stride = 1;
+        while let Some(&offset) = self.0.row_offsets.get(probe) {
+            match self.key_at_offset(offset).cmp(key) {
+                Ordering::Equal => return Ok(probe),
+                Ordering::Greater => break,
+                Ordering::Less => {
+                    low = probe + 1;
+                    probe += stride;
+                    stride *= 2;
+                }
+            }
+        }
+        self.binary_search(key, low..probe.min(self.len()))
     }
 
-    fn row(&self, at: u32) -> (&[u8], &[u8]) {
-        row(&self.0.data[at as usize..]).expect("rows were checked when the table was made")
+    /// The row that has the key, or else the row before which the key would go.
+    fn binary_search(&self, key: &[u8], rows: Range<usize>) -> Result<usize, usize> {
+        let start = rows.start;
+        let offsets = &self.0.row_offsets[rows];
+        match offsets.binary_search_by(|&offset| self.key_at_offset(offset).cmp(key)) {
+            Ok(position) => Ok(start + position),
+            Err(position) => Err(start + position),
+        }
+    }
+
+    fn key_at_offset(&self, offset: u32) -> &[u8] {
+        self.row_at_offset(offset).0
+    }
+
+    fn row_at_offset(&self, offset: u32) -> (&[u8], &[u8]) {
+        decode_row(&self.0.encoding[offset as usize..])
+            .expect("rows were checked when the table was made")
     }
 }
 
 impl PartialEq for Table {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0.data == other.0.data
+        Arc::ptr_eq(&self.0, &other.0) || self.data() == other.data()
     }
 }
 
-/// The pieces of the table's own encoding.
+/// A table is a source of the chunks of its own encoding.
 impl Source for Table {
-    fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        let start = Content(self.content())
-            .spans()
-            .find(|(own, _)| own == piece)
-            .map(|(_, at)| at as usize);
-        Ok(start.map(|start| self.0.data.slice(start..start + piece.size())))
+    fn read(&self, wanted: &Piece) -> Result<Option<Bytes>> {
+        for (chunk, offset) in Content(self.content()).spans() {
+            if chunk == *wanted {
+                let start = offset as usize;
+                return Ok(Some(self.data().slice(start..start + chunk.size())));
+            }
+        }
+        Ok(None)
     }
 }
 
-fn row(data: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (&[k0, k1, v0, v1, v2, v3], rest) = data.split_first_chunk::<HEADER>()?;
-    let (key, rest) = rest.split_at_checked(u16::from_le_bytes([k0, k1]).into())?;
-    Some((
-        key,
-        rest.get(..u32::from_le_bytes([v0, v1, v2, v3]) as usize)?,
-    ))
+/// The key and the value of the row at the start of `data`, or `None` if the row is cut short.
+fn decode_row(data: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (key_length, rest) = data.split_first_chunk()?;
+    let (value_length, rest) = rest.split_first_chunk()?;
+    let (key, rest) = rest.split_at_checked(u16::from_le_bytes(*key_length).into())?;
+    let value = rest.get(..u32::from_le_bytes(*value_length) as usize)?;
+    Some((key, value))
 }

@@ -1,13 +1,15 @@
 //! Knowing, without a scan, that nobody has touched a tree.
 //!
-//! It serves only the side that is about to be written to, where nobody should be working. Work is always taken by a
-//! scan, because the kernel reports no write through a hard link from outside, nor one through a map that is still open.
+//! A watch serves only the side that is about to be written to, where nobody should be working.
+//! Work is always taken by a scan, because the kernel reports neither a write through a hard link
+//! from outside the tree, nor one through a memory map that is still open.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, HashSet},
-    fs,
-    mem::MaybeUninit,
-    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::BorrowedFd,
     sync::{
         Arc, LazyLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -15,298 +17,200 @@ use std::{
     thread,
 };
 
-use parking_lot::Mutex;
-use rustix::{
-    fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags},
-    io::Errno,
+use outrigger_os::{
+    system::max_folder_watches,
+    watch::{FolderEvent, FolderWatcher, WatchId},
 };
+use parking_lot::Mutex;
 
-use crate::{Kind, Root, Snapshot, path, walk::Listing};
+use crate::{Kind, Manifest, path};
 
-/// A smaller tree is scanned in a few milliseconds.
-const MIN_PATHS: usize = 2000;
-/// Watches are rationed for each user, and editors need them too. Together these leave at least half.
-const MAX_TREES: usize = 8;
-static MAX_FOLDERS: LazyLock<usize> = LazyLock::new(|| {
-    let ration = fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
-    ration.trim().parse().unwrap_or(0) / (2 * MAX_TREES)
-});
-static TREES: AtomicUsize = AtomicUsize::new(0);
-/// Twice what the kernel queues by default.
+/// A tree with fewer paths is scanned in a few milliseconds, and so is not watched.
+const MIN_WATCHED_PATHS: usize = 2000;
+/// The most trees that this process watches at once.
+const MAX_WATCHED_TREES: usize = 8;
+/// The most events read at one time, so that a tree that is written to without pause cannot keep
+/// us reading. It is twice what the kernel queues by default.
 const MAX_EVENTS: usize = 32 << 10;
 
-const CHANGES: WatchFlags = WatchFlags::ALL_EVENTS.difference(
-    WatchFlags::ACCESS
-        .union(WatchFlags::OPEN)
-        .union(WatchFlags::CLOSE_NOWRITE),
-);
+/// The kernel limits the watches of each user, and editors need them too. All of our trees together
+/// take at most half.
+static MAX_FOLDERS_PER_TREE: LazyLock<usize> =
+    LazyLock::new(|| max_folder_watches().unwrap_or(0) / (2 * MAX_WATCHED_TREES));
+static WATCHED_TREES: AtomicUsize = AtomicUsize::new(0);
 
-/// What has happened in a tree since one walk of it began.
+/// Reports what has happened in a tree since one walk of it began. The next walk makes it useless.
 #[derive(Clone)]
 pub struct Watch {
-    tree: Arc<Mutex<Tree>>,
-    walk: u64,
+    tree: Arc<Mutex<WatchedTree>>,
+    walk_number: u64,
 }
 
-/// It lasts from walk to walk, since adding watches is slow.
+/// Since when changes in a folder have been reported.
+#[derive(PartialEq)]
+pub(crate) enum WatchStart {
+    /// An earlier walk started to watch the folder.
+    Earlier,
+    /// The folder is watched only from now on, or could not be watched at all.
+    NotBefore,
+}
+
+/// The kernel's watches on one tree. They last from walk to walk, because adding them is slow.
 #[derive(Default)]
-struct Tree {
-    queue: Option<OwnedFd>,
-    /// Every watch that the kernel holds, also of folders that have left the tree.
-    held: HashSet<i32>,
-    by_inode: HashMap<u64, i32>,
-    /// The folders that the latest walk met.
-    paths: HashMap<i32, Vec<u8>>,
-    walks: u64,
-    /// Whether the latest walk's snapshot may be out of date.
-    in_doubt: bool,
-}
-
-impl Snapshot {
-    /// The watch for the next walk, if the tree is worth one. It belongs in the snapshot that comes of that walk.
-    pub fn next_watch(&self) -> Option<Watch> {
-        let tree = match &self.watch {
-            _ if self.manifest.table().len() < MIN_PATHS => return None,
-            Some(own) => own.tree.clone(),
-            None if self.manifest.paths(Kind::Folder).count() >= *MAX_FOLDERS => return None,
-            None => Arc::new(Mutex::new(Tree::new()?)),
-        };
-        let mut open = tree.lock();
-        open.touched();
-        open.paths.clear();
-        open.walks = open.walks + 1;
-        open.in_doubt = false;
-        Some(Watch {
-            walk: open.walks,
-            tree: tree.clone(),
-        })
-    }
-
-    /// Whether the tree is known to be as this says. Files that we wrote are, as long as they have their stamps.
-    pub fn is_current(&self, root: &Root) -> bool {
-        let Some(Watch { tree, walk }) = &self.watch else {
-            return false;
-        };
-        let mut tree = tree.lock();
-        if tree.walks != *walk || tree.in_doubt {
-            return false;
-        }
-        let touched = tree.touched();
-        let known = touched
-            .iter()
-            .filter(|path| self.get(path).is_some())
-            .count();
-        let listing = Listing::of(root, touched.iter().map(Vec::as_slice));
-        let is_same = |now: Listing| {
-            now.found.len() == known && self.vouch(&now.found).all(|item| item.is_some())
-        };
-        tree.in_doubt |= !listing.is_ok_and(is_same);
-        !tree.in_doubt
-    }
+struct WatchedTree {
+    /// `None` only while the tree is being made or dropped.
+    watcher: Option<FolderWatcher>,
+    /// Every watch that the kernel holds, including those of folders that were moved out of the
+    /// tree.
+    all_watches: HashSet<WatchId>,
+    watches_by_inode: HashMap<u64, WatchId>,
+    /// The folders that the latest walk read.
+    folder_paths: HashMap<WatchId, Vec<u8>>,
+    latest_walk: u64,
+    /// Whether the tree may differ from what the latest walk found. Only a new walk resets it.
+    needs_scan: bool,
 }
 
 impl Watch {
-    /// Takes in a folder, before it is read. `inode` is missing where events cannot be trusted. True if it is new.
-    pub(crate) fn add(&self, folder: BorrowedFd<'_>, path: &[u8], inode: Option<u64>) -> bool {
-        let tree = &mut *self.tree.lock();
-        let known = inode.and_then(|inode| tree.by_inode.get(&inode).copied());
-        let mut new = || {
-            let (inode, queue) = inode
-                .zip(tree.queue.as_ref())
-                .filter(|_| tree.held.len() < *MAX_FOLDERS)?;
-            let number = inotify::add_watch(
-                queue,
-                format!("/proc/self/fd/{}", folder.as_raw_fd()),
-                CHANGES,
-            )
-            .ok()?;
-            tree.by_inode.insert(inode, number);
-            tree.held.insert(number);
-            Some(number)
-        };
-        match known.or_else(&mut new) {
-            Some(number) => tree.in_doubt |= tree.paths.insert(number, path.into()).is_some(),
-            None => tree.in_doubt = true,
+    /// The watch for the next walk of a tree that last held `manifest`. It takes over the kernel's
+    /// watches from `previous`. `None` if the tree is too small or too large, or too many are
+    /// watched.
+    pub(crate) fn for_next_walk(previous: Option<&Self>, manifest: &Manifest) -> Option<Self> {
+        if manifest.table().len() < MIN_WATCHED_PATHS {
+            return None;
         }
-        known.is_none()
+        let tree = match previous {
+            Some(previous) => previous.tree.clone(),
+            None if manifest.paths(Kind::Folder).count() >= *MAX_FOLDERS_PER_TREE => return None,
+            None => Arc::new(Mutex::new(WatchedTree::new()?)),
+        };
+        let walk_number = tree.lock().begin_walk();
+        Some(Self { tree, walk_number })
+    }
+
+    /// Watches a folder that the walk is about to read. `trusted_inode` is `None` on a file system
+    /// that may not report every change, and then the tree will need a scan.
+    pub(crate) fn add_folder(
+        &self,
+        folder: BorrowedFd<'_>,
+        path: &[u8],
+        trusted_inode: Option<u64>,
+    ) -> WatchStart {
+        let mut tree = self.tree.lock();
+        let Some(inode) = trusted_inode else {
+            tree.needs_scan = true;
+            return WatchStart::NotBefore;
+        };
+        if let Some(&id) = tree.watches_by_inode.get(&inode) {
+            tree.record_path(id, path);
+            return WatchStart::Earlier;
+        }
+        match tree.start_watching(folder, inode) {
+            Some(id) => tree.record_path(id, path),
+            None => tree.needs_scan = true,
+        }
+        WatchStart::NotBefore
+    }
+
+    /// Whether nothing unexpected has happened since the walk. `are_expected` is given the sorted
+    /// paths of the files that were touched since the last call. Once false, the answer stays
+    /// false.
+    pub(crate) fn saw_only_expected(&self, are_expected: impl FnOnce(&[Vec<u8>]) -> bool) -> bool {
+        let mut tree = self.tree.lock();
+        if tree.latest_walk != self.walk_number || tree.needs_scan {
+            return false;
+        }
+        let touched = tree.take_touched_files();
+        if !are_expected(&touched) {
+            tree.needs_scan = true;
+        }
+        !tree.needs_scan
     }
 }
 
-impl Tree {
+impl WatchedTree {
     fn new() -> Option<Self> {
-        TREES
-            .fetch_update(Relaxed, Relaxed, |trees| {
-                (trees < MAX_TREES).then_some(trees + 1)
-            })
-            .ok()?;
+        let counted = WATCHED_TREES.fetch_update(Relaxed, Relaxed, |trees| {
+            (trees < MAX_WATCHED_TREES).then_some(trees + 1)
+        });
+        counted.ok()?;
+        // The tree is made before its watcher, so that dropping it undoes the count if that fails.
         let mut tree = Self::default();
-        tree.queue = Some(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?);
+        tree.watcher = Some(FolderWatcher::new().ok()?);
         Some(tree)
     }
 
-    /// Empties the queue, and gives the files that it named, sorted. Any other news casts doubt.
-    fn touched(&mut self) -> Vec<Vec<u8>> {
+    /// Discards what has been reported so far, since the new walk will see it. Returns its number.
+    fn begin_walk(&mut self) -> u64 {
+        self.take_touched_files();
+        self.folder_paths.clear();
+        self.needs_scan = false;
+        self.latest_walk += 1;
+        self.latest_walk
+    }
+
+    fn start_watching(&mut self, folder: BorrowedFd<'_>, inode: u64) -> Option<WatchId> {
+        if self.all_watches.len() >= *MAX_FOLDERS_PER_TREE {
+            return None;
+        }
+        let id = self.watcher.as_ref()?.add(folder).ok()?;
+        self.watches_by_inode.insert(inode, id);
+        self.all_watches.insert(id);
+        Some(id)
+    }
+
+    fn record_path(&mut self, id: WatchId, path: &[u8]) {
+        let other_path = self.folder_paths.insert(id, path.into());
+        if other_path.is_some() {
+            // The walk met this folder twice, so its events cannot be tied to one path.
+            self.needs_scan = true;
+        }
+    }
+
+    /// Empties the queue of events, and returns the sorted paths of the files that it named. Any
+    /// other event, or one about a `.gitignore`, means that the tree needs a scan.
+    fn take_touched_files(&mut self) -> Vec<Vec<u8>> {
         let mut touched = Vec::new();
-        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-        let Some(queue) = &self.queue else {
+        let Some(watcher) = &self.watcher else {
             return touched;
         };
-        let mut events = inotify::Reader::new(queue, &mut buffer);
-        // A tree that is being written to without pause must not hold us here.
-        for _ in 0..MAX_EVENTS {
-            let event = match events.next() {
-                Ok(event) => event,
-                Err(Errno::AGAIN) => {
-                    touched.sort_unstable();
-                    touched.dedup();
-                    return touched;
+        let is_drained = watcher.drain(MAX_EVENTS, |event| match event {
+            FolderEvent::FileChanged(id, name) => match self.folder_paths.get(&id) {
+                Some(folder) if name != c".gitignore" => {
+                    touched.push(path::join(folder, name.to_bytes()));
                 }
-                Err(_) => break,
-            };
-            let name = event.file_name().map(|name| name.to_bytes());
-            let name = name.filter(|&name| {
-                name != b".gitignore" && !event.events().contains(ReadFlags::ISDIR)
-            });
-            match self.paths.get(&event.wd()).zip(name) {
-                Some((folder, name)) => touched.push(path::join(folder, name)),
-                None => self.in_doubt = true,
+                _ => self.needs_scan = true,
+            },
+            FolderEvent::FolderChanged => self.needs_scan = true,
+            // In the last two cases a folder has gone, or may have. A new folder can then get its
+            // inode, and would be taken for one that is watched already.
+            FolderEvent::WatchEnded(id) => {
+                self.all_watches.remove(&id);
+                self.watches_by_inode.clear();
+                self.needs_scan = true;
             }
-            if event.events().contains(ReadFlags::IGNORED) {
-                self.held.remove(&event.wd());
+            FolderEvent::Overflowed => {
+                self.watches_by_inode.clear();
+                self.needs_scan = true;
             }
-            // A folder has gone, or may have, and another can get its inode.
-            if event
-                .events()
-                .intersects(ReadFlags::IGNORED | ReadFlags::QUEUE_OVERFLOW)
-            {
-                self.by_inode.clear();
-            }
+        });
+
+        if !is_drained {
+            self.watches_by_inode.clear();
+            self.needs_scan = true;
+            return Vec::new();
         }
-        self.by_inode.clear();
-        self.in_doubt = true;
-        Vec::new()
+        touched.sort_unstable();
+        touched.dedup();
+        touched
     }
 }
 
-impl Drop for Tree {
+impl Drop for WatchedTree {
     fn drop(&mut self) {
-        TREES.fetch_sub(1, Relaxed);
-        // Closing waits for the kernel's readers, for tens of milliseconds.
-        let queue = self.queue.take();
-        thread::Builder::new().spawn(move || drop(queue)).ok();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::process::Command;
-
-    use outrigger_protocol::workspace::Rules;
-
-    use super::*;
-    use crate::{
-        Change, NameCache, UNWATCHED,
-        walk::{Side, Walk},
-        write::{Surprise, Writer},
-    };
-
-    fn scan(root: &Root, before: &Snapshot) -> Snapshot {
-        let rules = &Rules {
-            max_files: 1 << 20,
-            max_bytes: 1 << 20,
-            max_file_bytes: 1 << 20,
-            ..Rules::default()
-        };
-        let watch = before.next_watch();
-        let baseline = &before.manifest;
-        let names = Some(&NameCache::default());
-        let walk = Walk {
-            root,
-            side: Side::Box,
-            rules,
-            baseline,
-            track: &[],
-            indexes: &[],
-            leftovers: None,
-            names,
-            watch: watch.as_ref(),
-        };
-        Snapshot {
-            watch: watch.clone(),
-            ..walk
-                .list()
-                .unwrap()
-                .scan(root, before, None, UNWATCHED)
-                .unwrap()
-        }
-    }
-
-    #[test]
-    fn a_tree_is_current_until_someone_else_changes_it() {
-        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
-        let root = &Root::open(folder.path()).unwrap();
-        let sh = |script: &str| {
-            assert!(
-                Command::new("sh")
-                    .args(["-ec", script])
-                    .current_dir(&folder)
-                    .status()
-                    .unwrap()
-                    .success()
-            );
-        };
-        sh(&format!(
-            "mkdir -p a/b; seq {MIN_PATHS} | xargs touch; echo one > a/b/c"
-        ));
-        let mut seen = scan(root, &scan(root, &Snapshot::default()));
-        let edits = [
-            "echo two > a/b/c",
-            "chmod +x a/b/c",
-            "mv a/b/c a/d",
-            "ln -s d a/link",
-            "rmdir a/b; mkdir a/b",
-            "touch a/b/new",
-            "mv a z",
-            "rm z/b/new",
-            "seq 20000 | sed 's/.*/passing-&/' | xargs touch; rm passing-*; echo three >> z/d",
-            "echo four >> z/d",
-        ];
-        for edit in edits {
-            sh("grep -r one . > /dev/null || true");
-            assert!(seen.is_current(root), "before {edit}");
-            sh(edit);
-            assert!(
-                !seen.is_current(root) && !seen.is_current(root),
-                "after {edit}"
-            );
-            let later = scan(root, &seen);
-            assert!(
-                !seen.is_current(root),
-                "a later walk took the news of {edit}"
-            );
-            seen = later;
-        }
-
-        let from = seen.manifest.get(b"1");
-        let to = seen.manifest.get(b"z/d");
-        let source = &seen.manifest.locate(root.path(), |_| true);
-        let writer = Writer {
-            root,
-            seen: &seen,
-            source,
-            surprise: Surprise::Refuse,
-            tick: UNWATCHED,
-        };
-        let written = writer
-            .write(&[Change {
-                path: b"1",
-                from,
-                to,
-            }])
-            .unwrap();
-        let seen = written.snapshot(&seen, seen.manifest.with([(&b"1"[..], to)]));
-        assert!(seen.is_current(root), "our own write casts doubt");
-        sh("echo FOUR > 1");
-        assert!(!seen.is_current(root));
+        WATCHED_TREES.fetch_sub(1, Relaxed);
+        // Closing the watcher blocks for tens of milliseconds, so another thread does it.
+        let watcher = self.watcher.take();
+        thread::Builder::new().spawn(move || drop(watcher)).ok();
     }
 }

@@ -1,6 +1,8 @@
-//! Git LFS without git-lfs: the clean and smudge filters, over a repository's own folder of objects.
+//! Git LFS without git-lfs: the clean and smudge filters, over a repository's own folder of
+//! objects.
 //!
-//! With them a commit made on a box holds a pointer, and the object comes back with the commit.
+//! With them, a commit that is made on a box holds a pointer, and the object comes back to the
+//! Gateway with the commit.
 
 use std::{
     fs::{self, File},
@@ -12,111 +14,125 @@ use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 
 use super::is_id;
+use crate::root::entries_in;
 
-/// The first line of every pointer. It names the format and is never fetched.
-const VERSION: &str = "version https://git-lfs.github.com/spec/v1\n";
-/// The format's limit on a pointer's size.
-const MAX_POINTER: u64 = 1024;
+/// The first line of every pointer. The address names the format, and is never fetched.
+const VERSION_LINE: &str = "version https://git-lfs.github.com/spec/v1\n";
+/// The format requires a pointer to be shorter than this.
+const POINTER_LIMIT_BYTES: u64 = 1024;
 
-/// Passes bytes on, and works out the id that LFS gives them.
-pub struct Naming<W>(W, Sha256);
+/// A writer that passes bytes on, and works out the id that LFS gives them.
+pub struct Naming<W> {
+    inner: W,
+    hasher: Sha256,
+}
 
 impl<W> Naming<W> {
-    pub fn new(to: W) -> Self {
-        Self(to, Sha256::new())
+    /// Wraps the writer that is to get the bytes.
+    pub fn new(inner: W) -> Self {
+        Self {
+            inner,
+            hasher: Sha256::new(),
+        }
     }
 
+    /// The id, in hex, of all that was written.
     pub fn id(self) -> String {
-        hex::encode(self.1.finalize())
+        hex::encode(self.hasher.finalize())
     }
 }
 
 impl<W: Write> Write for Naming<W> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.0
-            .write(data)
-            .inspect(|&written| self.1.update(&data[..written]))
+        let written = self.inner.write(data)?;
+        self.hasher.update(&data[..written]);
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.inner.flush()
     }
 }
 
+/// Whether text is the id of an LFS object, which makes it safe to pass to [`object_path`].
 pub fn is_object_id(text: &str) -> bool {
     text.len() == 64 && is_id(text)
 }
 
-/// An object's place in a git directory.
+/// Where an object lies, relative to a git directory.
 pub fn object_path(id: &str) -> PathBuf {
     ["lfs", "objects", &id[..2], &id[2..4], id].iter().collect()
 }
 
 /// The ids of the objects in a git directory.
 pub fn objects(git_dir: &Path) -> Vec<String> {
-    let below = |folder: PathBuf| {
-        fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-    };
-    let files = below(git_dir.join("lfs/objects"))
-        .flat_map(below)
-        .flat_map(below);
-    files
-        .filter_map(|file| Some(file.file_name()?.to_str()?.to_owned()))
+    entries_in(git_dir.join("lfs/objects"))
+        .flat_map(|outer_folder| entries_in(outer_folder.path()))
+        .flat_map(|inner_folder| entries_in(inner_folder.path()))
+        .filter_map(|file| file.file_name().into_string().ok())
         .filter(|name| is_object_id(name))
         .collect()
 }
 
-/// Stores a working file and writes its pointer. A pointer or an empty file passes through.
+/// The clean filter: stores a working file as an object, and writes its pointer. A pointer or an
+/// empty file passes through unchanged.
 pub fn clean(git_dir: &Path, mut input: impl Read, mut output: impl Write) -> io::Result<()> {
-    let start = read_start(&mut input)?;
-    if start.is_empty() || pointed_at(&start).is_some() {
+    let start = read_possible_pointer(&mut input)?;
+    if start.is_empty() || id_in_pointer(&start).is_some() {
         return output.write_all(&start);
     }
-    let copy = tempfile::NamedTempFile::new_in(git_dir)?;
-    let mut naming = Naming::new(copy.as_file());
-    let size = io::copy(&mut start.chain(input), &mut naming)?;
-    let id = naming.id();
+
+    let object = tempfile::NamedTempFile::new_in(git_dir)?;
+    let mut writer = Naming::new(object.as_file());
+    let size = io::copy(&mut start.chain(input), &mut writer)?;
+    let id = writer.id();
+
     let path = git_dir.join(object_path(&id));
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    copy.persist(path)?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    object.persist(path)?;
     output.write_all(pointer(&id, size).as_bytes())
 }
 
-/// What a commit holds for a file with these bytes.
+/// The smudge filter: writes the object that a pointer names, or the input itself if there is no
+/// such object here.
+pub fn smudge(git_dir: &Path, mut input: impl Read, mut output: impl Write) -> io::Result<()> {
+    let start = read_possible_pointer(&mut input)?;
+    if let Some(id) = id_in_pointer(&start)
+        && let Ok(mut object) = File::open(git_dir.join(object_path(id)))
+    {
+        io::copy(&mut object, &mut output)?;
+    } else {
+        io::copy(&mut start.chain(input), &mut output)?;
+    }
+    Ok(())
+}
+
+/// The pointer that a commit holds for a file with these bytes.
 pub fn pointer_to(data: &[u8]) -> String {
     pointer(&hex::encode(Sha256::digest(data)), data.len() as u64)
 }
 
 fn pointer(id: &str, size: u64) -> String {
-    format!("{VERSION}oid sha256:{id}\nsize {size}\n")
+    format!("{VERSION_LINE}oid sha256:{id}\nsize {size}\n")
 }
 
-/// Writes the object that a pointer names, or the input itself if there is no such object here.
-pub fn smudge(git_dir: &Path, mut input: impl Read, mut output: impl Write) -> io::Result<()> {
-    let start = read_start(&mut input)?;
-    match pointed_at(&start).and_then(|id| File::open(git_dir.join(object_path(id))).ok()) {
-        Some(mut object) => io::copy(&mut object, &mut output),
-        None => io::copy(&mut start.chain(input), &mut output),
-    }
-    .map(drop)
-}
-
-fn read_start(input: &mut impl Read) -> io::Result<Vec<u8>> {
+/// Reads just enough of the input to tell whether it is a pointer.
+fn read_possible_pointer(input: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
-    input.take(MAX_POINTER).read_to_end(&mut start)?;
+    input.take(POINTER_LIMIT_BYTES).read_to_end(&mut start)?;
     Ok(start)
 }
 
-fn pointed_at(start: &[u8]) -> Option<&str> {
-    let fields = start
-        .strip_prefix(VERSION.as_bytes())
-        .filter(|_| (start.len() as u64) < MAX_POINTER)?;
-    fields
+/// The id that the text points to, or `None` if the text is not a pointer.
+fn id_in_pointer(text: &[u8]) -> Option<&str> {
+    if text.len() as u64 >= POINTER_LIMIT_BYTES {
+        return None;
+    }
+    let fields = text.strip_prefix(VERSION_LINE.as_bytes())?;
+    let id = fields
         .lines()
-        .find_map(|line| line.strip_prefix(b"oid sha256:")?.to_str().ok())
-        .filter(|id| is_object_id(id))
+        .find_map(|line| line.strip_prefix(b"oid sha256:")?.to_str().ok())?;
+    is_object_id(id).then_some(id)
 }

@@ -1,43 +1,31 @@
-//! The git side of a workspace. Git itself reads objects, refs and indexes, so every format that it knows works; the
-//! small files of our own repositories are written directly, which spares the hot paths a process each.
+//! The git side of a workspace.
+//!
+//! Git itself reads objects, refs and indexes, so every format that it knows works. The small files
+//! of our own repositories are written directly, which spares the hot paths a process for each.
+//!
+//! - `repository`: making a session's repository, reading its state, and moving it to another.
+//! - `state`: that state, which is the head, the index and the refs.
+//! - `packs`: asking which objects a repository has, and packing them.
+//! - `index`: what a git index says, as a table.
+//! - `staged_blobs`: reading chunks out of a repository's objects.
+//! - [`lfs`]: the filters of Git LFS.
+//! - `command`: git's command line and environment. `subprocess` runs it, or any other program.
+//! - `id`: object ids.
 
 mod command;
+mod id;
 mod index;
 pub mod lfs;
+mod packs;
 mod repository;
 mod staged_blobs;
+mod state;
+mod subprocess;
 
-pub use command::{Git, Run, read_all};
-pub use index::{Index, Likeness, Stage};
-pub use repository::{ASIDE, PENDING, Repository, Standing, quote_setting};
-use sha1::{Digest, Sha1};
-use sha2::Sha256;
+pub use command::Git;
+pub use id::{blob_id, is_id};
+pub use index::{Index, IndexStage, Likeness};
+pub use repository::{Repository, quote_setting};
 pub use staged_blobs::Borrowed;
-
-/// Whether text is an object id, which makes it safe as an argument and as part of a ref.
-pub fn is_id(text: &str) -> bool {
-    matches!(text.len(), 40 | 64)
-        && text
-            .bytes()
-            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-/// The id that git gives these bytes as a file.
-pub fn blob_id(data: &[u8], sha256: bool) -> Vec<u8> {
-    digest(&[format!("blob {}\0", data.len()).as_bytes(), data], sha256)
-}
-
-fn digest(parts: &[&[u8]], sha256: bool) -> Vec<u8> {
-    fn with<D: Digest>(parts: &[&[u8]]) -> Vec<u8> {
-        parts
-            .iter()
-            .fold(D::new(), |digest, part| digest.chain_update(part))
-            .finalize()
-            .to_vec()
-    }
-    if sha256 {
-        with::<Sha256>(parts)
-    } else {
-        with::<Sha1>(parts)
-    }
-}
+pub use state::{ASIDE, PENDING, Standing};
+pub use subprocess::{Run, read_all};

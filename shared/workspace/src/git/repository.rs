@@ -1,200 +1,171 @@
-//! A session's repository, on the Gateway or on a box: making it, reading where it stands, and moving it.
+//! A session's repository, on the Gateway or on a box: making it, reading its state, and moving it
+//! to another state.
 
 use std::{
-    collections::HashSet,
     fs::{self, File},
-    io::{self, Write},
+    io::Write,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use bstr::ByteSlice;
-use outrigger_protocol::workspace::{Ref, RepositoryRules, RepositoryState, Seed};
+use outrigger_protocol::workspace::{Ref, RepositoryRules, Seed};
 use parking_lot::Mutex;
 
-use super::{Git, Index, Likeness, is_id};
-use crate::{At, Result, Root, Snapshot, path, store::flush_folder, walk::Side, write::tag};
+use super::{Git, Index, Likeness, PENDING, Standing, id::id_lines, index::FileOwner, is_id};
+use crate::{
+    At, Result, Root, Snapshot, path, side::Side, stamp::Stamp, store::flush_folder, temporary::tag,
+};
 
-/// The files that say which commits an unfinished operation is taking in.
-pub const PENDING: [&str; 3] = ["CHERRY_PICK_HEAD", "MERGE_HEAD", "REVERT_HEAD"];
-/// Where the commits of stash entries and other branches are kept, by id, once they have left their own repository.
-pub const ASIDE: &str = "refs/outrigger/aside/";
-
-/// Forbids git to delete any object, even for `git gc --prune=now`. Checkpoints name staged files that no ref reaches.
+/// Forbids git to delete any object, even for `git gc --prune=now`. Checkpoints name staged files
+/// that no ref reaches.
 const PRECIOUS_OBJECTS: &str = "[extensions]\n\tpreciousObjects = true\n";
+/// The folders in which git keeps the progress of a rebase or of a series of cherry-picks.
+const UNFINISHED_OPERATION_FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
 
+/// One repository of a session: that of the workspace itself, or that of a submodule.
 pub struct Repository {
+    /// The git directory, which need not exist yet.
     pub dir: PathBuf,
+    /// Runs git in that directory.
     pub git: Git,
+    /// Where in the tree the repository's working files are, and what it ignores.
     pub rules: RepositoryRules,
-    side: Side,
-    /// The way from its folder to `dir`. It is relative, so that a home can be moved.
-    way: PathBuf,
-    /// The index, by the hash of the file that it was read from.
-    index: Mutex<Option<(blake3::Hash, Index)>>,
+    pub(super) side: Side,
+    /// Leads from the folder of the working files to `dir`. It is relative, so that the Gateway's
+    /// home can be moved.
+    relative_dir: PathBuf,
+    cached_index: Mutex<Option<CachedIndex>>,
 }
 
-#[derive(Clone, Default)]
-pub struct Standing {
-    /// Empty on an unborn branch.
-    pub head: String,
-    pub pending: Vec<Ref>,
-    pub index: Index,
-    pub refs: Vec<Ref>,
-}
-
-impl Standing {
-    pub fn state(&self) -> RepositoryState {
-        let index = self.index.table().content().clone();
-        RepositoryState {
-            head: self.head.clone(),
-            index,
-            pending: self.pending.clone(),
-        }
-    }
-
-    /// The head and the pending commits.
-    pub fn commits(&self) -> impl Iterator<Item = &String> {
-        std::iter::once(&self.head)
-            .filter(|head| !head.is_empty())
-            .chain(self.pending.iter().map(|pending| &pending.id))
-    }
+/// The index as it was last read or written, which spares running git while its file is unchanged.
+struct CachedIndex {
+    file_hash: blake3::Hash,
+    index: Index,
 }
 
 impl Repository {
-    /// The repository of the rules. `top` leads from the tree to the git directory of the workspace's own.
-    pub fn new(tree: &Path, top: &str, rules: &RepositoryRules, side: Side) -> Self {
-        let mut from_tree = PathBuf::from(top);
-        let mut way = PathBuf::new();
+    /// Describes a repository without touching the disk. `main_git_dir` leads from `tree` to the
+    /// git directory of the workspace's own repository. Those of submodules lie inside that.
+    pub fn new(tree: &Path, main_git_dir: &str, rules: &RepositoryRules, side: Side) -> Self {
+        let mut up_to_tree = PathBuf::new();
+        let mut from_tree = PathBuf::from(main_git_dir);
         if !rules.prefix.is_empty() {
+            up_to_tree.extend(rules.prefix.split_str("/").map(|_| ".."));
             from_tree.extend(["modules", &tag(&rules.prefix)]);
-            way.extend(rules.prefix.split_str("/").map(|_| ".."));
         }
         let dir = path::resolved(&tree.join(&from_tree));
-        let way = way.join(from_tree);
         Self {
             git: Git::Own(dir.clone()),
             dir,
             rules: rules.clone(),
             side,
-            way,
-            index: Mutex::default(),
+            relative_dir: up_to_tree.join(from_tree),
+            cached_index: Mutex::default(),
         }
     }
 
-    /// Makes an empty repository. `lfs` is the config section of the LFS filter, for a seed that uses it.
-    pub fn init(&self, seed: &Seed, lfs: &str) -> Result<()> {
-        for folder in ["objects/pack", "refs/heads", "info"].map(|folder| self.dir.join(folder)) {
+    /// Makes an empty repository. `lfs_filter` is the config section of the LFS filter, which is
+    /// used only if the seed asks for LFS.
+    pub fn init(&self, seed: &Seed, lfs_filter: &str) -> Result<()> {
+        for name in ["objects/pack", "refs/heads", "info"] {
+            let folder = self.dir.join(name);
             fs::create_dir_all(&folder).at("create", &folder)?;
         }
-        let attributes = self.way.join("info/global-attributes");
-        let mut config = format!(
-            "[core]\n\trepositoryformatversion = {}\n\tbare = false\n",
-            u8::from(seed.sha256)
-        );
+
+        let our_settings = self.settings(seed, lfs_filter);
+        self.put("config", &[our_settings.as_bytes(), &seed.config].concat())?;
+        self.put_unless_empty("info/exclude", &self.rules.exclude)?;
+        self.put_unless_empty("info/attributes", &seed.attributes)?;
+        self.put_unless_empty("info/global-attributes", &seed.global_attributes)?;
+        self.put_unless_empty("shallow", &id_lines(&seed.shallow))?;
+        // `HEAD` comes last, because the repository counts as existing once it does.
+        self.put(
+            "HEAD",
+            format!("ref: refs/heads/{}\n", seed.branch).as_bytes(),
+        )
+    }
+
+    /// The start of the config file. The user's settings follow it.
+    fn settings(&self, seed: &Seed, lfs_filter: &str) -> String {
+        let format_version = if seed.sha256 { "1" } else { "0" };
+        let mut config =
+            format!("[core]\n\trepositoryformatversion = {format_version}\n\tbare = false\n");
         if !seed.global_attributes.is_empty() {
-            config += &format!(
-                "\tattributesFile = {}\n",
-                quote_setting(&attributes.to_string_lossy())
-            );
+            let file = self.relative_dir.join("info/global-attributes");
+            let file = quote_setting(&file.to_string_lossy());
+            config += &format!("\tattributesFile = {file}\n");
         }
         if self.side == Side::Gateway {
             config += "\tfsync = committed\n[gc]\n\tauto = 0\n";
             config += PRECIOUS_OBJECTS;
         }
-        // Git would otherwise leave a process behind after each commit, which the agent is then told about.
+        // Git would otherwise leave a process behind after each commit, which the agent would then
+        // be told about.
         config += "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
-        config += if seed.sha256 {
-            "[extensions]\n\tobjectformat = sha256\n"
-        } else {
-            ""
-        };
-        config += if seed.lfs { lfs } else { "" };
-        let files: [(&str, &[u8]); 6] = [
-            ("config", &[config.as_bytes(), &seed.config].concat()),
-            ("info/exclude", &self.rules.exclude),
-            ("info/attributes", &seed.attributes),
-            ("info/global-attributes", &seed.global_attributes),
-            ("shallow", &lines(&seed.shallow)),
-            (
-                "HEAD",
-                &format!("ref: refs/heads/{}\n", seed.branch).into_bytes(),
-            ),
-        ];
-        files
-            .iter()
-            .filter(|(_, data)| !data.is_empty())
-            .try_for_each(|(name, data)| self.put(name, data))
+        if seed.sha256 {
+            config += "[extensions]\n\tobjectformat = sha256\n";
+        }
+        if seed.lfs {
+            config += lfs_filter;
+        }
+        config
     }
 
     /// Forbids git to delete objects in a repository that was made without that setting.
     pub fn protect_objects(&self) -> Result<()> {
-        match fs::read(self.dir.join("config")) {
-            Ok(config) if !config.contains_str("preciousObjects") => self.put(
-                "config",
-                &[&config[..], b"\n", PRECIOUS_OBJECTS.as_bytes()].concat(),
-            ),
-            _ => Ok(()),
+        let Ok(config) = fs::read(self.dir.join("config")) else {
+            return Ok(());
+        };
+        if config.contains_str("preciousObjects") {
+            return Ok(());
         }
+        self.put(
+            "config",
+            &[&config[..], b"\n", PRECIOUS_OBJECTS.as_bytes()].concat(),
+        )
     }
 
-    /// Points the repository's folder at its git directory, if the folder is there.
+    /// Writes the `.git` file that points from the working files to the git directory. It does
+    /// nothing if their folder is missing, or has a `.git` already.
     pub fn link(&self, root: &Root) -> Result<()> {
-        let file = root
-            .path()
-            .join(path::native(&self.rules.prefix))
-            .join(".git");
+        let file = self.dot_git(root);
         if fs::symlink_metadata(&file).is_ok() || !root.has_folder(&self.rules.prefix) {
             return Ok(());
         }
-        let text = [b"gitdir: ", path::bytes(&self.way), b"\n"].concat();
+        let text = [b"gitdir: ", path::bytes(&self.relative_dir), b"\n"].concat();
         File::create_new(&file)
-            .and_then(|mut new| new.write_all(&text))
+            .and_then(|mut file| file.write_all(&text))
             .at("write", &file)
     }
 
-    /// Takes that pointer away, so that a submodule's folder can be removed.
+    /// Removes the file that [`Self::link`] wrote, so that a submodule's folder can be removed.
     pub fn unlink(&self, root: &Root) {
         if root.has_folder(&self.rules.prefix) {
-            fs::remove_file(
-                root.path()
-                    .join(path::native(&self.rules.prefix))
-                    .join(".git"),
-            )
-            .ok();
+            fs::remove_file(self.dot_git(root)).ok();
         }
     }
 
-    /// One process, and a second only if the index file has changed.
+    fn dot_git(&self, root: &Root) -> PathBuf {
+        root.path()
+            .join(path::native(&self.rules.prefix))
+            .join(".git")
+    }
+
+    /// Reads the head, the refs and the index. It runs git once, and a second time only if the
+    /// index file has changed.
     pub fn read(&self) -> Result<Standing> {
-        let listed = self
+        let output = self
             .git
             .command("show-ref --head")
             .answer()?
             .unwrap_or_default();
-        let named = listed.lines().filter_map(|line| line.split_once_str(" "));
-        let mut refs: Vec<Ref> = named
-            .map(|(id, name)| Ref {
-                name: name.to_str_lossy().into(),
-                id: id.to_str_lossy().into(),
-            })
-            .collect();
-        let head = refs
-            .iter()
-            .position(|own| own.name == "HEAD")
-            .map(|at| refs.remove(at).id)
-            .unwrap_or_default();
-        let hash = || blake3::hash(&fs::read(self.dir.join("index")).unwrap_or_default());
-        let before = hash();
-        let mut cache = self.index.lock();
-        let index = match &*cache {
-            Some((cached, index)) if *cached == before => index.clone(),
-            _ => {
-                let index = Index::list(&self.git)?.0;
-                *cache = (hash() == before).then(|| (before, index.clone()));
-                index
-            }
+        let mut refs: Vec<Ref> = output.lines().filter_map(parse_shown_ref).collect();
+        let head = match refs.iter().position(|shown| shown.name == "HEAD") {
+            Some(position) => refs.remove(position).id,
+            None => String::new(),
         };
+        let index = self.read_index()?;
         Ok(Standing {
             head,
             pending: Self::pending_in(&self.dir),
@@ -203,266 +174,188 @@ impl Repository {
         })
     }
 
-    /// The commits that an unfinished operation in any git directory is taking in.
-    pub fn pending_in(git_dir: &Path) -> Vec<Ref> {
-        let of = |name: &str| {
-            let text = fs::read_to_string(git_dir.join(name)).unwrap_or_default();
-            text.lines()
-                .filter(|id| is_id(id))
-                .map(|id| Ref {
-                    name: name.into(),
-                    id: id.into(),
-                })
-                .collect::<Vec<_>>()
+    fn read_index(&self) -> Result<Index> {
+        let file_hash = self.hash_index_file();
+        let mut cache = self.cached_index.lock();
+        if let Some(cached) = &*cache
+            && cached.file_hash == file_hash
+        {
+            return Ok(cached.index.clone());
+        }
+
+        let (index, _) = Index::list(&self.git)?;
+        // If the file was replaced after we hashed it, git may have listed either version.
+        *cache = if self.hash_index_file() == file_hash {
+            Some(CachedIndex {
+                file_hash,
+                index: index.clone(),
+            })
+        } else {
+            None
         };
-        PENDING.into_iter().flat_map(of).collect()
+        Ok(index)
     }
 
-    /// Checks the session branch out at `to`, with its index, leaving the working files alone. Safe to repeat.
+    /// A missing file has the hash of an empty one.
+    fn hash_index_file(&self) -> blake3::Hash {
+        blake3::hash(&fs::read(self.dir.join("index")).unwrap_or_default())
+    }
+
+    /// The commits that an unfinished operation is taking in. `git_dir` may be any repository's.
+    pub fn pending_in(git_dir: &Path) -> Vec<Ref> {
+        let mut pending = Vec::new();
+        for name in PENDING {
+            let text = fs::read_to_string(git_dir.join(name)).unwrap_or_default();
+            let ids = text.lines().filter(|line| is_id(line));
+            pending.extend(ids.map(|id| Ref {
+                name: name.into(),
+                id: id.into(),
+            }));
+        }
+        pending
+    }
+
+    /// Checks out the session branch with the head, the pending commits and the index of `to`. It
+    /// leaves the working files alone, and is safe to repeat.
     ///
-    /// The files that `likeness` vouches for get their stamps from `seen`, so that git need not read them.
-    pub fn set(&self, seed: &Seed, to: &Standing, likeness: &[u8], seen: &Snapshot) -> Result<()> {
-        let branch = format!("refs/heads/{}", seed.branch);
-        if !to.head.is_empty() {
-            self.update(&branch, &lines([&to.head]))?;
+    /// `index_matches` has an [`IndexMatch`], as a byte, for each row of the index. The files that
+    /// match get their stamps from `stat_cache`, so that git need not read them.
+    pub fn set(
+        &self,
+        seed: &Seed,
+        to: &Standing,
+        index_matches: &[u8],
+        stat_cache: &Snapshot,
+    ) -> Result<()> {
+        self.set_head(&seed.branch, &to.head)?;
+        self.set_pending(&to.pending)?;
+        for folder in UNFINISHED_OPERATION_FOLDERS {
+            fs::remove_dir_all(self.dir.join(folder)).ok();
+        }
+        // A git that was killed at the end of a turn leaves its lock behind.
+        fs::remove_file(self.dir.join("index.lock")).ok();
+        if self.has_index(&to.index) {
+            return Ok(());
+        }
+
+        let metadata = fs::metadata(&self.dir).at("look at", &self.dir)?;
+        let owner = FileOwner {
+            uid: metadata.uid(),
+            gid: metadata.gid(),
+        };
+        let file = to.index.encode(seed.sha256, owner, |row, name| {
+            let is_unchanged = index_matches
+                .get(row)
+                .is_some_and(|&byte| byte != Likeness::Unknown as u8);
+            if is_unchanged
+                && let Some((_, stamp)) = stat_cache.get(&path::join(&self.rules.prefix, name))
+            {
+                return stamp;
+            }
+            Stamp::default()
+        });
+        self.put("index", &file)?;
+        *self.cached_index.lock() = Some(CachedIndex {
+            file_hash: blake3::hash(&file),
+            index: to.index.clone(),
+        });
+        Ok(())
+    }
+
+    /// Points the branch at a commit, or deletes it if `commit` is empty, and points `HEAD` at it.
+    fn set_head(&self, branch: &str, commit: &str) -> Result<()> {
+        let branch = format!("refs/heads/{branch}");
+        if !commit.is_empty() {
+            self.put_unless_same(&branch, &id_lines([commit]))?;
         } else if self.dir.join(&branch).exists() || self.dir.join("packed-refs").exists() {
             self.git.command("update-ref -d").arg(&branch).output()?;
         }
-        self.update("HEAD", format!("ref: {branch}\n").as_bytes())?;
+        self.put_unless_same("HEAD", format!("ref: {branch}\n").as_bytes())
+    }
+
+    fn set_pending(&self, pending: &[Ref]) -> Result<()> {
         for name in PENDING {
-            match &lines(
-                to.pending
-                    .iter()
-                    .filter(|pending| pending.name == name)
-                    .map(|pending| &pending.id),
-            )[..]
-            {
-                [] => _ = fs::remove_file(self.dir.join(name)),
-                ids => self.update(name, ids)?,
-            }
-        }
-        for unfinished in ["rebase-merge", "rebase-apply", "sequencer"] {
-            fs::remove_dir_all(self.dir.join(unfinished)).ok();
-        }
-        // Left by a git that was ended with its turn.
-        fs::remove_file(self.dir.join("index.lock")).ok();
-        if self
-            .index
-            .lock()
-            .as_ref()
-            .is_some_and(|(hash, index)| *index == to.index && self.holds_index(hash))
-        {
-            return Ok(());
-        }
-        let owner = fs::metadata(&self.dir).at("look at", &self.dir)?;
-        let file = to
-            .index
-            .encode(seed.sha256, [owner.uid(), owner.gid()], |row, name| {
-                let vouched = likeness
-                    .get(row)
-                    .is_some_and(|&likeness| likeness != Likeness::Unknown as u8);
-                let seen = vouched
-                    .then(|| seen.get(&path::join(&self.rules.prefix, name)))
-                    .flatten();
-                seen.map(|(_, stamp)| stamp).unwrap_or_default()
-            });
-        self.put("index", &file)?;
-        *self.index.lock() = Some((blake3::hash(&file), to.index.clone()));
-        Ok(())
-    }
-
-    /// The files that are staged but not in the head commit, in any repository.
-    pub fn staged(git: &Git, standing: &Standing) -> Result<Vec<String>> {
-        let is_staged = Self::staged_paths(git, standing)?;
-        let staged = standing
-            .index
-            .stages()
-            .filter(|(path, stage)| !stage.is_gitlink() && is_staged(path));
-        Ok(staged.map(|(_, stage)| hex::encode(stage.id)).collect())
-    }
-
-    /// Tells of a path whether the index and the head commit differ in it.
-    pub fn staged_paths(git: &Git, standing: &Standing) -> Result<impl Fn(&[u8]) -> bool + use<>> {
-        let diff =
-            git.command("diff-index --cached --name-only -z --no-renames --ignore-submodules");
-        let listed = (!standing.head.is_empty())
-            .then(|| diff.args([&standing.head, "--"]).output())
-            .transpose()?;
-        let differing: Option<HashSet<Vec<u8>>> =
-            listed.map(|listed| listed.split_str("\0").map(Vec::from).collect());
-        Ok(move |path: &[u8]| {
-            differing
-                .as_ref()
-                .is_none_or(|differing| differing.contains(path))
-        })
-    }
-
-    /// Those of the ids that are objects of this type here.
-    pub fn having(
-        &self,
-        kind: &str,
-        ids: impl IntoIterator<Item = impl AsRef<str>>,
-    ) -> Result<Vec<String>> {
-        let ids = lines(ids);
-        if ids.is_empty() {
-            return Ok(Vec::new());
-        }
-        let listed = self
-            .git
-            .command("cat-file --buffer")
-            .arg("--batch-check=%(objectname) %(objecttype)")
-            .feed(&ids)?;
-        let found = listed
-            .lines()
-            .filter_map(|line| line.strip_suffix(kind.as_bytes())?.strip_suffix(b" "));
-        Ok(found.map(|id| id.to_str_lossy().into()).collect())
-    }
-
-    /// What `git pack-objects --revs` reads to pack the objects but not what the `known` commits reach.
-    pub fn wanting(
-        objects: impl IntoIterator<Item = impl AsRef<str>>,
-        known: &[String],
-    ) -> Vec<u8> {
-        [
-            lines(objects),
-            lines(known.iter().map(|id| format!("^{id}"))),
-        ]
-        .concat()
-    }
-
-    /// Packs objects into a folder, with an index, and gives the pack's name, or `None` if it would be empty.
-    ///
-    /// It searches for no new deltas, which would cost far more time than they save.
-    pub fn pack(
-        &self,
-        wanting: &[u8],
-        folder: &Path,
-        borrow_from: Option<&Path>,
-    ) -> Result<Option<String>> {
-        if wanting.is_empty() {
-            return Ok(None);
-        }
-        let flush = if self.side == Side::Box {
-            "none"
-        } else {
-            "pack,pack-metadata"
-        };
-        let settings = format!(
-            "-c core.fsync={flush} -c pack.writeReverseIndex=false -c core.bigFileThreshold=32m"
-        );
-        let options = "--quiet --revs --non-empty --delta-base-offset --window=0 --compression=1";
-        let mut run = self
-            .git
-            .command(&format!("{settings} pack-objects {options}"));
-        if let Some(objects) = borrow_from {
-            run = run.env(
-                "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-                path::quote(path::bytes(objects)),
-            );
-        }
-        if self.side == Side::Box {
-            // The Gateway limits what one delta may take in memory.
-            run = run.arg("--no-reuse-delta");
-        }
-        let name = run.arg(folder.join("pack")).feed(wanting)?;
-        Ok(name
-            .lines()
-            .next()
-            .map(|name| format!("pack-{}", name.to_str_lossy())))
-    }
-
-    /// Replaces the packs that are not kept with one that holds all their objects. `git repack -d` would refuse to.
-    pub fn merge_packs(&self) -> Result<()> {
-        let folder = self.dir.join("objects/pack");
-        let files = fs::read_dir(&folder)
-            .at("list", &folder)?
-            .flatten()
-            .map(|entry| entry.path());
-        let is_mergeable = |file: &PathBuf| {
-            file.extension() == Some("idx".as_ref()) && !file.with_extension("keep").exists()
-        };
-        let old: Vec<PathBuf> = files.filter(is_mergeable).collect();
-        let settings = "-c core.fsync=pack,pack-metadata -c pack.writeReverseIndex=false";
-        let options =
-            "--quiet --all --keep-unreachable --honor-pack-keep --delta-base-offset --window=0";
-        let name = self
-            .git
-            .command(&format!("{settings} pack-objects {options}"))
-            .arg(folder.join("pack"))
-            .text()?;
-        flush_folder(&folder)?;
-        let merged = folder.join(format!("pack-{name}.idx"));
-        for index in old.iter().filter(|index| **index != merged) {
-            for file in ["idx", "pack", "rev"].map(|ending| index.with_extension(ending)) {
-                fs::remove_file(file).ok();
+            let commits = pending.iter().filter(|commit| commit.name == name);
+            let text = id_lines(commits.map(|commit| &commit.id));
+            if text.is_empty() {
+                fs::remove_file(self.dir.join(name)).ok();
+            } else {
+                self.put_unless_same(name, &text)?;
             }
         }
         Ok(())
     }
 
-    /// Keeps a pack from garbage collection.
-    pub fn keep_pack(&self, name: &str) -> Result<()> {
-        self.put(format!("objects/pack/{name}.keep"), b"")
+    /// Whether the index file is known to say just this, without running git.
+    fn has_index(&self, index: &Index) -> bool {
+        let cache = self.cached_index.lock();
+        let Some(cached) = &*cache else { return false };
+        cached.index == *index
+            && fs::read(self.dir.join("index"))
+                .is_ok_and(|file| blake3::hash(&file) == cached.file_hash)
     }
 
+    /// Like [`Self::put_with`], for content that is in memory.
     pub fn put(&self, name: impl AsRef<Path>, data: &[u8]) -> Result<()> {
         self.put_with(&name, |file| {
             file.write_all(data).at("write", self.dir.join(&name))
         })
     }
 
-    /// Replaces a file of the git directory in one step, and on the Gateway durably.
+    /// Replaces a file of the git directory in one step with what `fill` writes. On the Gateway,
+    /// the new file is durable when this returns.
     pub fn put_with(
         &self,
         name: impl AsRef<Path>,
         fill: impl FnOnce(&mut File) -> Result<()>,
     ) -> Result<()> {
         let path = self.dir.join(name);
-        let partial = self.dir.join("outrigger-partial");
         let folder = path.parent().unwrap_or(&self.dir);
-        let mut file = fs::create_dir_all(folder)
-            .and_then(|()| File::create(&partial))
-            .at("write", &path)?;
+        let partial = self.dir.join("outrigger-partial");
+        let must_flush = self.side == Side::Gateway;
+
+        fs::create_dir_all(folder).at("write", &path)?;
+        let mut file = File::create(&partial).at("write", &path)?;
         fill(&mut file)?;
-        let durable = self.side == Side::Gateway;
-        let flushed: io::Result<()> = if durable { file.sync_data() } else { Ok(()) };
-        flushed
-            .and_then(|()| fs::rename(&partial, &path))
-            .at("write", &path)?;
-        if durable {
-            flush_folder(folder)
-        } else {
-            Ok(())
+        if must_flush {
+            file.sync_data().at("write", &path)?;
         }
+        fs::rename(&partial, &path).at("write", &path)?;
+        if must_flush {
+            flush_folder(folder)?;
+        }
+        Ok(())
     }
 
-    fn update(&self, name: &str, data: &[u8]) -> Result<()> {
+    fn put_unless_empty(&self, name: &str, data: &[u8]) -> Result<()> {
+        if data.is_empty() {
+            return Ok(());
+        }
+        self.put(name, data)
+    }
+
+    fn put_unless_same(&self, name: &str, data: &[u8]) -> Result<()> {
         if fs::read(self.dir.join(name)).is_ok_and(|old| old == data) {
-            Ok(())
-        } else {
-            self.put(name, data)
+            return Ok(());
         }
-    }
-
-    fn holds_index(&self, hash: &blake3::Hash) -> bool {
-        fs::read(self.dir.join("index")).is_ok_and(|file| blake3::hash(&file) == *hash)
+        self.put(name, data)
     }
 }
 
-/// A value as a git config file holds it.
+/// A value in the quotes of a git config file.
 pub fn quote_setting(value: &str) -> String {
-    format!(
-        "\"{}\"",
-        value
-            .replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace('\n', "\\n")
-    )
+    let escaped = value
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n");
+    format!("\"{escaped}\"")
 }
 
-fn lines(items: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<u8> {
-    items
-        .into_iter()
-        .flat_map(|item| [item.as_ref(), "\n"].concat().into_bytes())
-        .collect()
+/// Reads one line of `git show-ref`, which is `ID NAME`.
+fn parse_shown_ref(line: &[u8]) -> Option<Ref> {
+    let (id, name) = line.split_once_str(" ")?;
+    Some(Ref {
+        name: name.to_str_lossy().into(),
+        id: id.to_str_lossy().into(),
+    })
 }

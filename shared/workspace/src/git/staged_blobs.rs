@@ -1,4 +1,5 @@
-//! Working files whose bytes are in a repository already, so that they are neither stored nor sent a second time.
+//! Working files whose bytes are in a repository already, so that they are neither stored nor sent
+//! a second time.
 
 use std::{
     collections::HashMap,
@@ -12,106 +13,118 @@ use parking_lot::Mutex;
 use super::{Git, Index, Likeness};
 use crate::{At, Manifest, Piece, Result, Source, path};
 
+/// A source of the one-chunk files that have exactly the bytes of their staged git objects.
 pub struct Borrowed {
     git: Git,
     index: Index,
+    /// The row of the index whose object is the chunk.
     rows: HashMap<Piece, u32>,
-    /// One is started for each thread that reads.
-    idle: Mutex<Vec<Reader>>,
+    /// The processes that no thread is using. A thread that finds none starts another.
+    idle_readers: Mutex<Vec<BlobReader>>,
 }
 
 /// A running `git cat-file --batch`.
-struct Reader {
+struct BlobReader {
     child: Child,
     output: BufReader<ChildStdout>,
 }
 
 impl Borrowed {
-    /// `likeness` has a byte for each row of the index of the repository at `prefix`.
+    /// Finds the files of `manifest` that the repository in the folder `prefix` holds.
+    /// `index_matches` has an [`IndexMatch`], as a byte, for each row of `index`.
     pub fn new(
         git: Git,
         prefix: &[u8],
         index: &Index,
-        likeness: &[u8],
+        index_matches: &[u8],
         manifest: &Manifest,
     ) -> Self {
-        let exact = (0..index.table().len())
-            .zip(likeness)
-            .filter(|(_, likeness)| **likeness == Likeness::Exact as u8);
-        let piece = |row| {
-            manifest
-                .get(&path::join(prefix, index.file(row).0))?
-                .content
-                .single()
-        };
-        let rows = exact
-            .filter_map(|(row, _)| Some((piece(row)?, row as u32)))
-            .collect();
+        let mut rows = HashMap::new();
+        for (row, &index_match) in (0..index.table().len()).zip(index_matches) {
+            if index_match != Likeness::Exact as u8 {
+                continue;
+            }
+            let (name, _) = index.file(row);
+            if let Some(item) = manifest.get(&path::join(prefix, name))
+                && let Some(chunk) = item.content.single()
+            {
+                rows.insert(chunk, row as u32);
+            }
+        }
         Self {
             git,
             index: index.clone(),
             rows,
-            idle: Mutex::default(),
+            idle_readers: Mutex::default(),
         }
     }
 
-    pub fn has(&self, piece: &Piece) -> bool {
-        self.rows.contains_key(piece)
+    /// Whether the repository should have the chunk. It runs no process to make sure.
+    pub fn has(&self, chunk: &Piece) -> bool {
+        self.rows.contains_key(chunk)
     }
 
-    /// Ends the processes.
+    /// Ends the idle git processes. A later read starts a new one.
     pub fn rest(&self) {
-        self.idle.lock().clear();
+        self.idle_readers.lock().clear();
     }
 
-    fn start(&self) -> Result<Reader> {
-        // Small windows, so that the pack is not all mapped into memory.
-        let mut run = self
-            .git
-            .command("-c core.packedGitWindowSize=4m -c core.packedGitLimit=16m cat-file --batch");
-        let mut child = run.spawn(Stdio::null())?;
-        let output =
-            BufReader::with_capacity(64 << 10, child.stdout.take().expect("stdout is piped"));
-        Ok(Reader { child, output })
+    fn object_id(&self, chunk: &Piece) -> Option<&[u8]> {
+        let row = *self.rows.get(chunk)?;
+        let (_, id) = self.index.file(row as usize);
+        id
     }
 }
 
 impl Source for Borrowed {
-    fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        let Some(id) = self
-            .rows
-            .get(piece)
-            .and_then(|&row| self.index.file(row as usize).1)
-        else {
+    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>> {
+        let Some(id) = self.object_id(chunk) else {
             return Ok(None);
         };
-        let idle = self.idle.lock().pop();
-        let mut reader = idle.map_or_else(|| self.start(), Ok)?;
-        let Some(data) = reader
-            .blob(id, piece.size())
-            .at("read from", "git cat-file")?
-        else {
+        let idle_reader = self.idle_readers.lock().pop();
+        let mut reader = match idle_reader {
+            Some(reader) => reader,
+            None => BlobReader::start(&self.git)?,
+        };
+
+        let blob = reader
+            .read_blob(id, chunk.size())
+            .at("read from", "git cat-file")?;
+        let Some(data) = blob else {
             return Ok(None);
         };
-        self.idle.lock().push(reader);
-        Ok(piece.check(data.into()))
+        self.idle_readers.lock().push(reader);
+        Ok(chunk.check(data.into()))
     }
 }
 
-impl Reader {
-    /// After `None`, the reader is of no further use.
-    fn blob(&mut self, id: &[u8], size: usize) -> io::Result<Option<Vec<u8>>> {
+impl BlobReader {
+    fn start(git: &Git) -> Result<Self> {
+        // Small windows keep git from mapping the whole pack into memory.
+        let mut child = git
+            .command("-c core.packedGitWindowSize=4m -c core.packedGitLimit=16m cat-file --batch")
+            .spawn(Stdio::null())?;
+        let stdout = child.stdout.take().expect("stdout is piped");
+        Ok(Self {
+            child,
+            output: BufReader::with_capacity(64 << 10, stdout),
+        })
+    }
+
+    /// Returns `None` if the object is not a blob of this size. The reader is then of no further
+    /// use, because the object's bytes may still be in the pipe.
+    fn read_blob(&mut self, id: &[u8], size: usize) -> io::Result<Option<Vec<u8>>> {
         let id = hex::encode(id);
+        let stdin = self.child.stdin.as_mut().expect("stdin is piped");
+        stdin.write_all(format!("{id}\n").as_bytes())?;
+
         let mut header = String::new();
-        self.child
-            .stdin
-            .as_mut()
-            .expect("stdin is piped")
-            .write_all(format!("{id}\n").as_bytes())?;
         self.output.read_line(&mut header)?;
         if header != format!("{id} blob {size}\n") {
             return Ok(None);
         }
+
+        // Git writes a newline after the object.
         let mut data = vec![0; size + 1];
         self.output.read_exact(&mut data)?;
         data.pop();
@@ -119,7 +132,7 @@ impl Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for BlobReader {
     fn drop(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();

@@ -1,260 +1,171 @@
-//! Making the box's workspace equal to a plan. Frames go into the spool as they arrive, and files are written from it
-//! meanwhile, so the disk keeps up with the wire and a cut loses nothing that has crossed it.
+//! The `Write` call: making the box's workspace equal to a plan.
+//!
+//! Frames go into the spool as they arrive, and files are written from the spool meanwhile. So the
+//! disk keeps up with the wire, and a cut connection loses nothing that has crossed it.
+//!
+//! The Gateway does not send a chunk that a file on the box already holds. Such a file is a donor.
 
 use std::{collections::HashSet, fs, path::Path, thread};
 
-use bytes::Bytes;
-use outrigger_protocol::workspace::{Frame, Plan, RepositoryUpdate, Seed};
-use parking_lot::{Condvar, Mutex};
+use outrigger_protocol::workspace::{Frame, Plan, Rules};
 
-use super::{Call, Workspace, scan::OWNER_FILE};
+use super::{
+    arrivals::ArrivingChunks, call::WorkspaceCall, repositories::PlannedRepository,
+    workspace::BoxWorkspace,
+};
 use crate::{
-    At, Change, Content, Error, Kind, Leftovers, Manifest, Piece, Result, Source, Store, UNWATCHED,
+    At, Change, Content, Error, Kind, Leftovers, Manifest, Piece, Result, Snapshot, Source,
+    UNWATCHED,
     chunk::Located,
-    git::{Borrowed, Index, Repository, Standing, quote_setting},
     parallel, path,
     walk::{Side, Walk},
     write::{Surprise, Writer},
 };
 
-/// The spool, as a source that waits for a piece until the frames end.
-struct Arrivals<'a> {
-    spool: &'a Store,
-    ended: Mutex<bool>,
-    arrived: Condvar,
-}
-
-impl Workspace {
-    pub(super) fn write(
+impl BoxWorkspace {
+    pub fn write(
         &mut self,
-        call: &Call,
+        call: &WorkspaceCall,
         plan: &Plan,
-        mut frames: impl Iterator<Item = Frame> + Send,
+        frames: impl Iterator<Item = Frame> + Send,
     ) -> Result<()> {
-        let arrivals = Arrivals {
-            spool: &call.spool,
-            ended: Mutex::new(false),
-            arrived: Condvar::new(),
-        };
+        let arrivals = ArrivingChunks::new(&call.spool);
         thread::scope(|scope| {
-            let receiving = scope.spawn(|| {
-                let received = frames
-                    .try_for_each(|frame| call.spool.append(frame).map(|()| arrivals.tell(false)));
-                arrivals.tell(true);
-                received
-            });
-            let written = self.follow(call, plan, &arrivals);
-            parallel::join(receiving).and(written)
+            let receiving = scope.spawn(|| arrivals.receive(frames));
+            let written = self.carry_out(call, plan, &arrivals);
+            // A failure to receive comes first, because it makes the write miss chunks too.
+            parallel::join(receiving)?;
+            written
         })?;
         call.spool.clear()
     }
 
-    fn follow(&mut self, call: &Call, plan: &Plan, arrivals: &Arrivals<'_>) -> Result<()> {
-        let seen = self
-            .seen
-            .as_ref()
-            .filter(|seen| *seen.manifest.content() == plan.from)
-            .ok_or(Error::Missing)?;
+    fn carry_out(
+        &mut self,
+        call: &WorkspaceCall,
+        plan: &Plan,
+        arrivals: &ArrivingChunks<'_>,
+    ) -> Result<()> {
+        let before = match &self.stat_cache {
+            Some(cache) if *cache.manifest.content() == plan.from => cache,
+            _ => return Err(Error::Missing),
+        };
         let tables = [&self.tables() as &dyn Source, arrivals];
         let target = Manifest::load(&plan.to, &tables)?;
-        // A file over the limits is the only copy, so it stays.
-        let stays =
-            |change: &Change<'_>| change.from.is_some_and(|item| item.kind == Kind::Oversized);
-        let changes: Vec<_> = seen
+        let changes: Vec<_> = before
             .manifest
             .changes(&target)
-            .filter(|change| !stays(change))
+            .filter(is_safe_to_make)
             .collect();
 
-        let mut wanted: HashSet<Piece> = changes
-            .iter()
-            .flat_map(|change| change.content().pieces())
-            .collect();
-        let git_files = plan.repositories.iter().flat_map(|update| &update.files);
-        wanted.extend(git_files.flat_map(|file| Content(&file.content).pieces()));
-        let donors = seen
+        let wanted = wanted_chunks(&changes, plan);
+        let donors = before
             .manifest
-            .locate(&self.root, |piece| wanted.contains(piece));
-        self.rescue(&changes, &donors, &call.spool)?;
-        // A donor that changed since the scan will not be sent, so waiting for it ends with the frames.
+            .locate(&self.root, |chunk| wanted.contains(chunk));
+        let at_risk = chunks_at_risk(&changes, &donors, &self.root);
+        call.spool.copy_from(&donors, at_risk)?;
+
+        // From here on the tree may be half written, so it has no lineage until the last step.
+        let lineage_file = self.lineage_file();
+        fs::remove_file(&lineage_file).ok();
+
+        // If a donor has changed since the scan, its chunk is waited for but never sent. The wait
+        // then ends with the frames, and the write fails as `Missing`.
         let source = [&donors as &dyn Source, arrivals];
-
-        let lineage = self.lineage_file();
-        fs::remove_file(&lineage).ok();
-        let mut standings = Vec::new();
-        let mut borrowed = Vec::new();
+        let mut planned_repositories = Vec::new();
+        let mut staged_blobs = Vec::new();
         for update in &plan.repositories {
-            let (repository, seed) = self.parts(update)?;
-            let state = update.state.clone().unwrap_or_default();
-            let index = Index::load(&state.index, &tables, seed.sha256)?;
-            self.stock(update, &source)?;
-            let git = repository.git.clone();
-            borrowed.push(Borrowed::new(
-                git,
-                &repository.rules.prefix,
-                &index,
-                &update.likeness,
-                &target,
-            ));
-            standings.push(Standing {
-                head: state.head,
-                pending: state.pending,
-                index,
-                refs: Vec::new(),
-            });
+            let planned = PlannedRepository::load(&self.repositories, update, &tables)?;
+            planned.add_objects(&source, &self.worker_program)?;
+            staged_blobs.push(planned.staged_blobs(&target));
+            planned_repositories.push(planned);
         }
-        self.repositories
-            .iter()
-            .filter(|own| !target.is_folder(&own.rules.prefix))
-            .for_each(|own| own.unlink(&call.root));
+        for repository in &self.repositories {
+            if !target.is_folder(&repository.rules.prefix) {
+                repository.unlink(&call.root);
+            }
+        }
 
-        let source = [&donors as &dyn Source, &borrowed, arrivals];
         let writer = Writer {
             root: &call.root,
-            seen,
-            source: &source,
+            seen: before,
+            source: &[&donors as &dyn Source, &staged_blobs, arrivals],
             surprise: Surprise::Overwrite,
             tick: UNWATCHED,
         };
-        let exposes_files = Leftovers::can_result_from(&changes, &self.rules);
-        if exposes_files {
-            self.leftovers.before_write(Walk::new(
-                &call.root,
-                Side::Box,
-                &self.rules,
-                &seen.manifest,
-            ))?;
+        let after = write_files(&writer, &changes, &target, &self.rules, &mut self.leftovers)?;
+
+        for planned in &planned_repositories {
+            planned.finish(&after)?;
         }
-        let mut now = writer
-            .write(&changes)?
-            .whole()?
-            .snapshot(seen, target.clone());
-        if exposes_files {
-            self.leftovers
-                .after_write(Walk::new(&call.root, Side::Box, &self.rules, &target))?;
-            // Folders that were ignored are not watched.
-            now.watch = None;
+        for repository in &self.repositories {
+            repository.link(&call.root)?;
         }
-        for (update, standing) in plan.repositories.iter().zip(&standings) {
-            let (repository, seed) = self.parts(update)?;
-            repository.set(seed, standing, &update.likeness, &now)?;
-            update.refs.iter().try_for_each(|own| {
-                repository.put(&own.name, format!("{}\n", own.id).as_bytes())
-            })?;
-            repository.put(OWNER_FILE, seed.owner.as_bytes())?;
-        }
-        self.repositories
-            .iter()
-            .try_for_each(|repository| repository.link(&call.root))?;
-        self.seen = Some(now);
-        fs::write(&lineage, &plan.lineage).at("write", &lineage)
+        self.stat_cache = Some(after);
+        fs::write(&lineage_file, &plan.lineage).at("write", &lineage_file)
+    }
+}
+
+/// Makes the changes that lead to `target`, keeping track of leftovers. Returns the new stat cache.
+fn write_files(
+    writer: &Writer<'_>,
+    changes: &[Change<'_>],
+    target: &Manifest,
+    rules: &Rules,
+    leftovers: &mut Leftovers,
+) -> Result<Snapshot> {
+    let before = writer.seen;
+    let changes_ignore_files = Leftovers::can_result_from(changes, rules);
+    if changes_ignore_files {
+        leftovers.before_write(Walk::new(writer.root, Side::Box, rules, &before.manifest))?;
     }
 
-    /// Copies into the spool the pieces that one file needs from another which is itself about to change.
-    fn rescue(&self, changes: &[Change<'_>], donors: &Located, spool: &Store) -> Result<()> {
-        let endangered = |change: &Change<'_>, piece: &Piece| {
-            let donor = donors
-                .path(piece)
-                .and_then(|donor| donor.strip_prefix(&self.root).ok())
-                .map(path::bytes);
-            donor.is_some_and(|donor| {
-                donor != change.path
-                    && changes
-                        .binary_search_by_key(&donor, |other| other.path)
-                        .is_ok()
-            })
-        };
-        let pieces = changes.iter().flat_map(|change| {
-            change
-                .content()
-                .pieces()
-                .filter(move |piece| endangered(change, piece))
-        });
-        spool.copy_from(donors, pieces)
-    }
+    let outcome = writer.write(changes)?.whole()?;
+    let mut after = outcome.snapshot(before, target.clone());
 
-    /// Makes the repository if need be, and gives it its packs and LFS objects.
-    fn stock(&self, update: &RepositoryUpdate, source: &dyn Source) -> Result<()> {
-        let (repository, seed) = self.parts(update)?;
-        if update.reset {
-            let dir = &repository.dir;
-            fs::remove_file(dir)
-                .or_else(|_| fs::remove_file(dir.join(OWNER_FILE)))
-                .ok();
-            empty(dir, |name| name == "objects" || name == "modules")?;
-            empty(&dir.join("objects"), |name| name == "pack")?;
-            empty(&dir.join("objects/pack"), |name| {
-                name.split('.').next() == Some(&seed.pack)
-            })?;
-            let word = |path: &Path| {
-                format!(
-                    "'{}'",
-                    path.to_string_lossy()
-                        .replace('\'', r"'\''")
-                        .replace('%', "%%")
-                )
+    if changes_ignore_files {
+        leftovers.after_write(Walk::new(writer.root, Side::Box, rules, target))?;
+        // Folders that were ignored until now are not watched.
+        after.watch = None;
+    }
+    Ok(after)
+}
+
+/// A file over the size limits never reached the Gateway. The box has the only copy, so it stays.
+fn is_safe_to_make(change: &Change<'_>) -> bool {
+    change.from.is_none_or(|item| item.kind != Kind::Oversized)
+}
+
+/// The chunks of all the working files and git files that are to be written.
+fn wanted_chunks(changes: &[Change<'_>], plan: &Plan) -> HashSet<Piece> {
+    let in_working_files = changes.iter().flat_map(|change| change.content().pieces());
+    let git_files = plan.repositories.iter().flat_map(|update| &update.files);
+    let in_git_files = git_files.flat_map(|file| Content(&file.content).pieces());
+    in_working_files.chain(in_git_files).collect()
+}
+
+/// The chunks that one file needs from another file which is itself about to change, as in a
+/// rename. They must be copied first, or the donor could be gone by the time they are read.
+fn chunks_at_risk(
+    changes: &[Change<'_>],
+    donors: &Located,
+    root: &Path,
+) -> impl Iterator<Item = Piece> {
+    changes.iter().flat_map(move |change| {
+        change.content().pieces().filter(move |chunk| {
+            let Some(donor) = donor_path(chunk, donors, root) else {
+                return false;
             };
-            let filter = |way| {
-                quote_setting(&format!(
-                    "{} workspace --lfs-{way} {}",
-                    word(&self.program),
-                    word(dir)
-                ))
-            };
-            let clean = filter("clean");
-            let smudge = filter("smudge");
-            repository.init(
-                seed,
-                &format!(
-                    "[filter \"lfs\"]\n\tclean = {clean}\n\tsmudge = {smudge}\n\trequired = true\n"
-                ),
-            )?;
-        }
-        for file in &update.files {
-            repository.put_with(&file.name, |to| {
-                Content(&file.content).copy(source, to, &file.name)
-            })?;
-        }
-        if seed.pack.is_empty() {
-            Ok(())
-        } else {
-            repository.keep_pack(&seed.pack)
-        }
-    }
-
-    fn parts<'a>(&'a self, update: &'a RepositoryUpdate) -> Result<(&'a Repository, &'a Seed)> {
-        self.repositories
-            .get(update.number as usize)
-            .zip(update.seed.as_ref())
-            .ok_or(Error::Malformed("the plan"))
-    }
+            donor != change.path
+                && changes
+                    .binary_search_by_key(&donor, |other| other.path)
+                    .is_ok()
+        })
+    })
 }
 
-impl Arrivals<'_> {
-    fn tell(&self, ended: bool) {
-        *self.ended.lock() = ended;
-        self.arrived.notify_all();
-    }
-}
-
-impl Source for Arrivals<'_> {
-    fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        self.arrived.wait_while(&mut self.ended.lock(), |ended| {
-            !*ended && !self.spool.has(piece)
-        });
-        self.spool.read(piece)
-    }
-}
-
-/// Removes everything in a folder but the names to `keep`.
-fn empty(folder: &Path, keep: impl Fn(&str) -> bool) -> Result<()> {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let path = entry.path();
-        if !entry.file_name().to_str().is_some_and(&keep) {
-            fs::remove_file(&path)
-                .or_else(|_| fs::remove_dir_all(&path))
-                .at("remove", &path)?;
-        }
-    }
-    Ok(())
+/// The workspace path of the file that a chunk would be read from.
+fn donor_path<'a>(chunk: &Piece, donors: &'a Located, root: &Path) -> Option<&'a [u8]> {
+    let relative = donors.path(chunk)?.strip_prefix(root).ok()?;
+    Some(path::bytes(relative))
 }

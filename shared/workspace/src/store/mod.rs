@@ -1,8 +1,16 @@
-//! Content on disk: one append-only file of frames, so that one flush makes any number of files durable.
+//! Chunks on disk: one append-only file of frames, so that one flush makes any number of workspace
+//! files durable.
 //!
-//! A piece that turns out to be damaged counts as absent from then on, so that it can be stored again.
+//! A chunk that turns out to be damaged counts as absent from then on, so that it can be stored
+//! again.
+//!
+//! - `record`: the file's format, and its recovery after a crash.
+//! - `ship`: turning wanted chunks into frames for another store or for the wire.
 
 mod record;
+mod ship;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -14,35 +22,62 @@ use std::{
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use self::record::{Layout, Record};
+use self::record::{FrameRecord, StoreLayout};
+pub use self::ship::ship;
 use crate::{
     At, Content, Error, Piece, Result, Source,
     frame::{self, Frame},
     table::Table,
 };
 
-/// Unpacked frames kept in memory: one for each thread, and a few for pieces that recur.
-const CACHED_FRAMES: usize = 12;
+/// The unpacked frames kept in memory: one for each thread, and a few for chunks that recur.
+const MAX_CACHED_FRAMES: usize = 12;
 
+/// A file of chunks, with an index of them in memory. Threads may read and append at once.
 pub struct Store {
     path: PathBuf,
     file: File,
-    index: RwLock<Index>,
-    /// Held while appending: the end of the file, and its end at the last mark.
-    ends: Mutex<(u64, u64)>,
-    cache: Mutex<VecDeque<(u32, Slot)>>,
+    index: RwLock<ChunkIndex>,
+    /// Locked for the whole of each append, which keeps appends from overlapping.
+    tail: Mutex<StoreTail>,
+    /// The frames that were read last, most recent first.
+    cache: Mutex<VecDeque<CachedFrame>>,
 }
 
-/// A frame's bytes, which one thread unpacks while others wait.
-type Slot = Arc<Mutex<Option<Bytes>>>;
+/// A frame's place among the frames of the file, counted from 0.
+type FrameNumber = u32;
 
 #[derive(Default)]
-struct Index {
-    records: Vec<Record>,
-    /// The frame and the offset in its unpacked bytes.
-    pieces: HashMap<Piece, (u32, u32)>,
+struct StoreTail {
+    /// Where the next record goes.
+    end: u64,
+    /// The end of the last flush mark.
+    flushed: u64,
+}
+
+struct CachedFrame {
+    number: FrameNumber,
+    data: UnpackedFrame,
+}
+
+/// A frame's bytes. The first thread to lock it unpacks them, while the others wait.
+type UnpackedFrame = Arc<Mutex<Option<Bytes>>>;
+
+#[derive(Default)]
+struct ChunkIndex {
+    /// Indexed by [`FrameNumber`].
+    records: Vec<FrameRecord>,
+    chunks: HashMap<Piece, StoredPosition>,
     /// Frames that must not be passed on as they are stored.
-    damaged: HashSet<u32>,
+    damaged_frames: HashSet<FrameNumber>,
+}
+
+/// Where a chunk is stored. Positions sort in the order of the file.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct StoredPosition {
+    frame: FrameNumber,
+    /// The offset in the frame's unpacked bytes.
+    offset: u32,
 }
 
 impl Store {
@@ -56,285 +91,250 @@ impl Store {
             .open(path)
             .at("open", path)?;
         let length = file.metadata().at("open", path)?.len();
-        let layout = Layout::read(&file, length).at("read", path)?;
-        let mut index = Index::default();
+        let layout = StoreLayout::read(&file, length).at("read", path)?;
+
+        let mut index = ChunkIndex::default();
         for record in layout.records {
-            index.add(record, Content(&record.read_list(&file).at("read", path)?));
+            let chunk_list = record.read_chunk_list(&file).at("read", path)?;
+            index.add(record, Content(&chunk_list));
         }
         if layout.end < length {
             file.set_len(layout.end).at("repair", path)?;
         }
-        let ends = Mutex::new((layout.end, layout.flushed));
+
         Ok(Self {
             path: path.into(),
             file,
             index: RwLock::new(index),
-            ends,
+            tail: Mutex::new(StoreTail {
+                end: layout.end,
+                flushed: layout.flushed,
+            }),
             cache: Mutex::default(),
         })
     }
 
-    /// The bytes on disk.
+    /// The length of the file in bytes.
     pub fn size(&self) -> u64 {
-        self.ends.lock().0
+        self.tail.lock().end
     }
 
-    pub fn has(&self, piece: &Piece) -> bool {
-        self.index.read().pieces.contains_key(piece)
+    /// Whether the index lists a chunk. Damage to the chunk shows only when it is read.
+    pub fn has(&self, chunk: &Piece) -> bool {
+        self.index.read().chunks.contains_key(chunk)
     }
 
-    /// Up to `limit` of the pieces, as content.
-    pub fn some_pieces(&self, limit: usize) -> Vec<u8> {
-        self.index
-            .read()
-            .pieces
-            .keys()
-            .take(limit)
-            .flat_map(|piece| piece.0)
-            .collect()
-    }
-
+    /// Adds a frame, without checking it and without flushing it.
     pub fn append(&self, frame: Frame) -> Result<()> {
-        let mut ends = self.ends.lock();
-        let record = self.write(ends.0, &frame)?;
-        ends.0 = record.end();
+        let mut tail = self.tail.lock();
+        let record = self.write_record(tail.end, &frame)?;
+        tail.end = record.end();
         self.index.write().add(record, Content(&frame.pieces));
         Ok(())
     }
 
-    /// Adds those of the pieces that are not here yet.
+    /// Adds those of the chunks that are not here yet. Fails with [`Error::Missing`] if the source
+    /// lacks any of them.
     pub fn copy_from(
         &self,
         source: &dyn Source,
-        pieces: impl IntoIterator<Item = Piece>,
+        chunks: impl IntoIterator<Item = Piece>,
     ) -> Result<()> {
-        let wanted = frame::lacking(pieces, |piece| self.has(piece));
-        match frame::ship(&wanted, self, source, &|frame| self.append(frame))? {
-            0 => Ok(()),
-            _ => Err(Error::Missing),
+        let wanted = frame::lacking(chunks, |chunk| self.has(chunk));
+        let missing = ship(&wanted, self, source, &|frame| self.append(frame))?;
+        if missing > 0 {
+            return Err(Error::Missing);
         }
+        Ok(())
     }
 
-    /// Adds a table's encoding and gives its content.
+    /// Adds a table's encoding, and returns its chunk list.
     pub fn put(&self, table: &Table) -> Result<Bytes> {
         self.copy_from(table, Content(table.content()).pieces())?;
         Ok(table.content().clone())
     }
 
-    /// Makes everything so far durable.
+    /// Makes everything that has been added so far durable.
     pub fn flush(&self) -> Result<()> {
-        let mut ends = self.ends.lock();
-        if ends.0 != ends.1 {
-            self.file.sync_data().at("flush", &self.path)?;
-            let end = self.write(ends.0, &Frame::default())?.end();
-            *ends = (end, end);
+        let mut tail = self.tail.lock();
+        if tail.end == tail.flushed {
+            return Ok(());
         }
+        self.file.sync_data().at("flush", &self.path)?;
+        let flush_mark = self.write_record(tail.end, &Frame::default())?;
+        tail.end = flush_mark.end();
+        tail.flushed = tail.end;
         Ok(())
     }
 
-    /// Frees the memory that only speeds up a transfer.
+    /// Frees the unpacked frames in memory, which only speed up a transfer.
     pub fn rest(&self) {
         self.cache.lock().clear();
     }
 
+    /// Removes every chunk.
     pub fn clear(&self) -> Result<()> {
-        let mut ends = self.ends.lock();
-        (*ends, *self.index.write()) = Default::default();
+        let mut tail = self.tail.lock();
+        *tail = StoreTail::default();
+        *self.index.write() = ChunkIndex::default();
         self.rest();
         self.file.set_len(0).at("empty", &self.path)
     }
 
-    /// Replaces the file with one that has only the live pieces, and opens that. A crash leaves the old or the new.
+    /// Replaces the file with one that has only the live chunks, and returns the store of the new
+    /// file. A crash leaves either the old file or the new one.
     pub fn compact(&self, live: impl IntoIterator<Item = Piece>) -> Result<Self> {
-        let mut live = frame::lacking(live, |piece| !self.has(piece));
-        live.sort_by_cached_key(|piece| self.index.read().pieces.get(piece).copied());
-        let path = self.path.with_extension("new");
-        File::create(&path).at("create", &path)?;
-        let mut new = Self::open(&path)?;
-        let copied = frame::ship(&live, self, &Table::default(), &|frame| new.append(frame))
-            .and_then(|_| new.flush());
-        copied.inspect_err(|_| drop(fs::remove_file(&path)))?;
-        fs::rename(&path, &self.path).at("replace", &self.path)?;
-        new.path.clone_from(&self.path);
-        Ok(new)
+        // Take each live chunk that is here once, in stored order, so each frame is unpacked once.
+        let mut kept = frame::lacking(live, |chunk| !self.has(chunk));
+        kept.sort_by_cached_key(|chunk| self.position_of(chunk));
+
+        let new_path = self.path.with_extension("new");
+        File::create(&new_path).at("create", &new_path)?;
+        let mut compacted = Self::open(&new_path)?;
+        if let Err(error) = self.copy_durably(&kept, &compacted) {
+            fs::remove_file(&new_path).ok();
+            return Err(error);
+        }
+
+        fs::rename(&new_path, &self.path).at("replace", &self.path)?;
+        compacted.path.clone_from(&self.path);
+        Ok(compacted)
     }
 
-    pub(crate) fn frame_of(&self, piece: &Piece) -> Option<u32> {
-        self.index.read().pieces.get(piece).map(|&(frame, _)| frame)
+    /// A chunk list of at most `limit` of the stored chunks, in no particular order.
+    pub(crate) fn list_chunks(&self, limit: usize) -> Vec<u8> {
+        let index = self.index.read();
+        index
+            .chunks
+            .keys()
+            .take(limit)
+            .flat_map(|chunk| chunk.0)
+            .collect()
     }
 
-    pub(crate) fn frame(&self, number: u32) -> Result<Frame> {
-        let record = self.index.read().records[number as usize];
-        record.read_frame(&self.file).at("read", &self.path)
+    /// Copies chunks into another store and flushes it. Damaged chunks are left out.
+    fn copy_durably(&self, chunks: &[Piece], to: &Self) -> Result<()> {
+        let no_fallback = Table::default();
+        ship(chunks, self, &no_fallback, &|frame| to.append(frame))?;
+        to.flush()
     }
 
-    /// The frames that hold wanted pieces and no others.
-    pub(crate) fn frames_within(&self, wanted: &[Piece]) -> Result<HashSet<u32>> {
-        let touched: HashSet<u32> = wanted
+    fn position_of(&self, chunk: &Piece) -> Option<StoredPosition> {
+        self.index.read().chunks.get(chunk).copied()
+    }
+
+    fn frame_of(&self, chunk: &Piece) -> Option<FrameNumber> {
+        self.position_of(chunk).map(|position| position.frame)
+    }
+
+    fn record(&self, number: FrameNumber) -> FrameRecord {
+        self.index.read().records[number as usize]
+    }
+
+    fn read_frame(&self, number: FrameNumber) -> Result<Frame> {
+        self.record(number)
+            .read_frame(&self.file)
+            .at("read", &self.path)
+    }
+
+    /// The undamaged frames that hold wanted chunks and no others.
+    fn frames_within(&self, wanted: &[Piece]) -> Result<HashSet<FrameNumber>> {
+        let candidates: HashSet<FrameNumber> = wanted
             .iter()
-            .filter_map(|piece| self.frame_of(piece))
+            .filter_map(|chunk| self.frame_of(chunk))
             .collect();
-        let wanted: HashSet<&Piece> = if touched.is_empty() {
-            HashSet::new()
-        } else {
-            wanted.iter().collect()
-        };
-        let mut whole = HashSet::new();
-        for number in touched {
-            let record = self.index.read().records[number as usize];
-            let list = record.read_list(&self.file).at("read", &self.path)?;
-            let is_damaged = self.index.read().damaged.contains(&number);
-            if !is_damaged && Content(&list).pieces().all(|piece| wanted.contains(&piece)) {
-                whole.insert(number);
+        let mut within = HashSet::new();
+        if candidates.is_empty() {
+            return Ok(within);
+        }
+
+        let wanted: HashSet<&Piece> = wanted.iter().collect();
+        for number in candidates {
+            let record = self.record(number);
+            let chunk_list = record.read_chunk_list(&self.file).at("read", &self.path)?;
+            let is_damaged = self.index.read().damaged_frames.contains(&number);
+            let mut chunks = Content(&chunk_list).pieces();
+            if !is_damaged && chunks.all(|chunk| wanted.contains(&chunk)) {
+                within.insert(number);
             }
         }
-        Ok(whole)
+        Ok(within)
     }
 
-    fn write(&self, offset: u64, frame: &Frame) -> Result<Record> {
-        Record::write(&self.file, offset, frame).at("write", &self.path)
+    fn write_record(&self, offset: u64, frame: &Frame) -> Result<FrameRecord> {
+        FrameRecord::write(&self.file, offset, frame).at("write", &self.path)
     }
 
-    fn slot(&self, number: u32) -> Slot {
+    /// A frame's unpacked bytes. If it cannot be unpacked, its chunks are forgotten.
+    fn unpack_frame(&self, number: FrameNumber) -> Result<Option<Bytes>> {
+        let slot = self.cache_slot(number);
+        let mut unpacked = slot.lock();
+        if unpacked.is_none() {
+            match frame::unpack(&self.read_frame(number)?) {
+                Ok(data) => *unpacked = Some(data),
+                Err(_) => self.index.write().mark_damaged(number, |_| true),
+            }
+        }
+        Ok(unpacked.clone())
+    }
+
+    /// The frame's place in the cache, which is empty if it is new. It becomes the most recent.
+    fn cache_slot(&self, number: FrameNumber) -> UnpackedFrame {
         let mut cache = self.cache.lock();
-        let cached = cache
-            .iter()
-            .position(|(frame, _)| *frame == number)
-            .and_then(|at| cache.remove(at));
-        let slot = cached.map(|(_, slot)| slot).unwrap_or_default();
-        cache.truncate(CACHED_FRAMES - 1);
-        cache.push_front((number, slot.clone()));
+        let position = cache.iter().position(|cached| cached.number == number);
+        let slot = match position.and_then(|position| cache.remove(position)) {
+            Some(cached) => cached.data,
+            None => UnpackedFrame::default(),
+        };
+        cache.truncate(MAX_CACHED_FRAMES - 1);
+        cache.push_front(CachedFrame {
+            number,
+            data: slot.clone(),
+        });
         slot
     }
 }
 
 impl Source for Store {
-    fn read(&self, piece: &Piece) -> Result<Option<Bytes>> {
-        let Some((number, at)) = self.index.read().pieces.get(piece).copied() else {
+    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>> {
+        let Some(position) = self.position_of(chunk) else {
             return Ok(None);
         };
-        let data = match &mut *self.slot(number).lock() {
-            Some(data) => data.clone(),
-            empty => match frame::unpack(&self.frame(number)?) {
-                Ok(data) => empty.insert(data).clone(),
-                Err(_) => {
-                    self.index.write().forget(number, |_| true);
-                    return Ok(None);
-                }
-            },
+        let Some(unpacked) = self.unpack_frame(position.frame)? else {
+            return Ok(None);
         };
-        let checked = piece.check(data.slice(at as usize..at as usize + piece.size()));
+
+        let start = position.offset as usize;
+        let checked = chunk.check(unpacked.slice(start..start + chunk.size()));
         if checked.is_none() {
-            self.index.write().forget(number, |stored| stored == piece);
+            let mut index = self.index.write();
+            index.mark_damaged(position.frame, |stored| stored == chunk);
         }
         Ok(checked)
     }
 }
 
-impl Index {
-    fn add(&mut self, record: Record, list: Content<'_>) {
-        let number = self.records.len() as u32;
+impl ChunkIndex {
+    fn add(&mut self, record: FrameRecord, chunks: Content<'_>) {
+        let frame = self.records.len() as FrameNumber;
         self.records.push(record);
-        self.pieces
-            .extend(list.spans().map(|(piece, at)| (piece, (number, at as u32))));
+        self.chunks.extend(chunks.spans().map(|(chunk, offset)| {
+            let offset = offset as u32;
+            (chunk, StoredPosition { frame, offset })
+        }));
     }
 
-    /// Marks a frame as damaged, and drops those of its pieces that are lost.
-    fn forget(&mut self, frame: u32, is_lost: impl Fn(&Piece) -> bool) {
-        self.damaged.insert(frame);
-        self.pieces
-            .retain(|piece, (holder, _)| *holder != frame || !is_lost(piece));
+    /// Marks a frame as damaged, and forgets those of its chunks that are lost.
+    fn mark_damaged(&mut self, frame: FrameNumber, is_lost: impl Fn(&Piece) -> bool) {
+        self.damaged_frames.insert(frame);
+        self.chunks
+            .retain(|chunk, position| position.frame != frame || !is_lost(chunk));
     }
 }
 
-/// Makes the names in a folder durable.
+/// Makes the names in a folder durable, as is needed after making or renaming a file in it.
 pub fn flush_folder(folder: &Path) -> Result<()> {
     File::open(folder)
         .and_then(|folder| folder.sync_all())
         .at("flush", folder)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{record::HEADER, *};
-    use crate::frame::Packer;
-
-    fn add(store: &Store, data: &[u8]) -> Piece {
-        let emit = |frame| store.append(frame);
-        let mut packer = Packer::new(&emit);
-        packer.add(Piece::of(data), data).unwrap();
-        packer.flush().unwrap();
-        Piece::of(data)
-    }
-
-    #[test]
-    fn a_tail_torn_or_zeroed_at_any_byte_loses_nothing_that_was_flushed() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("content");
-        let store = Store::open(&path).unwrap();
-        let kept = add(&store, b"flushed");
-        store.flush().unwrap();
-        let durable = (store.size() - HEADER) as usize;
-        let torn = add(&store, b"not flushed");
-        let whole = fs::read(&path).unwrap();
-        for (cut, length) in (durable..whole.len()).flat_map(|cut| [(cut, cut), (cut, whole.len())])
-        {
-            let mut damaged = whole[..cut].to_vec();
-            damaged.resize(length, 0);
-            fs::write(&path, damaged).unwrap();
-            let store = Store::open(&path).unwrap();
-            assert!(!store.has(&torn));
-            let later = add(&store, b"later");
-            let store = Store::open(&path).unwrap();
-            assert_eq!(store.read(&kept).unwrap().unwrap(), "flushed");
-            assert_eq!(store.read(&later).unwrap().unwrap(), "later");
-        }
-    }
-
-    #[test]
-    fn a_flipped_bit_anywhere_costs_at_most_its_own_frame_and_in_a_header_nothing() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("content");
-        let store = Store::open(&path).unwrap();
-        let mut stored = Vec::new();
-        for text in ["first", "second", "third"] {
-            let body = store.size() + HEADER;
-            let piece = add(&store, text.as_bytes());
-            stored.push((piece, text, body..store.size()));
-            store.flush().unwrap();
-        }
-        let whole = fs::read(&path).unwrap();
-        for bit in 0..whole.len() * 8 {
-            let mut damaged = whole.clone();
-            damaged[bit / 8] ^= 1 << (bit % 8);
-            fs::write(&path, damaged).unwrap();
-            add(&Store::open(&path).unwrap(), b"later");
-            let store = Store::open(&path).unwrap();
-            for (piece, text, body) in &stored {
-                match store.read(piece).unwrap() {
-                    Some(data) => assert_eq!(data, text, "bit {bit}"),
-                    None => assert!(
-                        body.contains(&(bit as u64 / 8)) && !store.has(piece),
-                        "bit {bit} lost {text}"
-                    ),
-                }
-            }
-            assert!(store.has(&Piece::of(b"later")), "bit {bit}");
-        }
-    }
-
-    #[test]
-    fn compaction_keeps_exactly_the_live_pieces() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("content");
-        let store = Store::open(&path).unwrap();
-        let dead = add(&store, b"dead");
-        let live = add(&store, b"live");
-        store.compact([live]).unwrap();
-        let store = Store::open(&path).unwrap();
-        assert_eq!(
-            (store.has(&dead), store.read(&live).unwrap().unwrap()),
-            (false, "live".into())
-        );
-    }
 }

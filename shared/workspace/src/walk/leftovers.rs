@@ -1,131 +1,120 @@
 //! Files that git ignored until one of our writes changed a `.gitignore`, as a restore can.
 //!
-//! Nobody meant them as work, so they go on counting as ignored: they do not travel, and no later write deletes them.
-//! A file stops being a leftover once it is changed or added to git.
+//! Nobody meant them as work, so they go on counting as ignored: they do not travel, and no later
+//! write deletes them. A file stops being a leftover once it is changed or added to git.
 
 use std::{fs, io, path::PathBuf};
 
 use outrigger_protocol::workspace::Rules;
 
-use crate::{
-    At, Change, Item, Kind, Result, Snapshot, path,
-    stat_cache::Stamp,
-    walk::{Found, Listing, Walk},
-};
+use super::Walk;
+use crate::{At, Change, Item, Kind, Result, Snapshot, listing::Found, path, stamp::Stamp};
 
+/// The leftovers of one tree, and the file that records them.
 pub struct Leftovers {
     file: PathBuf,
-    /// Each path with its stamp. Their content is never read.
-    known: Snapshot,
+    /// Each path with its stamp. The files are never read, so each is marked as unreadable.
+    recorded: Snapshot,
 }
 
 impl Leftovers {
-    /// The leftovers that are recorded in a file, if there is one.
+    /// Reads the record in `file`. If there is no such file, there are no leftovers.
     pub fn load(file: PathBuf) -> Self {
         Self {
-            known: Snapshot::load(&file),
+            recorded: Snapshot::load(&file),
             file,
         }
     }
 
-    /// Whether making these changes can expose ignored files.
+    /// Whether making these changes can expose ignored files. If so, the caller must put
+    /// [`Self::before_write`] and [`Self::after_write`] around the write.
     pub fn can_result_from(changes: &[Change<'_>], rules: &Rules) -> bool {
-        !rules.repositories.is_empty()
+        let is_git_workspace = !rules.repositories.is_empty();
+        is_git_workspace
             && changes
                 .iter()
-                .any(|change| path::split(change.path).1 == b".gitignore")
+                .any(|change| path::file_name(change.path) == b".gitignore")
     }
 
-    /// Records every ignored file before such a write, so that a crash in the middle of it exposes none.
+    /// Records every ignored file, so that a crash in the middle of the write exposes none.
     pub fn before_write(&mut self, walk: Walk<'_>) -> Result<()> {
         let ignored = self.ignored_files(walk)?;
-        self.record(ignored.iter().map(|found| (&found.path[..], found.stamp)))
+        self.record(
+            ignored
+                .iter()
+                .map(|listed| (&listed.path[..], listed.stamp)),
+        )
     }
 
     /// Forgets the files that git still ignores after the write.
     pub fn after_write(&mut self, walk: Walk<'_>) -> Result<()> {
-        if self.known.stamps.is_empty() {
+        if self.recorded.stamps.is_empty() {
             return Ok(());
         }
-        let exposed = Walk {
+        let without_leftovers = Walk {
             leftovers: None,
             ..walk
-        }
-        .list()?;
-        let before = self.known.clone();
-        let recorded = before
-            .manifest
-            .items()
-            .map(|(path, _)| path)
-            .zip(before.stamps.iter().copied());
-        self.record(recorded.filter(|(path, _)| exposed.has(path)))
+        };
+        let exposed = without_leftovers.list()?;
+
+        let before = self.recorded.clone();
+        let paths = before.manifest.items().map(|(path, _)| path);
+        let files = paths.zip(before.stamps.iter().copied());
+        self.record(files.filter(|(path, _)| exposed.contains(path)))
     }
 
     /// Whether the path is a leftover that has not changed. A folder has the default stamp.
-    pub(crate) fn holds(&self, path: &[u8], stamp: Stamp) -> bool {
-        self.known
+    pub(super) fn contains(&self, path: &[u8], stamp: Stamp) -> bool {
+        self.recorded
             .get(path)
             .is_some_and(|(_, recorded)| recorded == stamp)
     }
 
-    /// The paths that are ignored or leftovers now.
+    /// The paths that git ignores now, or that are leftovers already.
     fn ignored_files(&self, walk: Walk<'_>) -> Result<Vec<Found>> {
-        let usual = Walk {
+        let usual_walk = Walk {
             leftovers: Some(self),
             ..walk
         };
-        if !usual.list()?.has_ignored {
+        if !usual_walk.list()?.has_ignored {
             return Ok(Vec::new());
         }
+
         let include_all = Rules {
             include: "*".into(),
             ..walk.rules.clone()
         };
-        let everything = Walk {
+        let full_walk = Walk {
             rules: &include_all,
             leftovers: None,
             ..walk
-        }
-        .list()?;
-        // This listing comes last, so that a file made between the two is not taken for an ignored one.
-        let travelling = usual.list()?;
-        Ok(everything
-            .found
-            .into_iter()
-            .filter(|found| !travelling.has(&found.path))
-            .collect())
+        };
+        let mut paths = full_walk.list()?.found;
+        // The usual walk must come second. If it came first, a file made between the two walks
+        // would be in the full listing only, and so be taken for an ignored one.
+        let travelling = usual_walk.list()?;
+        paths.retain(|listed| !travelling.contains(&listed.path));
+        Ok(paths)
     }
 
+    /// Replaces the record, in memory and on disk, with these sorted paths and their stamps.
     fn record<'a>(&mut self, files: impl Iterator<Item = (&'a [u8], Stamp)>) -> Result<()> {
         let (paths, stamps): (Vec<_>, Vec<_>) = files.unzip();
-        let unread = Item {
-            kind: Kind::Unreadable,
-            ..Item::FOLDER
-        };
-        let manifest = paths.iter().map(|path| (*path, unread)).collect();
-        self.known = Snapshot {
-            manifest,
+        let unread = Item::without_content(Kind::Unreadable);
+        self.recorded = Snapshot {
+            manifest: paths.iter().map(|path| (*path, unread)).collect(),
             stamps,
             ..Snapshot::default()
         };
+
         if paths.is_empty() {
             return match fs::remove_file(&self.file) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    Err(error).at("remove", &self.file)
-                }
-                _ => Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                removed => removed.at("remove", &self.file),
             };
         }
         let partial = self.file.with_extension("partial");
-        self.known.write(&partial)?;
+        self.recorded.write(&partial)?;
         fs::rename(&partial, &self.file).at("write", &self.file)
-    }
-}
-
-impl Listing {
-    fn has(&self, path: &[u8]) -> bool {
-        self.found
-            .binary_search_by(|found| found.path[..].cmp(path))
-            .is_ok()
     }
 }

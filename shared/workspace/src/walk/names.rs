@@ -1,178 +1,220 @@
-//! The names in folders. A folder is read again only if its stamp has changed, by the same rule as a file.
+//! The names in folders. As with a file, a folder is read again only if its stamp has changed.
 
-use std::{collections::HashMap, mem::MaybeUninit, os::fd::BorrowedFd, sync::Arc};
+use std::{collections::HashMap, os::fd::BorrowedFd, sync::Arc};
 
+use outrigger_os::fs::{for_each_entry, stamps_folders};
 use parking_lot::Mutex;
 use rustix::{
-    fs::{AtFlags, FileType, RawDir, SeekFrom, fstat, fstatfs, seek, statat},
+    fs::{AtFlags, FileType, SeekFrom, fstat, seek, statat},
     io::Errno,
 };
 
 use crate::{
     Kind, Root, Watch,
-    stat_cache::{Stamp, kind_of, now},
+    stamp::{Stamp, now},
     table::{Builder, Table},
+    watch::WatchStart,
 };
 
-/// ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs stamp a folder at each change of its names. Some network and FUSE
-/// file systems do not.
-const STAMP_FOLDERS: [u32; 7] = [
-    0xEF53,
-    0x5846_5342,
-    0x9123_683E,
-    0x2FC1_2FC1,
-    0xF2F5_2010,
-    0x0102_1994,
-    0x794C_7630,
-];
+/// The values in the table of a [`FolderNames`].
+const FOLDER: &[u8] = &[1];
+const NOT_FOLDER: &[u8] = &[0];
 
-/// A folder's children, in order.
-#[derive(Clone)]
-pub(crate) struct Names(Table);
-
-type ByInode = HashMap<u64, (Stamp, Names)>;
-
-/// What the last walk of a tree read. It is never saved.
+/// The names that the last walk of a tree read in each folder. It is kept only in memory.
 #[derive(Default)]
-pub struct NameCache(Mutex<Arc<ByInode>>);
+pub struct NameCache(Mutex<Arc<FoldersByInode>>);
 
-/// One walk's use of the cache. Dropping it leaves the cache with the folders that this walk met.
-pub(crate) struct Reader<'a> {
-    cache: Option<&'a NameCache>,
-    /// The root's device, if its folders' stamps can be trusted.
-    device: Option<i128>,
-    watch: Option<&'a Watch>,
-    began: i64,
-    earlier: Arc<ByInode>,
-    met: Mutex<ByInode>,
+type FoldersByInode = HashMap<u64, CachedFolder>;
+
+struct CachedFolder {
+    stamp: Stamp,
+    names: FolderNames,
 }
 
-impl Names {
-    /// Each name, and whether it is a folder.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u8], bool)> {
-        self.0.rows().map(|(name, kind)| (name, kind == [1]))
+/// The children of one folder, sorted by name. Clones share their data.
+#[derive(Clone)]
+pub(super) struct FolderNames(Table);
+
+/// One child of a folder. A link to a folder does not count as a folder.
+pub(super) struct FolderChild<'a> {
+    pub name: &'a [u8],
+    pub is_folder: bool,
+}
+
+/// Reads folders for one walk. Dropping it leaves the cache with just the folders of this walk.
+pub(super) struct NameReader<'a> {
+    cache: Option<&'a NameCache>,
+    /// The root's device, if its file system changes a folder's stamp whenever the names change.
+    trusted_device: Option<i128>,
+    watch: Option<&'a Watch>,
+    /// When the walk began, in nanoseconds since 1970.
+    began: i64,
+    last_walk: Arc<FoldersByInode>,
+    this_walk: Mutex<FoldersByInode>,
+}
+
+impl FolderNames {
+    pub fn iter(&self) -> impl Iterator<Item = FolderChild<'_>> {
+        self.0.rows().map(|(name, value)| FolderChild {
+            name,
+            is_folder: value == FOLDER,
+        })
     }
 
-    pub fn has(&self, name: &[u8]) -> bool {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, name: &[u8]) -> bool {
         self.0.find(name).is_some()
     }
 
     fn read(folder: BorrowedFd<'_>) -> Result<Self, Errno> {
-        // The root stays open from one listing to the next.
+        // The root stays open from one walk to the next, so its position may be at the end.
         seek(folder, SeekFrom::Start(0))?;
         let mut children = Vec::new();
-        let mut buffer = [MaybeUninit::uninit(); 32 << 10];
-        let mut entries = RawDir::new(folder, &mut buffer);
-        while let Some(entry) = entries.next() {
-            let entry = entry?;
-            let name = entry.file_name().to_bytes();
-            let is_folder = match entry.file_type() {
-                _ if name == b"." || name == b".." => continue,
-                FileType::Unknown => statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
-                    .is_ok_and(|stat| kind_of(&stat) == Some(Kind::Folder)),
-                kind => kind == FileType::Directory,
-            };
-            children.push((name.to_vec(), is_folder));
-        }
+        for_each_entry(folder, |name, file_type| {
+            let name = name.to_bytes();
+            if name != b"." && name != b".." {
+                children.push((name.to_vec(), is_folder(folder, name, file_type)));
+            }
+        })?;
         children.sort_unstable();
+
         let mut table = Builder::default();
-        children
-            .iter()
-            .for_each(|(name, is_folder)| table.push(name, &[&[u8::from(*is_folder)]]));
+        for (name, is_folder) in &children {
+            let value = if *is_folder { FOLDER } else { NOT_FOLDER };
+            table.push(name, &[value]);
+        }
         Ok(Self(table.finish()))
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> NameReader<'a> {
     pub fn new(cache: Option<&'a NameCache>, root: &Root, watch: Option<&'a Watch>) -> Self {
-        let device = |top| {
-            fstatfs(top)
-                .ok()
-                .filter(|disk| STAMP_FOLDERS.contains(&(i128::from(disk.f_type) as u32)))?;
-            fstat(top).ok().map(|stat| stat.st_dev.into())
+        let last_walk = match cache {
+            Some(cache) => cache.0.lock().clone(),
+            None => Arc::default(),
         };
-        let device = root.cursor().folder(b"").ok().and_then(device);
-        let earlier = cache
-            .map(|cache| cache.0.lock().clone())
-            .unwrap_or_default();
         Self {
             cache,
-            device,
+            trusted_device: trusted_device(root),
             watch,
             began: now(),
-            met: HashMap::with_capacity(earlier.len()).into(),
-            earlier,
+            this_walk: Mutex::new(HashMap::with_capacity(last_walk.len())),
+            last_walk,
         }
     }
 
-    pub fn names(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Result<Names, Errno> {
+    /// The names in the open folder at `path`. The folder is first added to the watch, if any.
+    pub fn read(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Result<FolderNames, Errno> {
         let stat = fstat(folder)?;
         let mut stamp = Stamp::of(&stat);
-        let is_trusted = self.device == Some(stat.st_dev.into());
-        if self
-            .watch
-            .is_some_and(|watch| watch.add(folder, path, is_trusted.then_some(stamp.inode)))
-        {
-            // No event tells of a change from just before the watch.
-            stamp = Stamp::of(&fstat(folder)?);
+        let is_trusted = self.trusted_device == Some(stat.st_dev.into());
+
+        if let Some(watch) = self.watch {
+            let trusted_inode = is_trusted.then_some(stamp.inode);
+            if watch.add_folder(folder, path, trusted_inode) == WatchStart::NotBefore {
+                // A name that was added after the `fstat` above and before the watch started is
+                // in neither that stamp nor any event.
+                stamp = Stamp::of(&fstat(folder)?);
+            }
         }
         if self.cache.is_none() || !is_trusted || !stamp.is_older_than(self.began) {
-            return Names::read(folder);
+            return FolderNames::read(folder);
         }
-        let known = self
-            .earlier
-            .get(&stamp.inode)
-            .filter(|(then, _)| *then == stamp);
-        let names = known.map_or_else(|| Names::read(folder), |(_, names)| Ok(names.clone()))?;
-        self.met.lock().insert(stamp.inode, (stamp, names.clone()));
+
+        let names = match self.last_walk.get(&stamp.inode) {
+            Some(cached) if cached.stamp == stamp => cached.names.clone(),
+            _ => FolderNames::read(folder)?,
+        };
+        let cached = CachedFolder {
+            stamp,
+            names: names.clone(),
+        };
+        self.this_walk.lock().insert(stamp.inode, cached);
         Ok(names)
     }
 }
 
-impl Drop for Reader<'_> {
+impl Drop for NameReader<'_> {
     fn drop(&mut self) {
         if let Some(cache) = self.cache {
-            *cache.0.lock() = Arc::new(std::mem::take(self.met.get_mut()));
+            let folders = std::mem::take(self.this_walk.get_mut());
+            *cache.0.lock() = Arc::new(folders);
         }
     }
 }
 
+fn trusted_device(root: &Root) -> Option<i128> {
+    let mut cursor = root.cursor();
+    let top = cursor.folder(b"").ok()?;
+    if !stamps_folders(top) {
+        return None;
+    }
+    Some(fstat(top).ok()?.st_dev.into())
+}
+
+/// Whether a child is a folder. Some file systems list no types, and then it takes a system call.
+fn is_folder(parent: BorrowedFd<'_>, name: &[u8], listed_type: FileType) -> bool {
+    if listed_type != FileType::Unknown {
+        return listed_type == FileType::Directory;
+    }
+    statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)
+        .is_ok_and(|stat| Kind::of(&stat) == Some(Kind::Folder))
+}
+
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use std::{fs, path::Path};
 
     use super::*;
-    use crate::stat_cache::COARSE_TICK;
+    use crate::stamp::COARSE_CLOCK_TICK;
+
+    /// Reads the root as a walk would that began `delay` nanoseconds from now.
+    fn read_with_cache(root: &Root, cache: &NameCache, delay: i64) -> Table {
+        let mut reader = NameReader::new(Some(cache), root, None);
+        reader.began += delay;
+        let mut cursor = root.cursor();
+        reader.read(cursor.folder(b"").unwrap(), b"").unwrap().0
+    }
+
+    /// Tries one random change of the names in a folder. Many such changes fail, harmlessly.
+    fn change_a_name(folder: &Path, random: &mut fastrand::Rng) {
+        let from = folder.join(random.char('a'..='d').to_string());
+        let to = folder.join(random.char('a'..='d').to_string());
+        _ = match random.u8(..4) {
+            0 => fs::write(to, ""),
+            1 => fs::create_dir(to),
+            2 => fs::rename(from, to),
+            _ => fs::remove_file(&to).or_else(|_| fs::remove_dir(to)),
+        };
+    }
 
     #[test]
     fn a_folder_is_read_again_after_every_change_of_its_names_and_only_then() {
         let folder = tempfile::tempdir_in("/dev/shm").unwrap();
         let cache = NameCache::default();
         let root = Root::open(folder.path()).unwrap();
-        let read = |after| {
-            let mut reader = Reader::new(Some(&cache), &root, None);
-            reader.began += after;
-            reader
-                .names(root.cursor().folder(b"").unwrap(), b"")
-                .unwrap()
-        };
+
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
-            let [from, to] =
-                [(); 2].map(|()| folder.path().join(random.char('a'..='d').to_string()));
-            _ = match random.u8(..4) {
-                0 => fs::write(to, ""),
-                1 => fs::create_dir(to),
-                2 => fs::rename(from, to),
-                _ => fs::remove_file(&to).or_else(|_| fs::remove_dir(to)),
-            };
-            assert!(read(0).0 == Names::read(root.cursor().folder(b"").unwrap()).unwrap().0);
+            change_a_name(folder.path(), &mut random);
+            let through_cache = read_with_cache(&root, &cache, 0);
+            let direct = FolderNames::read(root.cursor().folder(b"").unwrap()).unwrap();
+            assert!(through_cache == direct.0);
         }
+
         fs::write(folder.path().join("e"), "").unwrap();
-        let [first, second] = [read(2 * COARSE_TICK), read(2 * COARSE_TICK)];
+        let first = read_with_cache(&root, &cache, 2 * COARSE_CLOCK_TICK);
+        let second = read_with_cache(&root, &cache, 2 * COARSE_CLOCK_TICK);
         assert_eq!(
-            first.0.data().as_ptr(),
-            second.0.data().as_ptr(),
+            first.data().as_ptr(),
+            second.data().as_ptr(),
             "a settled folder was read twice"
         );
     }

@@ -1,4 +1,4 @@
-//! Making a large file from its earlier version, at a cost that follows the change.
+//! Making a large file from its old version, at a cost that follows the size of the change.
 
 use std::{
     collections::HashMap,
@@ -9,93 +9,112 @@ use std::{
 
 use rustix::fs::{Mode, OFlags, fstat, openat};
 
-use crate::{Item, Piece, Snapshot, Source, path, root::READ, scan::Stop, stat_cache::Stamp};
+use crate::{
+    Item, Piece, Snapshot, Source, error::FileError, path, root::OPEN_TO_READ, stamp::Stamp,
+};
 
-/// The most that is changed in place. It is all read first, because the source may be this very file.
-const MAX_PATCH: u64 = 16 << 20;
-/// A file is changed in place only if it is this many times the change. Otherwise a whole new one costs little more.
-const MIN_GAIN: u64 = 8;
+/// The most that is changed in place. All of it is held in memory first.
+const MAX_PATCH_BYTES: u64 = 16 << 20;
+/// A file is changed in place only if it is this many times the size of the change. Otherwise a
+/// whole new file costs little more.
+const MIN_FILE_TO_PATCH_RATIO: u64 = 8;
 
-pub(crate) struct Earlier<'a> {
+/// The old version of a large file, whose chunks the stat cache knows.
+pub(super) struct DeltaBase<'a> {
     file: File,
     item: Item<'a>,
     stamp: Stamp,
-    offsets: HashMap<Piece, u64>,
+    chunk_offsets: HashMap<Piece, u64>,
 }
 
-impl<'a> Earlier<'a> {
-    /// The file at the path, if it has several pieces and the stat cache vouches for it.
-    pub fn open(seen: &'a Snapshot, folder: BorrowedFd<'_>, path: &[u8]) -> Option<Self> {
-        let (item, stamp) = seen
-            .get(path)
-            .filter(|(item, _)| item.content.pieces().len() > 1)?;
-        let file = openat(folder, path::split(path).1, READ, Mode::empty())
-            .ok()?
-            .into();
-        Some(Self {
-            file,
+impl<'a> DeltaBase<'a> {
+    /// Opens the file at `path`, whose parent is `folder`. Returns `None` unless the file has
+    /// several chunks and the stat cache vouches for it.
+    pub fn open(stat_cache: &'a Snapshot, folder: BorrowedFd<'_>, path: &[u8]) -> Option<Self> {
+        let (item, stamp) = stat_cache.get(path)?;
+        if item.content.pieces().len() <= 1 {
+            return None;
+        }
+        let file = openat(folder, path::file_name(path), OPEN_TO_READ, Mode::empty()).ok()?;
+        let base = Self {
+            file: file.into(),
             item,
             stamp,
-            offsets: item.content.spans().collect(),
-        })
-        .filter(Self::is_unchanged)
+            chunk_offsets: item.content.spans().collect(),
+        };
+        base.is_unchanged().then_some(base)
     }
 
+    /// Whether the file still has the stamp that the stat cache holds.
     pub fn is_unchanged(&self) -> bool {
         fstat(&self.file).is_ok_and(|stat| Stamp::of(&stat) == self.stamp)
     }
 
-    /// Has the kernel copy or share a piece, which is not hashed again. Tells whether the file had it.
-    pub fn copy(&self, piece: &Piece, to: &mut File) -> io::Result<bool> {
-        let Some(&offset) = self.offsets.get(piece) else {
+    /// Has the kernel copy or share a chunk, without hashing it again. Returns false if the old
+    /// version does not have that chunk.
+    pub fn try_copy(&self, chunk: &Piece, to: &mut File) -> io::Result<bool> {
+        let Some(&offset) = self.chunk_offsets.get(chunk) else {
             return Ok(false);
         };
-        (&self.file).seek(SeekFrom::Start(offset))?;
-        io::copy(&mut (&self.file).take(piece.size() as u64), to).map(|_| true)
+        let mut file = &self.file;
+        file.seek(SeekFrom::Start(offset))?;
+        io::copy(&mut file.take(chunk.size() as u64), to)?;
+        Ok(true)
     }
 
-    /// Turns the file itself into `to`, if little of it changes and it has no other name.
-    pub fn patch(
+    /// Changes the old file itself into `to`, and returns it. Returns `None`, having changed
+    /// nothing, if too much of the file changes or it cannot safely be written to.
+    pub fn try_patch(
         &self,
         folder: BorrowedFd<'_>,
         name: &[u8],
         to: Item<'_>,
         source: &dyn Source,
-    ) -> Result<Option<File>, Stop> {
-        let before: HashMap<u64, Piece> = self
-            .item
-            .content
-            .spans()
-            .map(|(piece, at)| (at, piece))
-            .collect();
-        let changed: Vec<_> = to
-            .content
-            .spans()
-            .filter(|(piece, at)| before.get(at) != Some(piece))
-            .collect();
-        let size: u64 = changed.iter().map(|(piece, _)| piece.size() as u64).sum();
-        if to.kind != self.item.kind || size > MAX_PATCH.min(to.content.size() / MIN_GAIN) {
+    ) -> Result<Option<File>, FileError> {
+        let changed = self.changed_chunks(to);
+        let patch_bytes: u64 = changed.iter().map(|(chunk, _)| chunk.size() as u64).sum();
+        let max_patch_bytes = MAX_PATCH_BYTES.min(to.content.size() / MIN_FILE_TO_PATCH_RATIO);
+        if to.kind != self.item.kind || patch_bytes > max_patch_bytes {
             return Ok(None);
         }
-        let read = |(piece, at): &(Piece, u64)| Ok((source.need(piece)?, *at));
-        let pieces = changed
-            .iter()
-            .map(read)
-            .collect::<crate::Result<Vec<_>>>()
-            .map_err(Stop::Scan)?;
-        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let Ok(file) = openat(folder, name, flags, Mode::empty()).map(File::from) else {
+
+        // Read everything before writing anything, because the source may read from this very file.
+        let mut patches = Vec::with_capacity(changed.len());
+        for (chunk, offset) in changed {
+            let data = source.need(&chunk).map_err(FileError::Fatal)?;
+            patches.push((data, offset));
+        }
+        let Some(file) = self.open_to_patch(folder, name) else {
             return Ok(None);
         };
-        if !fstat(&file).is_ok_and(|stat| Stamp::of(&stat) == self.stamp && stat.st_nlink == 1) {
-            return Ok(None);
+
+        for (data, offset) in patches {
+            file.write_all_at(&data, offset)?;
         }
-        pieces
-            .iter()
-            .try_for_each(|(data, at)| file.write_all_at(data, *at))?;
         file.set_len(to.content.size())?;
-        // A power cut could otherwise keep the new times and lose the new bytes, which no scan would notice.
+        // A power cut could otherwise keep the new times and lose the new bytes, which no scan
+        // would notice.
         file.sync_data()?;
         Ok(Some(file))
+    }
+
+    /// The chunks of `to`, with their offsets, that the old version does not have at that offset.
+    fn changed_chunks(&self, to: Item<'_>) -> Vec<(Piece, u64)> {
+        let old_spans = self.item.content.spans();
+        let old_by_offset: HashMap<u64, Piece> =
+            old_spans.map(|(chunk, offset)| (offset, chunk)).collect();
+        let new_spans = to.content.spans();
+        new_spans
+            .filter(|(chunk, offset)| old_by_offset.get(offset) != Some(chunk))
+            .collect()
+    }
+
+    /// Opens the file for writing, unless it has changed or a hard link to it would change too.
+    fn open_to_patch(&self, folder: BorrowedFd<'_>, name: &[u8]) -> Option<File> {
+        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(openat(folder, name, flags, Mode::empty()).ok()?);
+        let stat = fstat(&file).ok()?;
+        let is_safe = Stamp::of(&stat) == self.stamp && stat.st_nlink == 1;
+        is_safe.then_some(file)
     }
 }

@@ -1,0 +1,117 @@
+//! What the server remembers from one call to the next, and the `Fetch` call, which reads from
+//! that.
+
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use outrigger_protocol::workspace::Rules;
+
+use super::call::WorkspaceCall;
+use crate::{
+    Content, Leftovers, NameCache, Piece, Result, Snapshot, Source,
+    chunk::Located,
+    frame::EmitFrame,
+    git::{Index, Repository},
+    store,
+    table::Table,
+};
+
+/// The workspace on a box, as its server knows it.
+pub(super) struct BoxWorkspace {
+    pub root: PathBuf,
+    /// The folder of the server's own files, outside the workspace.
+    pub state_dir: PathBuf,
+    /// The program that git runs as the LFS filter.
+    pub worker_program: PathBuf,
+    /// The rules of the last scan.
+    pub rules: Rules,
+    /// One for each repository of the rules, or none if the box has no git.
+    pub repositories: Vec<Repository>,
+    /// `None` until the first scan loads it.
+    pub stat_cache: Option<Snapshot>,
+    pub name_cache: NameCache,
+    pub leftovers: Leftovers,
+    /// The index of each repository at the last scan.
+    pub indexes: Vec<Index>,
+    /// The chunks of the packs, bundles and LFS objects that the last scan offered.
+    pub offered_git_files: Located,
+}
+
+impl BoxWorkspace {
+    pub fn new(root: &Path, state_dir: PathBuf, worker_program: &Path) -> Self {
+        Self {
+            root: root.into(),
+            leftovers: Leftovers::load(state_dir.join("leftovers")),
+            state_dir,
+            worker_program: worker_program.into(),
+            rules: Rules::default(),
+            repositories: Vec::new(),
+            stat_cache: None,
+            name_cache: NameCache::default(),
+            indexes: Vec::new(),
+            offered_git_files: Located::default(),
+        }
+    }
+
+    pub fn begin_call(&self) -> Result<WorkspaceCall> {
+        if !self.root.exists() {
+            // The call makes a new, empty root. With the old lineage, the Gateway would take that
+            // for work that deleted every file.
+            fs::remove_file(self.lineage_file()).ok();
+        }
+        WorkspaceCall::begin(&self.root, &self.state_dir)
+    }
+
+    /// Emits the chunks of the list, leaving out any that have changed since the last scan.
+    pub fn fetch(
+        &self,
+        call: &WorkspaceCall,
+        chunk_list: &[u8],
+        emit: EmitFrame<'_>,
+    ) -> Result<()> {
+        let wanted: Vec<Piece> = Content(chunk_list).pieces().collect();
+        let wanted_set: HashSet<&Piece> = wanted.iter().collect();
+        let working_files = match &self.stat_cache {
+            Some(cache) => cache
+                .manifest
+                .locate(&self.root, |chunk| wanted_set.contains(chunk)),
+            None => Located::default(),
+        };
+        let source = [
+            &working_files as &dyn Source,
+            &self.offered_git_files,
+            &self.tables(),
+        ];
+        store::ship(&wanted, &call.spool, &source, emit)?;
+        Ok(())
+    }
+
+    /// The indexes and the manifest of the last scan.
+    pub fn tables(&self) -> Vec<Table> {
+        let indexes = self.indexes.iter().map(Index::table);
+        let manifest = self.stat_cache.as_ref().map(|cache| cache.manifest.table());
+        indexes.chain(manifest).cloned().collect()
+    }
+
+    /// Ignores failure: the cache only saves time, and a full disk must not keep work from leaving
+    /// the box.
+    pub fn save_stat_cache(&mut self) {
+        let file = self.stat_cache_file();
+        if let Some(cache) = &mut self.stat_cache {
+            cache.save(&file).ok();
+        }
+    }
+
+    pub fn stat_cache_file(&self) -> PathBuf {
+        self.state_dir.join("seen")
+    }
+
+    /// Holds the lineage of the last plan, which names the version that the box's work builds on.
+    /// The file is absent while a write is unfinished.
+    pub fn lineage_file(&self) -> PathBuf {
+        self.state_dir.join("lineage")
+    }
+}
