@@ -1,7 +1,7 @@
 //! Choosing what travels: listing a tree under the rules, without reading its files.
 //!
 //! A path of the baseline is listed for as long as it exists, whatever the ignore files have come
-//! to say since.
+//! to say since. A file that has taken the place of a folder counts as a new path.
 //!
 //! - `walker`: visiting each folder, and deciding about each name in it.
 //! - `ignore`: the `.gitignore` files that are in force in a folder.
@@ -11,6 +11,8 @@
 mod ignore;
 mod leftovers;
 mod names;
+#[cfg(test)]
+mod tests;
 mod walker;
 
 use bytes::Bytes;

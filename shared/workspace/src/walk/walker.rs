@@ -164,11 +164,12 @@ impl<'a> TreeWalker<'a> {
             if (is_repository_top && child.name == b".git") || is_temporary(child.name) {
                 continue;
             }
-            let listed = self.look_up(
-                path::join(&visit.path, child.name),
-                Kind::File,
-                &mut next_row,
-            );
+            let kind = if child.is_folder {
+                Kind::Folder
+            } else {
+                Kind::File
+            };
+            let listed = self.look_up(path::join(&visit.path, child.name), kind, &mut next_row);
             match self.decide(&visit, listed, child.is_folder) {
                 ChildAction::List(listed) => add_file(&mut here, folder, child.name, listed)?,
                 ChildAction::Visit(subfolder) => pending.push(subfolder),
@@ -324,8 +325,10 @@ impl<'a> TreeWalker<'a> {
     /// Starts the record of a path by looking it up in the baseline. Ascending paths that share one
     /// `next_row` are found faster.
     fn look_up(&self, path: Vec<u8>, kind: Kind, next_row: &mut usize) -> Found {
+        let baseline = self.walk.baseline;
+        let row = baseline.table().seek(&path, next_row);
         let extra_paths = self.walk.track;
-        let is_in_baseline = self.walk.baseline.table().seek(&path, next_row).is_some()
+        let is_in_baseline = row.is_some_and(|row| continues_baseline(baseline.at(row).kind, kind))
             || extra_paths
                 .binary_search_by(|extra| extra[..].cmp(&path))
                 .is_ok();
@@ -395,6 +398,12 @@ impl<'a> TreeWalker<'a> {
             }
         }
     }
+}
+
+/// Whether what is at a path now continues what the baseline has there. A file that has replaced a
+/// folder is a new path, to which all the rules apply.
+fn continues_baseline(in_baseline: Kind, now: Kind) -> bool {
+    !(in_baseline == Kind::Folder && now.has_content())
 }
 
 /// Adds the child `name` of an open folder to a listing, with the kind and stamp that it has now.

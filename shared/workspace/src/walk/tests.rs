@@ -1,0 +1,57 @@
+//! Tests of which paths a walk lists.
+
+use std::fs;
+
+use outrigger_protocol::workspace::{RepositoryRules, Rules};
+
+use super::{Side, Walk};
+use crate::{Item, Kind, Manifest, Root, path};
+
+/// Makes a tree of empty files, and lists it against a baseline. Git ignores the names that start
+/// with `ignored`, and the rules exclude those that start with `excluded`.
+fn list(files: &[&str], baseline: &[(&str, Kind)]) -> Vec<String> {
+    let folder = tempfile::tempdir().unwrap();
+    for name in files {
+        let file = folder.path().join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, "").unwrap();
+    }
+
+    let root = Root::open(folder.path()).unwrap();
+    let rules = Rules {
+        exclude: "excluded*".into(),
+        max_files: 100,
+        repositories: vec![RepositoryRules {
+            exclude: "ignored*".into(),
+            ..RepositoryRules::default()
+        }],
+        ..Rules::default()
+    };
+    let baseline: Manifest = baseline
+        .iter()
+        .map(|(name, kind)| (name.as_bytes(), Item::without_content(*kind)))
+        .collect();
+    let listing = Walk::new(&root, Side::Gateway, &rules, &baseline)
+        .list()
+        .unwrap();
+    listing
+        .found
+        .iter()
+        .map(|listed| path::show(&listed.path))
+        .collect()
+}
+
+#[test]
+fn a_file_that_replaces_a_folder_of_the_baseline_is_subject_to_the_rules() {
+    let names = [".env", "excluded", "ignored", "plain"];
+
+    assert_eq!(
+        list(&names, &names.map(|name| (name, Kind::Folder))),
+        ["plain"]
+    );
+    assert_eq!(list(&names, &names.map(|name| (name, Kind::File))), names);
+    assert_eq!(
+        list(&names, &names.map(|name| (name, Kind::Unreadable))),
+        names
+    );
+}
