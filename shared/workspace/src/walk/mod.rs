@@ -1,7 +1,7 @@
 //! Choosing what travels: listing a tree under the rules, without reading its files.
 //!
 //! A path of the baseline is listed for as long as it exists, whatever the ignore files have come
-//! to say since. A file that has taken the place of a folder counts as a new path.
+//! to say since. A file in the place of a folder, or the reverse, counts as a new path.
 //!
 //! - `walker`: visiting each folder, and deciding about each name in it.
 //! - `ignore`: the `.gitignore` files that are in force in a folder.

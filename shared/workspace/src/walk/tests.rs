@@ -55,3 +55,11 @@ fn a_file_that_replaces_a_folder_of_the_baseline_is_subject_to_the_rules() {
         names
     );
 }
+
+#[test]
+fn a_folder_that_replaces_a_file_of_the_baseline_is_subject_to_the_rules() {
+    let baseline = ["excluded", "ignored", "plain"].map(|name| (name, Kind::File));
+    let files = ["excluded/a", "ignored/a", "plain/a"];
+
+    assert_eq!(list(&files, &baseline), ["plain", "plain/a"]);
+}

@@ -401,9 +401,11 @@ impl<'a> TreeWalker<'a> {
 }
 
 /// Whether what is at a path now continues what the baseline has there. A file that has replaced a
-/// folder is a new path, to which all the rules apply.
+/// folder, or a folder that has replaced a file, is a new path to which all the rules apply.
 fn continues_baseline(in_baseline: Kind, now: Kind) -> bool {
-    !(in_baseline == Kind::Folder && now.has_content())
+    let became_file = in_baseline == Kind::Folder && now.has_content();
+    let became_folder = in_baseline.has_content() && now == Kind::Folder;
+    !became_file && !became_folder
 }
 
 /// Adds the child `name` of an open folder to a listing, with the kind and stamp that it has now.
