@@ -46,6 +46,7 @@ pub mod walk;
 mod watch;
 pub mod write;
 
+pub use OnProgress as Tick;
 pub use chunk as piece;
 pub use chunk::{Content, Piece, Source};
 pub use error::{At, Error, Result};
