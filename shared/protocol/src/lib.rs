@@ -33,7 +33,8 @@ macro_rules! package {
             include!(concat!(env!("OUT_DIR"), "/outrigger.", stringify!($name), ".v1.rs"));
 
             /// The package's encoded `FileDescriptorSet`, comments included.
-            pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".bin"));
+            pub const DESCRIPTORS: &[u8] =
+                include_bytes!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".bin"));
         }
     };
 }

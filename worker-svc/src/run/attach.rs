@@ -26,7 +26,7 @@ const MAX_TERMINALS: usize = 16;
 const OUTGOING_QUEUE_LEN: usize = MAX_TERMINALS + 16;
 
 // These limits keep each report under the size that the Gateway takes.
-const MAX_SPANS_IN_REPORT: usize = 64;
+const MAX_SPANS: usize = 64;
 const MAX_COMMANDS: usize = 100;
 const MAX_COMMAND_BYTES: usize = 500;
 const MAX_ERROR_BYTES: usize = 4 << 10;
@@ -97,7 +97,7 @@ impl AttachClient {
                 },
                 grant = link.credit.next_grant() => report::Report::Credit(grant),
                 _ = heartbeats.tick() => report::Report::Heartbeat(Heartbeat {}),
-                1.. = self.spans.recv_many(&mut spans, MAX_SPANS_IN_REPORT), if link.terms.trace => {
+                1.. = self.spans.recv_many(&mut spans, MAX_SPANS), if link.terms.trace => {
                     report::Report::Spans(Spans { spans: mem::take(&mut spans) })
                 }
             };

@@ -32,12 +32,12 @@ const RENEWALS_PER_LIFETIME: u64 = 3;
 static NEXT_STREAM_ID: AtomicU64 = AtomicU64::new(1);
 
 /// What a worker proves itself with. The key never leaves the process's memory.
-pub struct WorkerKey {
+pub struct WorkerSigner {
     signing_key: SigningKey,
     build_hash: String,
 }
 
-impl WorkerKey {
+impl WorkerSigner {
     pub fn generate(build_hash: &str) -> Self {
         Self {
             signing_key: SigningKey::from_bytes(&random_bytes()),
@@ -95,7 +95,7 @@ pub struct CreditedStream<T> {
 
 impl AdmittedLink {
     /// Dials the handover's tunnel, and asks to be admitted with its credential.
-    pub async fn admit(key: &WorkerKey, handover: Arc<Handover>) -> Result<Arc<Self>, Status> {
+    pub async fn admit(key: &WorkerSigner, handover: Arc<Handover>) -> Result<Arc<Self>, Status> {
         let mut authorization: AsciiMetadataValue = format!("Bearer {}", handover.credential)
             .parse()
             .map_err(|_| Status::unauthenticated("malformed credential"))?;

@@ -24,7 +24,7 @@ use super::{
     backend::RemoteBackend,
     current_link::CurrentLink,
     events::EventPublisher,
-    link::{AdmittedLink, WorkerKey},
+    link::{AdmittedLink, WorkerSigner},
     proxy, state,
 };
 
@@ -51,7 +51,7 @@ pub struct ServedSession {
 }
 
 impl ServedSession {
-    pub async fn start(handover: Handover, state: &Path, key: Arc<WorkerKey>) -> Result<Self> {
+    pub async fn start(handover: Handover, state: &Path, key: Arc<WorkerSigner>) -> Result<Self> {
         let current_link = CurrentLink::default();
         let events = EventPublisher::default();
         let mut helper_tasks = JoinSet::new();
@@ -141,7 +141,7 @@ impl ServedSession {
 
 /// Keeps the agent connected to the Gateway.
 struct GatewayConnector {
-    key: Arc<WorkerKey>,
+    key: Arc<WorkerSigner>,
     current_link: CurrentLink,
     attach: AttachClient,
 }

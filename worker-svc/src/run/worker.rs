@@ -22,7 +22,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::{handshake::ACCEPTED, link::WorkerKey, session::ServedSession, state};
+use super::{handshake::ACCEPTED, link::WorkerSigner, session::ServedSession, state};
 
 /// The pause after `accept` fails, as it does while no descriptor is free.
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -30,7 +30,7 @@ const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Runs until the Gateway closes the session, or teardown sends SIGUSR1.
 pub async fn serve(state: &Path, build_hash: &str) -> Result<()> {
     let (listener, _worker_lock) = detach().context("cannot detach from the SSH session")?;
-    let key = Arc::new(WorkerKey::generate(build_hash));
+    let key = Arc::new(WorkerSigner::generate(build_hash));
     let hello = key.hello();
     // Teardown sends this signal when the state folder is gone. The record of which processes are
     // the agent's has then gone too, so only this process can still end them.
@@ -115,7 +115,7 @@ async fn greet(mut launcher: UnixStream, hello: &Hello) -> Option<OfferedHandove
 /// The one session that the worker serves, and what it takes to start another.
 struct SessionSlot<'a> {
     state: &'a Path,
-    key: Arc<WorkerKey>,
+    key: Arc<WorkerSigner>,
     session: Option<ServedSession>,
 }
 

@@ -12,10 +12,7 @@ async fn a_change_that_would_damage_another_encoding_is_refused() {
     let mut bench = AgentBench::new();
     bench.write("f", LATIN_1);
     let calls = [
-        (
-            "edit",
-            json!({"path": "f", "old": "caf\u{fffd}\nna\u{fffd}ve\n", "new": "na\u{fffd}ve\ncaf\u{fffd}\n"}),
-        ),
+        ("edit", edit_hidden("caf?\nna?ve\n", "na?ve\ncaf?\n")),
         ("edit", json!({"path": "f", "old": "ve", "new": "veté"})),
         (
             "edit",
