@@ -6,34 +6,58 @@
 //! Each operation runs on a blocking thread, under the session's lock (see `lock`). Dropping its future stops it at the next safe
 //! place, and an adoption that has been recorded runs to its end.
 
+#[path = "sync/admit.rs"]
 mod admit;
+#[path = "checkpoint/adopt.rs"]
 mod adopt;
 mod apply;
+#[path = "git/side_refs.rs"]
 mod aside;
+#[path = "import/source_repo.rs"]
 mod checkout;
+#[path = "checkpoint/local.rs"]
 mod checkpoint;
+#[path = "review/child.rs"]
 mod child;
+#[path = "sync/collect.rs"]
 mod collect;
+#[path = "store/anchor_store.rs"]
 mod content;
+#[path = "import/create.rs"]
 mod create;
+#[path = "review/diff.rs"]
 mod diff;
 mod error;
+#[path = "project/export.rs"]
 mod export;
+#[path = "git/history.rs"]
 mod history;
 mod job;
 mod lock;
+#[path = "sync/overlay.rs"]
 mod overlay;
+#[path = "project/find.rs"]
 mod project;
 mod publish;
+#[path = "sync/quarantine.rs"]
 mod quarantine;
+#[path = "store/record.rs"]
 mod record;
+#[path = "sync/client.rs"]
 mod remote;
+#[path = "checkpoint/restore.rs"]
 mod restore;
+#[path = "review/session_work.rs"]
 mod review;
+#[path = "sync/send.rs"]
 mod send;
+#[path = "sync/set_up.rs"]
 mod set_up;
+#[path = "import/survey.rs"]
 mod survey;
+#[path = "review/unkept.rs"]
 mod unkept;
+#[path = "open.rs"]
 mod work;
 
 use std::{
