@@ -4,96 +4,165 @@ use std::{io, path::PathBuf, time::Duration};
 
 use tonic::{Code, Status};
 
-/// Of what a box or a program says.
-const MAX_MESSAGE: usize = 500;
+/// How many characters of what a box or a program says go into a message.
+const MAX_QUOTED: usize = 500;
 
+/// Why an operation on an anchor failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A folder that the user named cannot serve as a project.
     #[error("cannot use the folder {}; pass an existing folder with --dir", path.display())]
-    Folder { path: PathBuf, source: io::Error },
+    Folder {
+        /// The folder as the user named it.
+        path: PathBuf,
+        /// What is wrong with it.
+        source: io::Error,
+    },
+    /// The user's project is not where it was last known to be.
     #[error(
-        "{} {why}; say where the project is with `gateway-svc apply {session} --dir {now}`, or the same for `publish`",
+        "{} {why}; say where the project is with `gateway-svc apply {session} --dir {now}`, or the \
+         same for `publish`",
         path.display()
     )]
     ProjectMoved {
+        /// Where the project was.
         path: PathBuf,
+        /// What was found there, as the rest of a sentence about `path`.
         why: &'static str,
+        /// The session's name.
         session: String,
+        /// The project's new path if it was only renamed, and otherwise a placeholder.
         now: String,
     },
+    /// The user said that the project has moved to a folder that holds something else.
     #[error("{} is not the session's project: {why}", path.display())]
-    OtherProject { path: PathBuf, why: String },
-    #[error("another apply, or another program, has kept {} locked for ten minutes; try again later", .0.display())]
+    OtherProject {
+        /// The folder as the user named it.
+        path: PathBuf,
+        /// How that is known.
+        why: String,
+    },
+    /// An apply gave up waiting for the lock on this folder.
+    #[error(
+        "another apply, or another program, has kept {} locked for ten minutes; try again later",
+        .0.display()
+    )]
     Locked(PathBuf),
+    /// There is no apply that the request could undo, for this reason.
     #[error("cannot undo: {0}")]
     CannotUndo(String),
+    /// A diff was asked for a path that the session neither has nor had.
     #[error(
-        "the session has no file or folder called {0}; `diff` takes one session, and then paths from the top of its \
-         workspace"
+        "the session has no file or folder called {0}; `diff` takes one session, and then paths \
+         from the top of its workspace"
     )]
     NoSuchPath(String),
-    #[error("git tracks the key file {}, so a box would get it; keep the key outside the repository", .0.display())]
+    /// One of the Gateway's key files is in the project's index.
+    #[error(
+        "git tracks the key file {}, so a box would get it; keep the key outside the repository",
+        .0.display()
+    )]
     KeyInGit(PathBuf),
+    /// The folder is a git directory, or lies inside one.
     #[error("{} is git metadata; pass a folder of a checkout with --dir", .0.display())]
     NoCheckout(PathBuf),
+    /// The workspace is over one of the profile's limits.
     #[error(
-        "the workspace has {what}; leave some out with the profile's sync.exclude, or raise sync.{setting}"
+        "the workspace has {what}; leave some out with the profile's sync.exclude, or raise \
+         sync.{setting}"
     )]
-    Limit { what: String, setting: &'static str },
+    Limit {
+        /// What there is too much of.
+        what: String,
+        /// The limit's key in the profile's `sync` table.
+        setting: &'static str,
+    },
+    /// The link to the box broke. The transfer can be repeated on a new one.
     #[error("the connection for the workspace broke: {0}")]
     Connection(String),
+    /// The box answered with an error of its own.
     #[error("the box could not handle the workspace: {0}")]
     Box(String),
+    /// The box sent something that a sound worker never sends.
     #[error("nothing was taken from the box, because it sent {0}")]
     Misbehaving(String),
+    /// Every attempt at a transfer met files that had changed since their scan.
     #[error(
-        "files kept changing while they were being copied; try again when less is writing to the workspace"
+        "files kept changing while they were being copied; try again when less is writing to the \
+         workspace"
     )]
     Busy,
+    /// The anchor was deleted while this handle was held.
     #[error("the session's workspace has been deleted")]
     Deleted,
+    /// A row of the anchor's cannot be decoded.
     #[error("the session's stored workspace record is damaged")]
     Damaged(#[from] prost::DecodeError),
+    /// The checkpoint with this id never existed, or is no longer kept.
     #[error(
-        "there is no checkpoint {0}; `gateway-svc checkpoint SESSION --list` shows those that are kept"
+        "there is no checkpoint {0}; `gateway-svc checkpoint SESSION --list` shows those that are \
+         kept"
     )]
     NoCheckpoint(u64),
+    /// A side was chosen although there is no divergence.
     #[error("the box and the anchor have not diverged, so there is nothing to resolve")]
     NotDiverged,
+    /// The file at this path is too large for git to write as a binary patch.
     #[error(
-        "{0} is too large for a patch; use `gateway-svc apply`, or ask for the diff without binary content"
+        "{0} is too large for a patch; use `gateway-svc apply`, or ask for the diff without binary \
+         content"
     )]
     TooLargeForPatch(String),
+    /// The session's commits do not join any history in the user's repository.
     #[error(
-        "your repository no longer has the history that the session started from; fetch it, or use `gateway-svc apply`"
+        "your repository no longer has the history that the session started from; fetch it, or use \
+         `gateway-svc apply`"
     )]
     HistoryGone,
+    /// There is nothing to publish, or nowhere to publish it.
     #[error("cannot publish: {0}")]
     Unpublishable(String),
+    /// The publish would do something that the request does not allow.
     #[error("nothing was pushed, because {0}")]
     PublishRefused(String),
+    /// The publish was cancelled.
     #[error(
-        "the publish was stopped. The remote may have taken the push already; `gateway-svc publish` can be run again"
+        "the publish was stopped. The remote may have taken the push already; `gateway-svc \
+         publish` can be run again"
     )]
     PublishStopped,
-    #[error("it gave no sign of life for {}, which is publish.timeout", humantime::format_duration(*.0))]
-    Silent(Duration),
+    /// A program that talks to the remote or the forge printed nothing for this long.
     #[error(
-        "cannot {step}: {cause}; the work is safe on the Gateway, and `gateway-svc publish` can be run again"
+        "it gave no sign of life for {}, which is publish.timeout",
+        humantime::format_duration(*.0)
     )]
-    Publish { step: String, cause: String },
+    Silent(Duration),
+    /// One step of a publish failed.
+    #[error(
+        "cannot {step}: {cause}; the work is safe on the Gateway, and `gateway-svc publish` can be \
+         run again"
+    )]
+    Publish {
+        /// What was being done, starting with a verb.
+        step: String,
+        /// What went wrong, without any credentials.
+        cause: String,
+    },
+    /// Reading files, writing them or running git failed.
     #[error(transparent)]
     Engine(#[from] outrigger_workspace::Error),
+    /// The database failed.
     #[error(transparent)]
     Store(#[from] gateway_store::Error),
 }
 
 impl Error {
-    /// Whether to reconnect and repeat.
+    /// Whether to reconnect to the box and repeat the operation.
     pub fn is_connection(&self) -> bool {
         matches!(self, Self::Connection(_))
     }
 
+    /// Whether the fault lies in what was asked, so that a repeat would fail the same way.
     pub fn is_bad_request(&self) -> bool {
         matches!(
             self,
@@ -111,8 +180,12 @@ impl Error {
     }
 
     /// Whether content changed between a scan and its use, so that scanning again helps.
-    pub(super) fn is_stale(&self) -> bool {
+    pub(crate) fn is_stale(&self) -> bool {
         matches!(self, Self::Engine(outrigger_workspace::Error::Missing))
+    }
+
+    pub(crate) fn misbehaving(what: &str) -> Self {
+        Self::Misbehaving(what.into())
     }
 }
 
@@ -127,7 +200,7 @@ impl From<Status> for Error {
     }
 }
 
-/// Foreign text, fit for a message.
-pub(super) fn brief(said: &str) -> String {
-    gateway_text::one_line(said, MAX_MESSAGE)
+/// Shortens what a box or a program said to one line that fits in a message.
+pub fn brief(said: &str) -> String {
+    gateway_text::one_line(said, MAX_QUOTED)
 }

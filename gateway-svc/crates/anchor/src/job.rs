@@ -1,4 +1,5 @@
-//! One operation on a blocking thread: how it waits, reports progress and learns that its caller has gone.
+//! One operation on a blocking thread: how it waits, reports progress and learns that its caller
+//! has gone.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -9,38 +10,40 @@ use outrigger_workspace::Error::Stopped;
 use tokio::runtime::Handle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Error, Progress, Result};
+use crate::{Error, Progress, Result};
 
-/// Longer than a box takes to read the largest workspace. Dead connections are found much sooner, by SSH.
-const SILENCE: Duration = Duration::from_mins(30);
+/// Longer than a box takes to read the largest workspace. SSH finds a dead connection much sooner.
+const MAX_BOX_SILENCE: Duration = Duration::from_mins(30);
 /// Progress is reported in steps of this many bytes.
-const STEP: u64 = 1 << 20;
+const PROGRESS_STEP: u64 = 1 << 20;
 
-pub(super) struct Job {
+/// What a running operation knows of its caller.
+pub struct AnchorJob {
     runtime: Handle,
-    stop: CancellationToken,
+    /// Cancelled when the caller drops the operation's future.
+    caller_gone: CancellationToken,
     progress: Option<Progress>,
-    done: AtomicU64,
-    total: AtomicU64,
-    /// Bytes on the wire.
-    pub moved: AtomicU64,
+    done_bytes: AtomicU64,
+    total_bytes: AtomicU64,
+    wire_bytes: AtomicU64,
 }
 
-impl Job {
+impl AnchorJob {
+    /// Runs `work` on a blocking thread. A panic there is raised again here.
     pub async fn run<T: Send + 'static>(
         progress: Option<Progress>,
-        work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (done, total, moved) = Default::default();
-        let job = Job {
+        let job = Self {
             runtime: Handle::current(),
-            stop: CancellationToken::new(),
+            caller_gone: CancellationToken::new(),
             progress,
-            done,
-            total,
-            moved,
+            done_bytes: AtomicU64::default(),
+            total_bytes: AtomicU64::default(),
+            wire_bytes: AtomicU64::default(),
         };
-        let _stop = job.stop.clone().drop_guard();
+        let _cancel_on_drop = job.caller_gone.clone().drop_guard();
+
         match tokio::task::spawn_blocking(move || work(&job)).await {
             Ok(result) => result,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
@@ -49,10 +52,12 @@ impl Job {
     }
 
     /// Waits for the box, unless the caller goes first.
-    pub fn wait<T, E: Into<Error>>(&self, future: impl Future<Output = Result<T, E>>) -> Result<T> {
-        match self.finish(async {
-            tokio::time::timeout(SILENCE, self.stop.run_until_cancelled(future)).await
-        }) {
+    pub fn wait_for_box<T, E: Into<Error>>(
+        &self,
+        future: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let future = self.caller_gone.run_until_cancelled(future);
+        match self.block_on(async { tokio::time::timeout(MAX_BOX_SILENCE, future).await }) {
             Ok(Some(result)) => result.map_err(Into::into),
             Ok(None) => Err(Stopped.into()),
             Err(_) => Err(Error::Connection("the box stopped answering".into())),
@@ -60,12 +65,13 @@ impl Job {
     }
 
     /// Waits whether or not the caller is still there.
-    pub fn finish<T>(&self, future: impl Future<Output = T>) -> T {
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         self.runtime.block_on(future)
     }
 
-    /// Starts a call to the box that goes on while this thread works, and gives a future for its result.
-    pub fn start<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+    /// Starts a call to the box that goes on while this thread works. Dropping the future that it
+    /// gives aborts the call.
+    pub fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         future: F,
     ) -> impl Future<Output = Result<T>> + use<T, F> {
@@ -73,32 +79,43 @@ impl Job {
         async { task.await.unwrap_or(Err(Stopped.into())) }
     }
 
-    /// Starts counting towards a new total.
-    pub fn expect(&self, total: u64) {
-        self.done.store(0, Relaxed);
-        self.total.store(total, Relaxed);
+    /// Starts counting progress towards a new total.
+    pub fn start_progress(&self, total_bytes: u64) {
+        self.done_bytes.store(0, Relaxed);
+        self.total_bytes.store(total_bytes, Relaxed);
     }
 
     /// Counts bytes as done, and fails if the caller has gone.
-    pub fn tick(&self, bytes: u64) -> outrigger_workspace::Result<()> {
-        let before = self.done.fetch_add(bytes, Relaxed);
-        let total = self.total.load(Relaxed);
+    pub fn advance(&self, bytes: u64) -> outrigger_workspace::Result<()> {
+        let before = self.done_bytes.fetch_add(bytes, Relaxed);
+        let total = self.total_bytes.load(Relaxed);
         let done = (before + bytes).min(total);
-        if let Some(progress) = self
-            .progress
-            .as_ref()
-            .filter(|_| before < total && (done == total || done / STEP > before / STEP))
+
+        let is_new_step = done == total || done / PROGRESS_STEP > before / PROGRESS_STEP;
+        if let Some(progress) = &self.progress
+            && before < total
+            && is_new_step
         {
             progress(done, total);
         }
-        self.check()
+        self.check_cancelled()
     }
 
-    pub fn check(&self) -> outrigger_workspace::Result<()> {
-        if self.stop.is_cancelled() {
+    /// Fails if the caller has gone.
+    pub fn check_cancelled(&self) -> outrigger_workspace::Result<()> {
+        if self.caller_gone.is_cancelled() {
             Err(Stopped)
         } else {
             Ok(())
         }
+    }
+
+    pub fn count_wire_bytes(&self, bytes: usize) {
+        self.wire_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    /// The bytes that have gone to the box and come from it so far.
+    pub fn wire_bytes(&self) -> u64 {
+        self.wire_bytes.load(Relaxed)
     }
 }

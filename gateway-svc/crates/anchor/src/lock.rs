@@ -1,8 +1,9 @@
 //! Who may use an anchor when.
 //!
-//! One operation at a time holds the anchor's [`Work`]. A transfer lets go of it whenever it waits for its box, so that
-//! `diff`, `apply` and `publish` never wait for a box. Operations that change the baseline also exclude each other
-//! from start to end, so a transfer finds the baseline as it left it.
+//! One operation at a time holds the [`OpenAnchor`]. A transfer lets go of it whenever it waits for
+//! its box, so that `diff`, `apply` and `publish` never wait for a box. Operations that change the
+//! baseline also exclude each other from start to end, so a transfer finds the baseline as it left
+//! it.
 
 use std::{
     ops::{Deref, DerefMut},
@@ -13,167 +14,175 @@ use bytes::Bytes;
 use outrigger_workspace::{Error::Stopped, Piece, Source};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
-use super::{
-    Anchor, Progress, Result,
-    job::Job,
-    record::Setup,
-    work::{Place, Work},
+use crate::{
+    Progress, Result,
+    checkpoint::Adopter,
+    job::AnchorJob,
+    open::OpenAnchor,
+    store::{AnchorHome, record::AnchorSpec},
 };
 
-/// Bounds the operations that work at once, since each has up to eight threads and its git processes.
+/// Bounds the operations that work at once, over all sessions, since each has up to eight threads
+/// and its git processes.
 static WORKING: Semaphore = Semaphore::const_new(64);
 
-/// A session's locks, and what is in memory for it while it is in use.
+/// A session's locks, which all its handles share.
 #[derive(Default)]
-pub(super) struct Slot {
-    pub work: Arc<Mutex<Option<Work>>>,
-    changing: Arc<Mutex<()>>,
+pub struct AnchorLocks {
+    /// `None` until an operation has loaded the anchor.
+    slot: Arc<Mutex<Option<OpenAnchor>>>,
+    /// Held from start to end by each operation that may change the baseline.
+    changing_baseline: Arc<Mutex<()>>,
 }
 
-/// An anchor's [`Work`], held by one operation.
-pub(super) struct Locked {
-    slot: Arc<Slot>,
-    place: Arc<Place>,
-    setup: Arc<Setup>,
+/// What it takes to lock an anchor, load it and run an operation on it.
+#[derive(Clone)]
+pub struct AnchorAccess {
+    pub home: Arc<AnchorHome>,
+    pub spec: Arc<AnchorSpec>,
+    pub locks: Arc<AnchorLocks>,
+}
+
+/// An [`OpenAnchor`], held by one operation.
+pub struct AnchorGuard {
+    access: AnchorAccess,
     /// `None` only inside [`Self::while_unlocked`].
-    held: Option<Held>,
+    held: Option<HeldSlot>,
 }
 
-struct Held {
-    work: OwnedMutexGuard<Option<Work>>,
+struct HeldSlot {
+    slot: OwnedMutexGuard<Option<OpenAnchor>>,
     _permit: SemaphorePermit<'static>,
 }
 
-/// The anchor's pieces, for a transfer that has let go of the lock. Each read takes it for a moment.
-pub(super) struct UnlockedSource(Arc<Slot>);
+/// The anchor's chunks, for a transfer that has let go of the lock. Each read takes the lock for a
+/// moment.
+pub struct UnlockedSource(Arc<AnchorLocks>);
 
-impl Anchor {
-    /// Runs an operation that leaves the baseline as it is.
-    pub(super) async fn run<T: Send + 'static>(
+impl AnchorAccess {
+    /// Runs an operation that leaves the baseline as it is. Any adoption that a crash interrupted is
+    /// finished first.
+    pub async fn run<T: Send + 'static>(
         &self,
         progress: Option<Progress>,
-        operation: impl FnOnce(&mut Work, &Job) -> Result<T> + Send + 'static,
+        operation: impl FnOnce(&mut AnchorGuard, &AnchorJob) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run_locked(progress, |locked, job| operation(locked, job))
-            .await
-    }
+        let held = self.locks.hold().await;
+        let mut anchor = AnchorGuard {
+            access: self.clone(),
+            held: Some(held),
+        };
 
-    /// Runs an operation that may change the baseline.
-    pub(super) async fn change<T: Send + 'static>(
-        &self,
-        progress: Option<Progress>,
-        operation: impl FnOnce(&mut Locked, &Job) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let changing = self.slot.changing.clone().lock_owned().await;
-        self.run_locked(progress, move |locked, job| {
-            let _changing = changing;
-            operation(locked, job)
+        AnchorJob::run(progress, move |job| {
+            anchor.ensure_loaded(job)?;
+            anchor.wake()?;
+            Adopter::new(&mut anchor, job).recover()?;
+            operation(&mut anchor, job)
         })
         .await
     }
 
-    /// Like [`Self::run`], for an operation that waits for a box.
-    pub(super) async fn run_locked<T: Send + 'static>(
+    /// Runs an operation that may change the baseline.
+    pub async fn change_baseline<T: Send + 'static>(
         &self,
         progress: Option<Progress>,
-        operation: impl FnOnce(&mut Locked, &Job) -> Result<T> + Send + 'static,
+        operation: impl FnOnce(&mut AnchorGuard, &AnchorJob) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let held = Some(self.slot.hold().await);
-        let locked = Locked {
-            slot: self.slot.clone(),
-            place: self.place.clone(),
-            setup: self.setup.clone(),
-            held,
-        };
-        Job::run(progress, move |job| {
-            let mut locked = locked;
-            locked.load(job)?;
-            locked.wake()?;
-            locked.finish_adoption(job)?;
-            operation(&mut locked, job)
+        let changing = self.locks.changing_baseline.clone().lock_owned().await;
+        self.run(progress, move |anchor, job| {
+            // The thread holds the lock, since it may go on after this future has been dropped.
+            let _changing = changing;
+            operation(anchor, job)
         })
         .await
     }
 }
 
-impl Slot {
-    async fn hold(&self) -> Held {
-        let work = self.work.clone().lock_owned().await;
-        Held {
-            work,
-            _permit: WORKING
-                .acquire()
-                .await
-                .expect("the semaphore is never closed"),
+impl AnchorLocks {
+    /// Locks the anchor without loading it, to create or delete it.
+    pub async fn lock_slot(&self) -> OwnedMutexGuard<Option<OpenAnchor>> {
+        self.slot.clone().lock_owned().await
+    }
+
+    async fn hold(&self) -> HeldSlot {
+        let slot = self.lock_slot().await;
+        let permit = WORKING
+            .acquire()
+            .await
+            .expect("the semaphore is never closed");
+        HeldSlot {
+            slot,
+            _permit: permit,
         }
     }
 }
 
-impl Locked {
+impl AnchorGuard {
     /// Waits for the box while others may use the anchor.
-    pub fn while_unlocked<T>(&mut self, job: &Job, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn while_unlocked<T>(
+        &mut self,
+        job: &AnchorJob,
+        wait: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         self.held = None;
         let result = wait();
-        self.held = Some(job.finish(self.slot.hold()));
-        self.load(job)?;
+        self.held = Some(job.block_on(self.access.locks.hold()));
+        self.ensure_loaded(job)?;
         result
     }
 
     pub fn unlocked_source(&self) -> UnlockedSource {
-        UnlockedSource(self.slot.clone())
+        UnlockedSource(self.access.locks.clone())
     }
 
-    fn load(&mut self, job: &Job) -> Result<()> {
+    fn ensure_loaded(&mut self, job: &AnchorJob) -> Result<()> {
         if let Some(held) = &mut self.held
-            && held.work.is_none()
+            && held.slot.is_none()
         {
-            *held.work = Some(Work::load(self.place.clone(), self.setup.clone(), job)?);
+            let AnchorAccess { home, spec, .. } = &self.access;
+            *held.slot = Some(OpenAnchor::load(home.clone(), spec.clone(), job)?);
         }
         Ok(())
     }
 }
 
-impl Deref for Locked {
-    type Target = Work;
+impl Deref for AnchorGuard {
+    type Target = OpenAnchor;
 
-    fn deref(&self) -> &Work {
+    fn deref(&self) -> &OpenAnchor {
         self.held
             .as_ref()
-            .and_then(|held| held.work.as_ref())
-            .expect("the work is loaded whenever the lock is taken")
+            .and_then(|held| held.slot.as_ref())
+            .expect("the anchor is loaded whenever the lock is taken")
     }
 }
 
-impl DerefMut for Locked {
-    fn deref_mut(&mut self) -> &mut Work {
+impl DerefMut for AnchorGuard {
+    fn deref_mut(&mut self) -> &mut OpenAnchor {
         self.held
             .as_mut()
-            .and_then(|held| held.work.as_mut())
-            .expect("the work is loaded whenever the lock is taken")
+            .and_then(|held| held.slot.as_mut())
+            .expect("the anchor is loaded whenever the lock is taken")
     }
 }
 
-impl Drop for Locked {
+impl Drop for AnchorGuard {
     fn drop(&mut self) {
         let Some(held) = &mut self.held else { return };
         if std::thread::panicking() {
-            // What is in memory may be half changed, so the next operation loads it again. That must not open the
-            // content file a second time while a waiting transfer still appends to it.
-            held.work
-                .take_if(|work| Arc::strong_count(&work.content) == 1);
-        } else if let Some(work) = held.work.as_mut() {
-            work.rest();
+            // What is in memory may be half changed, so the next operation loads it again. That must
+            // not open the content file a second time while a waiting transfer still appends to it.
+            held.slot
+                .take_if(|anchor| Arc::strong_count(anchor.store.content()) == 1);
+        } else if let Some(anchor) = held.slot.as_mut() {
+            anchor.rest();
         }
     }
 }
 
 impl Source for UnlockedSource {
-    fn read(&self, piece: &Piece) -> outrigger_workspace::Result<Option<Bytes>> {
-        self.0
-            .work
-            .blocking_lock()
-            .as_ref()
-            .ok_or(Stopped)?
-            .read(piece)
+    fn read(&self, chunk: &Piece) -> outrigger_workspace::Result<Option<Bytes>> {
+        let slot = self.0.slot.blocking_lock();
+        slot.as_ref().ok_or(Stopped)?.store.read(chunk)
     }
 }

@@ -1,4 +1,4 @@
-//! Finding, before `apply` writes, what git or a shell would run or follow without being asked.
+//! Finding, before an apply writes it, what git or a shell would run or follow without being asked.
 
 use std::{
     collections::BTreeSet,
@@ -7,176 +7,215 @@ use std::{
 };
 
 use bstr::ByteSlice;
+use gateway_config::expand_home;
 use outrigger_protocol::control::PathProblem;
 use outrigger_workspace::{
-    Change, Kind, Manifest, Root,
+    Change, Item, Kind, Manifest, Root, Source,
     path::{self, native},
 };
 
-use super::plan::problem;
-use crate::{Result, checkout::Settings, project::Project, work::Work};
-use gateway_config::expand_home;
+use super::problem;
+use crate::{
+    Result, files,
+    git::{
+        Repos,
+        settings::{GitSetting, GitSettings},
+    },
+    project::UserCheckout,
+};
 
-/// Links followed for one path, as the kernel counts them.
+/// How many links are followed for one path. The kernel stops at the same number.
 const MAX_HOPS: usize = 40;
+/// The names by which git recognises and sets up a bare repository, in lower case.
+const BARE_REPO_PARTS: [&[u8]; 5] = [b"head", b"objects", b"refs", b"commondir", b"config"];
 
-impl Work {
-    pub(super) fn flag(
+/// Judges paths by how the user's folder will look once the work is applied.
+pub struct Flagger<'a> {
+    /// The user's folder as it is.
+    pub root: &'a Root,
+    /// The session's files, which are laid over it.
+    pub result: &'a Manifest,
+    /// Has the targets of the session's links.
+    pub source: &'a dyn Source,
+}
+
+impl Flagger<'_> {
+    /// The writes that need the user's consent, each with the reason.
+    pub fn flag(
         &self,
-        project: &Project,
-        root: &Root,
-        plan: &[Change<'_>],
-        result: &Manifest,
+        writes: &[Change<'_>],
+        checkout: &UserCheckout,
+        repos: &Repos,
     ) -> Result<Vec<PathProblem>> {
+        if writes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let run_by_git = paths_run_by_git(checkout, repos)?;
+
         let mut flagged = Vec::new();
-        let mut folders = BTreeSet::new();
-        let run_by_git = if plan.is_empty() {
-            Vec::new()
-        } else {
-            self.run_by_git(project)?
-        };
-        for (path, item) in plan
-            .iter()
-            .filter_map(|change| Some((change.path, change.to?)))
-        {
-            let (folder, name) = path::split(path);
-            if ["head", "objects", "refs", "commondir", "config"]
+        let mut suspect_folders = BTreeSet::new();
+        for change in writes {
+            let Some(item) = change.to else { continue };
+            let (folder, name) = path::split(change.path);
+            if BARE_REPO_PARTS
                 .iter()
-                .any(|part| name.eq_ignore_ascii_case(part.as_bytes()))
+                .any(|part| name.eq_ignore_ascii_case(part))
             {
-                folders.insert(folder);
+                suspect_folders.insert(folder);
             }
-            let is_run = |own: &Vec<u8>| {
-                path::within(path, own) || item.kind == Kind::Link && path::within(own, path)
-            };
-            if item.kind.has_content() && run_by_git.iter().any(is_run) {
-                flagged.push(problem(
-                    path,
-                    "your git settings use it as a hook, a program or more settings",
-                ));
-            } else if item.kind == Kind::Link && self.leaves(root, path, result)? {
-                flagged.push(problem(
-                    path,
-                    "a link that leads out of the folder or into git metadata",
-                ));
+
+            if run_by_git.iter().any(|run| affects(change.path, item, run)) {
+                let reason = "your git settings use it as a hook, a program or more settings";
+                flagged.push(problem(change.path, reason));
+            } else if item.kind == Kind::Link && self.link_escapes(change.path)? {
+                let reason = "a link that leads out of the folder or into git metadata";
+                flagged.push(problem(change.path, reason));
             }
         }
-        for folder in folders {
-            let has = |name: &str| {
-                let spellings = [name.to_owned(), name.to_lowercase()]
-                    .map(|name| path::join(folder, name.as_bytes()));
-                spellings.iter().any(|path| {
-                    result.get(path).is_some() || root.path().join(native(path)).exists()
-                })
-            };
-            if has("HEAD") && (has("commondir") || has("objects") && has("refs")) {
+
+        for folder in suspect_folders {
+            if self.is_like_bare_repo(folder) {
                 let shown = if folder.is_empty() { b"." } else { folder };
-                flagged.push(problem(
-                    shown,
-                    "shaped like a bare repository, whose settings git would obey in there",
-                ));
+                let reason =
+                    "shaped like a bare repository, whose settings git would obey in there";
+                flagged.push(problem(shown, reason));
             }
         }
         Ok(flagged)
     }
 
-    /// Whether following a link, once the work is applied, goes outside the tree or into a `.git`.
-    fn leaves(&self, root: &Root, link: &[u8], result: &Manifest) -> Result<bool> {
-        let mut ahead: Vec<Vec<u8>> = link.rsplit_str("/").map(Vec::from).collect();
-        let mut at = Vec::new();
+    fn is_like_bare_repo(&self, folder: &[u8]) -> bool {
+        let has_objects_and_refs =
+            self.will_have(folder, "objects") && self.will_have(folder, "refs");
+        self.will_have(folder, "HEAD")
+            && (self.will_have(folder, "commondir") || has_objects_and_refs)
+    }
+
+    /// Whether a folder will hold this name, as it is or in lower case.
+    fn will_have(&self, folder: &[u8], name: &str) -> bool {
+        [name, &name.to_lowercase()].iter().any(|spelling| {
+            let path = path::join(folder, spelling.as_bytes());
+            self.result.get(&path).is_some() || self.root.path().join(native(&path)).exists()
+        })
+    }
+
+    /// Whether following a link goes outside the folder or into a `.git`.
+    fn link_escapes(&self, link: &[u8]) -> Result<bool> {
+        // The names that are still to be followed, with the next one last.
+        let mut remaining: Vec<Vec<u8>> = link.rsplit_str("/").map(Vec::from).collect();
+        let mut position = Vec::new();
         let mut hops = 0;
-        while let Some(name) = ahead.pop().filter(|_| hops <= MAX_HOPS) {
-            let next = path::join(&at, &name);
-            let target = match (&name[..], result.get(&next)) {
-                (b"" | b".", _) => continue,
-                (b"..", _) if at.is_empty() => return Ok(true),
-                (b"..", _) => {
-                    at.truncate(path::split(&at).0.len());
+
+        while hops <= MAX_HOPS
+            && let Some(name) = remaining.pop()
+        {
+            match &name[..] {
+                b"" | b"." => continue,
+                b".." if position.is_empty() => return Ok(true),
+                b".." => {
+                    position.truncate(path::split(&position).0.len());
                     continue;
                 }
-                _ if path::is_git(&name) => return Ok(true),
-                (_, Some(item)) => (item.kind == Kind::Link)
-                    .then(|| item.content.load(self))
-                    .transpose()?,
-                (_, None) => fs::read_link(root.path().join(native(&next)))
-                    .ok()
-                    .map(|target| path::bytes(&target).into()),
-            };
-            match target {
+                name if path::is_git(name) => return Ok(true),
+                _ => {}
+            }
+
+            let next = path::join(&position, &name);
+            match self.link_target(&next)? {
                 Some(target) if target.starts_with(b"/") => return Ok(true),
                 Some(target) => {
-                    ahead.extend(target.rsplit_str("/").map(Vec::from));
+                    remaining.extend(target.rsplit_str("/").map(Vec::from));
                     hops += 1;
                 }
-                None => at = next,
+                None => position = next,
             }
         }
         Ok(false)
     }
 
-    /// The paths in the tree that the user's git runs or reads settings from.
-    fn run_by_git(&self, project: &Project) -> Result<Vec<Vec<u8>>> {
-        let mut paths = Vec::new();
-        for (number, repository) in self.repositories.iter().enumerate() {
-            let Ok(git) = project.git(&repository.rules.prefix) else {
-                continue;
-            };
-            let folder = project.folder(&repository.rules.prefix);
-            for setting in Settings::read(&git)?.all() {
-                let key = setting.key.as_str();
-                let value = expand_home(Path::new(&setting.value));
-                let file = setting.file.as_ref().map(|file| folder.join(file));
-                if key == "core.hookspath" {
-                    // Husky's hooks in `_` run the scripts beside that folder.
-                    paths.push(folder.join(if value.ends_with("_") {
-                        value.parent().unwrap_or(&value)
-                    } else {
-                        &value
-                    }));
-                } else if key.starts_with("include") && key.ends_with(".path") {
-                    paths.extend(file.and_then(|file| Some(file.parent()?.join(&value))));
-                } else if key == "core.fsmonitor"
-                    || key.starts_with("filter.")
-                    || key.ends_with(".textconv")
-                    || key.ends_with(".driver")
-                {
-                    let words = setting
-                        .value
-                        .split_ascii_whitespace()
-                        .map(|word| folder.join(word.trim_matches(['"', '\''])));
-                    paths.extend(words.filter(|word| word.is_file()));
-                }
+    /// `None` if the path will not be a link.
+    fn link_target(&self, path: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.result.get(path) {
+            Some(item) if item.kind == Kind::Link => Ok(Some(item.content.load(self.source)?)),
+            Some(_) => Ok(None),
+            None => {
+                let target = fs::read_link(self.root.path().join(native(path))).ok();
+                Ok(target.map(|target| path::bytes(&target).into()))
             }
-            let hooks = self.users_common_dir(project, number)?.join("hooks");
-            paths.extend(
-                fs::read_dir(&hooks)
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .map(|hook| hook.path())
-                    .chain([hooks]),
-            );
         }
-        // A link counts even if its target is not there yet.
-        let target = |link: &PathBuf| {
-            Some(
-                link.parent()?
-                    .canonicalize()
-                    .ok()?
-                    .join(fs::read_link(link).ok()?),
-            )
-        };
-        let targets: Vec<_> = paths
-            .iter()
-            .flat_map(|path| [path.canonicalize().ok(), target(path)])
-            .flatten()
-            .collect();
-        paths.extend(targets);
-        Ok(paths
-            .iter()
-            .filter_map(|path| {
-                Some(path::bytes(path::resolved(path).strip_prefix(&project.root).ok()?).to_vec())
-            })
-            .collect())
     }
+}
+
+/// Whether writing an item changes what git finds at or below a path that it runs.
+fn affects(path: &[u8], item: Item<'_>, run_by_git: &[u8]) -> bool {
+    let redirects = item.kind == Kind::Link && path::within(run_by_git, path);
+    item.kind.has_content() && (path::within(path, run_by_git) || redirects)
+}
+
+/// The paths in the project that the user's git runs or reads settings from.
+fn paths_run_by_git(checkout: &UserCheckout, repos: &Repos) -> Result<Vec<Vec<u8>>> {
+    let mut paths = Vec::new();
+    for repo in repos.iter() {
+        let Ok(git) = checkout.git(repo) else {
+            continue;
+        };
+        let folder = checkout.folder(repo);
+        for setting in GitSettings::read(&git)?.all() {
+            paths.extend(paths_named_by(setting, &folder));
+        }
+        let hooks = checkout.common_dir(repo)?.join("hooks");
+        paths.extend(files::entries_of(&hooks));
+        paths.push(hooks);
+    }
+
+    let mut inside = Vec::new();
+    for named in paths {
+        let resolved = [
+            named.canonicalize().ok(),
+            direct_link_target(&named),
+            Some(named),
+        ];
+        for path in resolved.iter().flatten() {
+            if let Ok(relative) = path::resolved(path).strip_prefix(&checkout.root) {
+                inside.push(path::bytes(relative).to_vec());
+            }
+        }
+    }
+    Ok(inside)
+}
+
+/// The hooks, programs or further settings that a setting of the repository in `folder` names.
+fn paths_named_by(setting: &GitSetting, folder: &Path) -> Vec<PathBuf> {
+    let key = setting.key.as_str();
+    let value = expand_home(Path::new(&setting.value));
+
+    if key == "core.hookspath" {
+        // Husky's hooks in `_` run the scripts beside that folder.
+        let hooks = match value.parent() {
+            Some(parent) if value.ends_with("_") => parent,
+            _ => &value,
+        };
+        return vec![folder.join(hooks)];
+    }
+    if key.starts_with("include") && key.ends_with(".path") {
+        let including = setting.file.as_ref().map(|file| folder.join(file));
+        return Vec::from_iter(including.and_then(|file| Some(file.parent()?.join(&value))));
+    }
+
+    let is_command = key == "core.fsmonitor"
+        || key.starts_with("filter.")
+        || key.ends_with(".textconv")
+        || key.ends_with(".driver");
+    if !is_command {
+        return Vec::new();
+    }
+    let words = setting.value.split_ascii_whitespace();
+    let paths = words.map(|word| folder.join(word.trim_matches(['"', '\''])));
+    paths.filter(|path| path.is_file()).collect()
+}
+
+/// Where a link points, even if nothing is there yet.
+fn direct_link_target(link: &Path) -> Option<PathBuf> {
+    let folder = link.parent()?.canonicalize().ok()?;
+    Some(folder.join(fs::read_link(link).ok()?))
 }

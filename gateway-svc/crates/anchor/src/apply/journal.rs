@@ -1,75 +1,99 @@
 //! What is recorded about writes to the user's folder, so that they can be finished or taken back.
 //!
-//! A step is recorded, with the content of both its sides, before its first file is written. It is struck off after
-//! its last. While one is unfinished, every plan starts from the folder as it was before that step, and then writes
-//! only what still differs. So an apply finishes an interrupted run, and an undo takes it back.
+//! A write is recorded, with the content of both its sides, before its first file is touched. It is
+//! struck off after its last. While one is unfinished, every plan starts from the folder as it was
+//! before that write, and then writes only what still differs. So an apply finishes an interrupted
+//! run, and an undo takes it back.
 
+use bytes::Bytes;
 use outrigger_workspace::{Change, Item, Manifest, Source};
 
-use crate::{Result, record::Step, work::Work};
+use crate::{
+    Result,
+    store::{AnchorStore, record::WriteRecord},
+};
 
-/// A [`Step`] with its manifests in memory.
-pub struct LoadedStep {
+/// How many applies can be undone, one after another.
+pub const MAX_UNDO: usize = 10;
+/// How many interrupted runs in a row are remembered.
+pub const MAX_UNFINISHED: usize = 16;
+
+/// A [`WriteRecord`] with its manifests in memory. They hold only the paths that it changes.
+pub struct FolderWrite {
     pub before: Manifest,
     pub after: Manifest,
 }
 
-impl Work {
-    pub(super) fn load_step(&self, step: &Step) -> Result<LoadedStep> {
-        Ok(LoadedStep {
-            before: self.manifest(&step.before)?,
-            after: self.manifest(&step.after)?,
+impl FolderWrite {
+    pub fn of(changes: &[Change<'_>]) -> Self {
+        Self {
+            before: changes
+                .iter()
+                .filter_map(|change| Some((change.path, change.from?)))
+                .collect(),
+            after: changes
+                .iter()
+                .filter_map(|change| Some((change.path, change.to?)))
+                .collect(),
+        }
+    }
+
+    pub fn load(store: &AnchorStore, record: &WriteRecord) -> Result<Self> {
+        Ok(Self {
+            before: store.load_manifest(&record.before)?,
+            after: store.load_manifest(&record.after)?,
         })
     }
 
-    /// Stores both sides of some changes. They are durable with the next commit.
-    pub(super) fn store_step(&self, changes: &[Change<'_>], source: &dyn Source) -> Result<Step> {
-        let before: Manifest = changes
+    /// The writes that were begun and not finished, oldest first.
+    pub fn load_unfinished(store: &AnchorStore) -> Result<Vec<Self>> {
+        let records = &store.state().unfinished_writes;
+        records
             .iter()
-            .filter_map(|change| Some((change.path, change.from?)))
-            .collect();
-        let after: Manifest = changes
-            .iter()
-            .filter_map(|change| Some((change.path, change.to?)))
-            .collect();
-        Ok(Step {
-            before: self.store_manifest(&before, source)?,
-            after: self.store_manifest(&after, source)?,
+            .map(|record| Self::load(store, record))
+            .collect()
+    }
+
+    /// Stores both sides with their content. They are durable with the next commit.
+    pub fn put(&self, store: &AnchorStore, source: &dyn Source) -> Result<WriteRecord> {
+        Ok(WriteRecord {
+            before: put_with_content(store, &self.before, source)?,
+            after: put_with_content(store, &self.after, source)?,
         })
     }
 
-    pub(super) fn store_manifest(
-        &self,
-        manifest: &Manifest,
-        source: &dyn Source,
-    ) -> Result<bytes::Bytes> {
-        self.content
-            .copy_from(source, manifest.pieces().filter(|piece| !self.has(piece)))?;
-        Ok(self.content.put(manifest.table())?)
-    }
-}
-
-impl LoadedStep {
     pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
         self.before.changes(&self.after)
     }
 }
 
-/// The folder as it would be without the unfinished steps. A file that was edited since stays as it is.
-pub fn without(unfinished: &[LoadedStep], actual: &Manifest) -> Manifest {
-    unfinished
-        .iter()
-        .rev()
-        .fold(actual.clone(), |folder, step| {
-            let written = step
-                .changes()
-                .filter(|change| was_written(change, folder.get(change.path)));
-            folder.with(written.map(|change| (change.path, change.from)))
-        })
+/// Stores a manifest and its files' content, and gives the manifest's list of chunks.
+pub fn put_with_content(
+    store: &AnchorStore,
+    manifest: &Manifest,
+    source: &dyn Source,
+) -> Result<Bytes> {
+    let lacking = manifest.pieces().filter(|chunk| !store.has_chunk(chunk));
+    store.content().copy_from(source, lacking)?;
+    store.put_manifest(manifest)
+}
+
+/// The folder as it would be without the unfinished writes. A file that was edited since stays as it
+/// is.
+pub fn without(unfinished: &[FolderWrite], actual: &Manifest) -> Manifest {
+    let mut folder = actual.clone();
+    for write in unfinished.iter().rev() {
+        let written = write
+            .changes()
+            .filter(|change| was_written(change, folder.get(change.path)));
+        folder = folder.with(written.map(|change| (change.path, change.from)));
+    }
+    folder
 }
 
 fn was_written(change: &Change<'_>, found: Option<Item<'_>>) -> bool {
-    let is_folder = |side| side == Some(Item::FOLDER);
     // Between a file and a folder, the path is empty for a moment.
-    found == change.to || found.is_none() && is_folder(change.from) != is_folder(change.to)
+    let swaps_file_and_folder =
+        (change.from == Some(Item::FOLDER)) != (change.to == Some(Item::FOLDER));
+    found == change.to || found.is_none() && swaps_file_and_folder
 }

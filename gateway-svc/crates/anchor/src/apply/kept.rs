@@ -1,5 +1,5 @@
-//! Plain copies of what an apply overwrites, deletes or declines. They lie in the Gateway's home, outside the session's
-//! folder, so that they outlive the session. An undo does not need them.
+//! Plain copies of what an apply overwrites, deletes or declines. They lie in the Gateway's home,
+//! outside the session's folder, so that they outlive the session. An undo does not need them.
 
 use std::{
     fs,
@@ -7,34 +7,30 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use outrigger_workspace::{
-    At, Change, Item, Root, Snapshot, Source, UNWATCHED,
-    path::native,
-    write::{Surprise, Writer},
-};
+use outrigger_workspace::{At, Item, Source, path::native};
 
-use crate::{Result, work};
+use crate::{Result, files};
 
 /// How long copies stay. Older ones go at the next apply that keeps any.
 const LIFETIME: Duration = Duration::from_hours(30 * 24);
-/// The user's versions of the files that were overwritten or deleted.
-pub const REPLACED: &str = "replaced";
-/// The session's versions of the files whose conflicts were settled for the user's side.
+/// The names of the two folders in one apply's copies.
+const REPLACED: &str = "replaced";
 const DECLINED: &str = "declined";
 
-/// A path with its content.
-pub type Copy<'a> = (&'a [u8], Item<'a>);
-
-pub struct Copies<'a> {
-    pub replaced: Vec<Copy<'a>>,
-    pub declined: Vec<Copy<'a>>,
+/// The files that one apply would otherwise lose, by path.
+pub struct KeptCopies<'a> {
+    /// The user's versions of the files that are overwritten or deleted.
+    pub replaced: Vec<(&'a [u8], Item<'a>)>,
+    /// The session's versions of the files whose conflicts are settled for the user's side.
+    pub declined: Vec<(&'a [u8], Item<'a>)>,
 }
 
-impl Copies<'_> {
-    /// Writes the copies into a new folder below `all`, and gives that folder, unless there are none.
-    pub fn keep(
+impl KeptCopies<'_> {
+    /// Writes the copies into a new folder below `parent`, and gives that folder, unless there are
+    /// none.
+    pub fn write(
         &self,
-        all: &Path,
+        parent: &Path,
         session: &str,
         project: &Path,
         source: &dyn Source,
@@ -42,79 +38,80 @@ impl Copies<'_> {
         if self.replaced.is_empty() && self.declined.is_empty() {
             return Ok(None);
         }
-        fs::create_dir_all(all).at("create", all)?;
-        sweep(all);
-        let time = humantime::format_rfc3339_seconds(SystemTime::now())
-            .to_string()
-            .replace(':', "");
-        let name = format!("{time}-{}-", session.replace('/', "-"));
+        fs::create_dir_all(parent).at("create", parent)?;
+        remove_expired(parent);
+
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let prefix = format!("{}-{}-", time.replace(':', ""), session.replace('/', "-"));
         let folder = tempfile::Builder::new()
-            .prefix(&name)
-            .tempdir_in(all)
-            .at("write in", all)?;
-        write(&folder.path().join(REPLACED), &self.replaced, source)?;
-        write(&folder.path().join(DECLINED), &self.declined, source)?;
+            .prefix(&prefix)
+            .tempdir_in(parent)
+            .at("write in", parent)?;
+
+        let replaced = folder.path().join(REPLACED);
+        write_copies(&replaced, &self.replaced, source)?;
+        write_copies(&folder.path().join(DECLINED), &self.declined, source)?;
         copy_permissions(
             project,
-            &folder.path().join(REPLACED),
+            &replaced,
             self.replaced.iter().map(|(path, _)| *path),
         );
         Ok(Some(folder.keep()))
     }
 }
 
-/// Gives files in one tree the permissions of their namesakes in another, so that a private file stays private.
-pub fn copy_permissions<'a>(from: &Path, to: &Path, paths: impl Iterator<Item = &'a [u8]>) {
-    let plain_file = |path: &Path| {
-        fs::symlink_metadata(path)
-            .ok()
-            .filter(fs::Metadata::is_file)
-    };
+/// Gives files that an undo has brought back the permissions of their copies in `kept_folder`.
+pub fn restore_permissions<'a>(
+    kept_folder: &Path,
+    project: &Path,
+    paths: impl Iterator<Item = &'a [u8]>,
+) {
+    copy_permissions(&kept_folder.join(REPLACED), project, paths);
+}
+
+/// Gives files in one tree the permissions of their namesakes in another, so that a private file stays
+/// private.
+fn copy_permissions<'a>(from: &Path, to: &Path, paths: impl Iterator<Item = &'a [u8]>) {
     for path in paths.map(native) {
         let target = to.join(path);
-        if let (Some(model), Some(_)) = (plain_file(&from.join(path)), plain_file(&target)) {
+        if let Some(original) = file_metadata(&from.join(path))
+            && file_metadata(&target).is_some()
+        {
             // Some file systems have no permissions.
-            fs::set_permissions(target, model.permissions()).ok();
+            fs::set_permissions(target, original.permissions()).ok();
         }
     }
 }
 
-fn write(folder: &Path, copies: &[Copy<'_>], source: &dyn Source) -> Result<()> {
-    if copies.is_empty() {
-        return Ok(());
+/// `None` for anything but a plain file.
+fn file_metadata(path: &Path) -> Option<fs::Metadata> {
+    fs::symlink_metadata(path)
+        .ok()
+        .filter(fs::Metadata::is_file)
+}
+
+fn write_copies(folder: &Path, copies: &[(&[u8], Item<'_>)], source: &dyn Source) -> Result<()> {
+    if !copies.is_empty() {
+        fs::create_dir(folder).at("create", folder)?;
+        files::write_files(folder, copies, source)?;
     }
-    fs::create_dir(folder).at("create", folder)?;
-    let mut changes: Vec<_> = copies
-        .iter()
-        .map(|&(path, item)| Change {
-            path,
-            from: None,
-            to: Some(item),
-        })
-        .collect();
-    changes.sort_by_key(|change| change.path);
-    let root = Root::open(folder)?;
-    let writer = Writer {
-        root: &root,
-        seen: &Snapshot::default(),
-        source,
-        surprise: Surprise::Overwrite,
-        tick: UNWATCHED,
-    };
-    writer.write(&changes)?.whole()?;
     Ok(())
 }
 
-fn sweep(all: &Path) {
-    for entry in fs::read_dir(all).into_iter().flatten().flatten() {
-        let age = entry
-            .metadata()
-            .and_then(|metadata| metadata.modified())
-            .ok()
-            .and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age > LIFETIME) {
-            // The next sweep tries again.
-            work::remove(&entry.path()).ok();
+fn remove_expired(parent: &Path) {
+    for folder in files::entries_of(parent) {
+        if age(&folder).is_some_and(|age| age > LIFETIME) {
+            // After a failure, the next apply tries again.
+            files::remove_folder(&folder).ok();
         }
     }
+}
+
+fn age(path: &Path) -> Option<Duration> {
+    fs::symlink_metadata(path)
+        .ok()?
+        .modified()
+        .ok()?
+        .elapsed()
+        .ok()
 }

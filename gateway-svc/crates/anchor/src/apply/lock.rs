@@ -1,7 +1,8 @@
 //! One apply at a time in a folder, whichever session or Gateway it comes from.
 //!
-//! The lock is the kernel's, on the folder itself, so it leaves no file behind and ends with a crash. The folders above
-//! are locked shared, so that an apply to a folder also waits for one to a folder inside it.
+//! The lock is the kernel's, on the folder itself, so it leaves no file behind and ends with a crash.
+//! The folders above are locked shared, so that an apply to a folder also waits for one to a folder
+//! inside it.
 
 use std::{
     fs::{File, TryLockError},
@@ -12,21 +13,22 @@ use std::{
 
 use outrigger_workspace::At;
 
-use crate::{Error, Result, job::Job};
+use crate::{Error, Result, job::AnchorJob};
 
 /// Longer than the largest apply takes.
-const PATIENCE: Duration = Duration::from_mins(10);
-const RETRY: Duration = Duration::from_millis(10);
+const TIMEOUT: Duration = Duration::from_mins(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Held until it is dropped.
+/// The lock on a folder. It is held until it is dropped.
 pub struct FolderLock {
     _held: Vec<File>,
 }
 
 impl FolderLock {
-    /// Where the folder's file system has no such locks, as NFS has not, `fallback` is locked in its place.
-    pub fn take(folder: &Path, fallback: &Path, job: &Job) -> Result<Self> {
-        let deadline = Instant::now() + PATIENCE;
+    /// Waits for the lock. Where the folder's file system has no such locks, as with NFS, `fallback`
+    /// is locked in its place.
+    pub fn take(folder: &Path, fallback: &Path, job: &AnchorJob) -> Result<Self> {
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let locked = match Self::try_take(folder) {
                 Err(TryLockError::Error(_)) => Self::try_take(fallback),
@@ -35,29 +37,29 @@ impl FolderLock {
             match locked {
                 Ok(lock) => return Ok(lock),
                 Err(TryLockError::Error(error)) => return Ok(Err(error).at("lock", folder)?),
-                Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
-                    return Err(Error::Locked(folder.into()));
-                }
-                Err(TryLockError::WouldBlock) => {
-                    job.check()?;
-                    thread::sleep(RETRY);
-                }
+                Err(TryLockError::WouldBlock) => {}
             }
+
+            if Instant::now() > deadline {
+                return Err(Error::Locked(folder.into()));
+            }
+            job.check_cancelled()?;
+            thread::sleep(RETRY_INTERVAL);
         }
     }
 
     fn try_take(folder: &Path) -> Result<Self, TryLockError> {
-        let own = File::open(folder).map_err(TryLockError::Error)?;
-        own.try_lock()?;
-        let mut held = vec![own];
-        // No apply can hold a folder that cannot be opened or locked.
-        for above in folder
-            .ancestors()
-            .skip(1)
-            .filter_map(|above| File::open(above).ok())
-        {
-            match above.try_lock_shared() {
-                Ok(()) => held.push(above),
+        let exclusive = File::open(folder).map_err(TryLockError::Error)?;
+        exclusive.try_lock()?;
+
+        // A folder above that cannot be opened or locked is passed over, since no apply can hold it.
+        let mut held = vec![exclusive];
+        for above in folder.ancestors().skip(1) {
+            let Ok(shared) = File::open(above) else {
+                continue;
+            };
+            match shared.try_lock_shared() {
+                Ok(()) => held.push(shared),
                 Err(TryLockError::WouldBlock) => return Err(TryLockError::WouldBlock),
                 Err(TryLockError::Error(_)) => {}
             }

@@ -14,18 +14,19 @@ use outrigger_workspace::{
 };
 
 use super::{
-    case::{BOTH_MADE_IT, Case, Verdict},
+    case::{BOTH_MADE_IT, MergeCase, MergeRuling},
     settle::{self, Contested},
 };
-use crate::{Result, diff::MAX_TEXT};
+use crate::{Result, files::MAX_TEXT, review::paths};
 
-/// What `git merge-file` exits with for a binary file. Smaller codes count the conflicts.
-const BINARY: i32 = 255;
+/// What `git merge-file` exits with for a binary file. Codes below 128 count the conflicts.
+const BINARY_EXIT_CODE: i32 = 255;
 
 /// How conflicts are dealt with.
-pub struct Policy<'a> {
-    pub markers: bool,
-    /// Paths or folders in which the user's side wins.
+pub struct ConflictPolicy<'a> {
+    /// Whether conflicting lines are written with markers around them.
+    pub writes_markers: bool,
+    /// The paths or folders in which the user's side wins.
     pub keep_mine: &'a [String],
     /// The conflicts that the user has been told of.
     pub reported: &'a Contested,
@@ -33,197 +34,246 @@ pub struct Policy<'a> {
     pub label: &'a str,
 }
 
+/// Merges the content of files.
 pub struct Merger<'a> {
-    pub policy: Policy<'a>,
+    policy: ConflictPolicy<'a>,
     /// Has the content of all three sides.
-    pub source: &'a dyn Source,
-    pub scratch: &'a Path,
+    source: &'a dyn Source,
+    scratch: &'a Path,
     /// The content of merged files, in the scratch folder.
-    pub merged: Located,
+    pub merged_files: Located,
+    merged_count: usize,
     /// The line conflicts that this merge has met, settled or not.
     pub contested: Contested,
 }
 
-/// An [`Item`] that owns its content.
+/// An [`Item`] that owns its list of chunks.
 #[derive(Clone)]
-pub struct Entry {
+pub struct OwnedItem {
     kind: Kind,
-    content: Bytes,
+    chunks: Bytes,
 }
 
-/// What becomes of a [`Case`].
-pub enum Outcome {
+/// What becomes of a [`MergeCase`].
+pub enum MergeOutcome {
     Leave,
-    Write(Option<Entry>),
-    /// A file with conflict markers.
-    Marked(Entry),
-    /// A conflict is settled for the user's side. A file still takes the session's other lines.
-    Settled(Option<Entry>),
+    /// The path gets this, or is removed.
+    Write(Option<OwnedItem>),
+    /// The path gets this file, which has conflict markers.
+    Marked(OwnedItem),
+    /// A conflict is settled for the user's side. A text file still takes the session's other lines.
+    Settled(Option<OwnedItem>),
     Conflict(&'static str),
 }
 
-pub struct Decision<'a> {
-    pub case: Case<'a>,
-    pub outcome: Outcome,
+pub struct MergeDecision<'a> {
+    pub case: MergeCase<'a>,
+    pub outcome: MergeOutcome,
 }
 
-impl Entry {
+/// The content of a file's three versions. An absent one is empty.
+struct ThreeTexts {
+    mine: Vec<u8>,
+    base: Vec<u8>,
+    theirs: Vec<u8>,
+}
+
+/// What `git merge-file` does where both sides have changed the same lines.
+#[derive(Clone, Copy, PartialEq)]
+enum OnLineConflict {
+    WriteMarkers,
+    KeepMine,
+}
+
+enum LineMerge {
+    Binary,
+    Text { text: Vec<u8>, has_markers: bool },
+}
+
+impl OwnedItem {
     fn of(item: Item<'_>) -> Self {
         Self {
             kind: item.kind,
-            content: Bytes::copy_from_slice(item.content.0),
+            chunks: Bytes::copy_from_slice(item.content.0),
         }
     }
 
     fn item(&self) -> Item<'_> {
         Item {
             kind: self.kind,
-            content: Content(&self.content),
+            content: Content(&self.chunks),
         }
     }
 }
 
-impl Decision<'_> {
-    /// What is put at the case's path, if the path is touched at all.
-    fn written(&self) -> Option<Option<Item<'_>>> {
-        match &self.outcome {
-            Outcome::Leave | Outcome::Conflict(_) | Outcome::Settled(None) => None,
-            Outcome::Write(entry) => Some(entry.as_ref().map(Entry::item)),
-            Outcome::Marked(entry) | Outcome::Settled(Some(entry)) => Some(Some(entry.item())),
+impl MergeOutcome {
+    /// Whether the case's path is written or removed.
+    fn touches_path(&self) -> bool {
+        !matches!(self, Self::Leave | Self::Conflict(_) | Self::Settled(None))
+    }
+
+    /// What is written at the case's path, if anything is.
+    fn written(&self) -> Option<Item<'_>> {
+        match self {
+            Self::Leave | Self::Conflict(_) => None,
+            Self::Write(item) | Self::Settled(item) => item.as_ref().map(OwnedItem::item),
+            Self::Marked(item) => Some(item.item()),
         }
     }
 }
 
-impl Policy<'_> {
-    fn keeps_mine(&self, case: &Case<'_>) -> bool {
-        [case.path, case.my_path()]
-            .iter()
-            .any(|path| crate::diff::is_named(path, self.keep_mine))
+impl ConflictPolicy<'_> {
+    fn keeps_mine(&self, case: &MergeCase<'_>) -> bool {
+        paths::is_named(case.path, self.keep_mine)
+            || paths::is_named(case.my_path(), self.keep_mine)
     }
 
-    fn conflict(&self, case: &Case<'_>, reason: &'static str) -> Outcome {
+    fn conflict(&self, case: &MergeCase<'_>, reason: &'static str) -> MergeOutcome {
         if self.keeps_mine(case) {
-            Outcome::Settled(None)
+            MergeOutcome::Settled(None)
         } else {
-            Outcome::Conflict(reason)
+            MergeOutcome::Conflict(reason)
+        }
+    }
+
+    /// A conflict between two files' content. If the ancestor has no such file, that is the reason.
+    fn content_conflict(&self, case: &MergeCase<'_>, reason: &'static str) -> MergeOutcome {
+        match case.base {
+            Some(_) => self.conflict(case, reason),
+            None => self.conflict(case, BOTH_MADE_IT),
         }
     }
 }
 
-impl Merger<'_> {
-    /// Decides each case by itself.
-    pub fn decide<'c>(&mut self, number: usize, case: Case<'c>) -> Result<Decision<'c>> {
-        let outcome = match case.verdict() {
-            Verdict::Leave => Outcome::Leave,
-            Verdict::Take(item) => Outcome::Write(item.map(Entry::of)),
-            Verdict::MergeLines(kind) => self.merge_lines(number, &case, kind)?,
-            Verdict::Conflict(reason) => self.policy.conflict(&case, reason),
-        };
-        Ok(Decision { case, outcome })
+impl<'a> Merger<'a> {
+    pub fn new(policy: ConflictPolicy<'a>, source: &'a dyn Source, scratch: &'a Path) -> Self {
+        Self {
+            policy,
+            source,
+            scratch,
+            merged_files: Located::default(),
+            merged_count: 0,
+            contested: Contested::new(),
+        }
     }
 
-    /// Turns the decisions that do not fit together into conflicts, and gives what the folder should then hold.
-    /// `actual` is what a scan of `root` has found.
-    pub fn fit(
+    /// Decides one case by itself.
+    pub fn decide<'c>(&mut self, case: MergeCase<'c>) -> Result<MergeDecision<'c>> {
+        let outcome = match case.ruling() {
+            MergeRuling::Leave => MergeOutcome::Leave,
+            MergeRuling::Take(item) => MergeOutcome::Write(item.map(OwnedItem::of)),
+            MergeRuling::MergeLines(kind) => self.merge_lines(&case, kind)?,
+            MergeRuling::Conflict(reason) => self.policy.conflict(&case, reason),
+        };
+        Ok(MergeDecision { case, outcome })
+    }
+
+    /// Turns the decisions that do not fit together into conflicts, and gives what the folder should
+    /// then hold. `actual` is what a scan of `root` has found.
+    pub fn fit_together(
         &self,
-        decisions: &mut [Decision<'_>],
+        decisions: &mut [MergeDecision<'_>],
         mine: &Manifest,
         actual: &Manifest,
         root: &Path,
     ) -> Manifest {
+        // Each new conflict takes a write away, which may block another.
         loop {
-            let wanted = outcome_of(decisions, mine);
-            let mut fits = true;
+            let wanted = carried_out(decisions, mine);
+            let mut has_new_conflict = false;
             for decision in decisions.iter_mut() {
-                let Some(Some(item)) = decision.written() else {
-                    continue;
-                };
-                let path = decision.case.path;
-                let is_blocked =
-                    |folder| wanted.get(folder).is_some_and(|item| item != Item::FOLDER);
-                let is_removed =
-                    |path: &[u8]| actual.get(path).is_some() && wanted.get(path).is_none();
-                let reason = if path::ancestors(path).any(is_blocked) {
-                    "a folder above it is a file or a link here"
-                } else if item != Item::FOLDER
-                    && actual.is_folder(path)
-                    && holds_more(root, path, &is_removed)
+                if let Some(item) = decision.outcome.written()
+                    && let Some(reason) =
+                        obstruction(decision.case.path, item, actual, &wanted, root)
                 {
-                    "the session replaced this folder, which holds other files here"
-                } else {
-                    continue;
-                };
-                decision.outcome = self.policy.conflict(&decision.case, reason);
-                fits = false;
+                    decision.outcome = self.policy.conflict(&decision.case, reason);
+                    has_new_conflict = true;
+                }
             }
-            if fits {
+            if !has_new_conflict {
                 return wanted;
             }
         }
     }
 
-    fn merge_lines(&mut self, number: usize, case: &Case<'_>, kind: Kind) -> Result<Outcome> {
-        let contents = [case.mine, case.base, case.theirs]
-            .map(|side| side.map(|item| item.content).unwrap_or_default());
-        let conflict = |reason| {
-            self.policy.conflict(
-                case,
-                if case.base.is_none() {
-                    BOTH_MADE_IT
-                } else {
-                    reason
-                },
-            )
+    fn merge_lines(&mut self, case: &MergeCase<'_>, kind: Kind) -> Result<MergeOutcome> {
+        let mut versions = [case.mine, case.base, case.theirs].into_iter().flatten();
+        if versions.any(|item| item.content.size() > MAX_TEXT) {
+            let reason = "changed here and in the session, and too large to merge";
+            return Ok(self.policy.content_conflict(case, reason));
+        }
+        let texts = ThreeTexts {
+            mine: self.load(case.mine)?,
+            base: self.load(case.base)?,
+            theirs: self.load(case.theirs)?,
         };
-        if contents.iter().any(|content| content.size() > MAX_TEXT) {
-            return Ok(conflict(
-                "changed here and in the session, and too large to merge",
-            ));
+        let LineMerge::Text { text, has_markers } =
+            self.merge_texts(&texts, OnLineConflict::WriteMarkers)?
+        else {
+            let reason = "a binary file, changed here and in the session";
+            return Ok(self.policy.content_conflict(case, reason));
+        };
+        if !has_markers {
+            return Ok(MergeOutcome::Write(Some(self.keep(kind, &text)?)));
         }
-        let [mine, base, theirs] = contents;
-        let mine = mine.load(self.source)?;
-        let base = base.load(self.source)?;
-        let theirs = theirs.load(self.source)?;
-        let files = [
-            self.save("mine", &mine)?,
-            self.save("base", &base)?,
-            self.save("theirs", &theirs)?,
-        ];
-        let (conflicts, text) = self.merge_file(&files, None)?;
-        if conflicts == BINARY {
-            return Ok(conflict("a binary file, changed here and in the session"));
-        }
-        if conflicts == 0 {
-            return Ok(Outcome::Write(Some(self.keep(number, kind, &text)?)));
-        }
-        let unsettled = conflict("the same lines were changed here and in the session");
-        let contested = settle::contested(case.my_path(), &base, &mine, &theirs);
+
+        let contested = settle::contested(case.my_path(), &texts.base, &texts.mine, &texts.theirs);
         let is_settled =
             settle::is_settled(&contested, self.policy.reported) || self.policy.keeps_mine(case);
         self.contested.extend(contested);
-        if is_settled {
-            let (_, text) = self.merge_file(&files, Some("--ours"))?;
-            Ok(Outcome::Settled(Some(self.keep(number, kind, &text)?)))
-        } else if self.policy.markers {
-            Ok(Outcome::Marked(self.keep(number, kind, &text)?))
+
+        if is_settled
+            && let LineMerge::Text { text, .. } =
+                self.merge_texts(&texts, OnLineConflict::KeepMine)?
+        {
+            Ok(MergeOutcome::Settled(Some(self.keep(kind, &text)?)))
+        } else if self.policy.writes_markers {
+            Ok(MergeOutcome::Marked(self.keep(kind, &text)?))
         } else {
-            Ok(unsettled)
+            let reason = "the same lines were changed here and in the session";
+            Ok(self.policy.content_conflict(case, reason))
         }
     }
 
-    /// Gives git's exit code and the merged text.
-    fn merge_file(&self, files: &[PathBuf; 3], favour: Option<&str>) -> Result<(i32, Vec<u8>)> {
-        let merge = Git::Own(self.scratch.into())
-            .command("merge-file --quiet --stdout -L yours -L base -L");
-        let merge = merge.arg(self.policy.label).args(favour).args(files);
-        Ok(merge.exchange(&|code| code < 128 || code == BINARY, |_| Ok(()), read_all)?)
+    fn merge_texts(&self, texts: &ThreeTexts, on_conflict: OnLineConflict) -> Result<LineMerge> {
+        let files = [
+            self.save("mine", &texts.mine)?,
+            self.save("base", &texts.base)?,
+            self.save("theirs", &texts.theirs)?,
+        ];
+        let mut merge = Git::Own(self.scratch.into())
+            .command("merge-file --quiet --stdout -L yours -L base -L")
+            .arg(self.policy.label);
+        if on_conflict == OnLineConflict::KeepMine {
+            merge = merge.arg("--ours");
+        }
+
+        let (code, text) = merge.args(files).exchange(
+            &|code| code < 128 || code == BINARY_EXIT_CODE,
+            |_| Ok(()),
+            read_all,
+        )?;
+        if code == BINARY_EXIT_CODE {
+            return Ok(LineMerge::Binary);
+        }
+        Ok(LineMerge::Text {
+            text,
+            has_markers: code != 0,
+        })
     }
 
-    fn keep(&mut self, number: usize, kind: Kind, text: &[u8]) -> Result<Entry> {
-        let file = self.save(&number.to_string(), text)?;
-        Ok(Entry {
+    fn load(&self, item: Option<Item<'_>>) -> Result<Vec<u8>> {
+        let content = item.map(|item| item.content).unwrap_or_default();
+        Ok(content.load(self.source)?)
+    }
+
+    /// Adds a text to the merged files.
+    fn keep(&mut self, kind: Kind, text: &[u8]) -> Result<OwnedItem> {
+        self.merged_count += 1;
+        let file = self.save(&self.merged_count.to_string(), text)?;
+        Ok(OwnedItem {
             kind,
-            content: self.merged.add_file(&file)?,
+            chunks: self.merged_files.add_file(&file)?,
         })
     }
 
@@ -235,37 +285,59 @@ impl Merger<'_> {
 }
 
 /// The user's side with the decisions carried out, and with the folders that they need.
-fn outcome_of(decisions: &[Decision<'_>], mine: &Manifest) -> Manifest {
+fn carried_out(decisions: &[MergeDecision<'_>], mine: &Manifest) -> Manifest {
     let mut edits = Vec::new();
-    let mut needed = Vec::new();
-    for decision in decisions {
-        let Some(written) = decision.written() else {
+    let mut needed_folders = Vec::new();
+    for MergeDecision { case, outcome } in decisions {
+        if !outcome.touches_path() {
             continue;
-        };
-        let case = &decision.case;
-        edits.push((case.path, written));
-        if case.moves {
+        }
+        edits.push((case.path, outcome.written()));
+        if case.needs_move {
             edits.push((case.my_path(), None));
         }
-        if written.is_some() {
-            needed.extend(path::ancestors(case.path));
+        if outcome.written().is_some() {
+            needed_folders.extend(path::ancestors(case.path));
         }
     }
+
     let edited = mine.with(edits);
-    let missing = needed
-        .into_iter()
-        .filter(|folder| edited.get(folder).is_none());
-    edited.with(missing.map(|folder| (folder, Some(Item::FOLDER))))
+    needed_folders.retain(|folder| edited.get(folder).is_none());
+    edited.with(
+        needed_folders
+            .into_iter()
+            .map(|folder| (folder, Some(Item::FOLDER))),
+    )
+}
+
+/// Why an item cannot be written while the folder goes from `actual` to `wanted`, if it cannot.
+fn obstruction(
+    path: &[u8],
+    item: Item<'_>,
+    actual: &Manifest,
+    wanted: &Manifest,
+    root: &Path,
+) -> Option<&'static str> {
+    let mut above = path::ancestors(path).filter_map(|folder| wanted.get(folder));
+    if above.any(|item| item != Item::FOLDER) {
+        return Some("a folder above it is a file or a link here");
+    }
+    if item != Item::FOLDER && actual.is_folder(path) && keeps_anything(root, path, actual, wanted)
+    {
+        return Some("the session replaced this folder, which holds other files here");
+    }
+    None
 }
 
 /// Whether one of the user's folders holds anything that is not being removed.
-fn holds_more(root: &Path, folder: &[u8], is_removed: &dyn Fn(&[u8]) -> bool) -> bool {
+fn keeps_anything(root: &Path, folder: &[u8], actual: &Manifest, wanted: &Manifest) -> bool {
     let Ok(entries) = fs::read_dir(root.join(native(folder))) else {
         return true;
     };
     entries.flatten().any(|entry| {
         let path = path::join(folder, entry.file_name().as_encoded_bytes());
+        let is_removed = actual.get(&path).is_some() && wanted.get(&path).is_none();
         let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-        !is_removed(&path) || is_folder && holds_more(root, &path, is_removed)
+        !is_removed || is_folder && keeps_anything(root, &path, actual, wanted)
     })
 }

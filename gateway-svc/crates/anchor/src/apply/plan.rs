@@ -6,160 +6,186 @@ use outrigger_protocol::control::{ApplyRequest, ApplyResponse, FileChange, PathP
 use outrigger_workspace::{
     Change, Manifest, Root, Snapshot, Source, path, piece::Located, walk::Listing, write::tag,
 };
+use prost::Message;
 
 use super::{
-    Goal,
-    case::Case,
-    journal::{self, LoadedStep},
-    merge::{Merger, Outcome, Policy},
+    case::MergeCase,
+    goal::MergeGoal,
+    journal::{self, FolderWrite},
+    merge::{ConflictPolicy, MergeDecision, MergeOutcome, Merger},
+    problem,
+    renames::RenameFinder,
     settle::Contested,
 };
-use crate::{Result, child, job::Job, work::Work};
+use crate::{Result, files::CHILD_PATCHES, git::Repos, job::AnchorJob, store::AnchorStore};
 
-/// The manifests hold only the paths that the merge looked at.
-pub struct Plan {
+/// Merges a goal with the user's folder, which it only reads.
+pub struct Planner<'a> {
+    pub store: &'a AnchorStore,
+    pub repos: &'a Repos,
+    /// The user's folder.
+    pub root: &'a Root,
+    /// Holds merged files until the plan has been carried out.
+    pub scratch: &'a Path,
+    pub job: &'a AnchorJob,
+}
+
+/// The result of a merge. The manifests of the user's folder hold only the paths that it looked at.
+pub struct ApplyPlan {
     /// The user's folder as it is.
     pub actual: Snapshot,
     /// The same, without what an interrupted run has written.
     pub mine: Manifest,
-    /// What it should hold.
+    /// What the folder should hold.
     pub wanted: Manifest,
-    /// The goal's `theirs`, less the changes that conflict. It is the ancestor of the next apply.
-    pub reached: Manifest,
-    /// Their versions of the files whose conflicts are settled for the user's side.
-    pub declined: Manifest,
-    pub conflicts: Vec<PathProblem>,
-    pub marked: Vec<String>,
-    pub settled: Vec<String>,
+    pub conflicts: ConflictReport,
     pub contested: Contested,
-    /// Has the content of the user's files, and of merged ones.
+    /// Has the content of merged files, and of the user's.
     pub files: Vec<Located>,
 }
 
-impl Work {
-    pub(super) fn plan(
-        &self,
-        goal: &Goal,
-        request: &ApplyRequest,
-        root: &Root,
-        scratch: &Path,
-        job: &Job,
-    ) -> Result<Plan> {
-        let unfinished: Vec<LoadedStep> = self
-            .ledger
-            .unfinished
-            .iter()
-            .map(|step| self.load_step(step))
-            .collect::<Result<_>>()?;
-        let changes: Vec<_> = goal
-            .base
-            .changes(&goal.theirs)
-            .filter(|change| !path::within(change.path, child::FOLDER))
-            .collect();
+/// What has become of the changes that both sides made.
+#[derive(Default)]
+pub struct ConflictReport {
+    /// The conflicts that are still open.
+    pub open: Vec<PathProblem>,
+    /// The paths that get conflict markers.
+    pub marked: Vec<String>,
+    /// The paths whose conflicts are settled for the user's side.
+    pub settled: Vec<String>,
+    /// Their versions of the settled files.
+    pub declined: Manifest,
+    /// The goal's `theirs`, less the changes whose conflicts are open. It is the ancestor of the next
+    /// apply.
+    pub reached: Manifest,
+}
+
+impl Planner<'_> {
+    pub fn plan(&self, goal: &MergeGoal, request: &ApplyRequest) -> Result<ApplyPlan> {
+        let unfinished = FolderWrite::load_unfinished(self.store)?;
+        let mut changes: Vec<_> = goal.ancestor.changes(&goal.theirs).collect();
+        changes.retain(|change| !path::within(change.path, CHILD_PATCHES));
+
         let mut paths: Vec<&[u8]> = changes.iter().map(|change| change.path).collect();
         paths.extend(
             unfinished
                 .iter()
-                .flat_map(LoadedStep::changes)
+                .flat_map(FolderWrite::changes)
                 .map(|change| change.path),
         );
-        let mut actual = scan(root, &paths, &Snapshot::default(), job)?;
+        let mut actual = self.scan(&paths, &Snapshot::default())?;
         let mut mine = journal::without(&unfinished, &actual.manifest);
-        // An undo's ancestor lacks the files that the apply left alone, so it cannot tell which of them are new.
+
+        let rename_finder = RenameFinder {
+            store: self.store,
+            repos: self.repos,
+            changes: &changes,
+            job: self.job,
+        };
+        // An undo's ancestor lacks the files that the apply left alone, so it cannot tell which of the
+        // user's files are new.
         let candidates = if request.undo {
             Vec::new()
         } else {
-            self.rename_candidates(root, &goal.base, &changes, &mine)?
+            rename_finder.candidates(self.root, &goal.ancestor, &mine)?
         };
         if !candidates.is_empty() {
             paths.extend(candidates.iter().map(Vec::as_slice));
-            actual = scan(root, &paths, &actual, job)?;
+            actual = self.scan(&paths, &actual)?;
             mine = journal::without(&unfinished, &actual.manifest);
         }
 
-        let users_files = actual.manifest.locate(root.path(), |_| true);
-        let source = [&goal.blobs as &dyn Source, &users_files, self];
-        let renames = self.renames(&changes, &mine, &candidates, &source, job)?;
-        let no_reports = Contested::new();
-        let policy = Policy {
-            markers: request.markers,
+        let users_files = actual.manifest.locate(self.root.path(), |_| true);
+        let source = [
+            &goal.ancestor_blobs as &dyn Source,
+            &users_files,
+            self.store,
+        ];
+        let renames = rename_finder.find(&mine, &candidates, &source)?;
+
+        let mut merger = Merger::new(self.policy(goal, request), &source, self.scratch);
+        let mut decisions = Vec::new();
+        for case in MergeCase::all(&changes, &mine, &renames) {
+            self.job.check_cancelled()?;
+            decisions.push(merger.decide(case)?);
+        }
+        let wanted = merger.fit_together(&mut decisions, &mine, &actual.manifest, self.root.path());
+
+        Ok(ApplyPlan {
+            conflicts: ConflictReport::new(&decisions, goal, request),
+            contested: merger.contested,
+            files: vec![merger.merged_files, users_files],
+            actual,
+            mine,
+            wanted,
+        })
+    }
+
+    fn policy<'p>(&'p self, goal: &'p MergeGoal, request: &'p ApplyRequest) -> ConflictPolicy<'p> {
+        /// The reported conflicts are those of applies, so they settle nothing in an undo.
+        static NONE_REPORTED: Contested = Contested::new();
+
+        ConflictPolicy {
+            writes_markers: request.markers,
             keep_mine: &request.keep_mine,
             reported: if request.undo {
-                &no_reports
+                &NONE_REPORTED
             } else {
-                &self.ledger.contested
+                &self.store.state().reported_conflicts
             },
             label: &goal.label,
-        };
-        let mut merger = Merger {
-            policy,
-            source: &source,
-            scratch,
-            merged: Located::default(),
-            contested: Contested::new(),
-        };
-        let mut decisions = Vec::new();
-        for (number, case) in Case::all(&changes, &mine, &renames).into_iter().enumerate() {
-            job.check()?;
-            decisions.push(merger.decide(number, case)?);
         }
-        let wanted = merger.fit(&mut decisions, &mine, &actual.manifest, root.path());
+    }
 
-        let mut conflicts = Vec::new();
-        let mut unapplied = Vec::new();
-        let mut marked = Vec::new();
-        let mut settled = Vec::new();
+    /// Reads the paths in the user's folder, and the folders above them.
+    fn scan(&self, paths: &[&[u8]], cache: &Snapshot) -> Result<Snapshot> {
+        let paths: BTreeSet<&[u8]> = paths
+            .iter()
+            .flat_map(|&path| path::ancestors(path).chain([path]))
+            .collect();
+        let mut listing = Listing::of(self.root, paths.into_iter())?;
+        Ok(listing.scan(self.root, cache, None, &|_| self.job.check_cancelled())?)
+    }
+}
+
+impl ConflictReport {
+    fn new(decisions: &[MergeDecision<'_>], goal: &MergeGoal, request: &ApplyRequest) -> Self {
+        let mut report = Self::default();
         let mut declined = Vec::new();
-        for decision in &decisions {
-            let case = &decision.case;
-            match decision.outcome {
-                Outcome::Leave | Outcome::Write(_) => {}
-                Outcome::Marked(_) => marked.push(path::show(case.path)),
-                Outcome::Settled(_) => {
-                    settled.push(path::show(case.path));
-                    declined.extend(
-                        case.theirs
-                            .filter(|item| item.kind.has_content())
-                            .map(|item| (case.path, item)),
-                    );
+        let mut unapplied = Vec::new();
+        for MergeDecision { case, outcome } in decisions {
+            match outcome {
+                MergeOutcome::Leave | MergeOutcome::Write(_) => {}
+                MergeOutcome::Marked(_) => report.marked.push(path::show(case.path)),
+                MergeOutcome::Settled(_) => {
+                    report.settled.push(path::show(case.path));
+                    let their_file = case.theirs.filter(|item| item.kind.has_content());
+                    declined.extend(their_file.map(|item| (case.path, item)));
                 }
-                Outcome::Conflict(reason) => {
+                MergeOutcome::Conflict(reason) => {
                     let reason = if request.undo {
                         "it has changed since the apply"
                     } else {
                         reason
                     };
-                    conflicts.push(problem(case.my_path(), reason));
-                    unapplied.extend(case.old_path.into_iter().chain([case.path]));
+                    report.open.push(problem(case.my_path(), reason));
+                    unapplied.extend(case.old_path);
+                    unapplied.push(case.path);
                 }
             }
         }
-        let reached = goal.theirs.with(
+
+        report.declined = declined.into_iter().collect();
+        report.reached = goal.theirs.with(
             unapplied
                 .into_iter()
-                .map(|path| (path, goal.base.get(path))),
+                .map(|path| (path, goal.ancestor.get(path))),
         );
-        let declined = declined.into_iter().collect();
-        let Merger {
-            merged, contested, ..
-        } = merger;
-        let files = vec![merged, users_files];
-        Ok(Plan {
-            actual,
-            mine,
-            wanted,
-            reached,
-            declined,
-            conflicts,
-            marked,
-            settled,
-            contested,
-            files,
-        })
+        report
     }
 }
 
-impl Plan {
+impl ApplyPlan {
     /// What is still to be written, by path.
     pub fn writes(&self) -> Vec<Change<'_>> {
         self.actual.manifest.changes(&self.wanted).collect()
@@ -170,10 +196,16 @@ impl Plan {
         self.mine.changes(&self.wanted).collect()
     }
 
+    /// Whether the plan does or reports anything that the user might not have seen.
+    pub fn has_anything_to_show(&self) -> bool {
+        !self.writes().is_empty()
+            || !self.conflicts.open.is_empty()
+            || !self.conflicts.settled.is_empty()
+    }
+
     /// Fills in what would be written, and the token for all that the response then says.
     pub fn describe(&self, response: &mut ApplyResponse) {
-        let writes = self.writes();
-        for change in writes.iter().filter_map(|change| change.of_files()) {
+        for change in self.writes().into_iter().filter_map(Change::of_files) {
             let status = match (change.from, change.to) {
                 (None, _) => "added",
                 (_, None) => "deleted",
@@ -187,28 +219,13 @@ impl Plan {
                 ..FileChange::default()
             });
         }
-        response.conflicts.clone_from(&self.conflicts);
-        response.marked.clone_from(&self.marked);
-        response.settled.clone_from(&self.settled);
-        let mut shown = prost::Message::encode_to_vec(response);
+        response.conflicts.clone_from(&self.conflicts.open);
+        response.marked.clone_from(&self.conflicts.marked);
+        response.settled.clone_from(&self.conflicts.settled);
+
+        let mut shown = response.encode_to_vec();
         shown.extend(self.actual.manifest.content());
         shown.extend(self.wanted.content());
         response.token = tag(&shown);
-    }
-}
-
-/// Reads the paths, and the folders above them.
-fn scan(root: &Root, paths: &[&[u8]], cache: &Snapshot, job: &Job) -> Result<Snapshot> {
-    let paths: BTreeSet<&[u8]> = paths
-        .iter()
-        .flat_map(|&path| path::ancestors(path).chain([path]))
-        .collect();
-    Ok(Listing::of(root, paths.into_iter())?.scan(root, cache, None, &|_| job.check())?)
-}
-
-pub fn problem(path: &[u8], reason: &str) -> PathProblem {
-    PathProblem {
-        path: path::show(path),
-        reason: reason.into(),
     }
 }

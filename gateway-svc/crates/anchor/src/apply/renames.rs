@@ -1,55 +1,68 @@
-//! Finding the renames that would otherwise be conflicts. Git judges likeness, as it does for `diff`.
+//! Finding the renames that would otherwise be conflicts. Git judges which files are alike, as it does
+//! for a diff.
+
+use std::ops::RangeInclusive;
 
 use bstr::ByteSlice;
 use outrigger_workspace::{
     Change, Item, Manifest, Root, Source,
     git::Index,
-    walk::{Side, Walk},
+    walk::{self, Walk},
 };
 
-use super::case::{Rename, Renames};
-use crate::{Result, diff::MAX_TEXT, job::Job, work::Work};
+use super::case::{Rename, Renames, change_at};
+use crate::{
+    Result,
+    files::MAX_TEXT,
+    git::{
+        Repos,
+        scratch::{FileImporter, ScratchRepo},
+    },
+    job::AnchorJob,
+    store::AnchorStore,
+};
 
-/// How many of the user's new files, and how many bytes of them, are read in search of one that they renamed.
+/// How many of the user's new files are read in search of one that they renamed.
 const MAX_CANDIDATES: usize = 10_000;
+/// How many bytes of them are read in all.
 const MAX_CANDIDATE_BYTES: u64 = 256 << 20;
 
-impl Work {
-    /// The user's new files that could be, by their size, one that they have removed and the session has edited.
-    pub(super) fn rename_candidates(
+/// Finds the renames on both sides of one merge.
+pub struct RenameFinder<'a> {
+    pub store: &'a AnchorStore,
+    pub repos: &'a Repos,
+    /// Their changes, sorted by path.
+    pub changes: &'a [Change<'a>],
+    pub job: &'a AnchorJob,
+}
+
+impl RenameFinder<'_> {
+    /// The user's new files that could be, by their size, one that they have removed and the session
+    /// has edited.
+    pub fn candidates(
         &self,
         root: &Root,
-        base: &Manifest,
-        changes: &[Change<'_>],
+        ancestor: &Manifest,
         mine: &Manifest,
     ) -> Result<Vec<Vec<u8>>> {
-        let sizes =
-            || missing_edits(changes, mine).filter_map(|change| Some(change.from?.content.size()));
-        let (Some(smallest), Some(largest)) = (sizes().min(), sizes().max()) else {
+        let Some(plausible_sizes) = self.plausible_sizes(mine) else {
             return Ok(Vec::new());
         };
-        // Git takes two files for the same if half of the larger is in the other.
-        let plausible = smallest.div_ceil(2)..=largest.saturating_mul(2);
-        let indexes: Vec<Index> = self
-            .base
-            .standings
-            .iter()
-            .map(|standing| standing.index.clone())
-            .collect();
+        let base_repos = &self.store.base().repos;
+        let indexes: Vec<Index> = base_repos.iter().map(|repo| repo.index.clone()).collect();
         let walk = Walk {
             indexes: &indexes,
-            ..Walk::new(root, Side::Gateway, &self.setup.rules, base)
+            ..Walk::new(root, walk::Side::Gateway, &self.store.spec.rules, ancestor)
         };
+
         let mut candidates = Vec::new();
         let mut room = MAX_CANDIDATE_BYTES;
         for found in walk.list()?.found {
             let size = found.stamp.size;
-            let is_new = base.get(&found.path).is_none()
-                && changes
-                    .binary_search_by_key(&&found.path[..], |change| change.path)
-                    .is_err();
+            let is_new = ancestor.get(&found.path).is_none()
+                && change_at(self.changes, &found.path).is_none();
             let fits = size <= room && candidates.len() < MAX_CANDIDATES;
-            if found.kind.is_file() && is_new && plausible.contains(&size) && fits {
+            if found.kind.is_file() && is_new && plausible_sizes.contains(&size) && fits {
                 room -= size;
                 candidates.push(found.path);
             }
@@ -57,92 +70,119 @@ impl Work {
         Ok(candidates)
     }
 
-    /// `mine` includes the `candidates`.
-    pub(super) fn renames(
+    /// `mine` must include the `candidates`.
+    pub fn find(
         &self,
-        changes: &[Change<'_>],
         mine: &Manifest,
         candidates: &[Vec<u8>],
         source: &dyn Source,
-        job: &Job,
     ) -> Result<Renames> {
-        let mut renames = Renames::default();
-        let removed = || {
-            changes
-                .iter()
-                .filter(|change| change.to.is_none() && has_text(change.from))
-        };
-        let added = || {
-            changes
-                .iter()
-                .filter(|change| change.from.is_none() && has_text(change.to))
-        };
-        let is_edited = |change: &Change<'_>| {
+        Ok(Renames {
+            theirs: self.their_renames(mine, source)?,
+            mine: self.my_renames(mine, candidates, source)?,
+        })
+    }
+
+    /// Their renames matter only if the user has touched one of the names.
+    fn their_renames(&self, mine: &Manifest, source: &dyn Source) -> Result<Vec<Rename>> {
+        let mut removed = self.changes.to_vec();
+        removed.retain(|change| change.to.is_none() && is_nonempty_file(change.from));
+        let mut added = self.changes.to_vec();
+        added.retain(|change| change.from.is_none() && is_nonempty_file(change.to));
+
+        let is_touched = removed.iter().chain(&added).any(|change| {
+            let their_file = change.from.or(change.to);
             mine.get(change.path)
-                .is_some_and(|item| Some(item) != change.from)
-        };
-        let is_made_here_too = |change: &Change<'_>| {
-            mine.get(change.path)
-                .is_some_and(|item| Some(item) != change.to)
-        };
-        if removed().any(is_edited) || added().any(is_made_here_too) {
-            renames.theirs =
-                self.pair_up(removed().chain(added()).copied().collect(), source, job)?;
+                .is_some_and(|my_file| Some(my_file) != their_file)
+        });
+        if !is_touched {
+            return Ok(Vec::new());
         }
-        if !candidates.is_empty() {
-            let removed = missing_edits(changes, mine).map(|change| Change {
-                to: None,
-                ..*change
-            });
-            let added = candidates.iter().map(|path| Change {
+        self.pair_up(&removed, &added, source)
+    }
+
+    fn my_renames(
+        &self,
+        mine: &Manifest,
+        candidates: &[Vec<u8>],
+        source: &dyn Source,
+    ) -> Result<Vec<Rename>> {
+        if candidates.is_empty() {
+            return Ok(Vec::new());
+        }
+        let removed: Vec<_> = self
+            .edits_to_missing_files(mine)
+            .map(|edit| Change { to: None, ..edit })
+            .collect();
+        let added: Vec<_> = candidates
+            .iter()
+            .map(|path| Change {
                 path,
                 from: None,
                 to: mine.get(path),
-            });
-            let added = added.filter(|change| has_text(change.to));
-            renames.mine = self.pair_up(removed.chain(added).collect(), source, job)?;
-        }
-        Ok(renames)
+            })
+            .filter(|change| is_nonempty_file(change.to))
+            .collect();
+        self.pair_up(&removed, &added, source)
     }
 
     fn pair_up(
         &self,
-        changes: Vec<Change<'_>>,
+        removed: &[Change<'_>],
+        added: &[Change<'_>],
         source: &dyn Source,
-        job: &Job,
     ) -> Result<Vec<Rename>> {
-        if changes.iter().all(|change| change.to.is_some())
-            || changes.iter().all(|change| change.to.is_none())
-        {
+        if removed.is_empty() || added.is_empty() {
             return Ok(Vec::new());
         }
-        let (_scratch, git) = self.compare(changes, source, MAX_TEXT, job)?;
-        let listed = git
-            .command("diff-tree -r -M -z --name-status --diff-filter=R old new")
-            .output()?;
+        let importer = FileImporter {
+            source,
+            max_file_bytes: MAX_TEXT,
+        };
+        let changes = [removed, added].concat();
+        let scratch = ScratchRepo::new(
+            self.store.home.scratch()?,
+            self.repos,
+            &changes,
+            &importer,
+            self.job,
+        )?;
+        let list = scratch
+            .git
+            .command("diff-tree -r -M -z --name-status --diff-filter=R old new");
+        let listed = list.output()?;
+
         let fields: Vec<&[u8]> = listed.split_str("\0").collect();
-        let rename = |&[_, old, new]: &[&[u8]; 3]| Rename {
+        let (renames, _) = fields.as_chunks();
+        let renames = renames.iter().map(|&[_status, old, new]| Rename {
             old: old.into(),
             new: new.into(),
-        };
-        Ok(fields.as_chunks().0.iter().map(rename).collect())
+        });
+        Ok(renames.collect())
+    }
+
+    /// Git takes two files for the same if half of the larger is in the other.
+    fn plausible_sizes(&self, mine: &Manifest) -> Option<RangeInclusive<u64>> {
+        let missing = self
+            .edits_to_missing_files(mine)
+            .filter_map(|edit| edit.from);
+        let sizes: Vec<u64> = missing.map(|item| item.content.size()).collect();
+        let smallest = sizes.iter().min()?;
+        let largest = sizes.iter().max()?;
+        Some(smallest.div_ceil(2)..=largest.saturating_mul(2))
+    }
+
+    /// The session's edits to files that the user no longer has.
+    fn edits_to_missing_files(&self, mine: &Manifest) -> impl Iterator<Item = Change<'_>> {
+        self.changes.iter().copied().filter(|change| {
+            let is_edit =
+                is_nonempty_file(change.from) && change.to.is_some_and(|item| item.kind.is_file());
+            is_edit && mine.get(change.path).is_none()
+        })
     }
 }
 
-/// The session's edits to files that the user no longer has.
-fn missing_edits<'a, 'c>(
-    changes: &'a [Change<'c>],
-    mine: &'a Manifest,
-) -> impl Iterator<Item = &'a Change<'c>> {
-    let is_edit = |change: &Change<'_>| {
-        has_text(change.from) && change.to.is_some_and(|item| item.kind.is_file())
-    };
-    changes
-        .iter()
-        .filter(move |change| is_edit(change) && mine.get(change.path).is_none())
-}
-
 /// All empty files are alike, so none counts as renamed.
-fn has_text(item: Option<Item<'_>>) -> bool {
+fn is_nonempty_file(item: Option<Item<'_>>) -> bool {
     item.is_some_and(|item| item.kind.is_file() && item.content.size() > 0)
 }

@@ -1,259 +1,265 @@
-//! Bringing the tree and its repositories to a recorded state.
+//! Adoption: bringing the tree and its repositories to a recorded version.
 //!
-//! The order is: stage the content, record the target, write, mark done. Writing again is harmless, so whoever next
-//! finds a recorded target finishes it. The tree's files are not flushed: after a restart of the machine, whatever
-//! the disk lost of them is written again from the content file.
+//! The order is: store the content, record the target, write, record that it is done. Writing again
+//! is harmless, so whoever next finds a recorded target finishes it. The tree's files are not
+//! flushed: after a restart of the machine, whatever the disk lost of them is written again from the
+//! content file.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
+use gateway_support::failpoint;
 use outrigger_workspace::{
-    Change, Leftovers, Manifest, UNWATCHED,
+    Change, Leftovers, Manifest, Tick, UNWATCHED,
     path::{self, native},
-    snapshot,
-    walk::{Side, Walk},
+    snapshot::{self, BOOT},
+    walk::{self, Walk},
     write::{Surprise, Writer},
 };
 
-use super::{
-    Result,
-    job::Job,
-    record::BOOT,
-    work::{Version, Work},
+use crate::{
+    Result, files,
+    job::AnchorJob,
+    open::OpenAnchor,
+    project,
+    store::{RefusedPath, Version, archive_refused},
 };
-use gateway_store::workspaces::Update;
-use gateway_support::failpoint;
 
-/// Commits that the session branch has left behind.
-pub(super) const KEPT: &str = "refs/outrigger/kept/";
+/// The only writer of an anchor's working files, once the anchor exists.
+pub struct Adopter<'a> {
+    anchor: &'a mut OpenAnchor,
+    job: &'a AnchorJob,
+}
 
-impl Work {
-    pub fn finish_adoption(&mut self, job: &Job) -> Result<()> {
-        if self.ledger.boot != *BOOT {
-            self.mend(job)?;
-        }
-        let Some(state) = &self.ledger.adopting else {
-            return Ok(());
-        };
-        self.adopt(&self.version(state)?, job)?;
-        self.export(job)
+impl<'a> Adopter<'a> {
+    pub fn new(anchor: &'a mut OpenAnchor, job: &'a AnchorJob) -> Self {
+        Self { anchor, job }
     }
 
-    /// Changes the tree from the baseline to the target, if the ledger says that it is being adopted.
-    pub fn adopt(&mut self, target: &Version, job: &Job) -> Result<()> {
-        if self.ledger.adopting.is_none() {
+    /// Repairs what a reboot has lost, and finishes an adoption that a crash has interrupted.
+    pub fn recover(&mut self) -> Result<()> {
+        if self.anchor.store.state().has_rebooted() {
+            self.repair_after_reboot()?;
+        }
+        let Some(record) = &self.anchor.store.state().adopting else {
+            return Ok(());
+        };
+        let target = self.anchor.store.load_version(record)?;
+        self.adopt_and_export(&target)
+    }
+
+    /// Adopts the target, and gives its commits to the user's repository.
+    pub fn adopt_and_export(&mut self, target: &Version) -> Result<()> {
+        self.adopt(target)?;
+        let anchor = &mut *self.anchor;
+        project::export_branches(
+            &mut anchor.store,
+            &anchor.repos,
+            &mut anchor.notices,
+            self.job,
+        )
+    }
+
+    /// Changes the tree from the baseline to the target, which becomes the baseline. It does nothing
+    /// unless the stored state says that a version is being adopted.
+    pub fn adopt(&mut self, target: &Version) -> Result<()> {
+        if self.anchor.store.state().adopting.is_none() {
             return Ok(());
         }
-        for repository in self
-            .repositories
-            .iter()
-            .filter(|own| !target.manifest.is_folder(&own.rules.prefix))
-        {
-            repository.unlink(&self.root);
+
+        // A submodule's folder can be removed only once its `.git` file is gone.
+        for repo in self.anchor.repos.iter() {
+            if !target.manifest.is_folder(repo.prefix()) {
+                repo.files.unlink(&self.anchor.tree.root);
+            }
         }
-        let from = self.baseline.manifest.clone();
-        if self.seen.manifest != from {
-            // The cache is about to forget what it saw beside the baseline, and no event would tell of that again.
-            self.seen.watch = None;
-        }
-        let changes: Vec<_> = from.changes(&target.manifest).collect();
-        let exposes_files = Leftovers::can_result_from(&changes, &self.setup.rules);
-        if exposes_files {
-            self.leftovers.before_write(Walk::new(
-                &self.root,
-                Side::Gateway,
-                &self.setup.rules,
-                &from,
-            ))?;
-        }
-        let manifest = self.write(&changes, &target.manifest, job)?;
-        if exposes_files {
-            self.leftovers.after_write(Walk::new(
-                &self.root,
-                Side::Gateway,
-                &self.setup.rules,
-                &manifest,
-            ))?;
-            // Folders that were ignored are not watched.
-            self.seen.watch = None;
-        }
-        failpoint!("workspace.files_written");
         let reached = Version {
-            manifest,
-            standings: target.standings.clone(),
+            manifest: self.move_files(&target.manifest)?,
+            repos: target.repos.clone(),
         };
-        self.set_repositories(&reached)?;
+        failpoint!("workspace.files_written");
+        self.move_repositories(&reached)?;
         failpoint!("workspace.refs_written");
-        let mut ledger = self.ledger.clone();
-        ledger.baseline = self.keep(&reached)?;
-        ledger.adopting = None;
-        ledger.written_at = snapshot::now();
-        self.commit("workspace.adopted", ledger, Update::default(), job)?;
-        self.baseline = reached;
+
+        let store = &mut self.anchor.store;
+        let record = store.put_version(&reached)?;
+        store.update("workspace.adopted", self.job, |state| {
+            state.baseline = record;
+            state.adopting = None;
+            state.written_at = snapshot::now();
+        })?;
+        store.set_baseline(reached);
         Ok(())
     }
 
-    /// Writes changes that lead to `target`, and gives as much of it as this disk could take.
-    fn write(&mut self, changes: &[Change<'_>], target: &Manifest, job: &Job) -> Result<Manifest> {
-        let aside = self.place.folder.join("set-aside");
-        let halfway = |_| {
-            failpoint!("workspace.writing");
-            Ok(())
-        };
-        let tick = if changes.len() > 1 {
-            &halfway
+    /// Moves each repository's head and index to the version's, unless the stored baseline has the
+    /// same.
+    pub fn move_repositories(&self, version: &Version) -> Result<()> {
+        let OpenAnchor {
+            store, repos, tree, ..
+        } = &*self.anchor;
+        let recorded = &store.state().baseline.repositories;
+
+        for (repo, target) in repos.iter().zip(&version.repos) {
+            if recorded.get(repo.number) != Some(&target.state()) {
+                let index_matches = store.index_matches(repo.number, version);
+                repo.files
+                    .set(&repo.seed, target, &index_matches, tree.stat_cache())?;
+            }
+            repo.files.link(&tree.root)?;
+        }
+        Ok(())
+    }
+
+    /// Changes the working files from the baseline's to the target's, and gives what was reached.
+    fn move_files(&mut self, target: &Manifest) -> Result<Manifest> {
+        let spec = self.anchor.store.spec.clone();
+        let baseline = self.anchor.store.baseline().manifest.clone();
+        let tree = &mut self.anchor.tree;
+        if tree.stat_cache().manifest != baseline {
+            // The write makes the cache forget how the tree differed from the baseline, and the
+            // watcher would not report those differences a second time.
+            tree.stop_watching();
+        }
+
+        // A change to the ignore rules may expose files that were ignored. They are nobody's edits.
+        let changes: Vec<_> = baseline.changes(target).collect();
+        let may_expose_files = Leftovers::can_result_from(&changes, &spec.rules);
+        if may_expose_files {
+            let before = Walk::new(&tree.root, walk::Side::Gateway, &spec.rules, &baseline);
+            tree.leftovers.before_write(before)?;
+        }
+
+        let reached = self.write(&changes, target)?;
+
+        if may_expose_files {
+            let tree = &mut self.anchor.tree;
+            let after = Walk::new(&tree.root, walk::Side::Gateway, &spec.rules, &reached);
+            tree.leftovers.after_write(after)?;
+            // Folders that were ignored are not watched.
+            tree.stop_watching();
+        }
+        Ok(reached)
+    }
+
+    /// Writes changes that lead to `target`, and gives as much of it as this disk could take. The
+    /// rest is archived.
+    fn write(&mut self, changes: &[Change<'_>], target: &Manifest) -> Result<Manifest> {
+        let OpenAnchor {
+            store,
+            tree,
+            notices,
+            ..
+        } = &mut *self.anchor;
+        let displaced_folder = store.home.displaced_folder();
+        let tick: Tick<'_> = if changes.len() > 1 {
+            &failpoint_while_writing
         } else {
             UNWATCHED
         };
         let writer = Writer {
-            root: &self.root,
-            seen: &self.seen,
-            source: self,
-            surprise: Surprise::SetAside(&aside),
+            root: &tree.root,
+            seen: tree.stat_cache(),
+            source: store,
+            surprise: Surprise::SetAside(&displaced_folder),
             tick,
         };
         let written = writer.write(changes)?;
-        let mut failed: Vec<_> = written
+
+        let mut failed: Vec<RefusedPath> = written
             .failed
             .iter()
-            .map(|(path, why)| (path.to_vec(), why.clone()))
+            .map(|(path, reason)| RefusedPath {
+                path: path.to_vec(),
+                reason: reason.clone(),
+            })
             .collect();
         failed.sort();
-        let is_failed = |path: &[u8]| {
-            failed
-                .binary_search_by(|(own, _)| own[..].cmp(path))
-                .is_ok()
-        };
-        let lost = target.items().filter(|(path, _)| {
-            !failed.is_empty() && (is_failed(path) || path::ancestors(path).any(is_failed))
-        });
-        // A path that could not be changed is not deleted.
-        let reached = target.with(lost.map(|(path, _)| (path, self.baseline.manifest.get(path))));
-        self.seen = written.snapshot(&self.seen, reached.clone());
-        let notice = |paths| {
-            format!(
+        let reached = without_failed(target, &store.baseline().manifest, &failed);
+        let stat_cache = written.snapshot(tree.stat_cache(), reached.clone());
+        tree.set_stat_cache(stat_cache, store);
+
+        if let Some(paths) = path::list(&written.set_aside) {
+            notices.push(format!(
                 "Files that were in the way in the anchor are now in {}: {paths}",
-                aside.display()
-            )
-        };
-        self.notices
-            .extend(path::list(&written.set_aside).map(notice));
-        self.archive(target, &failed, job)?;
+                displaced_folder.display()
+            ));
+        }
+        notices.extend(archive_refused(store, target, &failed, self.job)?.notice);
         Ok(reached)
     }
 
-    /// Moves each repository to the version, unless it is there already.
-    pub fn set_repositories(&self, version: &Version) -> Result<()> {
-        for (number, (repository, standing)) in
-            self.repositories.iter().zip(&version.standings).enumerate()
-        {
-            if self.ledger.baseline.repositories.get(number) != Some(&standing.state()) {
-                repository.set(
-                    &self.setup.origins[number].seed,
-                    standing,
-                    &self.likeness(number, version),
-                    &self.seen,
-                )?;
-            }
-            repository.link(&self.root)?;
-        }
-        Ok(())
-    }
+    /// Writes again what differs from the baseline although nobody has touched it since it was
+    /// written.
+    fn repair_after_reboot(&mut self) -> Result<()> {
+        self.repair_git_links()?;
 
-    /// Puts under refs the commits that no branch would reach once `next` is recorded.
-    pub fn keep_tips(&self, now: &Version, next: &Version, is_diverged: bool) -> Result<()> {
-        for (number, (now, next)) in now.standings.iter().zip(&next.standings).enumerate() {
-            let branch = format!("refs/heads/{}", self.setup.origins[number].seed.branch);
-            let branch = now
-                .refs
-                .iter()
-                .find(|own| own.name == branch)
-                .map(|own| &own.id);
-            let mut old = Vec::from_iter(
-                [&now.head, &self.baseline.standings[number].head]
-                    .into_iter()
-                    .chain(branch),
-            );
-            old.dedup();
-            for (tip, from) in if is_diverged {
-                vec![(&next.head, &now.head)]
-            } else {
-                old.into_iter().map(|old| (old, &next.head)).collect()
-            } {
-                if !self.descends(number, tip, from)? {
-                    self.keep_commit(number, KEPT, tip)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives the ref's name.
-    pub fn keep_commit(&self, number: usize, under: &str, id: &str) -> Result<String> {
-        let name = format!("{under}{id}");
-        self.repositories[number].put(&name, format!("{id}\n").as_bytes())?;
-        Ok(name)
-    }
-
-    /// Whether `head` is `ancestor` or comes after it. Everything comes after an unborn branch.
-    pub fn descends(&self, number: usize, ancestor: &str, head: &str) -> Result<bool> {
-        if ancestor.is_empty() || head.is_empty() || ancestor == head {
-            return Ok(ancestor.is_empty() || ancestor == head);
-        }
-        Ok(self.repositories[number]
-            .git
-            .command("merge-base --is-ancestor")
-            .args([ancestor, head])
-            .answer()?
-            .is_some())
-    }
-
-    /// Writes again what differs from the baseline although nobody has touched it since we wrote it.
-    fn mend(&mut self, job: &Job) -> Result<()> {
-        for repository in &self.repositories {
-            if fs::metadata(
-                self.root
-                    .path()
-                    .join(native(&repository.rules.prefix))
-                    .join(".git"),
-            )
-            .is_ok_and(|file| file.len() == 0)
-            {
-                repository.unlink(&self.root);
-                repository.link(&self.root)?;
-            }
-        }
-        let found = self.look_now(job)?.version.manifest;
-        let baseline = self.baseline.manifest.clone();
-        let is_untouched = |path: &[u8]| {
-            let mut upwards = std::iter::once(path)
-                .chain(path::ancestors(path))
-                .chain([&b""[..]]);
-            let nearest = upwards
-                .find_map(|path| fs::symlink_metadata(self.root.path().join(native(path))).ok());
-            nearest.is_some_and(|nearest| {
-                nearest.ctime() * 1_000_000_000 + nearest.ctime_nsec() < self.ledger.written_at
-            })
-        };
-        let lost = found
+        let found = self.anchor.scan(self.job)?.version.manifest;
+        let baseline = self.anchor.store.baseline().manifest.clone();
+        let written_at = self.anchor.store.state().written_at;
+        let root = self.anchor.tree.root.path();
+        let lost: Vec<_> = found
             .changes(&baseline)
-            .filter(|change| change.to.is_some() && is_untouched(change.path));
-        // With no `from`, whatever is there is set aside and not overwritten.
-        let lost: Vec<_> = lost
+            .filter(|change| {
+                change.to.is_some() && is_untouched_since(root, change.path, written_at)
+            })
+            // With no `from`, whatever is there is displaced and not overwritten.
             .map(|change| Change {
                 from: None,
                 ..change
             })
             .collect();
-        self.write(
-            &lost,
-            &found.with(lost.iter().map(|change| (change.path, change.to))),
-            job,
-        )?;
-        let mut ledger = self.ledger.clone();
-        ledger.boot = BOOT.clone();
-        if !lost.is_empty() {
-            ledger.written_at = snapshot::now();
-        }
-        self.commit("workspace.mended", ledger, Update::default(), job)
+        let repaired = found.with(lost.iter().map(|change| (change.path, change.to)));
+        self.write(&lost, &repaired)?;
+
+        self.anchor
+            .store
+            .update("workspace.mended", self.job, |state| {
+                state.written_in_boot = BOOT.clone();
+                if !lost.is_empty() {
+                    state.written_at = snapshot::now();
+                }
+            })
     }
+
+    /// Writes again each `.git` file that the reboot has left empty.
+    fn repair_git_links(&self) -> Result<()> {
+        let root = &self.anchor.tree.root;
+        for repo in self.anchor.repos.iter() {
+            let link = root.path().join(native(repo.prefix())).join(".git");
+            if fs::metadata(link).is_ok_and(|file| file.len() == 0) {
+                repo.files.unlink(root);
+                repo.files.link(root)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn failpoint_while_writing(_bytes: u64) -> outrigger_workspace::Result<()> {
+    failpoint!("workspace.writing");
+    Ok(())
+}
+
+/// The target, with the baseline's version of each path that failed or lies in a folder that did.
+/// So a path that could not be changed does not count as deleted.
+fn without_failed(target: &Manifest, baseline: &Manifest, failed: &[RefusedPath]) -> Manifest {
+    let mut unchanged = Vec::new();
+    if !failed.is_empty() {
+        for (path, _) in target.items() {
+            let mut upwards = std::iter::once(path).chain(path::ancestors(path));
+            if upwards.any(|path| RefusedPath::is_among(failed, path)) {
+                unchanged.push((path, baseline.get(path)));
+            }
+        }
+    }
+    target.with(unchanged)
+}
+
+/// Whether a path last changed before `time`. For a missing path, the nearest folder above it tells.
+fn is_untouched_since(root: &Path, path: &[u8], time: i64) -> bool {
+    let mut upwards = std::iter::once(path)
+        .chain(path::ancestors(path))
+        .chain([&b""[..]]);
+    let nearest = upwards.find_map(|path| fs::symlink_metadata(root.join(native(path))).ok());
+    nearest.is_some_and(|nearest| files::nanoseconds(nearest.ctime(), nearest.ctime_nsec()) < time)
 }

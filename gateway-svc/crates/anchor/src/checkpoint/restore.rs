@@ -1,195 +1,191 @@
 //! Going back to a checkpoint, and ending a divergence.
 //!
-//! A restore during a divergence changes neither side: both stay in their checkpoints until `resolve` takes one.
+//! A restore during a divergence changes neither side: both stay in their checkpoints until the user
+//! resolves it.
 
-use outrigger_protocol::control;
-use outrigger_workspace::Source;
-
-use super::{
-    Error, Reason, Result, Side, Stamp,
-    job::Job,
-    record::{Divergence, Ledger, State},
-    work::{Version, Work},
-};
 use gateway_store::workspaces::Update;
+use outrigger_protocol::control;
+use outrigger_workspace::{Source, git::Standing, snapshot};
 
-/// How many checkpoints [`Ledger::left_behind`] remembers.
-const MAX_LEFT_BEHIND: usize = 100;
+use super::{adopt::Adopter, local::checkpoint_tree};
+use crate::{
+    Error, Reason, Result, Side, Stamp,
+    git::{CommitIds, Repo},
+    job::AnchorJob,
+    open::OpenAnchor,
+    store::{
+        Version,
+        record::{AnchorState, VersionRecord},
+    },
+};
 
-impl Ledger {
-    /// Notes that the workspace has turned away from a checkpoint, whose work may now be nowhere else.
-    pub fn leave_behind(&mut self, checkpoint: u64) {
-        self.left_behind.retain(|id| *id != checkpoint);
-        self.left_behind.insert(0, checkpoint);
-        self.left_behind.truncate(MAX_LEFT_BEHIND);
-    }
+/// Replaces the tree with a checkpoint, after taking a checkpoint of what it holds.
+pub struct Restorer<'a> {
+    anchor: &'a mut OpenAnchor,
+    job: &'a AnchorJob,
 }
 
-impl Divergence {
-    /// Says why adoption has stopped, where the sides are, and how to choose.
-    pub fn describe(&self, session: &str) -> String {
-        let mut sides = format!("The box's side is checkpoint {}", self.checkpoint);
-        if let Some(id) = self.anchor_checkpoint {
-            sides += &format!(", and the anchor's is checkpoint {id}");
-        }
-        format!(
-            "{}. {sides}; choose with `gateway-svc resolve {session} --take box|anchor`",
-            self.reason
-        )
+impl<'a> Restorer<'a> {
+    pub fn new(anchor: &'a mut OpenAnchor, job: &'a AnchorJob) -> Self {
+        Self { anchor, job }
     }
-}
 
-impl Work {
-    pub fn restore(&mut self, id: u64, stamp: Stamp, job: &Job) -> Result<control::Checkpoint> {
-        let state = self.stored(id, job)?;
-        let now = self.checkpoint_anchor(
-            Stamp {
-                reason: Reason::BeforeRestore,
-                keep: usize::MAX,
-                ..stamp
-            },
-            job,
-        )?;
-        let before = self.ledger.latest.id;
-        let mut ledger = self.ledger.clone();
+    /// Restores the checkpoint with this id, and gives the checkpoint that records the result.
+    pub fn restore(&mut self, id: u64, stamp: Stamp) -> Result<control::Checkpoint> {
+        let wanted = self.version_of(id)?;
+        let before_restore = Stamp {
+            reason: Reason::BeforeRestore,
+            keep: usize::MAX,
+            ..stamp
+        };
+        let now = checkpoint_tree(self.anchor, before_restore, self.job)?;
+
+        let mut state = self.anchor.store.state().clone();
         let mut update = Update::default();
-        ledger.leave_behind(before);
-        if let Some(diverged) = &mut ledger.diverged {
-            let anchor_side = diverged.anchor_checkpoint.unwrap_or(before);
-            let returns_to_anchor_side = self.stored(anchor_side, job)? == state;
-            diverged.anchor_checkpoint = if returns_to_anchor_side {
+        let present = state.latest_checkpoint.id;
+        state.leave_behind(present);
+        if let Some(divergence) = &mut state.divergence {
+            let anchor_side = divergence.anchor_checkpoint.unwrap_or(present);
+            let returns_to_anchor_side = self.version_of(anchor_side)? == wanted;
+            divergence.anchor_checkpoint = if returns_to_anchor_side {
                 None
             } else {
                 Some(anchor_side)
             };
-            diverged.overtaken = true;
-            update.pin.extend([diverged.checkpoint, anchor_side]);
+            divergence.is_overtaken = true;
+            update.pin.extend([divergence.box_checkpoint, anchor_side]);
         }
-        // However few checkpoints are kept, the one from just before stays.
+
+        // However few checkpoints are kept, the one from just before the restore stays.
         let stamp = Stamp {
             reason: Reason::Restore,
             keep: stamp.keep.max(2),
             ..stamp
         };
-        let target = self.restorable(&state, &now)?;
-        self.go_to(&target, stamp, ledger, update, job)?;
-        Ok(self.ledger.latest.view())
+        let target = self.prepare(&wanted, &now)?;
+        self.record_and_adopt(&target, stamp, state, update)?;
+        Ok(self.anchor.store.state().latest_checkpoint.view())
     }
 
-    pub fn resolve(
-        &mut self,
-        take: Side,
-        stamp: Stamp,
-        job: &Job,
-    ) -> Result<control::ResolveResponse> {
-        let diverged = self.ledger.diverged.clone().ok_or(Error::NotDiverged)?;
-        let reason = if diverged.anchor_checkpoint.is_some() {
-            Reason::BeforeEdit
-        } else {
-            Reason::AnchorSide
+    /// Takes one side of the divergence, and pins the other.
+    pub fn resolve(&mut self, take: Side, stamp: Stamp) -> Result<control::ResolveResponse> {
+        let divergence = self.anchor.store.state().divergence.clone();
+        let divergence = divergence.ok_or(Error::NotDiverged)?;
+        let reason = match divergence.anchor_checkpoint {
+            Some(_) => Reason::BeforeEdit,
+            None => Reason::AnchorSide,
         };
-        let now = self.checkpoint_anchor(Stamp { reason, ..stamp }, job)?;
-        let present = self.ledger.latest.id;
-        let anchor_side = diverged.anchor_checkpoint.unwrap_or(present);
-        let (taken, other, whose) = match take {
-            Side::Box => (diverged.checkpoint, anchor_side, "anchor"),
-            Side::Anchor => (anchor_side, diverged.checkpoint, "box"),
+        let now = checkpoint_tree(self.anchor, Stamp { reason, ..stamp }, self.job)?;
+
+        let present = self.anchor.store.state().latest_checkpoint.id;
+        let anchor_side = divergence.anchor_checkpoint.unwrap_or(present);
+        let (taken, declined) = match take {
+            Side::Box => (divergence.box_checkpoint, anchor_side),
+            Side::Anchor => (anchor_side, divergence.box_checkpoint),
         };
-        let state = self.stored(taken, job)?;
-        let restore = format!(
-            "gateway-svc checkpoint {} --restore {other}",
-            self.setup.name
-        );
-        let mut kept =
-            format!("The {whose}'s side is kept as checkpoint {other}; `{restore}` brings it back");
-        let mut update = Update {
-            pin: vec![other],
-            ..Update::default()
-        };
-        let is_on_a_side = now.state() == state || now.state() == self.stored(other, job)?;
+        let wanted = self.version_of(taken)?;
+
+        let mut kept = self.describe_declined(take, declined);
+        let mut update = Update::default();
+        update.pin.push(declined);
+        let is_on_a_side = now.record() == wanted || now.record() == self.version_of(declined)?;
         if !is_on_a_side {
             kept += &format!(
                 ". What the workspace has held since the restore is kept as checkpoint {present}"
             );
             update.pin.push(present);
         }
-        let mut ledger = Ledger {
-            diverged: None,
-            ..self.ledger.clone()
-        };
+
+        let mut state = self.anchor.store.state().clone();
+        state.divergence = None;
         for id in &update.pin {
-            ledger.leave_behind(*id);
+            state.leave_behind(*id);
         }
-        let target = self.restorable(&state, &now)?;
-        self.go_to(
-            &target,
-            Stamp {
-                reason: Reason::Resolve,
-                ..stamp
-            },
-            ledger,
-            update,
-            job,
-        )?;
+        let stamp = Stamp {
+            reason: Reason::Resolve,
+            ..stamp
+        };
+        let target = self.prepare(&wanted, &now)?;
+        self.record_and_adopt(&target, stamp, state, update)?;
         Ok(control::ResolveResponse { kept })
     }
 
-    /// A stored state as the next version of the anchor, which is `now`. No commit of `now` is lost on the way.
+    fn describe_declined(&self, taken: Side, declined: u64) -> String {
+        let whose = match taken {
+            Side::Box => "anchor",
+            Side::Anchor => "box",
+        };
+        format!(
+            "The {whose}'s side is kept as checkpoint {declined}; `gateway-svc checkpoint {} \
+             --restore {declined}` brings it back",
+            self.anchor.store.spec.name
+        )
+    }
+
+    /// Loads the wanted version, and makes sure that the tree can go there from `now` without losing
+    /// a commit.
     ///
-    /// Someone may have removed objects from the repository. Git could not send such a state to a box, so then only the
-    /// files go back.
-    fn restorable(&mut self, state: &State, now: &Version) -> Result<Version> {
-        let mut target = self.version(state)?;
-        // Once a state is recorded its adoption must finish, so damaged content has to be found before that.
-        for piece in now
-            .manifest
-            .changes(&target.manifest)
-            .flat_map(|change| change.content().pieces())
-        {
-            self.read(&piece)?;
-        }
-        for (number, standing) in target.standings.iter_mut().enumerate() {
-            let is_unchanged = standing.state() == now.standings[number].state();
-            if is_unchanged
-                || self.has_commits(number, standing.commits())?
-                    && self.has_staged(number, standing)?
-            {
-                continue;
+    /// Someone may have removed objects from a repository. Git could not send such a version to a
+    /// box, so then only the files go back.
+    fn prepare(&mut self, wanted: &VersionRecord, now: &Version) -> Result<Version> {
+        let store = &self.anchor.store;
+        let mut target = store.load_version(wanted)?;
+
+        // Once a version is recorded its adoption must finish, so damage has to be found before.
+        for change in now.manifest.changes(&target.manifest) {
+            for chunk in change.content().pieces() {
+                store.read(&chunk)?;
             }
-            *standing = now.standings[number].clone();
-            let notice = "Only the checkpoint's files were restored, because git objects of its commit or its index \
-                were removed from the anchor";
-            self.notices.push(notice.into());
         }
-        self.keep_tips(now, &target, false)?;
+
+        for (repo, wanted) in self.anchor.repos.iter().zip(&mut target.repos) {
+            let present = &now.repos[repo.number];
+            if wanted.state() != present.state() && !self.has_objects(repo, wanted)? {
+                *wanted = present.clone();
+                self.anchor.notices.push(
+                    "Only the checkpoint's files were restored, because git objects of its commit \
+                     or its index were removed from the anchor",
+                );
+            }
+        }
+
+        let baseline = &store.baseline().repos;
+        self.anchor
+            .repos
+            .keep_replaced_tips(baseline, &now.repos, &target.repos)?;
         Ok(target)
     }
 
-    /// Records a version, in one transaction with the caller's changes to the ledger, and adopts it.
-    fn go_to(
+    fn has_objects(&self, repo: &Repo, wanted: &Standing) -> Result<bool> {
+        let known = &self.anchor.store.baseline().repos[repo.number].index;
+        Ok(repo.has_commits(&wanted.commit_ids())?
+            && repo.has_staged_files(&wanted.index, known)?)
+    }
+
+    /// Records the target, in one transaction with the caller's changes, and adopts it.
+    fn record_and_adopt(
         &mut self,
         target: &Version,
         stamp: Stamp,
-        mut ledger: Ledger,
+        mut state: AnchorState,
         mut update: Update,
-        job: &Job,
     ) -> Result<()> {
-        ledger.add_checkpoint(target.state(), stamp, &mut update);
-        ledger.adopting = Some(target.state());
-        ledger.checked_at = outrigger_workspace::snapshot::now();
-        ledger.generation += 1;
-        self.commit("workspace.checkpoint", ledger, update, job)?;
-        self.adopt(target, job)?;
-        self.export(job)
+        state.add_checkpoint(target.record(), stamp, &mut update);
+        state.adopting = Some(target.record());
+        state.checked_at = snapshot::now();
+        state.baseline_revision += 1;
+        self.anchor
+            .store
+            .commit("workspace.checkpoint", state, update, self.job)?;
+
+        Adopter::new(self.anchor, self.job).adopt_and_export(target)
     }
 
-    fn stored(&self, id: u64, job: &Job) -> Result<State> {
-        let found = job
-            .finish(self.place.checkpoints())?
+    fn version_of(&self, id: u64) -> Result<VersionRecord> {
+        let checkpoints = self.anchor.store.checkpoints(self.job)?;
+        let checkpoint = checkpoints
             .into_iter()
             .find(|checkpoint| checkpoint.id == id);
-        found
-            .map(|checkpoint| checkpoint.state)
-            .ok_or(Error::NoCheckpoint(id))
+        Ok(checkpoint.ok_or(Error::NoCheckpoint(id))?.version)
     }
 }

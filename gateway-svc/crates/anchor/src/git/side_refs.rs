@@ -1,153 +1,156 @@
-//! Commits beside the session branch: the agent's stash and its other branches. They move by id, without their names.
+//! Side refs: the commits beside the session branch, in the agent's stash and on its other branches.
+//! They travel by id, without their names.
 
 use bstr::ByteSlice;
-use outrigger_protocol::workspace::{Ref, RepositoryReport};
+use outrigger_protocol::workspace::Ref;
 use outrigger_workspace::{
     git::{ASIDE, Git, Standing},
     secret,
     server::MAX_TIPS,
 };
 
-use super::{Result, adopt::KEPT, work::Work};
+use super::{
+    id::{CommitIds, ObjectId},
+    repo::{KEPT_REFS, Repo},
+};
+use crate::Result;
 
-pub(super) struct Aside {
-    pub id: String,
+/// A stash entry, or the tip of a branch that the head does not reach.
+pub struct SideRef {
+    pub id: ObjectId,
     subject: String,
-    /// A local stash can hold untracked files, and those that look like secrets do not travel.
-    stays_home: bool,
+    /// A local stash can hold untracked files. If they look like secrets, it does not travel.
+    has_secret: bool,
 }
 
-/// The commits that came from boxes.
-pub(super) fn ids(standing: &Standing) -> Vec<String> {
-    standing
-        .refs
-        .iter()
-        .filter(|own| own.name.starts_with(ASIDE))
-        .map(|own| own.id.clone())
-        .collect()
-}
-
-impl Aside {
+impl SideRef {
     /// The ref that a box gets, if it gets one.
-    pub fn into_ref(self) -> Option<Ref> {
-        (!self.stays_home).then(|| Ref {
+    pub fn into_travelling_ref(self) -> Option<Ref> {
+        if self.has_secret {
+            return None;
+        }
+        Some(Ref {
             name: format!("{ASIDE}{}", self.id),
-            id: self.id,
+            id: self.id.into(),
         })
     }
 
+    /// One line for the user, with the short id and the subject.
     pub fn describe(&self) -> String {
-        let place = if self.stays_home {
+        let warning = if self.has_secret {
             "(holds a secret, so it is only on the Gateway) "
         } else {
             ""
         };
-        format!("{:.12} {place}{}", self.id, self.subject)
+        format!("{:.12} {warning}{}", self.id, self.subject)
     }
 }
 
-impl Work {
-    /// Those of every repository, each as its id and subject.
-    pub fn describe_aside(&self) -> Result<Vec<String>> {
-        let mut lines = Vec::new();
-        for (number, standing) in self.standings()?.iter().enumerate() {
-            lines.extend(self.aside(number, standing)?.iter().map(Aside::describe));
-        }
-        Ok(lines)
-    }
+/// The newest side refs of a repository, the stash first. Where there are none, no process runs.
+pub fn list(repo: &Repo, state: &Standing) -> Result<Vec<SideRef>> {
+    let stash = list_stash(repo.git(), state)?;
+    let branches = list_unmerged_branches(repo.git(), state)?;
 
-    /// The newest that the head lacks, the stash first. Where there are none, no process runs.
-    pub fn aside(&self, number: usize, standing: &Standing) -> Result<Vec<Aside>> {
-        let git = &self.repositories[number].git;
-        let has = |prefix| {
-            standing
-                .refs
-                .iter()
-                .any(|own| own.name.starts_with(prefix) && own.id != standing.head)
+    let mut side_refs: Vec<SideRef> = Vec::new();
+    for line in stash.lines().chain(branches.lines()) {
+        let [id, parents, subject] = Vec::from_iter(line.splitn(3, '\0'))[..] else {
+            continue;
         };
-        let mut stashed = String::new();
-        let mut branches = String::new();
-        if has("refs/stash") {
-            stashed = git
-                .command("log -g --format=%H%x00%P%x00%s refs/stash --")
-                .text()?;
+        let id = ObjectId::trusted(id);
+        if side_refs.len() >= MAX_TIPS || side_refs.iter().any(|listed| listed.id == id) {
+            continue;
         }
-        if has("refs/heads/") || has(ASIDE) {
-            let unmerged =
-                (!standing.head.is_empty()).then(|| format!("--no-merged={}", standing.head));
-            let list = git.command(
-                "for-each-ref --sort=-committerdate --format=%(objectname)%00%00%(subject)",
-            );
-            branches = list.args(unmerged).args(["refs/heads", ASIDE]).text()?;
-        }
-        let mut aside: Vec<Aside> = Vec::new();
-        for line in stashed.lines().chain(branches.lines()) {
-            let [id, parents, subject] = Vec::from_iter(line.splitn(3, '\0'))[..] else {
-                continue;
-            };
-            if aside.len() < MAX_TIPS && aside.iter().all(|known| known.id != id) {
-                let stays_home = parents
-                    .split(' ')
-                    .nth(2)
-                    .map_or(Ok(false), |untracked| has_secret(git, untracked))?;
-                aside.push(Aside {
-                    id: id.into(),
-                    subject: subject.into(),
-                    stays_home,
-                });
-            }
-        }
-        Ok(aside)
-    }
 
-    /// The tips that need no new ref: those from boxes, and the anchor's own, which a box names once it has them.
-    pub fn known_tips(
-        &self,
-        number: usize,
-        standing: &Standing,
-        report: &RepositoryReport,
-    ) -> Result<Vec<String>> {
-        let mut known = ids(standing);
-        if report.tips.iter().any(|tip| !known.contains(tip)) {
-            // Adoption moves the session branch, so that holds nothing.
-            let branch = format!("refs/heads/{}", self.setup.origins[number].seed.branch);
-            let lasts = |id: &String| {
-                !standing
-                    .refs
-                    .iter()
-                    .any(|own| own.name == branch && own.id == *id)
-            };
-            known.extend(
-                self.aside(number, standing)?
-                    .into_iter()
-                    .map(|own| own.id)
-                    .filter(lasts),
-            );
-        }
-        Ok(known)
+        // A stash entry's third parent holds its untracked files.
+        let has_secret = match parents.split(' ').nth(2) {
+            Some(untracked) => has_secret(repo.git(), &ObjectId::trusted(untracked))?,
+            None => false,
+        };
+        side_refs.push(SideRef {
+            id,
+            subject: subject.into(),
+            has_secret,
+        });
     }
-
-    /// Stops counting a commit as work, since its box has merged or dropped it. A ref still keeps it.
-    pub fn let_go(&self, number: usize, id: &str) -> Result<()> {
-        self.keep_commit(number, KEPT, id)?;
-        self.repositories[number]
-            .git
-            .command("update-ref -d")
-            .arg(format!("{ASIDE}{id}"))
-            .output()?;
-        Ok(())
-    }
+    Ok(side_refs)
 }
 
-fn has_secret(git: &Git, commit: &str) -> Result<bool> {
+/// The side refs that came from boxes.
+pub fn from_boxes(state: &Standing) -> Vec<ObjectId> {
+    state
+        .refs
+        .iter()
+        .filter(|found| found.name.starts_with(ASIDE))
+        .map(|found| ObjectId::trusted(&found.id))
+        .collect()
+}
+
+/// Those of a box's `tips`, unchecked as yet, that need a new ref here. The others came from a box
+/// before, or are the anchor's own side refs, which a box names once it has been sent them.
+pub fn new_tips<'a>(repo: &Repo, state: &Standing, tips: &'a [String]) -> Result<Vec<&'a str>> {
+    let mut new: Vec<&str> = tips.iter().map(String::as_str).collect();
+    let from_boxes = from_boxes(state);
+    new.retain(|tip| from_boxes.iter().all(|id| id.as_str() != *tip));
+    if new.is_empty() {
+        return Ok(new);
+    }
+
+    // The session branch keeps no commit for good, since the next adoption moves it.
+    let branch_tip = repo.branch_tip(state);
+    for side_ref in list(repo, state)? {
+        if Some(&side_ref.id) != branch_tip.as_ref() {
+            new.retain(|tip| *tip != side_ref.id.as_str());
+        }
+    }
+    Ok(new)
+}
+
+/// Stops counting a commit as work, since its box has merged or dropped it. A ref still keeps it.
+pub fn retire(repo: &Repo, id: &ObjectId) -> Result<()> {
+    repo.keep_commit(KEPT_REFS, id)?;
+    let delete = repo.git().command("update-ref -d");
+    delete.arg(format!("{ASIDE}{id}")).output()?;
+    Ok(())
+}
+
+/// A line for each entry: its id, its parents and its subject, with NULs between them.
+fn list_stash(git: &Git, state: &Standing) -> Result<String> {
+    if !has_ref_off_head(state, "refs/stash") {
+        return Ok(String::new());
+    }
+    Ok(git
+        .command("log -g --format=%H%x00%P%x00%s refs/stash --")
+        .text()?)
+}
+
+/// Lines like those of [`list_stash`], without parents.
+fn list_unmerged_branches(git: &Git, state: &Standing) -> Result<String> {
+    if !has_ref_off_head(state, "refs/heads/") && !has_ref_off_head(state, ASIDE) {
+        return Ok(String::new());
+    }
+    let unmerged = state.head_id().map(|head| format!("--no-merged={head}"));
+    let list =
+        git.command("for-each-ref --sort=-committerdate --format=%(objectname)%00%00%(subject)");
+    Ok(list.args(unmerged).args(["refs/heads", ASIDE]).text()?)
+}
+
+fn has_ref_off_head(state: &Standing, prefix: &str) -> bool {
+    state
+        .refs
+        .iter()
+        .any(|found| found.name.starts_with(prefix) && found.id != state.head)
+}
+
+fn has_secret(git: &Git, commit: &ObjectId) -> Result<bool> {
     let names = git
         .command("ls-tree -r -z --name-only")
         .arg(commit)
         .output()?;
-    let search = || {
-        git.command("grep --quiet --fixed-strings")
-            .args(["PRIVATE KEY", commit])
-            .answer()
-    };
-    Ok(names.split_str("\0").any(secret::by_name) || search()?.is_some())
+    if names.split_str("\0").any(secret::by_name) {
+        return Ok(true);
+    }
+    let search = git
+        .command("grep --quiet --fixed-strings")
+        .arg("PRIVATE KEY");
+    Ok(search.arg(commit).answer()?.is_some())
 }

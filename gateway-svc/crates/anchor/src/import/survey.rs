@@ -1,4 +1,5 @@
-//! Looking over the user's folder before anything is stored or leased: what would travel, and whether it fits.
+//! Looking over the user's folder before anything is stored or leased: what would travel, and whether
+//! it fits.
 
 use std::{
     collections::BTreeMap,
@@ -7,39 +8,45 @@ use std::{
 };
 
 use bstr::ByteSlice;
+use bytes::Bytes;
+use gateway_config::workspace::SyncRules;
 use outrigger_protocol::workspace::Rules;
 use outrigger_workspace::{
-    Kind, Manifest, Root,
+    Manifest, Root,
     git::Index,
     path::{self, native},
-    walk::{Left, Listing, Side, Walk},
+    walk::{self, Found, Listing, Walk},
 };
 
-use super::{
+use super::source_repo::SourceRepo;
+use crate::{
     Error, Result,
-    checkout::{self, Checkout},
-    job::Job,
-    record::{FolderId, Location, Setup},
-    work::Work,
+    git::checkout::top_of,
+    job::AnchorJob,
+    open::OpenAnchor,
+    project::ProjectKind,
+    review,
+    store::record::{AnchorSpec, ProjectLocation},
+    tree,
 };
-use gateway_config::workspace::SyncRules;
 
+/// A folder that has been found fit to start a session from, with the list of what will travel.
 pub struct Survey {
     pub(super) root: Root,
-    /// Still without its name, origins and base.
-    pub(super) setup: Setup,
-    pub(super) checkouts: Vec<Checkout>,
+    /// The import fills in its name, origins and base.
+    pub(super) spec: AnchorSpec,
+    pub(super) repos: Vec<SourceRepo>,
     pub(super) listing: Listing,
-    /// For a child: where the user has said that the project moved.
-    pub(super) moved_to: Option<Location>,
+    /// For a child session: where the user has said that the project moved.
+    pub(super) moved_to: Option<ProjectLocation>,
     notices: Vec<String>,
 }
 
-/// Checks the folder and the limits. It reads no working file and changes nothing.
+/// Checks the folder and the limits. It reads no working file, and changes nothing.
 pub async fn survey(dir: &Path, rules: &SyncRules) -> Result<Survey> {
     let dir = dir.to_owned();
     let rules = rules.clone();
-    Job::run(None, move |_| Survey::of(dir, &rules)).await
+    AnchorJob::run(None, move |_| Survey::of_folder(dir, &rules)).await
 }
 
 impl Survey {
@@ -50,77 +57,85 @@ impl Survey {
 
     /// The surveyed folder, relative to the root.
     pub fn working_directory(&self) -> &Path {
-        native(&self.setup.working_directory)
+        native(&self.spec.working_directory)
     }
 
-    /// What stays home, and why.
+    /// User notices that say what does not travel, and why.
     pub fn notices(&self) -> &[String] {
         &self.notices
     }
 
-    fn of(dir: PathBuf, sync: &SyncRules) -> Result<Self> {
-        let readable = fs::read_dir(&dir).and_then(|_| fs::canonicalize(&dir));
-        let folder = readable.map_err(|source| Error::Folder { path: dir, source })?;
-        let top = checkout::top_of(&folder)?;
-        let root = Root::open(top.as_ref().unwrap_or(&folder))?;
-        let checkouts = top
-            .map(|top| Checkout::read_all(&top, &root))
-            .transpose()?
-            .unwrap_or_default();
-        let included = fs::read(root.path().join(".worktreeinclude")).unwrap_or_default();
-        let rules = Rules {
-            include: [included, b"\n".into(), sync.include.join("\n").into()]
-                .concat()
-                .into(),
-            exclude: sync.exclude.join("\n").into(),
-            max_files: sync.max_files.into(),
-            max_file_bytes: sync.max_file_bytes,
-            max_bytes: sync.max_bytes,
-            repositories: checkouts
-                .iter()
-                .map(|checkout| checkout.rules.clone())
-                .collect(),
-        };
-        let bytes = |path: &Path| path::bytes(path).to_vec().into();
-        let working_directory = folder
-            .strip_prefix(root.path())
-            .map(bytes)
-            .unwrap_or_default();
-        let setup = Setup {
-            origin: bytes(root.path()),
-            origin_id: FolderId::of(root.path(), !checkouts.is_empty()),
-            working_directory,
-            rules,
-            history: sync.history.get(),
-            ..Setup::default()
-        };
-        let indexes: Vec<Index> = checkouts
-            .iter()
-            .map(|checkout| checkout.standing.index.clone())
-            .collect();
-        let rules = &setup.rules;
-        let listing = Walk {
-            indexes: &indexes,
-            ..Walk::new(&root, Side::Gateway, rules, &Manifest::default())
+    /// Surveys an anchor, as the folder that a child session starts from.
+    pub(crate) fn of_anchor(parent: &OpenAnchor) -> Result<Self> {
+        let store = &parent.store;
+        let repo_states = parent.repos.read_states()?;
+        let listing = parent.tree.list(store, &repo_states, None)?;
+        let root = Root::open(parent.tree.root.path())?;
+
+        let mut repos = Vec::new();
+        for (repo, state) in parent.repos.iter().zip(repo_states) {
+            repos.push(SourceRepo::of_anchor(
+                repo,
+                &store.spec.origins[repo.number],
+                state,
+            )?);
         }
-        .list()?;
-        check_limits(&listing, rules)?;
-        let mut notices = notices(
-            &listing,
-            listing
-                .found
-                .iter()
-                .map(|found| (&found.path[..], found.kind)),
-        );
-        notices.extend(
-            checkouts
-                .iter()
-                .flat_map(|checkout| git_notices(checkout, &listing, root.path())),
-        );
+        let spec = AnchorSpec {
+            inherited: review::inheritance(store, &parent.repos)?,
+            ..AnchorSpec::clone(&store.spec)
+        };
         Ok(Self {
             root,
-            setup,
-            checkouts,
+            spec,
+            repos,
+            listing,
+            moved_to: store.state().moved_to.clone(),
+            notices: Vec::new(),
+        })
+    }
+
+    fn of_folder(dir: PathBuf, sync: &SyncRules) -> Result<Self> {
+        let readable = fs::read_dir(&dir).and_then(|_| fs::canonicalize(&dir));
+        let folder = readable.map_err(|source| Error::Folder { path: dir, source })?;
+        let top = top_of(&folder)?;
+        let root = Root::open(top.as_ref().unwrap_or(&folder))?;
+        let (kind, repos) = match top {
+            Some(_) => (ProjectKind::GitCheckout, SourceRepo::read_all(&root)?),
+            None => (ProjectKind::PlainFolder, Vec::new()),
+        };
+
+        let spec = AnchorSpec {
+            project_root: to_bytes(root.path()),
+            project_id: kind.folder_id(root.path()),
+            working_directory: folder
+                .strip_prefix(root.path())
+                .map(to_bytes)
+                .unwrap_or_default(),
+            rules: rules_for(root.path(), &repos, sync),
+            history_depth: sync.history.get(),
+            ..AnchorSpec::default()
+        };
+        let indexes: Vec<Index> = repos.iter().map(|repo| repo.state.index.clone()).collect();
+        let no_baseline = Manifest::default();
+        let walk = Walk {
+            indexes: &indexes,
+            ..Walk::new(&root, walk::Side::Gateway, &spec.rules, &no_baseline)
+        };
+        let listing = walk.list()?;
+        check_limits(&listing, &spec.rules)?;
+
+        let kinds = listing
+            .found
+            .iter()
+            .map(|found| (&found.path[..], found.kind));
+        let mut notices = tree::left_out_notices(&listing, &tree::unread_paths(kinds));
+        for repo in &repos {
+            notices.extend(filter_notices(repo, &listing, root.path()));
+        }
+        Ok(Self {
+            root,
+            spec,
+            repos,
             listing,
             moved_to: None,
             notices,
@@ -128,151 +143,73 @@ impl Survey {
     }
 }
 
-impl Work {
-    /// The anchor as the folder that a child starts from.
-    pub fn survey(&self) -> Result<Survey> {
-        let standings = self.standings()?;
-        let listing = self.list(&standings, None)?;
-        let repositories = self
-            .repositories
-            .iter()
-            .zip(&self.setup.origins)
-            .zip(standings);
-        let checkouts = repositories.map(|((repository, origin), standing)| {
-            Checkout::of_anchor(repository, origin, standing)
-        });
-        let root = Root::open(self.root.path())?;
-        let checkouts = checkouts.collect::<Result<_>>()?;
-        let setup = Setup {
-            inherited: self.inheritance()?,
-            ..(*self.setup).clone()
-        };
-        Ok(Survey {
-            root,
-            setup,
-            checkouts,
-            listing,
-            moved_to: self.ledger.moved_to.clone(),
-            notices: Vec::new(),
-        })
+fn to_bytes(path: &Path) -> Bytes {
+    Bytes::copy_from_slice(path::bytes(path))
+}
+
+fn rules_for(root: &Path, repos: &[SourceRepo], sync: &SyncRules) -> Rules {
+    let mut include = fs::read(root.join(".worktreeinclude")).unwrap_or_default();
+    include.push(b'\n');
+    include.extend(sync.include.join("\n").bytes());
+    Rules {
+        include: include.into(),
+        exclude: sync.exclude.join("\n").into(),
+        max_files: sync.max_files.into(),
+        max_file_bytes: sync.max_file_bytes,
+        max_bytes: sync.max_bytes,
+        repositories: repos.iter().map(|repo| repo.rules.clone()).collect(),
     }
 }
 
-/// What the user is told about the paths that do not travel.
-pub(super) fn notices<'a>(
-    listing: &Listing,
-    kinds: impl Iterator<Item = (&'a [u8], Kind)>,
-) -> Vec<String> {
-    let unseen: Vec<_> = kinds.filter(|(_, kind)| kind.is_unseen()).collect();
-    let unseen = |wanted| {
-        path::list(
-            unseen
-                .iter()
-                .filter(|(_, kind)| *kind == wanted)
-                .map(|(path, _)| path),
-        )
-    };
-    let left = |wanted| {
-        let mut paths: Vec<_> = listing
-            .left
-            .iter()
-            .filter(|(why, _)| *why == wanted)
-            .map(|(_, path)| path)
-            .collect();
-        paths.sort();
-        path::list(paths)
-    };
-    let notices = [
-        (
-            left(Left::Secret),
-            "Left out because they look like secrets (name them in .worktreeinclude to send them)",
-        ),
-        (
-            left(Left::Repository),
-            "The metadata of nested repositories is left out, though their files travel",
-        ),
-        (
-            left(Left::Special),
-            "Left out because they are sockets, pipes or devices",
-        ),
-        (
-            unseen(Kind::Oversized),
-            "Left out because they are over sync.max_file_bytes or sync.max_bytes",
-        ),
-        (
-            unseen(Kind::Unreadable),
-            "Left out because they cannot be read",
-        ),
-        (
-            path::list(&listing.overflow),
-            "There are more files than sync.max_files; among those left out",
-        ),
-    ];
-    notices
-        .into_iter()
-        .filter_map(|(paths, why)| Some(format!("{why}: {}", paths?)))
-        .collect()
-}
+/// Warns of each git filter, other than LFS, that the project's attributes use.
+fn filter_notices(repo: &SourceRepo, listing: &Listing, top: &Path) -> Vec<String> {
+    if repo.filters.is_empty() {
+        return Vec::new();
+    }
+    let mut attributes = vec![repo.origin.seed.attributes.to_vec()];
+    for found in &listing.found {
+        let (_, name) = path::split(&found.path);
+        if name == b".gitattributes" && found.kind.is_file() {
+            attributes.extend(fs::read(top.join(native(&found.path))).ok());
+        }
+    }
 
-fn git_notices(checkout: &Checkout, listing: &Listing, top: &Path) -> Vec<String> {
-    let files = listing
-        .found
-        .iter()
-        .filter(|found| path::split(&found.path).1 == b".gitattributes" && found.kind.is_file());
-    let texts = files
-        .filter(|_| !checkout.filters.is_empty())
-        .filter_map(|found| fs::read(top.join(native(&found.path))).ok());
-    let texts: Vec<Vec<u8>> = texts
-        .chain([checkout.origin.seed.attributes.to_vec()])
-        .collect();
-    let used = |name: &&String| {
-        texts
-            .iter()
-            .any(|text| text.contains_str(format!("filter={name}")))
-    };
-    let notice = |name| {
-        format!(
-            "The git filter `{name}` does not run in a session: commits made there hold the working bytes of its files"
-        )
-    };
-    checkout.filters.iter().filter(used).map(notice).collect()
+    let mut notices = Vec::new();
+    for name in &repo.filters {
+        let attribute = format!("filter={name}");
+        if attributes.iter().any(|text| text.contains_str(&attribute)) {
+            notices.push(format!(
+                "The git filter `{name}` does not run in a session: commits made there hold the \
+                 working bytes of its files"
+            ));
+        }
+    }
+    notices
 }
 
 fn check_limits(listing: &Listing, rules: &Rules) -> Result<()> {
-    let weight = |size: u64| if size > rules.max_file_bytes { 0 } else { size };
-    let heaviest = |weight: &dyn Fn(u64) -> u64| {
-        let mut tops: BTreeMap<&[u8], u64> = BTreeMap::new();
-        for found in &listing.found {
-            *tops
-                .entry(path::ancestors(&found.path).last().unwrap_or(&found.path))
-                .or_default() += weight(found.stamp.size);
-        }
-        tops.into_iter()
-            .max_by_key(|(_, weight)| *weight)
-            .map(|(top, _)| path::show(top))
-            .unwrap_or_default()
-    };
     if listing.overflow.is_some() {
         let what = format!(
             "more than {} files or folders, the largest share in {}",
             rules.max_files,
-            heaviest(&|_| 1)
+            heaviest_top_path(listing, |_| 1)
         );
         return Err(Error::Limit {
             what,
             setting: "max_files",
         });
     }
+
     let total: u64 = listing
         .found
         .iter()
-        .map(|found| weight(found.stamp.size))
+        .map(|found| travelling_bytes(found, rules))
         .sum();
     if total > rules.max_bytes {
         let what = format!(
             "{total} bytes where {} are allowed, the largest share in {}",
             rules.max_bytes,
-            heaviest(&weight)
+            heaviest_top_path(listing, |found| travelling_bytes(found, rules))
         );
         return Err(Error::Limit {
             what,
@@ -280,4 +217,24 @@ fn check_limits(listing: &Listing, rules: &Rules) -> Result<()> {
         });
     }
     Ok(())
+}
+
+/// A file over the limit for one file does not travel, so it weighs nothing.
+fn travelling_bytes(found: &Found, rules: &Rules) -> u64 {
+    if found.stamp.size > rules.max_file_bytes {
+        0
+    } else {
+        found.stamp.size
+    }
+}
+
+/// The file or folder at the top of the workspace that weighs the most with all that is in it.
+fn heaviest_top_path(listing: &Listing, weight: impl Fn(&Found) -> u64) -> String {
+    let mut weights: BTreeMap<&[u8], u64> = BTreeMap::new();
+    for found in &listing.found {
+        let top = path::ancestors(&found.path).last().unwrap_or(&found.path);
+        *weights.entry(top).or_default() += weight(found);
+    }
+    let heaviest = weights.into_iter().max_by_key(|(_, weight)| *weight);
+    heaviest.map(|(top, _)| path::show(top)).unwrap_or_default()
 }

@@ -4,10 +4,13 @@ use outrigger_protocol::control::{PathProblem, PublishPlan, PublishRequest};
 
 use crate::{Error, Result};
 
-/// Paths or commits named in one refusal. A dry run lists them all.
+/// How many paths or commits one refusal names. A dry run lists them all.
 const MAX_NAMED: usize = 20;
+/// How many characters are shown of each.
+const MAX_LINE: usize = 200;
 
-/// Fails with all the reasons at once, so that the user does not meet them one by one.
+/// Fails unless the request allows all that the plan would do. It gives all the reasons at once, so
+/// that the user does not meet them one by one.
 pub fn check_consent(plan: &PublishPlan, request: &PublishRequest) -> Result<()> {
     let changes_remote = plan.commit_count > 0 || !plan.dropped.is_empty();
     if changes_remote && !request.token.is_empty() && request.token != plan.token {
@@ -15,28 +18,37 @@ pub fn check_consent(plan: &PublishPlan, request: &PublishRequest) -> Result<()>
             "the session or the remote has changed since the plan was shown; look at it again";
         return Err(Error::PublishRefused(why.into()));
     }
+
     let mut reasons = Vec::new();
     if !plan.secrets.is_empty() {
         reasons.push(format!(
-            "the commits hold files that look like secrets, and that your own history does not have:{}\nAsk the agent \
-             to take them out of every commit. If they are no secrets, push the branch yourself with git.",
+            "the commits hold files that look like secrets, and that your own history does not \
+             have:{}\nAsk the agent to take them out of every commit. If they are no secrets, push \
+             the branch yourself with git.",
             list_paths(&plan.secrets)
         ));
     }
     if !plan.my_changes.is_empty() && !request.with_my_changes {
         reasons.push(format!(
-            "the commits hold work that you had not committed when the session began:{}\n`gateway-svc diff SESSION \
-             --published` shows it. To send it, run `gateway-svc publish SESSION --with-my-changes`.",
+            "the commits hold work that you had not committed when the session began:{}\n\
+             `gateway-svc diff SESSION --published` shows it. To send it, run `gateway-svc publish \
+             SESSION --with-my-changes`.",
             list_paths(&plan.my_changes)
         ));
     }
     if !plan.dropped.is_empty() && !request.drop_commits {
+        let commits = plan
+            .dropped
+            .iter()
+            .map(|commit| format!("{:.10} {}", commit.id, commit.subject));
         reasons.push(format!(
-            "the branch on the remote would lose commits that the session no longer has:{}\nTo replace them, add \
-             --drop-commits. They stay in your repository, under refs/outrigger/dropped/.",
-            list(plan.dropped.iter().map(|commit| format!("{:.10} {}", commit.id, commit.subject)))
+            "the branch on the remote would lose commits that the session no longer has:{}\nTo \
+             replace them, add --drop-commits. They stay in your repository, under \
+             refs/outrigger/dropped/.",
+            list(commits)
         ));
     }
+
     if reasons.is_empty() {
         Ok(())
     } else {
@@ -52,14 +64,15 @@ fn list_paths(problems: &[PathProblem]) -> String {
     )
 }
 
+/// Puts each item on an indented line of its own.
 fn list(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items.len().saturating_sub(MAX_NAMED);
-    let mut listed: String = items
-        .take(MAX_NAMED)
-        .map(|item| format!("\n  {}", gateway_text::one_line(&item, 200)))
-        .collect();
-    if more > 0 {
-        listed += &format!("\n  and {more} more");
+    let unnamed_count = items.len().saturating_sub(MAX_NAMED);
+    let mut listed = String::new();
+    for item in items.take(MAX_NAMED) {
+        listed += &format!("\n  {}", gateway_text::one_line(&item, MAX_LINE));
+    }
+    if unnamed_count > 0 {
+        listed += &format!("\n  and {unnamed_count} more");
     }
     listed
 }

@@ -1,130 +1,129 @@
-//! Looking through the session's outgoing commits for what must not leave unasked: the user's uncommitted work, and
-//! secrets. Every commit counts, since a file that a later one removes is still in the history that is pushed.
+//! Looking through the session's outgoing commits for what must not leave unasked: the user's
+//! uncommitted work, and secrets. Every commit counts, since a file that a later one removes is still
+//! in the history that is pushed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use outrigger_protocol::control::PathProblem;
 use outrigger_workspace::{git::Git, path, secret};
 
-use super::mine::{MyChanges, Versions};
+use super::users_work::{ChangedContent, UsersWork};
 use crate::{
     Result,
-    diff::MAX_TEXT,
-    history::{self, Blob, Touch},
+    files::MAX_TEXT,
+    git::{
+        ObjectId,
+        history::{self, Blob, CommittedChange},
+    },
 };
 
 /// Larger than any key file.
 const MAX_KEY_FILE: u64 = 64 << 10;
 
-/// Each maps a path to the reason.
+/// What the screening has found. Each map leads from a path to the reason.
 #[derive(Default)]
 pub struct Findings {
-    my_changes: BTreeMap<Vec<u8>, String>,
+    users_work: BTreeMap<Vec<u8>, String>,
     secrets: BTreeMap<Vec<u8>, String>,
 }
 
-/// One blob that is read for a touch.
-struct Reading<'a> {
-    touch: &'a Touch,
-    id: &'a String,
-    is_new: bool,
+/// What a blob is read for. A change's old version, if it is read, comes just before its new one.
+#[derive(Clone, Copy)]
+enum BlobRole<'a> {
+    OldVersion,
+    NewVersionOf(&'a CommittedChange),
 }
 
-pub fn screen(git: &Git, commits: &[String], mine: &MyChanges) -> Result<Findings> {
-    let touches = history::touches(git, commits)?;
-    let sizes = history::sizes(
-        git,
-        touches
-            .iter()
-            .flat_map(|touch| touch.old.iter().chain(&touch.new))
-            .map(|blob| &blob.id),
-    )?;
-    let size = |blob: &Blob| sizes.get(&blob.id).copied().unwrap_or(u64::MAX);
-    let limit = if mine.has_lines() {
+pub fn screen(git: &Git, commits: &[ObjectId], users_work: &UsersWork) -> Result<Findings> {
+    let changes = history::changes_of(git, commits)?;
+    let blobs = changes
+        .iter()
+        .flat_map(|change| change.old.iter().chain(&change.new));
+    let sizes = history::sizes(git, blobs.map(|blob| &blob.id))?;
+    let max_read = if users_work.needs_content() {
         MAX_TEXT
     } else {
         MAX_KEY_FILE
     };
 
     let mut findings = Findings::default();
-    let mut readings = Vec::new();
-    for touch in &touches {
-        let Some(new) = touch.new.as_ref().filter(|new| size(new) <= limit) else {
-            findings.judge(
-                touch,
-                &Versions {
-                    old: &[],
-                    new: None,
-                    new_size: touch.new.as_ref().map_or(0, size),
-                },
-                mine,
-            );
-            continue;
-        };
-        if let Some(old) = touch.old.as_ref().filter(|old| size(old) <= limit) {
-            readings.push(Reading {
-                touch,
-                id: &old.id,
-                is_new: false,
-            });
+    let mut ids = Vec::new();
+    let mut roles = Vec::new();
+    for change in &changes {
+        let new_size = change
+            .new
+            .as_ref()
+            .map_or(0, |new| size_of_blob(new, &sizes));
+        match &change.new {
+            Some(new) if new_size <= max_read => {
+                if let Some(old) = &change.old
+                    && size_of_blob(old, &sizes) <= max_read
+                {
+                    ids.push(&old.id);
+                    roles.push(BlobRole::OldVersion);
+                }
+                ids.push(&new.id);
+                roles.push(BlobRole::NewVersionOf(change));
+            }
+            _ => findings.judge(change, &ChangedContent::unread(new_size), users_work),
         }
-        readings.push(Reading {
-            touch,
-            id: &new.id,
-            is_new: true,
-        });
     }
-    let ids: Vec<&String> = readings.iter().map(|reading| reading.id).collect();
+
     let mut old = Vec::new();
-    history::read_blobs(git, &ids, |position, data| {
-        let Reading { touch, is_new, .. } = readings[position];
-        if is_new {
-            findings.judge(
-                touch,
-                &Versions {
-                    old: &old,
-                    new: Some(&data),
-                    new_size: data.len() as u64,
-                },
-                mine,
-            );
+    history::read_blobs(git, &ids, |position, data| match roles[position] {
+        BlobRole::OldVersion => old = data,
+        BlobRole::NewVersionOf(change) => {
+            findings.judge(change, &ChangedContent::read(&old, &data), users_work);
             old.clear();
-        } else {
-            old = data;
         }
     })?;
     Ok(findings)
 }
 
 impl Findings {
-    pub fn my_changes(&self) -> Vec<PathProblem> {
-        problems(&self.my_changes)
+    pub fn users_work(&self) -> Vec<PathProblem> {
+        problems(&self.users_work)
     }
 
     pub fn secrets(&self) -> Vec<PathProblem> {
         problems(&self.secrets)
     }
 
-    fn judge(&mut self, touch: &Touch, versions: &Versions<'_>, mine: &MyChanges) {
-        if let Some(reason) = mine.find(touch, versions) {
-            self.my_changes.insert(touch.path.clone(), reason);
+    fn judge(
+        &mut self,
+        change: &CommittedChange,
+        content: &ChangedContent<'_>,
+        users_work: &UsersWork,
+    ) {
+        if let Some(reason) = users_work.recognise(change, content) {
+            self.users_work.insert(change.path.clone(), reason);
         }
-        if let Some(reason) = secret_reason(touch, versions, mine) {
-            self.secrets.insert(touch.path.clone(), reason.into());
+        if let Some(reason) = secret_reason(change, content, users_work) {
+            self.secrets.insert(change.path.clone(), reason.into());
         }
     }
 }
 
+/// A blob that git does not have counts as too large to read.
+fn size_of_blob(blob: &Blob, sizes: &HashMap<ObjectId, u64>) -> u64 {
+    sizes.get(&blob.id).copied().unwrap_or(u64::MAX)
+}
+
 /// A file that an earlier commit has is either in the user's own history, or is judged at that commit.
-fn secret_reason(touch: &Touch, versions: &Versions<'_>, mine: &MyChanges) -> Option<&'static str> {
-    let new = touch.new.as_ref().filter(|new| new.kind.is_file())?;
-    if mine.committed_ids.contains(&new.id) {
-        None
-    } else if !touch.old.as_ref().is_some_and(|old| old.kind.is_file())
-        && secret::by_name(&touch.path)
-    {
+fn secret_reason(
+    change: &CommittedChange,
+    content: &ChangedContent<'_>,
+    users_work: &UsersWork,
+) -> Option<&'static str> {
+    let new = change.new.as_ref().filter(|new| new.kind.is_file())?;
+    if users_work.has_committed(&new.id) {
+        return None;
+    }
+
+    let was_file = change.old.as_ref().is_some_and(|old| old.kind.is_file());
+    if !was_file && secret::by_name(&change.path) {
         Some("it is named like a file of secrets")
-    } else if versions.new.is_some_and(secret::by_content) && !secret::by_content(versions.old) {
+    } else if content.new.is_some_and(secret::by_content) && !secret::by_content(content.old) {
         Some("it holds a private key")
     } else {
         None

@@ -1,267 +1,348 @@
-//! Handing a child session's work to its parent, without touching the files that the parent is working on.
+//! Handing a child session's work to its parent, without touching the files that the parent is
+//! working on. A repository gets refs, and a plain folder gets a patch.
 
-use std::{collections::HashSet, fs, io::Write};
+use std::{
+    collections::HashSet,
+    fs,
+    io::{self, Seek, Write},
+};
 
+use gateway_support::clock;
 use outrigger_protocol::control::DiffRequest;
 use outrigger_workspace::{
-    At, Change, Root, Snapshot, UNWATCHED,
+    At, Change, Item,
     git::{Repository, lfs},
     path,
     piece::Located,
-    write::{Surprise, Writer},
 };
 
-use super::{
+use super::{diff::Differ, session_work::SessionWork};
+use crate::{
     Result,
-    aside::Aside,
-    export,
-    job::Job,
-    record::Setup,
-    work::{Place, Work},
+    files::{self, CHILD_PATCHES},
+    git::{
+        CHILD_REFS, ObjectId, Repo, Repos,
+        checkout::share_lfs_objects,
+        history,
+        scratch::{FileImporter, write_inline_file},
+        side_refs::{self, SideRef},
+    },
+    job::AnchorJob,
+    store::{AnchorHome, AnchorStore, record::AnchorSpec},
 };
-use gateway_support::clock;
 
-/// The refs that go to a box along with the session branch.
-pub(super) const REFS: &str = "refs/outrigger/children/";
-/// Where a plain folder gets its children's patches. It is no part of the session's changes.
-pub(super) const FOLDER: &[u8] = b".outrigger-children";
-/// In the child's own repository.
-const UNCOMMITTED: &str = "refs/outrigger/uncommitted";
+/// Where the child's uncommitted work is committed, in the child's own repository.
+const UNCOMMITTED_REF: &str = "refs/outrigger/uncommitted";
+/// Ends the model note, since the work arrives in the parent's anchor and not on its box.
+const MAY_ARRIVE_LATE: &str =
+    "If that is not there, this session is on a box and gets it when it next moves.";
 
-impl Work {
-    /// Needs no lock on the parent, since it only adds objects, refs and files that nothing else writes.
-    pub fn hand_to(&self, parent: &Place, setup: &Setup, job: &Job) -> Result<String> {
-        let name = &self.setup.name;
-        let mut words = Vec::from_iter(self.ledger.diverged.as_ref().map(|_| {
-            format!(
-                "The latest work of {name} does not build on what it was given, and is held back until the user runs \
-                `gateway-svc resolve {name} --take box`."
-            )
-        }));
-        let aside = self
-            .standings()?
-            .first()
-            .map_or(Ok(Vec::new()), |standing| self.aside(0, standing))?;
-        if self.work_done().next().is_none() && self.range().is_none() && aside.is_empty() {
-            return Ok(words
+/// Hands over the work of the child that it borrows. It needs no lock on the parent, since it only
+/// adds objects, refs and files that nothing else writes.
+pub struct ChildHandover<'a> {
+    store: &'a AnchorStore,
+    repos: &'a Repos,
+    job: &'a AnchorJob,
+    work: SessionWork<'a>,
+    /// The sentences of the model note for the parent.
+    note: Vec<String>,
+}
+
+/// A ref that the parent's repository gets.
+struct HandedRef {
+    name: String,
+    id: ObjectId,
+}
+
+/// Writes commits onto [`UNCOMMITTED_REF`], as input for `git fast-import`.
+struct CommitWriter<'a> {
+    store: &'a AnchorStore,
+    repo: &'a Repo,
+    /// The paths whose content goes into LFS.
+    lfs_paths: HashSet<Vec<u8>>,
+}
+
+impl<'a> ChildHandover<'a> {
+    pub fn new(store: &'a AnchorStore, repos: &'a Repos, job: &'a AnchorJob) -> Self {
+        Self {
+            store,
+            repos,
+            job,
+            work: SessionWork::of_baseline(store, repos),
+            note: Vec::new(),
+        }
+    }
+
+    /// Gives the model note that tells the parent how to take the work in.
+    pub fn hand_to(mut self, parent: &AnchorHome, parent_spec: &AnchorSpec) -> Result<String> {
+        let name = &self.store.spec.name;
+        if self.store.state().divergence.is_some() {
+            self.note.push(format!(
+                "The latest work of {name} does not build on what it was given, and is held back \
+                 until the user runs `gateway-svc resolve {name} --take box`."
+            ));
+        }
+
+        let repo_states = self.repos.read_states()?;
+        let side_refs = match self.repos.top() {
+            Some(top) => side_refs::list(top, &repo_states[top.number])?,
+            None => Vec::new(),
+        };
+        let has_work = self.work.changes().next().is_some()
+            || self.work.commits().is_some()
+            || !side_refs.is_empty();
+        if !has_work {
+            return Ok(self
+                .note
                 .pop()
                 .unwrap_or_else(|| format!("{name} changed no files.")));
         }
-        let late = "If that is not there, this session is on a box and gets it when it next moves";
-        let (Some(branch), Some(theirs)) = (
-            self.setup.branch(),
-            parent.repositories(&setup.rules).into_iter().next(),
-        ) else {
-            let patch = self.hand_patch(parent, job)?;
-            words.push(format!(
-                "The changes of {name} are in {patch}; `git apply {patch}` in the workspace root takes them in. {late}."
-            ));
-            return Ok(words.join(" "));
-        };
-        let ours = &self.repositories[0];
-        let prefix = format!(
-            "{REFS}{}",
-            branch.strip_prefix("outrigger/").unwrap_or(branch)
-        );
-        let head = self.ledger.baseline.head();
-        let mut tips = Vec::new();
-        if let Some(head) = self.range().and(head) {
-            tips.push((format!("{prefix}/commits"), head.to_owned()));
-            words.push(format!(
-                "The commits of {name} are on {prefix}/commits; `git merge` or `git cherry-pick` takes them in."
-            ));
+
+        let parent_repos = parent.repositories(&parent_spec.rules);
+        match (self.repos.top(), parent_repos.first()) {
+            (Some(top), Some(parent_repo)) => self.hand_refs(top, side_refs, parent_repo)?,
+            _ => self.hand_patch(parent)?,
         }
-        if let Some(commit) = self.commit_the_rest()? {
-            tips.push((format!("{prefix}/uncommitted"), commit));
-            words.push(format!("The uncommitted work of {name} is the commit {prefix}/uncommitted; with your own changes staged, `git cherry-pick --no-commit` takes it in."));
-        }
-        if !aside.is_empty() {
-            tips.extend(
-                aside
-                    .into_iter()
-                    .filter_map(Aside::into_ref)
-                    .map(|it| (format!("{prefix}/aside/{}", it.id), it.id)),
-            );
-            words
-                .push(format!("Commits that {name} left on other branches or in its stash are under {prefix}/aside/."));
-        }
-        let known = Vec::from_iter(self.setup.base.head().map(String::from));
-        ours.pack(
-            &Repository::wanting(tips.iter().map(|(_, id)| id), &known),
-            &theirs.dir.join("objects/pack"),
-            None,
-        )?;
-        export::share_lfs(&ours.dir, &theirs.dir, lfs::objects(&ours.dir))?;
-        for (name, id) in &tips {
-            theirs.git.command("update-ref").args([name, id]).output()?;
-        }
-        if self
-            .work_done()
-            .any(|change| self.is_in_submodule(change.path))
-        {
-            words.push(format!("Its changes inside submodules are not among these; the user can take them with `gateway-svc apply {name}`."));
-        }
-        Ok(format!("{} {late}.", words.join(" ")))
+        self.note.push(MAY_ARRIVE_LATE.into());
+        Ok(self.note.join(" "))
     }
 
-    /// Commits what is uncommitted, under a ref of its own. Between it and the head is a commit of what the parent had
-    /// not committed, so that it shows only the child's changes.
-    fn commit_the_rest(&self) -> Result<Option<String>> {
-        let start = self.setup.base.head().unwrap_or_default();
-        let head = self.ledger.baseline.head();
-        let committed = self
-            .range()
-            .and(head)
-            .map_or(Ok(Vec::new()), |head| self.committed(start, head))?;
-        let committed: HashSet<&[u8]> = committed.iter().map(|it| &it.path[..]).collect();
-        let mut changes: Vec<_> = self.work_done().collect();
+    fn hand_refs(
+        &mut self,
+        top: &Repo,
+        side_refs: Vec<SideRef>,
+        parent: &Repository,
+    ) -> Result<()> {
+        let name = &self.store.spec.name;
+        let branch = &top.seed.branch;
+        let prefix = format!(
+            "{CHILD_REFS}{}",
+            branch.strip_prefix("outrigger/").unwrap_or(branch)
+        );
+
+        let mut refs = Vec::new();
+        if let Some(commits) = self.work.commits() {
+            refs.push(HandedRef {
+                name: format!("{prefix}/commits"),
+                id: commits.head,
+            });
+            self.note.push(format!(
+                "The commits of {name} are on {prefix}/commits; `git merge` or `git cherry-pick` \
+                 takes them in."
+            ));
+        }
+        if let Some(commit) = self.commit_uncommitted_work(top)? {
+            refs.push(HandedRef {
+                name: format!("{prefix}/uncommitted"),
+                id: commit,
+            });
+            self.note.push(format!(
+                "The uncommitted work of {name} is the commit {prefix}/uncommitted; with your own \
+                 changes staged, `git cherry-pick --no-commit` takes it in."
+            ));
+        }
+        if !side_refs.is_empty() {
+            for side_ref in side_refs
+                .into_iter()
+                .filter_map(SideRef::into_travelling_ref)
+            {
+                refs.push(HandedRef {
+                    name: format!("{prefix}/aside/{}", side_ref.id),
+                    id: ObjectId::trusted(side_ref.id),
+                });
+            }
+            self.note.push(format!(
+                "Commits that {name} left on other branches or in its stash are under \
+                 {prefix}/aside/."
+            ));
+        }
+        self.copy_refs(top, &refs, parent)?;
+
+        if self.work.has_submodule_changes() {
+            self.note.push(format!(
+                "Its changes inside submodules are not among these; the user can take them with \
+                 `gateway-svc apply {name}`."
+            ));
+        }
+        Ok(())
+    }
+
+    /// Gives the parent the refs, after the objects that they need.
+    fn copy_refs(&self, top: &Repo, refs: &[HandedRef], parent: &Repository) -> Result<()> {
+        let tips: Vec<ObjectId> = refs.iter().map(|handed| handed.id.clone()).collect();
+        let selection = history::revision_input(&tips, self.store.base().head().as_slice());
+        top.files
+            .pack(&selection, &parent.dir.join("objects/pack"), None)?;
+        share_lfs_objects(&top.files.dir, &parent.dir, &lfs::objects(&top.files.dir))?;
+
+        for handed in refs {
+            parent
+                .git
+                .command("update-ref")
+                .arg(&handed.name)
+                .arg(&handed.id)
+                .output()?;
+        }
+        Ok(())
+    }
+
+    /// Commits what is uncommitted, if anything is. Between that commit and the head is another, of
+    /// what the parent had not committed, so that the last one shows only the child's changes.
+    fn commit_uncommitted_work(&self, top: &Repo) -> Result<Option<ObjectId>> {
+        let committed = match self.work.commits() {
+            Some(range) => history::changes_between(top.git(), range.base.as_ref(), &range.head)?,
+            None => Vec::new(),
+        };
+        let committed: HashSet<&[u8]> = committed.iter().map(|change| &change.path[..]).collect();
+
+        // For a path that the child never committed, the change starts from the parent's working file.
+        let mut changes: Vec<_> = self.work.changes().collect();
         changes.retain(|change| {
-            !committed.contains(change.path) && !self.is_in_submodule(change.path)
+            !committed.contains(change.path) && !self.repos.is_in_submodule(change.path)
         });
-        let before: Vec<_> = changes
+        let starting_files: Vec<_> = changes
             .iter()
             .map(|change| Change {
                 to: change.from,
                 ..*change
             })
             .collect();
+
+        // For any other, it starts from the child's own commit.
+        let uncommitted = self.work.uncommitted(top)?;
         changes.extend(
-            self.uncommitted()?
+            uncommitted
                 .into_iter()
                 .filter(|change| committed.contains(change.path)),
         );
         if changes.is_empty() {
             return Ok(None);
         }
-        let git = &self.repositories[0].git;
-        let in_lfs = self.in_lfs(&changes)?;
-        git.command("fast-import --quiet --force")
+
+        let writer = CommitWriter {
+            store: self.store,
+            repo: top,
+            lfs_paths: lfs_paths(top, &changes)?,
+        };
+        let head = self.work.version.head();
+        top.git()
+            .command("fast-import --quiet --force")
             .feed_with(|stream| {
-                stream
-                    .write_all(format!("reset {UNCOMMITTED}\n").as_bytes())
-                    .at("write to", "git")?;
-                self.import_commit(stream, "The start of", head, &before, &in_lfs)?;
-                self.import_commit(stream, "Uncommitted work of", None, &changes, &in_lfs)
+                write_text(stream, &format!("reset {UNCOMMITTED_REF}\n"))?;
+                writer.write_commit(stream, "The start of", head.as_ref(), &starting_files)?;
+                writer.write_commit(stream, "Uncommitted work of", None, &changes)
             })?;
-        Ok(Some(git.command("rev-parse").arg(UNCOMMITTED).text()?))
+        let commit = top.git().command("rev-parse").arg(UNCOMMITTED_REF).text()?;
+        Ok(Some(ObjectId::trusted(commit)))
     }
 
-    /// Without a `parent`, it follows the one before.
-    fn import_commit(
+    /// Writes the changes as a patch into the parent's tree.
+    fn hand_patch(&mut self, parent: &AnchorHome) -> Result<()> {
+        let scratch = self.store.home.scratch()?;
+        let request = DiffRequest {
+            binary: true,
+            ..DiffRequest::default()
+        };
+        let mut patch = Differ::new(self.store, self.repos, self.job).patch(&request)?;
+        let copy = scratch.path().join("patch");
+        let mut file = fs::File::create(&copy).at("write", &copy)?;
+        io::copy(&mut patch, &mut file).at("write", &copy)?;
+
+        let mut source = Located::default();
+        let chunks = source.add_file(&copy)?;
+        let file_name = format!("{}.patch", self.store.home.session);
+        let path = path::join(CHILD_PATCHES, file_name.as_bytes());
+        files::write_files(
+            &parent.tree,
+            &[(&path, files::plain_file(&chunks))],
+            &source,
+        )?;
+
+        let name = &self.store.spec.name;
+        let patch = path::show(&path);
+        self.note.push(format!(
+            "The changes of {name} are in {patch}; `git apply {patch}` in the workspace root takes \
+             them in."
+        ));
+        Ok(())
+    }
+}
+
+impl CommitWriter<'_> {
+    /// Without a `parent`, the commit follows the one that was written before it.
+    fn write_commit(
         &self,
         stream: &mut dyn Write,
         title: &str,
-        parent: Option<&str>,
+        parent: Option<&ObjectId>,
         changes: &[Change<'_>],
-        in_lfs: &[Vec<u8>],
     ) -> outrigger_workspace::Result<()> {
-        let dir = &self.repositories[0].dir;
-        let put = |stream: &mut dyn Write, text: String| {
-            stream.write_all(text.as_bytes()).at("write to", "git")
-        };
-        let message = format!("{title} {}\n", self.setup.name);
-        let now = clock::now() / 1000;
-        let from = parent
-            .map(|parent| format!("from {parent}\n"))
-            .unwrap_or_default();
-        let committer = format!("committer Outrigger <outrigger@localhost> {now} +0000");
-        put(
-            stream,
-            format!(
-                "commit {UNCOMMITTED}\n{committer}\ndata {}\n{message}{from}",
-                message.len()
-            ),
-        )?;
-        for change in changes.iter().filter(|change| change.to.is_none()) {
-            put(stream, format!("D {}\n", path::quote(change.path)))?;
+        let message = format!("{title} {}\n", self.store.spec.name);
+        let seconds = clock::now() / 1000;
+        let mut header = format!(
+            "commit {UNCOMMITTED_REF}\n\
+             committer Outrigger <outrigger@localhost> {seconds} +0000\n\
+             data {}\n{message}",
+            message.len()
+        );
+        if let Some(parent) = parent {
+            header += &format!("from {parent}\n");
         }
-        for (path, item) in changes
-            .iter()
-            .filter_map(|change| Some((change.path, change.to?)))
-        {
-            if item.kind.is_file() && in_lfs.iter().any(|own| own == path) {
-                let mut copy = tempfile::tempfile_in(dir).at("write in", dir)?;
-                item.content.copy(self, &mut copy, "an LFS object")?;
-                let mut pointer = Vec::new();
-                std::io::Seek::rewind(&mut copy)
-                    .and_then(|()| lfs::clean(dir, copy, &mut pointer))
-                    .at("write", "an LFS object")?;
-                put(
-                    stream,
-                    format!(
-                        "M 100644 inline {}\ndata {}\n",
-                        path::quote(path),
-                        pointer.len()
-                    ),
-                )?;
-                stream.write_all(&pointer).at("write to", "git")?;
+        write_text(stream, &header)?;
+
+        // Deletions come first, since a file may take the place of a folder.
+        for change in changes.iter().filter(|change| change.to.is_none()) {
+            write_text(stream, &format!("D {}\n", path::quote(change.path)))?;
+        }
+        let importer = FileImporter {
+            source: self.store,
+            max_file_bytes: u64::MAX,
+        };
+        for change in changes {
+            let Some(item) = change.to else { continue };
+            if item.kind.is_file() && self.lfs_paths.contains(change.path) {
+                write_inline_file(stream, "100644", change.path, &self.put_into_lfs(item)?)?;
             } else {
-                self.import_file(stream, path, item, u64::MAX)?;
+                importer.write_file(stream, change.path, item)?;
             }
         }
         Ok(())
     }
 
-    /// The paths that the staged attributes give to LFS.
-    fn in_lfs(&self, changes: &[Change<'_>]) -> Result<Vec<Vec<u8>>> {
-        if !self.setup.origins[0].seed.lfs {
-            return Ok(Vec::new());
-        }
-        let paths: Vec<u8> = changes
-            .iter()
-            .flat_map(|change| [change.path, b"\0"].concat())
-            .collect();
-        let said = self.repositories[0]
-            .git
-            .command("check-attr --cached --stdin -z filter")
-            .feed(&paths)?;
-        let fields: Vec<&[u8]> = said.split(|&byte| byte == 0).collect();
-        Ok(fields
-            .as_chunks()
-            .0
-            .iter()
-            .filter(|[_, _, filter]| *filter == b"lfs")
-            .map(|[path, _, _]| path.to_vec())
-            .collect())
-    }
+    /// Stores a file as an LFS object, and gives the pointer that git holds in its place.
+    fn put_into_lfs(&self, file: Item<'_>) -> outrigger_workspace::Result<Vec<u8>> {
+        let git_dir = &self.repo.files.dir;
+        let mut copy = tempfile::tempfile_in(git_dir).at("write in", git_dir)?;
+        file.content.copy(self.store, &mut copy, "an LFS object")?;
+        copy.rewind().at("write", "an LFS object")?;
 
-    /// Writes the changes as a patch into a plain parent, and gives its path there.
-    fn hand_patch(&self, parent: &Place, job: &Job) -> Result<String> {
-        let scratch = self.place.scratch()?;
-        let file = scratch.path().join("patch");
-        let mut source = Located::default();
-        let mut patch = self.diff(
-            &DiffRequest {
-                binary: true,
-                ..DiffRequest::default()
-            },
-            job,
-        )?;
-        fs::File::create(&file)
-            .and_then(|mut file| std::io::copy(&mut patch, &mut file))
-            .at("write", &file)?;
-        let content = source.add_file(&file)?;
-        let path = path::join(FOLDER, format!("{}.patch", self.place.session).as_bytes());
-        let item = outrigger_workspace::Item {
-            kind: outrigger_workspace::Kind::File,
-            content: outrigger_workspace::Content(&content),
-        };
-        let root = &Root::open(&parent.tree)?;
-        let seen = &Snapshot::default();
-        let writer = Writer {
-            root,
-            seen,
-            source: &source,
-            surprise: Surprise::Overwrite,
-            tick: UNWATCHED,
-        };
-        writer
-            .write(&[Change {
-                path: &path,
-                from: None,
-                to: Some(item),
-            }])?
-            .whole()?;
-        Ok(path::show(&path))
+        let mut pointer = Vec::new();
+        lfs::clean(git_dir, copy, &mut pointer).at("write", "an LFS object")?;
+        Ok(pointer)
     }
+}
+
+/// The changed paths that the staged attributes give to LFS.
+fn lfs_paths(repo: &Repo, changes: &[Change<'_>]) -> Result<HashSet<Vec<u8>>> {
+    if !repo.seed.lfs {
+        return Ok(HashSet::new());
+    }
+    let paths: Vec<u8> = changes
+        .iter()
+        .flat_map(|change| [change.path, b"\0"].concat())
+        .collect();
+    let printed = repo
+        .git()
+        .command("check-attr --cached --stdin -z filter")
+        .feed(&paths)?;
+
+    // Git prints the path, the attribute and its value.
+    let fields: Vec<&[u8]> = printed.split(|&byte| byte == 0).collect();
+    let (answers, _) = fields.as_chunks();
+    let in_lfs = answers.iter().filter(|[_, _, filter]| *filter == b"lfs");
+    Ok(in_lfs.map(|[path, _, _]| path.to_vec()).collect())
+}
+
+fn write_text(stream: &mut dyn Write, text: &str) -> outrigger_workspace::Result<()> {
+    stream.write_all(text.as_bytes()).at("write to", "git")
 }

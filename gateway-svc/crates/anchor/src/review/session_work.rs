@@ -1,157 +1,139 @@
 //! The one version of a session's work that a diff, an apply or a publish is about.
 
-use bstr::ByteSlice;
-use outrigger_workspace::{
-    Change, Item, Kind,
-    git::{blob_id, lfs},
-    path,
+use outrigger_workspace::{Change, Item, Kind, path};
+
+use crate::{
+    Error, Result,
+    files::{CHILD_PATCHES, MAX_TEXT},
+    git::{
+        ObjectId, Repo, Repos,
+        history::{self, Blob, CommitRange},
+    },
+    job::AnchorJob,
+    store::{AnchorStore, Version},
 };
 
-use super::{
-    Error, Result, child,
-    diff::MAX_TEXT,
-    history,
-    job::Job,
-    work::{Version, Work},
-};
-
-pub(super) struct Reviewed {
-    /// 0 when edits in the anchor have gone to a box and are in no checkpoint yet.
-    pub checkpoint: u64,
+/// A version of the workspace, seen as changes to the base.
+pub struct SessionWork<'a> {
+    store: &'a AnchorStore,
+    repos: &'a Repos,
     pub version: Version,
+    /// The id of the checkpoint that has the version, or 0 if none is known to. A baseline is in no
+    /// checkpoint when edits in the anchor have gone to a box and have not come back yet.
+    pub checkpoint: u64,
 }
 
-impl Version {
-    /// The commit checked out, unless the branch is unborn or there is no repository.
-    pub fn head_commit(&self) -> Option<&str> {
-        self.standings
-            .first()
-            .map(|standing| standing.head.as_str())
-            .filter(|head| !head.is_empty())
+impl<'a> SessionWork<'a> {
+    /// The work as it was last adopted, without looking for its checkpoint.
+    pub fn of_baseline(store: &'a AnchorStore, repos: &'a Repos) -> Self {
+        Self::of_version(store, repos, store.baseline().clone())
     }
-}
 
-impl Work {
-    /// A kept checkpoint or, for 0, the work as last adopted.
-    pub fn reviewed(&self, checkpoint: u64, job: &Job) -> Result<Reviewed> {
-        let latest = &self.ledger.latest;
-        if latest.state == self.ledger.baseline && [0, latest.id].contains(&checkpoint) {
-            return Ok(Reviewed {
-                checkpoint: latest.id,
-                version: self.baseline.clone(),
-            });
+    /// Any version, without looking for its checkpoint.
+    pub fn of_version(store: &'a AnchorStore, repos: &'a Repos, version: Version) -> Self {
+        Self {
+            store,
+            repos,
+            version,
+            checkpoint: 0,
         }
-        let kept = job.finish(self.place.checkpoints())?;
-        if checkpoint == 0 {
-            let adopted = kept.iter().find(|kept| kept.state == self.ledger.baseline);
-            return Ok(Reviewed {
-                checkpoint: adopted.map_or(0, |kept| kept.id),
-                version: self.baseline.clone(),
-            });
+    }
+
+    /// The work of a kept checkpoint or, for the id 0, the work as it was last adopted.
+    pub fn of_checkpoint(
+        store: &'a AnchorStore,
+        repos: &'a Repos,
+        id: u64,
+        job: &AnchorJob,
+    ) -> Result<Self> {
+        let mut work = Self::of_baseline(store, repos);
+        let baseline = &store.state().baseline;
+        let latest = &store.state().latest_checkpoint;
+        if latest.version == *baseline && (id == 0 || id == latest.id) {
+            work.checkpoint = latest.id;
+            return Ok(work);
         }
-        let named = kept
-            .iter()
-            .find(|kept| kept.id == checkpoint)
-            .ok_or(Error::NoCheckpoint(checkpoint))?;
-        Ok(Reviewed {
-            checkpoint,
-            version: self.version(&named.state)?,
-        })
+
+        let checkpoints = store.checkpoints(job)?;
+        if id == 0 {
+            let adopted = checkpoints
+                .iter()
+                .find(|checkpoint| checkpoint.version == *baseline);
+            work.checkpoint = adopted.map_or(0, |checkpoint| checkpoint.id);
+        } else {
+            let named = checkpoints.iter().find(|checkpoint| checkpoint.id == id);
+            work.version = store.load_version(&named.ok_or(Error::NoCheckpoint(id))?.version)?;
+            work.checkpoint = id;
+        }
+        Ok(work)
     }
 
-    /// The files that the session has changed, apart from our own.
-    pub fn work_done(&self) -> impl Iterator<Item = Change<'_>> {
-        self.work_done_in(&self.baseline)
+    /// The files that the session has changed. Children's patches are not among them.
+    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
+        let changes = self.store.base().file_changes(&self.version);
+        changes.filter(|change| !path::within(change.path, CHILD_PATCHES))
     }
 
-    pub fn work_done_in<'a>(&'a self, version: &'a Version) -> impl Iterator<Item = Change<'a>> {
-        let changes = self
-            .base
-            .manifest
-            .changes(&version.manifest)
-            .filter_map(Change::of_files);
-        changes.filter(|change| !path::within(change.path, child::FOLDER))
+    pub fn has_submodule_changes(&self) -> bool {
+        self.changes()
+            .any(|change| self.repos.is_in_submodule(change.path))
     }
 
-    /// The revisions that select the session's commits, unless the head is still the base.
-    pub fn range(&self) -> Option<Vec<String>> {
-        self.range_of(&self.baseline)
-    }
-
-    pub fn range_of(&self, version: &Version) -> Option<Vec<String>> {
-        let base = self.setup.base.head();
-        let head = version.head_commit()?;
-        if base == Some(head) {
+    /// The session's commits in the top repository. `None` if the head is still the base's.
+    pub fn commits(&self) -> Option<CommitRange> {
+        let base = self.store.base().head();
+        let head = self.version.head()?;
+        if base.as_ref() == Some(&head) {
             return None;
         }
-        Some(
-            std::iter::once(head.into())
-                .chain(base.map(|base| format!("^{base}")))
-                .collect(),
-        )
+        Some(CommitRange { head, base })
     }
 
-    /// The session's changes to files that its head commit does not have.
-    pub fn uncommitted(&self) -> Result<Vec<Change<'_>>> {
-        self.uncommitted_in(&self.baseline)
-    }
-
-    pub fn uncommitted_in<'a>(&'a self, version: &'a Version) -> Result<Vec<Change<'a>>> {
-        let standing = &version.standings[0];
-        let committed = history::files_of(&self.repositories[0].git, &standing.head)?;
-        let is_executable =
-            |side: Option<Item<'_>>| side.is_some_and(|item| item.kind == Kind::Executable);
+    /// The session's changes to files of the top repository that its head commit does not have.
+    pub fn uncommitted(&self, top: &Repo) -> Result<Vec<Change<'_>>> {
+        let committed = history::files_of(top.git(), self.version.head().as_ref())?;
         let mut uncommitted = Vec::new();
-        for change in self
-            .work_done_in(version)
-            .filter(|change| !self.is_in_submodule(change.path))
-        {
-            let is_committed = match (change.to, committed.get(change.path)) {
-                (None, None) => true,
-                (None, Some(_)) | (Some(_), None) => false,
-                (Some(_), Some(blob))
-                    if is_executable(change.from) != is_executable(change.to)
-                        && is_executable(change.to) != (blob.kind == Kind::Executable) =>
-                {
-                    false
-                }
-                (Some(item), Some(blob)) if item.content.size() <= MAX_TEXT => {
-                    self.blob_ids(&item.content.load(self)?).contains(&blob.id)
-                }
-                // Too large to read, so it counts as committed if the session has committed any new version.
-                (Some(_), Some(blob)) => {
-                    let start = &self.base.standings[0].index;
-                    let staged_at_start = start
-                        .table()
-                        .find(change.path)
-                        .and_then(|row| start.file(row).1);
-                    staged_at_start.map(hex::encode).as_ref() != Some(&blob.id)
-                }
-            };
-            if !is_committed {
+        for change in self.changes() {
+            if !self.repos.is_in_submodule(change.path)
+                && !self.is_committed(top, &change, committed.get(change.path))?
+            {
                 uncommitted.push(change);
             }
         }
         Ok(uncommitted)
     }
 
-    /// The ids under which git may store a working file: as it is, with other line endings, or through LFS.
-    pub fn blob_ids(&self, data: &[u8]) -> Vec<String> {
-        let seed = &self.setup.origins[0].seed;
-        let id = |data: &[u8]| hex::encode(blob_id(data, seed.sha256));
-        let mut ids = vec![id(data)];
-        if data.contains_str("\r\n") {
-            ids.push(id(&data.replace("\r\n", "\n")));
-        }
-        if seed.lfs {
-            ids.push(id(lfs::pointer_to(data).as_bytes()));
-        }
-        ids
-    }
+    /// `in_head` is what the head commit has at the change's path.
+    fn is_committed(
+        &self,
+        top: &Repo,
+        change: &Change<'_>,
+        in_head: Option<&Blob>,
+    ) -> Result<bool> {
+        let (Some(item), Some(blob)) = (change.to, in_head) else {
+            return Ok(change.to.is_none() && in_head.is_none());
+        };
 
-    pub fn is_in_submodule(&self, path: &[u8]) -> bool {
-        self.repositories[1..]
-            .iter()
-            .any(|own| path::within(path, &own.rules.prefix))
+        let has_new_mode = is_executable(change.from) != is_executable(change.to);
+        if has_new_mode && is_executable(change.to) != (blob.kind == Kind::Executable) {
+            return Ok(false);
+        }
+        if item.content.size() <= MAX_TEXT {
+            return Ok(top
+                .possible_blob_ids(&item.content.load(self.store)?)
+                .contains(&blob.id));
+        }
+
+        // The file is too large to read, so it counts as committed if any new version of it is.
+        let start = &self.store.base().repos[top.number].index;
+        let staged_at_start = start
+            .table()
+            .find(change.path)
+            .and_then(|row| start.file(row).1);
+        Ok(staged_at_start.map(ObjectId::from_digest).as_ref() != Some(&blob.id))
     }
+}
+
+fn is_executable(item: Option<Item<'_>>) -> bool {
+    item.is_some_and(|item| item.kind == Kind::Executable)
 }

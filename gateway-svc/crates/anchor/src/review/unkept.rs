@@ -1,100 +1,174 @@
 //! What deleting a session would take the last copy of.
 
-use std::{fs, path::Path};
+use bytes::Bytes;
+use outrigger_workspace::path;
 
-use outrigger_workspace::{Change, path};
+use crate::{
+    Result, files,
+    git::{
+        CommitIds, ObjectId, Repo, Repos,
+        side_refs::{self, SideRef},
+    },
+    job::AnchorJob,
+    open::OpenAnchor,
+    project::ProjectFinder,
+    store::{AnchorStore, Version},
+};
 
-use super::{Result, job::Job, work::Work};
+/// Gathers a phrase for each kind of work that is only in the anchor.
+struct UnkeptSearch<'a> {
+    store: &'a AnchorStore,
+    repos: &'a Repos,
+    found: Vec<String>,
+}
 
-impl Work {
-    /// Names every kind of work that is only in the anchor, if there is any.
-    pub fn unkept_work(&mut self, job: &Job) -> Result<Option<String>> {
-        let look = self.look_now(job)?;
-        let mut found = Vec::from_iter(self.ledger.unkept_work(&self.setup).map(String::from));
-        let edits = self
-            .baseline
-            .manifest
-            .changes(&look.version.manifest)
-            .filter_map(Change::of_files);
+/// Names every kind of work that is only in the anchor, if there is any.
+pub fn unkept_work(anchor: &mut OpenAnchor, job: &AnchorJob) -> Result<Option<String>> {
+    let scan = anchor.scan(job)?;
+    let mut search = UnkeptSearch {
+        store: &anchor.store,
+        repos: &anchor.repos,
+        found: Vec::new(),
+    };
+    search.check_baseline();
+    search.check_edits(&scan.version);
+    search.check_heads(&scan.version);
+    search.check_left_behind(job)?;
+    search.check_side_refs()?;
+    search.check_folders();
+
+    let mut found = search.found;
+    if let Some(paths) = scan.left_out.and_then(|left_out| left_out.other_paths) {
+        found.push(format!(
+            "files that are only in its anchor, since they do not travel: {paths}"
+        ));
+    }
+    if found.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(found.join("; ")))
+}
+
+/// The side refs of every repository, each as its id and subject.
+pub fn describe_side_refs(repos: &Repos) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for (repo, state) in repos.iter().zip(repos.read_states()?) {
+        lines.extend(side_refs::list(repo, &state)?.iter().map(SideRef::describe));
+    }
+    Ok(lines)
+}
+
+impl UnkeptSearch<'_> {
+    fn check_baseline(&mut self) {
+        let state = self.store.state();
+        let unkept = if state.divergence.is_some() {
+            "a box's work that was never resolved with the anchor"
+        } else if !state.unfinished_writes.is_empty() {
+            "an apply or undo that was interrupted, which `apply` or `apply --undo` finishes"
+        } else if !self.are_files_kept(&state.baseline.manifest) {
+            "changes that were never applied or published"
+        } else {
+            return;
+        };
+        self.found.push(unkept.into());
+    }
+
+    fn check_edits(&mut self, now: &Version) {
+        let edits = self.store.baseline().file_changes(now);
         if let Some(paths) = path::list(edits.map(|edit| edit.path)) {
-            found.push(format!("edits that were made in its anchor: {paths}"));
+            self.found
+                .push(format!("edits that were made in its anchor: {paths}"));
         }
-        for (number, standing) in look.version.standings.iter().enumerate() {
-            let mut heads = vec![&standing.head, &self.baseline.standings[number].head];
+    }
+
+    fn check_heads(&mut self, now: &Version) {
+        for (repo, state) in self.repos.iter().zip(&now.repos) {
+            let mut heads = vec![
+                state.head_id(),
+                self.store.baseline().repos[repo.number].head_id(),
+            ];
             heads.dedup();
-            if let Some(head) = heads
+            let unkept = heads
                 .into_iter()
-                .find(|head| !self.is_commit_kept(number, head))
-            {
-                found.push(format!(
+                .flatten()
+                .find(|head| !self.is_commit_kept(repo, head));
+            if let Some(head) = unkept {
+                self.found.push(format!(
                     "commits that no branch of your repository has, up to {head:.12}"
                 ));
             }
         }
-        if let Some(ids) = self.abandoned_checkpoints(job)? {
-            found.push(format!(
+    }
+
+    /// Looks for checkpoints that the workspace has turned away from, and whose work is nowhere else.
+    fn check_left_behind(&mut self, job: &AnchorJob) -> Result<()> {
+        let state = self.store.state();
+        let mut ids = Vec::new();
+        for checkpoint in self.store.checkpoints(job)?.iter().rev() {
+            let files = &checkpoint.version.manifest;
+            if state.left_behind.contains(&checkpoint.id)
+                && *files != state.baseline.manifest
+                && !self.are_files_kept(files)
+            {
+                ids.push(checkpoint.id.to_string());
+            }
+        }
+
+        if let Some(ids) = path::list(ids) {
+            self.found.push(format!(
                 "work that a restore or a divergence left behind, in checkpoint {ids}"
             ));
         }
-        if !self.describe_aside()?.is_empty() {
-            let stash = "a stash or another branch whose commits are only in its anchor (`git log --all` there shows them)";
-            found.push(stash.into());
+        Ok(())
+    }
+
+    fn check_side_refs(&mut self) -> Result<()> {
+        if !describe_side_refs(self.repos)?.is_empty() {
+            let unkept = "a stash or another branch whose commits are only in its anchor (`git log \
+                          --all` there shows them)";
+            self.found.push(unkept.into());
         }
-        for (name, what) in [
-            ("refused", "files or commits that its anchor refused"),
-            ("set-aside", "files that were in the way in its anchor"),
+        Ok(())
+    }
+
+    fn check_folders(&mut self) {
+        let home = &self.store.home;
+        for (folder, what) in [
             (
-                "git/worktrees",
+                home.refused_folder(),
+                "files or commits that its anchor refused",
+            ),
+            (
+                home.displaced_folder(),
+                "files that were in the way in its anchor",
+            ),
+            (
+                home.worktrees_folder(),
                 "a linked git worktree, whose files are in no checkpoint",
             ),
         ] {
-            let folder = self.place.folder.join(name);
-            if has_entries(&folder) {
-                found.push(format!("{what} (see {})", folder.display()));
+            if files::entries_of(&folder).next().is_some() {
+                self.found
+                    .push(format!("{what} (see {})", folder.display()));
             }
         }
-        if let Some(paths) = look.left_out {
-            found.push(format!(
-                "files that are only in its anchor, since they do not travel: {paths}"
-            ));
-        }
-        Ok((!found.is_empty()).then(|| found.join("; ")))
     }
 
-    /// Whether a commit is the session's start, was published, or is reached by a ref in the user's repository.
-    fn is_commit_kept(&self, number: usize, commit: &str) -> bool {
-        if commit.is_empty()
-            || commit == self.base.standings[number].head
-            || commit == self.ledger.published.commit
-        {
+    /// Whether the user has a manifest's files: they are the base's, or were applied or published.
+    fn are_files_kept(&self, manifest: &Bytes) -> bool {
+        let state = self.store.state();
+        *manifest == self.store.spec.base.manifest
+            || *manifest == state.applied_manifest
+            || Some(manifest) == state.published.manifest.as_ref()
+    }
+
+    /// Whether a commit is the base's, was published, or is reached by a ref of the user's.
+    fn is_commit_kept(&self, repo: &Repo, commit: &ObjectId) -> bool {
+        let is_base = self.store.base().repos[repo.number].head_id().as_ref() == Some(commit);
+        if is_base || commit.as_str() == self.store.state().published.commit {
             return true;
         }
-        let Ok(git) = self.users_git(number) else {
-            return false;
-        };
-        let unreached = git
-            .command("rev-list -1")
-            .args([commit, "--not", "--all", "--"])
-            .output();
-        unreached.is_ok_and(|commits| commits.is_empty())
+        let checkout = ProjectFinder::new(self.store).in_place();
+        checkout.is_ok_and(|checkout| checkout.has_ref_reaching(repo, commit))
     }
-
-    /// Lists the checkpoints that the workspace has turned away from, and whose files are nowhere else.
-    fn abandoned_checkpoints(&self, job: &Job) -> Result<Option<String>> {
-        let mut checkpoints = job.finish(self.place.checkpoints())?;
-        checkpoints.retain(|checkpoint| self.ledger.left_behind.contains(&checkpoint.id));
-        checkpoints.retain(|checkpoint| checkpoint.state.manifest != self.ledger.baseline.manifest);
-        checkpoints
-            .retain(|checkpoint| !self.ledger.is_kept(&checkpoint.state.manifest, &self.setup));
-        Ok(path::list(
-            checkpoints
-                .iter()
-                .rev()
-                .map(|checkpoint| checkpoint.id.to_string()),
-        ))
-    }
-}
-
-fn has_entries(folder: &Path) -> bool {
-    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
 }

@@ -1,68 +1,354 @@
-//! Reading an anchor's kept content, and mending it from the working files where the content file is damaged.
+//! An anchor's stored state, and the content of its versions.
+//!
+//! A chunk is in the content file or, for a file that was unchanged at the start, in the starting
+//! pack of its repository. A chunk that the content file has lost to damage is stored again from the
+//! working files.
 
-use std::io;
-
-use bytes::Bytes;
-use outrigger_workspace::{Error, Piece, Source, frame, path};
-
-use super::{
-    Result,
-    job::Job,
-    work::{Version, Work},
+use std::{
+    collections::HashSet,
+    io,
+    sync::{Arc, OnceLock},
 };
 
-/// Every piece of every kept version. A piece that cannot be found is an error.
-impl Source for Work {
-    fn read(&self, piece: &Piece) -> outrigger_workspace::Result<Option<Bytes>> {
-        if let Some(data) = self.content.read(piece)? {
-            return Ok(Some(data));
+use bytes::Bytes;
+use gateway_store::workspaces::Update;
+use outrigger_workspace::{
+    Error as EngineError, Manifest, Piece, Source, frame,
+    git::{Borrowed, Index, Likeness, Standing},
+    path,
+    store::flush_folder,
+};
+use prost::Message;
+
+use super::{
+    home::AnchorHome,
+    quota::Quota,
+    record::{AnchorSpec, AnchorState, CheckpointRecord, VersionRecord},
+    version::Version,
+};
+use crate::{Result, job::AnchorJob};
+
+/// The only writer of an anchor's rows and content file.
+pub struct AnchorStore {
+    pub home: Arc<AnchorHome>,
+    pub spec: Arc<AnchorSpec>,
+    /// Always equal to the stored row.
+    state: AnchorState,
+    /// Shared with a transfer while that waits for its box.
+    content: Arc<outrigger_workspace::Store>,
+    base: Version,
+    baseline: Version,
+    /// The manifest of the tree's stat cache. It is in memory anyway, so it is never loaded again.
+    last_scanned: Manifest,
+    /// For each repository, the chunks that its starting pack holds. They are listed on first use.
+    packed_chunks: OnceLock<Vec<Borrowed>>,
+}
+
+/// The state.
+impl AnchorStore {
+    /// The base and the baseline are empty until the caller has set them.
+    pub fn new(
+        home: Arc<AnchorHome>,
+        spec: Arc<AnchorSpec>,
+        state: AnchorState,
+        content: outrigger_workspace::Store,
+    ) -> Self {
+        Self {
+            home,
+            spec,
+            state,
+            content: Arc::new(content),
+            base: Version::default(),
+            baseline: Version::default(),
+            last_scanned: Manifest::default(),
+            packed_chunks: OnceLock::new(),
         }
-        if let Some(data) = self.borrowed().read(piece)? {
-            return Ok(Some(data));
+    }
+
+    pub fn state(&self) -> &AnchorState {
+        &self.state
+    }
+
+    /// The version that the session started from.
+    pub fn base(&self) -> &Version {
+        &self.base
+    }
+
+    /// The last version on which the anchor and a box agreed.
+    pub fn baseline(&self) -> &Version {
+        &self.baseline
+    }
+
+    pub fn set_base(&mut self, base: Version) {
+        self.base = base;
+    }
+
+    /// Replaces the baseline in memory. The stored state must name this version already.
+    pub fn set_baseline(&mut self, baseline: Version) {
+        self.baseline = baseline;
+    }
+
+    /// The checkpoints that are kept, newest first.
+    pub fn checkpoints(&self, job: &AnchorJob) -> Result<Vec<CheckpointRecord>> {
+        job.block_on(self.home.checkpoints())
+    }
+
+    pub fn quota(&self) -> Quota {
+        Quota {
+            max_bytes: self.spec.rules.max_bytes,
+            content_bytes: self.content.size(),
+            live_bytes: self.state.live_bytes,
+            extra_bytes: self.state.extra_bytes,
         }
-        self.store_again_from_tree(piece)?;
-        self.content
-            .read(piece)?
-            .map(Some)
-            .ok_or_else(|| self.explain(Error::Missing))
+    }
+
+    /// Stores the anchor's first row, from when on it exists.
+    pub fn commit_creation(&mut self, state: AnchorState, job: &AnchorJob) -> Result<()> {
+        let checkpoint = &state.latest_checkpoint;
+        let update = Update {
+            ledger: state.encode_to_vec(),
+            add: vec![(checkpoint.id, checkpoint.encode_to_vec())],
+            ..Update::default()
+        };
+        job.block_on(self.home.database.update_workspace(
+            "workspace.create",
+            self.home.session,
+            Some(self.spec.encode_to_vec()),
+            update,
+        ))?;
+        self.state = state;
+        Ok(())
+    }
+
+    /// Stores a state and a change to the checkpoints in one transaction, once the content that they
+    /// name is durable. `name` names the transaction for failpoints.
+    pub fn commit(
+        &mut self,
+        name: &'static str,
+        state: AnchorState,
+        mut update: Update,
+        job: &AnchorJob,
+    ) -> Result<()> {
+        if state == self.state && update.pin.is_empty() && update.keep.is_none() {
+            return Ok(());
+        }
+        self.content.flush()?;
+
+        update.ledger = state.encode_to_vec();
+        if let Some(divergence) = &state.divergence {
+            update.spare = divergence.box_checkpoint;
+        }
+        let AnchorHome {
+            database, session, ..
+        } = &*self.home;
+        job.block_on(database.update_workspace(name, *session, None, update))?;
+        self.state = state;
+        Ok(())
+    }
+
+    /// Commits a change that touches no checkpoint.
+    pub fn update(
+        &mut self,
+        name: &'static str,
+        job: &AnchorJob,
+        change: impl FnOnce(&mut AnchorState),
+    ) -> Result<()> {
+        let mut state = self.state.clone();
+        change(&mut state);
+        self.commit(name, state, Update::default(), job)
     }
 }
 
-impl Work {
-    /// Loads the baseline after storing its tables again. A scan gives the same tables, unless the anchor was edited.
-    pub fn recover_baseline(&self, job: &Job) -> Result<Version> {
-        self.keep(&self.look(self.standings()?, job)?.version)?;
-        self.version(&self.ledger.baseline)
+/// The content.
+impl AnchorStore {
+    pub fn content(&self) -> &Arc<outrigger_workspace::Store> {
+        &self.content
     }
 
-    /// Kept content cannot change while it is read, so if any is missing, the content file is damaged.
-    pub fn explain(&self, error: Error) -> Error {
-        if !matches!(error, Error::Missing) {
+    /// Whether the chunk is in the content file or in a starting pack.
+    pub fn has_chunk(&self, chunk: &Piece) -> bool {
+        self.content.has(chunk) || self.packed_chunks().iter().any(|pack| pack.has(chunk))
+    }
+
+    /// Stores a version's tables, and gives its record. They are durable with the next commit.
+    pub fn put_version(&self, version: &Version) -> Result<VersionRecord> {
+        for table in version.tables() {
+            self.content.put(table)?;
+        }
+        Ok(version.record())
+    }
+
+    /// Stores a manifest without its files' content, and gives its list of chunks.
+    pub fn put_manifest(&self, manifest: &Manifest) -> Result<Bytes> {
+        Ok(self.content.put(manifest.table())?)
+    }
+
+    pub fn load_version(&self, record: &VersionRecord) -> Result<Version> {
+        let mut repos = Vec::new();
+        for (number, repo) in record.repositories.iter().enumerate() {
+            repos.push(Standing {
+                head: repo.head.clone(),
+                pending: repo.pending.clone(),
+                index: self.load_index(number, &repo.index)?,
+                refs: Vec::new(),
+            });
+        }
+        Ok(Version {
+            manifest: self.load_manifest(&record.manifest)?,
+            repos,
+        })
+    }
+
+    pub fn load_manifest(&self, chunks: &[u8]) -> Result<Manifest> {
+        for loaded in [
+            &self.baseline.manifest,
+            &self.base.manifest,
+            &self.last_scanned,
+        ] {
+            if loaded.content() == chunks {
+                return Ok(loaded.clone());
+            }
+        }
+
+        // Most of a manifest is usually in the baseline's, which needs no unpacking.
+        let source = [self.baseline.manifest.table() as &dyn Source, &self.content];
+        Ok(Manifest::load(chunks, &source).map_err(|error| self.explain_missing(error))?)
+    }
+
+    /// Loads an index of the repository with this number.
+    pub fn load_index(&self, number: usize, chunks: &[u8]) -> Result<Index> {
+        for version in [&self.baseline, &self.base] {
+            if let Some(repo) = version.repos.get(number)
+                && repo.index.table().content() == chunks
+            {
+                return Ok(repo.index.clone());
+            }
+        }
+
+        let is_sha256 = self.spec.origins[number].seed.sha256;
+        Ok(Index::load(chunks, &self.content, is_sha256)
+            .map_err(|error| self.explain_missing(error))?)
+    }
+
+    /// Offers the manifest of the tree's stat cache to [`Self::load_manifest`].
+    pub fn set_last_scanned(&mut self, manifest: Manifest) {
+        self.last_scanned = manifest;
+    }
+
+    /// For each row of a version's index, whether its working file is known to match it. That is
+    /// known only where neither has changed since the start.
+    pub fn index_matches(&self, number: usize, version: &Version) -> Vec<u8> {
+        let index = &version.repos[number].index;
+        let base_index = &self.base.repos[number].index;
+        let at_start = self.base_index_matches(number);
+        if index == base_index && version.manifest == self.base.manifest {
+            return at_start;
+        }
+
+        let prefix = &self.spec.rules.repositories[number].prefix;
+        let mut matches = vec![Likeness::Unknown as u8; index.table().len()];
+        for (row, row_match) in matches.iter_mut().enumerate() {
+            let (name, id) = index.file(row);
+            let Some(base_row) = base_index.table().find(name) else {
+                continue;
+            };
+            let (_, base_id) = base_index.file(base_row);
+            let path = path::join(prefix, name);
+            if id == base_id
+                && let Some(known) = at_start.get(base_row)
+                && version.manifest.get(&path) == self.base.manifest.get(&path)
+            {
+                *row_match = *known;
+            }
+        }
+        matches
+    }
+
+    /// Rewrites the content file with only these chunks.
+    pub fn compact(&mut self, live: HashSet<Piece>, job: &AnchorJob) -> Result<()> {
+        self.content = Arc::new(self.content.compact(live)?);
+        flush_folder(&self.home.folder)?;
+
+        let size = self.content.size();
+        self.update("workspace.compact", job, |state| state.live_bytes = size)
+    }
+
+    /// Lets go of the buffers and git processes that reading has needed.
+    pub fn rest(&self) {
+        self.content.rest();
+        if let Some(packs) = self.packed_chunks.get() {
+            packs.iter().for_each(Borrowed::rest);
+        }
+    }
+
+    fn packed_chunks(&self) -> &Vec<Borrowed> {
+        self.packed_chunks.get_or_init(|| {
+            let repositories = self.home.repositories(&self.spec.rules);
+            let mut packs = Vec::new();
+            for (number, repository) in repositories.into_iter().enumerate() {
+                packs.push(Borrowed::new(
+                    repository.git.clone(),
+                    &repository.rules.prefix,
+                    &self.base.repos[number].index,
+                    &self.base_index_matches(number),
+                    &self.base.manifest,
+                ));
+            }
+            packs
+        })
+    }
+
+    fn base_index_matches(&self, number: usize) -> Vec<u8> {
+        let rows = self.base.repos[number].index.table().len();
+        zstd::bulk::decompress(&self.spec.origins[number].index_matches, rows).unwrap_or_default()
+    }
+
+    /// Stores a lost chunk from the working files, with every other that the baseline lacks.
+    fn store_again_from_tree(&self, lost: &Piece) -> outrigger_workspace::Result<()> {
+        let manifest = &self.baseline.manifest;
+        let files = manifest.locate(&self.home.tree, |chunk| {
+            chunk == lost || !self.has_chunk(chunk)
+        });
+        let wanted = frame::lacking(manifest.pieces(), |chunk| files.path(chunk).is_none());
+        frame::ship(&wanted, &self.content, &files, &|frame| {
+            self.content.append(frame)
+        })?;
+        Ok(())
+    }
+
+    /// Kept content cannot change while it is read. So if any is missing, the content file is
+    /// damaged, and the error should say that.
+    fn explain_missing(&self, error: EngineError) -> EngineError {
+        if !matches!(error, EngineError::Missing) {
             return error;
         }
         let advice = format!(
-            "it is damaged. The session's latest files are still in {}; copy them from there, or restore the \
-            Gateway's home from a backup",
-            self.place.tree.display()
+            "it is damaged. The session's latest files are still in {}; copy them from there, or \
+             restore the Gateway's home from a backup",
+            self.home.tree.display()
         );
-        let path = path::show(path::bytes(&self.place.folder.join("content")));
-        Error::Io {
+        EngineError::Io {
             action: "read",
-            path,
+            path: path::show(path::bytes(&self.home.content_file())),
             source: io::Error::other(advice),
         }
     }
+}
 
-    /// Stores the lost piece from the working files, with every other that the baseline lacks.
-    fn store_again_from_tree(&self, lost: &Piece) -> outrigger_workspace::Result<()> {
-        let is_lost = |piece: &Piece| piece == lost || !self.has(piece);
-        let files = self.baseline.manifest.locate(self.root.path(), is_lost);
-        let wanted = frame::lacking(self.baseline.manifest.pieces(), |piece| {
-            files.path(piece).is_none()
-        });
-        frame::ship(&wanted, &self.content, &files, &|frame| {
-            self.content.append(frame)
-        })
-        .map(drop)
+/// Every chunk of every kept version. A chunk that cannot be found is an error.
+impl Source for AnchorStore {
+    fn read(&self, chunk: &Piece) -> outrigger_workspace::Result<Option<Bytes>> {
+        if let Some(data) = self.content.read(chunk)? {
+            return Ok(Some(data));
+        }
+        if let Some(data) = self.packed_chunks().read(chunk)? {
+            return Ok(Some(data));
+        }
+
+        self.store_again_from_tree(chunk)?;
+        match self.content.read(chunk)? {
+            Some(data) => Ok(Some(data)),
+            None => Err(self.explain_missing(EngineError::Missing)),
+        }
     }
 }

@@ -1,146 +1,199 @@
-//! Deciding which of a box's paths the anchor takes. It is pure, and runs before any content is fetched.
+//! Deciding which of a box's paths the anchor takes. It is pure, and runs before any content is
+//! fetched.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    ops::{Add, Sub},
+};
 
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::Rules;
 use outrigger_workspace::{Item, Kind, Manifest, path};
 
-pub(super) struct Admitted {
-    /// Safe to write: every path is sound, and lies in folders of the manifest.
+use crate::store::RefusedPath;
+
+/// A box's paths, sorted by what becomes of them.
+pub struct Admitted {
+    /// What is safe to write: every path is sound, and lies in folders of this manifest.
     pub manifest: Manifest,
-    /// Within the limits but not safe to write, with the reason. Their content is archived.
-    pub refused: Vec<(Vec<u8>, &'static str)>,
-    /// What the box has, within the limits.
-    pub bounded: Manifest,
-    /// Over the limits, so still only on the box.
+    /// What is within the limits but not safe to write, in order. Its content is archived.
+    pub refused: Vec<RefusedPath>,
+    /// Both of these together. Their content is fetched.
+    pub within_limits: Manifest,
+    /// What is over the limits, and so stays only on the box.
     pub oversized: Vec<Vec<u8>>,
 }
 
-/// `folds_case` says that the anchor's disk takes names that differ only in case for the same.
-pub(super) fn admit(
-    theirs: &Manifest,
-    baseline: &Manifest,
-    rules: &Rules,
-    folds_case: bool,
-) -> Admitted {
-    let bounded = within_limits(&theirs.filled_from(baseline), baseline, rules);
-    let oversized = theirs
+/// Whether the anchor's disk tells apart names that differ only in case.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NameCase {
+    Sensitive,
+    Folded,
+}
+
+/// How much of the limits some paths take.
+#[derive(Clone, Copy, Default)]
+struct TreeSize {
+    bytes: u64,
+    files: u64,
+    folders: u64,
+}
+
+pub fn admit(on_box: &Manifest, baseline: &Manifest, rules: &Rules, case: NameCase) -> Admitted {
+    let marked = mark_oversized(&on_box.filled_from(baseline), baseline, rules);
+    let oversized = on_box
         .paths(Kind::Oversized)
-        .chain(bounded.paths(Kind::Oversized))
+        .chain(marked.paths(Kind::Oversized))
         .map(Vec::from)
         .collect();
-    let bounded = bounded.filled_from(baseline);
-    let fold = |path: &[u8]| path.to_lowercase();
-    let is_old = |path: &[u8]| baseline.get(path).is_some();
-    let mut names: HashSet<Vec<u8>> = bounded
-        .items()
-        .filter(|(path, _)| folds_case && is_old(path))
-        .map(|(path, _)| fold(path))
-        .collect();
-    let mut refused = Vec::new();
-    let mut gone = HashSet::new();
-    let mut before = baseline.table().rows().peekable();
-    let mut last_folder: &[u8] = b"";
-    for (path, item) in bounded.items() {
-        while before.next_if(|(old, _)| *old < path).is_some() {}
-        let is_new = before.peek().is_none_or(|(old, _)| *old != path);
-        let folder = path::split(path).0;
-        let fault = if let Some(fault) = is_new.then(|| path::fault(path)).flatten() {
-            Some(fault)
-        } else if folder != last_folder && (gone.contains(folder) || !bounded.is_folder(folder)) {
-            Some("it is not inside a folder that was taken")
-        } else if item.kind == Kind::Link
-            && !(1..=path::MAX_PATH as u64).contains(&item.content.size())
-        {
-            Some("no link can have that target")
-        } else if folds_case && is_new && !names.insert(fold(path)) {
-            Some("this disk cannot tell it from another name that differs only in case")
-        } else {
-            last_folder = folder;
-            None
-        };
-        if let Some(fault) = fault {
-            gone.insert(path);
-            refused.push((path.to_vec(), fault));
-        }
-    }
-    let manifest = bounded.with(gone.iter().map(|path| (*path, None)));
+
+    let within_limits = marked.filled_from(baseline);
+    let refused = unsafe_paths(&within_limits, baseline, case);
+    let manifest = within_limits.with(refused.iter().map(|refused| (&refused.path[..], None)));
     Admitted {
         manifest,
         refused,
+        within_limits,
         oversized,
-        bounded: bounded.clone(),
     }
 }
 
-/// Marks what is over the limits, whatever the box claims. What the baseline has of a path counts until
-/// a change to it is taken, since that is what stays otherwise.
-fn within_limits(theirs: &Manifest, baseline: &Manifest, rules: &Rules) -> Manifest {
-    let weigh = |item: Item<'_>| {
-        [
-            item.content.size(),
-            (item.kind != Kind::Folder).into(),
-            (item.kind == Kind::Folder).into(),
-        ]
-    };
-    let add = |sum: [u64; 3], item| std::array::from_fn(|at| sum[at] + weigh(item)[at]);
-    let fits = |sum: [u64; 3]| sum[0] <= rules.max_bytes && sum[1].max(sum[2]) <= rules.max_files;
-    let is_small = |item: Item<'_>| item.content.size() <= rules.max_file_bytes;
-    if fits(theirs.items().fold([0; 3], |sum, (_, item)| add(sum, item)))
-        && theirs.items().all(|(_, item)| is_small(item))
-    {
-        return theirs.clone();
+/// The paths that must not be written, each with the reason.
+fn unsafe_paths(manifest: &Manifest, baseline: &Manifest, case: NameCase) -> Vec<RefusedPath> {
+    // Where two names collide, the one that the anchor already has wins.
+    let mut folded_names: HashSet<Vec<u8>> = HashSet::new();
+    if case == NameCase::Folded {
+        let old = manifest
+            .items()
+            .filter(|(path, _)| baseline.get(path).is_some());
+        folded_names.extend(old.map(|(path, _)| path.to_lowercase()));
     }
-    let mut sum = theirs
-        .items()
-        .filter_map(|(path, _)| baseline.get(path))
-        .fold([0; 3], add);
-    let without = |sum: [u64; 3], item| std::array::from_fn(|at| sum[at] - weigh(item)[at]);
-    let judge = |(path, item)| match add(
-        baseline.get(path).map_or(sum, |old| without(sum, old)),
-        item,
-    ) {
-        _ if baseline.get(path) == Some(item) => (path, item),
-        more if fits(more) && is_small(item) => {
-            sum = more;
-            (path, item)
-        }
-        _ => (
-            path,
-            Item {
-                kind: Kind::Oversized,
-                ..Item::FOLDER
-            },
-        ),
+
+    let mut refused = Vec::new();
+    let mut refused_paths = HashSet::new();
+    // Both manifests are sorted, so one pass over each finds the new paths.
+    let mut old_rows = baseline.table().rows().peekable();
+    let mut last_sound_folder: &[u8] = b"";
+    for (path, item) in manifest.items() {
+        while old_rows.next_if(|(old, _)| *old < path).is_some() {}
+        let is_new = old_rows.peek().is_none_or(|(old, _)| *old != path);
+        let (folder, _) = path::split(path);
+
+        let reason = if is_new && let Some(fault) = path::fault(path) {
+            fault
+        } else if folder != last_sound_folder
+            && (refused_paths.contains(folder) || !manifest.is_folder(folder))
+        {
+            "it is not inside a folder that was taken"
+        } else if item.kind == Kind::Link
+            && !(1..=path::MAX_PATH as u64).contains(&item.content.size())
+        {
+            "no link can have that target"
+        } else if case == NameCase::Folded && is_new && !folded_names.insert(path.to_lowercase()) {
+            "this disk cannot tell it from another name that differs only in case"
+        } else {
+            last_sound_folder = folder;
+            continue;
+        };
+        refused_paths.insert(path);
+        refused.push(RefusedPath {
+            path: path.to_vec(),
+            reason: reason.into(),
+        });
+    }
+    refused
+}
+
+/// Marks what is over the limits, whatever the box claims. The baseline's version of a path counts
+/// until a change to it is taken, since that version stays otherwise.
+fn mark_oversized(on_box: &Manifest, baseline: &Manifest, rules: &Rules) -> Manifest {
+    const OVERSIZED: Item<'static> = Item {
+        kind: Kind::Oversized,
+        ..Item::FOLDER
     };
-    theirs.items().map(judge).collect()
+
+    let whole = TreeSize::of_all(on_box.items().map(|(_, item)| item));
+    if whole.fits(rules) && on_box.items().all(|(_, item)| is_small(item, rules)) {
+        return on_box.clone();
+    }
+
+    let mut taken = TreeSize::of_all(on_box.items().filter_map(|(path, _)| baseline.get(path)));
+    let mut items = Vec::new();
+    for (path, item) in on_box.items() {
+        let old = baseline.get(path);
+        let with_change = taken - old.map(TreeSize::of).unwrap_or_default() + TreeSize::of(item);
+        if old == Some(item) || with_change.fits(rules) && is_small(item, rules) {
+            taken = with_change;
+            items.push((path, item));
+        } else {
+            items.push((path, OVERSIZED));
+        }
+    }
+    items.into_iter().collect()
+}
+
+fn is_small(item: Item<'_>, rules: &Rules) -> bool {
+    item.content.size() <= rules.max_file_bytes
+}
+
+impl TreeSize {
+    fn of(item: Item<'_>) -> Self {
+        let mut size = Self {
+            bytes: item.content.size(),
+            ..Self::default()
+        };
+        match item.kind {
+            Kind::Folder => size.folders = 1,
+            _ => size.files = 1,
+        }
+        size
+    }
+
+    fn of_all<'a>(items: impl Iterator<Item = Item<'a>>) -> Self {
+        items.map(Self::of).fold(Self::default(), Add::add)
+    }
+
+    fn fits(self, rules: &Rules) -> bool {
+        self.bytes <= rules.max_bytes && self.files.max(self.folders) <= rules.max_files
+    }
+}
+
+impl Add for TreeSize {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes + other.bytes,
+            files: self.files + other.files,
+            folders: self.folders + other.folders,
+        }
+    }
+}
+
+impl Sub for TreeSize {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes - other.bytes,
+            files: self.files - other.files,
+            folders: self.folders - other.folders,
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::files::plain_file;
 
+    /// A path that ends with a slash is a folder, and any other is an empty file.
     fn manifest(paths: &[&'static str]) -> Manifest {
-        let kind = |path: &str| {
-            if path.ends_with('/') {
-                Kind::Folder
-            } else {
-                Kind::File
-            }
-        };
-        paths
-            .iter()
-            .map(|path| {
-                (
-                    path.trim_end_matches('/').as_bytes(),
-                    Item {
-                        kind: kind(path),
-                        ..Item::FOLDER
-                    },
-                )
-            })
-            .collect()
+        let items = paths.iter().map(|path| match path.strip_suffix('/') {
+            Some(folder) => (folder.as_bytes(), Item::FOLDER),
+            None => (path.as_bytes(), plain_file(&[])),
+        });
+        items.collect()
     }
 
     #[test]
@@ -149,17 +202,23 @@ mod tests {
             max_files: 10,
             ..Rules::default()
         };
-        let theirs = manifest(&["README", "Util/", "Util/a", "util/", "util/a"]);
-        let admitted = admit(&theirs, &manifest(&["Readme", "util/"]), &rules, true);
-        assert!(admitted.manifest == manifest(&["README", "util/", "util/a"]));
-        assert_eq!(
-            admitted
-                .refused
-                .iter()
-                .map(|(path, _)| path::show(path))
-                .collect::<Vec<_>>(),
-            ["Util", "Util/a"]
+        let on_box = manifest(&["README", "Util/", "Util/a", "util/", "util/a"]);
+
+        let admitted = admit(
+            &on_box,
+            &manifest(&["Readme", "util/"]),
+            &rules,
+            NameCase::Folded,
         );
-        assert!(admit(&theirs, &Manifest::default(), &rules, false).manifest == theirs);
+        assert!(admitted.manifest == manifest(&["README", "util/", "util/a"]));
+        let refused: Vec<_> = admitted
+            .refused
+            .iter()
+            .map(|item| path::show(&item.path))
+            .collect();
+        assert_eq!(refused, ["Util", "Util/a"]);
+
+        let admitted = admit(&on_box, &Manifest::default(), &rules, NameCase::Sensitive);
+        assert!(admitted.manifest == on_box);
     }
 }

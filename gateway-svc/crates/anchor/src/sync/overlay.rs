@@ -5,39 +5,66 @@ use std::collections::HashSet;
 use outrigger_workspace::{Change, Item, Manifest, path};
 
 /// What a set-up command did to a box's workspace.
-pub(super) struct SetUp<'a> {
+pub struct SetUpChanges<'a> {
     pub before: &'a Manifest,
     pub after: &'a Manifest,
     /// The session's files that set-up wrote on earlier boxes, and that nobody has changed since.
     pub earlier: &'a Manifest,
 }
 
-/// The session's files, with each change of set-up's that no change of the session's is in the way of.
+/// Where the session's files differ from those that set-up ran on.
+struct SessionEdits<'a> {
+    files: &'a Manifest,
+    paths: HashSet<&'a [u8]>,
+    /// Every folder above one of the `paths`.
+    folders: HashSet<&'a [u8]>,
+}
+
+/// The session's files, with each of set-up's changes that does not clash with one of the session's.
 ///
 /// Only the box has the content that set-up wrote, so a file that is no longer `on_box` is left out.
-pub(super) fn overlay(set_up: &SetUp<'_>, session: &Manifest, on_box: &Manifest) -> Manifest {
-    let own: HashSet<&[u8]> = set_up
-        .before
-        .changes(session)
-        .map(|change| change.path)
-        .collect();
-    let above_own: HashSet<&[u8]> = own.iter().flat_map(|path| path::ancestors(path)).collect();
-    let is_file = |item: Option<Item<'_>>| item.is_some_and(|item| item.kind.has_content());
-    let is_available =
-        |change: &Change<'_>| !is_file(change.to) || on_box.get(change.path) == change.to;
-    let replaces_earlier_output = |change: &Change<'_>| {
+pub fn overlay(set_up: &SetUpChanges<'_>, session: &Manifest, on_box: &Manifest) -> Manifest {
+    let edits = SessionEdits::new(set_up.before, session);
+    let mut taken = Vec::new();
+    for change in set_up.before.changes(set_up.after) {
+        let writes_file = has_content(change.to);
+        let is_available = !writes_file || on_box.get(change.path) == change.to;
+
         let present = session.get(change.path);
-        is_file(change.to) && is_file(present) && set_up.earlier.get(change.path) == present
-    };
-    let is_free = |change: &Change<'_>| {
-        let removes_own = change.from == Some(Item::FOLDER) && above_own.contains(change.path);
-        !(own.contains(change.path) || removes_own)
-            && path::ancestors(change.path)
-                .all(|folder| !own.contains(folder) || session.is_folder(folder))
-    };
-    let changes = set_up.before.changes(set_up.after).filter(is_available);
-    let taken = changes.filter(|change| replaces_earlier_output(change) || is_free(change));
-    session.with(taken.map(|change| (change.path, change.to)))
+        let replaces_earlier_output =
+            writes_file && has_content(present) && set_up.earlier.get(change.path) == present;
+        if is_available && (replaces_earlier_output || !edits.clash_with(&change)) {
+            taken.push((change.path, change.to));
+        }
+    }
+    session.with(taken)
+}
+
+impl<'a> SessionEdits<'a> {
+    fn new(before: &'a Manifest, files: &'a Manifest) -> Self {
+        let paths: HashSet<&[u8]> = before.changes(files).map(|change| change.path).collect();
+        let folders = paths
+            .iter()
+            .flat_map(|path| path::ancestors(path))
+            .collect();
+        Self {
+            files,
+            paths,
+            folders,
+        }
+    }
+
+    fn clash_with(&self, change: &Change<'_>) -> bool {
+        let removes_edited_folder =
+            change.from == Some(Item::FOLDER) && self.folders.contains(change.path);
+        let has_lost_its_folder = path::ancestors(change.path)
+            .any(|folder| self.paths.contains(folder) && !self.files.is_folder(folder));
+        self.paths.contains(change.path) || removes_edited_folder || has_lost_its_folder
+    }
+}
+
+fn has_content(item: Option<Item<'_>>) -> bool {
+    item.is_some_and(|item| item.kind.has_content())
 }
 
 #[cfg(test)]
@@ -48,9 +75,9 @@ mod tests {
 
     use super::*;
 
-    /// Empty files differ by their kind.
+    /// Writes or removes some paths at random. The files are empty, and differ only by their kind.
     fn edited(from: &Manifest, rng: &mut fastrand::Rng, edits: usize) -> Manifest {
-        let mut items: BTreeMap<Vec<u8>, Kind> = from
+        let mut kinds: BTreeMap<Vec<u8>, Kind> = from
             .items()
             .map(|(path, item)| (path.into(), item.kind))
             .collect();
@@ -59,27 +86,31 @@ mod tests {
                 .map(|_| rng.char('a'..='c').to_string())
                 .collect();
             let path = names.join("/").into_bytes();
-            items.retain(|own, _| !path::within(own, &path));
-            if let Some(kind) = rng
-                .choice([None, Some(Kind::File), Some(Kind::Executable)])
-                .unwrap()
-            {
-                items.extend(path::ancestors(&path).map(|folder| (folder.into(), Kind::Folder)));
-                items.insert(path, kind);
+            kinds.retain(|other, _| !path::within(other, &path));
+
+            let kind = rng.choice([None, Some(Kind::File), Some(Kind::Executable)]);
+            if let Some(kind) = kind.unwrap() {
+                kinds.extend(path::ancestors(&path).map(|folder| (folder.into(), Kind::Folder)));
+                kinds.insert(path, kind);
             }
         }
-        items
+
+        let content = Content(&[]);
+        kinds
             .iter()
-            .map(|(path, &kind)| {
-                (
-                    &path[..],
-                    Item {
-                        kind,
-                        content: Content(&[]),
-                    },
-                )
-            })
+            .map(|(path, &kind)| (&path[..], Item { kind, content }))
             .collect()
+    }
+
+    /// Whether every path lies in a folder.
+    fn is_tree(manifest: &Manifest) -> bool {
+        manifest
+            .items()
+            .all(|(path, _)| manifest.is_folder(path::split(path).0))
+    }
+
+    fn is_nested(one: &[u8], other: &[u8]) -> bool {
+        path::within(one, other) || path::within(other, one)
     }
 
     #[test]
@@ -89,50 +120,45 @@ mod tests {
             let base = edited(&Manifest::default(), rng, 6);
             let ours = edited(&base, rng, 2);
             let theirs = edited(&base, rng, 3);
-            let set_up = SetUp {
+            let set_up = SetUpChanges {
                 before: &base,
                 after: &theirs,
                 earlier: &Manifest::default(),
             };
+
             let both = overlay(&set_up, &ours, &theirs);
-            let own = || base.changes(&ours);
-            let is_tree = |manifest: &Manifest| {
-                manifest
-                    .items()
-                    .all(|(path, _)| manifest.is_folder(path::split(path).0))
-            };
             assert!(is_tree(&both), "seed {seed}");
-            assert!(
-                own().all(|change| both.get(change.path) == change.to),
-                "seed {seed}"
-            );
+            for change in base.changes(&ours) {
+                assert!(both.get(change.path) == change.to, "seed {seed}");
+            }
+            for change in base.changes(&theirs) {
+                if !base
+                    .changes(&ours)
+                    .any(|our| is_nested(our.path, change.path))
+                {
+                    assert!(both.get(change.path) == change.to, "seed {seed}");
+                }
+            }
+
             assert!(overlay(&set_up, &base, &theirs) == theirs, "seed {seed}");
             assert!(
                 overlay(&set_up, &ours, &both) == both,
                 "seed {seed}: a repeat differs"
             );
+
             let later = edited(&base, rng, 2);
+            let after_more_work = overlay(&set_up, &later, &both);
             assert!(
-                is_tree(&overlay(&set_up, &later, &both)),
+                is_tree(&after_more_work),
                 "seed {seed}: after the session has gone on"
             );
-            assert!(
-                is_tree(&overlay(
-                    &SetUp {
-                        earlier: &ours,
-                        ..set_up
-                    },
-                    &ours,
-                    &theirs
-                )),
-                "seed {seed}"
-            );
-            let is_apart = |path| {
-                own().all(|own| !path::within(own.path, path) && !path::within(path, own.path))
+
+            let second_set_up = SetUpChanges {
+                earlier: &ours,
+                ..set_up
             };
-            let mut apart = base.changes(&theirs).filter(|change| is_apart(change.path));
             assert!(
-                apart.all(|change| both.get(change.path) == change.to),
+                is_tree(&overlay(&second_set_up, &ours, &theirs)),
                 "seed {seed}"
             );
         }

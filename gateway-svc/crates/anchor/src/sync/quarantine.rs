@@ -1,339 +1,332 @@
-//! What a box sends besides working files: commits, an index, LFS objects, and paths that the anchor refuses.
+//! Taking in what a box sends besides working files: commits, an index and LFS objects.
 //!
-//! A pack stays in a folder of its own until git has checked every object in it. Only commit ids are taken from a box,
-//! never names. What fails a check is archived as plain files, where nothing reads or runs it.
+//! A pack stays in a folder of its own until git has checked every object in it. Only commit ids are
+//! taken from a box, never the names of refs. What fails a check is archived.
 
-use std::{fs, io::Write, path::Path};
+use std::{fs, path::Path};
 
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::{File, RepositoryReport, RepositoryState};
 use outrigger_workspace::{
-    At, Content, Error as Fault, Item, Kind, Manifest,
-    git::{ASIDE, PENDING, Repository, Standing, is_id, lfs},
+    At, Content, Error as EngineError, Manifest, Source,
+    git::{ASIDE, PENDING, Run, Standing, lfs},
     path,
     server::MAX_TIPS,
     store::flush_folder,
-    write::tag,
 };
 
-use super::{Error, Result, adopt::KEPT, error::brief, job::Job, record::Ledger, work::Work};
-use gateway_store::workspaces::Update;
+use crate::{
+    Error, Result,
+    error::brief,
+    files::plain_file,
+    git::{CommitIds, KEPT_REFS, ObjectId, Repo},
+    job::AnchorJob,
+    notices::PendingNotices,
+    store::{AnchorStore, DISK_BLOCK, RefusedPath, archive_refused},
+};
 
 /// The largest tree, commit or delta that git may hold in memory. Large files are streamed.
 const MAX_ALLOCATION: u64 = 256 << 20;
+/// All the memory that git may use to check a pack.
 const MAX_MEMORY: u64 = 2 << 30;
-/// Objects in one pack, beyond four for each file of the limit.
+/// A pack may have this many objects for each file of the limit, and the spare ones besides.
+const OBJECTS_PER_FILE: u64 = 4;
 const SPARE_OBJECTS: u64 = 100_000;
 /// What an object takes in a pack's index, at most.
-const INDEX_ROW: u64 = 48;
-/// What a file takes on disk at the least.
-pub(super) const BLOCK: u64 = 4096;
+const INDEX_ROW_BYTES: u64 = 48;
+
+/// Checks what a box has sent for one repository, and moves it into the anchor's.
+pub struct Quarantine<'a> {
+    store: &'a mut AnchorStore,
+    repo: &'a Repo,
+    notices: &'a mut PendingNotices,
+    job: &'a AnchorJob,
+    /// What has been put on disk and stays there, even if a later check fails.
+    added_bytes: u64,
+}
 
 /// What became of one of a box's repositories.
-pub(super) enum Taken {
-    /// Everything that this needs is now here.
-    At(Standing),
-    Nothing,
+pub enum RepoIntake {
+    /// The anchor's repository now has every object that this state needs.
+    Taken(Standing),
+    /// The box has nothing new, or no repository.
+    Unchanged,
     Refused,
 }
 
-impl Work {
-    /// `known` lists the tips that need no new ref.
-    pub fn take_repository(
-        &mut self,
-        number: usize,
-        report: &RepositoryReport,
-        known: &[String],
-        job: &Job,
-    ) -> Result<Taken> {
-        let Some(state) = &report.state else {
-            self.notices
-                .push("The box's git repository is gone, so only files come back".into());
-            return Ok(Taken::Nothing);
-        };
-        if report.has_worktrees {
-            self.notices.push("The agent made a linked git worktree. Its commits are kept, but files that are ignored or outside the workspace are not".into());
-        }
-        let mut added = 0;
-        let taken = self.take_objects(number, state, report, known, &mut added);
-        let ledger = Ledger {
-            extra_bytes: self.ledger.extra_bytes + added,
-            ..self.ledger.clone()
-        };
-        self.commit("workspace.objects", ledger, Update::default(), job)?;
-        match taken {
-            Err(Error::Engine(fault @ (Fault::Malformed(_) | Fault::Command { .. }))) => {
-                let why = brief(&gateway_text::chain(&fault));
-                self.notices.push(if report.tips.is_empty() {
-                    format!("The box's commits were refused, so its files come back as uncommitted work: {why}")
-                } else {
-                    format!("The box's other branches and its stash were refused: {why}")
-                });
-                let name = &b"the refused pack"[..];
-                let pack = Manifest::from_iter([(
-                    name,
-                    Item {
-                        kind: Kind::File,
-                        content: Content(&report.pack),
-                    },
-                )]);
-                let refused =
-                    (!report.pack.is_empty()).then(|| (name.to_vec(), "git's checks failed"));
-                self.archive(&pack, refused.as_slice(), job)
-                    .map(|_| Taken::Refused)
-            }
-            taken => Ok(taken?.map_or(Taken::Nothing, Taken::At)),
+impl<'a> Quarantine<'a> {
+    pub fn new(
+        store: &'a mut AnchorStore,
+        repo: &'a Repo,
+        notices: &'a mut PendingNotices,
+        job: &'a AnchorJob,
+    ) -> Self {
+        Self {
+            store,
+            repo,
+            notices,
+            job,
+            added_bytes: 0,
         }
     }
 
     /// Archives the bundles of submodules that were added on the box. Tells whether there was room.
-    pub fn take_bundles(&mut self, bundles: &[File], job: &Job) -> Result<bool> {
-        let mut fits = true;
-        for File { name, content } in bundles {
-            let refused = [(
-                gateway_text::one_line(name, path::MAX_PATH).into_bytes(),
-                "a new submodule's commits, as a git bundle",
-            )];
-            let item = Item {
-                kind: Kind::File,
-                content: Content(content),
-            };
-            fits &= self.archive(
-                &Manifest::from_iter([(&refused[0].0[..], item)]),
-                &refused,
-                job,
-            )?;
+    pub fn archive_bundles(&mut self, bundles: &[File]) -> Result<bool> {
+        let mut is_complete = true;
+        for bundle in bundles {
+            let name = gateway_text::one_line(&bundle.name, path::MAX_PATH);
+            let reason = "a new submodule's commits, as a git bundle";
+            if !self.archive_file(&name, &bundle.content, reason)? {
+                is_complete = false;
+            }
         }
-        Ok(fits)
+        Ok(is_complete)
     }
 
-    /// Counts in `added` the bytes that stay on disk, even if it then fails.
+    /// Takes the objects that the report offers. `new_tips` are those of its tips that need a ref.
+    pub fn take(mut self, report: &RepositoryReport, new_tips: &[&str]) -> Result<RepoIntake> {
+        let Some(state) = &report.state else {
+            self.notices
+                .push("The box's git repository is gone, so only files come back");
+            return Ok(RepoIntake::Unchanged);
+        };
+        if report.has_worktrees {
+            self.notices.push(
+                "The agent made a linked git worktree. Its commits are kept, but files that are \
+                 ignored or outside the workspace are not",
+            );
+        }
+
+        let taken = self.take_objects(state, report, new_tips);
+        self.store.update("workspace.objects", self.job, |state| {
+            state.extra_bytes += self.added_bytes;
+        })?;
+        match taken {
+            Err(Error::Engine(
+                fault @ (EngineError::Malformed(_) | EngineError::Command { .. }),
+            )) => {
+                self.refuse(report, &fault)?;
+                Ok(RepoIntake::Refused)
+            }
+            taken => taken,
+        }
+    }
+
+    fn refuse(&mut self, report: &RepositoryReport, fault: &EngineError) -> Result<()> {
+        let why = brief(&gateway_text::chain(fault));
+        self.notices.push(if report.tips.is_empty() {
+            format!(
+                "The box's commits were refused, so its files come back as uncommitted work: {why}"
+            )
+        } else {
+            format!("The box's other branches and its stash were refused: {why}")
+        });
+        if !report.pack.is_empty() {
+            self.archive_file("the refused pack", &report.pack, "git's checks failed")?;
+        }
+        Ok(())
+    }
+
+    /// Tells whether there was room.
+    fn archive_file(&mut self, name: &str, chunks: &[u8], reason: &str) -> Result<bool> {
+        let manifest = Manifest::from_iter([(name.as_bytes(), plain_file(chunks))]);
+        let refused = [RefusedPath {
+            path: name.into(),
+            reason: reason.into(),
+        }];
+        let archived = archive_refused(self.store, &manifest, &refused, self.job)?;
+        self.notices.extend(archived.notice);
+        Ok(archived.is_complete)
+    }
+
     fn take_objects(
         &mut self,
-        number: usize,
         state: &RepositoryState,
         report: &RepositoryReport,
-        known: &[String],
-        added: &mut u64,
-    ) -> Result<Option<Standing>> {
+        new_tips: &[&str],
+    ) -> Result<RepoIntake> {
         for object in &report.lfs {
-            self.take_lfs(&self.repositories[number], object)?;
-            *added += Content(&object.content).size() + BLOCK;
+            self.take_lfs_object(object)?;
         }
-        let new_tips = || report.tips.iter().filter(|tip| !known.contains(tip));
-        if *state == self.ledger.baseline.repositories[number] && new_tips().next().is_none() {
-            return Ok(None);
+        let number = self.repo.number;
+        if *state == self.store.state().baseline.repositories[number] && new_tips.is_empty() {
+            return Ok(RepoIntake::Unchanged);
         }
-        let repository = &self.repositories[number];
-        let index = self.index(number, &state.index)?;
-        let standing = Standing {
+
+        let on_box = Standing {
             head: state.head.clone(),
             pending: state.pending.clone(),
-            index,
+            index: self.store.load_index(number, &state.index)?,
             refs: Vec::new(),
         };
-        let commits: Vec<&String> = standing.commits().chain(&report.tips).collect();
-        let named = commits.len() <= 2 * MAX_TIPS
-            && state
-                .pending
-                .iter()
-                .all(|own| PENDING.contains(&own.name.as_str()));
-        ensure(
-            named && commits.iter().all(|id| is_id(id)),
-            "the list of commits",
-        )?;
+        let commits = named_commits(&on_box, &report.tips)
+            .ok_or(EngineError::Malformed("the list of commits"))?;
         if !report.pack.is_empty() {
-            *added += self.take_pack(repository, Content(&report.pack))?;
+            self.take_pack(Content(&report.pack))?;
         }
-        ensure(self.has_commits(number, commits)?, "a commit id")?;
-        ensure(self.has_staged(number, &standing)?, "the index")?;
-
-        let mut aside = Vec::new();
-        for tip in new_tips() {
-            let is_merged = self.descends(number, tip, &standing.head)?;
-            let name = self.keep_commit(number, if is_merged { KEPT } else { ASIDE }, tip)?;
-            *added += BLOCK;
-            aside.extend((!is_merged).then_some(name));
-        }
-        let notice = |refs| {
-            format!(
-                "Commits on the box's other branches or in its stash are kept in the anchor as {refs}"
-            )
-        };
-        self.notices.extend(path::list(aside).map(notice));
-        Ok(Some(standing))
-    }
-
-    pub fn has_commits<'a>(
-        &self,
-        number: usize,
-        commits: impl IntoIterator<Item = &'a String>,
-    ) -> Result<bool> {
-        let commits = Vec::from_iter(commits);
-        Ok(self.repositories[number]
-            .having("commit", &commits)?
-            .iter()
-            .eq(commits))
-    }
-
-    /// Whether the repository has the files that an index stages differently from the baseline's.
-    pub fn has_staged(&self, number: usize, standing: &Standing) -> Result<bool> {
-        let before = self.baseline.standings[number].index.table();
-        let staged = standing.index.stages().filter(|(name, stage)| {
-            !stage.is_gitlink() && before.get(name) != standing.index.table().get(name)
-        });
-        let staged: Vec<String> = staged.map(|(_, stage)| hex::encode(stage.id)).collect();
-        Ok(self.repositories[number].having("blob", &staged)? == staged)
-    }
-
-    /// Gives the bytes that the repository has grown by.
-    fn take_pack(&self, repository: &Repository, pack: Content<'_>) -> Result<u64> {
-        let (rules, source): (_, &dyn outrigger_workspace::Source) = (&self.setup.rules, self);
-        let start = pack
-            .pieces()
-            .next()
-            .map(|piece| source.need(&piece))
-            .transpose()?
-            .unwrap_or_default();
-        let count = start
-            .get(8..)
-            .and_then(<[u8]>::first_chunk)
-            .map(|count| u64::from(u32::from_be_bytes(*count)));
+        ensure(self.repo.has_commits(&commits)?, "a commit id")?;
+        let known_index = &self.store.baseline().repos[number].index;
         ensure(
-            count.is_some_and(|count| count <= 4 * rules.max_files + SPARE_OBJECTS),
-            "the pack's header",
+            self.repo.has_staged_files(&on_box.index, known_index)?,
+            "the index",
         )?;
 
-        let scratch = self.place.scratch()?;
-        let objects = repository.dir.join("objects");
-        let quarantine = scratch.path();
-        fs::create_dir(quarantine.join("pack")).at("create", quarantine)?;
-        let git = |words| {
-            repository
-                .git
-                .command(words)
-                .env("GIT_OBJECT_DIRECTORY", quarantine)
-                .memory(MAX_ALLOCATION, MAX_MEMORY)
-        };
-        let check = git(
-            "-c core.bigFileThreshold=32m -c pack.writeReverseIndex=false index-pack --strict --stdin --threads=1",
-        );
-        let check = check.env(
-            "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-            path::quote(path::bytes(&objects)),
-        );
-        let said = check.feed_with(|stdin| pack.copy(source, stdin, "git"))?;
-        let name = said
-            .trim_ascii_end()
-            .strip_prefix(b"pack\t")
-            .and_then(|name| name.to_str().ok())
-            .filter(|name| is_id(name));
-        let name = name.ok_or(Fault::Malformed("the pack's ending"))?;
-
-        let sizes =
-            git("cat-file --buffer --unordered --batch-all-objects --batch-check=%(objectsize)")
-                .text()?;
-        let sizes = || sizes.lines().map(|size| size.parse().unwrap_or(u64::MAX));
-        // Trees and commits have to fit, however small a limit the profile puts on files.
-        let fits = sizes().all(|size| size <= rules.max_file_bytes.max(MAX_ALLOCATION));
-        ensure(
-            fits && sizes().fold(0, u64::saturating_add) <= self.extra_room(),
-            "the pack, which unpacks to more than the limits,",
+        // The new tips are among the commits that have just been checked.
+        self.keep_tips(
+            new_tips.iter().map(ObjectId::trusted),
+            on_box.head_id().as_ref(),
         )?;
-        let is_new = !objects.join(format!("pack/pack-{name}.idx")).exists();
-        for file in ["pack", "idx"].map(|ending| format!("pack/pack-{name}.{ending}")) {
-            fs::rename(quarantine.join(&file), objects.join(&file))
-                .at("write", objects.join(&file))?;
-        }
-        flush_folder(&objects.join("pack"))?;
-        Ok(if is_new {
-            pack.size() + INDEX_ROW * count.unwrap_or_default() + BLOCK
-        } else {
-            0
-        })
+        Ok(RepoIntake::Taken(on_box))
     }
 
-    fn take_lfs(&self, repository: &Repository, object: &File) -> Result<()> {
-        ensure(lfs::is_object_id(&object.name), "an LFS object's id")?;
-        Ok(repository.put_with(lfs::object_path(&object.name), |file| {
-            let mut naming = lfs::Naming::new(file);
-            Content(&object.content).copy(self, &mut naming, "an LFS object")?;
-            ensure(naming.id() == object.name, "an LFS object")
-        })?)
-    }
-
-    /// Keeps the content of refused paths as plain files with names of our own, beside a list of what they were.
-    /// Tells whether there was room for all of it.
-    pub fn archive(
+    /// Puts each tip under a ref. Those that the box's head does not reach become side refs.
+    fn keep_tips(
         &mut self,
-        manifest: &Manifest,
-        refused: &[(Vec<u8>, impl AsRef<str>)],
-        job: &Job,
-    ) -> Result<bool> {
-        let folder = self.place.folder.join("refused");
-        let mut added = 0;
-        let mut list = String::new();
-        let mut fits = true;
-        for (path, why) in refused {
-            let Some(item) = manifest.get(path).filter(|item| item.kind.has_content()) else {
-                continue;
-            };
-            let name = tag(&[path, item.content.0].concat());
-            if fs::metadata(folder.join(&name)).is_ok_and(|file| file.len() == item.content.size())
-            {
-                continue;
+        tips: impl Iterator<Item = ObjectId>,
+        head: Option<&ObjectId>,
+    ) -> Result<()> {
+        let mut side_refs = Vec::new();
+        for tip in tips {
+            if self.repo.is_ancestor(Some(&tip), head)? {
+                self.repo.keep_commit(KEPT_REFS, &tip)?;
+            } else {
+                side_refs.push(self.repo.keep_commit(ASIDE, &tip)?);
             }
-            if !self.has_extra_room(added + item.content.size() + BLOCK) {
-                fits = false;
-                continue;
-            }
-            added += item.content.size() + BLOCK;
-            let mut file = fs::create_dir_all(&folder)
-                .and_then(|()| fs::File::create(folder.join(&name)))
-                .at("write", &folder)?;
-            item.content.copy(self, &mut file, &folder)?;
-            list += &format!("{name}\t{}\t{}\n", path::show(path), why.as_ref());
+            self.added_bytes += DISK_BLOCK;
         }
-        if !list.is_empty() {
-            append_and_flush(&folder.join("index.txt"), &list).at("write", &folder)?;
-            let ledger = Ledger {
-                extra_bytes: self.ledger.extra_bytes + added,
-                ..self.ledger.clone()
-            };
-            self.commit("workspace.archive", ledger, Update::default(), job)?;
-        }
-        // A refused folder stands for everything in it.
-        let is_refused = |path: &[u8]| {
-            refused
-                .binary_search_by(|(own, _)| own[..].cmp(path))
-                .is_ok()
-        };
-        let tops: Vec<_> = refused
-            .iter()
-            .filter(|(path, _)| !path::ancestors(path).next().is_some_and(is_refused))
-            .collect();
-        if let (Some((_, why)), Some(paths)) =
-            (tops.first(), path::list(tops.iter().map(|(path, _)| path)))
-        {
-            let why = why.as_ref();
-            let folder = folder.display();
+
+        if let Some(refs) = path::list(side_refs) {
             self.notices.push(format!(
-                "Refused from the box: {paths} ({why}). The content is kept in {folder}; see index.txt there"
+                "Commits on the box's other branches or in its stash are kept in the anchor as \
+                 {refs}"
             ));
         }
-        Ok(fits)
+        Ok(())
+    }
+
+    fn take_pack(&mut self, pack: Content<'_>) -> Result<()> {
+        let object_count = self.checked_object_count(pack)?;
+
+        let scratch = self.store.home.scratch()?;
+        let quarantine = scratch.path();
+        let objects = self.repo.files.dir.join("objects");
+        let name = self.index_pack(pack, quarantine, &objects)?;
+        self.check_unpacked_sizes(quarantine)?;
+
+        let is_new = !objects.join(format!("pack/pack-{name}.idx")).exists();
+        for extension in ["pack", "idx"] {
+            let file = format!("pack/pack-{name}.{extension}");
+            let destination = objects.join(&file);
+            fs::rename(quarantine.join(&file), &destination).at("write", &destination)?;
+        }
+        flush_folder(&objects.join("pack"))?;
+
+        if is_new {
+            self.added_bytes += pack.size() + INDEX_ROW_BYTES * object_count + DISK_BLOCK;
+        }
+        Ok(())
+    }
+
+    /// Reads the count from the pack's header, where it follows the signature and the version.
+    fn checked_object_count(&self, pack: Content<'_>) -> Result<u64> {
+        let source: &dyn Source = self.store;
+        let start = match pack.pieces().next() {
+            Some(chunk) => source.need(&chunk)?,
+            None => bytes::Bytes::new(),
+        };
+        let field = start.get(8..).and_then(<[u8]>::first_chunk);
+        let count = field.map(|field| u64::from(u32::from_be_bytes(*field)));
+
+        let limit = OBJECTS_PER_FILE * self.store.spec.rules.max_files + SPARE_OBJECTS;
+        match count {
+            Some(count) if count <= limit => Ok(count),
+            _ => Err(EngineError::Malformed("the pack's header").into()),
+        }
+    }
+
+    /// Has git check the pack and write it into the quarantine. Gives the id that git names it by.
+    fn index_pack(&self, pack: Content<'_>, quarantine: &Path, objects: &Path) -> Result<ObjectId> {
+        fs::create_dir(quarantine.join("pack")).at("create", quarantine)?;
+        let check = self.git_in(
+            quarantine,
+            "-c core.bigFileThreshold=32m -c pack.writeReverseIndex=false index-pack --strict \
+             --stdin --threads=1",
+        );
+        let store: &AnchorStore = self.store;
+        let printed = check
+            .env(
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+                path::quote(path::bytes(objects)),
+            )
+            .feed_with(|stdin| pack.copy(store, stdin, "git"))?;
+
+        let name = printed.trim_ascii_end().strip_prefix(b"pack\t");
+        let name = name.and_then(|name| ObjectId::parse(name.to_str().ok()?));
+        Ok(name.ok_or(EngineError::Malformed("the pack's ending"))?)
+    }
+
+    fn check_unpacked_sizes(&self, quarantine: &Path) -> Result<()> {
+        let list = "cat-file --buffer --unordered --batch-all-objects --batch-check=%(objectsize)";
+        let listed = self.git_in(quarantine, list).text()?;
+
+        let mut largest = 0;
+        let mut total: u64 = 0;
+        for line in listed.lines() {
+            let size = line.parse().unwrap_or(u64::MAX);
+            largest = size.max(largest);
+            total = total.saturating_add(size);
+        }
+
+        // Trees and commits have to fit, however small a limit the profile puts on files.
+        let max_object_bytes = self.store.spec.rules.max_file_bytes.max(MAX_ALLOCATION);
+        let fits = largest <= max_object_bytes && total <= self.store.quota().max_extra_bytes();
+        Ok(ensure(
+            fits,
+            "the pack, which unpacks to more than the limits,",
+        )?)
+    }
+
+    /// A git command that sees the quarantine as its object directory, and has bounded memory.
+    fn git_in(&self, quarantine: &Path, words: &str) -> Run {
+        self.repo
+            .git()
+            .command(words)
+            .env("GIT_OBJECT_DIRECTORY", quarantine)
+            .memory(MAX_ALLOCATION, MAX_MEMORY)
+    }
+
+    fn take_lfs_object(&mut self, object: &File) -> Result<()> {
+        ensure(lfs::is_object_id(&object.name), "an LFS object's id")?;
+        let content = Content(&object.content);
+        self.repo
+            .files
+            .put_with(lfs::object_path(&object.name), |file| {
+                let mut hashing = lfs::Naming::new(file);
+                content.copy(self.store, &mut hashing, "an LFS object")?;
+                ensure(hashing.id() == object.name, "an LFS object")
+            })?;
+        self.added_bytes += content.size() + DISK_BLOCK;
+        Ok(())
     }
 }
 
-/// Flushes the whole file system, which covers any number of archived files. Archiving is rare.
-fn append_and_flush(path: &Path, text: &str) -> std::io::Result<()> {
-    let mut file = fs::File::options().create(true).append(true).open(path)?;
-    file.write_all(text.as_bytes())?;
-    #[cfg(target_os = "linux")]
-    rustix::fs::syncfs(&file)?;
-    file.sync_all()
+/// All the commits that a box names. `None` if they are too many, or a name or an id is malformed.
+fn named_commits(on_box: &Standing, tips: &[String]) -> Option<Vec<ObjectId>> {
+    let commits: Vec<&String> = on_box.commits().chain(tips).collect();
+    let has_known_names = on_box
+        .pending
+        .iter()
+        .all(|pending| PENDING.contains(&pending.name.as_str()));
+    if commits.len() > 2 * MAX_TIPS || !has_known_names {
+        return None;
+    }
+    commits.into_iter().map(|id| ObjectId::parse(id)).collect()
 }
 
-fn ensure(holds: bool, what: &'static str) -> Result<(), Fault> {
-    holds.then_some(()).ok_or(Fault::Malformed(what))
+fn ensure(is_sound: bool, what: &'static str) -> Result<(), EngineError> {
+    if is_sound {
+        Ok(())
+    } else {
+        Err(EngineError::Malformed(what))
+    }
 }

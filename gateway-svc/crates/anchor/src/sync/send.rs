@@ -1,339 +1,170 @@
-//! Making a box equal to the anchor, in two round trips when the box is empty or already equal.
+//! Making a box equal to the anchor. It takes two round trips when the box is empty or already equal.
 
-use std::{collections::HashSet, path::Path, sync::atomic::Ordering::Relaxed};
-
-use outrigger_protocol::workspace::{
-    File, Plan, RepositoryReport, RepositoryUpdate, ScanRequest, ScanResponse,
-};
-use outrigger_workspace::{
-    Content, Kind, Manifest, Piece, Source, frame,
-    git::{Borrowed, Repository, lfs},
-    piece::Located,
-};
+use outrigger_protocol::workspace::{Plan, ScanRequest, ScanResponse};
+use outrigger_workspace::{Manifest, Source, frame};
 
 use super::{
-    BoxChanges, Remote, Result, Sent,
-    aside::Aside,
-    child,
-    job::Job,
-    lock::Locked,
-    remote::until_steady,
-    work::{Look, Version, Work},
+    link::{BoxSync, TransferAttempt, retry_while_files_change},
+    payload::{self, GitPayload},
+    set_up,
 };
+use crate::{BoxChanges, Result, Sent, checkpoint, store::Version};
 
-/// The packs and LFS objects that go with a plan.
-struct Luggage {
-    files: Located,
-    scratch: Vec<tempfile::TempDir>,
+/// No session has this lineage, so a box that holds only a starting snapshot is never adopted.
+const START_LINEAGE: &str = "start";
+
+/// Sends one version of the workspace to a box.
+pub struct WorkspaceSender<'a> {
+    sync: BoxSync<'a>,
 }
 
-impl Locked {
+impl<'a> WorkspaceSender<'a> {
+    pub fn new(sync: BoxSync<'a>) -> Self {
+        Self { sync }
+    }
+
     /// Sends the anchor as it stands, which becomes the baseline.
-    pub fn send(&mut self, remote: &Remote, theirs: BoxChanges, job: &Job) -> Result<Sent> {
-        self.is_away = true;
+    pub fn send(mut self, box_changes: BoxChanges) -> Result<Sent> {
+        let job = self.sync.job;
+        self.sync.anchor.tree.is_work_on_box = true;
+
         // The box scans its workspace while the anchor is scanned here.
-        let reply = remote.scan(self.scan_request_for_writing(), job);
-        let Look {
-            version,
-            has_ignored,
-            ..
-        } = self.look_now(job)?;
-        self.accept_for_sending(&version, job)?;
-        let report = self.while_unlocked(job, || reply(job))?;
-        let sent = self.send_version(remote, &version, theirs, report, job)?;
-        Ok(Sent {
-            left_ignored: has_ignored == Some(true),
-            ..sent
-        })
+        let box_scan = self.sync.remote.start_scan(self.scan_request(), job);
+        let scan = self.sync.anchor.scan(job)?;
+        checkpoint::accept_for_sending(self.sync.anchor, &scan.version, job)?;
+        let report = self
+            .sync
+            .anchor
+            .while_unlocked(job, || box_scan.wait(job))?;
+
+        let mut sent = self.send_version(&scan.version, box_changes, report)?;
+        sent.left_ignored = scan.left_out.is_some_and(|left_out| left_out.has_ignored);
+        Ok(sent)
     }
 
     /// Sends the baseline, and leaves it as it is: another box still owns the work, and builds on it.
-    pub fn send_ahead(&mut self, remote: &Remote, theirs: BoxChanges, job: &Job) -> Result<Sent> {
-        let version = self.version(&self.ledger.baseline)?;
-        let report = self.scan(remote, self.scan_request_for_writing(), job)?;
-        self.send_version(remote, &version, theirs, report, job)
+    pub fn send_ahead(mut self, box_changes: BoxChanges) -> Result<Sent> {
+        let store = &self.sync.anchor.store;
+        let baseline = store.load_version(&store.state().baseline)?;
+        let report = self.scan_box()?;
+        self.send_version(&baseline, box_changes, report)
     }
 
-    /// `report` is the box's answer to a first scan.
+    /// Sends the version that the session started from, and gives its manifest.
+    pub fn send_base(mut self) -> Result<Manifest> {
+        // A version that is loaded from its record has no refs, so no side ref of the agent's goes.
+        let store = &self.sync.anchor.store;
+        let base = store.load_version(&store.spec.base)?;
+        retry_while_files_change(|attempt| {
+            let report = self.scan_box()?;
+            self.deliver(&base, START_LINEAGE, &report, attempt)
+        })?;
+        Ok(base.manifest)
+    }
+
     fn send_version(
         &mut self,
-        remote: &Remote,
         version: &Version,
-        theirs: BoxChanges,
-        report: ScanResponse,
-        job: &Job,
+        box_changes: BoxChanges,
+        first_report: ScanResponse,
     ) -> Result<Sent> {
-        let mut first = Some(report);
-        let lineage = self.lineage();
-        let report = until_steady(|is_repeat| {
-            let report = match first.take() {
+        let lineage = self.sync.lineage();
+        let mut first_report = Some(first_report);
+        let report = retry_while_files_change(|attempt| {
+            let report = match first_report.take() {
                 Some(report) => report,
-                None => self.scan(remote, self.scan_request_for_writing(), job)?,
+                None => self.scan_box()?,
             };
-            let mut merged = None;
-            if theirs == BoxChanges::KeepSetUp {
-                let on_box =
-                    self.fetch_tables(remote, &report.manifest, std::iter::empty(), job)?;
-                merged = Some(self.with_set_up_output(version, &on_box)?);
-            }
-            self.deliver(
-                remote,
-                merged.as_ref().unwrap_or(version),
-                &lineage,
-                &report,
-                is_repeat,
-                job,
-            )?;
+            let target = match box_changes {
+                BoxChanges::Undo => version,
+                BoxChanges::KeepSetUp => {
+                    let on_box = self.sync.fetch_tables(&report.manifest, &[])?;
+                    &set_up::with_output(&self.sync.anchor.store, version, &on_box)?
+                }
+            };
+            self.deliver(target, &lineage, &report, attempt)?;
             Ok(report)
         })?;
-        let mut ledger = self.ledger.clone();
-        ledger.note_boot(&report.boot);
-        self.commit("workspace.sent", ledger, Default::default(), job)?;
-        if report.repositories.is_empty() && !self.repositories.is_empty() {
-            self.notices
-                .push("The box has no git, so it gets the files without their history".into());
+
+        let job = self.sync.job;
+        let anchor = &mut **self.sync.anchor;
+        anchor.store.update("workspace.sent", job, |state| {
+            state.note_box_boot(&report.boot)
+        })?;
+        if report.repositories.is_empty() && !anchor.repos.is_empty() {
+            anchor
+                .notices
+                .push("The box has no git, so it gets the files without their history");
         }
         Ok(Sent {
-            bytes: job.moved.load(Relaxed),
+            bytes: job.wire_bytes(),
             left_ignored: false,
-            notices: self.tell(job)?,
+            notices: anchor.notices.take_new(&mut anchor.store, job)?,
         })
     }
 
     /// Makes the box, which is as `report` says, equal to a version.
-    pub fn deliver(
+    fn deliver(
         &mut self,
-        remote: &Remote,
         version: &Version,
         lineage: &str,
         report: &ScanResponse,
-        is_repeat: bool,
-        job: &Job,
+        attempt: TransferAttempt,
     ) -> Result<()> {
-        let mut luggage = Luggage {
-            files: Located::default(),
-            scratch: Vec::new(),
-        };
-        let mut repositories = Vec::new();
-        for (number, theirs) in report
-            .repositories
-            .iter()
-            .enumerate()
-            .take(self.repositories.len())
-        {
-            repositories.extend(self.update(number, version, theirs, &mut luggage)?);
-        }
-        let from = report.manifest.clone();
-        let to = version.manifest.content().clone();
-        if from == to && repositories.is_empty() && report.lineage == lineage {
-            return Ok(());
-        }
-        let theirs = self.fetch_tables(remote, &from, std::iter::empty(), job)?;
-        let wanted = self.wanted(version, &theirs, report, &repositories);
-        if is_repeat {
-            // Stored frames are sent unread, so a damaged one may be why the box lacked something. Reading finds it.
-            wanted
-                .iter()
-                .try_for_each(|piece| self.content.read(piece).map(drop))?;
-        }
-        job.expect(wanted.iter().map(|piece| piece.size() as u64).sum());
-        let plan = Plan {
-            from,
-            to,
-            repositories,
+        let mut git_payload = GitPayload::default();
+        let mut plan = Plan {
+            from: report.manifest.clone(),
+            to: version.manifest.content().clone(),
+            repositories: Vec::new(),
             lineage: lineage.into(),
         };
-        let content = self.content.clone();
-        let anchor = self.unlocked_source();
-        self.while_unlocked(job, || {
-            remote.write(plan, job, |emit| {
-                match frame::ship(
-                    &wanted,
-                    &content,
-                    &[&luggage.files as &dyn Source, &anchor],
-                    emit,
-                )? {
-                    0 => Ok(()),
-                    _ => Err(outrigger_workspace::Error::Missing.into()),
+        for (repo, on_box) in self.sync.anchor.repos.iter().zip(&report.repositories) {
+            let update = git_payload.add_update(&self.sync.anchor.store, repo, version, on_box)?;
+            plan.repositories.extend(update);
+        }
+        if plan.from == plan.to && plan.repositories.is_empty() && report.lineage == lineage {
+            return Ok(());
+        }
+
+        let on_box = self.sync.fetch_tables(&plan.from, &[])?;
+        let BoxSync {
+            anchor,
+            remote,
+            job,
+        } = &mut self.sync;
+        let wanted =
+            payload::lacking_chunks(&anchor.repos, version, &plan.repositories, report, &on_box);
+        let content = anchor.store.content().clone();
+        if attempt == TransferAttempt::Repeat {
+            // Stored frames are sent unread, so a damaged one may be why the last attempt failed.
+            // Reading finds the damage.
+            for chunk in &wanted {
+                content.read(chunk)?;
+            }
+        }
+        job.start_progress(wanted.iter().map(|chunk| chunk.size() as u64).sum());
+
+        let stored = anchor.unlocked_source();
+        let elsewhere = [&git_payload.files as &dyn Source, &stored];
+        anchor.while_unlocked(job, || {
+            remote.write(plan, job, |send_frame| {
+                let missing_count = frame::ship(&wanted, &content, &elsewhere, send_frame)?;
+                if missing_count > 0 {
+                    return Err(outrigger_workspace::Error::Missing.into());
                 }
+                Ok(())
             })
         })
     }
-}
 
-impl Work {
-    /// Names the session and the generation of its baseline.
-    pub fn lineage(&self) -> String {
-        format!("{}.{}", self.place.session, self.ledger.generation)
+    fn scan_box(&mut self) -> Result<ScanResponse> {
+        self.sync.scan(self.scan_request())
     }
 
-    pub fn scan_request(&self) -> ScanRequest {
-        ScanRequest {
-            rules: Some(self.setup.rules.clone()),
-            ..ScanRequest::default()
-        }
-    }
-
-    pub fn scan_request_for_writing(&self) -> ScanRequest {
+    fn scan_request(&self) -> ScanRequest {
         ScanRequest {
             writing: true,
-            ..self.scan_request()
+            ..self.sync.scan_request()
         }
-    }
-
-    /// The pieces that the box lacks, in the order in which it will use them.
-    fn wanted(
-        &self,
-        version: &Version,
-        theirs: &Manifest,
-        report: &ScanResponse,
-        updates: &[RepositoryUpdate],
-    ) -> Vec<Piece> {
-        let indexes = report
-            .repositories
-            .iter()
-            .filter_map(|own| Some(&own.state.as_ref()?.index));
-        let their_tables: HashSet<Piece> = indexes
-            .chain([&report.manifest])
-            .flat_map(|table| Content(table).pieces())
-            .collect();
-        let indexes = updates
-            .iter()
-            .filter_map(|update| Some(&update.state.as_ref()?.index));
-        let tables = [version.manifest.content()]
-            .into_iter()
-            .chain(indexes)
-            .flat_map(|table| Content(table).pieces());
-        let spare: HashSet<Piece> = Content(&report.spare).pieces().collect();
-        let tables = tables.filter(|piece| !their_tables.contains(piece));
-
-        let borrow = |update: &RepositoryUpdate| {
-            let repository = &self.repositories[update.number as usize];
-            let standing = &version.standings[update.number as usize];
-            Borrowed::new(
-                repository.git.clone(),
-                &repository.rules.prefix,
-                &standing.index,
-                &update.likeness,
-                &version.manifest,
-            )
-        };
-        let borrowed: Vec<Borrowed> = updates.iter().map(borrow).collect();
-        let changes = theirs
-            .changes(&version.manifest)
-            .filter(|change| change.from.is_none_or(|item| item.kind != Kind::Oversized));
-        let files = changes
-            .flat_map(|change| change.content().pieces())
-            .filter(|piece| !borrowed.iter().any(|own| own.has(piece)));
-        let git_files = updates
-            .iter()
-            .flat_map(|update| &update.files)
-            .flat_map(|file| Content(&file.content).pieces());
-        let mut files: Vec<Piece> = git_files.chain(files).collect();
-        let mut lacking: HashSet<Piece> = files.iter().copied().collect();
-        theirs.pieces().for_each(|piece| _ = lacking.remove(&piece));
-        files.retain(|piece| lacking.contains(piece));
-        frame::lacking(tables.chain(files), |piece| spare.contains(piece))
-    }
-
-    /// What one of the box's repositories needs, if anything.
-    fn update(
-        &self,
-        number: usize,
-        version: &Version,
-        theirs: &RepositoryReport,
-        luggage: &mut Luggage,
-    ) -> Result<Option<RepositoryUpdate>> {
-        let repository = &self.repositories[number];
-        let standing = &version.standings[number];
-        let seed = &self.setup.origins[number].seed;
-        let reset = theirs.owner != seed.owner || theirs.state.is_none();
-        let mut refs = standing.refs.clone();
-        refs.retain(|own| own.name.starts_with(child::REFS));
-        refs.extend(
-            self.aside(number, standing)?
-                .into_iter()
-                .filter_map(Aside::into_ref),
-        );
-        refs.retain(|own| reset || !theirs.tips.contains(&own.id));
-        let has_pack = seed.pack.is_empty() || theirs.packs.contains(&seed.pack);
-        if !reset && has_pack && refs.is_empty() && theirs.state == Some(standing.state()) {
-            return Ok(None);
-        }
-        let mut files = Vec::new();
-        if !has_pack {
-            files.extend(luggage.pack(&repository.dir.join("objects/pack"), &seed.pack)?);
-        }
-        let base = &self.base.standings[number];
-        if standing.state() != base.state() || !refs.is_empty() {
-            let their_head = theirs
-                .state
-                .iter()
-                .filter(|_| !reset)
-                .map(|state| &state.head)
-                .filter(|head| outrigger_workspace::git::is_id(head));
-            let known = [
-                repository.having("commit", their_head)?,
-                base.commits().cloned().collect(),
-            ]
-            .concat();
-            let staged = Repository::staged(&repository.git, standing)?;
-            let objects = standing
-                .commits()
-                .chain(refs.iter().map(|own| &own.id))
-                .chain(&staged);
-            let scratch = self.place.scratch()?;
-            if let Some(name) =
-                repository.pack(&Repository::wanting(objects, &known), scratch.path(), None)?
-            {
-                files.extend(luggage.pack(scratch.path(), &name)?);
-            }
-            luggage.scratch.push(scratch);
-        }
-        let their_objects: HashSet<&str> = theirs
-            .lfs
-            .iter()
-            .filter(|_| !reset)
-            .map(|object| object.name.as_str())
-            .collect();
-        for id in lfs::objects(&repository.dir)
-            .iter()
-            .filter(|id| !their_objects.contains(id.as_str()))
-        {
-            let name = lfs::object_path(id);
-            files.push(File {
-                content: luggage.files.add_file(&repository.dir.join(&name))?,
-                name: name.to_string_lossy().into(),
-            });
-        }
-        let seed = Some(seed.clone());
-        let state = Some(standing.state());
-        let likeness = self.likeness(number, version).into();
-        Ok(Some(RepositoryUpdate {
-            number: number as u32,
-            seed,
-            reset,
-            files,
-            state,
-            likeness,
-            refs,
-        }))
-    }
-}
-
-impl Luggage {
-    /// A pack with its index, which spares the box from working that out.
-    fn pack(&mut self, folder: &Path, name: &str) -> Result<Vec<File>> {
-        let file = |name: String| {
-            Ok(File {
-                content: self.files.add_file(&folder.join(&name))?,
-                name: format!("objects/pack/{name}"),
-            })
-        };
-        ["pack", "idx"]
-            .into_iter()
-            .map(|ending| format!("{name}.{ending}"))
-            .map(file)
-            .collect()
     }
 }

@@ -1,0 +1,26 @@
+//! The user notices that an anchor has gathered and not yet given.
+
+use crate::{Result, job::AnchorJob, store::AnchorStore};
+
+/// Notices wait here until an operation ends whose result has room for them.
+#[derive(Default)]
+pub struct PendingNotices(Vec<String>);
+
+impl PendingNotices {
+    pub fn push(&mut self, notice: impl Into<String>) {
+        self.0.push(notice.into());
+    }
+
+    pub fn extend(&mut self, notices: impl IntoIterator<Item = String>) {
+        self.0.extend(notices);
+    }
+
+    /// Takes the notices that have not been given before, and records them as given.
+    pub fn take_new(&mut self, store: &mut AnchorStore, job: &AnchorJob) -> Result<Vec<String>> {
+        let mut notices = std::mem::take(&mut self.0);
+        store.update("workspace.told", job, |state| {
+            notices.retain(|notice| state.remember_notice(notice));
+        })?;
+        Ok(notices)
+    }
+}

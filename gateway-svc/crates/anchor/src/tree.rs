@@ -1,0 +1,247 @@
+//! The anchor's working files, and scanning them.
+
+use outrigger_workspace::{
+    Kind, Leftovers, NameCache, Piece, Root, Snapshot, Watch,
+    git::{Index, Standing},
+    path,
+    scan::Keeper,
+    snapshot,
+    walk::{self, Left, Listing, Walk},
+};
+
+use crate::{
+    Result,
+    job::AnchorJob,
+    store::{AnchorHome, AnchorStore, Version},
+};
+
+/// The working files, with the caches that make scanning them cheap.
+pub struct WorkingTree {
+    pub root: Root,
+    /// Files that were ignored until an adoption changed the ignore rules. Scans pass over them.
+    pub leftovers: Leftovers,
+    /// Whether a box was the last to get or give the work. Nobody should then be editing the tree,
+    /// which makes it worth watching for changes in place of scanning it.
+    pub is_work_on_box: bool,
+    stat_cache: Snapshot,
+    names: NameCache,
+}
+
+/// A finished scan. It changes nothing in the anchor until it is passed to `OpenAnchor::absorb`.
+pub struct TreeScan {
+    pub result: ScanResult,
+    pub stat_cache: Snapshot,
+    pub notices: Vec<String>,
+}
+
+/// The anchor as a scan found it.
+pub struct ScanResult {
+    pub version: Version,
+    /// The time just before the scan, in nanoseconds.
+    pub started_at: i64,
+    /// `None` when the result came from the watcher, which does not see what is left out.
+    pub left_out: Option<LeftOut>,
+}
+
+/// What is in the tree and does not travel.
+pub struct LeftOut {
+    pub has_ignored: bool,
+    /// Names the paths that stay for another reason than being ignored, if there are any.
+    pub other_paths: Option<String>,
+}
+
+impl WorkingTree {
+    pub fn open(home: &AnchorHome) -> Result<Self> {
+        Ok(Self {
+            root: home.open_tree()?,
+            leftovers: Leftovers::load(home.leftovers_file()),
+            is_work_on_box: false,
+            stat_cache: Snapshot::default(),
+            names: NameCache::default(),
+        })
+    }
+
+    /// The files as they were last scanned or written, with their sizes and times.
+    pub fn stat_cache(&self) -> &Snapshot {
+        &self.stat_cache
+    }
+
+    /// Replaces the stat cache, and shares its manifest with the store.
+    pub fn set_stat_cache(&mut self, stat_cache: Snapshot, store: &mut AnchorStore) {
+        store.set_last_scanned(stat_cache.manifest.clone());
+        self.stat_cache = stat_cache;
+    }
+
+    pub fn load_stat_cache(&mut self, store: &mut AnchorStore) {
+        self.set_stat_cache(Snapshot::load(&store.home.stat_cache_file()), store);
+    }
+
+    /// A failure is ignored, since the cache only saves time.
+    pub fn save_stat_cache(&mut self, home: &AnchorHome) {
+        self.stat_cache.save(&home.stat_cache_file()).ok();
+    }
+
+    /// Makes the next [`Self::scan_if_changed`] a full scan.
+    pub fn stop_watching(&mut self) {
+        self.stat_cache.watch = None;
+    }
+
+    /// Lists the paths that travel, without reading any file.
+    pub fn list(
+        &self,
+        store: &AnchorStore,
+        repo_states: &[Standing],
+        watch: Option<&Watch>,
+    ) -> Result<Listing> {
+        let indexes: Vec<Index> = repo_states.iter().map(|repo| repo.index.clone()).collect();
+        let baseline = &store.baseline().manifest;
+        let walk = Walk {
+            indexes: &indexes,
+            leftovers: Some(&self.leftovers),
+            names: Some(&self.names),
+            watch,
+            ..Walk::new(&self.root, walk::Side::Gateway, &store.spec.rules, baseline)
+        };
+        Ok(walk.list()?)
+    }
+
+    /// Scans the files, and stores the content that is new.
+    pub fn scan(
+        &self,
+        store: &AnchorStore,
+        repo_states: Vec<Standing>,
+        job: &AnchorJob,
+    ) -> Result<TreeScan> {
+        let started_at = snapshot::now();
+        let watch = if self.is_work_on_box {
+            self.stat_cache.next_watch()
+        } else {
+            None
+        };
+        let mut listing = self.list(store, &repo_states, watch.as_ref())?;
+
+        let baseline = &store.baseline().manifest;
+        let keeper = Keeper {
+            elsewhere: &|chunk: &Piece| store.has_chunk(chunk),
+            has_cached: self.stat_cache.manifest == *baseline,
+            ..Keeper::new(store.content())
+        };
+        let mut stat_cache = listing.scan(&self.root, &self.stat_cache, Some(&keeper), &|_| {
+            job.check_cancelled()
+        })?;
+        stat_cache.watch = watch;
+
+        // Sockets and pipes hold no work, so the user is not told of those in the anchor.
+        listing.left.retain(|(why, _)| *why != Left::Special);
+        let scanned = &stat_cache.manifest;
+        let unread = unread_paths(scanned.items().map(|(path, item)| (path, item.kind)));
+        let unlisted = listing.left.iter().map(|(_, path)| &path[..]);
+        let left_out = LeftOut {
+            has_ignored: listing.has_ignored,
+            other_paths: path::list(unlisted.chain(unread.iter().map(|unread| unread.path))),
+        };
+
+        Ok(TreeScan {
+            notices: left_out_notices(&listing, &unread),
+            result: ScanResult {
+                version: Version {
+                    manifest: scanned.filled_from(baseline),
+                    repos: repo_states,
+                },
+                started_at,
+                left_out: Some(left_out),
+            },
+            stat_cache,
+        })
+    }
+
+    /// Like [`Self::scan`], but answers from the stat cache if the watcher has seen no change.
+    pub fn scan_if_changed(
+        &self,
+        store: &AnchorStore,
+        repo_states: Vec<Standing>,
+        job: &AnchorJob,
+    ) -> Result<TreeScan> {
+        let started_at = snapshot::now();
+        if !self.stat_cache.is_current(&self.root) {
+            return self.scan(store, repo_states, job);
+        }
+
+        let version = Version {
+            manifest: self
+                .stat_cache
+                .manifest
+                .filled_from(&store.baseline().manifest),
+            repos: repo_states,
+        };
+        Ok(TreeScan {
+            result: ScanResult {
+                version,
+                started_at,
+                left_out: None,
+            },
+            stat_cache: self.stat_cache.clone(),
+            notices: Vec::new(),
+        })
+    }
+}
+
+/// A path whose content does not travel, because it is too large or cannot be read.
+pub struct UnreadPath<'a> {
+    path: &'a [u8],
+    kind: Kind,
+}
+
+pub fn unread_paths<'a>(kinds: impl Iterator<Item = (&'a [u8], Kind)>) -> Vec<UnreadPath<'a>> {
+    kinds
+        .filter(|(_, kind)| kind.is_unseen())
+        .map(|(path, kind)| UnreadPath { path, kind })
+        .collect()
+}
+
+/// Tells the user which paths of a folder do not travel, with one notice for each reason.
+pub fn left_out_notices(listing: &Listing, unread: &[UnreadPath<'_>]) -> Vec<String> {
+    let notices = [
+        notice(
+            "Left out because they look like secrets (name them in .worktreeinclude to send them)",
+            left_because(listing, Left::Secret),
+        ),
+        notice(
+            "The metadata of nested repositories is left out, though their files travel",
+            left_because(listing, Left::Repository),
+        ),
+        notice(
+            "Left out because they are sockets, pipes or devices",
+            left_because(listing, Left::Special),
+        ),
+        notice(
+            "Left out because they are over sync.max_file_bytes or sync.max_bytes",
+            unread_because(unread, Kind::Oversized),
+        ),
+        notice(
+            "Left out because they cannot be read",
+            unread_because(unread, Kind::Unreadable),
+        ),
+        notice(
+            "There are more files than sync.max_files; among those left out",
+            Vec::from_iter(listing.overflow.as_deref()),
+        ),
+    ];
+    notices.into_iter().flatten().collect()
+}
+
+fn notice(why: &str, paths: Vec<&[u8]>) -> Option<String> {
+    Some(format!("{why}: {}", path::list(paths)?))
+}
+
+fn left_because(listing: &Listing, reason: Left) -> Vec<&[u8]> {
+    let left = listing.left.iter().filter(|(why, _)| *why == reason);
+    let mut paths: Vec<&[u8]> = left.map(|(_, path)| &path[..]).collect();
+    paths.sort();
+    paths
+}
+
+fn unread_because<'a>(unread: &[UnreadPath<'a>], kind: Kind) -> Vec<&'a [u8]> {
+    let of_kind = unread.iter().filter(|unread| unread.kind == kind);
+    of_kind.map(|unread| unread.path).collect()
+}
