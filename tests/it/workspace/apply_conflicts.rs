@@ -10,6 +10,13 @@ async fn apply(trip: &Trip, request: ApplyRequest) -> ApplyResponse {
     trip.near.anchor.apply(&request).await.unwrap()
 }
 
+fn undo() -> ApplyRequest {
+    ApplyRequest {
+        undo: true,
+        ..Default::default()
+    }
+}
+
 fn conflicts(response: &ApplyResponse) -> Vec<&str> {
     response
         .conflicts
@@ -153,4 +160,27 @@ async fn a_rename_whose_lines_conflict_moves_nothing() {
         ["m"]
     );
     assert!(!trip.project.has("n"));
+}
+
+#[tokio::test]
+async fn what_an_undo_with_markers_leaves_in_conflict_is_the_next_undos() {
+    let trip = Trip::git("printf '\\0start' > binary").await;
+    trip.turn("echo first > first").await;
+    trip.near.apply(false).await;
+    trip.turn("printf '\\0session' > binary; echo second > second")
+        .await;
+    trip.near.apply(false).await;
+
+    trip.project.sh("printf '\\0mine' > binary");
+    let with_markers = ApplyRequest {
+        markers: true,
+        ..undo()
+    };
+    assert_eq!(conflicts(&apply(&trip, with_markers).await), ["binary"]);
+    assert!(!trip.project.has("second"));
+
+    trip.project.sh("printf '\\0session' > binary");
+    assert_eq!(apply(&trip, undo()).await.changed, ["binary"]);
+    assert_eq!(trip.project.read("binary"), "\0start");
+    assert_eq!(apply(&trip, undo()).await.changed, ["first"]);
 }

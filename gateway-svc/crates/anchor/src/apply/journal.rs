@@ -6,7 +6,7 @@
 //! run, and an undo takes it back.
 
 use bytes::Bytes;
-use outrigger_workspace::{Change, Item, Manifest, Source};
+use outrigger_workspace::{Change, Item, Manifest, Source, path};
 
 use crate::{
     Result,
@@ -60,6 +60,13 @@ impl FolderWrite {
             before: put_with_content(store, &self.before, source)?,
             after: put_with_content(store, &self.after, source)?,
         })
+    }
+
+    /// The part of the write that concerns these paths and the folders above them.
+    pub fn limited_to(&self, paths: &[Vec<u8>]) -> Self {
+        let mut changes: Vec<_> = self.changes().collect();
+        changes.retain(|change| paths.iter().any(|path| path::within(path, change.path)));
+        Self::of(&changes)
     }
 
     pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {

@@ -49,6 +49,8 @@ pub struct ApplyPlan {
 pub struct ConflictReport {
     /// The conflicts that are still open.
     pub open: Vec<PathProblem>,
+    /// Their paths, under both names where there is a rename.
+    pub open_paths: Vec<Vec<u8>>,
     /// The paths that get conflict markers.
     pub marked: Vec<String>,
     /// The paths whose conflicts are settled for the user's side.
@@ -175,6 +177,7 @@ impl ConflictReport {
             }
         }
 
+        report.open_paths = unapplied.iter().map(|path| path.to_vec()).collect();
         report.declined = declined.into_iter().collect();
         report.reached = goal.theirs.with(
             unapplied

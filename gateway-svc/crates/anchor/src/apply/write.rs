@@ -182,6 +182,10 @@ impl PlanWriter<'_> {
     fn record_end(&mut self, saved: SavedPlan) -> Result<Option<u64>> {
         let has_effect = !self.plan.effect().is_empty() || !self.plan.conflicts.settled.is_empty();
         let mut apply_id = None;
+        let mut left_to_undo = None;
+        if let MergePurpose::Undo(apply) = &self.goal.purpose {
+            left_to_undo = self.part_in_conflict(&apply.write)?;
+        }
 
         self.store.update("workspace.apply", self.job, |state| {
             state.unfinished_writes.clear();
@@ -207,6 +211,12 @@ impl PlanWriter<'_> {
                 }
                 MergePurpose::Undo(apply) => {
                     state.applies.pop();
+                    if let Some(write) = left_to_undo {
+                        state.applies.push(ApplyRecord {
+                            write,
+                            ..apply.clone()
+                        });
+                    }
                     state.applied_manifest = apply.applied_manifest_before.clone();
                     state.merged_commit.clone_from(&apply.merged_commit_before);
                 }
@@ -214,6 +224,17 @@ impl PlanWriter<'_> {
             }
         })?;
         Ok(apply_id)
+    }
+
+    /// Stores the part of an earlier write that an open conflict has kept from being taken back, if
+    /// there is any.
+    fn part_in_conflict(&self, record: &WriteRecord) -> Result<Option<WriteRecord>> {
+        let write = FolderWrite::load(self.store, record)?;
+        let part = write.limited_to(&self.plan.conflicts.open_paths);
+        if part.changes().next().is_none() {
+            return Ok(None);
+        }
+        Ok(Some(part.put(self.store, self.store)?))
     }
 }
 
