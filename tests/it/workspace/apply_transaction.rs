@@ -370,3 +370,40 @@ async fn a_path_that_the_session_never_had_is_an_error_and_an_unchanged_one_is_n
             .contains("-two")
     );
 }
+
+#[tokio::test]
+async fn an_edit_after_a_crash_is_kept_and_does_not_keep_the_sessions_lines_from_being_undone() {
+    let rig = local_rig().await;
+    let failpoints = Failpoints::new(&rig);
+    rig.serve().await;
+    let project = rig.git_project("app");
+    project.sh("seq 9 > n");
+    rig.run("s", &project, "local", &work("sed -i s/1/agent/ n"))
+        .await;
+
+    for is_resumed in [false, true] {
+        crash(&rig, &failpoints, "apply.written", false).await;
+        project.sh("echo mine >> n");
+        if is_resumed {
+            rig.cli(["apply", "s"]).await.ok();
+            assert_eq!(project.sh("grep '[a-z]' n"), "agent\nmine\n");
+        }
+        rig.cli(["apply", "s", "--undo"]).await.ok();
+        assert_eq!(
+            project.sh("grep '[a-z]' n"),
+            "mine\n",
+            "resumed: {is_resumed}"
+        );
+        project.sh("seq 9 > n");
+    }
+
+    crash(&rig, &failpoints, "apply.written", false).await;
+    project.sh("sed -i s/agent/both/ n");
+    rig.cli(["apply", "s", "--undo"])
+        .await
+        .fails_with(&["changed since the apply"]);
+    rig.cli(["apply", "s", "--undo", "--keep-mine", "n"])
+        .await
+        .ok();
+    assert_eq!(project.sh("grep '[a-z]' n"), "both\n");
+}

@@ -3,11 +3,13 @@
 //! A write is recorded, with the content of both its sides, before its first file is touched. It is
 //! struck off after its last. While one is unfinished, every plan starts from the folder as it was
 //! before that write, and then writes only what still differs. So an apply finishes an interrupted
-//! run, and an undo takes it back.
+//! run, and an undo takes it back. From a file that the user has edited meanwhile, the write is
+//! taken out by a merge.
 
 use bytes::Bytes;
 use outrigger_workspace::{Change, Item, Manifest, Source, path};
 
+use super::case::MergeCase;
 use crate::{
     Result,
     store::{AnchorStore, record::WriteRecord},
@@ -69,6 +71,35 @@ impl FolderWrite {
         Self::of(&changes)
     }
 
+    /// The folder with each path that is just as this write left it put back as it was before.
+    pub fn revert_unedited(&self, folder: &Manifest) -> Manifest {
+        let written = self
+            .changes()
+            .filter(|change| was_written(change, folder.get(change.path)));
+        folder.with(written.map(|change| (change.path, change.from)))
+    }
+
+    /// For each file that is neither as it was before this write nor as it was to be afterwards, the
+    /// merge that takes the write out of it. If the write never reached the file, both sides of that
+    /// merge agree, and the file stays as it is.
+    pub fn edited_files<'a>(&'a self, folder: &'a Manifest) -> Vec<MergeCase<'a>> {
+        let mut cases = Vec::new();
+        for change in self.changes() {
+            let found = folder.get(change.path);
+            if is_file(found) && is_file(change.to) && found != change.to && found != change.from {
+                cases.push(MergeCase {
+                    path: change.path,
+                    old_path: None,
+                    needs_move: false,
+                    base: change.to,
+                    mine: found,
+                    theirs: change.from,
+                });
+            }
+        }
+        cases
+    }
+
     pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
         self.before.changes(&self.after)
     }
@@ -85,15 +116,12 @@ pub fn put_with_content(
     store.put_manifest(manifest)
 }
 
-/// The folder as it would be without the unfinished writes. A file that was edited since stays as it
+/// The folder without what the unfinished writes put there. A file that was edited since stays as it
 /// is.
 pub fn without(unfinished: &[FolderWrite], actual: &Manifest) -> Manifest {
     let mut folder = actual.clone();
     for write in unfinished.iter().rev() {
-        let written = write
-            .changes()
-            .filter(|change| was_written(change, folder.get(change.path)));
-        folder = folder.with(written.map(|change| (change.path, change.from)));
+        folder = write.revert_unedited(&folder);
     }
     folder
 }
@@ -103,4 +131,8 @@ fn was_written(change: &Change<'_>, found: Option<Item<'_>>) -> bool {
     let swaps_file_and_folder =
         (change.from == Some(Item::FOLDER)) != (change.to == Some(Item::FOLDER));
     found == change.to || found.is_none() && swaps_file_and_folder
+}
+
+fn is_file(item: Option<Item<'_>>) -> bool {
+    item.is_some_and(|item| item.kind.is_file())
 }

@@ -264,7 +264,7 @@ impl<'a> Merger<'a> {
 
     fn load(&self, item: Option<Item<'_>>) -> Result<Vec<u8>> {
         let content = item.map(|item| item.content).unwrap_or_default();
-        Ok(content.load(self.source)?)
+        Ok(content.load(&[&self.merged_files as &dyn Source, self.source])?)
     }
 
     /// Adds a text to the merged files.
@@ -285,7 +285,7 @@ impl<'a> Merger<'a> {
 }
 
 /// The user's side with the decisions carried out, and with the folders that they need.
-fn carried_out(decisions: &[MergeDecision<'_>], mine: &Manifest) -> Manifest {
+pub fn carried_out(decisions: &[MergeDecision<'_>], mine: &Manifest) -> Manifest {
     let mut edits = Vec::new();
     let mut needed_folders = Vec::new();
     for MergeDecision { case, outcome } in decisions {

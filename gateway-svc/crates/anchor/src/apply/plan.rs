@@ -10,9 +10,9 @@ use prost::Message;
 
 use super::{
     case::MergeCase,
-    goal::MergeGoal,
+    goal::{MergeGoal, MergePurpose},
     journal::{self, FolderWrite},
-    merge::{ConflictPolicy, MergeDecision, MergeOutcome, Merger},
+    merge::{ConflictPolicy, MergeDecision, MergeOutcome, Merger, carried_out},
     problem,
     renames::RenameFinder,
     settle::Contested,
@@ -38,6 +38,9 @@ pub struct ApplyPlan {
     pub mine: Manifest,
     /// What the folder should hold.
     pub wanted: Manifest,
+    /// The goal's `theirs`, less the changes whose conflicts are open. It is the ancestor of the next
+    /// apply.
+    pub reached: Manifest,
     pub conflicts: ConflictReport,
     pub contested: Contested,
     /// Has the content of merged files, and of the user's.
@@ -57,9 +60,6 @@ pub struct ConflictReport {
     pub settled: Vec<String>,
     /// Their versions of the settled files.
     pub declined: Manifest,
-    /// The goal's `theirs`, less the changes whose conflicts are open. It is the ancestor of the next
-    /// apply.
-    pub reached: Manifest,
 }
 
 impl Planner<'_> {
@@ -76,7 +76,6 @@ impl Planner<'_> {
                 .map(|change| change.path),
         );
         let mut actual = self.scan(&paths, &Snapshot::default())?;
-        let mut mine = journal::without(&unfinished, &actual.manifest);
 
         let rename_finder = RenameFinder {
             store: self.store,
@@ -89,12 +88,12 @@ impl Planner<'_> {
         let candidates = if request.undo {
             Vec::new()
         } else {
+            let mine = journal::without(&unfinished, &actual.manifest);
             rename_finder.candidates(self.root, &goal.ancestor, &mine)?
         };
         if !candidates.is_empty() {
             paths.extend(candidates.iter().map(Vec::as_slice));
             actual = self.scan(&paths, &actual)?;
-            mine = journal::without(&unfinished, &actual.manifest);
         }
 
         let users_files = actual.manifest.locate(self.root.path(), |_| true);
@@ -103,18 +102,33 @@ impl Planner<'_> {
             &users_files,
             self.store,
         ];
-        let renames = rename_finder.find(&mine, &candidates, &source)?;
-
         let mut merger = Merger::new(self.policy(goal, request), &source, self.scratch);
+        let mut conflicts = ConflictReport::default();
+
+        let mut mine = actual.manifest.clone();
+        for write in unfinished.iter().rev() {
+            mine = take_back(write, &mine, goal, &mut merger, &mut conflicts)?;
+        }
+        // Only the conflicts of the goal's own merge are remembered as reported.
+        merger.contested.clear();
+
+        let with_merged = [&merger.merged_files as &dyn Source, &source];
+        let renames = rename_finder.find(&mine, &candidates, &with_merged)?;
         let mut decisions = Vec::new();
         for case in MergeCase::all(&changes, &mine, &renames) {
             self.job.check_cancelled()?;
             decisions.push(merger.decide(case)?);
         }
         let wanted = merger.fit_together(&mut decisions, &mine, &actual.manifest, self.root.path());
+        conflicts.add(&decisions, &goal.purpose);
 
+        let unapplied = conflicts
+            .open_paths
+            .iter()
+            .map(|path| (&path[..], goal.ancestor.get(path)));
         Ok(ApplyPlan {
-            conflicts: ConflictReport::new(&decisions, goal, request),
+            reached: goal.theirs.with(unapplied),
+            conflicts,
             contested: merger.contested,
             files: vec![merger.merged_files, users_files],
             actual,
@@ -150,41 +164,55 @@ impl Planner<'_> {
     }
 }
 
+/// The user's folder without an unfinished write.
+fn take_back(
+    write: &FolderWrite,
+    folder: &Manifest,
+    goal: &MergeGoal,
+    merger: &mut Merger<'_>,
+    conflicts: &mut ConflictReport,
+) -> Result<Manifest> {
+    let mut decisions = Vec::new();
+    for case in write.edited_files(folder) {
+        decisions.push(merger.decide(case)?);
+    }
+
+    if matches!(goal.purpose, MergePurpose::RollBack) {
+        conflicts.add(&decisions, &goal.purpose);
+    } else {
+        // A file that conflicts stays as it is, and the goal's own merge then meets that conflict.
+        decisions.retain(|decision| matches!(decision.outcome, MergeOutcome::Write(_)));
+    }
+    Ok(carried_out(&decisions, &write.revert_unedited(folder)))
+}
+
 impl ConflictReport {
-    fn new(decisions: &[MergeDecision<'_>], goal: &MergeGoal, request: &ApplyRequest) -> Self {
-        let mut report = Self::default();
+    fn add(&mut self, decisions: &[MergeDecision<'_>], purpose: &MergePurpose) {
         let mut declined = Vec::new();
-        let mut unapplied = Vec::new();
         for MergeDecision { case, outcome } in decisions {
             match outcome {
                 MergeOutcome::Leave | MergeOutcome::Write(_) => {}
-                MergeOutcome::Marked(_) => report.marked.push(path::show(case.path)),
+                MergeOutcome::Marked(_) => self.marked.push(path::show(case.path)),
                 MergeOutcome::Settled(_) => {
-                    report.settled.push(path::show(case.path));
-                    let their_file = case.theirs.filter(|item| item.kind.has_content());
-                    declined.extend(their_file.map(|item| (case.path, item)));
+                    self.settled.push(path::show(case.path));
+                    if case.theirs.is_some_and(|item| item.kind.has_content()) {
+                        declined.push((case.path, case.theirs));
+                    }
                 }
                 MergeOutcome::Conflict(reason) => {
-                    let reason = if request.undo {
-                        "it has changed since the apply"
-                    } else {
-                        reason
+                    let reason: &str = match purpose {
+                        MergePurpose::Apply { .. } => reason,
+                        MergePurpose::Undo(_) | MergePurpose::RollBack => {
+                            "it has changed since the apply"
+                        }
                     };
-                    report.open.push(problem(case.my_path(), reason));
-                    unapplied.extend(case.old_path);
-                    unapplied.push(case.path);
+                    self.open.push(problem(case.my_path(), reason));
+                    self.open_paths.extend(case.old_path.map(Vec::from));
+                    self.open_paths.push(case.path.to_vec());
                 }
             }
         }
-
-        report.open_paths = unapplied.iter().map(|path| path.to_vec()).collect();
-        report.declined = declined.into_iter().collect();
-        report.reached = goal.theirs.with(
-            unapplied
-                .into_iter()
-                .map(|path| (path, goal.ancestor.get(path))),
-        );
-        report
+        self.declined = self.declined.with(declined);
     }
 }
 

@@ -88,9 +88,9 @@ impl PlanWriter<'_> {
         // Without open conflicts, what is reached is a checkpoint, which is stored already.
         let reached = match self.goal.purpose {
             MergePurpose::Apply { .. } if !conflicts.open.is_empty() => {
-                journal::put_with_content(store, &conflicts.reached, &source)?
+                journal::put_with_content(store, &self.plan.reached, &source)?
             }
-            _ => conflicts.reached.content().clone(),
+            _ => self.plan.reached.content().clone(),
         };
 
         let copies = KeptCopies {
@@ -178,18 +178,28 @@ impl PlanWriter<'_> {
             .collect())
     }
 
-    /// Strikes off the unfinished writes. Gives the id of the new apply, if there is one to undo.
+    /// Strikes off the unfinished writes, apart from what a conflict has kept from being rolled back.
+    /// Gives the id of the new apply, if there is one to undo.
     fn record_end(&mut self, saved: SavedPlan) -> Result<Option<u64>> {
         let has_effect = !self.plan.effect().is_empty() || !self.plan.conflicts.settled.is_empty();
         let mut apply_id = None;
         let mut left_to_undo = None;
-        if let MergePurpose::Undo(apply) = &self.goal.purpose {
-            left_to_undo = self.part_in_conflict(&apply.write)?;
+        let mut still_unfinished = Vec::new();
+        match &self.goal.purpose {
+            MergePurpose::Apply { .. } => {}
+            MergePurpose::Undo(apply) => left_to_undo = self.part_in_conflict(&apply.write)?,
+            MergePurpose::RollBack => {
+                for write in &self.store.state().unfinished_writes {
+                    still_unfinished.extend(self.part_in_conflict(write)?);
+                }
+            }
         }
 
         self.store.update("workspace.apply", self.job, |state| {
-            state.unfinished_writes.clear();
-            state.was_undoing = false;
+            state.unfinished_writes = still_unfinished;
+            if state.unfinished_writes.is_empty() {
+                state.was_undoing = false;
+            }
             match &self.goal.purpose {
                 MergePurpose::Apply { merged_commit } => {
                     if has_effect {
