@@ -184,3 +184,44 @@ async fn what_an_undo_with_markers_leaves_in_conflict_is_the_next_undos() {
     assert_eq!(trip.project.read("binary"), "\0start");
     assert_eq!(apply(&trip, undo()).await.changed, ["first"]);
 }
+
+#[tokio::test]
+async fn neither_a_new_line_nor_another_branch_settles_a_conflict_and_markers_are_always_written() {
+    let trip = Trip::git(NUMBERS).await;
+    trip.turn("sed -i 's/^5$/theirs/' n").await;
+    trip.project.sh("sed -i 's/^5$/mine/' n");
+    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+
+    trip.project.sh("sed -i 's/^mine$/comment\\nmine/' n");
+    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+
+    trip.project
+        .sh("git checkout -q n; git checkout -qb other; sed -i 's/^5$/other/' n");
+    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+
+    trip.project.sh("sed -i 's/^other$/edited/' n");
+    let markers = ApplyRequest {
+        markers: true,
+        ..Default::default()
+    };
+    assert_eq!(apply(&trip, markers).await.marked, ["n"]);
+}
+
+#[tokio::test]
+async fn a_conflict_names_the_lines_that_are_still_open_and_then_the_way_to_keep_them() {
+    let trip = Trip::git(NUMBERS).await;
+    trip.turn("sed -i 's/^5$/theirs/; s/^25$/theirs too/' n")
+        .await;
+    trip.project.sh("sed -i 's/^5$/mine/; s/^25$/mine too/' n");
+    let first = trip.near.apply(false).await;
+    assert!(
+        first.conflicts[0].reason.ends_with("at line 5, 25"),
+        "{first:?}"
+    );
+    assert_eq!(trip.near.apply(false).await.token, first.token);
+
+    trip.project.sh("sed -i 's/^mine$/merged/' n");
+    let repeat = trip.near.apply(false).await;
+    let advice = "at line 25; if you have finished merging, add --keep-mine n";
+    assert!(repeat.conflicts[0].reason.ends_with(advice), "{repeat:?}");
+}

@@ -67,7 +67,19 @@ impl<'a> Applier<'a> {
                 self.job,
             )?
         };
+        // The user's lines on another branch are no answer to a conflict on this one. Nor do the
+        // conflicts of applies settle anything in an undo.
+        let checked_out = self
+            .repos
+            .top()
+            .and_then(|top| checkout.checked_out(top))
+            .unwrap_or_default();
+        let mut reported = Contested::new();
+        if !request.undo && self.store.state().reported_on == checked_out {
+            reported.clone_from(&self.store.state().reported_conflicts);
+        }
         let planner = Planner {
+            reported: &reported,
             store: self.store,
             repos: self.repos,
             root: &root,
@@ -77,7 +89,7 @@ impl<'a> Applier<'a> {
         let plan = planner.plan(&goal, request)?;
         let mut response = self.describe(&goal, &plan, &checkout, &root)?;
         if !request.undo {
-            self.remember_reported(&plan.contested)?;
+            self.remember_reported(&plan.contested, &reported, checked_out)?;
         }
 
         let has_other_token = !request.token.is_empty() && request.token != response.token;
@@ -134,12 +146,20 @@ impl<'a> Applier<'a> {
     }
 
     /// Remembers what the user had in each contested place when they were first told of it.
-    fn remember_reported(&mut self, contested: &Contested) -> Result<()> {
+    fn remember_reported(
+        &mut self,
+        contested: &Contested,
+        earlier: &Contested,
+        checked_out: String,
+    ) -> Result<()> {
         self.store.update("workspace.conflicts", self.job, |state| {
-            let earlier = std::mem::take(&mut state.reported_conflicts);
-            for (theirs, mine) in contested.iter().take(MAX_CONTESTED) {
-                let first_reported = earlier.get(theirs).unwrap_or(mine);
-                state.reported_conflicts.insert(*theirs, *first_reported);
+            state.reported_conflicts.clear();
+            for (id, now) in contested.iter().take(MAX_CONTESTED) {
+                let first_reported = earlier.get(id).unwrap_or(now);
+                state.reported_conflicts.insert(*id, first_reported.clone());
+            }
+            if !contested.is_empty() {
+                state.reported_on = checked_out;
             }
         })
     }

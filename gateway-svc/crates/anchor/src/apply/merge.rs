@@ -15,7 +15,7 @@ use outrigger_workspace::{
 
 use super::{
     case::{BOTH_MADE_IT, MergeCase, MergeRuling},
-    settle::{self, Contested},
+    settle::{self, Contested, ContestedPlace},
 };
 use crate::{Result, files::MAX_TEXT, review::paths};
 
@@ -63,7 +63,8 @@ pub enum MergeOutcome {
     Marked(OwnedItem),
     /// A conflict is settled for the user's side. A text file still takes the session's other lines.
     Settled(Option<OwnedItem>),
-    Conflict(&'static str),
+    /// The path stays as it is, for this reason.
+    Conflict(String),
 }
 
 pub struct MergeDecision<'a> {
@@ -128,16 +129,16 @@ impl ConflictPolicy<'_> {
             || paths::is_named(case.my_path(), self.keep_mine)
     }
 
-    fn conflict(&self, case: &MergeCase<'_>, reason: &'static str) -> MergeOutcome {
+    fn conflict(&self, case: &MergeCase<'_>, reason: &str) -> MergeOutcome {
         if self.keeps_mine(case) {
             MergeOutcome::Settled(None)
         } else {
-            MergeOutcome::Conflict(reason)
+            MergeOutcome::Conflict(reason.into())
         }
     }
 
     /// A conflict between two files' content. If the ancestor has no such file, that is the reason.
-    fn content_conflict(&self, case: &MergeCase<'_>, reason: &'static str) -> MergeOutcome {
+    fn content_conflict(&self, case: &MergeCase<'_>, reason: &str) -> MergeOutcome {
         match case.base {
             Some(_) => self.conflict(case, reason),
             None => self.conflict(case, BOTH_MADE_IT),
@@ -217,12 +218,20 @@ impl<'a> Merger<'a> {
             return Ok(MergeOutcome::Write(Some(self.keep(kind, &text)?)));
         }
 
-        let contested = settle::contested(case.my_path(), &texts.base, &texts.mine, &texts.theirs);
-        let is_settled =
-            settle::is_settled(&contested, self.policy.reported) || self.policy.keeps_mine(case);
-        self.contested.extend(contested);
+        let places =
+            settle::contested_places(case.my_path(), &texts.base, &texts.mine, &texts.theirs);
+        let mut open = Vec::new();
+        for place in &places {
+            place.note_in(&mut self.contested);
+            if !place.is_settled(self.policy.reported) {
+                open.push(place);
+            }
+        }
 
-        if is_settled
+        // A merge by hand is only inferred, so a request for markers wins over it.
+        let is_merged_by_hand =
+            !places.is_empty() && open.is_empty() && !self.policy.writes_markers;
+        if (is_merged_by_hand || self.policy.keeps_mine(case))
             && let LineMerge::Text { text, .. } =
                 self.merge_texts(&texts, OnLineConflict::KeepMine)?
         {
@@ -230,9 +239,29 @@ impl<'a> Merger<'a> {
         } else if self.policy.writes_markers {
             Ok(MergeOutcome::Marked(self.keep(kind, &text)?))
         } else {
-            let reason = "the same lines were changed here and in the session";
-            Ok(self.policy.content_conflict(case, reason))
+            let reason = self.describe_open_places(case, &open);
+            Ok(self.policy.content_conflict(case, &reason))
         }
+    }
+
+    fn describe_open_places(&self, case: &MergeCase<'_>, open: &[&ContestedPlace]) -> String {
+        let mut reason = String::from("the same lines were changed here and in the session");
+        let mut numbers: Vec<String> = open
+            .iter()
+            .map(|place| place.line_number.to_string())
+            .collect();
+        numbers.dedup();
+        if let Some(numbers) = path::list(numbers) {
+            reason += &format!(", at line {numbers}");
+        }
+        if open
+            .iter()
+            .any(|place| place.is_reported(self.policy.reported))
+        {
+            let path = path::show(case.my_path());
+            reason += &format!("; if you have finished merging, add --keep-mine {path}");
+        }
+        reason
     }
 
     fn merge_texts(&self, texts: &ThreeTexts, on_conflict: OnLineConflict) -> Result<LineMerge> {

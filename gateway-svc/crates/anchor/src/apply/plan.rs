@@ -25,6 +25,8 @@ pub struct Planner<'a> {
     pub repos: &'a Repos,
     /// The user's folder.
     pub root: &'a Root,
+    /// The conflicts that the user has been told of, and may have settled by hand.
+    pub reported: &'a Contested,
     /// Holds merged files until the plan has been carried out.
     pub scratch: &'a Path,
     pub job: &'a AnchorJob,
@@ -138,17 +140,10 @@ impl Planner<'_> {
     }
 
     fn policy<'p>(&'p self, goal: &'p MergeGoal, request: &'p ApplyRequest) -> ConflictPolicy<'p> {
-        /// The reported conflicts are those of applies, so they settle nothing in an undo.
-        static NONE_REPORTED: Contested = Contested::new();
-
         ConflictPolicy {
             writes_markers: request.markers,
             keep_mine: &request.keep_mine,
-            reported: if request.undo {
-                &NONE_REPORTED
-            } else {
-                &self.store.state().reported_conflicts
-            },
+            reported: self.reported,
             label: &goal.label,
         }
     }
@@ -254,7 +249,12 @@ impl ApplyPlan {
         response.marked.clone_from(&self.conflicts.marked);
         response.settled.clone_from(&self.conflicts.settled);
 
-        let mut shown = response.encode_to_vec();
+        // A conflict is worded differently once it has been reported, which must not change the token.
+        let mut plan = response.clone();
+        for conflict in &mut plan.conflicts {
+            conflict.reason.clear();
+        }
+        let mut shown = plan.encode_to_vec();
         shown.extend(self.actual.manifest.content());
         shown.extend(self.wanted.content());
         response.token = tag(&shown);

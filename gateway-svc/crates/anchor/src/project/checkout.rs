@@ -89,6 +89,15 @@ impl UserCheckout {
         Ok(())
     }
 
+    /// The branch that the user has checked out or, if HEAD is detached, the commit.
+    pub fn checked_out(&self, repo: &Repo) -> Option<String> {
+        let git = self.git(repo).ok()?;
+        let branch = git.command("symbolic-ref --quiet HEAD").text();
+        branch
+            .or_else(|_| git.command("rev-parse HEAD").text())
+            .ok()
+    }
+
     /// Whether any ref of the user's repository reaches the commit. A failure counts as no.
     pub fn has_ref_reaching(&self, repo: &Repo, commit: &ObjectId) -> bool {
         let Ok(git) = self.git(repo) else {

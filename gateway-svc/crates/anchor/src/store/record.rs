@@ -222,10 +222,25 @@ pub struct AnchorState {
     /// How many applies have changed the user's folder, undone ones included.
     #[prost(uint64, tag = 23)]
     pub apply_count: u64,
-    /// The line conflicts that the user has been told of: from the hash of one of the session's
-    /// edits to the hash of the user's edits that were then in its way.
-    #[prost(btree_map = "fixed64, fixed64", tag = 24)]
-    pub reported_conflicts: BTreeMap<u64, u64>,
+    // Tag 24 held line conflicts in another form, and must not be used again.
+    /// The line conflicts that the user has been told of, by the hash of the session's edit.
+    #[prost(btree_map = "fixed64, message", tag = 26)]
+    pub reported_conflicts: BTreeMap<u64, ReportedConflict>,
+    /// What the user had checked out when they were told: a branch, or else a commit. It is empty for
+    /// a plain folder.
+    #[prost(string, tag = 27)]
+    pub reported_on: String,
+}
+
+/// What the user had in a place where their lines conflict with the session's, when first told of it.
+#[derive(Clone, PartialEq, Message)]
+pub struct ReportedConflict {
+    /// The hashes of their first lines there.
+    #[prost(fixed64, repeated, tag = 1)]
+    pub users_lines: Vec<u64>,
+    /// Whether they had the session's lines there as well.
+    #[prost(bool, tag = 2)]
+    pub had_sessions_lines: bool,
 }
 
 /// A write to the user's folder.
