@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path};
 
+use outrigger_protocol::control::ApplyRequest;
 use outrigger_tests::rig::{Signal, until};
 
 use super::{
@@ -119,4 +120,21 @@ async fn merging_the_anchors_packs_keeps_what_only_checkpoints_name() {
         .files
         .sh("git cat-file blob $(echo staged | git hash-object --stdin); git fsck --no-dangling");
     assert_eq!(staged, "staged\n");
+}
+
+#[tokio::test]
+async fn an_apply_can_be_undone_although_the_stored_starting_version_was_damaged() {
+    let mut trip = Trip::plain(&format!("{NOISE} > data")).await;
+    let original = trip.project.read("data");
+    trip.turn("echo replaced > data").await;
+    flip_a_bit(&trip.near.folder().join("content"), 100_000);
+    trip.site.reopen(&mut trip.near).await;
+
+    assert_eq!(trip.near.apply(false).await.changed, ["data"]);
+    let undo = ApplyRequest {
+        undo: true,
+        ..Default::default()
+    };
+    assert!(trip.near.anchor.apply(&undo).await.unwrap().applied);
+    assert!(trip.project.read("data") == original);
 }

@@ -58,8 +58,16 @@ impl FolderWrite {
 
     /// Stores both sides with their content. They are durable with the next commit.
     pub fn put(&self, store: &AnchorStore, source: &dyn Source) -> Result<WriteRecord> {
+        // The user's files are about to be overwritten, and until then they can stand in for a stored
+        // copy that is damaged.
+        let lacking = self
+            .before
+            .pieces()
+            .filter(|chunk| !store.has_intact_chunk(chunk));
+        store.content().copy_from(source, lacking)?;
+
         Ok(WriteRecord {
-            before: put_with_content(store, &self.before, source)?,
+            before: store.put_manifest(&self.before)?,
             after: put_with_content(store, &self.after, source)?,
         })
     }

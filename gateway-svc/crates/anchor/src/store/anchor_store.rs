@@ -170,6 +170,13 @@ impl AnchorStore {
         self.content.has(chunk) || self.packed_chunks().iter().any(|pack| pack.has(chunk))
     }
 
+    /// Like [`Self::has_chunk`], but reads the chunk. The content file forgets one that is damaged, so
+    /// that it can be stored again.
+    pub fn has_intact_chunk(&self, chunk: &Piece) -> bool {
+        let stored = [&self.content as &dyn Source, self.packed_chunks()];
+        stored.read(chunk).is_ok_and(|data| data.is_some())
+    }
+
     /// Stores a version's tables, and gives its record. They are durable with the next commit.
     pub fn put_version(&self, version: &Version) -> Result<VersionRecord> {
         for table in version.tables() {
