@@ -388,3 +388,15 @@ async fn a_remote_that_accepts_and_never_answers_has_a_deadline() {
     ]);
     rig.verify().await;
 }
+
+#[tokio::test]
+async fn a_file_of_secrets_is_refused_although_it_began_as_a_copy_of_a_tracked_file() {
+    let setup = "echo KEY= > .env.example; touch empty; git add -A; git commit -qm Example";
+    let trip = Trip::git(&format!("{REMOTE}; {setup}")).await;
+    trip.turn(
+        "cp .env.example .env; touch .npmrc; git add -f .env .npmrc; git commit -qm Copy
+        echo KEY=1 | tee .env > .npmrc; git commit -qam Fill",
+    )
+    .await;
+    assert_eq!(paths(&plan(&trip.near).await.secrets), [".env", ".npmrc"]);
+}

@@ -116,18 +116,18 @@ fn secret_reason(
     users_work: &UsersWork,
 ) -> Option<&'static str> {
     let new = change.new.as_ref().filter(|new| new.kind.is_file())?;
-    if users_work.has_committed(&new.id) {
-        return None;
+
+    // The name counts whatever the content is, since a later commit may put a secret into the file.
+    let was_file = change.old.as_ref().is_some_and(|old| old.kind.is_file());
+    if !was_file && secret::by_name(&change.path) && !users_work.has_committed_path(&change.path) {
+        return Some("it is named like a file of secrets");
     }
 
-    let was_file = change.old.as_ref().is_some_and(|old| old.kind.is_file());
-    if !was_file && secret::by_name(&change.path) {
-        Some("it is named like a file of secrets")
-    } else if content.new.is_some_and(secret::by_content) && !secret::by_content(content.old) {
-        Some("it holds a private key")
-    } else {
-        None
+    let gains_key = content.new.is_some_and(secret::by_content) && !secret::by_content(content.old);
+    if gains_key && !users_work.has_committed_blob(&new.id) {
+        return Some("it holds a private key");
     }
+    None
 }
 
 fn problems(reasons: &BTreeMap<Vec<u8>, String>) -> Vec<PathProblem> {

@@ -45,6 +45,8 @@ pub struct UsersWork {
     by_added_line: HashMap<LineHash, Vec<usize>>,
     /// The files of the commit that the user had checked out.
     committed_ids: HashSet<ObjectId>,
+    /// Their paths.
+    committed_paths: HashSet<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -115,6 +117,7 @@ impl UsersWork {
             let paths: HashSet<&[u8]> = inherited.uncommitted.iter().map(Vec::as_slice).collect();
             uncommitted.retain(|found| paths.contains(found.path));
         } else {
+            work.committed_paths = committed.keys().cloned().collect();
             work.committed_ids = committed.values().map(|blob| blob.id.clone()).collect();
         }
 
@@ -222,8 +225,13 @@ impl UsersWork {
     }
 
     /// Whether the commit that the user had checked out has this blob.
-    pub fn has_committed(&self, id: &ObjectId) -> bool {
+    pub fn has_committed_blob(&self, id: &ObjectId) -> bool {
         self.committed_ids.contains(id)
+    }
+
+    /// Whether the commit that the user had checked out has a file at this path.
+    pub fn has_committed_path(&self, path: &[u8]) -> bool {
+        self.committed_paths.contains(path)
     }
 
     /// Says how one commit's change to a path holds the user's uncommitted work, if it does.
