@@ -400,3 +400,12 @@ async fn a_file_of_secrets_is_refused_although_it_began_as_a_copy_of_a_tracked_f
     .await;
     assert_eq!(paths(&plan(&trip.near).await.secrets), [".env", ".npmrc"]);
 }
+
+#[tokio::test]
+async fn the_users_deletion_of_a_line_is_recognised_without_their_other_edits_to_the_file() {
+    let setup = "seq 30 > n; git add n; git commit -qm N; sed -i '7d; s/^20$/mine/' n";
+    let trip = Trip::git(&format!("{REMOTE}; {setup}")).await;
+    trip.turn("sed -i 's/^mine$/20/' n; git commit -qam Work")
+        .await;
+    assert_eq!(paths(&plan(&trip.near).await.my_changes), ["n"]);
+}

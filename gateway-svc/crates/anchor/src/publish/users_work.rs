@@ -8,10 +8,12 @@
 use std::{
     collections::{HashMap, HashSet},
     hash::{DefaultHasher, Hasher},
+    time::{Duration, Instant},
 };
 
 use bstr::ByteSlice;
 use outrigger_workspace::path;
+use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
 use crate::{
     Result,
@@ -30,6 +32,8 @@ use crate::{
 const MAX_REMEMBERED_BYTES: u64 = 64 << 20;
 /// Fewer of a file's bytes than this, found in another file, may be chance.
 const MIN_TELLING_BYTES: usize = 32;
+/// After this long, the comparison of one file gives a coarser result instead of a later one.
+const DIFF_TIME: Duration = Duration::from_secs(1);
 
 /// The hash of a line, without the space around it.
 type LineHash = u64;
@@ -199,10 +203,12 @@ impl UsersWork {
 
         // A line that the user replaced says nothing if the agent replaces it too. The user's new lines
         // do.
-        let mut removed = Vec::new();
-        if added.is_empty() {
-            removed.extend(before.into_keys().filter(|line| !now.contains_key(line)));
-        }
+        let mut removed = if added.is_empty() {
+            before.into_keys().collect()
+        } else {
+            lines_deleted_outright(committed, working)
+        };
+        removed.retain(|line| !now.contains_key(line));
 
         for line in added.keys() {
             self.by_added_line.entry(*line).or_default().push(number);
@@ -391,6 +397,21 @@ fn line_lengths(data: &[u8]) -> HashMap<LineHash, usize> {
     trimmed_lines(data)
         .map(|line| (hash_line(line), line.len()))
         .collect()
+}
+
+/// The lines that an edit removes without putting others in their place.
+fn lines_deleted_outright(before: &[u8], after: &[u8]) -> Vec<LineHash> {
+    let before: Vec<LineHash> = trimmed_lines(before).map(hash_line).collect();
+    let after: Vec<LineHash> = trimmed_lines(after).map(hash_line).collect();
+    let deadline = Instant::now() + DIFF_TIME;
+
+    let mut deleted = Vec::new();
+    for edit in capture_diff_slices_deadline(Algorithm::Myers, &before, &after, Some(deadline)) {
+        if edit.tag() == DiffTag::Delete {
+            deleted.extend(&before[edit.old_range()]);
+        }
+    }
+    deleted
 }
 
 fn trimmed_lines(data: &[u8]) -> impl Iterator<Item = &[u8]> {
