@@ -168,3 +168,23 @@ async fn a_session_that_noted_no_id_knows_an_edited_plain_folder_from_a_newer_on
     trip.project.sh("cd ..; rm -r app; mv renamed app");
     assert_eq!(trip.near.apply(false).await.changed, ["new"]);
 }
+
+#[tokio::test]
+async fn the_original_folder_is_taken_back_after_another_clone_was_named_by_mistake() {
+    let trip = Trip::git("").await;
+    trip.turn(COMMIT).await;
+    trip.project
+        .sh("cd ..; git clone -q app clone; mv app renamed");
+    let clone = trip.project.path.with_file_name("clone");
+    let renamed = trip.project.path.with_file_name("renamed");
+    let anchor = &trip.near.anchor;
+
+    assert!(anchor.apply(&at(&clone)).await.unwrap().applied);
+    let undo = ApplyRequest {
+        undo: true,
+        ..Default::default()
+    };
+    assert!(anchor.apply(&undo).await.unwrap().applied);
+    assert_eq!(anchor.apply(&at(&renamed)).await.unwrap().changed, ["a"]);
+    assert!(renamed.join("a").exists());
+}

@@ -152,7 +152,10 @@ impl<'a> ProjectFinder<'a> {
         }
 
         let known = self.last_location();
-        if !self.has_known_id(&root, &known) {
+        // The folder that the session started from is always taken, so a mistaken move can be put right.
+        let original_id = self.store.spec.project_id;
+        let is_original = original_id.is_some() && self.kind.folder_id(&root) == original_id;
+        if !is_original && !self.has_known_id(&root, &known) {
             // A copy is refused while the original exists, since applies are recorded for one folder.
             let old_root = native(&known.root);
             if self.has_known_id(old_root, &known) {
