@@ -92,3 +92,21 @@ async fn a_new_file_that_the_box_cannot_read_keeps_the_box() {
     rig.cli(["send", "s", &running("rm -r deep")]).await.ok();
     rig.cli(["move", "s", "--to", "local"]).await.ok();
 }
+
+#[tokio::test]
+async fn commits_that_a_restore_took_off_the_branch_are_asked_about() {
+    let session = Session::start("sandbox", COMMIT).await;
+    session.rig.cli(["apply", "s"]).await.ok();
+    session.restore(1).await;
+    asks_about(&session, &["left behind, in checkpoint 2"]).await;
+}
+
+#[tokio::test]
+async fn work_that_the_user_has_merged_with_git_is_not_asked_about() {
+    let session = Session::start("sandbox", COMMIT).await;
+    session.exec("echo uncommitted > loose").await;
+    session.project.git(["merge", "-q", "outrigger/s"]);
+    asks_about(&session, &["never applied"]).await;
+    session.exec("rm loose").await;
+    is_deleted_unasked(&session).await;
+}

@@ -98,6 +98,18 @@ impl UserCheckout {
             .ok()
     }
 
+    /// Whether the user's HEAD reaches the commit. A failure counts as no.
+    pub fn has_merged(&self, repo: &Repo, commit: &ObjectId) -> bool {
+        let Ok(git) = self.git(repo) else {
+            return false;
+        };
+        git.command("merge-base --is-ancestor")
+            .arg(commit)
+            .arg("HEAD")
+            .output()
+            .is_ok()
+    }
+
     /// Whether any ref of the user's repository reaches the commit. A failure counts as no.
     pub fn has_ref_reaching(&self, repo: &Repo, commit: &ObjectId) -> bool {
         let Ok(git) = self.git(repo) else {

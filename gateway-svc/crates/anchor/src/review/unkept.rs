@@ -1,8 +1,8 @@
 //! What deleting a session would take the last copy of.
 
-use bytes::Bytes;
 use outrigger_workspace::path;
 
+use super::session_work::SessionWork;
 use crate::{
     Result, files,
     git::{
@@ -12,7 +12,7 @@ use crate::{
     job::AnchorJob,
     open::OpenAnchor,
     project::ProjectFinder,
-    store::{AnchorStore, Version},
+    store::{AnchorStore, Version, record::VersionRecord},
 };
 
 /// Gathers a phrase for each kind of work that is only in the anchor.
@@ -30,7 +30,7 @@ pub fn unkept_work(anchor: &mut OpenAnchor, job: &AnchorJob) -> Result<Option<St
         repos: &anchor.repos,
         found: Vec::new(),
     };
-    search.check_baseline();
+    search.check_baseline()?;
     search.check_edits(&scan.version);
     search.check_heads(&scan.version);
     search.check_left_behind(job)?;
@@ -59,18 +59,19 @@ pub fn describe_side_refs(repos: &Repos) -> Result<Vec<String>> {
 }
 
 impl UnkeptSearch<'_> {
-    fn check_baseline(&mut self) {
+    fn check_baseline(&mut self) -> Result<()> {
         let state = self.store.state();
         let unkept = if state.divergence.is_some() {
             "a box's work that was never resolved with the anchor"
         } else if !state.unfinished_writes.is_empty() {
             "an apply or undo that was interrupted, which `apply` or `apply --undo` finishes"
-        } else if !self.are_files_kept(&state.baseline.manifest) {
+        } else if !self.are_files_kept(self.store.baseline())? {
             "changes that were never applied or published"
         } else {
-            return;
+            return Ok(());
         };
         self.found.push(unkept.into());
+        Ok(())
     }
 
     fn check_edits(&mut self, now: &Version) {
@@ -105,10 +106,8 @@ impl UnkeptSearch<'_> {
         let state = self.store.state();
         let mut ids = Vec::new();
         for checkpoint in self.store.checkpoints(job)?.iter().rev() {
-            let files = &checkpoint.version.manifest;
             if state.left_behind.contains(&checkpoint.id)
-                && *files != state.baseline.manifest
-                && !self.are_files_kept(files)
+                && self.has_own_work(&checkpoint.version)?
             {
                 ids.push(checkpoint.id.to_string());
             }
@@ -154,12 +153,40 @@ impl UnkeptSearch<'_> {
         }
     }
 
-    /// Whether the user has a manifest's files: they are the base's, or were applied or published.
-    fn are_files_kept(&self, manifest: &Bytes) -> bool {
-        let state = self.store.state();
-        *manifest == self.store.spec.base.manifest
-            || *manifest == state.applied_manifest
-            || Some(manifest) == state.published.manifest.as_ref()
+    /// Whether an earlier version has files or commits that neither the baseline nor the user has.
+    fn has_own_work(&self, record: &VersionRecord) -> Result<bool> {
+        let version = self.store.load_version(record)?;
+        let baseline = self.store.baseline();
+        if version.manifest != baseline.manifest && !self.are_files_kept(&version)? {
+            return Ok(true);
+        }
+
+        for (repo, state) in self.repos.iter().zip(&version.repos) {
+            let Some(head) = state.head_id() else {
+                continue;
+            };
+            let present_head = baseline.repos[repo.number].head_id();
+            let is_in_baseline = repo.is_ancestor(Some(&head), present_head.as_ref());
+            if !is_in_baseline.unwrap_or(false) && !self.is_commit_kept(repo, &head) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the user has been given a version's files, or has merged a commit that holds them all.
+    fn are_files_kept(&self, version: &Version) -> Result<bool> {
+        if self.store.has_given_to_user(version.manifest.content()) {
+            return Ok(true);
+        }
+
+        let work = SessionWork::of_version(self.store, self.repos, version.clone());
+        let (Some(top), Some(commits)) = (self.repos.top(), work.commits()) else {
+            return Ok(false);
+        };
+        let checkout = ProjectFinder::new(self.store).in_place();
+        let is_merged = checkout.is_ok_and(|checkout| checkout.has_merged(top, &commits.head));
+        Ok(is_merged && !work.has_submodule_changes() && work.uncommitted(top)?.is_empty())
     }
 
     /// Whether a commit is the base's, was published, or is reached by a ref of the user's.
