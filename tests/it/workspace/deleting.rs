@@ -110,3 +110,17 @@ async fn work_that_the_user_has_merged_with_git_is_not_asked_about() {
     session.exec("rm loose").await;
     is_deleted_unasked(&session).await;
 }
+
+#[tokio::test]
+async fn a_checkpoint_that_a_restore_left_behind_outlasts_retention() {
+    let config = "profiles.sandbox.checkpoint.keep = 2";
+    let session = Session::start_with(config, "sandbox", "echo only copy > p.txt").await;
+    session.restore(1).await;
+    for number in 1..=3 {
+        session.exec(&format!("echo {number} > later")).await;
+    }
+    session.rig.cli(["apply", "s"]).await.ok();
+    asks_about(&session, &["left behind, in checkpoint 2"]).await;
+    session.restore(2).await;
+    assert_eq!(session.exec("cat p.txt").await, "only copy");
+}

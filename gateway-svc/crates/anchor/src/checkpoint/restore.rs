@@ -44,6 +44,9 @@ impl<'a> Restorer<'a> {
         let mut update = Update::default();
         let present = state.latest_checkpoint.id;
         state.leave_behind(present);
+        if now.record() != wanted && self.may_be_only_copy(&now) {
+            update.pin.push(present);
+        }
         if let Some(divergence) = &mut state.divergence {
             let anchor_side = divergence.anchor_checkpoint.unwrap_or(present);
             let returns_to_anchor_side = self.version_of(anchor_side)? == wanted;
@@ -108,6 +111,14 @@ impl<'a> Restorer<'a> {
         let target = self.prepare(&wanted, &now)?;
         self.record_and_adopt(&target, stamp, state, update)?;
         Ok(control::ResolveResponse { kept })
+    }
+
+    /// Whether a version has files that the user was never given, or any commit of the session's.
+    fn may_be_only_copy(&self, version: &Version) -> bool {
+        let store = &self.anchor.store;
+        let mut repos = version.repos.iter().zip(&store.base().repos);
+        !store.has_given_to_user(version.manifest.content())
+            || repos.any(|(now, base)| now.head != base.head)
     }
 
     fn describe_declined(&self, taken: Side, declined: u64) -> String {
