@@ -2,12 +2,12 @@
 
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse};
 
-use super::site::Trip;
+use super::anchor_rig::RoundTrip;
 
 const NUMBERS: &str = "seq 30 > n; git add n; git commit -qm N";
 
-async fn apply(trip: &Trip, request: ApplyRequest) -> ApplyResponse {
-    trip.near.anchor.apply(&request).await.unwrap()
+async fn apply(trip: &RoundTrip, request: ApplyRequest) -> ApplyResponse {
+    trip.gateway_side.anchor.apply(&request).await.unwrap()
 }
 
 fn undo() -> ApplyRequest {
@@ -27,17 +27,17 @@ fn conflicts(response: &ApplyResponse) -> Vec<&str> {
 
 #[tokio::test]
 async fn a_conflict_merged_by_hand_is_settled_and_an_edit_elsewhere_settles_nothing() {
-    let trip = Trip::git(NUMBERS).await;
+    let trip = RoundTrip::git(NUMBERS).await;
     trip.turn("sed -i 's/^5$/theirs/; s/^25$/also theirs/' n; echo new > new")
         .await;
     trip.project.sh("sed -i 's/^5$/mine/' n");
-    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+    assert_eq!(conflicts(&trip.gateway_side.apply(false).await), ["n"]);
     trip.project.sh("sed -i 's/^15$/unrelated/' n");
-    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+    assert_eq!(conflicts(&trip.gateway_side.apply(false).await), ["n"]);
 
     trip.project.sh("sed -i 's/^mine$/mine and theirs/' n");
     trip.turn("sed -i 's/^20$/later/' n").await;
-    let response = trip.near.apply(false).await;
+    let response = trip.gateway_side.apply(false).await;
     assert!(response.applied, "{response:?}");
     assert_eq!(response.settled, ["n"]);
     assert_eq!(
@@ -47,15 +47,15 @@ async fn a_conflict_merged_by_hand_is_settled_and_an_edit_elsewhere_settles_noth
     trip.project.sh(&format!(
         "cmp {}/declined/n {}/n",
         response.kept,
-        trip.far.dir()
+        trip.box_side.dir()
     ));
-    assert_eq!(trip.near.apply(false).await.changed, [""; 0]);
-    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, [""; 0]);
+    assert_eq!(trip.gateway_side.anchor.unkept_work().await.unwrap(), None);
 }
 
 #[tokio::test]
 async fn markers_apply_the_rest_and_what_cannot_be_marked_stays_unapplied() {
-    let trip = Trip::git("seq 9 > n; printf '\\0a' > binary; echo x > swapped").await;
+    let trip = RoundTrip::git("seq 9 > n; printf '\\0a' > binary; echo x > swapped").await;
     trip.turn(
         "sed -i s/5/theirs/ n; printf '\\0b' > binary; echo new > new; rm swapped; mkdir swapped; echo y > swapped/y",
     )
@@ -75,7 +75,14 @@ async fn markers_apply_the_rest_and_what_cannot_be_marked_stays_unapplied() {
             .read("n")
             .contains("4\n<<<<<<< yours\nmine\n=======\ntheirs\n>>>>>>> session s\n6\n")
     );
-    assert!(trip.near.anchor.unkept_work().await.unwrap().is_some());
+    assert!(
+        trip.gateway_side
+            .anchor
+            .unkept_work()
+            .await
+            .unwrap()
+            .is_some()
+    );
 
     let again = apply(&trip, markers()).await;
     assert_eq!(again.changed, [""; 0], "markers are not put into markers");
@@ -90,16 +97,19 @@ async fn markers_apply_the_rest_and_what_cannot_be_marked_stays_unapplied() {
     .await;
     assert_eq!(settled.settled, ["binary", "swapped", "swapped/y"]);
     assert_eq!(trip.project.sh("cat binary swapped"), "\0cmine\n");
-    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
+    assert_eq!(trip.gateway_side.anchor.unkept_work().await.unwrap(), None);
 }
 
 #[tokio::test]
 async fn the_sessions_rename_merges_with_the_users_edit_and_is_undone_with_it() {
-    let trip = Trip::git(NUMBERS).await;
+    let trip = RoundTrip::git(NUMBERS).await;
     trip.turn("mkdir moved; mv n moved/m; sed -i 's/^1$/theirs/' moved/m")
         .await;
     trip.project.sh("sed -i 's/^30$/mine/' n");
-    assert_eq!(trip.near.apply(false).await.changed, ["moved/m", "n"]);
+    assert_eq!(
+        trip.gateway_side.apply(false).await.changed,
+        ["moved/m", "n"]
+    );
     assert_eq!(
         trip.project.sh("test ! -e n; grep '[a-z]' moved/m"),
         "theirs\nmine\n"
@@ -125,12 +135,15 @@ async fn the_sessions_rename_merges_with_the_users_edit_and_is_undone_with_it() 
 
 #[tokio::test]
 async fn the_users_rename_merges_with_each_later_edit_of_the_sessions() {
-    for trip in [Trip::git(NUMBERS).await, Trip::plain("seq 30 > n").await] {
+    for trip in [
+        RoundTrip::git(NUMBERS).await,
+        RoundTrip::plain("seq 30 > n").await,
+    ] {
         trip.project
             .sh("mv n src/m; sed -i 's/^30$/mine/' src/m; seq 100 120 > unrelated");
         for number in [1, 10] {
             trip.turn(&format!("sed -i 's/^{number}$/theirs/' n")).await;
-            assert_eq!(trip.near.apply(false).await.changed, ["src/m"]);
+            assert_eq!(trip.gateway_side.apply(false).await.changed, ["src/m"]);
         }
         assert_eq!(
             trip.project.sh("test ! -e n; grep '[a-z]' src/m"),
@@ -141,11 +154,11 @@ async fn the_users_rename_merges_with_each_later_edit_of_the_sessions() {
 
 #[tokio::test]
 async fn a_rename_whose_lines_conflict_moves_nothing() {
-    let trip = Trip::git(NUMBERS).await;
+    let trip = RoundTrip::git(NUMBERS).await;
     trip.turn("mv n m; sed -i 's/^1$/theirs/' m").await;
     trip.project.sh("sed -i 's/^1$/mine/' n");
     let before = trip.project.checkout();
-    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+    assert_eq!(conflicts(&trip.gateway_side.apply(false).await), ["n"]);
     assert_eq!(trip.project.checkout(), before);
     assert_eq!(
         apply(
@@ -164,12 +177,12 @@ async fn a_rename_whose_lines_conflict_moves_nothing() {
 
 #[tokio::test]
 async fn what_an_undo_with_markers_leaves_in_conflict_is_the_next_undos() {
-    let trip = Trip::git("printf '\\0start' > binary").await;
+    let trip = RoundTrip::git("printf '\\0start' > binary").await;
     trip.turn("echo first > first").await;
-    trip.near.apply(false).await;
+    trip.gateway_side.apply(false).await;
     trip.turn("printf '\\0session' > binary; echo second > second")
         .await;
-    trip.near.apply(false).await;
+    trip.gateway_side.apply(false).await;
 
     trip.project.sh("printf '\\0mine' > binary");
     let with_markers = ApplyRequest {
@@ -187,17 +200,17 @@ async fn what_an_undo_with_markers_leaves_in_conflict_is_the_next_undos() {
 
 #[tokio::test]
 async fn neither_a_new_line_nor_another_branch_settles_a_conflict_and_markers_are_always_written() {
-    let trip = Trip::git(NUMBERS).await;
+    let trip = RoundTrip::git(NUMBERS).await;
     trip.turn("sed -i 's/^5$/theirs/' n").await;
     trip.project.sh("sed -i 's/^5$/mine/' n");
-    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+    assert_eq!(conflicts(&trip.gateway_side.apply(false).await), ["n"]);
 
     trip.project.sh("sed -i 's/^mine$/comment\\nmine/' n");
-    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+    assert_eq!(conflicts(&trip.gateway_side.apply(false).await), ["n"]);
 
     trip.project
         .sh("git checkout -q n; git checkout -qb other; sed -i 's/^5$/other/' n");
-    assert_eq!(conflicts(&trip.near.apply(false).await), ["n"]);
+    assert_eq!(conflicts(&trip.gateway_side.apply(false).await), ["n"]);
 
     trip.project.sh("sed -i 's/^other$/edited/' n");
     let markers = ApplyRequest {
@@ -209,19 +222,19 @@ async fn neither_a_new_line_nor_another_branch_settles_a_conflict_and_markers_ar
 
 #[tokio::test]
 async fn a_conflict_names_the_lines_that_are_still_open_and_then_the_way_to_keep_them() {
-    let trip = Trip::git(NUMBERS).await;
+    let trip = RoundTrip::git(NUMBERS).await;
     trip.turn("sed -i 's/^5$/theirs/; s/^25$/theirs too/' n")
         .await;
     trip.project.sh("sed -i 's/^5$/mine/; s/^25$/mine too/' n");
-    let first = trip.near.apply(false).await;
+    let first = trip.gateway_side.apply(false).await;
     assert!(
         first.conflicts[0].reason.ends_with("at line 5, 25"),
         "{first:?}"
     );
-    assert_eq!(trip.near.apply(false).await.token, first.token);
+    assert_eq!(trip.gateway_side.apply(false).await.token, first.token);
 
     trip.project.sh("sed -i 's/^mine$/merged/' n");
-    let repeat = trip.near.apply(false).await;
+    let repeat = trip.gateway_side.apply(false).await;
     let advice = "at line 25; if you have finished merging, add --keep-mine n";
     assert!(repeat.conflicts[0].reason.ends_with(advice), "{repeat:?}");
 }

@@ -9,7 +9,7 @@ use outrigger_tests::{
 use serde_json::json;
 
 use super::{
-    site::{Site, Trip, noise, says, whole},
+    anchor_rig::{AnchorRig, RoundTrip, assert_says, contents, noise},
     through_the_gateway::work,
 };
 
@@ -23,8 +23,8 @@ const STEPS: [&str; 6] = [
     "workspace.apply.after",
 ];
 
-async fn undo(trip: &Trip) -> ApplyResponse {
-    trip.near
+async fn undo(trip: &RoundTrip) -> ApplyResponse {
+    trip.gateway_side
         .anchor
         .apply(&ApplyRequest {
             undo: true,
@@ -132,8 +132,8 @@ async fn what_an_apply_removes_outlives_the_session_in_the_place_that_it_names()
     expired.write("replaced/file", "");
     expired.sh("touch -d '31 days ago' .");
 
-    let before = whole(&project.path);
-    says(
+    let before = contents(&project.path);
+    assert_says(
         [rig.cli(["apply", "s"]).await.ok()],
         &[
             "checkpoint 2",
@@ -144,7 +144,7 @@ async fn what_an_apply_removes_outlives_the_session_in_the_place_that_it_names()
     );
     assert!(!expired.path.exists());
     rig.cli(["apply", "s", "--undo"]).await.ok();
-    assert_eq!(whole(&project.path), before);
+    assert_eq!(contents(&project.path), before);
     assert_eq!(project.sh("stat -c %a notes.txt"), "600\n");
     rig.cli(["sessions", "delete", "s"])
         .await
@@ -164,22 +164,22 @@ async fn what_an_apply_removes_outlives_the_session_in_the_place_that_it_names()
 
 #[tokio::test]
 async fn an_undo_goes_back_one_apply_at_a_time_and_never_over_a_later_edit() {
-    let trip = Trip::git("seq 9 > n").await;
-    let start = whole(&trip.project.path);
+    let trip = RoundTrip::git("seq 9 > n").await;
+    let start = contents(&trip.project.path);
     trip.turn("sed -i s/1/one/ n; mkdir -p new/deep; echo x > new/deep/x; rm -r src; ln -s n src")
         .await;
-    trip.near.apply(false).await;
+    trip.gateway_side.apply(false).await;
     trip.turn("sed -i s/5/five/ n; echo y > y").await;
-    trip.near.apply(false).await;
+    trip.gateway_side.apply(false).await;
 
     trip.project.sh("sed -i s/9/nine/ n; echo mine >> y");
-    let before = whole(&trip.project.path);
+    let before = contents(&trip.project.path);
     let refused = undo(&trip).await;
     assert_eq!(
         Vec::from_iter(refused.conflicts.iter().map(|conflict| &conflict.path)),
         ["y"]
     );
-    assert_eq!(whole(&trip.project.path), before);
+    assert_eq!(contents(&trip.project.path), before);
 
     let request = ApplyRequest {
         undo: true,
@@ -188,11 +188,21 @@ async fn an_undo_goes_back_one_apply_at_a_time_and_never_over_a_later_edit() {
         ..Default::default()
     };
     assert_eq!(
-        trip.near.anchor.apply(&request).await.unwrap().changed,
+        trip.gateway_side
+            .anchor
+            .apply(&request)
+            .await
+            .unwrap()
+            .changed,
         ["n"]
     );
     assert_eq!(
-        trip.near.anchor.apply(&request).await.unwrap().changed,
+        trip.gateway_side
+            .anchor
+            .apply(&request)
+            .await
+            .unwrap()
+            .changed,
         [""; 0],
         "a repeat undoes no more"
     );
@@ -202,28 +212,28 @@ async fn an_undo_goes_back_one_apply_at_a_time_and_never_over_a_later_edit() {
     );
     trip.project.sh("rm y; sed -i s/nine/9/ n");
     assert_eq!(undo(&trip).await.apply_id, 1);
-    assert_eq!(whole(&trip.project.path), start);
-    trip.near.apply(false).await;
-    assert_eq!(whole(&trip.project.path), whole(&trip.far.path));
+    assert_eq!(contents(&trip.project.path), start);
+    trip.gateway_side.apply(false).await;
+    assert_eq!(contents(&trip.project.path), contents(&trip.box_side.path));
 }
 
 #[tokio::test]
 async fn an_undo_still_has_its_content_after_old_checkpoints_are_compacted_away() {
-    let site = Site::new().await;
-    let project = site.git("seq 9 > n");
-    let trip = site.trip(project).await;
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("seq 9 > n");
+    let trip = anchor_rig.trip(project).await;
     trip.project.sh("sed -i s/9/mine/ n");
     trip.turn("sed -i s/1/theirs/ n").await;
-    let before = whole(&trip.project.path);
-    trip.near.apply(false).await;
-    let content = trip.near.folder().join("content");
+    let before = contents(&trip.project.path);
+    trip.gateway_side.apply(false).await;
+    let content = trip.gateway_side.folder().join("content");
     let inode = || std::os::unix::fs::MetadataExt::ino(&content.metadata().unwrap());
     let first = inode();
-    trip.far.write("large", noise(66 << 20, 1));
+    trip.box_side.write("large", noise(66 << 20, 1));
     trip.collect().await;
     assert_ne!(inode(), first, "the content was compacted");
     assert!(undo(&trip).await.applied);
-    assert_eq!(whole(&trip.project.path), before);
+    assert_eq!(contents(&trip.project.path), before);
 }
 
 /// Runs the command while the Gateway dies at the step, and then starts another Gateway.
@@ -249,7 +259,7 @@ async fn has(
     options: &[&str],
 ) -> std::collections::BTreeMap<std::path::PathBuf, String> {
     rig.cli([&["apply", "s"], options].concat()).await.ok();
-    whole(&project.path)
+    contents(&project.path)
 }
 
 #[tokio::test]
@@ -262,7 +272,7 @@ async fn after_a_crash_at_any_step_an_apply_or_an_undo_can_be_finished_or_taken_
     let commands = "mv renamed new-name; sed -i s/5/theirs/ contested; rm notes swapped; mkdir swapped; echo y > swapped/y";
     rig.run("s", &project, "local", &work(commands)).await;
     project.sh("echo mine >> renamed; sed -i s/5/mine/ contested");
-    let before = whole(&project.path);
+    let before = contents(&project.path);
     let after = has(&rig, &project, &["--markers"]).await;
     assert!(project.read("new-name").ends_with("mine\n"));
     assert_eq!(has(&rig, &project, &["--undo"]).await, before);

@@ -5,7 +5,7 @@ use outrigger_protocol::control::{ApplyRequest, PathProblem};
 use outrigger_tests::rig::{Account, Rig};
 
 use super::{
-    site::{Site, Trip, says, whole},
+    anchor_rig::{AnchorRig, RoundTrip, assert_says, contents},
     through_the_gateway::work,
 };
 
@@ -19,14 +19,14 @@ fn paths(problems: &[PathProblem]) -> Vec<&str> {
 #[tokio::test]
 async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
     let trip =
-        Trip::git("seq 9 > n; echo x > gone; echo s > script; git add -A; git commit -qm N; echo dirty >> README.md")
+        RoundTrip::git("seq 9 > n; echo x > gone; echo s > script; git add -A; git commit -qm N; echo dirty >> README.md")
             .await;
     trip.turn("sed -i s/1/one/ n; rm gone; chmod +x script; mkdir -p new/empty; echo x > new/x; git add -A; git commit -qm Work").await;
     trip.project
         .sh("sed -i s/9/nine/ n; chmod 600 n; echo mine >> script; echo mine > untracked");
     let before = trip.project.checkout();
     let dry = trip
-        .near
+        .gateway_side
         .anchor
         .apply(&ApplyRequest {
             dry_run: true,
@@ -43,7 +43,7 @@ async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
         )
     );
 
-    assert_eq!(trip.near.apply(false).await.changed, dry.changed);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, dry.changed);
     assert_eq!(
         trip.project
             .sh("sed -n '1p;9p' n; stat -c %a n; cat script; test -x script -a -d new/empty"),
@@ -53,13 +53,13 @@ async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
         trip.project.git(["status", "-s"]),
         " M README.md\n D gone\n M n\n M script\n?? new/\n?? untracked"
     );
-    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
+    assert_eq!(trip.gateway_side.anchor.unkept_work().await.unwrap(), None);
 
     // The next merge starts from this one, so what the user has undone since stays undone.
     trip.project.sh("rm -r new");
-    assert_eq!(trip.near.apply(false).await.changed, [""; 0]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, [""; 0]);
     trip.turn("sed -i s/one/uno/ n").await;
-    assert_eq!(trip.near.apply(false).await.changed, ["n"]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, ["n"]);
     assert_eq!(
         trip.project.sh("sed -n '1p;9p' n; test ! -e new"),
         "uno\nnine\n"
@@ -67,7 +67,7 @@ async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
 
     trip.project
         .sh("git checkout -q n; rm script; git checkout -q script");
-    trip.near
+    trip.gateway_side
         .anchor
         .apply(&ApplyRequest {
             from_start: true,
@@ -80,13 +80,13 @@ async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
 
 #[tokio::test]
 async fn commits_that_the_user_has_merged_count_as_applied() {
-    let trip = Trip::git("seq 9 > n; git add n; git commit -qm N").await;
+    let trip = RoundTrip::git("seq 9 > n; git add n; git commit -qm N").await;
     trip.turn("mkdir debug; echo x | tee debug/log kept > edited; sed -i s/1/one/ n; git add -A; git commit -qm First")
         .await;
     trip.project
         .sh("git merge -q outrigger/s; sed -i s/9/nine/ n; echo mine >> kept");
     trip.turn("git rm -qr debug; git commit -qm Second; sed -i s/one/1/ n; echo more >> edited; echo new > new").await;
-    let response = trip.near.apply(false).await;
+    let response = trip.gateway_side.apply(false).await;
     assert_eq!(
         response.changed,
         ["debug/log", "edited", "n", "new"],
@@ -98,35 +98,35 @@ async fn commits_that_the_user_has_merged_count_as_applied() {
         "1\nnine\nx\nmore\nx\nmine\n"
     );
     trip.project.sh("rm new; touch debug");
-    assert_eq!(trip.near.apply(false).await.changed, [""; 0]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, [""; 0]);
 }
 
 #[tokio::test]
 async fn a_merge_counts_only_for_the_files_that_it_wrote_and_that_travel() {
-    let site = Site::new().await;
-    let project = site.git("");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("");
     let rules = SyncRules {
         exclude: vec!["/data".into()],
         ..SyncRules::default()
     };
-    let trip = site.trip_with(project, &rules).await;
+    let trip = anchor_rig.trip_with(project, &rules).await;
     trip.turn("echo x > undone; git add -A; git commit -qm First")
         .await;
-    assert_eq!(trip.near.apply(false).await.changed, ["undone"]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, ["undone"]);
     trip.turn("rm undone; mkdir data; echo x > data/new; git add -A; git commit -qm Second")
         .await;
     trip.project.sh("git merge -q outrigger/s");
-    assert_eq!(trip.near.apply(false).await.changed, ["undone"]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, ["undone"]);
     assert_eq!(trip.project.git(["status", "-s"]), "");
 }
 
 #[tokio::test]
 async fn on_any_conflict_nothing_changes() {
-    let trip = Trip::git("mkdir folder linked ../outside; echo 1 | tee folder/a linked/a deleted changed > .gitignore; printf '\\0a' > binary; echo secret > .env").await;
+    let trip = RoundTrip::git("mkdir folder linked ../outside; echo 1 | tee folder/a linked/a deleted changed > .gitignore; printf '\\0a' > binary; echo secret > .env").await;
     trip.turn("echo theirs | tee README.md .env fine linked/b > deleted; printf '\\0b' > binary; rm -r folder changed; echo file > folder").await;
     trip.project.sh("echo mine | tee README.md folder/untracked > changed; printf '\\0c' > binary; rm -r deleted linked; ln -s ../outside linked");
-    let before = whole(trip.project.path.parent().unwrap());
-    let response = trip.near.apply(true).await;
+    let before = contents(trip.project.path.parent().unwrap());
+    let response = trip.gateway_side.apply(true).await;
     assert_eq!(
         paths(&response.conflicts),
         [
@@ -139,23 +139,27 @@ async fn on_any_conflict_nothing_changes() {
             "linked/b"
         ]
     );
-    says([&response.conflicts[0].reason], &["never travelled"]);
+    assert_says([&response.conflicts[0].reason], &["never travelled"]);
     assert_eq!(
-        (response.applied, whole(trip.project.path.parent().unwrap())),
+        (
+            response.applied,
+            contents(trip.project.path.parent().unwrap())
+        ),
         (false, before)
     );
 }
 
 #[tokio::test]
 async fn what_would_run_unasked_is_flagged_first() {
-    let trip =
-        Trip::git("git config core.hooksPath hooks; git config include.path ../shared.gitconfig")
-            .await;
+    let trip = RoundTrip::git(
+        "git config core.hooksPath hooks; git config include.path ../shared.gitconfig",
+    )
+    .await;
     let script = "mkdir hooks; echo x > hooks/pre-commit; echo '[core]' > shared.gitconfig; git init -q --bare --template= src/bare
         ln -s /etc absolute; ln -s ../README.md src/inside; ln -s .. src/up; ln -s up/.. src/escape; ln -s .git/config meta";
     trip.turn(script).await;
     let before = trip.project.checkout();
-    let response = trip.near.apply(false).await;
+    let response = trip.gateway_side.apply(false).await;
     assert_eq!(
         paths(&response.flagged),
         [
@@ -168,7 +172,7 @@ async fn what_would_run_unasked_is_flagged_first() {
         ]
     );
     assert_eq!((response.applied, trip.project.checkout()), (false, before));
-    assert!(trip.near.apply(true).await.applied && trip.project.has("src/bare/HEAD"));
+    assert!(trip.gateway_side.apply(true).await.applied && trip.project.has("src/bare/HEAD"));
 }
 
 #[tokio::test]
@@ -177,10 +181,10 @@ async fn hooks_behind_a_link_are_flagged_before_they_exist() {
         "rm -r .git/hooks; ln -s ../tools .git/hooks",
         "ln -s ../../tools/pre-commit .git/hooks",
     ] {
-        let trip = Trip::git(link).await;
+        let trip = RoundTrip::git(link).await;
         trip.turn("mkdir tools; echo x > tools/pre-commit").await;
         assert_eq!(
-            paths(&trip.near.apply(false).await.flagged),
+            paths(&trip.gateway_side.apply(false).await.flagged),
             ["tools/pre-commit"]
         );
     }
@@ -188,10 +192,10 @@ async fn hooks_behind_a_link_are_flagged_before_they_exist() {
 
 #[tokio::test]
 async fn a_folder_that_the_session_removed_stays_if_the_user_has_files_in_it() {
-    let trip = Trip::plain("").await;
+    let trip = RoundTrip::plain("").await;
     trip.turn("rm -r src").await;
     trip.project.write("src/mine", "x");
-    assert!(trip.near.apply(false).await.applied);
+    assert!(trip.gateway_side.apply(false).await.applied);
     assert_eq!(trip.project.sh("ls src"), "mine\n");
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use gateway_config::workspace::SyncRules;
 use outrigger_tests::rig::{Project, tree};
 
-use super::site::{Site, Trip, noise, says, status};
+use super::anchor_rig::{AnchorRig, RoundTrip, assert_says, noise, status};
 
 const TWO_SIDES: &str =
     "git checkout -qb side; echo side > README.md; echo s > s; git add s; git commit -qam Side
@@ -14,14 +14,16 @@ const THIRTY: &str =
     "for i in $(seq 30); do echo $i > n; git add n; git commit -qm \"Step $i\"; done";
 
 /// Runs the script in a fresh project, starts from the folder `dir` beside it, and lets the agent commit.
-async fn check(script: &str, dir: &str) -> Trip {
-    let site = Site::new().await;
-    site.git(script);
-    let project = site.rig.folder(site.rig.scratch.user_home().join(dir));
+async fn check(script: &str, dir: &str) -> RoundTrip {
+    let anchor_rig = AnchorRig::new().await;
+    anchor_rig.git(script);
+    let project = anchor_rig
+        .rig
+        .folder(anchor_rig.rig.scratch.user_home().join(dir));
     let expected = status(&project);
     let before = project.checkout();
-    let trip = site.trip(project).await;
-    for copy in [&trip.near.files, &*trip.far] {
+    let trip = anchor_rig.trip(project).await;
+    for copy in [&trip.gateway_side.files, &*trip.box_side] {
         assert_eq!(
             (tree(&copy.path), status(copy)),
             (tree(&trip.project.path), expected.clone())
@@ -34,12 +36,15 @@ async fn check(script: &str, dir: &str) -> Trip {
         .await;
     assert_eq!(collected.notices, [""; 0]);
     assert_eq!(
-        (status(&trip.near.files), head(&trip.near.files)),
-        (status(&trip.far), head(&trip.far))
+        (
+            status(&trip.gateway_side.files),
+            head(&trip.gateway_side.files)
+        ),
+        (status(&trip.box_side), head(&trip.box_side))
     );
     assert_eq!(
         trip.project.git(["rev-parse", "outrigger/s"]),
-        head(&trip.far)
+        head(&trip.box_side)
     );
     trip.project.git(["fsck", "--no-dangling"]);
     assert_eq!(trip.project.checkout(), before);
@@ -74,27 +79,36 @@ async fn on_an_unborn_branch_the_agent_makes_the_first_commit() {
         "new",
     )
     .await;
-    assert_eq!(trip.near.anchor.changes().await.unwrap().commits.len(), 1);
+    assert_eq!(
+        trip.gateway_side
+            .anchor
+            .changes()
+            .await
+            .unwrap()
+            .commits
+            .len(),
+        1
+    );
     check("git init -q ../new", "new").await;
 }
 
 #[tokio::test]
 async fn a_box_gets_recent_history_and_the_anchor_borrows_nothing() {
     let trip = check(THIRTY, "app").await;
-    assert_eq!(trip.far.git(["rev-list", "--count", "HEAD"]), "21");
+    assert_eq!(trip.box_side.git(["rev-list", "--count", "HEAD"]), "21");
     fs::remove_dir_all(&trip.project.path).unwrap();
-    trip.near.files.git(["fsck", "--strict"]);
-    says(
+    trip.gateway_side.files.git(["fsck", "--strict"]);
+    assert_says(
         trip.turn("git commit -q --allow-empty -m More")
             .await
             .notices,
         &["outrigger/s was not updated"],
     );
-    let other = trip.site.far("other").await;
-    trip.near.send(&other).await;
+    let other = trip.anchor_rig.box_side("other").await;
+    trip.gateway_side.send(&other).await;
     assert_eq!(
         (tree(&other.path), head(&other)),
-        (tree(&trip.far.path), head(&trip.far))
+        (tree(&trip.box_side.path), head(&trip.box_side))
     );
 }
 
@@ -128,7 +142,7 @@ async fn a_linked_worktree_works() {
 async fn a_merge_with_conflicts_can_be_finished_on_the_box() {
     let trip = check(&format!("{TWO_SIDES}; ! git merge -q side"), "app").await;
     assert_eq!(
-        trip.near.files.git(["log", "-1", "--format=%P"]),
+        trip.gateway_side.files.git(["log", "-1", "--format=%P"]),
         trip.project
             .git(["rev-parse", "main", "side"])
             .replace('\n', " ")
@@ -151,7 +165,7 @@ async fn every_index_format_works() {
     for setup in setups {
         let trip = check(setup, "app").await;
         assert_eq!(
-            trip.far.git(["show", "HEAD:src/lib.txt"]),
+            trip.box_side.git(["show", "HEAD:src/lib.txt"]),
             "one\ntwo\nthree"
         );
     }
@@ -162,8 +176,8 @@ async fn a_sha256_repository_works() {
     let trip =
         check("git init -q --object-format=sha256 ../new; cd ../new; echo a > a; git add a; git commit -qm A", "new")
             .await;
-    says(
-        [String::from_utf8(trip.near.diff(&[], false).await).unwrap()],
+    assert_says(
+        [String::from_utf8(trip.gateway_side.diff(&[], false).await).unwrap()],
         &["+work"],
     );
 }
@@ -172,7 +186,7 @@ async fn a_sha256_repository_works() {
 async fn line_endings_stay_as_they_are_on_disk_and_in_commits() {
     let script = "git config core.autocrlf true; git config core.filemode false; rm README.md; git checkout -q .; chmod +x src/lib.txt";
     let trip = check(script, "app").await;
-    assert_eq!(trip.far.read("README.md"), "hello\r\n");
+    assert_eq!(trip.box_side.read("README.md"), "hello\r\n");
     trip.turn(r"printf 'more\r\n' >> README.md; git commit -qam More")
         .await;
     assert_eq!(
@@ -183,12 +197,12 @@ async fn line_endings_stay_as_they_are_on_disk_and_in_commits() {
 
 #[tokio::test]
 async fn the_box_needs_to_read_no_file_to_know_that_it_is_clean() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     // Plumbing does not refresh the index, so it lists every file whose cached times do not match.
     assert_eq!(
         (
-            trip.far.git(["diff-files", "--name-only"]),
-            trip.near.files.git(["diff-files", "--name-only"])
+            trip.box_side.git(["diff-files", "--name-only"]),
+            trip.gateway_side.files.git(["diff-files", "--name-only"])
         ),
         Default::default()
     );
@@ -200,31 +214,37 @@ async fn remotes_hooks_and_settings_stay_home_but_the_identity_travels() {
         git config user.name 'A \"B\" \\ C'; echo 'echo hooked' > .git/hooks/pre-commit";
     let trip = check(script, "app").await;
     assert_eq!(
-        trip.far
+        trip.box_side
             .sh("grep -rlE 'token|credential|hooked' .git || :; git tag"),
         ""
     );
-    assert_eq!(trip.far.git(["log", "-1", "--format=%an"]), "A \"B\" \\ C");
+    assert_eq!(
+        trip.box_side.git(["log", "-1", "--format=%an"]),
+        "A \"B\" \\ C"
+    );
 }
 
 #[tokio::test]
 async fn a_folder_below_the_root_takes_the_whole_checkout_unless_it_is_ignored() {
-    let site = Site::new().await;
-    let project = site.git("echo build > .gitignore; mkdir build; echo x > build/x");
-    let near = site
-        .near("s", &project.path.join("src"), &SyncRules::default())
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("echo build > .gitignore; mkdir build; echo x > build/x");
+    let gateway_side = anchor_rig
+        .gateway_side("s", &project.path.join("src"), &SyncRules::default())
         .await;
     assert_eq!(
         (
-            near.anchor.working_directory().to_str(),
-            near.files.has("README.md")
+            gateway_side.anchor.working_directory().to_str(),
+            gateway_side.files.has("README.md")
         ),
         (Some("src"), true)
     );
-    let near = site
-        .near("t", &project.path.join("build"), &SyncRules::default())
+    let gateway_side = anchor_rig
+        .gateway_side("t", &project.path.join("build"), &SyncRules::default())
         .await;
-    assert_eq!((near.anchor.branch(), near.files.has("x")), (None, true));
+    assert_eq!(
+        (gateway_side.anchor.branch(), gateway_side.files.has("x")),
+        (None, true)
+    );
     for (dir, words) in [
         (".git", "git metadata"),
         ("missing", "--dir"),
@@ -253,47 +273,52 @@ async fn a_submodule_arrives_with_its_dirty_file_and_its_edits_and_commits_retur
     )
     .await;
     assert_eq!(
-        trip.near.files.git(["rev-parse", "HEAD:vendor/lib"]),
+        trip.gateway_side
+            .files
+            .git(["rev-parse", "HEAD:vendor/lib"]),
         gitlink
     );
     assert_eq!(
-        trip.near.files.sh("cd vendor/lib; cat a b; ls"),
+        trip.gateway_side.files.sh("cd vendor/lib; cat a b; ls"),
         "dirty\nedited\na\nb\n"
     );
 
     trip.turn("git -C vendor/lib commit -qam Inside; git commit -qam Bump")
         .await;
-    let inside = trip.far.git(["rev-parse", "HEAD:vendor/lib"]);
+    let inside = trip.box_side.git(["rev-parse", "HEAD:vendor/lib"]);
     assert_eq!(
         trip.project
             .git(["-C", "vendor/lib", "rev-parse", "outrigger/s"]),
         inside
     );
-    assert_eq!(status(&trip.near.files), "");
-    assert!(trip.near.apply(false).await.applied);
+    assert_eq!(status(&trip.gateway_side.files), "");
+    assert!(trip.gateway_side.apply(false).await.applied);
     assert_eq!(trip.project.read("vendor/lib/b"), "edited\n");
     trip.turn("rm -rf vendor; git add -A; git commit -qm Drop")
         .await;
-    assert!(!trip.near.files.has("vendor"));
+    assert!(!trip.gateway_side.files.has("vendor"));
 }
 
 #[tokio::test]
 async fn lfs_files_travel_as_real_bytes_and_are_committed_as_pointers() {
-    let site = Site::new().await;
-    let project = site.git("git lfs install --local; git lfs track '*.bin'");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("git lfs install --local; git lfs track '*.bin'");
     project.write("model.bin", noise(5 << 20, 1));
     project.commit("Model");
     // The box has no git-lfs to call on.
-    let broken = site.rig.scratch.program("git-lfs", "#!/bin/sh\nexit 127\n");
-    let trip = site.trip(project).await;
+    let broken = anchor_rig
+        .rig
+        .scratch
+        .program("git-lfs", "#!/bin/sh\nexit 127\n");
+    let trip = anchor_rig.trip(project).await;
     assert_eq!(
         (
-            fs::read(trip.far.path.join("model.bin")).unwrap() == noise(5 << 20, 1),
-            status(&trip.far)
+            fs::read(trip.box_side.path.join("model.bin")).unwrap() == noise(5 << 20, 1),
+            status(&trip.box_side)
         ),
         (true, String::new())
     );
-    trip.far
+    trip.box_side
         .sh("echo oops > model.bin; git checkout -q model.bin");
     let collected =
         trip.turn("echo one >> model.bin; git commit -qam One; echo two >> model.bin; git commit -qam Two").await;
@@ -301,13 +326,13 @@ async fn lfs_files_travel_as_real_bytes_and_are_committed_as_pointers() {
     fs::remove_file(broken).unwrap();
 
     for commit in ["outrigger/s~1", "outrigger/s"] {
-        says(
+        assert_says(
             [trip.project.git(["show", &format!("{commit}:model.bin")])],
             &["oid sha256:"],
         );
         trip.project.git(["lfs", "fsck", commit]);
     }
-    assert!(trip.near.apply(false).await.applied);
+    assert!(trip.gateway_side.apply(false).await.applied);
     assert_eq!(
         fs::read(trip.project.path.join("model.bin")).unwrap(),
         [noise(5 << 20, 1), b"one\ntwo\n".into()].concat()
@@ -324,9 +349,12 @@ async fn another_filter_is_named_and_its_files_read_as_unchanged() {
     let script = "git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'
         echo '*.enc filter=rot' > .gitattributes; echo plain > a.enc; touch -d '1 minute ago' a.enc; git add -A; git commit -qm Enc";
     let trip = check(script, "app").await;
-    says(&trip.near.notices, &["filter `rot`"]);
+    assert_says(&trip.gateway_side.notices, &["filter `rot`"]);
     assert_eq!(
-        (trip.far.read("a.enc"), trip.far.git(["show", "HEAD:a.enc"])),
+        (
+            trip.box_side.read("a.enc"),
+            trip.box_side.git(["show", "HEAD:a.enc"])
+        ),
         ("plain\n".into(), "cynva".into())
     );
 }

@@ -6,8 +6,8 @@ use outrigger_protocol::control::ApplyRequest;
 use outrigger_tests::rig::{Signal, until};
 
 use super::{
-    session::{Session, running},
-    site::Trip,
+    anchor_rig::RoundTrip,
+    session::{TestSession, running},
 };
 
 /// About 400 kB that do not compress.
@@ -21,7 +21,7 @@ fn flip_a_bit(file: &Path, offset: usize) {
 
 #[tokio::test]
 async fn a_flipped_bit_in_the_content_file_is_mended_and_cuts_nothing_off() {
-    let session = Session::start("local", &format!("{NOISE} > first")).await;
+    let session = TestSession::start("local", &format!("{NOISE} > first")).await;
     session.exec(&format!("{NOISE} > second")).await;
     let rig = &session.rig;
     let patch = rig.cli(["diff", "s"]).await.ok();
@@ -62,7 +62,7 @@ async fn a_flipped_bit_in_the_content_file_is_mended_and_cuts_nothing_off() {
 
 #[tokio::test]
 async fn a_checkpoint_that_is_damaged_beyond_mending_is_refused_and_changes_nothing() {
-    let session = Session::start("local", &format!("{NOISE} > file")).await;
+    let session = TestSession::start("local", &format!("{NOISE} > file")).await;
     session.exec("echo later > file").await;
     let rig = &session.rig;
     let content = session.anchor().await.path.with_file_name("content");
@@ -77,7 +77,7 @@ async fn a_checkpoint_that_is_damaged_beyond_mending_is_refused_and_changes_noth
 
 #[tokio::test]
 async fn review_goes_on_while_the_workspace_server_is_stopped_and_the_checkpoint_gets_a_new_one() {
-    let session = Session::start("sandbox", "echo first > first").await;
+    let session = TestSession::start("sandbox", "echo first > first").await;
     let rig = &session.rig;
     let is_server = |args: &[String]| args.get(1).is_some_and(|verb| verb == "workspace");
     let server = rig
@@ -104,19 +104,22 @@ async fn review_goes_on_while_the_workspace_server_is_stopped_and_the_checkpoint
 
 #[tokio::test]
 async fn merging_the_anchors_packs_keeps_what_only_checkpoints_name() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     trip.turn("echo staged > file; git add file").await;
     for turn in 0..52 {
         trip.turn(&format!("echo {turn} > file; git commit -qam {turn}"))
             .await;
     }
-    let packs = fs::read_dir(trip.near.folder().join("git/objects/pack"))
+    let packs = fs::read_dir(trip.gateway_side.folder().join("git/objects/pack"))
         .unwrap()
         .count();
     assert!(packs < 20, "{packs} files");
-    assert_eq!(trip.near.files.git(["rev-list", "--count", "HEAD"]), "53");
+    assert_eq!(
+        trip.gateway_side.files.git(["rev-list", "--count", "HEAD"]),
+        "53"
+    );
     let staged = trip
-        .near
+        .gateway_side
         .files
         .sh("git cat-file blob $(echo staged | git hash-object --stdin); git fsck --no-dangling");
     assert_eq!(staged, "staged\n");
@@ -124,17 +127,17 @@ async fn merging_the_anchors_packs_keeps_what_only_checkpoints_name() {
 
 #[tokio::test]
 async fn an_apply_can_be_undone_although_the_stored_starting_version_was_damaged() {
-    let mut trip = Trip::plain(&format!("{NOISE} > data")).await;
+    let mut trip = RoundTrip::plain(&format!("{NOISE} > data")).await;
     let original = trip.project.read("data");
     trip.turn("echo replaced > data").await;
-    flip_a_bit(&trip.near.folder().join("content"), 100_000);
-    trip.site.reopen(&mut trip.near).await;
+    flip_a_bit(&trip.gateway_side.folder().join("content"), 100_000);
+    trip.anchor_rig.reopen(&mut trip.gateway_side).await;
 
-    assert_eq!(trip.near.apply(false).await.changed, ["data"]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, ["data"]);
     let undo = ApplyRequest {
         undo: true,
         ..Default::default()
     };
-    assert!(trip.near.anchor.apply(&undo).await.unwrap().applied);
+    assert!(trip.gateway_side.anchor.apply(&undo).await.unwrap().applied);
     assert!(trip.project.read("data") == original);
 }

@@ -1,10 +1,10 @@
 //! Deleting a session, or releasing its box, takes the last copy of nothing without asking.
 
-use super::session::{Session, running};
+use super::session::{TestSession, running};
 
 const COMMIT: &str = "echo $RANDOM >> file; git add -A; git commit -qm Work";
 
-async fn asks_about(session: &Session, words: &[&str]) {
+async fn asks_about(session: &TestSession, words: &[&str]) {
     session
         .rig
         .cli(["sessions", "delete", "s"])
@@ -12,13 +12,13 @@ async fn asks_about(session: &Session, words: &[&str]) {
         .fails_with(words);
 }
 
-async fn is_deleted_unasked(session: &Session) {
+async fn is_deleted_unasked(session: &TestSession) {
     session.rig.cli(["sessions", "delete", "s"]).await.ok();
 }
 
 #[tokio::test]
 async fn commits_that_could_not_be_exported_are_asked_about() {
-    let session = Session::start("sandbox", COMMIT).await;
+    let session = TestSession::start("sandbox", COMMIT).await;
     let review = session.rig.scratch.path("review");
     session.project.git([
         "worktree",
@@ -52,7 +52,7 @@ async fn commits_that_could_not_be_exported_are_asked_about() {
 
 #[tokio::test]
 async fn files_that_were_in_the_way_in_the_anchor_are_asked_about() {
-    let session = Session::start("sandbox", "echo '*.out' > .gitignore").await;
+    let session = TestSession::start("sandbox", "echo '*.out' > .gitignore").await;
     session.anchor().await.write("a.out", "mine\n");
     session.exec("echo theirs > a.out; git add -f a.out").await;
     session.rig.cli(["apply", "s"]).await.ok();
@@ -61,7 +61,7 @@ async fn files_that_were_in_the_way_in_the_anchor_are_asked_about() {
 
 #[tokio::test]
 async fn an_edit_in_the_anchor_of_a_session_on_a_box_is_asked_about() {
-    let session = Session::start("sandbox", "true").await;
+    let session = TestSession::start("sandbox", "true").await;
     session.anchor().await.write("by-hand", "mine\n");
     asks_about(&session, &["made in its anchor: by-hand"]).await;
     session.anchor().await.sh("rm by-hand");
@@ -70,7 +70,7 @@ async fn an_edit_in_the_anchor_of_a_session_on_a_box_is_asked_about() {
 
 #[tokio::test]
 async fn work_that_only_a_checkpoint_has_since_a_restore_is_asked_about() {
-    let session = Session::start("sandbox", "echo work > file").await;
+    let session = TestSession::start("sandbox", "echo work > file").await;
     session.restore(1).await;
     asks_about(&session, &["left behind, in checkpoint 2"]).await;
     session.restore(2).await;
@@ -80,7 +80,7 @@ async fn work_that_only_a_checkpoint_has_since_a_restore_is_asked_about() {
 
 #[tokio::test]
 async fn a_new_file_that_the_box_cannot_read_keeps_the_box() {
-    let session = Session::start("sandbox", "true").await;
+    let session = TestSession::start("sandbox", "true").await;
     let rig = &session.rig;
     let too_deep = "name=$(printf %0200d 0); mkdir deep; cd deep; for n in $(seq 25); do mkdir $name; cd $name; done; echo x > x";
     rig.cli(["send", "s", &running(too_deep)])
@@ -95,7 +95,7 @@ async fn a_new_file_that_the_box_cannot_read_keeps_the_box() {
 
 #[tokio::test]
 async fn commits_that_a_restore_took_off_the_branch_are_asked_about() {
-    let session = Session::start("sandbox", COMMIT).await;
+    let session = TestSession::start("sandbox", COMMIT).await;
     session.rig.cli(["apply", "s"]).await.ok();
     session.restore(1).await;
     asks_about(&session, &["left behind, in checkpoint 2"]).await;
@@ -103,7 +103,7 @@ async fn commits_that_a_restore_took_off_the_branch_are_asked_about() {
 
 #[tokio::test]
 async fn work_that_the_user_has_merged_with_git_is_not_asked_about() {
-    let session = Session::start("sandbox", COMMIT).await;
+    let session = TestSession::start("sandbox", COMMIT).await;
     session.exec("echo uncommitted > loose").await;
     session.project.git(["merge", "-q", "outrigger/s"]);
     asks_about(&session, &["never applied"]).await;
@@ -114,7 +114,7 @@ async fn work_that_the_user_has_merged_with_git_is_not_asked_about() {
 #[tokio::test]
 async fn a_checkpoint_that_a_restore_left_behind_outlasts_retention() {
     let config = "profiles.sandbox.checkpoint.keep = 2";
-    let session = Session::start_with(config, "sandbox", "echo only copy > p.txt").await;
+    let session = TestSession::start_with(config, "sandbox", "echo only copy > p.txt").await;
     session.restore(1).await;
     for number in 1..=3 {
         session.exec(&format!("echo {number} > later")).await;

@@ -2,15 +2,15 @@
 
 use gateway_anchor::{Reason, Side, Stamp};
 
-use super::site::{STAMP, Trip, says, unwatched, whole};
+use super::anchor_rig::{RoundTrip, STAMP, assert_says, contents, no_progress};
 
 /// `a.txt` changes on both sides and `b.txt` on the box.
-async fn diverged(trip: Trip) -> Trip {
-    trip.near.files.write("a.txt", "anchor\n");
-    trip.far.sh("echo box | tee a.txt > b.txt");
+async fn diverged(trip: RoundTrip) -> RoundTrip {
+    trip.gateway_side.files.write("a.txt", "anchor\n");
+    trip.box_side.sh("echo box | tee a.txt > b.txt");
     for _ in 0..2 {
         let collected = trip.collect().await;
-        says(
+        assert_says(
             collected.diverged,
             &["on the box too: a.txt", "checkpoint 2", "resolve s"],
         );
@@ -22,8 +22,8 @@ async fn diverged(trip: Trip) -> Trip {
     trip
 }
 
-fn both(trip: &Trip) -> String {
-    trip.near.files.sh("cat a.txt b.txt")
+fn both(trip: &RoundTrip) -> String {
+    trip.gateway_side.files.sh("cat a.txt b.txt")
 }
 
 const START: &str = "echo start | tee a.txt > b.txt";
@@ -34,24 +34,30 @@ const WATCHED: &str = "mkdir many; cd many; seq 2500 | xargs touch";
 async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
     for (trip, take, taken, other) in [
         (
-            Trip::git(START).await,
+            RoundTrip::git(START).await,
             Side::Box,
             "box\nbox\n",
             "anchor\nstart\n",
         ),
         (
-            Trip::plain(START).await,
+            RoundTrip::plain(START).await,
             Side::Anchor,
             "anchor\nstart\n",
             "box\nbox\n",
         ),
     ] {
         let mut trip = diverged(trip).await;
-        trip.site.reopen(&mut trip.near).await;
-        let kept = trip.near.anchor.resolve(take, STAMP).await.unwrap().kept;
+        trip.anchor_rig.reopen(&mut trip.gateway_side).await;
+        let kept = trip
+            .gateway_side
+            .anchor
+            .resolve(take, STAMP)
+            .await
+            .unwrap()
+            .kept;
         assert_eq!(both(&trip), taken);
         assert!(
-            trip.near
+            trip.gateway_side
                 .anchor
                 .resolve(take, STAMP)
                 .await
@@ -60,8 +66,8 @@ async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
         );
         trip.send().await;
         trip.turn("echo on > c.txt").await;
-        trip.near.files.write("c.txt", "later");
-        trip.near
+        trip.gateway_side.files.write("c.txt", "later");
+        trip.gateway_side
             .anchor
             .checkpoint(Stamp { keep: 1, ..STAMP })
             .await
@@ -73,7 +79,7 @@ async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
             .split('`')
             .next()
             .unwrap();
-        trip.near
+        trip.gateway_side
             .anchor
             .restore(id.parse().unwrap(), STAMP)
             .await
@@ -84,71 +90,95 @@ async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
 
 #[tokio::test]
 async fn a_divergence_outlasts_a_move_to_another_box() {
-    let trip = diverged(Trip::git(START).await).await;
-    let next = trip.site.far("next").await;
-    trip.near.send(&next).await;
+    let trip = diverged(RoundTrip::git(START).await).await;
+    let next = trip.anchor_rig.box_side("next").await;
+    trip.gateway_side.send(&next).await;
     assert!(trip.collect().await.diverged.is_some());
     assert_eq!(
         both(&trip),
         "anchor\nstart\n",
         "the old box does not overwrite what the new one was sent"
     );
-    trip.near.send(&next).await;
+    trip.gateway_side.send(&next).await;
     next.write("c.txt", "goes on");
-    assert!(trip.near.collect(&next).await.diverged.is_some() && trip.near.files.has("c.txt"));
-    assert!(trip.near.anchor.unkept_work().await.unwrap().is_some());
-    trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
+    assert!(
+        trip.gateway_side.collect(&next).await.diverged.is_some()
+            && trip.gateway_side.files.has("c.txt")
+    );
+    assert!(
+        trip.gateway_side
+            .anchor
+            .unkept_work()
+            .await
+            .unwrap()
+            .is_some()
+    );
+    trip.gateway_side
+        .anchor
+        .resolve(Side::Box, STAMP)
+        .await
+        .unwrap();
     assert_eq!(both(&trip), "box\nbox\n");
 }
 
 #[tokio::test]
 async fn undoing_the_edit_in_the_anchor_ends_the_divergence() {
-    let trip = diverged(Trip::plain(START).await).await;
-    trip.near.files.write("a.txt", "start\n");
+    let trip = diverged(RoundTrip::plain(START).await).await;
+    trip.gateway_side.files.write("a.txt", "start\n");
     trip.turn("").await;
     assert_eq!(both(&trip), "box\nbox\n");
 }
 
 #[tokio::test]
 async fn in_a_tree_large_enough_to_be_watched_no_edit_on_either_side_is_missed() {
-    let trip = Trip::plain(&format!("{START}; {WATCHED}")).await;
+    let trip = RoundTrip::plain(&format!("{START}; {WATCHED}")).await;
     let trip = diverged(trip).await;
-    trip.near.files.write("a.txt", "start\n");
+    trip.gateway_side.files.write("a.txt", "start\n");
     trip.turn("echo first > many/1").await;
     // No watch hears of a write through a link from outside.
     trip.turn("ln many/2 ../link; echo linked > ../link").await;
-    assert_eq!(trip.near.files.read("many/2"), "linked\n");
+    assert_eq!(trip.gateway_side.files.read("many/2"), "linked\n");
 
     for while_warm in ["", "echo stray > many/3; mkdir strays"] {
         let leaving = Stamp {
             reason: Reason::Move,
             ..STAMP
         };
-        trip.near
+        trip.gateway_side
             .anchor
-            .collect(&trip.far.remote, leaving, unwatched())
+            .collect(&trip.box_side.remote, leaving, no_progress())
             .await
             .unwrap();
-        trip.near.files.sh("echo more >> many/4");
-        trip.far.sh(while_warm);
+        trip.gateway_side.files.sh("echo more >> many/4");
+        trip.box_side.sh(while_warm);
         trip.send().await;
-        assert_eq!(whole(&trip.far.path), whole(&trip.near.files.path));
+        assert_eq!(
+            contents(&trip.box_side.path),
+            contents(&trip.gateway_side.files.path)
+        );
     }
 }
 
 #[tokio::test]
 async fn a_commit_in_the_anchor_stops_adoption() {
-    let trip = Trip::git("").await;
-    let mine = trip.near.files.commit("By hand");
-    trip.far.commit("Agent");
-    says(
+    let trip = RoundTrip::git("").await;
+    let mine = trip.gateway_side.files.commit("By hand");
+    trip.box_side.commit("Agent");
+    assert_says(
         trip.collect().await.diverged,
         &["committed or staged in the anchor"],
     );
-    trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
-    assert_eq!(trip.near.files.git(["log", "-1", "--format=%s"]), "Agent");
+    trip.gateway_side
+        .anchor
+        .resolve(Side::Box, STAMP)
+        .await
+        .unwrap();
     assert_eq!(
-        trip.near
+        trip.gateway_side.files.git(["log", "-1", "--format=%s"]),
+        "Agent"
+    );
+    assert_eq!(
+        trip.gateway_side
             .files
             .git(["rev-parse", &format!("refs/outrigger/kept/{mine}")]),
         mine
@@ -161,65 +191,79 @@ async fn history_that_does_not_descend_from_the_base_is_kept_but_not_adopted() {
         "git checkout -q --orphan other; git commit -qm Unrelated",
         "git commit -q --amend -m Unrelated",
     ] {
-        let trip = Trip::git("").await;
-        let before = trip.near.files.checkout();
-        trip.far.sh(&format!("echo x > x; git add x; {script}"));
-        says(trip.collect().await.diverged, &["does not descend"]);
+        let trip = RoundTrip::git("").await;
+        let before = trip.gateway_side.files.checkout();
+        trip.box_side
+            .sh(&format!("echo x > x; git add x; {script}"));
+        assert_says(trip.collect().await.diverged, &["does not descend"]);
         assert_eq!(
             (
-                trip.near.files.checkout(),
+                trip.gateway_side.files.checkout(),
                 trip.project.git(["branch", "--list", "outrigger/*"])
             ),
             (before, String::new())
         );
-        trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
+        trip.gateway_side
+            .anchor
+            .resolve(Side::Box, STAMP)
+            .await
+            .unwrap();
         trip.send().await;
         trip.turn("git commit -q --allow-empty -m On").await;
-        assert_eq!(trip.near.files.git(["log", "--format=%s"]), "On\nUnrelated");
+        assert_eq!(
+            trip.gateway_side.files.git(["log", "--format=%s"]),
+            "On\nUnrelated"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_box_that_lost_its_workspace_or_missed_a_restore_is_not_adopted() {
-    let trip = Trip::plain("").await;
+    let trip = RoundTrip::plain("").await;
     trip.turn("echo 1 > a").await;
-    trip.near.anchor.restore(1, STAMP).await.unwrap();
-    let restored = whole(&trip.near.files.path);
-    says(
+    trip.gateway_side.anchor.restore(1, STAMP).await.unwrap();
+    let restored = contents(&trip.gateway_side.files.path);
+    assert_says(
         trip.collect().await.diverged,
         &["does not build on", "differ in a"],
     );
     trip.send().await;
-    std::fs::remove_dir_all(&trip.far.path).unwrap();
-    says(
+    std::fs::remove_dir_all(&trip.box_side.path).unwrap();
+    assert_says(
         trip.collect().await.diverged,
         &["does not build on", "README.md"],
     );
-    assert_eq!(whole(&trip.near.files.path), restored);
+    assert_eq!(contents(&trip.gateway_side.files.path), restored);
 }
 
 #[tokio::test]
 async fn an_anchor_that_was_removed_by_hand_comes_back_from_the_box() {
-    let trip = Trip::git("").await;
-    std::fs::remove_dir_all(&trip.near.files.path).unwrap();
-    trip.far.write("work", "x");
-    says(trip.collect().await.diverged, &["README.md"]);
-    trip.near.anchor.resolve(Side::Box, STAMP).await.unwrap();
-    assert_eq!(trip.near.files.checkout(), trip.far.checkout());
+    let trip = RoundTrip::git("").await;
+    std::fs::remove_dir_all(&trip.gateway_side.files.path).unwrap();
+    trip.box_side.write("work", "x");
+    assert_says(trip.collect().await.diverged, &["README.md"]);
+    trip.gateway_side
+        .anchor
+        .resolve(Side::Box, STAMP)
+        .await
+        .unwrap();
+    assert_eq!(trip.gateway_side.files.checkout(), trip.box_side.checkout());
 }
 
 #[tokio::test]
 async fn ignored_files_in_the_anchor_are_no_divergence_and_are_never_overwritten_silently() {
     for more in ["", WATCHED] {
-        let trip = Trip::git(&format!("echo '*.out' > .gitignore; {more}")).await;
-        trip.near
+        let trip = RoundTrip::git(&format!("echo '*.out' > .gitignore; {more}")).await;
+        trip.gateway_side
             .files
             .sh("echo mine | tee a.out > b.out; sleep 0.05");
         trip.send().await;
         let collected = trip.turn("echo theirs > a.out; : > .gitignore").await;
-        says(collected.notices, &["in the way", "a.out"]);
+        assert_says(collected.notices, &["in the way", "a.out"]);
         assert_eq!(
-            trip.near.files.sh("cat a.out b.out ../set-aside/*/a.out"),
+            trip.gateway_side
+                .files
+                .sh("cat a.out b.out ../set-aside/*/a.out"),
             "theirs\nmine\nmine\n"
         );
         trip.turn("echo again > a.out").await;
@@ -228,24 +272,24 @@ async fn ignored_files_in_the_anchor_are_no_divergence_and_are_never_overwritten
 
 #[tokio::test]
 async fn an_edit_in_a_folder_that_was_ignored_until_the_box_tracked_it_is_a_divergence() {
-    let trip = Trip::git(&format!("echo dist > .gitignore; {WATCHED}")).await;
-    trip.near.files.sh("mkdir dist; touch dist/old");
+    let trip = RoundTrip::git(&format!("echo dist > .gitignore; {WATCHED}")).await;
+    trip.gateway_side.files.sh("mkdir dist; touch dist/old");
     trip.send().await;
     trip.turn("mkdir dist; echo box > dist/app; git add -f dist/app")
         .await;
-    trip.near.files.write("dist/app", "anchor");
-    trip.far.write("other", "box");
-    says(trip.collect().await.diverged, &["dist/app"]);
+    trip.gateway_side.files.write("dist/app", "anchor");
+    trip.box_side.write("other", "box");
+    assert_says(trip.collect().await.diverged, &["dist/app"]);
 }
 
 #[tokio::test]
 async fn a_copy_ahead_to_another_machine_is_not_taken_for_a_restart_of_the_source() {
-    let trip = Trip::git(START).await;
-    let mut next = trip.site.far("next").await;
+    let trip = RoundTrip::git(START).await;
+    let mut next = trip.anchor_rig.box_side("next").await;
     next.boot("another").await;
-    trip.near.send(&next).await;
+    trip.gateway_side.send(&next).await;
     trip.turn("mv a.txt renamed.txt").await;
-    trip.near.send(&next).await;
+    trip.gateway_side.send(&next).await;
     assert!(next.has("renamed.txt") && !next.has("a.txt"));
 }
 
@@ -256,9 +300,9 @@ async fn files_that_a_restarted_box_has_lost_are_not_taken_for_edits() {
         ("rm b.txt", true),
         ("echo box > a.txt", false),
     ] {
-        let mut trip = Trip::git(START).await;
-        trip.far.boot("later").await;
-        trip.far.sh(script);
+        let mut trip = RoundTrip::git(START).await;
+        trip.box_side.boot("later").await;
+        trip.box_side.sh(script);
         for _ in 0..2 {
             assert_eq!(
                 trip.collect()

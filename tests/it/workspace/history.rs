@@ -6,27 +6,30 @@ use gateway_anchor::Stamp;
 use gateway_config::workspace::SyncRules;
 use outrigger_protocol::ids::SessionId;
 
-use super::site::{Near, STAMP, Site, Trip, names, noise, says, status, unwatched, whole};
+use super::anchor_rig::{
+    AnchorRig, GatewaySide, RoundTrip, STAMP, assert_says, contents, names, no_progress, noise,
+    status,
+};
 
 #[tokio::test]
 async fn commits_keep_their_ids_and_the_rest_stays_uncommitted() {
-    let trip = Trip::git("").await;
-    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
+    let trip = RoundTrip::git("").await;
+    assert_eq!(trip.gateway_side.anchor.unkept_work().await.unwrap(), None);
     let script =
         "for n in One Two; do echo $n > $n; git add $n; git commit -qm $n; done; git tag planted
         echo edit >> README.md; echo new > new; echo staged > staged; git add staged; rm staged";
     let collected = trip.turn(script).await;
-    let ids = trip.far.git(["rev-list", "-2", "HEAD"]);
+    let ids = trip.box_side.git(["rev-list", "-2", "HEAD"]);
     assert_eq!(trip.project.git(["rev-list", "main..outrigger/s"]), ids);
-    assert_eq!(status(&trip.near.files), status(&trip.far));
+    assert_eq!(status(&trip.gateway_side.files), status(&trip.box_side));
     assert_eq!(
         (
-            trip.near.files.git(["show", ":staged"]),
-            trip.near.files.git(["tag"])
+            trip.gateway_side.files.git(["show", ":staged"]),
+            trip.gateway_side.files.git(["tag"])
         ),
         ("staged".into(), String::new())
     );
-    let commits = trip.near.anchor.changes().await.unwrap().commits;
+    let commits = trip.gateway_side.anchor.changes().await.unwrap().commits;
     assert_eq!(
         commits
             .iter()
@@ -37,7 +40,7 @@ async fn commits_keep_their_ids_and_the_rest_stays_uncommitted() {
     assert_eq!(
         [
             Some(collected.checkpoint.head),
-            trip.near.anchor.head().await.unwrap()
+            trip.gateway_side.anchor.head().await.unwrap()
         ],
         [(); 2].map(|()| Some(commits[0].id.clone()))
     );
@@ -46,12 +49,19 @@ async fn commits_keep_their_ids_and_the_rest_stays_uncommitted() {
         collected.checkpoint.id,
         "with no change there is no new checkpoint"
     );
-    assert!(trip.near.anchor.unkept_work().await.unwrap().is_some());
+    assert!(
+        trip.gateway_side
+            .anchor
+            .unkept_work()
+            .await
+            .unwrap()
+            .is_some()
+    );
 }
 
 #[tokio::test]
 async fn rewritten_commits_side_branches_and_stashes_are_kept_under_refs() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     let first = trip
         .turn("echo 1 > a; git add a; git commit -qm First")
         .await
@@ -59,20 +69,20 @@ async fn rewritten_commits_side_branches_and_stashes_are_kept_under_refs() {
         .head;
     let script = "git commit -q --amend -m Amended; git checkout -qb side; git commit -q --allow-empty -m Side; git checkout -q outrigger/s
         for n in 1 2; do echo $n >> a; git stash -q; done";
-    says(
+    assert_says(
         trip.turn(script).await.notices,
         &["stash", "refs/outrigger/aside/"],
     );
-    let kept = trip
-        .near
-        .files
-        .git(["for-each-ref", "--format=%(objectname)", "refs/outrigger"]);
+    let kept =
+        trip.gateway_side
+            .files
+            .git(["for-each-ref", "--format=%(objectname)", "refs/outrigger"]);
     for id in trip
-        .far
+        .box_side
         .git(["rev-parse", &first, "side", "stash@{0}", "stash@{1}"])
         .lines()
     {
-        says([&kept], &[id]);
+        assert_says([&kept], &[id]);
     }
     assert_eq!(
         trip.project
@@ -80,17 +90,19 @@ async fn rewritten_commits_side_branches_and_stashes_are_kept_under_refs() {
         "Amended"
     );
     assert_eq!(
-        trip.near.files.git(["branch", "--format=%(refname:short)"]),
+        trip.gateway_side
+            .files
+            .git(["branch", "--format=%(refname:short)"]),
         "outrigger/s"
     );
-    assert!(trip.near.apply(false).await.applied);
-    says(
-        trip.near.anchor.unkept_work().await.unwrap(),
+    assert!(trip.gateway_side.apply(false).await.applied);
+    assert_says(
+        trip.gateway_side.anchor.unkept_work().await.unwrap(),
         &["a stash or another branch"],
     );
     trip.turn("git branch -qD side; git stash clear").await;
     assert_eq!(
-        trip.near.anchor.unkept_work().await.unwrap(),
+        trip.gateway_side.anchor.unkept_work().await.unwrap(),
         None,
         "what the agent has dropped is not asked about"
     );
@@ -104,30 +116,30 @@ async fn adopted_commits_that_the_head_leaves_behind_follow_the_session_as_work(
         "git worktree add -q --detach ../elsewhere; git reset -q --hard HEAD~1",
     ];
     for script in leave {
-        let trip = Trip::git("").await;
+        let trip = RoundTrip::git("").await;
         let tip = trip
             .turn("for n in 1 2; do echo $n > $n; git add $n; git commit -qm $n; done")
             .await
             .checkpoint
             .head;
-        says(
+        assert_says(
             trip.turn(script).await.notices,
             &["refs/outrigger/aside/", &tip],
         );
         // Back to the same box, whose branch the send moves, and then on to a new one.
         trip.send().await;
         trip.turn("true").await;
-        let next = trip.site.far("next").await;
-        trip.near.send(&next).await;
-        trip.near.collect(&next).await;
+        let next = trip.anchor_rig.box_side("next").await;
+        trip.gateway_side.send(&next).await;
+        trip.gateway_side.collect(&next).await;
         assert_eq!(
             next.git(["show", &format!("refs/outrigger/aside/{tip}:2")]),
             "2",
             "{script}"
         );
-        assert!(trip.near.apply(false).await.applied);
-        says(
-            trip.near.anchor.unkept_work().await.unwrap(),
+        assert!(trip.gateway_side.apply(false).await.applied);
+        assert_says(
+            trip.gateway_side.anchor.unkept_work().await.unwrap(),
             &["another branch"],
         );
     }
@@ -135,27 +147,27 @@ async fn adopted_commits_that_the_head_leaves_behind_follow_the_session_as_work(
 
 #[tokio::test]
 async fn a_local_stash_that_holds_a_secret_stays_home() {
-    let trip = Trip::git("").await;
-    trip.near
+    let trip = RoundTrip::git("").await;
+    trip.gateway_side
         .files
         .sh("echo a > notes; git stash -qu -m Notes; echo TOKEN=1 > .env; git stash -qu -m Secret");
     trip.send().await;
-    let sent = trip.far.git([
+    let sent = trip.box_side.git([
         "for-each-ref",
         "--format=%(subject)",
         "refs/outrigger/aside",
     ]);
     assert_eq!(sent, "On outrigger/s: Notes");
-    let secret = trip.near.files.git(["rev-parse", "stash^3:.env"]);
-    trip.far.sh(&format!("! git cat-file -e {secret}"));
-    says(
-        trip.near.anchor.aside().await.unwrap(),
+    let secret = trip.gateway_side.files.git(["rev-parse", "stash^3:.env"]);
+    trip.box_side.sh(&format!("! git cat-file -e {secret}"));
+    assert_says(
+        trip.gateway_side.anchor.aside().await.unwrap(),
         &["only on the Gateway", "Secret"],
     );
     trip.turn("touch work").await;
-    trip.near.files.sh("git stash clear");
+    trip.gateway_side.files.sh("git stash clear");
     assert_eq!(
-        trip.near.anchor.aside().await.unwrap(),
+        trip.gateway_side.anchor.aside().await.unwrap(),
         [""; 0],
         "the box's copy did not come back as new work"
     );
@@ -163,17 +175,22 @@ async fn a_local_stash_that_holds_a_secret_stays_home() {
 
 #[tokio::test]
 async fn a_local_stash_is_unkept_work() {
-    let trip = Trip::git("").await;
-    trip.near.files.sh("echo more >> README.md; git stash -q");
-    says(trip.near.anchor.unkept_work().await.unwrap(), &["a stash"]);
+    let trip = RoundTrip::git("").await;
+    trip.gateway_side
+        .files
+        .sh("echo more >> README.md; git stash -q");
+    assert_says(
+        trip.gateway_side.anchor.unkept_work().await.unwrap(),
+        &["a stash"],
+    );
 }
 
 #[tokio::test]
 async fn a_bad_side_branch_does_not_cost_the_session_its_commits() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     let script = "git commit -q --allow-empty -m Good; tree=$(printf '100644 blob %s\\t.GIT\\n' $(git rev-parse HEAD:README.md) | git mktree)
         git branch bad $(git commit-tree -m Bad $tree)";
-    says(
+    assert_says(
         trip.turn(script).await.notices,
         &["other branches", "refused"],
     );
@@ -186,26 +203,29 @@ async fn a_bad_side_branch_does_not_cost_the_session_its_commits() {
 
 #[tokio::test]
 async fn commits_in_a_submodule_that_the_agent_added_are_kept_as_a_bundle() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     let script = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib; git -c protocol.file.allow=always submodule add -q ../lib deps/lib
         git -C deps/lib commit -q --allow-empty -m Inside; git add -A; git commit -qm Added";
-    says(
+    assert_says(
         trip.turn(script).await.notices,
         &["modules/deps/lib", "git bundle"],
     );
     let heads = trip
-        .near
+        .gateway_side
         .files
         .sh("cd ../refused; git bundle list-heads $(grep bundle index.txt | cut -f1)");
-    says([heads], &[&trip.far.git(["rev-parse", "HEAD:deps/lib"])]);
+    assert_says(
+        [heads],
+        &[&trip.box_side.git(["rev-parse", "HEAD:deps/lib"])],
+    );
 }
 
 #[tokio::test]
 async fn no_branch_is_made_in_a_repository_that_has_lost_the_starting_history() {
-    let site = Site::new().await;
-    let project = site
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig
         .git("git checkout -qb topic; for n in 1 2 3; do git commit -q --allow-empty -m $n; done");
-    let trip = site
+    let trip = anchor_rig
         .trip_with(
             project,
             &SyncRules {
@@ -216,7 +236,7 @@ async fn no_branch_is_made_in_a_repository_that_has_lost_the_starting_history() 
         .await;
     trip.project
         .sh("git checkout -q main; git branch -qD topic; git reflog expire --expire=now --all; git gc -q --prune=now");
-    says(
+    assert_says(
         trip.turn("git commit -q --allow-empty -m Agent")
             .await
             .notices,
@@ -230,13 +250,14 @@ async fn no_branch_is_made_in_a_repository_that_has_lost_the_starting_history() 
 
 #[tokio::test]
 async fn the_users_branch_is_left_alone_when_it_is_theirs() {
-    let trip =
-        Trip::git("printf '#!/bin/sh\\ntouch ../hooked\\n' > .git/hooks/reference-transaction")
-            .await;
+    let trip = RoundTrip::git(
+        "printf '#!/bin/sh\\ntouch ../hooked\\n' > .git/hooks/reference-transaction",
+    )
+    .await;
     let commit = "git commit -q --allow-empty -m Agent";
     let first = trip.turn(commit).await.checkpoint.head;
     trip.project.git(["checkout", "-q", "outrigger/s"]);
-    says(
+    assert_says(
         trip.turn(commit).await.notices,
         &["outrigger/s", "checked out"],
     );
@@ -265,63 +286,77 @@ async fn the_users_branch_is_left_alone_when_it_is_theirs() {
     trip.project.sh(
         "git checkout -q outrigger/s; git commit -q --allow-empty -m Mine; git checkout -q main",
     );
-    says(trip.turn(commit).await.notices, &["commits of your own"]);
+    assert_says(trip.turn(commit).await.notices, &["commits of your own"]);
     assert_eq!(
         trip.project
             .git(["log", "-1", "--format=%s", "outrigger/s"]),
         "Mine"
     );
     let again = trip
-        .site
-        .near("s", &trip.project.path, &SyncRules::default())
+        .anchor_rig
+        .gateway_side("s", &trip.project.path, &SyncRules::default())
         .await;
     assert_eq!(again.anchor.branch(), Some("outrigger/s-2"));
 }
 
 #[tokio::test]
 async fn a_local_sessions_commits_are_exported_and_go_to_a_box() {
-    let trip = Trip::git("").await;
-    trip.near.files.sh(
+    let trip = RoundTrip::git("").await;
+    trip.gateway_side.files.sh(
         "echo 1 > a; git add a; git commit -qm Local; echo 2 > b; git add b; echo 3 > b; git gc -q",
     );
-    let checkpoint = trip.near.anchor.checkpoint(STAMP).await.unwrap().checkpoint;
+    let checkpoint = trip
+        .gateway_side
+        .anchor
+        .checkpoint(STAMP)
+        .await
+        .unwrap()
+        .checkpoint;
     assert_eq!(
         trip.project.git(["rev-parse", "outrigger/s"]),
         checkpoint.head
     );
     trip.send().await;
     assert_eq!(
-        (status(&trip.far), trip.far.git(["rev-parse", "HEAD"])),
-        (status(&trip.near.files), checkpoint.head)
+        (
+            status(&trip.box_side),
+            trip.box_side.git(["rev-parse", "HEAD"])
+        ),
+        (status(&trip.gateway_side.files), checkpoint.head)
     );
-    assert_eq!(trip.far.git(["show", ":b"]), "2");
+    assert_eq!(trip.box_side.git(["show", ":b"]), "2");
 }
 
 #[tokio::test]
 async fn restoring_brings_back_files_index_and_head_and_can_be_undone() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     let first = trip
         .turn("echo 1 > a; git add a; echo 2 > a")
         .await
         .checkpoint
         .id;
-    let then = trip.near.files.checkout();
+    let then = trip.gateway_side.files.checkout();
     trip.turn("git commit -qam Later; rm -r src").await;
-    trip.near.files.write("by-hand", "x");
-    let now = trip.near.files.checkout();
-    let restored = trip.near.anchor.restore(first, STAMP).await.unwrap();
-    assert_eq!(trip.near.files.checkout(), then);
+    trip.gateway_side.files.write("by-hand", "x");
+    let now = trip.gateway_side.files.checkout();
+    let restored = trip
+        .gateway_side
+        .anchor
+        .restore(first, STAMP)
+        .await
+        .unwrap();
+    assert_eq!(trip.gateway_side.files.checkout(), then);
     trip.send().await;
-    assert_eq!(trip.far.checkout(), then);
-    trip.near
+    assert_eq!(trip.box_side.checkout(), then);
+    trip.gateway_side
         .anchor
         .restore(restored.id - 1, STAMP)
         .await
         .unwrap();
-    assert_eq!(trip.near.files.checkout(), now);
-    says(
+    assert_eq!(trip.gateway_side.files.checkout(), now);
+    assert_says(
         [trip
-            .near
+            .gateway_side
             .anchor
             .restore(99, STAMP)
             .await
@@ -333,9 +368,9 @@ async fn restoring_brings_back_files_index_and_head_and_can_be_undone() {
 
 #[tokio::test]
 async fn retention_bounds_the_checkpoints_and_the_disk() {
-    let site = Site::new().await;
-    let project = site.rig.plain_project("app");
-    let trip = site
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.rig.plain_project("app");
+    let trip = anchor_rig
         .trip_with(
             project,
             &SyncRules {
@@ -345,20 +380,20 @@ async fn retention_bounds_the_checkpoints_and_the_disk() {
         )
         .await;
     for round in 0..12 {
-        trip.far.write("data", noise(8 << 20, round));
+        trip.box_side.write("data", noise(8 << 20, round));
         let stamp = Stamp {
             keep: 3,
             epoch: 7,
             leaf: round,
             ..STAMP
         };
-        trip.near
+        trip.gateway_side
             .anchor
-            .collect(&trip.far.remote, stamp, unwatched())
+            .collect(&trip.box_side.remote, stamp, no_progress())
             .await
             .unwrap();
     }
-    let kept = trip.near.anchor.checkpoints().await.unwrap();
+    let kept = trip.gateway_side.anchor.checkpoints().await.unwrap();
     assert_eq!(
         kept.iter()
             .map(|kept| (kept.id, kept.owner_epoch, kept.leaf))
@@ -366,45 +401,49 @@ async fn retention_bounds_the_checkpoints_and_the_disk() {
         [(13, 7, 11), (12, 7, 10), (11, 7, 9)]
     );
     assert!(
-        fs::metadata(trip.near.folder().join("content"))
+        fs::metadata(trip.gateway_side.folder().join("content"))
             .unwrap()
             .len()
             < 72 << 20
     );
-    trip.near.anchor.restore(11, STAMP).await.unwrap();
-    assert!(fs::read(trip.near.files.path.join("data")).unwrap() == noise(8 << 20, 9));
-    says(
-        [String::from_utf8(trip.near.diff(&[], false).await).unwrap()],
+    trip.gateway_side.anchor.restore(11, STAMP).await.unwrap();
+    assert!(fs::read(trip.gateway_side.files.path.join("data")).unwrap() == noise(8 << 20, 9));
+    assert_says(
+        [String::from_utf8(trip.gateway_side.diff(&[], false).await).unwrap()],
         &["b/data"],
     );
 }
 
 #[tokio::test]
 async fn many_small_packs_are_joined_without_losing_what_only_a_checkpoint_names() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     trip.turn("echo staged > a; git add a; rm a").await;
     trip.turn("git commit -qam One --allow-empty").await;
-    trip.near
+    trip.gateway_side
         .files
         .sh("cd ../git/objects/pack; touch $(seq 100)");
     trip.turn("git commit -qm Two --allow-empty").await;
     assert_eq!(
-        trip.near.files.sh("ls ../git/objects/pack/*.pack | wc -l"),
+        trip.gateway_side
+            .files
+            .sh("ls ../git/objects/pack/*.pack | wc -l"),
         "2\n"
     );
-    trip.near.anchor.restore(2, STAMP).await.unwrap();
-    assert_eq!(trip.near.files.git(["show", ":a"]), "staged");
+    trip.gateway_side.anchor.restore(2, STAMP).await.unwrap();
+    assert_eq!(trip.gateway_side.files.git(["show", ":a"]), "staged");
 }
 
 #[tokio::test]
 async fn what_a_power_cut_lost_of_the_tree_is_written_again_and_edits_are_not() {
-    let mut trip = Trip::git("").await;
+    let mut trip = RoundTrip::git("").await;
     trip.turn("echo work > src/new; echo work > README.md")
         .await;
     // The disk loses two files, and the ledger's time of writing is moved past that; then a person edits a third.
-    trip.near.files.sh("rm src/new; : > README.md");
-    let lost_at = fs::metadata(trip.near.files.path.join("README.md")).unwrap();
-    trip.near.files.sh("sleep 0.02; echo mine >> src/lib.txt");
+    trip.gateway_side.files.sh("rm src/new; : > README.md");
+    let lost_at = fs::metadata(trip.gateway_side.files.path.join("README.md")).unwrap();
+    trip.gateway_side
+        .files
+        .sh("sleep 0.02; echo mine >> src/lib.txt");
     trip.reopen_with_ledger(|ledger| {
         prost::encoding::int64::encode(
             7,
@@ -415,39 +454,46 @@ async fn what_a_power_cut_lost_of_the_tree_is_written_again_and_edits_are_not() 
     })
     .await;
     assert_eq!(
-        trip.near
+        trip.gateway_side
             .files
             .sh("cat src/new README.md; tail -1 src/lib.txt"),
         "work\nwork\nmine\n"
     );
 }
 
-async fn child_of(trip: &Trip, script: &str) -> String {
+async fn child_of(trip: &RoundTrip, script: &str) -> String {
     let id = SessionId::random();
     let anchor = trip
-        .site
+        .anchor_rig
         .anchors
-        .fork(&trip.near.anchor, id, "kid")
+        .fork(&trip.gateway_side.anchor, id, "kid")
         .await
         .unwrap();
-    let child = Near {
+    let child = GatewaySide {
         id,
-        files: trip.site.rig.folder(anchor.root()),
+        files: trip.anchor_rig.rig.folder(anchor.root()),
         anchor,
         notices: Vec::new(),
     };
-    let far = trip.site.far("kid").await;
-    child.send(&far).await;
-    assert_eq!(whole(&far.path), whole(&trip.near.files.path));
-    far.sh(script);
-    child.collect(&far).await;
-    trip.near.anchor.import_child(&child.anchor).await.unwrap()
+    let box_side = trip.anchor_rig.box_side("kid").await;
+    child.send(&box_side).await;
+    assert_eq!(
+        contents(&box_side.path),
+        contents(&trip.gateway_side.files.path)
+    );
+    box_side.sh(script);
+    child.collect(&box_side).await;
+    trip.gateway_side
+        .anchor
+        .import_child(&child.anchor)
+        .await
+        .unwrap()
 }
 
 #[tokio::test]
 async fn a_childs_commits_and_uncommitted_work_reach_its_parent_on_a_box() {
-    let trip = Trip::git("").await;
-    trip.near
+    let trip = RoundTrip::git("").await;
+    trip.gateway_side
         .files
         .sh("echo p > parent; git add parent; git commit -qm Parent; echo dirty >> README.md");
     let words = child_of(
@@ -455,7 +501,7 @@ async fn a_childs_commits_and_uncommitted_work_reach_its_parent_on_a_box() {
         "echo 1 > one; git add one; git commit -qm One; echo 2 >> one; rm parent",
     )
     .await;
-    says(
+    assert_says(
         [words],
         &[
             "refs/outrigger/children/kid/commits",
@@ -469,19 +515,19 @@ async fn a_childs_commits_and_uncommitted_work_reach_its_parent_on_a_box() {
     trip.send().await;
     trip.turn("git merge -q refs/outrigger/children/kid/commits; git cherry-pick --no-commit refs/outrigger/children/kid/uncommitted").await;
     assert_eq!(
-        trip.near.files.sh("cat one README.md; ls"),
+        trip.gateway_side.files.sh("cat one README.md; ls"),
         "1\n2\nhello\ndirty\nREADME.md\none\nsrc\n"
     );
 }
 
 #[tokio::test]
 async fn a_plain_childs_work_reaches_its_parent_as_a_patch_that_is_no_change_itself() {
-    let trip = Trip::plain("").await;
+    let trip = RoundTrip::plain("").await;
     let words = child_of(&trip, "echo 1 > one").await;
     trip.turn("echo meanwhile > other").await;
     trip.send().await;
     trip.turn(words.split('`').nth(1).unwrap()).await;
-    assert!(trip.near.apply(false).await.applied);
+    assert!(trip.gateway_side.apply(false).await.applied);
     assert_eq!(
         names(&trip.project),
         ["README.md", "one", "other", "src/lib.txt"]

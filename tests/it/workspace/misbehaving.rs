@@ -21,10 +21,10 @@ use outrigger_workspace::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::site::{STAMP, Site, Trip, names, says, unwatched, whole};
+use super::anchor_rig::{AnchorRig, RoundTrip, STAMP, assert_says, contents, names, no_progress};
 
 #[derive(Clone, Default)]
-struct Liar {
+struct LyingBox {
     report: ScanResponse,
     pieces: HashMap<Piece, Vec<u8>>,
     /// Sent without end in place of the piece `b"bait"`.
@@ -32,7 +32,7 @@ struct Liar {
 }
 
 #[tonic::async_trait]
-impl WorkspaceService for Liar {
+impl WorkspaceService for LyingBox {
     type FetchStream = BoxStream<'static, Result<Frame, Status>>;
 
     async fn scan(&self, _: Request<ScanRequest>) -> Result<Response<ScanResponse>, Status> {
@@ -75,16 +75,17 @@ fn frame(piece: Piece, data: &[u8]) -> Frame {
     }
 }
 
-impl Liar {
+impl LyingBox {
     /// One that has stolen an honest box's lineage, and reports these rows in this order.
-    fn new(trip: &Trip, rows: &[(&str, Kind, &[u8])]) -> Self {
+    fn new(trip: &RoundTrip, rows: &[(&str, Kind, &[u8])]) -> Self {
         let mut liar = Self::default();
         let mut table = Builder::default();
         for (path, kind, data) in rows {
             table.push(path.as_bytes(), &[&[*kind as u8], &liar.add(FILES, data)]);
         }
         liar.report.manifest = liar.add(TABLES, table.finish().data());
-        liar.report.lineage = fs::read_to_string(trip.far.state.join("transfer/lineage")).unwrap();
+        liar.report.lineage =
+            fs::read_to_string(trip.box_side.state.join("transfer/lineage")).unwrap();
         liar
     }
 
@@ -97,26 +98,26 @@ impl Liar {
     }
 
     async fn remote(self) -> Remote {
-        let (near, far) = tokio::io::duplex(1 << 16);
+        let (gateway_side, box_side) = tokio::io::duplex(1 << 16);
         tokio::spawn(transport::serve_bulk(
-            far,
+            box_side,
             WorkspaceServiceServer::new(self),
         ));
-        Remote::new(transport::dial_bulk(near).await.unwrap())
+        Remote::new(transport::dial_bulk(gateway_side).await.unwrap())
     }
 
-    async fn collect(self, trip: &Trip) -> Result<Collected, Error> {
-        trip.near
+    async fn collect(self, trip: &RoundTrip) -> Result<Collected, Error> {
+        trip.gateway_side
             .anchor
-            .collect(&self.remote().await, STAMP, unwatched())
+            .collect(&self.remote().await, STAMP, no_progress())
             .await
     }
 }
 
 #[tokio::test]
 async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
-    let trip = Trip::git("").await;
-    let outside = trip.site.rig.empty_project("outside");
+    let trip = RoundTrip::git("").await;
+    let outside = trip.anchor_rig.rig.empty_project("outside");
     let absolute = format!("{}/absolute", outside.dir());
     let long = "n".repeat(256);
     let files = [
@@ -155,22 +156,28 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
     ]);
     rows.sort_by_key(|row| row.0);
 
-    let collected = Liar::new(&trip, &rows).collect(&trip).await.unwrap();
+    let collected = LyingBox::new(&trip, &rows).collect(&trip).await.unwrap();
     assert_eq!((&collected.held, &collected.diverged), (&None, &None));
-    says(&collected.notices, &["Refused", ".GIT", "index.txt"]);
-    assert_eq!(names(&trip.near.files), ["file", "fine", "link"]);
-    assert!(whole(&outside.path).is_empty());
-    let everywhere = trip.site.rig.folder(trip.site.rig.scratch.path(""));
+    assert_says(&collected.notices, &["Refused", ".GIT", "index.txt"]);
+    assert_eq!(names(&trip.gateway_side.files), ["file", "fine", "link"]);
+    assert!(contents(&outside.path).is_empty());
+    let everywhere = trip
+        .anchor_rig
+        .rig
+        .folder(trip.anchor_rig.rig.scratch.path(""));
     let planted = everywhere.sh(
         "grep -rlx planted . --exclude=content | grep -v /refused/ | sed 's|.*/tree/||' | sort",
     );
     assert_eq!(planted, "file\nfine\n");
-    let archive = trip.site.rig.folder(trip.near.folder().join("refused"));
+    let archive = trip
+        .anchor_rig
+        .rig
+        .folder(trip.gateway_side.folder().join("refused"));
     assert_eq!(
         archive.sh("cat $(grep -F link/through index.txt | cut -f1); find . ! -type d \\( ! -type f -o -perm /111 \\)"),
         "planted"
     );
-    says(
+    assert_says(
         [archive.read("index.txt")],
         &["../up", ".git/config", "nul-link"],
     );
@@ -178,8 +185,8 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
 
 #[tokio::test]
 async fn wrong_hashes_bombs_and_floods_change_nothing() {
-    let trip = Trip::plain("").await;
-    let before = whole(&trip.near.files.path);
+    let trip = RoundTrip::plain("").await;
+    let before = contents(&trip.gateway_side.files.path);
     let bait = Piece::of(b"bait");
     let frames = [
         frame(bait, b"BAIT"),
@@ -192,24 +199,27 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
         Frame::default(),
         frame(bait, b"bait"),
     ];
-    let honest = Liar::new(&trip, &[("a", Kind::File, b"bait")]);
+    let honest = LyingBox::new(&trip, &[("a", Kind::File, b"bait")]);
     let mut liars = frames
-        .map(|frame| Liar {
+        .map(|frame| LyingBox {
             frame: Some(frame),
             ..honest.clone()
         })
         .to_vec();
-    liars.push(Liar::new(
+    liars.push(LyingBox::new(
         &trip,
         &[("b", Kind::File, b""), ("a", Kind::File, b"")],
     ));
-    liars.push(Liar::new(
+    liars.push(LyingBox::new(
         &trip,
         &[("a", Kind::Link, b"/"), ("a", Kind::Folder, b"")],
     ));
-    liars.push(Liar::new(&trip, &[("a", Kind::Folder, b"with content")]));
+    liars.push(LyingBox::new(
+        &trip,
+        &[("a", Kind::Folder, b"with content")],
+    ));
     let huge = Piece::of(&[0; 64 << 10]).0.repeat(20_000).into();
-    liars.push(Liar {
+    liars.push(LyingBox {
         report: ScanResponse {
             manifest: huge,
             ..honest.report.clone()
@@ -217,18 +227,18 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
         ..honest.clone()
     });
     for liar in liars {
-        says(
+        assert_says(
             [liar.collect(&trip).await.unwrap_err().to_string()],
             &["nothing was taken from the box"],
         );
     }
-    let mut silent = Liar::new(&trip, &[("a", Kind::File, b"withheld")]);
+    let mut silent = LyingBox::new(&trip, &[("a", Kind::File, b"withheld")]);
     silent.pieces.remove(&Piece::of(b"withheld"));
     assert!(matches!(silent.collect(&trip).await, Err(Error::Busy)));
     let complaint = trip
-        .near
+        .gateway_side
         .anchor
-        .send(&honest.remote().await, BoxChanges::Undo, unwatched())
+        .send(&honest.remote().await, BoxChanges::Undo, no_progress())
         .await
         .unwrap_err()
         .to_string();
@@ -236,9 +246,9 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
         complaint.len() < 1000 && !complaint.contains(char::is_control),
         "{complaint}"
     );
-    assert_eq!(whole(&trip.near.files.path), before);
+    assert_eq!(contents(&trip.gateway_side.files.path), before);
     assert!(
-        fs::metadata(trip.near.folder().join("content"))
+        fs::metadata(trip.gateway_side.folder().join("content"))
             .unwrap()
             .len()
             < 10_000
@@ -247,15 +257,15 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
 
 #[tokio::test]
 async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
-    let site = Site::new().await;
-    let project = site.rig.empty_project("app");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.rig.empty_project("app");
     let rules = SyncRules {
         max_files: 4,
         max_file_bytes: 1000,
         max_bytes: 2500,
         ..SyncRules::default()
     };
-    let trip = site.trip_with(project, &rules).await;
+    let trip = anchor_rig.trip_with(project, &rules).await;
     let sizes = [
         ("a", 1001),
         ("b", 1000),
@@ -266,27 +276,35 @@ async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
         ("g", 0),
     ];
     let rows = sizes.map(|(path, size)| (path, Kind::File, &[0; 1001][..size]));
-    says(
-        Liar::new(&trip, &rows).collect(&trip).await.unwrap().held,
+    assert_says(
+        LyingBox::new(&trip, &rows)
+            .collect(&trip)
+            .await
+            .unwrap()
+            .held,
         &["a, d, g"],
     );
-    assert_eq!(names(&trip.near.files), ["b", "c", "e", "f"]);
+    assert_eq!(names(&trip.gateway_side.files), ["b", "c", "e", "f"]);
 
     // What it hides stays as it was, and so leaves no room for more.
     let hidden = ["b", "c"].map(|path| (path, Kind::Unreadable, &b""[..]));
     let rows = [&hidden[..], &[("x", Kind::File, &[1; 1000])]].concat();
-    says(
-        Liar::new(&trip, &rows).collect(&trip).await.unwrap().held,
+    assert_says(
+        LyingBox::new(&trip, &rows)
+            .collect(&trip)
+            .await
+            .unwrap()
+            .held,
         &[": x"],
     );
-    assert_eq!(names(&trip.near.files), ["b", "c"]);
+    assert_eq!(names(&trip.gateway_side.files), ["b", "c"]);
 }
 
 #[tokio::test]
 async fn bad_commits_are_refused_and_the_files_still_come_back() {
-    let site = Site::new().await;
-    let project = site.git("");
-    let trip = site
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("");
+    let trip = anchor_rig
         .trip_with(
             project,
             &SyncRules {
@@ -304,8 +322,8 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
             git rev-list {picked} $commit ^HEAD | cut -c1-40 | git pack-objects -q --compression=1 --stdout > ../forged"
         );
         (
-            trip.far.sh(&script),
-            fs::read(trip.far.path.join("../forged")).unwrap(),
+            trip.box_side.sh(&script),
+            fs::read(trip.box_side.path.join("../forged")).unwrap(),
         )
     };
     let (good, pack) = forge("a", "echo a", "--objects");
@@ -326,7 +344,7 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
         head: head.into(),
         ..Default::default()
     };
-    let mut liar = Liar::new(&trip, &[("work", Kind::File, b"kept")]);
+    let mut liar = LyingBox::new(&trip, &[("work", Kind::File, b"kept")]);
     let report = |state, pack| RepositoryReport {
         state: Some(state),
         pack,
@@ -376,7 +394,7 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
             ..report(state(&good), liar.add(FILES, &pack))
         });
     }
-    let objects = trip.near.files.git(["count-objects", "-v"]);
+    let objects = trip.gateway_side.files.git(["count-objects", "-v"]);
     let mut notices = Vec::new();
     for report in reports {
         liar.report.repositories = vec![report];
@@ -391,21 +409,21 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
         );
         notices.extend(collected.notices);
         assert_eq!(
-            trip.near.files.git(["count-objects", "-v"]),
+            trip.gateway_side.files.git(["count-objects", "-v"]),
             objects,
             "nothing leaves quarantine"
         );
     }
-    says(&notices, &["commits were refused", "hasDotgit"]);
-    says(&notices, &["commits were refused", "more than the limits"]);
+    assert_says(&notices, &["commits were refused", "hasDotgit"]);
+    assert_says(&notices, &["commits were refused", "more than the limits"]);
     let endless = Piece::of(&[0; 1 << 20]).0.repeat(100).into();
     liar.report.repositories = vec![report(state(&good), endless)];
-    says(
+    assert_says(
         liar.clone().collect(&trip).await.unwrap().held,
         &["commits", "sync.max_bytes"],
     );
     assert_eq!(
-        trip.near.files.git(["status", "-s"]),
+        trip.gateway_side.files.git(["status", "-s"]),
         " D README.md\n D src/lib.txt\n?? work"
     );
 
@@ -420,29 +438,31 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
 #[tokio::test]
 async fn planted_hooks_filters_and_settings_never_run() {
     let trip =
-        Trip::git("git config core.hooksPath hooks; git init -q --bare ../remote; git remote add origin ../remote")
+        RoundTrip::git("git config core.hooksPath hooks; git init -q --bare ../remote; git remote add origin ../remote")
             .await;
-    let ran = trip.site.rig.scratch.path("ran");
-    trip.far
+    let ran = trip.anchor_rig.rig.scratch.path("ran");
+    trip.box_side
         .write("evil", format!("#!/bin/sh\ntouch {}\ncat\n", ran.display()));
     trip.project.sh(&format!(
         "for key in filter.x.clean filter.x.smudge diff.x.textconv; do git config $key {}/evil; done",
-        trip.far.dir()
+        trip.box_side.dir()
     ));
     let script = "chmod +x evil; mkdir hooks .git/hooks; echo '* filter=x diff=x merge=x' > .gitattributes; echo more >> README.md
         for hook in reference-transaction pre-push post-index-change pre-auto-gc; do cp evil hooks/$hook; done
         git add -A; git commit -qm Planted; cp hooks/* .git/hooks; git config core.fsmonitor ./evil; echo again >> README.md
         git init -q --template= nested; git -C nested config core.fsmonitor ../evil";
-    says(trip.turn(script).await.notices, &["Refused", "nested/.git"]);
-    let anchor = &trip.near.anchor;
+    assert_says(trip.turn(script).await.notices, &["Refused", "nested/.git"]);
+    let anchor = &trip.gateway_side.anchor;
     anchor.changes().await.unwrap();
-    trip.near.diff(&[], true).await;
+    trip.gateway_side.diff(&[], true).await;
     anchor.publish(&Default::default(), None).await.unwrap();
     anchor.restore(1, STAMP).await.unwrap();
     anchor.restore(2, STAMP).await.unwrap();
-    trip.near.send(&trip.site.far("next").await).await;
-    assert!(trip.near.apply(true).await.applied);
-    trip.near
+    trip.gateway_side
+        .send(&trip.anchor_rig.box_side("next").await)
+        .await;
+    assert!(trip.gateway_side.apply(true).await.applied);
+    trip.gateway_side
         .files
         .sh("git status; git diff; git commit -qam 'By hand'; test ! -e nested/.git");
     assert!(!ran.exists());

@@ -3,6 +3,7 @@
 //! Most tests drive the Gateway's anchor directly against a real `worker-svc workspace`, which lets them edit either
 //! side at any moment. `through_the_gateway` and `publishing` use the real Gateway.
 
+mod anchor_rig;
 mod apply_conflicts;
 mod apply_transaction;
 mod applying;
@@ -20,6 +21,5 @@ mod restoring;
 mod round_trip;
 mod rules;
 mod session;
-mod site;
 mod through_the_gateway;
 mod transfer;

@@ -5,7 +5,7 @@ use outrigger_tests::rig::Rig;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{
-    site::{Trip, says, whole},
+    anchor_rig::{RoundTrip, assert_says, contents},
     through_the_gateway::work,
 };
 
@@ -40,7 +40,7 @@ async fn another_repository_at_the_path_gets_nothing_and_the_advice_finds_the_re
     let before = untouched();
 
     let advice = format!("apply s --dir {}", renamed.dir());
-    says(
+    assert_says(
         [rig.cli(["send", "s", &work(COMMIT)]).await.stderr],
         &["was not updated", &advice],
     );
@@ -68,19 +68,19 @@ async fn another_repository_at_the_path_gets_nothing_and_the_advice_finds_the_re
 
 #[tokio::test]
 async fn a_plain_folder_is_known_by_its_id_or_else_by_its_files() {
-    let trip = Trip::plain("").await;
-    let anchor = &trip.near.anchor;
+    let trip = RoundTrip::plain("").await;
+    let anchor = &trip.gateway_side.anchor;
     trip.turn("echo new > new").await;
     let elsewhere = trip.project.path.with_file_name("away").join("app");
     trip.project.sh("cd ..; cp -r app copy; mkdir away");
     let copy = trip.project.path.with_file_name("copy");
-    says(
+    assert_says(
         [anchor.apply(&at(&copy)).await.unwrap_err().to_string()],
         &["has not moved"],
     );
 
     trip.project.sh("cd ..; mv app away");
-    says(
+    assert_says(
         [anchor
             .apply(&ApplyRequest::default())
             .await
@@ -89,8 +89,8 @@ async fn a_plain_folder_is_known_by_its_id_or_else_by_its_files() {
         &["is gone", "--dir PATH"],
     );
     trip.project.write("README.md", "another project\n");
-    let before = whole(&trip.project.path);
-    says(
+    let before = contents(&trip.project.path);
+    assert_says(
         [anchor
             .apply(&ApplyRequest::default())
             .await
@@ -98,16 +98,16 @@ async fn a_plain_folder_is_known_by_its_id_or_else_by_its_files() {
             .to_string()],
         &["does not seem to be"],
     );
-    assert_eq!(whole(&trip.project.path), before);
+    assert_eq!(contents(&trip.project.path), before);
 
     // As after a restore from a backup.
     trip.project.sh("cd ..; rm -r app; mv copy app");
-    assert_eq!(trip.near.apply(false).await.changed, ["new"]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, ["new"]);
     assert!(!elsewhere.join("new").exists());
 }
 
 /// Makes the stored session like one of the first release, which noted no id for the folder.
-async fn forget_the_id(trip: &mut Trip) {
+async fn forget_the_id(trip: &mut RoundTrip) {
     let root = trip.project.dir().as_bytes().to_vec();
     let append = |ledger: &mut Vec<u8>| {
         let mut location = Vec::new();
@@ -121,25 +121,25 @@ async fn forget_the_id(trip: &mut Trip) {
 
 #[tokio::test]
 async fn a_session_that_noted_no_id_knows_its_repository_by_its_history() {
-    let mut trip = Trip::git("").await;
+    let mut trip = RoundTrip::git("").await;
     forget_the_id(&mut trip).await;
     assert_eq!(trip.turn(COMMIT).await.notices, [""; 0]);
     trip.project
         .sh(&format!("cd ..; mv app renamed; {ANOTHER_REPOSITORY}"));
-    says(
+    assert_says(
         trip.turn(COMMIT).await.notices,
         &["was not updated", "--dir PATH"],
     );
     assert_eq!(trip.project.git(["branch", "--list", "outrigger/*"]), "");
     assert!(
-        trip.near
+        trip.gateway_side
             .anchor
             .apply(&ApplyRequest::default())
             .await
             .is_err()
     );
     let applied = trip
-        .near
+        .gateway_side
         .anchor
         .apply(&at(&trip
             .project
@@ -153,31 +153,31 @@ async fn a_session_that_noted_no_id_knows_its_repository_by_its_history() {
 
 #[tokio::test]
 async fn a_session_that_noted_no_id_knows_an_edited_plain_folder_from_a_newer_one() {
-    let mut trip = Trip::plain("").await;
+    let mut trip = RoundTrip::plain("").await;
     forget_the_id(&mut trip).await;
     trip.turn("echo new > new").await;
     trip.project
         .sh("echo edited | tee README.md > src/lib.txt; cd ..; mv app renamed; cp -r renamed app");
     assert!(
-        trip.near
+        trip.gateway_side
             .anchor
             .apply(&ApplyRequest::default())
             .await
             .is_err()
     );
     trip.project.sh("cd ..; rm -r app; mv renamed app");
-    assert_eq!(trip.near.apply(false).await.changed, ["new"]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, ["new"]);
 }
 
 #[tokio::test]
 async fn the_original_folder_is_taken_back_after_another_clone_was_named_by_mistake() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     trip.turn(COMMIT).await;
     trip.project
         .sh("cd ..; git clone -q app clone; mv app renamed");
     let clone = trip.project.path.with_file_name("clone");
     let renamed = trip.project.path.with_file_name("renamed");
-    let anchor = &trip.near.anchor;
+    let anchor = &trip.gateway_side.anchor;
 
     assert!(anchor.apply(&at(&clone)).await.unwrap().applied);
     let undo = ApplyRequest {

@@ -8,7 +8,7 @@ use outrigger_tests::{
 use serde_json::json;
 
 use super::{
-    site::{Near, Trip, says},
+    anchor_rig::{GatewaySide, RoundTrip, assert_says},
     through_the_gateway::work,
 };
 
@@ -31,12 +31,13 @@ async fn session(config: &str, setup: &str) -> (Rig, Project) {
     (rig, project)
 }
 
-async fn plan(near: &Near) -> PublishPlan {
+async fn plan(gateway_side: &GatewaySide) -> PublishPlan {
     let request = PublishRequest {
         dry_run: true,
         ..Default::default()
     };
-    near.anchor
+    gateway_side
+        .anchor
         .publish(&request, None)
         .await
         .unwrap()
@@ -74,7 +75,7 @@ async fn the_users_untracked_file_is_shown_and_goes_only_with_their_consent() {
         .fails_with(&["notes.txt: your uncommitted file", "--with-my-changes"]);
     assert_eq!(remote_tip(&project), "");
     let patch = rig.cli(["diff", "s", "--published"]).await.ok();
-    says(
+    assert_says(
         [&patch],
         &[
             "My own",
@@ -88,7 +89,7 @@ async fn the_users_untracked_file_is_shown_and_goes_only_with_their_consent() {
         !patch.contains("later") && !patch.contains("hello"),
         "{patch}"
     );
-    says(
+    assert_says(
         [rig.cli(["diff", "s", "--published", "--stat"]).await.ok()],
         &["3 commits, 1 of them", "transient  temporary"],
     );
@@ -120,7 +121,7 @@ async fn the_users_work_is_recognised_when_edited_moved_staged_or_removed_again(
         echo 'my line' >> edited; echo 'my other line' >> reverted; sed -i 5d shortened; rm deleted
         echo 'only staged' > staged; git add staged; seq 9 > staged
         echo 'a draft of mine' > renamed; echo 'a second draft' > removed; printf '\\0mine' > binary; echo kept > untouched";
-    let trip = Trip::git(&format!("{REMOTE}; {setup}")).await;
+    let trip = RoundTrip::git(&format!("{REMOTE}; {setup}")).await;
     let commands = "git add removed; git commit -qm First; git rm -q removed; git checkout reverted; cp binary copy
         mv renamed other-name; for name in edited reverted shortened clean other-name; do echo agent >> $name; done
         git add -u; git add other-name copy; git commit -qm Second";
@@ -134,29 +135,33 @@ async fn the_users_work_is_recognised_when_edited_moved_staged_or_removed_again(
         "shortened",
         "staged",
     ];
-    assert_eq!(paths(&plan(&trip.near).await.my_changes), expected);
+    assert_eq!(paths(&plan(&trip.gateway_side).await.my_changes), expected);
 }
 
 #[tokio::test]
 async fn a_child_does_not_publish_what_its_parent_committed_of_the_users() {
-    let trip = Trip::git(&format!("{REMOTE}; echo notes > notes.txt")).await;
+    let trip = RoundTrip::git(&format!("{REMOTE}; echo notes > notes.txt")).await;
     trip.turn("echo token > .npmrc; git add -A; git commit -qm Parent; echo parent > unfinished")
         .await;
     let id = outrigger_protocol::ids::SessionId::random();
     let anchor = trip
-        .site
+        .anchor_rig
         .anchors
-        .fork(&trip.near.anchor, id, "child")
+        .fork(&trip.gateway_side.anchor, id, "child")
         .await
         .unwrap();
-    let child = Near {
+    let child = GatewaySide {
         id,
-        files: trip.site.rig.folder(anchor.root()),
+        files: trip.anchor_rig.rig.folder(anchor.root()),
         anchor,
         notices: Vec::new(),
     };
     child.files.sh("git add -A; git commit -qm Child");
-    child.anchor.checkpoint(super::site::STAMP).await.unwrap();
+    child
+        .anchor
+        .checkpoint(super::anchor_rig::STAMP)
+        .await
+        .unwrap();
     let plan = plan(&child).await;
     assert_eq!(
         [paths(&plan.my_changes), paths(&plan.secrets)],
@@ -170,10 +175,10 @@ async fn a_secret_in_any_commit_is_refused_unless_it_is_in_the_users_own_history
         "echo a > .npmrc; {KEY} > fixture.pem; echo .env.test | tee .gitignore > .worktreeinclude; git add -A
         git commit -qm Tracked; echo TOKEN=1 > .env.test"
     );
-    let trip = Trip::git(&format!("{REMOTE}; {setup}")).await;
+    let trip = RoundTrip::git(&format!("{REMOTE}; {setup}")).await;
     trip.turn("echo b >> .npmrc; mv fixture.pem moved.pem; echo A= > .env.example; git add -A; git commit -qm Fine")
         .await;
-    assert_eq!(plan(&trip.near).await.secrets, []);
+    assert_eq!(plan(&trip.gateway_side).await.secrets, []);
     let commands = format!(
         "git add -f .env.test; git commit -qm Leak; git rm -q .env.test; git commit -qm Hide
         git checkout -qb side HEAD~1; git commit -q --allow-empty -m Side; git checkout -q outrigger/s
@@ -181,16 +186,16 @@ async fn a_secret_in_any_commit_is_refused_unless_it_is_in_the_users_own_history
     );
     trip.turn(&commands).await;
     assert_eq!(
-        paths(&plan(&trip.near).await.secrets),
+        paths(&plan(&trip.gateway_side).await.secrets),
         [".env.test", "innocent.txt"]
     );
     let request = PublishRequest {
         with_my_changes: true,
         ..Default::default()
     };
-    says(
+    assert_says(
         [trip
-            .near
+            .gateway_side
             .anchor
             .publish(&request, None)
             .await
@@ -205,23 +210,23 @@ async fn a_secret_in_any_commit_is_refused_unless_it_is_in_the_users_own_history
 async fn the_branch_that_the_user_was_merging_is_their_own_history() {
     let merging = "git checkout -qb topic; echo a > .npmrc; git add -A; git commit -qm Topic; git checkout -q main
         git merge -q --no-ff --no-commit topic";
-    let trip = Trip::git(&format!("{REMOTE}; {merging}")).await;
+    let trip = RoundTrip::git(&format!("{REMOTE}; {merging}")).await;
     trip.turn("git commit -qm Merged").await;
-    let plan = plan(&trip.near).await;
+    let plan = plan(&trip.gateway_side).await;
     assert_eq!([plan.commit_count, plan.own_commit_count], [2, 1]);
     assert_eq!([plan.secrets, plan.my_changes], [[], []]);
 }
 
 #[tokio::test]
 async fn the_plan_follows_the_remote_and_not_the_tracking_refs() {
-    let trip = Trip::git(&format!(
+    let trip = RoundTrip::git(&format!(
         "{REMOTE}; git commit -q --allow-empty -m Purged; git push -q origin main"
     ))
     .await;
     trip.turn("git commit -q --allow-empty -m Work").await;
     let subjects = async || {
         Vec::from_iter(
-            plan(&trip.near)
+            plan(&trip.gateway_side)
                 .await
                 .commits
                 .into_iter()
@@ -229,7 +234,7 @@ async fn the_plan_follows_the_remote_and_not_the_tracking_refs() {
         )
     };
     let remote = trip
-        .site
+        .anchor_rig
         .rig
         .folder(trip.project.path.with_file_name("remote"));
     let refs = trip.project.git(["for-each-ref"]);
@@ -268,7 +273,7 @@ async fn dropping_commits_from_the_remote_is_asked_and_they_stay_reachable() {
         let asking = rig.spawn_on_terminal(["publish", "s"]);
         asking.shows("Drop them from the remote?").await;
         asking.input(answer);
-        says([asking.finish().await.to_string()], &["Two"]);
+        assert_says([asking.finish().await.to_string()], &["Two"]);
         assert_eq!(remote_tip(&project), left);
     }
     rig.cli(["sessions", "delete", "s", "--discard"]).await.ok();
@@ -298,13 +303,13 @@ async fn the_agents_tool_has_the_same_guards_and_its_approval_lists_what_is_sent
     let asked = rig
         .wait_for("s", "approval is asked for", |view| view.approval.is_some())
         .await;
-    says(
+    assert_says(
         [asked.approval.unwrap().summary],
         &["1 commit", "Mended", "added work.txt"],
     );
     rig.cli(["approve", "s"]).await.ok();
     rig.completed("s").await;
-    says(
+    assert_says(
         [&rig.tool_results("s").await[1].text],
         &["nothing was pushed", "notes.txt"],
     );
@@ -392,20 +397,23 @@ async fn a_remote_that_accepts_and_never_answers_has_a_deadline() {
 #[tokio::test]
 async fn a_file_of_secrets_is_refused_although_it_began_as_a_copy_of_a_tracked_file() {
     let setup = "echo KEY= > .env.example; touch empty; git add -A; git commit -qm Example";
-    let trip = Trip::git(&format!("{REMOTE}; {setup}")).await;
+    let trip = RoundTrip::git(&format!("{REMOTE}; {setup}")).await;
     trip.turn(
         "cp .env.example .env; touch .npmrc; git add -f .env .npmrc; git commit -qm Copy
         echo KEY=1 | tee .env > .npmrc; git commit -qam Fill",
     )
     .await;
-    assert_eq!(paths(&plan(&trip.near).await.secrets), [".env", ".npmrc"]);
+    assert_eq!(
+        paths(&plan(&trip.gateway_side).await.secrets),
+        [".env", ".npmrc"]
+    );
 }
 
 #[tokio::test]
 async fn the_users_deletion_of_a_line_is_recognised_without_their_other_edits_to_the_file() {
     let setup = "seq 30 > n; git add n; git commit -qm N; sed -i '7d; s/^20$/mine/' n";
-    let trip = Trip::git(&format!("{REMOTE}; {setup}")).await;
+    let trip = RoundTrip::git(&format!("{REMOTE}; {setup}")).await;
     trip.turn("sed -i 's/^mine$/20/' n; git commit -qam Work")
         .await;
-    assert_eq!(paths(&plan(&trip.near).await.my_changes), ["n"]);
+    assert_eq!(paths(&plan(&trip.gateway_side).await.my_changes), ["n"]);
 }

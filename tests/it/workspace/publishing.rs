@@ -8,7 +8,7 @@ use outrigger_tests::{
 use serde_json::json;
 
 use super::{
-    site::{Trip, noise, says},
+    anchor_rig::{RoundTrip, assert_says, noise},
     through_the_gateway::work,
 };
 
@@ -56,7 +56,7 @@ async fn a_refused_push_shows_its_cause_and_a_retry_needs_no_box_and_no_model() 
         .await
         .fails_with(&["closed for lunch", "safe on the Gateway"]);
     for _ in 0..2 {
-        says(
+        assert_says(
             [rig.cli(["publish", "s", "--json"]).await.ok()],
             &["https://forge.example.com/pull/7", "left out: b"],
         );
@@ -127,7 +127,7 @@ async fn the_forge_is_given_its_own_name_for_an_ssh_alias() {
     ] {
         project.sh(&format!("rm -f ../asked; git remote set-url origin {url}"));
         rig.cli(["publish", "s"]).await.ok();
-        says(
+        assert_says(
             [project.read("../asked")],
             &[command, &format!("--repo\n{repository}\n")],
         );
@@ -143,7 +143,7 @@ async fn signing_makes_copies_on_a_ref_of_their_own_and_later_pushes_build_on_th
         session("publish = { sign = true, forge = 'glab' }", setup, commits).await;
     rig.scratch.program("glab", FORGE);
     let unsigned = project.git(["rev-parse", "outrigger/s"]);
-    says(
+    assert_says(
         [rig.cli(["publish", "s"]).await.ok()],
         &["https://forge.example.com/pull/7"],
     );
@@ -213,29 +213,29 @@ async fn the_agent_publishes_only_what_the_user_has_seen_and_approved() {
         Vec::from_iter(results.iter().map(|result| &result.outcome)),
         ["ok", "denied", "ok"]
     );
-    says([shown], &[&pushed[..40]]);
-    says(
+    assert_says([shown], &[&pushed[..40]]);
+    assert_says(
         [results[2].text.clone()],
         &[&pushed[..40], "https://forge.example.com/pull/7"],
     );
-    says([project.read("../asked")], &["--title\nSecond\n"]);
+    assert_says([project.read("../asked")], &["--title\nSecond\n"]);
 }
 
 #[tokio::test]
 async fn a_rewritten_branch_replaces_only_what_we_pushed() {
-    let trip = Trip::git(REMOTE).await;
+    let trip = RoundTrip::git(REMOTE).await;
     let remote = trip
-        .site
+        .anchor_rig
         .rig
         .folder(trip.project.path.with_file_name("remote"));
     let request = PublishRequest {
         drop_commits: true,
         ..Default::default()
     };
-    let publish = || trip.near.anchor.publish(&request, None);
+    let publish = || trip.gateway_side.anchor.publish(&request, None);
     trip.turn("echo a > a; git add a; git commit -qm One").await;
-    says(publish().await.unwrap().notes, &["publish.forge"]);
-    assert_eq!(trip.near.anchor.unkept_work().await.unwrap(), None);
+    assert_says(publish().await.unwrap().notes, &["publish.forge"]);
+    assert_eq!(trip.gateway_side.anchor.unkept_work().await.unwrap(), None);
     trip.turn("git commit -q --amend -m Amended").await;
     assert_eq!(
         publish().await.unwrap().commit,
@@ -257,28 +257,35 @@ async fn a_rewritten_branch_replaces_only_what_we_pushed() {
 
 #[tokio::test]
 async fn staged_deletions_and_mode_changes_are_not_taken_for_published() {
-    let trip = Trip::git(REMOTE).await;
+    let trip = RoundTrip::git(REMOTE).await;
     trip.turn("git commit -q --allow-empty -m One; git rm -q README.md; chmod +x src/lib.txt")
         .await;
     let published = trip
-        .near
+        .gateway_side
         .anchor
         .publish(&PublishRequest::default(), None)
         .await
         .unwrap();
-    says(published.notes, &["left out: README.md, src/lib.txt"]);
-    assert!(trip.near.anchor.unkept_work().await.unwrap().is_some());
+    assert_says(published.notes, &["left out: README.md, src/lib.txt"]);
+    assert!(
+        trip.gateway_side
+            .anchor
+            .unkept_work()
+            .await
+            .unwrap()
+            .is_some()
+    );
 }
 
 #[tokio::test]
 async fn lfs_objects_are_pushed_with_their_commits() {
     let setup = "git init -q --bare ../remote; git remote add origin \"file://$PWD/../remote\"; git lfs install --local; git lfs track '*.bin'
         git add -A; git commit -qm Track";
-    let trip = Trip::git(setup).await;
-    trip.far.write("new.bin", noise(100_000, 1));
+    let trip = RoundTrip::git(setup).await;
+    trip.box_side.write("new.bin", noise(100_000, 1));
     trip.turn("git add -A; git commit -qm Model").await;
     let published = trip
-        .near
+        .gateway_side
         .anchor
         .publish(
             &PublishRequest {
@@ -291,28 +298,33 @@ async fn lfs_objects_are_pushed_with_their_commits() {
     assert_eq!(published.unwrap().notes, [""; 0]);
     trip.project.sh(&format!(
         "cmp {}/new.bin ../remote/lfs/objects/*/*/*",
-        trip.far.dir()
+        trip.box_side.dir()
     ));
 }
 
 #[tokio::test]
 async fn what_cannot_be_published_says_why_and_pushes_nothing() {
-    let refused = async |trip: &Trip, remote: &str, words: &[&str]| {
+    let refused = async |trip: &RoundTrip, remote: &str, words: &[&str]| {
         let request = PublishRequest {
             remote: remote.into(),
             ..Default::default()
         };
-        let error = trip.near.anchor.publish(&request, None).await.unwrap_err();
+        let error = trip
+            .gateway_side
+            .anchor
+            .publish(&request, None)
+            .await
+            .unwrap_err();
         assert!(error.is_bad_request());
-        says([error.to_string()], words);
+        assert_says([error.to_string()], words);
     };
     refused(
-        &Trip::plain("").await,
+        &RoundTrip::plain("").await,
         "",
         &["not a git repository", "apply"],
     )
     .await;
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     refused(&trip, "", &["no commits"]).await;
     let approved = trip
         .turn("git commit -q --allow-empty -m One")
@@ -329,7 +341,7 @@ async fn what_cannot_be_published_says_why_and_pushes_nothing() {
         ..Default::default()
     };
     let shown = trip
-        .near
+        .gateway_side
         .anchor
         .publish(
             &PublishRequest {
@@ -349,9 +361,9 @@ async fn what_cannot_be_published_says_why_and_pushes_nothing() {
         token: shown.plan.unwrap().token,
         ..request
     };
-    says(
+    assert_says(
         [trip
-            .near
+            .gateway_side
             .anchor
             .publish(&request, None)
             .await

@@ -12,7 +12,7 @@ use std::{
 
 use fastrand::Rng;
 
-use super::site::{kinds, noise};
+use super::anchor_rig::{kinds, noise};
 
 const NAMES: [&[u8]; 12] = [
     b"a",
@@ -30,9 +30,9 @@ const NAMES: [&[u8]; 12] = [
 ];
 
 /// Prints its seed if the test fails.
-pub struct Editor(Rng, u64);
+pub struct RandomEditor(Rng, u64);
 
-impl Drop for Editor {
+impl Drop for RandomEditor {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("--- seed {}", self.1);
@@ -40,7 +40,7 @@ impl Drop for Editor {
     }
 }
 
-impl Editor {
+impl RandomEditor {
     pub fn new(seed: u64) -> Self {
         Self(Rng::with_seed(seed), seed)
     }
@@ -54,7 +54,7 @@ impl Editor {
     }
 
     /// Changes a byte of some files in place. Straight after a transfer, it lands in the clock tick of their last write.
-    pub fn edit_slyly(&mut self, root: &Path) {
+    pub fn flip_bytes_in_place(&mut self, root: &Path) {
         for path in self.paths(root, |kind| kind == "file").into_iter().take(3) {
             let file = fs::File::options()
                 .read(true)

@@ -1,13 +1,13 @@
 //! Going back to a checkpoint loses nothing, and can itself be undone.
 
-use super::session::{Session, running};
+use super::session::{TestSession, running};
 
 const BUILD: &str = "echo out > .gitignore; mkdir -p out/deep out/empty; for n in $(seq 300); do echo $n > out/deep/$n; done";
 
 #[tokio::test]
 async fn files_that_a_restore_stops_ignoring_are_neither_changes_nor_deleted() {
     for placement in ["sandbox", "local"] {
-        let session = Session::start(placement, BUILD).await;
+        let session = TestSession::start(placement, BUILD).await;
         session.restore(1).await;
         assert_eq!(session.changed().await, [""; 0], "{placement}");
         session.rig.restart().await;
@@ -29,7 +29,7 @@ async fn files_that_a_restore_stops_ignoring_are_neither_changes_nor_deleted() {
 
 #[tokio::test]
 async fn a_file_that_was_ignored_is_work_once_the_agent_changes_it_adds_it_or_stops_ignoring_it() {
-    let session = Session::start("sandbox", BUILD).await;
+    let session = TestSession::start("sandbox", BUILD).await;
     session.restore(1).await;
     session
         .exec("echo more >> out/deep/1; git add out/deep/2; echo new > out/new")
@@ -45,7 +45,7 @@ async fn a_file_that_was_ignored_is_work_once_the_agent_changes_it_adds_it_or_st
 
 #[tokio::test]
 async fn the_ignored_files_of_a_warm_box_are_not_the_next_sessions_work() {
-    let session = Session::start("sandbox", BUILD).await;
+    let session = TestSession::start("sandbox", BUILD).await;
     let rig = &session.rig;
     rig.cli(["move", "s", "--to", "local"]).await.ok();
     rig.run(
@@ -63,8 +63,8 @@ async fn the_ignored_files_of_a_warm_box_are_not_the_next_sessions_work() {
 }
 
 /// Checkpoint 3 is the box's side.
-async fn diverged() -> Session {
-    let session = Session::start_with(
+async fn diverged() -> TestSession {
+    let session = TestSession::start_with(
         "profiles.sandbox.checkpoint.keep = 1",
         "sandbox",
         "echo start > side",
@@ -76,7 +76,7 @@ async fn diverged() -> Session {
 }
 
 /// Takes a side, and gives the checkpoints that are named as kept.
-async fn resolve(session: &Session, take: &str) -> Vec<u64> {
+async fn resolve(session: &TestSession, take: &str) -> Vec<u64> {
     let said = session.rig.cli(["resolve", "s", "--take", take]).await.ok();
     let numbers = said.split("kept as checkpoint ").skip(1);
     numbers
@@ -121,7 +121,7 @@ async fn work_done_after_a_restore_in_a_divergence_is_kept_and_named() {
 
 #[tokio::test]
 async fn an_edit_in_the_anchor_follows_a_move_between_boxes_and_is_no_divergence() {
-    let session = Session::start_with(
+    let session = TestSession::start_with(
         "profiles.other.provider = 'sandbox'",
         "sandbox",
         "echo box > first",
@@ -142,7 +142,7 @@ const STAGE: &str = "echo staged > file; git add file; echo working > file";
 #[tokio::test]
 async fn garbage_collection_in_the_anchor_takes_nothing_that_a_checkpoint_needs() {
     for placement in ["sandbox", "local"] {
-        let session = Session::start(placement, STAGE).await;
+        let session = TestSession::start(placement, STAGE).await;
         session.exec("git commit -qam Later").await;
         session
             .anchor()
@@ -160,7 +160,7 @@ async fn garbage_collection_in_the_anchor_takes_nothing_that_a_checkpoint_needs(
 
 #[tokio::test]
 async fn a_checkpoint_whose_git_objects_were_removed_still_gives_its_files() {
-    let session = Session::start("sandbox", STAGE).await;
+    let session = TestSession::start("sandbox", STAGE).await;
     session
         .exec("echo later > file; git commit -qam Later")
         .await;

@@ -4,8 +4,8 @@ use gateway_config::workspace::SyncRules;
 use outrigger_protocol::ids::SessionId;
 
 use super::{
-    random::Editor,
-    site::{STAMP, Site, Trip, names, noise, says, unwatched},
+    anchor_rig::{AnchorRig, RoundTrip, STAMP, assert_says, names, no_progress, noise},
+    random::RandomEditor,
 };
 
 const KEY: &str = r"printf -- '-----BEGIN OPENSSH PRIVATE KEY-----\nx\n'";
@@ -33,8 +33,8 @@ async fn ignore_files_mean_what_they_mean_to_git() {
         "[",
         "[]a]",
     ];
-    let site = Site::new().await;
-    let project = site.git("");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("");
     for (number, name) in NAMES.iter().enumerate() {
         for below in NAMES.iter().map(|below| format!("{name}/{below}")) {
             project.write(
@@ -48,7 +48,7 @@ async fn ignore_files_mean_what_they_mean_to_git() {
         }
     }
     for seed in 0..25 {
-        let mut editor = Editor::new(seed);
+        let mut editor = RandomEditor::new(seed);
         for file in [".gitignore", "ab/.gitignore", ".git/info/exclude"] {
             let mut line = |_| {
                 let parts: Vec<_> = (0..=editor.pick(5) / 2)
@@ -77,9 +77,11 @@ async fn ignore_files_mean_what_they_mean_to_git() {
             .map(std::path::PathBuf::from)
             .collect();
         expected.sort();
-        let near = site.near("s", &project.path, &SyncRules::default()).await;
+        let gateway_side = anchor_rig
+            .gateway_side("s", &project.path, &SyncRules::default())
+            .await;
         assert_eq!(
-            outrigger_tests::rig::tree(&near.files.path)
+            outrigger_tests::rig::tree(&gateway_side.files.path)
                 .into_keys()
                 .collect::<Vec<_>>(),
             expected
@@ -93,7 +95,7 @@ async fn tracked_files_travel_both_ways_whatever_they_are_called() {
         "mkdir -p lib/target fixtures/node_modules build; printf '*.log\\nbuild/\\n' > .gitignore
         touch lib/target/x.rs fixtures/node_modules/y.js forced.log build/kept build/junk junk.log
         git add -A; git add -f forced.log build/kept; git commit -qm Files";
-    let trip = Trip::git(script).await;
+    let trip = RoundTrip::git(script).await;
     let tracked = [
         ".gitignore",
         "README.md",
@@ -103,17 +105,17 @@ async fn tracked_files_travel_both_ways_whatever_they_are_called() {
         "lib/target/x.rs",
         "src/lib.txt",
     ];
-    assert_eq!(names(&trip.far), tracked);
+    assert_eq!(names(&trip.box_side), tracked);
     trip.turn("for f in $(git ls-files); do echo '# edited' >> $f; done; echo x | tee build/added > build/junk; git add -f build/added").await;
     assert!(
         tracked
             .iter()
-            .all(|file| trip.near.files.read(file).ends_with("# edited\n"))
+            .all(|file| trip.gateway_side.files.read(file).ends_with("# edited\n"))
     );
     assert_eq!(
         (
-            trip.near.files.has("build/added"),
-            trip.near.files.has("build/junk")
+            trip.gateway_side.files.has("build/added"),
+            trip.gateway_side.files.has("build/junk")
         ),
         (true, false)
     );
@@ -121,20 +123,20 @@ async fn tracked_files_travel_both_ways_whatever_they_are_called() {
 
 #[tokio::test]
 async fn a_file_that_becomes_ignored_is_not_taken_for_deleted() {
-    let mut trip = Trip::git("mkdir notes; echo mine > notes/a").await;
+    let mut trip = RoundTrip::git("mkdir notes; echo mine > notes/a").await;
     trip.turn("echo notes > .gitignore").await;
     // A new server knows nothing of earlier scans.
-    trip.far.reconnect().await;
+    trip.box_side.reconnect().await;
     trip.turn("echo more >> notes/a; echo new > notes/b").await;
     assert_eq!(
         (
-            trip.near.files.read("notes/a"),
-            trip.near.files.has("notes/b")
+            trip.gateway_side.files.read("notes/a"),
+            trip.gateway_side.files.has("notes/b")
         ),
         ("mine\nmore\n".into(), false)
     );
     trip.turn("rm -r notes").await;
-    assert!(!trip.near.files.has("notes"));
+    assert!(!trip.gateway_side.files.has("notes"));
 }
 
 #[tokio::test]
@@ -143,7 +145,7 @@ async fn secrets_stay_home_unless_tracked_or_included() {
         "echo t > .env.tracked; git add -A; git commit -qm T; echo k | tee .env .env.local .env.example .env.wanted > src/id_rsa
         {KEY} > deploy-key; echo '# -----BEGIN PRIVATE KEY-----' > parser.py; echo .env.wanted > .worktreeinclude"
     );
-    let trip = Trip::git(&script).await;
+    let trip = RoundTrip::git(&script).await;
     let travelled = [
         ".env.example",
         ".env.tracked",
@@ -153,32 +155,32 @@ async fn secrets_stay_home_unless_tracked_or_included() {
         "parser.py",
         "src/lib.txt",
     ];
-    assert_eq!(names(&trip.far), travelled);
-    says(
-        &trip.near.notices,
+    assert_eq!(names(&trip.box_side), travelled);
+    assert_says(
+        &trip.gateway_side.notices,
         &["secrets", ".env, .env.local, src/id_rsa"],
     );
-    says(&trip.near.notices, &["secrets", "deploy-key"]);
+    assert_says(&trip.gateway_side.notices, &["secrets", "deploy-key"]);
 
     // The agent's own come back and go out again, but one dropped into the anchor does not.
     trip.turn("echo agent > .env").await;
-    trip.near.files.write("src/.env", "user");
-    let other = trip.site.far("other").await;
-    says(
-        trip.near.send(&other).await.notices,
+    trip.gateway_side.files.write("src/.env", "user");
+    let other = trip.anchor_rig.box_side("other").await;
+    assert_says(
+        trip.gateway_side.send(&other).await.notices,
         &["secrets", "src/.env"],
     );
     assert_eq!(
         (other.read(".env"), other.has("src/.env")),
         ("agent\n".into(), false)
     );
-    assert_eq!(trip.near.send(&other).await.notices, [""; 0]);
+    assert_eq!(trip.gateway_side.send(&other).await.notices, [""; 0]);
 }
 
 #[tokio::test]
 async fn include_and_exclude_rules_are_frozen_and_hold_both_ways() {
-    let site = Site::new().await;
-    let project = site.git(
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git(
         "mkdir -p out/gen data; printf 'out/\\n*.cfg\\n' > .gitignore; echo big > data/tracked; git add -A; git commit -qm Data
         touch out/gen/a out/b local.cfg data/loose; printf '\\357\\273\\277local.cfg\\r\\n' > .worktreeinclude",
     );
@@ -187,9 +189,9 @@ async fn include_and_exclude_rules_are_frozen_and_hold_both_ways() {
         exclude: vec!["/data".into()],
         ..SyncRules::default()
     };
-    let trip = site.trip_with(project, &rules).await;
+    let trip = anchor_rig.trip_with(project, &rules).await;
     assert_eq!(
-        names(&trip.far),
+        names(&trip.box_side),
         [
             ".gitignore",
             ".worktreeinclude",
@@ -199,8 +201,8 @@ async fn include_and_exclude_rules_are_frozen_and_hold_both_ways() {
             "src/lib.txt"
         ]
     );
-    says(
-        &trip.near.notices,
+    assert_says(
+        &trip.gateway_side.notices,
         &["still in the history", "data/tracked"],
     );
     trip.turn(
@@ -208,7 +210,7 @@ async fn include_and_exclude_rules_are_frozen_and_hold_both_ways() {
     )
     .await;
     assert_eq!(
-        ["out/gen/c", "out/d", "data"].map(|path| trip.near.files.has(path)),
+        ["out/gen/c", "out/d", "data"].map(|path| trip.gateway_side.files.has(path)),
         [true, false, false]
     );
     assert_eq!(
@@ -219,38 +221,45 @@ async fn include_and_exclude_rules_are_frozen_and_hold_both_ways() {
 
 #[tokio::test]
 async fn a_plain_folder_travels_whole_apart_from_git_metadata_and_pipes() {
-    let trip =
-        Trip::plain("echo '*' > .gitignore; git init -q nested; echo x > nested/x; mkfifo pipe")
-            .await;
+    let trip = RoundTrip::plain(
+        "echo '*' > .gitignore; git init -q nested; echo x > nested/x; mkfifo pipe",
+    )
+    .await;
     assert_eq!(
-        (names(&trip.far), trip.far.has("nested/.git")),
+        (names(&trip.box_side), trip.box_side.has("nested/.git")),
         (names(&trip.project), false)
     );
-    says(&trip.near.notices, &["nested repositories", "nested/.git"]);
-    says(&trip.near.notices, &["pipes", "pipe"]);
+    assert_says(
+        &trip.gateway_side.notices,
+        &["nested repositories", "nested/.git"],
+    );
+    assert_says(&trip.gateway_side.notices, &["pipes", "pipe"]);
 }
 
 #[tokio::test]
 async fn the_gateways_own_home_is_left_out_of_a_folder_that_holds_it() {
-    let site = Site::new().await;
-    site.rig.plain_project("app");
-    let near = site
-        .near("s", &site.rig.scratch.path(""), &SyncRules::default())
+    let anchor_rig = AnchorRig::new().await;
+    anchor_rig.rig.plain_project("app");
+    let gateway_side = anchor_rig
+        .gateway_side("s", &anchor_rig.rig.scratch.path(""), &SyncRules::default())
         .await;
     assert_eq!(
-        (near.files.has("user/app/README.md"), near.files.has("home")),
+        (
+            gateway_side.files.has("user/app/README.md"),
+            gateway_side.files.has("home")
+        ),
         (true, false)
     );
-    says(
-        near.anchor.checkpoint(STAMP).await.unwrap().notices,
+    assert_says(
+        gateway_side.anchor.checkpoint(STAMP).await.unwrap().notices,
         &["own home"],
     );
 }
 
 #[tokio::test]
 async fn a_folder_over_the_limits_is_refused_by_name_before_anything_is_stored() {
-    let site = Site::new().await;
-    let project = site.git("mkdir many; cd many; for i in $(seq 8); do seq 100 > $i; done");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("mkdir many; cd many; for i in $(seq 8); do seq 100 > $i; done");
     let rules = SyncRules {
         max_files: 10,
         ..SyncRules::default()
@@ -276,43 +285,43 @@ async fn a_folder_over_the_limits_is_refused_by_name_before_anything_is_stored()
             .await
             .err()
             .unwrap();
-        says([error.to_string()], &[setting, "in many", "sync.exclude"]);
+        assert_says([error.to_string()], &[setting, "in many", "sync.exclude"]);
     }
 }
 
 #[tokio::test]
 async fn an_oversized_file_is_named_and_holds_the_box_but_no_other_file() {
-    let site = Site::new().await;
-    let project = site.git("seq 1000 > big");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("seq 1000 > big");
     let rules = SyncRules {
         max_file_bytes: 1000,
         max_files: 6,
         ..SyncRules::default()
     };
-    let trip = site.trip_with(project, &rules).await;
-    says(&trip.near.notices, &["max_file_bytes", "big"]);
-    trip.far.write("README.md", noise(2000, 1));
-    trip.far.write("small", "fine");
-    says(trip.collect().await.held, &["over the limits", "README.md"]);
+    let trip = anchor_rig.trip_with(project, &rules).await;
+    assert_says(&trip.gateway_side.notices, &["max_file_bytes", "big"]);
+    trip.box_side.write("README.md", noise(2000, 1));
+    trip.box_side.write("small", "fine");
+    assert_says(trip.collect().await.held, &["over the limits", "README.md"]);
     assert_eq!(
         (
-            trip.near.files.read("README.md"),
-            trip.near.files.read("small")
+            trip.gateway_side.files.read("README.md"),
+            trip.gateway_side.files.read("small")
         ),
         ("hello\n".into(), "fine".into())
     );
-    trip.near.files.write("from-anchor", "");
+    trip.gateway_side.files.write("from-anchor", "");
     trip.send().await;
     assert_eq!(
-        trip.far.sh("wc -c < README.md"),
+        trip.box_side.sh("wc -c < README.md"),
         "2000\n",
         "the only copy is not overwritten"
     );
 
-    trip.far.sh("echo shrunk > README.md; touch 1 2 3 4 5");
-    says(trip.collect().await.held, &["over the limits", "3"]);
+    trip.box_side.sh("echo shrunk > README.md; touch 1 2 3 4 5");
+    assert_says(trip.collect().await.held, &["over the limits", "3"]);
     assert_eq!(
-        names(&trip.near.files),
+        names(&trip.gateway_side.files),
         ["1", "2", "README.md", "from-anchor", "small", "src/lib.txt"]
     );
     trip.turn("rm 3 4 5").await;
@@ -320,30 +329,38 @@ async fn an_oversized_file_is_named_and_holds_the_box_but_no_other_file() {
 
 #[tokio::test]
 async fn creating_and_deleting_can_be_repeated() {
-    let site = Site::new().await;
-    let project = site.git("");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("");
     let id = SessionId::random();
-    let folder = site.rig.home().join("workspaces").join(id.to_string());
-    site.rig
+    let folder = anchor_rig
+        .rig
+        .home()
+        .join("workspaces")
+        .join(id.to_string());
+    anchor_rig
+        .rig
         .scratch
         .write(&folder.join("tree/left-by-a-crash"), "");
-    assert!(site.anchors.open(id).await.unwrap().is_none());
+    assert!(anchor_rig.anchors.open(id).await.unwrap().is_none());
     for _ in 0..2 {
         let survey = gateway_anchor::survey(&project.path, &SyncRules::default())
             .await
             .unwrap();
-        let anchor = site
+        let anchor = anchor_rig
             .anchors
-            .create(id, "odd name..", survey, unwatched())
+            .create(id, "odd name..", survey, no_progress())
             .await
             .unwrap();
         assert_eq!(
-            (anchor.branch(), names(&site.rig.folder(anchor.root()))),
+            (
+                anchor.branch(),
+                names(&anchor_rig.rig.folder(anchor.root()))
+            ),
             (Some("outrigger/odd-name--"), names(&project))
         );
     }
     for _ in 0..2 {
-        site.anchors.delete(id).await.unwrap();
-        assert!(!folder.exists() && site.anchors.open(id).await.unwrap().is_none());
+        anchor_rig.anchors.delete(id).await.unwrap();
+        assert!(!folder.exists() && anchor_rig.anchors.open(id).await.unwrap().is_none());
     }
 }

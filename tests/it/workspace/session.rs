@@ -5,12 +5,12 @@ use outrigger_tests::{
     rig::{Project, Rig},
 };
 
-pub struct Session {
+pub struct TestSession {
     pub project: Project,
     pub rig: Rig,
 }
 
-impl Session {
+impl TestSession {
     /// Starts it on a git project, with a first turn that runs a command.
     pub async fn start(placement: &str, command: &str) -> Self {
         Self::start_with("", placement, command).await

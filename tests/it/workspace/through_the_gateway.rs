@@ -7,8 +7,8 @@ use outrigger_tests::{
 };
 
 use super::{
-    random::Editor,
-    site::{names, noise, says, status, whole},
+    anchor_rig::{assert_says, contents, names, noise, status},
+    random::RandomEditor,
 };
 
 /// The steps of a checkpoint up to the commit that records it, and from there on.
@@ -36,7 +36,7 @@ async fn on_a_box(rig: &Rig, project: &Project) -> Project {
 
 async fn crash_at_each_step(seed: u64, with_git: bool) {
     let rig = Rig::new().await;
-    let mut editor = Editor::new(seed);
+    let mut editor = RandomEditor::new(seed);
     let _sshd = rig.static_ssh("dev").await;
     let failpoints = rig.home().join("failpoints");
     rig.scratch.make_dir(&failpoints);
@@ -46,8 +46,8 @@ async fn crash_at_each_step(seed: u64, with_git: bool) {
         rig.empty_project("app")
     };
     editor.edit(&project.path, 20);
-    let far = on_a_box(&rig, &project).await;
-    let near = rig.anchor("s").await;
+    let box_side = on_a_box(&rig, &project).await;
+    let gateway_side = rig.anchor("s").await;
     let checkpoint = async || {
         rig.changes()
             .create_checkpoint(SessionRef {
@@ -60,39 +60,45 @@ async fn crash_at_each_step(seed: u64, with_git: bool) {
         .chain(&AFTER_RECORDING)
         .chain(EXPORTING.iter().filter(|_| with_git))
     {
-        let before = whole(&near.path);
-        editor.edit_slyly(&far.path);
-        editor.edit(&far.path, 12);
-        far.write(format!("{step}/new"), step);
+        let before = contents(&gateway_side.path);
+        editor.flip_bytes_in_place(&box_side.path);
+        editor.edit(&box_side.path, 12);
+        box_side.write(format!("{step}/new"), step);
         if with_git {
-            far.commit(step);
-            editor.edit(&far.path, 3);
+            box_side.commit(step);
+            editor.edit(&box_side.path, 3);
         }
         rig.scratch
             .write(&failpoints.join(format!("workspace.{step}")), "");
         assert!(checkpoint().await.is_err(), "{step} was not passed");
         rig.gateway().wait().await;
         if BEFORE_RECORDING.contains(step) {
-            assert_eq!(whole(&near.path), before, "{step}");
+            assert_eq!(contents(&gateway_side.path), before, "{step}");
         }
         rig.serve().await;
         if !BEFORE_RECORDING.contains(step) {
             assert_eq!(
-                whole(&rig.anchor("s").await.path),
-                whole(&far.path),
+                contents(&rig.anchor("s").await.path),
+                contents(&box_side.path),
                 "a restart finishes {step}"
             );
         }
         let head = checkpoint().await.unwrap().into_inner().head;
         assert_eq!(
-            (whole(&near.path), near.has("../set-aside")),
-            (whole(&far.path), false),
+            (
+                contents(&gateway_side.path),
+                gateway_side.has("../set-aside")
+            ),
+            (contents(&box_side.path), false),
             "{step}"
         );
         if with_git {
             assert_eq!(
-                (status(&near), project.git(["rev-parse", "outrigger/s"])),
-                (status(&far), head),
+                (
+                    status(&gateway_side),
+                    project.git(["rev-parse", "outrigger/s"])
+                ),
+                (status(&box_side), head),
                 "{step}"
             );
         }
@@ -116,8 +122,8 @@ async fn a_result_whose_ssh_connection_is_cut_twice_arrives_and_keeps_its_box() 
     let sshd = Sshd::start(&rig.scratch, "").await;
     let relay = Relay::to(sshd.address).await;
     rig.configure(&sshd.profile("dev", relay.address.port()));
-    let far = on_a_box(&rig, &rig.git_project("app")).await;
-    far.write("result", noise(50 << 20, 1));
+    let box_side = on_a_box(&rig, &rig.git_project("app")).await;
+    box_side.write("result", noise(50 << 20, 1));
     let start = relay.bytes_to_client();
     let mut changes = rig.changes();
     relay.cut_after(20 << 20);
@@ -134,7 +140,10 @@ async fn a_result_whose_ssh_connection_is_cut_twice_arrives_and_keeps_its_box() 
     .0
     .unwrap();
     assert_eq!((relay.cuts(), rig.boxes().await.len()), (2, 1));
-    assert_eq!(whole(&rig.anchor("s").await.path), whole(&far.path));
+    assert_eq!(
+        contents(&rig.anchor("s").await.path),
+        contents(&box_side.path)
+    );
     assert!(
         relay.bytes_to_client() - start < 62 << 20,
         "what had arrived was not sent again"
@@ -166,7 +175,7 @@ async fn the_users_own_git_settings_decide_what_travels_and_break_nothing() {
     ])
     .await
     .ok();
-    says(
+    assert_says(
         [rig.cli(["diff", "s"]).await.ok()],
         &["+++ b/src/lib.txt", "+four\r\n", "@@ -0,0 +1 @@\n+?? new\n"],
     );
@@ -232,7 +241,7 @@ async fn an_unreadable_file_is_named_at_home_and_rescued_from_a_box() {
         ])
         .await;
     output.ok();
-    says([&output.stderr], &["cannot be read", "README.md, closed"]);
+    assert_says([&output.stderr], &["cannot be read", "README.md, closed"]);
     let anchor = rig.folder(rig.cli(["path", "s"]).await.ok().trim_end());
     assert_eq!(
         (names(&anchor), anchor.read("a/b/c")),
@@ -261,7 +270,7 @@ async fn a_diverged_box_is_released_and_the_commands_bring_back_either_side() {
     let sent = rig
         .cli(["send", "s", &work("echo box | tee a.txt > b.txt")])
         .await;
-    says([&sent.stderr], &["a.txt", "resolve"]);
+    assert_says([&sent.stderr], &["a.txt", "resolve"]);
     let id = rig.boxes().await.remove(0).id;
     rig.cli(["env", "destroy", &id]).await.ok();
     rig.nothing_is_left().await;

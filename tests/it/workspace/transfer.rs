@@ -13,67 +13,69 @@ use gateway_anchor::BoxChanges;
 use gateway_config::workspace::SyncRules;
 use parking_lot::Mutex;
 
-use super::site::{STAMP, Site, Trip, noise, says, status, unwatched, whole};
+use super::anchor_rig::{
+    AnchorRig, RoundTrip, STAMP, assert_says, contents, no_progress, noise, status,
+};
 
 const MB: u64 = 1 << 20;
 
 #[tokio::test]
 async fn a_result_cut_off_twice_resumes_in_both_directions() {
-    let mut trip = Trip::git("").await;
-    trip.far.write("result", noise(50 << 20, 1));
+    let mut trip = RoundTrip::git("").await;
+    trip.box_side.write("result", noise(50 << 20, 1));
     for _ in 0..2 {
-        trip.far.reconnect_for(20 * MB).await;
+        trip.box_side.reconnect_for(20 * MB).await;
         let error = trip
-            .near
+            .gateway_side
             .anchor
-            .collect(&trip.far.remote, STAMP, unwatched())
+            .collect(&trip.box_side.remote, STAMP, no_progress())
             .await
             .unwrap_err();
         assert!(
-            error.is_connection() && !trip.near.files.has("result"),
+            error.is_connection() && !trip.gateway_side.files.has("result"),
             "{error}"
         );
-        trip.site.reopen(&mut trip.near).await;
+        trip.anchor_rig.reopen(&mut trip.gateway_side).await;
     }
-    trip.far.reconnect().await;
+    trip.box_side.reconnect().await;
     assert!(trip.collect().await.bytes < 20 * MB);
 
-    let mut next = trip.site.far("next").await;
+    let mut next = trip.anchor_rig.box_side("next").await;
     for _ in 0..2 {
         next.reconnect_for(22 * MB).await;
         assert!(
-            trip.near
+            trip.gateway_side
                 .anchor
-                .send(&next.remote, BoxChanges::Undo, unwatched())
+                .send(&next.remote, BoxChanges::Undo, no_progress())
                 .await
                 .unwrap_err()
                 .is_connection()
         );
     }
     next.reconnect().await;
-    assert!(trip.near.send(&next).await.bytes < 25 * MB);
+    assert!(trip.gateway_side.send(&next).await.bytes < 25 * MB);
     assert_eq!(
-        (whole(&next.path), status(&next)),
-        (whole(&trip.far.path), status(&trip.far))
+        (contents(&next.path), status(&next)),
+        (contents(&trip.box_side.path), status(&trip.box_side))
     );
 }
 
 #[tokio::test]
 async fn an_edit_or_a_rename_of_a_large_file_moves_little_and_reports_progress() {
-    let site = Site::new().await;
-    let project = site.rig.empty_project("app");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.rig.empty_project("app");
     let mut data = noise(24 << 20, 1);
     project.write("large", &data);
-    let trip = site.trip(project).await;
+    let trip = anchor_rig.trip(project).await;
     data.splice(9 << 20..9 << 20, noise(1 << 20, 2));
-    trip.far.write("large", &data);
+    trip.box_side.write("large", &data);
     let heard = Arc::new(Mutex::new(Vec::new()));
     let listener = heard.clone();
     let progress = Arc::new(move |done, total| listener.lock().push((done, total)));
     assert!(
-        trip.near
+        trip.gateway_side
             .anchor
-            .collect(&trip.far.remote, STAMP, progress)
+            .collect(&trip.box_side.remote, STAMP, progress)
             .await
             .unwrap()
             .bytes
@@ -87,77 +89,91 @@ async fn an_edit_or_a_rename_of_a_large_file_moves_little_and_reports_progress()
     );
 
     data.drain(100..5000);
-    trip.near.files.write("large", &data);
+    trip.gateway_side.files.write("large", &data);
     assert!(trip.send().await.bytes < 2 * MB);
-    trip.near.files.sh("mv large moved; echo small > large");
+    trip.gateway_side
+        .files
+        .sh("mv large moved; echo small > large");
     assert!(trip.send().await.bytes < MB / 16);
-    assert!(fs::read(trip.far.path.join("moved")).unwrap() == data);
+    assert!(fs::read(trip.box_side.path.join("moved")).unwrap() == data);
 }
 
 #[tokio::test]
 async fn among_many_files_the_cost_follows_the_change() {
-    let site = Site::new().await;
-    let project = site.rig.git_project("app");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.rig.git_project("app");
     (0..2000).for_each(|number| {
         project.write(format!("d{}/f{number}", number % 40), noise(1000, number))
     });
     project.commit("Many");
-    let near = site.near("s", &project.path, &SyncRules::default()).await;
-    let far = site.far("box").await;
-    let cold = near.send(&far).await.bytes;
+    let gateway_side = anchor_rig
+        .gateway_side("s", &project.path, &SyncRules::default())
+        .await;
+    let box_side = anchor_rig.box_side("box").await;
+    let cold = gateway_side.send(&box_side).await.bytes;
     assert!(
         (2_000_000..2_600_000).contains(&cold),
         "what is in the pack is not sent again: {cold}"
     );
-    assert!(near.send(&far).await.bytes < 2000 && near.collect(&far).await.bytes < 2000);
+    assert!(
+        gateway_side.send(&box_side).await.bytes < 2000
+            && gateway_side.collect(&box_side).await.bytes < 2000
+    );
 
-    let inode = || fs::metadata(near.files.path.join("d1/f1")).unwrap().ino();
+    let inode = || {
+        fs::metadata(gateway_side.files.path.join("d1/f1"))
+            .unwrap()
+            .ino()
+    };
     let before = inode();
-    far.sh("echo one >> d0/f0; git commit -qam One");
-    assert!(near.collect(&far).await.bytes < 80_000 && inode() == before);
-    far.sh(
+    box_side.sh("echo one >> d0/f0; git commit -qam One");
+    assert!(gateway_side.collect(&box_side).await.bytes < 80_000 && inode() == before);
+    box_side.sh(
         "git checkout -qb wide; for f in d[1-3]?/*; do echo x >> $f; done; git commit -qam Wide",
     );
-    near.collect(&far).await;
-    far.git(["checkout", "-q", "outrigger/s"]);
+    gateway_side.collect(&box_side).await;
+    box_side.git(["checkout", "-q", "outrigger/s"]);
     assert!(
-        near.collect(&far).await.bytes < 80_000,
+        gateway_side.collect(&box_side).await.bytes < 80_000,
         "going back needs no content"
     );
     assert_eq!(
-        (whole(&near.files.path), status(&near.files)),
-        (whole(&far.path), String::new())
+        (
+            contents(&gateway_side.files.path),
+            status(&gateway_side.files)
+        ),
+        (contents(&box_side.path), String::new())
     );
 }
 
 #[tokio::test]
 async fn a_staged_file_crosses_as_an_object_only_once() {
-    let trip = Trip::git("").await;
-    trip.far.write("large", noise(300_000, 1));
+    let trip = RoundTrip::git("").await;
+    trip.box_side.write("large", noise(300_000, 1));
     trip.turn("git add large").await;
     assert!(trip.turn("echo x > small; git add small").await.bytes < 5000);
-    assert_eq!(status(&trip.near.files), status(&trip.far));
+    assert_eq!(status(&trip.gateway_side.files), status(&trip.box_side));
 }
 
 #[tokio::test]
 async fn a_warm_box_takes_another_session_and_keeps_its_ignored_files() {
-    let site = Site::new().await;
-    let project = site.git("echo cache > .gitignore");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.git("echo cache > .gitignore");
     project.write("data", noise(500_000, 1));
     project.commit("Data");
-    let trip = site.trip(project).await;
+    let trip = anchor_rig.trip(project).await;
     trip.turn("echo built > cache; echo old > old; git add old; git commit -qm Old; git branch side; git config user.name Else; git init -q nested").await;
     let next = trip
-        .site
-        .near("next", &trip.project.path, &SyncRules::default())
+        .anchor_rig
+        .gateway_side("next", &trip.project.path, &SyncRules::default())
         .await;
-    assert!(next.send(&trip.far).await.bytes < 20_000);
+    assert!(next.send(&trip.box_side).await.bytes < 20_000);
     assert_eq!(
-        trip.far
+        trip.box_side
             .sh("git status -s; git branch; git log --format=%s; git config user.name; ls"),
         "* outrigger/next\nData\nStart\nTester\nREADME.md\ncache\ndata\nsrc\n"
     );
-    trip.far.git(["fsck", "--strict"]);
+    trip.box_side.git(["fsck", "--strict"]);
     assert!(
         trip.collect().await.diverged.is_some(),
         "the first session does not adopt the second's box"
@@ -166,34 +182,34 @@ async fn a_warm_box_takes_another_session_and_keeps_its_ignored_files() {
 
 #[tokio::test]
 async fn a_box_without_git_gets_and_returns_the_files() {
-    let site = Site::new().await;
-    let project =
-        site.git("echo '*.o' > .gitignore; touch forced.o; git add -Af; git commit -qm Ignore");
-    site.rig.scratch.set_variable("PATH", "/nonexistent");
-    let trip = site.trip(project).await;
-    says(&trip.near.notices, &["no git"]);
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig
+        .git("echo '*.o' > .gitignore; touch forced.o; git add -Af; git commit -qm Ignore");
+    anchor_rig.rig.scratch.set_variable("PATH", "/nonexistent");
+    let trip = anchor_rig.trip(project).await;
+    assert_says(&trip.gateway_side.notices, &["no git"]);
     assert_eq!(
-        (whole(&trip.far.path), trip.far.has(".git")),
-        (whole(&trip.project.path), false)
+        (contents(&trip.box_side.path), trip.box_side.has(".git")),
+        (contents(&trip.project.path), false)
     );
     ["README.md", "forced.o", "junk.o"]
         .iter()
-        .for_each(|file| trip.far.write(file, "edited"));
+        .for_each(|file| trip.box_side.write(file, "edited"));
     assert_eq!(trip.collect().await.diverged, None);
-    trip.site
+    trip.anchor_rig
         .rig
         .scratch
         .set_variable("PATH", std::env::var("PATH").unwrap());
     assert_eq!(
-        trip.near.files.git(["status", "-s", "--ignored"]),
+        trip.gateway_side.files.git(["status", "-s", "--ignored"]),
         " M README.md\n M forced.o"
     );
 }
 
 #[tokio::test]
 async fn a_file_that_never_stops_changing_does_not_hold_up_a_checkpoint() {
-    let trip = Trip::plain("").await;
-    let path = trip.far.path.join("counter");
+    let trip = RoundTrip::plain("").await;
+    let path = trip.box_side.path.join("counter");
     let stop = Arc::new(AtomicBool::new(false));
     let stopped = stop.clone();
     let writer = std::thread::spawn(move || {
@@ -204,59 +220,71 @@ async fn a_file_that_never_stops_changing_does_not_hold_up_a_checkpoint() {
     });
     for round in 0..5 {
         trip.turn(&format!("echo {round} > README.md")).await;
-        assert_eq!(trip.near.files.read("README.md"), format!("{round}\n"));
+        assert_eq!(
+            trip.gateway_side.files.read("README.md"),
+            format!("{round}\n")
+        );
     }
     stop.store(true, Relaxed);
     writer.join().unwrap();
     trip.turn("").await;
-    assert_eq!(whole(&trip.near.files.path), whole(&trip.far.path));
+    assert_eq!(
+        contents(&trip.gateway_side.files.path),
+        contents(&trip.box_side.path)
+    );
 }
 
 #[tokio::test]
 async fn dropping_a_collect_at_any_moment_leaves_the_old_tree_or_the_new() {
-    let trip = Trip::git("").await;
+    let trip = RoundTrip::git("").await;
     for round in 0..12 {
-        let old = whole(&trip.near.files.path);
-        trip.far.sh(&format!(
+        let old = contents(&trip.gateway_side.files.path);
+        trip.box_side.sh(&format!(
             "for f in a b c; do echo {round} > $f; done; git add -A; git commit -qm {round}"
         ));
         let collect = trip
-            .near
+            .gateway_side
             .anchor
-            .collect(&trip.far.remote, STAMP, unwatched());
+            .collect(&trip.box_side.remote, STAMP, no_progress());
         tokio::time::timeout(std::time::Duration::from_millis(round * 8), collect)
             .await
             .ok();
         // Any operation waits for the one before it.
-        trip.near.anchor.changes().await.unwrap();
-        assert!([old, whole(&trip.far.path)].contains(&whole(&trip.near.files.path)));
+        trip.gateway_side.anchor.changes().await.unwrap();
+        assert!(
+            [old, contents(&trip.box_side.path)].contains(&contents(&trip.gateway_side.files.path))
+        );
     }
     trip.turn("").await;
-    assert_eq!(trip.near.files.checkout(), trip.far.checkout());
+    assert_eq!(trip.gateway_side.files.checkout(), trip.box_side.checkout());
 }
 
 #[tokio::test]
 async fn a_large_file_is_patched_in_place_unless_it_has_another_name() {
-    let site = Site::new().await;
-    let project = site.rig.empty_project("app");
+    let anchor_rig = AnchorRig::new().await;
+    let project = anchor_rig.rig.empty_project("app");
     let mut data = noise(24 << 20, 1);
     project.write("large", &data);
-    let trip = site.trip(project).await;
-    let near = trip.near.files.path.join("large");
-    let far = trip.far.path.join("large");
-    let twin = trip.site.rig.scratch.path("twin");
-    let inode = fs::metadata(&near).unwrap().ino();
+    let trip = anchor_rig.trip(project).await;
+    let gateway_side = trip.gateway_side.files.path.join("large");
+    let box_side = trip.box_side.path.join("large");
+    let twin = trip.anchor_rig.rig.scratch.path("twin");
+    let inode = fs::metadata(&gateway_side).unwrap().ino();
     for (seed, length) in [(2, 23 << 20), (3, (23 << 20) + 999)] {
         data.splice(9 << 20..(9 << 20) + 5000, noise(5000, seed));
         data.resize(length, 7);
-        trip.far.write("large", &data);
+        trip.box_side.write("large", &data);
         trip.collect().await;
-        assert!(fs::read(&near).unwrap() == data && fs::metadata(&near).unwrap().ino() == inode);
+        assert!(
+            fs::read(&gateway_side).unwrap() == data
+                && fs::metadata(&gateway_side).unwrap().ino() == inode
+        );
     }
-    fs::hard_link(&far, &twin).unwrap();
-    trip.near.files.sh("echo more >> large");
+    fs::hard_link(&box_side, &twin).unwrap();
+    trip.gateway_side.files.sh("echo more >> large");
     trip.send().await;
     assert!(
-        fs::read(&far).unwrap() == fs::read(&near).unwrap() && fs::read(&twin).unwrap() == data
+        fs::read(&box_side).unwrap() == fs::read(&gateway_side).unwrap()
+            && fs::read(&twin).unwrap() == data
     );
 }

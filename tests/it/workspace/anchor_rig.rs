@@ -32,14 +32,14 @@ pub const STAMP: Stamp = Stamp {
     keep: 50,
 };
 
-pub struct Site {
+pub struct AnchorRig {
     pub anchors: Anchors,
     pub store: Store,
     pub rig: Rig,
 }
 
 /// A session's anchor.
-pub struct Near {
+pub struct GatewaySide {
     pub id: SessionId,
     pub anchor: Arc<Anchor>,
     pub files: Project,
@@ -47,7 +47,7 @@ pub struct Near {
 }
 
 /// A box, which derefs to its workspace.
-pub struct Far {
+pub struct BoxSide {
     pub remote: Remote,
     pub state: PathBuf,
     files: Project,
@@ -56,18 +56,18 @@ pub struct Far {
 }
 
 /// The usual cast: the user's folder, its anchor, and a box that has been sent it.
-pub struct Trip {
+pub struct RoundTrip {
     pub project: Project,
-    pub near: Near,
-    pub far: Far,
-    pub site: Site,
+    pub gateway_side: GatewaySide,
+    pub box_side: BoxSide,
+    pub anchor_rig: AnchorRig,
 }
 
-pub fn unwatched() -> Progress {
+pub fn no_progress() -> Progress {
     Arc::new(|_, _| {})
 }
 
-impl Site {
+impl AnchorRig {
     pub async fn new() -> Self {
         let rig = Rig::new().await;
         let store = Store::open(&rig.home().join("gateway.db")).await.unwrap();
@@ -92,16 +92,16 @@ impl Site {
         project
     }
 
-    pub async fn near(&self, name: &str, dir: &Path, rules: &SyncRules) -> Near {
+    pub async fn gateway_side(&self, name: &str, dir: &Path, rules: &SyncRules) -> GatewaySide {
         let id = SessionId::random();
         let survey = gateway_anchor::survey(dir, rules).await.unwrap();
         let notices = survey.notices().to_vec();
         let anchor = self
             .anchors
-            .create(id, name, survey, unwatched())
+            .create(id, name, survey, no_progress())
             .await
             .unwrap();
-        Near {
+        GatewaySide {
             id,
             files: self.rig.folder(anchor.root()),
             anchor,
@@ -109,7 +109,7 @@ impl Site {
         }
     }
 
-    pub async fn far(&self, name: &str) -> Far {
+    pub async fn box_side(&self, name: &str) -> BoxSide {
         let scratch = self.rig.scratch.clone();
         let state = self.rig.scratch.path(name).join("state");
         let files = self.rig.folder(scratch.path(name).join("work"));
@@ -120,7 +120,7 @@ impl Site {
             u64::MAX,
         )
         .await;
-        Far {
+        BoxSide {
             remote,
             state,
             files,
@@ -129,47 +129,47 @@ impl Site {
         }
     }
 
-    pub async fn trip(self, project: Project) -> Trip {
+    pub async fn trip(self, project: Project) -> RoundTrip {
         self.trip_with(project, &SyncRules::default()).await
     }
 
-    pub async fn trip_with(self, project: Project, rules: &SyncRules) -> Trip {
-        let near = self.near("s", &project.path, rules).await;
-        let far = self.far("box").await;
-        let mut trip = Trip {
+    pub async fn trip_with(self, project: Project, rules: &SyncRules) -> RoundTrip {
+        let gateway_side = self.gateway_side("s", &project.path, rules).await;
+        let box_side = self.box_side("box").await;
+        let mut trip = RoundTrip {
             project,
-            near,
-            far,
-            site: self,
+            gateway_side,
+            box_side,
+            anchor_rig: self,
         };
         let notices = trip.send().await.notices;
-        trip.near.notices.extend(notices);
+        trip.gateway_side.notices.extend(notices);
         trip
     }
 
     /// Forgets everything in memory, as a restart does.
-    pub async fn reopen(&mut self, near: &mut Near) {
+    pub async fn reopen(&mut self, gateway_side: &mut GatewaySide) {
         self.anchors = Anchors::new(
             self.rig.home().join("workspaces"),
             self.store.clone(),
             Publish::default(),
             Vec::new(),
         );
-        near.anchor = self.anchors.open(near.id).await.unwrap().unwrap();
+        gateway_side.anchor = self.anchors.open(gateway_side.id).await.unwrap().unwrap();
     }
 }
 
-impl Near {
-    pub async fn send(&self, far: &Far) -> Sent {
+impl GatewaySide {
+    pub async fn send(&self, box_side: &BoxSide) -> Sent {
         self.anchor
-            .send(&far.remote, BoxChanges::Undo, unwatched())
+            .send(&box_side.remote, BoxChanges::Undo, no_progress())
             .await
             .unwrap()
     }
 
-    pub async fn collect(&self, far: &Far) -> Collected {
+    pub async fn collect(&self, box_side: &BoxSide) -> Collected {
         self.anchor
-            .collect(&far.remote, STAMP, unwatched())
+            .collect(&box_side.remote, STAMP, no_progress())
             .await
             .unwrap()
     }
@@ -206,7 +206,7 @@ impl Near {
     }
 }
 
-impl Far {
+impl BoxSide {
     /// Connects to a new server process.
     pub async fn reconnect(&mut self) {
         self.reconnect_for(u64::MAX).await;
@@ -240,7 +240,7 @@ impl Far {
     }
 }
 
-impl Deref for Far {
+impl Deref for BoxSide {
     type Target = Project;
 
     fn deref(&self) -> &Project {
@@ -248,35 +248,35 @@ impl Deref for Far {
     }
 }
 
-impl Trip {
+impl RoundTrip {
     /// A git project, changed by a script before it is sent.
     pub async fn git(script: &str) -> Self {
-        let site = Site::new().await;
-        let project = site.git(script);
-        site.trip(project).await
+        let anchor_rig = AnchorRig::new().await;
+        let project = anchor_rig.git(script);
+        anchor_rig.trip(project).await
     }
 
     pub async fn plain(script: &str) -> Self {
-        let site = Site::new().await;
-        let project = site.rig.plain_project("app");
+        let anchor_rig = AnchorRig::new().await;
+        let project = anchor_rig.rig.plain_project("app");
         project.sh(script);
-        site.trip(project).await
+        anchor_rig.trip(project).await
     }
 
     pub async fn send(&self) -> Sent {
-        self.near.send(&self.far).await
+        self.gateway_side.send(&self.box_side).await
     }
 
     pub async fn collect(&self) -> Collected {
-        self.near.collect(&self.far).await
+        self.gateway_side.collect(&self.box_side).await
     }
 
     /// Appends fields to the stored ledger, where they win over those before, and reopens the anchor.
     pub async fn reopen_with_ledger(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
         let (_, mut ledger) = self
-            .site
+            .anchor_rig
             .store
-            .workspace(self.near.id)
+            .workspace(self.gateway_side.id)
             .await
             .unwrap()
             .unwrap();
@@ -285,17 +285,17 @@ impl Trip {
             ledger,
             ..Default::default()
         };
-        self.site
+        self.anchor_rig
             .store
-            .update_workspace("test", self.near.id, None, update)
+            .update_workspace("test", self.gateway_side.id, None, update)
             .await
             .unwrap();
-        self.site.reopen(&mut self.near).await;
+        self.anchor_rig.reopen(&mut self.gateway_side).await;
     }
 
     /// Runs a script on the box, and collects its work, which must be adopted.
     pub async fn turn(&self, script: &str) -> Collected {
-        self.far.sh(script);
+        self.box_side.sh(script);
         let collected = self.collect().await;
         assert_eq!((&collected.diverged, &collected.held), (&None, &None));
         collected
@@ -323,10 +323,10 @@ async fn serve(
         .spawn()
         .unwrap();
     ours.set_nonblocking(true).unwrap();
-    let (near, far) = tokio::io::duplex(256 << 10);
+    let (gateway_side, box_side) = tokio::io::duplex(256 << 10);
     tokio::spawn(async move {
         let (from_box, mut to_box) = tokio::net::UnixStream::from_std(ours).unwrap().into_split();
-        let (from_gateway, mut to_gateway) = tokio::io::split(far);
+        let (from_gateway, mut to_gateway) = tokio::io::split(box_side);
         let mut from_box = from_box.take(limit);
         let mut from_gateway = from_gateway.take(limit);
         tokio::select! {
@@ -337,7 +337,7 @@ async fn serve(
     (
         server,
         Remote::new(
-            outrigger_protocol::transport::dial_bulk(near)
+            outrigger_protocol::transport::dial_bulk(gateway_side)
                 .await
                 .unwrap(),
         ),
@@ -374,7 +374,7 @@ pub fn kinds(root: &Path) -> BTreeMap<PathBuf, String> {
 }
 
 /// Like [`tree`], with the folders too.
-pub fn whole(root: &Path) -> BTreeMap<PathBuf, String> {
+pub fn contents(root: &Path) -> BTreeMap<PathBuf, String> {
     kinds(root).into_iter().chain(tree(root)).collect()
 }
 
@@ -402,7 +402,7 @@ pub fn noise(size: usize, seed: u64) -> Vec<u8> {
 }
 
 #[track_caller]
-pub fn says(texts: impl IntoIterator<Item = impl AsRef<str>>, words: &[&str]) {
+pub fn assert_says(texts: impl IntoIterator<Item = impl AsRef<str>>, words: &[&str]) {
     let texts: Vec<String> = texts.into_iter().map(|text| text.as_ref().into()).collect();
     assert!(
         texts
