@@ -25,6 +25,7 @@ use tokio::{
     process::Child,
 };
 
+/// What every checkpoint records, unless a test needs something else.
 pub const STAMP: Stamp = Stamp {
     epoch: 1,
     leaf: 1,
@@ -32,6 +33,7 @@ pub const STAMP: Stamp = Stamp {
     keep: 50,
 };
 
+/// The Gateway's anchors and their database, in a scratch home.
 pub struct AnchorRig {
     pub anchors: Anchors,
     pub store: Store,
@@ -42,20 +44,23 @@ pub struct AnchorRig {
 pub struct GatewaySide {
     pub id: SessionId,
     pub anchor: Arc<Anchor>,
+    /// The anchor's working files.
     pub files: Project,
+    /// The user notices of the survey and of the first send.
     pub notices: Vec<String>,
 }
 
 /// A box, which derefs to its workspace.
 pub struct BoxSide {
     pub remote: Remote,
+    /// The workspace server's own folder.
     pub state: PathBuf,
     files: Project,
     scratch: Arc<Scratch>,
     server: Child,
 }
 
-/// The usual cast: the user's folder, its anchor, and a box that has been sent it.
+/// What most tests need: the user's folder, its anchor, and a box that has been sent it.
 pub struct RoundTrip {
     pub project: Project,
     pub gateway_side: GatewaySide,
@@ -92,6 +97,7 @@ impl AnchorRig {
         project
     }
 
+    /// Creates the anchor of a new session from a folder.
     pub async fn gateway_side(&self, name: &str, dir: &Path, rules: &SyncRules) -> GatewaySide {
         let id = SessionId::random();
         let survey = gateway_anchor::survey(dir, rules).await.unwrap();
@@ -109,6 +115,7 @@ impl AnchorRig {
         }
     }
 
+    /// Starts a workspace server on an empty folder.
     pub async fn box_side(&self, name: &str) -> BoxSide {
         let scratch = self.rig.scratch.clone();
         let state = self.rig.scratch.path(name).join("state");
@@ -129,6 +136,7 @@ impl AnchorRig {
         }
     }
 
+    /// Makes an anchor of the project, and sends it to a new box.
     pub async fn trip(self, project: Project) -> RoundTrip {
         self.trip_with(project, &SyncRules::default()).await
     }
@@ -212,7 +220,8 @@ impl BoxSide {
         self.reconnect_for(u64::MAX).await;
     }
 
-    /// The same, over a link that breaks once this many bytes have gone one way.
+    /// Connects to a new server process, over a link that breaks once this many bytes have gone one
+    /// way.
     pub async fn reconnect_for(&mut self, bytes: u64) {
         self.server.kill().await.unwrap();
         (self.server, self.remote) = serve(
@@ -256,6 +265,7 @@ impl RoundTrip {
         anchor_rig.trip(project).await
     }
 
+    /// A plain folder, changed by a script before it is sent.
     pub async fn plain(script: &str) -> Self {
         let anchor_rig = AnchorRig::new().await;
         let project = anchor_rig.rig.plain_project("app");
@@ -271,7 +281,8 @@ impl RoundTrip {
         self.gateway_side.collect(&self.box_side).await
     }
 
-    /// Appends fields to the stored ledger, where they win over those before, and reopens the anchor.
+    /// Appends fields to the stored ledger, where they win over those before, and reopens the
+    /// anchor.
     pub async fn reopen_with_ledger(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
         let (_, mut ledger) = self
             .anchor_rig
@@ -302,6 +313,7 @@ impl RoundTrip {
     }
 }
 
+/// Starts a workspace server, over a link that breaks once `limit` bytes have gone one way.
 async fn serve(
     worker: std::process::Command,
     root: &Path,
@@ -323,10 +335,10 @@ async fn serve(
         .spawn()
         .unwrap();
     ours.set_nonblocking(true).unwrap();
-    let (gateway_side, box_side) = tokio::io::duplex(256 << 10);
+    let (client_end, relay_end) = tokio::io::duplex(256 << 10);
     tokio::spawn(async move {
         let (from_box, mut to_box) = tokio::net::UnixStream::from_std(ours).unwrap().into_split();
-        let (from_gateway, mut to_gateway) = tokio::io::split(box_side);
+        let (from_gateway, mut to_gateway) = tokio::io::split(relay_end);
         let mut from_box = from_box.take(limit);
         let mut from_gateway = from_gateway.take(limit);
         tokio::select! {
@@ -337,7 +349,7 @@ async fn serve(
     (
         server,
         Remote::new(
-            outrigger_protocol::transport::dial_bulk(gateway_side)
+            outrigger_protocol::transport::dial_bulk(client_end)
                 .await
                 .unwrap(),
         ),
@@ -356,18 +368,15 @@ pub fn kinds(root: &Path) -> BTreeMap<PathBuf, String> {
         {
             let path = folder.join(entry.file_name());
             let kind = entry.file_type().unwrap();
-            folders.extend(kind.is_dir().then(|| path.clone()));
-            found.insert(
-                path,
-                if kind.is_dir() {
-                    "folder"
-                } else if kind.is_symlink() {
-                    "link"
-                } else {
-                    "file"
-                }
-                .into(),
-            );
+            let word = if kind.is_dir() {
+                folders.push(path.clone());
+                "folder"
+            } else if kind.is_symlink() {
+                "link"
+            } else {
+                "file"
+            };
+            found.insert(path, word.into());
         }
     }
     found
@@ -401,6 +410,7 @@ pub fn noise(size: usize, seed: u64) -> Vec<u8> {
     data
 }
 
+/// Checks that one of the texts has all of the words.
 #[track_caller]
 pub fn assert_says(texts: impl IntoIterator<Item = impl AsRef<str>>, words: &[&str]) {
     let texts: Vec<String> = texts.into_iter().map(|text| text.as_ref().into()).collect();

@@ -57,7 +57,8 @@ async fn a_conflict_merged_by_hand_is_settled_and_an_edit_elsewhere_settles_noth
 async fn markers_apply_the_rest_and_what_cannot_be_marked_stays_unapplied() {
     let trip = RoundTrip::git("seq 9 > n; printf '\\0a' > binary; echo x > swapped").await;
     trip.turn(
-        "sed -i s/5/theirs/ n; printf '\\0b' > binary; echo new > new; rm swapped; mkdir swapped; echo y > swapped/y",
+        "sed -i s/5/theirs/ n; printf '\\0b' > binary; echo new > new; rm swapped; \
+        mkdir swapped; echo y > swapped/y",
     )
     .await;
     trip.project

@@ -1,4 +1,5 @@
-//! An apply is one transaction on a checkout: it does what was shown, takes turns, survives a crash and can be undone.
+//! An apply is one transaction on a checkout: it does what was shown, takes turns, survives a crash
+//! and can be undone.
 
 use futures_util::future::join_all;
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse};
@@ -269,7 +270,8 @@ async fn after_a_crash_at_any_step_an_apply_or_an_undo_can_be_finished_or_taken_
     rig.serve().await;
     let project = rig.git_project("app");
     project.sh("seq 30 > renamed; seq 9 > contested; echo x > swapped; echo notes > notes");
-    let commands = "mv renamed new-name; sed -i s/5/theirs/ contested; rm notes swapped; mkdir swapped; echo y > swapped/y";
+    let commands = "mv renamed new-name; sed -i s/5/theirs/ contested; rm notes swapped; \
+        mkdir swapped; echo y > swapped/y";
     rig.run("s", &project, "local", &work(commands)).await;
     project.sh("echo mine >> renamed; sed -i s/5/mine/ contested");
     let before = contents(&project.path);

@@ -18,10 +18,16 @@ fn paths(problems: &[PathProblem]) -> Vec<&str> {
 
 #[tokio::test]
 async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
-    let trip =
-        RoundTrip::git("seq 9 > n; echo x > gone; echo s > script; git add -A; git commit -qm N; echo dirty >> README.md")
-            .await;
-    trip.turn("sed -i s/1/one/ n; rm gone; chmod +x script; mkdir -p new/empty; echo x > new/x; git add -A; git commit -qm Work").await;
+    let trip = RoundTrip::git(
+        "seq 9 > n; echo x > gone; echo s > script; git add -A; \
+        git commit -qm N; echo dirty >> README.md",
+    )
+    .await;
+    trip.turn(
+        "sed -i s/1/one/ n; rm gone; chmod +x script; mkdir -p new/empty; \
+        echo x > new/x; git add -A; git commit -qm Work",
+    )
+    .await;
     trip.project
         .sh("sed -i s/9/nine/ n; chmod 600 n; echo mine >> script; echo mine > untracked");
     let before = trip.project.checkout();
@@ -81,11 +87,18 @@ async fn it_merges_with_later_edits_and_leaves_the_index_and_head_alone() {
 #[tokio::test]
 async fn commits_that_the_user_has_merged_count_as_applied() {
     let trip = RoundTrip::git("seq 9 > n; git add n; git commit -qm N").await;
-    trip.turn("mkdir debug; echo x | tee debug/log kept > edited; sed -i s/1/one/ n; git add -A; git commit -qm First")
-        .await;
+    trip.turn(
+        "mkdir debug; echo x | tee debug/log kept > edited; sed -i s/1/one/ n; \
+        git add -A; git commit -qm First",
+    )
+    .await;
     trip.project
         .sh("git merge -q outrigger/s; sed -i s/9/nine/ n; echo mine >> kept");
-    trip.turn("git rm -qr debug; git commit -qm Second; sed -i s/one/1/ n; echo more >> edited; echo new > new").await;
+    trip.turn(
+        "git rm -qr debug; git commit -qm Second; sed -i s/one/1/ n; \
+        echo more >> edited; echo new > new",
+    )
+    .await;
     let response = trip.gateway_side.apply(false).await;
     assert_eq!(
         response.changed,
@@ -122,9 +135,20 @@ async fn a_merge_counts_only_for_the_files_that_it_wrote_and_that_travel() {
 
 #[tokio::test]
 async fn on_any_conflict_nothing_changes() {
-    let trip = RoundTrip::git("mkdir folder linked ../outside; echo 1 | tee folder/a linked/a deleted changed > .gitignore; printf '\\0a' > binary; echo secret > .env").await;
-    trip.turn("echo theirs | tee README.md .env fine linked/b > deleted; printf '\\0b' > binary; rm -r folder changed; echo file > folder").await;
-    trip.project.sh("echo mine | tee README.md folder/untracked > changed; printf '\\0c' > binary; rm -r deleted linked; ln -s ../outside linked");
+    let trip = RoundTrip::git(
+        "mkdir folder linked ../outside; \
+        echo 1 | tee folder/a linked/a deleted changed > .gitignore; printf '\\0a' > binary; \
+        echo secret > .env",
+    )
+    .await;
+    trip.turn(
+        "echo theirs | tee README.md .env fine linked/b > deleted; \
+        printf '\\0b' > binary; rm -r folder changed; echo file > folder",
+    )
+    .await;
+    trip.project
+        .sh("echo mine | tee README.md folder/untracked > changed; \
+        printf '\\0c' > binary; rm -r deleted linked; ln -s ../outside linked");
     let before = contents(trip.project.path.parent().unwrap());
     let response = trip.gateway_side.apply(true).await;
     assert_eq!(
@@ -155,8 +179,10 @@ async fn what_would_run_unasked_is_flagged_first() {
         "git config core.hooksPath hooks; git config include.path ../shared.gitconfig",
     )
     .await;
-    let script = "mkdir hooks; echo x > hooks/pre-commit; echo '[core]' > shared.gitconfig; git init -q --bare --template= src/bare
-        ln -s /etc absolute; ln -s ../README.md src/inside; ln -s .. src/up; ln -s up/.. src/escape; ln -s .git/config meta";
+    let script = "mkdir hooks; echo x > hooks/pre-commit; echo '[core]' > shared.gitconfig; \
+        git init -q --bare --template= src/bare
+        ln -s /etc absolute; ln -s ../README.md src/inside; ln -s .. src/up; \
+        ln -s up/.. src/escape; ln -s .git/config meta";
     trip.turn(script).await;
     let before = trip.project.checkout();
     let response = trip.gateway_side.apply(false).await;

@@ -13,7 +13,8 @@ const TWO_SIDES: &str =
 const THIRTY: &str =
     "for i in $(seq 30); do echo $i > n; git add n; git commit -qm \"Step $i\"; done";
 
-/// Runs the script in a fresh project, starts from the folder `dir` beside it, and lets the agent commit.
+/// Runs the script in a fresh project, starts from the folder `dir` beside it, and lets the agent
+/// commit.
 async fn check(script: &str, dir: &str) -> RoundTrip {
     let anchor_rig = AnchorRig::new().await;
     anchor_rig.git(script);
@@ -57,9 +58,10 @@ fn head(project: &Project) -> String {
 
 #[tokio::test]
 async fn staged_unstaged_and_untracked_work_arrives_as_it_is() {
-    let script =
-        "echo staged > README.md; echo new > new; echo gone > gone; git add -A; echo unstaged >> README.md; rm gone
-        git mv src/lib.txt src/moved.txt; chmod +x new; echo u > untracked; echo i > intended; git add -N intended";
+    let script = "echo staged > README.md; echo new > new; echo gone > gone; git add -A; \
+        echo unstaged >> README.md; rm gone
+        git mv src/lib.txt src/moved.txt; chmod +x new; echo u > untracked; echo i > intended; \
+        git add -N intended";
     check(script, "app").await;
 }
 
@@ -114,7 +116,8 @@ async fn a_box_gets_recent_history_and_the_anchor_borrows_nothing() {
 
 #[tokio::test]
 async fn shallow_shared_and_partial_clones_work() {
-    let steps = "for i in 1 2 3 4; do echo $i > src/n; git add -A; git commit -qm $i; done; git config uploadpack.allowFilter true";
+    let steps = "for i in 1 2 3 4; do echo $i > src/n; git add -A; git commit -qm $i; done; \
+        git config uploadpack.allowFilter true";
     for options in ["--depth 2", "--shared", "--filter=blob:none --sparse"] {
         let source = if options == "--shared" {
             "."
@@ -160,7 +163,8 @@ async fn every_index_format_works() {
     let setups = [
         "git update-index --index-version 4 --split-index; echo x >> README.md; git add -A",
         "git sparse-checkout set --sparse-index docs",
-        "git update-index --assume-unchanged README.md; git update-index --skip-worktree src/lib.txt; echo x | tee README.md > src/lib.txt",
+        "git update-index --assume-unchanged README.md; \
+        git update-index --skip-worktree src/lib.txt; echo x | tee README.md > src/lib.txt",
     ];
     for setup in setups {
         let trip = check(setup, "app").await;
@@ -173,9 +177,12 @@ async fn every_index_format_works() {
 
 #[tokio::test]
 async fn a_sha256_repository_works() {
-    let trip =
-        check("git init -q --object-format=sha256 ../new; cd ../new; echo a > a; git add a; git commit -qm A", "new")
-            .await;
+    let trip = check(
+        "git init -q --object-format=sha256 ../new; cd ../new; echo a > a; git add a; \
+        git commit -qm A",
+        "new",
+    )
+    .await;
     assert_says(
         [String::from_utf8(trip.gateway_side.diff(&[], false).await).unwrap()],
         &["+work"],
@@ -184,7 +191,8 @@ async fn a_sha256_repository_works() {
 
 #[tokio::test]
 async fn line_endings_stay_as_they_are_on_disk_and_in_commits() {
-    let script = "git config core.autocrlf true; git config core.filemode false; rm README.md; git checkout -q .; chmod +x src/lib.txt";
+    let script = "git config core.autocrlf true; git config core.filemode false; rm README.md; \
+        git checkout -q .; chmod +x src/lib.txt";
     let trip = check(script, "app").await;
     assert_eq!(trip.box_side.read("README.md"), "hello\r\n");
     trip.turn(r"printf 'more\r\n' >> README.md; git commit -qam More")
@@ -210,7 +218,8 @@ async fn the_box_needs_to_read_no_file_to_know_that_it_is_clean() {
 
 #[tokio::test]
 async fn remotes_hooks_and_settings_stay_home_but_the_identity_travels() {
-    let script = "git remote add origin https://me:token@example.com/r; git config credential.helper store; git tag v1
+    let script = "git remote add origin https://me:token@example.com/r; \
+        git config credential.helper store; git tag v1
         git config user.name 'A \"B\" \\ C'; echo 'echo hooked' > .git/hooks/pre-commit";
     let trip = check(script, "app").await;
     assert_eq!(
@@ -263,13 +272,17 @@ async fn a_folder_below_the_root_takes_the_whole_checkout_unless_it_is_ignored()
 
 #[tokio::test]
 async fn a_submodule_arrives_with_its_dirty_file_and_its_edits_and_commits_return() {
-    let script = "git init -q ../lib; (cd ../lib; echo a > a; echo b > b; echo '*.o' > .gitignore; git add -A; git commit -qm Lib)
-        for name in vendor/lib unused; do git -c protocol.file.allow=always submodule add -q ../lib $name; done
-        git commit -qm Submodules; git submodule deinit -q unused; echo dirty > vendor/lib/a; rm -rf ../lib";
+    let script = "git init -q ../lib; (cd ../lib; echo a > a; echo b > b; \
+        echo '*.o' > .gitignore; git add -A; git commit -qm Lib)
+        for name in vendor/lib unused; do git -c protocol.file.allow=always submodule add -q \
+        ../lib $name; done
+        git commit -qm Submodules; git submodule deinit -q unused; echo dirty > vendor/lib/a; \
+        rm -rf ../lib";
     let trip = check(script, "app").await;
     let gitlink = trip.project.git(["rev-parse", "HEAD:vendor/lib"]);
     trip.turn(
-        "echo edited > vendor/lib/b; echo junk > vendor/lib/x.o; git add -A; git commit -q --allow-empty -m Edit",
+        "echo edited > vendor/lib/b; echo junk > vendor/lib/x.o; git add -A; \
+        git commit -q --allow-empty -m Edit",
     )
     .await;
     assert_eq!(
@@ -320,8 +333,12 @@ async fn lfs_files_travel_as_real_bytes_and_are_committed_as_pointers() {
     );
     trip.box_side
         .sh("echo oops > model.bin; git checkout -q model.bin");
-    let collected =
-        trip.turn("echo one >> model.bin; git commit -qam One; echo two >> model.bin; git commit -qam Two").await;
+    let collected = trip
+        .turn(
+            "echo one >> model.bin; git commit -qam One; echo two >> model.bin; \
+        git commit -qam Two",
+        )
+        .await;
     assert!(collected.bytes < 3 << 20, "{collected:?}");
     fs::remove_file(broken).unwrap();
 
@@ -346,8 +363,10 @@ async fn lfs_files_travel_as_real_bytes_and_are_committed_as_pointers() {
 
 #[tokio::test]
 async fn another_filter_is_named_and_its_files_read_as_unchanged() {
-    let script = "git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'
-        echo '*.enc filter=rot' > .gitattributes; echo plain > a.enc; touch -d '1 minute ago' a.enc; git add -A; git commit -qm Enc";
+    let script = "git config filter.rot.clean 'tr a-z n-za-m'; \
+        git config filter.rot.smudge 'tr a-z n-za-m'
+        echo '*.enc filter=rot' > .gitattributes; echo plain > a.enc; \
+        touch -d '1 minute ago' a.enc; git add -A; git commit -qm Enc";
     let trip = check(script, "app").await;
     assert_says(&trip.gateway_side.notices, &["filter `rot`"]);
     assert_eq!(

@@ -82,7 +82,8 @@ async fn work_that_only_a_checkpoint_has_since_a_restore_is_asked_about() {
 async fn a_new_file_that_the_box_cannot_read_keeps_the_box() {
     let session = TestSession::start("sandbox", "true").await;
     let rig = &session.rig;
-    let too_deep = "name=$(printf %0200d 0); mkdir deep; cd deep; for n in $(seq 25); do mkdir $name; cd $name; done; echo x > x";
+    let too_deep = "name=$(printf %0200d 0); mkdir deep; cd deep; for n in $(seq 25); \
+        do mkdir $name; cd $name; done; echo x > x";
     rig.cli(["send", "s", &running(too_deep)])
         .await
         .fails_with(&["not saved", "cannot read", "deep/"]);

@@ -1,15 +1,8 @@
-//! Commits come back with their ids, checkpoints are kept and restored, and children hand their work over.
+//! Commits come back from a box with their ids, and reach the user's repository.
 
-use std::{fs, os::unix::fs::MetadataExt};
-
-use gateway_anchor::Stamp;
 use gateway_config::workspace::SyncRules;
-use outrigger_protocol::ids::SessionId;
 
-use super::anchor_rig::{
-    AnchorRig, GatewaySide, RoundTrip, STAMP, assert_says, contents, names, no_progress, noise,
-    status,
-};
+use super::anchor_rig::{AnchorRig, RoundTrip, STAMP, assert_says, status};
 
 #[tokio::test]
 async fn commits_keep_their_ids_and_the_rest_stays_uncommitted() {
@@ -67,7 +60,8 @@ async fn rewritten_commits_side_branches_and_stashes_are_kept_under_refs() {
         .await
         .checkpoint
         .head;
-    let script = "git commit -q --amend -m Amended; git checkout -qb side; git commit -q --allow-empty -m Side; git checkout -q outrigger/s
+    let script = "git commit -q --amend -m Amended; git checkout -qb side; \
+        git commit -q --allow-empty -m Side; git checkout -q outrigger/s
         for n in 1 2; do echo $n >> a; git stash -q; done";
     assert_says(
         trip.turn(script).await.notices,
@@ -148,9 +142,10 @@ async fn adopted_commits_that_the_head_leaves_behind_follow_the_session_as_work(
 #[tokio::test]
 async fn a_local_stash_that_holds_a_secret_stays_home() {
     let trip = RoundTrip::git("").await;
-    trip.gateway_side
-        .files
-        .sh("echo a > notes; git stash -qu -m Notes; echo TOKEN=1 > .env; git stash -qu -m Secret");
+    trip.gateway_side.files.sh(
+        "echo a > notes; git stash -qu -m Notes; echo TOKEN=1 > .env; \
+        git stash -qu -m Secret",
+    );
     trip.send().await;
     let sent = trip.box_side.git([
         "for-each-ref",
@@ -188,7 +183,8 @@ async fn a_local_stash_is_unkept_work() {
 #[tokio::test]
 async fn a_bad_side_branch_does_not_cost_the_session_its_commits() {
     let trip = RoundTrip::git("").await;
-    let script = "git commit -q --allow-empty -m Good; tree=$(printf '100644 blob %s\\t.GIT\\n' $(git rev-parse HEAD:README.md) | git mktree)
+    let script = "git commit -q --allow-empty -m Good; \
+        tree=$(printf '100644 blob %s\\t.GIT\\n' $(git rev-parse HEAD:README.md) | git mktree)
         git branch bad $(git commit-tree -m Bad $tree)";
     assert_says(
         trip.turn(script).await.notices,
@@ -204,7 +200,8 @@ async fn a_bad_side_branch_does_not_cost_the_session_its_commits() {
 #[tokio::test]
 async fn commits_in_a_submodule_that_the_agent_added_are_kept_as_a_bundle() {
     let trip = RoundTrip::git("").await;
-    let script = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib; git -c protocol.file.allow=always submodule add -q ../lib deps/lib
+    let script = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib; \
+        git -c protocol.file.allow=always submodule add -q ../lib deps/lib
         git -C deps/lib commit -q --allow-empty -m Inside; git add -A; git commit -qm Added";
     assert_says(
         trip.turn(script).await.notices,
@@ -234,8 +231,10 @@ async fn no_branch_is_made_in_a_repository_that_has_lost_the_starting_history() 
             },
         )
         .await;
-    trip.project
-        .sh("git checkout -q main; git branch -qD topic; git reflog expire --expire=now --all; git gc -q --prune=now");
+    trip.project.sh(
+        "git checkout -q main; git branch -qD topic; git reflog expire --expire=now --all; \
+        git gc -q --prune=now",
+    );
     assert_says(
         trip.turn("git commit -q --allow-empty -m Agent")
             .await
@@ -303,7 +302,8 @@ async fn the_users_branch_is_left_alone_when_it_is_theirs() {
 async fn a_local_sessions_commits_are_exported_and_go_to_a_box() {
     let trip = RoundTrip::git("").await;
     trip.gateway_side.files.sh(
-        "echo 1 > a; git add a; git commit -qm Local; echo 2 > b; git add b; echo 3 > b; git gc -q",
+        "echo 1 > a; git add a; git commit -qm Local; echo 2 > b; git add b; echo 3 > b; \
+        git gc -q",
     );
     let checkpoint = trip
         .gateway_side
@@ -325,211 +325,4 @@ async fn a_local_sessions_commits_are_exported_and_go_to_a_box() {
         (status(&trip.gateway_side.files), checkpoint.head)
     );
     assert_eq!(trip.box_side.git(["show", ":b"]), "2");
-}
-
-#[tokio::test]
-async fn restoring_brings_back_files_index_and_head_and_can_be_undone() {
-    let trip = RoundTrip::git("").await;
-    let first = trip
-        .turn("echo 1 > a; git add a; echo 2 > a")
-        .await
-        .checkpoint
-        .id;
-    let then = trip.gateway_side.files.checkout();
-    trip.turn("git commit -qam Later; rm -r src").await;
-    trip.gateway_side.files.write("by-hand", "x");
-    let now = trip.gateway_side.files.checkout();
-    let restored = trip
-        .gateway_side
-        .anchor
-        .restore(first, STAMP)
-        .await
-        .unwrap();
-    assert_eq!(trip.gateway_side.files.checkout(), then);
-    trip.send().await;
-    assert_eq!(trip.box_side.checkout(), then);
-    trip.gateway_side
-        .anchor
-        .restore(restored.id - 1, STAMP)
-        .await
-        .unwrap();
-    assert_eq!(trip.gateway_side.files.checkout(), now);
-    assert_says(
-        [trip
-            .gateway_side
-            .anchor
-            .restore(99, STAMP)
-            .await
-            .unwrap_err()
-            .to_string()],
-        &["no checkpoint 99", "--list"],
-    );
-}
-
-#[tokio::test]
-async fn retention_bounds_the_checkpoints_and_the_disk() {
-    let anchor_rig = AnchorRig::new().await;
-    let project = anchor_rig.rig.plain_project("app");
-    let trip = anchor_rig
-        .trip_with(
-            project,
-            &SyncRules {
-                max_bytes: 9 << 20,
-                ..SyncRules::default()
-            },
-        )
-        .await;
-    for round in 0..12 {
-        trip.box_side.write("data", noise(8 << 20, round));
-        let stamp = Stamp {
-            keep: 3,
-            epoch: 7,
-            leaf: round,
-            ..STAMP
-        };
-        trip.gateway_side
-            .anchor
-            .collect(&trip.box_side.remote, stamp, no_progress())
-            .await
-            .unwrap();
-    }
-    let kept = trip.gateway_side.anchor.checkpoints().await.unwrap();
-    assert_eq!(
-        kept.iter()
-            .map(|kept| (kept.id, kept.owner_epoch, kept.leaf))
-            .collect::<Vec<_>>(),
-        [(13, 7, 11), (12, 7, 10), (11, 7, 9)]
-    );
-    assert!(
-        fs::metadata(trip.gateway_side.folder().join("content"))
-            .unwrap()
-            .len()
-            < 72 << 20
-    );
-    trip.gateway_side.anchor.restore(11, STAMP).await.unwrap();
-    assert!(fs::read(trip.gateway_side.files.path.join("data")).unwrap() == noise(8 << 20, 9));
-    assert_says(
-        [String::from_utf8(trip.gateway_side.diff(&[], false).await).unwrap()],
-        &["b/data"],
-    );
-}
-
-#[tokio::test]
-async fn many_small_packs_are_joined_without_losing_what_only_a_checkpoint_names() {
-    let trip = RoundTrip::git("").await;
-    trip.turn("echo staged > a; git add a; rm a").await;
-    trip.turn("git commit -qam One --allow-empty").await;
-    trip.gateway_side
-        .files
-        .sh("cd ../git/objects/pack; touch $(seq 100)");
-    trip.turn("git commit -qm Two --allow-empty").await;
-    assert_eq!(
-        trip.gateway_side
-            .files
-            .sh("ls ../git/objects/pack/*.pack | wc -l"),
-        "2\n"
-    );
-    trip.gateway_side.anchor.restore(2, STAMP).await.unwrap();
-    assert_eq!(trip.gateway_side.files.git(["show", ":a"]), "staged");
-}
-
-#[tokio::test]
-async fn what_a_power_cut_lost_of_the_tree_is_written_again_and_edits_are_not() {
-    let mut trip = RoundTrip::git("").await;
-    trip.turn("echo work > src/new; echo work > README.md")
-        .await;
-    // The disk loses two files, and the ledger's time of writing is moved past that; then a person edits a third.
-    trip.gateway_side.files.sh("rm src/new; : > README.md");
-    let lost_at = fs::metadata(trip.gateway_side.files.path.join("README.md")).unwrap();
-    trip.gateway_side
-        .files
-        .sh("sleep 0.02; echo mine >> src/lib.txt");
-    trip.reopen_with_ledger(|ledger| {
-        prost::encoding::int64::encode(
-            7,
-            &(lost_at.ctime() * 1_000_000_000 + lost_at.ctime_nsec() + 1),
-            ledger,
-        );
-        prost::encoding::string::encode(8, &"an earlier boot".into(), ledger);
-    })
-    .await;
-    assert_eq!(
-        trip.gateway_side
-            .files
-            .sh("cat src/new README.md; tail -1 src/lib.txt"),
-        "work\nwork\nmine\n"
-    );
-}
-
-async fn child_of(trip: &RoundTrip, script: &str) -> String {
-    let id = SessionId::random();
-    let anchor = trip
-        .anchor_rig
-        .anchors
-        .fork(&trip.gateway_side.anchor, id, "kid")
-        .await
-        .unwrap();
-    let child = GatewaySide {
-        id,
-        files: trip.anchor_rig.rig.folder(anchor.root()),
-        anchor,
-        notices: Vec::new(),
-    };
-    let box_side = trip.anchor_rig.box_side("kid").await;
-    child.send(&box_side).await;
-    assert_eq!(
-        contents(&box_side.path),
-        contents(&trip.gateway_side.files.path)
-    );
-    box_side.sh(script);
-    child.collect(&box_side).await;
-    trip.gateway_side
-        .anchor
-        .import_child(&child.anchor)
-        .await
-        .unwrap()
-}
-
-#[tokio::test]
-async fn a_childs_commits_and_uncommitted_work_reach_its_parent_on_a_box() {
-    let trip = RoundTrip::git("").await;
-    trip.gateway_side
-        .files
-        .sh("echo p > parent; git add parent; git commit -qm Parent; echo dirty >> README.md");
-    let words = child_of(
-        &trip,
-        "echo 1 > one; git add one; git commit -qm One; echo 2 >> one; rm parent",
-    )
-    .await;
-    assert_says(
-        [words],
-        &[
-            "refs/outrigger/children/kid/commits",
-            "refs/outrigger/children/kid/uncommitted",
-        ],
-    );
-    assert_eq!(
-        trip.project.git(["log", "--format=%s", "outrigger/kid"]),
-        "One\nParent\nStart"
-    );
-    trip.send().await;
-    trip.turn("git merge -q refs/outrigger/children/kid/commits; git cherry-pick --no-commit refs/outrigger/children/kid/uncommitted").await;
-    assert_eq!(
-        trip.gateway_side.files.sh("cat one README.md; ls"),
-        "1\n2\nhello\ndirty\nREADME.md\none\nsrc\n"
-    );
-}
-
-#[tokio::test]
-async fn a_plain_childs_work_reaches_its_parent_as_a_patch_that_is_no_change_itself() {
-    let trip = RoundTrip::plain("").await;
-    let words = child_of(&trip, "echo 1 > one").await;
-    trip.turn("echo meanwhile > other").await;
-    trip.send().await;
-    trip.turn(words.split('`').nth(1).unwrap()).await;
-    assert!(trip.gateway_side.apply(false).await.applied);
-    assert_eq!(
-        names(&trip.project),
-        ["README.md", "one", "other", "src/lib.txt"]
-    );
 }

@@ -1,4 +1,5 @@
-//! A box that says whatever it likes: nothing runs, nothing is written outside the anchor, and the limits hold.
+//! A box that says whatever it likes: nothing runs, nothing is written outside the anchor, and the
+//! limits hold.
 
 use std::{collections::HashMap, fs};
 
@@ -23,6 +24,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::anchor_rig::{AnchorRig, RoundTrip, STAMP, assert_says, contents, names, no_progress};
 
+/// A workspace service that reports and sends what a test tells it to.
 #[derive(Clone, Default)]
 struct LyingBox {
     report: ScanResponse,
@@ -44,10 +46,8 @@ impl WorkspaceService for LyingBox {
         request: Request<FetchRequest>,
     ) -> Result<Response<Self::FetchStream>, Status> {
         let wanted: Vec<Piece> = Content(&request.get_ref().pieces).pieces().collect();
-        let endless = self
-            .frame
-            .clone()
-            .filter(|_| wanted.contains(&Piece::of(b"bait")));
+        let wants_bait = wanted.contains(&Piece::of(b"bait"));
+        let endless = if wants_bait { self.frame.clone() } else { None };
         let honest = wanted
             .iter()
             .filter_map(|piece| Some(frame(*piece, self.pieces.get(piece)?)));
@@ -98,12 +98,12 @@ impl LyingBox {
     }
 
     async fn remote(self) -> Remote {
-        let (gateway_side, box_side) = tokio::io::duplex(1 << 16);
+        let (client_end, server_end) = tokio::io::duplex(1 << 16);
         tokio::spawn(transport::serve_bulk(
-            box_side,
+            server_end,
             WorkspaceServiceServer::new(self),
         ));
-        Remote::new(transport::dial_bulk(gateway_side).await.unwrap())
+        Remote::new(transport::dial_bulk(client_end).await.unwrap())
     }
 
     async fn collect(self, trip: &RoundTrip) -> Result<Collected, Error> {
@@ -174,7 +174,8 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
         .rig
         .folder(trip.gateway_side.folder().join("refused"));
     assert_eq!(
-        archive.sh("cat $(grep -F link/through index.txt | cut -f1); find . ! -type d \\( ! -type f -o -perm /111 \\)"),
+        archive.sh("cat $(grep -F link/through index.txt | cut -f1); \
+        find . ! -type d \\( ! -type f -o -perm /111 \\)"),
         "planted"
     );
     assert_says(
@@ -317,9 +318,11 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
     // Gives a commit whose tree has one entry, and a pack of what `rev-list` picks.
     let forge = |name: &str, content: &str, picked: &str| {
         let script = format!(
-            "blob=$({content} | git hash-object -w --stdin); tree=$(printf '100644 blob %s\\t{name}\\n' $blob | git mktree)
+            "blob=$({content} | git hash-object -w --stdin); \
+            tree=$(printf '100644 blob %s\\t{name}\\n' $blob | git mktree)
             commit=$(git commit-tree -p HEAD -m Forged $tree); printf %s $commit
-            git rev-list {picked} $commit ^HEAD | cut -c1-40 | git pack-objects -q --compression=1 --stdout > ../forged"
+            git rev-list {picked} $commit ^HEAD | cut -c1-40 | git pack-objects -q \
+            --compression=1 --stdout > ../forged"
         );
         (
             trip.box_side.sh(&script),
@@ -437,19 +440,25 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
 
 #[tokio::test]
 async fn planted_hooks_filters_and_settings_never_run() {
-    let trip =
-        RoundTrip::git("git config core.hooksPath hooks; git init -q --bare ../remote; git remote add origin ../remote")
-            .await;
+    let trip = RoundTrip::git(
+        "git config core.hooksPath hooks; git init -q --bare ../remote; \
+        git remote add origin ../remote",
+    )
+    .await;
     let ran = trip.anchor_rig.rig.scratch.path("ran");
     trip.box_side
         .write("evil", format!("#!/bin/sh\ntouch {}\ncat\n", ran.display()));
     trip.project.sh(&format!(
-        "for key in filter.x.clean filter.x.smudge diff.x.textconv; do git config $key {}/evil; done",
+        "for key in filter.x.clean filter.x.smudge diff.x.textconv; \
+        do git config $key {}/evil; done",
         trip.box_side.dir()
     ));
-    let script = "chmod +x evil; mkdir hooks .git/hooks; echo '* filter=x diff=x merge=x' > .gitattributes; echo more >> README.md
-        for hook in reference-transaction pre-push post-index-change pre-auto-gc; do cp evil hooks/$hook; done
-        git add -A; git commit -qm Planted; cp hooks/* .git/hooks; git config core.fsmonitor ./evil; echo again >> README.md
+    let script = "chmod +x evil; mkdir hooks .git/hooks; \
+        echo '* filter=x diff=x merge=x' > .gitattributes; echo more >> README.md
+        for hook in reference-transaction pre-push post-index-change pre-auto-gc; \
+        do cp evil hooks/$hook; done
+        git add -A; git commit -qm Planted; cp hooks/* .git/hooks; \
+        git config core.fsmonitor ./evil; echo again >> README.md
         git init -q --template= nested; git -C nested config core.fsmonitor ../evil";
     assert_says(trip.turn(script).await.notices, &["Refused", "nested/.git"]);
     let anchor = &trip.gateway_side.anchor;

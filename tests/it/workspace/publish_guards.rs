@@ -1,4 +1,5 @@
-//! `publish` sends what it shows, and nothing of the user's, no secret and no loss of commits goes unasked.
+//! `publish` sends what it shows, and nothing of the user's, no secret and no loss of commits goes
+//! unasked.
 
 use outrigger_protocol::control::{PathProblem, PublishPlan, PublishRequest, Session};
 use outrigger_tests::{
@@ -13,11 +14,12 @@ use super::{
 };
 
 /// A remote that has the project's `main`.
-const REMOTE: &str = "git init -q --bare -b main ../remote; git remote add origin ../remote; git push -q origin main";
+const REMOTE: &str = "git init -q --bare -b main ../remote; git remote add origin ../remote; \
+    git push -q origin main";
 const KEY: &str = "printf -- '-----BEGIN PRIVATE KEY-----\\nnot a real one\\n'";
 /// Makes a push wait for ever in the remote's hook, whose process id it notes.
-const SILENT: &str =
-    "printf '#!/bin/sh\\necho $$ > ~/pid; mv ~/pid ~/pushing; exec sleep 600\\n' > ../remote/hooks/pre-receive
+const SILENT: &str = "printf '#!/bin/sh\\necho $$ > ~/pid; mv ~/pid ~/pushing; \
+        exec sleep 600\\n' > ../remote/hooks/pre-receive
     chmod +x ../remote/hooks/pre-receive";
 
 async fn session(config: &str, setup: &str) -> (Rig, Project) {
@@ -64,7 +66,8 @@ fn remote_tip(project: &Project) -> String {
 
 #[tokio::test]
 async fn the_users_untracked_file_is_shown_and_goes_only_with_their_consent() {
-    let setup = "echo unpushed > own; git add own; git commit -qm 'My own'; echo 'private notes' > notes.txt";
+    let setup = "echo unpushed > own; git add own; git commit -qm 'My own'; \
+        echo 'private notes' > notes.txt";
     let (rig, project) = session("", setup).await;
     let commands = "echo fleeting > temporary; echo work > work; git add -A; git commit -qm Work
         git rm -q temporary; git commit -qm Tidy; echo later > uncommitted";
@@ -117,13 +120,18 @@ async fn the_users_untracked_file_is_shown_and_goes_only_with_their_consent() {
 
 #[tokio::test]
 async fn the_users_work_is_recognised_when_edited_moved_staged_or_removed_again() {
-    let setup = "for name in edited reverted staged shortened deleted clean; do seq 9 > $name; done; git add -A; git commit -qm Files
-        echo 'my line' >> edited; echo 'my other line' >> reverted; sed -i 5d shortened; rm deleted
+    let setup = "for name in edited reverted staged shortened deleted clean; do seq 9 > $name; \
+        done; git add -A; git commit -qm Files
+        echo 'my line' >> edited; echo 'my other line' >> reverted; sed -i 5d shortened; \
+        rm deleted
         echo 'only staged' > staged; git add staged; seq 9 > staged
-        echo 'a draft of mine' > renamed; echo 'a second draft' > removed; printf '\\0mine' > binary; echo kept > untouched";
+        echo 'a draft of mine' > renamed; echo 'a second draft' > removed; \
+        printf '\\0mine' > binary; echo kept > untouched";
     let trip = RoundTrip::git(&format!("{REMOTE}; {setup}")).await;
-    let commands = "git add removed; git commit -qm First; git rm -q removed; git checkout reverted; cp binary copy
-        mv renamed other-name; for name in edited reverted shortened clean other-name; do echo agent >> $name; done
+    let commands = "git add removed; git commit -qm First; git rm -q removed; \
+        git checkout reverted; cp binary copy
+        mv renamed other-name; for name in edited reverted shortened clean other-name; \
+        do echo agent >> $name; done
         git add -u; git add other-name copy; git commit -qm Second";
     trip.turn(commands).await;
     let expected = [
@@ -172,17 +180,23 @@ async fn a_child_does_not_publish_what_its_parent_committed_of_the_users() {
 #[tokio::test]
 async fn a_secret_in_any_commit_is_refused_unless_it_is_in_the_users_own_history() {
     let setup = format!(
-        "echo a > .npmrc; {KEY} > fixture.pem; echo .env.test | tee .gitignore > .worktreeinclude; git add -A
+        "echo a > .npmrc; {KEY} > fixture.pem; \
+        echo .env.test | tee .gitignore > .worktreeinclude; git add -A
         git commit -qm Tracked; echo TOKEN=1 > .env.test"
     );
     let trip = RoundTrip::git(&format!("{REMOTE}; {setup}")).await;
-    trip.turn("echo b >> .npmrc; mv fixture.pem moved.pem; echo A= > .env.example; git add -A; git commit -qm Fine")
-        .await;
+    trip.turn(
+        "echo b >> .npmrc; mv fixture.pem moved.pem; echo A= > .env.example; git add -A; \
+        git commit -qm Fine",
+    )
+    .await;
     assert_eq!(plan(&trip.gateway_side).await.secrets, []);
     let commands = format!(
         "git add -f .env.test; git commit -qm Leak; git rm -q .env.test; git commit -qm Hide
-        git checkout -qb side HEAD~1; git commit -q --allow-empty -m Side; git checkout -q outrigger/s
-        git merge -q --no-ff --no-commit side; {KEY} > innocent.txt; echo more >> innocent.txt; git add -A; git commit -qm Merge"
+        git checkout -qb side HEAD~1; git commit -q --allow-empty -m Side; \
+        git checkout -q outrigger/s
+        git merge -q --no-ff --no-commit side; {KEY} > innocent.txt; \
+        echo more >> innocent.txt; git add -A; git commit -qm Merge"
     );
     trip.turn(&commands).await;
     assert_eq!(
@@ -208,7 +222,8 @@ async fn a_secret_in_any_commit_is_refused_unless_it_is_in_the_users_own_history
 
 #[tokio::test]
 async fn the_branch_that_the_user_was_merging_is_their_own_history() {
-    let merging = "git checkout -qb topic; echo a > .npmrc; git add -A; git commit -qm Topic; git checkout -q main
+    let merging = "git checkout -qb topic; echo a > .npmrc; git add -A; git commit -qm Topic; \
+        git checkout -q main
         git merge -q --no-ff --no-commit topic";
     let trip = RoundTrip::git(&format!("{REMOTE}; {merging}")).await;
     trip.turn("git commit -qm Merged").await;
@@ -238,10 +253,15 @@ async fn the_plan_follows_the_remote_and_not_the_tracking_refs() {
         .rig
         .folder(trip.project.path.with_file_name("remote"));
     let refs = trip.project.git(["for-each-ref"]);
-    remote.sh("git update-ref refs/heads/main $(git commit-tree -p main -m Colleague main^{tree})");
+    remote.sh(
+        "git update-ref refs/heads/main $(git commit-tree -p main -m Colleague \
+        main^{tree})",
+    );
     assert_eq!(subjects().await, ["Work"]);
-    remote
-        .sh("git update-ref refs/heads/main $(git commit-tree -p main~2 -m Rewritten main^{tree})");
+    remote.sh(
+        "git update-ref refs/heads/main $(git commit-tree -p main~2 -m Rewritten \
+        main^{tree})",
+    );
     assert_eq!(subjects().await, ["Work", "Purged"]);
     assert_eq!(trip.project.git(["for-each-ref"]), refs);
 }
@@ -316,7 +336,8 @@ async fn the_agents_tool_has_the_same_guards_and_its_approval_lists_what_is_sent
     assert_eq!(remote_tip(&project), "Mended");
 }
 
-/// Waits until a push has reached the silent hook, runs `stop`, and waits until the hook's process has gone.
+/// Waits until a push has reached the silent hook, runs `stop`, and waits until the hook's process
+/// has gone.
 async fn ends_the_push(project: &Project, stop: impl Future<Output = ()>) {
     until("the push has begun", || project.has("../pushing")).await;
     let status = format!(

@@ -41,7 +41,8 @@ async fn session(config: &str, setup: &str, commands: &str) -> (Rig, Project, Pr
 
 #[tokio::test]
 async fn a_refused_push_shows_its_cause_and_a_retry_needs_no_box_and_no_model() {
-    let hook = "printf '#!/bin/sh\\nrm $0; echo closed for lunch >&2; exit 1\\n' > ../remote/hooks/pre-receive; chmod +x ../remote/hooks/*
+    let hook = "printf '#!/bin/sh\\nrm $0; echo closed for lunch >&2; \
+        exit 1\\n' > ../remote/hooks/pre-receive; chmod +x ../remote/hooks/*
         git tag -am Private v1; git config push.followTags true; git branch private";
     let (rig, project, remote) = session(
         "publish.forge = 'gh'",
@@ -82,8 +83,8 @@ async fn a_refused_push_shows_its_cause_and_a_retry_needs_no_box_and_no_model() 
 
 #[tokio::test]
 async fn a_stalled_push_holds_up_no_turn_and_records_what_it_pushed() {
-    let hook =
-        "printf '#!/bin/sh\\ntouch ~/pushing; until [ -e ~/go ]; do sleep 0.05; done\\n' > ../remote/hooks/pre-receive
+    let hook = "printf '#!/bin/sh\\ntouch ~/pushing; until [ -e ~/go ]; do sleep 0.05; \
+        done\\n' > ../remote/hooks/pre-receive
         chmod +x ../remote/hooks/*";
     let (rig, project, remote) = session("", hook, "git commit -q --allow-empty -m One").await;
     rig.serve().await;
@@ -116,7 +117,8 @@ async fn the_forge_is_given_its_own_name_for_an_ssh_alias() {
     const SSH: &str = r#"#!/bin/sh
         [ "$1" != -G ] || exec /usr/bin/ssh -F "$HOME/aliases" "$@"
         for command; do :; done; cd && exec sh -c "$command""#;
-    let aliases = "printf 'Host git\\nHostName ssh.github.com\\nHost work\\nHostName gitlab.com\\n' > ../aliases";
+    let aliases = "printf 'Host git\\nHostName ssh.github.com\\nHost work\\nHostName \
+        gitlab.com\\n' > ../aliases";
     let (rig, project, _) = session("", aliases, "git commit -q --allow-empty -m One").await;
     for (program, script) in [("ssh", SSH), ("gh", FORGE), ("glab", FORGE)] {
         rig.scratch.program(program, script);
@@ -136,9 +138,12 @@ async fn the_forge_is_given_its_own_name_for_an_ssh_alias() {
 
 #[tokio::test]
 async fn signing_makes_copies_on_a_ref_of_their_own_and_later_pushes_build_on_them() {
-    let setup = "ssh-keygen -qt ed25519 -N '' -f ../key; echo \"* $(cat ../key.pub)\" > ../signers; touch ../asked
-        git config gpg.format ssh; git config user.signingkey \"$PWD/../key\"; git config gpg.ssh.allowedSignersFile \"$PWD/../signers\"";
-    let commits = "for n in One Two; do echo $n > $n; git add $n; git commit -qm $n -m Body --author 'Agent <agent@example.com>'; done";
+    let setup = "ssh-keygen -qt ed25519 -N '' -f ../key; \
+        echo \"* $(cat ../key.pub)\" > ../signers; touch ../asked
+        git config gpg.format ssh; git config user.signingkey \"$PWD/../key\"; \
+        git config gpg.ssh.allowedSignersFile \"$PWD/../signers\"";
+    let commits = "for n in One Two; do echo $n > $n; git add $n; \
+        git commit -qm $n -m Body --author 'Agent <agent@example.com>'; done";
     let (rig, project, remote) =
         session("publish = { sign = true, forge = 'glab' }", setup, commits).await;
     rig.scratch.program("glab", FORGE);
@@ -241,7 +246,10 @@ async fn a_rewritten_branch_replaces_only_what_we_pushed() {
         publish().await.unwrap().commit,
         remote.git(["rev-parse", "outrigger/s"])
     );
-    remote.sh("git update-ref refs/heads/outrigger/s $(git commit-tree -p outrigger/s -m Theirs outrigger/s^{tree})");
+    remote.sh(
+        "git update-ref refs/heads/outrigger/s $(git commit-tree -p outrigger/s -m \
+        Theirs outrigger/s^{tree})",
+    );
     trip.turn("git commit -q --amend -m Again").await;
     assert!(publish().await.is_err());
     assert_eq!(
@@ -279,7 +287,9 @@ async fn staged_deletions_and_mode_changes_are_not_taken_for_published() {
 
 #[tokio::test]
 async fn lfs_objects_are_pushed_with_their_commits() {
-    let setup = "git init -q --bare ../remote; git remote add origin \"file://$PWD/../remote\"; git lfs install --local; git lfs track '*.bin'
+    let setup = "git init -q --bare ../remote; \
+        git remote add origin \"file://$PWD/../remote\"; git lfs install --local; \
+        git lfs track '*.bin'
         git add -A; git commit -qm Track";
     let trip = RoundTrip::git(setup).await;
     trip.box_side.write("new.bin", noise(100_000, 1));
@@ -332,7 +342,8 @@ async fn what_cannot_be_published_says_why_and_pushes_nothing() {
         .checkpoint
         .head;
     refused(&trip, "", &["--remote"]).await;
-    let alias = "git remote add web forge://me:token@example.com/r; git config url.../remote.insteadOf forge://me:token@example.com/r";
+    let alias = "git remote add web forge://me:token@example.com/r; \
+        git config url.../remote.insteadOf forge://me:token@example.com/r";
     trip.project.sh(&format!("{REMOTE}; {alias}"));
     refused(&trip, "nope", &["origin, web"]).await;
     refused(&trip, "--receive-pack=/bin/true", &["not a remote"]).await;

@@ -14,6 +14,7 @@ use fastrand::Rng;
 
 use super::anchor_rig::{kinds, noise};
 
+/// Names that are awkward for shells, for git or for Unicode, and some that tools often ignore.
 const NAMES: [&[u8]; 12] = [
     b"a",
     b"a.b",
@@ -29,31 +30,44 @@ const NAMES: [&[u8]; 12] = [
     b"target",
 ];
 
-/// Prints its seed if the test fails.
-pub struct RandomEditor(Rng, u64);
+const LINK_TARGETS: [&str; 5] = ["/nonexistent/absolute", "../..", "a", "b/a", "."];
+/// Small files are the most common, and the largest has several chunks.
+const FILE_SIZES: [usize; 9] = [0, 1, 1, 40, 40, 40, 5000, 5000, 1_300_000];
+
+/// Edits trees at random. It prints its seed if the test fails.
+pub struct RandomEditor {
+    rng: Rng,
+    seed: u64,
+}
 
 impl Drop for RandomEditor {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- seed {}", self.1);
+            eprintln!("--- seed {}", self.seed);
         }
     }
 }
 
 impl RandomEditor {
     pub fn new(seed: u64) -> Self {
-        Self(Rng::with_seed(seed), seed)
+        Self {
+            rng: Rng::with_seed(seed),
+            seed,
+        }
     }
 
     pub fn pick(&mut self, below: usize) -> usize {
-        self.0.usize(..below)
+        self.rng.usize(..below)
     }
 
     pub fn edit(&mut self, root: &Path, count: usize) {
-        (0..count).for_each(|_| self.edit_once(root));
+        for _ in 0..count {
+            self.edit_once(root);
+        }
     }
 
-    /// Changes a byte of some files in place. Straight after a transfer, it lands in the clock tick of their last write.
+    /// Changes a byte of some files in place. Straight after a transfer, it lands in the clock tick
+    /// of their last write.
     pub fn flip_bytes_in_place(&mut self, root: &Path) {
         for path in self.paths(root, |kind| kind == "file").into_iter().take(3) {
             let file = fs::File::options()
@@ -80,9 +94,9 @@ impl RandomEditor {
             }
             (2, Some(old), Some(file)) if !file.starts_with(&old) => {
                 let between = root.join("between");
-                [(&old, &between), (&file, &old), (&between, &file)]
-                    .iter()
-                    .for_each(|(from, to)| fs::rename(from, to).unwrap());
+                fs::rename(&old, &between).unwrap();
+                fs::rename(&file, &old).unwrap();
+                fs::rename(&between, &file).unwrap();
             }
             (3, _, Some(file)) => {
                 let mode = fs::metadata(&file).unwrap().permissions().mode();
@@ -96,11 +110,7 @@ impl RandomEditor {
             }
             (5, _, _) => {
                 remove(&place);
-                symlink(
-                    ["/nonexistent/absolute", "../..", "a", "b/a", "."][self.pick(5)],
-                    place,
-                )
-                .unwrap();
+                symlink(LINK_TARGETS[self.pick(LINK_TARGETS.len())], place).unwrap();
             }
             (6 | 7, _, _) => {
                 remove(&place);
@@ -109,37 +119,30 @@ impl RandomEditor {
             _ => {
                 remove(&place);
                 // Few seeds, so that equal content turns up under several names.
-                fs::write(
-                    place,
-                    noise(
-                        [0, 1, 1, 40, 40, 40, 5000, 5000, 1_300_000][self.pick(9)],
-                        self.0.u64(..4),
-                    ),
-                )
-                .unwrap();
+                let size = FILE_SIZES[self.pick(FILE_SIZES.len())];
+                let seed = self.rng.u64(..4);
+                fs::write(place, noise(size, seed)).unwrap();
             }
         }
     }
 
     /// A name in one of the folders, which may be taken.
     fn place(&mut self, root: &Path) -> PathBuf {
-        let folder = self
-            .paths(root, |kind| kind == "folder")
-            .pop()
-            .filter(|_| self.pick(3) > 0);
-        folder
-            .unwrap_or(root.into())
-            .join(OsStr::from_bytes(NAMES[self.pick(NAMES.len())]))
+        let folder = match self.paths(root, |kind| kind == "folder").pop() {
+            Some(folder) if self.pick(3) > 0 => folder,
+            _ => root.into(),
+        };
+        folder.join(OsStr::from_bytes(NAMES[self.pick(NAMES.len())]))
     }
 
-    /// In random order.
+    /// The paths of the wanted kinds, in random order.
     fn paths(&mut self, root: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
         let mut paths: Vec<_> = kinds(root)
             .into_iter()
             .filter(|(_, kind)| wanted(kind))
             .map(|(path, _)| root.join(path))
             .collect();
-        self.0.shuffle(&mut paths);
+        self.rng.shuffle(&mut paths);
         paths
     }
 }

@@ -2,7 +2,8 @@
 
 use super::session::{TestSession, running};
 
-const BUILD: &str = "echo out > .gitignore; mkdir -p out/deep out/empty; for n in $(seq 300); do echo $n > out/deep/$n; done";
+const BUILD: &str = "echo out > .gitignore; mkdir -p out/deep out/empty; for n in $(seq 300); \
+    do echo $n > out/deep/$n; done";
 
 #[tokio::test]
 async fn files_that_a_restore_stops_ignoring_are_neither_changes_nor_deleted() {

@@ -93,7 +93,8 @@ async fn ignore_files_mean_what_they_mean_to_git() {
 async fn tracked_files_travel_both_ways_whatever_they_are_called() {
     let script =
         "mkdir -p lib/target fixtures/node_modules build; printf '*.log\\nbuild/\\n' > .gitignore
-        touch lib/target/x.rs fixtures/node_modules/y.js forced.log build/kept build/junk junk.log
+        touch lib/target/x.rs fixtures/node_modules/y.js forced.log build/kept build/junk \
+        junk.log
         git add -A; git add -f forced.log build/kept; git commit -qm Files";
     let trip = RoundTrip::git(script).await;
     let tracked = [
@@ -106,7 +107,11 @@ async fn tracked_files_travel_both_ways_whatever_they_are_called() {
         "src/lib.txt",
     ];
     assert_eq!(names(&trip.box_side), tracked);
-    trip.turn("for f in $(git ls-files); do echo '# edited' >> $f; done; echo x | tee build/added > build/junk; git add -f build/added").await;
+    trip.turn(
+        "for f in $(git ls-files); do echo '# edited' >> $f; done; \
+        echo x | tee build/added > build/junk; git add -f build/added",
+    )
+    .await;
     assert!(
         tracked
             .iter()
@@ -142,8 +147,10 @@ async fn a_file_that_becomes_ignored_is_not_taken_for_deleted() {
 #[tokio::test]
 async fn secrets_stay_home_unless_tracked_or_included() {
     let script = format!(
-        "echo t > .env.tracked; git add -A; git commit -qm T; echo k | tee .env .env.local .env.example .env.wanted > src/id_rsa
-        {KEY} > deploy-key; echo '# -----BEGIN PRIVATE KEY-----' > parser.py; echo .env.wanted > .worktreeinclude"
+        "echo t > .env.tracked; git add -A; git commit -qm T; \
+        echo k | tee .env .env.local .env.example .env.wanted > src/id_rsa
+        {KEY} > deploy-key; echo '# -----BEGIN PRIVATE KEY-----' > parser.py; \
+        echo .env.wanted > .worktreeinclude"
     );
     let trip = RoundTrip::git(&script).await;
     let travelled = [
@@ -181,8 +188,10 @@ async fn secrets_stay_home_unless_tracked_or_included() {
 async fn include_and_exclude_rules_are_frozen_and_hold_both_ways() {
     let anchor_rig = AnchorRig::new().await;
     let project = anchor_rig.git(
-        "mkdir -p out/gen data; printf 'out/\\n*.cfg\\n' > .gitignore; echo big > data/tracked; git add -A; git commit -qm Data
-        touch out/gen/a out/b local.cfg data/loose; printf '\\357\\273\\277local.cfg\\r\\n' > .worktreeinclude",
+        "mkdir -p out/gen data; printf 'out/\\n*.cfg\\n' > .gitignore; \
+        echo big > data/tracked; git add -A; git commit -qm Data
+        touch out/gen/a out/b local.cfg data/loose; \
+        printf '\\357\\273\\277local.cfg\\r\\n' > .worktreeinclude",
     );
     let rules = SyncRules {
         include: vec!["out/gen/".into()],
@@ -206,7 +215,8 @@ async fn include_and_exclude_rules_are_frozen_and_hold_both_ways() {
         &["still in the history", "data/tracked"],
     );
     trip.turn(
-        "echo '*' > .worktreeinclude; git add -A; git commit -qm All; mkdir data; touch data/new out/gen/c out/d",
+        "echo '*' > .worktreeinclude; git add -A; git commit -qm All; mkdir data; \
+        touch data/new out/gen/c out/d",
     )
     .await;
     assert_eq!(

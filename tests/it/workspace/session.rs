@@ -5,6 +5,7 @@ use outrigger_tests::{
     rig::{Project, Rig},
 };
 
+/// The session, the project that it started from, and its Gateway.
 pub struct TestSession {
     pub project: Project,
     pub rig: Rig,
@@ -62,6 +63,7 @@ impl TestSession {
     }
 }
 
+/// A model script that runs the command and then ends its turn.
 pub fn running(command: &str) -> String {
     script([Step::exec(command), Step::say("done")])
 }

@@ -23,6 +23,7 @@ const AFTER_RECORDING: [&str; 6] = [
 ];
 const EXPORTING: [&str; 2] = ["exporting", "export.before"];
 
+/// A model script that runs the commands and then ends its turn.
 pub fn work(commands: &str) -> String {
     script([Step::exec(commands), Step::say("done")])
 }
@@ -55,11 +56,12 @@ async fn crash_at_each_step(seed: u64, with_git: bool) {
             })
             .await
     };
-    for step in BEFORE_RECORDING
-        .iter()
-        .chain(&AFTER_RECORDING)
-        .chain(EXPORTING.iter().filter(|_| with_git))
-    {
+    let mut steps = [&BEFORE_RECORDING[..], &AFTER_RECORDING].concat();
+    if with_git {
+        steps.extend(EXPORTING);
+    }
+
+    for step in &steps {
         let before = contents(&gateway_side.path);
         editor.flip_bytes_in_place(&box_side.path);
         editor.edit(&box_side.path, 12);
@@ -156,15 +158,21 @@ async fn the_users_own_git_settings_decide_what_travels_and_break_nothing() {
     let rig = Rig::new().await;
     let project = rig.git_project("app");
     project.sh(
-        "mkdir -p ~/.config/git ~/hooks; echo '*.swp' > ~/.config/git/ignore; echo '*.txt eol=crlf' > ~/.config/git/attributes
-        rm src/lib.txt; git checkout -q .; touch a.swp new; printf '#!/bin/sh\\ntouch ~/hooked; exit 1\\n' > ~/hooks/reference-transaction
-        chmod +x ~/hooks/*; for setting in core.hooksPath=~/hooks color.ui=always commit.gpgSign=true diff.noprefix=true \
-            diff.external=false log.showSignature=true protocol.allow=never protocol.version=0 fetch.prune=true submodule.recurse=true \
-            safe.bareRepository=explicit transfer.fsckObjects=true core.abbrev=4 pack.packSizeLimit=1m core.pager=false
+        "mkdir -p ~/.config/git ~/hooks; echo '*.swp' > ~/.config/git/ignore; \
+        echo '*.txt eol=crlf' > ~/.config/git/attributes
+        rm src/lib.txt; git checkout -q .; touch a.swp new; \
+        printf '#!/bin/sh\\ntouch ~/hooked; exit 1\\n' > ~/hooks/reference-transaction
+        chmod +x ~/hooks/*; for setting in core.hooksPath=~/hooks color.ui=always \
+        commit.gpgSign=true diff.noprefix=true \
+            diff.external=false log.showSignature=true protocol.allow=never protocol.version=0 \
+            fetch.prune=true submodule.recurse=true \
+            safe.bareRepository=explicit transfer.fsckObjects=true core.abbrev=4 \
+            pack.packSizeLimit=1m core.pager=false
         do git config --global ${setting%%=*} ${setting#*=}; done",
     );
     rig.scratch.set_variable("GIT_DIR", "/nonexistent");
-    let commands = "git status -s > ../status; mv ../status .; printf 'four\\r\\n' >> src/lib.txt; touch b.swp; git commit -qam Four";
+    let commands = "git status -s > ../status; mv ../status .; \
+        printf 'four\\r\\n' >> src/lib.txt; touch b.swp; git commit -qam Four";
     rig.cli([
         "run",
         "--name",
@@ -229,7 +237,8 @@ async fn an_unreadable_file_is_named_at_home_and_rescued_from_a_box() {
     let rig = Rig::as_account(Account::Ordinary).await;
     let project = rig.git_project("app");
     project.sh("mkdir closed; touch closed/x; chmod 0 closed README.md");
-    let commands = "mkdir -p a/b; echo work | tee a/b/c > d; chmod 0 a/b/c a/b a d; git commit -qa --allow-empty -m Work";
+    let commands = "mkdir -p a/b; echo work | tee a/b/c > d; chmod 0 a/b/c a/b a d; \
+        git commit -qa --allow-empty -m Work";
     let output = rig
         .cli([
             "run",

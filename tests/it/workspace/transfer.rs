@@ -162,7 +162,11 @@ async fn a_warm_box_takes_another_session_and_keeps_its_ignored_files() {
     project.write("data", noise(500_000, 1));
     project.commit("Data");
     let trip = anchor_rig.trip(project).await;
-    trip.turn("echo built > cache; echo old > old; git add old; git commit -qm Old; git branch side; git config user.name Else; git init -q nested").await;
+    trip.turn(
+        "echo built > cache; echo old > old; git add old; git commit -qm Old; \
+        git branch side; git config user.name Else; git init -q nested",
+    )
+    .await;
     let next = trip
         .anchor_rig
         .gateway_side("next", &trip.project.path, &SyncRules::default())
