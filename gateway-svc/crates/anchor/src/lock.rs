@@ -60,8 +60,8 @@ struct HeldSlot {
 pub struct UnlockedSource(Arc<AnchorLocks>);
 
 impl AnchorAccess {
-    /// Runs an operation that leaves the baseline as it is. Any adoption that a crash interrupted is
-    /// finished first.
+    /// Runs an operation that leaves the baseline as it is. Any adoption that a crash interrupted
+    /// is finished first.
     pub async fn run<T: Send + 'static>(
         &self,
         progress: Option<Progress>,
@@ -170,8 +170,9 @@ impl Drop for AnchorGuard {
     fn drop(&mut self) {
         let Some(held) = &mut self.held else { return };
         if std::thread::panicking() {
-            // What is in memory may be half changed, so the next operation loads it again. That must
-            // not open the content file a second time while a waiting transfer still appends to it.
+            // What is in memory may be half changed, so the next operation loads it again. That
+            // must not open the content file a second time while a waiting transfer still appends
+            // to it.
             held.slot
                 .take_if(|anchor| Arc::strong_count(anchor.store.content()) == 1);
         } else if let Some(anchor) = held.slot.as_mut() {

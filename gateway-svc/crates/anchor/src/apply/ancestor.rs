@@ -1,5 +1,5 @@
-//! What the user's folder has already taken in: the last apply, and any of the session's commits that
-//! they have merged since.
+//! What the user's folder has already taken in: the last apply, and any of the session's commits
+//! that they have merged since.
 
 use std::{collections::HashSet, fs, io, path::Path};
 
@@ -111,8 +111,8 @@ impl AncestorFinder<'_> {
                 edits.extend(path::ancestors(path).map(|folder| (folder, Some(Item::FOLDER))));
             }
 
-            // The working file stands for the commit's if the session has not changed it since. For a
-            // large file, that would be only a guess.
+            // The working file stands for the commit's if the session has not changed it since. For
+            // a large file, that would be only a guess.
             let is_small = working.is_none_or(|item| item.content.size() <= MAX_TEXT);
             if is_small
                 && !changed_since.contains(path)

@@ -21,7 +21,8 @@ use crate::{
     store::AnchorStore,
 };
 
-/// How many contested places are remembered. Others can be settled only with markers or `keep_mine`.
+/// How many contested places are remembered. Others can be settled only with markers or
+/// `keep_mine`.
 const MAX_CONTESTED: usize = 2000;
 
 /// Runs one request. It writes to the user's folder only if the request allows all of the plan.

@@ -1,7 +1,7 @@
 //! The rules of the three-way merge, for one file at a time. Nothing here reads or writes.
 //!
-//! `base` is the common ancestor, `mine` is the user's folder, and `theirs` is what is being brought
-//! into it.
+//! `base` is the common ancestor, `mine` is the user's folder, and `theirs` is what is being
+//! brought into it.
 
 use std::collections::HashSet;
 

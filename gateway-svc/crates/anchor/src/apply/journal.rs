@@ -58,8 +58,8 @@ impl FolderWrite {
 
     /// Stores both sides with their content. They are durable with the next commit.
     pub fn put(&self, store: &AnchorStore, source: &dyn Source) -> Result<WriteRecord> {
-        // The user's files are about to be overwritten, and until then they can stand in for a stored
-        // copy that is damaged.
+        // The user's files are about to be overwritten, and until then they can stand in for a
+        // stored copy that is damaged.
         let lacking = self
             .before
             .pieces()
@@ -87,9 +87,9 @@ impl FolderWrite {
         folder.with(written.map(|change| (change.path, change.from)))
     }
 
-    /// For each file that is neither as it was before this write nor as it was to be afterwards, the
-    /// merge that takes the write out of it. If the write never reached the file, both sides of that
-    /// merge agree, and the file stays as it is.
+    /// For each file that is neither as it was before this write nor as it was to be afterwards,
+    /// the merge that takes the write out of it. If the write never reached the file, both sides of
+    /// that merge agree, and the file stays as it is.
     pub fn edited_files<'a>(&'a self, folder: &'a Manifest) -> Vec<MergeCase<'a>> {
         let mut cases = Vec::new();
         for change in self.changes() {
@@ -124,8 +124,8 @@ pub fn put_with_content(
     store.put_manifest(manifest)
 }
 
-/// The folder without what the unfinished writes put there. A file that was edited since stays as it
-/// is.
+/// The folder without what the unfinished writes put there. A file that was edited since stays as
+/// it is.
 pub fn without(unfinished: &[FolderWrite], actual: &Manifest) -> Manifest {
     let mut folder = actual.clone();
     for write in unfinished.iter().rev() {

@@ -69,8 +69,8 @@ pub fn restore_permissions<'a>(
     copy_permissions(&kept_folder.join(REPLACED), project, paths);
 }
 
-/// Gives files in one tree the permissions of their namesakes in another, so that a private file stays
-/// private.
+/// Gives files in one tree the permissions of their namesakes in another, so that a private file
+/// stays private.
 fn copy_permissions<'a>(from: &Path, to: &Path, paths: impl Iterator<Item = &'a [u8]>) {
     for path in paths.map(native) {
         let target = to.join(path);

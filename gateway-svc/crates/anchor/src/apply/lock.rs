@@ -1,8 +1,8 @@
 //! One apply at a time in a folder, whichever session or Gateway it comes from.
 //!
-//! The lock is the kernel's, on the folder itself, so it leaves no file behind and ends with a crash.
-//! The folders above are locked shared, so that an apply to a folder also waits for one to a folder
-//! inside it.
+//! The lock is the kernel's, on the folder itself, so it leaves no file behind and ends with a
+//! crash. The folders above are locked shared, so that an apply to a folder also waits for one to a
+//! folder inside it.
 
 use std::{
     fs::{File, TryLockError},
@@ -25,8 +25,8 @@ pub struct FolderLock {
 }
 
 impl FolderLock {
-    /// Waits for the lock. Where the folder's file system has no such locks, as with NFS, `fallback`
-    /// is locked in its place.
+    /// Waits for the lock. Where the folder's file system has no such locks, as with NFS,
+    /// `fallback` is locked in its place.
     pub fn take(folder: &Path, fallback: &Path, job: &AnchorJob) -> Result<Self> {
         let deadline = Instant::now() + TIMEOUT;
         loop {
@@ -52,7 +52,8 @@ impl FolderLock {
         let exclusive = File::open(folder).map_err(TryLockError::Error)?;
         exclusive.try_lock()?;
 
-        // A folder above that cannot be opened or locked is passed over, since no apply can hold it.
+        // A folder above that cannot be opened or locked is passed over, since no apply can hold
+        // it.
         let mut held = vec![exclusive];
         for above in folder.ancestors().skip(1) {
             let Ok(shared) = File::open(above) else {

@@ -61,7 +61,8 @@ pub enum MergeOutcome {
     Write(Option<OwnedItem>),
     /// The path gets this file, which has conflict markers.
     Marked(OwnedItem),
-    /// A conflict is settled for the user's side. A text file still takes the session's other lines.
+    /// A conflict is settled for the user's side. A text file still takes the session's other
+    /// lines.
     Settled(Option<OwnedItem>),
     /// The path stays as it is, for this reason.
     Conflict(String),
@@ -169,8 +170,8 @@ impl<'a> Merger<'a> {
         Ok(MergeDecision { case, outcome })
     }
 
-    /// Turns the decisions that do not fit together into conflicts, and gives what the folder should
-    /// then hold. `actual` is what a scan of `root` has found.
+    /// Turns the decisions that do not fit together into conflicts, and gives what the folder
+    /// should then hold. `actual` is what a scan of `root` has found.
     pub fn fit_together(
         &self,
         decisions: &mut [MergeDecision<'_>],

@@ -40,8 +40,8 @@ pub struct ApplyPlan {
     pub mine: Manifest,
     /// What the folder should hold.
     pub wanted: Manifest,
-    /// The goal's `theirs`, less the changes whose conflicts are open. It is the ancestor of the next
-    /// apply.
+    /// The goal's `theirs`, less the changes whose conflicts are open. It is the ancestor of the
+    /// next apply.
     pub reached: Manifest,
     pub conflicts: ConflictReport,
     pub contested: Contested,
@@ -85,8 +85,8 @@ impl Planner<'_> {
             changes: &changes,
             job: self.job,
         };
-        // An undo's ancestor lacks the files that the apply left alone, so it cannot tell which of the
-        // user's files are new.
+        // An undo's ancestor lacks the files that the apply left alone, so it cannot tell which of
+        // the user's files are new.
         let candidates = if request.undo {
             Vec::new()
         } else {
@@ -249,7 +249,8 @@ impl ApplyPlan {
         response.marked.clone_from(&self.conflicts.marked);
         response.settled.clone_from(&self.conflicts.settled);
 
-        // A conflict is worded differently once it has been reported, which must not change the token.
+        // A conflict is worded differently once it has been reported, which must not change the
+        // token.
         let mut plan = response.clone();
         for conflict in &mut plan.conflicts {
             conflict.reason.clear();

@@ -1,5 +1,5 @@
-//! Finding the renames that would otherwise be conflicts. Git judges which files are alike, as it does
-//! for a diff.
+//! Finding the renames that would otherwise be conflicts. Git judges which files are alike, as it
+//! does for a diff.
 
 use std::ops::RangeInclusive;
 
@@ -37,8 +37,8 @@ pub struct RenameFinder<'a> {
 }
 
 impl RenameFinder<'_> {
-    /// The user's new files that could be, by their size, one that they have removed and the session
-    /// has edited.
+    /// The user's new files that could be, by their size, one that they have removed and the
+    /// session has edited.
     pub fn candidates(
         &self,
         root: &Root,

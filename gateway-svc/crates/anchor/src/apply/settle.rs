@@ -1,9 +1,9 @@
 //! Telling that the user has settled a conflict by hand.
 //!
-//! A merge by hand leaves no trace but the edit itself, and to a three-way merge the result conflicts
-//! as before. So when a conflict is reported, the user's lines in each contested place are noted. A
-//! place is settled once they have changed one of those lines, or have added the session's to them.
-//! An edit that only adds other lines, there or elsewhere, settles nothing.
+//! A merge by hand leaves no trace but the edit itself, and to a three-way merge the result
+//! conflicts as before. So when a conflict is reported, the user's lines in each contested place
+//! are noted. A place is settled once they have changed one of those lines, or have added the
+//! session's to them. An edit that only adds other lines, there or elsewhere, settles nothing.
 
 use std::{
     collections::BTreeMap,

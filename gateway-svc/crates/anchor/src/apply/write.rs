@@ -1,4 +1,5 @@
-//! Carrying out a plan: keep what will be lost, record the write, write, and record that it is done.
+//! Carrying out a plan: keep what will be lost, record the write, write, and record that it is
+//! done.
 
 use std::{fs, path::Path};
 
@@ -178,8 +179,8 @@ impl PlanWriter<'_> {
             .collect())
     }
 
-    /// Strikes off the unfinished writes, apart from what a conflict has kept from being rolled back.
-    /// Gives the id of the new apply, if there is one to undo.
+    /// Strikes off the unfinished writes, apart from what a conflict has kept from being rolled
+    /// back. Gives the id of the new apply, if there is one to undo.
     fn record_end(&mut self, saved: SavedPlan) -> Result<Option<u64>> {
         let has_effect = !self.plan.effect().is_empty() || !self.plan.conflicts.settled.is_empty();
         let mut apply_id = None;

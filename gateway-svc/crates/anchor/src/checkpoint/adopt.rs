@@ -2,8 +2,8 @@
 //!
 //! The order is: store the content, record the target, write, record that it is done. Writing again
 //! is harmless, so whoever next finds a recorded target finishes it. The tree's files are not
-//! flushed: after a restart of the machine, whatever the disk lost of them is written again from the
-//! content file.
+//! flushed: after a restart of the machine, whatever the disk lost of them is written again from
+//! the content file.
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
@@ -59,8 +59,8 @@ impl<'a> Adopter<'a> {
         )
     }
 
-    /// Changes the tree from the baseline to the target, which becomes the baseline. It does nothing
-    /// unless the stored state says that a version is being adopted.
+    /// Changes the tree from the baseline to the target, which becomes the baseline. It does
+    /// nothing unless the stored state says that a version is being adopted.
     pub fn adopt(&mut self, target: &Version) -> Result<()> {
         if self.anchor.store.state().adopting.is_none() {
             return Ok(());
@@ -255,7 +255,8 @@ fn without_failed(target: &Manifest, baseline: &Manifest, failed: &[RefusedPath]
     target.with(unchanged)
 }
 
-/// Whether a path last changed before `time`. For a missing path, the nearest folder above it tells.
+/// Whether a path last changed before `time`. For a missing path, the nearest folder above it
+/// tells.
 fn is_untouched_since(root: &Path, path: &[u8], time: i64) -> bool {
     let mut upwards = std::iter::once(path)
         .chain(path::ancestors(path))

@@ -42,8 +42,8 @@ pub fn accept_for_sending(
     )
 }
 
-/// Does what follows every stored checkpoint: exports the branch, frees old content, and gathers the
-/// result.
+/// Does what follows every stored checkpoint: exports the branch, frees old content, and gathers
+/// the result.
 pub fn conclude(anchor: &mut OpenAnchor, job: &AnchorJob) -> Result<Collected> {
     let OpenAnchor {
         store,
@@ -91,8 +91,8 @@ fn accept(
     Ok(())
 }
 
-/// The session is going on from the anchor's side of any divergence. Later checkpoints will stand for
-/// neither side, so both are pinned.
+/// The session is going on from the anchor's side of any divergence. Later checkpoints will stand
+/// for neither side, so both are pinned.
 fn overtake_divergence(state: &mut AnchorState, update: &mut Update) {
     let Some(divergence) = &mut state.divergence else {
         return;

@@ -1,7 +1,7 @@
 //! Going back to a checkpoint, and ending a divergence.
 //!
-//! A restore during a divergence changes neither side: both stay in their checkpoints until the user
-//! resolves it.
+//! A restore during a divergence changes neither side: both stay in their checkpoints until the
+//! user resolves it.
 
 use gateway_store::workspaces::Update;
 use outrigger_protocol::control;
@@ -133,8 +133,8 @@ impl<'a> Restorer<'a> {
         )
     }
 
-    /// Loads the wanted version, and makes sure that the tree can go there from `now` without losing
-    /// a commit.
+    /// Loads the wanted version, and makes sure that the tree can go there from `now` without
+    /// losing a commit.
     ///
     /// Someone may have removed objects from a repository. Git could not send such a version to a
     /// box, so then only the files go back.

@@ -1,5 +1,5 @@
-//! Keeping an anchor's use of disk bounded. SQLite drops old checkpoints as new ones are added; this
-//! frees their content.
+//! Keeping an anchor's use of disk bounded. SQLite drops old checkpoints as new ones are added;
+//! this frees their content.
 
 use std::{collections::HashSet, fs};
 
@@ -44,8 +44,8 @@ impl<'a> Retention<'a> {
         self.compact()
     }
 
-    /// Compacts the content file and merges packs, when either is due. A failure is only logged: the
-    /// checkpoint is stored, and the next one tries again.
+    /// Compacts the content file and merges packs, when either is due. A failure is only logged:
+    /// the checkpoint is stored, and the next one tries again.
     pub fn tidy(&mut self, repos: &Repos) {
         if let Err(error) = self.try_tidy(repos) {
             tracing::warn!(

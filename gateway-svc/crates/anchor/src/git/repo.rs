@@ -17,7 +17,8 @@ pub const CHILD_REFS: &str = "refs/outrigger/children/";
 
 /// One of the anchor's repositories.
 pub struct Repo {
-    /// Its position in every list of repositories: in the rules, in a version and in a box's report.
+    /// Its position in every list of repositories: in the rules, in a version and in a box's
+    /// report.
     pub number: usize,
     /// Its git directory.
     pub files: Repository,
@@ -186,8 +187,8 @@ impl Repos {
         Ok(())
     }
 
-    /// Puts under refs the heads of a version that is not adopted, so that they stay reachable while
-    /// the repositories stay as they are `now`.
+    /// Puts under refs the heads of a version that is not adopted, so that they stay reachable
+    /// while the repositories stay as they are `now`.
     pub fn keep_unadopted_heads(&self, now: &[Standing], unadopted: &[Standing]) -> Result<()> {
         for ((repo, now), unadopted) in self.iter().zip(now).zip(unadopted) {
             repo.keep_unless_reached(unadopted.head_id().as_ref(), now.head_id().as_ref())?;

@@ -1,5 +1,5 @@
-//! Side refs: the commits beside the session branch, in the agent's stash and on its other branches.
-//! They travel by id, without their names.
+//! Side refs: the commits beside the session branch, in the agent's stash and on its other
+//! branches. They travel by id, without their names.
 
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::Ref;

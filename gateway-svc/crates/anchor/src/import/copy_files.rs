@@ -162,7 +162,8 @@ impl FileCopier<'_> {
                 continue;
             }
 
-            // An index holds the low 32 bits of a size, and 0 for a file that git has yet to look at.
+            // An index holds the low 32 bits of a size, and 0 for a file that git has yet to look
+            // at.
             let has_staged_size =
                 staged.size != 0 && item.content.size() as u32 == staged.size as u32;
             if has_staged_size && modified_time(listing, &path) == Some(staged.modified) {

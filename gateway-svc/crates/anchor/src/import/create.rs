@@ -135,7 +135,8 @@ impl Importer {
 
         let store = &mut anchor.store;
         let stat_cache = match copied.written {
-            // A file changed between being read and being copied. By now the pack has what was read.
+            // A file changed between being read and being copied. By now the pack has what was
+            // read.
             Err(error) if error.is_stale() => {
                 write_tree(&store.home.tree, &store.base().manifest, store, job)?
             }
@@ -176,8 +177,8 @@ fn record_creation(store: &mut AnchorStore, job: &AnchorJob) -> Result<()> {
     store.commit_creation(state, job)
 }
 
-/// Where a repository starts. A tracked file that does not travel is marked in the index, so that no
-/// commit deletes it.
+/// Where a repository starts. A tracked file that does not travel is marked in the index, so that
+/// no commit deletes it.
 fn starting_state(
     repo: &SourceRepo,
     manifest: &Manifest,

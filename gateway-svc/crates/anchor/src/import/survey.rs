@@ -1,5 +1,5 @@
-//! Looking over the user's folder before anything is stored or leased: what would travel, and whether
-//! it fits.
+//! Looking over the user's folder before anything is stored or leased: what would travel, and
+//! whether it fits.
 
 use std::{
     collections::BTreeMap,

@@ -80,7 +80,8 @@ impl UserCheckout {
         );
         fetch.arg(anchor_dir).arg(commit).output()?;
 
-        // The anchor's history is cut short, and a fetch that cannot join it to the user's only warns.
+        // The anchor's history is cut short, and a fetch that cannot join it to the user's only
+        // warns.
         let walk = git
             .command("rev-list --quiet")
             .arg(commit)

@@ -100,7 +100,8 @@ fn export_branch(
     if !worktree.is_empty() || is_being_rebased(&checkout.common_dir(repo)?, &branch) {
         return Ok(ExportOutcome::Skipped("it is checked out there".into()));
     }
-    // A tip that the anchor has is the session's, and a ref keeps it there. Any other is the user's.
+    // A tip that the anchor has is the session's, and a ref keeps it there. Any other is the
+    // user's.
     if !repo.has_commits(tip.as_slice())? {
         return Ok(ExportOutcome::Skipped(
             "it holds commits of your own".into(),

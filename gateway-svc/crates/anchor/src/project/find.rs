@@ -2,8 +2,9 @@
 //! started from.
 //!
 //! A path proves nothing: the project may have been renamed, and another put in its place. So a
-//! session notes the file system's id of the folder. Where that has changed, as after a restore from
-//! a backup, or was never noted, the project is known by its history or, failing that, by its files.
+//! session notes the file system's id of the folder. Where that has changed, as after a restore
+//! from a backup, or was never noted, the project is known by its history or, failing that, by its
+//! files.
 
 use std::{
     fs,
@@ -55,8 +56,8 @@ enum Resemblance {
 }
 
 impl ProjectKind {
-    /// The id of a plain folder, or of a checkout's `.git`, which a new repository in the same folder
-    /// replaces.
+    /// The id of a plain folder, or of a checkout's `.git`, which a new repository in the same
+    /// folder replaces.
     pub fn folder_id(self, root: &Path) -> Option<FolderId> {
         let metadata = match self {
             Self::GitCheckout => fs::metadata(root.join(".git")).ok()?,
@@ -81,7 +82,8 @@ impl<'a> ProjectFinder<'a> {
         Self { store, kind }
     }
 
-    /// Finds the project for a request, whose `dir` is empty unless the user says that it has moved.
+    /// Finds the project for a request, whose `dir` is empty unless the user says that it has
+    /// moved.
     pub fn find(&self, dir: &str) -> Result<UserCheckout> {
         if dir.is_empty() {
             self.in_place()
@@ -152,11 +154,13 @@ impl<'a> ProjectFinder<'a> {
         }
 
         let known = self.last_location();
-        // The folder that the session started from is always taken, so a mistaken move can be put right.
+        // The folder that the session started from is always taken, so a mistaken move can be put
+        // right.
         let original_id = self.store.spec.project_id;
         let is_original = original_id.is_some() && self.kind.folder_id(&root) == original_id;
         if !is_original && !self.has_known_id(&root, &known) {
-            // A copy is refused while the original exists, since applies are recorded for one folder.
+            // A copy is refused while the original exists, since applies are recorded for one
+            // folder.
             let old_root = native(&known.root);
             if self.has_known_id(old_root, &known) {
                 let why = format!("that is still at {}, and has not moved", old_root.display());
@@ -228,8 +232,8 @@ impl<'a> ProjectFinder<'a> {
             && session.is_some_and(|session| project.created_at <= session.created_at)
     }
 
-    /// Whether the folder has most of the files that the project had at the start, or after the last
-    /// apply.
+    /// Whether the folder has most of the files that the project had at the start, or after the
+    /// last apply.
     fn has_most_files(&self, root: &Path, resemblance: Resemblance) -> Result<bool> {
         let applied = self.applied_manifest()?;
         let expected = sample(&applied);

@@ -170,8 +170,8 @@ impl PullRequest<'_> {
             .collect()
     }
 
-    /// The remote's URL with the forge's own name in place of an SSH alias. People use such aliases to
-    /// keep two accounts apart.
+    /// The remote's URL with the forge's own name in place of an SSH alias. People use such aliases
+    /// to keep two accounts apart.
     fn url_without_alias(&self) -> String {
         let url = &self.remote.url;
         let split = SplitUrl::new(url);

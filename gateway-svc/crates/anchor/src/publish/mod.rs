@@ -1,5 +1,6 @@
-//! Pushing the session branch, from the user's own repository and with their credentials. Nothing runs
-//! in the anchor but plumbing that reads commits, and no hook runs anywhere. Every step can be repeated.
+//! Pushing the session branch, from the user's own repository and with their credentials. Nothing
+//! runs in the anchor but plumbing that reads commits, and no hook runs anywhere. Every step can be
+//! repeated.
 //!
 //! `publisher` runs these steps:
 //! 1. `source`: gather all that is needed from the anchor, so that its lock can be let go.
@@ -8,7 +9,8 @@
 //! 3. `consent`: stop unless the request allows all of the plan.
 //! 4. `sign` the commits, push them, and open a pull request on the `forge`.
 //!
-//! `network` runs the programs that reach the remote and the forge. `url` takes their addresses apart.
+//! `network` runs the programs that reach the remote and the forge. `url` takes their addresses
+//! apart.
 
 mod consent;
 mod forge;

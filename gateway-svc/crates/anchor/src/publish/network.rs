@@ -1,8 +1,8 @@
 //! Running a program that talks to the user's remote or forge, which may never answer.
 //!
 //! The program runs beside a small watcher that holds a pipe from the Gateway. If the pipe closes
-//! before the program has ended, the watcher ends the whole process group. So a push stops when it is
-//! cancelled or falls silent, and also when the Gateway itself is killed.
+//! before the program has ended, the watcher ends the whole process group. So a push stops when it
+//! is cancelled or falls silent, and also when the Gateway itself is killed.
 
 use std::{
     io::{self, Read, Write},

@@ -38,7 +38,8 @@ const MAX_LISTED_COMMITS: usize = 10_000;
 
 /// The difference between the session branch and the remote.
 pub struct Outgoing {
-    /// The commits that the remote lacks, children first. With signing, they stand for their copies.
+    /// The commits that the remote lacks, children first. With signing, they stand for their
+    /// copies.
     commits: Vec<ObjectId>,
     /// The commits that the remote's branch would lose, children first.
     dropped: Vec<ObjectId>,
@@ -222,7 +223,8 @@ fn unpushed_when_signed(
     Ok(commits)
 }
 
-/// Whether a commit is the session's, or a copy of one. A push may have landed with no record of it.
+/// Whether a commit is the session's, or a copy of one. A push may have landed with no record of
+/// it.
 fn is_from_session(source: &PublishSource, commit: &ObjectId) -> Result<bool> {
     let mut copies = source.signed_copies.iter().flat_map(BTreeMap::values);
     if commit.as_str() == source.earlier.commit || copies.any(|copy| copy == commit) {
@@ -231,8 +233,8 @@ fn is_from_session(source: &PublishSource, commit: &ObjectId) -> Result<bool> {
     Ok(history::sizes(&source.anchor_git, [commit])?.contains_key(commit))
 }
 
-/// Compares each commit on its input with its parents. No setting or attributes file hides or rewrites
-/// anything.
+/// Compares each commit on its input with its parents. No setting or attributes file hides or
+/// rewrites anything.
 fn plain_diff(git: &Git, options: &str) -> Result<Run> {
     let diff = git.command(&format!(
         "--literal-pathspecs -c core.bigFileThreshold={MAX_TEXT} diff-tree --stdin --root -r \

@@ -1,5 +1,5 @@
-//! One publish, from the request to the response. It holds the anchor's lock only to gather its source
-//! and to record its results.
+//! One publish, from the request to the response. It holds the anchor's lock only to gather its
+//! source and to record its results.
 
 use std::{fs::File, sync::Arc};
 

@@ -83,8 +83,8 @@ impl GitRemote {
         Ok(remote)
     }
 
-    /// Asks the remote, since tracking refs may be out of date either way. Objects may be fetched, but
-    /// no ref changes.
+    /// Asks the remote, since tracking refs may be out of date either way. Objects may be fetched,
+    /// but no ref changes.
     pub fn state(&self, branch: &str, job: &AnchorJob) -> Result<RemoteState> {
         let refs = self.list_refs(job)?;
         let git = self.network.local_git();

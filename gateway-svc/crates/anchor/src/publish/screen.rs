@@ -1,6 +1,6 @@
 //! Looking through the session's outgoing commits for what must not leave unasked: the user's
-//! uncommitted work, and secrets. Every commit counts, since a file that a later one removes is still
-//! in the history that is pushed.
+//! uncommitted work, and secrets. Every commit counts, since a file that a later one removes is
+//! still in the history that is pushed.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -109,7 +109,8 @@ fn size_of_blob(blob: &Blob, sizes: &HashMap<ObjectId, u64>) -> u64 {
     sizes.get(&blob.id).copied().unwrap_or(u64::MAX)
 }
 
-/// A file that an earlier commit has is either in the user's own history, or is judged at that commit.
+/// A file that an earlier commit has is either in the user's own history, or is judged at that
+/// commit.
 fn secret_reason(
     change: &CommittedChange,
     content: &ChangedContent<'_>,

@@ -1,4 +1,5 @@
-//! Signed copies of the session's commits, made in the user's repository with their signing settings.
+//! Signed copies of the session's commits, made in the user's repository with their signing
+//! settings.
 
 use std::borrow::Cow;
 
@@ -19,8 +20,8 @@ pub struct SignedHistory {
     pub copies: SignedCopies,
 }
 
-/// Signs the session's commits, and puts the copies under a ref of their own. Those of the `earlier`
-/// copies that still exist are used again.
+/// Signs the session's commits, and puts the copies under a ref of their own. Those of the
+/// `earlier` copies that still exist are used again.
 pub fn sign(
     source: &PublishSource,
     earlier: &SignedCopies,

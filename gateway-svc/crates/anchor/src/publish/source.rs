@@ -1,5 +1,5 @@
-//! All that a publish needs from the anchor. It is gathered first, so that checkpoints go on while a
-//! remote is slow.
+//! All that a publish needs from the anchor. It is gathered first, so that checkpoints go on while
+//! a remote is slow.
 
 use std::collections::BTreeMap;
 

@@ -27,8 +27,8 @@ impl<'a> SplitUrl<'a> {
     }
 }
 
-/// The text without the credentials of any URL in it. A user with no password stays, unless the URL is
-/// for HTTP, where that may be a token.
+/// The text without the credentials of any URL in it. A user with no password stays, unless the URL
+/// is for HTTP, where that may be a token.
 pub fn without_credentials(text: &str) -> String {
     text.split_inclusive(char::is_whitespace)
         .map(|word| strip_credentials(word).unwrap_or_else(|| word.into()))

@@ -1,9 +1,9 @@
 //! Recognising, in the session's commits, the work that the user had not committed when the session
 //! began.
 //!
-//! An agent's `git add -A` sweeps that work into its commits. A diff does not show it there, since it
-//! is part of the starting snapshot. It is recognised by its object id or, once the agent has edited or
-//! moved it, by its lines.
+//! An agent's `git add -A` sweeps that work into its commits. A diff does not show it there, since
+//! it is part of the starting snapshot. It is recognised by its object id or, once the agent has
+//! edited or moved it, by its lines.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -27,8 +27,8 @@ use crate::{
     store::{AnchorStore, Version},
 };
 
-/// How many bytes of text have their lines remembered. Further files are known only by their path and
-/// object id.
+/// How many bytes of text have their lines remembered. Further files are known only by their path
+/// and object id.
 const MAX_REMEMBERED_BYTES: u64 = 64 << 20;
 /// Fewer of a file's bytes than this, found in another file, may be chance.
 const MIN_TELLING_BYTES: usize = 32;
@@ -138,8 +138,8 @@ impl UsersWork {
             work.index_content(number, found, &mut reader)?;
         }
 
-        // The parent may have committed the user's work, whose lines are then not known here. So any
-        // change to one of its paths counts, a deletion too.
+        // The parent may have committed the user's work, whose lines are then not known here. So
+        // any change to one of its paths counts, a deletion too.
         for path in store
             .spec
             .inherited
@@ -201,8 +201,8 @@ impl UsersWork {
         added.extend(&now);
         added.retain(|line, _| !before.contains_key(line));
 
-        // A line that the user replaced says nothing if the agent replaces it too. The user's new lines
-        // do.
+        // A line that the user replaced says nothing if the agent replaces it too. The user's new
+        // lines do.
         let mut removed = if added.is_empty() {
             before.into_keys().collect()
         } else {

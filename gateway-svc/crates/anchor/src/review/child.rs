@@ -195,7 +195,8 @@ impl<'a> ChildHandover<'a> {
         };
         let committed: HashSet<&[u8]> = committed.iter().map(|change| &change.path[..]).collect();
 
-        // For a path that the child never committed, the change starts from the parent's working file.
+        // For a path that the child never committed, the change starts from the parent's working
+        // file.
         let mut changes: Vec<_> = self.work.changes().collect();
         changes.retain(|change| {
             !committed.contains(change.path) && !self.repos.is_in_submodule(change.path)

@@ -29,7 +29,8 @@ pub fn users_commits(store: &AnchorStore, top: &Repo) -> Vec<ObjectId> {
     }
 }
 
-/// What a child session must know of the user's checkout, since it starts from this session's commits.
+/// What a child session must know of the user's checkout, since it starts from this session's
+/// commits.
 pub fn inheritance(store: &AnchorStore, repos: &Repos) -> Result<Option<InheritedCheckout>> {
     if let Some(inherited) = &store.spec.inherited {
         return Ok(Some(inherited.clone()));

@@ -101,7 +101,8 @@ impl UnkeptSearch<'_> {
         }
     }
 
-    /// Looks for checkpoints that the workspace has turned away from, and whose work is nowhere else.
+    /// Looks for checkpoints that the workspace has turned away from, and whose work is nowhere
+    /// else.
     fn check_left_behind(&mut self, job: &AnchorJob) -> Result<()> {
         let state = self.store.state();
         let mut ids = Vec::new();
@@ -174,7 +175,8 @@ impl UnkeptSearch<'_> {
         Ok(false)
     }
 
-    /// Whether the user has been given a version's files, or has merged a commit that holds them all.
+    /// Whether the user has been given a version's files, or has merged a commit that holds them
+    /// all.
     fn are_files_kept(&self, version: &Version) -> Result<bool> {
         if self.store.has_given_to_user(version.manifest.content()) {
             return Ok(true);

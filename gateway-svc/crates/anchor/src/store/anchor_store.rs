@@ -1,8 +1,8 @@
 //! An anchor's stored state, and the content of its versions.
 //!
 //! A chunk is in the content file or, for a file that was unchanged at the start, in the starting
-//! pack of its repository. A chunk that the content file has lost to damage is stored again from the
-//! working files.
+//! pack of its repository. A chunk that the content file has lost to damage is stored again from
+//! the working files.
 
 use std::{
     collections::HashSet,
@@ -127,8 +127,8 @@ impl AnchorStore {
         Ok(())
     }
 
-    /// Stores a state and a change to the checkpoints in one transaction, once the content that they
-    /// name is durable. `name` names the transaction for failpoints.
+    /// Stores a state and a change to the checkpoints in one transaction, once the content that
+    /// they name is durable. `name` names the transaction for failpoints.
     pub fn commit(
         &mut self,
         name: &'static str,
@@ -177,8 +177,8 @@ impl AnchorStore {
         self.content.has(chunk) || self.packed_chunks().iter().any(|pack| pack.has(chunk))
     }
 
-    /// Like [`Self::has_chunk`], but reads the chunk. The content file forgets one that is damaged, so
-    /// that it can be stored again.
+    /// Like [`Self::has_chunk`], but reads the chunk. The content file forgets one that is damaged,
+    /// so that it can be stored again.
     pub fn has_intact_chunk(&self, chunk: &Piece) -> bool {
         let stored = [&self.content as &dyn Source, self.packed_chunks()];
         stored.read(chunk).is_ok_and(|data| data.is_some())

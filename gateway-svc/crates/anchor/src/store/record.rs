@@ -1,8 +1,8 @@
 //! What SQLite holds for an anchor, as protobuf messages. Their tags and types are a released
 //! format: fields may be added, and never changed.
 //!
-//! A field that is said to be a manifest holds only the list of that manifest's chunks, which are in
-//! the content file. A git id is hexadecimal text here, and is empty where there is none.
+//! A field that is said to be a manifest holds only the list of that manifest's chunks, which are
+//! in the content file. A git id is hexadecimal text here, and is empty where there is none.
 
 use std::collections::BTreeMap;
 
@@ -139,8 +139,8 @@ pub struct AnchorState {
     /// Set while the tree is being changed from the baseline to this version.
     #[prost(message, optional, tag = 2)]
     pub adopting: Option<VersionRecord>,
-    /// Rises when the baseline changes other than by adopting a box's work. Only a box that was sent
-    /// the present revision has its work adopted.
+    /// Rises when the baseline changes other than by adopting a box's work. Only a box that was
+    /// sent the present revision has its work adopted.
     #[prost(uint64, tag = 3)]
     pub baseline_revision: u64,
     /// A copy of the newest row of `checkpoints`.
@@ -187,8 +187,9 @@ pub struct AnchorState {
     /// The manifest of the paths that set-up removed on the latest box.
     #[prost(bytes = "bytes", tag = 30)]
     pub set_up_removed: Bytes,
-    /// The manifest of the files that set-up wrote on earlier boxes, and that nobody had changed when
-    /// the latest set-up ended. They are not the session's own work, so set-up may replace them.
+    /// The manifest of the files that set-up wrote on earlier boxes, and that nobody had changed
+    /// when the latest set-up ended. They are not the session's own work, so set-up may replace
+    /// them.
     #[prost(bytes = "bytes", tag = 19)]
     pub earlier_set_up_output: Bytes,
 
@@ -226,13 +227,14 @@ pub struct AnchorState {
     /// The line conflicts that the user has been told of, by the hash of the session's edit.
     #[prost(btree_map = "fixed64, message", tag = 26)]
     pub reported_conflicts: BTreeMap<u64, ReportedConflict>,
-    /// What the user had checked out when they were told: a branch, or else a commit. It is empty for
-    /// a plain folder.
+    /// What the user had checked out when they were told: a branch, or else a commit. It is empty
+    /// for a plain folder.
     #[prost(string, tag = 27)]
     pub reported_on: String,
 }
 
-/// What the user had in a place where their lines conflict with the session's, when first told of it.
+/// What the user had in a place where their lines conflict with the session's, when first told of
+/// it.
 #[derive(Clone, PartialEq, Message)]
 pub struct ReportedConflict {
     /// The hashes of their first lines there.
@@ -286,8 +288,8 @@ pub struct Divergence {
     /// Why it was not adopted, as a sentence for the user.
     #[prost(string, tag = 2)]
     pub reason: String,
-    /// Whether the session has gone on from the anchor's side. From then on, no later checkpoint of a
-    /// box stands in for the box's side.
+    /// Whether the session has gone on from the anchor's side. From then on, no later checkpoint of
+    /// a box stands in for the box's side.
     #[prost(bool, tag = 3)]
     pub is_overtaken: bool,
     /// The id of the checkpoint with the anchor's side, while a restore has put something else into

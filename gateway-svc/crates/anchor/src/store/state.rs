@@ -18,8 +18,8 @@ const MAX_GIVEN_NOTICES: usize = 100;
 const MAX_LEFT_BEHIND: usize = 100;
 
 impl AnchorState {
-    /// Adds a checkpoint, here and to `update`, unless the latest has the same version. Gives the id
-    /// of the checkpoint that has the version.
+    /// Adds a checkpoint, here and to `update`, unless the latest has the same version. Gives the
+    /// id of the checkpoint that has the version.
     pub fn add_checkpoint(
         &mut self,
         version: VersionRecord,
@@ -73,8 +73,8 @@ impl AnchorState {
         is_new
     }
 
-    /// Whether this machine has restarted since the tree was written, so that the disk may have lost
-    /// some of it.
+    /// Whether this machine has restarted since the tree was written, so that the disk may have
+    /// lost some of it.
     pub fn has_rebooted(&self) -> bool {
         self.written_in_boot != *BOOT
     }

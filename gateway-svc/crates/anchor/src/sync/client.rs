@@ -91,7 +91,8 @@ impl Remote {
         Ok(())
     }
 
-    /// Stores the wanted chunks. What arrives stays, so a repeat after a break asks only for the rest.
+    /// Stores the wanted chunks. What arrives stays, so a repeat after a break asks only for the
+    /// rest.
     pub(super) fn fetch(&self, content: &Store, wanted: &[Piece], job: &AnchorJob) -> Result<()> {
         if wanted.is_empty() {
             return Ok(());
@@ -160,7 +161,8 @@ fn queue_frame(
     job.advance(size)
 }
 
-/// What a list of chunks costs to store: their bytes, and twice the list, so that empty chunks count.
+/// What a list of chunks costs to store: their bytes, and twice the list, so that empty chunks
+/// count.
 fn weight(chunk_list: &[u8]) -> u64 {
     Content(chunk_list).size() + 2 * chunk_list.len() as u64
 }

@@ -113,8 +113,8 @@ impl<'a> WorkCollector<'a> {
         }
     }
 
-    /// Archives the refused files, and takes each repository's objects. Gives `None` if the box must
-    /// be asked again, for a pack without side refs.
+    /// Archives the refused files, and takes each repository's objects. Gives `None` if the box
+    /// must be asked again, for a pack without side refs.
     fn receive(
         &mut self,
         staged: &StagedWork,

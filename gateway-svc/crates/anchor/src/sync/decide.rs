@@ -1,8 +1,9 @@
 //! Adopt, diverge or hold: what becomes of a box's work, and of the box. Nothing here does any I/O.
 //!
 //! The work is *adopted* when it can replace the anchor's files without losing anything. Otherwise
-//! the two sides *diverge*: the work is kept as a checkpoint, and the anchor stays as it is until the
-//! user chooses. Either way the box is *held*, and not released, if some of its work is only there.
+//! the two sides *diverge*: the work is kept as a checkpoint, and the anchor stays as it is until
+//! the user chooses. Either way the box is *held*, and not released, if some of its work is only
+//! there.
 
 use outrigger_workspace::{Change, Item, Manifest, path};
 
@@ -95,8 +96,8 @@ impl Adoption {
         version: VersionRecord,
         box_boot: &str,
     ) -> Vec<u64> {
-        // A box's later work stands in for its earlier work, unless the session has gone on from the
-        // anchor's side meanwhile.
+        // A box's later work stands in for its earlier work, unless the session has gone on from
+        // the anchor's side meanwhile.
         state.divergence.take_if(|earlier| !earlier.is_overtaken);
 
         match self {
@@ -163,7 +164,8 @@ impl BoxWorkFacts<'_> {
         }
     }
 
-    /// Names the files that someone has edited in the anchor, and those that the box has changed too.
+    /// Names the files that someone has edited in the anchor, and those that the box has changed
+    /// too.
     fn describe_anchor_edits(&self) -> Option<String> {
         let changes = self
             .baseline

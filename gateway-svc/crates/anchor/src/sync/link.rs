@@ -13,8 +13,8 @@ const TABLE_BYTES_PER_FILE: u64 = 512;
 const MIN_TABLE_BYTES: u64 = 16 << 20;
 /// A box lists files and folders up to the limit each, and may still have as many from before.
 const ROWS_PER_FILE: u64 = 4;
-/// From the second attempt on, a box copies changing files aside. So more attempts are needed only if
-/// other files keep changing.
+/// From the second attempt on, a box copies changing files aside. So more attempts are needed only
+/// if other files keep changing.
 const MAX_ATTEMPTS: usize = 6;
 
 /// What sending and collecting share. Every wait for the box lets go of the anchor's lock.
@@ -40,8 +40,8 @@ impl<'a> BoxSync<'a> {
         }
     }
 
-    /// Names the session and the revision of its baseline. A box stores the lineage that it is sent,
-    /// and reports it back with its work.
+    /// Names the session and the revision of its baseline. A box stores the lineage that it is
+    /// sent, and reports it back with its work.
     pub(super) fn lineage(&self) -> String {
         let store = &self.anchor.store;
         format!("{}.{}", store.home.session, store.state().baseline_revision)
@@ -61,8 +61,8 @@ impl<'a> BoxSync<'a> {
         })
     }
 
-    /// Fetches what is new of a box's manifest and of these indexes. Gives the manifest, whose paths
-    /// are unchecked as yet.
+    /// Fetches what is new of a box's manifest and of these indexes. Gives the manifest, whose
+    /// paths are unchecked as yet.
     pub(super) fn fetch_tables(
         &mut self,
         manifest: &Bytes,

@@ -20,9 +20,11 @@ struct SessionEdits<'a> {
     folders: HashSet<&'a [u8]>,
 }
 
-/// The session's files, with each of set-up's changes that does not clash with one of the session's.
+/// The session's files, with each of set-up's changes that does not clash with one of the
+/// session's.
 ///
-/// Only the box has the content that set-up wrote, so a file that is no longer `on_box` is left out.
+/// Only the box has the content that set-up wrote, so a file that is no longer `on_box` is left
+/// out.
 pub fn overlay(set_up: &SetUpChanges<'_>, session: &Manifest, on_box: &Manifest) -> Manifest {
     let edits = SessionEdits::new(set_up.before, session);
     let mut taken = Vec::new();

@@ -29,8 +29,8 @@ pub struct GitPayload {
 }
 
 impl GitPayload {
-    /// Adds what one of the box's repositories needs to reach the version, and gives the update that
-    /// names it. `None` if the repository is there already.
+    /// Adds what one of the box's repositories needs to reach the version, and gives the update
+    /// that names it. `None` if the repository is there already.
     pub fn add_update(
         &mut self,
         store: &AnchorStore,

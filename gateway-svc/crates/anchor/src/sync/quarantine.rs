@@ -1,7 +1,7 @@
 //! Taking in what a box sends besides working files: commits, an index and LFS objects.
 //!
-//! A pack stays in a folder of its own until git has checked every object in it. Only commit ids are
-//! taken from a box, never the names of refs. What fails a check is archived.
+//! A pack stays in a folder of its own until git has checked every object in it. Only commit ids
+//! are taken from a box, never the names of refs. What fails a check is archived.
 
 use std::{fs, path::Path};
 

@@ -1,4 +1,5 @@
-//! Making a box equal to the anchor. It takes two round trips when the box is empty or already equal.
+//! Making a box equal to the anchor. It takes two round trips when the box is empty or already
+//! equal.
 
 use outrigger_protocol::workspace::{Plan, ScanRequest, ScanResponse};
 use outrigger_workspace::{Manifest, Source, frame};
@@ -42,7 +43,8 @@ impl<'a> WorkspaceSender<'a> {
         Ok(sent)
     }
 
-    /// Sends the baseline, and leaves it as it is: another box still owns the work, and builds on it.
+    /// Sends the baseline, and leaves it as it is: another box still owns the work, and builds on
+    /// it.
     pub fn send_ahead(mut self, box_changes: BoxChanges) -> Result<Sent> {
         let store = &self.sync.anchor.store;
         let baseline = store.load_version(&store.state().baseline)?;

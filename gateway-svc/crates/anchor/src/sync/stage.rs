@@ -96,8 +96,8 @@ fn list_box(sync: &mut BoxSync<'_>, mut request: ScanRequest) -> Result<BoxListi
         return Ok(listing);
     }
 
-    // The box did not know the baseline's paths, so it may have passed over some that are ignored by
-    // now. They would look deleted.
+    // The box did not know the baseline's paths, so it may have passed over some that are ignored
+    // by now. They would look deleted.
     let changes = store.baseline().manifest.changes(&listing.manifest);
     let missing = changes.filter(|change| change.to.is_none());
     request.track = missing.map(|change| change.path.to_vec().into()).collect();
@@ -117,7 +117,8 @@ fn scan_and_fetch_tables(sync: &mut BoxSync<'_>, request: ScanRequest) -> Result
     Ok(BoxListing { report, manifest })
 }
 
-/// Replaces the report of each repository whose attachments do not fit with a report of that problem.
+/// Replaces the report of each repository whose attachments do not fit with a report of that
+/// problem.
 fn bound_attachments(reports: &mut [RepositoryReport], quota: Quota) -> Result<()> {
     let mut arriving = 0;
     for report in reports {
