@@ -1,4 +1,5 @@
-//! The numbers that count up within one session. Each has its own type, so that none can stand in for another.
+//! The numbers that count up within one session. Each has its own type, so that none can stand in
+//! for another.
 
 use std::fmt;
 
@@ -47,12 +48,14 @@ macro_rules! counter {
 }
 
 counter! {
-    /// Rises whenever the loop that may write a session changes. A write from an older epoch is refused.
+    /// Rises whenever the loop that may write a session changes. A write from an older epoch is
+    /// refused.
     Epoch
 }
 
 counter! {
-    /// Rises with every move of a session. It tells the steps of one move from those of an earlier one.
+    /// Rises with every move of a session. It tells the steps of one move from those of an
+    /// earlier one.
     Generation
 }
 

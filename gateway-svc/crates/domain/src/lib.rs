@@ -1,4 +1,12 @@
 //! The pure state machines and the values they work on. Nothing here does I/O or reads a clock.
+//!
+//! - [`session`]: a session's state, and every transition of it.
+//! - [`placement`]: who owns a session, and the steps of a move.
+//! - [`entry`]: what a transcript is made of.
+//! - [`environment`]: the life of a box, and [`lifetime`]: when a session gives its box up.
+//! - [`audit`]: the record of what crossed a boundary.
+//!
+//! How sessions are stored is the store's business, so a field here can be renamed freely.
 
 pub mod audit;
 mod counter;
@@ -38,8 +46,10 @@ macro_rules! words {
 /// Why a transition did not happen. Nothing was changed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refused {
+    /// The request comes from an earlier epoch or run, or from a loop that is not the owner.
     #[error("fenced: this loop no longer owns the run")]
     Fenced,
+    /// The request's scope is not that of the session which its credential is for.
     #[error("the request names another session")]
     OtherSession,
     /// The request is wrong in any state.

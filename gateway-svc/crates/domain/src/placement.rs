@@ -1,13 +1,23 @@
 //! Who owns a session, and the one procedure by which that changes.
 //!
-//! At most one caller may write at any time, and the epoch rises whenever that caller changes.
+//! At most one loop may write at any time, and the epoch rises whenever that loop changes.
+//!
+//! This file has [`Placement`] and what can be asked of it. `moves` has the parts of a [`Move`], and
+//! `transition` has the [`Event`]s and what each does.
 
-use crate::{Epoch, Generation};
+mod moves;
+#[cfg(test)]
+mod tests;
+mod transition;
+
 use outrigger_protocol::ids::EnvironmentId;
-use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
-use super::Refused;
-use crate::words;
+pub use self::{
+    moves::{Destination, Move, MoveMode, Step},
+    transition::Event,
+};
+use crate::{Epoch, Generation};
 
 /// The public key that identifies one worker process.
 pub type WorkerKey = [u8; 32];
@@ -15,163 +25,119 @@ pub type WorkerKey = [u8; 32];
 /// A loop, as the Gateway has authenticated it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Caller {
+    /// The loop inside the Gateway's own process.
     Local,
+    /// The loop of a worker.
     Worker {
+        /// The box whose tunnel the request came through.
         environment: EnvironmentId,
+        /// Tells this worker from earlier and later ones on the same box.
         key: WorkerKey,
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Where a session runs, and any move that is under way.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
+    /// Stays the source of a move until that move's last step.
     pub owner: Owner,
-    /// Rises with every move.
+    /// The generation of the latest move, whether or not it was completed.
     pub generation: Generation,
     /// The generation of the last move that was completed.
     pub arrived: Generation,
+    /// The only epoch whose writes are accepted.
     pub epoch: Epoch,
-    /// The profile that the session runs on, or would wake on.
+    /// The profile that the session runs on, or would wake on. `None` on the Gateway.
     pub profile: Option<String>,
-    /// Why that profile's boxes are not isolated.
+    /// Why that profile's boxes are not isolated. `None` if they are.
     pub not_isolated: Option<String>,
-    /// The latest profile that it had. A move to the Gateway keeps it, for its budget and checkpoint policy.
+    /// The latest profile that the session had. A move to the Gateway keeps it, so that its budget
+    /// and checkpoint policy still apply.
     pub last_profile: Option<String>,
+    /// The move that is under way.
     pub moving: Option<Move>,
-    /// The box that the last move left in good order, so that it may stay warm.
+    /// The box that the last move left in good order, which may therefore stay warm.
     pub reusable: Option<EnvironmentId>,
     /// Why the last move failed.
     pub error: Option<String>,
-    /// Why the owner cannot be reached.
+    /// Why the owning box cannot be reached. No turn is admitted while this is set.
     pub unreachable: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+/// Where a session's loop runs and its workspace is changed.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Owner {
+    /// The Gateway runs the loop itself, in the anchor.
     Gateway,
+    /// A worker runs the loop on this box.
     Box(BoxAssignment),
+    /// The session has no box at present. The next message gets it one.
     Nobody,
 }
 
-/// A box, as held by one session.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A session's hold on a box.
+#[derive(Clone, Debug, PartialEq)]
 pub struct BoxAssignment {
+    /// The Gateway's record of the box.
     pub environment: EnvironmentId,
+    /// The name of the profile that the box was made from.
     pub profile: String,
-    /// Taken by a hosting command, which owes its release.
-    #[serde(rename = "hosted")]
+    /// Whether an embedded Gateway took the box, and so must release it before exiting.
     pub is_embedded: bool,
+    /// The latest worker that has said hello on the box.
     pub worker: Option<Worker>,
+    /// Why the box is not isolated. `None` if it is.
     pub not_isolated: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One worker process, as it introduced itself.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Worker {
+    /// A restarted worker has a new key.
     pub key: WorkerKey,
+    /// The hash of the program that it runs.
     pub bundle_hash: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Move {
-    pub to: Destination,
-    /// The next step to do.
-    pub step: Step,
-    /// The destination's box, once there is one.
-    #[serde(rename = "seat")]
-    pub assignment: Option<BoxAssignment>,
-    #[serde(rename = "manner")]
-    pub mode: MoveMode,
-    /// A hosting command is leasing the box. It is stored before the box is claimed, and so before there is an assignment.
-    #[serde(default, rename = "hosted")]
-    pub is_embedded: bool,
+/// A placement summed up in one word. It is derived, by [`Placement::state`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum PlacementState {
+    /// The Gateway is the owner.
+    Local,
+    /// A move waits for a box.
+    Requested,
+    /// A move's box is being made ready.
+    Provisioning,
+    /// The workspace is being sent to that box.
+    Syncing,
+    /// That box's worker is starting, or a session with no owner is about to get one.
+    Starting,
+    /// A box is the owner.
+    Active,
+    /// A move is bringing the source's loop to a stop.
+    Draining,
+    /// A move is carrying the source's last changes to the destination.
+    Reconciling,
+    /// The session has given up its box.
+    Reclaimed,
+    /// The session has no owner, and its last try at getting one failed.
+    Failed,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Destination {
-    Gateway,
-    Profile(String),
-    /// Collect the work and give the box up. The next message gets a new one.
-    Release,
-}
-
-words! {
-    pub enum MoveMode {
-        Orderly = "orderly",
-        /// The source's time is up, so it is not kept warm.
-        Expiring = "expiring",
-        /// Go on even if the source's work cannot be collected.
-        Forced = "forced",
+impl PlacementState {
+    /// The state's name in the control API and the worker protocol.
+    pub fn word(self) -> &'static str {
+        self.into()
     }
-}
-
-words! {
-    /// The first four prepare the destination while the source works on. The other eight are the barrier.
-    pub enum Step {
-        Request = "request",
-        Provision = "provision",
-        Sync = "sync",
-        Start = "start",
-        StopAdmission = "stop_admission",
-        Drain = "drain",
-        Revoke = "revoke",
-        Flush = "flush",
-        EndProcesses = "end_processes",
-        Fence = "fence",
-        Reconcile = "reconcile",
-        Activate = "activate",
-    }
-}
-
-words! {
-    pub enum PlacementState {
-        Local = "local",
-        Requested = "requested",
-        Provisioning = "provisioning",
-        Syncing = "syncing",
-        Starting = "starting",
-        Active = "active",
-        Draining = "draining",
-        Reconciling = "reconciling",
-        Reclaimed = "reclaimed",
-        Failed = "failed",
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Event {
-    /// Starts a move, joins one to the same place, or replaces one to another.
-    Request { to: Destination, mode: MoveMode },
-    /// Completes `Step::Request`.
-    Leased {
-        generation: Generation,
-        assignment: BoxAssignment,
-    },
-    /// Completes any other step.
-    Done { generation: Generation, step: Step },
-    /// Gives the move up. The source goes on, under a new epoch if it had been fenced.
-    Abort {
-        generation: Generation,
-        error: Option<String>,
-    },
-    /// A worker has said hello on one of the session's boxes.
-    Greeted {
-        environment: EnvironmentId,
-        worker: Worker,
-    },
-    /// The owner's loop starts over.
-    Restart,
-    /// One of the session's boxes is proven gone.
-    Lost { environment: EnvironmentId },
 }
 
 impl Placement {
-    /// A new session's placement: on the Gateway, or waiting for its first box.
+    /// A new session's placement: waiting for its first box of a profile, or with `None` on the Gateway.
     pub fn new(profile: Option<String>) -> Self {
-        let owner = if profile.is_some() {
-            Owner::Nobody
-        } else {
-            Owner::Gateway
+        let owner = match profile {
+            Some(_) => Owner::Nobody,
+            None => Owner::Gateway,
         };
         Self {
             owner,
@@ -188,6 +154,7 @@ impl Placement {
         }
     }
 
+    /// Sums up the owner and the move in one word.
     pub fn state(&self) -> PlacementState {
         match (self.step(), &self.owner) {
             (Some(Step::Request), _) => PlacementState::Requested,
@@ -203,41 +170,47 @@ impl Placement {
         }
     }
 
+    /// The next step of the move, if one is under way.
     pub fn step(&self) -> Option<Step> {
         self.moving.as_ref().map(|moving| moving.step)
     }
 
     /// Whether a move has stopped admitting turns.
     pub fn in_barrier(&self) -> bool {
-        self.step() > Some(Step::StopAdmission)
+        self.has_completed(Step::StopAdmission)
     }
 
+    /// Whether a move has taken the right to write from its source, and not yet given it to anyone.
     pub fn fenced(&self) -> bool {
-        self.step() > Some(Step::Fence)
+        self.has_completed(Step::Fence)
     }
 
+    /// Whether there is a loop that a turn can be given to now.
     pub fn admits_turns(&self) -> bool {
         self.writer().is_some() && !self.in_barrier() && self.unreachable.is_none()
     }
 
     /// The one loop that may write now.
     pub fn writer(&self) -> Option<Caller> {
+        if self.fenced() {
+            return None;
+        }
         match &self.owner {
-            _ if self.fenced() => None,
             Owner::Gateway => Some(Caller::Local),
             Owner::Box(assignment) => assignment.caller(),
             Owner::Nobody => None,
         }
     }
 
+    /// The box that owns the session, if one does.
     pub fn assignment(&self) -> Option<&BoxAssignment> {
-        if let Owner::Box(assignment) = &self.owner {
-            Some(assignment)
-        } else {
-            None
+        match &self.owner {
+            Owner::Box(assignment) => Some(assignment),
+            Owner::Gateway | Owner::Nobody => None,
         }
     }
 
+    /// The box that the session is moving to, once it has been claimed.
     pub fn next_assignment(&self) -> Option<&BoxAssignment> {
         self.moving.as_ref()?.assignment.as_ref()
     }
@@ -247,7 +220,7 @@ impl Placement {
         self.assignment().into_iter().chain(self.next_assignment())
     }
 
-    /// Whether the session has or is claiming a box, and hosting commands took every one.
+    /// Whether the session has or is claiming a box, and embedded Gateways took every one.
     pub fn has_only_hosted_boxes(&self) -> bool {
         if self.assignments().next().is_none() {
             return self
@@ -258,241 +231,28 @@ impl Placement {
         self.assignments().all(|assignment| assignment.is_embedded)
     }
 
-    pub fn next(&self, event: Event) -> Result<Self, Refused> {
-        let mut next = self.clone();
-        match event {
-            Event::Request { to, mode } => next.request(to, mode),
-            Event::Leased {
-                generation,
-                assignment,
-            } => {
-                let moving = next
-                    .current(generation)
-                    .filter(|moving| moving.step == Step::Request)
-                    .ok_or_else(stale)?;
-                moving.assignment = Some(assignment);
-                moving.step = Step::Provision;
-            }
-            Event::Done { generation, step } => next.complete(generation, step)?,
-            Event::Abort { generation, error } => {
-                next.current(generation).ok_or_else(stale)?;
-                next.abort(error);
-            }
-            Event::Greeted {
-                environment,
-                worker,
-            } => {
-                next.assignment_on(environment)
-                    .ok_or(Refused::Fenced)?
-                    .worker = Some(worker);
-                if next.writer() != self.writer() {
-                    next.fence_loop();
-                }
-            }
-            Event::Restart => next.fence_loop(),
-            Event::Lost { environment } => next.lose(environment)?,
-        }
-        Ok(next)
-    }
-
-    /// Starts a new epoch, so that nothing more is taken from the loop that ran until now.
-    pub(crate) fn fence_loop(&mut self) {
-        self.epoch = self.epoch.next();
-    }
-
-    fn current(&mut self, generation: Generation) -> Option<&mut Move> {
-        self.moving
-            .as_mut()
-            .filter(|_| self.generation == generation)
-    }
-
-    fn assignment_on(&mut self, environment: EnvironmentId) -> Option<&mut BoxAssignment> {
-        let owner = if let Owner::Box(assignment) = &mut self.owner {
-            Some(assignment)
-        } else {
-            None
-        };
-        let next = self
-            .moving
-            .as_mut()
-            .and_then(|moving| moving.assignment.as_mut());
-        owner
-            .into_iter()
-            .chain(next)
-            .find(|assignment| assignment.environment == environment)
-    }
-
-    fn request(&mut self, to: Destination, mode: MoveMode) {
-        if let Some(moving) = self.moving.as_mut().filter(|moving| moving.to == to) {
-            moving.mode = moving.mode.max(mode);
-            return;
-        }
-        self.abort(None);
-        let there = match (&to, &self.owner) {
-            (Destination::Gateway, Owner::Gateway)
-            | (Destination::Release, Owner::Gateway | Owner::Nobody) => true,
-            (Destination::Profile(name), Owner::Box(assignment)) => {
-                *name == assignment.profile && mode == MoveMode::Orderly
-            }
-            _ => false,
-        };
-        if !there {
-            let step = if matches!(to, Destination::Profile(_)) {
-                Step::Request
-            } else {
-                self.first_barrier_step()
-            };
-            self.generation = self.generation.next();
-            self.moving = Some(Move {
-                to,
-                step,
-                assignment: None,
-                mode,
-                is_embedded: false,
-            });
-        }
-    }
-
-    /// With no source there is nothing to drain, fence or collect.
-    fn first_barrier_step(&self) -> Step {
-        if self.owner == Owner::Nobody {
-            Step::Activate
-        } else {
-            Step::StopAdmission
-        }
-    }
-
-    fn complete(&mut self, generation: Generation, step: Step) -> Result<(), Refused> {
-        let barrier = self.first_barrier_step();
-        let moving = self
-            .current(generation)
-            .filter(|moving| moving.step == step)
-            .ok_or_else(stale)?;
-        moving.step = match step {
-            Step::Request => return Err(stale()),
-            Step::Provision => Step::Sync,
-            Step::Sync => Step::Start,
-            Step::Start
-                if moving
-                    .assignment
-                    .as_ref()
-                    .and_then(BoxAssignment::caller)
-                    .is_none() =>
-            {
-                return Err(stale());
-            }
-            Step::Start => barrier,
-            Step::StopAdmission => Step::Drain,
-            Step::Drain => Step::Revoke,
-            Step::Revoke => Step::Flush,
-            Step::Flush => Step::EndProcesses,
-            Step::EndProcesses => Step::Fence,
-            Step::Fence => Step::Reconcile,
-            Step::Reconcile | Step::Activate => Step::Activate,
-        };
-        if matches!(step, Step::Fence | Step::Activate) {
-            self.fence_loop();
-        }
-        if let Some(moving) = self.moving.take_if(|_| step == Step::Activate) {
-            self.activate(moving);
-        }
-        Ok(())
-    }
-
-    fn activate(&mut self, moving: Move) {
-        let warm = moving.mode == MoveMode::Orderly && moving.to != Destination::Release;
-        self.reusable = self
-            .assignment()
-            .filter(|_| warm)
-            .map(|assignment| assignment.environment);
-        self.arrived = self.generation;
-        self.unreachable = None;
-        match (moving.assignment, moving.to) {
-            (Some(assignment), _) => {
-                self.profile = Some(assignment.profile.clone());
-                self.not_isolated = assignment.not_isolated.clone();
-                self.last_profile.clone_from(&self.profile);
-                self.owner = Owner::Box(assignment);
-            }
-            (None, Destination::Gateway) => {
-                (self.profile, self.not_isolated, self.owner) = (None, None, Owner::Gateway)
-            }
-            (None, Destination::Release | Destination::Profile(_)) => self.owner = Owner::Nobody,
-        }
-    }
-
-    fn abort(&mut self, error: Option<String>) {
-        if self.fenced() {
-            self.fence_loop();
-        }
-        self.moving = None;
-        self.error = error;
-    }
-
-    fn lose(&mut self, environment: EnvironmentId) -> Result<(), Refused> {
-        if self
-            .next_assignment()
-            .is_some_and(|assignment| assignment.environment == environment)
-        {
-            self.abort(Some(
-                "the new box went away before the session reached it; try again".into(),
-            ));
-        } else if self
-            .assignment()
-            .is_some_and(|assignment| assignment.environment == environment)
-        {
-            self.owner = Owner::Nobody;
-            self.unreachable = None;
-            self.fence_loop();
-            // A destination that was filled ahead of time is filled again, from the last checkpoint.
-            if let Some(moving) = self
-                .moving
-                .as_mut()
-                .filter(|moving| moving.step > Step::Sync)
-            {
-                moving.step = if moving.assignment.is_some() {
-                    Step::Sync
-                } else {
-                    Step::Activate
-                };
-            }
-        } else {
-            return Err(stale());
-        }
-        Ok(())
+    fn has_completed(&self, step: Step) -> bool {
+        self.step().is_some_and(|next| next > step)
     }
 }
 
 impl BoxAssignment {
+    /// The box's loop. `None` until a worker has said hello.
     pub fn caller(&self) -> Option<Caller> {
+        let worker = self.worker.as_ref()?;
         Some(Caller::Worker {
             environment: self.environment,
-            key: self.worker.as_ref()?.key,
+            key: worker.key,
         })
     }
 }
 
 impl Caller {
+    /// The box that the loop runs on. `None` for the Gateway's own loop.
     pub fn environment(self) -> Option<EnvironmentId> {
-        if let Self::Worker { environment, .. } = self {
-            Some(environment)
-        } else {
-            None
-        }
-    }
-}
-
-impl Destination {
-    /// The word that operators use for it.
-    pub fn name(&self) -> &str {
         match self {
-            Self::Gateway => "local",
-            Self::Profile(name) => name,
-            Self::Release => "release",
+            Self::Worker { environment, .. } => Some(environment),
+            Self::Local => None,
         }
     }
-}
-
-fn stale() -> Refused {
-    Refused::NotNow("the placement has moved on".into())
 }

@@ -1,45 +1,66 @@
-//! Asking the operator before a call acts. An approval covers one call, and ends with its run, or with a move.
-
-use serde::{Deserialize, Serialize};
+//! Asking the operator before a tool call acts.
+//!
+//! An approval covers one call. It ends with its run, or when a move stops admitting turns.
 
 use super::{Draft, Scope, SessionState};
 use crate::{Refused, placement::Caller};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A question to the operator about one tool call.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Approval {
-    /// Never used twice in a session, so an answer cannot land on a later question.
+    /// Never used twice in a session, so that an answer cannot land on a later question.
     pub id: u64,
+    /// The open call that waits for the answer.
     pub call_id: String,
+    /// The name of that call's tool.
     pub tool: String,
+    /// What the call would do, as the operator is shown it.
     pub summary: String,
+    /// `None` until the operator answers.
     pub decision: Option<Decision>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+/// What came of asking for approval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
+    /// The call may run.
     Approved,
+    /// The operator said no.
     Denied,
     /// The turn was cancelled or moved first.
     Withdrawn,
 }
 
 impl SessionState {
+    /// The approval that waits for the operator's answer, if one does.
     pub fn pending_approval(&self) -> Option<&Approval> {
-        let approval = self.turn.as_ref()?.approval.as_ref()?;
-        self.decision(approval.id).is_none().then_some(approval)
+        self.approval()
+            .filter(|approval| self.decision(approval.id).is_none())
     }
 
     /// The answer to an approval, or `None` while it is awaited.
     pub fn decision(&self, id: u64) -> Option<Decision> {
-        let approval = self
-            .turn
-            .as_ref()
-            .and_then(|turn| turn.approval.as_ref())
-            .filter(|approval| approval.id == id);
-        match approval {
-            Some(approval) if !self.placement.in_barrier() => approval.decision,
+        match self.approval() {
+            Some(approval) if approval.id == id && !self.placement.in_barrier() => {
+                approval.decision
+            }
             _ => Some(Decision::Withdrawn),
+        }
+    }
+
+    fn approval(&self) -> Option<&Approval> {
+        self.turn.as_ref()?.approval.as_ref()
+    }
+
+    /// Whether this answer is for the pending approval, or repeats the one that was just given.
+    fn accepts_decision(&self, id: Option<u64>, decision: Decision) -> bool {
+        let Some(approval) = self.approval() else {
+            return false;
+        };
+        let is_pending = self.pending_approval().is_some();
+        match id {
+            None => is_pending,
+            Some(id) => id == approval.id && (is_pending || approval.decision == Some(decision)),
         }
     }
 }
@@ -53,13 +74,15 @@ impl Draft {
         call_id: &str,
         summary: String,
     ) -> Result<u64, Refused> {
-        let id = self.state.version + 1;
         let turn = self.state.turn_of(caller, scope)?;
-        let call = turn
-            .open
-            .iter()
-            .find(|call| call.id == call_id && turn.cancel_through.is_none());
+        if turn.is_cancelling() {
+            return Err(Refused::Fenced);
+        }
+        let call = turn.open.iter().find(|call| call.id == call_id);
         let tool = call.ok_or(Refused::Fenced)?.tool.clone();
+
+        // The id is the version that this change will have, which no other change has.
+        let id = self.state.version + 1;
         let turn = self.turn_mut()?;
         turn.approval = Some(Approval {
             id,
@@ -73,33 +96,30 @@ impl Draft {
         Ok(id)
     }
 
-    /// Answers the pending approval, which must be `id` if that is given.
+    /// Answers the pending approval, which must be `id` if that is given. With an `id` it is safe to
+    /// repeat.
     pub fn decide(&mut self, id: Option<u64>, decision: Decision) -> Result<Approval, Refused> {
-        let pending = self.state.pending_approval().map(|approval| approval.id);
-        let approval = self
-            .state
-            .turn
-            .as_mut()
-            .and_then(|turn| turn.approval.as_mut())
-            .filter(|approval| {
-                let repeat = id == Some(approval.id) && approval.decision == Some(decision);
-                repeat || pending.is_some() && id.is_none_or(|id| id == approval.id)
-            });
-        let which = if id.is_some() {
-            "that approval is no longer"
-        } else {
-            "no approval is"
-        };
-        let approval =
-            approval.ok_or_else(|| Refused::NotNow(format!("{which} pending in this session")))?;
+        if !self.state.accepts_decision(id, decision) {
+            return Err(not_pending(id));
+        }
+
+        let turn = self.turn_mut()?;
+        let approval = turn.approval.as_mut().ok_or_else(|| not_pending(id))?;
         approval.decision = Some(decision);
         let approval = approval.clone();
         if decision == Decision::Approved {
-            self.turn_mut()?
-                .unapproved
-                .retain(|asked| *asked != approval.call_id);
+            turn.unapproved.retain(|asked| *asked != approval.call_id);
         }
+
         self.state.active_at = self.now;
         Ok(approval)
     }
+}
+
+fn not_pending(id: Option<u64>) -> Refused {
+    let message = match id {
+        Some(_) => "that approval is no longer pending in this session",
+        None => "no approval is pending in this session",
+    };
+    Refused::NotNow(message.into())
 }

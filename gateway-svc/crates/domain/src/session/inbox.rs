@@ -1,31 +1,37 @@
-//! What waits for the model: messages, which start turns, and notes, which do not.
+//! What waits for the model: messages, which start turns, and model notes, which do not.
 
 use std::sync::Arc;
 
 use outrigger_protocol::ids::SessionId;
 
 use super::Draft;
-use crate::{Refused, entry::Body};
+use crate::{
+    Refused,
+    entry::{Body, EntryId},
+};
 
-/// Notes that wait at once. A box that keeps failing repeats itself, so the oldest give way.
+/// The most notes that wait at once. A box that keeps failing adds more and more, so the oldest give way.
 const MAX_NOTES: usize = 32;
 
+/// Something for the model to answer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     /// Counts from 1 in each session.
     pub number: u64,
+    /// The sender's idempotency key, by which a repeat is recognised.
     pub key: Option<String>,
-    /// A user message, or a child's report as a note.
+    /// A user's message, or a child's report as a model note.
     pub body: Body,
 }
 
 impl Draft {
-    /// Takes in a message, and gives its number.
+    /// Takes in a message, and gives its number. Refused if the inbox is full.
     pub fn receive(&mut self, key: Option<String>, body: Body) -> Result<u64, Refused> {
-        let limit = self.rules.max_inbox;
+        let limit = self.limits.max_inbox;
         if self.state.inbox.len() >= limit {
             return Err(Refused::Limit(format!(
-                "{limit} messages already wait (limits.max_inbox); let the turn catch up, or cancel it"
+                "{limit} messages already wait (limits.max_inbox); let the turn catch up, or \
+                cancel it"
             )));
         }
         Ok(self.enqueue(key, body))
@@ -34,18 +40,46 @@ impl Draft {
     /// Takes in a child's report, unless that child has reported or been cancelled.
     pub fn receive_report(&mut self, child: SessionId, text: String) {
         if self.state.children.contains(&child) {
-            self.state.children.retain(|&awaited| awaited != child);
+            self.forget_child(child);
             self.enqueue(None, Body::ModelNote { text });
         }
     }
 
-    /// Tells the model something at its next call.
+    /// Tells the model something at its next call, unless the same note is waiting already.
     pub fn note(&mut self, text: impl Into<String>) {
-        let notes = &mut self.state.notes;
         let text = text.into();
-        if !notes.contains(&text) {
-            notes.push(text);
-            notes.drain(..notes.len().saturating_sub(MAX_NOTES));
+        let notes = &mut self.state.notes;
+        if notes.contains(&text) {
+            return;
+        }
+
+        notes.push(text);
+        let excess = notes.len().saturating_sub(MAX_NOTES);
+        notes.drain(..excess);
+    }
+
+    /// Moves the notes and all waiting messages into the transcript. No tool call may be open.
+    pub(super) fn deliver_all(&mut self) {
+        self.deliver(self.state.messages.sent);
+    }
+
+    /// Moves the notes, and the messages up to a number, into the transcript. No tool call may be open.
+    pub(super) fn deliver(&mut self, last_message: u64) {
+        for text in std::mem::take(&mut self.state.notes) {
+            self.append(Body::ModelNote { text });
+        }
+
+        let inbox = &mut self.state.inbox;
+        let count = inbox.partition_point(|message| message.number <= last_message);
+        let due: Vec<_> = inbox.drain(..count).collect();
+        for message in due {
+            let entry = self.append(message.body.clone());
+            self.state.messages.delivered = message.number;
+            if let Some(turn) = &mut self.state.turn
+                && turn.prompt_entry == EntryId::NONE
+            {
+                turn.prompt_entry = entry;
+            }
         }
     }
 
@@ -53,29 +87,13 @@ impl Draft {
         let state = &mut self.state;
         state.messages.sent += 1;
         state.active_at = self.now;
+        // The sender waits until its message is saved or this is set, so an old error must not stand.
         state.workspace.checkpoint_error = None;
-        let message = Arc::new(Message {
-            number: state.messages.sent,
-            key,
-            body,
-        });
+
+        let number = state.messages.sent;
+        let message = Arc::new(Message { number, key, body });
         state.inbox.push(message.clone());
         self.received.push(message);
-        state.messages.sent
-    }
-
-    /// Moves the notes, and the messages up to a number, into the transcript. No tool call may be open.
-    pub(super) fn deliver(&mut self, through: u64) {
-        for text in std::mem::take(&mut self.state.notes) {
-            self.append(Body::ModelNote { text });
-        }
-        let due = self
-            .state
-            .inbox
-            .partition_point(|message| message.number <= through);
-        for message in self.state.inbox.drain(..due).collect::<Vec<_>>() {
-            self.append(message.body.clone());
-            self.state.messages.delivered = message.number;
-        }
+        number
     }
 }

@@ -2,25 +2,30 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use outrigger_protocol::ids::EnvironmentId;
 
 use super::{Draft, SessionState, moves::NO_PROCESSES};
-use crate::{entry::Level, placement::Owner};
+use crate::{
+    Refused,
+    entry::Level,
+    placement::{Event, Owner},
+};
 
-/// A turn that has taken this many steps since it last lost a box is making progress, so its count starts again.
-/// One step would not do: a model looks around on the new box before it repeats the command that killed the last.
+/// A turn that has taken this many steps since it last lost a box is making progress, so its count of
+/// losses starts again. One step would not do: a model looks around on the new box before it repeats
+/// the command that killed the last one.
 const STEPS_THAT_END_A_ROW: u32 = 20;
-/// The wait for a new box after the second loss in a row. It doubles from there. The first loss has no wait.
+/// The wait for a new box after the second loss in a row. It doubles with each further loss.
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
-const MAY_HAVE_KILLED_IT: &str = "A command of this turn may have killed the box, for example by using up its \
-    memory or disk, or by removing the workspace.";
+const MAY_HAVE_KILLED_IT: &str = "A command of this turn may have killed the box, for example by \
+    using up its memory or disk, or by removing the workspace.";
 
 /// The boxes that one turn has lost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Losses {
-    /// Boxes that died in a row. One that the user gave up does not count.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BoxLosses {
+    /// How many boxes have died in a row. One that the user gave up does not count.
     pub in_a_row: u32,
     /// The steps that the turn had taken when it last lost a box.
     pub at_step: u32,
@@ -32,15 +37,15 @@ impl SessionState {
         self.messages.lost > 0 && self.messages.lost == self.messages.sent
     }
 
-    /// How long to wait before leasing a box in place of one that the turn has lost.
+    /// How long to wait before leasing a box in place of one that the turn has lost. The first loss
+    /// has no wait.
     pub fn wait_before_next_box(&self) -> Duration {
-        let lost = self.turn.as_ref().map_or(0, |turn| turn.losses.in_a_row);
-        if lost < 2 || self.placement.owner != Owner::Nobody {
+        let losses = self.turn.as_ref().map_or(0, |turn| turn.losses.in_a_row);
+        if losses < 2 || self.placement.owner != Owner::Nobody {
             return Duration::ZERO;
         }
-        FIRST_WAIT
-            .saturating_mul(2_u32.saturating_pow(lost - 2))
-            .min(LONGEST_WAIT)
+        let factor = 2_u32.saturating_pow(losses - 2);
+        FIRST_WAIT.saturating_mul(factor).min(LONGEST_WAIT)
     }
 
     /// Whether the owner may hold changes that no checkpoint has.
@@ -52,50 +57,74 @@ impl SessionState {
 }
 
 impl Draft {
-    /// Tells the user and the model that the session goes on from its last checkpoint.
+    /// Writes off what only the owning box had, and tells the user and the model that the session
+    /// goes on from its last checkpoint. `cause` is one or more full sentences.
     pub fn lose(&mut self, cause: &str) {
-        let work = if self.state.has_unsaved_work() {
+        let extent = if self.state.has_unsaved_work() {
             "Changes made after the last checkpoint are lost."
         } else {
             "The last checkpoint holds all that its turns changed."
         };
-        let text = format!("{cause} {work} {NO_PROCESSES}");
+        let text = format!("{cause} {extent} {NO_PROCESSES}");
+
         self.ignored_files_stayed();
         self.mark_unsaved_messages_lost();
         if let Some(turn) = &mut self.state.turn {
             turn.losses.at_step = turn.steps;
         }
+
         // With the box gone, there is nothing left for a checkpoint to try again.
-        self.state.workspace.turns_saved = self.state.workspace.turns_ended;
-        self.state.workspace.checkpoint_error = None;
-        self.state.workspace.uncollected_files = None;
-        self.notice(
-            Level::Warning,
-            format!("{text} Files that git ignores are in no checkpoint."),
-        );
-        self.note(format!(
-            "{text} Check the workspace before you rely on earlier results."
-        ));
+        let workspace = &mut self.state.workspace;
+        workspace.turns_saved = workspace.turns_ended;
+        workspace.checkpoint_error = None;
+        workspace.uncollected_files = None;
+
+        let notice = format!("{text} Files that git ignores are in no checkpoint.");
+        let note = format!("{text} Check the workspace before you rely on earlier results.");
+        self.notice(Level::Warning, notice);
+        self.note(note);
         self.state.workspace.lost = Some(text);
     }
 
-    /// Takes the death of the owning box. A turn goes on with a new box, a bounded number of times in a row.
-    pub(super) fn box_died(&mut self, during_a_call: bool) {
+    /// Like [`Event::Lost`], for a box that may still exist but cannot be used. If it is the owner,
+    /// the user and the model are told `cause`, and not that the box is gone.
+    pub fn give_up_box(&mut self, environment: EnvironmentId, cause: &str) -> Result<(), Refused> {
+        let event = Event::Lost { environment };
+        let owner = self.state.placement.assignment();
+        if owner.is_none_or(|owner| owner.environment != environment) {
+            return self.place(event);
+        }
+
+        self.state.placement = self.state.placement.next(event)?;
+        self.park();
         let in_a_row = self.count_loss();
-        if during_a_call || in_a_row > 1 {
+        self.lose(cause);
+        self.fail_if_too_many_losses(in_a_row);
+        Ok(())
+    }
+
+    /// Handles the death of the owning box. A turn goes on with a new box, a bounded number of times
+    /// in a row.
+    pub(super) fn box_died(&mut self, was_running_a_tool: bool) {
+        let in_a_row = self.count_loss();
+        if was_running_a_tool || in_a_row > 1 {
             self.lose(&format!("The session's box is gone. {MAY_HAVE_KILLED_IT}"));
         } else {
             self.lose("The session's box is gone.");
         }
-        if in_a_row > self.rules.turn_retries {
-            let boxes = if in_a_row == 1 {
-                "its box".to_owned()
-            } else {
-                format!("{in_a_row} boxes in a row")
+        self.fail_if_too_many_losses(in_a_row);
+    }
+
+    fn fail_if_too_many_losses(&mut self, in_a_row: u32) {
+        if in_a_row > self.limits.turn_retries {
+            let boxes = match in_a_row {
+                1 => "its box".to_owned(),
+                _ => format!("{in_a_row} boxes in a row"),
             };
             self.give_up(format!(
-                "it lost {boxes} (agent.turn_retries), and one of its commands may be the cause; send a message \
-                that says what to avoid, or move the session to a profile with larger boxes"
+                "it lost {boxes} (agent.turn_retries), and one of its commands may be the cause; \
+                send a message that says what to avoid, or move the session to a profile with \
+                larger boxes"
             ));
         }
     }
@@ -108,7 +137,7 @@ impl Draft {
         }
     }
 
-    /// Counts a death against the turn, and gives how many it has had in a row. 0 with no turn.
+    /// Counts a box's death against the turn, and gives how many it has had in a row. 0 with no turn.
     fn count_loss(&mut self) -> u32 {
         let Some(turn) = &mut self.state.turn else {
             return 0;

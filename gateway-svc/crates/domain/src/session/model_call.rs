@@ -1,36 +1,48 @@
-//! A model call: admitted, tried one or more times, and given exactly one result.
+//! A model call: admitted once, tried one or more times, and given exactly one result.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
-use super::{Append, Draft, OpenCall, Outcome, Scope, SessionState, transcript::check_next};
+use super::{
+    Append, Draft, Ending, OpenCall, Outcome, Scope, SessionState, TurnPhase,
+    transcript::check_next_seq,
+};
 use crate::{
     Refused,
-    entry::{Assistant, Body, EntryId, Flaw, Prefix, Stop},
+    entry::{Assistant, Body, EntryId, Flaw, Prefix, Stop, ToolCall},
     placement::Caller,
 };
 
+const HIT_OUTPUT_LIMIT: &str = "Your last reply hit the output limit, and no tool call in it ran. \
+    Work in smaller pieces.";
+
 /// What the loop does after a model call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     /// Run the calls of the assistant entry at the leaf, and ask again.
     Step,
+    /// Nothing more, since the run is over.
     Stop,
+    /// Nothing more here, since the run goes on at the destination of a move.
     Drain,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a loop is told when its model call ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallResult {
+    /// The call that this answers.
     pub scope: Scope,
+    /// What the loop does now.
     pub next: Next,
+    /// The session's leaf after the call.
     pub leaf: EntryId,
 }
 
+/// What came of a loop's request for a model call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
-    /// A new call: record an attempt and send it.
+    /// The call is new: record an attempt, and send it.
     Start,
     /// The same call was admitted before, and is still running.
     Running,
@@ -38,36 +50,57 @@ pub enum Admission {
     Finished(CallResult),
 }
 
-/// One request to a provider, stored before it is sent.
+/// What a provider is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum CallPurpose {
+    /// The model's next reply.
+    Reply,
+    /// A summary of the conversation, to make room for that reply.
+    Compaction,
+}
+
+impl CallPurpose {
+    /// The purpose's name in the database and in traces.
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// One request to a provider. It is stored before it is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Attempt {
+pub struct CallAttempt {
+    /// The model call that the request is for.
     pub scope: Scope,
-    /// Counts from 1 within the call.
+    /// Counts from 1 within that call.
     pub number: u32,
-    /// "reply" or "compaction".
+    /// What the request asks for.
     pub purpose: &'static str,
 }
 
 /// Whether a new run could get past a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retry {
+    /// It could, so the turn gets another run if it has retries left.
     AsNewTurn,
+    /// It could not, so the turn fails.
     Never,
 }
 
 impl SessionState {
-    /// The model call that awaits its result. Once this no longer gives a call's scope, that call must stop.
+    /// The model call that awaits its result. A call must stop once this no longer gives its scope.
     pub fn calling(&self) -> Option<Scope> {
-        let turn = self.turn.as_ref().filter(|turn| turn.calling)?;
-        Some(Scope {
-            seq: turn.inference_ack,
-            ..turn.scope()
-        })
+        let turn = self.turn.as_ref()?;
+        match turn.phase {
+            TurnPhase::CallingModel => Some(turn.scope().with_seq(turn.inference_ack)),
+            TurnPhase::Parked | TurnPhase::WithLoop => None,
+        }
     }
 }
 
 impl Draft {
-    /// Commits the batch and, if the run goes on here, delivers the inbox and opens the call.
+    /// Stores the tool results that came with a loop's request. Then, if the run goes on here, it
+    /// delivers the inbox and opens the call. Safe to repeat.
     pub fn admit_call(
         &mut self,
         caller: Caller,
@@ -77,57 +110,55 @@ impl Draft {
         appends: Vec<Append>,
     ) -> Result<Admission, Refused> {
         self.state.check_epoch(caller, scope)?;
-        if let Some(result) = self.state.last_call.filter(|result| result.scope == *scope) {
+        if let Some(result) = self.state.last_call
+            && result.scope == *scope
+        {
             return Ok(Admission::Finished(result));
-        } else if self.state.calling() == Some(*scope) {
+        }
+        if self.state.calling() == Some(*scope) {
             return Ok(Admission::Running);
         }
+
         let turn = self.state.turn_of(caller, scope)?;
         if model != turn.model {
             return Err(Refused::Invalid(
                 "that is not the model approved for this turn".into(),
             ));
         }
-        check_next(scope.seq, turn.inference_ack)?;
-        self.apply(base_leaf, appends)?;
-        let draining = self.state.placement.in_barrier();
-        let max_steps = self.rules.max_steps;
+        check_next_seq(scope.seq, turn.inference_ack)?;
+        self.append_results(base_leaf, appends)?;
+
         let turn = self.turn_mut()?;
         if !turn.open.is_empty() {
             return Err(Refused::NotNow("a tool call has no result".into()));
         }
         turn.inference_ack = scope.seq;
-        let next = if turn.cancel_through.is_some() {
-            self.end_turn(Outcome::Cancelled, None);
-            Next::Stop
-        } else if turn.steps >= max_steps {
-            let why = format!(
-                "it has taken {max_steps} steps (agent.max_steps); send a message to go on"
-            );
-            self.end_turn(Outcome::Paused, Some(why));
-            Next::Stop
-        } else if draining {
-            self.park();
-            Next::Drain
-        } else {
-            turn.calling = true;
-            turn.attempts = 0;
-            self.deliver(u64::MAX);
-            return Ok(Admission::Start);
-        };
-        Ok(Admission::Finished(self.result(scope, next)))
+
+        if let Some(next) = self.stop_run_if_due() {
+            return Ok(Admission::Finished(self.record_result(scope, next)));
+        }
+        let turn = self.turn_mut()?;
+        turn.phase = TurnPhase::CallingModel;
+        turn.attempts = 0;
+        self.deliver_all();
+        Ok(Admission::Start)
     }
 
     /// Records a provider request that is about to be sent, and gives its number.
-    pub fn record_attempt(&mut self, scope: &Scope, purpose: &'static str) -> Result<u32, Refused> {
+    pub fn record_attempt(
+        &mut self,
+        scope: &Scope,
+        purpose: impl Into<&'static str>,
+    ) -> Result<u32, Refused> {
         self.check_calling(scope)?;
         let turn = self.turn_mut()?;
         turn.attempts += 1;
+
         let number = turn.attempts;
-        self.attempts.push(Attempt {
+        self.attempts.push(CallAttempt {
             scope: *scope,
             number,
-            purpose,
+            purpose: purpose.into(),
         });
         Ok(number)
     }
@@ -148,44 +179,33 @@ impl Draft {
     ) -> Result<CallResult, Refused> {
         self.check_calling(scope)?;
         let reply = reply.into();
-        let open: Vec<_> = (reply.calls.iter())
-            .map(|call| OpenCall {
-                id: call.id.clone(),
-                tool: call.name.clone(),
-                on_gateway: prefix.runs_on_gateway(&call.name),
-                started: false,
-            })
+        let open = reply
+            .calls
+            .iter()
+            .map(|call| open_call(call, prefix))
             .collect();
-        let ending = match reply.stop {
-            _ if !open.is_empty() => None,
-            Stop::Pause => None,
-            Stop::End | Stop::ToolUse => Some((Outcome::Completed, None)),
-            Stop::Length => Some((
-                Outcome::Paused,
-                Some("the reply hit the output limit; send a message to go on"),
-            )),
-            Stop::Refusal => Some((Outcome::Failed, Some("the model refused the request"))),
-        };
+        let ending = ending_after(&reply);
         if reply.stop == Stop::Length {
-            self.note("Your last reply hit the output limit, and no tool call in it ran. Work in smaller pieces.");
+            self.note(HIT_OUTPUT_LIMIT);
         }
-        let entry = self.append(Body::Assistant(reply));
+
+        let entry = self.append_reply(reply)?;
         let turn = self.turn_mut()?;
-        turn.calling = false;
         turn.retries = 0;
         turn.calls_entry = entry;
         turn.open = open;
-        turn.steps += 1;
-        let Some((outcome, error)) = ending else {
-            return Ok(self.result(scope, Next::Step));
+
+        let Some(Ending { outcome, error }) = ending else {
+            return Ok(self.record_result(scope, Next::Step));
         };
-        self.end_turn(outcome, error.map(String::from));
-        Ok(self.result(scope, Next::Stop))
+        self.end_turn(outcome, error);
+        Ok(self.record_result(scope, Next::Stop))
     }
 
     /// Stores a reply that is no answer, and ends its run without completing the turn.
     ///
-    /// Where the model can do better, it is told what was wrong, since the same request would often get the same reply.
+    /// Where the model can do better, it is told what was wrong, since the same request would often
+    /// get the same reply.
     pub fn finish_flawed_call(
         &mut self,
         scope: &Scope,
@@ -193,28 +213,26 @@ impl Draft {
         flaw: &Flaw,
     ) -> Result<CallResult, Refused> {
         self.check_calling(scope)?;
-        self.append(Body::Assistant(reply));
-        let turn = self.turn_mut()?;
-        turn.calling = false;
-        turn.steps += 1;
+        self.append_reply(reply)?;
+
         match flaw {
             Flaw::Refused { .. } => self.end_turn(Outcome::Failed, Some(flaw.to_string())),
-            Flaw::UnknownEnd { .. } => self.end_turn(
-                Outcome::Paused,
-                Some(format!("{flaw}; send a message to go on")),
-            ),
+            Flaw::UnknownEnd { .. } => {
+                let why = format!("{flaw}; send a message to go on");
+                self.end_turn(Outcome::Paused, Some(why));
+            }
             Flaw::Empty { .. }
             | Flaw::OnlyReasoning
             | Flaw::MissingCall { .. }
             | Flaw::CallAsText => {
                 self.note(format!(
-                    "Your last reply could not be used: {flaw}. Go on with a proper tool call, or give your answer \
-                    in plain text."
+                    "Your last reply could not be used: {flaw}. Go on with a proper tool call, or \
+                    give your answer in plain text."
                 ));
                 self.retry(flaw.to_string());
             }
         }
-        Ok(self.result(scope, Next::Stop))
+        Ok(self.record_result(scope, Next::Stop))
     }
 
     /// Gives the call its result when there is no reply, and fails the run.
@@ -229,20 +247,48 @@ impl Draft {
             Retry::AsNewTurn => self.retry(error),
             Retry::Never => self.end_turn(Outcome::Failed, Some(error)),
         }
-        Ok(self.result(scope, Next::Stop))
+        Ok(self.record_result(scope, Next::Stop))
     }
 
     /// Ends a call that its loop no longer wants. Safe to repeat.
     pub fn cancel_call(&mut self, caller: Caller, scope: &Scope) -> Result<(), Refused> {
         self.state.check_epoch(caller, scope)?;
         if self.state.calling() == Some(*scope) {
-            self.fail_call(
-                scope,
-                "its loop cancelled the model call".into(),
-                Retry::AsNewTurn,
-            )?;
+            let error = "its loop cancelled the model call".into();
+            self.fail_call(scope, error, Retry::AsNewTurn)?;
         }
         Ok(())
+    }
+
+    /// Ends or parks a run that may take no further step here, and gives what to tell its loop.
+    fn stop_run_if_due(&mut self) -> Option<Next> {
+        let turn = self.state.turn.as_ref()?;
+        let max_steps = self.limits.max_steps;
+
+        if turn.is_cancelling() {
+            self.end_turn(Outcome::Cancelled, None);
+            Some(Next::Stop)
+        } else if turn.steps >= max_steps {
+            let why = format!(
+                "it has taken {max_steps} steps (agent.max_steps); send a message to go on"
+            );
+            self.end_turn(Outcome::Paused, Some(why));
+            Some(Next::Stop)
+        } else if self.state.placement.in_barrier() {
+            self.park();
+            Some(Next::Drain)
+        } else {
+            None
+        }
+    }
+
+    /// Appends a reply, which counts as a step and hands the run back to its loop.
+    fn append_reply(&mut self, reply: Arc<Assistant>) -> Result<EntryId, Refused> {
+        let entry = self.append(Body::Assistant(reply));
+        let turn = self.turn_mut()?;
+        turn.phase = TurnPhase::WithLoop;
+        turn.steps += 1;
+        Ok(entry)
     }
 
     fn check_calling(&self, scope: &Scope) -> Result<(), Refused> {
@@ -253,11 +299,44 @@ impl Draft {
         }
     }
 
-    fn result(&mut self, scope: &Scope, next: Next) -> CallResult {
-        *self.state.last_call.insert(CallResult {
+    fn record_result(&mut self, scope: &Scope, next: Next) -> CallResult {
+        let result = CallResult {
             scope: *scope,
             next,
             leaf: self.state.leaf,
-        })
+        };
+        self.state.last_call = Some(result);
+        result
+    }
+}
+
+fn open_call(call: &ToolCall, prefix: &Prefix) -> OpenCall {
+    OpenCall {
+        id: call.id.clone(),
+        tool: call.name.clone(),
+        on_gateway: prefix.runs_on_gateway(&call.name),
+        started: false,
+    }
+}
+
+/// How a reply ends its turn, or `None` if the turn goes on.
+fn ending_after(reply: &Assistant) -> Option<Ending> {
+    if !reply.calls.is_empty() {
+        return None;
+    }
+    match reply.stop {
+        Stop::Pause => None,
+        Stop::End | Stop::ToolUse => Some(Ending {
+            outcome: Outcome::Completed,
+            error: None,
+        }),
+        Stop::Length => Some(Ending {
+            outcome: Outcome::Paused,
+            error: Some("the reply hit the output limit; send a message to go on".into()),
+        }),
+        Stop::Refusal => Some(Ending {
+            outcome: Outcome::Failed,
+            error: Some("the model refused the request".into()),
+        }),
     }
 }

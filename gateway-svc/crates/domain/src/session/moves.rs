@@ -1,87 +1,72 @@
-//! What placement events and checkpoints mean for the rest of the session.
+//! What a placement event means for the turn, and what the user and the model are told of a move.
 
-use super::{Draft, SessionState};
-use crate::entry::EntryId;
-use crate::{
-    Refused,
-    entry::Level,
-    placement::{Destination, Event, MoveMode, Owner, Step},
-};
 use gateway_text::one_line;
 
-/// These lists come from a box, so their sizes are ours to set.
+use super::Draft;
+use crate::{
+    Refused,
+    entry::{EntryId, Level},
+    placement::{Destination, Event, MoveMode, Owner, Step},
+};
+
+// These lists come from a box, so they are cut to a size of our choosing.
 const MAX_PROCESSES: usize = 50;
 const MAX_COMMITS: usize = 10;
-const MAX_COMMAND_CHARS: usize = 200;
+const MAX_ITEM_CHARS: usize = 200;
 
 pub(super) const NO_PROCESSES: &str = "Nothing started earlier is still running.";
-const IGNORED_FILES_STAYED: &str = "The workspace moved. Files that git ignores, such as build output and installed \
-    dependencies, did not come along.";
-const SET_UP_RAN: &str = "The workspace moved to a box whose set-up command has run, so what that installs is in \
-    place. Set-up ran on the user's files as they were before any of your changes. Other files that git ignores, such \
-    as your build output and dependencies that you added, stayed behind.";
-
-/// How much of the session a checkpoint holds. It is read before the files are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Saved {
-    turns: u64,
-    messages: u64,
-}
-
-impl SessionState {
-    pub fn saved(&self) -> Saved {
-        Saved {
-            turns: self.workspace.turns_ended,
-            messages: self.messages.answered,
-        }
-    }
-}
+const WORKER_RESTARTED_NOTICE: &str =
+    "The worker was restarted on its box. The workspace is as it was.";
+const WORKER_RESTARTED_NOTE: &str = "The process that runs your tools was restarted. Files are \
+    intact; background processes ended.";
+const IGNORED_FILES_STAYED: &str = "The workspace moved. Files that git ignores, such as build \
+    output and installed dependencies, did not come along.";
+const SET_UP_RAN: &str = "The workspace moved to a box whose set-up command has run, so what that \
+    installs is in place. Set-up ran on the user's files as they were before any of your changes. \
+    Other files that git ignores, such as your build output and dependencies that you added, \
+    stayed behind.";
+const SIDE_REFS_LOST_NAMES: &str = "When the workspace moves, stash entries and other branches \
+    lose their names, and an unfinished rebase is given up. Their commits come along. If you \
+    still need one, `git stash apply ID` or `git branch NAME ID` brings it back:";
+const CHANGES_SET_ASIDE: &str = "Some of your changes conflict with the user's, and are set aside \
+    until the user picks a side.";
 
 impl Draft {
-    /// Applies a placement event. One that raises the epoch closes every open call in the same transaction.
+    /// Applies a placement event. One that raises the epoch also parks the run, and so closes every
+    /// open call, in the same transaction.
     pub fn place(&mut self, event: Event) -> Result<(), Refused> {
         let next = self.state.placement.next(event.clone())?;
         let before = std::mem::replace(&mut self.state.placement, next);
-        let during_a_call = self
-            .state
-            .turn
-            .as_ref()
-            .is_some_and(|turn| turn.open.iter().any(|call| !call.on_gateway));
-        if self.state.placement.epoch > before.epoch {
+        let has_new_epoch = self.state.placement.epoch > before.epoch;
+        let has_new_owner = self.state.placement.owner != before.owner;
+
+        // Parking closes the calls, so what the loop was doing is read first.
+        let was_running_a_tool = self.loop_has_open_call();
+        if has_new_epoch {
             self.park();
         }
-        let now = &self.state.placement;
+
         match event {
-            Event::Greeted { .. } if now.epoch > before.epoch => {
-                self.notice(
-                    Level::Warning,
-                    "The worker was restarted on its box. The workspace is as it was.",
-                );
-                self.note(
-                    "The process that runs your tools was restarted. Files are intact; background processes ended.",
-                );
+            Event::Greeted { .. } if has_new_epoch => {
+                self.notice(Level::Warning, WORKER_RESTARTED_NOTICE);
+                self.note(WORKER_RESTARTED_NOTE);
             }
-            Event::Lost { .. } if now.owner != before.owner => self.box_died(during_a_call),
+            Event::Lost { .. } if has_new_owner => self.box_died(was_running_a_tool),
+            Event::Abort { .. } | Event::Lost { .. } => self.move_aborted(),
             Event::Done {
                 step: Step::Revoke, ..
-            } => drop(self.state.turn.as_mut().map(|turn| turn.approval.take())),
+            } => self.withdraw_approval(),
             Event::Done {
                 step: Step::Activate,
                 ..
             } => self.arrive(&before.owner),
-            Event::Abort { .. } | Event::Lost { .. } => match (now.error.clone(), &now.owner) {
-                (Some(error), Owner::Nobody) if self.state.working() => self.give_up(error),
-                (Some(error), _) => {
-                    self.notice(Level::Error, format!("The session did not move: {error}"))
-                }
-                (None, _) => {}
-            },
             _ => {}
         }
         Ok(())
     }
 
-    /// What the model is told of this depends on where the session arrives, so it waits until then.
+    /// Records that ignored files stayed behind. What the model is told depends on where the session
+    /// arrives, so the note waits for [`Self::tell_of_ignored_files`].
     pub fn ignored_files_stayed(&mut self) {
         self.state.workspace.ignored_files_stayed = true;
     }
@@ -91,167 +76,133 @@ impl Draft {
         if self.state.placement.owner == Owner::Nobody {
             return;
         }
-        let stayed = std::mem::take(&mut self.state.workspace.ignored_files_stayed);
-        let has_worked = self.state.leaf != EntryId::NONE;
-        if has_set_up && has_worked {
+
+        let files_stayed = std::mem::take(&mut self.state.workspace.ignored_files_stayed);
+        // A model that has not been called yet knows of no earlier workspace.
+        if self.state.leaf == EntryId::NONE {
+            return;
+        }
+        if has_set_up {
             self.note(SET_UP_RAN);
-        } else if stayed && has_worked {
+        } else if files_stayed {
             self.note(IGNORED_FILES_STAYED);
         }
     }
 
     /// Tells the user and the model which processes a move ended.
     pub fn processes_ended(&mut self, commands: &[String]) {
-        if !commands.is_empty() {
-            let lines = commands
-                .iter()
-                .take(MAX_PROCESSES)
-                .map(|command| one_line(command, MAX_COMMAND_CHARS));
-            let text = format!(
-                "These background processes were ended:\n- {}",
-                lines.collect::<Vec<_>>().join("\n- ")
-            );
-            self.notice(Level::Warning, &text);
-            self.note(text);
+        if commands.is_empty() {
+            return;
         }
+        let list = bullet_list(commands, MAX_PROCESSES);
+        let text = format!("These background processes were ended:\n{list}");
+        self.notice(Level::Warning, &text);
+        self.note(text);
     }
 
-    /// Tells the model where its stash and other branches are after a move, unless it has been told of just these.
+    /// Tells the model where its side refs are after a move, unless it was last told of just these.
     pub fn commits_lost_their_names(&mut self, commits: &[String]) {
-        let lines: Vec<_> = commits
-            .iter()
-            .take(MAX_COMMITS)
-            .map(|it| one_line(it, MAX_COMMAND_CHARS))
-            .collect();
-        let text = format!(
-            "When the workspace moves, stash entries and other branches lose their names, and an unfinished rebase is \
-            given up. Their commits come along. If you still need one, `git stash apply ID` or `git branch NAME ID` brings it back:\n- {}",
-            lines.join("\n- ")
-        );
-        if !lines.is_empty()
-            && self
-                .state
-                .workspace
-                .side_refs_told
-                .replace(text.clone())
-                .as_ref()
-                != Some(&text)
-        {
+        if commits.is_empty() {
+            return;
+        }
+        let list = bullet_list(commits, MAX_COMMITS);
+        let text = format!("{SIDE_REFS_LOST_NAMES}\n{list}");
+        if self.state.workspace.side_refs_told.as_ref() != Some(&text) {
+            self.state.workspace.side_refs_told = Some(text.clone());
             self.note(text);
         }
     }
 
-    /// A checkpoint that has `held` something back saves no message's work, and is not repeated before the next turn.
-    pub fn checkpointed(&mut self, saved: Saved, diverged: Option<String>, held: Option<String>) {
-        if let Some(paths) = diverged
-            .as_ref()
-            .filter(|_| diverged != self.state.workspace.diverged)
-        {
-            self.notice(Level::Warning, paths);
-        }
-        if let Some(what) = held
-            .as_ref()
-            .filter(|_| held != self.state.workspace.uncollected_files)
-        {
-            self.notice(
-                Level::Warning,
-                format!("The checkpoint is not whole: {what}"),
-            );
-        }
-        let SessionState {
-            workspace: work,
-            messages,
-            ..
-        } = &mut self.state;
-        work.turns_saved = work.turns_saved.max(saved.turns);
-        work.checkpoint_at = self.now;
-        work.diverged = diverged;
-        if held.is_none() && saved.messages > messages.lost {
-            messages.saved = messages.saved.max(saved.messages);
-        }
-        // A turn may yet remove what is in the way.
-        let is_final = !self.state.working() && !self.state.checkpoint_due();
-        self.state.workspace.checkpoint_error = held.clone().filter(|_| is_final);
-        self.state.workspace.uncollected_files = held;
-    }
-
-    pub fn checkpoint_failed(&mut self, error: String) {
-        if self.state.workspace.checkpoint_error.is_none() {
-            self.notice(
-                Level::Error,
-                format!("The checkpoint failed, and will be tried again: {error}"),
-            );
-        }
-        self.state.workspace.checkpoint_error = Some(error);
-    }
-
-    /// Gets a session that has no owner a new box, if it has work to do.
+    /// Starts a move for a session that has work to do and no owner to do it.
     pub(super) fn wake(&mut self) {
-        let SessionState {
-            workspace: work,
-            messages,
-            placement,
-            anchored,
-            ..
-        } = &mut self.state;
-        let ownerless = placement.owner == Owner::Nobody;
-        // With no owner the anchor holds all that there is, and with no anchor there is nothing.
-        if ownerless || !*anchored {
-            work.turns_saved = work.turns_ended;
-            work.box_needs_resync = false;
-            if work.checkpoint_error.is_none() && messages.answered > messages.lost {
-                messages.saved = messages.answered;
-            }
+        let placement = &self.state.placement;
+        let is_asleep = placement.owner == Owner::Nobody && placement.moving.is_none();
+        if !is_asleep || !self.state.working() {
+            return;
         }
-        if ownerless && self.state.working() && self.state.placement.moving.is_none() {
-            let to = self
-                .state
-                .placement
-                .profile
-                .clone()
-                .map_or(Destination::Gateway, Destination::Profile);
-            self.place(Event::Request {
-                to,
-                mode: MoveMode::Orderly,
-            })
-            .ok();
-        }
+
+        let to = match &placement.profile {
+            Some(profile) => Destination::Profile(profile.clone()),
+            None => Destination::Gateway,
+        };
+        let mode = MoveMode::Orderly;
+        // A request is never refused.
+        self.place(Event::Request { to, mode }).ok();
     }
 
-    /// Stops leasing a box that only the cancelled messages wanted.
+    /// Gives up the move that [`Self::wake`] started, since only cancelled messages wanted the box.
     pub(super) fn abandon_wake(&mut self) {
         if self.state.placement.owner == Owner::Nobody {
-            self.place(Event::Abort {
+            let abort = Event::Abort {
                 generation: self.state.placement.generation,
                 error: None,
-            })
-            .ok();
+            };
+            // The abort is refused when no move is under way, which leaves nothing to do.
+            self.place(abort).ok();
         }
     }
 
-    fn arrive(&mut self, from: &Owner) {
+    /// Whether any open call is one that the loop runs itself.
+    fn loop_has_open_call(&self) -> bool {
+        let mut open_calls = self.state.turn.iter().flat_map(|turn| &turn.open);
+        open_calls.any(|call| !call.on_gateway)
+    }
+
+    fn withdraw_approval(&mut self) {
+        if let Some(turn) = &mut self.state.turn {
+            turn.approval = None;
+        }
+    }
+
+    /// Reports why a move failed. If the session is left with no owner, its messages fail too.
+    fn move_aborted(&mut self) {
+        let Some(error) = self.state.placement.error.clone() else {
+            return;
+        };
+        if self.state.placement.owner == Owner::Nobody && self.state.working() {
+            self.give_up(error);
+        } else {
+            self.notice(Level::Error, format!("The session did not move: {error}"));
+        }
+    }
+
+    fn arrive(&mut self, source: &Owner) {
         self.state.workspace.box_needs_resync = false;
         let place = match &self.state.placement.owner {
-            Owner::Nobody => {
-                self.notice(
-                    Level::Info,
-                    "The box was released. The next message gets a new one.",
-                );
-                self.ignored_files_stayed();
-                if self.state.workspace.lost.is_none() {
-                    self.note(format!("The workspace was put away and restored, with all its changes. {NO_PROCESSES}"));
-                }
-                return;
-            }
+            Owner::Nobody => return self.box_released(),
             Owner::Gateway => "the Gateway".to_owned(),
             Owner::Box(assignment) => format!("a box of the profile {}", assignment.profile),
         };
+
         self.state.active_at = self.now;
-        if *from != Owner::Nobody {
+        if *source != Owner::Nobody {
             self.notice(Level::Info, format!("The session moved to {place}."));
         }
         if self.state.workspace.diverged.is_some() {
-            self.note("Some of your changes conflict with the user's, and are set aside until the user picks a side.");
+            self.note(CHANGES_SET_ASIDE);
         }
     }
+
+    fn box_released(&mut self) {
+        self.notice(
+            Level::Info,
+            "The box was released. The next message gets a new one.",
+        );
+        self.ignored_files_stayed();
+        if self.state.workspace.lost.is_none() {
+            self.note(format!(
+                "The workspace was put away and restored, with all its changes. {NO_PROCESSES}"
+            ));
+        }
+    }
+}
+
+/// The first `limit` items, each on a line of its own that starts with a dash.
+fn bullet_list(items: &[String], limit: usize) -> String {
+    let lines: Vec<_> = items
+        .iter()
+        .take(limit)
+        .map(|item| format!("- {}", one_line(item, MAX_ITEM_CHARS)))
+        .collect();
+    lines.join("\n")
 }

@@ -1,54 +1,43 @@
-//! What a loop may add to the transcript. Each write checks the epoch, then for a duplicate, then the leaf.
+//! Storing the results of tool calls, from the loop and from the Gateway's own tools.
+//!
+//! A loop's write is checked first for its epoch, then for being a repeat, and then for its leaf.
 
-use crate::{Epoch, Generation};
-use outrigger_protocol::ids::RunId;
-use serde::{Deserialize, Serialize};
-
-use super::{Draft, SessionState, Turn};
+use super::{Draft, Scope, SessionState, TranscriptAck, Turn, TurnPhase};
 use crate::{
     Refused,
     entry::{Body, EntryId, Image, ToolOutcome, ToolResult},
     placement::Caller,
 };
 
-/// An operation's identity within its session and stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Scope {
-    #[serde(rename = "revision")]
-    pub generation: Generation,
-    pub run: RunId,
-    pub epoch: Epoch,
-    pub seq: u64,
-}
-
-/// A tool call's result, which is all that a loop may add. The model trusts notes, so only the Gateway writes them.
+/// A tool call's result, which is all that a loop may add to the transcript. The model trusts notes,
+/// so only the Gateway writes those.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Append {
+    /// Must name an open call.
     pub call_id: String,
+    /// How the call ended.
     pub outcome: ToolOutcome,
+    /// The tool's output, or why there is none.
     pub text: String,
+    /// Pictures that the tool read for the model.
     pub images: Vec<Image>,
 }
 
 /// Where a call of a Gateway tool stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GatewayCall {
-    /// It is next in line, in this assistant entry.
-    Open { entry: EntryId, started: bool },
-    /// It is not open, so its result is stored already, or there is no such call.
-    Closed { leaf: EntryId },
-}
-
-impl Turn {
-    /// The run's scope, with no operation named.
-    pub fn scope(&self) -> Scope {
-        Scope {
-            generation: self.generation,
-            run: self.run,
-            epoch: self.epoch,
-            seq: 0,
-        }
-    }
+    /// The call is the next in line.
+    Open {
+        /// The assistant entry that holds its arguments.
+        entry: EntryId,
+        /// Whether the tool has begun to act.
+        started: bool,
+    },
+    /// The call's result is stored already, or there is no such call.
+    Closed {
+        /// The session's leaf.
+        leaf: EntryId,
+    },
 }
 
 impl SessionState {
@@ -56,7 +45,7 @@ impl SessionState {
     pub fn running(&self, scope: &Scope) -> Option<&Turn> {
         self.turn
             .as_ref()
-            .filter(|turn| !turn.parked && turn.scope() == Scope { seq: 0, ..*scope })
+            .filter(|turn| !turn.is_parked() && turn.scope() == scope.of_run())
     }
 
     /// The turn, if this caller has it under this scope.
@@ -65,6 +54,8 @@ impl SessionState {
         self.running(scope).ok_or(Refused::Fenced)
     }
 
+    /// Where a call stands that a loop asks the Gateway to run. Refused if the call is for one of the
+    /// loop's own tools, or is not the next in line.
     pub fn gateway_call(
         &self,
         caller: Caller,
@@ -72,34 +63,39 @@ impl SessionState {
         call_id: &str,
     ) -> Result<GatewayCall, Refused> {
         let turn = self.turn_of(caller, scope)?;
-        match turn
-            .open
-            .iter()
-            .enumerate()
-            .find(|(_, call)| call.id == call_id)
-        {
-            None => Ok(GatewayCall::Closed { leaf: self.leaf }),
-            Some((_, call)) if !call.on_gateway => Err(Refused::Invalid(
+        let Some(index) = turn.open.iter().position(|call| call.id == call_id) else {
+            return Ok(GatewayCall::Closed { leaf: self.leaf });
+        };
+
+        let call = &turn.open[index];
+        if !call.on_gateway {
+            return Err(Refused::Invalid(
                 "that tool does not run on the Gateway".into(),
-            )),
-            Some((0, call)) => Ok(GatewayCall::Open {
-                entry: turn.calls_entry,
-                started: call.started,
-            }),
-            Some(_) => Err(Refused::NotNow(
-                "commit the results of earlier calls first".into(),
-            )),
+            ));
         }
+        if index > 0 {
+            return Err(Refused::NotNow(
+                "commit the results of earlier calls first".into(),
+            ));
+        }
+        Ok(GatewayCall::Open {
+            entry: turn.calls_entry,
+            started: call.started,
+        })
     }
 
+    /// Refuses a caller that may not write now, or that speaks for another epoch.
     pub(super) fn check_epoch(&self, caller: Caller, scope: &Scope) -> Result<(), Refused> {
-        let owns = self.placement.writer() == Some(caller) && self.placement.epoch == scope.epoch;
-        if owns { Ok(()) } else { Err(Refused::Fenced) }
+        if self.placement.writer() == Some(caller) && self.placement.epoch == scope.epoch {
+            Ok(())
+        } else {
+            Err(Refused::Fenced)
+        }
     }
 }
 
 impl Draft {
-    /// Stores a batch once, and gives the leaf after it.
+    /// Stores a batch of tool results once, and gives the leaf after it. Safe to repeat.
     pub fn commit(
         &mut self,
         caller: Caller,
@@ -107,35 +103,38 @@ impl Draft {
         base_leaf: EntryId,
         appends: Vec<Append>,
     ) -> Result<EntryId, Refused> {
-        let (acked, leaf) = self.state.turn_of(caller, scope)?.transcript_ack;
-        if scope.seq == acked && acked > 0 {
-            return Ok(leaf);
+        let last = self.state.turn_of(caller, scope)?.transcript_ack;
+        if last.seq > 0 && scope.seq == last.seq {
+            return Ok(last.leaf);
         }
-        check_next(scope.seq, acked)?;
-        self.apply(base_leaf, appends)?;
+        check_next_seq(scope.seq, last.seq)?;
+
+        self.append_results(base_leaf, appends)?;
         let leaf = self.state.leaf;
-        self.turn_mut()?.transcript_ack = (scope.seq, leaf);
+        self.turn_mut()?.transcript_ack = TranscriptAck {
+            seq: scope.seq,
+            leaf,
+        };
         Ok(leaf)
     }
 
-    /// Records that a Gateway tool is about to act. Refused if it already has, or if the turn is being stopped.
+    /// Records that a Gateway tool is about to act. Refused if it already has, or if the turn is
+    /// being cancelled.
     pub fn start_gateway_call(
         &mut self,
         caller: Caller,
         scope: &Scope,
         call_id: &str,
     ) -> Result<(), Refused> {
-        let fresh = matches!(
-            self.state.gateway_call(caller, scope, call_id)?,
-            GatewayCall::Open { started: false, .. }
-        );
+        let call = self.state.gateway_call(caller, scope, call_id)?;
+        let is_unstarted = matches!(call, GatewayCall::Open { started: false, .. });
         let turn = self.turn_mut()?;
-        let call = turn
-            .open
-            .first_mut()
-            .filter(|_| fresh && turn.cancel_through.is_none());
-        call.ok_or_else(|| Refused::NotNow("the call is no longer wanted".into()))?
-            .started = true;
+        if !is_unstarted || turn.is_cancelling() {
+            return Err(Refused::NotNow("the call is no longer wanted".into()));
+        }
+
+        // A call is only `Open` while it is the first.
+        turn.open[0].started = true;
         Ok(())
     }
 
@@ -158,37 +157,24 @@ impl Draft {
         self.state.turn.as_mut().ok_or(Refused::Fenced)
     }
 
-    pub(super) fn apply(
+    /// Appends a loop's tool results, if the loop has seen the transcript up to the present leaf.
+    pub(super) fn append_results(
         &mut self,
         base_leaf: EntryId,
         appends: Vec<Append>,
     ) -> Result<(), Refused> {
-        if self.turn_mut()?.calling {
+        if self.turn_mut()?.phase == TurnPhase::CallingModel {
             return Err(Refused::NotNow("a model call is running".into()));
-        } else if base_leaf != self.state.leaf {
+        }
+        let leaf = self.state.leaf;
+        if base_leaf != leaf {
             return Err(Refused::NotNow(format!(
-                "the leaf is {}, not {base_leaf}",
-                self.state.leaf
+                "the leaf is {leaf}, not {base_leaf}"
             )));
         }
-        for Append {
-            call_id,
-            outcome,
-            text,
-            images,
-        } in appends
-        {
-            let open = &self.turn_mut()?.open;
-            let index = open.iter().position(|call| call.id == call_id);
-            let index = index
-                .ok_or_else(|| Refused::NotNow("a result matches no open tool call".into()))?;
-            let call = &open[index];
-            if call.started || call.on_gateway && outcome == ToolOutcome::Ok {
-                return Err(Refused::NotNow(
-                    "only the Gateway reports on its own tools".into(),
-                ));
-            }
-            self.close_call(index, outcome, text, images);
+
+        for append in appends {
+            self.append_result(append)?;
         }
         Ok(())
     }
@@ -197,6 +183,26 @@ impl Draft {
         self.close_call(0, outcome, text, Vec::new());
     }
 
+    fn append_result(&mut self, append: Append) -> Result<(), Refused> {
+        let open = &self.turn_mut()?.open;
+        let Some(index) = open.iter().position(|call| call.id == append.call_id) else {
+            return Err(Refused::NotNow("a result matches no open tool call".into()));
+        };
+
+        // A loop may give up on a Gateway tool that has not begun, but may not speak for what one did.
+        let call = &open[index];
+        let claims_gateway_success = call.on_gateway && append.outcome == ToolOutcome::Ok;
+        if call.started || claims_gateway_success {
+            return Err(Refused::NotNow(
+                "only the Gateway reports on its own tools".into(),
+            ));
+        }
+
+        self.close_call(index, append.outcome, append.text, append.images);
+        Ok(())
+    }
+
+    /// Gives the open call at this index its result, and forgets any approval that it asked for.
     fn close_call(&mut self, index: usize, outcome: ToolOutcome, text: String, images: Vec<Image>) {
         let Some(turn) = self
             .state
@@ -210,6 +216,7 @@ impl Draft {
         turn.approval
             .take_if(|approval| approval.call_id == call.id);
         turn.unapproved.retain(|asked| *asked != call.id);
+
         self.append(Body::ToolResult(ToolResult {
             call_id: call.id,
             tool: call.tool,
@@ -220,12 +227,13 @@ impl Draft {
     }
 }
 
-pub(super) fn check_next(seq: u64, acked: u64) -> Result<(), Refused> {
-    if seq == acked + 1 {
+/// Refuses a sequence number that does not follow the last one stored.
+pub(super) fn check_next_seq(seq: u64, last: u64) -> Result<(), Refused> {
+    let expected = last + 1;
+    if seq == expected {
         return Ok(());
     }
     Err(Refused::NotNow(format!(
-        "the next sequence number is {}, not {seq}",
-        acked + 1
+        "the next sequence number is {expected}, not {seq}"
     )))
 }

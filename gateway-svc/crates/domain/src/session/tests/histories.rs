@@ -1,0 +1,277 @@
+//! Arbitrary sequences of commands, moves, faults and honest work. A failing one is shrunk.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashSet},
+};
+
+use outrigger_protocol::ids::EnvironmentId;
+use proptest::{
+    collection::vec,
+    option,
+    prelude::*,
+    sample::select,
+    test_runner::{Config, TestRng, TestRunner},
+};
+use strum::VariantArray;
+
+use super::world::{RunHolder, World, ok_result};
+use crate::{
+    Refused,
+    entry::{Body, EntryId},
+    placement::{Destination, Event, MoveMode, Owner, PlacementState},
+    session::{Draft, Retry, Stopped},
+};
+
+/// Something that can happen to a session. Where it does not apply, nothing happens.
+#[derive(Clone, Debug)]
+enum Action {
+    Work,
+    Drive,
+    Send,
+    Cancel,
+    CancelTimesOut,
+    RequestMove(Destination, MoveMode),
+    AbortMove(Option<String>),
+    LoseBox,
+    RestartWorker,
+    RestartGateway,
+    FailModelCall,
+    StopAsOrdered,
+    ReplayStaleWrite,
+    Checkpoint,
+    FailLocalLoop,
+}
+
+/// An action, with a seed for its smaller choices. Each has its own, so that shrinking away one
+/// action does not change the others.
+#[derive(Clone, Debug)]
+struct SeededAction {
+    action: Action,
+    seed: u64,
+}
+
+fn any_action() -> impl Strategy<Value = SeededAction> {
+    let destination = select(vec![
+        Destination::Gateway,
+        Destination::Release,
+        Destination::Profile("b".into()),
+    ]);
+    let request = (destination, select(MoveMode::VARIANTS));
+    let action = prop_oneof![
+        13 => Just(Action::Work),
+        12 => Just(Action::Drive),
+        3 => Just(Action::Send),
+        1 => Just(Action::Cancel),
+        1 => Just(Action::CancelTimesOut),
+        1 => request.prop_map(|(to, mode)| Action::RequestMove(to, mode)),
+        1 => option::of(Just("failed".to_owned())).prop_map(Action::AbortMove),
+        1 => Just(Action::LoseBox),
+        1 => Just(Action::RestartWorker),
+        1 => Just(Action::RestartGateway),
+        1 => Just(Action::FailModelCall),
+        1 => Just(Action::StopAsOrdered),
+        2 => Just(Action::ReplayStaleWrite),
+        1 => Just(Action::Checkpoint),
+        1 => Just(Action::FailLocalLoop),
+    ];
+    (action, any::<u64>().no_shrink()).prop_map(|(action, seed)| SeededAction { action, seed })
+}
+
+#[test]
+fn any_history_has_one_owner_a_whole_transcript_and_a_way_out() {
+    let config = Config {
+        cases: 1500,
+        failure_persistence: None,
+        ..Config::default()
+    };
+    // The last assertion depends on which histories are drawn, so they are the same in every run.
+    let rng = TestRng::deterministic_rng(config.rng_algorithm);
+    let histories = (option::of(Just("a")), vec(any_action(), 0..200));
+
+    let final_states = RefCell::new(BTreeSet::new());
+    let result = TestRunner::new_with_rng(config, rng).run(&histories, |(profile, actions)| {
+        let mut world = World::new(profile);
+        for SeededAction { action, seed } in actions {
+            world.rng.seed(seed);
+            world.act(action);
+        }
+        final_states
+            .borrow_mut()
+            .insert(world.state.placement.state());
+
+        world.bring_home();
+        world.check_transcript();
+        world.check_turns();
+        world.check_attempts();
+        Ok(())
+    });
+    result.unwrap();
+
+    assert_eq!(
+        Vec::from_iter(final_states.into_inner()),
+        PlacementState::VARIANTS,
+        "the way out was not tried from every state"
+    );
+}
+
+impl World {
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Work => self.work(3),
+            Action::Drive => self.drive(),
+            Action::Send => self.send(),
+            Action::Cancel => self.apply(Draft::cancel),
+            Action::CancelTimesOut => {
+                if let Some(run) = self.state.turn.as_ref().map(|turn| turn.run) {
+                    self.apply(|draft| draft.end_cancelled(run));
+                }
+            }
+            Action::RequestMove(to, mode) => self.place(Event::Request { to, mode }),
+            Action::AbortMove(error) => {
+                let generation = self.state.placement.generation;
+                self.place(Event::Abort { generation, error });
+            }
+            Action::LoseBox => {
+                if let Some(environment) = self.pick_box() {
+                    self.place(Event::Lost { environment });
+                }
+            }
+            Action::RestartWorker => {
+                if let Some(environment) = self.pick_box() {
+                    self.greet(environment);
+                }
+            }
+            Action::RestartGateway => self.apply(Draft::recover),
+            Action::FailModelCall => {
+                if let Some(scope) = self.state.calling() {
+                    self.change(|draft| draft.fail_call(&scope, "cut".into(), Retry::AsNewTurn))
+                        .unwrap();
+                }
+            }
+            Action::StopAsOrdered => {
+                if let Some(RunHolder { caller, scope }) = self.holder() {
+                    self.change(|draft| draft.stopped(caller, &scope, Stopped::AsOrdered))
+                        .unwrap();
+                }
+            }
+            Action::ReplayStaleWrite => self.replay_stale_write(),
+            Action::Checkpoint => self.checkpoint(1),
+            Action::FailLocalLoop => {
+                if self.state.placement.owner == Owner::Gateway {
+                    self.apply(|draft| draft.loop_failed("bug".into()));
+                }
+            }
+        }
+    }
+
+    /// The owning box or the destination's.
+    fn pick_box(&mut self) -> Option<EnvironmentId> {
+        let assignments: Vec<_> = self.state.placement.assignments().collect();
+        Some(self.rng.choice(assignments)?.environment)
+    }
+
+    /// Has a loop that no longer has the run write to it, which must be refused.
+    fn replay_stale_write(&mut self) {
+        let Some(&stale) = self.rng.choice(&self.past_holders) else {
+            return;
+        };
+        if Some(stale) == self.holder() {
+            return;
+        }
+
+        let scope = stale.scope.with_seq(self.rng.u64(1..3));
+        let leaf = self.state.leaf;
+        let results = vec![ok_result("late")];
+        let write = self.change(|draft| draft.commit(stale.caller, &scope, leaf, results));
+        assert_eq!(write, Err(Refused::Fenced));
+    }
+
+    /// Gives the one command that leads out of any state, and works until all is answered.
+    fn bring_home(&mut self) {
+        self.place(Event::Request {
+            to: Destination::Gateway,
+            mode: MoveMode::Forced,
+        });
+        for _ in 0..20 {
+            self.drive();
+        }
+        assert_eq!(self.state.placement.state(), PlacementState::Local);
+
+        for _ in 0..10 {
+            self.work(0);
+        }
+        assert!(!self.state.working());
+    }
+
+    /// The entries form one chain, each call is followed by its result, and each message is there once.
+    fn check_transcript(&self) {
+        let mut open_calls = Vec::<&str>::new();
+        let mut messages = 0;
+        let mut id = EntryId::NONE;
+        let mut leaf = EntryId::NONE;
+
+        for entry in &self.entries {
+            id = id.next();
+            assert_eq!(entry.id, id);
+            assert_eq!(entry.parent, leaf);
+            match &entry.body {
+                Body::UserNotice { .. } => continue,
+                Body::ToolResult(result) => assert_eq!(open_calls.remove(0), result.call_id),
+                _ if !open_calls.is_empty() => {
+                    panic!("entry {id} comes between a call and its result")
+                }
+                Body::Assistant(reply) => {
+                    open_calls.extend(reply.calls.iter().map(|call| call.id.as_str()));
+                }
+                Body::User { text, .. } => {
+                    messages += 1;
+                    assert_eq!(*text, messages.to_string());
+                }
+                Body::ModelNote { .. } | Body::Summary { .. } => {}
+            }
+            leaf = id;
+        }
+
+        assert!(open_calls.is_empty());
+        assert_eq!(messages, self.state.messages.sent);
+        assert_eq!(messages, self.state.messages.answered);
+    }
+
+    /// Each message was answered by exactly one turn, which names its first message as its prompt.
+    fn check_turns(&self) {
+        let answered = self
+            .ended_turns
+            .iter()
+            .flat_map(|turn| turn.first_message..=turn.last_message);
+        assert!(
+            answered.eq(1..=self.state.messages.sent),
+            "a message has no ending, or two"
+        );
+
+        for turn in &self.ended_turns {
+            let prompt = self
+                .entries
+                .iter()
+                .find(|entry| entry.id == turn.prompt_entry);
+            let first_message = Body::User {
+                text: turn.first_message.to_string(),
+                images: Vec::new(),
+            };
+            assert_eq!(prompt.unwrap().body, first_message);
+        }
+    }
+
+    fn check_attempts(&self) {
+        let identities: HashSet<_> = self
+            .attempts
+            .iter()
+            .map(|attempt| (attempt.scope, attempt.number))
+            .collect();
+        assert_eq!(
+            identities.len(),
+            self.attempts.len(),
+            "a provider call was sent twice under one identity"
+        );
+    }
+}
