@@ -1,157 +1,209 @@
 //! Audit rows, their sums and their retention.
 
 use futures_util::FutureExt;
+use gateway_domain::audit::Audit;
+use gateway_support::clock::{self, Millis};
 use outrigger_protocol::{
     control::{AuditRow, AuditTotal, ListAuditResponse, Usage},
     ids::{EnvironmentId, SessionId},
 };
 use sea_orm::{
-    ActiveValue::{NotSet, Set},
-    ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
-    QueryTrait, Value,
+    ActiveValue::{self, NotSet, Set},
+    ColumnTrait, DatabaseTransaction, DbErr, EntityTrait, IdenStatic, QueryFilter, QueryOrder,
+    QuerySelect, QueryTrait, Select,
+    sea_query::{Expr, Query, SelectStatement},
 };
 
-use super::{Error, Store, execute, sql, tables::audit, unreadable};
-use gateway_domain::audit::Audit;
-use gateway_support::clock::{self, Millis};
+use crate::{
+    Error, Store,
+    entities::{audit, audit_hour, model_call},
+};
 
-/// Subjects and outcomes can come from a box, so their length is ours to set.
-const MAX_TEXT: usize = 300;
+/// Subjects and outcomes can come from a box, so they are cut to this many characters.
+const MAX_TEXT_CHARS: usize = 300;
 /// Far above any real call, and low enough that a provider's wild figure cannot overflow a sum.
 const MAX_FIGURE: u64 = 1 << 42;
-const CHART_SPAN: Millis = 168 * 3_600_000;
+/// The sums by the hour go back one week.
+const CHART_SPAN: Millis = 7 * 24 * 3_600_000;
 /// Rows removed in one transaction, so that retention never holds up a step for long.
 const PRUNE_BATCH: u64 = 2000;
 
-const SUMS: &str = "sum(count), sum(bytes_out), sum(bytes_in), sum(input_tokens), sum(output_tokens), \
-    sum(cache_read_tokens), sum(cache_write_tokens), sum(cost_micros) FROM audit_hours WHERE owner = ?";
-
+/// Which audit rows to list.
 #[derive(Clone, Copy, Debug)]
 pub struct Filter {
+    /// Only the rows of this box.
     pub environment: Option<EnvironmentId>,
+    /// Only the rows of this session.
     pub session: Option<SessionId>,
+    /// Only the rows with a lower id than this.
     pub before: Option<u64>,
+    /// The most rows to give. It does not affect the sums.
     pub limit: u64,
 }
 
 impl Store {
+    /// Stores an audit row that is no part of a session's change.
     pub async fn audit(&self, audit: Audit) -> Result<(), Error> {
-        let insert = audit::Entity::insert(row(&audit, clock::now()));
+        let insert = audit::Entity::insert(new_row(&audit, clock::now()));
         self.write("audit", |transaction| {
             insert.exec_without_returning(transaction).boxed()
         })
-        .await
-        .map(drop)
-    }
-
-    /// Rows, newest first, with the sums of the box or else of the session.
-    pub async fn list_audit(&self, filter: Filter) -> Result<ListAuditResponse, Error> {
-        let environment = filter.environment.map(String::from);
-        let session = filter.session.map(String::from);
-        let owner = Value::from(environment.clone().or(session.clone()).unwrap_or_default());
-        let rows = audit::Entity::find()
-            .apply_if(environment, |query, id| {
-                query.filter(audit::Column::EnvironmentId.eq(id))
-            })
-            .apply_if(session, |query, id| {
-                query.filter(audit::Column::SessionId.eq(id))
-            })
-            .apply_if(filter.before, |query, id| {
-                query.filter(audit::Column::Id.lt(id as i64))
-            })
-            .order_by_desc(audit::Column::Id)
-            .limit(filter.limit);
-        let by_kind = format!("SELECT kind, 0, {SUMS} GROUP BY kind");
-        let by_hour = format!("SELECT '', hour, {SUMS} AND hour > ? GROUP BY hour ORDER BY hour");
-        let read = async {
-            Ok(ListAuditResponse {
-                rows: rows
-                    .all(&self.readers)
-                    .await?
-                    .into_iter()
-                    .map(view)
-                    .collect(),
-                totals: self.sums(&by_kind, vec![owner.clone()]).await?,
-                hours: self
-                    .sums(&by_hour, vec![owner, (clock::now() - CHART_SPAN).into()])
-                    .await?,
-            })
-        };
-        read.await.map_err(unreadable)
-    }
-
-    /// Removes audit rows and records of model calls from before a time. The sums stay.
-    pub async fn prune(&self, before: Millis) -> Result<(), Error> {
-        // Ids rise with time, so only the oldest rows need a look; they also name the sessions with old calls.
-        const OLD: &str = "FROM (SELECT * FROM audit ORDER BY id LIMIT ?2) WHERE at < ?1";
-        let oldest = audit::Entity::find().order_by_asc(audit::Column::Id);
-        while oldest
-            .clone()
-            .one(&self.readers)
-            .await
-            .map_err(unreadable)?
-            .is_some_and(|row| row.at < before)
-        {
-            self.write("audit.prune", move |transaction| {
-                async move {
-                    let values = || [before.into(), (PRUNE_BATCH as i64).into()];
-                    let calls =
-                        format!("DELETE FROM model_calls WHERE at < ?1 AND session_id IN (SELECT session_id {OLD})");
-                    execute(transaction, &calls, values()).await?;
-                    execute(transaction, &format!("DELETE FROM audit WHERE id IN (SELECT id {OLD})"), values()).await
-                }
-                .boxed()
-            })
-            .await?;
-        }
+        .await?;
         Ok(())
     }
 
-    async fn sums(&self, query: &str, values: Vec<Value>) -> Result<Vec<AuditTotal>, DbErr> {
-        let rows = self.readers.query_all_raw(sql(query, values)).await?;
-        rows.iter()
-            .map(|row| {
-                let sum = |index: usize| row.try_get_by_index::<i64>(index).map(|sum| sum as u64);
-                Ok(AuditTotal {
-                    kind: row.try_get_by_index(0)?,
-                    hour_ms: row.try_get_by_index(1)?,
-                    count: sum(2)?,
-                    bytes_out: sum(3)?,
-                    bytes_in: sum(4)?,
-                    usage: Some(Usage {
-                        input_tokens: sum(5)?,
-                        output_tokens: sum(6)?,
-                        cache_read_tokens: sum(7)?,
-                        cache_write_tokens: sum(8)?,
-                        cost_micros: sum(9)?,
-                    }),
-                })
+    /// Rows, newest first, with the sums of the filter's box, or else its session, or else of all.
+    pub async fn list_audit(&self, filter: Filter) -> Result<ListAuditResponse, Error> {
+        let environment = filter.environment.map(String::from);
+        let session = filter.session.map(String::from);
+        let owner = environment.or(session).unwrap_or_default();
+
+        let rows = matching_rows(filter).all(&self.readers).await;
+        let rows = rows.map_err(Error::read)?;
+        Ok(ListAuditResponse {
+            rows: rows.into_iter().map(row_view).collect(),
+            totals: self.read_sums(sums_by_kind(&owner)).await?,
+            hours: self.read_sums(sums_by_hour(&owner)).await?,
+        })
+    }
+
+    /// Removes the audit rows and the rows of model calls from before a time. The sums stay.
+    pub async fn prune(&self, before: Millis) -> Result<(), Error> {
+        loop {
+            let oldest = oldest_rows().one(&self.readers).await;
+            if oldest
+                .map_err(Error::read)?
+                .is_none_or(|row| row.at >= before)
+            {
+                return Ok(());
+            }
+            self.write("audit.prune", move |transaction| {
+                prune_batch(transaction, before).boxed()
             })
-            .collect()
+            .await?;
+        }
+    }
+
+    async fn read_sums(&self, query: Select<audit_hour::Entity>) -> Result<Vec<AuditTotal>, Error> {
+        let sums = query.all(&self.readers).await.map_err(Error::read)?;
+        Ok(sums.into_iter().map(sum_view).collect())
     }
 }
 
-pub(super) fn row(audit: &Audit, at: Millis) -> audit::ActiveModel {
-    let figure = |value: u64| Set(value.min(MAX_FIGURE) as i64);
+/// The row for an audit, with its texts and figures bounded.
+pub(crate) fn new_row(audit: &Audit, at: Millis) -> audit::ActiveModel {
     audit::ActiveModel {
         id: NotSet,
         at: Set(at),
         environment_id: Set(audit.environment.map(String::from).unwrap_or_default()),
         session_id: Set(audit.session.map(String::from).unwrap_or_default()),
         kind: Set(audit.kind.word().into()),
-        subject: Set(gateway_text::one_line(&audit.subject, MAX_TEXT)),
-        outcome: Set(gateway_text::one_line(&audit.outcome, MAX_TEXT)),
-        bytes_out: figure(audit.bytes_out),
-        bytes_in: figure(audit.bytes_in),
-        input_tokens: figure(audit.usage.input_tokens),
-        output_tokens: figure(audit.usage.output_tokens),
-        cache_read_tokens: figure(audit.usage.cache_read_tokens),
-        cache_write_tokens: figure(audit.usage.cache_write_tokens),
-        cost_micros: figure(audit.usage.cost_micros),
+        subject: Set(gateway_text::one_line(&audit.subject, MAX_TEXT_CHARS)),
+        outcome: Set(gateway_text::one_line(&audit.outcome, MAX_TEXT_CHARS)),
+        bytes_out: bounded(audit.bytes_out),
+        bytes_in: bounded(audit.bytes_in),
+        input_tokens: bounded(audit.usage.input_tokens),
+        output_tokens: bounded(audit.usage.output_tokens),
+        cache_read_tokens: bounded(audit.usage.cache_read_tokens),
+        cache_write_tokens: bounded(audit.usage.cache_write_tokens),
+        cost_micros: bounded(audit.usage.cost_micros),
     }
 }
 
-fn view(row: audit::Model) -> AuditRow {
+/// A figure as it is stored, which is at most [`MAX_FIGURE`].
+pub(crate) fn bounded(figure: u64) -> ActiveValue<i64> {
+    Set(figure.min(MAX_FIGURE) as i64)
+}
+
+fn matching_rows(filter: Filter) -> Select<audit::Entity> {
+    let mut query = audit::Entity::find();
+    if let Some(id) = filter.environment {
+        query = query.filter(audit::Column::EnvironmentId.eq(id.to_string()));
+    }
+    if let Some(id) = filter.session {
+        query = query.filter(audit::Column::SessionId.eq(id.to_string()));
+    }
+    if let Some(id) = filter.before {
+        query = query.filter(audit::Column::Id.lt(id as i64));
+    }
+    query.order_by_desc(audit::Column::Id).limit(filter.limit)
+}
+
+/// One sum for each kind, over all time. Its hour is 0.
+fn sums_by_kind(owner: &str) -> Select<audit_hour::Entity> {
+    sums(owner)
+        .column(audit_hour::Column::Kind)
+        .expr_as(Expr::value(0_i64), "hour")
+        .group_by(audit_hour::Column::Kind)
+}
+
+/// One sum for each recent hour, over all kinds. Its kind is empty.
+fn sums_by_hour(owner: &str) -> Select<audit_hour::Entity> {
+    sums(owner)
+        .column(audit_hour::Column::Hour)
+        .expr_as(Expr::value(""), "kind")
+        .filter(audit_hour::Column::Hour.gt(clock::now() - CHART_SPAN))
+        .group_by(audit_hour::Column::Hour)
+        .order_by_asc(audit_hour::Column::Hour)
+}
+
+/// Selects the sum of each figure under the figure's own name, so that a sum reads as a row.
+fn sums(owner: &str) -> Select<audit_hour::Entity> {
+    use audit_hour::Column;
+    const FIGURES: [Column; 8] = [
+        Column::Count,
+        Column::BytesOut,
+        Column::BytesIn,
+        Column::InputTokens,
+        Column::OutputTokens,
+        Column::CacheReadTokens,
+        Column::CacheWriteTokens,
+        Column::CostMicros,
+    ];
+
+    let mut query = audit_hour::Entity::find()
+        .select_only()
+        .column(Column::Owner)
+        .filter(Column::Owner.eq(owner));
+    for figure in FIGURES {
+        query = query.expr_as(figure.sum(), figure.as_str());
+    }
+    query
+}
+
+fn oldest_rows() -> Select<audit::Entity> {
+    audit::Entity::find().order_by_asc(audit::Column::Id)
+}
+
+async fn prune_batch(transaction: &DatabaseTransaction, before: Millis) -> Result<(), DbErr> {
+    // Model calls have no index by time, so the expired audit rows say which sessions to look in.
+    let sessions = expired_in_batch(audit::Column::SessionId, before);
+    model_call::Entity::delete_many()
+        .filter(model_call::Column::At.lt(before))
+        .filter(model_call::Column::SessionId.in_subquery(sessions))
+        .exec(transaction)
+        .await?;
+
+    let ids = expired_in_batch(audit::Column::Id, before);
+    audit::Entity::delete_many()
+        .filter(audit::Column::Id.in_subquery(ids))
+        .exec(transaction)
+        .await?;
+    Ok(())
+}
+
+/// Selects one column of the expired rows among the oldest batch. Ids rise with time, so no other
+/// row needs a look.
+fn expired_in_batch(column: audit::Column, before: Millis) -> SelectStatement {
+    let batch = oldest_rows().limit(PRUNE_BATCH).into_query();
+    Query::select()
+        .column(column)
+        .from_subquery(batch, audit::Entity)
+        .and_where(audit::Column::At.lt(before))
+        .to_owned()
+}
+
+fn row_view(row: audit::Model) -> AuditRow {
     AuditRow {
         id: row.id as u64,
         at_ms: row.at,
@@ -168,6 +220,23 @@ fn view(row: audit::Model) -> AuditRow {
             cache_read_tokens: row.cache_read_tokens as u64,
             cache_write_tokens: row.cache_write_tokens as u64,
             cost_micros: row.cost_micros as u64,
+        }),
+    }
+}
+
+fn sum_view(sum: audit_hour::Model) -> AuditTotal {
+    AuditTotal {
+        kind: sum.kind,
+        hour_ms: sum.hour,
+        count: sum.count as u64,
+        bytes_out: sum.bytes_out as u64,
+        bytes_in: sum.bytes_in as u64,
+        usage: Some(Usage {
+            input_tokens: sum.input_tokens as u64,
+            output_tokens: sum.output_tokens as u64,
+            cache_read_tokens: sum.cache_read_tokens as u64,
+            cache_write_tokens: sum.cache_write_tokens as u64,
+            cost_micros: sum.cost_micros as u64,
         }),
     }
 }

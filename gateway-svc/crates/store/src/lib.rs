@@ -1,17 +1,35 @@
-//! All Gateway state, in SQLite.
+//! All of the Gateway's state, in SQLite.
 //!
-//! One task owns the only writing connection. It runs whatever writes are waiting in one transaction, so they share
-//! an fsync, and answers each only once that is durable. Readers use connections of their own and never wait.
+//! One task owns the only writing connection. It runs whatever writes are waiting in one
+//! transaction, so that they share an fsync, and answers each only once that is durable. Readers use
+//! connections of their own and never wait for the writer.
+//!
+//! What [`Store`] can do, by subject:
+//! - [`sessions`]: finding and listing sessions. `commit` writes their changes.
+//! - [`transcript`]: reading entries, by page or along a branch.
+//! - [`turns`]: the turns that have ended.
+//! - [`workspaces`]: anchors and their checkpoints.
+//! - `environments`, [`audit`] and `logins`.
+//!
+//! What those are built on:
+//! - `entities`: one sea-orm entity for each table, and `migration`, which creates the tables.
+//! - `records`: the versioned JSON in those tables, and its conversion to the domain's types.
+//! - `writer`: the task behind the writing connection.
+//! - `query`: helpers for what the statement builder lacks.
 
 pub mod audit;
 mod commit;
-pub mod environments;
+mod entities;
+mod environments;
 mod logins;
 mod migration;
+mod query;
+mod records;
 pub mod sessions;
-mod tables;
 #[cfg(test)]
 mod tests;
+pub mod transcript;
+pub mod turns;
 pub mod workspaces;
 mod writer;
 
@@ -24,56 +42,83 @@ use std::{
 use futures_util::future::BoxFuture;
 use outrigger_protocol::ids::GatewayId;
 use sea_orm::{
-    ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DatabaseTransaction, DbBackend,
-    DbErr, Statement, Value,
+    ConnectOptions, Database, DatabaseConnection, DatabaseTransaction, DbErr,
     sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous},
 };
-use serde::{Serialize, de::DeserializeOwned};
 
+use crate::writer::GroupWriter;
+
+const READER_CONNECTIONS: u32 = 3;
+
+/// A handle on the database. Clones share its connections.
 #[derive(Clone)]
 pub struct Store {
     gateway: GatewayId,
     readers: DatabaseConnection,
-    writer: writer::Writer,
+    writer: GroupWriter,
 }
 
+/// Why the database could not be used. Causes are shared, since one failed commit fails many writes.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
+    /// Connecting or migrating failed.
     #[error("cannot open the database {}; if its disk is full, make room and start again", path.display())]
-    Open { path: PathBuf, source: Arc<DbErr> },
+    Open {
+        /// The database's file.
+        path: PathBuf,
+        /// What SQLite said.
+        source: Arc<DbErr>,
+    },
+    /// The schema has migrations that this program does not know.
     #[error("{} was written by a newer Outrigger and has not been changed; upgrade this program", path.display())]
-    Newer { path: PathBuf },
+    Newer {
+        /// The database's file.
+        path: PathBuf,
+    },
+    /// A query failed, or a row that it found cannot be decoded.
     #[error("cannot read the database")]
     Read(#[source] Arc<DbErr>),
+    /// A write failed. If it was the commit that failed, the write may have landed all the same.
     #[error("cannot write to the database; if its disk is full, make room and work goes on")]
     Write(#[source] Arc<DbErr>),
+}
+
+impl Error {
+    fn read(source: DbErr) -> Self {
+        Self::Read(Arc::new(source))
+    }
 }
 
 impl Store {
     /// Opens the database, creating or migrating it.
     pub async fn open(path: &Path) -> Result<Self, Error> {
-        let failed = |source| Error::Open {
+        let cannot_open = |source| Error::Open {
             path: path.into(),
             source: Arc::new(source),
         };
-        let writing = connect(path, 1).await.map_err(failed)?;
-        let gateway = migration::run(&writing)
+
+        let writing = connect(path, 1).await.map_err(cannot_open)?;
+        let Some(gateway) = migration::run(&writing).await.map_err(cannot_open)? else {
+            return Err(Error::Newer { path: path.into() });
+        };
+        let readers = connect(path, READER_CONNECTIONS)
             .await
-            .map_err(failed)?
-            .ok_or(Error::Newer { path: path.into() })?;
-        let readers = connect(path, 3).await.map_err(failed)?;
+            .map_err(cannot_open)?;
+
         Ok(Self {
             gateway,
             readers,
-            writer: writer::Writer::start(writing),
+            writer: GroupWriter::start(writing),
         })
     }
 
+    /// The id that this home was given when its database was created.
     pub fn gateway_id(&self) -> GatewayId {
         self.gateway
     }
 
-    /// Runs a write, all or nothing, and returns once it is durable. Dropping the future does not stop the write.
+    /// Runs a write, all or nothing, and returns once it is durable. Dropping the future does not
+    /// stop a write that is queued.
     ///
     /// `name` gives the failpoints `NAME.before` and `NAME.after`.
     async fn write<T, F>(&self, name: &'static str, write: F) -> Result<T, Error>
@@ -88,15 +133,16 @@ impl Store {
 }
 
 async fn connect(path: &Path, connections: u32) -> Result<DatabaseConnection, DbErr> {
-    let path = path.to_owned();
-    // The path is set apart from the URL, where "?" and "%" in it would be misread.
+    // The URL is a placeholder. The real path is set below, since a URL would misread "?" and "%".
     let mut options = ConnectOptions::new("sqlite://gateway.db");
     options
         .max_connections(connections)
         .sqlx_logging(false)
         .test_before_acquire(false)
-        .connect_lazy(true);
-    options.acquire_timeout(Duration::from_mins(5));
+        .connect_lazy(true)
+        .acquire_timeout(Duration::from_mins(5));
+
+    let path = path.to_owned();
     options.map_sqlx_sqlite_opts(move |sqlite| {
         sqlite
             .filename(&path)
@@ -106,29 +152,4 @@ async fn connect(path: &Path, connections: u32) -> Result<DatabaseConnection, Db
             .foreign_keys(true)
     });
     Database::connect(options).await
-}
-
-/// A statement with bound values, for what the entity builders cannot say.
-fn sql(text: &str, values: impl IntoIterator<Item = Value>) -> Statement {
-    Statement::from_sql_and_values(DbBackend::Sqlite, text, values)
-}
-
-async fn execute(
-    on: &impl ConnectionTrait,
-    text: &str,
-    values: impl IntoIterator<Item = Value>,
-) -> Result<u64, DbErr> {
-    Ok(on.execute_raw(sql(text, values)).await?.rows_affected())
-}
-
-fn unreadable(error: DbErr) -> Error {
-    Error::Read(Arc::new(error))
-}
-
-fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("stored values have only string keys")
-}
-
-fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, DbErr> {
-    serde_json::from_str(text).map_err(|error| DbErr::Json(error.to_string()))
 }

@@ -1,317 +1,303 @@
-//! Reading sessions and their transcripts. Every query follows an index.
+//! Finding, listing and reading sessions. Every query follows an index.
 //!
-//! A session whose rows cannot be decoded is read as a damaged state, so that it fails no list and no other session.
+//! A session whose rows cannot be decoded is read as a damaged state, so that it fails no list and no
+//! other session.
 
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
-use outrigger_protocol::ids::SessionId;
-use sea_orm::{
-    ColumnTrait, ConnectionTrait, DbErr, EntityTrait, Order, QueryFilter, QueryOrder, QueryResult,
-    QuerySelect, Value,
-};
-use serde::de::DeserializeOwned;
-
-use super::{
-    Error, Store, from_json, sql,
-    tables::{ending, entry, inbox, session},
-    unreadable,
-};
 use gateway_config::workspace::SyncRules;
 use gateway_domain::{
-    entry::{Entry, EntryId, Prefix},
-    session::{Identity, Message, SessionState},
+    Millis,
+    entry::Prefix,
+    session::{Identity, Message, MessageCounts, SessionState},
+};
+use outrigger_protocol::ids::SessionId;
+use sea_orm::{
+    ColumnTrait, DbErr, EntityTrait, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, Select,
+    sea_query::Expr,
 };
 
-/// A page of entries ends after about this many bytes, so that reading one has a bounded cost.
-const PAGE_BYTES: usize = 2 << 20;
+pub use crate::transcript::Page;
+use crate::{
+    Error, Store,
+    entities::{deletion, inbox, session, session_state},
+    query::{as_bytes, id_starts_with, lossy_text},
+    records::{self, DecodeError},
+};
 
-/// Text is read as bytes, since damage can leave it invalid as UTF-8.
-const SELECT: &str = "SELECT CAST(s.id AS BLOB), CAST(s.name AS BLOB), CAST(s.title AS BLOB), \
-    CAST(s.parent_id AS BLOB), CAST(s.dir AS BLOB), s.created_at, CAST(p.data AS BLOB), p.listed_at, p.version \
-    FROM placements p JOIN sessions s ON s.id = p.session_id";
-/// A decoder's error can quote the damaged value.
+/// A decoder's error can quote the damaged value, so it is cut to this length.
 const MAX_CAUSE_CHARS: usize = 200;
 
-/// What is fixed when a session is created.
+/// The settings that are frozen when a session is created.
 #[derive(Clone, Debug)]
 pub struct Frozen {
+    /// What each of its model requests starts with.
     pub prefix: Prefix,
+    /// Which of its files travel.
     pub sync: SyncRules,
 }
 
+/// A session as it was read from the database.
 #[derive(Debug)]
-pub struct Stored {
+pub struct StoredSession {
+    /// Damaged text in it is replaced, not refused.
     pub identity: Identity,
+    /// A placeholder with `damaged` set, if the stored state cannot be decoded.
     pub state: SessionState,
-    /// Its place in the list of sessions.
-    pub listed_at: i64,
-}
-
-/// How the turn that answered a message ended.
-#[derive(Debug, Default)]
-pub struct StoredEnding {
-    pub outcome: String,
-    pub error: Option<String>,
-    pub last_entry: EntryId,
-    pub work_lost: bool,
-}
-
-/// Which entries to read.
-#[derive(Clone, Copy, Debug)]
-pub enum Page {
-    /// The first ones after this id.
-    After(EntryId),
-    /// The last ones before this id.
-    Before(EntryId),
+    /// When one of its messages last made progress. The list of sessions is sorted by this.
+    pub listed_at: Millis,
 }
 
 impl Store {
-    pub async fn session(&self, id: SessionId) -> Result<Option<Stored>, Error> {
-        Ok(self
-            .select_sessions("WHERE p.session_id = ?", vec![id.to_string().into()])
-            .await?
-            .pop())
+    /// The session with this id, or `None` if there is none.
+    pub async fn session(&self, id: SessionId) -> Result<Option<StoredSession>, Error> {
+        let query = session_state::Entity::find_by_id(id.to_string());
+        Ok(self.read_sessions(query).await?.pop())
     }
 
-    /// Sessions by their last message or turn, newest first, starting below a place in that order.
+    /// Sessions whose name, title or folder holds `search`, the most recently active first.
+    ///
+    /// `below` is the `listed_at` and the id of the last session on the page before.
     pub async fn sessions(
         &self,
-        below: (i64, &str),
+        below: (Millis, &str),
         search: &str,
         limit: u32,
-    ) -> Result<Vec<Stored>, Error> {
-        let clause = "WHERE (p.listed_at, p.session_id) < (?1, ?2) \
-            AND instr(p.words, ?3) \
-            ORDER BY p.listed_at DESC, p.session_id DESC LIMIT ?4";
-        self.select_sessions(
-            clause,
-            vec![
-                below.0.into(),
-                below.1.into(),
-                search.to_lowercase().into(),
-                limit.into(),
-            ],
-        )
-        .await
+    ) -> Result<Vec<StoredSession>, Error> {
+        let (listed_at, id) = below;
+        let is_below = Expr::cust_with_values(
+            "(listed_at, session_id) < (?, ?)",
+            [sea_orm::Value::from(listed_at), id.into()],
+        );
+        let matches_search = Expr::cust_with_values("instr(words, ?)", [search.to_lowercase()]);
+
+        let query = session_state::Entity::find()
+            .filter(is_below)
+            .filter(matches_search)
+            .order_by_desc(session_state::Column::ListedAt)
+            .order_by_desc(session_state::Column::SessionId)
+            .limit(u64::from(limit));
+        self.read_sessions(query).await
     }
 
     /// The session with this name or, failing that, up to two whose id starts with it.
     pub async fn find_sessions(&self, name_or_prefix: &str) -> Result<Vec<SessionId>, Error> {
-        let query = "SELECT id FROM sessions WHERE name = ?1 UNION ALL SELECT id FROM sessions \
-            WHERE ?1 != '' AND id >= ?1 AND id < ?1 || 'g' AND NOT EXISTS (SELECT 1 FROM sessions WHERE name = ?1) LIMIT 2";
-        self.select_ids(query, vec![name_or_prefix.into()]).await
+        let by_name = session::Entity::find().filter(session::Column::Name.eq(name_or_prefix));
+        let named = self.read_ids(by_name, session::Column::Id).await?;
+        if !named.is_empty() || name_or_prefix.is_empty() {
+            return Ok(named);
+        }
+
+        let by_id =
+            session::Entity::find().filter(id_starts_with(session::Column::Id, name_or_prefix));
+        self.read_ids(by_id.limit(2), session::Column::Id).await
     }
 
+    /// The session that a request with this idempotency key created.
     pub async fn session_created_by(&self, request_key: &str) -> Result<Option<SessionId>, Error> {
-        Ok(self
-            .select_ids(
-                "SELECT id FROM sessions WHERE request_key = ?",
-                vec![request_key.into()],
-            )
-            .await?
-            .pop())
+        let query = session::Entity::find().filter(session::Column::RequestKey.eq(request_key));
+        Ok(self.read_ids(query, session::Column::Id).await?.pop())
     }
 
+    /// The sessions that have anything to do or to watch over.
     pub async fn sessions_to_resume(&self) -> Result<Vec<SessionId>, Error> {
-        self.select_ids(
-            "SELECT session_id FROM placements WHERE needs_driver = 1",
-            Vec::new(),
-        )
-        .await
+        // A literal, so that SQLite can tell when it plans the query that the partial index serves.
+        let query = session_state::Entity::find().filter(Expr::cust("needs_driver = 1"));
+        self.read_ids(query, session_state::Column::SessionId).await
     }
 
-    /// Deleted sessions whose files may still exist.
+    /// Deleted sessions whose entries or files may still exist.
     pub async fn unfinished_deletions(&self) -> Result<Vec<SessionId>, Error> {
-        self.select_ids("SELECT session_id FROM deletions", Vec::new())
+        self.read_ids(deletion::Entity::find(), deletion::Column::SessionId)
             .await
     }
 
+    /// The prefix and the sync rules of a session that must exist.
     pub async fn frozen(&self, id: SessionId) -> Result<Frozen, Error> {
-        let row = session::Entity::find_by_id(id.to_string())
-            .one(&self.readers)
-            .await;
-        row.and_then(|row| {
-            let row = row.ok_or_else(|| DbErr::RecordNotFound(format!("session {id}")))?;
-            Ok(Frozen {
-                prefix: from_json(&row.prefix)?,
-                sync: from_json(&row.sync_rules)?,
-            })
-        })
-        .map_err(unreadable)
+        self.read_frozen(id).await.map_err(Error::read)
     }
 
     /// The number of the message that was sent with this idempotency key.
     pub async fn message_with_key(&self, id: SessionId, key: &str) -> Result<Option<u64>, Error> {
-        let query = inbox::Entity::find()
+        let number = inbox::Entity::find()
             .select_only()
-            .column(inbox::Column::Number);
-        let query = query
+            .column(inbox::Column::Number)
             .filter(inbox::Column::SessionId.eq(id.to_string()))
-            .filter(inbox::Column::Key.eq(key));
-        Ok(query
+            .filter(inbox::Column::Key.eq(key))
             .into_tuple::<i64>()
             .one(&self.readers)
             .await
-            .map_err(unreadable)?
-            .map(|number| number as u64))
+            .map_err(Error::read)?;
+        Ok(number.map(|number| number as u64))
     }
 
-    /// `None` until the message is answered.
-    pub async fn ending(&self, id: SessionId, message: u64) -> Result<Option<StoredEnding>, Error> {
-        let query = ending::Entity::find()
-            .filter(ending::Column::SessionId.eq(id.to_string()))
-            .filter(ending::Column::LastMessage.gte(message as i64))
-            .order_by_asc(ending::Column::LastMessage);
-        let row = query.one(&self.readers).await.map_err(unreadable)?;
-        Ok(row
-            .filter(|row| row.first_message as u64 <= message)
-            .map(|row| StoredEnding {
-                outcome: row.outcome,
-                error: row.error,
-                last_entry: EntryId::new(row.last_entry as u64),
-                work_lost: row.work_lost,
-            }))
+    async fn read_frozen(&self, id: SessionId) -> Result<Frozen, DbErr> {
+        let row = session::Entity::find_by_id(id.to_string())
+            .one(&self.readers)
+            .await?;
+        let row = row.ok_or_else(|| DbErr::RecordNotFound(format!("session {id}")))?;
+        Ok(Frozen {
+            prefix: records::decode_prefix(row.prefix.as_bytes())?,
+            sync: records::decode_sync_rules(row.sync_rules.as_bytes())?,
+        })
     }
 
-    /// Up to `limit` entries, in id order. A page that is not empty may be short; read on from its end.
-    pub async fn entries(
+    /// The session ids in one column of a query's rows.
+    async fn read_ids<E: EntityTrait>(
         &self,
-        id: SessionId,
-        page: Page,
-        limit: u64,
-    ) -> Result<Vec<Entry>, Error> {
-        let bound = |id: EntryId| i64::try_from(id.get()).unwrap_or(i64::MAX);
-        let (range, order) = match page {
-            Page::After(after) => (entry::Column::Id.gt(bound(after)), Order::Asc),
-            Page::Before(before) => (entry::Column::Id.lt(bound(before)), Order::Desc),
-        };
-        let query = entry::Entity::find()
-            .filter(entry::Column::SessionId.eq(id.to_string()))
-            .filter(range);
-        let query = query.order_by(entry::Column::Id, order).limit(limit);
-        let read = async {
-            let mut rows = query.stream(&self.readers).await?;
-            let mut entries = Vec::<Entry>::new();
-            let mut bytes = 0;
-            while bytes < PAGE_BYTES
-                && let Some(row) = rows.try_next().await?
-            {
-                bytes += row.data.len();
-                entries.push(from_json(&row.data)?);
-            }
-            entries.sort_by_key(|entry| entry.id);
-            Ok(entries)
-        };
-        read.await.map_err(unreadable)
-    }
-
-    async fn select_ids(&self, query: &str, values: Vec<Value>) -> Result<Vec<SessionId>, Error> {
-        let rows = self
-            .readers
-            .query_all_raw(sql(query, values))
+        query: Select<E>,
+        column: E::Column,
+    ) -> Result<Vec<SessionId>, Error> {
+        let ids = query
+            .select_only()
+            .expr_as(as_bytes(column), "id_bytes")
+            .into_tuple::<Vec<u8>>()
+            .all(&self.readers)
             .await
-            .map_err(unreadable)?;
-        Ok(rows.iter().filter_map(session_id).collect())
+            .map_err(Error::read)?;
+        Ok(ids.iter().filter_map(|id| parse_session_id(id)).collect())
     }
 
-    async fn select_sessions(
+    async fn read_sessions(
         &self,
-        clause: &str,
-        values: Vec<Value>,
-    ) -> Result<Vec<Stored>, Error> {
-        let rows = self
-            .readers
-            .query_all_raw(sql(&format!("{SELECT} {clause}"), values))
+        query: Select<session_state::Entity>,
+    ) -> Result<Vec<StoredSession>, Error> {
+        let rows = query
+            .inner_join(session::Entity)
+            .select_only()
+            .expr_as(as_bytes(session::Column::Id), "id")
+            .expr_as(as_bytes(session::Column::Name), "name")
+            .expr_as(as_bytes(session::Column::Title), "title")
+            .expr_as(as_bytes(session::Column::ParentId), "parent_id")
+            .expr_as(as_bytes(session::Column::Dir), "dir")
+            .column(session::Column::CreatedAt)
+            .expr_as(as_bytes(session_state::Column::Data), "data")
+            .column(session_state::Column::ListedAt)
+            .column(session_state::Column::Version)
+            .into_model::<SessionRow>()
+            .all(&self.readers)
             .await
-            .map_err(unreadable)?;
+            .map_err(Error::read)?;
+
         let mut sessions = Vec::with_capacity(rows.len());
-        for row in &rows {
-            if let Some(id) = session_id(row) {
-                sessions.push(self.stored(id, row).await.map_err(unreadable)?);
+        for row in rows {
+            if let Some(id) = parse_session_id(&row.id) {
+                sessions.push(self.decode_session(id, &row).await.map_err(Error::read)?);
             }
         }
         Ok(sessions)
     }
 
-    async fn stored(&self, id: SessionId, row: &QueryResult) -> Result<Stored, DbErr> {
-        let parent: Option<Vec<u8>> = row.try_get_by_index(3)?;
-        let identity = Identity {
-            id,
-            name: lossy_text(row, 1)?,
-            title: lossy_text(row, 2)?,
-            parent: parent.and_then(|parent| String::from_utf8_lossy(&parent).parse().ok()),
-            dir: lossy_text(row, 4)?,
-            created_at: row.try_get_by_index(5)?,
+    async fn decode_session(
+        &self,
+        id: SessionId,
+        row: &SessionRow,
+    ) -> Result<StoredSession, DbErr> {
+        let decoded = match records::decode_state(&row.data) {
+            Ok(state) => {
+                let waiting = self.waiting_messages(id, state.messages).await?;
+                with_inbox(state, &waiting)
+            }
+            Err(error) => Err(error),
         };
-        let listed_at = row.try_get_by_index(7)?;
-        let mut state = match self.state(id, &row.try_get_by_index::<Vec<u8>>(6)?).await {
-            Err(DbErr::Json(cause)) => SessionState::damaged(
-                gateway_text::one_line(&cause, MAX_CAUSE_CHARS),
-                self.last_entry(id).await?,
-                listed_at,
-            ),
-            state => state?,
+        let mut state = match decoded {
+            Ok(state) => state,
+            Err(error) => {
+                let cause = gateway_text::one_line(&error.to_string(), MAX_CAUSE_CHARS);
+                SessionState::damaged(cause, self.last_entry(id).await?, row.listed_at)
+            }
         };
         // Commits are guarded by the column, so a state that disagreed with it could never be changed.
-        state.version = row.try_get_by_index::<i64>(8)? as u64;
-        Ok(Stored {
-            identity,
+        state.version = row.version as u64;
+
+        Ok(StoredSession {
+            identity: row.identity(id),
             state,
-            listed_at,
+            listed_at: row.listed_at,
         })
     }
 
-    /// Decodes a state and its waiting messages. Damage to either gives `DbErr::Json`.
-    async fn state(&self, id: SessionId, data: &[u8]) -> Result<SessionState, DbErr> {
-        let mut state: SessionState = from_json_bytes(data)?;
-        if state.messages.delivered >= state.messages.sent {
-            return Ok(state);
+    /// The rows of the messages that were sent but not delivered, oldest first.
+    async fn waiting_messages(
+        &self,
+        id: SessionId,
+        messages: MessageCounts,
+    ) -> Result<Vec<MessageRow>, DbErr> {
+        if messages.delivered >= messages.sent {
+            return Ok(Vec::new());
         }
-        let query = "SELECT number, CAST(key AS BLOB), CAST(body AS BLOB) FROM inbox \
-            WHERE session_id = ? AND number > ? AND number <= ? AND body IS NOT NULL ORDER BY number";
-        let values = [
-            id.to_string().into(),
-            (state.messages.delivered as i64).into(),
-            (state.messages.sent as i64).into(),
-        ];
-        for row in self.readers.query_all_raw(sql(query, values)).await? {
-            let key: Option<Vec<u8>> = row.try_get_by_index(1)?;
-            state.inbox.push(Arc::new(Message {
-                number: row.try_get_by_index::<i64>(0)? as u64,
-                key: key.map(|key| String::from_utf8_lossy(&key).into()),
-                body: from_json_bytes(&row.try_get_by_index::<Vec<u8>>(2)?)?,
-            }));
-        }
-        Ok(state)
-    }
-
-    async fn last_entry(&self, id: SessionId) -> Result<EntryId, DbErr> {
-        let query = entry::Entity::find()
+        inbox::Entity::find()
             .select_only()
-            .column(entry::Column::Id);
-        let query = query
-            .filter(entry::Column::SessionId.eq(id.to_string()))
-            .order_by_desc(entry::Column::Id);
-        let newest = query.into_tuple::<i64>().one(&self.readers).await?;
-        Ok(EntryId::new(newest.unwrap_or(0) as u64))
+            .column(inbox::Column::Number)
+            .expr_as(as_bytes(inbox::Column::Key), "key")
+            .expr_as(as_bytes(inbox::Column::Body), "body")
+            .filter(inbox::Column::SessionId.eq(id.to_string()))
+            .filter(inbox::Column::Number.gt(messages.delivered as i64))
+            .filter(inbox::Column::Number.lte(messages.sent as i64))
+            .filter(inbox::Column::Body.is_not_null())
+            .order_by_asc(inbox::Column::Number)
+            .into_model::<MessageRow>()
+            .all(&self.readers)
+            .await
     }
 }
 
-/// The id in the first column. No command could name a row whose id is damaged, so that row is logged and left out.
-fn session_id(row: &QueryResult) -> Option<SessionId> {
-    let text = lossy_text(row, 0).unwrap_or_default();
+/// A row of `sessions` joined with its state. The text may be damaged, so it is read as bytes.
+#[derive(FromQueryResult)]
+struct SessionRow {
+    id: Vec<u8>,
+    name: Vec<u8>,
+    title: Vec<u8>,
+    parent_id: Option<Vec<u8>>,
+    dir: Vec<u8>,
+    created_at: i64,
+    data: Vec<u8>,
+    listed_at: i64,
+    version: i64,
+}
+
+impl SessionRow {
+    fn identity(&self, id: SessionId) -> Identity {
+        let parent = self.parent_id.as_deref().map(lossy_text);
+        Identity {
+            id,
+            name: lossy_text(&self.name),
+            title: lossy_text(&self.title),
+            parent: parent.and_then(|parent| parent.parse().ok()),
+            dir: lossy_text(&self.dir),
+            created_at: self.created_at,
+        }
+    }
+}
+
+/// A waiting message. The text may be damaged, so it is read as bytes.
+#[derive(FromQueryResult)]
+struct MessageRow {
+    number: i64,
+    key: Option<Vec<u8>>,
+    body: Vec<u8>,
+}
+
+fn with_inbox(
+    mut state: SessionState,
+    waiting: &[MessageRow],
+) -> Result<SessionState, DecodeError> {
+    for row in waiting {
+        state.inbox.push(Arc::new(Message {
+            number: row.number as u64,
+            key: row.key.as_deref().map(lossy_text),
+            body: records::decode_message(&row.body)?,
+        }));
+    }
+    Ok(state)
+}
+
+/// No command could name a session whose id is damaged, so that one is logged and left out.
+fn parse_session_id(bytes: &[u8]) -> Option<SessionId> {
+    let text = lossy_text(bytes);
     let id = text.parse().ok();
     if id.is_none() {
         tracing::error!("a session is left out, because its stored id {text:?} is damaged");
     }
     id
-}
-
-fn lossy_text(row: &QueryResult, column: usize) -> Result<String, DbErr> {
-    Ok(String::from_utf8_lossy(&row.try_get_by_index::<Vec<u8>>(column)?).into())
-}
-
-fn from_json_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DbErr> {
-    from_json(str::from_utf8(bytes).map_err(|error| DbErr::Json(error.to_string()))?)
 }

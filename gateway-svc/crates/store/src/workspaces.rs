@@ -1,60 +1,53 @@
-//! Workspace and checkpoint rows. What their blobs mean is the anchor's business.
+//! The rows of anchors and their checkpoints. Only the anchor knows what the blobs in them mean.
 
 use futures_util::FutureExt;
 use outrigger_protocol::ids::SessionId;
-use sea_orm::{ConnectionTrait, DbErr};
+use sea_orm::{
+    ColumnTrait, DatabaseTransaction, DbErr, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder,
+    QuerySelect, Select,
+    sea_query::{Expr, OnConflict},
+};
 
-use super::{Error, Store, execute, sql, unreadable};
+use crate::{
+    Error, Store,
+    entities::{checkpoint, workspace},
+};
 
 /// One change to a workspace's rows, made all or nothing.
 #[derive(Default)]
 pub struct Update {
+    /// The anchor's encoded state, which replaces the stored one.
     pub ledger: Vec<u8>,
-    /// New checkpoints by id.
+    /// New checkpoints: the id and the encoding of each.
     pub add: Vec<(u64, Vec<u8>)>,
-    /// Checkpoints that retention leaves alone from now on.
+    /// The ids of checkpoints that retention leaves alone from now on.
     pub pin: Vec<u64>,
-    /// Remove unpinned checkpoints beyond the newest this many.
+    /// Removes the unpinned checkpoints beyond the newest this many. `None` removes none.
     pub keep: Option<usize>,
-    /// One more checkpoint that stays for now, or 0.
+    /// The id of one more checkpoint that this change does not remove, or 0.
     pub spare: u64,
 }
 
 impl Store {
-    /// The setup and the ledger.
+    /// An anchor's encoded setup and state, in that order. `None` if the session has no anchor.
     pub async fn workspace(&self, session: SessionId) -> Result<Option<(Vec<u8>, Vec<u8>)>, Error> {
-        let query = sql(
-            "SELECT setup, ledger FROM workspaces WHERE session_id = ?",
-            [session.to_string().into()],
-        );
-        let row = self
-            .readers
-            .query_one_raw(query)
+        let row = workspace::Entity::find_by_id(session.to_string())
+            .one(&self.readers)
             .await
-            .map_err(unreadable)?;
-        row.map(|row| Ok((row.try_get_by_index(0)?, row.try_get_by_index(1)?)))
-            .transpose()
-            .map_err(unreadable)
+            .map_err(Error::read)?;
+        Ok(row.map(|row| (row.setup, row.ledger)))
     }
 
-    /// Newest first.
+    /// An anchor's encoded checkpoints, newest first.
     pub async fn checkpoints(&self, session: SessionId) -> Result<Vec<Vec<u8>>, Error> {
-        let query = sql(
-            "SELECT data FROM checkpoints WHERE session_id = ? ORDER BY id DESC",
-            [session.to_string().into()],
-        );
-        let rows = self
-            .readers
-            .query_all_raw(query)
+        let rows = newest_checkpoints(&session.to_string())
+            .all(&self.readers)
             .await
-            .map_err(unreadable)?;
-        rows.iter()
-            .map(|row| row.try_get_by_index(0))
-            .collect::<Result<_, DbErr>>()
-            .map_err(unreadable)
+            .map_err(Error::read)?;
+        Ok(rows.into_iter().map(|row| row.data).collect())
     }
 
-    /// `setup` is given once, to create the row. `name` is the failpoint's.
+    /// Stores a change. `setup` is given once, to create the row. `name` gives the failpoints.
     pub async fn update_workspace(
         &self,
         name: &'static str,
@@ -62,70 +55,117 @@ impl Store {
         setup: Option<Vec<u8>>,
         update: Update,
     ) -> Result<(), Error> {
-        const PRUNE: &str = "DELETE FROM checkpoints WHERE session_id = ?1 AND NOT pinned AND id != ?2 AND id <= \
-            (SELECT id FROM checkpoints WHERE session_id = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?3)";
-        self.write(name, move |on| {
-            async move {
-                let session = || session.to_string().into();
-                let ledger = update.ledger.into();
-                match setup {
-                    Some(setup) => {
-                        execute(
-                            on,
-                            "INSERT INTO workspaces VALUES (?, ?, ?)",
-                            [session(), ledger, setup.into()],
-                        )
-                        .await?
-                    }
-                    None => {
-                        execute(
-                            on,
-                            "UPDATE workspaces SET ledger = ? WHERE session_id = ?",
-                            [ledger, session()],
-                        )
-                        .await?
-                    }
-                };
-                for (id, data) in update.add {
-                    let values = [session(), (id as i64).into(), data.into()];
-                    execute(
-                        on,
-                        "INSERT OR REPLACE INTO checkpoints VALUES (?, ?, 0, ?)",
-                        values,
-                    )
-                    .await?;
-                }
-                for id in update.pin {
-                    let values = [session(), (id as i64).into()];
-                    execute(
-                        on,
-                        "UPDATE checkpoints SET pinned = 1 WHERE session_id = ? AND id = ?",
-                        values,
-                    )
-                    .await?;
-                }
-                if let Some(keep) = update.keep {
-                    let keep = i64::try_from(keep.max(1)).unwrap_or(i64::MAX);
-                    execute(
-                        on,
-                        PRUNE,
-                        [session(), (update.spare as i64).into(), keep.into()],
-                    )
-                    .await?;
-                }
-                Ok(())
-            }
-            .boxed()
+        self.write(name, move |transaction| {
+            write_update(transaction, session.to_string(), setup, update).boxed()
         })
         .await
     }
 
+    /// Removes an anchor's row, and with it those of its checkpoints.
     pub async fn delete_workspace(&self, session: SessionId) -> Result<(), Error> {
-        let delete = "DELETE FROM workspaces WHERE session_id = ?";
-        self.write("workspace.delete", move |on| {
-            execute(on, delete, [session.to_string().into()]).boxed()
+        let delete = workspace::Entity::delete_by_id(session.to_string());
+        self.write("workspace.delete", |transaction| {
+            delete.exec(transaction).boxed()
         })
-        .await
-        .map(drop)
+        .await?;
+        Ok(())
     }
+}
+
+async fn write_update(
+    transaction: &DatabaseTransaction,
+    session: String,
+    setup: Option<Vec<u8>>,
+    update: Update,
+) -> Result<(), DbErr> {
+    if let Some(setup) = setup {
+        let row = workspace::Model {
+            session_id: session.clone(),
+            ledger: update.ledger,
+            setup,
+        };
+        workspace::Entity::insert(row.into_active_model())
+            .exec_without_returning(transaction)
+            .await?;
+    } else {
+        workspace::Entity::update_many()
+            .col_expr(workspace::Column::Ledger, Expr::value(update.ledger))
+            .filter(workspace::Column::SessionId.eq(&session))
+            .exec(transaction)
+            .await?;
+    }
+
+    for (id, data) in update.add {
+        let row = checkpoint::Model {
+            session_id: session.clone(),
+            id: id as i64,
+            pinned: false,
+            data,
+        };
+        put_checkpoint(transaction, row).await?;
+    }
+
+    for id in update.pin {
+        checkpoint::Entity::update_many()
+            .col_expr(checkpoint::Column::Pinned, Expr::value(true))
+            .filter(checkpoint::Column::SessionId.eq(&session))
+            .filter(checkpoint::Column::Id.eq(id as i64))
+            .exec(transaction)
+            .await?;
+    }
+
+    if let Some(keep) = update.keep {
+        prune_checkpoints(transaction, &session, keep, update.spare).await?;
+    }
+    Ok(())
+}
+
+/// Adds a checkpoint, or replaces the one that has its id.
+async fn put_checkpoint(
+    transaction: &DatabaseTransaction,
+    row: checkpoint::Model,
+) -> Result<(), DbErr> {
+    let mut replace = OnConflict::columns([checkpoint::Column::SessionId, checkpoint::Column::Id]);
+    replace.update_columns([checkpoint::Column::Pinned, checkpoint::Column::Data]);
+    checkpoint::Entity::insert(row.into_active_model())
+        .on_conflict(replace)
+        .exec_without_returning(transaction)
+        .await?;
+    Ok(())
+}
+
+/// Removes all but the newest `keep` checkpoints, the pinned ones and `spare`. The newest always stays.
+async fn prune_checkpoints(
+    transaction: &DatabaseTransaction,
+    session: &str,
+    keep: usize,
+    spare: u64,
+) -> Result<(), DbErr> {
+    // SQLite's offsets are signed.
+    let keep = (keep as u64).clamp(1, i64::MAX as u64);
+    let newest_to_go = newest_checkpoints(session)
+        .select_only()
+        .column(checkpoint::Column::Id)
+        .offset(keep)
+        .into_tuple::<i64>()
+        .one(transaction)
+        .await?;
+    let Some(newest_to_go) = newest_to_go else {
+        return Ok(());
+    };
+
+    checkpoint::Entity::delete_many()
+        .filter(checkpoint::Column::SessionId.eq(session))
+        .filter(checkpoint::Column::Id.lte(newest_to_go))
+        .filter(checkpoint::Column::Id.ne(spare as i64))
+        .filter(checkpoint::Column::Pinned.eq(false))
+        .exec(transaction)
+        .await?;
+    Ok(())
+}
+
+fn newest_checkpoints(session: &str) -> Select<checkpoint::Entity> {
+    checkpoint::Entity::find()
+        .filter(checkpoint::Column::SessionId.eq(session))
+        .order_by_desc(checkpoint::Column::Id)
 }

@@ -1,36 +1,50 @@
 //! Group commit: the task behind the one writing connection.
 
+#[cfg(test)]
+mod tests;
+
 use std::{any::Any, sync::Arc, time::Instant};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use gateway_support::{failpoint, metrics, task};
 use sea_orm::{DatabaseConnection, DatabaseTransaction, DbErr, TransactionTrait};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use gateway_support::{failpoint, metrics, task};
+/// The most writes that share one transaction. It is also the queue's length, beyond which writers
+/// wait for a place.
+const MAX_GROUP: usize = 128;
 
-/// Writes that share one transaction, and also the queue's length; further writers wait for a place.
-const GROUP: usize = 128;
+/// A write's return value. Its type is erased so that all writes fit in one queue.
+type AnyOutput = Box<dyn Any + Send>;
+type BoxedWrite = Box<
+    dyn for<'a> FnOnce(&'a DatabaseTransaction) -> BoxFuture<'a, Result<AnyOutput, DbErr>> + Send,
+>;
+type WriteResult = Result<AnyOutput, Arc<DbErr>>;
 
-type Output = Box<dyn Any + Send>;
-type Write =
-    Box<dyn for<'a> FnOnce(&'a DatabaseTransaction) -> BoxFuture<'a, Result<Output, DbErr>> + Send>;
-type Answer = oneshot::Sender<Result<Output, Arc<DbErr>>>;
+struct QueuedWrite {
+    write: BoxedWrite,
+    reply: oneshot::Sender<WriteResult>,
+}
 
-/// The task ends when the last clone is dropped.
+/// A handle on the writing task, which ends when the last clone is dropped.
 #[derive(Clone)]
-pub struct Writer(mpsc::Sender<(Write, Answer)>);
+pub struct GroupWriter {
+    queue: mpsc::Sender<QueuedWrite>,
+}
 
-impl Writer {
+impl GroupWriter {
+    /// Starts the task, which is restarted if it panics.
     pub fn start(connection: DatabaseConnection) -> Self {
-        let (sender, queue) = mpsc::channel(GROUP);
+        let (queue, receiver) = mpsc::channel(MAX_GROUP);
         tokio::spawn(async move {
-            // The lock lends the queue to each restart in turn.
-            let queue = Mutex::new(queue);
-            task::supervise("the database's writer", || serve(&connection, &queue)).await;
+            // The lock lends the receiver to each restart in turn.
+            let receiver = Mutex::new(receiver);
+            task::supervise("the database's writer", || serve(&connection, &receiver)).await;
         });
-        Self(sender)
+        Self { queue }
     }
 
+    /// Queues a write, and waits until its transaction is durable.
     pub async fn run<T, F>(&self, name: &'static str, write: F) -> Result<T, Arc<DbErr>>
     where
         T: Send + 'static,
@@ -38,146 +52,113 @@ impl Writer {
             + Send
             + 'static,
     {
-        let stopped = || {
-            Arc::new(DbErr::Custom(format!(
-                "the database's writer ended before it answered `{name}`"
-            )))
-        };
-        let write: Write = Box::new(|transaction| {
+        let write: BoxedWrite = Box::new(|transaction| {
             write(transaction)
-                .map(|out| Ok(Box::new(out?) as Output))
+                .map(|output| Ok(Box::new(output?) as AnyOutput))
                 .boxed()
         });
-        let (answer, answered) = oneshot::channel();
+        let (reply, replied) = oneshot::channel();
+
         failpoint!("{name}.before");
-        let asked = Instant::now();
-        self.0.send((write, answer)).await.map_err(|_| stopped())?;
-        let output = answered.await.map_err(|_| stopped())??;
-        metrics::COMMIT.since(asked);
+        let began = Instant::now();
+        let queued = self.queue.send(QueuedWrite { write, reply }).await;
+        queued.map_err(|_| writer_ended(name))?;
+        let output = replied.await.map_err(|_| writer_ended(name))??;
+        metrics::METRICS.commit.observe_since(began);
         failpoint!("{name}.after");
-        Ok(*output
+
+        let output = output
             .downcast()
-            .expect("a write answers with its own type"))
+            .expect("a write answers with its own type");
+        Ok(*output)
     }
 }
 
-async fn serve(connection: &DatabaseConnection, queue: &Mutex<mpsc::Receiver<(Write, Answer)>>) {
+fn writer_ended(name: &str) -> Arc<DbErr> {
+    let message = format!("the database's writer ended before it answered `{name}`");
+    Arc::new(DbErr::Custom(message))
+}
+
+/// Commits whatever is waiting, again and again, until the queue closes.
+async fn serve(connection: &DatabaseConnection, queue: &Mutex<mpsc::Receiver<QueuedWrite>>) {
     let mut queue = queue.lock().await;
     let mut group = Vec::new();
     loop {
-        // Beginning takes no lock, so it is done ahead, and no write waits for it.
+        // Beginning a transaction takes no lock, so it is done ahead and no write waits for it.
         let begun = connection.begin().await;
-        let count = queue.recv_many(&mut group, GROUP).await;
+        let count = queue.recv_many(&mut group, MAX_GROUP).await;
         if count == 0 {
             return;
         }
-        let (writes, answers): (Vec<Write>, Vec<Answer>) = group.drain(..).unzip();
-        let results = commit(connection, begun.ok(), writes)
-            .await
-            .map_err(Arc::new);
-        let results =
-            results.unwrap_or_else(|error| (0..count).map(|_| Err(error.clone())).collect());
-        for (answer, result) in answers.into_iter().zip(results) {
-            answer.send(result).ok();
+
+        let (writes, replies): (Vec<_>, Vec<_>) = group
+            .drain(..)
+            .map(|queued| (queued.write, queued.reply))
+            .unzip();
+        let results = match commit_group(connection, begun.ok(), writes).await {
+            Ok(results) => results,
+            Err(error) => {
+                let error = Arc::new(error);
+                (0..count).map(|_| Err(error.clone())).collect()
+            }
+        };
+
+        for (reply, result) in replies.into_iter().zip(results) {
+            reply.send(result).ok();
         }
     }
 }
 
-/// A write that panics fails like any other, so it is undone and its neighbours are stored.
-async fn attempt(write: Write, transaction: &DatabaseTransaction) -> Result<Output, DbErr> {
-    let outcome = task::catch_panic("a write to the database", async move {
-        write(transaction).await
-    })
-    .await;
-    outcome.unwrap_or_else(|panic| Err(DbErr::Custom(panic.to_string())))
-}
-
-async fn commit(
+/// Runs the writes in one transaction, and gives the result of each. An error fails them all.
+async fn commit_group(
     connection: &DatabaseConnection,
     begun: Option<DatabaseTransaction>,
-    writes: Vec<Write>,
-) -> Result<Vec<Result<Output, Arc<DbErr>>>, DbErr> {
+    writes: Vec<BoxedWrite>,
+) -> Result<Vec<WriteResult>, DbErr> {
     let transaction = match begun {
         Some(transaction) => transaction,
         None => connection.begin().await?,
     };
-    let alone = writes.len() == 1;
+
+    let is_alone = writes.len() == 1;
     let mut results = Vec::with_capacity(writes.len());
     for write in writes {
-        if alone {
-            results.push(Ok(attempt(write, &transaction).await?));
-            continue;
-        }
-        // A savepoint keeps one write's failure from undoing its neighbours.
-        let savepoint = transaction.begin().await?;
-        let result = attempt(write, &savepoint).await;
-        if result.is_ok() {
-            savepoint.commit().await?
+        let result = if is_alone {
+            Ok(run_write(write, &transaction).await?)
         } else {
-            savepoint.rollback().await?
-        }
-        results.push(result.map_err(Arc::new));
+            run_in_savepoint(write, &transaction).await?
+        };
+        results.push(result);
     }
+
     failpoint!("store.commit.before");
     transaction.commit().await?;
     Ok(results)
 }
 
-#[cfg(test)]
-mod tests {
-    use futures_util::{FutureExt, future::join_all};
-    use sea_orm::ConnectionTrait;
-
-    use crate::{Error, Store, execute, sql};
-
-    /// Stores the number, and then panics if it is odd.
-    async fn insert(store: &Store, number: i64) -> Result<(), Error> {
-        let written = store.write("test", move |transaction| {
-            async move {
-                execute(
-                    transaction,
-                    "INSERT INTO numbers VALUES (?)",
-                    [number.into()],
-                )
-                .await?;
-                assert!(number % 2 == 0, "an odd number");
-                Ok(())
-            }
-            .boxed()
-        });
-        written.await
+/// Runs a write so that its failure does not undo the others in its transaction.
+async fn run_in_savepoint(
+    write: BoxedWrite,
+    transaction: &DatabaseTransaction,
+) -> Result<WriteResult, DbErr> {
+    let savepoint = transaction.begin().await?;
+    let result = run_write(write, &savepoint).await;
+    if result.is_ok() {
+        savepoint.commit().await?;
+    } else {
+        savepoint.rollback().await?;
     }
+    Ok(result.map_err(Arc::new))
+}
 
-    #[tokio::test]
-    async fn a_write_that_panics_is_undone_and_fails_alone() {
-        let home = tempfile::tempdir().unwrap();
-        let store = Store::open(&home.path().join("db")).await.unwrap();
-        store
-            .write("test", |transaction| {
-                execute(transaction, "CREATE TABLE numbers (n)", []).boxed()
-            })
-            .await
-            .unwrap();
-
-        let alone = insert(&store, 1).await.unwrap_err();
-        assert!(
-            gateway_text::chain(&alone).contains("an odd number"),
-            "{alone:?}"
-        );
-        let together = join_all([2, 3, 4].map(|number| insert(&store, number))).await;
-        assert_eq!(
-            together.iter().map(Result::is_ok).collect::<Vec<_>>(),
-            [true, false, true]
-        );
-
-        let stored = store
-            .readers
-            .query_one_raw(sql("SELECT group_concat(n) FROM numbers", []))
-            .await
-            .unwrap();
-        assert_eq!(
-            stored.unwrap().try_get_by_index::<String>(0).unwrap(),
-            "2,4"
-        );
+/// Runs a write, and makes a panic in it fail that write like any other error.
+async fn run_write(
+    write: BoxedWrite,
+    transaction: &DatabaseTransaction,
+) -> Result<AnyOutput, DbErr> {
+    let writing = async move { write(transaction).await };
+    match task::catch_panic("a write to the database", writing).await {
+        Ok(result) => result,
+        Err(panic) => Err(DbErr::Custom(panic.to_string())),
     }
 }

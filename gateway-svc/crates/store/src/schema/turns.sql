@@ -1,14 +1,20 @@
--- How each turn ended, by the messages that it answered. The session's state keeps only the last ending.
-CREATE TABLE endings (
+-- One row for each turn that has ended. entities/turn.rs says what the columns mean.
+CREATE TABLE turns (
     session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
-    last_message INTEGER NOT NULL,
-    first_message INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    first_message INTEGER,
+    last_message INTEGER,
+    prompt_entry INTEGER,
+    model TEXT,
     outcome TEXT NOT NULL,
     error TEXT,
+    cost_micros INTEGER NOT NULL,
+    leaf INTEGER NOT NULL,
     last_entry INTEGER NOT NULL,
-    -- The turn's box went before a checkpoint held its work.
+    checkpoint INTEGER,
     work_lost INTEGER NOT NULL,
-    PRIMARY KEY (session_id, last_message)
+    PRIMARY KEY (session_id, number),
+    UNIQUE (session_id, last_message)
 ) STRICT, WITHOUT ROWID;
 
 -- The first schema stored lost work as a checkpoint error, which would now be shown as being retried.

@@ -1,0 +1,185 @@
+//! The Gateway's record of one box.
+
+use std::collections::BTreeSet;
+
+use gateway_domain::{
+    Millis,
+    environment::{Claim, Lease, Record, Secret, State},
+};
+use outrigger_protocol::ids::{EnvironmentId, SessionId};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{DecodeError, FormatV1, from_json, lease::LeaseRecord, to_json};
+
+pub fn encode(environment: &Record) -> String {
+    to_json(&EnvironmentJson::from(environment))
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Record, DecodeError> {
+    from_json::<EnvironmentJson>(bytes).map(Record::from)
+}
+
+/// Makes a record from whichever of the fields that teardown needs can still be read.
+pub fn salvage(id: EnvironmentId, created_at: Millis, bytes: &[u8]) -> Record {
+    let fields: Value = serde_json::from_str(&String::from_utf8_lossy(bytes)).unwrap_or_default();
+    let profile_name = fields["profile_name"].as_str().unwrap_or_default();
+    let provider = fields["provider"].as_str().unwrap_or_default();
+    let profile = fields["profile"].as_str().unwrap_or_default();
+
+    Record {
+        lease_id: fields["lease_id"].as_str().map(String::from),
+        lease: LeaseRecord::deserialize(&fields["lease"])
+            .ok()
+            .map(Lease::from),
+        ..Record::requested(id, profile_name, provider, profile.into(), created_at)
+    }
+}
+
+/// The `record` of a row of `environments`.
+#[derive(Serialize, Deserialize)]
+struct EnvironmentJson {
+    #[serde(rename = "format", default, skip_serializing)]
+    _format: FormatV1,
+    id: EnvironmentId,
+    profile_name: String,
+    /// The profile as it was when the box was requested, as JSON inside this string.
+    profile: String,
+    provider: String,
+    #[serde(with = "StateWord")]
+    state: State,
+    seed: String,
+    lease_id: Option<String>,
+    lease: Option<LeaseRecord>,
+    claim: Option<ClaimRecord>,
+    project: Option<String>,
+    pooled: bool,
+    was_ready: bool,
+    set_up: bool,
+    set_up_changed_files: bool,
+    prepared: bool,
+    created_at: Millis,
+    idle_since: Option<Millis>,
+    expires_at: Option<Millis>,
+    not_isolated: Option<String>,
+    findings: BTreeSet<String>,
+    error: Option<String>,
+    cause: Option<String>,
+    renewal_error: Option<String>,
+    #[serde(default)]
+    damaged: bool,
+}
+
+impl From<&Record> for EnvironmentJson {
+    fn from(environment: &Record) -> Self {
+        Self {
+            _format: FormatV1,
+            id: environment.id,
+            profile_name: environment.profile_name.clone(),
+            profile: environment.profile.clone(),
+            provider: environment.provider.clone(),
+            state: environment.state,
+            seed: environment.seed.0.clone(),
+            lease_id: environment.lease_id.clone(),
+            lease: environment.lease.as_ref().map(LeaseRecord::from),
+            claim: environment.claim.as_ref().map(ClaimRecord::from),
+            project: environment.project.clone(),
+            pooled: environment.pooled,
+            was_ready: environment.was_ready,
+            set_up: environment.set_up,
+            set_up_changed_files: environment.set_up_changed_files,
+            prepared: environment.prepared,
+            created_at: environment.created_at,
+            idle_since: environment.idle_since,
+            expires_at: environment.expires_at,
+            not_isolated: environment.not_isolated.clone(),
+            findings: environment.findings.clone(),
+            error: environment.error.clone(),
+            cause: environment.cause.clone(),
+            renewal_error: environment.renewal_error.clone(),
+            damaged: environment.damaged,
+        }
+    }
+}
+
+impl From<EnvironmentJson> for Record {
+    fn from(record: EnvironmentJson) -> Self {
+        Self {
+            id: record.id,
+            profile_name: record.profile_name,
+            profile: record.profile,
+            provider: record.provider,
+            state: record.state,
+            seed: Secret(record.seed),
+            lease_id: record.lease_id,
+            lease: record.lease.map(Lease::from),
+            claim: record.claim.map(Claim::from),
+            project: record.project,
+            pooled: record.pooled,
+            was_ready: record.was_ready,
+            set_up: record.set_up,
+            set_up_changed_files: record.set_up_changed_files,
+            prepared: record.prepared,
+            created_at: record.created_at,
+            idle_since: record.idle_since,
+            expires_at: record.expires_at,
+            not_isolated: record.not_isolated,
+            findings: record.findings,
+            error: record.error,
+            cause: record.cause,
+            renewal_error: record.renewal_error,
+            damaged: record.damaged,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct ClaimRecord {
+    session: SessionId,
+    generation: u64,
+}
+
+impl From<&Claim> for ClaimRecord {
+    fn from(claim: &Claim) -> Self {
+        Self {
+            session: claim.session,
+            generation: claim.generation,
+        }
+    }
+}
+
+impl From<ClaimRecord> for Claim {
+    fn from(record: ClaimRecord) -> Self {
+        Self {
+            session: record.session,
+            generation: record.generation,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "State")]
+enum StateWord {
+    #[serde(rename = "requested")]
+    Requested,
+    #[serde(rename = "provisioning")]
+    Provisioning,
+    #[serde(rename = "bootstrapping")]
+    Bootstrapping,
+    #[serde(rename = "ready")]
+    Ready,
+    #[serde(rename = "attached")]
+    Attached,
+    #[serde(rename = "idle")]
+    Idle,
+    #[serde(rename = "draining")]
+    Draining,
+    #[serde(rename = "destroying")]
+    Destroying,
+    #[serde(rename = "destroyed")]
+    Destroyed,
+    #[serde(rename = "failed")]
+    Failed,
+    #[serde(rename = "orphaned")]
+    Orphaned,
+}

@@ -1,0 +1,205 @@
+//! Reading a session's entries: by pages in the order of their ids, or along one branch.
+
+use futures_util::TryStreamExt;
+use gateway_domain::entry::{Body, Entry, EntryId};
+use outrigger_protocol::ids::SessionId;
+use sea_orm::{
+    ColumnTrait, DbErr, EntityTrait, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, Select,
+};
+
+use crate::{Error, Store, entities::entry, query::as_bytes, records};
+
+/// One query ends with the row that takes it past this size, so that it soon frees its connection.
+const PAGE_BYTES: usize = 2 << 20;
+
+/// Which entries to read.
+#[derive(Clone, Copy, Debug)]
+pub enum Page {
+    /// The first ones after this id.
+    After(EntryId),
+    /// The last ones before this id.
+    Before(EntryId),
+}
+
+/// A walk from a leaf towards the root, by way of each entry's parent.
+///
+/// It ends at the newest summary, at the root, or at an entry that the caller already knows. Entries
+/// can be offered from memory first, and [`Store::finish_walk`] reads the rest.
+#[derive(Debug)]
+pub struct BranchWalk {
+    /// The entry that comes next. [`EntryId::NONE`] past a summary or the root.
+    next: EntryId,
+    known: Option<EntryId>,
+}
+
+impl BranchWalk {
+    /// A walk that starts with `leaf`, and stops short of `known` if it comes to that.
+    pub fn new(leaf: EntryId, known: Option<EntryId>) -> Self {
+        Self { next: leaf, known }
+    }
+
+    /// Whether the walk ended because it came to the known entry.
+    pub fn has_reached_known(&self) -> bool {
+        self.next != EntryId::NONE && Some(self.next) == self.known
+    }
+
+    /// Whether this entry is the one that comes next.
+    pub fn wants(&self, id: EntryId) -> bool {
+        !self.is_done() && id == self.next
+    }
+
+    /// Goes past an entry that the walk [wants](Self::wants).
+    pub fn pass(&mut self, entry: &Entry) {
+        self.next = match entry.body {
+            Body::Summary { .. } => EntryId::NONE,
+            _ => entry.parent,
+        };
+    }
+
+    fn is_done(&self) -> bool {
+        self.next == EntryId::NONE || self.has_reached_known()
+    }
+}
+
+impl Store {
+    /// Up to `limit` entries, in the order of their ids. A page that is not empty may be short; read
+    /// on from its end.
+    pub async fn entries(
+        &self,
+        id: SessionId,
+        page: Page,
+        limit: u64,
+    ) -> Result<Vec<Entry>, Error> {
+        self.read_page(id, page, limit).await.map_err(Error::read)
+    }
+
+    /// Reads the rest of a walk. Gives its entries, newest first.
+    pub async fn finish_walk(
+        &self,
+        id: SessionId,
+        walk: &mut BranchWalk,
+    ) -> Result<Vec<Entry>, Error> {
+        let mut entries = Vec::new();
+        while !walk.is_done() {
+            self.walk_one_page(id, walk, &mut entries)
+                .await
+                .map_err(Error::read)?;
+        }
+        Ok(entries)
+    }
+
+    /// The id of a session's newest entry, whatever its state says.
+    pub(crate) async fn last_entry(&self, id: SessionId) -> Result<EntryId, DbErr> {
+        let newest = entry::Entity::find()
+            .select_only()
+            .column(entry::Column::Id)
+            .filter(entry::Column::SessionId.eq(id.to_string()))
+            .order_by_desc(entry::Column::Id)
+            .into_tuple::<i64>()
+            .one(&self.readers)
+            .await?;
+        Ok(EntryId::new(newest.unwrap_or(0) as u64))
+    }
+
+    async fn read_page(&self, id: SessionId, page: Page, limit: u64) -> Result<Vec<Entry>, DbErr> {
+        let query = match page {
+            Page::After(after) => entry_rows(id)
+                .filter(entry::Column::Id.gt(as_column(after)))
+                .order_by_asc(entry::Column::Id),
+            Page::Before(before) => entry_rows(id)
+                .filter(entry::Column::Id.lt(as_column(before)))
+                .order_by_desc(entry::Column::Id),
+        };
+        let mut rows = query
+            .limit(limit)
+            .into_model::<EntryRow>()
+            .stream(&self.readers)
+            .await?;
+
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        while bytes < PAGE_BYTES
+            && let Some(row) = rows.try_next().await?
+        {
+            bytes += row.data.len();
+            entries.push(records::decode_entry(&row.data)?);
+        }
+        entries.sort_by_key(|entry| entry.id);
+        Ok(entries)
+    }
+
+    /// Takes a walk through one page of rows.
+    ///
+    /// A parent has a lower id than its child, so one backward scan of the index meets the whole
+    /// branch in order. Rows off the branch are passed over without being decoded.
+    async fn walk_one_page(
+        &self,
+        id: SessionId,
+        walk: &mut BranchWalk,
+        entries: &mut Vec<Entry>,
+    ) -> Result<(), DbErr> {
+        let start = walk.next;
+        // The driver reads rows ahead, and those from the known entry down are seldom needed.
+        let floor = walk
+            .known
+            .filter(|&known| known < start)
+            .unwrap_or(EntryId::NONE);
+        let mut rows = entry_rows(id)
+            .filter(entry::Column::Id.lte(as_column(start)))
+            .filter(entry::Column::Id.gt(as_column(floor)))
+            .order_by_desc(entry::Column::Id)
+            .into_model::<EntryRow>()
+            .stream(&self.readers)
+            .await?;
+
+        let mut bytes = 0;
+        while bytes < PAGE_BYTES
+            && !walk.is_done()
+            && let Some(row) = rows.try_next().await?
+        {
+            bytes += row.data.len();
+            if walk.wants(row.id()) {
+                let entry = records::decode_entry(&row.data)?;
+                if entry.parent >= row.id() {
+                    break;
+                }
+                walk.pass(&entry);
+                entries.push(entry);
+            }
+        }
+
+        if walk.next == start {
+            return Err(DbErr::RecordNotFound(format!(
+                "entry {start} of session {id}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// A row of `entries`. Its text may be damaged, so it is read as bytes.
+#[derive(FromQueryResult)]
+struct EntryRow {
+    id: i64,
+    data: Vec<u8>,
+}
+
+impl EntryRow {
+    fn id(&self) -> EntryId {
+        EntryId::new(self.id as u64)
+    }
+}
+
+/// Selects a session's entries as [`EntryRow`]s.
+fn entry_rows(session: SessionId) -> Select<entry::Entity> {
+    entry::Entity::find()
+        .select_only()
+        .column(entry::Column::Id)
+        .expr_as(as_bytes(entry::Column::Data), "data")
+        .filter(entry::Column::SessionId.eq(session.to_string()))
+}
+
+/// An id as SQLite's signed integer. A client may name one that is beyond any real entry's.
+fn as_column(id: EntryId) -> i64 {
+    i64::try_from(id.get()).unwrap_or(i64::MAX)
+}
