@@ -1,0 +1,130 @@
+//! The view of a transcript entry. Long texts are shortened, and images are only counted.
+
+use crate::tool_display::{ToolDisplayLookup, summary_arguments};
+use gateway_domain::entry::{Body, Entry, ToolCall};
+use gateway_text::{one_line, shorten};
+use outrigger_protocol::control;
+use serde_json::{Map, Value};
+use strum::{EnumString, IntoStaticStr};
+
+const MAX_PROSE_BYTES: usize = 256 << 10;
+/// The limit for a tool's output, and for each string among its arguments.
+const MAX_TOOL_TEXT_BYTES: usize = 32 << 10;
+const MAX_SUMMARY_CHARS: usize = 200;
+
+/// The `kind` of an entry in the control API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum EntryKind {
+    /// A message from the user.
+    User,
+    /// A model's reply.
+    Assistant,
+    /// The result of a tool call.
+    ToolResult,
+    /// A fact that the Gateway told the model.
+    #[strum(serialize = "note")]
+    ModelNote,
+    /// Stands for the entries before it in later requests.
+    Summary,
+    /// Text for people only.
+    #[strum(serialize = "notice")]
+    UserNotice,
+}
+
+impl EntryKind {
+    /// The kind's name in the control API.
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+
+    fn of(body: &Body) -> Self {
+        match body {
+            Body::User { .. } => Self::User,
+            Body::Assistant(_) => Self::Assistant,
+            Body::ToolResult(_) => Self::ToolResult,
+            Body::ModelNote { .. } => Self::ModelNote,
+            Body::Summary { .. } => Self::Summary,
+            Body::UserNotice { .. } => Self::UserNotice,
+        }
+    }
+}
+
+/// Use [`entry_with_hints`].
+pub fn entry(entry: &Entry) -> control::Entry {
+    entry_with_hints(entry, |_| None)
+}
+
+/// The view of an entry. `tool_display` says which argument sums up a call of each tool.
+pub fn entry_with_hints(entry: &Entry, tool_display: ToolDisplayLookup) -> control::Entry {
+    let mut view = control::Entry {
+        id: entry.id.get(),
+        parent_id: entry.parent.get(),
+        kind: EntryKind::of(&entry.body).word().into(),
+        created_at_ms: entry.at,
+        run_id: entry.run.map(String::from).unwrap_or_default(),
+        ..Default::default()
+    };
+
+    match &entry.body {
+        Body::User { text, images } => {
+            view.text = prose(text);
+            view.images = images.len() as u32;
+        }
+        Body::Assistant(reply) => {
+            view.text = prose(&reply.text);
+            view.thinking = prose(&reply.thinking);
+            view.calls = reply
+                .calls
+                .iter()
+                .map(|call| tool_call(call, tool_display))
+                .collect();
+            view.model = reply.model.clone();
+        }
+        Body::ToolResult(result) => {
+            view.text = shorten(&result.text, MAX_TOOL_TEXT_BYTES).into_owned();
+            view.call_id = result.call_id.clone();
+            view.tool = result.tool.clone();
+            view.outcome = result.outcome.word().into();
+            view.images = result.images.len() as u32;
+        }
+        Body::ModelNote { text } | Body::Summary { text } => view.text = prose(text),
+        Body::UserNotice { level, text } => {
+            view.text = prose(text);
+            view.outcome = level.word().into();
+        }
+    }
+    view
+}
+
+fn tool_call(call: &ToolCall, tool_display: ToolDisplayLookup) -> control::ToolCall {
+    let mut view = control::ToolCall {
+        id: call.id.clone(),
+        name: call.name.clone(),
+        ..Default::default()
+    };
+    let Ok(Value::Object(arguments)) = serde_json::from_str(&call.arguments) else {
+        view.arguments = prose(&call.arguments);
+        return view;
+    };
+
+    let mut candidates = summary_arguments(tool_display(&call.name));
+    let summary = candidates.find_map(|name| arguments.get(name)?.as_str());
+    view.summary = one_line(summary.unwrap_or_default(), MAX_SUMMARY_CHARS);
+    view.arguments = prose(&shorten_arguments(arguments));
+    view
+}
+
+/// The arguments as JSON, with each string shortened by itself so that the whole still parses.
+fn shorten_arguments(mut arguments: Map<String, Value>) -> String {
+    for value in arguments.values_mut() {
+        if let Value::String(text) = value {
+            *text = shorten(text, MAX_TOOL_TEXT_BYTES).into_owned();
+        }
+    }
+    Value::Object(arguments).to_string()
+}
+
+fn prose(text: &str) -> String {
+    shorten(text, MAX_PROSE_BYTES).into_owned()
+}

@@ -1,0 +1,9 @@
+//! Sessions and entries as operators see them, in the control API's types.
+
+mod entry;
+mod session;
+
+pub use self::{
+    entry::{EntryKind, entry, entry_with_hints},
+    session::{SessionStatus, WORK_LOST, approval, not_saved_yet, session},
+};
