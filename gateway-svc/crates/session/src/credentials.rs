@@ -1,7 +1,10 @@
 //! The bearer credentials of boxes.
 //!
-//! Only hashes are kept, and only in memory: a restart revokes everything, and each reconnect hands over a new one.
-//! A box has at most one worker credential.
+//! Only hashes are kept, and only in memory. A restart therefore revokes every credential, which costs
+//! nothing, since each reconnect hands over a new one. A box has at most one worker credential.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::HashMap,
@@ -10,6 +13,8 @@ use std::{
 };
 use tonic::Status;
 
+use gateway_domain::placement::WorkerKey;
+use gateway_support::clock::{Deadline, Millis};
 use outrigger_protocol::{
     credit::Ledger,
     ids::{EnvironmentId, SessionId, random_bytes},
@@ -18,27 +23,38 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
-use gateway_support::clock::{Deadline, Millis};
+/// The longest lifetime, which keeps the arithmetic on a worker's timers in range.
+const MAX_TTL: Duration = Duration::from_hours(365 * 24);
 
 /// What a worker's credential is good for. `Admit` checks the worker against it.
 #[derive(Clone, Debug)]
 pub struct Binding {
+    /// The box whose tunnel the credential must come through.
     pub environment: EnvironmentId,
+    /// The only session that it may speak for.
     pub session: SessionId,
-    pub worker_key: [u8; 32],
+    /// The worker process that it was handed to.
+    pub worker_key: WorkerKey,
+    /// The hash of the program that this worker must be running.
     pub bundle_hash: String,
+    /// That program's system and architecture, such as `linux-x86_64`.
     pub runtime: String,
+    /// Whether the worker may ask the Gateway for outside connections.
     pub egress: bool,
 }
 
+/// Every credential that has been minted and not revoked.
 pub struct Credentials {
     ttl: Duration,
     by_hash: Mutex<HashMap<blake3::Hash, Arc<Credential>>>,
 }
 
+/// What the Gateway knows about one secret.
 #[derive(Debug)]
 pub struct Credential {
+    /// The box whose tunnel the secret must come through.
     pub environment: EnvironmentId,
+    /// The session that it gives access to.
     pub session: SessionId,
     /// `None` for an operator's read-only credential.
     pub binding: Option<Binding>,
@@ -48,8 +64,22 @@ pub struct Credential {
     revoked: CancellationToken,
     /// Set by the first `Admit` that passes.
     ledger: OnceLock<Arc<Ledger>>,
-    /// Set by the first `Admit` that does not.
+    /// Why the first `Admit` that did not pass was refused.
     refusal: SetOnce<String>,
+}
+
+/// Why a secret is not accepted.
+#[derive(Clone, Copy, Debug, thiserror::Error, PartialEq)]
+pub enum Rejected {
+    /// It was never minted by this process, or has been revoked.
+    #[error("the credential is unknown or revoked")]
+    Unknown,
+    /// It was not renewed in time.
+    #[error("the credential has expired")]
+    Expired,
+    /// It came through the tunnel of another box than its own.
+    #[error("the credential belongs to another box")]
+    OtherBox,
 }
 
 impl From<Rejected> for Status {
@@ -58,53 +88,50 @@ impl From<Rejected> for Status {
     }
 }
 
-#[derive(Clone, Copy, Debug, thiserror::Error, PartialEq)]
-pub enum Rejected {
-    #[error("the credential is unknown or revoked")]
-    Unknown,
-    #[error("the credential has expired")]
-    Expired,
-    #[error("the credential belongs to another box")]
-    OtherBox,
+/// A secret that has just been made.
+struct MintedSecret {
+    secret: String,
+    expires_at: Millis,
 }
 
 impl Credentials {
+    /// An empty set, whose credentials will last for `ttl` from their minting or last renewal.
     pub fn new(ttl: Duration) -> Self {
-        /// Keeps the arithmetic on a worker's timers in range.
-        const LONGEST: Duration = Duration::from_hours(365 * 24);
         Self {
-            ttl: ttl.min(LONGEST),
+            ttl: ttl.min(MAX_TTL),
             by_hash: Mutex::default(),
         }
     }
 
+    /// How long a credential lasts if it is not renewed.
     pub fn ttl(&self) -> Duration {
         self.ttl
     }
 
-    /// Makes a worker's credential, and revokes the box's earlier one.
+    /// Makes a worker's credential and gives its secret. The box's earlier one is revoked.
     pub fn mint(&self, binding: Binding) -> String {
-        self.insert(binding.environment, binding.session, Some(binding))
-            .0
+        let minted = self.insert(binding.environment, binding.session, Some(binding));
+        minted.secret
     }
 
-    /// Makes a credential that can only look, and cannot be renewed. Gives its expiry too.
+    /// Makes a credential that can only look, and cannot be renewed. Gives its secret and its expiry.
     pub fn mint_read_only(
         &self,
         environment: EnvironmentId,
         session: SessionId,
     ) -> (String, Millis) {
-        self.insert(environment, session, None)
+        let minted = self.insert(environment, session, None);
+        (minted.secret, minted.expires_at)
     }
 
     /// Revokes all of a box's credentials, and ends their open streams.
     pub fn revoke(&self, environment: EnvironmentId) {
-        remove(&mut self.by_hash.lock(), |credential| {
+        revoke_where(&mut self.by_hash.lock(), |credential| {
             credential.environment == environment
         });
     }
 
-    /// Resolves, with the reason, if `Admit` refuses the box's present worker credential.
+    /// Waits until `Admit` refuses the box's present worker credential, and gives the reason.
     pub async fn refusal(&self, environment: EnvironmentId) -> String {
         let found = self
             .by_hash
@@ -154,14 +181,19 @@ impl Credentials {
         environment: EnvironmentId,
         session: SessionId,
         binding: Option<Binding>,
-    ) -> (String, Millis) {
+    ) -> MintedSecret {
         let secret = hex::encode(random_bytes::<32>());
         let expiry = Deadline::after(self.ttl);
+
         let mut by_hash = self.by_hash.lock();
-        remove(&mut by_hash, |old| match old.binding {
-            Some(_) => binding.is_some() && old.environment == environment,
-            None => old.has_expired(),
+        if binding.is_some() {
+            revoke_where(&mut by_hash, |old| old.is_worker_of(environment));
+        }
+        // No later credential replaces a read-only one, so those that have expired are swept here.
+        revoke_where(&mut by_hash, |old| {
+            old.binding.is_none() && old.has_expired()
         });
+
         let credential = Credential {
             environment,
             session,
@@ -173,26 +205,30 @@ impl Credentials {
             refusal: SetOnce::new(),
         };
         by_hash.insert(blake3::hash(secret.as_bytes()), Arc::new(credential));
-        (secret, expiry.wall())
+        MintedSecret {
+            secret,
+            expires_at: expiry.wall(),
+        }
     }
 }
 
-fn remove(
+fn revoke_where(
     by_hash: &mut HashMap<blake3::Hash, Arc<Credential>>,
-    doomed: impl Fn(&Credential) -> bool,
+    matches: impl Fn(&Credential) -> bool,
 ) {
-    by_hash
-        .extract_if(|_, credential| doomed(credential))
-        .for_each(|(_, credential)| credential.revoked.cancel());
+    for (_, credential) in by_hash.extract_if(|_, credential| matches(credential)) {
+        credential.revoked.cancel();
+    }
 }
 
 impl Credential {
-    /// Records that `Admit` passed. True the first time.
+    /// Records that `Admit` passed. Returns whether this is the first time.
     pub fn admit(&self, credit_window: u64) -> bool {
         self.ledger.set(Ledger::new(credit_window)).is_ok()
     }
 
-    /// Records why `Admit` did not pass, for [`Credentials::refusal`]. That does not undo an earlier admission.
+    /// Records why `Admit` did not pass, for [`Credentials::refusal`]. A credential that was
+    /// admitted earlier stays admitted.
     pub fn refuse(&self, reason: String) {
         if self.ledger().is_none() {
             self.refusal.set(reason).ok();
@@ -204,7 +240,7 @@ impl Credential {
         self.ledger.get()
     }
 
-    /// Resolves when it is revoked or expires.
+    /// Waits until the credential is revoked or expires.
     pub async fn ended(&self) -> Rejected {
         while !self.has_expired() {
             let expiry = *self.expiry.lock();
@@ -222,10 +258,11 @@ impl Credential {
         self.environment == environment && self.binding.is_some()
     }
 
-    /// Finding the expiry passed also ends the credential's open streams, for good.
+    /// Whether the expiry has passed. Finding that it has also ends the credential's open streams.
     ///
-    /// After a jump of the wall clock a new call finds that out before any timer does. Were `Attach` to stay open, the
-    /// worker would count as connected while all its calls are refused, and nobody would hand it a new credential.
+    /// After the wall clock jumps, a new call finds the expiry passed before any timer fires. If the
+    /// worker's `Attach` stream then stayed open, the worker would count as connected while all its
+    /// calls were refused, and nobody would hand it a new credential.
     fn has_expired(&self) -> bool {
         if self.expiry.lock().has_passed() {
             self.expired.cancel();
@@ -245,81 +282,5 @@ impl Binding {
             runtime: "linux-x86_64".into(),
             egress: false,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::FutureExt;
-    use tokio::time::{Instant, advance};
-
-    use super::*;
-
-    const TTL: Duration = Duration::from_mins(15);
-
-    #[tokio::test(start_paused = true)]
-    async fn renewal_moves_the_expiry_but_revives_nothing() {
-        let credentials = Credentials::new(TTL);
-        let binding = Binding::example();
-        let secret = credentials.mint(binding.clone());
-        let credential = credentials.check(binding.environment, &secret).unwrap();
-        advance(TTL / 2).await;
-        credentials.renew(&credential).unwrap();
-        let renewed = Instant::now();
-        assert_eq!(credential.ended().await, Rejected::Expired);
-        assert_eq!(renewed.elapsed(), TTL);
-        assert_eq!(credentials.renew(&credential), Err(Rejected::Expired));
-        assert_eq!(
-            credentials.check(binding.environment, &secret).unwrap_err(),
-            Rejected::Expired
-        );
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn time_that_a_laptop_slept_counts_and_the_call_that_finds_it_ends_the_open_streams() {
-        let credentials = Credentials::new(TTL);
-        let binding = Binding::example();
-        let secret = credentials.mint(binding.clone());
-        let credential = credentials.check(binding.environment, &secret).unwrap();
-        let mut stream = credential.ended().boxed();
-        assert_eq!((&mut stream).now_or_never(), None);
-
-        let expiry = *credential.expiry.lock();
-        *credential.expiry.lock() = expiry.after_sleeping(TTL);
-        assert_eq!(
-            credentials.check(binding.environment, &secret).unwrap_err(),
-            Rejected::Expired
-        );
-        assert_eq!(stream.now_or_never(), Some(Rejected::Expired));
-
-        *credential.expiry.lock() = expiry;
-        assert_eq!(
-            credentials.renew(&credential),
-            Err(Rejected::Expired),
-            "setting the clock back revives nothing"
-        );
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn minting_revokes_only_the_same_boxs_worker_credential() {
-        let credentials = Credentials::new(TTL);
-        let ours = Binding::example();
-        let theirs = Binding::example();
-        let old = credentials.mint(ours.clone());
-        let other = credentials.mint(theirs.clone());
-        let (read_only, _) = credentials.mint_read_only(ours.environment, ours.session);
-        let held = credentials.check(ours.environment, &old).unwrap();
-        let new = credentials.mint(ours.clone());
-        assert_eq!(held.ended().await, Rejected::Unknown);
-        let verdicts = || {
-            [&old, &new, &read_only, &other]
-                .map(|secret| credentials.check(ours.environment, secret).err())
-        };
-        let unknown = Some(Rejected::Unknown);
-        let foreign = Some(Rejected::OtherBox);
-        assert_eq!(verdicts(), [unknown, None, None, foreign]);
-        credentials.revoke(ours.environment);
-        assert_eq!(verdicts(), [unknown, unknown, unknown, foreign]);
-        assert!(credentials.check(theirs.environment, &other).is_ok());
     }
 }

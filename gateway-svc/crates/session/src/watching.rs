@@ -1,62 +1,87 @@
-//! One watcher's stream.
+//! One client's stream of a session's events.
 
-use gateway_domain::entry::EntryId;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::BoxStream};
-use outrigger_protocol::control::{Event, event};
+use gateway_domain::entry::EntryId;
+use gateway_events::{Cursor, Read, view};
+use gateway_store::transcript::Page;
+use outrigger_protocol::control::{Event, Snapshot, event};
 use tokio::sync::watch;
 
-use super::{Error, Session};
-use gateway_events::{Cursor, Read, view};
-use gateway_store::sessions::Page;
+use crate::{Error, Session};
 
+/// A snapshot holds at most this many of the latest entries.
 const SNAPSHOT_ENTRIES: u64 = 100;
 
 impl Session {
-    /// Batches of the events after a cursor, starting with a snapshot if the cursor is not known. It ends with an
-    /// error if the session is deleted.
+    /// Batches of the events after a cursor, starting with a snapshot if the cursor is not known. The
+    /// stream ends with an error if the session is deleted.
     pub fn watch(self: Arc<Self>, cursor: &str) -> BoxStream<'static, Result<Vec<Event>, Error>> {
-        let start = (self.feed.parse(cursor), self.feed.subscribe(), self);
-        futures_util::stream::try_unfold(start, |(cursor, mut published, session)| async move {
-            let (events, cursor) = session.next_events(cursor, &mut published).await?;
-            Ok(Some((events, (Some(cursor), published, session))))
+        let watcher = FeedWatcher {
+            cursor: self.feed.parse(cursor),
+            published: self.feed.subscribe(),
+            session: self,
+        };
+        futures_util::stream::try_unfold(watcher, |mut watcher| async move {
+            let batch = watcher.next_batch().await?;
+            Ok(Some((batch, watcher)))
         })
         .boxed()
     }
+}
 
-    async fn next_events(
-        &self,
-        after: Option<Cursor>,
-        published: &mut watch::Receiver<()>,
-    ) -> Result<(Vec<Event>, Cursor), Error> {
+struct FeedWatcher {
+    session: Arc<Session>,
+    /// `None` if the client needs a snapshot.
+    cursor: Option<Cursor>,
+    published: watch::Receiver<()>,
+}
+
+impl FeedWatcher {
+    /// Waits until there is at least one event to give.
+    async fn next_batch(&mut self) -> Result<Vec<Event>, Error> {
         loop {
-            published.mark_unchanged();
-            match self.feed.read(after) {
-                Read::Events(events, cursor) if !events.is_empty() => return Ok((events, cursor)),
-                Read::Events(..) => tokio::select! {
-                    _ = published.changed() => {}
-                    () = self.deleted() => return Err(Error::NotFound(self.identity.name.clone())),
-                },
+            self.published.mark_unchanged();
+            match self.session.feed.read(self.cursor) {
+                Read::Events(events, _) if events.is_empty() => self.wait_for_more().await?,
+                Read::Events(events, cursor) => {
+                    self.cursor = Some(cursor);
+                    return Ok(events);
+                }
                 Read::Snapshot(mut snapshot, cursor) => {
-                    // Entries never change, so reading them later still gives the snapshot's instant.
-                    let end = snapshot
-                        .session
-                        .as_ref()
-                        .map_or(0, |session| session.last_entry)
-                        + 1;
-                    let entries = self
-                        .store()
-                        .entries(self.id(), Page::Before(EntryId::new(end)), SNAPSHOT_ENTRIES)
-                        .await?;
-                    snapshot.entries = entries.iter().map(view::entry).collect();
-                    let event = Event {
-                        cursor: self.feed.format(cursor),
+                    self.add_entries(&mut snapshot).await?;
+                    self.cursor = Some(cursor);
+                    return Ok(vec![Event {
+                        cursor: self.session.feed.format(cursor),
                         event: Some(event::Event::Snapshot(snapshot)),
-                    };
-                    return Ok((vec![event], cursor));
+                    }]);
                 }
             }
         }
+    }
+
+    async fn wait_for_more(&mut self) -> Result<(), Error> {
+        tokio::select! {
+            _ = self.published.changed() => Ok(()),
+            () = self.session.deleted() => Err(self.session.not_found()),
+        }
+    }
+
+    /// Entries never change, so reading them after the snapshot was taken still gives its instant.
+    async fn add_entries(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        let last_entry = snapshot.session.as_ref().map_or(0, |view| view.last_entry);
+        let page = Page::Before(EntryId::new(last_entry).next());
+
+        let session = &self.session;
+        let entries = session
+            .store()
+            .entries(session.id(), page, SNAPSHOT_ENTRIES)
+            .await?;
+        snapshot.entries = entries
+            .iter()
+            .map(|entry| view::entry_with_hints(entry, session.services.tool_display))
+            .collect();
+        Ok(())
     }
 }

@@ -1,0 +1,206 @@
+//! A session in memory.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use gateway_domain::{
+    Refused,
+    placement::Caller,
+    session::{Draft, Identity, Scope, SessionLimits, SessionState},
+};
+use gateway_events::tool_display::ToolDisplayLookup;
+use gateway_events::{Feed, view};
+use gateway_store::{Store, sessions::Frozen};
+use gateway_support::clock;
+use outrigger_protocol::{
+    control,
+    ids::{RunId, SessionId},
+};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, broadcast, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Error, spans::TurnSpan, transcript::RecentEntries, work_queue::WorkSender};
+
+/// How many changes a watcher of the whole list may fall behind by, before it has to list again.
+const LIST_BACKLOG: usize = 1024;
+
+/// Says where a session is in memory, if it is. It is locked while the session is loaded or created,
+/// so that there are never two of one.
+pub(crate) type SessionSlot = tokio::sync::Mutex<Weak<Session>>;
+
+/// The one copy of a session in this process.
+pub struct Session {
+    /// What was fixed when the session was created.
+    pub identity: Identity,
+    /// Its live events.
+    pub feed: Feed,
+    pub(crate) this: Weak<Self>,
+    pub(crate) services: Arc<SessionServices>,
+    /// The last committed state.
+    pub(crate) state: watch::Sender<Arc<SessionState>>,
+    /// Held by a change from reading the state until the next state is published.
+    pub(crate) write_lock: Arc<tokio::sync::Mutex<Recovery>>,
+    pub(crate) recent_entries: Mutex<RecentEntries>,
+    pub(crate) turn_span: Mutex<Option<TurnSpan>>,
+    /// The last live event that was taken from a loop. Events are not durable, so neither is this.
+    pub(crate) events_ack: Mutex<Option<Scope>>,
+    /// The loops that have an order stream open.
+    pub(crate) attached: watch::Sender<Vec<Caller>>,
+    pub(crate) deleted: CancellationToken,
+    frozen: OnceCell<Arc<Frozen>>,
+    /// The registry keeps a slot only while somebody holds it.
+    _slot: Arc<SessionSlot>,
+}
+
+/// Whether the session has yet to settle what died with an earlier Gateway process.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Recovery {
+    Due,
+    Done,
+}
+
+/// What all the sessions of a Gateway share.
+pub(crate) struct SessionServices {
+    pub store: Store,
+    pub limits: SessionLimits,
+    pub tool_display: ToolDisplayLookup,
+    pub work: WorkSender,
+    pub on_work: OnceLock<OnWork>,
+    /// Made for the first watcher of the list, since the backlog's memory is taken all at once.
+    pub list_changes: OnceLock<broadcast::Sender<Change>>,
+}
+
+type OnWork = Box<dyn Fn(&Arc<Session>) + Send + Sync>;
+
+/// A change to the list of sessions.
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// A session was created or changed, and now looks like this.
+    Updated(Arc<control::Session>),
+    /// The session with this id is gone.
+    Deleted(SessionId),
+}
+
+impl Session {
+    /// `frozen` is given for a session that this process has just created, which has nothing to recover.
+    pub(crate) fn new(
+        services: Arc<SessionServices>,
+        slot: Arc<SessionSlot>,
+        identity: Identity,
+        state: SessionState,
+        frozen: Option<Frozen>,
+    ) -> Arc<Self> {
+        let recovery = match frozen {
+            Some(_) => Recovery::Done,
+            None => Recovery::Due,
+        };
+        Arc::new_cyclic(|this| Self {
+            feed: Feed::new(&identity, &state, services.tool_display),
+            identity,
+            this: this.clone(),
+            services,
+            state: watch::Sender::new(Arc::new(state)),
+            write_lock: Arc::new(tokio::sync::Mutex::new(recovery)),
+            recent_entries: Mutex::default(),
+            turn_span: Mutex::default(),
+            events_ack: Mutex::default(),
+            attached: watch::Sender::default(),
+            deleted: CancellationToken::new(),
+            frozen: OnceCell::new_with(frozen.map(Arc::new)),
+            _slot: slot,
+        })
+    }
+
+    /// Short for `identity.id`.
+    pub fn id(&self) -> SessionId {
+        self.identity.id
+    }
+
+    /// The last committed state.
+    pub fn state(&self) -> Arc<SessionState> {
+        self.state.borrow().clone()
+    }
+
+    /// A receiver of committed states. A slow one misses all but the latest.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<SessionState>> {
+        self.state.subscribe()
+    }
+
+    /// The session as the control API shows it.
+    pub fn view(&self) -> control::Session {
+        view::session(&self.identity, &self.state())
+    }
+
+    /// Refuses, with the way out, if the stored state could not be read.
+    pub fn check_readable(&self) -> Result<(), Error> {
+        let Some(cause) = &self.state().damaged else {
+            return Ok(());
+        };
+        let name = &self.identity.name;
+        Err(Error::Refused(Refused::NotNow(format!(
+            "session {name} is damaged: its stored state cannot be read ({cause}). Keep its \
+            transcript and last checkpoint with `sessions export`, `diff` or `apply`, and then run \
+            `gateway-svc sessions delete {name}`, which also destroys its box"
+        ))))
+    }
+
+    /// Waits for a state in which `find` finds something, starting with the present one.
+    pub async fn until<T>(&self, mut find: impl FnMut(&SessionState) -> Option<T>) -> T {
+        let mut states = self.subscribe();
+        loop {
+            let state = states.borrow_and_update().clone();
+            if let Some(found) = find(&state) {
+                return found;
+            }
+            // The sender lives in `self`, so this cannot fail.
+            states.changed().await.ok();
+        }
+    }
+
+    /// Waits until the session is deleted.
+    pub async fn deleted(&self) {
+        self.deleted.cancelled().await;
+    }
+
+    /// The session's prefix and sync rules. They are read from the database once.
+    pub async fn frozen(&self) -> Result<Arc<Frozen>, Error> {
+        let frozen = self.frozen.get_or_try_init(|| self.load_frozen()).await?;
+        Ok(frozen.clone())
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.services.store
+    }
+
+    /// The error for a request that finds this session deleted.
+    pub(crate) fn not_found(&self) -> Error {
+        Error::NotFound(self.identity.name.clone())
+    }
+
+    async fn load_frozen(&self) -> Result<Arc<Frozen>, Error> {
+        Ok(Arc::new(self.store().frozen(self.id()).await?))
+    }
+}
+
+impl SessionServices {
+    /// Starts a change on top of a state.
+    pub fn draft(&self, id: SessionId, state: SessionState) -> Draft {
+        Draft::new(id, state, self.limits, clock::now(), RunId::random())
+    }
+
+    pub fn watch_list(&self) -> broadcast::Receiver<Change> {
+        let changes = self
+            .list_changes
+            .get_or_init(|| broadcast::Sender::new(LIST_BACKLOG));
+        changes.subscribe()
+    }
+
+    /// Tells the watchers of the list. The change is made only if there are any.
+    pub fn announce(&self, make_change: impl FnOnce() -> Change) {
+        if let Some(changes) = self.list_changes.get()
+            && changes.receiver_count() > 0
+        {
+            changes.send(make_change()).ok();
+        }
+    }
+}

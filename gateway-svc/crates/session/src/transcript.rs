@@ -1,0 +1,129 @@
+//! Reading a session's entries, from memory where they are recent and otherwise from the database.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use gateway_domain::{
+    Refused,
+    entry::{Entry, EntryId},
+    session::SessionState,
+};
+use gateway_store::transcript::{BranchWalk, Page};
+
+use crate::{Error, Session};
+
+/// This many of the latest entries stay in memory during a turn, so that a step reads nothing back.
+const RECENT_ENTRIES: usize = 16;
+const PAGE_ENTRIES: u64 = 1000;
+
+/// The entries that the model sees, or the end of them.
+#[derive(Debug)]
+pub struct Branch {
+    /// Oldest first. User notices are on no branch.
+    pub entries: Vec<Arc<Entry>>,
+    /// Whether the entries follow on from the one that the caller knew. Otherwise they are the whole
+    /// context, from the branch's newest summary or from the root.
+    pub extends_known: bool,
+}
+
+/// The latest entries, oldest first and with no gaps.
+#[derive(Default)]
+pub(crate) struct RecentEntries(VecDeque<Arc<Entry>>);
+
+impl RecentEntries {
+    /// Takes in the entries of a change. Between turns, none is kept.
+    pub fn update(&mut self, state: &SessionState, entries: &[Arc<Entry>]) {
+        if state.turn.is_none() {
+            self.clear();
+            return;
+        }
+        self.0.extend(entries.iter().cloned());
+        let excess = self.0.len().saturating_sub(RECENT_ENTRIES);
+        self.0.drain(..excess);
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    fn get(&self, id: EntryId) -> Option<Arc<Entry>> {
+        self.0.iter().find(|entry| entry.id == id).cloned()
+    }
+
+    /// Takes a walk as far as these entries reach. Gives those that it passed, newest first.
+    fn advance(&self, walk: &mut BranchWalk) -> Vec<Arc<Entry>> {
+        let mut passed = Vec::new();
+        for entry in self.0.iter().rev() {
+            if walk.wants(entry.id) {
+                walk.pass(entry);
+                passed.push(entry.clone());
+            }
+        }
+        passed
+    }
+}
+
+impl Session {
+    /// Follows parents back from `leaf`, to the newest summary on its branch or else to the root.
+    ///
+    /// `known` is the leaf of an earlier read. If the walk comes to it first, only the entries after
+    /// it are given.
+    pub async fn branch(&self, leaf: EntryId, known: Option<EntryId>) -> Result<Branch, Error> {
+        let mut walk = BranchWalk::new(leaf, known);
+        let mut entries = self.recent_entries.lock().advance(&mut walk);
+
+        let older = self.store().finish_walk(self.id(), &mut walk).await?;
+        entries.extend(older.into_iter().map(Arc::new));
+        entries.reverse();
+        Ok(Branch {
+            entries,
+            extends_known: walk.has_reached_known(),
+        })
+    }
+
+    /// Use [`Self::branch`].
+    pub async fn entries_after(&self, after: EntryId) -> Result<Vec<Arc<Entry>>, Error> {
+        let last = self.state().last_entry;
+        if after >= last {
+            return Ok(Vec::new());
+        }
+        if let Some(next) = self.recent_entries.lock().get(after.next()) {
+            return Ok(vec![next]);
+        }
+        self.read_entries_between(after, last).await
+    }
+
+    /// The entry with this id. Refused if there is none.
+    pub async fn entry(&self, id: EntryId) -> Result<Arc<Entry>, Error> {
+        if let Some(entry) = self.recent_entries.lock().get(id) {
+            return Ok(entry);
+        }
+
+        let mut page = self
+            .store()
+            .entries(self.id(), Page::After(id.previous()), 1)
+            .await?;
+        match page.pop() {
+            Some(entry) if entry.id == id => Ok(Arc::new(entry)),
+            _ => Err(Refused::Invalid(format!("the transcript has no entry {id}")).into()),
+        }
+    }
+
+    /// The stored entries after one id, up to at least another, in the order of their ids.
+    pub(crate) async fn read_entries_between(
+        &self,
+        mut after: EntryId,
+        last: EntryId,
+    ) -> Result<Vec<Arc<Entry>>, Error> {
+        let mut entries = Vec::new();
+        while after < last {
+            let page = self
+                .store()
+                .entries(self.id(), Page::After(after), PAGE_ENTRIES)
+                .await?;
+            let Some(newest) = page.last() else { break };
+            after = newest.id;
+            entries.extend(page.into_iter().map(Arc::new));
+        }
+        Ok(entries)
+    }
+}

@@ -1,0 +1,96 @@
+//! Tool results from a loop, checked before they go into the transcript.
+
+use gateway_domain::{
+    Refused,
+    entry::{EntryId, ToolOutcome},
+    placement::Caller,
+    session::Append,
+};
+use outrigger_protocol::worker::{self, StreamKind, append};
+
+use super::{images, invalid};
+use crate::{Error, Session};
+
+/// Far above what our tools return, and the most text that a box can put into one entry.
+const MAX_TEXT_BYTES: usize = 1 << 20;
+const MAX_APPENDS: usize = 1024;
+
+impl Session {
+    /// Stores a batch of tool results, and answers with the new leaf. Safe to repeat.
+    pub async fn commit(
+        &self,
+        caller: Caller,
+        request: worker::CommitTranscriptRequest,
+    ) -> Result<worker::CommitTranscriptResponse, Error> {
+        let scope = self.scope(request.scope.as_ref(), StreamKind::Transcript)?;
+        let base_leaf = EntryId::new(request.base_leaf);
+        let appends = appends(request.appends)?;
+
+        let leaf = self
+            .change("transcript.commit", |draft| {
+                draft.commit(caller, &scope, base_leaf, appends)
+            })
+            .await?;
+        Ok(worker::CommitTranscriptResponse { leaf: leaf.get() })
+    }
+}
+
+/// Checks a batch from a loop. It may hold only tool results, each of a bounded size.
+pub fn appends(appends: Vec<worker::Append>) -> Result<Vec<Append>, Refused> {
+    if appends.len() > MAX_APPENDS {
+        return Err(invalid(format!(
+            "a batch holds at most {MAX_APPENDS} appends"
+        )));
+    }
+    appends.into_iter().map(check_append).collect()
+}
+
+fn check_append(append: worker::Append) -> Result<Append, Refused> {
+    let result = match append.append {
+        Some(append::Append::ToolResult(result)) => result,
+        Some(append::Append::Note(_)) => return Err(invalid("only the Gateway writes notes")),
+        None => return Err(invalid("an append has no kind that a worker may send")),
+    };
+
+    let outcome = check_outcome(result.outcome())?;
+    let attached = result.images.iter();
+    let images = images(attached.map(|image| (image.media_type.as_str(), &image.data[..])))?;
+    if result.text.len() > MAX_TEXT_BYTES {
+        return Err(invalid(format!(
+            "an append holds at most {MAX_TEXT_BYTES} bytes of text"
+        )));
+    }
+
+    Ok(Append {
+        call_id: result.call_id,
+        outcome,
+        text: result.text,
+        images,
+    })
+}
+
+fn check_outcome(outcome: worker::ToolOutcome) -> Result<ToolOutcome, Refused> {
+    match outcome {
+        worker::ToolOutcome::Unspecified => Err(invalid("a tool result has no outcome")),
+        worker::ToolOutcome::Ok => Ok(ToolOutcome::Ok),
+        worker::ToolOutcome::Error => Ok(ToolOutcome::Error),
+        worker::ToolOutcome::Cancelled => Ok(ToolOutcome::Cancelled),
+        worker::ToolOutcome::Denied => Ok(ToolOutcome::Denied),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_cannot_append_a_note() {
+        let note = worker::Append {
+            append: Some(append::Append::Note("The user says to go on.".into())),
+        };
+        assert_eq!(
+            appends(vec![note]),
+            Err(invalid("only the Gateway writes notes"))
+        );
+    }
+}
