@@ -10,7 +10,6 @@ mod tests;
 
 use std::sync::{Arc, Weak};
 
-use crate::tool_display::ToolDisplayLookup;
 use gateway_domain::{
     entry::{Body, Entry},
     session::{Identity, Scope, SessionState},
@@ -18,6 +17,7 @@ use gateway_domain::{
 use outrigger_protocol::{
     control::{self, Progress, Reply, Snapshot, ToolOutput, event::Event},
     ids::random_bytes,
+    tool_display::ToolDisplayLookup,
 };
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};

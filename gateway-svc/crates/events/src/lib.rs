@@ -11,7 +11,6 @@ mod live;
 mod phase;
 mod progress;
 mod ring;
-pub mod tool_display;
 pub mod view;
 
 pub use feed::{Feed, Read};

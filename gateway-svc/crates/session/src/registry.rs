@@ -8,10 +8,9 @@ use gateway_domain::{
     entry::{Body, Image},
     session::{Identity, SessionLimits, SessionState},
 };
-use gateway_events::tool_display::ToolDisplayLookup;
 use gateway_store::{Store, sessions::Frozen};
 use gateway_support::{clock, task, weak_map::WeakMap};
-use outrigger_protocol::ids::SessionId;
+use outrigger_protocol::{ids::SessionId, tool_display::ToolDisplayLookup};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 

@@ -7,13 +7,13 @@ use gateway_domain::{
     placement::Caller,
     session::{Draft, Identity, Scope, SessionLimits, SessionState},
 };
-use gateway_events::tool_display::ToolDisplayLookup;
 use gateway_events::{Feed, view};
 use gateway_store::{Store, sessions::Frozen};
 use gateway_support::clock;
 use outrigger_protocol::{
     control,
     ids::{RunId, SessionId},
+    tool_display::ToolDisplayLookup,
 };
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, broadcast, watch};

@@ -1,9 +1,11 @@
 //! The view of a transcript entry. Long texts are shortened, and images are only counted.
 
-use crate::tool_display::{ToolDisplayLookup, summary_arguments};
 use gateway_domain::entry::{Body, Entry, ToolCall};
 use gateway_text::{one_line, shorten};
-use outrigger_protocol::control;
+use outrigger_protocol::{
+    control,
+    tool_display::{ToolDisplayLookup, summary_arguments},
+};
 use serde_json::{Map, Value};
 use strum::{EnumString, IntoStaticStr};
 
