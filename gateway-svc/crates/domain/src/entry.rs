@@ -7,7 +7,7 @@ use std::{ops::AddAssign, sync::Arc};
 
 use outrigger_protocol::ids::RunId;
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantArray};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 pub use crate::counter::EntryId;
 use crate::{Epoch, Millis};
@@ -220,7 +220,7 @@ impl Stop {
 }
 
 /// How a tool call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum ToolOutcome {
     /// The tool did what it was asked.
@@ -236,6 +236,11 @@ pub enum ToolOutcome {
 }
 
 impl ToolOutcome {
+    /// The outcome that has this name, if any has.
+    pub fn from_word(word: &str) -> Option<Self> {
+        word.parse().ok()
+    }
+
     /// The outcome's name in the control API.
     pub fn word(self) -> &'static str {
         self.into()
@@ -243,7 +248,7 @@ impl ToolOutcome {
 }
 
 /// How much attention a user notice needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Level {
     /// Something happened as it should.
@@ -255,6 +260,11 @@ pub enum Level {
 }
 
 impl Level {
+    /// The level that has this name, if any has.
+    pub fn from_word(word: &str) -> Option<Self> {
+        word.parse().ok()
+    }
+
     /// The level's name in the control API.
     pub fn word(self) -> &'static str {
         self.into()

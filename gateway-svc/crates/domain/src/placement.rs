@@ -11,7 +11,7 @@ mod tests;
 mod transition;
 
 use outrigger_protocol::ids::EnvironmentId;
-use strum::{IntoStaticStr, VariantArray};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 pub use self::{
     moves::{Destination, Move, MoveMode, Step},
@@ -100,7 +100,19 @@ pub struct Worker {
 }
 
 /// A placement summed up in one word. It is derived, by [`Placement::state`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[strum(serialize_all = "snake_case")]
 pub enum PlacementState {
     /// The Gateway is the owner.
@@ -126,6 +138,11 @@ pub enum PlacementState {
 }
 
 impl PlacementState {
+    /// The state that has this name, if any has.
+    pub fn from_word(word: &str) -> Option<Self> {
+        word.parse().ok()
+    }
+
     /// The state's name in the control API and the worker protocol.
     pub fn word(self) -> &'static str {
         self.into()

@@ -61,6 +61,11 @@ impl BranchWalk {
     }
 }
 
+/// An entry in its stored form, which is also the form that `sessions export` gives it in.
+pub fn entry_json(entry: &Entry) -> serde_json::Value {
+    records::entry_value(entry)
+}
+
 impl Store {
     /// Up to `limit` entries, in the order of their ids. A page that is not empty may be short; read
     /// on from its end.

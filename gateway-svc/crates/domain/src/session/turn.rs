@@ -4,7 +4,7 @@
 //! only parked, as by a move, keeps its id and goes on in a later epoch.
 
 use outrigger_protocol::ids::RunId;
-use strum::IntoStaticStr;
+use strum::{EnumString, IntoStaticStr};
 
 use super::{Approval, BoxLosses};
 use crate::{Epoch, Generation, Millis, entry::EntryId};
@@ -117,7 +117,7 @@ pub struct Ending {
 }
 
 /// The ways in which a turn ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     /// The model gave its answer.
@@ -232,6 +232,11 @@ impl Scope {
 }
 
 impl Outcome {
+    /// The outcome that has this name, if any has.
+    pub fn from_word(word: &str) -> Option<Self> {
+        word.parse().ok()
+    }
+
     /// The outcome's name in the control API and the `turns` table.
     pub fn word(self) -> &'static str {
         self.into()

@@ -21,7 +21,15 @@ use super::{
 };
 
 pub fn encode_entry(entry: &Entry) -> String {
-    to_json(&EntryRecord {
+    to_json(&entry_record(entry))
+}
+
+pub fn entry_value(entry: &Entry) -> serde_json::Value {
+    serde_json::json!(entry_record(entry))
+}
+
+fn entry_record(entry: &Entry) -> EntryRecord<'_> {
+    EntryRecord {
         _format: FormatV1,
         id: entry.id.get(),
         parent: entry.parent.get(),
@@ -29,7 +37,7 @@ pub fn encode_entry(entry: &Entry) -> String {
         epoch: entry.epoch.get(),
         at: entry.at,
         body: (&entry.body).into(),
-    })
+    }
 }
 
 pub fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {

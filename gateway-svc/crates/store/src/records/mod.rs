@@ -25,7 +25,7 @@ use sea_orm::DbErr;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 pub use self::{
-    entry::{decode_entry, decode_message, encode_entry, encode_message},
+    entry::{decode_entry, decode_message, encode_entry, encode_message, entry_value},
     frozen::{decode_prefix, decode_sync_rules, encode_prefix, encode_sync_rules},
     state::{decode_state, encode_state},
 };
