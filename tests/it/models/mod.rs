@@ -3,6 +3,7 @@
 mod accounting;
 mod aimock;
 mod compaction;
+mod damage;
 mod endings;
 mod export;
 mod faults;

@@ -1,4 +1,5 @@
-//! Going on after a box is lost: what went with it, who is told, and how often one turn gets a new one.
+//! Going on after a box or its worker is lost: what went with it, who is told, and how often one turn
+//! gets a new one.
 
 use std::time::Duration;
 
@@ -21,6 +22,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
 const MAY_HAVE_KILLED_IT: &str = "A command of this turn may have killed the box, for example by \
     using up its memory or disk, or by removing the workspace.";
+
+const MAY_HAVE_KILLED_THE_WORKER: &str = "A command of this turn may have killed it, for example \
+    by signalling its parent process or by using up the box's memory.";
+const WORKER_RESTARTED_NOTICE: &str =
+    "The worker was restarted on its box. The workspace is as it was.";
+const WORKER_RESTARTED_NOTE: &str = "The process that runs your tools was restarted. Files are \
+    intact; background processes ended.";
 
 /// The boxes that one turn has lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -113,6 +121,35 @@ impl Draft {
             self.lose("The session's box is gone.");
         }
         self.fail_if_too_many_losses(in_a_row);
+    }
+
+    /// Handles a new worker on the owning box. A turn whose commands keep killing the worker fails,
+    /// since each restart costs another model call.
+    pub(super) fn worker_restarted(&mut self, was_running_a_tool: bool) {
+        self.notice(Level::Warning, WORKER_RESTARTED_NOTICE);
+        if !was_running_a_tool {
+            self.note(WORKER_RESTARTED_NOTE);
+            return;
+        }
+        self.note(format!(
+            "{WORKER_RESTARTED_NOTE} {MAY_HAVE_KILLED_THE_WORKER}"
+        ));
+
+        let Some(turn) = &mut self.state.turn else {
+            return;
+        };
+        turn.worker_restarts += 1;
+        let in_a_row = turn.worker_restarts;
+        if in_a_row > self.limits.turn_retries {
+            let how_often = match in_a_row {
+                1 => "during a tool call".to_owned(),
+                _ => format!("during {in_a_row} tool calls in a row"),
+            };
+            self.give_up(format!(
+                "its worker died {how_often} (agent.turn_retries), and one of its commands may be \
+                the cause; send a message that says what to avoid"
+            ));
+        }
     }
 
     fn fail_if_too_many_losses(&mut self, in_a_row: u32) {

@@ -15,10 +15,6 @@ const MAX_COMMITS: usize = 10;
 const MAX_ITEM_CHARS: usize = 200;
 
 pub(super) const NO_PROCESSES: &str = "Nothing started earlier is still running.";
-const WORKER_RESTARTED_NOTICE: &str =
-    "The worker was restarted on its box. The workspace is as it was.";
-const WORKER_RESTARTED_NOTE: &str = "The process that runs your tools was restarted. Files are \
-    intact; background processes ended.";
 const IGNORED_FILES_STAYED: &str = "The workspace moved. Files that git ignores, such as build \
     output and installed dependencies, did not come along.";
 const SET_UP_RAN: &str = "The workspace moved to a box whose set-up command has run, so what that \
@@ -47,10 +43,7 @@ impl Draft {
         }
 
         match event {
-            Event::Greeted { .. } if has_new_epoch => {
-                self.notice(Level::Warning, WORKER_RESTARTED_NOTICE);
-                self.note(WORKER_RESTARTED_NOTE);
-            }
+            Event::Greeted { .. } if has_new_epoch => self.worker_restarted(was_running_a_tool),
             Event::Lost { .. } if has_new_owner => self.box_died(was_running_a_tool),
             Event::Abort { .. } | Event::Lost { .. } => self.move_aborted(),
             Event::Done {

@@ -198,6 +198,7 @@ impl Draft {
             ));
         }
 
+        self.turn_mut()?.worker_restarts = 0;
         self.close_call(index, append.outcome, append.text, append.images);
         Ok(())
     }

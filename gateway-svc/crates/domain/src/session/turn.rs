@@ -28,6 +28,8 @@ pub struct Turn {
     pub retries: u32,
     /// The boxes that have died under the turn.
     pub losses: BoxLosses,
+    /// How often the worker has died during a tool call since a call last finished.
+    pub worker_restarts: u32,
 
     // The fields from here on start afresh whenever a loop is given the run.
     /// What the run is doing.
@@ -163,6 +165,7 @@ impl Turn {
             cost_micros: 0,
             retries: 0,
             losses: BoxLosses::default(),
+            worker_restarts: 0,
             phase: TurnPhase::Parked,
             parked: true,
             epoch: Epoch::NONE,
@@ -187,6 +190,7 @@ impl Turn {
             cost_micros: self.cost_micros,
             retries: self.retries,
             losses: self.losses,
+            worker_restarts: self.worker_restarts,
             ..Self::new(run, self.model.clone(), self.started_at)
         }
     }

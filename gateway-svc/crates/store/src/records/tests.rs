@@ -173,6 +173,7 @@ fn a_released_state_is_read_whole_and_written_back_with_only_the_newer_fields_ad
     expected["turn"]["unapproved"] = json!([]);
     expected["turn"]["prompt_entry"] = json!(0);
     expected["turn"]["cost_micros"] = json!(0);
+    expected["turn"]["worker_restarts"] = json!(0);
     expected["work"]["ignored_files_stayed"] = json!(false);
     let written: Value = serde_json::from_str(&encode_state(&state)).unwrap();
     assert_eq!(written, expected);

@@ -41,6 +41,8 @@ pub(super) struct TurnRecord {
     prompt_entry: u64,
     #[serde(default)]
     cost_micros: u64,
+    #[serde(default)]
+    worker_restarts: u32,
 }
 
 impl From<&Turn> for TurnRecord {
@@ -67,6 +69,7 @@ impl From<&Turn> for TurnRecord {
             interrupted: turn.interrupted,
             prompt_entry: turn.prompt_entry.get(),
             cost_micros: turn.cost_micros,
+            worker_restarts: turn.worker_restarts,
         }
     }
 }
@@ -102,6 +105,7 @@ impl From<TurnRecord> for Turn {
             interrupted: record.interrupted,
             prompt_entry: EntryId::new(record.prompt_entry),
             cost_micros: record.cost_micros,
+            worker_restarts: record.worker_restarts,
         }
     }
 }

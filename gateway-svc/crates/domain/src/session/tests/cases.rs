@@ -184,3 +184,37 @@ fn only_the_first_checkpoint_after_a_turn_is_said_to_hold_it() {
     };
     assert_eq!(world.saved_messages, [expected]);
 }
+
+#[test]
+fn a_turn_whose_calls_keep_killing_the_worker_is_warned_and_then_fails() {
+    let mut world = World::working(Some("a"));
+    for _ in 0..world.limits.turn_retries {
+        world.step(1);
+        world.restart_worker();
+        assert!(world.state.notes.concat().contains("may have killed it"));
+        assert!(world.state.turn.is_some());
+    }
+
+    world.step(1);
+    world.restart_worker();
+    let ending = world.state.last_turn.unwrap();
+    assert_eq!(ending.outcome, Outcome::Failed);
+    assert!(
+        ending
+            .error
+            .unwrap()
+            .contains("during 4 tool calls in a row")
+    );
+}
+
+#[test]
+fn worker_restarts_with_a_finished_call_between_them_fail_no_turn() {
+    let mut world = World::working(Some("a"));
+    world.limits.max_steps = 1000;
+    for _ in 0..10 {
+        world.step(1);
+        world.step(1);
+        world.restart_worker();
+    }
+    assert_eq!(world.state.turn.unwrap().worker_restarts, 1);
+}

@@ -159,6 +159,10 @@ impl World {
         self.place(Event::Lost { environment });
     }
 
+    pub fn restart_worker(&mut self) {
+        self.greet(self.state.placement.assignment().unwrap().environment);
+    }
+
     /// Has a new worker say hello on a box.
     pub fn greet(&mut self, environment: EnvironmentId) {
         let worker = Worker {

@@ -1,0 +1,41 @@
+//! Turns that cannot go on: each fails soon, and says why.
+
+use outrigger_protocol::control::Session;
+use outrigger_tests::{
+    model::{Step, script},
+    rig::Rig,
+};
+
+/// Waits until every message is answered, and asserts that the last turn failed.
+async fn failed(rig: &Rig, session: &str) -> Session {
+    let is_answered = |view: &Session| view.messages_answered >= view.messages_sent;
+    let view = rig
+        .wait_for(session, "every message is answered", is_answered)
+        .await;
+    assert_eq!(view.last_outcome, "failed", "{view:?}");
+    view
+}
+
+#[tokio::test]
+async fn a_model_that_keeps_killing_its_worker_is_warned_and_then_stopped() {
+    let rig = Rig::new().await;
+    rig.configure("agent.turn_retries = 2");
+    rig.serve().await;
+    rig.run("s", &rig.plain_project("app"), "sandbox", "hello")
+        .await;
+
+    rig.send(
+        "s",
+        &script([Step::exec("kill -9 $PPID; sleep 600").times(20)]),
+    )
+    .await;
+    let view = failed(&rig, "s").await;
+    assert!(
+        view.last_error.contains("during 3 tool calls in a row"),
+        "{view:?}"
+    );
+
+    let entries = rig.entries("s").await;
+    let mut notes = entries.iter().filter(|entry| entry.kind == "note");
+    assert!(notes.any(|note| note.text.contains("may have killed it")));
+}
