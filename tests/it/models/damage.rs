@@ -39,3 +39,34 @@ async fn a_model_that_keeps_killing_its_worker_is_warned_and_then_stopped() {
     let mut notes = entries.iter().filter(|entry| entry.kind == "note");
     assert!(notes.any(|note| note.text.contains("may have killed it")));
 }
+
+#[tokio::test]
+async fn a_damaged_entry_or_prefix_fails_the_next_turn_at_once_and_leaves_the_rest_readable() {
+    let rig = Rig::serving().await;
+    let project = rig.plain_project("app");
+    rig.run("entry", &project, "local", "first words").await;
+    rig.run("prefix", &project, "local", "first words").await;
+    rig.stop().await;
+
+    rig.folder(rig.home()).sh(
+        r#"sqlite3 gateway.db "UPDATE sessions SET prefix = '{' WHERE name = 'prefix';
+            UPDATE entries SET data = '{' WHERE json_extract(data, '$.kind') = 'assistant'
+            AND session_id = (SELECT id FROM sessions WHERE name = 'entry')""#,
+    );
+    rig.serve().await;
+
+    let exported = rig.cli(["sessions", "export", "entry"]).await.ok();
+    assert!(exported.contains("first words"), "{exported}");
+    assert!(exported.contains("cannot be read"), "{exported}");
+
+    for (session, part) in [("entry", "entry "), ("prefix", "its system prompt")] {
+        rig.send(session, "more").await;
+        let error = failed(&rig, session).await.last_error;
+        assert!(
+            error.contains(&format!("session {session} is damaged: {part}")),
+            "{error}"
+        );
+        assert!(error.contains("sessions export"), "{error}");
+        assert!(!error.contains("retries"), "{error}");
+    }
+}

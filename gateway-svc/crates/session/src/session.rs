@@ -177,8 +177,23 @@ impl Session {
         Error::NotFound(self.identity.name.clone())
     }
 
+    /// Turns damage into a refusal that names the way out, so that nobody retries the read.
+    pub(crate) fn explain_damage(&self, error: gateway_store::Error) -> Error {
+        if !matches!(error, gateway_store::Error::Damaged { .. }) {
+            return error.into();
+        }
+        let name = &self.identity.name;
+        Error::Refused(Refused::NotNow(format!(
+            "session {name} is damaged: {error}. Keep its transcript and its work with \
+            `sessions export`, `diff` or `apply`, and go on in a new session"
+        )))
+    }
+
     async fn load_frozen(&self) -> Result<Arc<Frozen>, Error> {
-        Ok(Arc::new(self.store().frozen(self.id()).await?))
+        let frozen = self.store().frozen(self.id()).await;
+        frozen
+            .map(Arc::new)
+            .map_err(|error| self.explain_damage(error))
     }
 }
 

@@ -71,7 +71,8 @@ impl Session {
         let mut walk = BranchWalk::new(leaf, known);
         let mut entries = self.recent_entries.lock().advance(&mut walk);
 
-        let older = self.store().finish_walk(self.id(), &mut walk).await?;
+        let older = self.store().finish_walk(self.id(), &mut walk).await;
+        let older = older.map_err(|error| self.explain_damage(error))?;
         entries.extend(older.into_iter().map(Arc::new));
         entries.reverse();
         Ok(Branch {

@@ -46,7 +46,7 @@ use sea_orm::{
     sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous},
 };
 
-use crate::writer::GroupWriter;
+use crate::{records::DecodeError, writer::GroupWriter};
 
 const READER_CONNECTIONS: u32 = 3;
 
@@ -75,7 +75,15 @@ pub enum Error {
         /// The database's file.
         path: PathBuf,
     },
-    /// A query failed, or a row that it found cannot be decoded.
+    /// A part of a session that its model requests need cannot be read. No retry would help.
+    #[error("{part} cannot be read ({cause})")]
+    Damaged {
+        /// Which part, such as "entry 5".
+        part: String,
+        /// What is wrong with it, on one line.
+        cause: String,
+    },
+    /// A query failed.
     #[error("cannot read the database")]
     Read(#[source] Arc<DbErr>),
     /// A write failed. If it was the commit that failed, the write may have landed all the same.
@@ -84,6 +92,13 @@ pub enum Error {
 }
 
 impl Error {
+    fn damaged(part: impl Into<String>, cause: &DecodeError) -> Self {
+        Self::Damaged {
+            part: part.into(),
+            cause: cause.summary(),
+        }
+    }
+
     fn read(source: DbErr) -> Self {
         Self::Read(Arc::new(source))
     }

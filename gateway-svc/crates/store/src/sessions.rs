@@ -25,9 +25,6 @@ use crate::{
     records::{self, DecodeError},
 };
 
-/// A decoder's error can quote the damaged value, so it is cut to this length.
-const MAX_CAUSE_CHARS: usize = 200;
-
 /// The settings that are frozen when a session is created.
 #[derive(Clone, Debug)]
 pub struct Frozen {
@@ -114,7 +111,25 @@ impl Store {
 
     /// The prefix and the sync rules of a session that must exist.
     pub async fn frozen(&self, id: SessionId) -> Result<Frozen, Error> {
-        self.read_frozen(id).await.map_err(Error::read)
+        let row = session::Entity::find_by_id(id.to_string())
+            .select_only()
+            .expr_as(as_bytes(session::Column::Prefix), "prefix")
+            .expr_as(as_bytes(session::Column::SyncRules), "sync_rules")
+            .into_model::<FrozenRow>()
+            .one(&self.readers)
+            .await
+            .map_err(Error::read)?;
+        let Some(row) = row else {
+            return Err(Error::read(DbErr::RecordNotFound(format!("session {id}"))));
+        };
+
+        let prefix = records::decode_prefix(&row.prefix);
+        let sync = records::decode_sync_rules(&row.sync_rules);
+        Ok(Frozen {
+            prefix: prefix
+                .map_err(|cause| Error::damaged("its system prompt and tools", &cause))?,
+            sync: sync.map_err(|cause| Error::damaged("its sync rules", &cause))?,
+        })
     }
 
     /// The number of the message that was sent with this idempotency key.
@@ -129,17 +144,6 @@ impl Store {
             .await
             .map_err(Error::read)?;
         Ok(number.map(|number| number as u64))
-    }
-
-    async fn read_frozen(&self, id: SessionId) -> Result<Frozen, DbErr> {
-        let row = session::Entity::find_by_id(id.to_string())
-            .one(&self.readers)
-            .await?;
-        let row = row.ok_or_else(|| DbErr::RecordNotFound(format!("session {id}")))?;
-        Ok(Frozen {
-            prefix: records::decode_prefix(row.prefix.as_bytes())?,
-            sync: records::decode_sync_rules(row.sync_rules.as_bytes())?,
-        })
     }
 
     /// The session ids in one column of a query's rows.
@@ -203,8 +207,7 @@ impl Store {
         let mut state = match decoded {
             Ok(state) => state,
             Err(error) => {
-                let cause = gateway_text::one_line(&error.to_string(), MAX_CAUSE_CHARS);
-                SessionState::damaged(cause, self.last_entry(id).await?, row.listed_at)
+                SessionState::damaged(error.summary(), self.last_entry(id).await?, row.listed_at)
             }
         };
         // Commits are guarded by the column, so a state that disagreed with it could never be changed.
@@ -268,6 +271,13 @@ impl SessionRow {
             created_at: self.created_at,
         }
     }
+}
+
+/// The frozen columns of `sessions`. The text may be damaged, so it is read as bytes.
+#[derive(FromQueryResult)]
+struct FrozenRow {
+    prefix: Vec<u8>,
+    sync_rules: Vec<u8>,
 }
 
 /// A waiting message. The text may be damaged, so it is read as bytes.

@@ -1,13 +1,21 @@
 //! Reading a session's entries: by pages in the order of their ids, or along one branch.
 
 use futures_util::TryStreamExt;
-use gateway_domain::entry::{Body, Entry, EntryId};
+use gateway_domain::{
+    Epoch,
+    entry::{Body, Entry, EntryId, Level},
+};
 use outrigger_protocol::ids::SessionId;
 use sea_orm::{
     ColumnTrait, DbErr, EntityTrait, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, Select,
 };
 
-use crate::{Error, Store, entities::entry, query::as_bytes, records};
+use crate::{
+    Error, Store,
+    entities::entry,
+    query::as_bytes,
+    records::{self, DecodeError},
+};
 
 /// One query ends with the row that takes it past this size, so that it soon frees its connection.
 const PAGE_BYTES: usize = 2 << 20;
@@ -69,6 +77,8 @@ pub fn entry_json(entry: &Entry) -> serde_json::Value {
 impl Store {
     /// Up to `limit` entries, in the order of their ids. A page that is not empty may be short; read
     /// on from its end.
+    ///
+    /// Pages are for people, so an entry that cannot be decoded is given as a notice that says so.
     pub async fn entries(
         &self,
         id: SessionId,
@@ -79,6 +89,8 @@ impl Store {
     }
 
     /// Reads the rest of a walk. Gives its entries, newest first.
+    ///
+    /// A request cannot leave an entry out, so one that is damaged or missing is [`Error::Damaged`].
     pub async fn finish_walk(
         &self,
         id: SessionId,
@@ -86,9 +98,7 @@ impl Store {
     ) -> Result<Vec<Entry>, Error> {
         let mut entries = Vec::new();
         while !walk.is_done() {
-            self.walk_one_page(id, walk, &mut entries)
-                .await
-                .map_err(Error::read)?;
+            self.walk_one_page(id, walk, &mut entries).await?;
         }
         Ok(entries)
     }
@@ -127,7 +137,7 @@ impl Store {
             && let Some(row) = rows.try_next().await?
         {
             bytes += row.data.len();
-            entries.push(records::decode_entry(&row.data)?);
+            entries.push(row.decode().unwrap_or_else(|cause| row.placeholder(&cause)));
         }
         entries.sort_by_key(|entry| entry.id);
         Ok(entries)
@@ -142,7 +152,7 @@ impl Store {
         id: SessionId,
         walk: &mut BranchWalk,
         entries: &mut Vec<Entry>,
-    ) -> Result<(), DbErr> {
+    ) -> Result<(), Error> {
         let start = walk.next;
         // The driver reads rows ahead, and those from the known entry down are seldom needed.
         let floor = walk
@@ -155,28 +165,29 @@ impl Store {
             .order_by_desc(entry::Column::Id)
             .into_model::<EntryRow>()
             .stream(&self.readers)
-            .await?;
+            .await
+            .map_err(Error::read)?;
 
         let mut bytes = 0;
         while bytes < PAGE_BYTES
             && !walk.is_done()
-            && let Some(row) = rows.try_next().await?
+            && let Some(row) = rows.try_next().await.map_err(Error::read)?
         {
             bytes += row.data.len();
             if walk.wants(row.id()) {
-                let entry = records::decode_entry(&row.data)?;
-                if entry.parent >= row.id() {
-                    break;
-                }
+                let entry = row
+                    .decode()
+                    .map_err(|cause| damaged_entry(row.id(), &cause))?;
                 walk.pass(&entry);
                 entries.push(entry);
             }
         }
 
         if walk.next == start {
-            return Err(DbErr::RecordNotFound(format!(
-                "entry {start} of session {id}"
-            )));
+            return Err(damaged_entry(
+                start,
+                &DecodeError::Damaged("its row is missing".into()),
+            ));
         }
         Ok(())
     }
@@ -193,6 +204,35 @@ impl EntryRow {
     fn id(&self) -> EntryId {
         EntryId::new(self.id as u64)
     }
+
+    fn decode(&self) -> Result<Entry, DecodeError> {
+        let entry = records::decode_entry(&self.data)?;
+        // Readers go from one id to the next, so a wrong one could send them in a circle.
+        if entry.id != self.id() || entry.parent >= entry.id {
+            return Err(DecodeError::Damaged("its id or its parent is wrong".into()));
+        }
+        Ok(entry)
+    }
+
+    /// Stands in for the entry, which cannot be decoded.
+    fn placeholder(&self, cause: &DecodeError) -> Entry {
+        let id = self.id();
+        Entry {
+            id,
+            parent: id.previous(),
+            run: None,
+            epoch: Epoch::NONE,
+            at: 0,
+            body: Body::UserNotice {
+                level: Level::Error,
+                text: format!("Entry {id} cannot be read ({}).", cause.summary()),
+            },
+        }
+    }
+}
+
+fn damaged_entry(id: EntryId, cause: &DecodeError) -> Error {
+    Error::damaged(format!("entry {id}"), cause)
 }
 
 /// Selects a session's entries as [`EntryRow`]s.

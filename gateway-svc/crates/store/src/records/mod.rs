@@ -21,7 +21,6 @@ mod tests;
 mod turn;
 mod words;
 
-use sea_orm::DbErr;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 pub use self::{
@@ -32,6 +31,7 @@ pub use self::{
 
 /// The newest version of the format that this program reads.
 const NEWEST_FORMAT: u64 = 1;
+const MAX_SUMMARY_CHARS: usize = 200;
 
 /// Why one row cannot be read. No other row is affected.
 #[derive(Debug, thiserror::Error)]
@@ -43,9 +43,10 @@ pub enum DecodeError {
     Damaged(String),
 }
 
-impl From<DecodeError> for DbErr {
-    fn from(error: DecodeError) -> Self {
-        Self::Json(error.to_string())
+impl DecodeError {
+    /// The error on one short line, however much of the row it quotes.
+    pub fn summary(&self) -> String {
+        gateway_text::one_line(&self.to_string(), MAX_SUMMARY_CHARS)
     }
 }
 

@@ -6,7 +6,7 @@ use gateway_domain::{
 };
 
 use super::Fixture;
-use crate::transcript::BranchWalk;
+use crate::transcript::{BranchWalk, Page};
 
 fn entry(id: u64, parent: u64, body: Body) -> Entry {
     Entry {
@@ -112,4 +112,36 @@ async fn a_missing_parent_or_a_circle_is_an_error() {
                 .is_err()
         );
     }
+}
+
+#[tokio::test]
+async fn a_damaged_entry_is_a_notice_in_a_page_and_fails_only_the_branches_through_it() {
+    let fixture = forked().await;
+    fixture
+        .run_sql("UPDATE entries SET data = CAST(x'7bff' AS TEXT) WHERE id = 6")
+        .await;
+
+    let page = fixture
+        .store
+        .entries(fixture.id, Page::After(EntryId::NONE), 10)
+        .await
+        .unwrap();
+    assert_eq!(page.len(), 8);
+    let Body::UserNotice { level, text } = &page[5].body else {
+        panic!("{:?}", page[5]);
+    };
+    assert_eq!(*level, Level::Error);
+    assert!(text.starts_with("Entry 6 cannot be read"), "{text}");
+
+    assert_eq!(walk(&fixture, 7, None).await, (vec![5, 7], false));
+    let mut through_it = BranchWalk::new(EntryId::new(8), None);
+    let error = fixture
+        .store
+        .finish_walk(fixture.id, &mut through_it)
+        .await
+        .unwrap_err();
+    assert!(
+        error.to_string().starts_with("entry 6 cannot be read"),
+        "{error}"
+    );
 }

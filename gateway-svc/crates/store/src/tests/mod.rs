@@ -10,9 +10,10 @@ use gateway_domain::{
     session::{Draft, Identity, SessionLimits, SessionState},
 };
 use outrigger_protocol::ids::{RunId, SessionId};
+use sea_orm::ConnectionTrait;
 use tempfile::TempDir;
 
-use crate::{Store, sessions::Frozen};
+use crate::{Store, query::raw_sql, sessions::Frozen};
 
 /// A store that holds one session, which runs on the Gateway.
 struct Fixture {
@@ -81,6 +82,14 @@ impl Fixture {
             .await
             .unwrap();
         self.state = draft.into_state();
+    }
+
+    async fn run_sql(&self, text: &str) {
+        let statement = raw_sql(text, []);
+        let written = self.store.write("test", |transaction| {
+            Box::pin(transaction.execute_raw(statement))
+        });
+        written.await.unwrap();
     }
 
     /// Stores entries as they are given, which lets a test shape a tree that no transition makes yet.

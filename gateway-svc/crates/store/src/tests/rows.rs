@@ -15,14 +15,6 @@ use crate::{
 };
 
 impl Fixture {
-    async fn run_sql(&self, text: &str) {
-        let statement = raw_sql(text, []);
-        let written = self.store.write("test", |transaction| {
-            Box::pin(transaction.execute_raw(statement))
-        });
-        written.await.unwrap();
-    }
-
     /// Sends a message, and cancels its turn.
     async fn cancelled_turn(&mut self) {
         let body = Body::User {
