@@ -13,7 +13,7 @@ pub use crate::counter::EntryId;
 use crate::{Epoch, Millis};
 
 /// One item of a transcript. It never changes once it is stored.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Entry {
     /// Higher than that of every earlier entry of the session, and so than `parent`.
     pub id: EntryId,
@@ -26,11 +26,13 @@ pub struct Entry {
     /// When this was appended.
     pub at: Millis,
     /// What the entry says.
+    #[serde(flatten)]
     pub body: Body,
 }
 
 /// What an entry says, by its kind.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Body {
     /// A message from the user.
     User {
@@ -44,6 +46,7 @@ pub enum Body {
     /// The result of one of a reply's tool calls.
     ToolResult(ToolResult),
     /// A fact that the Gateway tells the model.
+    #[serde(rename = "note")]
     ModelNote {
         /// Without the framing that a request puts around it.
         text: String,
@@ -55,6 +58,7 @@ pub enum Body {
     },
     /// Text for people only. It hangs off the leaf and never becomes the leaf, so it can be appended
     /// in the middle of a step.
+    #[serde(rename = "notice")]
     UserNotice {
         /// How much attention it needs.
         level: Level,
@@ -64,7 +68,7 @@ pub enum Body {
 }
 
 /// A model's whole reply.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Assistant {
     /// `provider/model`. `opaque` is replayed only to this model.
     pub model: String,
@@ -122,7 +126,7 @@ pub enum Flaw {
 }
 
 /// A model's request to run a tool.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ToolCall {
     /// Pairs the call with its result.
     pub id: String,
@@ -133,7 +137,7 @@ pub struct ToolCall {
 }
 
 /// What came of a tool call. Every call gets exactly one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ToolResult {
     /// A call of the nearest assistant entry before this one.
     pub call_id: String,
@@ -148,7 +152,7 @@ pub struct ToolResult {
 }
 
 /// A picture, encoded as the providers take it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Image {
     /// Such as `image/png`.
     pub media_type: String,
@@ -199,6 +203,8 @@ impl Api {
 /// Why a model stopped writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stop {
     /// The model has said all that it wants to.
     End,
@@ -222,6 +228,8 @@ impl Stop {
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ToolOutcome {
     /// The tool did what it was asked.
     Ok,
@@ -250,6 +258,8 @@ impl ToolOutcome {
 /// How much attention a user notice needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Level {
     /// Something happened as it should.
     Info,
@@ -272,7 +282,7 @@ impl Level {
 }
 
 /// Tokens and their price, for one request or summed over many. Sums saturate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Usage {
     /// The whole prompt, cached tokens included.
     pub input_tokens: u64,
