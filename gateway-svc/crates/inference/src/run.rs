@@ -153,10 +153,10 @@ impl Run {
             audit,
             attempt,
         } = asked.map_err(|failure| failure.error)?;
-        let flaw = attempt.flaw(&reply);
+        let frozen = self.session.frozen().await?;
+        let flaw = attempt.flaw(&reply, &frozen.prefix.tools);
         let reply = Arc::new(reply);
         self.release(attempt);
-        let frozen = self.session.frozen().await?;
         let finish = |draft: &mut Draft| {
             if warn {
                 let why = "The model server counted far fewer tokens than it was sent, so it may be cutting the prompt. \

@@ -1,29 +1,9 @@
 //! How a reply ended: what a provider's reason for stopping means, and whether the reply is one to act on.
 
-use outrigger_agent::TOOL_NAMES;
-
-use super::{Cause, error::Problem};
-use gateway_domain::entry::{Assistant, Flaw, Stop};
+use super::{Cause, error::Problem, unparsed};
+use gateway_domain::entry::{Assistant, Flaw, Stop, ToolSpec};
 
 const MAX_REASON_CHARS: usize = 100;
-/// The tags in which chat templates have models write a call.
-const CALL_TAGS: [&str; 7] = [
-    "tool_call",
-    "tool_calls",
-    "tool_use",
-    "function",
-    "function_call",
-    "function_calls",
-    "invoke",
-];
-/// How the templates that use no such tag start a call.
-const CALL_TOKENS: [&str; 5] = [
-    "[TOOL_CALLS]",
-    "<|tool_call",
-    "<|python_tag|>",
-    "<｜tool▁call",
-    "<｜DSML｜",
-];
 
 /// A provider's reason for stopping.
 #[derive(Clone)]
@@ -110,7 +90,7 @@ impl Ending {
     }
 
     /// Why a reply that ended like this does not answer the user, although it asks for nothing more.
-    pub fn flaw(&self, reply: &Assistant) -> Option<Flaw> {
+    pub fn flaw(&self, reply: &Assistant, tools: &[ToolSpec]) -> Option<Flaw> {
         if !reply.calls.is_empty() {
             return None;
         }
@@ -121,64 +101,10 @@ impl Ending {
             Meaning::Refused => Some(Flaw::Refused { reason }),
             Meaning::CallsTools | Meaning::MalformedCall => Some(Flaw::MissingCall { reason }),
             _ if is_blank && reply.thinking.trim().is_empty() => Some(Flaw::Empty { reason }),
-            _ if is_blank => Some(Flaw::OnlyReasoning),
-            _ if holds_call(&reply.text) => Some(Flaw::CallAsText),
+            _ if is_blank || unparsed::is_only_reasoning(&reply.text) => Some(Flaw::OnlyReasoning),
+            _ if unparsed::holds_call(&reply.text, tools) => Some(Flaw::CallAsText),
             Meaning::Unknown => Some(Flaw::UnknownEnd { reason }),
             Meaning::Finished => None,
         }
-    }
-}
-
-/// Whether the model wrote a tool call that its server left in the text. One that is quoted as code is no call.
-fn holds_call(text: &str) -> bool {
-    let mut in_fence = false;
-    for line in text.lines().map(str::trim_start) {
-        if line.starts_with("```") || line.starts_with("~~~") {
-            in_fence = !in_fence;
-        } else if !in_fence && starts_call(line) {
-            return true;
-        }
-    }
-    let last_tag = text
-        .trim_end()
-        .strip_suffix('>')
-        .and_then(|rest| rest.rsplit_once("</"));
-    last_tag.is_some_and(|(_, name)| is_call_tag(name) || TOOL_NAMES.contains(&name))
-}
-
-fn starts_call(line: &str) -> bool {
-    let tag = line
-        .strip_prefix('<')
-        .and_then(|rest| rest.split(['>', '=', ' ']).next());
-    tag.is_some_and(is_call_tag) || CALL_TOKENS.iter().any(|token| line.starts_with(token))
-}
-
-/// Some makers put a namespace before the name.
-fn is_call_tag(name: &str) -> bool {
-    CALL_TAGS.contains(&name.split_once(':').map_or(name, |(_, local)| local))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_call_in_the_text_is_told_from_talk_about_one() {
-        let calls = [
-            "<tool_call>\n{\"name\": \"exec\"}\n</tool_call>\nDone.",
-            "Looking. <tool_call>{\"name\": \"exec\"}</tool_call>\n",
-            "Looking.\n  <function=exec>",
-            "<maker:tool_call>\n<invoke name=\"exec\">",
-            "[TOOL_CALLS]exec[ARGS]{}",
-            "<exec><command>ls</command></exec>",
-        ];
-        let talk = [
-            "The parser now takes <tool_call> tags.",
-            "It ends with `</tool_call>`",
-            "Like this:\n```xml\n<tool_call>\n</tool_call>\n```",
-            "<details>More</details>",
-        ];
-        assert_eq!(calls.map(holds_call), [true; 6]);
-        assert_eq!(talk.map(holds_call), [false; 4]);
     }
 }

@@ -19,7 +19,7 @@ use super::{
     stream::{Limits, OnDelta, Reader, stalled},
 };
 use gateway_config::models::{KeySource, ModelProvider, parse_base_url};
-use gateway_domain::entry::{Api, Assistant, Flaw, Usage};
+use gateway_domain::entry::{Api, Assistant, Flaw, ToolSpec, Usage};
 use gateway_support::{clock::Deadline, failpoint};
 
 /// The version that every compatible server knows. `headers` can name another.
@@ -69,8 +69,8 @@ impl Attempt {
     }
 
     /// Why the reply that this attempt gave is no answer, if it is none.
-    pub fn flaw(&self, reply: &Assistant) -> Option<Flaw> {
-        self.0.as_ref()?.draft.ending.as_ref()?.flaw(reply)
+    pub fn flaw(&self, reply: &Assistant, tools: &[ToolSpec]) -> Option<Flaw> {
+        self.0.as_ref()?.draft.ending.as_ref()?.flaw(reply, tools)
     }
 
     /// After a whole reply, frees the connection for the next call. Dropping the attempt hangs up instead.

@@ -23,6 +23,7 @@ mod stream;
 mod surrogates;
 #[cfg(test)]
 mod tests;
+mod unparsed;
 
 pub use context::{BYTES_PER_TOKEN, Context, MAX_REQUEST_BYTES, Request};
 pub use endpoint::{Attempt, Endpoint};
