@@ -113,9 +113,10 @@ impl Call {
         // A name with no known id usually starts a call. Two real calls that are alike would be cut up alike.
         let is_the_rest =
             !starts_object && !arguments.trim().is_empty() && !self.arguments.is_empty();
+        let is_the_start = self.arguments.is_empty() && !arguments.trim().is_empty();
         let is_a_repeat =
             self.arguments.came_in_pieces() && self.arguments.are_repeated_by(arguments);
-        fragment.name == self.name && (is_the_rest || is_a_repeat)
+        fragment.name == self.name && (is_the_start || is_the_rest || is_a_repeat)
     }
 }
 

@@ -57,6 +57,14 @@ async fn a_call_is_one_call_however_its_fragments_are_labelled() {
 }
 
 #[tokio::test]
+async fn a_call_that_opens_empty_is_continued_under_a_new_id_and_the_same_name() {
+    let (start, end) = LS.split_at(5);
+    let opening = ["a", "exec", ""];
+    assert_calls(&[opening, ["b", "exec", LS]], &[LS]).await;
+    assert_calls(&[opening, ["b", "exec", start], ["c", "exec", end]], &[LS]).await;
+}
+
+#[tokio::test]
 async fn arguments_that_are_sent_again_count_once() {
     let (start, end) = LS.split_at(5);
     for [id, name] in [
@@ -110,6 +118,7 @@ async fn two_calls_at_one_index_stay_two() {
         .await;
     }
     assert_calls(&[["a", "exec", LS], ["b", "exec", LS]], &[LS, LS]).await;
+    assert_calls(&[["", "exec", LS], ["", "exec", LS]], &[LS, LS]).await;
     assert_calls(
         &[
             ["a", "exec", ""],
