@@ -3,6 +3,9 @@
 use std::{convert::Infallible, io, time::Duration};
 
 use futures_util::{TryStreamExt, stream};
+use gateway_config::models::{KeySource, ModelProvider, parse_base_url};
+use gateway_domain::entry::{Api, Assistant, Flaw, ToolSpec, Usage};
+use gateway_support::{clock::Deadline, failpoint};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use reqwest::{Client, RequestBuilder, Response, Url};
 use serde_json::Value;
@@ -11,16 +14,16 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
-    Cause, Error, Model, Request, dialect,
-    error::Problem,
-    http::{body, client, describe, under},
-    key::{self, Key},
-    stream::{Limits, OnDelta, Reader, stalled},
+use crate::{
+    dialect::dialect_of,
+    error::{Error, ErrorCause},
+    http::{build_client, join_path, read_body, root_cause},
+    key::{self, ApiKey},
+    model::Model,
+    raw_error::RawError,
+    request::RequestBody,
+    stream::{OnDelta, ReplyReader, StreamLimits},
 };
-use gateway_config::models::{KeySource, ModelProvider, parse_base_url};
-use gateway_domain::entry::{Api, Assistant, Flaw, ToolSpec, Usage};
-use gateway_support::{clock::Deadline, failpoint};
 
 /// The version that every compatible server knows. `headers` can name another.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
@@ -28,225 +31,213 @@ const ANTHROPIC_VERSION: &str = "2023-06-01";
 const KEY_LIFETIME: Duration = Duration::from_mins(5);
 /// A check that holds up a new session must not take as long as a model may.
 const PROBE_DEADLINE: Duration = Duration::from_secs(20);
-/// Enough for any error, and for a list of a thousand models.
+/// Enough for any error.
 const MAX_ERROR_BYTES: usize = 64 << 10;
-const MAX_LISTING_BYTES: usize = 8 << 20;
+/// Enough for a list of a thousand models.
+const MAX_DOCUMENT_BYTES: usize = 8 << 20;
+/// How much of a provider's message goes into ours.
 const MAX_DETAIL_CHARS: usize = 500;
+/// A configured header with one of these in its name is kept out of messages, as the key is.
+const SECRET_HEADER_WORDS: [&str; 4] = ["auth", "key", "secret", "token"];
 
-pub struct Endpoint {
+/// The server that one `[models.NAME]` table describes.
+pub struct ModelEndpoint {
     name: String,
     api: Api,
-    base: Url,
+    base_url: Url,
+    /// Sent with every request, beside the key.
     headers: HeaderMap,
     key_header: HeaderName,
+    /// `None` for a server that needs no key.
     key_source: Option<KeySource>,
-    /// The key, and when it was read. Held while reading, so that many sessions run its command once.
-    key: Mutex<Option<(Key, Deadline)>>,
+    /// Locked while the key is read, so that many sessions run its command only once.
+    cached_key: Mutex<Option<CachedKey>>,
     client: OnceCell<Client>,
-    limits: Limits,
-    /// Further attempts at a call that failed before any output.
+    limits: StreamLimits,
+    /// How many further attempts a call gets when it fails before any output.
     pub retries: u32,
 }
 
-/// What an attempt has used so far. It outlives a cancelled call, which must be accounted for too.
+struct CachedKey {
+    key: ApiKey,
+    expiry: Deadline,
+}
+
+/// What an attempt has received so far.
+///
+/// The caller owns it, so that it outlives a cancelled attempt, which must be accounted for too.
 #[derive(Default)]
-pub struct Attempt(Option<Reader>);
+pub struct AttemptProgress {
+    /// `None` until the provider has opened a stream.
+    reader: Option<ReplyReader>,
+}
 
-impl Attempt {
+impl AttemptProgress {
+    /// Whether any text, reasoning or tool call had begun.
     pub fn had_output(&self) -> bool {
-        self.0.as_ref().is_some_and(|reader| reader.draft.size > 0)
+        let reader = self.reader.as_ref();
+        reader.is_some_and(|reader| reader.reply.output_bytes > 0)
     }
 
+    /// How much of the response's body was read.
     pub fn bytes_in(&self) -> u64 {
-        self.0.as_ref().map_or(0, |reader| reader.received() as u64)
+        let reader = self.reader.as_ref();
+        reader.map_or(0, |reader| reader.received_bytes() as u64)
     }
 
+    /// The tokens that the provider has reported, and their cost.
     pub fn usage(&self, model: &Model) -> Usage {
-        self.0
-            .as_ref()
-            .map(|reader| model.priced(reader.draft.usage))
-            .unwrap_or_default()
+        match &self.reader {
+            Some(reader) => model.priced(reader.reply.usage),
+            None => Usage::default(),
+        }
     }
 
-    /// Why the reply that this attempt gave is no answer, if it is none.
+    /// Why the reply that this attempt gave is no answer, if it is none. `tools` are the session's.
     pub fn flaw(&self, reply: &Assistant, tools: &[ToolSpec]) -> Option<Flaw> {
-        self.0.as_ref()?.draft.ending.as_ref()?.flaw(reply, tools)
+        let stop_reason = self.reader.as_ref()?.reply.stop_reason.as_ref()?;
+        stop_reason.flaw(reply, tools)
     }
 
-    /// After a whole reply, frees the connection for the next call. Dropping the attempt hangs up instead.
+    /// After a whole reply, frees the connection for the next call. A drop hangs up instead.
     pub async fn drain(self) {
-        if let Some(reader) = self.0 {
+        if let Some(reader) = self.reader {
             reader.drain().await;
         }
     }
 }
 
-impl Endpoint {
-    /// Takes a checked table, and does no I/O.
+impl ModelEndpoint {
+    /// Takes a table that the configuration has checked, and does no I/O.
     pub fn new(name: &str, provider: &ModelProvider, max_reply_bytes: usize) -> Self {
-        let anthropic = provider.api == Api::Anthropic;
-        let mut headers = HeaderMap::new();
-        if anthropic {
-            headers.insert(
-                "anthropic-version",
-                HeaderValue::from_static(ANTHROPIC_VERSION),
-            );
-        }
-        let parsed = |(name, value): (&String, &String)| {
-            Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?))
-        };
-        headers.extend(
-            provider
-                .headers
-                .iter()
-                .filter_map(parsed)
-                .collect::<HeaderMap>(),
-        );
-        let usual = if anthropic {
-            HeaderName::from_static("x-api-key")
-        } else {
-            header::AUTHORIZATION
-        };
         Self {
             name: name.into(),
             api: provider.api,
-            base: parse_base_url(&provider.base_url).expect("the configuration is checked"),
-            headers,
-            key_header: provider
-                .api_key_header
-                .as_ref()
-                .and_then(|name| name.parse().ok())
-                .unwrap_or(usual),
+            base_url: parse_base_url(&provider.base_url).expect("the configuration is checked"),
+            headers: fixed_headers(provider),
+            key_header: key_header(provider),
             key_source: provider.key_sources().pop(),
-            key: Mutex::default(),
+            cached_key: Mutex::default(),
             client: OnceCell::new(),
-            limits: Limits {
-                stall: provider.stall_deadline,
-                reply_bytes: max_reply_bytes,
+            limits: StreamLimits {
+                stall_deadline: provider.stall_deadline,
+                max_reply_bytes,
             },
             retries: provider.retries,
         }
     }
 
+    /// The host name in the base URL, without its port.
     pub fn host(&self) -> &str {
-        self.base.host_str().unwrap_or_default()
+        self.base_url.host_str().unwrap_or_default()
     }
 
-    /// Reads a free document, such as the list of models. It also leaves a connection open for the first call.
+    /// Reads a document that costs nothing, such as the list of models. It also leaves a
+    /// connection open for the first call.
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
         let key = self.key().await?;
-        let asking = async {
-            let response = self
-                .send(
-                    self.request(Method::GET, path, key.as_ref()).await?,
-                    "model.probe",
-                )
-                .await?;
-            let listing = body(response, MAX_LISTING_BYTES)
-                .await
-                .map_err(|error| Problem::broken(describe(error)))?;
-            serde_json::from_slice(&listing).map_err(|_| Problem::broken("the answer is not JSON"))
+        let error = match timeout(PROBE_DEADLINE, self.fetch(path, key.as_ref())).await {
+            Ok(Ok(document)) => return Ok(document),
+            Ok(Err(error)) => error,
+            Err(_elapsed) => {
+                let detail = format!("no answer in {} seconds", PROBE_DEADLINE.as_secs());
+                RawError::new(ErrorCause::Stalled, detail)
+            }
         };
-        let silent = || {
-            Problem::new(
-                Cause::Stalled,
-                format!("no answer in {} seconds", PROBE_DEADLINE.as_secs()),
-            )
-        };
-        let listing = timeout(PROBE_DEADLINE, asking)
-            .await
-            .unwrap_or_else(|_| Err(silent()));
-        listing.map_err(|problem| self.error(problem, key.as_ref()))
+        Err(self.redact(error, key.as_ref()))
     }
 
-    /// Sends the request once, and reads the reply.
+    /// Sends the request once, and reads the reply. `on_delta` gets its text and its reasoning as
+    /// they come.
     pub async fn call(
         &self,
         model: &Model,
-        request: &Request,
-        attempt: &mut Attempt,
+        body: &RequestBody,
+        progress: &mut AttemptProgress,
         on_delta: OnDelta<'_>,
     ) -> Result<Assistant, Error> {
         let key = self.key().await?;
-        let calling = async {
-            let pieces = stream::iter(request.pieces.clone().into_iter().map(Ok::<_, Infallible>));
-            let post = (self
-                .request(Method::POST, dialect(self.api).path(), key.as_ref())
-                .await?)
-                .header(header::CONTENT_TYPE, "application/json")
-                .header(header::CONTENT_LENGTH, request.size())
-                .body(reqwest::Body::wrap_stream(pieces));
-            let stall = self.limits.stall;
-            let response = timeout(stall, self.open_stream(post))
-                .await
-                .map_err(|_| stalled(stall))??;
-            let pieces = response
-                .bytes_stream()
-                .map_err(|error| io::Error::other(describe(error)));
-            let reply = attempt
-                .0
-                .insert(Reader::new(pieces, self.limits))
-                .read(model, on_delta)
-                .await;
-            failpoint!("model.reply.after");
-            reply
-        };
-        match calling.await {
-            Ok(reply) => Ok(reply),
-            Err(mut problem) => {
-                if problem.cause == Cause::Key {
-                    // The key may have been rotated since it was read.
-                    self.key
-                        .lock()
-                        .await
-                        .take_if(|(kept, _)| Some(&*kept) == key.as_ref());
-                    problem.passing = self.key().await.is_ok_and(|fresh| fresh != key);
+        let mut error = match self.open_stream(body, key.as_ref()).await {
+            Ok(reader) => {
+                let reply = progress.reader.insert(reader).read(model, on_delta).await;
+                failpoint!("model.reply.after");
+                match reply {
+                    Ok(reply) => return Ok(reply),
+                    Err(error) => error,
                 }
-                Err(self.error(problem, key.as_ref()))
             }
+            Err(error) => error,
+        };
+
+        if error.cause == ErrorCause::KeyRefused {
+            error.is_transient = self.has_key_been_rotated(key.as_ref()).await;
         }
+        Err(self.redact(error, key.as_ref()))
     }
 
-    async fn key(&self) -> Result<Option<Key>, Error> {
-        let Some(source) = &self.key_source else {
-            return Ok(None);
-        };
-        let mut kept = self.key.lock().await;
-        if kept.as_ref().is_none_or(|(_, stale)| stale.has_passed()) {
-            let unusable = |error| {
-                self.error(
-                    Problem::new(Cause::NoKey, gateway_text::chain(&error)),
-                    None,
-                )
-            };
-            // A password manager that has locked itself must not stop work that has a good key.
-            let key = Key::read(source)
-                .await
-                .or_else(|error| kept.take().map(|(old, _)| old).ok_or(error));
-            *kept = Some((key.map_err(unusable)?, Deadline::after(KEY_LIFETIME)));
+    async fn fetch(&self, path: &str, key: Option<&ApiKey>) -> Result<Value, RawError> {
+        let request = self.request(Method::GET, path, key).await?;
+        let response = self.send(request, "model.probe").await?;
+        let document = read_body(response, MAX_DOCUMENT_BYTES)
+            .await
+            .map_err(|error| RawError::broken(root_cause(error)))?;
+        serde_json::from_slice(&document).map_err(|_| RawError::broken("the answer is not JSON"))
+    }
+
+    async fn open_stream(
+        &self,
+        body: &RequestBody,
+        key: Option<&ApiKey>,
+    ) -> Result<ReplyReader, RawError> {
+        let chunks = body.chunks.clone().into_iter().map(Ok::<_, Infallible>);
+        let request = self
+            .request(Method::POST, dialect_of(self.api).path(), key)
+            .await?
+            .header(header::CONTENT_TYPE, "application/json")
+            .header(header::CONTENT_LENGTH, body.size())
+            .body(reqwest::Body::wrap_stream(stream::iter(chunks)));
+
+        let deadline = self.limits.stall_deadline;
+        let response = timeout(deadline, self.send_for_stream(request))
+            .await
+            .map_err(|_| RawError::stalled(deadline))??;
+
+        let events = response
+            .bytes_stream()
+            .map_err(|error| io::Error::other(root_cause(error)));
+        Ok(ReplyReader::new(events, self.limits))
+    }
+
+    async fn send_for_stream(&self, request: RequestBuilder) -> Result<Response, RawError> {
+        let response = self.send(request, "model.request").await?;
+        if is_document(&response) {
+            return Err(read_error(response).await);
         }
-        Ok(kept.as_ref().map(|(key, _)| key.clone()))
+        Ok(response)
     }
 
     async fn request(
         &self,
         method: Method,
         path: &str,
-        key: Option<&Key>,
-    ) -> Result<RequestBuilder, Problem> {
+        key: Option<&ApiKey>,
+    ) -> Result<RequestBuilder, RawError> {
         let client = self
             .client
-            .get_or_try_init(|| client(&self.base))
+            .get_or_try_init(|| build_client(&self.base_url))
             .await
             .map_err(|error| self.unreachable(error))?;
+
         let mut headers = self.headers.clone();
-        headers.extend(key.map(|key| (self.key_header.clone(), key.header(&self.key_header))));
-        Ok(client
-            .request(method, under(&self.base, path))
-            .headers(headers))
+        if let Some(key) = key {
+            headers.append(self.key_header.clone(), key.header_value(&self.key_header));
+        }
+        let url = join_path(&self.base_url, path);
+        Ok(client.request(method, url).headers(headers))
     }
 
-    async fn send(&self, request: RequestBuilder, step: &str) -> Result<Response, Problem> {
+    /// Fails for any status but success. `step` gives the failpoints `STEP.before` and `STEP.after`.
+    async fn send(&self, request: RequestBuilder, step: &str) -> Result<Response, RawError> {
         tracing::debug!(provider = self.name, "sending {step}");
         failpoint!("{step}.before");
         let response = request
@@ -254,78 +245,134 @@ impl Endpoint {
             .await
             .map_err(|error| self.unreachable(error))?;
         failpoint!("{step}.after");
-        if response.status().is_success() {
-            Ok(response)
-        } else {
-            Err(refusal(response).await)
+
+        if !response.status().is_success() {
+            return Err(read_error(response).await);
         }
+        Ok(response)
     }
 
-    async fn open_stream(&self, request: RequestBuilder) -> Result<Response, Problem> {
-        let response = self.send(request, "model.request").await?;
-        let kind = response
-            .headers()
-            .get(header::CONTENT_TYPE)
-            .map(HeaderValue::as_bytes)
-            .unwrap_or_default();
-        let is_document = kind.starts_with(b"application/json") || kind.starts_with(b"text/html");
-        if is_document {
-            Err(refusal(response).await)
-        } else {
-            Ok(response)
-        }
-    }
-
-    fn unreachable(&self, error: reqwest::Error) -> Problem {
-        Problem::new(
-            Cause::Unreachable,
-            format!(
-                "{}: {}",
-                self.base.origin().ascii_serialization(),
-                describe(error)
-            ),
-        )
-    }
-
-    /// The only way from a provider's words to a message.
-    fn error(&self, problem: Problem, key: Option<&Key>) -> Error {
-        let Problem {
-            cause,
-            mut detail,
-            passing,
-            retry_after,
-        } = problem;
-        let holds_secret = |name: &HeaderName| {
-            ["auth", "key", "secret", "token"]
-                .iter()
-                .any(|w| name.as_str().contains(w))
+    /// The current key, or `None` if the server needs none.
+    async fn key(&self) -> Result<Option<ApiKey>, Error> {
+        let Some(source) = &self.key_source else {
+            return Ok(None);
         };
-        for (_, value) in self.headers.iter().filter(|(name, _)| holds_secret(name)) {
-            detail = key::redact(&detail, value.to_str().unwrap_or_default());
+        let mut cache = self.cached_key.lock().await;
+        if let Some(cached) = &*cache
+            && !cached.expiry.has_passed()
+        {
+            return Ok(Some(cached.key.clone()));
         }
-        let detail = gateway_text::one_line(
-            &key.map_or_else(|| detail.clone(), |key| key.redact(&detail)),
-            MAX_DETAIL_CHARS,
-        );
+
+        let read = ApiKey::read(source).await;
+        let key = match (read, cache.take()) {
+            (Ok(key), _) => key,
+            // A password manager that has locked itself must not stop work that has a good key.
+            (Err(_), Some(expired)) => expired.key,
+            (Err(error), None) => {
+                let error = RawError::new(ErrorCause::NoKey, gateway_text::chain(&error));
+                return Err(self.redact(error, None));
+            }
+        };
+        *cache = Some(CachedKey {
+            key: key.clone(),
+            expiry: Deadline::after(KEY_LIFETIME),
+        });
+        Ok(Some(key))
+    }
+
+    /// Forgets a key that the provider has refused, and tells whether its source now gives another.
+    async fn has_key_been_rotated(&self, refused: Option<&ApiKey>) -> bool {
+        let mut cache = self.cached_key.lock().await;
+        cache.take_if(|cached| Some(&cached.key) == refused);
+        drop(cache);
+
+        self.key().await.is_ok_and(|key| key.as_ref() != refused)
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> RawError {
+        let origin = self.base_url.origin().ascii_serialization();
+        let detail = format!("{origin}: {}", root_cause(error));
+        RawError::new(ErrorCause::Unreachable, detail)
+    }
+
+    /// Takes the secrets out of a provider's words. This is the only way from them to a message.
+    fn redact(&self, error: RawError, key: Option<&ApiKey>) -> Error {
+        let mut detail = error.detail;
+        for (name, value) in &self.headers {
+            if holds_secret(name) {
+                detail = key::redact(&detail, value.to_str().unwrap_or_default());
+            }
+        }
+        if let Some(key) = key {
+            detail = key.redact(&detail);
+        }
+
         Error {
             provider: self.name.clone(),
-            cause,
-            detail,
-            passing,
-            retry_after,
+            cause: error.cause,
+            detail: gateway_text::one_line(&detail, MAX_DETAIL_CHARS),
+            is_transient: error.is_transient,
+            retry_after: error.retry_after,
         }
     }
 }
 
-/// What a response that is not a stream says.
-async fn refusal(response: Response) -> Problem {
+/// The configured headers, and the API's version unless they name one.
+fn fixed_headers(provider: &ModelProvider) -> HeaderMap {
+    let mut configured = HeaderMap::new();
+    for (name, value) in &provider.headers {
+        if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse()) {
+            configured.append(name, value);
+        }
+    }
+
+    let mut headers = HeaderMap::new();
+    if provider.api == Api::Anthropic {
+        let version = HeaderValue::from_static(ANTHROPIC_VERSION);
+        headers.insert("anthropic-version", version);
+    }
+    headers.extend(configured);
+    headers
+}
+
+fn key_header(provider: &ModelProvider) -> HeaderName {
+    match provider.api_key_header.as_deref().map(str::parse) {
+        Some(Ok(configured)) => configured,
+        _ if provider.api == Api::Anthropic => HeaderName::from_static("x-api-key"),
+        _ => header::AUTHORIZATION,
+    }
+}
+
+fn holds_secret(header: &HeaderName) -> bool {
+    let name = header.as_str();
+    SECRET_HEADER_WORDS.iter().any(|word| name.contains(word))
+}
+
+/// Whether the response is JSON or a web page. Any other type is tried as a stream of events.
+fn is_document(response: &Response) -> bool {
+    let Some(content_type) = response.headers().get(header::CONTENT_TYPE) else {
+        return false;
+    };
+    let content_type = content_type.as_bytes();
+    content_type.starts_with(b"application/json") || content_type.starts_with(b"text/html")
+}
+
+/// Reads the failure in a response that is not what was asked for.
+async fn read_error(response: Response) -> RawError {
     let status = response.status();
     let headers = response.headers().clone();
-    let bytes = body(response, MAX_ERROR_BYTES).await.unwrap_or_default();
-    let said = serde_json::from_slice(&bytes)
+    let bytes = read_body(response, MAX_ERROR_BYTES)
+        .await
+        .unwrap_or_default();
+    let body = serde_json::from_slice(&bytes)
         .unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&bytes)));
-    match status.is_success() {
-        true if said["error"].is_null() => Problem::broken("the answer is not an event stream"),
-        success => Problem::reported((!success).then_some(status.as_u16()), &said).hinted(&headers),
+
+    if !status.is_success() {
+        RawError::reported(Some(status.as_u16()), &body).with_hints(&headers)
+    } else if body["error"].is_null() {
+        RawError::broken("the answer is not an event stream")
+    } else {
+        RawError::reported(None, &body).with_hints(&headers)
     }
 }

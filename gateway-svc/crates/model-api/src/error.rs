@@ -1,52 +1,81 @@
-//! Why a model call failed, and whether it is worth repeating.
+//! Why a model call failed, whether it is worth repeating, and what the operator can do about it.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::HeaderMap;
-use serde_json::Value;
+/// A failure that is fit to show and store: short, on one line, and without the key.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the model provider {provider:?} {cause} ({detail}); {}", cause.advice(provider))]
+pub struct Error {
+    pub(crate) provider: String,
+    /// The kind of failure, which decides what the caller tries next.
+    pub cause: ErrorCause,
+    pub(crate) detail: String,
+    /// Whether the same request may succeed later. The provider's hint overrules the cause.
+    pub is_transient: bool,
+    /// The wait that the provider asked for, if it asked for one.
+    pub retry_after: Option<Duration>,
+}
 
-use super::string;
+impl Error {
+    /// The cause without the advice, for audit rows and progress lines.
+    pub fn summary(&self) -> String {
+        format!("{} ({})", self.cause, self.detail)
+    }
+}
 
+/// The kinds of failure. Each one's text completes "the model provider …".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Cause {
+pub enum ErrorCause {
+    /// The key could not be read, so nothing was sent.
     #[error("has no usable key")]
     NoKey,
+    /// The key is wrong, revoked or not allowed to do this.
     #[error("refused the key")]
-    Key,
+    KeyRefused,
+    /// The account must be paid for before any call can succeed.
     #[error("says that the quota or credit is spent")]
     Quota,
+    /// The provider answered with "not found" or a redirect.
     #[error("does not know the model or the URL")]
-    Model,
+    UnknownModel,
+    /// The request is too long. A compaction may help.
     #[error("says that the conversation does not fit the model's context window")]
     Overflow,
-    /// Old reasoning or an image. It would be refused on every later call too.
+    /// Old reasoning or an image was refused, and would be on every call until a compaction.
     #[error("refused a part of the conversation")]
-    History,
+    HistoryRefused,
+    /// The request was refused for any other reason, such as an unknown option.
     #[error("refused the request")]
-    Request,
+    RequestRefused,
+    /// The provider answered 429, or said as much in a stream.
     #[error("is limiting the rate of requests")]
     RateLimit,
+    /// The provider reported a fault on its own side.
     #[error("failed")]
     Server,
+    /// No HTTP response came.
     #[error("cannot be reached")]
     Unreachable,
+    /// No output came within `stall_deadline`.
     #[error("stalled")]
     Stalled,
+    /// The stream was cut, or did not follow the API.
     #[error("sent a broken reply")]
     Broken,
+    /// The reply passed `limits.max_reply_bytes`.
     #[error("sent a reply over the size limit")]
     TooLarge,
 }
 
-impl Cause {
-    /// For spans.
+impl ErrorCause {
+    /// The value of `error.type` in a span.
     pub fn word(self) -> &'static str {
         match self {
-            Self::NoKey | Self::Key => "key",
+            Self::NoKey | Self::KeyRefused => "key",
             Self::Quota => "quota",
-            Self::Model => "model",
+            Self::UnknownModel => "model",
             Self::Overflow => "overflow",
-            Self::History | Self::Request => "refused",
+            Self::HistoryRefused | Self::RequestRefused => "refused",
             Self::RateLimit => "rate_limit",
             Self::Server => "server_error",
             Self::Unreachable => "unreachable",
@@ -56,23 +85,23 @@ impl Cause {
         }
     }
 
-    fn passes(self) -> bool {
+    pub(crate) fn is_transient(self) -> bool {
         matches!(
             self,
             Self::RateLimit | Self::Server | Self::Unreachable | Self::Stalled | Self::Broken
         )
     }
 
-    fn fix(self, provider: &str) -> String {
+    fn advice(self, provider: &str) -> String {
         let table = format!("[models.{provider}]");
         match self {
-            Self::NoKey | Self::Key => format!("check the key that {table} names"),
+            Self::NoKey | Self::KeyRefused => format!("check the key that {table} names"),
             Self::Quota => "add credit, or choose another model with --model".into(),
-            Self::Model => format!("check `models` and `base_url` in {table}"),
+            Self::UnknownModel => format!("check `models` and `base_url` in {table}"),
             Self::Overflow => format!(
                 "give the model a larger window, and set `context_window` in {table} to match"
             ),
-            Self::History | Self::Request => {
+            Self::HistoryRefused | Self::RequestRefused => {
                 format!("check `api` and the model's options in {table}")
             }
             Self::RateLimit | Self::Server => {
@@ -87,183 +116,5 @@ impl Cause {
             Self::Broken => format!("if it keeps happening, check `api` and `base_url` in {table}"),
             Self::TooLarge => "raise `max_reply_bytes` in [limits]".into(),
         }
-    }
-}
-
-/// A failure that is fit to show and store: short, on one line, and without the key.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("the model provider {provider:?} {cause} ({detail}); {}", cause.fix(provider))]
-pub struct Error {
-    pub(super) provider: String,
-    pub cause: Cause,
-    pub(super) detail: String,
-    /// Whether the same request may succeed later.
-    pub passing: bool,
-    /// The wait that the provider asked for.
-    pub retry_after: Option<Duration>,
-}
-
-impl Error {
-    /// The cause without the fix, for audit rows and progress lines.
-    pub fn summary(&self) -> String {
-        format!("{} ({})", self.cause, self.detail)
-    }
-}
-
-/// A failure in the provider's own words, which may quote the key. Only [`super::Endpoint`] makes it an [`Error`].
-pub struct Problem {
-    pub cause: Cause,
-    pub detail: String,
-    pub passing: bool,
-    pub retry_after: Option<Duration>,
-}
-
-impl Problem {
-    pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self {
-            cause,
-            detail: detail.into(),
-            passing: cause.passes(),
-            retry_after: None,
-        }
-    }
-
-    pub fn broken(detail: impl Into<String>) -> Self {
-        Self::new(Cause::Broken, detail)
-    }
-
-    /// An error that the provider sent as JSON, with an HTTP status or inside a stream.
-    pub fn reported(status: Option<u16>, body: &Value) -> Self {
-        let body = body.get(0).unwrap_or(body);
-        let error = body
-            .get("error")
-            .filter(|error| !error.is_null())
-            .unwrap_or(body);
-        let said = [error, &error["message"], &error["detail"]]
-            .into_iter()
-            .find_map(Value::as_str);
-        let said = said
-            .filter(|text| !text.trim().is_empty())
-            .unwrap_or("no reason given");
-        // OpenRouter passes on the words of the provider behind it.
-        let message = format!("{said} {}", string(&error["metadata"]["raw"]));
-        let codes = [
-            &error["type"],
-            &error["code"],
-            &error["details"]["error_code"],
-        ]
-        .map(string)
-        .join(" ");
-        let numbered = error["code"]
-            .as_u64()
-            .and_then(|code| u16::try_from(code).ok())
-            .filter(|&code| code >= 400);
-        let cause = classify(
-            status.or(numbered),
-            &format!("{codes} {message}").to_lowercase(),
-        );
-        Self::new(
-            cause,
-            status.map_or_else(
-                || message.clone(),
-                |status| format!("HTTP {status}: {message}"),
-            ),
-        )
-    }
-
-    /// Follows the provider's hints about retrying.
-    pub fn hinted(mut self, headers: &HeaderMap) -> Self {
-        let header = |name| {
-            headers
-                .get(name)
-                .and_then(|value| value.to_str().ok())
-                .map(str::trim)
-        };
-        let number = |name, unit: f64| {
-            Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
-        };
-        let date = || {
-            httpdate::parse_http_date(header("retry-after")?)
-                .ok()?
-                .duration_since(SystemTime::now())
-                .ok()
-        };
-        self.retry_after = number("retry-after-ms", 0.001)
-            .or_else(|| number("retry-after", 1.0))
-            .or_else(date);
-        self.passing = header("x-should-retry")
-            .and_then(|word| word.parse().ok())
-            .unwrap_or(self.passing);
-        self.detail.extend(
-            header("request-id")
-                .or(header("x-request-id"))
-                .map(|id| format!(" [request {id}]")),
-        );
-        self
-    }
-}
-
-/// Providers agree on few codes, so this goes by their words first.
-fn classify(status: Option<u16>, words: &str) -> Cause {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-    let overflow = [
-        "prompt is too long",
-        "context_length_exceeded",
-        "exceed_context_size",
-        "context length",
-        "input token count",
-        "input is too long",
-        "maximum prompt length",
-        "maximum model length",
-        "context window",
-        "context limit",
-        "context size",
-        "request_too_large",
-    ];
-    let history = [
-        "different conversation",
-        "signature",
-        "encrypted_content",
-        "`thinking`",
-        "item with id",
-        "image",
-        "unexpected role",
-        "roles must alternate",
-    ];
-    let quota = [
-        "insufficient_quota",
-        "spend_limit",
-        "usage_limit",
-        "api usage limits",
-        "billing_error",
-        "credit balance",
-        "credit_balance",
-    ];
-    match status {
-        _ if says(&quota) => Cause::Quota,
-        Some(403) if says(&["moderation", "flagged"]) => Cause::Request,
-        Some(401 | 403) => Cause::Key,
-        Some(402) => Cause::Quota,
-        Some(429) => Cause::RateLimit,
-        Some(413) => Cause::Overflow,
-        // A proxy's error page can hold any word. Some model servers refuse a request with 500.
-        Some(408 | 502..) => Cause::Server,
-        _ if says(&overflow) => Cause::Overflow,
-        _ if says(&history) => Cause::History,
-        Some(300..=399 | 404 | 405) => Cause::Model,
-        _ if says(&["model_not_found", "not_found_error"]) => Cause::Model,
-        Some(409 | 500..) => Cause::Server,
-        Some(_) => Cause::Request,
-        None if says(&["rate_limit"]) => Cause::RateLimit,
-        None if says(&[
-            "authentication_error",
-            "permission_error",
-            "invalid_api_key",
-        ]) =>
-        {
-            Cause::Key
-        }
-        None if says(&["invalid_request", "invalid_prompt"]) => Cause::Request,
-        None => Cause::Server,
     }
 }

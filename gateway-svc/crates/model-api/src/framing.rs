@@ -1,89 +1,105 @@
 //! Keeps text that the user did not write from passing as the user's.
 //!
-//! Notes, summaries and transcripts all reach a model in the user's role, set apart by marks of ours. The text between
-//! those marks can come from a box, so whatever in it a model could read as one of them is escaped. All other text is
-//! left byte for byte, which keeps prompt caches warm.
+//! Notes, summaries and transcripts all reach a model in the user's role, set apart by marks such as
+//! `<note>`. The text between those marks can come from a box, so whatever in it a model could read
+//! as one of them is escaped. All other text is left byte for byte, which keeps prompt caches warm.
 
 use std::borrow::Cow;
 
-/// A piece of our own framing.
+/// The tags around a model note.
+pub const NOTE_TAGS: &[FramingMark] = &[
+    FramingMark::anywhere("</note", "&lt;/note"),
+    FramingMark::anywhere("<note>", "&lt;note>"),
+];
+
+/// The tags around a transcript, and the headings of the entries that carry the user's authority.
+pub const TRANSCRIPT_MARKS: &[FramingMark] = &[
+    FramingMark::anywhere("</transcript", "&lt;/transcript"),
+    FramingMark::anywhere("<transcript>", "&lt;transcript>"),
+    FramingMark::heading("[user]", "&#91;user]"),
+    FramingMark::heading("[earliersummary]", "&#91;earlier summary]"),
+];
+
+/// In a summary, this follows the model's text and comes before the user's own words.
+pub const USER_QUOTE: &str = "\n\nThe latest from the user, word for word:\n";
+/// [`USER_QUOTE`] as a mark to escape.
+pub const USER_QUOTE_MARK: &[FramingMark] = &[FramingMark::anywhere(
+    "thelatestfromtheuserwordforword",
+    "[…]",
+)];
+
+/// A tag, heading or phrase with which the Gateway tells a model who wrote some text.
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub struct FramingMark {
     /// In lower case, without spaces.
     spelling: &'static str,
+    /// What takes the mark's place in text that may not hold it.
     escaped: &'static str,
-    /// A heading is one only before the first word of its line, so `list[user]` is left alone.
+    /// A heading counts only before the first word of its line, so `list[user]` is left alone.
     is_heading: bool,
 }
 
-const fn tag(spelling: &'static str, escaped: &'static str) -> Mark {
-    Mark {
-        spelling,
-        escaped,
-        is_heading: false,
-    }
-}
-
-const fn heading(spelling: &'static str, escaped: &'static str) -> Mark {
-    Mark {
-        spelling,
-        escaped,
-        is_heading: true,
-    }
-}
-
-pub const NOTE_TAGS: &[Mark] = &[tag("</note", "&lt;/note"), tag("<note>", "&lt;note>")];
-
-/// The tags around a transcript, and the headings of the entries that carry the user's authority.
-pub const TRANSCRIPT_MARKS: &[Mark] = &[
-    tag("</transcript", "&lt;/transcript"),
-    tag("<transcript>", "&lt;transcript>"),
-    heading("[user]", "&#91;user]"),
-    heading("[earliersummary]", "&#91;earlier summary]"),
-];
-
-/// Follows the model's summary, and comes before the user's own words.
-pub const USER_QUOTE: &str = "\n\nThe latest from the user, word for word:\n";
-pub const USER_QUOTE_MARK: &[Mark] = &[tag("thelatestfromtheuserwordforword", "[…]")];
-
-/// A note as a model is sent it.
+/// A model note as the model is sent it.
 pub fn note(text: &str) -> String {
     format!("<note>\n{}\n</note>", escape(text, &[NOTE_TAGS]))
 }
 
-/// The text with every spelling of these marks escaped. Escape after shortening, since a cut can make a mark.
-pub fn escape<'a>(text: &'a str, marks: &[&[Mark]]) -> Cow<'a, str> {
+/// The text with every spelling of these marks escaped.
+///
+/// Escape after shortening, since a cut can make a mark.
+pub fn escape<'a>(text: &'a str, marks: &[&[FramingMark]]) -> Cow<'a, str> {
     let marks = marks.concat();
     let mut escaped = String::new();
-    let mut copied = 0;
+    // The end of the last mark found. `escaped` holds all that comes before it.
+    let mut copied_to = 0;
     let mut line_has_word = false;
+
     for (start, character) in text.char_indices() {
         let first = fold(character);
         for mark in &marks {
-            let can_start = start >= copied
+            let can_start_here = start >= copied_to
                 && mark.spelling.starts_with(first)
                 && !(mark.is_heading && line_has_word);
-            if can_start && let Some(length) = mark.length_in(&text[start..]) {
-                escaped.extend([&text[copied..start], mark.escaped]);
-                copied = start + length;
+            if can_start_here && let Some(length) = mark.length_at_start_of(&text[start..]) {
+                escaped.push_str(&text[copied_to..start]);
+                escaped.push_str(mark.escaped);
+                copied_to = start + length;
             }
         }
+
         if character.is_alphanumeric() {
             line_has_word = true;
-        } else if matches!(character, '\n'..='\r' | '\u{85}' | '\u{2028}' | '\u{2029}') {
+        } else if is_line_break(character) {
             line_has_word = false;
         }
     }
-    if copied == 0 {
-        text.into()
-    } else {
-        (escaped + &text[copied..]).into()
+
+    if copied_to == 0 {
+        return text.into();
     }
+    escaped.push_str(&text[copied_to..]);
+    escaped.into()
 }
 
-impl Mark {
-    /// The length of this mark, if the text starts with it.
-    fn length_in(&self, text: &str) -> Option<usize> {
+impl FramingMark {
+    const fn anywhere(spelling: &'static str, escaped: &'static str) -> Self {
+        Self {
+            spelling,
+            escaped,
+            is_heading: false,
+        }
+    }
+
+    const fn heading(spelling: &'static str, escaped: &'static str) -> Self {
+        Self {
+            spelling,
+            escaped,
+            is_heading: true,
+        }
+    }
+
+    /// How many bytes this mark takes in the text, if the text starts with some spelling of it.
+    fn length_at_start_of(&self, text: &str) -> Option<usize> {
         let mut characters = text.chars();
         for wanted in self.spelling.chars() {
             let found = characters
@@ -94,18 +110,21 @@ impl Mark {
                 return None;
             }
         }
+
+        // `</notebook>` is not `</note`.
         let rest = characters.as_str();
-        let is_longer_word =
-            self.spelling.ends_with(char::is_alphabetic) && rest.starts_with(char::is_alphanumeric);
-        if is_longer_word {
-            None
-        } else {
-            Some(text.len() - rest.len())
+        if self.spelling.ends_with(char::is_alphabetic) && rest.starts_with(char::is_alphanumeric) {
+            return None;
         }
+        Some(text.len() - rest.len())
     }
 }
 
-/// The lower-case ASCII character that a model would read this one as, if there is one.
+fn is_line_break(character: char) -> bool {
+    matches!(character, '\n'..='\r' | '\u{85}' | '\u{2028}' | '\u{2029}')
+}
+
+/// The lower-case ASCII character that a model would read this one as, or else the same character.
 fn fold(character: char) -> char {
     const FULL_WIDTH_OFFSET: u32 = '！' as u32 - '!' as u32;
     let plain = match character {
@@ -125,7 +144,8 @@ fn fold(character: char) -> char {
     plain.to_ascii_lowercase()
 }
 
-/// What can stand inside a mark without hiding it from a reader: space, slashes, and invisible or combining characters.
+/// Whether the character can stand inside a mark without hiding it from a reader, as spaces, slashes
+/// and invisible or combining characters can.
 fn is_padding(character: char) -> bool {
     if character.is_ascii() {
         character.is_ascii_control() || matches!(character, ' ' | '/' | '\\' | ',')
@@ -162,7 +182,8 @@ mod tests {
 
     #[test]
     fn other_text_is_left_byte_for_byte() {
-        let text = "Vec<String> &lt;/note> </notebook> <notes> i < note.len() <日本語版>\r\n[user]\n> a note";
+        let text = "Vec<String> &lt;/note> </notebook> <notes> i < note.len() \
+            <日本語版>\r\n[user]\n> a note";
         assert_eq!(note(text), format!("<note>\n{text}\n</note>"));
     }
 }

@@ -1,33 +1,31 @@
 //! HTTP clients for calls that carry keys.
 
-use std::{net::IpAddr, time::Duration};
+use std::{error::Error, net::IpAddr, time::Duration};
 
 use reqwest::{Client, Response, Url, redirect};
 
 /// A server that has not accepted by then is as good as down.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
-/// Keeps a router's mapping alive while a model thinks in silence, and finds connections that died in a laptop's sleep.
+/// Keeps a router's mapping alive while a model thinks in silence, and finds connections that died
+/// while a laptop slept.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 
-/// A client for this server. Only an `https` one pays for loading the system's certificates.
-pub async fn client(url: &Url) -> reqwest::Result<Client> {
+/// A client for the server at `url`. Only one for `https` pays for loading the system's certificates.
+pub async fn build_client(url: &Url) -> reqwest::Result<Client> {
     let mut builder = Client::builder()
         .user_agent(concat!("outrigger/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_DEADLINE)
         .tcp_nodelay(true)
         .tcp_keepalive(KEEP_ALIVE)
         .http2_adaptive_window(true)
-        // A redirect would take the key elsewhere, and a hidden retry would be an attempt that nobody recorded.
+        // A redirect would take the key elsewhere.
         .redirect(redirect::Policy::none())
+        // A hidden retry would be an attempt that nobody recorded.
         .retry(reqwest::retry::never());
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost"
-        || host
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback())
-    {
+    if is_loopback(url) {
         builder = builder.no_proxy();
     }
+
     if url.scheme() == "http" {
         return builder.tls_certs_only([]).build();
     }
@@ -37,14 +35,14 @@ pub async fn client(url: &Url) -> reqwest::Result<Client> {
 }
 
 /// The URL of `path` under a base, keeping the base's query.
-pub fn under(base: &Url, path: &str) -> Url {
+pub fn join_path(base: &Url, path: &str) -> Url {
     let mut url = base.clone();
     url.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
     url
 }
 
-/// The body, cut at about `limit` bytes.
-pub async fn body(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> {
+/// Reads the body, and stops at the first chunk that takes it to `limit` bytes.
+pub async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> {
     let mut body = Vec::new();
     while body.len() < limit
         && let Some(chunk) = response.chunk().await?
@@ -54,11 +52,18 @@ pub async fn body(mut response: Response, limit: usize) -> reqwest::Result<Vec<u
     Ok(body)
 }
 
-/// The root cause, which is the telling part. It leaves out the URL, whose query may hold a secret.
-pub fn describe(error: reqwest::Error) -> String {
+/// The text of an error's innermost cause. It leaves out the URL, whose query may hold a secret.
+pub fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| {
-        cause.source()
-    });
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    let mut cause: &dyn Error = &error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    cause.to_string()
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let address = host.parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }

@@ -1,55 +1,53 @@
 //! Streams from servers that depart from their API.
 
-use fastrand::Rng;
+use gateway_domain::entry::Api;
 use serde_json::{Value, json};
 
-use super::{LIMITS, decode, encode, events, reply_of};
-use crate::Cause;
-use gateway_domain::entry::Api;
+use super::{
+    LIMITS, decode_text, reply_of,
+    samples::{
+        block_start, call_item, chat_delta, input_delta, item_done, message_item, sample_events,
+    },
+    to_wire,
+};
+use crate::ErrorCause;
 
 const LS: &str = r#"{"command":"ls"}"#;
 const PWD: &str = r#"{"command":"pwd"}"#;
 
-fn chat(deltas: impl IntoIterator<Item = Value>) -> Vec<Value> {
-    let chunks = deltas
-        .into_iter()
-        .map(|delta| json!({ "choices": [{ "delta": delta }] }));
-    chunks
-        .chain([json!({ "choices": [{ "finish_reason": "stop" }] })])
-        .collect()
+/// A whole Chat Completions stream with these deltas.
+fn chat_stream(deltas: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let mut events: Vec<_> = deltas.into_iter().map(chat_delta).collect();
+    events.push(json!({ "choices": [{ "finish_reason": "stop" }] }));
+    events
 }
 
-/// Each fragment is an id, a name and arguments, all at index 0.
+/// Each fragment is an id, a name and arguments, all at index 0. `expected` has the arguments of
+/// each call of `exec` that they must give.
 async fn assert_calls(fragments: &[[&str; 3]], expected: &[&str]) {
     let deltas = fragments.iter().map(|[id, name, arguments]| {
-        json!({ "tool_calls": [{ "index": 0, "id": id, "function": { "name": name, "arguments": arguments } }] })
+        let function = json!({ "name": name, "arguments": arguments });
+        json!({ "tool_calls": [{ "index": 0, "id": id, "function": function }] })
     });
-    let reply = reply_of(Api::OpenAiChat, &chat(deltas)).await.unwrap();
-    let calls: Vec<_> = reply
-        .calls
-        .iter()
-        .map(|call| format!("{} {}", call.name, call.arguments))
-        .collect();
-    let expected: Vec<_> = expected
-        .iter()
-        .map(|arguments| format!("exec {arguments}"))
-        .collect();
-    assert_eq!(calls, expected, "{fragments:?}");
+    let events = chat_stream(deltas);
+    let calls = reply_of(Api::OpenAiChat, &events).await.unwrap().calls;
+
+    let arguments: Vec<_> = calls.iter().map(|call| call.arguments.as_str()).collect();
+    let are_all_exec = calls.iter().all(|call| call.name == "exec");
+    assert_eq!(arguments, expected, "{fragments:?}");
+    assert!(are_all_exec, "{fragments:?}");
 }
 
 #[tokio::test]
 async fn a_call_is_one_call_however_its_fragments_are_labelled() {
     let (start, end) = LS.split_at(5);
-    assert_calls(
-        &[
-            ["a", "exec", ""],
-            ["b", "", start],
-            ["c", "", end],
-            ["d", "", ""],
-        ],
-        &[LS],
-    )
-    .await;
+    let new_id_each_time = [
+        ["a", "exec", ""],
+        ["b", "", start],
+        ["c", "", end],
+        ["d", "", ""],
+    ];
+    assert_calls(&new_id_each_time, &[LS]).await;
     assert_calls(&[["a", "exec", start], ["b", "exec", end]], &[LS]).await;
     assert_calls(&[["", "exec", start], ["", "exec", end]], &[LS]).await;
     assert_calls(&[["a", "exec", start], ["a", "exec", end]], &[LS]).await;
@@ -67,109 +65,78 @@ async fn a_call_that_opens_empty_is_continued_under_a_new_id_and_the_same_name()
 #[tokio::test]
 async fn arguments_that_are_sent_again_count_once() {
     let (start, end) = LS.split_at(5);
-    for [id, name] in [
-        ["", ""],
-        ["a", ""],
-        ["a", "exec"],
-        ["", "exec"],
-        ["b", ""],
-        ["b", "exec"],
-    ] {
-        assert_calls(
-            &[["a", "exec", start], ["", "", end], [id, name, LS]],
-            &[LS],
-        )
-        .await;
+    for id in ["", "a", "b"] {
+        for name in ["", "exec"] {
+            let whole_at_the_end = [["a", "exec", start], ["", "", end], [id, name, LS]];
+            assert_calls(&whole_at_the_end, &[LS]).await;
+        }
     }
-    assert_calls(
-        &[["a", "exec", r#"{ "command": "ls" }"#], ["a", "exec", LS]],
-        &[LS],
-    )
-    .await;
-    assert_calls(
-        &[["a", "exec", start], ["", "", &LS[..9]], ["", "", LS]],
-        &[LS],
-    )
-    .await;
-    assert_calls(
-        &[["a", "exec", "{}"], ["", "", start], ["", "", end]],
-        &[LS],
-    )
-    .await;
-    assert_calls(
-        &[
-            ["a", "exec", r#"{"a":"#],
-            ["", "", r#"{"a":1}"#],
-            ["", "", "}"],
-        ],
-        &[r#"{"a":{"a":1}}"#],
-    )
-    .await;
+
+    let spaced_differently = [["a", "exec", r#"{ "command": "ls" }"#], ["a", "exec", LS]];
+    assert_calls(&spaced_differently, &[LS]).await;
+
+    let running_total = [["a", "exec", start], ["", "", &LS[..9]], ["", "", LS]];
+    assert_calls(&running_total, &[LS]).await;
+
+    let placeholder_first = [["a", "exec", "{}"], ["", "", start], ["", "", end]];
+    assert_calls(&placeholder_first, &[LS]).await;
+
+    let only_looks_repeated = [
+        ["a", "exec", r#"{"a":"#],
+        ["", "", r#"{"a":1}"#],
+        ["", "", "}"],
+    ];
+    assert_calls(&only_looks_repeated, &[r#"{"a":{"a":1}}"#]).await;
 }
 
 #[tokio::test]
 async fn two_calls_at_one_index_stay_two() {
     let (start, end) = PWD.split_at(5);
     for [first, second] in [["a", "b"], ["", ""], ["a", "a"]] {
-        assert_calls(
-            &[[first, "exec", LS], [second, "exec", start], ["", "", end]],
-            &[LS, PWD],
-        )
-        .await;
+        let fragments = [[first, "exec", LS], [second, "exec", start], ["", "", end]];
+        assert_calls(&fragments, &[LS, PWD]).await;
     }
     assert_calls(&[["a", "exec", LS], ["b", "exec", LS]], &[LS, LS]).await;
     assert_calls(&[["", "exec", LS], ["", "exec", LS]], &[LS, LS]).await;
-    assert_calls(
-        &[
-            ["a", "exec", ""],
-            ["b", "exec", ""],
-            ["a", "", LS],
-            ["b", "", PWD],
-        ],
-        &[LS, PWD],
-    )
-    .await;
-    assert_calls(
-        &[
-            ["a", "exec", ""],
-            ["b", "", LS],
-            ["c", "exec", ""],
-            ["d", "", PWD],
-        ],
-        &[LS, PWD],
-    )
-    .await;
-    assert_calls(
-        &[
-            ["a", "", ""],
-            ["", "exec", LS],
-            ["b", "", ""],
-            ["", "exec", PWD],
-        ],
-        &[LS, PWD],
-    )
-    .await;
+
+    let interleaved = [
+        ["a", "exec", ""],
+        ["b", "exec", ""],
+        ["a", "", LS],
+        ["b", "", PWD],
+    ];
+    assert_calls(&interleaved, &[LS, PWD]).await;
+
+    let new_id_each_time = [
+        ["a", "exec", ""],
+        ["b", "", LS],
+        ["c", "exec", ""],
+        ["d", "", PWD],
+    ];
+    assert_calls(&new_id_each_time, &[LS, PWD]).await;
+
+    let id_before_name = [
+        ["a", "", ""],
+        ["", "exec", LS],
+        ["b", "", ""],
+        ["", "exec", PWD],
+    ];
+    assert_calls(&id_before_name, &[LS, PWD]).await;
 }
 
 #[tokio::test]
 async fn a_call_that_the_other_apis_repeat_counts_once() {
-    let again = json!({ "type": "input_json_delta", "partial_json": "{\"n\":1}" });
-    let mut anthropic = events(Api::Anthropic);
-    anthropic.insert(
-        12,
-        json!({ "type": "content_block_delta", "index": 2, "delta": again }),
-    );
-    let mut responses = events(Api::OpenAiResponses);
+    let mut anthropic = sample_events(Api::Anthropic);
+    anthropic.insert(12, input_delta(2, "{\"n\":1}"));
+    let mut responses = sample_events(Api::OpenAiResponses);
     responses.insert(6, responses[5].clone());
-    for (api, stream) in [
+
+    for (api, events) in [
         (Api::Anthropic, anthropic),
         (Api::OpenAiResponses, responses),
     ] {
-        assert_eq!(
-            reply_of(api, &stream).await,
-            reply_of(api, &events(api)).await,
-            "{api:?}"
-        );
+        let expected = reply_of(api, &sample_events(api)).await;
+        assert_eq!(reply_of(api, &events).await, expected, "{api:?}");
     }
 }
 
@@ -177,104 +144,96 @@ async fn a_call_that_the_other_apis_repeat_counts_once() {
 async fn content_in_parts_is_read_whole() {
     let thinking = json!({ "type": "thinking", "thinking": [{ "type": "text", "text": "hm" }] });
     let parts = json!([thinking, { "type": "text", "text": "Do not " }]);
-    let stream = chat([
+    let events = chat_stream([
         json!({ "content": parts }),
         json!({ "content": "merge this." }),
     ]);
-    let reply = reply_of(Api::OpenAiChat, &stream).await.unwrap();
-    assert_eq!([reply.text, reply.thinking], ["Do not merge this.", "hm"]);
+
+    let reply = reply_of(Api::OpenAiChat, &events).await.unwrap();
+    assert_eq!(reply.text, "Do not merge this.");
+    assert_eq!(reply.thinking, "hm");
 }
 
 #[tokio::test]
 async fn what_only_the_last_event_holds_is_not_dropped() {
-    let whole = json!({ "choices": [{ "message": { "content": "Do not merge." }, "finish_reason": "stop" }] });
-    assert_eq!(
-        reply_of(Api::OpenAiChat, &[whole]).await.unwrap().text,
-        "Do not merge."
-    );
+    let choice = json!({ "message": { "content": "Do not merge." }, "finish_reason": "stop" });
+    let events = [json!({ "choices": [choice] })];
+    let reply = reply_of(Api::OpenAiChat, &events).await.unwrap();
+    assert_eq!(reply.text, "Do not merge.");
 
-    let message =
-        json!({ "type": "message", "role": "assistant", "content": [{ "text": "Do not merge." }] });
-    let call = json!({ "type": "function_call", "call_id": "a", "name": "exec", "arguments": LS });
-    let stream = [
+    let message = message_item("Do not merge.");
+    let call = call_item("a", LS);
+    let events = [
         json!({ "type": "response.output_text.delta", "delta": "merge." }),
-        json!({ "type": "response.output_item.done", "item": message }),
+        item_done(message.clone()),
         json!({ "type": "response.completed", "response": { "output": [message, call] } }),
     ];
-    let reply = reply_of(Api::OpenAiResponses, &stream).await.unwrap();
-    assert_eq!(
-        (reply.text.as_str(), reply.calls.len()),
-        ("Do not merge.", 1)
-    );
+    let reply = reply_of(Api::OpenAiResponses, &events).await.unwrap();
+    assert_eq!(reply.text, "Do not merge.");
+    assert_eq!(reply.calls.len(), 1);
 }
 
 #[tokio::test]
 async fn null_events_and_pings_of_any_shape_are_skipped() {
+    let noise = "data: null\n\nevent: ping\ndata: alive\n\n";
     for &api in Api::ALL {
-        let wire = encode(&events(api)).replace(
-            ": a comment\n",
-            "data: null\n\nevent: ping\ndata: alive\n\n",
-        );
-        let (reply, _) = decode(api, wire.as_bytes(), &mut Rng::with_seed(1)).await;
-        assert_eq!(reply, reply_of(api, &events(api)).await, "{api:?}");
+        let events = sample_events(api);
+        let wire = to_wire(&events).replace(": a comment\n", noise);
+        let decoded = decode_text(api, &wire).await;
+        assert_eq!(decoded.reply, reply_of(api, &events).await, "{api:?}");
     }
 }
 
 #[tokio::test]
 async fn a_character_split_into_surrogates_across_events_is_joined() {
     for &api in Api::ALL {
-        let mut stream = events(api);
-        let place = stream
+        let events = sample_events(api);
+        let place = events
             .iter()
             .position(|event| event.to_string().contains('🌍'))
             .unwrap();
-        let whole = encode(&[stream.remove(place)]);
-        let first = whole.replace('🌍', r"\ud83c");
-        let second = whole.replace("héllo 🌍", r"\uDF0D");
+        let whole = to_wire(&events[place..=place]);
         let wire = [
-            encode(&stream[..place]),
-            first,
-            second,
-            encode(&stream[place..]),
-        ]
-        .concat();
-        let (reply, shown) = decode(api, wire.as_bytes(), &mut Rng::with_seed(1)).await;
-        assert_eq!(reply, reply_of(api, &events(api)).await, "{api:?}");
-        assert_eq!(shown, "héllo 🌍");
+            to_wire(&events[..place]),
+            whole.replace('🌍', r"\ud83c"),
+            whole.replace("héllo 🌍", r"\uDF0D"),
+            to_wire(&events[place + 1..]),
+        ];
+
+        let decoded = decode_text(api, &wire.concat()).await;
+        assert_eq!(decoded.reply, reply_of(api, &events).await, "{api:?}");
+        assert_eq!(decoded.shown, "héllo 🌍");
     }
-    let wire = encode(&chat([json!({ "content": "TEXT" })]))
+}
+
+#[tokio::test]
+async fn a_surrogate_without_a_partner_is_replaced() {
+    let wire = to_wire(&chat_stream([json!({ "content": "TEXT" })]))
         .replace("TEXT", r"\udf0d \ud83c \\ud83c \ud83c\udf0d");
-    let (reply, _) = decode(Api::OpenAiChat, wire.as_bytes(), &mut Rng::with_seed(1)).await;
-    assert_eq!(reply.unwrap().text, "\u{fffd} \u{fffd} \\ud83c 🌍");
+    let reply = decode_text(Api::OpenAiChat, &wire).await.reply.unwrap();
+    assert_eq!(reply.text, "\u{fffd} \u{fffd} \\ud83c 🌍");
 }
 
 #[tokio::test]
 async fn every_part_of_a_reply_counts_toward_the_size_limit() {
-    let large = "x".repeat(LIMITS.reply_bytes);
-    let signed =
-        json!({ "tool_calls": [{ "function": { "name": "exec" }, "extra_content": large }] });
+    let large = "x".repeat(LIMITS.max_reply_bytes);
+    let call = json!({ "function": { "name": "exec" }, "extra_content": large });
+    let reasoning = json!({ "reasoning_details": [{ "signature": large }] });
     let block = json!({ "type": "text", "text": "", "citations": large });
-    let message = json!({ "type": "message", "content": [{ "text": large }] });
+    let output = [message_item(&large)];
+    let completed = json!({ "type": "response.completed", "response": { "output": output } });
     let cases = [
-        (Api::OpenAiChat, chat([signed])),
         (
             Api::OpenAiChat,
-            chat([json!({ "reasoning_details": [{ "signature": large }] })]),
+            chat_stream([json!({ "tool_calls": [call] })]),
         ),
-        (
-            Api::Anthropic,
-            vec![json!({ "type": "content_block_start", "index": 0, "content_block": block })],
-        ),
-        (
-            Api::OpenAiResponses,
-            vec![json!({ "type": "response.completed", "response": { "output": [message] } })],
-        ),
+        (Api::OpenAiChat, chat_stream([reasoning])),
+        (Api::Anthropic, vec![block_start(0, block)]),
+        (Api::OpenAiResponses, vec![completed]),
     ];
-    for (number, (api, stream)) in cases.into_iter().enumerate() {
-        assert_eq!(
-            reply_of(api, &stream).await.err(),
-            Some(Cause::TooLarge),
-            "case {number}"
-        );
+
+    for (number, (api, events)) in cases.into_iter().enumerate() {
+        let cause = reply_of(api, &events).await.err();
+        assert_eq!(cause, Some(ErrorCause::TooLarge), "case {number}");
     }
 }
