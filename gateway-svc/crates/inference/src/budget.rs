@@ -3,34 +3,44 @@
 use gateway_config::profile::Budget;
 use gateway_domain::entry::Usage;
 
-/// What to say about the call that took the totals from `before` to `after`. Each warning comes once.
+const NO_PRICES: &str =
+    "The budget in dollars cannot warn, because this model has no cost; set its `prices`.";
+
+/// What to say about the call that took the totals from `before` to `after`.
+///
+/// Only the call that crosses a limit warns of it, so each warning comes once.
 pub fn warnings(budget: &Budget, before: Usage, after: Usage) -> Vec<String> {
-    let tokens = |usage: Usage| usage.input_tokens.saturating_add(usage.output_tokens);
-    let dollars = |usage: Usage| usage.cost_micros as f64 / 1e6;
     let mut warnings = Vec::new();
-    if let Some(limit) = budget
-        .tokens
-        .filter(|&limit| tokens(before) <= limit && limit < tokens(after))
+
+    let used = tokens(after);
+    if let Some(limit) = budget.tokens
+        && (tokens(before)..used).contains(&limit)
     {
         warnings.push(format!(
-            "This session has used {} tokens, over its budget of {limit}.",
-            tokens(after)
+            "This session has used {used} tokens, over its budget of {limit}."
         ));
     }
-    if let Some(limit) = budget
-        .usd
-        .filter(|&limit| dollars(before) <= limit && limit < dollars(after))
+
+    let cost = dollars(after);
+    if let Some(limit) = budget.usd
+        && (dollars(before)..cost).contains(&limit)
     {
         warnings.push(format!(
-            "This session has cost ${:.2}, over its budget of ${limit:.2}.",
-            dollars(after)
+            "This session has cost ${cost:.2}, over its budget of ${limit:.2}."
         ));
     }
-    if budget.usd.is_some() && tokens(before) == 0 && tokens(after) > 0 && after.cost_micros == 0 {
-        warnings.push(
-            "The budget in dollars cannot warn, because this model has no cost; set its `prices`."
-                .into(),
-        );
+
+    let is_first_use = tokens(before) == 0 && used > 0;
+    if budget.usd.is_some() && is_first_use && after.cost_micros == 0 {
+        warnings.push(NO_PRICES.into());
     }
     warnings
+}
+
+fn tokens(usage: Usage) -> u64 {
+    usage.input_tokens.saturating_add(usage.output_tokens)
+}
+
+fn dollars(usage: Usage) -> f64 {
+    usage.cost_micros as f64 / 1e6
 }
