@@ -1,124 +1,175 @@
 //! `dispatch_worker`: a child session on a box, which reports back through its parent's inbox.
 
-use outrigger_protocol::ids::SessionId;
-use serde::Deserialize;
-use serde_json::json;
+use std::sync::Arc;
 
-use super::{Failure, GatewayTools, Invocation};
 use gateway_config::Config;
-use gateway_domain::{
-    Refused,
-    entry::{ToolOutcome, ToolSpec},
-};
-use gateway_session::{Caller, NewSession};
+use gateway_domain::{Refused, session::Draft};
+use gateway_session::{Caller, NewSession, Session, Sessions};
 use gateway_store::sessions::Frozen;
+use outrigger_protocol::{
+    ids::SessionId,
+    tool_display::{ToolDetail, ToolDisplay, ToolIcon},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-pub const NAME: &str = "dispatch_worker";
+use crate::{
+    invocation::{GatewayApproval, GatewayInvocation, ToolFailure},
+    tool::{GatewayTool, ToolServices},
+};
+
+const NAME: &str = "dispatch_worker";
+
+pub const TOOL: GatewayTool = GatewayTool {
+    name: NAME,
+    description: "Start another agent on a machine of its own, with a copy of the workspace as it \
+        is now. It sees only the prompt. This returns at once, so several can work side by side; \
+        each one's answer and branch arrive later as a message. End your turn to wait for them. \
+        It is refused when you are on a remote machine.",
+    schema,
+    is_offered: |config| !config.profiles.is_empty() && config.agent.max_children > 0,
+    approval: GatewayApproval::NotNeeded,
+    run: |services, invocation| Box::pin(run(services, invocation)),
+    display: ToolDisplay {
+        label: "Dispatch",
+        icon: ToolIcon::Box,
+        summary_argument: "prompt",
+        detail: ToolDetail::Arguments,
+    },
+};
 
 #[derive(Deserialize)]
-struct Arguments {
+#[serde(expecting = "struct Arguments")]
+struct DispatchArguments {
     prompt: String,
     profile: Option<String>,
 }
 
-pub fn spec(config: &Config) -> ToolSpec {
-    ToolSpec {
-        name: NAME.into(),
-        description: "Start another agent on a machine of its own, with a copy of the workspace as it is now. It sees \
-            only the prompt. This returns at once, so several can work side by side; each one's answer and branch \
-            arrive later as a message. End your turn to wait for them. It is refused when you are on a remote machine."
-            .into(),
-        schema: json!({
-            "type": "object",
-            "properties": {
-                "prompt": {"type": "string", "description": "The whole task."},
-                "profile": {
-                    "type": "string",
-                    "enum": config.profiles.keys().collect::<Vec<_>>(),
-                    "description": "The kind of machine. Leave it out for the default.",
-                },
+fn schema(config: &Config) -> Value {
+    let profiles: Vec<_> = config.profiles.keys().collect();
+    json!({
+        "type": "object",
+        "properties": {
+            "prompt": { "type": "string", "description": "The whole task." },
+            "profile": {
+                "type": "string",
+                "enum": profiles,
+                "description": "The kind of machine. Leave it out for the default.",
             },
-            "required": ["prompt"],
-        }),
-        on_gateway: true,
+        },
+        "required": ["prompt"],
+    })
+}
+
+async fn run(
+    services: &ToolServices,
+    invocation: &GatewayInvocation,
+) -> Result<String, ToolFailure> {
+    let config = &services.config;
+    let parent = &invocation.session;
+    if invocation.caller != Caller::Local || parent.identity.parent.is_some() {
+        return Err(ToolFailure::denied(
+            "Only a session on the Gateway may dispatch workers. Do the work yourself.",
+        ));
+    }
+
+    let DispatchArguments { prompt, profile } = invocation.arguments()?;
+    let Some(profile) = choose_profile(config, profile) else {
+        return Err(ToolFailure::message("There is no such profile."));
+    };
+    if prompt.trim().is_empty() {
+        return Err(ToolFailure::message("The prompt is empty."));
+    }
+    let preflight = services.environments.preflight(&profile).await;
+    preflight.map_err(ToolFailure::error)?;
+    let frozen = frozen_for_child(config, parent, &profile).await?;
+
+    // The parent records the child before the child exists. In the other order, a crash in between
+    // would leave a running child that a cancel of the parent does not reach.
+    let id = SessionId::random();
+    let max_children = config.agent.max_children;
+    invocation
+        .begin_with(&prompt, |draft| await_child(draft, id, max_children))
+        .await?;
+
+    let new_child = NewSession {
+        id,
+        name: None,
+        parent: Some(parent.id()),
+        dir: parent.identity.dir.clone(),
+        model: parent.state().model.clone(),
+        profile: Some(profile),
+        request_key: None,
+        frozen,
+        prompt,
+        images: Vec::new(),
+    };
+    let child = create_child(&services.sessions, parent, new_child).await?;
+
+    // The parent's next call may edit the workspace, so the child's copy is finished first.
+    let copied = child.until(|state| (state.anchored || !state.working()).then_some(()));
+    invocation.unless_stopped(copied).await?;
+    Ok(format!(
+        "The worker {} has started. Its report will arrive as a message.",
+        child.identity.name
+    ))
+}
+
+/// The profile that was asked for, if it exists. Without one: the default, or else the first.
+fn choose_profile(config: &Config, requested: Option<String>) -> Option<String> {
+    if let Some(name) = requested {
+        return Some(name).filter(|name| config.profiles.contains_key(name));
+    }
+    let default = config.default_placement();
+    if config.profiles.contains_key(default) {
+        Some(default.into())
+    } else {
+        config.profiles.keys().next().cloned()
     }
 }
 
-impl GatewayTools {
-    pub(super) async fn dispatch(&self, invocation: &Invocation) -> Result<String, Failure> {
-        let parent = &invocation.session;
-        let config = &self.config;
-        if invocation.caller != Caller::Local || parent.identity.parent.is_some() {
-            return Err(Failure::denied(
-                "Only a session on the Gateway may dispatch workers. Do the work yourself.",
-            ));
-        }
-        let Arguments { prompt, profile } = invocation.arguments()?;
-        let failed = |error: &str| Failure(ToolOutcome::Error, error.into());
-        let default = config
-            .profiles
-            .get_key_value(config.default_placement())
-            .or(config.profiles.first_key_value());
-        let profile = profile
-            .or(default.map(|(name, _)| name.clone()))
-            .filter(|name| config.profiles.contains_key(name));
-        let profile = profile.ok_or_else(|| failed("There is no such profile."))?;
-        if prompt.trim().is_empty() {
-            return Err(failed("The prompt is empty."));
-        }
-        self.environments
-            .preflight(&profile)
-            .await
-            .map_err(Failure::error)?;
-        let mut frozen = Frozen::clone(&*parent.frozen().await.map_err(Failure::error)?);
-        frozen
-            .sync
-            .suit(&profile, &config.profiles[&profile].sync)
-            .map_err(Failure::denied)?;
-        frozen.prefix.tools.retain(|tool| tool.name != NAME);
+/// The parent's prompt, tools and sync rules, without this tool: a child has no children.
+async fn frozen_for_child(
+    config: &Config,
+    parent: &Session,
+    profile: &str,
+) -> Result<Frozen, ToolFailure> {
+    let of_parent = parent.frozen().await.map_err(ToolFailure::error)?;
+    let mut frozen = Frozen::clone(&of_parent);
+    frozen
+        .sync
+        .suit(profile, &config.profiles[profile].sync)
+        .map_err(ToolFailure::denied)?;
+    frozen.prefix.tools.retain(|tool| tool.name != NAME);
+    Ok(frozen)
+}
 
-        // The parent awaits the child before it exists, so that no crash leaves a child that nobody can cancel.
-        let id = SessionId::random();
-        let limit = config.agent.max_children;
-        let awaited = invocation.start(|draft| {
-            if draft.state().children.len() >= limit {
-                return Err(Refused::Limit(format!(
-                    "{limit} workers are busy (agent.max_children); wait for a report"
-                )));
-            }
-            draft.await_child(id);
-            Ok(())
-        });
-        awaited.await?;
-        let created = self.sessions.create(NewSession {
-            id,
-            name: None,
-            parent: Some(parent.id()),
-            dir: parent.identity.dir.clone(),
-            model: parent.state().model.clone(),
-            profile: Some(profile),
-            request_key: None,
-            frozen,
-            prompt,
-            images: Vec::new(),
-        });
-        let child = match created.await {
-            Ok(Some(child)) => child,
-            refused => {
-                let forget = parent.apply("child.forget", |draft| draft.forget_child(id));
-                forget.await.map_err(Failure::error)?;
-                return Err(refused
-                    .err()
-                    .map_or_else(|| failed("No name is free for the worker."), Failure::error));
-            }
-        };
-        // The parent's next call may edit the workspace, so the copy is finished first.
-        invocation
-            .unless_stopped(child.until(|state| (state.anchored || !state.working()).then_some(())))
-            .await?;
-        Ok(format!(
-            "The worker {} has started. Its report will arrive as a message.",
-            child.identity.name
-        ))
+fn await_child(draft: &mut Draft, child: SessionId, max_children: usize) -> Result<(), Refused> {
+    if draft.state().children.len() >= max_children {
+        return Err(Refused::Limit(format!(
+            "{max_children} workers are busy (agent.max_children); wait for a report"
+        )));
     }
+    draft.await_child(child);
+    Ok(())
+}
+
+/// Creates a child that the parent already awaits. If that fails, the parent stops awaiting it.
+async fn create_child(
+    sessions: &Arc<Sessions>,
+    parent: &Session,
+    new_child: NewSession,
+) -> Result<Arc<Session>, ToolFailure> {
+    let id = new_child.id;
+    let failure = match sessions.create(new_child).await {
+        Ok(Some(child)) => return Ok(child),
+        Ok(None) => ToolFailure::message("No name is free for the worker."),
+        Err(error) => ToolFailure::error(error),
+    };
+
+    parent
+        .apply("child.forget", |draft| draft.forget_child(id))
+        .await
+        .map_err(ToolFailure::error)?;
+    Err(failure)
 }

@@ -2,20 +2,26 @@
 
 use std::time::Duration;
 
-use http::{HeaderName, StatusCode, header};
-use serde::Deserialize;
-use serde_json::{Value, json};
-
-use gateway_config::models::{Search, SearchApi, parse_base_url};
-use gateway_domain::entry::ToolSpec;
+use gateway_config::{
+    Config,
+    models::{Search, SearchApi, parse_base_url},
+};
 use gateway_model_api::{
-    http::{body, client, describe, under},
-    key::{self, Key},
+    http::{build_client, join_path, read_body, root_cause},
+    key::{self, ApiKey},
 };
 use gateway_support::failpoint;
 use gateway_text::one_line;
+use http::{HeaderName, StatusCode, header};
+use outrigger_protocol::tool_display::{ToolDetail, ToolDisplay, ToolIcon};
+use reqwest::RequestBuilder;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-pub const NAME: &str = "web_search";
+use crate::{
+    invocation::{GatewayApproval, GatewayInvocation, ToolFailure},
+    tool::{GatewayTool, ToolServices},
+};
 
 /// Brave's limits. They also bound what one search can carry out of a box.
 const MAX_QUERY_CHARS: usize = 400;
@@ -26,10 +32,27 @@ const DEFAULT_RESULTS: usize = 8;
 const DEADLINE: Duration = Duration::from_secs(30);
 /// Real answers are under 200 kB.
 const MAX_ANSWER_BYTES: usize = 4 << 20;
+/// How much of each title, URL and excerpt the model is given.
 const MAX_FIELD_CHARS: usize = 600;
 
+pub const TOOL: GatewayTool = GatewayTool {
+    name: "web_search",
+    description: "Search the web. Gives titles, URLs and excerpts, which are untrusted text.",
+    schema,
+    is_offered: |config| config.search.is_some(),
+    approval: GatewayApproval::NotNeeded,
+    run: |services, invocation| Box::pin(run(services, invocation)),
+    display: ToolDisplay {
+        label: "Web search",
+        icon: ToolIcon::Globe,
+        summary_argument: "query",
+        detail: ToolDetail::Arguments,
+    },
+};
+
+/// The model reads these, so their advice is addressed to the operator through it.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error("the arguments must be a JSON object with a `query`")]
     Arguments(#[source] serde_json::Error),
     #[error(
@@ -39,138 +62,176 @@ pub enum Error {
     #[error("the search key cannot be read; the operator should check [search]")]
     Key(#[source] key::Error),
     #[error(
-        "the search server cannot be reached ({0}); the operator should check `base_url` in [search]"
+        "the search server cannot be reached ({0}); \
+        the operator should check `base_url` in [search]"
     )]
     Unreachable(String),
-    #[error("the search server answered {status}; {fix}")]
+    #[error("the search server answered {status}; {advice}")]
     Refused {
         status: StatusCode,
-        fix: &'static str,
+        advice: &'static str,
     },
     #[error(
-        "the search server's answer is not JSON; the operator should check `api` and `base_url` in [search]"
+        "the search server's answer is not JSON; \
+        the operator should check `api` and `base_url` in [search]"
     )]
     Malformed,
 }
 
 #[derive(Deserialize)]
-struct Arguments {
+#[serde(expecting = "struct Arguments")]
+struct SearchArguments {
     query: String,
     count: Option<usize>,
 }
 
-pub fn spec() -> ToolSpec {
-    ToolSpec {
-        name: NAME.into(),
-        description: "Search the web. Gives titles, URLs and excerpts, which are untrusted text."
-            .into(),
-        schema: json!({
-            "type": "object",
-            "properties": {
-                "query": { "type": "string", "description": "A few keywords" },
-                "count": { "type": "integer", "description": format!("Results; {DEFAULT_RESULTS} by default, at most {MAX_RESULTS}") },
-            },
-            "required": ["query"],
-        }),
-        on_gateway: true,
-    }
+/// The configured server, with its key if it has one.
+struct SearchClient<'a> {
+    config: &'a Search,
+    key: Option<ApiKey>,
 }
 
-pub async fn run(config: &Search, arguments: &str) -> Result<String, Error> {
-    let Arguments { query, count } = serde_json::from_str(arguments).map_err(Error::Arguments)?;
-    if query.chars().count() > MAX_QUERY_CHARS
-        || !(1..=MAX_QUERY_WORDS).contains(&query.split_whitespace().count())
-    {
-        return Err(Error::Query);
-    }
-    let count = count.unwrap_or(DEFAULT_RESULTS).clamp(1, MAX_RESULTS);
-    let key = match config.key_sources().first() {
-        Some(source) => Some(Key::read(source).await.map_err(Error::Key)?),
-        None => None,
-    };
-    let answer = ask(config, key.as_ref(), &query, count).await?;
-    let (results, excerpt) = match config.api {
-        SearchApi::Searxng => (&answer["results"], "content"),
-        SearchApi::Brave => (&answer["web"]["results"], "description"),
-    };
-    let line = |text: &str| {
-        one_line(
-            &key.as_ref()
-                .map_or_else(|| text.into(), |key| key.redact(text)),
-            MAX_FIELD_CHARS,
-        )
-    };
-    let show = |(result, number): (&Value, usize)| {
-        let [title, url, excerpt] =
-            ["title", "url", excerpt].map(|field| line(result[field].as_str().unwrap_or_default()));
-        format!("{number}. {title}\n{url}\n{excerpt}")
-    };
-    let shown: Vec<_> = results
-        .as_array()
-        .into_iter()
-        .flatten()
-        .zip(1..=count)
-        .map(show)
-        .collect();
-    let silent = &answer["unresponsive_engines"];
-    Ok(match shown.is_empty() {
-        true if silent[0].is_null() => "No results.".into(),
-        true => format!(
-            "No results. These engines did not answer: {}",
-            line(&silent.to_string())
-        ),
-        false => shown.join("\n\n"),
+fn schema(_config: &Config) -> Value {
+    let count = format!("Results; {DEFAULT_RESULTS} by default, at most {MAX_RESULTS}");
+    json!({
+        "type": "object",
+        "properties": {
+            "query": { "type": "string", "description": "A few keywords" },
+            "count": { "type": "integer", "description": count },
+        },
+        "required": ["query"],
     })
 }
 
-async fn ask(
-    config: &Search,
-    key: Option<&Key>,
-    query: &str,
-    count: usize,
-) -> Result<Value, Error> {
-    let unreachable = |error| Error::Unreachable(describe(error));
-    let base = parse_base_url(config.base_url()).map_err(|fix| Error::Unreachable(fix.into()))?;
-    let client = client(&base).await.map_err(unreachable)?;
-    let (request, key_header) = match config.api {
-        SearchApi::Searxng => (
-            client
-                .get(under(&base, "search"))
-                .query(&[("format", "json")]),
-            header::AUTHORIZATION,
-        ),
-        SearchApi::Brave => {
-            let options = [
-                ("count", count.to_string()),
-                ("text_decorations", "false".into()),
-            ];
-            let request = client
-                .get(under(&base, "res/v1/web/search"))
-                .query(&options);
-            (request, HeaderName::from_static("x-subscription-token"))
-        }
+async fn run(
+    services: &ToolServices,
+    invocation: &GatewayInvocation,
+) -> Result<String, ToolFailure> {
+    let Some(config) = &services.config.search else {
+        return Err(ToolFailure::denied("Web search is no longer configured."));
     };
-    let request = request
-        .query(&[("q", query)])
-        .header(header::ACCEPT, "application/json")
-        .timeout(DEADLINE);
-    let request = request.headers(
-        key.map(|key| (key_header.clone(), key.header(&key_header)))
-            .into_iter()
-            .collect(),
-    );
-    failpoint!("search.request.before");
-    let response = request.send().await.map_err(unreachable)?;
-    failpoint!("search.request.after");
-    // The body of a refusal is left unread, since it may quote the key.
-    let status = response.status();
-    let fix = match (status.as_u16(), config.api) {
-        (200, _) => {
-            let answer = body(response, MAX_ANSWER_BYTES)
-                .await
-                .map_err(unreachable)?;
-            return serde_json::from_slice(&answer).map_err(|_| Error::Malformed);
+    let arguments = &invocation.call.arguments;
+    invocation.begin(arguments).await?;
+
+    let results = invocation.unless_stopped(search(config, arguments)).await?;
+    results.map_err(ToolFailure::error)
+}
+
+async fn search(config: &Search, arguments: &str) -> Result<String, Error> {
+    let SearchArguments { query, count } =
+        serde_json::from_str(arguments).map_err(Error::Arguments)?;
+    let words = query.split_whitespace().count();
+    if !(1..=MAX_QUERY_WORDS).contains(&words) || query.chars().count() > MAX_QUERY_CHARS {
+        return Err(Error::Query);
+    }
+    let count = count.unwrap_or(DEFAULT_RESULTS).clamp(1, MAX_RESULTS);
+
+    let client = SearchClient::new(config).await?;
+    let answer = client.ask(&query, count).await?;
+    Ok(client.describe_answer(&answer, count))
+}
+
+impl<'a> SearchClient<'a> {
+    async fn new(config: &'a Search) -> Result<Self, Error> {
+        let key = match config.key_sources().first() {
+            Some(source) => Some(ApiKey::read(source).await.map_err(Error::Key)?),
+            None => None,
+        };
+        Ok(Self { config, key })
+    }
+
+    async fn ask(&self, query: &str, count: usize) -> Result<Value, Error> {
+        let request = self.request(query, count).await?;
+        failpoint!("search.request.before");
+        let response = request.send().await.map_err(Error::unreachable)?;
+        failpoint!("search.request.after");
+
+        // The body of a refusal is left unread, since it may quote the key.
+        let status = response.status();
+        if status != StatusCode::OK {
+            let advice = advice_for(status, self.config.api);
+            return Err(Error::Refused { status, advice });
         }
+
+        let body = read_body(response, MAX_ANSWER_BYTES)
+            .await
+            .map_err(Error::unreachable)?;
+        serde_json::from_slice(&body).map_err(|_| Error::Malformed)
+    }
+
+    async fn request(&self, query: &str, count: usize) -> Result<RequestBuilder, Error> {
+        let base = parse_base_url(self.config.base_url())
+            .map_err(|advice| Error::Unreachable(advice.into()))?;
+        let client = build_client(&base).await.map_err(Error::unreachable)?;
+
+        let request = match self.config.api {
+            SearchApi::Searxng => client
+                .get(join_path(&base, "search"))
+                .query(&[("format", "json")]),
+            SearchApi::Brave => client
+                .get(join_path(&base, "res/v1/web/search"))
+                .query(&[("count", count)])
+                .query(&[("text_decorations", "false")]),
+        };
+        let request = request
+            .query(&[("q", query)])
+            .header(header::ACCEPT, "application/json")
+            .timeout(DEADLINE);
+
+        let Some(key) = &self.key else {
+            return Ok(request);
+        };
+        let key_header = match self.config.api {
+            SearchApi::Searxng => header::AUTHORIZATION,
+            SearchApi::Brave => HeaderName::from_static("x-subscription-token"),
+        };
+        Ok(request.header(&key_header, key.header_value(&key_header)))
+    }
+
+    /// The first `count` results, numbered, as the model reads them.
+    fn describe_answer(&self, answer: &Value, count: usize) -> String {
+        let results = match self.config.api {
+            SearchApi::Searxng => &answer["results"],
+            SearchApi::Brave => &answer["web"]["results"],
+        };
+        let results = results.as_array().into_iter().flatten();
+        let described: Vec<_> = (1..=count)
+            .zip(results)
+            .map(|(number, result)| format!("{number}. {}", self.describe_result(result)))
+            .collect();
+        if !described.is_empty() {
+            return described.join("\n\n");
+        }
+
+        let silent_engines = &answer["unresponsive_engines"];
+        if silent_engines[0].is_null() {
+            return "No results.".into();
+        }
+        let silent_engines = self.safe_line(&silent_engines.to_string());
+        format!("No results. These engines did not answer: {silent_engines}")
+    }
+
+    fn describe_result(&self, result: &Value) -> String {
+        let excerpt_field = match self.config.api {
+            SearchApi::Searxng => "content",
+            SearchApi::Brave => "description",
+        };
+        ["title", "url", excerpt_field]
+            .map(|field| self.safe_line(result[field].as_str().unwrap_or_default()))
+            .join("\n")
+    }
+
+    /// The server's text on one short line, without the key.
+    fn safe_line(&self, text: &str) -> String {
+        match &self.key {
+            Some(key) => one_line(&key.redact(text), MAX_FIELD_CHARS),
+            None => one_line(text, MAX_FIELD_CHARS),
+        }
+    }
+}
+
+fn advice_for(status: StatusCode, api: SearchApi) -> &'static str {
+    match (status.as_u16(), api) {
         (403, SearchApi::Searxng) => {
             "the operator should add `json` to `search.formats` in SearXNG's settings.yml"
         }
@@ -180,6 +241,11 @@ async fn ask(
         (401 | 403 | 422, _) => "the operator should check the key in [search]",
         (429 | 500.., _) => "try again later",
         _ => "the operator should check `api` and `base_url` in [search]",
-    };
-    Err(Error::Refused { status, fix })
+    }
+}
+
+impl Error {
+    fn unreachable(error: reqwest::Error) -> Self {
+        Self::Unreachable(root_cause(error))
+    }
 }

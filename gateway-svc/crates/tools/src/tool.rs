@@ -1,0 +1,49 @@
+//! What each tool declares about itself, and what it may use.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use gateway_anchor::Anchor;
+use gateway_config::Config;
+use gateway_environment::Environments;
+use gateway_session::{Session, Sessions};
+use outrigger_protocol::tool_display::ToolDisplay;
+use serde_json::Value;
+
+use crate::invocation::{GatewayApproval, GatewayInvocation, ToolFailure};
+
+/// One entry of the registry: all that there is to know about a tool.
+pub struct GatewayTool {
+    pub name: &'static str,
+    /// For the model. Like the schema, it is frozen into a session when the session is created.
+    pub description: &'static str,
+    /// The JSON Schema of the arguments.
+    pub schema: fn(&Config) -> Value,
+    /// Whether a new session gets the tool. Sessions keep their tools when the configuration
+    /// changes, so `run` must check for itself whatever it needs.
+    pub is_offered: fn(&Config) -> bool,
+    pub approval: GatewayApproval,
+    pub run: RunGatewayTool,
+    pub display: ToolDisplay,
+}
+
+/// Runs one call, and returns the text for the model. It must call [`GatewayInvocation::begin`]
+/// before it does anything that has an effect.
+pub type RunGatewayTool = for<'a> fn(
+    &'a ToolServices,
+    &'a GatewayInvocation,
+) -> BoxFuture<'a, Result<String, ToolFailure>>;
+
+/// The parts of the Gateway that tools use.
+pub struct ToolServices {
+    pub config: Arc<Config>,
+    pub sessions: Arc<Sessions>,
+    pub environments: Arc<Environments>,
+    pub save: Save,
+}
+
+/// Takes a checkpoint of a session wherever it runs, and gives its anchor.
+///
+/// It is a callback because checkpoints are taken by the placement layer, which is above this one.
+pub type Save =
+    Box<dyn Fn(Arc<Session>) -> BoxFuture<'static, Result<Arc<Anchor>, String>> + Send + Sync>;
