@@ -30,7 +30,8 @@ impl SurrogateJoiner {
             repaired.push_str(&rest[..backslash]);
             rest = &rest[backslash..];
 
-            let Some(half) = code_unit(rest).filter(is_surrogate) else {
+            let surrogate = code_unit(rest).filter(is_surrogate);
+            let Some(half) = surrogate else {
                 // The escaped character is copied too, so that `\\` is not read as two escapes.
                 let (escape, after) = rest.split_at(rest.ceil_char_boundary(rest.len().min(2)));
                 repaired.push_str(escape);

@@ -39,6 +39,7 @@ pub const TOOL: GatewayTool = GatewayTool {
 };
 
 #[derive(Deserialize)]
+// The model reads serde's errors, so they do not use this type's name.
 #[serde(expecting = "struct Arguments")]
 struct DispatchArguments {
     prompt: String,

@@ -68,12 +68,12 @@ impl GatewayInvocation {
 
     /// Waits for work that is safe to abandon, and abandons it if the turn is stopped.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, ToolFailure> {
-        let stopped = self.session.until(|state| {
-            match state.running(&self.scope) {
+        let stopped = self
+            .session
+            .until(|state| match state.running(&self.scope) {
                 Some(turn) if !turn.is_stopping() => None,
                 _ => Some(()),
-            }
-        });
+            });
         tokio::select! {
             output = work => Ok(output),
             () = stopped => Err(ToolFailure::cancelled("The call was cut short.")),

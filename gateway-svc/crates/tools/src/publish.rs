@@ -37,6 +37,7 @@ pub const TOOL: GatewayTool = GatewayTool {
 };
 
 #[derive(Default, Deserialize)]
+// The model reads serde's errors, so they do not use this type's name.
 #[serde(default, expecting = "struct Arguments")]
 struct PublishArguments {
     title: String,

@@ -178,11 +178,18 @@ impl RequestedCall {
             ..Audit::new(Kind::Tool, &call.name, outcome.word())
         };
 
-        let finishing = self.session.commit_with_retry("tool.finish", |draft| {
-            draft.audit(audit.clone());
-            // A refusal is wrapped in `Ok`, so that the audit row is kept even if the run is over.
-            Ok(draft.finish_gateway_call(self.caller, &self.scope, &call.id, outcome, text.clone()))
-        });
+        let finishing =
+            self.session.commit_with_retry("tool.finish", |draft| {
+                draft.audit(audit.clone());
+                // A refusal is wrapped in `Ok`, so that the audit row is kept even if the run is over.
+                Ok(draft.finish_gateway_call(
+                    self.caller,
+                    &self.scope,
+                    &call.id,
+                    outcome,
+                    text.clone(),
+                ))
+            });
         Ok(finishing.await??)
     }
 }

@@ -79,6 +79,7 @@ enum Error {
 }
 
 #[derive(Deserialize)]
+// The model reads serde's errors, so they do not use this type's name.
 #[serde(expecting = "struct Arguments")]
 struct SearchArguments {
     query: String,
