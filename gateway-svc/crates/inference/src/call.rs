@@ -16,8 +16,8 @@ use crate::spool::ReplySpool;
 pub struct ModelCall {
     /// `None` until the call has ended.
     result: watch::Receiver<Option<Result<InferResult, Status>>>,
-    /// How many bytes the spool holds. It has a channel of its own, so that a token wakes nobody who
-    /// waits only for the result.
+    /// How many bytes the spool holds. It has a channel of its own, so that a token wakes nobody
+    /// who waits only for the result.
     text_len: watch::Receiver<u64>,
     spool: Arc<Mutex<ReplySpool>>,
 }

@@ -1,4 +1,5 @@
-//! Model calls on behalf of an agent loop: admitted, recorded, sent, streamed to watchers and stored.
+//! Model calls on behalf of an agent loop: admitted, recorded, sent, streamed to watchers and
+//! stored.
 //!
 //! A call runs on a task of its own, so a loop that hangs up changes nothing, and one that asks
 //! again joins the call or gets its stored result. Each request to a provider is in the database

@@ -76,7 +76,8 @@ impl ApprovedModel {
             return Ok(());
         }
 
-        // Any answer will do: a proxy or a restricted key may refuse to list models, yet serve them.
+        // Any answer will do: a proxy or a restricted key may refuse to list models, yet serve
+        // them.
         if let Err(error) = self.endpoint().get("models").await
             && matches!(error.cause, ErrorCause::NoKey | ErrorCause::Unreachable)
         {

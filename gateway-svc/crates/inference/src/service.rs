@@ -94,8 +94,8 @@ impl Inference {
         let session = session.clone();
         let (respond, response) = oneshot::channel();
 
-        // Admission is on the call's task too. Otherwise a loop that hung up during the commit would
-        // leave a call that is open in the store and that nothing runs.
+        // Admission is on the call's task too. Otherwise a loop that hung up during the commit
+        // would leave a call that is open in the store and that nothing runs.
         self.tasks.spawn(async move {
             match inference.admit(session, caller, request).await {
                 Ok(AcceptedCall { call, task }) => {

@@ -1,5 +1,5 @@
-//! The text of a running reply, kept for a loop that has no credit for it yet, or that resumes after
-//! a break.
+//! The text of a running reply, kept for a loop that has no credit for it yet, or that resumes
+//! after a break.
 //!
 //! All but its end is in a nameless temporary file. The limit on a reply's size bounds that file.
 
@@ -60,7 +60,8 @@ impl ReplySpool {
         self.file_len + self.tail.len() as u64
     }
 
-    /// Moves the tail to the file. A write this small goes to the page cache, so it needs no thread.
+    /// Moves the tail to the file. A write this small goes to the page cache, so it needs no
+    /// thread.
     fn spill(&mut self) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,

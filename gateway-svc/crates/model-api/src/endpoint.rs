@@ -236,7 +236,8 @@ impl ModelEndpoint {
         Ok(client.request(method, url).headers(headers))
     }
 
-    /// Fails for any status but success. `step` gives the failpoints `STEP.before` and `STEP.after`.
+    /// Fails for any status but success. `step` gives the failpoints `STEP.before` and
+    /// `STEP.after`.
     async fn send(&self, request: RequestBuilder, step: &str) -> Result<Response, RawError> {
         tracing::debug!(provider = self.name, "sending {step}");
         failpoint!("{step}.before");

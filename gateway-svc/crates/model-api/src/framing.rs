@@ -1,8 +1,9 @@
 //! Keeps text that the user did not write from passing as the user's.
 //!
-//! Notes, summaries and transcripts all reach a model in the user's role, set apart by marks such as
-//! `<note>`. The text between those marks can come from a box, so whatever in it a model could read
-//! as one of them is escaped. All other text is left byte for byte, which keeps prompt caches warm.
+//! Notes, summaries and transcripts all reach a model in the user's role, set apart by marks such
+//! as `<note>`. The text between those marks can come from a box, so whatever in it a model could
+//! read as one of them is escaped. All other text is left byte for byte, which keeps prompt caches
+//! warm.
 
 use std::borrow::Cow;
 
@@ -144,8 +145,8 @@ fn fold(character: char) -> char {
     plain.to_ascii_lowercase()
 }
 
-/// Whether the character can stand inside a mark without hiding it from a reader, as spaces, slashes
-/// and invisible or combining characters can.
+/// Whether the character can stand inside a mark without hiding it from a reader, as spaces,
+/// slashes and invisible or combining characters can.
 fn is_padding(character: char) -> bool {
     if character.is_ascii() {
         character.is_ascii_control() || matches!(character, ' ' | '/' | '\\' | ',')

@@ -10,7 +10,8 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
 /// while a laptop slept.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 
-/// A client for the server at `url`. Only one for `https` pays for loading the system's certificates.
+/// A client for the server at `url`. Only one for `https` pays for loading the system's
+/// certificates.
 pub async fn build_client(url: &Url) -> reqwest::Result<Client> {
     let mut builder = Client::builder()
         .user_agent(concat!("outrigger/", env!("CARGO_PKG_VERSION")))

@@ -1,4 +1,5 @@
-//! Lenient reads of a provider's JSON. Servers send null, or nothing, where others send `""` or `[]`.
+//! Lenient reads of a provider's JSON. Servers send null, or nothing, where others send `""` or
+//! `[]`.
 
 use std::io;
 

@@ -7,7 +7,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `model` | An approved model, with its defaults and prices |
-//! | `request`, [`framing`] | Encode entries as a request; keep a box's text from passing as the user's |
+//! | `request` | Encode entries as a request |
+//! | [`framing`] | Keep a box's text from passing as the user's |
 //! | `endpoint`, [`http`], [`key`] | Send a request to a provider, with its key |
 //! | `stream`, `surrogates` | Read the events of a reply, under a size limit and a deadline |
 //! | `dialect` | What the JSON of each API looks like |

@@ -2,8 +2,8 @@
 //!
 //! That JSON repeats the reply's text, its reasoning and its calls' arguments. When one of those
 //! parts is very long it is stored only once, and the JSON holds its number between two
-//! [`REFERENCE`] characters. Each write and read of an entry copies it several times, so this halves
-//! what such a reply costs.
+//! [`REFERENCE`] characters. Each write and read of an entry copies it several times, so this
+//! halves what such a reply costs.
 
 use std::borrow::Cow;
 

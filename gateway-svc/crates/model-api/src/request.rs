@@ -137,8 +137,8 @@ impl RequestEncoder {
 
     /// Whether to compact before the next call.
     ///
-    /// It is false until the request holds a reply. Otherwise a summary that is too long for a small
-    /// window would be summarised again and again.
+    /// It is false until the request holds a reply. Otherwise a summary that is too long for a
+    /// small window would be summarised again and again.
     pub fn needs_compaction(&self) -> bool {
         let bytes = self.chunks.iter().map(Bytes::len).sum::<usize>() + self.tail.len();
         let tokens = self.tokens.max(self.min_tokens());
@@ -210,7 +210,8 @@ impl RequestEncoder {
 
     /// Writes a reply from its text and calls alone, which any model can take.
     fn write_plain_reply(&mut self, id: EntryId, reply: &Assistant) {
-        // Another provider's ids may repeat or be refused. Nine letters and digits suit every server.
+        // Another provider's ids may repeat or be refused. Nine letters and digits suit every
+        // server.
         let mut calls: Vec<_> = reply.calls.iter().map(replayable).collect();
         for (index, call) in calls.iter_mut().enumerate() {
             let stored_id = mem::replace(&mut call.id, format!("c{:06x}{index:02x}", id.get()));

@@ -181,7 +181,8 @@ impl RequestedCall {
         let finishing =
             self.session.commit_with_retry("tool.finish", |draft| {
                 draft.audit(audit.clone());
-                // A refusal is wrapped in `Ok`, so that the audit row is kept even if the run is over.
+                // A refusal is wrapped in `Ok`, so that the audit row is kept even if the run is
+                // over.
                 Ok(draft.finish_gateway_call(
                     self.caller,
                     &self.scope,

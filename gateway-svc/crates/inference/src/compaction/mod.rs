@@ -1,8 +1,8 @@
 //! What a model is asked when its context is full, and the summary that is stored. It does no I/O.
 //!
 //! The conversation goes to the model as plain text, which `transcript` cuts to a budget. So a
-//! request for a summary fits however large the context has grown, holds nothing that a provider may
-//! have refused, and cannot be answered with a tool call.
+//! request for a summary fits however large the context has grown, holds nothing that a provider
+//! may have refused, and cannot be answered with a tool call.
 
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,5 @@
-//! A call's hold on its session. Every wait and commit goes through it, and ends when the call is no
-//! longer wanted.
+//! A call's hold on its session. Every wait and commit goes through it, and ends when the call is
+//! no longer wanted.
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
@@ -156,11 +156,14 @@ impl CallAbort {
     }
 }
 
+/// For reads of the session. A refused commit is no failure: see [`AdmittedCall::commit`].
 impl From<gateway_session::Error> for CallAbort {
     fn from(error: gateway_session::Error) -> Self {
         use gateway_session::Error;
         match error {
-            Error::Refused(_) | Error::NotFound(_) => Self::Unwanted,
+            Error::NotFound(_) => Self::Unwanted,
+            // A read is refused when what is stored is damaged, which no retry mends.
+            Error::Refused(_) => Self::failed(gateway_text::chain(&error), Retry::Never),
             Error::Store(_) => Self::failed(gateway_text::chain(&error), Retry::AsNewTurn),
         }
     }

@@ -29,8 +29,8 @@ impl ApiDialect for AnthropicDialect {
         if let Some(effort) = &model.options.effort {
             head["output_config"] = json!({ "effort": effort });
         }
-        // A top-level mark follows the last block, so earlier messages never need an edit. A request
-        // without tools is one for a summary, which is sent once and is not worth caching.
+        // A top-level mark follows the last block, so earlier messages never need an edit. A
+        // request without tools is one for a summary, which is sent once and is not worth caching.
         if !prefix.tools.is_empty() {
             head["cache_control"] = cache_mark.clone();
         }

@@ -242,7 +242,8 @@ fn continues_block(fragment: &Map<String, Value>, block: &Map<String, Value>) ->
         && fragment.get("index") == block.get("index")
 }
 
-/// Appends a fragment's text to its block. Any other field replaces the block's, unless it is blank.
+/// Appends a fragment's text to its block. Any other field replaces the block's, unless it is
+/// blank.
 fn merge_into_block(
     fragment: &Map<String, Value>,
     block: &mut Map<String, Value>,

@@ -200,7 +200,8 @@ impl ResponsesDecoder {
         }
         let reason = StopReason::parse(stop_word(&event))?;
 
-        // Some servers leave out an item's own `done` event. The response's list then replaces ours.
+        // Some servers leave out an item's own `done` event. The response's list then replaces
+        // ours.
         if let Some(Value::Array(output)) = event.pointer_mut("/response/output").map(Value::take)
             && output.len() > self.done_items.len()
         {

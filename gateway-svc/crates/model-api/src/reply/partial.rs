@@ -55,8 +55,8 @@ impl PartialReply {
         self.has_ended = true;
     }
 
-    /// Adds a call, and returns it as it is to be replayed. It gets a random id if the provider's is
-    /// missing, unusable or taken.
+    /// Adds a call, and returns it as it is to be replayed. It gets a random id if the provider's
+    /// is missing, unusable or taken.
     pub fn add_call(&mut self, id: &str, name: &str, arguments: &str) -> ToolCall {
         let id = if self.can_keep_id(id) {
             id.into()
@@ -93,7 +93,8 @@ impl PartialReply {
         };
         let mut stop = reason.stored_stop();
 
-        // A cut or refused reply may stop inside a call or a signed block, so only its text is kept.
+        // A cut or refused reply may stop inside a call or a signed block, so only its text is
+        // kept.
         let messages = if reason.is_reply_whole() {
             finish_decoding(self)
         } else {
@@ -127,7 +128,8 @@ impl PartialReply {
     fn can_keep_id(&self, id: &str) -> bool {
         let is_usable = (1..=MAX_ID_BYTES).contains(&id.len())
             && id.bytes().all(|byte| byte.is_ascii_graphic());
-        // A reply with more calls than this fails anyway, and comparing them all would be quadratic.
+        // A reply with more calls than this fails anyway, and comparing them all would be
+        // quadratic.
         let mut earlier_calls = self.calls.iter().take(MAX_CALLS);
         is_usable && earlier_calls.all(|call| call.id != id)
     }
@@ -151,7 +153,8 @@ pub fn end_paragraph(text: &mut String) {
 
 /// The call with a name and arguments that no provider refuses in a history.
 ///
-/// The stored call keeps what the model wrote, so that its result can tell the model what was wrong.
+/// The stored call keeps what the model wrote, so that its result can tell the model what was
+/// wrong.
 pub fn replayable(call: &ToolCall) -> ToolCall {
     let is_plain_name = !call.name.is_empty() && call.name.bytes().all(is_name_byte);
     let name = if is_plain_name { &call.name } else { "unknown" };
