@@ -1,64 +1,42 @@
 //! Starting and stopping a Gateway.
+//!
+//! - `wiring` builds the Gateway's parts, each from those before it.
+//! - `home_lock` keeps a second Gateway out of the home.
+//! - `telemetry` sets up logs and traces, and `scrape` serves the metrics.
 
+mod error;
+mod home_lock;
+mod mode;
 mod scrape;
 mod telemetry;
 mod wiring;
 
-use std::{
-    fs::{self, File, TryLockError},
-    io,
-    net::SocketAddr,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{net::TcpListener, task::JoinSet};
-
-use crate::control::Control;
 use gateway_config::{Config, home::Home};
-use gateway_ops::Ops;
 use gateway_store::Store;
 use gateway_support::{clock, task};
-use gateway_web::Web;
+use gateway_web::WebListener;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::{net::TcpListener, task::JoinSet, time::sleep};
 
-const PRUNE_INTERVAL: Duration = Duration::from_hours(1);
+pub use self::{error::Error, mode::Mode};
+use self::{home_lock::HomeLock, telemetry::Telemetry, wiring::Components};
+use crate::control::Control;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Serve,
-    /// Run by a command. It resumes only the sessions that a client acts on, and serves no web UI.
-    Hosted,
-}
+/// Old audit rows are removed once in each retention period, within these bounds.
+const SHORTEST_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_PRUNE_INTERVAL: Duration = Duration::from_hours(1);
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("another Gateway is using {}; use that one, or choose another --home", home.display())]
-    Locked { home: PathBuf },
-    #[error("cannot use {}", path.display())]
-    Home { path: PathBuf, source: io::Error },
-    #[error("cannot listen on {address}; free the port, or change `gateway.{key}` in config.toml")]
-    Listen {
-        key: &'static str,
-        address: SocketAddr,
-        source: io::Error,
-    },
-    #[error("cannot export traces; check `gateway.otlp_endpoint` in config.toml")]
-    Traces(#[source] opentelemetry_otlp::ExporterBuildError),
-    #[error(transparent)]
-    Store(#[from] gateway_store::Error),
-    #[error(transparent)]
-    Environments(#[from] gateway_environment::Error),
-}
-
+/// A running Gateway.
 pub struct Gateway {
-    ops: Arc<Ops>,
+    mode: Mode,
+    components: Components,
     control: Control,
+    /// The web UI, the metrics and the pruning of the audit, which only `serve` runs.
     background: JoinSet<()>,
-    telemetry: telemetry::Telemetry,
-    _lock: File,
+    telemetry: Telemetry,
+    _lock: HomeLock,
 }
 
 /// Reads the configuration, and has the providers check their own settings.
@@ -69,65 +47,47 @@ pub fn load_config(home: &Home) -> Result<Config, gateway_config::Error> {
 }
 
 impl Gateway {
-    /// Returns once the control socket answers.
+    /// Starts a Gateway, and returns once its control socket answers.
     pub async fn start(home: Home, config: Config, mode: Mode) -> Result<Self, Error> {
-        let lock = lock(&home)?;
+        let lock = HomeLock::acquire(&home)?;
         #[cfg(debug_assertions)]
         gateway_support::failpoint::arm(&home.data);
-        // Each box takes a few descriptors, and the usual soft limit would allow only some hundreds.
-        let most = getrlimit(Resource::Nofile).maximum;
-        setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: most,
-                maximum: most,
-            },
-        )
-        .ok();
-        let telemetry = telemetry::start(&home, &config.gateway, mode)?;
+        raise_open_file_limit();
+        let telemetry = Telemetry::start(&home, &config.gateway, mode)?;
+        let config = Arc::new(config);
         let store = Store::open(&home.database()).await?;
-        let ops = wiring::wire(&home, Arc::new(config), store, mode).await?;
+
+        // The web UI is bound first, because the operator's API hands out URLs with its address.
+        let web = match mode {
+            Mode::Serve => Some(bind_web(&config, &store).await?),
+            Mode::Hosted => None,
+        };
+        let components = wiring::wire(&home, &config, &store, web.as_ref(), mode).await?;
+
         let mut background = JoinSet::new();
+        if let Some(web) = web {
+            background.spawn(web.serve(components.ops.clone()));
+        }
         if mode == Mode::Serve {
-            let address = ops.config.gateway.web;
-            let web = Web::bind(ops.clone())
-                .await
-                .map_err(|source| Error::Listen {
-                    key: "web",
-                    address,
-                    source,
-                })?;
-            background.spawn(web.serve());
-            let pruned = ops.clone();
+            let retention = config.timing.audit_retention;
             background.spawn(task::supervise("pruning the audit", move || {
-                prune(pruned.clone())
+                prune_audit(store.clone(), retention)
             }));
-            if let Some(address) = ops.config.gateway.metrics {
-                let failed = |source| Error::Listen {
-                    key: "metrics",
-                    address,
-                    source,
-                };
-                let listener = TcpListener::bind(address).await.map_err(failed)?;
-                tracing::info!(
-                    "metrics are at http://{}/metrics",
-                    listener.local_addr().map_err(failed)?
-                );
-                background.spawn(scrape::serve(listener, ops.clone()));
+            if let Some(address) = config.gateway.metrics {
+                let listener = bind_metrics(address).await?;
+                background.spawn(scrape::serve(listener, components.clone()));
             }
         }
+
         let socket = home.control_socket();
-        let control = Control::start(&socket, ops.clone())
-            .await
-            .map_err(|source| Error::Home {
-                path: socket,
-                source,
-            })?;
+        let control = Control::start(&socket, components.ops.clone()).await;
+        let control = control.map_err(|source| Error::in_home(&socket, source))?;
         if mode == Mode::Serve {
-            ops.placements.resume();
+            components.placements.resume();
         }
         Ok(Self {
-            ops,
+            mode,
+            components,
             control,
             background,
             telemetry,
@@ -135,78 +95,72 @@ impl Gateway {
         })
     }
 
+    /// A new one-time URL for the web UI. `None` for an embedded Gateway, which serves none.
     pub fn login_url(&self) -> Option<String> {
-        self.ops.create_login_url().ok()
+        self.components.ops.create_login_url().ok()
     }
 
     /// Returns when no control connection is open. None is accepted after that.
     ///
-    /// The caller has waited for the commands that could resume a session.
+    /// The caller must first have waited for every command that could resume a session.
     pub async fn clients_gone(&self) {
-        self.ops.placements.commands_are_gone();
+        self.components.placements.commands_are_gone();
         self.control.close_when_idle().await;
     }
 
-    /// Stops. `serve` leaves its boxes alive; a hosting command first collects their work and destroys them.
-    /// Gives warnings to print.
+    /// Stops the Gateway, and gives warnings to print.
+    ///
+    /// `serve` leaves its boxes alive. An embedded Gateway first collects their work and destroys
+    /// them.
     pub async fn shutdown(mut self) -> Vec<String> {
         drop(self.control);
         self.background.shutdown().await;
-        let warnings = if self.ops.hosted {
-            self.ops.placements.wind_up().await
-        } else {
-            Vec::new()
+
+        let components = &self.components;
+        let warnings = match self.mode {
+            Mode::Serve => Vec::new(),
+            Mode::Hosted => components.placements.release_all().await,
         };
-        self.ops.placements.shutdown().await;
-        self.ops.inference.shutdown().await;
-        self.ops.environments.shutdown().await;
+        // Drivers use model calls and boxes, so they stop first.
+        components.placements.shutdown().await;
+        components.inference.shutdown().await;
+        components.environments.shutdown().await;
         self.telemetry.flush().await;
         warnings
     }
 }
 
-/// Makes the home private and takes its lock, which the kernel drops however this process ends.
-fn lock(home: &Home) -> Result<File, Error> {
-    let open = || {
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&home.data)?;
-        fs::set_permissions(&home.data, fs::Permissions::from_mode(0o700))?;
-        File::options()
-            .create(true)
-            .append(true)
-            .open(home.lock_file())
-    };
-    let file = open().map_err(|source| Error::Home {
-        path: home.data.clone(),
-        source,
-    })?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Error::Locked {
-            home: home.data.clone(),
-        }),
-        Err(TryLockError::Error(source)) => Err(Error::Home {
-            path: home.lock_file(),
-            source,
-        }),
-    }
+/// Each box takes a few descriptors, and the usual soft limit would allow only some hundred boxes.
+fn raise_open_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).ok();
 }
 
-async fn prune(ops: Arc<Ops>) {
-    let retention = ops.config.timing.audit_retention;
+async fn bind_web(config: &Config, store: &Store) -> Result<WebListener, Error> {
+    let bound = WebListener::bind(config, store.clone()).await;
+    bound.map_err(|source| Error::listening("web", config.gateway.web, source))
+}
+
+async fn bind_metrics(address: SocketAddr) -> Result<TcpListener, Error> {
+    let bind = async {
+        let listener = TcpListener::bind(address).await?;
+        let bound = listener.local_addr()?;
+        tracing::info!("metrics are at http://{bound}/metrics");
+        Ok(listener)
+    };
+    bind.await
+        .map_err(|source| Error::listening("metrics", address, source))
+}
+
+/// Keeps removing the audit rows that are older than `retention`.
+async fn prune_audit(store: Store, retention: Duration) {
     loop {
-        if let Err(error) = ops
-            .store
-            .prune(clock::now().saturating_sub(clock::millis(retention)))
-            .await
-        {
-            tracing::warn!(
-                "cannot remove old audit rows: {}",
-                gateway_text::chain(&error)
-            );
+        let cutoff = clock::now().saturating_sub(clock::millis(retention));
+        if let Err(error) = store.prune(cutoff).await {
+            let error = gateway_text::chain(&error);
+            tracing::warn!("cannot remove old audit rows: {error}");
         }
-        tokio::time::sleep(PRUNE_INTERVAL.min(retention).max(Duration::from_secs(1))).await;
+        sleep(retention.clamp(SHORTEST_PRUNE_INTERVAL, LONGEST_PRUNE_INTERVAL)).await;
     }
 }

@@ -6,9 +6,14 @@ use std::{
     time::Duration,
 };
 
+use gateway_config::{
+    gateway::{Gateway, LogLevel},
+    home::Home,
+};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use tokio::task::spawn_blocking;
 use tracing::Level;
 use tracing_subscriber::{
     Layer,
@@ -18,87 +23,109 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use super::{Error, Mode};
-use gateway_config::{
-    gateway::{Gateway, LogLevel},
-    home::Home,
-};
+use super::{error::Error, mode::Mode};
 
-const SERVICE: &str = "gateway-svc";
-/// Only our own spans and events are kept: libraries' can hold headers, and so keys.
-const OURS: &str = "gateway_";
-/// A hosting command's log starts over at this size.
+const SERVICE_NAME: &str = "gateway-svc";
+/// The prefix of the Gateway's own crates. Only their spans and events are kept, because those of
+/// libraries can hold headers, and so keys.
+const OWN_TARGETS: &str = "gateway_";
+/// An embedded Gateway's log starts over at this size.
 const MAX_LOG_BYTES: u64 = 8 << 20;
 /// A collector that is down may delay an exit by this much.
 const FLUSH_DEADLINE: Duration = Duration::from_secs(5);
 
-pub struct Telemetry(Option<SdkTracerProvider>);
-
-/// `serve` logs to stderr. A hosting command, whose stderr is the user's, logs to a file in the home.
-pub fn start(home: &Home, config: &Gateway, mode: Mode) -> Result<Telemetry, Error> {
-    let writer = match mode {
-        Mode::Serve => BoxMakeWriter::new(io::stderr),
-        Mode::Hosted => {
-            let path = home.data.join("gateway.log");
-            let file = File::options().create(true).append(true).open(&path);
-            let file = file.map_err(|source| Error::Home { path, source })?;
-            if file.metadata().is_ok_and(|file| file.len() > MAX_LOG_BYTES) {
-                file.set_len(0).ok();
-            }
-            BoxMakeWriter::new(file)
-        }
-    };
-    let level = match config.log {
-        LogLevel::Error => Level::ERROR,
-        LogLevel::Warn => Level::WARN,
-        LogLevel::Info => Level::INFO,
-        LogLevel::Debug => Level::DEBUG,
-    };
-    let logs = fmt::layer()
-        .with_writer(writer)
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_ansi(mode == Mode::Serve && io::stderr().is_terminal())
-        .with_filter(filter_fn(move |of| of.is_event() && *of.level() <= level));
-    let provider = config.otlp_endpoint.as_deref().map(provider).transpose()?;
-    let traces = provider.as_ref().map(|provider| {
-        opentelemetry::global::set_tracer_provider(provider.clone());
-        let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer(SERVICE));
-        layer
-            .with_location(false)
-            .with_threads(false)
-            .with_filter(LevelFilter::INFO)
-    });
-    // Without a filter over all layers, libraries' spans are still made, several for each token.
-    let wanted = Targets::new().with_target(OURS, level.max(Level::INFO));
-    tracing_subscriber::registry()
-        .with(wanted)
-        .with(logs)
-        .with(traces)
-        .try_init()
-        .ok();
-    Ok(Telemetry(provider))
+/// The process's logging and tracing.
+pub(super) struct Telemetry {
+    /// `None` if no OTLP endpoint is configured.
+    traces: Option<SdkTracerProvider>,
 }
 
 impl Telemetry {
+    /// Installs the process's subscriber.
+    ///
+    /// `serve` logs to stderr. An embedded Gateway, whose stderr is the user's, logs to a file in
+    /// the home.
+    pub fn start(home: &Home, config: &Gateway, mode: Mode) -> Result<Self, Error> {
+        let writer = match mode {
+            Mode::Serve => BoxMakeWriter::new(io::stderr),
+            Mode::Hosted => BoxMakeWriter::new(open_log_file(home)?),
+        };
+        let level = tracing_level(config.log);
+        let log_layer = fmt::layer()
+            .with_writer(writer)
+            .with_target(false)
+            .log_internal_errors(false)
+            .with_ansi(mode == Mode::Serve && io::stderr().is_terminal())
+            .with_filter(filter_fn(move |metadata| {
+                metadata.is_event() && *metadata.level() <= level
+            }));
+
+        let endpoint = config.otlp_endpoint.as_deref();
+        let traces = endpoint.map(export_traces_to).transpose()?;
+        let trace_layer = traces.as_ref().map(|provider| {
+            tracing_opentelemetry::layer()
+                .with_tracer(provider.tracer(SERVICE_NAME))
+                .with_location(false)
+                .with_threads(false)
+                .with_filter(LevelFilter::INFO)
+        });
+
+        // Without a filter over all layers, libraries' spans are still made, several for each token.
+        let own_targets = Targets::new().with_target(OWN_TARGETS, level.max(Level::INFO));
+        tracing_subscriber::registry()
+            .with(own_targets)
+            .with(log_layer)
+            .with(trace_layer)
+            .try_init()
+            .ok();
+        Ok(Self { traces })
+    }
+
+    /// Sends the spans that are still waiting.
     pub async fn flush(self) {
-        if let Some(provider) = self.0 {
-            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_DEADLINE))
-                .await
-                .ok();
+        if let Some(provider) = self.traces {
+            let flush = spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_DEADLINE));
+            flush.await.ok();
         }
     }
 }
 
-fn provider(endpoint: &str) -> Result<SdkTracerProvider, Error> {
+fn open_log_file(home: &Home) -> Result<File, Error> {
+    let path = home.data.join("gateway.log");
+    let opened = File::options().create(true).append(true).open(&path);
+    let file = opened.map_err(|source| Error::in_home(&path, source))?;
+
+    let size = file.metadata().map_or(0, |metadata| metadata.len());
+    if size > MAX_LOG_BYTES {
+        file.set_len(0).ok();
+    }
+    Ok(file)
+}
+
+fn tracing_level(level: LogLevel) -> Level {
+    match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    }
+}
+
+/// Makes the provider that exports spans. It also becomes the global one, through which the spans
+/// that a loop reports are exported.
+fn export_traces_to(endpoint: &str) -> Result<SdkTracerProvider, Error> {
     let exporter = SpanExporter::builder()
         .with_tonic()
         .with_endpoint(endpoint)
         .build()
         .map_err(Error::Traces)?;
-    let resource = Resource::builder_empty().with_service_name(SERVICE).build();
-    Ok(SdkTracerProvider::builder()
+    let resource = Resource::builder_empty()
+        .with_service_name(SERVICE_NAME)
+        .build();
+    let provider = SdkTracerProvider::builder()
         .with_batch_exporter(exporter)
         .with_resource(resource)
-        .build())
+        .build();
+    opentelemetry::global::set_tracer_provider(provider.clone());
+    Ok(provider)
 }

@@ -1,53 +1,47 @@
-//! Builds the parts, and injects what would otherwise point backwards.
+//! Builds the Gateway's parts, each from those before it.
+//!
+//! Two parts must reach placements, which are built after them. Each is given a channel for that:
+//! sessions queue themselves when they have work, and the tools ask for checkpoints.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use outrigger_protocol::worker::{CallRequest, CallResponse, InferRequest, InferResult};
-use tonic::Status;
-
-use super::{Error, Mode};
-use gateway_anchor::{Anchors, Reason};
+use gateway_anchor::Anchors;
 use gateway_config::{Config, home::Home};
-use gateway_environment::{Accept, Environments};
+use gateway_environment::{Environments, ServeTunnel};
 use gateway_inference::Inference;
 use gateway_ingress::Ingress;
-use gateway_ops::Ops;
-use gateway_placement::{Placements, runner::Services};
+use gateway_ops::{Ops, OpsParts};
+use gateway_placement::{LoopServices, PlacementDeps, Placements, SaveClient, save_channel};
 use gateway_session::{Caller, Session, Sessions, credentials::Credentials};
 use gateway_store::Store;
 use gateway_tools::{GatewayTools, Save};
+use gateway_web::WebListener;
+use outrigger_protocol::worker::{CallRequest, CallResponse, InferRequest, InferResult};
+use tonic::Status;
 
-pub async fn wire(
+use super::{error::Error, mode::Mode};
+
+/// The parts that the application itself resumes, stops or measures.
+#[derive(Clone)]
+pub(super) struct Components {
+    pub ops: Arc<Ops>,
+    pub placements: Arc<Placements>,
+    pub inference: Arc<Inference>,
+    pub environments: Arc<Environments>,
+}
+
+/// Builds every part. No stored session or box is resumed yet.
+pub(super) async fn wire(
     home: &Home,
-    config: Arc<Config>,
-    store: Store,
+    config: &Arc<Config>,
+    store: &Store,
+    web: Option<&WebListener>,
     mode: Mode,
-) -> Result<Arc<Ops>, Error> {
-    // Both are set before anything runs that could call them.
-    let late_ingress = Arc::new(OnceLock::<Arc<Ingress>>::new());
-    let late_placements = Arc::new(OnceLock::<Arc<Placements>>::new());
-    let ingress = late_ingress.clone();
-    let accept: Accept = Arc::new(move |environment, stream| {
-        ingress.wait().clone().serve(environment, stream).boxed()
-    });
-    let placements = late_placements.clone();
-    let save: Save = Box::new(move |session| {
-        let driver = placements.wait().drive(&session);
-        let saved = async move {
-            driver
-                .save(Reason::Publish)
-                .await
-                .and(driver.anchor().await)
-        };
-        saved
-            .map(|saved| saved.map_err(|error| gateway_text::chain(&error)))
-            .boxed()
-    });
-
-    let hosted = mode == Mode::Hosted;
-    let sessions = Sessions::new(&config, store.clone());
+) -> Result<Components, Error> {
+    let is_embedded = mode == Mode::Hosted;
+    let (sessions, work) = Sessions::open(config, store.clone(), gateway_tools::tool_display);
     let credentials = Arc::new(Credentials::new(config.timing.credential_ttl));
     let anchors = Arc::new(Anchors::new(
         home.workspaces(),
@@ -56,67 +50,98 @@ pub async fn wire(
         config.key_files(),
     ));
     let inference = Arc::new(Inference::new(config.clone(), store.clone()));
-    let environments =
-        Environments::open(config.clone(), home.clone(), store.clone(), accept).await?;
-    let tools = GatewayTools::new(config.clone(), sessions.clone(), environments.clone(), save);
-    let placements = Placements::new(gateway_placement::Parts {
-        config: config.clone(),
-        store: store.clone(),
-        sessions: sessions.clone(),
-        credentials: credentials.clone(),
-        environments: environments.clone(),
-        anchors: anchors.clone(),
-        services: Arc::new(LocalServices {
-            inference: inference.clone(),
-            tools: tools.clone(),
-        }),
-        local_state: home.data.join("loops"),
-        hosted,
-    });
+    let environments = Environments::open(config.clone(), home.clone(), store.clone()).await?;
+
+    let (save_client, saves) = save_channel();
+    let tools = GatewayTools::new(
+        config.clone(),
+        sessions.clone(),
+        environments.clone(),
+        save_through(save_client),
+    );
     let ingress = Ingress::new(gateway_ingress::Parts {
         config: config.clone(),
         store: store.clone(),
         sessions: sessions.clone(),
         credentials: credentials.clone(),
         inference: inference.clone(),
-        tools,
+        tools: tools.clone(),
         environments: environments.clone(),
     });
-    late_placements.get_or_init(|| placements.clone());
-    late_ingress.get_or_init(|| ingress.clone());
-    Ok(Arc::new(Ops {
-        config,
-        store,
+
+    let loop_services = Arc::new(LocalLoopServices {
+        inference: inference.clone(),
+        tools,
+    });
+    let placement_deps = PlacementDeps {
+        config: config.clone(),
+        store: store.clone(),
+        sessions: sessions.clone(),
+        credentials: credentials.clone(),
+        environments: environments.clone(),
+        anchors: anchors.clone(),
+        serve_tunnel: serve_with(ingress.clone()),
+        loop_services,
+        local_state: home.data.join("loops"),
+        is_embedded,
+    };
+    let placements = Placements::start(placement_deps, work, saves);
+
+    let ops = Arc::new(Ops::new(OpsParts {
+        config: config.clone(),
+        store: store.clone(),
         sessions,
         credentials,
-        environments,
+        environments: environments.clone(),
         anchors,
-        inference,
+        inference: inference.clone(),
+        placements: placements.clone(),
+        is_embedded,
+        is_shedding: Box::new(move || ingress.shedding()),
+        make_login_url: web.map(WebListener::login_url_maker),
+    }));
+    Ok(Components {
+        ops,
         placements,
-        hosted,
-        shedding: Box::new(move || ingress.shedding()),
-        login_url: OnceLock::new(),
-    }))
+        inference,
+        environments,
+    })
+}
+
+/// Has ingress answer each connection that comes through a box's tunnel.
+fn serve_with(ingress: Arc<Ingress>) -> ServeTunnel {
+    Arc::new(move |environment, stream| ingress.clone().serve(environment, stream).boxed())
+}
+
+/// Has placements take the checkpoints that the tools need.
+fn save_through(client: SaveClient) -> Save {
+    Box::new(move |session| {
+        let client = client.clone();
+        Box::pin(async move {
+            let saved = client.save(session).await;
+            saved.map_err(|error| gateway_text::chain(&error))
+        })
+    })
 }
 
 /// Gives a local loop the functions that ingress gives a worker.
-struct LocalServices {
+struct LocalLoopServices {
     inference: Arc<Inference>,
     tools: Arc<GatewayTools>,
 }
 
 #[async_trait]
-impl Services for LocalServices {
+impl LoopServices for LocalLoopServices {
     async fn infer(
         &self,
         session: &Arc<Session>,
         request: InferRequest,
     ) -> Result<InferResult, Status> {
-        self.inference
+        let call = self
+            .inference
             .infer(session, Caller::Local, request)
-            .await?
-            .result()
-            .await
+            .await?;
+        call.result().await
     }
 
     async fn call_tool(

@@ -1,112 +1,113 @@
-//! The two hygiene checks: what a box holds before it gets any files, and what it can reach before its first turn.
+//! The two hygiene checks: what a box holds before it gets any files, and what it can reach before
+//! its first turn.
 
-use super::{
-    Error,
-    link::{Link, Site},
-};
 use gateway_config::profile::{Check, Profile};
 use gateway_domain::environment::Lease;
-use gateway_provider::{Probes, Provider, shell};
+use gateway_provider::{Probes, Provider};
 use gateway_support::failpoint;
 
-/// More than an honest box reports.
-const MAX_FINDINGS: usize = 32;
+use crate::{
+    Error,
+    connection::{BoxLayout, HygieneFinding, ProbeTarget, SshLinks, WorkerCommand},
+};
 
-/// A check that failed, and what was seen.
-pub type Found = (Check, String);
-
-pub fn parse(output: &str) -> Vec<Found> {
-    let finding = |line: &str| {
-        let (check, detail) = line.split_once(' ')?;
-        Some((
-            Check::from_word(check)?,
-            gateway_text::one_line(detail, 200),
-        ))
-    };
-    shell::values(output, "found")
-        .filter_map(finding)
-        .take(MAX_FINDINGS)
-        .collect()
+/// The hygiene checks of one profile's boxes.
+///
+/// A check fails on any finding that the profile has not waived. For a provider whose boxes are not
+/// isolated anyway, it passes, and gives those findings as warnings.
+pub(crate) struct Hygiene<'a> {
+    pub profile: &'a Profile,
+    pub provider: &'a dyn Provider,
 }
 
-/// The network may still be open at this point, for the set-up phase.
-pub fn first(site: &Site, lease: &Lease) -> Vec<Found> {
-    let role = lease
-        .instance_role
-        .iter()
-        .map(|why| (Check::InstanceRole, gateway_text::one_line(why, 200)));
-    site.found
-        .iter()
-        .filter(|(check, _)| *check != Check::Egress)
-        .cloned()
-        .chain(role)
-        .collect()
-}
+impl Hygiene<'_> {
+    /// The first check: what a new box holds. Its network is not judged, since that may be open
+    /// until set-up has run.
+    pub fn check_contents(&self, layout: &BoxLayout, lease: &Lease) -> Result<Vec<String>, Error> {
+        let mut findings = layout.findings.clone();
+        findings.retain(|finding| finding.check != Check::Egress);
+        if let Some(why) = &lease.instance_role {
+            findings.push(HygieneFinding::new(Check::InstanceRole, why));
+        }
+        self.judge(findings)
+    }
 
-/// With targets the box tries them. Without, its routes are looked at and nothing is sent.
-pub async fn second(link: &Link, profile: &Profile, probes: &Probes) -> Result<Vec<Found>, Error> {
-    let by_routes = probes.egress.is_empty();
-    // A set-up command may have installed Docker.
-    let mut found = if profile.setup.is_some() || link.lease.needs_seal && by_routes {
-        probe(link, "probe look").await?
-    } else {
-        link.site(&link.second().await?).await?.found.clone()
-    };
-    found
-        .retain(|(check, _)| *check == Check::DockerSocket || *check == Check::Egress && by_routes);
-    if *probes != Probes::none() {
-        let lists = [
+    /// The second check: what a sealed box can reach.
+    ///
+    /// The box tries to connect to the provider's targets. If those include none for egress, the
+    /// box's routes are judged instead, and nothing is sent.
+    pub async fn check_network(&self, links: &SshLinks) -> Result<Vec<String>, Error> {
+        let probes = self.provider.probes();
+        let judges_routes = probes.egress.is_empty();
+
+        // Since the box was first looked at, a set-up command may have installed Docker, and a seal
+        // may have removed routes.
+        let may_have_changed =
+            self.profile.setup.is_some() || (links.lease().needs_seal && judges_routes);
+        let mut findings = if may_have_changed {
+            probe(links, WorkerCommand::ProbeLook).await?
+        } else {
+            links.layout().await?.findings.clone()
+        };
+        findings.retain(|finding| match finding.check {
+            Check::DockerSocket => true,
+            Check::Egress => judges_routes,
+            _ => false,
+        });
+
+        if probes != Probes::none() {
+            let targets = self.targets(&probes);
+            findings.extend(probe(links, WorkerCommand::ProbeReach(&targets)).await?);
+        }
+        self.judge(findings)
+    }
+
+    /// The targets of the checks that are not waived.
+    fn targets(&self, probes: &Probes) -> Vec<ProbeTarget> {
+        let mut targets = Vec::new();
+        for (check, addresses) in [
             (Check::Egress, &probes.egress),
             (Check::Metadata, &probes.metadata),
-        ];
-        let asked = lists
-            .iter()
-            .filter(|(check, _)| !profile.waive.contains(check));
-        let targets = asked.flat_map(|(check, list)| {
-            list.iter()
-                .map(|address| format!(" '{}={address}'", check.word()))
-        });
+        ] {
+            if !self.is_waived(check) {
+                let addresses = addresses.iter();
+                targets.extend(addresses.map(|&address| ProbeTarget::Address(check, address)));
+            }
+        }
         // A network with no way to the internet may still pass names out through its own resolver.
-        let by_default =
-            probes.egress == Probes::default().egress && !profile.waive.contains(&Check::Egress);
-        let resolvers = if by_default { " egress=resolvers" } else { "" };
-        found.extend(
-            probe(
-                link,
-                &format!("probe reach{}{resolvers}", targets.collect::<String>()),
-            )
-            .await?,
-        );
+        if probes.egress == Probes::default().egress && !self.is_waived(Check::Egress) {
+            targets.push(ProbeTarget::Resolvers);
+        }
+        targets
     }
-    Ok(found)
+
+    fn judge(&self, mut findings: Vec<HygieneFinding>) -> Result<Vec<String>, Error> {
+        findings.retain(|finding| !self.is_waived(finding.check));
+        let descriptions: Vec<_> = findings
+            .iter()
+            .map(|finding| format!("{} ({})", finding.check.word(), finding.detail))
+            .collect();
+        if findings.is_empty() || self.provider.not_isolated().is_some() {
+            return Ok(descriptions);
+        }
+
+        let mut checks: Vec<_> = findings.iter().map(|found| found.check.word()).collect();
+        checks.sort_unstable();
+        checks.dedup();
+        Err(Error::Hygiene(format!(
+            "{}; close that off, or accept it with `waive = {checks:?}`",
+            descriptions.join(", ")
+        )))
+    }
+
+    fn is_waived(&self, check: Check) -> bool {
+        self.profile.waive.contains(&check)
+    }
 }
 
-async fn probe(link: &Link, args: &str) -> Result<Vec<Found>, Error> {
+async fn probe(links: &SshLinks, command: WorkerCommand<'_>) -> Result<Vec<HygieneFinding>, Error> {
     failpoint!("environment.probe.before");
-    let output = link.run_worker(args).await?;
+    let output = links.run_worker(command).await?;
     failpoint!("environment.probe.after");
-    Ok(parse(&output))
-}
-
-/// Fails on any finding that the profile has not waived. For a provider that only warns, it gives those findings.
-pub fn judge(
-    mut found: Vec<Found>,
-    profile: &Profile,
-    provider: &dyn Provider,
-) -> Result<Vec<String>, Error> {
-    found.retain(|(check, _)| !profile.waive.contains(check));
-    let seen: Vec<_> = found
-        .iter()
-        .map(|(check, detail)| format!("{} ({detail})", check.word()))
-        .collect();
-    if seen.is_empty() || provider.not_isolated().is_some() {
-        return Ok(seen);
-    }
-    let mut checks: Vec<_> = found.iter().map(|(check, _)| check.word()).collect();
-    checks.sort_unstable();
-    checks.dedup();
-    Err(Error::Hygiene(format!(
-        "{}; close that off, or accept it with `waive = {checks:?}`",
-        seen.join(", ")
-    )))
+    Ok(HygieneFinding::all_in(&output))
 }

@@ -1,68 +1,54 @@
 //! Boxes: leasing them, making them ready, reaching them, and proving them gone.
 //!
-//! A row is stored before the provider is called, and each box has one reconciler that acts on the stored state alone.
-//! So recovery after a crash is the everyday path, and a slow provider delays only its own box.
+//! An *environment* is the Gateway's stored record of one box. The record is stored before the
+//! provider is called, and each box has one reconciler that acts on the stored state alone. So
+//! recovery after a crash is the everyday path, and a slow provider delays only its own box.
+//!
+//! A module uses only those below it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `doctor` | Takes one trial box through the steps of a real one, outside the Gateway. |
+//! | `fleet` | [`Environments`]: all boxes, their queue, the warm pools and the sweep. |
+//! | `handle` | [`Environment`]: one box, as other crates hold it. |
+//! | `reconciler` | Provisions, bootstraps, prepares, renews and destroys one box. |
+//! | `hygiene` | Checks what a box holds and what it can reach. |
+//! | `connection` | [`BoxConnection`]: SSH to one box, its tunnel, and the worker's commands. |
+//! | `record` | One box's record, and the one way to change it. |
+//! | `lease` | The provider's calls for one box, with their retries. |
+//! | `context` | What all boxes share. |
+//! | `access` | The SSH dialer, and putting the worker's program on a machine. |
+//! | `egress` | The hosts that one box may reach now. |
+//! | `open_connections` | What must be closed to cut one box off. |
+//! | `trial_hold` | Holds back the teardown of a box that `doctor` is trying. |
+//! | `profiles`, `origin` | The configured profiles, and the one that a box was made from. |
 
 mod access;
-mod bundle;
+mod connection;
+mod context;
 mod doctor;
+mod egress;
 mod error;
 mod fleet;
 mod handle;
 mod hygiene;
-mod install;
-mod link;
+mod lease;
+mod open_connections;
 mod origin;
-mod prepare;
-mod reconcile;
-mod tunnel;
-mod upkeep;
+mod profiles;
+mod reconciler;
+mod record;
+mod trial_hold;
 
-use std::sync::Arc;
-
-use futures_util::future::BoxFuture;
-use outrigger_protocol::{egress::Rule, ids::EnvironmentId};
-
-pub use self::{
-    doctor::{Books, Finding, Outcome, Paid, diagnose},
-    error::Error,
-    fleet::{Environments, Load, Pool},
-    handle::{Environment, Release},
-    tunnel::{Greeting, Tunnel, Worker},
-};
-use gateway_config::{Config, Invalid, profile::Profile};
 pub use gateway_domain::environment::Claim;
 pub use gateway_ssh::Duplex;
 
-/// Serves one connection that came through a box's tunnel.
-pub type Accept =
-    Arc<dyn Fn(EnvironmentId, Box<dyn Duplex>) -> BoxFuture<'static, ()> + Send + Sync>;
-
-/// Checks each profile's provider, settings and hosts. It does no I/O.
-pub fn check_config(config: &Config) -> Result<(), Invalid> {
-    for (name, profile) in &config.profiles {
-        gateway_provider::of(name, profile)?;
-        for host in profile.egress.setup.iter().chain(&profile.egress.agent) {
-            let invalid =
-                |error| Invalid::new(&["profiles", name, "egress"], format!("{host:?}: {error}"));
-            host.parse::<Rule>().map_err(invalid)?;
-        }
-    }
-    Ok(())
-}
-
-/// Why the profile's boxes are not isolated, if they are not.
-pub fn not_isolated(profile: &Profile) -> Option<String> {
-    let waived: Vec<_> = profile.waive.iter().map(|check| check.word()).collect();
-    let by_nature = gateway_provider::of("", profile)
-        .ok()
-        .and_then(|provider| provider.not_isolated());
-    by_nature
-        .map(Into::into)
-        .or_else(|| (!waived.is_empty()).then(|| format!("waived checks: {}", waived.join(", "))))
-}
-
-/// Whether leasing a box of this profile may cost money.
-pub fn is_paid(profile: &Profile) -> bool {
-    gateway_provider::of("", profile).is_ok_and(|provider| provider.is_paid())
-}
+pub use self::{
+    connection::{BoxConnection, ExistingWorker, Greeting, ServeTunnel, Tunnel},
+    doctor::{Books, DoctorFinding, Outcome, Paid, diagnose},
+    error::Error,
+    fleet::{Environments, FleetLoad, Pool},
+    handle::{Environment, Release},
+    profiles::{check_config, is_paid, not_isolated},
+    reconciler::{PendingPreparation, PreparationEvent},
+};

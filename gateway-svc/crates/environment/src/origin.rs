@@ -1,12 +1,15 @@
-//! The profile and provider that a box was made from, and what takes their place when the stored profile is damaged.
+//! The profile and provider that a box was made from, and what takes their place when the stored
+//! profile is damaged.
 
 use gateway_config::{Config, profile::Profile};
-use gateway_domain::environment::Record;
+use gateway_domain::environment::EnvironmentRecord;
 use gateway_provider::{Provider, UnknownProvider};
 
 const MAX_CAUSE_CHARS: usize = 200;
 
-pub struct Origin {
+/// What a box was made from. It stays the same when the configuration is edited.
+pub(crate) struct Origin {
+    /// The profile as it was when the box was requested. It fixes the box's network and checks.
     pub profile: Profile,
     pub provider: Box<dyn Provider>,
     /// What is wrong with the stored profile, and what is done about it.
@@ -14,18 +17,18 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn of(record: &Record, config: &Config) -> Self {
-        Self::stored(record).unwrap_or_else(|cause| {
-            let damage = format!(
-                "its stored profile cannot be used ({})",
-                gateway_text::one_line(&cause, MAX_CAUSE_CHARS)
-            );
-            Self::configured(record, config, &damage)
-                .unwrap_or_else(|| Self::unknown(record, config, &damage))
-        })
+    pub fn of(record: &EnvironmentRecord, config: &Config) -> Self {
+        let cause = match Self::stored(record) {
+            Ok(origin) => return origin,
+            Err(cause) => gateway_text::one_line(&cause, MAX_CAUSE_CHARS),
+        };
+        let damage = format!("its stored profile cannot be used ({cause})");
+        Self::configured(record, config, &damage)
+            .unwrap_or_else(|| Self::unknown(record, config, &damage))
     }
 
-    fn stored(record: &Record) -> Result<Self, String> {
+    /// The copy of the profile in the record.
+    fn stored(record: &EnvironmentRecord) -> Result<Self, String> {
         let profile: Profile =
             serde_json::from_str(&record.profile).map_err(|error| error.to_string())?;
         let provider = gateway_provider::of(&record.profile_name, &profile)
@@ -37,13 +40,13 @@ impl Origin {
         })
     }
 
-    /// The profile of the same name and provider in the configuration, which the stored one was a copy of.
-    fn configured(record: &Record, config: &Config, damage: &str) -> Option<Self> {
+    /// The configured profile of the same name and provider, which the stored one was a copy of.
+    fn configured(record: &EnvironmentRecord, config: &Config, damage: &str) -> Option<Self> {
         let name = &record.profile_name;
-        let profile = config
-            .profiles
-            .get(name)
-            .filter(|profile| profile.provider == record.provider)?;
+        let profile = config.profiles.get(name)?;
+        if profile.provider != record.provider {
+            return None;
+        }
         let provider = gateway_provider::of(name, profile).ok()?;
         let damage = format!("{damage}, so [profiles.{name}] in the configuration takes its place");
         Some(Self {
@@ -53,16 +56,18 @@ impl Origin {
         })
     }
 
-    fn unknown(record: &Record, config: &Config, damage: &str) -> Self {
+    /// A default profile, with a stand-in for the provider that can at most tear the box down.
+    fn unknown(record: &EnvironmentRecord, config: &Config, damage: &str) -> Self {
         let name = &record.profile_name;
-        let stand_in = if name.is_empty() || record.provider.is_empty() {
+        let kind = &record.provider;
+        let stand_in = if name.is_empty() || kind.is_empty() {
             UnknownProvider {
                 why: damage.into(),
                 candidates: all_providers(config),
             }
         } else {
-            // The other profiles have never heard of its lease, so their word would prove nothing.
-            let kind = &record.provider;
+            // The record names its profile, so the providers of the others have never heard of its
+            // lease. Their answer that it is gone would prove nothing.
             let why = format!(
                 "{damage}; put [profiles.{name}] with provider {kind:?} back in the configuration"
             );
@@ -71,7 +76,8 @@ impl Origin {
                 candidates: Vec::new(),
             }
         };
-        let defaults = serde_json::json!({ "provider": record.provider });
+
+        let defaults = serde_json::json!({ "provider": kind });
         let profile =
             serde_json::from_value(defaults).expect("every other key of a profile has a default");
         Self {
@@ -82,11 +88,13 @@ impl Origin {
     }
 }
 
+/// The provider of each valid profile, with the profile's name.
 fn all_providers(config: &Config) -> Vec<(String, Box<dyn Provider>)> {
-    let profiles = config.profiles.iter();
-    profiles
-        .filter_map(|(name, profile)| {
-            Some((name.clone(), gateway_provider::of(name, profile).ok()?))
-        })
-        .collect()
+    let mut providers = Vec::new();
+    for (name, profile) in &config.profiles {
+        if let Ok(provider) = gateway_provider::of(name, profile) {
+            providers.push((name.clone(), provider));
+        }
+    }
+    providers
 }

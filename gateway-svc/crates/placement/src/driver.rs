@@ -1,330 +1,234 @@
-//! One session's driver: its duties, which run side by side, and what they share.
+//! One session's driver. It builds the session's duties, starts them, and drops them when the
+//! session has had nothing to do for a while.
 
-use std::{
-    convert::Infallible,
-    future::{Future, pending},
-    path::Path,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use tokio::{
-    sync::OnceCell,
-    time::{sleep, timeout},
-};
-
-use super::{Error, Parts, Placements, fail_on_panic, progress::Meter};
-use crate::runner::{Folders, Runner};
-use gateway_anchor::Anchor;
-use gateway_domain::{
-    Refused,
-    entry::Level,
-    placement::{Event, Owner, Step},
-    session::{Draft, SessionState},
-};
+use gateway_domain::session::SessionState;
 use gateway_session::Session;
-use gateway_support::task;
+use gateway_support::task::supervise;
+use outrigger_protocol::ids::SessionId;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use crate::{
+    claims::BoxClaims,
+    deps::PlacementDeps,
+    duties::{
+        cancel_deadline::CancelDeadline,
+        checkpointer::Checkpointer,
+        children::{ChildSupervisor, StartDriver},
+        folder_copier::{FolderCopier, OfferedSurveys},
+        idle_reaper::IdleReaper,
+        local_loop::LocalLoop,
+        mover::{BarrierSteps, DestinationSteps, Mover},
+        worker_link::WorkerLink,
+    },
+    follow::{commit, wait_until},
+    patience::Patience,
+    session_anchor::SessionAnchor,
+    transfer::Transfers,
+};
 
 /// How long a driver with nothing to do stays, so that the next message finds everything warm.
 const LINGER: Duration = Duration::from_mins(5);
-/// The least time between two runs of a duty for the same state, so that none can spin.
-const REPEAT_PAUSE: Duration = Duration::from_millis(200);
 
-pub struct Driver {
-    pub(super) placements: Arc<Placements>,
-    pub(super) session: Arc<Session>,
-    anchor: OnceCell<Arc<Anchor>>,
-    /// Held across a checkpoint, a transfer or an edit of the anchor, together with storing its result.
-    pub(super) files: tokio::sync::Mutex<()>,
-    /// Held while a box is claimed or given back.
-    pub(super) leasing: Arc<tokio::sync::Mutex<()>>,
-    runner: Mutex<Weak<Runner>>,
+/// The sessions whose drivers are running.
+pub(crate) type RunningDrivers = Mutex<HashSet<SessionId>>;
+
+/// What one session's duties share with each other, and with an operator's commands.
+///
+/// A session has at most one at a time, since it holds the locks that keep those apart.
+pub(crate) struct SessionResources {
+    pub session: Arc<Session>,
+    pub anchor: Arc<SessionAnchor>,
+    pub claims: Arc<BoxClaims>,
+    pub transfers: Arc<Transfers>,
+    pub checkpointer: Arc<Checkpointer>,
+}
+
+impl SessionResources {
+    pub fn new(session: Arc<Session>, deps: &PlacementDeps) -> Self {
+        let anchor = Arc::new(SessionAnchor::new(session.clone(), deps.anchors.clone()));
+        let claims = Arc::new(BoxClaims::new(session.clone(), deps.environments.clone()));
+        let transfers = Arc::new(Transfers {
+            session: session.clone(),
+            anchor: anchor.clone(),
+            store: deps.store.clone(),
+        });
+        let checkpointer = Arc::new(Checkpointer {
+            session: session.clone(),
+            anchor: anchor.clone(),
+            claims: claims.clone(),
+            transfers: transfers.clone(),
+            config: deps.config.clone(),
+            patience: Patience::new(&deps.config),
+        });
+        Self {
+            session,
+            anchor,
+            claims,
+            transfers,
+            checkpointer,
+        }
+    }
+}
+
+/// The duties of one session.
+pub(crate) struct Driver {
+    resources: Arc<SessionResources>,
+    folder_copier: FolderCopier,
+    local_loop: LocalLoop,
+    worker_link: WorkerLink,
+    mover: Mover,
+    cancel_deadline: CancelDeadline,
+    idle_reaper: IdleReaper,
+    child_supervisor: ChildSupervisor,
 }
 
 impl Driver {
-    pub(super) fn new(placements: Arc<Placements>, session: Arc<Session>) -> Self {
-        let (anchor, files, leasing, runner) = Default::default();
+    pub fn new(
+        resources: Arc<SessionResources>,
+        deps: &PlacementDeps,
+        tasks: TaskTracker,
+        surveys: Arc<OfferedSurveys>,
+        start_driver: StartDriver,
+    ) -> Self {
+        let session = &resources.session;
+        let anchor = &resources.anchor;
         Self {
-            placements,
+            folder_copier: FolderCopier {
+                session: session.clone(),
+                anchor: anchor.clone(),
+                anchors: deps.anchors.clone(),
+                surveys,
+            },
+            local_loop: LocalLoop {
+                session: session.clone(),
+                anchor: anchor.clone(),
+                services: deps.loop_services.clone(),
+                exec: deps.config.gateway.local_exec,
+                state_folder: deps.local_state_of(session.id()),
+                tasks,
+                runner: Mutex::default(),
+            },
+            worker_link: WorkerLink {
+                session: session.clone(),
+                anchor: anchor.clone(),
+                environments: deps.environments.clone(),
+                credentials: deps.credentials.clone(),
+                serve_tunnel: deps.serve_tunnel.clone(),
+                heartbeat_deadline: deps.config.timing.heartbeat_deadline,
+            },
+            mover: new_mover(&resources, deps),
+            cancel_deadline: CancelDeadline {
+                session: session.clone(),
+                grace: deps.config.timing.cancel_grace,
+            },
+            idle_reaper: IdleReaper {
+                session: session.clone(),
+                environments: deps.environments.clone(),
+            },
+            child_supervisor: ChildSupervisor {
+                session: session.clone(),
+                anchor: anchor.clone(),
+                sessions: deps.sessions.clone(),
+                start_driver,
+            },
+            resources,
+        }
+    }
+
+    /// Runs the duties until the session is idle or deleted, and then leaves `running`.
+    ///
+    /// Each duty rereads the stored state when it starts. So one that panics is simply restarted,
+    /// and the others go on.
+    pub async fn run(self, running: Arc<RunningDrivers>) {
+        let SessionResources {
             session,
-            anchor,
-            files,
-            leasing,
-            runner,
-        }
-    }
+            claims,
+            checkpointer,
+            ..
+        } = &*self.resources;
+        let name = &format!("the driver of session {}", session.identity.name);
+        let children = session.state().children.clone();
 
-    pub(super) fn parts(&self) -> &Parts {
-        &self.placements.parts
-    }
+        // A session's first change in a process settles whatever died with the last process.
+        supervise(name, || commit(session, "session.recover", |_| ())).await;
 
-    /// Each duty rereads the stored state when it starts, so one that panics is restarted and the others go on.
-    pub(super) async fn run(self: Arc<Self>) {
-        let name = &format!("the driver of session {}", self.session.identity.name);
-        let children = self.session.state().children.clone();
-        task::supervise(name, || self.record("session.recover", |_| ())).await;
         tokio::select! {
-            () = task::supervise(name, || self.until_idle()) => {}
-            never = task::supervise(name, || self.copy_folder()) => match never {},
-            never = task::supervise(name, || self.run_locally()) => match never {},
-            never = task::supervise(name, || self.attend_boxes()) => match never {},
-            never = task::supervise(name, || self.release_boxes()) => match never {},
-            never = task::supervise(name, || self.take_steps()) => match never {},
-            never = task::supervise(name, || self.take_checkpoints()) => match never {},
-            never = task::supervise(name, || self.end_cancelled_turns()) => match never {},
-            never = task::supervise(name, || self.watch_lifetime()) => match never {},
-            never = task::supervise(name, || self.mind_family(&children)) => match never {},
+            () = supervise(name, || self.retire_when_idle(&running)) => {}
+            never = supervise(name, || self.folder_copier.run()) => match never {},
+            never = supervise(name, || self.local_loop.run()) => match never {},
+            never = supervise(name, || self.worker_link.run()) => match never {},
+            never = supervise(name, || claims.keep_releasing_strays()) => match never {},
+            never = supervise(name, || self.mover.run()) => match never {},
+            never = supervise(name, || checkpointer.run()) => match never {},
+            never = supervise(name, || self.cancel_deadline.run()) => match never {},
+            never = supervise(name, || self.idle_reaper.run()) => match never {},
+            never = supervise(name, || self.child_supervisor.run(&children)) => match never {},
         }
     }
 
-    pub async fn anchor(&self) -> Result<Arc<Anchor>, Error> {
-        let open = || async {
-            self.parts()
-                .anchors
-                .open(self.session.id())
-                .await?
-                .ok_or(Error::NoAnchor)
-        };
-        self.anchor.get_or_try_init(open).await.cloned()
-    }
-
-    /// The anchor, once the user's folder has been copied.
-    pub(super) async fn anchored(&self) -> Result<Arc<Anchor>, Error> {
-        self.session
-            .until(|state| state.anchored.then_some(()))
-            .await;
-        self.anchor().await
-    }
-
-    /// Runs `act` whenever `key` gives something, and drops it as soon as that changes.
-    pub(super) async fn follow<K, F>(
-        &self,
-        key: impl Fn(&SessionState) -> Option<K>,
-        act: impl Fn(K) -> F,
-    ) -> Infallible
-    where
-        K: Clone + PartialEq,
-        F: Future<Output = ()>,
-    {
+    async fn retire_when_idle(&self, running: &RunningDrivers) {
+        let session = &self.resources.session;
         loop {
-            let current = self.session.until(&key).await;
-            let acting = Box::pin(async {
-                act(current.clone()).await;
-                sleep(REPEAT_PAUSE).await;
-            });
-            tokio::select! {
-                biased;
-                () = self.session.until(|state| (key(state).as_ref() != Some(&current)).then_some(())) => {}
-                () = acting => {}
-            }
-        }
-    }
-
-    /// Makes a change, waiting out a database that cannot be written. A refusal means that the state has moved on.
-    pub(super) async fn insist<T>(
-        &self,
-        name: &'static str,
-        edit: impl Fn(&mut Draft) -> Result<T, Refused>,
-    ) {
-        self.session.insist(name, edit).await.ok();
-    }
-
-    /// Like [`Self::insist`], for a transition that cannot refuse.
-    pub(super) async fn record<T>(&self, name: &'static str, edit: impl Fn(&mut Draft) -> T) {
-        self.insist(name, |draft| Ok(edit(draft))).await;
-    }
-
-    async fn until_idle(&self) {
-        let id = self.session.id();
-        loop {
-            let quiet = async {
-                loop {
-                    self.session
-                        .until(|state| (!state.needs_driver()).then_some(()))
-                        .await;
-                    if timeout(
-                        LINGER,
-                        self.session
-                            .until(|state| state.needs_driver().then_some(())),
-                    )
-                    .await
-                    .is_err()
-                    {
-                        break;
-                    }
-                }
+            let is_deleted = tokio::select! {
+                () = session.deleted() => true,
+                () = until_long_idle(session) => false,
             };
-            let deleted = tokio::select! {
-                () = self.session.deleted() => true,
-                () = quiet => false,
-            };
-            self.release_strays().await;
-            let busy = self
-                .runner
-                .lock()
-                .upgrade()
-                .is_some_and(|runner| runner.has_background_processes());
-            // Checked under the lock that `drive` takes, so that new work finds this driver running or gone.
-            let mut drivers = self.placements.drivers.lock();
-            if deleted || !busy && !self.session.state().needs_driver() {
-                drivers.running.remove(&id);
+            self.resources.claims.release_strays().await;
+            // Dropping the local loop would end the processes that it has left running.
+            let has_processes = self.local_loop.has_background_processes();
+
+            // The state is read under the lock that starting a driver takes. Otherwise work could
+            // be stored after this check, find the driver still listed, and never be picked up.
+            let mut running = running.lock();
+            let is_needed = has_processes || session.state().needs_driver();
+            if is_deleted || !is_needed {
+                running.remove(&session.id());
                 return;
             }
         }
     }
+}
 
-    async fn copy_folder(&self) -> Infallible {
-        let wanted = |state: &SessionState| {
-            !state.anchored && (state.working() || state.placement.moving.is_some())
-        };
-        let copy = |()| async {
-            let copied = fail_on_panic("copying the folder", self.create_anchor()).await;
-            let copied = copied.map_err(|error| gateway_text::chain(&error));
-            self.record("anchor.ready", |draft| match &copied {
-                Ok(notices) => {
-                    for notice in notices {
-                        draft.notice(Level::Warning, notice);
-                    }
-                    draft.anchor_created();
-                }
-                Err(error) => draft.anchor_failed(error.clone()),
-            })
-            .await;
-        };
-        self.follow(|state| wanted(state).then_some(()), copy).await
+fn new_mover(resources: &SessionResources, deps: &PlacementDeps) -> Mover {
+    let patience = Patience::new(&deps.config);
+    Mover {
+        session: resources.session.clone(),
+        claims: resources.claims.clone(),
+        destination: DestinationSteps {
+            session: resources.session.clone(),
+            anchor: resources.anchor.clone(),
+            claims: resources.claims.clone(),
+            transfers: resources.transfers.clone(),
+            checkpointer: resources.checkpointer.clone(),
+            environments: deps.environments.clone(),
+            config: deps.config.clone(),
+            patience,
+            is_embedded: deps.is_embedded,
+        },
+        barrier: BarrierSteps {
+            session: resources.session.clone(),
+            anchor: resources.anchor.clone(),
+            claims: resources.claims.clone(),
+            transfers: resources.transfers.clone(),
+            checkpointer: resources.checkpointer.clone(),
+            patience,
+            drain_deadline: deps.config.timing.drain_deadline,
+            cancel_grace: deps.config.timing.cancel_grace,
+        },
     }
+}
 
-    /// Gives what the user should know of the copy.
-    async fn create_anchor(&self) -> Result<Vec<String>, Error> {
-        let anchors = &self.parts().anchors;
-        let identity = &self.session.identity;
-        let meter = Meter::new(&self.session, "copying");
-        self.session.feed.phase("copying", "");
-        let offered = self.placements.drivers.lock().surveys.remove(&identity.id);
-        if offered.is_none() && anchors.open(identity.id).await?.is_some() {
-            return Ok(Vec::new());
+/// Waits until the session has not needed a driver for [`LINGER`].
+async fn until_long_idle(session: &Session) {
+    loop {
+        wait_until(session, |state| !state.needs_driver()).await;
+        let needed_again = wait_until(session, SessionState::needs_driver);
+        if timeout(LINGER, needed_again).await.is_err() {
+            return;
         }
-        let (anchor, notices) = if let Some(parent) = identity.parent {
-            let parent = anchors.open(parent).await?.ok_or(Error::NoAnchor)?;
-            (
-                anchors.fork(&parent, identity.id, &identity.name).await?,
-                Vec::new(),
-            )
-        } else {
-            let survey = match offered {
-                Some(survey) => survey,
-                None => {
-                    gateway_anchor::survey(
-                        Path::new(&identity.dir),
-                        &self.session.frozen().await?.sync,
-                    )
-                    .await?
-                }
-            };
-            let notices = survey.notices().to_vec();
-            (
-                anchors
-                    .create(identity.id, &identity.name, survey, meter.reporter())
-                    .await?,
-                notices,
-            )
-        };
-        self.anchor.set(anchor).ok();
-        Ok(notices)
-    }
-
-    async fn run_locally(&self) -> Infallible {
-        let wanted = |state: &SessionState| {
-            state.placement.owner == Owner::Gateway && state.placement.step() < Some(Step::Fence)
-        };
-        let run = |()| async {
-            match fail_on_panic("starting the agent's loop", self.new_runner()).await {
-                Ok(runner) => match runner.serve(&self.placements.tasks).await {
-                    // It was closed for a move that was then given up, so the next is a new loop.
-                    Ok(()) => {
-                        self.insist("loop.restart", |draft| draft.place(Event::Restart))
-                            .await
-                    }
-                    Err(panic) => {
-                        self.record("loop.failed", |draft| draft.loop_failed(panic.to_string()))
-                            .await
-                    }
-                },
-                Err(error) => {
-                    self.session
-                        .until(|state| state.working().then_some(()))
-                        .await;
-                    self.record("turn.give_up", |draft| {
-                        draft.give_up(gateway_text::chain(&error))
-                    })
-                    .await;
-                }
-            }
-        };
-        self.follow(|state| wanted(state).then_some(()), run).await
-    }
-
-    async fn new_runner(&self) -> Result<Arc<Runner>, Error> {
-        let anchor = self.anchored().await?;
-        let parts = self.parts();
-        let state = parts.local_state.join(self.session.id().to_string());
-        let leftovers = state.clone();
-        let ended =
-            tokio::task::spawn_blocking(move || outrigger_agent::end_leftovers(&leftovers)).await;
-        if let Some(ended) = ended.ok().filter(|ended| !ended.is_empty()) {
-            self.record("loop.leftovers", |draft| draft.processes_ended(&ended))
-                .await;
-        }
-        let folders = Folders {
-            root: anchor.root().into(),
-            working_directory: anchor.working_directory().into(),
-            state,
-        };
-        let exec = parts.config.gateway.local_exec;
-        let runner = Arc::new(Runner::new(
-            self.session.clone(),
-            parts.services.clone(),
-            exec,
-            folders,
-        ));
-        *self.runner.lock() = Arc::downgrade(&runner);
-        Ok(runner)
-    }
-
-    /// Stop needs no reply: a loop that does not report in time has its turn ended for it.
-    async fn end_cancelled_turns(&self) -> Infallible {
-        let cancelled = |state: &SessionState| {
-            state
-                .turn
-                .as_ref()
-                .filter(|turn| turn.cancel_through.is_some())
-                .map(|turn| turn.run)
-        };
-        let end = |run| async move {
-            sleep(self.parts().config.timing.cancel_grace).await;
-            self.record("turn.end_cancelled", |draft| draft.end_cancelled(run))
-                .await;
-        };
-        self.follow(cancelled, end).await
-    }
-
-    async fn release_boxes(&self) -> Infallible {
-        let assignments = |state: &SessionState| {
-            let placement = &state.placement;
-            Some((
-                placement.generation,
-                placement.moving.is_some(),
-                placement
-                    .assignment()
-                    .map(|assignment| assignment.environment),
-            ))
-        };
-        let release = |_| async {
-            if self.release_strays().await {
-                pending().await
-            }
-        };
-        self.follow(assignments, release).await
     }
 }

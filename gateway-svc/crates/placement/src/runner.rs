@@ -1,36 +1,37 @@
-//! The agent loop on the Gateway itself. It takes the same orders and calls the same functions as a worker's.
+//! The agent loop on the Gateway itself. It takes the same orders, and calls the same functions, as
+//! the loop in a worker.
 
-use std::{future::Future, path::PathBuf, sync::Arc};
+use std::{future::pending, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
-use outrigger_agent::{Agent, Backend, Site, Verdict, Workplace};
-use outrigger_protocol::{
-    reconnect::retry_hint,
-    worker::{
-        CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest,
-        InferResult, LiveEvent, Scope, Span, StreamKind, ToolCall, report::Report,
-    },
-};
-use tokio::sync::mpsc;
-use tokio_util::task::TaskTracker;
-use tonic::{Code, Status};
-
 use gateway_config::gateway::LocalExec;
 use gateway_session::{Attachment, Caller, Session, spans};
 use gateway_support::task;
+use outrigger_agent::{Agent, Backend, Site, Verdict, Workplace};
+use outrigger_protocol::worker::{
+    CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest,
+    InferResult, LiveEvent, Scope, Span, StreamKind, ToolCall, report::Report,
+};
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
+use tonic::Status;
 
 /// Orders and reports in flight. Each side reads promptly, so a few are enough.
 const QUEUE: usize = 8;
-const LOOP: &str = "the agent's loop";
+/// How a panic's message names the task.
+const LOOP_TASK: &str = "the agent's loop";
 
-/// The Gateway's functions that live beside or above this module.
+/// The calls of a local loop that other crates answer. A worker makes the same ones through ingress.
 #[async_trait]
-pub trait Services: Send + Sync {
+pub trait LoopServices: Send + Sync {
+    /// Makes the session's next model call, and waits for its result.
     async fn infer(
         &self,
         session: &Arc<Session>,
         request: InferRequest,
     ) -> Result<InferResult, Status>;
+
+    /// Runs one of the tools that only the Gateway has.
     async fn call_tool(
         &self,
         session: &Arc<Session>,
@@ -38,26 +39,30 @@ pub trait Services: Send + Sync {
     ) -> Result<CallResponse, Status>;
 }
 
-pub struct Runner {
+/// One local loop, from its start until it is ordered to close.
+pub(crate) struct Runner {
     session: Arc<Session>,
     agent: Arc<Agent>,
 }
 
 /// Where a local loop works.
-pub struct Folders {
+pub(crate) struct LoopFolders {
+    /// The workspace's root, in the anchor.
     pub root: PathBuf,
+    /// Where commands start, relative to the root.
     pub working_directory: PathBuf,
+    /// Where the loop keeps track of its processes.
     pub state: PathBuf,
 }
 
 impl Runner {
     pub fn new(
         session: Arc<Session>,
-        services: Arc<dyn Services>,
+        services: Arc<dyn LoopServices>,
         exec: LocalExec,
-        folders: Folders,
+        folders: LoopFolders,
     ) -> Self {
-        let place = Workplace {
+        let workplace = Workplace {
             root: folders.root,
             working_directory: folders.working_directory,
             state_dir: folders.state,
@@ -65,14 +70,14 @@ impl Runner {
             variables: Vec::new(),
             site: Site::Gateway,
         };
-        let backend = InProcess {
+        let backend = InProcessBackend {
             session: session.clone(),
             services,
             exec,
         };
         Self {
             session,
-            agent: Arc::new(Agent::new(place, Arc::new(backend))),
+            agent: Arc::new(Agent::new(workplace, Arc::new(backend))),
         }
     }
 
@@ -80,129 +85,124 @@ impl Runner {
         self.agent.background_processes() > 0
     }
 
-    /// Follows the session's orders until Close. The agent runs on `tasks`, so that it can still end its processes
-    /// when this future is dropped. Fails if the loop panics.
+    /// Follows the session's orders until `Close`. Fails if the loop panics.
+    ///
+    /// The agent runs on `tasks`, so that it can still end its processes if this future is dropped.
     pub async fn serve(&self, tasks: &TaskTracker) -> Result<(), task::Error> {
         let Ok(attachment) = self.session.attach(Caller::Local, None) else {
             return Ok(());
         };
-        let (orders, ordered) = mpsc::channel(QUEUE);
-        let (reports, mut reported) = mpsc::channel(QUEUE);
+        let (order_sender, orders) = mpsc::channel(QUEUE);
+        let (report_sender, mut reports) = mpsc::channel(QUEUE);
+
         let agent = self.agent.clone();
-        let agent = task::run_to_end(
-            LOOP,
-            tasks.track_future(async move { agent.serve(ordered, reports).await }),
-        );
+        let agent = tasks.track_future(async move { agent.serve(orders, report_sender).await });
+        let agent = task::run_to_end(LOOP_TASK, agent);
+
         let give_orders = async {
-            while orders.send(attachment.next_order().await).await.is_ok() {}
-            std::future::pending().await
+            while order_sender
+                .send(attachment.next_order().await)
+                .await
+                .is_ok()
+            {}
+            // The agent has stopped, but its last reports must still be taken.
+            pending().await
         };
         let take_reports = async {
-            while let Some(report) = reported.recv().await {
-                insist(&self.session, || take(&attachment, report.report.clone()))
-                    .await
-                    .ok();
+            while let Some(report) = reports.recv().await {
+                let take = || take_report(&attachment, report.report.clone());
+                self.session.request_with_retry(take).await.ok();
             }
         };
-        let relay = task::catch_panic(LOOP, async {
+        let relay = task::catch_panic(LOOP_TASK, async {
             tokio::select! {
                 () = give_orders => {}
                 () = take_reports => {}
             }
         });
-        tokio::try_join!(agent, relay).map(drop)
+
+        tokio::try_join!(agent, relay)?;
+        Ok(())
     }
 }
 
-async fn take(attachment: &Attachment, report: Option<Report>) -> Result<(), Status> {
+async fn take_report(attachment: &Attachment, report: Option<Report>) -> Result<(), Status> {
     match report {
-        Some(Report::Terminal(terminal)) => drop(attachment.terminal(terminal).await?),
+        Some(Report::Terminal(terminal)) => {
+            attachment.terminal(terminal).await?;
+        }
         Some(Report::Closed(closed)) => attachment.closed(closed).await?,
         _ => {}
     }
     Ok(())
 }
 
-/// Repeats a request for as long as a worker would: while it is shed, or the database cannot be written.
-async fn insist<T, F>(session: &Session, request: impl Fn() -> F) -> Result<T, Status>
-where
-    F: Future<Output = Result<T, Status>>,
-{
-    let mut backoff = gateway_session::store_backoff();
-    let mut waited = false;
-    loop {
-        match request().await {
-            Err(status) if matches!(status.code(), Code::Unavailable | Code::ResourceExhausted) => {
-                session.feed.phase("retrying", status.message());
-                tokio::time::sleep(retry_hint(&status).unwrap_or_else(|| backoff.next_wait()))
-                    .await;
-                waited = true;
-            }
-            result => {
-                if waited {
-                    session.feed.end_phase();
-                }
-                return result;
-            }
-        }
-    }
-}
-
-struct InProcess {
+/// Answers a local loop's calls directly. Like a worker, it repeats a request while that is shed
+/// or the database cannot be written.
+struct InProcessBackend {
     session: Arc<Session>,
-    services: Arc<dyn Services>,
+    services: Arc<dyn LoopServices>,
     exec: LocalExec,
 }
 
 #[async_trait]
-impl Backend for InProcess {
+impl Backend for InProcessBackend {
     async fn infer(&self, request: InferRequest) -> Result<InferResult, Status> {
-        insist(&self.session, || {
-            self.services.infer(&self.session, request.clone())
-        })
-        .await
+        let session = &self.session;
+        session
+            .request_with_retry(|| self.services.infer(session, request.clone()))
+            .await
     }
 
     async fn commit(
         &self,
         request: CommitTranscriptRequest,
     ) -> Result<CommitTranscriptResponse, Status> {
-        insist(&self.session, || async {
-            Ok(self.session.commit(Caller::Local, request.clone()).await?)
-        })
-        .await
+        let session = &self.session;
+        session
+            .request_with_retry(|| async {
+                Ok(session.commit(Caller::Local, request.clone()).await?)
+            })
+            .await
     }
 
     async fn call_gateway_tool(&self, request: CallRequest) -> Result<CallResponse, Status> {
-        insist(&self.session, || {
-            self.services.call_tool(&self.session, request.clone())
-        })
-        .await
+        let session = &self.session;
+        session
+            .request_with_retry(|| self.services.call_tool(session, request.clone()))
+            .await
     }
 
     async fn approve(&self, run: &Scope, call: &ToolCall, summary: &str) -> Verdict {
-        let answer = match self.session.scope(Some(run), StreamKind::Unspecified) {
-            Ok(_) if self.exec == LocalExec::Allow => Ok(()),
-            Ok(scope) => {
-                self.session
-                    .approve(Caller::Local, &scope, &call.id, summary)
-                    .await
-            }
-            Err(refused) => Err(refused.to_string()),
+        let session = &self.session;
+        let scope = match session.scope(Some(run), StreamKind::Unspecified) {
+            Ok(scope) => scope,
+            Err(refused) => return Verdict::Refuse(refused.to_string()),
         };
-        answer.map_or_else(Verdict::Refuse, |()| Verdict::Run)
-    }
-
-    fn publish(&self, run: &Scope, event: LiveEvent) {
-        let scope = self.session.scope(Some(run), StreamKind::Unspecified);
-        if scope.is_ok_and(|scope| self.session.state().turn_of(Caller::Local, &scope).is_ok()) {
-            event
-                .event
-                .into_iter()
-                .for_each(|event| self.session.publish_event(event));
+        if self.exec == LocalExec::Allow {
+            return Verdict::Run;
+        }
+        match session
+            .approve(Caller::Local, &scope, &call.id, summary)
+            .await
+        {
+            Ok(()) => Verdict::Run,
+            Err(why) => Verdict::Refuse(why),
         }
     }
 
+    fn publish(&self, run: &Scope, event: LiveEvent) {
+        let session = &self.session;
+        let Ok(scope) = session.scope(Some(run), StreamKind::Unspecified) else {
+            return;
+        };
+        let is_current_run = session.state().turn_of(Caller::Local, &scope).is_ok();
+        if is_current_run && let Some(event) = event.event {
+            session.publish_event(event);
+        }
+    }
+
+    /// Events are published as they come, so none is ever waiting.
     async fn flush_events(&self) {}
 
     fn span(&self, span: Span) {

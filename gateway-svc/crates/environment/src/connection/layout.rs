@@ -1,0 +1,38 @@
+//! Where the Gateway's things are on a box.
+
+use gateway_config::profile::Profile;
+
+use super::probe::HygieneFinding;
+
+/// What the Gateway learned of a box when it installed the worker there.
+///
+/// The box reported every path, so none is trusted: a path is only ever sent back to it, quoted.
+pub(crate) struct BoxLayout {
+    /// The box's system, as in `linux-x86_64`.
+    pub runtime: String,
+    pub bundle_hash: String,
+    pub worker_path: String,
+    /// The lease's folder, which holds the workspace and the worker's state. Scripts call it `$D`.
+    pub folder: String,
+    /// The folder for tunnel sockets.
+    pub socket_folder: String,
+    /// The home of the account that the Gateway logs in to.
+    pub home: String,
+    /// What `probe look` found during the installation.
+    pub findings: Vec<HygieneFinding>,
+}
+
+impl BoxLayout {
+    /// The profile's additions to `PATH`, with a leading `~/` turned into the home on the box.
+    pub fn path_entries(&self, profile: &Profile) -> Vec<String> {
+        let entries = profile.path.iter();
+        entries.map(|entry| self.expand_home(entry)).collect()
+    }
+
+    fn expand_home(&self, path: &str) -> String {
+        match path.strip_prefix("~/") {
+            Some(rest) => format!("{}/{rest}", self.home),
+            None => path.to_owned(),
+        }
+    }
+}
