@@ -207,3 +207,62 @@ async fn an_unreadable_session_is_shown_as_damaged_and_keeps_its_work_and_box_un
     every_box_is_destroyed(&rig).await;
     rig.verify().await;
 }
+
+/// A stopped Gateway with the session `s` on a sandbox, whose database `damage` has then changed.
+async fn rig_with_damage(damage: &str) -> Rig {
+    let rig = Rig::serving().await;
+    let prompt = script([Step::exec("echo kept > work"), Step::say("done")]);
+    rig.run("s", &rig.git_project("app"), "sandbox", &prompt)
+        .await;
+    rig.stop().await;
+    edit_database(&rig, damage);
+    rig
+}
+
+const DAMAGED_WORKSPACE: &str = "UPDATE workspaces SET ledger = x'ffff'";
+
+/// One unreadable value in each table that holds a part of a session.
+const DAMAGE_TO_EACH_TABLE: [&str; 6] = [
+    DAMAGED_WORKSPACE,
+    "UPDATE workspaces SET setup = x'ffff'",
+    "UPDATE checkpoints SET data = x'ffff'",
+    "UPDATE entries SET data = '{'",
+    "UPDATE sessions SET sync_rules = '{', prefix = '{'",
+    "UPDATE placements SET data = '{'",
+];
+
+#[tokio::test]
+async fn a_forced_move_leaves_a_box_whose_anchor_is_damaged() {
+    let rig = rig_with_damage(DAMAGED_WORKSPACE).await;
+    rig.serve().await;
+    rig.cli(["move", "s", "--to", "local", "--force", "--yes"])
+        .await
+        .ok();
+    assert_eq!(placement(&rig.session("s").await).state, "local");
+}
+
+#[tokio::test]
+async fn force_destroys_the_box_of_a_session_with_a_damaged_row_in_any_table() {
+    for damage in DAMAGE_TO_EACH_TABLE {
+        let rig = rig_with_damage(damage).await;
+        rig.serve().await;
+        let destroyed = rig
+            .cli(["env", "destroy", "--all", "--force", "--yes"])
+            .await;
+        assert!(destroyed.status.success(), "{damage}: {destroyed}");
+        every_box_is_destroyed(&rig).await;
+    }
+}
+
+#[tokio::test]
+async fn force_deletes_a_session_with_a_damaged_row_in_any_table() {
+    for damage in DAMAGE_TO_EACH_TABLE {
+        let rig = rig_with_damage(damage).await;
+        rig.serve().await;
+        let deleted = rig
+            .cli(["sessions", "delete", "s", "--force"])
+            .await;
+        assert!(deleted.status.success(), "{damage}: {deleted}");
+        every_box_is_destroyed(&rig).await;
+    }
+}

@@ -146,7 +146,9 @@ impl BarrierSteps {
     /// Collects from the source, and sends the last changes to the destination.
     pub(super) async fn reconcile(&self, mode: MoveMode) -> Result<LeftBehind, Error> {
         self.session.feed.phase(Phase::Reconciling, "");
-        self.anchor.when_copied().await?;
+        // The anchor is not opened here. If it is damaged, collecting fails, and a forced move must
+        // get past that like any other failure to collect.
+        wait_until(&self.session, |state| state.anchored).await;
         let files = self.anchor.lock_files().await;
 
         let mut left_behind = LeftBehind::Nothing;
