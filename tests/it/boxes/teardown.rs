@@ -62,6 +62,20 @@ async fn a_sandbox_whose_folder_was_removed_is_still_ended() {
 }
 
 #[tokio::test]
+async fn a_sandbox_whose_folder_was_removed_is_reported_destroyed_without_force() {
+    let rig = Rig::serving().await;
+    let (id, processes) = busy_box(&rig, "sandbox").await;
+    remove_folder(&rig.home().join("boxes"), &id);
+
+    rig.cli(["env", "destroy", &id]).await.ok();
+    becomes(&rig, &id, "destroyed").await;
+    assert!(!processes.iter().any(Process::is_alive), "{processes:?}");
+    let entries = rig.entries("s").await;
+    assert!(entries.iter().any(|it| it.text.contains("box is gone")));
+    rig.verify().await;
+}
+
+#[tokio::test]
 async fn a_static_ssh_box_whose_folder_was_removed_is_still_ended() {
     // A worker that is still connected is told to close. After a restart, it can be reached only by a signal.
     for restart in [false, true] {

@@ -177,6 +177,13 @@ impl Environment {
         self.record().state.is_condemned()
     }
 
+    /// Asks the provider whether the box still exists, so that [`Self::is_lost`] is up to date. A
+    /// provider that cannot tell, or is slow, changes nothing.
+    pub async fn inspect(&self) {
+        self.reconciler.start();
+        self.reconciler.inspect_now().await;
+    }
+
     /// Waits until [`Self::is_lost`] is true.
     pub async fn lost(&self) {
         self.record.until_condemned().await;

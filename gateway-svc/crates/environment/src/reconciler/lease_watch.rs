@@ -110,7 +110,8 @@ impl LeaseWatch<'_> {
         }
     }
 
-    async fn inspect(&self, lease: &Lease) {
+    /// Asks the provider once, and condemns the box if it is gone.
+    pub async fn inspect(&self, lease: &Lease) {
         match self.client.inspect(lease).await {
             Ok(Presence::Alive) => {}
             Ok(Presence::Gone) => {

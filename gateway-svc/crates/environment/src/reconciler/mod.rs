@@ -49,6 +49,8 @@ const LONGEST_ORPHAN_WAIT: Duration = Duration::from_mins(10);
 /// How long a `provision` call may go on once the box is no longer wanted. Teardown is surer when
 /// the call's answer is known.
 const PROVISION_GRACE: Duration = Duration::from_secs(5);
+/// How long a caller waits for the provider to say whether a box exists.
+const INSPECT_TIME: Duration = Duration::from_secs(10);
 /// A teardown that has been failing for this long is shown as orphaned, and retried as one.
 const TEARDOWN_RETRY_TIME: Duration = Duration::from_secs(10);
 /// When a forced teardown takes this long, the Gateway tries to log in to the box's host.
@@ -140,6 +142,15 @@ impl Reconciler {
         self.trial.as_ref()
     }
 
+    /// Asks the provider now whether the box exists, and condemns it if it does not.
+    pub async fn inspect_now(&self) {
+        if let Ok(links) = self.connection.links() {
+            let lease_watch = self.lease_watch();
+            let inspect = lease_watch.inspect(links.lease());
+            timeout(INSPECT_TIME, inspect).await.ok();
+        }
+    }
+
     /// Resolves, with the reason, if a teardown is slow and the box's host does not answer.
     ///
     /// It never resolves if the host answers, since removing a large box rightly takes long.
@@ -170,11 +181,7 @@ impl Reconciler {
     }
 
     async fn run(&self) {
-        let lease_watch = LeaseWatch {
-            record: &self.record,
-            connection: &self.connection,
-            client: &self.lease,
-        };
+        let lease_watch = self.lease_watch();
         tokio::join!(self.take_steps(), lease_watch.run());
     }
 
@@ -355,6 +362,14 @@ impl Reconciler {
             }
         };
         self.record.apply("environment.ended", proof).await
+    }
+
+    fn lease_watch(&self) -> LeaseWatch<'_> {
+        LeaseWatch {
+            record: &self.record,
+            connection: &self.connection,
+            client: &self.lease,
+        }
     }
 
     fn hygiene(&self) -> Hygiene<'_> {

@@ -195,7 +195,16 @@ impl BarrierSteps {
             Err(error) if error.is_connection() => {
                 Err(Error::Unreachable(gateway_text::chain(&error)))
             }
-            Err(error) => Err(error),
+            Err(error) => {
+                // A box whose folder was removed still answers, but with errors about its files.
+                // If its provider says that it is gone, the mover goes on without it.
+                if let Error::Anchor(_) = error
+                    && let Ok(Some(source)) = self.claims.owner()
+                {
+                    source.inspect().await;
+                }
+                Err(error)
+            }
         }
     }
 
