@@ -22,7 +22,7 @@ use tokio::{net::TcpListener, task::JoinSet, time::sleep};
 
 pub use self::{error::Error, mode::Mode};
 use self::{home_lock::HomeLock, telemetry::Telemetry, wiring::Components};
-use crate::control::Control;
+use crate::control::ControlServer;
 
 /// Old audit rows are removed once in each retention period, within these bounds.
 const SHORTEST_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ const LONGEST_PRUNE_INTERVAL: Duration = Duration::from_hours(1);
 pub struct Gateway {
     mode: Mode,
     components: Components,
-    control: Control,
+    control: ControlServer,
     /// The web UI, the metrics and the pruning of the audit, which only `serve` runs.
     background: JoinSet<()>,
     telemetry: Telemetry,
@@ -80,7 +80,7 @@ impl Gateway {
         }
 
         let socket = home.control_socket();
-        let control = Control::start(&socket, components.ops.clone()).await;
+        let control = ControlServer::start(&socket, components.ops.clone()).await;
         let control = control.map_err(|source| Error::in_home(&socket, source))?;
         if mode == Mode::Serve {
             components.placements.resume();

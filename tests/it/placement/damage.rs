@@ -259,9 +259,7 @@ async fn force_deletes_a_session_with_a_damaged_row_in_any_table() {
     for damage in DAMAGE_TO_EACH_TABLE {
         let rig = rig_with_damage(damage).await;
         rig.serve().await;
-        let deleted = rig
-            .cli(["sessions", "delete", "s", "--force"])
-            .await;
+        let deleted = rig.cli(["sessions", "delete", "s", "--force"]).await;
         assert!(deleted.status.success(), "{damage}: {deleted}");
         every_box_is_destroyed(&rig).await;
     }

@@ -16,7 +16,7 @@ mod tests;
 
 pub use self::{
     lease::{Dial, Endpoint, Host, Identity, Lease, Route, Secret},
-    preparation::{Preparation, PreparationFlags, SetUpEffect},
+    preparation::{Preparation, SetUpEffect},
     record::{Claim, EnvironmentRecord, EnvironmentRecord as Record},
     state::{EnvironmentEvent, EnvironmentState, EnvironmentState as State},
 };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Millis;
 
 /// A provider's grant of one box.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Lease {
     /// The provider's own name for the box.
     pub id: String,
@@ -52,7 +52,7 @@ impl Lease {
 }
 
 /// The way to an SSH server.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Route {
     /// A server that the provider has described in full.
     Endpoint(Endpoint),
@@ -62,7 +62,7 @@ pub enum Route {
 }
 
 /// An SSH server, with all that is needed to log in.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     /// How to get a byte stream to the server.
     pub dial: Dial,
@@ -75,7 +75,7 @@ pub struct Endpoint {
 }
 
 /// How to get a byte stream to an SSH server.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Dial {
     /// A TCP connection from the Gateway's machine.
     Tcp {
@@ -98,7 +98,7 @@ pub enum Dial {
 }
 
 /// A private SSH key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Identity {
     /// The key itself.
     Key(Secret),
@@ -107,7 +107,7 @@ pub enum Identity {
 }
 
 /// A machine as `ssh` would name it. What is left out comes from the user's SSH configuration.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Host {
     /// A host name, or an alias in the SSH configuration.
     pub name: String,

@@ -1,10 +1,7 @@
 //! How far a box is with what happens once before its first turn: set-up, and then the seal.
 
-use serde::{Deserialize, Serialize};
-
 /// The steps of a box's preparation that are done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "PreparationFlags", into = "PreparationFlags")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preparation {
     /// Neither step is done.
     Pending,
@@ -58,42 +55,6 @@ impl Preparation {
             Self::Pending => None,
             Self::SetUp(effect) => Some(effect),
             Self::Sealed(effect) => effect,
-        }
-    }
-}
-
-/// A [`Preparation`] as it is stored.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct PreparationFlags {
-    /// [`Preparation::has_set_up`].
-    pub set_up: bool,
-    /// [`Preparation::set_up_changed_files`].
-    pub set_up_changed_files: bool,
-    /// [`Preparation::is_sealed`].
-    pub prepared: bool,
-}
-
-impl From<Preparation> for PreparationFlags {
-    fn from(preparation: Preparation) -> Self {
-        Self {
-            set_up: preparation.has_set_up(),
-            set_up_changed_files: preparation.set_up_changed_files(),
-            prepared: preparation.is_sealed(),
-        }
-    }
-}
-
-impl From<PreparationFlags> for Preparation {
-    fn from(flags: PreparationFlags) -> Self {
-        let unsealed = match (flags.set_up, flags.set_up_changed_files) {
-            (false, _) => Self::Pending,
-            (true, false) => Self::SetUp(SetUpEffect::FilesUnchanged),
-            (true, true) => Self::SetUp(SetUpEffect::FilesChanged),
-        };
-        if flags.prepared {
-            unsealed.after_seal()
-        } else {
-            unsealed
         }
     }
 }

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use outrigger_protocol::ids::{EnvironmentId, SessionId};
-use serde::{Deserialize, Serialize};
 
 use super::{EnvironmentEvent, EnvironmentState, Lease, Preparation, Secret};
 use crate::{Generation, Millis, lifetime};
 
 /// A move's hold on a box, which lasts until the session gives the box up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
     /// The holder.
     pub session: SessionId,
@@ -25,7 +24,7 @@ impl Claim {
 }
 
 /// The Gateway's record of one box, from its request to its teardown.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EnvironmentRecord {
     /// Chosen before the provider is called, so that a lease can always be traced to its record.
     pub id: EnvironmentId,
@@ -52,7 +51,6 @@ pub struct EnvironmentRecord {
     /// Whether it ever passed bootstrap.
     pub was_ready: bool,
     /// How far it is with set-up and the seal.
-    #[serde(flatten)]
     pub preparation: Preparation,
     /// When it was requested.
     pub created_at: Millis,
@@ -72,7 +70,6 @@ pub struct EnvironmentRecord {
     pub renewal_error: Option<String>,
     /// Whether this stands in for a stored record that cannot be read. Its teardown then waits to
     /// be asked for.
-    #[serde(default)]
     pub damaged: bool,
 }
 

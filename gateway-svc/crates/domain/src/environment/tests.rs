@@ -144,15 +144,3 @@ fn a_box_retires_ahead_of_its_hard_expiry() {
         assert_eq!(record.too_old_at(24 * HOUR), too_old_at);
     }
 }
-
-#[test]
-fn every_preparation_survives_being_stored_as_flags() {
-    let unchanged = Preparation::Pending.after_set_up(SetUpEffect::FilesUnchanged);
-    let changed = Preparation::Pending.after_set_up(SetUpEffect::FilesChanged);
-    for unsealed in [Preparation::Pending, unchanged, changed] {
-        for preparation in [unsealed, unsealed.after_seal()] {
-            let flags = PreparationFlags::from(preparation);
-            assert_eq!(Preparation::from(flags), preparation);
-        }
-    }
-}

@@ -30,7 +30,7 @@ pub(crate) struct MachineAccess {
 }
 
 /// A provider's script that is running on a host.
-struct HostScript {
+struct RunningScript {
     connection: Arc<Connection>,
     exec: Exec,
 }
@@ -58,11 +58,15 @@ impl MachineAccess {
         }
     }
 
-    async fn start_script(&self, route: &Route, script: &str) -> Result<HostScript, ProviderError> {
+    async fn start_script(
+        &self,
+        route: &Route,
+        script: &str,
+    ) -> Result<RunningScript, ProviderError> {
         let started = async {
             let connection = self.dialer.connect(route).await?;
             let exec = self.dialer.exec(route, &connection, script).await?;
-            Ok(HostScript { connection, exec })
+            Ok(RunningScript { connection, exec })
         };
         started
             .await
@@ -73,7 +77,7 @@ impl MachineAccess {
     async fn finish_script(
         &self,
         route: &Route,
-        script: HostScript,
+        script: RunningScript,
     ) -> Result<String, ProviderError> {
         let output = read_output(script.exec).await.map_err(failed_after_start)?;
         self.dialer.park(route, script.connection);

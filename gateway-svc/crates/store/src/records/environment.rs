@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use gateway_domain::{
     Millis,
-    environment::{Claim, Lease, Record, Secret, State},
+    environment::{
+        Claim, EnvironmentRecord, EnvironmentState, Lease, Preparation, Secret, SetUpEffect,
+    },
 };
 use outrigger_protocol::ids::{EnvironmentId, SessionId};
 use serde::{Deserialize, Serialize};
@@ -12,27 +14,27 @@ use serde_json::Value;
 
 use super::{DecodeError, FormatV1, from_json, lease::LeaseRecord, to_json};
 
-pub fn encode(environment: &Record) -> String {
+pub fn encode(environment: &EnvironmentRecord) -> String {
     to_json(&EnvironmentJson::from(environment))
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Record, DecodeError> {
-    from_json::<EnvironmentJson>(bytes).map(Record::from)
+pub fn decode(bytes: &[u8]) -> Result<EnvironmentRecord, DecodeError> {
+    from_json::<EnvironmentJson>(bytes).map(EnvironmentRecord::from)
 }
 
 /// Makes a record from whichever of the fields that teardown needs can still be read.
-pub fn salvage(id: EnvironmentId, created_at: Millis, bytes: &[u8]) -> Record {
+pub fn salvage(id: EnvironmentId, created_at: Millis, bytes: &[u8]) -> EnvironmentRecord {
     let fields: Value = serde_json::from_str(&String::from_utf8_lossy(bytes)).unwrap_or_default();
     let profile_name = fields["profile_name"].as_str().unwrap_or_default();
     let provider = fields["provider"].as_str().unwrap_or_default();
     let profile = fields["profile"].as_str().unwrap_or_default();
 
-    Record {
+    EnvironmentRecord {
         lease_id: fields["lease_id"].as_str().map(String::from),
         lease: LeaseRecord::deserialize(&fields["lease"])
             .ok()
             .map(Lease::from),
-        ..Record::requested(id, profile_name, provider, profile.into(), created_at)
+        ..EnvironmentRecord::requested(id, profile_name, provider, profile.into(), created_at)
     }
 }
 
@@ -47,7 +49,7 @@ struct EnvironmentJson {
     profile: String,
     provider: String,
     #[serde(with = "StateWord")]
-    state: State,
+    state: EnvironmentState,
     seed: String,
     lease_id: Option<String>,
     lease: Option<LeaseRecord>,
@@ -70,8 +72,23 @@ struct EnvironmentJson {
     damaged: bool,
 }
 
-impl From<&Record> for EnvironmentJson {
-    fn from(environment: &Record) -> Self {
+impl EnvironmentJson {
+    fn preparation(&self) -> Preparation {
+        let unsealed = match (self.set_up, self.set_up_changed_files) {
+            (false, _) => Preparation::Pending,
+            (true, false) => Preparation::SetUp(SetUpEffect::FilesUnchanged),
+            (true, true) => Preparation::SetUp(SetUpEffect::FilesChanged),
+        };
+        if self.prepared {
+            unsealed.after_seal()
+        } else {
+            unsealed
+        }
+    }
+}
+
+impl From<&EnvironmentRecord> for EnvironmentJson {
+    fn from(environment: &EnvironmentRecord) -> Self {
         Self {
             _format: FormatV1,
             id: environment.id,
@@ -86,9 +103,9 @@ impl From<&Record> for EnvironmentJson {
             project: environment.project.clone(),
             pooled: environment.pooled,
             was_ready: environment.was_ready,
-            set_up: environment.set_up,
-            set_up_changed_files: environment.set_up_changed_files,
-            prepared: environment.prepared,
+            set_up: environment.preparation.has_set_up(),
+            set_up_changed_files: environment.preparation.set_up_changed_files(),
+            prepared: environment.preparation.is_sealed(),
             created_at: environment.created_at,
             idle_since: environment.idle_since,
             expires_at: environment.expires_at,
@@ -102,8 +119,9 @@ impl From<&Record> for EnvironmentJson {
     }
 }
 
-impl From<EnvironmentJson> for Record {
+impl From<EnvironmentJson> for EnvironmentRecord {
     fn from(record: EnvironmentJson) -> Self {
+        let preparation = record.preparation();
         Self {
             id: record.id,
             profile_name: record.profile_name,
@@ -117,9 +135,7 @@ impl From<EnvironmentJson> for Record {
             project: record.project,
             pooled: record.pooled,
             was_ready: record.was_ready,
-            set_up: record.set_up,
-            set_up_changed_files: record.set_up_changed_files,
-            prepared: record.prepared,
+            preparation,
             created_at: record.created_at,
             idle_since: record.idle_since,
             expires_at: record.expires_at,
@@ -158,7 +174,7 @@ impl From<ClaimRecord> for Claim {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "State")]
+#[serde(remote = "EnvironmentState")]
 enum StateWord {
     #[serde(rename = "requested")]
     Requested,
@@ -182,4 +198,24 @@ enum StateWord {
     Failed,
     #[serde(rename = "orphaned")]
     Orphaned,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_preparation_survives_being_stored_as_flags() {
+        let mut record =
+            EnvironmentRecord::requested(EnvironmentId::random(), "p", "sandbox", "{}".into(), 0);
+        let unchanged = Preparation::SetUp(SetUpEffect::FilesUnchanged);
+        let changed = Preparation::SetUp(SetUpEffect::FilesChanged);
+        for unsealed in [Preparation::Pending, unchanged, changed] {
+            for preparation in [unsealed, unsealed.after_seal()] {
+                record.preparation = preparation;
+                let stored = encode(&record);
+                assert_eq!(decode(stored.as_bytes()).ok().as_ref(), Some(&record));
+            }
+        }
+    }
 }
