@@ -58,6 +58,10 @@ async fn unreadable_records_are_shown_and_kept_until_forced_and_other_leases_go_
         .await;
     }
     assert_eq!(exec(&rig, "s", "cat file").await, "kept\n");
+    let entries = rig.entries("s").await;
+    let transcript: String = entries.into_iter().map(|entry| entry.text).collect();
+    has_all(&transcript, &[&mistyped, "database is damaged"]);
+    assert!(!transcript.contains("box is gone"), "{transcript}");
     states_become(
         &rig,
         &["ready", "destroyed", "orphaned", "orphaned", "attached"],

@@ -10,6 +10,7 @@ use std::{
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use gateway_domain::{
+    environment::EnvironmentRecord,
     placement::{Caller, Event, Placement, Step, Worker, WorkerKey},
     session::SessionState,
 };
@@ -94,8 +95,8 @@ impl WorkerLink {
             assignment_on(&state.placement, id).is_none()
         });
         let lost = async {
-            let cause = self.connect_until_lost(id).await;
-            self.record_loss(id, cause).await;
+            let record = self.connect_until_lost(id).await;
+            self.record_loss(id, record.as_deref()).await;
         };
         tokio::select! {
             () = unassigned => {}
@@ -104,8 +105,8 @@ impl WorkerLink {
         id
     }
 
-    /// Gives the cause of the loss, if the box's record has one.
-    async fn connect_until_lost(&self, id: EnvironmentId) -> Option<String> {
+    /// Gives the box's last record, unless the box had ended before this was called.
+    async fn connect_until_lost(&self, id: EnvironmentId) -> Option<Arc<EnvironmentRecord>> {
         let environment = self.environments.get(id)?;
         let connected = follow_while(
             &self.session,
@@ -116,23 +117,26 @@ impl WorkerLink {
             () = environment.lost() => {}
             never = connected => match never {},
         }
-        environment.record().cause.clone()
+        Some(environment.record())
     }
 
-    async fn record_loss(&self, id: EnvironmentId, cause: Option<String>) {
+    async fn record_loss(&self, id: EnvironmentId, record: Option<&EnvironmentRecord>) {
+        let cause = record.and_then(|record| record.cause.clone());
+        let is_damaged = record.is_some_and(|record| record.damaged);
         commit_unless_stale(&self.session, "box.lost", |draft| {
             let placement = &draft.state().placement;
             let is_destination = !owns(placement, id) && assignment_on(placement, id).is_some();
-            // A move whose new box failed for a known reason fails with that reason.
-            let event = if is_destination && cause.is_some() {
-                Event::Abort {
+            if is_destination && cause.is_some() {
+                // A move whose new box failed for a known reason fails with that reason.
+                draft.place(Event::Abort {
                     generation: placement.generation,
                     error: cause.clone(),
-                }
+                })
+            } else if is_damaged {
+                draft.give_up_box(id, &describe_damaged_box(id))
             } else {
-                Event::Lost { environment: id }
-            };
-            draft.place(event)
+                draft.place(Event::Lost { environment: id })
+            }
         })
         .await;
     }
@@ -340,6 +344,14 @@ impl Drop for RevokeOnDrop<'_> {
     fn drop(&mut self) {
         self.credentials.revoke(self.environment);
     }
+}
+
+/// What a session is told of a box that still exists, but whose record cannot be read.
+fn describe_damaged_box(id: EnvironmentId) -> String {
+    format!(
+        "The session's box {id} cannot be used, because its record in the database is damaged. \
+         It has not been destroyed, and may hold work that was never collected."
+    )
 }
 
 fn unattended_box(
