@@ -72,7 +72,7 @@ impl BoxClaims {
         self.environments.preflight(profile).await?;
         let claim = Claim {
             session: self.session.id(),
-            generation: generation.get(),
+            generation,
         };
         let project = &self.session.identity.dir;
         let claiming = self.claiming.clone().lock_owned().await;
@@ -140,7 +140,7 @@ impl BoxNeeds {
 
 /// Whether the box is assigned to the session, or is about to be by the move that claimed it.
 fn is_needed(placement: &Placement, environment: &Environment) -> bool {
-    let claimed_by = environment.record().claim.map(Claim::generation);
+    let claimed_by = environment.record().claim.map(|claim| claim.generation);
     let is_being_assigned =
         placement.step() == Some(Step::Request) && claimed_by == Some(placement.generation);
     is_being_assigned || assignment_on(placement, environment.id()).is_some()

@@ -13,14 +13,7 @@ pub struct Claim {
     /// The holder.
     pub session: SessionId,
     /// The move that asked for the box. If it asks again after a crash, it gets the same one.
-    pub generation: u64,
-}
-
-impl Claim {
-    /// The move that asked for the box.
-    pub fn generation(self) -> Generation {
-        Generation::new(self.generation)
-    }
+    pub generation: Generation,
 }
 
 /// The Gateway's record of one box, from its request to its teardown.

@@ -2,7 +2,7 @@ use outrigger_protocol::ids::{EnvironmentId, SessionId};
 use strum::VariantArray;
 
 use super::*;
-use crate::Millis;
+use crate::{Generation, Millis};
 
 fn new_record() -> EnvironmentRecord {
     EnvironmentRecord::requested(EnvironmentId::random(), "p", "sandbox", "{}".into(), 0)
@@ -11,7 +11,7 @@ fn new_record() -> EnvironmentRecord {
 fn new_claim() -> Claim {
     Claim {
         session: SessionId::random(),
-        generation: 1,
+        generation: Generation::new(1),
     }
 }
 

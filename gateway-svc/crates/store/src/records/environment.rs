@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gateway_domain::{
-    Millis,
+    Generation, Millis,
     environment::{
         Claim, EnvironmentRecord, EnvironmentState, Lease, Preparation, Secret, SetUpEffect,
     },
@@ -159,7 +159,7 @@ impl From<&Claim> for ClaimRecord {
     fn from(claim: &Claim) -> Self {
         Self {
             session: claim.session,
-            generation: claim.generation,
+            generation: claim.generation.get(),
         }
     }
 }
@@ -168,7 +168,7 @@ impl From<ClaimRecord> for Claim {
     fn from(record: ClaimRecord) -> Self {
         Self {
             session: record.session,
-            generation: record.generation,
+            generation: Generation::new(record.generation),
         }
     }
 }
