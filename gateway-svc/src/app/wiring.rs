@@ -41,7 +41,7 @@ pub(super) async fn wire(
     mode: Mode,
 ) -> Result<Components, Error> {
     let is_embedded = mode == Mode::Hosted;
-    let (sessions, work) = Sessions::open(config, store.clone(), |_| None);
+    let (sessions, work) = Sessions::open(config, store.clone(), gateway_tools::tool_display);
     let credentials = Arc::new(Credentials::new(config.timing.credential_ttl));
     let anchors = Arc::new(Anchors::new(
         home.workspaces(),
