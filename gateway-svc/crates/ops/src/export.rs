@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use gateway_domain::entry::{Body, Entry, EntryId, Image};
 use gateway_session::Session;
-use gateway_store::{Store, sessions::Page};
+use gateway_store::{Store, transcript::Page};
 use outrigger_protocol::{control::ExportSessionRequest, ids::SessionId};
 use serde_json::json;
 

@@ -12,6 +12,10 @@ pub use gateway_domain::{
     session::Outcome as TurnOutcome,
 };
 
+pub use gateway_events::{
+    Phase,
+    view::{EntryKind, SessionStatus},
+};
 use outrigger_protocol::control::{
     Entry, Environment, FileChange, GetMessageResponse, Placement, Progress, Session,
 };
@@ -74,12 +78,12 @@ pub fn placement(session: &Session) -> &Placement {
 
 /// `None` for a damaged session too.
 pub fn placement_state(placement: &Placement) -> Option<PlacementState> {
-    PlacementState::from_word(&placement.state)
+    placement.state.parse().ok()
 }
 
 /// Parses a session's `last_outcome` or a message's `outcome`. `None` before the turn has ended.
 pub fn turn_outcome(word: &str) -> Option<TurnOutcome> {
-    TurnOutcome::from_word(word)
+    word.parse().ok()
 }
 
 /// Whether a message's work is in a checkpoint.
@@ -99,12 +103,12 @@ pub fn entry_kind(entry: &Entry) -> Option<EntryKind> {
 
 /// Reads `outcome`, for an entry that is a tool result.
 pub fn tool_outcome(entry: &Entry) -> Option<ToolOutcome> {
-    ToolOutcome::from_word(&entry.outcome)
+    entry.outcome.parse().ok()
 }
 
 /// Reads `outcome`, for an entry that is a user notice.
 pub fn notice_level(entry: &Entry) -> Option<NoticeLevel> {
-    NoticeLevel::from_word(&entry.outcome)
+    entry.outcome.parse().ok()
 }
 
 /// How far a box is between its request and its teardown.
@@ -120,52 +124,4 @@ pub fn has_ended(environment: &Environment) -> bool {
 /// Reads a file's row in a diff, an apply or a publish.
 pub fn file_status(file: &FileChange) -> Option<FileChangeStatus> {
     file.status.parse().ok()
-}
-
-#[expect(missing_docs, reason = "a stand-in for the enum of `events`")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum Phase {
-    Copying,
-    Queued,
-    Provisioning,
-    Bootstrapping,
-    Syncing,
-    Setup,
-    Starting,
-    Draining,
-    Reconciling,
-    Checkpoint,
-    Compacting,
-    Retrying,
-    Worker,
-}
-
-#[expect(missing_docs, reason = "a stand-in for the enum of `events`")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum EntryKind {
-    User,
-    Assistant,
-    ToolResult,
-    #[strum(serialize = "note")]
-    ModelNote,
-    Summary,
-    #[strum(serialize = "notice")]
-    UserNotice,
-}
-
-#[expect(missing_docs, reason = "a stand-in for the enum of `events`")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum SessionStatus {
-    Damaged,
-    Unreachable,
-    Provisioning,
-    Syncing,
-    Reconciling,
-    Reclaimed,
-    Failed,
-    Running,
-    Idle,
 }

@@ -6,7 +6,7 @@ use futures_util::{
 };
 use gateway_domain::entry::{Body, EntryId, Image};
 use gateway_events::view;
-use gateway_store::sessions::Page;
+use gateway_store::transcript::Page;
 use outrigger_protocol::control::{
     GetMessageRequest, GetMessageResponse, ListEntriesRequest, ListEntriesResponse,
     ListSessionsRequest, ListSessionsResponse, Session, SessionRef, WatchRequest, WatchResponse,
@@ -134,7 +134,7 @@ impl Ops {
         }
         let ending = self
             .store
-            .ending(session.id(), message)
+            .turn_that_answered(session.id(), message)
             .await?
             .unwrap_or_default();
 
