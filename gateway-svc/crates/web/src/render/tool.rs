@@ -52,7 +52,7 @@ pub fn rows<'a>(session_id: &'a str, entry: &'a Entry) -> impl Iterator<Item = T
             entry_id: entry.id,
             index,
             call,
-            display: tool_display(&call.name),
+            display: gateway_tools::tool_display(&call.name),
         })
 }
 
@@ -202,27 +202,4 @@ fn skip_control_sequence(text: &str) -> &str {
     text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == '?')
         .strip_prefix(|c: char| c.is_ascii_alphabetic())
         .unwrap_or(text)
-}
-
-/// A stand-in for the registries' hints.
-fn tool_display(name: &str) -> Option<ToolDisplay> {
-    let (label, icon, detail) = match name {
-        "exec" => ("Run", ToolIcon::Terminal, ToolDetail::ShellCommand),
-        "process" => ("Process", ToolIcon::Terminal, ToolDetail::Arguments),
-        "read" => ("Read", ToolIcon::File, ToolDetail::Arguments),
-        "write" => ("Write", ToolIcon::Pencil, ToolDetail::WholeFile),
-        "edit" => ("Edit", ToolIcon::Pencil, ToolDetail::Replacement),
-        "grep" => ("Search", ToolIcon::Search, ToolDetail::Arguments),
-        "glob" => ("Find", ToolIcon::Search, ToolDetail::Arguments),
-        "web_search" => ("Web search", ToolIcon::Globe, ToolDetail::Arguments),
-        "publish" => ("Publish", ToolIcon::Branch, ToolDetail::Arguments),
-        "dispatch_worker" => ("Dispatch", ToolIcon::Box, ToolDetail::Arguments),
-        _ => return None,
-    };
-    Some(ToolDisplay {
-        label,
-        icon,
-        summary_argument: "",
-        detail,
-    })
 }
