@@ -168,7 +168,10 @@ impl Ops {
         let limit = ENTRIES_PAGE.size_for(request.limit);
         let entries = self.store.entries(session.id(), page, limit.into()).await?;
         Ok(ListEntriesResponse {
-            entries: entries.iter().map(view::entry).collect(),
+            entries: entries
+                .iter()
+                .map(|entry| view::entry_with_hints(entry, gateway_tools::tool_display))
+                .collect(),
         })
     }
 
