@@ -114,6 +114,3 @@ fn report_panics(routes: Routes) -> impl transport::Server {
         }
     })
 }
-
-/// The earlier name of [`ControlServer`].
-pub type Control = ControlServer;

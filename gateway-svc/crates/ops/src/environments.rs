@@ -54,7 +54,7 @@ impl Ops {
                 "a box needs a profile; name one from config.toml".into(),
             ));
         }
-        if self.hosted {
+        if self.is_embedded {
             return Err(Error::needs_serve("a box that waits for a session"));
         }
 

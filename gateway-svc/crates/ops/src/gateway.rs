@@ -17,7 +17,7 @@ impl Ops {
         Gateway {
             version: env!("CARGO_PKG_VERSION").into(),
             id: self.store.gateway_id().to_string(),
-            hosted: self.hosted,
+            hosted: self.is_embedded,
             default_model: self.default_model().unwrap_or_default(),
             default_placement: config.default_placement().into(),
             models: config.model_references().collect(),
@@ -25,13 +25,13 @@ impl Ops {
             workers: load.workers as u32,
             max_workers: config.limits.max_workers as u32,
             queued: load.queued as u32,
-            shedding: (self.shedding)(),
+            shedding: (self.is_shedding)(),
         }
     }
 
     /// Makes a URL that logs one browser in, once. Only `serve` has a web UI.
     pub fn create_login_url(&self) -> Result<String, Error> {
-        match self.login_url.get() {
+        match &self.make_login_url {
             Some(make_login_url) => Ok(make_login_url()),
             None => Err(Error::needs_serve("the web UI")),
         }

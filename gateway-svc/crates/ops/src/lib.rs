@@ -79,22 +79,18 @@ pub struct OpsParts {
 }
 
 /// Every operation that an operator can ask for.
-#[expect(
-    missing_docs,
-    reason = "the fields are public only until `app` uses `Ops::new`"
-)]
 pub struct Ops {
-    pub config: Arc<Config>,
-    pub store: Store,
-    pub sessions: Arc<Sessions>,
-    pub credentials: Arc<Credentials>,
-    pub environments: Arc<Environments>,
-    pub anchors: Arc<Anchors>,
-    pub inference: Arc<Inference>,
-    pub placements: Arc<Placements>,
-    pub hosted: bool,
-    pub shedding: Box<dyn Fn() -> bool + Send + Sync>,
-    pub login_url: std::sync::OnceLock<LoginUrlMaker>,
+    config: Arc<Config>,
+    store: Store,
+    sessions: Arc<Sessions>,
+    credentials: Arc<Credentials>,
+    environments: Arc<Environments>,
+    anchors: Arc<Anchors>,
+    inference: Arc<Inference>,
+    placements: Arc<Placements>,
+    is_embedded: bool,
+    is_shedding: Box<dyn Fn() -> bool + Send + Sync>,
+    make_login_url: Option<LoginUrlMaker>,
 }
 
 impl Ops {
@@ -109,9 +105,9 @@ impl Ops {
             anchors: parts.anchors,
             inference: parts.inference,
             placements: parts.placements,
-            hosted: parts.is_embedded,
-            shedding: parts.is_shedding,
-            login_url: parts.make_login_url.map(Into::into).unwrap_or_default(),
+            is_embedded: parts.is_embedded,
+            is_shedding: parts.is_shedding,
+            make_login_url: parts.make_login_url,
         }
     }
 }

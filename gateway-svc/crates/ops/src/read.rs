@@ -97,7 +97,7 @@ impl Ops {
             .watch(&request.cursor)
             .map_ok(|events| WatchResponse { events })
             .err_into();
-        if !self.hosted {
+        if !self.is_embedded {
             return Ok(events.boxed());
         }
 

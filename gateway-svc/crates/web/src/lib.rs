@@ -75,20 +75,3 @@ impl WebListener {
         }
     }
 }
-
-/// A [`WebListener`] that is bound after [`Ops`] is built.
-pub struct Web(WebListener, Arc<Ops>);
-
-impl Web {
-    /// Listens on `gateway.web`, and lets `ops` make login URLs.
-    pub async fn bind(ops: Arc<Ops>) -> io::Result<Self> {
-        let listener = WebListener::bind(&ops.config, ops.store.clone()).await?;
-        ops.login_url.get_or_init(|| listener.login_url_maker());
-        Ok(Self(listener, ops))
-    }
-
-    /// Serves until it is dropped.
-    pub async fn serve(self) {
-        self.0.serve(self.1).await;
-    }
-}
