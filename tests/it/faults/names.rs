@@ -56,7 +56,14 @@ const NOT_WALKED: &[&str] = &[
 ];
 
 /// What takes a failpoint's name as its first argument. Any write of the store has a failpoint on each side.
-const TAKE_A_NAME: [&str; 5] = ["failpoint!(", "change(", "commit(", "insist(", "write("];
+const TAKE_A_NAME: [&str; 5] = [
+    "failpoint!(",
+    "change(",
+    "commit(",
+    "commit_with_retry(",
+    "commit_with_pauses(",
+    "write(",
+];
 
 /// The name without its side: a write or a call has one failpoint before it, and one after.
 pub fn stem(name: &str) -> &str {

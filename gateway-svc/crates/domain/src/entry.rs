@@ -13,7 +13,7 @@ pub use crate::counter::EntryId;
 use crate::{Epoch, Millis};
 
 /// One item of a transcript. It never changes once it is stored.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     /// Higher than that of every earlier entry of the session, and so than `parent`.
     pub id: EntryId,
@@ -26,13 +26,11 @@ pub struct Entry {
     /// When this was appended.
     pub at: Millis,
     /// What the entry says.
-    #[serde(flatten)]
     pub body: Body,
 }
 
 /// What an entry says, by its kind.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Body {
     /// A message from the user.
     User {
@@ -46,7 +44,6 @@ pub enum Body {
     /// The result of one of a reply's tool calls.
     ToolResult(ToolResult),
     /// A fact that the Gateway tells the model.
-    #[serde(rename = "note")]
     ModelNote {
         /// Without the framing that a request puts around it.
         text: String,
@@ -58,7 +55,6 @@ pub enum Body {
     },
     /// Text for people only. It hangs off the leaf and never becomes the leaf, so it can be appended
     /// in the middle of a step.
-    #[serde(rename = "notice")]
     UserNotice {
         /// How much attention it needs.
         level: Level,
@@ -68,7 +64,7 @@ pub enum Body {
 }
 
 /// A model's whole reply.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Assistant {
     /// `provider/model`. `opaque` is replayed only to this model.
     pub model: String,
@@ -126,7 +122,7 @@ pub enum Flaw {
 }
 
 /// A model's request to run a tool.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ToolCall {
     /// Pairs the call with its result.
     pub id: String,
@@ -137,7 +133,7 @@ pub struct ToolCall {
 }
 
 /// What came of a tool call. Every call gets exactly one.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ToolResult {
     /// A call of the nearest assistant entry before this one.
     pub call_id: String,
@@ -152,7 +148,7 @@ pub struct ToolResult {
 }
 
 /// A picture, encoded as the providers take it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Image {
     /// Such as `image/png`.
     pub media_type: String,
@@ -203,8 +199,6 @@ impl Api {
 /// Why a model stopped writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
 pub enum Stop {
     /// The model has said all that it wants to.
     End,
@@ -228,8 +222,6 @@ impl Stop {
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
 pub enum ToolOutcome {
     /// The tool did what it was asked.
     Ok,
@@ -258,8 +250,6 @@ impl ToolOutcome {
 /// How much attention a user notice needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
 pub enum Level {
     /// Something happened as it should.
     Info,
@@ -282,7 +272,7 @@ impl Level {
 }
 
 /// Tokens and their price, for one request or summed over many. Sums saturate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// The whole prompt, cached tokens included.
     pub input_tokens: u64,

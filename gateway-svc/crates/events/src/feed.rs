@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
+    Phase,
     live::LiveState,
     ring::{BURST, Cursor, EventRing},
     view,
@@ -143,9 +144,9 @@ impl Feed {
     }
 
     /// Starts a phase that counts no bytes. `detail` is a line for people, and may be empty.
-    pub fn phase(&self, phase: impl AsRef<str>, detail: impl Into<String>) {
+    pub fn phase(&self, phase: Phase, detail: impl Into<String>) {
         self.progress(Progress {
-            phase: phase.as_ref().into(),
+            phase: phase.word().into(),
             detail: detail.into(),
             done: 0,
             total: 0,
@@ -158,10 +159,10 @@ impl Feed {
     }
 
     /// Ends this phase, unless another has taken its place.
-    pub fn end_phase_if(&self, phase: impl AsRef<str>) {
+    pub fn end_phase_if(&self, phase: Phase) {
         self.publish(|state| {
             let current = state.live.progress.as_ref();
-            if current.is_some_and(|progress| progress.phase == phase.as_ref()) {
+            if current.is_some_and(|progress| progress.phase == phase.word()) {
                 state.end_phase();
             }
         });

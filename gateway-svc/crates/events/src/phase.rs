@@ -1,9 +1,9 @@
 //! The kinds of slow work that watchers are told about.
 
-use strum::{AsRefStr, EnumString, IntoStaticStr};
+use strum::{EnumString, IntoStaticStr};
 
 /// What a session is busy with, other than the model's reply and the tools' output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, AsRefStr, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Phase {
     /// The user's folder is being copied into the anchor.

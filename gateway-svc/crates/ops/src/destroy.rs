@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use gateway_domain::{
-    Generation,
     environment::Claim,
     placement::{Event, MoveMode},
 };
@@ -79,7 +78,7 @@ impl Ops {
 
         // The session claimed the box for a move that has not arrived, or that has already ended.
         let abort = Event::Abort {
-            generation: Generation::new(claim.generation),
+            generation: claim.generation,
             error: Some("its new box was destroyed".into()),
         };
         session

@@ -116,7 +116,9 @@ impl ExportFormat {
     fn entry(self, entry: &Entry) -> String {
         match self {
             Self::Markdown => markdown_entry(entry),
-            Self::JsonLines => terminal_safe_json_line(&json!(entry)),
+            Self::JsonLines => {
+                terminal_safe_json_line(&gateway_store::transcript::entry_json(entry))
+            }
         }
     }
 }

@@ -113,7 +113,7 @@ pub fn notice_level(entry: &Entry) -> Option<NoticeLevel> {
 
 /// How far a box is between its request and its teardown.
 pub fn environment_state(environment: &Environment) -> Option<EnvironmentState> {
-    EnvironmentState::from_word(&environment.state)
+    environment.state.parse().ok()
 }
 
 /// Whether the box is known to be gone.

@@ -80,9 +80,6 @@ impl Session {
             .announce(|| Change::Updated(Arc::new(view.clone())));
         if state.needs_driver() {
             self.services.work.send(self);
-            if let Some(on_work) = self.services.on_work.get() {
-                on_work(self);
-            }
         }
         self.feed.committed(view, &state, entries);
     }

@@ -35,7 +35,6 @@ pub use crate::{
     attach::Attachment,
     error::{Error, StoreError},
     registry::{NewSession, Sessions},
-    retry::store_backoff,
     session::{Change, Session},
     transcript::Branch,
     work_queue::WorkQueue,

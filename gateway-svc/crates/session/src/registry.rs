@@ -70,7 +70,6 @@ impl Sessions {
             },
             tool_display,
             work: work.sender(),
-            on_work: OnceLock::new(),
             list_changes: OnceLock::new(),
         };
         let sessions = Self {
@@ -78,16 +77,6 @@ impl Sessions {
             slots: Mutex::default(),
         };
         (Arc::new(sessions), work)
-    }
-
-    /// Use [`Self::open`].
-    pub fn new(config: &Config, store: Store) -> Arc<Self> {
-        Self::open(config, store, |_| None).0
-    }
-
-    /// Use [`Self::open`].
-    pub fn on_work(&self, call: impl Fn(&Arc<Session>) + Send + Sync + 'static) {
-        self.services.on_work.get_or_init(|| Box::new(call));
     }
 
     /// A receiver of every later change to the list of sessions. One that lags must list again.

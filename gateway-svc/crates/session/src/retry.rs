@@ -11,7 +11,7 @@ use tonic::{Code, Status};
 use crate::{Error, Session};
 
 /// The waits between tries at a database that cannot be written.
-pub fn store_backoff() -> Backoff {
+fn store_backoff() -> Backoff {
     Backoff::new(Duration::from_millis(50), Duration::from_secs(2))
 }
 
@@ -26,15 +26,6 @@ impl Session {
         let pause = |wait, cause| self.log_and_pause(wait, cause);
         let Ok(result) = self.commit_with_pauses(name, edit, pause).await;
         result
-    }
-
-    /// Use [`Self::commit_with_retry`].
-    pub async fn insist<T>(
-        &self,
-        name: &'static str,
-        edit: impl Fn(&mut Draft) -> Result<T, Refused>,
-    ) -> Result<T, Error> {
-        self.commit_with_retry(name, edit).await
     }
 
     /// Like [`Self::commit_with_retry`], but the caller does the waiting between tries.

@@ -65,12 +65,9 @@ pub(crate) struct SessionServices {
     pub limits: SessionLimits,
     pub tool_display: ToolDisplayLookup,
     pub work: WorkSender,
-    pub on_work: OnceLock<OnWork>,
     /// Made for the first watcher of the list, since the backlog's memory is taken all at once.
     pub list_changes: OnceLock<broadcast::Sender<Change>>,
 }
-
-type OnWork = Box<dyn Fn(&Arc<Session>) + Send + Sync>;
 
 /// A change to the list of sessions.
 #[derive(Clone, Debug)]

@@ -81,18 +81,6 @@ impl Session {
         })
     }
 
-    /// Use [`Self::branch`].
-    pub async fn entries_after(&self, after: EntryId) -> Result<Vec<Arc<Entry>>, Error> {
-        let last = self.state().last_entry;
-        if after >= last {
-            return Ok(Vec::new());
-        }
-        if let Some(next) = self.recent_entries.lock().get(after.next()) {
-            return Ok(vec![next]);
-        }
-        self.read_entries_between(after, last).await
-    }
-
     /// The entry with this id. Refused if there is none.
     pub async fn entry(&self, id: EntryId) -> Result<Arc<Entry>, Error> {
         if let Some(entry) = self.recent_entries.lock().get(id) {

@@ -17,7 +17,6 @@ use sea_orm::{
     sea_query::Expr,
 };
 
-pub use crate::transcript::Page;
 use crate::{
     Error, Store,
     entities::{deletion, inbox, session, session_state},

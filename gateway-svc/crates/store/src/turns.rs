@@ -60,11 +60,6 @@ impl Store {
         let answering = row.filter(|row| row.first_message.is_some_and(|first| first <= message));
         Ok(answering.map(StoredTurn::from))
     }
-
-    /// Use [`Self::turn_that_answered`].
-    pub async fn ending(&self, id: SessionId, message: u64) -> Result<Option<StoredTurn>, Error> {
-        self.turn_that_answered(id, message).await
-    }
 }
 
 impl From<turn::Model> for StoredTurn {

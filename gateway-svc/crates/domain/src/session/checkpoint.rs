@@ -70,16 +70,6 @@ impl Draft {
         workspace.uncollected_files = report.held;
     }
 
-    /// Use [`Self::record_checkpoint`].
-    pub fn checkpointed(&mut self, saved: Saved, diverged: Option<String>, held: Option<String>) {
-        self.record_checkpoint(CheckpointReport {
-            id: 0,
-            saved,
-            diverged,
-            held,
-        });
-    }
-
     /// Records why a checkpoint failed. The user is told only of the first failure in a row.
     pub fn checkpoint_failed(&mut self, error: String) {
         if self.state.workspace.checkpoint_error.is_none() {

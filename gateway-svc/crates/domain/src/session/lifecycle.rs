@@ -134,7 +134,6 @@ impl Draft {
             self.retry("its loop was lost during a model call".into());
         } else {
             turn.phase = TurnPhase::Parked;
-            turn.parked = true;
             self.close_open_calls();
         }
     }
@@ -218,7 +217,6 @@ impl Draft {
         }
         *turn = Turn {
             phase: TurnPhase::WithLoop,
-            parked: false,
             epoch: placement.epoch,
             generation: placement.generation,
             ..turn.restarted(turn.run)

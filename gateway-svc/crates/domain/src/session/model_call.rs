@@ -75,7 +75,7 @@ pub struct CallAttempt {
     /// Counts from 1 within that call.
     pub number: u32,
     /// What the request asks for.
-    pub purpose: &'static str,
+    pub purpose: CallPurpose,
 }
 
 /// Whether a new run could get past a failure.
@@ -145,11 +145,7 @@ impl Draft {
     }
 
     /// Records a provider request that is about to be sent, and gives its number.
-    pub fn record_attempt(
-        &mut self,
-        scope: &Scope,
-        purpose: impl Into<&'static str>,
-    ) -> Result<u32, Refused> {
+    pub fn record_attempt(&mut self, scope: &Scope, purpose: CallPurpose) -> Result<u32, Refused> {
         self.check_calling(scope)?;
         let turn = self.turn_mut()?;
         turn.attempts += 1;
@@ -158,7 +154,7 @@ impl Draft {
         self.attempts.push(CallAttempt {
             scope: *scope,
             number,
-            purpose: purpose.into(),
+            purpose,
         });
         Ok(number)
     }

@@ -34,8 +34,6 @@ pub struct Turn {
     // The fields from here on start afresh whenever a loop is given the run.
     /// What the run is doing.
     pub phase: TurnPhase,
-    /// Mirrors `phase`. Use [`Self::is_parked`].
-    pub parked: bool,
     /// The epoch in which a loop was last given the run. [`Epoch::NONE`] before that.
     pub epoch: Epoch,
     /// The placement's generation at that time.
@@ -167,7 +165,6 @@ impl Turn {
             losses: BoxLosses::default(),
             worker_restarts: 0,
             phase: TurnPhase::Parked,
-            parked: true,
             epoch: Epoch::NONE,
             generation: Generation::NONE,
             transcript_ack: TranscriptAck::default(),

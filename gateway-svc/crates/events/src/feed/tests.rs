@@ -1,7 +1,7 @@
 use outrigger_protocol::ids::SessionId;
 
 use super::*;
-use crate::{Phase, ring::STEADY};
+use crate::ring::STEADY;
 
 fn new_feed() -> Feed {
     let identity = Identity {

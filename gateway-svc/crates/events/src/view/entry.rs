@@ -52,11 +52,6 @@ impl EntryKind {
     }
 }
 
-/// Use [`entry_with_hints`].
-pub fn entry(entry: &Entry) -> control::Entry {
-    entry_with_hints(entry, |_| None)
-}
-
 /// The view of an entry. `tool_display` says which argument sums up a call of each tool.
 pub fn entry_with_hints(entry: &Entry, tool_display: ToolDisplayLookup) -> control::Entry {
     let mut view = control::Entry {

@@ -4,6 +4,6 @@ mod entry;
 mod session;
 
 pub use self::{
-    entry::{EntryKind, entry, entry_with_hints},
+    entry::{EntryKind, entry_with_hints},
     session::{SessionStatus, WORK_LOST, approval, not_saved_yet, session},
 };

@@ -148,7 +148,7 @@ fn model_call_row(draft: &Draft, attempt: &CallAttempt) -> model_call::ActiveMod
         owner_epoch: Set(attempt.scope.epoch.get() as i64),
         seq: Set(attempt.scope.seq as i64),
         attempt: Set(attempt.number.into()),
-        purpose: Set(attempt.purpose.into()),
+        purpose: Set(attempt.purpose.word().into()),
         at: Set(draft.now),
     }
 }

@@ -91,7 +91,6 @@ impl From<TurnRecord> for Turn {
             steps: record.steps,
             retries: record.retries,
             losses: record.losses.into(),
-            parked: record.parked,
             epoch: Epoch::new(record.epoch),
             generation: Generation::new(record.revision),
             transcript_ack: record.transcript_ack.into(),
