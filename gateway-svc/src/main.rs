@@ -1,3 +1,5 @@
+//! The `gateway-svc` program.
+
 fn main() -> std::process::ExitCode {
     gateway_svc::cli::main()
 }

@@ -36,6 +36,3 @@ pub use jobs::end_leftovers;
 pub use prompt::system_prompt;
 pub use tools::{ToolSpec, is_tool, tool_display, tool_names, tool_specs};
 pub use workplace::{Site, Workplace};
-
-/// What [`tool_names`] gives, for callers that have not moved to it.
-pub const TOOL_NAMES: &[&str] = &["exec", "process", "read", "write", "edit", "grep", "glob"];

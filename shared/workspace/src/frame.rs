@@ -10,7 +10,6 @@ use bytes::Bytes;
 pub use outrigger_protocol::workspace::Frame;
 use parking_lot::Mutex;
 
-pub use crate::store::ship;
 use crate::{
     At, Content, Error, Piece, Result,
     chunk::{CHUNK_ID_BYTES, FILES},

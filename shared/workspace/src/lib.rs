@@ -46,13 +46,10 @@ pub mod walk;
 mod watch;
 pub mod write;
 
-pub use OnProgress as Tick;
-pub use chunk as piece;
 pub use chunk::{Content, Piece, Source};
 pub use error::{At, Error, Result};
 pub use manifest::{Change, Item, Kind, Manifest};
 pub use root::Root;
-pub use stat_cache as snapshot;
 pub use stat_cache::Snapshot;
 pub use store::Store;
 pub use walk::{Leftovers, NameCache};

@@ -56,7 +56,7 @@ const NOT_WALKED: &[&str] = &[
 ];
 
 /// What takes a failpoint's name as its first argument. Any write of the store has a failpoint on each side.
-const TAKE_A_NAME: [&str; 5] = [
+const TAKE_A_NAME: [&str; 6] = [
     "failpoint!(",
     "change(",
     "commit(",

@@ -17,7 +17,7 @@ use outrigger_protocol::{
 };
 use outrigger_workspace::{
     Content, Kind, Piece,
-    piece::{Cut, FILES, TABLES},
+    chunk::{Cut, FILES, TABLES},
     table::Builder,
 };
 use tonic::{Request, Response, Status, Streaming};

@@ -5,7 +5,7 @@ use outrigger_workspace::{
     git::{Index, Standing},
     path,
     scan::Keeper,
-    snapshot,
+    stat_cache,
     walk::{self, Left, Listing, Walk},
 };
 
@@ -112,7 +112,7 @@ impl WorkingTree {
         repo_states: Vec<Standing>,
         job: &AnchorJob,
     ) -> Result<TreeScan> {
-        let started_at = snapshot::now();
+        let started_at = stat_cache::now();
         let watch = if self.is_work_on_box {
             self.stat_cache.next_watch()
         } else {
@@ -162,7 +162,7 @@ impl WorkingTree {
         repo_states: Vec<Standing>,
         job: &AnchorJob,
     ) -> Result<TreeScan> {
-        let started_at = snapshot::now();
+        let started_at = stat_cache::now();
         if !self.stat_cache.is_current(&self.root) {
             return self.scan(store, repo_states, job);
         }

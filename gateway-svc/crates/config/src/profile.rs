@@ -116,10 +116,6 @@ impl Check {
         self.into()
     }
 
-    /// The check with this name.
-    pub fn from_word(word: &str) -> Option<Self> {
-        word.parse().ok()
-    }
 }
 
 /// Totals of one session that each raise a warning when passed. They stop nothing.

@@ -236,11 +236,6 @@ pub enum ToolOutcome {
 }
 
 impl ToolOutcome {
-    /// The outcome that has this name, if any has.
-    pub fn from_word(word: &str) -> Option<Self> {
-        word.parse().ok()
-    }
-
     /// The outcome's name in the control API.
     pub fn word(self) -> &'static str {
         self.into()
@@ -260,11 +255,6 @@ pub enum Level {
 }
 
 impl Level {
-    /// The level that has this name, if any has.
-    pub fn from_word(word: &str) -> Option<Self> {
-        word.parse().ok()
-    }
-
     /// The level's name in the control API.
     pub fn word(self) -> &'static str {
         self.into()

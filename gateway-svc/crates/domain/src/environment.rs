@@ -17,6 +17,6 @@ mod tests;
 pub use self::{
     lease::{Dial, Endpoint, Host, Identity, Lease, Route, Secret},
     preparation::{Preparation, SetUpEffect},
-    record::{Claim, EnvironmentRecord, EnvironmentRecord as Record},
-    state::{EnvironmentEvent, EnvironmentState, EnvironmentState as State},
+    record::{Claim, EnvironmentRecord},
+    state::{EnvironmentEvent, EnvironmentState},
 };

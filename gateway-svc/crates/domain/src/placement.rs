@@ -138,11 +138,6 @@ pub enum PlacementState {
 }
 
 impl PlacementState {
-    /// The state that has this name, if any has.
-    pub fn from_word(word: &str) -> Option<Self> {
-        word.parse().ok()
-    }
-
     /// The state's name in the control API and the worker protocol.
     pub fn word(self) -> &'static str {
         self.into()

@@ -28,7 +28,7 @@ mod service;
 mod setup;
 mod spool;
 
-pub use call::{ModelCall, ModelCall as Call};
+pub use call::ModelCall;
 pub use error::Error;
 pub use service::Inference;
 pub use setup::{check_model, local_server};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 use gateway_anchor::{Anchor, Reason, Side};
-use gateway_placement::Driver;
+use gateway_placement::SessionControl;
 use gateway_support::task;
 use outrigger_protocol::control::{
     ApplyRequest, ApplyResponse, Changes, Checkpoint, DiffRequest, GetPathResponse,
@@ -65,7 +65,7 @@ impl Ops {
     pub async fn create_checkpoint(&self, request: SessionRef) -> Result<Checkpoint, Error> {
         let driver = self.find_driver(&request.session).await?;
         let collected = driver.save(Reason::Requested).await?;
-        Ok(gateway_placement::all_of_it(collected)?.checkpoint)
+        Ok(gateway_placement::require_complete(collected)?.checkpoint)
     }
 
     /// Lists the checkpoints that are kept, newest first.
@@ -122,7 +122,7 @@ impl Ops {
         Ok(anchor.ok_or(gateway_placement::Error::NoAnchor)?)
     }
 
-    async fn find_driver(&self, session: &str) -> Result<Arc<Driver>, Error> {
+    async fn find_driver(&self, session: &str) -> Result<Arc<SessionControl>, Error> {
         let session = self.sessions.find(session).await?;
         Ok(self.placements.drive(&session))
     }

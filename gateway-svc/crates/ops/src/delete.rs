@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gateway_anchor::Reason;
 use gateway_domain::placement::MoveMode;
 use gateway_environment::Environment;
-use gateway_placement::Driver;
+use gateway_placement::SessionControl;
 use gateway_session::Session;
 use outrigger_protocol::control::{DeleteSessionRequest, DeleteSessionResponse};
 
@@ -98,7 +98,7 @@ fn kept_because_of(unkept_work: String) -> DeleteSessionResponse {
 }
 
 async fn delete_and_await_teardown(
-    driver: &Arc<Driver>,
+    driver: &Arc<SessionControl>,
     boxes: Vec<Arc<Environment>>,
 ) -> Result<DeleteSessionResponse, Error> {
     driver.delete().await?;

@@ -1,6 +1,6 @@
 //! Listing and leasing boxes, and reading their audit trail.
 
-use gateway_domain::environment::Record;
+use gateway_domain::environment::EnvironmentRecord;
 use gateway_store::audit::Filter;
 use outrigger_protocol::{
     control::{
@@ -135,7 +135,7 @@ impl Ops {
     }
 
     /// The stored record of the one box whose id starts with `prefix`.
-    pub(crate) async fn find_environment(&self, prefix: &str) -> Result<Record, Error> {
+    pub(crate) async fn find_environment(&self, prefix: &str) -> Result<EnvironmentRecord, Error> {
         let mut found = if prefix.is_empty() {
             Vec::new()
         } else {
@@ -163,7 +163,7 @@ impl Ops {
         self.describe_environment(&record).await
     }
 
-    pub(crate) async fn describe_environment(&self, record: &Record) -> Result<Environment, Error> {
+    pub(crate) async fn describe_environment(&self, record: &EnvironmentRecord) -> Result<Environment, Error> {
         let problem = record
             .error
             .clone()

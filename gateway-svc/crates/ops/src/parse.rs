@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 pub use gateway_domain::{
     entry::{Level as NoticeLevel, ToolOutcome},
-    environment::State as EnvironmentState,
+    environment::EnvironmentState,
     placement::PlacementState,
     session::Outcome as TurnOutcome,
 };

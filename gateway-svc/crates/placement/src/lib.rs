@@ -38,9 +38,9 @@ mod sync_rules;
 mod transfer;
 
 pub use self::{
-    control::{SessionControl, SessionControl as Driver},
+    control::SessionControl,
     deps::PlacementDeps,
-    duties::checkpointer::{require_complete, require_complete as all_of_it},
+    duties::checkpointer::require_complete,
     error::Error,
     placements::Placements,
     runner::LoopServices,

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 
 use futures_util::FutureExt;
-use gateway_domain::environment::Record;
+use gateway_domain::environment::EnvironmentRecord;
 use outrigger_protocol::ids::EnvironmentId;
 use sea_orm::{
     ColumnTrait, EntityTrait, FromQueryResult, IntoActiveModel, QueryFilter, QueryOrder,
@@ -24,7 +24,7 @@ const MAX_ENDED_LISTED: u64 = 200;
 
 impl Store {
     /// Stores a record, in place of any earlier one of its box. `name` gives the failpoints.
-    pub async fn put_environment(&self, name: &'static str, record: &Record) -> Result<(), Error> {
+    pub async fn put_environment(&self, name: &'static str, record: &EnvironmentRecord) -> Result<(), Error> {
         let row = environment::Model {
             id: record.id.to_string(),
             state: record.state.word().into(),
@@ -49,7 +49,7 @@ impl Store {
     }
 
     /// The boxes that have not ended, and if asked also the newest that have. Newest first.
-    pub async fn environments(&self, include_ended: bool) -> Result<Vec<Record>, Error> {
+    pub async fn environments(&self, include_ended: bool) -> Result<Vec<EnvironmentRecord>, Error> {
         let newest_first = Entity::find().order_by_desc(Column::CreatedAt);
         let live = newest_first.clone().filter(Column::Ended.eq(false));
         let mut records = self.read_environments(live).await?;
@@ -69,12 +69,12 @@ impl Store {
     }
 
     /// At most two boxes whose ids start with the prefix, which is enough to tell whether it names one.
-    pub async fn find_environments(&self, id_prefix: &str) -> Result<Vec<Record>, Error> {
+    pub async fn find_environments(&self, id_prefix: &str) -> Result<Vec<EnvironmentRecord>, Error> {
         let matching = Entity::find().filter(id_starts_with(Column::Id, id_prefix));
         self.read_environments(matching.limit(2)).await
     }
 
-    async fn read_environments(&self, query: Select<Entity>) -> Result<Vec<Record>, Error> {
+    async fn read_environments(&self, query: Select<Entity>) -> Result<Vec<EnvironmentRecord>, Error> {
         let rows = query
             .select_only()
             .columns([Column::Ended, Column::CreatedAt])
@@ -99,7 +99,7 @@ struct EnvironmentRow {
 
 impl EnvironmentRow {
     /// `None` if not even the id can be read. The sweep then finds the box's lease.
-    fn decode(&self) -> Option<Record> {
+    fn decode(&self) -> Option<EnvironmentRecord> {
         let id: EnvironmentId = str::from_utf8(&self.id_bytes).ok()?.parse().ok()?;
         match records::environment::decode(&self.record_bytes) {
             Ok(record) if record.id == id => return Some(record),

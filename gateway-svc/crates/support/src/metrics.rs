@@ -159,53 +159,6 @@ impl MetricsPage {
     }
 }
 
-// The former interface, kept until its callers have moved to `METRICS` and `MetricsPage`.
-#[doc(hidden)]
-pub use former::*;
-#[doc(hidden)]
-mod former {
-    use super::*;
-    pub struct FormerCounter(fn() -> &'static Counter);
-    pub struct FormerLatency(fn() -> &'static Latency);
-    pub static SHED: FormerCounter = FormerCounter(|| &METRICS.shed);
-    pub static REFUSED: FormerCounter = FormerCounter(|| &METRICS.refusals);
-    pub static CREDIT_SPENT: FormerCounter = FormerCounter(|| &METRICS.credit_spent_bytes);
-    pub static OVERDRAFTS: FormerCounter = FormerCounter(|| &METRICS.credit_overdrafts);
-    pub static COMMIT: FormerLatency = FormerLatency(|| &METRICS.commit);
-    pub static MODEL_CALL: FormerLatency = FormerLatency(|| &METRICS.model_call);
-    pub static CHECKPOINT: FormerLatency = FormerLatency(|| &METRICS.checkpoint);
-    impl FormerCounter {
-        pub fn add(&self, amount: u64) {
-            self.0().inc_by(amount);
-        }
-    }
-    impl FormerLatency {
-        pub fn since(&self, start: Instant) {
-            self.0().observe_since(start);
-        }
-    }
-    pub struct Page(pub String);
-    impl Page {
-        pub fn counted() -> Self {
-            Self(MetricsPage::default().render().replace("# EOF\n", ""))
-        }
-        pub fn gauge(&mut self, name: &str, help: &str, value: usize) {
-            self.family((name, help), "gauge", [(String::new(), value as f64)]);
-        }
-        pub fn family(
-            &mut self,
-            (name, help): (&str, &str),
-            kind: &str,
-            samples: impl IntoIterator<Item = (String, f64)>,
-        ) {
-            self.0 += &format!("# HELP outrigger_{name} {help}\n# TYPE outrigger_{name} {kind}\n");
-            for (suffix, value) in samples {
-                self.0 += &format!("outrigger_{name}{suffix} {value}\n");
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs, io, path::Path};
 
 use bytes::Bytes;
 use outrigger_workspace::{
-    At, Content, Item, Kind, Manifest, path, pattern::Patterns, piece::Located,
+    At, Content, Item, Kind, Manifest, path, pattern::Patterns, chunk::Located,
 };
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use outrigger_protocol::control::ApplyRequest;
-use outrigger_workspace::{Manifest, piece::Located};
+use outrigger_workspace::{Manifest, chunk::Located};
 
 use super::{
     ancestor::{Ancestor, AncestorFinder},

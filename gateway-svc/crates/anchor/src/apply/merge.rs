@@ -10,7 +10,7 @@ use outrigger_workspace::{
     At, Content, Item, Kind, Manifest, Source,
     git::{Git, read_all},
     path::{self, native},
-    piece::Located,
+    chunk::Located,
 };
 
 use super::{

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse, FileChange, PathProblem};
 use outrigger_workspace::{
-    Change, Manifest, Root, Snapshot, Source, path, piece::Located, walk::Listing, write::tag,
+    Change, Manifest, Root, Snapshot, Source, path, chunk::Located, walk::Listing, write::tag,
 };
 use prost::Message;
 

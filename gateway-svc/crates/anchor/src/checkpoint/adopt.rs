@@ -9,9 +9,9 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use gateway_support::failpoint;
 use outrigger_workspace::{
-    Change, Leftovers, Manifest, Tick, UNWATCHED,
+    Change, Leftovers, Manifest, OnProgress, UNWATCHED,
     path::{self, native},
-    snapshot::{self, BOOT},
+    stat_cache::{self, BOOT},
     walk::{self, Walk},
     write::{Surprise, Writer},
 };
@@ -85,7 +85,7 @@ impl<'a> Adopter<'a> {
         store.update("workspace.adopted", self.job, |state| {
             state.baseline = record;
             state.adopting = None;
-            state.written_at = snapshot::now();
+            state.written_at = stat_cache::now();
         })?;
         store.set_baseline(reached);
         Ok(())
@@ -151,7 +151,7 @@ impl<'a> Adopter<'a> {
             ..
         } = &mut *self.anchor;
         let displaced_folder = store.home.displaced_folder();
-        let tick: Tick<'_> = if changes.len() > 1 {
+        let tick: OnProgress<'_> = if changes.len() > 1 {
             &failpoint_while_writing
         } else {
             UNWATCHED
@@ -216,7 +216,7 @@ impl<'a> Adopter<'a> {
             .update("workspace.mended", self.job, |state| {
                 state.written_in_boot = BOOT.clone();
                 if !lost.is_empty() {
-                    state.written_at = snapshot::now();
+                    state.written_at = stat_cache::now();
                 }
             })
     }

@@ -5,7 +5,7 @@
 
 use gateway_store::workspaces::Update;
 use outrigger_protocol::control;
-use outrigger_workspace::{Source, git::Standing, snapshot};
+use outrigger_workspace::{Source, git::Standing, stat_cache};
 
 use super::{adopt::Adopter, local::checkpoint_tree};
 use crate::{
@@ -183,7 +183,7 @@ impl<'a> Restorer<'a> {
     ) -> Result<()> {
         state.add_checkpoint(target.record(), stamp, &mut update);
         state.adopting = Some(target.record());
-        state.checked_at = snapshot::now();
+        state.checked_at = stat_cache::now();
         state.baseline_revision += 1;
         self.anchor
             .store

@@ -14,7 +14,7 @@ use outrigger_workspace::{
     git::Standing,
     parallel::join,
     path::{self, native},
-    snapshot::{self, BOOT},
+    stat_cache::{self, BOOT},
     store::flush_folder,
 };
 
@@ -169,7 +169,7 @@ fn record_creation(store: &mut AnchorStore, job: &AnchorJob) -> Result<()> {
             ..CheckpointRecord::default()
         },
         baseline: base,
-        written_at: snapshot::now(),
+        written_at: stat_cache::now(),
         written_in_boot: BOOT.clone(),
         live_bytes: store.content().size(),
         ..store.state().clone()

@@ -15,7 +15,7 @@ use outrigger_workspace::{
     git::{Git, Index, Repository, Standing, read_all},
     parallel::join,
     path::{self, native},
-    snapshot,
+    stat_cache,
 };
 
 use crate::{
@@ -34,7 +34,7 @@ pub struct SourceRepo {
     pub common_dir: PathBuf,
     pub state: Standing,
     /// For each row of the index, the size and time of its file when git last found it unchanged.
-    pub index_stamps: Vec<snapshot::Stamp>,
+    pub index_stamps: Vec<stat_cache::Stamp>,
     /// Whether it fetches objects only when they are needed.
     pub is_partial_clone: bool,
     /// The names of the filters other than LFS that the user's git knows.
@@ -208,13 +208,13 @@ impl GitLayout {
 
 /// Blanks the stamps of files that were written no earlier than the index. Such a file may have
 /// changed again within the same tick of the clock, so git does not trust its stamp either.
-fn without_racy_stamps(mut stamps: Vec<snapshot::Stamp>, git_dir: &Path) -> Vec<snapshot::Stamp> {
+fn without_racy_stamps(mut stamps: Vec<stat_cache::Stamp>, git_dir: &Path) -> Vec<stat_cache::Stamp> {
     let index_written = fs::metadata(git_dir.join("index")).map_or(0, |index| {
         files::nanoseconds(index.mtime(), index.mtime_nsec())
     });
     for stamp in &mut stamps {
         if stamp.modified >= index_written {
-            *stamp = snapshot::Stamp::default();
+            *stamp = stat_cache::Stamp::default();
         }
     }
     stamps

@@ -13,7 +13,7 @@ use outrigger_workspace::{
     At, Change, Item,
     git::{Repository, lfs},
     path,
-    piece::Located,
+    chunk::Located,
 };
 
 use super::{diff::Differ, session_work::SessionWork};

@@ -324,7 +324,7 @@ impl AnchorStore {
             chunk == lost || !self.has_chunk(chunk)
         });
         let wanted = frame::lacking(manifest.pieces(), |chunk| files.path(chunk).is_none());
-        frame::ship(&wanted, &self.content, &files, &|frame| {
+        outrigger_workspace::store::ship(&wanted, &self.content, &files, &|frame| {
             self.content.append(frame)
         })?;
         Ok(())

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use gateway_store::workspaces::Update;
 use gateway_support::clock;
-use outrigger_workspace::{snapshot::BOOT, write::tag};
+use outrigger_workspace::{stat_cache::BOOT, write::tag};
 use prost::Message;
 
 use super::record::{AnchorState, CheckpointRecord, VersionRecord};

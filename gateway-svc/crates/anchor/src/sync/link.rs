@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use outrigger_protocol::workspace::{ScanRequest, ScanResponse};
-use outrigger_workspace::{Content, Error::Malformed, Manifest, frame, piece::TABLES};
+use outrigger_workspace::{Content, Error::Malformed, Manifest, frame, chunk::TABLES};
 
 use super::client::Remote;
 use crate::{Error, Result, job::AnchorJob, lock::AnchorGuard};

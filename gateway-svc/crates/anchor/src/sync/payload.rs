@@ -6,7 +6,7 @@ use outrigger_protocol::workspace::{File, Ref, RepositoryReport, RepositoryUpdat
 use outrigger_workspace::{
     Content, Kind, Manifest, Piece, frame,
     git::{Borrowed, Repository, Standing, is_id, lfs},
-    piece::Located,
+    chunk::Located,
 };
 use tempfile::TempDir;
 

@@ -150,7 +150,7 @@ impl<'a> WorkspaceSender<'a> {
         let elsewhere = [&git_payload.files as &dyn Source, &stored];
         anchor.while_unlocked(job, || {
             remote.write(plan, job, |send_frame| {
-                let missing_count = frame::ship(&wanted, &content, &elsewhere, send_frame)?;
+                let missing_count = outrigger_workspace::store::ship(&wanted, &content, &elsewhere, send_frame)?;
                 if missing_count > 0 {
                     return Err(outrigger_workspace::Error::Missing.into());
                 }

@@ -5,7 +5,7 @@ use std::thread;
 
 use outrigger_protocol::workspace::{RepositoryReport, ScanRequest, ScanResponse};
 use outrigger_workspace::{
-    Content, Kind, Manifest, Piece, frame, git::Standing, parallel::join, path, piece::FILES,
+    Content, Kind, Manifest, Piece, frame, git::Standing, parallel::join, path, chunk::FILES,
 };
 
 use super::{

@@ -233,11 +233,6 @@ impl Scope {
 }
 
 impl Outcome {
-    /// The outcome that has this name, if any has.
-    pub fn from_word(word: &str) -> Option<Self> {
-        word.parse().ok()
-    }
-
     /// The outcome's name in the control API and the `turns` table.
     pub fn word(self) -> &'static str {
         self.into()

@@ -24,7 +24,7 @@ use crate::{
     layers::{extension, take_outflow},
     peer::Peer,
 };
-use gateway_inference::Call;
+use gateway_inference::ModelCall;
 
 /// How long deltas gather before they are sent. They can wait, because watchers get theirs directly
 /// and the worker acts only on the result, which is sent at once.
@@ -89,7 +89,7 @@ impl InferenceService for WorkerServices {
 
 /// Makes the responses of one `Infer` call: any number of deltas, and then the result.
 struct InferFrames {
-    call: Call,
+    call: ModelCall,
     peer: Arc<Peer>,
     outflow: Outflow,
     /// How many bytes of delta text the worker has, or `None` if it wants no deltas.
