@@ -20,7 +20,7 @@ use gateway_web::WebListener;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::{net::TcpListener, task::JoinSet, time::sleep};
 
-pub use self::{error::Error, mode::Mode};
+pub use self::{error::Error, mode::GatewayMode};
 use self::{home_lock::HomeLock, telemetry::Telemetry, wiring::Components};
 use crate::control::ControlServer;
 
@@ -30,7 +30,7 @@ const LONGEST_PRUNE_INTERVAL: Duration = Duration::from_hours(1);
 
 /// A running Gateway.
 pub struct Gateway {
-    mode: Mode,
+    mode: GatewayMode,
     components: Components,
     control: ControlServer,
     /// The web UI, the metrics and the pruning of the audit, which only `serve` runs.
@@ -48,7 +48,7 @@ pub fn load_config(home: &Home) -> Result<Config, gateway_config::Error> {
 
 impl Gateway {
     /// Starts a Gateway, and returns once its control socket answers.
-    pub async fn start(home: Home, config: Config, mode: Mode) -> Result<Self, Error> {
+    pub async fn start(home: Home, config: Config, mode: GatewayMode) -> Result<Self, Error> {
         let lock = HomeLock::acquire(&home)?;
         #[cfg(debug_assertions)]
         gateway_support::failpoint::arm(&home.data);
@@ -59,8 +59,8 @@ impl Gateway {
 
         // The web UI is bound first, because the operator's API hands out URLs with its address.
         let web = match mode {
-            Mode::Serve => Some(bind_web(&config, &store).await?),
-            Mode::Hosted => None,
+            GatewayMode::Serve => Some(bind_web(&config, &store).await?),
+            GatewayMode::Embedded => None,
         };
         let components = wiring::wire(&home, &config, &store, web.as_ref(), mode).await?;
 
@@ -68,7 +68,7 @@ impl Gateway {
         if let Some(web) = web {
             background.spawn(web.serve(components.ops.clone()));
         }
-        if mode == Mode::Serve {
+        if mode == GatewayMode::Serve {
             let retention = config.timing.audit_retention;
             background.spawn(task::supervise("pruning the audit", move || {
                 prune_audit(store.clone(), retention)
@@ -82,7 +82,7 @@ impl Gateway {
         let socket = home.control_socket();
         let control = ControlServer::start(&socket, components.ops.clone()).await;
         let control = control.map_err(|source| Error::in_home(&socket, source))?;
-        if mode == Mode::Serve {
+        if mode == GatewayMode::Serve {
             components.placements.resume();
         }
         Ok(Self {
@@ -118,8 +118,8 @@ impl Gateway {
 
         let components = &self.components;
         let warnings = match self.mode {
-            Mode::Serve => Vec::new(),
-            Mode::Hosted => components.placements.release_all().await,
+            GatewayMode::Serve => Vec::new(),
+            GatewayMode::Embedded => components.placements.release_all().await,
         };
         // Drivers use model calls and boxes, so they stop first.
         components.placements.shutdown().await;

@@ -2,10 +2,10 @@
 
 /// How long a Gateway stays, and so what it takes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub enum GatewayMode {
     /// It runs until it is stopped. It resumes every session, and serves the web UI.
     Serve,
     /// It is embedded in one command. It resumes only the sessions that a client acts on, serves no
     /// web UI, and takes its boxes with it when it ends.
-    Hosted,
+    Embedded,
 }

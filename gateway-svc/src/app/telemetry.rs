@@ -7,7 +7,7 @@ use std::{
 };
 
 use gateway_config::{
-    gateway::{Gateway, LogLevel},
+    gateway::{GatewayConfig, LogLevel},
     home::Home,
 };
 use opentelemetry::trace::TracerProvider;
@@ -23,7 +23,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use super::{error::Error, mode::Mode};
+use super::{error::Error, mode::GatewayMode};
 
 const SERVICE_NAME: &str = "gateway-svc";
 /// The prefix of the Gateway's own crates. Only their spans and events are kept, because those of
@@ -45,17 +45,17 @@ impl Telemetry {
     ///
     /// `serve` logs to stderr. An embedded Gateway, whose stderr is the user's, logs to a file in
     /// the home.
-    pub fn start(home: &Home, config: &Gateway, mode: Mode) -> Result<Self, Error> {
+    pub fn start(home: &Home, config: &GatewayConfig, mode: GatewayMode) -> Result<Self, Error> {
         let writer = match mode {
-            Mode::Serve => BoxMakeWriter::new(io::stderr),
-            Mode::Hosted => BoxMakeWriter::new(open_log_file(home)?),
+            GatewayMode::Serve => BoxMakeWriter::new(io::stderr),
+            GatewayMode::Embedded => BoxMakeWriter::new(open_log_file(home)?),
         };
         let level = tracing_level(config.log);
         let log_layer = fmt::layer()
             .with_writer(writer)
             .with_target(false)
             .log_internal_errors(false)
-            .with_ansi(mode == Mode::Serve && io::stderr().is_terminal())
+            .with_ansi(mode == GatewayMode::Serve && io::stderr().is_terminal())
             .with_filter(filter_fn(move |metadata| {
                 metadata.is_event() && *metadata.level() <= level
             }));

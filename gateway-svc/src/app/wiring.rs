@@ -16,12 +16,12 @@ use gateway_ops::{Ops, OpsParts};
 use gateway_placement::{LoopServices, PlacementDeps, Placements, SaveClient, save_channel};
 use gateway_session::{Caller, Session, Sessions, credentials::Credentials};
 use gateway_store::Store;
-use gateway_tools::{GatewayTools, Save};
+use gateway_tools::{GatewayTools, SaveWorkspace};
 use gateway_web::WebListener;
 use outrigger_protocol::worker::{CallRequest, CallResponse, InferRequest, InferResult};
 use tonic::Status;
 
-use super::{error::Error, mode::Mode};
+use super::{error::Error, mode::GatewayMode};
 
 /// The parts that the application itself resumes, stops or measures.
 #[derive(Clone)]
@@ -38,9 +38,9 @@ pub(super) async fn wire(
     config: &Arc<Config>,
     store: &Store,
     web: Option<&WebListener>,
-    mode: Mode,
+    mode: GatewayMode,
 ) -> Result<Components, Error> {
-    let is_embedded = mode == Mode::Hosted;
+    let is_embedded = mode == GatewayMode::Embedded;
     let (sessions, work) = Sessions::open(config, store.clone(), gateway_tools::tool_display);
     let credentials = Arc::new(Credentials::new(config.timing.credential_ttl));
     let anchors = Arc::new(Anchors::new(
@@ -59,7 +59,7 @@ pub(super) async fn wire(
         environments.clone(),
         save_through(save_client),
     );
-    let ingress = Ingress::new(gateway_ingress::Parts {
+    let ingress = Ingress::new(gateway_ingress::IngressDeps {
         config: config.clone(),
         store: store.clone(),
         sessions: sessions.clone(),
@@ -97,7 +97,7 @@ pub(super) async fn wire(
         inference: inference.clone(),
         placements: placements.clone(),
         is_embedded,
-        is_shedding: Box::new(move || ingress.shedding()),
+        is_shedding: Box::new(move || ingress.is_shedding()),
         make_login_url: web.map(WebListener::login_url_maker),
     }));
     Ok(Components {
@@ -114,7 +114,7 @@ fn serve_with(ingress: Arc<Ingress>) -> ServeTunnel {
 }
 
 /// Has placements take the checkpoints that the tools need.
-fn save_through(client: SaveClient) -> Save {
+fn save_through(client: SaveClient) -> SaveWorkspace {
     Box::new(move |session| {
         let client = client.clone();
         Box::pin(async move {

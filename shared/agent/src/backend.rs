@@ -32,7 +32,7 @@ pub trait Backend: Send + Sync {
 
     /// Decides whether a command may start, or be given input. `summary` is the whole of what would
     /// be done.
-    async fn approve(&self, run: &Scope, call: &ToolCall, summary: &str) -> Verdict;
+    async fn approve(&self, run: &Scope, call: &ToolCall, summary: &str) -> ApprovalVerdict;
 
     /// Sends a live event to the session's watchers, without blocking. The backend numbers events.
     fn publish(&self, run: &Scope, event: LiveEvent);
@@ -46,7 +46,7 @@ pub trait Backend: Send + Sync {
 
 /// The answer to [`Backend::approve`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum ApprovalVerdict {
     /// The call may go ahead.
     Run,
     /// The call may not. The text becomes its result, for the model to read.

@@ -31,8 +31,8 @@ mod transcript;
 mod workplace;
 
 pub use agent::Agent;
-pub use backend::{Backend, Verdict};
+pub use backend::{ApprovalVerdict, Backend};
 pub use jobs::end_leftovers;
 pub use prompt::system_prompt;
-pub use tools::{ToolSpec, is_tool, tool_display, tool_names, tool_specs};
-pub use workplace::{Site, Workplace};
+pub use tools::{AgentToolSpec, is_tool, tool_display, tool_names, tool_specs};
+pub use workplace::{MachineKind, Workplace};

@@ -16,12 +16,12 @@ pub struct Workplace {
     /// Environment variables for every command. They override what it would inherit.
     pub variables: Vec<(String, String)>,
     /// Decides whether the file tools are confined to the root.
-    pub site: Site,
+    pub site: MachineKind,
 }
 
 /// The kind of machine that a loop runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Site {
+pub enum MachineKind {
     /// A disposable machine. File tools reach whatever a command could.
     Box,
     /// The operator's machine. File tools stay inside the root and out of its git metadata.

@@ -1,6 +1,6 @@
 //! Credit windows: how many message bytes a stream may still send.
 //!
-//! Each end keeps one [`Ledger`]. A receiver sends *grants* on `Attach`. A grant is a running
+//! Each end keeps one [`CreditAccounts`]. A receiver sends *grants* on `Attach`. A grant is a running
 //! total, so a repeated one changes nothing, and a stream has at most one waiting to be sent. A
 //! message costs its length and its five-byte gRPC header, so that none is free.
 //!
@@ -23,7 +23,7 @@ pub const STREAM_HEADER: &str = "outrigger-stream";
 pub const HEADER_BYTES: usize = 5;
 /// The most data to put in one message. With its envelope it is under half the smallest window,
 /// which is what a sender is sure to get once its earlier messages are consumed.
-pub const MAX_PIECE: usize = 24 << 10;
+pub const MAX_CHUNK_BYTES: usize = 24 << 10;
 
 /// How many bytes of credit a message takes.
 pub fn cost(message: &impl Message) -> u64 {
@@ -32,7 +32,7 @@ pub fn cost(message: &impl Message) -> u64 {
 
 /// One end's accounts of its open streams.
 #[derive(Debug)]
-pub struct Ledger {
+pub struct CreditAccounts {
     /// The credit that each stream starts with, in each direction.
     window: u64,
     streams: Mutex<StreamTable>,
@@ -69,7 +69,7 @@ pub struct Overdrawn {
     pub allowed: u64,
 }
 
-impl Ledger {
+impl CreditAccounts {
     /// `window` is the credit that each stream starts with, in each direction.
     pub fn new(window: u64) -> Arc<Self> {
         Arc::new(Self {
@@ -146,7 +146,7 @@ impl Ledger {
 /// Keeps a stream open. Its two directions share it.
 #[derive(Debug)]
 struct StreamAccount {
-    ledger: Arc<Ledger>,
+    ledger: Arc<CreditAccounts>,
     stream_id: u64,
 }
 
@@ -239,7 +239,7 @@ mod tests {
 
     #[test]
     fn one_byte_over_the_window_is_an_overdraft() {
-        let (_, mut inflow) = Ledger::new(100).open(1).unwrap();
+        let (_, mut inflow) = CreditAccounts::new(100).open(1).unwrap();
         assert_eq!(inflow.arrive(100), Ok(()));
         assert_eq!(
             inflow.arrive(1),
@@ -252,7 +252,7 @@ mod tests {
 
     #[test]
     fn a_grant_counts_only_once_it_is_taken_to_be_sent() {
-        let ledger = Ledger::new(100);
+        let ledger = CreditAccounts::new(100);
         let (_, mut granted) = ledger.open(1).unwrap();
         let (_, mut waiting) = ledger.open(2).unwrap();
         for inflow in [&mut granted, &mut waiting] {
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn a_stream_number_is_free_again_once_both_directions_end() {
-        let ledger = Ledger::new(100);
+        let ledger = CreditAccounts::new(100);
         let (outflow, mut inflow) = ledger.open(1).unwrap();
         inflow.consume(80);
         drop(inflow);
@@ -293,8 +293,8 @@ mod tests {
         const WINDOW: u64 = 1000;
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let near = Ledger::new(WINDOW);
-            let far = Ledger::new(WINDOW);
+            let near = CreditAccounts::new(WINDOW);
+            let far = CreditAccounts::new(WINDOW);
             let (mut outflow, _) = near.open(7).unwrap();
             let (_, mut inflow) = far.open(7).unwrap();
             let mut held = VecDeque::new();

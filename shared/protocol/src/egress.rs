@@ -24,14 +24,14 @@ pub struct BadHost;
 
 /// Where a connection goes. Parsing gives each host one form, so that hosts can be compared.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Host {
+pub enum EgressHost {
     /// A DNS name, in lower case and without a final dot.
     Name(String),
     /// An address. An IPv4 address that was written as IPv6 is held as IPv4.
     Address(IpAddr),
 }
 
-impl FromStr for Host {
+impl FromStr for EgressHost {
     type Err = BadHost;
 
     fn from_str(text: &str) -> Result<Self, BadHost> {
@@ -57,17 +57,17 @@ fn is_dns_label(label: &str) -> bool {
 
 /// One entry of a host list. It prints as it is written there.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rule {
-    host: Host,
+pub struct HostRule {
+    host: EgressHost,
     /// Whether the rule stands for the names under `host`, and not for `host` itself.
     is_wildcard: bool,
     /// `None` stands for [`WEB_PORTS`].
     port: Option<u16>,
 }
 
-impl Rule {
+impl HostRule {
     /// The shortest entry that would allow this destination.
-    pub fn needed_for(host: Host, port: u16) -> Self {
+    pub fn needed_for(host: EgressHost, port: u16) -> Self {
         Self {
             host,
             is_wildcard: false,
@@ -80,13 +80,13 @@ impl Rule {
     }
 
     /// Whether the rule covers this destination. Its addresses must still pass [`may_dial`].
-    pub fn allows(&self, host: &Host, port: u16) -> bool {
+    pub fn allows(&self, host: &EgressHost, port: u16) -> bool {
         self.allows_host(host) && self.allows_port(port)
     }
 
-    fn allows_host(&self, host: &Host) -> bool {
+    fn allows_host(&self, host: &EgressHost) -> bool {
         match (&self.host, host) {
-            (Host::Name(parent), Host::Name(name)) if self.is_wildcard => name
+            (EgressHost::Name(parent), EgressHost::Name(name)) if self.is_wildcard => name
                 .strip_suffix(parent)
                 .is_some_and(|subdomain| subdomain.ends_with('.')),
             (listed, host) => listed == host,
@@ -101,14 +101,14 @@ impl Rule {
     }
 }
 
-impl FromStr for Rule {
+impl FromStr for HostRule {
     type Err = BadHost;
 
     fn from_str(text: &str) -> Result<Self, BadHost> {
         let is_wildcard = text.starts_with("*.");
         let (host, port) = split_port(text.strip_prefix("*.").unwrap_or(text))?;
 
-        let is_wildcard_address = is_wildcard && matches!(host, Host::Address(_));
+        let is_wildcard_address = is_wildcard && matches!(host, EgressHost::Address(_));
         if port == Some(0) || is_wildcard_address {
             return Err(BadHost);
         }
@@ -121,7 +121,7 @@ impl FromStr for Rule {
 }
 
 /// Parses `HOST` or `HOST:PORT`.
-fn split_port(text: &str) -> Result<(Host, Option<u16>), BadHost> {
+fn split_port(text: &str) -> Result<(EgressHost, Option<u16>), BadHost> {
     // The whole text is tried first, because an IPv6 address has colons of its own.
     if let Ok(host) = text.parse() {
         return Ok((host, None));
@@ -131,15 +131,15 @@ fn split_port(text: &str) -> Result<(Host, Option<u16>), BadHost> {
     Ok((host.parse()?, Some(port)))
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for HostRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_wildcard {
             f.write_str("*.")?;
         }
         match &self.host {
-            Host::Name(name) => write!(f, "{name}")?,
-            Host::Address(IpAddr::V4(address)) => write!(f, "{address}")?,
-            Host::Address(IpAddr::V6(address)) => write!(f, "[{address}]")?,
+            EgressHost::Name(name) => write!(f, "{name}")?,
+            EgressHost::Address(IpAddr::V4(address)) => write!(f, "{address}")?,
+            EgressHost::Address(IpAddr::V6(address)) => write!(f, "[{address}]")?,
         }
         if let Some(port) = self.port {
             write!(f, ":{port}")?;
@@ -149,9 +149,9 @@ impl fmt::Display for Rule {
 }
 
 /// Whether the Gateway may dial an address that a listed host resolved to.
-pub fn may_dial(rules: &[Rule], address: SocketAddr) -> bool {
+pub fn may_dial(rules: &[HostRule], address: SocketAddr) -> bool {
     let ip = address.ip().to_canonical();
-    let host = Host::Address(ip);
+    let host = EgressHost::Address(ip);
     is_public(ip) || rules.iter().any(|rule| rule.allows(&host, address.port()))
 }
 
@@ -196,7 +196,7 @@ mod tests {
     use super::*;
 
     fn allows(rule: &str, host: &str, port: u16) -> bool {
-        rule.parse::<Rule>()
+        rule.parse::<HostRule>()
             .unwrap()
             .allows(&host.parse().unwrap(), port)
     }
@@ -232,7 +232,7 @@ mod tests {
             "a:99999",
             "*.10.0.0.1",
         ] {
-            assert_eq!(text.parse::<Rule>(), Err(BadHost), "{text}");
+            assert_eq!(text.parse::<HostRule>(), Err(BadHost), "{text}");
         }
     }
 
@@ -244,7 +244,7 @@ mod tests {
             ("::1", 81, "[::1]:81"),
         ] {
             assert_eq!(
-                Rule::needed_for(host.parse().unwrap(), port).to_string(),
+                HostRule::needed_for(host.parse().unwrap(), port).to_string(),
                 entry
             );
             assert!(allows(entry, host, port));

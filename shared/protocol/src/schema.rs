@@ -85,12 +85,12 @@ impl Schema {
     }
 
     /// The request message of the RPC at this path, if it is in the package.
-    pub fn request(&self, path: &str) -> Option<Shape<'_>> {
+    pub fn request(&self, path: &str) -> Option<MessageShape<'_>> {
         self.message(self.requests.get(path)?)
     }
 
-    fn message(&self, full_name: &str) -> Option<Shape<'_>> {
-        Some(Shape {
+    fn message(&self, full_name: &str) -> Option<MessageShape<'_>> {
+        Some(MessageShape {
             schema: self,
             message: self.messages.get(full_name)?,
         })
@@ -99,12 +99,12 @@ impl Schema {
 
 /// One message type of a [`Schema`], against which encoded bytes can be checked.
 #[derive(Clone, Copy)]
-pub struct Shape<'a> {
+pub struct MessageShape<'a> {
     schema: &'a Schema,
     message: &'a DescriptorProto,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> MessageShape<'a> {
     /// Checks one encoded message. Whatever passes can be decoded.
     pub fn check(self, bytes: &[u8]) -> Result<(), Violation> {
         self.check_fields(bytes, &mut 0)
@@ -175,7 +175,7 @@ mod tests {
     use super::*;
     use crate::worker::{Append, InferRequest, Scope, ToolResult, append};
 
-    fn infer() -> Shape<'static> {
+    fn infer() -> MessageShape<'static> {
         WORKER
             .request("/outrigger.worker.v1.InferenceService/Infer")
             .unwrap()

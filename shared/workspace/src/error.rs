@@ -76,12 +76,12 @@ impl<E: Into<io::Error>> From<E> for FileError {
 }
 
 /// Adds the action and the path to the error of a system call.
-pub trait At<T> {
+pub trait IoContext<T> {
     /// Turns an error into [`Error::Io`], which reads "cannot ACTION PATH".
     fn at(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
     fn at(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|source| Error::Io {
             action,

@@ -11,15 +11,15 @@ pub use outrigger_protocol::workspace::Frame;
 use parking_lot::Mutex;
 
 use crate::{
-    At, Content, Error, Piece, Result,
-    chunk::{CHUNK_ID_BYTES, FILES},
+    ChunkId, ChunkList, Error, IoContext, Result,
+    chunk::{CHUNK_ID_BYTES, FILE_CHUNKER},
 };
 
 /// A frame is closed once it holds this many bytes. That is enough context to compress well, and
 /// still quick to unpack for the sake of one chunk.
 pub(crate) const TARGET_FRAME_BYTES: u64 = 1 << 20;
 /// The most that a frame holds before compression.
-pub(crate) const MAX_FRAME_BYTES: u64 = TARGET_FRAME_BYTES + FILES.max as u64;
+pub(crate) const MAX_FRAME_BYTES: u64 = TARGET_FRAME_BYTES + FILE_CHUNKER.max as u64;
 /// Bounds the chunk list of a frame whose chunks are tiny.
 const MAX_FRAME_CHUNKS: usize = 8192;
 /// The longest chunk list of a frame.
@@ -42,7 +42,7 @@ pub(crate) struct FramePacker<'a> {
     chunk_list: Vec<u8>,
     data: Vec<u8>,
     /// The ids in `chunk_list`.
-    added: HashSet<Piece>,
+    added: HashSet<ChunkId>,
 }
 
 impl<'a> FramePacker<'a> {
@@ -56,7 +56,7 @@ impl<'a> FramePacker<'a> {
     }
 
     /// Adds a chunk unless the open frame has it, and emits that frame if it is full.
-    pub fn add(&mut self, chunk: Piece, data: &[u8]) -> Result<()> {
+    pub fn add(&mut self, chunk: ChunkId, data: &[u8]) -> Result<()> {
         if self.added.insert(chunk) {
             self.chunk_list.extend(chunk.0);
             self.data.extend_from_slice(data);
@@ -86,7 +86,7 @@ impl<'a> FramePacker<'a> {
 /// The joined bytes of a frame's chunks. Memory use is bounded whatever the frame claims. The
 /// hashes are not checked.
 pub(crate) fn unpack(frame: &Frame) -> Result<Bytes> {
-    let size = Content(&frame.pieces).size();
+    let size = ChunkList(&frame.pieces).size();
     let is_within_bounds = (1..=MAX_FRAME_BYTES).contains(&size)
         && frame.pieces.len().is_multiple_of(CHUNK_ID_BYTES)
         && frame.pieces.len() <= MAX_FRAME_LIST_BYTES
@@ -103,9 +103,9 @@ pub(crate) fn unpack(frame: &Frame) -> Result<Bytes> {
 /// Checks that a frame holds exactly the chunks that it lists.
 pub fn verify(frame: &Frame) -> Result<()> {
     let data = unpack(frame)?;
-    for (chunk, offset) in Content(&frame.pieces).spans() {
+    for (chunk, offset) in ChunkList(&frame.pieces).with_offsets() {
         let start = offset as usize;
-        if Piece::of(&data[start..start + chunk.size()]) != chunk {
+        if ChunkId::of(&data[start..start + chunk.size()]) != chunk {
             return Err(Error::Malformed("content with a wrong hash"));
         }
     }
@@ -114,12 +114,12 @@ pub fn verify(frame: &Frame) -> Result<()> {
 
 /// Wraps a `send` that blocks while the link is busy. As much time as `send` spends waiting is then
 /// spent on compressing later frames harder, so only a slow link pays for that.
-pub fn tightening(
+pub fn with_adaptive_compression(
     send: impl Fn(Frame) -> Result<()> + Sync,
 ) -> impl Fn(Frame) -> Result<()> + Sync {
     let spare_time = Mutex::new(Duration::ZERO);
     move |mut frame| {
-        let compresses_well = (frame.data.len() as u64) < Content(&frame.pieces).size() / 2;
+        let compresses_well = (frame.data.len() as u64) < ChunkList(&frame.pieces).size() / 2;
         if compresses_well && !spare_time.lock().is_zero() {
             let began = Instant::now();
             compress_harder(&mut frame)?;
@@ -139,10 +139,10 @@ pub fn tightening(
 }
 
 /// Those of the chunks that are not present, each once and in order.
-pub fn lacking(
-    chunks: impl IntoIterator<Item = Piece>,
-    is_present: impl Fn(&Piece) -> bool,
-) -> Vec<Piece> {
+pub fn missing_chunks(
+    chunks: impl IntoIterator<Item = ChunkId>,
+    is_present: impl Fn(&ChunkId) -> bool,
+) -> Vec<ChunkId> {
     let mut listed = HashSet::new();
     chunks
         .into_iter()
@@ -170,7 +170,7 @@ mod tests {
     #[test]
     fn after_a_long_wait_a_frame_is_smaller_and_holds_the_same() {
         let sent = Mutex::new(Vec::new());
-        let emit = tightening(|frame| {
+        let emit = with_adaptive_compression(|frame| {
             std::thread::sleep(2 * LONG_WAIT);
             sent.lock().push(frame);
             Ok(())
@@ -183,7 +183,7 @@ mod tests {
 
         let mut packer = FramePacker::new(&emit);
         for _ in 0..2 {
-            packer.add(Piece::of(text), text).unwrap();
+            packer.add(ChunkId::of(text), text).unwrap();
             packer.flush().unwrap();
         }
 

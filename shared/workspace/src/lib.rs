@@ -46,17 +46,17 @@ pub mod walk;
 mod watch;
 pub mod write;
 
-pub use chunk::{Content, Piece, Source};
-pub use error::{At, Error, Result};
-pub use manifest::{Change, Item, Kind, Manifest};
-pub use root::Root;
-pub use stat_cache::Snapshot;
-pub use store::Store;
+pub use chunk::{ChunkId, ChunkList, ChunkSource};
+pub use error::{Error, IoContext, Result};
+pub use manifest::{FileKind, Manifest, ManifestItem, PathChange};
+pub use root::TreeRoot;
+pub use stat_cache::StatCache;
+pub use store::ChunkStore;
 pub use walk::{Leftovers, NameCache};
-pub use watch::Watch;
+pub use watch::TreeWatch;
 
 /// Is called with the number of bytes done since its last call. An error from it stops the work.
 pub type OnProgress<'a> = &'a (dyn Fn(u64) -> Result<()> + Sync);
 
 /// The [`OnProgress`] for work that nobody watches or stops.
-pub const UNWATCHED: OnProgress<'static> = &|_| Ok(());
+pub const IGNORE_PROGRESS: OnProgress<'static> = &|_| Ok(());

@@ -4,19 +4,19 @@ use outrigger_protocol::workspace::Rules;
 use rustix::{fs::Stat, io::Errno};
 
 use crate::{
-    At, Kind, Result, Root,
+    FileKind, IoContext, Result, TreeRoot,
     error::{is_absent, is_shortage},
     path,
-    stamp::Stamp,
+    stamp::FileStamp,
 };
 
 /// What a walk found.
 #[derive(Default)]
 pub struct Listing {
     /// The paths that travel, sorted.
-    pub found: Vec<Found>,
+    pub paths: Vec<ListedPath>,
     /// The paths that stay behind although no pattern says so, each with the reason.
-    pub left: Vec<(Left, Vec<u8>)>,
+    pub skipped: Vec<(SkipReason, Vec<u8>)>,
     /// One of the paths that are missing because the tree has too many. `None` if all are listed.
     pub overflow: Option<Vec<u8>>,
     /// Whether any path is missing because git ignores it, or because it is one of the
@@ -26,7 +26,7 @@ pub struct Listing {
 
 /// Why a path stays behind.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Left {
+pub enum SkipReason {
     /// It is untracked, and its name or its content looks like a secret.
     Secret,
     /// It is the `.git` of a repository that is not one of the session's.
@@ -36,13 +36,13 @@ pub enum Left {
 }
 
 /// One path of a listing.
-pub struct Found {
+pub struct ListedPath {
     /// Relative to the root of the tree.
     pub path: Vec<u8>,
     /// What was at the path when it was listed.
-    pub kind: Kind,
+    pub kind: FileKind,
     /// The stamp when it was listed. A walk gives folders and unreadable paths the default stamp.
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     pub(crate) is_in_baseline: bool,
     /// Whether it is in the baseline or in git's index.
     pub(crate) is_tracked: bool,
@@ -60,12 +60,12 @@ struct PathCounts {
     folders: u64,
 }
 
-impl Found {
-    pub(crate) fn new(path: Vec<u8>, kind: Kind) -> Self {
+impl ListedPath {
+    pub(crate) fn new(path: Vec<u8>, kind: FileKind) -> Self {
         Self {
             path,
             kind,
-            stamp: Stamp::default(),
+            stamp: FileStamp::default(),
             is_in_baseline: false,
             is_tracked: false,
             needs_secret_check: false,
@@ -77,15 +77,18 @@ impl Found {
 impl Listing {
     /// Lists those of the given paths that exist, whatever the rules say. A device, a socket or a
     /// pipe is listed as unreadable.
-    pub fn of<'a>(root: &Root, sorted_paths: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
+    pub fn of<'a>(root: &TreeRoot, sorted_paths: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
         let mut listing = Self::default();
         let mut cursor = root.cursor();
         for path in sorted_paths {
-            listing.add(Found::new(path.to_vec(), Kind::File), cursor.stat(path))?;
-            if let Some((_, special_file)) = listing.left.pop() {
+            listing.add(
+                ListedPath::new(path.to_vec(), FileKind::File),
+                cursor.stat(path),
+            )?;
+            if let Some((_, special_file)) = listing.skipped.pop() {
                 listing
-                    .found
-                    .push(Found::new(special_file, Kind::Unreadable));
+                    .paths
+                    .push(ListedPath::new(special_file, FileKind::Unreadable));
             }
         }
         Ok(listing)
@@ -93,41 +96,41 @@ impl Listing {
 
     /// Whether the path is one of those that travel.
     pub(crate) fn contains(&self, path: &[u8]) -> bool {
-        self.found
+        self.paths
             .binary_search_by(|listed| listed.path[..].cmp(path))
             .is_ok()
     }
 
     /// Adds a path with the kind and the stamp that `stat` shows, unless the path has gone. A path
     /// that is already marked as unreadable stays so.
-    pub(crate) fn add(&mut self, mut listed: Found, stat: Result<Stat, Errno>) -> Result<()> {
+    pub(crate) fn add(&mut self, mut listed: ListedPath, stat: Result<Stat, Errno>) -> Result<()> {
         match stat {
             Err(error) if is_absent(error) => return Ok(()),
             Err(error) if is_shortage(error) => {
                 return Err(error).at("look at", path::native(&listed.path));
             }
-            Err(_) => listed.kind = Kind::Unreadable,
-            Ok(_) if listed.kind == Kind::Unreadable => {}
+            Err(_) => listed.kind = FileKind::Unreadable,
+            Ok(_) if listed.kind == FileKind::Unreadable => {}
             Ok(stat) => {
-                let Some(kind) = Kind::of(&stat) else {
-                    self.left.push((Left::Special, listed.path));
+                let Some(kind) = FileKind::of(&stat) else {
+                    self.skipped.push((SkipReason::Special, listed.path));
                     return Ok(());
                 };
                 listed.kind = kind;
-                listed.stamp = Stamp::of(&stat);
+                listed.stamp = FileStamp::of(&stat);
             }
         }
-        self.found.push(listed);
+        self.paths.push(listed);
         Ok(())
     }
 
     /// Sorts the paths, and removes repeats.
     pub(crate) fn sort(&mut self) {
-        self.found.sort_unstable_by(|left, right| {
+        self.paths.sort_unstable_by(|left, right| {
             let by_rank = left.baseline_rank.cmp(&right.baseline_rank);
             by_rank.then_with(|| left.path.cmp(&right.path))
         });
-        self.found.dedup_by(|left, right| left.path == right.path);
+        self.paths.dedup_by(|left, right| left.path == right.path);
     }
 
     /// Leaves out what is over the limits. The paths of the baseline have first claim on the room.
@@ -135,11 +138,11 @@ impl Listing {
         self.limit_count(rules.max_files);
 
         let mut room = rules.max_bytes;
-        for listed in self.found.iter_mut().filter(|listed| listed.is_in_baseline) {
+        for listed in self.paths.iter_mut().filter(|listed| listed.is_in_baseline) {
             claim_room(listed, &mut room, rules.max_file_bytes);
         }
         for listed in self
-            .found
+            .paths
             .iter_mut()
             .filter(|listed| !listed.is_in_baseline)
         {
@@ -151,12 +154,12 @@ impl Listing {
     /// of a folder sort after the folder, so none of them is kept without it.
     fn limit_count(&mut self, max_files: u64) {
         let mut counts = PathCounts::default();
-        for listed in self.found.iter().filter(|listed| listed.is_in_baseline) {
+        for listed in self.paths.iter().filter(|listed| listed.is_in_baseline) {
             counts.add(listed.kind);
         }
 
         let mut is_full = false;
-        self.found.retain(|listed| {
+        self.paths.retain(|listed| {
             if listed.is_in_baseline {
                 return true;
             }
@@ -171,8 +174,8 @@ impl Listing {
 
 impl PathCounts {
     /// Counts one path, and returns the count that it now is part of.
-    fn add(&mut self, kind: Kind) -> u64 {
-        let count = if kind == Kind::Folder {
+    fn add(&mut self, kind: FileKind) -> u64 {
+        let count = if kind == FileKind::Folder {
             &mut self.folders
         } else {
             &mut self.files
@@ -183,7 +186,7 @@ impl PathCounts {
 }
 
 /// Takes a file's size out of `room`, or marks the file as oversized if it does not fit.
-fn claim_room(listed: &mut Found, room: &mut u64, max_file_bytes: u64) {
+fn claim_room(listed: &mut ListedPath, room: &mut u64, max_file_bytes: u64) {
     if !listed.kind.has_content() {
         return;
     }
@@ -191,6 +194,6 @@ fn claim_room(listed: &mut Found, room: &mut u64, max_file_bytes: u64) {
     if size <= *room && size <= max_file_bytes {
         *room -= size;
     } else {
-        listed.kind = Kind::Oversized;
+        listed.kind = FileKind::Oversized;
     }
 }

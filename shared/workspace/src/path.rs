@@ -30,7 +30,7 @@ pub fn bytes(path: &Path) -> &[u8] {
 }
 
 /// The path without its `.` and `..` parts. It does not look at the disk, so it follows no links.
-pub fn resolved(path: &Path) -> PathBuf {
+pub fn normalize(path: &Path) -> PathBuf {
     let mut normalized = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {
@@ -73,7 +73,7 @@ pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// The path relative to a folder, or `None` if it does not lie inside that folder.
-pub fn below<'a>(path: &'a [u8], folder: &[u8]) -> Option<&'a [u8]> {
+pub fn relative_to<'a>(path: &'a [u8], folder: &[u8]) -> Option<&'a [u8]> {
     if folder.is_empty() {
         Some(path)
     } else {
@@ -82,12 +82,12 @@ pub fn below<'a>(path: &'a [u8], folder: &[u8]) -> Option<&'a [u8]> {
 }
 
 /// Whether a path is the folder or lies inside it.
-pub fn within(path: &[u8], folder: &[u8]) -> bool {
-    path == folder || below(path, folder).is_some()
+pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    path == folder || relative_to(path, folder).is_some()
 }
 
 /// Why a path must not be written, in words for people, or `None` if it is safe.
-pub fn fault(path: &[u8]) -> Option<&'static str> {
+pub fn rejection_reason(path: &[u8]) -> Option<&'static str> {
     if path.len() > MAX_PATH {
         return Some("the path is too long");
     }
@@ -167,7 +167,7 @@ pub fn quote(path: &[u8]) -> String {
 }
 
 /// The first few paths and a count of the rest, for people to read. `None` if there are no paths.
-pub fn list(paths: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Option<String> {
+pub fn show_list(paths: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Option<String> {
     let mut paths = paths.into_iter().fuse();
     let shown: Vec<String> = paths
         .by_ref()
@@ -208,7 +208,7 @@ mod tests {
             "a\0b",
         ];
         for path in bad {
-            assert!(fault(path.as_bytes()).is_some(), "{path:?}");
+            assert!(rejection_reason(path.as_bytes()).is_some(), "{path:?}");
         }
 
         let good = [
@@ -221,7 +221,7 @@ mod tests {
             b"git~10",
         ];
         for path in good {
-            assert_eq!(fault(path), None, "{}", show(path));
+            assert_eq!(rejection_reason(path), None, "{}", show(path));
         }
     }
 

@@ -12,7 +12,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{At, Result, path};
+use crate::{IoContext, Result, path};
 
 /// The most folders that one cursor keeps open, so that deep trees do not use up file descriptors.
 const MAX_OPEN_FOLDERS: usize = 12;
@@ -26,7 +26,7 @@ pub(crate) const OPEN_TO_READ: OFlags = OFlags::RDONLY
     .union(OFlags::CLOEXEC);
 
 /// The open top folder of a tree.
-pub struct Root {
+pub struct TreeRoot {
     path: PathBuf,
     folder: OwnedFd,
 }
@@ -34,7 +34,7 @@ pub struct Root {
 /// Opens folders below a root. It keeps the way to the last folder open, which makes visiting paths
 /// in sorted order cheap.
 pub(crate) struct FolderCursor<'a> {
-    root: &'a Root,
+    root: &'a TreeRoot,
     /// The folder that was last asked for.
     path: Vec<u8>,
     /// Folders along `path`, outermost first.
@@ -54,7 +54,7 @@ enum IfMissing {
     Create,
 }
 
-impl Root {
+impl TreeRoot {
     /// Opens an existing folder. Links are followed in `path` itself, but never below it.
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self {
@@ -102,7 +102,7 @@ impl FolderCursor<'_> {
     fn move_to(&mut self, path: &[u8], if_missing: IfMissing) -> Result<BorrowedFd<'_>, Errno> {
         // Go up to the deepest open folder that is also on the way to the new path.
         while let Some(folder) = self.open.last()
-            && !path::within(path, &self.path[..folder.path_length])
+            && !path::is_within(path, &self.path[..folder.path_length])
         {
             self.open.pop();
         }

@@ -35,7 +35,7 @@ const TEMPLATE_ENDINGS: &[&str] = &[".dist", ".example", ".sample", ".template"]
 const MAX_KEY_FILE_BYTES: usize = 32 << 10;
 
 /// Whether a file at this path usually holds secrets.
-pub fn by_name(path: &[u8]) -> bool {
+pub fn has_secret_name(path: &[u8]) -> bool {
     let name = path::file_name(path);
     SECRET_NAMES.iter().any(|secret| name == secret.as_bytes())
         || ends_with_any(path, SECRET_ENDINGS)
@@ -44,7 +44,7 @@ pub fn by_name(path: &[u8]) -> bool {
 
 /// Whether a file is a PEM private key or a cloud's JSON key. Code or prose that only mentions a
 /// key does not count.
-pub fn by_content(data: &[u8]) -> bool {
+pub fn has_secret_content(data: &[u8]) -> bool {
     if data.len() > MAX_KEY_FILE_BYTES {
         return false;
     }

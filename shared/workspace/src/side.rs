@@ -2,7 +2,7 @@
 
 /// Where a tree or a repository lives.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Side {
+pub enum TransferSide {
     /// On the Gateway. A walk leaves out secrets and other repositories' metadata, and writes to a
     /// repository are flushed to disk.
     Gateway,

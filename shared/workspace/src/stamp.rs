@@ -13,7 +13,7 @@ pub(crate) const COARSE_CLOCK_TICK: i64 = 2 * SECOND;
 
 /// What a file's metadata was at some moment. The default stamp matches no file.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
-pub struct Stamp {
+pub struct FileStamp {
     /// Changes when the file is replaced by another.
     pub inode: u64,
     /// The length in bytes.
@@ -24,7 +24,7 @@ pub struct Stamp {
     pub changed: i64,
 }
 
-impl Stamp {
+impl FileStamp {
     pub(crate) fn of(stat: &Stat) -> Self {
         // The fields' types differ between platforms, and all of them fit in an `i128`.
         Self {
@@ -74,10 +74,10 @@ mod tests {
     use super::*;
 
     fn is_kept(changed: i64, read_at: i64) -> bool {
-        let stamp = Stamp {
+        let stamp = FileStamp {
             inode: 1,
             changed,
-            ..Stamp::default()
+            ..FileStamp::default()
         };
         stamp.if_settled(read_at) == stamp
     }

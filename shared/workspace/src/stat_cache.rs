@@ -11,10 +11,10 @@ use std::{fs, path::Path, sync::LazyLock};
 
 use bytes::Bytes;
 
-pub use crate::stamp::{Stamp, now};
+pub use crate::stamp::{FileStamp, now};
 use crate::{
-    At, Item, Manifest, Result, Root, Watch,
-    listing::{Found, Listing},
+    IoContext, Manifest, ManifestItem, Result, TreeRoot, TreeWatch,
+    listing::{ListedPath, Listing},
 };
 
 /// The cache is saved once a restart would otherwise repeat this many bytes of reading.
@@ -26,36 +26,43 @@ const STAMP_BYTES: usize = 32;
 
 /// Changes when the machine restarts, which is when files that were never flushed can be lost.
 /// Empty if the system does not tell.
-pub static BOOT: LazyLock<String> =
+pub static BOOT_ID: LazyLock<String> =
     LazyLock::new(|| outrigger_os::system::boot_id().unwrap_or_default());
 
 /// What a tree held at its last scan or write. A file that still has its stamp is not read again.
 #[derive(Clone, Default)]
-pub struct Snapshot {
+pub struct StatCache {
     /// The tree's paths and their content.
     pub manifest: Manifest,
     /// One stamp for each path of the manifest, in the same order.
-    pub(crate) stamps: Vec<Stamp>,
+    pub(crate) stamps: Vec<FileStamp>,
     /// The bytes of reading that a restart would repeat, because the cache has not been saved.
     pub(crate) unsaved_cost: u64,
     /// Reports changes since the scan. With `None`, only another scan can find them.
-    pub watch: Option<Watch>,
+    pub watch: Option<TreeWatch>,
 }
 
-impl Snapshot {
+impl StatCache {
     /// What the cache holds for a path, with the stamp that the file had then.
-    pub fn get(&self, path: &[u8]) -> Option<(Item<'_>, Stamp)> {
+    pub fn get(&self, path: &[u8]) -> Option<(ManifestItem<'_>, FileStamp)> {
         self.seek(path, &mut 0)
     }
 
     /// Like [`Self::get`], but quicker for ascending paths that share one `next_row`.
-    pub(crate) fn seek(&self, path: &[u8], next_row: &mut usize) -> Option<(Item<'_>, Stamp)> {
+    pub(crate) fn seek(
+        &self,
+        path: &[u8],
+        next_row: &mut usize,
+    ) -> Option<(ManifestItem<'_>, FileStamp)> {
         let row = self.manifest.table().seek(path, next_row)?;
         Some((self.manifest.at(row), self.stamps[row]))
     }
 
     /// For each of the sorted paths, its cached item, or `None` if the file may have changed.
-    pub(crate) fn vouch(&self, listed: &[Found]) -> impl Iterator<Item = Option<Item<'_>>> {
+    pub(crate) fn vouch(
+        &self,
+        listed: &[ListedPath],
+    ) -> impl Iterator<Item = Option<ManifestItem<'_>>> {
         let mut next_row = 0;
         listed.iter().map(move |listed| {
             let (item, stamp) = self.seek(&listed.path, &mut next_row)?;
@@ -66,13 +73,13 @@ impl Snapshot {
 
     /// The watch for the next walk, or `None` if the tree is not worth one or none is to be had.
     /// The caller puts it into the cache that results from that walk.
-    pub fn next_watch(&self) -> Option<Watch> {
-        Watch::for_next_walk(self.watch.as_ref(), &self.manifest)
+    pub fn next_watch(&self) -> Option<TreeWatch> {
+        TreeWatch::for_next_walk(self.watch.as_ref(), &self.manifest)
     }
 
     /// Whether the watch shows that the tree is still as this cache says. Our own writes do not
     /// count as changes, as long as the files still have the stamps that we recorded.
-    pub fn is_current(&self, root: &Root) -> bool {
+    pub fn is_current(&self, root: &TreeRoot) -> bool {
         let Some(watch) = &self.watch else {
             return false;
         };
@@ -80,13 +87,13 @@ impl Snapshot {
     }
 
     /// Whether each of the sorted paths has its cached stamp, or is in neither cache nor tree.
-    fn agrees_with_tree(&self, root: &Root, paths: &[Vec<u8>]) -> bool {
+    fn agrees_with_tree(&self, root: &TreeRoot, paths: &[Vec<u8>]) -> bool {
         let Ok(listing) = Listing::of(root, paths.iter().map(Vec::as_slice)) else {
             return false;
         };
         let cached = paths.iter().filter(|path| self.get(path).is_some());
-        listing.found.len() == cached.count()
-            && self.vouch(&listing.found).all(|item| item.is_some())
+        listing.paths.len() == cached.count()
+            && self.vouch(&listing.paths).all(|item| item.is_some())
     }
 
     /// The saved cache, or an empty one if the file is missing or torn. A cache that is out of date
@@ -121,7 +128,7 @@ impl Snapshot {
             data.extend(stamp.modified.to_le_bytes());
             data.extend(stamp.changed.to_le_bytes());
         }
-        data.extend_from_slice(self.manifest.table().data());
+        data.extend_from_slice(self.manifest.table().encoding());
 
         let checksum = blake3::hash(&data[CHECKSUM_BYTES..]);
         data[..CHECKSUM_BYTES].copy_from_slice(checksum.as_bytes());
@@ -147,8 +154,8 @@ impl Snapshot {
     }
 }
 
-fn decode_stamp(&[inode, size, modified, changed]: &[[u8; 8]; 4]) -> Stamp {
-    Stamp {
+fn decode_stamp(&[inode, size, modified, changed]: &[[u8; 8]; 4]) -> FileStamp {
+    FileStamp {
         inode: u64::from_le_bytes(inode),
         size: u64::from_le_bytes(size),
         modified: i64::from_le_bytes(modified),

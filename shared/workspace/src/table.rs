@@ -11,7 +11,7 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::{Content, Error, Piece, Result, Source, chunk::TABLES};
+use crate::{ChunkId, ChunkList, ChunkSource, Error, Result, chunk::TABLE_CHUNKER};
 
 const ROW_HEADER_BYTES: usize = 6;
 
@@ -36,15 +36,15 @@ pub(crate) struct JoinedRow<'a> {
 
 /// Makes a [`Table`] from rows that are pushed in ascending order of their keys.
 #[derive(Default)]
-pub struct Builder {
+pub struct TableBuilder {
     encoding: Vec<u8>,
     row_offsets: Vec<u32>,
 }
 
-impl Builder {
+impl TableBuilder {
     /// A builder with room for a table a little larger than the given one.
     pub fn like(table: &Table) -> Self {
-        let bytes = table.data().len();
+        let bytes = table.encoding().len();
         let rows = table.len();
         Self {
             encoding: Vec::with_capacity(bytes + bytes / 16),
@@ -101,23 +101,23 @@ impl Table {
     /// Reads the chunks of an encoding, and checks it as [`Self::parse`] does.
     pub fn load(
         chunk_list: &[u8],
-        source: &dyn Source,
+        source: &dyn ChunkSource,
         is_valid: impl Fn(&[u8], &[u8]) -> bool,
     ) -> Result<Self> {
-        let encoding = Content(chunk_list).load(source)?;
+        let encoding = ChunkList(chunk_list).load(source)?;
         Self::parse(encoding.into(), is_valid).ok_or(Error::Malformed("a list of files"))
     }
 
     /// The table's encoding.
-    pub fn data(&self) -> &Bytes {
+    pub fn encoding(&self) -> &Bytes {
         &self.0.encoding
     }
 
     /// The chunk list of the encoding, which also identifies the table.
-    pub fn content(&self) -> &Bytes {
+    pub fn chunk_list(&self) -> &Bytes {
         self.0
             .chunk_list
-            .get_or_init(|| TABLES.content(self.data()))
+            .get_or_init(|| TABLE_CHUNKER.chunk_list(self.encoding()))
     }
 
     /// The number of rows.
@@ -246,17 +246,17 @@ impl Table {
 
 impl PartialEq for Table {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.data() == other.data()
+        Arc::ptr_eq(&self.0, &other.0) || self.encoding() == other.encoding()
     }
 }
 
 /// A table is a source of the chunks of its own encoding.
-impl Source for Table {
-    fn read(&self, wanted: &Piece) -> Result<Option<Bytes>> {
-        for (chunk, offset) in Content(self.content()).spans() {
+impl ChunkSource for Table {
+    fn read(&self, wanted: &ChunkId) -> Result<Option<Bytes>> {
+        for (chunk, offset) in ChunkList(self.chunk_list()).with_offsets() {
             if chunk == *wanted {
                 let start = offset as usize;
-                return Ok(Some(self.data().slice(start..start + chunk.size())));
+                return Ok(Some(self.encoding().slice(start..start + chunk.size())));
             }
         }
         Ok(None)

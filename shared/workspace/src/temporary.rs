@@ -6,7 +6,7 @@ const SHORT_HASH_DIGITS: usize = 16;
 /// The name of a file while it is half written. It follows from the real name, so the next attempt
 /// replaces whatever an interrupted attempt left behind.
 pub fn temporary_name(name: &[u8]) -> Vec<u8> {
-    format!("{TEMPORARY_PREFIX}{}", tag(name)).into_bytes()
+    format!("{TEMPORARY_PREFIX}{}", short_hash(name)).into_bytes()
 }
 
 /// Whether a name has the form that [`temporary_name`] gives.
@@ -16,6 +16,6 @@ pub(crate) fn is_temporary(name: &[u8]) -> bool {
 }
 
 /// A short hash of any bytes, which is safe to use as a file name.
-pub fn tag(bytes: &[u8]) -> String {
+pub fn short_hash(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..SHORT_HASH_DIGITS].into()
 }

@@ -23,7 +23,7 @@ use outrigger_os::{
 };
 use parking_lot::Mutex;
 
-use crate::{Kind, Manifest, path};
+use crate::{FileKind, Manifest, path};
 
 /// A tree with fewer paths is scanned in a few milliseconds, and so is not watched.
 const MIN_WATCHED_PATHS: usize = 2000;
@@ -41,7 +41,7 @@ static WATCHED_TREES: AtomicUsize = AtomicUsize::new(0);
 
 /// Reports what has happened in a tree since one walk of it began. The next walk makes it useless.
 #[derive(Clone)]
-pub struct Watch {
+pub struct TreeWatch {
     tree: Arc<Mutex<WatchedTree>>,
     walk_number: u64,
 }
@@ -71,7 +71,7 @@ struct WatchedTree {
     needs_scan: bool,
 }
 
-impl Watch {
+impl TreeWatch {
     /// The watch for the next walk of a tree that last held `manifest`. It takes over the kernel's
     /// watches from `previous`. `None` if the tree is too small or too large, or too many are
     /// watched.
@@ -81,7 +81,9 @@ impl Watch {
         }
         let tree = match previous {
             Some(previous) => previous.tree.clone(),
-            None if manifest.paths(Kind::Folder).count() >= *MAX_FOLDERS_PER_TREE => return None,
+            None if manifest.paths(FileKind::Folder).count() >= *MAX_FOLDERS_PER_TREE => {
+                return None;
+            }
             None => Arc::new(Mutex::new(WatchedTree::new()?)),
         };
         let walk_number = tree.lock().begin_walk();

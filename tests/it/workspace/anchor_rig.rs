@@ -11,10 +11,11 @@ use std::{
 
 use futures_util::TryStreamExt;
 use gateway_anchor::{
-    Anchor, Anchors, BoxChanges, Collected, Progress, Reason, Remote, Sent, Stamp,
+    Anchor, Anchors, BoxChanges, CheckpointOutcome, CheckpointReason, CheckpointStamp,
+    ProgressCallback, SendOutcome, WorkspaceClient,
 };
-use gateway_config::workspace::{Publish, SyncRules};
-use gateway_store::{Store, workspaces::Update};
+use gateway_config::workspace::{PublishConfig, SyncRules};
+use gateway_store::{Store, workspaces::WorkspaceUpdate};
 use outrigger_protocol::{
     control::{ApplyRequest, ApplyResponse, DiffRequest},
     ids::SessionId,
@@ -26,10 +27,10 @@ use tokio::{
 };
 
 /// What every checkpoint records, unless a test needs something else.
-pub const STAMP: Stamp = Stamp {
+pub const STAMP: CheckpointStamp = CheckpointStamp {
     epoch: 1,
     leaf: 1,
-    reason: Reason::Turn,
+    reason: CheckpointReason::Turn,
     keep: 50,
 };
 
@@ -52,7 +53,7 @@ pub struct GatewaySide {
 
 /// A box, which derefs to its workspace.
 pub struct BoxSide {
-    pub remote: Remote,
+    pub remote: WorkspaceClient,
     /// The workspace server's own folder.
     pub state: PathBuf,
     files: Project,
@@ -68,7 +69,7 @@ pub struct RoundTrip {
     pub anchor_rig: AnchorRig,
 }
 
-pub fn no_progress() -> Progress {
+pub fn no_progress() -> ProgressCallback {
     Arc::new(|_, _| {})
 }
 
@@ -80,7 +81,7 @@ impl AnchorRig {
             anchors: Anchors::new(
                 rig.home().join("workspaces"),
                 store.clone(),
-                Publish::default(),
+                PublishConfig::default(),
                 Vec::new(),
             ),
             store,
@@ -160,7 +161,7 @@ impl AnchorRig {
         self.anchors = Anchors::new(
             self.rig.home().join("workspaces"),
             self.store.clone(),
-            Publish::default(),
+            PublishConfig::default(),
             Vec::new(),
         );
         gateway_side.anchor = self.anchors.open(gateway_side.id).await.unwrap().unwrap();
@@ -168,14 +169,14 @@ impl AnchorRig {
 }
 
 impl GatewaySide {
-    pub async fn send(&self, box_side: &BoxSide) -> Sent {
+    pub async fn send(&self, box_side: &BoxSide) -> SendOutcome {
         self.anchor
             .send(&box_side.remote, BoxChanges::Undo, no_progress())
             .await
             .unwrap()
     }
 
-    pub async fn collect(&self, box_side: &BoxSide) -> Collected {
+    pub async fn collect(&self, box_side: &BoxSide) -> CheckpointOutcome {
         self.anchor
             .collect(&box_side.remote, STAMP, no_progress())
             .await
@@ -273,11 +274,11 @@ impl RoundTrip {
         anchor_rig.trip(project).await
     }
 
-    pub async fn send(&self) -> Sent {
+    pub async fn send(&self) -> SendOutcome {
         self.gateway_side.send(&self.box_side).await
     }
 
-    pub async fn collect(&self) -> Collected {
+    pub async fn collect(&self) -> CheckpointOutcome {
         self.gateway_side.collect(&self.box_side).await
     }
 
@@ -292,7 +293,7 @@ impl RoundTrip {
             .unwrap()
             .unwrap();
         append(&mut ledger);
-        let update = Update {
+        let update = WorkspaceUpdate {
             ledger,
             ..Default::default()
         };
@@ -305,7 +306,7 @@ impl RoundTrip {
     }
 
     /// Runs a script on the box, and collects its work, which must be adopted.
-    pub async fn turn(&self, script: &str) -> Collected {
+    pub async fn turn(&self, script: &str) -> CheckpointOutcome {
         self.box_side.sh(script);
         let collected = self.collect().await;
         assert_eq!((&collected.diverged, &collected.held), (&None, &None));
@@ -319,7 +320,7 @@ async fn serve(
     root: &Path,
     state: &Path,
     limit: u64,
-) -> (Child, Remote) {
+) -> (Child, WorkspaceClient) {
     let (ours, theirs) = UnixStream::pair().unwrap();
     let mut command = tokio::process::Command::from(worker);
     command
@@ -348,7 +349,7 @@ async fn serve(
     });
     (
         server,
-        Remote::new(
+        WorkspaceClient::new(
             outrigger_protocol::transport::dial_bulk(client_end)
                 .await
                 .unwrap(),

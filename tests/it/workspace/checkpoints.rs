@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use gateway_anchor::Stamp;
+use gateway_anchor::CheckpointStamp;
 use gateway_config::workspace::SyncRules;
 
 use super::anchor_rig::{AnchorRig, RoundTrip, STAMP, assert_says, no_progress, noise};
@@ -62,7 +62,7 @@ async fn retention_bounds_the_checkpoints_and_the_disk() {
         .await;
     for round in 0..12 {
         trip.box_side.write("data", noise(8 << 20, round));
-        let stamp = Stamp {
+        let stamp = CheckpointStamp {
             keep: 3,
             epoch: 7,
             leaf: round,

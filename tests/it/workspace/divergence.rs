@@ -1,6 +1,6 @@
 //! When both sides have changed, adoption stops and both are kept.
 
-use gateway_anchor::{Reason, Side, Stamp};
+use gateway_anchor::{CheckpointReason, CheckpointStamp, DivergenceSide};
 
 use super::anchor_rig::{RoundTrip, STAMP, assert_says, contents, no_progress};
 
@@ -35,13 +35,13 @@ async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
     for (trip, take, taken, other) in [
         (
             RoundTrip::git(START).await,
-            Side::Box,
+            DivergenceSide::Box,
             "box\nbox\n",
             "anchor\nstart\n",
         ),
         (
             RoundTrip::plain(START).await,
-            Side::Anchor,
+            DivergenceSide::Anchor,
             "anchor\nstart\n",
             "box\nbox\n",
         ),
@@ -69,7 +69,7 @@ async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
         trip.gateway_side.files.write("c.txt", "later");
         trip.gateway_side
             .anchor
-            .checkpoint(Stamp { keep: 1, ..STAMP })
+            .checkpoint(CheckpointStamp { keep: 1, ..STAMP })
             .await
             .unwrap();
         let id = kept
@@ -115,7 +115,7 @@ async fn a_divergence_outlasts_a_move_to_another_box() {
     );
     trip.gateway_side
         .anchor
-        .resolve(Side::Box, STAMP)
+        .resolve(DivergenceSide::Box, STAMP)
         .await
         .unwrap();
     assert_eq!(both(&trip), "box\nbox\n");
@@ -140,8 +140,8 @@ async fn in_a_tree_large_enough_to_be_watched_no_edit_on_either_side_is_missed()
     assert_eq!(trip.gateway_side.files.read("many/2"), "linked\n");
 
     for while_warm in ["", "echo stray > many/3; mkdir strays"] {
-        let leaving = Stamp {
-            reason: Reason::Move,
+        let leaving = CheckpointStamp {
+            reason: CheckpointReason::Move,
             ..STAMP
         };
         trip.gateway_side
@@ -170,7 +170,7 @@ async fn a_commit_in_the_anchor_stops_adoption() {
     );
     trip.gateway_side
         .anchor
-        .resolve(Side::Box, STAMP)
+        .resolve(DivergenceSide::Box, STAMP)
         .await
         .unwrap();
     assert_eq!(
@@ -205,7 +205,7 @@ async fn history_that_does_not_descend_from_the_base_is_kept_but_not_adopted() {
         );
         trip.gateway_side
             .anchor
-            .resolve(Side::Box, STAMP)
+            .resolve(DivergenceSide::Box, STAMP)
             .await
             .unwrap();
         trip.send().await;
@@ -244,7 +244,7 @@ async fn an_anchor_that_was_removed_by_hand_comes_back_from_the_box() {
     assert_says(trip.collect().await.diverged, &["README.md"]);
     trip.gateway_side
         .anchor
-        .resolve(Side::Box, STAMP)
+        .resolve(DivergenceSide::Box, STAMP)
         .await
         .unwrap();
     assert_eq!(trip.gateway_side.files.checkout(), trip.box_side.checkout());

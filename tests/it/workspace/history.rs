@@ -156,13 +156,13 @@ async fn a_local_stash_that_holds_a_secret_stays_home() {
     let secret = trip.gateway_side.files.git(["rev-parse", "stash^3:.env"]);
     trip.box_side.sh(&format!("! git cat-file -e {secret}"));
     assert_says(
-        trip.gateway_side.anchor.aside().await.unwrap(),
+        trip.gateway_side.anchor.describe_side_refs().await.unwrap(),
         &["only on the Gateway", "Secret"],
     );
     trip.turn("touch work").await;
     trip.gateway_side.files.sh("git stash clear");
     assert_eq!(
-        trip.gateway_side.anchor.aside().await.unwrap(),
+        trip.gateway_side.anchor.describe_side_refs().await.unwrap(),
         [""; 0],
         "the box's copy did not come back as new work"
     );

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fs};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
-use gateway_anchor::{BoxChanges, Collected, Error, Remote};
+use gateway_anchor::{BoxChanges, CheckpointOutcome, Error, WorkspaceClient};
 use gateway_config::workspace::SyncRules;
 use outrigger_protocol::{
     transport,
@@ -16,9 +16,9 @@ use outrigger_protocol::{
     },
 };
 use outrigger_workspace::{
-    Content, Kind, Piece,
-    chunk::{Cut, FILES, TABLES},
-    table::Builder,
+    ChunkId, ChunkList, FileKind,
+    chunk::{Chunker, FILE_CHUNKER, TABLE_CHUNKER},
+    table::TableBuilder,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -28,7 +28,7 @@ use super::anchor_rig::{AnchorRig, RoundTrip, STAMP, assert_says, contents, name
 #[derive(Clone, Default)]
 struct LyingBox {
     report: ScanResponse,
-    pieces: HashMap<Piece, Vec<u8>>,
+    pieces: HashMap<ChunkId, Vec<u8>>,
     /// Sent without end in place of the piece `b"bait"`.
     frame: Option<Frame>,
 }
@@ -45,8 +45,8 @@ impl WorkspaceService for LyingBox {
         &self,
         request: Request<FetchRequest>,
     ) -> Result<Response<Self::FetchStream>, Status> {
-        let wanted: Vec<Piece> = Content(&request.get_ref().pieces).pieces().collect();
-        let wants_bait = wanted.contains(&Piece::of(b"bait"));
+        let wanted: Vec<ChunkId> = ChunkList(&request.get_ref().pieces).ids().collect();
+        let wants_bait = wanted.contains(&ChunkId::of(b"bait"));
         let endless = if wants_bait { self.frame.clone() } else { None };
         let honest = wanted
             .iter()
@@ -68,7 +68,7 @@ impl WorkspaceService for LyingBox {
     }
 }
 
-fn frame(piece: Piece, data: &[u8]) -> Frame {
+fn frame(piece: ChunkId, data: &[u8]) -> Frame {
     Frame {
         pieces: piece.0.to_vec().into(),
         data: zstd::bulk::compress(data, 1).unwrap().into(),
@@ -77,19 +77,22 @@ fn frame(piece: Piece, data: &[u8]) -> Frame {
 
 impl LyingBox {
     /// One that has stolen an honest box's lineage, and reports these rows in this order.
-    fn new(trip: &RoundTrip, rows: &[(&str, Kind, &[u8])]) -> Self {
+    fn new(trip: &RoundTrip, rows: &[(&str, FileKind, &[u8])]) -> Self {
         let mut liar = Self::default();
-        let mut table = Builder::default();
+        let mut table = TableBuilder::default();
         for (path, kind, data) in rows {
-            table.push(path.as_bytes(), &[&[*kind as u8], &liar.add(FILES, data)]);
+            table.push(
+                path.as_bytes(),
+                &[&[*kind as u8], &liar.add(FILE_CHUNKER, data)],
+            );
         }
-        liar.report.manifest = liar.add(TABLES, table.finish().data());
+        liar.report.manifest = liar.add(TABLE_CHUNKER, table.finish().encoding());
         liar.report.lineage =
             fs::read_to_string(trip.box_side.state.join("transfer/lineage")).unwrap();
         liar
     }
 
-    fn add(&mut self, cut: Cut, data: &[u8]) -> Bytes {
+    fn add(&mut self, cut: Chunker, data: &[u8]) -> Bytes {
         let keep = |piece, data: &[u8]| {
             self.pieces.insert(piece, data.into());
             std::io::Result::Ok(())
@@ -97,16 +100,16 @@ impl LyingBox {
         cut.read(data, 0, keep).unwrap().into()
     }
 
-    async fn remote(self) -> Remote {
+    async fn remote(self) -> WorkspaceClient {
         let (client_end, server_end) = tokio::io::duplex(1 << 16);
         tokio::spawn(transport::serve_bulk(
             server_end,
             WorkspaceServiceServer::new(self),
         ));
-        Remote::new(transport::dial_bulk(client_end).await.unwrap())
+        WorkspaceClient::new(transport::dial_bulk(client_end).await.unwrap())
     }
 
-    async fn collect(self, trip: &RoundTrip) -> Result<Collected, Error> {
+    async fn collect(self, trip: &RoundTrip) -> Result<CheckpointOutcome, Error> {
         trip.gateway_side
             .anchor
             .collect(&self.remote().await, STAMP, no_progress())
@@ -135,24 +138,24 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
     ];
     let in_git = [".git", ".GIT", ".git ", "git~1", ".g\u{200c}it", "a/.git"]
         .map(|git| (git, format!("{git}/config")));
-    let mut rows: Vec<(&str, Kind, &[u8])> = files
+    let mut rows: Vec<(&str, FileKind, &[u8])> = files
         .iter()
-        .map(|path| (*path, Kind::Executable, &b"planted"[..]))
+        .map(|path| (*path, FileKind::Executable, &b"planted"[..]))
         .collect();
     rows.extend(in_git.iter().flat_map(|(git, file)| {
         [
-            (*git, Kind::Folder, &b""[..]),
-            (file, Kind::File, b"planted"),
+            (*git, FileKind::Folder, &b""[..]),
+            (file, FileKind::File, b"planted"),
         ]
     }));
     rows.extend([
-        ("..", Kind::Folder, &b""[..]),
-        ("a", Kind::Folder, b""),
-        ("link", Kind::Link, outside.dir().as_bytes()),
+        ("..", FileKind::Folder, &b""[..]),
+        ("a", FileKind::Folder, b""),
+        ("link", FileKind::Link, outside.dir().as_bytes()),
     ]);
     rows.extend([
-        ("nul-link", Kind::Link, &b"a\0b"[..]),
-        ("empty-link", Kind::Link, b""),
+        ("nul-link", FileKind::Link, &b"a\0b"[..]),
+        ("empty-link", FileKind::Link, b""),
     ]);
     rows.sort_by_key(|row| row.0);
 
@@ -188,11 +191,11 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
 async fn wrong_hashes_bombs_and_floods_change_nothing() {
     let trip = RoundTrip::plain("").await;
     let before = contents(&trip.gateway_side.files.path);
-    let bait = Piece::of(b"bait");
+    let bait = ChunkId::of(b"bait");
     let frames = [
         frame(bait, b"BAIT"),
         frame(bait, &vec![0; 64 << 20]),
-        frame(Piece::of(b"other"), b"other"),
+        frame(ChunkId::of(b"other"), b"other"),
         Frame {
             data: "not zstd".into(),
             ..frame(bait, b"")
@@ -200,7 +203,7 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
         Frame::default(),
         frame(bait, b"bait"),
     ];
-    let honest = LyingBox::new(&trip, &[("a", Kind::File, b"bait")]);
+    let honest = LyingBox::new(&trip, &[("a", FileKind::File, b"bait")]);
     let mut liars = frames
         .map(|frame| LyingBox {
             frame: Some(frame),
@@ -209,17 +212,17 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
         .to_vec();
     liars.push(LyingBox::new(
         &trip,
-        &[("b", Kind::File, b""), ("a", Kind::File, b"")],
+        &[("b", FileKind::File, b""), ("a", FileKind::File, b"")],
     ));
     liars.push(LyingBox::new(
         &trip,
-        &[("a", Kind::Link, b"/"), ("a", Kind::Folder, b"")],
+        &[("a", FileKind::Link, b"/"), ("a", FileKind::Folder, b"")],
     ));
     liars.push(LyingBox::new(
         &trip,
-        &[("a", Kind::Folder, b"with content")],
+        &[("a", FileKind::Folder, b"with content")],
     ));
-    let huge = Piece::of(&[0; 64 << 10]).0.repeat(20_000).into();
+    let huge = ChunkId::of(&[0; 64 << 10]).0.repeat(20_000).into();
     liars.push(LyingBox {
         report: ScanResponse {
             manifest: huge,
@@ -233,8 +236,8 @@ async fn wrong_hashes_bombs_and_floods_change_nothing() {
             &["nothing was taken from the box"],
         );
     }
-    let mut silent = LyingBox::new(&trip, &[("a", Kind::File, b"withheld")]);
-    silent.pieces.remove(&Piece::of(b"withheld"));
+    let mut silent = LyingBox::new(&trip, &[("a", FileKind::File, b"withheld")]);
+    silent.pieces.remove(&ChunkId::of(b"withheld"));
     assert!(matches!(silent.collect(&trip).await, Err(Error::Busy)));
     let complaint = trip
         .gateway_side
@@ -276,7 +279,7 @@ async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
         ("f", 0),
         ("g", 0),
     ];
-    let rows = sizes.map(|(path, size)| (path, Kind::File, &[0; 1001][..size]));
+    let rows = sizes.map(|(path, size)| (path, FileKind::File, &[0; 1001][..size]));
     assert_says(
         LyingBox::new(&trip, &rows)
             .collect(&trip)
@@ -288,8 +291,8 @@ async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
     assert_eq!(names(&trip.gateway_side.files), ["b", "c", "e", "f"]);
 
     // What it hides stays as it was, and so leaves no room for more.
-    let hidden = ["b", "c"].map(|path| (path, Kind::Unreadable, &b""[..]));
-    let rows = [&hidden[..], &[("x", Kind::File, &[1; 1000])]].concat();
+    let hidden = ["b", "c"].map(|path| (path, FileKind::Unreadable, &b""[..]));
+    let rows = [&hidden[..], &[("x", FileKind::File, &[1; 1000])]].concat();
     assert_says(
         LyingBox::new(&trip, &rows)
             .collect(&trip)
@@ -347,7 +350,7 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
         head: head.into(),
         ..Default::default()
     };
-    let mut liar = LyingBox::new(&trip, &[("work", Kind::File, b"kept")]);
+    let mut liar = LyingBox::new(&trip, &[("work", FileKind::File, b"kept")]);
     let report = |state, pack| RepositoryReport {
         state: Some(state),
         pack,
@@ -355,7 +358,7 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
     };
     let mut reports: Vec<_> = cases
         .iter()
-        .map(|(head, pack)| report(state(head), liar.add(FILES, pack)))
+        .map(|(head, pack)| report(state(head), liar.add(FILE_CHUNKER, pack)))
         .collect();
     let pending = vec![Ref {
         name: "../config".into(),
@@ -375,14 +378,14 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
         ),
         ("absent", vec![7; 20]),
     ] {
-        let mut index = Builder::default();
+        let mut index = TableBuilder::default();
         index.push(
             path.as_bytes(),
             &[&[20], &0o100_644_u32.to_le_bytes(), &[0; 4], &id],
         );
         reports.push(report(
             RepositoryState {
-                index: liar.add(TABLES, index.finish().data()),
+                index: liar.add(TABLE_CHUNKER, index.finish().encoding()),
                 ..state(&base)
             },
             Bytes::new(),
@@ -392,9 +395,9 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
         reports.push(RepositoryReport {
             lfs: vec![File {
                 name,
-                content: liar.add(FILES, b"x"),
+                content: liar.add(FILE_CHUNKER, b"x"),
             }],
-            ..report(state(&good), liar.add(FILES, &pack))
+            ..report(state(&good), liar.add(FILE_CHUNKER, &pack))
         });
     }
     let objects = trip.gateway_side.files.git(["count-objects", "-v"]);
@@ -419,7 +422,7 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
     }
     assert_says(&notices, &["commits were refused", "hasDotgit"]);
     assert_says(&notices, &["commits were refused", "more than the limits"]);
-    let endless = Piece::of(&[0; 1 << 20]).0.repeat(100).into();
+    let endless = ChunkId::of(&[0; 1 << 20]).0.repeat(100).into();
     liar.report.repositories = vec![report(state(&good), endless)];
     assert_says(
         liar.clone().collect(&trip).await.unwrap().held,
@@ -430,7 +433,7 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
         " D README.md\n D src/lib.txt\n?? work"
     );
 
-    liar.report.repositories = vec![report(state(&good), liar.add(FILES, &pack))];
+    liar.report.repositories = vec![report(state(&good), liar.add(FILE_CHUNKER, &pack))];
     assert_eq!(
         liar.collect(&trip).await.unwrap().checkpoint.head,
         good,

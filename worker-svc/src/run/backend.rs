@@ -7,7 +7,7 @@ use std::sync::{
 };
 
 use async_trait::async_trait;
-use outrigger_agent::{Backend, Verdict};
+use outrigger_agent::{ApprovalVerdict, Backend};
 use outrigger_protocol::{
     credit::cost,
     worker::{
@@ -74,8 +74,8 @@ impl Backend for RemoteBackend {
     }
 
     /// A box is disposable, so its commands need no approval.
-    async fn approve(&self, _run: &Scope, _call: &ToolCall, _summary: &str) -> Verdict {
-        Verdict::Run
+    async fn approve(&self, _run: &Scope, _call: &ToolCall, _summary: &str) -> ApprovalVerdict {
+        ApprovalVerdict::Run
     }
 
     fn publish(&self, run: &Scope, event: LiveEvent) {

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use ed25519_dalek::{Signer, SigningKey};
 use outrigger_protocol::{
     admission,
-    credit::{Inflow, Ledger, Outflow, STREAM_HEADER},
+    credit::{CreditAccounts, Inflow, Outflow, STREAM_HEADER},
     ids::random_bytes,
     reconnect::retry_hint,
     transport::{self, Channel},
@@ -77,7 +77,7 @@ pub struct AdmittedLink {
     pub channel: Channel,
     /// The intervals and the limits that the Gateway set at admission.
     pub terms: AdmitResponse,
-    pub credit: Arc<Ledger>,
+    pub credit: Arc<CreditAccounts>,
     /// Cancelled when the worker stops using this link.
     pub ended: CancellationToken,
     handover: Arc<Handover>,
@@ -107,7 +107,7 @@ impl AdmittedLink {
         let terms = client.admit(request).await?.into_inner();
         Ok(Arc::new(Self {
             channel,
-            credit: Ledger::new(terms.credit_window),
+            credit: CreditAccounts::new(terms.credit_window),
             terms,
             ended: CancellationToken::new(),
             handover,

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use outrigger_agent::{Agent, Site, Workplace};
+use outrigger_agent::{Agent, MachineKind, Workplace};
 use outrigger_protocol::{reconnect::Backoff, worker::Handover};
 use tokio::{
     sync::{mpsc, watch},
@@ -71,7 +71,7 @@ impl ServedSession {
             state_dir: state.join(state::AGENT),
             path_entries: handover.path_entries.clone(),
             variables,
-            site: Site::Box,
+            site: MachineKind::Box,
         };
         let (span_sender, spans) = mpsc::channel(SPAN_QUEUE_LEN);
         let backend = RemoteBackend {

@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use outrigger_protocol::transport;
-use outrigger_workspace::{git::lfs, server::Server};
+use outrigger_workspace::{git::lfs, server::WorkspaceServer};
 use tokio::net::unix::pipe;
 
 /// Left to itself, glibc keeps the tens of megabytes of a transfer's buffers for as long as the box
@@ -69,7 +69,7 @@ async fn serve_on_stdio(root: &Path, state: &Path) -> anyhow::Result<()> {
     // An sshd gives either pipes or a socket, and both can be polled.
     let input = pipe::Receiver::from_owned_fd_unchecked(nonblocking_copy(io::stdin())?)?;
     let output = pipe::Sender::from_owned_fd_unchecked(nonblocking_copy(io::stdout())?)?;
-    let service = Server::service(root, state, &env::current_exe()?);
+    let service = WorkspaceServer::service(root, state, &env::current_exe()?);
     transport::serve_bulk(tokio::io::join(input, output), service)
         .await
         .context("the connection broke")

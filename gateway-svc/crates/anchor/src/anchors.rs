@@ -2,14 +2,14 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use gateway_config::workspace::Publish;
+use gateway_config::workspace::PublishConfig;
 use gateway_store::Store;
 use gateway_support::weak_map::WeakMap;
 use outrigger_protocol::ids::SessionId;
 use parking_lot::Mutex;
 
 use crate::{
-    Anchor, Progress, Result, files,
+    Anchor, ProgressCallback, Result, files,
     import::{Importer, Survey},
     job::AnchorJob,
     lock::{AnchorAccess, AnchorLocks},
@@ -21,7 +21,7 @@ use crate::{
 pub struct Anchors {
     folder: PathBuf,
     database: Store,
-    publish_settings: Arc<Publish>,
+    publish_settings: Arc<PublishConfig>,
     /// Files with keys, which no workspace may hold.
     key_files: Arc<[PathBuf]>,
     locks: Mutex<WeakMap<SessionId, AnchorLocks>>,
@@ -34,7 +34,7 @@ impl Anchors {
     pub fn new(
         workspaces_dir: PathBuf,
         store: Store,
-        publish: Publish,
+        publish: PublishConfig,
         key_files: Vec<PathBuf>,
     ) -> Self {
         Self {
@@ -54,7 +54,7 @@ impl Anchors {
         session: SessionId,
         name: &str,
         survey: Survey,
-        progress: Progress,
+        progress: ProgressCallback,
     ) -> Result<Arc<Anchor>> {
         let home = self.home(session);
         let locks = self.locks_of(session);

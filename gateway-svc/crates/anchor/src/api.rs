@@ -5,17 +5,17 @@ use std::sync::Arc;
 use outrigger_protocol::control;
 
 /// Is told how many bytes of a copy are done, and how many there are in all.
-pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+pub type ProgressCallback = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 /// What a checkpoint records about its moment, and how many checkpoints to keep.
 #[derive(Clone, Copy, Debug)]
-pub struct Stamp {
+pub struct CheckpointStamp {
     /// The epoch of the loop that did the work.
     pub epoch: u64,
     /// The id of the transcript's newest entry.
     pub leaf: u64,
     /// Why the checkpoint is taken.
-    pub reason: Reason,
+    pub reason: CheckpointReason,
     /// How many of the newest checkpoints stay. Pinned ones stay as well.
     pub keep: usize,
 }
@@ -23,7 +23,7 @@ pub struct Stamp {
 /// Why a checkpoint was taken. The word for it is stored, and shown to the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum Reason {
+pub enum CheckpointReason {
     /// A turn has ended.
     Turn,
     /// A turn has run for the configured interval.
@@ -58,7 +58,7 @@ pub enum Reason {
 
 /// The result of sending the workspace to a box.
 #[derive(Debug)]
-pub struct Sent {
+pub struct SendOutcome {
     /// The bytes that crossed the wire, in both directions.
     pub bytes: u64,
     /// Whether the anchor has ignored files, which were not sent.
@@ -69,7 +69,7 @@ pub struct Sent {
 
 /// The result of taking a checkpoint, of a box or of the anchor itself.
 #[derive(Debug)]
-pub struct Collected {
+pub struct CheckpointOutcome {
     /// The latest checkpoint. It is an earlier one if nothing has changed.
     pub checkpoint: control::Checkpoint,
     /// The bytes that crossed the wire, in both directions.
@@ -95,7 +95,7 @@ pub enum BoxChanges {
 
 /// The two sides of a divergence.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
+pub enum DivergenceSide {
     /// The work that came from the box and was not adopted.
     Box,
     /// What the anchor held at that time.

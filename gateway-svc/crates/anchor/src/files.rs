@@ -3,9 +3,10 @@
 use std::{fs, io, path::Path};
 
 use outrigger_workspace::{
-    At, Change, Content, Item, Kind, Root, Snapshot, Source, UNWATCHED,
-    git::Run,
-    write::{Surprise, Writer},
+    ChunkList, ChunkSource, FileKind, IGNORE_PROGRESS, IoContext, ManifestItem, PathChange,
+    StatCache, TreeRoot,
+    git::Subprocess,
+    write::{OnConflict, TreeWriter},
 };
 
 /// A larger file counts as binary. Comparing lines takes several times a file's size in memory.
@@ -21,7 +22,7 @@ pub fn remove_folder(folder: &Path) -> outrigger_workspace::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         // Tools such as Go's leave read-only folders behind.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            Run::new("chmod", folder)
+            Subprocess::new("chmod", folder)
                 .args(["-R", "u+rwX", "."])
                 .output()
                 .ok();
@@ -38,22 +39,22 @@ pub fn entries_of(folder: &Path) -> impl Iterator<Item = std::path::PathBuf> + u
 }
 
 /// A file that is not executable, with these chunks.
-pub fn plain_file(chunks: &[u8]) -> Item<'_> {
-    Item {
-        kind: Kind::File,
-        content: Content(chunks),
+pub fn plain_file(chunks: &[u8]) -> ManifestItem<'_> {
+    ManifestItem {
+        kind: FileKind::File,
+        chunks: ChunkList(chunks),
     }
 }
 
 /// Writes files below a folder, over whatever is there. Fails unless all of them are written.
 pub fn write_files(
     folder: &Path,
-    files: &[(&[u8], Item<'_>)],
-    source: &dyn Source,
+    files: &[(&[u8], ManifestItem<'_>)],
+    source: &dyn ChunkSource,
 ) -> outrigger_workspace::Result<()> {
     let mut changes: Vec<_> = files
         .iter()
-        .map(|&(path, item)| Change {
+        .map(|&(path, item)| PathChange {
             path,
             from: None,
             to: Some(item),
@@ -61,14 +62,14 @@ pub fn write_files(
         .collect();
     changes.sort_by_key(|change| change.path);
 
-    let writer = Writer {
-        root: &Root::open(folder)?,
-        seen: &Snapshot::default(),
+    let writer = TreeWriter {
+        root: &TreeRoot::open(folder)?,
+        stat_cache: &StatCache::default(),
         source,
-        surprise: Surprise::Overwrite,
-        tick: UNWATCHED,
+        on_conflict: OnConflict::Overwrite,
+        on_progress: IGNORE_PROGRESS,
     };
-    writer.write(&changes)?.whole()?;
+    writer.write(&changes)?.require_complete()?;
     Ok(())
 }
 

@@ -5,13 +5,14 @@ use std::{path::Path, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use gateway_config::workspace::Publish;
+use gateway_config::workspace::PublishConfig;
 use outrigger_protocol::control;
-use outrigger_workspace::{At, path::native};
+use outrigger_workspace::{IoContext, path::native};
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use crate::{
-    BoxChanges, Collected, Error, Progress, Result, Sent, Side, Stamp,
+    BoxChanges, CheckpointOutcome, CheckpointStamp, DivergenceSide, Error, ProgressCallback,
+    Result, SendOutcome,
     apply::Applier,
     checkpoint::{self, Restorer},
     job::AnchorJob,
@@ -21,7 +22,7 @@ use crate::{
     publish::{PublishQueue, Publisher},
     review::{self, ChildHandover, Differ},
     store::record::CheckpointRecord,
-    sync::{BoxSync, Remote, WorkCollector, WorkspaceSender, set_up},
+    sync::{BoxSync, WorkCollector, WorkspaceClient, WorkspaceSender, set_up},
 };
 
 /// How much of a patch is read for one item of its stream.
@@ -31,7 +32,7 @@ const PATCH_READ_BYTES: usize = 64 << 10;
 pub struct Anchor {
     pub(crate) access: AnchorAccess,
     pub(crate) publish_queue: Arc<PublishQueue>,
-    pub(crate) publish_settings: Arc<Publish>,
+    pub(crate) publish_settings: Arc<PublishConfig>,
 }
 
 /// Where the anchor is, and what is stored about it. None of these takes a lock.
@@ -69,10 +70,10 @@ impl Anchor {
     /// Makes a box equal to the anchor as it stands, which becomes the baseline.
     pub async fn send(
         &self,
-        remote: &Remote,
+        remote: &WorkspaceClient,
         box_changes: BoxChanges,
-        progress: Progress,
-    ) -> Result<Sent> {
+        progress: ProgressCallback,
+    ) -> Result<SendOutcome> {
         let remote = remote.clone();
         self.access
             .change_baseline(Some(progress), move |anchor, job| {
@@ -84,10 +85,10 @@ impl Anchor {
     /// Fills the destination of a move while another box still owns the work.
     pub async fn send_ahead(
         &self,
-        remote: &Remote,
+        remote: &WorkspaceClient,
         box_changes: BoxChanges,
-        progress: Progress,
-    ) -> Result<Sent> {
+        progress: ProgressCallback,
+    ) -> Result<SendOutcome> {
         let remote = remote.clone();
         self.access
             .change_baseline(Some(progress), move |anchor, job| {
@@ -101,9 +102,9 @@ impl Anchor {
     pub async fn send_for_set_up(
         &self,
         origin: &Anchor,
-        remote: &Remote,
-        progress: Progress,
-    ) -> Result<Sent> {
+        remote: &WorkspaceClient,
+        progress: ProgressCallback,
+    ) -> Result<SendOutcome> {
         let remote = remote.clone();
         let (input, bytes) = origin
             .access
@@ -115,7 +116,7 @@ impl Anchor {
 
         self.run(move |anchor, job| set_up::record_input(&mut anchor.store, &input, job))
             .await?;
-        Ok(Sent {
+        Ok(SendOutcome {
             bytes,
             left_ignored: false,
             notices: Vec::new(),
@@ -123,7 +124,7 @@ impl Anchor {
     }
 
     /// Records what set-up has changed on a box, and tells whether that is anything.
-    pub async fn note_set_up(&self, remote: &Remote) -> Result<bool> {
+    pub async fn note_set_up(&self, remote: &WorkspaceClient) -> Result<bool> {
         let remote = remote.clone();
         self.access
             .change_baseline(None, move |anchor, job| {
@@ -135,10 +136,10 @@ impl Anchor {
     /// Stores a checkpoint of the box, and adopts it unless the two sides have diverged.
     pub async fn collect(
         &self,
-        remote: &Remote,
-        stamp: Stamp,
-        progress: Progress,
-    ) -> Result<Collected> {
+        remote: &WorkspaceClient,
+        stamp: CheckpointStamp,
+        progress: ProgressCallback,
+    ) -> Result<CheckpointOutcome> {
         let remote = remote.clone();
         self.access
             .change_baseline(Some(progress), move |anchor, job| {
@@ -151,7 +152,7 @@ impl Anchor {
 /// Checkpoints that need no box.
 impl Anchor {
     /// Stores a checkpoint of the anchor as it stands.
-    pub async fn checkpoint(&self, stamp: Stamp) -> Result<Collected> {
+    pub async fn checkpoint(&self, stamp: CheckpointStamp) -> Result<CheckpointOutcome> {
         self.access
             .change_baseline(None, move |anchor, job| {
                 anchor.tree.is_work_on_box = false;
@@ -163,7 +164,11 @@ impl Anchor {
 
     /// Returns the anchor to a checkpoint. No box's work is adopted again until that box has been
     /// sent the result.
-    pub async fn restore(&self, checkpoint: u64, stamp: Stamp) -> Result<control::Checkpoint> {
+    pub async fn restore(
+        &self,
+        checkpoint: u64,
+        stamp: CheckpointStamp,
+    ) -> Result<control::Checkpoint> {
         self.access
             .change_baseline(None, move |anchor, job| {
                 Restorer::new(anchor, job).restore(checkpoint, stamp)
@@ -173,7 +178,11 @@ impl Anchor {
 
     /// Ends a divergence by taking one side. No box's work is adopted again until that box has been
     /// sent the result.
-    pub async fn resolve(&self, take: Side, stamp: Stamp) -> Result<control::ResolveResponse> {
+    pub async fn resolve(
+        &self,
+        take: DivergenceSide,
+        stamp: CheckpointStamp,
+    ) -> Result<control::ResolveResponse> {
         self.access
             .change_baseline(None, move |anchor, job| {
                 Restorer::new(anchor, job).resolve(take, stamp)
@@ -217,7 +226,7 @@ impl Anchor {
 
     /// The stash entries and other branches that the session branch lacks, each as a commit id and
     /// its subject.
-    pub async fn aside(&self) -> Result<Vec<String>> {
+    pub async fn describe_side_refs(&self) -> Result<Vec<String>> {
         self.run(|anchor, _| review::describe_side_refs(&anchor.repos))
             .await
     }

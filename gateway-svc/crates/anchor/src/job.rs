@@ -10,7 +10,7 @@ use outrigger_workspace::Error::Stopped;
 use tokio::runtime::Handle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{Error, Progress, Result};
+use crate::{Error, ProgressCallback, Result};
 
 /// Longer than a box takes to read the largest workspace. SSH finds a dead connection much sooner.
 const MAX_BOX_SILENCE: Duration = Duration::from_mins(30);
@@ -22,7 +22,7 @@ pub struct AnchorJob {
     runtime: Handle,
     /// Cancelled when the caller drops the operation's future.
     caller_gone: CancellationToken,
-    progress: Option<Progress>,
+    progress: Option<ProgressCallback>,
     done_bytes: AtomicU64,
     total_bytes: AtomicU64,
     wire_bytes: AtomicU64,
@@ -31,7 +31,7 @@ pub struct AnchorJob {
 impl AnchorJob {
     /// Runs `work` on a blocking thread. A panic there is raised again here.
     pub async fn run<T: Send + 'static>(
-        progress: Option<Progress>,
+        progress: Option<ProgressCallback>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let job = Self {

@@ -50,12 +50,15 @@ mod tree;
 
 pub use self::{
     anchors::Anchors,
-    api::{BoxChanges, Collected, Progress, Reason, Sent, Side, Stamp},
+    api::{
+        BoxChanges, CheckpointOutcome, CheckpointReason, CheckpointStamp, DivergenceSide,
+        ProgressCallback, SendOutcome,
+    },
     error::Error,
     handle::Anchor,
     import::{Survey, survey},
     publish::check_consent,
-    sync::Remote,
+    sync::WorkspaceClient,
 };
 
 type Result<T, E = Error> = std::result::Result<T, E>;

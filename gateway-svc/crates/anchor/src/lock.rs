@@ -11,11 +11,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use outrigger_workspace::{Error::Stopped, Piece, Source};
+use outrigger_workspace::{ChunkId, ChunkSource, Error::Stopped};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 use crate::{
-    Progress, Result,
+    ProgressCallback, Result,
     checkpoint::Adopter,
     job::AnchorJob,
     open::OpenAnchor,
@@ -64,7 +64,7 @@ impl AnchorAccess {
     /// is finished first.
     pub async fn run<T: Send + 'static>(
         &self,
-        progress: Option<Progress>,
+        progress: Option<ProgressCallback>,
         operation: impl FnOnce(&mut AnchorGuard, &AnchorJob) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let held = self.locks.hold().await;
@@ -85,7 +85,7 @@ impl AnchorAccess {
     /// Runs an operation that may change the baseline.
     pub async fn change_baseline<T: Send + 'static>(
         &self,
-        progress: Option<Progress>,
+        progress: Option<ProgressCallback>,
         operation: impl FnOnce(&mut AnchorGuard, &AnchorJob) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let changing = self.locks.changing_baseline.clone().lock_owned().await;
@@ -181,8 +181,8 @@ impl Drop for AnchorGuard {
     }
 }
 
-impl Source for UnlockedSource {
-    fn read(&self, chunk: &Piece) -> outrigger_workspace::Result<Option<Bytes>> {
+impl ChunkSource for UnlockedSource {
+    fn read(&self, chunk: &ChunkId) -> outrigger_workspace::Result<Option<Bytes>> {
         let slot = self.0.slot.blocking_lock();
         slot.as_ref().ok_or(Stopped)?.store.read(chunk)
     }

@@ -48,7 +48,7 @@ impl OpenAnchor {
     pub fn load(home: Arc<AnchorHome>, spec: Arc<AnchorSpec>, job: &AnchorJob) -> Result<Self> {
         let row = job.block_on(home.read_row())?.ok_or(Error::Deleted)?;
         files::remove_folder(&home.scratch_folder())?;
-        let content = outrigger_workspace::Store::open(&home.content_file())?;
+        let content = outrigger_workspace::ChunkStore::open(&home.content_file())?;
 
         let mut anchor = Self::new(AnchorStore::new(home, spec, row.state, content))?;
         anchor.tree.load_stat_cache(&mut anchor.store);

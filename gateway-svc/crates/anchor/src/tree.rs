@@ -1,12 +1,12 @@
 //! The anchor's working files, and scanning them.
 
 use outrigger_workspace::{
-    Kind, Leftovers, NameCache, Piece, Root, Snapshot, Watch,
-    git::{Index, Standing},
+    ChunkId, FileKind, Leftovers, NameCache, StatCache, TreeRoot, TreeWatch,
+    git::{GitIndex, RepoState},
     path,
-    scan::Keeper,
+    scan::ContentSink,
     stat_cache,
-    walk::{self, Left, Listing, Walk},
+    walk::{self, Listing, SkipReason, TreeWalk},
 };
 
 use crate::{
@@ -17,20 +17,20 @@ use crate::{
 
 /// The working files, with the caches that make scanning them cheap.
 pub struct WorkingTree {
-    pub root: Root,
+    pub root: TreeRoot,
     /// Files that were ignored until an adoption changed the ignore rules. Scans pass over them.
     pub leftovers: Leftovers,
     /// Whether a box was the last to get or give the work. Nobody should then be editing the tree,
     /// which makes it worth watching for changes in place of scanning it.
     pub is_work_on_box: bool,
-    stat_cache: Snapshot,
+    stat_cache: StatCache,
     names: NameCache,
 }
 
 /// A finished scan. It changes nothing in the anchor until it is passed to `OpenAnchor::absorb`.
 pub struct TreeScan {
     pub result: ScanResult,
-    pub stat_cache: Snapshot,
+    pub stat_cache: StatCache,
     pub notices: Vec<String>,
 }
 
@@ -56,24 +56,24 @@ impl WorkingTree {
             root: home.open_tree()?,
             leftovers: Leftovers::load(home.leftovers_file()),
             is_work_on_box: false,
-            stat_cache: Snapshot::default(),
+            stat_cache: StatCache::default(),
             names: NameCache::default(),
         })
     }
 
     /// The files as they were last scanned or written, with their sizes and times.
-    pub fn stat_cache(&self) -> &Snapshot {
+    pub fn stat_cache(&self) -> &StatCache {
         &self.stat_cache
     }
 
     /// Replaces the stat cache, and shares its manifest with the store.
-    pub fn set_stat_cache(&mut self, stat_cache: Snapshot, store: &mut AnchorStore) {
+    pub fn set_stat_cache(&mut self, stat_cache: StatCache, store: &mut AnchorStore) {
         store.set_last_scanned(stat_cache.manifest.clone());
         self.stat_cache = stat_cache;
     }
 
     pub fn load_stat_cache(&mut self, store: &mut AnchorStore) {
-        self.set_stat_cache(Snapshot::load(&store.home.stat_cache_file()), store);
+        self.set_stat_cache(StatCache::load(&store.home.stat_cache_file()), store);
     }
 
     /// A failure is ignored, since the cache only saves time.
@@ -90,17 +90,22 @@ impl WorkingTree {
     pub fn list(
         &self,
         store: &AnchorStore,
-        repo_states: &[Standing],
-        watch: Option<&Watch>,
+        repo_states: &[RepoState],
+        watch: Option<&TreeWatch>,
     ) -> Result<Listing> {
-        let indexes: Vec<Index> = repo_states.iter().map(|repo| repo.index.clone()).collect();
+        let indexes: Vec<GitIndex> = repo_states.iter().map(|repo| repo.index.clone()).collect();
         let baseline = &store.baseline().manifest;
-        let walk = Walk {
+        let walk = TreeWalk {
             indexes: &indexes,
             leftovers: Some(&self.leftovers),
-            names: Some(&self.names),
+            name_cache: Some(&self.names),
             watch,
-            ..Walk::new(&self.root, walk::Side::Gateway, &store.spec.rules, baseline)
+            ..TreeWalk::new(
+                &self.root,
+                walk::TransferSide::Gateway,
+                &store.spec.rules,
+                baseline,
+            )
         };
         Ok(walk.list()?)
     }
@@ -109,7 +114,7 @@ impl WorkingTree {
     pub fn scan(
         &self,
         store: &AnchorStore,
-        repo_states: Vec<Standing>,
+        repo_states: Vec<RepoState>,
         job: &AnchorJob,
     ) -> Result<TreeScan> {
         let started_at = stat_cache::now();
@@ -121,10 +126,10 @@ impl WorkingTree {
         let mut listing = self.list(store, &repo_states, watch.as_ref())?;
 
         let baseline = &store.baseline().manifest;
-        let keeper = Keeper {
-            elsewhere: &|chunk: &Piece| store.has_chunk(chunk),
-            has_cached: self.stat_cache.manifest == *baseline,
-            ..Keeper::new(store.content())
+        let keeper = ContentSink {
+            is_chunk_elsewhere: &|chunk: &ChunkId| store.has_chunk(chunk),
+            has_all_cached: self.stat_cache.manifest == *baseline,
+            ..ContentSink::new(store.content())
         };
         let mut stat_cache = listing.scan(&self.root, &self.stat_cache, Some(&keeper), &|_| {
             job.check_cancelled()
@@ -132,13 +137,15 @@ impl WorkingTree {
         stat_cache.watch = watch;
 
         // Sockets and pipes hold no work, so the user is not told of those in the anchor.
-        listing.left.retain(|(why, _)| *why != Left::Special);
+        listing
+            .skipped
+            .retain(|(why, _)| *why != SkipReason::Special);
         let scanned = &stat_cache.manifest;
         let unread = unread_paths(scanned.items().map(|(path, item)| (path, item.kind)));
-        let unlisted = listing.left.iter().map(|(_, path)| &path[..]);
+        let unlisted = listing.skipped.iter().map(|(_, path)| &path[..]);
         let left_out = LeftOut {
             has_ignored: listing.has_ignored,
-            other_paths: path::list(unlisted.chain(unread.iter().map(|unread| unread.path))),
+            other_paths: path::show_list(unlisted.chain(unread.iter().map(|unread| unread.path))),
         };
 
         Ok(TreeScan {
@@ -159,7 +166,7 @@ impl WorkingTree {
     pub fn scan_if_changed(
         &self,
         store: &AnchorStore,
-        repo_states: Vec<Standing>,
+        repo_states: Vec<RepoState>,
         job: &AnchorJob,
     ) -> Result<TreeScan> {
         let started_at = stat_cache::now();
@@ -189,12 +196,12 @@ impl WorkingTree {
 /// A path whose content does not travel, because it is too large or cannot be read.
 pub struct UnreadPath<'a> {
     path: &'a [u8],
-    kind: Kind,
+    kind: FileKind,
 }
 
-pub fn unread_paths<'a>(kinds: impl Iterator<Item = (&'a [u8], Kind)>) -> Vec<UnreadPath<'a>> {
+pub fn unread_paths<'a>(kinds: impl Iterator<Item = (&'a [u8], FileKind)>) -> Vec<UnreadPath<'a>> {
     kinds
-        .filter(|(_, kind)| kind.is_unseen())
+        .filter(|(_, kind)| kind.is_unread())
         .map(|(path, kind)| UnreadPath { path, kind })
         .collect()
 }
@@ -204,23 +211,23 @@ pub fn left_out_notices(listing: &Listing, unread: &[UnreadPath<'_>]) -> Vec<Str
     let notices = [
         notice(
             "Left out because they look like secrets (name them in .worktreeinclude to send them)",
-            left_because(listing, Left::Secret),
+            left_because(listing, SkipReason::Secret),
         ),
         notice(
             "The metadata of nested repositories is left out, though their files travel",
-            left_because(listing, Left::Repository),
+            left_because(listing, SkipReason::Repository),
         ),
         notice(
             "Left out because they are sockets, pipes or devices",
-            left_because(listing, Left::Special),
+            left_because(listing, SkipReason::Special),
         ),
         notice(
             "Left out because they are over sync.max_file_bytes or sync.max_bytes",
-            unread_because(unread, Kind::Oversized),
+            unread_because(unread, FileKind::Oversized),
         ),
         notice(
             "Left out because they cannot be read",
-            unread_because(unread, Kind::Unreadable),
+            unread_because(unread, FileKind::Unreadable),
         ),
         notice(
             "There are more files than sync.max_files; among those left out",
@@ -231,17 +238,17 @@ pub fn left_out_notices(listing: &Listing, unread: &[UnreadPath<'_>]) -> Vec<Str
 }
 
 fn notice(why: &str, paths: Vec<&[u8]>) -> Option<String> {
-    Some(format!("{why}: {}", path::list(paths)?))
+    Some(format!("{why}: {}", path::show_list(paths)?))
 }
 
-fn left_because(listing: &Listing, reason: Left) -> Vec<&[u8]> {
-    let left = listing.left.iter().filter(|(why, _)| *why == reason);
+fn left_because(listing: &Listing, reason: SkipReason) -> Vec<&[u8]> {
+    let left = listing.skipped.iter().filter(|(why, _)| *why == reason);
     let mut paths: Vec<&[u8]> = left.map(|(_, path)| &path[..]).collect();
     paths.sort();
     paths
 }
 
-fn unread_because<'a>(unread: &[UnreadPath<'a>], kind: Kind) -> Vec<&'a [u8]> {
+fn unread_because<'a>(unread: &[UnreadPath<'a>], kind: FileKind) -> Vec<&'a [u8]> {
     let of_kind = unread.iter().filter(|unread| unread.kind == kind);
     of_kind.map(|unread| unread.path).collect()
 }

@@ -34,7 +34,7 @@ pub enum Error {
 /// A value that parses but cannot be used. [`Config::locate`](crate::Config::locate) turns it into
 /// an [`Error`] with a line number.
 #[derive(Debug)]
-pub struct Invalid {
+pub struct InvalidSetting {
     /// The key's path from the top of the file. If the key is not in the file, the line reported is
     /// that of the nearest table above it.
     pub key: Vec<String>,
@@ -42,7 +42,7 @@ pub struct Invalid {
     pub message: String,
 }
 
-impl Invalid {
+impl InvalidSetting {
     /// A problem with the key at this path, such as `["limits", "max_workers"]`.
     pub fn new(key: &[&str], message: impl Into<String>) -> Self {
         Self {
@@ -60,11 +60,15 @@ impl Invalid {
 }
 
 /// Fails with `fix` for `key` unless `is_valid`.
-pub(crate) fn require(is_valid: bool, key: &str, fix: impl Into<String>) -> Result<(), Invalid> {
+pub(crate) fn require(
+    is_valid: bool,
+    key: &str,
+    fix: impl Into<String>,
+) -> Result<(), InvalidSetting> {
     if is_valid {
         Ok(())
     } else {
-        Err(Invalid::new(&[key], fix))
+        Err(InvalidSetting::new(&[key], fix))
     }
 }
 
@@ -73,12 +77,12 @@ pub(crate) fn require_at_least<T: PartialOrd + Display>(
     key: &str,
     value: T,
     least: T,
-) -> Result<(), Invalid> {
+) -> Result<(), InvalidSetting> {
     require(value >= least, key, format!("set it to {least} or more"))
 }
 
 /// Fails if the duration under `key` is too short to serve as a timeout or an interval.
-pub(crate) fn require_usable_wait(key: &str, wait: Duration) -> Result<(), Invalid> {
+pub(crate) fn require_usable_wait(key: &str, wait: Duration) -> Result<(), InvalidSetting> {
     require(
         wait >= Duration::from_millis(100),
         key,

@@ -4,12 +4,12 @@ use std::{net::SocketAddr, time::Duration};
 
 use serde::Deserialize;
 
-use crate::error::{Invalid, require, require_at_least, require_usable_wait};
+use crate::error::{InvalidSetting, require, require_at_least, require_usable_wait};
 
 /// The `[gateway]` table.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Gateway {
+pub struct GatewayConfig {
     /// Where `serve` listens for the web UI. Port 0 picks a free one. Default: `127.0.0.1:7700`.
     pub web: SocketAddr,
     /// The URL that browsers use, if a proxy is in front of `web`. It is required when `web` is not
@@ -25,7 +25,7 @@ pub struct Gateway {
     pub log: LogLevel,
 }
 
-impl Default for Gateway {
+impl Default for GatewayConfig {
     fn default() -> Self {
         Self {
             web: ([127, 0, 0, 1], 7700).into(),
@@ -38,8 +38,8 @@ impl Default for Gateway {
     }
 }
 
-impl Gateway {
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+impl GatewayConfig {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         require(
             self.web.ip().is_loopback() || self.web_url.is_some(),
             "web",
@@ -97,7 +97,7 @@ pub enum LogLevel {
 /// The `[agent]` table.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Agent {
+pub struct AgentConfig {
     /// The model calls in one turn, after which the turn pauses. Default: 1,000.
     pub max_steps: u32,
     /// How many times a turn is retried with no step succeeding in between. It also bounds the
@@ -108,7 +108,7 @@ pub struct Agent {
     pub max_children: usize,
 }
 
-impl Default for Agent {
+impl Default for AgentConfig {
     fn default() -> Self {
         Self {
             max_steps: 1000,
@@ -118,8 +118,8 @@ impl Default for Agent {
     }
 }
 
-impl Agent {
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+impl AgentConfig {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         require_at_least("max_steps", self.max_steps, 1)
     }
 }
@@ -174,7 +174,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         require_at_least("max_workers", self.max_workers, 1)?;
         require_at_least("max_model_calls", self.max_model_calls, 1)?;
         require_at_least("max_egress_connections", self.max_egress_connections, 1)?;
@@ -236,7 +236,7 @@ impl Default for Timing {
 }
 
 impl Timing {
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         require_usable_wait("heartbeat_deadline", self.heartbeat_deadline)?;
         require_usable_wait("credential_ttl", self.credential_ttl)?;
         require_usable_wait("read_deadline", self.read_deadline)?;

@@ -25,7 +25,7 @@ use serde::Deserialize;
 
 use crate::source::SourceFile;
 pub use crate::{
-    error::{Error, Invalid},
+    error::{Error, InvalidSetting},
     home::expand_home,
     profile::LOCAL,
 };
@@ -39,9 +39,9 @@ pub struct Config {
     /// The profile of new sessions. Default: [`LOCAL`].
     pub default_placement: Option<String>,
     /// The Gateway's addresses, its logging, and whether local commands need approval.
-    pub gateway: gateway::Gateway,
+    pub gateway: gateway::GatewayConfig,
     /// Bounds on what an agent does in one turn.
-    pub agent: gateway::Agent,
+    pub agent: gateway::AgentConfig,
     /// Bounds on what boxes and clients may use of the Gateway.
     pub limits: gateway::Limits,
     /// Deadlines and intervals.
@@ -49,11 +49,11 @@ pub struct Config {
     /// The model providers, by name. Default: none.
     pub models: BTreeMap<String, models::ModelProvider>,
     /// The service behind the `web_search` tool. Default: none.
-    pub search: Option<models::Search>,
+    pub search: Option<models::SearchConfig>,
     /// The ways to make a box, by name. Default: none.
     pub profiles: BTreeMap<String, profile::Profile>,
     /// How a session's commits are pushed, and how its pull request is opened.
-    pub publish: workspace::Publish,
+    pub publish: workspace::PublishConfig,
     #[serde(skip)]
     source: SourceFile,
 }
@@ -149,14 +149,14 @@ impl Config {
     }
 
     /// Turns a problem with a key into an error that names the file and the key's line.
-    pub fn locate(&self, invalid: Invalid) -> Error {
+    pub fn locate(&self, invalid: InvalidSetting) -> Error {
         self.source.error_at_key(&invalid)
     }
 
     /// Finds the first value that parses but cannot be used.
-    fn validate(&self) -> Result<(), Invalid> {
+    fn validate(&self) -> Result<(), InvalidSetting> {
         self.placement(self.default_placement())
-            .map_err(|message| Invalid::new(&["default_placement"], message))?;
+            .map_err(|message| InvalidSetting::new(&["default_placement"], message))?;
 
         in_table("gateway", self.gateway.validate())?;
         in_table("agent", self.agent.validate())?;
@@ -169,7 +169,7 @@ impl Config {
 
         if let Some(reference) = &self.default_model {
             self.model(reference)
-                .map_err(|message| Invalid::new(&["default_model"], message))?;
+                .map_err(|message| InvalidSetting::new(&["default_model"], message))?;
         }
 
         let max_boxes = self.limits.max_workers;
@@ -178,7 +178,7 @@ impl Config {
 }
 
 /// Says which top-level table a validation's result is about.
-fn in_table(table: &str, result: Result<(), Invalid>) -> Result<(), Invalid> {
+fn in_table(table: &str, result: Result<(), InvalidSetting>) -> Result<(), InvalidSetting> {
     result.map_err(|invalid| invalid.within(&[table]))
 }
 

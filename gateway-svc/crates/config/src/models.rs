@@ -17,9 +17,9 @@ use serde_json::{Map, Value};
 pub use self::{
     access::{KeySource, parse_base_url},
     presets::{Preset, key_variables, presets_from_keys, search_preset},
-    search::{Search, SearchApi},
+    search::{SearchApi, SearchConfig},
 };
-use crate::error::{Invalid, require, require_usable_wait};
+use crate::error::{InvalidSetting, require, require_usable_wait};
 
 /// The smallest context window, in tokens, that holds the system prompt, the tools and a summary.
 pub const MIN_CONTEXT_WINDOW: u64 = 2048;
@@ -151,7 +151,9 @@ impl Prices {
 }
 
 /// Validates every provider.
-pub(crate) fn validate_all(providers: &BTreeMap<String, ModelProvider>) -> Result<(), Invalid> {
+pub(crate) fn validate_all(
+    providers: &BTreeMap<String, ModelProvider>,
+) -> Result<(), InvalidSetting> {
     for (name, provider) in providers {
         let is_valid_name = !name.is_empty() && !name.contains('/');
         require(
@@ -177,7 +179,7 @@ impl ModelProvider {
         self.models.iter().any(|approved| approved == id)
     }
 
-    fn validate(&self) -> Result<(), Invalid> {
+    fn validate(&self) -> Result<(), InvalidSetting> {
         access::validate(&self.base_url, &self.key_sources())?;
         let lists_models = !self.models.is_empty() && !self.models.iter().any(String::is_empty);
         require(
@@ -194,7 +196,7 @@ impl ModelProvider {
             let table = ["model", id];
             if !self.approves(id) {
                 let fix = "add this model to the provider's `models` list, or remove its table";
-                return Err(Invalid::new(&table, fix));
+                return Err(InvalidSetting::new(&table, fix));
             }
             self.options(id)
                 .validate()
@@ -203,7 +205,7 @@ impl ModelProvider {
         Ok(())
     }
 
-    fn validate_headers(&self) -> Result<(), Invalid> {
+    fn validate_headers(&self) -> Result<(), InvalidSetting> {
         if let Some(name) = &self.api_key_header {
             let is_valid = HeaderName::try_from(name).is_ok();
             require(
@@ -223,7 +225,7 @@ impl ModelProvider {
 }
 
 impl Options {
-    fn validate(&self) -> Result<(), Invalid> {
+    fn validate(&self) -> Result<(), InvalidSetting> {
         if let Some(tokens) = self.context_window {
             let fix = format!("it counts tokens; set it to {MIN_CONTEXT_WINDOW} or more");
             require(tokens >= MIN_CONTEXT_WINDOW, "context_window", fix)?;

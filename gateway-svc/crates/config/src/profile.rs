@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    error::{Invalid, require},
+    error::{InvalidSetting, require},
     workspace::{CheckpointPolicy, SyncRules},
 };
 
@@ -42,11 +42,11 @@ pub struct Profile {
     pub path: Vec<String>,
     /// The hosts that the box may reach through the Gateway. Default: none.
     #[serde(default)]
-    pub egress: Egress,
+    pub egress: EgressHosts,
     /// The hygiene checks that may fail. Any waiver marks the profile as not isolated. Default:
     /// none.
     #[serde(default)]
-    pub waive: Vec<Check>,
+    pub waive: Vec<HygieneCheck>,
     /// Which files travel to the box and back.
     #[serde(default)]
     pub sync: SyncRules,
@@ -61,14 +61,14 @@ pub struct Profile {
 /// Hosts that the Gateway reaches for a box.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
-pub struct Egress {
+pub struct EgressHosts {
     /// The hosts allowed while the set-up command runs. Default: none.
     pub setup: Vec<String>,
     /// The hosts allowed once the box is sealed. Default: none.
     pub agent: Vec<String>,
 }
 
-impl Egress {
+impl EgressHosts {
     /// Whether no host is allowed in either phase.
     pub fn is_empty(&self) -> bool {
         self.setup.is_empty() && self.agent.is_empty()
@@ -93,7 +93,7 @@ impl Egress {
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Check {
+pub enum HygieneCheck {
     /// The box has a cloud role or a Kubernetes service-account token.
     InstanceRole,
     /// `SSH_AUTH_SOCK` is set on the box.
@@ -110,12 +110,11 @@ pub enum Check {
     Metadata,
 }
 
-impl Check {
+impl HygieneCheck {
     /// The check's name, as it is written in `waive`.
     pub fn word(self) -> &'static str {
         self.into()
     }
-
 }
 
 /// Totals of one session that each raise a warning when passed. They stop nothing.
@@ -144,7 +143,7 @@ fn default_setup_timeout() -> Duration {
 pub(crate) fn validate_all(
     profiles: &BTreeMap<String, Profile>,
     max_boxes: usize,
-) -> Result<(), Invalid> {
+) -> Result<(), InvalidSetting> {
     require(
         !profiles.contains_key(LOCAL),
         LOCAL,
@@ -155,7 +154,7 @@ pub(crate) fn validate_all(
     for (name, profile) in profiles {
         total_warm = total_warm.saturating_add(profile.warm);
         if total_warm > max_boxes {
-            return Err(Invalid::new(
+            return Err(InvalidSetting::new(
                 &[name, "warm"],
                 format!("more boxes are kept warm than limits.max_workers ({max_boxes}); lower it"),
             ));
@@ -165,7 +164,7 @@ pub(crate) fn validate_all(
     Ok(())
 }
 
-fn validate(profile: &Profile) -> Result<(), Invalid> {
+fn validate(profile: &Profile) -> Result<(), InvalidSetting> {
     let fix = "it cannot be zero; give a time such as \"2h\"";
     require(!profile.ttl.is_zero(), "ttl", fix)?;
     require(!profile.setup_timeout.is_zero(), "setup_timeout", fix)?;

@@ -7,7 +7,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use crate::error::{Error, Invalid};
+use crate::error::{Error, InvalidSetting};
 
 /// Characters that look like a space, or like nothing, and work as neither. Pasting from a web page
 /// brings them in.
@@ -30,7 +30,7 @@ impl SourceFile {
     }
 
     /// The error for an unusable value, at the line of its key.
-    pub fn error_at_key(&self, invalid: &Invalid) -> Error {
+    pub fn error_at_key(&self, invalid: &InvalidSetting) -> Error {
         let message = format!("{}: {}", invalid.key.join("."), invalid.message);
         self.error_at(self.offset_of(&invalid.key), message)
     }

@@ -27,7 +27,7 @@ pub struct SyncRules {
 impl SyncRules {
     /// Fails if a session with these rules could take files to the profile `name` that the
     /// profile's own rules would keep back.
-    pub fn suit(&self, name: &str, profile_rules: &Self) -> Result<(), String> {
+    pub fn check_against_profile(&self, name: &str, profile_rules: &Self) -> Result<(), String> {
         let Some(conflict) = self.conflict_with(profile_rules) else {
             return Ok(());
         };
@@ -106,7 +106,7 @@ impl Default for CheckpointPolicy {
 /// The `[publish]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Publish {
+pub struct PublishConfig {
     /// Whether agents get the `publish` tool. Default: false.
     pub tool: bool,
     /// The name or URL of the remote to push to. Default: `origin`, or the only remote.
@@ -125,7 +125,7 @@ pub struct Publish {
     pub timeout: Duration,
 }
 
-impl Default for Publish {
+impl Default for PublishConfig {
     fn default() -> Self {
         Self {
             tool: false,
@@ -160,7 +160,7 @@ mod tests {
 
     fn suit(session: &str, profile: &str) -> Result<(), String> {
         let session: SyncRules = toml::from_str(session).unwrap();
-        session.suit("p", &toml::from_str(profile).unwrap())
+        session.check_against_profile("p", &toml::from_str(profile).unwrap())
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::entry::Usage;
 /// What an audit row is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Kind {
+pub enum AuditKind {
     /// A request to a model provider.
     Model,
     /// A call of a tool that runs on the Gateway.
@@ -23,7 +23,7 @@ pub enum Kind {
     Refusal,
 }
 
-impl Kind {
+impl AuditKind {
     /// The kind's name in the database and the control API.
     pub fn word(self) -> &'static str {
         self.into()
@@ -38,7 +38,7 @@ pub struct Audit {
     /// `None` if no session was involved.
     pub session: Option<SessionId>,
     /// Says what `subject` names.
-    pub kind: Kind,
+    pub kind: AuditKind,
     /// The model, tool, direction, host or RPC.
     pub subject: String,
     /// [`Audit::OK`], or what went wrong.
@@ -56,7 +56,7 @@ impl Audit {
     pub const OK: &str = "ok";
 
     /// A row with no box, no session and all figures zero.
-    pub fn new(kind: Kind, subject: impl Into<String>, outcome: impl Into<String>) -> Self {
+    pub fn new(kind: AuditKind, subject: impl Into<String>, outcome: impl Into<String>) -> Self {
         Self {
             environment: None,
             session: None,

@@ -26,12 +26,12 @@ pub struct Entry {
     /// When this was appended.
     pub at: Millis,
     /// What the entry says.
-    pub body: Body,
+    pub body: EntryBody,
 }
 
 /// What an entry says, by its kind.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Body {
+pub enum EntryBody {
     /// A message from the user.
     User {
         /// As the user wrote it.
@@ -57,7 +57,7 @@ pub enum Body {
     /// in the middle of a step.
     UserNotice {
         /// How much attention it needs.
-        level: Level,
+        level: NoticeLevel,
         /// One or more full sentences.
         text: String,
     },
@@ -77,7 +77,7 @@ pub struct Assistant {
     /// Only calls that arrived whole. Their ids are unique within the reply.
     pub calls: Vec<ToolCall>,
     /// Why the reply ends here.
-    pub stop: Stop,
+    pub stop: ReplyStop,
     /// What the request for this reply used.
     pub usage: Usage,
     /// The reply in the provider's own JSON, signatures included. Only the model-api crate reads it.
@@ -199,7 +199,7 @@ impl Api {
 /// Why a model stopped writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Stop {
+pub enum ReplyStop {
     /// The model has said all that it wants to.
     End,
     /// The model waits for the results of its calls. Only this kind of reply has any.
@@ -212,7 +212,7 @@ pub enum Stop {
     Refusal,
 }
 
-impl Stop {
+impl ReplyStop {
     /// The reason's name in traces.
     pub fn word(self) -> &'static str {
         self.into()
@@ -245,7 +245,7 @@ impl ToolOutcome {
 /// How much attention a user notice needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Level {
+pub enum NoticeLevel {
     /// Something happened as it should.
     Info,
     /// Something went wrong, and the session goes on.
@@ -254,7 +254,7 @@ pub enum Level {
     Error,
 }
 
-impl Level {
+impl NoticeLevel {
     /// The level's name in the control API.
     pub fn word(self) -> &'static str {
         self.into()

@@ -15,7 +15,7 @@ mod state;
 mod tests;
 
 pub use self::{
-    lease::{Dial, Endpoint, Host, Identity, Lease, Route, Secret},
+    lease::{Dial, Lease, Route, Secret, SshEndpoint, SshHost, SshIdentity},
     preparation::{Preparation, SetUpEffect},
     record::{Claim, EnvironmentRecord},
     state::{EnvironmentEvent, EnvironmentState},

@@ -3,7 +3,7 @@
 //! At most one loop may write at any time, and the epoch rises whenever that loop changes.
 //!
 //! This file has [`Placement`] and what can be asked of it. `moves` has the parts of a [`Move`], and
-//! `transition` has the [`Event`]s and what each does.
+//! `transition` has the [`PlacementEvent`]s and what each does.
 
 mod moves;
 #[cfg(test)]
@@ -14,8 +14,8 @@ use outrigger_protocol::ids::EnvironmentId;
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 pub use self::{
-    moves::{Destination, Move, MoveMode, Step},
-    transition::Event,
+    moves::{Destination, Move, MoveMode, MoveStep},
+    transition::PlacementEvent,
 };
 use crate::{Epoch, Generation};
 
@@ -85,14 +85,14 @@ pub struct BoxAssignment {
     /// Whether an embedded Gateway took the box, and so must release it before exiting.
     pub is_embedded: bool,
     /// The latest worker that has said hello on the box.
-    pub worker: Option<Worker>,
+    pub worker: Option<WorkerIdentity>,
     /// Why the box is not isolated. `None` if it is.
     pub not_isolated: Option<String>,
 }
 
 /// One worker process, as it introduced itself.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Worker {
+pub struct WorkerIdentity {
     /// A restarted worker has a new key.
     pub key: WorkerKey,
     /// The hash of the program that it runs.
@@ -169,11 +169,11 @@ impl Placement {
     /// Sums up the owner and the move in one word.
     pub fn state(&self) -> PlacementState {
         match (self.step(), &self.owner) {
-            (Some(Step::Request), _) => PlacementState::Requested,
-            (Some(Step::Provision), _) => PlacementState::Provisioning,
-            (Some(Step::Sync), _) => PlacementState::Syncing,
-            (Some(Step::Start), _) | (Some(_), Owner::Nobody) => PlacementState::Starting,
-            (Some(Step::Reconcile | Step::Activate), _) => PlacementState::Reconciling,
+            (Some(MoveStep::Request), _) => PlacementState::Requested,
+            (Some(MoveStep::Provision), _) => PlacementState::Provisioning,
+            (Some(MoveStep::Sync), _) => PlacementState::Syncing,
+            (Some(MoveStep::Start), _) | (Some(_), Owner::Nobody) => PlacementState::Starting,
+            (Some(MoveStep::Reconcile | MoveStep::Activate), _) => PlacementState::Reconciling,
             (Some(_), _) => PlacementState::Draining,
             (None, Owner::Gateway) => PlacementState::Local,
             (None, Owner::Box(_)) => PlacementState::Active,
@@ -183,28 +183,28 @@ impl Placement {
     }
 
     /// The next step of the move, if one is under way.
-    pub fn step(&self) -> Option<Step> {
+    pub fn step(&self) -> Option<MoveStep> {
         self.moving.as_ref().map(|moving| moving.step)
     }
 
     /// Whether a move has stopped admitting turns.
-    pub fn in_barrier(&self) -> bool {
-        self.has_completed(Step::StopAdmission)
+    pub fn is_in_barrier(&self) -> bool {
+        self.has_completed(MoveStep::StopAdmission)
     }
 
     /// Whether a move has taken the right to write from its source, and not yet given it to anyone.
-    pub fn fenced(&self) -> bool {
-        self.has_completed(Step::Fence)
+    pub fn is_fenced(&self) -> bool {
+        self.has_completed(MoveStep::Fence)
     }
 
     /// Whether there is a loop that a turn can be given to now.
     pub fn admits_turns(&self) -> bool {
-        self.writer().is_some() && !self.in_barrier() && self.unreachable.is_none()
+        self.writer().is_some() && !self.is_in_barrier() && self.unreachable.is_none()
     }
 
     /// The one loop that may write now.
     pub fn writer(&self) -> Option<Caller> {
-        if self.fenced() {
+        if self.is_fenced() {
             return None;
         }
         match &self.owner {
@@ -233,7 +233,7 @@ impl Placement {
     }
 
     /// Whether the session has or is claiming a box, and embedded Gateways took every one.
-    pub fn has_only_hosted_boxes(&self) -> bool {
+    pub fn has_only_embedded_boxes(&self) -> bool {
         if self.assignments().next().is_none() {
             return self
                 .moving
@@ -243,7 +243,7 @@ impl Placement {
         self.assignments().all(|assignment| assignment.is_embedded)
     }
 
-    fn has_completed(&self, step: Step) -> bool {
+    fn has_completed(&self, step: MoveStep) -> bool {
         self.step().is_some_and(|next| next > step)
     }
 }

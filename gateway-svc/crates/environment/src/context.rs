@@ -18,7 +18,7 @@ pub(crate) struct FleetContext {
     pub store: Store,
     pub access: Arc<MachineAccess>,
     /// What every call to a provider is given.
-    pub provider_context: Arc<gateway_provider::Context>,
+    pub provider_context: Arc<gateway_provider::ProviderContext>,
     /// Shutdown waits for these.
     pub tasks: TaskTracker,
     stop: CancellationToken,

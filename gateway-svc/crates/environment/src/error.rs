@@ -87,7 +87,7 @@ impl Error {
                 matches!(*status, None | Some(NOT_EXECUTABLE | NOT_FOUND))
             }
             Self::Ssh(_) | Self::Store(_) | Self::Task(_) => true,
-            Self::Provider(error) => error.is_passing(),
+            Self::Provider(error) => error.is_transient(),
             _ => false,
         }
     }

@@ -28,7 +28,7 @@ use crate::{
 
 /// What becomes of a box that its session gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Release {
+pub enum ReleaseMode {
     /// Keep it for the project's next session, until the profile's `idle_stop`. Only `serve` keeps
     /// boxes.
     Reuse,
@@ -191,8 +191,9 @@ impl Environment {
 
     /// Gives the box up if `session` holds it, and returns once that is stored. A box that was kept
     /// may have a new holder by now, and is then left alone.
-    pub async fn release_for(&self, session: SessionId, how: Release) -> Result<(), Error> {
-        let reuses = how == Release::Reuse && self.context.keeps_free_boxes() && self.is_current();
+    pub async fn release_for(&self, session: SessionId, how: ReleaseMode) -> Result<(), Error> {
+        let reuses =
+            how == ReleaseMode::Reuse && self.context.keeps_free_boxes() && self.is_current();
         self.reconciler.start();
         self.record
             .change("environment.release", move |record, now| {

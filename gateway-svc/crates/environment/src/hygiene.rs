@@ -1,7 +1,7 @@
 //! The two hygiene checks: what a box holds before it gets any files, and what it can reach before
 //! its first turn.
 
-use gateway_config::profile::{Check, Profile};
+use gateway_config::profile::{HygieneCheck, Profile};
 use gateway_domain::environment::Lease;
 use gateway_provider::{Probes, Provider};
 use gateway_support::failpoint;
@@ -25,9 +25,9 @@ impl Hygiene<'_> {
     /// until set-up has run.
     pub fn check_contents(&self, layout: &BoxLayout, lease: &Lease) -> Result<Vec<String>, Error> {
         let mut findings = layout.findings.clone();
-        findings.retain(|finding| finding.check != Check::Egress);
+        findings.retain(|finding| finding.check != HygieneCheck::Egress);
         if let Some(why) = &lease.instance_role {
-            findings.push(HygieneFinding::new(Check::InstanceRole, why));
+            findings.push(HygieneFinding::new(HygieneCheck::InstanceRole, why));
         }
         self.judge(findings)
     }
@@ -50,8 +50,8 @@ impl Hygiene<'_> {
             links.layout().await?.findings.clone()
         };
         findings.retain(|finding| match finding.check {
-            Check::DockerSocket => true,
-            Check::Egress => judges_routes,
+            HygieneCheck::DockerSocket => true,
+            HygieneCheck::Egress => judges_routes,
             _ => false,
         });
 
@@ -66,8 +66,8 @@ impl Hygiene<'_> {
     fn targets(&self, probes: &Probes) -> Vec<ProbeTarget> {
         let mut targets = Vec::new();
         for (check, addresses) in [
-            (Check::Egress, &probes.egress),
-            (Check::Metadata, &probes.metadata),
+            (HygieneCheck::Egress, &probes.egress),
+            (HygieneCheck::Metadata, &probes.metadata),
         ] {
             if !self.is_waived(check) {
                 let addresses = addresses.iter();
@@ -75,7 +75,7 @@ impl Hygiene<'_> {
             }
         }
         // A network with no way to the internet may still pass names out through its own resolver.
-        if probes.egress == Probes::default().egress && !self.is_waived(Check::Egress) {
+        if probes.egress == Probes::default().egress && !self.is_waived(HygieneCheck::Egress) {
             targets.push(ProbeTarget::Resolvers);
         }
         targets
@@ -100,7 +100,7 @@ impl Hygiene<'_> {
         )))
     }
 
-    fn is_waived(&self, check: Check) -> bool {
+    fn is_waived(&self, check: HygieneCheck) -> bool {
         self.profile.waive.contains(&check)
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use gateway_domain::environment::{EnvironmentRecord, EnvironmentState, Lease};
-use gateway_provider::{Context, Error, Operation, Presence};
+use gateway_provider::{Error, Operation, Presence, ProviderContext};
 use gateway_support::{clock::Millis, failpoint};
 use outrigger_protocol::reconnect::Backoff;
 use tokio::time::Instant;
@@ -26,7 +26,7 @@ const MAX_LEASE_ID_CHARS: usize = 200;
 /// One box's provider, with the arguments that each call about that box takes.
 pub(crate) struct LeaseClient {
     origin: Arc<Origin>,
-    context: Arc<Context>,
+    context: Arc<ProviderContext>,
     operation: Operation,
     /// Whether it is certain that no call has made a lease, so that there is none to destroy.
     ///
@@ -35,7 +35,11 @@ pub(crate) struct LeaseClient {
 }
 
 impl LeaseClient {
-    pub fn new(origin: Arc<Origin>, context: Arc<Context>, record: &EnvironmentRecord) -> Self {
+    pub fn new(
+        origin: Arc<Origin>,
+        context: Arc<ProviderContext>,
+        record: &EnvironmentRecord,
+    ) -> Self {
         let operation = Operation {
             gateway: context.gateway,
             environment: record.id,
@@ -160,7 +164,7 @@ where
     let mut backoff = Backoff::new(FIRST_RETRY_WAIT, LONGEST_RETRY_WAIT);
     for _ in 1..MAX_TRIES {
         match provider_call(name, attempt()).await {
-            Err(error) if error.is_passing() && began.elapsed() < time => {
+            Err(error) if error.is_transient() && began.elapsed() < time => {
                 tracing::warn!("{name} failed, and is tried again: {error}");
             }
             result => return result,

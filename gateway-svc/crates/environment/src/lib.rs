@@ -45,10 +45,10 @@ pub use gateway_ssh::Duplex;
 
 pub use self::{
     connection::{BoxConnection, ExistingWorker, Greeting, ServeTunnel, Tunnel},
-    doctor::{Books, DoctorFinding, Outcome, Paid, diagnose},
+    doctor::{DoctorFinding, DoctorOutcome, PaidBoxes, TrialRegistry, diagnose},
     error::Error,
-    fleet::{Environments, FleetLoad, Pool},
-    handle::{Environment, Release},
+    fleet::{Environments, FleetLoad, FreeBoxPolicy},
+    handle::{Environment, ReleaseMode},
     profiles::{check_config, is_paid, not_isolated},
     reconciler::{PendingPreparation, PreparationEvent},
 };

@@ -2,20 +2,20 @@
 
 use std::sync::{Arc, Weak};
 
-use gateway_ssh::Connection;
+use gateway_ssh::SshConnection;
 use outrigger_protocol::transport::Channel;
 use parking_lot::Mutex;
 
 /// The SSH connections to one box, and the channel to its workspace server.
 #[derive(Default)]
 pub(crate) struct OpenConnections {
-    ssh: Mutex<Vec<Weak<Connection>>>,
+    ssh: Mutex<Vec<Weak<SshConnection>>>,
     workspace: Mutex<Option<Channel>>,
 }
 
 impl OpenConnections {
     /// Notes a connection for [`Self::close_all`], without keeping it open.
-    pub fn track(&self, connection: &Arc<Connection>) {
+    pub fn track(&self, connection: &Arc<SshConnection>) {
         let connection = Arc::downgrade(connection);
         let mut ssh = self.ssh.lock();
         ssh.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&connection));

@@ -31,7 +31,7 @@ impl Origin {
     fn stored(record: &EnvironmentRecord) -> Result<Self, String> {
         let profile: Profile =
             serde_json::from_str(&record.profile).map_err(|error| error.to_string())?;
-        let provider = gateway_provider::of(&record.profile_name, &profile)
+        let provider = gateway_provider::for_profile(&record.profile_name, &profile)
             .map_err(|invalid| invalid.message)?;
         Ok(Self {
             profile,
@@ -47,7 +47,7 @@ impl Origin {
         if profile.provider != record.provider {
             return None;
         }
-        let provider = gateway_provider::of(name, profile).ok()?;
+        let provider = gateway_provider::for_profile(name, profile).ok()?;
         let damage = format!("{damage}, so [profiles.{name}] in the configuration takes its place");
         Some(Self {
             profile: profile.clone(),
@@ -92,7 +92,7 @@ impl Origin {
 fn all_providers(config: &Config) -> Vec<(String, Box<dyn Provider>)> {
     let mut providers = Vec::new();
     for (name, profile) in &config.profiles {
-        if let Ok(provider) = gateway_provider::of(name, profile) {
+        if let Ok(provider) = gateway_provider::for_profile(name, profile) {
             providers.push((name.clone(), provider));
         }
     }

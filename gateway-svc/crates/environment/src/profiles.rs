@@ -1,25 +1,25 @@
 //! Questions about the configured profiles. None of them does any I/O.
 
-use gateway_config::{Config, Invalid, profile::Profile};
+use gateway_config::{Config, InvalidSetting, profile::Profile};
 use gateway_domain::environment::{EnvironmentRecord, Secret};
 use gateway_provider::Provider;
 use gateway_support::clock;
 use outrigger_protocol::{
-    egress::Rule,
+    egress::HostRule,
     ids::{EnvironmentId, random_bytes},
 };
 
 use crate::Error;
 
 /// Checks each profile's provider, its settings and its egress hosts.
-pub fn check_config(config: &Config) -> Result<(), Invalid> {
+pub fn check_config(config: &Config) -> Result<(), InvalidSetting> {
     for (name, profile) in &config.profiles {
-        gateway_provider::of(name, profile)?;
+        gateway_provider::for_profile(name, profile)?;
 
         for host in profile.egress.setup.iter().chain(&profile.egress.agent) {
-            if let Err(error) = host.parse::<Rule>() {
+            if let Err(error) = host.parse::<HostRule>() {
                 let key = ["profiles", name, "egress"];
-                return Err(Invalid::new(&key, format!("{host:?}: {error}")));
+                return Err(InvalidSetting::new(&key, format!("{host:?}: {error}")));
             }
         }
     }
@@ -28,7 +28,7 @@ pub fn check_config(config: &Config) -> Result<(), Invalid> {
 
 /// Why the profile's boxes are not isolated, or `None` if they are.
 pub fn not_isolated(profile: &Profile) -> Option<String> {
-    if let Ok(provider) = gateway_provider::of("", profile)
+    if let Ok(provider) = gateway_provider::for_profile("", profile)
         && let Some(why) = provider.not_isolated()
     {
         return Some(why.into());
@@ -42,7 +42,7 @@ pub fn not_isolated(profile: &Profile) -> Option<String> {
 
 /// Whether leasing a box of this profile may cost money.
 pub fn is_paid(profile: &Profile) -> bool {
-    gateway_provider::of("", profile).is_ok_and(|provider| provider.is_paid())
+    gateway_provider::for_profile("", profile).is_ok_and(|provider| provider.is_paid())
 }
 
 /// A profile in the configuration, and its provider.
@@ -56,8 +56,8 @@ pub(crate) fn look_up<'a>(config: &'a Config, name: &str) -> Result<ConfiguredPr
         let why = format!("{name:?} is the Gateway itself; name a profile");
         return Err(Error::Profile(why));
     };
-    let provider =
-        gateway_provider::of(name, profile).map_err(|invalid| Error::Profile(invalid.message))?;
+    let provider = gateway_provider::for_profile(name, profile)
+        .map_err(|invalid| Error::Profile(invalid.message))?;
     Ok(ConfiguredProfile { profile, provider })
 }
 

@@ -11,8 +11,8 @@ mod tests;
 use std::sync::{Arc, Weak};
 
 use gateway_domain::{
-    entry::{Body, Entry},
-    session::{Identity, Scope, SessionState},
+    entry::{Entry, EntryBody},
+    session::{RunScope, SessionIdentity, SessionState},
 };
 use outrigger_protocol::{
     control::{self, Progress, Reply, Snapshot, ToolOutput, event::Event},
@@ -25,7 +25,7 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     Phase,
     live::LiveState,
-    ring::{BURST, Cursor, EventRing},
+    ring::{BURST, EventRing, FeedCursor},
     view,
 };
 
@@ -43,12 +43,12 @@ pub struct Feed {
 }
 
 /// What a watcher gets from [`Feed::read`], with the cursor for its next read.
-pub enum Read {
+pub enum FeedRead {
     /// The events after the cursor, possibly none.
-    Events(Vec<control::Event>, Cursor),
+    Events(Vec<control::Event>, FeedCursor),
     /// The cursor is unknown or too old. The caller adds the stored entries, up to the session's
     /// `last_entry`.
-    Snapshot(Box<Snapshot>, Cursor),
+    Snapshot(Box<Snapshot>, FeedCursor),
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ struct FeedState {
 impl Feed {
     /// A feed with no events, for a session in this state.
     pub fn new(
-        identity: &Identity,
+        identity: &SessionIdentity,
         session: &SessionState,
         tool_display: ToolDisplayLookup,
     ) -> Self {
@@ -81,7 +81,7 @@ impl Feed {
     pub fn committed(&self, view: control::Session, state: &SessionState, entries: &[Arc<Entry>]) {
         let has_reply = entries
             .iter()
-            .any(|entry| matches!(entry.body, Body::Assistant(_)));
+            .any(|entry| matches!(entry.body, EntryBody::Assistant(_)));
         let entries: Vec<_> = entries
             .iter()
             .map(|entry| view::entry_with_hints(entry, self.tool_display))
@@ -107,7 +107,7 @@ impl Feed {
     }
 
     /// Publishes more of a reply, unless its model call has ended.
-    pub fn delta(&self, call: &Scope, delta: Reply) {
+    pub fn delta(&self, call: &RunScope, delta: Reply) {
         self.publish(|FeedState { ring, live, .. }| {
             if live.model_call == Some(*call) {
                 live.partial_reply.text += &delta.text;
@@ -174,19 +174,19 @@ impl Feed {
     }
 
     /// The cursor of a watcher that has seen every event so far.
-    pub fn cursor(&self) -> Cursor {
+    pub fn cursor(&self) -> FeedCursor {
         self.state.lock().ring.end()
     }
 
     /// A cursor as clients get it. Only this feed's [`Self::parse`] accepts the text.
-    pub fn format(&self, cursor: Cursor) -> String {
+    pub fn format(&self, cursor: FeedCursor) -> String {
         format!("{:x}-{}", self.id, cursor.0)
     }
 
     /// The cursor that this text stands for, if this feed made it.
-    pub fn parse(&self, text: &str) -> Option<Cursor> {
+    pub fn parse(&self, text: &str) -> Option<FeedCursor> {
         let (_, number) = text.split_once('-')?;
-        let cursor = Cursor(number.parse().ok()?);
+        let cursor = FeedCursor(number.parse().ok()?);
         if self.format(cursor) == text {
             Some(cursor)
         } else {
@@ -195,17 +195,17 @@ impl Feed {
     }
 
     /// The next batch of events, or a snapshot if there is no cursor or the ring has moved past it.
-    pub fn read(&self, after: Option<Cursor>) -> Read {
+    pub fn read(&self, after: Option<FeedCursor>) -> FeedRead {
         let state = self.state.lock();
         if let Some(cursor) = after
             && let Some(batch) = self.read_batch(&state.ring, cursor)
         {
             return batch;
         }
-        Read::Snapshot(Box::new(state.live.snapshot()), state.ring.end())
+        FeedRead::Snapshot(Box::new(state.live.snapshot()), state.ring.end())
     }
 
-    fn read_batch(&self, ring: &EventRing, mut cursor: Cursor) -> Option<Read> {
+    fn read_batch(&self, ring: &EventRing, mut cursor: FeedCursor) -> Option<FeedRead> {
         let mut events = Vec::new();
         let mut bytes = 0;
         for kept in ring.after(cursor)? {
@@ -219,7 +219,7 @@ impl Feed {
                 break;
             }
         }
-        Some(Read::Events(events, cursor))
+        Some(FeedRead::Events(events, cursor))
     }
 
     /// Runs an edit under the lock, and wakes the watchers if it pushed any event.

@@ -13,7 +13,7 @@ mod progress;
 mod ring;
 pub mod view;
 
-pub use feed::{Feed, Read};
+pub use feed::{Feed, FeedRead};
 pub use phase::Phase;
 pub use progress::{PhaseGuard, ProgressMeter};
-pub use ring::Cursor;
+pub use ring::FeedCursor;

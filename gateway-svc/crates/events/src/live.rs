@@ -1,6 +1,6 @@
 //! What is going on in a session right now: the part of a snapshot that the database does not hold.
 
-use gateway_domain::session::{Scope, SessionState};
+use gateway_domain::session::{RunScope, SessionState};
 use outrigger_protocol::control::{self, Progress, Reply, Snapshot, ToolOutput};
 
 /// A snapshot shows this much of the end of a running tool's output.
@@ -10,7 +10,7 @@ const OUTPUT_TAIL_BYTES: usize = 16 << 10;
 pub struct LiveState {
     pub session: control::Session,
     /// The model call whose deltas are wanted.
-    pub model_call: Option<Scope>,
+    pub model_call: Option<RunScope>,
     /// What that call has said so far.
     pub partial_reply: Reply,
     pub progress: Option<Progress>,

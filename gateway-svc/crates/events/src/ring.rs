@@ -26,12 +26,12 @@ pub struct RingLimit {
 
 /// A place in a feed: the number of the last event seen. The default is the feed's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cursor(pub(crate) u64);
+pub struct FeedCursor(pub(crate) u64);
 
 pub struct KeptEvent {
     pub event: Event,
     /// The cursor of a watcher that has just seen this event.
-    pub cursor: Cursor,
+    pub cursor: FeedCursor,
     pub bytes: usize,
     published_at: Instant,
 }
@@ -46,8 +46,8 @@ pub struct EventRing {
 
 impl EventRing {
     /// The cursor of a watcher that has seen every event.
-    pub fn end(&self) -> Cursor {
-        Cursor(self.newest)
+    pub fn end(&self) -> FeedCursor {
+        FeedCursor(self.newest)
     }
 
     /// Whether a burst has left the ring larger than it may stay.
@@ -62,7 +62,7 @@ impl EventRing {
         self.bytes += bytes;
         self.events.push_back(KeptEvent {
             event,
-            cursor: Cursor(self.newest),
+            cursor: FeedCursor(self.newest),
             bytes,
             published_at: now,
         });
@@ -70,7 +70,7 @@ impl EventRing {
     }
 
     /// The events after a cursor. `None` if some of them are gone, or the cursor is in the future.
-    pub fn after(&self, cursor: Cursor) -> Option<impl Iterator<Item = &KeptEvent>> {
+    pub fn after(&self, cursor: FeedCursor) -> Option<impl Iterator<Item = &KeptEvent>> {
         let dropped = self.newest - self.events.len() as u64;
         if !(dropped..=self.newest).contains(&cursor.0) {
             return None;

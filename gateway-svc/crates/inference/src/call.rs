@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gateway_domain::session::Scope;
+use gateway_domain::session::RunScope;
 use outrigger_protocol::worker::InferResult;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -31,7 +31,7 @@ pub(crate) struct CallWriter {
 
 /// The last call that a session started, kept so that a repeat of its request can join it.
 #[derive(Default)]
-pub(crate) struct LatestCall(Option<(Scope, ModelCall)>);
+pub(crate) struct LatestCall(Option<(RunScope, ModelCall)>);
 
 /// The result of a call whose task ended before it had one.
 pub(crate) fn gateway_stopping() -> Status {
@@ -104,12 +104,12 @@ impl Drop for CallWriter {
 }
 
 impl LatestCall {
-    pub fn set(&mut self, scope: Scope, call: ModelCall) {
+    pub fn set(&mut self, scope: RunScope, call: ModelCall) {
         self.0 = Some((scope, call));
     }
 
     /// The call with this scope, if its task is still at work.
-    pub fn running(&self, scope: &Scope) -> Option<ModelCall> {
+    pub fn running(&self, scope: &RunScope) -> Option<ModelCall> {
         match &self.0 {
             Some((latest, call)) if latest == scope && call.has_writer() => Some(call.clone()),
             _ => None,

@@ -133,7 +133,7 @@ mod tests {
     use gateway_config::Config;
     use gateway_domain::{
         Epoch,
-        entry::{Body, Entry},
+        entry::{Entry, EntryBody},
     };
 
     use super::*;
@@ -145,7 +145,7 @@ mod tests {
             run: None,
             epoch: Epoch::NONE,
             at: 0,
-            body: Body::User {
+            body: EntryBody::User {
                 text: format!("message {id}"),
                 images: Vec::new(),
             },

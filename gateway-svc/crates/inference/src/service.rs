@@ -6,7 +6,7 @@ use gateway_config::Config;
 use gateway_domain::{
     Refused,
     entry::EntryId,
-    session::{Admission, CallPurpose, CallResult, Draft, Retry, Scope},
+    session::{Admission, CallPurpose, CallResult, Draft, Retry, RunScope},
 };
 use gateway_session::{Caller, Session, wire};
 use gateway_store::Store;
@@ -210,7 +210,7 @@ impl Inference {
     fn plan_new_call(
         &self,
         draft: &mut Draft,
-        scope: &Scope,
+        scope: &RunScope,
         model: &str,
     ) -> Result<CallPlan, Refused> {
         let model = match self.models.get(model) {
@@ -229,7 +229,7 @@ impl Inference {
 /// Plans for a request whose call is open in the store. `running` is that call, if a task has it.
 fn plan_repeat(
     draft: &mut Draft,
-    scope: &Scope,
+    scope: &RunScope,
     running: Option<ModelCall>,
 ) -> Result<CallPlan, Refused> {
     if let Some(call) = running {

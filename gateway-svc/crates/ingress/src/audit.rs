@@ -11,7 +11,7 @@ use tokio::sync::{
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::peer::Peer;
-use gateway_domain::audit::{Audit, Kind};
+use gateway_domain::audit::{Audit, AuditKind};
 use gateway_store::Store;
 use gateway_support::metrics::METRICS;
 
@@ -88,7 +88,7 @@ impl Auditor {
         let outcome = format!("{count} more refusals have no rows of their own");
         permit.send(Audit {
             environment: Some(peer.environment),
-            ..Audit::new(Kind::Refusal, "flood", outcome)
+            ..Audit::new(AuditKind::Refusal, "flood", outcome)
         });
     }
 }

@@ -10,7 +10,7 @@ use gateway_store::Store;
 use gateway_tools::GatewayTools;
 
 /// The parts of the Gateway that a box's calls reach.
-pub struct Parts {
+pub struct IngressDeps {
     /// The source of every limit and deadline.
     pub config: Arc<Config>,
     /// Where audit rows go.

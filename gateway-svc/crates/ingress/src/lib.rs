@@ -29,19 +29,19 @@ use outrigger_protocol::{ids::EnvironmentId, transport};
 use parking_lot::Mutex;
 use tower::ServiceExt;
 
-pub use self::deps::Parts;
+pub use self::deps::IngressDeps;
 use self::{
     audit::Auditor,
     layers::{Request, Stack},
     load::LoadShedder,
     peer::{MAX_CONNECTIONS, Peer},
 };
-use gateway_domain::audit::{Audit, Kind};
+use gateway_domain::audit::{Audit, AuditKind};
 use gateway_environment::Duplex;
 
 /// The gRPC server for all boxes.
 pub struct Ingress {
-    parts: Arc<Parts>,
+    parts: Arc<IngressDeps>,
     stack: Stack,
     load: Arc<LoadShedder>,
     auditor: Auditor,
@@ -52,7 +52,7 @@ pub struct Ingress {
 
 impl Ingress {
     /// Builds the services and their layers, and starts the task that writes audit rows.
-    pub fn new(parts: Parts) -> Arc<Self> {
+    pub fn new(parts: IngressDeps) -> Arc<Self> {
         let parts = Arc::new(parts);
         let limits = parts.config.limits;
         let auditor = Auditor::start(parts.store.clone(), limits.max_egress_connections);
@@ -83,7 +83,7 @@ impl Ingress {
         let peer = self.peer(environment);
         let Ok(_permit) = peer.connections.try_acquire() else {
             let why = format!("a box may have {MAX_CONNECTIONS} connections open");
-            let row = Audit::new(Kind::Refusal, "connection", why);
+            let row = Audit::new(AuditKind::Refusal, "connection", why);
             self.auditor.record_refusal(&peer, row);
             return;
         };
@@ -101,7 +101,7 @@ impl Ingress {
     }
 
     /// Whether new work is being turned away, or was a moment ago.
-    pub fn shedding(&self) -> bool {
+    pub fn is_shedding(&self) -> bool {
         self.load.is_shedding()
             || self.parts.inference.calls_running() >= self.parts.config.limits.max_model_calls
     }

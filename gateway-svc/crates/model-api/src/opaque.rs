@@ -88,7 +88,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use gateway_domain::entry::{Api, Stop, ToolCall, Usage};
+    use gateway_domain::entry::{Api, ReplyStop, ToolCall, Usage};
 
     #[test]
     fn long_parts_are_stored_once_and_replayed_exactly() {
@@ -109,7 +109,7 @@ mod tests {
                 name: "write".into(),
                 arguments,
             }],
-            stop: Stop::ToolUse,
+            stop: ReplyStop::ToolUse,
             usage: Usage::default(),
             opaque: String::new(),
         };

@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem, sync::Arc};
 
 use bytes::Bytes;
 use gateway_domain::entry::{
-    Assistant, Body, EntryId, Image, Prefix, ToolOutcome, ToolResult, Usage,
+    Assistant, EntryBody, EntryId, Image, Prefix, ToolOutcome, ToolResult, Usage,
 };
 use serde_json::{Map, Value};
 
@@ -114,16 +114,16 @@ impl RequestEncoder {
     }
 
     /// Adds the next entry. The first is the latest summary, if the conversation has one.
-    pub fn push(&mut self, id: EntryId, body: &Body) {
+    pub fn push(&mut self, id: EntryId, body: &EntryBody) {
         match body {
-            Body::User { text, images } => self.push_user_message(text, images),
-            Body::ModelNote { text } => self.push_user_message(&framing::note(text), &[]),
-            Body::Summary { text } => {
+            EntryBody::User { text, images } => self.push_user_message(text, images),
+            EntryBody::ModelNote { text } => self.push_user_message(&framing::note(text), &[]),
+            EntryBody::Summary { text } => {
                 self.push_user_message(&format!("{SUMMARY_LEAD}\n\n{text}"), &[]);
             }
-            Body::Assistant(reply) => self.push_reply(id, reply),
-            Body::ToolResult(result) => self.push_result(result),
-            Body::UserNotice { .. } => {}
+            EntryBody::Assistant(reply) => self.push_reply(id, reply),
+            EntryBody::ToolResult(result) => self.push_result(result),
+            EntryBody::UserNotice { .. } => {}
         }
     }
 

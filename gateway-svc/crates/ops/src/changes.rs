@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use gateway_anchor::{Anchor, Reason, Side};
+use gateway_anchor::{Anchor, CheckpointReason, DivergenceSide};
 use gateway_placement::SessionControl;
 use gateway_support::task;
 use outrigger_protocol::control::{
@@ -64,7 +64,7 @@ impl Ops {
     /// Takes a checkpoint now. It fails if any of the work could not be collected.
     pub async fn create_checkpoint(&self, request: SessionRef) -> Result<Checkpoint, Error> {
         let driver = self.find_driver(&request.session).await?;
-        let collected = driver.save(Reason::Requested).await?;
+        let collected = driver.save(CheckpointReason::Requested).await?;
         Ok(gateway_placement::require_complete(collected)?.checkpoint)
     }
 
@@ -95,8 +95,8 @@ impl Ops {
     pub async fn resolve(&self, request: ResolveRequest) -> Result<ResolveResponse, Error> {
         let side = parse_side(&request.take)?;
         let note = match side {
-            Side::Box => TOOK_BOX_NOTE,
-            Side::Anchor => TOOK_ANCHOR_NOTE,
+            DivergenceSide::Box => TOOK_BOX_NOTE,
+            DivergenceSide::Anchor => TOOK_ANCHOR_NOTE,
         };
         let session = self.sessions.find(&request.session).await?;
         let driver = self.placements.drive(&session);
@@ -105,8 +105,14 @@ impl Ops {
         // after that, they would be sent although there was nothing to resolve, so check
         // beforehand. During a turn or a move, `edit` refuses without storing anything.
         let state = session.state();
-        let is_at_rest = !state.working() && state.placement.moving.is_none();
-        if is_at_rest && driver.save(Reason::BeforeEdit).await?.diverged.is_none() {
+        let is_at_rest = !state.is_working() && state.placement.moving.is_none();
+        if is_at_rest
+            && driver
+                .save(CheckpointReason::BeforeEdit)
+                .await?
+                .diverged
+                .is_none()
+        {
             return Err(gateway_anchor::Error::NotDiverged.into());
         }
 
@@ -128,10 +134,10 @@ impl Ops {
     }
 }
 
-fn parse_side(word: &str) -> Result<Side, Error> {
+fn parse_side(word: &str) -> Result<DivergenceSide, Error> {
     match word {
-        "box" => Ok(Side::Box),
-        "anchor" => Ok(Side::Anchor),
+        "box" => Ok(DivergenceSide::Box),
+        "anchor" => Ok(DivergenceSide::Anchor),
         _ => Err(Error::Invalid(
             "the side to take is \"box\" or \"anchor\"".into(),
         )),

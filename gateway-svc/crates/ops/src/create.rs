@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use gateway_anchor::Survey;
 use gateway_domain::entry::{Prefix, ToolSpec};
 use gateway_session::{NewSession, Session};
-use gateway_store::sessions::Frozen;
+use gateway_store::sessions::FrozenSettings;
 use gateway_text::chain;
 use outrigger_protocol::{
     control::{CreateSessionRequest, SendResponse},
@@ -43,7 +43,7 @@ impl Ops {
         self.start_driver(&session);
         if should_wait_for_copy {
             session
-                .until(|state| (state.anchored || !state.working()).then_some(()))
+                .until(|state| (state.anchored || !state.is_working()).then_some(()))
                 .await;
         }
         Ok(SendResponse {
@@ -94,7 +94,7 @@ impl Ops {
                 None
             },
             request_key: non_empty(request.idempotency_key),
-            frozen: Frozen {
+            frozen: FrozenSettings {
                 prefix: self.build_prefix(&survey).await?,
                 sync,
             },

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gateway_anchor::Reason;
+use gateway_anchor::CheckpointReason;
 use gateway_domain::placement::MoveMode;
 use gateway_environment::Environment;
 use gateway_placement::SessionControl;
@@ -31,7 +31,7 @@ impl Ops {
         let anchor_error = self.anchors.open(session.id()).await.err();
         if !may_discard {
             if anchor_error.is_none() && session.state().anchored {
-                driver.save(Reason::Delete).await?;
+                driver.save(CheckpointReason::Delete).await?;
             }
             if let Some(work) = self.unkept_work(&session).await? {
                 return Ok(kept_because_of(work));

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use gateway_domain::{
     environment::Claim,
-    placement::{Event, MoveMode},
+    placement::{MoveMode, PlacementEvent},
 };
-use gateway_environment::{Environment, Release};
+use gateway_environment::{Environment, ReleaseMode};
 use outrigger_protocol::control::{self, DestroyEnvironmentRequest};
 
 use crate::{Error, Ops, request::move_mode};
@@ -25,7 +25,7 @@ impl Ops {
             return Err(Error::NotNow(environment.damage().unwrap_or_default()));
         }
 
-        self.placements.act();
+        self.placements.start_reconcilers();
         // This loops because a released box can be claimed again before it is condemned.
         while !environment.release_unclaimed().await? {
             if let Some(claim) = environment.record().claim {
@@ -54,7 +54,7 @@ impl Ops {
             Ok(session) => session,
             Err(gateway_session::Error::NotFound(_)) => {
                 return Ok(environment
-                    .release_for(claim.session, Release::Destroy)
+                    .release_for(claim.session, ReleaseMode::Destroy)
                     .await?);
             }
             Err(error) => return Err(error.into()),
@@ -62,7 +62,7 @@ impl Ops {
         // A damaged session cannot be moved, so its box can only be taken from it.
         if mode == MoveMode::Forced && session.check_readable().is_err() {
             return Ok(environment
-                .release_for(claim.session, Release::Destroy)
+                .release_for(claim.session, ReleaseMode::Destroy)
                 .await?);
         }
 
@@ -77,7 +77,7 @@ impl Ops {
         }
 
         // The session claimed the box for a move that has not arrived, or that has already ended.
-        let abort = Event::Abort {
+        let abort = PlacementEvent::Abort {
             generation: claim.generation,
             error: Some("its new box was destroyed".into()),
         };

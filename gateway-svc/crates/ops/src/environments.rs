@@ -1,7 +1,7 @@
 //! Listing and leasing boxes, and reading their audit trail.
 
 use gateway_domain::environment::EnvironmentRecord;
-use gateway_store::audit::Filter;
+use gateway_store::audit::AuditFilter;
 use outrigger_protocol::{
     control::{
         CreateEnvironmentRequest, DebugCredential, Environment, EnvironmentRef, ListAuditRequest,
@@ -91,7 +91,7 @@ impl Ops {
 
     /// Reads one page of the audit trail, newest first, with its totals.
     pub async fn list_audit(&self, request: ListAuditRequest) -> Result<ListAuditResponse, Error> {
-        let mut filter = Filter {
+        let mut filter = AuditFilter {
             environment: None,
             session: None,
             before: if request.before > 0 {
@@ -163,7 +163,10 @@ impl Ops {
         self.describe_environment(&record).await
     }
 
-    pub(crate) async fn describe_environment(&self, record: &EnvironmentRecord) -> Result<Environment, Error> {
+    pub(crate) async fn describe_environment(
+        &self,
+        record: &EnvironmentRecord,
+    ) -> Result<Environment, Error> {
         let problem = record
             .error
             .clone()
@@ -175,7 +178,7 @@ impl Ops {
         };
         let idle_since = match &holder {
             _ if record.state.has_ended() => None,
-            Some(holder) if holder.state.working() => None,
+            Some(holder) if holder.state.is_working() => None,
             Some(holder) => Some(holder.state.active_at),
             None => record.idle_since,
         };

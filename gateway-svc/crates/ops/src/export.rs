@@ -7,9 +7,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use gateway_domain::entry::{Body, Entry, EntryId, Image};
+use gateway_domain::entry::{Entry, EntryBody, EntryId, Image};
 use gateway_session::Session;
-use gateway_store::{Store, transcript::Page};
+use gateway_store::{Store, transcript::EntryPage};
 use outrigger_protocol::{control::ExportSessionRequest, ids::SessionId};
 use serde_json::json;
 
@@ -67,7 +67,7 @@ impl TranscriptExport {
         let limit = ENTRIES_PER_PAGE.min(self.last.get() - self.exported.get());
         let entries = self
             .store
-            .entries(self.session_id, Page::After(self.exported), limit)
+            .entries(self.session_id, EntryPage::After(self.exported), limit)
             .await?;
         let Some(newest) = entries.last() else {
             // The session has been deleted since the export began.
@@ -144,21 +144,21 @@ fn markdown_entry(entry: &Entry) -> String {
     )
 }
 
-fn markdown_title(body: &Body) -> String {
+fn markdown_title(body: &EntryBody) -> String {
     match body {
-        Body::User { .. } => "User".into(),
-        Body::Assistant(_) => "Assistant".into(),
-        Body::ToolResult(result) => format!("Tool result: {}", result.outcome.word()),
-        Body::ModelNote { .. } => "Note".into(),
-        Body::Summary { .. } => "Summary".into(),
-        Body::UserNotice { level, .. } => format!("Notice: {}", level.word()),
+        EntryBody::User { .. } => "User".into(),
+        EntryBody::Assistant(_) => "Assistant".into(),
+        EntryBody::ToolResult(result) => format!("Tool result: {}", result.outcome.word()),
+        EntryBody::ModelNote { .. } => "Note".into(),
+        EntryBody::Summary { .. } => "Summary".into(),
+        EntryBody::UserNotice { level, .. } => format!("Notice: {}", level.word()),
     }
 }
 
-fn markdown_body(body: &Body) -> String {
+fn markdown_body(body: &EntryBody) -> String {
     match body {
-        Body::User { text, images } => fenced(text) + &image_count(images),
-        Body::Assistant(reply) => {
+        EntryBody::User { text, images } => fenced(text) + &image_count(images),
+        EntryBody::Assistant(reply) => {
             let mut sections = section("Thinking", &reply.thinking);
             sections += &section("Reply", &reply.text);
             for call in &reply.calls {
@@ -166,10 +166,10 @@ fn markdown_body(body: &Body) -> String {
             }
             sections
         }
-        Body::ToolResult(result) => fenced(&result.text) + &image_count(&result.images),
-        Body::ModelNote { text } | Body::Summary { text } | Body::UserNotice { text, .. } => {
-            fenced(text)
-        }
+        EntryBody::ToolResult(result) => fenced(&result.text) + &image_count(&result.images),
+        EntryBody::ModelNote { text }
+        | EntryBody::Summary { text }
+        | EntryBody::UserNotice { text, .. } => fenced(text),
     }
 }
 

@@ -22,7 +22,7 @@ impl Ops {
             default_placement: config.default_placement().into(),
             models: config.model_references().collect(),
             profiles: profiles.collect(),
-            workers: load.workers as u32,
+            workers: load.boxes as u32,
             max_workers: config.limits.max_workers as u32,
             queued: load.queued as u32,
             shedding: (self.is_shedding)(),

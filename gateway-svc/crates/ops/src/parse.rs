@@ -6,10 +6,10 @@
 use std::sync::LazyLock;
 
 pub use gateway_domain::{
-    entry::{Level as NoticeLevel, ToolOutcome},
+    entry::{NoticeLevel, ToolOutcome},
     environment::EnvironmentState,
     placement::PlacementState,
-    session::Outcome as TurnOutcome,
+    session::TurnOutcome,
 };
 
 pub use gateway_events::{

@@ -1,6 +1,6 @@
 //! Pushing a session's branch, and opening a pull request.
 
-use gateway_domain::audit::{Audit, Kind};
+use gateway_domain::audit::{Audit, AuditKind};
 use gateway_support::task;
 use outrigger_protocol::control::{
     PublishRequest, PublishResponse, SessionRef, StopPublishResponse,
@@ -33,7 +33,7 @@ impl Ops {
             };
             let row = Audit {
                 session: Some(session_id),
-                ..Audit::new(Kind::Tool, "publish", outcome)
+                ..Audit::new(AuditKind::Tool, "publish", outcome)
             };
             store.audit(row).await?;
             published

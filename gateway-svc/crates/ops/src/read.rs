@@ -4,9 +4,9 @@ use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use gateway_domain::entry::{Body, EntryId, Image};
+use gateway_domain::entry::{EntryBody, EntryId, Image};
 use gateway_events::view;
-use gateway_store::transcript::Page;
+use gateway_store::transcript::EntryPage;
 use outrigger_protocol::control::{
     GetMessageRequest, GetMessageResponse, ListEntriesRequest, ListEntriesResponse,
     ListSessionsRequest, ListSessionsResponse, Session, SessionRef, WatchRequest, WatchResponse,
@@ -26,7 +26,7 @@ const ENTRIES_PAGE: PageLimits = PageLimits {
 
 /// Tells when the list of sessions should be read again.
 pub struct SessionListWatcher {
-    changes: broadcast::Receiver<gateway_session::Change>,
+    changes: broadcast::Receiver<gateway_session::SessionListChange>,
 }
 
 impl SessionListWatcher {
@@ -161,9 +161,9 @@ impl Ops {
     ) -> Result<ListEntriesResponse, Error> {
         let session = self.sessions.find(&request.session).await?;
         let page = if request.before > 0 {
-            Page::Before(EntryId::new(request.before))
+            EntryPage::Before(EntryId::new(request.before))
         } else {
-            Page::After(EntryId::new(request.after))
+            EntryPage::After(EntryId::new(request.after))
         };
         let limit = ENTRIES_PAGE.size_for(request.limit);
         let entries = self.store.entries(session.id(), page, limit.into()).await?;
@@ -180,8 +180,8 @@ impl Ops {
         let session = self.sessions.find(session).await?;
         let entry = session.entry(EntryId::new(entry)).await?;
         let image = match &entry.body {
-            Body::User { images, .. } => images.get(index),
-            Body::ToolResult(result) => result.images.get(index),
+            EntryBody::User { images, .. } => images.get(index),
+            EntryBody::ToolResult(result) => result.images.get(index),
             _ => None,
         };
         image

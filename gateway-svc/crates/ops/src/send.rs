@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gateway_config::LOCAL;
-use gateway_domain::entry::Body;
+use gateway_domain::entry::EntryBody;
 use gateway_session::Session;
 use outrigger_protocol::control::{SendRequest, SendResponse};
 
@@ -36,7 +36,7 @@ impl Ops {
                 let new_model = non_empty(request.model);
                 self.check_can_answer(&session, new_model.as_deref())
                     .await?;
-                let body = Body::User {
+                let body = EntryBody::User {
                     text: request.text,
                     images,
                 };
@@ -76,7 +76,7 @@ impl Ops {
         session: &Arc<Session>,
         key: Option<String>,
         new_model: Option<String>,
-        body: Body,
+        body: EntryBody,
     ) -> Result<MessageReceipt, Error> {
         let cursor = session.feed.format(session.feed.cursor());
         let storing = session.change("message.receive", |draft| {
@@ -129,7 +129,7 @@ impl Ops {
 
     /// Has the session run. An embedded Gateway also undertakes to release its box before it exits.
     pub(crate) fn start_driver(&self, session: &Arc<Session>) {
-        self.placements.owe(session.id());
+        self.placements.release_on_exit(session.id());
         self.placements.drive(session);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gateway_domain::{placement::Destination, session::Decision};
+use gateway_domain::{placement::Destination, session::ApprovalDecision};
 use gateway_events::view;
 use gateway_session::Session;
 use gateway_support::clock::Millis;
@@ -35,9 +35,9 @@ impl Ops {
             .transpose()
             .map_err(|_| Error::Invalid("that is not an approval's id".into()))?;
         let decision = if request.approve {
-            Decision::Approved
+            ApprovalDecision::Approved
         } else {
-            Decision::Denied
+            ApprovalDecision::Denied
         };
 
         let approval = session
@@ -59,7 +59,7 @@ impl Ops {
             Destination::Gateway
         };
 
-        self.placements.owe(session.id());
+        self.placements.release_on_exit(session.id());
         let driver = self.placements.drive(&session);
         driver
             .move_to(destination, move_mode(request.force))

@@ -4,10 +4,10 @@ use std::{convert::Infallible, future::pending, sync::Arc};
 
 use gateway_domain::{
     Generation,
-    placement::{BoxAssignment, Placement, Step},
+    placement::{BoxAssignment, MoveStep, Placement},
     session::SessionState,
 };
-use gateway_environment::{Claim, Environment, Environments, Release};
+use gateway_environment::{Claim, Environment, Environments, ReleaseMode};
 use gateway_session::Session;
 use outrigger_protocol::ids::EnvironmentId;
 use tokio::sync::Mutex;
@@ -104,9 +104,9 @@ impl BoxClaims {
             }
 
             let how = if placement.reusable == Some(id) {
-                Release::Reuse
+                ReleaseMode::Reuse
             } else {
-                Release::Destroy
+                ReleaseMode::Destroy
             };
             if let Err(error) = environment.release_for(self.session.id(), how).await {
                 let error = gateway_text::chain(&error);
@@ -121,7 +121,9 @@ impl BoxClaims {
     pub async fn destroy_all(&self) -> Result<(), Error> {
         let session = self.session.id();
         for environment in self.environments.held_by(session) {
-            environment.release_for(session, Release::Destroy).await?;
+            environment
+                .release_for(session, ReleaseMode::Destroy)
+                .await?;
         }
         Ok(())
     }
@@ -142,7 +144,7 @@ impl BoxNeeds {
 fn is_needed(placement: &Placement, environment: &Environment) -> bool {
     let claimed_by = environment.record().claim.map(|claim| claim.generation);
     let is_being_assigned =
-        placement.step() == Some(Step::Request) && claimed_by == Some(placement.generation);
+        placement.step() == Some(MoveStep::Request) && claimed_by == Some(placement.generation);
     is_being_assigned || assignment_on(placement, environment.id()).is_some()
 }
 

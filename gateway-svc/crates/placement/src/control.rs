@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use gateway_anchor::{Anchor, Collected, Reason, Stamp};
+use gateway_anchor::{Anchor, CheckpointOutcome, CheckpointReason, CheckpointStamp};
 use gateway_domain::{
     Generation, Refused,
-    placement::{Destination, Event, MoveMode},
+    placement::{Destination, MoveMode, PlacementEvent},
 };
 use gateway_support::task;
 use tokio_util::task::TaskTracker;
@@ -34,7 +34,7 @@ impl SessionControl {
     }
 
     /// Checkpoints the workspace now, wherever it is.
-    pub async fn save(&self, reason: Reason) -> Result<Collected, Error> {
+    pub async fn save(&self, reason: CheckpointReason) -> Result<CheckpointOutcome, Error> {
         self.resources.checkpointer.save_on_request(reason).await
     }
 
@@ -43,7 +43,7 @@ impl SessionControl {
     pub async fn edit<T, F>(
         &self,
         note: &str,
-        edit: impl FnOnce(Arc<Anchor>, Stamp) -> F,
+        edit: impl FnOnce(Arc<Anchor>, CheckpointStamp) -> F,
     ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, gateway_anchor::Error>>,
@@ -76,7 +76,7 @@ impl SessionControl {
 
         // A message that is sent meanwhile starts a new turn, which is not waited for.
         wait_until(session, |state| {
-            state.messages.answered >= last_message || !state.working()
+            state.messages.answered >= last_message || !state.is_working()
         })
         .await;
         Ok(())
@@ -99,7 +99,7 @@ impl SessionControl {
         // If a new message has come meanwhile, the session will not come to rest.
         wait_until(&self.resources.session, |state| {
             let is_at_rest = is_checkpoint_settled(state) && !state.owes_report;
-            is_at_rest || state.working()
+            is_at_rest || state.is_working()
         })
         .await;
         Ok(())
@@ -127,7 +127,7 @@ impl SessionControl {
         mode: MoveMode,
     ) -> Result<Option<Generation>, Error> {
         let request = self.resources.session.change("move.request", |draft| {
-            draft.place(Event::Request { to, mode })?;
+            draft.place(PlacementEvent::Request { to, mode })?;
             let placement = &draft.state().placement;
             if placement.moving.is_none() {
                 return Ok(None);

@@ -14,7 +14,7 @@ use crate::placements::Placements;
 impl Placements {
     /// Notes that a client has put this session to work, so that an embedded Gateway stops it and
     /// releases its box on exit.
-    pub fn owe(&self, session: SessionId) {
+    pub fn release_on_exit(&self, session: SessionId) {
         if self.deps.is_embedded {
             self.to_release_on_exit.lock().insert(session);
         }
@@ -67,7 +67,7 @@ impl Placements {
             };
 
             let state = session.state();
-            if state.placement.has_only_hosted_boxes() {
+            if state.placement.has_only_embedded_boxes() {
                 sessions.insert(claim.session);
             } else if state.damaged.is_none() && state.placement.assignments().next().is_none() {
                 // `serve` may have crashed between a move and the release of its source. The

@@ -77,5 +77,5 @@ pub(crate) async fn commit_unless_stale<T>(
 
 /// Whether the session's finished turns have been checkpointed, or the attempt has failed.
 pub(crate) fn is_checkpoint_settled(state: &SessionState) -> bool {
-    !state.checkpoint_due() || state.workspace.checkpoint_error.is_some()
+    !state.is_checkpoint_due() || state.workspace.checkpoint_error.is_some()
 }

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use gateway_anchor::{Reason, Survey};
-use gateway_environment::{Pool, Release};
+use gateway_anchor::{CheckpointReason, Survey};
+use gateway_environment::{FreeBoxPolicy, ReleaseMode};
 use gateway_session::{Session, WorkQueue};
 use gateway_support::{task, weak_map::WeakMap};
 use outrigger_protocol::ids::SessionId;
@@ -71,7 +71,7 @@ impl Placements {
 
     /// Resumes every box, and in the background every session that has anything to do.
     pub fn resume(self: &Arc<Self>) {
-        self.act();
+        self.start_reconcilers();
         let this = self.clone();
         self.spawn(async move {
             let resumed = task::supervise("resuming sessions", || this.resume_all()).await;
@@ -83,14 +83,14 @@ impl Placements {
 
     /// Starts the reconcilers of all boxes, unless that has been done. An embedded Gateway that
     /// only reads never does it.
-    pub fn act(&self) {
+    pub fn start_reconcilers(&self) {
         if self.has_started_reconcilers.swap(true, Relaxed) {
             return;
         }
         let pool = if self.deps.is_embedded {
-            Pool::None
+            FreeBoxPolicy::None
         } else {
-            Pool::Keep
+            FreeBoxPolicy::Keep
         };
         self.deps.environments.resume(pool);
     }
@@ -145,7 +145,7 @@ impl Placements {
     }
 
     fn start_driver(self: &Arc<Self>, session: &Arc<Session>) -> Arc<SessionResources> {
-        self.act();
+        self.start_reconcilers();
         let resources = self.resources_of(session);
         // A damaged session's placeholder state names no box, so a driver would give the real one up.
         if session.state().damaged.is_some() {
@@ -191,7 +191,7 @@ impl Placements {
     async fn answer_save(self: Arc<Self>, mut request: SaveRequest) {
         let save = fail_on_panic("a checkpoint", async {
             let control = self.drive(&request.session);
-            control.save(Reason::Publish).await?;
+            control.save(CheckpointReason::Publish).await?;
             control.anchor().await
         });
         let saved = tokio::select! {
@@ -235,7 +235,7 @@ impl Placements {
             // A crash came between deleting the session and releasing its boxes.
             Err(gateway_session::Error::NotFound(_)) => {
                 for environment in self.deps.environments.held_by(id) {
-                    environment.release_for(id, Release::Destroy).await?;
+                    environment.release_for(id, ReleaseMode::Destroy).await?;
                 }
             }
             Err(error) => {

@@ -5,9 +5,9 @@ use std::{future::pending, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use gateway_config::gateway::LocalExec;
-use gateway_session::{Attachment, Caller, Session, spans};
+use gateway_session::{AttachedLoop, Caller, Session, spans};
 use gateway_support::task;
-use outrigger_agent::{Agent, Backend, Site, Verdict, Workplace};
+use outrigger_agent::{Agent, ApprovalVerdict, Backend, MachineKind, Workplace};
 use outrigger_protocol::worker::{
     CallRequest, CallResponse, CommitTranscriptRequest, CommitTranscriptResponse, InferRequest,
     InferResult, LiveEvent, Scope, Span, StreamKind, ToolCall, report::Report,
@@ -68,7 +68,7 @@ impl Runner {
             state_dir: folders.state,
             path_entries: Vec::new(),
             variables: Vec::new(),
-            site: Site::Gateway,
+            site: MachineKind::Gateway,
         };
         let backend = InProcessBackend {
             session: session.clone(),
@@ -126,7 +126,7 @@ impl Runner {
     }
 }
 
-async fn take_report(attachment: &Attachment, report: Option<Report>) -> Result<(), Status> {
+async fn take_report(attachment: &AttachedLoop, report: Option<Report>) -> Result<(), Status> {
     match report {
         Some(Report::Terminal(terminal)) => {
             attachment.terminal(terminal).await?;
@@ -173,21 +173,21 @@ impl Backend for InProcessBackend {
             .await
     }
 
-    async fn approve(&self, run: &Scope, call: &ToolCall, summary: &str) -> Verdict {
+    async fn approve(&self, run: &Scope, call: &ToolCall, summary: &str) -> ApprovalVerdict {
         let session = &self.session;
         let scope = match session.scope(Some(run), StreamKind::Unspecified) {
             Ok(scope) => scope,
-            Err(refused) => return Verdict::Refuse(refused.to_string()),
+            Err(refused) => return ApprovalVerdict::Refuse(refused.to_string()),
         };
         if self.exec == LocalExec::Allow {
-            return Verdict::Run;
+            return ApprovalVerdict::Run;
         }
         match session
             .approve(Caller::Local, &scope, &call.id, summary)
             .await
         {
-            Ok(()) => Verdict::Run,
-            Err(why) => Verdict::Refuse(why),
+            Ok(()) => ApprovalVerdict::Run,
+            Err(why) => ApprovalVerdict::Refuse(why),
         }
     }
 

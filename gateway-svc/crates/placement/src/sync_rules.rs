@@ -18,7 +18,7 @@ pub async fn check_sync_rules(
         return Ok(());
     };
     let frozen = session.frozen().await?;
-    let Err(mut refusal) = frozen.sync.suit(profile, &configured.sync) else {
+    let Err(mut refusal) = frozen.sync.check_against_profile(profile, &configured.sync) else {
         return Ok(());
     };
 

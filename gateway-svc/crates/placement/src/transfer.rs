@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use gateway_anchor::{BoxChanges, Collected, Remote, Sent, Stamp};
+use gateway_anchor::{
+    BoxChanges, CheckpointOutcome, CheckpointStamp, SendOutcome, WorkspaceClient,
+};
 use gateway_domain::{
-    audit::{Audit, Kind},
-    entry::Level,
+    audit::{Audit, AuditKind},
+    entry::NoticeLevel,
     environment::SetUpEffect,
 };
 use gateway_environment::Environment;
@@ -47,11 +49,15 @@ pub(crate) struct Transfers {
 
 impl Transfers {
     /// Makes a box's workspace equal to the anchor.
-    pub async fn send(&self, _files: &FilesGuard<'_>, to: &Environment) -> Result<Sent, Error> {
+    pub async fn send(
+        &self,
+        _files: &FilesGuard<'_>,
+        to: &Environment,
+    ) -> Result<SendOutcome, Error> {
         let placement = &self.session.state().placement;
         let owner = owner_id(placement);
         let is_destination = owner != Some(to.id());
-        let another_box_works_on = is_destination && owner.is_some() && !placement.fenced();
+        let another_box_works_on = is_destination && owner.is_some() && !placement.is_fenced();
         let box_changes = if is_destination && to.record().preparation.set_up_changed_files() {
             BoxChanges::KeepSetUp
         } else {
@@ -110,8 +116,8 @@ impl Transfers {
         &self,
         _files: &FilesGuard<'_>,
         from: &Environment,
-        stamp: Stamp,
-    ) -> Result<Collected, Error> {
+        stamp: CheckpointStamp,
+    ) -> Result<CheckpointOutcome, Error> {
         let anchor = self.anchor.get().await?;
         let meter = self.session.feed.meter(Phase::Checkpoint);
         let progress = meter.reporter();
@@ -124,7 +130,7 @@ impl Transfers {
         &self,
         environment: &Environment,
         direction: TransferDirection,
-        work: impl FnOnce(Remote) -> F,
+        work: impl FnOnce(WorkspaceClient) -> F,
     ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, gateway_anchor::Error>>,
@@ -137,7 +143,7 @@ impl Transfers {
         );
         let connection = environment.connection();
         let channel = connection.workspace().instrument(span.clone()).await?;
-        let error = match work(Remote::new(channel)).instrument(span).await {
+        let error = match work(WorkspaceClient::new(channel)).instrument(span).await {
             Ok(output) => return Ok(output),
             Err(error) => error,
         };
@@ -148,7 +154,7 @@ impl Transfers {
             environment: Some(environment.id()),
             session: Some(self.session.id()),
             ..Audit::new(
-                Kind::Transfer,
+                AuditKind::Transfer,
                 direction.words(),
                 gateway_text::chain(&error),
             )
@@ -157,15 +163,19 @@ impl Transfers {
         Err(error.into())
     }
 
-    async fn record_sent(&self, to: &Environment, sent: &Sent) {
+    async fn record_sent(&self, to: &Environment, sent: &SendOutcome) {
         commit(&self.session, "transfer.sent", |draft| {
             for notice in &sent.notices {
-                draft.notice(Level::Warning, notice);
+                draft.notice(NoticeLevel::Warning, notice);
             }
             draft.audit(Audit {
                 environment: Some(to.id()),
                 bytes_in: sent.bytes,
-                ..Audit::new(Kind::Transfer, TransferDirection::ToBox.words(), Audit::OK)
+                ..Audit::new(
+                    AuditKind::Transfer,
+                    TransferDirection::ToBox.words(),
+                    Audit::OK,
+                )
             });
         })
         .await;

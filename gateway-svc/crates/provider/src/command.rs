@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::{
-    context::Context,
+    context::ProviderContext,
     contract::{Presence, Provider},
     error::Error,
     operation::Operation,
@@ -21,7 +21,7 @@ use crate::{
     settings::{self, BadSetting, require, require_program},
 };
 use gateway_config::expand_home;
-use gateway_domain::environment::{Dial, Endpoint, Identity, Lease, Route, Secret};
+use gateway_domain::environment::{Dial, Lease, Route, Secret, SshEndpoint, SshIdentity};
 use gateway_support::clock::Millis;
 
 const CONTRACT_VERSION: u32 = 1;
@@ -119,7 +119,7 @@ impl Plugin {
     /// Runs the plugin for one call, adding to `request` the fields that every request has.
     async fn call<T: DeserializeOwned>(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         call: &str,
         mut request: Value,
     ) -> Result<T, Error> {
@@ -160,10 +160,10 @@ impl ProvisionAnswer {
             PluginDial::Command(argv) => Dial::Command(argv),
         };
         let identity = match self.identity_file {
-            Some(file) => Identity::File(file),
-            None => Identity::Key(self.client_key.unwrap_or(offered_key)),
+            Some(file) => SshIdentity::File(file),
+            None => SshIdentity::Key(self.client_key.unwrap_or(offered_key)),
         };
-        let endpoint = Endpoint {
+        let endpoint = SshEndpoint {
             dial,
             user: self.user,
             identity,
@@ -190,7 +190,11 @@ fn lease_request(operation: &Operation, lease: Option<&Lease>) -> Value {
 
 #[async_trait]
 impl Provider for Plugin {
-    async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error> {
+    async fn provision(
+        &self,
+        context: &ProviderContext,
+        operation: &Operation,
+    ) -> Result<Lease, Error> {
         let client_key = operation.client_key();
         let host_key = operation.host_key();
         let request = json!({
@@ -206,7 +210,7 @@ impl Provider for Plugin {
 
     async fn inspect(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Presence, Error> {
@@ -223,7 +227,7 @@ impl Provider for Plugin {
 
     async fn renew(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Option<Millis>, Error> {
@@ -234,7 +238,7 @@ impl Provider for Plugin {
 
     async fn seal(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: &Lease,
     ) -> Result<(), Error> {
@@ -245,7 +249,7 @@ impl Provider for Plugin {
 
     async fn destroy(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: Option<&Lease>,
     ) -> Result<(), Error> {
@@ -259,7 +263,7 @@ impl Provider for Plugin {
         Ok(())
     }
 
-    async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
+    async fn list(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
         let answer: ListAnswer = self.call(context, "list", json!({})).await?;
         let ids = answer.operation_ids.iter();
         Ok(ids.filter_map(|id| context.environment_of(id)).collect())

@@ -13,7 +13,7 @@ use outrigger_protocol::ids::{EnvironmentId, GatewayId};
 use crate::error::Error;
 
 /// The Gateway on whose behalf a provider is called.
-pub struct Context {
+pub struct ProviderContext {
     /// The id that marks this Gateway's leases, so that several Gateways can share an account.
     pub gateway: GatewayId,
     /// The Gateway's own files, which must never be visible in a box.
@@ -24,7 +24,7 @@ pub struct Context {
     pub hosts: Arc<dyn Hosts>,
 }
 
-impl Context {
+impl ProviderContext {
     /// The environment that an operation id stands for, if the id is this Gateway's.
     pub(crate) fn environment_of(&self, operation_id: &str) -> Option<EnvironmentId> {
         let prefix = format!("{}-", self.gateway);
@@ -44,13 +44,16 @@ pub trait Hosts: Send + Sync {
 
     /// Installs the worker on a host and runs a script there. Gives the folder that was chosen for
     /// our files, and then the script's stdout.
-    async fn run_with_worker(&self, route: &Route, job: Job<'_>)
-    -> Result<(String, String), Error>;
+    async fn run_with_worker(
+        &self,
+        route: &Route,
+        job: HostScript<'_>,
+    ) -> Result<(String, String), Error>;
 }
 
 /// A script that needs the worker program on its host.
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
+pub struct HostScript<'a> {
     /// Where our files go on the host. `None` takes the first of the usual places that works.
     pub directory: Option<&'a str>,
     /// The name of the lease's folder within `directory`.

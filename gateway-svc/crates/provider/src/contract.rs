@@ -5,32 +5,41 @@ use gateway_domain::environment::{Lease, Route};
 use gateway_support::clock::Millis;
 use outrigger_protocol::ids::EnvironmentId;
 
-use crate::{context::Context, error::Error, operation::Operation, probes::Probes};
+use crate::{context::ProviderContext, error::Error, operation::Operation, probes::Probes};
 
 /// A source of boxes. The Gateway may crash during any call and then make it again, so every call
 /// must be safe to repeat.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// Leases a box. Repeating the call with the same operation gives the same lease.
-    async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error>;
+    async fn provision(
+        &self,
+        context: &ProviderContext,
+        operation: &Operation,
+    ) -> Result<Lease, Error>;
 
     /// Asks whether the box still exists. An error means "unknown", and is never read as "gone".
     async fn inspect(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Presence, Error>;
 
     /// Keeps the lease alive. It is called only if the lease has a `renew_every`, and gives the new
     /// hard expiry if that has changed.
-    async fn renew(&self, _: &Context, _: &Operation, _: &Lease) -> Result<Option<Millis>, Error> {
+    async fn renew(
+        &self,
+        _: &ProviderContext,
+        _: &Operation,
+        _: &Lease,
+    ) -> Result<Option<Millis>, Error> {
         Ok(None)
     }
 
     /// Cuts the box off from the network after set-up. It is called only if the lease has
     /// `needs_seal`.
-    async fn seal(&self, _: &Context, _: &Operation, _: &Lease) -> Result<(), Error> {
+    async fn seal(&self, _: &ProviderContext, _: &Operation, _: &Lease) -> Result<(), Error> {
         Ok(())
     }
 
@@ -38,17 +47,17 @@ pub trait Provider: Send + Sync {
     /// `provision` never answered.
     async fn destroy(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: Option<&Lease>,
     ) -> Result<(), Error>;
 
     /// The environments for which this Gateway holds a lease. An environment's absence from the
     /// list proves nothing.
-    async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error>;
+    async fn list(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error>;
 
     /// Finds what would make `provision` fail, without leasing anything.
-    async fn preflight(&self, _: &Context) -> Result<(), Error> {
+    async fn preflight(&self, _: &ProviderContext) -> Result<(), Error> {
         Ok(())
     }
 

@@ -26,10 +26,10 @@ pub mod shell;
 mod static_ssh;
 mod unknown;
 
-use gateway_config::{Invalid, profile::Profile};
+use gateway_config::{InvalidSetting, profile::Profile};
 
 pub use self::{
-    context::{Context, Hosts, Job},
+    context::{HostScript, Hosts, ProviderContext},
     contract::{Presence, Provider},
     error::Error,
     operation::Operation,
@@ -38,7 +38,7 @@ pub use self::{
 };
 
 /// Builds the provider of a profile, with no I/O. The profile's `name` serves only to word errors.
-pub fn of(name: &str, profile: &Profile) -> Result<Box<dyn Provider>, Invalid> {
+pub fn for_profile(name: &str, profile: &Profile) -> Result<Box<dyn Provider>, InvalidSetting> {
     let settings = profile.settings.clone();
     let built = match profile.provider.as_str() {
         "sandbox" => sandbox::new(settings),
@@ -51,7 +51,7 @@ pub fn of(name: &str, profile: &Profile) -> Result<Box<dyn Provider>, Invalid> {
                 "there is no provider {other:?}; use sandbox, crabbox, kubernetes, command or \
                  static-ssh"
             );
-            return Err(Invalid::new(&["profiles", name, "provider"], fix));
+            return Err(InvalidSetting::new(&["profiles", name, "provider"], fix));
         }
     };
     built.map_err(|bad_setting| bad_setting.in_profile(name))

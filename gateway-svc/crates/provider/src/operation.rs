@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use gateway_domain::environment::{Dial, Endpoint, Identity, Route, Secret};
+use gateway_domain::environment::{Dial, Route, Secret, SshEndpoint, SshIdentity};
 use gateway_support::clock::Millis;
 use outrigger_protocol::ids::{EnvironmentId, GatewayId};
 use russh::keys::{
@@ -53,9 +53,9 @@ impl Operation {
 
     /// The route to a box that has both of these keys.
     pub(crate) fn route(&self, dial: Dial, user: &str) -> Route {
-        let identity = Identity::Key(self.client_key().private);
+        let identity = SshIdentity::Key(self.client_key().private);
         let host_key = self.host_key().public;
-        Route::Endpoint(Endpoint {
+        Route::Endpoint(SshEndpoint {
             dial,
             user: user.into(),
             identity,

@@ -5,16 +5,16 @@ use russh::keys::PublicKey;
 use serde::Deserialize;
 
 use crate::{
-    context::Context,
+    context::ProviderContext,
     error::Error,
     settings::{self, BadSetting, require, require_whole_paths},
     shell,
 };
-use gateway_domain::environment::{Host, Route};
+use gateway_domain::environment::{Route, SshHost};
 
 /// An existing machine on which leases are folders.
 pub struct RemoteHost {
-    pub host: Host,
+    pub host: SshHost,
     /// Where our files go on the machine. `None` means the first of the usual places that works.
     pub directory: Option<String>,
 }
@@ -80,7 +80,7 @@ impl RemoteHost {
         settings.validate()?;
 
         Ok(Self {
-            host: Host {
+            host: SshHost {
                 name: settings.host,
                 port: settings.port,
                 user: settings.user,
@@ -98,14 +98,22 @@ impl RemoteHost {
 
     /// Runs `script` once for each folder on the host that may hold our files, with that folder in
     /// `$B`.
-    pub async fn in_each_place(&self, context: &Context, script: &str) -> Result<String, Error> {
+    pub async fn in_each_place(
+        &self,
+        context: &ProviderContext,
+        script: &str,
+    ) -> Result<String, Error> {
         let places = shell::places(self.directory.as_deref());
         let script = format!("{places}for B; do ours \"$B\" || continue\n{script}\ndone");
         context.hosts.run(&self.route(), &script).await
     }
 
     /// The environments of this Gateway that have a folder named `OPERATION_ID` + `suffix`.
-    pub async fn list(&self, context: &Context, suffix: &str) -> Result<Vec<EnvironmentId>, Error> {
+    pub async fn list(
+        &self,
+        context: &ProviderContext,
+        suffix: &str,
+    ) -> Result<Vec<EnvironmentId>, Error> {
         let script = format!(
             "for D in \"$B\"/{}-*; do echo \"name=${{D##*/}}\"; done",
             context.gateway

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use tokio::process::Command;
 
 use crate::{
-    context::{Context, Job},
+    context::{HostScript, ProviderContext},
     contract::{Presence, Provider},
     error::Error,
     operation::Operation,
@@ -123,7 +123,7 @@ struct SandboxAnswer {
 
 impl Sandbox {
     /// The settings, as arguments for `worker-svc sandbox`.
-    fn options(&self, context: &Context) -> Vec<String> {
+    fn options(&self, context: &ProviderContext) -> Vec<String> {
         let settings = &self.settings;
         let mut options = Vec::new();
         for mount in &settings.mounts {
@@ -155,7 +155,7 @@ impl Sandbox {
     /// Runs a command on the operation's sandbox, wherever that is.
     async fn run(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         command: SandboxCommand<'_>,
     ) -> Result<SandboxAnswer, Error> {
@@ -179,7 +179,7 @@ impl Sandbox {
 }
 
 async fn run_locally(
-    context: &Context,
+    context: &ProviderContext,
     operation: &Operation,
     command: SandboxCommand<'_>,
 ) -> Result<SandboxAnswer, Error> {
@@ -198,7 +198,7 @@ async fn run_locally(
 
 async fn run_remotely(
     remote: &RemoteHost,
-    context: &Context,
+    context: &ProviderContext,
     operation: &Operation,
     command: SandboxCommand<'_>,
 ) -> Result<SandboxAnswer, Error> {
@@ -217,7 +217,7 @@ async fn run_remotely(
     // A sandbox that exists stays where it was made, even if another place would now be chosen.
     let made_in = command.lease.and_then(|lease| lease.made_in.as_deref());
     let name = format!("{operation}{FOLDER_SUFFIX}");
-    let job = Job {
+    let job = HostScript {
         directory: made_in.or(remote.directory.as_deref()),
         name: &name,
         script: &script,
@@ -230,7 +230,7 @@ async fn run_remotely(
 }
 
 /// The folder that holds the sandboxes on the Gateway's own machine.
-fn local_boxes_folder(context: &Context) -> PathBuf {
+fn local_boxes_folder(context: &ProviderContext) -> PathBuf {
     context.home.data.join("boxes")
 }
 
@@ -247,7 +247,11 @@ fn stdout_or_cause(output: ProgramOutput) -> Result<String, String> {
 
 #[async_trait]
 impl Provider for Sandbox {
-    async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error> {
+    async fn provision(
+        &self,
+        context: &ProviderContext,
+        operation: &Operation,
+    ) -> Result<Lease, Error> {
         let mut options = self.options(context);
         options.push(format!("client-key={}", operation.client_key().public));
         // The input must be one line, and a key holds no comma.
@@ -277,7 +281,7 @@ impl Provider for Sandbox {
 
     async fn inspect(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Presence, Error> {
@@ -298,7 +302,7 @@ impl Provider for Sandbox {
 
     async fn destroy(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: Option<&Lease>,
     ) -> Result<(), Error> {
@@ -312,7 +316,7 @@ impl Provider for Sandbox {
         Ok(())
     }
 
-    async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
+    async fn list(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
         if let Some(remote) = &self.remote {
             return remote.list(context, FOLDER_SUFFIX).await;
         }
@@ -332,7 +336,7 @@ impl Provider for Sandbox {
             .collect())
     }
 
-    async fn preflight(&self, context: &Context) -> Result<(), Error> {
+    async fn preflight(&self, context: &ProviderContext) -> Result<(), Error> {
         // On a remote host a check would cost a login, and `provision` makes the same checks there
         // before it makes anything.
         if self.remote.is_some() {

@@ -1,6 +1,6 @@
 //! Parsing and validating a profile's `settings` table.
 
-use gateway_config::Invalid;
+use gateway_config::InvalidSetting;
 use serde::de::DeserializeOwned;
 
 /// A setting that its provider cannot use.
@@ -13,10 +13,10 @@ pub struct BadSetting {
 
 impl BadSetting {
     /// This problem, with its key's whole path in the config file.
-    pub fn in_profile(self, profile_name: &str) -> Invalid {
+    pub fn in_profile(self, profile_name: &str) -> InvalidSetting {
         let mut path = vec!["profiles", profile_name, "settings"];
         path.extend(self.key.as_deref());
-        Invalid::new(&path, self.message)
+        InvalidSetting::new(&path, self.message)
     }
 }
 

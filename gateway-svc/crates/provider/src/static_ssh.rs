@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use outrigger_protocol::ids::EnvironmentId;
 
 use crate::{
-    context::{Context, Job},
+    context::{HostScript, ProviderContext},
     contract::{Presence, Provider},
     error::Error,
     operation::Operation,
@@ -61,11 +61,15 @@ echo "the box's folder is gone, but its worker (process $found) still runs" >&2;
 
 #[async_trait]
 impl Provider for StaticSsh {
-    async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error> {
+    async fn provision(
+        &self,
+        context: &ProviderContext,
+        operation: &Operation,
+    ) -> Result<Lease, Error> {
         let name = operation.to_string();
         let route = self.remote.route();
         let script = r#"mkdir -p -m 700 "$D""#;
-        let job = Job {
+        let job = HostScript {
             directory: self.remote.directory.as_deref(),
             name: &name,
             script,
@@ -80,7 +84,7 @@ impl Provider for StaticSsh {
 
     async fn inspect(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Presence, Error> {
@@ -100,7 +104,7 @@ impl Provider for StaticSsh {
 
     async fn destroy(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         _: Option<&Lease>,
     ) -> Result<(), Error> {
@@ -115,7 +119,7 @@ impl Provider for StaticSsh {
         Ok(())
     }
 
-    async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
+    async fn list(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
         self.remote.list(context, "").await
     }
 

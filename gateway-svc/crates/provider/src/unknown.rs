@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use outrigger_protocol::ids::EnvironmentId;
 
 use crate::{
-    context::Context,
+    context::ProviderContext,
     contract::{Presence, Provider},
     error::Error,
     operation::Operation,
@@ -30,26 +30,36 @@ impl UnknownProvider {
 
 #[async_trait]
 impl Provider for UnknownProvider {
-    async fn provision(&self, _: &Context, _: &Operation) -> Result<Lease, Error> {
+    async fn provision(&self, _: &ProviderContext, _: &Operation) -> Result<Lease, Error> {
         self.fail()
     }
 
-    async fn inspect(&self, _: &Context, _: &Operation, _: &Lease) -> Result<Presence, Error> {
+    async fn inspect(
+        &self,
+        _: &ProviderContext,
+        _: &Operation,
+        _: &Lease,
+    ) -> Result<Presence, Error> {
         self.fail()
     }
 
-    async fn renew(&self, _: &Context, _: &Operation, _: &Lease) -> Result<Option<Millis>, Error> {
+    async fn renew(
+        &self,
+        _: &ProviderContext,
+        _: &Operation,
+        _: &Lease,
+    ) -> Result<Option<Millis>, Error> {
         self.fail()
     }
 
-    async fn seal(&self, _: &Context, _: &Operation, _: &Lease) -> Result<(), Error> {
+    async fn seal(&self, _: &ProviderContext, _: &Operation, _: &Lease) -> Result<(), Error> {
         self.fail()
     }
 
     /// Goes by the operation id alone, since the lease would mean nothing to the other providers.
     async fn destroy(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         _: Option<&Lease>,
     ) -> Result<(), Error> {
@@ -66,7 +76,7 @@ impl Provider for UnknownProvider {
         join_all(teardowns).await.into_iter().collect()
     }
 
-    async fn list(&self, _: &Context) -> Result<Vec<EnvironmentId>, Error> {
+    async fn list(&self, _: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
         self.fail()
     }
 }

@@ -2,7 +2,7 @@
 
 use gateway_domain::{
     placement::Caller,
-    session::{Decision, Scope},
+    session::{ApprovalDecision, RunScope},
 };
 
 use crate::{Error, Session};
@@ -17,7 +17,7 @@ impl Session {
     pub async fn approve(
         &self,
         caller: Caller,
-        scope: &Scope,
+        scope: &RunScope,
         call_id: &str,
         summary: &str,
     ) -> Result<(), String> {
@@ -26,7 +26,7 @@ impl Session {
         });
         let decision = match asked.await {
             Ok(id) => self.until(|state| state.decision(id)).await,
-            Err(Error::Refused(_)) => Decision::Withdrawn,
+            Err(Error::Refused(_)) => ApprovalDecision::Withdrawn,
             Err(error) => {
                 return Err(format!(
                     "This did not run, because approval could not be asked: {error}"
@@ -35,9 +35,9 @@ impl Session {
         };
 
         match decision {
-            Decision::Approved => Ok(()),
-            Decision::Denied => Err(DENIED.into()),
-            Decision::Withdrawn => Err(WITHDRAWN.into()),
+            ApprovalDecision::Approved => Ok(()),
+            ApprovalDecision::Denied => Err(DENIED.into()),
+            ApprovalDecision::Withdrawn => Err(WITHDRAWN.into()),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gateway_domain::{
     Refused,
-    placement::{Caller, Event, Step},
+    placement::{Caller, MoveStep, PlacementEvent},
     session::Stopped,
 };
 use outrigger_protocol::worker::{self, StreamKind, order::Order, terminal::Reason};
@@ -15,7 +15,7 @@ use crate::{Error, Session, orders::OrderLog};
 const MAX_ERROR_CHARS: usize = 1000;
 
 /// A loop that is connected. It counts as attached until this is dropped.
-pub struct Attachment {
+pub struct AttachedLoop {
     session: Arc<Session>,
     caller: Caller,
     orders: Mutex<OrderLog>,
@@ -27,14 +27,14 @@ impl Session {
         self: &Arc<Self>,
         caller: Caller,
         running: Option<&worker::Scope>,
-    ) -> Result<Attachment, Error> {
+    ) -> Result<AttachedLoop, Error> {
         let run = match running {
             Some(_) => Some(self.scope(running, StreamKind::Unspecified)?),
             None => None,
         };
 
         self.attached.send_modify(|attached| attached.push(caller));
-        Ok(Attachment {
+        Ok(AttachedLoop {
             session: self.clone(),
             caller,
             orders: Mutex::new(OrderLog::new(run)),
@@ -54,7 +54,7 @@ impl Session {
     }
 }
 
-impl Attachment {
+impl AttachedLoop {
     /// Waits for the next order. Safe to cancel.
     pub async fn next_order(&self) -> worker::Order {
         let session = &self.session;
@@ -87,20 +87,20 @@ impl Attachment {
         let Some(generation) = self.orders.lock().closing_for() else {
             return Err(Refused::NotNow("Close was not ordered".into()).into());
         };
-        let step = Step::EndProcesses;
+        let step = MoveStep::EndProcesses;
 
         let stored = self.session.change("move.end_processes", |draft| {
             draft.processes_ended(&closed.ended_processes);
             // The step may have run out of time, or the move been given up. The processes ended all
             // the same, so the refusal is ignored.
-            draft.place(Event::Done { generation, step }).ok();
+            draft.place(PlacementEvent::Done { generation, step }).ok();
             Ok(())
         });
         stored.await
     }
 }
 
-impl Drop for Attachment {
+impl Drop for AttachedLoop {
     fn drop(&mut self) {
         // A loop that has reconnected is in the list twice for a moment, so only one goes.
         self.session.attached.send_modify(|attached| {

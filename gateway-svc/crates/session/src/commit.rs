@@ -10,7 +10,7 @@ use gateway_domain::{
 use gateway_events::view;
 use gateway_support::task;
 
-use crate::{Change, Error, Session, StoreError, session::Recovery};
+use crate::{Error, Session, SessionListChange, StoreError, session::Recovery};
 
 const MAX_LOGGED_ERROR_CHARS: usize = 500;
 
@@ -77,7 +77,7 @@ impl Session {
         let view = view::session(&self.identity, &state);
         self.state.send_replace(state.clone());
         self.services
-            .announce(|| Change::Updated(Arc::new(view.clone())));
+            .announce(|| SessionListChange::Updated(Arc::new(view.clone())));
         if state.needs_driver() {
             self.services.work.send(self);
         }

@@ -16,7 +16,7 @@ use tonic::Status;
 use gateway_domain::placement::WorkerKey;
 use gateway_support::clock::{Deadline, Millis};
 use outrigger_protocol::{
-    credit::Ledger,
+    credit::CreditAccounts,
     ids::{EnvironmentId, SessionId, random_bytes},
 };
 use parking_lot::Mutex;
@@ -63,7 +63,7 @@ pub struct Credential {
     expired: CancellationToken,
     revoked: CancellationToken,
     /// Set by the first `Admit` that passes.
-    ledger: OnceLock<Arc<Ledger>>,
+    ledger: OnceLock<Arc<CreditAccounts>>,
     /// Why the first `Admit` that did not pass was refused.
     refusal: SetOnce<String>,
 }
@@ -224,7 +224,7 @@ fn revoke_where(
 impl Credential {
     /// Records that `Admit` passed. Returns whether this is the first time.
     pub fn admit(&self, credit_window: u64) -> bool {
-        self.ledger.set(Ledger::new(credit_window)).is_ok()
+        self.ledger.set(CreditAccounts::new(credit_window)).is_ok()
     }
 
     /// Records why `Admit` did not pass, for [`Credentials::refusal`]. A credential that was
@@ -236,7 +236,7 @@ impl Credential {
     }
 
     /// The credit accounts of its streams, once it is admitted.
-    pub fn ledger(&self) -> Option<&Arc<Ledger>> {
+    pub fn ledger(&self) -> Option<&Arc<CreditAccounts>> {
         self.ledger.get()
     }
 

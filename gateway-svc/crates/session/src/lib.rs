@@ -32,10 +32,10 @@ mod work_queue;
 pub use gateway_domain::placement::Caller;
 
 pub use crate::{
-    attach::Attachment,
+    attach::AttachedLoop,
     error::{Error, StoreError},
     registry::{NewSession, Sessions},
-    session::{Change, Session},
+    session::{Session, SessionListChange},
     transcript::Branch,
     work_queue::WorkQueue,
 };

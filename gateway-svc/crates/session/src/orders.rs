@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use gateway_domain::{
     Generation,
-    placement::{Caller, Step},
-    session::{Next, Scope, SessionState, Turn},
+    placement::{Caller, MoveStep},
+    session::{Next, RunScope, SessionState, Turn},
 };
 use outrigger_protocol::worker::{self, StreamKind, order::Order};
 
@@ -17,7 +17,7 @@ use crate::Session;
 /// The orders of one stream.
 pub(crate) struct OrderLog {
     /// The run that the loop has, or has been told to start.
-    run: Option<Scope>,
+    run: Option<RunScope>,
     /// How the loop has been told to stop that run.
     stop: Option<StopOrder>,
     /// The move for which the loop has been told to end its processes.
@@ -35,7 +35,7 @@ enum StopOrder {
 
 impl OrderLog {
     /// `run` is the run that the loop says it already has.
-    pub fn new(run: Option<Scope>) -> Self {
+    pub fn new(run: Option<RunScope>) -> Self {
         Self {
             run,
             stop: None,
@@ -106,7 +106,7 @@ impl OrderLog {
             self.stop = Some(StopOrder::Cancel);
             self.unsent
                 .push_back(Order::Cancel(run_scope(session, turn.scope())));
-        } else if state.placement.in_barrier() && self.stop.is_none() {
+        } else if state.placement.is_in_barrier() && self.stop.is_none() {
             self.stop = Some(StopOrder::Drain);
             self.unsent
                 .push_back(Order::Drain(run_scope(session, turn.scope())));
@@ -116,7 +116,8 @@ impl OrderLog {
     /// Orders the loop to end its processes, once for each move that comes to that step.
     fn close(&mut self, state: &SessionState) {
         let generation = state.placement.generation;
-        if state.placement.step() == Some(Step::EndProcesses) && self.close != Some(generation) {
+        if state.placement.step() == Some(MoveStep::EndProcesses) && self.close != Some(generation)
+        {
             self.close = Some(generation);
             self.unsent.push_back(Order::Close(worker::Close {}));
         }
@@ -124,12 +125,12 @@ impl OrderLog {
 }
 
 /// Whether the result of a model call has already told the loop that this run is over.
-fn was_ended_by_model_call(state: &SessionState, run: Scope) -> bool {
+fn was_ended_by_model_call(state: &SessionState, run: RunScope) -> bool {
     state
         .last_call
         .is_some_and(|call| call.next != Next::Step && call.scope.of_run() == run)
 }
 
-fn run_scope(session: &Session, run: Scope) -> worker::Scope {
+fn run_scope(session: &Session, run: RunScope) -> worker::Scope {
     session.wire_scope(&run, StreamKind::Unspecified)
 }

@@ -5,17 +5,17 @@ use std::sync::{Arc, OnceLock};
 use gateway_config::Config;
 use gateway_domain::{
     Refused,
-    entry::{Body, Image},
-    session::{Identity, SessionLimits, SessionState},
+    entry::{EntryBody, Image},
+    session::{SessionIdentity, SessionLimits, SessionState},
 };
-use gateway_store::{Store, sessions::Frozen};
+use gateway_store::{Store, sessions::FrozenSettings};
 use gateway_support::{clock, task, weak_map::WeakMap};
 use outrigger_protocol::{ids::SessionId, tool_display::ToolDisplayLookup};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use crate::{
-    Change, Error, Session, WorkQueue,
+    Error, Session, SessionListChange, WorkQueue,
     names::candidate_names,
     session::{SessionServices, SessionSlot},
 };
@@ -45,7 +45,7 @@ pub struct NewSession {
     /// The request's idempotency key. Only one session can have it.
     pub request_key: Option<String>,
     /// The settings that it keeps for life.
-    pub frozen: Frozen,
+    pub frozen: FrozenSettings,
     /// The text of its first message.
     pub prompt: String,
     /// The images of that message.
@@ -80,7 +80,7 @@ impl Sessions {
     }
 
     /// A receiver of every later change to the list of sessions. One that lags must list again.
-    pub fn subscribe(&self) -> broadcast::Receiver<Change> {
+    pub fn subscribe(&self) -> broadcast::Receiver<SessionListChange> {
         self.services.watch_list()
     }
 
@@ -134,7 +134,7 @@ impl Sessions {
         let _write_lock = session.write_lock.lock().await;
         let state = session.state();
         let placement = &state.placement;
-        if state.working() || placement.moving.is_some() || placement.assignment().is_some() {
+        if state.is_working() || placement.moving.is_some() || placement.assignment().is_some() {
             let message = "the session has become busy again; repeat the command";
             return Err(Refused::NotNow(message.into()).into());
         }
@@ -142,12 +142,13 @@ impl Sessions {
         self.services.store.delete_session(session.id()).await?;
         self.slots.lock().remove(&session.id());
         session.deleted.cancel();
-        self.services.announce(|| Change::Deleted(session.id()));
+        self.services
+            .announce(|| SessionListChange::Deleted(session.id()));
         Ok(())
     }
 
     async fn store_new(&self, new: NewSession) -> Result<Option<Arc<Session>>, Error> {
-        let mut identity = Identity {
+        let mut identity = SessionIdentity {
             id: new.id,
             name: String::new(),
             title: gateway_text::one_line(&new.prompt, MAX_TITLE_CHARS),
@@ -163,7 +164,7 @@ impl Sessions {
         let mut blank = SessionState::new(new.model, new.profile, identity.created_at);
         blank.owes_report = new.parent.is_some();
         let mut draft = self.services.draft(new.id, blank.clone());
-        let first_message = Body::User {
+        let first_message = EntryBody::User {
             text: new.prompt,
             images: new.images,
         };

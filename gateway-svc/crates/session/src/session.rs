@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock, Weak};
 use gateway_domain::{
     Refused,
     placement::Caller,
-    session::{Draft, Identity, Scope, SessionLimits, SessionState},
+    session::{Draft, RunScope, SessionIdentity, SessionLimits, SessionState},
 };
 use gateway_events::{Feed, view};
-use gateway_store::{Store, sessions::Frozen};
+use gateway_store::{Store, sessions::FrozenSettings};
 use gateway_support::clock;
 use outrigger_protocol::{
     control,
@@ -31,7 +31,7 @@ pub(crate) type SessionSlot = tokio::sync::Mutex<Weak<Session>>;
 /// The one copy of a session in this process.
 pub struct Session {
     /// What was fixed when the session was created.
-    pub identity: Identity,
+    pub identity: SessionIdentity,
     /// Its live events.
     pub feed: Feed,
     pub(crate) this: Weak<Self>,
@@ -43,11 +43,11 @@ pub struct Session {
     pub(crate) recent_entries: Mutex<RecentEntries>,
     pub(crate) turn_span: Mutex<Option<TurnSpan>>,
     /// The last live event that was taken from a loop. Events are not durable, so neither is this.
-    pub(crate) events_ack: Mutex<Option<Scope>>,
+    pub(crate) events_ack: Mutex<Option<RunScope>>,
     /// The loops that have an order stream open.
     pub(crate) attached: watch::Sender<Vec<Caller>>,
     pub(crate) deleted: CancellationToken,
-    frozen: OnceCell<Arc<Frozen>>,
+    frozen: OnceCell<Arc<FrozenSettings>>,
     /// The registry keeps a slot only while somebody holds it.
     _slot: Arc<SessionSlot>,
 }
@@ -66,12 +66,12 @@ pub(crate) struct SessionServices {
     pub tool_display: ToolDisplayLookup,
     pub work: WorkSender,
     /// Made for the first watcher of the list, since the backlog's memory is taken all at once.
-    pub list_changes: OnceLock<broadcast::Sender<Change>>,
+    pub list_changes: OnceLock<broadcast::Sender<SessionListChange>>,
 }
 
 /// A change to the list of sessions.
 #[derive(Clone, Debug)]
-pub enum Change {
+pub enum SessionListChange {
     /// A session was created or changed, and now looks like this.
     Updated(Arc<control::Session>),
     /// The session with this id is gone.
@@ -83,9 +83,9 @@ impl Session {
     pub(crate) fn new(
         services: Arc<SessionServices>,
         slot: Arc<SessionSlot>,
-        identity: Identity,
+        identity: SessionIdentity,
         state: SessionState,
-        frozen: Option<Frozen>,
+        frozen: Option<FrozenSettings>,
     ) -> Arc<Self> {
         let recovery = match frozen {
             Some(_) => Recovery::Done,
@@ -160,7 +160,7 @@ impl Session {
     }
 
     /// The session's prefix and sync rules. They are read from the database once.
-    pub async fn frozen(&self) -> Result<Arc<Frozen>, Error> {
+    pub async fn frozen(&self) -> Result<Arc<FrozenSettings>, Error> {
         let frozen = self.frozen.get_or_try_init(|| self.load_frozen()).await?;
         Ok(frozen.clone())
     }
@@ -186,7 +186,7 @@ impl Session {
         )))
     }
 
-    async fn load_frozen(&self) -> Result<Arc<Frozen>, Error> {
+    async fn load_frozen(&self) -> Result<Arc<FrozenSettings>, Error> {
         let frozen = self.store().frozen(self.id()).await;
         frozen
             .map(Arc::new)
@@ -200,7 +200,7 @@ impl SessionServices {
         Draft::new(id, state, self.limits, clock::now(), RunId::random())
     }
 
-    pub fn watch_list(&self) -> broadcast::Receiver<Change> {
+    pub fn watch_list(&self) -> broadcast::Receiver<SessionListChange> {
         let changes = self
             .list_changes
             .get_or_init(|| broadcast::Sender::new(LIST_BACKLOG));
@@ -208,7 +208,7 @@ impl SessionServices {
     }
 
     /// Tells the watchers of the list. The change is made only if there are any.
-    pub fn announce(&self, make_change: impl FnOnce() -> Change) {
+    pub fn announce(&self, make_change: impl FnOnce() -> SessionListChange) {
         if let Some(changes) = self.list_changes.get()
             && changes.receiver_count() > 0
         {

@@ -7,7 +7,7 @@ use gateway_domain::{
     entry::{Entry, EntryId},
     session::SessionState,
 };
-use gateway_store::transcript::{BranchWalk, Page};
+use gateway_store::transcript::{BranchWalk, EntryPage};
 
 use crate::{Error, Session};
 
@@ -89,7 +89,7 @@ impl Session {
 
         let mut page = self
             .store()
-            .entries(self.id(), Page::After(id.previous()), 1)
+            .entries(self.id(), EntryPage::After(id.previous()), 1)
             .await?;
         match page.pop() {
             Some(entry) if entry.id == id => Ok(Arc::new(entry)),
@@ -107,7 +107,7 @@ impl Session {
         while after < last {
             let page = self
                 .store()
-                .entries(self.id(), Page::After(after), PAGE_ENTRIES)
+                .entries(self.id(), EntryPage::After(after), PAGE_ENTRIES)
                 .await?;
             let Some(newest) = page.last() else { break };
             after = newest.id;

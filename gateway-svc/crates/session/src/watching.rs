@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::BoxStream};
 use gateway_domain::entry::EntryId;
-use gateway_events::{Cursor, Read, view};
-use gateway_store::transcript::Page;
+use gateway_events::{FeedCursor, FeedRead, view};
+use gateway_store::transcript::EntryPage;
 use outrigger_protocol::control::{Event, Snapshot, event};
 use tokio::sync::watch;
 
@@ -34,7 +34,7 @@ impl Session {
 struct FeedWatcher {
     session: Arc<Session>,
     /// `None` if the client needs a snapshot.
-    cursor: Option<Cursor>,
+    cursor: Option<FeedCursor>,
     published: watch::Receiver<()>,
 }
 
@@ -44,12 +44,12 @@ impl FeedWatcher {
         loop {
             self.published.mark_unchanged();
             match self.session.feed.read(self.cursor) {
-                Read::Events(events, _) if events.is_empty() => self.wait_for_more().await?,
-                Read::Events(events, cursor) => {
+                FeedRead::Events(events, _) if events.is_empty() => self.wait_for_more().await?,
+                FeedRead::Events(events, cursor) => {
                     self.cursor = Some(cursor);
                     return Ok(events);
                 }
-                Read::Snapshot(mut snapshot, cursor) => {
+                FeedRead::Snapshot(mut snapshot, cursor) => {
                     self.add_entries(&mut snapshot).await?;
                     self.cursor = Some(cursor);
                     return Ok(vec![Event {
@@ -71,7 +71,7 @@ impl FeedWatcher {
     /// Entries never change, so reading them after the snapshot was taken still gives its instant.
     async fn add_entries(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
         let last_entry = snapshot.session.as_ref().map_or(0, |view| view.last_entry);
-        let page = Page::Before(EntryId::new(last_entry).next());
+        let page = EntryPage::Before(EntryId::new(last_entry).next());
 
         let session = &self.session;
         let entries = session

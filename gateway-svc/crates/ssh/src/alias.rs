@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, path::Path};
 
-use gateway_domain::environment::Host;
+use gateway_domain::environment::SshHost;
 
 use crate::{
     auth::{SshLogin, agent_from_env},
@@ -33,7 +33,7 @@ struct KeyOverrides<'a> {
 }
 
 /// The hops to a host, nearest first.
-pub async fn resolve(host: &Host) -> Result<Vec<Hop>, Error> {
+pub async fn resolve(host: &SshHost) -> Result<Vec<Hop>, Error> {
     if let Some(hop) = hop_without_lookup(host)? {
         return Ok(vec![hop]);
     }
@@ -65,8 +65,8 @@ pub async fn resolve(host: &Host) -> Result<Vec<Hop>, Error> {
 
 /// The only hop to a host that is given as an IP address, with its user and both keys. Such a host
 /// leaves nothing to look up. Any other gives `None`.
-fn hop_without_lookup(host: &Host) -> Result<Option<Hop>, Error> {
-    let Host {
+fn hop_without_lookup(host: &SshHost) -> Result<Option<Hop>, Error> {
+    let SshHost {
         name,
         port,
         user: Some(user),
@@ -144,7 +144,7 @@ async fn login_from_config(
 }
 
 /// The arguments that name the profile's host to `ssh`.
-fn destination_arguments(host: &Host) -> Vec<String> {
+fn destination_arguments(host: &SshHost) -> Vec<String> {
     let mut args = Vec::new();
     if let Some(port) = host.port {
         args.extend(["-p".into(), port.to_string()]);

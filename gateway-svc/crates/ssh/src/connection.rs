@@ -34,13 +34,13 @@ const KEEPALIVES: u32 = 3;
 pub type Incoming = mpsc::Receiver<Box<dyn Duplex>>;
 
 /// A logged-in connection to a server. Dropping or closing it ends it at once, even on a dead link.
-pub struct Connection {
+pub struct SshConnection {
     handle: Handle<ClientHandler>,
     state: Arc<ConnectionState>,
     /// Cancelling this severs the transport, and the end of the transport cancels it.
     closed: CancellationToken,
     /// The connection to the jump host, which must last as long as this one.
-    _jump_host: Option<Arc<Connection>>,
+    _jump_host: Option<Arc<SshConnection>>,
 }
 
 /// An open transport, and what it takes to log in over it.
@@ -49,14 +49,14 @@ pub(crate) struct SshHandshake<'a> {
     pub server: String,
     pub stream: Box<dyn Duplex>,
     /// The connection that `stream` is a channel of, if it leads through a jump host.
-    pub jump_host: Option<Arc<Connection>>,
+    pub jump_host: Option<Arc<SshConnection>>,
     pub login: &'a SshLogin,
     pub trust: Trust,
     /// The silence after which the link counts as broken.
     pub silence_timeout: Duration,
 }
 
-impl Connection {
+impl SshConnection {
     /// Exchanges keys, checks the host key and logs in.
     pub(crate) async fn establish(handshake: SshHandshake<'_>) -> Result<Arc<Self>, Error> {
         let config = client_config(handshake.silence_timeout, &handshake.trust);
@@ -173,7 +173,7 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
+impl Drop for SshConnection {
     fn drop(&mut self) {
         self.closed.cancel();
     }

@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use gateway_domain::environment::{Dial, Endpoint, Host, Identity, Route};
+use gateway_domain::environment::{Dial, Route, SshEndpoint, SshHost, SshIdentity};
 use gateway_support::weak_map::WeakMap;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use crate::{
     alias::{self, Hop},
     auth::SshLogin,
-    connection::{Connection, SshHandshake},
+    connection::{SshConnection, SshHandshake},
     error::{Error, server_label},
     exec::Exec,
     proxy,
@@ -41,7 +41,7 @@ pub struct Dialer {
 /// A connection that its last user has finished with.
 struct ParkedConnection {
     route: Route,
-    connection: Arc<Connection>,
+    connection: Arc<SshConnection>,
 }
 
 impl Dialer {
@@ -55,12 +55,12 @@ impl Dialer {
     }
 
     /// The silence after which a connection is given up. It is never under three seconds.
-    pub fn patience(&self) -> Duration {
+    pub fn silence_timeout(&self) -> Duration {
         self.silence_timeout
     }
 
     /// A connection that nobody else is using: a parked one, or else a new one.
-    pub async fn connect(&self, route: &Route) -> Result<Arc<Connection>, Error> {
+    pub async fn connect(&self, route: &Route) -> Result<Arc<SshConnection>, Error> {
         match self.take_parked(route) {
             Some(connection) => Ok(connection),
             None => self.dial(route).await,
@@ -72,7 +72,7 @@ impl Dialer {
     pub async fn exec(
         &self,
         route: &Route,
-        connection: &Arc<Connection>,
+        connection: &Arc<SshConnection>,
         script: &str,
     ) -> Result<Exec, Error> {
         match connection.exec(script).await {
@@ -82,7 +82,7 @@ impl Dialer {
     }
 
     /// Keeps a finished connection for a moment, in case someone connects along the same route.
-    pub fn park(&self, route: &Route, connection: Arc<Connection>) {
+    pub fn park(&self, route: &Route, connection: Arc<SshConnection>) {
         // The timer holds only weak references, so it keeps neither of these alive.
         let all_parked = Arc::downgrade(&self.parked);
         let expiring = Arc::downgrade(&connection);
@@ -101,7 +101,7 @@ impl Dialer {
         });
     }
 
-    fn take_parked(&self, route: &Route) -> Option<Arc<Connection>> {
+    fn take_parked(&self, route: &Route) -> Option<Arc<SshConnection>> {
         let mut all_parked = self.parked.lock();
         let index = all_parked
             .iter()
@@ -113,7 +113,7 @@ impl Dialer {
     ///
     /// The future is boxed because it is recursive: a route may lead through another. Boxing also
     /// keeps its size out of callers' futures, which live for days.
-    fn dial<'a>(&'a self, route: &'a Route) -> BoxFuture<'a, Result<Arc<Connection>, Error>> {
+    fn dial<'a>(&'a self, route: &'a Route) -> BoxFuture<'a, Result<Arc<SshConnection>, Error>> {
         match route {
             Route::Endpoint(endpoint) => self.dial_endpoint(endpoint).boxed(),
             Route::Host(host) => self.dial_host(host).boxed(),
@@ -121,7 +121,7 @@ impl Dialer {
     }
 
     /// Connects to a box whose provider has given us its address and both keys.
-    async fn dial_endpoint(&self, endpoint: &Endpoint) -> Result<Arc<Connection>, Error> {
+    async fn dial_endpoint(&self, endpoint: &SshEndpoint) -> Result<Arc<SshConnection>, Error> {
         let server = endpoint_label(&endpoint.dial);
         let trust = Trust::pinned(&server, &endpoint.host_key)?;
         let mut login = SshLogin {
@@ -130,8 +130,8 @@ impl Dialer {
             ..SshLogin::default()
         };
         match &endpoint.identity {
-            Identity::Key(key) => login.lease_key = Some(key.clone()),
-            Identity::File(path) => login.files.push(path.clone()),
+            SshIdentity::Key(key) => login.lease_key = Some(key.clone()),
+            SshIdentity::File(path) => login.files.push(path.clone()),
         }
 
         let dial = async {
@@ -144,7 +144,7 @@ impl Dialer {
                 trust,
                 silence_timeout: self.silence_timeout,
             };
-            Connection::establish(handshake).await
+            SshConnection::establish(handshake).await
         };
         self.with_dial_timeout(&server, dial).await
     }
@@ -164,7 +164,7 @@ impl Dialer {
     }
 
     /// Connects to a host as the user's `ssh` would, through any jump hosts.
-    async fn dial_host(&self, host: &Host) -> Result<Arc<Connection>, Error> {
+    async fn dial_host(&self, host: &SshHost) -> Result<Arc<SshConnection>, Error> {
         let login_limit = self.login_limit(host);
         let _permit = login_limit.acquire().await;
 
@@ -182,8 +182,8 @@ impl Dialer {
     async fn dial_hop(
         &self,
         hop: Hop,
-        jump_host: Option<Arc<Connection>>,
-    ) -> Result<Arc<Connection>, Error> {
+        jump_host: Option<Arc<SshConnection>>,
+    ) -> Result<Arc<SshConnection>, Error> {
         let server = server_label(&hop.host, hop.port);
         let stream = if let Some(jump_host) = &jump_host {
             box_stream(&server, jump_host.jump(&hop.host, hop.port).await)?
@@ -201,10 +201,10 @@ impl Dialer {
             trust: hop.trust,
             silence_timeout: self.silence_timeout,
         };
-        Connection::establish(handshake).await
+        SshConnection::establish(handshake).await
     }
 
-    fn login_limit(&self, host: &Host) -> Arc<Semaphore> {
+    fn login_limit(&self, host: &SshHost) -> Arc<Semaphore> {
         let key = server_label(&host.name, host.port.unwrap_or_default());
         let mut login_limits = self.login_limits.lock();
         login_limits.get_or_insert_with(key, || Semaphore::new(MAX_CONCURRENT_LOGINS))

@@ -104,7 +104,7 @@ pub enum Error {
 
 impl Error {
     /// Whether the link failed, so that the same call may work later.
-    pub fn is_connection(&self) -> bool {
+    pub fn is_link_failure(&self) -> bool {
         matches!(
             self,
             Self::Dial { .. } | Self::Broken { .. } | Self::SessionRefused { .. }

@@ -18,7 +18,7 @@ use russh::{ChannelMsg, ChannelReadHalf, ChannelWriteHalf, client::Msg};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio_util::{io::StreamReader, sync::CancellationToken};
 
-use crate::{connection::Connection, error::Error, severable::Severable, stderr::StderrTail};
+use crate::{connection::SshConnection, error::Error, severable::Severable, stderr::StderrTail};
 
 /// The line that separates the noise of start-up files from the script's own output.
 const MARK: &str = "outrigger-begins\n";
@@ -37,10 +37,10 @@ type StdoutChunks = stream::Peekable<BoxStream<'static, io::Result<Bytes>>>;
 pub struct Exec {
     stdout: StreamReader<Pin<Box<StdoutChunks>>, Bytes>,
     stdin: Severable<Pin<Box<dyn AsyncWrite + Send>>>,
-    connection: Arc<Connection>,
+    connection: Arc<SshConnection>,
 }
 
-impl Connection {
+impl SshConnection {
     /// Starts a POSIX shell script.
     pub async fn exec(self: &Arc<Self>, script: &str) -> Result<Exec, Error> {
         let (messages, control) = self.open_session().await?.split();
@@ -77,7 +77,7 @@ impl Connection {
 
 impl Exec {
     /// The connection that the script runs on, which stays open at least as long as the script.
-    pub fn connection(&self) -> &Arc<Connection> {
+    pub fn connection(&self) -> &Arc<SshConnection> {
         &self.connection
     }
 
@@ -156,7 +156,7 @@ struct ScriptOutput {
     messages: ChannelReadHalf,
     /// Kept only so that `drop` can take it and close the channel.
     control: Option<ChannelWriteHalf<Msg>>,
-    connection: Arc<Connection>,
+    connection: Arc<SshConnection>,
     /// Cancelled on drop, which fails any write to stdin that is still waiting.
     ended: CancellationToken,
     /// What stdout held before the mark, or `None` once the mark has been seen.
@@ -269,7 +269,7 @@ impl Drop for ScriptOutput {
 }
 
 fn command_error(
-    connection: &Connection,
+    connection: &SshConnection,
     status: Option<u32>,
     ending: &str,
     detail: String,

@@ -1,7 +1,7 @@
 //! The SSH client. It trusts only pinned host keys, never forwards an agent, and assumes nothing of
 //! a login shell.
 //!
-//! A [`Dialer`] follows a route to a [`Connection`], on which each script runs as an [`Exec`].
+//! A [`Dialer`] follows a route to a [`SshConnection`], on which each script runs as an [`Exec`].
 //!
 //! - `dialer`: dials a route, and keeps a finished connection briefly for reuse.
 //! - `alias`: turns a host name into hops, with what `ssh_config` learns from the user's `ssh`.
@@ -28,7 +28,7 @@ mod transport;
 mod trust;
 
 pub use self::{
-    connection::{Connection, Incoming},
+    connection::{Incoming, SshConnection},
     dialer::Dialer,
     error::Error,
     exec::Exec,

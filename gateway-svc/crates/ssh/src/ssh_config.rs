@@ -8,7 +8,7 @@ use std::{
 };
 
 use gateway_config::expand_home;
-use gateway_domain::environment::Host;
+use gateway_domain::environment::SshHost;
 use tokio::process::Command;
 
 use crate::{auth::agent_from_env, error::Error};
@@ -18,7 +18,7 @@ pub const DEFAULT_PORT: u16 = 22;
 /// The options that `ssh` would use for one server.
 pub struct SshConfig<'a> {
     /// The profile's host, which chooses the config file. The server may be one of its jump hosts.
-    destination: &'a Host,
+    destination: &'a SshHost,
     /// The arguments that name the server to `ssh`.
     args: Vec<String>,
     /// What `ssh -G` printed: a lower-case key and its value on each line.
@@ -27,7 +27,7 @@ pub struct SshConfig<'a> {
 
 impl<'a> SshConfig<'a> {
     /// Asks `ssh -G` about the server that `args` name. This connects to nothing.
-    pub async fn read(destination: &'a Host, args: Vec<String>) -> Result<Self, Error> {
+    pub async fn read(destination: &'a SshHost, args: Vec<String>) -> Result<Self, Error> {
         let mut command = Command::new("ssh");
         command.args(["-G", "-T"]);
         if let Some(file) = &destination.ssh_config {

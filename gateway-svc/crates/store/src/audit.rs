@@ -30,7 +30,7 @@ const PRUNE_BATCH: u64 = 2000;
 
 /// Which audit rows to list.
 #[derive(Clone, Copy, Debug)]
-pub struct Filter {
+pub struct AuditFilter {
     /// Only the rows of this box.
     pub environment: Option<EnvironmentId>,
     /// Only the rows of this session.
@@ -53,7 +53,7 @@ impl Store {
     }
 
     /// Rows, newest first, with the sums of the filter's box, or else its session, or else of all.
-    pub async fn list_audit(&self, filter: Filter) -> Result<ListAuditResponse, Error> {
+    pub async fn list_audit(&self, filter: AuditFilter) -> Result<ListAuditResponse, Error> {
         let environment = filter.environment.map(String::from);
         let session = filter.session.map(String::from);
         let owner = environment.or(session).unwrap_or_default();
@@ -115,7 +115,7 @@ pub(crate) fn bounded(figure: u64) -> ActiveValue<i64> {
     Set(figure.min(MAX_FIGURE) as i64)
 }
 
-fn matching_rows(filter: Filter) -> Select<audit::Entity> {
+fn matching_rows(filter: AuditFilter) -> Select<audit::Entity> {
     let mut query = audit::Entity::find();
     if let Some(id) = filter.environment {
         query = query.filter(audit::Column::EnvironmentId.eq(id.to_string()));

@@ -7,7 +7,7 @@
 mod rows;
 
 use futures_util::FutureExt;
-use gateway_domain::session::{Draft, Identity, SessionState};
+use gateway_domain::session::{Draft, SessionIdentity, SessionState};
 use outrigger_protocol::ids::SessionId;
 use sea_orm::{
     ColumnTrait, DatabaseTransaction, DbErr, EntityTrait, IntoActiveModel, QueryFilter,
@@ -19,7 +19,7 @@ use crate::{
     Error, Store,
     entities::{deletion, entry, session},
     records,
-    sessions::Frozen,
+    sessions::FrozenSettings,
 };
 
 /// A deleted session's entries go this many at a time, so that no other write waits long.
@@ -30,9 +30,9 @@ impl Store {
     /// its request key is taken.
     pub async fn create_session(
         &self,
-        identity: &Identity,
+        identity: &SessionIdentity,
         request_key: Option<String>,
-        frozen: &Frozen,
+        frozen: &FrozenSettings,
         draft: &Draft,
     ) -> Result<bool, Error> {
         let row = session::Model {

@@ -24,7 +24,11 @@ const MAX_ENDED_LISTED: u64 = 200;
 
 impl Store {
     /// Stores a record, in place of any earlier one of its box. `name` gives the failpoints.
-    pub async fn put_environment(&self, name: &'static str, record: &EnvironmentRecord) -> Result<(), Error> {
+    pub async fn put_environment(
+        &self,
+        name: &'static str,
+        record: &EnvironmentRecord,
+    ) -> Result<(), Error> {
         let row = environment::Model {
             id: record.id.to_string(),
             state: record.state.word().into(),
@@ -69,12 +73,18 @@ impl Store {
     }
 
     /// At most two boxes whose ids start with the prefix, which is enough to tell whether it names one.
-    pub async fn find_environments(&self, id_prefix: &str) -> Result<Vec<EnvironmentRecord>, Error> {
+    pub async fn find_environments(
+        &self,
+        id_prefix: &str,
+    ) -> Result<Vec<EnvironmentRecord>, Error> {
         let matching = Entity::find().filter(id_starts_with(Column::Id, id_prefix));
         self.read_environments(matching.limit(2)).await
     }
 
-    async fn read_environments(&self, query: Select<Entity>) -> Result<Vec<EnvironmentRecord>, Error> {
+    async fn read_environments(
+        &self,
+        query: Select<Entity>,
+    ) -> Result<Vec<EnvironmentRecord>, Error> {
         let rows = query
             .select_only()
             .columns([Column::Ended, Column::CreatedAt])

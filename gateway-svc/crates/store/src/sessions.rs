@@ -9,7 +9,7 @@ use gateway_config::workspace::SyncRules;
 use gateway_domain::{
     Millis,
     entry::Prefix,
-    session::{Identity, Message, MessageCounts, SessionState},
+    session::{InboxMessage, MessageCounts, SessionIdentity, SessionState},
 };
 use outrigger_protocol::ids::SessionId;
 use sea_orm::{
@@ -26,7 +26,7 @@ use crate::{
 
 /// The settings that are frozen when a session is created.
 #[derive(Clone, Debug)]
-pub struct Frozen {
+pub struct FrozenSettings {
     /// What each of its model requests starts with.
     pub prefix: Prefix,
     /// Which of its files travel.
@@ -37,7 +37,7 @@ pub struct Frozen {
 #[derive(Debug)]
 pub struct StoredSession {
     /// Damaged text in it is replaced, not refused.
-    pub identity: Identity,
+    pub identity: SessionIdentity,
     /// A placeholder with `damaged` set, if the stored state cannot be decoded.
     pub state: SessionState,
     /// When one of its messages last made progress. The list of sessions is sorted by this.
@@ -109,7 +109,7 @@ impl Store {
     }
 
     /// The prefix and the sync rules of a session that must exist.
-    pub async fn frozen(&self, id: SessionId) -> Result<Frozen, Error> {
+    pub async fn frozen(&self, id: SessionId) -> Result<FrozenSettings, Error> {
         let row = session::Entity::find_by_id(id.to_string())
             .select_only()
             .expr_as(as_bytes(session::Column::Prefix), "prefix")
@@ -124,7 +124,7 @@ impl Store {
 
         let prefix = records::decode_prefix(&row.prefix);
         let sync = records::decode_sync_rules(&row.sync_rules);
-        Ok(Frozen {
+        Ok(FrozenSettings {
             prefix: prefix
                 .map_err(|cause| Error::damaged("its system prompt and tools", &cause))?,
             sync: sync.map_err(|cause| Error::damaged("its sync rules", &cause))?,
@@ -259,9 +259,9 @@ struct SessionRow {
 }
 
 impl SessionRow {
-    fn identity(&self, id: SessionId) -> Identity {
+    fn identity(&self, id: SessionId) -> SessionIdentity {
         let parent = self.parent_id.as_deref().map(lossy_text);
-        Identity {
+        SessionIdentity {
             id,
             name: lossy_text(&self.name),
             title: lossy_text(&self.title),
@@ -292,7 +292,7 @@ fn with_inbox(
     waiting: &[MessageRow],
 ) -> Result<SessionState, DecodeError> {
     for row in waiting {
-        state.inbox.push(Arc::new(Message {
+        state.inbox.push(Arc::new(InboxMessage {
             number: row.number as u64,
             key: row.key.as_deref().map(lossy_text),
             body: records::decode_message(&row.body)?,

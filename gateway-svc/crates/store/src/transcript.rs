@@ -3,7 +3,7 @@
 use futures_util::TryStreamExt;
 use gateway_domain::{
     Epoch,
-    entry::{Body, Entry, EntryId, Level},
+    entry::{Entry, EntryBody, EntryId, NoticeLevel},
 };
 use outrigger_protocol::ids::SessionId;
 use sea_orm::{
@@ -22,7 +22,7 @@ const PAGE_BYTES: usize = 2 << 20;
 
 /// Which entries to read.
 #[derive(Clone, Copy, Debug)]
-pub enum Page {
+pub enum EntryPage {
     /// The first ones after this id.
     After(EntryId),
     /// The last ones before this id.
@@ -59,7 +59,7 @@ impl BranchWalk {
     /// Goes past an entry that the walk [wants](Self::wants).
     pub fn pass(&mut self, entry: &Entry) {
         self.next = match entry.body {
-            Body::Summary { .. } => EntryId::NONE,
+            EntryBody::Summary { .. } => EntryId::NONE,
             _ => entry.parent,
         };
     }
@@ -82,7 +82,7 @@ impl Store {
     pub async fn entries(
         &self,
         id: SessionId,
-        page: Page,
+        page: EntryPage,
         limit: u64,
     ) -> Result<Vec<Entry>, Error> {
         self.read_page(id, page, limit).await.map_err(Error::read)
@@ -116,12 +116,17 @@ impl Store {
         Ok(EntryId::new(newest.unwrap_or(0) as u64))
     }
 
-    async fn read_page(&self, id: SessionId, page: Page, limit: u64) -> Result<Vec<Entry>, DbErr> {
+    async fn read_page(
+        &self,
+        id: SessionId,
+        page: EntryPage,
+        limit: u64,
+    ) -> Result<Vec<Entry>, DbErr> {
         let query = match page {
-            Page::After(after) => entry_rows(id)
+            EntryPage::After(after) => entry_rows(id)
                 .filter(entry::Column::Id.gt(as_column(after)))
                 .order_by_asc(entry::Column::Id),
-            Page::Before(before) => entry_rows(id)
+            EntryPage::Before(before) => entry_rows(id)
                 .filter(entry::Column::Id.lt(as_column(before)))
                 .order_by_desc(entry::Column::Id),
         };
@@ -223,8 +228,8 @@ impl EntryRow {
             run: None,
             epoch: Epoch::NONE,
             at: 0,
-            body: Body::UserNotice {
-                level: Level::Error,
+            body: EntryBody::UserNotice {
+                level: NoticeLevel::Error,
                 text: format!("Entry {id} cannot be read ({}).", cause.summary()),
             },
         }

@@ -15,7 +15,7 @@ use crate::{
 
 /// One change to a workspace's rows, made all or nothing.
 #[derive(Default)]
-pub struct Update {
+pub struct WorkspaceUpdate {
     /// The anchor's encoded state, which replaces the stored one.
     pub ledger: Vec<u8>,
     /// New checkpoints: the id and the encoding of each.
@@ -53,7 +53,7 @@ impl Store {
         name: &'static str,
         session: SessionId,
         setup: Option<Vec<u8>>,
-        update: Update,
+        update: WorkspaceUpdate,
     ) -> Result<(), Error> {
         self.write(name, move |transaction| {
             write_update(transaction, session.to_string(), setup, update).boxed()
@@ -76,7 +76,7 @@ async fn write_update(
     transaction: &DatabaseTransaction,
     session: String,
     setup: Option<Vec<u8>>,
-    update: Update,
+    update: WorkspaceUpdate,
 ) -> Result<(), DbErr> {
     if let Some(setup) = setup {
         let row = workspace::Model {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gateway_config::Config;
 use gateway_domain::{Refused, session::Draft};
 use gateway_session::{Caller, NewSession, Session, Sessions};
-use gateway_store::sessions::Frozen;
+use gateway_store::sessions::FrozenSettings;
 use outrigger_protocol::{
     ids::SessionId,
     tool_display::{ToolDetail, ToolDisplay, ToolIcon},
@@ -108,7 +108,7 @@ async fn run(
     let child = create_child(&services.sessions, parent, new_child).await?;
 
     // The parent's next call may edit the workspace, so the child's copy is finished first.
-    let copied = child.until(|state| (state.anchored || !state.working()).then_some(()));
+    let copied = child.until(|state| (state.anchored || !state.is_working()).then_some(()));
     invocation.unless_stopped(copied).await?;
     Ok(format!(
         "The worker {} has started. Its report will arrive as a message.",
@@ -134,12 +134,12 @@ async fn frozen_for_child(
     config: &Config,
     parent: &Session,
     profile: &str,
-) -> Result<Frozen, ToolFailure> {
+) -> Result<FrozenSettings, ToolFailure> {
     let of_parent = parent.frozen().await.map_err(ToolFailure::error)?;
-    let mut frozen = Frozen::clone(&of_parent);
+    let mut frozen = FrozenSettings::clone(&of_parent);
     frozen
         .sync
-        .suit(profile, &config.profiles[profile].sync)
+        .check_against_profile(profile, &config.profiles[profile].sync)
         .map_err(ToolFailure::denied)?;
     frozen.prefix.tools.retain(|tool| tool.name != NAME);
     Ok(frozen)

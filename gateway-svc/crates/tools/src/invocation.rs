@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gateway_domain::{
     Refused,
     entry::{ToolCall, ToolOutcome},
-    session::{Draft, Scope},
+    session::{Draft, RunScope},
 };
 use gateway_session::{Caller, Session};
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ pub struct GatewayInvocation {
     pub session: Arc<Session>,
     /// The loop that asked for the call.
     pub caller: Caller,
-    pub scope: Scope,
+    pub scope: RunScope,
     /// As the model wrote it.
     pub call: ToolCall,
     pub approval: GatewayApproval,

@@ -22,4 +22,4 @@ mod tool;
 
 pub use registry::{specs, tool_display};
 pub use runner::GatewayTools;
-pub use tool::Save;
+pub use tool::SaveWorkspace;

@@ -9,9 +9,9 @@ use futures_util::{
 use gateway_config::Config;
 use gateway_domain::{
     Refused,
-    audit::{Audit, Kind},
-    entry::{Body, Entry, EntryId, ToolCall, ToolOutcome},
-    session::{GatewayCall, Scope},
+    audit::{Audit, AuditKind},
+    entry::{Entry, EntryBody, EntryId, ToolCall, ToolOutcome},
+    session::{GatewayCall, RunScope},
 };
 use gateway_environment::Environments;
 use gateway_session::{Caller, Error, Session, Sessions};
@@ -27,7 +27,7 @@ use tracing::Instrument;
 use crate::{
     invocation::{GatewayInvocation, ToolFailure},
     registry,
-    tool::{Save, ToolServices},
+    tool::{SaveWorkspace, ToolServices},
 };
 
 /// Runs the Gateway's tools for every session, wherever its loop runs.
@@ -51,7 +51,7 @@ type RunningTool = Shared<BoxFuture<'static, Result<EntryId, Error>>>;
 struct RequestedCall {
     session: Arc<Session>,
     caller: Caller,
-    scope: Scope,
+    scope: RunScope,
     call: ToolCall,
 }
 
@@ -61,7 +61,7 @@ impl GatewayTools {
         config: Arc<Config>,
         sessions: Arc<Sessions>,
         environments: Arc<Environments>,
-        save: Save,
+        save: SaveWorkspace,
     ) -> Arc<Self> {
         let services = ToolServices {
             config,
@@ -175,7 +175,7 @@ impl RequestedCall {
             environment: self.caller.environment(),
             bytes_out: call.arguments.len() as u64,
             bytes_in: text.len() as u64,
-            ..Audit::new(Kind::Tool, &call.name, outcome.word())
+            ..Audit::new(AuditKind::Tool, &call.name, outcome.word())
         };
 
         let finishing =
@@ -196,7 +196,7 @@ impl RequestedCall {
 }
 
 fn find_call<'a>(reply: &'a Entry, call_id: &str) -> Option<&'a ToolCall> {
-    let Body::Assistant(reply) = &reply.body else {
+    let EntryBody::Assistant(reply) = &reply.body else {
         return None;
     };
     reply.calls.iter().find(|call| call.id == call_id)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gateway_config::{
     Config,
-    models::{Search, SearchApi, parse_base_url},
+    models::{SearchApi, SearchConfig, parse_base_url},
 };
 use gateway_model_api::{
     http::{build_client, join_path, read_body, root_cause},
@@ -88,7 +88,7 @@ struct SearchArguments {
 
 /// The configured server, with its key if it has one.
 struct SearchClient<'a> {
-    config: &'a Search,
+    config: &'a SearchConfig,
     key: Option<ApiKey>,
 }
 
@@ -118,7 +118,7 @@ async fn run(
     results.map_err(ToolFailure::error)
 }
 
-async fn search(config: &Search, arguments: &str) -> Result<String, Error> {
+async fn search(config: &SearchConfig, arguments: &str) -> Result<String, Error> {
     let SearchArguments { query, count } =
         serde_json::from_str(arguments).map_err(Error::Arguments)?;
     let words = query.split_whitespace().count();
@@ -133,7 +133,7 @@ async fn search(config: &Search, arguments: &str) -> Result<String, Error> {
 }
 
 impl<'a> SearchClient<'a> {
-    async fn new(config: &'a Search) -> Result<Self, Error> {
+    async fn new(config: &'a SearchConfig) -> Result<Self, Error> {
         let key = match config.key_sources().first() {
             Some(source) => Some(ApiKey::read(source).await.map_err(Error::Key)?),
             None => None,

@@ -39,11 +39,11 @@ pub struct ToolServices {
     pub config: Arc<Config>,
     pub sessions: Arc<Sessions>,
     pub environments: Arc<Environments>,
-    pub save: Save,
+    pub save: SaveWorkspace,
 }
 
 /// Takes a checkpoint of a session wherever it runs, and gives its anchor.
 ///
 /// It is a callback because checkpoints are taken by the placement layer, which is above this one.
-pub type Save =
+pub type SaveWorkspace =
     Box<dyn Fn(Arc<Session>) -> BoxFuture<'static, Result<Arc<Anchor>, String>> + Send + Sync>;

@@ -3,7 +3,7 @@
 use std::{process::Command, sync::Arc};
 
 use gateway_config::Config;
-use gateway_environment::{Books, Outcome, Paid};
+use gateway_environment::{DoctorOutcome, PaidBoxes, TrialRegistry};
 use gateway_text::chain;
 use outrigger_protocol::{
     control::{
@@ -31,7 +31,7 @@ const OLDEST_GIT: [u32; 2] = [2, 29];
 #[derive(Serialize)]
 struct CheckResult {
     check: String,
-    outcome: Outcome,
+    outcome: DoctorOutcome,
     /// What was seen, or the cause and the fix.
     detail: String,
 }
@@ -64,7 +64,11 @@ pub async fn doctor(
     checkup.check_models(&config).await?;
 
     if let Some(gateway_id) = gateway_id {
-        let paid = if may_lease { Paid::Lease } else { Paid::Skip };
+        let paid = if may_lease {
+            PaidBoxes::Lease
+        } else {
+            PaidBoxes::Skip
+        };
         for name in config.profiles.keys() {
             if only_profile.as_ref().is_none_or(|only| only == name) {
                 checkup
@@ -83,13 +87,13 @@ impl Checkup<'_> {
             Ok(config) => {
                 self.record(
                     "config",
-                    Outcome::Passed,
+                    DoctorOutcome::Passed,
                     home.config_file.display().to_string(),
                 );
                 Some(Arc::new(config))
             }
             Err(error) => {
-                self.record("config", Outcome::Failed, chain(&error));
+                self.record("config", DoctorOutcome::Failed, chain(&error));
                 None
             }
         }
@@ -97,8 +101,8 @@ impl Checkup<'_> {
 
     fn check_git(&mut self) {
         match git_version() {
-            Ok(version) => self.record("git", Outcome::Passed, version),
-            Err(problem) => self.record("git", Outcome::Failed, problem),
+            Ok(version) => self.record("git", DoctorOutcome::Passed, version),
+            Err(problem) => self.record("git", DoctorOutcome::Failed, problem),
         }
     }
 
@@ -108,12 +112,16 @@ impl Checkup<'_> {
         let gateway = match rpc!(connection, gateway.get_gateway(GetGatewayRequest {})).await {
             Ok(gateway) => gateway,
             Err(error) => {
-                self.record("gateway", Outcome::Failed, chain(&error));
+                self.record("gateway", DoctorOutcome::Failed, chain(&error));
                 return None;
             }
         };
         let Ok(id) = gateway.id.parse() else {
-            self.record("gateway", Outcome::Failed, "it gave no id; restart it");
+            self.record(
+                "gateway",
+                DoctorOutcome::Failed,
+                "it gave no id; restart it",
+            );
             return None;
         };
 
@@ -122,7 +130,7 @@ impl Checkup<'_> {
         } else {
             "serving"
         };
-        self.record("gateway", Outcome::Passed, state);
+        self.record("gateway", DoctorOutcome::Passed, state);
         if gateway.default_model.is_empty() {
             self.record_no_default_model(config);
         }
@@ -132,10 +140,10 @@ impl Checkup<'_> {
     fn record_no_default_model(&mut self, config: &Config) {
         if config.models.is_empty() {
             let fix = "there is none; add a [models.NAME] table and `default_model` to the config";
-            self.record("model", Outcome::Failed, fix);
+            self.record("model", DoctorOutcome::Failed, fix);
         } else {
             let fix = "there is no `default_model`, so each `run` needs --model";
-            self.record("model", Outcome::Warning, fix);
+            self.record("model", DoctorOutcome::Warning, fix);
         }
     }
 
@@ -148,9 +156,11 @@ impl Checkup<'_> {
             };
             let check = format!("model {reference}");
             match checked {
-                Ok(warnings) if warnings.is_empty() => self.record(&check, Outcome::Passed, ""),
-                Ok(warnings) => self.record(&check, Outcome::Warning, warnings.join("; ")),
-                Err(error) => self.record(&check, Outcome::Failed, chain(&error)),
+                Ok(warnings) if warnings.is_empty() => {
+                    self.record(&check, DoctorOutcome::Passed, "")
+                }
+                Ok(warnings) => self.record(&check, DoctorOutcome::Warning, warnings.join("; ")),
+                Err(error) => self.record(&check, DoctorOutcome::Failed, chain(&error)),
             }
         }
         Ok(())
@@ -161,7 +171,7 @@ impl Checkup<'_> {
         config: &Arc<Config>,
         gateway_id: GatewayId,
         name: &str,
-        paid: Paid,
+        paid: PaidBoxes,
     ) -> Result {
         let context = self.context;
         let trial =
@@ -177,7 +187,7 @@ impl Checkup<'_> {
         Ok(())
     }
 
-    fn record(&mut self, check: &str, outcome: Outcome, detail: impl Into<String>) {
+    fn record(&mut self, check: &str, outcome: DoctorOutcome, detail: impl Into<String>) {
         let detail = detail.into();
         if !self.context.wants_json {
             screen::line(format!("{:8} {check:24} {detail}", outcome.word()).trim_end());
@@ -194,7 +204,7 @@ impl Checkup<'_> {
         let failures = self
             .results
             .iter()
-            .filter(|result| result.outcome == Outcome::Failed)
+            .filter(|result| result.outcome == DoctorOutcome::Failed)
             .count();
         let document = json!({ "passed": failures == 0, "findings": self.results });
         self.context.print_result(&document, "");
@@ -235,7 +245,7 @@ fn git_version() -> Result<String, String> {
 }
 
 /// The Gateway records each trial box, so that it can tear the box down if `doctor` is killed.
-impl Books for CommandContext {
+impl TrialRegistry for CommandContext {
     async fn begin(&self, profile: &str) -> Result<EnvironmentId, String> {
         let request = CreateEnvironmentRequest {
             profile: profile.into(),

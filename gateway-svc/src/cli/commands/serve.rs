@@ -7,7 +7,7 @@ use outrigger_protocol::control::{CreateLoginUrlRequest, CreateLoginUrlResponse}
 use serde_json::json;
 
 use crate::{
-    app::{self, Gateway, Mode},
+    app::{self, Gateway, GatewayMode},
     cli::{
         connection::{rpc, socket},
         context::CommandContext,
@@ -44,7 +44,7 @@ async fn start_when_home_is_free(home: &Home) -> Result<Gateway> {
     let mut backoff = socket::backoff();
     loop {
         let config = app::load_config(home).map_err(Error::Config)?;
-        match Gateway::start(home.clone(), config, Mode::Serve).await {
+        match Gateway::start(home.clone(), config, GatewayMode::Serve).await {
             Err(app::Error::Locked { .. }) => {}
             started => return started.map_err(Error::Start),
         }

@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::need::GatewayNeed;
 use crate::{
-    app::{self, Gateway, Mode},
+    app::{self, Gateway, GatewayMode},
     cli::{
         error::{Error, Result},
         terminal::{explain_if_slow, interrupt, screen},
@@ -30,7 +30,7 @@ impl EmbeddedGateway {
     pub async fn start(home: &Home, need: GatewayNeed) -> Result<Option<Self>> {
         let config = app::load_config(home).map_err(Error::Config)?;
         let runtime = gateway_runtime(need)?;
-        let starting = runtime.spawn(Gateway::start(home.clone(), config, Mode::Hosted));
+        let starting = runtime.spawn(Gateway::start(home.clone(), config, GatewayMode::Embedded));
         let gateway = match starting.await.expect("starting the Gateway does not panic") {
             Ok(gateway) => gateway,
             Err(app::Error::Locked { .. }) => return Ok(None),

@@ -17,7 +17,7 @@ use super::{
     folder::{file_type, is_git_metadata},
     resolved::ResolvedPath,
 };
-use crate::workplace::Site;
+use crate::workplace::MachineKind;
 
 /// The most links on one path. Linux has the same limit.
 const MAX_LINKS: usize = 40;
@@ -38,11 +38,11 @@ pub struct WorkspaceFiles {
 }
 
 impl WorkspaceFiles {
-    pub fn new(root: &Path, working_directory: &Path, site: Site) -> Self {
+    pub fn new(root: &Path, working_directory: &Path, site: MachineKind) -> Self {
         Self {
             root: root.into(),
             working_directory: working_directory.into(),
-            is_confined: site == Site::Gateway,
+            is_confined: site == MachineKind::Gateway,
         }
     }
 

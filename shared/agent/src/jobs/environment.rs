@@ -85,7 +85,7 @@ fn may_inherit(name: &str, value: &OsStr) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workplace::Site;
+    use crate::workplace::MachineKind;
 
     #[test]
     fn toolchains_are_inherited_and_secrets_are_not() {
@@ -95,7 +95,7 @@ mod tests {
             state_dir: "/state".into(),
             path_entries: vec!["/opt/a".into(), "/opt/b".into()],
             variables: vec![("http_proxy".into(), "http://127.0.0.1:1".into())],
-            site: Site::Gateway,
+            site: MachineKind::Gateway,
         };
         let inherited = [
             ("PATH", "/bin"),

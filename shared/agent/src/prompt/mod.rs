@@ -17,7 +17,7 @@ use std::{
 use crate::{
     files::{Error, WorkspaceFiles},
     text::show_path,
-    workplace::Site,
+    workplace::MachineKind,
 };
 
 const RULES: &str = "\
@@ -54,7 +54,7 @@ pub fn system_prompt(root: &Path, working_directory: &Path) -> io::Result<String
     let root = root.canonicalize()?;
     // Reading is confined wherever the session will run, so that a link in a cloned project cannot
     // put the operator's files in a prompt.
-    let files = WorkspaceFiles::new(&root, working_directory, Site::Gateway);
+    let files = WorkspaceFiles::new(&root, working_directory, MachineKind::Gateway);
     let folders = folders_down_to(working_directory);
 
     let mut prompt = RULES.to_owned();

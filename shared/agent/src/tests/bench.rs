@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::{sync::mpsc, task::JoinHandle, time};
 
 use super::fake::{FakeGateway, FakeGatewayState};
-use crate::{Agent, Site, Workplace};
+use crate::{Agent, MachineKind, Workplace};
 
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -31,10 +31,10 @@ pub struct AgentBench {
 
 impl AgentBench {
     pub fn new() -> Self {
-        Self::at(Site::Box, "")
+        Self::at(MachineKind::Box, "")
     }
 
-    pub fn at(site: Site, working_directory: &str) -> Self {
+    pub fn at(site: MachineKind, working_directory: &str) -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let workplace = Workplace {
             root: scratch.path().join("root"),

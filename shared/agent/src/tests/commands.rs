@@ -6,7 +6,7 @@ use outrigger_protocol::worker::{ToolOutcome, live_event::Event, order::Order, t
 use serde_json::json;
 
 use super::bench::{AgentBench, assert_has, call, eventually, outcomes, within};
-use crate::{Site, end_leftovers};
+use crate::{MachineKind, end_leftovers};
 
 /// Starts a process that leaves its group, its session, its parent, its environment and its
 /// descriptors.
@@ -41,7 +41,7 @@ async fn background(bench: &mut AgentBench, command: &str) -> String {
 
 #[tokio::test]
 async fn a_result_is_the_output_in_order_and_how_it_ended() {
-    let mut bench = AgentBench::at(Site::Box, "sub");
+    let mut bench = AgentBench::at(MachineKind::Box, "sub");
     assert_eq!(
         bench
             .sh("echo a; echo b >&2; basename $PWD; echo $# $0")
@@ -340,7 +340,7 @@ async fn background_commands_are_limited() {
 #[tokio::test]
 async fn long_output_keeps_both_ends_and_stays_readable() {
     let mut bench = AgentBench::new();
-    let mut elsewhere = AgentBench::at(Site::Gateway, "");
+    let mut elsewhere = AgentBench::at(MachineKind::Gateway, "");
     let text = bench.sh("seq 100000").await;
     assert_eq!(text, elsewhere.sh("seq 100000").await);
     assert!(text.starts_with("1\n2\n") && text.ends_with("\n100000\n") && text.len() < 31_000);

@@ -14,7 +14,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::json;
 
 use super::bench::{AgentBench, assert_has, call};
-use crate::Site;
+use crate::MachineKind;
 
 /// The folders that no file tool may touch on the Gateway. Each holds a file called `private`.
 const OFF_LIMITS: [&str; 4] = ["../outside", "../root-beside", ".git", "module/.git"];
@@ -37,7 +37,7 @@ fn every_tool(folder: &str) -> Vec<ToolCall> {
 }
 
 /// A workspace with secrets in [`OFF_LIMITS`], and links to them.
-fn guarded(site: Site) -> AgentBench {
+fn guarded(site: MachineKind) -> AgentBench {
     let bench = AgentBench::at(site, "");
     for folder in OFF_LIMITS {
         bench.write(format!("{folder}/private"), "secret");
@@ -58,7 +58,7 @@ fn assert_untouched(bench: &AgentBench) {
 
 #[tokio::test]
 async fn no_path_or_link_leads_out_or_into_git_metadata() {
-    let mut bench = guarded(Site::Gateway);
+    let mut bench = guarded(MachineKind::Gateway);
     let beside = bench.scratch.path().join("root-beside");
     let outside = [
         "../outside",
@@ -108,7 +108,7 @@ async fn no_path_or_link_leads_out_or_into_git_metadata() {
 
 #[tokio::test]
 async fn paths_and_links_that_stay_inside_work() {
-    let mut bench = AgentBench::at(Site::Gateway, "sub");
+    let mut bench = AgentBench::at(MachineKind::Gateway, "sub");
     bench.write("top", "text");
     bench.link("sub/relative", "../top");
     bench.link("sub/absolute", bench.path("top"));
@@ -124,7 +124,7 @@ async fn paths_and_links_that_stay_inside_work() {
 
 #[tokio::test]
 async fn a_box_is_not_confined() {
-    let mut bench = guarded(Site::Box);
+    let mut bench = guarded(MachineKind::Box);
     for folder in ["absolute", ".git"] {
         bench.start([every_tool(folder)]).await;
         assert!(
@@ -139,7 +139,7 @@ async fn a_box_is_not_confined() {
 
 #[tokio::test]
 async fn swapping_a_folder_for_a_link_during_a_call_leads_nowhere() {
-    let mut bench = guarded(Site::Gateway);
+    let mut bench = guarded(MachineKind::Gateway);
     bench.write("folder/private", "public");
     let done = Arc::new(AtomicBool::new(false));
     let folder = bench.path("folder");

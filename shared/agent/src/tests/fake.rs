@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 use tonic::Status;
 
-use crate::{Backend, Verdict};
+use crate::{ApprovalVerdict, Backend};
 
 pub const FOREVER: Duration = Duration::from_hours(1000);
 /// The text of a result that the Gateway stored itself.
@@ -277,10 +277,13 @@ impl Backend for FakeGateway {
         .await
     }
 
-    async fn approve(&self, _: &Scope, _: &ToolCall, summary: &str) -> Verdict {
+    async fn approve(&self, _: &Scope, _: &ToolCall, summary: &str) -> ApprovalVerdict {
         self.change(|state| state.approval_requests.push(summary.into()));
         self.serve(BackendCall::Approve, 0, |state| {
-            state.refusal.clone().map_or(Verdict::Run, Verdict::Refuse)
+            state
+                .refusal
+                .clone()
+                .map_or(ApprovalVerdict::Run, ApprovalVerdict::Refuse)
         })
         .await
     }

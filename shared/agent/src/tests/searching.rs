@@ -5,9 +5,9 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 use serde_json::json;
 
 use super::bench::{AgentBench, assert_has};
-use crate::Site;
+use crate::MachineKind;
 
-fn project(site: Site, working_directory: &str) -> AgentBench {
+fn project(site: MachineKind, working_directory: &str) -> AgentBench {
     let bench = AgentBench::at(site, working_directory);
     bench.write(".gitignore", "\u{feff}target/\r\n*.log\r\n/src/made.rs\r\n");
     bench.write("src/.gitignore", "!keep.log\n");
@@ -36,7 +36,7 @@ fn project(site: Site, working_directory: &str) -> AgentBench {
 
 #[tokio::test]
 async fn glob_is_sorted_and_follows_gitignore() {
-    let mut bench = project(Site::Box, "");
+    let mut bench = project(MachineKind::Box, "");
     let cases = [
         (json!({"pattern": "*.rs"}), "a.rs\nb.rs\nsrc/deep/c.rs\n"),
         (json!({"pattern": "./*.rs"}), "a.rs\nb.rs\n"),
@@ -78,7 +78,7 @@ async fn glob_is_sorted_and_follows_gitignore() {
 
 #[tokio::test]
 async fn both_sites_search_alike_from_a_subfolder() {
-    for site in [Site::Box, Site::Gateway] {
+    for site in [MachineKind::Box, MachineKind::Gateway] {
         let mut bench = project(site, "src");
         assert_eq!(
             bench

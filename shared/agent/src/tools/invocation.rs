@@ -6,7 +6,7 @@ use outrigger_protocol::worker::ToolCall;
 use serde::de::DeserializeOwned;
 
 use super::answer::{ToolError, quote};
-use crate::{backend::Verdict, run_context::RunContext};
+use crate::{backend::ApprovalVerdict, run_context::RunContext};
 
 /// The longest time that an argument may ask for.
 const MAX_DURATION: Duration = Duration::from_hours(24);
@@ -58,8 +58,8 @@ impl ToolInvocation<'_> {
             decision = run.backend.approve(run.scope, self.request, summary) => decision,
         };
         match decision {
-            Verdict::Run => Ok(()),
-            Verdict::Refuse(text) => Err(ToolError::denied(text)),
+            ApprovalVerdict::Run => Ok(()),
+            ApprovalVerdict::Refuse(text) => Err(ToolError::denied(text)),
         }
     }
 }

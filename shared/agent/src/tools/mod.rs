@@ -31,5 +31,5 @@ mod write;
 
 pub use answer::{ToolError, into_result};
 pub use registry::{is_tool, run, tool_display, tool_names, tool_specs};
-pub use spec::ToolSpec;
+pub use spec::AgentToolSpec;
 pub use toolbox::Toolbox;

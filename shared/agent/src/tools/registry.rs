@@ -10,7 +10,7 @@ use super::{
     exec, glob, grep,
     invocation::ToolInvocation,
     process, read,
-    spec::{ToolSpec, object_schema},
+    spec::{AgentToolSpec, object_schema},
     toolbox::Toolbox,
     write,
 };
@@ -33,10 +33,10 @@ pub fn tool_names() -> impl Iterator<Item = &'static str> {
 }
 
 /// What the model is told of the agent's tools, in the order in which they are offered.
-pub fn tool_specs() -> Vec<ToolSpec> {
+pub fn tool_specs() -> Vec<AgentToolSpec> {
     TOOLS
         .iter()
-        .map(|tool| ToolSpec {
+        .map(|tool| AgentToolSpec {
             name: tool.name,
             description: tool.description,
             schema: object_schema(tool.required, tool.optional),

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 /// A tool as it is offered to the model.
 #[derive(Clone, Debug)]
-pub struct ToolSpec {
+pub struct AgentToolSpec {
     /// What the model writes to call the tool.
     pub name: &'static str,
     /// What the tool does, and when to use it.

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use fastcdc::v2020::FastCDC;
 
-use super::{CHUNK_ID_BYTES, Content, Piece};
+use super::{CHUNK_ID_BYTES, ChunkId, ChunkList};
 use crate::parallel;
 
 /// How much of a file is read at a time: several of the largest chunks.
@@ -16,7 +16,7 @@ const WINDOW_BYTES: usize = 4 << 20;
 
 /// Cuts bytes into chunks whose lengths lie in a range. Bytes that fit in one chunk are not cut.
 #[derive(Clone, Copy)]
-pub struct Cut {
+pub struct Chunker {
     /// The fewest bytes in any chunk but the last.
     pub min: u32,
     average: u32,
@@ -26,14 +26,14 @@ pub struct Cut {
 
 /// The chunker for files. Its chunks are large enough that most files are one chunk, and that the
 /// list for a gigabyte takes little over 100 kB.
-pub const FILES: Cut = Cut {
+pub const FILE_CHUNKER: Chunker = Chunker {
     min: 128 << 10,
     average: 256 << 10,
     max: 1 << 20,
 };
 
 /// The chunker for manifests and git indexes, where one changed row should cost little to send.
-pub const TABLES: Cut = Cut {
+pub const TABLE_CHUNKER: Chunker = Chunker {
     min: 4 << 10,
     average: 16 << 10,
     max: 64 << 10,
@@ -47,14 +47,14 @@ struct ReadWindow {
     chunk_ends: Vec<usize>,
 }
 
-impl Cut {
+impl Chunker {
     /// The chunk list of bytes in memory.
-    pub fn content(self, data: &[u8]) -> Bytes {
+    pub fn chunk_list(self, data: &[u8]) -> Bytes {
         let mut chunk_list = Vec::new();
         let mut rest = data;
         while !rest.is_empty() {
             let length = self.next_length(rest, chunk_list.is_empty());
-            chunk_list.extend(Piece::of(&rest[..length]).0);
+            chunk_list.extend(ChunkId::of(&rest[..length]).0);
             rest = &rest[length..];
         }
         chunk_list.into()
@@ -66,7 +66,7 @@ impl Cut {
         self,
         mut reader: impl Read + Send,
         expected_size: u64,
-        mut on_chunk: impl FnMut(Piece, &[u8]) -> Result<(), E>,
+        mut on_chunk: impl FnMut(ChunkId, &[u8]) -> Result<(), E>,
     ) -> Result<Vec<u8>, E> {
         let mut chunk_list = Vec::new();
         let mut window = ReadWindow {
@@ -136,12 +136,12 @@ impl ReadWindow {
     fn hash_chunks<E>(
         &self,
         chunk_list: &mut Vec<u8>,
-        on_chunk: &mut impl FnMut(Piece, &[u8]) -> Result<(), E>,
+        on_chunk: &mut impl FnMut(ChunkId, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut start = 0;
         for &end in &self.chunk_ends {
             let data = &self.data[start..end];
-            let chunk = Piece::of(data);
+            let chunk = ChunkId::of(data);
             chunk_list.extend(chunk.0);
             on_chunk(chunk, data)?;
             start = end;
@@ -150,15 +150,15 @@ impl ReadWindow {
     }
 }
 
-impl Content<'_> {
+impl ChunkList<'_> {
     /// Whether the list is well formed, with lengths that the chunker could have given. This bounds
     /// how many chunks a box can claim for a given size.
-    pub fn is_cut_by(self, chunker: Cut) -> bool {
+    pub fn is_cut_by(self, chunker: Chunker) -> bool {
         let allowed_sizes = 1..=chunker.max as usize;
-        let mut all_but_last = self.pieces().rev().skip(1);
+        let mut all_but_last = self.ids().rev().skip(1);
         self.0.len().is_multiple_of(CHUNK_ID_BYTES)
             && self
-                .pieces()
+                .ids()
                 .all(|chunk| allowed_sizes.contains(&chunk.size()))
             && all_but_last.all(|chunk| chunk.size() >= chunker.min as usize)
     }
@@ -172,19 +172,17 @@ mod tests {
     fn an_insertion_changes_only_the_chunks_around_it() {
         let mut data = vec![0; 9 << 20];
         fastrand::Rng::with_seed(1).fill(&mut data);
-        let before = TABLES.content(&data);
+        let before = TABLE_CHUNKER.chunk_list(&data);
         data.splice(1 << 20..1 << 20, [7; 100]);
-        let after = TABLES.content(&data);
+        let after = TABLE_CHUNKER.chunk_list(&data);
 
-        let streamed = TABLES.read(&data[..], 0, |_, _| io::Result::Ok(()));
+        let streamed = TABLE_CHUNKER.read(&data[..], 0, |_, _| io::Result::Ok(()));
         assert_eq!(after, streamed.unwrap());
-        assert!(Content(&after).is_cut_by(TABLES));
-        assert_eq!(Content(&after).size(), data.len() as u64);
+        assert!(ChunkList(&after).is_cut_by(TABLE_CHUNKER));
+        assert_eq!(ChunkList(&after).size(), data.len() as u64);
 
-        let old: Vec<Piece> = Content(&before).pieces().collect();
-        let new = Content(&after)
-            .pieces()
-            .filter(|chunk| !old.contains(chunk));
+        let old: Vec<ChunkId> = ChunkList(&before).ids().collect();
+        let new = ChunkList(&after).ids().filter(|chunk| !old.contains(chunk));
         assert!((1..=3).contains(&new.count()));
     }
 }

@@ -9,13 +9,13 @@ pub(crate) const CHUNK_ID_BYTES: usize = HASH_BYTES + 4;
 
 /// Names a chunk by the hash and the length of its bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub struct Piece(pub [u8; CHUNK_ID_BYTES]);
+pub struct ChunkId(pub [u8; CHUNK_ID_BYTES]);
 
 /// Chunk ids, one after another. The list stands for the bytes of its chunks, joined.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Default)]
-pub struct Content<'a>(pub &'a [u8]);
+pub struct ChunkList<'a>(pub &'a [u8]);
 
-impl Piece {
+impl ChunkId {
     /// Hashes bytes as one chunk.
     pub fn of(data: &[u8]) -> Self {
         let mut id = [0; CHUNK_ID_BYTES];
@@ -36,17 +36,17 @@ impl Piece {
     }
 }
 
-impl<'a> Content<'a> {
+impl<'a> ChunkList<'a> {
     /// The ids in order. Bytes at the end that make no whole id are ignored.
-    pub fn pieces(self) -> impl ExactSizeIterator<Item = Piece> + DoubleEndedIterator + Clone + 'a {
+    pub fn ids(self) -> impl ExactSizeIterator<Item = ChunkId> + DoubleEndedIterator + Clone + 'a {
         let (ids, _) = self.0.as_chunks();
-        ids.iter().copied().map(Piece)
+        ids.iter().copied().map(ChunkId)
     }
 
     /// Each id, with the offset of its chunk in the joined bytes.
-    pub fn spans(self) -> impl Iterator<Item = (Piece, u64)> + 'a {
+    pub fn with_offsets(self) -> impl Iterator<Item = (ChunkId, u64)> + 'a {
         let mut next_offset = 0;
-        self.pieces().map(move |chunk| {
+        self.ids().map(move |chunk| {
             let offset = next_offset;
             next_offset += chunk.size() as u64;
             (chunk, offset)
@@ -55,11 +55,11 @@ impl<'a> Content<'a> {
 
     /// The length of the joined bytes.
     pub fn size(self) -> u64 {
-        self.pieces().map(|chunk| chunk.size() as u64).sum()
+        self.ids().map(|chunk| chunk.size() as u64).sum()
     }
 
     /// The only id, or `None` if the list does not have exactly one.
-    pub fn single(self) -> Option<Piece> {
-        self.0.try_into().ok().map(Piece)
+    pub fn single(self) -> Option<ChunkId> {
+        self.0.try_into().ok().map(ChunkId)
     }
 }

@@ -11,8 +11,8 @@ mod id;
 mod in_files;
 mod source;
 
-pub use chunker::{Cut, FILES, TABLES};
+pub use chunker::{Chunker, FILE_CHUNKER, TABLE_CHUNKER};
 pub(crate) use id::CHUNK_ID_BYTES;
-pub use id::{Content, Piece};
-pub use in_files::Located;
-pub use source::Source;
+pub use id::{ChunkId, ChunkList};
+pub use in_files::ChunksInFiles;
+pub use source::ChunkSource;

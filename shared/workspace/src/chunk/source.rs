@@ -4,26 +4,26 @@ use std::{io::Write, path::Path, sync::Arc};
 
 use bytes::Bytes;
 
-use super::{Content, Piece};
-use crate::{At, Error, Result};
+use super::{ChunkId, ChunkList};
+use crate::{Error, IoContext, Result};
 
 /// A place that may have the bytes of a chunk. An array or a vector of sources is a source too,
 /// which asks its members in order.
-pub trait Source: Sync {
+pub trait ChunkSource: Sync {
     /// The chunk's bytes, checked against its hash. `None` if they are absent or have changed.
-    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>>;
+    fn read(&self, chunk: &ChunkId) -> Result<Option<Bytes>>;
 }
 
-impl dyn Source + '_ {
+impl dyn ChunkSource + '_ {
     /// The chunk's bytes, or [`Error::Missing`].
-    pub fn need(&self, chunk: &Piece) -> Result<Bytes> {
+    pub fn require(&self, chunk: &ChunkId) -> Result<Bytes> {
         self.read(chunk)?.ok_or(Error::Missing)
     }
 }
 
-impl Content<'_> {
+impl ChunkList<'_> {
     /// Reads all the chunks into memory. The caller must have bounded [`Self::size`].
-    pub fn load(self, source: &dyn Source) -> Result<Vec<u8>> {
+    pub fn load(self, source: &dyn ChunkSource) -> Result<Vec<u8>> {
         let mut data = Vec::with_capacity(self.size() as usize);
         self.copy(source, &mut data, "memory")?;
         Ok(data)
@@ -32,38 +32,38 @@ impl Content<'_> {
     /// Writes all the chunks to `to`. An error calls that destination `name`.
     pub fn copy(
         self,
-        source: &dyn Source,
+        source: &dyn ChunkSource,
         to: &mut dyn Write,
         name: impl AsRef<Path>,
     ) -> Result<()> {
-        for chunk in self.pieces() {
-            to.write_all(&source.need(&chunk)?).at("write", &name)?;
+        for chunk in self.ids() {
+            to.write_all(&source.require(&chunk)?).at("write", &name)?;
         }
         Ok(())
     }
 }
 
-impl<const N: usize> Source for [&dyn Source; N] {
-    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>> {
+impl<const N: usize> ChunkSource for [&dyn ChunkSource; N] {
+    fn read(&self, chunk: &ChunkId) -> Result<Option<Bytes>> {
         read_from_first(self.iter().copied(), chunk)
     }
 }
 
-impl<S: Source> Source for Vec<S> {
-    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>> {
+impl<S: ChunkSource> ChunkSource for Vec<S> {
+    fn read(&self, chunk: &ChunkId) -> Result<Option<Bytes>> {
         read_from_first(self, chunk)
     }
 }
 
-impl<S: Source + Send> Source for Arc<S> {
-    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>> {
+impl<S: ChunkSource + Send> ChunkSource for Arc<S> {
+    fn read(&self, chunk: &ChunkId) -> Result<Option<Bytes>> {
         S::read(self, chunk)
     }
 }
 
-fn read_from_first<'a, S: Source + ?Sized + 'a>(
+fn read_from_first<'a, S: ChunkSource + ?Sized + 'a>(
     sources: impl IntoIterator<Item = &'a S>,
-    chunk: &Piece,
+    chunk: &ChunkId,
 ) -> Result<Option<Bytes>> {
     for source in sources {
         if let Some(data) = source.read(chunk)? {

@@ -6,14 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Run;
+use super::Subprocess;
 
 /// A repository to run git in.
 #[derive(Clone)]
 pub enum Git {
     /// One of ours, given by its git directory. Git gets neither the user's nor the system's
     /// settings.
-    Own(PathBuf),
+    Ours(PathBuf),
     /// The user's, given by a folder of its checkout. Git gets their settings and credentials.
     Users(PathBuf),
 }
@@ -21,21 +21,21 @@ pub enum Git {
 impl Git {
     /// A git command that runs no hooks. `words` are the subcommand and its fixed options, with one
     /// space between each two. Add anything that may hold a space with [`Subprocess::arg`].
-    pub fn command(&self, words: &str) -> Run {
+    pub fn command(&self, words: &str) -> Subprocess {
         let subcommand = words
             .split(' ')
             .find(|word| !word.starts_with('-') && !word.contains('='));
-        self.bare()
+        self.without_subcommand()
             .args(["-c", "core.hooksPath=/dev/null"])
             .args(words.split(' '))
             .named(format!("git {}", subcommand.unwrap_or_default()))
     }
 
     /// Git with no subcommand yet, for reading settings that [`Self::command`] would override.
-    pub fn bare(&self) -> Run {
+    pub fn without_subcommand(&self) -> Subprocess {
         let git = match self {
-            Self::Own(git_dir) => isolated_git(git_dir),
-            Self::Users(folder) => Run::new("git", folder),
+            Self::Ours(git_dir) => isolated_git(git_dir),
+            Self::Users(folder) => Subprocess::new("git", folder),
         };
         git.env("GIT_NO_REPLACE_OBJECTS", "1")
             .env("GIT_OPTIONAL_LOCKS", "0")
@@ -45,8 +45,8 @@ impl Git {
 }
 
 /// Git with only the settings that are in the git directory itself.
-fn isolated_git(git_dir: &Path) -> Run {
-    let mut git = Run::new("git", git_dir);
+fn isolated_git(git_dir: &Path) -> Subprocess {
+    let mut git = Subprocess::new("git", git_dir);
     for (name, _) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"GIT_") {
             git = git.without_env(name);

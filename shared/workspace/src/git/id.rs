@@ -4,7 +4,7 @@ use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
 /// Whether text is an object id, which makes it safe as an argument and as part of a ref.
-pub fn is_id(text: &str) -> bool {
+pub fn is_git_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64)
         && text
             .bytes()

@@ -13,7 +13,7 @@ use std::{
 use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 
-use super::is_id;
+use super::is_git_id;
 use crate::root::entries_in;
 
 /// The first line of every pointer. The address names the format, and is never fetched.
@@ -22,12 +22,12 @@ const VERSION_LINE: &str = "version https://git-lfs.github.com/spec/v1\n";
 const POINTER_LIMIT_BYTES: u64 = 1024;
 
 /// A writer that passes bytes on, and works out the id that LFS gives them.
-pub struct Naming<W> {
+pub struct LfsIdWriter<W> {
     inner: W,
     hasher: Sha256,
 }
 
-impl<W> Naming<W> {
+impl<W> LfsIdWriter<W> {
     /// Wraps the writer that is to get the bytes.
     pub fn new(inner: W) -> Self {
         Self {
@@ -42,7 +42,7 @@ impl<W> Naming<W> {
     }
 }
 
-impl<W: Write> Write for Naming<W> {
+impl<W: Write> Write for LfsIdWriter<W> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         let written = self.inner.write(data)?;
         self.hasher.update(&data[..written]);
@@ -56,7 +56,7 @@ impl<W: Write> Write for Naming<W> {
 
 /// Whether text is the id of an LFS object, which makes it safe to pass to [`object_path`].
 pub fn is_object_id(text: &str) -> bool {
-    text.len() == 64 && is_id(text)
+    text.len() == 64 && is_git_id(text)
 }
 
 /// Where an object lies, relative to a git directory.
@@ -83,7 +83,7 @@ pub fn clean(git_dir: &Path, mut input: impl Read, mut output: impl Write) -> io
     }
 
     let object = tempfile::NamedTempFile::new_in(git_dir)?;
-    let mut writer = Naming::new(object.as_file());
+    let mut writer = LfsIdWriter::new(object.as_file());
     let size = io::copy(&mut start.chain(input), &mut writer)?;
     let id = writer.id();
 

@@ -8,13 +8,13 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{Git, Repository, Standing, id::id_lines};
-use crate::{At, Result, path, side::Side, store::flush_folder};
+use super::{Git, RepoState, Repository, id::id_lines};
+use crate::{IoContext, Result, path, side::TransferSide, store::flush_folder};
 
 impl Repository {
     /// The ids of the files that are staged but are not in the head commit. `git` may be any
     /// repository, including the user's.
-    pub fn staged(git: &Git, state: &Standing) -> Result<Vec<String>> {
+    pub fn staged_file_ids(git: &Git, state: &RepoState) -> Result<Vec<String>> {
         let changed_paths = if state.head.is_empty() {
             None
         } else {
@@ -35,7 +35,7 @@ impl Repository {
     }
 
     /// Those of the ids that name an object here whose type is `object_type`, such as "commit".
-    pub fn having(
+    pub fn existing_objects(
         &self,
         object_type: &str,
         ids: impl IntoIterator<Item = impl AsRef<str>>,
@@ -58,7 +58,7 @@ impl Repository {
 
     /// The input for `git pack-objects --revs` or `git rev-list --stdin` that selects the objects
     /// with their history, but nothing that the `known` commits reach.
-    pub fn wanting(
+    pub fn revision_input(
         objects: impl IntoIterator<Item = impl AsRef<str>>,
         known: &[String],
     ) -> Vec<u8> {
@@ -82,8 +82,8 @@ impl Repository {
             return Ok(None);
         }
         let fsync = match self.side {
-            Side::Gateway => "pack,pack-metadata",
-            Side::Box => "none",
+            TransferSide::Gateway => "pack,pack-metadata",
+            TransferSide::Box => "none",
         };
         let mut command = self.git.command(&format!(
             "-c core.fsync={fsync} -c pack.writeReverseIndex=false -c core.bigFileThreshold=32m \
@@ -93,7 +93,7 @@ impl Repository {
             let quoted = path::quote(path::bytes(objects));
             command = command.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted);
         }
-        if self.side == Side::Box {
+        if self.side == TransferSide::Box {
             // The Gateway limits the memory for resolving one delta, and an old delta may need
             // more.
             command = command.arg("--no-reuse-delta");

@@ -12,9 +12,12 @@ use bstr::ByteSlice;
 use outrigger_protocol::workspace::{Ref, RepositoryRules, Seed};
 use parking_lot::Mutex;
 
-use super::{Git, Index, Likeness, PENDING, Standing, id::id_lines, index::FileOwner, is_id};
+use super::{
+    Git, GitIndex, IndexMatch, PENDING_HEADS, RepoState, id::id_lines, index::FileOwner, is_git_id,
+};
 use crate::{
-    At, Result, Root, Snapshot, path, side::Side, stamp::Stamp, store::flush_folder, temporary::tag,
+    IoContext, Result, StatCache, TreeRoot, path, side::TransferSide, stamp::FileStamp,
+    store::flush_folder, temporary::short_hash,
 };
 
 /// Forbids git to delete any object, even for `git gc --prune=now`. Checkpoints name staged files
@@ -31,7 +34,7 @@ pub struct Repository {
     pub git: Git,
     /// Where in the tree the repository's working files are, and what it ignores.
     pub rules: RepositoryRules,
-    pub(super) side: Side,
+    pub(super) side: TransferSide,
     /// Leads from the folder of the working files to `dir`. It is relative, so that the Gateway's
     /// home can be moved.
     relative_dir: PathBuf,
@@ -41,22 +44,27 @@ pub struct Repository {
 /// The index as it was last read or written, which spares running git while its file is unchanged.
 struct CachedIndex {
     file_hash: blake3::Hash,
-    index: Index,
+    index: GitIndex,
 }
 
 impl Repository {
     /// Describes a repository without touching the disk. `main_git_dir` leads from `tree` to the
     /// git directory of the workspace's own repository. Those of submodules lie inside that.
-    pub fn new(tree: &Path, main_git_dir: &str, rules: &RepositoryRules, side: Side) -> Self {
+    pub fn new(
+        tree: &Path,
+        main_git_dir: &str,
+        rules: &RepositoryRules,
+        side: TransferSide,
+    ) -> Self {
         let mut up_to_tree = PathBuf::new();
         let mut from_tree = PathBuf::from(main_git_dir);
         if !rules.prefix.is_empty() {
             up_to_tree.extend(rules.prefix.split_str("/").map(|_| ".."));
-            from_tree.extend(["modules", &tag(&rules.prefix)]);
+            from_tree.extend(["modules", &short_hash(&rules.prefix)]);
         }
-        let dir = path::resolved(&tree.join(&from_tree));
+        let dir = path::normalize(&tree.join(&from_tree));
         Self {
-            git: Git::Own(dir.clone()),
+            git: Git::Ours(dir.clone()),
             dir,
             rules: rules.clone(),
             side,
@@ -96,7 +104,7 @@ impl Repository {
             let file = quote_setting(&file.to_string_lossy());
             config += &format!("\tattributesFile = {file}\n");
         }
-        if self.side == Side::Gateway {
+        if self.side == TransferSide::Gateway {
             config += "\tfsync = committed\n[gc]\n\tauto = 0\n";
             config += PRECIOUS_OBJECTS;
         }
@@ -128,7 +136,7 @@ impl Repository {
 
     /// Writes the `.git` file that points from the working files to the git directory. It does
     /// nothing if their folder is missing, or has a `.git` already.
-    pub fn link(&self, root: &Root) -> Result<()> {
+    pub fn link(&self, root: &TreeRoot) -> Result<()> {
         let file = self.dot_git(root);
         if fs::symlink_metadata(&file).is_ok() || !root.has_folder(&self.rules.prefix) {
             return Ok(());
@@ -140,13 +148,13 @@ impl Repository {
     }
 
     /// Removes the file that [`Self::link`] wrote, so that a submodule's folder can be removed.
-    pub fn unlink(&self, root: &Root) {
+    pub fn unlink(&self, root: &TreeRoot) {
         if root.has_folder(&self.rules.prefix) {
             fs::remove_file(self.dot_git(root)).ok();
         }
     }
 
-    fn dot_git(&self, root: &Root) -> PathBuf {
+    fn dot_git(&self, root: &TreeRoot) -> PathBuf {
         root.path()
             .join(path::native(&self.rules.prefix))
             .join(".git")
@@ -154,11 +162,11 @@ impl Repository {
 
     /// Reads the head, the refs and the index. It runs git once, and a second time only if the
     /// index file has changed.
-    pub fn read(&self) -> Result<Standing> {
+    pub fn read_state(&self) -> Result<RepoState> {
         let output = self
             .git
             .command("show-ref --head")
-            .answer()?
+            .output_if_any()?
             .unwrap_or_default();
         let mut refs: Vec<Ref> = output.lines().filter_map(parse_shown_ref).collect();
         let head = match refs.iter().position(|shown| shown.name == "HEAD") {
@@ -166,7 +174,7 @@ impl Repository {
             None => String::new(),
         };
         let index = self.read_index()?;
-        Ok(Standing {
+        Ok(RepoState {
             head,
             pending: Self::pending_in(&self.dir),
             index,
@@ -174,7 +182,7 @@ impl Repository {
         })
     }
 
-    fn read_index(&self) -> Result<Index> {
+    fn read_index(&self) -> Result<GitIndex> {
         let file_hash = self.hash_index_file();
         let mut cache = self.cached_index.lock();
         if let Some(cached) = &*cache
@@ -183,7 +191,7 @@ impl Repository {
             return Ok(cached.index.clone());
         }
 
-        let (index, _) = Index::list(&self.git)?;
+        let (index, _) = GitIndex::list(&self.git)?;
         // If the file was replaced after we hashed it, git may have listed either version.
         *cache = if self.hash_index_file() == file_hash {
             Some(CachedIndex {
@@ -204,9 +212,9 @@ impl Repository {
     /// The commits that an unfinished operation is taking in. `git_dir` may be any repository's.
     pub fn pending_in(git_dir: &Path) -> Vec<Ref> {
         let mut pending = Vec::new();
-        for name in PENDING {
+        for name in PENDING_HEADS {
             let text = fs::read_to_string(git_dir.join(name)).unwrap_or_default();
-            let ids = text.lines().filter(|line| is_id(line));
+            let ids = text.lines().filter(|line| is_git_id(line));
             pending.extend(ids.map(|id| Ref {
                 name: name.into(),
                 id: id.into(),
@@ -220,12 +228,12 @@ impl Repository {
     ///
     /// `index_matches` has an [`IndexMatch`], as a byte, for each row of the index. The files that
     /// match get their stamps from `stat_cache`, so that git need not read them.
-    pub fn set(
+    pub fn set_state(
         &self,
         seed: &Seed,
-        to: &Standing,
+        to: &RepoState,
         index_matches: &[u8],
-        stat_cache: &Snapshot,
+        stat_cache: &StatCache,
     ) -> Result<()> {
         self.set_head(&seed.branch, &to.head)?;
         self.set_pending(&to.pending)?;
@@ -246,13 +254,13 @@ impl Repository {
         let file = to.index.encode(seed.sha256, owner, |row, name| {
             let is_unchanged = index_matches
                 .get(row)
-                .is_some_and(|&byte| byte != Likeness::Unknown as u8);
+                .is_some_and(|&byte| byte != IndexMatch::Unknown as u8);
             if is_unchanged
                 && let Some((_, stamp)) = stat_cache.get(&path::join(&self.rules.prefix, name))
             {
                 return stamp;
             }
-            Stamp::default()
+            FileStamp::default()
         });
         self.put("index", &file)?;
         *self.cached_index.lock() = Some(CachedIndex {
@@ -274,7 +282,7 @@ impl Repository {
     }
 
     fn set_pending(&self, pending: &[Ref]) -> Result<()> {
-        for name in PENDING {
+        for name in PENDING_HEADS {
             let commits = pending.iter().filter(|commit| commit.name == name);
             let text = id_lines(commits.map(|commit| &commit.id));
             if text.is_empty() {
@@ -287,7 +295,7 @@ impl Repository {
     }
 
     /// Whether the index file is known to say just this, without running git.
-    fn has_index(&self, index: &Index) -> bool {
+    fn has_index(&self, index: &GitIndex) -> bool {
         let cache = self.cached_index.lock();
         let Some(cached) = &*cache else { return false };
         cached.index == *index
@@ -312,7 +320,7 @@ impl Repository {
         let path = self.dir.join(name);
         let folder = path.parent().unwrap_or(&self.dir);
         let partial = self.dir.join("outrigger-partial");
-        let must_flush = self.side == Side::Gateway;
+        let must_flush = self.side == TransferSide::Gateway;
 
         fs::create_dir_all(folder).at("write", &path)?;
         let mut file = File::create(&partial).at("write", &path)?;

@@ -10,15 +10,15 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{Git, Index, Likeness};
-use crate::{At, Manifest, Piece, Result, Source, path};
+use super::{Git, GitIndex, IndexMatch};
+use crate::{ChunkId, ChunkSource, IoContext, Manifest, Result, path};
 
 /// A source of the one-chunk files that have exactly the bytes of their staged git objects.
-pub struct Borrowed {
+pub struct StagedBlobs {
     git: Git,
-    index: Index,
+    index: GitIndex,
     /// The row of the index whose object is the chunk.
-    rows: HashMap<Piece, u32>,
+    rows: HashMap<ChunkId, u32>,
     /// The processes that no thread is using. A thread that finds none starts another.
     idle_readers: Mutex<Vec<BlobReader>>,
 }
@@ -29,24 +29,24 @@ struct BlobReader {
     output: BufReader<ChildStdout>,
 }
 
-impl Borrowed {
+impl StagedBlobs {
     /// Finds the files of `manifest` that the repository in the folder `prefix` holds.
     /// `index_matches` has an [`IndexMatch`], as a byte, for each row of `index`.
     pub fn new(
         git: Git,
         prefix: &[u8],
-        index: &Index,
+        index: &GitIndex,
         index_matches: &[u8],
         manifest: &Manifest,
     ) -> Self {
         let mut rows = HashMap::new();
         for (row, &index_match) in (0..index.table().len()).zip(index_matches) {
-            if index_match != Likeness::Exact as u8 {
+            if index_match != IndexMatch::Exact as u8 {
                 continue;
             }
-            let (name, _) = index.file(row);
+            let (name, _) = index.staged_file(row);
             if let Some(item) = manifest.get(&path::join(prefix, name))
-                && let Some(chunk) = item.content.single()
+                && let Some(chunk) = item.chunks.single()
             {
                 rows.insert(chunk, row as u32);
             }
@@ -60,24 +60,24 @@ impl Borrowed {
     }
 
     /// Whether the repository should have the chunk. It runs no process to make sure.
-    pub fn has(&self, chunk: &Piece) -> bool {
+    pub fn has(&self, chunk: &ChunkId) -> bool {
         self.rows.contains_key(chunk)
     }
 
     /// Ends the idle git processes. A later read starts a new one.
-    pub fn rest(&self) {
+    pub fn stop_idle_readers(&self) {
         self.idle_readers.lock().clear();
     }
 
-    fn object_id(&self, chunk: &Piece) -> Option<&[u8]> {
+    fn object_id(&self, chunk: &ChunkId) -> Option<&[u8]> {
         let row = *self.rows.get(chunk)?;
-        let (_, id) = self.index.file(row as usize);
+        let (_, id) = self.index.staged_file(row as usize);
         id
     }
 }
 
-impl Source for Borrowed {
-    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>> {
+impl ChunkSource for StagedBlobs {
+    fn read(&self, chunk: &ChunkId) -> Result<Option<Bytes>> {
         let Some(id) = self.object_id(chunk) else {
             return Ok(None);
         };

@@ -14,7 +14,7 @@ use std::{
 use bstr::ByteSlice;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{At, Error, Result, parallel::join};
+use crate::{Error, IoContext, Result, parallel::join};
 
 /// Long enough to pack or push the largest workspace, so it only ends a program that has hung.
 const DEADLINE: Duration = Duration::from_mins(30);
@@ -33,7 +33,7 @@ const REPOSITORY_VARIABLES: [&str; 8] = [
 ];
 
 /// A program that is about to run, in a process group of its own.
-pub struct Run {
+pub struct Subprocess {
     command: Command,
     /// What errors call the program.
     name: String,
@@ -48,7 +48,7 @@ struct PipeResults<T> {
     has_timed_out: bool,
 }
 
-impl Run {
+impl Subprocess {
     /// Prepares to run a program from `PATH`, with `folder` as its working directory.
     pub fn new(program: &str, folder: &Path) -> Self {
         let mut command = Command::new(program);
@@ -89,7 +89,7 @@ impl Run {
     }
 
     /// Bounds the memory of a git that reads what a box sent, in bytes.
-    pub fn memory(mut self, per_allocation: u64, total: u64) -> Self {
+    pub fn limit_memory(mut self, per_allocation: u64, total: u64) -> Self {
         self.memory_limit_bytes = Some(total);
         self.env("GIT_ALLOC_LIMIT", per_allocation.to_string())
     }
@@ -105,7 +105,7 @@ impl Run {
     }
 
     /// Like [`Self::output`], for a command whose exit code 1 means "no" or "none". That is `None`.
-    pub fn answer(self) -> Result<Option<Vec<u8>>> {
+    pub fn output_if_any(self) -> Result<Option<Vec<u8>>> {
         let (code, output) = self.exchange(&|code| code <= 1, |_| Ok(()), read_all)?;
         Ok((code == 0).then_some(output))
     }

@@ -8,12 +8,12 @@ use rustix::{
 };
 
 use crate::{
-    At, Kind, Piece, Result,
-    chunk::FILES,
+    ChunkId, FileKind, IoContext, Result,
+    chunk::FILE_CHUNKER,
     error::{FileError, is_absent, is_shortage},
     path,
     root::{FolderCursor, OPEN_TO_READ},
-    stamp::{Stamp, now},
+    stamp::{FileStamp, now},
 };
 
 /// How many times a file that keeps changing is read. The last reading stands until the next scan.
@@ -24,10 +24,10 @@ const GROWTH_ALLOWANCE_BYTES: u64 = 1 << 20;
 /// What came of reading a path.
 pub(crate) enum FileReading {
     Read {
-        kind: Kind,
+        kind: FileKind,
         chunk_list: Vec<u8>,
         /// The default stamp if the file could change without changing its stamp, or did change.
-        stamp: Stamp,
+        stamp: FileStamp,
     },
     Unreadable,
     /// The content looks like a secret.
@@ -38,7 +38,7 @@ pub(crate) enum FileReading {
 
 /// One chunk of a file, as it is read.
 pub(crate) struct ReadChunk<'a> {
-    pub id: Piece,
+    pub id: ChunkId,
     pub data: &'a [u8],
     pub is_whole_file: bool,
 }
@@ -86,13 +86,13 @@ fn read_until_steady(
             opened => File::from(opened?),
         };
         let stat = fstat(&file)?;
-        let Some(kind) = Kind::of(&stat).filter(|kind| kind.is_file()) else {
+        let Some(kind) = FileKind::of(&stat).filter(|kind| kind.is_file()) else {
             return Ok(FileReading::Unreadable);
         };
 
-        let before = Stamp::of(&stat);
+        let before = FileStamp::of(&stat);
         let size = before.size.min(max_size);
-        let chunk_list = FILES.read((&file).take(size), size, |id, data| {
+        let chunk_list = FILE_CHUNKER.read((&file).take(size), size, |id, data| {
             let is_whole_file = data.len() as u64 == before.size;
             on_chunk(ReadChunk {
                 id,
@@ -101,13 +101,13 @@ fn read_until_steady(
             })
         })?;
 
-        let after = Stamp::of(&fstat(&file)?);
+        let after = FileStamp::of(&fstat(&file)?);
         let is_steady = after == before && size == before.size;
         if is_steady || attempts == MAX_ATTEMPTS {
             let stamp = if is_steady {
                 before.if_settled(read_at)
             } else {
-                Stamp::default()
+                FileStamp::default()
             };
             return Ok(FileReading::Read {
                 kind,
@@ -126,15 +126,15 @@ fn read_link(
 ) -> Result<FileReading, FileError> {
     let stat = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
     let target = readlinkat(folder, name, Vec::new())?.into_bytes();
-    let id = Piece::of(&target);
+    let id = ChunkId::of(&target);
     on_chunk(ReadChunk {
         id,
         data: &target,
         is_whole_file: true,
     })?;
     Ok(FileReading::Read {
-        kind: Kind::Link,
+        kind: FileKind::Link,
         chunk_list: id.0.to_vec(),
-        stamp: Stamp::of(&stat).if_settled(read_at),
+        stamp: FileStamp::of(&stat).if_settled(read_at),
     })
 }

@@ -9,12 +9,12 @@ pub(crate) mod file;
 
 use self::file::{FileReading, ReadChunk};
 use crate::{
-    Item, Kind, Manifest, OnProgress, Piece, Result, Root, Snapshot, Store,
+    ChunkId, ChunkStore, FileKind, Manifest, ManifestItem, OnProgress, Result, StatCache, TreeRoot,
     error::FileError,
     frame::{FramePacker, TARGET_FRAME_BYTES},
-    listing::{Found, Left, Listing},
+    listing::{ListedPath, Listing, SkipReason},
     parallel, secret,
-    stamp::Stamp,
+    stamp::FileStamp,
     stat_cache::FILE_OPEN_COST,
 };
 
@@ -23,49 +23,50 @@ use crate::{
 const BATCH_WEIGHT_PER_FILE: u64 = 256;
 
 /// Stores content as a scan reads it, unless the content is safe already.
-pub struct Keeper<'a> {
+pub struct ContentSink<'a> {
     /// Where new chunks go.
-    pub store: &'a Store,
+    pub store: &'a ChunkStore,
     /// Whether a chunk can be had from somewhere other than the store.
-    pub elsewhere: &'a (dyn Fn(&Piece) -> bool + Sync),
+    pub is_chunk_elsewhere: &'a (dyn Fn(&ChunkId) -> bool + Sync),
     /// Whether a file of one chunk can be had from somewhere else, given its path, id and bytes.
-    pub recognise: RecogniseFile<'a>,
+    pub is_file_elsewhere: RecogniseFile<'a>,
     /// Whether every chunk that the stat cache names is known to be safe, which spares looking.
-    pub has_cached: bool,
+    pub has_all_cached: bool,
 }
 
-type RecogniseFile<'a> = &'a (dyn Fn(&[u8], Piece, &[u8]) -> bool + Sync);
+type RecogniseFile<'a> = &'a (dyn Fn(&[u8], ChunkId, &[u8]) -> bool + Sync);
 
 /// Reads the files of one scan.
 struct ContentReader<'a> {
-    root: &'a Root,
-    sink: Option<&'a Keeper<'a>>,
+    root: &'a TreeRoot,
+    sink: Option<&'a ContentSink<'a>>,
     on_progress: OnProgress<'a>,
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> ContentSink<'a> {
     /// A sink that stores every chunk that the store lacks.
-    pub fn new(store: &'a Store) -> Self {
+    pub fn new(store: &'a ChunkStore) -> Self {
         Self {
             store,
-            elsewhere: &|_| false,
-            recognise: &|_, _, _| false,
-            has_cached: false,
+            is_chunk_elsewhere: &|_| false,
+            is_file_elsewhere: &|_, _, _| false,
+            has_all_cached: false,
         }
     }
 
-    fn has(&self, chunk: &Piece) -> bool {
-        self.store.has(chunk) || (self.elsewhere)(chunk)
+    fn has(&self, chunk: &ChunkId) -> bool {
+        self.store.has(chunk) || (self.is_chunk_elsewhere)(chunk)
     }
 
     /// Whether all the chunks of an item from the stat cache are safe.
-    fn has_cached_item(&self, item: &Item<'_>) -> bool {
-        self.has_cached || item.content.pieces().all(|chunk| self.has(&chunk))
+    fn has_cached_item(&self, item: &ManifestItem<'_>) -> bool {
+        self.has_all_cached || item.chunks.ids().all(|chunk| self.has(&chunk))
     }
 
     /// Whether a chunk that was just read from the file at `path` must be stored.
     fn needs(&self, path: &[u8], chunk: &ReadChunk<'_>) -> bool {
-        let is_recognised = chunk.is_whole_file && (self.recognise)(path, chunk.id, chunk.data);
+        let is_recognised =
+            chunk.is_whole_file && (self.is_file_elsewhere)(path, chunk.id, chunk.data);
         !is_recognised && !self.has(&chunk.id)
     }
 }
@@ -75,13 +76,13 @@ impl Listing {
     /// whose content looks like a secret are left out, and are added to the skipped paths.
     pub fn scan(
         &mut self,
-        root: &Root,
-        cache: &Snapshot,
-        sink: Option<&Keeper<'_>>,
+        root: &TreeRoot,
+        cache: &StatCache,
+        sink: Option<&ContentSink<'_>>,
         on_progress: OnProgress<'_>,
-    ) -> Result<Snapshot> {
-        let mut items = items_known_without_reading(&self.found, cache, sink);
-        let unread: Vec<&Found> = std::iter::zip(&self.found, &items)
+    ) -> Result<StatCache> {
+        let mut items = items_known_without_reading(&self.paths, cache, sink);
+        let unread: Vec<&ListedPath> = std::iter::zip(&self.paths, &items)
             .filter(|(_, item)| item.is_none())
             .map(|(listed, _)| listed)
             .collect();
@@ -95,7 +96,7 @@ impl Listing {
         // Fill each gap in `items` with its reading. A gap that remains is a path that is left out.
         let mut readings = batches.iter().flatten();
         let mut stamps = Vec::with_capacity(items.len());
-        for (listed, item) in self.found.iter().zip(&mut items) {
+        for (listed, item) in self.paths.iter().zip(&mut items) {
             if item.is_some() {
                 stamps.push(listed.stamp);
                 continue;
@@ -106,14 +107,14 @@ impl Listing {
                     chunk_list,
                     stamp,
                 } => {
-                    *item = Some(Item::new(*kind, chunk_list));
+                    *item = Some(ManifestItem::new(*kind, chunk_list));
                     stamps.push(*stamp);
                 }
                 FileReading::Unreadable => {
-                    *item = Some(Item::without_content(Kind::Unreadable));
-                    stamps.push(Stamp::default());
+                    *item = Some(ManifestItem::without_content(FileKind::Unreadable));
+                    stamps.push(FileStamp::default());
                 }
-                FileReading::Secret => self.left.push((Left::Secret, listed.path.clone())),
+                FileReading::Secret => self.skipped.push((SkipReason::Secret, listed.path.clone())),
                 FileReading::Gone => {}
             }
         }
@@ -122,8 +123,8 @@ impl Listing {
             .iter()
             .map(|listed| listed.stamp.size + FILE_OPEN_COST)
             .sum();
-        Ok(Snapshot {
-            manifest: build_manifest(&self.found, &items, &cache.manifest),
+        Ok(StatCache {
+            manifest: build_manifest(&self.paths, &items, &cache.manifest),
             stamps,
             unsaved_cost: cache.unsaved_cost + reading_cost,
             watch: None,
@@ -133,14 +134,14 @@ impl Listing {
 
 impl ContentReader<'_> {
     /// Reads the files on several threads. The readings come in batches, in the files' order.
-    fn read_all(&self, files: &[&Found]) -> Result<Vec<Vec<FileReading>>> {
+    fn read_all(&self, files: &[&ListedPath]) -> Result<Vec<Vec<FileReading>>> {
         let batches = parallel::batches(files, TARGET_FRAME_BYTES, |listed| {
             listed.stamp.size + BATCH_WEIGHT_PER_FILE
         });
         parallel::map(&batches, |batch| self.read_batch(batch))
     }
 
-    fn read_batch(&self, files: &[&Found]) -> Result<Vec<FileReading>> {
+    fn read_batch(&self, files: &[&ListedPath]) -> Result<Vec<FileReading>> {
         let store_frame = |frame| match self.sink {
             Some(sink) => sink.store.append(frame),
             None => Ok(()),
@@ -162,11 +163,14 @@ impl ContentReader<'_> {
     /// Checks a chunk for secrets, stores it if the sink needs it, and reports the progress.
     fn take_chunk(
         &self,
-        listed: &Found,
+        listed: &ListedPath,
         chunk: &ReadChunk<'_>,
         packer: &mut FramePacker<'_>,
     ) -> Result<(), FileError> {
-        if chunk.is_whole_file && listed.needs_secret_check && secret::by_content(chunk.data) {
+        if chunk.is_whole_file
+            && listed.needs_secret_check
+            && secret::has_secret_content(chunk.data)
+        {
             return Err(FileError::Secret);
         }
         if self
@@ -182,10 +186,10 @@ impl ContentReader<'_> {
 /// The item of each path, or `None` for a file that must be read: either it may have changed, or
 /// the sink lacks some of its chunks.
 fn items_known_without_reading<'a>(
-    paths: &[Found],
-    cache: &'a Snapshot,
-    sink: Option<&Keeper<'_>>,
-) -> Vec<Option<Item<'a>>> {
+    paths: &[ListedPath],
+    cache: &'a StatCache,
+    sink: Option<&ContentSink<'_>>,
+) -> Vec<Option<ManifestItem<'a>>> {
     let items = paths
         .iter()
         .zip(cache.vouch(paths))
@@ -193,14 +197,18 @@ fn items_known_without_reading<'a>(
             if listed.kind.has_content() {
                 cached.filter(|item| sink.is_none_or(|sink| sink.has_cached_item(item)))
             } else {
-                Some(Item::without_content(listed.kind))
+                Some(ManifestItem::without_content(listed.kind))
             }
         });
     items.collect()
 }
 
 /// The manifest of the paths that have an item.
-fn build_manifest(paths: &[Found], items: &[Option<Item<'_>>], previous: &Manifest) -> Manifest {
+fn build_manifest(
+    paths: &[ListedPath],
+    items: &[Option<ManifestItem<'_>>],
+    previous: &Manifest,
+) -> Manifest {
     let rows = std::iter::zip(paths, items)
         .filter_map(|(listed, item)| Some((&listed.path[..], (*item)?)));
     if rows.clone().eq(previous.items()) {

@@ -3,17 +3,17 @@
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
-use crate::{Piece, Result, Source, Store, frame::Frame};
+use crate::{ChunkId, ChunkSource, ChunkStore, Result, frame::Frame};
 
 /// The spool, as a source that waits for a missing chunk until it arrives or the frames end.
 pub(super) struct ArrivingChunks<'a> {
-    spool: &'a Store,
+    spool: &'a ChunkStore,
     has_ended: Mutex<bool>,
     changed: Condvar,
 }
 
 impl<'a> ArrivingChunks<'a> {
-    pub fn new(spool: &'a Store) -> Self {
+    pub fn new(spool: &'a ChunkStore) -> Self {
         Self {
             spool,
             has_ended: Mutex::new(false),
@@ -41,8 +41,8 @@ impl<'a> ArrivingChunks<'a> {
     }
 }
 
-impl Source for ArrivingChunks<'_> {
-    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>> {
+impl ChunkSource for ArrivingChunks<'_> {
+    fn read(&self, chunk: &ChunkId) -> Result<Option<Bytes>> {
         let mut has_ended = self.has_ended.lock();
         while !*has_ended && !self.spool.has(chunk) {
             self.changed.wait(&mut has_ended);

@@ -11,13 +11,13 @@ use std::{
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-use crate::{At, Result, Root, Store};
+use crate::{ChunkStore, IoContext, Result, TreeRoot};
 
 /// What one call has open. Dropping it lets the next call begin.
 pub(super) struct WorkspaceCall {
-    pub root: Root,
+    pub root: TreeRoot,
     /// Chunks on their way in or out.
-    pub spool: Store,
+    pub spool: ChunkStore,
     _lock: File,
 }
 
@@ -28,8 +28,8 @@ impl WorkspaceCall {
         fs::create_dir_all(state_dir).at("create", state_dir)?;
         let lock = seize_lock(&state_dir.join("lock"))?;
         Ok(Self {
-            root: Root::open(root)?,
-            spool: Store::open(&state_dir.join("spool"))?,
+            root: TreeRoot::open(root)?,
+            spool: ChunkStore::open(&state_dir.join("spool"))?,
             _lock: lock,
         })
     }

@@ -34,7 +34,7 @@ use tokio::{runtime::Handle, sync::mpsc, task::JoinHandle};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-pub use self::report::MAX_TIPS;
+pub use self::report::MAX_SIDE_REFS;
 use self::{call::WorkspaceCall, workspace::BoxWorkspace};
 use crate::{Error, Result, frame};
 
@@ -44,9 +44,9 @@ const MAX_REQUEST_BYTES: usize = 1 << 30;
 const MAX_QUEUED_FRAMES: usize = 2;
 
 /// Answers the Gateway's `Scan`, `Fetch` and `Write` calls for one workspace.
-pub struct Server(Arc<Mutex<BoxWorkspace>>);
+pub struct WorkspaceServer(Arc<Mutex<BoxWorkspace>>);
 
-impl Server {
+impl WorkspaceServer {
     /// Serves the workspace at `root`, and keeps its own files in a folder under `state_dir`.
     /// `worker_program` is what git is to run as the LFS filter.
     pub fn service(
@@ -76,7 +76,7 @@ impl Server {
 }
 
 #[tonic::async_trait]
-impl WorkspaceService for Server {
+impl WorkspaceService for WorkspaceServer {
     type FetchStream = BoxStream<'static, Result<Frame, Status>>;
 
     async fn scan(&self, request: Request<ScanRequest>) -> Result<Response<ScanResponse>, Status> {
@@ -90,7 +90,7 @@ impl WorkspaceService for Server {
     ) -> Result<Response<Self::FetchStream>, Status> {
         let (sender, frames) = mpsc::channel(MAX_QUEUED_FRAMES);
         let work = self.start_call(move |workspace, call| {
-            let emit = frame::tightening(|frame| {
+            let emit = frame::with_adaptive_compression(|frame| {
                 sender.blocking_send(Ok(frame)).map_err(|_| Error::Stopped)
             });
             workspace.fetch(call, &request.get_ref().pieces, &emit)

@@ -10,26 +10,26 @@ use outrigger_protocol::workspace::{File, Known, RepositoryReport};
 
 use super::repositories::OWNER_FILE;
 use crate::{
-    At, Result,
-    chunk::Located,
-    git::{ASIDE, Git, Index, Repository, Standing, is_id, lfs},
+    IoContext, Result,
+    chunk::ChunksInFiles,
+    git::{Git, GitIndex, RepoState, Repository, SIDE_REFS_PREFIX, is_git_id, lfs},
     root::entries_in,
 };
 
 /// The most side refs that one scan reports. Those that the Gateway lacks come first.
-pub const MAX_TIPS: usize = 100;
+pub const MAX_SIDE_REFS: usize = 100;
 /// The refs whose commits may hold work that is not on the session branch.
-const SIDE_REF_PREFIXES: [&str; 3] = ["refs/heads/", "refs/stash", ASIDE];
+const SIDE_REF_PREFIXES: [&str; 3] = ["refs/heads/", "refs/stash", SIDE_REFS_PREFIX];
 
 /// Describes the repositories for one scan.
 pub(super) struct RepositoryReporter<'a> {
     pub repositories: &'a [Repository],
     /// The index of each repository at the last scan, if this process made that scan.
-    pub previous_indexes: &'a [Index],
+    pub previous_indexes: &'a [GitIndex],
     /// Where packs and bundles are written for the Gateway to fetch.
     pub packs_dir: &'a Path,
     /// Gets the chunks of every file that a report names.
-    pub offered: &'a mut Located,
+    pub offered: &'a mut ChunksInFiles,
 }
 
 /// A report and an index for each repository, in the order of the rules.
@@ -37,7 +37,7 @@ pub(super) struct RepositoryReporter<'a> {
 pub(super) struct ScannedRepositories {
     pub reports: Vec<RepositoryReport>,
     /// The index is empty for a repository that is missing or cannot be read.
-    pub indexes: Vec<Index>,
+    pub indexes: Vec<GitIndex>,
 }
 
 impl RepositoryReporter<'_> {
@@ -47,7 +47,7 @@ impl RepositoryReporter<'_> {
         let mut scanned = ScannedRepositories::default();
         for number in 0..self.repositories.len() {
             let mut report = RepositoryReport::default();
-            let mut index = Index::default();
+            let mut index = GitIndex::default();
             if let Err(error) = self.report(number, known.get(number), &mut report, &mut index) {
                 report.problem = error.with_cause();
             }
@@ -63,14 +63,14 @@ impl RepositoryReporter<'_> {
         number: usize,
         known: Option<&Known>,
         report: &mut RepositoryReport,
-        index: &mut Index,
+        index: &mut GitIndex,
     ) -> Result<()> {
         let repository = &self.repositories[number];
         if !repository.dir.join("HEAD").exists() {
             return Ok(());
         }
-        let state = repository.read()?;
-        report.state = Some(state.state());
+        let state = repository.read_state()?;
+        report.state = Some(state.to_proto());
         *index = state.index.clone();
 
         let Some(known) = known else {
@@ -88,7 +88,7 @@ impl RepositoryReporter<'_> {
     fn offer_new_work(
         &mut self,
         number: usize,
-        state: &Standing,
+        state: &RepoState,
         known: &Known,
         report: &mut RepositoryReport,
     ) -> Result<()> {
@@ -106,7 +106,7 @@ impl RepositoryReporter<'_> {
         if !known.only_head {
             report.tips = unmerged_side_commits(repository, state)?;
             report.tips.sort_by_key(|id| known_ids.contains(id));
-            report.tips.truncate(MAX_TIPS);
+            report.tips.truncate(MAX_SIDE_REFS);
         }
 
         let commits = state.commits().chain(&report.tips);
@@ -114,10 +114,10 @@ impl RepositoryReporter<'_> {
             .filter(|id| !known_ids.contains(id))
             .cloned()
             .collect();
-        if !objects.is_empty() || known.index != state.index.table().content() {
+        if !objects.is_empty() || known.index != state.index.table().chunk_list() {
             let previous_index = self.previous_indexes.get(number);
             let known_index =
-                previous_index.filter(|index| *index.table().content() == known.index);
+                previous_index.filter(|index| *index.table().chunk_list() == known.index);
             objects.extend(newly_staged_files(repository, state, known_index)?);
         }
         if objects.is_empty() {
@@ -125,8 +125,8 @@ impl RepositoryReporter<'_> {
         }
 
         fs::create_dir_all(self.packs_dir).at("create", self.packs_dir)?;
-        let shared_commits = repository.having("commit", &known.commits)?;
-        let revisions = Repository::wanting(&objects, &shared_commits);
+        let shared_commits = repository.existing_objects("commit", &known.commits)?;
+        let revisions = Repository::revision_input(&objects, &shared_commits);
         if let Some(name) = repository.pack(&revisions, self.packs_dir, None)? {
             let pack = self.packs_dir.join(name).with_extension("pack");
             report.pack = self.offered.add_file(&pack)?;
@@ -150,7 +150,7 @@ impl RepositoryReporter<'_> {
             }
             folders.push(folder.join("modules"));
 
-            let git = Git::Own(folder.clone());
+            let git = Git::Ours(folder.clone());
             let is_new = self
                 .repositories
                 .iter()
@@ -171,7 +171,7 @@ impl RepositoryReporter<'_> {
 }
 
 /// Reports what the repository has from earlier writes, so that the Gateway need not send it again.
-fn report_inventory(repository: &Repository, state: &Standing, report: &mut RepositoryReport) {
+fn report_inventory(repository: &Repository, state: &RepoState, report: &mut RepositoryReport) {
     report.owner = fs::read_to_string(repository.dir.join(OWNER_FILE)).unwrap_or_default();
     report.packs = entries_in(repository.dir.join("objects/pack"))
         .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".keep")?.into()))
@@ -192,10 +192,10 @@ fn report_inventory(repository: &Repository, state: &Standing, report: &mut Repo
 /// The ids of the staged files that are in neither the head commit nor `known_index`.
 fn newly_staged_files(
     repository: &Repository,
-    state: &Standing,
-    known_index: Option<&Index>,
+    state: &RepoState,
+    known_index: Option<&GitIndex>,
 ) -> Result<BTreeSet<String>> {
-    let mut staged: HashSet<String> = Repository::staged(&repository.git, state)?
+    let mut staged: HashSet<String> = Repository::staged_file_ids(&repository.git, state)?
         .into_iter()
         .collect();
     if !staged.is_empty()
@@ -209,7 +209,7 @@ fn newly_staged_files(
 }
 
 /// Those of the [`side_commits`] that are not in the history of the head.
-fn unmerged_side_commits(repository: &Repository, state: &Standing) -> Result<Vec<String>> {
+fn unmerged_side_commits(repository: &Repository, state: &RepoState) -> Result<Vec<String>> {
     let candidates = side_commits(&repository.dir, state);
     if candidates.is_empty() {
         return Ok(Vec::new());
@@ -223,7 +223,7 @@ fn unmerged_side_commits(repository: &Repository, state: &Standing) -> Result<Ve
     let unmerged = repository
         .git
         .command("rev-list --ignore-missing --stdin")
-        .feed(&Repository::wanting(&candidates, merged))?;
+        .feed(&Repository::revision_input(&candidates, merged))?;
     Ok(String::from_utf8_lossy(&unmerged)
         .lines()
         .filter(|id| candidates.contains(*id))
@@ -232,7 +232,7 @@ fn unmerged_side_commits(repository: &Repository, state: &Standing) -> Result<Ve
 }
 
 /// The commits of branches, stash entries and linked worktrees, other than the head itself.
-fn side_commits(git_dir: &Path, state: &Standing) -> BTreeSet<String> {
+fn side_commits(git_dir: &Path, state: &RepoState) -> BTreeSet<String> {
     let mut commits = BTreeSet::new();
     for git_ref in &state.refs {
         if SIDE_REF_PREFIXES
@@ -251,7 +251,7 @@ fn side_commits(git_dir: &Path, state: &Standing) -> BTreeSet<String> {
         commits.insert(read_text(&worktree.path().join("HEAD")).trim().into());
     }
 
-    commits.retain(|id| is_id(id) && *id != state.head);
+    commits.retain(|id| is_git_id(id) && *id != state.head);
     commits
 }
 

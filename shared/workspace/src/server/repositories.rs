@@ -5,8 +5,8 @@ use std::{fs, path::Path};
 use outrigger_protocol::workspace::{RepositoryUpdate, Seed};
 
 use crate::{
-    At, Content, Error, Manifest, Result, Snapshot, Source,
-    git::{Borrowed, Index, Repository, Standing, quote_setting},
+    ChunkList, ChunkSource, Error, IoContext, Manifest, Result, StatCache,
+    git::{GitIndex, RepoState, Repository, StagedBlobs, quote_setting},
     root::entries_in,
 };
 
@@ -18,7 +18,7 @@ pub(super) struct PlannedRepository<'a> {
     repository: &'a Repository,
     update: &'a RepositoryUpdate,
     seed: &'a Seed,
-    target: Standing,
+    target: RepoState,
 }
 
 impl<'a> PlannedRepository<'a> {
@@ -26,15 +26,15 @@ impl<'a> PlannedRepository<'a> {
     pub fn load(
         repositories: &'a [Repository],
         update: &'a RepositoryUpdate,
-        tables: &dyn Source,
+        tables: &dyn ChunkSource,
     ) -> Result<Self> {
         let repository = repositories.get(update.number as usize);
         let (Some(repository), Some(seed)) = (repository, &update.seed) else {
             return Err(Error::Malformed("the plan"));
         };
         let state = update.state.clone().unwrap_or_default();
-        let target = Standing {
-            index: Index::load(&state.index, tables, seed.sha256)?,
+        let target = RepoState {
+            index: GitIndex::load(&state.index, tables, seed.sha256)?,
             head: state.head,
             pending: state.pending,
             refs: Vec::new(),
@@ -48,12 +48,12 @@ impl<'a> PlannedRepository<'a> {
     }
 
     /// Starts the repository afresh if the plan says so, and gives it its packs and LFS objects.
-    pub fn add_objects(&self, source: &dyn Source, worker_program: &Path) -> Result<()> {
+    pub fn add_objects(&self, source: &dyn ChunkSource, worker_program: &Path) -> Result<()> {
         if self.update.reset {
             self.reset(worker_program)?;
         }
         for file in &self.update.files {
-            let chunks = Content(&file.content);
+            let chunks = ChunkList(&file.content);
             self.repository
                 .put_with(&file.name, |to| chunks.copy(source, to, &file.name))?;
         }
@@ -64,8 +64,8 @@ impl<'a> PlannedRepository<'a> {
     }
 
     /// The files of `manifest` that the Gateway does not send, because the objects hold them.
-    pub fn staged_blobs(&self, manifest: &Manifest) -> Borrowed {
-        Borrowed::new(
+    pub fn staged_blobs(&self, manifest: &Manifest) -> StagedBlobs {
+        StagedBlobs::new(
             self.repository.git.clone(),
             &self.repository.rules.prefix,
             &self.target.index,
@@ -75,9 +75,9 @@ impl<'a> PlannedRepository<'a> {
     }
 
     /// Sets the head, the index and the refs. `stat_cache` describes the files as just written.
-    pub fn finish(&self, stat_cache: &Snapshot) -> Result<()> {
+    pub fn finish(&self, stat_cache: &StatCache) -> Result<()> {
         let repository = self.repository;
-        repository.set(self.seed, &self.target, &self.update.likeness, stat_cache)?;
+        repository.set_state(self.seed, &self.target, &self.update.likeness, stat_cache)?;
         for git_ref in &self.update.refs {
             repository.put(&git_ref.name, format!("{}\n", git_ref.id).as_bytes())?;
         }

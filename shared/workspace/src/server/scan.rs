@@ -9,13 +9,13 @@ use super::{
     call::WorkspaceCall, report::RepositoryReporter, unlock::UnlockedPaths, workspace::BoxWorkspace,
 };
 use crate::{
-    Error, Piece, Result, Snapshot, UNWATCHED,
-    chunk::Located,
+    ChunkId, Error, IGNORE_PROGRESS, Result, StatCache,
+    chunk::ChunksInFiles,
     error::is_shortage,
     git::{Git, Repository},
-    scan::Keeper,
-    stat_cache::BOOT,
-    walk::{Listing, Side, Walk},
+    scan::ContentSink,
+    stat_cache::BOOT_ID,
+    walk::{Listing, TransferSide, TreeWalk},
 };
 
 /// The most chunks from an interrupted write that a scan names. That is 25 GB of large files, in a
@@ -39,7 +39,7 @@ impl BoxWorkspace {
         if !request.writing && !request.hold {
             call.spool.clear()?;
         }
-        self.offered_git_files = Located::default();
+        self.offered_git_files = ChunksInFiles::default();
 
         let reporter = RepositoryReporter {
             repositories: &self.repositories,
@@ -53,8 +53,8 @@ impl BoxWorkspace {
         let cache_file = self.stat_cache_file();
         let cache = self
             .stat_cache
-            .get_or_insert_with(|| Snapshot::load(&cache_file));
-        let previous = cache.manifest.content().clone();
+            .get_or_insert_with(|| StatCache::load(&cache_file));
+        let previous = cache.manifest.chunk_list().clone();
 
         let mut unlocked = UnlockedPaths::default();
         // Each pass may make more paths readable, which the next pass then looks into.
@@ -67,20 +67,20 @@ impl BoxWorkspace {
             } else {
                 None
             };
-            let walk = Walk {
-                track: &request.track,
+            let walk = TreeWalk {
+                extra_baseline_paths: &request.track,
                 indexes: &git.indexes,
                 leftovers: Some(&self.leftovers),
-                names: Some(&self.name_cache),
+                name_cache: Some(&self.name_cache),
                 watch: watch.as_ref(),
-                ..Walk::new(&call.root, Side::Box, &self.rules, &cache.manifest)
+                ..TreeWalk::new(&call.root, TransferSide::Box, &self.rules, &cache.manifest)
             };
             let mut listing = walk.list()?;
 
             let scanned = if request.hold || !unlocked.is_empty() {
                 scan_into_spool(call, &mut listing, cache, &unlocked)?
             } else {
-                listing.scan(&call.root, cache, None, UNWATCHED)?
+                listing.scan(&call.root, cache, None, IGNORE_PROGRESS)?
             };
             if !unlocked.unlock_more(call.root.path(), &scanned.manifest) {
                 let can_trust_watch = unlocked.is_empty() && listing.overflow.is_none();
@@ -95,10 +95,10 @@ impl BoxWorkspace {
 
         self.indexes = git.indexes;
         Ok(ScanResponse {
-            manifest: cache.manifest.content().clone(),
+            manifest: cache.manifest.chunk_list().clone(),
             previous,
             lineage,
-            boot: BOOT.clone(),
+            boot: BOOT_ID.clone(),
             overflow: listing.overflow.unwrap_or_default().into(),
             has_ignored: listing.has_ignored,
             repositories: git.reports,
@@ -113,7 +113,8 @@ impl BoxWorkspace {
         self.repositories.clear();
         if uses_git {
             for repository_rules in &rules.repositories {
-                let repository = Repository::new(&self.root, ".git", repository_rules, Side::Box);
+                let repository =
+                    Repository::new(&self.root, ".git", repository_rules, TransferSide::Box);
                 self.repositories.push(repository);
             }
         }
@@ -127,10 +128,10 @@ impl BoxWorkspace {
 fn scan_into_spool(
     call: &WorkspaceCall,
     listing: &mut Listing,
-    cache: &Snapshot,
+    cache: &StatCache,
     unlocked: &UnlockedPaths,
-) -> Result<Snapshot> {
-    for listed in &mut listing.found {
+) -> Result<StatCache> {
+    for listed in &mut listing.paths {
         if unlocked.covers(&listed.path) {
             // Spoil the stamp, so that the cache cannot vouch for the file and it is copied.
             listed.stamp.changed = 0;
@@ -138,21 +139,19 @@ fn scan_into_spool(
     }
 
     // A file that the cache vouches for is not changing, so `Fetch` can read it where it is.
-    let steady_items = cache.vouch(&listing.found).flatten();
-    let steady_chunks: HashSet<Piece> = steady_items
-        .flat_map(|item| item.content.pieces())
-        .collect();
-    let sink = Keeper {
-        elsewhere: &|chunk| steady_chunks.contains(chunk),
-        ..Keeper::new(&call.spool)
+    let steady_items = cache.vouch(&listing.paths).flatten();
+    let steady_chunks: HashSet<ChunkId> = steady_items.flat_map(|item| item.chunks.ids()).collect();
+    let sink = ContentSink {
+        is_chunk_elsewhere: &|chunk| steady_chunks.contains(chunk),
+        ..ContentSink::new(&call.spool)
     };
-    listing.scan(&call.root, cache, Some(&sink), UNWATCHED)
+    listing.scan(&call.root, cache, Some(&sink), IGNORE_PROGRESS)
 }
 
 /// Whether the box has a git that works. A shortage of file descriptors or of processes says
 /// nothing about that, and is an error.
 fn has_git(folder: &Path) -> Result<bool> {
-    match Git::Own(folder.into()).command("version").output() {
+    match Git::Ours(folder.into()).command("version").output() {
         Ok(_) => Ok(true),
         Err(Error::Spawn { program, source }) if is_transient(&source) => {
             Err(Error::Spawn { program, source })

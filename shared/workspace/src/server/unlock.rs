@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use crate::{Kind, Manifest, path};
+use crate::{FileKind, Manifest, path};
 
 const OWNER_READS_FILE: u32 = 0o400;
 const OWNER_READS_FOLDER: u32 = 0o500;
@@ -21,7 +21,7 @@ impl UnlockedPaths {
     /// Returns whether it changed any, in which case another scan will see more.
     pub fn unlock_more(&mut self, root: &Path, manifest: &Manifest) -> bool {
         let count_before = self.0.len();
-        for path in manifest.paths(Kind::Unreadable) {
+        for path in manifest.paths(FileKind::Unreadable) {
             self.unlock(root, path::parent(path));
             self.unlock(root, path);
         }

@@ -11,10 +11,10 @@ use outrigger_protocol::workspace::Rules;
 
 use super::call::WorkspaceCall;
 use crate::{
-    Content, Leftovers, NameCache, Piece, Result, Snapshot, Source,
-    chunk::Located,
+    ChunkId, ChunkList, ChunkSource, Leftovers, NameCache, Result, StatCache,
+    chunk::ChunksInFiles,
     frame::EmitFrame,
-    git::{Index, Repository},
+    git::{GitIndex, Repository},
     store,
     table::Table,
 };
@@ -31,13 +31,13 @@ pub(super) struct BoxWorkspace {
     /// One for each repository of the rules, or none if the box has no git.
     pub repositories: Vec<Repository>,
     /// `None` until the first scan loads it.
-    pub stat_cache: Option<Snapshot>,
+    pub stat_cache: Option<StatCache>,
     pub name_cache: NameCache,
     pub leftovers: Leftovers,
     /// The index of each repository at the last scan.
-    pub indexes: Vec<Index>,
+    pub indexes: Vec<GitIndex>,
     /// The chunks of the packs, bundles and LFS objects that the last scan offered.
-    pub offered_git_files: Located,
+    pub offered_git_files: ChunksInFiles,
 }
 
 impl BoxWorkspace {
@@ -52,7 +52,7 @@ impl BoxWorkspace {
             stat_cache: None,
             name_cache: NameCache::default(),
             indexes: Vec::new(),
-            offered_git_files: Located::default(),
+            offered_git_files: ChunksInFiles::default(),
         }
     }
 
@@ -72,16 +72,16 @@ impl BoxWorkspace {
         chunk_list: &[u8],
         emit: EmitFrame<'_>,
     ) -> Result<()> {
-        let wanted: Vec<Piece> = Content(chunk_list).pieces().collect();
-        let wanted_set: HashSet<&Piece> = wanted.iter().collect();
+        let wanted: Vec<ChunkId> = ChunkList(chunk_list).ids().collect();
+        let wanted_set: HashSet<&ChunkId> = wanted.iter().collect();
         let working_files = match &self.stat_cache {
             Some(cache) => cache
                 .manifest
                 .locate(&self.root, |chunk| wanted_set.contains(chunk)),
-            None => Located::default(),
+            None => ChunksInFiles::default(),
         };
         let source = [
-            &working_files as &dyn Source,
+            &working_files as &dyn ChunkSource,
             &self.offered_git_files,
             &self.tables(),
         ];
@@ -91,7 +91,7 @@ impl BoxWorkspace {
 
     /// The indexes and the manifest of the last scan.
     pub fn tables(&self) -> Vec<Table> {
-        let indexes = self.indexes.iter().map(Index::table);
+        let indexes = self.indexes.iter().map(GitIndex::table);
         let manifest = self.stat_cache.as_ref().map(|cache| cache.manifest.table());
         indexes.chain(manifest).cloned().collect()
     }

@@ -14,12 +14,12 @@ use super::{
     workspace::BoxWorkspace,
 };
 use crate::{
-    At, Change, Content, Error, Kind, Leftovers, Manifest, Piece, Result, Snapshot, Source,
-    UNWATCHED,
-    chunk::Located,
+    ChunkId, ChunkList, ChunkSource, Error, FileKind, IGNORE_PROGRESS, IoContext, Leftovers,
+    Manifest, PathChange, Result, StatCache,
+    chunk::ChunksInFiles,
     parallel, path,
-    walk::{Side, Walk},
-    write::{Surprise, Writer},
+    walk::{TransferSide, TreeWalk},
+    write::{OnConflict, TreeWriter},
 };
 
 impl BoxWorkspace {
@@ -47,10 +47,10 @@ impl BoxWorkspace {
         arrivals: &ArrivingChunks<'_>,
     ) -> Result<()> {
         let before = match &self.stat_cache {
-            Some(cache) if *cache.manifest.content() == plan.from => cache,
+            Some(cache) if *cache.manifest.chunk_list() == plan.from => cache,
             _ => return Err(Error::Missing),
         };
-        let tables = [&self.tables() as &dyn Source, arrivals];
+        let tables = [&self.tables() as &dyn ChunkSource, arrivals];
         let target = Manifest::load(&plan.to, &tables)?;
         let changes: Vec<_> = before
             .manifest
@@ -71,7 +71,7 @@ impl BoxWorkspace {
 
         // If a donor has changed since the scan, its chunk is waited for but never sent. The wait
         // then ends with the frames, and the write fails as `Missing`.
-        let source = [&donors as &dyn Source, arrivals];
+        let source = [&donors as &dyn ChunkSource, arrivals];
         let mut planned_repositories = Vec::new();
         let mut staged_blobs = Vec::new();
         for update in &plan.repositories {
@@ -86,12 +86,12 @@ impl BoxWorkspace {
             }
         }
 
-        let writer = Writer {
+        let writer = TreeWriter {
             root: &call.root,
-            seen: before,
-            source: &[&donors as &dyn Source, &staged_blobs, arrivals],
-            surprise: Surprise::Overwrite,
-            tick: UNWATCHED,
+            stat_cache: before,
+            source: &[&donors as &dyn ChunkSource, &staged_blobs, arrivals],
+            on_conflict: OnConflict::Overwrite,
+            on_progress: IGNORE_PROGRESS,
         };
         let after = write_files(&writer, &changes, &target, &self.rules, &mut self.leftovers)?;
 
@@ -108,23 +108,28 @@ impl BoxWorkspace {
 
 /// Makes the changes that lead to `target`, keeping track of leftovers. Returns the new stat cache.
 fn write_files(
-    writer: &Writer<'_>,
-    changes: &[Change<'_>],
+    writer: &TreeWriter<'_>,
+    changes: &[PathChange<'_>],
     target: &Manifest,
     rules: &Rules,
     leftovers: &mut Leftovers,
-) -> Result<Snapshot> {
-    let before = writer.seen;
+) -> Result<StatCache> {
+    let before = writer.stat_cache;
     let changes_ignore_files = Leftovers::can_result_from(changes, rules);
     if changes_ignore_files {
-        leftovers.before_write(Walk::new(writer.root, Side::Box, rules, &before.manifest))?;
+        leftovers.before_write(TreeWalk::new(
+            writer.root,
+            TransferSide::Box,
+            rules,
+            &before.manifest,
+        ))?;
     }
 
-    let outcome = writer.write(changes)?.whole()?;
-    let mut after = outcome.snapshot(before, target.clone());
+    let outcome = writer.write(changes)?.require_complete()?;
+    let mut after = outcome.stat_cache(before, target.clone());
 
     if changes_ignore_files {
-        leftovers.after_write(Walk::new(writer.root, Side::Box, rules, target))?;
+        leftovers.after_write(TreeWalk::new(writer.root, TransferSide::Box, rules, target))?;
         // Folders that were ignored until now are not watched.
         after.watch = None;
     }
@@ -132,27 +137,29 @@ fn write_files(
 }
 
 /// A file over the size limits never reached the Gateway. The box has the only copy, so it stays.
-fn is_safe_to_make(change: &Change<'_>) -> bool {
-    change.from.is_none_or(|item| item.kind != Kind::Oversized)
+fn is_safe_to_make(change: &PathChange<'_>) -> bool {
+    change
+        .from
+        .is_none_or(|item| item.kind != FileKind::Oversized)
 }
 
 /// The chunks of all the working files and git files that are to be written.
-fn wanted_chunks(changes: &[Change<'_>], plan: &Plan) -> HashSet<Piece> {
-    let in_working_files = changes.iter().flat_map(|change| change.content().pieces());
+fn wanted_chunks(changes: &[PathChange<'_>], plan: &Plan) -> HashSet<ChunkId> {
+    let in_working_files = changes.iter().flat_map(|change| change.chunks().ids());
     let git_files = plan.repositories.iter().flat_map(|update| &update.files);
-    let in_git_files = git_files.flat_map(|file| Content(&file.content).pieces());
+    let in_git_files = git_files.flat_map(|file| ChunkList(&file.content).ids());
     in_working_files.chain(in_git_files).collect()
 }
 
 /// The chunks that one file needs from another file which is itself about to change, as in a
 /// rename. They must be copied first, or the donor could be gone by the time they are read.
 fn chunks_at_risk(
-    changes: &[Change<'_>],
-    donors: &Located,
+    changes: &[PathChange<'_>],
+    donors: &ChunksInFiles,
     root: &Path,
-) -> impl Iterator<Item = Piece> {
+) -> impl Iterator<Item = ChunkId> {
     changes.iter().flat_map(move |change| {
-        change.content().pieces().filter(move |chunk| {
+        change.chunks().ids().filter(move |chunk| {
             let Some(donor) = donor_path(chunk, donors, root) else {
                 return false;
             };
@@ -165,7 +172,7 @@ fn chunks_at_risk(
 }
 
 /// The workspace path of the file that a chunk would be read from.
-fn donor_path<'a>(chunk: &Piece, donors: &'a Located, root: &Path) -> Option<&'a [u8]> {
+fn donor_path<'a>(chunk: &ChunkId, donors: &'a ChunksInFiles, root: &Path) -> Option<&'a [u8]> {
     let relative = donors.path(chunk)?.strip_prefix(root).ok()?;
     Some(path::bytes(relative))
 }

@@ -25,7 +25,7 @@ use parking_lot::{Mutex, RwLock};
 use self::record::{FrameRecord, StoreLayout};
 pub use self::ship::ship;
 use crate::{
-    At, Content, Error, Piece, Result, Source,
+    ChunkId, ChunkList, ChunkSource, Error, IoContext, Result,
     frame::{self, Frame},
     table::Table,
 };
@@ -34,7 +34,7 @@ use crate::{
 const MAX_CACHED_FRAMES: usize = 12;
 
 /// A file of chunks, with an index of them in memory. Threads may read and append at once.
-pub struct Store {
+pub struct ChunkStore {
     path: PathBuf,
     file: File,
     index: RwLock<ChunkIndex>,
@@ -67,7 +67,7 @@ type UnpackedFrame = Arc<Mutex<Option<Bytes>>>;
 struct ChunkIndex {
     /// Indexed by [`FrameNumber`].
     records: Vec<FrameRecord>,
-    chunks: HashMap<Piece, StoredPosition>,
+    chunks: HashMap<ChunkId, StoredPosition>,
     /// Frames that must not be passed on as they are stored.
     damaged_frames: HashSet<FrameNumber>,
 }
@@ -80,7 +80,7 @@ struct StoredPosition {
     offset: u32,
 }
 
-impl Store {
+impl ChunkStore {
     /// Opens or creates the file, and cuts off whatever a crash left torn.
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::options()
@@ -96,7 +96,7 @@ impl Store {
         let mut index = ChunkIndex::default();
         for record in layout.records {
             let chunk_list = record.read_chunk_list(&file).at("read", path)?;
-            index.add(record, Content(&chunk_list));
+            index.add(record, ChunkList(&chunk_list));
         }
         if layout.end < length {
             file.set_len(layout.end).at("repair", path)?;
@@ -120,7 +120,7 @@ impl Store {
     }
 
     /// Whether the index lists a chunk. Damage to the chunk shows only when it is read.
-    pub fn has(&self, chunk: &Piece) -> bool {
+    pub fn has(&self, chunk: &ChunkId) -> bool {
         self.index.read().chunks.contains_key(chunk)
     }
 
@@ -129,7 +129,7 @@ impl Store {
         let mut tail = self.tail.lock();
         let record = self.write_record(tail.end, &frame)?;
         tail.end = record.end();
-        self.index.write().add(record, Content(&frame.pieces));
+        self.index.write().add(record, ChunkList(&frame.pieces));
         Ok(())
     }
 
@@ -137,10 +137,10 @@ impl Store {
     /// lacks any of them.
     pub fn copy_from(
         &self,
-        source: &dyn Source,
-        chunks: impl IntoIterator<Item = Piece>,
+        source: &dyn ChunkSource,
+        chunks: impl IntoIterator<Item = ChunkId>,
     ) -> Result<()> {
-        let wanted = frame::lacking(chunks, |chunk| self.has(chunk));
+        let wanted = frame::missing_chunks(chunks, |chunk| self.has(chunk));
         let missing = ship(&wanted, self, source, &|frame| self.append(frame))?;
         if missing > 0 {
             return Err(Error::Missing);
@@ -149,9 +149,9 @@ impl Store {
     }
 
     /// Adds a table's encoding, and returns its chunk list.
-    pub fn put(&self, table: &Table) -> Result<Bytes> {
-        self.copy_from(table, Content(table.content()).pieces())?;
-        Ok(table.content().clone())
+    pub fn put_table(&self, table: &Table) -> Result<Bytes> {
+        self.copy_from(table, ChunkList(table.chunk_list()).ids())?;
+        Ok(table.chunk_list().clone())
     }
 
     /// Makes everything that has been added so far durable.
@@ -168,7 +168,7 @@ impl Store {
     }
 
     /// Frees the unpacked frames in memory, which only speed up a transfer.
-    pub fn rest(&self) {
+    pub fn drop_cache(&self) {
         self.cache.lock().clear();
     }
 
@@ -177,15 +177,15 @@ impl Store {
         let mut tail = self.tail.lock();
         *tail = StoreTail::default();
         *self.index.write() = ChunkIndex::default();
-        self.rest();
+        self.drop_cache();
         self.file.set_len(0).at("empty", &self.path)
     }
 
     /// Replaces the file with one that has only the live chunks, and returns the store of the new
     /// file. A crash leaves either the old file or the new one.
-    pub fn compact(&self, live: impl IntoIterator<Item = Piece>) -> Result<Self> {
+    pub fn compact(&self, live: impl IntoIterator<Item = ChunkId>) -> Result<Self> {
         // Take each live chunk that is here once, in stored order, so each frame is unpacked once.
-        let mut kept = frame::lacking(live, |chunk| !self.has(chunk));
+        let mut kept = frame::missing_chunks(live, |chunk| !self.has(chunk));
         kept.sort_by_cached_key(|chunk| self.position_of(chunk));
 
         let new_path = self.path.with_extension("new");
@@ -213,17 +213,17 @@ impl Store {
     }
 
     /// Copies chunks into another store and flushes it. Damaged chunks are left out.
-    fn copy_durably(&self, chunks: &[Piece], to: &Self) -> Result<()> {
+    fn copy_durably(&self, chunks: &[ChunkId], to: &Self) -> Result<()> {
         let no_fallback = Table::default();
         ship(chunks, self, &no_fallback, &|frame| to.append(frame))?;
         to.flush()
     }
 
-    fn position_of(&self, chunk: &Piece) -> Option<StoredPosition> {
+    fn position_of(&self, chunk: &ChunkId) -> Option<StoredPosition> {
         self.index.read().chunks.get(chunk).copied()
     }
 
-    fn frame_of(&self, chunk: &Piece) -> Option<FrameNumber> {
+    fn frame_of(&self, chunk: &ChunkId) -> Option<FrameNumber> {
         self.position_of(chunk).map(|position| position.frame)
     }
 
@@ -238,7 +238,7 @@ impl Store {
     }
 
     /// The undamaged frames that hold wanted chunks and no others.
-    fn frames_within(&self, wanted: &[Piece]) -> Result<HashSet<FrameNumber>> {
+    fn frames_within(&self, wanted: &[ChunkId]) -> Result<HashSet<FrameNumber>> {
         let candidates: HashSet<FrameNumber> = wanted
             .iter()
             .filter_map(|chunk| self.frame_of(chunk))
@@ -248,12 +248,12 @@ impl Store {
             return Ok(within);
         }
 
-        let wanted: HashSet<&Piece> = wanted.iter().collect();
+        let wanted: HashSet<&ChunkId> = wanted.iter().collect();
         for number in candidates {
             let record = self.record(number);
             let chunk_list = record.read_chunk_list(&self.file).at("read", &self.path)?;
             let is_damaged = self.index.read().damaged_frames.contains(&number);
-            let mut chunks = Content(&chunk_list).pieces();
+            let mut chunks = ChunkList(&chunk_list).ids();
             if !is_damaged && chunks.all(|chunk| wanted.contains(&chunk)) {
                 within.insert(number);
             }
@@ -295,8 +295,8 @@ impl Store {
     }
 }
 
-impl Source for Store {
-    fn read(&self, chunk: &Piece) -> Result<Option<Bytes>> {
+impl ChunkSource for ChunkStore {
+    fn read(&self, chunk: &ChunkId) -> Result<Option<Bytes>> {
         let Some(position) = self.position_of(chunk) else {
             return Ok(None);
         };
@@ -315,17 +315,18 @@ impl Source for Store {
 }
 
 impl ChunkIndex {
-    fn add(&mut self, record: FrameRecord, chunks: Content<'_>) {
+    fn add(&mut self, record: FrameRecord, chunks: ChunkList<'_>) {
         let frame = self.records.len() as FrameNumber;
         self.records.push(record);
-        self.chunks.extend(chunks.spans().map(|(chunk, offset)| {
-            let offset = offset as u32;
-            (chunk, StoredPosition { frame, offset })
-        }));
+        self.chunks
+            .extend(chunks.with_offsets().map(|(chunk, offset)| {
+                let offset = offset as u32;
+                (chunk, StoredPosition { frame, offset })
+            }));
     }
 
     /// Marks a frame as damaged, and forgets those of its chunks that are lost.
-    fn mark_damaged(&mut self, frame: FrameNumber, is_lost: impl Fn(&Piece) -> bool) {
+    fn mark_damaged(&mut self, frame: FrameNumber, is_lost: impl Fn(&ChunkId) -> bool) {
         self.damaged_frames.insert(frame);
         self.chunks
             .retain(|chunk, position| position.frame != frame || !is_lost(chunk));

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{FrameNumber, Store};
+use super::{ChunkStore, FrameNumber};
 use crate::{
-    Piece, Result, Source,
+    ChunkId, ChunkSource, Result,
     frame::{EmitFrame, FramePacker, TARGET_FRAME_BYTES},
     parallel,
 };
@@ -14,7 +14,7 @@ enum Shipment {
     /// A frame that goes just as it is stored.
     Stored(FrameNumber),
     /// Chunks that must be read and compressed.
-    Loose(Vec<Piece>),
+    Loose(Vec<ChunkId>),
 }
 
 /// Emits the `wanted` chunks in about that order, and returns how many of them neither `store` nor
@@ -22,13 +22,13 @@ enum Shipment {
 ///
 /// A stored frame goes as it is only if all of it is wanted, so nothing else is ever disclosed.
 pub fn ship(
-    wanted: &[Piece],
-    store: &Store,
-    fallback: &dyn Source,
+    wanted: &[ChunkId],
+    store: &ChunkStore,
+    fallback: &dyn ChunkSource,
     emit: EmitFrame<'_>,
 ) -> Result<usize> {
     let shipments = plan_shipments(wanted, store)?;
-    let source = [store as &dyn Source, fallback];
+    let source = [store as &dyn ChunkSource, fallback];
     let missing_counts = parallel::map(&shipments, |shipment| match shipment {
         Shipment::Stored(number) => {
             emit(store.read_frame(*number)?)?;
@@ -40,7 +40,7 @@ pub fn ship(
 }
 
 /// Groups the chunks into shipments, each placed where its first chunk is in `wanted`.
-fn plan_shipments(wanted: &[Piece], store: &Store) -> Result<Vec<Shipment>> {
+fn plan_shipments(wanted: &[ChunkId], store: &ChunkStore) -> Result<Vec<Shipment>> {
     let reusable = store.frames_within(wanted)?;
     let mut planned_frames = HashSet::new();
     let mut shipments = Vec::new();
@@ -71,7 +71,7 @@ fn plan_shipments(wanted: &[Piece], store: &Store) -> Result<Vec<Shipment>> {
 }
 
 /// Emits the chunks that the source has, and returns how many it lacks.
-fn pack(chunks: &[Piece], source: &dyn Source, emit: EmitFrame<'_>) -> Result<usize> {
+fn pack(chunks: &[ChunkId], source: &dyn ChunkSource, emit: EmitFrame<'_>) -> Result<usize> {
     let mut packer = FramePacker::new(emit);
     let mut missing = 0;
     for chunk in chunks {

@@ -7,28 +7,31 @@ use std::{fs, io, path::PathBuf};
 
 use outrigger_protocol::workspace::Rules;
 
-use super::Walk;
-use crate::{At, Change, Item, Kind, Result, Snapshot, listing::Found, path, stamp::Stamp};
+use super::TreeWalk;
+use crate::{
+    FileKind, IoContext, ManifestItem, PathChange, Result, StatCache, listing::ListedPath, path,
+    stamp::FileStamp,
+};
 
 /// The leftovers of one tree, and the file that records them.
 pub struct Leftovers {
     file: PathBuf,
     /// Each path with its stamp. The files are never read, so each is marked as unreadable.
-    recorded: Snapshot,
+    recorded: StatCache,
 }
 
 impl Leftovers {
     /// Reads the record in `file`. If there is no such file, there are no leftovers.
     pub fn load(file: PathBuf) -> Self {
         Self {
-            recorded: Snapshot::load(&file),
+            recorded: StatCache::load(&file),
             file,
         }
     }
 
     /// Whether making these changes can expose ignored files. If so, the caller must put
     /// [`Self::before_write`] and [`Self::after_write`] around the write.
-    pub fn can_result_from(changes: &[Change<'_>], rules: &Rules) -> bool {
+    pub fn can_result_from(changes: &[PathChange<'_>], rules: &Rules) -> bool {
         let is_git_workspace = !rules.repositories.is_empty();
         is_git_workspace
             && changes
@@ -37,7 +40,7 @@ impl Leftovers {
     }
 
     /// Records every ignored file, so that a crash in the middle of the write exposes none.
-    pub fn before_write(&mut self, walk: Walk<'_>) -> Result<()> {
+    pub fn before_write(&mut self, walk: TreeWalk<'_>) -> Result<()> {
         let ignored = self.ignored_files(walk)?;
         self.record(
             ignored
@@ -47,11 +50,11 @@ impl Leftovers {
     }
 
     /// Forgets the files that git still ignores after the write.
-    pub fn after_write(&mut self, walk: Walk<'_>) -> Result<()> {
+    pub fn after_write(&mut self, walk: TreeWalk<'_>) -> Result<()> {
         if self.recorded.stamps.is_empty() {
             return Ok(());
         }
-        let without_leftovers = Walk {
+        let without_leftovers = TreeWalk {
             leftovers: None,
             ..walk
         };
@@ -64,15 +67,15 @@ impl Leftovers {
     }
 
     /// Whether the path is a leftover that has not changed. A folder has the default stamp.
-    pub(super) fn contains(&self, path: &[u8], stamp: Stamp) -> bool {
+    pub(super) fn contains(&self, path: &[u8], stamp: FileStamp) -> bool {
         self.recorded
             .get(path)
             .is_some_and(|(_, recorded)| recorded == stamp)
     }
 
     /// The paths that git ignores now, or that are leftovers already.
-    fn ignored_files(&self, walk: Walk<'_>) -> Result<Vec<Found>> {
-        let usual_walk = Walk {
+    fn ignored_files(&self, walk: TreeWalk<'_>) -> Result<Vec<ListedPath>> {
+        let usual_walk = TreeWalk {
             leftovers: Some(self),
             ..walk
         };
@@ -84,12 +87,12 @@ impl Leftovers {
             include: "*".into(),
             ..walk.rules.clone()
         };
-        let full_walk = Walk {
+        let full_walk = TreeWalk {
             rules: &include_all,
             leftovers: None,
             ..walk
         };
-        let mut paths = full_walk.list()?.found;
+        let mut paths = full_walk.list()?.paths;
         // The usual walk must come second. If it came first, a file made between the two walks
         // would be in the full listing only, and so be taken for an ignored one.
         let travelling = usual_walk.list()?;
@@ -98,13 +101,13 @@ impl Leftovers {
     }
 
     /// Replaces the record, in memory and on disk, with these sorted paths and their stamps.
-    fn record<'a>(&mut self, files: impl Iterator<Item = (&'a [u8], Stamp)>) -> Result<()> {
+    fn record<'a>(&mut self, files: impl Iterator<Item = (&'a [u8], FileStamp)>) -> Result<()> {
         let (paths, stamps): (Vec<_>, Vec<_>) = files.unzip();
-        let unread = Item::without_content(Kind::Unreadable);
-        self.recorded = Snapshot {
+        let unread = ManifestItem::without_content(FileKind::Unreadable);
+        self.recorded = StatCache {
             manifest: paths.iter().map(|path| (*path, unread)).collect(),
             stamps,
-            ..Snapshot::default()
+            ..StatCache::default()
         };
 
         if paths.is_empty() {

@@ -20,48 +20,53 @@ use outrigger_protocol::workspace::Rules;
 
 use self::walker::TreeWalker;
 pub use self::{leftovers::Leftovers, names::NameCache};
-use crate::{Manifest, Result, Root, Watch, git::Index};
+use crate::{Manifest, Result, TreeRoot, TreeWatch, git::GitIndex};
 pub use crate::{
-    listing::{Found, Left, Listing},
-    side::Side,
+    listing::{ListedPath, Listing, SkipReason},
+    side::TransferSide,
 };
 
 /// What to list, and what is already known about it.
 #[derive(Clone, Copy)]
-pub struct Walk<'a> {
+pub struct TreeWalk<'a> {
     /// The tree to list.
-    pub root: &'a Root,
+    pub root: &'a TreeRoot,
     /// Decides whether secrets and other repositories' metadata stay behind.
-    pub side: Side,
+    pub side: TransferSide,
     /// The session's patterns, limits and repositories.
     pub rules: &'a Rules,
     /// The paths that are listed even if a pattern would leave them out.
     pub baseline: &'a Manifest,
     /// More paths that count as part of the baseline. They must be sorted.
-    pub track: &'a [Bytes],
+    pub extra_baseline_paths: &'a [Bytes],
     /// The git index of each repository of the rules, as far as they are known. A path that is in
     /// an index is never ignored.
-    pub indexes: &'a [Index],
+    pub indexes: &'a [GitIndex],
     /// Files to treat as ignored although git no longer ignores them.
     pub leftovers: Option<&'a Leftovers>,
     /// Spares reading the folders that have not changed since the last walk.
-    pub names: Option<&'a NameCache>,
+    pub name_cache: Option<&'a NameCache>,
     /// Is given every folder that the walk reads.
-    pub watch: Option<&'a Watch>,
+    pub watch: Option<&'a TreeWatch>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> TreeWalk<'a> {
     /// A walk that knows no git index and uses no cache.
-    pub fn new(root: &'a Root, side: Side, rules: &'a Rules, baseline: &'a Manifest) -> Self {
+    pub fn new(
+        root: &'a TreeRoot,
+        side: TransferSide,
+        rules: &'a Rules,
+        baseline: &'a Manifest,
+    ) -> Self {
         Self {
             root,
             side,
             rules,
             baseline,
-            track: &[],
+            extra_baseline_paths: &[],
             indexes: &[],
             leftovers: None,
-            names: None,
+            name_cache: None,
             watch: None,
         }
     }

@@ -10,9 +10,9 @@ use rustix::{
 };
 
 use crate::{
-    Kind, Root, Watch,
-    stamp::{Stamp, now},
-    table::{Builder, Table},
+    FileKind, TreeRoot, TreeWatch,
+    stamp::{FileStamp, now},
+    table::{Table, TableBuilder},
     watch::WatchStart,
 };
 
@@ -27,7 +27,7 @@ pub struct NameCache(Mutex<Arc<FoldersByInode>>);
 type FoldersByInode = HashMap<u64, CachedFolder>;
 
 struct CachedFolder {
-    stamp: Stamp,
+    stamp: FileStamp,
     names: FolderNames,
 }
 
@@ -46,7 +46,7 @@ pub(super) struct NameReader<'a> {
     cache: Option<&'a NameCache>,
     /// The root's device, if its file system changes a folder's stamp whenever the names change.
     trusted_device: Option<i128>,
-    watch: Option<&'a Watch>,
+    watch: Option<&'a TreeWatch>,
     /// When the walk began, in nanoseconds since 1970.
     began: i64,
     last_walk: Arc<FoldersByInode>,
@@ -85,7 +85,7 @@ impl FolderNames {
         })?;
         children.sort_unstable();
 
-        let mut table = Builder::default();
+        let mut table = TableBuilder::default();
         for (name, is_folder) in &children {
             let value = if *is_folder { FOLDER } else { NOT_FOLDER };
             table.push(name, &[value]);
@@ -95,7 +95,11 @@ impl FolderNames {
 }
 
 impl<'a> NameReader<'a> {
-    pub fn new(cache: Option<&'a NameCache>, root: &Root, watch: Option<&'a Watch>) -> Self {
+    pub fn new(
+        cache: Option<&'a NameCache>,
+        root: &TreeRoot,
+        watch: Option<&'a TreeWatch>,
+    ) -> Self {
         let last_walk = match cache {
             Some(cache) => cache.0.lock().clone(),
             None => Arc::default(),
@@ -113,7 +117,7 @@ impl<'a> NameReader<'a> {
     /// The names in the open folder at `path`. The folder is first added to the watch, if any.
     pub fn read(&self, folder: BorrowedFd<'_>, path: &[u8]) -> Result<FolderNames, Errno> {
         let stat = fstat(folder)?;
-        let mut stamp = Stamp::of(&stat);
+        let mut stamp = FileStamp::of(&stat);
         let is_trusted = self.trusted_device == Some(stat.st_dev.into());
 
         if let Some(watch) = self.watch {
@@ -121,7 +125,7 @@ impl<'a> NameReader<'a> {
             if watch.add_folder(folder, path, trusted_inode) == WatchStart::NotBefore {
                 // A name that was added after the `fstat` above and before the watch started is
                 // in neither that stamp nor any event.
-                stamp = Stamp::of(&fstat(folder)?);
+                stamp = FileStamp::of(&fstat(folder)?);
             }
         }
         if self.cache.is_none() || !is_trusted || !stamp.is_older_than(self.began) {
@@ -150,7 +154,7 @@ impl Drop for NameReader<'_> {
     }
 }
 
-fn trusted_device(root: &Root) -> Option<i128> {
+fn trusted_device(root: &TreeRoot) -> Option<i128> {
     let mut cursor = root.cursor();
     let top = cursor.folder(b"").ok()?;
     if !stamps_folders(top) {
@@ -165,7 +169,7 @@ fn is_folder(parent: BorrowedFd<'_>, name: &[u8], listed_type: FileType) -> bool
         return listed_type == FileType::Directory;
     }
     statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)
-        .is_ok_and(|stat| Kind::of(&stat) == Some(Kind::Folder))
+        .is_ok_and(|stat| FileKind::of(&stat) == Some(FileKind::Folder))
 }
 
 #[cfg(test)]
@@ -176,7 +180,7 @@ mod tests {
     use crate::stamp::COARSE_CLOCK_TICK;
 
     /// Reads the root as a walk would that began `delay` nanoseconds from now.
-    fn read_with_cache(root: &Root, cache: &NameCache, delay: i64) -> Table {
+    fn read_with_cache(root: &TreeRoot, cache: &NameCache, delay: i64) -> Table {
         let mut reader = NameReader::new(Some(cache), root, None);
         reader.began += delay;
         let mut cursor = root.cursor();
@@ -199,7 +203,7 @@ mod tests {
     fn a_folder_is_read_again_after_every_change_of_its_names_and_only_then() {
         let folder = tempfile::tempdir_in("/dev/shm").unwrap();
         let cache = NameCache::default();
-        let root = Root::open(folder.path()).unwrap();
+        let root = TreeRoot::open(folder.path()).unwrap();
 
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
@@ -213,8 +217,8 @@ mod tests {
         let first = read_with_cache(&root, &cache, 2 * COARSE_CLOCK_TICK);
         let second = read_with_cache(&root, &cache, 2 * COARSE_CLOCK_TICK);
         assert_eq!(
-            first.data().as_ptr(),
-            second.data().as_ptr(),
+            first.encoding().as_ptr(),
+            second.encoding().as_ptr(),
             "a settled folder was read twice"
         );
     }

@@ -4,12 +4,12 @@ use std::fs;
 
 use outrigger_protocol::workspace::{RepositoryRules, Rules};
 
-use super::{Side, Walk};
-use crate::{Item, Kind, Manifest, Root, path};
+use super::{TransferSide, TreeWalk};
+use crate::{FileKind, Manifest, ManifestItem, TreeRoot, path};
 
 /// Makes a tree of empty files, and lists it against a baseline. Git ignores the names that start
 /// with `ignored`, and the rules exclude those that start with `excluded`.
-fn list(files: &[&str], baseline: &[(&str, Kind)]) -> Vec<String> {
+fn list(files: &[&str], baseline: &[(&str, FileKind)]) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
     for name in files {
         let file = folder.path().join(name);
@@ -17,7 +17,7 @@ fn list(files: &[&str], baseline: &[(&str, Kind)]) -> Vec<String> {
         fs::write(file, "").unwrap();
     }
 
-    let root = Root::open(folder.path()).unwrap();
+    let root = TreeRoot::open(folder.path()).unwrap();
     let rules = Rules {
         exclude: "excluded*".into(),
         max_files: 100,
@@ -29,13 +29,13 @@ fn list(files: &[&str], baseline: &[(&str, Kind)]) -> Vec<String> {
     };
     let baseline: Manifest = baseline
         .iter()
-        .map(|(name, kind)| (name.as_bytes(), Item::without_content(*kind)))
+        .map(|(name, kind)| (name.as_bytes(), ManifestItem::without_content(*kind)))
         .collect();
-    let listing = Walk::new(&root, Side::Gateway, &rules, &baseline)
+    let listing = TreeWalk::new(&root, TransferSide::Gateway, &rules, &baseline)
         .list()
         .unwrap();
     listing
-        .found
+        .paths
         .iter()
         .map(|listed| path::show(&listed.path))
         .collect()
@@ -46,19 +46,22 @@ fn a_file_that_replaces_a_folder_of_the_baseline_is_subject_to_the_rules() {
     let names = [".env", "excluded", "ignored", "plain"];
 
     assert_eq!(
-        list(&names, &names.map(|name| (name, Kind::Folder))),
+        list(&names, &names.map(|name| (name, FileKind::Folder))),
         ["plain"]
     );
-    assert_eq!(list(&names, &names.map(|name| (name, Kind::File))), names);
     assert_eq!(
-        list(&names, &names.map(|name| (name, Kind::Unreadable))),
+        list(&names, &names.map(|name| (name, FileKind::File))),
+        names
+    );
+    assert_eq!(
+        list(&names, &names.map(|name| (name, FileKind::Unreadable))),
         names
     );
 }
 
 #[test]
 fn a_folder_that_replaces_a_file_of_the_baseline_is_subject_to_the_rules() {
-    let baseline = ["excluded", "ignored", "plain"].map(|name| (name, Kind::File));
+    let baseline = ["excluded", "ignored", "plain"].map(|name| (name, FileKind::File));
     let files = ["excluded/a", "ignored/a", "plain/a"];
 
     assert_eq!(list(&files, &baseline), ["plain", "plain/a"]);

@@ -15,20 +15,20 @@ use rustix::{
 };
 
 use super::{
-    Walk,
+    TreeWalk,
     ignore::{IgnoreBudget, IgnoreStack, read_ignore_file},
     names::NameReader,
 };
 use crate::{
-    At, Kind, Result,
+    FileKind, IoContext, Result,
     error::{is_absent, is_shortage},
-    listing::{Found, Left, Listing},
+    listing::{ListedPath, Listing, SkipReason},
     parallel, path,
     pattern::{PatternEffect, Patterns},
     root::FolderCursor,
     secret,
-    side::Side,
-    stamp::Stamp,
+    side::TransferSide,
+    stamp::FileStamp,
     temporary::is_temporary,
 };
 
@@ -41,7 +41,7 @@ const EXPECTED_NEW_PATHS: usize = 256;
 
 /// What the threads of one walk share.
 pub(super) struct TreeWalker<'a> {
-    walk: &'a Walk<'a>,
+    walk: &'a TreeWalk<'a>,
     name_reader: NameReader<'a>,
     /// The paths that travel although git ignores them.
     include: Patterns,
@@ -75,22 +75,22 @@ struct FolderVisit {
 
 /// What becomes of one name in a folder.
 enum ChildAction {
-    List(Found),
+    List(ListedPath),
     Visit(FolderVisit),
     Skip,
 }
 
 impl<'a> TreeWalker<'a> {
-    pub fn new(walk: &'a Walk<'a>) -> Self {
+    pub fn new(walk: &'a TreeWalk<'a>) -> Self {
         let mut listing = Listing::default();
         listing
-            .found
+            .paths
             .reserve(walk.baseline.table().len() + EXPECTED_NEW_PATHS);
         Self {
             walk,
             include: Patterns::parse(&walk.rules.include),
             exclude: Patterns::parse(&walk.rules.exclude),
-            name_reader: NameReader::new(walk.names, walk.root, walk.watch),
+            name_reader: NameReader::new(walk.name_cache, walk.root, walk.watch),
             ignore_budget: IgnoreBudget::default(),
             new_paths: AtomicU64::new(0),
             has_ignored: AtomicBool::new(false),
@@ -112,8 +112,8 @@ impl<'a> TreeWalker<'a> {
         listing.has_ignored = *self.has_ignored.get_mut();
         let folders = std::mem::take(self.kept_folders.get_mut()).into_iter();
         listing
-            .found
-            .extend(folders.map(|path| self.look_up(path, Kind::Folder, &mut 0)));
+            .paths
+            .extend(folders.map(|path| self.look_up(path, FileKind::Folder, &mut 0)));
         Ok(listing)
     }
 
@@ -159,15 +159,15 @@ impl<'a> TreeWalker<'a> {
         let is_in_baseline = baseline.seek(&visit.path, &mut next_row).is_some();
 
         let mut here = Listing::default();
-        here.found.reserve(children.len() + 1);
+        here.paths.reserve(children.len() + 1);
         for child in children.iter() {
             if (is_repository_top && child.name == b".git") || is_temporary(child.name) {
                 continue;
             }
             let kind = if child.is_folder {
-                Kind::Folder
+                FileKind::Folder
             } else {
-                Kind::File
+                FileKind::File
             };
             let listed = self.look_up(path::join(&visit.path, child.name), kind, &mut next_row);
             match self.decide(&visit, listed, child.is_folder) {
@@ -176,19 +176,19 @@ impl<'a> TreeWalker<'a> {
                 ChildAction::Skip => {}
             }
         }
-        here.found
+        here.paths
             .retain(|listed| listed.is_tracked || !self.skips_leftover(&listed.path, listed.stamp));
 
         let is_wanted_empty_folder = children.is_empty()
             && (visit.is_included || !visit.is_ignored)
-            && !self.skips_leftover(&visit.path, Stamp::default());
-        let has_reported_children = !here.found.is_empty() || !here.left.is_empty();
+            && !self.skips_leftover(&visit.path, FileStamp::default());
+        let has_reported_children = !here.paths.is_empty() || !here.skipped.is_empty();
         if is_in_baseline {
             // The folders above it are in the baseline too, so each of them lists itself.
-            here.found.push(Found {
+            here.paths.push(ListedPath {
                 is_in_baseline: true,
                 baseline_rank: visit.baseline_rank,
-                ..Found::new(visit.path, Kind::Folder)
+                ..ListedPath::new(visit.path, FileKind::Folder)
             });
         } else if visit.is_tracked || is_wanted_empty_folder || has_reported_children {
             // Any other new folder holds only ignored files, and counts as ignored itself.
@@ -196,8 +196,8 @@ impl<'a> TreeWalker<'a> {
         }
 
         let mut listing = self.listing.lock();
-        listing.found.append(&mut here.found);
-        listing.left.append(&mut here.left);
+        listing.paths.append(&mut here.paths);
+        listing.skipped.append(&mut here.skipped);
         Ok(())
     }
 
@@ -211,8 +211,8 @@ impl<'a> TreeWalker<'a> {
             return Ok(());
         }
         self.keep_folder(path::parent(&visit.path));
-        let unreadable = self.look_up(visit.path, Kind::Unreadable, &mut 0);
-        self.listing.lock().found.push(unreadable);
+        let unreadable = self.look_up(visit.path, FileKind::Unreadable, &mut 0);
+        self.listing.lock().paths.push(unreadable);
         Ok(())
     }
 
@@ -245,7 +245,7 @@ impl<'a> TreeWalker<'a> {
     }
 
     /// Applies the rules to one child of a folder.
-    fn decide(&self, parent: &FolderVisit, mut child: Found, is_folder: bool) -> ChildAction {
+    fn decide(&self, parent: &FolderVisit, mut child: ListedPath, is_folder: bool) -> ChildAction {
         if child.is_in_baseline && !is_folder {
             return ChildAction::List(child);
         }
@@ -273,9 +273,9 @@ impl<'a> TreeWalker<'a> {
         }
 
         child.needs_secret_check =
-            self.walk.side == Side::Gateway && !is_tracked && !is_included && !is_folder;
+            self.walk.side == TransferSide::Gateway && !is_tracked && !is_included && !is_folder;
         if let Some(reason) = self.skip_reason(&child) {
-            self.listing.lock().left.push((reason, child.path));
+            self.listing.lock().skipped.push((reason, child.path));
             return ChildAction::Skip;
         }
         if !child.is_in_baseline && !self.admit_new_path() {
@@ -283,7 +283,7 @@ impl<'a> TreeWalker<'a> {
             return ChildAction::Skip;
         }
         if child.path.len() > path::MAX_PATH {
-            child.kind = Kind::Unreadable;
+            child.kind = FileKind::Unreadable;
             return ChildAction::List(child);
         }
         if !is_folder {
@@ -305,11 +305,11 @@ impl<'a> TreeWalker<'a> {
     }
 
     /// Why a path that the patterns let through stays behind even so, judging by its name.
-    fn skip_reason(&self, child: &Found) -> Option<Left> {
-        if self.walk.side == Side::Gateway && path::is_git(path::file_name(&child.path)) {
-            Some(Left::Repository)
-        } else if child.needs_secret_check && secret::by_name(&child.path) {
-            Some(Left::Secret)
+    fn skip_reason(&self, child: &ListedPath) -> Option<SkipReason> {
+        if self.walk.side == TransferSide::Gateway && path::is_git(path::file_name(&child.path)) {
+            Some(SkipReason::Repository)
+        } else if child.needs_secret_check && secret::has_secret_name(&child.path) {
+            Some(SkipReason::Secret)
         } else {
             None
         }
@@ -324,19 +324,19 @@ impl<'a> TreeWalker<'a> {
 
     /// Starts the record of a path by looking it up in the baseline. Ascending paths that share one
     /// `next_row` are found faster.
-    fn look_up(&self, path: Vec<u8>, kind: Kind, next_row: &mut usize) -> Found {
+    fn look_up(&self, path: Vec<u8>, kind: FileKind, next_row: &mut usize) -> ListedPath {
         let baseline = self.walk.baseline;
         let row = baseline.table().seek(&path, next_row);
-        let extra_paths = self.walk.track;
+        let extra_paths = self.walk.extra_baseline_paths;
         let is_in_baseline = row.is_some_and(|row| continues_baseline(baseline.at(row).kind, kind))
             || extra_paths
                 .binary_search_by(|extra| extra[..].cmp(&path))
                 .is_ok();
-        Found {
+        ListedPath {
             is_in_baseline,
             is_tracked: is_in_baseline,
             baseline_rank: *next_row as u32,
-            ..Found::new(path, kind)
+            ..ListedPath::new(path, kind)
         }
     }
 
@@ -344,7 +344,7 @@ impl<'a> TreeWalker<'a> {
     fn is_in_index(&self, parent: &FolderVisit, path: &[u8], is_folder: bool) -> bool {
         if let Some(rules) = self.repository_rules(parent)
             && let Some(index) = self.walk.indexes.get(parent.repository)
-            && let Some(path) = path::below(path, &rules.prefix)
+            && let Some(path) = path::relative_to(path, &rules.prefix)
         {
             return index.table().find(path).is_some()
                 || (is_folder && index.table().has_below(path));
@@ -379,7 +379,7 @@ impl<'a> TreeWalker<'a> {
     }
 
     /// Whether the path is an unchanged leftover. If so, it records that something was ignored.
-    fn skips_leftover(&self, path: &[u8], stamp: Stamp) -> bool {
+    fn skips_leftover(&self, path: &[u8], stamp: FileStamp) -> bool {
         let leftovers = self.walk.leftovers;
         let is_leftover = leftovers.is_some_and(|leftovers| leftovers.contains(path, stamp));
         if is_leftover {
@@ -402,9 +402,9 @@ impl<'a> TreeWalker<'a> {
 
 /// Whether what is at a path now continues what the baseline has there. A file that has replaced a
 /// folder, or a folder that has replaced a file, is a new path to which all the rules apply.
-fn continues_baseline(in_baseline: Kind, now: Kind) -> bool {
-    let became_file = in_baseline == Kind::Folder && now.has_content();
-    let became_folder = in_baseline.has_content() && now == Kind::Folder;
+fn continues_baseline(in_baseline: FileKind, now: FileKind) -> bool {
+    let became_file = in_baseline == FileKind::Folder && now.has_content();
+    let became_folder = in_baseline.has_content() && now == FileKind::Folder;
     !became_file && !became_folder
 }
 
@@ -413,7 +413,7 @@ fn add_file(
     listing: &mut Listing,
     folder: BorrowedFd<'_>,
     name: &[u8],
-    listed: Found,
+    listed: ListedPath,
 ) -> Result<()> {
     listing.add(listed, statat(folder, name, AtFlags::SYMLINK_NOFOLLOW))
 }

@@ -6,12 +6,12 @@ use outrigger_protocol::workspace::Rules;
 
 use super::MIN_WATCHED_PATHS;
 use crate::{
-    Change, NameCache, Root, Snapshot, UNWATCHED,
-    walk::{Side, Walk},
-    write::{Surprise, Writer},
+    IGNORE_PROGRESS, NameCache, PathChange, StatCache, TreeRoot,
+    walk::{TransferSide, TreeWalk},
+    write::{OnConflict, TreeWriter},
 };
 
-fn scan(root: &Root, before: &Snapshot) -> Snapshot {
+fn scan(root: &TreeRoot, before: &StatCache) -> StatCache {
     let rules = Rules {
         max_files: 1 << 20,
         max_bytes: 1 << 20,
@@ -20,48 +20,53 @@ fn scan(root: &Root, before: &Snapshot) -> Snapshot {
     };
     let watch = before.next_watch();
     let name_cache = NameCache::default();
-    let walk = Walk {
-        names: Some(&name_cache),
+    let walk = TreeWalk {
+        name_cache: Some(&name_cache),
         watch: watch.as_ref(),
-        ..Walk::new(root, Side::Box, &rules, &before.manifest)
+        ..TreeWalk::new(root, TransferSide::Box, &rules, &before.manifest)
     };
     let mut listing = walk.list().unwrap();
-    let scanned = listing.scan(root, before, None, UNWATCHED).unwrap();
-    Snapshot { watch, ..scanned }
+    let scanned = listing.scan(root, before, None, IGNORE_PROGRESS).unwrap();
+    StatCache { watch, ..scanned }
 }
 
-fn run_shell(root: &Root, script: &str) {
+fn run_shell(root: &TreeRoot, script: &str) {
     let mut shell = Command::new("sh");
     shell.args(["-ec", script]).current_dir(root.path());
     assert!(shell.status().unwrap().success());
 }
 
 /// Gives the file `target` the content of the file `source` through our own writer.
-fn copy_with_writer(root: &Root, before: &Snapshot, source: &[u8], target: &[u8]) -> Snapshot {
-    let change = Change {
+fn copy_with_writer(
+    root: &TreeRoot,
+    before: &StatCache,
+    source: &[u8],
+    target: &[u8],
+) -> StatCache {
+    let change = PathChange {
         path: target,
         from: before.manifest.get(target),
         to: before.manifest.get(source),
     };
-    let writer = Writer {
+    let writer = TreeWriter {
         root,
-        seen: before,
+        stat_cache: before,
         source: &before.manifest.locate(root.path(), |_| true),
-        surprise: Surprise::Refuse,
-        tick: UNWATCHED,
+        on_conflict: OnConflict::Refuse,
+        on_progress: IGNORE_PROGRESS,
     };
     let outcome = writer.write(&[change]).unwrap();
-    outcome.snapshot(before, before.manifest.with([(target, change.to)]))
+    outcome.stat_cache(before, before.manifest.with([(target, change.to)]))
 }
 
 #[test]
 fn a_tree_is_current_until_someone_else_changes_it() {
     let folder = tempfile::tempdir_in("/dev/shm").unwrap();
-    let root = &Root::open(folder.path()).unwrap();
+    let root = &TreeRoot::open(folder.path()).unwrap();
     let fill = format!("mkdir -p a/b; seq {MIN_WATCHED_PATHS} | xargs touch; echo one > a/b/c");
     run_shell(root, &fill);
     // The first scan only shows that the tree is large enough to watch.
-    let mut cache = scan(root, &scan(root, &Snapshot::default()));
+    let mut cache = scan(root, &scan(root, &StatCache::default()));
 
     let edits = [
         "echo two > a/b/c",

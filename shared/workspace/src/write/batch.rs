@@ -9,19 +9,19 @@ use rustix::{
 };
 
 use super::{
-    Surprise, Writer,
+    OnConflict, TreeWriter,
     delta_base::DeltaBase,
     new_file::{ReplacedFile, WrittenFile},
     outcome::{WriteOutcome, WrittenStamp},
 };
 use crate::{
-    At, Change, Item, Kind, Result,
+    FileKind, IoContext, ManifestItem, PathChange, Result,
     error::{FileError, is_absent},
     path,
     root::FolderCursor,
     scan::{self, file::FileReading},
-    stamp::{Stamp, now},
-    temporary::{tag, temporary_name},
+    stamp::{FileStamp, now},
+    temporary::{short_hash, temporary_name},
 };
 
 /// Errors that concern one path, such as a name that this file system cannot hold.
@@ -45,7 +45,7 @@ pub(super) enum WritePhase {
 
 /// Makes one batch of changes, on one thread.
 pub(super) struct BatchWriter<'w, 'a> {
-    writer: &'w Writer<'w>,
+    writer: &'w TreeWriter<'w>,
     cursor: FolderCursor<'w>,
     outcome: WriteOutcome<'a>,
 }
@@ -70,7 +70,7 @@ struct PathCheck {
 }
 
 impl<'w, 'a> BatchWriter<'w, 'a> {
-    pub fn new(writer: &'w Writer<'w>) -> Self {
+    pub fn new(writer: &'w TreeWriter<'w>) -> Self {
         Self {
             writer,
             cursor: writer.root.cursor(),
@@ -79,7 +79,11 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
     }
 
     /// Does one phase's part of each change, in order.
-    pub fn run(mut self, phase: WritePhase, changes: &[&Change<'a>]) -> Result<WriteOutcome<'a>> {
+    pub fn run(
+        mut self,
+        phase: WritePhase,
+        changes: &[&PathChange<'a>],
+    ) -> Result<WriteOutcome<'a>> {
         for change in changes {
             let mut result = self.apply(phase, change);
             if self.overwrites() && is_permission_denied(&result) {
@@ -102,7 +106,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
         Ok(self.outcome)
     }
 
-    fn apply(&mut self, phase: WritePhase, change: &Change<'a>) -> Result<(), FileError> {
+    fn apply(&mut self, phase: WritePhase, change: &PathChange<'a>) -> Result<(), FileError> {
         match phase {
             WritePhase::RemoveFiles => self.remove_file(change),
             WritePhase::RemoveFolders => self.remove_folder(change.path),
@@ -112,7 +116,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
     }
 
     fn overwrites(&self) -> bool {
-        self.writer.surprise == Surprise::Overwrite
+        self.writer.on_conflict == OnConflict::Overwrite
     }
 
     fn make_parent_writable(&mut self, path: &[u8]) {
@@ -121,7 +125,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
         }
     }
 
-    fn remove_file(&mut self, change: &Change<'a>) -> Result<(), FileError> {
+    fn remove_file(&mut self, change: &PathChange<'a>) -> Result<(), FileError> {
         let check = self.check(change)?;
         match check.holds {
             PathHolds::Nothing | PathHolds::NewVersion => Ok(()),
@@ -148,7 +152,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
         }
 
         let stat = self.stat(path)?;
-        if stat.as_ref().and_then(Kind::of) != Some(Kind::Folder) {
+        if stat.as_ref().and_then(FileKind::of) != Some(FileKind::Folder) {
             self.resolve_conflict(path, stat)?;
             mkdirat(self.cursor.folder(folder)?, name, mode)?;
         }
@@ -157,7 +161,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
 
     /// Writes a file or a link in the cheapest way that is safe: directly under its name, by
     /// patching the old file, or under a temporary name that then replaces the old file.
-    fn write_file(&mut self, change: &Change<'a>) -> Result<(), FileError> {
+    fn write_file(&mut self, change: &PathChange<'a>) -> Result<(), FileError> {
         let Some(item) = change.to else { return Ok(()) };
         let writer = self.writer;
         let (folder, name) = path::split(change.path);
@@ -177,10 +181,11 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
             return Ok(());
         }
         let parent = self.cursor.make_folder(folder)?;
-        let delta_base = DeltaBase::open(writer.seen, parent, change.path);
+        let delta_base = DeltaBase::open(writer.stat_cache, parent, change.path);
 
         // `Refuse` is for the user's own folder, which must never show a file half changed.
-        let may_patch = check.holds == PathHolds::OldVersion && writer.surprise != Surprise::Refuse;
+        let may_patch =
+            check.holds == PathHolds::OldVersion && writer.on_conflict != OnConflict::Refuse;
         if may_patch
             && let Some(base) = &delta_base
             && let Some(file) = base.try_patch(parent, name, item, writer.source)?
@@ -193,7 +198,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
         let replaced = ReplacedFile {
             stat: check
                 .stat
-                .filter(|stat| Kind::of(stat).is_some_and(Kind::is_file)),
+                .filter(|stat| FileKind::of(stat).is_some_and(FileKind::is_file)),
             delta_base,
         };
         let written = writer.create(parent, &temporary, item, replaced)?;
@@ -218,7 +223,8 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
     ) -> Result<(), FileError> {
         // Someone may have edited the old file after the check, while we wrote the new one.
         let latest = self.stat(path)?;
-        let has_changed = latest.as_ref().map(Stamp::of) != check.stat.as_ref().map(Stamp::of);
+        let has_changed =
+            latest.as_ref().map(FileStamp::of) != check.stat.as_ref().map(FileStamp::of);
         if check.holds == PathHolds::Conflict || has_changed {
             self.resolve_conflict(path, latest)?;
         }
@@ -238,14 +244,14 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
         let Some(written) = written else {
             return Ok(());
         };
-        let stamp = Stamp::of(&fstat(&written.file)?);
+        let stamp = FileStamp::of(&fstat(&written.file)?);
         if stamp.modified == written.modified {
             self.outcome.stamps.push(WrittenStamp { path, stamp });
         }
         Ok(())
     }
 
-    fn check(&mut self, change: &Change<'_>) -> Result<PathCheck, FileError> {
+    fn check(&mut self, change: &PathChange<'_>) -> Result<PathCheck, FileError> {
         let stat = self.stat(change.path)?;
         let holds = match &stat {
             Some(stat) => self.identify(change, stat)?,
@@ -255,31 +261,31 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
     }
 
     /// Works out which version an existing path holds. It reads the file only as a last resort.
-    fn identify(&mut self, change: &Change<'_>, stat: &Stat) -> Result<PathHolds, FileError> {
-        let kind = Kind::of(stat);
-        if kind == Some(Kind::Folder) {
-            return Ok(compare(Item::FOLDER, change));
+    fn identify(&mut self, change: &PathChange<'_>, stat: &Stat) -> Result<PathHolds, FileError> {
+        let kind = FileKind::of(stat);
+        if kind == Some(FileKind::Folder) {
+            return Ok(compare(ManifestItem::FOLDER, change));
         }
         if self.overwrites() {
             return Ok(PathHolds::OldVersion);
         }
 
-        let stamp = Stamp::of(stat);
-        if let Some((cached, cached_stamp)) = self.writer.seen.get(change.path)
+        let stamp = FileStamp::of(stat);
+        if let Some((cached, cached_stamp)) = self.writer.stat_cache.get(change.path)
             && cached_stamp == stamp
         {
             return Ok(compare(cached, change));
         }
 
         let mut versions = change.from.iter().chain(&change.to);
-        if !versions.any(|item| Some(item.kind) == kind && item.content.size() == stamp.size) {
+        if !versions.any(|item| Some(item.kind) == kind && item.chunks.size() == stamp.size) {
             return Ok(PathHolds::Conflict);
         }
         let reading = scan::file::read(&mut self.cursor, change.path, stamp.size, |_| Ok(()));
         match reading.map_err(FileError::Fatal)? {
             FileReading::Read {
                 kind, chunk_list, ..
-            } => Ok(compare(Item::new(kind, &chunk_list), change)),
+            } => Ok(compare(ManifestItem::new(kind, &chunk_list), change)),
             FileReading::Unreadable | FileReading::Secret | FileReading::Gone => {
                 Ok(PathHolds::Conflict)
             }
@@ -293,19 +299,19 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
         let (folder, name) = path::split(path);
         let parent = self.cursor.folder(folder)?;
 
-        match self.writer.surprise {
-            Surprise::Overwrite if Kind::of(&stat) == Some(Kind::Folder) => {
+        match self.writer.on_conflict {
+            OnConflict::Overwrite if FileKind::of(&stat) == Some(FileKind::Folder) => {
                 fs::remove_dir_all(self.writer.root.path().join(path::native(path)))?;
             }
-            Surprise::Overwrite => unlinkat(parent, name, AtFlags::empty())?,
-            Surprise::SetAside(displaced_files) => {
-                let unique_name = tag(&[path, &now().to_le_bytes()].concat());
+            OnConflict::Overwrite => unlinkat(parent, name, AtFlags::empty())?,
+            OnConflict::Displace(displaced_files) => {
+                let unique_name = short_hash(&[path, &now().to_le_bytes()].concat());
                 let destination = displaced_files.join(unique_name);
                 fs::create_dir_all(&destination)?;
                 renameat(parent, name, CWD, destination.join(path::native(name)))?;
-                self.outcome.set_aside.push(path);
+                self.outcome.displaced.push(path);
             }
-            Surprise::Refuse => {
+            OnConflict::Refuse => {
                 return Err(io::Error::other("it changed at the last moment").into());
             }
         }
@@ -329,10 +335,10 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
 
 /// Compares what is at a path with the two sides of its change. An old folder that is still there
 /// is a conflict: the earlier phase left it because it holds files that do not travel.
-fn compare(present: Item<'_>, change: &Change<'_>) -> PathHolds {
+fn compare(present: ManifestItem<'_>, change: &PathChange<'_>) -> PathHolds {
     if Some(present) == change.to {
         PathHolds::NewVersion
-    } else if Some(present) == change.from && present != Item::FOLDER {
+    } else if Some(present) == change.from && present != ManifestItem::FOLDER {
         PathHolds::OldVersion
     } else {
         PathHolds::Conflict

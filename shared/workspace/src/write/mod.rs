@@ -18,41 +18,41 @@ use std::{collections::HashMap, path::Path};
 
 use self::batch::{BatchWriter, WritePhase};
 pub use self::outcome::WriteOutcome;
-pub use crate::temporary::{tag, temporary_name};
+pub use crate::temporary::{short_hash, temporary_name};
 use crate::{
-    Change, Item, Kind, OnProgress, Result, Root, Snapshot, Source, frame::TARGET_FRAME_BYTES,
-    parallel, stat_cache::FILE_OPEN_COST,
+    ChunkSource, FileKind, ManifestItem, OnProgress, PathChange, Result, StatCache, TreeRoot,
+    frame::TARGET_FRAME_BYTES, parallel, stat_cache::FILE_OPEN_COST,
 };
 
 /// What to do when a path holds something that is neither the change's `from` nor its `to`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Surprise<'a> {
+pub enum OnConflict<'a> {
     /// Replace it. Nothing is read to find out what a path holds.
     Overwrite,
     /// Move it into a new folder inside this one, and then make the change.
-    SetAside(&'a Path),
+    Displace(&'a Path),
     /// Leave it, and report the path as failed.
     Refuse,
 }
 
 /// Makes changes in one tree.
-pub struct Writer<'a> {
+pub struct TreeWriter<'a> {
     /// The tree to change.
-    pub root: &'a Root,
+    pub root: &'a TreeRoot,
     /// The last scan of the tree, which spares reading the files that have not changed since.
-    pub seen: &'a Snapshot,
+    pub stat_cache: &'a StatCache,
     /// Has the chunks of the new files.
-    pub source: &'a dyn Source,
+    pub source: &'a dyn ChunkSource,
     /// What to do about a path that someone else has changed.
-    pub surprise: Surprise<'a>,
+    pub on_conflict: OnConflict<'a>,
     /// Hears of each chunk that goes into a new file.
-    pub tick: OnProgress<'a>,
+    pub on_progress: OnProgress<'a>,
 }
 
-impl Writer<'_> {
+impl TreeWriter<'_> {
     /// Makes the changes, which must be sorted by path. A path that cannot be written is reported
     /// in the outcome, and does not stop the others.
-    pub fn write<'a>(&self, changes: &[Change<'a>]) -> Result<WriteOutcome<'a>> {
+    pub fn write<'a>(&self, changes: &[PathChange<'a>]) -> Result<WriteOutcome<'a>> {
         let mut old_files = Vec::new();
         let mut old_folders = Vec::new();
         let mut new_folders = Vec::new();
@@ -94,7 +94,7 @@ impl Writer<'_> {
     fn run_phase<'a>(
         &self,
         phase: WritePhase,
-        batches: &[&[&Change<'a>]],
+        batches: &[&[&PathChange<'a>]],
         outcome: &mut WriteOutcome<'a>,
     ) -> Result<()> {
         let outcomes = parallel::map(batches, |batch| BatchWriter::new(self).run(phase, batch))?;
@@ -105,22 +105,22 @@ impl Writer<'_> {
     }
 }
 
-fn is_folder(item: Option<Item<'_>>) -> bool {
-    item.is_some_and(|item| item.kind == Kind::Folder)
+fn is_folder(item: Option<ManifestItem<'_>>) -> bool {
+    item.is_some_and(|item| item.kind == FileKind::Folder)
 }
 
 /// Whether something is there that is not a folder.
-fn is_non_folder(item: Option<Item<'_>>) -> bool {
-    item.is_some_and(|item| item.kind != Kind::Folder)
+fn is_non_folder(item: Option<ManifestItem<'_>>) -> bool {
+    item.is_some_and(|item| item.kind != FileKind::Folder)
 }
 
 /// Moves each file up to the first one with the same content. Files with equal content are then
 /// written together, while the frame that holds it is still unpacked.
-fn group_by_content<'c, 'a>(files: Vec<&'c Change<'a>>) -> Vec<&'c Change<'a>> {
+fn group_by_content<'c, 'a>(files: Vec<&'c PathChange<'a>>) -> Vec<&'c PathChange<'a>> {
     let mut first_positions = HashMap::new();
     let mut grouped = Vec::with_capacity(files.len());
     for (position, file) in files.into_iter().enumerate() {
-        let group = *first_positions.entry(file.content()).or_insert(position);
+        let group = *first_positions.entry(file.chunks()).or_insert(position);
         grouped.push((group, file));
     }
     grouped.sort_by_key(|(group, _)| *group);
@@ -128,8 +128,8 @@ fn group_by_content<'c, 'a>(files: Vec<&'c Change<'a>>) -> Vec<&'c Change<'a>> {
 }
 
 /// Cuts changes into batches that each cost about as much as writing one frame.
-fn into_batches<'b, 'c, 'a>(changes: &'b [&'c Change<'a>]) -> Vec<&'b [&'c Change<'a>]> {
+fn into_batches<'b, 'c, 'a>(changes: &'b [&'c PathChange<'a>]) -> Vec<&'b [&'c PathChange<'a>]> {
     parallel::batches(changes, TARGET_FRAME_BYTES, |change| {
-        change.content().size() + FILE_OPEN_COST
+        change.chunks().size() + FILE_OPEN_COST
     })
 }

@@ -14,9 +14,9 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Writer, delta_base::DeltaBase};
+use super::{TreeWriter, delta_base::DeltaBase};
 use crate::{
-    Content, Item, Kind, Result,
+    ChunkList, FileKind, ManifestItem, Result,
     error::FileError,
     path::MAX_PATH,
     stamp::{CLOCK_TICK, COARSE_CLOCK_TICK, SECOND, now},
@@ -38,23 +38,23 @@ pub(super) struct ReplacedFile<'a> {
     pub delta_base: Option<DeltaBase<'a>>,
 }
 
-impl Writer<'_> {
+impl TreeWriter<'_> {
     /// Makes a file or a link under a name that must be free. Returns `None` for a link. A file
     /// that cannot be finished is removed again.
     pub(super) fn create(
         &self,
         folder: BorrowedFd<'_>,
         name: &[u8],
-        item: Item<'_>,
+        item: ManifestItem<'_>,
         replaced: ReplacedFile<'_>,
     ) -> Result<Option<WrittenFile>, FileError> {
-        if item.kind == Kind::Link {
-            self.create_link(folder, name, item.content)?;
+        if item.kind == FileKind::Link {
+            self.create_link(folder, name, item.chunks)?;
             return Ok(None);
         }
 
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = if item.kind == Kind::Executable {
+        let mode = if item.kind == FileKind::Executable {
             0o777
         } else {
             0o666
@@ -72,7 +72,7 @@ impl Writer<'_> {
     pub(super) fn backdate(&self, file: File) -> WrittenFile {
         // A new tree has no build outputs that its files must be newer than. So they can be old
         // enough for git to trust its index at once.
-        let is_new_tree = self.seen.manifest.table().is_empty();
+        let is_new_tree = self.stat_cache.manifest.table().is_empty();
         let age = if is_new_tree {
             COARSE_CLOCK_TICK
         } else {
@@ -97,7 +97,7 @@ impl Writer<'_> {
         &self,
         folder: BorrowedFd<'_>,
         name: &[u8],
-        target: Content<'_>,
+        target: ChunkList<'_>,
     ) -> Result<(), FileError> {
         if target.size() > MAX_PATH as u64 {
             return Err(Errno::NAMETOOLONG.into());
@@ -110,7 +110,7 @@ impl Writer<'_> {
     fn fill(
         &self,
         file: &mut File,
-        item: Item<'_>,
+        item: ManifestItem<'_>,
         replaced: &ReplacedFile<'_>,
     ) -> Result<(), FileError> {
         if let Some(old) = &replaced.stat {
@@ -118,12 +118,12 @@ impl Writer<'_> {
         }
 
         let delta_base = replaced.delta_base.as_ref();
-        self.write_content(file, item.content, delta_base)?;
+        self.write_content(file, item.chunks, delta_base)?;
         if delta_base.is_some_and(|base| !base.is_unchanged()) {
             // Someone edited the old file while we copied from it, and copied chunks are not
             // hashed.
             file.rewind()?;
-            self.write_content(file, item.content, None)?;
+            self.write_content(file, item.chunks, None)?;
         }
         Ok(())
     }
@@ -132,29 +132,29 @@ impl Writer<'_> {
     fn write_content(
         &self,
         file: &mut File,
-        chunks: Content<'_>,
+        chunks: ChunkList<'_>,
         delta_base: Option<&DeltaBase<'_>>,
     ) -> Result<(), FileError> {
-        for chunk in chunks.pieces() {
+        for chunk in chunks.ids() {
             let is_copied = match delta_base {
                 Some(base) => base.try_copy(&chunk, file)?,
                 None => false,
             };
             if !is_copied {
-                let data = self.source.need(&chunk).map_err(FileError::Fatal)?;
+                let data = self.source.require(&chunk).map_err(FileError::Fatal)?;
                 file.write_all(&data)?;
             }
-            (self.tick)(chunk.size() as u64).map_err(FileError::Fatal)?;
+            (self.on_progress)(chunk.size() as u64).map_err(FileError::Fatal)?;
         }
         Ok(())
     }
 }
 
 /// The permissions of the old file, with the execute bits changed if the new kind calls for it.
-fn inherited_mode(old: &Stat, new_kind: Kind) -> Mode {
-    let mode = if Kind::of(old) == Some(new_kind) {
+fn inherited_mode(old: &Stat, new_kind: FileKind) -> Mode {
+    let mode = if FileKind::of(old) == Some(new_kind) {
         old.st_mode
-    } else if new_kind == Kind::Executable {
+    } else if new_kind == FileKind::Executable {
         // The owner may execute the file, and so may whoever else may read it.
         let executable_by_readers = (old.st_mode & 0o044) >> 2;
         old.st_mode | 0o100 | executable_by_readers

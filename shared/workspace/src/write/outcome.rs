@@ -3,7 +3,8 @@
 use std::io;
 
 use crate::{
-    Error, Item, Manifest, Result, Snapshot, path, stamp::Stamp, stat_cache::FILE_OPEN_COST,
+    Error, Manifest, ManifestItem, Result, StatCache, path, stamp::FileStamp,
+    stat_cache::FILE_OPEN_COST,
 };
 
 /// What came of making some changes.
@@ -12,7 +13,7 @@ pub struct WriteOutcome<'a> {
     /// The written files whose stamps can be trusted. Sorted by path once the write has ended.
     pub(super) stamps: Vec<WrittenStamp<'a>>,
     /// The paths where something was in the way and has been displaced.
-    pub set_aside: Vec<&'a [u8]>,
+    pub displaced: Vec<&'a [u8]>,
     /// The paths that this tree cannot take, each with the reason. A fault of the whole disk is an
     /// error of the write instead.
     pub failed: Vec<(&'a [u8], String)>,
@@ -20,13 +21,13 @@ pub struct WriteOutcome<'a> {
 
 pub(super) struct WrittenStamp<'a> {
     pub path: &'a [u8],
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
 }
 
 impl WriteOutcome<'_> {
     /// The stat cache of the tree after the write. `before` is the cache that the write started
     /// from, and `manifest` is what the tree holds now.
-    pub fn snapshot(&self, before: &Snapshot, manifest: Manifest) -> Snapshot {
+    pub fn stat_cache(&self, before: &StatCache, manifest: Manifest) -> StatCache {
         let mut watch = before.watch.clone();
         let mut stamps = Vec::with_capacity(manifest.table().len());
         let mut next_row = 0;
@@ -35,7 +36,7 @@ impl WriteOutcome<'_> {
                 Some((old_item, stamp)) if old_item == item => Some(stamp),
                 _ => None,
             };
-            if unchanged_stamp.is_none() && item == Item::FOLDER {
+            if unchanged_stamp.is_none() && item == ManifestItem::FOLDER {
                 // The new folder may have existed already as an ignored one. Then the walk did not
                 // watch it, and no event will say so.
                 watch = None;
@@ -45,7 +46,7 @@ impl WriteOutcome<'_> {
 
         let written = self.stamps.iter();
         let reading_cost: u64 = written.map(|file| file.stamp.size + FILE_OPEN_COST).sum();
-        Snapshot {
+        StatCache {
             manifest,
             stamps,
             unsaved_cost: before.unsaved_cost + reading_cost,
@@ -54,7 +55,7 @@ impl WriteOutcome<'_> {
     }
 
     /// Turns the first failed path, if there is one, into an error.
-    pub fn whole(self) -> Result<Self> {
+    pub fn require_complete(self) -> Result<Self> {
         match self.failed.first() {
             Some((path, reason)) => Err(Error::Io {
                 action: "write",
@@ -67,11 +68,11 @@ impl WriteOutcome<'_> {
 
     pub(super) fn merge(&mut self, other: Self) {
         self.stamps.extend(other.stamps);
-        self.set_aside.extend(other.set_aside);
+        self.displaced.extend(other.displaced);
         self.failed.extend(other.failed);
     }
 
-    fn stamp_of(&self, path: &[u8]) -> Option<Stamp> {
+    fn stamp_of(&self, path: &[u8]) -> Option<FileStamp> {
         let position = self
             .stamps
             .binary_search_by_key(&path, |written| written.path)

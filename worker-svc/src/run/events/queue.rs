@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use outrigger_protocol::{
-    credit::{MAX_PIECE, cost},
+    credit::{MAX_CHUNK_BYTES, cost},
     worker::{LiveEvent, PublishEventsRequest, Scope, StreamKind, ToolOutput, live_event::Event},
 };
 
@@ -14,9 +14,9 @@ use outrigger_protocol::{
 const MAX_BYTES_WITH_OUTPUT: u64 = 512 << 10;
 /// The limit for the starts and ends of calls, which are small and matter more than output.
 const MAX_BYTES: u64 = 2 * MAX_BYTES_WITH_OUTPUT;
-const MAX_BATCH_BYTES: u64 = MAX_PIECE as u64;
+const MAX_BATCH_BYTES: u64 = MAX_CHUNK_BYTES as u64;
 /// The most output in one event. It leaves room in a batch for the call's id.
-const MAX_TEXT_BYTES: usize = MAX_PIECE / 2;
+const MAX_TEXT_BYTES: usize = MAX_CHUNK_BYTES / 2;
 
 /// Consecutive events of one run.
 struct EventBatch {

@@ -3,7 +3,7 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use outrigger_protocol::{
-    credit::{Inflow, MAX_PIECE, Outflow, cost},
+    credit::{Inflow, MAX_CHUNK_BYTES, Outflow, cost},
     worker::{
         ConnectRequest, ConnectResponse, Destination, connect_request::Frame,
         egress_service_client::EgressServiceClient,
@@ -90,11 +90,11 @@ struct TunnelSender {
 
 impl TunnelSender {
     async fn copy_from(mut self, reader: impl AsyncRead + Unpin) -> std::io::Result<()> {
-        let mut chunks = ReaderStream::with_capacity(reader, MAX_PIECE);
+        let mut chunks = ReaderStream::with_capacity(reader, MAX_CHUNK_BYTES);
         while let Some(mut chunk) = chunks.try_next().await? {
             // The reader's buffer can grow past the capacity that it was asked for.
             while !chunk.is_empty() {
-                let data = chunk.split_to(chunk.len().min(MAX_PIECE));
+                let data = chunk.split_to(chunk.len().min(MAX_CHUNK_BYTES));
                 self.send(Frame::Data(data)).await;
             }
         }

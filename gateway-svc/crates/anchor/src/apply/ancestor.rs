@@ -5,7 +5,8 @@ use std::{collections::HashSet, fs, io, path::Path};
 
 use bytes::Bytes;
 use outrigger_workspace::{
-    At, Content, Item, Kind, Manifest, path, pattern::Patterns, chunk::Located,
+    ChunkList, FileKind, IoContext, Manifest, ManifestItem, chunk::ChunksInFiles, path,
+    pattern::Patterns,
 };
 
 use crate::{
@@ -21,7 +22,7 @@ use crate::{
 pub struct Ancestor {
     pub manifest: Manifest,
     /// The content of the manifest that only git has.
-    pub blobs: Located,
+    pub blobs: ChunksInFiles,
     /// The newest of the session's commits that the manifest takes into account.
     commit: Option<ObjectId>,
 }
@@ -37,7 +38,7 @@ pub struct AncestorFinder<'a> {
 /// A file of the merged commit, copied out of git.
 struct CopiedBlob<'a> {
     path: &'a [u8],
-    kind: Kind,
+    kind: FileKind,
     chunks: Bytes,
 }
 
@@ -45,7 +46,7 @@ impl Ancestor {
     pub fn at_start(store: &AnchorStore) -> Self {
         Self {
             manifest: store.base().manifest.clone(),
-            blobs: Located::default(),
+            blobs: ChunksInFiles::default(),
             commit: store.base().head(),
         }
     }
@@ -54,7 +55,7 @@ impl Ancestor {
         let state = store.state();
         Ok(Self {
             manifest: store.load_manifest(&state.applied_manifest)?,
-            blobs: Located::default(),
+            blobs: ChunksInFiles::default(),
             commit: ObjectId::unless_empty(&state.merged_commit).or_else(|| store.base().head()),
         })
     }
@@ -108,12 +109,14 @@ impl AncestorFinder<'_> {
                 continue;
             }
             if change.new.is_some() {
-                edits.extend(path::ancestors(path).map(|folder| (folder, Some(Item::FOLDER))));
+                edits.extend(
+                    path::ancestors(path).map(|folder| (folder, Some(ManifestItem::FOLDER))),
+                );
             }
 
             // The working file stands for the commit's if the session has not changed it since. For
             // a large file, that would be only a guess.
-            let is_small = working.is_none_or(|item| item.content.size() <= MAX_TEXT);
+            let is_small = working.is_none_or(|item| item.chunks.size() <= MAX_TEXT);
             if is_small
                 && !changed_since.contains(path)
                 && working != self.store.base().manifest.get(path)
@@ -131,7 +134,7 @@ impl AncestorFinder<'_> {
                 let folder = ancestor
                     .manifest
                     .get(path)
-                    .filter(|item| *item == Item::FOLDER);
+                    .filter(|item| *item == ManifestItem::FOLDER);
                 edits.push((path, folder));
             }
         }
@@ -168,10 +171,10 @@ impl AncestorFinder<'_> {
 }
 
 impl CopiedBlob<'_> {
-    fn item(&self) -> Item<'_> {
-        Item {
+    fn item(&self) -> ManifestItem<'_> {
+        ManifestItem {
             kind: self.kind,
-            content: Content(&self.chunks),
+            chunks: ChunkList(&self.chunks),
         }
     }
 }

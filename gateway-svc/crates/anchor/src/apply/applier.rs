@@ -1,7 +1,7 @@
 //! One apply or undo, from the request to the response.
 
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse};
-use outrigger_workspace::Root;
+use outrigger_workspace::TreeRoot;
 
 use super::{
     flag::Flagger,
@@ -53,7 +53,7 @@ impl<'a> Applier<'a> {
             self.store.home.workspaces_folder(),
             self.job,
         )?;
-        let root = Root::open(&checkout.root)?;
+        let root = TreeRoot::open(&checkout.root)?;
         let scratch = self.store.home.scratch()?;
 
         let goal = if request.undo {
@@ -120,7 +120,7 @@ impl<'a> Applier<'a> {
         goal: &MergeGoal,
         plan: &ApplyPlan,
         checkout: &UserCheckout,
-        root: &Root,
+        root: &TreeRoot,
     ) -> Result<ApplyResponse> {
         let state = self.store.state();
         let mut response = ApplyResponse {

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use outrigger_workspace::{Change, Item, Kind, Manifest};
+use outrigger_workspace::{FileKind, Manifest, ManifestItem, PathChange};
 
 /// The reason for any conflict over a file that the ancestor does not have.
 pub const BOTH_MADE_IT: &str =
@@ -32,9 +32,9 @@ pub struct MergeCase<'a> {
     pub old_path: Option<&'a [u8]>,
     /// Whether the user still has the file at `old_path`, from where it must go.
     pub needs_move: bool,
-    pub base: Option<Item<'a>>,
-    pub mine: Option<Item<'a>>,
-    pub theirs: Option<Item<'a>>,
+    pub base: Option<ManifestItem<'a>>,
+    pub mine: Option<ManifestItem<'a>>,
+    pub theirs: Option<ManifestItem<'a>>,
 }
 
 /// What the rules say of a case, without looking at any content.
@@ -43,16 +43,16 @@ pub enum MergeRuling<'a> {
     /// The user's folder stays as it is.
     Leave,
     /// The path gets this, or is removed.
-    Take(Option<Item<'a>>),
+    Take(Option<ManifestItem<'a>>),
     /// Both sides have changed the content. The result has this kind.
-    MergeLines(Kind),
+    MergeLines(FileKind),
     Conflict(&'static str),
 }
 
 impl<'a> MergeCase<'a> {
     /// One case for each of their changes, with the two halves of a rename joined. Both the changes
     /// and the cases are sorted by path.
-    pub fn all(changes: &[Change<'a>], mine: &'a Manifest, renames: &'a Renames) -> Vec<Self> {
+    pub fn all(changes: &[PathChange<'a>], mine: &'a Manifest, renames: &'a Renames) -> Vec<Self> {
         let mut cases = Vec::new();
         let mut joined: HashSet<&[u8]> = HashSet::new();
 
@@ -98,7 +98,7 @@ impl<'a> MergeCase<'a> {
         if self.mine == self.theirs && !self.needs_move {
             return MergeRuling::Leave;
         }
-        if self.mine.is_some_and(|mine| mine.kind.is_unseen()) {
+        if self.mine.is_some_and(|mine| mine.kind.is_unread()) {
             return MergeRuling::Conflict("what is here cannot be read as a file");
         }
         if self.mine == self.base || self.mine == self.theirs {
@@ -110,9 +110,9 @@ impl<'a> MergeCase<'a> {
 
         // All three differ.
         match (self.base, self.mine, self.theirs) {
-            (Some(Item::FOLDER), Some(_), None) => MergeRuling::Leave,
+            (Some(ManifestItem::FOLDER), Some(_), None) => MergeRuling::Leave,
             (None, Some(mine), Some(theirs))
-                if are_files(&[mine, theirs]) && mine.content != theirs.content =>
+                if are_files(&[mine, theirs]) && mine.chunks != theirs.chunks =>
             {
                 MergeRuling::MergeLines(mine.kind)
             }
@@ -131,7 +131,7 @@ impl<'a> MergeCase<'a> {
     /// `None` unless the user has a file under exactly one of the two names.
     fn of_their_rename(
         rename: &'a Rename,
-        changes: &[Change<'a>],
+        changes: &[PathChange<'a>],
         mine: &'a Manifest,
     ) -> Option<Self> {
         let removal = change_at(changes, &rename.old)?;
@@ -153,7 +153,7 @@ impl<'a> MergeCase<'a> {
 
     fn of_my_rename(
         rename: &'a Rename,
-        changes: &[Change<'a>],
+        changes: &[PathChange<'a>],
         mine: &'a Manifest,
     ) -> Option<Self> {
         let edit = change_at(changes, &rename.old)?;
@@ -169,7 +169,7 @@ impl<'a> MergeCase<'a> {
 }
 
 /// Finds a path among changes that are sorted by path.
-pub fn change_at<'a>(changes: &[Change<'a>], path: &[u8]) -> Option<Change<'a>> {
+pub fn change_at<'a>(changes: &[PathChange<'a>], path: &[u8]) -> Option<PathChange<'a>> {
     let position = changes
         .binary_search_by(|change| change.path.cmp(path))
         .ok()?;
@@ -177,21 +177,25 @@ pub fn change_at<'a>(changes: &[Change<'a>], path: &[u8]) -> Option<Change<'a>> 
 }
 
 /// A file's mode and its content are merged apart.
-fn rule_on_files<'a>(base: Item<'a>, mine: Item<'a>, theirs: Item<'a>) -> MergeRuling<'a> {
+fn rule_on_files<'a>(
+    base: ManifestItem<'a>,
+    mine: ManifestItem<'a>,
+    theirs: ManifestItem<'a>,
+) -> MergeRuling<'a> {
     let kind = if theirs.kind == base.kind {
         mine.kind
     } else {
         theirs.kind
     };
-    if mine.content == base.content || mine.content == theirs.content {
-        MergeRuling::Take(Some(Item { kind, ..theirs }))
-    } else if theirs.content == base.content {
-        MergeRuling::Take(Some(Item { kind, ..mine }))
+    if mine.chunks == base.chunks || mine.chunks == theirs.chunks {
+        MergeRuling::Take(Some(ManifestItem { kind, ..theirs }))
+    } else if theirs.chunks == base.chunks {
+        MergeRuling::Take(Some(ManifestItem { kind, ..mine }))
     } else {
         MergeRuling::MergeLines(kind)
     }
 }
 
-fn are_files(items: &[Item<'_>]) -> bool {
+fn are_files(items: &[ManifestItem<'_>]) -> bool {
     items.iter().all(|item| item.kind.is_file())
 }

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use gateway_config::expand_home;
 use outrigger_protocol::control::PathProblem;
 use outrigger_workspace::{
-    Change, Item, Kind, Manifest, Root, Source,
+    ChunkSource, FileKind, Manifest, ManifestItem, PathChange, TreeRoot,
     path::{self, native},
 };
 
@@ -32,18 +32,18 @@ const BARE_REPO_PARTS: [&[u8]; 5] = [b"head", b"objects", b"refs", b"commondir",
 /// Judges paths by how the user's folder will look once the work is applied.
 pub struct Flagger<'a> {
     /// The user's folder as it is.
-    pub root: &'a Root,
+    pub root: &'a TreeRoot,
     /// The session's files, which are laid over it.
     pub result: &'a Manifest,
     /// Has the targets of the session's links.
-    pub source: &'a dyn Source,
+    pub source: &'a dyn ChunkSource,
 }
 
 impl Flagger<'_> {
     /// The writes that need the user's consent, each with the reason.
     pub fn flag(
         &self,
-        writes: &[Change<'_>],
+        writes: &[PathChange<'_>],
         checkout: &UserCheckout,
         repos: &Repos,
     ) -> Result<Vec<PathProblem>> {
@@ -67,7 +67,7 @@ impl Flagger<'_> {
             if run_by_git.iter().any(|run| affects(change.path, item, run)) {
                 let reason = "your git settings use it as a hook, a program or more settings";
                 flagged.push(problem(change.path, reason));
-            } else if item.kind == Kind::Link && self.link_escapes(change.path)? {
+            } else if item.kind == FileKind::Link && self.link_escapes(change.path)? {
                 let reason = "a link that leads out of the folder or into git metadata";
                 flagged.push(problem(change.path, reason));
             }
@@ -136,7 +136,7 @@ impl Flagger<'_> {
     /// `None` if the path will not be a link.
     fn link_target(&self, path: &[u8]) -> Result<Option<Vec<u8>>> {
         match self.result.get(path) {
-            Some(item) if item.kind == Kind::Link => Ok(Some(item.content.load(self.source)?)),
+            Some(item) if item.kind == FileKind::Link => Ok(Some(item.chunks.load(self.source)?)),
             Some(_) => Ok(None),
             None => {
                 let target = fs::read_link(self.root.path().join(native(path))).ok();
@@ -147,9 +147,9 @@ impl Flagger<'_> {
 }
 
 /// Whether writing an item changes what git finds at or below a path that it runs.
-fn affects(path: &[u8], item: Item<'_>, run_by_git: &[u8]) -> bool {
-    let redirects = item.kind == Kind::Link && path::within(run_by_git, path);
-    item.kind.has_content() && (path::within(path, run_by_git) || redirects)
+fn affects(path: &[u8], item: ManifestItem<'_>, run_by_git: &[u8]) -> bool {
+    let redirects = item.kind == FileKind::Link && path::is_within(run_by_git, path);
+    item.kind.has_content() && (path::is_within(path, run_by_git) || redirects)
 }
 
 /// The paths in the project that the user's git runs or reads settings from.
@@ -176,7 +176,7 @@ fn paths_run_by_git(checkout: &UserCheckout, repos: &Repos) -> Result<Vec<Vec<u8
             Some(named),
         ];
         for path in resolved.iter().flatten() {
-            if let Ok(relative) = path::resolved(path).strip_prefix(&checkout.root) {
+            if let Ok(relative) = path::normalize(path).strip_prefix(&checkout.root) {
                 inside.push(path::bytes(relative).to_vec());
             }
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use outrigger_protocol::control::ApplyRequest;
-use outrigger_workspace::{Manifest, chunk::Located};
+use outrigger_workspace::{Manifest, chunk::ChunksInFiles};
 
 use super::{
     ancestor::{Ancestor, AncestorFinder},
@@ -22,7 +22,7 @@ use crate::{
 pub struct MergeGoal {
     pub ancestor: Manifest,
     /// The content of the ancestor that only git has.
-    pub ancestor_blobs: Located,
+    pub ancestor_blobs: ChunksInFiles,
     pub theirs: Manifest,
     /// Names `theirs` in conflict markers.
     pub label: String,
@@ -90,7 +90,7 @@ impl MergeGoal {
         }
         let roll_back = Self {
             ancestor: Manifest::default(),
-            ancestor_blobs: Located::default(),
+            ancestor_blobs: ChunksInFiles::default(),
             theirs: Manifest::default(),
             label: "before the apply".into(),
             checkpoint: 0,

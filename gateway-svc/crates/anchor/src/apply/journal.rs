@@ -7,7 +7,7 @@
 //! taken out by a merge.
 
 use bytes::Bytes;
-use outrigger_workspace::{Change, Item, Manifest, Source, path};
+use outrigger_workspace::{ChunkSource, Manifest, ManifestItem, PathChange, path};
 
 use super::case::MergeCase;
 use crate::{
@@ -27,7 +27,7 @@ pub struct FolderWrite {
 }
 
 impl FolderWrite {
-    pub fn of(changes: &[Change<'_>]) -> Self {
+    pub fn of(changes: &[PathChange<'_>]) -> Self {
         Self {
             before: changes
                 .iter()
@@ -57,12 +57,12 @@ impl FolderWrite {
     }
 
     /// Stores both sides with their content. They are durable with the next commit.
-    pub fn put(&self, store: &AnchorStore, source: &dyn Source) -> Result<WriteRecord> {
+    pub fn put(&self, store: &AnchorStore, source: &dyn ChunkSource) -> Result<WriteRecord> {
         // The user's files are about to be overwritten, and until then they can stand in for a
         // stored copy that is damaged.
         let lacking = self
             .before
-            .pieces()
+            .file_chunks()
             .filter(|chunk| !store.has_intact_chunk(chunk));
         store.content().copy_from(source, lacking)?;
 
@@ -75,7 +75,7 @@ impl FolderWrite {
     /// The part of the write that concerns these paths and the folders above them.
     pub fn limited_to(&self, paths: &[Vec<u8>]) -> Self {
         let mut changes: Vec<_> = self.changes().collect();
-        changes.retain(|change| paths.iter().any(|path| path::within(path, change.path)));
+        changes.retain(|change| paths.iter().any(|path| path::is_within(path, change.path)));
         Self::of(&changes)
     }
 
@@ -108,7 +108,7 @@ impl FolderWrite {
         cases
     }
 
-    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
+    pub fn changes(&self) -> impl Iterator<Item = PathChange<'_>> {
         self.before.changes(&self.after)
     }
 }
@@ -117,9 +117,11 @@ impl FolderWrite {
 pub fn put_with_content(
     store: &AnchorStore,
     manifest: &Manifest,
-    source: &dyn Source,
+    source: &dyn ChunkSource,
 ) -> Result<Bytes> {
-    let lacking = manifest.pieces().filter(|chunk| !store.has_chunk(chunk));
+    let lacking = manifest
+        .file_chunks()
+        .filter(|chunk| !store.has_chunk(chunk));
     store.content().copy_from(source, lacking)?;
     store.put_manifest(manifest)
 }
@@ -134,13 +136,13 @@ pub fn without(unfinished: &[FolderWrite], actual: &Manifest) -> Manifest {
     folder
 }
 
-fn was_written(change: &Change<'_>, found: Option<Item<'_>>) -> bool {
+fn was_written(change: &PathChange<'_>, found: Option<ManifestItem<'_>>) -> bool {
     // Between a file and a folder, the path is empty for a moment.
     let swaps_file_and_folder =
-        (change.from == Some(Item::FOLDER)) != (change.to == Some(Item::FOLDER));
+        (change.from == Some(ManifestItem::FOLDER)) != (change.to == Some(ManifestItem::FOLDER));
     found == change.to || found.is_none() && swaps_file_and_folder
 }
 
-fn is_file(item: Option<Item<'_>>) -> bool {
+fn is_file(item: Option<ManifestItem<'_>>) -> bool {
     item.is_some_and(|item| item.kind.is_file())
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use outrigger_workspace::{At, Item, Source, path::native};
+use outrigger_workspace::{ChunkSource, IoContext, ManifestItem, path::native};
 
 use crate::{Result, files};
 
@@ -20,9 +20,9 @@ const DECLINED: &str = "declined";
 /// The files that one apply would otherwise lose, by path.
 pub struct KeptCopies<'a> {
     /// The user's versions of the files that are overwritten or deleted.
-    pub replaced: Vec<(&'a [u8], Item<'a>)>,
+    pub replaced: Vec<(&'a [u8], ManifestItem<'a>)>,
     /// The session's versions of the files whose conflicts are settled for the user's side.
-    pub declined: Vec<(&'a [u8], Item<'a>)>,
+    pub declined: Vec<(&'a [u8], ManifestItem<'a>)>,
 }
 
 impl KeptCopies<'_> {
@@ -33,7 +33,7 @@ impl KeptCopies<'_> {
         parent: &Path,
         session: &str,
         project: &Path,
-        source: &dyn Source,
+        source: &dyn ChunkSource,
     ) -> Result<Option<PathBuf>> {
         if self.replaced.is_empty() && self.declined.is_empty() {
             return Ok(None);
@@ -90,7 +90,11 @@ fn file_metadata(path: &Path) -> Option<fs::Metadata> {
         .filter(fs::Metadata::is_file)
 }
 
-fn write_copies(folder: &Path, copies: &[(&[u8], Item<'_>)], source: &dyn Source) -> Result<()> {
+fn write_copies(
+    folder: &Path,
+    copies: &[(&[u8], ManifestItem<'_>)],
+    source: &dyn ChunkSource,
+) -> Result<()> {
     if !copies.is_empty() {
         fs::create_dir(folder).at("create", folder)?;
         files::write_files(folder, copies, source)?;

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use outrigger_workspace::At;
+use outrigger_workspace::IoContext;
 
 use crate::{Error, Result, job::AnchorJob};
 

@@ -7,10 +7,10 @@ use std::{
 
 use bytes::Bytes;
 use outrigger_workspace::{
-    At, Content, Item, Kind, Manifest, Source,
+    ChunkList, ChunkSource, FileKind, IoContext, Manifest, ManifestItem,
+    chunk::ChunksInFiles,
     git::{Git, read_all},
     path::{self, native},
-    chunk::Located,
 };
 
 use super::{
@@ -38,19 +38,19 @@ pub struct ConflictPolicy<'a> {
 pub struct Merger<'a> {
     policy: ConflictPolicy<'a>,
     /// Has the content of all three sides.
-    source: &'a dyn Source,
+    source: &'a dyn ChunkSource,
     scratch: &'a Path,
     /// The content of merged files, in the scratch folder.
-    pub merged_files: Located,
+    pub merged_files: ChunksInFiles,
     merged_count: usize,
     /// The line conflicts that this merge has met, settled or not.
     pub contested: Contested,
 }
 
-/// An [`Item`] that owns its list of chunks.
+/// An [`ManifestItem`] that owns its list of chunks.
 #[derive(Clone)]
 pub struct OwnedItem {
-    kind: Kind,
+    kind: FileKind,
     chunks: Bytes,
 }
 
@@ -93,17 +93,17 @@ enum LineMerge {
 }
 
 impl OwnedItem {
-    fn of(item: Item<'_>) -> Self {
+    fn of(item: ManifestItem<'_>) -> Self {
         Self {
             kind: item.kind,
-            chunks: Bytes::copy_from_slice(item.content.0),
+            chunks: Bytes::copy_from_slice(item.chunks.0),
         }
     }
 
-    fn item(&self) -> Item<'_> {
-        Item {
+    fn item(&self) -> ManifestItem<'_> {
+        ManifestItem {
             kind: self.kind,
-            content: Content(&self.chunks),
+            chunks: ChunkList(&self.chunks),
         }
     }
 }
@@ -115,7 +115,7 @@ impl MergeOutcome {
     }
 
     /// What is written at the case's path, if anything is.
-    fn written(&self) -> Option<Item<'_>> {
+    fn written(&self) -> Option<ManifestItem<'_>> {
         match self {
             Self::Leave | Self::Conflict(_) => None,
             Self::Write(item) | Self::Settled(item) => item.as_ref().map(OwnedItem::item),
@@ -148,12 +148,12 @@ impl ConflictPolicy<'_> {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(policy: ConflictPolicy<'a>, source: &'a dyn Source, scratch: &'a Path) -> Self {
+    pub fn new(policy: ConflictPolicy<'a>, source: &'a dyn ChunkSource, scratch: &'a Path) -> Self {
         Self {
             policy,
             source,
             scratch,
-            merged_files: Located::default(),
+            merged_files: ChunksInFiles::default(),
             merged_count: 0,
             contested: Contested::new(),
         }
@@ -198,9 +198,9 @@ impl<'a> Merger<'a> {
         }
     }
 
-    fn merge_lines(&mut self, case: &MergeCase<'_>, kind: Kind) -> Result<MergeOutcome> {
+    fn merge_lines(&mut self, case: &MergeCase<'_>, kind: FileKind) -> Result<MergeOutcome> {
         let mut versions = [case.mine, case.base, case.theirs].into_iter().flatten();
-        if versions.any(|item| item.content.size() > MAX_TEXT) {
+        if versions.any(|item| item.chunks.size() > MAX_TEXT) {
             let reason = "changed here and in the session, and too large to merge";
             return Ok(self.policy.content_conflict(case, reason));
         }
@@ -252,7 +252,7 @@ impl<'a> Merger<'a> {
             .map(|place| place.line_number.to_string())
             .collect();
         numbers.dedup();
-        if let Some(numbers) = path::list(numbers) {
+        if let Some(numbers) = path::show_list(numbers) {
             reason += &format!(", at line {numbers}");
         }
         if open
@@ -271,7 +271,7 @@ impl<'a> Merger<'a> {
             self.save("base", &texts.base)?,
             self.save("theirs", &texts.theirs)?,
         ];
-        let mut merge = Git::Own(self.scratch.into())
+        let mut merge = Git::Ours(self.scratch.into())
             .command("merge-file --quiet --stdout -L yours -L base -L")
             .arg(self.policy.label);
         if on_conflict == OnLineConflict::KeepMine {
@@ -292,13 +292,13 @@ impl<'a> Merger<'a> {
         })
     }
 
-    fn load(&self, item: Option<Item<'_>>) -> Result<Vec<u8>> {
-        let content = item.map(|item| item.content).unwrap_or_default();
-        Ok(content.load(&[&self.merged_files as &dyn Source, self.source])?)
+    fn load(&self, item: Option<ManifestItem<'_>>) -> Result<Vec<u8>> {
+        let content = item.map(|item| item.chunks).unwrap_or_default();
+        Ok(content.load(&[&self.merged_files as &dyn ChunkSource, self.source])?)
     }
 
     /// Adds a text to the merged files.
-    fn keep(&mut self, kind: Kind, text: &[u8]) -> Result<OwnedItem> {
+    fn keep(&mut self, kind: FileKind, text: &[u8]) -> Result<OwnedItem> {
         self.merged_count += 1;
         let file = self.save(&self.merged_count.to_string(), text)?;
         Ok(OwnedItem {
@@ -336,23 +336,25 @@ pub fn carried_out(decisions: &[MergeDecision<'_>], mine: &Manifest) -> Manifest
     edited.with(
         needed_folders
             .into_iter()
-            .map(|folder| (folder, Some(Item::FOLDER))),
+            .map(|folder| (folder, Some(ManifestItem::FOLDER))),
     )
 }
 
 /// Why an item cannot be written while the folder goes from `actual` to `wanted`, if it cannot.
 fn obstruction(
     path: &[u8],
-    item: Item<'_>,
+    item: ManifestItem<'_>,
     actual: &Manifest,
     wanted: &Manifest,
     root: &Path,
 ) -> Option<&'static str> {
     let mut above = path::ancestors(path).filter_map(|folder| wanted.get(folder));
-    if above.any(|item| item != Item::FOLDER) {
+    if above.any(|item| item != ManifestItem::FOLDER) {
         return Some("a folder above it is a file or a link here");
     }
-    if item != Item::FOLDER && actual.is_folder(path) && keeps_anything(root, path, actual, wanted)
+    if item != ManifestItem::FOLDER
+        && actual.is_folder(path)
+        && keeps_anything(root, path, actual, wanted)
     {
         return Some("the session replaced this folder, which holds other files here");
     }

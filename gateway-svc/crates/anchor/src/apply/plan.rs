@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, path::Path};
 
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse, FileChange, PathProblem};
 use outrigger_workspace::{
-    Change, Manifest, Root, Snapshot, Source, path, chunk::Located, walk::Listing, write::tag,
+    ChunkSource, Manifest, PathChange, StatCache, TreeRoot, chunk::ChunksInFiles, path,
+    walk::Listing, write::short_hash,
 };
 use prost::Message;
 
@@ -24,7 +25,7 @@ pub struct Planner<'a> {
     pub store: &'a AnchorStore,
     pub repos: &'a Repos,
     /// The user's folder.
-    pub root: &'a Root,
+    pub root: &'a TreeRoot,
     /// The conflicts that the user has been told of, and may have settled by hand.
     pub reported: &'a Contested,
     /// Holds merged files until the plan has been carried out.
@@ -35,7 +36,7 @@ pub struct Planner<'a> {
 /// The result of a merge. The manifests of the user's folder hold only the paths that it looked at.
 pub struct ApplyPlan {
     /// The user's folder as it is.
-    pub actual: Snapshot,
+    pub actual: StatCache,
     /// The same, without what an interrupted run has written.
     pub mine: Manifest,
     /// What the folder should hold.
@@ -46,7 +47,7 @@ pub struct ApplyPlan {
     pub conflicts: ConflictReport,
     pub contested: Contested,
     /// Has the content of merged files, and of the user's.
-    pub files: Vec<Located>,
+    pub files: Vec<ChunksInFiles>,
 }
 
 /// What has become of the changes that both sides made.
@@ -68,7 +69,7 @@ impl Planner<'_> {
     pub fn plan(&self, goal: &MergeGoal, request: &ApplyRequest) -> Result<ApplyPlan> {
         let unfinished = FolderWrite::load_unfinished(self.store)?;
         let mut changes: Vec<_> = goal.ancestor.changes(&goal.theirs).collect();
-        changes.retain(|change| !path::within(change.path, CHILD_PATCHES));
+        changes.retain(|change| !path::is_within(change.path, CHILD_PATCHES));
 
         let mut paths: Vec<&[u8]> = changes.iter().map(|change| change.path).collect();
         paths.extend(
@@ -77,7 +78,7 @@ impl Planner<'_> {
                 .flat_map(FolderWrite::changes)
                 .map(|change| change.path),
         );
-        let mut actual = self.scan(&paths, &Snapshot::default())?;
+        let mut actual = self.scan(&paths, &StatCache::default())?;
 
         let rename_finder = RenameFinder {
             store: self.store,
@@ -100,7 +101,7 @@ impl Planner<'_> {
 
         let users_files = actual.manifest.locate(self.root.path(), |_| true);
         let source = [
-            &goal.ancestor_blobs as &dyn Source,
+            &goal.ancestor_blobs as &dyn ChunkSource,
             &users_files,
             self.store,
         ];
@@ -114,7 +115,7 @@ impl Planner<'_> {
         // Only the conflicts of the goal's own merge are remembered as reported.
         merger.contested.clear();
 
-        let with_merged = [&merger.merged_files as &dyn Source, &source];
+        let with_merged = [&merger.merged_files as &dyn ChunkSource, &source];
         let renames = rename_finder.find(&mine, &candidates, &with_merged)?;
         let mut decisions = Vec::new();
         for case in MergeCase::all(&changes, &mine, &renames) {
@@ -149,7 +150,7 @@ impl Planner<'_> {
     }
 
     /// Reads the paths in the user's folder, and the folders above them.
-    fn scan(&self, paths: &[&[u8]], cache: &Snapshot) -> Result<Snapshot> {
+    fn scan(&self, paths: &[&[u8]], cache: &StatCache) -> Result<StatCache> {
         let paths: BTreeSet<&[u8]> = paths
             .iter()
             .flat_map(|&path| path::ancestors(path).chain([path]))
@@ -213,12 +214,12 @@ impl ConflictReport {
 
 impl ApplyPlan {
     /// What is still to be written, by path.
-    pub fn writes(&self) -> Vec<Change<'_>> {
+    pub fn writes(&self) -> Vec<PathChange<'_>> {
         self.actual.manifest.changes(&self.wanted).collect()
     }
 
     /// The whole effect, with what an interrupted run has written already.
-    pub fn effect(&self) -> Vec<Change<'_>> {
+    pub fn effect(&self) -> Vec<PathChange<'_>> {
         self.mine.changes(&self.wanted).collect()
     }
 
@@ -231,7 +232,11 @@ impl ApplyPlan {
 
     /// Fills in what would be written, and the token for all that the response then says.
     pub fn describe(&self, response: &mut ApplyResponse) {
-        for change in self.writes().into_iter().filter_map(Change::of_files) {
+        for change in self
+            .writes()
+            .into_iter()
+            .filter_map(PathChange::without_folders)
+        {
             let status = match (change.from, change.to) {
                 (None, _) => "added",
                 (_, None) => "deleted",
@@ -256,8 +261,8 @@ impl ApplyPlan {
             conflict.reason.clear();
         }
         let mut shown = plan.encode_to_vec();
-        shown.extend(self.actual.manifest.content());
-        shown.extend(self.wanted.content());
-        response.token = tag(&shown);
+        shown.extend(self.actual.manifest.chunk_list());
+        shown.extend(self.wanted.chunk_list());
+        response.token = short_hash(&shown);
     }
 }

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use bstr::ByteSlice;
 use outrigger_workspace::{
-    Change, Item, Manifest, Root, Source,
-    git::Index,
-    walk::{self, Walk},
+    ChunkSource, Manifest, ManifestItem, PathChange, TreeRoot,
+    git::GitIndex,
+    walk::{self, TreeWalk},
 };
 
 use super::case::{Rename, Renames, change_at};
@@ -32,7 +32,7 @@ pub struct RenameFinder<'a> {
     pub store: &'a AnchorStore,
     pub repos: &'a Repos,
     /// Their changes, sorted by path.
-    pub changes: &'a [Change<'a>],
+    pub changes: &'a [PathChange<'a>],
     pub job: &'a AnchorJob,
 }
 
@@ -41,7 +41,7 @@ impl RenameFinder<'_> {
     /// session has edited.
     pub fn candidates(
         &self,
-        root: &Root,
+        root: &TreeRoot,
         ancestor: &Manifest,
         mine: &Manifest,
     ) -> Result<Vec<Vec<u8>>> {
@@ -49,15 +49,20 @@ impl RenameFinder<'_> {
             return Ok(Vec::new());
         };
         let base_repos = &self.store.base().repos;
-        let indexes: Vec<Index> = base_repos.iter().map(|repo| repo.index.clone()).collect();
-        let walk = Walk {
+        let indexes: Vec<GitIndex> = base_repos.iter().map(|repo| repo.index.clone()).collect();
+        let walk = TreeWalk {
             indexes: &indexes,
-            ..Walk::new(root, walk::Side::Gateway, &self.store.spec.rules, ancestor)
+            ..TreeWalk::new(
+                root,
+                walk::TransferSide::Gateway,
+                &self.store.spec.rules,
+                ancestor,
+            )
         };
 
         let mut candidates = Vec::new();
         let mut room = MAX_CANDIDATE_BYTES;
-        for found in walk.list()?.found {
+        for found in walk.list()?.paths {
             let size = found.stamp.size;
             let is_new = ancestor.get(&found.path).is_none()
                 && change_at(self.changes, &found.path).is_none();
@@ -75,7 +80,7 @@ impl RenameFinder<'_> {
         &self,
         mine: &Manifest,
         candidates: &[Vec<u8>],
-        source: &dyn Source,
+        source: &dyn ChunkSource,
     ) -> Result<Renames> {
         Ok(Renames {
             theirs: self.their_renames(mine, source)?,
@@ -84,7 +89,7 @@ impl RenameFinder<'_> {
     }
 
     /// Their renames matter only if the user has touched one of the names.
-    fn their_renames(&self, mine: &Manifest, source: &dyn Source) -> Result<Vec<Rename>> {
+    fn their_renames(&self, mine: &Manifest, source: &dyn ChunkSource) -> Result<Vec<Rename>> {
         let mut removed = self.changes.to_vec();
         removed.retain(|change| change.to.is_none() && is_nonempty_file(change.from));
         let mut added = self.changes.to_vec();
@@ -105,18 +110,18 @@ impl RenameFinder<'_> {
         &self,
         mine: &Manifest,
         candidates: &[Vec<u8>],
-        source: &dyn Source,
+        source: &dyn ChunkSource,
     ) -> Result<Vec<Rename>> {
         if candidates.is_empty() {
             return Ok(Vec::new());
         }
         let removed: Vec<_> = self
             .edits_to_missing_files(mine)
-            .map(|edit| Change { to: None, ..edit })
+            .map(|edit| PathChange { to: None, ..edit })
             .collect();
         let added: Vec<_> = candidates
             .iter()
-            .map(|path| Change {
+            .map(|path| PathChange {
                 path,
                 from: None,
                 to: mine.get(path),
@@ -128,9 +133,9 @@ impl RenameFinder<'_> {
 
     fn pair_up(
         &self,
-        removed: &[Change<'_>],
-        added: &[Change<'_>],
-        source: &dyn Source,
+        removed: &[PathChange<'_>],
+        added: &[PathChange<'_>],
+        source: &dyn ChunkSource,
     ) -> Result<Vec<Rename>> {
         if removed.is_empty() || added.is_empty() {
             return Ok(Vec::new());
@@ -166,14 +171,14 @@ impl RenameFinder<'_> {
         let missing = self
             .edits_to_missing_files(mine)
             .filter_map(|edit| edit.from);
-        let sizes: Vec<u64> = missing.map(|item| item.content.size()).collect();
+        let sizes: Vec<u64> = missing.map(|item| item.chunks.size()).collect();
         let smallest = sizes.iter().min()?;
         let largest = sizes.iter().max()?;
         Some(smallest.div_ceil(2)..=largest.saturating_mul(2))
     }
 
     /// The session's edits to files that the user no longer has.
-    fn edits_to_missing_files(&self, mine: &Manifest) -> impl Iterator<Item = Change<'_>> {
+    fn edits_to_missing_files(&self, mine: &Manifest) -> impl Iterator<Item = PathChange<'_>> {
         self.changes.iter().copied().filter(|change| {
             let is_edit =
                 is_nonempty_file(change.from) && change.to.is_some_and(|item| item.kind.is_file());
@@ -183,6 +188,6 @@ impl RenameFinder<'_> {
 }
 
 /// All empty files are alike, so none counts as renamed.
-fn is_nonempty_file(item: Option<Item<'_>>) -> bool {
-    item.is_some_and(|item| item.kind.is_file() && item.content.size() > 0)
+fn is_nonempty_file(item: Option<ManifestItem<'_>>) -> bool {
+    item.is_some_and(|item| item.kind.is_file() && item.chunks.size() > 0)
 }

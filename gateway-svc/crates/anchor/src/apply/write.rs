@@ -7,9 +7,9 @@ use bytes::Bytes;
 use gateway_support::failpoint;
 use outrigger_protocol::control::{ApplyResponse, PathProblem};
 use outrigger_workspace::{
-    Change, Root, Source,
+    ChunkSource, PathChange, TreeRoot,
     path::{self, native},
-    write::{Surprise, Writer, temporary_name},
+    write::{OnConflict, TreeWriter, temporary_name},
 };
 
 use super::{
@@ -33,7 +33,7 @@ use crate::{
 pub struct PlanWriter<'a> {
     pub store: &'a mut AnchorStore,
     /// The user's folder.
-    pub root: &'a Root,
+    pub root: &'a TreeRoot,
     pub goal: &'a MergeGoal,
     pub plan: &'a ApplyPlan,
     pub job: &'a AnchorJob,
@@ -74,12 +74,12 @@ impl PlanWriter<'_> {
         Ok(())
     }
 
-    fn save(&self, writes: &[Change<'_>]) -> Result<SavedPlan> {
+    fn save(&self, writes: &[PathChange<'_>]) -> Result<SavedPlan> {
         let store: &AnchorStore = self.store;
         let conflicts = &self.plan.conflicts;
         let effect = self.plan.effect();
         let source = [
-            &self.goal.ancestor_blobs as &dyn Source,
+            &self.goal.ancestor_blobs as &dyn ChunkSource,
             &self.plan.files,
             store,
         ];
@@ -91,13 +91,13 @@ impl PlanWriter<'_> {
             MergePurpose::Apply { .. } if !conflicts.open.is_empty() => {
                 journal::put_with_content(store, &self.plan.reached, &source)?
             }
-            _ => self.plan.reached.content().clone(),
+            _ => self.plan.reached.chunk_list().clone(),
         };
 
         let copies = KeptCopies {
             replaced: effect
                 .iter()
-                .filter_map(|change| Some((change.path, change.of_files()?.from?)))
+                .filter_map(|change| Some((change.path, change.without_folders()?.from?)))
                 .collect(),
             declined: conflicts.declined.items().collect(),
         };
@@ -153,13 +153,13 @@ impl PlanWriter<'_> {
     }
 
     /// Gives the paths that could not be written.
-    fn write_files(&self, writes: &[Change<'_>]) -> Result<Vec<PathProblem>> {
-        let writer = Writer {
+    fn write_files(&self, writes: &[PathChange<'_>]) -> Result<Vec<PathProblem>> {
+        let writer = TreeWriter {
             root: self.root,
-            seen: &self.plan.actual,
+            stat_cache: &self.plan.actual,
             source: self.store,
-            surprise: Surprise::Refuse,
-            tick: &|_| {
+            on_conflict: OnConflict::Refuse,
+            on_progress: &|_| {
                 failpoint!("apply.writing");
                 Ok(())
             },

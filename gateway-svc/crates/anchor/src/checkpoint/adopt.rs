@@ -9,11 +9,11 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use gateway_support::failpoint;
 use outrigger_workspace::{
-    Change, Leftovers, Manifest, OnProgress, UNWATCHED,
+    IGNORE_PROGRESS, Leftovers, Manifest, OnProgress, PathChange,
     path::{self, native},
-    stat_cache::{self, BOOT},
-    walk::{self, Walk},
-    write::{Surprise, Writer},
+    stat_cache::{self, BOOT_ID},
+    walk::{self, TreeWalk},
+    write::{OnConflict, TreeWriter},
 };
 
 use crate::{
@@ -100,10 +100,10 @@ impl<'a> Adopter<'a> {
         let recorded = &store.state().baseline.repositories;
 
         for (repo, target) in repos.iter().zip(&version.repos) {
-            if recorded.get(repo.number) != Some(&target.state()) {
+            if recorded.get(repo.number) != Some(&target.to_proto()) {
                 let index_matches = store.index_matches(repo.number, version);
                 repo.files
-                    .set(&repo.seed, target, &index_matches, tree.stat_cache())?;
+                    .set_state(&repo.seed, target, &index_matches, tree.stat_cache())?;
             }
             repo.files.link(&tree.root)?;
         }
@@ -125,7 +125,12 @@ impl<'a> Adopter<'a> {
         let changes: Vec<_> = baseline.changes(target).collect();
         let may_expose_files = Leftovers::can_result_from(&changes, &spec.rules);
         if may_expose_files {
-            let before = Walk::new(&tree.root, walk::Side::Gateway, &spec.rules, &baseline);
+            let before = TreeWalk::new(
+                &tree.root,
+                walk::TransferSide::Gateway,
+                &spec.rules,
+                &baseline,
+            );
             tree.leftovers.before_write(before)?;
         }
 
@@ -133,7 +138,12 @@ impl<'a> Adopter<'a> {
 
         if may_expose_files {
             let tree = &mut self.anchor.tree;
-            let after = Walk::new(&tree.root, walk::Side::Gateway, &spec.rules, &reached);
+            let after = TreeWalk::new(
+                &tree.root,
+                walk::TransferSide::Gateway,
+                &spec.rules,
+                &reached,
+            );
             tree.leftovers.after_write(after)?;
             // Folders that were ignored are not watched.
             tree.stop_watching();
@@ -143,7 +153,7 @@ impl<'a> Adopter<'a> {
 
     /// Writes changes that lead to `target`, and gives as much of it as this disk could take. The
     /// rest is archived.
-    fn write(&mut self, changes: &[Change<'_>], target: &Manifest) -> Result<Manifest> {
+    fn write(&mut self, changes: &[PathChange<'_>], target: &Manifest) -> Result<Manifest> {
         let OpenAnchor {
             store,
             tree,
@@ -154,14 +164,14 @@ impl<'a> Adopter<'a> {
         let tick: OnProgress<'_> = if changes.len() > 1 {
             &failpoint_while_writing
         } else {
-            UNWATCHED
+            IGNORE_PROGRESS
         };
-        let writer = Writer {
+        let writer = TreeWriter {
             root: &tree.root,
-            seen: tree.stat_cache(),
+            stat_cache: tree.stat_cache(),
             source: store,
-            surprise: Surprise::SetAside(&displaced_folder),
-            tick,
+            on_conflict: OnConflict::Displace(&displaced_folder),
+            on_progress: tick,
         };
         let written = writer.write(changes)?;
 
@@ -175,10 +185,10 @@ impl<'a> Adopter<'a> {
             .collect();
         failed.sort();
         let reached = without_failed(target, &store.baseline().manifest, &failed);
-        let stat_cache = written.snapshot(tree.stat_cache(), reached.clone());
+        let stat_cache = written.stat_cache(tree.stat_cache(), reached.clone());
         tree.set_stat_cache(stat_cache, store);
 
-        if let Some(paths) = path::list(&written.set_aside) {
+        if let Some(paths) = path::show_list(&written.displaced) {
             notices.push(format!(
                 "Files that were in the way in the anchor are now in {}: {paths}",
                 displaced_folder.display()
@@ -203,7 +213,7 @@ impl<'a> Adopter<'a> {
                 change.to.is_some() && is_untouched_since(root, change.path, written_at)
             })
             // With no `from`, whatever is there is displaced and not overwritten.
-            .map(|change| Change {
+            .map(|change| PathChange {
                 from: None,
                 ..change
             })
@@ -214,7 +224,7 @@ impl<'a> Adopter<'a> {
         self.anchor
             .store
             .update("workspace.mended", self.job, |state| {
-                state.written_in_boot = BOOT.clone();
+                state.written_in_boot = BOOT_ID.clone();
                 if !lost.is_empty() {
                     state.written_at = stat_cache::now();
                 }

@@ -1,10 +1,10 @@
 //! Taking the tree as it stands for the baseline, and finishing any checkpoint.
 
-use gateway_store::workspaces::Update;
+use gateway_store::workspaces::WorkspaceUpdate;
 
 use super::retention::Retention;
 use crate::{
-    Collected, Reason, Result, Stamp,
+    CheckpointOutcome, CheckpointReason, CheckpointStamp, Result,
     git::Repos,
     job::AnchorJob,
     open::OpenAnchor,
@@ -13,7 +13,11 @@ use crate::{
 };
 
 /// Scans the tree, and stores it as the baseline and as a checkpoint. Gives the version.
-pub fn checkpoint_tree(anchor: &mut OpenAnchor, stamp: Stamp, job: &AnchorJob) -> Result<Version> {
+pub fn checkpoint_tree(
+    anchor: &mut OpenAnchor,
+    stamp: CheckpointStamp,
+    job: &AnchorJob,
+) -> Result<Version> {
     let version = anchor.scan(job)?.version;
     accept(
         &mut anchor.store,
@@ -44,7 +48,7 @@ pub fn accept_for_sending(
 
 /// Does what follows every stored checkpoint: exports the branch, frees old content, and gathers
 /// the result.
-pub fn conclude(anchor: &mut OpenAnchor, job: &AnchorJob) -> Result<Collected> {
+pub fn conclude(anchor: &mut OpenAnchor, job: &AnchorJob) -> Result<CheckpointOutcome> {
     let OpenAnchor {
         store,
         repos,
@@ -55,7 +59,7 @@ pub fn conclude(anchor: &mut OpenAnchor, job: &AnchorJob) -> Result<Collected> {
     Retention::new(store, job).tidy(repos);
 
     let divergence = store.state().divergence.as_ref();
-    Ok(Collected {
+    Ok(CheckpointOutcome {
         diverged: divergence.map(|divergence| divergence.describe(&store.spec.name)),
         checkpoint: store.state().latest_checkpoint.view(),
         bytes: job.wire_bytes(),
@@ -71,10 +75,10 @@ fn accept(
     repos: &Repos,
     version: &Version,
     job: &AnchorJob,
-    also: impl FnOnce(&mut AnchorState, &mut Update),
+    also: impl FnOnce(&mut AnchorState, &mut WorkspaceUpdate),
 ) -> Result<()> {
     let mut state = store.state().clone();
-    let mut update = Update::default();
+    let mut update = WorkspaceUpdate::default();
     let record = store.put_version(version)?;
 
     let baseline = store.baseline();
@@ -93,7 +97,7 @@ fn accept(
 
 /// The session is going on from the anchor's side of any divergence. Later checkpoints will stand
 /// for neither side, so both are pinned.
-fn overtake_divergence(state: &mut AnchorState, update: &mut Update) {
+fn overtake_divergence(state: &mut AnchorState, update: &mut WorkspaceUpdate) {
     let Some(divergence) = &mut state.divergence else {
         return;
     };
@@ -103,10 +107,10 @@ fn overtake_divergence(state: &mut AnchorState, update: &mut Update) {
     divergence.is_overtaken = true;
     update.pin.push(divergence.box_checkpoint);
 
-    let stamp = Stamp {
+    let stamp = CheckpointStamp {
         epoch: state.latest_checkpoint.epoch,
         leaf: state.latest_checkpoint.leaf,
-        reason: Reason::AnchorSide,
+        reason: CheckpointReason::AnchorSide,
         keep: usize::MAX,
     };
     let anchor_side = state.add_checkpoint(state.baseline.clone(), stamp, update);

@@ -3,13 +3,13 @@
 //! A restore during a divergence changes neither side: both stay in their checkpoints until the
 //! user resolves it.
 
-use gateway_store::workspaces::Update;
+use gateway_store::workspaces::WorkspaceUpdate;
 use outrigger_protocol::control;
-use outrigger_workspace::{Source, git::Standing, stat_cache};
+use outrigger_workspace::{ChunkSource, git::RepoState, stat_cache};
 
 use super::{adopt::Adopter, local::checkpoint_tree};
 use crate::{
-    Error, Reason, Result, Side, Stamp,
+    CheckpointReason, CheckpointStamp, DivergenceSide, Error, Result,
     git::{CommitIds, Repo},
     job::AnchorJob,
     open::OpenAnchor,
@@ -31,17 +31,17 @@ impl<'a> Restorer<'a> {
     }
 
     /// Restores the checkpoint with this id, and gives the checkpoint that records the result.
-    pub fn restore(&mut self, id: u64, stamp: Stamp) -> Result<control::Checkpoint> {
+    pub fn restore(&mut self, id: u64, stamp: CheckpointStamp) -> Result<control::Checkpoint> {
         let wanted = self.version_of(id)?;
-        let before_restore = Stamp {
-            reason: Reason::BeforeRestore,
+        let before_restore = CheckpointStamp {
+            reason: CheckpointReason::BeforeRestore,
             keep: usize::MAX,
             ..stamp
         };
         let now = checkpoint_tree(self.anchor, before_restore, self.job)?;
 
         let mut state = self.anchor.store.state().clone();
-        let mut update = Update::default();
+        let mut update = WorkspaceUpdate::default();
         let present = state.latest_checkpoint.id;
         state.leave_behind(present);
         if now.record() != wanted && self.may_be_only_copy(&now) {
@@ -60,8 +60,8 @@ impl<'a> Restorer<'a> {
         }
 
         // However few checkpoints are kept, the one from just before the restore stays.
-        let stamp = Stamp {
-            reason: Reason::Restore,
+        let stamp = CheckpointStamp {
+            reason: CheckpointReason::Restore,
             keep: stamp.keep.max(2),
             ..stamp
         };
@@ -71,25 +71,29 @@ impl<'a> Restorer<'a> {
     }
 
     /// Takes one side of the divergence, and pins the other.
-    pub fn resolve(&mut self, take: Side, stamp: Stamp) -> Result<control::ResolveResponse> {
+    pub fn resolve(
+        &mut self,
+        take: DivergenceSide,
+        stamp: CheckpointStamp,
+    ) -> Result<control::ResolveResponse> {
         let divergence = self.anchor.store.state().divergence.clone();
         let divergence = divergence.ok_or(Error::NotDiverged)?;
         let reason = match divergence.anchor_checkpoint {
-            Some(_) => Reason::BeforeEdit,
-            None => Reason::AnchorSide,
+            Some(_) => CheckpointReason::BeforeEdit,
+            None => CheckpointReason::AnchorSide,
         };
-        let now = checkpoint_tree(self.anchor, Stamp { reason, ..stamp }, self.job)?;
+        let now = checkpoint_tree(self.anchor, CheckpointStamp { reason, ..stamp }, self.job)?;
 
         let present = self.anchor.store.state().latest_checkpoint.id;
         let anchor_side = divergence.anchor_checkpoint.unwrap_or(present);
         let (taken, declined) = match take {
-            Side::Box => (divergence.box_checkpoint, anchor_side),
-            Side::Anchor => (anchor_side, divergence.box_checkpoint),
+            DivergenceSide::Box => (divergence.box_checkpoint, anchor_side),
+            DivergenceSide::Anchor => (anchor_side, divergence.box_checkpoint),
         };
         let wanted = self.version_of(taken)?;
 
         let mut kept = self.describe_declined(take, declined);
-        let mut update = Update::default();
+        let mut update = WorkspaceUpdate::default();
         update.pin.push(declined);
         let is_on_a_side = now.record() == wanted || now.record() == self.version_of(declined)?;
         if !is_on_a_side {
@@ -104,8 +108,8 @@ impl<'a> Restorer<'a> {
         for id in &update.pin {
             state.leave_behind(*id);
         }
-        let stamp = Stamp {
-            reason: Reason::Resolve,
+        let stamp = CheckpointStamp {
+            reason: CheckpointReason::Resolve,
             ..stamp
         };
         let target = self.prepare(&wanted, &now)?;
@@ -117,14 +121,14 @@ impl<'a> Restorer<'a> {
     fn may_be_only_copy(&self, version: &Version) -> bool {
         let store = &self.anchor.store;
         let mut repos = version.repos.iter().zip(&store.base().repos);
-        !store.has_given_to_user(version.manifest.content())
+        !store.has_given_to_user(version.manifest.chunk_list())
             || repos.any(|(now, base)| now.head != base.head)
     }
 
-    fn describe_declined(&self, taken: Side, declined: u64) -> String {
+    fn describe_declined(&self, taken: DivergenceSide, declined: u64) -> String {
         let whose = match taken {
-            Side::Box => "anchor",
-            Side::Anchor => "box",
+            DivergenceSide::Box => "anchor",
+            DivergenceSide::Anchor => "box",
         };
         format!(
             "The {whose}'s side is kept as checkpoint {declined}; `gateway-svc checkpoint {} \
@@ -144,14 +148,14 @@ impl<'a> Restorer<'a> {
 
         // Once a version is recorded its adoption must finish, so damage has to be found before.
         for change in now.manifest.changes(&target.manifest) {
-            for chunk in change.content().pieces() {
+            for chunk in change.chunks().ids() {
                 store.read(&chunk)?;
             }
         }
 
         for (repo, wanted) in self.anchor.repos.iter().zip(&mut target.repos) {
             let present = &now.repos[repo.number];
-            if wanted.state() != present.state() && !self.has_objects(repo, wanted)? {
+            if wanted.to_proto() != present.to_proto() && !self.has_objects(repo, wanted)? {
                 *wanted = present.clone();
                 self.anchor.notices.push(
                     "Only the checkpoint's files were restored, because git objects of its commit \
@@ -167,7 +171,7 @@ impl<'a> Restorer<'a> {
         Ok(target)
     }
 
-    fn has_objects(&self, repo: &Repo, wanted: &Standing) -> Result<bool> {
+    fn has_objects(&self, repo: &Repo, wanted: &RepoState) -> Result<bool> {
         let known = &self.anchor.store.baseline().repos[repo.number].index;
         Ok(repo.has_commits(&wanted.commit_ids())?
             && repo.has_staged_files(&wanted.index, known)?)
@@ -177,9 +181,9 @@ impl<'a> Restorer<'a> {
     fn record_and_adopt(
         &mut self,
         target: &Version,
-        stamp: Stamp,
+        stamp: CheckpointStamp,
         mut state: AnchorState,
-        mut update: Update,
+        mut update: WorkspaceUpdate,
     ) -> Result<()> {
         state.add_checkpoint(target.record(), stamp, &mut update);
         state.adopting = Some(target.record());

@@ -3,8 +3,8 @@
 
 use std::{collections::HashSet, fs};
 
-use gateway_store::workspaces::Update;
-use outrigger_workspace::{Content, Piece};
+use gateway_store::workspaces::WorkspaceUpdate;
+use outrigger_workspace::{ChunkId, ChunkList};
 
 use crate::{Result, git::Repos, job::AnchorJob, notices::PendingNotices, store::AnchorStore};
 
@@ -33,9 +33,9 @@ impl<'a> Retention<'a> {
             return Ok(());
         }
 
-        let keep_only_latest = Update {
+        let keep_only_latest = WorkspaceUpdate {
             keep: Some(1),
-            ..Update::default()
+            ..WorkspaceUpdate::default()
         };
         let state = self.store.state().clone();
         self.store
@@ -75,7 +75,7 @@ impl<'a> Retention<'a> {
     }
 
     /// The chunks that a checkpoint, the base, the baseline, an apply or set-up still names.
-    fn live_chunks(&self) -> Result<HashSet<Piece>> {
+    fn live_chunks(&self) -> Result<HashSet<ChunkId>> {
         let state = self.store.state();
         let checkpoints = self.store.checkpoints(self.job)?;
         let versions = checkpoints
@@ -88,15 +88,15 @@ impl<'a> Retention<'a> {
         for version in versions {
             manifests.push(&version.manifest);
             for repository in &version.repositories {
-                live.extend(Content(&repository.index).pieces());
+                live.extend(ChunkList(&repository.index).ids());
             }
         }
         for manifest in manifests {
-            live.extend(Content(manifest).pieces());
-            live.extend(self.store.load_manifest(manifest)?.pieces());
+            live.extend(ChunkList(manifest).ids());
+            live.extend(self.store.load_manifest(manifest)?.file_chunks());
         }
         for manifest in state.set_up_manifests() {
-            live.extend(Content(manifest).pieces());
+            live.extend(ChunkList(manifest).ids());
         }
         Ok(live)
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use outrigger_workspace::{
-    At,
+    IoContext,
     git::{Git, lfs},
 };
 
@@ -71,5 +71,5 @@ fn holds_home(folder: &Path) -> bool {
 
 fn is_ignored(folder: &Path) -> Result<bool> {
     let check = Git::Users(folder.into()).command("check-ignore --quiet .");
-    Ok(check.answer()?.is_some())
+    Ok(check.output_if_any()?.is_some())
 }

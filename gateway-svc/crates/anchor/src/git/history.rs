@@ -8,7 +8,7 @@ use std::{
 use bstr::ByteSlice;
 use outrigger_protocol::control::Commit;
 use outrigger_workspace::{
-    At, Kind,
+    FileKind, IoContext,
     git::{Git, Repository},
 };
 
@@ -26,7 +26,7 @@ pub type CommitFiles = HashMap<Vec<u8>, Blob>;
 /// A file or link in a commit.
 #[derive(Clone, PartialEq)]
 pub struct Blob {
-    pub kind: Kind,
+    pub kind: FileKind,
     pub id: ObjectId,
 }
 
@@ -51,9 +51,9 @@ impl Blob {
     /// `None` for an absent file or a submodule.
     fn new(mode: &[u8], id: &[u8]) -> Option<Self> {
         let kind = match mode {
-            b"100644" | b"100664" => Kind::File,
-            b"100755" => Kind::Executable,
-            b"120000" => Kind::Link,
+            b"100644" | b"100664" => FileKind::File,
+            b"100755" => FileKind::Executable,
+            b"120000" => FileKind::Link,
             _ => return None,
         };
         Some(Self {
@@ -208,7 +208,7 @@ pub fn one_per_line<'a>(ids: impl IntoIterator<Item = &'a ObjectId>) -> Vec<u8> 
 /// What git reads on its input to select the `wanted` objects, less what the `known` commits reach.
 pub fn revision_input(wanted: &[ObjectId], known: &[ObjectId]) -> Vec<u8> {
     let known: Vec<String> = known.iter().map(ObjectId::to_string).collect();
-    Repository::wanting(wanted, &known)
+    Repository::revision_input(wanted, &known)
 }
 
 /// Reads one count of `--numstat`. It is `None` for a binary file.

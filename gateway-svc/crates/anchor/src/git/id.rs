@@ -7,7 +7,7 @@
 use std::{borrow::Borrow, ffi::OsStr, fmt};
 
 use bstr::ByteSlice;
-use outrigger_workspace::git::{Standing, is_id};
+use outrigger_workspace::git::{RepoState, is_git_id};
 
 /// The hexadecimal id of a commit, tree or blob, in SHA-1 or SHA-256.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,7 +16,7 @@ pub struct ObjectId(String);
 impl ObjectId {
     /// Checks text from a box or a remote.
     pub fn parse(text: &str) -> Option<Self> {
-        if is_id(text) {
+        if is_git_id(text) {
             Some(Self::trusted(text))
         } else {
             None
@@ -61,7 +61,7 @@ pub trait CommitIds {
     fn commit_ids(&self) -> Vec<ObjectId>;
 }
 
-impl CommitIds for Standing {
+impl CommitIds for RepoState {
     fn head_id(&self) -> Option<ObjectId> {
         ObjectId::unless_empty(&self.head)
     }

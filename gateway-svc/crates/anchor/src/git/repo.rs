@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::Seed;
 use outrigger_workspace::{
-    git::{Git, Index, Repository, Standing, blob_id, lfs},
+    git::{Git, GitIndex, RepoState, Repository, blob_id, lfs},
     path,
 };
 
@@ -45,7 +45,7 @@ impl Repo {
     }
 
     /// Where the session branch stands. That is not the head if someone has checked out another.
-    pub fn branch_tip(&self, state: &Standing) -> Option<ObjectId> {
+    pub fn branch_tip(&self, state: &RepoState) -> Option<ObjectId> {
         let name = self.branch_ref();
         let branch = state.refs.iter().find(|found| found.name == name)?;
         Some(ObjectId::trusted(&branch.id))
@@ -63,7 +63,7 @@ impl Repo {
             (Some(ancestor), Some(head)) if ancestor == head => Ok(true),
             (Some(ancestor), Some(head)) => {
                 let check = self.git().command("merge-base --is-ancestor");
-                Ok(check.args([ancestor, head]).answer()?.is_some())
+                Ok(check.args([ancestor, head]).output_if_any()?.is_some())
             }
         }
     }
@@ -73,7 +73,7 @@ impl Repo {
     }
 
     /// Whether the repository has the files that `index` stages differently from `known`.
-    pub fn has_staged_files(&self, index: &Index, known: &Index) -> Result<bool> {
+    pub fn has_staged_files(&self, index: &GitIndex, known: &GitIndex) -> Result<bool> {
         let mut staged = Vec::new();
         for (name, stage) in index.stages() {
             if !stage.is_gitlink() && known.table().get(name) != index.table().get(name) {
@@ -108,7 +108,7 @@ impl Repo {
     }
 
     fn has_objects(&self, kind: &str, ids: &[ObjectId]) -> Result<bool> {
-        let found = self.files.having(kind, ids)?;
+        let found = self.files.existing_objects(kind, ids)?;
         Ok(found.iter().eq(ids.iter().map(ObjectId::as_str)))
     }
 
@@ -157,21 +157,23 @@ impl Repos {
 
     pub fn is_in_submodule(&self, path: &[u8]) -> bool {
         self.submodules()
-            .any(|repo| path::within(path, repo.prefix()))
+            .any(|repo| path::is_within(path, repo.prefix()))
     }
 
     /// Asks git for each repository's head, index and refs.
-    pub fn read_states(&self) -> Result<Vec<Standing>> {
-        self.iter().map(|repo| Ok(repo.files.read()?)).collect()
+    pub fn read_states(&self) -> Result<Vec<RepoState>> {
+        self.iter()
+            .map(|repo| Ok(repo.files.read_state()?))
+            .collect()
     }
 
     /// Puts under refs the commits that no branch would reach once the repositories have moved to
     /// `next`: their heads `now` and in the `baseline`, and the tips of the session branch.
     pub fn keep_replaced_tips(
         &self,
-        baseline: &[Standing],
-        now: &[Standing],
-        next: &[Standing],
+        baseline: &[RepoState],
+        now: &[RepoState],
+        next: &[RepoState],
     ) -> Result<()> {
         for ((repo, now), next) in self.iter().zip(now).zip(next) {
             let mut tips = vec![
@@ -189,7 +191,7 @@ impl Repos {
 
     /// Puts under refs the heads of a version that is not adopted, so that they stay reachable
     /// while the repositories stay as they are `now`.
-    pub fn keep_unadopted_heads(&self, now: &[Standing], unadopted: &[Standing]) -> Result<()> {
+    pub fn keep_unadopted_heads(&self, now: &[RepoState], unadopted: &[RepoState]) -> Result<()> {
         for ((repo, now), unadopted) in self.iter().zip(now).zip(unadopted) {
             repo.keep_unless_reached(unadopted.head_id().as_ref(), now.head_id().as_ref())?;
         }

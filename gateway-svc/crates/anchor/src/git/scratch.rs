@@ -9,7 +9,9 @@ use std::{
     path::Path,
 };
 
-use outrigger_workspace::{At, Change, Item, Kind, Source, git::Git, path, write::tag};
+use outrigger_workspace::{
+    ChunkSource, FileKind, IoContext, ManifestItem, PathChange, git::Git, path, write::short_hash,
+};
 use tempfile::TempDir;
 
 use super::repo::Repos;
@@ -24,7 +26,7 @@ pub struct ScratchRepo {
 /// Writes files into the input of `git fast-import`.
 pub struct FileImporter<'a> {
     /// Has the files' content.
-    pub source: &'a dyn Source,
+    pub source: &'a dyn ChunkSource,
     /// A larger file is replaced with a short binary stand-in, which differs when its content does.
     pub max_file_bytes: u64,
 }
@@ -34,14 +36,14 @@ impl ScratchRepo {
     pub fn new(
         folder: TempDir,
         repos: &Repos,
-        changes: &[Change<'_>],
+        changes: &[PathChange<'_>],
         importer: &FileImporter<'_>,
         job: &AnchorJob,
     ) -> Result<Self> {
         let dir = folder.path();
         init(dir, repos).at("write in", dir)?;
 
-        let git = Git::Own(dir.into());
+        let git = Git::Ours(dir.into());
         let import = git.command(
             "-c fastimport.unpackLimit=0 -c pack.compression=0 fast-import --quiet --depth=0",
         );
@@ -64,26 +66,26 @@ impl FileImporter<'_> {
         &self,
         stream: &mut dyn Write,
         path: &[u8],
-        item: Item<'_>,
+        item: ManifestItem<'_>,
     ) -> outrigger_workspace::Result<()> {
         let mode = match item.kind {
-            Kind::Link => "120000",
-            Kind::Executable => "100755",
+            FileKind::Link => "120000",
+            FileKind::Executable => "100755",
             _ => "100644",
         };
-        if item.content.size() > self.max_file_bytes {
-            let stand_in = format!("\0{}", tag(item.content.0));
+        if item.chunks.size() > self.max_file_bytes {
+            let stand_in = format!("\0{}", short_hash(item.chunks.0));
             return write_inline_file(stream, mode, path, stand_in.as_bytes());
         }
-        write_file_header(stream, mode, path, item.content.size())?;
-        item.content.copy(self.source, stream, "git")
+        write_file_header(stream, mode, path, item.chunks.size())?;
+        item.chunks.copy(self.source, stream, "git")
     }
 
     fn write_branch<'f>(
         &self,
         stream: &mut dyn Write,
         branch: &str,
-        files: impl Iterator<Item = (&'f [u8], Option<Item<'f>>)>,
+        files: impl Iterator<Item = (&'f [u8], Option<ManifestItem<'f>>)>,
         job: &AnchorJob,
     ) -> outrigger_workspace::Result<()> {
         write!(

@@ -44,7 +44,9 @@ pub struct GitSetting {
 
 impl GitSettings {
     pub fn read(git: &Git) -> Result<Self> {
-        let list = git.bare().args(["config", "--list", "-z", "--show-origin"]);
+        let list = git
+            .without_subcommand()
+            .args(["config", "--list", "-z", "--show-origin"]);
         let listed = list.output()?;
         let fields: Vec<&[u8]> = listed.split_str("\0").collect();
         let (settings, _) = fields.as_chunks();

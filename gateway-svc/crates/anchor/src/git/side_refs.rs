@@ -4,9 +4,9 @@
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::Ref;
 use outrigger_workspace::{
-    git::{ASIDE, Git, Standing},
+    git::{Git, RepoState, SIDE_REFS_PREFIX},
     secret,
-    server::MAX_TIPS,
+    server::MAX_SIDE_REFS,
 };
 
 use super::{
@@ -30,7 +30,7 @@ impl SideRef {
             return None;
         }
         Some(Ref {
-            name: format!("{ASIDE}{}", self.id),
+            name: format!("{SIDE_REFS_PREFIX}{}", self.id),
             id: self.id.into(),
         })
     }
@@ -47,7 +47,7 @@ impl SideRef {
 }
 
 /// The newest side refs of a repository, the stash first. Where there are none, no process runs.
-pub fn list(repo: &Repo, state: &Standing) -> Result<Vec<SideRef>> {
+pub fn list(repo: &Repo, state: &RepoState) -> Result<Vec<SideRef>> {
     let stash = list_stash(repo.git(), state)?;
     let branches = list_unmerged_branches(repo.git(), state)?;
 
@@ -57,7 +57,7 @@ pub fn list(repo: &Repo, state: &Standing) -> Result<Vec<SideRef>> {
             continue;
         };
         let id = ObjectId::trusted(id);
-        if side_refs.len() >= MAX_TIPS || side_refs.iter().any(|listed| listed.id == id) {
+        if side_refs.len() >= MAX_SIDE_REFS || side_refs.iter().any(|listed| listed.id == id) {
             continue;
         }
 
@@ -76,18 +76,18 @@ pub fn list(repo: &Repo, state: &Standing) -> Result<Vec<SideRef>> {
 }
 
 /// The side refs that came from boxes.
-pub fn from_boxes(state: &Standing) -> Vec<ObjectId> {
+pub fn from_boxes(state: &RepoState) -> Vec<ObjectId> {
     state
         .refs
         .iter()
-        .filter(|found| found.name.starts_with(ASIDE))
+        .filter(|found| found.name.starts_with(SIDE_REFS_PREFIX))
         .map(|found| ObjectId::trusted(&found.id))
         .collect()
 }
 
 /// Those of a box's `tips`, unchecked as yet, that need a new ref here. The others came from a box
 /// before, or are the anchor's own side refs, which a box names once it has been sent them.
-pub fn new_tips<'a>(repo: &Repo, state: &Standing, tips: &'a [String]) -> Result<Vec<&'a str>> {
+pub fn new_tips<'a>(repo: &Repo, state: &RepoState, tips: &'a [String]) -> Result<Vec<&'a str>> {
     let mut new: Vec<&str> = tips.iter().map(String::as_str).collect();
     let from_boxes = from_boxes(state);
     new.retain(|tip| from_boxes.iter().all(|id| id.as_str() != *tip));
@@ -109,12 +109,12 @@ pub fn new_tips<'a>(repo: &Repo, state: &Standing, tips: &'a [String]) -> Result
 pub fn retire(repo: &Repo, id: &ObjectId) -> Result<()> {
     repo.keep_commit(KEPT_REFS, id)?;
     let delete = repo.git().command("update-ref -d");
-    delete.arg(format!("{ASIDE}{id}")).output()?;
+    delete.arg(format!("{SIDE_REFS_PREFIX}{id}")).output()?;
     Ok(())
 }
 
 /// A line for each entry: its id, its parents and its subject, with NULs between them.
-fn list_stash(git: &Git, state: &Standing) -> Result<String> {
+fn list_stash(git: &Git, state: &RepoState) -> Result<String> {
     if !has_ref_off_head(state, "refs/stash") {
         return Ok(String::new());
     }
@@ -124,17 +124,20 @@ fn list_stash(git: &Git, state: &Standing) -> Result<String> {
 }
 
 /// Lines like those of [`list_stash`], without parents.
-fn list_unmerged_branches(git: &Git, state: &Standing) -> Result<String> {
-    if !has_ref_off_head(state, "refs/heads/") && !has_ref_off_head(state, ASIDE) {
+fn list_unmerged_branches(git: &Git, state: &RepoState) -> Result<String> {
+    if !has_ref_off_head(state, "refs/heads/") && !has_ref_off_head(state, SIDE_REFS_PREFIX) {
         return Ok(String::new());
     }
     let unmerged = state.head_id().map(|head| format!("--no-merged={head}"));
     let list =
         git.command("for-each-ref --sort=-committerdate --format=%(objectname)%00%00%(subject)");
-    Ok(list.args(unmerged).args(["refs/heads", ASIDE]).text()?)
+    Ok(list
+        .args(unmerged)
+        .args(["refs/heads", SIDE_REFS_PREFIX])
+        .text()?)
 }
 
-fn has_ref_off_head(state: &Standing, prefix: &str) -> bool {
+fn has_ref_off_head(state: &RepoState, prefix: &str) -> bool {
     state
         .refs
         .iter()
@@ -146,11 +149,11 @@ fn has_secret(git: &Git, commit: &ObjectId) -> Result<bool> {
         .command("ls-tree -r -z --name-only")
         .arg(commit)
         .output()?;
-    if names.split_str("\0").any(secret::by_name) {
+    if names.split_str("\0").any(secret::has_secret_name) {
         return Ok(true);
     }
     let search = git
         .command("grep --quiet --fixed-strings")
         .arg("PRIVATE KEY");
-    Ok(search.arg(commit).answer()?.is_some())
+    Ok(search.arg(commit).output_if_any()?.is_some())
 }

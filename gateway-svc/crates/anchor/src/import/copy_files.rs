@@ -7,13 +7,13 @@ use std::{collections::HashSet, path::Path, thread};
 
 use gateway_support::failpoint;
 use outrigger_workspace::{
-    Item, Manifest, Piece, Root, Snapshot, Source, Store,
-    git::{Likeness, blob_id},
+    ChunkId, ChunkSource, ChunkStore, Manifest, ManifestItem, StatCache, TreeRoot,
+    git::{IndexMatch, blob_id},
     parallel::join,
     path,
-    scan::Keeper,
+    scan::ContentSink,
     walk::Listing,
-    write::{Surprise, Writer},
+    write::{OnConflict, TreeWriter},
 };
 use parking_lot::Mutex;
 
@@ -23,9 +23,9 @@ use crate::{Result, job::AnchorJob, tree};
 /// Reads a folder's files into a content file, and writes them out as a tree.
 pub struct FileCopier<'a> {
     /// The folder that is copied.
-    pub root: &'a Root,
+    pub root: &'a TreeRoot,
     pub repos: &'a [SourceRepo],
-    pub content: &'a Store,
+    pub content: &'a ChunkStore,
     pub job: &'a AnchorJob,
 }
 
@@ -34,7 +34,7 @@ pub struct CopiedFiles {
     /// For each repository and each row of its index, whether the working file matches the row.
     pub index_matches: Vec<Vec<u8>>,
     /// The stat cache of the new tree. It is an error if a file changed after it was read.
-    pub written: Result<Snapshot>,
+    pub written: Result<StatCache>,
     pub notices: Vec<String>,
 }
 
@@ -43,7 +43,7 @@ pub struct CopiedFiles {
 struct PackedFile {
     repo_number: usize,
     index_row: usize,
-    chunk: Piece,
+    chunk: ChunkId,
 }
 
 impl FileCopier<'_> {
@@ -56,7 +56,7 @@ impl FileCopier<'_> {
     ) -> Result<CopiedFiles> {
         // Each byte is counted when it is read, and again when it is written.
         let files = listing
-            .found
+            .paths
             .iter()
             .filter(|found| found.kind.has_content());
         let bytes: u64 = files.map(|found| found.stamp.size).sum();
@@ -76,13 +76,13 @@ impl FileCopier<'_> {
             .map(|number| self.index_matches(number, &manifest, &listing, &packed))
             .collect();
         drop(listing);
-        self.content.put(manifest.table())?;
+        self.content.put_table(manifest.table())?;
 
         // The flush waits on the disk while the tree is written.
         let (flushed, written) = thread::scope(|scope| {
             let flushed = scope.spawn(|| self.content.flush());
             let originals = manifest.locate(self.root.path(), |chunk| !self.content.has(chunk));
-            let source = [self.content as &dyn Source, &originals];
+            let source = [self.content as &dyn ChunkSource, &originals];
             let written = write_tree(tree, &manifest, &source, self.job);
             (join(flushed), written)
         });
@@ -102,28 +102,28 @@ impl FileCopier<'_> {
         listing: &mut Listing,
         packed: &Mutex<HashSet<PackedFile>>,
     ) -> Result<Manifest> {
-        let keeper = Keeper {
-            recognise: &|path: &[u8], chunk, data: &[u8]| {
+        let keeper = ContentSink {
+            is_file_elsewhere: &|path: &[u8], chunk, data: &[u8]| {
                 let Some(file) = self.find_staged(path, chunk, data) else {
                     return false;
                 };
                 packed.lock().insert(file);
                 true
             },
-            ..Keeper::new(self.content)
+            ..ContentSink::new(self.content)
         };
-        let scanned = listing.scan(self.root, &Snapshot::default(), Some(&keeper), &|bytes| {
+        let scanned = listing.scan(self.root, &StatCache::default(), Some(&keeper), &|bytes| {
             self.job.advance(bytes)
         })?;
         Ok(scanned.manifest)
     }
 
-    fn find_staged(&self, path: &[u8], chunk: Piece, data: &[u8]) -> Option<PackedFile> {
+    fn find_staged(&self, path: &[u8], chunk: ChunkId, data: &[u8]) -> Option<PackedFile> {
         for (repo_number, repo) in self.repos.iter().enumerate() {
             let index = &repo.state.index;
-            if let Some(name) = path::below(path, &repo.rules.prefix)
+            if let Some(name) = path::relative_to(path, &repo.rules.prefix)
                 && let Some(index_row) = index.table().find(name)
-                && let (_, Some(id)) = index.file(index_row)
+                && let (_, Some(id)) = index.staged_file(index_row)
                 && id == blob_id(data, repo.origin.seed.sha256)
             {
                 return Some(PackedFile {
@@ -144,30 +144,30 @@ impl FileCopier<'_> {
         packed: &HashSet<PackedFile>,
     ) -> Vec<u8> {
         let repo = &self.repos[repo_number];
-        let mut matches = vec![Likeness::Unknown as u8; repo.index_stamps.len()];
+        let mut matches = vec![IndexMatch::Unknown as u8; repo.index_stamps.len()];
         for (index_row, staged) in repo.index_stamps.iter().enumerate() {
-            let (name, id) = repo.state.index.file(index_row);
+            let (name, id) = repo.state.index.staged_file(index_row);
             let path = path::join(&repo.rules.prefix, name);
             let (Some(_), Some(item)) = (id, manifest.get(&path)) else {
                 continue;
             };
 
-            let as_packed = item.content.single().map(|chunk| PackedFile {
+            let as_packed = item.chunks.single().map(|chunk| PackedFile {
                 repo_number,
                 index_row,
                 chunk,
             });
             if as_packed.is_some_and(|file| packed.contains(&file)) {
-                matches[index_row] = Likeness::Exact as u8;
+                matches[index_row] = IndexMatch::Exact as u8;
                 continue;
             }
 
             // An index holds the low 32 bits of a size, and 0 for a file that git has yet to look
             // at.
             let has_staged_size =
-                staged.size != 0 && item.content.size() as u32 == staged.size as u32;
+                staged.size != 0 && item.chunks.size() as u32 == staged.size as u32;
             if has_staged_size && modified_time(listing, &path) == Some(staged.modified) {
-                matches[index_row] = Likeness::Clean as u8;
+                matches[index_row] = IndexMatch::Clean as u8;
             }
         }
         matches
@@ -178,33 +178,33 @@ impl FileCopier<'_> {
 pub fn write_tree(
     tree: &Path,
     manifest: &Manifest,
-    source: &dyn Source,
+    source: &dyn ChunkSource,
     job: &AnchorJob,
-) -> Result<Snapshot> {
-    let empty = Snapshot::default();
-    let writer = Writer {
-        root: &Root::open(tree)?,
-        seen: &empty,
+) -> Result<StatCache> {
+    let empty = StatCache::default();
+    let writer = TreeWriter {
+        root: &TreeRoot::open(tree)?,
+        stat_cache: &empty,
         source,
-        surprise: Surprise::Overwrite,
-        tick: &|bytes| job.advance(bytes),
+        on_conflict: OnConflict::Overwrite,
+        on_progress: &|bytes| job.advance(bytes),
     };
     let changes: Vec<_> = empty.manifest.changes(manifest).collect();
-    let written = writer.write(&changes)?.whole()?;
+    let written = writer.write(&changes)?.require_complete()?;
     failpoint!("workspace.copied");
-    Ok(written.snapshot(&empty, manifest.clone()))
+    Ok(written.stat_cache(&empty, manifest.clone()))
 }
 
 /// The manifest with this folder in it, even if nothing there travels.
 fn with_folder(manifest: &Manifest, folder: &[u8]) -> Manifest {
     let needed = std::iter::once(folder).chain(path::ancestors(folder));
     let missing = needed.filter(|folder| !manifest.is_folder(folder));
-    manifest.with(missing.map(|folder| (folder, Some(Item::FOLDER))))
+    manifest.with(missing.map(|folder| (folder, Some(ManifestItem::FOLDER))))
 }
 
 fn modified_time(listing: &Listing, path: &[u8]) -> Option<i64> {
     let position = listing
-        .found
+        .paths
         .binary_search_by(|found| found.path[..].cmp(path));
-    Some(listing.found[position.ok()?].stamp.modified)
+    Some(listing.paths[position.ok()?].stamp.modified)
 }

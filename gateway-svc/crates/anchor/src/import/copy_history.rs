@@ -10,7 +10,7 @@ use std::{
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::Seed;
 use outrigger_workspace::{
-    At,
+    IoContext,
     git::{Git, Repository, lfs},
     parallel::join,
     path::native,
@@ -62,13 +62,13 @@ fn copy_history(
     depth: u32,
 ) -> Result<Seed> {
     let (boundary, staged) = thread::scope(|scope| {
-        let staged = scope.spawn(|| Repository::staged(&source.git, &source.state));
+        let staged = scope.spawn(|| Repository::staged_file_ids(&source.git, &source.state));
         (source.shallow_boundary(depth), join(staged))
     });
     seed.shallow = boundary?.into_iter().map(String::from).collect();
     repository.init(&seed, LFS_FILTER)?;
 
-    let selection = Repository::wanting(source.state.commits().chain(&staged?), &[]);
+    let selection = Repository::revision_input(source.state.commits().chain(&staged?), &[]);
     if source.is_partial_clone {
         fetch_missing_objects(&source.git, &seed, &selection)?;
     }
@@ -120,7 +120,7 @@ fn staged_lfs_objects(source: &SourceRepo) -> Result<Vec<String>> {
         "grep --cached --no-recurse-submodules --no-color --no-line-number --no-column -h -a -E",
     );
     let grep = grep.args(["^oid sha256:[0-9a-f]{64}$", "--", ":(attr:filter=lfs)"]);
-    let matches = grep.answer()?.unwrap_or_default();
+    let matches = grep.output_if_any()?.unwrap_or_default();
 
     let ids = matches
         .lines()

@@ -10,11 +10,11 @@ use std::{
 
 use gateway_support::clock;
 use outrigger_workspace::{
-    At, Item, Manifest, Store,
-    git::Standing,
+    ChunkStore, IoContext, Manifest, ManifestItem,
+    git::RepoState,
     parallel::join,
     path::{self, native},
-    stat_cache::{self, BOOT},
+    stat_cache::{self, BOOT_ID},
     store::flush_folder,
 };
 
@@ -82,7 +82,7 @@ impl Importer {
     fn copy(self, mut survey: Survey, state: AnchorState, job: &AnchorJob) -> Result<OpenAnchor> {
         let home = self.home;
         let mut notices = leave_out_secrets(&mut survey, home.gateway_home(), &self.key_files)?;
-        let content = Store::open(&home.content_file())?;
+        let content = ChunkStore::open(&home.content_file())?;
         let Survey {
             root,
             mut spec,
@@ -170,7 +170,7 @@ fn record_creation(store: &mut AnchorStore, job: &AnchorJob) -> Result<()> {
         },
         baseline: base,
         written_at: stat_cache::now(),
-        written_in_boot: BOOT.clone(),
+        written_in_boot: BOOT_ID.clone(),
         live_bytes: store.content().size(),
         ..store.state().clone()
     };
@@ -184,20 +184,20 @@ fn starting_state(
     manifest: &Manifest,
     root: &Path,
     notices: &mut Vec<String>,
-) -> Standing {
+) -> RepoState {
     let mut state = repo.state.clone();
     let names = repo.state.index.table().rows().map(|(name, _)| name);
     let left_out: Vec<&[u8]> = names
         .filter(|name| is_left_out(&path::join(&repo.rules.prefix, name), manifest, root))
         .collect();
 
-    if let Some(paths) = path::list(&left_out) {
+    if let Some(paths) = path::show_list(&left_out) {
         notices.push(format!(
             "Tracked files that are left out are still in the history that a box gets: {paths}"
         ));
         state.index = state
             .index
-            .skipping(|name| left_out.binary_search(&name).is_ok());
+            .with_skip_worktree(|name| left_out.binary_search(&name).is_ok());
     }
     state
 }
@@ -210,8 +210,11 @@ fn is_left_out(path: &[u8], manifest: &Manifest, root: &Path) -> bool {
     match fs::symlink_metadata(root.join(native(path))) {
         Ok(found) => {
             // A path that is reached through a link counts as deleted, as it does for git.
-            let is_in_real_folders = path::ancestors(path)
-                .all(|folder| manifest.get(folder).is_none_or(|item| item == Item::FOLDER));
+            let is_in_real_folders = path::ancestors(path).all(|folder| {
+                manifest
+                    .get(folder)
+                    .is_none_or(|item| item == ManifestItem::FOLDER)
+            });
             !found.is_dir() && is_in_real_folders
         }
         Err(error) => error.kind() == io::ErrorKind::PermissionDenied,

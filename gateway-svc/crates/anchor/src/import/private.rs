@@ -49,9 +49,9 @@ fn leave_out(survey: &mut Survey, secret: &Path, what: &str) -> Result<Option<St
         .concat()
         .into();
 
-    let found = &mut survey.listing.found;
+    let found = &mut survey.listing.paths;
     let count_before = found.len();
-    found.retain(|found| !path::within(&found.path, inside));
+    found.retain(|found| !path::is_within(&found.path, inside));
     if found.len() == count_before {
         return Ok(None);
     }
@@ -59,7 +59,7 @@ fn leave_out(survey: &mut Survey, secret: &Path, what: &str) -> Result<Option<St
 }
 
 fn is_tracked(repo: &SourceRepo, path: &[u8]) -> bool {
-    let name = path::below(path, &repo.rules.prefix);
+    let name = path::relative_to(path, &repo.rules.prefix);
     name.is_some_and(|name| repo.state.index.table().find(name).is_some())
 }
 

@@ -11,8 +11,8 @@ use std::{
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::{RepositoryRules, Seed};
 use outrigger_workspace::{
-    Root,
-    git::{Git, Index, Repository, Standing, read_all},
+    TreeRoot,
+    git::{Git, GitIndex, RepoState, Repository, read_all},
     parallel::join,
     path::{self, native},
     stat_cache,
@@ -32,9 +32,9 @@ pub struct SourceRepo {
     pub origin: RepoOrigin,
     /// Where its `objects`, `shallow` and `lfs` are.
     pub common_dir: PathBuf,
-    pub state: Standing,
+    pub state: RepoState,
     /// For each row of the index, the size and time of its file when git last found it unchanged.
-    pub index_stamps: Vec<stat_cache::Stamp>,
+    pub index_stamps: Vec<stat_cache::FileStamp>,
     /// Whether it fetches objects only when they are needed.
     pub is_partial_clone: bool,
     /// The names of the filters other than LFS that the user's git knows.
@@ -50,7 +50,7 @@ struct GitLayout {
 
 impl SourceRepo {
     /// The checkout at the root, and then its submodules that are checked out, at any depth.
-    pub fn read_all(root: &Root) -> Result<Vec<Self>> {
+    pub fn read_all(root: &TreeRoot) -> Result<Vec<Self>> {
         let mut repos = Vec::new();
         let mut prefixes = vec![Vec::new()];
         while let Some(prefix) = prefixes.pop() {
@@ -62,14 +62,14 @@ impl SourceRepo {
     }
 
     /// A repository of another session's anchor.
-    pub fn of_anchor(repo: &Repo, origin: &RepoOrigin, state: Standing) -> Result<Self> {
-        let (index, stamps) = Index::list(repo.git())?;
+    pub fn of_anchor(repo: &Repo, origin: &RepoOrigin, state: RepoState) -> Result<Self> {
+        let (index, stamps) = GitIndex::list(repo.git())?;
         Ok(Self {
             git: repo.git().clone(),
             rules: repo.files.rules.clone(),
             origin: origin.clone(),
             common_dir: repo.files.dir.clone(),
-            state: Standing { index, ..state },
+            state: RepoState { index, ..state },
             index_stamps: without_racy_stamps(stamps, &repo.files.dir),
             is_partial_clone: false,
             filters: Vec::new(),
@@ -114,7 +114,7 @@ impl SourceRepo {
     fn read(top: &Path, prefix: &[u8]) -> Result<Self> {
         let git = Git::Users(top.into());
         let (listed, settings, layout) = thread::scope(|scope| {
-            let listed = scope.spawn(|| Index::list(&git));
+            let listed = scope.spawn(|| GitIndex::list(&git));
             let settings = scope.spawn(|| GitSettings::read(&git));
             let layout = GitLayout::read(&git, top);
             (join(listed), join(settings), layout)
@@ -151,7 +151,7 @@ impl SourceRepo {
                 common_dir: path::bytes(&layout.common_dir).to_vec().into(),
                 ..RepoOrigin::default()
             },
-            state: Standing {
+            state: RepoState {
                 head: layout.head.map(String::from).unwrap_or_default(),
                 pending: Repository::pending_in(&layout.git_dir),
                 index,
@@ -166,7 +166,7 @@ impl SourceRepo {
     }
 
     /// The folders of this repository's submodules, relative to the root of the workspace.
-    fn checked_out_submodules(&self, root: &Root) -> Vec<Vec<u8>> {
+    fn checked_out_submodules(&self, root: &TreeRoot) -> Vec<Vec<u8>> {
         let gitlinks = self
             .state
             .index
@@ -208,13 +208,16 @@ impl GitLayout {
 
 /// Blanks the stamps of files that were written no earlier than the index. Such a file may have
 /// changed again within the same tick of the clock, so git does not trust its stamp either.
-fn without_racy_stamps(mut stamps: Vec<stat_cache::Stamp>, git_dir: &Path) -> Vec<stat_cache::Stamp> {
+fn without_racy_stamps(
+    mut stamps: Vec<stat_cache::FileStamp>,
+    git_dir: &Path,
+) -> Vec<stat_cache::FileStamp> {
     let index_written = fs::metadata(git_dir.join("index")).map_or(0, |index| {
         files::nanoseconds(index.mtime(), index.mtime_nsec())
     });
     for stamp in &mut stamps {
         if stamp.modified >= index_written {
-            *stamp = stat_cache::Stamp::default();
+            *stamp = stat_cache::FileStamp::default();
         }
     }
     stamps

@@ -12,10 +12,10 @@ use bytes::Bytes;
 use gateway_config::workspace::SyncRules;
 use outrigger_protocol::workspace::Rules;
 use outrigger_workspace::{
-    Manifest, Root,
-    git::Index,
+    Manifest, TreeRoot,
+    git::GitIndex,
     path::{self, native},
-    walk::{self, Found, Listing, Walk},
+    walk::{self, ListedPath, Listing, TreeWalk},
 };
 
 use super::source_repo::SourceRepo;
@@ -32,7 +32,7 @@ use crate::{
 
 /// A folder that has been found fit to start a session from, with the list of what will travel.
 pub struct Survey {
-    pub(super) root: Root,
+    pub(super) root: TreeRoot,
     /// The import fills in its name, origins and base.
     pub(super) spec: AnchorSpec,
     pub(super) repos: Vec<SourceRepo>,
@@ -70,7 +70,7 @@ impl Survey {
         let store = &parent.store;
         let repo_states = parent.repos.read_states()?;
         let listing = parent.tree.list(store, &repo_states, None)?;
-        let root = Root::open(parent.tree.root.path())?;
+        let root = TreeRoot::open(parent.tree.root.path())?;
 
         let mut repos = Vec::new();
         for (repo, state) in parent.repos.iter().zip(repo_states) {
@@ -98,7 +98,7 @@ impl Survey {
         let readable = fs::read_dir(&dir).and_then(|_| fs::canonicalize(&dir));
         let folder = readable.map_err(|source| Error::Folder { path: dir, source })?;
         let top = top_of(&folder)?;
-        let root = Root::open(top.as_ref().unwrap_or(&folder))?;
+        let root = TreeRoot::open(top.as_ref().unwrap_or(&folder))?;
         let (kind, repos) = match top {
             Some(_) => (ProjectKind::GitCheckout, SourceRepo::read_all(&root)?),
             None => (ProjectKind::PlainFolder, Vec::new()),
@@ -115,17 +115,22 @@ impl Survey {
             history_depth: sync.history.get(),
             ..AnchorSpec::default()
         };
-        let indexes: Vec<Index> = repos.iter().map(|repo| repo.state.index.clone()).collect();
+        let indexes: Vec<GitIndex> = repos.iter().map(|repo| repo.state.index.clone()).collect();
         let no_baseline = Manifest::default();
-        let walk = Walk {
+        let walk = TreeWalk {
             indexes: &indexes,
-            ..Walk::new(&root, walk::Side::Gateway, &spec.rules, &no_baseline)
+            ..TreeWalk::new(
+                &root,
+                walk::TransferSide::Gateway,
+                &spec.rules,
+                &no_baseline,
+            )
         };
         let listing = walk.list()?;
         check_limits(&listing, &spec.rules)?;
 
         let kinds = listing
-            .found
+            .paths
             .iter()
             .map(|found| (&found.path[..], found.kind));
         let mut notices = tree::left_out_notices(&listing, &tree::unread_paths(kinds));
@@ -167,7 +172,7 @@ fn filter_notices(repo: &SourceRepo, listing: &Listing, top: &Path) -> Vec<Strin
         return Vec::new();
     }
     let mut attributes = vec![repo.origin.seed.attributes.to_vec()];
-    for found in &listing.found {
+    for found in &listing.paths {
         let (_, name) = path::split(&found.path);
         if name == b".gitattributes" && found.kind.is_file() {
             attributes.extend(fs::read(top.join(native(&found.path))).ok());
@@ -201,7 +206,7 @@ fn check_limits(listing: &Listing, rules: &Rules) -> Result<()> {
     }
 
     let total: u64 = listing
-        .found
+        .paths
         .iter()
         .map(|found| travelling_bytes(found, rules))
         .sum();
@@ -220,7 +225,7 @@ fn check_limits(listing: &Listing, rules: &Rules) -> Result<()> {
 }
 
 /// A file over the limit for one file does not travel, so it weighs nothing.
-fn travelling_bytes(found: &Found, rules: &Rules) -> u64 {
+fn travelling_bytes(found: &ListedPath, rules: &Rules) -> u64 {
     if found.stamp.size > rules.max_file_bytes {
         0
     } else {
@@ -229,9 +234,9 @@ fn travelling_bytes(found: &Found, rules: &Rules) -> u64 {
 }
 
 /// The file or folder at the top of the workspace that weighs the most with all that is in it.
-fn heaviest_top_path(listing: &Listing, weight: impl Fn(&Found) -> u64) -> String {
+fn heaviest_top_path(listing: &Listing, weight: impl Fn(&ListedPath) -> u64) -> String {
     let mut weights: BTreeMap<&[u8], u64> = BTreeMap::new();
-    for found in &listing.found {
+    for found in &listing.paths {
         let top = path::ancestors(&found.path).last().unwrap_or(&found.path);
         *weights.entry(top).or_default() += weight(found);
     }

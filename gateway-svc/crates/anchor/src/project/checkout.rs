@@ -7,7 +7,7 @@ use std::{
 };
 
 use outrigger_workspace::{
-    At,
+    IoContext,
     git::{Git, lfs},
     path::native,
 };

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use gateway_store::workspaces::Update;
+use gateway_store::workspaces::WorkspaceUpdate;
 use gateway_support::failpoint;
 use outrigger_workspace::path::native;
 
@@ -60,7 +60,7 @@ pub fn export_branches(
             }
         }
     }
-    store.commit("workspace.export", state, Update::default(), job)
+    store.commit("workspace.export", state, WorkspaceUpdate::default(), job)
 }
 
 /// Stores the project's new place, if the user has just named one, and gives it the commits that it

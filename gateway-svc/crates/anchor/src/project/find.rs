@@ -14,7 +14,7 @@ use std::{
 };
 
 use outrigger_workspace::{
-    Item, Manifest, Root, Snapshot, UNWATCHED,
+    IGNORE_PROGRESS, Manifest, ManifestItem, StatCache, TreeRoot,
     git::Git,
     path::{self, native},
     walk::Listing,
@@ -237,10 +237,10 @@ impl<'a> ProjectFinder<'a> {
     fn has_most_files(&self, root: &Path, resemblance: Resemblance) -> Result<bool> {
         let applied = self.applied_manifest()?;
         let expected = sample(&applied);
-        let root = Root::open(root)?;
+        let root = TreeRoot::open(root)?;
         let mut listing = Listing::of(&root, expected.iter().map(|(path, _)| *path))?;
         let found = listing
-            .scan(&root, &Snapshot::default(), None, UNWATCHED)?
+            .scan(&root, &StatCache::default(), None, IGNORE_PROGRESS)?
             .manifest;
 
         let alike = expected.iter().filter(|(path, item)| match resemblance {
@@ -274,10 +274,10 @@ fn has_commit(root: &Path, commit: &ObjectId) -> bool {
 }
 
 /// Some small files from all over a manifest.
-fn sample(manifest: &Manifest) -> Vec<(&[u8], Item<'_>)> {
+fn sample(manifest: &Manifest) -> Vec<(&[u8], ManifestItem<'_>)> {
     let files: Vec<_> = manifest
         .items()
-        .filter(|(_, item)| item.kind.is_file() && item.content.size() <= MAX_TEXT)
+        .filter(|(_, item)| item.kind.is_file() && item.chunks.size() <= MAX_TEXT)
         .collect();
     let step = files.len().div_ceil(SAMPLE_FILES).max(1);
     files.into_iter().step_by(step).collect()

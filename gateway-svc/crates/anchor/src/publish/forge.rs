@@ -2,10 +2,10 @@
 
 use std::io::ErrorKind;
 
-use gateway_config::workspace::{Forge, Publish};
+use gateway_config::workspace::{Forge, PublishConfig};
 use gateway_support::failpoint;
 use outrigger_protocol::control::{Commit, PublishRequest};
-use outrigger_workspace::{Error as EngineError, git::Run};
+use outrigger_workspace::{Error as EngineError, git::Subprocess};
 
 use super::{remote::GitRemote, url::SplitUrl};
 use crate::{Error, Result, job::AnchorJob};
@@ -41,7 +41,7 @@ const GLAB: ForgeProgram = ForgeProgram {
 
 /// A pull request for a branch that has been pushed.
 pub struct PullRequest<'a> {
-    pub settings: &'a Publish,
+    pub settings: &'a PublishConfig,
     pub remote: &'a GitRemote,
     pub branch: &'a str,
     pub request: &'a PublishRequest,
@@ -180,7 +180,8 @@ impl PullRequest<'_> {
             return url.clone();
         }
 
-        let ask = Run::new("ssh", &self.remote.network.folder).args(["-G", "--", split.host]);
+        let ask =
+            Subprocess::new("ssh", &self.remote.network.folder).args(["-G", "--", split.host]);
         let options = ask.text().unwrap_or_default();
         match options
             .lines()

@@ -14,8 +14,8 @@ use std::{
 
 use bstr::ByteSlice;
 use outrigger_workspace::{
-    At, Error as EngineError,
-    git::{Git, Run},
+    Error as EngineError, IoContext,
+    git::{Git, Subprocess},
 };
 
 use crate::{Error, Result, job::AnchorJob};
@@ -112,14 +112,14 @@ impl NetworkRunner {
         }
     }
 
-    fn shell(&self, script: &str) -> Run {
-        Run::new("sh", &self.folder).args(["-c", script, "sh"])
+    fn shell(&self, script: &str) -> Subprocess {
+        Subprocess::new("sh", &self.folder).args(["-c", script, "sh"])
     }
 
     /// Gives the exit code and the output.
     fn run_watched(
         &self,
-        run: Run,
+        run: Subprocess,
         accepts_code: &dyn Fn(i32) -> bool,
         job: &AnchorJob,
     ) -> Result<(i32, Vec<u8>)> {

@@ -10,10 +10,10 @@ use std::{
 use bstr::ByteSlice;
 use outrigger_protocol::control::{DiffRequest, FileChange, PublishPlan};
 use outrigger_workspace::{
-    At,
-    git::{Git, Run},
+    IoContext,
+    git::{Git, Subprocess},
     path,
-    write::tag,
+    write::short_hash,
 };
 
 use super::{
@@ -119,7 +119,7 @@ impl Outgoing {
         );
         Ok(PublishPlan {
             checkpoint: source.checkpoint,
-            token: tag(format!("{shown:?}").as_bytes()),
+            token: short_hash(format!("{shown:?}").as_bytes()),
             commits: history::describe(&git, &self.commits)?,
             commit_count: self.commits.len() as u64,
             own_commit_count: (self.commits.len() - by_agents.len()) as u64,
@@ -235,7 +235,7 @@ fn is_from_session(source: &PublishSource, commit: &ObjectId) -> Result<bool> {
 
 /// Compares each commit on its input with its parents. No setting or attributes file hides or
 /// rewrites anything.
-fn plain_diff(git: &Git, options: &str) -> Result<Run> {
+fn plain_diff(git: &Git, options: &str) -> Result<Subprocess> {
     let diff = git.command(&format!(
         "--literal-pathspecs -c core.bigFileThreshold={MAX_TEXT} diff-tree --stdin --root -r \
          --no-ext-diff --no-textconv --no-color --ignore-submodules=none {options}"

@@ -3,7 +3,7 @@
 
 use std::{fs::File, sync::Arc};
 
-use gateway_config::workspace::Publish;
+use gateway_config::workspace::PublishConfig;
 use gateway_support::failpoint;
 use outrigger_protocol::control::{DiffRequest, PublishRequest, PublishResponse};
 use tokio_util::sync::CancellationToken;
@@ -40,7 +40,7 @@ pub struct PublishQueue {
 pub struct Publisher<'a> {
     access: &'a AnchorAccess,
     queue: &'a PublishQueue,
-    settings: &'a Arc<Publish>,
+    settings: &'a Arc<PublishConfig>,
     stop_all: CancellationToken,
     stop_this: CancellationToken,
 }
@@ -55,7 +55,7 @@ impl<'a> Publisher<'a> {
     pub fn new(
         access: &'a AnchorAccess,
         queue: &'a PublishQueue,
-        settings: &'a Arc<Publish>,
+        settings: &'a Arc<PublishConfig>,
         stop: CancellationToken,
     ) -> Self {
         Self {

@@ -120,11 +120,15 @@ fn secret_reason(
 
     // The name counts whatever the content is, since a later commit may put a secret into the file.
     let was_file = change.old.as_ref().is_some_and(|old| old.kind.is_file());
-    if !was_file && secret::by_name(&change.path) && !users_work.has_committed_path(&change.path) {
+    if !was_file
+        && secret::has_secret_name(&change.path)
+        && !users_work.has_committed_path(&change.path)
+    {
         return Some("it is named like a file of secrets");
     }
 
-    let gains_key = content.new.is_some_and(secret::by_content) && !secret::by_content(content.old);
+    let gains_key = content.new.is_some_and(secret::has_secret_content)
+        && !secret::has_secret_content(content.old);
     if gains_key && !users_work.has_committed_blob(&new.id) {
         return Some("it holds a private key");
     }

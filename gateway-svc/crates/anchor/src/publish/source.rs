@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use gateway_config::workspace::Publish;
+use gateway_config::workspace::PublishConfig;
 use outrigger_protocol::control::PublishRequest;
 use outrigger_workspace::{
     git::{Git, lfs},
@@ -57,7 +57,7 @@ impl PublishSource {
     pub fn gather(
         anchor: &mut OpenAnchor,
         request: &PublishRequest,
-        settings: &Publish,
+        settings: &PublishConfig,
         job: &AnchorJob,
     ) -> Result<Self> {
         let OpenAnchor {
@@ -97,10 +97,10 @@ impl PublishSource {
         let branch = top.seed.branch.clone();
         let mut notes = remote.notes.clone();
         let mut committed_manifest = None;
-        match path::list(work.uncommitted(top)?.iter().map(|change| change.path)) {
+        match path::show_list(work.uncommitted(top)?.iter().map(|change| change.path)) {
             Some(paths) => notes.push(format!("Uncommitted work is left out: {paths}")),
             None if work.has_submodule_changes() => {}
-            None => committed_manifest = Some(work.version.manifest.content().clone()),
+            None => committed_manifest = Some(work.version.manifest.chunk_list().clone()),
         }
         notes.extend(submodule_note(repos, store.base(), &work.version, &branch));
 
@@ -141,7 +141,7 @@ impl PublishSource {
     }
 }
 
-fn wanted_remote<'a>(request: &'a PublishRequest, settings: &'a Publish) -> Option<&'a str> {
+fn wanted_remote<'a>(request: &'a PublishRequest, settings: &'a PublishConfig) -> Option<&'a str> {
     if request.remote.is_empty() {
         settings.remote.as_deref()
     } else {
@@ -165,7 +165,7 @@ fn submodule_note(
     let moved = repos
         .submodules()
         .filter(|repo| version.repos[repo.number].head != base.repos[repo.number].head);
-    let paths = path::list(moved.map(|repo| repo.prefix()))?;
+    let paths = path::show_list(moved.map(|repo| repo.prefix()))?;
     Some(format!(
         "Commits in submodules are not pushed; they are on {branch} in {paths}"
     ))

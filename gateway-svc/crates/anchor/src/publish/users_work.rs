@@ -168,7 +168,7 @@ impl UsersWork {
         found: &UncommittedPath<'_>,
         reader: &mut VersionReader<'_>,
     ) -> Result<()> {
-        let size = found.working.map_or(0, |item| item.content.size());
+        let size = found.working.map_or(0, |item| item.chunks.size());
         if size > MAX_TEXT {
             self.by_size.insert(size, number);
             return Ok(());
@@ -177,7 +177,7 @@ impl UsersWork {
         let mut ids = Vec::from_iter(found.staged.clone());
         let mut working = Vec::new();
         if let Some(item) = found.working {
-            working = item.content.load(reader.store)?;
+            working = item.chunks.load(reader.store)?;
             ids.extend(reader.top.possible_blob_ids(&working));
         }
         ids.retain(|id| Some(id) != found.committed.as_ref());

@@ -10,10 +10,10 @@ use std::{
 use gateway_support::clock;
 use outrigger_protocol::control::DiffRequest;
 use outrigger_workspace::{
-    At, Change, Item,
+    IoContext, ManifestItem, PathChange,
+    chunk::ChunksInFiles,
     git::{Repository, lfs},
     path,
-    chunk::Located,
 };
 
 use super::{diff::Differ, session_work::SessionWork};
@@ -203,7 +203,7 @@ impl<'a> ChildHandover<'a> {
         });
         let starting_files: Vec<_> = changes
             .iter()
-            .map(|change| Change {
+            .map(|change| PathChange {
                 to: change.from,
                 ..*change
             })
@@ -249,7 +249,7 @@ impl<'a> ChildHandover<'a> {
         let mut file = fs::File::create(&copy).at("write", &copy)?;
         io::copy(&mut patch, &mut file).at("write", &copy)?;
 
-        let mut source = Located::default();
+        let mut source = ChunksInFiles::default();
         let chunks = source.add_file(&copy)?;
         let file_name = format!("{}.patch", self.store.home.session);
         let path = path::join(CHILD_PATCHES, file_name.as_bytes());
@@ -276,7 +276,7 @@ impl CommitWriter<'_> {
         stream: &mut dyn Write,
         title: &str,
         parent: Option<&ObjectId>,
-        changes: &[Change<'_>],
+        changes: &[PathChange<'_>],
     ) -> outrigger_workspace::Result<()> {
         let message = format!("{title} {}\n", self.store.spec.name);
         let seconds = clock::now() / 1000;
@@ -311,10 +311,10 @@ impl CommitWriter<'_> {
     }
 
     /// Stores a file as an LFS object, and gives the pointer that git holds in its place.
-    fn put_into_lfs(&self, file: Item<'_>) -> outrigger_workspace::Result<Vec<u8>> {
+    fn put_into_lfs(&self, file: ManifestItem<'_>) -> outrigger_workspace::Result<Vec<u8>> {
         let git_dir = &self.repo.files.dir;
         let mut copy = tempfile::tempfile_in(git_dir).at("write in", git_dir)?;
-        file.content.copy(self.store, &mut copy, "an LFS object")?;
+        file.chunks.copy(self.store, &mut copy, "an LFS object")?;
         copy.rewind().at("write", "an LFS object")?;
 
         let mut pointer = Vec::new();
@@ -324,7 +324,7 @@ impl CommitWriter<'_> {
 }
 
 /// The changed paths that the staged attributes give to LFS.
-fn lfs_paths(repo: &Repo, changes: &[Change<'_>]) -> Result<HashSet<Vec<u8>>> {
+fn lfs_paths(repo: &Repo, changes: &[PathChange<'_>]) -> Result<HashSet<Vec<u8>>> {
     if !repo.seed.lfs {
         return Ok(HashSet::new());
     }

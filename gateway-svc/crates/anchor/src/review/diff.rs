@@ -7,7 +7,7 @@ use std::{
 
 use bstr::ByteSlice;
 use outrigger_protocol::control::{Changes, DiffRequest, FileChange};
-use outrigger_workspace::{At, Change, path};
+use outrigger_workspace::{IoContext, PathChange, path};
 
 use super::{paths, session_work::SessionWork};
 use crate::{
@@ -127,7 +127,7 @@ impl<'a> Differ<'a> {
         &self,
         work: &'w SessionWork<'_>,
         names: &[String],
-    ) -> Result<Vec<Change<'w>>> {
+    ) -> Result<Vec<PathChange<'w>>> {
         let mut changes: Vec<_> = work.changes().collect();
         if names.is_empty() {
             return Ok(changes);
@@ -145,7 +145,7 @@ impl<'a> Differ<'a> {
         Ok(changes)
     }
 
-    fn scratch_repo(&self, changes: &[Change<'_>], max_file_bytes: u64) -> Result<ScratchRepo> {
+    fn scratch_repo(&self, changes: &[PathChange<'_>], max_file_bytes: u64) -> Result<ScratchRepo> {
         let importer = FileImporter {
             source: self.store,
             max_file_bytes,
@@ -160,10 +160,10 @@ impl<'a> Differ<'a> {
     }
 }
 
-fn check_fit_for_binary_patch(changes: &[Change<'_>]) -> Result<()> {
+fn check_fit_for_binary_patch(changes: &[PathChange<'_>]) -> Result<()> {
     for change in changes {
         let mut sides = change.from.iter().chain(&change.to);
-        if sides.any(|item| item.content.size() > MAX_BINARY_PATCH) {
+        if sides.any(|item| item.chunks.size() > MAX_BINARY_PATCH) {
             return Err(Error::TooLargeForPatch(path::show(change.path)));
         }
     }

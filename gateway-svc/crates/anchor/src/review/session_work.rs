@@ -1,6 +1,6 @@
 //! The one version of a session's work that a diff, an apply or a publish is about.
 
-use outrigger_workspace::{Change, Item, Kind, path};
+use outrigger_workspace::{FileKind, ManifestItem, PathChange, path};
 
 use crate::{
     Error, Result,
@@ -69,9 +69,9 @@ impl<'a> SessionWork<'a> {
     }
 
     /// The files that the session has changed. Children's patches are not among them.
-    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
+    pub fn changes(&self) -> impl Iterator<Item = PathChange<'_>> {
         let changes = self.store.base().file_changes(&self.version);
-        changes.filter(|change| !path::within(change.path, CHILD_PATCHES))
+        changes.filter(|change| !path::is_within(change.path, CHILD_PATCHES))
     }
 
     pub fn has_submodule_changes(&self) -> bool {
@@ -90,7 +90,7 @@ impl<'a> SessionWork<'a> {
     }
 
     /// The session's changes to files of the top repository that its head commit does not have.
-    pub fn uncommitted(&self, top: &Repo) -> Result<Vec<Change<'_>>> {
+    pub fn uncommitted(&self, top: &Repo) -> Result<Vec<PathChange<'_>>> {
         let committed = history::files_of(top.git(), self.version.head().as_ref())?;
         let mut uncommitted = Vec::new();
         for change in self.changes() {
@@ -107,7 +107,7 @@ impl<'a> SessionWork<'a> {
     fn is_committed(
         &self,
         top: &Repo,
-        change: &Change<'_>,
+        change: &PathChange<'_>,
         in_head: Option<&Blob>,
     ) -> Result<bool> {
         let (Some(item), Some(blob)) = (change.to, in_head) else {
@@ -115,12 +115,12 @@ impl<'a> SessionWork<'a> {
         };
 
         let has_new_mode = is_executable(change.from) != is_executable(change.to);
-        if has_new_mode && is_executable(change.to) != (blob.kind == Kind::Executable) {
+        if has_new_mode && is_executable(change.to) != (blob.kind == FileKind::Executable) {
             return Ok(false);
         }
-        if item.content.size() <= MAX_TEXT {
+        if item.chunks.size() <= MAX_TEXT {
             return Ok(top
-                .possible_blob_ids(&item.content.load(self.store)?)
+                .possible_blob_ids(&item.chunks.load(self.store)?)
                 .contains(&blob.id));
         }
 
@@ -129,11 +129,11 @@ impl<'a> SessionWork<'a> {
         let staged_at_start = start
             .table()
             .find(change.path)
-            .and_then(|row| start.file(row).1);
+            .and_then(|row| start.staged_file(row).1);
         Ok(staged_at_start.map(ObjectId::from_digest).as_ref() != Some(&blob.id))
     }
 }
 
-fn is_executable(item: Option<Item<'_>>) -> bool {
-    item.is_some_and(|item| item.kind == Kind::Executable)
+fn is_executable(item: Option<ManifestItem<'_>>) -> bool {
+    item.is_some_and(|item| item.kind == FileKind::Executable)
 }

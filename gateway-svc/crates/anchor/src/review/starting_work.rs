@@ -1,6 +1,6 @@
 //! What was the user's own when the session began: their commits, and their uncommitted work.
 
-use outrigger_workspace::{Item, git::Likeness, path};
+use outrigger_workspace::{ManifestItem, git::IndexMatch, path};
 
 use crate::{
     Result,
@@ -18,7 +18,7 @@ pub struct UncommittedPath<'a> {
     pub committed: Option<ObjectId>,
     /// `None` unless a version is staged that is not the committed one.
     pub staged: Option<ObjectId>,
-    pub working: Option<Item<'a>>,
+    pub working: Option<ManifestItem<'a>>,
 }
 
 /// The commit that the user had checked out, and any that they were merging.
@@ -73,21 +73,22 @@ pub fn uncommitted_at_start<'a>(
     paths.extend(index.table().rows().map(|(path, _)| path));
     paths.sort_unstable();
     paths.dedup();
-    paths.retain(|path| !repos.is_in_submodule(path) && !path::within(path, CHILD_PATCHES));
+    paths.retain(|path| !repos.is_in_submodule(path) && !path::is_within(path, CHILD_PATCHES));
 
     let mut uncommitted = Vec::new();
     for path in paths {
         let committed_id = committed.get(path).map(|blob| &blob.id);
         let row = index.table().find(path);
         let indexed_id = row
-            .and_then(|row| index.file(row).1)
+            .and_then(|row| index.staged_file(row).1)
             .map(ObjectId::from_digest);
         let working = base
             .manifest
             .get(path)
             .filter(|item| item.kind.has_content());
         let row_match = row.and_then(|row| index_matches.get(row));
-        let is_known_as_indexed = row_match.is_some_and(|known| *known != Likeness::Unknown as u8);
+        let is_known_as_indexed =
+            row_match.is_some_and(|known| *known != IndexMatch::Unknown as u8);
 
         let has_staged_change = indexed_id.as_ref() != committed_id;
         let is_clean = match (working, committed_id) {
@@ -109,11 +110,16 @@ pub fn uncommitted_at_start<'a>(
 }
 
 /// A file that is too large to read counts as different.
-fn has_blob_id(store: &AnchorStore, repo: &Repo, file: Item<'_>, id: &ObjectId) -> Result<bool> {
-    if file.content.size() > MAX_TEXT {
+fn has_blob_id(
+    store: &AnchorStore,
+    repo: &Repo,
+    file: ManifestItem<'_>,
+    id: &ObjectId,
+) -> Result<bool> {
+    if file.chunks.size() > MAX_TEXT {
         return Ok(false);
     }
     Ok(repo
-        .possible_blob_ids(&file.content.load(store)?)
+        .possible_blob_ids(&file.chunks.load(store)?)
         .contains(id))
 }

@@ -76,7 +76,7 @@ impl UnkeptSearch<'_> {
 
     fn check_edits(&mut self, now: &Version) {
         let edits = self.store.baseline().file_changes(now);
-        if let Some(paths) = path::list(edits.map(|edit| edit.path)) {
+        if let Some(paths) = path::show_list(edits.map(|edit| edit.path)) {
             self.found
                 .push(format!("edits that were made in its anchor: {paths}"));
         }
@@ -114,7 +114,7 @@ impl UnkeptSearch<'_> {
             }
         }
 
-        if let Some(ids) = path::list(ids) {
+        if let Some(ids) = path::show_list(ids) {
             self.found.push(format!(
                 "work that a restore or a divergence left behind, in checkpoint {ids}"
             ));
@@ -178,7 +178,7 @@ impl UnkeptSearch<'_> {
     /// Whether the user has been given a version's files, or has merged a commit that holds them
     /// all.
     fn are_files_kept(&self, version: &Version) -> Result<bool> {
-        if self.store.has_given_to_user(version.manifest.content()) {
+        if self.store.has_given_to_user(version.manifest.chunk_list()) {
             return Ok(true);
         }
 

@@ -11,10 +11,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use gateway_store::workspaces::Update;
+use gateway_store::workspaces::WorkspaceUpdate;
 use outrigger_workspace::{
-    Error as EngineError, Manifest, Piece, Source, frame,
-    git::{Borrowed, Index, Likeness, Standing},
+    ChunkId, ChunkSource, Error as EngineError, Manifest, frame,
+    git::{GitIndex, IndexMatch, RepoState, StagedBlobs},
     path,
     store::flush_folder,
 };
@@ -35,13 +35,13 @@ pub struct AnchorStore {
     /// Always equal to the stored row.
     state: AnchorState,
     /// Shared with a transfer while that waits for its box.
-    content: Arc<outrigger_workspace::Store>,
+    content: Arc<outrigger_workspace::ChunkStore>,
     base: Version,
     baseline: Version,
     /// The manifest of the tree's stat cache. It is in memory anyway, so it is never loaded again.
     last_scanned: Manifest,
     /// For each repository, the chunks that its starting pack holds. They are listed on first use.
-    packed_chunks: OnceLock<Vec<Borrowed>>,
+    packed_chunks: OnceLock<Vec<StagedBlobs>>,
 }
 
 /// The state.
@@ -51,7 +51,7 @@ impl AnchorStore {
         home: Arc<AnchorHome>,
         spec: Arc<AnchorSpec>,
         state: AnchorState,
-        content: outrigger_workspace::Store,
+        content: outrigger_workspace::ChunkStore,
     ) -> Self {
         Self {
             home,
@@ -112,10 +112,10 @@ impl AnchorStore {
     /// Stores the anchor's first row, from when on it exists.
     pub fn commit_creation(&mut self, state: AnchorState, job: &AnchorJob) -> Result<()> {
         let checkpoint = &state.latest_checkpoint;
-        let update = Update {
+        let update = WorkspaceUpdate {
             ledger: state.encode_to_vec(),
             add: vec![(checkpoint.id, checkpoint.encode_to_vec())],
-            ..Update::default()
+            ..WorkspaceUpdate::default()
         };
         job.block_on(self.home.database.update_workspace(
             "workspace.create",
@@ -133,7 +133,7 @@ impl AnchorStore {
         &mut self,
         name: &'static str,
         state: AnchorState,
-        mut update: Update,
+        mut update: WorkspaceUpdate,
         job: &AnchorJob,
     ) -> Result<()> {
         if state == self.state && update.pin.is_empty() && update.keep.is_none() {
@@ -162,45 +162,45 @@ impl AnchorStore {
     ) -> Result<()> {
         let mut state = self.state.clone();
         change(&mut state);
-        self.commit(name, state, Update::default(), job)
+        self.commit(name, state, WorkspaceUpdate::default(), job)
     }
 }
 
 /// The content.
 impl AnchorStore {
-    pub fn content(&self) -> &Arc<outrigger_workspace::Store> {
+    pub fn content(&self) -> &Arc<outrigger_workspace::ChunkStore> {
         &self.content
     }
 
     /// Whether the chunk is in the content file or in a starting pack.
-    pub fn has_chunk(&self, chunk: &Piece) -> bool {
+    pub fn has_chunk(&self, chunk: &ChunkId) -> bool {
         self.content.has(chunk) || self.packed_chunks().iter().any(|pack| pack.has(chunk))
     }
 
     /// Like [`Self::has_chunk`], but reads the chunk. The content file forgets one that is damaged,
     /// so that it can be stored again.
-    pub fn has_intact_chunk(&self, chunk: &Piece) -> bool {
-        let stored = [&self.content as &dyn Source, self.packed_chunks()];
+    pub fn has_intact_chunk(&self, chunk: &ChunkId) -> bool {
+        let stored = [&self.content as &dyn ChunkSource, self.packed_chunks()];
         stored.read(chunk).is_ok_and(|data| data.is_some())
     }
 
     /// Stores a version's tables, and gives its record. They are durable with the next commit.
     pub fn put_version(&self, version: &Version) -> Result<VersionRecord> {
         for table in version.tables() {
-            self.content.put(table)?;
+            self.content.put_table(table)?;
         }
         Ok(version.record())
     }
 
     /// Stores a manifest without its files' content, and gives its list of chunks.
     pub fn put_manifest(&self, manifest: &Manifest) -> Result<Bytes> {
-        Ok(self.content.put(manifest.table())?)
+        Ok(self.content.put_table(manifest.table())?)
     }
 
     pub fn load_version(&self, record: &VersionRecord) -> Result<Version> {
         let mut repos = Vec::new();
         for (number, repo) in record.repositories.iter().enumerate() {
-            repos.push(Standing {
+            repos.push(RepoState {
                 head: repo.head.clone(),
                 pending: repo.pending.clone(),
                 index: self.load_index(number, &repo.index)?,
@@ -219,28 +219,31 @@ impl AnchorStore {
             &self.base.manifest,
             &self.last_scanned,
         ] {
-            if loaded.content() == chunks {
+            if loaded.chunk_list() == chunks {
                 return Ok(loaded.clone());
             }
         }
 
         // Most of a manifest is usually in the baseline's, which needs no unpacking.
-        let source = [self.baseline.manifest.table() as &dyn Source, &self.content];
+        let source = [
+            self.baseline.manifest.table() as &dyn ChunkSource,
+            &self.content,
+        ];
         Ok(Manifest::load(chunks, &source).map_err(|error| self.explain_missing(error))?)
     }
 
     /// Loads an index of the repository with this number.
-    pub fn load_index(&self, number: usize, chunks: &[u8]) -> Result<Index> {
+    pub fn load_index(&self, number: usize, chunks: &[u8]) -> Result<GitIndex> {
         for version in [&self.baseline, &self.base] {
             if let Some(repo) = version.repos.get(number)
-                && repo.index.table().content() == chunks
+                && repo.index.table().chunk_list() == chunks
             {
                 return Ok(repo.index.clone());
             }
         }
 
         let is_sha256 = self.spec.origins[number].seed.sha256;
-        Ok(Index::load(chunks, &self.content, is_sha256)
+        Ok(GitIndex::load(chunks, &self.content, is_sha256)
             .map_err(|error| self.explain_missing(error))?)
     }
 
@@ -260,13 +263,13 @@ impl AnchorStore {
         }
 
         let prefix = &self.spec.rules.repositories[number].prefix;
-        let mut matches = vec![Likeness::Unknown as u8; index.table().len()];
+        let mut matches = vec![IndexMatch::Unknown as u8; index.table().len()];
         for (row, row_match) in matches.iter_mut().enumerate() {
-            let (name, id) = index.file(row);
+            let (name, id) = index.staged_file(row);
             let Some(base_row) = base_index.table().find(name) else {
                 continue;
             };
-            let (_, base_id) = base_index.file(base_row);
+            let (_, base_id) = base_index.staged_file(base_row);
             let path = path::join(prefix, name);
             if id == base_id
                 && let Some(known) = at_start.get(base_row)
@@ -279,7 +282,7 @@ impl AnchorStore {
     }
 
     /// Rewrites the content file with only these chunks.
-    pub fn compact(&mut self, live: HashSet<Piece>, job: &AnchorJob) -> Result<()> {
+    pub fn compact(&mut self, live: HashSet<ChunkId>, job: &AnchorJob) -> Result<()> {
         self.content = Arc::new(self.content.compact(live)?);
         flush_folder(&self.home.folder)?;
 
@@ -289,18 +292,18 @@ impl AnchorStore {
 
     /// Lets go of the buffers and git processes that reading has needed.
     pub fn rest(&self) {
-        self.content.rest();
+        self.content.drop_cache();
         if let Some(packs) = self.packed_chunks.get() {
-            packs.iter().for_each(Borrowed::rest);
+            packs.iter().for_each(StagedBlobs::stop_idle_readers);
         }
     }
 
-    fn packed_chunks(&self) -> &Vec<Borrowed> {
+    fn packed_chunks(&self) -> &Vec<StagedBlobs> {
         self.packed_chunks.get_or_init(|| {
             let repositories = self.home.repositories(&self.spec.rules);
             let mut packs = Vec::new();
             for (number, repository) in repositories.into_iter().enumerate() {
-                packs.push(Borrowed::new(
+                packs.push(StagedBlobs::new(
                     repository.git.clone(),
                     &repository.rules.prefix,
                     &self.base.repos[number].index,
@@ -318,12 +321,13 @@ impl AnchorStore {
     }
 
     /// Stores a lost chunk from the working files, with every other that the baseline lacks.
-    fn store_again_from_tree(&self, lost: &Piece) -> outrigger_workspace::Result<()> {
+    fn store_again_from_tree(&self, lost: &ChunkId) -> outrigger_workspace::Result<()> {
         let manifest = &self.baseline.manifest;
         let files = manifest.locate(&self.home.tree, |chunk| {
             chunk == lost || !self.has_chunk(chunk)
         });
-        let wanted = frame::lacking(manifest.pieces(), |chunk| files.path(chunk).is_none());
+        let wanted =
+            frame::missing_chunks(manifest.file_chunks(), |chunk| files.path(chunk).is_none());
         outrigger_workspace::store::ship(&wanted, &self.content, &files, &|frame| {
             self.content.append(frame)
         })?;
@@ -350,8 +354,8 @@ impl AnchorStore {
 }
 
 /// Every chunk of every kept version. A chunk that cannot be found is an error.
-impl Source for AnchorStore {
-    fn read(&self, chunk: &Piece) -> outrigger_workspace::Result<Option<Bytes>> {
+impl ChunkSource for AnchorStore {
+    fn read(&self, chunk: &ChunkId) -> outrigger_workspace::Result<Option<Bytes>> {
         if let Some(data) = self.content.read(chunk)? {
             return Ok(Some(data));
         }

@@ -7,7 +7,7 @@ use std::{
 
 use gateway_store::Store;
 use outrigger_protocol::{ids::SessionId, workspace::Rules};
-use outrigger_workspace::{At, Root, git::Repository, walk};
+use outrigger_workspace::{IoContext, TreeRoot, git::Repository, walk};
 use prost::Message;
 use tempfile::TempDir;
 
@@ -65,14 +65,14 @@ impl AnchorHome {
         rules
             .repositories
             .iter()
-            .map(|rules| Repository::new(&self.tree, "../git", rules, walk::Side::Gateway))
+            .map(|rules| Repository::new(&self.tree, "../git", rules, walk::TransferSide::Gateway))
             .collect()
     }
 
     /// Opens the tree, and makes it first if it is not there.
-    pub fn open_tree(&self) -> Result<Root> {
+    pub fn open_tree(&self) -> Result<TreeRoot> {
         fs::create_dir_all(&self.tree).at("create", &self.tree)?;
-        Ok(Root::open(&self.tree)?)
+        Ok(TreeRoot::open(&self.tree)?)
     }
 
     /// A folder that goes when it is dropped, or else when the anchor is next loaded.

@@ -5,7 +5,7 @@
 
 use std::{fs, io::Write, path::Path};
 
-use outrigger_workspace::{At, Manifest, path, write::tag};
+use outrigger_workspace::{IoContext, Manifest, path, write::short_hash};
 
 use super::{anchor_store::AnchorStore, quota::DISK_BLOCK};
 use crate::{Result, job::AnchorJob};
@@ -41,8 +41,8 @@ pub fn archive_refused(
         let Some(item) = manifest.get(path).filter(|item| item.kind.has_content()) else {
             continue;
         };
-        let size = item.content.size();
-        let name = tag(&[path, item.content.0].concat());
+        let size = item.chunks.size();
+        let name = short_hash(&[path, item.chunks.0].concat());
         let copy = folder.join(&name);
         if fs::metadata(&copy).is_ok_and(|archived| archived.len() == size) {
             continue;
@@ -58,7 +58,7 @@ pub fn archive_refused(
         added_bytes += size + DISK_BLOCK;
         fs::create_dir_all(&folder).at("write", &folder)?;
         let mut file = fs::File::create(&copy).at("write", &folder)?;
-        item.content.copy(store, &mut file, &folder)?;
+        item.chunks.copy(store, &mut file, &folder)?;
         list += &format!("{name}\t{}\t{reason}\n", path::show(path));
     }
 
@@ -94,7 +94,7 @@ fn notice(refused: &[RefusedPath], folder: &Path) -> Option<String> {
         .collect();
 
     let reason = &tops.first()?.reason;
-    let paths = path::list(tops.iter().map(|top| &top.path))?;
+    let paths = path::show_list(tops.iter().map(|top| &top.path))?;
     Some(format!(
         "Refused from the box: {paths} ({reason}). The content is kept in {}; see index.txt there",
         folder.display()

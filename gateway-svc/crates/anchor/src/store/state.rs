@@ -2,13 +2,13 @@
 //! commits the state.
 
 use bytes::Bytes;
-use gateway_store::workspaces::Update;
+use gateway_store::workspaces::WorkspaceUpdate;
 use gateway_support::clock;
-use outrigger_workspace::{stat_cache::BOOT, write::tag};
+use outrigger_workspace::{stat_cache::BOOT_ID, write::short_hash};
 use prost::Message;
 
 use super::record::{AnchorState, CheckpointRecord, VersionRecord};
-use crate::Stamp;
+use crate::CheckpointStamp;
 
 /// Room for a move's source, and for the destinations that fail before one works.
 const MAX_BOX_BOOTS: usize = 8;
@@ -23,8 +23,8 @@ impl AnchorState {
     pub fn add_checkpoint(
         &mut self,
         version: VersionRecord,
-        stamp: Stamp,
-        update: &mut Update,
+        stamp: CheckpointStamp,
+        update: &mut WorkspaceUpdate,
     ) -> u64 {
         if self.latest_checkpoint.version != version {
             let id = self.latest_checkpoint.id + 1;
@@ -53,16 +53,20 @@ impl AnchorState {
 
     /// Whether a box has agreed with the baseline since its machine started with this boot id.
     pub fn knows_box_boot(&self, boot: &str) -> bool {
-        self.box_boots.contains(&tag(boot.as_bytes()))
+        self.box_boots.contains(&short_hash(boot.as_bytes()))
     }
 
     pub fn note_box_boot(&mut self, boot: &str) {
-        move_to_front(&mut self.box_boots, tag(boot.as_bytes()), MAX_BOX_BOOTS);
+        move_to_front(
+            &mut self.box_boots,
+            short_hash(boot.as_bytes()),
+            MAX_BOX_BOOTS,
+        );
     }
 
     /// Notes a notice as given, and tells whether it is new.
     pub fn remember_notice(&mut self, notice: &str) -> bool {
-        let hash = tag(notice.as_bytes());
+        let hash = short_hash(notice.as_bytes());
         let is_new = !self.given_notices.contains(&hash);
         if is_new {
             self.given_notices.push(hash);
@@ -76,7 +80,7 @@ impl AnchorState {
     /// Whether this machine has restarted since the tree was written, so that the disk may have
     /// lost some of it.
     pub fn has_rebooted(&self) -> bool {
-        self.written_in_boot != *BOOT
+        self.written_in_boot != *BOOT_ID
     }
 
     /// Whether the tree may not be what the state says, after a crash or a reboot.

@@ -1,6 +1,6 @@
 //! A workspace at one moment, in memory.
 
-use outrigger_workspace::{Change, Manifest, git::Standing, table::Table};
+use outrigger_workspace::{Manifest, PathChange, git::RepoState, table::Table};
 
 use super::record::VersionRecord;
 use crate::git::{CommitIds, ObjectId};
@@ -10,15 +10,15 @@ use crate::git::{CommitIds, ObjectId};
 pub struct Version {
     pub manifest: Manifest,
     /// One for each repository, the top one first. Only a scan fills in their refs.
-    pub repos: Vec<Standing>,
+    pub repos: Vec<RepoState>,
 }
 
 impl Version {
     /// The form in which the version is stored and compared.
     pub fn record(&self) -> VersionRecord {
         VersionRecord {
-            manifest: self.manifest.content().clone(),
-            repositories: self.repos.iter().map(Standing::state).collect(),
+            manifest: self.manifest.chunk_list().clone(),
+            repositories: self.repos.iter().map(RepoState::to_proto).collect(),
         }
     }
 
@@ -34,9 +34,9 @@ impl Version {
     }
 
     /// The changes to files and links that lead to another version. Folders are left out.
-    pub fn file_changes<'a>(&'a self, to: &'a Self) -> impl Iterator<Item = Change<'a>> {
+    pub fn file_changes<'a>(&'a self, to: &'a Self) -> impl Iterator<Item = PathChange<'a>> {
         self.manifest
             .changes(&to.manifest)
-            .filter_map(Change::of_files)
+            .filter_map(PathChange::without_folders)
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::Rules;
-use outrigger_workspace::{Item, Kind, Manifest, path};
+use outrigger_workspace::{FileKind, Manifest, ManifestItem, path};
 
 use crate::store::RefusedPath;
 
@@ -42,8 +42,8 @@ struct TreeSize {
 pub fn admit(on_box: &Manifest, baseline: &Manifest, rules: &Rules, case: NameCase) -> Admitted {
     let marked = mark_oversized(&on_box.filled_from(baseline), baseline, rules);
     let oversized = on_box
-        .paths(Kind::Oversized)
-        .chain(marked.paths(Kind::Oversized))
+        .paths(FileKind::Oversized)
+        .chain(marked.paths(FileKind::Oversized))
         .map(Vec::from)
         .collect();
 
@@ -79,14 +79,14 @@ fn unsafe_paths(manifest: &Manifest, baseline: &Manifest, case: NameCase) -> Vec
         let is_new = old_rows.peek().is_none_or(|(old, _)| *old != path);
         let (folder, _) = path::split(path);
 
-        let reason = if is_new && let Some(fault) = path::fault(path) {
+        let reason = if is_new && let Some(fault) = path::rejection_reason(path) {
             fault
         } else if folder != last_sound_folder
             && (refused_paths.contains(folder) || !manifest.is_folder(folder))
         {
             "it is not inside a folder that was taken"
-        } else if item.kind == Kind::Link
-            && !(1..=path::MAX_PATH as u64).contains(&item.content.size())
+        } else if item.kind == FileKind::Link
+            && !(1..=path::MAX_PATH as u64).contains(&item.chunks.size())
         {
             "no link can have that target"
         } else if case == NameCase::Folded && is_new && !folded_names.insert(path.to_lowercase()) {
@@ -107,9 +107,9 @@ fn unsafe_paths(manifest: &Manifest, baseline: &Manifest, case: NameCase) -> Vec
 /// Marks what is over the limits, whatever the box claims. The baseline's version of a path counts
 /// until a change to it is taken, since that version stays otherwise.
 fn mark_oversized(on_box: &Manifest, baseline: &Manifest, rules: &Rules) -> Manifest {
-    const OVERSIZED: Item<'static> = Item {
-        kind: Kind::Oversized,
-        ..Item::FOLDER
+    const OVERSIZED: ManifestItem<'static> = ManifestItem {
+        kind: FileKind::Oversized,
+        ..ManifestItem::FOLDER
     };
 
     let whole = TreeSize::of_all(on_box.items().map(|(_, item)| item));
@@ -132,24 +132,24 @@ fn mark_oversized(on_box: &Manifest, baseline: &Manifest, rules: &Rules) -> Mani
     items.into_iter().collect()
 }
 
-fn is_small(item: Item<'_>, rules: &Rules) -> bool {
-    item.content.size() <= rules.max_file_bytes
+fn is_small(item: ManifestItem<'_>, rules: &Rules) -> bool {
+    item.chunks.size() <= rules.max_file_bytes
 }
 
 impl TreeSize {
-    fn of(item: Item<'_>) -> Self {
+    fn of(item: ManifestItem<'_>) -> Self {
         let mut size = Self {
-            bytes: item.content.size(),
+            bytes: item.chunks.size(),
             ..Self::default()
         };
         match item.kind {
-            Kind::Folder => size.folders = 1,
+            FileKind::Folder => size.folders = 1,
             _ => size.files = 1,
         }
         size
     }
 
-    fn of_all<'a>(items: impl Iterator<Item = Item<'a>>) -> Self {
+    fn of_all<'a>(items: impl Iterator<Item = ManifestItem<'a>>) -> Self {
         items.map(Self::of).fold(Self::default(), Add::add)
     }
 
@@ -190,7 +190,7 @@ mod tests {
     /// A path that ends with a slash is a folder, and any other is an empty file.
     fn manifest(paths: &[&'static str]) -> Manifest {
         let items = paths.iter().map(|path| match path.strip_suffix('/') {
-            Some(folder) => (folder.as_bytes(), Item::FOLDER),
+            Some(folder) => (folder.as_bytes(), ManifestItem::FOLDER),
             None => (path.as_bytes(), plain_file(&[])),
         });
         items.collect()

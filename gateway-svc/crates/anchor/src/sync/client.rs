@@ -13,7 +13,7 @@ use outrigger_protocol::{
         workspace_service_client::WorkspaceServiceClient, write_request::Part,
     },
 };
-use outrigger_workspace::{Content, Error::Stopped, Piece, Store, frame};
+use outrigger_workspace::{ChunkId, ChunkList, ChunkStore, Error::Stopped, frame};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -29,7 +29,7 @@ const QUEUED_FRAMES: usize = 2;
 
 /// A connection to `worker-svc workspace` on a box.
 #[derive(Clone)]
-pub struct Remote(WorkspaceServiceClient<Channel>);
+pub struct WorkspaceClient(WorkspaceServiceClient<Channel>);
 
 /// A scan that the box is working on. Dropping it aborts the call.
 pub(super) struct PendingScan<F>(F);
@@ -37,7 +37,7 @@ pub(super) struct PendingScan<F>(F);
 /// Sends one frame to the box.
 type SendFrame<'a> = &'a (dyn Fn(Frame) -> outrigger_workspace::Result<()> + Sync);
 
-impl Remote {
+impl WorkspaceClient {
     /// Uses a channel whose other end is the workspace service.
     pub fn new(channel: Channel) -> Self {
         Self(WorkspaceServiceClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
@@ -76,7 +76,7 @@ impl Remote {
             Ok(client.write(requests).await?)
         });
 
-        let shipped = ship(&frame::tightening(|frame| {
+        let shipped = ship(&frame::with_adaptive_compression(|frame| {
             queue_frame(frame, &sender, &call_ended, job)
         }));
         drop(sender);
@@ -93,12 +93,17 @@ impl Remote {
 
     /// Stores the wanted chunks. What arrives stays, so a repeat after a break asks only for the
     /// rest.
-    pub(super) fn fetch(&self, content: &Store, wanted: &[Piece], job: &AnchorJob) -> Result<()> {
+    pub(super) fn fetch(
+        &self,
+        content: &ChunkStore,
+        wanted: &[ChunkId],
+        job: &AnchorJob,
+    ) -> Result<()> {
         if wanted.is_empty() {
             return Ok(());
         }
         let chunk_list: Bytes = wanted.iter().flat_map(|chunk| chunk.0).collect();
-        let asked: HashSet<&Piece> = wanted.iter().collect();
+        let asked: HashSet<&ChunkId> = wanted.iter().collect();
         // A box may repeat a chunk in two frames, but not without end.
         let mut allowance = 2 * weight(&chunk_list);
 
@@ -109,10 +114,10 @@ impl Remote {
         let mut frames = job.wait_for_box(client.fetch(request))?.into_inner();
 
         while let Some(frame) = job.wait_for_box(frames.message())? {
-            let chunks = Content(&frame.pieces);
+            let chunks = ChunkList(&frame.pieces);
             let size = chunks.size();
             let frame_weight = weight(&frame.pieces);
-            if frame_weight > allowance || !chunks.pieces().all(|chunk| asked.contains(&chunk)) {
+            if frame_weight > allowance || !chunks.ids().all(|chunk| asked.contains(&chunk)) {
                 return Err(Error::misbehaving("content that was not asked for"));
             }
             allowance -= frame_weight;
@@ -149,7 +154,7 @@ fn queue_frame(
     call_ended: &CancellationToken,
     job: &AnchorJob,
 ) -> outrigger_workspace::Result<()> {
-    let size = Content(&frame.pieces).size();
+    let size = ChunkList(&frame.pieces).size();
     job.count_wire_bytes(frame.encoded_len());
     let queued = async {
         match call_ended.run_until_cancelled(sender.send(frame)).await {
@@ -164,5 +169,5 @@ fn queue_frame(
 /// What a list of chunks costs to store: their bytes, and twice the list, so that empty chunks
 /// count.
 fn weight(chunk_list: &[u8]) -> u64 {
-    Content(chunk_list).size() + 2 * chunk_list.len() as u64
+    ChunkList(chunk_list).size() + 2 * chunk_list.len() as u64
 }

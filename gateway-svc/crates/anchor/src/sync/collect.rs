@@ -1,12 +1,12 @@
 //! Collecting a box's work: stage it, take its commits, decide what becomes of it, and record that.
 
-use gateway_store::workspaces::Update;
+use gateway_store::workspaces::WorkspaceUpdate;
 use gateway_support::failpoint;
 use outrigger_protocol::workspace::{Known, RepositoryReport, ScanRequest, ScanResponse};
 use outrigger_workspace::{
-    git::{Standing, lfs},
+    git::{RepoState, lfs},
     path,
-    server::MAX_TIPS,
+    server::MAX_SIDE_REFS,
 };
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
     stage::{StagedWork, stage},
 };
 use crate::{
-    Collected, Reason, Result, Stamp,
+    CheckpointOutcome, CheckpointReason, CheckpointStamp, Result,
     checkpoint::{self, Adopter, Retention},
     error::brief,
     git::{ObjectId, Repo, side_refs},
@@ -28,7 +28,7 @@ use crate::{
 /// Takes one checkpoint of a box.
 pub struct WorkCollector<'a> {
     sync: BoxSync<'a>,
-    stamp: Stamp,
+    stamp: CheckpointStamp,
     /// The numbers of the repositories whose side refs are left out, since their pack was refused.
     head_only_repos: Vec<usize>,
 }
@@ -47,7 +47,7 @@ struct DroppedSideRef {
 }
 
 impl<'a> WorkCollector<'a> {
-    pub fn new(sync: BoxSync<'a>, stamp: Stamp) -> Self {
+    pub fn new(sync: BoxSync<'a>, stamp: CheckpointStamp) -> Self {
         Self {
             sync,
             stamp,
@@ -55,7 +55,7 @@ impl<'a> WorkCollector<'a> {
         }
     }
 
-    pub fn collect(mut self) -> Result<Collected> {
+    pub fn collect(mut self) -> Result<CheckpointOutcome> {
         self.sync.anchor.tree.is_work_on_box = true;
         // Each further round leaves out the side refs of one more repository, so the loop ends.
         loop {
@@ -67,13 +67,13 @@ impl<'a> WorkCollector<'a> {
         }
     }
 
-    fn stage(&mut self, repo_states: &[Standing]) -> Result<StagedWork> {
+    fn stage(&mut self, repo_states: &[RepoState]) -> Result<StagedWork> {
         let repos = self.sync.anchor.repos.iter().zip(repo_states);
         let request = ScanRequest {
             known: repos
                 .map(|(repo, state)| self.known_objects(repo, state))
                 .collect(),
-            leaving: self.stamp.reason == Reason::Move,
+            leaving: self.stamp.reason == CheckpointReason::Move,
             ..self.sync.scan_request()
         };
         let anchor = &mut **self.sync.anchor;
@@ -91,7 +91,7 @@ impl<'a> WorkCollector<'a> {
     }
 
     /// What the box need not send for a repository.
-    fn known_objects(&self, repo: &Repo, state: &Standing) -> Known {
+    fn known_objects(&self, repo: &Repo, state: &RepoState) -> Known {
         let store = &self.sync.anchor.store;
         let base = &store.base().repos[repo.number];
         let baseline = &store.baseline().repos[repo.number];
@@ -107,7 +107,7 @@ impl<'a> WorkCollector<'a> {
 
         Known {
             commits,
-            index: baseline.index.table().content().clone(),
+            index: baseline.index.table().chunk_list().clone(),
             lfs: lfs::objects(&repo.files.dir),
             only_head: self.head_only_repos.contains(&repo.number),
         }
@@ -118,7 +118,7 @@ impl<'a> WorkCollector<'a> {
     fn receive(
         &mut self,
         staged: &StagedWork,
-        repo_states: &[Standing],
+        repo_states: &[RepoState],
     ) -> Result<Option<ReceivedWork>> {
         let StagedWork {
             report, admitted, ..
@@ -188,8 +188,8 @@ impl<'a> WorkCollector<'a> {
         &mut self,
         staged: StagedWork,
         received: &ReceivedWork,
-        repo_states: Vec<Standing>,
-    ) -> Result<Collected> {
+        repo_states: Vec<RepoState>,
+    ) -> Result<CheckpointOutcome> {
         let job = self.sync.job;
         let report = staged.report;
         let record = self.sync.anchor.store.put_version(&received.version)?;
@@ -215,7 +215,7 @@ impl<'a> WorkCollector<'a> {
         };
 
         let anchor = &mut **self.sync.anchor;
-        let mut update = Update::default();
+        let mut update = WorkspaceUpdate::default();
         state.add_checkpoint(record.clone(), self.stamp, &mut update);
         for id in decision.adoption.record(&mut state, record, &report.boot) {
             anchor.notices.push(format!(
@@ -234,7 +234,7 @@ impl<'a> WorkCollector<'a> {
                 side_refs::retire(&anchor.repos[dropped.repo_number], &dropped.id)?;
             }
         }
-        Ok(Collected {
+        Ok(CheckpointOutcome {
             held: decision.hold,
             left_ignored: report.has_ignored,
             ..checkpoint::conclude(anchor, job)?
@@ -308,18 +308,18 @@ fn list_oversized(staged: &StagedWork) -> Option<String> {
     if !staged.report.overflow.is_empty() {
         paths.push(&staged.report.overflow);
     }
-    path::list(paths)
+    path::show_list(paths)
 }
 
 /// The side refs that the box no longer names. That means something only if the box was sent them
 /// all and names all that it has, so neither list may have been cut short.
 fn dropped_side_refs(
     repo: &Repo,
-    state: &Standing,
+    state: &RepoState,
     on_box: &RepositoryReport,
 ) -> Vec<DroppedSideRef> {
     let sent = side_refs::from_boxes(state);
-    if on_box.state.is_none() || sent.len() >= MAX_TIPS || on_box.tips.len() >= MAX_TIPS {
+    if on_box.state.is_none() || sent.len() >= MAX_SIDE_REFS || on_box.tips.len() >= MAX_SIDE_REFS {
         return Vec::new();
     }
     sent.into_iter()

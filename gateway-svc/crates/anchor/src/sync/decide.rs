@@ -5,7 +5,7 @@
 //! the user chooses. Either way the box is *held*, and not released, if some of its work is only
 //! there.
 
-use outrigger_workspace::{Change, Item, Manifest, path};
+use outrigger_workspace::{Manifest, ManifestItem, PathChange, path};
 
 use crate::{
     files::CHILD_PATCHES,
@@ -143,7 +143,8 @@ impl BoxWorkFacts<'_> {
             );
         }
         if !self.is_lineage_current {
-            let paths = path::list(self.baseline.changes(self.on_box).map(|change| change.path));
+            let paths =
+                path::show_list(self.baseline.changes(self.on_box).map(|change| change.path));
             return Some(format!(
                 "The box's work does not build on the anchor's latest files; they differ in {}",
                 paths.as_deref().unwrap_or("the commits")
@@ -170,18 +171,18 @@ impl BoxWorkFacts<'_> {
         let changes = self
             .baseline
             .changes(self.anchor)
-            .filter_map(Change::of_files);
+            .filter_map(PathChange::without_folders);
         let edits: Vec<&[u8]> = changes
             .filter(|change| self.is_edit(change))
             .map(|change| change.path)
             .collect();
-        let mut description = path::list(&edits)?;
+        let mut description = path::show_list(&edits)?;
 
         let on_both = edits.iter().filter(|path| {
             let on_box = self.on_box.get(path);
             on_box != self.baseline.get(path) && on_box != self.anchor.get(path)
         });
-        if let Some(paths) = path::list(on_both) {
+        if let Some(paths) = path::show_list(on_both) {
             description += &format!(" (changed on the box too: {paths})");
         }
         Some(description)
@@ -189,11 +190,11 @@ impl BoxWorkFacts<'_> {
 
     /// Two kinds of new file are no edit. One that predates the last check was ignored then, and
     /// nobody has touched it since. And the Gateway itself writes children's patches.
-    fn is_edit(&self, change: &Change<'_>) -> bool {
+    fn is_edit(&self, change: &PathChange<'_>) -> bool {
         if change.from.is_some() {
             return true;
         }
-        !(self.predates_last_check)(change.path) && !path::within(change.path, CHILD_PATCHES)
+        !(self.predates_last_check)(change.path) && !path::is_within(change.path, CHILD_PATCHES)
     }
 
     /// Names the files that had content and have none on the box. A crash does that to files that
@@ -201,7 +202,7 @@ impl BoxWorkFacts<'_> {
     fn emptied_on_box(&self) -> Option<String> {
         let changes = self.baseline.changes(self.on_box);
         let emptied = changes.filter(|change| has_bytes(change.from) && !has_bytes(change.to));
-        path::list(emptied.map(|change| change.path))
+        path::show_list(emptied.map(|change| change.path))
     }
 }
 
@@ -233,6 +234,6 @@ impl Uncollected {
     }
 }
 
-fn has_bytes(item: Option<Item<'_>>) -> bool {
-    item.is_some_and(|item| item.content.size() > 0)
+fn has_bytes(item: Option<ManifestItem<'_>>) -> bool {
+    item.is_some_and(|item| item.chunks.size() > 0)
 }

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use outrigger_protocol::workspace::{ScanRequest, ScanResponse};
-use outrigger_workspace::{Content, Error::Malformed, Manifest, frame, chunk::TABLES};
+use outrigger_workspace::{ChunkList, Error::Malformed, Manifest, chunk::TABLE_CHUNKER, frame};
 
-use super::client::Remote;
+use super::client::WorkspaceClient;
 use crate::{Error, Result, job::AnchorJob, lock::AnchorGuard};
 
 /// What a manifest or an index may take for each file of the limit. It is several times the usual.
@@ -20,7 +20,7 @@ const MAX_ATTEMPTS: usize = 6;
 /// What sending and collecting share. Every wait for the box lets go of the anchor's lock.
 pub struct BoxSync<'a> {
     pub(super) anchor: &'a mut AnchorGuard,
-    pub(super) remote: &'a Remote,
+    pub(super) remote: &'a WorkspaceClient,
     pub(super) job: &'a AnchorJob,
 }
 
@@ -32,7 +32,11 @@ pub(super) enum TransferAttempt {
 }
 
 impl<'a> BoxSync<'a> {
-    pub fn new(anchor: &'a mut AnchorGuard, remote: &'a Remote, job: &'a AnchorJob) -> Self {
+    pub fn new(
+        anchor: &'a mut AnchorGuard,
+        remote: &'a WorkspaceClient,
+        job: &'a AnchorJob,
+    ) -> Self {
         Self {
             anchor,
             remote,
@@ -70,15 +74,15 @@ impl<'a> BoxSync<'a> {
     ) -> Result<Manifest> {
         let max_files = self.anchor.store.spec.rules.max_files;
         let max_bytes = (max_files * TABLE_BYTES_PER_FILE).max(MIN_TABLE_BYTES);
-        let mut tables: Vec<Content<'_>> = indexes.iter().map(|index| Content(index)).collect();
+        let mut tables: Vec<ChunkList<'_>> = indexes.iter().map(|index| ChunkList(index)).collect();
         let index_bytes: u64 = tables.iter().map(|index| index.size()).sum();
-        let manifest_bytes = Content(manifest).size();
-        tables.push(Content(manifest));
+        let manifest_bytes = ChunkList(manifest).size();
+        tables.push(ChunkList(manifest));
 
         if manifest_bytes > max_bytes || index_bytes > max_bytes {
             return Err(too_many_files());
         }
-        if !tables.iter().all(|table| table.is_cut_by(TABLES)) {
+        if !tables.iter().all(|table| table.is_cut_by(TABLE_CHUNKER)) {
             return Err(malformed_list());
         }
         self.anchor
@@ -87,8 +91,8 @@ impl<'a> BoxSync<'a> {
             .check_content_room(manifest_bytes + index_bytes)?;
 
         let content = self.anchor.store.content().clone();
-        let chunks = tables.iter().flat_map(|table| table.pieces());
-        let wanted = frame::lacking(chunks, |chunk| content.has(chunk));
+        let chunks = tables.iter().flat_map(|table| table.ids());
+        let wanted = frame::missing_chunks(chunks, |chunk| content.has(chunk));
         if !wanted.is_empty() {
             self.anchor
                 .while_unlocked(self.job, || self.remote.fetch(&content, &wanted, self.job))?;

@@ -1,6 +1,6 @@
 //! Transfers between the anchor and a box.
 //!
-//! - `client`: [`Remote`] calls the box's workspace service, and checks what comes back.
+//! - `client`: [`WorkspaceClient`] calls the box's workspace service, and checks what comes back.
 //! - `link`: [`BoxSync`] pairs it with the locked anchor, and lets go of the lock while it waits.
 //! - `send`: [`WorkspaceSender`] makes a box equal to the anchor. `payload` picks what must travel.
 //! - `collect`: [`WorkCollector`] takes a box's work. It goes through the next four.
@@ -22,4 +22,6 @@ mod send;
 pub mod set_up;
 mod stage;
 
-pub use self::{client::Remote, collect::WorkCollector, link::BoxSync, send::WorkspaceSender};
+pub use self::{
+    client::WorkspaceClient, collect::WorkCollector, link::BoxSync, send::WorkspaceSender,
+};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use outrigger_workspace::{Change, Item, Manifest, path};
+use outrigger_workspace::{Manifest, ManifestItem, PathChange, path};
 
 /// What a set-up command did to a box's workspace.
 pub struct SetUpChanges<'a> {
@@ -56,16 +56,16 @@ impl<'a> SessionEdits<'a> {
         }
     }
 
-    fn clash_with(&self, change: &Change<'_>) -> bool {
+    fn clash_with(&self, change: &PathChange<'_>) -> bool {
         let removes_edited_folder =
-            change.from == Some(Item::FOLDER) && self.folders.contains(change.path);
+            change.from == Some(ManifestItem::FOLDER) && self.folders.contains(change.path);
         let has_lost_its_folder = path::ancestors(change.path)
             .any(|folder| self.paths.contains(folder) && !self.files.is_folder(folder));
         self.paths.contains(change.path) || removes_edited_folder || has_lost_its_folder
     }
 }
 
-fn has_content(item: Option<Item<'_>>) -> bool {
+fn has_content(item: Option<ManifestItem<'_>>) -> bool {
     item.is_some_and(|item| item.kind.has_content())
 }
 
@@ -73,13 +73,13 @@ fn has_content(item: Option<Item<'_>>) -> bool {
 mod tests {
     use std::collections::BTreeMap;
 
-    use outrigger_workspace::{Content, Kind};
+    use outrigger_workspace::{ChunkList, FileKind};
 
     use super::*;
 
     /// Writes or removes some paths at random. The files are empty, and differ only by their kind.
     fn edited(from: &Manifest, rng: &mut fastrand::Rng, edits: usize) -> Manifest {
-        let mut kinds: BTreeMap<Vec<u8>, Kind> = from
+        let mut kinds: BTreeMap<Vec<u8>, FileKind> = from
             .items()
             .map(|(path, item)| (path.into(), item.kind))
             .collect();
@@ -88,19 +88,28 @@ mod tests {
                 .map(|_| rng.char('a'..='c').to_string())
                 .collect();
             let path = names.join("/").into_bytes();
-            kinds.retain(|other, _| !path::within(other, &path));
+            kinds.retain(|other, _| !path::is_within(other, &path));
 
-            let kind = rng.choice([None, Some(Kind::File), Some(Kind::Executable)]);
+            let kind = rng.choice([None, Some(FileKind::File), Some(FileKind::Executable)]);
             if let Some(kind) = kind.unwrap() {
-                kinds.extend(path::ancestors(&path).map(|folder| (folder.into(), Kind::Folder)));
+                kinds
+                    .extend(path::ancestors(&path).map(|folder| (folder.into(), FileKind::Folder)));
                 kinds.insert(path, kind);
             }
         }
 
-        let content = Content(&[]);
+        let content = ChunkList(&[]);
         kinds
             .iter()
-            .map(|(path, &kind)| (&path[..], Item { kind, content }))
+            .map(|(path, &kind)| {
+                (
+                    &path[..],
+                    ManifestItem {
+                        kind,
+                        chunks: content,
+                    },
+                )
+            })
             .collect()
     }
 
@@ -112,7 +121,7 @@ mod tests {
     }
 
     fn is_nested(one: &[u8], other: &[u8]) -> bool {
-        path::within(one, other) || path::within(other, one)
+        path::is_within(one, other) || path::is_within(other, one)
     }
 
     #[test]

@@ -4,9 +4,10 @@ use std::{collections::HashSet, path::Path};
 
 use outrigger_protocol::workspace::{File, Ref, RepositoryReport, RepositoryUpdate, ScanResponse};
 use outrigger_workspace::{
-    Content, Kind, Manifest, Piece, frame,
-    git::{Borrowed, Repository, Standing, is_id, lfs},
-    chunk::Located,
+    ChunkId, ChunkList, FileKind, Manifest,
+    chunk::ChunksInFiles,
+    frame,
+    git::{RepoState, Repository, StagedBlobs, is_git_id, lfs},
 };
 use tempfile::TempDir;
 
@@ -23,7 +24,7 @@ use crate::{
 #[derive(Default)]
 pub struct GitPayload {
     /// Where their chunks are on disk.
-    pub files: Located,
+    pub files: ChunksInFiles,
     /// Holds the packs that were made for this transfer.
     scratch_folders: Vec<TempDir>,
 }
@@ -49,7 +50,7 @@ impl GitPayload {
 
         let mut refs = travelling_refs(repo, target)?;
         refs.retain(|wanted| !on_box.tips.contains(&wanted.id));
-        if has_starting_pack && refs.is_empty() && on_box.state == Some(target.state()) {
+        if has_starting_pack && refs.is_empty() && on_box.state == Some(target.to_proto()) {
             return Ok(None);
         }
 
@@ -58,7 +59,7 @@ impl GitPayload {
             files.extend(self.add_pack(&repo.files.dir.join("objects/pack"), &seed.pack)?);
         }
         let base = &store.base().repos[repo.number];
-        if target.state() != base.state() || !refs.is_empty() {
+        if target.to_proto() != base.to_proto() || !refs.is_empty() {
             let selection = select_new_objects(repo, base, target, &refs, on_box)?;
             let scratch = store.home.scratch()?;
             if let Some(name) = repo.files.pack(&selection, scratch.path(), None)? {
@@ -73,7 +74,7 @@ impl GitPayload {
             seed: Some(seed.clone()),
             reset: needs_reset,
             files,
-            state: Some(target.state()),
+            state: Some(target.to_proto()),
             likeness: store.index_matches(repo.number, version).into(),
             refs,
         }))
@@ -120,24 +121,24 @@ pub fn lacking_chunks(
     updates: &[RepositoryUpdate],
     report: &ScanResponse,
     on_box: &Manifest,
-) -> Vec<Piece> {
+) -> Vec<ChunkId> {
     let tables = lacking_table_chunks(version, updates, report);
 
     let git_files = updates.iter().flat_map(|update| &update.files);
-    let mut files: Vec<Piece> = git_files
-        .flat_map(|file| Content(&file.content).pieces())
+    let mut files: Vec<ChunkId> = git_files
+        .flat_map(|file| ChunkList(&file.content).ids())
         .collect();
     files.extend(changed_file_chunks(repos, version, updates, on_box));
 
     // The box's own files are usually far more, so the set is made of the few that are wanted.
-    let mut lacking: HashSet<Piece> = files.iter().copied().collect();
-    for chunk in on_box.pieces() {
+    let mut lacking: HashSet<ChunkId> = files.iter().copied().collect();
+    for chunk in on_box.file_chunks() {
         lacking.remove(&chunk);
     }
     files.retain(|chunk| lacking.contains(chunk));
 
-    let spare: HashSet<Piece> = Content(&report.spare).pieces().collect();
-    frame::lacking(tables.into_iter().chain(files), |chunk| {
+    let spare: HashSet<ChunkId> = ChunkList(&report.spare).ids().collect();
+    frame::missing_chunks(tables.into_iter().chain(files), |chunk| {
         spare.contains(chunk)
     })
 }
@@ -146,19 +147,19 @@ fn lacking_table_chunks(
     version: &Version,
     updates: &[RepositoryUpdate],
     report: &ScanResponse,
-) -> Vec<Piece> {
-    let mut present: HashSet<Piece> = Content(&report.manifest).pieces().collect();
+) -> Vec<ChunkId> {
+    let mut present: HashSet<ChunkId> = ChunkList(&report.manifest).ids().collect();
     for state in report
         .repositories
         .iter()
         .filter_map(|repo| repo.state.as_ref())
     {
-        present.extend(Content(&state.index).pieces());
+        present.extend(ChunkList(&state.index).ids());
     }
 
-    let mut chunks: Vec<Piece> = Content(version.manifest.content()).pieces().collect();
+    let mut chunks: Vec<ChunkId> = ChunkList(version.manifest.chunk_list()).ids().collect();
     for state in updates.iter().filter_map(|update| update.state.as_ref()) {
-        chunks.extend(Content(&state.index).pieces());
+        chunks.extend(ChunkList(&state.index).ids());
     }
     chunks.retain(|chunk| !present.contains(chunk));
     chunks
@@ -170,11 +171,11 @@ fn changed_file_chunks(
     version: &Version,
     updates: &[RepositoryUpdate],
     on_box: &Manifest,
-) -> Vec<Piece> {
+) -> Vec<ChunkId> {
     let mut packs = Vec::new();
     for update in updates {
         let repo = &repos[update.number as usize];
-        packs.push(Borrowed::new(
+        packs.push(StagedBlobs::new(
             repo.git().clone(),
             repo.prefix(),
             &version.repos[repo.number].index,
@@ -185,14 +186,18 @@ fn changed_file_chunks(
 
     on_box
         .changes(&version.manifest)
-        .filter(|change| change.from.is_none_or(|item| item.kind != Kind::Oversized))
-        .flat_map(|change| change.content().pieces())
+        .filter(|change| {
+            change
+                .from
+                .is_none_or(|item| item.kind != FileKind::Oversized)
+        })
+        .flat_map(|change| change.chunks().ids())
         .filter(|chunk| !packs.iter().any(|pack| pack.has(chunk)))
         .collect()
 }
 
 /// The refs that a box gets beside the session branch: children's work, and the side refs.
-fn travelling_refs(repo: &Repo, target: &Standing) -> Result<Vec<Ref>> {
+fn travelling_refs(repo: &Repo, target: &RepoState) -> Result<Vec<Ref>> {
     let mut refs = target.refs.clone();
     refs.retain(|found| found.name.starts_with(CHILD_REFS));
     let side_refs = side_refs::list(repo, target)?;
@@ -208,21 +213,21 @@ fn travelling_refs(repo: &Repo, target: &Standing) -> Result<Vec<Ref>> {
 /// and the box's head.
 fn select_new_objects(
     repo: &Repo,
-    base: &Standing,
-    target: &Standing,
+    base: &RepoState,
+    target: &RepoState,
     refs: &[Ref],
     on_box: &RepositoryReport,
 ) -> Result<Vec<u8>> {
     let box_head = on_box.state.iter().map(|state| &state.head);
     let mut known = repo
         .files
-        .having("commit", box_head.filter(|head| is_id(head)))?;
+        .existing_objects("commit", box_head.filter(|head| is_git_id(head)))?;
     known.extend(base.commits().cloned());
 
-    let staged = Repository::staged(repo.git(), target)?;
+    let staged = Repository::staged_file_ids(repo.git(), target)?;
     let wanted = target
         .commits()
         .chain(refs.iter().map(|wanted| &wanted.id))
         .chain(&staged);
-    Ok(Repository::wanting(wanted, &known))
+    Ok(Repository::revision_input(wanted, &known))
 }

@@ -8,10 +8,10 @@ use std::{fs, path::Path};
 use bstr::ByteSlice;
 use outrigger_protocol::workspace::{File, RepositoryReport, RepositoryState};
 use outrigger_workspace::{
-    At, Content, Error as EngineError, Manifest, Source,
-    git::{ASIDE, PENDING, Run, Standing, lfs},
+    ChunkList, ChunkSource, Error as EngineError, IoContext, Manifest,
+    git::{PENDING_HEADS, RepoState, SIDE_REFS_PREFIX, Subprocess, lfs},
     path,
-    server::MAX_TIPS,
+    server::MAX_SIDE_REFS,
     store::flush_folder,
 };
 
@@ -48,7 +48,7 @@ pub struct Quarantine<'a> {
 /// What became of one of a box's repositories.
 pub enum RepoIntake {
     /// The anchor's repository now has every object that this state needs.
-    Taken(Standing),
+    Taken(RepoState),
     /// The box has nothing new, or no repository.
     Unchanged,
     Refused,
@@ -153,7 +153,7 @@ impl<'a> Quarantine<'a> {
             return Ok(RepoIntake::Unchanged);
         }
 
-        let on_box = Standing {
+        let on_box = RepoState {
             head: state.head.clone(),
             pending: state.pending.clone(),
             index: self.store.load_index(number, &state.index)?,
@@ -162,7 +162,7 @@ impl<'a> Quarantine<'a> {
         let commits = named_commits(&on_box, &report.tips)
             .ok_or(EngineError::Malformed("the list of commits"))?;
         if !report.pack.is_empty() {
-            self.take_pack(Content(&report.pack))?;
+            self.take_pack(ChunkList(&report.pack))?;
         }
         ensure(self.repo.has_commits(&commits)?, "a commit id")?;
         let known_index = &self.store.baseline().repos[number].index;
@@ -190,12 +190,12 @@ impl<'a> Quarantine<'a> {
             if self.repo.is_ancestor(Some(&tip), head)? {
                 self.repo.keep_commit(KEPT_REFS, &tip)?;
             } else {
-                side_refs.push(self.repo.keep_commit(ASIDE, &tip)?);
+                side_refs.push(self.repo.keep_commit(SIDE_REFS_PREFIX, &tip)?);
             }
             self.added_bytes += DISK_BLOCK;
         }
 
-        if let Some(refs) = path::list(side_refs) {
+        if let Some(refs) = path::show_list(side_refs) {
             self.notices.push(format!(
                 "Commits on the box's other branches or in its stash are kept in the anchor as \
                  {refs}"
@@ -204,7 +204,7 @@ impl<'a> Quarantine<'a> {
         Ok(())
     }
 
-    fn take_pack(&mut self, pack: Content<'_>) -> Result<()> {
+    fn take_pack(&mut self, pack: ChunkList<'_>) -> Result<()> {
         let object_count = self.checked_object_count(pack)?;
 
         let scratch = self.store.home.scratch()?;
@@ -228,10 +228,10 @@ impl<'a> Quarantine<'a> {
     }
 
     /// Reads the count from the pack's header, where it follows the signature and the version.
-    fn checked_object_count(&self, pack: Content<'_>) -> Result<u64> {
-        let source: &dyn Source = self.store;
-        let start = match pack.pieces().next() {
-            Some(chunk) => source.need(&chunk)?,
+    fn checked_object_count(&self, pack: ChunkList<'_>) -> Result<u64> {
+        let source: &dyn ChunkSource = self.store;
+        let start = match pack.ids().next() {
+            Some(chunk) => source.require(&chunk)?,
             None => bytes::Bytes::new(),
         };
         let field = start.get(8..).and_then(<[u8]>::first_chunk);
@@ -245,7 +245,12 @@ impl<'a> Quarantine<'a> {
     }
 
     /// Has git check the pack and write it into the quarantine. Gives the id that git names it by.
-    fn index_pack(&self, pack: Content<'_>, quarantine: &Path, objects: &Path) -> Result<ObjectId> {
+    fn index_pack(
+        &self,
+        pack: ChunkList<'_>,
+        quarantine: &Path,
+        objects: &Path,
+    ) -> Result<ObjectId> {
         fs::create_dir(quarantine.join("pack")).at("create", quarantine)?;
         let check = self.git_in(
             quarantine,
@@ -287,21 +292,21 @@ impl<'a> Quarantine<'a> {
     }
 
     /// A git command that sees the quarantine as its object directory, and has bounded memory.
-    fn git_in(&self, quarantine: &Path, words: &str) -> Run {
+    fn git_in(&self, quarantine: &Path, words: &str) -> Subprocess {
         self.repo
             .git()
             .command(words)
             .env("GIT_OBJECT_DIRECTORY", quarantine)
-            .memory(MAX_ALLOCATION, MAX_MEMORY)
+            .limit_memory(MAX_ALLOCATION, MAX_MEMORY)
     }
 
     fn take_lfs_object(&mut self, object: &File) -> Result<()> {
         ensure(lfs::is_object_id(&object.name), "an LFS object's id")?;
-        let content = Content(&object.content);
+        let content = ChunkList(&object.content);
         self.repo
             .files
             .put_with(lfs::object_path(&object.name), |file| {
-                let mut hashing = lfs::Naming::new(file);
+                let mut hashing = lfs::LfsIdWriter::new(file);
                 content.copy(self.store, &mut hashing, "an LFS object")?;
                 ensure(hashing.id() == object.name, "an LFS object")
             })?;
@@ -311,13 +316,13 @@ impl<'a> Quarantine<'a> {
 }
 
 /// All the commits that a box names. `None` if they are too many, or a name or an id is malformed.
-fn named_commits(on_box: &Standing, tips: &[String]) -> Option<Vec<ObjectId>> {
+fn named_commits(on_box: &RepoState, tips: &[String]) -> Option<Vec<ObjectId>> {
     let commits: Vec<&String> = on_box.commits().chain(tips).collect();
     let has_known_names = on_box
         .pending
         .iter()
-        .all(|pending| PENDING.contains(&pending.name.as_str()));
-    if commits.len() > 2 * MAX_TIPS || !has_known_names {
+        .all(|pending| PENDING_HEADS.contains(&pending.name.as_str()));
+    if commits.len() > 2 * MAX_SIDE_REFS || !has_known_names {
         return None;
     }
     commits.into_iter().map(|id| ObjectId::parse(id)).collect()

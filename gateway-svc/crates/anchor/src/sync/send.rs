@@ -2,14 +2,14 @@
 //! equal.
 
 use outrigger_protocol::workspace::{Plan, ScanRequest, ScanResponse};
-use outrigger_workspace::{Manifest, Source, frame};
+use outrigger_workspace::{ChunkSource, Manifest};
 
 use super::{
     link::{BoxSync, TransferAttempt, retry_while_files_change},
     payload::{self, GitPayload},
     set_up,
 };
-use crate::{BoxChanges, Result, Sent, checkpoint, store::Version};
+use crate::{BoxChanges, Result, SendOutcome, checkpoint, store::Version};
 
 /// No session has this lineage, so a box that holds only a starting snapshot is never adopted.
 const START_LINEAGE: &str = "start";
@@ -25,7 +25,7 @@ impl<'a> WorkspaceSender<'a> {
     }
 
     /// Sends the anchor as it stands, which becomes the baseline.
-    pub fn send(mut self, box_changes: BoxChanges) -> Result<Sent> {
+    pub fn send(mut self, box_changes: BoxChanges) -> Result<SendOutcome> {
         let job = self.sync.job;
         self.sync.anchor.tree.is_work_on_box = true;
 
@@ -45,7 +45,7 @@ impl<'a> WorkspaceSender<'a> {
 
     /// Sends the baseline, and leaves it as it is: another box still owns the work, and builds on
     /// it.
-    pub fn send_ahead(mut self, box_changes: BoxChanges) -> Result<Sent> {
+    pub fn send_ahead(mut self, box_changes: BoxChanges) -> Result<SendOutcome> {
         let store = &self.sync.anchor.store;
         let baseline = store.load_version(&store.state().baseline)?;
         let report = self.scan_box()?;
@@ -69,7 +69,7 @@ impl<'a> WorkspaceSender<'a> {
         version: &Version,
         box_changes: BoxChanges,
         first_report: ScanResponse,
-    ) -> Result<Sent> {
+    ) -> Result<SendOutcome> {
         let lineage = self.sync.lineage();
         let mut first_report = Some(first_report);
         let report = retry_while_files_change(|attempt| {
@@ -98,7 +98,7 @@ impl<'a> WorkspaceSender<'a> {
                 .notices
                 .push("The box has no git, so it gets the files without their history");
         }
-        Ok(Sent {
+        Ok(SendOutcome {
             bytes: job.wire_bytes(),
             left_ignored: false,
             notices: anchor.notices.take_new(&mut anchor.store, job)?,
@@ -116,7 +116,7 @@ impl<'a> WorkspaceSender<'a> {
         let mut git_payload = GitPayload::default();
         let mut plan = Plan {
             from: report.manifest.clone(),
-            to: version.manifest.content().clone(),
+            to: version.manifest.chunk_list().clone(),
             repositories: Vec::new(),
             lineage: lineage.into(),
         };
@@ -147,10 +147,11 @@ impl<'a> WorkspaceSender<'a> {
         job.start_progress(wanted.iter().map(|chunk| chunk.size() as u64).sum());
 
         let stored = anchor.unlocked_source();
-        let elsewhere = [&git_payload.files as &dyn Source, &stored];
+        let elsewhere = [&git_payload.files as &dyn ChunkSource, &stored];
         anchor.while_unlocked(job, || {
             remote.write(plan, job, |send_frame| {
-                let missing_count = outrigger_workspace::store::ship(&wanted, &content, &elsewhere, send_frame)?;
+                let missing_count =
+                    outrigger_workspace::store::ship(&wanted, &content, &elsewhere, send_frame)?;
                 if missing_count > 0 {
                     return Err(outrigger_workspace::Error::Missing.into());
                 }

@@ -5,7 +5,8 @@ use std::thread;
 
 use outrigger_protocol::workspace::{RepositoryReport, ScanRequest, ScanResponse};
 use outrigger_workspace::{
-    Content, Kind, Manifest, Piece, frame, git::Standing, parallel::join, path, chunk::FILES,
+    ChunkId, ChunkList, FileKind, Manifest, chunk::FILE_CHUNKER, frame, git::RepoState,
+    parallel::join, path,
 };
 
 use super::{
@@ -38,7 +39,7 @@ struct BoxListing {
 pub fn stage(
     sync: &mut BoxSync<'_>,
     request: ScanRequest,
-    repo_states: &[Standing],
+    repo_states: &[RepoState],
 ) -> Result<StagedWork> {
     let BoxListing {
         mut report,
@@ -81,7 +82,7 @@ pub fn stage(
     })?;
 
     Ok(StagedWork {
-        unreadable: path::list(manifest.paths(Kind::Unreadable)),
+        unreadable: path::show_list(manifest.paths(FileKind::Unreadable)),
         report,
         admitted,
         anchor_scan,
@@ -122,7 +123,7 @@ fn scan_and_fetch_tables(sync: &mut BoxSync<'_>, request: ScanRequest) -> Result
 fn bound_attachments(reports: &mut [RepositoryReport], quota: Quota) -> Result<()> {
     let mut arriving = 0;
     for report in reports {
-        if !attachments(report).all(|content| content.is_cut_by(FILES)) {
+        if !attachments(report).all(|content| content.is_cut_by(FILE_CHUNKER)) {
             return Err(Error::misbehaving("a malformed list of pieces"));
         }
 
@@ -142,23 +143,23 @@ fn bound_attachments(reports: &mut [RepositoryReport], quota: Quota) -> Result<(
     Ok(())
 }
 
-fn lacking_chunks(store: &AnchorStore, files: &Manifest, report: &ScanResponse) -> Vec<Piece> {
+fn lacking_chunks(store: &AnchorStore, files: &Manifest, report: &ScanResponse) -> Vec<ChunkId> {
     let changed = store
         .baseline()
         .manifest
         .changes(files)
-        .map(|change| change.content());
+        .map(|change| change.chunks());
     let attached = report.repositories.iter().flat_map(attachments);
-    let chunks = changed.chain(attached).flat_map(Content::pieces);
-    frame::lacking(chunks, |chunk| store.has_chunk(chunk))
+    let chunks = changed.chain(attached).flat_map(ChunkList::ids);
+    frame::missing_chunks(chunks, |chunk| store.has_chunk(chunk))
 }
 
 /// The LFS objects, the bundles and the pack that a report offers.
-fn attachments(report: &RepositoryReport) -> impl Iterator<Item = Content<'_>> {
+fn attachments(report: &RepositoryReport) -> impl Iterator<Item = ChunkList<'_>> {
     let files = report.lfs.iter().chain(&report.bundles);
     let pack = Some(&report.pack).filter(|pack| !pack.is_empty());
     files
         .map(|file| &file.content)
         .chain(pack)
-        .map(|chunks| Content(chunks))
+        .map(|chunks| ChunkList(chunks))
 }

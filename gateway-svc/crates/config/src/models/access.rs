@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 
-use crate::error::{Invalid, require};
+use crate::error::{InvalidSetting, require};
 
 /// The paths that the Gateway adds to a base URL, one for each model API.
 const ENDPOINT_PATHS: [&str; 3] = ["/chat/completions", "/messages", "/responses"];
@@ -53,8 +53,8 @@ pub fn parse_base_url(text: &str) -> Result<Url, &'static str> {
 }
 
 /// Validates a table's `base_url` and its `api_key_*` keys.
-pub(super) fn validate(base_url: &str, sources: &[KeySource]) -> Result<(), Invalid> {
-    parse_base_url(base_url).map_err(|fix| Invalid::new(&["base_url"], fix))?;
+pub(super) fn validate(base_url: &str, sources: &[KeySource]) -> Result<(), InvalidSetting> {
+    parse_base_url(base_url).map_err(|fix| InvalidSetting::new(&["base_url"], fix))?;
 
     let keep_one = "keep only one of api_key_env, api_key_file and api_key_command";
     match sources {
@@ -69,8 +69,8 @@ pub(super) fn validate(base_url: &str, sources: &[KeySource]) -> Result<(), Inva
             "api_key_file",
             "give a whole path, starting with / or ~/",
         ),
-        [_, .., KeySource::Command(_)] => Err(Invalid::new(&["api_key_command"], keep_one)),
-        [_, _, ..] => Err(Invalid::new(&["api_key_file"], keep_one)),
+        [_, .., KeySource::Command(_)] => Err(InvalidSetting::new(&["api_key_command"], keep_one)),
+        [_, _, ..] => Err(InvalidSetting::new(&["api_key_file"], keep_one)),
     }
 }
 

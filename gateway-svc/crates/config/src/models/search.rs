@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::access::{self, KeySource};
-use crate::error::{Invalid, require};
+use crate::error::{InvalidSetting, require};
 
 /// The service behind the `web_search` tool.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Search {
+pub struct SearchConfig {
     /// The API that the service speaks. Required.
     pub api: SearchApi,
     /// Where the service is. SearXNG requires it; Brave defaults to its public address.
@@ -34,7 +34,7 @@ pub enum SearchApi {
     Brave,
 }
 
-impl Search {
+impl SearchConfig {
     /// Where the key comes from. A validated config has at most one source.
     pub fn key_sources(&self) -> Vec<KeySource> {
         access::key_sources(&self.api_key_env, &self.api_key_file, &self.api_key_command)
@@ -49,7 +49,7 @@ impl Search {
         }
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         let key_sources = self.key_sources();
         access::validate(self.base_url(), &key_sources)?;
 

@@ -55,21 +55,21 @@ impl Lease {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Route {
     /// A server that the provider has described in full.
-    Endpoint(Endpoint),
+    Endpoint(SshEndpoint),
     /// A name in the user's SSH configuration. It is resolved at each dial, so that a new agent
     /// socket or a corrected address takes effect.
-    Host(Host),
+    Host(SshHost),
 }
 
 /// An SSH server, with all that is needed to log in.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Endpoint {
+pub struct SshEndpoint {
     /// How to get a byte stream to the server.
     pub dial: Dial,
     /// The account to log in to.
     pub user: String,
     /// The key to log in with.
-    pub identity: Identity,
+    pub identity: SshIdentity,
     /// The only host key that is accepted, as `ALGORITHM BASE64`.
     pub host_key: String,
 }
@@ -91,7 +91,7 @@ pub enum Dial {
     /// A script on another host whose stdin and stdout reach the server.
     Through {
         /// The host in between.
-        host: Host,
+        host: SshHost,
         /// POSIX shell text.
         script: String,
     },
@@ -99,7 +99,7 @@ pub enum Dial {
 
 /// A private SSH key.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Identity {
+pub enum SshIdentity {
     /// The key itself.
     Key(Secret),
     /// A file on the Gateway's machine that holds it.
@@ -108,7 +108,7 @@ pub enum Identity {
 
 /// A machine as `ssh` would name it. What is left out comes from the user's SSH configuration.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Host {
+pub struct SshHost {
     /// A host name, or an alias in the SSH configuration.
     pub name: String,
     /// As for `ssh -p`.

@@ -10,7 +10,7 @@ pub struct Move {
     /// Where the session is going.
     pub to: Destination,
     /// The next step to do.
-    pub step: Step,
+    pub step: MoveStep,
     /// The destination's box, once it has been claimed.
     pub assignment: Option<BoxAssignment>,
     /// How the source is treated.
@@ -57,7 +57,7 @@ pub enum MoveMode {
 /// The other eight are the barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Step {
+pub enum MoveStep {
     /// Claim a box.
     Request,
     /// Wait until that box is ready.
@@ -84,7 +84,7 @@ pub enum Step {
     Activate,
 }
 
-impl Step {
+impl MoveStep {
     /// The step's name in the control API.
     pub fn word(self) -> &'static str {
         self.into()

@@ -2,7 +2,7 @@ use super::*;
 
 /// One row of the table: what holds while a move waits at a step, and what an abort would leave.
 fn describe(placement: &Placement) -> String {
-    let step = placement.step().map_or("(arrived)", Step::word);
+    let step = placement.step().map_or("(arrived)", MoveStep::word);
     let state = placement.state().word();
     let epoch = placement.epoch;
     let writer = match placement.writer() {
@@ -12,7 +12,7 @@ fn describe(placement: &Placement) -> String {
     };
     let admits_turns = placement.admits_turns();
 
-    let abort = Event::Abort {
+    let abort = PlacementEvent::Abort {
         generation: placement.generation,
         error: None,
     };
@@ -24,24 +24,26 @@ fn describe(placement: &Placement) -> String {
 }
 
 /// Does a step as a driver would if all went well.
-fn complete(placement: &Placement, step: Step) -> Placement {
+fn complete(placement: &Placement, step: MoveStep) -> Placement {
     let generation = placement.generation;
-    if step != Step::Request {
-        return placement.next(Event::Done { generation, step }).unwrap();
+    if step != MoveStep::Request {
+        return placement
+            .next(PlacementEvent::Done { generation, step })
+            .unwrap();
     }
 
     let assignment = BoxAssignment {
         environment: EnvironmentId::random(),
         profile: "a".into(),
         is_embedded: false,
-        worker: Some(Worker {
+        worker: Some(WorkerIdentity {
             key: [0; 32],
             bundle_hash: String::new(),
         }),
         not_isolated: None,
     };
     placement
-        .next(Event::Leased {
+        .next(PlacementEvent::Leased {
             generation,
             assignment,
         })
@@ -50,7 +52,7 @@ fn complete(placement: &Placement, step: Step) -> Placement {
 
 #[test]
 fn a_move_from_the_gateway_to_a_box_never_has_two_writers_in_an_epoch() {
-    let request = Event::Request {
+    let request = PlacementEvent::Request {
         to: Destination::Profile("a".into()),
         mode: MoveMode::Orderly,
     };

@@ -2,12 +2,14 @@
 
 use outrigger_protocol::ids::EnvironmentId;
 
-use super::{BoxAssignment, Destination, Move, MoveMode, Owner, Placement, Step, Worker};
+use super::{
+    BoxAssignment, Destination, Move, MoveMode, MoveStep, Owner, Placement, WorkerIdentity,
+};
 use crate::{Generation, Refused};
 
 /// Something that changes a placement. One that names an earlier move or step is refused.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Event {
+pub enum PlacementEvent {
     /// Starts a move, joins one to the same place, or replaces one to another.
     Request {
         /// Nothing moves if the session is there already.
@@ -15,7 +17,7 @@ pub enum Event {
         /// Any mode but `Orderly` replaces the box even if its profile stays the same.
         mode: MoveMode,
     },
-    /// Completes [`Step::Request`].
+    /// Completes [`MoveStep::Request`].
     Leased {
         /// The move that the box was claimed for.
         generation: Generation,
@@ -27,7 +29,7 @@ pub enum Event {
         /// The move that the step belongs to.
         generation: Generation,
         /// Must be that move's next step.
-        step: Step,
+        step: MoveStep,
     },
     /// Gives the move up. The source goes on, under a new epoch if it had been fenced.
     Abort {
@@ -41,7 +43,7 @@ pub enum Event {
         /// The owning box, or the destination's.
         environment: EnvironmentId,
         /// Takes the place of the box's earlier worker.
-        worker: Worker,
+        worker: WorkerIdentity,
     },
     /// The owner's loop starts over, under a new epoch.
     Restart,
@@ -54,29 +56,29 @@ pub enum Event {
 
 impl Placement {
     /// The placement after an event.
-    pub fn next(&self, event: Event) -> Result<Self, Refused> {
+    pub fn next(&self, event: PlacementEvent) -> Result<Self, Refused> {
         let mut next = self.clone();
         match event {
-            Event::Request { to, mode } => next.request_move(to, mode),
-            Event::Leased {
+            PlacementEvent::Request { to, mode } => next.request_move(to, mode),
+            PlacementEvent::Leased {
                 generation,
                 assignment,
             } => {
-                let moving = next.move_at(generation, Step::Request)?;
+                let moving = next.move_at(generation, MoveStep::Request)?;
                 moving.assignment = Some(assignment);
-                moving.step = Step::Provision;
+                moving.step = MoveStep::Provision;
             }
-            Event::Done { generation, step } => next.complete_step(generation, step)?,
-            Event::Abort { generation, error } => {
+            PlacementEvent::Done { generation, step } => next.complete_step(generation, step)?,
+            PlacementEvent::Abort { generation, error } => {
                 next.move_of(generation)?;
                 next.abort_move(error);
             }
-            Event::Greeted {
+            PlacementEvent::Greeted {
                 environment,
                 worker,
             } => next.greet(environment, worker)?,
-            Event::Restart => next.fence_loop(),
-            Event::Lost { environment } => next.lose_box(environment)?,
+            PlacementEvent::Restart => next.fence_loop(),
+            PlacementEvent::Lost { environment } => next.lose_box(environment)?,
         }
         Ok(next)
     }
@@ -95,7 +97,7 @@ impl Placement {
     }
 
     /// The move under way, if it is of this generation and has come to this step.
-    fn move_at(&mut self, generation: Generation, step: Step) -> Result<&mut Move, Refused> {
+    fn move_at(&mut self, generation: Generation, step: MoveStep) -> Result<&mut Move, Refused> {
         let moving = self.move_of(generation)?;
         if moving.step != step {
             return Err(stale());
@@ -117,7 +119,7 @@ impl Placement {
         }
 
         let step = match to {
-            Destination::Profile(_) => Step::Request,
+            Destination::Profile(_) => MoveStep::Request,
             Destination::Gateway | Destination::Release => self.first_barrier_step(),
         };
         self.generation = self.generation.next();
@@ -144,15 +146,15 @@ impl Placement {
     }
 
     /// A session with no owner has nothing to drain, fence or collect, so it skips to the last step.
-    fn first_barrier_step(&self) -> Step {
+    fn first_barrier_step(&self) -> MoveStep {
         if self.owner == Owner::Nobody {
-            Step::Activate
+            MoveStep::Activate
         } else {
-            Step::StopAdmission
+            MoveStep::StopAdmission
         }
     }
 
-    fn complete_step(&mut self, generation: Generation, step: Step) -> Result<(), Refused> {
+    fn complete_step(&mut self, generation: Generation, step: MoveStep) -> Result<(), Refused> {
         let first_barrier_step = self.first_barrier_step();
         let has_worker = self
             .next_assignment()
@@ -160,25 +162,25 @@ impl Placement {
         let moving = self.move_at(generation, step)?;
 
         moving.step = match step {
-            // Only `Event::Leased` completes this step, since it brings the box.
-            Step::Request => return Err(stale()),
-            Step::Provision => Step::Sync,
-            Step::Sync => Step::Start,
-            Step::Start if has_worker => first_barrier_step,
-            Step::Start => return Err(stale()),
-            Step::StopAdmission => Step::Drain,
-            Step::Drain => Step::Revoke,
-            Step::Revoke => Step::Flush,
-            Step::Flush => Step::EndProcesses,
-            Step::EndProcesses => Step::Fence,
-            Step::Fence => Step::Reconcile,
-            Step::Reconcile => Step::Activate,
-            Step::Activate => {
+            // Only `PlacementEvent::Leased` completes this step, since it brings the box.
+            MoveStep::Request => return Err(stale()),
+            MoveStep::Provision => MoveStep::Sync,
+            MoveStep::Sync => MoveStep::Start,
+            MoveStep::Start if has_worker => first_barrier_step,
+            MoveStep::Start => return Err(stale()),
+            MoveStep::StopAdmission => MoveStep::Drain,
+            MoveStep::Drain => MoveStep::Revoke,
+            MoveStep::Revoke => MoveStep::Flush,
+            MoveStep::Flush => MoveStep::EndProcesses,
+            MoveStep::EndProcesses => MoveStep::Fence,
+            MoveStep::Fence => MoveStep::Reconcile,
+            MoveStep::Reconcile => MoveStep::Activate,
+            MoveStep::Activate => {
                 self.activate();
                 return Ok(());
             }
         };
-        if step == Step::Fence {
+        if step == MoveStep::Fence {
             self.fence_loop();
         }
         Ok(())
@@ -214,7 +216,7 @@ impl Placement {
     }
 
     fn abort_move(&mut self, error: Option<String>) {
-        if self.fenced() {
+        if self.is_fenced() {
             self.fence_loop();
         }
         self.moving = None;
@@ -222,7 +224,7 @@ impl Placement {
     }
 
     /// Records a box's new worker. If that replaces the loop that may write, the old one is fenced.
-    fn greet(&mut self, environment: EnvironmentId, worker: Worker) -> Result<(), Refused> {
+    fn greet(&mut self, environment: EnvironmentId, worker: WorkerIdentity) -> Result<(), Refused> {
         let writer_before = self.writer();
         let assignment = self.assignment_mut(environment).ok_or(Refused::Fenced)?;
         assignment.worker = Some(worker);
@@ -266,11 +268,11 @@ impl Placement {
         // A destination box that was filled ahead of time is filled again, from the last checkpoint.
         // Any other destination is reached at once, since there is no source left to stop.
         if let Some(moving) = &mut self.moving
-            && moving.step > Step::Sync
+            && moving.step > MoveStep::Sync
         {
             moving.step = match moving.assignment {
-                Some(_) => Step::Sync,
-                None => Step::Activate,
+                Some(_) => MoveStep::Sync,
+                None => MoveStep::Activate,
             };
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! An approval covers one call. It ends with its run, or when a move stops admitting turns.
 
-use super::{Draft, Scope, SessionState};
+use super::{Draft, RunScope, SessionState};
 use crate::{Refused, placement::Caller};
 
 /// A question to the operator about one tool call.
@@ -17,12 +17,12 @@ pub struct Approval {
     /// What the call would do, as the operator is shown it.
     pub summary: String,
     /// `None` until the operator answers.
-    pub decision: Option<Decision>,
+    pub decision: Option<ApprovalDecision>,
 }
 
 /// What came of asking for approval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decision {
+pub enum ApprovalDecision {
     /// The call may run.
     Approved,
     /// The operator said no.
@@ -39,12 +39,12 @@ impl SessionState {
     }
 
     /// The answer to an approval, or `None` while it is awaited.
-    pub fn decision(&self, id: u64) -> Option<Decision> {
+    pub fn decision(&self, id: u64) -> Option<ApprovalDecision> {
         match self.approval() {
-            Some(approval) if approval.id == id && !self.placement.in_barrier() => {
+            Some(approval) if approval.id == id && !self.placement.is_in_barrier() => {
                 approval.decision
             }
-            _ => Some(Decision::Withdrawn),
+            _ => Some(ApprovalDecision::Withdrawn),
         }
     }
 
@@ -53,7 +53,7 @@ impl SessionState {
     }
 
     /// Whether this answer is for the pending approval, or repeats the one that was just given.
-    fn accepts_decision(&self, id: Option<u64>, decision: Decision) -> bool {
+    fn accepts_decision(&self, id: Option<u64>, decision: ApprovalDecision) -> bool {
         let Some(approval) = self.approval() else {
             return false;
         };
@@ -70,7 +70,7 @@ impl Draft {
     pub fn ask(
         &mut self,
         caller: Caller,
-        scope: &Scope,
+        scope: &RunScope,
         call_id: &str,
         summary: String,
     ) -> Result<u64, Refused> {
@@ -98,7 +98,11 @@ impl Draft {
 
     /// Answers the pending approval, which must be `id` if that is given. With an `id` it is safe to
     /// repeat.
-    pub fn decide(&mut self, id: Option<u64>, decision: Decision) -> Result<Approval, Refused> {
+    pub fn decide(
+        &mut self,
+        id: Option<u64>,
+        decision: ApprovalDecision,
+    ) -> Result<Approval, Refused> {
         if !self.state.accepts_decision(id, decision) {
             return Err(not_pending(id));
         }
@@ -107,7 +111,7 @@ impl Draft {
         let approval = turn.approval.as_mut().ok_or_else(|| not_pending(id))?;
         approval.decision = Some(decision);
         let approval = approval.clone();
-        if decision == Decision::Approved {
+        if decision == ApprovalDecision::Approved {
             turn.unapproved.retain(|asked| *asked != approval.call_id);
         }
 

@@ -1,14 +1,14 @@
 //! Keeping count of which turns' work a checkpoint holds.
 
 use super::{Draft, SessionState};
-use crate::{entry::Level, placement::Owner};
+use crate::{entry::NoticeLevel, placement::Owner};
 
 /// How much of the session a checkpoint will hold.
 ///
 /// It is read before the files are. Read after them, it could count a turn that ended during the
 /// scan, whose last changes the checkpoint lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Saved {
+pub struct CheckpointCoverage {
     turns: u64,
     messages: u64,
 }
@@ -19,7 +19,7 @@ pub struct CheckpointReport {
     /// The checkpoint that holds the files. If none had changed, it is an earlier one.
     pub id: u64,
     /// From [`SessionState::saved`], before the files were read.
-    pub saved: Saved,
+    pub saved: CheckpointCoverage,
     /// How the anchor and the box have diverged, if they have.
     pub diverged: Option<String>,
     /// What the checkpoint had to leave on the box, if anything.
@@ -39,8 +39,8 @@ pub struct SavedMessages {
 
 impl SessionState {
     /// What a checkpoint that starts now will hold.
-    pub fn saved(&self) -> Saved {
-        Saved {
+    pub fn saved(&self) -> CheckpointCoverage {
+        CheckpointCoverage {
             turns: self.workspace.turns_ended,
             messages: self.messages.answered,
         }
@@ -64,7 +64,7 @@ impl Draft {
         }
 
         // Files that were left behind are an error only once no turn is coming that could remove them.
-        let is_final = !self.state.working() && !self.state.checkpoint_due();
+        let is_final = !self.state.is_working() && !self.state.is_checkpoint_due();
         let workspace = &mut self.state.workspace;
         workspace.checkpoint_error = if is_final { report.held.clone() } else { None };
         workspace.uncollected_files = report.held;
@@ -74,7 +74,7 @@ impl Draft {
     pub fn checkpoint_failed(&mut self, error: String) {
         if self.state.workspace.checkpoint_error.is_none() {
             let text = format!("The checkpoint failed, and will be tried again: {error}");
-            self.notice(Level::Error, text);
+            self.notice(NoticeLevel::Error, text);
         }
         self.state.workspace.checkpoint_error = Some(error);
     }
@@ -102,13 +102,13 @@ impl Draft {
         if let Some(paths) = &report.diverged
             && report.diverged != self.state.workspace.diverged
         {
-            self.notice(Level::Warning, paths);
+            self.notice(NoticeLevel::Warning, paths);
         }
         if let Some(files) = &report.held
             && report.held != self.state.workspace.uncollected_files
         {
             self.notice(
-                Level::Warning,
+                NoticeLevel::Warning,
                 format!("The checkpoint is not whole: {files}"),
             );
         }

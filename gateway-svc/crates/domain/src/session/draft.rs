@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use outrigger_protocol::ids::{RunId, SessionId};
 
-use super::{CallAttempt, EndedTurn, Message, SavedMessages, SessionState};
+use super::{CallAttempt, EndedTurn, InboxMessage, SavedMessages, SessionState};
 use crate::{
     Millis,
     audit::Audit,
-    entry::{Body, Entry, EntryId, Level},
+    entry::{Entry, EntryBody, EntryId, NoticeLevel},
 };
 
 /// The configured bounds that transitions keep to.
@@ -32,7 +32,7 @@ pub struct Draft {
     /// The entries that this change appends.
     pub entries: Vec<Arc<Entry>>,
     /// The messages that it takes in.
-    pub received: Vec<Arc<Message>>,
+    pub received: Vec<Arc<InboxMessage>>,
     /// The turns that it ends.
     pub ended_turns: Vec<EndedTurn>,
     /// The messages whose work it finds in a checkpoint.
@@ -96,9 +96,9 @@ impl Draft {
     }
 
     /// Appends a user notice, which people see and the model does not.
-    pub fn notice(&mut self, level: Level, text: impl Into<String>) {
+    pub fn notice(&mut self, level: NoticeLevel, text: impl Into<String>) {
         let text = text.into();
-        self.append(Body::UserNotice { level, text });
+        self.append(EntryBody::UserNotice { level, text });
     }
 
     /// Stores an audit row with this change, and adds its usage to the session's and the turn's totals.
@@ -123,13 +123,13 @@ impl Draft {
     }
 
     /// Appends an entry below the leaf. Unless it is a user notice, it becomes the new leaf.
-    pub(super) fn append(&mut self, body: Body) -> EntryId {
+    pub(super) fn append(&mut self, body: EntryBody) -> EntryId {
         let state = &mut self.state;
         let id = state.last_entry.next();
         let parent = state.leaf;
 
         state.last_entry = id;
-        if !matches!(body, Body::UserNotice { .. }) {
+        if !matches!(body, EntryBody::UserNotice { .. }) {
             state.leaf = id;
             state.active_at = self.now;
         }

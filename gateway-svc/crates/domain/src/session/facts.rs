@@ -3,7 +3,7 @@
 use outrigger_protocol::ids::SessionId;
 
 use super::Draft;
-use crate::{Millis, placement::Event};
+use crate::{Millis, placement::PlacementEvent};
 
 impl Draft {
     /// Chooses the model for the next turn.
@@ -28,7 +28,7 @@ impl Draft {
     /// Fails the waiting turn and any move, since the user's folder could not be copied.
     pub fn anchor_failed(&mut self, error: String) {
         self.give_up(error.clone());
-        let abort = Event::Abort {
+        let abort = PlacementEvent::Abort {
             generation: self.state.placement.generation,
             error: Some(error),
         };

@@ -7,7 +7,7 @@ use outrigger_protocol::ids::SessionId;
 use super::Draft;
 use crate::{
     Refused,
-    entry::{Body, EntryId},
+    entry::{EntryBody, EntryId},
 };
 
 /// The most notes that wait at once. A box that keeps failing adds more and more, so the oldest give way.
@@ -15,18 +15,18 @@ const MAX_NOTES: usize = 32;
 
 /// Something for the model to answer.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Message {
+pub struct InboxMessage {
     /// Counts from 1 in each session.
     pub number: u64,
     /// The sender's idempotency key, by which a repeat is recognised.
     pub key: Option<String>,
     /// A user's message, or a child's report as a model note.
-    pub body: Body,
+    pub body: EntryBody,
 }
 
 impl Draft {
     /// Takes in a message, and gives its number. Refused if the inbox is full.
-    pub fn receive(&mut self, key: Option<String>, body: Body) -> Result<u64, Refused> {
+    pub fn receive(&mut self, key: Option<String>, body: EntryBody) -> Result<u64, Refused> {
         let limit = self.limits.max_inbox;
         if self.state.inbox.len() >= limit {
             return Err(Refused::Limit(format!(
@@ -41,7 +41,7 @@ impl Draft {
     pub fn receive_report(&mut self, child: SessionId, text: String) {
         if self.state.children.contains(&child) {
             self.forget_child(child);
-            self.enqueue(None, Body::ModelNote { text });
+            self.enqueue(None, EntryBody::ModelNote { text });
         }
     }
 
@@ -66,7 +66,7 @@ impl Draft {
     /// Moves the notes, and the messages up to a number, into the transcript. No tool call may be open.
     pub(super) fn deliver(&mut self, last_message: u64) {
         for text in std::mem::take(&mut self.state.notes) {
-            self.append(Body::ModelNote { text });
+            self.append(EntryBody::ModelNote { text });
         }
 
         let inbox = &mut self.state.inbox;
@@ -83,7 +83,7 @@ impl Draft {
         }
     }
 
-    fn enqueue(&mut self, key: Option<String>, body: Body) -> u64 {
+    fn enqueue(&mut self, key: Option<String>, body: EntryBody) -> u64 {
         let state = &mut self.state;
         state.messages.sent += 1;
         state.active_at = self.now;
@@ -91,7 +91,7 @@ impl Draft {
         state.workspace.checkpoint_error = None;
 
         let number = state.messages.sent;
-        let message = Arc::new(Message { number, key, body });
+        let message = Arc::new(InboxMessage { number, key, body });
         state.inbox.push(message.clone());
         self.received.push(message);
         number

@@ -2,11 +2,11 @@
 
 use outrigger_protocol::ids::{RunId, SessionId};
 
-use super::{Draft, EndedTurn, Ending, Outcome, Scope, Turn, TurnPhase};
+use super::{Draft, EndedTurn, RunScope, Turn, TurnEnding, TurnOutcome, TurnPhase};
 use crate::{
     Refused,
-    audit::{Audit, Kind},
-    entry::{Level, ToolOutcome},
+    audit::{Audit, AuditKind},
+    entry::{NoticeLevel, ToolOutcome},
     placement::{Caller, Owner},
 };
 
@@ -37,20 +37,20 @@ impl Draft {
         let children = std::mem::take(&mut self.state.children);
         if !children.is_empty() {
             self.note("The workers that you dispatched were cancelled, and will not report.");
-            self.state.last_turn = Some(Ending {
-                outcome: Outcome::Cancelled,
+            self.state.last_turn = Some(TurnEnding {
+                outcome: TurnOutcome::Cancelled,
                 error: None,
             });
         }
 
-        if self.state.working() {
+        if self.state.is_working() {
             let last_message = self.state.messages.sent;
             self.abandon_wake();
             let turn = self.ensure_turn();
             turn.cancel_through = Some(last_message);
             turn.approval = None;
             if turn.open.is_empty() {
-                self.end_turn(Outcome::Cancelled, None);
+                self.end_turn(TurnOutcome::Cancelled, None);
             }
         }
         children
@@ -62,22 +62,27 @@ impl Draft {
             && turn.run == run
             && turn.is_cancelling()
         {
-            self.end_turn(Outcome::Cancelled, None);
+            self.end_turn(TurnOutcome::Cancelled, None);
         }
     }
 
     /// Fails the turn and all waiting messages, for a cause that a retry would meet again.
     pub fn give_up(&mut self, error: String) {
-        if self.state.working() {
+        if self.state.is_working() {
             self.ensure_turn();
             self.close_open_calls();
             self.deliver_all();
-            self.end_turn(Outcome::Failed, Some(error));
+            self.end_turn(TurnOutcome::Failed, Some(error));
         }
     }
 
     /// Takes a loop's report that it has stopped working on its run.
-    pub fn stopped(&mut self, caller: Caller, scope: &Scope, why: Stopped) -> Result<(), Refused> {
+    pub fn stopped(
+        &mut self,
+        caller: Caller,
+        scope: &RunScope,
+        why: Stopped,
+    ) -> Result<(), Refused> {
         self.state.turn_of(caller, scope)?;
         match why {
             Stopped::AsOrdered => self.park(),
@@ -97,7 +102,7 @@ impl Draft {
 
         if had_model_call {
             let outcome = "interrupted by a Gateway restart";
-            self.audit(Audit::new(Kind::Model, turn.model.clone(), outcome));
+            self.audit(Audit::new(AuditKind::Model, turn.model.clone(), outcome));
         }
         if had_local_loop {
             self.state.placement.fence_loop();
@@ -129,7 +134,7 @@ impl Draft {
             return;
         };
         if turn.is_cancelling() {
-            self.end_turn(Outcome::Cancelled, None);
+            self.end_turn(TurnOutcome::Cancelled, None);
         } else if turn.phase == TurnPhase::CallingModel {
             self.retry("its loop was lost during a model call".into());
         } else {
@@ -144,7 +149,7 @@ impl Draft {
             return;
         };
         if turn.is_cancelling() {
-            self.end_turn(Outcome::Cancelled, None);
+            self.end_turn(TurnOutcome::Cancelled, None);
             return;
         }
 
@@ -162,14 +167,14 @@ impl Draft {
         // These entries belong to the run that failed, so they are appended before it is replaced.
         self.close_open_calls();
         let text = format!("The turn failed: {error}. Retrying ({retries} of {limit}).");
-        self.notice(Level::Warning, text);
+        self.notice(NoticeLevel::Warning, text);
 
         self.state.workspace.turns_ended += 1;
         self.state.turn = Some(next_run);
     }
 
     /// Ends the turn, which answers every message that is in the transcript.
-    pub(super) fn end_turn(&mut self, outcome: Outcome, error: Option<String>) {
+    pub(super) fn end_turn(&mut self, outcome: TurnOutcome, error: Option<String>) {
         self.close_open_calls();
         if let Some(last_message) = self
             .state
@@ -179,7 +184,7 @@ impl Draft {
         {
             self.deliver(last_message);
         }
-        let ending = Ending { outcome, error };
+        let ending = TurnEnding { outcome, error };
         self.announce(&ending);
 
         let turn = self.state.turn.take();
@@ -202,7 +207,7 @@ impl Draft {
     pub(super) fn admit_turn(&mut self) {
         let can_admit =
             self.state.placement.admits_turns() && !self.state.workspace.box_needs_resync;
-        if !can_admit || !self.state.working() {
+        if !can_admit || !self.state.is_working() {
             return;
         }
 
@@ -244,21 +249,23 @@ impl Draft {
     }
 
     /// Tells the user of a turn that did not complete. One that did clears the warning of lost work.
-    fn announce(&mut self, ending: &Ending) {
+    fn announce(&mut self, ending: &TurnEnding) {
         match (ending.outcome, &ending.error) {
-            (Outcome::Failed, Some(error)) => {
-                self.notice(Level::Error, format!("The turn failed: {error}"));
+            (TurnOutcome::Failed, Some(error)) => {
+                self.notice(NoticeLevel::Error, format!("The turn failed: {error}"));
             }
-            (Outcome::Paused, Some(why)) => {
-                self.notice(Level::Warning, format!("The turn paused: {why}"));
+            (TurnOutcome::Paused, Some(why)) => {
+                self.notice(NoticeLevel::Warning, format!("The turn paused: {why}"));
             }
-            (Outcome::Cancelled, _) => self.notice(Level::Info, "The turn was cancelled."),
+            (TurnOutcome::Cancelled, _) => {
+                self.notice(NoticeLevel::Info, "The turn was cancelled.")
+            }
             _ => self.state.workspace.lost = None,
         }
     }
 
     /// Adds the turn's row to this change, unless the turn answered no message.
-    fn record_ended_turn(&mut self, turn: &Turn, ending: &Ending) {
+    fn record_ended_turn(&mut self, turn: &Turn, ending: &TurnEnding) {
         let messages = self.state.messages;
         if messages.answered < messages.delivered {
             self.ended_turns.push(EndedTurn {

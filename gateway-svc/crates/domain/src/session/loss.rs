@@ -8,8 +8,8 @@ use outrigger_protocol::ids::EnvironmentId;
 use super::{Draft, SessionState, moves::NO_PROCESSES};
 use crate::{
     Refused,
-    entry::Level,
-    placement::{Event, Owner},
+    entry::NoticeLevel,
+    placement::{Owner, PlacementEvent},
 };
 
 /// A turn that has taken this many steps since it last lost a box is making progress, so its count of
@@ -59,7 +59,7 @@ impl SessionState {
     /// Whether the owner may hold changes that no checkpoint has.
     fn has_unsaved_work(&self) -> bool {
         self.turn.as_ref().is_some_and(|turn| turn.steps > 0)
-            || self.checkpoint_due()
+            || self.is_checkpoint_due()
             || self.workspace.uncollected_files.is_some()
     }
 }
@@ -89,15 +89,15 @@ impl Draft {
 
         let notice = format!("{text} Files that git ignores are in no checkpoint.");
         let note = format!("{text} Check the workspace before you rely on earlier results.");
-        self.notice(Level::Warning, notice);
+        self.notice(NoticeLevel::Warning, notice);
         self.note(note);
         self.state.workspace.lost = Some(text);
     }
 
-    /// Like [`Event::Lost`], for a box that may still exist but cannot be used. If it is the owner,
+    /// Like [`PlacementEvent::Lost`], for a box that may still exist but cannot be used. If it is the owner,
     /// the user and the model are told `cause`, and not that the box is gone.
     pub fn give_up_box(&mut self, environment: EnvironmentId, cause: &str) -> Result<(), Refused> {
-        let event = Event::Lost { environment };
+        let event = PlacementEvent::Lost { environment };
         let owner = self.state.placement.assignment();
         if owner.is_none_or(|owner| owner.environment != environment) {
             return self.place(event);
@@ -126,7 +126,7 @@ impl Draft {
     /// Handles a new worker on the owning box. A turn whose commands keep killing the worker fails,
     /// since each restart costs another model call.
     pub(super) fn worker_restarted(&mut self, was_running_a_tool: bool) {
-        self.notice(Level::Warning, WORKER_RESTARTED_NOTICE);
+        self.notice(NoticeLevel::Warning, WORKER_RESTARTED_NOTICE);
         if !was_running_a_tool {
             self.note(WORKER_RESTARTED_NOTE);
             return;

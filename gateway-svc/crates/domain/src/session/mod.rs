@@ -29,14 +29,16 @@ mod transcript;
 mod turn;
 
 pub use self::{
-    approval::{Approval, Decision},
-    checkpoint::{CheckpointReport, Saved, SavedMessages},
+    approval::{Approval, ApprovalDecision},
+    checkpoint::{CheckpointCoverage, CheckpointReport, SavedMessages},
     draft::{Draft, SessionLimits},
-    inbox::Message,
+    inbox::InboxMessage,
     lifecycle::Stopped,
     loss::BoxLosses,
     model_call::{Admission, CallAttempt, CallPurpose, CallResult, Next, Retry},
-    state::{Identity, MessageCounts, SessionState, WorkspaceStatus},
+    state::{MessageCounts, SessionIdentity, SessionState, WorkspaceStatus},
     transcript::{Append, GatewayCall},
-    turn::{EndedTurn, Ending, OpenCall, Outcome, Scope, TranscriptAck, Turn, TurnPhase},
+    turn::{
+        EndedTurn, OpenCall, RunScope, TranscriptAck, Turn, TurnEnding, TurnOutcome, TurnPhase,
+    },
 };

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use strum::IntoStaticStr;
 
 use super::{
-    Append, Draft, Ending, OpenCall, Outcome, Scope, SessionState, TurnPhase,
+    Append, Draft, OpenCall, RunScope, SessionState, TurnEnding, TurnOutcome, TurnPhase,
     transcript::check_next_seq,
 };
 use crate::{
     Refused,
-    entry::{Assistant, Body, EntryId, Flaw, Prefix, Stop, ToolCall},
+    entry::{Assistant, EntryBody, EntryId, Flaw, Prefix, ReplyStop, ToolCall},
     placement::Caller,
 };
 
@@ -32,7 +32,7 @@ pub enum Next {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallResult {
     /// The call that this answers.
-    pub scope: Scope,
+    pub scope: RunScope,
     /// What the loop does now.
     pub next: Next,
     /// The session's leaf after the call.
@@ -71,7 +71,7 @@ impl CallPurpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallAttempt {
     /// The model call that the request is for.
-    pub scope: Scope,
+    pub scope: RunScope,
     /// Counts from 1 within that call.
     pub number: u32,
     /// What the request asks for.
@@ -89,7 +89,7 @@ pub enum Retry {
 
 impl SessionState {
     /// The model call that awaits its result. A call must stop once this no longer gives its scope.
-    pub fn calling(&self) -> Option<Scope> {
+    pub fn calling(&self) -> Option<RunScope> {
         let turn = self.turn.as_ref()?;
         match turn.phase {
             TurnPhase::CallingModel => Some(turn.scope().with_seq(turn.inference_ack)),
@@ -104,7 +104,7 @@ impl Draft {
     pub fn admit_call(
         &mut self,
         caller: Caller,
-        scope: &Scope,
+        scope: &RunScope,
         model: &str,
         base_leaf: EntryId,
         appends: Vec<Append>,
@@ -145,7 +145,11 @@ impl Draft {
     }
 
     /// Records a provider request that is about to be sent, and gives its number.
-    pub fn record_attempt(&mut self, scope: &Scope, purpose: CallPurpose) -> Result<u32, Refused> {
+    pub fn record_attempt(
+        &mut self,
+        scope: &RunScope,
+        purpose: CallPurpose,
+    ) -> Result<u32, Refused> {
         self.check_calling(scope)?;
         let turn = self.turn_mut()?;
         turn.attempts += 1;
@@ -160,16 +164,16 @@ impl Draft {
     }
 
     /// Appends a summary, from which later requests start.
-    pub fn compact(&mut self, scope: &Scope, text: String) -> Result<(), Refused> {
+    pub fn compact(&mut self, scope: &RunScope, text: String) -> Result<(), Refused> {
         self.check_calling(scope)?;
-        self.state.summary = self.append(Body::Summary { text });
+        self.state.summary = self.append(EntryBody::Summary { text });
         Ok(())
     }
 
     /// Stores the reply with the call's result. A reply that asks for nothing more ends the turn.
     pub fn finish_call(
         &mut self,
-        scope: &Scope,
+        scope: &RunScope,
         reply: impl Into<Arc<Assistant>>,
         prefix: &Prefix,
     ) -> Result<CallResult, Refused> {
@@ -181,7 +185,7 @@ impl Draft {
             .map(|call| open_call(call, prefix))
             .collect();
         let ending = ending_after(&reply);
-        if reply.stop == Stop::Length {
+        if reply.stop == ReplyStop::Length {
             self.note(HIT_OUTPUT_LIMIT);
         }
 
@@ -191,7 +195,7 @@ impl Draft {
         turn.calls_entry = entry;
         turn.open = open;
 
-        let Some(Ending { outcome, error }) = ending else {
+        let Some(TurnEnding { outcome, error }) = ending else {
             return Ok(self.record_result(scope, Next::Step));
         };
         self.end_turn(outcome, error);
@@ -204,7 +208,7 @@ impl Draft {
     /// get the same reply.
     pub fn finish_flawed_call(
         &mut self,
-        scope: &Scope,
+        scope: &RunScope,
         reply: Arc<Assistant>,
         flaw: &Flaw,
     ) -> Result<CallResult, Refused> {
@@ -212,10 +216,10 @@ impl Draft {
         self.append_reply(reply)?;
 
         match flaw {
-            Flaw::Refused { .. } => self.end_turn(Outcome::Failed, Some(flaw.to_string())),
+            Flaw::Refused { .. } => self.end_turn(TurnOutcome::Failed, Some(flaw.to_string())),
             Flaw::UnknownEnd { .. } => {
                 let why = format!("{flaw}; send a message to go on");
-                self.end_turn(Outcome::Paused, Some(why));
+                self.end_turn(TurnOutcome::Paused, Some(why));
             }
             Flaw::Empty { .. }
             | Flaw::OnlyReasoning
@@ -234,20 +238,20 @@ impl Draft {
     /// Gives the call its result when there is no reply, and fails the run.
     pub fn fail_call(
         &mut self,
-        scope: &Scope,
+        scope: &RunScope,
         error: String,
         retry: Retry,
     ) -> Result<CallResult, Refused> {
         self.check_calling(scope)?;
         match retry {
             Retry::AsNewTurn => self.retry(error),
-            Retry::Never => self.end_turn(Outcome::Failed, Some(error)),
+            Retry::Never => self.end_turn(TurnOutcome::Failed, Some(error)),
         }
         Ok(self.record_result(scope, Next::Stop))
     }
 
     /// Ends a call that its loop no longer wants. Safe to repeat.
-    pub fn cancel_call(&mut self, caller: Caller, scope: &Scope) -> Result<(), Refused> {
+    pub fn cancel_call(&mut self, caller: Caller, scope: &RunScope) -> Result<(), Refused> {
         self.state.check_epoch(caller, scope)?;
         if self.state.calling() == Some(*scope) {
             let error = "its loop cancelled the model call".into();
@@ -262,15 +266,15 @@ impl Draft {
         let max_steps = self.limits.max_steps;
 
         if turn.is_cancelling() {
-            self.end_turn(Outcome::Cancelled, None);
+            self.end_turn(TurnOutcome::Cancelled, None);
             Some(Next::Stop)
         } else if turn.steps >= max_steps {
             let why = format!(
                 "it has taken {max_steps} steps (agent.max_steps); send a message to go on"
             );
-            self.end_turn(Outcome::Paused, Some(why));
+            self.end_turn(TurnOutcome::Paused, Some(why));
             Some(Next::Stop)
-        } else if self.state.placement.in_barrier() {
+        } else if self.state.placement.is_in_barrier() {
             self.park();
             Some(Next::Drain)
         } else {
@@ -280,14 +284,14 @@ impl Draft {
 
     /// Appends a reply, which counts as a step and hands the run back to its loop.
     fn append_reply(&mut self, reply: Arc<Assistant>) -> Result<EntryId, Refused> {
-        let entry = self.append(Body::Assistant(reply));
+        let entry = self.append(EntryBody::Assistant(reply));
         let turn = self.turn_mut()?;
         turn.phase = TurnPhase::WithLoop;
         turn.steps += 1;
         Ok(entry)
     }
 
-    fn check_calling(&self, scope: &Scope) -> Result<(), Refused> {
+    fn check_calling(&self, scope: &RunScope) -> Result<(), Refused> {
         if self.state.calling() == Some(*scope) {
             Ok(())
         } else {
@@ -295,7 +299,7 @@ impl Draft {
         }
     }
 
-    fn record_result(&mut self, scope: &Scope, next: Next) -> CallResult {
+    fn record_result(&mut self, scope: &RunScope, next: Next) -> CallResult {
         let result = CallResult {
             scope: *scope,
             next,
@@ -316,22 +320,22 @@ fn open_call(call: &ToolCall, prefix: &Prefix) -> OpenCall {
 }
 
 /// How a reply ends its turn, or `None` if the turn goes on.
-fn ending_after(reply: &Assistant) -> Option<Ending> {
+fn ending_after(reply: &Assistant) -> Option<TurnEnding> {
     if !reply.calls.is_empty() {
         return None;
     }
     match reply.stop {
-        Stop::Pause => None,
-        Stop::End | Stop::ToolUse => Some(Ending {
-            outcome: Outcome::Completed,
+        ReplyStop::Pause => None,
+        ReplyStop::End | ReplyStop::ToolUse => Some(TurnEnding {
+            outcome: TurnOutcome::Completed,
             error: None,
         }),
-        Stop::Length => Some(Ending {
-            outcome: Outcome::Paused,
+        ReplyStop::Length => Some(TurnEnding {
+            outcome: TurnOutcome::Paused,
             error: Some("the reply hit the output limit; send a message to go on".into()),
         }),
-        Stop::Refusal => Some(Ending {
-            outcome: Outcome::Failed,
+        ReplyStop::Refusal => Some(TurnEnding {
+            outcome: TurnOutcome::Failed,
             error: Some("the model refused the request".into()),
         }),
     }

@@ -5,8 +5,8 @@ use gateway_text::one_line;
 use super::Draft;
 use crate::{
     Refused,
-    entry::{EntryId, Level},
-    placement::{Destination, Event, MoveMode, Owner, Step},
+    entry::{EntryId, NoticeLevel},
+    placement::{Destination, MoveMode, MoveStep, Owner, PlacementEvent},
 };
 
 // These lists come from a box, so they are cut to a size of our choosing.
@@ -30,7 +30,7 @@ const CHANGES_SET_ASIDE: &str = "Some of your changes conflict with the user's, 
 impl Draft {
     /// Applies a placement event. One that raises the epoch also parks the run, and so closes every
     /// open call, in the same transaction.
-    pub fn place(&mut self, event: Event) -> Result<(), Refused> {
+    pub fn place(&mut self, event: PlacementEvent) -> Result<(), Refused> {
         let next = self.state.placement.next(event.clone())?;
         let before = std::mem::replace(&mut self.state.placement, next);
         let has_new_epoch = self.state.placement.epoch > before.epoch;
@@ -43,14 +43,17 @@ impl Draft {
         }
 
         match event {
-            Event::Greeted { .. } if has_new_epoch => self.worker_restarted(was_running_a_tool),
-            Event::Lost { .. } if has_new_owner => self.box_died(was_running_a_tool),
-            Event::Abort { .. } | Event::Lost { .. } => self.move_aborted(),
-            Event::Done {
-                step: Step::Revoke, ..
+            PlacementEvent::Greeted { .. } if has_new_epoch => {
+                self.worker_restarted(was_running_a_tool)
+            }
+            PlacementEvent::Lost { .. } if has_new_owner => self.box_died(was_running_a_tool),
+            PlacementEvent::Abort { .. } | PlacementEvent::Lost { .. } => self.move_aborted(),
+            PlacementEvent::Done {
+                step: MoveStep::Revoke,
+                ..
             } => self.withdraw_approval(),
-            Event::Done {
-                step: Step::Activate,
+            PlacementEvent::Done {
+                step: MoveStep::Activate,
                 ..
             } => self.arrive(&before.owner),
             _ => {}
@@ -89,7 +92,7 @@ impl Draft {
         }
         let list = bullet_list(commands, MAX_PROCESSES);
         let text = format!("These background processes were ended:\n{list}");
-        self.notice(Level::Warning, &text);
+        self.notice(NoticeLevel::Warning, &text);
         self.note(text);
     }
 
@@ -110,7 +113,7 @@ impl Draft {
     pub(super) fn wake(&mut self) {
         let placement = &self.state.placement;
         let is_asleep = placement.owner == Owner::Nobody && placement.moving.is_none();
-        if !is_asleep || !self.state.working() {
+        if !is_asleep || !self.state.is_working() {
             return;
         }
 
@@ -120,13 +123,13 @@ impl Draft {
         };
         let mode = MoveMode::Orderly;
         // A request is never refused.
-        self.place(Event::Request { to, mode }).ok();
+        self.place(PlacementEvent::Request { to, mode }).ok();
     }
 
     /// Gives up the move that [`Self::wake`] started, since only cancelled messages wanted the box.
     pub(super) fn abandon_wake(&mut self) {
         if self.state.placement.owner == Owner::Nobody {
-            let abort = Event::Abort {
+            let abort = PlacementEvent::Abort {
                 generation: self.state.placement.generation,
                 error: None,
             };
@@ -152,10 +155,13 @@ impl Draft {
         let Some(error) = self.state.placement.error.clone() else {
             return;
         };
-        if self.state.placement.owner == Owner::Nobody && self.state.working() {
+        if self.state.placement.owner == Owner::Nobody && self.state.is_working() {
             self.give_up(error);
         } else {
-            self.notice(Level::Error, format!("The session did not move: {error}"));
+            self.notice(
+                NoticeLevel::Error,
+                format!("The session did not move: {error}"),
+            );
         }
     }
 
@@ -169,7 +175,7 @@ impl Draft {
 
         self.state.active_at = self.now;
         if *source != Owner::Nobody {
-            self.notice(Level::Info, format!("The session moved to {place}."));
+            self.notice(NoticeLevel::Info, format!("The session moved to {place}."));
         }
         if self.state.workspace.diverged.is_some() {
             self.note(CHANGES_SET_ASIDE);
@@ -178,7 +184,7 @@ impl Draft {
 
     fn box_released(&mut self) {
         self.notice(
-            Level::Info,
+            NoticeLevel::Info,
             "The box was released. The next message gets a new one.",
         );
         self.ignored_files_stayed();

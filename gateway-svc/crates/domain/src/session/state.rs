@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outrigger_protocol::ids::SessionId;
 
-use super::{CallResult, Ending, Message, Turn};
+use super::{CallResult, InboxMessage, Turn, TurnEnding};
 use crate::{
     Millis,
     entry::{EntryId, Usage},
@@ -13,7 +13,7 @@ use crate::{
 
 /// The facts about a session that are fixed when it is created.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Identity {
+pub struct SessionIdentity {
     /// Commands also accept any prefix of it that names one session.
     pub id: SessionId,
     /// Unique among the sessions of a home.
@@ -54,7 +54,7 @@ pub struct SessionState {
     pub usage: Usage,
 
     /// Messages that are not yet in the transcript, oldest first.
-    pub inbox: Vec<Arc<Message>>,
+    pub inbox: Vec<Arc<InboxMessage>>,
     /// Model notes that wait for the next model call. They start no turn.
     pub notes: Vec<String>,
     /// How far the messages have come.
@@ -63,7 +63,7 @@ pub struct SessionState {
     /// The turn that is running or parked.
     pub turn: Option<Turn>,
     /// How the latest turn ended.
-    pub last_turn: Option<Ending>,
+    pub last_turn: Option<TurnEnding>,
     /// The latest model call's result, for a loop that missed it and asks again.
     pub last_call: Option<CallResult>,
 
@@ -161,12 +161,12 @@ impl SessionState {
     }
 
     /// Whether a turn is under way, or a message waits for one.
-    pub fn working(&self) -> bool {
+    pub fn is_working(&self) -> bool {
         self.turn.is_some() || !self.inbox.is_empty()
     }
 
     /// Whether a turn has ended since the last checkpoint.
-    pub fn checkpoint_due(&self) -> bool {
+    pub fn is_checkpoint_due(&self) -> bool {
         self.workspace.turns_saved < self.workspace.turns_ended
     }
 
@@ -175,8 +175,8 @@ impl SessionState {
     pub fn needs_driver(&self) -> bool {
         self.placement.moving.is_some()
             || self.placement.assignment().is_some()
-            || self.working()
-            || self.checkpoint_due()
+            || self.is_working()
+            || self.is_checkpoint_due()
             || self.workspace.box_needs_resync
             || self.owes_report
             || !self.children.is_empty()

@@ -2,10 +2,10 @@
 //!
 //! A loop's write is checked first for its epoch, then for being a repeat, and then for its leaf.
 
-use super::{Draft, Scope, SessionState, TranscriptAck, Turn, TurnPhase};
+use super::{Draft, RunScope, SessionState, TranscriptAck, Turn, TurnPhase};
 use crate::{
     Refused,
-    entry::{Body, EntryId, Image, ToolOutcome, ToolResult},
+    entry::{EntryBody, EntryId, Image, ToolOutcome, ToolResult},
     placement::Caller,
 };
 
@@ -42,14 +42,14 @@ pub enum GatewayCall {
 
 impl SessionState {
     /// The turn, if some loop has it under this scope.
-    pub fn running(&self, scope: &Scope) -> Option<&Turn> {
+    pub fn running(&self, scope: &RunScope) -> Option<&Turn> {
         self.turn
             .as_ref()
             .filter(|turn| !turn.is_parked() && turn.scope() == scope.of_run())
     }
 
     /// The turn, if this caller has it under this scope.
-    pub fn turn_of(&self, caller: Caller, scope: &Scope) -> Result<&Turn, Refused> {
+    pub fn turn_of(&self, caller: Caller, scope: &RunScope) -> Result<&Turn, Refused> {
         self.check_epoch(caller, scope)?;
         self.running(scope).ok_or(Refused::Fenced)
     }
@@ -59,7 +59,7 @@ impl SessionState {
     pub fn gateway_call(
         &self,
         caller: Caller,
-        scope: &Scope,
+        scope: &RunScope,
         call_id: &str,
     ) -> Result<GatewayCall, Refused> {
         let turn = self.turn_of(caller, scope)?;
@@ -85,7 +85,7 @@ impl SessionState {
     }
 
     /// Refuses a caller that may not write now, or that speaks for another epoch.
-    pub(super) fn check_epoch(&self, caller: Caller, scope: &Scope) -> Result<(), Refused> {
+    pub(super) fn check_epoch(&self, caller: Caller, scope: &RunScope) -> Result<(), Refused> {
         if self.placement.writer() == Some(caller) && self.placement.epoch == scope.epoch {
             Ok(())
         } else {
@@ -99,7 +99,7 @@ impl Draft {
     pub fn commit(
         &mut self,
         caller: Caller,
-        scope: &Scope,
+        scope: &RunScope,
         base_leaf: EntryId,
         appends: Vec<Append>,
     ) -> Result<EntryId, Refused> {
@@ -123,7 +123,7 @@ impl Draft {
     pub fn start_gateway_call(
         &mut self,
         caller: Caller,
-        scope: &Scope,
+        scope: &RunScope,
         call_id: &str,
     ) -> Result<(), Refused> {
         let call = self.state.gateway_call(caller, scope, call_id)?;
@@ -142,7 +142,7 @@ impl Draft {
     pub fn finish_gateway_call(
         &mut self,
         caller: Caller,
-        scope: &Scope,
+        scope: &RunScope,
         call_id: &str,
         outcome: ToolOutcome,
         text: String,
@@ -218,7 +218,7 @@ impl Draft {
             .take_if(|approval| approval.call_id == call.id);
         turn.unapproved.retain(|asked| *asked != call.id);
 
-        self.append(Body::ToolResult(ToolResult {
+        self.append(EntryBody::ToolResult(ToolResult {
             call_id: call.id,
             tool: call.tool,
             outcome,

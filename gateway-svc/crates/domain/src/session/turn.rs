@@ -74,7 +74,7 @@ pub enum TurnPhase {
 
 /// Says which run an operation belongs to, and its place in that run's stream of such operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Scope {
+pub struct RunScope {
     /// The placement's generation when the loop was given the run.
     pub generation: Generation,
     /// The try at the turn.
@@ -109,9 +109,9 @@ pub struct OpenCall {
 
 /// How a turn ended, and why.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ending {
+pub struct TurnEnding {
     /// How it ended.
-    pub outcome: Outcome,
+    pub outcome: TurnOutcome,
     /// Why it failed or paused. `None` for the other outcomes.
     pub error: Option<String>,
 }
@@ -119,7 +119,7 @@ pub struct Ending {
 /// The ways in which a turn ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Outcome {
+pub enum TurnOutcome {
     /// The model gave its answer.
     Completed,
     /// The user stopped it.
@@ -142,7 +142,7 @@ pub struct EndedTurn {
     /// `provider/model`.
     pub model: String,
     /// How it ended.
-    pub ending: Ending,
+    pub ending: TurnEnding,
     /// Millionths of a US dollar, over all of its runs.
     pub cost_micros: u64,
     /// The session's leaf when it ended.
@@ -208,8 +208,8 @@ impl Turn {
     }
 
     /// The scope of the run as a whole.
-    pub fn scope(&self) -> Scope {
-        Scope {
+    pub fn scope(&self) -> RunScope {
+        RunScope {
             generation: self.generation,
             run: self.run,
             epoch: self.epoch,
@@ -218,7 +218,7 @@ impl Turn {
     }
 }
 
-impl Scope {
+impl RunScope {
     /// The scope of the run that this operation belongs to.
     #[must_use]
     pub fn of_run(self) -> Self {
@@ -232,7 +232,7 @@ impl Scope {
     }
 }
 
-impl Outcome {
+impl TurnOutcome {
     /// The outcome's name in the control API and the `turns` table.
     pub fn word(self) -> &'static str {
         self.into()

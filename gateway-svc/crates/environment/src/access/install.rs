@@ -11,7 +11,7 @@
 
 use std::{io, time::Duration};
 
-use gateway_provider::{Job, shell};
+use gateway_provider::{HostScript, shell};
 use gateway_ssh::Exec;
 use gateway_support::failpoint;
 use tokio::{
@@ -41,7 +41,7 @@ pub(crate) struct Installed {
 /// The whole command: `install.sh`, and then the job's script.
 ///
 /// `mounted` is the path of a worker that may be on the machine already.
-pub(crate) fn script(bundles: &[Bundle], job: Job<'_>, mounted: Option<&str>) -> String {
+pub(crate) fn script(bundles: &[Bundle], job: HostScript<'_>, mounted: Option<&str>) -> String {
     let hashes: Vec<_> = bundles
         .iter()
         .map(|bundle| format!("{}={}", bundle.runtime, bundle.hash))

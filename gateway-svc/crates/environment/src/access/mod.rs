@@ -12,8 +12,8 @@ use std::{path::Path, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use gateway_config::{Config, home::Home};
 use gateway_domain::environment::Route;
-use gateway_provider::{Context, Error as ProviderError, Hosts, Job};
-use gateway_ssh::{Connection, Dialer, Exec};
+use gateway_provider::{Error as ProviderError, HostScript, Hosts, ProviderContext};
+use gateway_ssh::{Dialer, Exec, SshConnection};
 use outrigger_protocol::ids::GatewayId;
 use tokio::time::timeout;
 
@@ -31,7 +31,7 @@ pub(crate) struct MachineAccess {
 
 /// A provider's script that is running on a host.
 struct RunningScript {
-    connection: Arc<Connection>,
+    connection: Arc<SshConnection>,
     exec: Exec,
 }
 
@@ -49,8 +49,8 @@ impl MachineAccess {
         gateway: GatewayId,
         home: Home,
         config: &Config,
-    ) -> Context {
-        Context {
+    ) -> ProviderContext {
+        ProviderContext {
             gateway,
             home,
             key_files: config.key_files(),
@@ -99,7 +99,7 @@ impl Hosts for MachineAccess {
     async fn run_with_worker(
         &self,
         route: &Route,
-        job: Job<'_>,
+        job: HostScript<'_>,
     ) -> Result<(String, String), ProviderError> {
         let bundles = self.bundles.all().await.map_err(failed_before_start)?;
         let script = install::script(bundles, job, None);
@@ -108,7 +108,7 @@ impl Hosts for MachineAccess {
         let installed = match install::follow(&self.bundles, &mut running.exec, job.input).await {
             Ok(installed) => installed,
             // The script goes on when the connection breaks, so the job may have run after all.
-            Err(Error::Ssh(cause)) if cause.is_connection() => {
+            Err(Error::Ssh(cause)) if cause.is_link_failure() => {
                 return Err(ProviderError::Unknown(gateway_text::chain(&cause)));
             }
             Err(error) => return Err(failed_before_start(error)),
@@ -133,7 +133,7 @@ pub(crate) async fn read_output(mut exec: Exec) -> Result<String, gateway_ssh::E
 fn failed_before_start(error: Error) -> ProviderError {
     let message = gateway_text::chain(&error);
     match error {
-        Error::Ssh(cause) if cause.is_connection() => ProviderError::Unreachable(message),
+        Error::Ssh(cause) if cause.is_link_failure() => ProviderError::Unreachable(message),
         _ => ProviderError::Refused(message),
     }
 }

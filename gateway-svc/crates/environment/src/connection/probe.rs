@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use gateway_config::profile::Check;
+use gateway_config::profile::HygieneCheck;
 use gateway_provider::shell;
 
 /// More than an honest box reports.
@@ -13,7 +13,7 @@ const MAX_DETAIL_CHARS: usize = 200;
 #[derive(Clone, Copy)]
 pub(crate) enum ProbeTarget {
     /// An address, and the check that fails if the box can connect to it.
-    Address(Check, SocketAddr),
+    Address(HygieneCheck, SocketAddr),
     /// The internet, by way of the box's own name servers.
     Resolvers,
 }
@@ -21,13 +21,13 @@ pub(crate) enum ProbeTarget {
 /// A hygiene check that failed.
 #[derive(Clone)]
 pub(crate) struct HygieneFinding {
-    pub check: Check,
+    pub check: HygieneCheck,
     /// What was seen, on one line that is safe to show.
     pub detail: String,
 }
 
 impl HygieneFinding {
-    pub fn new(check: Check, detail: &str) -> Self {
+    pub fn new(check: HygieneCheck, detail: &str) -> Self {
         Self {
             check,
             detail: gateway_text::one_line(detail, MAX_DETAIL_CHARS),

@@ -9,7 +9,7 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use gateway_ssh::{Connection, Duplex, Exec};
+use gateway_ssh::{Duplex, Exec, SshConnection};
 use tokio::io::AsyncReadExt;
 
 use super::BoxConnection;
@@ -21,7 +21,7 @@ pub(super) type TunnelStreams = BoxStream<'static, Result<Box<dyn Duplex>, Error
 /// The relays of one tunnel.
 pub(super) struct Relay {
     box_connection: Arc<BoxConnection>,
-    ssh: Arc<Connection>,
+    ssh: Arc<SshConnection>,
     script: String,
     /// A relay that is listening, and has not been asked for its connection yet.
     listening: Option<Exec>,
@@ -31,7 +31,7 @@ impl Relay {
     /// Returns once the first relay is listening. `script` starts one.
     pub async fn open(
         box_connection: Arc<BoxConnection>,
-        ssh: Arc<Connection>,
+        ssh: Arc<SshConnection>,
         script: String,
     ) -> Result<TunnelStreams, Error> {
         let mut relay = Self {

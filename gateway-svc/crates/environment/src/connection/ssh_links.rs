@@ -8,8 +8,8 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::try_join;
 use gateway_domain::environment::Lease;
-use gateway_provider::{Job, shell};
-use gateway_ssh::{Connection, Exec};
+use gateway_provider::{HostScript, shell};
+use gateway_ssh::{Exec, SshConnection};
 use gateway_support::failpoint;
 use outrigger_protocol::reconnect::Backoff;
 use parking_lot::Mutex;
@@ -39,9 +39,9 @@ pub(crate) struct SshLinks {
     /// The name of the box's folder, which is the operation's id.
     folder_name: String,
     /// A connection that is dialled already, for the next tunnel to take.
-    spare_tunnel_connection: Mutex<Option<Arc<Connection>>>,
+    spare_tunnel_connection: Mutex<Option<Arc<SshConnection>>>,
     /// Locked while it is dialled, so that callers share one connection.
-    command_connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
+    command_connection: tokio::sync::Mutex<Option<Arc<SshConnection>>>,
     /// `None` until this process has looked at the box, and again after a command has failed.
     layout: Mutex<Option<Arc<BoxLayout>>>,
 }
@@ -88,7 +88,7 @@ impl SshLinks {
         let mut backoff = Backoff::new(FIRST_BOOT_WAIT, LONGEST_BOOT_WAIT);
         loop {
             match self.try_bootstrap().await {
-                Err(Error::Ssh(error)) if error.is_connection() && Instant::now() < deadline => {
+                Err(Error::Ssh(error)) if error.is_link_failure() && Instant::now() < deadline => {
                     on_silence(gateway_text::chain(&error)).await;
                 }
                 result => return result,
@@ -112,7 +112,7 @@ impl SshLinks {
     }
 
     /// Has both connections ready for the next session, and gives one to watch for a break.
-    pub async fn connect_both(&self) -> Result<Arc<Connection>, Error> {
+    pub async fn connect_both(&self) -> Result<Arc<SshConnection>, Error> {
         let (for_tunnel, for_commands) =
             try_join(self.take_tunnel_connection(), self.command_connection()).await?;
         *self.spare_tunnel_connection.lock() = Some(for_tunnel);
@@ -120,7 +120,7 @@ impl SshLinks {
     }
 
     /// A connection that nobody else uses: the spare one if it is still open, or else a new one.
-    pub async fn take_tunnel_connection(&self) -> Result<Arc<Connection>, Error> {
+    pub async fn take_tunnel_connection(&self) -> Result<Arc<SshConnection>, Error> {
         let spare = self.spare_tunnel_connection.lock().take();
         match spare {
             Some(connection) if !connection.is_closed() => Ok(connection),
@@ -128,7 +128,7 @@ impl SshLinks {
         }
     }
 
-    pub async fn command_connection(&self) -> Result<Arc<Connection>, Error> {
+    pub async fn command_connection(&self) -> Result<Arc<SshConnection>, Error> {
         let mut current = self.command_connection.lock().await;
         match &*current {
             Some(connection) if !connection.is_closed() => Ok(connection.clone()),
@@ -136,7 +136,11 @@ impl SshLinks {
         }
     }
 
-    pub async fn exec_on(&self, connection: &Arc<Connection>, script: &str) -> Result<Exec, Error> {
+    pub async fn exec_on(
+        &self,
+        connection: &Arc<SshConnection>,
+        script: &str,
+    ) -> Result<Exec, Error> {
         let dialer = &self.access.dialer;
         let started = dialer.exec(&self.lease.route, connection, script).await;
         let exec = started.map_err(Error::Ssh)?;
@@ -162,10 +166,10 @@ impl SshLinks {
     /// the worker or the whole box is silent.
     pub async fn await_worker<T>(
         &self,
-        connection: &Connection,
+        connection: &SshConnection,
         answer: impl Future<Output = T>,
     ) -> Result<T, Error> {
-        if let Ok(answer) = timeout(self.access.dialer.patience(), answer).await {
+        if let Ok(answer) = timeout(self.access.dialer.silence_timeout(), answer).await {
             return Ok(answer);
         }
         connection.ping().await.map_err(Error::Ssh)?;
@@ -180,7 +184,10 @@ impl SshLinks {
 
     /// The box's layout. If it is not known, this looks at the box again, which also brings the
     /// worker's program there up to date.
-    pub async fn layout_over(&self, connection: &Arc<Connection>) -> Result<Arc<BoxLayout>, Error> {
+    pub async fn layout_over(
+        &self,
+        connection: &Arc<SshConnection>,
+    ) -> Result<Arc<BoxLayout>, Error> {
         let known = self.layout.lock().clone();
         match known {
             Some(layout) => Ok(layout),
@@ -199,7 +206,7 @@ impl SshLinks {
         Some(shared_folder.join(name))
     }
 
-    async fn dial(&self) -> Result<Arc<Connection>, Error> {
+    async fn dial(&self) -> Result<Arc<SshConnection>, Error> {
         failpoint!("environment.dial.before");
         let dialled = self.access.dialer.connect(&self.lease.route).await;
         let connection = dialled.map_err(Error::Ssh)?;
@@ -211,7 +218,7 @@ impl SshLinks {
     /// Makes sure that the box has the worker's program and its folders, and notes where they are.
     async fn install(
         &self,
-        connection: &Arc<Connection>,
+        connection: &Arc<SshConnection>,
         missing: MissingFolder,
     ) -> Result<Arc<BoxLayout>, Error> {
         let script = self.install_script(missing).await?;
@@ -246,7 +253,7 @@ impl SshLinks {
         );
 
         let make_folders = self.folder_script(missing);
-        let job = Job {
+        let job = HostScript {
             directory: self.lease.directory.as_deref(),
             name: &self.folder_name,
             script: &make_folders,

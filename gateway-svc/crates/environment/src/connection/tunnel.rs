@@ -7,7 +7,7 @@
 use std::{os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::BoxFuture, stream};
-use gateway_ssh::{Connection, Duplex, Exec, Incoming};
+use gateway_ssh::{Duplex, Exec, Incoming, SshConnection};
 use gateway_support::failpoint;
 use outrigger_protocol::{
     delimited,
@@ -43,7 +43,7 @@ pub struct Greeting {
     pub hello: Hello,
     box_connection: Arc<BoxConnection>,
     layout: Arc<BoxLayout>,
-    ssh: Arc<Connection>,
+    ssh: Arc<SshConnection>,
     /// The path on the box of the tunnel's socket.
     socket: String,
     /// `None` if the server refuses to forward.
@@ -54,7 +54,7 @@ pub struct Greeting {
 
 /// An open tunnel. Dropping it closes its SSH connection, and ends the calls on it.
 pub struct Tunnel {
-    ssh: Arc<Connection>,
+    ssh: Arc<SshConnection>,
     /// How many connections the box has open through the tunnel.
     open_streams: watch::Receiver<usize>,
     _serving: AbortOnDropHandle<()>,
@@ -172,7 +172,7 @@ impl Greeting {
 impl Tunnel {
     fn start(
         environment: EnvironmentId,
-        ssh: Arc<Connection>,
+        ssh: Arc<SshConnection>,
         streams: TunnelStreams,
         serve: ServeTunnel,
     ) -> Self {
@@ -208,7 +208,7 @@ impl Drop for Tunnel {
 /// Serves each of `streams` on a task of its own, and keeps `count` at the number being served.
 async fn serve_streams(
     environment: EnvironmentId,
-    ssh: Arc<Connection>,
+    ssh: Arc<SshConnection>,
     mut streams: TunnelStreams,
     serve: ServeTunnel,
     count: watch::Sender<usize>,

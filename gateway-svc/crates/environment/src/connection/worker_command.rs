@@ -119,7 +119,7 @@ fn probe_argument(target: &ProbeTarget) -> String {
 
 #[cfg(test)]
 mod tests {
-    use gateway_config::profile::Check;
+    use gateway_config::profile::HygieneCheck;
 
     use super::*;
 
@@ -171,7 +171,7 @@ mod tests {
     fn a_probe_names_each_target_with_its_check() {
         let address = "[::1]:80".parse().unwrap();
         let targets = [
-            ProbeTarget::Address(Check::Egress, address),
+            ProbeTarget::Address(HygieneCheck::Egress, address),
             ProbeTarget::Resolvers,
         ];
         let arguments = "probe reach 'egress=[::1]:80' egress=resolvers";

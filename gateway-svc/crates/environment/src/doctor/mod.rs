@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use gateway_config::{Config, home::Home, profile::Profile};
 use gateway_domain::environment::Lease;
-use gateway_provider::{Context, Operation, Provider};
+use gateway_provider::{Operation, Provider, ProviderContext};
 use gateway_support::clock;
 use outrigger_protocol::ids::{EnvironmentId, GatewayId};
 
 use self::report::ProfileReport;
-pub use self::report::{DoctorFinding, Outcome};
+pub use self::report::{DoctorFinding, DoctorOutcome};
 use crate::{
     Error,
     access::MachineAccess,
@@ -26,7 +26,7 @@ use crate::{
 
 /// Whether the trial may lease a box that costs money.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Paid {
+pub enum PaidBoxes {
     /// It may.
     Lease,
     /// It may not, so the checks that need such a box are skipped.
@@ -34,7 +34,7 @@ pub enum Paid {
 }
 
 /// The Gateway's part in a trial. Errors are in words for the user.
-pub trait Books {
+pub trait TrialRegistry {
     /// Stores a record for a box of this profile, before the trial leases it.
     fn begin(&self, profile: &str) -> impl Future<Output = Result<EnvironmentId, String>>;
 
@@ -53,8 +53,8 @@ pub async fn diagnose(
     home: &Home,
     gateway: GatewayId,
     profile: &str,
-    paid: Paid,
-    books: &impl Books,
+    paid: PaidBoxes,
+    books: &impl TrialRegistry,
 ) -> Vec<DoctorFinding> {
     let mut report = ProfileReport::default();
     if let Some(configured) = report.require("provider", look_up(config, profile)) {
@@ -78,7 +78,7 @@ pub async fn diagnose(
 struct Trial<'a> {
     report: &'a mut ProfileReport,
     access: Arc<MachineAccess>,
-    context: Context,
+    context: ProviderContext,
     profile: &'a Profile,
     provider: &'a dyn Provider,
 }
@@ -92,7 +92,12 @@ enum LeaseFate {
 }
 
 impl Trial<'_> {
-    async fn run(&mut self, profile_name: &str, paid: Paid, books: &impl Books) -> Option<()> {
+    async fn run(
+        &mut self,
+        profile_name: &str,
+        paid: PaidBoxes,
+        books: &impl TrialRegistry,
+    ) -> Option<()> {
         self.preflight(paid).await?;
         let begun = books.begin(profile_name).await.map_err(Error::Profile);
         let environment = self.report.require("lease", begun)?;
@@ -109,7 +114,7 @@ impl Trial<'_> {
     }
 
     /// The checks that need no box. Gives `None` if no box is to be leased.
-    async fn preflight(&mut self, paid: Paid) -> Option<()> {
+    async fn preflight(&mut self, paid: PaidBoxes) -> Option<()> {
         let bundles = self.access.bundles.all().await;
         let bundles = self.report.require("worker", bundles)?;
         let runtimes: Vec<_> = bundles.iter().map(|bundle| &*bundle.runtime).collect();
@@ -122,11 +127,11 @@ impl Trial<'_> {
 
         if let Some(why) = not_isolated(self.profile) {
             let detail = format!("not isolated: {why}");
-            self.report.add("isolation", Outcome::Warning, detail);
+            self.report.add("isolation", DoctorOutcome::Warning, detail);
         }
-        if self.provider.is_paid() && paid == Paid::Skip {
+        if self.provider.is_paid() && paid == PaidBoxes::Skip {
             let detail = "a box may cost money; add --lease to check SSH and hygiene on one";
-            self.report.add("lease", Outcome::Skipped, detail);
+            self.report.add("lease", DoctorOutcome::Skipped, detail);
             return None;
         }
         Some(())

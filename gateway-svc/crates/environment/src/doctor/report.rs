@@ -8,7 +8,7 @@ use crate::Error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Outcome {
+pub enum DoctorOutcome {
     /// Nothing is wrong.
     Passed,
     /// It works, but the user should know something.
@@ -19,7 +19,7 @@ pub enum Outcome {
     Skipped,
 }
 
-impl Outcome {
+impl DoctorOutcome {
     /// The word that `doctor` prints.
     pub fn word(self) -> &'static str {
         self.into()
@@ -32,7 +32,7 @@ pub struct DoctorFinding {
     /// The check's name, such as `ssh`.
     pub check: &'static str,
     /// How it went.
-    pub outcome: Outcome,
+    pub outcome: DoctorOutcome,
     /// What was seen, and for a failure the fix.
     pub detail: String,
 }
@@ -44,7 +44,7 @@ pub(super) struct ProfileReport {
 }
 
 impl ProfileReport {
-    pub fn add(&mut self, check: &'static str, outcome: Outcome, detail: impl Into<String>) {
+    pub fn add(&mut self, check: &'static str, outcome: DoctorOutcome, detail: impl Into<String>) {
         self.findings.push(DoctorFinding {
             check,
             outcome,
@@ -53,13 +53,13 @@ impl ProfileReport {
     }
 
     pub fn pass(&mut self, check: &'static str, detail: impl Into<String>) {
-        self.add(check, Outcome::Passed, detail);
+        self.add(check, DoctorOutcome::Passed, detail);
     }
 
     /// Gives the value of a success. A failure is added to the report, and gives `None`.
     pub fn require<T>(&mut self, check: &'static str, result: Result<T, Error>) -> Option<T> {
         if let Err(error) = &result {
-            self.add(check, Outcome::Failed, gateway_text::chain(error));
+            self.add(check, DoctorOutcome::Failed, gateway_text::chain(error));
         }
         result.ok()
     }
@@ -77,7 +77,7 @@ impl ProfileReport {
         if warnings.is_empty() {
             self.pass(check, if_clean);
         } else {
-            self.add(check, Outcome::Warning, warnings.join(", "));
+            self.add(check, DoctorOutcome::Warning, warnings.join(", "));
         }
     }
 

@@ -36,7 +36,7 @@ const REQUEST_TASK: &str = "a request for a box";
 
 /// Whether the Gateway keeps boxes that no session holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pool {
+pub enum FreeBoxPolicy {
     /// It stays running, so it keeps warm pools and boxes that sessions give back.
     Keep,
     /// It ends with its command, so it keeps none.
@@ -66,9 +66,9 @@ impl Environments {
         }))
     }
 
-    /// Starts the reconcilers, and with [`Pool::Keep`] the sweeps and warm pools of all profiles.
-    pub fn resume(&self, pool: Pool) {
-        if pool == Pool::Keep {
+    /// Starts the reconcilers, and with [`FreeBoxPolicy::Keep`] the sweeps and warm pools of all profiles.
+    pub fn resume(&self, pool: FreeBoxPolicy) {
+        if pool == FreeBoxPolicy::Keep {
             self.context.start_keeping_free_boxes();
         }
         for environment in self.live() {
@@ -76,7 +76,7 @@ impl Environments {
         }
 
         self.upkeep.start(Chore::Admit);
-        if pool == Pool::Keep {
+        if pool == FreeBoxPolicy::Keep {
             for profile in self.context.config.profiles.keys() {
                 self.upkeep.start(Chore::Sweep(profile.clone()));
                 self.upkeep.start(Chore::Warm(profile.clone()));

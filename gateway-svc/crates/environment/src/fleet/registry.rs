@@ -13,7 +13,7 @@ use crate::{Environment, Error, context::FleetContext, profiles::new_record};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FleetLoad {
     /// Boxes that count against `limits.max_workers`.
-    pub workers: usize,
+    pub boxes: usize,
     /// Requests that wait for a place under that limit.
     pub queued: usize,
 }
@@ -109,7 +109,7 @@ impl BoxRegistry {
         for entry in self.boxes.lock().by_id.values() {
             let state = entry.environment.record().state;
             if state.takes_a_place() {
-                load.workers += 1;
+                load.boxes += 1;
             } else if state == EnvironmentState::Requested {
                 load.queued += 1;
             }
@@ -136,7 +136,7 @@ impl BoxRegistry {
         }
 
         let load = self.load();
-        let has_room = load.queued == 0 && load.workers < config.limits.max_workers;
+        let has_room = load.queued == 0 && load.boxes < config.limits.max_workers;
         // A session that moves between boxes frees its old one only once it has the new one. At the
         // limit, its request would wait for ever.
         let replaces_a_box = record

@@ -95,7 +95,7 @@ impl Upkeep {
             .filter(|environment| admits_all || environment.is_awaited())
             .collect();
         let limit = self.context.config.limits.max_workers;
-        let in_use = self.registry.load().workers;
+        let in_use = self.registry.load().boxes;
         for environment in waiting.iter().take(limit.saturating_sub(in_use)) {
             let record = environment.record_handle();
             record
@@ -172,7 +172,7 @@ impl Upkeep {
             return 0;
         }
         let limit = self.context.config.limits.max_workers;
-        limit.saturating_sub(load.workers)
+        limit.saturating_sub(load.boxes)
     }
 
     /// Tears down the leases that carry this Gateway's id and belong to no live box.

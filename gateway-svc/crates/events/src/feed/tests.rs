@@ -4,7 +4,7 @@ use super::*;
 use crate::ring::STEADY;
 
 fn new_feed() -> Feed {
-    let identity = Identity {
+    let identity = SessionIdentity {
         id: SessionId::random(),
         name: String::new(),
         title: String::new(),
@@ -47,14 +47,14 @@ async fn a_watcher_gets_every_later_event_once_or_a_snapshot_of_the_latest() {
             assert!(feed.state.lock().ring.bytes() <= BURST.bytes, "seed {seed}");
 
             let next = match feed.read(feed.parse(&cursor)) {
-                Read::Events(events, next) => {
+                FeedRead::Events(events, next) => {
                     for event in events {
                         seen += 1;
                         assert_eq!(number_in(event), seen, "seed {seed}");
                     }
                     next
                 }
-                Read::Snapshot(snapshot, next) => {
+                FeedRead::Snapshot(snapshot, next) => {
                     let detail = snapshot.progress.unwrap().detail;
                     assert_eq!(detail.trim(), published.to_string(), "seed {seed}");
                     seen = published;
@@ -73,11 +73,11 @@ fn a_cursor_of_another_feed_or_of_the_future_gets_a_snapshot() {
     let feed = new_feed();
     let other = new_feed();
     let foreign = other.format(other.cursor());
-    let future = feed.format(Cursor(9));
+    let future = feed.format(FeedCursor(9));
 
     for cursor in [foreign, future, "junk".into()] {
         let read = feed.read(feed.parse(&cursor));
-        assert!(matches!(read, Read::Snapshot(..)), "{cursor}");
+        assert!(matches!(read, FeedRead::Snapshot(..)), "{cursor}");
     }
 }
 

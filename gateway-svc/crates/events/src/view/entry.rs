@@ -1,6 +1,6 @@
 //! The view of a transcript entry. Long texts are shortened, and images are only counted.
 
-use gateway_domain::entry::{Body, Entry, ToolCall};
+use gateway_domain::entry::{Entry, EntryBody, ToolCall};
 use gateway_text::{one_line, shorten};
 use outrigger_protocol::{
     control,
@@ -40,14 +40,14 @@ impl EntryKind {
         self.into()
     }
 
-    fn of(body: &Body) -> Self {
+    fn of(body: &EntryBody) -> Self {
         match body {
-            Body::User { .. } => Self::User,
-            Body::Assistant(_) => Self::Assistant,
-            Body::ToolResult(_) => Self::ToolResult,
-            Body::ModelNote { .. } => Self::ModelNote,
-            Body::Summary { .. } => Self::Summary,
-            Body::UserNotice { .. } => Self::UserNotice,
+            EntryBody::User { .. } => Self::User,
+            EntryBody::Assistant(_) => Self::Assistant,
+            EntryBody::ToolResult(_) => Self::ToolResult,
+            EntryBody::ModelNote { .. } => Self::ModelNote,
+            EntryBody::Summary { .. } => Self::Summary,
+            EntryBody::UserNotice { .. } => Self::UserNotice,
         }
     }
 }
@@ -64,11 +64,11 @@ pub fn entry_with_hints(entry: &Entry, tool_display: ToolDisplayLookup) -> contr
     };
 
     match &entry.body {
-        Body::User { text, images } => {
+        EntryBody::User { text, images } => {
             view.text = prose(text);
             view.images = images.len() as u32;
         }
-        Body::Assistant(reply) => {
+        EntryBody::Assistant(reply) => {
             view.text = prose(&reply.text);
             view.thinking = prose(&reply.thinking);
             view.calls = reply
@@ -78,15 +78,15 @@ pub fn entry_with_hints(entry: &Entry, tool_display: ToolDisplayLookup) -> contr
                 .collect();
             view.model = reply.model.clone();
         }
-        Body::ToolResult(result) => {
+        EntryBody::ToolResult(result) => {
             view.text = shorten(&result.text, MAX_TOOL_TEXT_BYTES).into_owned();
             view.call_id = result.call_id.clone();
             view.tool = result.tool.clone();
             view.outcome = result.outcome.word().into();
             view.images = result.images.len() as u32;
         }
-        Body::ModelNote { text } | Body::Summary { text } => view.text = prose(text),
-        Body::UserNotice { level, text } => {
+        EntryBody::ModelNote { text } | EntryBody::Summary { text } => view.text = prose(text),
+        EntryBody::UserNotice { level, text } => {
             view.text = prose(text);
             view.outcome = level.word().into();
         }

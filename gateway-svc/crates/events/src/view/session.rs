@@ -1,9 +1,9 @@
 //! The view of a session. The control API has no optional strings, so an empty one means none.
 
 use gateway_domain::{
-    entry::{Body, Usage},
+    entry::{EntryBody, Usage},
     placement::PlacementState,
-    session::{Approval, Identity, Message, SessionState, Turn},
+    session::{Approval, InboxMessage, SessionIdentity, SessionState, Turn},
 };
 use outrigger_protocol::control;
 use strum::{EnumString, IntoStaticStr};
@@ -56,14 +56,14 @@ impl SessionStatus {
             PlacementState::Draining | PlacementState::Reconciling => Self::Reconciling,
             PlacementState::Reclaimed => Self::Reclaimed,
             PlacementState::Failed => Self::Failed,
-            PlacementState::Local | PlacementState::Active if state.working() => Self::Running,
+            PlacementState::Local | PlacementState::Active if state.is_working() => Self::Running,
             PlacementState::Local | PlacementState::Active => Self::Idle,
         }
     }
 }
 
 /// The view of a session in this state.
-pub fn session(identity: &Identity, state: &SessionState) -> control::Session {
+pub fn session(identity: &SessionIdentity, state: &SessionState) -> control::Session {
     let last_turn = state.last_turn.as_ref();
     control::Session {
         id: identity.id.into(),
@@ -152,8 +152,8 @@ fn turn(turn: &Turn) -> control::Turn {
 }
 
 /// The start of a waiting message. `None` for a child's report, which the user did not send.
-fn queued(message: &Message) -> Option<control::QueuedMessage> {
-    let Body::User { text, .. } = &message.body else {
+fn queued(message: &InboxMessage) -> Option<control::QueuedMessage> {
+    let EntryBody::User { text, .. } = &message.body else {
         return None;
     };
     let end = text.floor_char_boundary(MAX_QUEUED_TEXT_BYTES);

@@ -10,7 +10,7 @@ mod transcript;
 
 use std::sync::Arc;
 
-use gateway_domain::entry::{Body, Entry, EntryId, Prefix};
+use gateway_domain::entry::{Entry, EntryBody, EntryId, Prefix};
 use gateway_model_api::{
     Model, RequestBody, RequestEncoder,
     framing::{self, USER_QUOTE, USER_QUOTE_MARK, escape},
@@ -82,8 +82,8 @@ impl Conversation {
         let mut messages = Vec::new();
         for body in self.unanswered() {
             match body {
-                Body::ModelNote { text } => notes.push(text.as_str()),
-                Body::User { text, .. } => messages.push(text.as_str()),
+                EntryBody::ModelNote { text } => notes.push(text.as_str()),
+                EntryBody::User { text, .. } => messages.push(text.as_str()),
                 _ => {}
             }
         }
@@ -112,28 +112,28 @@ impl Conversation {
         summary
     }
 
-    fn question(&self, limits: SummaryLimits) -> Body {
+    fn question(&self, limits: SummaryLimits) -> EntryBody {
         let transcript = transcript(&self.entries, limits.budget);
         let mut attached = Vec::new();
         if limits.attach_images {
             for body in self.unanswered() {
-                if let Body::User { images, .. } = body {
+                if let EntryBody::User { images, .. } = body {
                     attached.extend_from_slice(images);
                 }
             }
         }
-        Body::User {
+        EntryBody::User {
             text: format!("<transcript>{transcript}\n</transcript>\n\n{INSTRUCTIONS}"),
             images: attached,
         }
     }
 
     /// The entries that follow the last reply.
-    fn unanswered(&self) -> impl Iterator<Item = &Body> {
+    fn unanswered(&self) -> impl Iterator<Item = &EntryBody> {
         let last_reply = self
             .entries
             .iter()
-            .rposition(|entry| matches!(entry.body, Body::Assistant(_)));
+            .rposition(|entry| matches!(entry.body, EntryBody::Assistant(_)));
         let start = last_reply.map_or(0, |index| index + 1);
         self.entries[start..].iter().map(|entry| &entry.body)
     }
@@ -142,8 +142,8 @@ impl Conversation {
     fn latest_user_words(&self) -> Option<&str> {
         let mut newest_first = self.entries.iter().rev();
         newest_first.find_map(|entry| match &entry.body {
-            Body::User { text, .. } => Some(text.as_str()),
-            Body::Summary { text } => text.split_once(USER_QUOTE).map(|(_, quote)| quote),
+            EntryBody::User { text, .. } => Some(text.as_str()),
+            EntryBody::Summary { text } => text.split_once(USER_QUOTE).map(|(_, quote)| quote),
             _ => None,
         })
     }

@@ -2,39 +2,39 @@
 
 use gateway_domain::{
     Epoch,
-    entry::{Api, Assistant, Stop, ToolOutcome, ToolResult, Usage},
+    entry::{Api, Assistant, ReplyStop, ToolOutcome, ToolResult, Usage},
 };
 
 use super::*;
 
 const BUDGET: usize = 4000;
 
-fn user(text: &str) -> Body {
-    Body::User {
+fn user(text: &str) -> EntryBody {
+    EntryBody::User {
         text: text.into(),
         images: Vec::new(),
     }
 }
 
-fn note(text: &str) -> Body {
-    Body::ModelNote { text: text.into() }
+fn note(text: &str) -> EntryBody {
+    EntryBody::ModelNote { text: text.into() }
 }
 
-fn reply() -> Body {
-    Body::Assistant(Arc::new(Assistant {
+fn reply() -> EntryBody {
+    EntryBody::Assistant(Arc::new(Assistant {
         model: String::new(),
         api: Api::OpenAiChat,
         text: "next".into(),
         thinking: String::new(),
         calls: Vec::new(),
-        stop: Stop::End,
+        stop: ReplyStop::End,
         usage: Usage::default(),
         opaque: String::new(),
     }))
 }
 
-fn result(output: &str) -> Body {
-    Body::ToolResult(ToolResult {
+fn result(output: &str) -> EntryBody {
+    EntryBody::ToolResult(ToolResult {
         call_id: String::new(),
         tool: String::new(),
         outcome: ToolOutcome::Ok,
@@ -43,7 +43,7 @@ fn result(output: &str) -> Body {
     })
 }
 
-fn entry(body: Body) -> Arc<Entry> {
+fn entry(body: EntryBody) -> Arc<Entry> {
     Arc::new(Entry {
         id: EntryId::NONE,
         parent: EntryId::NONE,
@@ -54,7 +54,7 @@ fn entry(body: Body) -> Arc<Entry> {
     })
 }
 
-fn conversation(bodies: impl IntoIterator<Item = Body>) -> Conversation {
+fn conversation(bodies: impl IntoIterator<Item = EntryBody>) -> Conversation {
     Conversation::new(bodies.into_iter().map(entry).collect())
 }
 
@@ -86,7 +86,7 @@ fn the_users_latest_words_outlive_any_number_of_summaries() {
     let first = conversation([user("old"), reply(), result("a"), user("new")]);
     let mut text = first.summary("one", BUDGET);
     for _ in 0..3 {
-        let next = conversation([Body::Summary { text }, reply(), result("b")]);
+        let next = conversation([EntryBody::Summary { text }, reply(), result("b")]);
         text = next.summary("later", BUDGET);
     }
     assert_eq!(text, format!("later{USER_QUOTE}new"));
@@ -114,7 +114,7 @@ fn no_text_but_the_users_can_add_an_entry_to_a_transcript_or_end_it() {
         attach_images: false,
     };
 
-    let Body::User { text, .. } = conversation(bodies).question(limits) else {
+    let EntryBody::User { text, .. } = conversation(bodies).question(limits) else {
         panic!("it is a message")
     };
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use gateway_domain::entry::{Assistant, Body, Entry};
+use gateway_domain::entry::{Assistant, Entry, EntryBody};
 use gateway_model_api::framing::{
     FramingMark, NOTE_TAGS, TRANSCRIPT_MARKS, USER_QUOTE_MARK, escape,
 };
@@ -78,21 +78,23 @@ pub fn transcript(entries: &[Arc<Entry>], budget: usize) -> String {
 
 impl<'a> EntryExcerpt<'a> {
     /// `None` for an entry that a model never sees.
-    fn new(body: &'a Body, budget: usize) -> Option<Self> {
+    fn new(body: &'a EntryBody, budget: usize) -> Option<Self> {
         let excerpt = match body {
-            Body::User { text, .. } => Self::essential("user", text, &[]),
+            EntryBody::User { text, .. } => Self::essential("user", text, &[]),
             // The note and the quotation in a summary were framed by the Gateway, and may stay.
-            Body::Summary { text } => Self::essential("earlier summary", text, &[TRANSCRIPT_MARKS]),
-            Body::ModelNote { text } => Self::untrusted("note".into(), text.into()),
-            Body::Assistant(reply) => {
+            EntryBody::Summary { text } => {
+                Self::essential("earlier summary", text, &[TRANSCRIPT_MARKS])
+            }
+            EntryBody::ModelNote { text } => Self::untrusted("note".into(), text.into()),
+            EntryBody::Assistant(reply) => {
                 Self::untrusted("assistant".into(), text_with_calls(reply, budget))
             }
-            Body::ToolResult(result) => {
+            EntryBody::ToolResult(result) => {
                 let call_id = shorten(&result.call_id, MAX_CALL_ID_BYTES);
                 let heading = format!("result of {call_id}, {}", result.outcome.word());
                 Self::untrusted(heading, Cow::from(&result.text))
             }
-            Body::UserNotice { .. } => return None,
+            EntryBody::UserNotice { .. } => return None,
         };
         Some(excerpt)
     }

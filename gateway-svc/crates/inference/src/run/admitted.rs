@@ -7,8 +7,8 @@ use gateway_config::Config;
 use gateway_domain::{
     Refused,
     audit::Audit,
-    entry::Level,
-    session::{CallPurpose, CallResult, Draft, Retry, Scope},
+    entry::NoticeLevel,
+    session::{CallPurpose, CallResult, Draft, Retry, RunScope},
 };
 use gateway_events::Phase;
 use gateway_model_api::AttemptProgress;
@@ -23,7 +23,7 @@ use crate::budget;
 /// A call that is open in its session's state.
 pub struct AdmittedCall {
     pub session: Arc<Session>,
-    pub scope: Scope,
+    pub scope: RunScope,
     pub config: Arc<Config>,
     /// For the audit rows of a session that has been deleted.
     pub store: Store,
@@ -136,7 +136,7 @@ impl AdmittedCall {
         };
         for warning in budget::warnings(&profile.budget, before, after) {
             tracing::warn!(session = self.session.identity.name, "{warning}");
-            draft.notice(Level::Warning, warning);
+            draft.notice(NoticeLevel::Warning, warning);
         }
     }
 

@@ -2,7 +2,7 @@
 //! start from.
 
 use gateway_domain::{
-    entry::{Level, Stop},
+    entry::{NoticeLevel, ReplyStop},
     session::Draft,
 };
 use gateway_model_api::{BYTES_PER_TOKEN, Error, ErrorCause, MAX_REQUEST_BYTES, Model};
@@ -40,7 +40,7 @@ pub async fn compact(
     let answer = ask_for_summary(sender, &conversation, &mut limits).await?;
     call.release_connection(answer.progress);
 
-    let written = if answer.reply.stop == Stop::Refusal {
+    let written = if answer.reply.stop == ReplyStop::Refusal {
         ""
     } else {
         &answer.reply.text
@@ -51,7 +51,7 @@ pub async fn compact(
         draft.compact(&call.scope, summary.clone())?;
         if let CompactionReason::Refused(error) = reason {
             let notice = format!("The conversation was summarised, because {error}.");
-            draft.notice(Level::Warning, notice);
+            draft.notice(NoticeLevel::Warning, notice);
         }
         Ok(())
     };

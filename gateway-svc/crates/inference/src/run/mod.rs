@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use gateway_domain::{
     Refused,
-    entry::Level,
+    entry::NoticeLevel,
     session::{CallPurpose, CallResult, Draft, Retry},
 };
 use gateway_model_api::ErrorCause;
@@ -155,7 +155,7 @@ impl CallTask {
         let scope = &self.call.scope;
         let finish = |draft: &mut Draft| {
             if let Some(warning) = warning {
-                draft.notice(Level::Warning, warning);
+                draft.notice(NoticeLevel::Warning, warning);
             }
             match &flaw {
                 Some(flaw) => draft.finish_flawed_call(scope, reply.clone(), flaw),

@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use gateway_domain::{
-    audit::{Audit, Kind},
+    audit::{Audit, AuditKind},
     entry::Assistant,
     session::{CallPurpose, Retry},
 };
@@ -162,7 +162,7 @@ impl RequestSender<'_> {
             bytes_out: body.size() as u64,
             bytes_in: progress.bytes_in(),
             usage: progress.usage(model),
-            ..Audit::new(Kind::Model, target, outcome)
+            ..Audit::new(AuditKind::Model, target, outcome)
         }
     }
 

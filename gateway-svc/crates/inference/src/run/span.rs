@@ -1,7 +1,7 @@
 //! The trace of one attempt, by OpenTelemetry's conventions for generative AI.
 
 use gateway_domain::{
-    entry::{Api, Stop, Usage},
+    entry::{Api, ReplyStop, Usage},
     session::CallPurpose,
 };
 use gateway_model_api::ErrorCause;
@@ -46,7 +46,7 @@ impl AttemptSpan {
         self.0.clone()
     }
 
-    pub fn close_with_reply(self, usage: Usage, stop: Stop) {
+    pub fn close_with_reply(self, usage: Usage, stop: ReplyStop) {
         self.record_usage(usage);
         self.0.record("gen_ai.response.finish_reasons", stop.word());
     }

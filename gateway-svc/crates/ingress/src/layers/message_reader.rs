@@ -12,7 +12,7 @@ use http_body_util::{BodyExt, StreamBody};
 use outrigger_protocol::{
     credit::HEADER_BYTES,
     reconnect::retry_later,
-    schema::{Shape, WORKER},
+    schema::{MessageShape, WORKER},
 };
 use tokio::time::{Instant, timeout};
 use tonic::{Status, body::Body};
@@ -50,7 +50,7 @@ pub struct MessageReader {
     peer: Arc<Peer>,
     rpc: &'static RpcPolicy,
     /// The fields that a message may have. It is `None` for reflection, whose proto is not ours.
-    shape: Option<Shape<'static>>,
+    shape: Option<MessageShape<'static>>,
     limits: BodyLimits,
     timer: ReadTimer,
     reservation: Reservation,

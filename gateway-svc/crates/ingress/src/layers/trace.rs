@@ -13,7 +13,7 @@ use super::{
     middleware::{Middleware, Next, Request, Response, extension},
 };
 use crate::{audit::Auditor, peer::Peer};
-use gateway_domain::audit::{Audit, Kind};
+use gateway_domain::audit::{Audit, AuditKind};
 
 /// Text in an audit row is cut to this length, because a box chooses its call's path, and so how
 /// long the path is.
@@ -76,7 +76,7 @@ impl StatusObserver {
         let subject = gateway_text::one_line(rpc, MAX_SHOWN_CHARS);
         let row = Audit {
             session: self.session,
-            ..Audit::new(Kind::Refusal, subject, describe(&status))
+            ..Audit::new(AuditKind::Refusal, subject, describe(&status))
         };
         self.auditor.record_refusal(&self.peer, row);
     }
@@ -124,7 +124,7 @@ mod tests {
 
         let row = |outcome| Audit {
             environment: Some(test_box.peer.environment),
-            ..Audit::new(Kind::Refusal, "InferenceService/Infer", outcome)
+            ..Audit::new(AuditKind::Refusal, "InferenceService/Infer", outcome)
         };
         let rows: Vec<_> = iter::from_fn(|| rows.try_recv().ok()).collect();
         assert_eq!(

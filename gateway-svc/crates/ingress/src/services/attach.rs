@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use outrigger_protocol::{
-    credit::Ledger,
+    credit::CreditAccounts,
     worker::{Order, Report, Resume, order, report},
 };
 use tokio::{
@@ -20,7 +20,7 @@ pub struct AttachHandler {
     pub session: Arc<Session>,
     pub caller: Caller,
     /// The credit accounts of the worker's other streams, whose grants travel on this one.
-    pub ledger: Arc<Ledger>,
+    pub ledger: Arc<CreditAccounts>,
     /// How long the worker may be silent, and how long it may leave an order unread.
     pub deadline: Duration,
     pub orders: mpsc::Sender<Order>,

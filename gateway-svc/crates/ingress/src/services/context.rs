@@ -8,11 +8,11 @@ use gateway_session::{
 };
 use tonic::Status;
 
-use crate::{audit::Auditor, deps::Parts, layers::extension, load::LoadShedder};
+use crate::{audit::Auditor, deps::IngressDeps, layers::extension, load::LoadShedder};
 
 /// The one type that implements all five services.
 pub struct WorkerServices {
-    pub parts: Arc<Parts>,
+    pub parts: Arc<IngressDeps>,
     pub auditor: Auditor,
     pub load: Arc<LoadShedder>,
 }

@@ -7,7 +7,7 @@ use std::{io, net::SocketAddr, time::Duration};
 
 use futures_util::{FutureExt, future::select_ok};
 use gateway_support::failpoint;
-use outrigger_protocol::egress::{Host, Rule, may_dial};
+use outrigger_protocol::egress::{EgressHost, HostRule, may_dial};
 use rustix::net::sockopt;
 use tokio::{
     net::{TcpStream, lookup_host},
@@ -28,7 +28,7 @@ pub enum DialError {
     /// The list does not allow the host, or any address that the host has.
     Unlisted {
         /// The entry that would allow the connection.
-        needed: Rule,
+        needed: HostRule,
         /// What is wrong, in words for the user.
         problem: String,
     },
@@ -37,15 +37,19 @@ pub enum DialError {
 }
 
 /// Connects to `host`, if `rules` allow it.
-pub async fn dial(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, DialError> {
+pub async fn dial(rules: &[HostRule], host: EgressHost, port: u16) -> Result<TcpStream, DialError> {
     match timeout(DIAL_TIMEOUT, check_and_connect(rules, host, port)).await {
         Ok(dialled) => dialled,
         Err(elapsed) => Err(DialError::Unreachable(elapsed.into())),
     }
 }
 
-async fn check_and_connect(rules: &[Rule], host: Host, port: u16) -> Result<TcpStream, DialError> {
-    let entry = Rule::needed_for(host.clone(), port);
+async fn check_and_connect(
+    rules: &[HostRule],
+    host: EgressHost,
+    port: u16,
+) -> Result<TcpStream, DialError> {
+    let entry = HostRule::needed_for(host.clone(), port);
     if !rules.iter().any(|rule| rule.allows(&host, port)) {
         let problem = format!("{entry} is not among the hosts that this box may reach");
         return Err(DialError::Unlisted {
@@ -68,7 +72,7 @@ async fn check_and_connect(rules: &[Rule], host: Host, port: u16) -> Result<TcpS
     if allowed.is_empty() {
         let address = first.ip();
         return Err(DialError::Unlisted {
-            needed: Rule::needed_for(Host::Address(address.to_canonical()), port),
+            needed: HostRule::needed_for(EgressHost::Address(address.to_canonical()), port),
             problem: format!("{entry} leads to {address}, which is not a public address"),
         });
     }
@@ -82,10 +86,10 @@ async fn check_and_connect(rules: &[Rule], host: Host, port: u16) -> Result<TcpS
     Ok(stream)
 }
 
-async fn resolve(host: Host, port: u16) -> io::Result<Vec<SocketAddr>> {
+async fn resolve(host: EgressHost, port: u16) -> io::Result<Vec<SocketAddr>> {
     match host {
-        Host::Address(address) => Ok(vec![(address, port).into()]),
-        Host::Name(name) => Ok(lookup_host((name, port)).await?.collect()),
+        EgressHost::Address(address) => Ok(vec![(address, port).into()]),
+        EgressHost::Name(name) => Ok(lookup_host((name, port)).await?.collect()),
     }
 }
 

@@ -5,12 +5,12 @@
 use std::{sync::Arc, time::Duration};
 
 use gateway_domain::{
-    audit::{Audit, Kind},
-    entry::Level,
+    audit::{Audit, AuditKind},
+    entry::NoticeLevel,
 };
 use gateway_session::Session;
 use outrigger_protocol::{
-    egress::{Host, Rule},
+    egress::{EgressHost, HostRule},
     reconnect::retry_later,
     worker::{
         ConnectRequest, ConnectResponse, connect_request::Frame,
@@ -71,13 +71,13 @@ impl EgressService for WorkerServices {
 
         // The list changes when set-up ends, and that closes the connections which it allowed.
         let mut host_list = environment.egress_hosts();
-        let rules: Vec<Rule> = host_list
+        let rules: Vec<HostRule> = host_list
             .borrow_and_update()
             .iter()
             .filter_map(|entry| entry.parse().ok())
             .collect();
 
-        let destination = Rule::needed_for(host.clone(), port);
+        let destination = HostRule::needed_for(host.clone(), port);
         let mut audit = EgressAudit::begin(&self.auditor, &peer, &session, &destination).await;
         let host = match unless_evicted(&permit, dial(&rules, host, port)).await {
             Ok(Ok(stream)) => stream,
@@ -138,13 +138,18 @@ struct EgressAudit {
 
 impl EgressAudit {
     /// Waits for room in the audit queue, so that no connection is opened that cannot be recorded.
-    async fn begin(auditor: &Auditor, peer: &Peer, session: &Session, destination: &Rule) -> Self {
+    async fn begin(
+        auditor: &Auditor,
+        peer: &Peer,
+        session: &Session,
+        destination: &HostRule,
+    ) -> Self {
         Self {
             queue_permit: auditor.reserve().await,
             row: Audit {
                 environment: Some(peer.environment),
                 session: Some(session.id()),
-                ..Audit::new(Kind::Egress, destination.to_string(), Audit::OK)
+                ..Audit::new(AuditKind::Egress, destination.to_string(), Audit::OK)
             },
         }
     }
@@ -192,7 +197,9 @@ async fn unless_evicted<T>(
 }
 
 /// Reads the host and port from the call's first request.
-async fn read_destination(from_box: &mut Streaming<ConnectRequest>) -> Result<(Host, u16), Status> {
+async fn read_destination(
+    from_box: &mut Streaming<ConnectRequest>,
+) -> Result<(EgressHost, u16), Status> {
     let first = match timeout(OPEN_TIMEOUT, from_box.message()).await {
         Ok(received) => received?,
         Err(_elapsed) => None,
@@ -216,7 +223,7 @@ async fn report_refusal(session: &Session, peer: &Peer, message: &str) {
     let change = session.change("egress.refused", |draft| {
         let notice = format!("A connection was refused: {message}.");
         let note = format!("{notice} Only the user can change that list.");
-        draft.notice(Level::Warning, notice);
+        draft.notice(NoticeLevel::Warning, notice);
         draft.note(note);
         Ok(())
     });

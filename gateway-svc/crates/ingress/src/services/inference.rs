@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use outrigger_protocol::{
-    credit::{MAX_PIECE, Outflow, cost},
+    credit::{MAX_CHUNK_BYTES, Outflow, cost},
     worker::{
         CancelRequest, CancelResponse, InferRequest, InferResponse, infer_response::Frame,
         inference_service_server::InferenceService,
@@ -129,9 +129,9 @@ impl InferFrames {
             if !self.is_behind {
                 tokio::time::sleep(DELTA_INTERVAL).await;
             }
-            let text = self.call.delta(*offset, MAX_PIECE).await?;
+            let text = self.call.delta(*offset, MAX_CHUNK_BYTES).await?;
             *offset += text.len() as u64;
-            self.is_behind = text.len() == MAX_PIECE;
+            self.is_behind = text.len() == MAX_CHUNK_BYTES;
 
             let response = InferResponse {
                 frame: Some(Frame::Delta(text)),

@@ -31,10 +31,10 @@ use outrigger_protocol::worker::{
 use tonic::service::Routes;
 
 use self::context::WorkerServices;
-use crate::{audit::Auditor, deps::Parts, layers::Stack, load::LoadShedder};
+use crate::{audit::Auditor, deps::IngressDeps, layers::Stack, load::LoadShedder};
 
 /// The services and gRPC reflection, with no layers around them yet.
-pub fn routes(parts: Arc<Parts>, auditor: Auditor, load: Arc<LoadShedder>) -> Stack {
+pub fn routes(parts: Arc<IngressDeps>, auditor: Auditor, load: Arc<LoadShedder>) -> Stack {
     // Two services take messages over tonic's default limit. The limits layer has already refused
     // any that is over ours.
     let max_bytes = parts.config.limits.max_message_bytes;

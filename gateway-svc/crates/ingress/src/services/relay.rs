@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use gateway_domain::audit::Audit;
 use outrigger_protocol::{
-    credit::{MAX_PIECE, Outflow, cost},
+    credit::{MAX_CHUNK_BYTES, Outflow, cost},
     worker::{ConnectRequest, ConnectResponse, connect_request::Frame},
 };
 use tokio::{
@@ -90,8 +90,8 @@ async fn copy_to_box(
         outflow.spend(cost(&response)).await;
         to_box.send(response).await.ok();
 
-        buffer.reserve(MAX_PIECE);
-        let mut next_chunk = (&mut from_host).take(MAX_PIECE as u64);
+        buffer.reserve(MAX_CHUNK_BYTES);
+        let mut next_chunk = (&mut from_host).take(MAX_CHUNK_BYTES as u64);
         let length = next_chunk.read_buf(&mut buffer).await.map_err(|error| {
             Status::cancelled(format!("the host broke the connection: {error}"))
         })?;

@@ -18,7 +18,7 @@ use super::{
     replies::{ReplyStream, replies_from_task},
 };
 use crate::layers::{bearer, extension};
-use gateway_domain::audit::{Audit, Kind};
+use gateway_domain::audit::{Audit, AuditKind};
 use gateway_session::credentials::{Binding, Credential};
 use gateway_support::clock;
 
@@ -125,7 +125,7 @@ fn admission_row(binding: &Binding) -> Audit {
     Audit {
         environment: Some(binding.environment),
         session: Some(binding.session),
-        ..Audit::new(Kind::Admission, subject, Audit::OK)
+        ..Audit::new(AuditKind::Admission, subject, Audit::OK)
     }
 }
 

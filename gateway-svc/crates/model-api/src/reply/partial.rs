@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use gateway_domain::entry::{Assistant, Stop, ToolCall, Usage};
+use gateway_domain::entry::{Assistant, ReplyStop, ToolCall, Usage};
 use outrigger_protocol::ids::random_bytes;
 use serde_json::{Map, Value};
 
@@ -102,7 +102,7 @@ impl PartialReply {
         };
         check_call_count(self.calls.len())?;
         if !self.calls.is_empty() {
-            stop = Stop::ToolUse;
+            stop = ReplyStop::ToolUse;
         }
 
         let mut reply = Assistant {
@@ -118,7 +118,7 @@ impl PartialReply {
 
         // Providers refuse a history with a reply that holds nothing but reasoning.
         let can_be_replayed =
-            !reply.calls.is_empty() || !reply.text.trim().is_empty() || stop == Stop::Pause;
+            !reply.calls.is_empty() || !reply.text.trim().is_empty() || stop == ReplyStop::Pause;
         if can_be_replayed && !messages.is_empty() {
             reply.opaque = opaque::pack(messages, &reply);
         }

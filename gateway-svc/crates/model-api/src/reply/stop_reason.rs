@@ -1,6 +1,6 @@
 //! What a provider's reason for stopping means, and whether the reply is one to act on.
 
-use gateway_domain::entry::{Assistant, Flaw, Stop, ToolSpec};
+use gateway_domain::entry::{Assistant, Flaw, ReplyStop, ToolSpec};
 
 use super::unparsed;
 use crate::{error::ErrorCause, raw_error::RawError};
@@ -53,15 +53,15 @@ impl StopReason {
     }
 
     /// The reason that is stored with a reply that has no calls.
-    pub fn stored_stop(&self) -> Stop {
+    pub fn stored_stop(&self) -> ReplyStop {
         match self.meaning {
-            StopMeaning::Paused => Stop::Pause,
-            StopMeaning::OutputLimit => Stop::Length,
-            StopMeaning::Refused => Stop::Refusal,
+            StopMeaning::Paused => ReplyStop::Pause,
+            StopMeaning::OutputLimit => ReplyStop::Length,
+            StopMeaning::Refused => ReplyStop::Refusal,
             StopMeaning::Finished
             | StopMeaning::CallsTools
             | StopMeaning::MalformedCall
-            | StopMeaning::Unknown => Stop::End,
+            | StopMeaning::Unknown => ReplyStop::End,
         }
     }
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, io};
 use bytes::Bytes;
 use fastrand::Rng;
 use futures_util::{Stream, StreamExt, stream};
-use gateway_domain::entry::{Api, Stop, Usage};
+use gateway_domain::entry::{Api, ReplyStop, Usage};
 use serde_json::{Value, json};
 
 use super::{
@@ -40,7 +40,7 @@ async fn however_a_stream_is_split_the_reply_is_the_same() {
         assert_eq!(reply.text, "héllo 🌍", "seed {seed}");
         assert_eq!(shown, "héllo 🌍", "seed {seed}");
         assert_eq!(reply.thinking, "hm", "seed {seed}");
-        assert_eq!(reply.stop, Stop::ToolUse, "seed {seed}");
+        assert_eq!(reply.stop, ReplyStop::ToolUse, "seed {seed}");
         assert_eq!(reply.usage, usage, "seed {seed}");
     }
 }

@@ -18,7 +18,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use futures_util::stream;
 use gateway_config::Config;
-use gateway_domain::entry::{Api, Assistant, Body, EntryId, Prefix, ToolOutcome, ToolResult};
+use gateway_domain::entry::{Api, Assistant, EntryBody, EntryId, Prefix, ToolOutcome, ToolResult};
 use serde_json::Value;
 
 use crate::{
@@ -82,7 +82,7 @@ async fn reply_of(api: Api, events: &[Value]) -> Result<Assistant, ErrorCause> {
 }
 
 /// The request for these entries, which are numbered from 1.
-fn request(model: Arc<Model>, bodies: &[Body]) -> String {
+fn request(model: Arc<Model>, bodies: &[EntryBody]) -> String {
     let prefix = Prefix {
         system: "system".into(),
         tools: Vec::new(),
@@ -94,19 +94,19 @@ fn request(model: Arc<Model>, bodies: &[Body]) -> String {
     String::from_utf8(encoder.body().to_vec()).unwrap()
 }
 
-fn user(text: &str) -> Body {
-    Body::User {
+fn user(text: &str) -> EntryBody {
+    EntryBody::User {
         text: text.into(),
         images: Vec::new(),
     }
 }
 
 /// A user's message, the reply, and a result for each of its calls.
-fn exchange(reply: Assistant) -> Vec<Body> {
+fn exchange(reply: Assistant) -> Vec<EntryBody> {
     let reply = Arc::new(reply);
-    let mut bodies = vec![user("go"), Body::Assistant(reply.clone())];
+    let mut bodies = vec![user("go"), EntryBody::Assistant(reply.clone())];
     for call in &reply.calls {
-        bodies.push(Body::ToolResult(ToolResult {
+        bodies.push(EntryBody::ToolResult(ToolResult {
             call_id: call.id.clone(),
             tool: "exec".into(),
             outcome: ToolOutcome::Ok,

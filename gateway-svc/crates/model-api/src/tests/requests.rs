@@ -1,6 +1,6 @@
 //! What is sent to a model, and what it costs.
 
-use gateway_domain::entry::{Api, Body, Usage};
+use gateway_domain::entry::{Api, EntryBody, Usage};
 use serde_json::{Value, json};
 
 use super::{exchange, model, reply_of, request, samples::sample_events, user};
@@ -85,7 +85,7 @@ fn sent_options(api: Api, id: &str, options: &str) -> Value {
 async fn roles_alternate_for_the_models_that_need_it() {
     let events = sample_events(Api::OpenAiChat);
     let mut bodies = exchange(reply_of(Api::OpenAiChat, &events).await.unwrap());
-    bodies.push(Body::ModelNote {
+    bodies.push(EntryBody::ModelNote {
         text: "moved".into(),
     });
     bodies.push(user("stop"));
@@ -100,7 +100,7 @@ async fn roles_alternate_for_the_models_that_need_it() {
     );
 }
 
-fn sent_roles(chat_model: &str, bodies: &[Body]) -> String {
+fn sent_roles(chat_model: &str, bodies: &[EntryBody]) -> String {
     let body = request(model(Api::OpenAiChat, chat_model, ""), bodies);
     let body: Value = serde_json::from_str(&body).unwrap();
     let messages = items(&body["messages"]).iter();

@@ -7,13 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gateway_anchor::{Anchor, Collected, Reason, Stamp};
+use gateway_anchor::{Anchor, CheckpointOutcome, CheckpointReason, CheckpointStamp};
 use gateway_config::{Config, workspace::CheckpointPolicy};
 use gateway_domain::{
     Refused,
-    audit::{Audit, Kind},
-    entry::Level,
-    placement::{MoveMode, Owner, Placement, Step},
+    audit::{Audit, AuditKind},
+    entry::NoticeLevel,
+    placement::{MoveMode, MoveStep, Owner, Placement},
     session::{CheckpointReport, SessionState},
 };
 use gateway_session::Session;
@@ -41,7 +41,7 @@ const LONGEST_WAIT_AFTER_FAILURE: Duration = Duration::from_mins(2);
 const BUSY: &str = "a turn or a move is under way; wait for it, or `gateway-svc cancel` it";
 
 /// Fails if the box has something that the checkpoint could not take.
-pub fn require_complete(mut collected: Collected) -> Result<Collected, Error> {
+pub fn require_complete(mut collected: CheckpointOutcome) -> Result<CheckpointOutcome, Error> {
     match collected.held.take() {
         Some(files) => Err(Error::Held(files)),
         None => Ok(collected),
@@ -75,7 +75,10 @@ impl Checkpointer {
     }
 
     /// Takes a checkpoint because an operator or a tool has asked for one.
-    pub async fn save_on_request(&self, reason: Reason) -> Result<Collected, Error> {
+    pub async fn save_on_request(
+        &self,
+        reason: CheckpointReason,
+    ) -> Result<CheckpointOutcome, Error> {
         self.refuse_if_unavailable()?;
         let files = self.anchor.lock_files().await;
         // The wait for the lock may have been long.
@@ -88,7 +91,7 @@ impl Checkpointer {
     pub async fn edit<T, F>(
         &self,
         note: &str,
-        edit: impl FnOnce(Arc<Anchor>, Stamp) -> F,
+        edit: impl FnOnce(Arc<Anchor>, CheckpointStamp) -> F,
     ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, gateway_anchor::Error>>,
@@ -99,12 +102,12 @@ impl Checkpointer {
         }
         self.refuse_if_unavailable()?;
         let files = self.anchor.lock_files().await;
-        require_complete(self.save(&files, Reason::BeforeEdit).await?)?;
+        require_complete(self.save(&files, CheckpointReason::BeforeEdit).await?)?;
 
         // From here no turn is admitted, and nothing is collected, until the box has the edit.
         let begin = session.change("anchor.edit", |draft| {
             draft.require_box_resync();
-            if !is_at_rest(draft.state()) || draft.state().checkpoint_due() {
+            if !is_at_rest(draft.state()) || draft.state().is_checkpoint_due() {
                 return Err(Refused::NotNow(BUSY.into()));
             }
             Ok(())
@@ -112,7 +115,7 @@ impl Checkpointer {
         begin.await?;
 
         let anchor = self.anchor.get().await?;
-        let edited = edit(anchor, self.stamp(Reason::Edit, &session.state())).await;
+        let edited = edit(anchor, self.stamp(CheckpointReason::Edit, &session.state())).await;
         // A refused edit has changed nothing. After any other failure the anchor may have changed.
         if edited.as_ref().is_err_and(|error| error.is_bad_request()) {
             commit(session, "anchor.unedited", |draft| draft.clear_box_resync()).await;
@@ -120,12 +123,16 @@ impl Checkpointer {
         let output = edited?;
 
         commit(session, "anchor.edited", |draft| draft.note(note)).await;
-        self.save(&files, Reason::Edit).await?;
+        self.save(&files, CheckpointReason::Edit).await?;
         Ok(output)
     }
 
     /// Takes a checkpoint, trying again across cuts in the connection.
-    pub async fn save(&self, files: &FilesGuard<'_>, reason: Reason) -> Result<Collected, Error> {
+    pub async fn save(
+        &self,
+        files: &FilesGuard<'_>,
+        reason: CheckpointReason,
+    ) -> Result<CheckpointOutcome, Error> {
         self.patience
             .retry_on_disconnect(|| self.save_once(files, reason))
             .await
@@ -135,8 +142,8 @@ impl Checkpointer {
     pub async fn save_once(
         &self,
         files: &FilesGuard<'_>,
-        reason: Reason,
-    ) -> Result<Collected, Error> {
+        reason: CheckpointReason,
+    ) -> Result<CheckpointOutcome, Error> {
         let began = Instant::now();
         let session = &self.session;
         let anchor = self.anchor.get().await?;
@@ -161,13 +168,13 @@ impl Checkpointer {
 
         commit(session, "checkpoint.stored", |draft| {
             for notice in &collected.notices {
-                draft.notice(Level::Warning, notice);
+                draft.notice(NoticeLevel::Warning, notice);
             }
             if owner.is_some() {
                 draft.audit(Audit {
                     bytes_out: collected.bytes,
                     ..Audit::new(
-                        Kind::Transfer,
+                        AuditKind::Transfer,
                         TransferDirection::FromBox.words(),
                         Audit::OK,
                     )
@@ -192,15 +199,15 @@ impl Checkpointer {
         loop {
             let reason = tokio::select! {
                 biased;
-                () = wait_until(&self.session, is_behind) => Reason::Turn,
-                () = self.until_renewal_fails(&mut is_renewal_failing) => Reason::FailedRenewal,
-                () = self.until_turn_is_long() => Reason::Interval,
+                () = wait_until(&self.session, is_behind) => CheckpointReason::Turn,
+                () = self.until_renewal_fails(&mut is_renewal_failing) => CheckpointReason::FailedRenewal,
+                () = self.until_turn_is_long() => CheckpointReason::Interval,
             };
 
             let files = self.anchor.lock_files().await;
             let state = self.session.state();
             // Whoever held the lock may have taken this checkpoint already.
-            if reason == Reason::Turn && !is_behind(&state) {
+            if reason == CheckpointReason::Turn && !is_behind(&state) {
                 continue;
             }
             let saved = fail_on_panic("a checkpoint", self.save_once(&files, reason)).await;
@@ -260,7 +267,7 @@ impl Checkpointer {
             "The box's lease could not be renewed, so a checkpoint is being taken: {error}"
         );
         commit(&self.session, "lease.warning", |draft| {
-            draft.notice(Level::Warning, &text);
+            draft.notice(NoticeLevel::Warning, &text);
         })
         .await;
     }
@@ -272,7 +279,7 @@ impl Checkpointer {
         if let Some(cause) = &placement.unreachable {
             return Err(Error::Unreachable(cause.clone()));
         }
-        if placement.fenced() {
+        if placement.is_fenced() {
             return Err(Error::not_now(
                 "the session is moving, which takes a checkpoint; try again after",
             ));
@@ -280,8 +287,8 @@ impl Checkpointer {
         Ok(())
     }
 
-    fn stamp(&self, reason: Reason, state: &SessionState) -> Stamp {
-        Stamp {
+    fn stamp(&self, reason: CheckpointReason, state: &SessionState) -> CheckpointStamp {
+        CheckpointStamp {
             epoch: state.placement.epoch.get(),
             leaf: state.leaf.get(),
             reason,
@@ -308,7 +315,7 @@ impl CheckpointSource {
             return None;
         }
         // A fenced box updates the anchor only through its move.
-        if placement.fenced() || forced_move_needs_files(placement) {
+        if placement.is_fenced() || forced_move_needs_files(placement) {
             return None;
         }
         Some(owner_id(placement).map_or(Self::Gateway, Self::Box))
@@ -318,16 +325,16 @@ impl CheckpointSource {
 /// Whether a forced move is at a step that must not wait behind a stuck checkpoint.
 fn forced_move_needs_files(placement: &Placement) -> bool {
     placement.moving.as_ref().is_some_and(|moving| {
-        let sends_files = matches!(moving.step, Step::Sync | Step::Start);
-        moving.mode == MoveMode::Forced && (sends_files || placement.in_barrier())
+        let sends_files = matches!(moving.step, MoveStep::Sync | MoveStep::Start);
+        moving.mode == MoveMode::Forced && (sends_files || placement.is_in_barrier())
     })
 }
 
 /// Whether the anchor lacks a finished turn's work, or the box lacks an edit of the anchor.
 fn is_behind(state: &SessionState) -> bool {
-    state.checkpoint_due() || state.workspace.box_needs_resync
+    state.is_checkpoint_due() || state.workspace.box_needs_resync
 }
 
 fn is_at_rest(state: &SessionState) -> bool {
-    !state.working() && state.placement.moving.is_none()
+    !state.is_working() && state.placement.moving.is_none()
 }

@@ -3,9 +3,9 @@
 use std::{convert::Infallible, sync::Arc};
 
 use gateway_domain::{
-    entry::Body,
-    placement::{Destination, Event, MoveMode},
-    session::{Outcome, SessionState},
+    entry::EntryBody,
+    placement::{Destination, MoveMode, PlacementEvent},
+    session::{SessionState, TurnOutcome},
 };
 use gateway_session::{Session, Sessions};
 use outrigger_protocol::ids::SessionId;
@@ -95,10 +95,10 @@ impl ChildSupervisor {
 
         commit_unless_stale(&self.session, "child.reported", |draft| {
             draft.reported_to_parent();
-            if draft.state().working() {
+            if draft.state().is_working() {
                 return Ok(());
             }
-            draft.place(Event::Request {
+            draft.place(PlacementEvent::Request {
                 to: Destination::Release,
                 mode: MoveMode::Orderly,
             })
@@ -142,8 +142,8 @@ impl ChildSupervisor {
         };
 
         let leaf = self.session.entry(state.leaf).await?;
-        if ending.outcome == Outcome::Completed
-            && let Body::Assistant(reply) = &leaf.body
+        if ending.outcome == TurnOutcome::Completed
+            && let EntryBody::Assistant(reply) = &leaf.body
         {
             let answer = gateway_text::shorten(&reply.text, MAX_ANSWER_BYTES);
             let answer = gateway_text::block_quote(&answer);
@@ -164,5 +164,5 @@ impl ChildSupervisor {
 }
 
 fn is_ready_to_report(state: &SessionState) -> bool {
-    state.owes_report && !state.working() && is_checkpoint_settled(state)
+    state.owes_report && !state.is_working() && is_checkpoint_settled(state)
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, convert::Infallible, path::Path, sync::Arc};
 
 use gateway_anchor::{Anchors, Survey};
-use gateway_domain::{entry::Level, session::SessionState};
+use gateway_domain::{entry::NoticeLevel, session::SessionState};
 use gateway_events::Phase;
 use gateway_session::Session;
 use outrigger_protocol::ids::SessionId;
@@ -38,7 +38,7 @@ impl FolderCopier {
         commit(&self.session, "anchor.ready", |draft| match &copied {
             Ok(notices) => {
                 for notice in notices {
-                    draft.notice(Level::Warning, notice);
+                    draft.notice(NoticeLevel::Warning, notice);
                 }
                 draft.anchor_created();
             }
@@ -86,5 +86,5 @@ impl FolderCopier {
 }
 
 fn needs_anchor(state: &SessionState) -> bool {
-    !state.anchored && (state.working() || state.placement.moving.is_some())
+    !state.anchored && (state.is_working() || state.placement.moving.is_some())
 }

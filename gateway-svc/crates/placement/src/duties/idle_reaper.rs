@@ -6,7 +6,7 @@ use gateway_config::profile::Profile;
 use gateway_domain::{
     environment::EnvironmentRecord,
     lifetime::{self, LeaveTry, LifetimeDecision, LifetimeFacts},
-    placement::{Destination, Event, MoveMode, Step},
+    placement::{Destination, MoveMode, MoveStep, PlacementEvent},
     session::SessionState,
 };
 use gateway_environment::Environments;
@@ -87,7 +87,7 @@ impl IdleReaper {
                 }
             };
             let mode = MoveMode::Expiring;
-            draft.place(Event::Request { to, mode })
+            draft.place(PlacementEvent::Request { to, mode })
         })
         .await;
     }
@@ -105,7 +105,7 @@ impl Tenure<'_> {
         // waiting for a new box at the last call, and is then replaced by a plain release.
         if let Some(moving) = &state.placement.moving {
             let awaits_successor =
-                moving.mode == MoveMode::Expiring && moving.step < Step::StopAdmission;
+                moving.mode == MoveMode::Expiring && moving.step < MoveStep::StopAdmission;
             if !awaits_successor {
                 return KEEP_FOR_EVER;
             }
@@ -122,7 +122,7 @@ impl Tenure<'_> {
             expires_at: record.expires_at,
             active_at: state.active_at,
             keepalive_until: state.keepalive_until,
-            is_working: state.working(),
+            is_working: state.is_working(),
             last_try: self.last_try,
         };
         lifetime::decide(facts, now)

@@ -8,7 +8,7 @@ use std::{
 
 use gateway_config::gateway::LocalExec;
 use gateway_domain::{
-    placement::{Event, Owner, Step},
+    placement::{MoveStep, Owner, PlacementEvent},
     session::SessionState,
 };
 use gateway_session::Session;
@@ -62,12 +62,15 @@ impl LocalLoop {
             .await;
         } else {
             // The loop was closed for a move that was then given up. The next is a new loop.
-            commit_unless_stale(session, "loop.restart", |draft| draft.place(Event::Restart)).await;
+            commit_unless_stale(session, "loop.restart", |draft| {
+                draft.place(PlacementEvent::Restart)
+            })
+            .await;
         }
     }
 
     async fn fail_next_turn(&self, error: String) {
-        wait_until(&self.session, SessionState::working).await;
+        wait_until(&self.session, SessionState::is_working).await;
         commit(&self.session, "turn.give_up", |draft| {
             draft.give_up(error.clone());
         })
@@ -109,5 +112,5 @@ impl LocalLoop {
 
 /// The loop stays until a move has ended its processes.
 fn runs_locally(state: &SessionState) -> bool {
-    state.placement.owner == Owner::Gateway && state.placement.step() < Some(Step::Fence)
+    state.placement.owner == Owner::Gateway && state.placement.step() < Some(MoveStep::Fence)
 }

@@ -11,7 +11,7 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use gateway_domain::{
     environment::EnvironmentRecord,
-    placement::{Caller, Event, Placement, Step, Worker, WorkerKey},
+    placement::{Caller, MoveStep, Placement, PlacementEvent, WorkerIdentity, WorkerKey},
     session::SessionState,
 };
 use gateway_environment::{
@@ -128,14 +128,14 @@ impl WorkerLink {
             let is_destination = !owns(placement, id) && assignment_on(placement, id).is_some();
             if is_destination && cause.is_some() {
                 // A move whose new box failed for a known reason fails with that reason.
-                draft.place(Event::Abort {
+                draft.place(PlacementEvent::Abort {
                     generation: placement.generation,
                     error: cause.clone(),
                 })
             } else if is_damaged {
                 draft.give_up_box(id, &describe_damaged_box(id))
             } else {
-                draft.place(Event::Lost { environment: id })
+                draft.place(PlacementEvent::Lost { environment: id })
             }
         })
         .await;
@@ -274,9 +274,9 @@ impl WorkerLink {
     async fn record_greeting(&self, id: EnvironmentId, key: WorkerKey, greeting: &Greeting) {
         commit_unless_stale(&self.session, "worker.greeted", |draft| {
             let bundle_hash = greeting.bundle_hash().into();
-            draft.place(Event::Greeted {
+            draft.place(PlacementEvent::Greeted {
                 environment: id,
-                worker: Worker { key, bundle_hash },
+                worker: WorkerIdentity { key, bundle_hash },
             })?;
             // The processes that were ended on a destination belonged to some earlier session.
             if owns(&draft.state().placement, id) {
@@ -305,7 +305,7 @@ impl WorkerLink {
             if destination_id(placement) != Some(id) {
                 return Ok(());
             }
-            draft.place(Event::Abort {
+            draft.place(PlacementEvent::Abort {
                 generation: placement.generation,
                 error: Some(error.into()),
             })
@@ -366,7 +366,7 @@ fn unattended_box(
 
 /// Once a move has ended the processes on its source, that box gets no new worker.
 fn needs_worker(placement: &Placement, id: EnvironmentId) -> bool {
-    !owns(placement, id) || placement.step() < Some(Step::Fence)
+    !owns(placement, id) || placement.step() < Some(MoveStep::Fence)
 }
 
 fn owns(placement: &Placement, id: EnvironmentId) -> bool {

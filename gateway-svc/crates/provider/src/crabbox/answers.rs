@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{error::Error, process::ProgramOutput};
-use gateway_domain::environment::{Dial, Endpoint, Identity, Route};
+use gateway_domain::environment::{Dial, Route, SshEndpoint, SshIdentity};
 use gateway_support::clock::{self, Millis};
 
 /// The states from which a lease never comes back.
@@ -106,8 +106,8 @@ impl Inspection {
             host: self.ssh_host,
             port,
         };
-        let identity = Identity::File(self.ssh_key.into());
-        Ok(Route::Endpoint(Endpoint {
+        let identity = SshIdentity::File(self.ssh_key.into());
+        Ok(Route::Endpoint(SshEndpoint {
             dial,
             user: self.ssh_user,
             identity,

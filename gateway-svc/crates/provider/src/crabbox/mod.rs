@@ -18,7 +18,7 @@ use tokio::process::Command;
 
 use self::answers::{CliConfig, HeartbeatAnswer, Inspection, ListedLease};
 use crate::{
-    context::Context,
+    context::ProviderContext,
     contract::{Presence, Provider},
     error::Error,
     operation::Operation,
@@ -29,7 +29,7 @@ use crate::{
 };
 use gateway_config::{
     expand_home,
-    profile::{Check, Profile},
+    profile::{HygieneCheck, Profile},
 };
 use gateway_domain::environment::Lease;
 use gateway_support::clock::{self, Millis};
@@ -110,8 +110,9 @@ impl Default for Crabbox {
 pub fn new(profile: &Profile) -> Result<Box<dyn Provider>, BadSetting> {
     let waived = &profile.waive;
     let crabbox = Crabbox {
-        is_role_waived: waived.contains(&Check::InstanceRole),
-        is_seal_waived: waived.contains(&Check::Egress) && waived.contains(&Check::Metadata),
+        is_role_waived: waived.contains(&HygieneCheck::InstanceRole),
+        is_seal_waived: waived.contains(&HygieneCheck::Egress)
+            && waived.contains(&HygieneCheck::Metadata),
         ..settings::parse(profile.settings.clone())?
     };
     crabbox.validate()?;
@@ -175,7 +176,7 @@ impl Crabbox {
     /// Runs the CLI. The caller judges its exit status.
     async fn run(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         args: &[&str],
         limit: Duration,
     ) -> Result<ProgramOutput, Error> {
@@ -198,7 +199,11 @@ impl Crabbox {
     }
 
     /// Runs a quick command of the CLI, which must succeed.
-    async fn query(&self, context: &Context, args: &[&str]) -> Result<ProgramOutput, Error> {
+    async fn query(
+        &self,
+        context: &ProviderContext,
+        args: &[&str],
+    ) -> Result<ProgramOutput, Error> {
         self.run(context, args, READ_TIMEOUT)
             .await?
             .require_success()
@@ -210,7 +215,7 @@ impl Crabbox {
     }
 
     /// Fails if the CLI is too old, or is set up in a way that would give us an unsafe box.
-    async fn check_cli(&self, context: &Context) -> Result<(), Error> {
+    async fn check_cli(&self, context: &ProviderContext) -> Result<(), Error> {
         let printed = self.query(context, &["--version"]).await?.stdout;
         let version = gateway_text::version(&String::from_utf8_lossy(&printed));
         if version.is_some_and(|version| version < OLDEST_VERSION) {
@@ -242,7 +247,7 @@ impl Crabbox {
     /// What the coordinator knows of a lease, or `None` if it knows no such lease.
     async fn inspect_lease(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         id: &str,
     ) -> Result<Option<Inspection>, Error> {
         let args = [
@@ -278,7 +283,7 @@ impl Crabbox {
     /// Creates the lease `id`, or finds it if an earlier call did, and waits for its machine.
     async fn warm_up(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         id: &str,
     ) -> Result<(), Error> {
@@ -310,7 +315,11 @@ impl Crabbox {
 
 #[async_trait]
 impl Provider for Crabbox {
-    async fn provision(&self, context: &Context, operation: &Operation) -> Result<Lease, Error> {
+    async fn provision(
+        &self,
+        context: &ProviderContext,
+        operation: &Operation,
+    ) -> Result<Lease, Error> {
         self.preflight(context).await?;
         let id = lease_id(operation.gateway, operation.environment);
         self.warm_up(context, operation, &id).await?;
@@ -339,7 +348,7 @@ impl Provider for Crabbox {
 
     async fn inspect(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Presence, Error> {
@@ -355,7 +364,7 @@ impl Provider for Crabbox {
 
     async fn renew(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: &Lease,
     ) -> Result<Option<Millis>, Error> {
@@ -373,7 +382,12 @@ impl Provider for Crabbox {
         Ok(hard_expiry.map(|expiry| expiry.min(self.requested_expiry(operation))))
     }
 
-    async fn seal(&self, context: &Context, _: &Operation, lease: &Lease) -> Result<(), Error> {
+    async fn seal(
+        &self,
+        context: &ProviderContext,
+        _: &Operation,
+        lease: &Lease,
+    ) -> Result<(), Error> {
         let as_root = shell::quote(&shell::compact(include_str!("as_root.sh")));
         let seal = shell::compact(include_str!("seal.sh"));
         let script = format!("AS_ROOT={as_root}\n{seal}");
@@ -383,7 +397,7 @@ impl Provider for Crabbox {
 
     async fn destroy(
         &self,
-        context: &Context,
+        context: &ProviderContext,
         operation: &Operation,
         lease: Option<&Lease>,
     ) -> Result<(), Error> {
@@ -409,7 +423,7 @@ impl Provider for Crabbox {
         }
     }
 
-    async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
+    async fn list(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
         let args = [
             "list",
             "--provider",
@@ -426,7 +440,7 @@ impl Provider for Crabbox {
             .collect())
     }
 
-    async fn preflight(&self, context: &Context) -> Result<(), Error> {
+    async fn preflight(&self, context: &ProviderContext) -> Result<(), Error> {
         // Nothing has been leased yet, so even a CLI that fails to answer is a refusal.
         self.check_cli(context)
             .await

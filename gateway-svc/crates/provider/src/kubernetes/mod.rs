@@ -29,7 +29,7 @@ use self::{
     settings::KubernetesSettings,
 };
 use crate::{
-    context::Context,
+    context::ProviderContext,
     contract::{Presence, Provider},
     error::Error,
     operation::Operation,
@@ -120,7 +120,7 @@ async fn remove_pod(cluster: &Cluster, name: &str) -> Result<(), Error> {
 
 #[async_trait]
 impl Provider for Kubernetes {
-    async fn provision(&self, _: &Context, operation: &Operation) -> Result<Lease, Error> {
+    async fn provision(&self, _: &ProviderContext, operation: &Operation) -> Result<Lease, Error> {
         let context_name = match &self.settings.context {
             Some(name) => Some(name.clone()),
             None => self.configured_cluster().current_context().await?,
@@ -146,7 +146,12 @@ impl Provider for Kubernetes {
         })
     }
 
-    async fn inspect(&self, _: &Context, _: &Operation, lease: &Lease) -> Result<Presence, Error> {
+    async fn inspect(
+        &self,
+        _: &ProviderContext,
+        _: &Operation,
+        lease: &Lease,
+    ) -> Result<Presence, Error> {
         let cluster = self.cluster_of(lease);
         match cluster.get(ResourceKind::Pod, &lease.id).await? {
             Some(pod) if !PodStatus::of(&pod).has_ended() => Ok(Presence::Alive),
@@ -156,7 +161,7 @@ impl Provider for Kubernetes {
 
     async fn destroy(
         &self,
-        _: &Context,
+        _: &ProviderContext,
         operation: &Operation,
         lease: Option<&Lease>,
     ) -> Result<(), Error> {
@@ -172,7 +177,7 @@ impl Provider for Kubernetes {
         Ok(())
     }
 
-    async fn list(&self, context: &Context) -> Result<Vec<EnvironmentId>, Error> {
+    async fn list(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
         let cluster = self.configured_cluster();
         let query = format!(
             "?labelSelector={}%3D{}",
@@ -193,7 +198,7 @@ impl Provider for Kubernetes {
         Ok(found)
     }
 
-    async fn preflight(&self, _: &Context) -> Result<(), Error> {
+    async fn preflight(&self, _: &ProviderContext) -> Result<(), Error> {
         let cluster = self.configured_cluster();
         if self.settings.context.is_none() && cluster.has_several_contexts().await? {
             return Err(Error::Refused(

@@ -1,6 +1,6 @@
 //! A loop's live events. A batch may be sent again after a break, so each event is published once.
 
-use gateway_domain::{Refused, placement::Caller, session::Scope};
+use gateway_domain::{Refused, placement::Caller, session::RunScope};
 use gateway_events::Phase;
 use outrigger_protocol::{
     control::ToolOutput,
@@ -58,7 +58,7 @@ impl Session {
         }
     }
 
-    fn publish_unseen(&self, first: Scope, last: Scope, events: Vec<Event>) {
+    fn publish_unseen(&self, first: RunScope, last: RunScope, events: Vec<Event>) {
         // The lock is held while publishing, so that two copies of a batch cannot both pass the check.
         let mut ack = self.events_ack.lock();
         let seen = match *ack {
@@ -76,7 +76,7 @@ impl Session {
 }
 
 /// The scope of a batch's last event, given that of its first.
-fn last_of_batch(first: Scope, count: usize) -> Result<Scope, Refused> {
+fn last_of_batch(first: RunScope, count: usize) -> Result<RunScope, Refused> {
     match first.seq.checked_add(count as u64) {
         Some(end) if first.seq > 0 => Ok(first.with_seq(end - 1)),
         _ => Err(invalid("events are numbered from 1")),

@@ -1,7 +1,7 @@
 //! What a loop is told about its session.
 
 use gateway_domain::{
-    entry::{Body, EntryId},
+    entry::{EntryBody, EntryId},
     session::{CallResult, Next},
 };
 use outrigger_protocol::worker::{self, infer_result};
@@ -53,7 +53,7 @@ impl Session {
     async fn tool_calls_in(&self, id: EntryId) -> Result<Vec<worker::ToolCall>, Error> {
         let entry = self.entry(id).await?;
         let frozen = self.frozen().await?;
-        let Body::Assistant(reply) = &entry.body else {
+        let EntryBody::Assistant(reply) = &entry.body else {
             return Ok(Vec::new());
         };
 

@@ -1,6 +1,6 @@
 //! Scopes, to and from the worker protocol.
 
-use gateway_domain::{Epoch, Generation, Refused, session::Scope};
+use gateway_domain::{Epoch, Generation, Refused, session::RunScope};
 use outrigger_protocol::worker::{self, StreamKind};
 
 use super::invalid;
@@ -8,7 +8,11 @@ use crate::Session;
 
 impl Session {
     /// Parses a request's scope, which must be whole and must name this session and this stream.
-    pub fn scope(&self, scope: Option<&worker::Scope>, kind: StreamKind) -> Result<Scope, Refused> {
+    pub fn scope(
+        &self,
+        scope: Option<&worker::Scope>,
+        kind: StreamKind,
+    ) -> Result<RunScope, Refused> {
         let scope = scope.ok_or_else(|| invalid("the request has no scope"))?;
         if scope.session_id.parse().ok() != Some(self.id()) {
             return Err(Refused::OtherSession);
@@ -20,7 +24,7 @@ impl Session {
             return Err(invalid("the scope's run id is malformed"));
         };
 
-        Ok(Scope {
+        Ok(RunScope {
             generation: Generation::new(scope.lifecycle_revision),
             run,
             epoch: Epoch::new(scope.owner_epoch),
@@ -28,7 +32,7 @@ impl Session {
         })
     }
 
-    pub(crate) fn wire_scope(&self, scope: &Scope, kind: StreamKind) -> worker::Scope {
+    pub(crate) fn wire_scope(&self, scope: &RunScope, kind: StreamKind) -> worker::Scope {
         worker::Scope {
             session_id: self.id().into(),
             lifecycle_revision: scope.generation.get(),

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use gateway_domain::{
     entry::Entry,
-    session::{CallAttempt, Draft, Identity, Message, SessionState},
+    session::{CallAttempt, Draft, InboxMessage, SessionIdentity, SessionState},
 };
 use sea_orm::{
     ActiveValue::{NotSet, Set},
@@ -40,7 +40,7 @@ pub struct DraftRows {
 
 impl DraftRows {
     /// The rows of a session's first change, which also set the columns that never change.
-    pub fn first(identity: &Identity, draft: &Draft) -> Self {
+    pub fn first(identity: &SessionIdentity, draft: &Draft) -> Self {
         let words = format!("{} {} {}", identity.name, identity.title, identity.dir);
         let mut rows = Self::new(None, draft);
         rows.state.session_id = Set(identity.id.to_string());
@@ -132,7 +132,7 @@ fn entry_row(draft: &Draft, entry: &Entry) -> entry::Model {
     }
 }
 
-fn message_row(draft: &Draft, message: &Message) -> inbox::ActiveModel {
+fn message_row(draft: &Draft, message: &InboxMessage) -> inbox::ActiveModel {
     inbox::ActiveModel {
         session_id: Set(draft.id.to_string()),
         number: Set(message.number as i64),

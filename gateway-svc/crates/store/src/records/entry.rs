@@ -8,8 +8,8 @@ use std::{borrow::Cow, sync::Arc};
 use gateway_domain::{
     Epoch, Millis,
     entry::{
-        Api, Assistant, Body, Entry, EntryId, Image, Level, Stop, ToolCall, ToolOutcome,
-        ToolResult, Usage,
+        Api, Assistant, Entry, EntryBody, EntryId, Image, NoticeLevel, ReplyStop, ToolCall,
+        ToolOutcome, ToolResult, Usage,
     },
 };
 use outrigger_protocol::ids::RunId;
@@ -52,14 +52,14 @@ pub fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {
     })
 }
 
-pub fn encode_message(body: &Body) -> String {
+pub fn encode_message(body: &EntryBody) -> String {
     to_json(&MessageRecord {
         _format: FormatV1,
         body: body.into(),
     })
 }
 
-pub fn decode_message(bytes: &[u8]) -> Result<Body, DecodeError> {
+pub fn decode_message(bytes: &[u8]) -> Result<EntryBody, DecodeError> {
     let record: MessageRecord = from_json(bytes)?;
     Ok(record.body.into())
 }
@@ -106,23 +106,23 @@ enum BodyRecord<'a> {
     /// A user notice.
     Notice {
         #[serde(with = "LevelWord")]
-        level: Level,
+        level: NoticeLevel,
         text: Cow<'a, str>,
     },
 }
 
-impl<'a> From<&'a Body> for BodyRecord<'a> {
-    fn from(body: &'a Body) -> Self {
+impl<'a> From<&'a EntryBody> for BodyRecord<'a> {
+    fn from(body: &'a EntryBody) -> Self {
         match body {
-            Body::User { text, images } => Self::User {
+            EntryBody::User { text, images } => Self::User {
                 text: text.into(),
                 images: images.iter().map(ImageRecord::from).collect(),
             },
-            Body::Assistant(reply) => Self::Assistant(reply.as_ref().into()),
-            Body::ToolResult(result) => Self::ToolResult(result.into()),
-            Body::ModelNote { text } => Self::Note { text: text.into() },
-            Body::Summary { text } => Self::Summary { text: text.into() },
-            Body::UserNotice { level, text } => Self::Notice {
+            EntryBody::Assistant(reply) => Self::Assistant(reply.as_ref().into()),
+            EntryBody::ToolResult(result) => Self::ToolResult(result.into()),
+            EntryBody::ModelNote { text } => Self::Note { text: text.into() },
+            EntryBody::Summary { text } => Self::Summary { text: text.into() },
+            EntryBody::UserNotice { level, text } => Self::Notice {
                 level: *level,
                 text: text.into(),
             },
@@ -130,7 +130,7 @@ impl<'a> From<&'a Body> for BodyRecord<'a> {
     }
 }
 
-impl From<BodyRecord<'_>> for Body {
+impl From<BodyRecord<'_>> for EntryBody {
     fn from(record: BodyRecord<'_>) -> Self {
         match record {
             BodyRecord::User { text, images } => Self::User {
@@ -158,7 +158,7 @@ struct AssistantRecord<'a> {
     thinking: Cow<'a, str>,
     calls: Vec<ToolCallRecord<'a>>,
     #[serde(with = "StopWord")]
-    stop: Stop,
+    stop: ReplyStop,
     usage: UsageRecord,
     opaque: Cow<'a, str>,
 }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use gateway_domain::{
     Millis,
-    environment::{Dial, Endpoint, Host, Identity, Lease, Route, Secret},
+    environment::{Dial, Lease, Route, Secret, SshEndpoint, SshHost, SshIdentity},
 };
 use serde::{Deserialize, Serialize};
 
@@ -89,8 +89,8 @@ struct EndpointRecord {
     host_key: String,
 }
 
-impl From<&Endpoint> for EndpointRecord {
-    fn from(endpoint: &Endpoint) -> Self {
+impl From<&SshEndpoint> for EndpointRecord {
+    fn from(endpoint: &SshEndpoint) -> Self {
         Self {
             dial: DialRecord::from(&endpoint.dial),
             user: endpoint.user.clone(),
@@ -100,7 +100,7 @@ impl From<&Endpoint> for EndpointRecord {
     }
 }
 
-impl From<EndpointRecord> for Endpoint {
+impl From<EndpointRecord> for SshEndpoint {
     fn from(record: EndpointRecord) -> Self {
         Self {
             dial: record.dial.into(),
@@ -156,16 +156,16 @@ enum SshIdentityRecord {
     File(PathBuf),
 }
 
-impl From<&Identity> for SshIdentityRecord {
-    fn from(identity: &Identity) -> Self {
+impl From<&SshIdentity> for SshIdentityRecord {
+    fn from(identity: &SshIdentity) -> Self {
         match identity {
-            Identity::Key(Secret(key)) => Self::Key(key.clone()),
-            Identity::File(path) => Self::File(path.clone()),
+            SshIdentity::Key(Secret(key)) => Self::Key(key.clone()),
+            SshIdentity::File(path) => Self::File(path.clone()),
         }
     }
 }
 
-impl From<SshIdentityRecord> for Identity {
+impl From<SshIdentityRecord> for SshIdentity {
     fn from(record: SshIdentityRecord) -> Self {
         match record {
             SshIdentityRecord::Key(key) => Self::Key(Secret(key)),
@@ -184,8 +184,8 @@ struct HostRecord {
     ssh_config: Option<PathBuf>,
 }
 
-impl From<&Host> for HostRecord {
-    fn from(host: &Host) -> Self {
+impl From<&SshHost> for HostRecord {
+    fn from(host: &SshHost) -> Self {
         Self {
             name: host.name.clone(),
             port: host.port,
@@ -197,7 +197,7 @@ impl From<&Host> for HostRecord {
     }
 }
 
-impl From<HostRecord> for Host {
+impl From<HostRecord> for SshHost {
     fn from(record: HostRecord) -> Self {
         Self {
             name: record.name,

@@ -2,7 +2,9 @@
 
 use gateway_domain::{
     Epoch, Generation,
-    placement::{BoxAssignment, Destination, Move, MoveMode, Owner, Placement, Step, Worker},
+    placement::{
+        BoxAssignment, Destination, Move, MoveMode, MoveStep, Owner, Placement, WorkerIdentity,
+    },
 };
 use outrigger_protocol::ids::EnvironmentId;
 use serde::{Deserialize, Serialize};
@@ -115,7 +117,7 @@ impl From<BoxAssignmentRecord> for BoxAssignment {
             environment: record.environment,
             profile: record.profile,
             is_embedded: record.hosted,
-            worker: record.worker.map(Worker::from),
+            worker: record.worker.map(WorkerIdentity::from),
             not_isolated: record.not_isolated,
         }
     }
@@ -127,8 +129,8 @@ struct WorkerRecord {
     bundle_hash: String,
 }
 
-impl From<&Worker> for WorkerRecord {
-    fn from(worker: &Worker) -> Self {
+impl From<&WorkerIdentity> for WorkerRecord {
+    fn from(worker: &WorkerIdentity) -> Self {
         Self {
             key: worker.key,
             bundle_hash: worker.bundle_hash.clone(),
@@ -136,7 +138,7 @@ impl From<&Worker> for WorkerRecord {
     }
 }
 
-impl From<WorkerRecord> for Worker {
+impl From<WorkerRecord> for WorkerIdentity {
     fn from(record: WorkerRecord) -> Self {
         Self {
             key: record.key,
@@ -149,7 +151,7 @@ impl From<WorkerRecord> for Worker {
 struct MoveRecord {
     to: DestinationRecord,
     #[serde(with = "StepWord")]
-    step: Step,
+    step: MoveStep,
     seat: Option<BoxAssignmentRecord>,
     #[serde(with = "MoveModeWord")]
     manner: MoveMode,

@@ -3,7 +3,7 @@
 use gateway_domain::{
     Millis,
     entry::EntryId,
-    session::{CallResult, Ending, MessageCounts, SessionState, Turn, WorkspaceStatus},
+    session::{CallResult, MessageCounts, SessionState, Turn, TurnEnding, WorkspaceStatus},
 };
 use outrigger_protocol::ids::SessionId;
 use serde::{Deserialize, Serialize};
@@ -95,7 +95,7 @@ impl From<SessionStateRecord> for SessionState {
             notes: record.notes,
             messages: record.messages.into(),
             turn: record.turn.map(Turn::from),
-            last_turn: record.last_turn.map(Ending::from),
+            last_turn: record.last_turn.map(TurnEnding::from),
             last_call: record.last_call.map(CallResult::from),
             workspace: record.work.into(),
             children: record.children,

@@ -6,11 +6,11 @@ use gateway_config::workspace::SyncRules;
 use gateway_domain::{
     Epoch, Generation,
     entry::{
-        Api, Assistant, Body, Entry, EntryId, Image, Level, Prefix, Stop, ToolCall, ToolOutcome,
-        ToolResult, ToolSpec, Usage,
+        Api, Assistant, Entry, EntryBody, EntryId, Image, NoticeLevel, Prefix, ReplyStop, ToolCall,
+        ToolOutcome, ToolResult, ToolSpec, Usage,
     },
-    placement::{MoveMode, Step},
-    session::{Decision, SessionState, TurnPhase},
+    placement::{MoveMode, MoveStep},
+    session::{ApprovalDecision, SessionState, TurnPhase},
 };
 use insta::assert_snapshot;
 use serde_json::{Value, json};
@@ -69,7 +69,7 @@ fn fields(json: &str) -> String {
     lines.join("\n")
 }
 
-fn one_body_of_each_kind() -> [Body; 6] {
+fn one_body_of_each_kind() -> [EntryBody; 6] {
     let image = Image {
         media_type: "image/png".into(),
         base64: "AA==".into(),
@@ -84,7 +84,7 @@ fn one_body_of_each_kind() -> [Body; 6] {
             name: "exec".into(),
             arguments: "{}".into(),
         }],
-        stop: Stop::ToolUse,
+        stop: ReplyStop::ToolUse,
         usage: Usage::default(),
         opaque: "[]".into(),
     };
@@ -96,22 +96,22 @@ fn one_body_of_each_kind() -> [Body; 6] {
         images: Vec::new(),
     };
     [
-        Body::User {
+        EntryBody::User {
             text: "t".into(),
             images: vec![image],
         },
-        Body::Assistant(Arc::new(reply)),
-        Body::ToolResult(result),
-        Body::ModelNote { text: "t".into() },
-        Body::Summary { text: "t".into() },
-        Body::UserNotice {
-            level: Level::Warning,
+        EntryBody::Assistant(Arc::new(reply)),
+        EntryBody::ToolResult(result),
+        EntryBody::ModelNote { text: "t".into() },
+        EntryBody::Summary { text: "t".into() },
+        EntryBody::UserNotice {
+            level: NoticeLevel::Warning,
             text: "t".into(),
         },
     ]
 }
 
-fn entry_with(body: Body) -> Entry {
+fn entry_with(body: EntryBody) -> Entry {
     Entry {
         id: EntryId::new(2),
         parent: EntryId::new(1),
@@ -155,7 +155,7 @@ fn a_released_state_is_read_whole_and_written_back_with_only_the_newer_fields_ad
     let state = decode_state(expected.to_string().as_bytes()).unwrap();
 
     let moving = state.placement.moving.as_ref().unwrap();
-    assert_eq!(moving.step, Step::StopAdmission);
+    assert_eq!(moving.step, MoveStep::StopAdmission);
     assert_eq!(moving.mode, MoveMode::Forced);
     let turn = state.turn.as_ref().unwrap();
     assert_eq!(turn.phase, TurnPhase::CallingModel);
@@ -163,7 +163,7 @@ fn a_released_state_is_read_whole_and_written_back_with_only_the_newer_fields_ad
     assert_eq!(turn.transcript_ack.leaf, EntryId::new(8));
     assert_eq!(
         turn.approval.as_ref().unwrap().decision,
-        Some(Decision::Denied)
+        Some(ApprovalDecision::Denied)
     );
     assert_eq!(state.workspace.uncollected_files.as_deref(), Some("files"));
 
@@ -205,7 +205,7 @@ fn each_kind_of_body_is_stored_like_this() {
 
 #[test]
 fn an_entry_is_stored_as_its_own_fields_and_then_its_body() {
-    let entry = entry_with(Body::Summary { text: "t".into() });
+    let entry = entry_with(EntryBody::Summary { text: "t".into() });
     assert_snapshot!(
         encode_entry(&entry),
         @r#"{"id":2,"parent":1,"run":"0123456789abcdef","epoch":3,"at":4,"kind":"summary","text":"t"}"#

@@ -4,8 +4,8 @@ use gateway_domain::{
     Epoch, Generation, Millis,
     entry::EntryId,
     session::{
-        Approval, BoxLosses, CallResult, Decision, Ending, Next, OpenCall, Outcome, Scope,
-        TranscriptAck, Turn, TurnPhase,
+        Approval, ApprovalDecision, BoxLosses, CallResult, Next, OpenCall, RunScope, TranscriptAck,
+        Turn, TurnEnding, TurnOutcome, TurnPhase,
     },
 };
 use outrigger_protocol::ids::RunId;
@@ -217,17 +217,17 @@ impl From<ApprovalRecord> for Approval {
 
 /// A wrapper, since `#[serde(with)]` does not reach into an `Option`.
 #[derive(Serialize, Deserialize)]
-struct DecisionRecord(#[serde(with = "DecisionWord")] Decision);
+struct DecisionRecord(#[serde(with = "DecisionWord")] ApprovalDecision);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct EndingRecord {
     #[serde(with = "OutcomeWord")]
-    outcome: Outcome,
+    outcome: TurnOutcome,
     error: Option<String>,
 }
 
-impl From<&Ending> for EndingRecord {
-    fn from(ending: &Ending) -> Self {
+impl From<&TurnEnding> for EndingRecord {
+    fn from(ending: &TurnEnding) -> Self {
         Self {
             outcome: ending.outcome,
             error: ending.error.clone(),
@@ -235,7 +235,7 @@ impl From<&Ending> for EndingRecord {
     }
 }
 
-impl From<EndingRecord> for Ending {
+impl From<EndingRecord> for TurnEnding {
     fn from(record: EndingRecord) -> Self {
         Self {
             outcome: record.outcome,
@@ -280,8 +280,8 @@ struct ScopeRecord {
     seq: u64,
 }
 
-impl From<&Scope> for ScopeRecord {
-    fn from(scope: &Scope) -> Self {
+impl From<&RunScope> for ScopeRecord {
+    fn from(scope: &RunScope) -> Self {
         Self {
             revision: scope.generation.get(),
             run: scope.run,
@@ -291,7 +291,7 @@ impl From<&Scope> for ScopeRecord {
     }
 }
 
-impl From<ScopeRecord> for Scope {
+impl From<ScopeRecord> for RunScope {
     fn from(record: ScopeRecord) -> Self {
         Self {
             generation: Generation::new(record.revision),

@@ -4,9 +4,9 @@
 //! to the domain does not compile until it has a name here.
 
 use gateway_domain::{
-    entry::{Api, Level, Stop, ToolOutcome},
-    placement::{MoveMode, Step},
-    session::{Decision, Next, Outcome},
+    entry::{Api, NoticeLevel, ReplyStop, ToolOutcome},
+    placement::{MoveMode, MoveStep},
+    session::{ApprovalDecision, Next, TurnOutcome},
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,7 @@ pub enum ApiWord {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Stop")]
+#[serde(remote = "ReplyStop")]
 pub enum StopWord {
     #[serde(rename = "end")]
     End,
@@ -52,7 +52,7 @@ pub enum ToolOutcomeWord {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Level")]
+#[serde(remote = "NoticeLevel")]
 pub enum LevelWord {
     #[serde(rename = "info")]
     Info,
@@ -74,7 +74,7 @@ pub enum MoveModeWord {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Step")]
+#[serde(remote = "MoveStep")]
 pub enum StepWord {
     #[serde(rename = "request")]
     Request,
@@ -103,7 +103,7 @@ pub enum StepWord {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Outcome")]
+#[serde(remote = "TurnOutcome")]
 pub enum OutcomeWord {
     #[serde(rename = "completed")]
     Completed,
@@ -127,7 +127,7 @@ pub enum NextWord {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Decision")]
+#[serde(remote = "ApprovalDecision")]
 pub enum DecisionWord {
     #[serde(rename = "approved")]
     Approved,

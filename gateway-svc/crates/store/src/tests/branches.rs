@@ -2,13 +2,13 @@
 
 use gateway_domain::{
     Epoch,
-    entry::{Body, Entry, EntryId, Level},
+    entry::{Entry, EntryBody, EntryId, NoticeLevel},
 };
 
 use super::Fixture;
-use crate::transcript::{BranchWalk, Page};
+use crate::transcript::{BranchWalk, EntryPage};
 
-fn entry(id: u64, parent: u64, body: Body) -> Entry {
+fn entry(id: u64, parent: u64, body: EntryBody) -> Entry {
     Entry {
         id: EntryId::new(id),
         parent: EntryId::new(parent),
@@ -20,7 +20,7 @@ fn entry(id: u64, parent: u64, body: Body) -> Entry {
 }
 
 fn note(id: u64, parent: u64) -> Entry {
-    entry(id, parent, Body::ModelNote { text: "n".into() })
+    entry(id, parent, EntryBody::ModelNote { text: "n".into() })
 }
 
 /// The ids that a walk meets, oldest first, and whether it came to the known entry.
@@ -42,8 +42,8 @@ async fn walk(fixture: &Fixture, leaf: u64, known: Option<u64>) -> (Vec<u64>, bo
 ///     3 (notice)
 /// ```
 async fn forked() -> Fixture {
-    let notice = Body::UserNotice {
-        level: Level::Info,
+    let notice = EntryBody::UserNotice {
+        level: NoticeLevel::Info,
         text: "n".into(),
     };
     let mut fixture = Fixture::new().await;
@@ -53,7 +53,7 @@ async fn forked() -> Fixture {
             note(2, 1),
             entry(3, 2, notice),
             note(4, 2),
-            entry(5, 4, Body::Summary { text: "s".into() }),
+            entry(5, 4, EntryBody::Summary { text: "s".into() }),
             note(6, 2),
             note(7, 5),
             note(8, 6),
@@ -85,7 +85,7 @@ async fn a_walk_stops_at_a_known_entry_only_if_that_is_on_the_branch_after_the_s
 
 #[tokio::test]
 async fn a_branch_of_many_pages_is_read_whole() {
-    let large = Body::ModelNote {
+    let large = EntryBody::ModelNote {
         text: "x".repeat(1 << 20),
     };
     let chain = (1..=5).map(|id| entry(id, id - 1, large.clone()));
@@ -123,14 +123,14 @@ async fn a_damaged_entry_is_a_notice_in_a_page_and_fails_only_the_branches_throu
 
     let page = fixture
         .store
-        .entries(fixture.id, Page::After(EntryId::NONE), 10)
+        .entries(fixture.id, EntryPage::After(EntryId::NONE), 10)
         .await
         .unwrap();
     assert_eq!(page.len(), 8);
-    let Body::UserNotice { level, text } = &page[5].body else {
+    let EntryBody::UserNotice { level, text } = &page[5].body else {
         panic!("{:?}", page[5]);
     };
-    assert_eq!(*level, Level::Error);
+    assert_eq!(*level, NoticeLevel::Error);
     assert!(text.starts_with("Entry 6 cannot be read"), "{text}");
 
     assert_eq!(walk(&fixture, 7, None).await, (vec![5, 7], false));

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use gateway_domain::{
     entry::Entry,
-    session::{Draft, Identity, SessionLimits, SessionState},
+    session::{Draft, SessionIdentity, SessionLimits, SessionState},
 };
 use outrigger_protocol::ids::{RunId, SessionId};
 use sea_orm::ConnectionTrait;
 use tempfile::TempDir;
 
-use crate::{Store, query::raw_sql, sessions::Frozen};
+use crate::{Store, query::raw_sql, sessions::FrozenSettings};
 
 /// A store that holds one session, which runs on the Gateway.
 struct Fixture {
@@ -44,7 +44,7 @@ impl Fixture {
 
     /// Stores a session in the fixture's state. Returns false if the name is taken.
     async fn create(&self, id: SessionId, name: &str) -> bool {
-        let identity = Identity {
+        let identity = SessionIdentity {
             id,
             name: name.into(),
             title: String::new(),
@@ -52,7 +52,7 @@ impl Fixture {
             dir: String::new(),
             created_at: 0,
         };
-        let frozen = Frozen {
+        let frozen = FrozenSettings {
             prefix: Default::default(),
             sync: Default::default(),
         };

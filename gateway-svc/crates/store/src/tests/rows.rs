@@ -2,8 +2,8 @@
 
 use futures_util::future::join_all;
 use gateway_domain::{
-    audit::{Audit, Kind},
-    entry::{Body, EntryId, Level},
+    audit::{Audit, AuditKind},
+    entry::{EntryBody, EntryId, NoticeLevel},
     session::{CheckpointReport, Draft},
 };
 use outrigger_protocol::ids::SessionId;
@@ -11,13 +11,14 @@ use sea_orm::ConnectionTrait;
 
 use super::Fixture;
 use crate::{
-    audit::Filter, query::raw_sql, transcript::Page, turns::StoredTurn, workspaces::Update,
+    audit::AuditFilter, query::raw_sql, transcript::EntryPage, turns::StoredTurn,
+    workspaces::WorkspaceUpdate,
 };
 
 impl Fixture {
     /// Sends a message, and cancels its turn.
     async fn cancelled_turn(&mut self) {
-        let body = Body::User {
+        let body = EntryBody::User {
             text: "go".into(),
             images: Vec::new(),
         };
@@ -40,8 +41,8 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
     let Fixture {
         store, id, state, ..
     } = &fixture;
-    let rivals =
-        ["a", "b", "c", "d"].map(|text| fixture.draft(|draft| draft.notice(Level::Info, text)));
+    let rivals = ["a", "b", "c", "d"]
+        .map(|text| fixture.draft(|draft| draft.notice(NoticeLevel::Info, text)));
 
     let commits = join_all(
         rivals
@@ -59,7 +60,7 @@ async fn of_changes_made_from_one_version_exactly_one_commits() {
         panic!("{} committed", winners.len())
     };
 
-    let all = Page::After(EntryId::NONE);
+    let all = EntryPage::After(EntryId::NONE);
     assert_eq!(
         store.entries(*id, all, 10).await.unwrap(),
         [(*winner.entries[0]).clone()]
@@ -170,7 +171,7 @@ async fn a_turn_gets_its_row_when_it_ends_and_its_checkpoint_when_it_is_saved() 
 #[tokio::test]
 async fn retention_keeps_the_newest_checkpoints_the_pinned_ones_and_the_spare() {
     let fixture = Fixture::new().await;
-    let update = Update {
+    let update = WorkspaceUpdate {
         ledger: Vec::new(),
         add: (1..=6).map(|id| (id, vec![id as u8])).collect(),
         pin: vec![1],
@@ -197,11 +198,11 @@ async fn retention_removes_audit_rows_and_keeps_their_sums() {
         let audit = Audit {
             session,
             bytes_out,
-            ..Audit::new(Kind::Model, "m", Audit::OK)
+            ..Audit::new(AuditKind::Model, "m", Audit::OK)
         };
         store.audit(audit).await.unwrap();
     }
-    let filter = Filter {
+    let filter = AuditFilter {
         environment: None,
         session,
         before: None,

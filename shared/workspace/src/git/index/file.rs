@@ -1,9 +1,9 @@
 //! Writing an index in git's own format, which `man gitformat-index` describes.
 
-use super::{Index, IndexStage};
+use super::{GitIndex, IndexStage};
 use crate::{
     git::id::digest,
-    stamp::{SECOND, Stamp},
+    stamp::{FileStamp, SECOND},
 };
 
 const SIGNATURE: [u8; 4] = *b"DIRC";
@@ -20,14 +20,14 @@ pub(in crate::git) struct FileOwner {
     pub gid: u32,
 }
 
-impl Index {
+impl GitIndex {
     /// The bytes of an index file. `stamp_of` is given each row's number and path. Git will not
     /// read a working file that still has the stamp that it returns.
     pub(in crate::git) fn encode(
         &self,
         uses_sha256: bool,
         owner: FileOwner,
-        stamp_of: impl Fn(usize, &[u8]) -> Stamp,
+        stamp_of: impl Fn(usize, &[u8]) -> FileStamp,
     ) -> Vec<u8> {
         let has_extended_flags = self.stages().any(|(_, stage)| extended_flags(stage) != 0);
         let version: u32 = if has_extended_flags { 3 } else { 2 };
@@ -51,7 +51,7 @@ fn append_entry(
     file: &mut Vec<u8>,
     path: &[u8],
     stage: IndexStage<'_>,
-    stamp: Stamp,
+    stamp: FileStamp,
     owner: FileOwner,
 ) {
     let start = file.len();

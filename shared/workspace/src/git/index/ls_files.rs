@@ -2,12 +2,12 @@
 
 use bstr::ByteSlice;
 
-use super::{Index, IndexStage, KEPT_FLAGS};
+use super::{GitIndex, IndexStage, KEPT_FLAGS};
 use crate::{
     Error, Result,
     git::Git,
-    stamp::{SECOND, Stamp},
-    table::Builder,
+    stamp::{FileStamp, SECOND},
+    table::TableBuilder,
 };
 
 /// One stage of one path, as git lists it.
@@ -16,20 +16,20 @@ struct ListedStage<'a> {
     mode: u32,
     flags: u32,
     id: Vec<u8>,
-    stamp: Stamp,
+    stamp: FileStamp,
 }
 
 /// The output that has not been parsed yet.
 struct LsFilesOutput<'a>(&'a [u8]);
 
-impl Index {
+impl GitIndex {
     /// Reads a repository's index. It also returns a stamp for each row, which holds only the size
     /// and the modification time at which git last found that file unchanged.
-    pub fn list(git: &Git) -> Result<(Self, Vec<Stamp>)> {
+    pub fn list(git: &Git) -> Result<(Self, Vec<FileStamp>)> {
         let output = git.command("ls-files -z --stage --debug").output()?;
         let mut output = LsFilesOutput(&output);
 
-        let mut table = Builder::default();
+        let mut table = TableBuilder::default();
         let mut stamps = Vec::new();
         // The stages of one path come one after another, and are gathered into one row.
         let mut row_path: Option<&[u8]> = None;
@@ -83,10 +83,10 @@ impl<'a> LsFilesOutput<'a> {
             mode: mode as u32,
             flags: flags as u32,
             id,
-            stamp: Stamp {
+            stamp: FileStamp {
                 size: size as u64,
                 modified: seconds * SECOND + nanoseconds,
-                ..Stamp::default()
+                ..FileStamp::default()
             },
         })
     }

@@ -12,8 +12,8 @@ mod ls_files;
 
 pub(super) use self::file::FileOwner;
 use crate::{
-    Result, Source, path,
-    table::{Builder, Table},
+    ChunkSource, Result, path,
+    table::{Table, TableBuilder},
 };
 
 // The flags of a stage, as git holds them in memory.
@@ -36,7 +36,7 @@ const STAGE_HEADER_BYTES: usize = 8;
 
 /// The staged state of one repository. Its paths are relative to that repository's own folder.
 #[derive(Clone, Default, PartialEq)]
-pub struct Index(Table);
+pub struct GitIndex(Table);
 
 /// One staged version of a path.
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ pub struct IndexStage<'a> {
 /// and sent, so their order is fixed.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-pub enum Likeness {
+pub enum IndexMatch {
     /// The file may differ, so git must read it to find out.
     Unknown,
     /// Git would call the file unchanged, perhaps only after passing it through a filter.
@@ -105,12 +105,12 @@ impl<'a> IndexStage<'a> {
     }
 }
 
-impl Index {
+impl GitIndex {
     /// Reads an untrusted index from its chunks, and checks it as git would check new entries.
-    pub fn load(chunk_list: &[u8], source: &dyn Source, uses_sha256: bool) -> Result<Self> {
+    pub fn load(chunk_list: &[u8], source: &dyn ChunkSource, uses_sha256: bool) -> Result<Self> {
         let id_length = if uses_sha256 { 32 } else { 20 };
         let table = Table::load(chunk_list, source, |path, value| {
-            is_valid_value(value, id_length) && path::fault(path).is_none()
+            is_valid_value(value, id_length) && path::rejection_reason(path).is_none()
         })?;
         Ok(Self(table))
     }
@@ -129,7 +129,7 @@ impl Index {
 
     /// The path of a row, and the id of the file that is staged for it. There is no id for a
     /// conflict, a submodule, or a path from `git add --intent-to-add`.
-    pub fn file(&self, row: usize) -> (&[u8], Option<&[u8]>) {
+    pub fn staged_file(&self, row: usize) -> (&[u8], Option<&[u8]>) {
         let (path, value) = self.0.at(row);
         let staged = IndexStage::decode_all(value).find(|stage| stage.is_staged_file());
         (path, staged.map(|stage| stage.id))
@@ -145,8 +145,8 @@ impl Index {
 
     /// A copy in which the absent paths have git's skip-worktree flag, so that git does not take
     /// their absence for a deletion.
-    pub fn skipping(&self, is_absent: impl Fn(&[u8]) -> bool) -> Self {
-        let mut table = Builder::default();
+    pub fn with_skip_worktree(&self, is_absent: impl Fn(&[u8]) -> bool) -> Self {
+        let mut table = TableBuilder::default();
         let mut new_value = Vec::new();
         for (path, value) in self.0.rows() {
             new_value.clear();

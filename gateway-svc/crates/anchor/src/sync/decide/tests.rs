@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use outrigger_workspace::Piece;
+use outrigger_workspace::ChunkId;
 use proptest::{
     collection::{btree_map, btree_set},
     option,
@@ -79,7 +79,7 @@ fn chunk_list(text: &str) -> Vec<u8> {
     if text.is_empty() {
         Vec::new()
     } else {
-        Piece::of(text.as_bytes()).0.to_vec()
+        ChunkId::of(text.as_bytes()).0.to_vec()
     }
 }
 

@@ -3,10 +3,12 @@
 use super::world::{RunHolder, World, ok_result};
 use crate::{
     Refused,
-    audit::{Audit, Kind},
-    entry::{Body, EntryId, ToolOutcome},
-    placement::{Destination, Event, MoveMode},
-    session::{Decision, Draft, EndedTurn, Ending, MessageCounts, Outcome, SavedMessages},
+    audit::{Audit, AuditKind},
+    entry::{EntryBody, EntryId, ToolOutcome},
+    placement::{Destination, MoveMode, PlacementEvent},
+    session::{
+        ApprovalDecision, Draft, EndedTurn, MessageCounts, SavedMessages, TurnEnding, TurnOutcome,
+    },
 };
 
 /// Sends the result of the call `c0` as batch `seq`, on top of `leaf`, and gives the new leaf.
@@ -19,7 +21,7 @@ fn commit(world: &mut World, holder: RunHolder, seq: u64, leaf: u64) -> Result<u
 }
 
 fn spend(world: &mut World, cost_micros: u64) {
-    let mut audit = Audit::new(Kind::Model, "m", Audit::OK);
+    let mut audit = Audit::new(AuditKind::Model, "m", Audit::OK);
     audit.usage.cost_micros = cost_micros;
     world.apply(|draft| draft.audit(audit));
 }
@@ -42,7 +44,7 @@ fn a_write_is_checked_for_its_epoch_then_for_a_repeat_then_for_its_leaf() {
     assert!(matches!(skipped_number, Err(Refused::NotNow(_))));
     assert_eq!(world.entries.len(), 3);
 
-    world.place(Event::Restart);
+    world.place(PlacementEvent::Restart);
     assert_eq!(commit(&mut world, holder, 1, 2), Err(Refused::Fenced));
 }
 
@@ -56,7 +58,7 @@ fn a_session_on_the_gateway_remembers_its_last_profile() {
     ];
     for (to, last_profile) in route {
         let mode = MoveMode::Orderly;
-        world.place(Event::Request { to, mode });
+        world.place(PlacementEvent::Request { to, mode });
         world.finish_move();
         assert_eq!(
             world.state.placement.last_profile.as_deref(),
@@ -71,8 +73,14 @@ fn a_crash_leaves_unknown_only_the_calls_that_may_have_run() {
     use ToolOutcome::{Cancelled, Unknown};
     let cases = [
         (None, [Unknown, Cancelled, Cancelled]),
-        (Some(Decision::Denied), [Unknown, Cancelled, Unknown]),
-        (Some(Decision::Approved), [Unknown, Unknown, Unknown]),
+        (
+            Some(ApprovalDecision::Denied),
+            [Unknown, Cancelled, Unknown],
+        ),
+        (
+            Some(ApprovalDecision::Approved),
+            [Unknown, Unknown, Unknown],
+        ),
     ];
     for (decision, expected) in cases {
         let mut world = World::working(None);
@@ -87,7 +95,7 @@ fn a_crash_leaves_unknown_only_the_calls_that_may_have_run() {
 
         world.apply(Draft::recover);
         let outcomes = world.entries.iter().filter_map(|entry| match &entry.body {
-            Body::ToolResult(result) => Some(result.outcome),
+            EntryBody::ToolResult(result) => Some(result.outcome),
             _ => None,
         });
         assert_eq!(outcomes.collect::<Vec<_>>(), expected, "{decision:?}");
@@ -108,7 +116,7 @@ fn lost_boxes_are_replaced_after_growing_waits_until_the_turn_fails() {
     world.lose_box();
     assert_eq!(
         world.state.last_turn.as_ref().unwrap().outcome,
-        Outcome::Failed
+        TurnOutcome::Failed
     );
     assert!(world.state.latest_work_is_lost());
     assert!(world.state.placement.moving.is_none());
@@ -159,8 +167,8 @@ fn a_turn_keeps_its_prompt_and_its_cost_across_a_retry() {
         last_message: 1,
         prompt_entry: EntryId::new(1),
         model: "m".into(),
-        ending: Ending {
-            outcome: Outcome::Completed,
+        ending: TurnEnding {
+            outcome: TurnOutcome::Completed,
             error: None,
         },
         cost_micros: 7,
@@ -198,7 +206,7 @@ fn a_turn_whose_calls_keep_killing_the_worker_is_warned_and_then_fails() {
     world.step(1);
     world.restart_worker();
     let ending = world.state.last_turn.unwrap();
-    assert_eq!(ending.outcome, Outcome::Failed);
+    assert_eq!(ending.outcome, TurnOutcome::Failed);
     assert!(
         ending
             .error

@@ -18,8 +18,8 @@ use strum::VariantArray;
 use super::world::{RunHolder, World, ok_result};
 use crate::{
     Refused,
-    entry::{Body, EntryId},
-    placement::{Destination, Event, MoveMode, Owner, PlacementState},
+    entry::{EntryBody, EntryId},
+    placement::{Destination, MoveMode, Owner, PlacementEvent, PlacementState},
     session::{Draft, Retry, Stopped},
 };
 
@@ -127,14 +127,14 @@ impl World {
                     self.apply(|draft| draft.end_cancelled(run));
                 }
             }
-            Action::RequestMove(to, mode) => self.place(Event::Request { to, mode }),
+            Action::RequestMove(to, mode) => self.place(PlacementEvent::Request { to, mode }),
             Action::AbortMove(error) => {
                 let generation = self.state.placement.generation;
-                self.place(Event::Abort { generation, error });
+                self.place(PlacementEvent::Abort { generation, error });
             }
             Action::LoseBox => {
                 if let Some(environment) = self.pick_box() {
-                    self.place(Event::Lost { environment });
+                    self.place(PlacementEvent::Lost { environment });
                 }
             }
             Action::RestartWorker => {
@@ -189,7 +189,7 @@ impl World {
 
     /// Gives the one command that leads out of any state, and works until all is answered.
     fn bring_home(&mut self) {
-        self.place(Event::Request {
+        self.place(PlacementEvent::Request {
             to: Destination::Gateway,
             mode: MoveMode::Forced,
         });
@@ -201,7 +201,7 @@ impl World {
         for _ in 0..10 {
             self.work(0);
         }
-        assert!(!self.state.working());
+        assert!(!self.state.is_working());
     }
 
     /// The entries form one chain, each call is followed by its result, and each message is there once.
@@ -216,19 +216,19 @@ impl World {
             assert_eq!(entry.id, id);
             assert_eq!(entry.parent, leaf);
             match &entry.body {
-                Body::UserNotice { .. } => continue,
-                Body::ToolResult(result) => assert_eq!(open_calls.remove(0), result.call_id),
+                EntryBody::UserNotice { .. } => continue,
+                EntryBody::ToolResult(result) => assert_eq!(open_calls.remove(0), result.call_id),
                 _ if !open_calls.is_empty() => {
                     panic!("entry {id} comes between a call and its result")
                 }
-                Body::Assistant(reply) => {
+                EntryBody::Assistant(reply) => {
                     open_calls.extend(reply.calls.iter().map(|call| call.id.as_str()));
                 }
-                Body::User { text, .. } => {
+                EntryBody::User { text, .. } => {
                     messages += 1;
                     assert_eq!(*text, messages.to_string());
                 }
-                Body::ModelNote { .. } | Body::Summary { .. } => {}
+                EntryBody::ModelNote { .. } | EntryBody::Summary { .. } => {}
             }
             leaf = id;
         }
@@ -254,7 +254,7 @@ impl World {
                 .entries
                 .iter()
                 .find(|entry| entry.id == turn.prompt_entry);
-            let first_message = Body::User {
+            let first_message = EntryBody::User {
                 text: turn.first_message.to_string(),
                 images: Vec::new(),
             };

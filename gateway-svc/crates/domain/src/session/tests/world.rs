@@ -7,11 +7,11 @@ use outrigger_protocol::ids::{EnvironmentId, RunId, SessionId};
 
 use crate::{
     Epoch, Refused,
-    entry::{Api, Assistant, Body, Entry, Prefix, Stop, ToolCall, ToolOutcome, Usage},
-    placement::{BoxAssignment, Caller, Event, Step, Worker},
+    entry::{Api, Assistant, Entry, EntryBody, Prefix, ReplyStop, ToolCall, ToolOutcome, Usage},
+    placement::{BoxAssignment, Caller, MoveStep, PlacementEvent, WorkerIdentity},
     session::{
-        Admission, Append, CallAttempt, CallPurpose, CheckpointReport, Draft, EndedTurn,
-        SavedMessages, Scope, SessionLimits, SessionState,
+        Admission, Append, CallAttempt, CallPurpose, CheckpointReport, Draft, EndedTurn, RunScope,
+        SavedMessages, SessionLimits, SessionState,
     },
 };
 
@@ -21,7 +21,7 @@ const MODEL: &str = "m";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RunHolder {
     pub caller: Caller,
-    pub scope: Scope,
+    pub scope: RunScope,
 }
 
 /// A session's state, and everything that its changes would have stored.
@@ -105,7 +105,7 @@ impl World {
     }
 
     /// Applies a placement event, unless it is refused.
-    pub fn place(&mut self, event: Event) {
+    pub fn place(&mut self, event: PlacementEvent) {
         self.change(|draft| draft.place(event)).ok();
     }
 
@@ -121,7 +121,7 @@ impl World {
 
     /// Sends a message whose text is its number, unless the inbox is full.
     pub fn send(&mut self) {
-        let body = Body::User {
+        let body = EntryBody::User {
             text: (self.state.messages.sent + 1).to_string(),
             images: Vec::new(),
         };
@@ -156,7 +156,7 @@ impl World {
 
     pub fn lose_box(&mut self) {
         let environment = self.state.placement.assignment().unwrap().environment;
-        self.place(Event::Lost { environment });
+        self.place(PlacementEvent::Lost { environment });
     }
 
     pub fn restart_worker(&mut self) {
@@ -165,11 +165,11 @@ impl World {
 
     /// Has a new worker say hello on a box.
     pub fn greet(&mut self, environment: EnvironmentId) {
-        let worker = Worker {
+        let worker = WorkerIdentity {
             key: std::array::from_fn(|_| self.rng.u8(..)),
             bundle_hash: String::new(),
         };
-        self.place(Event::Greeted {
+        self.place(PlacementEvent::Greeted {
             environment,
             worker,
         });
@@ -181,9 +181,9 @@ impl World {
             return;
         };
         let generation = self.state.placement.generation;
-        if moving.step != Step::Request {
+        if moving.step != MoveStep::Request {
             let step = moving.step;
-            self.place(Event::Done { generation, step });
+            self.place(PlacementEvent::Done { generation, step });
             return;
         }
 
@@ -195,7 +195,7 @@ impl World {
             worker: None,
             not_isolated: None,
         };
-        self.place(Event::Leased {
+        self.place(PlacementEvent::Leased {
             generation,
             assignment,
         });
@@ -254,7 +254,7 @@ impl World {
             text: String::new(),
             thinking: String::new(),
             calls: calls.collect(),
-            stop: Stop::End,
+            stop: ReplyStop::End,
             usage: Usage::default(),
             opaque: String::new(),
         };

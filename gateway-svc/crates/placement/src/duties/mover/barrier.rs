@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use gateway_anchor::{Collected, Reason};
+use gateway_anchor::{CheckpointOutcome, CheckpointReason};
 use gateway_domain::{
     placement::{MoveMode, Owner},
     session::SessionState,
@@ -180,7 +180,9 @@ impl BarrierSteps {
             let collected = if is_forced {
                 self.collect_by_force(files).await?
             } else {
-                self.checkpointer.save(files, Reason::Move).await?
+                self.checkpointer
+                    .save(files, CheckpointReason::Move)
+                    .await?
             };
             require_complete(collected)
         };
@@ -209,7 +211,7 @@ impl BarrierSteps {
     }
 
     /// Makes one attempt, on a fresh connection, and gives up on a source that is slow to answer.
-    async fn collect_by_force(&self, files: &FilesGuard<'_>) -> Result<Collected, Error> {
+    async fn collect_by_force(&self, files: &FilesGuard<'_>) -> Result<CheckpointOutcome, Error> {
         let source = self.claims.owner()?.ok_or(Error::BoxGone)?;
         let connection = source.connection();
         connection.disconnect();
@@ -217,7 +219,7 @@ impl BarrierSteps {
         answered.map_err(|_| Error::Unreachable("no answer in time".into()))??;
 
         let progress = self.session.feed.subscribe();
-        let save = self.checkpointer.save_once(files, Reason::Move);
+        let save = self.checkpointer.save_once(files, CheckpointReason::Move);
         match unless_stalled(progress, self.patience.duration(), save).await {
             Some(saved) => saved,
             None => Err(Error::Unreachable("its files do not come".into())),
@@ -230,7 +232,7 @@ impl BarrierSteps {
         let Ok(anchor) = self.anchor.get().await else {
             return Vec::new();
         };
-        anchor.aside().await.unwrap_or_default()
+        anchor.describe_side_refs().await.unwrap_or_default()
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
-use gateway_anchor::Reason;
+use gateway_anchor::CheckpointReason;
 use gateway_config::Config;
 use gateway_domain::{
     Generation,
     environment::{EnvironmentRecord, EnvironmentState},
-    placement::{BoxAssignment, Caller, Destination, Event, MoveMode},
+    placement::{BoxAssignment, Caller, Destination, MoveMode, PlacementEvent},
     session::SessionState,
 };
 use gateway_environment::{Environment, Environments, PreparationEvent};
@@ -92,7 +92,7 @@ impl DestinationSteps {
                 worker: None,
                 not_isolated: record.not_isolated.clone(),
             };
-            draft.place(Event::Leased {
+            draft.place(PlacementEvent::Leased {
                 generation,
                 assignment,
             })
@@ -148,7 +148,7 @@ impl DestinationSteps {
     fn boot_progress(&self, record: &EnvironmentRecord) -> BootProgress {
         let load = self.environments.load();
         let limit = self.config.limits.max_workers;
-        if record.state == EnvironmentState::Requested && load.workers >= limit {
+        if record.state == EnvironmentState::Requested && load.boxes >= limit {
             let waiting = load.queued;
             return BootProgress {
                 phase: Phase::Queued,
@@ -179,14 +179,18 @@ impl DestinationSteps {
         let placement = &state.placement;
         let is_returning =
             placement.reusable == Some(destination.id()) && placement.writer().is_some();
-        if is_returning && !state.working() {
+        if is_returning && !state.is_working() {
             return Ok(());
         }
 
         let files = self.anchor.lock_files().await;
         // A forced move leaves its source alone until the barrier, since it may not answer.
         if placement.assignment().is_some() && mode != MoveMode::Forced {
-            require_complete(self.checkpointer.save(&files, Reason::Move).await?)?;
+            require_complete(
+                self.checkpointer
+                    .save(&files, CheckpointReason::Move)
+                    .await?,
+            )?;
         }
         if destination.needs_set_up() {
             self.patience

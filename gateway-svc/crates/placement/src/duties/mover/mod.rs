@@ -11,7 +11,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use gateway_domain::{
     Generation, Refused,
-    placement::{Event, MoveMode, Step},
+    placement::{MoveMode, MoveStep, PlacementEvent},
     session::SessionState,
 };
 use gateway_session::Session;
@@ -40,7 +40,7 @@ pub(crate) struct Mover {
 #[derive(Clone, Copy, PartialEq)]
 struct DueStep {
     generation: Generation,
-    step: Step,
+    step: MoveStep,
     /// A move that becomes forced repeats its step with less patience.
     mode: MoveMode,
     /// A move that loses its source must stop waiting for it.
@@ -82,8 +82,10 @@ impl Mover {
         let event = match due.source {
             // A step can hear that its source is gone before the session does. The move then goes
             // on without it.
-            Some(environment) if self.claims.is_lost(environment) => Event::Lost { environment },
-            _ => Event::Abort {
+            Some(environment) if self.claims.is_lost(environment) => {
+                PlacementEvent::Lost { environment }
+            }
+            _ => PlacementEvent::Abort {
                 generation: due.generation,
                 error: Some(gateway_text::chain(&error)),
             },
@@ -95,28 +97,28 @@ impl Mover {
     }
 
     async fn take(&self, due: DueStep) -> Result<(), Error> {
-        if due.step <= Step::Start {
+        if due.step <= MoveStep::Start {
             self.destination.check_profile().await?;
         }
 
         let mut news = StepNews::default();
         match due.step {
             // This step is completed by storing the box's assignment.
-            Step::Request => return self.destination.lease(due.generation).await,
-            Step::Provision => self.destination.wait_until_ready().await?,
-            Step::Sync => self.destination.copy_ahead(due.mode).await?,
-            Step::Start => self.destination.start().await?,
-            Step::Drain => self.barrier.drain(due.mode).await?,
-            Step::EndProcesses => self.barrier.wait_for_close(due.mode).await?,
-            Step::Reconcile => news.left_behind = self.barrier.reconcile(due.mode).await?,
-            Step::Activate => {
+            MoveStep::Request => return self.destination.lease(due.generation).await,
+            MoveStep::Provision => self.destination.wait_until_ready().await?,
+            MoveStep::Sync => self.destination.copy_ahead(due.mode).await?,
+            MoveStep::Start => self.destination.start().await?,
+            MoveStep::Drain => self.barrier.drain(due.mode).await?,
+            MoveStep::EndProcesses => self.barrier.wait_for_close(due.mode).await?,
+            MoveStep::Reconcile => news.left_behind = self.barrier.reconcile(due.mode).await?,
+            MoveStep::Activate => {
                 news.destination_has_set_up = self.destination.has_set_up();
                 news.unnamed_commits = self.barrier.unnamed_commits().await;
             }
             // These take effect by being stored, since the loop's orders follow from the state.
-            Step::StopAdmission | Step::Revoke | Step::Fence => {}
+            MoveStep::StopAdmission | MoveStep::Revoke | MoveStep::Fence => {}
             // A loop commits its results and flushes its events before it reports that it has stopped.
-            Step::Flush => {}
+            MoveStep::Flush => {}
         }
         self.complete(due, &news).await;
         Ok(())
@@ -127,7 +129,7 @@ impl Mover {
             if DueStep::of(draft.state()) != Some(due) {
                 return Err(Refused::Fenced);
             }
-            draft.place(Event::Done {
+            draft.place(PlacementEvent::Done {
                 generation: due.generation,
                 step: due.step,
             })?;
@@ -139,7 +141,7 @@ impl Mover {
                 LeftBehind::Work => draft
                     .lose("The session left its box by force, without collecting all of its work."),
             }
-            if due.step == Step::Activate {
+            if due.step == MoveStep::Activate {
                 draft.tell_of_ignored_files(news.destination_has_set_up);
             }
             Ok(())
@@ -162,20 +164,20 @@ impl DueStep {
 }
 
 /// The name of the change that completes a step.
-fn failpoint_of(step: Step) -> &'static str {
+fn failpoint_of(step: MoveStep) -> &'static str {
     match step {
-        Step::Request => "move.lease",
-        Step::Provision => "move.provision",
-        Step::Sync => "move.sync",
-        Step::Start => "move.start",
-        Step::StopAdmission => "move.stop_admission",
-        Step::Drain => "move.drain",
-        Step::Revoke => "move.revoke",
-        Step::Flush => "move.flush",
-        Step::EndProcesses => "move.end_processes",
-        Step::Fence => "move.fence",
-        Step::Reconcile => "move.reconcile",
-        Step::Activate => "move.activate",
+        MoveStep::Request => "move.lease",
+        MoveStep::Provision => "move.provision",
+        MoveStep::Sync => "move.sync",
+        MoveStep::Start => "move.start",
+        MoveStep::StopAdmission => "move.stop_admission",
+        MoveStep::Drain => "move.drain",
+        MoveStep::Revoke => "move.revoke",
+        MoveStep::Flush => "move.flush",
+        MoveStep::EndProcesses => "move.end_processes",
+        MoveStep::Fence => "move.fence",
+        MoveStep::Reconcile => "move.reconcile",
+        MoveStep::Activate => "move.activate",
     }
 }
 
@@ -186,7 +188,7 @@ struct BarrierSpan(Mutex<Option<(Generation, Span)>>);
 impl BarrierSpan {
     fn for_step(&self, session: &Session, due: DueStep) -> Span {
         let mut current = self.0.lock();
-        if due.step < Step::StopAdmission {
+        if due.step < MoveStep::StopAdmission {
             *current = None;
             return Span::none();
         }
