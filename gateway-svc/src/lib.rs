@@ -1,5 +1,4 @@
-//! The Gateway program: its command line, its control API and the wiring of the crates in `crates/`.
+//! The Gateway program: its command line, and the wiring of the crates in `crates/`.
 
 pub mod app;
 pub mod cli;
-pub mod control;

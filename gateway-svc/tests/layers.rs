@@ -6,7 +6,7 @@ use std::{fs, path::Path};
 
 /// A crate may depend only on crates in later rows.
 const LAYERS: &[&[&str]] = &[
-    &["web", "ingress"],
+    &["web", "control", "ingress"],
     &["ops"],
     &["placement", "tools"],
     &["inference", "anchor", "environment"],

@@ -22,7 +22,7 @@ use tokio::{net::TcpListener, task::JoinSet, time::sleep};
 
 pub use self::{error::Error, mode::GatewayMode};
 use self::{home_lock::HomeLock, telemetry::Telemetry, wiring::Components};
-use crate::control::ControlServer;
+use gateway_control::{ControlServer, advice};
 
 /// Old audit rows are removed once in each retention period, within these bounds.
 const SHORTEST_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
@@ -126,7 +126,7 @@ impl Gateway {
         components.inference.shutdown().await;
         components.environments.shutdown().await;
         self.telemetry.flush().await;
-        warnings
+        warnings.iter().map(advice::worded).collect()
     }
 }
 

@@ -1,11 +1,14 @@
 //! Why a command failed, and its exit code.
 
+use gateway_domain::advice::Problem;
 use std::{
     io,
     path::{Path, PathBuf},
 };
 
 use tonic::Status;
+
+use gateway_control::advice::worded;
 
 use crate::app;
 
@@ -19,12 +22,12 @@ pub enum Error {
     /// The Gateway refused a request. Its messages already name the cause and the way out.
     #[error("{}", .0.message())]
     Refused(Status),
-    #[error(transparent)]
+    #[error("{}", worded(&Problem::of(.0)))]
     Config(gateway_config::Error),
     #[error(transparent)]
     Start(app::Error),
-    #[error("cannot find the Gateway's home")]
-    Home(#[source] io::Error),
+    #[error("cannot find the Gateway's home: {0}; pass --home DIR")]
+    Home(io::Error),
     #[error("cannot start a thread or catch signals")]
     Runtime(#[source] io::Error),
     #[error("cannot write the result")]

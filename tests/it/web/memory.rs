@@ -24,7 +24,10 @@ async fn a_reply_of_twenty_megabytes_is_held_only_a_few_times_over() {
     for api in Api::ALL {
         let rig = Rig::new().await;
         rig.configure(&format!("models.lab.api = '{}'", api.word()));
-        rig.serve().await;
+        // Otherwise glibc keeps freed blocks of this size, and the peak depends on which thread held each.
+        let mut serve = rig.command(["serve"]);
+        serve.env("MALLOC_MMAP_THRESHOLD_", "1048576");
+        rig.serve_with(serve).await.unwrap();
         let browser = rig.browser().await;
         let project = rig.plain_project("app");
         let text = format!("{}\n ", Step::FILLER).repeat(LINES) + "\n\nThe end.";

@@ -1,5 +1,6 @@
 //! An anchor and its boxes, with no Gateway around them.
 
+use gateway_domain::advice::Problem;
 use std::{
     collections::BTreeMap,
     fs,
@@ -152,7 +153,9 @@ impl AnchorRig {
             anchor_rig: self,
         };
         let notices = trip.send().await.notices;
-        trip.gateway_side.notices.extend(notices);
+        trip.gateway_side
+            .notices
+            .extend(notices.iter().map(Told::told));
         trip
     }
 
@@ -411,10 +414,46 @@ pub fn noise(size: usize, seed: u64) -> Vec<u8> {
     data
 }
 
+/// Something that the command line shows to a user.
+pub trait Told {
+    /// The text, with the words for its advice.
+    fn told(&self) -> String;
+}
+
+impl Told for str {
+    fn told(&self) -> String {
+        self.into()
+    }
+}
+
+impl Told for String {
+    fn told(&self) -> String {
+        self.clone()
+    }
+}
+
+impl Told for Problem {
+    fn told(&self) -> String {
+        gateway_control::advice::worded(self)
+    }
+}
+
+impl Told for gateway_anchor::Error {
+    fn told(&self) -> String {
+        Problem::of(self).told()
+    }
+}
+
+impl<T: Told + ?Sized> Told for &T {
+    fn told(&self) -> String {
+        T::told(self)
+    }
+}
+
 /// Checks that one of the texts has all of the words.
 #[track_caller]
-pub fn assert_says(texts: impl IntoIterator<Item = impl AsRef<str>>, words: &[&str]) {
-    let texts: Vec<String> = texts.into_iter().map(|text| text.as_ref().into()).collect();
+pub fn assert_says(texts: impl IntoIterator<Item = impl Told>, words: &[&str]) {
+    let texts: Vec<String> = texts.into_iter().map(|text| text.told()).collect();
     assert!(
         texts
             .iter()

@@ -1,5 +1,7 @@
 //! Every conflict in an apply has a way out, and a rename is no conflict.
 
+use super::anchor_rig::Told;
+use gateway_domain::advice::{Advice, Problem};
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse};
 
 use super::anchor_rig::RoundTrip;
@@ -237,5 +239,10 @@ async fn a_conflict_names_the_lines_that_are_still_open_and_then_the_way_to_keep
     trip.project.sh("sed -i 's/^mine$/merged/' n");
     let repeat = trip.gateway_side.apply(false).await;
     let advice = "at line 25; if you have finished merging, add --keep-mine n";
-    assert!(repeat.conflicts[0].reason.ends_with(advice), "{repeat:?}");
+    let conflict = &repeat.conflicts[0];
+    let problem = Problem {
+        cause: conflict.reason.clone(),
+        advice: conflict.advice.as_ref().and_then(Advice::from_proto),
+    };
+    assert!(problem.told().ends_with(advice), "{repeat:?}");
 }

@@ -1,5 +1,6 @@
 //! Every kind of checkout that git makes arrives as it is, and the agent's commit comes back to it.
 
+use super::anchor_rig::Told;
 use std::fs;
 
 use gateway_config::workspace::SyncRules;
@@ -35,7 +36,7 @@ async fn check(script: &str, dir: &str) -> RoundTrip {
     let collected = trip
         .turn("echo work > work.txt; git add -A; git commit -qm Work")
         .await;
-    assert_eq!(collected.notices, [""; 0]);
+    assert_eq!(collected.notices, []);
     assert_eq!(
         (
             status(&trip.gateway_side.files),
@@ -264,7 +265,7 @@ async fn a_folder_below_the_root_takes_the_whole_checkout_unless_it_is_ignored()
             .err()
             .unwrap();
         assert!(
-            error.is_bad_request() && error.to_string().contains(words),
+            error.is_bad_request() && error.told().contains(words),
             "{error}"
         );
     }

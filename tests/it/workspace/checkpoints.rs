@@ -41,8 +41,7 @@ async fn restoring_brings_back_files_index_and_head_and_can_be_undone() {
             .anchor
             .restore(99, STAMP)
             .await
-            .unwrap_err()
-            .to_string()],
+            .unwrap_err()],
         &["no checkpoint 99", "--list"],
     );
 }

@@ -54,7 +54,7 @@ async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
             .resolve(take, STAMP)
             .await
             .unwrap()
-            .kept;
+            .advice;
         assert_eq!(both(&trip), taken);
         assert!(
             trip.gateway_side
@@ -72,13 +72,9 @@ async fn resolve_takes_one_side_and_keeps_the_other_through_retention() {
             .checkpoint(CheckpointStamp { keep: 1, ..STAMP })
             .await
             .unwrap();
-        let id = kept
-            .split("--restore ")
-            .nth(1)
-            .unwrap()
-            .split('`')
-            .next()
-            .unwrap();
+        let way_back = kept.unwrap();
+        assert_eq!(way_back.remedy, "restore");
+        let id = way_back.argument;
         trip.gateway_side
             .anchor
             .restore(id.parse().unwrap(), STAMP)
@@ -308,7 +304,7 @@ async fn files_that_a_restarted_box_has_lost_are_not_taken_for_edits() {
                 trip.collect()
                     .await
                     .diverged
-                    .is_some_and(|why| why.contains("restarted")),
+                    .is_some_and(|why| why.cause.contains("restarted")),
                 is_loss,
                 "{script}"
             );

@@ -75,27 +75,19 @@ async fn a_plain_folder_is_known_by_its_id_or_else_by_its_files() {
     trip.project.sh("cd ..; cp -r app copy; mkdir away");
     let copy = trip.project.path.with_file_name("copy");
     assert_says(
-        [anchor.apply(&at(&copy)).await.unwrap_err().to_string()],
+        [anchor.apply(&at(&copy)).await.unwrap_err()],
         &["has not moved"],
     );
 
     trip.project.sh("cd ..; mv app away");
     assert_says(
-        [anchor
-            .apply(&ApplyRequest::default())
-            .await
-            .unwrap_err()
-            .to_string()],
+        [anchor.apply(&ApplyRequest::default()).await.unwrap_err()],
         &["is gone", "--dir PATH"],
     );
     trip.project.write("README.md", "another project\n");
     let before = contents(&trip.project.path);
     assert_says(
-        [anchor
-            .apply(&ApplyRequest::default())
-            .await
-            .unwrap_err()
-            .to_string()],
+        [anchor.apply(&ApplyRequest::default()).await.unwrap_err()],
         &["does not seem to be"],
     );
     assert_eq!(contents(&trip.project.path), before);
@@ -123,7 +115,7 @@ async fn forget_the_id(trip: &mut RoundTrip) {
 async fn a_session_that_noted_no_id_knows_its_repository_by_its_history() {
     let mut trip = RoundTrip::git("").await;
     forget_the_id(&mut trip).await;
-    assert_eq!(trip.turn(COMMIT).await.notices, [""; 0]);
+    assert_eq!(trip.turn(COMMIT).await.notices, []);
     trip.project
         .sh(&format!("cd ..; mv app renamed; {ANOTHER_REPOSITORY}"));
     assert_says(

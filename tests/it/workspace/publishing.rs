@@ -326,7 +326,7 @@ async fn what_cannot_be_published_says_why_and_pushes_nothing() {
             .await
             .unwrap_err();
         assert!(error.is_bad_request());
-        assert_says([error.to_string()], words);
+        assert_says([error], words);
     };
     refused(
         &RoundTrip::plain("").await,

@@ -181,7 +181,7 @@ async fn secrets_stay_home_unless_tracked_or_included() {
         (other.read(".env"), other.has("src/.env")),
         ("agent\n".into(), false)
     );
-    assert_eq!(trip.gateway_side.send(&other).await.notices, [""; 0]);
+    assert_eq!(trip.gateway_side.send(&other).await.notices, []);
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! The arguments and results of an anchor's operations.
 
+use gateway_domain::advice::Problem;
 use std::sync::Arc;
 
 use outrigger_protocol::control;
@@ -64,7 +65,7 @@ pub struct SendOutcome {
     /// Whether the anchor has ignored files, which were not sent.
     pub left_ignored: bool,
     /// The user notices that have not been given before.
-    pub notices: Vec<String>,
+    pub notices: Vec<Problem>,
 }
 
 /// The result of taking a checkpoint, of a box or of the anchor itself.
@@ -75,9 +76,9 @@ pub struct CheckpointOutcome {
     /// The bytes that crossed the wire, in both directions.
     pub bytes: u64,
     /// The user notices that have not been given before.
-    pub notices: Vec<String>,
+    pub notices: Vec<Problem>,
     /// Why adoption has stopped until the user resolves a divergence, if it has.
-    pub diverged: Option<String>,
+    pub diverged: Option<Problem>,
     /// Why the box may not be released, if it holds the only copy of something.
     pub held: Option<String>,
     /// Whether the box has ignored files, which were not collected.

@@ -1,5 +1,6 @@
 //! What can go wrong with an anchor.
 
+use gateway_domain::advice::{Advice, Advise, Problem, Remedy};
 use std::{io, path::PathBuf, time::Duration};
 
 use tonic::{Code, Status};
@@ -11,7 +12,7 @@ const MAX_QUOTED: usize = 500;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A folder that the user named cannot serve as a project.
-    #[error("cannot use the folder {}; pass an existing folder with --dir", path.display())]
+    #[error("cannot use the folder {}", path.display())]
     Folder {
         /// The folder as the user named it.
         path: PathBuf,
@@ -20,8 +21,7 @@ pub enum Error {
     },
     /// The user's project is not where it was last known to be.
     #[error(
-        "{} {why}; say where the project is with `gateway-svc apply {session} --dir {now}`, or the \
-         same for `publish`",
+        "{} {why}",
         path.display()
     )]
     ProjectMoved {
@@ -52,10 +52,7 @@ pub enum Error {
     #[error("cannot undo: {0}")]
     CannotUndo(String),
     /// A diff was asked for a path that the session neither has nor had.
-    #[error(
-        "the session has no file or folder called {0}; `diff` takes one session, and then paths \
-         from the top of its workspace"
-    )]
+    #[error("the session has no file or folder called {0}")]
     NoSuchPath(String),
     /// One of the Gateway's key files is in the project's index.
     #[error(
@@ -64,7 +61,7 @@ pub enum Error {
     )]
     KeyInGit(PathBuf),
     /// The folder is a git directory, or lies inside one.
-    #[error("{} is git metadata; pass a folder of a checkout with --dir", .0.display())]
+    #[error("{} is git metadata", .0.display())]
     NoCheckout(PathBuf),
     /// The workspace is over one of the profile's limits.
     #[error(
@@ -99,37 +96,25 @@ pub enum Error {
     #[error("the session's stored workspace record is damaged")]
     Damaged(#[from] prost::DecodeError),
     /// The checkpoint with this id never existed, or is no longer kept.
-    #[error(
-        "there is no checkpoint {0}; `gateway-svc checkpoint SESSION --list` shows those that are \
-         kept"
-    )]
+    #[error("there is no checkpoint {0}")]
     NoCheckpoint(u64),
     /// A side was chosen although there is no divergence.
     #[error("the box and the anchor have not diverged, so there is nothing to resolve")]
     NotDiverged,
     /// The file at this path is too large for git to write as a binary patch.
-    #[error(
-        "{0} is too large for a patch; use `gateway-svc apply`, or ask for the diff without binary \
-         content"
-    )]
+    #[error("{0} is too large for a patch; ask for the diff without binary content")]
     TooLargeForPatch(String),
     /// The session's commits do not join any history in the user's repository.
-    #[error(
-        "your repository no longer has the history that the session started from; fetch it, or use \
-         `gateway-svc apply`"
-    )]
+    #[error("your repository no longer has the history that the session started from; fetch it")]
     HistoryGone,
     /// There is nothing to publish, or nowhere to publish it.
     #[error("cannot publish: {0}")]
-    Unpublishable(String),
+    Unpublishable(Problem),
     /// The publish would do something that the request does not allow.
     #[error("nothing was pushed, because {0}")]
-    PublishRefused(String),
+    PublishRefused(Problem),
     /// The publish was cancelled.
-    #[error(
-        "the publish was stopped. The remote may have taken the push already; `gateway-svc \
-         publish` can be run again"
-    )]
+    #[error("the publish was stopped. The remote may have taken the push already")]
     PublishStopped,
     /// A program that talks to the remote or the forge printed nothing for this long.
     #[error(
@@ -138,10 +123,7 @@ pub enum Error {
     )]
     Silent(Duration),
     /// One step of a publish failed.
-    #[error(
-        "cannot {step}: {cause}; the work is safe on the Gateway, and `gateway-svc publish` can be \
-         run again"
-    )]
+    #[error("cannot {step}: {cause}; the work is safe on the Gateway")]
     Publish {
         /// What was being done, starting with a verb.
         step: String,
@@ -186,6 +168,27 @@ impl Error {
 
     pub(crate) fn misbehaving(what: &str) -> Self {
         Self::Misbehaving(what.into())
+    }
+}
+
+impl Advise for Error {
+    fn advice(&self) -> Option<Advice> {
+        let advice = match self {
+            Self::Folder { .. } => Remedy::NameFolder.into(),
+            Self::ProjectMoved { session, now, .. } => {
+                Remedy::LocateProject.on(session).with_argument(now)
+            }
+            Self::NoSuchPath(_) => Remedy::NamePaths.into(),
+            Self::NoCheckout(_) => Remedy::NameCheckout.into(),
+            Self::NoCheckpoint(_) => Remedy::ListCheckpoints.into(),
+            Self::TooLargeForPatch(_) | Self::HistoryGone => Remedy::OrApply.into(),
+            Self::PublishStopped | Self::Publish { .. } => Remedy::PublishAgain.into(),
+            Self::Unpublishable(problem) | Self::PublishRefused(problem) => {
+                return problem.advice.clone();
+            }
+            _ => return None,
+        };
+        Some(advice)
     }
 }
 

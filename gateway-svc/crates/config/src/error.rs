@@ -1,12 +1,13 @@
 //! What can be wrong with the config file.
 
+use gateway_domain::advice::{Advice, Advise, Remedy};
 use std::{fmt::Display, io, path::PathBuf, time::Duration};
 
 /// Why the config file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The file does not exist.
-    #[error("there is no {}; run `gateway-svc init` to make it", path.display())]
+    #[error("there is no {}", path.display())]
     Missing {
         /// Where the file was expected.
         path: PathBuf,
@@ -88,4 +89,13 @@ pub(crate) fn require_usable_wait(key: &str, wait: Duration) -> Result<(), Inval
         key,
         "set it to \"100ms\" or more",
     )
+}
+
+impl Advise for Error {
+    fn advice(&self) -> Option<Advice> {
+        match self {
+            Self::Missing { .. } => Some(Remedy::Init.into()),
+            _ => None,
+        }
+    }
 }

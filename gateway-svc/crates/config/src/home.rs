@@ -65,8 +65,8 @@ fn xdg_dir(variable: &str, fallback: &str) -> io::Result<PathBuf> {
         return Ok(base.join("outrigger"));
     }
 
-    let user_home = env::home_dir()
-        .ok_or_else(|| io::Error::other("this account has no home directory; pass --home DIR"))?;
+    let user_home =
+        env::home_dir().ok_or_else(|| io::Error::other("this account has no home directory"))?;
     Ok(user_home.join(fallback).join("outrigger"))
 }
 

@@ -33,8 +33,7 @@ impl SyncRules {
         };
         Err(format!(
             "the profile {name} {conflict}, but this session's copy of the folder may hold such \
-             files; use another profile, or start a new session with `--on {name}`. To start one \
-             locally and move it later, first make {name} the `default_placement`"
+             files"
         ))
     }
 

@@ -3,6 +3,7 @@
 //! A transcript is a tree. Each entry names its parent, and the model sees the branch that ends at
 //! the session's leaf.
 
+use crate::advice::Advice;
 use std::{ops::AddAssign, sync::Arc};
 
 use outrigger_protocol::ids::RunId;
@@ -60,6 +61,8 @@ pub enum EntryBody {
         level: NoticeLevel,
         /// One or more full sentences.
         text: String,
+        /// The way out of what the text reports.
+        advice: Option<Advice>,
     },
 }
 

@@ -4,10 +4,12 @@
 //! - [`placement`]: who owns a session, and the steps of a move.
 //! - [`entry`]: what a transcript is made of.
 //! - [`environment`]: the life of a box, and [`lifetime`]: when a session gives its box up.
+//! - [`advice`]: a problem and its way out, as data.
 //! - [`audit`]: the record of what crossed a boundary.
 //!
 //! How sessions are stored is the store's business, so a field here can be renamed freely.
 
+pub mod advice;
 pub mod audit;
 mod counter;
 pub mod entry;
@@ -16,6 +18,7 @@ pub mod lifetime;
 pub mod placement;
 pub mod session;
 
+use advice::{Advice, Advise, Problem};
 pub use counter::{Epoch, Generation};
 
 /// Unix time in milliseconds.
@@ -35,8 +38,17 @@ pub enum Refused {
     Invalid(String),
     /// The request does not fit the present state.
     #[error("{0}")]
-    NotNow(String),
+    NotNow(Problem),
     /// A named limit is reached.
     #[error("{0}")]
     Limit(String),
+}
+
+impl Advise for Refused {
+    fn advice(&self) -> Option<Advice> {
+        match self {
+            Self::NotNow(problem) => problem.advice.clone(),
+            Self::Fenced | Self::OtherSession | Self::Invalid(_) | Self::Limit(_) => None,
+        }
+    }
 }

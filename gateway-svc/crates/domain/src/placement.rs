@@ -10,6 +10,7 @@ mod moves;
 mod tests;
 mod transition;
 
+use crate::advice::Problem;
 use outrigger_protocol::ids::EnvironmentId;
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
@@ -59,7 +60,7 @@ pub struct Placement {
     /// The box that the last move left in good order, which may therefore stay warm.
     pub reusable: Option<EnvironmentId>,
     /// Why the last move failed.
-    pub error: Option<String>,
+    pub error: Option<Problem>,
     /// Why the owning box cannot be reached. No turn is admitted while this is set.
     pub unreachable: Option<String>,
 }

@@ -216,7 +216,7 @@ impl Inference {
         let model = match self.models.get(model) {
             Ok(model) => model.clone(),
             Err(error) => {
-                let result = draft.fail_call(scope, error.to_string(), Retry::Never)?;
+                let result = draft.fail_call(scope, error.to_string().into(), Retry::Never)?;
                 return Ok(CallPlan::Finished(result));
             }
         };

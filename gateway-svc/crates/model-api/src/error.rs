@@ -1,10 +1,11 @@
 //! Why a model call failed, whether it is worth repeating, and what the operator can do about it.
 
+use gateway_domain::advice::{Advice, Advise, Remedy};
 use std::time::Duration;
 
 /// A failure that is fit to show and store: short, on one line, and without the key.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the model provider {provider:?} {cause} ({detail}); {}", cause.advice(provider))]
+#[error("the model provider {provider:?} {cause} ({detail}); {}", cause.what_to_check(provider))]
 pub struct Error {
     pub(crate) provider: String,
     /// The kind of failure, which decides what the caller tries next.
@@ -20,6 +21,17 @@ impl Error {
     /// The cause without the advice, for audit rows and progress lines.
     pub fn summary(&self) -> String {
         format!("{} ({})", self.cause, self.detail)
+    }
+}
+
+impl Advise for Error {
+    fn advice(&self) -> Option<Advice> {
+        match self.cause {
+            ErrorCause::Quota | ErrorCause::RateLimit | ErrorCause::Server => {
+                Some(Remedy::ChooseModel.into())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -92,11 +104,12 @@ impl ErrorCause {
         )
     }
 
-    fn advice(self, provider: &str) -> String {
+    /// The way out that reads the same in every front end.
+    fn what_to_check(self, provider: &str) -> String {
         let table = format!("[models.{provider}]");
         match self {
             Self::NoKey | Self::KeyRefused => format!("check the key that {table} names"),
-            Self::Quota => "add credit, or choose another model with --model".into(),
+            Self::Quota => "add credit".into(),
             Self::UnknownModel => format!("check `models` and `base_url` in {table}"),
             Self::Overflow => format!(
                 "give the model a larger window, and set `context_window` in {table} to match"
@@ -104,9 +117,7 @@ impl ErrorCause {
             Self::HistoryRefused | Self::RequestRefused => {
                 format!("check `api` and the model's options in {table}")
             }
-            Self::RateLimit | Self::Server => {
-                "try again later, or choose another model with --model".into()
-            }
+            Self::RateLimit | Self::Server => "try again later".into(),
             Self::Unreachable => {
                 format!("check that the server is running, and `base_url` in {table}")
             }

@@ -138,8 +138,6 @@ fn parse_side(word: &str) -> Result<DivergenceSide, Error> {
     match word {
         "box" => Ok(DivergenceSide::Box),
         "anchor" => Ok(DivergenceSide::Anchor),
-        _ => Err(Error::Invalid(
-            "the side to take is \"box\" or \"anchor\"".into(),
-        )),
+        _ => Err(Error::invalid("the side to take is \"box\" or \"anchor\"")),
     }
 }

@@ -65,7 +65,7 @@ impl Ops {
         let model = self.choose_model(request.model)?;
         let placement =
             non_empty(request.placement).unwrap_or_else(|| self.config.default_placement().into());
-        let profile = self.config.placement(&placement).map_err(Error::Invalid)?;
+        let profile = self.config.placement(&placement).map_err(Error::invalid)?;
         let dir = absolute_dir(&request.dir)?;
 
         // A local session can move to a box later, so it takes the sync rules of the profile that
@@ -128,9 +128,12 @@ impl Ops {
         self.created_earlier(&idempotency_key)
             .await?
             .ok_or_else(|| {
-                Error::Exists(format!(
-                    "a session is already named {name}; choose another name, or `send` to it"
-                ))
+                Error::Exists(
+                    format!(
+                        "a session is already named {name}; choose another name, or `send` to it"
+                    )
+                    .into(),
+                )
             })
     }
 
@@ -158,7 +161,7 @@ impl Ops {
                 "no model is chosen; add a [models.NAME] table and `default_model` to config.toml";
             return Err(Error::NotNow(advice.into()));
         };
-        self.config.model(&model).map_err(Error::Invalid)?;
+        self.config.model(&model).map_err(Error::invalid)?;
         Ok(model)
     }
 
@@ -172,7 +175,7 @@ impl Ops {
         let system = reading
             .await
             .unwrap_or_else(|stopped| Err(stopped.into()))
-            .map_err(|error| Error::Invalid(chain(&error)))?;
+            .map_err(|error| Error::invalid(chain(&error)))?;
 
         let agent_tools = outrigger_agent::tool_specs()
             .into_iter()
@@ -192,7 +195,7 @@ impl Ops {
 fn absolute_dir(dir: &str) -> Result<&Path, Error> {
     let path = Path::new(dir);
     if !path.is_absolute() {
-        return Err(Error::Invalid(format!(
+        return Err(Error::invalid(format!(
             "{dir:?} is not an absolute path; give the folder's full path"
         )));
     }
@@ -212,7 +215,7 @@ fn check_name(name: &str) -> Result<(), Error> {
     if needs_no_quoting && is_valid_branch && name.len() <= MAX_NAME_BYTES {
         return Ok(());
     }
-    Err(Error::Invalid(format!(
+    Err(Error::invalid(format!(
         "a session's name is up to {MAX_NAME_BYTES} ASCII letters, digits, \"-\", \"_\" and \".\", \
          and must be valid as a git branch; choose one like fix-login"
     )))

@@ -1,5 +1,6 @@
 //! Destroying a box, after its session has given it up.
 
+use gateway_domain::advice::{Problem, Remedy};
 use std::sync::Arc;
 
 use gateway_domain::{
@@ -22,7 +23,8 @@ impl Ops {
             return self.describe_ended_environment(record.id).await;
         };
         if environment.record().damaged && !request.force {
-            return Err(Error::NotNow(environment.damage().unwrap_or_default()));
+            let cause = environment.damage().unwrap_or_default();
+return Err(Error::NotNow(Problem::new(cause, Remedy::ForceDestroyBox.on(record.id))));
         }
 
         self.placements.start_reconcilers();

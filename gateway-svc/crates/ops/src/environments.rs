@@ -1,5 +1,6 @@
 //! Listing and leasing boxes, and reading their audit trail.
 
+use gateway_domain::advice::{Problem, Remedy};
 use gateway_domain::environment::EnvironmentRecord;
 use gateway_store::audit::AuditFilter;
 use outrigger_protocol::{
@@ -48,10 +49,10 @@ impl Ops {
     ) -> Result<Environment, Error> {
         let name =
             non_empty(request.profile).unwrap_or_else(|| self.config.default_placement().into());
-        let profile = self.config.placement(&name).map_err(Error::Invalid)?;
+        let profile = self.config.placement(&name).map_err(Error::invalid)?;
         if profile.is_none() {
-            return Err(Error::Invalid(
-                "a box needs a profile; name one from config.toml".into(),
+            return Err(Error::invalid(
+                "a box needs a profile; name one from config.toml",
             ));
         }
         if self.is_embedded {
@@ -81,9 +82,10 @@ impl Ops {
             return self.describe_ended_environment(record.id).await;
         };
         if !environment.end_trial() {
-            return Err(Error::NotNow(
-                "that box is not on trial; use `gateway-svc env destroy`".into(),
-            ));
+            return Err(Error::NotNow(Problem::new(
+                "that box is not on trial",
+                Remedy::DestroyBox,
+            )));
         }
         let ended = environment.ended().await;
         self.describe_environment(&ended).await
@@ -143,13 +145,14 @@ impl Ops {
         };
         let prefix = gateway_text::one_line(prefix, MAX_QUOTED_ID_CHARS);
         if found.len() > 1 {
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "several ids start with {prefix:?}; give more of it"
             )));
         }
         found.pop().ok_or_else(|| {
-            Error::NotFound(format!(
-                "there is no box {prefix:?}; `gateway-svc env list` shows them"
+            Error::NotFound(Problem::new(
+                format!("there is no box {prefix:?}"),
+                Remedy::ListBoxes,
             ))
         })
     }
@@ -183,6 +186,12 @@ impl Ops {
             None => record.idle_since,
         };
 
+        let error_advice = if record.damaged && !record.state.has_ended() {
+            Some(Remedy::ForceDestroyBox.on(record.id).to_proto())
+        } else {
+            None
+        };
+
         let mut environment = Environment {
             id: record.id.into(),
             profile: record.profile_name.clone(),
@@ -196,6 +205,7 @@ impl Ops {
             session_name: String::new(),
             not_isolated: record.exposure().unwrap_or_default(),
             error: problem.unwrap_or_default(),
+            error_advice,
         };
         if let Some(holder) = holder {
             environment.session_id = holder.identity.id.into();

@@ -98,7 +98,7 @@ impl ExportFormat {
         match word {
             "" | "markdown" => Ok(Self::Markdown),
             "jsonl" => Ok(Self::JsonLines),
-            _ => Err(Error::Invalid(format!(
+            _ => Err(Error::invalid(format!(
                 "there is no format {word:?}; use markdown or jsonl"
             ))),
         }

@@ -4,6 +4,7 @@ use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use gateway_domain::advice::{Problem, Remedy};
 use gateway_domain::entry::{EntryBody, EntryId, Image};
 use gateway_events::view;
 use gateway_store::transcript::EntryPage;
@@ -54,7 +55,7 @@ impl Ops {
         request: ListSessionsRequest,
     ) -> Result<ListSessionsResponse, Error> {
         let below = parse_page_token(&request.page)
-            .ok_or_else(|| Error::Invalid("that page is not one that a listing gave".into()))?;
+            .ok_or_else(|| Error::invalid("that page is not one that a listing gave"))?;
         let limit = SESSIONS_PAGE.size_for(request.limit);
 
         // One row more than the limit shows whether there is another page.
@@ -107,10 +108,8 @@ impl Ops {
         let fail_when_abandoned = async move {
             placements.abandoned(&session).await;
             let name = &session.identity.name;
-            Err(Error::NotNow(format!(
-                "session {name} has work to do, but no Gateway is running it; \
-                 `gateway-svc serve` resumes it"
-            )))
+            let cause = format!("session {name} has work to do, but no Gateway is running it");
+            Err(Error::NotNow(Problem::new(cause, Remedy::ServeToResume)))
         };
         Ok(stream::select(events, stream::once(fail_when_abandoned)).boxed())
     }
@@ -127,10 +126,9 @@ impl Ops {
         let counts = session.state().messages;
         let message = request.message;
         if !(1..=counts.sent).contains(&message) {
-            return Err(Error::NotFound(format!(
-                "the session's messages are numbered 1 to {}",
-                counts.sent
-            )));
+            return Err(Error::NotFound(
+                format!("the session's messages are numbered 1 to {}", counts.sent).into(),
+            ));
         }
         let ending = self
             .store
@@ -148,7 +146,8 @@ impl Ops {
         Ok(GetMessageResponse {
             message,
             outcome: ending.outcome,
-            error: ending.error.unwrap_or_default(),
+            error: view::cause(ending.error.as_ref()),
+            error_advice: view::advice(ending.error.as_ref()),
             last_entry: ending.last_entry.get(),
             work: <&str>::from(work).into(),
         })

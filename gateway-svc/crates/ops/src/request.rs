@@ -48,18 +48,18 @@ pub fn check_message(
     idempotency_key: &str,
 ) -> Result<Vec<Image>, Error> {
     if text.trim().is_empty() && images.is_empty() {
-        return Err(Error::Invalid(
-            "the message is empty; say what the agent should do".into(),
+        return Err(Error::invalid(
+            "the message is empty; say what the agent should do",
         ));
     }
     if text.len() > MAX_MESSAGE_BYTES {
-        return Err(Error::Invalid(format!(
+        return Err(Error::invalid(format!(
             "the message is over {MAX_MESSAGE_BYTES} bytes; put the text in a file in the folder, \
              and name that"
         )));
     }
     if idempotency_key.len() > MAX_IDEMPOTENCY_KEY_BYTES {
-        return Err(Error::Invalid(format!(
+        return Err(Error::invalid(format!(
             "the idempotency key is over {MAX_IDEMPOTENCY_KEY_BYTES} bytes"
         )));
     }

@@ -59,7 +59,7 @@ impl Ops {
     ) -> Result<(), Error> {
         let state = session.state();
         let model = new_model.unwrap_or(&state.model);
-        self.config.model(model).map_err(Error::Invalid)?;
+        self.config.model(model).map_err(Error::invalid)?;
 
         // A session that has a profile and no driver has no box, so the message would lease one.
         if let Some(profile) = &state.placement.profile
@@ -123,7 +123,7 @@ impl Ops {
         };
         let (model_check, provider_check) =
             tokio::join!(self.inference.preflight(model), check_provider);
-        model_check.map_err(|error| Error::NotNow(gateway_text::chain(&error)))?;
+        model_check.map_err(|error| Error::NotNow(gateway_text::chain(&error).into()))?;
         Ok(provider_check?)
     }
 

@@ -33,7 +33,7 @@ impl Ops {
         let id = non_empty(request.approval_id)
             .map(|id| id.parse())
             .transpose()
-            .map_err(|_| Error::Invalid("that is not an approval's id".into()))?;
+            .map_err(|_| Error::invalid("that is not an approval's id"))?;
         let decision = if request.approve {
             ApprovalDecision::Approved
         } else {
@@ -51,7 +51,7 @@ impl Ops {
         let session = self.sessions.find(&request.session).await?;
         session.check_readable()?;
 
-        let profile = self.config.placement(&request.to).map_err(Error::Invalid)?;
+        let profile = self.config.placement(&request.to).map_err(Error::invalid)?;
         let destination = if profile.is_some() {
             self.check_can_move_to_box(&session, &request).await?;
             Destination::Profile(request.to)
@@ -87,7 +87,7 @@ impl Ops {
     /// Holds off idle stop and TTL for a while. A duration of 0 ends the hold.
     pub async fn keep_alive(&self, request: KeepAliveRequest) -> Result<control::Session, Error> {
         if request.duration_ms > MAX_KEEPALIVE_DAYS * MILLIS_PER_DAY {
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "a keep-alive lasts at most {MAX_KEEPALIVE_DAYS} days; give a shorter one"
             )));
         }

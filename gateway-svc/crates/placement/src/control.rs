@@ -136,7 +136,7 @@ impl SessionControl {
                 && let Some(cause) = &placement.unreachable
             {
                 let unreachable = Error::Unreachable(cause.clone());
-                return Err(Refused::NotNow(unreachable.to_string()));
+                return Err(Refused::NotNow(unreachable.to_string().into()));
             }
             Ok(Some(placement.generation))
         });
@@ -156,9 +156,9 @@ impl SessionControl {
         if placement.arrived >= generation {
             return Ok(());
         }
-        let why = placement.error.as_deref();
-        Err(Error::not_now(why.unwrap_or(
-            "another command replaced or cancelled the move",
-        )))
+        let why = placement
+            .error
+            .unwrap_or_else(|| "another command replaced or cancelled the move".into());
+        Err(Error::not_now(why))
     }
 }

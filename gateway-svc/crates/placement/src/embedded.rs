@@ -1,6 +1,7 @@
 //! The end of an embedded Gateway. Nothing would look after its boxes once its command has ended,
 //! so it collects their work and destroys them first.
 
+use gateway_domain::advice::{Problem, Remedy};
 use std::{collections::HashSet, future::pending, sync::Arc};
 
 use futures_util::future::join_all;
@@ -37,7 +38,7 @@ impl Placements {
 
     /// Cancels the turns that embedded Gateways started, collects their work and destroys their
     /// boxes. That includes what a killed one left. Gives a warning for each box that stays alive.
-    pub async fn release_all(self: &Arc<Self>) -> Vec<String> {
+    pub async fn release_all(self: &Arc<Self>) -> Vec<Problem> {
         self.start_queued_drivers();
         if !self.has_started_reconcilers() {
             return Vec::new();
@@ -79,19 +80,17 @@ impl Placements {
     }
 
     /// Gives a warning if the session's box could not be released.
-    async fn vacate(self: &Arc<Self>, id: SessionId) -> Option<String> {
+    async fn vacate(self: &Arc<Self>, id: SessionId) -> Option<Problem> {
         let session = self.deps.sessions.get(id).await.ok()?;
         let error = self.drive(&session).vacate(MoveMode::Orderly).await.err()?;
-        Some(format!(
-            "cannot release the box of {}: {}",
-            session.identity.name,
-            gateway_text::chain(&error)
-        ))
+        let error = Problem::of(&error);
+        let name = &session.identity.name;
+        Some(error.with_cause(format!("cannot release the box of {name}: {error}")))
     }
 }
 
 /// Waits for a box that is on its way out, and gives a warning for one that is not gone after that.
-async fn warn_if_it_stays(environment: &Environment) -> Option<String> {
+async fn warn_if_it_stays(environment: &Environment) -> Option<Problem> {
     let mut record = environment.record();
     if let EnvironmentState::Draining | EnvironmentState::Destroying = record.state {
         record = environment.ended().await;
@@ -102,8 +101,6 @@ async fn warn_if_it_stays(environment: &Environment) -> Option<String> {
 
     let id = record.id;
     let state = record.state.word();
-    Some(format!(
-        "box {id} is still there ({state}); `gateway-svc serve` looks after it, \
-         and `gateway-svc env destroy {id}` ends it"
-    ))
+    let cause = format!("box {id} is still there ({state})");
+    Some(Problem::new(cause, Remedy::ServeOrDestroyBox.on(id)))
 }

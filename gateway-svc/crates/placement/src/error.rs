@@ -2,6 +2,7 @@
 
 use futures_util::FutureExt;
 use gateway_domain::Refused;
+use gateway_domain::advice::{Advice, Advise, Problem, Remedy};
 use gateway_support::task;
 
 /// Why a session could not be moved, saved or reached.
@@ -36,23 +37,21 @@ pub enum Error {
     BoxGone,
     /// The box answers, but its worker did not start or connect.
     #[error("{0}")]
-    Worker(String),
+    Worker(Problem),
     /// Ingress turned the worker away.
     #[error("the worker was not admitted: {0}")]
     NotAdmitted(String),
     /// The box that owns the session is silent.
-    #[error(
-        "the box does not answer ({0}); wait for it, or go on from the last checkpoint with --force"
-    )]
+    #[error("the box does not answer ({0}); wait for it")]
     Unreachable(String),
     /// The box has files that a checkpoint could not take.
-    #[error("{0}; have the agent mend or remove them, or leave them behind with `move --force`")]
+    #[error("{0}; have the agent mend or remove them")]
     Held(String),
 }
 
 impl Error {
     /// A refusal of something that does not fit the session's present state.
-    pub(crate) fn not_now(why: impl Into<String>) -> Self {
+    pub(crate) fn not_now(why: impl Into<Problem>) -> Self {
         Self::Session(Refused::NotNow(why.into()).into())
     }
 
@@ -69,6 +68,24 @@ impl Error {
             | Self::BoxGone
             | Self::NotAdmitted(_)
             | Self::Held(_) => false,
+        }
+    }
+}
+
+impl Advise for Error {
+    fn advice(&self) -> Option<Advice> {
+        match self {
+            Self::Session(error) => error.advice(),
+            Self::Anchor(error) => error.advice(),
+            Self::Worker(problem) => problem.advice.clone(),
+            Self::Unreachable(_) => Some(Remedy::ForceMove.into()),
+            Self::Held(_) => Some(Remedy::LeaveFilesBehind.into()),
+            Self::Environment(_)
+            | Self::Task(_)
+            | Self::NoAnchor
+            | Self::NoFilesForSetUp
+            | Self::BoxGone
+            | Self::NotAdmitted(_) => None,
         }
     }
 }

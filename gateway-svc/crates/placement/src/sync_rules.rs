@@ -5,6 +5,7 @@
 
 use gateway_config::Config;
 use gateway_domain::Refused;
+use gateway_domain::advice::{Problem, Remedy};
 use gateway_session::Session;
 
 /// Fails if a new box of this profile would get files that the profile excludes.
@@ -18,16 +19,16 @@ pub async fn check_sync_rules(
         return Ok(());
     };
     let frozen = session.frozen().await?;
-    let Err(mut refusal) = frozen.sync.check_against_profile(profile, &configured.sync) else {
+    let Err(cause) = frozen.sync.check_against_profile(profile, &configured.sync) else {
         return Ok(());
     };
 
-    if session.state().placement.profile.as_deref() == Some(profile) {
-        refusal += &format!(
-            ". The profile has changed since the session began; \
-             `gateway-svc move {} --to local` goes on without it",
-            session.identity.name
-        );
-    }
-    Err(Refused::NotNow(refusal).into())
+    let has_profile_changed = session.state().placement.profile.as_deref() == Some(profile);
+    let remedy = if has_profile_changed {
+        Remedy::StartOnProfileOrMove
+    } else {
+        Remedy::StartOnProfile
+    };
+    let advice = remedy.on(&session.identity.name).with_argument(profile);
+    Err(Refused::NotNow(Problem::new(cause, advice)).into())
 }

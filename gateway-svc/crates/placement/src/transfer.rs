@@ -166,7 +166,7 @@ impl Transfers {
     async fn record_sent(&self, to: &Environment, sent: &SendOutcome) {
         commit(&self.session, "transfer.sent", |draft| {
             for notice in &sent.notices {
-                draft.notice(NoticeLevel::Warning, notice);
+                draft.notice(NoticeLevel::Warning, notice.clone());
             }
             draft.audit(Audit {
                 environment: Some(to.id()),

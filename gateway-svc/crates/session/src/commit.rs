@@ -79,7 +79,7 @@ impl Session {
         self.services
             .announce(|| SessionListChange::Updated(Arc::new(view.clone())));
         if state.needs_driver() {
-            self.services.work.send(self);
+            self.services.work.send(self.id(), self.clone());
         }
         self.feed.committed(view, &state, entries);
     }
@@ -163,7 +163,7 @@ impl Session {
         if before.messages.answered < state.messages.answered
             && let Some(ending) = &state.last_turn
         {
-            let error = ending.error.as_deref();
+            let error = ending.error.as_ref().map(|error| error.cause.as_str());
             let error = error.map(|error| gateway_text::one_line(error, MAX_LOGGED_ERROR_CHARS));
             tracing::info!(session, error, "turn {}", ending.outcome.word());
         }

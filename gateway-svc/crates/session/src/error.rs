@@ -1,6 +1,7 @@
 //! Why a session could not be read or changed.
 
 use gateway_domain::Refused;
+use gateway_domain::advice::{Advice, Advise, Remedy};
 use gateway_support::task;
 use tonic::Status;
 
@@ -14,7 +15,7 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] StoreError),
     /// Holds the name or id that was asked for.
-    #[error("there is no session {0:?}; `gateway-svc sessions list` shows them")]
+    #[error("there is no session {0:?}")]
     NotFound(String),
 }
 
@@ -33,6 +34,16 @@ pub enum StoreError {
         command"
     )]
     Stale,
+}
+
+impl Advise for Error {
+    fn advice(&self) -> Option<Advice> {
+        match self {
+            Self::Refused(refused) => refused.advice(),
+            Self::Store(_) => None,
+            Self::NotFound(_) => Some(Remedy::ListSessions.into()),
+        }
+    }
 }
 
 impl From<gateway_store::Error> for Error {

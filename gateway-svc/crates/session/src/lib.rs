@@ -20,6 +20,7 @@ pub mod credentials;
 mod error;
 mod names;
 mod orders;
+mod recent;
 mod registry;
 mod retry;
 mod session;
@@ -37,5 +38,8 @@ pub use crate::{
     registry::{NewSession, Sessions},
     session::{Session, SessionListChange},
     transcript::Branch,
-    work_queue::WorkQueue,
+    work_queue::SessionQueue,
 };
+
+/// The sessions that need a driver.
+pub type WorkQueue = SessionQueue<std::sync::Arc<Session>>;

@@ -1,5 +1,6 @@
 //! A session in memory.
 
+use gateway_domain::advice::{Problem, Remedy};
 use std::sync::{Arc, OnceLock, Weak};
 
 use gateway_domain::{
@@ -19,10 +20,16 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, spans::TurnSpan, transcript::RecentEntries, work_queue::WorkSender};
+use crate::{Error, recent::RecentEntries, work_queue::WorkSender};
 
 /// How many changes a watcher of the whole list may fall behind by, before it has to list again.
 const LIST_BACKLOG: usize = 1024;
+
+/// The span of one run. It ends when this and every clone of it are dropped.
+pub(crate) struct TurnSpan {
+    pub run: outrigger_protocol::ids::RunId,
+    pub span: tracing::Span,
+}
 
 /// Says where a session is in memory, if it is. It is locked while the session is loaded or created,
 /// so that there are never two of one.
@@ -64,7 +71,7 @@ pub(crate) struct SessionServices {
     pub store: Store,
     pub limits: SessionLimits,
     pub tool_display: ToolDisplayLookup,
-    pub work: WorkSender,
+    pub work: WorkSender<Arc<Session>>,
     /// Made for the first watcher of the list, since the backlog's memory is taken all at once.
     pub list_changes: OnceLock<broadcast::Sender<SessionListChange>>,
 }
@@ -134,11 +141,8 @@ impl Session {
             return Ok(());
         };
         let name = &self.identity.name;
-        Err(Error::Refused(Refused::NotNow(format!(
-            "session {name} is damaged: its stored state cannot be read ({cause}). Keep its \
-            transcript and last checkpoint with `sessions export`, `diff` or `apply`, and then run \
-            `gateway-svc sessions delete {name}`, which also destroys its box"
-        ))))
+        let cause = format!("session {name} is damaged: its stored state cannot be read ({cause})");
+        Err(Refused::NotNow(Problem::new(cause, Remedy::SalvageAndDelete.on(name))).into())
     }
 
     /// Waits for a state in which `find` finds something, starting with the present one.
@@ -180,10 +184,8 @@ impl Session {
             return error.into();
         }
         let name = &self.identity.name;
-        Error::Refused(Refused::NotNow(format!(
-            "session {name} is damaged: {error}. Keep its transcript and its work with \
-            `sessions export`, `diff` or `apply`, and go on in a new session"
-        )))
+        let cause = format!("session {name} is damaged: {error}");
+        Refused::NotNow(Problem::new(cause, Remedy::SalvageAndRestart)).into()
     }
 
     async fn load_frozen(&self) -> Result<Arc<FrozenSettings>, Error> {

@@ -7,24 +7,15 @@ use opentelemetry::{
     Context, KeyValue, SpanId, TraceFlags, TraceId, global,
     trace::{self, Span as _, SpanBuilder, SpanContext, TraceContextExt, TraceState},
 };
-use outrigger_protocol::{
-    ids::RunId,
-    worker::{self, ToolOutcome},
-};
+use outrigger_protocol::worker::{self, ToolOutcome};
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::Session;
+use crate::{Session, session::TurnSpan};
 
 // Names and durations come from a box, so they are cut to a size of our choosing.
 const MAX_NAME_CHARS: usize = 100;
 const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
-
-/// The span of one run. It ends when this and every clone of it are dropped.
-pub(crate) struct TurnSpan {
-    run: RunId,
-    span: Span,
-}
 
 impl Session {
     /// The span of the running turn, which the spans of its calls hang from.

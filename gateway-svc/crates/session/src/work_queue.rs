@@ -12,40 +12,40 @@ use outrigger_protocol::ids::SessionId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::Session;
-
 /// The sessions that need a driver. Each is in it at most once, which is what bounds it, and stays in
-/// memory until it is taken.
-pub struct WorkQueue {
-    pending: Arc<PendingWork>,
+/// memory until it is taken. `S` is a handle to a session.
+pub struct SessionQueue<S> {
+    pending: Arc<PendingWork<S>>,
 }
 
 /// The sending end. Sessions hold it and the queue holds sessions, so this reference is weak.
-pub(crate) struct WorkSender {
-    pending: Weak<PendingWork>,
+pub(crate) struct WorkSender<S> {
+    pending: Weak<PendingWork<S>>,
 }
 
-#[derive(Default)]
-struct PendingWork {
-    sessions: Mutex<HashMap<SessionId, Arc<Session>>>,
+struct PendingWork<S> {
+    sessions: Mutex<HashMap<SessionId, S>>,
     added: Notify,
 }
 
-impl WorkQueue {
+impl<S> SessionQueue<S> {
     pub(crate) fn new() -> Self {
         Self {
-            pending: Arc::default(),
+            pending: Arc::new(PendingWork {
+                sessions: Mutex::default(),
+                added: Notify::new(),
+            }),
         }
     }
 
-    pub(crate) fn sender(&self) -> WorkSender {
+    pub(crate) fn sender(&self) -> WorkSender<S> {
         WorkSender {
             pending: Arc::downgrade(&self.pending),
         }
     }
 
     /// Waits for a session, and takes it. They come in no set order. Safe to cancel.
-    pub async fn next(&self) -> Arc<Session> {
+    pub async fn next(&self) -> S {
         loop {
             if let Some(session) = self.try_next() {
                 return session;
@@ -55,21 +55,18 @@ impl WorkQueue {
     }
 
     /// Takes a session, if one is queued.
-    pub fn try_next(&self) -> Option<Arc<Session>> {
+    pub fn try_next(&self) -> Option<S> {
         let mut sessions = self.pending.sessions.lock();
         let id = *sessions.keys().next()?;
         sessions.remove(&id)
     }
 }
 
-impl WorkSender {
+impl<S> WorkSender<S> {
     /// Queues a session, unless the queue has been dropped. It never waits.
-    pub(crate) fn send(&self, session: &Arc<Session>) {
+    pub(crate) fn send(&self, id: SessionId, session: S) {
         if let Some(pending) = self.pending.upgrade() {
-            pending
-                .sessions
-                .lock()
-                .insert(session.id(), session.clone());
+            pending.sessions.lock().insert(id, session);
             pending.added.notify_one();
         }
     }

@@ -231,6 +231,7 @@ impl EntryRow {
             body: EntryBody::UserNotice {
                 level: NoticeLevel::Error,
                 text: format!("Entry {id} cannot be read ({}).", cause.summary()),
+                advice: None,
             },
         }
     }

@@ -1,5 +1,7 @@
 //! The turns that have ended: one row for each, numbered from 1 in its session.
 
+use crate::records::advice::{self, AdviceRecord};
+use gateway_domain::advice::Problem;
 use gateway_domain::{
     entry::EntryId,
     session::{Draft, EndedTurn, SavedMessages, SessionState},
@@ -24,10 +26,10 @@ pub struct StoredTurn {
     pub prompt_entry: Option<EntryId>,
     /// `provider/model`. `None` for a turn of release 0.1.0 that got no reply.
     pub model: Option<String>,
-    /// The word for its [`Outcome`](gateway_domain::session::Outcome).
+    /// The word for its [`TurnOutcome`](gateway_domain::session::TurnOutcome).
     pub outcome: String,
     /// Why it failed or paused.
-    pub error: Option<String>,
+    pub error: Option<Problem>,
     /// Millionths of a US dollar.
     pub cost_micros: u64,
     /// The session's leaf when the turn ended.
@@ -64,12 +66,16 @@ impl Store {
 
 impl From<turn::Model> for StoredTurn {
     fn from(row: turn::Model) -> Self {
+        // Advice that cannot be read is left out, since the error stands without it.
+        let error_advice = row
+            .error_advice
+            .and_then(|json| serde_json::from_str(&json).ok());
         Self {
             number: row.number as u64,
             prompt_entry: row.prompt_entry.map(|id| EntryId::new(id as u64)),
             model: row.model,
             outcome: row.outcome,
-            error: row.error,
+            error: advice::problem(row.error, error_advice),
             cost_micros: row.cost_micros as u64,
             leaf: EntryId::new(row.leaf as u64),
             last_entry: EntryId::new(row.last_entry as u64),
@@ -163,7 +169,10 @@ async fn insert_turn(
         prompt_entry: Set(Some(turn.prompt_entry.get() as i64)),
         model: Set(Some(turn.model)),
         outcome: Set(turn.ending.outcome.word().into()),
-        error: Set(turn.ending.error),
+        error: Set(advice::cause_of(turn.ending.error.as_ref())),
+        error_advice: Set(
+            AdviceRecord::of(turn.ending.error.as_ref()).map(|advice| advice.to_json())
+        ),
         cost_micros: audit::bounded(turn.cost_micros),
         leaf: Set(turn.leaf.get() as i64),
         last_entry: Set(turn.last_entry.get() as i64),

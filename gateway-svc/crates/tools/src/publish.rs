@@ -146,7 +146,7 @@ fn list(lead: &str, count: u64, noun: &str, items: impl Iterator<Item = String>)
         text += &format!("\n  {item}");
     }
     if count > MAX_LISTED as u64 {
-        text += "\n  and more, which `gateway-svc diff SESSION --published` shows";
+        text += "\n  and more, which the diff of what is published shows";
     }
     text
 }

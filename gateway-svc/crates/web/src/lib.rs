@@ -12,6 +12,7 @@
 //! - Doing: `perform` carries out an action.
 
 mod action;
+mod advice;
 mod assets;
 mod frame;
 mod guard;
@@ -22,6 +23,7 @@ mod patch;
 mod perform;
 mod render;
 mod router;
+mod sentence;
 mod socket;
 mod state;
 mod views;

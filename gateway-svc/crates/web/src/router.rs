@@ -2,6 +2,7 @@
 //!
 //! Nothing here changes a session. A handler that takes a [`Login`] is refused without one.
 
+use crate::advice;
 use std::sync::Arc;
 
 use axum::{
@@ -106,7 +107,7 @@ async fn open_socket(
     mut request: Request,
 ) -> Result<Response, HttpError> {
     let mut response = create_response_with_body(&request, Body::empty).map_err(|error| {
-        Error::Invalid(format!("{error}; a proxy must pass WebSocket upgrades on"))
+        Error::invalid(format!("{error}; a proxy must pass WebSocket upgrades on"))
     })?;
     response.headers_mut().insert(
         header::SEC_WEBSOCKET_PROTOCOL,
@@ -214,6 +215,6 @@ impl IntoResponse for HttpError {
             Error::Limit(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        (status, error.to_string()).into_response()
+        (status, advice::worded(error.problem())).into_response()
     }
 }

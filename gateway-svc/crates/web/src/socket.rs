@@ -3,6 +3,7 @@
 //! Views wait for room in a short queue, and pull their events only then, so a stalled tab costs no
 //! more than a few frames.
 
+use crate::advice;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{SinkExt, StreamExt};
@@ -29,7 +30,6 @@ use crate::{
     login::Login,
     patch::DomPatch,
     perform::perform,
-    render::sentence,
     state::WebState,
     views,
 };
@@ -197,7 +197,7 @@ fn reply_frame(action_id: u64, result: Result<Option<DomPatch>, Error>) -> TabFr
     };
     match result {
         Ok(patch) => frame.patches.extend(patch),
-        Err(error) => frame.error = Some(sentence(&error)),
+        Err(error) => frame.error = Some(advice::explain(&error)),
     }
     frame
 }

@@ -38,16 +38,16 @@ impl WebState {
     /// The permit is held for as long as the tab's socket is open.
     pub fn admit_tab(&self) -> Result<OwnedSemaphorePermit, Error> {
         let permit = self.tab_permits.clone().try_acquire_owned();
-        permit.map_err(|_| Error::Limit(format!("{MAX_TABS} tabs are open; close some")))
+        permit.map_err(|_| Error::Limit(format!("{MAX_TABS} tabs are open; close some").into()))
     }
 
     /// The permit is held until the action's reply is queued.
     pub fn admit_action(&self) -> Result<OwnedSemaphorePermit, Error> {
         let permit = self.action_permits.clone().try_acquire_owned();
         permit.map_err(|_| {
-            Error::Limit(format!(
-                "{MAX_ACTIONS} actions are under way; wait for some to end"
-            ))
+            Error::Limit(
+                format!("{MAX_ACTIONS} actions are under way; wait for some to end").into(),
+            )
         })
     }
 

@@ -1,5 +1,7 @@
 //! `doctor`: tries each thing that a session needs, and gives the fix for each that fails.
 
+use gateway_control::advice::worded;
+use gateway_domain::advice::Problem;
 use std::{process::Command, sync::Arc};
 
 use gateway_config::Config;
@@ -93,7 +95,11 @@ impl Checkup<'_> {
                 Some(Arc::new(config))
             }
             Err(error) => {
-                self.record("config", DoctorOutcome::Failed, chain(&error));
+                self.record(
+                    "config",
+                    DoctorOutcome::Failed,
+                    worded(&Problem::of(&error)),
+                );
                 None
             }
         }
@@ -179,7 +185,11 @@ impl Checkup<'_> {
         let explanation = format!("Trying the profile {name}.");
         for finding in explain_if_slow(&explanation, finish_despite_interrupt(trial)).await {
             let check = format!("{name}: {}", finding.check);
-            self.record(&check, finding.outcome, finding.detail);
+            let mut detail = finding.detail;
+            if finding.check == "lease" && finding.outcome == DoctorOutcome::Skipped {
+                detail += "; add --lease to check SSH and hygiene on one";
+            }
+            self.record(&check, finding.outcome, detail);
         }
         if interrupt::is_requested() {
             return Err(Error::Interrupted);

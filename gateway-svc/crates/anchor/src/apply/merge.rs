@@ -1,5 +1,6 @@
 //! Working out what the user's folder should hold. It writes only in a scratch folder.
 
+use gateway_domain::advice::{Advice, Problem, Remedy};
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -65,7 +66,7 @@ pub enum MergeOutcome {
     /// lines.
     Settled(Option<OwnedItem>),
     /// The path stays as it is, for this reason.
-    Conflict(String),
+    Conflict(Problem),
 }
 
 pub struct MergeDecision<'a> {
@@ -130,7 +131,7 @@ impl ConflictPolicy<'_> {
             || paths::is_named(case.my_path(), self.keep_mine)
     }
 
-    fn conflict(&self, case: &MergeCase<'_>, reason: &str) -> MergeOutcome {
+    fn conflict(&self, case: &MergeCase<'_>, reason: impl Into<Problem>) -> MergeOutcome {
         if self.keeps_mine(case) {
             MergeOutcome::Settled(None)
         } else {
@@ -139,7 +140,7 @@ impl ConflictPolicy<'_> {
     }
 
     /// A conflict between two files' content. If the ancestor has no such file, that is the reason.
-    fn content_conflict(&self, case: &MergeCase<'_>, reason: &str) -> MergeOutcome {
+    fn content_conflict(&self, case: &MergeCase<'_>, reason: impl Into<Problem>) -> MergeOutcome {
         match case.base {
             Some(_) => self.conflict(case, reason),
             None => self.conflict(case, BOTH_MADE_IT),
@@ -241,11 +242,11 @@ impl<'a> Merger<'a> {
             Ok(MergeOutcome::Marked(self.keep(kind, &text)?))
         } else {
             let reason = self.describe_open_places(case, &open);
-            Ok(self.policy.content_conflict(case, &reason))
+            Ok(self.policy.content_conflict(case, reason))
         }
     }
 
-    fn describe_open_places(&self, case: &MergeCase<'_>, open: &[&ContestedPlace]) -> String {
+    fn describe_open_places(&self, case: &MergeCase<'_>, open: &[&ContestedPlace]) -> Problem {
         let mut reason = String::from("the same lines were changed here and in the session");
         let mut numbers: Vec<String> = open
             .iter()
@@ -260,9 +261,9 @@ impl<'a> Merger<'a> {
             .any(|place| place.is_reported(self.policy.reported))
         {
             let path = path::show(case.my_path());
-            reason += &format!("; if you have finished merging, add --keep-mine {path}");
+            return Problem::new(reason, Advice::from(Remedy::KeepMine).with_argument(path));
         }
-        reason
+        reason.into()
     }
 
     fn merge_texts(&self, texts: &ThreeTexts, on_conflict: OnLineConflict) -> Result<LineMerge> {

@@ -31,5 +31,6 @@ fn problem(path: &[u8], reason: &str) -> outrigger_protocol::control::PathProble
     outrigger_protocol::control::PathProblem {
         path: outrigger_workspace::path::show(path),
         reason: reason.into(),
+        advice: None,
     }
 }

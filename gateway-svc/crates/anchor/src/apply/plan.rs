@@ -1,5 +1,6 @@
 //! What an apply or an undo would do to the user's folder, and how that is shown.
 
+use gateway_domain::advice::Advice;
 use std::{collections::BTreeSet, path::Path};
 
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse, FileChange, PathProblem};
@@ -196,13 +197,15 @@ impl ConflictReport {
                     }
                 }
                 MergeOutcome::Conflict(reason) => {
-                    let reason: &str = match purpose {
-                        MergePurpose::Apply { .. } => reason,
+                    let reason = match purpose {
+                        MergePurpose::Apply { .. } => reason.clone(),
                         MergePurpose::Undo(_) | MergePurpose::RollBack => {
-                            "it has changed since the apply"
+                            "it has changed since the apply".into()
                         }
                     };
-                    self.open.push(problem(case.my_path(), reason));
+                    let mut conflict = problem(case.my_path(), &reason.cause);
+                    conflict.advice = reason.advice.as_ref().map(Advice::to_proto);
+                    self.open.push(conflict);
                     self.open_paths.extend(case.old_path.map(Vec::from));
                     self.open_paths.push(case.path.to_vec());
                 }

@@ -3,6 +3,7 @@
 //! A restore during a divergence changes neither side: both stay in their checkpoints until the
 //! user resolves it.
 
+use gateway_domain::advice::Remedy;
 use gateway_store::workspaces::WorkspaceUpdate;
 use outrigger_protocol::control;
 use outrigger_workspace::{ChunkSource, git::RepoState, stat_cache};
@@ -92,13 +93,13 @@ impl<'a> Restorer<'a> {
         };
         let wanted = self.version_of(taken)?;
 
-        let mut kept = self.describe_declined(take, declined);
+        let mut kept = Self::describe_declined(take, declined);
         let mut update = WorkspaceUpdate::default();
         update.pin.push(declined);
         let is_on_a_side = now.record() == wanted || now.record() == self.version_of(declined)?;
         if !is_on_a_side {
             kept += &format!(
-                ". What the workspace has held since the restore is kept as checkpoint {present}"
+                " (and what the workspace has held since the restore as checkpoint {present})"
             );
             update.pin.push(present);
         }
@@ -114,7 +115,14 @@ impl<'a> Restorer<'a> {
         };
         let target = self.prepare(&wanted, &now)?;
         self.record_and_adopt(&target, stamp, state, update)?;
-        Ok(control::ResolveResponse { kept })
+
+        let way_back = Remedy::Restore
+            .on(&self.anchor.store.spec.name)
+            .with_argument(declined);
+        Ok(control::ResolveResponse {
+            kept,
+            advice: Some(way_back.to_proto()),
+        })
     }
 
     /// Whether a version has files that the user was never given, or any commit of the session's.
@@ -125,16 +133,12 @@ impl<'a> Restorer<'a> {
             || repos.any(|(now, base)| now.head != base.head)
     }
 
-    fn describe_declined(&self, taken: DivergenceSide, declined: u64) -> String {
+    fn describe_declined(taken: DivergenceSide, declined: u64) -> String {
         let whose = match taken {
             DivergenceSide::Box => "anchor",
             DivergenceSide::Anchor => "box",
         };
-        format!(
-            "The {whose}'s side is kept as checkpoint {declined}; `gateway-svc checkpoint {} \
-             --restore {declined}` brings it back",
-            self.anchor.store.spec.name
-        )
+        format!("The {whose}'s side is kept as checkpoint {declined}")
     }
 
     /// Loads the wanted version, and makes sure that the tree can go there from `now` without

@@ -1,5 +1,6 @@
 //! Giving the session branch to the user's repository.
 
+use gateway_domain::advice::{Advise, Problem};
 use std::{fs, path::Path};
 
 use gateway_store::workspaces::WorkspaceUpdate;
@@ -23,7 +24,7 @@ use crate::{
 enum ExportOutcome {
     UpToDate,
     /// The branch stays as it is, for this reason.
-    Skipped(String),
+    Skipped(Problem),
 }
 
 /// Exports each head of the baseline that has moved. The user is told of any that cannot be
@@ -46,17 +47,19 @@ pub fn export_branches(
         }
 
         failpoint!("workspace.exporting");
-        let outcome = export_branch(&finder, repo, &head)
-            .unwrap_or_else(|error| ExportOutcome::Skipped(brief(&gateway_text::chain(&error))));
+        let outcome = export_branch(&finder, repo, &head).unwrap_or_else(|error| {
+            ExportOutcome::Skipped(Problem {
+                cause: brief(&gateway_text::chain(&error)),
+                advice: error.advice(),
+            })
+        });
         match outcome {
             ExportOutcome::UpToDate => *exported = head.into(),
             ExportOutcome::Skipped(why) => {
                 let folder = repo_folder(native(&finder.last_location().root), repo);
                 let branch = &repo.seed.branch;
-                notices.push(format!(
-                    "{branch} was not updated in {}: {why}",
-                    folder.display()
-                ));
+                let cause = format!("{branch} was not updated in {}: {why}", folder.display());
+                notices.push(why.with_cause(cause));
             }
         }
     }

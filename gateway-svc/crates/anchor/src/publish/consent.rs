@@ -1,5 +1,6 @@
 //! Whether a request allows what its plan would send and drop.
 
+use gateway_domain::advice::{Advice, Problem, Remedy};
 use outrigger_protocol::control::{PathProblem, PublishPlan, PublishRequest};
 
 use crate::{Error, Result};
@@ -28,32 +29,39 @@ pub fn check_consent(plan: &PublishPlan, request: &PublishRequest) -> Result<()>
             list_paths(&plan.secrets)
         ));
     }
-    if !plan.my_changes.is_empty() && !request.with_my_changes {
+    let sends_my_changes = !plan.my_changes.is_empty() && !request.with_my_changes;
+    if sends_my_changes {
         reasons.push(format!(
-            "the commits hold work that you had not committed when the session began:{}\n\
-             `gateway-svc diff SESSION --published` shows it. To send it, run `gateway-svc publish \
-             SESSION --with-my-changes`.",
+            "the commits hold work that you had not committed when the session began:{}",
             list_paths(&plan.my_changes)
         ));
     }
-    if !plan.dropped.is_empty() && !request.drop_commits {
+    let drops_commits = !plan.dropped.is_empty() && !request.drop_commits;
+    if drops_commits {
         let commits = plan
             .dropped
             .iter()
             .map(|commit| format!("{:.10} {}", commit.id, commit.subject));
         reasons.push(format!(
-            "the branch on the remote would lose commits that the session no longer has:{}\nTo \
-             replace them, add --drop-commits. They stay in your repository, under \
-             refs/outrigger/dropped/.",
+            "the branch on the remote would lose commits that the session no longer has:{}",
             list(commits)
         ));
     }
 
     if reasons.is_empty() {
-        Ok(())
-    } else {
-        Err(Error::PublishRefused(reasons.join("\nAlso, ")))
+        return Ok(());
     }
+
+    let remedy = match (sends_my_changes, drops_commits) {
+        (true, true) => Some(Remedy::SendMyChangesAndDropCommits),
+        (true, false) => Some(Remedy::SendMyChanges),
+        (false, true) => Some(Remedy::DropCommits),
+        (false, false) => None,
+    };
+    Err(Error::PublishRefused(Problem {
+        cause: reasons.join("\nAlso, "),
+        advice: remedy.map(Advice::from),
+    }))
 }
 
 fn list_paths(problems: &[PathProblem]) -> String {

@@ -99,7 +99,7 @@ impl Outgoing {
                 "{} on {} has commits that someone else pushed; merge them in your repository, and \
                  push from there",
                 source.branch, source.remote.url
-            )));
+            ).into()));
         }
 
         let git = source.users_git();

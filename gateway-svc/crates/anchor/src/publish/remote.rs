@@ -1,5 +1,6 @@
 //! The remote that a publish goes to: which it is, what it has, and pushing to it.
 
+use gateway_domain::advice::{Problem, Remedy};
 use std::collections::HashSet;
 
 use bstr::ByteSlice;
@@ -53,9 +54,8 @@ impl GitRemote {
             (None, [only]) => only,
             (None, _) if names.contains(&"origin") => "origin",
             (None, _) => {
-                let why = "the repository has no remote called origin; pass --remote, or set \
-                           publish.remote";
-                return Err(Error::Unpublishable(why.into()));
+                let why = "the repository has no remote called origin";
+                return Err(Error::Unpublishable(Problem::new(why, Remedy::NameRemote)));
             }
         };
         if wanted.starts_with('-') || wanted.contains(char::is_control) {
@@ -75,10 +75,13 @@ impl GitRemote {
         if names.contains(&wanted) {
             remote.look_up(wanted)?;
         } else if !wanted.contains(['/', ':']) {
-            return Err(Error::Unpublishable(format!(
-                "there is no remote called {wanted}; the repository has: {}",
-                names.join(", ")
-            )));
+            return Err(Error::Unpublishable(
+                format!(
+                    "there is no remote called {wanted}; the repository has: {}",
+                    names.join(", ")
+                )
+                .into(),
+            ));
         }
         Ok(remote)
     }
@@ -157,7 +160,7 @@ impl GitRemote {
         if push_urls.lines().count() > 1 {
             self.push_to = push_url.into();
             self.notes.push(format!(
-                "{name} has several push URLs, and only the first is used; --remote takes a URL"
+                "{name} has several push URLs, and only the first is used; a URL can be given as the remote"
             ));
         }
         self.name = Some(name.into());

@@ -139,6 +139,7 @@ fn problems(reasons: &BTreeMap<Vec<u8>, String>) -> Vec<PathProblem> {
     reasons
         .iter()
         .map(|(path, reason)| PathProblem {
+            advice: None,
             path: path::show(path),
             reason: reason.clone(),
         })

@@ -1,6 +1,7 @@
 //! All that a publish needs from the anchor. It is gathered first, so that checkpoints go on while
 //! a remote is slow.
 
+use gateway_domain::advice::{Problem, Remedy};
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -67,14 +68,13 @@ impl PublishSource {
             ..
         } = anchor;
         let Some(top) = repos.top() else {
-            let why = "the folder is not a git repository; use `gateway-svc apply`";
-            return Err(Error::Unpublishable(why.into()));
+            let why = "the folder is not a git repository";
+            return Err(Error::Unpublishable(Problem::new(why, Remedy::Apply)));
         };
         let work = SessionWork::of_checkpoint(store, repos, request.checkpoint, job)?;
         let Some(range) = work.commits() else {
-            let why =
-                "the session has no commits; ask the agent to commit, or use `gateway-svc apply`";
-            return Err(Error::Unpublishable(why.into()));
+            let why = "the session has no commits; ask the agent to commit";
+            return Err(Error::Unpublishable(Problem::new(why, Remedy::OrApply)));
         };
         let checkpoint = work.checkpoint;
         let version = work.version;

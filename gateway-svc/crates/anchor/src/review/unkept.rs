@@ -64,7 +64,7 @@ impl UnkeptSearch<'_> {
         let unkept = if state.divergence.is_some() {
             "a box's work that was never resolved with the anchor"
         } else if !state.unfinished_writes.is_empty() {
-            "an apply or undo that was interrupted, which `apply` or `apply --undo` finishes"
+            "an apply or undo that was interrupted, and has to be finished or undone"
         } else if !self.are_files_kept(self.store.baseline())? {
             "changes that were never applied or published"
         } else {

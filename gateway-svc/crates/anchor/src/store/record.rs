@@ -4,6 +4,7 @@
 //! A field that is said to be a manifest holds only the list of that manifest's chunks, which are
 //! in the content file. A git id is hexadecimal text here, and is empty where there is none.
 
+use gateway_domain::advice::{Problem, Remedy};
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -349,14 +350,14 @@ impl CheckpointRecord {
 
 impl Divergence {
     /// Says why adoption has stopped, where the sides are, and how to choose.
-    pub fn describe(&self, session: &str) -> String {
+    pub fn describe(&self, session: &str) -> Problem {
         let mut sides = format!("The box's side is checkpoint {}", self.box_checkpoint);
         if let Some(id) = self.anchor_checkpoint {
             sides += &format!(", and the anchor's is checkpoint {id}");
         }
-        format!(
-            "{}. {sides}; choose with `gateway-svc resolve {session} --take box|anchor`",
-            self.reason
+        Problem::new(
+            format!("{}. {sides}", self.reason),
+            Remedy::Resolve.on(session),
         )
     }
 }

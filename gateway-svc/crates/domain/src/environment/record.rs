@@ -237,8 +237,7 @@ impl EnvironmentRecord {
             self.damaged = true;
             self.error = Some(format!(
                 "{cause}, so it is neither used nor renewed; it may hold work that was never \
-                 collected, and stays until `gateway-svc env destroy {} --force`",
-                self.id
+                 collected"
             ));
         }
         self

@@ -1,5 +1,6 @@
 //! The events that change a placement, and what each of them does.
 
+use crate::advice::Problem;
 use outrigger_protocol::ids::EnvironmentId;
 
 use super::{
@@ -36,7 +37,7 @@ pub enum PlacementEvent {
         /// The move to give up.
         generation: Generation,
         /// Why the move failed. `None` if it is merely no longer wanted.
-        error: Option<String>,
+        error: Option<Problem>,
     },
     /// A worker has said hello.
     Greeted {
@@ -215,7 +216,7 @@ impl Placement {
         }
     }
 
-    fn abort_move(&mut self, error: Option<String>) {
+    fn abort_move(&mut self, error: Option<Problem>) {
         if self.is_fenced() {
             self.fence_loop();
         }

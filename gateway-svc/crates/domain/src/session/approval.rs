@@ -2,34 +2,8 @@
 //!
 //! An approval covers one call. It ends with its run, or when a move stops admitting turns.
 
-use super::{Draft, RunScope, SessionState};
+use super::{Approval, ApprovalDecision, Draft, RunScope, SessionState};
 use crate::{Refused, placement::Caller};
-
-/// A question to the operator about one tool call.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Approval {
-    /// Never used twice in a session, so that an answer cannot land on a later question.
-    pub id: u64,
-    /// The open call that waits for the answer.
-    pub call_id: String,
-    /// The name of that call's tool.
-    pub tool: String,
-    /// What the call would do, as the operator is shown it.
-    pub summary: String,
-    /// `None` until the operator answers.
-    pub decision: Option<ApprovalDecision>,
-}
-
-/// What came of asking for approval.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ApprovalDecision {
-    /// The call may run.
-    Approved,
-    /// The operator said no.
-    Denied,
-    /// The turn was cancelled or moved first.
-    Withdrawn,
-}
 
 impl SessionState {
     /// The approval that waits for the operator's answer, if one does.

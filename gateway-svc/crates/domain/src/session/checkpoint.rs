@@ -1,6 +1,7 @@
 //! Keeping count of which turns' work a checkpoint holds.
 
-use super::{Draft, SessionState};
+use super::{Draft, SavedMessages, SessionState};
+use crate::advice::Problem;
 use crate::{entry::NoticeLevel, placement::Owner};
 
 /// How much of the session a checkpoint will hold.
@@ -21,20 +22,9 @@ pub struct CheckpointReport {
     /// From [`SessionState::saved`], before the files were read.
     pub saved: CheckpointCoverage,
     /// How the anchor and the box have diverged, if they have.
-    pub diverged: Option<String>,
+    pub diverged: Option<Problem>,
     /// What the checkpoint had to leave on the box, if anything.
     pub held: Option<String>,
-}
-
-/// Messages whose work a checkpoint is the first to hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SavedMessages {
-    /// The number of the first of them.
-    pub first_message: u64,
-    /// The number of the last.
-    pub last_message: u64,
-    /// The checkpoint's id.
-    pub checkpoint: u64,
 }
 
 impl SessionState {
@@ -102,7 +92,7 @@ impl Draft {
         if let Some(paths) = &report.diverged
             && report.diverged != self.state.workspace.diverged
         {
-            self.notice(NoticeLevel::Warning, paths);
+            self.notice(NoticeLevel::Warning, paths.clone());
         }
         if let Some(files) = &report.held
             && report.held != self.state.workspace.uncollected_files

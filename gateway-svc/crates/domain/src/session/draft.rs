@@ -1,5 +1,6 @@
 //! A change to a session, while it is being made.
 
+use crate::advice::Problem;
 use std::sync::Arc;
 
 use outrigger_protocol::ids::{RunId, SessionId};
@@ -96,9 +97,13 @@ impl Draft {
     }
 
     /// Appends a user notice, which people see and the model does not.
-    pub fn notice(&mut self, level: NoticeLevel, text: impl Into<String>) {
-        let text = text.into();
-        self.append(EntryBody::UserNotice { level, text });
+    pub fn notice(&mut self, level: NoticeLevel, notice: impl Into<Problem>) {
+        let Problem { cause, advice } = notice.into();
+        self.append(EntryBody::UserNotice {
+            level,
+            text: cause,
+            advice,
+        });
     }
 
     /// Stores an audit row with this change, and adds its usage to the session's and the turn's totals.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outrigger_protocol::ids::SessionId;
 
-use super::Draft;
+use super::{Draft, InboxMessage};
 use crate::{
     Refused,
     entry::{EntryBody, EntryId},
@@ -12,17 +12,6 @@ use crate::{
 
 /// The most notes that wait at once. A box that keeps failing adds more and more, so the oldest give way.
 const MAX_NOTES: usize = 32;
-
-/// Something for the model to answer.
-#[derive(Clone, Debug, PartialEq)]
-pub struct InboxMessage {
-    /// Counts from 1 in each session.
-    pub number: u64,
-    /// The sender's idempotency key, by which a repeat is recognised.
-    pub key: Option<String>,
-    /// A user's message, or a child's report as a model note.
-    pub body: EntryBody,
-}
 
 impl Draft {
     /// Takes in a message, and gives its number. Refused if the inbox is full.

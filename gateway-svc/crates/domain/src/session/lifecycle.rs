@@ -1,5 +1,6 @@
 //! Admitting, parking, retrying, cancelling and ending turns.
 
+use crate::advice::Problem;
 use outrigger_protocol::ids::{RunId, SessionId};
 
 use super::{Draft, EndedTurn, RunScope, Turn, TurnEnding, TurnOutcome, TurnPhase};
@@ -67,7 +68,7 @@ impl Draft {
     }
 
     /// Fails the turn and all waiting messages, for a cause that a retry would meet again.
-    pub fn give_up(&mut self, error: String) {
+    pub fn give_up(&mut self, error: Problem) {
         if self.state.is_working() {
             self.ensure_turn();
             self.close_open_calls();
@@ -86,7 +87,9 @@ impl Draft {
         self.state.turn_of(caller, scope)?;
         match why {
             Stopped::AsOrdered => self.park(),
-            Stopped::Failed(error) => self.retry(format!("the agent's loop failed: {error}")),
+            Stopped::Failed(error) => {
+                self.retry(format!("the agent's loop failed: {error}").into())
+            }
         }
         Ok(())
     }
@@ -124,7 +127,7 @@ impl Draft {
             .as_ref()
             .is_some_and(|turn| !turn.is_parked())
         {
-            self.retry(error);
+            self.retry(error.into());
         }
     }
 
@@ -144,7 +147,7 @@ impl Draft {
     }
 
     /// Fails the run and starts another for the same turn, a bounded number of times.
-    pub(super) fn retry(&mut self, error: String) {
+    pub(super) fn retry(&mut self, error: Problem) {
         let Some(turn) = &self.state.turn else {
             return;
         };
@@ -156,7 +159,7 @@ impl Draft {
         let retries = turn.retries + 1;
         let limit = self.limits.turn_retries;
         if retries > limit {
-            self.give_up(format!("{error} (after {limit} retries)"));
+            self.give_up(error.with_cause(format!("{error} (after {limit} retries)")));
             return;
         }
         let next_run = Turn {
@@ -174,7 +177,7 @@ impl Draft {
     }
 
     /// Ends the turn, which answers every message that is in the transcript.
-    pub(super) fn end_turn(&mut self, outcome: TurnOutcome, error: Option<String>) {
+    pub(super) fn end_turn(&mut self, outcome: TurnOutcome, error: Option<Problem>) {
         self.close_open_calls();
         if let Some(last_message) = self
             .state
@@ -252,7 +255,10 @@ impl Draft {
     fn announce(&mut self, ending: &TurnEnding) {
         match (ending.outcome, &ending.error) {
             (TurnOutcome::Failed, Some(error)) => {
-                self.notice(NoticeLevel::Error, format!("The turn failed: {error}"));
+                self.notice(
+                    NoticeLevel::Error,
+                    error.with_cause(format!("The turn failed: {error}")),
+                );
             }
             (TurnOutcome::Paused, Some(why)) => {
                 self.notice(NoticeLevel::Warning, format!("The turn paused: {why}"));

@@ -30,15 +30,6 @@ const WORKER_RESTARTED_NOTICE: &str =
 const WORKER_RESTARTED_NOTE: &str = "The process that runs your tools was restarted. Files are \
     intact; background processes ended.";
 
-/// The boxes that one turn has lost.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct BoxLosses {
-    /// How many boxes have died in a row. One that the user gave up does not count.
-    pub in_a_row: u32,
-    /// The steps that the turn had taken when it last lost a box.
-    pub at_step: u32,
-}
-
 impl SessionState {
     /// Whether the newest message's work went with a box, so that no checkpoint can hold it.
     pub fn latest_work_is_lost(&self) -> bool {
@@ -148,7 +139,7 @@ impl Draft {
             self.give_up(format!(
                 "its worker died {how_often} (agent.turn_retries), and one of its commands may be \
                 the cause; send a message that says what to avoid"
-            ));
+            ).into());
         }
     }
 
@@ -162,7 +153,7 @@ impl Draft {
                 "it lost {boxes} (agent.turn_retries), and one of its commands may be the cause; \
                 send a message that says what to avoid, or move the session to a profile with \
                 larger boxes"
-            ));
+            ).into());
         }
     }
 

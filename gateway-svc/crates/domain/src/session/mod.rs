@@ -4,19 +4,20 @@
 //! does what any change can make due, such as admitting a turn, so that this too happens in the same
 //! transaction.
 //!
-//! The values are in `state` and `turn`, and the draft is in `draft`. The transitions, by subject:
+//! The values are in `state`, `turn` and `call`, and the draft is in `draft`. The transitions, by subject:
 //! - `inbox`: messages and model notes that wait for the model.
 //! - `lifecycle`: admitting, parking, retrying, cancelling and ending turns.
 //! - `model_call`: one model call, from its admission to its result.
 //! - `transcript`: the results of tool calls, and `approval`: asking before one acts.
 //! - `moves`: what a move means for the turn, and what the user and the model are told of it.
 //! - `checkpoint`: which work is saved, and `loss`: which went with a box.
-//! - `facts`: changes of one field.
+//! - `fields`: changes of one field.
 
 mod approval;
+mod call;
 mod checkpoint;
 mod draft;
-mod facts;
+mod fields;
 mod inbox;
 mod lifecycle;
 mod loss;
@@ -29,16 +30,16 @@ mod transcript;
 mod turn;
 
 pub use self::{
-    approval::{Approval, ApprovalDecision},
-    checkpoint::{CheckpointCoverage, CheckpointReport, SavedMessages},
+    call::{Admission, CallAttempt, CallPurpose, CallResult, Next, Retry},
+    checkpoint::{CheckpointCoverage, CheckpointReport},
     draft::{Draft, SessionLimits},
-    inbox::InboxMessage,
     lifecycle::Stopped,
-    loss::BoxLosses,
-    model_call::{Admission, CallAttempt, CallPurpose, CallResult, Next, Retry},
-    state::{MessageCounts, SessionIdentity, SessionState, WorkspaceStatus},
+    state::{
+        InboxMessage, MessageCounts, SavedMessages, SessionIdentity, SessionState, WorkspaceStatus,
+    },
     transcript::{Append, GatewayCall},
     turn::{
-        EndedTurn, OpenCall, RunScope, TranscriptAck, Turn, TurnEnding, TurnOutcome, TurnPhase,
+        Approval, ApprovalDecision, BoxLosses, EndedTurn, OpenCall, RunScope, TranscriptAck, Turn,
+        TurnEnding, TurnOutcome, TurnPhase,
     },
 };

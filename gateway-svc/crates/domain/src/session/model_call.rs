@@ -1,12 +1,11 @@
 //! A model call: admitted once, tried one or more times, and given exactly one result.
 
+use crate::advice::Problem;
 use std::sync::Arc;
 
-use strum::IntoStaticStr;
-
 use super::{
-    Append, Draft, OpenCall, RunScope, SessionState, TurnEnding, TurnOutcome, TurnPhase,
-    transcript::check_next_seq,
+    Admission, Append, CallAttempt, CallPurpose, CallResult, Draft, Next, OpenCall, Retry,
+    RunScope, SessionState, TurnEnding, TurnOutcome, TurnPhase, transcript::check_next_seq,
 };
 use crate::{
     Refused,
@@ -16,76 +15,6 @@ use crate::{
 
 const HIT_OUTPUT_LIMIT: &str = "Your last reply hit the output limit, and no tool call in it ran. \
     Work in smaller pieces.";
-
-/// What the loop does after a model call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    /// Run the calls of the assistant entry at the leaf, and ask again.
-    Step,
-    /// Nothing more, since the run is over.
-    Stop,
-    /// Nothing more here, since the run goes on at the destination of a move.
-    Drain,
-}
-
-/// What a loop is told when its model call ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CallResult {
-    /// The call that this answers.
-    pub scope: RunScope,
-    /// What the loop does now.
-    pub next: Next,
-    /// The session's leaf after the call.
-    pub leaf: EntryId,
-}
-
-/// What came of a loop's request for a model call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admission {
-    /// The call is new: record an attempt, and send it.
-    Start,
-    /// The same call was admitted before, and is still running.
-    Running,
-    /// No provider is to be called, because this is a repeat or the run stops here.
-    Finished(CallResult),
-}
-
-/// What a provider is asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum CallPurpose {
-    /// The model's next reply.
-    Reply,
-    /// A summary of the conversation, to make room for that reply.
-    Compaction,
-}
-
-impl CallPurpose {
-    /// The purpose's name in the database and in traces.
-    pub fn word(self) -> &'static str {
-        self.into()
-    }
-}
-
-/// One request to a provider. It is stored before it is sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CallAttempt {
-    /// The model call that the request is for.
-    pub scope: RunScope,
-    /// Counts from 1 within that call.
-    pub number: u32,
-    /// What the request asks for.
-    pub purpose: CallPurpose,
-}
-
-/// Whether a new run could get past a failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Retry {
-    /// It could, so the turn gets another run if it has retries left.
-    AsNewTurn,
-    /// It could not, so the turn fails.
-    Never,
-}
 
 impl SessionState {
     /// The model call that awaits its result. A call must stop once this no longer gives its scope.
@@ -216,10 +145,12 @@ impl Draft {
         self.append_reply(reply)?;
 
         match flaw {
-            Flaw::Refused { .. } => self.end_turn(TurnOutcome::Failed, Some(flaw.to_string())),
+            Flaw::Refused { .. } => {
+                self.end_turn(TurnOutcome::Failed, Some(flaw.to_string().into()))
+            }
             Flaw::UnknownEnd { .. } => {
                 let why = format!("{flaw}; send a message to go on");
-                self.end_turn(TurnOutcome::Paused, Some(why));
+                self.end_turn(TurnOutcome::Paused, Some(why.into()));
             }
             Flaw::Empty { .. }
             | Flaw::OnlyReasoning
@@ -229,7 +160,7 @@ impl Draft {
                     "Your last reply could not be used: {flaw}. Go on with a proper tool call, or \
                     give your answer in plain text."
                 ));
-                self.retry(flaw.to_string());
+                self.retry(flaw.to_string().into());
             }
         }
         Ok(self.record_result(scope, Next::Stop))
@@ -239,7 +170,7 @@ impl Draft {
     pub fn fail_call(
         &mut self,
         scope: &RunScope,
-        error: String,
+        error: Problem,
         retry: Retry,
     ) -> Result<CallResult, Refused> {
         self.check_calling(scope)?;
@@ -272,7 +203,7 @@ impl Draft {
             let why = format!(
                 "it has taken {max_steps} steps (agent.max_steps); send a message to go on"
             );
-            self.end_turn(TurnOutcome::Paused, Some(why));
+            self.end_turn(TurnOutcome::Paused, Some(why.into()));
             Some(Next::Stop)
         } else if self.state.placement.is_in_barrier() {
             self.park();

@@ -92,7 +92,7 @@ impl Draft {
         }
         let list = bullet_list(commands, MAX_PROCESSES);
         let text = format!("These background processes were ended:\n{list}");
-        self.notice(NoticeLevel::Warning, &text);
+        self.notice(NoticeLevel::Warning, text.as_str());
         self.note(text);
     }
 
@@ -160,7 +160,7 @@ impl Draft {
         } else {
             self.notice(
                 NoticeLevel::Error,
-                format!("The session did not move: {error}"),
+                error.with_cause(format!("The session did not move: {error}")),
             );
         }
     }

@@ -1,13 +1,14 @@
 //! All that the Gateway knows about a session, apart from its transcript and its files.
 
+use crate::advice::Problem;
 use std::sync::Arc;
 
 use outrigger_protocol::ids::SessionId;
 
-use super::{CallResult, InboxMessage, Turn, TurnEnding};
+use super::{CallResult, Turn, TurnEnding};
 use crate::{
     Millis,
-    entry::{EntryId, Usage},
+    entry::{EntryBody, EntryId, Usage},
     placement::{Owner, Placement},
 };
 
@@ -109,7 +110,7 @@ pub struct WorkspaceStatus {
     /// Why the latest work is not saved.
     pub checkpoint_error: Option<String>,
     /// How the anchor and the box have diverged, until the user picks a side.
-    pub diverged: Option<String>,
+    pub diverged: Option<Problem>,
     /// What the last checkpoint had to leave on the box.
     pub uncollected_files: Option<String>,
     /// The last note that told the model of its side refs.
@@ -181,4 +182,26 @@ impl SessionState {
             || self.owes_report
             || !self.children.is_empty()
     }
+}
+
+/// Something for the model to answer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InboxMessage {
+    /// Counts from 1 in each session.
+    pub number: u64,
+    /// The sender's idempotency key, by which a repeat is recognised.
+    pub key: Option<String>,
+    /// A user's message, or a child's report as a model note.
+    pub body: EntryBody,
+}
+
+/// Messages whose work a checkpoint is the first to hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SavedMessages {
+    /// The number of the first of them.
+    pub first_message: u64,
+    /// The number of the last.
+    pub last_message: u64,
+    /// The checkpoint's id.
+    pub checkpoint: u64,
 }

@@ -168,9 +168,9 @@ impl Draft {
         }
         let leaf = self.state.leaf;
         if base_leaf != leaf {
-            return Err(Refused::NotNow(format!(
-                "the leaf is {leaf}, not {base_leaf}"
-            )));
+            return Err(Refused::NotNow(
+                format!("the leaf is {leaf}, not {base_leaf}").into(),
+            ));
         }
 
         for append in appends {
@@ -234,7 +234,7 @@ pub(super) fn check_next_seq(seq: u64, last: u64) -> Result<(), Refused> {
     if seq == expected {
         return Ok(());
     }
-    Err(Refused::NotNow(format!(
-        "the next sequence number is {expected}, not {seq}"
-    )))
+    Err(Refused::NotNow(
+        format!("the next sequence number is {expected}, not {seq}").into(),
+    ))
 }

@@ -3,10 +3,10 @@
 //! A *run* is one try at a turn. A run that fails is followed by another with a new id. A run that is
 //! only parked, as by a move, keeps its id and goes on in a later epoch.
 
+use crate::advice::Problem;
 use outrigger_protocol::ids::RunId;
 use strum::{EnumString, IntoStaticStr};
 
-use super::{Approval, BoxLosses};
 use crate::{Epoch, Generation, Millis, entry::EntryId};
 
 /// A turn that has not ended.
@@ -113,7 +113,7 @@ pub struct TurnEnding {
     /// How it ended.
     pub outcome: TurnOutcome,
     /// Why it failed or paused. `None` for the other outcomes.
-    pub error: Option<String>,
+    pub error: Option<Problem>,
 }
 
 /// The ways in which a turn ends.
@@ -237,4 +237,39 @@ impl TurnOutcome {
     pub fn word(self) -> &'static str {
         self.into()
     }
+}
+
+/// A question to the operator about one tool call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Approval {
+    /// Never used twice in a session, so that an answer cannot land on a later question.
+    pub id: u64,
+    /// The open call that waits for the answer.
+    pub call_id: String,
+    /// The name of that call's tool.
+    pub tool: String,
+    /// What the call would do, as the operator is shown it.
+    pub summary: String,
+    /// `None` until the operator answers.
+    pub decision: Option<ApprovalDecision>,
+}
+
+/// What came of asking for approval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ApprovalDecision {
+    /// The call may run.
+    Approved,
+    /// The operator said no.
+    Denied,
+    /// The turn was cancelled or moved first.
+    Withdrawn,
+}
+
+/// The boxes that one turn has lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BoxLosses {
+    /// How many boxes have died in a row. One that the user gave up does not count.
+    pub in_a_row: u32,
+    /// The steps that the turn had taken when it last lost a box.
+    pub at_step: u32,
 }

@@ -130,7 +130,7 @@ impl Trial<'_> {
             self.report.add("isolation", DoctorOutcome::Warning, detail);
         }
         if self.provider.is_paid() && paid == PaidBoxes::Skip {
-            let detail = "a box may cost money; add --lease to check SSH and hygiene on one";
+            let detail = "a box may cost money";
             self.report.add("lease", DoctorOutcome::Skipped, detail);
             return None;
         }

@@ -1,5 +1,6 @@
 //! The view of a transcript entry. Long texts are shortened, and images are only counted.
 
+use gateway_domain::advice::Advice;
 use gateway_domain::entry::{Entry, EntryBody, ToolCall};
 use gateway_text::{one_line, shorten};
 use outrigger_protocol::{
@@ -86,7 +87,12 @@ pub fn entry_with_hints(entry: &Entry, tool_display: ToolDisplayLookup) -> contr
             view.images = result.images.len() as u32;
         }
         EntryBody::ModelNote { text } | EntryBody::Summary { text } => view.text = prose(text),
-        EntryBody::UserNotice { level, text } => {
+        EntryBody::UserNotice {
+            level,
+            text,
+            advice,
+        } => {
+            view.advice = advice.as_ref().map(Advice::to_proto);
             view.text = prose(text);
             view.outcome = level.word().into();
         }

@@ -5,5 +5,5 @@ mod session;
 
 pub use self::{
     entry::{EntryKind, entry_with_hints},
-    session::{SessionStatus, WORK_LOST, approval, not_saved_yet, session},
+    session::{SessionStatus, WORK_LOST, advice, approval, cause, not_saved_yet, session},
 };

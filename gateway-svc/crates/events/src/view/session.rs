@@ -1,5 +1,6 @@
 //! The view of a session. The control API has no optional strings, so an empty one means none.
 
+use gateway_domain::advice::Problem;
 use gateway_domain::{
     entry::{EntryBody, Usage},
     placement::PlacementState,
@@ -65,6 +66,7 @@ impl SessionStatus {
 /// The view of a session in this state.
 pub fn session(identity: &SessionIdentity, state: &SessionState) -> control::Session {
     let last_turn = state.last_turn.as_ref();
+    let last_error = last_turn.and_then(|ending| ending.error.as_ref());
     control::Session {
         id: identity.id.into(),
         name: identity.name.clone(),
@@ -88,10 +90,12 @@ pub fn session(identity: &SessionIdentity, state: &SessionState) -> control::Ses
         messages_saved: state.messages.saved,
         messages_lost: state.messages.lost,
         last_outcome: or_empty(last_turn.map(|ending| ending.outcome.word())),
-        last_error: or_empty(last_turn.and_then(|ending| ending.error.as_ref())),
+        last_error: cause(last_error),
+        last_error_advice: advice(last_error),
         checkpoint_error: checkpoint_error(state),
         checkpoint_at_ms: state.workspace.checkpoint_at,
-        diverged: or_empty(state.workspace.diverged.as_ref()),
+        diverged: cause(state.workspace.diverged.as_ref()),
+        diverged_advice: advice(state.workspace.diverged.as_ref()),
         usage: Some(usage(state.usage)),
         last_entry: state.last_entry.get(),
         children_running: state.children.len() as u32,
@@ -135,7 +139,8 @@ fn placement(state: &SessionState) -> control::Placement {
         step: or_empty(moving.map(|moving| moving.step.word())),
         unreachable: or_empty(placement.unreachable.as_ref()),
         not_isolated: or_empty(placement.not_isolated.as_ref()),
-        error: or_empty(placement.error.as_ref()),
+        error: cause(placement.error.as_ref()),
+        error_advice: advice(placement.error.as_ref()),
         lost: or_empty(state.workspace.lost.as_ref()),
         keepalive_until_ms: state.keepalive_until,
     }
@@ -180,6 +185,16 @@ fn usage(usage: Usage) -> control::Usage {
         cache_write_tokens: usage.cache_write_tokens,
         cost_micros: usage.cost_micros,
     }
+}
+
+/// The text of a problem. Empty if there is none.
+pub fn cause(problem: Option<&Problem>) -> String {
+    or_empty(problem.map(|problem| &problem.cause))
+}
+
+/// The advice of a problem, if there is one and it has any.
+pub fn advice(problem: Option<&Problem>) -> Option<control::Advice> {
+    Some(problem?.advice.as_ref()?.to_proto())
 }
 
 fn or_empty(value: Option<impl Into<String>>) -> String {

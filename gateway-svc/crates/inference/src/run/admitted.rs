@@ -1,7 +1,8 @@
 //! A call's hold on its session. Every wait and commit goes through it, and ends when the call is
 //! no longer wanted.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use gateway_domain::advice::Problem;
+use std::{sync::Arc, time::Duration};
 
 use gateway_config::Config;
 use gateway_domain::{
@@ -36,7 +37,7 @@ pub enum CallAbort {
     /// The call was cancelled or fenced, its session was deleted, or the Gateway is stopping.
     Unwanted,
     /// The call is still open, and is to be given this failure as its result.
-    Failed { error: String, retry: Retry },
+    Failed { error: Problem, retry: Retry },
 }
 
 impl AdmittedCall {
@@ -81,8 +82,8 @@ impl AdmittedCall {
     }
 
     /// Stores a failure as the call's result.
-    pub async fn fail(&self, error: &str, retry: Retry) -> Result<CallResult, CallAbort> {
-        let fail = |draft: &mut Draft| draft.fail_call(&self.scope, error.into(), retry);
+    pub async fn fail(&self, error: &Problem, retry: Retry) -> Result<CallResult, CallAbort> {
+        let fail = |draft: &mut Draft| draft.fail_call(&self.scope, error.clone(), retry);
         self.commit("call.fail", None, fail).await
     }
 
@@ -148,9 +149,9 @@ impl AdmittedCall {
 }
 
 impl CallAbort {
-    pub fn failed(error: impl Display, retry: Retry) -> Self {
+    pub fn failed(error: impl Into<Problem>, retry: Retry) -> Self {
         Self::Failed {
-            error: error.to_string(),
+            error: error.into(),
             retry,
         }
     }
@@ -163,8 +164,8 @@ impl From<gateway_session::Error> for CallAbort {
         match error {
             Error::NotFound(_) => Self::Unwanted,
             // A read is refused when what is stored is damaged, which no retry mends.
-            Error::Refused(_) => Self::failed(gateway_text::chain(&error), Retry::Never),
-            Error::Store(_) => Self::failed(gateway_text::chain(&error), Retry::AsNewTurn),
+            Error::Refused(_) => Self::failed(Problem::of(&error), Retry::Never),
+            Error::Store(_) => Self::failed(Problem::of(&error), Retry::AsNewTurn),
         }
     }
 }
@@ -172,9 +173,9 @@ impl From<gateway_session::Error> for CallAbort {
 impl From<gateway_model_api::Error> for CallAbort {
     fn from(error: gateway_model_api::Error) -> Self {
         if error.is_transient {
-            Self::failed(error, Retry::AsNewTurn)
+            Self::failed(Problem::of(&error), Retry::AsNewTurn)
         } else {
-            Self::failed(error, Retry::Never)
+            Self::failed(Problem::of(&error), Retry::Never)
         }
     }
 }

@@ -14,6 +14,7 @@ mod retry;
 mod sender;
 mod span;
 
+use gateway_domain::advice::Problem;
 use std::sync::Arc;
 
 use gateway_domain::{
@@ -68,7 +69,7 @@ impl CallTask {
         let call = &self.call;
         let replied = task::catch_panic("a model call", self.get_reply())
             .await
-            .unwrap_or_else(|panic| Err(CallAbort::failed(panic, Retry::AsNewTurn)));
+            .unwrap_or_else(|panic| Err(CallAbort::failed(panic.to_string(), Retry::AsNewTurn)));
         let stored = match replied {
             Ok(result) => Some(result),
             Err(CallAbort::Failed { error, retry }) => call.fail(&error, retry).await.ok(),
@@ -104,7 +105,10 @@ impl CallTask {
             encoded = self.compact(encoded, reason).await?;
             // Watchers have seen part of a reply, so another one needs a new run.
             if failed.had_output {
-                return Err(CallAbort::failed(&failed.error, Retry::AsNewTurn));
+                return Err(CallAbort::failed(
+                    Problem::of(&failed.error),
+                    Retry::AsNewTurn,
+                ));
             }
             sent = sender.send(&encoded.encoder.body()).await?;
         }

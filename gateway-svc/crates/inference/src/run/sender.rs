@@ -1,6 +1,7 @@
 //! Sends a request to a provider, and sends it again while that may help. Every attempt is recorded
 //! before it is sent, and audited afterwards.
 
+use gateway_domain::advice::Problem;
 use std::time::Instant;
 
 use gateway_domain::{
@@ -74,7 +75,9 @@ impl RequestSender<'_> {
                 }
                 RetryDecision::WaitTooLong { asked } => {
                     let asked = format_wait(asked);
-                    let error = format!("{}; it asks for a wait of {asked}", failed.error);
+                    let error = Problem::of(&failed.error);
+                    let error =
+                        error.with_cause(format!("{error} (it asks for a wait of {asked})"));
                     return Err(CallAbort::failed(error, Retry::Never));
                 }
             }

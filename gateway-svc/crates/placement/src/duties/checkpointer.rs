@@ -1,5 +1,6 @@
 //! Taking a session's checkpoints, and making the operator's edits to its anchor.
 
+use gateway_domain::advice::{Problem, Remedy};
 use std::{
     convert::Infallible,
     future::pending,
@@ -37,8 +38,6 @@ const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT_FOR_LINK: Duration = Duration::from_secs(5);
 /// The longest wait after any other failure, since each try is a whole scan and an audit row.
 const LONGEST_WAIT_AFTER_FAILURE: Duration = Duration::from_mins(2);
-
-const BUSY: &str = "a turn or a move is under way; wait for it, or `gateway-svc cancel` it";
 
 /// Fails if the box has something that the checkpoint could not take.
 pub fn require_complete(mut collected: CheckpointOutcome) -> Result<CheckpointOutcome, Error> {
@@ -98,7 +97,7 @@ impl Checkpointer {
     {
         let session = &self.session;
         if !is_at_rest(&session.state()) {
-            return Err(Error::not_now(BUSY));
+            return Err(Error::not_now(busy()));
         }
         self.refuse_if_unavailable()?;
         let files = self.anchor.lock_files().await;
@@ -108,7 +107,7 @@ impl Checkpointer {
         let begin = session.change("anchor.edit", |draft| {
             draft.require_box_resync();
             if !is_at_rest(draft.state()) || draft.state().is_checkpoint_due() {
-                return Err(Refused::NotNow(BUSY.into()));
+                return Err(Refused::NotNow(busy()));
             }
             Ok(())
         });
@@ -168,7 +167,7 @@ impl Checkpointer {
 
         commit(session, "checkpoint.stored", |draft| {
             for notice in &collected.notices {
-                draft.notice(NoticeLevel::Warning, notice);
+                draft.notice(NoticeLevel::Warning, notice.clone());
             }
             if owner.is_some() {
                 draft.audit(Audit {
@@ -267,7 +266,7 @@ impl Checkpointer {
             "The box's lease could not be renewed, so a checkpoint is being taken: {error}"
         );
         commit(&self.session, "lease.warning", |draft| {
-            draft.notice(NoticeLevel::Warning, &text);
+            draft.notice(NoticeLevel::Warning, text.as_str());
         })
         .await;
     }
@@ -337,4 +336,8 @@ fn is_behind(state: &SessionState) -> bool {
 
 fn is_at_rest(state: &SessionState) -> bool {
     !state.is_working() && state.placement.moving.is_none()
+}
+
+fn busy() -> Problem {
+    Problem::new("a turn or a move is under way; wait for it", Remedy::Cancel)
 }

@@ -156,7 +156,7 @@ impl ChildSupervisor {
         Ok(match &ending.error {
             Some(error) => format!(
                 "ended as {outcome}:\n\n{}",
-                gateway_text::block_quote(error)
+                gateway_text::block_quote(&error.cause)
             ),
             None => format!("ended as {outcome}."),
         })

@@ -1,5 +1,6 @@
 //! Creating a session's anchor, from the user's folder or from its parent's anchor.
 
+use gateway_domain::advice::Problem;
 use std::{collections::HashMap, convert::Infallible, path::Path, sync::Arc};
 
 use gateway_anchor::{Anchors, Survey};
@@ -34,11 +35,11 @@ impl FolderCopier {
 
     async fn copy(&self) {
         let copied = fail_on_panic("copying the folder", self.create_anchor()).await;
-        let copied = copied.map_err(|error| gateway_text::chain(&error));
+        let copied = copied.map_err(|error| Problem::of(&error));
         commit(&self.session, "anchor.ready", |draft| match &copied {
             Ok(notices) => {
                 for notice in notices {
-                    draft.notice(NoticeLevel::Warning, notice);
+                    draft.notice(NoticeLevel::Warning, notice.as_str());
                 }
                 draft.anchor_created();
             }

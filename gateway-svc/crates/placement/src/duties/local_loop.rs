@@ -1,5 +1,6 @@
 //! Running the agent loop on the Gateway, for as long as the Gateway owns the session.
 
+use gateway_domain::advice::Problem;
 use std::{
     convert::Infallible,
     path::PathBuf,
@@ -51,7 +52,7 @@ impl LocalLoop {
         let session = &self.session;
         let runner = match fail_on_panic("starting the agent's loop", self.new_runner()).await {
             Ok(runner) => runner,
-            Err(error) => return self.fail_next_turn(gateway_text::chain(&error)).await,
+            Err(error) => return self.fail_next_turn(Problem::of(&error)).await,
         };
 
         if let Err(panic) = runner.serve(&self.tasks).await {
@@ -69,7 +70,7 @@ impl LocalLoop {
         }
     }
 
-    async fn fail_next_turn(&self, error: String) {
+    async fn fail_next_turn(&self, error: Problem) {
         wait_until(&self.session, SessionState::is_working).await;
         commit(&self.session, "turn.give_up", |draft| {
             draft.give_up(error.clone());

@@ -1,5 +1,6 @@
 //! Keeping a worker connected on each of a session's boxes, and noticing when a box is lost.
 
+use gateway_domain::advice::Problem;
 use std::{
     collections::HashSet,
     convert::Infallible,
@@ -130,7 +131,7 @@ impl WorkerLink {
                 // A move whose new box failed for a known reason fails with that reason.
                 draft.place(PlacementEvent::Abort {
                     generation: placement.generation,
-                    error: cause.clone(),
+                    error: cause.clone().map(Problem::from),
                 })
             } else if is_damaged {
                 draft.give_up_box(id, &describe_damaged_box(id))
@@ -265,7 +266,7 @@ impl WorkerLink {
             attached = timeout(deadline, self.session.attached(caller)) => {
                 attached.map_err(|_| Error::Worker("its worker did not connect".into()))?;
             }
-            why = tunnel.closed() => return Err(Error::Worker(why)),
+            why = tunnel.closed() => return Err(Error::Worker(why.into())),
             why = self.credentials.refusal(id) => return Err(Error::NotAdmitted(why)),
         }
         Ok(AttachedWorker { tunnel, caller })

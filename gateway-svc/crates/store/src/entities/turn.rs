@@ -20,6 +20,8 @@ pub struct Model {
     pub outcome: String,
     /// Why the turn failed or paused.
     pub error: Option<String>,
+    /// The way out of the error, as the JSON of an `AdviceRecord`.
+    pub error_advice: Option<String>,
     /// Millionths of a US dollar.
     pub cost_micros: i64,
     /// The session's leaf when the turn ended.

@@ -3,6 +3,7 @@
 //! An entry can hold megabytes. Its record therefore borrows every text when it is written, and hands
 //! each over when it is read, so that neither conversion copies one.
 
+use super::advice::AdviceRecord;
 use std::{borrow::Cow, sync::Arc};
 
 use gateway_domain::{
@@ -108,6 +109,8 @@ enum BodyRecord<'a> {
         #[serde(with = "LevelWord")]
         level: NoticeLevel,
         text: Cow<'a, str>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        advice: Option<AdviceRecord>,
     },
 }
 
@@ -122,9 +125,14 @@ impl<'a> From<&'a EntryBody> for BodyRecord<'a> {
             EntryBody::ToolResult(result) => Self::ToolResult(result.into()),
             EntryBody::ModelNote { text } => Self::Note { text: text.into() },
             EntryBody::Summary { text } => Self::Summary { text: text.into() },
-            EntryBody::UserNotice { level, text } => Self::Notice {
+            EntryBody::UserNotice {
+                level,
+                text,
+                advice,
+            } => Self::Notice {
                 level: *level,
                 text: text.into(),
+                advice: advice.as_ref().map(AdviceRecord::from),
             },
         }
     }
@@ -141,9 +149,14 @@ impl From<BodyRecord<'_>> for EntryBody {
             BodyRecord::ToolResult(result) => Self::ToolResult(result.into()),
             BodyRecord::Note { text } => Self::ModelNote { text: text.into() },
             BodyRecord::Summary { text } => Self::Summary { text: text.into() },
-            BodyRecord::Notice { level, text } => Self::UserNotice {
+            BodyRecord::Notice {
+                level,
+                text,
+                advice,
+            } => Self::UserNotice {
                 level,
                 text: text.into(),
+                advice: advice.and_then(AdviceRecord::into_advice),
             },
         }
     }

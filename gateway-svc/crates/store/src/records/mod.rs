@@ -10,6 +10,7 @@
 //! - [`environment`]: the record of a box, with its `lease`.
 //! - `words`: the stored names of the domain's plain enums.
 
+pub(crate) mod advice;
 mod entry;
 pub mod environment;
 mod frozen;

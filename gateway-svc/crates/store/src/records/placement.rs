@@ -1,5 +1,6 @@
 //! The placement inside a session's state.
 
+use super::advice::{self, AdviceRecord};
 use gateway_domain::{
     Epoch, Generation,
     placement::{
@@ -23,6 +24,8 @@ pub(super) struct PlacementRecord {
     moving: Option<MoveRecord>,
     reusable: Option<EnvironmentId>,
     error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    error_advice: Option<AdviceRecord>,
     unreachable: Option<String>,
 }
 
@@ -38,7 +41,8 @@ impl From<&Placement> for PlacementRecord {
             last_profile: placement.last_profile.clone(),
             moving: placement.moving.as_ref().map(MoveRecord::from),
             reusable: placement.reusable,
-            error: placement.error.clone(),
+            error: advice::cause_of(placement.error.as_ref()),
+            error_advice: AdviceRecord::of(placement.error.as_ref()),
             unreachable: placement.unreachable.clone(),
         }
     }
@@ -56,7 +60,7 @@ impl From<PlacementRecord> for Placement {
             last_profile: record.last_profile,
             moving: record.moving.map(Move::from),
             reusable: record.reusable,
-            error: record.error,
+            error: advice::problem(record.error, record.error_advice),
             unreachable: record.unreachable,
         }
     }

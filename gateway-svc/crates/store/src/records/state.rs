@@ -1,5 +1,6 @@
 //! A session's state.
 
+use super::advice::{self, AdviceRecord};
 use gateway_domain::{
     Millis,
     entry::EntryId,
@@ -147,6 +148,8 @@ struct WorkspaceStatusRecord {
     checkpoint_at: Millis,
     checkpoint_error: Option<String>,
     diverged: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    diverged_advice: Option<AdviceRecord>,
     held: Option<String>,
     aside: Option<String>,
     #[serde(default)]
@@ -162,7 +165,8 @@ impl From<&WorkspaceStatus> for WorkspaceStatusRecord {
             turns_saved: workspace.turns_saved,
             checkpoint_at: workspace.checkpoint_at,
             checkpoint_error: workspace.checkpoint_error.clone(),
-            diverged: workspace.diverged.clone(),
+            diverged: advice::cause_of(workspace.diverged.as_ref()),
+            diverged_advice: AdviceRecord::of(workspace.diverged.as_ref()),
             held: workspace.uncollected_files.clone(),
             aside: workspace.side_refs_told.clone(),
             ignored_files_stayed: workspace.ignored_files_stayed,
@@ -179,7 +183,7 @@ impl From<WorkspaceStatusRecord> for WorkspaceStatus {
             turns_saved: record.turns_saved,
             checkpoint_at: record.checkpoint_at,
             checkpoint_error: record.checkpoint_error,
-            diverged: record.diverged,
+            diverged: advice::problem(record.diverged, record.diverged_advice),
             uncollected_files: record.held,
             side_refs_told: record.aside,
             ignored_files_stayed: record.ignored_files_stayed,

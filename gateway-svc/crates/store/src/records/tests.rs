@@ -107,6 +107,7 @@ fn one_body_of_each_kind() -> [EntryBody; 6] {
         EntryBody::UserNotice {
             level: NoticeLevel::Warning,
             text: "t".into(),
+            advice: None,
         },
     ]
 }

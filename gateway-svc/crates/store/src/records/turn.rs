@@ -1,5 +1,6 @@
 //! The turn inside a session's state, and what is left of the last turn and the last model call.
 
+use super::advice::{self, AdviceRecord};
 use gateway_domain::{
     Epoch, Generation, Millis,
     entry::EntryId,
@@ -224,13 +225,16 @@ pub(super) struct EndingRecord {
     #[serde(with = "OutcomeWord")]
     outcome: TurnOutcome,
     error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    error_advice: Option<AdviceRecord>,
 }
 
 impl From<&TurnEnding> for EndingRecord {
     fn from(ending: &TurnEnding) -> Self {
         Self {
             outcome: ending.outcome,
-            error: ending.error.clone(),
+            error: advice::cause_of(ending.error.as_ref()),
+            error_advice: AdviceRecord::of(ending.error.as_ref()),
         }
     }
 }
@@ -239,7 +243,7 @@ impl From<EndingRecord> for TurnEnding {
     fn from(record: EndingRecord) -> Self {
         Self {
             outcome: record.outcome,
-            error: record.error,
+            error: advice::problem(record.error, record.error_advice),
         }
     }
 }

@@ -8,6 +8,7 @@ CREATE TABLE turns (
     model TEXT,
     outcome TEXT NOT NULL,
     error TEXT,
+    error_advice TEXT,
     cost_micros INTEGER NOT NULL,
     leaf INTEGER NOT NULL,
     last_entry INTEGER NOT NULL,

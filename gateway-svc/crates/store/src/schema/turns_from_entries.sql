@@ -60,8 +60,8 @@ FROM numbered
 GROUP BY session_id, number;
 
 INSERT INTO turns
-SELECT session_id, number, first_message, last_message, prompt_entry, model, outcome, error, cost_micros, leaf,
-    last_entry, NULL, 0
+SELECT session_id, number, first_message, last_message, prompt_entry, model, outcome, error, NULL, cost_micros,
+    leaf, last_entry, NULL, 0
 FROM turn_facts
 WHERE outcome IS NOT NULL AND session_id IN (SELECT id FROM sessions);
 

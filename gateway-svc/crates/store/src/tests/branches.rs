@@ -45,6 +45,7 @@ async fn forked() -> Fixture {
     let notice = EntryBody::UserNotice {
         level: NoticeLevel::Info,
         text: "n".into(),
+        advice: None,
     };
     let mut fixture = Fixture::new().await;
     fixture
@@ -127,7 +128,7 @@ async fn a_damaged_entry_is_a_notice_in_a_page_and_fails_only_the_branches_throu
         .await
         .unwrap();
     assert_eq!(page.len(), 8);
-    let EntryBody::UserNotice { level, text } = &page[5].body else {
+    let EntryBody::UserNotice { level, text, .. } = &page[5].body else {
         panic!("{:?}", page[5]);
     };
     assert_eq!(*level, NoticeLevel::Error);

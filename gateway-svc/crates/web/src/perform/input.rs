@@ -15,7 +15,7 @@ pub fn images(encoded: Vec<(String, String)>) -> Result<Vec<Image>, Error> {
     for (media_type, base64) in encoded {
         let data = BASE64_STANDARD
             .decode(base64)
-            .map_err(|_| Error::Invalid("an image arrived damaged; attach it again".into()))?;
+            .map_err(|_| Error::invalid("an image arrived damaged; attach it again"))?;
         images.push(Image {
             media_type,
             data: data.into(),

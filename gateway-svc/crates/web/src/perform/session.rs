@@ -1,5 +1,6 @@
 //! The actions on one session.
 
+use crate::advice::advised;
 use gateway_ops::{Error, Ops};
 use outrigger_protocol::control::{
     DecideRequest, DeleteSessionRequest, KeepAliveRequest, MoveRequest, ResolveRequest,
@@ -73,7 +74,10 @@ pub async fn perform(
         SessionAction::Restore { checkpoint } => Some(restore(ops, session, checkpoint).await?),
         SessionAction::Resolve { take } => {
             let resolved = ops.resolve(ResolveRequest { session, take }).await?;
-            Some(dialogs::resolved(&resolved.kept))
+            Some(dialogs::resolved(&advised(
+                &resolved.kept,
+                resolved.advice.as_ref(),
+            )))
         }
         SessionAction::Apply(form) => Some(review::apply(ops, &view, &form).await?),
         SessionAction::AskPublish => Some(publish_dialog::waiting(&view)),

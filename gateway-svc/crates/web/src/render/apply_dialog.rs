@@ -1,5 +1,6 @@
 //! What applying, or undoing an apply, would do, did, or was stopped by.
 
+use crate::advice::explain;
 use gateway_ops::Error;
 use maud::{Markup, html};
 use outrigger_protocol::control::{ApplyResponse, Session};
@@ -9,7 +10,7 @@ use super::{
         Dialog, anchor_behind_warning, checkpoint_name, file_list, folder_field, is_deleted, list,
         list_item, problem_list, stale_plan_warning,
     },
-    format::{folder, plural, sentence},
+    format::{folder, plural},
     widgets::{ButtonStyle, button},
 };
 use crate::{
@@ -40,7 +41,7 @@ pub fn outcome(session: &Session, form: &ApplyForm, response: &ApplyResponse) ->
 
 /// Follows an apply that did not find the project where it was.
 pub fn ask_for_folder(session: &Session, form: &ApplyForm, error: &Error) -> DomPatch {
-    let body = html! { p.verbatim { (sentence(error)) } (folder_field(&form.dir)) };
+    let body = html! { p.verbatim { (explain(error)) } (folder_field(&form.dir)) };
     let plan_again = SessionAction::Apply(ApplyForm {
         token: String::new(),
         ..form.clone()

@@ -1,5 +1,6 @@
 //! A banner for each state of a session that needs its user, with the ways out as buttons.
 
+use crate::advice::advised;
 use gateway_config::LOCAL;
 use gateway_events::view::not_saved_yet;
 use gateway_ops::parse;
@@ -49,7 +50,9 @@ pub fn banners(session: &Session, gateway: &Gateway) -> Markup {
         @if !placement.unreachable.is_empty() { (unreachable(session, placement)) }
         @if !session.diverged.is_empty() { (diverged(session)) }
         @if !placement.lost.is_empty() { (lost(session, placement)) }
-        @if !placement.error.is_empty() && !is_moving { (move_failed(session, placement)) }
+        @if !placement.error.is_empty() && !is_moving {
+            (move_failed(session, placement, &advised(&placement.error, placement.error_advice.as_ref())))
+        }
         @if !not_saved_yet(session).is_empty() { (unsaved(session)) }
         @if !placement.not_isolated.is_empty() { (not_isolated(session, placement, gateway)) }
     }
@@ -114,13 +117,13 @@ fn lost<'a>(session: &Session, placement: &'a Placement) -> Banner<'a> {
     }
 }
 
-fn move_failed<'a>(session: &Session, placement: &'a Placement) -> Banner<'a> {
+fn move_failed<'a>(session: &Session, placement: &Placement, cause: &'a str) -> Banner<'a> {
     let lacks_box = !placement.profile.is_empty() && placement.environment_id.is_empty();
     if lacks_box {
         Banner {
             id: "move-failed",
             title: "The session has no box",
-            cause: &placement.error,
+            cause,
             outlook: "",
             ways_out: html! {
                 (way_out(session, SessionAction::move_to(&placement.profile), "Try again"))
@@ -131,7 +134,7 @@ fn move_failed<'a>(session: &Session, placement: &'a Placement) -> Banner<'a> {
         Banner {
             id: "move-failed",
             title: "The move failed",
-            cause: &placement.error,
+            cause,
             outlook: "The session stayed where it was. Choose a target to try again.",
             ways_out: html! {},
         }

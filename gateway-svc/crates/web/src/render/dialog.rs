@@ -1,5 +1,6 @@
 //! The layout of a dialog, and the lists that dialogs share.
 
+use crate::advice::advised;
 use gateway_ops::parse::{self, FileChangeStatus};
 use maud::{Markup, html};
 use outrigger_protocol::control::{FileChange, PathProblem, Session};
@@ -133,7 +134,11 @@ fn status_remark(file: &FileChange) -> &str {
 }
 
 pub fn problem_list(problems: &[PathProblem]) -> Markup {
-    list(&html! { @for problem in problems { (list_item(&problem.path, &problem.reason)) } })
+    list(&html! {
+        @for problem in problems {
+            (list_item(&problem.path, &advised(&problem.reason, problem.advice.as_ref())))
+        }
+    })
 }
 
 /// A list that scrolls inside the dialog.

@@ -1,5 +1,6 @@
 //! Questions before a step that is hard to undo, and reports after one.
 
+use crate::advice::explain;
 use gateway_config::LOCAL;
 use gateway_ops::Error;
 use maud::html;
@@ -53,7 +54,7 @@ pub fn discard(session: &Session, unkept_work: &str) -> DomPatch {
 /// Follows a delete that failed.
 pub fn forced_delete(session: &Session, error: &Error) -> DomPatch {
     let body = html! {
-        p.verbatim { (sentence(error)) }
+        p.verbatim { (explain(error)) }
         p { "Deleting it by force loses all of its work that was never applied or published." }
     };
     let delete = SessionAction::Delete {

@@ -1,5 +1,6 @@
 //! The pages of boxes, together and one at a time.
 
+use crate::advice::advised;
 use gateway_ops::parse::has_ended;
 use maud::{Markup, html};
 use outrigger_protocol::control::{Environment, Gateway};
@@ -116,7 +117,7 @@ fn table(environments: &[Environment]) -> Markup {
                 tbody id={ "box-" (environment.id) } {
                     (row(environment))
                     @if !environment.error.is_empty() {
-                        tr { td.problem colspan="9" { (sentence(&environment.error)) } }
+                        tr { td.problem colspan="9" { (sentence(&advised(&environment.error, environment.error_advice.as_ref()))) } }
                     }
                 }
             }

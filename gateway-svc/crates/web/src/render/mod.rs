@@ -36,6 +36,7 @@ pub mod transcript;
 pub mod usage;
 mod widgets;
 
+use crate::advice::explain;
 use gateway_ops::Error;
 use maud::{Markup, html};
 
@@ -51,7 +52,7 @@ pub fn failure_page(error: &Error) -> Markup {
     html! {
         (widgets::top_bar(title, &html! {}))
         #failure.scroller { .column {
-            (empty_state(title, &sentence(error)))
+            (empty_state(title, &explain(error)))
             p.centered { a.button href=(PageRoute::NewSession) { "Start a session" } }
         } }
     }

@@ -1,5 +1,6 @@
 //! What publishing would send and drop, and what it sent.
 
+use crate::advice::explain;
 use gateway_ops::Error;
 use maud::{Markup, html};
 use outrigger_protocol::control::{Commit, PublishPlan, PublishResponse, Session};
@@ -74,7 +75,7 @@ pub fn plan(session: &Session, form: &PublishForm, preview: &PublishResponse) ->
 /// Says why there is no plan. It asks for another remote, and for the folder if that has moved.
 pub fn no_plan(session: &Session, form: &PublishForm, error: &Error, has_moved: bool) -> DomPatch {
     let body = html! {
-        p.verbatim { (sentence(error)) }
+        p.verbatim { (explain(error)) }
         @if has_moved { (folder_field(&form.dir)) }
         (remote_field(form))
     };

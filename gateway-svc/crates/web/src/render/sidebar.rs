@@ -1,11 +1,11 @@
 //! The list of sessions, and the Gateway's load under it.
 
+use crate::advice::explain;
 use gateway_ops::{Error, parse};
 use maud::{Markup, html};
 use outrigger_protocol::control::{Gateway, ListSessionsRequest, ListSessionsResponse, Session};
 
 use super::{
-    format::sentence,
     header,
     icon::Icon,
     widgets::{TimeStyle, not_isolated_tag, time},
@@ -35,7 +35,7 @@ pub fn session_list(listed: &ListSessionsResponse, request: &ListSessionsRequest
 
 /// Stands in for a list that could not be read.
 pub fn failure(error: &Error) -> Markup {
-    list_note(&sentence(error))
+    list_note(&explain(error))
 }
 
 fn has_listed_parent(child: &Session, sessions: &[Session]) -> bool {

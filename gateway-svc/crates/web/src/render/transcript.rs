@@ -1,5 +1,6 @@
 //! A transcript's stored entries.
 
+use crate::advice::advised;
 use gateway_ops::parse::{self, EntryKind, NoticeLevel};
 use maud::{Markup, html};
 use outrigger_protocol::control::Entry;
@@ -56,7 +57,7 @@ pub fn entry(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
             html! {
                 p.notice id=(id) data-level=(entry.outcome) {
                     @if is_info { (Icon::Info) } @else { (Icon::Alert) }
-                    span { (sentence(&entry.text)) }
+                    span { (sentence(&advised(&entry.text, entry.advice.as_ref()))) }
                 }
             }
         }

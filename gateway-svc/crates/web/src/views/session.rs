@@ -1,5 +1,6 @@
 //! A session's three tabs. All follow its events, for the header and the banners that they share.
 
+use crate::advice::explain;
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
@@ -110,9 +111,8 @@ async fn report_or_failure(ops: &Ops, session: &Session, tab: SessionTab) -> Mar
         SessionTab::Usage(cursor) => usage_report(ops, session, cursor).await,
         _ => changes_report(ops, session).await,
     };
-    let report = report.unwrap_or_else(|error| {
-        render::empty_state("Nothing to show yet", &render::sentence(&error))
-    });
+    let report =
+        report.unwrap_or_else(|error| render::empty_state("Nothing to show yet", &explain(&error)));
     html! { .column.wide { (report) } }
 }
 

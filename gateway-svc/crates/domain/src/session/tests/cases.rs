@@ -211,6 +211,7 @@ fn a_turn_whose_calls_keep_killing_the_worker_is_warned_and_then_fails() {
         ending
             .error
             .unwrap()
+            .cause
             .contains("during 4 tool calls in a row")
     );
 }

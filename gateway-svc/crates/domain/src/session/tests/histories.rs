@@ -130,7 +130,10 @@ impl World {
             Action::RequestMove(to, mode) => self.place(PlacementEvent::Request { to, mode }),
             Action::AbortMove(error) => {
                 let generation = self.state.placement.generation;
-                self.place(PlacementEvent::Abort { generation, error });
+                self.place(PlacementEvent::Abort {
+                    generation,
+                    error: error.map(Into::into),
+                });
             }
             Action::LoseBox => {
                 if let Some(environment) = self.pick_box() {

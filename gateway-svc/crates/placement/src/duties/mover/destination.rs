@@ -1,5 +1,6 @@
 //! The steps that ready a move's new box, while the session works on at its source.
 
+use gateway_domain::advice::{Problem, Remedy};
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use gateway_anchor::CheckpointReason;
@@ -211,9 +212,10 @@ impl DestinationSteps {
 
         let limit = self.patience.duration().max(LEAST_START_TIME);
         if timeout(limit, self.until_worker_attached()).await.is_err() {
-            let id = destination.id();
-            return Err(Error::Worker(format!(
-                "the worker did not start; see `gateway-svc env audit {id}`"
+            let advice = Remedy::ReadAudit.on(destination.id());
+            return Err(Error::Worker(Problem::new(
+                "the worker did not start",
+                advice,
             )));
         }
         self.patience

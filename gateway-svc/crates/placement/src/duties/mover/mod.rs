@@ -7,6 +7,7 @@
 mod barrier;
 mod destination;
 
+use gateway_domain::advice::Problem;
 use std::{convert::Infallible, sync::Arc};
 
 use gateway_domain::{
@@ -87,7 +88,7 @@ impl Mover {
             }
             _ => PlacementEvent::Abort {
                 generation: due.generation,
-                error: Some(gateway_text::chain(&error)),
+                error: Some(Problem::of(&error)),
             },
         };
         commit_unless_stale(&self.session, "move.abort", |draft| {

@@ -2,6 +2,7 @@
 //!
 //! [`services`] passes each RPC on to `ops`.
 
+pub mod advice;
 mod services;
 
 use std::{

@@ -12,7 +12,9 @@ use outrigger_protocol::control::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
-use gateway_ops::Ops;
+use gateway_ops::{Error, Ops};
+
+use super::advice::{WordAdvice, worded};
 
 type RpcResult<T> = Result<Response<T>, Status>;
 type RpcStream<T> = BoxStream<'static, Result<T, Status>>;
@@ -55,6 +57,28 @@ pub async fn routes(ops: Arc<Ops>) -> Routes {
         .prepare()
 }
 
+fn respond<T: WordAdvice>(result: Result<T, Error>) -> RpcResult<T> {
+    to_wire(result).map(Response::new)
+}
+
+fn to_wire<T: WordAdvice>(result: Result<T, Error>) -> Result<T, Status> {
+    let mut message = result.map_err(status)?;
+    message.word_advice();
+    Ok(message)
+}
+
+fn status(error: Error) -> Status {
+    let message = worded(error.problem());
+    match error {
+        Error::NotFound(_) => Status::not_found(message),
+        Error::Invalid(_) => Status::invalid_argument(message),
+        Error::Exists(_) => Status::already_exists(message),
+        Error::NotNow(_) => Status::failed_precondition(message),
+        Error::Limit(_) => Status::resource_exhausted(message),
+        Error::Unavailable(_) => Status::unavailable(message),
+    }
+}
+
 /// Implements a service whose unary RPCs go to the `ops` functions of the same name.
 /// `$rest` holds the items that are written out: the streams, and any RPC with another name.
 macro_rules! service {
@@ -62,7 +86,7 @@ macro_rules! service {
         #[tonic::async_trait]
         impl $service for ControlApi {
             $(async fn $rpc(&self, request: Request<$request>) -> RpcResult<$response> {
-                Ok(Response::new(self.0.$rpc(request.into_inner()).await?))
+                respond(self.0.$rpc(request.into_inner()).await)
             })*
             $($rest)*
         }
@@ -87,21 +111,21 @@ service! {
     type ExportSessionStream = RpcStream<ExportSessionResponse>;
 
     async fn r#move(&self, request: Request<MoveRequest>) -> RpcResult<Session> {
-        Ok(Response::new(self.0.move_session(request.into_inner()).await?))
+        respond(self.0.move_session(request.into_inner()).await)
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> RpcResult<Self::WatchStream> {
-        let batches = self.0.watch(request.into_inner()).await?;
-        Ok(Response::new(batches.err_into().boxed()))
+        let batches = self.0.watch(request.into_inner()).await.map_err(status)?;
+        Ok(Response::new(batches.map(to_wire).boxed()))
     }
 
     async fn export_session(
         &self,
         request: Request<ExportSessionRequest>,
     ) -> RpcResult<Self::ExportSessionStream> {
-        let chunks = self.0.export_session(request.into_inner()).await?;
+        let chunks = self.0.export_session(request.into_inner()).await.map_err(status)?;
         let responses = chunks.map_ok(|data| ExportSessionResponse { data });
-        Ok(Response::new(responses.err_into().boxed()))
+        Ok(Response::new(responses.map_err(status).boxed()))
     }
 }
 
@@ -121,9 +145,9 @@ service! {
     type DiffStream = RpcStream<DiffResponse>;
 
     async fn diff(&self, request: Request<DiffRequest>) -> RpcResult<Self::DiffStream> {
-        let chunks = self.0.diff(request.into_inner()).await?;
+        let chunks = self.0.diff(request.into_inner()).await.map_err(status)?;
         let responses = chunks.map_ok(|data| DiffResponse { data });
-        Ok(Response::new(responses.err_into().boxed()))
+        Ok(Response::new(responses.map_err(status).boxed()))
     }
 }
 
@@ -151,7 +175,7 @@ impl GatewayService for ControlApi {
         _: Request<CreateLoginUrlRequest>,
     ) -> RpcResult<CreateLoginUrlResponse> {
         Ok(Response::new(CreateLoginUrlResponse {
-            url: self.0.create_login_url()?,
+            url: self.0.create_login_url().map_err(status)?,
         }))
     }
 }

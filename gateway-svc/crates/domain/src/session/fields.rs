@@ -1,5 +1,6 @@
 //! Transitions that record one fact about a session and start nothing.
 
+use crate::advice::Problem;
 use outrigger_protocol::ids::SessionId;
 
 use super::Draft;
@@ -26,7 +27,7 @@ impl Draft {
     }
 
     /// Fails the waiting turn and any move, since the user's folder could not be copied.
-    pub fn anchor_failed(&mut self, error: String) {
+    pub fn anchor_failed(&mut self, error: Problem) {
         self.give_up(error.clone());
         let abort = PlacementEvent::Abort {
             generation: self.state.placement.generation,
