@@ -14,6 +14,7 @@ mod wiring;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use gateway_config::{Config, home::Home};
+use gateway_control::{ControlServer, advice};
 use gateway_store::Store;
 use gateway_support::{clock, task};
 use gateway_web::WebListener;
@@ -22,7 +23,6 @@ use tokio::{net::TcpListener, task::JoinSet, time::sleep};
 
 pub use self::{error::Error, mode::GatewayMode};
 use self::{home_lock::HomeLock, telemetry::Telemetry, wiring::Components};
-use gateway_control::{ControlServer, advice};
 
 /// Old audit rows are removed once in each retention period, within these bounds.
 const SHORTEST_PRUNE_INTERVAL: Duration = Duration::from_secs(1);

@@ -1,14 +1,13 @@
 //! Why a command failed, and its exit code.
 
-use gateway_domain::advice::Problem;
 use std::{
     io,
     path::{Path, PathBuf},
 };
 
-use tonic::Status;
-
 use gateway_control::advice::worded;
+use gateway_domain::advice::Problem;
+use tonic::Status;
 
 use crate::app;
 

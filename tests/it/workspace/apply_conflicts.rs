@@ -1,10 +1,9 @@
 //! Every conflict in an apply has a way out, and a rename is no conflict.
 
-use super::anchor_rig::Told;
 use gateway_domain::advice::{Advice, Problem};
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse};
 
-use super::anchor_rig::RoundTrip;
+use super::anchor_rig::{RoundTrip, Told};
 
 const NUMBERS: &str = "seq 30 > n; git add n; git commit -qm N";
 

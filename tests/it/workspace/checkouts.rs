@@ -1,12 +1,11 @@
 //! Every kind of checkout that git makes arrives as it is, and the agent's commit comes back to it.
 
-use super::anchor_rig::Told;
 use std::fs;
 
 use gateway_config::workspace::SyncRules;
 use outrigger_tests::rig::{Project, tree};
 
-use super::anchor_rig::{AnchorRig, RoundTrip, assert_says, noise, status};
+use super::anchor_rig::{AnchorRig, RoundTrip, Told, assert_says, noise, status};
 
 const TWO_SIDES: &str =
     "git checkout -qb side; echo side > README.md; echo s > s; git add s; git commit -qam Side

@@ -1,7 +1,6 @@
 //! Checkpoints are restored, bounded by retention, and repaired after a power cut.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::{fs, os::unix::fs::MetadataExt};
 
 use gateway_anchor::CheckpointStamp;
 use gateway_config::workspace::SyncRules;

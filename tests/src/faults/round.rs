@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use outrigger_protocol::control::{MoveRequest, Placement, Session, SessionRef};
-
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{Kind, Remote, Report, environment_of};

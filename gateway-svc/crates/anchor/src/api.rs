@@ -1,8 +1,8 @@
 //! The arguments and results of an anchor's operations.
 
-use gateway_domain::advice::Problem;
 use std::sync::Arc;
 
+use gateway_domain::advice::Problem;
 use outrigger_protocol::control;
 
 /// Is told how many bytes of a copy are done, and how many there are in all.

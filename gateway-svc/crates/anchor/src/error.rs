@@ -1,8 +1,8 @@
 //! What can go wrong with an anchor.
 
-use gateway_domain::advice::{Advice, Advise, Problem, Remedy};
 use std::{io, path::PathBuf, time::Duration};
 
+use gateway_domain::advice::{Advice, Advise, Problem, Remedy};
 use tonic::{Code, Status};
 
 /// How many characters of what a box or a program says go into a message.

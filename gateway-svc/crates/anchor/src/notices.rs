@@ -1,7 +1,8 @@
 //! The user notices that an anchor has gathered and not yet given.
 
-use crate::{Result, job::AnchorJob, store::AnchorStore};
 use gateway_domain::advice::Problem;
+
+use crate::{Result, job::AnchorJob, store::AnchorStore};
 
 /// Notices wait here until an operation ends whose result has room for them.
 #[derive(Default)]

@@ -1,7 +1,8 @@
 //! What can be wrong with the config file.
 
-use gateway_domain::advice::{Advice, Advise, Remedy};
 use std::{fmt::Display, io, path::PathBuf, time::Duration};
+
+use gateway_domain::advice::{Advice, Advise, Remedy};
 
 /// Why the config file cannot be used.
 #[derive(Debug, thiserror::Error)]

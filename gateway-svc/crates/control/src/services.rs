@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use gateway_ops::{Error, Ops};
 use outrigger_protocol::control::{
     changes_service_server::{ChangesService, ChangesServiceServer},
     environment_service_server::{EnvironmentService, EnvironmentServiceServer},
@@ -11,8 +12,6 @@ use outrigger_protocol::control::{
     *,
 };
 use tonic::{Request, Response, Status, service::Routes};
-
-use gateway_ops::{Error, Ops};
 
 use super::advice::{WordAdvice, worded};
 

@@ -3,7 +3,6 @@
 //! A transcript is a tree. Each entry names its parent, and the model sees the branch that ends at
 //! the session's leaf.
 
-use crate::advice::Advice;
 use std::{ops::AddAssign, sync::Arc};
 
 use outrigger_protocol::ids::RunId;
@@ -11,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 pub use crate::counter::EntryId;
-use crate::{Epoch, Millis};
+use crate::{Epoch, Millis, advice::Advice};
 
 /// One item of a transcript. It never changes once it is stored.
 #[derive(Clone, Debug, PartialEq)]

@@ -10,7 +10,6 @@ mod moves;
 mod tests;
 mod transition;
 
-use crate::advice::Problem;
 use outrigger_protocol::ids::EnvironmentId;
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
@@ -18,7 +17,7 @@ pub use self::{
     moves::{Destination, Move, MoveMode, MoveStep},
     transition::PlacementEvent,
 };
-use crate::{Epoch, Generation};
+use crate::{Epoch, Generation, advice::Problem};
 
 /// The public key that identifies one worker process.
 pub type WorkerKey = [u8; 32];

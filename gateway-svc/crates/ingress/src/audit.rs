@@ -4,6 +4,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::StreamExt;
+use gateway_domain::audit::{Audit, AuditKind};
+use gateway_store::Store;
+use gateway_support::metrics::METRICS;
 use tokio::sync::{
     Semaphore,
     mpsc::{self, OwnedPermit},
@@ -11,9 +14,6 @@ use tokio::sync::{
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::peer::Peer;
-use gateway_domain::audit::{Audit, AuditKind};
-use gateway_store::Store;
-use gateway_support::metrics::METRICS;
 
 /// The rows that may wait to be written. The queue also has room for one row from each egress
 /// connection that may be open.

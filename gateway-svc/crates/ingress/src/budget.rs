@@ -7,10 +7,10 @@
 
 use std::sync::{Arc, OnceLock};
 
+use gateway_config::gateway::Limits;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
 use crate::peer::Peer;
-use gateway_config::gateway::Limits;
 
 /// A request up to this size never waits. Making it wait would save nothing, since HTTP/2's window
 /// buffers more than this.

@@ -25,6 +25,8 @@ mod services;
 
 use std::{collections::HashMap, sync::Arc};
 
+use gateway_domain::audit::{Audit, AuditKind};
+use gateway_environment::Duplex;
 use outrigger_protocol::{ids::EnvironmentId, transport};
 use parking_lot::Mutex;
 use tower::ServiceExt;
@@ -36,8 +38,6 @@ use self::{
     load::LoadShedder,
     peer::{MAX_CONNECTIONS, Peer},
 };
-use gateway_domain::audit::{Audit, AuditKind};
-use gateway_environment::Duplex;
 
 /// The gRPC server for all boxes.
 pub struct Ingress {

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use gateway_config::gateway::Limits;
 use outrigger_protocol::ids::EnvironmentId;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
@@ -16,7 +17,6 @@ use crate::{
     allowlist::{ATTACH, PUBLISH_EVENTS, V1},
     bucket::TokenBucket,
 };
-use gateway_config::gateway::Limits;
 
 /// The connections that one box may have open. A worker uses two. The rest are for grpcurl, and for
 /// broken connections that are still being cleared away.

@@ -1,7 +1,8 @@
 //! Why a model call failed, whether it is worth repeating, and what the operator can do about it.
 
-use gateway_domain::advice::{Advice, Advise, Remedy};
 use std::time::Duration;
+
+use gateway_domain::advice::{Advice, Advise, Remedy};
 
 /// A failure that is fit to show and store: short, on one line, and without the key.
 #[derive(Clone, Debug, thiserror::Error)]

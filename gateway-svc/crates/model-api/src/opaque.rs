@@ -85,10 +85,10 @@ fn replace_long_parts(value: &mut Value, reply: &Assistant, placeholder: &str) {
 
 #[cfg(test)]
 mod tests {
+    use gateway_domain::entry::{Api, ReplyStop, ToolCall, Usage};
     use serde_json::json;
 
     use super::*;
-    use gateway_domain::entry::{Api, ReplyStop, ToolCall, Usage};
 
     #[test]
     fn long_parts_are_stored_once_and_replayed_exactly() {

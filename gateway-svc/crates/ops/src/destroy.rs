@@ -1,9 +1,9 @@
 //! Destroying a box, after its session has given it up.
 
-use gateway_domain::advice::{Problem, Remedy};
 use std::sync::Arc;
 
 use gateway_domain::{
+    advice::{Problem, Remedy},
     environment::Claim,
     placement::{MoveMode, PlacementEvent},
 };
@@ -24,7 +24,10 @@ impl Ops {
         };
         if environment.record().damaged && !request.force {
             let cause = environment.damage().unwrap_or_default();
-return Err(Error::NotNow(Problem::new(cause, Remedy::ForceDestroyBox.on(record.id))));
+            return Err(Error::NotNow(Problem::new(
+                cause,
+                Remedy::ForceDestroyBox.on(record.id),
+            )));
         }
 
         self.placements.start_reconcilers();

@@ -1,7 +1,9 @@
 //! Listing and leasing boxes, and reading their audit trail.
 
-use gateway_domain::advice::{Problem, Remedy};
-use gateway_domain::environment::EnvironmentRecord;
+use gateway_domain::{
+    advice::{Problem, Remedy},
+    environment::EnvironmentRecord,
+};
 use gateway_store::audit::AuditFilter;
 use outrigger_protocol::{
     control::{

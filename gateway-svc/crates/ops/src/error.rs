@@ -1,7 +1,9 @@
 //! Sorts the failures of the lower layers by what the operator can do about them.
 
-use gateway_domain::Refused;
-use gateway_domain::advice::{Problem, Remedy};
+use gateway_domain::{
+    Refused,
+    advice::{Problem, Remedy},
+};
 use gateway_support::task;
 use gateway_text::chain;
 

@@ -11,7 +11,6 @@ pub use gateway_domain::{
     placement::PlacementState,
     session::TurnOutcome,
 };
-
 pub use gateway_events::{
     Phase,
     view::{EntryKind, SessionStatus},

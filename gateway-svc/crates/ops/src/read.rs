@@ -4,8 +4,10 @@ use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use gateway_domain::advice::{Problem, Remedy};
-use gateway_domain::entry::{EntryBody, EntryId, Image};
+use gateway_domain::{
+    advice::{Problem, Remedy},
+    entry::{EntryBody, EntryId, Image},
+};
 use gateway_events::view;
 use gateway_store::transcript::EntryPage;
 use outrigger_protocol::control::{

@@ -1,11 +1,14 @@
 //! The end of an embedded Gateway. Nothing would look after its boxes once its command has ended,
 //! so it collects their work and destroys them first.
 
-use gateway_domain::advice::{Problem, Remedy};
 use std::{collections::HashSet, future::pending, sync::Arc};
 
 use futures_util::future::join_all;
-use gateway_domain::{environment::EnvironmentState, placement::MoveMode};
+use gateway_domain::{
+    advice::{Problem, Remedy},
+    environment::EnvironmentState,
+    placement::MoveMode,
+};
 use gateway_environment::Environment;
 use gateway_session::Session;
 use outrigger_protocol::ids::SessionId;

@@ -1,8 +1,10 @@
 //! What can go wrong with a move, a checkpoint or a worker's connection.
 
 use futures_util::FutureExt;
-use gateway_domain::Refused;
-use gateway_domain::advice::{Advice, Advise, Problem, Remedy};
+use gateway_domain::{
+    Refused,
+    advice::{Advice, Advise, Problem, Remedy},
+};
 use gateway_support::task;
 
 /// Why a session could not be moved, saved or reached.

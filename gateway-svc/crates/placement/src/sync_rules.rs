@@ -4,8 +4,10 @@
 //! rules let travel, and then the session cannot go there.
 
 use gateway_config::Config;
-use gateway_domain::Refused;
-use gateway_domain::advice::{Problem, Remedy};
+use gateway_domain::{
+    Refused,
+    advice::{Problem, Remedy},
+};
 use gateway_session::Session;
 
 /// Fails if a new box of this profile would get files that the profile excludes.

@@ -6,8 +6,14 @@
 use std::{path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
+use gateway_config::expand_home;
+use gateway_domain::environment::{Dial, Lease, Route, Secret, SshEndpoint, SshIdentity};
+use gateway_support::clock::Millis;
 use outrigger_protocol::ids::EnvironmentId;
-use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -20,9 +26,6 @@ use crate::{
     process,
     settings::{self, BadSetting, require, require_program},
 };
-use gateway_config::expand_home;
-use gateway_domain::environment::{Dial, Lease, Route, Secret, SshEndpoint, SshIdentity};
-use gateway_support::clock::Millis;
 
 const CONTRACT_VERSION: u32 = 1;
 /// A lease is renewed no more often than this, so that a plugin cannot make the Gateway spin.

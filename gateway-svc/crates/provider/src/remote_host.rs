@@ -1,5 +1,6 @@
 //! The settings that name an existing machine, which `sandbox` and `static-ssh` share.
 
+use gateway_domain::environment::{Route, SshHost};
 use outrigger_protocol::ids::EnvironmentId;
 use russh::keys::PublicKey;
 use serde::Deserialize;
@@ -10,7 +11,6 @@ use crate::{
     settings::{self, BadSetting, require, require_whole_paths},
     shell,
 };
-use gateway_domain::environment::{Route, SshHost};
 
 /// An existing machine on which leases are folders.
 pub struct RemoteHost {

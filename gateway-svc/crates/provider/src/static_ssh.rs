@@ -4,6 +4,7 @@
 //! holds all of our files, and `$D` is the lease's folder within it.
 
 use async_trait::async_trait;
+use gateway_domain::environment::{Lease, Route};
 use outrigger_protocol::ids::EnvironmentId;
 
 use crate::{
@@ -15,7 +16,6 @@ use crate::{
     settings::BadSetting,
     shell,
 };
-use gateway_domain::environment::{Lease, Route};
 
 pub fn new(settings: toml::Table) -> Result<Box<dyn Provider>, BadSetting> {
     let remote = RemoteHost::new(settings)?;

@@ -2,6 +2,8 @@
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
+use gateway_domain::environment::Lease;
+use gateway_support::clock::Millis;
 use outrigger_protocol::ids::EnvironmentId;
 
 use crate::{
@@ -10,8 +12,6 @@ use crate::{
     error::Error,
     operation::Operation,
 };
-use gateway_domain::environment::Lease;
-use gateway_support::clock::Millis;
 
 /// A provider that can only tear down. It does so at every provider that may have made the lease.
 pub struct UnknownProvider {

@@ -11,7 +11,6 @@ use std::{
     sync::{Arc, OnceLock},
     time::Duration,
 };
-use tonic::Status;
 
 use gateway_domain::placement::WorkerKey;
 use gateway_support::clock::{Deadline, Millis};
@@ -22,6 +21,7 @@ use outrigger_protocol::{
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
 /// The longest lifetime, which keeps the arithmetic on a worker's timers in range.
 const MAX_TTL: Duration = Duration::from_hours(365 * 24);

@@ -1,7 +1,9 @@
 //! Why a session could not be read or changed.
 
-use gateway_domain::Refused;
-use gateway_domain::advice::{Advice, Advise, Remedy};
+use gateway_domain::{
+    Refused,
+    advice::{Advice, Advise, Remedy},
+};
 use gateway_support::task;
 use tonic::Status;
 

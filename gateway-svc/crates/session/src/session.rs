@@ -1,10 +1,10 @@
 //! A session in memory.
 
-use gateway_domain::advice::{Problem, Remedy};
 use std::sync::{Arc, OnceLock, Weak};
 
 use gateway_domain::{
     Refused,
+    advice::{Problem, Remedy},
     placement::Caller,
     session::{Draft, RunScope, SessionIdentity, SessionLimits, SessionState},
 };

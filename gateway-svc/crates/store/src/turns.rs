@@ -1,8 +1,7 @@
 //! The turns that have ended: one row for each, numbered from 1 in its session.
 
-use crate::records::advice::{self, AdviceRecord};
-use gateway_domain::advice::Problem;
 use gateway_domain::{
+    advice::Problem,
     entry::EntryId,
     session::{Draft, EndedTurn, SavedMessages, SessionState},
 };
@@ -15,6 +14,7 @@ use sea_orm::{
 use crate::{
     Error, Store, audit,
     entities::turn::{self, Column},
+    records::advice::{self, AdviceRecord},
 };
 
 /// A turn that has ended.

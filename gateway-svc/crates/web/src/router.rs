@@ -2,7 +2,6 @@
 //!
 //! Nothing here changes a session. A handler that takes a [`Login`] is refused without one.
 
-use crate::advice;
 use std::sync::Arc;
 
 use axum::{
@@ -22,7 +21,7 @@ use serde::Deserialize;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
 use crate::{
-    assets, guard::guard, login::Login, page_route::PageRoute, render::shell, socket,
+    advice, assets, guard::guard, login::Login, page_route::PageRoute, render::shell, socket,
     state::WebState,
 };
 

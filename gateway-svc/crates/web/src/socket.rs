@@ -3,7 +3,6 @@
 //! Views wait for room in a short queue, and pull their events only then, so a stalled tab costs no
 //! more than a few frames.
 
-use crate::advice;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{SinkExt, StreamExt};
@@ -25,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     action::UiAction,
-    assets,
+    advice, assets,
     frame::{TabFrame, ViewSender},
     login::Login,
     patch::DomPatch,

@@ -1,10 +1,10 @@
 //! `doctor`: tries each thing that a session needs, and gives the fix for each that fails.
 
-use gateway_control::advice::worded;
-use gateway_domain::advice::Problem;
 use std::{process::Command, sync::Arc};
 
 use gateway_config::Config;
+use gateway_control::advice::worded;
+use gateway_domain::advice::Problem;
 use gateway_environment::{DoctorOutcome, PaidBoxes, TrialRegistry};
 use gateway_text::chain;
 use outrigger_protocol::{

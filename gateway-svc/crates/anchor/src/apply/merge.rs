@@ -1,12 +1,12 @@
 //! Working out what the user's folder should hold. It writes only in a scratch folder.
 
-use gateway_domain::advice::{Advice, Problem, Remedy};
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
+use gateway_domain::advice::{Advice, Problem, Remedy};
 use outrigger_workspace::{
     ChunkList, ChunkSource, FileKind, IoContext, Manifest, ManifestItem,
     chunk::ChunksInFiles,

@@ -1,8 +1,8 @@
 //! What an apply or an undo would do to the user's folder, and how that is shown.
 
-use gateway_domain::advice::Advice;
 use std::{collections::BTreeSet, path::Path};
 
+use gateway_domain::advice::Advice;
 use outrigger_protocol::control::{ApplyRequest, ApplyResponse, FileChange, PathProblem};
 use outrigger_workspace::{
     ChunkSource, Manifest, PathChange, StatCache, TreeRoot, chunk::ChunksInFiles, path,

@@ -1,8 +1,8 @@
 //! Giving the session branch to the user's repository.
 
-use gateway_domain::advice::{Advise, Problem};
 use std::{fs, path::Path};
 
+use gateway_domain::advice::{Advise, Problem};
 use gateway_store::workspaces::WorkspaceUpdate;
 use gateway_support::failpoint;
 use outrigger_workspace::path::native;

@@ -1,9 +1,9 @@
 //! The remote that a publish goes to: which it is, what it has, and pushing to it.
 
-use gateway_domain::advice::{Problem, Remedy};
 use std::collections::HashSet;
 
 use bstr::ByteSlice;
+use gateway_domain::advice::{Problem, Remedy};
 
 use super::{network::NetworkRunner, url::without_credentials};
 use crate::{

@@ -1,11 +1,11 @@
 //! All that a publish needs from the anchor. It is gathered first, so that checkpoints go on while
 //! a remote is slow.
 
-use gateway_domain::advice::{Problem, Remedy};
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use gateway_config::workspace::PublishConfig;
+use gateway_domain::advice::{Problem, Remedy};
 use outrigger_protocol::control::PublishRequest;
 use outrigger_workspace::{
     git::{Git, lfs},

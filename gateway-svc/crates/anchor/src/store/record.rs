@@ -4,10 +4,10 @@
 //! A field that is said to be a manifest holds only the list of that manifest's chunks, which are
 //! in the content file. A git id is hexadecimal text here, and is empty where there is none.
 
-use gateway_domain::advice::{Problem, Remedy};
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use gateway_domain::advice::{Problem, Remedy};
 use outrigger_protocol::{
     control,
     workspace::{RepositoryState, Rules, Seed},

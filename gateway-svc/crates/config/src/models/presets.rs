@@ -1,8 +1,7 @@
 //! Ready-made tables for `init`, so that a user who has a key or a local server edits no file.
 
-use toml::Value;
-
 use gateway_domain::entry::Api;
+use toml::Value;
 
 const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
 

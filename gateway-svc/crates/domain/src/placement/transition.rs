@@ -1,12 +1,11 @@
 //! The events that change a placement, and what each of them does.
 
-use crate::advice::Problem;
 use outrigger_protocol::ids::EnvironmentId;
 
 use super::{
     BoxAssignment, Destination, Move, MoveMode, MoveStep, Owner, Placement, WorkerIdentity,
 };
-use crate::{Generation, Refused};
+use crate::{Generation, Refused, advice::Problem};
 
 /// Something that changes a placement. One that names an earlier move or step is refused.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,8 +1,7 @@
 //! Keeping count of which turns' work a checkpoint holds.
 
 use super::{Draft, SavedMessages, SessionState};
-use crate::advice::Problem;
-use crate::{entry::NoticeLevel, placement::Owner};
+use crate::{advice::Problem, entry::NoticeLevel, placement::Owner};
 
 /// How much of the session a checkpoint will hold.
 ///

@@ -1,6 +1,5 @@
 //! A change to a session, while it is being made.
 
-use crate::advice::Problem;
 use std::sync::Arc;
 
 use outrigger_protocol::ids::{RunId, SessionId};
@@ -8,6 +7,7 @@ use outrigger_protocol::ids::{RunId, SessionId};
 use super::{CallAttempt, EndedTurn, InboxMessage, SavedMessages, SessionState};
 use crate::{
     Millis,
+    advice::Problem,
     audit::Audit,
     entry::{Entry, EntryBody, EntryId, NoticeLevel},
 };

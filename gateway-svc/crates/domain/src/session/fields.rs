@@ -1,10 +1,9 @@
 //! Transitions that record one fact about a session and start nothing.
 
-use crate::advice::Problem;
 use outrigger_protocol::ids::SessionId;
 
 use super::Draft;
-use crate::{Millis, placement::PlacementEvent};
+use crate::{Millis, advice::Problem, placement::PlacementEvent};
 
 impl Draft {
     /// Chooses the model for the next turn.

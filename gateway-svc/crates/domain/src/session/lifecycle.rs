@@ -1,11 +1,11 @@
 //! Admitting, parking, retrying, cancelling and ending turns.
 
-use crate::advice::Problem;
 use outrigger_protocol::ids::{RunId, SessionId};
 
 use super::{Draft, EndedTurn, RunScope, Turn, TurnEnding, TurnOutcome, TurnPhase};
 use crate::{
     Refused,
+    advice::Problem,
     audit::{Audit, AuditKind},
     entry::{NoticeLevel, ToolOutcome},
     placement::{Caller, Owner},

@@ -1,6 +1,5 @@
 //! A model call: admitted once, tried one or more times, and given exactly one result.
 
-use crate::advice::Problem;
 use std::sync::Arc;
 
 use super::{
@@ -9,6 +8,7 @@ use super::{
 };
 use crate::{
     Refused,
+    advice::Problem,
     entry::{Assistant, EntryBody, EntryId, Flaw, Prefix, ReplyStop, ToolCall},
     placement::Caller,
 };

@@ -1,6 +1,5 @@
 //! All that the Gateway knows about a session, apart from its transcript and its files.
 
-use crate::advice::Problem;
 use std::sync::Arc;
 
 use outrigger_protocol::ids::SessionId;
@@ -8,6 +7,7 @@ use outrigger_protocol::ids::SessionId;
 use super::{CallResult, Turn, TurnEnding};
 use crate::{
     Millis,
+    advice::Problem,
     entry::{EntryBody, EntryId, Usage},
     placement::{Owner, Placement},
 };

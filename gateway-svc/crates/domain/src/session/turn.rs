@@ -3,11 +3,10 @@
 //! A *run* is one try at a turn. A run that fails is followed by another with a new id. A run that is
 //! only parked, as by a move, keeps its id and goes on in a later epoch.
 
-use crate::advice::Problem;
 use outrigger_protocol::ids::RunId;
 use strum::{EnumString, IntoStaticStr};
 
-use crate::{Epoch, Generation, Millis, entry::EntryId};
+use crate::{Epoch, Generation, Millis, advice::Problem, entry::EntryId};
 
 /// A turn that has not ended.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,7 +1,9 @@
 //! The view of a transcript entry. Long texts are shortened, and images are only counted.
 
-use gateway_domain::advice::Advice;
-use gateway_domain::entry::{Entry, EntryBody, ToolCall};
+use gateway_domain::{
+    advice::Advice,
+    entry::{Entry, EntryBody, ToolCall},
+};
 use gateway_text::{one_line, shorten};
 use outrigger_protocol::{
     control,

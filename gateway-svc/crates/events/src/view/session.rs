@@ -1,7 +1,7 @@
 //! The view of a session. The control API has no optional strings, so an empty one means none.
 
-use gateway_domain::advice::Problem;
 use gateway_domain::{
+    advice::Problem,
     entry::{EntryBody, Usage},
     placement::PlacementState,
     session::{Approval, InboxMessage, SessionIdentity, SessionState, Turn},

@@ -1,12 +1,12 @@
 //! A call's hold on its session. Every wait and commit goes through it, and ends when the call is
 //! no longer wanted.
 
-use gateway_domain::advice::Problem;
 use std::{sync::Arc, time::Duration};
 
 use gateway_config::Config;
 use gateway_domain::{
     Refused,
+    advice::Problem,
     audit::Audit,
     entry::NoticeLevel,
     session::{CallPurpose, CallResult, Draft, Retry, RunScope},

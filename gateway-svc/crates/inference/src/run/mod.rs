@@ -14,11 +14,11 @@ mod retry;
 mod sender;
 mod span;
 
-use gateway_domain::advice::Problem;
 use std::sync::Arc;
 
 use gateway_domain::{
     Refused,
+    advice::Problem,
     entry::NoticeLevel,
     session::{CallPurpose, CallResult, Draft, Retry},
 };

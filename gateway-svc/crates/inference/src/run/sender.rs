@@ -1,10 +1,10 @@
 //! Sends a request to a provider, and sends it again while that may help. Every attempt is recorded
 //! before it is sent, and audited afterwards.
 
-use gateway_domain::advice::Problem;
 use std::time::Instant;
 
 use gateway_domain::{
+    advice::Problem,
     audit::{Audit, AuditKind},
     entry::Assistant,
     session::{CallPurpose, Retry},

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use gateway_session::credentials::Credential;
 use tonic::Status;
 
 use super::middleware::{Middleware, Next, Request, Response, extension};
 use crate::allowlist::{self, RpcAccess};
-use gateway_session::credentials::Credential;
 
 /// Also attaches the call's `&'static RpcPolicy` to the request.
 pub struct EnforceAllowlist;
@@ -48,11 +48,11 @@ fn check(access: RpcAccess, credential: &Credential) -> Result<(), &'static str>
 
 #[cfg(test)]
 mod tests {
+    use gateway_session::credentials::Binding;
     use tonic::Code;
 
     use super::*;
     use crate::layers::testing::*;
-    use gateway_session::credentials::Binding;
 
     fn admit(test_box: &TestBox, secret: &str) {
         let credential = test_box

@@ -11,13 +11,13 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
+use gateway_session::credentials::{Credential, Credentials};
 use http::{HeaderMap, header::AUTHORIZATION};
 use http_body::Frame;
 use tonic::{Status, body::Body};
 
 use super::middleware::{Middleware, Next, Request, Response, extension};
 use crate::peer::Peer;
-use gateway_session::credentials::{Credential, Credentials};
 
 /// Also attaches the `Arc<Credential>` to the request, and its `SessionId` and a [`CutOff`] to the
 /// response.
@@ -119,12 +119,12 @@ impl http_body::Body for RevocableBody {
 
 #[cfg(test)]
 mod tests {
+    use gateway_session::credentials::Binding;
     use tokio::time::Instant;
     use tonic::Code;
 
     use super::*;
     use crate::layers::testing::*;
-    use gateway_session::credentials::Binding;
 
     #[tokio::test(start_paused = true)]
     async fn only_this_boxs_own_credential_passes() {

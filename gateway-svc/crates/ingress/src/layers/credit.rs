@@ -12,6 +12,8 @@ use std::{
 };
 
 use bytes::Bytes;
+use gateway_session::credentials::Credential;
+use gateway_support::metrics::METRICS;
 use http_body::Frame;
 use outrigger_protocol::credit::{Inflow, Outflow, STREAM_HEADER};
 use parking_lot::Mutex;
@@ -19,8 +21,6 @@ use tonic::{Status, body::Body};
 
 use super::middleware::{Middleware, Next, Request, Response, extension};
 use crate::allowlist::{CreditUse, RpcPolicy};
-use gateway_session::credentials::Credential;
-use gateway_support::metrics::METRICS;
 
 /// Also attaches the credit for responses to the request, for [`take_outflow`].
 pub struct EnforceCredit;

@@ -4,6 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use gateway_config::gateway::Limits;
+use gateway_session::credentials::{Binding, Credential, Credentials};
 use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
@@ -15,8 +17,6 @@ use tower::{Layer, service_fn};
 
 use super::middleware::{Middleware, Next, Request, Response, Stack, layer};
 use crate::{allowlist::V1, peer::Peer};
-use gateway_config::gateway::Limits;
-use gateway_session::credentials::{Binding, Credential, Credentials};
 
 /// The credit window of a test box's streams, in bytes.
 pub const WINDOW: u64 = 1000;

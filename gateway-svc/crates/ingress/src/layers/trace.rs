@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gateway_domain::audit::{Audit, AuditKind};
 use http::{HeaderMap, Uri};
 use http_body_util::BodyExt;
 use outrigger_protocol::ids::SessionId;
@@ -13,7 +14,6 @@ use super::{
     middleware::{Middleware, Next, Request, Response, extension},
 };
 use crate::{audit::Auditor, peer::Peer};
-use gateway_domain::audit::{Audit, AuditKind};
 
 /// Text in an audit row is cut to this length, because a box chooses its call's path, and so how
 /// long the path is.

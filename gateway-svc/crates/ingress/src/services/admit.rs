@@ -1,13 +1,12 @@
 //! The checks of `Admit`, as a pure function.
 
 use ed25519_dalek::{Signature, SignatureError, VerifyingKey};
+use gateway_domain::entry::ToolSpec;
+use gateway_session::credentials::Binding;
 use outrigger_protocol::{
     admission::{self, PROTOCOL_VERSION},
     worker::AdmitRequest,
 };
-
-use gateway_domain::entry::ToolSpec;
-use gateway_session::credentials::Binding;
 
 /// Why a worker is not admitted. No message repeats text that came from the box.
 #[derive(Debug, thiserror::Error, PartialEq)]

@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use gateway_session::{Caller, Session};
 use outrigger_protocol::{
     credit::CreditAccounts,
     worker::{Order, Report, Resume, order, report},
@@ -13,7 +14,6 @@ use tokio::{
 use tonic::{Status, Streaming};
 
 use super::spans::WorkerSpans;
-use gateway_session::{Caller, Session};
 
 /// Serves one `Attach` call.
 pub struct AttachHandler {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
+use gateway_inference::ModelCall;
 use outrigger_protocol::{
     credit::{MAX_CHUNK_BYTES, Outflow, cost},
     worker::{
@@ -24,7 +25,6 @@ use crate::{
     layers::{extension, take_outflow},
     peer::Peer,
 };
-use gateway_inference::ModelCall;
 
 /// How long deltas gather before they are sent. They can wait, because watchers get theirs directly
 /// and the worker acts only on the result, which is sent at once.

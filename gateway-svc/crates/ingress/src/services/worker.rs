@@ -2,6 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use gateway_domain::audit::{Audit, AuditKind};
+use gateway_session::credentials::{Binding, Credential};
+use gateway_support::clock;
 use outrigger_protocol::{
     admission,
     worker::{
@@ -18,9 +21,6 @@ use super::{
     replies::{ReplyStream, replies_from_task},
 };
 use crate::layers::{bearer, extension};
-use gateway_domain::audit::{Audit, AuditKind};
-use gateway_session::credentials::{Binding, Credential};
-use gateway_support::clock;
 
 /// Several heartbeats fit in the deadline, so that one or two late ones do not end the stream.
 const HEARTBEATS_PER_DEADLINE: u32 = 3;

@@ -1,6 +1,5 @@
 //! Taking a session's checkpoints, and making the operator's edits to its anchor.
 
-use gateway_domain::advice::{Problem, Remedy};
 use std::{
     convert::Infallible,
     future::pending,
@@ -12,6 +11,7 @@ use gateway_anchor::{Anchor, CheckpointOutcome, CheckpointReason, CheckpointStam
 use gateway_config::{Config, workspace::CheckpointPolicy};
 use gateway_domain::{
     Refused,
+    advice::{Problem, Remedy},
     audit::{Audit, AuditKind},
     entry::NoticeLevel,
     placement::{MoveMode, MoveStep, Owner, Placement},

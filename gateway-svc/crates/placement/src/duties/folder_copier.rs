@@ -1,10 +1,9 @@
 //! Creating a session's anchor, from the user's folder or from its parent's anchor.
 
-use gateway_domain::advice::Problem;
 use std::{collections::HashMap, convert::Infallible, path::Path, sync::Arc};
 
 use gateway_anchor::{Anchors, Survey};
-use gateway_domain::{entry::NoticeLevel, session::SessionState};
+use gateway_domain::{advice::Problem, entry::NoticeLevel, session::SessionState};
 use gateway_events::Phase;
 use gateway_session::Session;
 use outrigger_protocol::ids::SessionId;

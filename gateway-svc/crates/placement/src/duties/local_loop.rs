@@ -1,6 +1,5 @@
 //! Running the agent loop on the Gateway, for as long as the Gateway owns the session.
 
-use gateway_domain::advice::Problem;
 use std::{
     convert::Infallible,
     path::PathBuf,
@@ -9,6 +8,7 @@ use std::{
 
 use gateway_config::gateway::LocalExec;
 use gateway_domain::{
+    advice::Problem,
     placement::{MoveStep, Owner, PlacementEvent},
     session::SessionState,
 };

@@ -1,6 +1,5 @@
 //! Keeping a worker connected on each of a session's boxes, and noticing when a box is lost.
 
-use gateway_domain::advice::Problem;
 use std::{
     collections::HashSet,
     convert::Infallible,
@@ -11,6 +10,7 @@ use std::{
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use gateway_domain::{
+    advice::Problem,
     environment::EnvironmentRecord,
     placement::{Caller, MoveStep, Placement, PlacementEvent, WorkerIdentity, WorkerKey},
     session::SessionState,

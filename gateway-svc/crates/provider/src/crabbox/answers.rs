@@ -3,12 +3,12 @@
 
 use std::{path::Path, time::Duration};
 
+use gateway_domain::environment::{Dial, Route, SshEndpoint, SshIdentity};
+use gateway_support::clock::{self, Millis};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{error::Error, process::ProgramOutput};
-use gateway_domain::environment::{Dial, Route, SshEndpoint, SshIdentity};
-use gateway_support::clock::{self, Millis};
 
 /// The states from which a lease never comes back.
 const ENDED_STATES: &[&str] = &[

@@ -12,6 +12,12 @@ mod answers;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use gateway_config::{
+    expand_home,
+    profile::{HygieneCheck, Profile},
+};
+use gateway_domain::environment::Lease;
+use gateway_support::clock::{self, Millis};
 use outrigger_protocol::ids::{EnvironmentId, GatewayId};
 use serde::Deserialize;
 use tokio::process::Command;
@@ -27,12 +33,6 @@ use crate::{
     settings::{self, BadSetting, require, require_program, require_whole_paths},
     shell,
 };
-use gateway_config::{
-    expand_home,
-    profile::{HygieneCheck, Profile},
-};
-use gateway_domain::environment::Lease;
-use gateway_support::clock::{self, Millis};
 
 /// The backends whose leases are whole machines that `stop` deletes.
 const BACKENDS: &[&str] = &["aws", "azure", "gcp", "hetzner"];

@@ -3,7 +3,6 @@
 //! An entry can hold megabytes. Its record therefore borrows every text when it is written, and hands
 //! each over when it is read, so that neither conversion copies one.
 
-use super::advice::AdviceRecord;
 use std::{borrow::Cow, sync::Arc};
 
 use gateway_domain::{
@@ -17,7 +16,9 @@ use outrigger_protocol::ids::RunId;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DecodeError, FormatV1, from_json, to_json,
+    DecodeError, FormatV1,
+    advice::AdviceRecord,
+    from_json, to_json,
     words::{ApiWord, LevelWord, StopWord, ToolOutcomeWord},
 };
 

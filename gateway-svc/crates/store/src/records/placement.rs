@@ -1,6 +1,5 @@
 //! The placement inside a session's state.
 
-use super::advice::{self, AdviceRecord};
 use gateway_domain::{
     Epoch, Generation,
     placement::{
@@ -10,7 +9,10 @@ use gateway_domain::{
 use outrigger_protocol::ids::EnvironmentId;
 use serde::{Deserialize, Serialize};
 
-use super::words::{MoveModeWord, StepWord};
+use super::{
+    advice::{self, AdviceRecord},
+    words::{MoveModeWord, StepWord},
+};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct PlacementRecord {

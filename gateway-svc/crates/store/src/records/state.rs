@@ -1,6 +1,5 @@
 //! A session's state.
 
-use super::advice::{self, AdviceRecord};
 use gateway_domain::{
     Millis,
     entry::EntryId,
@@ -11,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     DecodeError, FormatV1,
+    advice::{self, AdviceRecord},
     entry::UsageRecord,
     from_json,
     placement::PlacementRecord,

@@ -1,6 +1,5 @@
 //! The turn inside a session's state, and what is left of the last turn and the last model call.
 
-use super::advice::{self, AdviceRecord};
 use gateway_domain::{
     Epoch, Generation, Millis,
     entry::EntryId,
@@ -12,7 +11,10 @@ use gateway_domain::{
 use outrigger_protocol::ids::RunId;
 use serde::{Deserialize, Serialize};
 
-use super::words::{DecisionWord, NextWord, OutcomeWord};
+use super::{
+    advice::{self, AdviceRecord},
+    words::{DecisionWord, NextWord, OutcomeWord},
+};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct TurnRecord {

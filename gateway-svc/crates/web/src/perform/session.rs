@@ -1,6 +1,5 @@
 //! The actions on one session.
 
-use crate::advice::advised;
 use gateway_ops::{Error, Ops};
 use outrigger_protocol::control::{
     DecideRequest, DeleteSessionRequest, KeepAliveRequest, MoveRequest, ResolveRequest,
@@ -10,6 +9,7 @@ use outrigger_protocol::control::{
 use super::{input, review};
 use crate::{
     action::{MessageForm, SessionAction},
+    advice::advised,
     patch::DomPatch,
     render::{dialogs, publish_dialog},
 };

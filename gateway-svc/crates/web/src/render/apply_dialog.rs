@@ -1,6 +1,5 @@
 //! What applying, or undoing an apply, would do, did, or was stopped by.
 
-use crate::advice::explain;
 use gateway_ops::Error;
 use maud::{Markup, html};
 use outrigger_protocol::control::{ApplyResponse, Session};
@@ -15,6 +14,7 @@ use super::{
 };
 use crate::{
     action::{ApplyForm, SessionAction},
+    advice::explain,
     patch::DomPatch,
 };
 

@@ -1,6 +1,5 @@
 //! A banner for each state of a session that needs its user, with the ways out as buttons.
 
-use crate::advice::advised;
 use gateway_config::LOCAL;
 use gateway_events::view::not_saved_yet;
 use gateway_ops::parse;
@@ -14,6 +13,7 @@ use super::{
 };
 use crate::{
     action::SessionAction,
+    advice::advised,
     page_route::{PageRoute, SessionTab},
 };
 

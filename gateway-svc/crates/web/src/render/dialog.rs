@@ -1,12 +1,11 @@
 //! The layout of a dialog, and the lists that dialogs share.
 
-use crate::advice::advised;
 use gateway_ops::parse::{self, FileChangeStatus};
 use maud::{Markup, html};
 use outrigger_protocol::control::{FileChange, PathProblem, Session};
 
 use super::widgets::ButtonStyle;
-use crate::{action::UiAction, patch::DomPatch};
+use crate::{action::UiAction, advice::advised, patch::DomPatch};
 
 /// A title, a body and up to two buttons. The button that closes it has the focus.
 pub struct Dialog {

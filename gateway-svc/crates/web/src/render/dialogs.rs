@@ -1,6 +1,5 @@
 //! Questions before a step that is hard to undo, and reports after one.
 
-use crate::advice::explain;
 use gateway_config::LOCAL;
 use gateway_ops::Error;
 use maud::html;
@@ -13,6 +12,7 @@ use super::{
 };
 use crate::{
     action::{SessionAction, UiAction},
+    advice::explain,
     patch::DomPatch,
 };
 

@@ -1,6 +1,5 @@
 //! The pages of boxes, together and one at a time.
 
-use crate::advice::advised;
 use gateway_ops::parse::has_ended;
 use maud::{Markup, html};
 use outrigger_protocol::control::{Environment, Gateway};
@@ -15,6 +14,7 @@ use super::{
 };
 use crate::{
     action::{LazyFragment, UiAction},
+    advice::advised,
     page_route::{NEWEST, PageRoute},
 };
 

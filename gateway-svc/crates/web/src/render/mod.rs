@@ -36,12 +36,11 @@ pub mod transcript;
 pub mod usage;
 mod widgets;
 
-use crate::advice::explain;
 use gateway_ops::Error;
 use maud::{Markup, html};
 
 pub use self::{format::sentence, widgets::empty_state};
-use crate::page_route::PageRoute;
+use crate::{advice::explain, page_route::PageRoute};
 
 /// Stands in for a page that could not be shown.
 pub fn failure_page(error: &Error) -> Markup {

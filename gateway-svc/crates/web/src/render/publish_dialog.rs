@@ -1,6 +1,5 @@
 //! What publishing would send and drop, and what it sent.
 
-use crate::advice::explain;
 use gateway_ops::Error;
 use maud::{Markup, html};
 use outrigger_protocol::control::{Commit, PublishPlan, PublishResponse, Session};
@@ -15,6 +14,7 @@ use super::{
 };
 use crate::{
     action::{PublishForm, SessionAction},
+    advice::explain,
     patch::DomPatch,
 };
 

@@ -1,6 +1,5 @@
 //! The list of sessions, and the Gateway's load under it.
 
-use crate::advice::explain;
 use gateway_ops::{Error, parse};
 use maud::{Markup, html};
 use outrigger_protocol::control::{Gateway, ListSessionsRequest, ListSessionsResponse, Session};
@@ -12,6 +11,7 @@ use super::{
 };
 use crate::{
     action::SessionAction,
+    advice::explain,
     page_route::{NEWEST, PageRoute},
 };
 

@@ -1,6 +1,5 @@
 //! A transcript's stored entries.
 
-use crate::advice::advised;
 use gateway_ops::parse::{self, EntryKind, NoticeLevel};
 use maud::{Markup, html};
 use outrigger_protocol::control::Entry;
@@ -12,7 +11,7 @@ use super::{
     tool::{self, ToolRowState},
     widgets::{copy_button, entry_images, lazy},
 };
-use crate::action::LazyFragment;
+use crate::{action::LazyFragment, advice::advised};
 
 pub fn is_reply(entry: &Entry) -> bool {
     parse::entry_kind(entry) == Some(EntryKind::Assistant)

@@ -1,6 +1,5 @@
 //! A session's three tabs. All follow its events, for the header and the banners that they share.
 
-use crate::advice::explain;
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
@@ -14,6 +13,7 @@ use super::{
     reads::{AuditScope, read_audit_page},
 };
 use crate::{
+    advice::explain,
     frame::ViewSender,
     page_route::{AuditCursor, PageRoute, SessionTab},
     patch::{DomPatch, SentRegions},

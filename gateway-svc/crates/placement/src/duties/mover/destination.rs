@@ -1,12 +1,12 @@
 //! The steps that ready a move's new box, while the session works on at its source.
 
-use gateway_domain::advice::{Problem, Remedy};
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use gateway_anchor::CheckpointReason;
 use gateway_config::Config;
 use gateway_domain::{
     Generation,
+    advice::{Problem, Remedy},
     environment::{EnvironmentRecord, EnvironmentState},
     placement::{BoxAssignment, Caller, Destination, MoveMode, PlacementEvent},
     session::SessionState,

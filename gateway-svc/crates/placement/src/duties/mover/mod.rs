@@ -7,11 +7,11 @@
 mod barrier;
 mod destination;
 
-use gateway_domain::advice::Problem;
 use std::{convert::Infallible, sync::Arc};
 
 use gateway_domain::{
     Generation, Refused,
+    advice::Problem,
     placement::{MoveMode, MoveStep, PlacementEvent},
     session::SessionState,
 };
