@@ -56,10 +56,11 @@ const NOT_WALKED: &[&str] = &[
 ];
 
 /// What takes a failpoint's name as its first argument. Any write of the store has a failpoint on each side.
-const TAKE_A_NAME: [&str; 6] = [
+const TAKE_A_NAME: [&str; 7] = [
     "failpoint!(",
     "change(",
     "commit(",
+    "change_unconditionally(",
     "commit_with_retry(",
     "commit_with_pauses(",
     "write(",

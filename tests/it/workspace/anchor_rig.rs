@@ -312,7 +312,10 @@ impl RoundTrip {
     pub async fn turn(&self, script: &str) -> CheckpointOutcome {
         self.box_side.sh(script);
         let collected = self.collect().await;
-        assert_eq!((&collected.diverged, &collected.held), (&None, &None));
+        assert_eq!(
+            (&collected.diverged, &collected.uncollected_files),
+            (&None, &None)
+        );
         collected
     }
 }

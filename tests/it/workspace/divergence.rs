@@ -15,7 +15,7 @@ async fn diverged(trip: RoundTrip) -> RoundTrip {
             &["on the box too: a.txt", "checkpoint 2", "resolve s"],
         );
         assert_eq!(
-            (collected.held, both(&trip)),
+            (collected.uncollected_files, both(&trip)),
             (None, "anchor\nstart\n".into())
         );
     }

@@ -160,7 +160,10 @@ async fn escaping_paths_are_named_and_archived_while_the_rest_is_taken() {
     rows.sort_by_key(|row| row.0);
 
     let collected = LyingBox::new(&trip, &rows).collect(&trip).await.unwrap();
-    assert_eq!((&collected.held, &collected.diverged), (&None, &None));
+    assert_eq!(
+        (&collected.uncollected_files, &collected.diverged),
+        (&None, &None)
+    );
     assert_says(&collected.notices, &["Refused", ".GIT", "index.txt"]);
     assert_eq!(names(&trip.gateway_side.files), ["file", "fine", "link"]);
     assert!(contents(&outside.path).is_empty());
@@ -285,7 +288,7 @@ async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
             .collect(&trip)
             .await
             .unwrap()
-            .held,
+            .uncollected_files,
         &["a, d, g"],
     );
     assert_eq!(names(&trip.gateway_side.files), ["b", "c", "e", "f"]);
@@ -298,7 +301,7 @@ async fn the_gateway_keeps_to_the_limits_whatever_a_box_claims() {
             .collect(&trip)
             .await
             .unwrap()
-            .held,
+            .uncollected_files,
         &[": x"],
     );
     assert_eq!(names(&trip.gateway_side.files), ["b", "c"]);
@@ -408,7 +411,7 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
         assert_eq!(
             (
                 &collected.checkpoint.head,
-                collected.held,
+                collected.uncollected_files,
                 collected.diverged
             ),
             (&base, None, None)
@@ -425,7 +428,7 @@ async fn bad_commits_are_refused_and_the_files_still_come_back() {
     let endless = ChunkId::of(&[0; 1 << 20]).0.repeat(100).into();
     liar.report.repositories = vec![report(state(&good), endless)];
     assert_says(
-        liar.clone().collect(&trip).await.unwrap().held,
+        liar.clone().collect(&trip).await.unwrap().uncollected_files,
         &["commits", "sync.max_bytes"],
     );
     assert_eq!(

@@ -51,7 +51,11 @@ async fn wander(seed: u64, with_git: bool) {
             }
             let collected = gateway_side.collect(box_side).await;
             assert_eq!(
-                (collected.diverged, collected.held, collected.notices),
+                (
+                    collected.diverged,
+                    collected.uncollected_files,
+                    collected.notices
+                ),
                 (None, None, vec![])
             );
             assert_eq!(contents(&gateway_side.files.path), contents(&box_side.path));

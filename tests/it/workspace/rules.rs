@@ -312,7 +312,10 @@ async fn an_oversized_file_is_named_and_holds_the_box_but_no_other_file() {
     assert_says(&trip.gateway_side.notices, &["max_file_bytes", "big"]);
     trip.box_side.write("README.md", noise(2000, 1));
     trip.box_side.write("small", "fine");
-    assert_says(trip.collect().await.held, &["over the limits", "README.md"]);
+    assert_says(
+        trip.collect().await.uncollected_files,
+        &["over the limits", "README.md"],
+    );
     assert_eq!(
         (
             trip.gateway_side.files.read("README.md"),
@@ -329,7 +332,10 @@ async fn an_oversized_file_is_named_and_holds_the_box_but_no_other_file() {
     );
 
     trip.box_side.sh("echo shrunk > README.md; touch 1 2 3 4 5");
-    assert_says(trip.collect().await.held, &["over the limits", "3"]);
+    assert_says(
+        trip.collect().await.uncollected_files,
+        &["over the limits", "3"],
+    );
     assert_eq!(
         names(&trip.gateway_side.files),
         ["1", "2", "README.md", "from-anchor", "small", "src/lib.txt"]

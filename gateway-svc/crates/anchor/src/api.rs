@@ -80,7 +80,7 @@ pub struct CheckpointOutcome {
     /// Why adoption has stopped until the user resolves a divergence, if it has.
     pub diverged: Option<Problem>,
     /// Why the box may not be released, if it holds the only copy of something.
-    pub held: Option<String>,
+    pub uncollected_files: Option<String>,
     /// Whether the box has ignored files, which were not collected.
     pub left_ignored: bool,
 }

@@ -83,11 +83,11 @@ impl OpenAnchor {
         let scan = self
             .tree
             .scan(&self.store, self.repos.read_states()?, job)?;
-        Ok(self.absorb(scan))
+        Ok(self.take_scan(scan))
     }
 
     /// Takes over a scan's stat cache and notices, and gives what it found.
-    pub fn absorb(&mut self, scan: TreeScan) -> ScanResult {
+    pub fn take_scan(&mut self, scan: TreeScan) -> ScanResult {
         self.tree.set_stat_cache(scan.stat_cache, &mut self.store);
         self.notices.extend(scan.notices);
         scan.result

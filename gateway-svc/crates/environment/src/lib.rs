@@ -44,7 +44,7 @@ pub use gateway_domain::environment::Claim;
 pub use gateway_ssh::Duplex;
 
 pub use self::{
-    connection::{BoxConnection, ExistingWorker, Greeting, ServeTunnel, Tunnel},
+    connection::{BoxConnection, Greeting, OnExistingWorker, ServeTunnel, Tunnel},
     doctor::{DoctorFinding, DoctorOutcome, PaidBoxes, TrialRegistry, diagnose},
     error::Error,
     fleet::{Environments, FleetLoad, FreeBoxPolicy},

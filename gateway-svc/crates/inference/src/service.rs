@@ -6,7 +6,7 @@ use gateway_config::Config;
 use gateway_domain::{
     Refused,
     entry::EntryId,
-    session::{Admission, CallPurpose, CallResult, Draft, Retry, RunScope},
+    session::{Admission, CallPurpose, CallResult, Draft, RetryMode, RunScope},
 };
 use gateway_session::{Caller, Session, wire};
 use gateway_store::Store;
@@ -216,7 +216,7 @@ impl Inference {
         let model = match self.models.get(model) {
             Ok(model) => model.clone(),
             Err(error) => {
-                let result = draft.fail_call(scope, error.to_string().into(), Retry::Never)?;
+                let result = draft.fail_call(scope, error.to_string().into(), RetryMode::Never)?;
                 return Ok(CallPlan::Finished(result));
             }
         };
@@ -235,7 +235,7 @@ fn plan_repeat(
     if let Some(call) = running {
         return Ok(CallPlan::Join(call));
     }
-    let result = draft.fail_call(scope, "its model call was lost".into(), Retry::AsNewTurn)?;
+    let result = draft.fail_call(scope, "its model call was lost".into(), RetryMode::AsNewRun)?;
     Ok(CallPlan::Finished(result))
 }
 

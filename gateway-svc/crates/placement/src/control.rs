@@ -61,7 +61,7 @@ impl SessionControl {
     pub async fn cancel(&self) -> Result<(), Error> {
         let session = &self.resources.session;
         let mut last_message = 0;
-        let cancel = session.apply("turn.cancel", |draft| {
+        let cancel = session.change_unconditionally("turn.cancel", |draft| {
             let children = draft.cancel();
             last_message = draft.state().messages.sent;
             children
@@ -70,7 +70,9 @@ impl SessionControl {
         for child in cancel.await? {
             // A child that is still being created will find that nobody waits for it.
             if let Ok(child) = self.deps.sessions.get(child).await {
-                child.apply("turn.cancel", |draft| draft.cancel()).await?;
+                child
+                    .change_unconditionally("turn.cancel", |draft| draft.cancel())
+                    .await?;
             }
         }
 

@@ -48,7 +48,7 @@ pub enum Error {
     Unreachable(String),
     /// The box has files that a checkpoint could not take.
     #[error("{0}; have the agent mend or remove them")]
-    Held(String),
+    UncollectedFiles(String),
 }
 
 impl Error {
@@ -69,7 +69,7 @@ impl Error {
             | Self::NoFilesForSetUp
             | Self::BoxGone
             | Self::NotAdmitted(_)
-            | Self::Held(_) => false,
+            | Self::UncollectedFiles(_) => false,
         }
     }
 }
@@ -81,7 +81,7 @@ impl Advise for Error {
             Self::Anchor(error) => error.advice(),
             Self::Worker(problem) => problem.advice.clone(),
             Self::Unreachable(_) => Some(Remedy::ForceMove.into()),
-            Self::Held(_) => Some(Remedy::LeaveFilesBehind.into()),
+            Self::UncollectedFiles(_) => Some(Remedy::LeaveFilesBehind.into()),
             Self::Environment(_)
             | Self::Task(_)
             | Self::NoAnchor

@@ -161,7 +161,9 @@ impl Backend for InProcessBackend {
         let session = &self.session;
         session
             .request_with_retry(|| async {
-                Ok(session.commit(Caller::Local, request.clone()).await?)
+                Ok(session
+                    .commit_results(Caller::Local, request.clone())
+                    .await?)
             })
             .await
     }

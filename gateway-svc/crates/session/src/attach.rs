@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gateway_domain::{
     Refused,
     placement::{Caller, MoveStep, PlacementEvent},
-    session::Stopped,
+    session::LoopStop,
 };
 use outrigger_protocol::worker::{self, StreamKind, order::Order, terminal::Reason};
 use parking_lot::Mutex;
@@ -111,16 +111,16 @@ impl Drop for AttachedLoop {
     }
 }
 
-fn why_stopped(terminal: &worker::Terminal) -> Result<Stopped, Refused> {
+fn why_stopped(terminal: &worker::Terminal) -> Result<LoopStop, Refused> {
     match terminal.reason() {
         Reason::Unspecified => Err(Refused::Invalid("a terminal report has no reason".into())),
-        Reason::Cancelled | Reason::Drained => Ok(Stopped::AsOrdered),
-        Reason::Ended => Ok(Stopped::Failed(
+        Reason::Cancelled | Reason::Drained => Ok(LoopStop::AsOrdered),
+        Reason::Ended => Ok(LoopStop::Failed(
             "it stopped before the turn was over".into(),
         )),
         Reason::Failed => {
             let error = gateway_text::one_line(&terminal.error, MAX_ERROR_CHARS);
-            Ok(Stopped::Failed(error))
+            Ok(LoopStop::Failed(error))
         }
     }
 }

@@ -54,7 +54,7 @@ impl Session {
     }
 
     /// Like [`Self::change`], for a transition that cannot refuse.
-    pub async fn apply<T>(
+    pub async fn change_unconditionally<T>(
         &self,
         name: &'static str,
         edit: impl FnOnce(&mut Draft) -> T,

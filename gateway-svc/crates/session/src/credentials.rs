@@ -28,7 +28,7 @@ const MAX_TTL: Duration = Duration::from_hours(365 * 24);
 
 /// What a worker's credential is good for. `Admit` checks the worker against it.
 #[derive(Clone, Debug)]
-pub struct Binding {
+pub struct WorkerBinding {
     /// The box whose tunnel the credential must come through.
     pub environment: EnvironmentId,
     /// The only session that it may speak for.
@@ -57,13 +57,13 @@ pub struct Credential {
     /// The session that it gives access to.
     pub session: SessionId,
     /// `None` for an operator's read-only credential.
-    pub binding: Option<Binding>,
+    pub binding: Option<WorkerBinding>,
     expiry: Mutex<Deadline>,
     /// Cancelled by whoever first finds the expiry passed.
     expired: CancellationToken,
     revoked: CancellationToken,
     /// Set by the first `Admit` that passes.
-    ledger: OnceLock<Arc<CreditAccounts>>,
+    credit_accounts: OnceLock<Arc<CreditAccounts>>,
     /// Why the first `Admit` that did not pass was refused.
     refusal: SetOnce<String>,
 }
@@ -109,7 +109,7 @@ impl Credentials {
     }
 
     /// Makes a worker's credential and gives its secret. The box's earlier one is revoked.
-    pub fn mint(&self, binding: Binding) -> String {
+    pub fn mint(&self, binding: WorkerBinding) -> String {
         let minted = self.insert(binding.environment, binding.session, Some(binding));
         minted.secret
     }
@@ -180,7 +180,7 @@ impl Credentials {
         &self,
         environment: EnvironmentId,
         session: SessionId,
-        binding: Option<Binding>,
+        binding: Option<WorkerBinding>,
     ) -> MintedSecret {
         let secret = hex::encode(random_bytes::<32>());
         let expiry = Deadline::after(self.ttl);
@@ -201,7 +201,7 @@ impl Credentials {
             expiry: Mutex::new(expiry),
             expired: CancellationToken::new(),
             revoked: CancellationToken::new(),
-            ledger: OnceLock::new(),
+            credit_accounts: OnceLock::new(),
             refusal: SetOnce::new(),
         };
         by_hash.insert(blake3::hash(secret.as_bytes()), Arc::new(credential));
@@ -224,20 +224,22 @@ fn revoke_where(
 impl Credential {
     /// Records that `Admit` passed. Returns whether this is the first time.
     pub fn admit(&self, credit_window: u64) -> bool {
-        self.ledger.set(CreditAccounts::new(credit_window)).is_ok()
+        self.credit_accounts
+            .set(CreditAccounts::new(credit_window))
+            .is_ok()
     }
 
     /// Records why `Admit` did not pass, for [`Credentials::refusal`]. A credential that was
     /// admitted earlier stays admitted.
     pub fn refuse(&self, reason: String) {
-        if self.ledger().is_none() {
+        if self.credit_accounts().is_none() {
             self.refusal.set(reason).ok();
         }
     }
 
     /// The credit accounts of its streams, once it is admitted.
-    pub fn ledger(&self) -> Option<&Arc<CreditAccounts>> {
-        self.ledger.get()
+    pub fn credit_accounts(&self) -> Option<&Arc<CreditAccounts>> {
+        self.credit_accounts.get()
     }
 
     /// Waits until the credential is revoked or expires.
@@ -271,7 +273,7 @@ impl Credential {
     }
 }
 
-impl Binding {
+impl WorkerBinding {
     /// A binding with random ids, for the tests of this crate and of those above it.
     pub fn example() -> Self {
         Self {

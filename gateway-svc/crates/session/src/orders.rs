@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use gateway_domain::{
     Generation,
     placement::{Caller, MoveStep},
-    session::{Next, RunScope, SessionState, Turn},
+    session::{LoopDirective, RunScope, SessionState, Turn},
 };
 use outrigger_protocol::worker::{self, StreamKind, order::Order};
 
@@ -128,7 +128,7 @@ impl OrderLog {
 fn was_ended_by_model_call(state: &SessionState, run: RunScope) -> bool {
     state
         .last_call
-        .is_some_and(|call| call.next != Next::Step && call.scope.of_run() == run)
+        .is_some_and(|call| call.next != LoopDirective::Step && call.scope.of_run() == run)
 }
 
 fn run_scope(session: &Session, run: RunScope) -> worker::Scope {

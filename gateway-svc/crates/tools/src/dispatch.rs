@@ -169,7 +169,7 @@ async fn create_child(
     };
 
     parent
-        .apply("child.forget", |draft| draft.forget_child(id))
+        .change_unconditionally("child.forget", |draft| draft.forget_child(id))
         .await
         .map_err(ToolFailure::error)?;
     Err(failure)

@@ -59,12 +59,12 @@ pub(super) use rpc;
 pub struct GatewayConnection {
     home: Home,
     need: GatewayNeed,
-    state: Mutex<ConnectionState>,
+    state: Mutex<ClientState>,
     replaced_by_embedded: Notify,
 }
 
 #[derive(Default)]
-struct ConnectionState {
+struct ClientState {
     /// The latest channel, which may have closed since.
     channel: Option<Channel>,
     /// The Gateway that this command runs, if it does.
@@ -151,7 +151,7 @@ impl GatewayConnection {
         }
     }
 
-    async fn connect_with_timeout(&self, state: &mut ConnectionState) -> Result<Channel> {
+    async fn connect_with_timeout(&self, state: &mut ClientState) -> Result<Channel> {
         let was_serve = state.was_serve;
         let explanation = if was_serve {
             "The Gateway has gone away. Waiting for it to come back."
@@ -167,7 +167,7 @@ impl GatewayConnection {
     }
 
     /// Dials until a Gateway answers, and embeds one if none is running or expected.
-    async fn connect(&self, state: &mut ConnectionState) -> Result<Channel> {
+    async fn connect(&self, state: &mut ClientState) -> Result<Channel> {
         let mut backoff = socket::backoff();
         loop {
             if let Some(channel) = socket::dial(&self.home).await? {

@@ -64,7 +64,7 @@ pub fn conclude(anchor: &mut OpenAnchor, job: &AnchorJob) -> Result<CheckpointOu
         checkpoint: store.state().latest_checkpoint.view(),
         bytes: job.wire_bytes(),
         notices: notices.take_new(store, job)?,
-        held: None,
+        uncollected_files: None,
         left_ignored: false,
     })
 }

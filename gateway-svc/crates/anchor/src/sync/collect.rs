@@ -205,7 +205,7 @@ impl<'a> WorkCollector<'a> {
                     .tree
                     .scan_if_changed(&anchor.store, repo_states, job)?,
             };
-            let scan = anchor.absorb(scan);
+            let scan = anchor.take_scan(scan);
             let decision = self.decide(&scan, received, &report)?;
             self.keep_commits(&decision.adoption, &scan.version, &received.version)?;
             if decision.adoption == Adoption::Adopt {
@@ -235,7 +235,7 @@ impl<'a> WorkCollector<'a> {
             }
         }
         Ok(CheckpointOutcome {
-            held: decision.hold,
+            uncollected_files: decision.hold,
             left_ignored: report.has_ignored,
             ..checkpoint::conclude(anchor, job)?
         })

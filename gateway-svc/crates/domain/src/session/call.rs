@@ -7,7 +7,7 @@ use crate::entry::EntryId;
 
 /// What the loop does after a model call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
+pub enum LoopDirective {
     /// Run the calls of the assistant entry at the leaf, and ask again.
     Step,
     /// Nothing more, since the run is over.
@@ -22,7 +22,7 @@ pub struct CallResult {
     /// The call that this answers.
     pub scope: RunScope,
     /// What the loop does now.
-    pub next: Next,
+    pub next: LoopDirective,
     /// The session's leaf after the call.
     pub leaf: EntryId,
 }
@@ -68,9 +68,9 @@ pub struct CallAttempt {
 
 /// Whether a new run could get past a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Retry {
+pub enum RetryMode {
     /// It could, so the turn gets another run if it has retries left.
-    AsNewTurn,
+    AsNewRun,
     /// It could not, so the turn fails.
     Never,
 }

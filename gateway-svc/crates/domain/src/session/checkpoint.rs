@@ -23,12 +23,12 @@ pub struct CheckpointReport {
     /// How the anchor and the box have diverged, if they have.
     pub diverged: Option<Problem>,
     /// What the checkpoint had to leave on the box, if anything.
-    pub held: Option<String>,
+    pub uncollected_files: Option<String>,
 }
 
 impl SessionState {
     /// What a checkpoint that starts now will hold.
-    pub fn saved(&self) -> CheckpointCoverage {
+    pub fn checkpoint_coverage(&self) -> CheckpointCoverage {
         CheckpointCoverage {
             turns: self.workspace.turns_ended,
             messages: self.messages.answered,
@@ -48,15 +48,19 @@ impl Draft {
         workspace.turns_saved = workspace.turns_saved.max(report.saved.turns);
         workspace.checkpoint_at = self.now;
         workspace.diverged = report.diverged;
-        if report.held.is_none() {
+        if report.uncollected_files.is_none() {
             self.mark_messages_saved(report.saved.messages, report.id);
         }
 
         // Files that were left behind are an error only once no turn is coming that could remove them.
         let is_final = !self.state.is_working() && !self.state.is_checkpoint_due();
         let workspace = &mut self.state.workspace;
-        workspace.checkpoint_error = if is_final { report.held.clone() } else { None };
-        workspace.uncollected_files = report.held;
+        workspace.checkpoint_error = if is_final {
+            report.uncollected_files.clone()
+        } else {
+            None
+        };
+        workspace.uncollected_files = report.uncollected_files;
     }
 
     /// Records why a checkpoint failed. The user is told only of the first failure in a row.
@@ -93,8 +97,8 @@ impl Draft {
         {
             self.notice(NoticeLevel::Warning, paths.clone());
         }
-        if let Some(files) = &report.held
-            && report.held != self.state.workspace.uncollected_files
+        if let Some(files) = &report.uncollected_files
+            && report.uncollected_files != self.state.workspace.uncollected_files
         {
             self.notice(
                 NoticeLevel::Warning,

@@ -21,7 +21,7 @@ const NOT_REACHED: &str = "This did not run: an earlier call was waiting for app
 
 /// Why a loop says that it has stopped.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stopped {
+pub enum LoopStop {
     /// It was told to, by a cancel or a drain.
     AsOrdered,
     /// It met this error.
@@ -82,12 +82,12 @@ impl Draft {
         &mut self,
         caller: Caller,
         scope: &RunScope,
-        why: Stopped,
+        why: LoopStop,
     ) -> Result<(), Refused> {
         self.state.turn_of(caller, scope)?;
         match why {
-            Stopped::AsOrdered => self.park(),
-            Stopped::Failed(error) => {
+            LoopStop::AsOrdered => self.park(),
+            LoopStop::Failed(error) => {
                 self.retry(format!("the agent's loop failed: {error}").into())
             }
         }

@@ -58,7 +58,7 @@ impl SessionState {
 impl Draft {
     /// Writes off what only the owning box had, and tells the user and the model that the session
     /// goes on from its last checkpoint. `cause` is one or more full sentences.
-    pub fn lose(&mut self, cause: &str) {
+    pub fn record_loss(&mut self, cause: &str) {
         let extent = if self.state.has_unsaved_work() {
             "Changes made after the last checkpoint are lost."
         } else {
@@ -97,7 +97,7 @@ impl Draft {
         self.state.placement = self.state.placement.next(event)?;
         self.park();
         let in_a_row = self.count_loss();
-        self.lose(cause);
+        self.record_loss(cause);
         self.fail_if_too_many_losses(in_a_row);
         Ok(())
     }
@@ -107,9 +107,9 @@ impl Draft {
     pub(super) fn box_died(&mut self, was_running_a_tool: bool) {
         let in_a_row = self.count_loss();
         if was_running_a_tool || in_a_row > 1 {
-            self.lose(&format!("The session's box is gone. {MAY_HAVE_KILLED_IT}"));
+            self.record_loss(&format!("The session's box is gone. {MAY_HAVE_KILLED_IT}"));
         } else {
-            self.lose("The session's box is gone.");
+            self.record_loss("The session's box is gone.");
         }
         self.fail_if_too_many_losses(in_a_row);
     }

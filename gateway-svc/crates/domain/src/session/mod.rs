@@ -30,14 +30,14 @@ mod transcript;
 mod turn;
 
 pub use self::{
-    call::{Admission, CallAttempt, CallPurpose, CallResult, Next, Retry},
+    call::{Admission, CallAttempt, CallPurpose, CallResult, LoopDirective, RetryMode},
     checkpoint::{CheckpointCoverage, CheckpointReport},
     draft::{Draft, SessionLimits},
-    lifecycle::Stopped,
+    lifecycle::LoopStop,
     state::{
         InboxMessage, MessageCounts, SavedMessages, SessionIdentity, SessionState, WorkspaceStatus,
     },
-    transcript::{Append, GatewayCall},
+    transcript::{GatewayCall, ReportedResult},
     turn::{
         Approval, ApprovalDecision, BoxLosses, EndedTurn, OpenCall, RunScope, TranscriptAck, Turn,
         TurnEnding, TurnOutcome, TurnPhase,

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Admission, Append, CallAttempt, CallPurpose, CallResult, Draft, Next, OpenCall, Retry,
-    RunScope, SessionState, TurnEnding, TurnOutcome, TurnPhase, transcript::check_next_seq,
+    Admission, CallAttempt, CallPurpose, CallResult, Draft, LoopDirective, OpenCall,
+    ReportedResult, RetryMode, RunScope, SessionState, TurnEnding, TurnOutcome, TurnPhase,
+    transcript::check_next_seq,
 };
 use crate::{
     Refused,
@@ -36,7 +37,7 @@ impl Draft {
         scope: &RunScope,
         model: &str,
         base_leaf: EntryId,
-        appends: Vec<Append>,
+        appends: Vec<ReportedResult>,
     ) -> Result<Admission, Refused> {
         self.state.check_epoch(caller, scope)?;
         if let Some(result) = self.state.last_call
@@ -125,10 +126,10 @@ impl Draft {
         turn.open = open;
 
         let Some(TurnEnding { outcome, error }) = ending else {
-            return Ok(self.record_result(scope, Next::Step));
+            return Ok(self.record_result(scope, LoopDirective::Step));
         };
         self.end_turn(outcome, error);
-        Ok(self.record_result(scope, Next::Stop))
+        Ok(self.record_result(scope, LoopDirective::Stop))
     }
 
     /// Stores a reply that is no answer, and ends its run without completing the turn.
@@ -163,7 +164,7 @@ impl Draft {
                 self.retry(flaw.to_string().into());
             }
         }
-        Ok(self.record_result(scope, Next::Stop))
+        Ok(self.record_result(scope, LoopDirective::Stop))
     }
 
     /// Gives the call its result when there is no reply, and fails the run.
@@ -171,14 +172,14 @@ impl Draft {
         &mut self,
         scope: &RunScope,
         error: Problem,
-        retry: Retry,
+        retry: RetryMode,
     ) -> Result<CallResult, Refused> {
         self.check_calling(scope)?;
         match retry {
-            Retry::AsNewTurn => self.retry(error),
-            Retry::Never => self.end_turn(TurnOutcome::Failed, Some(error)),
+            RetryMode::AsNewRun => self.retry(error),
+            RetryMode::Never => self.end_turn(TurnOutcome::Failed, Some(error)),
         }
-        Ok(self.record_result(scope, Next::Stop))
+        Ok(self.record_result(scope, LoopDirective::Stop))
     }
 
     /// Ends a call that its loop no longer wants. Safe to repeat.
@@ -186,28 +187,28 @@ impl Draft {
         self.state.check_epoch(caller, scope)?;
         if self.state.calling() == Some(*scope) {
             let error = "its loop cancelled the model call".into();
-            self.fail_call(scope, error, Retry::AsNewTurn)?;
+            self.fail_call(scope, error, RetryMode::AsNewRun)?;
         }
         Ok(())
     }
 
     /// Ends or parks a run that may take no further step here, and gives what to tell its loop.
-    fn stop_run_if_due(&mut self) -> Option<Next> {
+    fn stop_run_if_due(&mut self) -> Option<LoopDirective> {
         let turn = self.state.turn.as_ref()?;
         let max_steps = self.limits.max_steps;
 
         if turn.is_cancelling() {
             self.end_turn(TurnOutcome::Cancelled, None);
-            Some(Next::Stop)
+            Some(LoopDirective::Stop)
         } else if turn.steps >= max_steps {
             let why = format!(
                 "it has taken {max_steps} steps (agent.max_steps); send a message to go on"
             );
             self.end_turn(TurnOutcome::Paused, Some(why.into()));
-            Some(Next::Stop)
+            Some(LoopDirective::Stop)
         } else if self.state.placement.is_in_barrier() {
             self.park();
-            Some(Next::Drain)
+            Some(LoopDirective::Drain)
         } else {
             None
         }
@@ -230,7 +231,7 @@ impl Draft {
         }
     }
 
-    fn record_result(&mut self, scope: &RunScope, next: Next) -> CallResult {
+    fn record_result(&mut self, scope: &RunScope, next: LoopDirective) -> CallResult {
         let result = CallResult {
             scope: *scope,
             next,

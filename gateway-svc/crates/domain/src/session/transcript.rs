@@ -12,7 +12,7 @@ use crate::{
 /// A tool call's result, which is all that a loop may add to the transcript. The model trusts notes,
 /// so only the Gateway writes those.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Append {
+pub struct ReportedResult {
     /// Must name an open call.
     pub call_id: String,
     /// How the call ended.
@@ -96,12 +96,12 @@ impl SessionState {
 
 impl Draft {
     /// Stores a batch of tool results once, and gives the leaf after it. Safe to repeat.
-    pub fn commit(
+    pub fn append_results(
         &mut self,
         caller: Caller,
         scope: &RunScope,
         base_leaf: EntryId,
-        appends: Vec<Append>,
+        appends: Vec<ReportedResult>,
     ) -> Result<EntryId, Refused> {
         let last = self.state.turn_of(caller, scope)?.transcript_ack;
         if last.seq > 0 && scope.seq == last.seq {
@@ -161,7 +161,7 @@ impl Draft {
     pub(super) fn append_results(
         &mut self,
         base_leaf: EntryId,
-        appends: Vec<Append>,
+        appends: Vec<ReportedResult>,
     ) -> Result<(), Refused> {
         if self.turn_mut()?.phase == TurnPhase::CallingModel {
             return Err(Refused::NotNow("a model call is running".into()));
@@ -183,7 +183,7 @@ impl Draft {
         self.close_call(0, outcome, text, Vec::new());
     }
 
-    fn append_result(&mut self, append: Append) -> Result<(), Refused> {
+    fn append_result(&mut self, append: ReportedResult) -> Result<(), Refused> {
         let open = &self.turn_mut()?.open;
         let Some(index) = open.iter().position(|call| call.id == append.call_id) else {
             return Err(Refused::NotNow("a result matches no open tool call".into()));

@@ -28,7 +28,7 @@ pub(crate) use self::{
 };
 pub use self::{
     tunnel::{Greeting, ServeTunnel, Tunnel},
-    worker_command::ExistingWorker,
+    worker_command::OnExistingWorker,
 };
 use crate::{
     Error, access::MachineAccess, open_connections::OpenConnections, origin::Origin,
@@ -74,7 +74,7 @@ impl BoxConnection {
     /// Reaches the box's worker, starting one if need be, over a connection with a fresh tunnel.
     pub async fn greet_worker(
         self: &Arc<Self>,
-        existing: ExistingWorker,
+        existing: OnExistingWorker,
     ) -> Result<Greeting, Error> {
         self.with_failure_handling(Greeting::exchange(self, existing))
             .await

@@ -23,7 +23,7 @@ use super::{
     BoxConnection,
     layout::BoxLayout,
     relay::{Relay, TunnelStreams},
-    worker_command::{ExistingWorker, WorkerCommand},
+    worker_command::{OnExistingWorker, WorkerCommand},
 };
 use crate::Error;
 
@@ -63,7 +63,7 @@ pub struct Tunnel {
 impl Greeting {
     pub(super) async fn exchange(
         box_connection: &Arc<BoxConnection>,
-        existing: ExistingWorker,
+        existing: OnExistingWorker,
     ) -> Result<Self, Error> {
         let links = box_connection.links()?;
         let ssh = links.take_tunnel_connection().await?;

@@ -8,7 +8,7 @@ use super::{layout::BoxLayout, probe::ProbeTarget};
 
 /// What to do with a worker that is already running on the box.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ExistingWorker {
+pub enum OnExistingWorker {
     /// Reconnect to it.
     Keep,
     /// End it, and start another.
@@ -21,7 +21,7 @@ pub(crate) enum WorkerCommand<'a> {
     /// Reaches the worker, starting one if need be. Every tunnel socket but the named one is
     /// removed first.
     Run {
-        existing: ExistingWorker,
+        existing: OnExistingWorker,
         socket_name: &'a str,
     },
     /// Ends the worker and its processes.
@@ -90,8 +90,8 @@ impl WorkerCommand<'_> {
     fn arguments(self) -> String {
         match self {
             Self::Run { existing, .. } => match existing {
-                ExistingWorker::Keep => r#"run --state "$D/state""#.into(),
-                ExistingWorker::Replace => r#"run --state "$D/state" --replace"#.into(),
+                OnExistingWorker::Keep => r#"run --state "$D/state""#.into(),
+                OnExistingWorker::Replace => r#"run --state "$D/state" --replace"#.into(),
             },
             Self::Stop => r#"run --state "$D/state" --stop"#.into(),
             Self::Workspace => r#"workspace --root "$D/workspace" --state "$D/sync""#.into(),
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn running_the_worker_removes_every_socket_but_the_new_one() {
         let run = WorkerCommand::Run {
-            existing: ExistingWorker::Replace,
+            existing: OnExistingWorker::Replace,
             socket_name: "0a1b",
         };
         let preamble = concat!(

@@ -9,7 +9,7 @@ use gateway_domain::{
     advice::Problem,
     audit::Audit,
     entry::NoticeLevel,
-    session::{CallPurpose, CallResult, Draft, Retry, RunScope},
+    session::{CallPurpose, CallResult, Draft, RetryMode, RunScope},
 };
 use gateway_events::Phase;
 use gateway_model_api::AttemptProgress;
@@ -37,7 +37,7 @@ pub enum CallAbort {
     /// The call was cancelled or fenced, its session was deleted, or the Gateway is stopping.
     Unwanted,
     /// The call is still open, and is to be given this failure as its result.
-    Failed { error: Problem, retry: Retry },
+    Failed { error: Problem, retry: RetryMode },
 }
 
 impl AdmittedCall {
@@ -82,7 +82,7 @@ impl AdmittedCall {
     }
 
     /// Stores a failure as the call's result.
-    pub async fn fail(&self, error: &Problem, retry: Retry) -> Result<CallResult, CallAbort> {
+    pub async fn fail(&self, error: &Problem, retry: RetryMode) -> Result<CallResult, CallAbort> {
         let fail = |draft: &mut Draft| draft.fail_call(&self.scope, error.clone(), retry);
         self.commit("call.fail", None, fail).await
     }
@@ -149,7 +149,7 @@ impl AdmittedCall {
 }
 
 impl CallAbort {
-    pub fn failed(error: impl Into<Problem>, retry: Retry) -> Self {
+    pub fn failed(error: impl Into<Problem>, retry: RetryMode) -> Self {
         Self::Failed {
             error: error.into(),
             retry,
@@ -164,8 +164,8 @@ impl From<gateway_session::Error> for CallAbort {
         match error {
             Error::NotFound(_) => Self::Unwanted,
             // A read is refused when what is stored is damaged, which no retry mends.
-            Error::Refused(_) => Self::failed(Problem::of(&error), Retry::Never),
-            Error::Store(_) => Self::failed(Problem::of(&error), Retry::AsNewTurn),
+            Error::Refused(_) => Self::failed(Problem::of(&error), RetryMode::Never),
+            Error::Store(_) => Self::failed(Problem::of(&error), RetryMode::AsNewRun),
         }
     }
 }
@@ -173,9 +173,9 @@ impl From<gateway_session::Error> for CallAbort {
 impl From<gateway_model_api::Error> for CallAbort {
     fn from(error: gateway_model_api::Error) -> Self {
         if error.is_transient {
-            Self::failed(Problem::of(&error), Retry::AsNewTurn)
+            Self::failed(Problem::of(&error), RetryMode::AsNewRun)
         } else {
-            Self::failed(Problem::of(&error), Retry::Never)
+            Self::failed(Problem::of(&error), RetryMode::Never)
         }
     }
 }

@@ -20,7 +20,7 @@ use gateway_domain::{
     Refused,
     advice::Problem,
     entry::NoticeLevel,
-    session::{CallPurpose, CallResult, Draft, Retry},
+    session::{CallPurpose, CallResult, Draft, RetryMode},
 };
 use gateway_model_api::ErrorCause;
 use gateway_support::task;
@@ -69,7 +69,7 @@ impl CallTask {
         let call = &self.call;
         let replied = task::catch_panic("a model call", self.get_reply())
             .await
-            .unwrap_or_else(|panic| Err(CallAbort::failed(panic.to_string(), Retry::AsNewTurn)));
+            .unwrap_or_else(|panic| Err(CallAbort::failed(panic.to_string(), RetryMode::AsNewRun)));
         let stored = match replied {
             Ok(result) => Some(result),
             Err(CallAbort::Failed { error, retry }) => call.fail(&error, retry).await.ok(),
@@ -107,7 +107,7 @@ impl CallTask {
             if failed.had_output {
                 return Err(CallAbort::failed(
                     Problem::of(&failed.error),
-                    Retry::AsNewTurn,
+                    RetryMode::AsNewRun,
                 ));
             }
             sent = sender.send(&encoded.encoder.body()).await?;

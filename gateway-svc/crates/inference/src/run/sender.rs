@@ -7,7 +7,7 @@ use gateway_domain::{
     advice::Problem,
     audit::{Audit, AuditKind},
     entry::Assistant,
-    session::{CallPurpose, Retry},
+    session::{CallPurpose, RetryMode},
 };
 use gateway_events::Phase;
 use gateway_model_api::{AttemptProgress, Error, RequestBody};
@@ -78,7 +78,7 @@ impl RequestSender<'_> {
                     let error = Problem::of(&failed.error);
                     let error =
                         error.with_cause(format!("{error} (it asks for a wait of {asked})"));
-                    return Err(CallAbort::failed(error, Retry::Never));
+                    return Err(CallAbort::failed(error, RetryMode::Never));
                 }
             }
         }

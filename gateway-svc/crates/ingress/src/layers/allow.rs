@@ -34,7 +34,7 @@ fn check(access: RpcAccess, credential: &Credential) -> Result<(), &'static str>
         };
     };
 
-    let is_admitted = credential.ledger().is_some();
+    let is_admitted = credential.credit_accounts().is_some();
     match access {
         RpcAccess::Applicant => Ok(()),
         RpcAccess::Operator => Err("only an operator's read-only credential may call this"),
@@ -48,7 +48,7 @@ fn check(access: RpcAccess, credential: &Credential) -> Result<(), &'static str>
 
 #[cfg(test)]
 mod tests {
-    use gateway_session::credentials::Binding;
+    use gateway_session::credentials::WorkerBinding;
     use tonic::Code;
 
     use super::*;
@@ -92,9 +92,9 @@ mod tests {
         const WORKER: &str =
             "Admit RenewCredential Status Attach CommitTranscript PublishEvents Infer Cancel Call";
         let test_box = TestBox::new();
-        let binding = Binding {
+        let binding = WorkerBinding {
             environment: test_box.peer.environment,
-            ..Binding::example()
+            ..WorkerBinding::example()
         };
 
         let plain = test_box.credentials.mint(binding.clone());
@@ -110,7 +110,7 @@ mod tests {
             "Status ServerReflectionInfo"
         );
 
-        let with_hosts = test_box.credentials.mint(Binding {
+        let with_hosts = test_box.credentials.mint(WorkerBinding {
             egress: true,
             ..binding
         });

@@ -119,7 +119,7 @@ impl http_body::Body for RevocableBody {
 
 #[cfg(test)]
 mod tests {
-    use gateway_session::credentials::Binding;
+    use gateway_session::credentials::WorkerBinding;
     use tokio::time::Instant;
     use tonic::Code;
 
@@ -131,7 +131,10 @@ mod tests {
         let test_box = TestBox::new();
         let service = wrap(Authenticate(test_box.credentials.clone()), echo());
         assert_eq!(test_box.outcome(&service, "Status").await.code(), Code::Ok);
-        let foreign = format!("Bearer {}", test_box.credentials.mint(Binding::example()));
+        let foreign = format!(
+            "Bearer {}",
+            test_box.credentials.mint(WorkerBinding::example())
+        );
         for (header, why) in [
             ("Basic abc", "send the header"),
             ("Bearer abc", "unknown"),

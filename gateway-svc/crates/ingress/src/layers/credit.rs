@@ -67,7 +67,7 @@ impl Middleware for EnforceCredit {
 fn open_accounts(request: &Request, credential: &Credential) -> Option<(Outflow, Inflow)> {
     let header = request.headers().get(STREAM_HEADER)?;
     let stream_number = header.to_str().ok()?.parse().ok()?;
-    credential.ledger()?.open(stream_number)
+    credential.credit_accounts()?.open(stream_number)
 }
 
 /// A request body that charges each message when it arrives, and frees its credit when the service
@@ -170,7 +170,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn credit_comes_back_only_as_the_service_takes_messages() {
         let test_box = TestBox::new();
-        let ledger = test_box.credential.ledger().unwrap();
+        let ledger = test_box.credential.credit_accounts().unwrap();
         let (request, input) = test_box.request("Connect");
         let mut output = call(&wrap(EnforceCredit, echo()), request)
             .await

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use gateway_config::gateway::Limits;
-use gateway_session::credentials::{Binding, Credential, Credentials};
+use gateway_session::credentials::{Credential, Credentials, WorkerBinding};
 use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
@@ -36,7 +36,7 @@ impl TestBox {
 
     pub fn with(limits: Limits) -> Self {
         let credentials = Arc::new(Credentials::new(Duration::from_mins(15)));
-        let binding = Binding::example();
+        let binding = WorkerBinding::example();
         let secret = credentials.mint(binding.clone());
         let credential = credentials.check(binding.environment, &secret).unwrap();
         credential.admit(WINDOW);

@@ -2,7 +2,7 @@
 
 use ed25519_dalek::{Signature, SignatureError, VerifyingKey};
 use gateway_domain::entry::ToolSpec;
-use gateway_session::credentials::Binding;
+use gateway_session::credentials::WorkerBinding;
 use outrigger_protocol::{
     admission::{self, PROTOCOL_VERSION},
     worker::AdmitRequest,
@@ -33,7 +33,7 @@ const REINSTALL: &str = "install gateway-svc and worker-svc from the same releas
 /// session. `secret` is the credential as the worker sent it, and `tools` are the session's.
 pub fn check(
     request: &AdmitRequest,
-    binding: &Binding,
+    binding: &WorkerBinding,
     secret: &str,
     tools: &[ToolSpec],
 ) -> Result<(), AdmitRefusal> {
@@ -75,7 +75,7 @@ pub fn has_feature(request: &AdmitRequest, feature: &str) -> bool {
 /// Checks that the worker signed this credential's challenge with the key that it is bound to.
 fn verify_signature(
     request: &AdmitRequest,
-    binding: &Binding,
+    binding: &WorkerBinding,
     secret: &str,
 ) -> Result<(), SignatureError> {
     let key = VerifyingKey::from_bytes(&binding.worker_key)?;

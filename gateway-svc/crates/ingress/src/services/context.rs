@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gateway_session::{
     Caller, Session,
-    credentials::{Binding, Credential},
+    credentials::{Credential, WorkerBinding},
 };
 use tonic::Status;
 
@@ -35,7 +35,7 @@ impl WorkerServices {
 }
 
 /// What a worker's credential was made for. It fails for an operator's read-only credential.
-pub fn worker_binding(credential: &Credential) -> Result<&Binding, Status> {
+pub fn worker_binding(credential: &Credential) -> Result<&WorkerBinding, Status> {
     credential
         .binding
         .as_ref()

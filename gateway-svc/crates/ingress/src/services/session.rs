@@ -24,7 +24,9 @@ impl SessionService for WorkerServices {
         let (_, extensions, request) = request.into_parts();
         let (caller, session) = self.caller(&extensions).await?;
         let _span = rpc_span(&session, "SessionService/CommitTranscript");
-        Ok(Response::new(session.commit(caller, request).await?))
+        Ok(Response::new(
+            session.commit_results(caller, request).await?,
+        ))
     }
 
     type PublishEventsStream = ReplyStream<PublishEventsResponse>;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use gateway_domain::audit::{Audit, AuditKind};
-use gateway_session::credentials::{Binding, Credential};
+use gateway_session::credentials::{Credential, WorkerBinding};
 use gateway_support::clock;
 use outrigger_protocol::{
     admission,
@@ -100,7 +100,7 @@ impl WorkerService for WorkerServices {
         let (_, extensions, reports) = request.into_parts();
         let credential: Arc<Credential> = extension(&extensions)?;
         let ledger = credential
-            .ledger()
+            .credit_accounts()
             .cloned()
             .ok_or_else(|| Status::permission_denied("call Admit first"))?;
         let (caller, session) = self.caller(&extensions).await?;
@@ -120,7 +120,7 @@ impl WorkerService for WorkerServices {
     }
 }
 
-fn admission_row(binding: &Binding) -> Audit {
+fn admission_row(binding: &WorkerBinding) -> Audit {
     let subject = format!("worker {:.12}", binding.bundle_hash);
     Audit {
         environment: Some(binding.environment),

@@ -41,8 +41,8 @@ const LONGEST_WAIT_AFTER_FAILURE: Duration = Duration::from_mins(2);
 
 /// Fails if the box has something that the checkpoint could not take.
 pub fn require_complete(mut collected: CheckpointOutcome) -> Result<CheckpointOutcome, Error> {
-    match collected.held.take() {
-        Some(files) => Err(Error::Held(files)),
+    match collected.uncollected_files.take() {
+        Some(files) => Err(Error::UncollectedFiles(files)),
         None => Ok(collected),
     }
 }
@@ -158,7 +158,7 @@ impl Checkpointer {
 
         // Only the turns that have ended by now are sure to be in the checkpoint.
         let state = session.state();
-        let saved = state.saved();
+        let saved = state.checkpoint_coverage();
         let stamp = self.stamp(reason, &state);
         let collected = match &owner {
             Some(owner) => self.transfers.collect(files, owner, stamp).await?,
@@ -183,7 +183,7 @@ impl Checkpointer {
                 id: collected.checkpoint.id,
                 saved,
                 diverged: collected.diverged.clone(),
-                held: collected.held.clone(),
+                uncollected_files: collected.uncollected_files.clone(),
             });
         })
         .await;

@@ -89,7 +89,7 @@ impl ChildSupervisor {
             let report = self.compose_report(&parent).await?;
             let child = self.session.id();
             parent
-                .apply("child.report", |draft| draft.receive_report(child, report))
+                .change_unconditionally("child.report", |draft| draft.receive_report(child, report))
                 .await?;
         }
 

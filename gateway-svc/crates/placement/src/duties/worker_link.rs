@@ -16,11 +16,11 @@ use gateway_domain::{
     session::SessionState,
 };
 use gateway_environment::{
-    Environment, Environments, ExistingWorker, Greeting, ServeTunnel, Tunnel,
+    Environment, Environments, Greeting, OnExistingWorker, ServeTunnel, Tunnel,
 };
 use gateway_session::{
     Session,
-    credentials::{Binding, Credentials},
+    credentials::{Credentials, WorkerBinding},
 };
 use outrigger_protocol::{ids::EnvironmentId, reconnect::Backoff};
 use tokio::time::{sleep, timeout};
@@ -157,9 +157,9 @@ impl WorkerLink {
         let has_greeted = assignment_on(&self.session.state().placement, id)
             .is_some_and(|assignment| assignment.worker.is_some());
         let mut existing = if has_greeted {
-            ExistingWorker::Keep
+            OnExistingWorker::Keep
         } else {
-            ExistingWorker::Replace
+            OnExistingWorker::Replace
         };
         let mut outage = Outage::new();
 
@@ -171,7 +171,7 @@ impl WorkerLink {
             match connected {
                 Ok(worker) => self.wait_for_break(environment, worker, &mut outage).await,
                 Err(Error::Environment(gateway_environment::Error::WorkerSilent)) => {
-                    existing = ExistingWorker::Replace;
+                    existing = OnExistingWorker::Replace;
                 }
                 Err(error) => self.handle_failure(environment, error, &mut outage).await,
             }
@@ -232,19 +232,19 @@ impl WorkerLink {
     async fn connect(
         &self,
         environment: &Environment,
-        existing: &mut ExistingWorker,
+        existing: &mut OnExistingWorker,
     ) -> Result<AttachedWorker, Error> {
         let id = environment.id();
         let greeting = environment.connection().greet_worker(*existing).await?;
         // Whatever fails from here on, the worker that is running now is this session's.
-        *existing = ExistingWorker::Keep;
+        *existing = OnExistingWorker::Keep;
         let key = WorkerKey::try_from(&greeting.hello.public_key[..])
             .map_err(|_| Error::Worker("its worker sent a malformed key".into()))?;
         self.record_greeting(id, key, &greeting).await;
 
         let anchor = self.anchor.when_copied().await?;
         let session = self.session.id();
-        let credential = self.credentials.mint(Binding {
+        let credential = self.credentials.mint(WorkerBinding {
             environment: id,
             session,
             worker_key: key,

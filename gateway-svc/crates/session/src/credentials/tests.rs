@@ -20,7 +20,7 @@ fn rejections(
 #[tokio::test(start_paused = true)]
 async fn renewal_moves_the_expiry_but_revives_nothing() {
     let credentials = Credentials::new(TTL);
-    let binding = Binding::example();
+    let binding = WorkerBinding::example();
     let secret = credentials.mint(binding.clone());
     let credential = credentials.check(binding.environment, &secret).unwrap();
 
@@ -39,7 +39,7 @@ async fn renewal_moves_the_expiry_but_revives_nothing() {
 #[tokio::test(start_paused = true)]
 async fn time_that_a_laptop_slept_counts_and_the_call_that_finds_it_ends_the_open_streams() {
     let credentials = Credentials::new(TTL);
-    let binding = Binding::example();
+    let binding = WorkerBinding::example();
     let secret = credentials.mint(binding.clone());
     let credential = credentials.check(binding.environment, &secret).unwrap();
     let mut stream = credential.ended().boxed();
@@ -64,8 +64,8 @@ async fn time_that_a_laptop_slept_counts_and_the_call_that_finds_it_ends_the_ope
 #[tokio::test(start_paused = true)]
 async fn minting_revokes_only_the_same_boxs_worker_credential() {
     let credentials = Credentials::new(TTL);
-    let ours = Binding::example();
-    let theirs = Binding::example();
+    let ours = WorkerBinding::example();
+    let theirs = WorkerBinding::example();
     let old = credentials.mint(ours.clone());
     let other = credentials.mint(theirs.clone());
     let (read_only, _) = credentials.mint_read_only(ours.environment, ours.session);

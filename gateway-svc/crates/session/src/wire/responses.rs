@@ -2,7 +2,7 @@
 
 use gateway_domain::{
     entry::{EntryBody, EntryId},
-    session::{CallResult, Next},
+    session::{CallResult, LoopDirective},
 };
 use outrigger_protocol::worker::{self, infer_result};
 
@@ -36,12 +36,12 @@ impl Session {
     /// A model call's stored result, with the tool calls that it opened.
     pub async fn infer_result(&self, result: CallResult) -> Result<worker::InferResult, Error> {
         let (next, calls) = match result.next {
-            Next::Step => (
+            LoopDirective::Step => (
                 infer_result::Next::Step,
                 self.tool_calls_in(result.leaf).await?,
             ),
-            Next::Stop => (infer_result::Next::Stop, Vec::new()),
-            Next::Drain => (infer_result::Next::Drain, Vec::new()),
+            LoopDirective::Stop => (infer_result::Next::Stop, Vec::new()),
+            LoopDirective::Drain => (infer_result::Next::Drain, Vec::new()),
         };
         Ok(worker::InferResult {
             next: next.into(),

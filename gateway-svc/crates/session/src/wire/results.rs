@@ -4,7 +4,7 @@ use gateway_domain::{
     Refused,
     entry::{EntryId, ToolOutcome},
     placement::Caller,
-    session::Append,
+    session::ReportedResult,
 };
 use outrigger_protocol::worker::{self, StreamKind, append};
 
@@ -17,7 +17,7 @@ const MAX_APPENDS: usize = 1024;
 
 impl Session {
     /// Stores a batch of tool results, and answers with the new leaf. Safe to repeat.
-    pub async fn commit(
+    pub async fn commit_results(
         &self,
         caller: Caller,
         request: worker::CommitTranscriptRequest,
@@ -28,7 +28,7 @@ impl Session {
 
         let leaf = self
             .change("transcript.commit", |draft| {
-                draft.commit(caller, &scope, base_leaf, appends)
+                draft.append_results(caller, &scope, base_leaf, appends)
             })
             .await?;
         Ok(worker::CommitTranscriptResponse { leaf: leaf.get() })
@@ -36,7 +36,7 @@ impl Session {
 }
 
 /// Checks a batch from a loop. It may hold only tool results, each of a bounded size.
-pub fn appends(appends: Vec<worker::Append>) -> Result<Vec<Append>, Refused> {
+pub fn appends(appends: Vec<worker::Append>) -> Result<Vec<ReportedResult>, Refused> {
     if appends.len() > MAX_APPENDS {
         return Err(invalid(format!(
             "a batch holds at most {MAX_APPENDS} appends"
@@ -45,7 +45,7 @@ pub fn appends(appends: Vec<worker::Append>) -> Result<Vec<Append>, Refused> {
     appends.into_iter().map(check_append).collect()
 }
 
-fn check_append(append: worker::Append) -> Result<Append, Refused> {
+fn check_append(append: worker::Append) -> Result<ReportedResult, Refused> {
     let result = match append.append {
         Some(append::Append::ToolResult(result)) => result,
         Some(append::Append::Note(_)) => return Err(invalid("only the Gateway writes notes")),
@@ -61,7 +61,7 @@ fn check_append(append: worker::Append) -> Result<Append, Refused> {
         )));
     }
 
-    Ok(Append {
+    Ok(ReportedResult {
         call_id: result.call_id,
         outcome,
         text: result.text,

@@ -4,8 +4,8 @@ use gateway_domain::{
     Epoch, Generation, Millis,
     entry::EntryId,
     session::{
-        Approval, ApprovalDecision, BoxLosses, CallResult, Next, OpenCall, RunScope, TranscriptAck,
-        Turn, TurnEnding, TurnOutcome, TurnPhase,
+        Approval, ApprovalDecision, BoxLosses, CallResult, LoopDirective, OpenCall, RunScope,
+        TranscriptAck, Turn, TurnEnding, TurnOutcome, TurnPhase,
     },
 };
 use outrigger_protocol::ids::RunId;
@@ -254,7 +254,7 @@ impl From<EndingRecord> for TurnEnding {
 pub(super) struct CallResultRecord {
     scope: ScopeRecord,
     #[serde(with = "NextWord")]
-    next: Next,
+    next: LoopDirective,
     leaf: u64,
 }
 

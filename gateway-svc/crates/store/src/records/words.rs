@@ -6,7 +6,7 @@
 use gateway_domain::{
     entry::{Api, NoticeLevel, ReplyStop, ToolOutcome},
     placement::{MoveMode, MoveStep},
-    session::{ApprovalDecision, Next, TurnOutcome},
+    session::{ApprovalDecision, LoopDirective, TurnOutcome},
 };
 use serde::{Deserialize, Serialize};
 
@@ -116,7 +116,7 @@ pub enum OutcomeWord {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Next")]
+#[serde(remote = "LoopDirective")]
 pub enum NextWord {
     #[serde(rename = "step")]
     Step,

@@ -150,15 +150,17 @@ async fn a_turn_gets_its_row_when_it_ends_and_its_checkpoint_when_it_is_saved() 
 
     let report = CheckpointReport {
         id: 7,
-        saved: fixture.state.saved(),
+        saved: fixture.state.checkpoint_coverage(),
         diverged: None,
-        held: None,
+        uncollected_files: None,
     };
     fixture
         .change(|draft| draft.record_checkpoint(report))
         .await;
     fixture.cancelled_turn().await;
-    fixture.change(|draft| draft.lose("The box is gone.")).await;
+    fixture
+        .change(|draft| draft.record_loss("The box is gone."))
+        .await;
 
     expected.checkpoint = Some(7);
     assert_eq!(fixture.turn(1).await.unwrap(), expected);

@@ -15,8 +15,8 @@ use crate::{
 fn commit(world: &mut World, holder: RunHolder, seq: u64, leaf: u64) -> Result<u64, Refused> {
     let scope = holder.scope.with_seq(seq);
     let results = vec![ok_result("c0")];
-    let leaf =
-        world.change(|draft| draft.commit(holder.caller, &scope, EntryId::new(leaf), results))?;
+    let leaf = world
+        .change(|draft| draft.append_results(holder.caller, &scope, EntryId::new(leaf), results))?;
     Ok(leaf.get())
 }
 

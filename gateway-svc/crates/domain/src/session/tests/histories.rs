@@ -20,7 +20,7 @@ use crate::{
     Refused,
     entry::{EntryBody, EntryId},
     placement::{Destination, MoveMode, Owner, PlacementEvent, PlacementState},
-    session::{Draft, Retry, Stopped},
+    session::{Draft, LoopStop, RetryMode},
 };
 
 /// Something that can happen to a session. Where it does not apply, nothing happens.
@@ -148,13 +148,13 @@ impl World {
             Action::RestartGateway => self.apply(Draft::recover),
             Action::FailModelCall => {
                 if let Some(scope) = self.state.calling() {
-                    self.change(|draft| draft.fail_call(&scope, "cut".into(), Retry::AsNewTurn))
+                    self.change(|draft| draft.fail_call(&scope, "cut".into(), RetryMode::AsNewRun))
                         .unwrap();
                 }
             }
             Action::StopAsOrdered => {
                 if let Some(RunHolder { caller, scope }) = self.holder() {
-                    self.change(|draft| draft.stopped(caller, &scope, Stopped::AsOrdered))
+                    self.change(|draft| draft.stopped(caller, &scope, LoopStop::AsOrdered))
                         .unwrap();
                 }
             }
@@ -186,7 +186,7 @@ impl World {
         let scope = stale.scope.with_seq(self.rng.u64(1..3));
         let leaf = self.state.leaf;
         let results = vec![ok_result("late")];
-        let write = self.change(|draft| draft.commit(stale.caller, &scope, leaf, results));
+        let write = self.change(|draft| draft.append_results(stale.caller, &scope, leaf, results));
         assert_eq!(write, Err(Refused::Fenced));
     }
 

@@ -10,8 +10,8 @@ use crate::{
     entry::{Api, Assistant, Entry, EntryBody, Prefix, ReplyStop, ToolCall, ToolOutcome, Usage},
     placement::{BoxAssignment, Caller, MoveStep, PlacementEvent, WorkerIdentity},
     session::{
-        Admission, Append, CallAttempt, CallPurpose, CheckpointReport, Draft, EndedTurn, RunScope,
-        SavedMessages, SessionLimits, SessionState,
+        Admission, CallAttempt, CallPurpose, CheckpointReport, Draft, EndedTurn, ReportedResult,
+        RunScope, SavedMessages, SessionLimits, SessionState,
     },
 };
 
@@ -132,9 +132,9 @@ impl World {
     pub fn checkpoint(&mut self, id: u64) {
         let report = CheckpointReport {
             id,
-            saved: self.state.saved(),
+            saved: self.state.checkpoint_coverage(),
             diverged: None,
-            held: None,
+            uncollected_files: None,
         };
         self.apply(|draft| draft.record_checkpoint(report));
     }
@@ -220,7 +220,9 @@ impl World {
 
         if results.len() > 1 && self.rng.bool() {
             let scope = scope.with_seq(turn.transcript_ack.seq + 1);
-            self.write_twice(|draft| draft.commit(caller, &scope, leaf, results[..1].to_vec()));
+            self.write_twice(|draft| {
+                draft.append_results(caller, &scope, leaf, results[..1].to_vec())
+            });
             return;
         }
 
@@ -265,8 +267,8 @@ impl World {
     }
 }
 
-pub fn ok_result(call_id: &str) -> Append {
-    Append {
+pub fn ok_result(call_id: &str) -> ReportedResult {
+    ReportedResult {
         call_id: call_id.into(),
         outcome: ToolOutcome::Ok,
         text: String::new(),

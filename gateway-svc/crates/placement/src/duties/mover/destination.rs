@@ -68,7 +68,7 @@ impl DestinationSteps {
     }
 
     /// Claims a box, and stores it as the move's destination.
-    pub(super) async fn lease(&self, generation: Generation) -> Result<(), Error> {
+    pub(super) async fn claim_box(&self, generation: Generation) -> Result<(), Error> {
         let state = self.session.state();
         let Some(profile) = destination_profile(&state) else {
             return Ok(());

@@ -105,7 +105,7 @@ impl Mover {
         let mut news = StepNews::default();
         match due.step {
             // This step is completed by storing the box's assignment.
-            MoveStep::Request => return self.destination.lease(due.generation).await,
+            MoveStep::Request => return self.destination.claim_box(due.generation).await,
             MoveStep::Provision => self.destination.wait_until_ready().await?,
             MoveStep::Sync => self.destination.copy_ahead(due.mode).await?,
             MoveStep::Start => self.destination.start().await?,
@@ -139,8 +139,9 @@ impl Mover {
             match news.left_behind {
                 LeftBehind::Nothing => {}
                 LeftBehind::IgnoredFiles => draft.ignored_files_stayed(),
-                LeftBehind::Work => draft
-                    .lose("The session left its box by force, without collecting all of its work."),
+                LeftBehind::Work => draft.record_loss(
+                    "The session left its box by force, without collecting all of its work.",
+                ),
             }
             if due.step == MoveStep::Activate {
                 draft.tell_of_ignored_files(news.destination_has_set_up);
