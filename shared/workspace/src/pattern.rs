@@ -14,7 +14,7 @@ pub struct Patterns(Vec<Pattern>);
 
 /// What the deciding pattern says about a path.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum PatternEffect {
+pub enum PatternEffect {
     /// An ordinary pattern, which selects the path.
     Select,
     /// A pattern that starts with `!`, which takes the path out again.
@@ -80,7 +80,7 @@ impl Patterns {
     }
 
     /// The effect of the last pattern that matches a path, or `None` if no pattern does.
-    pub(crate) fn effect_on(&self, names: &[&[u8]], is_folder: bool) -> Option<PatternEffect> {
+    pub fn effect_on(&self, names: &[&[u8]], is_folder: bool) -> Option<PatternEffect> {
         let last_match = self
             .0
             .iter()

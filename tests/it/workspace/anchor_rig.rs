@@ -1,5 +1,6 @@
 //! An anchor and its boxes, with no Gateway around them.
 
+use gateway_domain::{Epoch, entry::EntryId};
 use std::{
     collections::BTreeMap,
     fs,
@@ -29,8 +30,7 @@ use tokio::{
 
 /// What every checkpoint records, unless a test needs something else.
 pub const STAMP: CheckpointStamp = CheckpointStamp {
-    epoch: 1,
-    leaf: 1,
+    epoch: Epoch::new(1), leaf: EntryId::new(1),
     reason: CheckpointReason::Turn,
     keep: 50,
 };

@@ -37,7 +37,7 @@ pub async fn serve(state: &Path, build_hash: &str) -> Result<()> {
     let mut told_to_leave =
         signal(SignalKind::user_defined1()).context("cannot listen for signals")?;
 
-    let mut slot = SessionSlot {
+    let mut slot = CurrentSession {
         state,
         key,
         session: None,
@@ -113,13 +113,13 @@ async fn greet(mut launcher: UnixStream, hello: &Hello) -> Option<OfferedHandove
 }
 
 /// The one session that the worker serves, and what it takes to start another.
-struct SessionSlot<'a> {
+struct CurrentSession<'a> {
     state: &'a Path,
     key: Arc<WorkerSigner>,
     session: Option<ServedSession>,
 }
 
-impl SessionSlot<'_> {
+impl CurrentSession<'_> {
     async fn answer(&mut self, mut offer: OfferedHandover) {
         let answer = match self.accept(offer.handover).await {
             Ok(()) => ACCEPTED.to_owned(),

@@ -1,5 +1,6 @@
 //! The arguments and results of an anchor's operations.
 
+use gateway_domain::{Epoch, entry::EntryId};
 use std::sync::Arc;
 
 use gateway_domain::advice::Problem;
@@ -12,9 +13,9 @@ pub type ProgressCallback = Arc<dyn Fn(u64, u64) + Send + Sync>;
 #[derive(Clone, Copy, Debug)]
 pub struct CheckpointStamp {
     /// The epoch of the loop that did the work.
-    pub epoch: u64,
+    pub epoch: Epoch,
     /// The id of the transcript's newest entry.
-    pub leaf: u64,
+    pub leaf: EntryId,
     /// Why the checkpoint is taken.
     pub reason: CheckpointReason,
     /// How many of the newest checkpoints stay. Pinned ones stay as well.

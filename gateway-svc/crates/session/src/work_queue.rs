@@ -44,17 +44,10 @@ impl<S> SessionQueue<S> {
         }
     }
 
-    /// Waits for a session, and takes it. They come in no set order. Safe to cancel.
-    pub async fn next(&self) -> S {
-        loop {
-            if let Some(session) = self.try_next() {
-                return session;
-            }
-            self.pending.added.notified().await;
-        }
-    }
+    /// Waits until a session has been queued since the last call. Safe to cancel.
+    pub async fn added(&self) { self.pending.added.notified().await; }
 
-    /// Takes a session, if one is queued.
+    /// Takes a session, if one is queued. They come in no set order.
     pub fn try_next(&self) -> Option<S> {
         let mut sessions = self.pending.sessions.lock();
         let id = *sessions.keys().next()?;

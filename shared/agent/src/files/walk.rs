@@ -7,11 +7,11 @@ use std::{
     ffi::OsStr,
     fs::{File, Metadata},
     ops::ControlFlow,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    os::{fd::OwnedFd, unix::{ffi::OsStrExt, fs::MetadataExt}},
     path::{Path, PathBuf},
 };
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use outrigger_workspace::pattern::{PatternEffect, Patterns};
 use rustix::fs::{FileType, OFlags, fstat};
 
 use super::{
@@ -59,7 +59,7 @@ impl WorkspaceFiles {
     ) -> Result<usize, Error> {
         // The rules of the folders from the root down to the start apply too.
         let root = self.root.metadata()?;
-        let mut rules = IgnoreStack::new(ignored);
+        let mut rules = IgnoreLevels::new(ignored);
         let mut start = PathBuf::new();
         let parents_and_children = std::iter::zip(&from.folders, &from.folders[1..]);
         let below_root = parents_and_children.skip_while(|(parent, _)| !is_same(&parent.fd, &root));
@@ -84,7 +84,7 @@ impl WorkspaceFiles {
 /// A walk in progress. Its paths count from the outermost folder whose ignore rules apply.
 struct FileWalk<F> {
     visit: F,
-    rules: IgnoreStack,
+    rules: IgnoreLevels,
     /// The folder where the walk began.
     start: PathBuf,
     /// The entry that is being visited.
@@ -139,19 +139,19 @@ impl<F: FnMut(VisitedEntry<'_>) -> ControlFlow<()>> FileWalk<F> {
 }
 
 /// The `.gitignore` files of a folder and of the folders above it.
-struct IgnoreStack {
+struct IgnoreLevels {
     ignored: IgnoredFiles,
     /// The innermost is last.
     levels: Vec<IgnoreLevel>,
 }
 
 struct IgnoreLevel {
-    /// The folder that holds the `.gitignore`.
-    folder: PathBuf,
-    rules: Gitignore,
+    /// How many names the path of the folder that holds the `.gitignore` has.
+depth: usize,
+rules: Patterns,
 }
 
-impl IgnoreStack {
+impl IgnoreLevels {
     fn new(ignored: IgnoredFiles) -> Self {
         Self {
             ignored,
@@ -165,36 +165,29 @@ impl IgnoreStack {
             && let Some(rules) = read_ignore_file(folder)
         {
             self.levels.push(IgnoreLevel {
-                folder: path.into(),
-                rules,
+                depth: path.iter().count(), rules,
             });
         }
     }
 
     /// The innermost `.gitignore` that has a rule for the path decides.
     fn ignores(&self, path: &Path, kind: FileType) -> bool {
+        if self.levels.is_empty() { return false; }
+        let names: Vec<&[u8]> = path.iter().map(OsStr::as_bytes).collect();
+        let is_folder = kind == FileType::Directory;
         for level in self.levels.iter().rev() {
-            let relative = path.strip_prefix(&level.folder).unwrap_or(path);
-            let rule = level.rules.matched(relative, kind == FileType::Directory);
-            if !rule.is_none() {
-                return rule.is_ignore();
+            if let Some(effect) = level.rules.effect_on(&names[level.depth..], is_folder) {
+                return effect == PatternEffect::Select;
             }
         }
         false
     }
 }
 
-fn read_ignore_file(folder: &OwnedFd) -> Option<Gitignore> {
+fn read_ignore_file(folder: &OwnedFd) -> Option<Patterns> {
     let file = open_regular(folder, IGNORE_FILE.as_ref()).ok()?;
-    let bytes = read_up_to(file, MAX_IGNORE_FILE_BYTES).unwrap_or_default();
-    let text = String::from_utf8_lossy(&bytes);
-
-    let mut builder = GitignoreBuilder::new(".");
-    for line in text.trim_start_matches('\u{feff}').lines() {
-        // Like git, pass over a line that makes no sense.
-        builder.add_line(None, line).ok();
-    }
-    builder.build().ok()
+    let text = read_up_to(file, MAX_IGNORE_FILE_BYTES).ok()?;
+    Some(Patterns::parse(&text))
 }
 
 fn is_ignore_file(entry: &NamedEntry) -> bool {

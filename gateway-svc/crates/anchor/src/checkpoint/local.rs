@@ -1,5 +1,6 @@
 //! Taking the tree as it stands for the baseline, and finishing any checkpoint.
 
+use gateway_domain::{Epoch, entry::EntryId};
 use gateway_store::workspaces::WorkspaceUpdate;
 
 use super::retention::Retention;
@@ -108,8 +109,7 @@ fn overtake_divergence(state: &mut AnchorState, update: &mut WorkspaceUpdate) {
     update.pin.push(divergence.box_checkpoint);
 
     let stamp = CheckpointStamp {
-        epoch: state.latest_checkpoint.epoch,
-        leaf: state.latest_checkpoint.leaf,
+        epoch: Epoch::new(state.latest_checkpoint.epoch), leaf: EntryId::new(state.latest_checkpoint.leaf),
         reason: CheckpointReason::AnchorSide,
         keep: usize::MAX,
     };

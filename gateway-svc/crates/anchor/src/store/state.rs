@@ -33,8 +33,8 @@ impl AnchorState {
                 id,
                 at_ms: clock::now(),
                 reason: reason.into(),
-                epoch: stamp.epoch,
-                leaf: stamp.leaf,
+                epoch: stamp.epoch.get(),
+                leaf: stamp.leaf.get(),
                 version,
             };
             update

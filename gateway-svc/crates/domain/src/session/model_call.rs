@@ -56,7 +56,7 @@ impl Draft {
             ));
         }
         check_next_seq(scope.seq, turn.inference_ack)?;
-        self.append_results(base_leaf, appends)?;
+        self.close_reported_calls(base_leaf, appends)?;
 
         let turn = self.turn_mut()?;
         if !turn.open.is_empty() {

@@ -109,7 +109,7 @@ impl Draft {
         }
         check_next_seq(scope.seq, last.seq)?;
 
-        self.append_results(base_leaf, appends)?;
+        self.close_reported_calls(base_leaf, appends)?;
         let leaf = self.state.leaf;
         self.turn_mut()?.transcript_ack = TranscriptAck {
             seq: scope.seq,
@@ -158,7 +158,7 @@ impl Draft {
     }
 
     /// Appends a loop's tool results, if the loop has seen the transcript up to the present leaf.
-    pub(super) fn append_results(
+    pub(super) fn close_reported_calls(
         &mut self,
         base_leaf: EntryId,
         appends: Vec<ReportedResult>,

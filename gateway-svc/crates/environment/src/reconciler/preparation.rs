@@ -71,7 +71,8 @@ impl Preparer<'_> {
         let result = tokio::select! {
             biased;
             () = self.requester.closed() => return,
-            result = prepare => result.unwrap_or_else(|panic| Err(panic.into())),
+            // A panic must not pass for a broken connection, after which set-up would run again.
+            result = prepare => result.unwrap_or_else(|panic| Err(Error::Setup(panic.to_string()))),
         };
         self.tell(PreparationEvent::Finished(result)).await;
     }

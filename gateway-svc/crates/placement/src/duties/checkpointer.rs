@@ -288,8 +288,7 @@ impl Checkpointer {
 
     fn stamp(&self, reason: CheckpointReason, state: &SessionState) -> CheckpointStamp {
         CheckpointStamp {
-            epoch: state.placement.epoch.get(),
-            leaf: state.leaf.get(),
+            epoch: state.placement.epoch, leaf: state.leaf,
             reason,
             keep: self.policy().keep,
         }
