@@ -30,7 +30,8 @@ use tokio::{
 
 /// What every checkpoint records, unless a test needs something else.
 pub const STAMP: CheckpointStamp = CheckpointStamp {
-    epoch: Epoch::new(1), leaf: EntryId::new(1),
+    epoch: Epoch::new(1),
+    leaf: EntryId::new(1),
     reason: CheckpointReason::Turn,
     keep: 50,
 };

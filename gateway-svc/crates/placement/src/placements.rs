@@ -36,9 +36,9 @@ pub struct Placements {
     pub(crate) deps: Arc<PlacementDeps>,
     /// The sessions that a change has left with something to do.
     work: WorkQueue,
-/// Held from taking a session off `work` until its driver counts as running. Otherwise a check
-/// between the two would find neither, and take the session for abandoned.
-starting_drivers: Mutex<()>,
+    /// Held from taking a session off `work` until its driver counts as running. Otherwise a check
+    /// between the two would find neither, and take the session for abandoned.
+    starting_drivers: Mutex<()>,
 
     /// An operator's command may hold these for longer than the driver runs.
     resources: Mutex<WeakMap<SessionId, SessionResources>>,
@@ -58,7 +58,9 @@ impl Placements {
     pub fn start(deps: PlacementDeps, work: WorkQueue, saves: SaveRequests) -> Arc<Self> {
         let this = Arc::new(Self {
             deps: Arc::new(deps),
-            work, starting_drivers: Mutex::default(), resources: Mutex::default(),
+            work,
+            starting_drivers: Mutex::default(),
+            resources: Mutex::default(),
             running: Arc::default(),
             surveys: Arc::default(),
             has_started_reconcilers: AtomicBool::new(false),
@@ -136,7 +138,7 @@ impl Placements {
     /// Starts a driver for each session in the queue. When it returns, all of them count as running.
     pub(crate) fn start_queued_drivers(self: &Arc<Self>) {
         let _starting = self.starting_drivers.lock();
-while let Some(session) = self.work.try_next() {
+        while let Some(session) = self.work.try_next() {
             self.start_driver(&session);
         }
     }
@@ -181,7 +183,7 @@ while let Some(session) = self.work.try_next() {
         task::supervise("starting drivers", || async {
             loop {
                 self.start_queued_drivers();
-self.work.added().await;
+                self.work.added().await;
             }
         })
         .await

@@ -45,7 +45,9 @@ impl<S> SessionQueue<S> {
     }
 
     /// Waits until a session has been queued since the last call. Safe to cancel.
-    pub async fn added(&self) { self.pending.added.notified().await; }
+    pub async fn added(&self) {
+        self.pending.added.notified().await;
+    }
 
     /// Takes a session, if one is queued. They come in no set order.
     pub fn try_next(&self) -> Option<S> {

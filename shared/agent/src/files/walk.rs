@@ -7,7 +7,10 @@ use std::{
     ffi::OsStr,
     fs::{File, Metadata},
     ops::ControlFlow,
-    os::{fd::OwnedFd, unix::{ffi::OsStrExt, fs::MetadataExt}},
+    os::{
+        fd::OwnedFd,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -147,8 +150,8 @@ struct IgnoreLevels {
 
 struct IgnoreLevel {
     /// How many names the path of the folder that holds the `.gitignore` has.
-depth: usize,
-rules: Patterns,
+    depth: usize,
+    rules: Patterns,
 }
 
 impl IgnoreLevels {
@@ -165,14 +168,17 @@ impl IgnoreLevels {
             && let Some(rules) = read_ignore_file(folder)
         {
             self.levels.push(IgnoreLevel {
-                depth: path.iter().count(), rules,
+                depth: path.iter().count(),
+                rules,
             });
         }
     }
 
     /// The innermost `.gitignore` that has a rule for the path decides.
     fn ignores(&self, path: &Path, kind: FileType) -> bool {
-        if self.levels.is_empty() { return false; }
+        if self.levels.is_empty() {
+            return false;
+        }
         let names: Vec<&[u8]> = path.iter().map(OsStr::as_bytes).collect();
         let is_folder = kind == FileType::Directory;
         for level in self.levels.iter().rev() {

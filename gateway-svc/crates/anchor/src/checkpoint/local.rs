@@ -109,7 +109,8 @@ fn overtake_divergence(state: &mut AnchorState, update: &mut WorkspaceUpdate) {
     update.pin.push(divergence.box_checkpoint);
 
     let stamp = CheckpointStamp {
-        epoch: Epoch::new(state.latest_checkpoint.epoch), leaf: EntryId::new(state.latest_checkpoint.leaf),
+        epoch: Epoch::new(state.latest_checkpoint.epoch),
+        leaf: EntryId::new(state.latest_checkpoint.leaf),
         reason: CheckpointReason::AnchorSide,
         keep: usize::MAX,
     };

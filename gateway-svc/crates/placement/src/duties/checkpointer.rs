@@ -288,7 +288,8 @@ impl Checkpointer {
 
     fn stamp(&self, reason: CheckpointReason, state: &SessionState) -> CheckpointStamp {
         CheckpointStamp {
-            epoch: state.placement.epoch, leaf: state.leaf,
+            epoch: state.placement.epoch,
+            leaf: state.leaf,
             reason,
             keep: self.policy().keep,
         }
