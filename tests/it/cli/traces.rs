@@ -86,6 +86,12 @@ async fn a_turn_is_one_trace_across_gateway_tunnel_tool_and_model_with_no_prompt
             "{name} is in another trace"
         );
     }
+    for name in ["provision", "bootstrap", "prepare", "transfer", "barrier"] {
+        assert!(
+            names.iter().any(|found| *found == name),
+            "no span {name:?} in {names:?}"
+        );
+    }
     let everything = format!("{spans:?}");
     assert!(everything.contains("gen_ai.usage.output_tokens"));
     assert!(!everything.contains("private-words") && !everything.contains(MODEL_KEY));

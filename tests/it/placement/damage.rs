@@ -264,3 +264,20 @@ async fn force_deletes_a_session_with_a_damaged_row_in_any_table() {
         every_box_is_destroyed(&rig).await;
     }
 }
+
+#[tokio::test]
+async fn a_panic_after_set_up_fails_the_move_and_does_not_run_set_up_again() {
+    let rig = Rig::new().await;
+    rig.configure("profiles.sandbox.setup = 'true'");
+    Failpoints::new(&rig);
+    rig.serve().await;
+    rig.run("s", &rig.plain_project("app"), "local", "hello")
+        .await;
+
+    // The failpoint fires once, so a repeat of set-up would let the move succeed.
+    arm(&rig, "environment.setup_command.after.panic");
+    rig.cli(["move", "s", "--to", "sandbox"])
+        .await
+        .fails_with(&["panicked in preparing a box"]);
+    rig.verify().await;
+}

@@ -245,3 +245,16 @@ async fn a_conflict_names_the_lines_that_are_still_open_and_then_the_way_to_keep
     };
     assert!(problem.told().ends_with(advice), "{repeat:?}");
 }
+
+#[tokio::test]
+async fn a_stash_settles_no_conflict() {
+    let trip = RoundTrip::git(NUMBERS).await;
+    trip.turn("sed -i 's/^5$/theirs/' n").await;
+    trip.project
+        .sh("sed -i 's/^5$/mine/' n; git commit -qam Mine; sed -i 's/^mine$/newer/' n");
+    assert_eq!(trip.gateway_side.apply(false).await.conflicts.len(), 1);
+
+    trip.project.sh("git stash -q");
+    let repeat = trip.gateway_side.apply(false).await;
+    assert!(!repeat.applied && repeat.settled.is_empty(), "{repeat:?}");
+}

@@ -419,3 +419,27 @@ async fn an_edit_after_a_crash_is_kept_and_does_not_keep_the_sessions_lines_from
         .ok();
     assert_eq!(project.sh("grep '[a-z]' n"), "both\n");
 }
+
+#[tokio::test]
+async fn an_undo_reports_what_an_interrupted_apply_wrote_beside_a_later_edit() {
+    let rig = local_rig().await;
+    let failpoints = Failpoints::new(&rig);
+    rig.serve().await;
+    let project = rig.git_project("app");
+    project.sh("seq 9 > n");
+    rig.run(
+        "s",
+        &project,
+        "local",
+        &work("sed -i s/5/agent/ n; echo new > other"),
+    )
+    .await;
+    crash(&rig, &failpoints, "apply.written", false).await;
+    project.sh("sed -i s/6/mine/ n");
+
+    rig.cli(["apply", "s", "--keep-mine", "n"]).await.ok();
+    rig.cli(["apply", "s", "--undo"])
+        .await
+        .fails_with(&["n: it has changed since the apply"]);
+    rig.verify().await;
+}

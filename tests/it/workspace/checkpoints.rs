@@ -1,5 +1,6 @@
 //! Checkpoints are restored, bounded by retention, and repaired after a power cut.
 
+use gateway_domain::{Epoch, entry::EntryId};
 use std::{fs, os::unix::fs::MetadataExt};
 
 use gateway_anchor::CheckpointStamp;
@@ -62,8 +63,8 @@ async fn retention_bounds_the_checkpoints_and_the_disk() {
         trip.box_side.write("data", noise(8 << 20, round));
         let stamp = CheckpointStamp {
             keep: 3,
-            epoch: 7,
-            leaf: round,
+            epoch: Epoch::new(7),
+            leaf: EntryId::new(round),
             ..STAMP
         };
         trip.gateway_side

@@ -125,3 +125,17 @@ async fn a_checkpoint_that_a_restore_left_behind_outlasts_retention() {
     session.restore(2).await;
     assert_eq!(session.exec("cat p.txt").await, "only copy");
 }
+
+#[tokio::test]
+async fn a_checkpoint_that_a_restore_left_behind_outlasts_the_undo_of_its_apply() {
+    let config = "profiles.sandbox.checkpoint.keep = 2";
+    let session = TestSession::start_with(config, "sandbox", "echo only copy > p.txt").await;
+    session.rig.cli(["apply", "s"]).await.ok();
+    session.restore(1).await;
+    session.rig.cli(["apply", "s", "--undo"]).await.ok();
+    for number in 1..=3 {
+        session.exec(&format!("echo {number} > later")).await;
+    }
+    session.rig.cli(["apply", "s"]).await.ok();
+    asks_about(&session, &["left behind, in checkpoint 2"]).await;
+}

@@ -172,6 +172,8 @@ async fn the_original_folder_is_taken_back_after_another_clone_was_named_by_mist
     let anchor = &trip.gateway_side.anchor;
 
     assert!(anchor.apply(&at(&clone)).await.unwrap().applied);
+    let refused = anchor.apply(&at(&renamed)).await.unwrap_err();
+    assert_says([refused], &["was applied to", "undo that first"]);
     let undo = ApplyRequest {
         undo: true,
         ..Default::default()
@@ -179,4 +181,19 @@ async fn the_original_folder_is_taken_back_after_another_clone_was_named_by_mist
     assert!(anchor.apply(&undo).await.unwrap().applied);
     assert_eq!(anchor.apply(&at(&renamed)).await.unwrap().changed, ["a"]);
     assert!(renamed.join("a").exists());
+}
+
+#[tokio::test]
+async fn the_original_folder_gets_the_work_that_went_to_a_clone_which_is_gone() {
+    let trip = RoundTrip::git("").await;
+    trip.turn(COMMIT).await;
+    trip.project
+        .sh("cd ..; git clone -q app clone; mv app renamed");
+    let clone = trip.project.path.with_file_name("clone");
+    let renamed = trip.project.path.with_file_name("renamed");
+    let anchor = &trip.gateway_side.anchor;
+
+    assert!(anchor.apply(&at(&clone)).await.unwrap().applied);
+    std::fs::remove_dir_all(clone).unwrap();
+    assert_eq!(anchor.apply(&at(&renamed)).await.unwrap().changed, ["a"]);
 }

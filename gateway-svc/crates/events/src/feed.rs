@@ -84,7 +84,7 @@ impl Feed {
             .any(|entry| matches!(entry.body, EntryBody::Assistant(_)));
         let entries: Vec<_> = entries
             .iter()
-            .map(|entry| view::entry_with_hints(entry, self.tool_display))
+            .map(|entry| view::entry(entry, self.tool_display))
             .collect();
 
         self.publish(|FeedState { ring, live, .. }| {

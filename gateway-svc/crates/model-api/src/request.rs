@@ -32,28 +32,28 @@ const MAX_BYTES_PER_TOKEN: u64 = 8;
 /// A server that cuts a prompt keeps at least this much. A lower count comes from a server that
 /// leaves cached tokens or tools out of it.
 const MIN_KEPT_TOKENS: u64 = 1000;
-/// Requests share the encoded history in chunks of at least this size, and copy only the rest.
-const CHUNK_BYTES: usize = 32 << 10;
+/// Requests share the encoded history in segments of at least this size, and copy only the rest.
+const SEGMENT_BYTES: usize = 32 << 10;
 
 const SUMMARY_LEAD: &str =
     "The conversation so far was replaced by this summary, to make room. Go on from it.";
 const IMAGES_LEFT_OUT: &str = "[Images are left out, because this model cannot see them.]";
 
-/// The JSON of one request, in chunks that are cheap to clone.
+/// The JSON of one request, in segments that are cheap to clone.
 #[derive(Clone, Debug)]
 pub struct RequestBody {
-    pub(crate) chunks: Vec<Bytes>,
+    pub(crate) segments: Vec<Bytes>,
 }
 
 impl RequestBody {
     /// The length in bytes.
     pub fn size(&self) -> usize {
-        self.chunks.iter().map(Bytes::len).sum()
+        self.segments.iter().map(Bytes::len).sum()
     }
 
     /// A copy of the whole body.
     pub fn to_vec(&self) -> Vec<u8> {
-        self.chunks.concat()
+        self.segments.concat()
     }
 }
 
@@ -63,7 +63,7 @@ pub struct RequestEncoder {
     /// Taken when the first message is written, since the cache key in the head depends on both.
     unwritten_prefix: Option<Arc<Prefix>>,
     /// The encoded request up to `tail`.
-    chunks: Vec<Bytes>,
+    segments: Vec<Bytes>,
     tail: Vec<u8>,
     /// Results wait here until the next message, because some APIs want all of a reply's in one.
     pending_results: Vec<PendingResult>,
@@ -96,7 +96,7 @@ impl RequestEncoder {
         Self {
             model,
             unwritten_prefix: Some(prefix),
-            chunks: Vec::new(),
+            segments: Vec::new(),
             tail: Vec::new(),
             pending_results: Vec::new(),
             renamed_calls: HashMap::new(),
@@ -130,9 +130,9 @@ impl RequestEncoder {
     /// The request for the next reply. Every tool call must have its result.
     pub fn body(&mut self) -> RequestBody {
         self.write_pending_results();
-        let mut chunks = self.chunks.clone();
-        chunks.push([&self.tail[..], b"]}"].concat().into());
-        RequestBody { chunks }
+        let mut segments = self.segments.clone();
+        segments.push([&self.tail[..], b"]}"].concat().into());
+        RequestBody { segments }
     }
 
     /// Whether to compact before the next call.
@@ -140,7 +140,7 @@ impl RequestEncoder {
     /// It is false until the request holds a reply. Otherwise a summary that is too long for a
     /// small window would be summarised again and again.
     pub fn needs_compaction(&self) -> bool {
-        let bytes = self.chunks.iter().map(Bytes::len).sum::<usize>() + self.tail.len();
+        let bytes = self.segments.iter().map(Bytes::len).sum::<usize>() + self.tail.len();
         let tokens = self.tokens.max(self.min_tokens());
         let is_too_large = tokens > self.model.compaction_threshold()
             || bytes > MAX_REQUEST_BYTES
@@ -286,9 +286,9 @@ impl RequestEncoder {
         }
         self.tail.extend_from_slice(messages.as_bytes());
 
-        if self.tail.len() >= CHUNK_BYTES {
-            let chunk = mem::take(&mut self.tail).into_boxed_slice();
-            self.chunks.push(chunk.into());
+        if self.tail.len() >= SEGMENT_BYTES {
+            let segment = mem::take(&mut self.tail).into_boxed_slice();
+            self.segments.push(segment.into());
         }
     }
 

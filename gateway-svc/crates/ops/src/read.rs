@@ -171,7 +171,7 @@ impl Ops {
         Ok(ListEntriesResponse {
             entries: entries
                 .iter()
-                .map(|entry| view::entry_with_hints(entry, gateway_tools::tool_display))
+                .map(|entry| view::entry(entry, gateway_tools::tool_display))
                 .collect(),
         })
     }

@@ -80,7 +80,7 @@ impl FeedWatcher {
             .await?;
         snapshot.entries = entries
             .iter()
-            .map(|entry| view::entry_with_hints(entry, session.services.tool_display))
+            .map(|entry| view::entry(entry, session.services.tool_display))
             .collect();
         Ok(())
     }

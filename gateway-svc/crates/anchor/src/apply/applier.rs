@@ -56,6 +56,11 @@ impl<'a> Applier<'a> {
         let root = TreeRoot::open(&checkout.root)?;
         let scratch = self.store.home.scratch()?;
 
+        // The plan must not count what went to another folder as applied here, even in a dry run.
+        if checkout.is_back_at_original() {
+            project::remember_move(&checkout, self.store, self.repos, self.notices, self.job)?;
+        }
+
         let goal = if request.undo {
             MergeGoal::for_undo(self.store, request)?
         } else {
@@ -68,8 +73,8 @@ impl<'a> Applier<'a> {
                 self.job,
             )?
         };
-        // The user's lines on another branch are no answer to a conflict on this one. Nor do the
-        // conflicts of applies settle anything in an undo.
+        // Lines that a switch of branch or a stash has changed are no answer to a conflict. Nor do
+        // the conflicts of applies settle anything in an undo.
         let checked_out = self
             .repos
             .top()

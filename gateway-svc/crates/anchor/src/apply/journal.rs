@@ -79,6 +79,18 @@ impl FolderWrite {
         Self::of(&changes)
     }
 
+    /// This write, with the paths of an earlier one as that changed them.
+    pub fn overlaid_with(&self, earlier: &Self) -> Self {
+        Self {
+            before: self
+                .before
+                .with(earlier.changes().map(|change| (change.path, change.from))),
+            after: self
+                .after
+                .with(earlier.changes().map(|change| (change.path, change.to))),
+        }
+    }
+
     /// The folder with each path that is just as this write left it put back as it was before.
     pub fn revert_unedited(&self, folder: &Manifest) -> Manifest {
         let written = self

@@ -40,6 +40,9 @@ pub struct ApplyPlan {
     pub actual: StatCache,
     /// The same, without what an interrupted run has written.
     pub mine: Manifest,
+    /// What an interrupted run wrote to files that the user has since edited so closely that it
+    /// cannot be taken out. It is still in `mine`, and an undo must know of it.
+    pub entangled: Vec<FolderWrite>,
     /// What the folder should hold.
     pub wanted: Manifest,
     /// The goal's `theirs`, less the changes whose conflicts are open. It is the ancestor of the
@@ -110,8 +113,13 @@ impl Planner<'_> {
         let mut conflicts = ConflictReport::default();
 
         let mut mine = actual.manifest.clone();
+        let mut entangled = Vec::new();
         for write in unfinished.iter().rev() {
-            mine = take_back(write, &mine, goal, &mut merger, &mut conflicts)?;
+            let taken = take_back(write, &mine, goal, &mut merger, &mut conflicts)?;
+            mine = taken.folder;
+            if !taken.entangled_paths.is_empty() {
+                entangled.push(write.limited_to(&taken.entangled_paths));
+            }
         }
         // Only the conflicts of the goal's own merge are remembered as reported.
         merger.contested.clear();
@@ -137,6 +145,7 @@ impl Planner<'_> {
             files: vec![merger.merged_files, users_files],
             actual,
             mine,
+            entangled,
             wanted,
         })
     }
@@ -161,26 +170,39 @@ impl Planner<'_> {
     }
 }
 
-/// The user's folder without an unfinished write.
+/// The result of taking an unfinished write out of the user's folder.
+struct TakenBack {
+    folder: Manifest,
+    /// The files that still hold it, because of a conflict.
+    entangled_paths: Vec<Vec<u8>>,
+}
+
 fn take_back(
     write: &FolderWrite,
     folder: &Manifest,
     goal: &MergeGoal,
     merger: &mut Merger<'_>,
     conflicts: &mut ConflictReport,
-) -> Result<Manifest> {
+) -> Result<TakenBack> {
     let mut decisions = Vec::new();
     for case in write.edited_files(folder) {
         decisions.push(merger.decide(case)?);
     }
 
+    let mut entangled_paths = Vec::new();
     if matches!(goal.purpose, MergePurpose::RollBack) {
         conflicts.add(&decisions, &goal.purpose);
     } else {
         // A file that conflicts stays as it is, and the goal's own merge then meets that conflict.
-        decisions.retain(|decision| matches!(decision.outcome, MergeOutcome::Write(_)));
+        let conflicting = decisions.extract_if(.., |decision| {
+            !matches!(decision.outcome, MergeOutcome::Write(_))
+        });
+        entangled_paths.extend(conflicting.map(|decision| decision.case.path.to_vec()));
     }
-    Ok(carried_out(&decisions, &write.revert_unedited(folder)))
+    Ok(TakenBack {
+        folder: carried_out(&decisions, &write.revert_unedited(folder)),
+        entangled_paths,
+    })
 }
 
 impl ConflictReport {

@@ -1,7 +1,7 @@
 //! Telling that the user has settled a conflict by hand.
 //!
 //! A merge by hand leaves no trace but the edit itself, and to a three-way merge the result
-//! conflicts as before. So when a conflict is reported, the user's lines in each contested place
+//! conflicts as before. So when a conflict is reported, the user's rivals to the session's lines
 //! are noted. A place is settled once they have changed one of those lines, or have added the
 //! session's to them. An edit that only adds other lines, there or elsewhere, settles nothing.
 
@@ -30,7 +30,9 @@ pub struct ContestedPlace {
     id: u64,
     /// The hashes of the user's lines there.
     my_lines: Vec<u64>,
-    /// Whether the session's lines are among them.
+    /// The hashes of those that replace lines which the session replaces too. The rest only touch them.
+    rival_lines: Vec<u64>,
+    /// Whether the session's lines are among the user's.
     has_their_lines: bool,
     /// Where the place begins in the user's file, counting from 1.
     pub line_number: usize,
@@ -70,6 +72,10 @@ pub fn contested_places(
         places.push(ContestedPlace {
             id: hash(&[path, range.as_bytes(), &theirs.lines.concat()].concat()),
             has_their_lines: !their_lines.is_empty() && are_among(&their_lines, &my_lines),
+            rival_lines: in_the_way
+                .iter()
+                .flat_map(|hunk| hunk.hashes_within(&theirs.replaced))
+                .collect(),
             my_lines,
             line_number: in_the_way[0].start + 1,
         });
@@ -94,7 +100,7 @@ impl ContestedPlace {
     pub fn note_in(&self, contested: &mut Contested) {
         let conflict = ReportedConflict {
             users_lines: self
-                .my_lines
+                .rival_lines
                 .iter()
                 .copied()
                 .take(MAX_NOTED_LINES)
@@ -106,6 +112,23 @@ impl ContestedPlace {
 }
 
 impl Hunk<'_> {
+    /// The hashes of the lines that are known to stand for this range of the ancestor's.
+    fn hashes_within(&self, range: &Range<usize>) -> Vec<u64> {
+        let hashes = self.line_hashes();
+        if range.start <= self.replaced.start && self.replaced.end <= range.end {
+            return hashes;
+        }
+        // Only a hunk that replaces line for line says which of its lines stands for which.
+        if hashes.len() != self.replaced.len() {
+            return Vec::new();
+        }
+        let numbered = self.replaced.clone().zip(hashes);
+        numbered
+            .filter(|(number, _)| range.contains(number))
+            .map(|(_, hash)| hash)
+            .collect()
+    }
+
     /// A line's ending is left out, since adding a line after the last one may change it.
     fn line_hashes(&self) -> Vec<u64> {
         let lines = self.lines.iter();
@@ -195,6 +218,15 @@ mod tests {
         for mine in ["aXMNcdefghij", "aMXNcdefghij", "aMNXcdefghij"] {
             assert!(!is_settled(mine, &reported), "{mine}");
         }
+    }
+
+    #[test]
+    fn a_change_to_a_neighbouring_line_settles_nothing() {
+        let reported = report("aMNdefghij");
+        for mine in ["aMXdefghij", "aMcdefghij"] {
+            assert!(!is_settled(mine, &reported), "{mine}");
+        }
+        assert!(is_settled("aXNdefghij", &reported));
     }
 
     #[test]

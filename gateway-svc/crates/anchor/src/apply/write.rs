@@ -85,7 +85,11 @@ impl PlanWriter<'_> {
         ];
 
         let remaining = FolderWrite::of(writes).put(store, &source)?;
-        let whole = FolderWrite::of(&effect).put(store, &source)?;
+        let mut whole = FolderWrite::of(&effect);
+        for earlier in &self.plan.entangled {
+            whole = whole.overlaid_with(earlier);
+        }
+        let whole = whole.put(store, &source)?;
         // Without open conflicts, what is reached is a checkpoint, which is stored already.
         let reached = match self.goal.purpose {
             MergePurpose::Apply { .. } if !conflicts.open.is_empty() => {
@@ -182,7 +186,9 @@ impl PlanWriter<'_> {
     /// Strikes off the unfinished writes, apart from what a conflict has kept from being rolled
     /// back. Gives the id of the new apply, if there is one to undo.
     fn record_end(&mut self, saved: SavedPlan) -> Result<Option<u64>> {
-        let has_effect = !self.plan.effect().is_empty() || !self.plan.conflicts.settled.is_empty();
+        let has_effect = !self.plan.effect().is_empty()
+            || !self.plan.conflicts.settled.is_empty()
+            || !self.plan.entangled.is_empty();
         let mut apply_id = None;
         let mut left_to_undo = None;
         let mut still_unfinished = Vec::new();

@@ -125,11 +125,12 @@ impl<'a> Restorer<'a> {
         })
     }
 
-    /// Whether a version has files that the user was never given, or any commit of the session's.
+    /// Whether a version has any file or commit of the session's. Having been applied is not enough,
+    /// since the apply may be undone later.
     fn may_be_only_copy(&self, version: &Version) -> bool {
         let store = &self.anchor.store;
         let mut repos = version.repos.iter().zip(&store.base().repos);
-        !store.has_given_to_user(version.manifest.chunk_list())
+        *version.manifest.chunk_list() != store.spec.base.manifest
             || repos.any(|(now, base)| now.head != base.head)
     }
 

@@ -34,6 +34,8 @@ pub(super) enum Whereabouts {
     Known,
     /// The user has just named this new place for it, which is not stored yet.
     JustMoved(ProjectLocation),
+    /// The user has just named the original folder again, after naming another by mistake.
+    BackAtOriginal(ProjectLocation),
 }
 
 impl UserCheckout {
@@ -90,13 +92,21 @@ impl UserCheckout {
         Ok(())
     }
 
-    /// The branch that the user has checked out or, if HEAD is detached, the commit.
+    /// Whether the applies since the project was said to have moved went to another folder.
+    pub fn is_back_at_original(&self) -> bool {
+        matches!(self.whereabouts, Whereabouts::BackAtOriginal(_))
+    }
+
+    /// The branch that the user has checked out or, if HEAD is detached, the commit; and their
+    /// newest stash entry. When this changes, git has replaced lines in their files.
     pub fn checked_out(&self, repo: &Repo) -> Option<String> {
         let git = self.git(repo).ok()?;
         let branch = git.command("symbolic-ref --quiet HEAD").text();
-        branch
+        let head = branch
             .or_else(|_| git.command("rev-parse HEAD").text())
-            .ok()
+            .ok()?;
+        let stash = git.command("rev-parse --quiet --verify refs/stash").text();
+        Some(format!("{head} {}", stash.unwrap_or_default()))
     }
 
     /// Whether the user's HEAD reaches the commit. A failure counts as no.

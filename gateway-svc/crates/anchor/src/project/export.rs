@@ -75,10 +75,15 @@ pub fn remember_move(
     notices: &mut PendingNotices,
     job: &AnchorJob,
 ) -> Result<()> {
-    let Whereabouts::JustMoved(location) = &checkout.whereabouts else {
+    let (Whereabouts::JustMoved(location) | Whereabouts::BackAtOriginal(location)) =
+        &checkout.whereabouts
+    else {
         return Ok(());
     };
     store.update("workspace.relocate", job, |state| {
+        if checkout.is_back_at_original() {
+            state.forget_writes_after(location.earlier_applies);
+        }
         state.moved_to = Some(location.clone());
     })?;
     export_branches(store, repos, notices, job)

@@ -99,6 +99,7 @@ impl<'a> ProjectFinder<'a> {
             None => ProjectLocation {
                 root: self.store.spec.project_root.clone(),
                 id: self.store.spec.project_id,
+                earlier_applies: 0,
             },
         }
     }
@@ -154,34 +155,70 @@ impl<'a> ProjectFinder<'a> {
         }
 
         let known = self.last_location();
-        // The folder that the session started from is always taken, so a mistaken move can be put
-        // right.
-        let original_id = self.store.spec.project_id;
-        let is_original = original_id.is_some() && self.kind.folder_id(&root) == original_id;
-        if !is_original && !self.has_known_id(&root, &known) {
-            // A copy is refused while the original exists, since applies are recorded for one
-            // folder.
-            let old_root = native(&known.root);
-            if self.has_known_id(old_root, &known) {
-                let why = format!("that is still at {}, and has not moved", old_root.display());
-                return Err(other_project(dir, &why));
-            }
-            if !self.could_be_the_project(&root)? {
-                return Err(other_project(
-                    dir,
-                    "it has neither its history nor its files",
-                ));
+        let state = self.store.state();
+        let mut location = ProjectLocation {
+            root: path::bytes(&root).to_vec().into(),
+            id: self.kind.folder_id(&root),
+            earlier_applies: known.earlier_applies,
+        };
+        if !self.has_known_id(&root, &known) {
+            self.check_replacement(dir, &location, &known)?;
+            if self.is_original(&known) {
+                location.earlier_applies = state.apply_count;
             }
         }
 
-        let location = ProjectLocation {
-            root: path::bytes(&root).to_vec().into(),
-            id: self.kind.folder_id(&root),
+        let whereabouts = if self.is_original(&location) && !self.is_original(&known) {
+            Whereabouts::BackAtOriginal(location)
+        } else {
+            Whereabouts::JustMoved(location)
         };
-        Ok(UserCheckout {
-            root,
-            whereabouts: Whereabouts::JustMoved(location),
-        })
+        Ok(UserCheckout { root, whereabouts })
+    }
+
+    /// Fails unless the folder that the user has named can take the place of the known one.
+    ///
+    /// Applies are recorded for one folder. So a copy is refused while the original exists, and a
+    /// folder that was named by mistake can be left only once its applies are undone, or it is gone.
+    fn check_replacement(
+        &self,
+        dir: &Path,
+        named: &ProjectLocation,
+        known: &ProjectLocation,
+    ) -> Result<()> {
+        let old_root = native(&known.root);
+        if self.has_known_id(old_root, known) {
+            let old_root = old_root.display();
+            if self.is_original(known) {
+                return Err(other_project(
+                    dir,
+                    &format!("that is still at {old_root}, and has not moved"),
+                ));
+            }
+            if self.store.state().has_writes_after(known.earlier_applies) {
+                return Err(other_project(
+                    dir,
+                    &format!("its work was applied to {old_root}; undo that first"),
+                ));
+            }
+        }
+        if !self.is_original(named) && !self.could_be_the_project(native(&named.root))? {
+            return Err(other_project(
+                dir,
+                "it has neither its history nor its files",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether this is the folder that the session started from, under any name. If that folder's
+    /// id was never noted, its path has to do.
+    fn is_original(&self, location: &ProjectLocation) -> bool {
+        let spec = &self.store.spec;
+        match spec.project_id {
+            Some(id) => location.id == Some(id),
+            None => location.id.is_none() && location.root == spec.project_root,
+        }
     }
 
     fn has_known_id(&self, root: &Path, known: &ProjectLocation) -> bool {

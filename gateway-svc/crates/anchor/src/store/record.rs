@@ -68,6 +68,10 @@ pub struct ProjectLocation {
     /// `None` if the id could not be read, or was never noted.
     #[prost(message, optional, tag = 2)]
     pub id: Option<FolderId>,
+    /// [`AnchorState::apply_count`] when this folder took the place of the original one. Later
+    /// applies went to this folder only.
+    #[prost(uint64, tag = 3)]
+    pub earlier_applies: u64,
 }
 
 /// The user's checkout as it was when the first session of a family began.
@@ -228,8 +232,7 @@ pub struct AnchorState {
     /// The line conflicts that the user has been told of, by the hash of the session's edit.
     #[prost(btree_map = "fixed64, message", tag = 26)]
     pub reported_conflicts: BTreeMap<u64, ReportedConflict>,
-    /// What the user had checked out when they were told: a branch, or else a commit. It is empty
-    /// for a plain folder.
+    /// What the user had checked out and stashed when they were told. It is empty for a plain folder.
     #[prost(string, tag = 27)]
     pub reported_on: String,
 }

@@ -18,6 +18,23 @@ const MAX_GIVEN_NOTICES: usize = 100;
 const MAX_LEFT_BEHIND: usize = 100;
 
 impl AnchorState {
+    /// Whether anything has been written to the project since it had this many applies, and not undone.
+    pub fn has_writes_after(&self, apply_count: u64) -> bool {
+        !self.unfinished_writes.is_empty()
+            || self.applies.iter().any(|apply| apply.id > apply_count)
+    }
+
+    /// Forgets the applies after this many, which went to a folder that is not the project.
+    pub fn forget_writes_after(&mut self, apply_count: u64) {
+        self.unfinished_writes.clear();
+        self.was_undoing = false;
+        self.reported_conflicts.clear();
+        while let Some(apply) = self.applies.pop_if(|apply| apply.id > apply_count) {
+            self.applied_manifest = apply.applied_manifest_before;
+            self.merged_commit = apply.merged_commit_before;
+        }
+    }
+
     /// Adds a checkpoint, here and to `update`, unless the latest has the same version. Gives the
     /// id of the checkpoint that has the version.
     pub fn add_checkpoint(

@@ -56,7 +56,7 @@ impl EntryKind {
 }
 
 /// The view of an entry. `tool_display` says which argument sums up a call of each tool.
-pub fn entry_with_hints(entry: &Entry, tool_display: ToolDisplayLookup) -> control::Entry {
+pub fn entry(entry: &Entry, tool_display: ToolDisplayLookup) -> control::Entry {
     let mut view = control::Entry {
         id: entry.id.get(),
         parent_id: entry.parent.get(),

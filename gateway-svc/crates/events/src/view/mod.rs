@@ -4,6 +4,6 @@ mod entry;
 mod session;
 
 pub use self::{
-    entry::{EntryKind, entry_with_hints},
+    entry::{EntryKind, entry},
     session::{SessionStatus, WORK_LOST, advice, approval, cause, not_saved_yet, session},
 };
