@@ -189,13 +189,13 @@ impl ModelEndpoint {
         body: &RequestBody,
         key: Option<&ApiKey>,
     ) -> Result<ReplyReader, RawError> {
-        let chunks = body.chunks.clone().into_iter().map(Ok::<_, Infallible>);
+        let segments = body.segments.clone().into_iter().map(Ok::<_, Infallible>);
         let request = self
             .request(Method::POST, dialect_of(self.api).path(), key)
             .await?
             .header(header::CONTENT_TYPE, "application/json")
             .header(header::CONTENT_LENGTH, body.size())
-            .body(reqwest::Body::wrap_stream(stream::iter(chunks)));
+            .body(reqwest::Body::wrap_stream(stream::iter(segments)));
 
         let deadline = self.limits.stall_deadline;
         let response = timeout(deadline, self.send_for_stream(request))

@@ -60,7 +60,8 @@ impl RequestBody {
 /// Encodes a conversation for one model. It only ever appends, and it tracks the request's size.
 pub struct RequestEncoder {
     model: Arc<Model>,
-    /// Taken when the first message is written, since the cache key in the head depends on both.
+    /// Taken when the first message is written, since the head's cache key depends on the prefix
+    /// and on that message.
     unwritten_prefix: Option<Arc<Prefix>>,
     /// The encoded request up to `tail`.
     segments: Vec<Bytes>,

@@ -32,7 +32,7 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(15);
 /// How long a forced move gives its source to answer before leaving it.
 const FORCED_DEADLINE: Duration = Duration::from_secs(5);
 
-/// The steps `Drain`, `EndProcesses`, `Reconcile` and `Activate`.
+/// The steps `Drain`, `EndProcesses` and `Reconcile`, and the side refs that `Activate` reports.
 pub(crate) struct BarrierSteps {
     pub session: Arc<Session>,
     pub anchor: Arc<SessionAnchor>,
