@@ -28,7 +28,11 @@ fn random_sequences_lose_nothing_and_do_what_they_show() {
 }
 
 /// Shrunk sequences that once failed.
-const REGRESSIONS: [&str; 2] = [
+const REGRESSIONS: [&str; 3] = [
+    // A stash that conflicts leaves a file with spaces in its name, and an index with stages.
+    r#"{"git":true,"before":[],"starts_on_box":true,"first_turn":[{"Write":"a"}],
+        "steps":[{"action":{"Turn":[{"ChangeLine":["a",1]},{"Stash":{"untracked":false}}]}},
+                 {"action":{"Turn":[{"Link":"a"},"CommitTracked","PopStash"]}}]}"#,
     // An ignored file takes the name of a folder.
     r#"{"git":true,"before":[],"starts_on_box":true,"first_turn":[{"Write":"a"}],
         "steps":[{"action":{"Turn":[{"Rename":["a","d"]},{"Ignore":"d"},"CommitTracked"]}}]}"#,

@@ -66,7 +66,7 @@ impl Description {
                     .text += &format!("{text}\n");
                 continue;
             }
-            match Vec::from_iter(line.split_whitespace())[..] {
+            match words(line)[..] {
                 ["file", mode, path] => {
                     let kind = Kind::of_mode(u32::from_str_radix(mode, 8).expect("an octal mode"));
                     found.files.insert(
@@ -106,6 +106,16 @@ impl Description {
     pub fn is_ignored(&self, path: &str) -> bool {
         !self.head.is_empty() && !self.tracked.contains(path) && !self.untracked.contains(path)
     }
+}
+
+/// Splits a line of a description. A path comes last, and git puts spaces into some that it makes.
+fn words(line: &str) -> Vec<&str> {
+    let count = match line.split(' ').next() {
+        Some("?") => 2,
+        Some("file" | "link") => 3,
+        _ => 5,
+    };
+    line.splitn(count, [' ', '\t']).collect()
 }
 
 /// Every file and link below a folder, outside `.git`.
