@@ -177,7 +177,7 @@ async fn a_divergence_fails_the_run_and_names_the_command_that_settles_it() {
         rig.cli(["resolve", "s", "--take", "box"])
             .await
             .ok()
-            .contains("The other is kept")
+            .contains("The anchor's side is kept")
     );
     assert_eq!(rig.anchor("s").await.read("kept.txt"), "kept\n");
     rig.cli(["sessions", "delete", "s"])

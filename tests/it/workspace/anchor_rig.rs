@@ -1,6 +1,5 @@
 //! An anchor and its boxes, with no Gateway around them.
 
-use gateway_domain::{Epoch, entry::EntryId};
 use std::{
     collections::BTreeMap,
     fs,
@@ -16,7 +15,7 @@ use gateway_anchor::{
     ProgressCallback, SendOutcome, WorkspaceClient,
 };
 use gateway_config::workspace::{PublishConfig, SyncRules};
-use gateway_domain::advice::Problem;
+use gateway_domain::{Epoch, advice::Problem, entry::EntryId};
 use gateway_store::{Store, workspaces::WorkspaceUpdate};
 use outrigger_protocol::{
     control::{ApplyRequest, ApplyResponse, DiffRequest},

@@ -1,10 +1,10 @@
 //! Checkpoints are restored, bounded by retention, and repaired after a power cut.
 
-use gateway_domain::{Epoch, entry::EntryId};
 use std::{fs, os::unix::fs::MetadataExt};
 
 use gateway_anchor::CheckpointStamp;
 use gateway_config::workspace::SyncRules;
+use gateway_domain::{Epoch, entry::EntryId};
 
 use super::anchor_rig::{AnchorRig, RoundTrip, STAMP, assert_says, no_progress, noise};
 

@@ -197,3 +197,18 @@ async fn the_original_folder_gets_the_work_that_went_to_a_clone_which_is_gone() 
     std::fs::remove_dir_all(clone).unwrap();
     assert_eq!(anchor.apply(&at(&renamed)).await.unwrap().changed, ["a"]);
 }
+
+#[tokio::test]
+async fn a_fresh_clone_gets_the_work_that_was_applied_to_the_folder_it_replaces() {
+    let trip = RoundTrip::git("").await;
+    trip.turn("echo a > a").await;
+    let anchor = &trip.gateway_side.anchor;
+    assert!(trip.gateway_side.apply(false).await.applied);
+    assert_eq!(anchor.unkept_work().await.unwrap(), None);
+
+    trip.project
+        .sh("cd ..; git clone -q app clone; rm -rf app; mv clone app");
+    assert_says(anchor.unkept_work().await.unwrap(), &["never applied"]);
+    assert_eq!(trip.gateway_side.apply(false).await.changed, ["a"]);
+    assert_eq!(anchor.unkept_work().await.unwrap(), None);
+}

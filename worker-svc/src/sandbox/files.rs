@@ -133,7 +133,8 @@ fn link_mounts_into_home(
 }
 
 /// The id that root's box runs under, which follows from the box's folder. `None` if this process
-/// is not root. `trial` is given to the id, to find out whether the id is mapped here.
+/// is not root. To find out whether the id is mapped here, it tries to `chown` `trial` to it, and
+/// falls back to `NOBODY`.
 fn choose_owner(dir: &Path, trial: &Path) -> Option<u32> {
     if !rustix::process::geteuid().is_root() {
         return None;

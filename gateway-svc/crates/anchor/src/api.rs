@@ -1,9 +1,8 @@
 //! The arguments and results of an anchor's operations.
 
-use gateway_domain::{Epoch, entry::EntryId};
 use std::sync::Arc;
 
-use gateway_domain::advice::Problem;
+use gateway_domain::{Epoch, advice::Problem, entry::EntryId};
 use outrigger_protocol::control;
 
 /// Is told how many bytes of a copy are done, and how many there are in all.

@@ -61,7 +61,7 @@ pub enum Error {
     /// The set-up command or the seal failed.
     #[error("{0}")]
     Setup(String),
-    /// The box is condemned, or has no lease yet.
+    /// The box is gone or being torn down, or has no lease yet.
     #[error("box {id} is not available: {why}")]
     Lost {
         /// The box's environment.
@@ -79,7 +79,7 @@ impl Error {
     ///
     /// A box that once let the Gateway in and now does not is unreachable rather than lost, even if
     /// it rejects the key: its work is still there.
-    pub fn is_connection(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             // A killed or missing program means that the box has changed under the Gateway. The
             // next call installs the worker again.

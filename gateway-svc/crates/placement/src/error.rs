@@ -58,10 +58,10 @@ impl Error {
     }
 
     /// Whether a new connection could get past the error.
-    pub(crate) fn is_connection(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Anchor(error) => error.is_connection(),
-            Self::Environment(error) => error.is_connection(),
+            Self::Environment(error) => error.is_transient(),
             Self::Worker(_) | Self::Unreachable(_) => true,
             Self::Session(_)
             | Self::Task(_)

@@ -38,7 +38,7 @@ impl Patience {
         loop {
             attempts += 1;
             let error = match attempt().await {
-                Err(error) if error.is_connection() => error,
+                Err(error) if error.is_transient() => error,
                 result => return result,
             };
             let since_first_cut = first_cut.get_or_insert_with(Instant::now).elapsed();

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-/// Why an SSH call failed. [`Error::is_connection`] says whether to try it again.
+/// Why an SSH call failed. [`Error::is_link_failure`] says whether to try it again.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message shows what its fields hold")]
 pub enum Error {

@@ -9,7 +9,8 @@ use std::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
-/// A stream that fails once its token is cancelled, and cancels the token when dropped.
+/// A stream whose reads and writes fail once its token is cancelled, and which cancels the token
+/// when it is dropped.
 ///
 /// It exists because russh cannot end a session that is blocked on a dead link, nor a writer that
 /// is waiting for its window.

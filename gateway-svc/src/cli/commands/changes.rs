@@ -159,10 +159,7 @@ pub async fn resolve(context: &CommandContext, session: SessionRef, side: String
     let mut client = client::changes(context.gateway.channel().await?);
     let response = explain_if_slow("Resolving.", client.resolve(request)).await;
     let resolved = response.map_err(Error::Refused)?.into_inner();
-    let text = format!(
-        "Took the {side}'s side. The other is kept: {}",
-        resolved.kept
-    );
+    let text = format!("Took the {side}'s side. {}", resolved.kept);
     context.print_result(&resolved, &text);
     Ok(())
 }

@@ -173,7 +173,9 @@ async fn delete(context: &CommandContext, mut request: DeleteSessionRequest) -> 
         if request.discard || input::confirm("Delete it anyway?").await != Some(true) {
             context.print_result(&response, "");
             return Err(Error::failed(
-                "the session is kept; `apply` or `publish` its work, or add --discard",
+                "the session is kept; `apply` or `publish` its work, `resolve` a divergence, and read a \
+                 checkpoint that is named with `diff --checkpoint N`. Once you have what you want, \
+                 add --discard",
             ));
         }
         request.discard = true;

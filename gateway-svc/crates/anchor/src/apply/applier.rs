@@ -61,6 +61,10 @@ impl<'a> Applier<'a> {
             project::remember_move(&checkout, self.store, self.repos, self.notices, self.job)?;
         }
 
+        if !request.undo {
+            self.note_folder(&checkout)?;
+        }
+
         let goal = if request.undo {
             MergeGoal::for_undo(self.store, request)?
         } else {
@@ -118,6 +122,22 @@ impl<'a> Applier<'a> {
             writer.carry_out(&mut response)?;
         }
         Ok(response)
+    }
+
+    /// Records which folder is applied to. One that has replaced an earlier folder is merged from
+    /// the session's start, which leaves alone whatever it has already.
+    fn note_folder(&mut self, checkout: &UserCheckout) -> Result<()> {
+        let finder = ProjectFinder::new(self.store);
+        let id = finder.id_of(checkout);
+        let is_replaced = finder.is_replaced(checkout);
+        let base = self.store.spec.base.manifest.clone();
+        self.store.update("workspace.folder", self.job, |state| {
+            state.applied_to = id;
+            if is_replaced {
+                state.applied_manifest = base;
+                state.merged_commit.clear();
+            }
+        })
     }
 
     fn describe(

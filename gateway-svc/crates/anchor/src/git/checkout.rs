@@ -13,7 +13,8 @@ use outrigger_workspace::{
 use crate::{Error, Result};
 
 /// The top of the checkout that a folder belongs to. A folder that the checkout ignores belongs to
-/// none. Nor does one in a repository of dotfiles, which would bring the user's whole home along.
+/// none. Nor does one below the top of a checkout that contains the user's home, which would bring
+/// the whole home along. Fails inside a git directory.
 pub fn top_of(folder: &Path) -> Result<Option<PathBuf>> {
     if folder.components().any(|name| name.as_os_str() == ".git") || is_git_dir(folder) {
         return Err(Error::NoCheckout(folder.into()));

@@ -92,6 +92,18 @@ impl<'a> ProjectFinder<'a> {
         }
     }
 
+    /// The file system's id of a project that was found.
+    pub fn id_of(&self, checkout: &UserCheckout) -> Option<FolderId> {
+        self.kind.folder_id(&checkout.root)
+    }
+
+    /// Whether the project is now another folder than the one that was applied to, such as a fresh
+    /// clone. It may then lack any of the applied work.
+    pub fn is_replaced(&self, checkout: &UserCheckout) -> bool {
+        let applied_to = self.store.state().applied_to;
+        applied_to.is_some() && applied_to != self.id_of(checkout)
+    }
+
     /// Where the project was last known to be.
     pub fn last_location(&self) -> ProjectLocation {
         match &self.store.state().moved_to {

@@ -178,7 +178,20 @@ impl UnkeptSearch<'_> {
     /// Whether the user has been given a version's files, or has merged a commit that holds them
     /// all.
     fn are_files_kept(&self, version: &Version) -> Result<bool> {
-        if self.store.has_given_to_user(version.manifest.chunk_list()) {
+        let files = version.manifest.chunk_list();
+        let state = self.store.state();
+        if *files == self.store.spec.base.manifest
+            || Some(files) == state.published.manifest.as_ref()
+        {
+            return Ok(true);
+        }
+
+        let finder = ProjectFinder::new(self.store);
+        let checkout = finder.in_place();
+        let is_replaced = checkout
+            .as_ref()
+            .is_ok_and(|checkout| finder.is_replaced(checkout));
+        if *files == state.applied_manifest && !is_replaced {
             return Ok(true);
         }
 
@@ -186,7 +199,6 @@ impl UnkeptSearch<'_> {
         let (Some(top), Some(commits)) = (self.repos.top(), work.commits()) else {
             return Ok(false);
         };
-        let checkout = ProjectFinder::new(self.store).in_place();
         let is_merged = checkout.is_ok_and(|checkout| checkout.has_merged(top, &commits.head));
         Ok(is_merged && !work.has_submodule_changes() && work.uncommitted(top)?.is_empty())
     }

@@ -93,13 +93,6 @@ impl AnchorStore {
         job.block_on(self.home.checkpoints())
     }
 
-    /// Whether a manifest's files are the base's, or were applied or published.
-    pub fn has_given_to_user(&self, manifest: &Bytes) -> bool {
-        *manifest == self.spec.base.manifest
-            || *manifest == self.state.applied_manifest
-            || Some(manifest) == self.state.published.manifest.as_ref()
-    }
-
     pub fn quota(&self) -> Quota {
         Quota {
             max_bytes: self.spec.rules.max_bytes,

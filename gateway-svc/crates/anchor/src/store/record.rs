@@ -213,6 +213,9 @@ pub struct AnchorState {
     /// The manifest that the user's folder has taken in: the base's, until the first apply.
     #[prost(bytes = "bytes", tag = 9)]
     pub applied_manifest: Bytes,
+    /// The folder that `applied_manifest` describes. `None` before the first apply of this release.
+    #[prost(message, optional, tag = 28)]
+    pub applied_to: Option<FolderId>,
     /// The newest of the session's commits that the user had merged at the last apply, if any.
     #[prost(string, tag = 17)]
     pub merged_commit: String,

@@ -35,7 +35,7 @@ const KNOWN_SERVERS: [KnownServer; 4] = [
     },
 ];
 
-/// The table for a server that needs no key, which is given by name or by URL.
+/// The `[models.NAME]` table for a server that needs no key, which is given by name or by URL.
 ///
 /// Without `model`, all of the server's chat models are approved.
 pub async fn local_server(server: &str, model: Option<&str>) -> Result<Preset, Error> {

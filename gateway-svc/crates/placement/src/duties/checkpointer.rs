@@ -217,7 +217,7 @@ impl Checkpointer {
                 failure_backoff.reset();
                 continue;
             };
-            if error.is_connection() || matches!(error, Error::BoxGone) {
+            if error.is_transient() || matches!(error, Error::BoxGone) {
                 link_backoff.wait().await;
             } else {
                 self.record_failure(gateway_text::chain(&error)).await;

@@ -216,7 +216,7 @@ impl WorkerLink {
         let id = environment.id();
         outage.cause = gateway_text::chain(&error);
         match error {
-            Error::Environment(error) if error.is_connection() => {
+            Error::Environment(error) if error.is_transient() => {
                 environment.connection().disconnect();
             }
             // SSH works, so the connections stay. Work can be collected from a box whose loop is dead.

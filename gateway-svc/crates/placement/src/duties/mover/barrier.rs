@@ -194,7 +194,7 @@ impl BarrierSteps {
                 tracing::warn!(session, "left by force: {}", gateway_text::chain(&error));
                 Ok(LeftBehind::Work)
             }
-            Err(error) if error.is_connection() => {
+            Err(error) if error.is_transient() => {
                 Err(Error::Unreachable(gateway_text::chain(&error)))
             }
             Err(error) => {
