@@ -130,6 +130,17 @@ pub struct Entry {
     pub calls: Vec<Call>,
     pub call_id: String,
     pub outcome: String,
+    pub advice: Option<serde_json::Value>,
+}
+
+impl Entry {
+    /// Whether a client was shown this entry's text, followed only by the words for its advice.
+    pub fn is_shown_as(&self, shown: &str) -> bool {
+        match shown.strip_prefix(&self.text) {
+            Some(rest) => rest.is_empty() != self.advice.is_some(),
+            None => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

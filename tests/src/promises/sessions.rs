@@ -223,7 +223,7 @@ fn holds_what_was_shown(session: &History) -> Result<()> {
         let stored = session.entries.get(*id as usize - 1);
         let same = stored.is_some_and(|stored| {
             (&stored.kind, stored.at) == (kind, *created_at_ms)
-                && (stored.text == *text || stored.text.len() > WHOLE_TEXT)
+                && (stored.is_shown_as(text) || stored.text.len() > WHOLE_TEXT)
         });
         ensure!(
             same,
