@@ -8,6 +8,7 @@ use std::sync::Arc;
 use gateway_anchor::{Anchor, CheckpointOutcome, CheckpointReason, CheckpointStamp};
 use gateway_domain::{
     Generation, Refused,
+    advice::Problem,
     placement::{Destination, MoveMode, PlacementEvent},
 };
 use gateway_support::task;
@@ -138,7 +139,7 @@ impl SessionControl {
                 && let Some(cause) = &placement.unreachable
             {
                 let unreachable = Error::Unreachable(cause.clone());
-                return Err(Refused::NotNow(unreachable.to_string().into()));
+                return Err(Refused::NotNow(Problem::of(&unreachable)));
             }
             Ok(Some(placement.generation))
         });

@@ -284,6 +284,7 @@ impl ApplyPlan {
         let mut plan = response.clone();
         for conflict in &mut plan.conflicts {
             conflict.reason.clear();
+            conflict.advice = None;
         }
         let mut shown = plan.encode_to_vec();
         shown.extend(self.actual.manifest.chunk_list());
