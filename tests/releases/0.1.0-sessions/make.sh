@@ -45,6 +45,7 @@ profiles.sandbox.provider = "sandbox"
 models.lab = { api = "openai-chat", base_url = "$(cat "$root/model-url")", models = ["coder"] }
 END
 printf '[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n' > .gitconfig
+# shellcheck disable=SC2016 # The inner shell expands these.
 as_user sh -ec '
     mkdir app plain; echo hello | tee app/README.md > plain/README.md
     git init -q --bare --template= remote.git
