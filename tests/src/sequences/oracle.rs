@@ -86,6 +86,23 @@ impl Folder {
         !after.is_ignored(path) && !is_left_over
     }
 
+    /// Makes each ignored file that the index lists part of the state. Gives whether there was one.
+    fn take_in_tracked_files(&mut self) -> bool {
+        let index = &self.state.index;
+        let is_tracked = |path: &String| {
+            index
+                .iter()
+                .any(|line| line.ends_with(&format!("\t{path}")))
+        };
+        let tracked: Files = self
+            .local_files
+            .extract_if(.., |path, _| is_tracked(path))
+            .collect();
+        let has_any = !tracked.is_empty();
+        self.state.files.extend(tracked);
+        has_any
+    }
+
     /// Ignored files stay, unless they are in the way.
     fn replace_with(&mut self, state: &State) {
         self.local_files
@@ -236,6 +253,18 @@ impl Oracle {
         }
         self.go_to(&target);
         replaced
+    }
+
+    /// A restored index may track a file that was ignored. Git then shows it as an edit, and so do we.
+    pub fn notice_tracked_files(&mut self) {
+        self.anchor.take_in_tracked_files();
+        if self
+            .on_box
+            .as_mut()
+            .is_some_and(Folder::take_in_tracked_files)
+        {
+            self.save();
+        }
     }
 
     /// Gives the side that is not taken, or `None` if there is no divergence.

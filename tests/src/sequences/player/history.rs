@@ -30,6 +30,7 @@ impl Player<'_> {
         let target = self.oracle.adopted.clone();
         self.oracle
             .name_checkpoint(restored.id, &target, "the result of a restore");
+        self.oracle.notice_tracked_files();
         if replaced == target {
             return;
         }
