@@ -12,6 +12,7 @@ mod faults;
 mod models;
 mod placement;
 mod protocol;
+mod ready;
 mod sequences;
 mod upgrade;
 mod web;

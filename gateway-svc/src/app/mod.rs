@@ -13,7 +13,7 @@ mod wiring;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use gateway_config::{Config, home::Home};
+use gateway_config::{Config, LiveConfig, home::Home};
 use gateway_control::{ControlServer, advice};
 use gateway_store::Store;
 use gateway_support::{clock, task};
@@ -62,7 +62,8 @@ impl Gateway {
             GatewayMode::Serve => Some(bind_web(&config, &store).await?),
             GatewayMode::Embedded => None,
         };
-        let components = wiring::wire(&home, &config, &store, web.as_ref(), mode).await?;
+        let live_config = LiveConfig::new(config.clone());
+        let components = wiring::wire(&home, &live_config, &store, web.as_ref(), mode).await?;
 
         let mut background = JoinSet::new();
         if let Some(web) = web {

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use gateway_anchor::Anchors;
-use gateway_config::{Config, home::Home};
+use gateway_config::{LiveConfig, home::Home};
 use gateway_environment::{Environments, ServeTunnel};
 use gateway_inference::Inference;
 use gateway_ingress::Ingress;
 use gateway_ops::{Ops, OpsParts};
 use gateway_placement::{LoopServices, PlacementDeps, Placements, SaveClient, save_channel};
+use gateway_project::Projects;
 use gateway_session::{Caller, Session, Sessions, credentials::Credentials};
 use gateway_store::Store;
 use gateway_tools::{GatewayTools, SaveWorkspace};
@@ -35,11 +36,12 @@ pub(super) struct Components {
 /// Builds every part. No stored session or box is resumed yet.
 pub(super) async fn wire(
     home: &Home,
-    config: &Arc<Config>,
+    live_config: &LiveConfig,
     store: &Store,
     web: Option<&WebListener>,
     mode: GatewayMode,
 ) -> Result<Components, Error> {
+    let config = &live_config.get();
     let is_embedded = mode == GatewayMode::Embedded;
     let (sessions, work) = Sessions::open(config, store.clone(), gateway_tools::tool_display);
     let credentials = Arc::new(Credentials::new(config.timing.credential_ttl));
@@ -49,12 +51,12 @@ pub(super) async fn wire(
         config.publish.clone(),
         config.key_files(),
     ));
-    let inference = Arc::new(Inference::new(config.clone(), store.clone()));
-    let environments = Environments::open(config.clone(), home.clone(), store.clone()).await?;
+    let inference = Arc::new(Inference::new(live_config.clone(), store.clone()));
+    let environments = Environments::open(live_config.clone(), home.clone(), store.clone()).await?;
 
     let (save_client, saves) = save_channel();
     let tools = GatewayTools::new(
-        config.clone(),
+        live_config.clone(),
         sessions.clone(),
         environments.clone(),
         save_through(save_client),
@@ -73,8 +75,14 @@ pub(super) async fn wire(
         inference: inference.clone(),
         tools,
     });
+    let projects = Arc::new(Projects {
+        config: live_config.clone(),
+        home: home.clone(),
+        store: store.clone(),
+    });
     let placement_deps = PlacementDeps {
-        config: config.clone(),
+        config: live_config.clone(),
+        projects,
         store: store.clone(),
         sessions: sessions.clone(),
         credentials: credentials.clone(),
@@ -88,7 +96,7 @@ pub(super) async fn wire(
     let placements = Placements::start(placement_deps, work, saves);
 
     let ops = Arc::new(Ops::new(OpsParts {
-        config: config.clone(),
+        config: live_config.clone(),
         store: store.clone(),
         sessions,
         credentials,

@@ -54,6 +54,8 @@ impl Bench {
         let mut launcher = self.launch(program, flags);
         let hello = hear(&mut launcher).await;
         let handover = Handover {
+            variables: Default::default(),
+            secrets: Default::default(),
             credential: "planted-credential".into(),
             tunnel_socket: self.scratch.path("no-tunnel").display().to_string(),
             egress: true,

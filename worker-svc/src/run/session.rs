@@ -65,6 +65,8 @@ impl ServedSession {
         }
         helper_tasks.spawn(events.clone().send_for_ever(current_link.clone()));
 
+        variables.extend(handover.variables.clone());
+
         let workplace = Workplace {
             root: path_from_bytes(&handover.workspace_root),
             working_directory: path_from_bytes(&handover.working_directory),

@@ -231,6 +231,17 @@ impl Anchor {
             .await
     }
 
+    /// The paths that the user had changed, and not committed, when the session began.
+    pub async fn users_uncommitted_paths(&self) -> Result<Vec<Vec<u8>>> {
+        self.run(|anchor, _| {
+            let checkout = review::inheritance(&anchor.store, &anchor.repos)?;
+            Ok(checkout
+                .map(|checkout| checkout.uncommitted)
+                .unwrap_or_default())
+        })
+        .await
+    }
+
     /// Describes the work that deleting the session would take the last copy of, if there is any.
     pub async fn unkept_work(&self) -> Result<Option<String>> {
         self.run(review::unkept_work).await

@@ -55,6 +55,7 @@ pub use self::{
         ProgressCallback, SendOutcome,
     },
     error::Error,
+    git::checkout::top_of,
     handle::Anchor,
     import::{Survey, survey},
     publish::check_consent,

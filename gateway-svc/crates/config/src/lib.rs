@@ -4,14 +4,19 @@
 //! - [`models`]: `[models.NAME]` and `[search]`.
 //! - [`profile`]: the `[profiles.NAME]` tables.
 //! - [`workspace`]: a profile's `sync` and `checkpoint` tables, and `[publish]`.
+//! - [`project`]: what a project adds to a profile, and [`secrets`]: the `[secrets.NAME]` tables.
+//! - `live`: the configuration that is in force.
 //! - [`home`]: where the config file and the Gateway's data are.
 //! - `error` and `source`: what is wrong with the file, and on which line.
 
 mod error;
 pub mod gateway;
 pub mod home;
+mod live;
 pub mod models;
 pub mod profile;
+pub mod project;
+pub mod secrets;
 mod source;
 pub mod workspace;
 
@@ -27,6 +32,7 @@ use crate::source::SourceFile;
 pub use crate::{
     error::{Error, InvalidSetting},
     home::expand_home,
+    live::LiveConfig,
     profile::LOCAL,
 };
 
@@ -54,6 +60,8 @@ pub struct Config {
     pub profiles: BTreeMap<String, profile::Profile>,
     /// How a session's commits are pushed, and how its pull request is opened.
     pub publish: workspace::PublishConfig,
+    /// Where each secret's value comes from, by name. Default: none.
+    pub secrets: BTreeMap<String, secrets::SecretSource>,
     #[serde(skip)]
     source: SourceFile,
 }
@@ -135,15 +143,17 @@ impl Config {
         Err(format!("{reference:?} is not an approved model; {fix}"))
     }
 
-    /// The path of every `api_key_file`, with `~` expanded.
+    /// The path of every file that holds a key or a secret, with `~` expanded.
     pub fn key_files(&self) -> Vec<PathBuf> {
         let model_files = self
             .models
             .values()
             .flat_map(|provider| &provider.api_key_file);
         let search_file = self.search.iter().flat_map(|search| &search.api_key_file);
+        let secret_files = self.secrets.values().flat_map(|source| &source.file);
         model_files
             .chain(search_file)
+            .chain(secret_files)
             .map(|file| expand_home(file))
             .collect()
     }
@@ -163,6 +173,7 @@ impl Config {
         in_table("limits", self.limits.validate())?;
         in_table("timing", self.timing.validate())?;
         in_table("models", models::validate_all(&self.models))?;
+        in_table("secrets", secrets::validate_all(&self.secrets))?;
         if let Some(search) = &self.search {
             in_table("search", search.validate())?;
         }

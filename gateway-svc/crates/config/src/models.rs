@@ -14,6 +14,7 @@ use http::{HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub(crate) use self::access::{is_variable_name, key_sources};
 pub use self::{
     access::{KeySource, parse_base_url},
     presets::{Preset, key_variables, presets_from_keys, search_preset},

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{InvalidSetting, require},
+    secrets::SecretNames,
     workspace::{CheckpointPolicy, SyncRules},
 };
 
@@ -37,6 +38,20 @@ pub struct Profile {
     /// How long `setup` may run. Default: 30 min.
     #[serde(default = "default_setup_timeout", with = "humantime_serde")]
     pub setup_timeout: Duration,
+    /// Patterns, in the syntax of `.gitignore`, for the files that the result of `setup` depends on.
+    /// Default: the known inputs of a usual command, and otherwise every file.
+    pub setup_inputs: Option<Vec<String>>,
+    /// A shell command that tells whether the project works, such as its tests. Default: none.
+    pub check: Option<String>,
+    /// Whether the box borrows toolchains and dependencies from the Gateway's machine. Default: it
+    /// does not, and the user is told once what it could borrow.
+    pub lend: Option<LendMode>,
+    /// Environment variables for the set-up command and the agent's commands. Default: none.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// The secrets that the box gets. Default: none.
+    #[serde(default)]
+    pub secrets: SecretNames,
     /// Folders to put before the box's PATH. `~` is the home of the box's account. Default: none.
     #[serde(default)]
     pub path: Vec<String>,
@@ -56,6 +71,16 @@ pub struct Profile {
     /// The session totals that raise a warning.
     #[serde(default)]
     pub budget: Budget,
+}
+
+/// A profile's `lend` key.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum LendMode {
+    /// Lend what the project calls for.
+    Auto,
+    /// Lend nothing.
+    Off,
 }
 
 /// Hosts that the Gateway reaches for a box.

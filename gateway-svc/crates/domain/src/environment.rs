@@ -5,9 +5,10 @@
 //! - `state` has the states, and the table of the events that lead between them.
 //! - `record` has all that the Gateway stores about one box, and the changes made to it.
 //! - `preparation` says how far a box is with its set-up command and its seal.
-//! - `lease` has what a provider hands out.
+//! - `lease` has what a provider hands out, and `loan` what a box borrows from the user's machine.
 
 mod lease;
+mod loan;
 mod preparation;
 mod record;
 mod state;
@@ -16,6 +17,7 @@ mod tests;
 
 pub use self::{
     lease::{Dial, Lease, Route, Secret, SshEndpoint, SshHost, SshIdentity},
+    loan::{LentFiles, LentKind, LentLink, Loan, MadeFile, Toolchain},
     preparation::{Preparation, SetUpEffect},
     record::{Claim, EnvironmentRecord},
     state::{EnvironmentEvent, EnvironmentState},

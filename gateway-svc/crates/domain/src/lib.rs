@@ -11,6 +11,7 @@
 
 pub mod advice;
 pub mod audit;
+mod caller;
 mod counter;
 pub mod entry;
 pub mod environment;
@@ -19,6 +20,7 @@ pub mod placement;
 pub mod session;
 
 use advice::{Advice, Advise, Problem};
+pub use caller::CallerEnvironment;
 pub use counter::{Epoch, Generation};
 
 /// Unix time in milliseconds.

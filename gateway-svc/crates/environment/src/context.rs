@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use gateway_config::{Config, home::Home};
+use gateway_config::{LiveConfig, home::Home};
 use gateway_store::Store;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -14,7 +14,7 @@ use crate::access::MachineAccess;
 
 /// The services and the tasks that the fleet and each of its boxes use.
 pub(crate) struct FleetContext {
-    pub config: Arc<Config>,
+    pub config: LiveConfig,
     pub store: Store,
     pub access: Arc<MachineAccess>,
     /// What every call to a provider is given.
@@ -27,9 +27,9 @@ pub(crate) struct FleetContext {
 }
 
 impl FleetContext {
-    pub fn new(config: Arc<Config>, home: Home, store: Store) -> Self {
-        let access = MachineAccess::new(&config);
-        let provider_context = access.provider_context(store.gateway_id(), home, &config);
+    pub fn new(config: LiveConfig, home: Home, store: Store) -> Self {
+        let access = MachineAccess::new(&config.get());
+        let provider_context = access.provider_context(store.gateway_id(), home, &config.get());
         Self {
             config,
             store,

@@ -14,7 +14,7 @@ use outrigger_protocol::ids::{EnvironmentId, SessionId};
 use tokio::sync::watch;
 
 use crate::{
-    Error,
+    Customization, Error,
     connection::BoxConnection,
     context::FleetContext,
     egress::EgressList,
@@ -57,7 +57,7 @@ impl Environment {
         record: EnvironmentRecord,
         trial: Option<TrialHold>,
     ) -> Arc<Self> {
-        let origin = Arc::new(Origin::of(&record, &context.config));
+        let origin = Arc::new(Origin::of(&record, &context.config.get()));
         let lease = LeaseClient::new(origin.clone(), context.provider_context.clone(), &record);
         let egress = EgressList::new(&origin.profile, record.preparation);
         let open = Arc::new(OpenConnections::default());
@@ -124,8 +124,14 @@ impl Environment {
     }
 
     /// The box's profile as it is configured now, or as it was if it has been removed.
-    pub fn profile(&self) -> &Profile {
-        self.configured_profile().unwrap_or(&self.origin.profile)
+    pub fn profile(&self) -> Profile {
+        self.configured_profile()
+            .unwrap_or_else(|| self.origin.base.clone())
+    }
+
+    /// What the box's project has added to its profile.
+    pub fn customization(&self) -> &Customization {
+        &self.origin.customization
     }
 
     /// What is wrong with the box's stored record or profile, if anything is.
@@ -263,14 +269,15 @@ impl Environment {
         self.connection.disconnect();
     }
 
-    /// The profile as it was when the box was requested.
-    pub(crate) fn made_from(&self) -> &Profile {
+    /// The profile as it was when the box was requested, with its project's settings.
+    pub fn made_from(&self) -> &Profile {
         &self.origin.profile
     }
 
     /// Whether the configuration still has, unedited, the profile that this box was made from.
     pub(crate) fn is_current(&self) -> bool {
-        self.origin.damage.is_none() && self.configured_profile() == Some(&self.origin.profile)
+        self.origin.damage.is_none()
+            && self.configured_profile().as_ref() == Some(&self.origin.base)
     }
 
     pub(crate) fn is_awaited(&self) -> bool {
@@ -281,8 +288,8 @@ impl Environment {
         self.is_awaited.store(true, Relaxed);
     }
 
-    fn configured_profile(&self) -> Option<&Profile> {
-        let profiles = &self.context.config.profiles;
-        profiles.get(&self.record().profile_name)
+    fn configured_profile(&self) -> Option<Profile> {
+        let config = self.context.config.get();
+        config.profiles.get(&self.record().profile_name).cloned()
     }
 }

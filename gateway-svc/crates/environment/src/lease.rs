@@ -46,6 +46,8 @@ impl LeaseClient {
             seed: record.seed.clone(),
             created_at: record.created_at,
             ttl: origin.profile.ttl,
+            loan: origin.customization.loan.clone(),
+            snapshot_key: origin.customization.snapshot_key.clone(),
         };
         Self {
             origin,

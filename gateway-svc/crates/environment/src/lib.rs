@@ -26,6 +26,7 @@
 mod access;
 mod connection;
 mod context;
+mod customization;
 mod doctor;
 mod egress;
 mod error;
@@ -45,10 +46,11 @@ pub use gateway_ssh::Duplex;
 
 pub use self::{
     connection::{BoxConnection, Greeting, OnExistingWorker, ServeTunnel, Tunnel},
+    customization::{BoxRequest, Customization},
     doctor::{DoctorFinding, DoctorOutcome, PaidBoxes, TrialRegistry, diagnose},
     error::Error,
     fleet::{Environments, FleetLoad, FreeBoxPolicy},
     handle::{Environment, ReleaseMode},
-    profiles::{check_config, is_paid, not_isolated},
+    profiles::{check_config, is_paid, lends, not_isolated},
     reconciler::{PendingPreparation, PreparationEvent},
 };

@@ -1,15 +1,22 @@
 //! The profile and provider that a box was made from, and what takes their place when the stored
 //! profile is damaged.
 
+use std::collections::BTreeMap;
+
 use gateway_config::{Config, profile::Profile};
 use gateway_domain::environment::EnvironmentRecord;
 use gateway_provider::{Provider, UnknownProvider};
+
+use crate::Customization;
 
 const MAX_CAUSE_CHARS: usize = 200;
 
 /// What a box was made from. It stays the same when the configuration is edited.
 pub(crate) struct Origin {
-    /// The profile as it was when the box was requested. It fixes the box's network and checks.
+    /// The configured profile as it was when the box was requested.
+    pub base: Profile,
+    pub customization: Customization,
+    /// `base` with the project's settings. It fixes the box's network and checks.
     pub profile: Profile,
     pub provider: Box<dyn Provider>,
     /// What is wrong with the stored profile, and what is done about it.
@@ -27,14 +34,26 @@ impl Origin {
             .unwrap_or_else(|| Self::unknown(record, config, &damage))
     }
 
+    /// The environment variables of the box's commands: the loan's, and over them the profile's.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let loan = self.customization.loan.as_ref();
+        let mut variables = loan.map(|loan| loan.variables.clone()).unwrap_or_default();
+        variables.extend(self.profile.env.clone());
+        variables
+    }
+
     /// The copy of the profile in the record.
     fn stored(record: &EnvironmentRecord) -> Result<Self, String> {
         let profile: Profile =
             serde_json::from_str(&record.profile).map_err(|error| error.to_string())?;
         let provider = gateway_provider::for_profile(&record.profile_name, &profile)
             .map_err(|invalid| invalid.message)?;
+        let customization = Customization::from_stored(record.customization.as_deref())
+            .map_err(|error| error.to_string())?;
         Ok(Self {
-            profile,
+            profile: profile.with_project(&customization.settings),
+            base: profile,
+            customization,
             provider,
             damage: None,
         })
@@ -49,8 +68,12 @@ impl Origin {
         }
         let provider = gateway_provider::for_profile(name, profile).ok()?;
         let damage = format!("{damage}, so [profiles.{name}] in the configuration takes its place");
+        let customization =
+            Customization::from_stored(record.customization.as_deref()).unwrap_or_default();
         Some(Self {
-            profile: profile.clone(),
+            base: profile.clone(),
+            profile: profile.with_project(&customization.settings),
+            customization,
             provider,
             damage: Some(damage),
         })
@@ -78,9 +101,11 @@ impl Origin {
         };
 
         let defaults = serde_json::json!({ "provider": kind });
-        let profile =
+        let profile: Profile =
             serde_json::from_value(defaults).expect("every other key of a profile has a default");
         Self {
+            base: profile.clone(),
+            customization: Customization::default(),
             profile,
             damage: Some(stand_in.why.clone()),
             provider: Box::new(stand_in),

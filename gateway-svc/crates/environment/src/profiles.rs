@@ -45,6 +45,11 @@ pub fn is_paid(profile: &Profile) -> bool {
     gateway_provider::for_profile("", profile).is_ok_and(|provider| provider.is_paid())
 }
 
+/// Whether this profile's provider can lend files of the Gateway's machine to its boxes.
+pub fn lends(profile: &Profile) -> bool {
+    gateway_provider::for_profile("", profile).is_ok_and(|provider| provider.lends())
+}
+
 /// A profile in the configuration, and its provider.
 pub(crate) struct ConfiguredProfile<'a> {
     pub profile: &'a Profile,

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gateway_config::Config;
+use gateway_config::{Config, LiveConfig};
 use gateway_model_api::{ErrorCause, Model, ModelEndpoint};
 use parking_lot::Mutex;
 
@@ -15,7 +15,14 @@ use crate::error::Error;
 /// How long a provider that answered is taken to be up, so that a burst of new sessions asks once.
 const PREFLIGHT_LIFETIME: Duration = Duration::from_mins(1);
 
+/// The approved models of the configuration that is in force.
 pub struct ApprovedModels {
+    config: LiveConfig,
+    table: Mutex<ModelTable>,
+}
+
+/// The models of one version of the configuration.
+struct ModelTable {
     config: Arc<Config>,
     /// By `provider/model`.
     by_reference: HashMap<String, ApprovedModel>,
@@ -34,7 +41,23 @@ struct SharedProvider {
 }
 
 impl ApprovedModels {
-    pub fn new(config: Arc<Config>) -> Self {
+    pub fn new(config: LiveConfig) -> Self {
+        let table = Mutex::new(ModelTable::new(config.get()));
+        Self { config, table }
+    }
+
+    pub fn get(&self, reference: &str) -> Result<ApprovedModel, Error> {
+        let mut table = self.table.lock();
+        let config = self.config.get();
+        if !Arc::ptr_eq(&table.config, &config) {
+            *table = ModelTable::new(config);
+        }
+        table.get(reference).cloned()
+    }
+}
+
+impl ModelTable {
+    fn new(config: Arc<Config>) -> Self {
         let mut by_reference = HashMap::new();
         for (name, table) in &config.models {
             let provider = Arc::new(SharedProvider {
@@ -55,7 +78,7 @@ impl ApprovedModels {
         }
     }
 
-    pub fn get(&self, reference: &str) -> Result<&ApprovedModel, Error> {
+    fn get(&self, reference: &str) -> Result<&ApprovedModel, Error> {
         self.by_reference.get(reference).ok_or_else(|| {
             // The configuration words the refusal, since it can list the choices.
             let refusal = self.config.model(reference).err();

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use gateway_config::Config;
+use gateway_config::LiveConfig;
 use gateway_domain::{
     Refused,
     entry::EntryId,
@@ -35,7 +35,7 @@ const OVER_LIMIT_WAIT: Duration = Duration::from_millis(250);
 
 /// Makes the model calls of every session, wherever its loop runs.
 pub struct Inference {
-    config: Arc<Config>,
+    config: LiveConfig,
     store: Store,
     models: ApprovedModels,
     limit: CallLimit,
@@ -63,12 +63,12 @@ struct AcceptedCall {
 
 impl Inference {
     /// Does no I/O: keys are read, and clients built, when first needed.
-    pub fn new(config: Arc<Config>, store: Store) -> Self {
+    pub fn new(config: LiveConfig, store: Store) -> Self {
         let tasks = TaskTracker::new();
         let stopping = CancellationToken::new();
         Self {
             models: ApprovedModels::new(config.clone()),
-            limit: CallLimit::new(config.limits.max_model_calls),
+            limit: CallLimit::new(config.get().limits.max_model_calls),
             latest_calls: Mutex::default(),
             request_caches: RequestCaches::new(tasks.clone(), stopping.clone()),
             config,
@@ -185,7 +185,7 @@ impl Inference {
             call: AdmittedCall {
                 session,
                 scope,
-                config: self.config.clone(),
+                config: self.config.get(),
                 store: self.store.clone(),
                 tasks: self.tasks.clone(),
                 stopping: self.stopping.clone(),
@@ -214,7 +214,7 @@ impl Inference {
         model: &str,
     ) -> Result<CallPlan, Refused> {
         let model = match self.models.get(model) {
-            Ok(model) => model.clone(),
+            Ok(model) => model,
             Err(error) => {
                 let result = draft.fail_call(scope, error.to_string().into(), RetryMode::Never)?;
                 return Ok(CallPlan::Finished(result));

@@ -63,14 +63,15 @@ impl Ops {
             check_name(name)?;
         }
         let model = self.choose_model(request.model)?;
+        let config = self.config.get();
         let placement =
-            non_empty(request.placement).unwrap_or_else(|| self.config.default_placement().into());
-        let profile = self.config.placement(&placement).map_err(Error::invalid)?;
+            non_empty(request.placement).unwrap_or_else(|| config.default_placement().into());
+        let profile = config.placement(&placement).map_err(Error::invalid)?;
         let dir = absolute_dir(&request.dir)?;
 
         // A local session can move to a box later, so it takes the sync rules of the profile that
         // it is likeliest to use.
-        let default_profile = self.config.profiles.get(self.config.default_placement());
+        let default_profile = config.profiles.get(config.default_placement());
         let sync = profile
             .or(default_profile)
             .map(|profile| profile.sync.clone())
@@ -97,6 +98,7 @@ impl Ops {
             frozen: FrozenSettings {
                 prefix: self.build_prefix(&survey).await?,
                 sync,
+                caller: Default::default(),
             },
             prompt: request.prompt,
             images,
@@ -161,7 +163,7 @@ impl Ops {
                 "no model is chosen; add a [models.NAME] table and `default_model` to config.toml";
             return Err(Error::NotNow(advice.into()));
         };
-        self.config.model(&model).map_err(Error::invalid)?;
+        self.config.get().model(&model).map_err(Error::invalid)?;
         Ok(model)
     }
 
@@ -186,7 +188,7 @@ impl Ops {
                 on_gateway: false,
             });
         let tools = agent_tools
-            .chain(gateway_tools::specs(&self.config))
+            .chain(gateway_tools::specs(&self.config.get()))
             .collect();
         Ok(Prefix { system, tools })
     }

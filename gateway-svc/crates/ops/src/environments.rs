@@ -49,9 +49,9 @@ impl Ops {
         &self,
         request: CreateEnvironmentRequest,
     ) -> Result<Environment, Error> {
-        let name =
-            non_empty(request.profile).unwrap_or_else(|| self.config.default_placement().into());
-        let profile = self.config.placement(&name).map_err(Error::invalid)?;
+        let config = self.config.get();
+        let name = non_empty(request.profile).unwrap_or_else(|| config.default_placement().into());
+        let profile = config.placement(&name).map_err(Error::invalid)?;
         if profile.is_none() {
             return Err(Error::invalid(
                 "a box needs a profile; name one from config.toml",

@@ -7,7 +7,7 @@ use crate::{Error, Ops};
 impl Ops {
     /// Describes this Gateway: its models, its profiles and its present load.
     pub fn gateway(&self) -> Gateway {
-        let config = &self.config;
+        let config = self.config.get();
         let load = self.environments.load();
         let profiles = config.profiles.iter().map(|(name, profile)| Profile {
             name: name.clone(),
@@ -39,15 +39,16 @@ impl Ops {
 
     /// The largest request that a front end should decode.
     pub fn max_request_bytes(&self) -> usize {
-        self.config.limits.max_message_bytes
+        self.config.get().limits.max_message_bytes
     }
 
     /// The configured default, or else the only model if there is exactly one.
     pub(crate) fn default_model(&self) -> Option<String> {
-        if let Some(model) = &self.config.default_model {
+        let config = self.config.get();
+        if let Some(model) = &config.default_model {
             return Some(model.clone());
         }
-        let mut models = self.config.model_references();
+        let mut models = config.model_references();
         match (models.next(), models.next()) {
             (Some(only), None) => Some(only),
             _ => None,

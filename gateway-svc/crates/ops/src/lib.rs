@@ -37,7 +37,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use gateway_anchor::Anchors;
-use gateway_config::Config;
+use gateway_config::LiveConfig;
 use gateway_environment::Environments;
 use gateway_inference::Inference;
 use gateway_placement::Placements;
@@ -54,8 +54,8 @@ pub type LoginUrlMaker = Box<dyn Fn() -> String + Send + Sync>;
 
 /// What [`Ops`] is built from.
 pub struct OpsParts {
-    /// The configuration, as it was read when the Gateway started.
-    pub config: Arc<Config>,
+    /// The configuration that is in force.
+    pub config: LiveConfig,
     /// The database.
     pub store: Store,
     /// Finds, creates and changes sessions.
@@ -80,7 +80,7 @@ pub struct OpsParts {
 
 /// Every operation that an operator can ask for.
 pub struct Ops {
-    config: Arc<Config>,
+    config: LiveConfig,
     store: Store,
     sessions: Arc<Sessions>,
     credentials: Arc<Credentials>,

@@ -59,13 +59,13 @@ impl Ops {
     ) -> Result<(), Error> {
         let state = session.state();
         let model = new_model.unwrap_or(&state.model);
-        self.config.model(model).map_err(Error::invalid)?;
+        self.config.get().model(model).map_err(Error::invalid)?;
 
         // A session that has a profile and no driver has no box, so the message would lease one.
         if let Some(profile) = &state.placement.profile
             && !state.needs_driver()
         {
-            gateway_placement::check_sync_rules(&self.config, session, profile).await?;
+            gateway_placement::check_sync_rules(&self.config.get(), session, profile).await?;
             self.preflight(model, profile).await?;
         }
         Ok(())

@@ -51,7 +51,8 @@ impl Ops {
         let session = self.sessions.find(&request.session).await?;
         session.check_readable()?;
 
-        let profile = self.config.placement(&request.to).map_err(Error::invalid)?;
+        let config = self.config.get();
+        let profile = config.placement(&request.to).map_err(Error::invalid)?;
         let destination = if profile.is_some() {
             self.check_can_move_to_box(&session, &request).await?;
             Destination::Profile(request.to)
@@ -79,7 +80,7 @@ impl Ops {
             .is_some_and(|assignment| assignment.profile == request.to);
         // A forced move takes a new box even on the same profile.
         if request.force || !is_already_there {
-            gateway_placement::check_sync_rules(&self.config, session, &request.to).await?;
+            gateway_placement::check_sync_rules(&self.config.get(), session, &request.to).await?;
         }
         Ok(self.environments.preflight(&request.to).await?)
     }

@@ -7,7 +7,7 @@ use gateway_domain::{
     placement::{BoxAssignment, MoveStep, Placement},
     session::SessionState,
 };
-use gateway_environment::{Claim, Environment, Environments, ReleaseMode};
+use gateway_environment::{BoxRequest, Claim, Environment, Environments, ReleaseMode};
 use gateway_session::Session;
 use outrigger_protocol::ids::EnvironmentId;
 use tokio::sync::Mutex;
@@ -67,16 +67,16 @@ impl BoxClaims {
     pub async fn claim(
         &self,
         generation: Generation,
-        profile: &str,
+        request: BoxRequest,
     ) -> Result<Arc<Environment>, Error> {
-        self.environments.preflight(profile).await?;
+        self.environments.preflight(&request.profile).await?;
         let claim = Claim {
             session: self.session.id(),
             generation,
         };
-        let project = &self.session.identity.dir;
+
         let claiming = self.claiming.clone().lock_owned().await;
-        let acquire = self.environments.acquire(claim, profile, project, claiming);
+        let acquire = self.environments.acquire(claim, request, claiming);
         Ok(acquire.await?)
     }
 

@@ -3,8 +3,9 @@
 use std::{path::PathBuf, sync::Arc};
 
 use gateway_anchor::Anchors;
-use gateway_config::Config;
+use gateway_config::LiveConfig;
 use gateway_environment::{Environments, ServeTunnel};
+use gateway_project::Projects;
 use gateway_session::{Sessions, credentials::Credentials};
 use gateway_store::Store;
 use outrigger_protocol::ids::SessionId;
@@ -14,13 +15,15 @@ use crate::{Error, runner::LoopServices};
 /// The services that drivers are built from. Each duty takes only those that it needs.
 pub struct PlacementDeps {
     /// Gives the profiles and the deadlines.
-    pub config: Arc<Config>,
+    pub config: LiveConfig,
     /// Lists the sessions to resume, and takes the audit of failed transfers.
     pub store: Store,
     /// Finds a session's parent and children.
     pub sessions: Arc<Sessions>,
     /// Mints a worker's credential at each handover.
     pub credentials: Arc<Credentials>,
+    /// Says what a session's project adds to its box.
+    pub projects: Arc<Projects>,
     /// Leases the boxes.
     pub environments: Arc<Environments>,
     /// Holds each session's files.

@@ -62,7 +62,7 @@ impl SessionResources {
             claims: claims.clone(),
             transfers: transfers.clone(),
             config: deps.config.clone(),
-            patience: Patience::new(&deps.config),
+            patience: Patience::new(&deps.config.get()),
         });
         Self {
             session,
@@ -107,7 +107,7 @@ impl Driver {
                 session: session.clone(),
                 anchor: anchor.clone(),
                 services: deps.loop_services.clone(),
-                exec: deps.config.gateway.local_exec,
+                exec: deps.config.get().gateway.local_exec,
                 state_folder: deps.local_state_of(session.id()),
                 tasks,
                 runner: Mutex::default(),
@@ -118,12 +118,12 @@ impl Driver {
                 environments: deps.environments.clone(),
                 credentials: deps.credentials.clone(),
                 serve_tunnel: deps.serve_tunnel.clone(),
-                heartbeat_deadline: deps.config.timing.heartbeat_deadline,
+                heartbeat_deadline: deps.config.get().timing.heartbeat_deadline,
             },
             mover: new_mover(&resources, deps),
             cancel_deadline: CancelDeadline {
                 session: session.clone(),
-                grace: deps.config.timing.cancel_grace,
+                grace: deps.config.get().timing.cancel_grace,
             },
             idle_reaper: IdleReaper {
                 session: session.clone(),
@@ -194,7 +194,7 @@ impl Driver {
 }
 
 fn new_mover(resources: &SessionResources, deps: &PlacementDeps) -> Mover {
-    let patience = Patience::new(&deps.config);
+    let patience = Patience::new(&deps.config.get());
     Mover {
         session: resources.session.clone(),
         claims: resources.claims.clone(),
@@ -205,6 +205,7 @@ fn new_mover(resources: &SessionResources, deps: &PlacementDeps) -> Mover {
             transfers: resources.transfers.clone(),
             checkpointer: resources.checkpointer.clone(),
             environments: deps.environments.clone(),
+            projects: deps.projects.clone(),
             config: deps.config.clone(),
             patience,
             is_embedded: deps.is_embedded,
@@ -216,8 +217,8 @@ fn new_mover(resources: &SessionResources, deps: &PlacementDeps) -> Mover {
             transfers: resources.transfers.clone(),
             checkpointer: resources.checkpointer.clone(),
             patience,
-            drain_deadline: deps.config.timing.drain_deadline,
-            cancel_grace: deps.config.timing.cancel_grace,
+            drain_deadline: deps.config.get().timing.drain_deadline,
+            cancel_grace: deps.config.get().timing.cancel_grace,
         },
     }
 }

@@ -123,7 +123,7 @@ impl Placements {
     pub async fn shutdown(&self) {
         self.stop.cancel();
         self.tasks.close();
-        let grace = self.deps.config.timing.cancel_grace;
+        let grace = self.deps.config.get().timing.cancel_grace;
         timeout(grace, self.tasks.wait()).await.ok();
     }
 

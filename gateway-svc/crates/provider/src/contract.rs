@@ -78,6 +78,11 @@ pub trait Provider: Send + Sync {
         None
     }
 
+    /// Whether the provider can carry out an operation's loan.
+    fn lends(&self) -> bool {
+        false
+    }
+
     /// Whether a lease may cost money.
     fn is_paid(&self) -> bool {
         true

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use gateway_domain::environment::{Dial, Route, Secret, SshEndpoint, SshIdentity};
+use gateway_domain::environment::{Dial, Loan, Route, Secret, SshEndpoint, SshIdentity};
 use gateway_support::clock::Millis;
 use outrigger_protocol::ids::{EnvironmentId, GatewayId};
 use russh::keys::{
@@ -24,6 +24,10 @@ pub struct Operation {
     pub created_at: Millis,
     /// The profile's `ttl`: the age at which the Gateway means to release the box.
     pub ttl: Duration,
+    /// What the box borrows from the Gateway's machine. Only a provider that lends is given one.
+    pub loan: Option<Loan>,
+    /// The snapshot to start the box from, if the provider still has it.
+    pub snapshot_key: Option<String>,
 }
 
 impl fmt::Display for Operation {

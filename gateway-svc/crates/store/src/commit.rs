@@ -45,6 +45,7 @@ impl Store {
             request_key,
             sync_rules: records::encode_sync_rules(&frozen.sync),
             prefix: records::encode_prefix(&frozen.prefix),
+            caller: records::encode_caller(&frozen.caller),
         };
         let first_change = DraftRows::first(identity, draft);
 

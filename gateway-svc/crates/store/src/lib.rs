@@ -9,6 +9,7 @@
 //! - [`transcript`]: reading entries, by page or along a branch.
 //! - [`turns`]: the turns that have ended.
 //! - [`workspaces`]: anchors and their checkpoints.
+//! - [`projects`] and [`snapshots`]: what is kept for each project.
 //! - `environments`, [`audit`] and `logins`.
 //!
 //! What those are built on:
@@ -23,9 +24,12 @@ mod entities;
 mod environments;
 mod logins;
 mod migration;
+pub mod projects;
 mod query;
 mod records;
+mod reserve;
 pub mod sessions;
+pub mod snapshots;
 #[cfg(test)]
 mod tests;
 pub mod transcript;

@@ -48,7 +48,7 @@ struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(Initial), Box::new(AddTurns)]
+        vec![Box::new(Initial), Box::new(AddTurns), Box::new(AddProjects)]
     }
 }
 
@@ -97,6 +97,27 @@ impl MigrationTrait for AddTurns {
         const SCRIPT: &str = concat!(
             include_str!("schema/turns.sql"),
             include_str!("schema/turns_from_entries.sql"),
+        );
+        manager.get_connection().execute_unprepared(SCRIPT).await?;
+        Ok(())
+    }
+}
+
+/// Adds what is kept for each project: the user's trust, and the snapshots of its set-up.
+struct AddProjects;
+
+impl MigrationName for AddProjects {
+    fn name(&self) -> &str {
+        "m0003_projects"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for AddProjects {
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        const SCRIPT: &str = concat!(
+            include_str!("schema/projects.sql"),
+            include_str!("schema/snapshots.sql"),
         );
         manager.get_connection().execute_unprepared(SCRIPT).await?;
         Ok(())

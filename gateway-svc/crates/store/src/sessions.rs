@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use gateway_config::workspace::SyncRules;
 use gateway_domain::{
-    Millis,
+    CallerEnvironment, Millis,
     entry::Prefix,
     session::{InboxMessage, MessageCounts, SessionIdentity, SessionState},
 };
@@ -31,6 +31,8 @@ pub struct FrozenSettings {
     pub prefix: Prefix,
     /// Which of its files travel.
     pub sync: SyncRules,
+    /// Where its user's toolchains are.
+    pub caller: CallerEnvironment,
 }
 
 /// A session as it was read from the database.
@@ -108,12 +110,13 @@ impl Store {
             .await
     }
 
-    /// The prefix and the sync rules of a session that must exist.
+    /// The frozen settings of a session that must exist.
     pub async fn frozen(&self, id: SessionId) -> Result<FrozenSettings, Error> {
         let row = session::Entity::find_by_id(id.to_string())
             .select_only()
             .expr_as(as_bytes(session::Column::Prefix), "prefix")
             .expr_as(as_bytes(session::Column::SyncRules), "sync_rules")
+            .expr_as(as_bytes(session::Column::Caller), "caller")
             .into_model::<FrozenRow>()
             .one(&self.readers)
             .await
@@ -124,10 +127,12 @@ impl Store {
 
         let prefix = records::decode_prefix(&row.prefix);
         let sync = records::decode_sync_rules(&row.sync_rules);
+        let caller = records::decode_caller(&row.caller);
         Ok(FrozenSettings {
             prefix: prefix
                 .map_err(|cause| Error::damaged("its system prompt and tools", &cause))?,
             sync: sync.map_err(|cause| Error::damaged("its sync rules", &cause))?,
+            caller: caller.map_err(|cause| Error::damaged("its caller's environment", &cause))?,
         })
     }
 
@@ -277,6 +282,7 @@ impl SessionRow {
 struct FrozenRow {
     prefix: Vec<u8>,
     sync_rules: Vec<u8>,
+    caller: Vec<u8>,
 }
 
 /// A waiting message. The text may be damaged, so it is read as bytes.

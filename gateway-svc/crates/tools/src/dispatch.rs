@@ -66,7 +66,7 @@ async fn run(
     services: &ToolServices,
     invocation: &GatewayInvocation,
 ) -> Result<String, ToolFailure> {
-    let config = &services.config;
+    let config = &services.config.get();
     let parent = &invocation.session;
     if invocation.caller != Caller::Local || parent.identity.parent.is_some() {
         return Err(ToolFailure::denied(

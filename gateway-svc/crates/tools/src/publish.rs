@@ -59,7 +59,7 @@ async fn run(
     services: &ToolServices,
     invocation: &GatewayInvocation,
 ) -> Result<String, ToolFailure> {
-    if !services.config.publish.tool {
+    if !services.config.get().publish.tool {
         return Err(ToolFailure::denied(
             "Publishing by the agent is no longer allowed.",
         ));

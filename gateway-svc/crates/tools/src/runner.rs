@@ -6,7 +6,7 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use gateway_config::Config;
+use gateway_config::LiveConfig;
 use gateway_domain::{
     Refused,
     audit::{Audit, AuditKind},
@@ -58,7 +58,7 @@ struct RequestedCall {
 impl GatewayTools {
     /// Does no I/O.
     pub fn new(
-        config: Arc<Config>,
+        config: LiveConfig,
         sessions: Arc<Sessions>,
         environments: Arc<Environments>,
         save: SaveWorkspace,

@@ -108,7 +108,8 @@ async fn run(
     services: &ToolServices,
     invocation: &GatewayInvocation,
 ) -> Result<String, ToolFailure> {
-    let Some(config) = &services.config.search else {
+    let config = services.config.get();
+    let Some(config) = &config.search else {
         return Err(ToolFailure::denied("Web search is no longer configured."));
     };
     let arguments = &invocation.call.arguments;

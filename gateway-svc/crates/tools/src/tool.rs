@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use gateway_anchor::Anchor;
-use gateway_config::Config;
+use gateway_config::{Config, LiveConfig};
 use gateway_environment::Environments;
 use gateway_session::{Session, Sessions};
 use outrigger_protocol::tool_display::ToolDisplay;
@@ -36,7 +36,7 @@ pub type RunGatewayTool = for<'a> fn(
 
 /// The parts of the Gateway that tools use.
 pub struct ToolServices {
-    pub config: Arc<Config>,
+    pub config: LiveConfig,
     pub sessions: Arc<Sessions>,
     pub environments: Arc<Environments>,
     pub save: SaveWorkspace,

@@ -21,7 +21,7 @@ pub enum KeySource {
 }
 
 /// The sources that a table sets, in the order of the arguments.
-pub(super) fn key_sources(
+pub(crate) fn key_sources(
     env: &Option<String>,
     file: &Option<PathBuf>,
     command: &Option<String>,
@@ -74,7 +74,7 @@ pub(super) fn validate(base_url: &str, sources: &[KeySource]) -> Result<(), Inva
     }
 }
 
-fn is_variable_name(name: &str) -> bool {
+pub(crate) fn is_variable_name(name: &str) -> bool {
     !name.is_empty()
         && name
             .bytes()

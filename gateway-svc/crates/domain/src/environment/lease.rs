@@ -31,6 +31,12 @@ pub struct Lease {
     /// Where the provider made the box, if its settings leave that open. Teardown must look there,
     /// since the box's absence from any other place proves nothing.
     pub made_in: Option<String>,
+    /// The workspace's path on the box. `None` puts it among the Gateway's files.
+    pub workspace: Option<String>,
+    /// Whether the box starts from a snapshot, and so has the result of its set-up command already.
+    pub from_snapshot: bool,
+    /// When the check began that found the box's lent files equal to the user's. `None` with no loan.
+    pub lent_at: Option<Millis>,
 }
 
 impl Lease {
@@ -47,6 +53,9 @@ impl Lease {
             needs_seal: false,
             instance_role: None,
             made_in: None,
+            workspace: None,
+            from_snapshot: false,
+            lent_at: None,
         }
     }
 }

@@ -25,6 +25,8 @@ pub struct EnvironmentRecord {
     pub profile_name: String,
     /// The profile as it was when the box was requested, as JSON.
     pub profile: String,
+    /// What its project adds to that profile, as JSON. `None` if it adds nothing.
+    pub customization: Option<String>,
     /// The kind of provider, such as `sandbox`.
     pub provider: String,
     /// Changed by [`Self::apply`].
@@ -79,6 +81,7 @@ impl EnvironmentRecord {
             id,
             profile_name: profile_name.into(),
             profile,
+            customization: None,
             provider: provider.into(),
             state: EnvironmentState::Requested,
             seed: Secret::default(),

@@ -1,8 +1,7 @@
 //! Where the Gateway's things are on a box.
 
-use gateway_config::profile::Profile;
-
 use super::probe::HygieneFinding;
+use crate::origin::Origin;
 
 /// What the Gateway learned of a box when it installed the worker there.
 ///
@@ -12,8 +11,10 @@ pub(crate) struct BoxLayout {
     pub runtime: String,
     pub bundle_hash: String,
     pub worker_path: String,
-    /// The lease's folder, which holds the workspace and the worker's state. Scripts call it `$D`.
+    /// The lease's folder, which holds the worker's state. Scripts call it `$D`.
     pub folder: String,
+    /// The root of the workspace.
+    pub workspace: String,
     /// The folder for tunnel sockets.
     pub socket_folder: String,
     /// The home of the account that the Gateway logs in to.
@@ -23,9 +24,11 @@ pub(crate) struct BoxLayout {
 }
 
 impl BoxLayout {
-    /// The profile's additions to `PATH`, with a leading `~/` turned into the home on the box.
-    pub fn path_entries(&self, profile: &Profile) -> Vec<String> {
-        let entries = profile.path.iter();
+    /// The additions to `PATH`: the profile's, and then the loan's. A leading `~/` is turned into
+    /// the home on the box.
+    pub fn path_entries(&self, origin: &Origin) -> Vec<String> {
+        let lent = origin.customization.loan.iter().flat_map(|loan| &loan.path);
+        let entries = origin.profile.path.iter().chain(lent);
         entries.map(|entry| self.expand_home(entry)).collect()
     }
 

@@ -169,6 +169,10 @@ impl BoxConnection {
         self.inspect_requested.notified().await;
     }
 
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
     pub(crate) fn tunnel_socket(&self) -> Option<String> {
         self.tunnel_socket.lock().clone()
     }

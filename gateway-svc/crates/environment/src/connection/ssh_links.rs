@@ -233,11 +233,14 @@ impl SshLinks {
             let folder = gateway_text::one_line(&folder, MAX_SHOWN_PATH_CHARS);
             return Err(Error::FolderGone(folder));
         }
+        let folder = format!("{}/{}", installed.base_folder, self.folder_name);
+        let workspace = self.lease.workspace.clone();
         let layout = Arc::new(BoxLayout {
             runtime: installed.runtime,
             bundle_hash: installed.bundle_hash,
             worker_path: installed.worker_path,
-            folder: format!("{}/{}", installed.base_folder, self.folder_name),
+            workspace: workspace.unwrap_or_else(|| format!("{folder}/workspace")),
+            folder,
             socket_folder: first_value(&output, "sockets").unwrap_or_default(),
             home: first_value(&output, "home").unwrap_or_default(),
             findings: HygieneFinding::all_in(&output),

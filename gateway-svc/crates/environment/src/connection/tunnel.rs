@@ -127,9 +127,11 @@ impl Greeting {
             session_id: session.to_string(),
             credential: credential.into(),
             tunnel_socket: self.socket.clone(),
-            workspace_root: format!("{}/workspace", self.layout.folder).into(),
+            workspace_root: self.layout.workspace.clone().into(),
             working_directory: working_directory.as_os_str().as_bytes().to_vec().into(),
-            path_entries: self.layout.path_entries(&box_connection.origin.profile),
+            path_entries: self.layout.path_entries(&box_connection.origin),
+            variables: box_connection.origin.variables().into_iter().collect(),
+            secrets: Default::default(),
             egress: self.has_egress(),
         };
         box_connection

@@ -52,7 +52,7 @@ impl WorkerCommand<'_> {
         let folder = shell::quote(&layout.folder);
         let preamble = self.preamble(layout);
         let worker = shell::quote(&layout.worker_path);
-        let arguments = self.arguments();
+        let arguments = self.arguments(layout);
         format!("D={folder}; cd \"$D\" || exit 127\n{preamble}\nexec {worker} {arguments}")
     }
 
@@ -74,8 +74,9 @@ impl WorkerCommand<'_> {
                 let directory = shell::bytes(working_directory.as_os_str().as_bytes());
                 let prefix: String = path_entries.iter().map(|dir| format!("{dir}:")).collect();
                 let prefix = shell::quote(&prefix);
+                let root = shell::quote(&layout.workspace);
                 format!(
-                    "cd workspace/{directory} || exit; PATH={prefix}$PATH; set -a; \
+                    "cd {root}/{directory} || exit; PATH={prefix}$PATH; set -a; \
                      [ ! -f \"$D/state/proxy.env\" ] || . \"$D/state/proxy.env\""
                 )
             }
@@ -87,14 +88,17 @@ impl WorkerCommand<'_> {
         }
     }
 
-    fn arguments(self) -> String {
+    fn arguments(self, layout: &BoxLayout) -> String {
         match self {
             Self::Run { existing, .. } => match existing {
                 OnExistingWorker::Keep => r#"run --state "$D/state""#.into(),
                 OnExistingWorker::Replace => r#"run --state "$D/state" --replace"#.into(),
             },
             Self::Stop => r#"run --state "$D/state" --stop"#.into(),
-            Self::Workspace => r#"workspace --root "$D/workspace" --state "$D/sync""#.into(),
+            Self::Workspace => {
+                let root = shell::quote(&layout.workspace);
+                format!(r#"workspace --root {root} --state "$D/sync""#)
+            }
             Self::Relay { socket } => format!("relay listen {}", shell::quote(socket)),
             Self::SetUp { timeout, .. } => {
                 let seconds = timeout.as_secs().max(1);
@@ -131,6 +135,7 @@ mod tests {
             bundle_hash: "hash".into(),
             worker_path: "/a b/worker".into(),
             folder: "/a b".into(),
+            workspace: "/a b/work".into(),
             socket_folder: "/a b/run".into(),
             home: "/home/me".into(),
             findings: Vec::new(),
@@ -161,7 +166,7 @@ mod tests {
             timeout: Duration::from_millis(1),
         };
         let preamble = concat!(
-            r#"cd workspace/"$(printf '\141')" || exit; PATH='/my bin:'$PATH; set -a; "#,
+            r#"cd '/a b/work'/"$(printf '\141')" || exit; PATH='/my bin:'$PATH; set -a; "#,
             r#"[ ! -f "$D/state/proxy.env" ] || . "$D/state/proxy.env""#,
         );
         check(set_up, preamble, r#"setup folder="$D/setup" seconds=1"#);

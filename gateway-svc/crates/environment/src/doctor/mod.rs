@@ -140,6 +140,8 @@ impl Trial<'_> {
     /// Leases a box, examines it and destroys it.
     async fn try_a_box(&mut self, environment: EnvironmentId) -> LeaseFate {
         let operation = Operation {
+            loan: None,
+            snapshot_key: None,
             gateway: self.context.gateway,
             environment,
             seed: new_seed(),

@@ -9,7 +9,7 @@ mod upkeep;
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use gateway_config::{Config, home::Home};
+use gateway_config::{Config, LiveConfig, home::Home};
 use gateway_domain::environment::{Claim, EnvironmentState};
 use gateway_store::Store;
 use gateway_support::{clock, task};
@@ -23,7 +23,7 @@ use self::{
     upkeep::{Chore, Upkeep},
 };
 use crate::{
-    Environment, Error,
+    BoxRequest, Environment, Error,
     context::FleetContext,
     profiles::{look_up, new_record},
     trial_hold::TrialHold,
@@ -54,7 +54,7 @@ pub struct Environments {
 
 impl Environments {
     /// Reads the stored records, and starts nothing.
-    pub async fn open(config: Arc<Config>, home: Home, store: Store) -> Result<Arc<Self>, Error> {
+    pub async fn open(config: LiveConfig, home: Home, store: Store) -> Result<Arc<Self>, Error> {
         let context = Arc::new(FleetContext::new(config, home, store));
         let registry = Arc::new(BoxRegistry::open(context.clone()).await?);
         let upkeep = Arc::new(Upkeep::new(context.clone(), registry.clone()));
@@ -77,7 +77,7 @@ impl Environments {
 
         self.upkeep.start(Chore::Admit);
         if pool == FreeBoxPolicy::Keep {
-            for profile in self.context.config.profiles.keys() {
+            for profile in self.context.config.get().profiles.keys() {
                 self.upkeep.start(Chore::Sweep(profile.clone()));
                 self.upkeep.start(Chore::Warm(profile.clone()));
             }
@@ -90,7 +90,7 @@ impl Environments {
         if self.checked_profiles.lock().contains(profile) {
             return Ok(());
         }
-        let provider = look_up(&self.context.config, profile)?.provider;
+        let provider = look_up(&self.context.config.get(), profile)?.provider;
         let (bundles, checked) = tokio::join!(
             self.context.access.bundles.all(),
             provider.preflight(&self.context.provider_context)
@@ -109,16 +109,14 @@ impl Environments {
     pub async fn acquire(
         &self,
         claim: Claim,
-        profile: &str,
-        project: &str,
+        request: BoxRequest,
         guard: impl Send + 'static,
     ) -> Result<Arc<Environment>, Error> {
         let registry = self.registry.clone();
-        let profile = profile.to_owned();
-        let project = project.to_owned();
+
         self.run_request(async move {
             let _guard = guard;
-            claim_a_box(&registry, claim, &profile, project).await
+            claim_a_box(&registry, claim, request).await
         })
         .await
     }
@@ -218,8 +216,7 @@ impl Environments {
 async fn claim_a_box(
     registry: &BoxRegistry,
     claim: Claim,
-    profile: &str,
-    project: String,
+    request: BoxRequest,
 ) -> Result<Arc<Environment>, Error> {
     let allocation = registry.lock_allocation().await;
     let mut boxes = registry.live();
@@ -230,7 +227,7 @@ async fn claim_a_box(
         return Ok(claimed.clone());
     }
 
-    boxes.retain(|environment| is_available(environment, profile));
+    boxes.retain(|environment| is_available(environment, &request));
     // A box that the project has used has most of its files already. After those come the boxes
     // that are ready. `take` refuses the boxes of other projects.
     boxes.sort_by_cached_key(|environment| {
@@ -238,7 +235,7 @@ async fn claim_a_box(
         (record.project.is_none(), !record.was_ready)
     });
     for environment in boxes {
-        let project = project.clone();
+        let project = request.project.clone();
         let is_taken = environment
             .record_handle()
             .change("environment.claim", move |record, now| {
@@ -250,15 +247,21 @@ async fn claim_a_box(
         }
     }
 
-    let recipient = Recipient::Session { claim, project };
-    registry.request(&allocation, profile, recipient).await
+    let recipient = Recipient::Session {
+        claim,
+        request: &request,
+    };
+    registry
+        .request(&allocation, &request.profile, recipient)
+        .await
 }
 
 /// Whether a box is free, was made from the profile as it is now, and is not too old.
-fn is_available(environment: &Environment, profile: &str) -> bool {
+fn is_available(environment: &Environment, request: &BoxRequest) -> bool {
     let record = environment.record();
     let too_old_at = record.too_old_at(clock::millis(environment.made_from().ttl));
-    record.profile_name == profile
+    record.profile_name == request.profile
+        && *environment.customization() == request.customization
         && record.is_free()
         && clock::now() < too_old_at
         && environment.is_current()

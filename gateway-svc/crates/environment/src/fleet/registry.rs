@@ -7,7 +7,7 @@ use gateway_support::clock;
 use outrigger_protocol::ids::{EnvironmentId, SessionId};
 use parking_lot::Mutex;
 
-use crate::{Environment, Error, context::FleetContext, profiles::new_record};
+use crate::{BoxRequest, Environment, Error, context::FleetContext, profiles::new_record};
 
 /// How full the fleet is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,9 +19,12 @@ pub struct FleetLoad {
 }
 
 /// Who a new box is for.
-pub(super) enum Recipient {
+pub(super) enum Recipient<'a> {
     /// A session, which holds it from the start.
-    Session { claim: Claim, project: String },
+    Session {
+        claim: Claim,
+        request: &'a BoxRequest,
+    },
     /// Its profile's warm pool.
     WarmPool,
     /// Whichever session comes before its `idle_stop`.
@@ -122,14 +125,16 @@ impl BoxRegistry {
         &self,
         _allocation: &AllocationGuard<'_>,
         profile: &str,
-        recipient: Recipient,
+        recipient: Recipient<'_>,
     ) -> Result<Arc<Environment>, Error> {
-        let config = &self.context.config;
+        let config = &self.context.config.get();
         let mut record = new_record(config, EnvironmentId::random(), profile)?;
         match recipient {
-            Recipient::Session { claim, project } => {
+            Recipient::Session { claim, request } => {
                 record.claim = Some(claim);
-                record.project = Some(project);
+                record.project = Some(request.project.clone());
+                let stored = request.customization.to_stored();
+                record.customization = stored.map_err(|error| Error::Profile(error.to_string()))?;
             }
             Recipient::WarmPool => record.pooled = true,
             Recipient::Anyone => {}

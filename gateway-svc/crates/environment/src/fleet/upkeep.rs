@@ -73,7 +73,7 @@ impl Upkeep {
             }
 
             if let Chore::Sweep(_) = chore {
-                let interval = self.context.config.timing.sweep_interval;
+                let interval = self.context.config.get().timing.sweep_interval;
                 Deadline::after(interval).passed().await;
             } else if result.is_err() {
                 backoff.wait().await;
@@ -94,7 +94,7 @@ impl Upkeep {
         let waiting: Vec<_> = in_state(&live, EnvironmentState::Requested)
             .filter(|environment| admits_all || environment.is_awaited())
             .collect();
-        let limit = self.context.config.limits.max_workers;
+        let limit = self.context.config.get().limits.max_workers;
         let in_use = self.registry.load().boxes;
         for environment in waiting.iter().take(limit.saturating_sub(in_use)) {
             let record = environment.record_handle();
@@ -133,7 +133,8 @@ impl Upkeep {
 
     /// Keeps the profile's `warm` number of unused boxes, out of the places that nobody waits for.
     async fn fill_warm_pool(&self, profile: &str) -> Result<(), Error> {
-        let configured = self.context.config.profiles.get(profile);
+        let config = self.context.config.get();
+        let configured = config.profiles.get(profile);
         let wanted = configured.map_or(0, |profile| profile.warm);
         if wanted == 0 {
             return Ok(());
@@ -171,13 +172,13 @@ impl Upkeep {
         if load.queued > 0 {
             return 0;
         }
-        let limit = self.context.config.limits.max_workers;
+        let limit = self.context.config.get().limits.max_workers;
         limit.saturating_sub(load.boxes)
     }
 
     /// Tears down the leases that carry this Gateway's id and belong to no live box.
     async fn sweep(&self, profile: &str) -> Result<(), Error> {
-        let provider = look_up(&self.context.config, profile)?.provider;
+        let provider = look_up(&self.context.config.get(), profile)?.provider;
         // The provider may list a lease whose box then ends before the list is read here. That
         // lease is no stray, so the boxes that are live beforehand are noted.
         let live_before: HashSet<_> = self
@@ -201,7 +202,7 @@ impl Upkeep {
     async fn condemn_stray(&self, id: EnvironmentId, profile: &str) -> Result<(), Error> {
         let found = self.context.store.find_environments(&id.to_string()).await;
         let earlier = found.map_err(Error::Store)?.pop();
-        let record = new_record(&self.context.config, id, profile)?.into_stray(earlier);
+        let record = new_record(&self.context.config.get(), id, profile)?.into_stray(earlier);
         tracing::warn!(
             environment = %id,
             profile,

@@ -67,7 +67,7 @@ impl SetUpRun<'_> {
 
     async fn start(&self) -> Result<Exec, Error> {
         let links = self.connection.links()?;
-        let path_entries = links.layout().await?.path_entries(self.profile);
+        let path_entries = links.layout().await?.path_entries(self.connection.origin());
         let set_up = WorkerCommand::SetUp {
             working_directory: self.working_directory,
             path_entries: &path_entries,

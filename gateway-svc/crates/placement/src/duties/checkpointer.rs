@@ -8,7 +8,7 @@ use std::{
 };
 
 use gateway_anchor::{Anchor, CheckpointOutcome, CheckpointReason, CheckpointStamp};
-use gateway_config::{Config, workspace::CheckpointPolicy};
+use gateway_config::{LiveConfig, workspace::CheckpointPolicy};
 use gateway_domain::{
     Refused,
     advice::{Problem, Remedy},
@@ -53,7 +53,7 @@ pub(crate) struct Checkpointer {
     pub anchor: Arc<SessionAnchor>,
     pub claims: Arc<BoxClaims>,
     pub transfers: Arc<Transfers>,
-    pub config: Arc<Config>,
+    pub config: LiveConfig,
     pub patience: Patience,
 }
 
@@ -299,7 +299,8 @@ impl Checkpointer {
     fn policy(&self) -> CheckpointPolicy {
         let state = self.session.state();
         let name = state.placement.last_profile.as_ref();
-        match name.and_then(|name| self.config.profiles.get(name)) {
+        let config = self.config.get();
+        match name.and_then(|name| config.profiles.get(name)) {
             Some(profile) => profile.checkpoint.clone(),
             None => CheckpointPolicy::default(),
         }

@@ -53,8 +53,9 @@ impl IdleReaper {
         let mut records = environment.watch();
         let mut last_try = None;
         loop {
+            let profile = environment.profile();
             let tenure = Tenure {
-                profile: environment.profile(),
+                profile: &profile,
                 record: records.borrow_and_update().clone(),
                 last_try,
             };

@@ -4,6 +4,7 @@
 //!   [`deletion`].
 //! - Its anchor: [`workspace`] and [`checkpoint`].
 //! - Boxes: [`environment`].
+//! - Projects: [`project`] and [`snapshot`].
 //! - The audit: [`audit`] and [`audit_hour`].
 //! - The home itself: [`gateway`] and [`login`].
 //!
@@ -19,7 +20,9 @@ pub mod gateway;
 pub mod inbox;
 pub mod login;
 pub mod model_call;
+pub mod project;
 pub mod session;
 pub mod session_state;
+pub mod snapshot;
 pub mod turn;
 pub mod workspace;

@@ -20,6 +20,8 @@ pub struct Model {
     pub sync_rules: String,
     /// A `PrefixRecord`, as JSON.
     pub prefix: String,
+    /// A `CallerRecord`, as JSON.
+    pub caller: String,
 }
 
 #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]

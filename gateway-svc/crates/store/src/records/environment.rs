@@ -47,6 +47,9 @@ struct EnvironmentJson {
     profile_name: String,
     /// The profile as it was when the box was requested, as JSON inside this string.
     profile: String,
+    /// What its project adds to that profile, also as JSON inside a string.
+    #[serde(default)]
+    customization: Option<String>,
     provider: String,
     #[serde(with = "StateWord")]
     state: EnvironmentState,
@@ -94,6 +97,7 @@ impl From<&EnvironmentRecord> for EnvironmentJson {
             id: environment.id,
             profile_name: environment.profile_name.clone(),
             profile: environment.profile.clone(),
+            customization: environment.customization.clone(),
             provider: environment.provider.clone(),
             state: environment.state,
             seed: environment.seed.0.clone(),
@@ -126,6 +130,7 @@ impl From<EnvironmentJson> for EnvironmentRecord {
             id: record.id,
             profile_name: record.profile_name,
             profile: record.profile,
+            customization: record.customization,
             provider: record.provider,
             state: record.state,
             seed: Secret(record.seed),

@@ -1,9 +1,13 @@
-//! What is frozen when a session is created: the prefix of its requests, and its sync rules.
+//! What is frozen when a session is created: the prefix of its requests, its sync rules and its
+//! caller's environment.
 
-use std::num::NonZeroU32;
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 use gateway_config::workspace::SyncRules;
-use gateway_domain::entry::{Prefix, ToolSpec};
+use gateway_domain::{
+    CallerEnvironment,
+    entry::{Prefix, ToolSpec},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{DecodeError, FormatV1, from_json, to_json};
@@ -22,6 +26,27 @@ pub fn encode_sync_rules(rules: &SyncRules) -> String {
 
 pub fn decode_sync_rules(bytes: &[u8]) -> Result<SyncRules, DecodeError> {
     from_json::<SyncRulesRecord>(bytes).map(SyncRules::from)
+}
+
+pub fn encode_caller(caller: &CallerEnvironment) -> String {
+    to_json(&CallerRecord {
+        _format: FormatV1,
+        variables: caller.variables.clone(),
+    })
+}
+
+pub fn decode_caller(bytes: &[u8]) -> Result<CallerEnvironment, DecodeError> {
+    let variables = from_json::<CallerRecord>(bytes)?.variables;
+    Ok(CallerEnvironment { variables })
+}
+
+/// The `caller` of a row of `sessions`.
+#[derive(Serialize, Deserialize)]
+struct CallerRecord {
+    #[serde(rename = "format", default, skip_serializing)]
+    _format: FormatV1,
+    #[serde(default)]
+    variables: BTreeMap<String, String>,
 }
 
 /// The `prefix` of a row of `sessions`.

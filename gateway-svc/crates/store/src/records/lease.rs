@@ -21,6 +21,12 @@ pub(super) struct LeaseRecord {
     needs_seal: bool,
     instance_role: Option<String>,
     made_in: Option<String>,
+    #[serde(default)]
+    workspace: Option<String>,
+    #[serde(default)]
+    from_snapshot: bool,
+    #[serde(default)]
+    lent_at: Option<Millis>,
 }
 
 impl From<&Lease> for LeaseRecord {
@@ -36,6 +42,9 @@ impl From<&Lease> for LeaseRecord {
             needs_seal: lease.needs_seal,
             instance_role: lease.instance_role.clone(),
             made_in: lease.made_in.clone(),
+            workspace: lease.workspace.clone(),
+            from_snapshot: lease.from_snapshot,
+            lent_at: lease.lent_at,
         }
     }
 }
@@ -53,6 +62,9 @@ impl From<LeaseRecord> for Lease {
             needs_seal: record.needs_seal,
             instance_role: record.instance_role,
             made_in: record.made_in,
+            workspace: record.workspace,
+            from_snapshot: record.from_snapshot,
+            lent_at: record.lent_at,
         }
     }
 }

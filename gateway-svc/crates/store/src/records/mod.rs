@@ -6,7 +6,7 @@
 //!
 //! - `state`: a session's state, with its `placement` and its `turn`.
 //! - `entry`: transcript entries and waiting messages.
-//! - `frozen`: a session's prefix and sync rules.
+//! - `frozen`: a session's prefix, its sync rules and its caller's environment.
 //! - [`environment`]: the record of a box, with its `lease`.
 //! - `words`: the stored names of the domain's plain enums.
 
@@ -26,7 +26,10 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 pub use self::{
     entry::{decode_entry, decode_message, encode_entry, encode_message, entry_value},
-    frozen::{decode_prefix, decode_sync_rules, encode_prefix, encode_sync_rules},
+    frozen::{
+        decode_caller, decode_prefix, decode_sync_rules, encode_caller, encode_prefix,
+        encode_sync_rules,
+    },
     state::{decode_state, encode_state},
 };
 

@@ -53,6 +53,7 @@ impl Fixture {
             created_at: 0,
         };
         let frozen = FrozenSettings {
+            caller: Default::default(),
             prefix: Default::default(),
             sync: Default::default(),
         };

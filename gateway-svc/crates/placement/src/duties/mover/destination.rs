@@ -3,7 +3,7 @@
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use gateway_anchor::CheckpointReason;
-use gateway_config::Config;
+use gateway_config::LiveConfig;
 use gateway_domain::{
     Generation,
     advice::{Problem, Remedy},
@@ -11,8 +11,9 @@ use gateway_domain::{
     placement::{BoxAssignment, Caller, Destination, MoveMode, PlacementEvent},
     session::SessionState,
 };
-use gateway_environment::{Environment, Environments, PreparationEvent};
+use gateway_environment::{BoxRequest, Customization, Environment, Environments, PreparationEvent};
 use gateway_events::Phase;
+use gateway_project::{PlanRequest, Projects};
 use gateway_session::Session;
 use tokio::time::{sleep, timeout};
 
@@ -39,7 +40,8 @@ pub(crate) struct DestinationSteps {
     pub transfers: Arc<Transfers>,
     pub checkpointer: Arc<Checkpointer>,
     pub environments: Arc<Environments>,
-    pub config: Arc<Config>,
+    pub projects: Arc<Projects>,
+    pub config: LiveConfig,
     pub patience: Patience,
     pub is_embedded: bool,
 }
@@ -56,7 +58,7 @@ impl DestinationSteps {
     /// was requested.
     pub(super) async fn check_profile(&self) -> Result<(), Error> {
         if let Some(profile) = destination_profile(&self.session.state()) {
-            check_sync_rules(&self.config, &self.session, profile).await?;
+            check_sync_rules(&self.config.get(), &self.session, profile).await?;
         }
         Ok(())
     }
@@ -76,6 +78,7 @@ impl DestinationSteps {
         // This comes first, so that a box which the session has just left can be taken again.
         self.claims.release_strays().await;
         self.wait_after_losses().await;
+        let request = self.plan_box(profile).await?;
 
         // If an embedded Gateway dies between the claim and the assignment, the next one must be
         // able to tell that the box is its to release.
@@ -83,7 +86,7 @@ impl DestinationSteps {
             draft.begin_claim(self.is_embedded);
         })
         .await;
-        let record = self.claims.claim(generation, profile).await?.record();
+        let record = self.claims.claim(generation, request).await?.record();
 
         commit_unless_stale(&self.session, "move.lease", |draft| {
             let assignment = BoxAssignment {
@@ -100,6 +103,41 @@ impl DestinationSteps {
         })
         .await;
         Ok(())
+    }
+
+    /// Finds what the session's project adds to the profile, and tells the user.
+    async fn plan_box(&self, profile: &str) -> Result<BoxRequest, Error> {
+        let frozen = self.session.frozen().await?;
+        let config = self.config.get();
+        let project = &self.session.identity.dir;
+        let request = PlanRequest {
+            dir: project.as_ref(),
+            profile,
+            can_lend: config
+                .profiles
+                .get(profile)
+                .is_some_and(gateway_environment::lends),
+            caller: &frozen.caller,
+        };
+        let plan = self.projects.plan(request).await.map_err(Error::Worker)?;
+
+        if !plan.notices.is_empty() {
+            commit(&self.session, "move.plan", |draft| {
+                for (level, notice) in &plan.notices {
+                    draft.notice(*level, notice.clone());
+                }
+            })
+            .await;
+        }
+        Ok(BoxRequest {
+            profile: profile.into(),
+            project: project.clone(),
+            customization: Customization {
+                settings: plan.settings,
+                loan: plan.loan,
+                snapshot_key: None,
+            },
+        })
     }
 
     /// Slows down a turn that keeps losing its boxes.
@@ -148,7 +186,7 @@ impl DestinationSteps {
 
     fn boot_progress(&self, record: &EnvironmentRecord) -> BootProgress {
         let load = self.environments.load();
-        let limit = self.config.limits.max_workers;
+        let limit = self.config.get().limits.max_workers;
         if record.state == EnvironmentState::Requested && load.boxes >= limit {
             let waiting = load.queued;
             return BootProgress {

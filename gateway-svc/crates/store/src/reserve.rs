@@ -1,0 +1,1 @@
+//! The Gateway's reserve of disk space.

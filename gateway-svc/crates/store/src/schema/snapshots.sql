@@ -1,0 +1,1 @@
+-- The snapshots of set-up commands.

@@ -1,0 +1,1 @@
+//! The note that tells the model the facts of its box.

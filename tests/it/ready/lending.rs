@@ -1,0 +1,1 @@
+//! What is lent to a box, and what stays home.

@@ -1,0 +1,1 @@
+//! How lent files behave in a box.

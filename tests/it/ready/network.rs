@@ -1,0 +1,1 @@
+//! Ordinary tools and the proxy.

@@ -1,0 +1,1 @@
+//! What ordinary tools expect of a Linux.

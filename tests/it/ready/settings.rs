@@ -1,0 +1,1 @@
+//! Project settings, trust and reloading.

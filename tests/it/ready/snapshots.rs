@@ -1,0 +1,1 @@
+//! Snapshots of set-up.

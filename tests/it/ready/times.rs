@@ -1,0 +1,1 @@
+//! Files' times in a box with lent build output.
