@@ -6,6 +6,7 @@
 //! - [`admission`] is what a worker must offer, and [`schema`] checks each of its requests.
 //! - [`credit`] is flow control for streams, and [`reconnect`] is the retry policy.
 //! - [`egress`] says which hosts a box may reach.
+//! - [`limits`] is what a sandbox's host says of its limits.
 //! - [`ids`] has the typed ids, and [`tool_display`] says how a tool's calls are shown.
 
 pub mod admission;
@@ -13,6 +14,7 @@ pub mod credit;
 pub mod delimited;
 pub mod egress;
 pub mod ids;
+pub mod limits;
 pub mod reconnect;
 pub mod schema;
 pub mod tool_display;
