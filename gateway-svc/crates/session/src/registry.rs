@@ -46,7 +46,7 @@ pub struct NewSession {
     pub request_key: Option<String>,
     /// The settings that it keeps for life.
     pub frozen: FrozenSettings,
-    /// The text of its first message.
+    /// The text of its first message. With no text and no images, the session starts idle.
     pub prompt: String,
     /// The images of that message.
     pub images: Vec<Image>,
@@ -164,11 +164,13 @@ impl Sessions {
         let mut blank = SessionState::new(new.model, new.profile, identity.created_at);
         blank.owes_report = new.parent.is_some();
         let mut draft = self.services.draft(new.id, blank.clone());
-        let first_message = EntryBody::User {
-            text: new.prompt,
-            images: new.images,
-        };
-        draft.receive(None, first_message)?;
+        if !new.prompt.is_empty() || !new.images.is_empty() {
+            let first_message = EntryBody::User {
+                text: new.prompt,
+                images: new.images,
+            };
+            draft.receive(None, first_message)?;
+        }
         draft.finish(&blank);
 
         // The slot is locked across the write. Otherwise a lookup could load the session as soon as
