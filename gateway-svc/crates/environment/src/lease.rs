@@ -47,7 +47,8 @@ impl LeaseClient {
             created_at: record.created_at,
             ttl: origin.profile.ttl,
             loan: origin.customization.loan.clone(),
-            snapshot_key: origin.customization.snapshot_key.clone(),
+            snapshot: None,
+            wants_snapshot: origin.profile.setup.is_some(),
         };
         Self {
             origin,

@@ -56,6 +56,40 @@ pub trait Provider: Send + Sync {
     /// list proves nothing.
     async fn list(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error>;
 
+    /// Whether the provider answers the three calls below, and can start a box from a snapshot.
+    fn takes_snapshots(&self) -> bool {
+        false
+    }
+
+    /// Keeps the files of a running box as they are now, under the name of the operation's id. It is
+    /// called after set-up and before the seal, while nothing writes on the box.
+    async fn snapshot(
+        &self,
+        _: &ProviderContext,
+        _: &Operation,
+        _: &Lease,
+        _max_bytes: u64,
+    ) -> Result<SnapshotOutcome, Error> {
+        Err(Error::Refused("the provider takes no snapshots".into()))
+    }
+
+    /// Removes a snapshot, or the part of one that exists, and succeeds only on proof that it is
+    /// gone. No box that started from it is left by then. `made_in` is that of the lease which it
+    /// was taken from.
+    async fn remove_snapshot(
+        &self,
+        _: &ProviderContext,
+        _name: &str,
+        _made_in: Option<&str>,
+    ) -> Result<(), Error> {
+        Err(Error::Refused("the provider takes no snapshots".into()))
+    }
+
+    /// The environments of which this Gateway has a snapshot, or a part of one.
+    async fn list_snapshots(&self, _: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
+        Ok(Vec::new())
+    }
+
     /// Finds what would make `provision` fail, without leasing anything.
     async fn preflight(&self, _: &ProviderContext) -> Result<(), Error> {
         Ok(())
@@ -96,4 +130,16 @@ pub enum Presence {
     Alive,
     /// The box has ended for good.
     Gone,
+}
+
+/// What came of a request for a snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SnapshotOutcome {
+    /// The snapshot is whole, and will outlast a crash.
+    Taken {
+        /// The room that it takes.
+        bytes: u64,
+    },
+    /// It would be larger than was allowed, and nothing of it is kept.
+    TooLarge,
 }

@@ -30,7 +30,7 @@ use gateway_config::{InvalidSetting, profile::Profile};
 
 pub use self::{
     context::{HostScript, Hosts, ProviderContext},
-    contract::{Presence, Provider},
+    contract::{Presence, Provider, SnapshotOutcome},
     error::Error,
     operation::Operation,
     probes::Probes,

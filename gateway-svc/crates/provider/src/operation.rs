@@ -26,8 +26,12 @@ pub struct Operation {
     pub ttl: Duration,
     /// What the box borrows from the Gateway's machine. Only a provider that lends is given one.
     pub loan: Option<Loan>,
-    /// The snapshot to start the box from, if the provider still has it.
-    pub snapshot_key: Option<String>,
+    /// The name of the snapshot to start the box from. If that is missing or damaged, the provider
+    /// starts an ordinary box, and says so in the lease.
+    pub snapshot: Option<String>,
+    /// Whether a snapshot may be taken of the box, or is to be used for it. Its workspace must then
+    /// have the same path as in the project's other boxes, since installed files hold that path.
+    pub wants_snapshot: bool,
 }
 
 impl fmt::Display for Operation {

@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf, time::Duration};
 
+use outrigger_protocol::limits::BoxLimits;
 use serde::{Deserialize, Serialize};
 
 use crate::Millis;
@@ -37,6 +38,8 @@ pub struct Lease {
     pub from_snapshot: bool,
     /// When the check began that found the box's lent files equal to the user's. `None` with no loan.
     pub lent_at: Option<Millis>,
+    /// The limits that the provider has put on the box.
+    pub limits: BoxLimits,
 }
 
 impl Lease {
@@ -56,6 +59,7 @@ impl Lease {
             workspace: None,
             from_snapshot: false,
             lent_at: None,
+            limits: BoxLimits::default(),
         }
     }
 }

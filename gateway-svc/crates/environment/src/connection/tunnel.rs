@@ -131,8 +131,8 @@ impl Greeting {
             working_directory: working_directory.as_os_str().as_bytes().to_vec().into(),
             path_entries: self.layout.path_entries(&box_connection.origin),
             variables: box_connection.origin.variables().into_iter().collect(),
-            secrets: Default::default(),
             egress: self.has_egress(),
+            ..Handover::default()
         };
         box_connection
             .with_failure_handling(self.open_tunnel(handover, serve))

@@ -6,6 +6,7 @@ use gateway_domain::{
     Millis,
     environment::{Dial, Lease, Route, Secret, SshEndpoint, SshHost, SshIdentity},
 };
+use outrigger_protocol::limits::BoxLimits;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub(super) struct LeaseRecord {
     from_snapshot: bool,
     #[serde(default)]
     lent_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    limits: String,
 }
 
 impl From<&Lease> for LeaseRecord {
@@ -45,6 +48,7 @@ impl From<&Lease> for LeaseRecord {
             workspace: lease.workspace.clone(),
             from_snapshot: lease.from_snapshot,
             lent_at: lease.lent_at,
+            limits: lease.limits.to_string(),
         }
     }
 }
@@ -65,6 +69,7 @@ impl From<LeaseRecord> for Lease {
             workspace: record.workspace,
             from_snapshot: record.from_snapshot,
             lent_at: record.lent_at,
+            limits: BoxLimits::parse(&record.limits),
         }
     }
 }
