@@ -19,7 +19,7 @@ async fn a_box_is_sealed_and_leaves_nothing(account: Account) {
         r#"echo "links: $(sed -n 's/^ *\([^:]*\):.*/\1/p' /proc/net/dev | xargs)"
            echo "niceness: $(nice)"
            echo "routes: $(tail -n +2 /proc/net/route | wc -l)"
-           for path in {} {} {} /etc/shadow /etc/ssh /root /sys; do test -e $path && echo "visible: $path"; done
+           for path in {} {} {} /etc/shadow /etc/ssh /root /sys/class /sys/firmware; do test -e $path && echo "visible: $path"; done
            for path in /usr/bin /etc /proc/sys/kernel/core_pattern /opt/outrigger/worker-svc; do
                test -w $path && echo "writable: $path"
            done

@@ -1,12 +1,17 @@
 //! The first process of a sandbox, which starts an sshd for each connection.
 //!
 //! ```text
-//! worker-svc accept [uid=N] [memory=BYTES] [processes=N] sshd=PATH config=PATH folder=PATH
+//! worker-svc accept [uid=N [hide-uid=]] [memory=BYTES] [processes=N] sshd=PATH config=PATH folder=PATH
+//! worker-svc accept trial= uid=N hide-uid=
 //! ```
 //!
 //! `folder` is only there for teardown to find this process by. Its stdin is a listening socket,
 //! which the box therefore cannot replace. As process 1 it ignores signals from inside, so nothing
 //! that the agent runs can end the box.
+//!
+//! With `trial` it only changes its user, and its exit status says whether it could.
+
+pub mod namespace;
 
 use std::{
     ffi::{OsStr, OsString},
@@ -27,9 +32,14 @@ use rustix::{
     process::{
         self, DumpableBehavior, Gid, Resource, Rlimit, Uid, WaitId, WaitIdOptions, WaitOptions,
     },
+    thread::{CapabilitySet, CapabilitySets},
 };
 
 use crate::arguments::NamedArguments;
+
+/// The id that a box has in its own user namespace. It is not 0, because sshd cannot run as a root
+/// that is not real. It is small, because formats such as ustar cannot hold a large one.
+pub const SHOWN_ID: u32 = 1000;
 
 /// Keeps a box that is out of descriptors from spinning.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
@@ -43,6 +53,10 @@ static SPAWNING: Mutex<()> = Mutex::new(());
 
 pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     let arguments = NamedArguments::parse(&args)?;
+    change_user(&arguments)?;
+    if arguments.get("trial").is_some() {
+        return Ok(());
+    }
     restrict_self(&arguments)?;
     let sshd = arguments.required("sshd")?;
     let config = arguments.required("config")?;
@@ -63,11 +77,26 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Sets the user, the limits and the priority that every process of the box inherits.
-fn restrict_self(arguments: &NamedArguments) -> anyhow::Result<()> {
+/// Only root's box has anything to change. Bubblewrap has done this for an ordinary user's.
+fn change_user(arguments: &NamedArguments) -> anyhow::Result<()> {
     if let Some(id) = arguments.number("uid")? {
         become_user(id).context("cannot give up root")?;
     }
+    if arguments.get("hide-uid").is_some() {
+        namespace::enter_user_namespace(SHOWN_ID).context("cannot make a user namespace")?;
+        let none = CapabilitySets {
+            effective: CapabilitySet::empty(),
+            permitted: CapabilitySet::empty(),
+            inheritable: CapabilitySet::empty(),
+        };
+        rustix::thread::set_capabilities(None, none)?;
+    }
+    Ok(())
+}
+
+/// Sets the limits and the priority that every process of the box inherits. A limit that was set
+/// before the box had its user namespace would count the processes of other boxes too.
+fn restrict_self(arguments: &NamedArguments) -> anyhow::Result<()> {
     if let Some(bytes) = arguments.number("memory")? {
         lower_limit(Resource::Data, bytes)?;
     }

@@ -13,8 +13,8 @@ use std::{
 use anyhow::{Context, bail};
 use rustix::fs::{Access, access};
 
-use super::files::MAPPED_ID;
-use crate::arguments::NamedArguments;
+use super::{account, etc};
+use crate::{accept::SHOWN_ID, arguments::NamedArguments};
 
 /// Where this program is inside a sandbox. The Gateway looks for it there.
 pub const WORKER_INSIDE: &str = "/opt/outrigger/worker-svc";
@@ -29,7 +29,7 @@ const SIGNS_OF_BLOCKED_NAMESPACES: [&str; 4] = [
 ];
 
 /// The host's folders that a box sees, read-only.
-const SYSTEM_FOLDERS: &[&str] = &[
+pub const SYSTEM_FOLDERS: &[&str] = &[
     "/usr",
     "/bin",
     "/sbin",
@@ -38,34 +38,22 @@ const SYSTEM_FOLDERS: &[&str] = &[
     "/lib64",
     "/nix/store",
 ];
-/// What the programs under `/usr` need from `/etc`. None of it is private. A trailing `*` stands
-/// for a version.
-const PUBLIC_ETC: &[&str] = &[
-    "R",
-    "alternatives",
-    "ca-certificates",
-    "chromium.d/README",
-    "chromium.d/dev-shm",
-    "crypto-policies",
-    "fonts",
-    "java*",
-    "ld.so.cache",
-    "localtime",
-    "manpath.config",
-    "maven/logging",
-    "maven/m2.conf",
-    "mime.types",
-    "os-release",
-    "pki/ca-trust",
-    "pki/java",
-    "pki/tls/cert.pem",
-    "pki/tls/certs",
-    "protocols",
-    "python3*",
-    "services",
-    "ssl/cert.pem",
-    "ssl/certs",
-    "ssl/openssl.cnf",
+/// More of the host that a box sees, read-only, if the host has it. Tools count the processors in
+/// `/sys`, and some packages keep their indexes in `/var`.
+const PUBLIC_FOLDERS: &[&str] = &[
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+    "/sys/kernel/mm/transparent_hugepage",
+    "/var/cache/fontconfig",
+    "/var/lib/gems",
+    "/var/lib/ghc",
+    "/var/lib/texmf",
+];
+/// The links that every Linux has, with their targets.
+const STANDARD_LINKS: &[(&str, &str)] = &[
+    ("/etc/mtab", "../proc/self/mounts"),
+    ("/var/lock", "../run/lock"),
+    ("/var/run", "../run"),
 ];
 
 /// The host's programs and folders that a sandbox is made from.
@@ -74,6 +62,8 @@ pub struct SandboxHost {
     pub sshd: PathBuf,
     /// The profile's read-only mounts, sorted and without repeats.
     pub mounts: Vec<PathBuf>,
+    /// The Gateway's own files and keys, with links resolved.
+    pub private: Vec<PathBuf>,
     /// Whether this process runs as root.
     pub is_root: bool,
 }
@@ -108,18 +98,30 @@ impl SandboxHost {
             bwrap,
             sshd: sshd.canonicalize()?,
             mounts,
-            is_root: rustix::process::geteuid().is_root(),
+            private: private_folders,
+            is_root: account::is_root(),
         })
+    }
+
+    /// Fails if a toolchain overlaps the Gateway's own files.
+    pub fn check_toolchains(&self, toolchains: &[PathBuf]) -> anyhow::Result<()> {
+        for real in toolchains.iter().flat_map(|path| path.canonicalize()) {
+            if let Some(private) = overlap(&real, &self.private) {
+                bail!(
+                    "lending {} would open the Gateway's own {} to the box; move that",
+                    real.display(),
+                    private.display()
+                );
+            }
+        }
+        Ok(())
     }
 
     /// A bubblewrap command with the namespaces and the read-only system. The caller adds the box's
     /// own mounts and its program.
     pub fn bubblewrap(&self) -> io::Result<Command> {
         let mut command = Command::new(&self.bwrap);
-        command
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin")
-            .current_dir("/");
+        clear_environment(&mut command);
         self.add_isolation(&mut command);
         self.add_system_mounts(&mut command)?;
         Ok(command)
@@ -136,7 +138,7 @@ impl SandboxHost {
             // The first process needs these to give up root.
             command.args(["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]);
         } else {
-            let id = MAPPED_ID.to_string();
+            let id = SHOWN_ID.to_string();
             command.args(["--unshare-user", "--uid", &id, "--gid", &id]);
         }
     }
@@ -149,10 +151,19 @@ impl SandboxHost {
                 bind_read_only(command, path, path);
             }
         }
-        for path in public_etc()? {
-            if path.exists() {
-                bind_read_only(command, &path, &path);
+        let public_folders = PUBLIC_FOLDERS.iter().map(PathBuf::from);
+        for path in etc::public_paths()?.into_iter().chain(public_folders) {
+            match path.canonicalize() {
+                // Runtimes read the time zone's name from the link `/etc/localtime`.
+                Ok(real) if real.starts_with("/usr") && real.is_file() && path.is_symlink() => {
+                    add_link(command, &path, &real);
+                }
+                Ok(_) => bind_read_only(command, &path, &path),
+                Err(_) => {}
             }
+        }
+        for (path, target) in STANDARD_LINKS {
+            add_link(command, path.as_ref(), target.as_ref());
         }
         if !SYSTEM_FOLDERS
             .iter()
@@ -162,13 +173,25 @@ impl SandboxHost {
         }
 
         command
-            .args(["--proc", "/proc", "--remount-ro", "/proc"])
+            // A browser's own sandbox writes its id maps there. The rest needs the real root.
+            .args(["--proc", "/proc"])
             .args(["--dev", "/dev"])
-            .args(["--perms", "1777", "--tmpfs", "/dev/shm"])
-            .args(["--dir", "/var", "--symlink", "../tmp", "/var/tmp"]);
+            .args(["--perms", "1777", "--tmpfs", "/dev/shm"]);
         bind_read_only(command, &env::current_exe()?, WORKER_INSIDE.as_ref());
         Ok(())
     }
+}
+
+/// Keeps this process's variables and directory from the box.
+pub fn clear_environment(command: &mut Command) {
+    command
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .current_dir("/");
+}
+
+pub fn add_link(command: &mut Command, inside: &Path, target: &Path) {
+    bind(command, "--symlink", target, inside);
 }
 
 pub fn bind_read_only(command: &mut Command, on_host: &Path, inside: &Path) {
@@ -208,17 +231,20 @@ fn check_mount(mount: &Path, private_folders: &[PathBuf]) -> anyhow::Result<()> 
     let real = mount
         .canonicalize()
         .with_context(|| format!("cannot mount {}; correct `mounts`", mount.display()))?;
-    for private in private_folders {
-        if private.starts_with(&real) || real.starts_with(private) {
-            bail!(
-                "mounting {} would open the Gateway's own {} to the box; narrow `mounts`, or move \
-                 that",
-                mount.display(),
-                private.display()
-            );
-        }
+    if let Some(private) = overlap(&real, private_folders) {
+        bail!(
+            "mounting {} would open the Gateway's own {} to the box; narrow `mounts`, or move that",
+            mount.display(),
+            private.display()
+        );
     }
     Ok(())
+}
+
+/// One of the private paths that holds this path, or lies in it.
+fn overlap<'a>(real: &Path, private: &'a [PathBuf]) -> Option<&'a PathBuf> {
+    let mut paths = private.iter();
+    paths.find(|private| private.starts_with(real) || real.starts_with(private))
 }
 
 /// Those of [`SYSTEM_FOLDERS`] that this host has.
@@ -227,30 +253,6 @@ fn system_folders<'a>() -> impl Iterator<Item = &'a Path> {
         .iter()
         .map(Path::new)
         .filter(|path| path.exists())
-}
-
-/// The paths of [`PUBLIC_ETC`], with each `*` expanded. They need not exist.
-fn public_etc() -> io::Result<Vec<PathBuf>> {
-    let etc = Path::new("/etc");
-    let mut paths = Vec::new();
-    let mut prefixes = Vec::new();
-    for name in PUBLIC_ETC {
-        match name.strip_suffix('*') {
-            Some(prefix) => prefixes.push(prefix),
-            None => paths.push(etc.join(name)),
-        }
-    }
-
-    for entry in fs::read_dir(etc)? {
-        let name = entry?.file_name();
-        if prefixes
-            .iter()
-            .any(|prefix| name.to_string_lossy().starts_with(prefix))
-        {
-            paths.push(etc.join(name));
-        }
-    }
-    Ok(paths)
 }
 
 /// The path that the argument `name` gives. Without that argument, the program of the same name on

@@ -1,113 +1,154 @@
-//! The files that a new box sees: its writable folders, and its own part of `/etc`.
+//! The files that a box has before it starts, apart from those of a layer and of `/etc`.
 
 use std::{
     env,
-    fs::{self, Permissions},
-    io,
-    os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
-/// Each box that root makes has a user id of its own. These ids start here, above those that
-/// systemd and `useradd` hand out.
-const FIRST_BOX_ID: u32 = 0x7000_0000;
-const BOX_ID_COUNT: u32 = 0x0ff0_0000;
-/// The id of root's boxes in a container that maps only the first 65,536 ids.
-const NOBODY: u32 = 65534;
-/// The id that an ordinary user has inside a box. It is not 0, because sshd cannot run as a root
-/// that is not real.
-pub const MAPPED_ID: u32 = 1000;
+use super::{
+    account::Owner,
+    layout::{Layout, Mount, Source},
+    loan::{Link, Loan},
+};
 
-/// A folder that the box may write to.
-pub struct WritableFolder {
-    /// Its name in the sandbox's folder on the host.
-    pub name: &'static str,
-    /// Its path inside the box.
-    pub inside: &'static str,
+/// Folders that a Linux's start-up makes, and that programs expect to write to.
+const RUNTIME_FOLDERS: &[&str] = &["/run/lock", "/run/mysqld", "/run/postgresql"];
+/// Ends the new name of a file that was in the way of a mount.
+const DISPLACED_SUFFIX: &str = ".displaced";
+
+/// The writable folders of a box that is not running.
+///
+/// An earlier run of the box may have left anything in them. So no link in them is followed.
+pub struct BoxFiles<'a> {
+    pub dir: &'a Path,
+    pub layout: &'a Layout,
+    pub owner: Owner,
 }
 
-pub const WRITABLE_FOLDERS: &[WritableFolder] = &[
-    WritableFolder {
-        name: "home",
-        inside: "/home/box",
-    },
-    WritableFolder {
-        name: "tmp",
-        inside: "/tmp",
-    },
-    WritableFolder {
-        name: "run",
-        inside: "/run/outrigger",
-    },
-];
-/// The names in the box's `/etc` that come from the sandbox's folder, and not from the host's.
-pub const OWN_ETC: &[&str] = &["passwd", "group", "hosts", "outrigger"];
-/// Inside the box.
-pub const SSHD_CONFIG_PATH: &str = "/etc/outrigger/sshd_config";
-/// Relative to the sandbox's folder.
-const HOST_KEY_PATH: &str = "etc/outrigger/host_key";
-
-/// Fills an empty folder, and gives the user id that the box runs under.
-pub fn create(dir: &Path, host_key: &str, client_key: &str, mounts: &[PathBuf]) -> io::Result<u32> {
-    // The box must be able to read these files, whatever this process's umask was. The folder
-    // around them keeps other users out.
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-    let etc = dir.join("etc");
-    let sshd_folder = etc.join("outrigger");
-    fs::create_dir_all(&sshd_folder)?;
-    let owner = choose_owner(dir, &sshd_folder);
-    let id = owner.unwrap_or(MAPPED_ID);
-
-    fs::write(
-        etc.join("passwd"),
-        format!("box:*:{id}:{id}::/home/box:/bin/sh\n"),
-    )?;
-    fs::write(etc.join("group"), format!("box:x:{id}:\n"))?;
-    fs::write(
-        etc.join("hosts"),
-        "127.0.0.1 localhost box\n::1 localhost\n",
-    )?;
-    fs::write(sshd_folder.join("sshd_config"), include_str!("sshd_config"))?;
-    fs::write(
-        sshd_folder.join("authorized_keys"),
-        format!("{client_key}\n"),
-    )?;
-
-    let host_key_path = dir.join(HOST_KEY_PATH);
-    fs::write(&host_key_path, host_key)?;
-    fs::set_permissions(&host_key_path, Permissions::from_mode(0o600))?;
-    give_to(owner, &host_key_path)?;
-
-    for writable in WRITABLE_FOLDERS {
-        let path = dir.join(writable.name);
-        fs::create_dir(&path)?;
-        give_to(owner, &path)?;
+impl BoxFiles<'_> {
+    /// Makes the writable folders that the box lacks, as one of an older release does.
+    pub fn make_folders(&self) -> io::Result<()> {
+        for name in self.layout.folders() {
+            self.make_folder(name.as_ref())?;
+        }
+        Ok(())
     }
-    link_mounts_into_home(&dir.join("home"), mounts, owner)?;
-    Ok(id)
-}
 
-/// The owner of a box's files. `None` if [`create`] did not finish, or if some have been removed.
-pub fn owner_if_complete(dir: &Path) -> Option<u32> {
-    let host_key = dir.join(HOST_KEY_PATH).metadata().ok()?;
-    let has_folders = WRITABLE_FOLDERS
-        .iter()
-        .all(|writable| dir.join(writable.name).is_dir());
-    if host_key.len() > 0 && has_folders {
-        Some(host_key.uid())
-    } else {
-        None
+    /// Makes the loan's links and files, and the folders that programs expect. A snapshot has the
+    /// ones in its areas already, as set-up left them.
+    pub fn furnish(&self, loan: &Loan, mounts: &[PathBuf], has_snapshot: bool) -> io::Result<()> {
+        for folder in RUNTIME_FOLDERS {
+            if let Some(on_host) = self.layout.on_host(folder.as_ref()) {
+                self.make_folder(&on_host)?;
+            }
+        }
+        let place = |path: &Path| {
+            let is_in_area = self.layout.mount_of(path).and_then(Mount::area).is_some();
+            let on_host = self.layout.on_host(path);
+            on_host.filter(|_| !(has_snapshot && is_in_area))
+        };
+
+        for file in &loan.files {
+            if let Some(on_host) = place(&file.path) {
+                let path = self.clear_place(&on_host)?;
+                File::create_new(&path)?.write_all(&file.text)?;
+                self.owner.give(&path)?;
+            }
+        }
+        let to_mounts = links_to_mounts(&self.layout.home, mounts);
+        for link in self.layout.links.iter().chain(&to_mounts) {
+            if let Some(on_host) = place(&link.path) {
+                let path = self.clear_place(&on_host)?;
+                symlink(&link.target, &path)?;
+                self.owner.give(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the mount points that lie in writable folders. Bubblewrap would make them for its own
+    /// user, and would follow a link that the box had put on the way.
+    pub fn make_mount_points(&self) -> io::Result<()> {
+        for (position, mount) in self.layout.mounts.iter().enumerate() {
+            let mut earlier = self.layout.mounts[..position].iter().rev();
+            let outer = earlier.find(|outer| mount.inside.starts_with(&outer.inside));
+            let Some((outer, folder)) = outer.zip(outer.and_then(Mount::folder)) else {
+                continue;
+            };
+            let point = Path::new(folder).join(outer.below(&mount.inside));
+
+            if mount.source != Source::ReadOnly || mount.inside.is_dir() {
+                self.make_folder(&point)?;
+            } else if mount.inside.exists() {
+                self.make_file(&point)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a folder and those that lead to it. The path is relative to the sandbox's folder.
+    fn make_folder(&self, relative: &Path) -> io::Result<()> {
+        let mut path = self.dir.to_owned();
+        for name in relative {
+            path.push(name);
+            match path.symlink_metadata() {
+                Ok(found) if found.is_dir() => {
+                    let mode = found.permissions().mode();
+                    if mode & 0o700 != 0o700 {
+                        fs::set_permissions(&path, Permissions::from_mode(mode | 0o700))?;
+                    }
+                    continue;
+                }
+                Ok(_) => displace(&path)?,
+                Err(_) => {}
+            }
+            fs::create_dir(&path)?;
+            self.owner.give(&path)?;
+        }
+        Ok(())
+    }
+
+    /// Makes an empty file, unless there is a file.
+    fn make_file(&self, relative: &Path) -> io::Result<()> {
+        self.make_folder(relative.parent().unwrap_or(relative))?;
+        let path = self.dir.join(relative);
+        match path.symlink_metadata() {
+            Ok(found) if found.is_file() => return Ok(()),
+            Ok(_) => displace(&path)?,
+            Err(_) => {}
+        }
+        File::create_new(&path)?;
+        self.owner.give(&path)
+    }
+
+    /// Gives the whole path of a place in a new box, which is now free and has its folder.
+    fn clear_place(&self, relative: &Path) -> io::Result<PathBuf> {
+        self.make_folder(relative.parent().unwrap_or(relative))?;
+        let path = self.dir.join(relative);
+        super::folder::remove_tree(&path).map_err(io::Error::other)?;
+        Ok(path)
     }
 }
 
-/// A toolchain looks for itself under `$HOME`. So each mount from the user's home gets a link at
-/// the same place in the box's home.
-fn link_mounts_into_home(
-    box_home: &Path,
-    mounts: &[PathBuf],
-    owner: Option<u32>,
-) -> io::Result<()> {
-    let user_home = env::home_dir().unwrap_or_default();
+/// Renames a file, since it may be the agent's work.
+fn displace(path: &Path) -> io::Result<()> {
+    let mut new_name = path.to_owned();
+    while new_name.symlink_metadata().is_ok() {
+        new_name.as_mut_os_string().push(DISPLACED_SUFFIX);
+    }
+    fs::rename(path, new_name)
+}
+
+/// A toolchain looks for itself under `$HOME`. So if the box's home is not at the path of the
+/// user's, each mount from the user's home gets a link at the same place in the box's.
+fn links_to_mounts(box_home: &Path, mounts: &[PathBuf]) -> Vec<Link> {
+    let Some(user_home) = env::home_dir().filter(|home| home.is_absolute()) else {
+        return Vec::new();
+    };
+    let mut links = Vec::new();
     for mount in mounts {
         let is_in_another = mounts
             .iter()
@@ -115,39 +156,12 @@ fn link_mounts_into_home(
         let Ok(below_home) = mount.strip_prefix(&user_home) else {
             continue;
         };
-        // With no home folder, the prefix is empty and the path stays absolute.
-        if is_in_another || below_home.is_absolute() {
-            continue;
+        if !is_in_another && user_home != box_home && *mount != user_home {
+            links.push(Link {
+                path: box_home.join(below_home),
+                target: mount.clone(),
+            });
         }
-        let Some(parent) = below_home.parent() else {
-            continue;
-        };
-
-        fs::create_dir_all(box_home.join(parent))?;
-        for folder in parent.ancestors() {
-            give_to(owner, &box_home.join(folder))?;
-        }
-        symlink(mount, box_home.join(below_home))?;
     }
-    Ok(())
-}
-
-/// The id that root's box runs under, which follows from the box's folder. `None` if this process
-/// is not root. To find out whether the id is mapped here, it tries to `chown` `trial` to it, and
-/// falls back to `NOBODY`.
-fn choose_owner(dir: &Path, trial: &Path) -> Option<u32> {
-    if !rustix::process::geteuid().is_root() {
-        return None;
-    }
-    let hash = blake3::hash(dir.as_os_str().as_encoded_bytes());
-    let [a, b, c, d, ..] = *hash.as_bytes();
-    let id = FIRST_BOX_ID + u32::from_le_bytes([a, b, c, d]) % BOX_ID_COUNT;
-
-    let is_mapped = give_to(Some(id), trial).is_ok();
-    Some(if is_mapped { id } else { NOBODY })
-}
-
-/// Sets a file's user and group to `owner`. `None` leaves them as they are.
-fn give_to(owner: Option<u32>, path: &Path) -> io::Result<()> {
-    lchown(path, owner, owner)
+    links
 }

@@ -19,6 +19,15 @@ pub const LOG_FILE: &str = "log";
 /// The socket on which the box takes SSH connections.
 pub const SSH_SOCKET: &str = "ssh.sock";
 
+/// The box's loan, as the Gateway sent it. A box that was lent nothing may lack it.
+pub const LOAN_FILE: &str = "loan";
+/// A link to the layer that is mounted below the box's areas, if one is.
+pub const LAYER_LINK: &str = "layer";
+/// Stands for all that a set-up in this box can have depended on, apart from the workspace.
+pub const BASIS_FILE: &str = "basis";
+/// What `up` printed, for it to print again when it is repeated.
+pub const ANSWER_FILE: &str = "answer";
+
 /// How long a box may take to start, or to die once it is killed.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(60);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -45,10 +54,10 @@ pub fn is_alive(dir: &Path) -> anyhow::Result<bool> {
     }
 }
 
-/// Removes a tree, even if the box has made it read-only, or deeper than `remove_dir_all` has
-/// descriptors for.
+/// Removes a file or a tree, even if the box has made it read-only, or deeper than `remove_dir_all`
+/// has descriptors for.
 pub fn remove_tree(dir: &Path) -> anyhow::Result<()> {
-    if fs::remove_dir_all(dir).is_ok() || !dir.exists() {
+    if fs::remove_file(dir).is_ok() || fs::remove_dir_all(dir).is_ok() || !dir.exists() {
         return Ok(());
     }
     Command::new("chmod")

@@ -1,11 +1,11 @@
-//! Starts a sandbox.
+//! Starts a sandbox on the files that it has.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::{fs::DirBuilderExt, process::CommandExt},
+        unix::process::CommandExt,
     },
     path::Path,
     process::{Child, Command},
@@ -17,12 +17,29 @@ use anyhow::{Context, bail, ensure};
 use rustix::io::FdFlags;
 
 use super::{
-    bubblewrap::{SandboxHost, WORKER_INSIDE, bind_read_only, bind_writable, explain_failure},
-    files,
-    folder::{self, ALIVE_FILE, INFO_FILE, LOG_FILE, POLL_INTERVAL, SSH_SOCKET, WAIT_LIMIT},
-    strays,
+    bubblewrap::{
+        SandboxHost, WORKER_INSIDE, add_link, bind_read_only, bind_writable, explain_failure,
+    },
+    etc,
+    files::BoxFiles,
+    folder::{ALIVE_FILE, INFO_FILE, LAYER_LINK, LOG_FILE, POLL_INTERVAL, SSH_SOCKET, WAIT_LIMIT},
+    loan::DEFAULT_HOME,
+    overlay, strays, teardown,
 };
-use crate::{arguments::NamedArguments, socket};
+use crate::{accept::SHOWN_ID, arguments::NamedArguments, socket};
+
+/// The lowest port that a box may listen on, as a setting of its network namespace.
+const LOWEST_PORT_SETTING: &str = "/proc/sys/net/ipv4/ip_unprivileged_port_start";
+/// Where that setting is mounted in the box, so that the host can reach it.
+const LOWEST_PORT_INSIDE: &str = "/opt/outrigger/lowest-port";
+
+/// Whether a sandbox has started.
+#[derive(Debug, PartialEq)]
+pub enum Started {
+    Yes,
+    /// Its layer cannot be mounted, for this reason.
+    NoOverlay(String),
+}
 
 /// Checks that this host can run a sandbox, without making one that lasts.
 pub fn check(arguments: &NamedArguments) -> anyhow::Result<()> {
@@ -37,56 +54,17 @@ pub fn check(arguments: &NamedArguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Makes and starts an empty sandbox, unless one is running in this folder.
-pub fn up(dir: &Path, arguments: &NamedArguments) -> anyhow::Result<()> {
-    let host_key = read_host_key()?;
-    let host = SandboxHost::find(arguments)?;
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(dir)
-        .with_context(|| cannot_make(dir))?;
-
-    let _lock = folder::lock(dir)?;
-    if folder::is_alive(dir)? {
-        return Ok(());
-    }
-    // An earlier try may have left these half made.
-    for writable in files::WRITABLE_FOLDERS {
-        folder::remove_tree(&dir.join(writable.name))?;
-    }
-
-    let client_key = arguments.required("client-key")?.to_string_lossy();
-    let id = files::create(dir, &host_key, &client_key, &host.mounts)
-        .with_context(|| cannot_make(dir))?;
-    start(dir, &host, id, arguments)
-}
-
-/// Starts a sandbox on the files that it already has. The caller holds the folder's lock.
-pub fn restart(dir: &Path, id: u32, arguments: &NamedArguments) -> anyhow::Result<()> {
-    start(dir, &SandboxHost::find(arguments)?, id, arguments)
-}
-
-/// The host key comes on stdin, with commas for its line breaks.
-fn read_host_key() -> anyhow::Result<String> {
-    let key = io::read_to_string(io::stdin())?.replace(',', "\n");
-    // If the Gateway dies while it writes the key, the input just ends early.
-    let is_whole = key.trim_end().ends_with("PRIVATE KEY-----");
-    ensure!(is_whole, "the host key on stdin is cut short");
-    Ok(key)
-}
-
-fn cannot_make(dir: &Path) -> String {
-    format!("cannot make {}", dir.display())
-}
-
-/// Starts the first process as the user `id`, and waits until it listens.
-fn start(
-    dir: &Path,
+/// Starts the first process, and waits until it listens. The caller holds the folder's lock.
+pub fn start(
+    files: &BoxFiles<'_>,
     host: &SandboxHost,
-    id: u32,
     arguments: &NamedArguments,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Started> {
+    let dir = files.dir;
+    files
+        .make_mount_points()
+        .context("cannot make the box's mount points")?;
+
     // The first process inherits `alive` as its stdout, and with it the lock.
     let alive = File::create(dir.join(ALIVE_FILE))?;
     let info = File::create(dir.join(INFO_FILE))?;
@@ -95,9 +73,13 @@ fn start(
     rustix::io::fcntl_setfd(&info, FdFlags::empty())?;
 
     let mut command = host.bubblewrap()?;
-    add_box_mounts(&mut command, dir, host);
+    add_box_mounts(&mut command, files)?;
     command.arg("--info-fd").arg(info.as_raw_fd().to_string());
-    add_first_process(&mut command, dir, host, id, arguments)?;
+    add_first_process(&mut command, files, host, arguments)?;
+    let areas = shared_areas(files);
+    if !areas.is_empty() {
+        command = overlay::before(&command, dir, &areas)?;
+    }
 
     let listener = socket::listen(&dir.join(SSH_SOCKET))?;
     let bubblewrap = command
@@ -107,39 +89,68 @@ fn start(
         .process_group(0)
         .spawn()
         .context("cannot run bubblewrap")?;
-    wait_until_listening(dir, &alive, bubblewrap)
+    let started = wait_until_listening(dir, &alive, bubblewrap)?;
+    allow_low_ports(dir);
+    Ok(started)
+}
+
+/// The areas that need an overlay. One for which the layer has nothing is an ordinary folder.
+fn shared_areas<'a>(files: &BoxFiles<'a>) -> Vec<&'a str> {
+    let layer = files.dir.join(LAYER_LINK);
+    let areas = files.layout.areas();
+    areas.filter(|area| layer.join(area).is_dir()).collect()
 }
 
 /// Adds the mounts that are this box's alone, and then makes the root read-only.
-fn add_box_mounts(command: &mut Command, dir: &Path, host: &SandboxHost) {
-    for name in files::OWN_ETC {
-        let on_host = dir.join("etc").join(name);
-        bind_read_only(command, &on_host, &Path::new("/etc").join(name));
+fn add_box_mounts(command: &mut Command, files: &BoxFiles<'_>) -> io::Result<()> {
+    let layout = files.layout;
+    for entry in fs::read_dir(files.dir.join(etc::OWN_FOLDER))? {
+        let entry = entry?;
+        let inside = Path::new("/etc").join(entry.file_name());
+        bind_read_only(command, &entry.path(), &inside);
     }
-    for writable in files::WRITABLE_FOLDERS {
-        bind_writable(command, &dir.join(writable.name), writable.inside.as_ref());
+    if Path::new(LOWEST_PORT_SETTING).exists() {
+        let setting = Path::new(LOWEST_PORT_SETTING);
+        bind_writable(command, setting, LOWEST_PORT_INSIDE.as_ref());
     }
-    for mount in &host.mounts {
-        bind_read_only(command, mount, mount);
+
+    for mount in &layout.mounts {
+        match mount.folder() {
+            Some(name) => bind_writable(command, &files.dir.join(name), &mount.inside),
+            // A toolchain may have been uninstalled since the box was made.
+            None if !mount.inside.exists() => {}
+            None => bind_read_only(command, &mount.inside, &mount.inside),
+        }
+    }
+    for link in &layout.links {
+        if layout.mount_of(&link.path).is_none() {
+            add_link(command, &link.path, &link.target);
+        }
+    }
+    if Path::new(etc::home_for_passwd(&layout.home)) != layout.home {
+        add_link(command, DEFAULT_HOME.as_ref(), &layout.home);
     }
     command.args(["--remount-ro", "/"]);
+    Ok(())
 }
 
 /// Adds the command line of `worker-svc accept`.
 fn add_first_process(
     command: &mut Command,
-    dir: &Path,
+    files: &BoxFiles<'_>,
     host: &SandboxHost,
-    id: u32,
     arguments: &NamedArguments,
 ) -> anyhow::Result<()> {
     command
         .args([WORKER_INSIDE, "accept"])
         .arg(format!("sshd={}", host.sshd.display()))
-        .arg(format!("config={}", files::SSHD_CONFIG_PATH))
-        .arg(strays::folder_argument(dir));
-    if host.is_root {
+        .arg(format!("config={}", etc::SSHD_CONFIG_PATH))
+        .arg(strays::folder_argument(files.dir));
+    if let Some(id) = files.owner.0 {
         command.arg(format!("uid={id}"));
+        if etc::account_id(files.dir) == Some(SHOWN_ID) {
+            command.arg("hide-uid=");
+        }
     }
     for limit in ["memory", "processes"] {
         if let Some(value) = arguments.number::<u64>(limit)? {
@@ -150,11 +161,20 @@ fn add_first_process(
 }
 
 /// The first process writes a line to `alive` once it listens.
-fn wait_until_listening(dir: &Path, alive: &File, mut bubblewrap: Child) -> anyhow::Result<()> {
+fn wait_until_listening(
+    dir: &Path,
+    alive: &File,
+    mut bubblewrap: Child,
+) -> anyhow::Result<Started> {
     let started = Instant::now();
     while alive.metadata()?.len() == 0 {
-        if bubblewrap.try_wait()?.is_some() {
+        if let Some(status) = bubblewrap.try_wait()? {
             let log = fs::read(dir.join(LOG_FILE))?;
+            if status.code() == Some(overlay::CANNOT_MOUNT) {
+                return Ok(Started::NoOverlay(
+                    String::from_utf8_lossy(&log).trim().into(),
+                ));
+            }
             bail!(explain_failure(&log));
         }
         ensure!(
@@ -164,5 +184,17 @@ fn wait_until_listening(dir: &Path, alive: &File, mut bubblewrap: Child) -> anyh
         );
         thread::sleep(POLL_INTERVAL);
     }
-    Ok(())
+    Ok(Started::Yes)
+}
+
+/// Lets the box listen on any port of its own network, as the worker's name server does. Only the
+/// owner of the box's namespaces may set that. The worker manages without, if this fails.
+fn allow_low_ports(dir: &Path) {
+    if let Some(first) = teardown::first_process(dir) {
+        let setting = format!("/proc/{}/root{LOWEST_PORT_INSIDE}", first.as_raw_pid());
+        let opened = File::options().write(true).open(setting);
+        opened
+            .and_then(|mut file| io::Write::write_all(&mut file, b"0"))
+            .ok();
+    }
 }

@@ -7,11 +7,21 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{
     folder::{self, INFO_FILE, POLL_INTERVAL, WAIT_LIMIT},
-    strays,
+    layer::store::LayerStore,
+    overlay, strays,
 };
+use crate::arguments::NamedArguments;
 
 /// It succeeds for a sandbox that is already gone.
-pub fn down(dir: &Path) -> anyhow::Result<()> {
+pub fn down(dir: &Path, arguments: &NamedArguments) -> anyhow::Result<()> {
+    end_and_remove(dir)?;
+    if let Some(store) = LayerStore::named_in(arguments, dir.parent().unwrap_or(dir))? {
+        store.sweep();
+    }
+    Ok(())
+}
+
+fn end_and_remove(dir: &Path) -> anyhow::Result<()> {
     let lock = folder::lock(dir)?;
     // If its folder or its file `alive` has been removed, a running box would pass for a dead one.
     strays::end_all(dir)?;
@@ -33,12 +43,13 @@ pub fn down(dir: &Path) -> anyhow::Result<()> {
         }
         thread::sleep(POLL_INTERVAL);
     }
+    overlay::remove_work_folder(dir)?;
     folder::remove_tree(dir)
 }
 
 /// Reads `"child-pid": N,` from what bubblewrap wrote. `None` if it has not written all of that
 /// yet.
-fn first_process(dir: &Path) -> Option<Pid> {
+pub fn first_process(dir: &Path) -> Option<Pid> {
     let info = fs::read_to_string(dir.join(INFO_FILE)).ok()?;
     let (_, after_key) = info.split_once("\"child-pid\":")?;
     let (number, _) = after_key.split_once([',', '\n', '}'])?;
