@@ -15,7 +15,7 @@
 //! What those are built on:
 //! - `entities`: one sea-orm entity for each table, and `migration`, which creates the tables.
 //! - `records`: the versioned JSON in those tables, and its conversion to the domain's types.
-//! - `writer`: the task behind the writing connection.
+//! - `writer`: the task behind the writing connection, and `reserve`: room for it on a full disk.
 //! - `query`: helpers for what the statement builder lacks.
 
 pub mod audit;
@@ -50,7 +50,8 @@ use sea_orm::{
     sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous},
 };
 
-use crate::{records::DecodeError, writer::GroupWriter};
+pub use crate::reserve::ReserveDraw;
+use crate::{records::DecodeError, reserve::Reserve, writer::GroupWriter};
 
 const READER_CONNECTIONS: u32 = 3;
 
@@ -60,6 +61,7 @@ pub struct Store {
     gateway: GatewayId,
     readers: DatabaseConnection,
     writer: GroupWriter,
+    reserve: Arc<Reserve>,
 }
 
 /// Why the database could not be used. Causes are shared, since one failed commit fails many writes.
@@ -116,6 +118,9 @@ impl Store {
             source: Arc::new(source),
         };
 
+        // Opening writes too, and a command that frees space may have to start its own Gateway.
+        let reserve = Reserve::open(path);
+        let _draw = reserve.draw();
         let writing = connect(path, 1).await.map_err(cannot_open)?;
         let Some(gateway) = migration::run(&writing).await.map_err(cannot_open)? else {
             return Err(Error::Newer { path: path.into() });
@@ -127,13 +132,20 @@ impl Store {
         Ok(Self {
             gateway,
             readers,
-            writer: GroupWriter::start(writing),
+            writer: GroupWriter::start(writing, reserve.clone()),
+            reserve,
         })
     }
 
     /// The id that this home was given when its database was created.
     pub fn gateway_id(&self) -> GatewayId {
         self.gateway
+    }
+
+    /// Lets writes succeed on a full disk, until the result is dropped. It is for the commands that
+    /// stop work or free space.
+    pub fn draw_on_reserve(&self) -> ReserveDraw {
+        self.reserve.draw()
     }
 
     /// Runs a write, all or nothing, and returns once it is durable. Dropping the future does not

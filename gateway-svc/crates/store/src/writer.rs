@@ -10,6 +10,8 @@ use gateway_support::{failpoint, metrics, task};
 use sea_orm::{DatabaseConnection, DatabaseTransaction, DbErr, TransactionTrait};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
+use crate::reserve::Reserve;
+
 /// The most writes that share one transaction. It is also the queue's length, beyond which writers
 /// wait for a place.
 const MAX_GROUP: usize = 128;
@@ -34,12 +36,13 @@ pub struct GroupWriter {
 
 impl GroupWriter {
     /// Starts the task, which is restarted if it panics.
-    pub fn start(connection: DatabaseConnection) -> Self {
+    pub fn start(connection: DatabaseConnection, reserve: Arc<Reserve>) -> Self {
         let (queue, receiver) = mpsc::channel(MAX_GROUP);
         tokio::spawn(async move {
             // The lock lends the receiver to each restart in turn.
             let receiver = Mutex::new(receiver);
-            task::supervise("the database's writer", || serve(&connection, &receiver)).await;
+            let serve = || serve(&connection, &receiver, &reserve);
+            task::supervise("the database's writer", serve).await;
         });
         Self { queue }
     }
@@ -80,7 +83,11 @@ fn writer_ended(name: &str) -> Arc<DbErr> {
 }
 
 /// Commits whatever is waiting, again and again, until the queue closes.
-async fn serve(connection: &DatabaseConnection, queue: &Mutex<mpsc::Receiver<QueuedWrite>>) {
+async fn serve(
+    connection: &DatabaseConnection,
+    queue: &Mutex<mpsc::Receiver<QueuedWrite>>,
+    reserve: &Reserve,
+) {
     let mut queue = queue.lock().await;
     let mut group = Vec::new();
     loop {
@@ -91,6 +98,7 @@ async fn serve(connection: &DatabaseConnection, queue: &Mutex<mpsc::Receiver<Que
             return;
         }
 
+        reserve.adjust();
         let (writes, replies): (Vec<_>, Vec<_>) = group
             .drain(..)
             .map(|queued| (queued.write, queued.reply))
