@@ -9,7 +9,7 @@ use std::{
     path::PathBuf,
 };
 
-use rustix::fs::{FileType, OFlags, RawDir, fstatfs, syncfs};
+use rustix::fs::{FallocateFlags, FileType, OFlags, RawDir, fallocate, fstatfs, fstatvfs, syncfs};
 
 /// Opens a folder only to look up names in it, which needs no permission to read it.
 pub const LOOKUP_ONLY: OFlags = OFlags::PATH;
@@ -64,4 +64,16 @@ pub fn stamps_folders(folder: impl AsFd) -> bool {
 /// Flushes everything on the file system that holds `file` to its disk.
 pub fn sync_file_system(file: &File) -> io::Result<()> {
     Ok(syncfs(file)?)
+}
+
+/// Gives a file disk blocks for its first `length` bytes, without writing them. After a failure the
+/// file may have grown part of the way.
+pub fn allocate(file: &File, length: u64) -> io::Result<()> {
+    Ok(fallocate(file, FallocateFlags::empty(), 0, length)?)
+}
+
+/// The size of the file system that holds `file`, in bytes.
+pub fn file_system_size(file: &File) -> io::Result<u64> {
+    let found = fstatvfs(file)?;
+    Ok(found.f_blocks.saturating_mul(found.f_frsize))
 }

@@ -4,6 +4,7 @@
 //! - [`net`]: Unix socket paths of any length, and TCP acknowledgements.
 //! - [`process`]: listing, marking, limiting and signalling other processes.
 //! - [`system`]: facts about the running kernel.
+//! - [`wall`]: walling a thread and its children in.
 //! - [`watch`]: being told of changes in folders.
 //!
 //! Each function is a thin wrapper with no policy of its own. Code that runs only on a box, such as
@@ -13,4 +14,5 @@ pub mod fs;
 pub mod net;
 pub mod process;
 pub mod system;
+pub mod wall;
 pub mod watch;

@@ -56,11 +56,30 @@ pub fn mark(pid: Pid) -> Option<u64> {
 
 /// Limits the memory that another process may allocate. The process cannot raise the limit again.
 pub fn limit_memory(pid: Pid, bytes: u64) -> io::Result<()> {
+    set_hard_limit(pid, Resource::Data, bytes)
+}
+
+/// Stops another process from forking while its user has this many processes and threads.
+pub fn limit_processes(pid: Pid, count: u64) -> io::Result<()> {
+    set_hard_limit(pid, Resource::Nproc, count)
+}
+
+/// Limits the size of the files that another process writes. Going past it raises SIGXFSZ.
+pub fn limit_file_size(pid: Pid, bytes: u64) -> io::Result<()> {
+    set_hard_limit(pid, Resource::Fsize, bytes)
+}
+
+/// The id of the calling thread.
+pub fn thread_id() -> Pid {
+    rustix::thread::gettid()
+}
+
+fn set_hard_limit(pid: Pid, resource: Resource, value: u64) -> io::Result<()> {
     let limit = Rlimit {
-        current: Some(bytes),
-        maximum: Some(bytes),
+        current: Some(value),
+        maximum: Some(value),
     };
-    prlimit(Some(pid), Resource::Data, limit)?;
+    prlimit(Some(pid), resource, limit)?;
     Ok(())
 }
 

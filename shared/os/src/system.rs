@@ -18,6 +18,12 @@ pub fn newest_pid() -> Option<i32> {
     read_number("/proc/sys/kernel/ns_last_pid")
 }
 
+/// Microseconds on a clock that never goes back, and that is the same for every process.
+pub fn monotonic_micros() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000 + now.tv_nsec as u64 / 1000
+}
+
 fn read_number<T: FromStr>(path: &str) -> Option<T> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }

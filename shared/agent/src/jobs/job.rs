@@ -19,10 +19,13 @@ use tokio::{
 };
 
 use super::{
+    confinement::Confinement,
+    limits::JobEnding,
     log::OutputLog,
     marks::{self, ProcessMark},
-    shell::ShellProcess,
+    shell::{JobMode, ShellProcess},
 };
+use crate::text::add_remark;
 
 /// How much output is read at a time. It is a pipe's usual capacity.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -32,6 +35,8 @@ const FLOOD_PAUSE: Duration = Duration::from_millis(1);
 /// How long output is awaited after the shell has ended, when another process still holds the pipe,
 /// as in `cmd > >(tee log)`.
 const LATE_OUTPUT_WAIT: Duration = Duration::from_millis(50);
+/// How much of the end of a failed command's output is searched for signs of a limit.
+const SEARCHED_BYTES: usize = 4096;
 /// A shell that outlasts SIGKILL for this long is stuck in the kernel.
 const REAP_WAIT: Duration = Duration::from_secs(1);
 
@@ -85,6 +90,15 @@ impl ShellJobState {
     pub fn is_active(self) -> bool {
         self.is_shell_running() || self.has_leftovers
     }
+}
+
+/// How a job was started, and what may end it.
+pub(super) struct JobTerms {
+    pub mode: JobMode,
+    pub time_limit: Option<Duration>,
+    pub confinement: Arc<Confinement>,
+    /// By the clock that the watchdog numbers its events with.
+    pub started_at: u64,
 }
 
 /// One command that has been started.
@@ -163,10 +177,10 @@ impl ShellJob {
         self: Arc<Self>,
         shell: ShellProcess,
         mut output: OutputPipe,
-        time_limit: Option<Duration>,
+        terms: JobTerms,
     ) {
         let shell_pid = shell.pid;
-        let mut exit = pin!(self.wait_for_exit(shell, time_limit));
+        let mut exit = pin!(self.wait_for_exit(shell, terms.time_limit));
         let exit = loop {
             tokio::select! {
                 biased;
@@ -176,6 +190,10 @@ impl ShellJob {
         };
 
         self.collect_last_output(&mut output).await;
+        // A cancel does not wait for the watchdog.
+        if exit != JobExit::Killed {
+            self.log_limits_met(exit, &terms, &mut output).await;
+        }
         let has_leftovers = self.check_for_leftovers(shell_pid).await;
         self.state.send_replace(ShellJobState {
             exit: Some(exit),
@@ -221,6 +239,30 @@ impl ShellJob {
                 () = output.read_chunk() => {}
             }
             buffered = buffered.saturating_sub(output.chunk.len() as u64);
+            self.log_chunk(output).await;
+        }
+    }
+
+    /// Ends the output with a remark for each of the box's limits that was met.
+    async fn log_limits_met(&self, exit: JobExit, terms: &JobTerms, output: &mut OutputPipe) {
+        let Some(limits) = &terms.confinement.limits else {
+            return;
+        };
+        let last_output = self.log.lock().last_text(SEARCHED_BYTES);
+        let has_failed = exit != JobExit::Code(0);
+        let ending = JobEnding {
+            mode: terms.mode,
+            started_at: terms.started_at,
+            failure_output: if has_failed { &last_output } else { "" },
+        };
+
+        let mut text = last_output.clone();
+        for remark in limits.remarks(ending).await {
+            add_remark(&mut text, &remark);
+        }
+        if text.len() > last_output.len() {
+            output.chunk.clear();
+            output.chunk.extend(&text.as_bytes()[last_output.len()..]);
             self.log_chunk(output).await;
         }
     }

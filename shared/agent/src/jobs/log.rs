@@ -179,6 +179,11 @@ impl OutputLog {
         }
     }
 
+    /// The end of the output, at most `limit` bytes of it.
+    pub fn last_text(&self, limit: usize) -> String {
+        decode(&self.last_bytes(limit.min(self.recent.len())))
+    }
+
     /// Reads all that was kept of the output, from its start.
     pub fn reader(&self) -> Box<dyn Read + Send> {
         match &self.saved {

@@ -5,14 +5,18 @@
 //! - `log` holds a job's output.
 //! - `shell` starts the shell, with the variables from `environment` and a line from `script`.
 //! - `marks` finds and ends a job's processes, however they have detached.
+//! - `confinement` holds commands in on a box, with its `limits` and the second `wall`.
 
+mod confinement;
 mod environment;
 mod job;
+mod limits;
 mod log;
 mod marks;
 mod script;
 mod shell;
 mod table;
+mod wall;
 
 pub use job::{JobExit, ShellJob};
 pub use marks::end_leftovers;

@@ -16,7 +16,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{environment, marks::ProcessMark, script};
+use super::{confinement::Confinement, environment, marks::ProcessMark, script};
 use crate::workplace::Workplace;
 
 /// Whether the call that starts a job waits for it.
@@ -83,6 +83,7 @@ impl ShellLauncher {
         command: &str,
         mode: JobMode,
         mark: ProcessMark,
+        confinement: &Confinement,
     ) -> io::Result<StartedShell> {
         // An earlier command may have removed the working directory. No command can start without
         // it, so none could put it back.
@@ -92,22 +93,26 @@ impl ShellLauncher {
 
         let (output_reader, output_writer) = io::pipe()?;
         let (input_reader, mut input_writer) = io::pipe()?;
-        // This holds the input's reading end open until the function returns, so that the write
-        // below succeeds even if the shell has already died.
+        // The input's reading end stays open until the function returns, so that the write below
+        // succeeds even if the shell has already died.
         let mut shell = self.shell_for(command, mode);
-        let child = shell
-            .stdin(input_reader)
+        shell
+            .stdin(input_reader.try_clone()?)
             .stdout(output_writer.try_clone()?)
             .stderr(output_writer)
-            .kill_on_drop(true)
-            .spawn()?;
+            .kill_on_drop(true);
+        let child = confinement.spawn(shell)?;
         let pid = pid_of(&child).ok_or(io::ErrorKind::NotFound)?;
 
         // Where the kernel refuses the mark, the process group still reaches a running command.
         outrigger_os::process::set_mark(pid, mark).ok();
         let output = pipe::Receiver::from_owned_fd(output_reader.into())?;
-        // This line lets the shell go on to the command.
-        input_writer.write_all(b"\n")?;
+        if let Some(limits) = &confinement.limits {
+            limits.apply_to(pid);
+            input_writer.write_all(script::GO_IN_SANDBOX.as_bytes())?;
+        } else {
+            input_writer.write_all(script::GO.as_bytes())?;
+        }
         let input = match mode {
             JobMode::Background => Some(pipe::Sender::from_owned_fd(input_writer.into())?),
             JobMode::Foreground => None,

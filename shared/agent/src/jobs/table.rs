@@ -18,7 +18,8 @@ use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    job::{OutputPipe, ShellJob},
+    confinement::Confinement,
+    job::{JobTerms, OutputPipe, ShellJob},
     log,
     marks::{self, MarkTag, ProcessMark},
     script,
@@ -46,6 +47,7 @@ pub struct JobTable {
     workplace: Workplace,
     /// Found when the first command starts.
     launcher: OnceLock<ShellLauncher>,
+    confinement: Arc<Confinement>,
     tag: MarkTag,
     jobs_started: AtomicU64,
     /// Whether a command has started since every process was last ended.
@@ -59,6 +61,7 @@ pub struct JobTable {
 impl JobTable {
     pub fn new(workplace: Workplace) -> Self {
         Self {
+            confinement: Arc::new(Confinement::find(&workplace)),
             workplace,
             launcher: OnceLock::new(),
             tag: MarkTag::random(),
@@ -72,9 +75,18 @@ impl JobTable {
     /// Runs a call that starts a command or waits for one, and notes when it returned for
     /// [`Self::may_have_run_since`].
     pub async fn track_activity<T>(&self, call: impl Future<Output = T>) -> T {
+        if let Some(limits) = &self.confinement.limits {
+            limits.prepare_for_command().await;
+        }
         let answer = call.await;
         *self.last_activity.lock() = Some(SystemTime::now());
         answer
+    }
+
+    /// Runs a file tool where it can change only the files that a command could. It blocks.
+    #[allow(dead_code, reason = "the toolbox is about to call it")]
+    pub fn behind_wall<T: Send>(&self, tool: impl FnOnce() -> T + Send) -> io::Result<T> {
+        self.confinement.confine(tool)
     }
 
     /// Whether a command may have been running at any moment since `time`.
@@ -103,7 +115,13 @@ impl JobTable {
         let launcher = self
             .launcher
             .get_or_init(|| ShellLauncher::find(&self.workplace));
-        let started = launcher.start(command, mode, mark)?;
+        let terms = JobTerms {
+            mode,
+            time_limit,
+            confinement: self.confinement.clone(),
+            started_at: outrigger_os::system::monotonic_micros(),
+        };
+        let started = launcher.start(command, mode, mark, &self.confinement)?;
 
         let id = self.new_id(call_id, command);
         let job = Arc::new(ShellJob::new(
@@ -113,7 +131,7 @@ impl JobTable {
             started.input,
         ));
         let output = OutputPipe::new(started.output, state_dir.clone());
-        let task = tokio::spawn(job.clone().supervise(started.process, output, time_limit));
+        let task = tokio::spawn(job.clone().supervise(started.process, output, terms));
         Ok(OwnedJob {
             job,
             _task: AbortOnDropHandle::new(task),
