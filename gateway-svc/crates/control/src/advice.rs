@@ -86,7 +86,36 @@ fn words(advice: &Advice) -> String {
         Remedy::SendMyChanges => SEND_MY_CHANGES.into(),
         Remedy::DropCommits => DROP_COMMITS.into(),
         Remedy::SendMyChangesAndDropCommits => [SEND_MY_CHANGES, DROP_COMMITS].concat(),
+        Remedy::TrustProject => format!("; review it with {}", on_project("trust", subject)),
+        Remedy::ShowProject => {
+            format!("; {} says what its boxes get", on_project("show", subject))
+        }
+        Remedy::AllowHost => allow_host(argument, "", subject),
+        Remedy::AllowSetUpHost => allow_host(argument, " --setup", subject),
+        Remedy::LeasePaidBox => "; add --lease to try one".into(),
     }
+}
+
+fn allow_host(host: &str, option: &str, dir: &str) -> String {
+    let allow = format!("allow {}{option}", shell_word(host));
+    format!("; {} allows it, on a new box", on_project(&allow, dir))
+}
+
+/// A subcommand of `project`, for the project in the folder `dir`.
+fn on_project(subcommand: &str, dir: &str) -> String {
+    format!(
+        "`gateway-svc project {subcommand} --dir {}`",
+        shell_word(dir)
+    )
+}
+
+/// The text as one word for a POSIX shell, quoted only if it has to be.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+:@=,".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.into();
+    }
+    gateway_text::shell_quote(text)
 }
 
 fn start_on_profile(profile: &str) -> String {

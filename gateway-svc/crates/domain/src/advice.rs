@@ -22,7 +22,7 @@ pub struct Problem {
 pub struct Advice {
     /// What to do.
     pub remedy: Remedy,
-    /// The session's name or the box's id. Empty if the remedy does not mention one.
+    /// The session's name, the box's id or the project's folder. Empty if the remedy does not mention one.
     pub subject: String,
     /// A further value that the remedy mentions. Empty if there is none.
     pub argument: String,
@@ -96,6 +96,16 @@ pub enum Remedy {
     DropCommits,
     /// Allow both of those.
     SendMyChangesAndDropCommits,
+    /// Review what the project in the folder `subject` has to offer, and trust it.
+    TrustProject,
+    /// Look at what the project in the folder `subject` is given.
+    ShowProject,
+    /// Let the agents of the project in the folder `subject` reach the host `argument`.
+    AllowHost,
+    /// The same, for that project's set-up command.
+    AllowSetUpHost,
+    /// Let `doctor` try a box that may cost money.
+    LeasePaidBox,
 }
 
 /// An error that may know its way out.

@@ -69,6 +69,11 @@ fn words(advice: &Advice) -> String {
         | Remedy::ListSessions
         | Remedy::ListBoxes
         | Remedy::NamePaths
+        | Remedy::TrustProject
+        | Remedy::ShowProject
+        | Remedy::AllowHost
+        | Remedy::AllowSetUpHost
+        | Remedy::LeasePaidBox
         | Remedy::SendMyChanges
         | Remedy::DropCommits
         | Remedy::SendMyChangesAndDropCommits => String::new(),

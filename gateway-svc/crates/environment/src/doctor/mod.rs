@@ -141,7 +141,8 @@ impl Trial<'_> {
     async fn try_a_box(&mut self, environment: EnvironmentId) -> LeaseFate {
         let operation = Operation {
             loan: None,
-            snapshot_key: None,
+            snapshot: None,
+            wants_snapshot: false,
             gateway: self.context.gateway,
             environment,
             seed: new_seed(),
