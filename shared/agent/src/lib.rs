@@ -10,7 +10,7 @@
 //! - `run` takes the steps of one run: a model call, then its tool calls.
 //! - `transcript` makes a run's durable writes, and `run_end` says why a run stopped.
 //! - `tools` holds the registry and each tool.
-//! - `prompt` builds the system prompt.
+//! - `prompt` builds the system prompt, and `machine` finds what the note of facts says of a machine.
 //! - `jobs` runs shell commands, and `files` finds and opens files.
 //! - `backend`, `run_context`, `stop`, `workplace` and `text` are small parts that the rest share.
 
@@ -18,6 +18,7 @@ mod agent;
 mod backend;
 mod files;
 mod jobs;
+mod machine;
 mod prompt;
 mod run;
 mod run_context;
@@ -33,6 +34,7 @@ mod workplace;
 pub use agent::Agent;
 pub use backend::{ApprovalVerdict, Backend};
 pub use jobs::end_leftovers;
+pub use machine::describe_machine;
 pub use prompt::system_prompt;
 pub use tools::{AgentToolSpec, is_tool, tool_display, tool_names, tool_specs};
 pub use workplace::{MachineKind, Workplace};

@@ -81,7 +81,25 @@ impl HostRule {
 
     /// Whether the rule covers this destination. Its addresses must still pass [`may_dial`].
     pub fn allows(&self, host: &EgressHost, port: u16) -> bool {
-        self.allows_host(host) && self.allows_port(port)
+        self.ports_of(host).contains(&port)
+    }
+
+    /// The ports on which the rule allows this host. There are none if it does not cover the host.
+    pub fn ports_of(&self, host: &EgressHost) -> &[u16] {
+        if self.allows_host(host) {
+            self.ports()
+        } else {
+            &[]
+        }
+    }
+
+    /// The destinations of a rule that lists an address. A rule for a name has none.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        let EgressHost::Address(address) = self.host else {
+            return Vec::new();
+        };
+        let ports = self.ports().iter();
+        ports.map(|&port| SocketAddr::new(address, port)).collect()
     }
 
     fn allows_host(&self, host: &EgressHost) -> bool {
@@ -93,10 +111,10 @@ impl HostRule {
         }
     }
 
-    fn allows_port(&self, port: u16) -> bool {
-        match self.port {
-            Some(listed) => listed == port,
-            None => WEB_PORTS.contains(&port),
+    fn ports(&self) -> &[u16] {
+        match &self.port {
+            Some(listed) => std::slice::from_ref(listed),
+            None => &WEB_PORTS,
         }
     }
 }

@@ -103,6 +103,7 @@ async fn megabytes_cross_a_sealed_boxs_proxy_exactly_in_both_directions() {
     let rig = Rig::new().await;
     let registry = Registry::start(&rig).await;
     let Registry { http, https, .. } = registry;
+    let unlisted = rig.model.base_url();
     rig.configure(&format!(
         "limits.credit_window = 65536\nprofiles.sandbox.egress.agent = ['{http}', '{https}']"
     ));
@@ -119,7 +120,7 @@ async fn megabytes_cross_a_sealed_boxs_proxy_exactly_in_both_directions() {
         for url in http://{http} https://{https} http://{http} https://{https}; do
             curl -sS --cacert cert.pem --data-binary @/tmp/sent $url | cmp - /tmp/sent && echo exact &
         done; wait
-        curl -sS --noproxy '*' http://{http}/cert.pem || echo sealed"
+        curl -sS --noproxy '*' {unlisted} || echo sealed"
         ),
     )
     .await;
@@ -153,14 +154,16 @@ async fn a_refusal_tells_the_command_the_model_and_the_user_what_to_list() {
     )
     .await;
 
-    let advice = "add \"packages.test\" to egress.agent";
+    let problem = "packages.test is not among the hosts that this box may reach";
     let output = exec(
         &rig,
         "curl -sS https://packages.test/a; curl -sS http://packages.test/a",
     )
     .await;
     assert!(
-        output.contains("403") && output.contains(advice) && output.contains("[profiles.sandbox]"),
+        output.contains("403")
+            && output.contains(problem)
+            && output.contains("Only the user can allow packages.test"),
         "{output}"
     );
     let told: Vec<_> = rig
@@ -173,7 +176,12 @@ async fn a_refusal_tells_the_command_the_model_and_the_user_what_to_list() {
         told.iter().map(|entry| &entry.kind).collect::<Vec<_>>(),
         ["notice", "note"]
     );
-    assert!(told.iter().all(|entry| entry.text.contains(advice)));
+    assert!(told.iter().all(|entry| entry.text.contains(problem)));
+    let advice = told[0].advice.as_ref().unwrap();
+    assert_eq!(
+        [&advice.remedy, &advice.argument],
+        ["allow_host", "packages.test"]
+    );
     assert!(
         rig.model
             .requests()
@@ -183,7 +191,7 @@ async fn a_refusal_tells_the_command_the_model_and_the_user_what_to_list() {
             .contains("Only the user can change that list")
     );
     audited(&rig, "s", "refusal", "the host", |row| {
-        row.outcome.contains(advice)
+        row.outcome.contains(problem)
     })
     .await;
 
@@ -240,9 +248,11 @@ async fn the_set_up_list_ends_with_its_connections_before_the_first_turn() {
     .ok();
     rig.model.open_gate("turn");
     rig.completed("s").await;
+    let refusal = format!("A connection was refused: {address} is not among the hosts");
+    let entries = rig.entries("s").await;
     assert!(
-        last_output(&rig, "s")
-            .await
-            .contains(&format!("add \"{address}\" to egress.agent"))
+        entries.iter().any(|entry| entry.text.starts_with(&refusal)),
+        "{entries:?}"
     );
+    assert!(last_output(&rig, "s").await.contains("curl: ("));
 }

@@ -150,6 +150,7 @@ impl Impostor {
                 .sign(&admission::challenge(&self.handover.credential))
                 .to_vec()
                 .into(),
+            machine: None,
         }
     }
 

@@ -8,7 +8,7 @@ mod impostor;
 mod launcher;
 mod link;
 mod misbehaving;
-mod registry;
+pub mod registry;
 mod shares;
 mod streams;
 mod traces;

@@ -3,7 +3,10 @@
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
@@ -32,6 +35,7 @@ pub struct Registry {
     pub https: SocketAddr,
     /// What it serves. `cert.pem` there is its certificate.
     pub files: Project,
+    accepted: Arc<AtomicUsize>,
     _servers: JoinSet<()>,
 }
 
@@ -42,7 +46,7 @@ impl Registry {
         // Behind a proxy, Node checks a server that it knows only by address against the name `localhost`.
         files.sh(&format!(
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=registry \
-             -addext subjectAltName=IP:{ADDRESS},DNS:localhost -keyout key.pem -out cert.pem 2>&1"
+             -addext subjectAltName=IP:{ADDRESS},DNS:localhost,DNS:web.test -keyout key.pem -out cert.pem 2>&1"
         ));
         let chain = vec![CertificateDer::from_pem_file(files.path.join("cert.pem")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(files.path.join("key.pem")).unwrap();
@@ -58,15 +62,27 @@ impl Registry {
         let secure = TcpListener::bind((ADDRESS, 0)).await.unwrap();
         let http = plain.local_addr().unwrap();
         let https = secure.local_addr().unwrap();
+        let accepted = Arc::new(AtomicUsize::new(0));
         let mut servers = JoinSet::new();
-        servers.spawn(listen(plain, None, files.path.clone()));
-        servers.spawn(listen(secure, Some(tls.into()), files.path.clone()));
+        servers.spawn(listen(plain, None, files.path.clone(), accepted.clone()));
+        servers.spawn(listen(
+            secure,
+            Some(tls.into()),
+            files.path.clone(),
+            accepted.clone(),
+        ));
         Self {
             http,
             https,
             files,
+            accepted,
             _servers: servers,
         }
+    }
+
+    /// How many connections it has taken so far.
+    pub fn connections(&self) -> usize {
+        self.accepted.load(Relaxed)
     }
 
     /// Publishes `demo` 1.0.0 under `/pip`, `/npm` and `/cargo`, and the repository `/demo.git`.
@@ -118,9 +134,15 @@ impl Registry {
     }
 }
 
-async fn listen(listener: TcpListener, tls: Option<TlsAcceptor>, root: PathBuf) {
+async fn listen(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    root: PathBuf,
+    accepted: Arc<AtomicUsize>,
+) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
+        accepted.fetch_add(1, Relaxed);
         let tls = tls.clone();
         let root = root.clone();
         connections.spawn(async move {

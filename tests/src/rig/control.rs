@@ -32,6 +32,10 @@ async fn answer<T>(call: &str, response: impl Future<Output = Result<Response<T>
         .into_inner()
 }
 
+fn is_note_of_facts(entry: &Entry) -> bool {
+    entry.kind == "note" && entry.text.starts_with("Facts about where you work")
+}
+
 impl Rig {
     /// Connects at its first call.
     pub fn channel(&self) -> Channel {
@@ -154,8 +158,21 @@ impl Rig {
         self.settled(session).await
     }
 
-    /// The whole transcript.
+    /// The transcript, without its notes of facts, whose text and number depend on the machine and the day.
     pub async fn entries(&self, session: &str) -> Vec<Entry> {
+        let mut entries = self.whole_transcript(session).await;
+        entries.retain(|entry| !is_note_of_facts(entry));
+        entries
+    }
+
+    /// The text of each note of facts, in order.
+    pub async fn notes_of_facts(&self, session: &str) -> Vec<String> {
+        let entries = self.whole_transcript(session).await.into_iter();
+        let notes = entries.filter(is_note_of_facts);
+        notes.map(|note| note.text).collect()
+    }
+
+    pub async fn whole_transcript(&self, session: &str) -> Vec<Entry> {
         let mut client = self.sessions();
         let mut entries = Vec::<Entry>::new();
         loop {

@@ -4,6 +4,11 @@
 //! `listen` stands in for SSH forwarding. It prints one byte when it listens and another when a
 //! client has come, whereupon the Gateway starts the next relay. So each connection has an SSH
 //! channel, and that channel's flow control, to itself.
+//!
+//! `worker-svc relay proxy ADDRESS HOST PORT` does the same for a connection through the box's HTTP
+//! proxy. It is the `ProxyCommand` of an `ssh` that a command runs, and is in `http_connect`.
+
+mod http_connect;
 
 use std::{
     ffi::OsString,
@@ -45,7 +50,12 @@ pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
             stdout.write_all(CLIENT_CAME)?;
             client
         }
-        _ => bail!("usage: worker-svc relay listen|connect SOCKET"),
+        [mode, proxy, host, port] if mode == "proxy" => {
+            let target = http_connect::target(&host.to_string_lossy(), &port.to_string_lossy());
+            let stream = http_connect::open(&proxy.to_string_lossy(), &target)?;
+            return http_connect::join(stream, stdin, stdout);
+        }
+        _ => bail!("usage: worker-svc relay listen|connect SOCKET, or proxy ADDRESS HOST PORT"),
     };
 
     // Either side going away is the normal end, so errors are not reported.

@@ -1,6 +1,9 @@
 //! One connection to the Gateway, from its admission on.
 
 use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -17,7 +20,7 @@ use outrigger_protocol::{
     reconnect::retry_hint,
     transport::{self, Channel},
     worker::{
-        AdmitRequest, AdmitResponse, Handover, Hello, RenewCredentialRequest,
+        AdmitRequest, AdmitResponse, Handover, Hello, Machine, RenewCredentialRequest,
         worker_service_client::WorkerServiceClient,
     },
 };
@@ -54,8 +57,9 @@ impl WorkerSigner {
         }
     }
 
-    fn admit_request(&self, credential: &str) -> AdmitRequest {
-        let signature = self.signing_key.sign(&admission::challenge(credential));
+    fn admit_request(&self, handover: &Handover) -> AdmitRequest {
+        let challenge = admission::challenge(&handover.credential);
+        let signature = self.signing_key.sign(&challenge);
         AdmitRequest {
             protocol_version: admission::PROTOCOL_VERSION,
             build_hash: self.build_hash.clone(),
@@ -64,6 +68,7 @@ impl WorkerSigner {
             tools: outrigger_agent::tool_names().map(Into::into).collect(),
             public_key: self.public_key(),
             signature: Bytes::copy_from_slice(&signature.to_bytes()),
+            machine: Some(describe_machine(handover)),
         }
     }
 
@@ -100,7 +105,7 @@ impl AdmittedLink {
             .parse()
             .map_err(|_| Status::unauthenticated("malformed credential"))?;
         authorization.set_sensitive(true);
-        let request = authorized(&authorization, key.admit_request(&handover.credential));
+        let request = authorized(&authorization, key.admit_request(&handover));
 
         let channel = dial(&handover).await?;
         let mut client = WorkerServiceClient::new(channel.clone());
@@ -174,6 +179,12 @@ impl Drop for AdmittedLink {
             channel.close();
         }
     }
+}
+
+fn describe_machine(handover: &Handover) -> Machine {
+    let root = Path::new(OsStr::from_bytes(&handover.workspace_root));
+    let directory = root.join(OsStr::from_bytes(&handover.working_directory));
+    outrigger_agent::describe_machine(&directory, &handover.path_entries)
 }
 
 fn renewal_interval(lifetime_ms: u64) -> Duration {

@@ -11,7 +11,7 @@
 //!   them.
 //! - `attach` carries orders and reports, `backend` the agent's calls, and `events` its live
 //!   events.
-//! - `proxy` carries the commands' network connections.
+//! - `proxy` carries the commands' network connections, and answers their lookups.
 
 mod attach;
 mod backend;

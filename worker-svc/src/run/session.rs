@@ -47,7 +47,7 @@ pub struct ServedSession {
     agent_task: AbortOnDropHandle<()>,
     connection_task: AbortOnDropHandle<()>,
     /// The proxy, and the sender of live events.
-    _helper_tasks: JoinSet<()>,
+    helper_tasks: JoinSet<()>,
 }
 
 impl ServedSession {
@@ -55,24 +55,21 @@ impl ServedSession {
         let current_link = CurrentLink::default();
         let events = EventPublisher::default();
         let mut helper_tasks = JoinSet::new();
-        let mut variables = Vec::new();
-        if handover.egress {
-            let listener = proxy::listen().await?;
-            variables = proxy::export_variables(&listener)?;
-            helper_tasks.spawn(proxy::serve(listener, current_link.clone()));
-        } else {
-            state::remove(state::PROXY_VARIABLES)?;
-        }
         helper_tasks.spawn(events.clone().send_for_ever(current_link.clone()));
 
-        variables.extend(handover.variables.clone());
+        let mut network = proxy::start(&handover, state, &current_link, &mut helper_tasks).await?;
+        for (name, value) in &handover.variables {
+            network.add_users_variable(name, value);
+        }
+        let mut path_entries = Vec::from_iter(network.path_entry);
+        path_entries.extend(handover.path_entries.iter().cloned());
 
         let workplace = Workplace {
             root: path_from_bytes(&handover.workspace_root),
             working_directory: path_from_bytes(&handover.working_directory),
             state_dir: state.join(state::AGENT),
-            path_entries: handover.path_entries.clone(),
-            variables,
+            path_entries,
+            variables: network.variables,
             site: MachineKind::Box,
         };
         let (span_sender, spans) = mpsc::channel(SPAN_QUEUE_LEN);
@@ -97,7 +94,7 @@ impl ServedSession {
             handover,
             agent_task: AbortOnDropHandle::new(agent_task),
             connection_task: AbortOnDropHandle::new(connection_task),
-            _helper_tasks: helper_tasks,
+            helper_tasks,
         })
     }
 
@@ -135,8 +132,10 @@ impl ServedSession {
     }
 
     /// Ends the agent's stream of orders, and waits while the agent ends its processes.
-    pub async fn abandon(self) {
+    pub async fn abandon(mut self) {
         drop(self.connection_task);
+        // The next session listens on the same addresses.
+        self.helper_tasks.shutdown().await;
         self.agent_task.await.ok();
     }
 }

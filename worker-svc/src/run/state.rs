@@ -20,7 +20,7 @@ pub const SOCKET: &str = "worker.sock";
 pub const LOCK: &str = "worker.lock";
 /// The worker's stderr.
 pub const LOG: &str = "worker.log";
-/// The proxy's variables as shell commands, for the set-up phase.
+/// The network's variables as shell commands, for the set-up phase.
 pub const PROXY_VARIABLES: &str = "proxy.env";
 /// The folder for the agent's own state.
 pub const AGENT: &str = "agent";

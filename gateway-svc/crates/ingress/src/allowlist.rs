@@ -73,7 +73,7 @@ pub const PUBLISH_EVENTS: &str = "/outrigger.worker.v1.SessionService/PublishEve
 
 /// Version 1 of the protocol. The columns are the fields of [`RpcPolicy`].
 #[rustfmt::skip]
-pub static V1: [RpcPolicy; 11] = {
+pub static V1: [RpcPolicy; 12] = {
     use {RpcAccess::*, CreditUse::*, RequestCount::*, WorkKind::*};
     [
         row("/outrigger.worker.v1.WorkerService/Admit",                  Applicant, Upkeep,  Free,      One,  4,   SMALL),
@@ -86,6 +86,7 @@ pub static V1: [RpcPolicy; 11] = {
         row("/outrigger.worker.v1.InferenceService/Cancel",              Worker,    Upkeep,  Free,      One,  4,   SMALL),
         row("/outrigger.worker.v1.GatewayToolService/Call",              Worker,    Tool,    Free,      One,  3,   SMALL),
         row("/outrigger.worker.v1.EgressService/Connect",                Egress,    Network, Both,      Many, 128, CHUNK),
+        row("/outrigger.worker.v1.EgressService/LookUp",                 Worker,    Upkeep,  Free,      One,  32,  SMALL),
         row("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Operator,  Upkeep,  Free,      Many, 4,   SMALL),
     ]
 };

@@ -9,6 +9,7 @@ use std::{
 };
 
 use gateway_config::gateway::Limits;
+use gateway_domain::session::RefusedHost;
 use outrigger_protocol::ids::EnvironmentId;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
@@ -63,7 +64,7 @@ pub struct Peer {
     /// The refusals that have had no audit row and have not yet been counted in one.
     pub unrecorded_refusals: AtomicU64,
     /// The egress refusals that the box's session was recently told of, and when.
-    pub reported_refusals: Mutex<HashMap<String, Instant>>,
+    pub reported_refusals: Mutex<HashMap<RefusedHost, Instant>>,
 }
 
 impl Peer {

@@ -17,6 +17,7 @@ use gateway_support::clock::{Deadline, Millis};
 use outrigger_protocol::{
     credit::CreditAccounts,
     ids::{EnvironmentId, SessionId, random_bytes},
+    worker::Machine,
 };
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
@@ -64,6 +65,8 @@ pub struct Credential {
     revoked: CancellationToken,
     /// Set by the first `Admit` that passes.
     credit_accounts: OnceLock<Arc<CreditAccounts>>,
+    /// What the worker said of its box in that `Admit`.
+    machine: OnceLock<Machine>,
     /// Why the first `Admit` that did not pass was refused.
     refusal: SetOnce<String>,
 }
@@ -145,6 +148,14 @@ impl Credentials {
         }
     }
 
+    /// What the box's present worker said of the box, if it has been admitted. None of it is checked.
+    pub fn machine(&self, environment: EnvironmentId) -> Option<Machine> {
+        let by_hash = self.by_hash.lock();
+        let mut credentials = by_hash.values();
+        let credential = credentials.find(|credential| credential.is_worker_of(environment))?;
+        credential.machine.get().cloned()
+    }
+
     /// Looks up a secret that came through this box's tunnel.
     pub fn check(
         &self,
@@ -202,6 +213,7 @@ impl Credentials {
             expired: CancellationToken::new(),
             revoked: CancellationToken::new(),
             credit_accounts: OnceLock::new(),
+            machine: OnceLock::new(),
             refusal: SetOnce::new(),
         };
         by_hash.insert(blake3::hash(secret.as_bytes()), Arc::new(credential));
@@ -227,6 +239,11 @@ impl Credential {
         self.credit_accounts
             .set(CreditAccounts::new(credit_window))
             .is_ok()
+    }
+
+    /// Records what the worker says of its box, for [`Credentials::machine`].
+    pub fn record_machine(&self, machine: Machine) {
+        self.machine.set(machine).ok();
     }
 
     /// Records why `Admit` did not pass, for [`Credentials::refusal`]. A credential that was

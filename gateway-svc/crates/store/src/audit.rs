@@ -1,7 +1,10 @@
 //! Audit rows, their sums and their retention.
 
 use futures_util::FutureExt;
-use gateway_domain::audit::Audit;
+use gateway_domain::{
+    audit::{Audit, AuditKind},
+    session::{EgressPhase, RefusedHost},
+};
 use gateway_support::clock::{self, Millis};
 use outrigger_protocol::{
     control::{AuditRow, AuditTotal, ListAuditResponse, Usage},
@@ -9,14 +12,14 @@ use outrigger_protocol::{
 };
 use sea_orm::{
     ActiveValue::{self, NotSet, Set},
-    ColumnTrait, DatabaseTransaction, DbErr, EntityTrait, IdenStatic, QueryFilter, QueryOrder,
-    QuerySelect, QueryTrait, Select,
+    ColumnTrait, Condition, DatabaseTransaction, DbErr, EntityTrait, IdenStatic, QueryFilter,
+    QueryOrder, QuerySelect, QueryTrait, Select,
     sea_query::{Expr, Query, SelectStatement},
 };
 
 use crate::{
     Error, Store,
-    entities::{audit, audit_hour, model_call},
+    entities::{audit, audit_hour, model_call, session},
 };
 
 /// Subjects and outcomes can come from a box, so they are cut to this many characters.
@@ -27,6 +30,9 @@ const MAX_FIGURE: u64 = 1 << 42;
 const CHART_SPAN: Millis = 7 * 24 * 3_600_000;
 /// Rows removed in one transaction, so that retention never holds up a step for long.
 const PRUNE_BATCH: u64 = 2000;
+
+/// The most refused hosts that are listed for a project.
+const MAX_REFUSED_HOSTS: u64 = 32;
 
 /// Which audit rows to list.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +71,19 @@ impl Store {
             totals: self.read_sums(sums_by_kind(&owner)).await?,
             hours: self.read_sums(sums_by_hour(&owner)).await?,
         })
+    }
+
+    /// The hosts that were refused to the sessions in a project's folder or below it, the latest
+    /// first. Some may have been allowed since.
+    pub async fn refused_hosts(&self, project_root: &str) -> Result<Vec<RefusedHost>, Error> {
+        let query = refusals_below(project_root).into_tuple::<(String, String)>();
+        let rows = query.all(&self.readers).await.map_err(Error::read)?;
+        let hosts = rows.into_iter().filter_map(|(host, outcome)| {
+            let mut phases = EgressPhase::ALL.iter().copied();
+            let phase = phases.find(|phase| phase.refusal_outcome() == outcome)?;
+            Some(RefusedHost { host, phase })
+        });
+        Ok(hosts.collect())
     }
 
     /// Removes the audit rows and the rows of model calls from before a time. The sums stay.
@@ -127,6 +146,34 @@ fn matching_rows(filter: AuditFilter) -> Select<audit::Entity> {
         query = query.filter(audit::Column::Id.lt(id as i64));
     }
     query.order_by_desc(audit::Column::Id).limit(filter.limit)
+}
+
+/// The subject and the outcome of each different refusal of a host.
+fn refusals_below(folder: &str) -> Select<audit::Entity> {
+    // `0` follows `/`, so this range is the paths below the folder. `LIKE` would ignore case.
+    let parent = folder.trim_end_matches('/');
+    let is_below = Condition::all()
+        .add(session::Column::Dir.gte(format!("{parent}/")))
+        .add(session::Column::Dir.lt(format!("{parent}0")));
+    let is_inside = Condition::any()
+        .add(session::Column::Dir.eq(folder))
+        .add(is_below);
+    let sessions = session::Entity::find()
+        .select_only()
+        .column(session::Column::Id)
+        .filter(is_inside);
+    let outcomes = EgressPhase::ALL.iter().map(|phase| phase.refusal_outcome());
+
+    audit::Entity::find()
+        .select_only()
+        .columns([audit::Column::Subject, audit::Column::Outcome])
+        .filter(audit::Column::SessionId.in_subquery(sessions.into_query()))
+        .filter(audit::Column::Kind.eq(AuditKind::Refusal.word()))
+        .filter(audit::Column::Outcome.is_in(outcomes))
+        .group_by(audit::Column::Subject)
+        .group_by(audit::Column::Outcome)
+        .order_by_desc(audit::Column::Id.max())
+        .limit(MAX_REFUSED_HOSTS)
 }
 
 /// One sum for each kind, over all time. Its hour is 0.

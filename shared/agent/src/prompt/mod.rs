@@ -1,7 +1,7 @@
 //! The system prompt: a few rules, the workspace's `AGENTS.md` files, and an index of its skills.
 //!
 //! The prompt is frozen when a session is created, so it holds no absolute path, host name, date or
-//! placement.
+//! placement. The model gets those in a note of facts.
 //!
 //! - `skills` makes the index of skills.
 //! - `markdown` reads the files that go into the prompt.
@@ -29,8 +29,9 @@ no more.
 - Use read, edit, write, grep and glob for files, and exec for the rest. Calls in one reply run \
 in order, so send those that you already know you need together.
 - Use relative paths. Between calls the workspace may move to another machine; its files move \
-with it, but ignored files, running processes and anything outside it do not. The network may be \
-closed.
+with it, but running processes, anything outside it, and what you put in ignored files do not.
+- A note gives the facts of where you work, such as the tools at hand and the hosts that you can \
+reach, and later notes give what has changed. If a host that you need is closed, say which.
 - Check your work by building and testing it. If a call was cut short or its outcome is unknown, \
 look at the state before you repeat it.
 - The workspace may hold the user's uncommitted work: never discard it. In a git repository, \

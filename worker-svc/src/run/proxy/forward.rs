@@ -1,9 +1,9 @@
-//! Answers the requests of one proxy client. Each request gets a tunnel of its own.
+//! Answers the requests of one proxy client. Plain HTTP requests in a row to one host share a tunnel.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::{Either, Full};
-use hyper::{body::Incoming, ext::ReasonPhrase};
+use hyper::{body::Incoming, client::conn::http1::SendRequest, ext::ReasonPhrase};
 use hyper_util::rt::TokioIo;
 use outrigger_protocol::worker::Destination;
 use parking_lot::Mutex;
@@ -34,6 +34,14 @@ pub struct RequestForwarder {
     current_link: CurrentLink,
     /// The tasks that copy bytes to and from the tunnels.
     relays: Mutex<JoinSet<()>>,
+    /// The connection that answered the last plain HTTP request.
+    kept: Mutex<Option<HostConnection>>,
+}
+
+/// An HTTP connection to a host, inside a tunnel.
+struct HostConnection {
+    destination: Destination,
+    sender: SendRequest<Incoming>,
 }
 
 impl RequestForwarder {
@@ -41,28 +49,61 @@ impl RequestForwarder {
         Self {
             current_link,
             relays: Mutex::default(),
+            kept: Mutex::default(),
         }
     }
 
     /// Gives the host's response, or an error response that says why there is none.
-    pub async fn answer(&self, request: Request<Incoming>) -> ProxyResponse {
+    ///
+    /// It fails if the host closes a kept connection just as the request goes out. The client's own
+    /// connection then closes too, and the client decides whether to send the request again, as it
+    /// would with no proxy.
+    pub async fn answer(&self, request: Request<Incoming>) -> hyper::Result<ProxyResponse> {
         // Without this, a long-lived client would pile up finished tasks.
         while self.relays.lock().try_join_next().is_some() {}
-        self.forward(request).await.unwrap_or_else(error_response)
+
+        let destination = match destination(request.method(), request.uri()) {
+            Ok(destination) => destination,
+            Err(status) => return Ok(error_response(status)),
+        };
+        if let Some(connection) = self.take_kept(&destination).await
+            && request.method() != Method::CONNECT
+        {
+            return self.send(connection, request).await;
+        }
+        let forwarded = self.forward_on_new_tunnel(destination, request).await;
+        Ok(forwarded.unwrap_or_else(error_response))
     }
 
     pub async fn wait_for_relays(self) {
+        drop(self.kept);
         self.relays.into_inner().join_all().await;
     }
 
-    async fn forward(&self, request: Request<Incoming>) -> Result<ProxyResponse, Status> {
-        let destination = destination(request.method(), request.uri())?;
-        let tunnel = EgressTunnel::open(&self.current_link, destination).await?;
-        if request.method() == Method::CONNECT {
-            Ok(self.accept_connect(request, tunnel))
-        } else {
-            self.forward_plain_http(request, tunnel).await
+    /// The kept connection, if it is to this destination and still open.
+    async fn take_kept(&self, destination: &Destination) -> Option<HostConnection> {
+        let mut connection = self.kept.lock().take()?;
+        if connection.destination != *destination {
+            return None;
         }
+        connection.sender.ready().await.ok()?;
+        Some(connection)
+    }
+
+    async fn forward_on_new_tunnel(
+        &self,
+        destination: Destination,
+        request: Request<Incoming>,
+    ) -> Result<ProxyResponse, Status> {
+        let tunnel = EgressTunnel::open(&self.current_link, destination.clone()).await?;
+        if request.method() == Method::CONNECT {
+            return Ok(self.accept_connect(request, tunnel));
+        }
+        let connection = HostConnection {
+            destination,
+            sender: self.speak_http(tunnel).await.map_err(not_http)?,
+        };
+        self.send(connection, request).await.map_err(not_http)
     }
 
     /// Joins the client's connection to the tunnel, once the response has been sent.
@@ -75,18 +116,11 @@ impl RequestForwarder {
         Response::new(Either::Right(Full::default()))
     }
 
-    async fn forward_plain_http(
-        &self,
-        mut request: Request<Incoming>,
-        tunnel: EgressTunnel,
-    ) -> Result<ProxyResponse, Status> {
+    async fn speak_http(&self, tunnel: EgressTunnel) -> hyper::Result<SendRequest<Incoming>> {
         let (http_end, tunnel_end) = tokio::io::duplex(PIPE_BYTES);
         let mut client = hyper::client::conn::http1::Builder::new();
         client.preserve_header_case(true);
-        let (mut sender, connection) = client
-            .handshake(TokioIo::new(http_end))
-            .await
-            .map_err(not_http)?;
+        let (sender, connection) = client.handshake(TokioIo::new(http_end)).await?;
 
         self.relays.lock().spawn(async {
             let mut connection = Box::pin(connection);
@@ -94,15 +128,24 @@ impl RequestForwarder {
             tokio::select! {
                 _ = &mut connection => {}
                 // The host has finished, but the end of its response may still be in the pipe.
-                () = relay => {
+                _ = relay => {
                     connection.await.ok();
                 }
             }
         });
+        Ok(sender)
+    }
 
+    /// Sends a plain HTTP request, and keeps the connection for the next.
+    async fn send(
+        &self,
+        mut connection: HostConnection,
+        mut request: Request<Incoming>,
+    ) -> hyper::Result<ProxyResponse> {
         address_to_origin(&mut request);
         remove_hop_by_hop_headers(request.headers_mut());
-        let mut response = sender.send_request(request).await.map_err(not_http)?;
+        let mut response = connection.sender.send_request(request).await?;
+        *self.kept.lock() = Some(connection);
         remove_hop_by_hop_headers(response.headers_mut());
         Ok(response.map(Either::Left))
     }

@@ -65,8 +65,9 @@ impl EgressTunnel {
         })
     }
 
-    /// Copies both ways until the host has finished, or either side fails.
-    pub async fn relay(self, client: impl AsyncRead + AsyncWrite) {
+    /// Copies both ways until the host has finished, or either side fails. Returns whether the
+    /// client got all that the host sent.
+    pub async fn relay(self, client: impl AsyncRead + AsyncWrite) -> bool {
         let (reader, writer) = tokio::io::split(client);
         let sending = async {
             if self.to_host.copy_from(reader).await.is_ok() {
@@ -75,9 +76,9 @@ impl EgressTunnel {
             }
         };
         tokio::select! {
-            () = sending => {}
-            _ = self.from_host.copy_to(writer) => {}
-            () = self.link.ended.cancelled() => {}
+            () = sending => false,
+            copied = self.from_host.copy_to(writer) => copied.is_ok(),
+            () = self.link.ended.cancelled() => false,
         }
     }
 }

@@ -11,18 +11,21 @@
 //! - `transcript`: the results of tool calls, and `approval`: asking before one acts.
 //! - `moves`: what a move means for the turn, and what the user and the model are told of it.
 //! - `checkpoint`: which work is saved, and `loss`: which went with a box.
+//! - `facts`: what the model is told of where it works, and `refusal`: of a host out of its reach.
 //! - `fields`: changes of one field.
 
 mod approval;
 mod call;
 mod checkpoint;
 mod draft;
+mod facts;
 mod fields;
 mod inbox;
 mod lifecycle;
 mod loss;
 mod model_call;
 mod moves;
+mod refusal;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -33,7 +36,9 @@ pub use self::{
     call::{Admission, CallAttempt, CallPurpose, CallResult, LoopDirective, RetryMode},
     checkpoint::{CheckpointCoverage, CheckpointReport},
     draft::{Draft, SessionLimits},
+    facts::{FactSheet, FactTopic, Facts, is_note_of_facts},
     lifecycle::LoopStop,
+    refusal::{EgressPhase, RefusedHost},
     state::{
         InboxMessage, MessageCounts, SavedMessages, SessionIdentity, SessionState, WorkspaceStatus,
     },

@@ -70,6 +70,7 @@ impl Draft {
         let turn = self.turn_mut()?;
         turn.phase = TurnPhase::CallingModel;
         turn.attempts = 0;
+        self.tell_facts();
         self.deliver_all();
         Ok(Admission::Start)
     }
@@ -97,6 +98,7 @@ impl Draft {
     pub fn compact(&mut self, scope: &RunScope, text: String) -> Result<(), Refused> {
         self.check_calling(scope)?;
         self.state.summary = self.append(EntryBody::Summary { text });
+        self.state.facts.forget();
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use gateway_text::one_line;
 
-use super::Draft;
+use super::{Draft, FactTopic};
 use crate::{
     Refused,
     entry::{EntryId, NoticeLevel},
@@ -21,6 +21,9 @@ const SET_UP_RAN: &str = "The workspace moved to a box whose set-up command has 
     installs is in place. Set-up ran on the user's files as they were before any of your changes. \
     Other files that git ignores, such as your build output and dependencies that you added, \
     stayed behind.";
+const LENT_AFRESH: &str = "The workspace moved. What you built or installed in files that git \
+    ignores stayed behind. The new box has what is lent from the user's machine, without your \
+    changes to it.";
 const SIDE_REFS_LOST_NAMES: &str = "When the workspace moves, stash entries and other branches \
     lose their names, and an unfinished rebase is given up. Their commits come along. If you \
     still need one, `git stash apply ID` or `git branch NAME ID` brings it back:";
@@ -67,7 +70,8 @@ impl Draft {
         self.state.workspace.ignored_files_stayed = true;
     }
 
-    /// Tells the model, at the end of a move, which ignored files it will find.
+    /// Tells the model, at the end of a move, which ignored files it will find. The facts of a new
+    /// box must have been learned first.
     pub fn tell_of_ignored_files(&mut self, has_set_up: bool) {
         if self.state.placement.owner == Owner::Nobody {
             return;
@@ -78,8 +82,13 @@ impl Draft {
         if self.state.leaf == EntryId::NONE {
             return;
         }
+        // The Gateway's own facts come later, when its loop starts.
+        let is_on_box = self.state.placement.assignment().is_some();
+        let has_lent_files = is_on_box && self.state.facts.has(FactTopic::Lent);
         if has_set_up {
             self.note(SET_UP_RAN);
+        } else if files_stayed && has_lent_files {
+            self.note(LENT_AFRESH);
         } else if files_stayed {
             self.note(IGNORED_FILES_STAYED);
         }

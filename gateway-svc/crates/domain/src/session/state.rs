@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outrigger_protocol::ids::SessionId;
 
-use super::{CallResult, Turn, TurnEnding};
+use super::{CallResult, Facts, Turn, TurnEnding};
 use crate::{
     Millis,
     advice::Problem,
@@ -58,6 +58,8 @@ pub struct SessionState {
     pub inbox: Vec<Arc<InboxMessage>>,
     /// Model notes that wait for the next model call. They start no turn.
     pub notes: Vec<String>,
+    /// What the model knows of where it works, and what it has yet to be told.
+    pub facts: Facts,
     /// How far the messages have come.
     pub messages: MessageCounts,
 
@@ -140,6 +142,7 @@ impl SessionState {
             usage: Usage::default(),
             inbox: Vec::new(),
             notes: Vec::new(),
+            facts: Facts::default(),
             messages: MessageCounts::default(),
             turn: None,
             last_turn: None,

@@ -100,7 +100,7 @@ mod tests {
         let plain = test_box.credentials.mint(binding.clone());
         assert_eq!(open_to(&test_box, &plain).await, "Admit");
         admit(&test_box, &plain);
-        assert_eq!(open_to(&test_box, &plain).await, WORKER);
+        assert_eq!(open_to(&test_box, &plain).await, format!("{WORKER} LookUp"));
 
         let (read_only, _) = test_box
             .credentials
@@ -117,7 +117,7 @@ mod tests {
         admit(&test_box, &with_hosts);
         assert_eq!(
             open_to(&test_box, &with_hosts).await,
-            format!("{WORKER} Connect")
+            format!("{WORKER} Connect LookUp")
         );
     }
 }

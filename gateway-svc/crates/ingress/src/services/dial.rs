@@ -14,6 +14,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use super::refusal::Unlisted;
+
 /// The time for resolving a host and connecting to it.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
 /// Each address gets this head start on the next, so that a dead IPv6 route costs little.
@@ -26,12 +28,7 @@ const KEEPALIVE: Duration = Duration::from_mins(1);
 /// Why no connection was made.
 pub enum DialError {
     /// The list does not allow the host, or any address that the host has.
-    Unlisted {
-        /// The entry that would allow the connection.
-        needed: HostRule,
-        /// What is wrong, in words for the user.
-        problem: String,
-    },
+    Unlisted(Unlisted),
     /// The host is allowed, but cannot be resolved or does not answer.
     Unreachable(io::Error),
 }
@@ -51,11 +48,7 @@ async fn check_and_connect(
 ) -> Result<TcpStream, DialError> {
     let entry = HostRule::needed_for(host.clone(), port);
     if !rules.iter().any(|rule| rule.allows(&host, port)) {
-        let problem = format!("{entry} is not among the hosts that this box may reach");
-        return Err(DialError::Unlisted {
-            needed: entry,
-            problem,
-        });
+        return Err(DialError::Unlisted(Unlisted::host(entry)));
     }
 
     failpoint!("egress.dial.before");
@@ -71,10 +64,10 @@ async fn check_and_connect(
         .collect();
     if allowed.is_empty() {
         let address = first.ip();
-        return Err(DialError::Unlisted {
+        return Err(DialError::Unlisted(Unlisted {
             needed: HostRule::needed_for(EgressHost::Address(address.to_canonical()), port),
             problem: format!("{entry} leads to {address}, which is not a public address"),
-        });
+        }));
     }
 
     let stream = connect_to_any(allowed)

@@ -1,31 +1,30 @@
 //! `EgressService`: TCP connections to the hosts that a box's profile lists.
 //!
-//! This file admits a connection, decides when it ends, and audits it.
+//! This file answers lookups, and admits a connection, decides when it ends, and audits it.
 
 use std::{sync::Arc, time::Duration};
 
 use gateway_domain::{
     audit::{Audit, AuditKind},
-    entry::NoticeLevel,
+    session::EgressPhase,
 };
+use gateway_environment::Environment;
 use gateway_session::Session;
 use outrigger_protocol::{
     egress::{EgressHost, HostRule},
     reconnect::retry_later,
     worker::{
-        ConnectRequest, ConnectResponse, connect_request::Frame,
+        ConnectRequest, ConnectResponse, LookUpRequest, LookUpResponse, connect_request::Frame,
         egress_service_server::EgressService,
     },
 };
-use tokio::{
-    sync::mpsc::OwnedPermit,
-    time::{Instant, timeout},
-};
+use tokio::{sync::mpsc::OwnedPermit, time::timeout};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::{
     context::WorkerServices,
     dial::{DialError, dial},
+    refusal::{Unlisted, is_worth_reporting},
     relay::EgressRelay,
     replies::{ReplyStream, replies_from_task},
 };
@@ -38,10 +37,8 @@ use crate::{
 
 /// The time that a box has to name the host, once it has made the call.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
-/// A session is told of the same refusal at most once in this time.
-const REFUSAL_NOTICE_INTERVAL: Duration = Duration::from_mins(10);
-/// The different refusals that a session is told of in that time.
-const MAX_REFUSAL_NOTICES: usize = 16;
+/// A lookup names no port, so its refusal asks for the entry that allows the web's.
+const HTTPS_PORT: u16 = 443;
 
 const EVICTED: &str =
     "closed to make room for a box that has fewer connections (limits.max_egress_connections)";
@@ -62,20 +59,14 @@ impl EgressService for WorkerServices {
             .try_take()
             .map_err(|wait| retry_later("this box is opening connections too fast", wait))?;
         let (_, session) = self.caller(&extensions).await?;
-        let Some(environment) = self.parts.environments.get(peer.environment) else {
-            return Err(Status::permission_denied("this box has been released"));
-        };
+        let environment = self.box_of(&peer)?;
 
         let permit = self.load.admit_connection(peer.environment)?;
         let (host, port) = unless_evicted(&permit, read_destination(&mut from_box)).await??;
 
         // The list changes when set-up ends, and that closes the connections which it allowed.
         let mut host_list = environment.egress_hosts();
-        let rules: Vec<HostRule> = host_list
-            .borrow_and_update()
-            .iter()
-            .filter_map(|entry| entry.parse().ok())
-            .collect();
+        let rules = parse_rules(&host_list.borrow_and_update());
 
         let destination = HostRule::needed_for(host.clone(), port);
         let mut audit = EgressAudit::begin(&self.auditor, &peer, &session, &destination).await;
@@ -85,16 +76,14 @@ impl EgressService for WorkerServices {
                 let why = format!("the Gateway cannot reach {destination}: {error}");
                 return Err(audit.fail(Status::not_found(why)));
             }
-            Ok(Err(DialError::Unlisted { needed, problem })) => {
+            Ok(Err(DialError::Unlisted(unlisted))) => {
                 // The trace layer audits this, as it does every refusal.
                 audit.discard();
-                let profile = environment.record().profile_name.clone();
-                let message = format!(
-                    "{problem}. To allow it, add \"{needed}\" to egress.agent (or to egress.setup, \
-                     for the set-up command) under [profiles.{profile}]; that takes effect on a \
-                     new box"
-                );
-                report_refusal(&session, &peer, &message).await;
+                unlisted
+                    .report(&session, &peer, phase_of(&environment))
+                    .await;
+                let Unlisted { needed, problem } = unlisted;
+                let message = format!("{problem}. Only the user can allow {needed}");
                 return Err(Status::permission_denied(message));
             }
             Err(evicted) => return Err(audit.fail(evicted)),
@@ -119,6 +108,50 @@ impl EgressService for WorkerServices {
             outcome
         });
         Ok(Response::new(replies))
+    }
+
+    async fn look_up(
+        &self,
+        request: Request<LookUpRequest>,
+    ) -> Result<Response<LookUpResponse>, Status> {
+        let peer: Arc<Peer> = extension(request.extensions())?;
+        let (_, session) = self.caller(request.extensions()).await?;
+        let environment = self.box_of(&peer)?;
+        let Ok(EgressHost::Name(name)) = request.get_ref().name.parse() else {
+            return Err(Status::invalid_argument("that is not a host's name"));
+        };
+
+        let host = EgressHost::Name(name.clone());
+        let rules = parse_rules(&environment.egress_hosts().borrow());
+        let listed = rules.iter().flat_map(|rule| rule.ports_of(&host));
+        let ports: Vec<u32> = listed.map(|&port| port.into()).collect();
+        if ports.is_empty() && is_worth_reporting(&name) {
+            let unlisted = Unlisted::host(HostRule::needed_for(host, HTTPS_PORT));
+            unlisted
+                .report(&session, &peer, phase_of(&environment))
+                .await;
+        }
+        Ok(Response::new(LookUpResponse { ports }))
+    }
+}
+
+impl WorkerServices {
+    fn box_of(&self, peer: &Peer) -> Result<Arc<Environment>, Status> {
+        let environment = self.parts.environments.get(peer.environment);
+        environment.ok_or_else(|| Status::permission_denied("this box has been released"))
+    }
+}
+
+fn parse_rules(entries: &[String]) -> Vec<HostRule> {
+    let rules = entries.iter().filter_map(|entry| entry.parse().ok());
+    rules.collect()
+}
+
+fn phase_of(environment: &Environment) -> EgressPhase {
+    if environment.needs_set_up() {
+        EgressPhase::SetUp
+    } else {
+        EgressPhase::Agent
     }
 }
 
@@ -212,31 +245,4 @@ async fn read_destination(
         (Ok(host), Ok(port)) if port > 0 => Ok((host, port)),
         _ => Err(Status::invalid_argument("that is not a host and a port")),
     }
-}
-
-/// Tells the user and the model of a refusal, since most clients hide what a proxy says.
-async fn report_refusal(session: &Session, peer: &Peer, message: &str) {
-    if !claim_refusal_notice(peer, message) {
-        return;
-    }
-
-    let change = session.change("egress.refused", |draft| {
-        let notice = format!("A connection was refused: {message}.");
-        let note = format!("{notice} Only the user can change that list.");
-        draft.notice(NoticeLevel::Warning, notice);
-        draft.note(note);
-        Ok(())
-    });
-    change.await.ok();
-}
-
-/// Whether the session may be told of this refusal now. If so, it counts as told.
-fn claim_refusal_notice(peer: &Peer, message: &str) -> bool {
-    let mut reported = peer.reported_refusals.lock();
-    reported.retain(|_, reported_at| reported_at.elapsed() < REFUSAL_NOTICE_INTERVAL);
-    if reported.len() >= MAX_REFUSAL_NOTICES || reported.contains_key(message) {
-        return false;
-    }
-    reported.insert(message.into(), Instant::now());
-    true
 }

@@ -5,7 +5,8 @@
 //!   stream.
 //! - `session`: `SessionService` and `GatewayToolService`.
 //! - `inference`: `InferenceService`.
-//! - `egress`: `EgressService`, with `dial` to open a connection and `relay` to carry it.
+//! - `egress`: `EgressService`, with `dial` to open a connection, `relay` to carry it and `refusal`
+//!   to report one that is not allowed.
 //! - `context` and `replies`: what the services share.
 
 mod admit;
@@ -14,6 +15,7 @@ mod context;
 mod dial;
 mod egress;
 mod inference;
+mod refusal;
 mod relay;
 mod replies;
 mod session;

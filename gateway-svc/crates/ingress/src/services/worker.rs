@@ -48,6 +48,7 @@ impl WorkerService for WorkerServices {
         // The wait for room in the audit queue comes first. If it came after admitting, a worker
         // that hung up during the wait would be admitted with no row.
         let audit_permit = self.auditor.reserve().await;
+        credential.record_machine(applicant.machine.clone().unwrap_or_default());
         let is_first_admission = credential.admit(config.limits.credit_window);
         if is_first_admission && let Some(permit) = audit_permit {
             permit.send(admission_row(binding));

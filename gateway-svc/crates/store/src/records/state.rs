@@ -1,9 +1,14 @@
 //! A session's state.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use gateway_domain::{
     Millis,
     entry::EntryId,
-    session::{CallResult, MessageCounts, SessionState, Turn, TurnEnding, WorkspaceStatus},
+    session::{
+        CallResult, FactSheet, Facts, MessageCounts, SessionState, Turn, TurnEnding,
+        WorkspaceStatus,
+    },
 };
 use outrigger_protocol::ids::SessionId;
 use serde::{Deserialize, Serialize};
@@ -45,6 +50,10 @@ struct SessionStateRecord {
     summary: u64,
     usage: UsageRecord,
     notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    facts_told: FactSheetRecord,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    facts_untold: FactSheetRecord,
     messages: MessageCountsRecord,
     turn: Option<TurnRecord>,
     last_turn: Option<EndingRecord>,
@@ -69,6 +78,8 @@ impl From<&SessionState> for SessionStateRecord {
             summary: state.summary.get(),
             usage: state.usage.into(),
             notes: state.notes.clone(),
+            facts_told: encode_facts(&state.facts.told),
+            facts_untold: encode_facts(&state.facts.untold),
             messages: MessageCountsRecord::from(&state.messages),
             turn: state.turn.as_ref().map(TurnRecord::from),
             last_turn: state.last_turn.as_ref().map(EndingRecord::from),
@@ -94,6 +105,10 @@ impl From<SessionStateRecord> for SessionState {
             summary: EntryId::new(record.summary),
             usage: record.usage.into(),
             notes: record.notes,
+            facts: Facts {
+                told: Arc::new(decode_facts(record.facts_told)),
+                untold: decode_facts(record.facts_untold),
+            },
             messages: record.messages.into(),
             turn: record.turn.map(Turn::from),
             last_turn: record.last_turn.map(TurnEnding::from),
@@ -105,6 +120,24 @@ impl From<SessionStateRecord> for SessionState {
             damaged: None,
         }
     }
+}
+
+/// The text of each fact, by the name of its topic.
+type FactSheetRecord = BTreeMap<String, String>;
+
+fn encode_facts(sheet: &FactSheet) -> FactSheetRecord {
+    let facts = sheet.iter();
+    facts
+        .map(|(topic, text)| (<&str>::from(topic).into(), text.clone()))
+        .collect()
+}
+
+/// A topic that this version does not know is left out.
+fn decode_facts(record: FactSheetRecord) -> FactSheet {
+    let facts = record.into_iter();
+    facts
+        .filter_map(|(topic, text)| Some((topic.parse().ok()?, text)))
+        .collect()
 }
 
 #[derive(Serialize, Deserialize)]
