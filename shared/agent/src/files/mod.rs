@@ -20,4 +20,4 @@ pub use error::Error;
 pub use folder::read_up_to;
 pub use resolve::{MissingParents, WorkspaceFiles};
 pub use resolved::ResolvedPath;
-pub use walk::{IgnoredFiles, VisitedEntry};
+pub use walk::{IgnoredFiles, KeptEntry, VisitedEntry};

@@ -12,6 +12,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use outrigger_workspace::pattern::{PatternEffect, Patterns};
@@ -40,14 +41,33 @@ pub struct VisitedEntry<'a> {
     /// Relative to the folder where the walk began.
     pub path: &'a Path,
     pub kind: FileType,
-    folder: &'a OwnedFd,
-    name: &'a OsStr,
+    folder: &'a Arc<OwnedFd>,
+}
+
+/// An entry that outlasts its visit. It keeps its folder open.
+pub struct KeptEntry {
+    /// Relative to the folder where the walk began.
+    pub path: PathBuf,
+    folder: Arc<OwnedFd>,
 }
 
 impl VisitedEntry<'_> {
+    pub fn keep(&self) -> KeptEntry {
+        KeptEntry {
+            path: self.path.into(),
+            folder: self.folder.clone(),
+        }
+    }
+}
+
+impl KeptEntry {
     /// Opens a regular file for reading.
     pub fn open(&self) -> Result<File, Error> {
-        open_regular(self.folder, self.name)
+        open_regular(&self.folder, self.path.file_name().unwrap_or_default())
+    }
+
+    pub fn is_beside(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.folder, &other.folder)
     }
 }
 
@@ -71,7 +91,7 @@ impl WorkspaceFiles {
             start.push(&child.name);
         }
 
-        let folder = from.open_folder_to_read()?;
+        let folder = Arc::new(from.open_folder_to_read()?);
         let mut walk = FileWalk {
             visit,
             rules,
@@ -96,7 +116,7 @@ struct FileWalk<F> {
 }
 
 impl<F: FnMut(VisitedEntry<'_>) -> ControlFlow<()>> FileWalk<F> {
-    fn visit_folder(&mut self, folder: &OwnedFd, depth: usize) -> ControlFlow<()> {
+    fn visit_folder(&mut self, folder: &Arc<OwnedFd>, depth: usize) -> ControlFlow<()> {
         let Ok(entries) = list(folder) else {
             self.unreadable_folders += 1;
             return ControlFlow::Continue(());
@@ -120,7 +140,7 @@ impl<F: FnMut(VisitedEntry<'_>) -> ControlFlow<()>> FileWalk<F> {
 
     fn visit_entry(
         &mut self,
-        folder: &OwnedFd,
+        folder: &Arc<OwnedFd>,
         entry: &NamedEntry,
         depth: usize,
     ) -> ControlFlow<()> {
@@ -128,12 +148,11 @@ impl<F: FnMut(VisitedEntry<'_>) -> ControlFlow<()>> FileWalk<F> {
             path: self.path.strip_prefix(&self.start).unwrap_or(&self.path),
             kind: entry.kind,
             folder,
-            name: &entry.name,
         })?;
 
         if entry.kind == FileType::Directory {
             match open_folder(folder, &entry.name, OFlags::RDONLY) {
-                Ok(inner) if depth < MAX_DEPTH => self.visit_folder(&inner, depth + 1)?,
+                Ok(inner) if depth < MAX_DEPTH => self.visit_folder(&Arc::new(inner), depth + 1)?,
                 _ => self.unreadable_folders += 1,
             }
         }

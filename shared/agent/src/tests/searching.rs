@@ -168,3 +168,26 @@ async fn long_lists_are_cut_and_say_so() {
         .await;
     assert!(text.len() < 51_000 && text.ends_with("Narrow the search.]"));
 }
+
+#[tokio::test]
+async fn grep_of_many_files_keeps_their_order_and_stops_at_its_limit() {
+    let mut bench = AgentBench::at(MachineKind::Box, "");
+    let mut with_match = Vec::new();
+    for number in 0..3000 {
+        // The first folder holds half of the files, and the last ones hold one each.
+        let name = format!("{:04}/{number:04}", 3000 / (3000 - number));
+        let has_match = number % 7 == 0;
+        bench.write(&name, if has_match { "needle\n" } else { "hay\n" });
+        if has_match {
+            with_match.push(name + "\n");
+        }
+    }
+    with_match.sort();
+
+    let all = json!({"pattern": "needle", "files_only": true, "limit": 3000});
+    assert_eq!(bench.ok("grep", all).await, with_match.concat());
+    let some = json!({"pattern": "needle", "files_only": true, "limit": 50});
+    let text = bench.ok("grep", some).await;
+    assert!(text.starts_with(&with_match[..50].concat()), "{text}");
+    assert_has(&text, "Stopped after 50");
+}

@@ -1,16 +1,19 @@
-//! `grep`: searches file contents with ripgrep's engine, one file at a time and in the order of
-//! their names.
+//! `grep`: searches file contents with ripgrep's engine, and gives the files in the order of their
+//! names.
 
 use std::{
     io::{self, Read},
     ops::ControlFlow,
+    thread,
 };
 
 use bstr::ByteSlice;
 use futures_util::FutureExt;
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use grep_searcher::{
+    BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch, sinks,
+};
 use outrigger_protocol::tool_display::{ToolDetail, ToolDisplay, ToolIcon};
 use rustix::fs::FileType;
 use serde::Deserialize;
@@ -21,10 +24,11 @@ use super::{
     file_context::{FileToolContext, ReadTarget},
     invocation::ApprovalPolicy,
     selection::{FileSelection, INCLUDE_IGNORED},
+    sieve::FileSieve,
     spec::ToolParameter,
 };
 use crate::{
-    files::ResolvedPath,
+    files::{KeptEntry, ResolvedPath},
     text::{add_remark, count, trim_line_end, trim_partial_end, trim_partial_start},
 };
 
@@ -145,7 +149,16 @@ fn run(context: &FileToolContext, arguments: GrepArguments) -> ToolAnswer {
             Vec::new()
         }
         ReadTarget::Folder(folder) => {
-            search_folder(context, &selection, &folder, &mut searcher, &mut report)?
+            searcher.set_binary_detection(BinaryDetection::quit(0));
+            let search = FolderSearch {
+                context,
+                selection: &selection,
+                searcher,
+                report: &mut report,
+                skipped_files: 0,
+                first_skipped: None,
+            };
+            search.run(&folder)?
         }
     };
 
@@ -156,46 +169,92 @@ fn run(context: &FileToolContext, arguments: GrepArguments) -> ToolAnswer {
     Ok(text.into())
 }
 
-/// Searches the selected text files until the report is full. Gives remarks on what was skipped.
-fn search_folder(
-    context: &FileToolContext,
-    selection: &FileSelection,
-    folder: &ResolvedPath,
-    searcher: &mut Searcher,
-    report: &mut MatchReport<'_>,
-) -> Result<Vec<String>, ToolError> {
-    searcher.set_binary_detection(BinaryDetection::quit(0));
-    let mut skipped_files = 0;
-    let mut first_skipped = None;
+/// The search of the selected text files under a folder.
+struct FolderSearch<'a, 'm> {
+    context: &'a FileToolContext,
+    selection: &'a FileSelection,
+    searcher: Searcher,
+    report: &'a mut MatchReport<'m>,
+    skipped_files: usize,
+    first_skipped: Option<String>,
+}
 
-    let mut remarks = selection.for_each(context, folder, |entry| {
-        if entry.kind == FileType::RegularFile {
-            let was_searched = entry.open().is_ok_and(|file| {
-                let name = selection.show(entry.path);
-                report
-                    .search(searcher, name, context.stoppable(file))
-                    .is_ok()
+impl FolderSearch<'_, '_> {
+    /// Searches until the report is full. Gives remarks on what was skipped.
+    fn run(mut self, folder: &ResolvedPath) -> Result<Vec<String>, ToolError> {
+        let context = self.context;
+        let selection = self.selection;
+        let mut remarks = thread::scope(|scope| {
+            let mut sieve = FileSieve::start(scope, || {
+                let matcher = self.report.matcher.clone();
+                let mut searcher = self.searcher.clone();
+                move |file: &KeptEntry| needs_a_report(context, &matcher, &mut searcher, file)
+            });
+            let remarks = selection.for_each(context, folder, |entry| {
+                if entry.kind != FileType::RegularFile {
+                    return ControlFlow::Continue(());
+                }
+                self.report_on(sieve.push(entry.keep()))
+            });
+            if !self.report.is_full {
+                let _finished_or_full = self.report_on(sieve.finish());
+            }
+            remarks
+        })?;
+        context
+            .check_not_stopped()
+            .map_err(|error| ToolError::cannot("search", &selection.path, error))?;
+
+        if let Some(first) = self.first_skipped {
+            let files = count(self.skipped_files, "file", "files");
+            let limit = BUFFER_BYTES >> 20;
+            remarks.push(format!(
+                "Skipped {files}, first {first}: unreadable, or over {limit} MiB in one piece."
+            ));
+        }
+        Ok(remarks)
+    }
+
+    /// Breaks once the report is full.
+    fn report_on(&mut self, files: impl IntoIterator<Item = KeptEntry>) -> ControlFlow<()> {
+        for file in files {
+            let name = self.selection.show(&file.path);
+            let was_searched = file.open().is_ok_and(|content| {
+                let content = self.context.stoppable(content);
+                let searched = self
+                    .report
+                    .search(&mut self.searcher, name.clone(), content);
+                searched.is_ok()
             });
             if !was_searched {
-                skipped_files += 1;
-                first_skipped.get_or_insert_with(|| selection.show(entry.path));
+                self.skipped_files += 1;
+                self.first_skipped.get_or_insert(name);
+            }
+            if self.report.is_full {
+                return ControlFlow::Break(());
             }
         }
-        if report.is_full {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
-    })?;
-
-    if let Some(first) = first_skipped {
-        let files = count(skipped_files, "file", "files");
-        let limit = BUFFER_BYTES >> 20;
-        remarks.push(format!(
-            "Skipped {files}, first {first}: unreadable, or over {limit} MiB in one piece."
-        ));
+        ControlFlow::Continue(())
     }
-    Ok(remarks)
+}
+
+/// Whether a file has a match, or cannot be searched.
+fn needs_a_report(
+    context: &FileToolContext,
+    matcher: &RegexMatcher,
+    searcher: &mut Searcher,
+    file: &KeptEntry,
+) -> bool {
+    let Ok(content) = file.open() else {
+        return true;
+    };
+    let mut has_match = false;
+    let stop_at_first = sinks::Bytes(|_, _| {
+        has_match = true;
+        Ok(false)
+    });
+    let searched = searcher.search_reader(matcher, context.stoppable(content), stop_at_first);
+    has_match || searched.is_err()
 }
 
 /// The result so far: each file's name, then its lines as `NUMBER:match` and `NUMBER-context`.

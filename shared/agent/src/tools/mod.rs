@@ -8,7 +8,7 @@
 //! - `entry` is what each tool declares, and `spec` is the part of it that the model is told.
 //! - `invocation` is a call on its way in, and `answer` is what comes out.
 //! - `toolbox` holds what outlasts a call. `file_context` is the file tools' view of it.
-//! - `encoding`, `image`, `job_list` and `selection` are helpers of the tools.
+//! - `encoding`, `image`, `job_list`, `selection` and `sieve` are helpers of the tools.
 
 mod answer;
 mod edit;
@@ -25,6 +25,7 @@ mod process;
 mod read;
 mod registry;
 mod selection;
+mod sieve;
 mod spec;
 mod toolbox;
 mod write;
