@@ -51,7 +51,11 @@ impl Toolbox {
 
         let signal = call.run.signal;
         let context = FileToolContext::new(self.files.clone(), self.jobs.clone(), signal.clone());
-        let task = spawn_blocking(move || tool(&context, arguments));
+        let jobs = self.jobs.clone();
+        let task = spawn_blocking(move || {
+            let answer = jobs.behind_wall(|| tool(&context, arguments));
+            answer.unwrap_or_else(|error| Err(ToolError::cannot("run", "the tool", error)))
+        });
 
         // Waiting for the tool even after a cancel lets the result say what really happened.
         let joined = tokio::select! {
