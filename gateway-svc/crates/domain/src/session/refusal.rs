@@ -4,7 +4,6 @@ use strum::VariantArray;
 
 use super::Draft;
 use crate::{
-    advice::{Problem, Remedy},
     audit::{Audit, AuditKind},
     entry::NoticeLevel,
 };
@@ -52,12 +51,11 @@ impl Draft {
             phase.refusal_outcome(),
         ));
 
-        let (cause, remedy) = match phase {
-            EgressPhase::SetUp => ("A connection of set-up was refused", Remedy::AllowSetUpHost),
-            EgressPhase::Agent => ("A connection was refused", Remedy::AllowHost),
+        let cause = match phase {
+            EgressPhase::SetUp => "A connection of set-up was refused",
+            EgressPhase::Agent => "A connection was refused",
         };
-        let advice = remedy.on(folder).with_argument(host);
-        let notice = Problem::new(format!("{cause}: {problem}"), advice);
+        let notice = format!("{cause}: {problem}, for the project in {folder}");
         self.notice(NoticeLevel::Warning, notice);
 
         if *phase == EgressPhase::Agent {
