@@ -129,7 +129,7 @@ async fn the_facts_come_back_after_a_summary() {
         panic!("the facts are told twice")
     };
     assert_eq!(labels(first), labels(again));
-    let last_request = rig.model.requests().pop().unwrap().text();
+    let last_request = rig.model.requests().pop().unwrap().text().to_owned();
     assert!(last_request.contains("A scripted summary") && last_request.contains("- Branch: "));
 }
 
@@ -151,6 +151,6 @@ async fn no_file_name_ends_the_note_or_makes_it_long() {
     );
     assert!(files.ends_with(" more.") && note.len() < 4000, "{note}");
     assert!(fact(&note, "Network").starts_with("none"));
-    let request = rig.model.requests()[0].text();
+    let request = rig.model.requests()[0].text().to_owned();
     assert_eq!(request.matches("</note>").count(), 1, "{request}");
 }

@@ -175,7 +175,7 @@ async fn with_no_list_a_download_fails_at_the_first_try_and_names_its_host() {
         output.contains("ENOTFOUND") && !output.contains("attempt 2"),
         "{output}"
     );
-    let request = rig.model.requests().pop().unwrap().text();
+    let request = rig.model.requests().pop().unwrap().text().to_owned();
     assert!(
         request.contains("ask them to allow packages.test"),
         "{request}"

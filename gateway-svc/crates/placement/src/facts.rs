@@ -57,7 +57,10 @@ impl FactFinder {
         if profile.provider == "sandbox" {
             let has_copies = loan.is_some_and(|loan| !loan.copies.is_empty());
             let has_layers = has_copies || is_from_snapshot;
-            sheet.insert(FactTopic::Differences, wording::sandbox_differences(has_layers));
+            sheet.insert(
+                FactTopic::Differences,
+                wording::sandbox_differences(has_layers),
+            );
         }
         sheet
     }
