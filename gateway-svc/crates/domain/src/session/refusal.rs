@@ -4,6 +4,7 @@ use strum::VariantArray;
 
 use super::Draft;
 use crate::{
+    advice::{Problem, Remedy},
     audit::{Audit, AuditKind},
     entry::NoticeLevel,
 };
@@ -51,11 +52,12 @@ impl Draft {
             phase.refusal_outcome(),
         ));
 
-        let cause = match phase {
-            EgressPhase::SetUp => "A connection of set-up was refused",
-            EgressPhase::Agent => "A connection was refused",
+        let (cause, remedy) = match phase {
+            EgressPhase::SetUp => ("A connection of set-up was refused", Remedy::AllowSetUpHost),
+            EgressPhase::Agent => ("A connection was refused", Remedy::AllowHost),
         };
-        let notice = format!("{cause}: {problem}, for the project in {folder}");
+        let advice = remedy.on(folder).with_argument(host);
+        let notice = Problem::new(format!("{cause}: {problem}"), advice);
         self.notice(NoticeLevel::Warning, notice);
 
         if *phase == EgressPhase::Agent {
