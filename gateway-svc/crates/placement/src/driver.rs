@@ -24,6 +24,7 @@ use crate::{
         mover::{BarrierSteps, DestinationSteps, Mover},
         worker_link::WorkerLink,
     },
+    facts::FactFinder,
     follow::{commit, wait_until},
     patience::Patience,
     session_anchor::SessionAnchor,
@@ -106,6 +107,7 @@ impl Driver {
             local_loop: LocalLoop {
                 session: session.clone(),
                 anchor: anchor.clone(),
+                facts: new_fact_finder(&resources, deps),
                 services: deps.loop_services.clone(),
                 exec: deps.config.get().gateway.local_exec,
                 state_folder: deps.local_state_of(session.id()),
@@ -193,11 +195,20 @@ impl Driver {
     }
 }
 
+fn new_fact_finder(resources: &SessionResources, deps: &PlacementDeps) -> FactFinder {
+    FactFinder {
+        session: resources.session.clone(),
+        anchor: resources.anchor.clone(),
+        credentials: deps.credentials.clone(),
+    }
+}
+
 fn new_mover(resources: &SessionResources, deps: &PlacementDeps) -> Mover {
     let patience = Patience::new(&deps.config.get());
     Mover {
         session: resources.session.clone(),
         claims: resources.claims.clone(),
+        facts: new_fact_finder(resources, deps),
         destination: DestinationSteps {
             session: resources.session.clone(),
             anchor: resources.anchor.clone(),

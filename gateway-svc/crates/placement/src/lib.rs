@@ -13,6 +13,7 @@
 //! | `control` | [`SessionControl`]: what an operator can ask of one session's placement. |
 //! | `driver` | Builds one session's duties, starts them, and stops them when it is idle. |
 //! | `duties` | The mover, the checkpointer, the worker link, the idle reaper and the rest. |
+//! | `facts` | Finds what the model is told of where it works. |
 //! | `transfer` | Copies files between the anchor and a box. |
 //! | `claims` | The boxes that one session holds. |
 //! | `session_anchor` | One session's anchor, and the lock on moving its files. |
@@ -28,6 +29,7 @@ mod driver;
 mod duties;
 mod embedded;
 mod error;
+mod facts;
 mod follow;
 mod patience;
 mod placements;

@@ -132,6 +132,8 @@ impl Greeting {
             path_entries: self.layout.path_entries(&box_connection.origin),
             variables: box_connection.origin.variables().into_iter().collect(),
             egress: self.has_egress(),
+            setup_hosts: box_connection.origin.profile.egress.setup.clone(),
+            agent_hosts: box_connection.origin.profile.egress.agent.clone(),
             ..Handover::default()
         };
         box_connection

@@ -20,6 +20,7 @@ use tokio_util::task::TaskTracker;
 use crate::{
     Error,
     error::fail_on_panic,
+    facts::FactFinder,
     follow::{commit, commit_unless_stale, follow_while, wait_until},
     runner::{LoopFolders, LoopServices, Runner},
     session_anchor::SessionAnchor,
@@ -29,6 +30,7 @@ use crate::{
 pub(crate) struct LocalLoop {
     pub session: Arc<Session>,
     pub anchor: Arc<SessionAnchor>,
+    pub facts: FactFinder,
     pub services: Arc<dyn LoopServices>,
     pub exec: LocalExec,
     pub state_folder: PathBuf,
@@ -81,6 +83,11 @@ impl LocalLoop {
     async fn new_runner(&self) -> Result<Arc<Runner>, Error> {
         let anchor = self.anchor.when_copied().await?;
         self.end_leftover_processes().await;
+        let facts = self.facts.on_gateway(self.exec).await?;
+        commit(&self.session, "loop.facts", |draft| {
+            draft.learn_facts(&facts)
+        })
+        .await;
 
         let folders = LoopFolders {
             root: anchor.root().into(),

@@ -13,7 +13,7 @@ use gateway_domain::{
     Generation, Refused,
     advice::Problem,
     placement::{MoveMode, MoveStep, PlacementEvent},
-    session::SessionState,
+    session::{FactSheet, SessionState},
 };
 use gateway_session::Session;
 use outrigger_protocol::ids::EnvironmentId;
@@ -26,6 +26,7 @@ use crate::{
     Error,
     claims::{BoxClaims, owner_id},
     error::fail_on_panic,
+    facts::FactFinder,
     follow::{commit_unless_stale, follow, follow_while},
 };
 
@@ -33,6 +34,7 @@ use crate::{
 pub(crate) struct Mover {
     pub session: Arc<Session>,
     pub claims: Arc<BoxClaims>,
+    pub facts: FactFinder,
     pub destination: DestinationSteps,
     pub barrier: BarrierSteps,
 }
@@ -56,6 +58,8 @@ struct StepNews {
     unnamed_commits: Vec<String>,
     /// Whether the destination ran a set-up command, which may have made ignored files anew.
     destination_has_set_up: bool,
+    /// The facts of the new box, if the session arrives on one.
+    facts: Option<FactSheet>,
 }
 
 impl Mover {
@@ -115,6 +119,9 @@ impl Mover {
             MoveStep::Activate => {
                 news.destination_has_set_up = self.destination.has_set_up();
                 news.unnamed_commits = self.barrier.unnamed_commits().await;
+                if let Ok(destination) = self.claims.destination() {
+                    news.facts = Some(self.facts.on_box(&destination).await);
+                }
             }
             // These take effect by being stored, since the loop's orders follow from the state.
             MoveStep::StopAdmission | MoveStep::Revoke | MoveStep::Fence => {}
@@ -142,6 +149,9 @@ impl Mover {
                 LeftBehind::Work => draft.record_loss(
                     "The session left its box by force, without collecting all of its work.",
                 ),
+            }
+            if let Some(facts) = &news.facts {
+                draft.learn_facts(facts);
             }
             if due.step == MoveStep::Activate {
                 draft.tell_of_ignored_files(news.destination_has_set_up);
