@@ -6,9 +6,10 @@ use prost::Message;
 
 /// Relative to this crate.
 const PROTO_ROOT: &str = "../../proto";
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
     "outrigger/control/v1/changes.proto",
     "outrigger/control/v1/gateway.proto",
+    "outrigger/control/v1/projects.proto",
     "outrigger/control/v1/sessions.proto",
     "outrigger/worker/v1/worker.proto",
     "outrigger/workspace/v1/workspace.proto",

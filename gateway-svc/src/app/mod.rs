@@ -15,6 +15,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use gateway_config::{Config, LiveConfig, home::Home};
 use gateway_control::{ControlServer, advice};
+use gateway_ops::Ops;
 use gateway_store::Store;
 use gateway_support::{clock, task};
 use gateway_web::WebListener;
@@ -28,12 +29,15 @@ use self::{home_lock::HomeLock, telemetry::Telemetry, wiring::Components};
 const SHORTEST_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_PRUNE_INTERVAL: Duration = Duration::from_hours(1);
 
+/// How soon an edit of the config is seen when no request comes, since each request looks too.
+const CONFIG_POLL_INTERVAL: Duration = Duration::from_secs(2);
+
 /// A running Gateway.
 pub struct Gateway {
     mode: GatewayMode,
     components: Components,
     control: ControlServer,
-    /// The web UI, the metrics and the pruning of the audit, which only `serve` runs.
+    /// Watching the config and, for `serve`, the web UI, the metrics and the pruning of the audit.
     background: JoinSet<()>,
     telemetry: Telemetry,
     _lock: HomeLock,
@@ -66,6 +70,10 @@ impl Gateway {
         let components = wiring::wire(&home, &live_config, &store, web.as_ref(), mode).await?;
 
         let mut background = JoinSet::new();
+        let ops = components.ops.clone();
+        background.spawn(task::supervise("watching the config", move || {
+            watch_config(ops.clone())
+        }));
         if let Some(web) = web {
             background.spawn(web.serve(components.ops.clone()));
         }
@@ -152,6 +160,13 @@ async fn bind_metrics(address: SocketAddr) -> Result<TcpListener, Error> {
     };
     bind.await
         .map_err(|source| Error::listening("metrics", address, source))
+}
+
+async fn watch_config(ops: Arc<Ops>) {
+    loop {
+        sleep(CONFIG_POLL_INTERVAL).await;
+        ops.reload_config();
+    }
 }
 
 /// Keeps removing the audit rows that are older than `retention`.

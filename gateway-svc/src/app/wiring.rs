@@ -8,8 +8,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use gateway_anchor::Anchors;
-use gateway_config::{LiveConfig, home::Home};
-use gateway_environment::{Environments, ServeTunnel};
+use gateway_config::{ConfigReloader, LiveConfig, home::Home};
+use gateway_environment::{Environments, ServeTunnel, check_config};
 use gateway_inference::Inference;
 use gateway_ingress::Ingress;
 use gateway_ops::{Ops, OpsParts};
@@ -75,14 +75,14 @@ pub(super) async fn wire(
         inference: inference.clone(),
         tools,
     });
-    let projects = Arc::new(Projects {
-        config: live_config.clone(),
-        home: home.clone(),
-        store: store.clone(),
-    });
+    let projects = Arc::new(Projects::new(
+        live_config.clone(),
+        home.clone(),
+        store.clone(),
+    ));
     let placement_deps = PlacementDeps {
         config: live_config.clone(),
-        projects,
+        projects: projects.clone(),
         store: store.clone(),
         sessions: sessions.clone(),
         credentials: credentials.clone(),
@@ -97,6 +97,8 @@ pub(super) async fn wire(
 
     let ops = Arc::new(Ops::new(OpsParts {
         config: live_config.clone(),
+        reloader: Arc::new(ConfigReloader::new(live_config.clone(), check_config)),
+        projects,
         store: store.clone(),
         sessions,
         credentials,

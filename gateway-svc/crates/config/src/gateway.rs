@@ -2,12 +2,12 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{InvalidSetting, require, require_at_least, require_usable_wait};
 
 /// The `[gateway]` table.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GatewayConfig {
     /// Where `serve` listens for the web UI. Port 0 picks a free one. Default: `127.0.0.1:7700`.
@@ -71,7 +71,7 @@ fn is_http_origin(text: &str) -> bool {
 }
 
 /// What happens when the agent of a local session wants to run a command on the Gateway's machine.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub enum LocalExec {
     /// The command waits for the user's approval.
@@ -81,7 +81,7 @@ pub enum LocalExec {
 }
 
 /// How much the Gateway logs. Each level includes those before it.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LogLevel {
     /// Failures only.
@@ -95,7 +95,7 @@ pub enum LogLevel {
 }
 
 /// The `[agent]` table.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentConfig {
     /// The model calls in one turn, after which the turn pauses. Default: 1,000.
@@ -125,7 +125,7 @@ impl AgentConfig {
 }
 
 /// The `[limits]` table.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// The boxes that may exist at once. Further requests for a box queue. Default: 256.
@@ -189,7 +189,7 @@ impl Limits {
 }
 
 /// The `[timing]` table. In the file, each value is a string such as `"45s"`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timing {
     /// The silence after which a worker or a connection counts as unreachable. Three heartbeats are

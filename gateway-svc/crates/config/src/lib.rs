@@ -5,7 +5,8 @@
 //! - [`profile`]: the `[profiles.NAME]` tables.
 //! - [`workspace`]: a profile's `sync` and `checkpoint` tables, and `[publish]`.
 //! - [`project`]: what a project adds to a profile, and [`secrets`]: the `[secrets.NAME]` tables.
-//! - `live`: the configuration that is in force.
+//! - [`snapshots`]: the `[snapshots]` table.
+//! - `live`: the configuration that is in force, and `reload`: keeping that equal to the file.
 //! - [`home`]: where the config file and the Gateway's data are.
 //! - `error` and `source`: what is wrong with the file, and on which line.
 
@@ -16,24 +17,26 @@ mod live;
 pub mod models;
 pub mod profile;
 pub mod project;
+mod reload;
 pub mod secrets;
+pub mod snapshots;
 mod source;
 pub mod workspace;
 
 use std::{
     collections::BTreeMap,
-    io,
     path::{Path, PathBuf},
 };
 
 use serde::Deserialize;
 
-use crate::source::SourceFile;
+use crate::source::{SourceFile, read_text};
 pub use crate::{
     error::{Error, InvalidSetting},
     home::expand_home,
     live::LiveConfig,
     profile::LOCAL,
+    reload::{ConfigCheck, ConfigReloader, ConfigStatus},
 };
 
 /// The whole config file. Every table may be left out.
@@ -62,6 +65,10 @@ pub struct Config {
     pub publish: workspace::PublishConfig,
     /// Where each secret's value comes from, by name. Default: none.
     pub secrets: BTreeMap<String, secrets::SecretSource>,
+    /// The user's own settings for each project, by its path. Default: none.
+    pub projects: BTreeMap<String, project::ProjectTable>,
+    /// Bounds on the kept results of set-up commands.
+    pub snapshots: snapshots::SnapshotLimits,
     #[serde(skip)]
     source: SourceFile,
 }
@@ -69,25 +76,13 @@ pub struct Config {
 impl Config {
     /// Reads, parses and validates the file at `path`.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let text = std::fs::read_to_string(path).map_err(|source| match source.kind() {
-            io::ErrorKind::NotFound => Error::Missing { path: path.into() },
-            _ => Error::Read {
-                path: path.into(),
-                source,
-            },
-        })?;
-        Self::parse(path, text)
+        Self::parse(path, read_text(path)?)
     }
 
     /// Parses and validates `text`. The path serves only to word errors.
     pub fn parse(path: &Path, text: String) -> Result<Self, Error> {
         let source = SourceFile::new(path, &text);
-        let parsed: Self = toml::from_str(&source.text).map_err(|error| {
-            let offset = error.span().unwrap_or_default().start;
-            source.error_at(offset, error.message().into())
-        })?;
-        source.refuse_false_spaces()?;
-
+        let parsed: Self = source.parse()?;
         let config = Self { source, ..parsed };
         config
             .validate()
@@ -183,6 +178,7 @@ impl Config {
                 .map_err(|message| InvalidSetting::new(&["default_model"], message))?;
         }
 
+        in_table("projects", project::validate_all(self))?;
         let max_boxes = self.limits.max_workers;
         in_table("profiles", profile::validate_all(&self.profiles, max_boxes))
     }

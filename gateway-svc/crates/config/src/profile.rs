@@ -202,5 +202,5 @@ fn validate(profile: &Profile) -> Result<(), InvalidSetting> {
             format!("{entry:?} is not one folder; list each folder on its own"),
         )?;
     }
-    Ok(())
+    profile.project_settings().validate()
 }

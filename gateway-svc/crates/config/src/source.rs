@@ -1,7 +1,11 @@
 //! The text of the config file: finding the line of a problem, and spotting damage from pasting.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
+use serde::de::DeserializeOwned;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -16,7 +20,7 @@ const FALSE_SPACES: [char; 3] = ['\u{a0}', '\u{200b}', '\u{202f}'];
 /// The config file as it was read, kept so that a later error can name its line.
 #[derive(Debug, Default)]
 pub(crate) struct SourceFile {
-    path: PathBuf,
+    pub path: PathBuf,
     pub text: String,
 }
 
@@ -24,9 +28,18 @@ impl SourceFile {
     pub fn new(path: &Path, text: &str) -> Self {
         Self {
             path: path.into(),
-            // A multi-line string would keep the CR, which a shell takes as part of a word.
-            text: text.replace("\r\n", "\n"),
+            text: with_unix_line_ends(text),
         }
+    }
+
+    /// Parses the text, and refuses damage from pasting.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let parsed = toml::from_str(&self.text).map_err(|error| {
+            let offset = error.span().unwrap_or_default().start;
+            self.error_at(offset, error.message().into())
+        })?;
+        self.refuse_false_spaces()?;
+        Ok(parsed)
     }
 
     /// The error for an unusable value, at the line of its key.
@@ -36,7 +49,7 @@ impl SourceFile {
     }
 
     /// The error for a problem at a byte offset, with a hint if its line seems to have been pasted.
-    pub fn error_at(&self, offset: usize, mut message: String) -> Error {
+    fn error_at(&self, offset: usize, mut message: String) -> Error {
         let bytes_before = self.text.bytes().take(offset);
         let lines_before = bytes_before.filter(|&byte| byte == b'\n').count();
         let line = self.text.lines().nth(lines_before).unwrap_or_default();
@@ -59,7 +72,7 @@ impl SourceFile {
     ///
     /// In a command, such a character gives a puzzling failure. In a `sync.exclude` pattern, it
     /// stops the pattern from matching, and so lets private files travel.
-    pub fn refuse_false_spaces(&self) -> Result<(), Error> {
+    fn refuse_false_spaces(&self) -> Result<(), Error> {
         let Ok(root) = DeTable::parse(&self.text) else {
             return Ok(());
         };
@@ -106,6 +119,23 @@ impl SourceFile {
         }
         offset
     }
+}
+
+/// The config file's text, in the form that a [`SourceFile`] keeps.
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+    let text = fs::read_to_string(path).map_err(|source| match source.kind() {
+        io::ErrorKind::NotFound => Error::Missing { path: path.into() },
+        _ => Error::Read {
+            path: path.into(),
+            source,
+        },
+    })?;
+    Ok(with_unix_line_ends(&text))
+}
+
+/// A multi-line string would keep the CR, which a shell takes as part of a word.
+fn with_unix_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n")
 }
 
 /// Whether the character is a false space or a curly quote.

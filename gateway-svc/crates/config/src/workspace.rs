@@ -22,9 +22,56 @@ pub struct SyncRules {
     pub max_file_bytes: u64,
     /// The size of all files together, in bytes. Default: 50 GiB.
     pub max_bytes: u64,
+    /// Those of the patterns that the project added. They hold on whichever profile its session
+    /// moves to.
+    #[serde(skip)]
+    pub project_patterns: Vec<String>,
+}
+
+/// A project's `sync` table. Its patterns are added to the profile's, and its numbers replace them.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProjectSyncRules {
+    /// As in [`SyncRules`].
+    pub include: Vec<String>,
+    /// As in [`SyncRules`].
+    pub exclude: Vec<String>,
+    /// As in [`SyncRules`].
+    pub history: Option<NonZeroU32>,
+    /// As in [`SyncRules`].
+    pub max_files: Option<u32>,
+    /// As in [`SyncRules`].
+    pub max_file_bytes: Option<u64>,
+    /// As in [`SyncRules`].
+    pub max_bytes: Option<u64>,
 }
 
 impl SyncRules {
+    /// These rules with a project's tables laid over them, in order.
+    ///
+    /// The last pattern that matches decides, so the profile's come last: a project cannot set free
+    /// what the profile keeps back.
+    #[must_use]
+    pub fn with_project<'a>(self, tables: impl Iterator<Item = &'a ProjectSyncRules>) -> Self {
+        let mut merged = Self {
+            include: Vec::new(),
+            exclude: Vec::new(),
+            ..self.clone()
+        };
+        for table in tables {
+            merged.include.extend_from_slice(&table.include);
+            merged.exclude.extend_from_slice(&table.exclude);
+            merged.history = table.history.unwrap_or(merged.history);
+            merged.max_files = table.max_files.unwrap_or(merged.max_files);
+            merged.max_file_bytes = table.max_file_bytes.unwrap_or(merged.max_file_bytes);
+            merged.max_bytes = table.max_bytes.unwrap_or(merged.max_bytes);
+        }
+        merged.project_patterns = [&merged.include[..], &merged.exclude[..]].concat();
+        merged.include.extend(self.include);
+        merged.exclude.extend(self.exclude);
+        merged
+    }
+
     /// Fails if a session with these rules could take files to the profile `name` that the
     /// profile's own rules would keep back.
     pub fn check_against_profile(&self, name: &str, profile_rules: &Self) -> Result<(), String> {
@@ -46,14 +93,17 @@ impl SyncRules {
         if let Some(pattern) = missing_from(&self.exclude, &profile.exclude).next() {
             return Some(format!("excludes {pattern:?}"));
         }
-        if let Some(pattern) =
-            missing_from(&profile.include, &self.include).find(|pattern| !pattern.starts_with('!'))
+        let is_not_projects = |pattern: &&String| !self.project_patterns.contains(pattern);
+        if let Some(pattern) = missing_from(&profile.include, &self.include)
+            .filter(is_not_projects)
+            .find(|pattern| !pattern.starts_with('!'))
         {
             return Some(format!("does not include {pattern:?}"));
         }
 
         let newly_kept_back = missing_from(&self.include, &profile.include);
-        let no_longer_let_through = missing_from(&profile.exclude, &self.exclude);
+        let no_longer_let_through =
+            missing_from(&profile.exclude, &self.exclude).filter(is_not_projects);
         let pattern = newly_kept_back
             .chain(no_longer_let_through)
             .find_map(|pattern| pattern.strip_prefix('!'))?;
@@ -78,6 +128,7 @@ impl Default for SyncRules {
             max_files: 1_000_000,
             max_file_bytes: 8 << 30,
             max_bytes: 50 << 30,
+            project_patterns: Vec::new(),
         }
     }
 }

@@ -111,7 +111,7 @@ fn on_project(subcommand: &str, dir: &str) -> String {
 
 /// The text as one word for a POSIX shell, quoted only if it has to be.
 pub fn shell_word(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+:@=,".contains(c);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:+@".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) {
         return text.into();
     }
@@ -181,6 +181,9 @@ word_advice! {
     ResolveResponse { kept: advice } []
     Environment { error: error_advice } []
     ListEnvironmentsResponse {} [environments]
+    ProjectCheck { detail: advice } []
+    CheckProjectResponse {} [checks]
+    AllowHostResponse {} []
     Approval {} []
     Changes {} []
     Checkpoint {} []
@@ -189,6 +192,8 @@ word_advice! {
     GetPathResponse {} []
     ListAuditResponse {} []
     ListCheckpointsResponse {} []
+    Project {} []
     PublishResponse {} []
     StopPublishResponse {} []
+    TrustProjectResponse {} []
 }

@@ -42,11 +42,12 @@ impl ControlServer {
     /// stale.
     pub async fn start(socket: &Path, ops: Arc<Ops>) -> io::Result<Self> {
         let listener = bind(socket)?;
-        let routes = services::routes(ops).await;
+        let routes = services::routes(ops.clone()).await;
+        let server = before_each_call(routes, ops);
         let close_request = Arc::new(Notify::new());
         let closed = CancellationToken::new();
 
-        let accepting = accept_connections(listener, routes, close_request.clone());
+        let accepting = accept_connections(listener, server, close_request.clone());
         let signal_closed = closed.clone().drop_guard();
         let accept_task = tokio::spawn(async move {
             accepting.await;
@@ -83,8 +84,11 @@ fn bind(socket: &Path) -> io::Result<UnixListener> {
 
 /// Serves connections until a close has been requested and none is left. Until then it accepts
 /// more.
-async fn accept_connections(listener: UnixListener, routes: Routes, close_request: Arc<Notify>) {
-    let server = report_panics(routes);
+async fn accept_connections(
+    listener: UnixListener,
+    server: impl transport::Server,
+    close_request: Arc<Notify>,
+) {
     let mut connections = JoinSet::new();
     let mut is_closing = false;
     while !(is_closing && connections.is_empty()) {
@@ -103,9 +107,11 @@ async fn accept_connections(listener: UnixListener, routes: Routes, close_reques
     }
 }
 
-/// Answers `INTERNAL` when a handler panics. The client would otherwise see only a reset stream.
-fn report_panics(routes: Routes) -> impl transport::Server {
+/// Rereads the config first, so that a command which follows an edit sees it. Answers `INTERNAL`
+/// when a handler panics, since the client would otherwise see only a reset stream.
+fn before_each_call(routes: Routes, ops: Arc<Ops>) -> impl transport::Server {
     tower::service_fn(move |request: http::Request<tonic::body::Body>| {
+        ops.reload_config();
         let handling = task::catch_panic("a request", routes.clone().oneshot(request));
         async {
             match handling.await {

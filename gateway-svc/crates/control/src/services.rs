@@ -8,6 +8,7 @@ use outrigger_protocol::control::{
     changes_service_server::{ChangesService, ChangesServiceServer},
     environment_service_server::{EnvironmentService, EnvironmentServiceServer},
     gateway_service_server::{GatewayService, GatewayServiceServer},
+    project_service_server::{ProjectService, ProjectServiceServer},
     session_service_server::{SessionService, SessionServiceServer},
     *,
 };
@@ -18,11 +19,11 @@ use super::advice::{WordAdvice, worded};
 type RpcResult<T> = Result<Response<T>, Status>;
 type RpcStream<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Implements all four services.
+/// Implements every service.
 #[derive(Clone)]
 struct ControlApi(Arc<Ops>);
 
-/// The four services, with the standard health and reflection services beside them.
+/// The services, with the standard health and reflection services beside them.
 pub async fn routes(ops: Arc<Ops>) -> Routes {
     let max_request_bytes = ops.max_request_bytes();
     let api = ControlApi(ops);
@@ -40,6 +41,9 @@ pub async fn routes(ops: Arc<Ops>) -> Routes {
     reporter
         .set_serving::<GatewayServiceServer<ControlApi>>()
         .await;
+    reporter
+        .set_serving::<ProjectServiceServer<ControlApi>>()
+        .await;
 
     let reflection = tonic_reflection::server::Builder::configure()
         .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -50,6 +54,7 @@ pub async fn routes(ops: Arc<Ops>) -> Routes {
     Routes::new(SessionServiceServer::new(api.clone()).max_decoding_message_size(max_request_bytes))
         .add_service(ChangesServiceServer::new(api.clone()))
         .add_service(EnvironmentServiceServer::new(api.clone()))
+        .add_service(ProjectServiceServer::new(api.clone()))
         .add_service(GatewayServiceServer::new(api))
         .add_service(health)
         .add_service(reflection)
@@ -160,6 +165,15 @@ service! {
         end_trial(EnvironmentRef) -> Environment;
         list_audit(ListAuditRequest) -> ListAuditResponse;
         create_debug_credential(EnvironmentRef) -> DebugCredential;
+    }
+}
+
+service! {
+    ProjectService {
+        get_project(ProjectRef) -> Project;
+        trust_project(TrustProjectRequest) -> TrustProjectResponse;
+        allow_host(AllowHostRequest) -> AllowHostResponse;
+        check_project(ProjectRef) -> CheckProjectResponse;
     }
 }
 

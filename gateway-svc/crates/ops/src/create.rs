@@ -1,6 +1,6 @@
 //! Starting a session. Whatever can be checked is checked before anything is stored or leased.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use gateway_anchor::Survey;
 use gateway_domain::entry::{Prefix, ToolSpec};
@@ -14,7 +14,7 @@ use outrigger_protocol::{
 
 use crate::{
     Error, Ops,
-    request::{check_message, non_empty},
+    request::{absolute_dir, check_message, non_empty},
 };
 
 const MAX_NAME_BYTES: usize = 64;
@@ -63,25 +63,21 @@ impl Ops {
             check_name(name)?;
         }
         let model = self.choose_model(request.model)?;
-        let config = self.config.get();
-        let placement =
-            non_empty(request.placement).unwrap_or_else(|| config.default_placement().into());
-        let profile = config.placement(&placement).map_err(Error::invalid)?;
         let dir = absolute_dir(&request.dir)?;
+        let project = self.projects.open(dir).await?;
+        let placement = project.placement(non_empty(request.placement))?;
+        let caller = project.caller(request.caller_environment.clone())?;
 
-        // A local session can move to a box later, so it takes the sync rules of the profile that
-        // it is likeliest to use.
-        let default_profile = config.profiles.get(config.default_placement());
-        let sync = profile
-            .or(default_profile)
-            .map(|profile| profile.sync.clone())
-            .unwrap_or_default();
+        let sync = project.sync_rules(&placement);
         let (survey, preflight) = tokio::join!(
             gateway_anchor::survey(dir, &sync),
             self.preflight(&model, &placement)
         );
         let survey = survey?;
         preflight?;
+        self.projects
+            .remember_caller(&project, request.caller_environment)
+            .await?;
 
         let new_session = NewSession {
             id: SessionId::random(),
@@ -89,7 +85,7 @@ impl Ops {
             parent: None,
             dir: request.dir,
             model,
-            profile: if profile.is_some() {
+            profile: if project.profile(&placement).is_some() {
                 Some(placement)
             } else {
                 None
@@ -98,7 +94,7 @@ impl Ops {
             frozen: FrozenSettings {
                 prefix: self.build_prefix(&survey).await?,
                 sync,
-                caller: Default::default(),
+                caller,
             },
             prompt: request.prompt,
             images,
@@ -192,16 +188,6 @@ impl Ops {
             .collect();
         Ok(Prefix { system, tools })
     }
-}
-
-fn absolute_dir(dir: &str) -> Result<&Path, Error> {
-    let path = Path::new(dir);
-    if !path.is_absolute() {
-        return Err(Error::invalid(format!(
-            "{dir:?} is not an absolute path; give the folder's full path"
-        )));
-    }
-    Ok(path)
 }
 
 /// A name becomes part of a branch, a URL and the commands that we print, and must need no quoting

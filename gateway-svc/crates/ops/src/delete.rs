@@ -20,6 +20,7 @@ impl Ops {
         &self,
         request: DeleteSessionRequest,
     ) -> Result<DeleteSessionResponse, Error> {
+        let _reserve = self.store.draw_on_reserve();
         let session = self.sessions.find(&request.session).await?;
         let may_discard = request.discard || request.force;
         if session.state().damaged.is_some() {

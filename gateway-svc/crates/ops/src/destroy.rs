@@ -18,6 +18,7 @@ impl Ops {
         &self,
         request: DestroyEnvironmentRequest,
     ) -> Result<control::Environment, Error> {
+        let _reserve = self.store.draw_on_reserve();
         let record = self.find_environment(&request.environment).await?;
         let Some(environment) = self.environments.get(record.id) else {
             return self.describe_ended_environment(record.id).await;

@@ -7,10 +7,11 @@ use gateway_domain::{
 use gateway_store::audit::AuditFilter;
 use outrigger_protocol::{
     control::{
-        CreateEnvironmentRequest, DebugCredential, Environment, EnvironmentRef, ListAuditRequest,
-        ListAuditResponse, ListEnvironmentsRequest, ListEnvironmentsResponse,
+        BoxLimit, CreateEnvironmentRequest, DebugCredential, Environment, EnvironmentRef,
+        ListAuditRequest, ListAuditResponse, ListEnvironmentsRequest, ListEnvironmentsResponse,
     },
     ids::EnvironmentId,
+    limits::BoxLimits,
 };
 
 use crate::{
@@ -208,6 +209,10 @@ impl Ops {
             not_isolated: record.exposure().unwrap_or_default(),
             error: problem.unwrap_or_default(),
             error_advice,
+            limits: match &record.lease {
+                Some(lease) => describe_limits(&lease.limits),
+                None => Vec::new(),
+            },
         };
         if let Some(holder) = holder {
             environment.session_id = holder.identity.id.into();
@@ -215,4 +220,25 @@ impl Ops {
         }
         Ok(environment)
     }
+}
+
+fn describe_limits(limits: &BoxLimits) -> Vec<BoxLimit> {
+    let mut described = Vec::new();
+    for limit in &limits.limits {
+        described.push(BoxLimit {
+            name: limit.resource.word().into(),
+            amount: limit.amount,
+            mechanism: limit.mechanism.word().into(),
+            text: limit.describe(),
+        });
+    }
+    if let Some(wall) = limits.wall {
+        described.push(BoxLimit {
+            name: "wall".into(),
+            amount: 0,
+            mechanism: wall.word().into(),
+            text: wall.describe().into(),
+        });
+    }
+    described
 }

@@ -100,6 +100,18 @@ impl From<gateway_anchor::Error> for Error {
     }
 }
 
+impl From<gateway_project::Error> for Error {
+    fn from(error: gateway_project::Error) -> Self {
+        match error {
+            gateway_project::Error::Folder(error) => error.into(),
+            gateway_project::Error::Store(error) => error.into(),
+            gateway_project::Error::Invalid(_) => Self::Invalid(Problem::of(&error)),
+            gateway_project::Error::Changed { .. } => Self::NotNow(Problem::of(&error)),
+            gateway_project::Error::Stopped(_) => Self::Unavailable(Problem::of(&error)),
+        }
+    }
+}
+
 impl From<gateway_environment::Error> for Error {
     fn from(error: gateway_environment::Error) -> Self {
         Self::NotNow(chain(&error).into())

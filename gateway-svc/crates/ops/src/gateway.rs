@@ -8,6 +8,7 @@ impl Ops {
     /// Describes this Gateway: its models, its profiles and its present load.
     pub fn gateway(&self) -> Gateway {
         let config = self.config.get();
+        let status = self.reloader.status();
         let load = self.environments.load();
         let profiles = config.profiles.iter().map(|(name, profile)| Profile {
             name: name.clone(),
@@ -26,7 +27,14 @@ impl Ops {
             max_workers: config.limits.max_workers as u32,
             queued: load.queued as u32,
             shedding: (self.is_shedding)(),
+            config_error: status.error.unwrap_or_default(),
+            needs_restart: status.needs_restart,
         }
+    }
+
+    /// Puts any edit of the config file in force. A front end calls it before each request.
+    pub fn reload_config(&self) {
+        self.reloader.refresh();
     }
 
     /// Makes a URL that logs one browser in, once. Only `serve` has a web UI.

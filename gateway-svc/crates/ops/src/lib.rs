@@ -10,6 +10,7 @@
 //! - `changes`, `publish`: reviewing, keeping and pushing the work.
 //! - `delete`: deleting a session without losing work.
 //! - `environments`, `destroy`: boxes and their audit trail.
+//! - `projects`, `check`: a project's settings and grants, and trying it in a box.
 //! - `gateway`: the Gateway's own settings and load.
 //!
 //! `request` checks the fields that several requests share, and `error` sorts every failure by what
@@ -17,6 +18,7 @@
 //! into enums.
 
 mod changes;
+mod check;
 mod create;
 mod delete;
 mod destroy;
@@ -26,6 +28,7 @@ mod export;
 mod gateway;
 mod json;
 pub mod parse;
+mod projects;
 mod publish;
 mod read;
 mod request;
@@ -37,10 +40,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use gateway_anchor::Anchors;
-use gateway_config::LiveConfig;
+use gateway_config::{ConfigReloader, LiveConfig};
 use gateway_environment::Environments;
 use gateway_inference::Inference;
 use gateway_placement::Placements;
+use gateway_project::Projects;
+pub use gateway_project::own_caller_environment;
 use gateway_session::{Sessions, credentials::Credentials};
 use gateway_store::Store;
 
@@ -56,6 +61,10 @@ pub type LoginUrlMaker = Box<dyn Fn() -> String + Send + Sync>;
 pub struct OpsParts {
     /// The configuration that is in force.
     pub config: LiveConfig,
+    /// Puts edits of the config file in force.
+    pub reloader: Arc<ConfigReloader>,
+    /// Knows what each project's boxes get.
+    pub projects: Arc<Projects>,
     /// The database.
     pub store: Store,
     /// Finds, creates and changes sessions.
@@ -81,6 +90,8 @@ pub struct OpsParts {
 /// Every operation that an operator can ask for.
 pub struct Ops {
     config: LiveConfig,
+    reloader: Arc<ConfigReloader>,
+    projects: Arc<Projects>,
     store: Store,
     sessions: Arc<Sessions>,
     credentials: Arc<Credentials>,
@@ -98,6 +109,8 @@ impl Ops {
     pub fn new(parts: OpsParts) -> Self {
         Self {
             config: parts.config,
+            reloader: parts.reloader,
+            projects: parts.projects,
             store: parts.store,
             sessions: parts.sessions,
             credentials: parts.credentials,

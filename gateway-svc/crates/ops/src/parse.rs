@@ -15,8 +15,10 @@ pub use gateway_events::{
     Phase,
     view::{EntryKind, SessionStatus},
 };
+pub use gateway_project::Lending;
 use outrigger_protocol::control::{
-    Entry, Environment, FileChange, GetMessageResponse, Placement, Progress, Session,
+    Entry, Environment, FileChange, GetMessageResponse, Placement, Progress, Project, ProjectOffer,
+    Session,
 };
 use strum::{EnumString, IntoStaticStr};
 
@@ -123,4 +125,26 @@ pub fn has_ended(environment: &Environment) -> bool {
 /// Reads a file's row in a diff, an apply or a publish.
 pub fn file_status(file: &FileChange) -> Option<FileChangeStatus> {
     file.status.parse().ok()
+}
+
+/// Whether a project's boxes borrow from the Gateway's machine.
+pub fn lending(project: &Project) -> Option<Lending> {
+    project.lending.parse().ok()
+}
+
+/// An offer's lines, each with a mark: `+` if the version that was last trusted lacks it, `-` if
+/// only that version has it, and otherwise a space.
+pub fn marked_grants(offer: &ProjectOffer) -> Vec<(char, &str)> {
+    let earlier = &offer.earlier_grants;
+    let mut lines = Vec::new();
+    for line in earlier {
+        if !offer.grants.contains(line) {
+            lines.push(('-', line.as_str()));
+        }
+    }
+    for line in &offer.grants {
+        let is_new = !earlier.is_empty() && !earlier.contains(line);
+        lines.push((if is_new { '+' } else { ' ' }, line.as_str()));
+    }
+    lines
 }

@@ -1,5 +1,7 @@
 //! Reading and checking the fields that several requests share.
 
+use std::path::Path;
+
 use gateway_domain::{entry::Image, placement::MoveMode};
 use gateway_session::wire;
 use outrigger_protocol::control;
@@ -30,6 +32,17 @@ impl PageLimits {
 /// An optional text field's value. The API leaves an unset one empty.
 pub fn non_empty(text: String) -> Option<String> {
     if text.is_empty() { None } else { Some(text) }
+}
+
+/// A request's `dir`, which cannot be relative to the caller's working directory.
+pub fn absolute_dir(dir: &str) -> Result<&Path, Error> {
+    let path = Path::new(dir);
+    if !path.is_absolute() {
+        return Err(Error::invalid(format!(
+            "{dir:?} is not an absolute path; give the folder's full path"
+        )));
+    }
+    Ok(path)
 }
 
 /// The meaning of a request's `force` field.

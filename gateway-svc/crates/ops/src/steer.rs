@@ -22,6 +22,7 @@ const MILLIS_PER_DAY: u64 = 86_400_000;
 impl Ops {
     /// Stops the turn and those of the session's children, and returns once it has ended.
     pub async fn cancel(&self, request: SessionRef) -> Result<control::Session, Error> {
+        let _reserve = self.store.draw_on_reserve();
         let session = self.sessions.find(&request.session).await?;
         self.placements.drive(&session).cancel().await?;
         Ok(session.view())

@@ -1,48 +1,35 @@
 //! A project's settings, and the user's trust in them.
+//!
+//! Nothing that a repository holds grants a box anything by itself. It becomes an *offer*, whose
+//! token names exactly what the user is shown, and takes effect when that token is accepted.
+//!
+//! - `registry`: [`Projects`] opens a project, and is the one writer of its record.
+//! - `project`: [`Project`], which is its `folder`, its `file` and its record at one moment.
+//! - `layers`: the sources of its settings, in order.
+//! - `inspection`: what a box of one profile would get, and `offers`: what more it could get.
+//! - `plan`: the same for a box that is being claimed, with the `notices` for its user.
+//! - `caller`: the variables that say where the user's toolchains are.
 
-use std::path::Path;
+mod caller;
+mod error;
+mod file;
+mod folder;
+mod inspection;
+mod layers;
+mod notices;
+mod offers;
+mod plan;
+mod project;
+mod registry;
 
-use gateway_config::{LiveConfig, home::Home, project::ProjectSettings};
-use gateway_domain::{CallerEnvironment, advice::Problem, entry::NoticeLevel, environment::Loan};
-use gateway_store::Store;
-
-/// Works out what each project's boxes get.
-pub struct Projects {
-    /// The profiles, and the user's settings for each project.
-    pub config: LiveConfig,
-    /// The Gateway's own files, which are never lent.
-    pub home: Home,
-    /// Holds what the user has trusted.
-    pub store: Store,
-}
-
-/// A session that is about to get a box.
-#[derive(Clone, Copy)]
-pub struct PlanRequest<'a> {
-    /// The folder that the session was made in, which may lie below its checkout's root.
-    pub dir: &'a Path,
-    /// The name of the box's profile.
-    pub profile: &'a str,
-    /// Whether that profile's provider can carry out a loan.
-    pub can_lend: bool,
-    /// Where the user's toolchains are.
-    pub caller: &'a CallerEnvironment,
-}
-
-/// What a project adds to one box.
-#[derive(Default)]
-pub struct ProjectPlan {
-    /// The settings that are in force, apart from the profile's.
-    pub settings: ProjectSettings,
-    /// `None` if nothing is lent.
-    pub loan: Option<Loan>,
-    /// What the user should be told.
-    pub notices: Vec<(NoticeLevel, Problem)>,
-}
-
-impl Projects {
-    /// Reads the project's settings, and finds what to lend.
-    pub async fn plan(&self, _request: PlanRequest<'_>) -> Result<ProjectPlan, Problem> {
-        Ok(ProjectPlan::default())
-    }
-}
+pub use self::{
+    caller::own_caller_environment,
+    error::Error,
+    file::FileState,
+    inspection::{Inspection, Lending},
+    layers::{Setting, SettingSource},
+    offers::{Offer, OfferKind},
+    plan::{PlanRequest, ProjectPlan},
+    project::Project,
+    registry::{Answers, HostChange, Projects},
+};

@@ -5,7 +5,7 @@
 //! also the names of the forms' inputs.
 
 use maud::Render;
-use outrigger_protocol::control::Session;
+use outrigger_protocol::control::{ProjectRef, Session};
 use serde::{Deserialize, Serialize};
 
 /// Any action. One whose name starts with `Ask` only shows the dialog that leads to another.
@@ -17,6 +17,14 @@ pub enum UiAction {
         session: String,
         #[serde(flatten)]
         action: SessionAction,
+    },
+    Project {
+        /// Any folder of the project.
+        dir: String,
+        /// Empty takes the project's own, or the default.
+        placement: String,
+        #[serde(flatten)]
+        action: ProjectAction,
     },
     CreateEnvironment {
         profile: String,
@@ -56,6 +64,27 @@ pub enum SessionAction {
     AskPublish,
     Publish(PublishForm),
     StopPublish,
+}
+
+/// What can be done to a project.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub enum ProjectAction {
+    Show,
+    AskTrust { kind: String },
+    Trust { token: String },
+    AskAllow(HostForm),
+    Allow(HostForm),
+    AskRevoke,
+    Revoke,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct HostForm {
+    pub host: String,
+    /// Whether the host is for the set-up command, and not for the agent.
+    pub setup: bool,
+    pub remove: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -142,6 +171,34 @@ impl SessionAction {
     pub fn on(self, session: &Session) -> UiAction {
         UiAction::Session {
             session: session.id.clone(),
+            action: self,
+        }
+    }
+}
+
+impl ProjectAction {
+    /// Opens the form for a host, filled in.
+    pub fn ask_allow(host: &str, setup: bool) -> Self {
+        Self::AskAllow(HostForm {
+            host: host.into(),
+            setup,
+            remove: false,
+        })
+    }
+
+    pub fn on(self, project: &ProjectRef) -> UiAction {
+        UiAction::Project {
+            dir: project.dir.clone(),
+            placement: project.placement.clone(),
+            action: self,
+        }
+    }
+
+    /// The action on the project of a folder, for whichever profile that uses by default.
+    pub fn in_folder(self, dir: &str) -> UiAction {
+        UiAction::Project {
+            dir: dir.into(),
+            placement: String::new(),
             action: self,
         }
     }

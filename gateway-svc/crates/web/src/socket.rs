@@ -138,6 +138,7 @@ impl BrowserTab {
             Err(error) => return Some(unreadable_request(&error)),
         };
         let ops = self.state.ops.clone();
+        ops.reload_config();
         match request {
             TabRequest::Open { view, url } => {
                 let page = views::show_page(ops, url, self.view_sender(Some(view)));

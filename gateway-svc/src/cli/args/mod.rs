@@ -1,16 +1,20 @@
 //! The commands, their options and their help.
 //!
-//! clap prints the doc comments of this module and of [`options`] as the `--help` text.
+//! clap prints the doc comments of this module and of its submodules as the `--help` text.
 
 mod options;
+mod project;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
 
-pub use self::options::{
-    AnswerArgs, ApplyArgs, DiffArgs, ForceArgs, InitArgs, MessageArgs, PublishArgs, SessionArg,
-    StartArgs,
+pub use self::{
+    options::{
+        AnswerArgs, ApplyArgs, DiffArgs, DoctorArgs, ForceArgs, InitArgs, MessageArgs, PublishArgs,
+        SessionArg, StartArgs,
+    },
+    project::{AllowArgs, ProjectArgs, ProjectCommand, TrustArgs},
 };
 
 /// Outrigger runs a coding agent on a disposable machine, and brings its commits back.
@@ -51,15 +55,13 @@ Examples:
   gateway-svc init --server ollama --model qwen3-coder
   gateway-svc init --server http://gpu.example.com:8000/v1 --model coder")]
     Init(InitArgs),
-    /// Check the config, the models and the profiles, and say how to fix what fails
-    #[command(after_help = "Examples:\n  gateway-svc doctor\n  gateway-svc doctor cloud --lease")]
-    Doctor {
-        /// Check only this profile
-        profile: Option<String>,
-        /// Also try a real box where that may cost money
-        #[arg(long)]
-        lease: bool,
-    },
+    /// Check the config, the models, the profiles and this project, and say how to fix what fails
+    #[command(after_help = "\
+Examples:
+  gateway-svc doctor
+  gateway-svc doctor --dir ~/src/app
+  gateway-svc doctor cloud --lease")]
+    Doctor(DoctorArgs),
     /// Run the Gateway and its web UI until stopped. Boxes outlive it
     #[command(after_help = "Example:\n  gateway-svc serve")]
     Serve,
@@ -190,6 +192,9 @@ Examples:
         #[arg(long, value_parser = ["box", "anchor"])]
         take: String,
     },
+    /// Show a project's settings, trust them, and allow it hosts
+    #[command(subcommand)]
+    Project(ProjectCommand),
     /// List, inspect, export and delete sessions
     #[command(subcommand)]
     Sessions(SessionsCommand),

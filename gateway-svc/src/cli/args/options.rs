@@ -27,8 +27,20 @@ pub struct InitArgs {
 }
 
 #[derive(clap::Args)]
+pub struct DoctorArgs {
+    /// Check only this profile, and try the project on it
+    pub profile: Option<String>,
+    /// The project to try in a box [default: the current folder's checkout]
+    #[arg(long, value_name = "PATH")]
+    pub dir: Option<PathBuf>,
+    /// Also try a real box where that may cost money
+    #[arg(long)]
+    pub lease: bool,
+}
+
+#[derive(clap::Args)]
 pub struct StartArgs {
-    /// Where the agent runs [default: `default_placement`]
+    /// Where the agent runs [default: the project's `profile`, or `default_placement`]
     #[arg(long, value_name = "PROFILE|local")]
     pub on: Option<String>,
     /// The folder to work on. It is copied, and never changed

@@ -8,7 +8,7 @@
 //! | [`steer`] | `cancel`, `approve`, `deny`, `move` |
 //! | [`changes`] | `diff`, `path`, `checkpoint`, `resolve` |
 //! | [`apply`], [`publish`] | `apply`, `publish` |
-//! | [`sessions`], [`env`] | The subcommands of `sessions` and of `env` |
+//! | [`project`], [`sessions`], [`env`] | The subcommands of `project`, `sessions` and `env` |
 //!
 //! [`paths`], [`force`] and [`unsaved`] hold steps that several commands share.
 
@@ -19,6 +19,7 @@ mod env;
 mod force;
 mod init;
 mod paths;
+mod project;
 mod publish;
 mod serve;
 mod sessions;
@@ -30,7 +31,7 @@ mod unsaved;
 use clap::CommandFactory;
 
 use super::{
-    args::{CliCommand, CommandLine, EnvCommand, SessionsCommand},
+    args::{CliCommand, CommandLine, EnvCommand, ProjectCommand, SessionsCommand},
     connection::GatewayNeed,
     context::CommandContext,
     error::Result,
@@ -43,7 +44,7 @@ pub async fn dispatch(context: &CommandContext, command: CliCommand) -> Result {
 
     match command {
         Init(options) => init::init(context, options).await,
-        Doctor { profile, lease } => doctor::doctor(context, profile, lease).await,
+        Doctor(options) => doctor::doctor(context, options).await,
         Serve => serve::serve(context).await,
         Open { print: true } => serve::print_login_url(context).await,
         Open { print: false } => serve::open_browser(context).await,
@@ -76,6 +77,7 @@ pub async fn dispatch(context: &CommandContext, command: CliCommand) -> Result {
             None => changes::create_checkpoint(context, session.into()).await,
         },
         Resolve { session, take } => changes::resolve(context, session.into(), take).await,
+        Project(command) => project::dispatch(context, command).await,
         Sessions(command) => sessions::dispatch(context, command).await,
         Env(command) => env::dispatch(context, command).await,
     }
@@ -99,6 +101,7 @@ pub fn gateway_need(command: &CliCommand) -> GatewayNeed {
         Diff(options) if !options.published => GatewayNeed::Read,
         Path { .. }
         | Checkpoint { list: true, .. }
+        | Project(ProjectCommand::Show { .. })
         | Sessions(SessionsCommand::List { .. })
         | Sessions(SessionsCommand::Show { .. })
         | Sessions(SessionsCommand::Export { .. })
@@ -114,7 +117,7 @@ pub fn gateway_need(command: &CliCommand) -> GatewayNeed {
 pub fn handles_interrupt(command: &CliCommand) -> bool {
     matches!(
         command,
-        CliCommand::Run { .. } | CliCommand::Send { .. } | CliCommand::Doctor { .. }
+        CliCommand::Run { .. } | CliCommand::Send { .. } | CliCommand::Doctor(_)
     )
 }
 

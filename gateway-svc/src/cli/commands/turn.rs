@@ -11,7 +11,7 @@ use outrigger_protocol::{
     ids::random_bytes,
 };
 
-use super::{paths, turn_report::TurnReport};
+use super::{project, turn_report::TurnReport};
 use crate::cli::{
     args::{MessageArgs, StartArgs},
     connection::rpc,
@@ -55,17 +55,23 @@ impl MessageRequest {
 }
 
 pub async fn run(context: &CommandContext, start: StartArgs, message: MessageArgs) -> Result {
+    let project = project::reference(&start.dir, start.on)?;
     let request = MessageRequest::Create(CreateSessionRequest {
-        dir: paths::project_dir(&start.dir)?,
+        dir: project.dir.clone(),
         prompt: message.prompt.clone(),
-        placement: start.on.unwrap_or_default(),
+        placement: project.placement.clone(),
         name: start.name.unwrap_or_default(),
         model: message.model.clone().unwrap_or_default(),
         idempotency_key: new_idempotency_key(),
         images: read_images(&message)?,
         wait_for_copy: message.detach,
+        caller_environment: project.caller_environment.clone(),
     });
     connect(context).await?;
+    tokio::select! {
+        offered = project::offer_trust(context, &project) => offered?,
+        () = interrupt::requested() => return Err(Error::Interrupted),
+    }
     let sent = explain_if_slow("Checking the folder and the model.", request.send(context)).await?;
 
     let start = ResumePoint {

@@ -4,7 +4,8 @@ use outrigger_protocol::{
     control::{
         changes_service_client::ChangesServiceClient,
         environment_service_client::EnvironmentServiceClient,
-        gateway_service_client::GatewayServiceClient, session_service_client::SessionServiceClient,
+        gateway_service_client::GatewayServiceClient, project_service_client::ProjectServiceClient,
+        session_service_client::SessionServiceClient,
     },
     transport::Channel,
 };
@@ -19,6 +20,10 @@ pub fn changes(channel: Channel) -> ChangesServiceClient<Channel> {
 
 pub fn environments(channel: Channel) -> EnvironmentServiceClient<Channel> {
     EnvironmentServiceClient::new(channel).max_decoding_message_size(usize::MAX)
+}
+
+pub fn projects(channel: Channel) -> ProjectServiceClient<Channel> {
+    ProjectServiceClient::new(channel).max_decoding_message_size(usize::MAX)
 }
 
 pub fn gateway(channel: Channel) -> GatewayServiceClient<Channel> {

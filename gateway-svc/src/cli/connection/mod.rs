@@ -23,7 +23,7 @@ use std::{
 };
 
 use gateway_config::home::Home;
-use outrigger_protocol::transport::Channel;
+use outrigger_protocol::{control::Gateway, transport::Channel};
 use tokio::{
     sync::{Mutex, Notify},
     time::timeout,
@@ -34,7 +34,8 @@ use self::embedded::EmbeddedGateway;
 pub use self::need::GatewayNeed;
 use crate::cli::{
     error::{Error, Result},
-    terminal::explain_if_slow,
+    terminal::{explain_if_slow, screen},
+    wording,
 };
 
 /// How long another Gateway may take to start, to come back, or to stop and release the home.
@@ -171,14 +172,15 @@ impl GatewayConnection {
         let mut backoff = socket::backoff();
         loop {
             if let Some(channel) = socket::dial(&self.home).await? {
-                if self.need == GatewayNeed::Read {
-                    return Ok(channel);
-                }
                 if let Some(gateway) = socket::describe_gateway(&channel).await {
                     if gateway.hosted {
                         self.need.check_allows_embedded()?;
                     }
-                    state.was_serve = !gateway.hosted;
+                    if state.channel.is_none() {
+                        warn_of_config(&gateway);
+                    }
+                    // A quick read does not wait for `serve` to come back.
+                    state.was_serve = !gateway.hosted && self.need != GatewayNeed::Read;
                     return Ok(channel);
                 }
             } else if !state.was_serve && state.embedded.is_none() {
@@ -190,6 +192,12 @@ impl GatewayConnection {
             }
             backoff.wait().await;
         }
+    }
+}
+
+fn warn_of_config(gateway: &Gateway) {
+    for warning in wording::config::warnings(gateway) {
+        screen::warn(&warning);
     }
 }
 

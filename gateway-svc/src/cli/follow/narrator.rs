@@ -4,6 +4,7 @@
 
 use std::time::Instant;
 
+use gateway_domain::session::is_note_of_facts;
 use gateway_events::view;
 use gateway_ops::parse::{self, EntryKind, NoticeLevel, ToolOutcome};
 use gateway_support::clock;
@@ -191,6 +192,8 @@ impl Narrator {
             {
                 screen::warn(&entry.text);
             }
+            // The facts of a box are many lines, and only the model needs them.
+            Some(EntryKind::ModelNote) if is_note_of_facts(&entry.text) => {}
             Some(EntryKind::UserNotice | EntryKind::ModelNote) | None => {
                 screen::note(TextStyle::Dim, &entry.text);
             }

@@ -98,7 +98,7 @@ fn phase_label(progress: &Progress) -> &str {
         Phase::Provisioning => "Making a box",
         Phase::Bootstrapping => "Installing the worker",
         Phase::Syncing => "Sending the workspace",
-        Phase::Setup => "Running the profile's set-up",
+        Phase::Setup => "Running the set-up",
         Phase::Starting => "Starting the worker",
         Phase::Draining => "Waiting for the running step",
         Phase::Reconciling => "Collecting the workspace",

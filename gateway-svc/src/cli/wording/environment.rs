@@ -43,6 +43,14 @@ pub fn details(environment: &Environment) -> String {
     fields.add("Idle", format::age(environment.idle_since_ms));
     fields.add("Expires", format::relative_time(environment.expires_at_ms));
     fields.add("Session", &environment.session_name);
+    for limit in &environment.limits {
+        let label = if limit.name == "wall" {
+            "Wall"
+        } else {
+            "Limit"
+        };
+        fields.add(label, format!("{} ({})", limit.text, limit.mechanism));
+    }
     fields.render()
 }
 

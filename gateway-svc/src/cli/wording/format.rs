@@ -1,5 +1,6 @@
 //! Numbers, times and tables for people.
 
+pub use gateway_control::advice::shell_word;
 use gateway_support::clock::{self, Millis};
 use outrigger_protocol::control::Usage;
 
@@ -130,19 +131,6 @@ pub fn usage(usage: Option<Usage>) -> String {
         text += &format!(", ${:.4}", usage.cost_micros as f64 / 1e6);
     }
     text
-}
-
-/// The text as one word for a POSIX shell, quoted only if it has to be.
-pub fn shell_word(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(is_plain_in_shell) {
-        text.into()
-    } else {
-        gateway_text::shell_quote(text)
-    }
-}
-
-fn is_plain_in_shell(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "/._-:+@".contains(c)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Finding, before an apply writes it, what git or a shell would run or follow without being asked.
+//! Finding, before an apply writes it, what git, a shell or Outrigger would run or follow without being asked.
 
 use std::{
     collections::BTreeSet,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use bstr::ByteSlice;
-use gateway_config::expand_home;
+use gateway_config::{expand_home, project::PROJECT_FILE_NAME};
 use outrigger_protocol::control::PathProblem;
 use outrigger_workspace::{
     ChunkSource, FileKind, Manifest, ManifestItem, PathChange, TreeRoot,
@@ -55,6 +55,16 @@ impl Flagger<'_> {
         let mut flagged = Vec::new();
         let mut suspect_folders = BTreeSet::new();
         for change in writes {
+            // Deleting the file counts too, since that drops its `sync.exclude`.
+            if change
+                .path
+                .eq_ignore_ascii_case(PROJECT_FILE_NAME.as_bytes())
+            {
+                let reason = "it says what the project's boxes run, reach and are given; a changed \
+                              one takes effect only when you trust it";
+                flagged.push(problem(change.path, reason));
+                continue;
+            }
             let Some(item) = change.to else { continue };
             let (folder, name) = path::split(change.path);
             if BARE_REPO_PARTS

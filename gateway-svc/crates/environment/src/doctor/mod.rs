@@ -1,14 +1,19 @@
 //! The checks behind `doctor`: one trial box, taken through the same steps as a real one.
 //!
-//! They run outside the Gateway, so that they try the config file as it is now. The Gateway stores
-//! the box's record first, and tears down whatever the trial leaves. `report` holds the findings.
+//! They run outside the Gateway, with the environment of the user's own command. The Gateway stores
+//! the box's record first, and tears down whatever the trial leaves. `report` holds the findings,
+//! and `paths` looks at the profile's `path` and `mounts` from inside the box.
 
+mod paths;
 mod report;
 
 use std::sync::Arc;
 
 use gateway_config::{Config, home::Home, profile::Profile};
-use gateway_domain::environment::Lease;
+use gateway_domain::{
+    advice::{Problem, Remedy},
+    environment::Lease,
+};
 use gateway_provider::{Operation, Provider, ProviderContext};
 use gateway_support::clock;
 use outrigger_protocol::ids::{EnvironmentId, GatewayId};
@@ -17,7 +22,7 @@ use self::report::ProfileReport;
 pub use self::report::{DoctorFinding, DoctorOutcome};
 use crate::{
     Error,
-    access::MachineAccess,
+    access::{MachineAccess, read_output},
     connection::{BoxLayout, SshLinks},
     hygiene::Hygiene,
     lease::{self, retry_provider_call},
@@ -130,7 +135,7 @@ impl Trial<'_> {
             self.report.add("isolation", DoctorOutcome::Warning, detail);
         }
         if self.provider.is_paid() && paid == PaidBoxes::Skip {
-            let detail = "a box may cost money";
+            let detail = Problem::new("a box may cost money", Remedy::LeasePaidBox);
             self.report.add("lease", DoctorOutcome::Skipped, detail);
             return None;
         }
@@ -181,6 +186,7 @@ impl Trial<'_> {
             operation.to_string(),
         );
         let layout = self.check_ssh(&links).await?;
+        self.check_paths(&links, &layout).await;
 
         let hygiene = Hygiene {
             profile: self.profile,
@@ -200,6 +206,26 @@ impl Trial<'_> {
         let network = hygiene.check_network(&links).await;
         self.report
             .add_hygiene("network", network, "no way out found");
+        Some(())
+    }
+
+    async fn check_paths(&mut self, links: &SshLinks, layout: &BoxLayout) -> Option<()> {
+        let script = paths::script(self.profile, &layout.home)?;
+        let looking = async {
+            let connection = links.command_connection().await?;
+            let exec = links.exec_on(&connection, &script).await?;
+            read_output(exec).await.map_err(Error::Ssh)
+        };
+        let printed = self.report.require("paths", looking.await)?;
+
+        let faults = paths::faults(self.profile, &printed);
+        if faults.is_empty() {
+            self.report
+                .pass("paths", "the box can use the profile's folders");
+        }
+        for (outcome, detail) in faults {
+            self.report.add("paths", outcome, detail);
+        }
         Some(())
     }
 

@@ -1,5 +1,6 @@
 //! What `doctor` has found out about one profile.
 
+use gateway_domain::advice::Problem;
 use serde::Serialize;
 
 use crate::Error;
@@ -27,14 +28,14 @@ impl DoctorOutcome {
 }
 
 /// The result of one of `doctor`'s checks.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct DoctorFinding {
     /// The check's name, such as `ssh`.
     pub check: &'static str,
     /// How it went.
     pub outcome: DoctorOutcome,
     /// What was seen, and for a failure the fix.
-    pub detail: String,
+    pub detail: Problem,
 }
 
 /// The findings so far, in the order of the checks.
@@ -44,7 +45,7 @@ pub(super) struct ProfileReport {
 }
 
 impl ProfileReport {
-    pub fn add(&mut self, check: &'static str, outcome: DoctorOutcome, detail: impl Into<String>) {
+    pub fn add(&mut self, check: &'static str, outcome: DoctorOutcome, detail: impl Into<Problem>) {
         self.findings.push(DoctorFinding {
             check,
             outcome,
@@ -53,7 +54,7 @@ impl ProfileReport {
     }
 
     pub fn pass(&mut self, check: &'static str, detail: impl Into<String>) {
-        self.add(check, DoctorOutcome::Passed, detail);
+        self.add(check, DoctorOutcome::Passed, detail.into());
     }
 
     /// Gives the value of a success. A failure is added to the report, and gives `None`.

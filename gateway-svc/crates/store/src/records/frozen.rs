@@ -119,6 +119,8 @@ struct SyncRulesRecord {
     max_files: u32,
     max_file_bytes: u64,
     max_bytes: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    project_patterns: Vec<String>,
 }
 
 impl From<&SyncRules> for SyncRulesRecord {
@@ -131,6 +133,7 @@ impl From<&SyncRules> for SyncRulesRecord {
             max_files: rules.max_files,
             max_file_bytes: rules.max_file_bytes,
             max_bytes: rules.max_bytes,
+            project_patterns: rules.project_patterns.clone(),
         }
     }
 }
@@ -144,6 +147,7 @@ impl From<SyncRulesRecord> for SyncRules {
             max_files: record.max_files,
             max_file_bytes: record.max_file_bytes,
             max_bytes: record.max_bytes,
+            project_patterns: record.project_patterns,
         }
     }
 }

@@ -8,6 +8,7 @@
 //! - `entry`: transcript entries and waiting messages.
 //! - `frozen`: a session's prefix, its sync rules and its caller's environment.
 //! - [`environment`]: the record of a box, with its `lease`.
+//! - [`project`]: what is remembered of a project.
 //! - `words`: the stored names of the domain's plain enums.
 
 pub(crate) mod advice;
@@ -16,6 +17,7 @@ pub mod environment;
 mod frozen;
 mod lease;
 mod placement;
+pub mod project;
 mod state;
 #[cfg(test)]
 mod tests;

@@ -3,10 +3,11 @@
 //! Each function gives the patch, if any, that shows the outcome. Most outcomes need none, since
 //! the page's own view picks them up.
 //!
-//! [`session`] has the actions on a session, [`review`] the apply and publish dialogs, and
-//! [`input`] the decoding of what was typed or attached.
+//! [`session`] has the actions on a session, [`project`] those on a project, [`review`] the apply
+//! and publish dialogs, and [`input`] the decoding of what was typed or attached.
 
 mod input;
+mod project;
 mod review;
 mod session;
 
@@ -16,6 +17,7 @@ use gateway_ops::{
 };
 use outrigger_protocol::control::{
     CreateEnvironmentRequest, CreateSessionRequest, DestroyEnvironmentRequest, EnvironmentRef,
+    ProjectRef,
 };
 
 use crate::{
@@ -37,6 +39,18 @@ pub async fn perform(
     match action {
         UiAction::Create(form) => Ok(Some(create_session(ops, form).await?)),
         UiAction::Session { session, action } => session::perform(ops, session, action).await,
+        UiAction::Project {
+            dir,
+            placement,
+            action,
+        } => {
+            let reference = ProjectRef {
+                dir: input::folder(&dir),
+                placement,
+                ..ProjectRef::default()
+            };
+            Ok(Some(project::perform(ops, reference, action).await?))
+        }
         UiAction::CreateEnvironment { profile } => {
             let created = ops
                 .create_environment(CreateEnvironmentRequest { profile })
@@ -76,7 +90,7 @@ async fn create_session(ops: &Ops, form: NewSessionForm) -> Result<DomPatch, Err
         prompt: form.message.text,
         model: form.message.model,
         idempotency_key: form.message.key,
-        wait_for_copy: false,
+        ..CreateSessionRequest::default()
     };
     let session = ops
         .create_session(request)

@@ -9,6 +9,7 @@ use outrigger_protocol::control::{Gateway, Placement, Session};
 use super::{
     format::sentence,
     icon::Icon,
+    project_dialog::advice_button,
     widgets::{ButtonStyle, button},
 };
 use crate::{
@@ -126,6 +127,7 @@ fn move_failed<'a>(session: &Session, placement: &Placement, cause: &'a str) -> 
             cause,
             outlook: "",
             ways_out: html! {
+                (advice_button(placement.error_advice.as_ref()))
                 (way_out(session, SessionAction::move_to(&placement.profile), "Try again"))
                 (way_out(session, SessionAction::move_to(LOCAL), "Run on the Gateway"))
             },

@@ -80,6 +80,14 @@ pub fn page_of_one(environment: &Environment, audit: &AuditPage) -> Markup {
                     " unless it is renewed."
                 }
             }
+            @if !environment.limits.is_empty() {
+                h2 { "Limits" }
+                ul #limits.paths {
+                    @for limit in &environment.limits {
+                        li { (limit.text) " " span.hint { (limit.mechanism) } }
+                    }
+                }
+            }
             (usage::report(audit, |cursor| PageRoute::Environment(id.clone(), cursor)))
         } }
     }

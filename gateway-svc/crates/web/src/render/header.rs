@@ -6,7 +6,7 @@ use gateway_config::LOCAL;
 use gateway_ops::parse::{self, SessionStatus, TurnOutcome};
 use gateway_support::clock;
 use maud::{Markup, html};
-use outrigger_protocol::control::{Gateway, Session};
+use outrigger_protocol::control::{Gateway, ProjectRef, Session};
 
 use super::{
     banners::banners,
@@ -15,7 +15,7 @@ use super::{
     widgets::{TimeStyle, badge, not_isolated_tag, sidebar_button, time},
 };
 use crate::{
-    action::SessionAction,
+    action::{ProjectAction, SessionAction},
     page_route::{NEWEST, PageRoute, SessionTab},
     patch::{DomPatch, SentRegions},
 };
@@ -138,6 +138,11 @@ fn is_kept_alive(session: &Session) -> bool {
 fn menu(session: &Session) -> Markup {
     let environment_id = &parse::placement(session).environment_id;
     let delete = SessionAction::AskDelete.on(session);
+    let show_project = ProjectAction::Show.on(&ProjectRef {
+        dir: session.dir.clone(),
+        placement: parse::placement(session).profile.clone(),
+        ..ProjectRef::default()
+    });
     html! {
         details #session-menu.menu {
             summary.icon-button aria-label="Session actions" title="Session actions" {
@@ -145,6 +150,7 @@ fn menu(session: &Session) -> Markup {
             }
             .menu-items {
                 @if !environment_id.is_empty() { (box_menu_items(session, environment_id)) }
+                button type="button" data-action=(show_project) { "Project…" }
                 (export_item(session, "markdown", "md", "Markdown"))
                 (export_item(session, "jsonl", "jsonl", "JSON Lines"))
                 hr;

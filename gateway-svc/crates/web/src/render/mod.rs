@@ -7,7 +7,8 @@
 //! - Pages: [`new_session`], [`environments`], and under a session's [`header`] its tabs [`chat`],
 //!   [`changes`] and [`usage`].
 //! - Parts of those: [`transcript`], [`tool`], [`composer`], [`placement`], [`banners`], [`chart`].
-//! - Dialogs: [`dialog`] lays one out, for [`dialogs`], [`apply_dialog`] and [`publish_dialog`].
+//! - Dialogs: [`dialog`] lays one out, for [`dialogs`], [`apply_dialog`], [`publish_dialog`] and
+//!   [`project_dialog`].
 //! - Untrusted text: [`markdown`], [`diff`], [`highlight`].
 //! - Small pieces: [`widgets`], [`icon`], [`format`].
 
@@ -28,6 +29,7 @@ mod icon;
 pub mod markdown;
 pub mod new_session;
 mod placement;
+pub mod project_dialog;
 pub mod publish_dialog;
 pub mod shell;
 pub mod sidebar;
@@ -39,7 +41,7 @@ mod widgets;
 use gateway_ops::Error;
 use maud::{Markup, html};
 
-pub use self::{format::sentence, widgets::empty_state};
+pub use self::{format::sentence, placement::FirstTarget, widgets::empty_state};
 use crate::{advice::explain, page_route::PageRoute};
 
 /// Stands in for a page that could not be shown.

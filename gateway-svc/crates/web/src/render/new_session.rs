@@ -7,20 +7,20 @@ use super::{
     composer::{self, Composer},
     format,
     icon::Icon,
-    placement,
+    placement::{self, FirstTarget},
     widgets::sidebar_button,
 };
 use crate::action::{NewSessionForm, UiAction};
 
 /// `recent_folders` are offered as suggestions. The first is filled in.
-pub fn page(gateway: &Gateway, recent_folders: &[&str]) -> Markup {
+pub fn page(gateway: &Gateway, recent_folders: &[&str], first: FirstTarget) -> Markup {
     let composer = Composer {
         draft_name: "new",
         action: UiAction::Create(NewSessionForm::default()),
         placeholder: "Describe a task, or ask about the code",
         fields: folder_and_name_fields(recent_folders),
         controls: html! {
-            (placement::new_session_targets(gateway))
+            (placement::new_session_targets(gateway, first))
             (composer::model_choice(&gateway.models, &gateway.default_model))
         },
     };
@@ -32,7 +32,7 @@ pub fn page(gateway: &Gateway, recent_folders: &[&str]) -> Markup {
             @if gateway.models.is_empty() {
                 p.callout {
                     "No model is configured. Add a " code { "[models.NAME]" } " table to "
-                    code { "config.toml" } " and restart the Gateway."
+                    code { "config.toml" } ", and reload this page."
                 }
             }
             (composer.render())

@@ -8,15 +8,34 @@ use outrigger_protocol::control::{Gateway, Session};
 use super::{icon::Icon, widgets::not_isolated_tag};
 use crate::action::SessionAction;
 
+/// The target that a new session's bar starts on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FirstTarget {
+    DefaultPlacement,
+    /// A further target, which leaves the choice to the project's `profile`.
+    ProjectsChoice,
+}
+
 /// The bar for a new session, as radio buttons.
-pub fn new_session_targets(gateway: &Gateway) -> Markup {
-    target_bar(gateway, "Run on", |name, label| {
+pub fn new_session_targets(gateway: &Gateway, first: FirstTarget) -> Markup {
+    let chosen = match first {
+        FirstTarget::DefaultPlacement => gateway.default_placement.as_str(),
+        FirstTarget::ProjectsChoice => "",
+    };
+    let radio = |name: &str, label: Markup| {
         html! {
             label.target {
-                input type="radio" name="placement" value=(name)
-                    checked[name == gateway.default_placement];
+                input type="radio" name="placement" value=(name) checked[name == chosen];
                 (label)
             }
+        }
+    };
+    target_bar(gateway, "Run on", |name, label| {
+        html! {
+            @if name == LOCAL && first == FirstTarget::ProjectsChoice {
+                (radio("", html! { (Icon::Folder) "Project's choice" }))
+            }
+            (radio(name, label))
         }
     })
 }

@@ -104,6 +104,18 @@ fn list_note(text: &str) -> Markup {
 
 pub fn gateway_load(gateway: &Gateway) -> Markup {
     html! {
+        @if !gateway.config_error.is_empty() {
+            p #config-error.pressure role="status" {
+                (Icon::Alert)
+                span { "The last good config stays in force: " (gateway.config_error) }
+            }
+        }
+        @if !gateway.needs_restart.is_empty() {
+            p #needs-restart.pressure role="status" {
+                (Icon::Alert)
+                span { "Restart the Gateway to apply " (gateway.needs_restart.join(", ")) "." }
+            }
+        }
         @if gateway.shedding {
             p.pressure role="status" {
                 (Icon::Alert) "The Gateway is at capacity. New model calls are waiting."

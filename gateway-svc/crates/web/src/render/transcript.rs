@@ -8,6 +8,7 @@ use super::{
     format::sentence,
     icon::Icon,
     markdown,
+    project_dialog::advice_button,
     tool::{self, ToolRowState},
     widgets::{copy_button, entry_images, lazy},
 };
@@ -56,7 +57,10 @@ pub fn entry(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
             html! {
                 p.notice id=(id) data-level=(entry.outcome) {
                     @if is_info { (Icon::Info) } @else { (Icon::Alert) }
-                    span { (sentence(&advised(&entry.text, entry.advice.as_ref()))) }
+                    span {
+                        (sentence(&advised(&entry.text, entry.advice.as_ref())))
+                        (advice_button(entry.advice.as_ref()))
+                    }
                 }
             }
         }

@@ -21,7 +21,12 @@ use gateway_ops::{Error, Ops};
 use outrigger_protocol::control::ListSessionsRequest;
 
 pub use self::{fragment::load_fragment, sidebar::show_sidebar};
-use crate::{frame::ViewSender, page_route::PageRoute, patch::DomPatch, render};
+use crate::{
+    frame::ViewSender,
+    page_route::PageRoute,
+    patch::DomPatch,
+    render::{self, FirstTarget},
+};
 
 /// Boxes, load and the audit trail have no events, so a page that shows them reads them this often.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -63,7 +68,12 @@ async fn show_new_session(ops: &Ops, sender: &ViewSender) -> Result<(), Error> {
             folders.push(session.dir.as_str());
         }
     }
-    let page = render::new_session::page(&ops.gateway(), &folders);
+    let first_target = if ops.any_project_chooses_profile().await? {
+        FirstTarget::ProjectsChoice
+    } else {
+        FirstTarget::DefaultPlacement
+    };
+    let page = render::new_session::page(&ops.gateway(), &folders, first_target);
     sender.send([DomPatch::fill("page", page)]).await;
     Ok(())
 }

@@ -1,4 +1,8 @@
 //! `doctor`: tries each thing that a session needs, and gives the fix for each that fails.
+//!
+//! [`project`] has the checks of the current project.
+
+mod project;
 
 use std::{process::Command, sync::Arc};
 
@@ -20,10 +24,12 @@ use super::env;
 use crate::{
     app,
     cli::{
+        args::DoctorArgs,
         connection::rpc,
         context::CommandContext,
         error::{Error, Result},
         terminal::{explain_if_slow, interrupt, screen},
+        wording,
     },
 };
 
@@ -42,22 +48,21 @@ struct CheckResult {
 struct Checkup<'a> {
     context: &'a CommandContext,
     results: Vec<CheckResult>,
+    /// The profiles that have failed a check, on which no project is tried.
+    failed_profiles: Vec<String>,
 }
 
-/// With `may_lease`, it tries a real box even where that may cost money.
-pub async fn doctor(
-    context: &CommandContext,
-    only_profile: Option<String>,
-    may_lease: bool,
-) -> Result {
+pub async fn doctor(context: &CommandContext, options: DoctorArgs) -> Result {
+    let only_profile = &options.profile;
     let mut checkup = Checkup {
         context,
         results: Vec::new(),
+        failed_profiles: Vec::new(),
     };
     let Some(config) = checkup.check_config() else {
         return checkup.finish();
     };
-    if let Some(name) = &only_profile {
+    if let Some(name) = only_profile {
         config.placement(name).map_err(Error::Failed)?;
     }
 
@@ -66,7 +71,7 @@ pub async fn doctor(
     checkup.check_models(&config).await?;
 
     if let Some(gateway_id) = gateway_id {
-        let paid = if may_lease {
+        let paid = if options.lease {
             PaidBoxes::Lease
         } else {
             PaidBoxes::Skip
@@ -77,6 +82,10 @@ pub async fn doctor(
                     .check_profile(&config, gateway_id, name, paid)
                     .await?;
             }
+        }
+        tokio::select! {
+            checked = checkup.check_project(&config, &options) => checked?,
+            () = interrupt::requested() => return Err(Error::Interrupted),
         }
     }
     checkup.finish()
@@ -137,6 +146,9 @@ impl Checkup<'_> {
             "serving"
         };
         self.record("gateway", DoctorOutcome::Passed, state);
+        for warning in wording::config::warnings(&gateway) {
+            self.record("config", DoctorOutcome::Warning, warning);
+        }
         if gateway.default_model.is_empty() {
             self.record_no_default_model(config);
         }
@@ -185,11 +197,10 @@ impl Checkup<'_> {
         let explanation = format!("Trying the profile {name}.");
         for finding in explain_if_slow(&explanation, finish_despite_interrupt(trial)).await {
             let check = format!("{name}: {}", finding.check);
-            let mut detail = finding.detail;
-            if finding.check == "lease" && finding.outcome == DoctorOutcome::Skipped {
-                detail += "; add --lease to check SSH and hygiene on one";
+            if finding.outcome == DoctorOutcome::Failed {
+                self.failed_profiles.push(name.into());
             }
-            self.record(&check, finding.outcome, detail);
+            self.record(&check, finding.outcome, worded(&finding.detail));
         }
         if interrupt::is_requested() {
             return Err(Error::Interrupted);
