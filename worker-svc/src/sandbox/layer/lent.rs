@@ -94,7 +94,7 @@ impl LentFiles {
 
     /// Copies until a scan after the copy finds what the scan before it did. The copy is then what
     /// the folders held at one instant.
-    fn copy_to(
+    pub(super) fn copy_to(
         &mut self,
         draft: &Path,
         layers: &ProjectLayers<'_>,
@@ -126,7 +126,8 @@ impl LentFiles {
             let Some(changing) = missed.or_else(|| difference(&before, &self.items)) else {
                 break;
             };
-            if Instant::now() >= *deadline.get_or_insert(Instant::now() + patience) {
+            let give_up_at = *deadline.get_or_insert(Instant::now() + patience);
+            if Instant::now() >= give_up_at {
                 bail!(
                     "{} keeps changing, so it cannot be lent; wait for the build or the install \
                      there to end, or stop the program that writes it",

@@ -1,1 +1,0 @@
-//! How lent files behave in a box.
