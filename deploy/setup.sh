@@ -10,7 +10,7 @@ build_packages=(cc:build-essential git:git)
 run_packages=(git:git bwrap:bubblewrap sshd:openssh-server ssh:openssh-client)
 test_packages=(
     busybox:busybox dropbear:dropbear-bin faketime:faketime fish:fish git-lfs:git-lfs ip:iproute2 nft:nftables
-    readelf:binutils
+    java:default-jdk-headless readelf:binutils wget:wget
     script:bsdutils setpriv:util-linux sudo:sudo systemd-analyze:systemd tcsh:tcsh python3:python3 rsync:rsync
     sqlite3:sqlite3 zstd:zstd mount:mount chromium:chromium chromedriver:chromium-driver
 )
