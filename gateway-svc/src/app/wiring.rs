@@ -48,8 +48,7 @@ pub(super) async fn wire(
     let anchors = Arc::new(Anchors::new(
         home.workspaces(),
         store.clone(),
-        config.publish.clone(),
-        config.key_files(),
+        live_config.clone(),
     ));
     let inference = Arc::new(Inference::new(live_config.clone(), store.clone()));
     let environments = Environments::open(live_config.clone(), home.clone(), store.clone()).await?;

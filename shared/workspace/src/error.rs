@@ -44,6 +44,11 @@ pub enum Error {
     /// Stored or received data is invalid. The text names the data, such as "a list of files".
     #[error("{0} is malformed")]
     Malformed(&'static str),
+    /// Commits or staged files hold the value of the secret with this name.
+    #[error(
+        "they hold the value of the secret {0}; have it taken out of the commits and the index"
+    )]
+    HoldsSecret(String),
     /// The caller cancelled the work or hung up.
     #[error("the work was stopped")]
     Stopped,

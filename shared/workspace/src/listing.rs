@@ -96,9 +96,15 @@ impl Listing {
 
     /// Whether the path is one of those that travel.
     pub(crate) fn contains(&self, path: &[u8]) -> bool {
-        self.paths
-            .binary_search_by(|listed| listed.path[..].cmp(path))
-            .is_ok()
+        self.get(path).is_some()
+    }
+
+    /// What was found at a path that travels.
+    pub fn get(&self, path: &[u8]) -> Option<&ListedPath> {
+        let position = self
+            .paths
+            .binary_search_by(|listed| listed.path[..].cmp(path));
+        Some(&self.paths[position.ok()?])
     }
 
     /// Adds a path with the kind and the stamp that `stat` shows, unless the path has gone. A path

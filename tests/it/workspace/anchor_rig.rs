@@ -14,7 +14,7 @@ use gateway_anchor::{
     Anchor, Anchors, BoxChanges, CheckpointOutcome, CheckpointReason, CheckpointStamp,
     ProgressCallback, SendOutcome, WorkspaceClient,
 };
-use gateway_config::workspace::{PublishConfig, SyncRules};
+use gateway_config::{LiveConfig, workspace::SyncRules};
 use gateway_domain::{Epoch, advice::Problem, entry::EntryId};
 use gateway_store::{Store, workspaces::WorkspaceUpdate};
 use outrigger_protocol::{
@@ -82,8 +82,7 @@ impl AnchorRig {
             anchors: Anchors::new(
                 rig.home().join("workspaces"),
                 store.clone(),
-                PublishConfig::default(),
-                Vec::new(),
+                LiveConfig::new(Arc::default()),
             ),
             store,
             rig,
@@ -164,8 +163,7 @@ impl AnchorRig {
         self.anchors = Anchors::new(
             self.rig.home().join("workspaces"),
             self.store.clone(),
-            PublishConfig::default(),
-            Vec::new(),
+            LiveConfig::new(Arc::default()),
         );
         gateway_side.anchor = self.anchors.open(gateway_side.id).await.unwrap().unwrap();
     }

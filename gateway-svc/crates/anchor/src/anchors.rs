@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use gateway_config::workspace::PublishConfig;
+use gateway_config::LiveConfig;
 use gateway_store::Store;
 use gateway_support::weak_map::WeakMap;
 use outrigger_protocol::ids::SessionId;
@@ -21,27 +21,19 @@ use crate::{
 pub struct Anchors {
     folder: PathBuf,
     database: Store,
-    publish_settings: Arc<PublishConfig>,
-    /// Files with keys, which no workspace may hold.
-    key_files: Arc<[PathBuf]>,
+    /// Gives the settings for publishing, and the files with keys, which no workspace may hold.
+    config: LiveConfig,
     locks: Mutex<WeakMap<SessionId, AnchorLocks>>,
     publish_queues: Mutex<WeakMap<SessionId, PublishQueue>>,
 }
 
 impl Anchors {
-    /// Keeps each anchor in a folder below `workspaces_dir`. The `key_files` are left out of any
-    /// workspace that contains them.
-    pub fn new(
-        workspaces_dir: PathBuf,
-        store: Store,
-        publish: PublishConfig,
-        key_files: Vec<PathBuf>,
-    ) -> Self {
+    /// Keeps each anchor in a folder below `workspaces_dir`.
+    pub fn new(workspaces_dir: PathBuf, store: Store, config: LiveConfig) -> Self {
         Self {
             folder: workspaces_dir,
             database: store,
-            publish_settings: Arc::new(publish),
-            key_files: key_files.into(),
+            config,
             locks: Mutex::default(),
             publish_queues: Mutex::default(),
         }
@@ -61,7 +53,7 @@ impl Anchors {
         let importer = Importer {
             home: home.clone(),
             name: name.to_owned(),
-            key_files: self.key_files.clone(),
+            key_files: self.config.get().key_files().into(),
         };
 
         let mut slot = locks.lock_slot().await;
@@ -147,7 +139,7 @@ impl Anchors {
                 .publish_queues
                 .lock()
                 .get_or_insert_with(home.session, PublishQueue::default),
-            publish_settings: self.publish_settings.clone(),
+            config: self.config.clone(),
             access: AnchorAccess { home, spec, locks },
         })
     }

@@ -6,7 +6,7 @@ use outrigger_workspace::{
     ChunkList, ChunkSource, FileKind, IGNORE_PROGRESS, IoContext, ManifestItem, PathChange,
     StatCache, TreeRoot,
     git::Subprocess,
-    write::{OnConflict, TreeWriter},
+    write::{FileTimes, OnConflict, TreeWriter},
 };
 
 /// A larger file counts as binary. Comparing lines takes several times a file's size in memory.
@@ -63,6 +63,7 @@ pub fn write_files(
     changes.sort_by_key(|change| change.path);
 
     let writer = TreeWriter {
+        times: &FileTimes::default(),
         root: &TreeRoot::open(folder)?,
         stat_cache: &StatCache::default(),
         source,

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use gateway_config::workspace::PublishConfig;
+use gateway_config::LiveConfig;
 use outrigger_protocol::control;
 use outrigger_workspace::{IoContext, path::native};
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
@@ -32,7 +32,7 @@ const PATCH_READ_BYTES: usize = 64 << 10;
 pub struct Anchor {
     pub(crate) access: AnchorAccess,
     pub(crate) publish_queue: Arc<PublishQueue>,
-    pub(crate) publish_settings: Arc<PublishConfig>,
+    pub(crate) config: LiveConfig,
 }
 
 /// Where the anchor is, and what is stored about it. None of these takes a lock.
@@ -303,7 +303,7 @@ impl Anchor {
         Publisher::new(
             &self.access,
             &self.publish_queue,
-            &self.publish_settings,
+            self.config.get().publish.clone(),
             stop.unwrap_or_default(),
         )
     }

@@ -143,7 +143,19 @@ impl Transfers {
         );
         let connection = environment.connection();
         let channel = connection.workspace().instrument(span.clone()).await?;
-        let error = match work(WorkspaceClient::new(channel)).instrument(span).await {
+        let secrets = connection.agent_secrets().await?;
+        let mut client = WorkspaceClient::new(channel).with_secrets((*secrets).clone());
+        if let Some(loan) = &environment.customization().loan
+            && let Some(lent_at) = environment
+                .record()
+                .lease
+                .as_ref()
+                .and_then(|lease| lease.lent_at)
+        {
+            client = client.with_loan(loan, lent_at);
+        }
+
+        let error = match work(client).instrument(span).await {
             Ok(output) => return Ok(output),
             Err(error) => error,
         };

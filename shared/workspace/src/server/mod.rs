@@ -5,7 +5,7 @@
 //! - `workspace`: what lasts from one call to the next, and the `Fetch` call.
 //! - `call`: what one call has open, and the lock that keeps out the calls of other processes.
 //! - `scan`: the `Scan` call. `report` describes the repositories for it, and `unlock` makes files
-//!   readable for it.
+//!   readable for it. `secrets` finds the work that holds a secret.
 //! - `write`: the `Write` call. `arrivals` hands it chunks as they come in, and `repositories`
 //!   prepares git directories for it.
 
@@ -14,6 +14,7 @@ mod call;
 mod report;
 mod repositories;
 mod scan;
+mod secrets;
 mod unlock;
 mod workspace;
 mod write;

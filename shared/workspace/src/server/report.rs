@@ -8,12 +8,13 @@ use std::{
 
 use outrigger_protocol::workspace::{File, Known, RepositoryReport};
 
-use super::repositories::OWNER_FILE;
+use super::{repositories::OWNER_FILE, secrets};
 use crate::{
     IoContext, Result,
     chunk::ChunksInFiles,
     git::{Git, GitIndex, RepoState, Repository, SIDE_REFS_PREFIX, is_git_id, lfs},
     root::entries_in,
+    secret::SecretSearch,
 };
 
 /// The most side refs that one scan reports. Those that the Gateway lacks come first.
@@ -28,6 +29,8 @@ pub(super) struct RepositoryReporter<'a> {
     pub previous_indexes: &'a [GitIndex],
     /// Where packs and bundles are written for the Gateway to fetch.
     pub packs_dir: &'a Path,
+    /// What no offered object may hold.
+    pub secrets: &'a SecretSearch,
     /// Gets the chunks of every file that a report names.
     pub offered: &'a mut ChunksInFiles,
 }
@@ -98,6 +101,9 @@ impl RepositoryReporter<'_> {
         for id in lfs::objects(&repository.dir) {
             if !known_ids.contains(&id) {
                 let object = repository.dir.join(lfs::object_path(&id));
+                if !self.secrets.is_empty() {
+                    secrets::refuse_in(fs::File::open(&object).at("open", &object)?, self.secrets)?;
+                }
                 let content = self.offered.add_file(&object)?;
                 report.lfs.push(File { name: id, content });
             }
@@ -127,6 +133,7 @@ impl RepositoryReporter<'_> {
         fs::create_dir_all(self.packs_dir).at("create", self.packs_dir)?;
         let shared_commits = repository.existing_objects("commit", &known.commits)?;
         let revisions = Repository::revision_input(&objects, &shared_commits);
+        secrets::refuse_in_objects(repository, &revisions, self.secrets)?;
         if let Some(name) = repository.pack(&revisions, self.packs_dir, None)? {
             let pack = self.packs_dir.join(name).with_extension("pack");
             report.pack = self.offered.add_file(&pack)?;

@@ -9,11 +9,12 @@ use super::{
     call::WorkspaceCall, report::RepositoryReporter, unlock::UnlockedPaths, workspace::BoxWorkspace,
 };
 use crate::{
-    ChunkId, Error, IGNORE_PROGRESS, Result, StatCache,
+    ChunkId, Error, IGNORE_PROGRESS, LentPaths, Result, StatCache,
     chunk::ChunksInFiles,
     error::is_shortage,
     git::{Git, Repository},
     scan::ContentSink,
+    secret::SecretSearch,
     stat_cache::BOOT_ID,
     walk::{Listing, TransferSide, TreeWalk},
 };
@@ -24,14 +25,9 @@ const MAX_SPARE_CHUNKS: usize = 100_000;
 
 impl BoxWorkspace {
     pub fn scan(&mut self, call: &WorkspaceCall, mut request: ScanRequest) -> Result<ScanResponse> {
-        let rules = request.rules.take().unwrap_or_default();
-        let has_same_rules = rules == self.rules;
-        // If the box had no git at the last scan, a set-up command may have installed it since.
-        let may_have_gained_git =
-            request.writing && self.repositories.len() < rules.repositories.len();
-        if !has_same_rules || may_have_gained_git {
-            self.set_rules(rules)?;
-        }
+        let has_same_rules = request.rules.as_ref() == Some(&self.rules);
+        self.take_rules_and_loan(&mut request)?;
+        let secrets = SecretSearch::new(request.secrets);
 
         // Discard what the last scan offered.
         let packs_dir = self.state_dir.join("packs");
@@ -45,6 +41,7 @@ impl BoxWorkspace {
             repositories: &self.repositories,
             previous_indexes: &self.indexes,
             packs_dir: &packs_dir,
+            secrets: &secrets,
             offered: &mut self.offered_git_files,
         };
         let git = reporter.report_all(&request.known);
@@ -71,6 +68,7 @@ impl BoxWorkspace {
                 extra_baseline_paths: &request.track,
                 indexes: &git.indexes,
                 leftovers: Some(&self.leftovers),
+                lent: Some(&self.lent),
                 name_cache: Some(&self.name_cache),
                 watch: watch.as_ref(),
                 ..TreeWalk::new(&call.root, TransferSide::Box, &self.rules, &cache.manifest)
@@ -89,8 +87,13 @@ impl BoxWorkspace {
                 break listing;
             }
         };
+        let mut with_secrets = Vec::new();
         if !request.writing {
+            let found = self
+                .secret_files
+                .find(&call.root, &cache.manifest, &secrets);
             unlocked.restore(call.root.path());
+            with_secrets = found?;
         }
 
         self.indexes = git.indexes;
@@ -101,9 +104,29 @@ impl BoxWorkspace {
             boot: BOOT_ID.clone(),
             overflow: listing.overflow.unwrap_or_default().into(),
             has_ignored: listing.has_ignored,
+            with_secrets,
             repositories: git.reports,
             spare: call.spool.list_chunks(MAX_SPARE_CHUNKS).into(),
         })
+    }
+
+    /// Takes what the request says of the paths that travel.
+    fn take_rules_and_loan(&mut self, request: &mut ScanRequest) -> Result<()> {
+        let rules = request.rules.take().unwrap_or_default();
+        // If the box had no git at the last scan, a set-up command may have installed it since.
+        let may_have_gained_git =
+            request.writing && self.repositories.len() < rules.repositories.len();
+        if rules != self.rules || may_have_gained_git {
+            self.set_rules(rules)?;
+        }
+
+        let is_box_unused = request.writing && !self.written_file().exists();
+        self.lent = LentPaths::new(
+            std::mem::take(&mut request.lent),
+            &self.state_dir,
+            is_box_unused,
+        );
+        Ok(())
     }
 
     /// Takes on new rules, with their repositories if the box has git.

@@ -9,9 +9,9 @@ use std::{
 
 use outrigger_protocol::workspace::Rules;
 
-use super::call::WorkspaceCall;
+use super::{call::WorkspaceCall, secrets::SecretFiles};
 use crate::{
-    ChunkId, ChunkList, ChunkSource, Leftovers, NameCache, Result, StatCache,
+    ChunkId, ChunkList, ChunkSource, Leftovers, LentPaths, NameCache, Result, StatCache,
     chunk::ChunksInFiles,
     frame::EmitFrame,
     git::{GitIndex, Repository},
@@ -34,6 +34,9 @@ pub(super) struct BoxWorkspace {
     pub stat_cache: Option<StatCache>,
     pub name_cache: NameCache,
     pub leftovers: Leftovers,
+    /// What the last scan was told of the box's loan.
+    pub lent: LentPaths,
+    pub secret_files: SecretFiles,
     /// The index of each repository at the last scan.
     pub indexes: Vec<GitIndex>,
     /// The chunks of the packs, bundles and LFS objects that the last scan offered.
@@ -51,6 +54,8 @@ impl BoxWorkspace {
             repositories: Vec::new(),
             stat_cache: None,
             name_cache: NameCache::default(),
+            lent: LentPaths::default(),
+            secret_files: SecretFiles::default(),
             indexes: Vec::new(),
             offered_git_files: ChunksInFiles::default(),
         }
@@ -107,6 +112,11 @@ impl BoxWorkspace {
 
     pub fn stat_cache_file(&self) -> PathBuf {
         self.state_dir.join("seen")
+    }
+
+    /// Exists once a write has begun. Until then, the workspace holds only what was lent.
+    pub fn written_file(&self) -> PathBuf {
+        self.state_dir.join("written")
     }
 
     /// Holds the lineage of the last plan, which names the version that the box's work builds on.

@@ -7,7 +7,7 @@
 
 use std::{collections::HashSet, fs, path::Path, thread};
 
-use outrigger_protocol::workspace::{Frame, Plan, Rules};
+use outrigger_protocol::workspace::{Frame, Plan};
 
 use super::{
     arrivals::ArrivingChunks, call::WorkspaceCall, repositories::PlannedRepository,
@@ -19,7 +19,7 @@ use crate::{
     chunk::ChunksInFiles,
     parallel, path,
     walk::{TransferSide, TreeWalk},
-    write::{OnConflict, TreeWriter},
+    write::{FileTimes, OnConflict, TreeWriter},
 };
 
 impl BoxWorkspace {
@@ -68,6 +68,8 @@ impl BoxWorkspace {
         // From here on the tree may be half written, so it has no lineage until the last step.
         let lineage_file = self.lineage_file();
         fs::remove_file(&lineage_file).ok();
+        let written_file = self.written_file();
+        fs::write(&written_file, "").at("write", &written_file)?;
 
         // If a donor has changed since the scan, its chunk is waited for but never sent. The wait
         // then ends with the frames, and the write fails as `Missing`.
@@ -86,14 +88,21 @@ impl BoxWorkspace {
             }
         }
 
+        let times = FileTimes::new(&target, &plan.times, plan.lent_at)?;
+        times.wait_until_newer_than_loan();
         let writer = TreeWriter {
+            times: &times,
             root: &call.root,
             stat_cache: before,
             source: &[&donors as &dyn ChunkSource, &staged_blobs, arrivals],
             on_conflict: OnConflict::Overwrite,
             on_progress: IGNORE_PROGRESS,
         };
-        let after = write_files(&writer, &changes, &target, &self.rules, &mut self.leftovers)?;
+        let walk = TreeWalk {
+            lent: Some(&self.lent),
+            ..TreeWalk::new(&call.root, TransferSide::Box, &self.rules, &before.manifest)
+        };
+        let after = write_files(&writer, &changes, &target, walk, &mut self.leftovers)?;
 
         for planned in &planned_repositories {
             planned.finish(&after)?;
@@ -111,25 +120,24 @@ fn write_files(
     writer: &TreeWriter<'_>,
     changes: &[PathChange<'_>],
     target: &Manifest,
-    rules: &Rules,
+    walk: TreeWalk<'_>,
     leftovers: &mut Leftovers,
 ) -> Result<StatCache> {
     let before = writer.stat_cache;
-    let changes_ignore_files = Leftovers::can_result_from(changes, rules);
+    let changes_ignore_files = Leftovers::can_result_from(changes, walk.rules);
     if changes_ignore_files {
-        leftovers.before_write(TreeWalk::new(
-            writer.root,
-            TransferSide::Box,
-            rules,
-            &before.manifest,
-        ))?;
+        leftovers.before_write(walk)?;
     }
 
     let outcome = writer.write(changes)?.require_complete()?;
+    writer.times.apply_to_folders_and_links(writer.root);
     let mut after = outcome.stat_cache(before, target.clone());
 
     if changes_ignore_files {
-        leftovers.after_write(TreeWalk::new(writer.root, TransferSide::Box, rules, target))?;
+        leftovers.after_write(TreeWalk {
+            baseline: target,
+            ..walk
+        })?;
         // Folders that were ignored until now are not watched.
         after.watch = None;
     }

@@ -7,9 +7,11 @@
 //! - `ignore`: the `.gitignore` files that are in force in a folder.
 //! - `names`: reading the names in a folder, with a cache.
 //! - `leftovers`: files that go on counting as ignored after we change a `.gitignore`.
+//! - `lent`: files that a box has borrowed, which count as ignored too.
 
 mod ignore;
 mod leftovers;
+mod lent;
 mod names;
 #[cfg(test)]
 mod tests;
@@ -19,7 +21,7 @@ use bytes::Bytes;
 use outrigger_protocol::workspace::Rules;
 
 use self::walker::TreeWalker;
-pub use self::{leftovers::Leftovers, names::NameCache};
+pub use self::{leftovers::Leftovers, lent::LentPaths, names::NameCache};
 use crate::{Manifest, Result, TreeRoot, TreeWatch, git::GitIndex};
 pub use crate::{
     listing::{ListedPath, Listing, SkipReason},
@@ -44,6 +46,8 @@ pub struct TreeWalk<'a> {
     pub indexes: &'a [GitIndex],
     /// Files to treat as ignored although git no longer ignores them.
     pub leftovers: Option<&'a Leftovers>,
+    /// Files that the tree's box has borrowed.
+    pub lent: Option<&'a LentPaths>,
     /// Spares reading the folders that have not changed since the last walk.
     pub name_cache: Option<&'a NameCache>,
     /// Is given every folder that the walk reads.
@@ -66,6 +70,7 @@ impl<'a> TreeWalk<'a> {
             extra_baseline_paths: &[],
             indexes: &[],
             leftovers: None,
+            lent: None,
             name_cache: None,
             watch: None,
         }

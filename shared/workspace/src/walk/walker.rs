@@ -253,6 +253,13 @@ impl<'a> TreeWalker<'a> {
         if !child.is_in_baseline && self.exclude.selects(&names, is_folder) {
             return ChildAction::Skip;
         }
+        if self
+            .walk
+            .lent
+            .is_some_and(|lent| lent.can_skip_whole(&child.path))
+        {
+            return ChildAction::Skip;
+        }
 
         let is_included = match self.include.effect_on(&names, is_folder) {
             Some(effect) => effect == PatternEffect::Select,
@@ -378,10 +385,16 @@ impl<'a> TreeWalker<'a> {
         self.walk.rules.repositories.get(visit.repository)
     }
 
-    /// Whether the path is an unchanged leftover. If so, it records that something was ignored.
+    /// Whether the path is a leftover or a lent file, and unchanged. If so, it records that
+    /// something was ignored.
     fn skips_leftover(&self, path: &[u8], stamp: FileStamp) -> bool {
         let leftovers = self.walk.leftovers;
-        let is_leftover = leftovers.is_some_and(|leftovers| leftovers.contains(path, stamp));
+        let root = self.walk.root.path();
+        let is_leftover = leftovers.is_some_and(|leftovers| leftovers.contains(path, stamp))
+            || self
+                .walk
+                .lent
+                .is_some_and(|lent| lent.is_untouched(root, path));
         if is_leftover {
             self.has_ignored.store(true, Ordering::Relaxed);
         }

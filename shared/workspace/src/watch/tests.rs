@@ -8,7 +8,7 @@ use super::MIN_WATCHED_PATHS;
 use crate::{
     IGNORE_PROGRESS, NameCache, PathChange, StatCache, TreeRoot,
     walk::{TransferSide, TreeWalk},
-    write::{OnConflict, TreeWriter},
+    write::{FileTimes, OnConflict, TreeWriter},
 };
 
 fn scan(root: &TreeRoot, before: &StatCache) -> StatCache {
@@ -49,6 +49,7 @@ fn copy_with_writer(
         to: before.manifest.get(source),
     };
     let writer = TreeWriter {
+        times: &FileTimes::default(),
         root,
         stat_cache: before,
         source: &before.manifest.locate(root.path(), |_| true),

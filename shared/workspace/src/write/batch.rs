@@ -170,7 +170,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
         // the next run replaces it.
         if self.overwrites() && change.from.is_none() {
             let parent = self.cursor.make_folder(folder)?;
-            match writer.create(parent, name, item, ReplacedFile::default()) {
+            match writer.create(parent, name, change.path, item, ReplacedFile::default()) {
                 Err(FileError::Io(error)) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 created => return self.record_stamp(change.path, created?),
             }
@@ -190,7 +190,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
             && let Some(base) = &delta_base
             && let Some(file) = base.try_patch(parent, name, item, writer.source)?
         {
-            return self.record_stamp(change.path, Some(writer.backdate(file)));
+            return self.record_stamp(change.path, Some(writer.backdate(file, change.path)));
         }
 
         let temporary = temporary_name(name);
@@ -201,7 +201,7 @@ impl<'w, 'a> BatchWriter<'w, 'a> {
                 .filter(|stat| FileKind::of(stat).is_some_and(FileKind::is_file)),
             delta_base,
         };
-        let written = writer.create(parent, &temporary, item, replaced)?;
+        let written = writer.create(parent, &temporary, change.path, item, replaced)?;
         if let Err(error) = self.move_into_place(&temporary, change.path, &check) {
             unlinkat(
                 self.cursor.folder(folder)?,

@@ -8,16 +8,21 @@
 //! - `new_file`: making one file or link.
 //! - `delta_base`: reusing the old version of a large file.
 //! - `outcome`: what a write did, and the stat cache that follows from it.
+//! - `times`: the modification times that written files get.
 
 mod batch;
 mod delta_base;
 mod new_file;
 mod outcome;
+mod times;
 
 use std::{collections::HashMap, path::Path};
 
 use self::batch::{BatchWriter, WritePhase};
-pub use self::outcome::WriteOutcome;
+pub use self::{
+    outcome::WriteOutcome,
+    times::{FileTimes, encode_times},
+};
 pub use crate::temporary::{short_hash, temporary_name};
 use crate::{
     ChunkSource, FileKind, ManifestItem, OnProgress, PathChange, Result, StatCache, TreeRoot,
@@ -45,6 +50,8 @@ pub struct TreeWriter<'a> {
     pub source: &'a dyn ChunkSource,
     /// What to do about a path that someone else has changed.
     pub on_conflict: OnConflict<'a>,
+    /// The modification times to give the files.
+    pub times: &'a FileTimes,
     /// Hears of each chunk that goes into a new file.
     pub on_progress: OnProgress<'a>,
 }

@@ -7,20 +7,12 @@ use std::{
 };
 
 use rustix::{
-    fs::{
-        AtFlags, Mode, OFlags, Stat, Timespec, Timestamps, fchmod, futimens, openat, symlinkat,
-        unlinkat,
-    },
+    fs::{AtFlags, Mode, OFlags, Stat, fchmod, futimens, openat, symlinkat, unlinkat},
     io::Errno,
 };
 
-use super::{TreeWriter, delta_base::DeltaBase};
-use crate::{
-    ChunkList, FileKind, ManifestItem, Result,
-    error::FileError,
-    path::MAX_PATH,
-    stamp::{CLOCK_TICK, COARSE_CLOCK_TICK, SECOND, now},
-};
+use super::{TreeWriter, delta_base::DeltaBase, times::timestamps};
+use crate::{ChunkList, FileKind, ManifestItem, Result, error::FileError, path::MAX_PATH};
 
 /// A file that has all of its new content, and is still open.
 pub(super) struct WrittenFile {
@@ -39,12 +31,13 @@ pub(super) struct ReplacedFile<'a> {
 }
 
 impl TreeWriter<'_> {
-    /// Makes a file or a link under a name that must be free. Returns `None` for a link. A file
-    /// that cannot be finished is removed again.
+    /// Makes a file or a link for `path`, under a name that must be free. Returns `None` for a link.
+    /// A file that cannot be finished is removed again.
     pub(super) fn create(
         &self,
         folder: BorrowedFd<'_>,
         name: &[u8],
+        path: &[u8],
         item: ManifestItem<'_>,
         replaced: ReplacedFile<'_>,
     ) -> Result<Option<WrittenFile>, FileError> {
@@ -64,32 +57,14 @@ impl TreeWriter<'_> {
             unlinkat(folder, name, AtFlags::empty()).ok();
             return Err(error);
         }
-        Ok(Some(self.backdate(file)))
+        Ok(Some(self.backdate(file, path)))
     }
 
-    /// Gives a written file a modification time that is already past. Any later edit then changes
-    /// that time, even one within the same tick of the clock.
-    pub(super) fn backdate(&self, file: File) -> WrittenFile {
-        // A new tree has no build outputs that its files must be newer than. So they can be old
-        // enough for git to trust its index at once.
+    /// Gives a written file the past modification time that is due to `path`.
+    pub(super) fn backdate(&self, file: File, path: &[u8]) -> WrittenFile {
         let is_new_tree = self.stat_cache.manifest.table().is_empty();
-        let age = if is_new_tree {
-            COARSE_CLOCK_TICK
-        } else {
-            CLOCK_TICK
-        };
-        // A file system that rounds times cannot keep an odd number, which gives it away.
-        let modified = (now() - age) | 1;
-
-        let time = Timespec {
-            tv_sec: modified / SECOND,
-            tv_nsec: modified % SECOND,
-        };
-        let times = Timestamps {
-            last_access: time,
-            last_modification: time,
-        };
-        futimens(&file, &times).ok();
+        let modified = self.times.for_file(path, is_new_tree);
+        futimens(&file, &timestamps(modified)).ok();
         WrittenFile { file, modified }
     }
 

@@ -9,7 +9,7 @@ use outrigger_protocol::control::{ApplyResponse, PathProblem};
 use outrigger_workspace::{
     ChunkSource, PathChange, TreeRoot,
     path::{self, native},
-    write::{OnConflict, TreeWriter, temporary_name},
+    write::{FileTimes, OnConflict, TreeWriter, temporary_name},
 };
 
 use super::{
@@ -159,6 +159,7 @@ impl PlanWriter<'_> {
     /// Gives the paths that could not be written.
     fn write_files(&self, writes: &[PathChange<'_>]) -> Result<Vec<PathProblem>> {
         let writer = TreeWriter {
+            times: &FileTimes::default(),
             root: self.root,
             stat_cache: &self.plan.actual,
             source: self.store,

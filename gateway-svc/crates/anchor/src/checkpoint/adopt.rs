@@ -13,7 +13,7 @@ use outrigger_workspace::{
     path::{self, native},
     stat_cache::{self, BOOT_ID},
     walk::{self, TreeWalk},
-    write::{OnConflict, TreeWriter},
+    write::{FileTimes, OnConflict, TreeWriter},
 };
 
 use crate::{
@@ -167,6 +167,7 @@ impl<'a> Adopter<'a> {
             IGNORE_PROGRESS
         };
         let writer = TreeWriter {
+            times: &FileTimes::default(),
             root: &tree.root,
             stat_cache: tree.stat_cache(),
             source: store,

@@ -13,7 +13,7 @@ use outrigger_workspace::{
     path,
     scan::ContentSink,
     walk::Listing,
-    write::{OnConflict, TreeWriter},
+    write::{FileTimes, OnConflict, TreeWriter},
 };
 use parking_lot::Mutex;
 
@@ -35,6 +35,8 @@ pub struct CopiedFiles {
     pub index_matches: Vec<Vec<u8>>,
     /// The stat cache of the new tree. It is an error if a file changed after it was read.
     pub written: Result<StatCache>,
+    /// The stat cache of the folder that was copied.
+    pub source_cache: StatCache,
     pub notices: Vec<String>,
 }
 
@@ -63,7 +65,8 @@ impl FileCopier<'_> {
         self.job.start_progress(2 * bytes);
 
         let packed = Mutex::new(HashSet::new());
-        let scanned = self.read_files(&mut listing, &packed)?;
+        let source_cache = self.read_files(&mut listing, &packed)?;
+        let scanned = &source_cache.manifest;
         let packed = packed.into_inner();
 
         let manifest = with_folder(
@@ -92,6 +95,7 @@ impl FileCopier<'_> {
             manifest,
             index_matches,
             written,
+            source_cache,
             notices,
         })
     }
@@ -101,7 +105,7 @@ impl FileCopier<'_> {
         &self,
         listing: &mut Listing,
         packed: &Mutex<HashSet<PackedFile>>,
-    ) -> Result<Manifest> {
+    ) -> Result<StatCache> {
         let keeper = ContentSink {
             is_file_elsewhere: &|path: &[u8], chunk, data: &[u8]| {
                 let Some(file) = self.find_staged(path, chunk, data) else {
@@ -115,7 +119,7 @@ impl FileCopier<'_> {
         let scanned = listing.scan(self.root, &StatCache::default(), Some(&keeper), &|bytes| {
             self.job.advance(bytes)
         })?;
-        Ok(scanned.manifest)
+        Ok(scanned)
     }
 
     fn find_staged(&self, path: &[u8], chunk: ChunkId, data: &[u8]) -> Option<PackedFile> {
@@ -166,7 +170,8 @@ impl FileCopier<'_> {
             // at.
             let has_staged_size =
                 staged.size != 0 && item.chunks.size() as u32 == staged.size as u32;
-            if has_staged_size && modified_time(listing, &path) == Some(staged.modified) {
+            let modified = listing.get(&path).map(|found| found.stamp.modified);
+            if has_staged_size && modified == Some(staged.modified) {
                 matches[index_row] = IndexMatch::Clean as u8;
             }
         }
@@ -183,6 +188,7 @@ pub fn write_tree(
 ) -> Result<StatCache> {
     let empty = StatCache::default();
     let writer = TreeWriter {
+        times: &FileTimes::default(),
         root: &TreeRoot::open(tree)?,
         stat_cache: &empty,
         source,
@@ -200,11 +206,4 @@ fn with_folder(manifest: &Manifest, folder: &[u8]) -> Manifest {
     let needed = std::iter::once(folder).chain(path::ancestors(folder));
     let missing = needed.filter(|folder| !manifest.is_folder(folder));
     manifest.with(missing.map(|folder| (folder, Some(ManifestItem::FOLDER))))
-}
-
-fn modified_time(listing: &Listing, path: &[u8]) -> Option<i64> {
-    let position = listing
-        .paths
-        .binary_search_by(|found| found.path[..].cmp(path));
-    Some(listing.paths[position.ok()?].stamp.modified)
 }

@@ -104,7 +104,9 @@ impl Importer {
             (join(seeds), copied)
         });
         let seeds = seeds?;
-        let copied = copied?;
+        let mut copied = copied?;
+        // The cache only saves time, when a box with a loan needs the checkout's times.
+        copied.source_cache.save(&home.checkout_cache_file()).ok();
         notices.extend(copied.notices);
 
         let mut base = Version {

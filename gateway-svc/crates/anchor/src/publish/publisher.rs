@@ -40,7 +40,7 @@ pub struct PublishQueue {
 pub struct Publisher<'a> {
     access: &'a AnchorAccess,
     queue: &'a PublishQueue,
-    settings: &'a Arc<PublishConfig>,
+    settings: PublishConfig,
     stop_all: CancellationToken,
     stop_this: CancellationToken,
 }
@@ -55,7 +55,7 @@ impl<'a> Publisher<'a> {
     pub fn new(
         access: &'a AnchorAccess,
         queue: &'a PublishQueue,
-        settings: &'a Arc<PublishConfig>,
+        settings: PublishConfig,
         stop: CancellationToken,
     ) -> Self {
         Self {

@@ -96,6 +96,11 @@ impl AnchorHome {
         self.folder.join("seen")
     }
 
+    /// The stat cache of the user's checkout.
+    pub fn checkout_cache_file(&self) -> PathBuf {
+        self.folder.join("checkout-seen")
+    }
+
     /// Lists the files that were ignored until an adoption changed the ignore rules.
     pub fn leftovers_file(&self) -> PathBuf {
         self.folder.join("leftovers")

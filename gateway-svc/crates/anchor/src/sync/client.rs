@@ -1,10 +1,15 @@
 //! The client of a box's workspace service. Whatever comes in is bounded and checked before it is
 //! stored.
 
-use std::collections::HashSet;
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use gateway_domain::{Millis, environment::Loan};
 use gateway_support::failpoint;
 use outrigger_protocol::{
     transport::Channel,
@@ -13,7 +18,7 @@ use outrigger_protocol::{
         workspace_service_client::WorkspaceServiceClient, write_request::Part,
     },
 };
-use outrigger_workspace::{ChunkId, ChunkList, ChunkStore, Error::Stopped, frame};
+use outrigger_workspace::{ChunkId, ChunkList, ChunkStore, Error::Stopped, frame, path};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -26,10 +31,26 @@ use crate::{Error, Result, job::AnchorJob};
 const MAX_REPLY_BYTES: usize = 32 << 20;
 /// How many frames may wait for the wire.
 const QUEUED_FRAMES: usize = 2;
+const NANOSECONDS_PER_MILLISECOND: i64 = 1_000_000;
 
 /// A connection to `worker-svc workspace` on a box.
 #[derive(Clone)]
-pub struct WorkspaceClient(WorkspaceServiceClient<Channel>);
+pub struct WorkspaceClient {
+    service: WorkspaceServiceClient<Channel>,
+    pub(super) loan: Option<Arc<BoxLoan>>,
+    /// The values that must not leave the box, by name.
+    pub(super) secrets: HashMap<String, String>,
+}
+
+/// What a transfer must know of a box's loan.
+pub(super) struct BoxLoan {
+    /// The root of the user's checkout.
+    pub checkout: PathBuf,
+    /// The lent files and folders in the workspace.
+    pub entries: Vec<Bytes>,
+    /// When they were last found equal to the user's, in nanoseconds since 1970.
+    pub lent_at: i64,
+}
 
 /// A scan that the box is working on. Dropping it aborts the call.
 pub(super) struct PendingScan<F>(F);
@@ -40,7 +61,31 @@ type SendFrame<'a> = &'a (dyn Fn(Frame) -> outrigger_workspace::Result<()> + Syn
 impl WorkspaceClient {
     /// Uses a channel whose other end is the workspace service.
     pub fn new(channel: Channel) -> Self {
-        Self(WorkspaceServiceClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
+        Self {
+            service: WorkspaceServiceClient::new(channel)
+                .max_decoding_message_size(MAX_REPLY_BYTES),
+            loan: None,
+            secrets: HashMap::new(),
+        }
+    }
+
+    /// For a box that has borrowed files, which were last found equal to the user's at `lent_at`.
+    pub fn with_loan(mut self, loan: &Loan, lent_at: Millis) -> Self {
+        let entries = loan
+            .workspace_entries()
+            .map(|entry| Bytes::copy_from_slice(path::bytes(entry)));
+        self.loan = Some(Arc::new(BoxLoan {
+            checkout: loan.workspace.clone(),
+            entries: entries.collect(),
+            lent_at: lent_at.saturating_mul(NANOSECONDS_PER_MILLISECOND),
+        }));
+        self
+    }
+
+    /// For a box whose commands have secrets. No file or commit that holds one is collected.
+    pub fn with_secrets(mut self, secrets: HashMap<String, String>) -> Self {
+        self.secrets = secrets;
+        self
     }
 
     /// Starts a scan of the box, which goes on while the caller does something else.
@@ -49,7 +94,7 @@ impl WorkspaceClient {
         request: ScanRequest,
         job: &AnchorJob,
     ) -> PendingScan<impl Future<Output = Result<ScanResponse>> + use<>> {
-        let mut client = self.0.clone();
+        let mut client = self.service.clone();
         failpoint!("workspace.scan.before");
         job.count_wire_bytes(request.encoded_len());
         PendingScan(job.spawn(async move { Ok(client.scan(request).await?.into_inner()) }))
@@ -62,7 +107,7 @@ impl WorkspaceClient {
         job: &AnchorJob,
         ship: impl FnOnce(SendFrame<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut client = self.0.clone();
+        let mut client = self.service.clone();
         let (sender, frames) = mpsc::channel(QUEUED_FRAMES);
         let requests = tokio_stream::once(Part::Plan(plan))
             .chain(ReceiverStream::new(frames).map(Part::Frame))
@@ -107,7 +152,7 @@ impl WorkspaceClient {
         // A box may repeat a chunk in two frames, but not without end.
         let mut allowance = 2 * weight(&chunk_list);
 
-        let mut client = self.0.clone();
+        let mut client = self.service.clone();
         failpoint!("workspace.fetch.before");
         job.count_wire_bytes(chunk_list.len());
         let request = FetchRequest { pieces: chunk_list };

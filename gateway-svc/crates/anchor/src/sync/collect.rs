@@ -74,6 +74,7 @@ impl<'a> WorkCollector<'a> {
                 .map(|(repo, state)| self.known_objects(repo, state))
                 .collect(),
             leaving: self.stamp.reason == CheckpointReason::Move,
+            secrets: self.sync.remote.secrets.clone(),
             ..self.sync.scan_request()
         };
         let anchor = &mut **self.sync.anchor;
@@ -142,6 +143,7 @@ impl<'a> WorkCollector<'a> {
             uncollected: Uncollected {
                 oversized: list_oversized(staged),
                 unreadable: staged.unreadable.clone(),
+                with_secrets: staged.with_secrets.clone(),
                 repo_problems: Vec::new(),
                 has_unarchived: !archived.is_complete,
             },

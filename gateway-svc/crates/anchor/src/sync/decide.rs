@@ -51,6 +51,8 @@ pub struct Uncollected {
     pub oversized: Option<String>,
     /// Names the files that the box cannot read.
     pub unreadable: Option<String>,
+    /// Names the files that hold a secret.
+    pub with_secrets: Option<String>,
     /// For each repository whose commits cannot be taken, the reason.
     pub repo_problems: Vec<String>,
     /// Whether some refused files found no room in the archive.
@@ -218,6 +220,9 @@ impl Uncollected {
             reasons.push(format!(
                 "files that the box cannot read are only there: {paths}"
             ));
+        }
+        if let Some(paths) = &self.with_secrets {
+            reasons.push(format!("files that hold the value of a secret are only on the box, until it is taken out of them: {paths}"));
         }
         for problem in &self.repo_problems {
             reasons.push(format!("the box's commits cannot be taken: {problem}"));

@@ -52,8 +52,10 @@ impl<'a> BoxSync<'a> {
     }
 
     pub(super) fn scan_request(&self) -> ScanRequest {
+        let loan = self.remote.loan.as_ref();
         ScanRequest {
             rules: Some(self.anchor.store.spec.rules.clone()),
+            lent: loan.map(|loan| loan.entries.clone()).unwrap_or_default(),
             ..ScanRequest::default()
         }
     }

@@ -8,12 +8,14 @@
 //! - `admit`: which of the box's paths may go into the tree. It is pure.
 //! - `quarantine`: checking the box's commits before they enter a repository.
 //! - `decide`: whether to adopt the work or diverge, and whether to hold the box. It is pure.
+//! - `home_times`: the files that keep their times from the user's checkout, beside lent output.
 //! - `set_up`: what a box's set-up command changed. `overlay` merges that with the session's work.
 
 mod admit;
 mod client;
 mod collect;
 mod decide;
+mod home_times;
 mod link;
 mod overlay;
 mod payload;

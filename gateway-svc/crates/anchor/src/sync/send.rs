@@ -5,6 +5,7 @@ use outrigger_protocol::workspace::{Plan, ScanRequest, ScanResponse};
 use outrigger_workspace::{ChunkSource, Manifest};
 
 use super::{
+    home_times::home_times,
     link::{BoxSync, TransferAttempt, retry_while_files_change},
     payload::{self, GitPayload},
     set_up,
@@ -119,6 +120,7 @@ impl<'a> WorkspaceSender<'a> {
             to: version.manifest.chunk_list().clone(),
             repositories: Vec::new(),
             lineage: lineage.into(),
+            ..Plan::default()
         };
         for (repo, on_box) in self.sync.anchor.repos.iter().zip(&report.repositories) {
             let update = git_payload.add_update(&self.sync.anchor.store, repo, version, on_box)?;
@@ -127,6 +129,8 @@ impl<'a> WorkspaceSender<'a> {
         if plan.from == plan.to && plan.repositories.is_empty() && report.lineage == lineage {
             return Ok(());
         }
+
+        self.add_times(&mut plan, &version.manifest);
 
         let on_box = self.sync.fetch_tables(&plan.from, &[])?;
         let BoxSync {
@@ -158,6 +162,21 @@ impl<'a> WorkspaceSender<'a> {
                 Ok(())
             })
         })
+    }
+
+    /// Keeps lent build output fresh where it is fresh at home, and makes it stale everywhere else.
+    fn add_times(&self, plan: &mut Plan, version: &Manifest) {
+        let Some(loan) = &self.sync.remote.loan else {
+            return;
+        };
+        plan.lent_at = loan.lent_at;
+
+        // A box that has had files may hold output of its own, which was built from those.
+        if plan.from.is_empty() {
+            let times = home_times(&self.sync.anchor.store, version, loan, self.sync.job);
+            // Without the checkout's times, a build only starts afresh.
+            plan.times = times.unwrap_or_default().into();
+        }
     }
 
     fn scan_box(&mut self) -> Result<ScanResponse> {

@@ -25,6 +25,8 @@ pub struct StagedWork {
     pub admitted: Admitted,
     /// Names the paths that the box cannot read, if there are any.
     pub unreadable: Option<String>,
+    /// Names the changed files that stay on the box because they hold a secret, if there are any.
+    pub with_secrets: Option<String>,
     /// The anchor, scanned while the content arrived. `None` if the box has changed no file.
     pub anchor_scan: Option<TreeScan>,
 }
@@ -53,7 +55,14 @@ pub fn stage(
     } else {
         NameCase::Sensitive
     };
-    let admitted = admit(&manifest, baseline, &store.spec.rules, case);
+    // A file that the user's own folder had with the secret in it is no news.
+    let mut with_secrets: Vec<&[u8]> = report.with_secrets.iter().map(|path| &path[..]).collect();
+    with_secrets.retain(|path| manifest.get(path) != baseline.get(path));
+    let without_secrets =
+        manifest.with(with_secrets.iter().map(|path| (*path, baseline.get(path))));
+    let with_secrets = path::show_list(with_secrets);
+
+    let admitted = admit(&without_secrets, baseline, &store.spec.rules, case);
     report.repositories.truncate(repo_states.len());
     bound_attachments(&mut report.repositories, store.quota())?;
 
@@ -83,6 +92,7 @@ pub fn stage(
 
     Ok(StagedWork {
         unreadable: path::show_list(manifest.paths(FileKind::Unreadable)),
+        with_secrets,
         report,
         admitted,
         anchor_scan,

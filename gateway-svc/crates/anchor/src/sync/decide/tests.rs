@@ -154,13 +154,15 @@ proptest! {
         scenario in scenario(),
         oversized in option::weighted(0.2, Just(String::from("big"))),
         unreadable in option::weighted(0.2, Just(String::from("private"))),
+        with_secrets in option::weighted(0.2, Just(String::from("keys"))),
         repo_problem in option::weighted(0.2, Just(String::from("broken"))),
         has_unarchived in prop::bool::weighted(0.2),
     ) {
-        let has_only_copy =
-            oversized.is_some() || unreadable.is_some() || repo_problem.is_some() || has_unarchived;
+        let reasons = [&oversized, &unreadable, &with_secrets, &repo_problem];
+        let has_only_copy = reasons.iter().any(|reason| reason.is_some()) || has_unarchived;
         let repo_problems = Vec::from_iter(repo_problem);
-        let uncollected = Uncollected { oversized, unreadable, repo_problems, has_unarchived };
+        let uncollected =
+            Uncollected { oversized, unreadable, with_secrets, repo_problems, has_unarchived };
 
         let decision = scenario.decide(&uncollected);
         prop_assert_eq!(decision.hold.is_some(), has_only_copy);
