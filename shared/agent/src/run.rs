@@ -140,7 +140,8 @@ impl StepRunner<'_> {
         let began = Instant::now();
         self.context.publish(Event::ToolStart(call.id.clone()));
         let answer = tools::run(self.toolbox, call, self.context).await;
-        let result = into_result(call, answer);
+        let mut result = into_result(call, answer);
+        self.toolbox.secrets.mask(&mut result.text);
         self.context.publish(Event::ToolEnd(call.id.clone()));
 
         let is_traced = !self.start.traceparent.is_empty();

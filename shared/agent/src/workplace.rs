@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::mask::Secrets;
+
 /// The folders and the variables that a loop's tools work with.
 #[derive(Clone, Debug)]
 pub struct Workplace {
@@ -15,6 +17,8 @@ pub struct Workplace {
     pub path_entries: Vec<String>,
     /// Environment variables for every command. They override what it would inherit.
     pub variables: Vec<(String, String)>,
+    /// Further variables, whose values no result shows.
+    pub secrets: Secrets,
     /// Decides whether the file tools are confined to the root.
     pub site: MachineKind,
 }

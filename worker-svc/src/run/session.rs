@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use outrigger_agent::{Agent, MachineKind, Workplace};
+use outrigger_agent::{Agent, MachineKind, Secrets, Workplace};
 use outrigger_protocol::{reconnect::Backoff, worker::Handover};
 use tokio::{
     sync::{mpsc, watch},
@@ -65,6 +65,7 @@ impl ServedSession {
         path_entries.extend(handover.path_entries.iter().cloned());
 
         let workplace = Workplace {
+            secrets: Secrets::new(handover.secrets.clone()),
             root: path_from_bytes(&handover.workspace_root),
             working_directory: path_from_bytes(&handover.working_directory),
             state_dir: state.join(state::AGENT),

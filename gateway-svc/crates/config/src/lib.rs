@@ -7,12 +7,15 @@
 //! - [`project`]: what a project adds to a profile, and [`secrets`]: the `[secrets.NAME]` tables.
 //! - [`snapshots`]: the `[snapshots]` table.
 //! - `live`: the configuration that is in force, and `reload`: keeping that equal to the file.
+//! - [`key_source`]: reading the value of a key or a secret.
+//! - `live`: the configuration that is in force.
 //! - [`home`]: where the config file and the Gateway's data are.
 //! - `error` and `source`: what is wrong with the file, and on which line.
 
 mod error;
 pub mod gateway;
 pub mod home;
+pub mod key_source;
 mod live;
 pub mod models;
 pub mod profile;

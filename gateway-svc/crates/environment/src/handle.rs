@@ -23,6 +23,7 @@ use crate::{
     origin::Origin,
     reconciler::{PendingPreparation, Reconciler},
     record::RecordHandle,
+    secrets::BoxSecrets,
     trial_hold::TrialHold,
 };
 
@@ -70,6 +71,7 @@ impl Environment {
             context.access.clone(),
             open,
             lease.operation_id(),
+            BoxSecrets::new(context.config.clone(), &origin.profile),
         ));
         let reconciler = Arc::new(Reconciler::new(
             context.clone(),

@@ -39,6 +39,7 @@ mod origin;
 mod profiles;
 mod reconciler;
 mod record;
+mod secrets;
 mod trial_hold;
 
 pub use gateway_domain::environment::Claim;

@@ -63,6 +63,7 @@ impl Runner {
         folders: LoopFolders,
     ) -> Self {
         let workplace = Workplace {
+            secrets: Default::default(),
             root: folders.root,
             working_directory: folders.working_directory,
             state_dir: folders.state,

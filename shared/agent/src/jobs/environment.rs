@@ -71,6 +71,9 @@ pub fn for_commands(
     for (name, value) in &workplace.variables {
         variables.insert(name.clone(), value.into());
     }
+    for (name, value) in workplace.secrets.variables() {
+        variables.insert(name.into(), value.into());
+    }
     variables
 }
 
@@ -90,6 +93,7 @@ mod tests {
     #[test]
     fn toolchains_are_inherited_and_secrets_are_not() {
         let workplace = Workplace {
+            secrets: Default::default(),
             root: "/project".into(),
             working_directory: "".into(),
             state_dir: "/state".into(),

@@ -25,7 +25,10 @@ use super::{
     marks::{self, ProcessMark},
     shell::{JobMode, ShellProcess},
 };
-use crate::text::add_remark;
+use crate::{
+    mask::{Secrets, StreamMask},
+    text::add_remark,
+};
 
 /// How much output is read at a time. It is a pipe's usual capacity.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -306,17 +309,19 @@ pub struct OutputPipe {
     pipe: pipe::Receiver,
     /// Where the file for long output is made.
     spill_folder: PathBuf,
-    /// What the last read gave.
+    /// What the last read gave, with its secrets masked.
     chunk: Vec<u8>,
+    mask: StreamMask,
     is_open: bool,
 }
 
 impl OutputPipe {
-    pub fn new(pipe: pipe::Receiver, spill_folder: PathBuf) -> Self {
+    pub fn new(pipe: pipe::Receiver, spill_folder: PathBuf, secrets: Secrets) -> Self {
         Self {
             pipe,
             spill_folder,
             chunk: Vec::with_capacity(CHUNK_BYTES),
+            mask: StreamMask::new(secrets),
             is_open: true,
         }
     }
@@ -326,6 +331,7 @@ impl OutputPipe {
         self.chunk.clear();
         let read = self.pipe.read_buf(&mut self.chunk).await;
         self.is_open = read.is_ok_and(|count| count > 0);
+        self.mask.mask(&mut self.chunk, !self.is_open);
     }
 }
 

@@ -130,7 +130,11 @@ impl JobTable {
             mark,
             started.input,
         ));
-        let output = OutputPipe::new(started.output, state_dir.clone());
+        let output = OutputPipe::new(
+            started.output,
+            state_dir.clone(),
+            self.workplace.secrets.clone(),
+        );
         let task = tokio::spawn(job.clone().supervise(started.process, output, terms));
         Ok(OwnedJob {
             job,

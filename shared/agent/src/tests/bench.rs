@@ -37,6 +37,7 @@ impl AgentBench {
     pub fn at(site: MachineKind, working_directory: &str) -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let workplace = Workplace {
+            secrets: Default::default(),
             root: scratch.path().join("root"),
             working_directory: working_directory.into(),
             state_dir: scratch.path().join("state"),

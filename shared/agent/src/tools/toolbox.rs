@@ -10,7 +10,7 @@ use super::{
     file_context::{FileToolContext, TIME_LIMIT},
     invocation::ToolInvocation,
 };
-use crate::{files::WorkspaceFiles, jobs::JobTable, workplace::Workplace};
+use crate::{files::WorkspaceFiles, jobs::JobTable, mask::Secrets, workplace::Workplace};
 
 /// A file tool that takes this long to notice that it should stop is stuck in the kernel, as on a
 /// dead network disk.
@@ -22,6 +22,7 @@ const PANICKED: &str = "The tool broke down. Whether the call took effect is unk
 pub struct Toolbox {
     files: Arc<WorkspaceFiles>,
     pub jobs: Arc<JobTable>,
+    pub secrets: Secrets,
 }
 
 impl Toolbox {
@@ -33,6 +34,7 @@ impl Toolbox {
         );
         Self {
             files: Arc::new(files),
+            secrets: workplace.secrets.clone(),
             jobs: Arc::new(JobTable::new(workplace)),
         }
     }

@@ -31,8 +31,12 @@ pub use self::{
     worker_command::OnExistingWorker,
 };
 use crate::{
-    Error, access::MachineAccess, open_connections::OpenConnections, origin::Origin,
+    Error,
+    access::MachineAccess,
+    open_connections::OpenConnections,
+    origin::Origin,
     record::RecordHandle,
+    secrets::{BoxSecrets, SecretValues},
 };
 
 /// The Gateway's way to one box. It dials when it is first used, and again after a break.
@@ -43,6 +47,7 @@ pub struct BoxConnection {
     open: Arc<OpenConnections>,
     /// The name of the box's folder.
     folder_name: String,
+    secrets: BoxSecrets,
     /// Made on first use, because the box has no address until it is leased.
     links: OnceLock<SshLinks>,
     /// The path on the box of the newest tunnel's socket.
@@ -58,6 +63,7 @@ impl BoxConnection {
         access: Arc<MachineAccess>,
         open: Arc<OpenConnections>,
         folder_name: String,
+        secrets: BoxSecrets,
     ) -> Self {
         Self {
             record,
@@ -65,6 +71,7 @@ impl BoxConnection {
             access,
             open,
             folder_name,
+            secrets,
             links: OnceLock::new(),
             tunnel_socket: Mutex::new(None),
             inspect_requested: Notify::new(),
@@ -99,6 +106,11 @@ impl BoxConnection {
 
         self.open.keep_workspace(channel.clone());
         Ok(channel)
+    }
+
+    /// The values of the secrets that the agent's commands get, by name.
+    pub async fn agent_secrets(&self) -> Result<Arc<SecretValues>, Error> {
+        self.secrets.for_agent().await
     }
 
     /// Has the next call of [`Self::workspace`] start a new server.

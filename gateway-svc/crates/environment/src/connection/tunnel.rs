@@ -124,6 +124,7 @@ impl Greeting {
     ) -> Result<Tunnel, Error> {
         let box_connection = self.box_connection.clone();
         let handover = Handover {
+            secrets: (*box_connection.agent_secrets().await?).clone(),
             session_id: session.to_string(),
             credential: credential.into(),
             tunnel_socket: self.socket.clone(),

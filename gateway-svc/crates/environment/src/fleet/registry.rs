@@ -7,7 +7,12 @@ use gateway_support::clock;
 use outrigger_protocol::ids::{EnvironmentId, SessionId};
 use parking_lot::Mutex;
 
-use crate::{BoxRequest, Environment, Error, context::FleetContext, profiles::new_record};
+use crate::{
+    BoxRequest, Environment, Error,
+    context::FleetContext,
+    profiles::{look_up, new_record},
+    secrets::require_sources,
+};
 
 /// How full the fleet is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -131,6 +136,8 @@ impl BoxRegistry {
         let mut record = new_record(config, EnvironmentId::random(), profile)?;
         match recipient {
             Recipient::Session { claim, request } => {
+                let base = look_up(config, profile)?.profile;
+                require_sources(config, &base.with_project(&request.customization.settings))?;
                 record.claim = Some(claim);
                 record.project = Some(request.project.clone());
                 let stored = request.customization.to_stored();
