@@ -58,7 +58,7 @@ impl Anchors {
 
         let mut slot = locks.lock_slot().await;
         let spec = AnchorJob::run(Some(progress), move |job| {
-            importer.import(survey, &mut slot, job)
+            importer.import(survey, slot.anchor(), job)
         })
         .await?;
         Ok(self.handle(home, spec, locks))
@@ -81,7 +81,7 @@ impl Anchors {
 
         let mut slot = locks.lock_slot().await;
         let spec = parent
-            .run(move |parent, job| importer.import(Survey::of_anchor(parent)?, &mut slot, job))
+            .run(move |parent, job| importer.import(Survey::of_anchor(parent)?, slot.anchor(), job))
             .await?;
         Ok(self.handle(home, spec, locks))
     }
@@ -107,7 +107,7 @@ impl Anchors {
         let home = self.home(session);
         let mut slot = self.locks_of(session).lock_slot().await;
         AnchorJob::run(None, move |job| {
-            *slot = None;
+            *slot.anchor() = None;
             job.block_on(home.database.delete_workspace(session))?;
             Ok(files::remove_folder(&home.folder)?)
         })

@@ -43,6 +43,14 @@ pub struct AnchorAccess {
     pub locks: Arc<AnchorLocks>,
 }
 
+/// The place of a session's [`OpenAnchor`], held to create or delete the anchor.
+pub struct SlotGuard {
+    slot: OwnedMutexGuard<Option<OpenAnchor>>,
+    /// A session's locks last only while something refers to them. Without this, a copy whose
+    /// caller has gone would go on under a forgotten lock, beside the next copy under a new one.
+    _locks: Arc<AnchorLocks>,
+}
+
 /// An [`OpenAnchor`], held by one operation.
 pub struct AnchorGuard {
     access: AnchorAccess,
@@ -100,12 +108,15 @@ impl AnchorAccess {
 
 impl AnchorLocks {
     /// Locks the anchor without loading it, to create or delete it.
-    pub async fn lock_slot(&self) -> OwnedMutexGuard<Option<OpenAnchor>> {
-        self.slot.clone().lock_owned().await
+    pub async fn lock_slot(self: &Arc<Self>) -> SlotGuard {
+        SlotGuard {
+            slot: self.slot.clone().lock_owned().await,
+            _locks: self.clone(),
+        }
     }
 
     async fn hold(&self) -> HeldSlot {
-        let slot = self.lock_slot().await;
+        let slot = self.slot.clone().lock_owned().await;
         let permit = WORKING
             .acquire()
             .await
@@ -114,6 +125,13 @@ impl AnchorLocks {
             slot,
             _permit: permit,
         }
+    }
+}
+
+impl SlotGuard {
+    /// `None` until the anchor has been loaded.
+    pub fn anchor(&mut self) -> &mut Option<OpenAnchor> {
+        &mut self.slot
     }
 }
 
@@ -185,5 +203,29 @@ impl ChunkSource for UnlockedSource {
     fn read(&self, chunk: &ChunkId) -> outrigger_workspace::Result<Option<Bytes>> {
         let slot = self.0.slot.blocking_lock();
         slot.as_ref().ok_or(Stopped)?.store.read(chunk)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use gateway_support::weak_map::WeakMap;
+
+    use super::*;
+
+    #[test]
+    fn a_slot_stays_locked_when_only_its_guard_is_left() {
+        let mut by_session = WeakMap::default();
+        let mut try_lock = || {
+            by_session
+                .get_or_insert_with(1, AnchorLocks::default)
+                .lock_slot()
+                .now_or_never()
+        };
+
+        let first = try_lock();
+        assert!(first.is_some() && try_lock().is_none());
+        drop(first);
+        assert!(try_lock().is_some());
     }
 }

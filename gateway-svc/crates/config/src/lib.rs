@@ -8,7 +8,6 @@
 //! - [`snapshots`]: the `[snapshots]` table.
 //! - `live`: the configuration that is in force, and `reload`: keeping that equal to the file.
 //! - [`key_source`]: reading the value of a key or a secret.
-//! - `live`: the configuration that is in force.
 //! - [`home`]: where the config file and the Gateway's data are.
 //! - `error` and `source`: what is wrong with the file, and on which line.
 
