@@ -78,16 +78,16 @@ pub fn up(dir: &Path, arguments: &NamedArguments) -> anyhow::Result<String> {
 fn read_input(arguments: &NamedArguments) -> anyhow::Result<(String, Vec<u8>)> {
     let mut input = Vec::new();
     io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut input)?;
-    let mut parts = input.splitn(2, |&byte| byte == b'\n');
+    // With no loan after it, the key may have its own line breaks.
+    let has_loan = arguments.get("lends").is_some();
+    let mut parts = input.splitn(2, |&byte| has_loan && byte == b'\n');
     let key = String::from_utf8_lossy(parts.next().unwrap_or_default()).replace(',', "\n");
     // If the Gateway dies while it writes the key, the input just ends early.
     let is_whole = key.trim_end().ends_with("PRIVATE KEY-----");
     ensure!(is_whole, "the host key on stdin is cut short");
 
     let loan = parts.next().unwrap_or_default();
-    if arguments.get("lends").is_some() {
-        ensure!(!loan.is_empty(), "the loan is cut short");
-    }
+    ensure!(!has_loan || !loan.is_empty(), "the loan is cut short");
     match arguments.get("workspace") {
         Some(workspace) if loan.is_empty() => Ok((key, Loan::of_workspace_only(workspace))),
         Some(_) | None => Ok((key, loan.into())),
