@@ -8,11 +8,13 @@
 //! - `probe` makes the box's half of the hygiene checks.
 //! - `relay` joins a Unix socket to an SSH channel.
 //! - `sandbox` makes and ends sandboxes on a host, and `accept` is the first process inside one.
+//! - `limits` holds a sandbox to its limits. Its subcommand is `watchdog`.
 //!
 //! `arguments` and `socket` are helpers that several of them share.
 
 mod accept;
 mod arguments;
+mod limits;
 mod probe;
 mod relay;
 mod run;
@@ -35,7 +37,11 @@ fn main() -> ExitCode {
         Some("relay") => relay::main(args),
         Some("probe") => probe::main(args),
         Some("sandbox") => sandbox::main(args),
-        Some("setup") => setup::main(args),
+        Some("setup") => {
+            limits::wake_watchdog();
+            setup::main(args)
+        }
+        Some("watchdog") => limits::watchdog::main(args),
         Some("--version") => {
             println!("worker-svc {}", env!("CARGO_PKG_VERSION"));
             Ok(())

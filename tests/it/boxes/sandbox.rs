@@ -128,8 +128,13 @@ async fn a_box_outlives_its_gateway_and_whatever_its_agent_kills() {
     let kill_all =
         "grep -qa accept /proc/1/cmdline && test \"$(uname -n)\" = box && kill -KILL 1 $PPID";
     let first = rig.worker().await;
-    rig.turn("s", &running(kill_all)).await;
-    assert!(!first.is_alive());
+    has_all(
+        &exec(&rig, "s", kill_all).await,
+        &["Operation not permitted"],
+    );
+    assert!(first.is_alive());
+    first.signal(outrigger_tests::rig::Signal::KILL);
+    until("the worker has ended", || !first.is_alive()).await;
     has_all(&exec(&rig, "s", "cat ~/marker").await, &["kept"]);
     states_become(&rig, &["attached"]).await;
     rig.verify().await;

@@ -58,7 +58,7 @@ const STANDARD_LINKS: &[(&str, &str)] = &[
 
 /// The host's programs and folders that a sandbox is made from.
 pub struct SandboxHost {
-    bwrap: PathBuf,
+    pub bwrap: PathBuf,
     pub sshd: PathBuf,
     /// The profile's read-only mounts, sorted and without repeats.
     pub mounts: Vec<PathBuf>,
@@ -175,8 +175,7 @@ impl SandboxHost {
         command
             // A browser's own sandbox writes its id maps there. The rest needs the real root.
             .args(["--proc", "/proc"])
-            .args(["--dev", "/dev"])
-            .args(["--perms", "1777", "--tmpfs", "/dev/shm"]);
+            .args(["--dev", "/dev"]);
         bind_read_only(command, &env::current_exe()?, WORKER_INSIDE.as_ref());
         Ok(())
     }

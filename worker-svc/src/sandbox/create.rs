@@ -7,6 +7,7 @@
 //!
 //! Stdin has the host key on one line, with commas for its line breaks, and with `lends` the loan
 //! follows. It prints `directory=PATH`, and may print `lent-at=MILLISECONDS` and `from-snapshot`.
+//! Then come the box's limits, whose arguments are those of [`limits::Limiter::prepare`].
 
 use std::{
     fs::{self, DirBuilder},
@@ -35,7 +36,7 @@ use super::{
     loan::Loan,
     overlay,
 };
-use crate::arguments::NamedArguments;
+use crate::{arguments::NamedArguments, limits};
 
 /// A loan names some thousands of packages at most.
 const MAX_INPUT_BYTES: u64 = 64 << 20;
@@ -55,7 +56,9 @@ pub fn up(dir: &Path, arguments: &NamedArguments) -> anyhow::Result<String> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
     made.with_context(|| cannot_make(dir))?;
     let _lock = folder::lock(dir)?;
-    if !folder::is_alive(dir)? {
+    if folder::is_alive(dir)? {
+        super::revive_watchdog(dir)?;
+    } else {
         let new_box = NewBox {
             dir,
             arguments,
@@ -71,7 +74,8 @@ pub fn up(dir: &Path, arguments: &NamedArguments) -> anyhow::Result<String> {
         new_box.make_and_start()?;
     }
     // A box of an older release has no answer.
-    Ok(fs::read_to_string(dir.join(ANSWER_FILE)).unwrap_or_default())
+    let answer = fs::read_to_string(dir.join(ANSWER_FILE)).unwrap_or_default();
+    Ok(format!("{answer}{}", limits::in_force(dir)))
 }
 
 /// Gives the host key and the loan.
@@ -137,6 +141,7 @@ impl NewBox<'_> {
 
     /// An earlier try may have left the box half made.
     fn empty(&self) -> anyhow::Result<()> {
+        limits::remove(self.dir)?;
         overlay::remove_work_folder(self.dir)?;
         for name in [etc::OWN_FOLDER].into_iter().chain(self.layout.folders()) {
             folder::remove_tree(&self.dir.join(name))?;

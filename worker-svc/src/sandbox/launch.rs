@@ -26,7 +26,7 @@ use super::{
     loan::DEFAULT_HOME,
     overlay, strays, teardown,
 };
-use crate::{accept::SHOWN_ID, arguments::NamedArguments, socket};
+use crate::{accept::SHOWN_ID, arguments::NamedArguments, limits::Limiter, socket};
 
 /// The lowest port that a box may listen on, as a setting of its network namespace.
 const LOWEST_PORT_SETTING: &str = "/proc/sys/net/ipv4/ip_unprivileged_port_start";
@@ -64,6 +64,7 @@ pub fn start(
     files
         .make_mount_points()
         .context("cannot make the box's mount points")?;
+    let limiter = Limiter::prepare(dir, &host.bwrap, arguments)?;
 
     // The first process inherits `alive` as its stdout, and with it the lock.
     let alive = File::create(dir.join(ALIVE_FILE))?;
@@ -73,9 +74,11 @@ pub fn start(
     rustix::io::fcntl_setfd(&info, FdFlags::empty())?;
 
     let mut command = host.bubblewrap()?;
+    limiter.add_mounts(&mut command);
     add_box_mounts(&mut command, files)?;
     command.arg("--info-fd").arg(info.as_raw_fd().to_string());
     add_first_process(&mut command, files, host, arguments)?;
+    command.arg(format!("processes={}", limiter.process_ceiling()));
     let areas = shared_areas(files);
     if !areas.is_empty() {
         command = overlay::before(&command, dir, &areas)?;
@@ -91,6 +94,10 @@ pub fn start(
         .context("cannot run bubblewrap")?;
     let started = wait_until_listening(dir, &alive, bubblewrap)?;
     allow_low_ports(dir);
+    if started == Started::Yes {
+        let first = teardown::first_process(dir).context("bubblewrap named no first process")?;
+        limiter.watch(first)?;
+    }
     Ok(started)
 }
 
@@ -152,10 +159,8 @@ fn add_first_process(
             command.arg("hide-uid=");
         }
     }
-    for limit in ["memory", "processes"] {
-        if let Some(value) = arguments.number::<u64>(limit)? {
-            command.arg(format!("{limit}={value}"));
-        }
+    if let Some(bytes) = arguments.number::<u64>("memory")? {
+        command.arg(format!("memory={bytes}"));
     }
     Ok(())
 }

@@ -85,6 +85,8 @@ fn revive(dir: &Path, arguments: &NamedArguments) -> anyhow::Result<bool> {
         return Ok(false);
     };
     if folder::is_alive(dir)? {
+        // The box is alive whether or not this works, and the next inspection tries again.
+        revive_watchdog(dir).ok();
         return Ok(true);
     }
     let loan = read_loan(dir)?;
@@ -100,6 +102,14 @@ fn revive(dir: &Path, arguments: &NamedArguments) -> anyhow::Result<bool> {
     match launch::start(&files, &host, arguments)? {
         Started::Yes => Ok(true),
         Started::NoOverlay(cause) => bail!("the box was made with overlays, and now {cause}"),
+    }
+}
+
+/// For a running sandbox, whose lock the caller holds.
+fn revive_watchdog(dir: &Path) -> anyhow::Result<()> {
+    match teardown::first_process(dir) {
+        Some(first) => crate::limits::revive_watchdog(dir, first),
+        None => Ok(()),
     }
 }
 

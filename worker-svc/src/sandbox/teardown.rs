@@ -43,6 +43,7 @@ fn end_and_remove(dir: &Path) -> anyhow::Result<()> {
         }
         thread::sleep(POLL_INTERVAL);
     }
+    crate::limits::remove(dir)?;
     overlay::remove_work_folder(dir)?;
     folder::remove_tree(dir)
 }

@@ -11,7 +11,7 @@ mod settings;
 
 use async_trait::async_trait;
 use gateway_domain::environment::{Lease, Route};
-use outrigger_protocol::ids::EnvironmentId;
+use outrigger_protocol::{ids::EnvironmentId, limits::BoxLimits};
 
 use self::{
     host::{FolderKind, SandboxAnswer, SandboxCommand, SandboxHost, Verb},
@@ -96,6 +96,7 @@ impl Sandbox {
             workspace,
             from_snapshot: stdout.lines().any(|line| line == "from-snapshot"),
             lent_at: shell::values(stdout, "lent-at").find_map(|time| time.parse().ok()),
+            limits: BoxLimits::parse(stdout),
             ..Lease::new(operation.to_string(), route)
         }
     }

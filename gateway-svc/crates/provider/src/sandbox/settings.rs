@@ -7,6 +7,8 @@ use crate::settings::{BadSetting, require, require_whole_paths};
 /// With less memory or fewer processes, sshd and the worker themselves would not fit.
 const MIN_MEMORY_MIB: u32 = 256;
 const MIN_PROCESSES: u32 = 64;
+/// A new box's own files count, and so does its workspace.
+const MIN_DISK_MIB: u32 = 16;
 
 /// The profile's `settings`, apart from those that name a remote host.
 #[derive(Deserialize)]
@@ -17,8 +19,16 @@ pub struct SandboxSettings {
     mounts: Vec<String>,
     /// The writable memory of each process, in MiB. Default: no limit.
     memory_mib: Option<u32>,
-    /// The most processes and threads in the box. Default: no limit.
+    /// The most processes and threads in the box. Default: 8192, or a quarter of the host's.
     processes: Option<u32>,
+    /// The memory of all the box's processes together, in MiB. Default: 3/4 of the host's.
+    total_memory_mib: Option<u32>,
+    /// The size of `/dev/shm`, in MiB. It is at most half of the box's memory, which is the default.
+    shm_mib: Option<u32>,
+    /// All the files that the box writes, in MiB. Default: up to 3/4 of the host's free space.
+    disk_mib: Option<u32>,
+    /// Whether commands run behind the second wall. Default: true.
+    wall: Option<bool>,
     /// The size of one layer of lent files, and of all that no box uses, in MiB. Default: 65536.
     layers_mib: Option<u32>,
     /// Whether boxes share a layer through overlays, where the machine has them, instead of each
@@ -37,6 +47,9 @@ impl SandboxSettings {
         require_whole_paths("sshd", &self.sshd)?;
         require_at_least("memory_mib", self.memory_mib, MIN_MEMORY_MIB)?;
         require_at_least("processes", self.processes, MIN_PROCESSES)?;
+        require_at_least("total_memory_mib", self.total_memory_mib, MIN_MEMORY_MIB)?;
+        require_at_least("shm_mib", self.shm_mib, 1)?;
+        require_at_least("disk_mib", self.disk_mib, MIN_DISK_MIB)?;
         require_at_least("layers_mib", self.layers_mib, 1)
     }
 
@@ -46,8 +59,19 @@ impl SandboxSettings {
         for mount in &self.mounts {
             arguments.push(format!("mount={mount}"));
         }
-        if let Some(mib) = self.memory_mib {
-            arguments.push(format!("memory={}", u64::from(mib) << 20));
+        let sizes = [
+            ("memory", self.memory_mib),
+            ("total-memory", self.total_memory_mib),
+            ("shm", self.shm_mib),
+            ("disk", self.disk_mib),
+        ];
+        for (name, size) in sizes {
+            if let Some(mib) = size {
+                arguments.push(format!("{name}={}", u64::from(mib) << 20));
+            }
+        }
+        if self.wall == Some(false) {
+            arguments.push("wall=off".into());
         }
         if let Some(count) = self.processes {
             arguments.push(format!("processes={count}"));
