@@ -10,6 +10,7 @@ Its machines are local sandboxes, so that it runs anywhere. To lease something e
     command = ["/opt/outrigger/deploy/plugins/example.py"]
     options = { folder = "~/example-boxes", worker = "worker-svc" }
     probe = { egress = [], metadata = [] }
+    snapshots = true
 """
 
 from __future__ import annotations
@@ -22,31 +23,55 @@ from typing import Any
 
 Json = dict[str, Any]
 
+# Installed files hold the workspace's path, so it must be the same on every machine.
+WORKSPACE = "/workspace"
+
 
 class Machines:
     """Each machine is named after its operation id. That is what makes every call safe to repeat."""
 
     def __init__(self, options: Json) -> None:
         self.folder = Path(options["folder"]).expanduser()
+        self.snapshots = self.folder.with_name(f"{self.folder.name}-snapshots")
         self.worker: str = options.get("worker", "worker-svc")
 
-    def start(self, name: str, authorized_key: str, host_private_key: str) -> Json:
-        """Starts the machine with these keys, unless it exists, and says how to reach its sshd."""
-        self._sandbox("up", name, f"client-key={authorized_key}", stdin=host_private_key)
-        return {"unix": str(self.folder / name / "ssh.sock")}
+    def start(self, name: str, authorized_key: str, host_private_key: str, snapshot: str | None) -> Json:
+        """Starts the machine with these keys, unless it exists, and gives its part of the lease."""
+        options = [f"client-key={authorized_key}", f"workspace={WORKSPACE}"]
+        if snapshot:
+            options.append(f"snapshot={self.snapshots / snapshot}")
+        said = self._sandbox("up", self.folder / name, *options, stdin=host_private_key).splitlines()
+        return {
+            "dial": {"unix": str(self.folder / name / "ssh.sock")},
+            "directory": "/opt/outrigger/state",
+            "workspace": WORKSPACE,
+            "from_snapshot": "from-snapshot" in said,
+        }
 
     def exists(self, name: str) -> bool:
         """Raises if it cannot tell. A guess of False would abandon the work on the machine."""
-        return self._sandbox("status", name).strip() != "gone"
+        return self._sandbox("status", self.folder / name).strip() != "gone"
 
     def stop(self, name: str) -> None:
-        self._sandbox("down", name)
+        self._sandbox("down", self.folder / name)
 
     def names(self) -> list[str]:
         return [path.name for path in self.folder.glob("*")]
 
-    def _sandbox(self, verb: str, name: str, *options: str, stdin: str = "") -> str:
-        command = [self.worker, "sandbox", verb, str(self.folder / name), *options]
+    def take_snapshot(self, name: str, snapshot: str, max_bytes: int) -> int | None:
+        """Gives the snapshot's size, or None if it would be too large."""
+        options = [f"to={self.snapshots / snapshot}", f"max-bytes={max_bytes}"]
+        said = self._sandbox("snapshot", self.folder / name, *options).strip()
+        return None if said == "too-large" else int(said.removeprefix("bytes="))
+
+    def remove_snapshot(self, snapshot: str) -> None:
+        self._sandbox("remove-snapshot", self.snapshots / snapshot)
+
+    def snapshot_names(self) -> list[str]:
+        return [path.name for path in self.snapshots.glob("*")]
+
+    def _sandbox(self, verb: str, folder: Path, *options: str, stdin: str = "") -> str:
+        command = [self.worker, "sandbox", verb, str(folder), *options]
         return subprocess.run(command, input=stdin, capture_output=True, text=True, check=True).stdout
 
 
@@ -57,10 +82,20 @@ def answer(request: Json) -> Json:
     call = request["call"]
     if call == "list":
         return {"operation_ids": machines.names()}
+    if call == "list_snapshots":
+        return {"snapshot_ids": machines.snapshot_names()}
+    if call == "remove_snapshot":
+        machines.remove_snapshot(request["snapshot_id"])
+        return {"state": "gone"}
+
     name = request["operation_id"]
     if call == "provision":
-        dial = machines.start(name, request["authorized_key"], request["host_private_key"])
-        return {"lease_id": name, "dial": dial, "user": "box", "host_key": request["host_key"]}
+        keys = request["authorized_key"], request["host_private_key"]
+        machine = machines.start(name, *keys, request.get("snapshot_id"))
+        return {"lease_id": name, "user": "box", "host_key": request["host_key"], **machine}
+    if call == "snapshot":
+        size = machines.take_snapshot(name, request["snapshot_id"], request["max_bytes"])
+        return {"state": "too_large"} if size is None else {"state": "ready", "bytes": size}
     if call == "destroy":
         machines.stop(name)
     elif call != "inspect":

@@ -15,7 +15,7 @@ struct NamedSecret {
 }
 
 /// Masks output that arrives in parts, where a value may lie across two of them.
-pub(crate) struct StreamMask {
+pub struct StreamMask {
     secrets: Secrets,
     /// The end of the output so far, if it could be the start of a value.
     held_back: Vec<u8>,

@@ -2,11 +2,12 @@
 //!
 //! Its boxes have only loopback, and its profile names no probe target, so hygiene sends nothing.
 
+mod snapshots;
 mod stand_in;
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
     time::{Duration, Instant, UNIX_EPOCH},
@@ -60,6 +61,7 @@ struct State {
     lapse: Option<Duration>,
     expiries: BTreeMap<String, u128>,
     extra: serde_json::Map<String, Value>,
+    takes_snapshots: bool,
 }
 
 impl Rig {
@@ -225,19 +227,20 @@ impl Cloud {
                 json!({ "state": "gone" })
             }
             "list" => json!({ "operation_ids": Vec::from_iter(self.state.lock().leases.keys()) }),
+            "snapshot" => self.take_snapshot(lease, request).await,
+            "remove_snapshot" => self.remove_snapshot(request).await,
+            "list_snapshots" => json!({ "snapshot_ids": self.snapshot_ids() }),
             other => panic!("the contract has no call {other}"),
         }
     }
 
     async fn provision(&self, lease: &str, request: &Value) -> Value {
         let text = |field: &str| request[field].as_str().expect("a key");
-        self.sandbox(
-            "up",
-            lease,
-            &[format!("client-key={}", text("authorized_key"))],
-            text("host_private_key"),
-        )
-        .await;
+        let mut options = self.snapshot_options(request);
+        options.push(format!("client-key={}", text("authorized_key")));
+        let said = self
+            .sandbox("up", lease, &options, text("host_private_key"))
+            .await;
         let mut state = self.state.lock();
         if !state.leases.contains_key(lease) {
             state.made.push(lease.into());
@@ -254,6 +257,9 @@ impl Cloud {
             "worker": "/opt/outrigger/worker-svc",
             "renew_every_ms": state.lapse.map(|lapse| lapse.as_millis() / 10),
         });
+        if state.takes_snapshots {
+            snapshots::add_to_lease(&mut answer, &said);
+        }
         answer
             .as_object_mut()
             .expect("an object")
@@ -285,11 +291,19 @@ impl Cloud {
     }
 
     async fn sandbox(&self, verb: &str, lease: &str, options: &[String], input: &str) -> String {
+        self.sandbox_at(verb, &self.folder.join(lease), options, input)
+            .await
+    }
+
+    async fn sandbox_at(
+        &self,
+        verb: &str,
+        folder: &Path,
+        options: &[String],
+        input: &str,
+    ) -> String {
         let mut command = Command::from(self.scratch.command_as_caller(built("worker-svc")));
-        command
-            .args(["sandbox", verb])
-            .arg(self.folder.join(lease))
-            .args(options);
+        command.args(["sandbox", verb]).arg(folder).args(options);
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

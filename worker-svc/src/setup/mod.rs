@@ -1,67 +1,90 @@
-//! `worker-svc setup folder=DIR seconds=N`: runs the shell command on stdin once, and streams its
-//! output.
+//! Runs a shell command once, and streams its output. The Gateway uses it for the set-up command,
+//! and for a project's check.
+//!
+//! ```text
+//! worker-svc setup folder=DIR seconds=N [workspace=DIR]
+//! worker-svc setup survivors folder=DIR
+//! ```
 //!
 //! The command outlives a broken connection. Called again with the same folder, this replays the
-//! output and gives the same result.
+//! output and gives the same result. With `workspace`, the command is a set-up, and what it wrote is
+//! examined before it counts as a success.
+//!
+//! - `request` reads the command, its variables and its secrets from stdin.
+//! - `command` runs it, keeps its output, and finds the processes that it leaves behind.
+//! - `written` lists the folders that it made, and searches what it wrote for the secrets.
+
+mod command;
+mod request;
+mod written;
 
 use std::{
     ffi::OsString,
     fs::{self, File},
-    io::{self, PipeReader, Read, Write},
-    os::unix::process::CommandExt,
+    io::{self, Write},
     path::Path,
-    process::{Command, Stdio},
-    sync::mpsc,
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
+use outrigger_workspace::secret::SecretSearch;
 
+use self::{request::Request, written::FilesBefore};
 use crate::arguments::NamedArguments;
 
 /// How often the log is checked for new output.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
-/// Output beyond this is dropped, so that a runaway command cannot fill the disk.
-const MAX_LOG_BYTES: u64 = 64 << 20;
-/// How long output may trail the command. A daemon that it started can hold the pipe for ever.
-const DRAIN_TIME: Duration = Duration::from_secs(1);
 
 /// The file in the folder that holds the command's output.
 const LOG_FILE: &str = "log";
-/// The file in the folder that says how the command ended. It completes "the set-up command ...".
+/// The file in the folder that says how the command ended. It completes "the command ...".
 const RESULT_FILE: &str = "result";
+/// The file in the folder that names the processes which outlived the command, one on each line.
+const SURVIVORS_FILE: &str = "survivors";
+/// The file in the folder that lists the topmost folders which a set-up made in the workspace. Each
+/// path is relative to the workspace, and ends with a NUL.
+const MADE_FILE: &str = "made";
 const SUCCEEDED: &str = "succeeded";
 
 pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
-    let arguments = NamedArguments::parse(&args)?;
-    let folder = Path::new(arguments.required("folder")?);
+    match &args[..] {
+        [verb, rest @ ..] if verb == "survivors" => print_survivors(&NamedArguments::parse(rest)?),
+        _ => run_and_follow(&NamedArguments::parse(&args)?),
+    }
+}
+
+fn print_survivors(arguments: &NamedArguments) -> anyhow::Result<()> {
+    let path = Path::new(arguments.required("folder")?).join(SURVIVORS_FILE);
+    let names = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(io::stdout().write_all(&names)?)
+}
+
+fn run_and_follow(arguments: &NamedArguments) -> anyhow::Result<()> {
     let seconds = arguments
         .number("seconds")?
         .context("seconds= is missing")?;
-    let time_limit = Duration::from_secs(seconds);
+    let job = Job {
+        folder: Path::new(arguments.required("folder")?),
+        workspace: arguments.get("workspace").map(Path::new),
+        time_limit: Duration::from_secs(seconds),
+        request: Request::parse(&io::read_to_string(io::stdin())?)?,
+    };
 
-    // The Gateway ends the command with a NUL, so that half of a command is never run.
-    let input = io::read_to_string(io::stdin())?;
-    let command = input
-        .strip_suffix('\0')
-        .context("the command was cut short")?;
-
-    fs::create_dir_all(folder)?;
-    let log_path = folder.join(LOG_FILE);
+    fs::create_dir_all(job.folder)?;
+    let log_path = job.folder.join(LOG_FILE);
     let log_writer = File::options().create(true).append(true).open(&log_path)?;
     let log_reader = File::open(&log_path)?;
 
     let result = thread::scope(|scope| {
         // The command has its own thread, so that a blocked stdout delays neither it nor its
         // timeout.
-        let running = scope.spawn(|| run_once(folder, command, log_writer, time_limit));
+        let running = scope.spawn(|| job.run_once(log_writer));
         // If the Gateway has hung up, the command still runs to its end.
         stream_log(log_reader, || running.is_finished()).ok();
         running.join().expect("running a command does not panic")
     })?;
-    ensure!(result == SUCCEEDED, "the set-up command {result}");
+    ensure!(result == SUCCEEDED, "the command {result}");
     Ok(())
 }
 
@@ -79,68 +102,63 @@ fn stream_log(mut log: File, is_finished: impl Fn() -> bool) -> io::Result<()> {
     }
 }
 
-/// Runs the command, unless another call has. It waits for a call that is still running it.
-fn run_once(folder: &Path, command: &str, log: File, time_limit: Duration) -> io::Result<String> {
-    let lock = File::open(folder)?;
-    lock.lock()?;
-
-    let result_path = folder.join(RESULT_FILE);
-    let earlier_result = fs::read_to_string(&result_path).unwrap_or_default();
-    if !earlier_result.is_empty() {
-        return Ok(earlier_result);
-    }
-    let result = run(command, log, time_limit)?;
-    fs::write(result_path, &result)?;
-    Ok(result)
+/// One command, with the folder that remembers its run.
+struct Job<'a> {
+    folder: &'a Path,
+    /// `None` unless the command is a set-up.
+    workspace: Option<&'a Path>,
+    time_limit: Duration,
+    request: Request,
 }
 
-/// Gives the text for [`RESULT_FILE`].
-fn run(command: &str, log: File, time_limit: Duration) -> io::Result<String> {
-    let (output_reader, output_writer) = io::pipe()?;
-    let mut child = Command::new("/bin/sh")
-        .args(["-c", command])
-        .stdin(Stdio::null())
-        .stdout(output_writer.try_clone()?)
-        .stderr(output_writer)
-        .process_group(0)
-        .spawn()?;
-    let group = Pid::from_child(&child);
+impl Job<'_> {
+    /// Runs the command, unless another call has. It waits for a call that is still running it.
+    fn run_once(&self, log: File) -> io::Result<String> {
+        let lock = File::open(self.folder)?;
+        lock.lock()?;
 
-    let (exit_sender, exited) = mpsc::sync_channel(1);
-    thread::spawn(move || exit_sender.send(child.wait()));
-    let (drain_sender, drained) = mpsc::sync_channel(1);
-    thread::spawn(move || {
-        save_output(output_reader, log);
-        drain_sender.send(())
-    });
-
-    let exit = exited.recv_timeout(time_limit);
-    // Nothing from the set-up phase may keep a connection that it opened before the box was sealed.
-    kill_process_group(group, Signal::KILL).ok();
-    drained.recv_timeout(DRAIN_TIME).ok();
-
-    let Ok(status) = exit else {
-        return Ok(format!(
-            "timed out after {} s; raise `setup_timeout` if it needs longer",
-            time_limit.as_secs()
-        ));
-    };
-    let status = status?;
-    if status.success() {
-        Ok(SUCCEEDED.into())
-    } else {
-        Ok(format!("failed ({status})"))
-    }
-}
-
-/// Reads the output to its end, and writes about the first [`MAX_LOG_BYTES`] of it to the log.
-fn save_output(mut output: PipeReader, mut log: File) {
-    let mut buffer = [0; 8192];
-    let mut room = MAX_LOG_BYTES;
-    while let Ok(length @ 1..) = output.read(&mut buffer) {
-        if room > 0 {
-            room = room.saturating_sub(length as u64);
-            log.write_all(&buffer[..length]).ok();
+        let result_path = self.folder.join(RESULT_FILE);
+        let earlier_result = fs::read_to_string(&result_path).unwrap_or_default();
+        if !earlier_result.is_empty() {
+            return Ok(earlier_result);
         }
+        let result = self.run(log)?;
+        fs::write(result_path, &result)?;
+        Ok(result)
+    }
+
+    /// Gives the text for [`RESULT_FILE`].
+    fn run(&self, log: File) -> io::Result<String> {
+        let before = match self.workspace {
+            Some(workspace) => Some(FilesBefore::note(workspace, self.folder)?),
+            None => None,
+        };
+
+        let ending = command::run(&self.request, log, self.time_limit)?;
+        let Some(status) = ending.status else {
+            return Ok(format!("timed out after {} s", self.time_limit.as_secs()));
+        };
+        if !status.success() {
+            return Ok(format!("failed ({status})"));
+        }
+        let Some(before) = before else {
+            return Ok(SUCCEEDED.into());
+        };
+
+        let secrets = SecretSearch::new(self.request.secrets.clone());
+        if let Some(leak) = before.find_secret(&secrets) {
+            return Ok(format!(
+                "left the value of the secret {} in {}, where the agent could read it; \
+                 have the command remove that file before it ends",
+                leak.secret_name,
+                leak.path.display()
+            ));
+        }
+        fs::write(self.folder.join(MADE_FILE), before.list_new_folders())?;
+        fs::write(
+            self.folder.join(SURVIVORS_FILE),
+            ending.survivors.join("\n"),
+        )?;
+        Ok(SUCCEEDED.into())
     }
 }

@@ -16,6 +16,7 @@
 //! The operations:
 //! - `import`: making an anchor from the user's folder, or from a parent session.
 //! - `sync`: sending the workspace to a box, and collecting the box's work.
+//! - `set_up_snapshot`: the inputs of a set-up, and passing its changes to another session.
 //! - `checkpoint`: checkpoints of the anchor itself, adoption, restore and retention.
 //! - `review`: what the session has changed, for the user or for a parent session.
 //! - `project`: finding the user's checkout again, and exporting the session branch to it.
@@ -44,6 +45,7 @@ mod open;
 mod project;
 mod publish;
 mod review;
+mod set_up_snapshot;
 mod store;
 mod sync;
 mod tree;

@@ -5,12 +5,14 @@
 //! - `state` has the states, and the table of the events that lead between them.
 //! - `record` has all that the Gateway stores about one box, and the changes made to it.
 //! - `preparation` says how far a box is with its set-up command and its seal.
+//! - `snapshot` has what is stored about a kept result of set-up.
 //! - `lease` has what a provider hands out, and `loan` what a box borrows from the user's machine.
 
 mod lease;
 mod loan;
 mod preparation;
 mod record;
+mod snapshot;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -20,5 +22,6 @@ pub use self::{
     loan::{LentFiles, LentKind, LentLink, Loan, MadeFile, Toolchain},
     preparation::{Preparation, SetUpEffect},
     record::{Claim, EnvironmentRecord},
+    snapshot::{SnapshotRecord, SnapshotRetention, SnapshotState},
     state::{EnvironmentEvent, EnvironmentState},
 };

@@ -6,19 +6,21 @@ use std::sync::{
 };
 
 use gateway_config::{LiveConfig, home::Home};
+use gateway_provider::{Provider, ProviderContext};
 use gateway_store::Store;
+use outrigger_protocol::ids::EnvironmentId;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::access::MachineAccess;
+use crate::{BoxRequest, Error, access::MachineAccess, snapshots::SnapshotCatalog};
 
 /// The services and the tasks that the fleet and each of its boxes use.
 pub(crate) struct FleetContext {
     pub config: LiveConfig,
     pub store: Store,
     pub access: Arc<MachineAccess>,
-    /// What every call to a provider is given.
-    pub provider_context: Arc<gateway_provider::ProviderContext>,
+    pub home: Home,
+    pub snapshots: SnapshotCatalog,
     /// Shutdown waits for these.
     pub tasks: TaskTracker,
     stop: CancellationToken,
@@ -27,19 +29,41 @@ pub(crate) struct FleetContext {
 }
 
 impl FleetContext {
-    pub fn new(config: LiveConfig, home: Home, store: Store) -> Self {
-        let access = MachineAccess::new(&config.get());
-        let provider_context = access.provider_context(store.gateway_id(), home, &config.get());
-        Self {
+    /// Reads the records of the snapshots.
+    pub async fn open(config: LiveConfig, home: Home, store: Store) -> Result<Self, Error> {
+        let changes = watch::Sender::new(());
+        Ok(Self {
+            access: MachineAccess::new(&config.get()),
+            snapshots: SnapshotCatalog::open(store.clone(), changes.clone()).await?,
             config,
             store,
-            access,
-            provider_context: Arc::new(provider_context),
+            home,
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
-            changes: watch::Sender::new(()),
+            changes,
             keeps_free_boxes: AtomicBool::new(false),
+        })
+    }
+
+    /// What a call to a provider is given. It names the key files that are configured now.
+    pub fn provider_context(&self) -> ProviderContext {
+        let gateway = self.store.gateway_id();
+        self.access
+            .provider_context(gateway, self.home.clone(), &self.config.get())
+    }
+
+    /// Whether this provider's boxes start from snapshots, and have them taken.
+    pub fn uses_snapshots(&self, provider: &dyn Provider) -> bool {
+        provider.takes_snapshots() && self.config.get().snapshots.max_mib > 0
+    }
+
+    /// The snapshot that a new box for this request would start from.
+    pub fn ready_snapshot(&self, request: &BoxRequest) -> Option<EnvironmentId> {
+        if self.config.get().snapshots.max_mib == 0 {
+            return None;
         }
+        let key = request.customization.snapshot_key.as_deref()?;
+        self.snapshots.find_ready(key)
     }
 
     /// Runs a task until it ends or the Gateway stops.

@@ -8,31 +8,27 @@ use tokio::sync::watch;
 
 /// One box's allowed hosts: the profile's `egress.setup` until its set-up command has succeeded,
 /// and `egress.agent` from then on.
-pub(crate) struct EgressList {
-    current: watch::Sender<Arc<[String]>>,
-    agent_hosts: Arc<[String]>,
-}
+pub(crate) struct EgressList(watch::Sender<Arc<[String]>>);
 
 impl EgressList {
     pub fn new(profile: &Profile, preparation: Preparation) -> Self {
-        let agent_hosts: Arc<[String]> = profile.egress.agent.as_slice().into();
-        let current = if profile.setup.is_some() && !preparation.has_set_up() {
-            profile.egress.setup.as_slice().into()
-        } else {
-            agent_hosts.clone()
-        };
-        Self {
-            current: watch::Sender::new(current),
-            agent_hosts,
-        }
+        Self(watch::Sender::new(hosts_of(profile, preparation)))
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<[String]>> {
-        self.current.subscribe()
+        self.0.subscribe()
     }
 
-    /// Switches to the agent's hosts. Ingress then ends the connections of the set-up phase.
-    pub fn end_set_up_phase(&self) {
-        self.current.send_replace(self.agent_hosts.clone());
+    /// Switches to the hosts of a new phase. Ingress then ends the connections of the last one.
+    pub fn begin_phase(&self, profile: &Profile, preparation: Preparation) {
+        self.0.send_replace(hosts_of(profile, preparation));
+    }
+}
+
+fn hosts_of(profile: &Profile, preparation: Preparation) -> Arc<[String]> {
+    if profile.setup.is_some() && !preparation.has_set_up() {
+        profile.egress.setup.as_slice().into()
+    } else {
+        profile.egress.agent.as_slice().into()
     }
 }

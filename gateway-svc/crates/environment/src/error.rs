@@ -61,6 +61,12 @@ pub enum Error {
     /// The set-up command or the seal failed.
     #[error("{0}")]
     Setup(String),
+    /// The box started from a snapshot whose record cannot be read.
+    #[error("the record of the box's snapshot is damaged, so it has been dropped; try again")]
+    SnapshotDamaged,
+    /// A dropped snapshot could not be removed, for the reason that is given.
+    #[error("cannot remove snapshot {0}: {1}")]
+    SnapshotStays(EnvironmentId, String),
     /// The box is gone or being torn down, or has no lease yet.
     #[error("box {id} is not available: {why}")]
     Lost {

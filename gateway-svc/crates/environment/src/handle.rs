@@ -6,18 +6,19 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use gateway_config::profile::Profile;
 use gateway_domain::environment::{EnvironmentRecord, EnvironmentState};
-use outrigger_protocol::ids::{EnvironmentId, SessionId};
+use gateway_provider::Provider;
+use outrigger_protocol::ids::{EnvironmentId, SessionId, random_bytes};
 use tokio::sync::watch;
 
 use crate::{
     Customization, Error,
-    connection::BoxConnection,
+    connection::{BoxConnection, CommandPurpose, CommandResult, ShellCommand},
     context::FleetContext,
-    egress::EgressList,
     lease::LeaseClient,
     open_connections::OpenConnections,
     origin::Origin,
@@ -59,19 +60,18 @@ impl Environment {
         trial: Option<TrialHold>,
     ) -> Arc<Self> {
         let origin = Arc::new(Origin::of(&record, &context.config.get()));
-        let lease = LeaseClient::new(origin.clone(), context.provider_context.clone(), &record);
-        let egress = EgressList::new(&origin.profile, record.preparation);
         let open = Arc::new(OpenConnections::default());
-
-        let record = RecordHandle::new(context.clone(), record, egress, open.clone());
+        let record = RecordHandle::new(context.clone(), record, origin.clone(), open.clone());
         let record = Arc::new(record);
+
+        let lease = LeaseClient::new(origin.clone(), context.clone(), record.clone());
         let connection = Arc::new(BoxConnection::new(
             record.clone(),
             origin.clone(),
             context.access.clone(),
             open,
             lease.operation_id(),
-            BoxSecrets::new(context.config.clone(), &origin.profile),
+            BoxSecrets::new(context.config.clone()),
         ));
         let reconciler = Arc::new(Reconciler::new(
             context.clone(),
@@ -133,7 +133,7 @@ impl Environment {
 
     /// What the box's project has added to its profile.
     pub fn customization(&self) -> &Customization {
-        &self.origin.customization
+        self.origin.customization()
     }
 
     /// What is wrong with the box's stored record or profile, if anything is.
@@ -164,20 +164,67 @@ impl Environment {
         Ok(())
     }
 
-    /// Whether the set-up command has yet to finish. Until it has, the box may hold only the user's
-    /// own files.
+    /// Whether the box has a set-up command that has yet to finish.
     pub fn needs_set_up(&self) -> bool {
         self.reconciler.due_set_up_command().is_some()
     }
 
     /// Asks the reconciler to prepare the box for its first turn: to run the set-up command in
-    /// `working_directory`, seal the box and check it. Call it once the workspace and the worker
-    /// are there.
+    /// `working_directory`, take a snapshot, seal the box and check it. Call it once the workspace
+    /// and the worker are there.
     ///
     /// Steps that are done already are skipped, so it is safe to repeat. A step that fails for good
     /// tears the box down.
     pub fn prepare(&self, working_directory: &Path) -> PendingPreparation {
         self.reconciler.prepare(working_directory)
+    }
+
+    /// Runs a shell command on a box that has been prepared, and waits for its end. It gets the PATH,
+    /// the variables, the secrets and the hosts of the agent's commands.
+    pub async fn run_command(
+        &self,
+        text: &str,
+        working_directory: &Path,
+        timeout: Duration,
+    ) -> Result<CommandResult, Error> {
+        let command = ShellCommand {
+            text,
+            working_directory,
+            purpose: CommandPurpose::Check(u64::from_le_bytes(random_bytes())),
+            timeout,
+        };
+        let connection = self.connection();
+        let run = command.follow(connection, |_| async {});
+        connection.with_failure_handling(run).await
+    }
+
+    /// Whether the box starts from a snapshot, or may yet be given one.
+    pub fn may_start_from_snapshot(&self) -> bool {
+        let record = self.record();
+        let has_key = self.customization().snapshot_key.is_some();
+        let can_choose = record.lease.is_none() && self.context.uses_snapshots(self.provider());
+        record.snapshot.is_some() || (has_key && can_choose)
+    }
+
+    /// What set-up changed in the files that travel, as it was stored with the box's snapshot. `None`
+    /// if it changed none, or the box did not start from a snapshot.
+    pub async fn snapshot_changes(&self) -> Result<Option<Vec<u8>>, Error> {
+        let record = self.record();
+        let (Some(id), true) = (record.snapshot, record.preparation.set_up_changed_files()) else {
+            return Ok(None);
+        };
+        match self.context.snapshots.changes_of(id).await? {
+            Some(changes) if !changes.is_empty() => Ok(Some(changes)),
+            _ => Err(Error::SnapshotDamaged),
+        }
+    }
+
+    /// Gives the snapshot that the box started from to no further box.
+    pub async fn distrust_snapshot(&self) -> Result<(), Error> {
+        let Some(id) = self.record().snapshot else {
+            return Ok(());
+        };
+        self.context.snapshots.edit().await.drop_snapshot(id).await
     }
 
     /// Whether the box is proven gone, or is being torn down.
@@ -262,6 +309,10 @@ impl Environment {
         &self.record
     }
 
+    pub(crate) fn provider(&self) -> &dyn Provider {
+        &*self.origin.provider
+    }
+
     pub(crate) fn reconciler(&self) -> &Arc<Reconciler> {
         &self.reconciler
     }
@@ -273,7 +324,7 @@ impl Environment {
 
     /// The profile as it was when the box was requested, with its project's settings.
     pub fn made_from(&self) -> &Profile {
-        &self.origin.profile
+        self.origin.profile()
     }
 
     /// Whether the configuration still has, unedited, the profile that this box was made from.

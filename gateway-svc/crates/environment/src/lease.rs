@@ -8,13 +8,13 @@ use std::{
     time::Duration,
 };
 
-use gateway_domain::environment::{EnvironmentRecord, EnvironmentState, Lease};
-use gateway_provider::{Error, Operation, Presence, ProviderContext};
+use gateway_domain::environment::{EnvironmentState, Lease};
+use gateway_provider::{Error, Operation, Presence, SnapshotOutcome};
 use gateway_support::{clock::Millis, failpoint};
 use outrigger_protocol::reconnect::Backoff;
 use tokio::time::Instant;
 
-use crate::origin::Origin;
+use crate::{context::FleetContext, origin::Origin, record::RecordHandle};
 
 /// Tries of a call that fails transiently, before its failure stands.
 const MAX_TRIES: u32 = 5;
@@ -26,8 +26,8 @@ const MAX_LEASE_ID_CHARS: usize = 200;
 /// One box's provider, with the arguments that each call about that box takes.
 pub(crate) struct LeaseClient {
     origin: Arc<Origin>,
-    context: Arc<ProviderContext>,
-    operation: Operation,
+    context: Arc<FleetContext>,
+    record: Arc<RecordHandle>,
     /// Whether it is certain that no call has made a lease, so that there is none to destroy.
     ///
     /// It is not stored: after a restart, only a box that was still queued can be sure of that.
@@ -35,32 +35,35 @@ pub(crate) struct LeaseClient {
 }
 
 impl LeaseClient {
-    pub fn new(
-        origin: Arc<Origin>,
-        context: Arc<ProviderContext>,
-        record: &EnvironmentRecord,
-    ) -> Self {
-        let operation = Operation {
-            gateway: context.gateway,
-            environment: record.id,
-            seed: record.seed.clone(),
-            created_at: record.created_at,
-            ttl: origin.profile.ttl,
-            loan: origin.customization.loan.clone(),
-            snapshot: None,
-            wants_snapshot: origin.profile.setup.is_some(),
-        };
+    pub fn new(origin: Arc<Origin>, context: Arc<FleetContext>, record: Arc<RecordHandle>) -> Self {
+        let is_queued = record.get().state == EnvironmentState::Requested;
         Self {
             origin,
             context,
-            operation,
-            no_lease_created: AtomicBool::new(record.state == EnvironmentState::Requested),
+            record,
+            no_lease_created: AtomicBool::new(is_queued),
         }
     }
 
     /// The name by which the provider knows the box. It also names the box's folder.
     pub fn operation_id(&self) -> String {
-        self.operation.to_string()
+        self.operation().to_string()
+    }
+
+    fn operation(&self) -> Operation {
+        let record = self.record.get();
+        let profile = self.origin.profile();
+        let context = self.context.provider_context();
+        Operation {
+            gateway: context.gateway,
+            environment: record.id,
+            seed: record.seed.clone(),
+            created_at: record.created_at,
+            ttl: profile.ttl,
+            loan: self.origin.customization().loan.clone(),
+            snapshot: record.snapshot.map(|id| context.operation_id(id)),
+            wants_snapshot: profile.setup.is_some(),
+        }
     }
 
     pub fn no_lease_created(&self) -> bool {
@@ -87,7 +90,9 @@ impl LeaseClient {
         // The flag is cleared first, because a call that is dropped halfway may leave a lease.
         let had_no_lease = self.no_lease_created.swap(false, Relaxed);
         let provider = &self.origin.provider;
-        let result = provider.provision(&self.context, &self.operation).await;
+        let context = self.context.provider_context();
+        let operation = self.operation();
+        let result = provider.provision(&context, &operation).await;
 
         let made_nothing = result.as_ref().is_err_and(Error::made_nothing);
         self.no_lease_created
@@ -97,24 +102,36 @@ impl LeaseClient {
 
     pub async fn inspect(&self, lease: &Lease) -> Result<Presence, Error> {
         let provider = &self.origin.provider;
-        let inspect = provider.inspect(&self.context, &self.operation, lease);
+        let context = self.context.provider_context();
+        let operation = self.operation();
+        let inspect = provider.inspect(&context, &operation, lease);
         provider_call("inspect", inspect).await
     }
 
     /// Gives the lease's new hard expiry, if the provider names one.
     pub async fn renew(&self, lease: &Lease) -> Result<Option<Millis>, Error> {
         let provider = &self.origin.provider;
-        let renew = provider.renew(&self.context, &self.operation, lease);
+        let context = self.context.provider_context();
+        let operation = self.operation();
+        let renew = provider.renew(&context, &operation, lease);
         provider_call("renew", renew).await
     }
 
     /// Seals the box, trying again after a transient failure.
     pub async fn seal(&self, lease: &Lease) -> Result<(), Error> {
         let provider = &self.origin.provider;
-        retry_provider_call("seal", || {
-            provider.seal(&self.context, &self.operation, lease)
-        })
-        .await
+        let context = self.context.provider_context();
+        let operation = self.operation();
+        retry_provider_call("seal", || provider.seal(&context, &operation, lease)).await
+    }
+
+    /// Has a snapshot taken of the box. It is tried only once, since a session is waiting.
+    pub async fn snapshot(&self, lease: &Lease, max_bytes: u64) -> Result<SnapshotOutcome, Error> {
+        let provider = &self.origin.provider;
+        let context = self.context.provider_context();
+        let operation = self.operation();
+        let snapshot = provider.snapshot(&context, &operation, lease, max_bytes);
+        provider_call("snapshot", snapshot).await
     }
 
     /// Destroys the box, trying again after a transient failure that comes within `retry_for`.
@@ -122,8 +139,10 @@ impl LeaseClient {
     /// There is no `lease` if `provision` never answered.
     pub async fn destroy(&self, lease: Option<&Lease>, retry_for: Duration) -> Result<(), Error> {
         let provider = &self.origin.provider;
+        let context = self.context.provider_context();
+        let operation = self.operation();
         retry_within(retry_for, "destroy", || {
-            provider.destroy(&self.context, &self.operation, lease)
+            provider.destroy(&context, &operation, lease)
         })
         .await
     }

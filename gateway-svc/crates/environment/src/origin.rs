@@ -1,7 +1,10 @@
 //! The profile and provider that a box was made from, and what takes their place when the stored
 //! profile is damaged.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::{LazyLock, OnceLock},
+};
 
 use gateway_config::{Config, profile::Profile};
 use gateway_domain::environment::EnvironmentRecord;
@@ -15,16 +18,59 @@ const MAX_CAUSE_CHARS: usize = 200;
 pub(crate) struct Origin {
     /// The configured profile as it was when the box was requested.
     pub base: Profile,
-    pub customization: Customization,
-    /// `base` with the project's settings. It fixes the box's network and checks.
-    pub profile: Profile,
+    /// Empty until the box has a project. A warm box may get one only when it is claimed.
+    customized: OnceLock<Customized>,
     pub provider: Box<dyn Provider>,
     /// What is wrong with the stored profile, and what is done about it.
     pub damage: Option<String>,
 }
 
+/// What a project has made of a profile.
+struct Customized {
+    customization: Customization,
+    profile: Profile,
+}
+
 impl Origin {
     pub fn of(record: &EnvironmentRecord, config: &Config) -> Self {
+        let origin = Self::without_project(record, config);
+        origin.follow(record);
+        origin
+    }
+
+    /// Takes on the record's customization, once it has one. It never changes after that.
+    pub fn follow(&self, record: &EnvironmentRecord) {
+        if record.customization.is_none() {
+            return;
+        }
+        self.customized.get_or_init(|| {
+            // `stored` has reported a customization that cannot be read.
+            let stored = Customization::from_stored(record.customization.as_deref());
+            let customization = stored.unwrap_or_default();
+            Customized {
+                profile: self.base.with_project(&customization.settings),
+                customization,
+            }
+        });
+    }
+
+    /// The base with the project's settings. It fixes the box's network and checks.
+    pub fn profile(&self) -> &Profile {
+        match self.customized.get() {
+            Some(customized) => &customized.profile,
+            None => &self.base,
+        }
+    }
+
+    pub fn customization(&self) -> &Customization {
+        static NONE: LazyLock<Customization> = LazyLock::new(Customization::default);
+        match self.customized.get() {
+            Some(customized) => &customized.customization,
+            None => &NONE,
+        }
+    }
+
+    fn without_project(record: &EnvironmentRecord, config: &Config) -> Self {
         let cause = match Self::stored(record) {
             Ok(origin) => return origin,
             Err(cause) => gateway_text::one_line(&cause, MAX_CAUSE_CHARS),
@@ -36,9 +82,9 @@ impl Origin {
 
     /// The environment variables of the box's commands: the loan's, and over them the profile's.
     pub fn variables(&self) -> BTreeMap<String, String> {
-        let loan = self.customization.loan.as_ref();
+        let loan = self.customization().loan.as_ref();
         let mut variables = loan.map(|loan| loan.variables.clone()).unwrap_or_default();
-        variables.extend(self.profile.env.clone());
+        variables.extend(self.profile().env.clone());
         variables
     }
 
@@ -48,12 +94,11 @@ impl Origin {
             serde_json::from_str(&record.profile).map_err(|error| error.to_string())?;
         let provider = gateway_provider::for_profile(&record.profile_name, &profile)
             .map_err(|invalid| invalid.message)?;
-        let customization = Customization::from_stored(record.customization.as_deref())
+        Customization::from_stored(record.customization.as_deref())
             .map_err(|error| error.to_string())?;
         Ok(Self {
-            profile: profile.with_project(&customization.settings),
             base: profile,
-            customization,
+            customized: OnceLock::new(),
             provider,
             damage: None,
         })
@@ -68,12 +113,9 @@ impl Origin {
         }
         let provider = gateway_provider::for_profile(name, profile).ok()?;
         let damage = format!("{damage}, so [profiles.{name}] in the configuration takes its place");
-        let customization =
-            Customization::from_stored(record.customization.as_deref()).unwrap_or_default();
         Some(Self {
             base: profile.clone(),
-            profile: profile.with_project(&customization.settings),
-            customization,
+            customized: OnceLock::new(),
             provider,
             damage: Some(damage),
         })
@@ -104,9 +146,8 @@ impl Origin {
         let profile: Profile =
             serde_json::from_value(defaults).expect("every other key of a profile has a default");
         Self {
-            base: profile.clone(),
-            customization: Customization::default(),
-            profile,
+            base: profile,
+            customized: OnceLock::new(),
             damage: Some(stand_in.why.clone()),
             provider: Box::new(stand_in),
         }

@@ -10,18 +10,23 @@ use gateway_support::{
 use outrigger_protocol::ids::EnvironmentId;
 use tokio::sync::watch;
 
-use crate::{Error, context::FleetContext, egress::EgressList, open_connections::OpenConnections};
+use crate::{
+    Error, context::FleetContext, egress::EgressList, open_connections::OpenConnections,
+    origin::Origin,
+};
 
 /// The only writer of one environment's row.
 ///
-/// Two things must follow the record with no delay, so they are changed as it is published: the
-/// egress list narrows when set-up ends, and the connections close when the box is condemned.
+/// Three things must follow the record with no delay, so they are changed as it is published: a warm
+/// box takes on its project's settings, the egress list narrows when set-up ends, and the
+/// connections close when the box is condemned.
 pub(crate) struct RecordHandle {
     id: EnvironmentId,
     context: Arc<FleetContext>,
     stored: watch::Sender<Arc<EnvironmentRecord>>,
     /// Held from reading the record until its change is published.
     writing: tokio::sync::Mutex<()>,
+    origin: Arc<Origin>,
     egress: EgressList,
     connections: Arc<OpenConnections>,
 }
@@ -30,15 +35,16 @@ impl RecordHandle {
     pub fn new(
         context: Arc<FleetContext>,
         record: EnvironmentRecord,
-        egress: EgressList,
+        origin: Arc<Origin>,
         connections: Arc<OpenConnections>,
     ) -> Self {
         Self {
             id: record.id,
             context,
+            egress: EgressList::new(origin.profile(), record.preparation),
+            origin,
             stored: watch::Sender::new(Arc::new(record)),
             writing: tokio::sync::Mutex::new(()),
-            egress,
             connections,
         }
     }
@@ -145,8 +151,11 @@ impl RecordHandle {
             let state = record.state.word();
             tracing::info!(environment = %self.id, profile, cause, "box is {state}");
         }
-        if record.preparation.has_set_up() && !before.preparation.has_set_up() {
-            self.egress.end_set_up_phase();
+        let has_ended_set_up = record.preparation.has_set_up() && !before.preparation.has_set_up();
+        if has_ended_set_up || record.customization != before.customization {
+            self.origin.follow(&record);
+            self.egress
+                .begin_phase(self.origin.profile(), record.preparation);
         }
 
         let is_condemned = record.state.is_condemned();

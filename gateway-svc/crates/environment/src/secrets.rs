@@ -16,27 +16,30 @@ pub type SecretValues = HashMap<String, String>;
 /// Reads one box's secrets. They are kept only in memory.
 pub(crate) struct BoxSecrets {
     config: LiveConfig,
-    agent_names: Vec<String>,
     /// Kept, because every checkpoint needs them and a command may ask for a password each time.
     agent_values: OnceCell<Arc<SecretValues>>,
 }
 
 impl BoxSecrets {
-    pub fn new(config: LiveConfig, profile: &Profile) -> Self {
+    pub fn new(config: LiveConfig) -> Self {
         Self {
             config,
-            agent_names: profile.secrets.agent.clone(),
             agent_values: OnceCell::new(),
         }
     }
 
-    /// The secrets of the agent's commands.
-    pub async fn for_agent(&self) -> Result<Arc<SecretValues>, Error> {
+    /// The secrets of the set-up command.
+    pub async fn for_set_up(&self, profile: &Profile) -> Result<SecretValues, Error> {
+        read_secrets(&self.config.get(), &profile.secrets.setup).await
+    }
+
+    /// The secrets of the agent's commands. Call it only once the box has its project's settings.
+    pub async fn for_agent(&self, profile: &Profile) -> Result<Arc<SecretValues>, Error> {
         let read = || async {
             let config = self.config.get();
             // A secret that has left the config since the box was made must not keep its work from
             // being collected.
-            let mut names = self.agent_names.clone();
+            let mut names = profile.secrets.agent.clone();
             names.retain(|name| config.secrets.contains_key(name));
             read_secrets(&config, &names).await.map(Arc::new)
         };
@@ -54,7 +57,7 @@ pub(crate) fn require_sources(config: &Config, profile: &Profile) -> Result<(), 
 }
 
 /// Reads the named secrets afresh.
-pub(crate) async fn read_secrets(config: &Config, names: &[String]) -> Result<SecretValues, Error> {
+async fn read_secrets(config: &Config, names: &[String]) -> Result<SecretValues, Error> {
     let mut values = SecretValues::new();
     for name in names {
         values.insert(name.clone(), read_secret(config, name).await?);

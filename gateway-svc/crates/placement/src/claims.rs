@@ -117,13 +117,16 @@ impl BoxClaims {
         all_released
     }
 
+    /// Ends the session's claim on a box, and has it torn down.
+    pub async fn destroy(&self, environment: &Environment) -> Result<(), Error> {
+        let release = environment.release_for(self.session.id(), ReleaseMode::Destroy);
+        Ok(release.await?)
+    }
+
     /// Destroys every box that the session claims, needed or not.
     pub async fn destroy_all(&self) -> Result<(), Error> {
-        let session = self.session.id();
-        for environment in self.environments.held_by(session) {
-            environment
-                .release_for(session, ReleaseMode::Destroy)
-                .await?;
+        for environment in self.environments.held_by(self.session.id()) {
+            self.destroy(&environment).await?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! A cancel or a move is stored first and then carried out by the session's driver, so a client
 //! that hangs up does not undo it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use gateway_anchor::{Anchor, CheckpointOutcome, CheckpointReason, CheckpointStamp};
 use gateway_domain::{
@@ -11,6 +11,7 @@ use gateway_domain::{
     advice::Problem,
     placement::{Destination, MoveMode, PlacementEvent},
 };
+use gateway_environment::CommandResult;
 use gateway_support::task;
 use tokio_util::task::TaskTracker;
 
@@ -92,6 +93,47 @@ impl SessionControl {
         }
         self.release_strays().await;
         Ok(())
+    }
+
+    /// Whether the session is on a box that has other settings, or another loan, than a new one of
+    /// the same profile would get.
+    pub async fn is_box_outdated(&self) -> Result<bool, Error> {
+        match self.resources.claims.owner()? {
+            Some(environment) => self.resources.planner.is_outdated(&environment).await,
+            None => Ok(false),
+        }
+    }
+
+    /// Moves the session to another box of the same profile, and returns once it is there. False if
+    /// it is on no box. Its next one is then made with the present settings anyway.
+    pub async fn replace_box(&self) -> Result<bool, Error> {
+        // A move that is under way has planned its box already, and must not be turned from where it
+        // is going.
+        let at_rest = self.resources.session.until(|state| {
+            let placement = &state.placement;
+            placement.moving.is_none().then(|| placement.clone())
+        });
+        let placement = at_rest.await;
+        let Some(assignment) = placement.assignment() else {
+            return Ok(false);
+        };
+        let profile = assignment.profile.clone();
+        self.move_to(Destination::Profile(profile), MoveMode::Expiring)
+            .await?;
+        Ok(true)
+    }
+
+    /// Runs a shell command in the working directory on the session's box, with the PATH, the
+    /// variables, the secrets and the hosts of the agent's commands. The model is not told.
+    pub async fn run_on_box(
+        &self,
+        command: &str,
+        timeout: Duration,
+    ) -> Result<CommandResult, Error> {
+        let environment = self.resources.claims.owner()?.ok_or(Error::BoxGone)?;
+        let anchor = self.anchor().await?;
+        let run = environment.run_command(command, anchor.working_directory(), timeout);
+        Ok(run.await?)
     }
 
     /// Stops the session's work, stores it, and gives up any box.

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use crate::{
+    box_plan::BoxPlanner,
     claims::BoxClaims,
     deps::PlacementDeps,
     duties::{
@@ -43,6 +44,7 @@ pub(crate) type RunningDrivers = Mutex<HashSet<SessionId>>;
 pub(crate) struct SessionResources {
     pub session: Arc<Session>,
     pub anchor: Arc<SessionAnchor>,
+    pub planner: Arc<BoxPlanner>,
     pub claims: Arc<BoxClaims>,
     pub transfers: Arc<Transfers>,
     pub checkpointer: Arc<Checkpointer>,
@@ -51,6 +53,12 @@ pub(crate) struct SessionResources {
 impl SessionResources {
     pub fn new(session: Arc<Session>, deps: &PlacementDeps) -> Self {
         let anchor = Arc::new(SessionAnchor::new(session.clone(), deps.anchors.clone()));
+        let planner = Arc::new(BoxPlanner {
+            session: session.clone(),
+            anchor: anchor.clone(),
+            projects: deps.projects.clone(),
+            config: deps.config.clone(),
+        });
         let claims = Arc::new(BoxClaims::new(session.clone(), deps.environments.clone()));
         let transfers = Arc::new(Transfers {
             session: session.clone(),
@@ -68,6 +76,7 @@ impl SessionResources {
         Self {
             session,
             anchor,
+            planner,
             claims,
             transfers,
             checkpointer,
@@ -109,7 +118,7 @@ impl Driver {
                 anchor: anchor.clone(),
                 facts: new_fact_finder(&resources, deps),
                 services: deps.loop_services.clone(),
-                exec: deps.config.get().gateway.local_exec,
+                config: deps.config.clone(),
                 state_folder: deps.local_state_of(session.id()),
                 tasks,
                 runner: Mutex::default(),
@@ -130,6 +139,7 @@ impl Driver {
             idle_reaper: IdleReaper {
                 session: session.clone(),
                 environments: deps.environments.clone(),
+                config: deps.config.clone(),
             },
             child_supervisor: ChildSupervisor {
                 session: session.clone(),
@@ -216,7 +226,7 @@ fn new_mover(resources: &SessionResources, deps: &PlacementDeps) -> Mover {
             transfers: resources.transfers.clone(),
             checkpointer: resources.checkpointer.clone(),
             environments: deps.environments.clone(),
-            projects: deps.projects.clone(),
+            planner: resources.planner.clone(),
             config: deps.config.clone(),
             patience,
             is_embedded: deps.is_embedded,

@@ -15,6 +15,7 @@
 //! | `duties` | The mover, the checkpointer, the worker link, the idle reaper and the rest. |
 //! | `facts` | Finds what the model is told of where it works. |
 //! | `transfer` | Copies files between the anchor and a box. |
+//! | `box_plan` | What a session's next box is to be made with. |
 //! | `claims` | The boxes that one session holds. |
 //! | `session_anchor` | One session's anchor, and the lock on moving its files. |
 //! | `runner` | The agent loop on the Gateway itself. |
@@ -22,6 +23,7 @@
 //! | `follow`, `patience` | How duties follow the state, and how long they wait for a box. |
 //! | `sync_rules` | Whether a profile may be given a session's files. |
 
+mod box_plan;
 mod claims;
 mod control;
 mod deps;

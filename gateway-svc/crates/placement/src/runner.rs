@@ -4,7 +4,7 @@
 use std::{future::pending, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
-use gateway_config::gateway::LocalExec;
+use gateway_config::{LiveConfig, gateway::LocalExec};
 use gateway_session::{AttachedLoop, Caller, Session, spans};
 use gateway_support::task;
 use outrigger_agent::{Agent, ApprovalVerdict, Backend, MachineKind, Workplace};
@@ -59,7 +59,7 @@ impl Runner {
     pub fn new(
         session: Arc<Session>,
         services: Arc<dyn LoopServices>,
-        exec: LocalExec,
+        config: LiveConfig,
         folders: LoopFolders,
     ) -> Self {
         let workplace = Workplace {
@@ -74,7 +74,7 @@ impl Runner {
         let backend = InProcessBackend {
             session: session.clone(),
             services,
-            exec,
+            config,
         };
         Self {
             session,
@@ -143,7 +143,7 @@ async fn take_report(attachment: &AttachedLoop, report: Option<Report>) -> Resul
 struct InProcessBackend {
     session: Arc<Session>,
     services: Arc<dyn LoopServices>,
-    exec: LocalExec,
+    config: LiveConfig,
 }
 
 #[async_trait]
@@ -182,7 +182,7 @@ impl Backend for InProcessBackend {
             Ok(scope) => scope,
             Err(refused) => return ApprovalVerdict::Refuse(refused.to_string()),
         };
-        if self.exec == LocalExec::Allow {
+        if self.config.get().gateway.local_exec == LocalExec::Allow {
             return ApprovalVerdict::Run;
         }
         match session

@@ -19,7 +19,7 @@ use tokio::process::Command;
 
 use crate::{
     context::ProviderContext,
-    contract::{Presence, Provider},
+    contract::{Presence, Provider, SnapshotOutcome},
     error::Error,
     operation::Operation,
     probes::Probes,
@@ -46,6 +46,9 @@ struct Plugin {
     /// Where a sealed box must fail to connect.
     #[serde(default)]
     probe: Probes,
+    /// Whether the plugin answers the calls for snapshots, which may cost money. Default: no.
+    #[serde(default)]
+    snapshots: bool,
 }
 
 fn default_timeout() -> Duration {
@@ -88,6 +91,9 @@ struct ProvisionAnswer {
     #[serde(default)]
     seal: bool,
     instance_role: Option<String>,
+    workspace: Option<String>,
+    #[serde(default)]
+    from_snapshot: bool,
 }
 
 /// How to reach the box's sshd. It mirrors [`Dial`], so that the contract cannot change with that
@@ -100,7 +106,7 @@ enum PluginDial {
     Command(Vec<String>),
 }
 
-/// The answer to `inspect` and to `destroy`.
+/// The answer to `inspect`, to `destroy` and to `remove_snapshot`.
 #[derive(Deserialize)]
 struct StateAnswer {
     state: String,
@@ -116,6 +122,20 @@ struct RenewAnswer {
 #[derive(Deserialize)]
 struct ListAnswer {
     operation_ids: Vec<String>,
+}
+
+/// The answer to `snapshot`.
+#[derive(Deserialize)]
+struct SnapshotAnswer {
+    state: String,
+    #[serde(default)]
+    bytes: u64,
+}
+
+/// The answer to `list_snapshots`.
+#[derive(Deserialize)]
+struct SnapshotListAnswer {
+    snapshot_ids: Vec<String>,
 }
 
 impl Plugin {
@@ -152,6 +172,18 @@ impl Plugin {
         }
         output.require_success()?.json()
     }
+
+    /// Fails for a lease whose workspace a snapshot could not be used at.
+    fn check_workspace(&self, answer: &ProvisionAnswer) -> Result<(), Error> {
+        let why = match &answer.workspace {
+            Some(path) if !path.starts_with('/') => "its `workspace` is not a whole path",
+            None if self.snapshots => "it names no `workspace`, which `snapshots = true` needs",
+            _ => return Ok(()),
+        };
+        Err(Error::Failed(format!(
+            "cannot use the plugin's lease: {why}"
+        )))
+    }
 }
 
 impl ProvisionAnswer {
@@ -181,6 +213,8 @@ impl ProvisionAnswer {
             expires_at: self.expires_at_ms,
             needs_seal: self.seal,
             instance_role: self.instance_role,
+            workspace: self.workspace,
+            from_snapshot: self.from_snapshot,
             ..Lease::new(self.lease_id, Route::Endpoint(endpoint))
         }
     }
@@ -206,8 +240,10 @@ impl Provider for Plugin {
             "authorized_key": client_key.public,
             "host_key": host_key.public,
             "host_private_key": host_key.private,
+            "snapshot_id": operation.snapshot,
         });
         let answer: ProvisionAnswer = self.call(context, "provision", request).await?;
+        self.check_workspace(&answer)?;
         Ok(answer.into_lease(client_key.private))
     }
 
@@ -269,6 +305,54 @@ impl Provider for Plugin {
     async fn list(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
         let answer: ListAnswer = self.call(context, "list", json!({})).await?;
         let ids = answer.operation_ids.iter();
+        Ok(ids.filter_map(|id| context.environment_of(id)).collect())
+    }
+
+    fn takes_snapshots(&self) -> bool {
+        self.snapshots
+    }
+
+    async fn snapshot(
+        &self,
+        context: &ProviderContext,
+        operation: &Operation,
+        lease: &Lease,
+        max_bytes: u64,
+    ) -> Result<SnapshotOutcome, Error> {
+        let mut request = lease_request(operation, Some(lease));
+        request["snapshot_id"] = operation.to_string().into();
+        request["max_bytes"] = max_bytes.into();
+        let answer: SnapshotAnswer = self.call(context, "snapshot", request).await?;
+        match answer.state.as_str() {
+            "ready" => Ok(SnapshotOutcome::Taken {
+                bytes: answer.bytes,
+            }),
+            "too_large" => Ok(SnapshotOutcome::TooLarge),
+            _ => Err(Error::Unknown(
+                "the plugin has not confirmed the snapshot".into(),
+            )),
+        }
+    }
+
+    async fn remove_snapshot(
+        &self,
+        context: &ProviderContext,
+        name: &str,
+        _made_in: Option<&str>,
+    ) -> Result<(), Error> {
+        let request = json!({ "snapshot_id": name });
+        let answer: StateAnswer = self.call(context, "remove_snapshot", request).await?;
+        if answer.state != "gone" {
+            return Err(Error::Unknown(
+                "the plugin has not confirmed the removal".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    async fn list_snapshots(&self, context: &ProviderContext) -> Result<Vec<EnvironmentId>, Error> {
+        let answer: SnapshotListAnswer = self.call(context, "list_snapshots", json!({})).await?;
+        let ids = answer.snapshot_ids.iter();
         Ok(ids.filter_map(|id| context.environment_of(id)).collect())
     }
 

@@ -25,6 +25,11 @@ pub struct ProviderContext {
 }
 
 impl ProviderContext {
+    /// The id of an environment's operation, which also names its snapshot.
+    pub fn operation_id(&self, environment: EnvironmentId) -> String {
+        format!("{}-{environment}", self.gateway)
+    }
+
     /// The environment that an operation id stands for, if the id is this Gateway's.
     pub(crate) fn environment_of(&self, operation_id: &str) -> Option<EnvironmentId> {
         let prefix = format!("{}-", self.gateway);

@@ -43,17 +43,27 @@ pub fn record_output(mut sync: BoxSync<'_>) -> Result<bool> {
         .items()
         .filter(|(path, _)| after.get(path).is_none())
         .collect();
+    record_changes(store, &output, &removed, sync.job)?;
+    Ok(true)
+}
+
+/// Records the files that set-up wrote, and the paths that it removed.
+pub fn record_changes(
+    store: &mut AnchorStore,
+    output: &Manifest,
+    removed: &Manifest,
+    job: &AnchorJob,
+) -> Result<()> {
     let earlier = untouched_earlier_output(store)?;
 
-    let output = store.put_manifest(&output)?;
-    let removed = store.put_manifest(&removed)?;
+    let output = store.put_manifest(output)?;
+    let removed = store.put_manifest(removed)?;
     let earlier = store.put_manifest(&earlier)?;
-    store.update("workspace.set_up", sync.job, |state| {
+    store.update("workspace.set_up", job, |state| {
         state.set_up_output = output;
         state.set_up_removed = removed;
         state.earlier_set_up_output = earlier;
-    })?;
-    Ok(true)
+    })
 }
 
 /// The version, with what set-up changed wherever the session has changed nothing. `on_box` is what

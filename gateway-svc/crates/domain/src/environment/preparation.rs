@@ -5,7 +5,9 @@
 pub enum Preparation {
     /// Neither step is done.
     Pending,
-    /// The set-up command has succeeded.
+    /// The set-up command has been started, and has not succeeded yet.
+    SettingUp,
+    /// The set-up command has succeeded, on this box or on the one that its snapshot came from.
     SetUp(SetUpEffect),
     /// The box is sealed, and has passed the second hygiene check. There is no effect if its
     /// profile has no set-up command.
@@ -40,7 +42,7 @@ impl Preparation {
     /// The preparation once the set-up command has succeeded.
     pub fn after_set_up(self, effect: SetUpEffect) -> Self {
         match self {
-            Self::Pending | Self::SetUp(_) => Self::SetUp(effect),
+            Self::Pending | Self::SettingUp | Self::SetUp(_) => Self::SetUp(effect),
             Self::Sealed(_) => Self::Sealed(Some(effect)),
         }
     }
@@ -50,9 +52,10 @@ impl Preparation {
         Self::Sealed(self.set_up_effect())
     }
 
-    fn set_up_effect(self) -> Option<SetUpEffect> {
+    /// What the set-up command did, or `None` if none has succeeded.
+    pub fn set_up_effect(self) -> Option<SetUpEffect> {
         match self {
-            Self::Pending => None,
+            Self::Pending | Self::SettingUp => None,
             Self::SetUp(effect) => Some(effect),
             Self::Sealed(effect) => effect,
         }

@@ -39,7 +39,7 @@ pub struct EnvironmentRecord {
     pub lease: Option<Lease>,
     /// `None` while no session holds the box.
     pub claim: Option<Claim>,
-    /// The project whose files the box has held. No other project may have it.
+    /// The project that the box was made for, or whose files it has held. No other project may have it.
     pub project: Option<String>,
     /// Whether it was made for a profile's warm pool, and has not been claimed yet.
     pub pooled: bool,
@@ -47,6 +47,11 @@ pub struct EnvironmentRecord {
     pub was_ready: bool,
     /// How far it is with set-up and the seal.
     pub preparation: Preparation,
+    /// The snapshot that it starts from. It is stored before the provider is called, and is cleared
+    /// if the provider turns out not to have used it.
+    pub snapshot: Option<EnvironmentId>,
+    /// Whether it is waiting for another box's set-up, to start from the snapshot of that.
+    pub awaits_set_up: bool,
     /// When it was requested.
     pub created_at: Millis,
     /// Since when it has been ready or idle. `None` in any other state.
@@ -92,6 +97,8 @@ impl EnvironmentRecord {
             pooled: false,
             was_ready: false,
             preparation: Preparation::Pending,
+            snapshot: None,
+            awaits_set_up: false,
             created_at: now,
             idle_since: None,
             expires_at: None,
@@ -112,6 +119,13 @@ impl EnvironmentRecord {
     /// Whether the session has claimed the box, and has not given it up.
     pub fn is_held_by(&self, session: SessionId) -> bool {
         self.claim.is_some_and(|claim| claim.session == session)
+    }
+
+    /// Whether a snapshot may yet be taken of the box. Never once it is sealed, since the session's
+    /// own files arrive then.
+    pub fn may_give_snapshot(&self) -> bool {
+        let is_in_use = self.claim.is_some() && !self.state.is_condemned();
+        is_in_use && self.snapshot.is_none() && !self.preparation.is_sealed()
     }
 
     /// When the box should take no new session: at the end of its `ttl`, or shortly before the
@@ -172,15 +186,24 @@ impl EnvironmentRecord {
         self.apply(EnvironmentEvent::Condemned, now);
     }
 
-    /// Gives the box to a session, and says whether it could. It cannot if the box is taken, or has
-    /// held another project's files.
-    pub fn take(&mut self, claim: Claim, project: &str, now: Millis) -> bool {
+    /// Gives the box to a session, and says whether it could. It cannot if the box is taken, or is
+    /// another project's. A box that is no project's yet gets `customization`.
+    pub fn take(
+        &mut self,
+        claim: Claim,
+        project: &str,
+        customization: Option<String>,
+        now: Millis,
+    ) -> bool {
         let suits_project = self.project.as_deref().is_none_or(|held| held == project);
         if !self.is_free() || !suits_project {
             return false;
         }
+        if self.project.is_none() {
+            self.project = Some(project.into());
+            self.customization = customization;
+        }
         self.claim = Some(claim);
-        self.project = Some(project.into());
         self.pooled = false;
         self.apply(EnvironmentEvent::Attached, now);
         true

@@ -83,7 +83,7 @@ fn change_at_random(
     match rng.u8(0..12) {
         0 | 1 => {
             let project = rng.choice(["a", "b"]).unwrap();
-            record.take(new_claim(), project, now);
+            record.take(new_claim(), project, None, now);
         }
         2 => record.give_back(now),
         3 if rng.u8(0..4) == 0 => record.condemn("broken".into(), now),

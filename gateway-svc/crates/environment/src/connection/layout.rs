@@ -27,8 +27,12 @@ impl BoxLayout {
     /// The additions to `PATH`: the profile's, and then the loan's. A leading `~/` is turned into
     /// the home on the box.
     pub fn path_entries(&self, origin: &Origin) -> Vec<String> {
-        let lent = origin.customization.loan.iter().flat_map(|loan| &loan.path);
-        let entries = origin.profile.path.iter().chain(lent);
+        let lent = origin
+            .customization()
+            .loan
+            .iter()
+            .flat_map(|loan| &loan.path);
+        let entries = origin.profile().path.iter().chain(lent);
         entries.map(|entry| self.expand_home(entry)).collect()
     }
 

@@ -3,12 +3,14 @@
 //! - `ssh_links` dials the box's two connections, and installs the worker's program over them.
 //! - `tunnel` greets the worker, hands it a session, and carries its calls back to ingress.
 //! - `relay` stands in for forwarding, on a server that refuses it.
+//! - `shell_command` runs the set-up command or a check, and follows its output.
 //! - `worker_command` builds every command line that the Gateway gives the worker's program.
 //! - `layout` says where things are on the box, and `probe` reads what a probe found there.
 
 mod layout;
 mod probe;
 mod relay;
+mod shell_command;
 mod ssh_links;
 mod tunnel;
 mod worker_command;
@@ -23,10 +25,12 @@ use tokio::sync::Notify;
 pub(crate) use self::{
     layout::BoxLayout,
     probe::{HygieneFinding, ProbeTarget},
+    shell_command::ShellCommand,
     ssh_links::SshLinks,
-    worker_command::WorkerCommand,
+    worker_command::{CommandPurpose, WorkerCommand},
 };
 pub use self::{
+    shell_command::CommandResult,
     tunnel::{Greeting, ServeTunnel, Tunnel},
     worker_command::OnExistingWorker,
 };
@@ -110,7 +114,7 @@ impl BoxConnection {
 
     /// The values of the secrets that the agent's commands get, by name.
     pub async fn agent_secrets(&self) -> Result<Arc<SecretValues>, Error> {
-        self.secrets.for_agent().await
+        self.secrets.for_agent(self.origin.profile()).await
     }
 
     /// Has the next call of [`Self::workspace`] start a new server.
@@ -179,10 +183,6 @@ impl BoxConnection {
     /// Waits for [`Self::request_inspection`]. A request made since the last wait counts.
     pub(crate) async fn inspection_requested(&self) {
         self.inspect_requested.notified().await;
-    }
-
-    pub(crate) fn origin(&self) -> &Origin {
-        &self.origin
     }
 
     pub(crate) fn tunnel_socket(&self) -> Option<String> {

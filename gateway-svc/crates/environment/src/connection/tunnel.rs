@@ -109,7 +109,7 @@ impl Greeting {
 
     /// Whether the box's profile lists egress hosts, for set-up or for the agent.
     pub fn has_egress(&self) -> bool {
-        !self.box_connection.origin.profile.egress.is_empty()
+        !self.box_connection.origin.profile().egress.is_empty()
     }
 
     /// Opens the tunnel, with `serve` answering on it, and gives the worker its session.
@@ -133,9 +133,8 @@ impl Greeting {
             path_entries: self.layout.path_entries(&box_connection.origin),
             variables: box_connection.origin.variables().into_iter().collect(),
             egress: self.has_egress(),
-            setup_hosts: box_connection.origin.profile.egress.setup.clone(),
-            agent_hosts: box_connection.origin.profile.egress.agent.clone(),
-            ..Handover::default()
+            setup_hosts: box_connection.origin.profile().egress.setup.clone(),
+            agent_hosts: box_connection.origin.profile().egress.agent.clone(),
         };
         box_connection
             .with_failure_handling(self.open_tunnel(handover, serve))

@@ -15,6 +15,15 @@ pub enum OnExistingWorker {
     Replace,
 }
 
+/// What a shell command is run for.
+#[derive(Clone, Copy)]
+pub(crate) enum CommandPurpose {
+    /// The box's one set-up.
+    SetUp,
+    /// A check. The number tells it from the other checks on the box.
+    Check(u64),
+}
+
 /// One invocation of `worker-svc`.
 #[derive(Clone, Copy)]
 pub(crate) enum WorkerCommand<'a> {
@@ -30,13 +39,16 @@ pub(crate) enum WorkerCommand<'a> {
     Workspace,
     /// Waits for one connection to a socket, and joins it to stdin and stdout.
     Relay { socket: &'a str },
-    /// Runs the set-up command that arrives on stdin, or follows the run that has begun already.
-    SetUp {
+    /// Runs the shell command that arrives on stdin, or follows the run that has begun already.
+    Shell {
+        purpose: CommandPurpose,
         /// Relative to the workspace's root.
         working_directory: &'a Path,
         path_entries: &'a [String],
         timeout: Duration,
     },
+    /// Names the processes that the set-up command left running.
+    SetUpSurvivors,
     /// Looks for credentials, sockets and routes, without sending anything.
     ProbeLook,
     /// Tries to connect to each target.
@@ -66,7 +78,7 @@ impl WorkerCommand<'_> {
                      [ ! -S \"$s\" ] || [ \"${{s##*/}}\" = {socket_name} ] || rm -f \"$s\"; done"
                 )
             }
-            Self::SetUp {
+            Self::Shell {
                 working_directory,
                 path_entries,
                 ..
@@ -83,6 +95,7 @@ impl WorkerCommand<'_> {
             Self::Stop
             | Self::Workspace
             | Self::Relay { .. }
+            | Self::SetUpSurvivors
             | Self::ProbeLook
             | Self::ProbeReach(_) => String::new(),
         }
@@ -100,10 +113,21 @@ impl WorkerCommand<'_> {
                 format!(r#"workspace --root {root} --state "$D/sync""#)
             }
             Self::Relay { socket } => format!("relay listen {}", shell::quote(socket)),
-            Self::SetUp { timeout, .. } => {
+            Self::Shell {
+                purpose, timeout, ..
+            } => {
                 let seconds = timeout.as_secs().max(1);
-                format!(r#"setup folder="$D/setup" seconds={seconds}"#)
+                let root = shell::quote(&layout.workspace);
+                match purpose {
+                    CommandPurpose::SetUp => {
+                        format!(r#"setup folder="$D/setup" seconds={seconds} workspace={root}"#)
+                    }
+                    CommandPurpose::Check(number) => {
+                        format!(r#"setup folder="$D/check-{number}" seconds={seconds}"#)
+                    }
+                }
             }
+            Self::SetUpSurvivors => r#"setup survivors folder="$D/setup""#.into(),
             Self::ProbeLook => "probe look".into(),
             Self::ProbeReach(targets) => {
                 let targets: String = targets.iter().map(probe_argument).collect();
@@ -160,7 +184,8 @@ mod tests {
 
     #[test]
     fn set_up_runs_in_the_working_directory_for_at_least_a_second() {
-        let set_up = WorkerCommand::SetUp {
+        let set_up = WorkerCommand::Shell {
+            purpose: CommandPurpose::SetUp,
             working_directory: Path::new("a"),
             path_entries: &["/my bin".into()],
             timeout: Duration::from_millis(1),
@@ -169,7 +194,8 @@ mod tests {
             r#"cd '/a b/work'/"$(printf '\141')" || exit; PATH='/my bin:'$PATH; set -a; "#,
             r#"[ ! -f "$D/state/proxy.env" ] || . "$D/state/proxy.env""#,
         );
-        check(set_up, preamble, r#"setup folder="$D/setup" seconds=1"#);
+        let arguments = r#"setup folder="$D/setup" seconds=1 workspace='/a b/work'"#;
+        check(set_up, preamble, arguments);
     }
 
     #[test]

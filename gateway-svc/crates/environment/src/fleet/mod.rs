@@ -1,27 +1,33 @@
 //! All of this Gateway's boxes, and the handing out of them.
 //!
 //! - `registry` lists the boxes, and adds new ones within the limits.
-//! - `upkeep` admits queued requests, fills the warm pools, and sweeps up stray leases.
+//! - `claiming` chooses a box for a session.
+//! - `upkeep` admits queued requests and sweeps up stray leases. It also runs `warm_pool`, which
+//!   keeps unused boxes ready, and `snapshot_sweep`, which removes snapshots.
 
+mod claiming;
 mod registry;
+mod snapshot_sweep;
 mod upkeep;
+mod warm_pool;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use gateway_config::{Config, LiveConfig, home::Home};
-use gateway_domain::environment::{Claim, EnvironmentState};
+use gateway_config::{Config, LiveConfig, home::Home, profile::Profile};
+use gateway_domain::environment::{Claim, EnvironmentState, SnapshotRecord};
 use gateway_store::Store;
-use gateway_support::{clock, task};
+use gateway_support::task;
 use outrigger_protocol::ids::{EnvironmentId, SessionId};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-pub use self::registry::FleetLoad;
 use self::{
+    claiming::BoxChoice,
     registry::{BoxRegistry, Recipient},
     upkeep::{Chore, Upkeep},
 };
+pub use self::{registry::FleetLoad, snapshot_sweep::SnapshotFate};
 use crate::{
     BoxRequest, Environment, Error,
     context::FleetContext,
@@ -48,14 +54,14 @@ pub struct Environments {
     context: Arc<FleetContext>,
     registry: Arc<BoxRegistry>,
     upkeep: Arc<Upkeep>,
-    /// The profiles that have passed [`Self::preflight`].
-    checked_profiles: Mutex<HashSet<String>>,
+    /// By name, each profile as it was when it last passed [`Self::preflight`].
+    checked_profiles: Mutex<HashMap<String, Profile>>,
 }
 
 impl Environments {
     /// Reads the stored records, and starts nothing.
     pub async fn open(config: LiveConfig, home: Home, store: Store) -> Result<Arc<Self>, Error> {
-        let context = Arc::new(FleetContext::new(config, home, store));
+        let context = Arc::new(FleetContext::open(config, home, store).await?);
         let registry = Arc::new(BoxRegistry::open(context.clone()).await?);
         let upkeep = Arc::new(Upkeep::new(context.clone(), registry.clone()));
         Ok(Arc::new(Self {
@@ -76,29 +82,30 @@ impl Environments {
         }
 
         self.upkeep.start(Chore::Admit);
+        self.upkeep.start(Chore::Snapshots);
         if pool == FreeBoxPolicy::Keep {
-            for profile in self.context.config.get().profiles.keys() {
-                self.upkeep.start(Chore::Sweep(profile.clone()));
-                self.upkeep.start(Chore::Warm(profile.clone()));
-            }
+            self.upkeep.follow_profiles();
         }
     }
 
     /// Finds what would make a box of this profile fail, before anything is leased. A profile that
-    /// has passed is not checked again.
-    pub async fn preflight(&self, profile: &str) -> Result<(), Error> {
-        if self.checked_profiles.lock().contains(profile) {
+    /// has passed is not checked again until it is edited.
+    pub async fn preflight(&self, name: &str) -> Result<(), Error> {
+        let config = self.context.config.get();
+        let configured = look_up(&config, name)?;
+        if self.checked_profiles.lock().get(name) == Some(configured.profile) {
             return Ok(());
         }
-        let provider = look_up(&self.context.config.get(), profile)?.provider;
+        let provider_context = self.context.provider_context();
         let (bundles, checked) = tokio::join!(
             self.context.access.bundles.all(),
-            provider.preflight(&self.context.provider_context)
+            configured.provider.preflight(&provider_context)
         );
         bundles?;
         checked.map_err(Error::Provider)?;
 
-        self.checked_profiles.lock().insert(profile.into());
+        let profile = configured.profile.clone();
+        self.checked_profiles.lock().insert(name.into(), profile);
         Ok(())
     }
 
@@ -112,11 +119,19 @@ impl Environments {
         request: BoxRequest,
         guard: impl Send + 'static,
     ) -> Result<Arc<Environment>, Error> {
+        let context = self.context.clone();
         let registry = self.registry.clone();
-
+        let upkeep = self.upkeep.clone();
         self.run_request(async move {
             let _guard = guard;
-            claim_a_box(&registry, claim, request).await
+            let choice = BoxChoice {
+                context: &context,
+                registry: &registry,
+                request: &request,
+            };
+            let environment = choice.claim(claim).await?;
+            upkeep.warm_pools.note_use(&environment.record());
+            Ok(environment)
         })
         .await
     }
@@ -139,7 +154,7 @@ impl Environments {
     /// start, so that any restart tears the box down.
     pub async fn begin_trial(&self, profile: &str) -> Result<Arc<Environment>, Error> {
         // `doctor` tries the file as it is now, which may differ from what this Gateway read.
-        let config = Config::load(&self.context.provider_context.home.config_file)
+        let config = Config::load(&self.context.home.config_file)
             .map_err(|error| Error::Profile(gateway_text::chain(&error)))?;
         let mut record = new_record(&config, EnvironmentId::random(), profile)?;
         record.state = EnvironmentState::Destroying;
@@ -172,6 +187,19 @@ impl Environments {
         self.registry.load()
     }
 
+    /// The record of every set-up snapshot, newest first.
+    pub fn snapshots(&self) -> Vec<SnapshotRecord> {
+        self.context.snapshots.list()
+    }
+
+    /// Gives a snapshot to no further box, releases the free boxes that hold its files, and removes
+    /// it as soon as no box uses it. One that does not exist counts as removed.
+    pub async fn drop_snapshot(&self, id: EnvironmentId) -> Result<SnapshotFate, Error> {
+        let upkeep = self.upkeep.clone();
+        let drop = async move { upkeep.snapshot_sweep.drop_now(id).await };
+        task::run_to_end("dropping a snapshot", self.context.tasks.track_future(drop)).await?
+    }
+
     /// Stops every task and connection. The boxes live on.
     pub async fn shutdown(&self) {
         // With no task running, no teardown is under way either.
@@ -191,6 +219,11 @@ impl Environments {
             record.until(|record| record.state != EnvironmentState::Destroying)
         });
         join_all(teardowns).await;
+
+        // The last box of a dropped snapshot may only just have ended.
+        if self.upkeep.has_started(&Chore::Snapshots) {
+            self.upkeep.snapshot_sweep.collect().await.ok();
+        }
     }
 
     /// Runs a request on a task of its own. Otherwise a caller who gives up just after the record
@@ -211,58 +244,4 @@ impl Environments {
         self.upkeep.start(Chore::Sweep(profile));
         Ok(environment)
     }
-}
-
-async fn claim_a_box(
-    registry: &BoxRegistry,
-    claim: Claim,
-    request: BoxRequest,
-) -> Result<Arc<Environment>, Error> {
-    let allocation = registry.lock_allocation().await;
-    let mut boxes = registry.live();
-    if let Some(claimed) = boxes
-        .iter()
-        .find(|environment| environment.record().claim == Some(claim))
-    {
-        return Ok(claimed.clone());
-    }
-
-    boxes.retain(|environment| is_available(environment, &request));
-    // A box that the project has used has most of its files already. After those come the boxes
-    // that are ready. `take` refuses the boxes of other projects.
-    boxes.sort_by_cached_key(|environment| {
-        let record = environment.record();
-        (record.project.is_none(), !record.was_ready)
-    });
-    for environment in boxes {
-        let project = request.project.clone();
-        let is_taken = environment
-            .record_handle()
-            .change("environment.claim", move |record, now| {
-                record.take(claim, &project, now)
-            })
-            .await?;
-        if is_taken {
-            return Ok(environment);
-        }
-    }
-
-    let recipient = Recipient::Session {
-        claim,
-        request: &request,
-    };
-    registry
-        .request(&allocation, &request.profile, recipient)
-        .await
-}
-
-/// Whether a box is free, was made from the profile as it is now, and is not too old.
-fn is_available(environment: &Environment, request: &BoxRequest) -> bool {
-    let record = environment.record();
-    let too_old_at = record.too_old_at(clock::millis(environment.made_from().ttl));
-    record.profile_name == request.profile
-        && *environment.customization() == request.customization
-        && record.is_free()
-        && clock::now() < too_old_at
-        && environment.is_current()
 }

@@ -30,8 +30,8 @@ pub(super) enum Recipient<'a> {
         claim: Claim,
         request: &'a BoxRequest,
     },
-    /// Its profile's warm pool.
-    WarmPool,
+    /// Its profile's warm pool, for the project of this request or else for any.
+    WarmPool(Option<&'a BoxRequest>),
     /// Whichever session comes before its `idle_stop`.
     Anyone,
 }
@@ -134,17 +134,22 @@ impl BoxRegistry {
     ) -> Result<Arc<Environment>, Error> {
         let config = &self.context.config.get();
         let mut record = new_record(config, EnvironmentId::random(), profile)?;
-        match recipient {
+        let made_for = match recipient {
             Recipient::Session { claim, request } => {
                 let base = look_up(config, profile)?.profile;
                 require_sources(config, &base.with_project(&request.customization.settings))?;
                 record.claim = Some(claim);
-                record.project = Some(request.project.clone());
-                let stored = request.customization.to_stored();
-                record.customization = stored.map_err(|error| Error::Profile(error.to_string()))?;
+                Some(request)
             }
-            Recipient::WarmPool => record.pooled = true,
-            Recipient::Anyone => {}
+            Recipient::WarmPool(request) => {
+                record.pooled = true;
+                request
+            }
+            Recipient::Anyone => None,
+        };
+        if let Some(request) = made_for {
+            record.project = Some(request.project.clone());
+            record.customization = request.customization.to_stored()?;
         }
 
         let load = self.load();

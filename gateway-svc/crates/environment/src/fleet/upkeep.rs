@@ -1,14 +1,13 @@
-//! The chores that concern more than one box: the queue, the warm pools and the sweep.
+//! The chores that concern more than one box: the queue, the warm pools and the sweeps.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
 use gateway_domain::environment::{EnvironmentEvent, EnvironmentState};
 use gateway_support::{clock::Deadline, task};
 use outrigger_protocol::{ids::EnvironmentId, reconnect::Backoff};
 use parking_lot::Mutex;
 
-use super::registry::{BoxRegistry, Recipient};
+use super::{registry::BoxRegistry, snapshot_sweep::SnapshotSweep, warm_pool::WarmPools};
 use crate::{
     Environment, Error,
     context::FleetContext,
@@ -27,20 +26,26 @@ pub(super) enum Chore {
     Admit,
     /// Fills the named profile's warm pool.
     Warm(String),
-    /// Destroys the named profile's stray leases.
+    /// Destroys the named profile's stray leases, and finds its stray snapshots.
     Sweep(String),
+    /// Removes the snapshots that are no longer wanted.
+    Snapshots,
 }
 
 /// Runs the fleet's chores.
 pub(super) struct Upkeep {
     context: Arc<FleetContext>,
     registry: Arc<BoxRegistry>,
+    pub warm_pools: WarmPools,
+    pub snapshot_sweep: SnapshotSweep,
     started: Mutex<HashSet<Chore>>,
 }
 
 impl Upkeep {
     pub fn new(context: Arc<FleetContext>, registry: Arc<BoxRegistry>) -> Self {
         Self {
+            warm_pools: WarmPools::new(context.clone(), registry.clone()),
+            snapshot_sweep: SnapshotSweep::new(context.clone(), registry.clone()),
             context,
             registry,
             started: Mutex::default(),
@@ -58,15 +63,40 @@ impl Upkeep {
         });
     }
 
-    /// A sweep is repeated on a timer, and the other chores whenever any box changes.
+    pub fn has_started(&self, chore: &Chore) -> bool {
+        self.started.lock().contains(chore)
+    }
+
+    /// Starts the chores of every profile, and of each that a reload adds.
+    pub fn follow_profiles(self: &Arc<Self>) {
+        let this = self.clone();
+        let mut configs = self.context.config.subscribe();
+        self.context.spawn(async move {
+            loop {
+                let config = configs.borrow_and_update().clone();
+                for profile in config.profiles.keys() {
+                    this.start(Chore::Sweep(profile.clone()));
+                    this.start(Chore::Warm(profile.clone()));
+                }
+                if configs.changed().await.is_err() {
+                    return;
+                }
+            }
+        });
+    }
+
+    /// A sweep is repeated on a timer. The other chores are repeated whenever a box, a snapshot or
+    /// the configuration changes.
     async fn repeat(&self, chore: &Chore) {
         let mut changes = self.context.subscribe_to_changes();
+        let mut configs = self.context.config.subscribe();
         let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
         loop {
             let result = match chore {
                 Chore::Admit => self.admit().await,
-                Chore::Warm(profile) => self.fill_warm_pool(profile).await,
+                Chore::Warm(profile) => self.warm_pools.fill(profile).await,
                 Chore::Sweep(profile) => self.sweep(profile).await,
+                Chore::Snapshots => self.snapshot_sweep.collect().await,
             };
             if let Err(error) = &result {
                 tracing::warn!(?chore, "{}", gateway_text::chain(error));
@@ -75,11 +105,18 @@ impl Upkeep {
             if let Chore::Sweep(_) = chore {
                 let interval = self.context.config.get().timing.sweep_interval;
                 Deadline::after(interval).passed().await;
-            } else if result.is_err() {
-                backoff.wait().await;
-            } else {
+                // A snapshot may have expired meanwhile.
+                self.context.announce_change();
+                continue;
+            }
+            if result.is_ok() {
                 backoff.reset();
-                changes.changed().await.ok();
+            }
+            tokio::select! {
+                _ = changes.changed(), if result.is_ok() => {}
+                () = backoff.wait(), if result.is_err() => {}
+                // An edit may have mended what failed, so it is not kept waiting.
+                _ = configs.changed() => backoff.reset(),
             }
         }
     }
@@ -131,53 +168,17 @@ impl Upkeep {
         Ok(())
     }
 
-    /// Keeps the profile's `warm` number of unused boxes, out of the places that nobody waits for.
-    async fn fill_warm_pool(&self, profile: &str) -> Result<(), Error> {
-        let config = self.context.config.get();
-        let configured = config.profiles.get(profile);
-        let wanted = configured.map_or(0, |profile| profile.warm);
-        if wanted == 0 {
+    async fn sweep(&self, profile: &str) -> Result<(), Error> {
+        // A reload may have removed the profile, and a later one may bring it back.
+        if !self.context.config.get().profiles.contains_key(profile) {
             return Ok(());
         }
-
-        let allocation = self.registry.lock_allocation().await;
-        let missing = wanted.saturating_sub(self.warm_pool_size(profile));
-        let mut requested = Vec::new();
-        for _ in 0..missing.min(self.unwanted_places()) {
-            let request = self
-                .registry
-                .request(&allocation, profile, Recipient::WarmPool);
-            requested.push(request.await?);
-        }
-        drop(allocation);
-
-        let results = join_all(requested.iter().map(|environment| environment.ready())).await;
-        results.into_iter().collect()
-    }
-
-    /// A box whose teardown is unproven still counts, so that a broken provider is not asked for
-    /// more and more.
-    fn warm_pool_size(&self, profile: &str) -> usize {
-        let mut pool = self.registry.live();
-        pool.retain(|environment| {
-            let record = environment.record();
-            record.pooled && record.profile_name == profile && environment.is_current()
-        });
-        pool.len()
-    }
-
-    /// The places under `limits.max_workers` that are free and that no request is waiting for.
-    fn unwanted_places(&self) -> usize {
-        let load = self.registry.load();
-        if load.queued > 0 {
-            return 0;
-        }
-        let limit = self.context.config.get().limits.max_workers;
-        limit.saturating_sub(load.boxes)
+        self.sweep_leases(profile).await?;
+        self.snapshot_sweep.find_strays(profile).await
     }
 
     /// Tears down the leases that carry this Gateway's id and belong to no live box.
-    async fn sweep(&self, profile: &str) -> Result<(), Error> {
+    async fn sweep_leases(&self, profile: &str) -> Result<(), Error> {
         let provider = look_up(&self.context.config.get(), profile)?.provider;
         // The provider may list a lease whose box then ends before the list is read here. That
         // lease is no stray, so the boxes that are live beforehand are noted.
@@ -187,7 +188,8 @@ impl Upkeep {
             .iter()
             .map(|environment| environment.id())
             .collect();
-        let listed = provider_call("list", provider.list(&self.context.provider_context)).await;
+        let provider_context = self.context.provider_context();
+        let listed = provider_call("list", provider.list(&provider_context)).await;
 
         for id in listed.map_err(Error::Provider)? {
             let _allocation = self.registry.lock_allocation().await;

@@ -3,11 +3,11 @@
 //!
 //! - `lease_watch` renews the lease, and asks the provider about a box that does not answer.
 //! - `preparation` runs set-up, the seal and the second hygiene check, when a move asks for them.
-//! - `set_up` runs the profile's set-up command, and follows its output.
+//! - `snapshot` has the box start from a snapshot, or takes one after its set-up.
 
 mod lease_watch;
 mod preparation;
-mod set_up;
+mod snapshot;
 
 use std::{
     future::pending,
@@ -19,13 +19,15 @@ use std::{
     time::Duration,
 };
 
-use gateway_domain::environment::{EnvironmentEvent, EnvironmentRecord, EnvironmentState};
+use gateway_domain::environment::{
+    EnvironmentEvent, EnvironmentRecord, EnvironmentState, Preparation,
+};
 use gateway_support::{clock, failpoint, task};
 use outrigger_protocol::reconnect::Backoff;
 use tokio::time::{sleep, timeout};
 
 pub use self::preparation::{PendingPreparation, PreparationEvent};
-use self::{lease_watch::LeaseWatch, preparation::Preparer};
+use self::{lease_watch::LeaseWatch, preparation::Preparer, snapshot::SnapshotSteps};
 use crate::{
     Error,
     connection::{BoxConnection, WorkerCommand},
@@ -117,6 +119,7 @@ impl Reconciler {
                 connection: &this.connection,
                 lease: &this.lease,
                 hygiene: this.hygiene(),
+                snapshots: this.snapshot_steps(),
                 set_up_command: this.due_set_up_command(),
                 requester,
             };
@@ -130,7 +133,7 @@ impl Reconciler {
         if self.record.get().preparation.has_set_up() {
             return None;
         }
-        self.origin.profile.setup.as_deref()
+        self.origin.profile().setup.as_deref()
     }
 
     pub fn lease(&self) -> &LeaseClient {
@@ -248,13 +251,22 @@ impl Reconciler {
         fields(environment = %record.id, profile = record.profile_name, provider = record.provider),
     )]
     async fn provision(&self, record: &EnvironmentRecord) -> Result<(), Error> {
+        let snapshots = self.snapshot_steps();
+        snapshots.choose().await?;
+
         let is_wanted = || self.record.get().state == EnvironmentState::Provisioning;
-        let lease = match self.lease.provision(is_wanted).await {
+        let mut lease = match self.lease.provision(is_wanted).await {
             Ok(lease) => lease,
-            Err(error) => return self.record.condemn(error.to_string()).await,
+            Err(error) => return self.fail_start(error.to_string()).await,
         };
+        let inherited = snapshots.inherited_effect(&lease).await?;
+        lease.from_snapshot = inherited.is_some();
         self.record
             .change("environment.leased", move |record, now| {
+                match inherited {
+                    Some(effect) => record.preparation = Preparation::SetUp(effect),
+                    None => record.snapshot = None,
+                }
                 record.lease_id = Some(lease::printable_id(&lease));
                 record.expires_at = lease.expires_at;
                 record.lease = Some(lease);
@@ -276,12 +288,20 @@ impl Reconciler {
 
         let findings = match checked {
             Ok(findings) => findings,
-            Err(error) => return self.record.condemn(gateway_text::chain(&error)).await,
+            Err(error) => return self.fail_start(gateway_text::chain(&error)).await,
         };
         self.record.add_findings(findings).await?;
         self.record
             .apply("environment.ready", EnvironmentEvent::Bootstrapped)
             .await
+    }
+
+    /// Condemns a box that cannot start. Its snapshot may be the cause, so the next box gets none.
+    async fn fail_start(&self, cause: String) -> Result<(), Error> {
+        if !self.record.get().state.is_condemned() {
+            self.snapshot_steps().drop_chosen(&cause).await?;
+        }
+        self.record.condemn(cause).await
     }
 
     /// Shows the user why a new box does not answer yet, and checks that it still exists.
@@ -298,7 +318,7 @@ impl Reconciler {
 
     /// Keeps a free box connected until its time is up, and then releases it.
     async fn stand_by(&self, record: &EnvironmentRecord) -> Result<(), Error> {
-        let profile = &self.origin.profile;
+        let profile = self.origin.profile();
         let too_old_at = record.too_old_at(clock::millis(profile.ttl));
         let idle_since = record.idle_since.unwrap_or_default();
         let idle_stop_at = idle_since.saturating_add(clock::millis(profile.idle_stop));
@@ -372,9 +392,19 @@ impl Reconciler {
         }
     }
 
+    fn snapshot_steps(&self) -> SnapshotSteps<'_> {
+        SnapshotSteps {
+            context: &self.context,
+            origin: &self.origin,
+            record: &self.record,
+            connection: &self.connection,
+            lease: &self.lease,
+        }
+    }
+
     fn hygiene(&self) -> Hygiene<'_> {
         Hygiene {
-            profile: &self.origin.profile,
+            profile: self.origin.profile(),
             provider: &*self.origin.provider,
         }
     }

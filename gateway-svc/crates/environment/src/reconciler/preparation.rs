@@ -1,5 +1,5 @@
-//! What happens once on a box before its first turn: the set-up command, the seal, and the second
-//! hygiene check.
+//! What happens once on a box before its first turn: the set-up command, its snapshot, the seal,
+//! and the second hygiene check.
 //!
 //! The reconciler cannot begin on its own, because set-up runs on files that a move must send
 //! first. So the move asks for it, and follows it through a [`PendingPreparation`]. Each finished
@@ -7,26 +7,43 @@
 
 use std::{path::Path, sync::Arc};
 
-use gateway_domain::environment::SetUpEffect;
+use gateway_domain::environment::{Preparation, SetUpEffect};
 use gateway_provider::Error as ProviderError;
-use gateway_support::task;
+use gateway_support::{failpoint, task};
 use tokio::sync::{mpsc, oneshot};
 
-use super::set_up::SetUpRun;
+use super::snapshot::SnapshotSteps;
 use crate::{
-    Error, connection::BoxConnection, hygiene::Hygiene, lease::LeaseClient, record::RecordHandle,
+    Error,
+    connection::{BoxConnection, CommandPurpose, ShellCommand},
+    hygiene::Hygiene,
+    lease::LeaseClient,
+    record::RecordHandle,
 };
 
+/// The lines of output that the error of a failed set-up quotes.
+const QUOTED_LINES: usize = 10;
+/// What the quoted lines are shortened to.
+const MAX_QUOTED_BYTES: usize = 1000;
+/// Room for them, and for the mark that says what was left out.
+const MAX_QUOTE_CHARS: usize = 1100;
 /// Events that may wait for the requester. When it is this far behind, set-up's output waits.
 const EVENT_QUEUE: usize = 32;
 
 /// What the reconciler tells whoever asked it to prepare a box.
 pub enum PreparationEvent {
+    /// This set-up command is being started, or followed again after a break.
+    SetUpBegan(String),
     /// A line of the set-up command's output.
     SetUpOutput(String),
     /// The set-up command has succeeded. The requester must record what it changed in the
     /// workspace, and answer. Only then does set-up count as done.
     SetUpSucceeded(oneshot::Sender<SetUpEffect>),
+    /// A snapshot is about to be taken. The requester must answer with what set-up changed in the
+    /// files that travel, in a form that a later session can take over.
+    SnapshotBegan(oneshot::Sender<Vec<u8>>),
+    /// There is no snapshot, for this reason. The box is none the worse.
+    SnapshotSkipped(String),
     /// The preparation is over, and nothing follows.
     Finished(Result<(), Error>),
 }
@@ -59,6 +76,7 @@ pub(super) struct Preparer<'a> {
     pub connection: &'a BoxConnection,
     pub lease: &'a LeaseClient,
     pub hygiene: Hygiene<'a>,
+    pub snapshots: SnapshotSteps<'a>,
     /// `None` if the profile has no set-up command, or if it has succeeded already.
     pub set_up_command: Option<&'a str>,
     pub requester: mpsc::Sender<PreparationEvent>,
@@ -82,6 +100,9 @@ impl Preparer<'_> {
         if let Some(command) = self.set_up_command {
             self.set_up(command, working_directory).await?;
         }
+        if self.snapshots.is_due() {
+            self.take_snapshot().await?;
+        }
         if !self.record.get().preparation.is_sealed() {
             self.connection
                 .with_failure_handling(self.seal_and_check())
@@ -91,14 +112,26 @@ impl Preparer<'_> {
     }
 
     async fn set_up(&self, command: &str, working_directory: &Path) -> Result<(), Error> {
-        let run = SetUpRun {
-            connection: self.connection,
-            profile: self.hygiene.profile,
-            command,
+        self.snapshots.announce_set_up();
+        self.tell(PreparationEvent::SetUpBegan(command.into()))
+            .await;
+        self.record
+            .change("environment.setting_up", |record, _| {
+                if record.preparation == Preparation::Pending {
+                    record.preparation = Preparation::SettingUp;
+                }
+            })
+            .await?;
+
+        let command = ShellCommand {
+            text: command,
             working_directory,
+            purpose: CommandPurpose::SetUp,
+            timeout: self.hygiene.profile.setup_timeout,
         };
-        let run = run.follow(|text| self.tell(PreparationEvent::SetUpOutput(text)));
-        self.connection.with_failure_handling(run).await?;
+        self.connection
+            .with_failure_handling(self.follow_set_up(command))
+            .await?;
 
         let (answer, answered) = oneshot::channel();
         self.tell(PreparationEvent::SetUpSucceeded(answer)).await;
@@ -110,6 +143,29 @@ impl Preparer<'_> {
                 record.preparation = record.preparation.after_set_up(effect);
             })
             .await
+    }
+
+    async fn follow_set_up(&self, command: ShellCommand<'_>) -> Result<(), Error> {
+        let show = |text| self.tell(PreparationEvent::SetUpOutput(text));
+        failpoint!("environment.setup_command.before");
+        let result = command.follow(self.connection, show).await?;
+        failpoint!("environment.setup_command.after");
+
+        match &result.failure {
+            Some(failure) => Err(set_up_failed(failure, &result.last_output)),
+            None => Ok(()),
+        }
+    }
+
+    async fn take_snapshot(&self) -> Result<(), Error> {
+        let (answer, answered) = oneshot::channel();
+        self.tell(PreparationEvent::SnapshotBegan(answer)).await;
+        let changes = answered.await.map_err(|_| task::Error::Stopping)?;
+
+        if let Some(why) = self.snapshots.take(&changes).await? {
+            self.tell(PreparationEvent::SnapshotSkipped(why)).await;
+        }
+        Ok(())
     }
 
     async fn seal_and_check(&self) -> Result<(), Error> {
@@ -131,6 +187,22 @@ impl Preparer<'_> {
         // This fails only if the requester has gone, which `run` notices.
         self.requester.send(event).await.ok();
     }
+}
+
+fn set_up_failed(failure: &str, output: &str) -> Error {
+    let mut why = format!("the set-up command {failure}");
+    if failure.starts_with("timed out") {
+        why += "; raise `setup_timeout` if it needs longer";
+    }
+
+    let lines: Vec<_> = output.split_inclusive('\n').collect();
+    let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].concat();
+    let shortened = gateway_text::shorten(&last, MAX_QUOTED_BYTES);
+    let quote = gateway_text::one_line(&shortened, MAX_QUOTE_CHARS);
+    if !quote.is_empty() {
+        why += &format!("; its last output was: {quote}");
+    }
+    Error::Setup(why)
 }
 
 /// A seal that never reached the provider may be tried again. Any other failure condemns the box.

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending, sync::Arc};
 
-use gateway_config::profile::Profile;
+use gateway_config::{LiveConfig, profile::Profile};
 use gateway_domain::{
     environment::EnvironmentRecord,
     lifetime::{self, LeaveTry, LifetimeDecision, LifetimeFacts},
@@ -25,6 +25,7 @@ const KEEP_FOR_EVER: LifetimeDecision = LifetimeDecision::Keep { until: Millis::
 pub(crate) struct IdleReaper {
     pub session: Arc<Session>,
     pub environments: Arc<Environments>,
+    pub config: LiveConfig,
 }
 
 /// What is known of the owning box, apart from its session's state.
@@ -51,6 +52,7 @@ impl IdleReaper {
         };
         let mut states = self.session.subscribe();
         let mut records = environment.watch();
+        let mut configs = self.config.subscribe();
         let mut last_try = None;
         loop {
             let profile = environment.profile();
@@ -66,6 +68,7 @@ impl IdleReaper {
                     () = clock::sleep_until(until) => {}
                     Ok(()) = states.changed() => {}
                     Ok(()) = records.changed() => {}
+                    Ok(()) = configs.changed() => {}
                 }
             } else {
                 self.request_move(&tenure).await;

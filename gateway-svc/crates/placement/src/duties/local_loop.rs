@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use gateway_config::gateway::LocalExec;
+use gateway_config::LiveConfig;
 use gateway_domain::{
     advice::Problem,
     placement::{MoveStep, Owner, PlacementEvent},
@@ -32,7 +32,7 @@ pub(crate) struct LocalLoop {
     pub anchor: Arc<SessionAnchor>,
     pub facts: FactFinder,
     pub services: Arc<dyn LoopServices>,
-    pub exec: LocalExec,
+    pub config: LiveConfig,
     pub state_folder: PathBuf,
     pub tasks: TaskTracker,
     /// The runner, while there is one.
@@ -83,7 +83,8 @@ impl LocalLoop {
     async fn new_runner(&self) -> Result<Arc<Runner>, Error> {
         let anchor = self.anchor.when_copied().await?;
         self.end_leftover_processes().await;
-        let facts = self.facts.on_gateway(self.exec).await?;
+        let exec = self.config.get().gateway.local_exec;
+        let facts = self.facts.on_gateway(exec).await?;
         commit(&self.session, "loop.facts", |draft| {
             draft.learn_facts(&facts)
         })
@@ -97,7 +98,7 @@ impl LocalLoop {
         let runner = Arc::new(Runner::new(
             self.session.clone(),
             self.services.clone(),
-            self.exec,
+            self.config.clone(),
             folders,
         ));
         *self.runner.lock() = Arc::downgrade(&runner);

@@ -1,4 +1,6 @@
-//! The Gateway's record of one box.
+//! The Gateway's record of one box. [`snapshot`] has that of a snapshot which was taken of one.
+
+pub mod snapshot;
 
 use std::collections::BTreeSet;
 
@@ -60,9 +62,15 @@ struct EnvironmentJson {
     project: Option<String>,
     pooled: bool,
     was_ready: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    setting_up: bool,
     set_up: bool,
     set_up_changed_files: bool,
     prepared: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    snapshot: Option<EnvironmentId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    awaits_set_up: bool,
     created_at: Millis,
     idle_since: Option<Millis>,
     expires_at: Option<Millis>,
@@ -78,6 +86,7 @@ struct EnvironmentJson {
 impl EnvironmentJson {
     fn preparation(&self) -> Preparation {
         let unsealed = match (self.set_up, self.set_up_changed_files) {
+            (false, _) if self.setting_up => Preparation::SettingUp,
             (false, _) => Preparation::Pending,
             (true, false) => Preparation::SetUp(SetUpEffect::FilesUnchanged),
             (true, true) => Preparation::SetUp(SetUpEffect::FilesChanged),
@@ -107,9 +116,12 @@ impl From<&EnvironmentRecord> for EnvironmentJson {
             project: environment.project.clone(),
             pooled: environment.pooled,
             was_ready: environment.was_ready,
+            setting_up: environment.preparation == Preparation::SettingUp,
             set_up: environment.preparation.has_set_up(),
             set_up_changed_files: environment.preparation.set_up_changed_files(),
             prepared: environment.preparation.is_sealed(),
+            snapshot: environment.snapshot,
+            awaits_set_up: environment.awaits_set_up,
             created_at: environment.created_at,
             idle_since: environment.idle_since,
             expires_at: environment.expires_at,
@@ -141,6 +153,8 @@ impl From<EnvironmentJson> for EnvironmentRecord {
             pooled: record.pooled,
             was_ready: record.was_ready,
             preparation,
+            snapshot: record.snapshot,
+            awaits_set_up: record.awaits_set_up,
             created_at: record.created_at,
             idle_since: record.idle_since,
             expires_at: record.expires_at,
@@ -215,7 +229,12 @@ mod tests {
             EnvironmentRecord::requested(EnvironmentId::random(), "p", "sandbox", "{}".into(), 0);
         let unchanged = Preparation::SetUp(SetUpEffect::FilesUnchanged);
         let changed = Preparation::SetUp(SetUpEffect::FilesChanged);
-        for unsealed in [Preparation::Pending, unchanged, changed] {
+        for unsealed in [
+            Preparation::Pending,
+            Preparation::SettingUp,
+            unchanged,
+            changed,
+        ] {
             for preparation in [unsealed, unsealed.after_seal()] {
                 record.preparation = preparation;
                 let stored = encode(&record);

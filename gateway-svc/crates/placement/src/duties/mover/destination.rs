@@ -7,23 +7,25 @@ use gateway_config::LiveConfig;
 use gateway_domain::{
     Generation,
     advice::{Problem, Remedy},
-    environment::{EnvironmentRecord, EnvironmentState},
+    entry::NoticeLevel,
+    environment::{EnvironmentRecord, EnvironmentState, Preparation},
     placement::{BoxAssignment, Caller, Destination, MoveMode, PlacementEvent},
     session::SessionState,
 };
-use gateway_environment::{BoxRequest, Customization, Environment, Environments, PreparationEvent};
+use gateway_environment::{BoxRequest, Environment, Environments};
 use gateway_events::Phase;
-use gateway_project::{PlanRequest, Projects};
 use gateway_session::Session;
 use tokio::time::{sleep, timeout};
 
+use super::preparation::PreparationFollower;
 use crate::{
     Error,
+    box_plan::BoxPlanner,
     claims::BoxClaims,
     duties::checkpointer::{Checkpointer, require_complete},
     follow::{commit, commit_unless_stale, wait_until},
     patience::Patience,
-    session_anchor::SessionAnchor,
+    session_anchor::{FilesGuard, SessionAnchor},
     sync_rules::check_sync_rules,
     transfer::Transfers,
 };
@@ -40,7 +42,7 @@ pub(crate) struct DestinationSteps {
     pub transfers: Arc<Transfers>,
     pub checkpointer: Arc<Checkpointer>,
     pub environments: Arc<Environments>,
-    pub projects: Arc<Projects>,
+    pub planner: Arc<BoxPlanner>,
     pub config: LiveConfig,
     pub patience: Patience,
     pub is_embedded: bool,
@@ -78,7 +80,7 @@ impl DestinationSteps {
         // This comes first, so that a box which the session has just left can be taken again.
         self.claims.release_strays().await;
         self.wait_after_losses().await;
-        let request = self.plan_box(profile).await?;
+        let request = self.planner.request(profile).await?;
 
         // If an embedded Gateway dies between the claim and the assignment, the next one must be
         // able to tell that the box is its to release.
@@ -86,7 +88,7 @@ impl DestinationSteps {
             draft.begin_claim(self.is_embedded);
         })
         .await;
-        let record = self.claims.claim(generation, request).await?.record();
+        let record = self.claim(generation, request).await?.record();
 
         commit_unless_stale(&self.session, "move.lease", |draft| {
             let assignment = BoxAssignment {
@@ -99,45 +101,46 @@ impl DestinationSteps {
             draft.place(PlacementEvent::Leased {
                 generation,
                 assignment,
-            })
+            })?;
+
+            // Without `serve` each message gets a new box, and once is enough.
+            let is_first_box = draft.state().placement.last_profile.as_deref() != Some(profile);
+            if let Some(snapshot) = record.snapshot
+                && is_first_box
+            {
+                let text = format!(
+                    "Set-up did not run: the box has its result, from snapshot {snapshot}."
+                );
+                draft.notice(NoticeLevel::Info, text);
+            }
+            Ok(())
         })
         .await;
         Ok(())
     }
 
-    /// Finds what the session's project adds to the profile, and tells the user.
-    async fn plan_box(&self, profile: &str) -> Result<BoxRequest, Error> {
-        let frozen = self.session.frozen().await?;
-        let config = self.config.get();
-        let project = &self.session.identity.dir;
-        let request = PlanRequest {
-            dir: project.as_ref(),
-            profile,
-            can_lend: config
-                .profiles
-                .get(profile)
-                .is_some_and(gateway_environment::lends),
-            caller: &frozen.caller,
-        };
-        let plan = self.projects.plan(request).await.map_err(Error::Worker)?;
-
-        if !plan.notices.is_empty() {
-            commit(&self.session, "move.plan", |draft| {
-                for (level, notice) in &plan.notices {
-                    draft.notice(*level, notice.clone());
-                }
-            })
-            .await;
+    /// Claims a box. One that may start from a snapshot is seen through its start, so that a bad
+    /// snapshot costs another box and not the move.
+    async fn claim(
+        &self,
+        generation: Generation,
+        request: BoxRequest,
+    ) -> Result<Arc<Environment>, Error> {
+        let environment = self.claims.claim(generation, request.clone()).await?;
+        if !environment.may_start_from_snapshot() {
+            return Ok(environment);
         }
-        Ok(BoxRequest {
-            profile: profile.into(),
-            project: project.clone(),
-            customization: Customization {
-                settings: plan.settings,
-                loan: plan.loan,
-                snapshot_key: None,
-            },
-        })
+        let Err(error) = self.watch_boot(&environment).await else {
+            return Ok(environment);
+        };
+
+        let record = environment.record();
+        if record.snapshot.is_none() {
+            return Err(record.cause.clone().map_or(error, Error::not_now));
+        }
+        // The box's reconciler has dropped the snapshot.
+        self.claims.destroy(&environment).await?;
+        self.claims.claim(generation, request).await
     }
 
     /// Slows down a turn that keeps losing its boxes.
@@ -153,9 +156,13 @@ impl DestinationSteps {
     /// Waits for the box's reconciler to provision and bootstrap it.
     pub(super) async fn wait_until_ready(&self) -> Result<(), Error> {
         let destination = self.claims.destination()?;
+        self.watch_boot(&destination).await
+    }
+
+    async fn watch_boot(&self, destination: &Environment) -> Result<(), Error> {
         tokio::select! {
             ready = destination.ready() => Ok(ready?),
-            never = self.show_boot_progress(&destination) => match never {},
+            never = self.show_boot_progress(destination) => match never {},
         }
     }
 
@@ -197,6 +204,13 @@ impl DestinationSteps {
             };
         }
 
+        if record.awaits_set_up {
+            return BootProgress {
+                phase: Phase::Queued,
+                detail: "another box is running the same set-up, and this one will start from its result".into(),
+            };
+        }
+
         let phase = match record.state {
             EnvironmentState::Requested | EnvironmentState::Provisioning => Phase::Provisioning,
             _ => Phase::Bootstrapping,
@@ -231,16 +245,49 @@ impl DestinationSteps {
                     .await?,
             )?;
         }
-        if destination.needs_set_up() {
-            self.patience
-                .retry_on_disconnect(|| self.transfers.send_for_set_up(&files, &destination))
-                .await?;
-        } else {
-            self.patience
-                .retry_on_disconnect(|| self.transfers.send(&files, &destination))
-                .await?;
+        self.patience
+            .retry_on_disconnect(|| self.fill(&files, &destination))
+            .await
+    }
+
+    /// Sends the destination the files that it may have by now.
+    async fn fill(&self, files: &FilesGuard<'_>, destination: &Environment) -> Result<(), Error> {
+        let record = destination.record();
+        if record.snapshot.is_some() {
+            return self.fill_over_snapshot(files, destination).await;
         }
+
+        if destination.made_from().setup.is_none() || record.preparation.is_sealed() {
+            self.transfers.send(files, destination).await?;
+        } else if record.preparation == Preparation::Pending {
+            self.transfers.send_for_set_up(files, destination).await?;
+        }
+        // Otherwise the loss of the source has brought the move back to this step. Sending now would
+        // undo what set-up has written, or put the session's files in its snapshot.
         Ok(())
+    }
+
+    /// Nothing runs before the seal on a box from a snapshot, so it gets the session's files at once.
+    async fn fill_over_snapshot(
+        &self,
+        files: &FilesGuard<'_>,
+        destination: &Environment,
+    ) -> Result<(), Error> {
+        let fill = async {
+            if let Some(changes) = destination.snapshot_changes().await? {
+                self.anchor.get().await?.import_set_up(changes).await?;
+            }
+            self.transfers.send(files, destination).await
+        };
+        match fill.await {
+            Ok(_) => Ok(()),
+            Err(error) if error.is_transient() || destination.is_lost() => Err(error),
+            // If the snapshot is the cause, it would fail every later session too.
+            Err(error) => {
+                destination.distrust_snapshot().await?;
+                Err(error)
+            }
+        }
     }
 
     /// Waits for the destination's worker, and has the box prepared for its first turn.
@@ -276,33 +323,24 @@ impl DestinationSteps {
     }
 
     async fn prepare_and_fill(&self, destination: &Environment) -> Result<(), Error> {
-        self.prepare(destination).await?;
+        let follower = PreparationFollower {
+            session: &self.session,
+            anchor: &self.anchor,
+            transfers: &self.transfers,
+            destination,
+        };
+        follower.run().await?;
 
-        // A box with a set-up command has so far been given only the user's own files. Now that it
-        // is sealed, the session's changes may follow.
+        // A box that ran its set-up command has so far been given only the user's own files. Now
+        // that it is sealed, the session's changes may follow.
+        let record = destination.record();
+        let has_run_set_up = record.preparation.has_set_up() && record.snapshot.is_none();
         let is_returning = self.session.state().placement.reusable == Some(destination.id());
-        if destination.record().preparation.has_set_up() && !is_returning {
+        if has_run_set_up && !is_returning {
             let files = self.anchor.lock_files().await;
             self.transfers.send(&files, destination).await?;
         }
         Ok(())
-    }
-
-    /// Asks the box's reconciler for set-up, the seal and the hygiene check, and waits for them.
-    async fn prepare(&self, destination: &Environment) -> Result<(), Error> {
-        let anchor = self.anchor.get().await?;
-        let mut preparation = destination.prepare(anchor.working_directory());
-        loop {
-            match preparation.next_event().await {
-                PreparationEvent::SetUpOutput(text) => self.session.feed.phase(Phase::Setup, text),
-                PreparationEvent::SetUpSucceeded(answer) => {
-                    let effect = self.transfers.collect_set_up(destination).await?;
-                    // If the reconciler has stopped, the next event says so.
-                    answer.send(effect).ok();
-                }
-                PreparationEvent::Finished(result) => return Ok(result?),
-            }
-        }
     }
 }
 

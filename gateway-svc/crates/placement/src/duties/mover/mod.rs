@@ -2,10 +2,12 @@
 //! resumes at the next.
 //!
 //! - `destination` has the first four steps, which ready a new box while the source works on.
+//!   `preparation` follows that box's set-up.
 //! - `barrier` has the rest, which stop the source and bring its last changes across.
 
 mod barrier;
 mod destination;
+mod preparation;
 
 use std::{convert::Infallible, sync::Arc};
 

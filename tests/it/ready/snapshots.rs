@@ -1,1 +1,0 @@
-//! Snapshots of set-up.
