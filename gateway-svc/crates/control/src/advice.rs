@@ -35,6 +35,7 @@ fn words(advice: &Advice) -> String {
         Remedy::ServeToResume => "; `gateway-svc serve` resumes it".into(),
         Remedy::ListSessions => "; `gateway-svc sessions list` shows them".into(),
         Remedy::ListBoxes => "; `gateway-svc env list` shows them".into(),
+        Remedy::ListSnapshots => "; `gateway-svc env snapshots` shows them".into(),
         Remedy::ListCheckpoints => {
             "; `gateway-svc checkpoint SESSION --list` shows those that are kept".into()
         }
@@ -183,17 +184,20 @@ word_advice! {
     ListEnvironmentsResponse {} [environments]
     ProjectCheck { detail: advice } []
     CheckProjectResponse {} [checks]
-    AllowHostResponse {} []
+    SessionMove { error: error_advice } []
+    AllowHostResponse {} [moves]
+    TrustProjectResponse {} [moves]
     Approval {} []
     Changes {} []
     Checkpoint {} []
     DebugCredential {} []
     DeleteSessionResponse {} []
+    DropSnapshotResponse {} []
     GetPathResponse {} []
     ListAuditResponse {} []
     ListCheckpointsResponse {} []
+    ListSnapshotsResponse {} []
     Project {} []
     PublishResponse {} []
     StopPublishResponse {} []
-    TrustProjectResponse {} []
 }

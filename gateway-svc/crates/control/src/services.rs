@@ -163,6 +163,8 @@ service! {
         destroy_environment(DestroyEnvironmentRequest) -> Environment;
         begin_trial(CreateEnvironmentRequest) -> Environment;
         end_trial(EnvironmentRef) -> Environment;
+        list_snapshots(ListSnapshotsRequest) -> ListSnapshotsResponse;
+        drop_snapshot(DropSnapshotRequest) -> DropSnapshotResponse;
         list_audit(ListAuditRequest) -> ListAuditResponse;
         create_debug_credential(EnvironmentRef) -> DebugCredential;
     }

@@ -42,6 +42,8 @@ pub enum Remedy {
     ListSessions,
     /// Look at the list of boxes.
     ListBoxes,
+    /// Look at the list of set-up snapshots.
+    ListSnapshots,
     /// Look at the session's checkpoints.
     ListCheckpoints,
     /// Read the audit of the box `subject`.

@@ -9,8 +9,9 @@
 //! - `read`, `export`: sessions, their events and their transcripts.
 //! - `changes`, `publish`: reviewing, keeping and pushing the work.
 //! - `delete`: deleting a session without losing work.
-//! - `environments`, `destroy`: boxes and their audit trail.
-//! - `projects`, `check`: a project's settings and grants, and trying it in a box.
+//! - `environments`, `destroy`, `snapshots`: boxes, their audit trail and the results of set-up.
+//! - `projects`, `replace`, `check`: a project's grants, the new boxes that follow a change of
+//!   them, and trying the project in a box.
 //! - `gateway`: the Gateway's own settings and load.
 //!
 //! `request` checks the fields that several requests share, and `error` sorts every failure by what
@@ -31,8 +32,10 @@ pub mod parse;
 mod projects;
 mod publish;
 mod read;
+mod replace;
 mod request;
 mod send;
+mod snapshots;
 mod steer;
 
 use std::sync::Arc;
@@ -102,6 +105,7 @@ pub struct Ops {
     is_embedded: bool,
     is_shedding: Box<dyn Fn() -> bool + Send + Sync>,
     make_login_url: Option<LoginUrlMaker>,
+    trials: check::RunningTrials,
 }
 
 impl Ops {
@@ -121,6 +125,7 @@ impl Ops {
             is_embedded: parts.is_embedded,
             is_shedding: parts.is_shedding,
             make_login_url: parts.make_login_url,
+            trials: check::RunningTrials::default(),
         }
     }
 }

@@ -61,14 +61,14 @@ impl Ops {
 
         let project = self.get_project(reference).await?;
         let has_changed = request.revoke || !request.accept.is_empty();
-        let moving = if has_changed && !request.keep_boxes {
+        let moves = if has_changed && !request.keep_boxes {
             self.replace_outdated_boxes(project.root.as_ref()).await?
         } else {
             Vec::new()
         };
         Ok(TrustProjectResponse {
             project: Some(project),
-            moving,
+            moves,
         })
     }
 
@@ -87,7 +87,7 @@ impl Ops {
         let host = self.projects.change_host(&project, change).await?;
 
         Ok(AllowHostResponse {
-            moving: self.replace_outdated_boxes(project.root()).await?,
+            moves: self.replace_outdated_boxes(project.root()).await?,
             project: Some(self.get_project(reference).await?),
             host,
         })
@@ -117,12 +117,6 @@ impl Ops {
             placement,
             inspection,
         })
-    }
-
-    /// Starts a move for each of the project's sessions whose box it would no longer get, and names
-    /// them.
-    async fn replace_outdated_boxes(&self, _root: &Path) -> Result<Vec<String>, Error> {
-        Ok(Vec::new())
     }
 
     async fn describe_project(

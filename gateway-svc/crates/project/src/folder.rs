@@ -62,6 +62,11 @@ impl ProjectFolder {
         self.root.to_string_lossy().into()
     }
 
+    /// How many levels the root lies above the working directory.
+    pub fn levels_up_to_root(&self) -> usize {
+        self.working_directory.components().count()
+    }
+
     /// How many levels `folder` lies above the working directory, if it is on the way up to the root.
     pub fn levels_up_to(&self, folder: &Path) -> Option<usize> {
         let folder = fs::canonicalize(folder).unwrap_or_else(|_| folder.into());

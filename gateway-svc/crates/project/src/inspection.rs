@@ -122,7 +122,11 @@ impl Inspector {
         let Some(accepted) = set_ups.find(|accepted| accepted.command == proposed.command) else {
             return (None, Some(Offer::of_set_up(&self.project, proposed, None)));
         };
-        let layer = Layer::new(SettingSource::Proposal, set_up_settings(accepted));
+        let layer = Layer {
+            source: SettingSource::Proposal,
+            table: set_up_settings(accepted).into(),
+            levels_up: self.project.folder.levels_up_to_root(),
+        };
         let mut hosts = proposed.hosts.iter();
         if hosts.all(|host| accepted.hosts.contains(host)) {
             return (Some(layer), None);

@@ -153,7 +153,7 @@ impl Project {
         Some(Layer {
             source: SettingSource::File,
             table,
-            levels_up: self.folder.working_directory.components().count(),
+            levels_up: self.folder.levels_up_to_root(),
         })
     }
 

@@ -36,6 +36,9 @@ pub enum UiAction {
         environment: String,
         force: bool,
     },
+    DropSnapshot {
+        snapshot: String,
+    },
     Load {
         fragment: LazyFragment,
     },

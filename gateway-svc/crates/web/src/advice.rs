@@ -68,6 +68,7 @@ fn words(advice: &Advice) -> String {
         | Remedy::ServeToResume
         | Remedy::ListSessions
         | Remedy::ListBoxes
+        | Remedy::ListSnapshots
         | Remedy::NamePaths
         | Remedy::TrustProject
         | Remedy::ShowProject

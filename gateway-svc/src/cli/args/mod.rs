@@ -198,7 +198,7 @@ Examples:
     /// List, inspect, export and delete sessions
     #[command(subcommand)]
     Sessions(SessionsCommand),
-    /// List, create, audit and destroy boxes
+    /// List, create, audit and destroy boxes, and manage their snapshots
     #[command(subcommand)]
     Env(EnvCommand),
 }
@@ -310,6 +310,22 @@ pub enum EnvCommand {
     Credential {
         /// The box's id, or the start of it
         id: String,
+    },
+    /// List the kept results of set-up commands, from which new boxes start
+    #[command(after_help = "Example:\n  gateway-svc env snapshots")]
+    Snapshots,
+    /// Remove a snapshot, so that the project's next box runs its set-up again
+    #[command(after_help = "\
+Examples:
+  gateway-svc env drop-snapshot 3fa9
+  gateway-svc env drop-snapshot --all")]
+    DropSnapshot {
+        /// Its id, or the start of it
+        #[arg(required_unless_present = "all")]
+        id: Option<String>,
+        /// Every snapshot
+        #[arg(long, conflicts_with = "id")]
+        all: bool,
     },
     /// Collect a box's work, and destroy it. Its session gets a new box with its next message
     #[command(

@@ -7,7 +7,7 @@ use outrigger_protocol::control::{
     ListAuditRequest, ListEnvironmentsRequest, ListEnvironmentsResponse, Session, SessionRef,
 };
 
-use super::force;
+use super::{force, snapshots};
 use crate::cli::{
     args::{EnvCommand, ForceArgs},
     connection::{client, rpc},
@@ -43,6 +43,8 @@ pub async fn dispatch(context: &CommandContext, command: EnvCommand) -> Result {
             audit(context, request).await
         }
         EnvCommand::Credential { id } => credential(context, id).await,
+        EnvCommand::Snapshots => snapshots::list(context).await,
+        EnvCommand::DropSnapshot { id, .. } => snapshots::drop(context, id).await,
         EnvCommand::Destroy { id, force, .. } => destroy(context, id, force).await,
     }
 }

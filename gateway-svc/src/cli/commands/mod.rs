@@ -9,6 +9,7 @@
 //! | [`changes`] | `diff`, `path`, `checkpoint`, `resolve` |
 //! | [`apply`], [`publish`] | `apply`, `publish` |
 //! | [`project`], [`sessions`], [`env`] | The subcommands of `project`, `sessions` and `env` |
+//! | [`snapshots`] | `env snapshots`, `env drop-snapshot` |
 //!
 //! [`paths`], [`force`] and [`unsaved`] hold steps that several commands share.
 
@@ -23,6 +24,7 @@ mod project;
 mod publish;
 mod serve;
 mod sessions;
+mod snapshots;
 mod steer;
 mod turn;
 mod turn_report;
@@ -107,6 +109,7 @@ pub fn gateway_need(command: &CliCommand) -> GatewayNeed {
         | Sessions(SessionsCommand::Export { .. })
         | Env(EnvCommand::List { .. })
         | Env(EnvCommand::Show { .. })
+        | Env(EnvCommand::Snapshots)
         | Env(EnvCommand::Audit { .. }) => GatewayNeed::Read,
 
         _ => GatewayNeed::Work,

@@ -1,12 +1,12 @@
 //! The subcommands of `project`, and the questions that `run` asks about a project.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::HashSet,
     path::Path,
 };
 
 use outrigger_protocol::control::{
-    AllowHostRequest, Project, ProjectOffer, ProjectRef, TrustProjectRequest, TrustProjectResponse,
+    AllowHostRequest, Project, ProjectOffer, ProjectRef, SessionMove, TrustProjectRequest, TrustProjectResponse,
 };
 
 use super::paths;
@@ -18,6 +18,9 @@ use crate::cli::{
     terminal::{TextStyle, explain_if_slow, input, screen},
     wording,
 };
+
+const WAITING_FOR_MOVES: &str =
+    "Waiting for the project's sessions, which move once their running step has ended.";
 
 /// Which offers a command shows, and whether it asks before it trusts one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,8 +34,8 @@ enum Review {
 /// The outcome of going through a project's offers.
 struct Reviewed {
     project: Project,
-    /// The sessions that are moving to a new box.
-    moving: BTreeSet<String>,
+    /// How it went for the sessions that needed a new box.
+    moves: Vec<SessionMove>,
     trusted: usize,
     declined: usize,
 }
@@ -113,10 +116,10 @@ async fn trust(context: &CommandContext, options: TrustArgs) -> Result {
     };
     let response = TrustProjectResponse {
         project: Some(reviewed.project),
-        moving: reviewed.moving.into_iter().collect(),
+        moves: reviewed.moves,
     };
     context.print_result(&response, &wording::project::answered(outcome, &response));
-    Ok(())
+    check_all_moved(&response.moves)
 }
 
 async fn trust_tokens(context: &CommandContext, options: TrustArgs) -> Result {
@@ -125,9 +128,9 @@ async fn trust_tokens(context: &CommandContext, options: TrustArgs) -> Result {
         accept: options.tokens,
         ..TrustProjectRequest::default()
     };
-    let response = rpc!(context.gateway, projects.trust_project(request)).await?;
+    let response = send_answers(context, request).await?;
     context.print_result(&response, &wording::project::answered("Trusted", &response));
-    Ok(())
+    check_all_moved(&response.moves)
 }
 
 async fn revoke(context: &CommandContext, options: ProjectArgs) -> Result {
@@ -136,10 +139,10 @@ async fn revoke(context: &CommandContext, options: ProjectArgs) -> Result {
         revoke: true,
         ..TrustProjectRequest::default()
     };
-    let response = rpc!(context.gateway, projects.trust_project(request)).await?;
+    let response = send_answers(context, request).await?;
     let text = wording::project::answered("Every grant is revoked", &response);
     context.print_result(&response, &text);
-    Ok(())
+    check_all_moved(&response.moves)
 }
 
 /// Shows the offers one at a time, since trusting one may change those after it.
@@ -150,7 +153,7 @@ async fn review(
 ) -> Result<Reviewed> {
     let mut reviewed = Reviewed {
         project: get(context, reference).await?,
-        moving: BTreeSet::new(),
+        moves: Vec::new(),
         trusted: 0,
         declined: 0,
     };
@@ -177,9 +180,9 @@ async fn review(
             reviewed.declined += 1;
             request.decline.push(offer.token);
         }
-        let response = rpc!(context.gateway, projects.trust_project(request)).await?;
+        let response = send_answers(context, request).await?;
         reviewed.project = response.project.unwrap_or_default();
-        reviewed.moving.extend(response.moving);
+        reviewed.moves.extend(response.moves);
         shown_kinds.insert(offer.kind);
     }
     Ok(reviewed)
@@ -205,7 +208,29 @@ async fn allow(context: &CommandContext, options: AllowArgs) -> Result {
         setup: options.setup,
         remove: options.remove,
     };
-    let response = rpc!(context.gateway, projects.allow_host(request.clone())).await?;
+    let allowing = rpc!(context.gateway, projects.allow_host(request.clone()));
+    let response = explain_if_slow(WAITING_FOR_MOVES, allowing).await?;
     context.print_result(&response, &wording::project::allowed(&request, &response));
-    Ok(())
+    check_all_moved(&response.moves)
+}
+
+async fn send_answers(
+    context: &CommandContext,
+    request: TrustProjectRequest,
+) -> Result<TrustProjectResponse> {
+    let answering = rpc!(context.gateway, projects.trust_project(request));
+    explain_if_slow(WAITING_FOR_MOVES, answering).await
+}
+
+fn check_all_moved(moves: &[SessionMove]) -> Result {
+    let mut failures = Vec::new();
+    for SessionMove { session, error, .. } in moves {
+        if !error.is_empty() {
+            failures.push(format!("session {session} is still on its old box: {error}"));
+        }
+    }
+    if failures.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Failed(failures.join("\n")))
 }

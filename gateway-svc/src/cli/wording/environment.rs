@@ -1,10 +1,13 @@
-//! Boxes and their audit trail.
+//! Boxes, their snapshots and their audit trail.
 
 use outrigger_protocol::control::{
-    AuditRow, AuditTotal, DebugCredential, Environment, ListAuditResponse,
+    AuditRow, AuditTotal, DebugCredential, DropSnapshotResponse, Environment, ListAuditResponse, SetUpSnapshot,
 };
 
 use super::format::{self, FieldList};
+
+/// How much of a set-up command a table shows.
+const MAX_COMMAND_CHARS: usize = 60;
 
 pub fn table(environments: &[Environment]) -> String {
     let headings = [
@@ -52,6 +55,34 @@ pub fn details(environment: &Environment) -> String {
         fields.add(label, format!("{} ({})", limit.text, limit.mechanism));
     }
     fields.render()
+}
+
+pub fn snapshot_table(snapshots: &[SetUpSnapshot]) -> String {
+    let headings = ["ID", "PROFILE", "PROJECT", "SIZE", "USED", "STATE", "SET-UP"];
+    format::table(headings, snapshots.iter().map(snapshot_row))
+}
+
+fn snapshot_row(snapshot: &SetUpSnapshot) -> [String; 7] {
+    [
+        snapshot.id.clone(),
+        snapshot.profile.clone(),
+        snapshot.project.clone(),
+        gateway_text::bytes(snapshot.bytes),
+        format::relative_time(snapshot.used_at_ms),
+        snapshot.state.clone(),
+        gateway_text::one_line(&snapshot.command, MAX_COMMAND_CHARS),
+    ]
+}
+
+pub fn dropped_snapshot(dropped: &DropSnapshotResponse) -> String {
+    let fate = if dropped.removed {
+        "is removed"
+    } else if dropped.boxes > 0 {
+        "is given to no further box, and goes when the boxes that use it have ended"
+    } else {
+        "is given to no further box, and its removal will be tried again"
+    };
+    format!("Snapshot {} {fate}.", dropped.id)
 }
 
 /// A table of the rows, and then one of the totals.

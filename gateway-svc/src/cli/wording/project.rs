@@ -2,7 +2,7 @@
 
 use gateway_ops::parse::{self, Lending};
 use outrigger_protocol::control::{
-    AllowHostRequest, AllowHostResponse, Project, ProjectOffer, TrustProjectResponse,
+    AllowHostRequest, AllowHostResponse, Project, ProjectOffer, SessionMove, TrustProjectResponse,
 };
 
 use super::format::{self, FieldList};
@@ -45,7 +45,7 @@ pub fn answered(outcome: &str, response: &TrustProjectResponse) -> String {
         .project
         .as_ref()
         .map_or("", |project| &project.root);
-    with_moves(format!("{outcome}, for {root}."), &response.moving)
+    with_moves(format!("{outcome}, for {root}."), &response.moves)
 }
 
 pub fn allowed(request: &AllowHostRequest, response: &AllowHostResponse) -> String {
@@ -60,13 +60,13 @@ pub fn allowed(request: &AllowHostRequest, response: &AllowHostResponse) -> Stri
     } else {
         format!("{who} may reach {host}, for {root}.")
     };
-    with_moves(outcome, &response.moving)
+    with_moves(outcome, &response.moves)
 }
 
-fn with_moves(outcome: String, moving: &[String]) -> String {
+fn with_moves(outcome: String, moves: &[SessionMove]) -> String {
     let mut lines = vec![outcome];
-    for name in moving {
-        lines.push(format!("Session {name} is moving to a new box."));
+    for moved in moves.iter().filter(|moved| moved.error.is_empty()) {
+        lines.push(format!("Session {} moved to a new box.", moved.session));
     }
     lines.join("\n")
 }

@@ -16,7 +16,7 @@ use gateway_ops::{
     parse::{self, EnvironmentState},
 };
 use outrigger_protocol::control::{
-    CreateEnvironmentRequest, CreateSessionRequest, DestroyEnvironmentRequest, EnvironmentRef,
+    CreateEnvironmentRequest, CreateSessionRequest, DestroyEnvironmentRequest, DropSnapshotRequest, EnvironmentRef,
     ProjectRef,
 };
 
@@ -66,6 +66,7 @@ pub async fn perform(
             let request = DestroyEnvironmentRequest { environment, force };
             Ok(Some(destroy_environment(ops, request).await?))
         }
+        UiAction::DropSnapshot { snapshot } => Ok(Some(drop_snapshot(ops, snapshot).await?)),
         UiAction::Load { fragment } => {
             let html = views::load_fragment(ops, fragment).await?;
             Ok(Some(DomPatch::Here { html }))
@@ -111,4 +112,14 @@ async fn destroy_environment(
         return Ok(DomPatch::toast(text));
     }
     Ok(DomPatch::toast("The box is destroyed."))
+}
+
+async fn drop_snapshot(ops: &Ops, snapshot: String) -> Result<DomPatch, Error> {
+    let dropped = ops.drop_snapshot(DropSnapshotRequest { snapshot }).await?;
+    let text = if dropped.removed {
+        "The snapshot is removed."
+    } else {
+        "No further box starts from the snapshot. It is removed as soon as that is possible."
+    };
+    Ok(DomPatch::toast(text))
 }

@@ -15,6 +15,7 @@ pub async fn perform(
     reference: ProjectRef,
     action: ProjectAction,
 ) -> Result<DomPatch, Error> {
+    let mut moves = Vec::new();
     let project = match action {
         ProjectAction::Show => ops.get_project(reference.clone()).await?,
         ProjectAction::AskTrust { kind } => {
@@ -31,6 +32,7 @@ pub async fn perform(
                 ..TrustProjectRequest::default()
             };
             let response = ops.trust_project(request).await?;
+            moves = response.moves;
             response.project.unwrap_or_default()
         }
         ProjectAction::AskAllow(form) => return Ok(project_dialog::allow(&reference, form)),
@@ -38,6 +40,7 @@ pub async fn perform(
             let response = ops
                 .allow_host(allow_request(reference.clone(), form))
                 .await?;
+            moves = response.moves;
             response.project.unwrap_or_default()
         }
         ProjectAction::AskRevoke => return Ok(project_dialog::revoke(&reference)),
@@ -48,10 +51,11 @@ pub async fn perform(
                 ..TrustProjectRequest::default()
             };
             let response = ops.trust_project(request).await?;
+            moves = response.moves;
             response.project.unwrap_or_default()
         }
     };
-    Ok(project_dialog::overview(&reference, &project))
+    Ok(project_dialog::overview(&reference, &project, &moves))
 }
 
 fn allow_request(project: ProjectRef, form: HostForm) -> AllowHostRequest {

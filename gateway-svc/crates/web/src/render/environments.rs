@@ -2,11 +2,12 @@
 
 use gateway_ops::parse::has_ended;
 use maud::{Markup, html};
-use outrigger_protocol::control::{Environment, Gateway};
+use outrigger_protocol::control::{Environment, Gateway, SetUpSnapshot};
 
 use super::{
     format::{sentence, short_id},
     icon::Icon,
+    snapshots,
     usage::{self, AuditPage},
     widgets::{
         ButtonStyle, TimeStyle, badge, button, empty_state, lazy, not_isolated_tag, time, top_bar,
@@ -23,13 +24,14 @@ const COLUMNS: [&str; 8] = [
 ];
 
 /// With no profile, and no box left from an earlier one, this page shows only the usage.
-pub fn page_of_all(gateway: &Gateway, live: &[Environment], audit: &AuditPage) -> Markup {
+pub fn page_of_all(gateway: &Gateway, live: &[Environment], snapshots: &[SetUpSnapshot], audit: &AuditPage) -> Markup {
     let uses_boxes = !gateway.profiles.is_empty() || !live.is_empty();
     let title = if uses_boxes { "Environments" } else { "Usage" };
     html! {
         (top_bar(title, &create_menu(gateway)))
         #environments.scroller tabindex="0" { .column.wide {
             @if uses_boxes { (boxes_section(gateway, live)) }
+            (snapshots::section(snapshots))
             (usage::report(audit, PageRoute::Environments))
         } }
     }

@@ -6,7 +6,8 @@
 //! - Around every page: [`shell`], [`sidebar`].
 //! - Pages: [`new_session`], [`environments`], and under a session's [`header`] its tabs [`chat`],
 //!   [`changes`] and [`usage`].
-//! - Parts of those: [`transcript`], [`tool`], [`composer`], [`placement`], [`banners`], [`chart`].
+//! - Parts of those: [`transcript`], [`tool`], [`composer`], [`placement`], [`banners`], [`chart`],
+//!   [`snapshots`].
 //! - Dialogs: [`dialog`] lays one out, for [`dialogs`], [`apply_dialog`], [`publish_dialog`] and
 //!   [`project_dialog`].
 //! - Untrusted text: [`markdown`], [`diff`], [`highlight`].
@@ -33,6 +34,7 @@ pub mod project_dialog;
 pub mod publish_dialog;
 pub mod shell;
 pub mod sidebar;
+mod snapshots;
 pub mod tool;
 pub mod transcript;
 pub mod usage;

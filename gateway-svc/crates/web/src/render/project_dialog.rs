@@ -3,7 +3,7 @@
 use gateway_domain::advice::{Advice, Remedy};
 use gateway_ops::parse::{self, Lending};
 use maud::{Markup, html};
-use outrigger_protocol::control::{self, Project, ProjectOffer, ProjectRef};
+use outrigger_protocol::control::{self, Project, ProjectOffer, ProjectRef, SessionMove};
 
 use super::{
     dialog::{Dialog, list, list_item},
@@ -12,13 +12,16 @@ use super::{
 };
 use crate::{
     action::{HostForm, ProjectAction},
+    advice::advised,
     patch::DomPatch,
 };
 
-/// All that is known of a project, with a button for each thing that can be granted.
-pub fn overview(reference: &ProjectRef, project: &Project) -> DomPatch {
+/// All that is known of a project, with a button for each thing that can be granted. `moves`
+/// are those that the last action caused.
+pub fn overview(reference: &ProjectRef, project: &Project, moves: &[SessionMove]) -> DomPatch {
     let ask_host = ProjectAction::AskAllow(HostForm::default());
     let body = html! {
+        @for moved in moves { (move_outcome(moved)) }
         p.hint { "Runs on " (project.placement) ". Its .outrigger.toml is " (project.file) "." }
         @if !project.file_error.is_empty() { p.danger-text { (project.file_error) } }
         @for warning in &project.warnings { p.callout { (sentence(warning)) } }
@@ -108,6 +111,19 @@ pub fn advice_button(advice: Option<&control::Advice>) -> Markup {
         _ => return html! {},
     };
     html! { " " (button(ButtonStyle::Small, &action.in_folder(&advice.subject), label)) }
+}
+
+fn move_outcome(moved: &SessionMove) -> Markup {
+    html! {
+        @if moved.error.is_empty() {
+            p { "Session " (moved.session) " moved to a new box." }
+        } @else {
+            p.danger-text {
+                "Session " (moved.session) " is still on its old box. "
+                (sentence(&advised(&moved.error, moved.error_advice.as_ref())))
+            }
+        }
+    }
 }
 
 fn settings(project: &Project) -> Markup {

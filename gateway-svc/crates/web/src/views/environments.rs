@@ -1,7 +1,7 @@
 //! The page of all boxes, and the page of one. Both are polled.
 
 use gateway_ops::{Error, Ops};
-use outrigger_protocol::control::{EnvironmentRef, ListEnvironmentsRequest};
+use outrigger_protocol::control::{EnvironmentRef, ListEnvironmentsRequest, ListSnapshotsRequest};
 
 use super::{
     POLL_INTERVAL,
@@ -19,10 +19,11 @@ pub async fn show_all(
         let live = ops
             .list_environments(ListEnvironmentsRequest { ended: false })
             .await?;
+        let kept = ops.list_snapshots(ListSnapshotsRequest {}).await?;
         let gateway = ops.gateway();
         let audit = read_audit_page(ops, AuditScope::Gateway, cursor).await?;
 
-        let page = environments::page_of_all(&gateway, &live.environments, &audit);
+        let page = environments::page_of_all(&gateway, &live.environments, &kept.snapshots, &audit);
         sender.send(regions.update("page", page)).await;
         sender.wait_for_action(POLL_INTERVAL).await;
     }
