@@ -14,6 +14,7 @@ mod placement;
 mod protocol;
 mod ready;
 mod sequences;
+mod small_disk;
 mod upgrade;
 mod web;
 mod workspace;

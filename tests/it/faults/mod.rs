@@ -6,6 +6,7 @@ mod names;
 mod recovery;
 mod release;
 mod scenarios;
+mod tampering;
 mod walk;
 
 use outrigger_tests::faults::{Kind, Plan};

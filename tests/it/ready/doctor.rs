@@ -22,7 +22,10 @@ async fn doctor_runs_the_projects_check_in_a_box_and_gives_the_fix() {
     project.write("package.json", "{}");
     project.write(".gitignore", "node_modules\n");
     project.write("node_modules/demo/index.js", "");
-    project.write(".outrigger.toml", "check = 'touch made; cat node_modules/demo/index.js'");
+    project.write(
+        ".outrigger.toml",
+        "check = 'touch made; cat node_modules/demo/index.js'",
+    );
     let before = project.checkout();
 
     let untrusted = doctor_in(&rig, &project).await;
@@ -37,7 +40,10 @@ async fn doctor_runs_the_projects_check_in_a_box_and_gives_the_fix() {
     assert_has(&failed.stdout, &["| cat: node_modules", "lend = \"auto\""]);
 
     rig.configure("profiles.sandbox.lend = 'auto'");
-    assert_has(&doctor_in(&rig, &project).await.ok(), &["succeeds in the box"]);
+    assert_has(
+        &doctor_in(&rig, &project).await.ok(),
+        &["succeeds in the box"],
+    );
     assert_eq!(project.checkout(), before);
     assert_eq!(session_names(&rig).await, "");
     assert_eq!(rig.model.request_count(), 0);
@@ -102,12 +108,19 @@ async fn doctor_fails_a_path_or_a_mount_that_the_box_cannot_use() {
     failed.fails_with(&["3 checks failed"]);
     assert_has(
         &failed.stdout,
-        &["real/tool, which the box lacks", "cannot read", "/opt/missing/bin is in `path`"],
+        &[
+            "real/tool, which the box lacks",
+            "cannot read",
+            "/opt/missing/bin is in `path`",
+        ],
     );
 
     rig.configure(
         "[profiles.sandbox]\nsettings.mounts = ['~/my tools', '~/closed', '~/real']\n\
          path = ['~/my tools/bin']",
     );
-    assert_has(&rig.cli(["doctor"]).await.ok(), &["can use the profile's folders"]);
+    assert_has(
+        &rig.cli(["doctor"]).await.ok(),
+        &["can use the profile's folders"],
+    );
 }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use outrigger_protocol::control::{Checkpoint, Environment, Event, Session};
 use serde::Deserialize;
 
-use super::{Apply, Census, Deletion, Exit, Publish, RoundTrip, SetUp};
+use super::{Apply, Census, Deletion, Exit, Greed, Publish, RoundTrip, SetUp};
 use crate::{
     model::Request,
     rig::{Lease, Process},
@@ -53,6 +53,8 @@ pub struct Evidence {
     pub publishes: Vec<Publish>,
     pub round_trips: Vec<RoundTrip>,
     pub deletions: Vec<Deletion>,
+    /// Each command that tried to use up a box.
+    pub greeds: Vec<Greed>,
     /// The state folder of each worker that was alive before the sessions came home.
     pub workers: Vec<String>,
     /// The boxes and leases once every session had come home, before any was destroyed by the operator's command.

@@ -120,6 +120,7 @@ impl Witness<'_> {
             publishes: self.publishes.lock().clone(),
             round_trips: self.round_trips.lock().clone(),
             deletions: self.deletions.lock().clone(),
+            greeds: self.greeds.lock().clone(),
             workers,
             released,
             abandoned,

@@ -21,6 +21,7 @@
 mod conversation;
 mod evidence;
 mod gather;
+mod harm;
 mod leases;
 mod marks;
 mod reports;
@@ -39,6 +40,7 @@ mod world;
 pub use self::{
     evidence::{Attempt, Call, Entry, Evidence, History, Mark, Prefix},
     gather::is_loop,
+    harm::{Greed, a_box_harms_only_itself},
     leases::{Census, no_lease_leaks},
     marks::MARKS_FILE,
     reports::{Exit, reports_are_true},
@@ -54,7 +56,7 @@ pub use self::{
 
 pub type Checker = fn(&Evidence) -> anyhow::Result<()>;
 
-pub const PROMISES: [(&str, Checker); 14] = [
+pub const PROMISES: [(&str, Checker); 15] = [
     ("one_owner", one_owner),
     ("transcript_is_whole", transcript_is_whole),
     ("nothing_runs_twice", nothing_runs_twice),
@@ -68,6 +70,7 @@ pub const PROMISES: [(&str, Checker); 14] = [
     ("review_is_what_ships", review_is_what_ships),
     ("every_step_has_a_way_back", every_step_has_a_way_back),
     ("setup_runs_only_your_code", setup_runs_only_your_code),
+    ("a_box_harms_only_itself", a_box_harms_only_itself),
     ("reports_are_true", reports_are_true),
 ];
 

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tonic::{Code, Response, Status};
 
 use super::{
-    Apply, Deletion, Exit, Publish, RoundTrip,
+    Apply, Deletion, Exit, Greed, Publish, RoundTrip,
     evidence::Checkout,
     marks::{COMMIT, Ledger},
     rework::Spares,
@@ -41,6 +41,7 @@ pub struct Witness<'a> {
     pub(super) publishes: Mutex<Vec<Publish>>,
     pub(super) round_trips: Mutex<Vec<RoundTrip>>,
     pub(super) deletions: Mutex<Vec<Deletion>>,
+    pub(super) greeds: Mutex<Vec<Greed>>,
     pub(super) collector: Option<Collector>,
 }
 
@@ -103,6 +104,7 @@ impl<'a> Witness<'a> {
             publishes: Mutex::default(),
             round_trips: Mutex::default(),
             deletions: Mutex::default(),
+            greeds: Mutex::default(),
             collector: None,
         }
     }

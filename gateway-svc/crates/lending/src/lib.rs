@@ -36,11 +36,7 @@ use std::path::{Path, PathBuf};
 
 use gateway_domain::{CallerEnvironment, environment::Loan};
 
-pub use self::{
-    discovery::discover,
-    inputs::setup_inputs,
-    variables::{caller_environment, is_caller_variable},
-};
+pub use self::{discovery::discover, inputs::setup_inputs, variables::caller_environment};
 
 /// The project to look at, and what may be lent for it.
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Whether discovery reads this variable of the caller's.
-pub fn is_caller_variable(name: &str) -> bool {
+fn is_caller_variable(name: &str) -> bool {
     let mut passed_on = ECOSYSTEMS.iter().flat_map(|ecosystem| ecosystem.variables);
     let mut of_managers = VERSION_MANAGERS
         .iter()

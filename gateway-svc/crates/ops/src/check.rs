@@ -210,13 +210,15 @@ fn with_fix(cause: String, inspected: &InspectedProject) -> Problem {
     let dir = inspected.project.dir();
     let profile = &inspected.placement;
     if inspection.lending == Lending::Off && !inspection.discovery.summary.is_empty() {
-        return format!("{cause}; add lend = \"auto\" to [profiles.{profile}] in config.toml").into();
+        return format!("{cause}; add lend = \"auto\" to [profiles.{profile}] in config.toml")
+            .into();
     }
     if !inspection.offers.is_empty() {
         let cause = format!("{cause}, which lacks what is not trusted yet");
         return Problem::new(cause, Remedy::TrustProject.on(dir.display()));
     }
-    let cause = format!("{cause}; if it works at home, have the project's `setup` install what it lacks");
+    let cause =
+        format!("{cause}; if it works at home, have the project's `setup` install what it lacks");
     Problem::new(cause, Remedy::ShowProject.on(dir.display()))
 }
 

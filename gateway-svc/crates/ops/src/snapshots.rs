@@ -6,8 +6,8 @@ use gateway_domain::{
 };
 use gateway_environment::SnapshotFate;
 use outrigger_protocol::control::{
-    DropSnapshotRequest, DropSnapshotResponse, ListSnapshotsRequest,
-    ListSnapshotsResponse, SetUpSnapshot,
+    DropSnapshotRequest, DropSnapshotResponse, ListSnapshotsRequest, ListSnapshotsResponse,
+    SetUpSnapshot,
 };
 
 use crate::{Error, Ops};

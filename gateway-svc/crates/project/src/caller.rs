@@ -3,7 +3,7 @@
 use std::{collections::HashMap, env};
 
 use gateway_domain::CallerEnvironment;
-use gateway_lending::is_caller_variable;
+use gateway_lending::caller_environment;
 
 use crate::Error;
 
@@ -40,9 +40,4 @@ pub(crate) fn filtered(given: HashMap<String, String>) -> Result<CallerEnvironme
         )));
     }
     Ok(caller)
-}
-
-fn caller_environment(all: impl Iterator<Item = (String, String)>) -> CallerEnvironment {
-    let variables = all.filter(|(name, _)| is_caller_variable(name)).collect();
-    CallerEnvironment { variables }
 }

@@ -1,14 +1,12 @@
 //! What a box of one profile would get for a project.
 
-use std::path::PathBuf;
-
 use gateway_config::{
     home::Home,
     profile::{LendMode, Profile},
     project::ProjectSettings,
 };
 use gateway_domain::CallerEnvironment;
-use gateway_lending::Discovery;
+use gateway_lending::{Discovery, LendRequest, discover};
 use gateway_store::projects::ProposedSetUp;
 use outrigger_protocol::egress::HostRule;
 
@@ -108,11 +106,20 @@ impl Inspector {
     }
 
     fn discover(&self) -> Discovery {
-        let mut discovery = Discovery::default();
-        let home = self.caller.variables.get("HOME");
-        discovery.loan.workspace = self.project.root().into();
-        discovery.loan.home = home.map_or_else(|| self.home.data.clone(), PathBuf::from);
-        discovery
+        let project = &self.project;
+        if project.folder.id.is_none() {
+            return Discovery::default();
+        }
+        let mut private_paths = vec![self.home.data.clone(), self.home.config_file.clone()];
+        private_paths.extend(project.config.key_files());
+        discover(&LendRequest {
+            root: project.root(),
+            working_directory: &project.folder.working_directory,
+            caller: &self.caller,
+            private_paths: &private_paths,
+            trusted_caches: &project.record.grants.caches,
+            excluded: &project.sync_rules(&self.placement).exclude,
+        })
     }
 
     /// Splits a proposal into the layer that the user has accepted, and the offer of the rest. A
@@ -157,7 +164,7 @@ impl Inspector {
 fn proposed_set_up(discovery: &Discovery, lending: Lending) -> Option<ProposedSetUp> {
     let command = match lending {
         Lending::On => &discovery.proposed_setup,
-        Lending::Off | Lending::Unavailable => &None,
+        Lending::Off | Lending::Unavailable => &discovery.setup_without_loan,
     };
     // The hosts come from a repository's lock files, so any that is not a plain host is dropped.
     let hosts = discovery.registry_hosts.iter();

@@ -105,7 +105,7 @@ fn of_offer(project: &Project, offer: &Offer) -> Option<Notice> {
 
 /// The loan in a few words. `None` if it gives nothing that every box does not have.
 fn summary(inspection: &Inspection) -> Option<String> {
-    let names = &inspection.discovery.warnings;
+    let names = &inspection.discovery.summary;
     let unnamed = names.len().saturating_sub(MAX_NAMED);
     let mut shown: Vec<_> = names
         .iter()

@@ -1,12 +1,10 @@
 //! The subcommands of `project`, and the questions that `run` asks about a project.
 
-use std::{
-    collections::HashSet,
-    path::Path,
-};
+use std::{collections::HashSet, path::Path};
 
 use outrigger_protocol::control::{
-    AllowHostRequest, Project, ProjectOffer, ProjectRef, SessionMove, TrustProjectRequest, TrustProjectResponse,
+    AllowHostRequest, Project, ProjectOffer, ProjectRef, SessionMove, TrustProjectRequest,
+    TrustProjectResponse,
 };
 
 use super::paths;
@@ -226,7 +224,9 @@ fn check_all_moved(moves: &[SessionMove]) -> Result {
     let mut failures = Vec::new();
     for SessionMove { session, error, .. } in moves {
         if !error.is_empty() {
-            failures.push(format!("session {session} is still on its old box: {error}"));
+            failures.push(format!(
+                "session {session} is still on its old box: {error}"
+            ));
         }
     }
     if failures.is_empty() {

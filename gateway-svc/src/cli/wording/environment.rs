@@ -1,7 +1,8 @@
 //! Boxes, their snapshots and their audit trail.
 
 use outrigger_protocol::control::{
-    AuditRow, AuditTotal, DebugCredential, DropSnapshotResponse, Environment, ListAuditResponse, SetUpSnapshot,
+    AuditRow, AuditTotal, DebugCredential, DropSnapshotResponse, Environment, ListAuditResponse,
+    SetUpSnapshot,
 };
 
 use super::format::{self, FieldList};
@@ -58,7 +59,9 @@ pub fn details(environment: &Environment) -> String {
 }
 
 pub fn snapshot_table(snapshots: &[SetUpSnapshot]) -> String {
-    let headings = ["ID", "PROFILE", "PROJECT", "SIZE", "USED", "STATE", "SET-UP"];
+    let headings = [
+        "ID", "PROFILE", "PROJECT", "SIZE", "USED", "STATE", "SET-UP",
+    ];
     format::table(headings, snapshots.iter().map(snapshot_row))
 }
 

@@ -20,9 +20,14 @@ async fn a_project_is_trusted_and_allowed_a_host_from_the_browser() {
     rig.completed("s").await;
     browser.click("[data-offer=file] button").await;
     browser.sees("#grants | <b>first</b>").await;
-    project.write(FILE, "profile = 'sandbox'\nsetup = 'true'\nenv.MODE = 'second'");
+    project.write(
+        FILE,
+        "profile = 'sandbox'\nsetup = 'true'\nenv.MODE = 'second'",
+    );
     browser.click("dialog [type=submit] | Trust").await;
-    browser.sees("dialog .form-error | nothing was trusted").await;
+    browser
+        .sees("dialog .form-error | nothing was trusted")
+        .await;
     browser.click("dialog button | Cancel").await;
 
     browser.click("#session-menu summary").await;
@@ -45,7 +50,9 @@ async fn a_project_is_trusted_and_allowed_a_host_from_the_browser() {
     browser.click("#snapshots button | Drop").await;
     browser.sees(".toast | snapshot").await;
     browser.click("a.nav-link | New session").await;
-    browser.sees(".target:has(:checked) | Project's choice").await;
+    browser
+        .sees(".target:has(:checked) | Project's choice")
+        .await;
 
     rig.configure("gateway.logg = 'debug'");
     browser.sees("#config-error | logg").await;

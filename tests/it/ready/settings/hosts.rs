@@ -12,7 +12,8 @@ const READ_PACKAGE: &str = "cat node_modules/demo/index.js";
 fn fresh_clone(rig: &Rig, mirror: &Registry) -> Project {
     let project = rig.git_project("app");
     let package = json!({ "name": "app", "dependencies": { "demo": "1.0.0" } });
-    let demo = json!({ "version": "1.0.0", "resolved": format!("http://{}/demo.tgz", mirror.http) });
+    let demo =
+        json!({ "version": "1.0.0", "resolved": format!("http://{}/demo.tgz", mirror.http) });
     let packages = json!({ "": package, "node_modules/demo": demo });
     let lock = json!({ "name": "app", "lockfileVersion": 3, "packages": packages });
     project.write("package.json", format!("{package:#}"));

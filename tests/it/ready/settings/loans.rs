@@ -63,6 +63,8 @@ async fn toolchains_are_those_of_the_command_and_then_of_the_projects_last_comma
         let printed = &rig.tool_results(session).await[0].text;
         assert_eq!(printed, "the callers node\n");
     }
-    let holders = rig.folder(rig.home()).sh("grep -l hunter gateway.db* || true");
+    let holders = rig
+        .folder(rig.home())
+        .sh("grep -l hunter gateway.db* || true");
     assert_eq!(holders, "");
 }

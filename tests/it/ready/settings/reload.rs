@@ -6,7 +6,10 @@ use outrigger_tests::rig::{Rig, until};
 use super::{assert_has, run};
 
 async fn gateway(rig: &Rig) -> Gateway {
-    let response = rig.gateway_service().get_gateway(GetGatewayRequest {}).await;
+    let response = rig
+        .gateway_service()
+        .get_gateway(GetGatewayRequest {})
+        .await;
     response.unwrap().into_inner()
 }
 
@@ -65,7 +68,8 @@ async fn a_local_session_asks_for_approval_as_soon_as_the_config_says_so() {
     rig.configure("gateway.local_exec = 'allow'");
     rig.serve().await;
     let prompt = crate::ready::exec("sleep 600 & true");
-    rig.run("s", &rig.git_project("app"), "local", &prompt).await;
+    rig.run("s", &rig.git_project("app"), "local", &prompt)
+        .await;
 
     rig.configure("gateway.local_exec = 'ask'");
     rig.send("s", &prompt).await;

@@ -64,7 +64,10 @@ async fn the_file_grants_nothing_until_it_is_trusted_and_again_after_each_change
     project_command(&rig, &project, &["trust", "--revoke"])
         .await
         .ok();
-    assert_eq!(output_of(&rig, "trusted", "echo $MODE ${#TOKEN}").await, "0");
+    assert_eq!(
+        output_of(&rig, "trusted", "echo $MODE ${#TOKEN}").await,
+        "0"
+    );
 }
 
 #[tokio::test]
@@ -91,7 +94,10 @@ async fn an_agents_edit_of_the_file_grants_nothing_and_is_flagged_by_apply() {
     assert_has(&refused.to_string(), &[FILE, "--allow-flagged"]);
     assert_eq!(project.read(FILE), "env.MODE = 'mine'\n");
     rig.cli(["apply", "s", "--allow-flagged"]).await.ok();
-    assert_eq!(run(&rig, "after", &project, "echo $MODE.").await.printed, ".");
+    assert_eq!(
+        run(&rig, "after", &project, "echo $MODE.").await.printed,
+        "."
+    );
 }
 
 #[tokio::test]
@@ -183,7 +189,8 @@ async fn on_a_terminal_run_shows_the_file_and_asks_once() {
     let rig = Rig::serving().await;
     let project = rig.git_project("app");
     let prompt = exec("echo $MODE.");
-    let start = |name| rig.spawn_on_terminal(["run", "--name", name, "--dir", project.dir(), &prompt]);
+    let start =
+        |name| rig.spawn_on_terminal(["run", "--name", name, "--dir", project.dir(), &prompt]);
 
     for (name, answer, printed) in [("no", "n\n", ".\n"), ("yes", "y\n", "yes.\n")] {
         let title = "check = \"\\u001b]0;title\\u0007\"";

@@ -10,6 +10,7 @@ mod fixtures;
 mod fleet;
 mod history;
 mod probe;
+mod ready;
 mod report;
 mod rpcs;
 mod soak;
@@ -31,6 +32,8 @@ enum Group {
     Dispatch,
     /// The same through a link with a 50 ms round trip.
     Wan,
+    /// Lent dependencies, snapshots, and work in a box beside the same at home.
+    Ready,
     /// Workspace transfer beside rsync.
     Transfer,
     /// Many sessions, long sessions and wide diffs, in the CLI, gRPC and the UI.
@@ -57,6 +60,9 @@ struct Options {
     /// A real folder to time transfers on, beside the generated one. It is copied first.
     #[arg(long)]
     tree: Option<PathBuf>,
+    /// A real checkout for the ready group, whose `package-lock.json` your npm cache can install.
+    #[arg(long)]
+    node_project: Option<PathBuf>,
     /// Boxes in the fleet group.
     #[arg(long, default_value_t = 200)]
     workers: usize,
@@ -85,6 +91,9 @@ async fn main() -> anyhow::Result<()> {
             Group::Wan => turns::over_a_slow_link(&mut report, options.runs).await,
             Group::Transfer => {
                 transfer::measure(&mut report, options.runs, options.tree.as_deref()).await
+            }
+            Group::Ready => {
+                ready::measure(&mut report, options.runs, options.node_project.as_deref()).await
             }
             Group::History => history::measure(&mut report).await,
             Group::Fleet => fleet::measure(&mut report, options.workers, Load::WORKING).await,

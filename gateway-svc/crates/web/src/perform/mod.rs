@@ -16,8 +16,8 @@ use gateway_ops::{
     parse::{self, EnvironmentState},
 };
 use outrigger_protocol::control::{
-    CreateEnvironmentRequest, CreateSessionRequest, DestroyEnvironmentRequest, DropSnapshotRequest, EnvironmentRef,
-    ProjectRef,
+    CreateEnvironmentRequest, CreateSessionRequest, DestroyEnvironmentRequest, DropSnapshotRequest,
+    EnvironmentRef, ProjectRef,
 };
 
 use crate::{

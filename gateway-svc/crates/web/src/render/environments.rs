@@ -24,7 +24,12 @@ const COLUMNS: [&str; 8] = [
 ];
 
 /// With no profile, and no box left from an earlier one, this page shows only the usage.
-pub fn page_of_all(gateway: &Gateway, live: &[Environment], snapshots: &[SetUpSnapshot], audit: &AuditPage) -> Markup {
+pub fn page_of_all(
+    gateway: &Gateway,
+    live: &[Environment],
+    snapshots: &[SetUpSnapshot],
+    audit: &AuditPage,
+) -> Markup {
     let uses_boxes = !gateway.profiles.is_empty() || !live.is_empty();
     let title = if uses_boxes { "Environments" } else { "Usage" };
     html! {
