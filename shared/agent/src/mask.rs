@@ -87,6 +87,7 @@ impl NamedSecret {
 }
 
 impl StreamMask {
+    /// Starts at the beginning of the output.
     pub fn new(secrets: Secrets) -> Self {
         Self {
             secrets,

@@ -101,12 +101,16 @@ async fn a_box_has_what_the_project_needs_and_nothing_else(account: Account) {
     assert_eq!(output_of(&rig, "s", search).await, "searched");
 
     let work = format!(
-        "set -e; git mv web site; git mv src lib; echo changed > site/node_modules/ui/index.js
+        "set -e; git mv web site; git mv src lib; git commit -qm Move; echo changed > site/node_modules/ui/index.js
          rm -rf node_modules ~/.cargo; echo new > ~/diary.txt
          echo changed 2>/dev/null > ~/{NODE}/bin/node || echo read-only"
     );
     assert_eq!(output_of(&rig, "s", &work).await, "read-only");
     assert_eq!(tree(&home.path), before);
+    assert_eq!(
+        rig.anchor("s").await.git(["log", "-1", "--format=%s"]),
+        "Move"
+    );
     let anchor = tree(&rig.anchor("s").await.path);
     let is_lent = |path: &&PathBuf| path.iter().any(|name| name == "node_modules");
     assert_eq!(anchor.keys().find(is_lent), None);

@@ -21,11 +21,10 @@ const FETCH_IN_JAVA: &str = "class Fetch { public static void main(String[] urls
 const LOCAL_SERVER: &str = "node -e 'require(\"http\").createServer((_, r) => r.end(\"from the box\\n\"))\
     .listen(0, function () { require(\"fs\").writeFileSync(\"port\", this.address().port + \"\\n\") })'";
 
-/// Starts the Gateway in a mount namespace of its own, in which [`HOSTS`] is `/etc/hosts`.
+/// Starts an ordinary account's Gateway in a mount namespace of its own, in which [`HOSTS`] is `/etc/hosts`.
 async fn serve_with_test_names(rig: &Rig) {
     let hosts = rig.scratch.path("hosts");
     rig.scratch.write(&hosts, HOSTS);
-    let serve = rig.command(["serve"]);
     let enter =
         r#"mount --bind "$0" /etc/hosts && exec setpriv --inh-caps=-all --ambient-caps=-all "$@""#;
 
@@ -40,8 +39,9 @@ async fn serve_with_test_names(rig: &Rig) {
             enter,
         ])
         .arg(hosts)
-        .arg(serve.get_program())
-        .args(serve.get_args());
+        .arg(rig.scratch.path("bin/gateway-svc"))
+        .args(["serve", "--home"])
+        .arg(rig.home());
     rig.serve_with(command).await.unwrap();
 }
 
@@ -204,17 +204,13 @@ async fn a_set_up_with_no_list_shows_the_user_which_host_to_allow_for_it() {
     let output = rig.cli(["run", "--dir", project.dir(), "hello"]).await;
     output.fails_with(&["project allow packages.test --setup"]);
 
-    let shown = rig
-        .cli(["project", "show", "--dir", project.dir()])
-        .await
-        .ok();
-    assert!(shown.contains("packages.test"), "{shown}");
+    let refused = async |dir| {
+        let shown = rig.cli(["project", "show", "--json", "--dir", dir]).await;
+        shown.json()["refused"].to_string()
+    };
+    assert!(refused(project.dir()).await.contains("packages.test"));
     let neighbour = rig.plain_project("app2");
-    let shown = rig
-        .cli(["project", "show", "--dir", neighbour.dir()])
-        .await
-        .ok();
-    assert!(!shown.contains("packages.test"), "{shown}");
+    assert_eq!(refused(neighbour.dir()).await, "[]");
 }
 
 #[tokio::test]

@@ -77,8 +77,12 @@ async fn each_phase_has_only_its_own_secrets_and_results_are_masked() {
 async fn work_that_holds_a_secret_stays_on_its_box_until_the_secret_is_taken_out() {
     let rig = rig("").await;
     let work = "echo kept > notes; echo key=$AGENT_TOKEN > settings; git add settings; git commit -qm Settings";
-    rig.run("s", &rig.git_project("app"), "sandbox", &exec(work))
+    rig.create("s", &rig.git_project("app"), "sandbox", &exec(work))
         .await;
+    rig.wait_for("s", "the checkpoint is incomplete", |view| {
+        !view.checkpoint_error.is_empty()
+    })
+    .await;
 
     let anchor = rig.anchor("s").await;
     assert!(anchor.has("notes") && !anchor.has("settings"));

@@ -117,9 +117,9 @@ async fn a_restored_file_is_newer_than_the_output() {
     )
     .await;
 
-    rig.cli(["restore", "s", "1"]).await.ok();
+    rig.cli(["checkpoint", "s", "--restore", "1"]).await.ok();
     let output = output_of(&rig, "s", BUILD).await;
-    assert!(output.ends_with("\na\nb") || output == "a\nb", "{output}");
+    assert!(output.ends_with("a\nb"), "{output}");
 }
 
 #[tokio::test]

@@ -115,7 +115,8 @@ impl Lookout {
         for folder in children(&self.scratch.path("")) {
             let is_plugin = folder
                 .file_name()
-                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"plugin-"));
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"plugin-"))
+                && folder.extension() != Some("snapshots".as_ref());
             providers.push(if is_plugin {
                 folder
             } else {

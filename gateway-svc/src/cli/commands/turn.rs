@@ -198,6 +198,7 @@ async fn follow_message(
     };
     let mut narrator = Narrator::new(reply_output);
     narrator.skip_prompt(message.prompt);
+    narrator.leave_failure_to_command();
     let mut goal = MessageGoal::new(sent.message);
     let entry_before_message = start.last_entry.unwrap_or(0);
 
@@ -216,7 +217,7 @@ async fn follow_message(
     };
 
     let ending = get_ending(context, &session.id, goal).await?;
-    let last_reply = narrator.into_last_reply();
+    let last_reply = narrator.finish(&ending.error);
     // The narrator may have gone on to a later message's reply.
     let answer = if last_reply.entry_id > ending.last_entry {
         find_last_reply(

@@ -48,6 +48,10 @@ pub struct Narrator {
     progress: ProgressDisplay,
     activity: Option<AgentActivity>,
     troubles: KnownTroubles,
+    /// Whether the command ends by saying why its turn failed.
+    is_failure_reported: bool,
+    /// An error that waits for the next entry, in case it is the one that the command ends with.
+    held_error: Option<String>,
 }
 
 /// What the agent is doing, for the status line.
@@ -76,6 +80,8 @@ impl Narrator {
             progress: ProgressDisplay::default(),
             activity: None,
             troubles: KnownTroubles::default(),
+            is_failure_reported: false,
+            held_error: None,
         }
     }
 
@@ -84,8 +90,17 @@ impl Narrator {
         self.typed_prompt = Some(prompt);
     }
 
-    /// The newest reply that was shown whole. Its id is 0 if there was none.
-    pub fn into_last_reply(self) -> FinishedReply {
+    /// Leaves it to the command to say why its turn failed. The command must call [`Self::finish`].
+    pub fn leave_failure_to_command(&mut self) {
+        self.is_failure_reported = true;
+    }
+
+    /// Gives the newest reply that was shown whole, whose id is 0 if there was none. `failure` is
+    /// the cause that the command will report, or empty.
+    pub fn finish(mut self, failure: &str) -> FinishedReply {
+        self.held_error
+            .take_if(|held| !failure.is_empty() && held.ends_with(failure));
+        self.show_held_error();
         self.last_reply
     }
 
@@ -167,6 +182,7 @@ impl Narrator {
     }
 
     fn show_entry(&mut self, entry: &Entry) {
+        self.show_held_error();
         match parse::entry_kind(entry) {
             Some(EntryKind::User) => self.show_user_message(&entry.text),
             Some(EntryKind::Assistant) => {
@@ -188,6 +204,12 @@ impl Narrator {
                 "The earlier conversation was summarised, to fit the model.",
             ),
             Some(EntryKind::UserNotice)
+                if self.is_failure_reported
+                    && parse::notice_level(entry) == Some(NoticeLevel::Error) =>
+            {
+                self.held_error = Some(entry.text.clone());
+            }
+            Some(EntryKind::UserNotice)
                 if parse::notice_level(entry) != Some(NoticeLevel::Info) =>
             {
                 screen::warn(&entry.text);
@@ -197,6 +219,12 @@ impl Narrator {
             Some(EntryKind::UserNotice | EntryKind::ModelNote) | None => {
                 screen::note(TextStyle::Dim, &entry.text);
             }
+        }
+    }
+
+    fn show_held_error(&mut self) {
+        if let Some(text) = self.held_error.take() {
+            screen::warn(&text);
         }
     }
 

@@ -67,8 +67,8 @@ impl Repository {
         input
     }
 
-    /// Packs the objects that `revisions` selects into `folder`, with an index. They may also come
-    /// from the object folder `borrow_from`. Returns the pack's name without its extension, or
+    /// Packs the objects that `revisions` selects into `folder`, with an index. On the Gateway
+    /// they may also come from the object folder `borrow_from`. Returns the pack's name without its extension, or
     /// `None` if there was nothing to pack.
     ///
     /// Git searches for no new deltas, which would cost far more time than they save.
@@ -97,6 +97,12 @@ impl Repository {
             // The Gateway limits the memory for resolving one delta, and an old delta may need
             // more.
             command = command.arg("--no-reuse-delta");
+            // Git writes a pack in its object folder and then renames it, which fails if `folder`
+            // is on another mount than the workspace.
+            let objects = path::quote(path::bytes(&self.dir.join("objects")));
+            command = command
+                .env("GIT_OBJECT_DIRECTORY", folder)
+                .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", objects);
         }
 
         let output = command.arg(folder.join("pack")).feed(revisions)?;

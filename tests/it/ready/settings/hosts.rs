@@ -83,7 +83,10 @@ async fn a_spare_host_is_proposed_the_same_set_up() {
 
 #[tokio::test]
 async fn allowing_a_host_moves_the_projects_sessions_and_no_other() {
-    let rig = Rig::serving().await;
+    let rig = Rig::new().await;
+    // With no list there would be no proxy, and the server's address would be the box's own.
+    rig.configure("profiles.sandbox.egress.agent = ['listed.test']");
+    rig.serve().await;
     let server = Registry::start(&rig).await;
     server.files.write("page", "the page");
     let host = server.http.to_string();

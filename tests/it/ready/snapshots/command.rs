@@ -34,7 +34,10 @@ async fn a_failed_set_up_gives_its_cause_once_and_leaves_no_snapshot() {
 
     let shown = format!("{}{}", run.stdout, run.stderr);
     assert_eq!(shown.matches("exit status: 7").count(), 1, "{shown}");
-    assert_eq!(shown.matches("NO SUCH PACKAGE").count(), 1, "{shown}");
+    assert!(
+        shown.ends_with("last output was: NO SUCH PACKAGE\n"),
+        "{shown}"
+    );
     snapshots_become(&rig, &[]).await;
 }
 
@@ -48,7 +51,7 @@ async fn losing_the_old_box_during_set_up_neither_undoes_it_nor_lets_the_session
     let app = project(&rig, "app");
     rig.run("s", &app, "old", &exec(": > planted")).await;
 
-    let moving = rig.spawn(["move", "s", "cloud"]);
+    let moving = rig.spawn(["move", "s", "--to", "cloud"]);
     let home = eventually("set-up has begun", || async {
         let home = plugin.folder(plugin.made().first()?).join("home");
         home.join("began").exists().then_some(home)

@@ -25,7 +25,7 @@ async fn warm_box_for(rig: &Rig, project: &Project) -> String {
 /// Moves a session off its box, which becomes idle, and gives that box's id.
 async fn leave(rig: &Rig, session: &str) -> String {
     let id = box_of(rig, session).await;
-    rig.cli(["move", session, "local"]).await.ok();
+    rig.cli(["move", session, "--to", "local"]).await.ok();
     id
 }
 
@@ -54,6 +54,7 @@ async fn the_pool_follows_the_last_project_with_boxes_that_have_its_set_up() {
     other.write("lock", "2\n");
     mark(&rig, "edited", &other, "sandbox").await;
     assert_ne!(box_of(&rig, "edited").await, warm);
+    rig.configure("profiles.sandbox.warm = 0");
     rig.verify().await;
 }
 

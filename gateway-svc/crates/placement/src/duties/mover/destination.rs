@@ -103,11 +103,7 @@ impl DestinationSteps {
                 assignment,
             })?;
 
-            // Without `serve` each message gets a new box, and once is enough.
-            let is_first_box = draft.state().placement.last_profile.as_deref() != Some(profile);
-            if let Some(snapshot) = record.snapshot
-                && is_first_box
-            {
+            if let Some(snapshot) = record.snapshot {
                 let text = format!(
                     "Set-up did not run: the box has its result, from snapshot {snapshot}."
                 );
