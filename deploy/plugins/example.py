@@ -24,7 +24,7 @@ from typing import Any
 Json = dict[str, Any]
 
 # Installed files hold the workspace's path, so it must be the same on every machine.
-WORKSPACE = "/workspace"
+WORKSPACE = "/workspaces/project"
 
 
 class Machines:

@@ -71,7 +71,7 @@ async fn every_tool_gives_the_model_the_same_bytes_on_a_box_and_locally() {
             b"A\r\nB\r\nlf\nx\ry\r\ncaf\xe9\r\n"
         );
         assert_eq!(anchor.read("new/file.txt"), "made\n");
-        last_requests.push(rig.model.requests().pop().unwrap().text().to_owned());
+        last_requests.push(rig.model.requests().pop().unwrap().without_facts());
     }
     assert!(last_requests[0] == last_requests[1], "the requests differ");
     assert!(

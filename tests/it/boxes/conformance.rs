@@ -47,7 +47,7 @@ pub async fn conforms(rig: &Rig, subject: &impl Subject) {
     rig.serve().await;
     arm(rig, "provider.provision.after");
     let project = rig.plain_project("app");
-    let prompt = running("echo kept > ../marker");
+    let prompt = running("echo kept > ~/marker");
     let _asking = rig.spawn([
         "run",
         "--detach",
@@ -78,7 +78,7 @@ pub async fn conforms(rig: &Rig, subject: &impl Subject) {
         .await;
     }
     subject.set_reachable(true);
-    has_all(&exec(rig, "s", "cat ../marker").await, &["kept"]);
+    has_all(&exec(rig, "s", "cat ~/marker").await, &["kept"]);
 
     // Gone is gone, and counts as destroyed.
     subject.lose(rig, &first[0]).await;

@@ -26,6 +26,9 @@ const NOT_WALKED: &[&str] = &[
     "environment.trial",
     "login.add",
     "login.remove",
+    "snapshot.await",
+    "snapshot.give_up",
+    "snapshot.skipped",
     "publish.pull_request",
     "workspace.conflicts",
     "workspace.relocate",
@@ -37,11 +40,13 @@ const NOT_WALKED: &[&str] = &[
     "child.missing",
     "environment.stray",
     "loop.failed",
+    "loop.leftovers",
     "loop.restart",
     "move.abort",
     "move.claim",
     "move.interrupt",
     "session.recover",
+    "snapshot.stays",
     "turn.end_cancelled",
     "turn.give_up",
     "workspace.archive",
@@ -51,6 +56,7 @@ const NOT_WALKED: &[&str] = &[
     "anchor.unedited",
     "audit.prune",
     "environment.renewed",
+    "snapshot.used",
     "workspace.compact",
     "workspace.prune",
 ];
@@ -88,6 +94,8 @@ pub fn unaccounted_for(seen: &BTreeSet<String>) -> BTreeSet<String> {
     for file in tree(&root)
         .into_keys()
         .filter(|file| file.extension().is_some_and(|it| it == "rs"))
+        // That crate has no failpoint, and many file names that look like one.
+        .filter(|file| !file.starts_with("crates/lending"))
     {
         let source = fs::read_to_string(root.join(file)).unwrap();
         let pieces: Vec<_> = source.split('"').collect();

@@ -166,7 +166,8 @@ async fn during_the_second_of_three_calls(
     witness.running("b").await;
     witness
         .until("s", "the first result is stored", |view| {
-            view.last_entry >= 3
+            // The note of facts, the message and the reply come before it.
+            view.last_entry >= 4
         })
         .await;
     fault(&rig).await;
@@ -232,12 +233,19 @@ async fn a_reply_that_a_crash_cuts_short_is_not_stored_and_its_turn_is_retried()
         .session("s")
         .entries
         .iter()
-        .take(5)
+        .take(6)
         .map(|entry| entry.kind.as_str())
         .collect();
     assert_eq!(
         kinds,
-        ["user", "notice", "assistant", "tool_result", "assistant"]
+        [
+            "note",
+            "user",
+            "notice",
+            "assistant",
+            "tool_result",
+            "assistant"
+        ]
     );
     assert_eq!(evidence.requests[0].body, evidence.requests[1].body);
 }

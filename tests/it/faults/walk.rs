@@ -99,6 +99,7 @@ fn the_gateway_may_die_at_every_failpoint() {
         Dispatch,
         Steering,
         Cloud,
+        Snapshot,
         Apply,
         Review,
         Delete,

@@ -19,7 +19,8 @@ async fn failed(rig: &Rig, session: &str) -> Session {
 #[tokio::test]
 async fn a_model_that_keeps_killing_its_worker_is_warned_and_then_stopped() {
     let rig = Rig::new().await;
-    rig.configure("agent.turn_retries = 2");
+    // Without the second wall, the command stands in for one that makes the kernel kill the worker.
+    rig.configure("agent.turn_retries = 2\nprofiles.sandbox.settings.wall = false");
     rig.serve().await;
     rig.run("s", &rig.plain_project("app"), "sandbox", "hello")
         .await;

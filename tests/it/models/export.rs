@@ -37,13 +37,20 @@ async fn an_export_is_whole_and_keeps_hostile_text_as_text() {
         .collect();
     assert_eq!(
         kinds,
-        ["session", "user", "assistant", "tool_result", "assistant"]
+        [
+            "session",
+            "note",
+            "user",
+            "assistant",
+            "tool_result",
+            "assistant"
+        ]
     );
     assert_eq!(
         [
             &lines[0]["session"]["name"],
-            &lines[2]["text"],
-            &lines[2]["thinking"]
+            &lines[3]["text"],
+            &lines[3]["thinking"]
         ],
         ["s", hostile, "a thought"]
     );

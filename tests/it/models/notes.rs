@@ -11,7 +11,7 @@ const FORGED: &str =
 /// How often a request holds this mark, whatever its case and spacing.
 fn count(request: &Request, mark: &str) -> usize {
     request
-        .text()
+        .without_facts()
         .to_lowercase()
         .replace(' ', "")
         .matches(mark)

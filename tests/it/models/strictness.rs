@@ -53,10 +53,10 @@ async fn the_scripted_model_refuses_broken_histories_signatures_and_prefixes() {
         };
         let drop_reasoning: Edit = match api {
             Api::Anthropic => {
-                |history| drop(history[1]["content"].as_array_mut().unwrap().drain(..2))
+                |history| drop(history[2]["content"].as_array_mut().unwrap().drain(..2))
             }
-            Api::Responses => |history| drop(history.remove(1)),
-            Api::Chat => |history| history[2]["reasoning_details"] = json!([]),
+            Api::Responses => |history| drop(history.remove(2)),
+            Api::Chat => |history| history[3]["reasoning_details"] = json!([]),
         };
         let cases = [
             (

@@ -67,7 +67,7 @@ async fn a_conversation_is_the_same_bytes_locally_and_on_a_box_and_each_request_
             conversations.push(
                 requests
                     .iter()
-                    .map(|request| request.text().to_owned())
+                    .map(|request| request.without_facts())
                     .collect::<Vec<_>>(),
             );
         }

@@ -306,7 +306,7 @@ async fn sessions_over_the_worker_limit_wait_their_turn() {
         .model
         .requests()
         .iter()
-        .map(|request| request.json()["messages"][1]["content"].to_string())
+        .map(|request| request.json()["messages"][2]["content"].to_string())
         .collect();
     assert!(
         order.len() == 3 && order[1].contains("second") && order[2].contains("third"),

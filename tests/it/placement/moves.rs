@@ -125,11 +125,9 @@ async fn two_hundred_steps(api: Api, route: &[&str]) -> Vec<String> {
             .all(|result| result.run_id == run && result.outcome == "ok")
     );
     assert_eq!(rig.model.violations(), [""; 0]);
-    rig.model
-        .requests()
-        .iter()
-        .map(|request| request.text().to_owned())
-        .collect()
+    let requests = rig.model.requests();
+    assert!(requests.windows(2).all(|pair| pair[1].extends(&pair[0])));
+    requests.iter().map(|it| it.without_facts()).collect()
 }
 
 async fn ten_moves_change_no_request(api: Api) {

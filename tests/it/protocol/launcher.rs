@@ -54,8 +54,6 @@ impl Bench {
         let mut launcher = self.launch(program, flags);
         let hello = hear(&mut launcher).await;
         let handover = Handover {
-            variables: Default::default(),
-            secrets: Default::default(),
             credential: "planted-credential".into(),
             tunnel_socket: self.scratch.path("no-tunnel").display().to_string(),
             egress: true,
@@ -116,7 +114,7 @@ async fn a_worker_outlives_its_launchers_and_keeps_the_credential_off_the_disk()
     assert!(
         fs::read_to_string(bench.state.join("proxy.env"))
             .unwrap()
-            .contains("HTTPS_PROXY=http://127.0.0.1:")
+            .contains("HTTPS_PROXY='http://127.0.0.1:")
     );
     let mut files = fs::read_dir(&bench.state)
         .unwrap()

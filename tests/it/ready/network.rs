@@ -118,7 +118,7 @@ async fn check_ordinary_tools(rig: &Rig, profile: &str) {
     let command = format!(
         "umask 077; printf %s {key} > ~/key; echo '[git.test]:{ssh} {}' > ~/known
         export GIT_SSH_COMMAND=\"ssh -i $HOME/key -o UserKnownHostsFile=$HOME/known\"
-        git ls-remote ssh://{login}:{ssh}{}; $GIT_SSH_COMMAND -p {ssh} {login} echo from ssh",
+        git ls-remote --upload-pack='git -c safe.directory=* upload-pack' ssh://{login}:{ssh}{}; $GIT_SSH_COMMAND -p {ssh} {login} echo from ssh",
         git.host_key,
         repository.dir()
     );

@@ -45,7 +45,7 @@ async fn a_long_session_and_a_wide_diff_load_in_parts_with_nothing_missing() {
         )
         .await;
     let stored = rig
-        .entries("s")
+        .whole_transcript("s")
         .await
         .into_iter()
         .filter(|entry| entry.kind != "tool_result");

@@ -4,6 +4,7 @@
 //! So retries, restarts, compactions and many sessions need no set-up. Past the script's end it says "done". A history
 //! that a real provider would refuse gets a 400, and is listed in [`ScriptedModel::violations`].
 
+mod facts;
 mod history;
 mod play;
 mod rules;
@@ -77,6 +78,14 @@ impl Request {
 
     pub fn text(&self) -> &str {
         str::from_utf8(&self.body).expect("the request is UTF-8")
+    }
+
+    /// The body without the notes of facts, which differ between machines, and without the signatures
+    /// and ids that the model derives from a history that holds them.
+    pub fn without_facts(&self) -> String {
+        let mut body = self.json();
+        facts::remove(&mut body);
+        body.to_string()
     }
 
     /// Whether this repeats every byte of an earlier request, up to the brackets that close its history.

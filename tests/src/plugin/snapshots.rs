@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Cloud, Plugin};
 
-const WORKSPACE: &str = "/workspace";
+const WORKSPACE: &str = "/workspaces/project";
 
 impl Plugin {
     /// Gives later boxes what snapshots need. The profile must also have `snapshots = true`.

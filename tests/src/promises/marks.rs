@@ -24,6 +24,8 @@ pub const VARIABLES_FILE: &str = "variables.txt";
 const DONE: &str = "marked:";
 /// Stands in the ledger in place of a tag, for a run of the set-up command. No tag has a colon.
 const SET_UP: &str = ":set-up";
+/// Names the box in a sandbox, whose workspace has the same path as in every other.
+const LEASE_FOLDER: &str = "/opt/outrigger/state/*";
 pub const COMMIT: &str = "git commit";
 /// Thousands of marks between reads.
 const PIPE_BYTES: usize = 1 << 20;
@@ -79,7 +81,7 @@ impl Ledger {
         let pipe = self.path.display();
         format!(
             "export -p >{VARIABLES_FILE} && echo {tag} >>{MARKS_FILE} && \
-             {{ [ ! -p {pipe} ] || echo {tag} $PPID $PWD >{pipe}; }} && {then} && echo {DONE}{tag}"
+             {{ [ ! -p {pipe} ] || echo {tag} $PPID $PWD {LEASE_FOLDER} >{pipe}; }} && {then} && echo {DONE}{tag}"
         )
     }
 

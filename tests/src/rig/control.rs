@@ -4,7 +4,8 @@ use outrigger_protocol::control::{
     CreateSessionRequest, Entry, Environment, ListEntriesRequest, ListEnvironmentsRequest,
     SendRequest, SendResponse, Session, SessionRef, changes_service_client::ChangesServiceClient,
     environment_service_client::EnvironmentServiceClient,
-    gateway_service_client::GatewayServiceClient, session_service_client::SessionServiceClient,
+    gateway_service_client::GatewayServiceClient, project_service_client::ProjectServiceClient,
+    session_service_client::SessionServiceClient,
 };
 use parking_lot::Mutex;
 use tonic::{
@@ -54,6 +55,10 @@ impl Rig {
 
     pub fn environments(&self) -> EnvironmentServiceClient<Channel> {
         EnvironmentServiceClient::new(self.channel())
+    }
+
+    pub fn projects(&self) -> ProjectServiceClient<Channel> {
+        ProjectServiceClient::new(self.channel())
     }
 
     pub fn gateway_service(&self) -> GatewayServiceClient<Channel> {

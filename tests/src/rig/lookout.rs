@@ -218,7 +218,8 @@ impl Lookout {
 impl Lease {
     fn at(folder: PathBuf) -> Option<Self> {
         let found = folder.metadata().ok()?;
-        if !found.is_dir() || folder.ends_with("bundles") {
+        let is_snapshot = folder.extension() == Some("snapshot".as_ref());
+        if !found.is_dir() || folder.ends_with("bundles") || is_snapshot {
             return None;
         }
         Some(Self {

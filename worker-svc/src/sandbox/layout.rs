@@ -21,6 +21,8 @@ pub const STATE_INSIDE: &str = "/opt/outrigger/state";
 const SCRATCH_FOLDERS: &[(&str, &str)] = &[
     ("tmp", "/tmp"),
     ("var-tmp", "/var/tmp"),
+    // The workspace of a box with no loan is in here, so that commands can write beside it.
+    ("beside-workspace", "/workspaces"),
     ("runtime", "/run"),
     ("run", "/run/outrigger"),
     (STATE, STATE_INSIDE),

@@ -62,7 +62,6 @@ impl LeaseClient {
             ttl: profile.ttl,
             loan: self.origin.customization().loan.clone(),
             snapshot: record.snapshot.map(|id| context.operation_id(id)),
-            wants_snapshot: profile.setup.is_some(),
         }
     }
 

@@ -29,9 +29,6 @@ pub struct Operation {
     /// The name of the snapshot to start the box from. If that is missing or damaged, the provider
     /// starts an ordinary box, and says so in the lease.
     pub snapshot: Option<String>,
-    /// Whether a snapshot may be taken of the box, or is to be used for it. Its workspace must then
-    /// have the same path as in the project's other boxes, since installed files hold that path.
-    pub wants_snapshot: bool,
 }
 
 impl fmt::Display for Operation {

@@ -1,7 +1,92 @@
 //! Git's object ids. A repository names its objects by SHA-1 or by SHA-256.
 
+use std::{borrow::Borrow, ffi::OsStr, fmt};
+
+use bstr::ByteSlice;
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
+
+/// The hexadecimal id of a commit, tree or blob, in SHA-1 or SHA-256.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId(String);
+
+impl ObjectId {
+    /// Checks text from a box or a remote.
+    pub fn parse(text: &str) -> Option<Self> {
+        if is_git_id(text) {
+            Some(Self::trusted(text))
+        } else {
+            None
+        }
+    }
+
+    /// An id that local git has printed, or that was checked before it was stored.
+    pub fn trusted(text: impl AsRef<[u8]>) -> Self {
+        Self(text.as_ref().to_str_lossy().into())
+    }
+
+    /// Like [`Self::trusted`], for a message or a record, where empty text stands for no commit.
+    pub fn unless_empty(text: &str) -> Option<Self> {
+        if text.is_empty() {
+            None
+        } else {
+            Some(Self::trusted(text))
+        }
+    }
+
+    /// An id as an index holds it.
+    pub fn from_digest(digest: impl AsRef<[u8]>) -> Self {
+        Self(hex::encode(digest))
+    }
+
+    /// The inverse of [`Self::unless_empty`].
+    pub fn text_or_empty(id: Option<&Self>) -> &str {
+        id.map_or("", Self::as_str)
+    }
+
+    /// The id in lower-case hex.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// A precision shortens the id, as in `{id:.12}`.
+impl fmt::Display for ObjectId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&self.0)
+    }
+}
+
+/// Prints like a string. The token of a publish's plan is a hash of this form.
+impl fmt::Debug for ObjectId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, formatter)
+    }
+}
+
+impl From<ObjectId> for String {
+    fn from(id: ObjectId) -> Self {
+        id.0
+    }
+}
+
+impl AsRef<str> for ObjectId {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<OsStr> for ObjectId {
+    fn as_ref(&self) -> &OsStr {
+        OsStr::new(&self.0)
+    }
+}
+
+impl Borrow<str> for ObjectId {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
 
 /// Whether text is an object id, which makes it safe as an argument and as part of a ref.
 pub fn is_git_id(text: &str) -> bool {

@@ -23,9 +23,9 @@ mod state;
 mod subprocess;
 
 pub use command::Git;
-pub use id::{blob_id, is_git_id};
+pub use id::{ObjectId, blob_id, is_git_id};
 pub use index::{GitIndex, IndexMatch, IndexStage};
 pub use repository::{Repository, quote_setting};
 pub use staged_blobs::StagedBlobs;
-pub use state::{PENDING_HEADS, RepoState, SIDE_REFS_PREFIX};
+pub use state::{GitRef, PENDING_HEADS, RepoState, SIDE_REFS_PREFIX};
 pub use subprocess::{Subprocess, read_all};

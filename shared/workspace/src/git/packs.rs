@@ -8,17 +8,16 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{Git, RepoState, Repository, id::id_lines};
+use super::{Git, ObjectId, RepoState, Repository, id::id_lines};
 use crate::{IoContext, Result, path, side::TransferSide, store::flush_folder};
 
 impl Repository {
     /// The ids of the files that are staged but are not in the head commit. `git` may be any
     /// repository, including the user's.
-    pub fn staged_file_ids(git: &Git, state: &RepoState) -> Result<Vec<String>> {
-        let changed_paths = if state.head.is_empty() {
-            None
-        } else {
-            Some(paths_staged_since(git, &state.head)?)
+    pub fn staged_file_ids(git: &Git, state: &RepoState) -> Result<Vec<ObjectId>> {
+        let changed_paths = match &state.head {
+            Some(head) => Some(paths_staged_since(git, head)?),
+            None => None,
         };
 
         let mut ids = Vec::new();
@@ -28,7 +27,7 @@ impl Repository {
                 .as_ref()
                 .is_none_or(|paths| paths.contains(path));
             if is_changed && !stage.is_gitlink() {
-                ids.push(hex::encode(stage.id));
+                ids.push(ObjectId::from_digest(stage.id));
             }
         }
         Ok(ids)
@@ -39,7 +38,7 @@ impl Repository {
         &self,
         object_type: &str,
         ids: impl IntoIterator<Item = impl AsRef<str>>,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<ObjectId>> {
         let input = id_lines(ids);
         if input.is_empty() {
             return Ok(Vec::new());
@@ -53,14 +52,14 @@ impl Repository {
             line.strip_suffix(object_type.as_bytes())?
                 .strip_suffix(b" ")
         });
-        Ok(present.map(|id| id.to_str_lossy().into()).collect())
+        Ok(present.map(ObjectId::trusted).collect())
     }
 
     /// The input for `git pack-objects --revs` or `git rev-list --stdin` that selects the objects
     /// with their history, but nothing that the `known` commits reach.
     pub fn revision_input(
         objects: impl IntoIterator<Item = impl AsRef<str>>,
-        known: &[String],
+        known: &[ObjectId],
     ) -> Vec<u8> {
         let mut input = id_lines(objects);
         input.extend(id_lines(known.iter().map(|id| format!("^{id}"))));
@@ -145,10 +144,11 @@ impl Repository {
 }
 
 /// The paths in which the index differs from a commit.
-fn paths_staged_since(git: &Git, commit: &str) -> Result<HashSet<Vec<u8>>> {
+fn paths_staged_since(git: &Git, commit: &ObjectId) -> Result<HashSet<Vec<u8>>> {
     let output = git
         .command("diff-index --cached --name-only -z --no-renames --ignore-submodules")
-        .args([commit, "--"])
+        .arg(commit)
+        .arg("--")
         .output()?;
     Ok(output.split_str("\0").map(Vec::from).collect())
 }

@@ -9,11 +9,12 @@ use std::{
 };
 
 use bstr::ByteSlice;
-use outrigger_protocol::workspace::{Ref, RepositoryRules, Seed};
+use outrigger_protocol::workspace::{RepositoryRules, Seed};
 use parking_lot::Mutex;
 
 use super::{
-    Git, GitIndex, IndexMatch, PENDING_HEADS, RepoState, id::id_lines, index::FileOwner, is_git_id,
+    Git, GitIndex, GitRef, IndexMatch, ObjectId, PENDING_HEADS, RepoState, id::id_lines,
+    index::FileOwner,
 };
 use crate::{
     IoContext, Result, StatCache, TreeRoot, path, side::TransferSide, stamp::FileStamp,
@@ -168,11 +169,9 @@ impl Repository {
             .command("show-ref --head")
             .output_if_any()?
             .unwrap_or_default();
-        let mut refs: Vec<Ref> = output.lines().filter_map(parse_shown_ref).collect();
-        let head = match refs.iter().position(|shown| shown.name == "HEAD") {
-            Some(position) => refs.remove(position).id,
-            None => String::new(),
-        };
+        let mut refs: Vec<GitRef> = output.lines().filter_map(parse_shown_ref).collect();
+        let position = refs.iter().position(|shown| shown.name == "HEAD");
+        let head = position.map(|position| refs.remove(position).id);
         let index = self.read_index()?;
         Ok(RepoState {
             head,
@@ -210,14 +209,14 @@ impl Repository {
     }
 
     /// The commits that an unfinished operation is taking in. `git_dir` may be any repository's.
-    pub fn pending_in(git_dir: &Path) -> Vec<Ref> {
+    pub fn pending_in(git_dir: &Path) -> Vec<GitRef> {
         let mut pending = Vec::new();
         for name in PENDING_HEADS {
             let text = fs::read_to_string(git_dir.join(name)).unwrap_or_default();
-            let ids = text.lines().filter(|line| is_git_id(line));
-            pending.extend(ids.map(|id| Ref {
+            let ids = text.lines().filter_map(ObjectId::parse);
+            pending.extend(ids.map(|id| GitRef {
                 name: name.into(),
-                id: id.into(),
+                id,
             }));
         }
         pending
@@ -235,7 +234,7 @@ impl Repository {
         index_matches: &[u8],
         stat_cache: &StatCache,
     ) -> Result<()> {
-        self.set_head(&seed.branch, &to.head)?;
+        self.set_head(&seed.branch, to.head.as_ref())?;
         self.set_pending(&to.pending)?;
         for folder in UNFINISHED_OPERATION_FOLDERS {
             fs::remove_dir_all(self.dir.join(folder)).ok();
@@ -270,10 +269,10 @@ impl Repository {
         Ok(())
     }
 
-    /// Points the branch at a commit, or deletes it if `commit` is empty, and points `HEAD` at it.
-    fn set_head(&self, branch: &str, commit: &str) -> Result<()> {
+    /// Points the branch at a commit, or deletes it if there is none, and points `HEAD` at it.
+    fn set_head(&self, branch: &str, commit: Option<&ObjectId>) -> Result<()> {
         let branch = format!("refs/heads/{branch}");
-        if !commit.is_empty() {
+        if let Some(commit) = commit {
             self.put_unless_same(&branch, &id_lines([commit]))?;
         } else if self.dir.join(&branch).exists() || self.dir.join("packed-refs").exists() {
             self.git.command("update-ref -d").arg(&branch).output()?;
@@ -281,7 +280,7 @@ impl Repository {
         self.put_unless_same("HEAD", format!("ref: {branch}\n").as_bytes())
     }
 
-    fn set_pending(&self, pending: &[Ref]) -> Result<()> {
+    fn set_pending(&self, pending: &[GitRef]) -> Result<()> {
         for name in PENDING_HEADS {
             let commits = pending.iter().filter(|commit| commit.name == name);
             let text = id_lines(commits.map(|commit| &commit.id));
@@ -360,10 +359,10 @@ pub fn quote_setting(value: &str) -> String {
 }
 
 /// Reads one line of `git show-ref`, which is `ID NAME`.
-fn parse_shown_ref(line: &[u8]) -> Option<Ref> {
+fn parse_shown_ref(line: &[u8]) -> Option<GitRef> {
     let (id, name) = line.split_once_str(" ")?;
-    Some(Ref {
+    Some(GitRef {
         name: name.to_str_lossy().into(),
-        id: id.to_str_lossy().into(),
+        id: ObjectId::trusted(id),
     })
 }

@@ -12,7 +12,7 @@ use super::{repositories::OWNER_FILE, secrets};
 use crate::{
     IoContext, Result,
     chunk::ChunksInFiles,
-    git::{Git, GitIndex, RepoState, Repository, SIDE_REFS_PREFIX, is_git_id, lfs},
+    git::{Git, GitIndex, ObjectId, RepoState, Repository, SIDE_REFS_PREFIX, lfs},
     root::entries_in,
     secret::SecretSearch,
 };
@@ -96,10 +96,12 @@ impl RepositoryReporter<'_> {
         report: &mut RepositoryReport,
     ) -> Result<()> {
         let repository = &self.repositories[number];
-        let known_ids: HashSet<&String> = known.lfs.iter().chain(&known.commits).collect();
+        let known_lfs: HashSet<&String> = known.lfs.iter().collect();
+        let known_commits: HashSet<ObjectId> =
+            known.commits.iter().map(ObjectId::trusted).collect();
 
         for id in lfs::objects(&repository.dir) {
-            if !known_ids.contains(&id) {
+            if !known_lfs.contains(&id) {
                 let object = repository.dir.join(lfs::object_path(&id));
                 if !self.secrets.is_empty() {
                     secrets::refuse_in(fs::File::open(&object).at("open", &object)?, self.secrets)?;
@@ -109,15 +111,17 @@ impl RepositoryReporter<'_> {
             }
         }
         report.has_worktrees = repository.dir.join("worktrees").exists();
+        let mut tips = Vec::new();
         if !known.only_head {
-            report.tips = unmerged_side_commits(repository, state)?;
-            report.tips.sort_by_key(|id| known_ids.contains(id));
-            report.tips.truncate(MAX_SIDE_REFS);
+            tips = unmerged_side_commits(repository, state)?;
+            tips.sort_by_key(|id| known_commits.contains(id));
+            tips.truncate(MAX_SIDE_REFS);
         }
+        report.tips = tips.iter().map(ObjectId::to_string).collect();
 
-        let commits = state.commits().chain(&report.tips);
-        let mut objects: Vec<String> = commits
-            .filter(|id| !known_ids.contains(id))
+        let commits = state.commits().chain(&tips);
+        let mut objects: Vec<ObjectId> = commits
+            .filter(|id| !known_commits.contains(*id))
             .cloned()
             .collect();
         if !objects.is_empty() || known.index != state.index.table().chunk_list() {
@@ -185,7 +189,7 @@ fn report_inventory(repository: &Repository, state: &RepoState, report: &mut Rep
         .collect();
     for git_ref in &state.refs {
         if git_ref.name.starts_with("refs/outrigger/") {
-            report.tips.push(git_ref.id.clone());
+            report.tips.push(git_ref.id.to_string());
         }
     }
     for id in lfs::objects(&repository.dir) {
@@ -201,32 +205,28 @@ fn newly_staged_files(
     repository: &Repository,
     state: &RepoState,
     known_index: Option<&GitIndex>,
-) -> Result<BTreeSet<String>> {
-    let mut staged: HashSet<String> = Repository::staged_file_ids(&repository.git, state)?
+) -> Result<BTreeSet<ObjectId>> {
+    let mut staged: HashSet<ObjectId> = Repository::staged_file_ids(&repository.git, state)?
         .into_iter()
         .collect();
     if !staged.is_empty()
         && let Some(known_index) = known_index
     {
         for (_, stage) in known_index.stages() {
-            staged.remove(&hex::encode(stage.id));
+            staged.remove(&ObjectId::from_digest(stage.id));
         }
     }
     Ok(staged.into_iter().collect())
 }
 
 /// Those of the [`side_commits`] that are not in the history of the head.
-fn unmerged_side_commits(repository: &Repository, state: &RepoState) -> Result<Vec<String>> {
+fn unmerged_side_commits(repository: &Repository, state: &RepoState) -> Result<Vec<ObjectId>> {
     let candidates = side_commits(&repository.dir, state);
     if candidates.is_empty() {
         return Ok(Vec::new());
     }
 
-    let merged: &[String] = if state.head.is_empty() {
-        &[]
-    } else {
-        std::slice::from_ref(&state.head)
-    };
+    let merged = state.head.as_slice();
     let unmerged = repository
         .git
         .command("rev-list --ignore-missing --stdin")
@@ -234,12 +234,12 @@ fn unmerged_side_commits(repository: &Repository, state: &RepoState) -> Result<V
     Ok(String::from_utf8_lossy(&unmerged)
         .lines()
         .filter(|id| candidates.contains(*id))
-        .map(String::from)
+        .map(ObjectId::trusted)
         .collect())
 }
 
 /// The commits of branches, stash entries and linked worktrees, other than the head itself.
-fn side_commits(git_dir: &Path, state: &RepoState) -> BTreeSet<String> {
+fn side_commits(git_dir: &Path, state: &RepoState) -> BTreeSet<ObjectId> {
     let mut commits = BTreeSet::new();
     for git_ref in &state.refs {
         if SIDE_REF_PREFIXES
@@ -252,13 +252,15 @@ fn side_commits(git_dir: &Path, state: &RepoState) -> BTreeSet<String> {
     // Older stash entries are only in the stash's log, where each line starts `OLD_ID NEW_ID`.
     let stash_log = read_text(&git_dir.join("logs/refs/stash"));
     let stashed = stash_log.lines().filter_map(|line| line.split(' ').nth(1));
-    commits.extend(stashed.map(String::from));
+    commits.extend(stashed.filter_map(ObjectId::parse));
     // A worktree's `HEAD` is an id only if it is detached. Otherwise its branch was counted above.
     for worktree in entries_in(git_dir.join("worktrees")) {
-        commits.insert(read_text(&worktree.path().join("HEAD")).trim().into());
+        commits.extend(ObjectId::parse(
+            read_text(&worktree.path().join("HEAD")).trim(),
+        ));
     }
 
-    commits.retain(|id| is_git_id(id) && *id != state.head);
+    commits.retain(|id| Some(id) != state.head.as_ref());
     commits
 }
 

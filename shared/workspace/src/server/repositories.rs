@@ -33,12 +33,8 @@ impl<'a> PlannedRepository<'a> {
             return Err(Error::Malformed("the plan"));
         };
         let state = update.state.clone().unwrap_or_default();
-        let target = RepoState {
-            index: GitIndex::load(&state.index, tables, seed.sha256)?,
-            head: state.head,
-            pending: state.pending,
-            refs: Vec::new(),
-        };
+        let index = GitIndex::load(&state.index, tables, seed.sha256)?;
+        let target = RepoState::from_proto(&state, index)?;
         Ok(Self {
             repository,
             update,

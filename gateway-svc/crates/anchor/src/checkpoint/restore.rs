@@ -11,7 +11,7 @@ use outrigger_workspace::{ChunkSource, git::RepoState, stat_cache};
 use super::{adopt::Adopter, local::checkpoint_tree};
 use crate::{
     CheckpointReason, CheckpointStamp, DivergenceSide, Error, Result,
-    git::{CommitIds, Repo},
+    git::Repo,
     job::AnchorJob,
     open::OpenAnchor,
     store::{

@@ -12,7 +12,7 @@ use outrigger_workspace::{
     git::{Git, Repository},
 };
 
-use super::{id::ObjectId, is_success};
+use super::{ObjectId, is_success};
 use crate::Result;
 
 /// How many commits are described in one list.
@@ -93,7 +93,7 @@ pub fn between(git: &Git, tips: &[ObjectId], known: &[ObjectId]) -> Result<Vec<O
         return Ok(Vec::new());
     }
     let list = git.command("rev-list --topo-order --stdin");
-    let listed = list.feed(&revision_input(tips, known))?;
+    let listed = list.feed(&Repository::revision_input(tips, known))?;
     Ok(ByteSlice::lines(&listed[..])
         .map(ObjectId::trusted)
         .collect())
@@ -203,12 +203,6 @@ pub fn one_per_line<'a>(ids: impl IntoIterator<Item = &'a ObjectId>) -> Vec<u8> 
     ids.into_iter()
         .flat_map(|id| id.as_str().bytes().chain(*b"\n"))
         .collect()
-}
-
-/// What git reads on its input to select the `wanted` objects, less what the `known` commits reach.
-pub fn revision_input(wanted: &[ObjectId], known: &[ObjectId]) -> Vec<u8> {
-    let known: Vec<String> = known.iter().map(ObjectId::to_string).collect();
-    Repository::revision_input(wanted, &known)
 }
 
 /// Reads one count of `--numstat`. It is `None` for a binary file.

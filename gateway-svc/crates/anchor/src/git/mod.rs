@@ -1,6 +1,5 @@
 //! Git, for the anchor's repositories and the user's. Nothing here knows of the stored state.
 //!
-//! - `id`: [`ObjectId`], and reading ids out of the types of the workspace engine.
 //! - `repo`: [`Repo`] is one of the anchor's repositories, and [`Repos`] is all of them.
 //! - `side_refs`: the agent's stash and other branches.
 //! - `history`: reading commits, trees and blobs in any repository.
@@ -10,16 +9,15 @@
 
 pub mod checkout;
 pub mod history;
-mod id;
+
 mod repo;
 pub mod scratch;
 pub mod settings;
 pub mod side_refs;
 
-pub use self::{
-    id::{CommitIds, ObjectId},
-    repo::{CHILD_REFS, KEPT_REFS, Repo, Repos},
-};
+pub use outrigger_workspace::git::ObjectId;
+
+pub use self::repo::{CHILD_REFS, KEPT_REFS, Repo, Repos};
 
 /// Accepts only the exit code 0, for `Run::exchange`.
 pub fn is_success(code: i32) -> bool {

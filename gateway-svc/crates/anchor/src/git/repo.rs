@@ -7,7 +7,7 @@ use outrigger_workspace::{
     path,
 };
 
-use super::id::{CommitIds, ObjectId};
+use super::ObjectId;
 use crate::Result;
 
 /// Where commits that the session branch has left behind are kept, by id.
@@ -48,7 +48,7 @@ impl Repo {
     pub fn branch_tip(&self, state: &RepoState) -> Option<ObjectId> {
         let name = self.branch_ref();
         let branch = state.refs.iter().find(|found| found.name == name)?;
-        Some(ObjectId::trusted(&branch.id))
+        Some(branch.id.clone())
     }
 
     /// Whether `head` is `ancestor` or comes after it. Everything comes after an unborn branch.
@@ -109,7 +109,7 @@ impl Repo {
 
     fn has_objects(&self, kind: &str, ids: &[ObjectId]) -> Result<bool> {
         let found = self.files.existing_objects(kind, ids)?;
-        Ok(found.iter().eq(ids.iter().map(ObjectId::as_str)))
+        Ok(found == ids)
     }
 
     /// Puts `tip` under a ref of its own, unless `head` reaches it.
@@ -177,13 +177,13 @@ impl Repos {
     ) -> Result<()> {
         for ((repo, now), next) in self.iter().zip(now).zip(next) {
             let mut tips = vec![
-                now.head_id(),
-                baseline[repo.number].head_id(),
+                now.head.clone(),
+                baseline[repo.number].head.clone(),
                 repo.branch_tip(now),
             ];
             tips.dedup();
             for tip in tips {
-                repo.keep_unless_reached(tip.as_ref(), next.head_id().as_ref())?;
+                repo.keep_unless_reached(tip.as_ref(), next.head.as_ref())?;
             }
         }
         Ok(())
@@ -193,7 +193,7 @@ impl Repos {
     /// while the repositories stay as they are `now`.
     pub fn keep_unadopted_heads(&self, now: &[RepoState], unadopted: &[RepoState]) -> Result<()> {
         for ((repo, now), unadopted) in self.iter().zip(now).zip(unadopted) {
-            repo.keep_unless_reached(unadopted.head_id().as_ref(), now.head_id().as_ref())?;
+            repo.keep_unless_reached(unadopted.head.as_ref(), now.head.as_ref())?;
         }
         Ok(())
     }

@@ -2,15 +2,14 @@
 //! branches. They travel by id, without their names.
 
 use bstr::ByteSlice;
-use outrigger_protocol::workspace::Ref;
 use outrigger_workspace::{
-    git::{Git, RepoState, SIDE_REFS_PREFIX},
+    git::{Git, GitRef, RepoState, SIDE_REFS_PREFIX},
     secret,
     server::MAX_SIDE_REFS,
 };
 
 use super::{
-    id::{CommitIds, ObjectId},
+    ObjectId,
     repo::{KEPT_REFS, Repo},
 };
 use crate::Result;
@@ -25,13 +24,13 @@ pub struct SideRef {
 
 impl SideRef {
     /// The ref that a box gets, if it gets one.
-    pub fn into_travelling_ref(self) -> Option<Ref> {
+    pub fn into_travelling_ref(self) -> Option<GitRef> {
         if self.has_secret {
             return None;
         }
-        Some(Ref {
+        Some(GitRef {
             name: format!("{SIDE_REFS_PREFIX}{}", self.id),
-            id: self.id.into(),
+            id: self.id,
         })
     }
 
@@ -81,7 +80,7 @@ pub fn from_boxes(state: &RepoState) -> Vec<ObjectId> {
         .refs
         .iter()
         .filter(|found| found.name.starts_with(SIDE_REFS_PREFIX))
-        .map(|found| ObjectId::trusted(&found.id))
+        .map(|found| found.id.clone())
         .collect()
 }
 
@@ -128,7 +127,10 @@ fn list_unmerged_branches(git: &Git, state: &RepoState) -> Result<String> {
     if !has_ref_off_head(state, "refs/heads/") && !has_ref_off_head(state, SIDE_REFS_PREFIX) {
         return Ok(String::new());
     }
-    let unmerged = state.head_id().map(|head| format!("--no-merged={head}"));
+    let unmerged = state
+        .head
+        .as_ref()
+        .map(|head| format!("--no-merged={head}"));
     let list =
         git.command("for-each-ref --sort=-committerdate --format=%(objectname)%00%00%(subject)");
     Ok(list
@@ -141,7 +143,7 @@ fn has_ref_off_head(state: &RepoState, prefix: &str) -> bool {
     state
         .refs
         .iter()
-        .any(|found| found.name.starts_with(prefix) && found.id != state.head)
+        .any(|found| found.name.starts_with(prefix) && Some(&found.id) != state.head.as_ref())
 }
 
 fn has_secret(git: &Git, commit: &ObjectId) -> Result<bool> {

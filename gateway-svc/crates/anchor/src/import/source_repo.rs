@@ -20,7 +20,7 @@ use outrigger_workspace::{
 
 use crate::{
     Result, files,
-    git::{CommitIds, ObjectId, Repo, settings::GitSettings},
+    git::{ObjectId, Repo, settings::GitSettings},
     store::record::RepoOrigin,
 };
 
@@ -152,7 +152,7 @@ impl SourceRepo {
                 ..RepoOrigin::default()
             },
             state: RepoState {
-                head: layout.head.map(String::from).unwrap_or_default(),
+                head: layout.head,
                 pending: Repository::pending_in(&layout.git_dir),
                 index,
                 refs: Vec::new(),

@@ -15,7 +15,7 @@ use crate::{
     Result,
     error::brief,
     files,
-    git::{CommitIds, ObjectId, Repo, Repos},
+    git::{ObjectId, Repo, Repos},
     job::AnchorJob,
     notices::PendingNotices,
     store::AnchorStore,
@@ -39,7 +39,7 @@ pub fn export_branches(
     let mut state = store.state().clone();
 
     for (repo, exported) in repos.iter().zip(&mut state.exported_heads) {
-        let Some(head) = store.baseline().repos[repo.number].head_id() else {
+        let Some(head) = store.baseline().repos[repo.number].head.clone() else {
             continue;
         };
         if head.as_str() == exported {

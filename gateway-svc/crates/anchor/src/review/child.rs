@@ -79,7 +79,7 @@ impl<'a> ChildHandover<'a> {
         if self.store.state().divergence.is_some() {
             self.note.push(format!(
                 "The latest work of {name} does not build on what it was given, and is held back \
-                 until the user runs `gateway-svc resolve {name} --take box`."
+                 until the user resolves that session in favour of its box."
             ));
         }
 
@@ -148,7 +148,7 @@ impl<'a> ChildHandover<'a> {
             {
                 refs.push(HandedRef {
                     name: format!("{prefix}/aside/{}", side_ref.id),
-                    id: ObjectId::trusted(side_ref.id),
+                    id: side_ref.id,
                 });
             }
             self.note.push(format!(
@@ -160,8 +160,8 @@ impl<'a> ChildHandover<'a> {
 
         if self.work.has_submodule_changes() {
             self.note.push(format!(
-                "Its changes inside submodules are not among these; the user can take them with \
-                 `gateway-svc apply {name}`."
+                "Its changes inside submodules are not among these; the user can take them by \
+                 applying the session {name}."
             ));
         }
         Ok(())
@@ -170,7 +170,7 @@ impl<'a> ChildHandover<'a> {
     /// Gives the parent the refs, after the objects that they need.
     fn copy_refs(&self, top: &Repo, refs: &[HandedRef], parent: &Repository) -> Result<()> {
         let tips: Vec<ObjectId> = refs.iter().map(|handed| handed.id.clone()).collect();
-        let selection = history::revision_input(&tips, self.store.base().head().as_slice());
+        let selection = Repository::revision_input(&tips, self.store.base().head().as_slice());
         top.files
             .pack(&selection, &parent.dir.join("objects/pack"), None)?;
         share_lfs_objects(&top.files.dir, &parent.dir, &lfs::objects(&top.files.dir))?;

@@ -6,7 +6,7 @@ use crate::{
     Result,
     files::{CHILD_PATCHES, MAX_TEXT},
     git::{
-        CommitIds, ObjectId, Repo, Repos,
+        ObjectId, Repo, Repos,
         history::{self, CommitFiles},
     },
     store::{AnchorStore, record::InheritedCheckout},

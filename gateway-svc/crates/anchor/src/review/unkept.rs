@@ -6,7 +6,7 @@ use super::session_work::SessionWork;
 use crate::{
     Result, files,
     git::{
-        CommitIds, ObjectId, Repo, Repos,
+        ObjectId, Repo, Repos,
         side_refs::{self, SideRef},
     },
     job::AnchorJob,
@@ -85,8 +85,8 @@ impl UnkeptSearch<'_> {
     fn check_heads(&mut self, now: &Version) {
         for (repo, state) in self.repos.iter().zip(&now.repos) {
             let mut heads = vec![
-                state.head_id(),
-                self.store.baseline().repos[repo.number].head_id(),
+                state.head.clone(),
+                self.store.baseline().repos[repo.number].head.clone(),
             ];
             heads.dedup();
             let unkept = heads
@@ -163,10 +163,10 @@ impl UnkeptSearch<'_> {
         }
 
         for (repo, state) in self.repos.iter().zip(&version.repos) {
-            let Some(head) = state.head_id() else {
+            let Some(head) = state.head.clone() else {
                 continue;
             };
-            let present_head = baseline.repos[repo.number].head_id();
+            let present_head = baseline.repos[repo.number].head.clone();
             let is_in_baseline = repo.is_ancestor(Some(&head), present_head.as_ref());
             if !is_in_baseline.unwrap_or(false) && !self.is_commit_kept(repo, &head) {
                 return Ok(true);
@@ -205,7 +205,7 @@ impl UnkeptSearch<'_> {
 
     /// Whether a commit is the base's, was published, or is reached by a ref of the user's.
     fn is_commit_kept(&self, repo: &Repo, commit: &ObjectId) -> bool {
-        let is_base = self.store.base().repos[repo.number].head_id().as_ref() == Some(commit);
+        let is_base = self.store.base().repos[repo.number].head.as_ref() == Some(commit);
         if is_base || commit.as_str() == self.store.state().published.commit {
             return true;
         }

@@ -193,12 +193,8 @@ impl AnchorStore {
     pub fn load_version(&self, record: &VersionRecord) -> Result<Version> {
         let mut repos = Vec::new();
         for (number, repo) in record.repositories.iter().enumerate() {
-            repos.push(RepoState {
-                head: repo.head.clone(),
-                pending: repo.pending.clone(),
-                index: self.load_index(number, &repo.index)?,
-                refs: Vec::new(),
-            });
+            let index = self.load_index(number, &repo.index)?;
+            repos.push(RepoState::from_proto(repo, index)?);
         }
         Ok(Version {
             manifest: self.load_manifest(&record.manifest)?,

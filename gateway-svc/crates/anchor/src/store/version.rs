@@ -3,7 +3,7 @@
 use outrigger_workspace::{Manifest, PathChange, git::RepoState, table::Table};
 
 use super::record::VersionRecord;
-use crate::git::{CommitIds, ObjectId};
+use crate::git::ObjectId;
 
 /// A [`VersionRecord`] with its tables loaded. A clone shares the tables.
 #[derive(Clone, Default)]
@@ -30,7 +30,7 @@ impl Version {
 
     /// The commit that is checked out, unless the branch is unborn or there is no repository.
     pub fn head(&self) -> Option<ObjectId> {
-        self.repos.first()?.head_id()
+        self.repos.first()?.head.clone()
     }
 
     /// The changes to files and links that lead to another version. Folders are left out.

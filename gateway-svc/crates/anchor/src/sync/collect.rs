@@ -101,7 +101,7 @@ impl<'a> WorkCollector<'a> {
             .commits()
             .chain(baseline.commits())
             .chain(tips)
-            .cloned()
+            .map(ObjectId::to_string)
             .collect();
         commits.sort();
         commits.dedup();

@@ -2,12 +2,12 @@
 
 use std::{collections::HashSet, path::Path};
 
-use outrigger_protocol::workspace::{File, Ref, RepositoryReport, RepositoryUpdate, ScanResponse};
+use outrigger_protocol::workspace::{File, RepositoryReport, RepositoryUpdate, ScanResponse};
 use outrigger_workspace::{
     ChunkId, ChunkList, FileKind, Manifest,
     chunk::ChunksInFiles,
     frame,
-    git::{RepoState, Repository, StagedBlobs, is_git_id, lfs},
+    git::{GitRef, RepoState, Repository, StagedBlobs, is_git_id, lfs},
 };
 use tempfile::TempDir;
 
@@ -49,7 +49,7 @@ impl GitPayload {
         let on_box = if needs_reset { &nothing } else { on_box };
 
         let mut refs = travelling_refs(repo, target)?;
-        refs.retain(|wanted| !on_box.tips.contains(&wanted.id));
+        refs.retain(|wanted| on_box.tips.iter().all(|tip| tip != wanted.id.as_str()));
         if has_starting_pack && refs.is_empty() && on_box.state == Some(target.to_proto()) {
             return Ok(None);
         }
@@ -76,7 +76,7 @@ impl GitPayload {
             files,
             state: Some(target.to_proto()),
             likeness: store.index_matches(repo.number, version).into(),
-            refs,
+            refs: refs.iter().map(GitRef::to_proto).collect(),
         }))
     }
 
@@ -197,7 +197,7 @@ fn changed_file_chunks(
 }
 
 /// The refs that a box gets beside the session branch: children's work, and the side refs.
-fn travelling_refs(repo: &Repo, target: &RepoState) -> Result<Vec<Ref>> {
+fn travelling_refs(repo: &Repo, target: &RepoState) -> Result<Vec<GitRef>> {
     let mut refs = target.refs.clone();
     refs.retain(|found| found.name.starts_with(CHILD_REFS));
     let side_refs = side_refs::list(repo, target)?;
@@ -215,7 +215,7 @@ fn select_new_objects(
     repo: &Repo,
     base: &RepoState,
     target: &RepoState,
-    refs: &[Ref],
+    refs: &[GitRef],
     on_box: &RepositoryReport,
 ) -> Result<Vec<u8>> {
     let box_head = on_box.state.iter().map(|state| &state.head);

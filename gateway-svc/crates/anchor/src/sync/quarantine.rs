@@ -19,7 +19,7 @@ use crate::{
     Error, Result,
     error::brief,
     files::plain_file,
-    git::{CommitIds, KEPT_REFS, ObjectId, Repo},
+    git::{KEPT_REFS, ObjectId, Repo},
     job::AnchorJob,
     notices::PendingNotices,
     store::{AnchorStore, DISK_BLOCK, RefusedPath, archive_refused},
@@ -153,12 +153,8 @@ impl<'a> Quarantine<'a> {
             return Ok(RepoIntake::Unchanged);
         }
 
-        let on_box = RepoState {
-            head: state.head.clone(),
-            pending: state.pending.clone(),
-            index: self.store.load_index(number, &state.index)?,
-            refs: Vec::new(),
-        };
+        let index = self.store.load_index(number, &state.index)?;
+        let on_box = RepoState::from_proto(state, index)?;
         let commits = named_commits(&on_box, &report.tips)
             .ok_or(EngineError::Malformed("the list of commits"))?;
         if !report.pack.is_empty() {
@@ -172,10 +168,7 @@ impl<'a> Quarantine<'a> {
         )?;
 
         // The new tips are among the commits that have just been checked.
-        self.keep_tips(
-            new_tips.iter().map(ObjectId::trusted),
-            on_box.head_id().as_ref(),
-        )?;
+        self.keep_tips(new_tips.iter().map(ObjectId::trusted), on_box.head.as_ref())?;
         Ok(RepoIntake::Taken(on_box))
     }
 
@@ -317,15 +310,17 @@ impl<'a> Quarantine<'a> {
 
 /// All the commits that a box names. `None` if they are too many, or a name or an id is malformed.
 fn named_commits(on_box: &RepoState, tips: &[String]) -> Option<Vec<ObjectId>> {
-    let commits: Vec<&String> = on_box.commits().chain(tips).collect();
     let has_known_names = on_box
         .pending
         .iter()
         .all(|pending| PENDING_HEADS.contains(&pending.name.as_str()));
-    if commits.len() > 2 * MAX_SIDE_REFS || !has_known_names {
+    if on_box.commits().count() + tips.len() > 2 * MAX_SIDE_REFS || !has_known_names {
         return None;
     }
-    commits.into_iter().map(|id| ObjectId::parse(id)).collect()
+    let commits = on_box.commits().cloned().map(Some);
+    commits
+        .chain(tips.iter().map(|id| ObjectId::parse(id)))
+        .collect()
 }
 
 fn ensure(is_sound: bool, what: &'static str) -> Result<(), EngineError> {

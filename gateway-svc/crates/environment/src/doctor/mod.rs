@@ -147,7 +147,6 @@ impl Trial<'_> {
         let operation = Operation {
             loan: None,
             snapshot: None,
-            wants_snapshot: false,
             gateway: self.context.gateway,
             environment,
             seed: new_seed(),

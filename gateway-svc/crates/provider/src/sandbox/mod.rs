@@ -27,8 +27,9 @@ use crate::{
     shell,
 };
 
-/// The workspace's path in a box that has a set-up command and no loan.
-const FIXED_WORKSPACE: &str = "/workspace";
+/// The workspace's path in a box that has no loan. It is the same in every box, since the files in a
+/// snapshot may hold it.
+const FIXED_WORKSPACE: &str = "/workspaces/project";
 /// Where the Gateway's files are in a box of release 0.1.0, which does not say.
 const OLD_DIRECTORY: &str = "/home/box/.outrigger";
 
@@ -83,8 +84,7 @@ impl Sandbox {
         let workspace = match &operation.loan {
             _ if directory.is_none() => None,
             Some(loan) => Some(loan.workspace.to_string_lossy().into()),
-            None if operation.wants_snapshot => Some(FIXED_WORKSPACE.into()),
-            None => None,
+            None => Some(FIXED_WORKSPACE.into()),
         };
 
         let route = operation.route(self.host.dial(folder), "box");
@@ -118,7 +118,7 @@ impl Provider for Sandbox {
             arguments.push("lends=".into());
             input.push(b'\n');
             input.extend(loan::encode(loan));
-        } else if operation.wants_snapshot {
+        } else {
             arguments.push(format!("workspace={FIXED_WORKSPACE}"));
         }
 

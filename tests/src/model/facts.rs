@@ -1,0 +1,33 @@
+//! Taking the notes of facts out of a request, so that requests from two machines can be compared.
+
+use serde_json::Value;
+
+const NOTE_START: &str = "<note>\nFacts about where you work";
+/// How the signatures and ids start that the scripted model derives from the history.
+const DERIVED: [&str; 4] = ["sig+", "call_s", "rs_", "msg_"];
+
+pub(super) fn remove(value: &mut Value) {
+    match value {
+        Value::Array(items) => {
+            items.retain(|item| !is_note(item));
+            items.iter_mut().for_each(remove);
+        }
+        Value::Object(fields) => fields.values_mut().for_each(remove),
+        Value::String(text) => {
+            if let Some(start) = DERIVED.iter().find(|start| text.starts_with(**start)) {
+                text.truncate(start.len());
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Whether this is such a note, or a message or block that holds nothing else.
+fn is_note(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.starts_with(NOTE_START),
+        Value::Array(items) => matches!(&items[..], [only] if is_note(only)),
+        Value::Object(_) => is_note(&value["content"]) || is_note(&value["text"]),
+        _ => false,
+    }
+}
