@@ -52,7 +52,7 @@ pub use manifest::{FileKind, Manifest, ManifestItem, PathChange};
 pub use root::TreeRoot;
 pub use stat_cache::StatCache;
 pub use store::ChunkStore;
-pub use walk::{Leftovers, LentPaths, NameCache};
+pub use walk::{LENT_ORIGINALS, Leftovers, LentPaths, NameCache};
 pub use watch::TreeWatch;
 
 /// Is called with the number of bytes done since its last call. An error from it stops the work.

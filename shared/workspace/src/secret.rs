@@ -34,7 +34,7 @@ const SECRET_ENDINGS: &[&str] = &[
 /// What `.env.NAME` ends in when it is only a template to fill in.
 const TEMPLATE_ENDINGS: &[&str] = &[".dist", ".example", ".sample", ".template"];
 /// Key files are small, even with a chain of certificates.
-const MAX_KEY_FILE_BYTES: usize = 32 << 10;
+pub const MAX_KEY_FILE_BYTES: usize = 32 << 10;
 
 /// How much is read for each round of a search.
 const SEARCH_BYTES: u64 = 256 << 10;

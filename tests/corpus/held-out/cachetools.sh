@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 covers 'Python: tox, with its environment in the project'
 runs tox
-tested_by 'tox -e py'
+# Without the option tox downloads its build tools on every run, so a box would need `project allow`.
+tested_by 'tox -e py --skip-pkg-install'
 summed_up_by '[0-9]+ (passed|failed|skipped)'
 
 terminal() { use_pipx_tool tox 4.23.2; }

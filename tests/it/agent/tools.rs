@@ -73,7 +73,7 @@ async fn every_tool_gives_the_model_the_same_bytes_on_a_box_and_locally() {
         assert_eq!(anchor.read("new/file.txt"), "made\n");
         last_requests.push(rig.model.requests().pop().unwrap().without_facts());
     }
-    assert!(last_requests[0] == last_requests[1], "the requests differ");
+    assert_eq!(last_requests[0], last_requests[1]);
     assert!(
         last_requests[0].contains("Indent with tabs.")
             && last_requests[0].contains("Cut a release.")

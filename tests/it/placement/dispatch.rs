@@ -114,7 +114,7 @@ async fn a_child_hands_over_just_its_own_changes_and_says_what_is_held_back() {
     .await;
     let notes = texts(&rig, "parent", "note").await;
     assert!(
-        notes.contains("/aside/") && notes.contains("--take box") && !notes.contains("no files"),
+        notes.contains("/aside/") && notes.contains("is held back") && !notes.contains("no files"),
         "{notes}"
     );
     let take = "git add -A; git cherry-pick -n $(git for-each-ref --format='%(refname)' | grep 'edits.*/uncommitted')";

@@ -124,3 +124,34 @@ async fn doctor_fails_a_path_or_a_mount_that_the_box_cannot_use() {
         &["can use the profile's folders"],
     );
 }
+
+#[tokio::test]
+async fn doctor_tells_a_refused_host_an_ignored_file_and_a_missing_program_apart() {
+    let rig = Rig::new().await;
+    rig.configure("profiles.sandbox.lend = 'auto'");
+    let project = rig.git_project("app");
+    project.write(".gitignore", "local.conf\n");
+    project.write("local.conf", "");
+    let cases = [
+        (
+            "check = 'getent hosts docs.test'",
+            "project allow docs.test --dir",
+        ),
+        ("check = 'cat local.conf'", "`sync.include`"),
+        ("check = 'rare-tool --version'", "`settings.mounts`"),
+        (
+            "setup = 'getent hosts docs.test'",
+            "project allow docs.test --setup",
+        ),
+        ("profile = 'nope'", "names the project's profile"),
+    ];
+    for (setting, fix) in cases {
+        project.write(".outrigger.toml", setting);
+        rig.cli(["project", "trust", "--dir", project.dir()])
+            .await
+            .ok();
+        let failed = doctor_in(&rig, &project).await;
+        assert!(!failed.status.success(), "{setting}");
+        assert_has(&failed.stdout, &[fix]);
+    }
+}

@@ -170,3 +170,103 @@ async fn with_no_lock_file_a_cache_is_lent_only_once_it_is_trusted() {
         .ok();
     assert_eq!(output_of(&rig, "s", look).await, "jar\nend");
 }
+
+/// A project whose `dist` and `node_modules` are lent.
+fn built_project(rig: &Rig) -> Project {
+    let project = rig.git_project("app");
+    project.write("package.json", "{}");
+    project.write(".gitignore", "node_modules\ndist\n");
+    project.commit("Use Node");
+    project.write("node_modules/demo/index.js", "demo\n");
+    project.write("dist/app.js", "built\n");
+    project
+}
+
+#[tokio::test]
+async fn keys_deep_in_build_output_stay_home() {
+    let rig = lending_rig(Account::Ordinary).await;
+    let project = built_project(&rig);
+    project.write("dist/certs/server.pem", "-----BEGIN PRIVATE KEY-----\n");
+    project.write("dist/config/.env", PRIVATE);
+    rig.serve().await;
+    rig.run("s", &project, "sandbox", &exec("true")).await;
+    let listed = output_of(
+        &rig,
+        "s",
+        "find dist /opt/outrigger/lent/*/dist -type f -printf '%P\\n'",
+    )
+    .await;
+    assert_eq!(listed, "app.js\napp.js");
+}
+
+#[tokio::test]
+async fn a_session_is_lent_nothing_that_it_does_not_ignore_and_hears_of_a_checkout_that_has_moved_on()
+ {
+    let rig = lending_rig(Account::Current).await;
+    let project = built_project(&rig);
+    rig.serve().await;
+    rig.run("s", &project, "sandbox", &exec("true")).await;
+    rig.cli(["env", "destroy", "--all"]).await.ok();
+
+    project.write(".gitignore", "node_modules\ndist\n/lib/\n");
+    project.write("lib/later.js", "");
+    project.write("package.json", r#"{"name": "other"}"#);
+    project.commit("Move on");
+    let status = output_of(&rig, "s", "git status --short; cat dist/app.js").await;
+    assert_eq!(status, "built");
+    let mut told = rig.entries("s").await;
+    told.retain(|entry| {
+        entry
+            .text
+            .contains(r#"files in ".gitignore", "package.json""#)
+    });
+    let kinds: Vec<_> = told.iter().map(|entry| &entry.kind).collect();
+    assert_eq!(kinds, ["notice", "note"]);
+}
+
+#[tokio::test]
+async fn lent_files_that_one_session_changed_reach_no_other() {
+    let rig = lending_rig(Account::Current).await;
+    let project = built_project(&rig);
+    rig.serve().await;
+    rig.run(
+        "first",
+        &project,
+        "sandbox",
+        &exec("echo broken > dist/app.js"),
+    )
+    .await;
+    rig.cli(["move", "first", "--to", "local"]).await.ok();
+
+    rig.run("second", &project, "sandbox", &exec("true")).await;
+    assert_eq!(output_of(&rig, "second", "cat dist/app.js").await, "built");
+    rig.cli(["move", "first", "--to", "sandbox"]).await.ok();
+    assert_eq!(output_of(&rig, "first", "cat dist/app.js").await, "broken");
+}
+
+#[tokio::test]
+async fn old_files_that_are_moved_into_a_lent_folder_are_kept_once_git_stops_ignoring_it() {
+    for overlay in [true, false] {
+        let rig = lending_rig(Account::Ordinary).await;
+        rig.configure(&format!(
+            "profiles.sandbox = {{ setup = 'true', settings.overlay = {overlay} }}"
+        ));
+        let project = built_project(&rig);
+        rig.serve().await;
+        rig.run("first", &project, "sandbox", &exec("true")).await;
+
+        let work = ": > .gitignore; mv src README.md dist";
+        rig.run("s", &project, "sandbox", &exec(work)).await;
+        let kept = tree(&rig.anchor("s").await.path);
+        let kept: Vec<_> = kept.keys().filter_map(|path| path.to_str()).collect();
+        assert_eq!(
+            kept,
+            [
+                ".gitignore",
+                "dist/README.md",
+                "dist/src/lib.txt",
+                "package.json"
+            ]
+        );
+    }
+}

@@ -56,6 +56,9 @@ async fn the_box_runs_out_and_the_model_is_told_of_what(account: Account) {
     let write = "head -c 2000000 /dev/zero >/tmp/more && echo there is room";
     assert_eq!(output_of(&rig, "greedy", write).await, "there is room");
 
+    let result = be_greedy(&witness, "fallocate -l 50M /tmp/large; rm /tmp/large").await;
+    assert_has(&result, &["32 MiB of disk"]);
+
     let result = be_greedy(&witness, TAKE_PROCESSES).await;
     assert_has(&result, &["64 processes and threads"]);
     witness.verify().await;

@@ -46,8 +46,9 @@ const EXPECTATIONS: &[(&str, &str)] = &[
     ),
     (
         "servers have their folders",
-        "touch /var/run/postgresql/a /run/mysqld/a /var/lock/a",
+        "touch /var/run/postgresql/a /var/log/postgresql/a /run/mysqld/a /var/lock/a",
     ),
+    ("the folder above is writable", "mkdir ../beside"),
     ("text is UTF-8", r#"[ "$(printf '\303\251' | wc -m)" = 1 ]"#),
     (
         "a terminal opens",

@@ -12,7 +12,11 @@ pub(super) fn remove(value: &mut Value) {
             items.retain(|item| !is_note(item));
             items.iter_mut().for_each(remove);
         }
-        Value::Object(fields) => fields.values_mut().for_each(remove),
+        Value::Object(fields) => {
+            // The key is a hash of the first message, which is such a note.
+            fields.remove("prompt_cache_key");
+            fields.values_mut().for_each(remove);
+        }
         Value::String(text) => {
             if let Some(start) = DERIVED.iter().find(|start| text.starts_with(**start)) {
                 text.truncate(start.len());

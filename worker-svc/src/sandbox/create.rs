@@ -24,7 +24,7 @@ use super::{
     bubblewrap::SandboxHost,
     etc::{self, SshKeys},
     files::BoxFiles,
-    folder::{self, ANSWER_FILE, BASIS_FILE, LAYER_LINK, LOAN_FILE},
+    folder::{self, ANSWER_FILE, BASIS_FILE, COPIED_LAYER_LINK, LAYER_LINK, LOAN_FILE},
     launch::{self, Started},
     layer::{
         self,
@@ -127,7 +127,9 @@ enum Sharing {
 impl NewBox<'_> {
     fn make_and_start(&self) -> anyhow::Result<()> {
         self.empty()?;
-        folder::remove_tree(&self.dir.join(LAYER_LINK))?;
+        for link in [LAYER_LINK, COPIED_LAYER_LINK] {
+            folder::remove_tree(&self.dir.join(link))?;
+        }
         let contents = self.attach_layer()?;
 
         if self.arguments.get("overlay").is_none_or(|it| it != "false") {
@@ -224,7 +226,7 @@ impl NewBox<'_> {
             let areas = self.layout.areas().filter(|_| sharing == Sharing::Copy);
             layer::copy_into_box(&layer, &Vec::from_iter(areas), dir, contents.owner)?;
             if sharing == Sharing::Copy {
-                fs::remove_file(layer)?;
+                fs::rename(layer, dir.join(COPIED_LAYER_LINK))?;
             }
         }
         files

@@ -15,7 +15,12 @@ use super::{
 };
 
 /// Folders that a Linux's start-up makes, and that programs expect to write to.
-const RUNTIME_FOLDERS: &[&str] = &["/run/lock", "/run/mysqld", "/run/postgresql"];
+const RUNTIME_FOLDERS: &[&str] = &[
+    "/run/lock",
+    "/run/mysqld",
+    "/run/postgresql",
+    "/var/log/postgresql",
+];
 /// Ends the new name of a file that was in the way of a mount.
 const DISPLACED_SUFFIX: &str = ".displaced";
 

@@ -23,6 +23,8 @@ pub const SSH_SOCKET: &str = "ssh.sock";
 pub const LOAN_FILE: &str = "loan";
 /// A link to the layer that is mounted below the box's areas, if one is.
 pub const LAYER_LINK: &str = "layer";
+/// Takes the place of that link in a box that got a copy of its layer.
+pub const COPIED_LAYER_LINK: &str = "copied-layer";
 /// Stands for all that a set-up in this box can have depended on, apart from the workspace.
 pub const BASIS_FILE: &str = "basis";
 /// What `up` printed, for it to print again when it is repeated.

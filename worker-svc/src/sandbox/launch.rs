@@ -23,6 +23,7 @@ use super::{
     etc,
     files::BoxFiles,
     folder::{ALIVE_FILE, INFO_FILE, LAYER_LINK, LOG_FILE, POLL_INTERVAL, SSH_SOCKET, WAIT_LIMIT},
+    layer,
     loan::DEFAULT_HOME,
     overlay, strays, teardown,
 };
@@ -119,6 +120,10 @@ fn add_box_mounts(command: &mut Command, files: &BoxFiles<'_>) -> io::Result<()>
     if Path::new(LOWEST_PORT_SETTING).exists() {
         let setting = Path::new(LOWEST_PORT_SETTING);
         bind_writable(command, setting, LOWEST_PORT_INSIDE.as_ref());
+    }
+
+    for (folder, inside) in layer::originals(files.dir) {
+        bind_read_only(command, &folder, inside.as_ref());
     }
 
     for mount in &layout.mounts {

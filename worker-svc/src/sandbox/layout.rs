@@ -20,6 +20,7 @@ pub const STATE_INSIDE: &str = "/opt/outrigger/state";
 /// folder, and their paths in the box.
 const SCRATCH_FOLDERS: &[(&str, &str)] = &[
     ("tmp", "/tmp"),
+    ("var-log", "/var/log"),
     ("var-tmp", "/var/tmp"),
     // The workspace of a box with no loan is in here, so that commands can write beside it.
     ("beside-workspace", "/workspaces"),

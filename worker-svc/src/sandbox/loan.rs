@@ -6,7 +6,7 @@
 //! ```text
 //! workspace=PATH  home=PATH  toolchain=PATH...
 //! link=PATH target=PATH
-//! root=PATH entry=RELATIVE... left-out=RELATIVE...
+//! root=PATH [screened=] entry=RELATIVE... left-out=RELATIVE...
 //! file=PATH text=TEXT
 //! ```
 
@@ -49,6 +49,9 @@ pub struct LentFiles {
     pub entries: Vec<PathBuf>,
     /// Paths inside the entries that stay home, relative to `root`.
     pub left_out: Vec<PathBuf>,
+    /// Whether files in them that look like secrets stay home too. Published packages are not
+    /// screened, since they are public and their tests have keys.
+    pub is_screened: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -99,6 +102,7 @@ impl Loan {
                 root: absolute(path)?,
                 ..LentFiles::default()
             }),
+            "screened" => self.copies.last_mut().context(MISPLACED)?.is_screened = true,
             "entry" => {
                 let files = self.copies.last_mut().context(MISPLACED)?;
                 files.entries.push(relative(path)?);
@@ -146,6 +150,7 @@ mod tests {
     fn a_field_may_hold_any_byte_but_nul() {
         let loan = Loan::parse(b"root=/a=b\n\xff/\0entry=./c:d\0end=\0").unwrap();
         let expected = LentFiles {
+            is_screened: false,
             root: OsStr::from_bytes(b"/a=b\n\xff").into(),
             entries: vec!["c:d".into()],
             left_out: Vec::new(),

@@ -17,6 +17,7 @@
 //! - `import`: making an anchor from the user's folder, or from a parent session.
 //! - `sync`: sending the workspace to a box, and collecting the box's work.
 //! - `set_up_snapshot`: the inputs of a set-up, and passing its changes to another session.
+//! - `loan_fit`: whether what the user's checkout has to lend still suits the session.
 //! - `checkpoint`: checkpoints of the anchor itself, adoption, restore and retention.
 //! - `review`: what the session has changed, for the user or for a parent session.
 //! - `project`: finding the user's checkout again, and exporting the session branch to it.
@@ -39,6 +40,7 @@ mod git;
 mod handle;
 mod import;
 mod job;
+mod loan_fit;
 mod lock;
 mod notices;
 mod open;
@@ -60,7 +62,9 @@ pub use self::{
     git::checkout::top_of,
     handle::Anchor,
     import::{Survey, survey},
+    loan_fit::LoanFit,
     publish::check_consent,
+    set_up_snapshot::SetUpInputs,
     sync::WorkspaceClient,
 };
 

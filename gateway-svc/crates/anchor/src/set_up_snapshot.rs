@@ -2,6 +2,7 @@
 //! passing what it changed from one session to another.
 
 use bytes::Bytes;
+use gateway_domain::environment::SetUpEffect;
 use outrigger_workspace::{Manifest, pattern::Patterns, table::Table};
 use prost::Message;
 
@@ -10,6 +11,27 @@ use crate::{Anchor, Result, store::AnchorStore, sync::set_up};
 /// Counts as an input of every set-up, since it decides which of set-up's files travel.
 const IGNORE_FILES: &str = ".gitignore";
 
+/// A larger file is not read into memory to see what it asks for.
+const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+
+/// The starting files that the result of a set-up depends on. Patterns are those of a `.gitignore`
+/// at the root.
+pub enum SetUpInputs {
+    /// Every one.
+    All,
+    /// Those that the user's patterns select.
+    Listed(Vec<String>),
+    /// Those that a usual install command reads, unless a manifest has it do more.
+    Usual {
+        /// Selects them.
+        patterns: Vec<String>,
+        /// Selects the manifests among them.
+        manifests: Vec<String>,
+        /// Given a manifest's path and content, tells whether every file is an input after all.
+        reads_any_file: fn(&[u8], &[u8]) -> bool,
+    },
+}
+
 /// What a set-up command changed in the files that travel. Each field is a manifest's encoding. The
 /// files' content is only in the snapshot.
 #[derive(Message)]
@@ -17,32 +39,35 @@ struct SetUpChangesRecord {
     /// The files that it ran on.
     #[prost(bytes = "bytes", tag = 1)]
     input: Bytes,
-    /// The files that it wrote.
-    #[prost(bytes = "bytes", tag = 2)]
-    output: Bytes,
+    /// The files that it wrote. `None` if it changed nothing.
+    #[prost(bytes = "bytes", optional, tag = 2)]
+    output: Option<Bytes>,
     /// The paths that it removed.
     #[prost(bytes = "bytes", tag = 3)]
     removed: Bytes,
 }
 
 impl Anchor {
-    /// A digest of the starting files that `patterns` select, or with `None` of them all, and of the
-    /// rules for which files travel. The patterns are those of a `.gitignore` at the root.
-    pub async fn digest_set_up_inputs(&self, patterns: Option<Vec<String>>) -> Result<[u8; 32]> {
-        self.run(move |anchor, _| digest_inputs(&anchor.store, patterns))
+    /// A digest of the starting files that are inputs, and of the rules for which files travel.
+    pub async fn digest_set_up_inputs(&self, inputs: SetUpInputs) -> Result<[u8; 32]> {
+        self.run(move |anchor, _| digest_inputs(&anchor.store, inputs))
             .await
     }
 
     /// Encodes what [`Self::note_set_up`] has just recorded, for [`Self::import_set_up`].
-    pub async fn export_set_up(&self) -> Result<Vec<u8>> {
-        self.run(|anchor, _| {
+    pub async fn export_set_up(&self, effect: SetUpEffect) -> Result<Vec<u8>> {
+        self.run(move |anchor, _| {
             let store = &anchor.store;
             let state = store.state();
-            let record = SetUpChangesRecord {
+            let mut record = SetUpChangesRecord {
                 input: encoding_of(store, &state.set_up_input)?,
-                output: encoding_of(store, &state.set_up_output)?,
-                removed: encoding_of(store, &state.set_up_removed)?,
+                ..SetUpChangesRecord::default()
             };
+            // Otherwise the state has the changes of an earlier box's set-up, if any.
+            if effect == SetUpEffect::FilesChanged {
+                record.output = Some(encoding_of(store, &state.set_up_output)?);
+                record.removed = encoding_of(store, &state.set_up_removed)?;
+            }
             Ok(record.encode_to_vec())
         })
         .await
@@ -57,24 +82,50 @@ impl Anchor {
                 let record = SetUpChangesRecord::decode(Bytes::from(changes));
                 let record = record.map_err(|_| malformed())?;
                 let input = parse_manifest(record.input)?;
-                let output = parse_manifest(record.output)?;
-                let removed = parse_manifest(record.removed)?;
-
                 set_up::record_input(&mut anchor.store, &input, job)?;
+
+                let Some(output) = record.output else {
+                    return Ok(());
+                };
+                let output = parse_manifest(output)?;
+                let removed = parse_manifest(record.removed)?;
                 set_up::record_changes(&mut anchor.store, &output, &removed, job)
             })
             .await
     }
 }
 
-fn digest_inputs(store: &AnchorStore, patterns: Option<Vec<String>>) -> Result<[u8; 32]> {
-    let mut inputs = store.load_manifest(&store.spec.base.manifest)?;
-    if let Some(mut lines) = patterns {
-        lines.push(IGNORE_FILES.into());
-        let patterns = Patterns::parse(lines.join("\n").as_bytes());
-        let files = inputs.items().filter(|(_, item)| item.kind.has_content());
-        inputs = files.filter(|(path, _)| patterns.covers(path)).collect();
+fn select(files: &Manifest, mut lines: Vec<String>) -> Manifest {
+    lines.push(IGNORE_FILES.into());
+    let patterns = Patterns::parse(lines.join("\n").as_bytes());
+    let files = files.items().filter(|(_, item)| item.kind.has_content());
+    files.filter(|(path, _)| patterns.covers(path)).collect()
+}
+
+fn input_files(store: &AnchorStore, inputs: SetUpInputs) -> Result<Manifest> {
+    let all = store.load_manifest(&store.spec.base.manifest)?;
+    let (patterns, manifests, reads_any_file) = match inputs {
+        SetUpInputs::All => return Ok(all),
+        SetUpInputs::Listed(patterns) => return Ok(select(&all, patterns)),
+        SetUpInputs::Usual {
+            patterns,
+            manifests,
+            reads_any_file,
+        } => (patterns, manifests, reads_any_file),
+    };
+    let selected = select(&all, patterns);
+    let manifests = select(&selected, manifests);
+    for (path, item) in manifests.items() {
+        let is_too_large = item.chunks.size() > MAX_MANIFEST_BYTES;
+        if is_too_large || reads_any_file(path, &item.chunks.load(store)?) {
+            return Ok(all);
+        }
     }
+    Ok(selected)
+}
+
+fn digest_inputs(store: &AnchorStore, inputs: SetUpInputs) -> Result<[u8; 32]> {
+    let inputs = input_files(store, inputs)?;
 
     let mut digest = blake3::Hasher::new();
     digest.update(&store.spec.rules.encode_length_delimited_to_vec());

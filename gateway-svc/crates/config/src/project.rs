@@ -115,6 +115,7 @@ impl ProjectTable {
     pub fn parse(path: &Path, text: &str) -> Result<Self, Error> {
         let source = SourceFile::new(path, text);
         refuse_secret_sources(&source)?;
+        refuse_usual_slips(&source)?;
         let table: Self = source.parse()?;
         table
             .settings()
@@ -214,6 +215,30 @@ fn refuse_secret_sources(source: &SourceFile) -> Result<(), Error> {
     let message = "a project may only name secrets, in secrets.setup and secrets.agent; say where \
                    this one comes from in your own config.toml";
     Err(source.error_at_key(&InvalidSetting::new(&["secrets", name], message)))
+}
+
+/// Gives the fix for what would otherwise be refused as just a wrong type, or not at all.
+fn refuse_usual_slips(source: &SourceFile) -> Result<(), Error> {
+    let table: toml::Table = source.parse()?;
+    let refuse = |key: &[&str], fix: &str| Err(source.error_at_key(&InvalidSetting::new(key, fix)));
+    for key in ["egress", "secrets"] {
+        if table.get(key).is_some_and(toml::Value::is_array) {
+            return refuse(
+                &[key],
+                &format!("say which phase the list is for: {key}.setup or {key}.agent"),
+            );
+        }
+    }
+    let variables = table.get("env").and_then(toml::Value::as_table);
+    for (name, value) in variables.into_iter().flatten() {
+        if ["profile", "setup", "setup_inputs", "check"].contains(&name.as_str()) {
+            return refuse(&["env", name], "this is a setting, so move it above [env]");
+        }
+        if !value.is_str() {
+            return refuse(&["env", name], "put the value in quotes");
+        }
+    }
+    Ok(())
 }
 
 fn validate_command(key: &str, command: Option<&str>) -> Result<(), InvalidSetting> {
@@ -323,5 +348,18 @@ mod tests {
         let merged = profile.with_project(&project.unwrap().settings());
 
         assert_eq!(merged.project_settings(), expected.unwrap().settings());
+    }
+
+    #[test]
+    fn a_usual_slip_is_refused_with_its_fix() {
+        let cases = [
+            ("egress = ['a.example.com']", "egress.setup or egress.agent"),
+            ("env.PORT = 3000", "env.PORT: put the value in quotes"),
+            ("[env]\nA = 'b'\nsetup = 'make'", "move it above [env]"),
+        ];
+        for (text, fix) in cases {
+            let error = ProjectTable::parse(PROJECT_FILE_NAME.as_ref(), text).unwrap_err();
+            assert!(error.to_string().contains(fix), "{error}");
+        }
     }
 }

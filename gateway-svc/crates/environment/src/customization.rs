@@ -2,6 +2,7 @@
 
 use gateway_config::{profile::Profile, project::ProjectSettings};
 use gateway_domain::environment::Loan;
+use outrigger_protocol::ids::EnvironmentId;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -13,6 +14,8 @@ pub struct BoxRequest {
     pub profile: String,
     /// The session's folder. A box never serves two.
     pub project: String,
+    /// The box that the session last left, if it may go back to it.
+    pub left_box: Option<EnvironmentId>,
     /// What that project adds to the profile.
     pub customization: Customization,
 }

@@ -206,11 +206,11 @@ impl Environment {
         record.snapshot.is_some() || (has_key && can_choose)
     }
 
-    /// What set-up changed in the files that travel, as it was stored with the box's snapshot. `None`
-    /// if it changed none, or the box did not start from a snapshot.
+    /// The files that set-up ran on and those that it changed, as they were stored with the box's
+    /// snapshot. `None` if the box did not start from one.
     pub async fn snapshot_changes(&self) -> Result<Option<Vec<u8>>, Error> {
         let record = self.record();
-        let (Some(id), true) = (record.snapshot, record.preparation.set_up_changed_files()) else {
+        let Some(id) = record.snapshot else {
             return Ok(None);
         };
         match self.context.snapshots.changes_of(id).await? {

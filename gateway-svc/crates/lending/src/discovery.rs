@@ -12,6 +12,7 @@ use crate::{
     proposal::{Installed, Proposal},
     settings::ToolSettings,
     summary,
+    table::REGISTRY_VARIABLES,
     toolchains::{self, ProjectView, Toolchains},
     urls, variables,
 };
@@ -75,6 +76,14 @@ pub fn discover(request: &LendRequest<'_>) -> Discovery {
     toolchains.add_to(&mut loan);
     place_made_files(&mut loan);
 
+    let mut registries = settings.registry_variables;
+    for (_, name) in REGISTRY_VARIABLES {
+        registries.extend(
+            loan.variables
+                .get(*name)
+                .map(|value| (*name, value.clone())),
+        );
+    }
     let mut hosts = settings.hosts;
     hosts.extend(
         loan.variables
@@ -88,7 +97,7 @@ pub fn discover(request: &LendRequest<'_>) -> Discovery {
         needs_trust: caches.needs_trust,
         warnings,
         proposed_setup: proposal.command_beside_loan(),
-        setup_without_loan: proposal.full_command(),
+        setup_without_loan: proposal.full_command(&registries),
         registry_hosts: hosts.into_iter().take(MAX_HOSTS).collect(),
         probes: programs.probes,
         loan,

@@ -10,6 +10,7 @@
 //! - `caches`: the packages that lock files name.
 //! - `settings`, `variables`: the user's tool settings and variables, without credentials.
 //! - `proposal`, `inputs`: a set-up command from the lock files, and what such a command reads.
+//! - [`install_scripts`]: when such a command may read any file.
 //! - `summary`: a loan in a few words.
 //! - `machine`: where the table's places are, and what is never lent.
 //! - `files`, `links`, `shell`, `urls`: small helpers for each of those subjects.
@@ -19,6 +20,7 @@ mod checkout;
 mod discovery;
 mod files;
 mod inputs;
+pub mod install_scripts;
 mod links;
 mod machine;
 mod proposal;
@@ -36,7 +38,10 @@ use std::path::{Path, PathBuf};
 
 use gateway_domain::{CallerEnvironment, environment::Loan};
 
-pub use self::{discovery::discover, inputs::setup_inputs, variables::caller_environment};
+pub use self::{
+    discovery::discover, inputs::setup_inputs, table::describes_dependencies,
+    variables::caller_environment,
+};
 
 /// The project to look at, and what may be lent for it.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! A set-up command from the lock files, and the hosts that it downloads from.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -103,9 +103,17 @@ impl Proposal {
         }
     }
 
-    /// The command for a box that gets no loan.
-    pub fn full_command(&self) -> Option<String> {
-        join_commands(self.installs.iter())
+    /// The command for a box that gets no loan. It starts by setting these variables.
+    pub fn full_command(&self, variables: &BTreeMap<&str, String>) -> Option<String> {
+        let installs = join_commands(self.installs.iter())?;
+        if variables.is_empty() {
+            return Some(installs);
+        }
+        let mut command = "export".to_owned();
+        for (name, value) in variables {
+            command += &format!(" {name}={}", shell::quote(value));
+        }
+        Some(format!("{command} && {installs}"))
     }
 
     /// The command that installs what the loan lacks.

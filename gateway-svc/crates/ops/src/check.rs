@@ -6,12 +6,11 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use gateway_domain::{
-    advice::{Problem, Remedy},
+    advice::Problem,
     entry::Prefix,
     placement::{Destination, MoveMode},
 };
 use gateway_placement::SessionControl;
-use gateway_project::Lending;
 use gateway_session::{NewSession, Session};
 use gateway_store::sessions::FrozenSettings;
 use gateway_support::task;
@@ -19,13 +18,18 @@ use gateway_text::one_line;
 use outrigger_protocol::{
     control::{
         CheckProjectResponse, DeleteSessionRequest, ListSessionsRequest, ProjectCheck, ProjectRef,
+        RefusedHost,
     },
     ids::SessionId,
 };
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Ops, projects::InspectedProject};
+use crate::{
+    Error, Ops,
+    diagnosis::{Failure, diagnose},
+    projects::{InspectedProject, describe_refused},
+};
 
 /// Starts the name of each trial's session.
 const NAME_PREFIX: &str = "doctor-";
@@ -51,6 +55,13 @@ impl Ops {
         request: ProjectRef,
     ) -> Result<CheckProjectResponse, Error> {
         let inspected = self.inspect_project(request.clone()).await?;
+        // An inspection passes over an unknown profile, which `run` would refuse.
+        if request.placement.is_empty()
+            && let Err(error) = inspected.project.placement(None)
+        {
+            let checks = vec![failed("profile", &Problem::of(&error), String::new())];
+            return Ok(CheckProjectResponse { checks });
+        }
         let profile = inspected.inspection.profile.as_ref();
         let has_set_up = profile.is_some_and(|profile| profile.setup.is_some());
         if trial_commands(&inspected).is_empty() && !has_set_up {
@@ -122,15 +133,63 @@ impl Ops {
         let control = self.placements.drive(session);
         let destination = Destination::Profile(inspected.placement.clone());
         if let Err(error) = control.move_to(destination, MoveMode::Orderly).await {
-            return vec![failed("box", &Problem::of(&error), String::new())];
+            let mut problem = Problem::of(&error);
+            let refused = &self.refused_to(session).await;
+            if !refused.is_empty() {
+                let failure = Failure {
+                    cause: problem.cause,
+                    output: "",
+                    refused,
+                };
+                problem = diagnose(failure, inspected);
+            }
+            return vec![failed("box", &problem, String::new())];
         }
 
         let profile = &inspected.placement;
         let mut checks = vec![passed("box", format!("a box of {profile} is ready for it"))];
         for command in trial_commands(inspected) {
-            checks.push(try_command(&control, &command, inspected).await);
+            checks.push(
+                self.try_command(session, &control, &command, inspected)
+                    .await,
+            );
         }
         checks
+    }
+
+    async fn try_command(
+        &self,
+        session: &Session,
+        control: &SessionControl,
+        trial: &TrialCommand,
+        inspected: &InspectedProject,
+    ) -> ProjectCheck {
+        let shown = one_line(&trial.command, MAX_SHOWN_CHARS);
+        let result = match control.run_on_box(&trial.command, trial.timeout).await {
+            Ok(result) => result,
+            Err(error) => return failed(&trial.name, &Problem::of(&error), String::new()),
+        };
+        let Some(failure) = result.failure else {
+            return passed(&trial.name, format!("`{shown}` succeeds in the box"));
+        };
+        let failure = Failure {
+            cause: format!("`{shown}` {failure} in the box"),
+            output: &result.last_output,
+            refused: &self.refused_to(session).await,
+        };
+        failed(
+            &trial.name,
+            &diagnose(failure, inspected),
+            result.last_output,
+        )
+    }
+
+    /// The hosts that a trial's box has been refused, the latest first.
+    async fn refused_to(&self, session: &Session) -> Vec<RefusedHost> {
+        let refused = self.store.hosts_refused_to(session.id()).await;
+        // Without them, the failure is only explained less well.
+        let refused = refused.unwrap_or_default().into_iter();
+        refused.map(describe_refused).collect()
     }
 
     /// Deletes the session of each trial that is over, which includes any that a crash left behind.
@@ -185,41 +244,6 @@ fn trial_commands(inspected: &InspectedProject) -> Vec<TrialCommand> {
             timeout: PROBE_TIMEOUT,
         })
         .collect()
-}
-
-async fn try_command(
-    control: &SessionControl,
-    trial: &TrialCommand,
-    inspected: &InspectedProject,
-) -> ProjectCheck {
-    let shown = one_line(&trial.command, MAX_SHOWN_CHARS);
-    let result = match control.run_on_box(&trial.command, trial.timeout).await {
-        Ok(result) => result,
-        Err(error) => return failed(&trial.name, &Problem::of(&error), String::new()),
-    };
-    let Some(failure) = result.failure else {
-        return passed(&trial.name, format!("`{shown}` succeeds in the box"));
-    };
-    let problem = with_fix(format!("`{shown}` {failure} in the box"), inspected);
-    failed(&trial.name, &problem, result.last_output)
-}
-
-/// Adds the likeliest reason why a command that works at home does not work in the box.
-fn with_fix(cause: String, inspected: &InspectedProject) -> Problem {
-    let inspection = &inspected.inspection;
-    let dir = inspected.project.dir();
-    let profile = &inspected.placement;
-    if inspection.lending == Lending::Off && !inspection.discovery.summary.is_empty() {
-        return format!("{cause}; add lend = \"auto\" to [profiles.{profile}] in config.toml")
-            .into();
-    }
-    if !inspection.offers.is_empty() {
-        let cause = format!("{cause}, which lacks what is not trusted yet");
-        return Problem::new(cause, Remedy::TrustProject.on(dir.display()));
-    }
-    let cause =
-        format!("{cause}; if it works at home, have the project's `setup` install what it lacks");
-    Problem::new(cause, Remedy::ShowProject.on(dir.display()))
 }
 
 fn passed(name: &str, detail: String) -> ProjectCheck {

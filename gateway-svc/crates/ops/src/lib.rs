@@ -23,6 +23,7 @@ mod check;
 mod create;
 mod delete;
 mod destroy;
+mod diagnosis;
 mod environments;
 mod error;
 mod export;

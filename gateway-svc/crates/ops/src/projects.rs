@@ -171,13 +171,17 @@ impl Ops {
                 EgressPhase::Agent => &allowed.agent,
             };
             if !rules.iter().any(|rule| covers(rule, &refused.host)) {
-                still_refused.push(RefusedHost {
-                    host: refused.host,
-                    setup: refused.phase == EgressPhase::SetUp,
-                });
+                still_refused.push(describe_refused(refused));
             }
         }
         Ok(still_refused)
+    }
+}
+
+pub(crate) fn describe_refused(refused: gateway_domain::session::RefusedHost) -> RefusedHost {
+    RefusedHost {
+        host: refused.host,
+        setup: refused.phase == EgressPhase::SetUp,
     }
 }
 
@@ -227,7 +231,11 @@ fn lent_paths(loan: &Loan) -> Vec<LentPath> {
         }
     }
     for file in &loan.files {
-        add("made", &file.path, String::new());
+        add(
+            "made",
+            &file.path,
+            "written for the box, with no credentials".into(),
+        );
     }
     lent
 }

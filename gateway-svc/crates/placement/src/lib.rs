@@ -33,6 +33,7 @@ mod embedded;
 mod error;
 mod facts;
 mod follow;
+mod loan_fit;
 mod patience;
 mod placements;
 mod runner;

@@ -12,7 +12,7 @@ use crate::{FileState, Inspection, Lending, Offer, OfferKind, Project};
 /// How many toolchains and folders the one line about a loan names.
 const MAX_NAMED: usize = 8;
 /// Names come from the repository, so they are cut to a size of our choosing.
-const MAX_NAME_CHARS: usize = 60;
+const MAX_NAME_CHARS: usize = 150;
 const MAX_QUOTED_CHARS: usize = 300;
 
 pub(crate) type Notice = (NoticeLevel, Problem);
@@ -91,9 +91,11 @@ fn of_offer(project: &Project, offer: &Offer) -> Option<Notice> {
         }
         OfferKind::File => format!("{PROJECT_FILE_NAME} is not trusted, so it is left out"),
         OfferKind::Caches | OfferKind::Setup if offer.is_declined => return None,
-        OfferKind::Caches => "No lock file names the project's packages, and whole download \
+        OfferKind::Caches => {
+            "No lock file says which part of some caches the project needs, and whole \
                               caches are lent only with your trust"
-            .into(),
+                .into()
+        }
         OfferKind::Setup => {
             let proposal = one_line(&offer.grants.join(", "), MAX_QUOTED_CHARS);
             format!("The box may lack the project's dependencies. Proposed: {proposal}")

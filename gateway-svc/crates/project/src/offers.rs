@@ -56,7 +56,7 @@ impl Offer {
         let path = project.root().join(PROJECT_FILE_NAME);
         let path = path.display();
         let summary = match project.file_state() {
-            FileState::Untrusted => format!("{path} asks for these settings."),
+            FileState::Untrusted => format!("{path} has settings that you have not trusted."),
             FileState::Changed => format!("{path} has changed since you trusted it."),
             FileState::Absent | FileState::Trusted | FileState::Unusable => return None,
         };
@@ -69,8 +69,8 @@ impl Offer {
     }
 
     pub(crate) fn of_caches(project: &Project, caches: &[PathBuf]) -> Self {
-        let summary = "No lock file names the project's packages, so these download caches could \
-                       only be lent whole. They hold the code of your other projects too.";
+        let summary = "No lock file says which part of some caches the project needs. They could be \
+                       lent whole, with the code of your other projects in them.";
         let grants = caches.iter().map(|cache| format!("{cache:?}")).collect();
         let grant = Grant::Caches(caches.into());
         Self::new(project, summary.into(), grants, grant)
@@ -85,8 +85,7 @@ impl Offer {
         let summary = if earlier.is_some() {
             "The project's set-up now downloads from more hosts than you accepted."
         } else {
-            "A box has none of the project's dependencies. This set-up would install them, and \
-             could reach only these hosts."
+            "A box would lack the project's dependencies. A set-up is proposed to install them."
         };
         let grants = set_up_lines(&proposed);
         Self {

@@ -76,7 +76,19 @@ impl Store {
     /// The hosts that were refused to the sessions in a project's folder or below it, the latest
     /// first. Some may have been allowed since.
     pub async fn refused_hosts(&self, project_root: &str) -> Result<Vec<RefusedHost>, Error> {
-        let query = refusals_below(project_root).into_tuple::<(String, String)>();
+        let is_of_project =
+            audit::Column::SessionId.in_subquery(sessions_below(project_root).into_query());
+        self.read_refusals(refusals().filter(is_of_project)).await
+    }
+
+    /// The same, for one session.
+    pub async fn hosts_refused_to(&self, session: SessionId) -> Result<Vec<RefusedHost>, Error> {
+        let is_of_session = audit::Column::SessionId.eq(String::from(session));
+        self.read_refusals(refusals().filter(is_of_session)).await
+    }
+
+    async fn read_refusals(&self, query: Select<audit::Entity>) -> Result<Vec<RefusedHost>, Error> {
+        let query = query.into_tuple::<(String, String)>();
         let rows = query.all(&self.readers).await.map_err(Error::read)?;
         let hosts = rows.into_iter().filter_map(|(host, outcome)| {
             let mut phases = EgressPhase::ALL.iter().copied();
@@ -149,7 +161,7 @@ fn matching_rows(filter: AuditFilter) -> Select<audit::Entity> {
 }
 
 /// The subject and the outcome of each different refusal of a host.
-fn refusals_below(folder: &str) -> Select<audit::Entity> {
+fn sessions_below(folder: &str) -> Select<session::Entity> {
     // `0` follows `/`, so this range is the paths below the folder. `LIKE` would ignore case.
     let parent = folder.trim_end_matches('/');
     let is_below = Condition::all()
@@ -158,16 +170,19 @@ fn refusals_below(folder: &str) -> Select<audit::Entity> {
     let is_inside = Condition::any()
         .add(session::Column::Dir.eq(folder))
         .add(is_below);
-    let sessions = session::Entity::find()
+    session::Entity::find()
         .select_only()
         .column(session::Column::Id)
-        .filter(is_inside);
+        .filter(is_inside)
+}
+
+/// Each refused host once for each phase, the latest first.
+fn refusals() -> Select<audit::Entity> {
     let outcomes = EgressPhase::ALL.iter().map(|phase| phase.refusal_outcome());
 
     audit::Entity::find()
         .select_only()
         .columns([audit::Column::Subject, audit::Column::Outcome])
-        .filter(audit::Column::SessionId.in_subquery(sessions.into_query()))
         .filter(audit::Column::Kind.eq(AuditKind::Refusal.word()))
         .filter(audit::Column::Outcome.is_in(outcomes))
         .group_by(audit::Column::Subject)

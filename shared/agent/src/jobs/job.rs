@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{
     confinement::Confinement,
-    limits::JobEnding,
+    limits::{FILE_TOO_LARGE, JobEnding},
     log::OutputLog,
     marks::{self, ProcessMark},
     shell::{JobMode, ShellProcess},
@@ -252,11 +252,18 @@ impl ShellJob {
             return;
         };
         let last_output = self.log.lock().last_text(SEARCHED_BYTES);
-        let has_failed = exit != JobExit::Code(0);
+        let failure_output = match exit {
+            // The shell goes on after such a death, or dies of it without a word.
+            _ if last_output.contains(FILE_TOO_LARGE) => FILE_TOO_LARGE,
+            JobExit::Signal(signal) if signal == Signal::XFSZ.as_raw() => FILE_TOO_LARGE,
+            JobExit::Code(code) if code == 128 + Signal::XFSZ.as_raw() => FILE_TOO_LARGE,
+            JobExit::Code(0) => "",
+            _ => &last_output,
+        };
         let ending = JobEnding {
             mode: terms.mode,
             started_at: terms.started_at,
-            failure_output: if has_failed { &last_output } else { "" },
+            failure_output,
         };
 
         let mut text = last_output.clone();

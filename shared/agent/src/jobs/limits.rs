@@ -25,6 +25,8 @@ const ALERT_TIME: Duration = Duration::from_secs(1);
 /// each new command could write until the watchdog next looked.
 const FILE_BYTES_WHEN_FULL: u64 = 1 << 20;
 
+/// What a shell prints when the limit on one file's size has killed a program.
+pub const FILE_TOO_LARGE: &str = "File size limit exceeded";
 /// What programs print when the kernel refuses them for a limit, which it tells nobody else of.
 const SIGNS: &[(&str, Resource)] = &[
     (
@@ -42,7 +44,7 @@ const SIGNS: &[(&str, Resource)] = &[
     ("No space left on device", Resource::SharedMemory),
     ("Bus error", Resource::SharedMemory),
     ("File too large", Resource::Disk),
-    ("File size limit exceeded", Resource::Disk),
+    (FILE_TOO_LARGE, Resource::Disk),
 ];
 
 /// The limits of the sandbox that this process runs in.
@@ -110,8 +112,12 @@ impl SandboxLimits {
         // looks.
         if self.known.lock().is_disk_full {
             process::limit_file_size(shell, FILE_BYTES_WHEN_FULL).ok();
-        } else if let Some(limit) = self.in_force.get(Resource::Disk) {
-            process::limit_file_size(shell, limit.amount).ok();
+        } else if let Some(disk) = self.in_force.get(Resource::Disk) {
+            let shared_memory = self.in_force.get(Resource::SharedMemory);
+            let largest = shared_memory
+                .map_or(0, |limit| limit.amount + 1)
+                .max(disk.amount);
+            process::limit_file_size(shell, largest).ok();
         }
     }
 

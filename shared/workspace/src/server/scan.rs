@@ -121,11 +121,10 @@ impl BoxWorkspace {
         }
 
         let is_box_unused = request.writing && !self.written_file().exists();
-        self.lent = LentPaths::new(
-            std::mem::take(&mut request.lent),
-            &self.state_dir,
-            is_box_unused,
-        );
+        self.lent = LentPaths::new(std::mem::take(&mut request.lent), is_box_unused);
+        if is_box_unused {
+            request.track.append(&mut request.left_by_snapshot);
+        }
         Ok(())
     }
 

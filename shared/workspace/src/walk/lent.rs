@@ -3,32 +3,33 @@
 //! Git ignores them, so they matter here only while it does not: before the `.gitignore` files have
 //! arrived, and after the agent has changed one.
 
-use std::{collections::HashSet, fs, path::Path, time::SystemTime};
+use std::{
+    collections::HashSet,
+    fs::{self, Metadata},
+    os::unix::fs::MetadataExt,
+    path::Path,
+};
 
 use bytes::Bytes;
 
 use crate::path;
 
+/// The read-only folders in which a sandbox has its workspace's lent files as they were lent: those
+/// that it shares with other boxes, and those of which it got a copy.
+pub const LENT_ORIGINALS: [&str; 2] = ["/opt/outrigger/lent/shared", "/opt/outrigger/lent/copied"];
+
 /// What a box has borrowed inside its workspace.
 #[derive(Default)]
 pub struct LentPaths {
     entries: HashSet<Bytes>,
-    /// A moment after the last lent file was made, and before the agent could make any.
-    lent_before: Option<SystemTime>,
     /// Whether the box has yet to get a session's files, and so can have no work.
     is_box_unused: bool,
 }
 
 impl LentPaths {
-    /// `state_dir` is the workspace server's own folder, which its first call made.
-    pub(crate) fn new(entries: Vec<Bytes>, state_dir: &Path, is_box_unused: bool) -> Self {
-        if entries.is_empty() {
-            return Self::default();
-        }
-        let made_at = fs::metadata(state_dir).and_then(|folder| folder.created());
+    pub(crate) fn new(entries: Vec<Bytes>, is_box_unused: bool) -> Self {
         Self {
             entries: entries.into_iter().collect(),
-            lent_before: made_at.ok(),
             is_box_unused,
         }
     }
@@ -40,22 +41,30 @@ impl LentPaths {
 
     /// Whether the path is a lent file or folder that is still as it was lent.
     ///
-    /// The status change time cannot tell, because a file that boxes share changes it whenever it
-    /// gains a link. The modification time alone cannot either, because `mv` keeps it.
+    /// A file's own times cannot tell, because `mv` keeps them when it moves work into a lent folder.
     pub(super) fn is_untouched(&self, root: &Path, path: &[u8]) -> bool {
-        let Some(lent_before) = self.lent_before else {
-            return false;
-        };
         let mut candidates = std::iter::once(path).chain(path::ancestors(path));
-        if !candidates.any(|candidate| self.entries.contains(candidate)) {
+        if self.entries.is_empty() || !candidates.any(|candidate| self.entries.contains(candidate))
+        {
             return false;
         }
 
-        let Ok(metadata) = fs::symlink_metadata(root.join(path::native(path))) else {
+        let look_in = |folder: &Path| fs::symlink_metadata(folder.join(path::native(path))).ok();
+        let Some(now) = look_in(root) else {
             return false;
         };
-        [metadata.created(), metadata.modified()]
-            .into_iter()
-            .all(|time| time.is_ok_and(|time| time <= lent_before))
+        let mut originals = LENT_ORIGINALS
+            .iter()
+            .filter_map(|folder| look_in(folder.as_ref()));
+        originals.any(|original| is_same(&original, &now))
     }
+}
+
+fn is_same(original: &Metadata, now: &Metadata) -> bool {
+    if original.is_dir() {
+        return now.is_dir();
+    }
+    original.mode() == now.mode()
+        && original.len() == now.len()
+        && original.modified().ok() == now.modified().ok()
 }

@@ -21,7 +21,11 @@ use bytes::Bytes;
 use outrigger_protocol::workspace::Rules;
 
 use self::walker::TreeWalker;
-pub use self::{leftovers::Leftovers, lent::LentPaths, names::NameCache};
+pub use self::{
+    leftovers::Leftovers,
+    lent::{LENT_ORIGINALS, LentPaths},
+    names::NameCache,
+};
 use crate::{Manifest, Result, TreeRoot, TreeWatch, git::GitIndex};
 pub use crate::{
     listing::{ListedPath, Listing, SkipReason},

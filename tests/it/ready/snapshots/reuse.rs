@@ -225,3 +225,34 @@ async fn sessions_that_waited_for_a_set_up_which_failed_run_their_own() {
     snapshots_become(&rig, &["ready"]).await;
     assert_eq!(plugin.calls("snapshot"), 1);
 }
+
+#[tokio::test]
+async fn a_file_that_was_tracked_in_spite_of_the_ignore_rules_does_not_come_back() {
+    let rig = Rig::new().await;
+    set_up(&rig, "sandbox", INSTALL);
+    rig.serve().await;
+    let project = project(&rig, "app");
+    project.sh("mkdir deps; echo hunter2 > deps/password; git add -f deps; git commit -qm Slip");
+    let first = mark(&rig, "first", &project, "sandbox").await;
+
+    project.sh("git rm -qr deps; git commit -qm Mend");
+    let seen = output(&rig, "second", &project, "sandbox", "cat deps/*").await;
+    assert_eq!(seen, first);
+}
+
+#[tokio::test]
+async fn an_install_that_runs_the_projects_own_script_runs_again_after_any_edit() {
+    let rig = Rig::new().await;
+    rig.configure("profiles.sandbox.setup = 'npm install --offline --no-audit --no-package-lock'");
+    rig.serve().await;
+    let project = project(&rig, "app");
+    project.write(
+        "package.json",
+        r#"{"scripts": {"prepare": "mkdir deps; cp README.md deps"}}"#,
+    );
+    for text in ["one", "two"] {
+        project.write("README.md", text);
+        let built = output(&rig, text, &project, "sandbox", "cat deps/README.md").await;
+        assert_eq!(built, text);
+    }
+}

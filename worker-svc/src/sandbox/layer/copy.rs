@@ -9,7 +9,7 @@ use std::{
         fd::OwnedFd,
         unix::{
             ffi::OsStrExt,
-            fs::{PermissionsExt, symlink},
+            fs::{FileExt, PermissionsExt, symlink},
         },
     },
     path::{Path, PathBuf},
@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::Context;
-use outrigger_workspace::parallel;
+use outrigger_workspace::{parallel, secret};
 use rustix::{
     fs::{AtFlags, CWD, FileType, Mode, OFlags, Timestamps, fstat, openat, readlinkat, utimensat},
     io::Errno,
@@ -173,7 +173,7 @@ impl<'a> TreeCopy<'a> {
         let outcome = if item.kind == FileType::Symlink {
             copy_link(folder, name, &copy)?
         } else {
-            copy_file(folder, name, &copy, item)?
+            copy_file(folder, &copy, item, &self.selections[item.source])?
         };
         if outcome == Outcome::Done {
             self.owner.give(&copy)?;
@@ -190,8 +190,8 @@ impl<'a> TreeCopy<'a> {
 #[derive(PartialEq)]
 enum Outcome {
     Done,
-    /// The user cannot read the file at home either.
-    Unreadable,
+    /// The file looks like a secret, or the user cannot read it at home either.
+    Withheld,
     Changed,
 }
 
@@ -237,11 +237,17 @@ fn copy_link(folder: &OwnedFd, name: &OsStr, copy: &Path) -> io::Result<Outcome>
     Ok(Outcome::Done)
 }
 
-fn copy_file(folder: &OwnedFd, name: &OsStr, copy: &Path, item: &Item) -> io::Result<Outcome> {
+fn copy_file(
+    folder: &OwnedFd,
+    copy: &Path,
+    item: &Item,
+    selection: &Selection,
+) -> io::Result<Outcome> {
+    let name = item.path.file_name().unwrap_or_default();
     // If a pipe has taken the file's place, opening it must not wait for a writer.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let opened = match openat(folder, name, flags, Mode::empty()) {
-        Err(Errno::ACCESS) => return Ok(Outcome::Unreadable),
+        Err(Errno::ACCESS) => return Ok(Outcome::Withheld),
         Err(Errno::NXIO) => None,
         opened => if_reachable(opened)?,
     };
@@ -253,14 +259,28 @@ fn copy_file(folder: &OwnedFd, name: &OsStr, copy: &Path, item: &Item) -> io::Re
         return Ok(Outcome::Changed);
     }
 
+    let original = File::from(original);
+    if selection.is_screened && looks_like_secret(&original, item)? {
+        return Ok(Outcome::Withheld);
+    }
+
     // Between two files this asks the kernel to copy, which shares the blocks where it can.
     let mut written = File::create_new(copy)?;
-    io::copy(
-        &mut io::Read::take(File::from(original), item.size),
-        &mut written,
-    )?;
+    io::copy(&mut io::Read::take(original, item.size), &mut written)?;
     written.set_permissions(Permissions::from_mode(item.mode | 0o400))?;
     Ok(Outcome::Done)
+}
+
+fn looks_like_secret(file: &File, item: &Item) -> io::Result<bool> {
+    if secret::has_secret_name(item.path.as_os_str().as_bytes()) {
+        return Ok(true);
+    }
+    if item.size > secret::MAX_KEY_FILE_BYTES as u64 {
+        return Ok(false);
+    }
+    let mut content = vec![0; item.size as usize];
+    let length = file.read_at(&mut content, 0)?;
+    Ok(secret::has_secret_content(&content[..length]))
 }
 
 fn set_times(path: &Path, item: &Item) -> io::Result<()> {

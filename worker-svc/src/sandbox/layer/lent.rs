@@ -222,6 +222,7 @@ fn select(loan: &Loan, layout: &Layout, private: &[PathBuf]) -> Vec<Selection> {
                 root: files.root.clone(),
                 entries: Some(entries),
                 left_out: left_out.iter().map(|path| place.join(path)).collect(),
+                is_screened: files.is_screened,
                 place,
             });
         }

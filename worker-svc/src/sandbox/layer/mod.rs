@@ -19,12 +19,20 @@ pub mod store;
 #[cfg(test)]
 mod tests;
 
-use std::{path::Path, thread};
+use std::{
+    path::{Path, PathBuf},
+    thread,
+};
 
 use anyhow::{bail, ensure};
+use outrigger_workspace::LENT_ORIGINALS;
 
 use self::{copy::TreeCopy, scan::Selection};
-use super::{account::Owner, layout::WORKSPACE};
+use super::{
+    account::Owner,
+    folder::{COPIED_LAYER_LINK, LAYER_LINK},
+    layout::WORKSPACE,
+};
 
 /// The folder of a layer that has the workspace's files that lie in tracked folders.
 const UNSHARED: &str = "unshared";
@@ -48,6 +56,18 @@ pub fn copy_into_box(layer: &Path, areas: &[&str], dir: &Path, owner: Owner) -> 
         bail!("{} has gone", copy.origin(&item).display());
     }
     copy.finish().map(drop)
+}
+
+/// The folders of a box's layer that have its workspace's files, each with its path in the box.
+pub fn originals(dir: &Path) -> Vec<(PathBuf, &'static str)> {
+    let mut found = Vec::new();
+    for link in [LAYER_LINK, COPIED_LAYER_LINK] {
+        for (part, inside) in [WORKSPACE, UNSHARED].into_iter().zip(LENT_ORIGINALS) {
+            let folder = dir.join(link).join(part).canonicalize();
+            found.extend(folder.map(|folder| (folder, inside)));
+        }
+    }
+    found
 }
 
 /// Fails unless the disk that holds `folder` can take this many more bytes.

@@ -35,6 +35,8 @@ pub struct Selection {
     pub entries: Option<Vec<PathBuf>>,
     /// Paths to pass over, as they would be in the copy.
     pub left_out: HashSet<PathBuf>,
+    /// Whether a copy passes over the files that look like secrets.
+    pub is_screened: bool,
 }
 
 impl Selection {

@@ -25,7 +25,7 @@ use anyhow::Context;
 use super::item::Stamp;
 use crate::{
     arguments::NamedArguments,
-    sandbox::folder::{self, LAYER_LINK},
+    sandbox::folder::{self, COPIED_LAYER_LINK, LAYER_LINK},
 };
 
 /// The default for the size of one layer, and for that of all the layers that no box uses.
@@ -92,7 +92,9 @@ impl LayerStore {
             return Ok(());
         };
         let boxes = fs::read_dir(&self.boxes)?.collect::<io::Result<Vec<_>>>()?;
-        let links = boxes.iter().map(|dir| dir.path().join(LAYER_LINK));
+        let links = boxes
+            .iter()
+            .flat_map(|dir| [LAYER_LINK, COPIED_LAYER_LINK].map(|link| dir.path().join(link)));
         let used = links.chain(spared).flat_map(fs::canonicalize);
         let used: HashSet<_> = used.collect();
 

@@ -48,7 +48,7 @@ pub fn home_times(
 }
 
 /// Reads only the files that have changed since the session, or its last box, began.
-fn scan_checkout(
+pub fn scan_checkout(
     store: &AnchorStore,
     root: &TreeRoot,
     version: &Manifest,

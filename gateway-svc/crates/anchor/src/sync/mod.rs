@@ -25,5 +25,6 @@ pub mod set_up;
 mod stage;
 
 pub use self::{
-    client::WorkspaceClient, collect::WorkCollector, link::BoxSync, send::WorkspaceSender,
+    client::WorkspaceClient, collect::WorkCollector, home_times::scan_checkout, link::BoxSync,
+    send::WorkspaceSender,
 };

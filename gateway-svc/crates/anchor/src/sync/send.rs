@@ -31,7 +31,7 @@ impl<'a> WorkspaceSender<'a> {
         self.sync.anchor.tree.is_work_on_box = true;
 
         // The box scans its workspace while the anchor is scanned here.
-        let box_scan = self.sync.remote.start_scan(self.scan_request(), job);
+        let box_scan = self.sync.remote.start_scan(self.scan_request()?, job);
         let scan = self.sync.anchor.scan(job)?;
         checkpoint::accept_for_sending(self.sync.anchor, &scan.version, job)?;
         let report = self
@@ -180,13 +180,14 @@ impl<'a> WorkspaceSender<'a> {
     }
 
     fn scan_box(&mut self) -> Result<ScanResponse> {
-        self.sync.scan(self.scan_request())
+        self.sync.scan(self.scan_request()?)
     }
 
-    fn scan_request(&self) -> ScanRequest {
-        ScanRequest {
+    fn scan_request(&self) -> Result<ScanRequest> {
+        Ok(ScanRequest {
             writing: true,
+            left_by_snapshot: set_up::inputs_that_have_gone(&self.sync.anchor.store)?,
             ..self.sync.scan_request()
-        }
+        })
     }
 }

@@ -4,6 +4,7 @@
 //! the starting snapshot. The session's changes arrive after the seal, and are laid over set-up's
 //! output.
 
+use bytes::Bytes;
 use outrigger_workspace::Manifest;
 
 use super::{
@@ -91,6 +92,20 @@ pub(super) fn with_output(
     };
     store.put_version(&merged)?;
     Ok(merged)
+}
+
+/// The files that set-up ran on and that the session does not have. A snapshot has no index, so a
+/// box would take one that was tracked in spite of a `.gitignore` for set-up's own output.
+pub(super) fn inputs_that_have_gone(store: &AnchorStore) -> Result<Vec<Bytes>> {
+    if store.state().set_up_input.is_empty() {
+        return Ok(Vec::new());
+    }
+    let input = store.load_manifest(&store.state().set_up_input)?;
+    let changes = input.changes(&store.baseline().manifest);
+    let gone = changes.filter(|change| change.to.is_none());
+    Ok(gone
+        .map(|change| Bytes::copy_from_slice(change.path))
+        .collect())
 }
 
 /// The files of the baseline that are still as some earlier set-up wrote them.

@@ -14,7 +14,7 @@ const MAX_PROCESSES: usize = 50;
 const MAX_COMMITS: usize = 10;
 const MAX_ITEM_CHARS: usize = 200;
 
-pub(super) const NO_PROCESSES: &str = "Nothing started earlier is still running.";
+pub(super) const NO_PROCESSES: &str = "No process that was started earlier comes along.";
 const IGNORED_FILES_STAYED: &str = "The workspace moved. Files that git ignores, such as build \
     output and installed dependencies, did not come along.";
 const SET_UP_RAN: &str = "The workspace moved to a box whose set-up command has run, so what that \

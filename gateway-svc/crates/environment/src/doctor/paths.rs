@@ -91,7 +91,7 @@ fn describe(profile: &Profile, kind: &str, path: &str, target: &str) -> (DoctorO
             format!("{path} is in `path`, but not in the box; {bring_in}, or take it out")
         }
         "dangling" => format!("the link {path} leads to {target}, which the box lacks; {bring_in}"),
-        _ => format!("the box's account cannot read {path}; let others read it (chmod -R o+rX)"),
+        _ => format!("the box's account cannot read {path}; make it readable (chmod -R a+rX)"),
     };
     (DoctorOutcome::Failed, detail)
 }

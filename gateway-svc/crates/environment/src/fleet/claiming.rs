@@ -92,7 +92,11 @@ impl BoxChoice<'_> {
             && record.is_free()
             && clock::now() < too_old_at
             && environment.is_current();
-        if !is_available {
+        // Another session may have changed the lent files, which this one would take for the user's.
+        let has_used_loan = environment.customization().loan.is_some()
+            && record.preparation.is_sealed()
+            && self.request.left_box != Some(record.id);
+        if !is_available || has_used_loan {
             return false;
         }
 

@@ -141,6 +141,7 @@ impl LastUse {
         let request = BoxRequest {
             profile: record.profile_name.clone(),
             project: record.project.clone()?,
+            left_box: None,
             customization: Customization::from_stored(record.customization.as_deref()).ok()?,
         };
         let profile = serde_json::from_str(&record.profile).ok()?;

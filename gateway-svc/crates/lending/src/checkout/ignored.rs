@@ -250,7 +250,9 @@ fn folder_candidates<'a>(
                 continue;
             }
             for folder in matching_folders(packages, base, rest, rule.pattern) {
-                if !has_marker(listing, packages, &folder, rule) {
+                if !has_marker(listing, packages, &folder, rule)
+                    || is_source_folder(listing, &folder, rule)
+                {
                     continue;
                 }
                 let lent = if folder.len() > path.len() {
@@ -306,6 +308,12 @@ fn has_marker(listing: &Listing, packages: &Packages, folder: &str, rule: &Folde
     };
     let marker = join(folder, marker);
     listing.is_ignored(&marker) && files::is_present(&packages.path_of(&marker))
+}
+
+/// Whether a folder with the name of a build's, such as `lib`, holds the project's own files. What
+/// git ignores among those is as likely a key or a local setting.
+fn is_source_folder(listing: &Listing, folder: &str, rule: &Folder) -> bool {
+    rule.kind == LentKind::Build && listing.has_files_in(folder)
 }
 
 fn file_candidate<'a>(packages: &'a Packages, path: &'a str) -> Option<Candidate<'a>> {

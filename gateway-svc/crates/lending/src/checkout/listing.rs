@@ -4,16 +4,19 @@ use std::{collections::BTreeSet, fs, path::Path, thread};
 
 use outrigger_workspace::{git::Git, parallel};
 
-use super::{folders_above, join};
+use super::{folders_above, join, split_name};
 use crate::table::installations::VENV_MARKER;
 
 /// The most paths to look at in a plain folder. Manifests lie near the top, which is read first.
 const MAX_PLAIN_PATHS: usize = 200_000;
 
+/// Files that only make git keep a folder.
+const PLACEHOLDERS: &[&str] = &[".gitignore", ".gitkeep", ".keep"];
+
 /// What is in a project. Names that are not UTF-8 are missing.
 #[derive(Default)]
 pub struct Listing {
-    /// The files that are tracked, or untracked and not ignored.
+    /// The files that are tracked, or untracked and not ignored. Those of a checkout are sorted.
     pub files: Vec<String>,
     /// The tracked symbolic links.
     pub links: Vec<String>,
@@ -37,7 +40,18 @@ impl Listing {
         while let Some(prefix) = repositories.pop() {
             repositories.extend(listing.add_repository(root, &prefix)?);
         }
+        listing.files.sort();
         Ok(listing)
+    }
+
+    /// Whether a folder of a checkout holds a file that travels, other than a placeholder.
+    pub fn has_files_in(&self, folder: &str) -> bool {
+        let start = format!("{folder}/");
+        let first = self.files.partition_point(|path| *path < start);
+        self.files[first..]
+            .iter()
+            .take_while(|path| path.starts_with(&start))
+            .any(|path| !PLACEHOLDERS.contains(&split_name(path).1))
     }
 
     /// Whether git ignores a path, or a folder above it.

@@ -7,7 +7,7 @@ mod lines;
 mod maven;
 mod toml_keys;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gateway_domain::environment::MadeFile;
 
@@ -15,7 +15,7 @@ use crate::{
     checkout::Packages,
     files,
     machine::Machine,
-    table::{SettingsFile, SettingsFormat},
+    table::{REGISTRY_VARIABLES, SettingsFile, SettingsFormat},
     urls,
 };
 
@@ -29,6 +29,8 @@ pub struct ToolSettings {
     pub files: Vec<MadeFile>,
     /// The registries that the settings name.
     pub hosts: BTreeSet<String>,
+    /// The same, as the variables that would lead the tools to them.
+    pub registry_variables: BTreeMap<&'static str, String>,
 }
 
 /// The values that one file's filter has kept.
@@ -43,13 +45,17 @@ impl KeptValues {
     fn keep(&mut self, key: &str, value: &str) -> Option<String> {
         self.hosts.extend(urls::hosts_in(value));
         self.pairs.push((key.into(), value.into()));
-        // A reference to a variable is how a file takes a token from the environment.
-        let has_variable = value.replace("${user.home}", "").contains("${");
-        if has_variable {
-            return None;
-        }
-        urls::without_credentials(value)
+        without_secrets(value)
     }
+}
+
+fn without_secrets(value: &str) -> Option<String> {
+    // A reference to a variable is how a file takes a token from the environment.
+    let has_variable = value.replace("${user.home}", "").contains("${");
+    if has_variable {
+        return None;
+    }
+    urls::without_credentials(value)
 }
 
 impl ToolSettings {
@@ -85,6 +91,12 @@ impl ToolSettings {
         for (key, variable) in file.moved_places {
             if let Some((_, value)) = kept.pairs.iter().rfind(|(known, _)| known == key) {
                 machine.move_place(variable, value);
+            }
+        }
+        for (key, variable) in REGISTRY_VARIABLES {
+            let found = kept.pairs.iter().rfind(|(known, _)| known == key);
+            if let Some(value) = found.and_then(|(_, value)| without_secrets(value)) {
+                self.registry_variables.insert(variable, value);
             }
         }
         self.hosts.extend(kept.hosts);

@@ -42,6 +42,15 @@ pub const ECOSYSTEMS: &[Ecosystem] = &[
     native::ANY_PROJECT,
 ];
 
+/// Whether a file of this name is a manifest or a lock file of an ecosystem that installs packages.
+pub fn describes_dependencies(name: &str) -> bool {
+    let mut rows = ECOSYSTEMS.iter().filter(|row| !row.installers.is_empty());
+    rows.any(|row| {
+        let mut installers = row.installers.iter();
+        row.manifests.contains(&name) || installers.any(|installer| installer.lock == name)
+    })
+}
+
 /// A language or build system, and all that its projects borrow.
 pub struct Ecosystem {
     /// The names of the files that make their folder a package of this ecosystem.
@@ -258,6 +267,18 @@ pub struct SettingsFile {
     /// Keys that move a place, each with that place's variable.
     pub moved_places: &'static [(&'static str, &'static str)],
 }
+
+/// The keys of settings that name a registry, each with the variable that does the same. A box with no
+/// loan gets no settings files, so its proposed set-up sets these.
+pub const REGISTRY_VARIABLES: &[(&str, &str)] = &[
+    ("index-url", "PIP_INDEX_URL"),
+    ("index-url", "UV_DEFAULT_INDEX"),
+    ("extra-index-url", "PIP_EXTRA_INDEX_URL"),
+    ("trusted-host", "PIP_TRUSTED_HOST"),
+    ("registry", "NPM_CONFIG_REGISTRY"),
+    ("npmRegistryServer", "YARN_NPM_REGISTRY_SERVER"),
+    ("GOPROXY", "GOPROXY"),
+];
 
 /// The syntax of a [`SettingsFile`].
 #[derive(Clone, Copy)]

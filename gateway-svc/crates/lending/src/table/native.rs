@@ -44,6 +44,8 @@ pub const AUTOTOOLS: Ecosystem = Ecosystem {
         "depcomp",
         "install-sh",
         "libtool",
+        "libtool.m4",
+        "lt*.m4",
         "ltmain.sh",
         "missing",
         "stamp-h1",

@@ -171,3 +171,14 @@ fn a_pipe_in_place_of_a_lock_file_and_a_broken_repository_do_not_stop_discovery(
     let warnings = home.discover().warnings;
     assert!(warnings[0].starts_with("Nothing is lent"), "{warnings:?}");
 }
+
+#[test]
+fn ignored_files_among_sources_stay_home_whatever_their_folder_is_called() {
+    let home = Home::ignoring("*.local.js certs *.o dist");
+    home.touch("package.json Makefile lib/index.js build/Dockerfile dist/app.js");
+    home.git("add .");
+    home.touch("lib/config.local.js build/certs/server.key build/main.o");
+    let found = home.discover();
+    assert_eq!(home.copies(&found), list("dist build/main.o"));
+    assert_eq!(stayed_home(&found), list("lib/config.local.js build/certs"));
+}

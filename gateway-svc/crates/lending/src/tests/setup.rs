@@ -71,3 +71,36 @@ fn only_a_command_that_is_known_exactly_has_inputs() {
         assert_eq!(setup_inputs(command), None, "{command}");
     }
 }
+
+#[test]
+fn a_box_with_no_loan_installs_from_the_users_mirror() {
+    let mut home = Home::ignoring("");
+    home.touch("requirements.txt");
+    let settings = "[global]\nindex-url = https://me:pw@pip.example.com/simple\n";
+    home.write("~/.config/pip/pip.conf", settings);
+    home.set("UV_DEFAULT_INDEX", "https://uv.example.com");
+
+    let command = home.discover().setup_without_loan.unwrap();
+    let start = "export PIP_INDEX_URL='https://pip.example.com/simple' \
+                 UV_DEFAULT_INDEX='https://uv.example.com' && python3 -m venv";
+    assert!(command.starts_with(start), "{command}");
+    assert!(setup_inputs(&command).is_some());
+}
+
+#[test]
+fn an_environment_that_only_set_up_can_make_comes_first_on_the_path() {
+    let mut home = Home::ignoring(".venv");
+    home.touch("requirements.txt");
+    home.set("PATH", "/usr/bin");
+    assert_eq!(
+        home.search_path(&home.discover()),
+        [".venv/bin", "/usr/bin"]
+    );
+
+    // The user has one, and has not activated it.
+    home.venv(".venv", "/usr/bin/python3");
+    assert_eq!(
+        home.search_path(&home.discover()),
+        ["/usr/bin", ".venv/bin"]
+    );
+}

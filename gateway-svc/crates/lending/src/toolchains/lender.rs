@@ -114,7 +114,9 @@ impl<'a> Toolchains<'a> {
             paths.push(real.clone());
             self.add_toolchain(name, version, paths);
             if let Some(installation) = installation {
-                self.lend_base_of_venv(&installation.root, Namer::User);
+                // This need not be the Python that `python3` starts, so it must not have that name.
+                let python = format!("Python for {name}");
+                self.lend_base_of_venv(&python, &installation.root, Namer::User);
             }
         }
         if let Some(interpreter) = self.interpreter_of(&real) {
@@ -193,23 +195,23 @@ impl<'a> Toolchains<'a> {
         } else {
             Namer::User
         };
-        self.lend_base_of_venv(&real, namer);
+        self.lend_base_of_venv("python3", &real, namer);
         true
     }
 
-    fn lend_base_of_venv(&mut self, root: &Path, namer: Namer) {
+    fn lend_base_of_venv(&mut self, name: &str, root: &Path, namer: Namer) {
         let Some(settings) = files::read_project_file(&root.join(VENV_MARKER)) else {
             return;
         };
         let python = root.join("bin/python");
         if python.is_symlink() {
-            self.lend_program("python3", &python, namer);
+            self.lend_program(name, &python, namer);
             return;
         }
         // An environment that was made with `--copies` has only this record of its base.
         let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
         if let Some((_, folder)) = pairs.find(|(key, _)| key.trim() == "home") {
-            self.lend_program("python3", &Path::new(folder.trim()).join("python3"), namer);
+            self.lend_program(name, &Path::new(folder.trim()).join("python3"), namer);
         }
     }
 

@@ -98,6 +98,7 @@ fn lend_programs(
                 report.add_probe(required.name, required.probe.into());
             }
             Some(program) => toolchains.lend_program(required.name, &program, Namer::User),
+            None if is_needed => report.add_probe(required.name, required.probe.into()),
             None => {}
         }
     }

@@ -20,6 +20,9 @@ use crate::{
     table::managers::{Activation, Layout, VERSION_MANAGERS, VersionManager},
 };
 
+/// The programs of the virtual environment that a proposed set-up makes.
+const SET_UP_ENVIRONMENT: &str = ".venv/bin";
+
 /// The folders in which programs are looked for, in order.
 #[derive(Default)]
 pub struct SearchPath {
@@ -200,7 +203,14 @@ impl SearchPath {
             let rows = project.packages.iter();
             let rows = rows.filter(|packages| packages.folders.contains(relative.as_ref()));
             let names = rows.flat_map(|packages| packages.ecosystem.program_folders);
-            folders.extend(names.map(|name| folder.join(name)));
+            for programs in names.map(|name| folder.join(name)) {
+                // An environment that is not at home is one that set-up makes, and is meant to be used.
+                if programs.ends_with(SET_UP_ENVIRONMENT) && !programs.exists() {
+                    folders.insert(0, programs);
+                } else {
+                    folders.push(programs);
+                }
+            }
         }
 
         let mut path = Vec::new();

@@ -3,7 +3,7 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
-use gateway_domain::environment::Loan;
+use gateway_domain::environment::{LentKind, Loan};
 
 pub fn encode(loan: &Loan) -> Vec<u8> {
     let mut fields = Fields::default();
@@ -20,6 +20,9 @@ pub fn encode(loan: &Loan) -> Vec<u8> {
     }
     for files in &loan.copies {
         fields.add("root", &files.root);
+        if matches!(files.kind, LentKind::Build | LentKind::Generated) {
+            fields.add("screened", "");
+        }
         for entry in &files.entries {
             fields.add("entry", entry);
         }

@@ -1,7 +1,7 @@
 //! The session's side of a new box's preparation: it shows set-up to watchers, and records what
 //! set-up changed.
 
-use gateway_domain::entry::NoticeLevel;
+use gateway_domain::{entry::NoticeLevel, environment::SetUpEffect};
 use gateway_environment::{Environment, PreparationEvent};
 use gateway_events::Phase;
 use gateway_session::Session;
@@ -40,7 +40,7 @@ impl PreparationFollower<'_> {
                 }
                 PreparationEvent::SnapshotBegan(answer) => {
                     self.show("[keeping the result for later boxes]\n".into());
-                    answer.send(self.changes_for_snapshot().await?).ok();
+                    answer.send(self.record_for_snapshot().await?).ok();
                 }
                 PreparationEvent::SnapshotSkipped(why) => self.tell_of_no_snapshot(&why).await,
                 PreparationEvent::Finished(result) => return Ok(result?),
@@ -52,11 +52,10 @@ impl PreparationFollower<'_> {
         self.session.feed.phase(Phase::Setup, text);
     }
 
-    async fn changes_for_snapshot(&self) -> Result<Vec<u8>, Error> {
-        if !self.destination.record().preparation.set_up_changed_files() {
-            return Ok(Vec::new());
-        }
-        Ok(self.anchor.get().await?.export_set_up().await?)
+    async fn record_for_snapshot(&self) -> Result<Vec<u8>, Error> {
+        let effect = self.destination.record().preparation.set_up_effect();
+        let effect = effect.unwrap_or(SetUpEffect::FilesUnchanged);
+        Ok(self.anchor.get().await?.export_set_up(effect).await?)
     }
 
     async fn tell_of_no_snapshot(&self, why: &str) {
