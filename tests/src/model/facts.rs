@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 const NOTE_START: &str = "<note>\nFacts about where you work";
-/// How the signatures and ids start that the scripted model derives from the history.
-const DERIVED: [&str; 4] = ["sig+", "call_s", "rs_", "msg_"];
+/// The start of each text that ends with a signature or an id, which the scripted model derives from
+/// the history.
+const DERIVED: [&str; 5] = ["sig+", "call_s", "rs_", "msg_", "Images from the call "];
 
 pub(super) fn remove(value: &mut Value) {
     match value {
