@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! worker-svc setup folder=DIR seconds=N [workspace=DIR]
-//! worker-svc setup survivors folder=DIR
+//! worker-svc setup obstacle folder=DIR
 //! ```
 //!
 //! The command outlives a broken connection. Called again with the same folder, this replays the
@@ -12,7 +12,8 @@
 //!
 //! - `request` reads the command, its variables and its secrets from stdin.
 //! - `command` runs it, keeps its output, and finds the processes that it leaves behind.
-//! - `written` lists the folders that it made, and searches what it wrote for the secrets.
+//! - `written` lists the folders and repositories that it made, and searches what it wrote for the
+//!   secrets.
 
 mod command;
 mod request;
@@ -40,8 +41,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const LOG_FILE: &str = "log";
 /// The file in the folder that says how the command ended. It completes "the command ...".
 const RESULT_FILE: &str = "result";
-/// The file in the folder that names the processes which outlived the command, one on each line.
-const SURVIVORS_FILE: &str = "survivors";
+/// The file in the folder that says why a set-up's result cannot be a snapshot. It is empty if the
+/// result can.
+const OBSTACLE_FILE: &str = "obstacle";
 /// The file in the folder that lists the topmost folders which a set-up made in the workspace. Each
 /// path is relative to the workspace, and ends with a NUL.
 const MADE_FILE: &str = "made";
@@ -49,15 +51,15 @@ const SUCCEEDED: &str = "succeeded";
 
 pub fn main(args: Vec<OsString>) -> anyhow::Result<()> {
     match &args[..] {
-        [verb, rest @ ..] if verb == "survivors" => print_survivors(&NamedArguments::parse(rest)?),
+        [verb, rest @ ..] if verb == "obstacle" => print_obstacle(&NamedArguments::parse(rest)?),
         _ => run_and_follow(&NamedArguments::parse(&args)?),
     }
 }
 
-fn print_survivors(arguments: &NamedArguments) -> anyhow::Result<()> {
-    let path = Path::new(arguments.required("folder")?).join(SURVIVORS_FILE);
-    let names = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(io::stdout().write_all(&names)?)
+fn print_obstacle(arguments: &NamedArguments) -> anyhow::Result<()> {
+    let path = Path::new(arguments.required("folder")?).join(OBSTACLE_FILE);
+    let obstacle = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(io::stdout().write_all(&obstacle)?)
 }
 
 fn run_and_follow(arguments: &NamedArguments) -> anyhow::Result<()> {
@@ -155,10 +157,19 @@ impl Job<'_> {
             ));
         }
         fs::write(self.folder.join(MADE_FILE), before.list_new_folders())?;
-        fs::write(
-            self.folder.join(SURVIVORS_FILE),
-            ending.survivors.join("\n"),
-        )?;
+        let obstacle = snapshot_obstacle(&ending.survivors, &before);
+        fs::write(self.folder.join(OBSTACLE_FILE), obstacle.unwrap_or_default())?;
         Ok(SUCCEEDED.into())
     }
+}
+
+/// Names a part of set-up's result that a snapshot cannot hold.
+fn snapshot_obstacle(survivors: &[String], before: &FilesBefore<'_>) -> Option<String> {
+    let part = if survivors.is_empty() {
+        let folder = before.find_new_submodule()?;
+        format!("checked out a submodule ({})", folder.display())
+    } else {
+        format!("left a process running ({})", survivors.join(", "))
+    };
+    Some(format!("it {part}, which a box from a snapshot would lack"))
 }

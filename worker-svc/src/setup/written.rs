@@ -24,6 +24,8 @@ pub struct FilesBefore<'a> {
     workspace: &'a Path,
     /// Every folder in the workspace, apart from git's own.
     folders: HashSet<PathBuf>,
+    /// The folders that held nothing, as that of a submodule does until it is checked out.
+    empty_folders: Vec<PathBuf>,
     began: ChangeTime,
 }
 
@@ -36,8 +38,12 @@ pub struct Leak {
 impl<'a> FilesBefore<'a> {
     pub fn note(workspace: &'a Path, job_folder: &Path) -> io::Result<Self> {
         let mut folders = HashSet::new();
+        let mut empty_folders = Vec::new();
         let mut unvisited = vec![workspace.to_owned()];
         while let Some(folder) = unvisited.pop() {
+            if entries(&folder).next().is_none() {
+                empty_folders.push(folder.clone());
+            }
             unvisited.extend(subfolders(&folder));
             folders.insert(folder);
         }
@@ -47,6 +53,7 @@ impl<'a> FilesBefore<'a> {
         Ok(Self {
             workspace,
             folders,
+            empty_folders,
             began: change_time(&began),
         })
     }
@@ -64,6 +71,13 @@ impl<'a> FilesBefore<'a> {
             }
         }
         list
+    }
+
+    /// A submodule that has been checked out since, relative to the workspace.
+    pub fn find_new_submodule(&self) -> Option<&Path> {
+        let mut folders = self.empty_folders.iter();
+        let filled = folders.find(|folder| folder.join(".git").exists())?;
+        filled.strip_prefix(self.workspace).ok()
     }
 
     /// Searches what has been written since, in the workspace and in the home, for the secrets.

@@ -59,6 +59,8 @@ pub struct LendRequest<'a> {
     pub trusted_caches: &'a [PathBuf],
     /// The patterns of `sync.exclude`. What they match is not lent either.
     pub excluded: &'a [String],
+    /// Whether a box runs as another user than the caller, as it does under root.
+    pub box_is_another_user: bool,
 }
 
 /// What was found out about a project. Its text may hold names from the repository.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -21,6 +22,7 @@ pub struct Machine {
     shared_folders: Vec<PathBuf>,
     /// No lent path holds one of these, or lies in one.
     private_paths: Vec<PathBuf>,
+    box_is_another_user: bool,
 }
 
 impl Machine {
@@ -32,6 +34,7 @@ impl Machine {
             moved_places: BTreeMap::new(),
             shared_folders: Vec::new(),
             private_paths: Vec::new(),
+ box_is_another_user: request.box_is_another_user,
         };
         machine.shared_folders = machine.real_places(SHARED_PLACES);
         machine.shared_folders.push(request.root.into());
@@ -120,6 +123,16 @@ impl Machine {
         self.private_paths
             .iter()
             .any(|private| private.starts_with(path) || path.starts_with(private))
+    }
+
+    /// Whether this is a folder or a program whose permissions shut a box's user out.
+    pub fn is_closed_to_box(&self, path: &Path) -> bool {
+        const OWNER_EXECUTES: u32 = 0o100;
+        const OTHERS_READ_AND_EXECUTE: u32 = 0o005;
+        let is_closed = |mode: u32| {
+            mode & OWNER_EXECUTES != 0 && mode & OTHERS_READ_AND_EXECUTE != OTHERS_READ_AND_EXECUTE
+        };
+        self.box_is_another_user && path.metadata().is_ok_and(|it| is_closed(it.mode()))
     }
 
     /// Whether a path is the workspace or lies in it.

@@ -119,6 +119,7 @@ impl Inspector {
             private_paths: &private_paths,
             trusted_caches: &project.record.grants.caches,
             excluded: &project.sync_rules(&self.placement).exclude,
+            box_is_another_user: rustix::process::geteuid().is_root(),
         })
     }
 

@@ -80,6 +80,28 @@ async fn a_result_that_cannot_be_kept_is_explained_once_and_set_up_runs_on_each_
 }
 
 #[tokio::test]
+async fn a_submodule_that_set_up_checks_out_is_a_repository_in_every_box() {
+    let rig = Rig::new().await;
+    let command = "git -c protocol.file.allow=always -c submodule.lib.url=$PWD/lib.bundle \
+        submodule update --init";
+    set_up(&rig, "sandbox", command);
+    let library = rig.git_project("library");
+    let project = project(&rig, "app");
+    library.sh("git bundle create -q ../app/lib.bundle --all");
+    project.sh(
+        "git -c protocol.file.allow=always submodule add -q ../library lib
+         git add lib.bundle; git commit -qm Library; git submodule deinit -q lib",
+    );
+
+    for session in ["first", "second"] {
+        let top = "git -C lib rev-parse --show-toplevel";
+        let top = output(&rig, session, &project, "sandbox", top).await;
+        assert!(top.ends_with("/lib"), "{top}");
+    }
+    has(&notices(&rig, "first").await, "checked out a submodule (lib)");
+}
+
+#[tokio::test]
 async fn a_snapshot_over_the_total_is_dropped_and_is_removed_once_no_box_uses_it() {
     let rig = Rig::new().await;
     rig.configure("snapshots.max_mib = 1");

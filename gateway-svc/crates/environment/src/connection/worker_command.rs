@@ -47,8 +47,8 @@ pub(crate) enum WorkerCommand<'a> {
         path_entries: &'a [String],
         timeout: Duration,
     },
-    /// Names the processes that the set-up command left running.
-    SetUpSurvivors,
+    /// Says why the result of the set-up command cannot be a snapshot. It says nothing if it can.
+    SnapshotObstacle,
     /// Looks for credentials, sockets and routes, without sending anything.
     ProbeLook,
     /// Tries to connect to each target.
@@ -95,7 +95,7 @@ impl WorkerCommand<'_> {
             Self::Stop
             | Self::Workspace
             | Self::Relay { .. }
-            | Self::SetUpSurvivors
+            | Self::SnapshotObstacle
             | Self::ProbeLook
             | Self::ProbeReach(_) => String::new(),
         }
@@ -127,7 +127,7 @@ impl WorkerCommand<'_> {
                     }
                 }
             }
-            Self::SetUpSurvivors => r#"setup survivors folder="$D/setup""#.into(),
+            Self::SnapshotObstacle => r#"setup obstacle folder="$D/setup""#.into(),
             Self::ProbeLook => "probe look".into(),
             Self::ProbeReach(targets) => {
                 let targets: String = targets.iter().map(probe_argument).collect();

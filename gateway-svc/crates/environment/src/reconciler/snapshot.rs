@@ -158,15 +158,12 @@ impl SnapshotSteps<'_> {
     pub async fn take(&self, changes: &[u8]) -> Result<Option<String>, Error> {
         let id = self.record.id();
         let lease = self.connection.links()?.lease();
-        let survivors = self.survivors().await?;
+        let obstacle = self.obstacle().await?;
         if !self.begin(lease, changes).await? {
             return Ok(None);
         }
-        if !survivors.is_empty() {
-            let why = format!(
-                "it left a process running ({survivors}), which a box from a snapshot would lack"
-            );
-            return self.give_up(id, SnapshotState::Skipped, &why).await;
+        if !obstacle.is_empty() {
+            return self.give_up(id, SnapshotState::Skipped, &obstacle).await;
         }
 
         let max_bytes = snapshots::retention(&self.context.config.get()).max_bytes;
@@ -192,12 +189,11 @@ impl SnapshotSteps<'_> {
         }
     }
 
-    /// The names of the processes that set-up left running, as a list for the user.
-    async fn survivors(&self) -> Result<String, Error> {
+    /// Why a snapshot could not hold all that set-up did. It is empty if one can.
+    async fn obstacle(&self) -> Result<String, Error> {
         let links = self.connection.links()?;
-        let listed = links.run_worker(WorkerCommand::SetUpSurvivors);
-        let names = self.connection.with_failure_handling(listed).await?;
-        Ok(Vec::from_iter(names.lines()).join(", "))
+        let answer = links.run_worker(WorkerCommand::SnapshotObstacle);
+        self.connection.with_failure_handling(answer).await
     }
 
     /// Stores the intent to take the snapshot. False if another box has just begun the same.

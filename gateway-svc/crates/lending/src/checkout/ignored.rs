@@ -310,10 +310,11 @@ fn has_marker(listing: &Listing, packages: &Packages, folder: &str, rule: &Folde
     listing.is_ignored(&marker) && files::is_present(&packages.path_of(&marker))
 }
 
-/// Whether a folder with the name of a build's, such as `lib`, holds the project's own files. What
-/// git ignores among those is as likely a key or a local setting.
+/// Whether a folder with an everyday name, such as `lib` or `vendor`, holds the project's own files.
+/// What git ignores among those is as likely a key or a local setting.
 fn is_source_folder(listing: &Listing, folder: &str, rule: &Folder) -> bool {
-    rule.kind == LentKind::Build && listing.has_files_in(folder)
+    let has_everyday_name = rule.kind == LentKind::Build || !rule.is_anywhere;
+    has_everyday_name && listing.has_files_in(folder)
 }
 
 fn file_candidate<'a>(packages: &'a Packages, path: &'a str) -> Option<Candidate<'a>> {

@@ -50,6 +50,16 @@ fn the_ignored_part_of_a_folder_with_tracked_files_is_lent() {
 }
 
 #[test]
+fn what_is_ignored_in_a_tracked_vendor_folder_stays_home() {
+    let home = Home::ignoring("*.db");
+    home.touch("go.mod Cargo.toml vendor/acme/t.go vendor/acme/customers.db");
+    home.git("add .");
+    let found = home.discover();
+    assert_eq!(home.copies(&found), list(""));
+    assert_eq!(stayed_home(&found), list("vendor/acme/customers.db"));
+}
+
+#[test]
 fn a_tracked_marker_does_not_make_a_folder_lendable() {
     let home = Home::ignoring("private/*");
     home.touch("CMakeLists.txt a.py private/CMakeCache.txt private/pyvenv.cfg private/keys.json");

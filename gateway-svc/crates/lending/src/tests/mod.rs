@@ -29,6 +29,7 @@ struct Home {
     private_paths: Vec<PathBuf>,
     trusted_caches: Vec<PathBuf>,
     excluded: Vec<String>,
+    box_is_another_user: bool,
 }
 
 impl Home {
@@ -55,6 +56,7 @@ impl Home {
             private_paths: Vec::new(),
             trusted_caches: Vec::new(),
             excluded: Vec::new(),
+ box_is_another_user: false,
         }
     }
 
@@ -135,6 +137,7 @@ impl Home {
             private_paths: &self.private_paths,
             trusted_caches: &self.trusted_caches,
             excluded: &self.excluded,
+ box_is_another_user: self.box_is_another_user,
         });
         assert_is_well_formed(&found);
         found

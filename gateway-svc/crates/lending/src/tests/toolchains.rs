@@ -1,5 +1,7 @@
 //! Which programs and installations are lent.
 
+use std::{fs::{self, Permissions}, os::unix::fs::PermissionsExt};
+
 use super::{Home, list};
 
 fn node(home: &Home, prefix: &str) {
@@ -314,4 +316,21 @@ fn a_circle_of_links_or_of_interpreters_ends() {
     home.touch("a.py");
     home.set("PATH", "~/bin");
     assert_eq!(home.mounts(&home.discover()), list("~/bin/pip ~/bin/tox"));
+}
+
+#[test]
+fn a_toolchain_that_a_box_could_not_run_is_named_in_a_warning_and_not_as_lent() {
+    let mut home = Home::ignoring("");
+    let prefix = "~/.nvm/versions/node/v18.0.0";
+    node(&home, prefix);
+    home.touch("package.json");
+    home.set("PATH", &format!("{prefix}/bin"));
+    fs::set_permissions(home.path(prefix), Permissions::from_mode(0o700)).unwrap();
+    assert_eq!(home.discover().summary, ["node 18.0.0"]);
+
+    home.box_is_another_user = true;
+    let found = home.discover();
+    assert_eq!(home.mounts(&found), list(""));
+    assert_eq!(found.summary, list(""));
+    assert!(found.warnings[0].contains(prefix), "{found:?}");
 }

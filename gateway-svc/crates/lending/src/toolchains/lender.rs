@@ -294,6 +294,17 @@ impl<'a> Toolchains<'a> {
     }
 
     fn add_toolchain(&mut self, name: &str, version: Option<String>, paths: Vec<PathBuf>) {
+        let machine = self.machine;
+        let is_closed = |path: &&PathBuf| machine.may_lend(path) && machine.is_closed_to_box(path);
+        if let Some(closed) = paths.iter().find(is_closed) {
+            let closed = machine.show(closed);
+            self.warnings.insert(format!(
+                "Only its owner may use {closed}, and root's boxes run as another user, so the box \
+                 does not have this {name}. Open it with `chmod -R go+rX`."
+            ));
+            return;
+        }
+
         let mut new_paths: Vec<PathBuf> = Vec::new();
         for path in paths {
             let is_lent =
