@@ -37,6 +37,6 @@ pub use backend::{ApprovalVerdict, Backend};
 pub use jobs::end_leftovers;
 pub use machine::describe_machine;
 pub use mask::{Secrets, StreamMask};
-pub use prompt::system_prompt;
+pub use prompt::{SystemPrompt, system_prompt};
 pub use tools::{AgentToolSpec, is_tool, tool_display, tool_names, tool_specs};
 pub use workplace::{MachineKind, Workplace};

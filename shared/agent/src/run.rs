@@ -1,8 +1,9 @@
-//! The steps of one run. A step is a model call, and then the reply's tool calls in order. Steps
-//! repeat until the Gateway or an order ends the run.
+//! The steps of one run. A step is a model call, and then the reply's tool calls in order. Calls
+//! that only read, and that follow each other, run side by side. Steps repeat until the Gateway or an order ends the run.
 
 use std::{pin::pin, time::Duration};
 
+use futures_util::{StreamExt, stream};
 use outrigger_protocol::worker::{
     Scope, Span, StartTurn, ToolCall, ToolResult, infer_result::Next, live_event::Event,
 };
@@ -13,7 +14,7 @@ use crate::{
     run_context::RunContext,
     run_end::RunEnd,
     stop::{StopLevel, StopSignal},
-    tools::{self, ToolError, Toolbox, into_result},
+    tools::{self, ToolAnswer, ToolError, Toolbox, into_result},
     transcript::TranscriptWriter,
 };
 
@@ -21,6 +22,9 @@ use crate::{
 /// own. So a quick step costs one round trip, and a crash during a slow tool call loses no result
 /// that came before that call.
 const BATCH_WAIT: Duration = Duration::from_millis(100);
+
+/// How many read-only calls run at once.
+const MAX_PARALLEL_CALLS: usize = 8;
 
 /// Takes steps until the run ends.
 pub async fn run(
@@ -80,16 +84,38 @@ impl StepRunner<'_> {
             Next::Stop | Next::Unspecified => return Err(RunEnd::ByGateway),
         }
 
-        for call in reply.calls {
-            self.answer(&call, transcript).await?;
+        let run_together =
+            |a: &ToolCall, b: &ToolCall| tools::is_read_only(a) && tools::is_read_only(b);
+        let groups: Vec<_> = reply.calls.chunk_by(run_together).collect();
+        for group in groups {
+            self.answer_group(group, transcript).await?;
         }
         Ok(())
     }
 
-    /// Gives one tool call its result.
+    /// Runs calls side by side. Their results are shown and stored in order all the same.
+    async fn answer_group(
+        &self,
+        calls: &[ToolCall],
+        transcript: &mut TranscriptWriter<'_>,
+    ) -> Result<(), RunEnd> {
+        let mut runs = Vec::new();
+        for call in calls {
+            runs.push(tools::run(self.toolbox, call, self.context));
+        }
+        let mut answers = stream::iter(runs).buffered(MAX_PARALLEL_CALLS);
+        for call in calls {
+            let answer = async { answers.next().await.expect("each call has an answer") };
+            self.answer(call, answer, transcript).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives one tool call its result. `answer` is not awaited if the call is not to run here.
     async fn answer(
         &self,
         call: &ToolCall,
+        answer: impl Future<Output = ToolAnswer>,
         transcript: &mut TranscriptWriter<'_>,
     ) -> Result<(), RunEnd> {
         if call.on_gateway {
@@ -103,7 +129,8 @@ impl StepRunner<'_> {
         } else if call.on_gateway {
             transcript.call_gateway_tool(&call.id).await
         } else {
-            let result = self.run_tool_while_storing(call, transcript).await?;
+            let tool = self.run_tool(call, answer);
+            let result = self.run_tool_while_storing(tool, transcript).await?;
             transcript.add(result).await
         }
     }
@@ -111,10 +138,10 @@ impl StepRunner<'_> {
     /// Runs a tool. If it is slow, the results of the earlier calls are stored meanwhile.
     async fn run_tool_while_storing(
         &self,
-        call: &ToolCall,
+        tool: impl Future<Output = ToolResult>,
         transcript: &mut TranscriptWriter<'_>,
     ) -> Result<ToolResult, RunEnd> {
-        let mut tool = pin!(self.run_tool(call));
+        let mut tool = pin!(tool);
         if let Some(since) = transcript.unstored_since() {
             tokio::select! {
                 biased;
@@ -136,11 +163,14 @@ impl StepRunner<'_> {
         Ok(result)
     }
 
-    async fn run_tool(&self, call: &ToolCall) -> ToolResult {
+    async fn run_tool(
+        &self,
+        call: &ToolCall,
+        answer: impl Future<Output = ToolAnswer>,
+    ) -> ToolResult {
         let began = Instant::now();
         self.context.publish(Event::ToolStart(call.id.clone()));
-        let answer = tools::run(self.toolbox, call, self.context).await;
-        let mut result = into_result(call, answer);
+        let mut result = into_result(call, answer.await);
         self.toolbox.secrets.mask(&mut result.text);
         self.context.publish(Event::ToolEnd(call.id.clone()));
 

@@ -7,6 +7,7 @@
 //! - [`credit`] is flow control for streams, and [`reconnect`] is the retry policy.
 //! - [`egress`] says which hosts a box may reach.
 //! - [`limits`] is what a sandbox's host says of its limits.
+//! - [`shell`] quotes text for a shell.
 //! - [`ids`] has the typed ids, and [`tool_display`] says how a tool's calls are shown.
 
 pub mod admission;
@@ -17,6 +18,7 @@ pub mod ids;
 pub mod limits;
 pub mod reconnect;
 pub mod schema;
+pub mod shell;
 pub mod tool_display;
 pub mod transport;
 

@@ -4,6 +4,8 @@
 //! that shows a call needs to know no tool by name. The type is here because this is the one crate
 //! below both registries and all of their readers.
 
+use std::borrow::Cow;
+
 /// The arguments that usually say most about a call, best first.
 const USUAL_SUMMARY_ARGUMENTS: [&str; 7] = [
     "command", "pattern", "query", "path", "prompt", "title", "action",
@@ -42,6 +44,8 @@ pub enum ToolIcon {
     Branch,
     /// For work on another box.
     Box,
+    /// For plans.
+    Checklist,
 }
 
 /// How a call's arguments are shown. A call that lacks the arguments named here is shown as
@@ -50,12 +54,28 @@ pub enum ToolIcon {
 pub enum ToolDetail {
     /// All of the arguments, as JSON.
     Arguments,
-    /// `command`, as a shell script.
+    /// `command`, as a shell script that starts in `workdir`.
     ShellCommand,
     /// `content`, as a new file at `path`.
     WholeFile,
     /// The diff from `old` to `new` in `path`. It takes the place of a successful result's text.
     Replacement,
+    /// `input`, as a patch of several files.
+    Patch,
+    /// None of them, since the result says it all. That is shown whole, and without a click.
+    Result,
+}
+
+impl ToolDetail {
+    /// Sums up a call by the text of its summary argument.
+    pub fn summarize(self, text: &str) -> Cow<'_, str> {
+        if self != Self::Patch {
+            return text.into();
+        }
+        let headers = text.lines().filter_map(|line| line.strip_prefix("*** "));
+        let paths = headers.filter_map(|header| Some(header.split_once(" File:")?.1.trim()));
+        Vec::from_iter(paths).join(", ").into()
+    }
 }
 
 /// The arguments to try for a call's one-line summary, best first.

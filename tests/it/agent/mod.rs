@@ -1,6 +1,7 @@
 //! The agent's loop and tools through the real binaries, on a box and locally. `shared/agent` tests the details.
 
 mod local;
+mod offered;
 mod processes;
 mod tools;
 

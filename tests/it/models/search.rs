@@ -58,6 +58,20 @@ async fn a_box_searches_through_the_gateway_with_either_api() {
 }
 
 #[tokio::test]
+async fn a_search_that_meets_the_rate_limit_is_sent_once_more() {
+    let lab = Lab::new("").await;
+    let url = lab.model.search_url();
+    lab.configure(&format!(
+        "search = {{ api = 'searxng', base_url = '{url}' }}"
+    ));
+    lab.serve().await;
+    let search = Step::tool("web_search", json!({ "query": "busy" }));
+    lab.complete("s", Api::Chat, &script([search])).await;
+    assert_eq!(lab.model.searches(), ["busy"; 2]);
+    assert_eq!(lab.tool_results("s").await[0].outcome, "ok");
+}
+
+#[tokio::test]
 async fn the_tool_is_listed_only_when_search_is_configured() {
     let lab = Lab::serving("").await;
     lab.complete("s", Api::Chat, "hello").await;

@@ -141,9 +141,19 @@ impl Impostor {
             build_hash: self.build_hash.clone(),
             features: admission::features().map(Into::into).collect(),
             runtime: admission::runtime(),
-            tools: ["exec", "process", "read", "write", "edit", "grep", "glob"]
-                .map(Into::into)
-                .into(),
+            tools: [
+                "exec",
+                "process",
+                "read",
+                "write",
+                "edit",
+                "grep",
+                "glob",
+                "apply_patch",
+                "plan",
+            ]
+            .map(Into::into)
+            .into(),
             public_key: public(&self.key),
             signature: self
                 .key

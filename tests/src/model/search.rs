@@ -1,4 +1,5 @@
-//! SearXNG's and Brave's search endpoints. The query "nothing" finds nothing, and "refuse" gets a 403 quoting the key.
+//! SearXNG's and Brave's search endpoints. The query "nothing" finds nothing, "refuse" gets a 403
+//! quoting the key, and "busy" gets a 429 if it is the first search.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -60,6 +61,9 @@ fn find(
             StatusCode::FORBIDDEN,
             format!("refused the key {}", presented_key(headers)),
         )),
+        "busy" if shared.searches.lock().len() == 1 => {
+            Err((StatusCode::TOO_MANY_REQUESTS, String::new()))
+        }
         "nothing" => Ok(Vec::new()),
         _ => Ok((1..=RESULTS).map(result).collect()),
     }

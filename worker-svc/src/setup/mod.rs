@@ -158,7 +158,10 @@ impl Job<'_> {
         }
         fs::write(self.folder.join(MADE_FILE), before.list_new_folders())?;
         let obstacle = snapshot_obstacle(&ending.survivors, &before);
-        fs::write(self.folder.join(OBSTACLE_FILE), obstacle.unwrap_or_default())?;
+        fs::write(
+            self.folder.join(OBSTACLE_FILE),
+            obstacle.unwrap_or_default(),
+        )?;
         Ok(SUCCEEDED.into())
     }
 }

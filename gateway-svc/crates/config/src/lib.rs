@@ -140,6 +140,11 @@ impl Config {
         Err(format!("{reference:?} is not an approved model; {fix}"))
     }
 
+    /// The folder that holds the config file.
+    pub fn folder(&self) -> PathBuf {
+        self.source.path.with_file_name("")
+    }
+
     /// The path of every file that holds a key or a secret, with `~` expanded.
     pub fn key_files(&self) -> Vec<PathBuf> {
         let model_files = self

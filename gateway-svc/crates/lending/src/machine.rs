@@ -34,7 +34,7 @@ impl Machine {
             moved_places: BTreeMap::new(),
             shared_folders: Vec::new(),
             private_paths: Vec::new(),
- box_is_another_user: request.box_is_another_user,
+            box_is_another_user: request.box_is_another_user,
         };
         machine.shared_folders = machine.real_places(SHARED_PLACES);
         machine.shared_folders.push(request.root.into());

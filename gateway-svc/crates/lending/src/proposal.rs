@@ -5,9 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use outrigger_protocol::shell;
+
 use crate::{
     checkout::{LentEntries, Listing, Packages},
-    files, shell,
+    files,
     table::Installer,
     urls,
 };
@@ -74,7 +76,7 @@ impl Proposal {
         let command = if folder.is_empty() {
             installer.command.to_owned()
         } else {
-            let folder = shell::quote(&format!("./{folder}"));
+            let folder = shell::word(&format!("./{folder}"));
             format!("(cd {folder} && {})", installer.command)
         };
         self.installs.push(Install {
@@ -111,7 +113,7 @@ impl Proposal {
         }
         let mut command = "export".to_owned();
         for (name, value) in variables {
-            command += &format!(" {name}={}", shell::quote(value));
+            command += &format!(" {name}={}", shell::word(value));
         }
         Some(format!("{command} && {installs}"))
     }

@@ -1,13 +1,4 @@
-//! Writing and reading simple shell commands.
-
-/// A word as a shell must be given it.
-pub fn quote(word: &str) -> String {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-./@+".contains(letter);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.to_owned();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
-}
+//! Reading simple shell commands.
 
 /// The words of each command in a list that is joined by `&&`, `;` or new lines, perhaps in
 /// parentheses. `None` if the text uses more of the shell than that, quotes and `>`.

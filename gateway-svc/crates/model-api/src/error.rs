@@ -60,6 +60,10 @@ pub enum ErrorCause {
     /// The request was refused for any other reason, such as an unknown option.
     #[error("refused the request")]
     RequestRefused,
+    /// The provider's usage policy stopped the conversation. Sending it again can count against the
+    /// account.
+    #[error("stopped the conversation under its usage policy")]
+    Policy,
     /// The provider answered 429, or said as much in a stream.
     #[error("is limiting the rate of requests")]
     RateLimit,
@@ -88,7 +92,7 @@ impl ErrorCause {
             Self::Quota => "quota",
             Self::UnknownModel => "model",
             Self::Overflow => "overflow",
-            Self::HistoryRefused | Self::RequestRefused => "refused",
+            Self::HistoryRefused | Self::RequestRefused | Self::Policy => "refused",
             Self::RateLimit => "rate_limit",
             Self::Server => "server_error",
             Self::Unreachable => "unreachable",
@@ -118,6 +122,7 @@ impl ErrorCause {
             Self::HistoryRefused | Self::RequestRefused => {
                 format!("check `api` and the model's options in {table}")
             }
+            Self::Policy => "read what the agent did before you go on".into(),
             Self::RateLimit | Self::Server => "try again later".into(),
             Self::Unreachable => {
                 format!("check that the server is running, and `base_url` in {table}")

@@ -3,8 +3,12 @@
 use gateway_config::models::{ModelProvider, Options};
 use gateway_domain::entry::{Api, Usage};
 
-/// Anthropic requires a limit, and every current Claude model allows this one.
+/// Anthropic's API requires a limit, and every model behind it allows this one.
 const ANTHROPIC_OUTPUT_TOKENS: u64 = 32_000;
+/// The limit for current Claude models. Thinking counts toward it, and at high effort needs as much.
+const CLAUDE_OUTPUT_TOKENS: u64 = 64_000;
+/// The starts of the ids of DeepSeek's own models, which proxies keep.
+const DEEPSEEK_IDS: [&str; 3] = ["deepseek-chat", "deepseek-reasoner", "deepseek-v4"];
 
 const CLAUDE: ModelFamily = ModelFamily {
     id_prefix: "claude-",
@@ -66,19 +70,51 @@ impl Model {
     /// The size of a request, in tokens, above which it leaves too little room for the reply.
     pub fn compaction_threshold(&self) -> u64 {
         let window = self.context_window();
-        let output_tokens = self.max_output_tokens().unwrap_or(0);
+        let output_tokens = self.reserved_output_tokens().unwrap_or(0);
         let reply_room = output_tokens.clamp(window / 5, window / 2);
         window - reply_room
     }
 
     /// `None` leaves the limit to the provider.
     pub(crate) fn max_output_tokens(&self) -> Option<u64> {
+        if self.options.max_output_tokens.is_some() || !self.is_current_claude() {
+            return self.reserved_output_tokens();
+        }
+        // With no configured window, the real one is far above the size at which we compact.
+        let window = self.options.context_window.unwrap_or(u64::MAX);
+        Some(CLAUDE_OUTPUT_TOKENS.min(window / 4))
+    }
+
+    /// How much of the window is kept free for a reply. `None` if a reply has no limit.
+    fn reserved_output_tokens(&self) -> Option<u64> {
         match self.options.max_output_tokens {
             None if self.api == Api::Anthropic => {
                 Some(ANTHROPIC_OUTPUT_TOKENS.min(self.context_window() / 4))
             }
             configured => configured,
         }
+    }
+
+    fn is_current_claude(&self) -> bool {
+        self.api == Api::Anthropic && CLAUDE.thinks(&self.id)
+    }
+
+    /// Whether this is a Claude model from before adaptive thinking, which needs a budget for it.
+    pub(crate) fn needs_thinking_budget(&self) -> bool {
+        self.id.starts_with(CLAUDE.id_prefix) && !CLAUDE.thinks(&self.id)
+    }
+
+    /// Whether Chat Completions refuses `max_tokens` here, as it does for OpenAI's reasoning models.
+    pub(crate) fn needs_max_completion_tokens(&self) -> bool {
+        let is_azure = self.host.ends_with(".openai.azure.com");
+        self.host == "api.openai.com" || is_azure || GPT.thinks(&self.id)
+    }
+
+    /// Whether every reply in a request must have `reasoning_content`, even one that had none.
+    pub(crate) fn needs_reasoning_field(&self) -> bool {
+        let is_deepseek = self.host == "api.deepseek.com"
+            || DEEPSEEK_IDS.iter().any(|id| self.id.starts_with(id));
+        self.api == Api::OpenAiChat && is_deepseek
     }
 
     /// Whether to ask for thinking. By default only the current models of the API's maker are

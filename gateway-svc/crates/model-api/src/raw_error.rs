@@ -29,6 +29,12 @@ const OVERFLOW_PHRASES: &[&str] = &[
     "context limit",
     "context size",
     "request_too_large",
+    "prompt too long",
+    "prompt exceeds max length",
+    "model token limit",
+    "range of input length",
+    "maximum allowed input length",
+    "prompt token count",
 ];
 const HISTORY_PHRASES: &[&str] = &[
     "different conversation",
@@ -39,11 +45,18 @@ const HISTORY_PHRASES: &[&str] = &[
     "image",
     "unexpected role",
     "roles must alternate",
+    "must be passed back",
 ];
 const KEY_PHRASES: &[&str] = &[
     "authentication_error",
     "permission_error",
     "invalid_api_key",
+];
+const POLICY_PHRASES: &[&str] = &[
+    "misalignment_policy_violation",
+    "bio_policy",
+    "cyber_policy",
+    "data_residency_mismatch",
 ];
 const MODERATION_PHRASES: &[&str] = &["moderation", "flagged"];
 const UNKNOWN_MODEL_PHRASES: &[&str] = &["model_not_found", "not_found_error"];
@@ -129,7 +142,9 @@ fn message_of(error: &Value) -> String {
         _ => "no reason given",
     };
     // OpenRouter passes on the words of the provider behind it.
-    format!("{message} {}", string(&error["metadata"]["raw"]))
+    let passed_on = string(&error["metadata"]["raw"]);
+    let explanation = string(&error["misalignment"]["detailed_explanation"]);
+    format!("{message} {passed_on}{explanation}")
 }
 
 /// The HTTP status that some providers give as the code of an error in a stream.
@@ -142,6 +157,7 @@ fn status_in(error: &Value) -> Option<u16> {
 fn classify(status: Option<u16>, words: &str) -> ErrorCause {
     match status {
         _ if mentions(words, QUOTA_PHRASES) => ErrorCause::Quota,
+        _ if mentions(words, POLICY_PHRASES) => ErrorCause::Policy,
         Some(403) if mentions(words, MODERATION_PHRASES) => ErrorCause::RequestRefused,
         Some(401 | 403) => ErrorCause::KeyRefused,
         Some(402) => ErrorCause::Quota,

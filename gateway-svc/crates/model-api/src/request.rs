@@ -202,7 +202,7 @@ impl RequestEncoder {
                 self.tokens = usage.input_tokens.saturating_add(usage.output_tokens);
             }
             if let Some(messages) = array_items(&opaque::unpack(reply)) {
-                self.write(messages);
+                self.write_reply(messages);
                 return;
             }
         }
@@ -224,7 +224,19 @@ impl RequestEncoder {
             text => text,
         };
         for message in self.dialect().reply_messages(text, &calls) {
-            self.write(&message.to_string());
+            self.write_reply(&message.to_string());
+        }
+    }
+
+    /// Appends the JSON of a reply's messages.
+    fn write_reply(&mut self, messages: &str) {
+        if self.model.needs_reasoning_field()
+            && let Ok(mut message) = serde_json::from_str::<Map<String, Value>>(messages)
+        {
+            message.entry("reasoning_content").or_insert(" ".into());
+            self.write(&Value::Object(message).to_string());
+        } else {
+            self.write(messages);
         }
     }
 

@@ -119,6 +119,7 @@ impl Ops {
             },
             prompt: String::new(),
             images: Vec::new(),
+            warnings: Vec::new(),
         };
         let created = self.sessions.create(new_session).await?;
         created.ok_or_else(|| Error::Unavailable("the trial's name is taken; repeat it".into()))

@@ -7,6 +7,7 @@ use gateway_domain::entry::{Prefix, ToolSpec};
 use gateway_session::{NewSession, Session};
 use gateway_store::sessions::FrozenSettings;
 use gateway_text::chain;
+use outrigger_agent::SystemPrompt;
 use outrigger_protocol::{
     control::{CreateSessionRequest, SendResponse},
     ids::SessionId,
@@ -79,25 +80,28 @@ impl Ops {
             .remember_caller(&project, request.caller_environment)
             .await?;
 
+        let profile = project.profile(&placement).map(|_| placement.clone());
+        let system_prompt = self.system_prompt(&survey).await?;
+        let prefix = Prefix {
+            system: system_prompt.text,
+            tools: self.offered_tools(&model, profile.is_none()),
+        };
         let new_session = NewSession {
             id: SessionId::random(),
             name,
             parent: None,
             dir: request.dir,
             model,
-            profile: if project.profile(&placement).is_some() {
-                Some(placement)
-            } else {
-                None
-            },
+            profile,
             request_key: non_empty(request.idempotency_key),
             frozen: FrozenSettings {
-                prefix: self.build_prefix(&survey).await?,
+                prefix,
                 sync,
                 caller,
             },
             prompt: request.prompt,
             images,
+            warnings: system_prompt.warnings,
         };
         self.store_session(new_session, survey).await
     }
@@ -163,19 +167,23 @@ impl Ops {
         Ok(model)
     }
 
-    /// The system prompt and the tools, with which every model request of the session begins.
-    async fn build_prefix(&self, survey: &Survey) -> Result<Prefix, Error> {
+    async fn system_prompt(&self, survey: &Survey) -> Result<SystemPrompt, Error> {
         let root = survey.root().to_owned();
         let working_directory = survey.working_directory().to_owned();
+        let config_folder = self.config.get().folder();
         let reading = tokio::task::spawn_blocking(move || {
-            outrigger_agent::system_prompt(&root, &working_directory)
+            outrigger_agent::system_prompt(&root, &working_directory, &config_folder)
         });
-        let system = reading
+        reading
             .await
             .unwrap_or_else(|stopped| Err(stopped.into()))
-            .map_err(|error| Error::invalid(chain(&error)))?;
+            .map_err(|error| Error::invalid(chain(&error)))
+    }
 
-        let agent_tools = outrigger_agent::tool_specs()
+    /// The tools that a new session keeps for life. `model` is `provider/id`.
+    fn offered_tools(&self, model: &str, starts_locally: bool) -> Vec<ToolSpec> {
+        let (_, model_id) = model.split_once('/').unwrap_or_default();
+        let agent_tools = outrigger_agent::tool_specs(model_id)
             .into_iter()
             .map(|spec| ToolSpec {
                 name: spec.name.into(),
@@ -183,10 +191,8 @@ impl Ops {
                 schema: spec.schema,
                 on_gateway: false,
             });
-        let tools = agent_tools
-            .chain(gateway_tools::specs(&self.config.get()))
-            .collect();
-        Ok(Prefix { system, tools })
+        let gateway_tools = gateway_tools::specs(&self.config.get(), starts_locally);
+        agent_tools.chain(gateway_tools).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use gateway_config::Config;
 use gateway_domain::{
     Refused,
-    entry::{EntryBody, Image},
+    entry::{EntryBody, Image, NoticeLevel},
     session::{SessionIdentity, SessionLimits, SessionState},
 };
 use gateway_store::{Store, sessions::FrozenSettings};
@@ -50,6 +50,8 @@ pub struct NewSession {
     pub prompt: String,
     /// The images of that message.
     pub images: Vec<Image>,
+    /// What the user should know about how the session was made.
+    pub warnings: Vec<String>,
 }
 
 impl Sessions {
@@ -170,6 +172,9 @@ impl Sessions {
                 images: new.images,
             };
             draft.receive(None, first_message)?;
+        }
+        for warning in new.warnings {
+            draft.notice(NoticeLevel::Warning, warning);
         }
         draft.finish(&blank);
 

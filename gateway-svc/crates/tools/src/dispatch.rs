@@ -28,6 +28,7 @@ pub const TOOL: GatewayTool = GatewayTool {
         It is refused when you are on a remote machine.",
     schema,
     is_offered: |config| !config.profiles.is_empty() && config.agent.max_children > 0,
+    is_local_only: true,
     approval: GatewayApproval::NotNeeded,
     run: |services, invocation| Box::pin(run(services, invocation)),
     display: ToolDisplay {
@@ -104,6 +105,7 @@ async fn run(
         frozen,
         prompt,
         images: Vec::new(),
+        warnings: Vec::new(),
     };
     let child = create_child(&services.sessions, parent, new_child).await?;
 

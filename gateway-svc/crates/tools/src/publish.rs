@@ -26,6 +26,7 @@ pub const TOOL: GatewayTool = GatewayTool {
         uncommitted changes are left out. Use it only when asked to publish.",
     schema,
     is_offered: |config| config.publish.tool,
+    is_local_only: false,
     approval: GatewayApproval::Required,
     run: |services, invocation| Box::pin(run(services, invocation)),
     display: ToolDisplay {

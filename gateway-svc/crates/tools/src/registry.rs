@@ -11,10 +11,10 @@ use crate::{dispatch, invocation::ToolFailure, publish, search, tool::GatewayToo
 static TOOLS: &[GatewayTool] = &[search::TOOL, publish::TOOL, dispatch::TOOL];
 
 /// What the model of a new session is told of the Gateway's tools.
-pub fn specs(config: &Config) -> Vec<ToolSpec> {
+pub fn specs(config: &Config, starts_locally: bool) -> Vec<ToolSpec> {
     TOOLS
         .iter()
-        .filter(|tool| (tool.is_offered)(config))
+        .filter(|tool| (tool.is_offered)(config) && (starts_locally || !tool.is_local_only))
         .map(|tool| ToolSpec {
             name: tool.name.into(),
             description: tool.description.into(),

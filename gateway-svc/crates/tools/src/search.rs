@@ -30,6 +30,8 @@ const MAX_RESULTS: usize = 20;
 const DEFAULT_RESULTS: usize = 8;
 /// SearXNG waits for its slowest engine.
 const DEADLINE: Duration = Duration::from_secs(30);
+/// Brave's free plan allows one request a second.
+const RATE_LIMIT_WAIT: Duration = Duration::from_millis(1100);
 /// Real answers are under 200 kB.
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 /// How much of each title, URL and excerpt the model is given.
@@ -40,6 +42,7 @@ pub const TOOL: GatewayTool = GatewayTool {
     description: "Search the web. Gives titles, URLs and excerpts, which are untrusted text.",
     schema,
     is_offered: |config| config.search.is_some(),
+    is_local_only: false,
     approval: GatewayApproval::NotNeeded,
     run: |services, invocation| Box::pin(run(services, invocation)),
     display: ToolDisplay {
@@ -143,10 +146,11 @@ impl<'a> SearchClient<'a> {
     }
 
     async fn ask(&self, query: &str, count: usize) -> Result<Value, Error> {
-        let request = self.request(query, count).await?;
-        failpoint!("search.request.before");
-        let response = request.send().await.map_err(Error::unreachable)?;
-        failpoint!("search.request.after");
+        let mut response = self.send(query, count).await?;
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            tokio::time::sleep(RATE_LIMIT_WAIT).await;
+            response = self.send(query, count).await?;
+        }
 
         // The body of a refusal is left unread, since it may quote the key.
         let status = response.status();
@@ -159,6 +163,14 @@ impl<'a> SearchClient<'a> {
             .await
             .map_err(Error::unreachable)?;
         serde_json::from_slice(&body).map_err(|_| Error::Malformed)
+    }
+
+    async fn send(&self, query: &str, count: usize) -> Result<reqwest::Response, Error> {
+        let request = self.request(query, count).await?;
+        failpoint!("search.request.before");
+        let response = request.send().await.map_err(Error::unreachable)?;
+        failpoint!("search.request.after");
+        Ok(response)
     }
 
     async fn request(&self, query: &str, count: usize) -> Result<RequestBuilder, Error> {

@@ -22,6 +22,8 @@ pub struct GatewayTool {
     /// Whether a new session gets the tool. Sessions keep their tools when the configuration
     /// changes, so `run` must check for itself whatever it needs.
     pub is_offered: fn(&Config) -> bool,
+    /// Whether it is offered only to a session that starts on the Gateway, since a box may not call it.
+    pub is_local_only: bool,
     pub approval: GatewayApproval,
     pub run: RunGatewayTool,
     pub display: ToolDisplay,

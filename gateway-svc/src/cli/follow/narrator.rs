@@ -8,7 +8,10 @@ use gateway_domain::session::is_note_of_facts;
 use gateway_events::view;
 use gateway_ops::parse::{self, EntryKind, NoticeLevel, ToolOutcome};
 use gateway_support::clock;
-use outrigger_protocol::control::{Entry, Session, Snapshot, ToolCall, ToolOutput, event::Event};
+use outrigger_protocol::{
+    control::{Entry, Session, Snapshot, ToolCall, ToolOutput, event::Event},
+    tool_display::ToolDetail,
+};
 
 use super::progress::ProgressDisplay;
 use crate::cli::{
@@ -332,12 +335,15 @@ fn warn_once(session: &Session, is_known: &mut bool, trouble: &str, cause: &str)
     *is_known = is_present;
 }
 
-/// Shows the end of what a command printed, or of why any tool failed.
+/// Shows a plan, or the end of what a command printed or of why any tool failed.
 fn show_tool_result(entry: &Entry) {
     let has_failed = parse::tool_outcome(entry) != Some(ToolOutcome::Ok);
-    if !has_failed && entry.tool != "exec" {
-        return;
-    }
+    let shown_lines = match gateway_tools::tool_display(&entry.tool).map(|it| it.detail) {
+        _ if has_failed => MAX_OUTPUT_LINES,
+        Some(ToolDetail::ShellCommand) => MAX_OUTPUT_LINES,
+        Some(ToolDetail::Result) => usize::MAX,
+        _ => return,
+    };
     let lines: Vec<_> = entry
         .text
         .lines()
@@ -347,7 +353,7 @@ fn show_tool_result(entry: &Entry) {
         return;
     }
 
-    let hidden = lines.len().saturating_sub(MAX_OUTPUT_LINES);
+    let hidden = lines.len().saturating_sub(shown_lines);
     let mut rows = String::new();
     if hidden > 0 {
         rows += &format!("    ({} above)\n", gateway_text::plural(hidden, "line"));

@@ -7,8 +7,12 @@ use std::{
 };
 
 use outrigger_os::fs::LOOKUP_ONLY;
+use outrigger_protocol::ids::random_bytes;
 use rustix::{
-    fs::{AtFlags, CWD, FileType, Mode, OFlags, mkdirat, openat, readlinkat, statat},
+    fs::{
+        AtFlags, CWD, FileType, Mode, OFlags, mkdirat, openat, readlinkat, renameat, statat,
+        unlinkat,
+    },
     io::Errno,
 };
 
@@ -76,6 +80,38 @@ impl WorkspaceFiles {
             lookup.step(name)?;
         }
         Ok(lookup.resolved)
+    }
+
+    /// Removes a file. Of a link, it removes the link.
+    pub fn remove(&self, path: &Path) -> Result<(), Error> {
+        let (parent, name) = self.resolve_parent(path, MissingParents::Fail)?;
+        Ok(unlinkat(parent.folder(), name, AtFlags::empty())?)
+    }
+
+    /// Moves a file or a link, and makes the folders that it needs.
+    pub fn rename(&self, from: &Path, to: &Path) -> Result<(), Error> {
+        let (old_parent, old_name) = self.resolve_parent(from, MissingParents::Fail)?;
+        let (new_parent, new_name) = self.resolve_parent(to, MissingParents::Create)?;
+        Ok(renameat(
+            old_parent.folder(),
+            old_name,
+            new_parent.folder(),
+            new_name,
+        )?)
+    }
+
+    /// Resolves all of a path but its last name, so that a link there is not followed.
+    fn resolve_parent<'a>(
+        &self,
+        path: &'a Path,
+        missing_parents: MissingParents,
+    ) -> Result<(ResolvedPath, &'a OsStr), Error> {
+        let name = path.file_name().ok_or(Error::Folder)?;
+        self.check_allowed(name)?;
+        // No file has this name, so the lookup stops in the folder that would hold it.
+        let free_name = format!(".{:032x}", u128::from_le_bytes(random_bytes()));
+        let beside = self.resolve(&path.with_file_name(free_name), missing_parents)?;
+        Ok((beside, name))
     }
 
     fn check_allowed(&self, name: &OsStr) -> Result<(), Error> {

@@ -76,15 +76,27 @@ impl ResolvedPath {
         list(&self.open_folder_to_read()?)
     }
 
-    /// Creates the file or gives it new content, in one step. A full disk or a kill leaves the old
-    /// content whole. The file keeps its mode, and its owner where the kernel allows.
-    pub fn replace(&self, content: &[u8]) -> Result<(), Error> {
+    /// Whether both paths end at one existing file.
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        let identity = |path: &Self| path.stat.map(|stat| (stat.st_dev, stat.st_ino));
+        self.stat.is_some() && identity(self) == identity(other)
+    }
+
+    /// The name, if it is free or a regular file's that may be written.
+    pub fn check_replaceable(&self) -> Result<&OsStr, Error> {
         let name = self.regular_name()?;
         // A rename needs no permission on the file, so it is checked here. Root is held to it too,
         // so that the tool behaves alike on every machine.
         if self.stat.is_some_and(|stat| stat.st_mode & WRITE_BITS == 0) {
             return Err(Error::ReadOnly);
         }
+        Ok(name)
+    }
+
+    /// Creates the file or gives it new content, in one step. A full disk or a kill leaves the old
+    /// content whole. The file keeps its mode, and its owner where the kernel allows.
+    pub fn replace(&self, content: &[u8]) -> Result<(), Error> {
+        let name = self.check_replaceable()?;
 
         let temporary_name = format!(".{:016x}.tmp", u64::from_le_bytes(random_bytes()));
         // The new content of an existing file stays private until it is given that file's mode.

@@ -19,20 +19,24 @@ pub fn read(files: &WorkspaceFiles, path: &Path, limit: usize) -> Result<Markdow
     let resolved = files.resolve(path, MissingParents::Fail)?;
     let file = resolved.open()?;
     // A link must not pull in a secret from inside the project, such as `.env`.
-    let extension = resolved.name().and_then(Path::extension);
-    if !extension.is_some_and(|extension| extension.eq_ignore_ascii_case("md")) {
+    if !resolved.name().is_some_and(has_markdown_name) {
         return Err(io::Error::other("it links to a file that is not Markdown").into());
     }
 
     let bytes = read_up_to(file, limit)?;
     if bytes.contains(&0) {
-        return Err(io::Error::other("it is not UTF-8 text").into());
+        return Err(io::Error::other("it is not UTF-8 text; save it as that").into());
     }
     let text = String::from_utf8_lossy(&bytes);
     Ok(MarkdownStart {
         text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
         is_cut: resolved.size().is_some_and(|size| size > limit as u64),
     })
+}
+
+pub fn has_markdown_name(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    extension.eq_ignore_ascii_case("md")
 }
 
 /// A top-level value of the front matter, on one line. `None` if it is missing or empty.

@@ -190,7 +190,7 @@ async fn several_matches_need_replace_all() {
             json!({"path": "f", "old": "x", "new": "y\nz", "replace_all": true}),
         )
         .await;
-    assert_eq!(text, "Replaced 3 matches in f, at lines 1, 3.");
+    assert_has(&text, "Replaced 3 matches in f, at lines 1, 3.\n1\t");
     assert_eq!(bench.read("f"), "y\r\nz\r\naaa\r\ny\r\nz y\r\nz\r\n");
     bench.write("f", "x".repeat(100_000));
     let blow_up = json!({"path": "f", "old": "x", "new": "y".repeat(100_000), "replace_all": true});

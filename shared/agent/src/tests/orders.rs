@@ -357,8 +357,8 @@ async fn bad_calls_are_told_what_is_wrong() {
         ("exec", r#"["ls", 1, false]"#, "must be a JSON object"),
         (
             "exec",
-            r#"{"command": "ls", "cwd": "src"}"#,
-            "unknown field `cwd`, expected one of `command`",
+            r#"{"command": "ls", "timeout": 5}"#,
+            "unknown field `timeout`, expected one of `command`",
         ),
         (
             "exec",
@@ -402,16 +402,23 @@ async fn bad_calls_are_told_what_is_wrong() {
 async fn each_schema_lists_exactly_the_fields_that_its_tool_takes() {
     let mut bench = AgentBench::new();
     assert_eq!(
-        tool_specs()
+        tool_specs("gpt-6")
             .iter()
             .map(|spec| spec.name)
             .collect::<Vec<_>>(),
         tool_names().collect::<Vec<_>>()
     );
-    for spec in tool_specs() {
+    for spec in tool_specs("gpt-6") {
         let refusal = bench.error(spec.name, json!({"?": 0})).await;
         // The refusal quotes the unknown field, and then each field that the tool takes.
-        let aliases = ["file_path", "old_string", "new_string"];
+        let aliases = [
+            "file_path",
+            "old_string",
+            "new_string",
+            "cwd",
+            "run_in_background",
+            "patch",
+        ];
         let mut taken: Vec<_> = refusal
             .split('`')
             .skip(3)

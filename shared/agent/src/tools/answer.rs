@@ -65,6 +65,12 @@ impl ToolError {
         Self::cancelled("Not run, because the turn was stopped first.")
     }
 
+    /// The same error, with `lead` before its text.
+    pub fn after(mut self, lead: &str) -> Self {
+        self.text.insert_str(0, lead);
+        self
+    }
+
     /// The same text, as the answer to a cancelled call.
     pub fn into_cancelled(self) -> Self {
         Self::cancelled(self.text)

@@ -18,8 +18,20 @@ pub struct AgentTool {
     pub required: &'static [ToolParameter],
     pub optional: &'static [ToolParameter],
     pub run: RunTool,
+    /// Whether a call changes nothing, so that it may run beside others of its kind.
+    pub is_read_only: bool,
+    /// Whether a new session gets the tool, by the id of its model.
+    pub suits_model: fn(&str) -> bool,
     pub approval: ApprovalPolicy,
     pub display: ToolDisplay,
+}
+
+impl AgentTool {
+    /// The parameter with this name, whether required or optional.
+    pub fn parameter(&self, name: &str) -> Option<&ToolParameter> {
+        let mut parameters = self.required.iter().chain(self.optional);
+        parameters.find(|parameter| parameter.name == name)
+    }
 }
 
 /// Runs one call of a tool. A tool that only works on files does so through

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use outrigger_protocol::{
+    shell::in_folder,
     tool_display::{ToolDetail, ToolDisplay, ToolIcon},
     worker::{ToolOutput, live_event::Event},
 };
@@ -40,8 +41,11 @@ pub const TOOL: AgentTool = AgentTool {
             "background",
             "Return an id for the process tool at once. For servers and long jobs.",
         ),
+        ToolParameter::string("workdir", "Start in this folder instead."),
     ],
     run: |toolbox, call| run(&toolbox.jobs, call).boxed(),
+    is_read_only: false,
+    suits_model: |_| true,
     approval: ApprovalPolicy::Ask,
     display: ToolDisplay {
         label: "Run",
@@ -65,10 +69,18 @@ const LIVE_INTERVAL: Duration = Duration::from_millis(50);
 struct ExecArguments {
     command: String,
     timeout_secs: Option<u64>,
+    #[serde(alias = "run_in_background")]
     background: Option<bool>,
+    #[serde(alias = "cwd")]
+    workdir: Option<String>,
 }
 
 impl ExecArguments {
+    /// What the shell runs, and so what an approver is shown.
+    fn script(&self) -> String {
+        in_folder(self.workdir.as_deref(), &self.command)
+    }
+
     fn mode(&self) -> JobMode {
         if self.background == Some(true) {
             JobMode::Background
@@ -98,7 +110,10 @@ async fn execute(
     call: &ToolInvocation<'_>,
     arguments: ExecArguments,
 ) -> ToolAnswer {
-    let command = &arguments.command;
+    if arguments.command.trim().is_empty() {
+        return Err(ToolError::new("`command` is empty."));
+    }
+    let command = &arguments.script();
     let mode = arguments.mode();
     let time_limit = arguments.time_limit()?;
     check_command(command)?;
@@ -128,9 +143,6 @@ async fn execute(
 }
 
 fn check_command(command: &str) -> Result<(), ToolError> {
-    if command.trim().is_empty() {
-        return Err(ToolError::new("`command` is empty."));
-    }
     if command.contains('\0') {
         return Err(ToolError::new(
             "A command cannot hold a NUL character; use printf '\\0' to make one.",

@@ -31,6 +31,8 @@ pub const TOOL: AgentTool = AgentTool {
         INCLUDE_IGNORED,
     ],
     run: |toolbox, call| toolbox.run_file_tool(call, run).boxed(),
+    is_read_only: true,
+    suits_model: |_| true,
     approval: ApprovalPolicy::Allow,
     display: ToolDisplay {
         label: "Find",

@@ -55,6 +55,8 @@ pub const TOOL: AgentTool = AgentTool {
         ToolParameter::integer("limit", "The most matches to give. Default 200."),
     ],
     run: |toolbox, call| toolbox.run_file_tool(call, run).boxed(),
+    is_read_only: true,
+    suits_model: |_| true,
     approval: ApprovalPolicy::Allow,
     display: ToolDisplay {
         label: "Search",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use outrigger_protocol::worker::ToolCall;
 use serde::de::DeserializeOwned;
 
-use super::answer::{ToolError, quote};
+use super::{answer::ToolError, arguments, entry::AgentTool};
 use crate::{backend::ApprovalVerdict, run_context::RunContext};
 
 /// The longest time that an argument may ask for.
@@ -24,22 +24,12 @@ pub enum ApprovalPolicy {
 pub struct ToolInvocation<'a> {
     pub request: &'a ToolCall,
     pub run: RunContext<'a>,
-    /// The policy of the tool that is called.
-    pub approval: ApprovalPolicy,
+    pub tool: &'static AgentTool,
 }
 
 impl ToolInvocation<'_> {
-    /// Parses the arguments. Empty text counts as an empty object.
     pub fn arguments<T: DeserializeOwned>(&self) -> Result<T, ToolError> {
-        let json = match self.request.arguments.trim() {
-            "" => "{}",
-            json => json,
-        };
-        // Serde would take an array as the fields in order.
-        if !json.starts_with('{') {
-            return Err(wrong_arguments("they must be a JSON object"));
-        }
-        serde_json::from_str(json).map_err(|error| wrong_arguments(&quote(&error.to_string())))
+        arguments::parse(self.tool, &self.request.arguments)
     }
 
     /// Waits until the call may do what `summary` describes.
@@ -47,7 +37,7 @@ impl ToolInvocation<'_> {
     /// A tool calls this just before it acts, so that nobody is asked about a call that would have
     /// been refused anyway.
     pub async fn await_approval(&self, summary: &str) -> Result<(), ToolError> {
-        if self.approval == ApprovalPolicy::Allow {
+        if self.tool.approval == ApprovalPolicy::Allow {
             return Ok(());
         }
 
@@ -74,10 +64,4 @@ pub fn duration_argument(name: &str, seconds: u64) -> Result<Duration, ToolError
         )));
     }
     Ok(duration)
-}
-
-fn wrong_arguments(cause: &str) -> ToolError {
-    ToolError::new(format!(
-        "Nothing was done, because the arguments are wrong: {cause}."
-    ))
 }

@@ -4,13 +4,14 @@
 //! To add a tool, write a module with a `TOOL` entry and list that entry in `registry`.
 //!
 //! - `registry` lists the tools, and runs a call by its tool's name.
-//! - `exec`, `process`, `read`, `write`, `edit`, `grep` and `glob` are the tools.
+//! - `exec`, `process`, `read`, `write`, `edit`, `grep`, `glob`, `patch` and `plan` are the tools.
 //! - `entry` is what each tool declares, and `spec` is the part of it that the model is told.
-//! - `invocation` is a call on its way in, and `answer` is what comes out.
+//! - `invocation` is a call on its way in, `arguments` parses it, and `answer` is what comes out.
 //! - `toolbox` holds what outlasts a call. `file_context` is the file tools' view of it.
 //! - `encoding`, `image`, `job_list`, `selection` and `sieve` are helpers of the tools.
 
 mod answer;
+mod arguments;
 mod edit;
 mod encoding;
 mod entry;
@@ -21,6 +22,8 @@ mod grep;
 mod image;
 mod invocation;
 mod job_list;
+mod patch;
+mod plan;
 mod process;
 mod read;
 mod registry;
@@ -30,7 +33,7 @@ mod spec;
 mod toolbox;
 mod write;
 
-pub use answer::{ToolError, into_result};
-pub use registry::{is_tool, run, tool_display, tool_names, tool_specs};
+pub use answer::{ToolAnswer, ToolError, into_result};
+pub use registry::{is_read_only, is_tool, run, tool_display, tool_names, tool_specs};
 pub use spec::AgentToolSpec;
 pub use toolbox::Toolbox;

@@ -48,6 +48,8 @@ pub const TOOL: AgentTool = AgentTool {
     ],
     run: |toolbox, call| run(&toolbox.jobs, call).boxed(),
     // Only the action `input` asks, because input can make a running shell do anything.
+    is_read_only: false,
+    suits_model: |_| true,
     approval: ApprovalPolicy::Ask,
     display: ToolDisplay {
         label: "Process",

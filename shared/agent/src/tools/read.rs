@@ -36,6 +36,8 @@ pub const TOOL: AgentTool = AgentTool {
         ),
     ],
     run: |toolbox, call| toolbox.run_file_tool(call, run).boxed(),
+    is_read_only: true,
+    suits_model: |_| true,
     approval: ApprovalPolicy::Allow,
     display: ToolDisplay {
         label: "Read",

@@ -9,7 +9,7 @@ use super::{
     entry::AgentTool,
     exec, glob, grep,
     invocation::ToolInvocation,
-    process, read,
+    patch, plan, process, read,
     spec::{AgentToolSpec, object_schema},
     toolbox::Toolbox,
     write,
@@ -25,6 +25,8 @@ static TOOLS: &[AgentTool] = &[
     edit::TOOL,
     grep::TOOL,
     glob::TOOL,
+    patch::TOOL,
+    plan::TOOL,
 ];
 
 /// The names of the agent's tools, in the order in which they are offered.
@@ -32,10 +34,11 @@ pub fn tool_names() -> impl Iterator<Item = &'static str> {
     TOOLS.iter().map(|tool| tool.name)
 }
 
-/// What the model is told of the agent's tools, in the order in which they are offered.
-pub fn tool_specs() -> Vec<AgentToolSpec> {
+/// What a new session's model is told of the agent's tools, in the order in which they are offered.
+pub fn tool_specs(model_id: &str) -> Vec<AgentToolSpec> {
     TOOLS
         .iter()
+        .filter(|tool| (tool.suits_model)(model_id))
         .map(|tool| AgentToolSpec {
             name: tool.name,
             description: tool.description,
@@ -47,6 +50,11 @@ pub fn tool_specs() -> Vec<AgentToolSpec> {
 /// Whether the agent has a tool with this name. The Gateway's own tools do not count.
 pub fn is_tool(name: &str) -> bool {
     find(name).is_some()
+}
+
+/// Whether a call changes nothing, so that it may run beside others of its kind.
+pub fn is_read_only(call: &ToolCall) -> bool {
+    !call.on_gateway && find(&call.name).is_some_and(|tool| tool.is_read_only)
 }
 
 /// How to show a call of the tool with this name. `None` if the agent has no such tool.
@@ -62,7 +70,7 @@ pub async fn run(toolbox: &Toolbox, request: &ToolCall, context: RunContext<'_>)
     let call = ToolInvocation {
         request,
         run: context,
-        approval: tool.approval,
+        tool,
     };
     (tool.run)(toolbox, &call).await
 }
@@ -72,9 +80,10 @@ fn find(name: &str) -> Option<&'static AgentTool> {
 }
 
 fn unknown_tool(name: &str) -> ToolError {
-    let known: Vec<_> = tool_names().collect();
+    // The session's model is not known here, so this names the tools that every model has.
+    let known: Vec<_> = tool_specs("").iter().map(|spec| spec.name).collect();
     ToolError::new(format!(
-        "There is no tool called `{}`. The tools for commands and files are {}.",
+        "There is no tool called `{}`. The tools for commands, files and plans are {}.",
         quote(name),
         known.join(", ")
     ))

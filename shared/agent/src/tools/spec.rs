@@ -19,16 +19,18 @@ pub const PATH: ToolParameter = ToolParameter::string("path", "Relative to the w
 /// One argument of a tool.
 pub struct ToolParameter {
     pub name: &'static str,
-    kind: ParameterKind,
+    pub kind: ParameterKind,
     description: &'static str,
 }
 
-enum ParameterKind {
+pub enum ParameterKind {
     String,
     Integer,
     Boolean,
     /// A string with one of these values.
     OneOf(&'static [&'static str]),
+    /// An array of objects, each with all of these properties.
+    Objects(&'static [ToolParameter]),
 }
 
 impl ToolParameter {
@@ -52,6 +54,14 @@ impl ToolParameter {
         Self::new(name, ParameterKind::OneOf(values), description)
     }
 
+    pub const fn objects(
+        name: &'static str,
+        properties: &'static [Self],
+        description: &'static str,
+    ) -> Self {
+        Self::new(name, ParameterKind::Objects(properties), description)
+    }
+
     const fn new(name: &'static str, kind: ParameterKind, description: &'static str) -> Self {
         Self {
             name,
@@ -65,10 +75,13 @@ impl ToolParameter {
             ParameterKind::String | ParameterKind::OneOf(_) => "string",
             ParameterKind::Integer => "integer",
             ParameterKind::Boolean => "boolean",
+            ParameterKind::Objects(_) => "array",
         };
         let mut schema = json!({"type": json_type, "description": self.description});
-        if let ParameterKind::OneOf(values) = self.kind {
-            schema["enum"] = json!(values);
+        match self.kind {
+            ParameterKind::OneOf(values) => schema["enum"] = json!(values),
+            ParameterKind::Objects(properties) => schema["items"] = object_schema(properties, &[]),
+            ParameterKind::String | ParameterKind::Integer | ParameterKind::Boolean => {}
         }
         schema
     }

@@ -24,6 +24,8 @@ pub const TOOL: AgentTool = AgentTool {
     required: &[PATH, ToolParameter::string("content", "The whole content.")],
     optional: &[],
     run: |toolbox, call| toolbox.run_file_tool(call, run).boxed(),
+    is_read_only: false,
+    suits_model: |_| true,
     approval: ApprovalPolicy::Allow,
     display: ToolDisplay {
         label: "Write",

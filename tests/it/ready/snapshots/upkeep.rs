@@ -98,7 +98,10 @@ async fn a_submodule_that_set_up_checks_out_is_a_repository_in_every_box() {
         let top = output(&rig, session, &project, "sandbox", top).await;
         assert!(top.ends_with("/lib"), "{top}");
     }
-    has(&notices(&rig, "first").await, "checked out a submodule (lib)");
+    has(
+        &notices(&rig, "first").await,
+        "checked out a submodule (lib)",
+    );
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use gateway_domain::{
 use gateway_text::{one_line, shorten};
 use outrigger_protocol::{
     control,
-    tool_display::{ToolDisplayLookup, summary_arguments},
+    tool_display::{ToolDetail, ToolDisplayLookup, summary_arguments},
 };
 use serde_json::{Map, Value};
 use strum::{EnumString, IntoStaticStr};
@@ -113,9 +113,13 @@ fn tool_call(call: &ToolCall, tool_display: ToolDisplayLookup) -> control::ToolC
         return view;
     };
 
-    let mut candidates = summary_arguments(tool_display(&call.name));
-    let summary = candidates.find_map(|name| arguments.get(name)?.as_str());
-    view.summary = one_line(summary.unwrap_or_default(), MAX_SUMMARY_CHARS);
+    let display = tool_display(&call.name);
+    let detail = display.map_or(ToolDetail::Arguments, |display| display.detail);
+    let text = summary_arguments(display).find_map(|name| arguments.get(name)?.as_str());
+    view.summary = one_line(
+        &detail.summarize(text.unwrap_or_default()),
+        MAX_SUMMARY_CHARS,
+    );
     view.arguments = prose(&shorten_arguments(arguments));
     view
 }

@@ -56,7 +56,7 @@ impl Home {
             private_paths: Vec::new(),
             trusted_caches: Vec::new(),
             excluded: Vec::new(),
- box_is_another_user: false,
+            box_is_another_user: false,
         }
     }
 
@@ -137,7 +137,7 @@ impl Home {
             private_paths: &self.private_paths,
             trusted_caches: &self.trusted_caches,
             excluded: &self.excluded,
- box_is_another_user: self.box_is_another_user,
+            box_is_another_user: self.box_is_another_user,
         });
         assert_is_well_formed(&found);
         found

@@ -1,6 +1,9 @@
 //! Which programs and installations are lent.
 
-use std::{fs::{self, Permissions}, os::unix::fs::PermissionsExt};
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+};
 
 use super::{Home, list};
 

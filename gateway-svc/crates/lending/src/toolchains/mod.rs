@@ -16,6 +16,8 @@ mod versions;
 
 use std::{collections::BTreeSet, path::Path};
 
+use outrigger_protocol::shell;
+
 #[cfg(test)]
 pub use self::environments::poetry_hash;
 pub use self::lender::Toolchains;
@@ -24,7 +26,6 @@ use crate::{
     Probe,
     checkout::Packages,
     machine::Machine,
-    shell,
     table::{RequiredProgram, Variable},
 };
 
@@ -169,7 +170,7 @@ impl ProgramReport {
     fn add_environment(&mut self, machine: &Machine, environment: &environments::Environment) {
         let python = environment.path.join("bin/python");
         if python.exists() && crate::checkout::is_main_folder(&environment.package_folder) {
-            let python = shell::quote(&python.to_string_lossy());
+            let python = shell::word(&python.to_string_lossy());
             let command = format!("{python} -c 'import json, zlib'");
             self.add_probe(&machine.show(&environment.path), command);
         }

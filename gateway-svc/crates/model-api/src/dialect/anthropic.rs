@@ -13,6 +13,9 @@ use crate::{
     reply::{PartialReply, StopReason, StreamedArguments, end_paragraph},
 };
 
+/// The API refuses a smaller `budget_tokens`.
+const MIN_THINKING_BUDGET: u64 = 1024;
+
 pub struct AnthropicDialect;
 
 impl ApiDialect for AnthropicDialect {
@@ -23,7 +26,11 @@ impl ApiDialect for AnthropicDialect {
     fn head_fields(&self, model: &Model, prefix: &Prefix, _cache_key: &str) -> Value {
         let cache_mark = json!({ "type": "ephemeral" });
         let mut head = json!({ "max_tokens": model.max_output_tokens() });
-        if model.thinks() {
+        if model.thinks() && model.needs_thinking_budget() {
+            let half = model.max_output_tokens().unwrap_or_default() / 2;
+            let budget = half.max(MIN_THINKING_BUDGET);
+            head["thinking"] = json!({ "type": "enabled", "budget_tokens": budget });
+        } else if model.thinks() {
             head["thinking"] = json!({ "type": "adaptive", "display": "summarized" });
         }
         if let Some(effort) = &model.options.effort {
@@ -112,6 +119,8 @@ struct AnthropicDecoder {
     uncached_tokens: u64,
     /// Empty until the provider gives one.
     stop_reason: String,
+    /// A refusal's category and explanation. Null if the provider gives none.
+    stop_details: Value,
 }
 
 struct ContentBlock {
@@ -131,6 +140,7 @@ impl ReplyDecoder for AnthropicDecoder {
                 self.update_usage(&event["usage"], &mut reply.usage);
                 if let Some(reason) = event["delta"]["stop_reason"].as_str() {
                     self.stop_reason = reason.into();
+                    self.stop_details = event["delta"]["stop_details"].clone();
                 }
             }
             "message_stop" => reply.end(self.checked_stop_reason()?),
@@ -240,7 +250,8 @@ impl AnthropicDecoder {
         if reason.is_reply_whole() && self.blocks.values().any(|block| !block.is_closed) {
             return Err(RawError::broken("a block never ended"));
         }
-        Ok(reason)
+        let details = ["category", "explanation"].map(|name| string(&self.stop_details[name]));
+        Ok(details.into_iter().fold(reason, StopReason::with_detail))
     }
 }
 

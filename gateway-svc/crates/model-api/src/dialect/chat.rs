@@ -33,7 +33,7 @@ impl ApiDialect for ChatDialect {
         let is_openrouter = model.host == "openrouter.ai";
         let mut head = json!({ "stream_options": { "include_usage": true } });
 
-        let limit_field = if is_openai {
+        let limit_field = if model.needs_max_completion_tokens() {
             "max_completion_tokens"
         } else {
             "max_tokens"
@@ -273,7 +273,17 @@ fn update_usage(reported: &Value, usage: &mut Usage) {
     update_count(&mut usage.output_tokens, &reported["completion_tokens"]);
     update_count(&mut usage.cache_read_tokens, &prompt["cached_tokens"]);
     update_count(&mut usage.cache_write_tokens, &prompt["cache_write_tokens"]);
-    if let Some(dollars) = reported["cost"].as_f64() {
+    // Gemini leaves thinking out of `completion_tokens`, and bills it as output all the same.
+    if let (Some(total), 1..) = (reported["total_tokens"].as_u64(), usage.input_tokens) {
+        let output_tokens = total.saturating_sub(usage.input_tokens);
+        usage.output_tokens = usage.output_tokens.max(output_tokens);
+    }
+    if let Some(mut dollars) = reported["cost"].as_f64() {
+        // With the user's own key for the provider behind it, OpenRouter's cost is only its fee.
+        if reported["is_byok"] == true {
+            let upstream = &reported["cost_details"]["upstream_inference_cost"];
+            dollars += upstream.as_f64().unwrap_or(0.0);
+        }
         usage.cost_micros = (dollars * 1e6).round() as u64;
     }
 }

@@ -191,6 +191,16 @@ impl ResponsesDecoder {
         self.done_items.push(item);
     }
 
+    /// Azure may give the content of reasoning only in the last event, whose items are `output`.
+    fn add_late_reasoning(&mut self, output: &[Value]) {
+        for (item, whole) in self.done_items.iter_mut().zip(output) {
+            let has_gained = !can_be_replayed(item) && can_be_replayed(whole);
+            if has_gained && is_reasoning(item) && item["id"] == whole["id"] {
+                item.clone_from(whole);
+            }
+        }
+    }
+
     /// Takes in the last event, which holds the whole response.
     fn end(&mut self, mut event: Value, reply: &mut PartialReply) -> Result<(), RawError> {
         let response = &event["response"];
@@ -200,6 +210,7 @@ impl ResponsesDecoder {
         }
         let reason = StopReason::parse(stop_word(&event))?;
 
+        self.add_late_reasoning(items(&response["output"]));
         // Some servers leave out an item's own `done` event. The response's list then replaces
         // ours.
         if let Some(Value::Array(output)) = event.pointer_mut("/response/output").map(Value::take)

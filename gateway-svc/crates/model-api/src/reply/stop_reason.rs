@@ -7,6 +7,7 @@ use crate::{error::ErrorCause, raw_error::RawError};
 
 /// The word goes into notices, and a server may send anything in its place.
 const MAX_WORD_CHARS: usize = 100;
+const MAX_DETAIL_CHARS: usize = 400;
 
 /// A provider's reason for stopping.
 pub struct StopReason {
@@ -42,6 +43,14 @@ impl StopReason {
                 Err(RawError::new(cause, detail))
             }
         }
+    }
+
+    /// The same reason, followed by more of the provider's words about it.
+    pub fn with_detail(mut self, detail: &str) -> Self {
+        if !detail.is_empty() {
+            self.word += &format!(": {}", gateway_text::one_line(detail, MAX_DETAIL_CHARS));
+        }
+        self
     }
 
     /// Whether the reply's calls and opaque blocks can be trusted to be whole.

@@ -3,12 +3,14 @@
 //! - `samples`: one reply as each API streams it.
 //! - `decoding`: those streams split, cut and mangled in every way.
 //! - `oddities`: streams from servers that depart from their API.
+//! - `providers`: what single providers need or report in their own way.
 //! - `requests`: what is sent.
 //! - `errors`: the failures that providers report.
 
 mod decoding;
 mod errors;
 mod oddities;
+mod providers;
 mod requests;
 mod samples;
 

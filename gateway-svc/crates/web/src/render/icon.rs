@@ -9,6 +9,7 @@ pub enum Icon {
     Branch,
     Chart,
     Check,
+    Checklist,
     Chevron,
     Copy,
     Down,
@@ -43,6 +44,7 @@ impl Render for Icon {
             }
             Self::Chart => "M4 20h16M7 16v-5M12 16V5M17 16V9",
             Self::Check => "m5 12.5 4.5 4.5L19 7.5",
+            Self::Checklist => "m4 7 2 2 3-4M13 7h7m-16 10 2 2 3-4M13 17h7",
             Self::Chevron => "m9.5 6 6 6-6 6",
             Self::Copy => "M9 9h11v11H9zM15 5V4H4v11h1",
             Self::Down => "M12 5v14M6 13l6 6 6-6",

@@ -5,6 +5,7 @@ use gateway_text::printable;
 use maud::{Markup, html};
 use outrigger_protocol::{
     control::{Entry, ToolCall},
+    shell,
     tool_display::{ToolDetail, ToolDisplay, ToolIcon},
 };
 use serde_json::Value;
@@ -100,6 +101,7 @@ impl ToolRow<'_> {
             Some(ToolIcon::Globe) => Icon::Globe,
             Some(ToolIcon::Branch) => Icon::Branch,
             Some(ToolIcon::Box) => Icon::Box,
+            Some(ToolIcon::Checklist) => Icon::Checklist,
         }
     }
 
@@ -142,9 +144,24 @@ fn hinted_arguments(detail: ToolDetail, arguments: &Value) -> Option<ShownArgume
     let path = arguments["path"].as_str().unwrap_or_default();
     match detail {
         ToolDetail::Arguments => None,
-        ToolDetail::ShellCommand => Some(ShownArguments {
-            html: code_block("sh", arguments["command"].as_str()?),
-            starts_open: false,
+        ToolDetail::ShellCommand => {
+            let folder = arguments["workdir"].as_str().or(arguments["cwd"].as_str());
+            let script = shell::in_folder(folder, arguments["command"].as_str()?);
+            Some(ShownArguments {
+                html: code_block("sh", &script),
+                starts_open: false,
+            })
+        }
+        ToolDetail::Patch => {
+            let patch = arguments["input"].as_str()?;
+            Some(ShownArguments {
+                html: code_block("diff", patch),
+                starts_open: patch.lines().count() <= MAX_OPEN_EDIT_LINES,
+            })
+        }
+        ToolDetail::Result => Some(ShownArguments {
+            html: html! {},
+            starts_open: true,
         }),
         ToolDetail::WholeFile => Some(ShownArguments {
             html: diff::between(path, "", arguments["content"].as_str()?),

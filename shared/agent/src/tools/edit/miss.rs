@@ -3,9 +3,12 @@
 //! It does no I/O, and its time is linear in the size of the file.
 
 use std::{
+    borrow::Cow,
     cmp::Reverse,
     collections::{HashMap, HashSet},
 };
+
+use unicode_normalization::UnicodeNormalization;
 
 use crate::text::clip;
 
@@ -29,15 +32,25 @@ pub fn explain(content: &[u8], old: &str, new: &str) -> String {
         explanation += "`new` is, so the edit may already have been made. ";
     }
 
-    let wanted: Vec<&str> = old.lines().take(MAX_LINES).collect();
-    let closest = closest_by_lines(content, &wanted).or_else(|| closest_by_words(content, &wanted));
+    let composed_old = composed(old);
+    let composed_content = composed(content);
+    let wanted: Vec<&str> = composed_old.lines().take(MAX_LINES).collect();
+    let closest = closest_by_lines(&composed_content, &wanted)
+        .or_else(|| closest_by_words(&composed_content, &wanted));
+    let composed_match = composed_content.find(&*composed_old);
+    let closest = composed_match
+        .map(|offset| composed_content[..offset].matches('\n').count())
+        .or(closest);
     let Some(start) = closest else {
         return explanation + "Nothing is close to it; read the file again.";
     };
 
     let found: Vec<&str> = content.lines().skip(start).take(wanted.len()).collect();
     let found_words = found.iter().flat_map(|line| line.split_whitespace());
-    if found_words.eq(old.split_whitespace()) {
+    if composed_match.is_some() {
+        explanation += "These lines differ from it only in whether an accent is a character of its \
+            own. Copy the letters from here, or choose an `old` without them:\n";
+    } else if found_words.eq(old.split_whitespace()) {
         explanation += "These lines differ from it only in white space:\n";
     } else {
         explanation += "The closest lines are:\n";
@@ -46,6 +59,15 @@ pub fn explain(content: &[u8], old: &str, new: &str) -> String {
         explanation += &format!("{number}\t{}\n", clip(line, MAX_LINE_BYTES));
     }
     explanation
+}
+
+/// The text with each letter and its accents as one character. Its lines keep their numbers.
+fn composed(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() {
+        text.into()
+    } else {
+        text.nfc().collect()
+    }
 }
 
 /// Whether a line starts as `read` shows it, with a number and a tab.

@@ -5,10 +5,12 @@
 //! - `hunks` finds what differs between `old` and `new`.
 //! - `hidden_bytes` guards the bytes that `read` shows as U+FFFD.
 //! - `miss` explains why `old` was not found.
+//! - `snippet` quotes the edited lines.
 
 mod hidden_bytes;
 mod hunks;
-mod miss;
+pub(super) mod miss;
+mod snippet;
 mod splice;
 
 use futures_util::FutureExt;
@@ -42,6 +44,8 @@ pub const TOOL: AgentTool = AgentTool {
         "Replace every match.",
     )],
     run: |toolbox, call| toolbox.run_file_tool(call, run).boxed(),
+    is_read_only: false,
+    suits_model: |_| true,
     approval: ApprovalPolicy::Allow,
     display: ToolDisplay {
         label: "Edit",
@@ -113,7 +117,8 @@ fn run(context: &FileToolContext, arguments: EditArguments) -> ToolAnswer {
 
     let replaced = count(splice.matches().count(), "match", "matches");
     let lines = name_lines(&splice, splice.matches());
-    Ok(format!("Replaced {replaced} in {path}, {lines}.").into())
+    let snippet = snippet::around(&edited, splice.line_of(first_match), new.lines().count());
+    Ok(format!("Replaced {replaced} in {path}, {lines}.{snippet}").into())
 }
 
 /// Fails if `old` matches anywhere after `first`. Matches that overlap are ambiguous too, although
