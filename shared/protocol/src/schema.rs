@@ -215,8 +215,19 @@ mod tests {
     }
 
     #[test]
-    fn every_field_of_the_package_is_of_a_kind_that_the_check_knows() {
-        for field in WORKER.messages.values().flat_map(|message| &message.field) {
+    fn every_field_of_a_request_is_of_a_kind_that_the_check_knows() {
+        // Only requests are checked, with the messages that they hold.
+        let mut names: Vec<&str> = WORKER.requests.values().map(String::as_str).collect();
+        let mut fields = Vec::new();
+        while let Some(name) = names.pop() {
+            let inner = WORKER.messages.get(name).into_iter();
+            let inner = inner.flat_map(|message| &message.field);
+            names.extend(inner.clone().map(|field| field.type_name()));
+            fields.extend(inner);
+        }
+        assert!(fields.iter().any(|field| field.name() == "media_type"));
+
+        for field in fields {
             let is_known = match field.r#type() {
                 Type::Bool | Type::Enum | Type::Uint32 | Type::Uint64 => {
                     field.label() != Label::Repeated

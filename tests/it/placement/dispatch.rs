@@ -158,9 +158,9 @@ async fn neither_a_session_on_a_box_nor_a_child_may_dispatch() {
     let rig = rig("agent.max_children = 1").await;
     let project = rig.git_project("app");
     let nested = || [dispatch("nested", [Step::say("no")]), Step::say("done")];
-    let on_box = rig
-        .run("on-box", &project, "sandbox", &script(nested()))
-        .await;
+    rig.run("on-box", &project, "local", "hello").await;
+    rig.cli(["move", "on-box", "--to", "sandbox"]).await.ok();
+    let on_box = rig.turn("on-box", &script(nested())).await;
     assert_eq!(rig.tool_results("on-box").await[0].outcome, "denied");
     assert_eq!(children(&rig, &on_box).await, []);
 

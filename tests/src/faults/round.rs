@@ -21,6 +21,8 @@ const HEARTBEAT_DEADLINE: Duration = Duration::from_secs(2);
 const SESSIONS: [&str; 2] = ["one", "two"];
 /// About as many as a round has reworks.
 const SPARE_SETS: usize = 40;
+/// A round fails when this many tries in a row have struck nothing, and would otherwise never end.
+const MAX_MISSES: usize = 100;
 const LOCAL: &str = "local";
 const SANDBOX: &str = "sandbox";
 
@@ -77,18 +79,25 @@ pub async fn play(seed: u64) -> Report {
     };
     for (session, place) in SESSIONS.into_iter().zip([Remote::PROFILE, SANDBOX]) {
         let prompt = round.script(None);
+        // Only a session that starts locally can dispatch a child.
         witness
-            .create(session, &round.project, place, &prompt)
+            .create(session, &round.project, LOCAL, &prompt)
             .await;
         round.sent.push((session, prompt));
+        let moved = witness.move_to(session, place).await;
+        moved.expect("no fault has struck yet");
     }
 
     let mut deck = Kind::ALL.to_vec();
     let mut report = Report::default();
     round.rng.shuffle(&mut deck);
+    let mut misses = 0;
     while !deck.is_empty() {
+        misses += 1;
+        assert!(misses < MAX_MISSES, "these never find a target: {deck:?}");
         if let Some((kind, moving)) = round.strike_one_of(&deck).await {
             deck.retain(|left| *left != kind);
+            misses = 0;
             report.faults.insert(kind, 1);
             if moving {
                 report.while_moving += 1;

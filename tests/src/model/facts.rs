@@ -1,4 +1,5 @@
 //! Taking the notes of facts out of a request, so that requests from two machines can be compared.
+//! The tool that only a local session is offered goes too.
 
 use serde_json::Value;
 
@@ -10,7 +11,7 @@ const DERIVED: [&str; 5] = ["sig+", "call_s", "rs_", "msg_", "Images from the ca
 pub(super) fn remove(value: &mut Value) {
     match value {
         Value::Array(items) => {
-            items.retain(|item| !is_note(item));
+            items.retain(|item| !is_note(item) && !is_dispatch_tool(item));
             items.iter_mut().for_each(remove);
         }
         Value::Object(fields) => {
@@ -35,4 +36,9 @@ fn is_note(value: &Value) -> bool {
         Value::Object(_) => is_note(&value["content"]) || is_note(&value["text"]),
         _ => false,
     }
+}
+
+fn is_dispatch_tool(value: &Value) -> bool {
+    let tool = value.get("function").unwrap_or(value);
+    tool["name"] == "dispatch_worker" && tool["description"].is_string()
 }

@@ -80,7 +80,7 @@ async fn imports_have_a_limit_together() {
         let next = number + 1;
         bench.write(
             format!("{number}.md"),
-            format!("@{next}.md {}", "x".repeat(10_000)),
+            format!("@{next}.md {}", "x".repeat(9_900)),
         );
     }
     let prompt = prompt(&bench, "");

@@ -85,6 +85,7 @@ async fn a_submodule_that_set_up_checks_out_is_a_repository_in_every_box() {
     let command = "git -c protocol.file.allow=always -c submodule.lib.url=$PWD/lib.bundle \
         submodule update --init";
     set_up(&rig, "sandbox", command);
+    rig.serve().await;
     let library = rig.git_project("library");
     let project = project(&rig, "app");
     library.sh("git bundle create -q ../app/lib.bundle --all");

@@ -27,7 +27,7 @@ fn a_shim_gives_way_to_the_version_that_it_would_pick() {
     home.write(".python-version", "\u{feff}3.12\r\n");
     let found = home.discover();
     assert_eq!(home.mounts(&found), ["~/.pyenv/versions/3.12.10"]);
-    let path = ["~/.pyenv/versions/3.12.10/bin", ".venv/bin"];
+    let path = [".venv/bin", "~/.pyenv/versions/3.12.10/bin"];
     assert_eq!(home.search_path(&found), path);
     assert_eq!(found.summary, ["python3 3.12.10"]);
 
@@ -140,7 +140,7 @@ fn a_linked_tool_brings_its_environment_and_interpreter_but_not_its_neighbours()
     let expected = format!("{tool} ~/pythons/3.12 ~/.local/bin/uv");
     assert_eq!(home.mounts(&found), list(&expected));
     assert_eq!(home.links(&found), ["~/.local/bin/poetry"]);
-    assert_eq!(home.search_path(&found), ["~/.local/bin", ".venv/bin"]);
+    assert_eq!(home.search_path(&found), [".venv/bin", "~/.local/bin"]);
 }
 
 #[test]

@@ -234,13 +234,17 @@ fn read_choices(
         project_file: None,
         wanted: versions::wanted_by_variables(machine, manager),
     }];
+    // A file above the project is the user's default, which a package's own choice overrules.
+    let mut defaults_start = choices.len();
     for folder in project.working_directory.ancestors() {
         let paths = manager.files.iter().map(|name| folder.join(name));
         choices.extend(paths.filter_map(|path| read_choice(machine, manager, path)));
+        if machine.is_in_workspace(folder) {
+            defaults_start = choices.len();
+        }
     }
     let global_files = manager.global_files.iter();
     let global_files = global_files.filter_map(|place| machine.place(place));
-    let global_start = choices.len();
     choices.extend(global_files.filter_map(|path| read_choice(machine, manager, path)));
 
     let mut decided = BTreeSet::new();
@@ -266,7 +270,7 @@ fn read_choices(
             of_packages.extend(paths.filter_map(|path| read_choice(machine, manager, path)));
         }
     }
-    choices.splice(global_start..global_start, of_packages);
+    choices.splice(defaults_start..defaults_start, of_packages);
     choices
 }
 

@@ -50,7 +50,7 @@ struct EnvironmentJson {
     /// The profile as it was when the box was requested, as JSON inside this string.
     profile: String,
     /// What its project adds to that profile, also as JSON inside a string.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     customization: Option<String>,
     provider: String,
     #[serde(with = "StateWord")]

@@ -22,11 +22,11 @@ pub(super) struct LeaseRecord {
     needs_seal: bool,
     instance_role: Option<String>,
     made_in: Option<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     workspace: Option<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     from_snapshot: bool,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     lent_at: Option<Millis>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     limits: String,
