@@ -18,8 +18,6 @@ const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\0\0\0
 async fn every_tool_gives_the_model_the_same_bytes_on_a_box_and_locally() {
     let rig = Rig::new().await;
     rig.configure("gateway.local_exec = 'allow'");
-    // Only a local session is offered `dispatch_worker`. The mock derives its call ids from the request, tools included.
-    rig.configure("agent.max_children = 0");
     rig.serve().await;
     let project = rig.git_project("app");
     project.write("AGENTS.md", "Indent with tabs.\n");

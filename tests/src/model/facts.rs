@@ -8,6 +8,10 @@ const NOTE_START: &str = "<note>\nFacts about where you work";
 /// the history.
 const DERIVED: [&str; 5] = ["sig+", "call_s", "rs_", "msg_", "Images from the call "];
 
+/// The words before a job's id, which is a hash of its call's id.
+const BEFORE_JOB_ID: [&str; 2] = ["with id ", "output:"];
+const JOB_ID_DIGITS: usize = 6;
+
 pub(super) fn remove(value: &mut Value) {
     match value {
         Value::Array(items) => {
@@ -23,8 +27,23 @@ pub(super) fn remove(value: &mut Value) {
             if let Some(start) = DERIVED.iter().find(|start| text.starts_with(**start)) {
                 text.truncate(start.len());
             }
+            blank_job_ids(text);
         }
         _ => {}
+    }
+}
+
+fn blank_job_ids(text: &mut String) {
+    for lead in BEFORE_JOB_ID {
+        let found = text.match_indices(lead);
+        let starts: Vec<_> = found.map(|(index, _)| index + lead.len()).collect();
+        for start in starts {
+            let place = start..start + JOB_ID_DIGITS;
+            let is_id = |word: &str| word.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if text.get(place.clone()).is_some_and(is_id) {
+                text.replace_range(place, &"0".repeat(JOB_ID_DIGITS));
+            }
+        }
     }
 }
 
