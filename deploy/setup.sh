@@ -65,9 +65,9 @@ install_tools() {
     done
 }
 
-# The checks and one test server need Node 20.15, which is newer than some distributions have.
+# The checks and the test servers need Node 22, which is newer than some distributions have.
 install_node() {
-    have npm && printf '%s\n' v20.15 "$(node --version)" | sort --version-sort --check=quiet && return
+    have npm && printf '%s\n' v22 "$(node --version)" | sort --version-sort --check=quiet && return
     fetch node nodejs
     PATH=$tools/nodejs/bin:$PATH
 }
@@ -89,6 +89,18 @@ install_test_tools() {
             npm ci --ignore-scripts --no-audit --no-fund --silent --prefix "${lock%/*}" >&2
         fi
     done
+    install_python_servers
+}
+
+# The MCP servers that are written in Python. They use the system's interpreter, which a sandbox has too.
+install_python_servers() {
+    local folder=$root/tests/mcp
+    [ "$folder/requirements.txt" -nt "$folder/venv/installed" ] || return 0
+    /usr/bin/python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv:python3-venv
+    say "Installing with pip into $folder/venv"
+    /usr/bin/python3 -m venv --clear "$folder/venv"
+    "$folder/venv/bin/pip" install --quiet --requirement "$folder/requirements.txt" >&2
+    touch "$folder/venv/installed"
 }
 
 # Builds the optimised programs, and sets `bin` to their folder.

@@ -9,6 +9,7 @@ mod agent;
 mod boxes;
 mod cli;
 mod faults;
+mod mcp;
 mod models;
 mod placement;
 mod protocol;

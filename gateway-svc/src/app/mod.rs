@@ -133,6 +133,7 @@ impl Gateway {
         // Drivers use model calls and boxes, so they stop first.
         components.placements.shutdown().await;
         components.inference.shutdown().await;
+        components.tools.shutdown();
         components.environments.shutdown().await;
         self.telemetry.flush().await;
         warnings.iter().map(advice::worded).collect()

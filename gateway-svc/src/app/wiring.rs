@@ -17,7 +17,7 @@ use gateway_placement::{LoopServices, PlacementDeps, Placements, SaveClient, sav
 use gateway_project::Projects;
 use gateway_session::{Caller, Session, Sessions, credentials::Credentials};
 use gateway_store::Store;
-use gateway_tools::{GatewayTools, SaveWorkspace};
+use gateway_tools::{GatewayTools, SaveWorkspace, ToolServices};
 use gateway_web::WebListener;
 use outrigger_protocol::worker::{CallRequest, CallResponse, InferRequest, InferResult};
 use tonic::Status;
@@ -30,6 +30,7 @@ pub(super) struct Components {
     pub ops: Arc<Ops>,
     pub placements: Arc<Placements>,
     pub inference: Arc<Inference>,
+    pub tools: Arc<GatewayTools>,
     pub environments: Arc<Environments>,
 }
 
@@ -50,16 +51,26 @@ pub(super) async fn wire(
         store.clone(),
         live_config.clone(),
     ));
-    let inference = Arc::new(Inference::new(live_config.clone(), store.clone()));
+    let inference = Arc::new(Inference::new(
+        live_config.clone(),
+        store.clone(),
+        sessions.clone(),
+    ));
     let environments = Environments::open(live_config.clone(), home.clone(), store.clone()).await?;
 
     let (save_client, saves) = save_channel();
-    let tools = GatewayTools::new(
+    let projects = Arc::new(Projects::new(
         live_config.clone(),
-        sessions.clone(),
-        environments.clone(),
-        save_through(save_client),
-    );
+        home.clone(),
+        store.clone(),
+    ));
+    let tools = GatewayTools::new(ToolServices {
+        config: live_config.clone(),
+        sessions: sessions.clone(),
+        environments: environments.clone(),
+        projects: projects.clone(),
+        save: save_through(save_client),
+    });
     let ingress = Ingress::new(gateway_ingress::IngressDeps {
         config: config.clone(),
         store: store.clone(),
@@ -72,13 +83,8 @@ pub(super) async fn wire(
 
     let loop_services = Arc::new(LocalLoopServices {
         inference: inference.clone(),
-        tools,
+        tools: tools.clone(),
     });
-    let projects = Arc::new(Projects::new(
-        live_config.clone(),
-        home.clone(),
-        store.clone(),
-    ));
     let placement_deps = PlacementDeps {
         config: live_config.clone(),
         projects: projects.clone(),
@@ -113,6 +119,7 @@ pub(super) async fn wire(
         ops,
         placements,
         inference,
+        tools,
         environments,
     })
 }
@@ -144,8 +151,15 @@ impl LoopServices for LocalLoopServices {
     async fn infer(
         &self,
         session: &Arc<Session>,
-        request: InferRequest,
+        mut request: InferRequest,
     ) -> Result<InferResult, Status> {
+        if let Some(result) = self
+            .tools
+            .prepare_model_call(session, Caller::Local, &mut request)
+            .await?
+        {
+            return Ok(result);
+        }
         let call = self
             .inference
             .infer(session, Caller::Local, request)

@@ -55,6 +55,7 @@ impl Agent {
         let ending = follower.follow(&mut orders).await;
 
         follower.finish_active_run(StopLevel::Cancel).await;
+        self.toolbox.mcp_servers.close();
         let ended_processes = self.toolbox.jobs.close().await;
         if ending == OrdersEnding::Close {
             let closed = report::Report::Closed(Closed { ended_processes });
@@ -212,6 +213,7 @@ impl OrderFollower<'_> {
 impl Drop for OrderFollower<'_> {
     fn drop(&mut self) {
         *self.agent.running.lock() = None;
+        self.agent.toolbox.mcp_servers.close();
         self.agent.toolbox.jobs.kill_all();
     }
 }

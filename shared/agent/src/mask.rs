@@ -40,7 +40,7 @@ impl Secrets {
     }
 
     /// Puts `[secret NAME]` in place of each value.
-    pub(crate) fn mask(&self, text: &mut String) {
+    pub fn mask(&self, text: &mut String) {
         for secret in self.0.iter() {
             if text.contains(&secret.value) {
                 *text = text.replace(&secret.value, &secret.placeholder());

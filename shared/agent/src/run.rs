@@ -1,5 +1,6 @@
 //! The steps of one run. A step is a model call, and then the reply's tool calls in order. Calls
-//! that only read, and that follow each other, run side by side. Steps repeat until the Gateway or an order ends the run.
+//! that only read, and that follow each other, run side by side. Steps repeat until the Gateway or
+//! an order ends the run.
 
 use std::{pin::pin, time::Duration};
 
@@ -15,7 +16,7 @@ use crate::{
     run_end::RunEnd,
     stop::{StopLevel, StopSignal},
     tools::{self, ToolAnswer, ToolError, Toolbox, into_result},
-    transcript::TranscriptWriter,
+    transcript::{AfterCall, TranscriptWriter},
 };
 
 /// How long a finished result waits to be sent with the next model call, before it is stored on its
@@ -70,6 +71,9 @@ impl StepRunner<'_> {
             return Err(RunEnd::Drained);
         }
 
+        if self.toolbox.mcp_servers.have_new_tools() {
+            self.list_mcp_tools(transcript).await?;
+        }
         let reply = match transcript.infer(&self.start.model).await {
             // The Gateway refuses the model call of a cancelled turn, which is no failure.
             Err(RunEnd::Failed { .. }) if signal.is_cancelled() => return Err(RunEnd::Cancelled),
@@ -81,6 +85,10 @@ impl StepRunner<'_> {
                 transcript.flush().await?;
                 return Err(RunEnd::Drained);
             }
+            Next::ListTools => {
+                self.toolbox.mcp_servers.replace(reply.mcp_servers);
+                return self.list_mcp_tools(transcript).await;
+            }
             Next::Stop | Next::Unspecified => return Err(RunEnd::ByGateway),
         }
 
@@ -88,7 +96,20 @@ impl StepRunner<'_> {
             |a: &ToolCall, b: &ToolCall| tools::is_read_only(a) && tools::is_read_only(b);
         let groups: Vec<_> = reply.calls.chunk_by(run_together).collect();
         for group in groups {
-            self.answer_group(group, transcript).await?;
+            if self.answer_group(group, transcript).await? == AfterCall::HelperStarts {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists the MCP servers' tools for the next model call. A server may be slow to start, so the
+    /// waiting results are stored first.
+    async fn list_mcp_tools(&self, transcript: &mut TranscriptWriter<'_>) -> Result<(), RunEnd> {
+        transcript.commit().await?;
+        tokio::select! {
+            listings = self.toolbox.mcp_servers.list() => transcript.add_listings(listings),
+            () = self.context.signal.cancelled() => {}
         }
         Ok(())
     }
@@ -98,7 +119,7 @@ impl StepRunner<'_> {
         &self,
         calls: &[ToolCall],
         transcript: &mut TranscriptWriter<'_>,
-    ) -> Result<(), RunEnd> {
+    ) -> Result<AfterCall, RunEnd> {
         let mut runs = Vec::new();
         for call in calls {
             runs.push(tools::run(self.toolbox, call, self.context));
@@ -106,9 +127,11 @@ impl StepRunner<'_> {
         let mut answers = stream::iter(runs).buffered(MAX_PARALLEL_CALLS);
         for call in calls {
             let answer = async { answers.next().await.expect("each call has an answer") };
-            self.answer(call, answer, transcript).await?;
+            if self.answer(call, answer, transcript).await? == AfterCall::HelperStarts {
+                return Ok(AfterCall::HelperStarts);
+            }
         }
-        Ok(())
+        Ok(AfterCall::NextCall)
     }
 
     /// Gives one tool call its result. `answer` is not awaited if the call is not to run here.
@@ -117,22 +140,22 @@ impl StepRunner<'_> {
         call: &ToolCall,
         answer: impl Future<Output = ToolAnswer>,
         transcript: &mut TranscriptWriter<'_>,
-    ) -> Result<(), RunEnd> {
+    ) -> Result<AfterCall, RunEnd> {
         if call.on_gateway {
             // The Gateway runs only the first call that has no stored result.
             transcript.commit().await?;
         }
 
-        if self.context.signal.is_cancelled() {
-            let result = into_result(call, Err(ToolError::not_run()));
-            transcript.add(result).await
+        let result = if self.context.signal.is_cancelled() {
+            into_result(call, Err(ToolError::not_run()))
         } else if call.on_gateway {
-            transcript.call_gateway_tool(&call.id).await
+            return transcript.call_gateway_tool(&call.id).await;
         } else {
             let tool = self.run_tool(call, answer);
-            let result = self.run_tool_while_storing(tool, transcript).await?;
-            transcript.add(result).await
-        }
+            self.run_tool_while_storing(tool, transcript).await?
+        };
+        transcript.add(result).await?;
+        Ok(AfterCall::NextCall)
     }
 
     /// Runs a tool. If it is slow, the results of the earlier calls are stored meanwhile.

@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use outrigger_protocol::worker::{
-    Append, CallRequest, CommitTranscriptRequest, InferRequest, InferResult, Scope, StreamKind,
-    ToolOutcome, ToolResult, append,
+    Append, CallRequest, CommitTranscriptRequest, InferRequest, InferResult, McpListings, Scope,
+    StreamKind, ToolOutcome, ToolResult, append, infer_result::Next,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
@@ -26,6 +26,14 @@ const FULL_BATCH_BYTES: usize = 4_000_000;
 /// More bytes than the framing of one result takes on the wire.
 const RESULT_OVERHEAD: usize = 64;
 
+/// What a loop does once a call has been dealt with.
+#[derive(PartialEq)]
+pub enum AfterCall {
+    NextCall,
+    /// Ask the model, for the helper. The reply's other calls come again when that has reported.
+    HelperStarts,
+}
+
 /// Makes every request of a run that adds to the transcript.
 pub struct TranscriptWriter<'a> {
     context: RunContext<'a>,
@@ -38,6 +46,8 @@ pub struct TranscriptWriter<'a> {
     unstored: Vec<ToolResult>,
     /// When the first of `unstored` was added. It has no meaning while `unstored` is empty.
     oldest_unstored_at: Instant,
+    /// The tools of the MCP servers, until a model call has taken them.
+    listings: Option<McpListings>,
 }
 
 impl<'a> TranscriptWriter<'a> {
@@ -50,6 +60,7 @@ impl<'a> TranscriptWriter<'a> {
             answered_gateway_calls: 0,
             unstored: Vec::new(),
             oldest_unstored_at: Instant::now(),
+            listings: None,
         }
     }
 
@@ -65,6 +76,11 @@ impl<'a> TranscriptWriter<'a> {
             self.commit().await?;
         }
         Ok(())
+    }
+
+    /// Keeps the MCP servers' tools for the next model call.
+    pub fn add_listings(&mut self, listings: McpListings) {
+        self.listings = Some(listings);
     }
 
     /// Since when a result has been waiting to be stored. `None` if all are stored.
@@ -111,7 +127,7 @@ impl<'a> TranscriptWriter<'a> {
     }
 
     /// Has the Gateway run the first open call and store its result.
-    pub async fn call_gateway_tool(&mut self, call_id: &str) -> Result<(), RunEnd> {
+    pub async fn call_gateway_tool(&mut self, call_id: &str) -> Result<AfterCall, RunEnd> {
         let request = CallRequest {
             scope: Some(self.next_scope(StreamKind::GatewayTool, self.answered_gateway_calls)),
             call_id: call_id.into(),
@@ -123,7 +139,11 @@ impl<'a> TranscriptWriter<'a> {
 
         self.leaf = response.leaf;
         self.answered_gateway_calls += 1;
-        Ok(())
+        if response.starts_helper {
+            Ok(AfterCall::HelperStarts)
+        } else {
+            Ok(AfterCall::NextCall)
+        }
     }
 
     /// Leaves no result or live event in flight, so that another loop can take over.
@@ -158,6 +178,7 @@ impl<'a> TranscriptWriter<'a> {
             base_leaf: self.leaf,
             appends: to_appends(&self.unstored),
             model: model.into(),
+            mcp_listings: self.listings.clone(),
             ..InferRequest::default()
         });
 
@@ -170,6 +191,10 @@ impl<'a> TranscriptWriter<'a> {
         };
         let result = answer.map_err(|status| RunEnd::refused("call the model", status))?;
 
+        if result.next() == Next::ListTools {
+            return Ok(result);
+        }
+        self.listings = None;
         self.leaf = result.leaf;
         self.answered_inferences += 1;
         self.unstored.clear();
@@ -231,7 +256,12 @@ fn to_appends(results: &[ToolResult]) -> Vec<Append> {
 /// An upper bound on the bytes that a result takes in a request.
 fn wire_size(result: &ToolResult) -> usize {
     let image_bytes: usize = result.images.iter().map(|image| image.data.len()).sum();
-    RESULT_OVERHEAD + result.call_id.len() + result.text.len() + image_bytes
+    let instruction_bytes: usize = result
+        .instructions
+        .iter()
+        .map(|found| found.text.len())
+        .sum();
+    RESULT_OVERHEAD + instruction_bytes + result.call_id.len() + result.text.len() + image_bytes
 }
 
 /// Turns a result whose image cannot be sent into an error that says so.

@@ -7,8 +7,8 @@
 use std::borrow::Cow;
 
 /// The arguments that usually say most about a call, best first.
-const USUAL_SUMMARY_ARGUMENTS: [&str; 7] = [
-    "command", "pattern", "query", "path", "prompt", "title", "action",
+const USUAL_SUMMARY_ARGUMENTS: [&str; 8] = [
+    "command", "pattern", "query", "path", "url", "prompt", "title", "action",
 ];
 
 /// Finds the display hint of the tool with this name. A crate below the registries is given one.
@@ -46,6 +46,10 @@ pub enum ToolIcon {
     Box,
     /// For plans.
     Checklist,
+    /// For the tools of MCP servers.
+    Plug,
+    /// For helpers.
+    Helper,
 }
 
 /// How a call's arguments are shown. A call that lacks the arguments named here is shown as
@@ -64,6 +68,10 @@ pub enum ToolDetail {
     Patch,
     /// None of them, since the result says it all. That is shown whole, and without a click.
     Result,
+    /// All of the arguments, of a tool that a server defines. They sum it up if no usual one does.
+    External,
+    /// None of them, since the helper's own entries start with its prompt.
+    Helper,
 }
 
 impl ToolDetail {

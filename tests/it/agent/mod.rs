@@ -1,5 +1,6 @@
 //! The agent's loop and tools through the real binaries, on a box and locally. `shared/agent` tests the details.
 
+mod helpers;
 mod local;
 mod offered;
 mod processes;

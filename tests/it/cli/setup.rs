@@ -164,6 +164,8 @@ fn the_manual_names_every_key_of_the_config() {
         "timing.",
         "models.m.",
         "search.",
+        "fetch.",
+        "mcp.m.",
         "publish.",
     ];
     for table in tables.into_iter().chain(profile.iter().map(String::as_str)) {

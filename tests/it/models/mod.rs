@@ -3,10 +3,14 @@
 mod accounting;
 mod aimock;
 mod compaction;
+mod context;
+mod cost;
 mod damage;
 mod endings;
 mod export;
 mod faults;
+mod fetch;
+mod images;
 mod keys;
 mod notes;
 mod panics;

@@ -130,6 +130,7 @@ impl Maker {
                 let model = self.text("lab/coder");
                 let appends = if self.rng.bool() { appends } else { vec![] };
                 let request = InferRequest {
+                    mcp_listings: None,
                     scope,
                     base_leaf,
                     appends,

@@ -338,6 +338,7 @@ pub fn step(turn: &StartTurn, seq: u64, base_leaf: u64, appends: Vec<Append>) ->
 
 pub fn tool_result(call_id: &str, text: &str) -> Append {
     let result = ToolResult {
+        instructions: Vec::new(),
         call_id: call_id.into(),
         outcome: ToolOutcome::Ok.into(),
         text: text.into(),

@@ -57,8 +57,9 @@ impl History {
             // A summary may quote the user's prompt after our own copy of the script.
             let played = format!("{}{PLAYED}", script.source);
             let own_copy = text.rsplit_once(&played).map(|(_, tail)| tail);
-            let first_entry =
-                |tail: &&str| !tail[..tail.len() - after.len()].contains("\n[user]\n");
+            let first_entry = |tail: &&str| {
+                !tail[..tail.len().saturating_sub(after.len())].contains("\n[user]\n")
+            };
             self.step = own_copy
                 .filter(first_entry)
                 .and_then(leading_number)

@@ -21,6 +21,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::HeaderMap;
 use parking_lot::Mutex;
@@ -110,6 +111,10 @@ struct Settings {
     key: Option<String>,
     context_window: Option<usize>,
     forget_bodies: bool,
+    /// The base64 of an image that is refused.
+    refused_image: Option<String>,
+    /// The window that it reports as Ollama would.
+    ollama_window: Option<u64>,
     /// Played when a conversation holds no script.
     default_script: Option<Arc<script::Script>>,
 }
@@ -184,6 +189,16 @@ impl ScriptedModel {
     /// Refuses longer prompts as overflows. A token is four bytes of the request.
     pub fn set_context_window(&self, tokens: usize) {
         self.shared.settings.lock().context_window = Some(tokens);
+    }
+
+    /// Refuses any request that holds this image.
+    pub fn refuse_image(&self, file: &[u8]) {
+        self.shared.settings.lock().refused_image = Some(BASE64_STANDARD.encode(file));
+    }
+
+    /// Answers as an Ollama that has loaded the model `scripted` with this window.
+    pub fn play_ollama(&self, window: u64) {
+        self.shared.settings.lock().ollama_window = Some(window);
     }
 
     /// Stops keeping request bodies and headers, which add up over thousands of steps.

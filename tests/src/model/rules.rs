@@ -57,7 +57,17 @@ pub fn head(api: Api, head: &Value) -> Checked {
             tool[schema]["type"] == "object",
             "a tool's schema must describe an object",
         )?;
-        text(tool, "name").map(drop)
+        let has_alternatives = ["anyOf", "oneOf", "allOf"]
+            .iter()
+            .any(|key| !tool[schema][key].is_null());
+        require(
+            !has_alternatives,
+            "a tool's schema cannot start with alternatives",
+        )?;
+        require(
+            is_plain(text(tool, "name")?),
+            "a tool's name must match [A-Za-z0-9_-]{1,64}",
+        )
     };
     head["tools"]
         .as_array()
@@ -107,15 +117,16 @@ fn no_open_calls(history: &History) -> Checked {
     })
 }
 
+fn is_plain(text: &str) -> bool {
+    (1..=64).contains(&text.len())
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+}
+
 fn call(history: &mut History, id: &str, name: &str) -> Checked {
-    let plain = |text: &str| {
-        (1..=64).contains(&text.len())
-            && text
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
-    };
     require(
-        plain(id) && plain(name),
+        is_plain(id) && is_plain(name),
         "a call's id and name must match [A-Za-z0-9_-]{1,64}",
     )?;
     require(history.call_ids.insert(id.into()), "a call id is repeated")?;

@@ -41,6 +41,8 @@ pub enum Fault {
     Quota,
     /// The prompt is too long.
     Overflow,
+    /// The provider cannot use an image.
+    BadImage,
     /// The provider no longer accepts its own earlier reasoning.
     StaleReasoning,
     /// An error event in a 200 stream, before any output.

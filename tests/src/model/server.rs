@@ -44,6 +44,7 @@ pub async fn serve(
             "/v1/models",
             get(async || Json(json!({ "data": [{ "id": "scripted" }] }))),
         )
+        .route("/api/ps", get(loaded_models))
         .route("/search", get(search::searxng))
         .route("/res/v1/web/search", get(search::brave))
         .with_state(shared);
@@ -53,6 +54,18 @@ pub async fn serve(
         served = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()) => served,
         _ = stop => Ok(()),
     }
+}
+
+async fn loaded_models(State(shared): State<Arc<Shared>>) -> Response {
+    let Some(window) = shared.settings.lock().ollama_window else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    Json(json!({ "models": [{ "name": "scripted:latest", "context_length": window }] }))
+        .into_response()
+}
+
+fn holds(body: &[u8], text: &str) -> bool {
+    str::from_utf8(body).is_ok_and(|body| body.contains(text))
 }
 
 /// What a valid history calls for.
@@ -102,6 +115,10 @@ async fn answer(
     let key = presented_key(&headers);
     let input_tokens = body.len() / BYTES_PER_TOKEN;
     let settings = shared.settings.lock();
+    let has_bad_image = settings
+        .refused_image
+        .iter()
+        .any(|image| holds(&body, image));
     let (headers, body) = if settings.forget_bodies {
         Default::default()
     } else {
@@ -152,6 +169,8 @@ async fn answer(
         .is_some_and(|window| input_tokens > window)
     {
         Some(Fault::Overflow)
+    } else if has_bad_image {
+        Some(Fault::BadImage)
     } else {
         scripted_fault(&shared, &cue)
     };

@@ -283,6 +283,7 @@ pub fn refusal(api: Api, fault: Fault, key: &str) -> Option<(u16, Value)> {
         (Fault::Overflow, Api::Chat) => {
             (400, "", "this model's maximum context length is exceeded")
         }
+        (Fault::BadImage, _) => (400, "", "could not process image"),
         (Fault::StaleReasoning, Api::Anthropic) => (
             400,
             "",

@@ -2,6 +2,7 @@
 //!
 //! - [`gateway`]: the `[gateway]`, `[agent]`, `[limits]` and `[timing]` tables.
 //! - [`models`]: `[models.NAME]` and `[search]`.
+//! - [`mcp`]: the `[mcp.NAME]` tables and `.mcp.json`. [`fetch`]: the `[fetch]` table.
 //! - [`profile`]: the `[profiles.NAME]` tables.
 //! - [`workspace`]: a profile's `sync` and `checkpoint` tables, and `[publish]`.
 //! - [`project`]: what a project adds to a profile, and [`secrets`]: the `[secrets.NAME]` tables.
@@ -12,10 +13,12 @@
 //! - `error` and `source`: what is wrong with the file, and on which line.
 
 mod error;
+pub mod fetch;
 pub mod gateway;
 pub mod home;
 pub mod key_source;
 mod live;
+pub mod mcp;
 pub mod models;
 pub mod profile;
 pub mod project;
@@ -61,6 +64,10 @@ pub struct Config {
     pub models: BTreeMap<String, models::ModelProvider>,
     /// The service behind the `web_search` tool. Default: none.
     pub search: Option<models::SearchConfig>,
+    /// The hosts of the `web_fetch` tool.
+    pub fetch: fetch::FetchConfig,
+    /// The MCP servers of every session, by name. Default: none.
+    pub mcp: mcp::McpServers,
     /// The ways to make a box, by name. Default: none.
     pub profiles: BTreeMap<String, profile::Profile>,
     /// How a session's commits are pushed, and how its pull request is opened.
@@ -175,6 +182,8 @@ impl Config {
         in_table("limits", self.limits.validate())?;
         in_table("timing", self.timing.validate())?;
         in_table("models", models::validate_all(&self.models))?;
+        in_table("fetch", self.fetch.validate())?;
+        in_table("mcp", mcp::validate_all(&self.mcp))?;
         in_table("secrets", secrets::validate_all(&self.secrets))?;
         if let Some(search) = &self.search {
             in_table("search", search.validate())?;

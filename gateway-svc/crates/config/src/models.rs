@@ -350,14 +350,15 @@ mod tests {
 
     #[test]
     fn every_preset_is_a_working_configuration() {
-        let presets = presets_from_keys(|_| true);
-        assert_eq!(presets.len(), key_variables().count());
+        let presets = presets_from_keys(|_| Some("https://example.com".into()));
+        // Two of the variables name one provider.
+        assert_eq!(presets.len(), key_variables().count() - 1);
         let search = search_preset(|_| true).unwrap();
         for preset in presets {
             let model = preset.default_model;
             let table = preset.table;
             parse(format!("default_model = {model:?}\n{table}{search}")).unwrap();
         }
-        assert!(presets_from_keys(|_| false).is_empty());
+        assert!(presets_from_keys(|_| None).is_empty());
     }
 }

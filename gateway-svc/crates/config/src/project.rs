@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Config, Error,
     error::{InvalidSetting, require},
+    mcp::{self, McpServers},
     models::is_variable_name,
     profile::{EgressHosts, Profile},
     secrets::{SecretNames, SecretSource},
@@ -60,6 +61,8 @@ pub struct ProjectTable {
     pub egress: EgressHosts,
     /// Is added to the profile's.
     pub sync: ProjectSyncRules,
+    /// Is added to the config's, and replaces any of the same name.
+    pub mcp: McpServers,
 }
 
 impl ProjectSettings {
@@ -88,8 +91,8 @@ impl ProjectSettings {
         validate_command("setup", self.setup.as_deref())?;
         validate_command("check", self.check.as_deref())?;
         validate_env(&self.env)?;
-        validate_hosts("setup", &self.egress.setup)?;
-        validate_hosts("agent", &self.egress.agent)?;
+        validate_hosts(&["egress", "setup"], &self.egress.setup)?;
+        validate_hosts(&["egress", "agent"], &self.egress.agent)?;
 
         let fix = "list the names of secrets, with letters, digits and _, and never their values";
         let mut names = self.secret_names();
@@ -118,10 +121,15 @@ impl ProjectTable {
         refuse_usual_slips(&source)?;
         let table: Self = source.parse()?;
         table
-            .settings()
             .validate()
+            .and_then(|()| mcp::refuse_commands_on_gateway(&table.mcp))
             .map_err(|invalid| source.error_at_key(&invalid))?;
         Ok(table)
+    }
+
+    fn validate(&self) -> Result<(), InvalidSetting> {
+        self.settings().validate()?;
+        mcp::validate_all(&self.mcp).map_err(|invalid| invalid.within(&["mcp"]))
     }
 
     /// The keys that a box is made with.
@@ -148,6 +156,7 @@ impl From<ProjectSettings> for ProjectTable {
             secrets: settings.secrets,
             egress: settings.egress,
             sync: ProjectSyncRules::default(),
+            mcp: McpServers::new(),
         }
     }
 }
@@ -195,8 +204,9 @@ pub(crate) fn validate_all(config: &Config) -> Result<(), InvalidSetting> {
                 .placement(profile)
                 .map_err(|message| InvalidSetting::new(&[path, "profile"], message))?;
         }
-        let checked = table.settings().validate();
-        checked.map_err(|invalid| invalid.within(&[path]))?;
+        table
+            .validate()
+            .map_err(|invalid| invalid.within(&[path]))?;
     }
     Ok(())
 }
@@ -276,11 +286,11 @@ fn variable_problem(name: &str, value: &str) -> Option<&'static str> {
     }
 }
 
-fn validate_hosts(phase: &str, hosts: &[String]) -> Result<(), InvalidSetting> {
+pub(crate) fn validate_hosts(key: &[&str], hosts: &[String]) -> Result<(), InvalidSetting> {
     for host in hosts {
         if let Err(error) = host.parse::<HostRule>() {
             let message = format!("{host:?}: {error}");
-            return Err(InvalidSetting::new(&["egress", phase], message));
+            return Err(InvalidSetting::new(key, message));
         }
     }
     Ok(())

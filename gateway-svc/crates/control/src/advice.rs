@@ -94,6 +94,9 @@ fn words(advice: &Advice) -> String {
         Remedy::AllowHost => allow_host(argument, "", subject),
         Remedy::AllowSetUpHost => allow_host(argument, " --setup", subject),
         Remedy::LeasePaidBox => "; add --lease to try one".into(),
+        Remedy::RaiseMaxCost => {
+            format!("; to go on, use `gateway-svc send {subject} --max-cost USD|none MESSAGE`")
+        }
     }
 }
 

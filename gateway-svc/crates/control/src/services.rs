@@ -108,6 +108,8 @@ service! {
         list_sessions(ListSessionsRequest) -> ListSessionsResponse;
         list_entries(ListEntriesRequest) -> ListEntriesResponse;
         keep_alive(KeepAliveRequest) -> Session;
+        update_session(UpdateSessionRequest) -> Session;
+        compact(SessionRef) -> Session;
         delete_session(DeleteSessionRequest) -> DeleteSessionResponse;
     }
 

@@ -108,6 +108,8 @@ pub enum Remedy {
     AllowSetUpHost,
     /// Let `doctor` try a box that may cost money.
     LeasePaidBox,
+    /// Raise or end the cost limit of the session `subject`.
+    RaiseMaxCost,
 }
 
 /// An error that may know its way out.

@@ -25,6 +25,8 @@ pub struct Entry {
     pub epoch: Epoch,
     /// When this was appended.
     pub at: Millis,
+    /// Whether it is part of a helper's conversation, which is a branch with a root of its own.
+    pub is_helper: bool,
     /// What the entry says.
     pub body: EntryBody,
 }
@@ -63,6 +65,16 @@ pub enum EntryBody {
         /// The way out of what the text reports.
         advice: Option<Advice>,
     },
+    /// The tools of MCP servers, which later requests offer after those of the prefix. Like a
+    /// notice, it never becomes the leaf.
+    Tools(Vec<ToolSpec>),
+}
+
+impl EntryBody {
+    /// Whether the entry becomes the leaf, and so a part of the conversation.
+    pub fn is_on_branch(&self) -> bool {
+        !matches!(self, Self::UserNotice { .. } | Self::Tools(_))
+    }
 }
 
 /// A model's whole reply.

@@ -13,12 +13,13 @@
 //! | `request_cache` | A session's request, kept encoded from one call to the next |
 //! | `compaction` | The request for a summary, and the summary that is stored |
 //! | `call`, `spool` | What a loop sees of a running call |
-//! | `budget` | Warnings about what a session has spent |
-//! | `setup` | Questions to a model server for `init` and `doctor`; no session uses them |
+//! | `cost`, `budget` | The limit on what a session may spend, and warnings about what it has spent |
+//! | `setup` | Questions to a model server for `init` and `doctor`, and about its window |
 
 mod budget;
 mod call;
 mod compaction;
+mod cost;
 mod error;
 mod limit;
 mod models;

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use gateway_domain::entry::{EntryId, Prefix};
-use gateway_model_api::{Model, RequestEncoder};
+use gateway_domain::entry::EntryId;
+use gateway_model_api::{Model, Omissions, RequestEncoder};
 use gateway_session::{Branch, Session};
 use gateway_support::weak_map::WeakMap;
 use outrigger_protocol::ids::SessionId;
@@ -86,13 +86,25 @@ impl RequestCache {
         session: &Session,
         model: &Arc<Model>,
     ) -> Result<EncodedBranch, gateway_session::Error> {
-        let cached = self.0.lock().take();
-        let cached = cached.filter(|cached| Arc::ptr_eq(cached.encoder.model(), model));
+        let state = session.state();
+        let refused = state
+            .refused_images
+            .iter()
+            .filter(|refused| refused.model == model.reference);
+        let omissions = Omissions {
+            reasoning_before: state.tools_entry,
+            images: refused.map(|refused| refused.entries.clone()).collect(),
+        };
+        // New tools change the omissions too, so a request that is kept has the right prefix.
+        let cached = self.0.lock().take().filter(|cached| {
+            Arc::ptr_eq(cached.encoder.model(), model) && *cached.encoder.omissions() == omissions
+        });
         let cached_leaf = cached.as_ref().map(|cached| cached.leaf);
 
-        let frozen = session.frozen().await?;
-        let branch = session.branch(session.state().leaf, cached_leaf).await?;
-        Ok(EncodedBranch::update(cached, branch, model, &frozen.prefix))
+        let prefix = session.prefix().await?;
+        let branch = session.branch(state.leaf, cached_leaf).await?;
+        let start = || RequestEncoder::new(model.clone(), prefix).omitting(omissions);
+        Ok(EncodedBranch::update(cached, branch, start))
     }
 
     pub fn put_back(&self, encoded: EncodedBranch) {
@@ -102,14 +114,18 @@ impl RequestCache {
 
 impl EncodedBranch {
     /// Extends `cached` if the branch goes on from its leaf. After a compaction, or on another
-    /// branch, it starts again from the prefix.
-    fn update(cached: Option<Self>, branch: Branch, model: &Arc<Model>, prefix: &Prefix) -> Self {
+    /// branch, it starts again, with the encoder that `start` makes.
+    fn update(
+        cached: Option<Self>,
+        branch: Branch,
+        start: impl FnOnce() -> RequestEncoder,
+    ) -> Self {
         let mut encoded = match cached {
             Some(cached) if branch.extends_known => cached,
             stale => {
                 // Freed first, so that two large requests are never in memory together.
                 drop(stale);
-                Self::empty(model, prefix)
+                Self::empty(start())
             }
         };
         for entry in branch.entries {
@@ -119,9 +135,9 @@ impl EncodedBranch {
         encoded
     }
 
-    fn empty(model: &Arc<Model>, prefix: &Prefix) -> Self {
+    fn empty(encoder: RequestEncoder) -> Self {
         Self {
-            encoder: RequestEncoder::new(model.clone(), Arc::new(prefix.clone())),
+            encoder,
             leaf: EntryId::NONE,
             has_warned_of_cut: false,
         }
@@ -145,6 +161,7 @@ mod tests {
             run: None,
             epoch: Epoch::NONE,
             at: 0,
+            is_helper: false,
             body: EntryBody::User {
                 text: format!("message {id}"),
                 images: Vec::new(),
@@ -164,7 +181,9 @@ mod tests {
             models = ['m']";
         let config = Config::parse("config.toml".as_ref(), table.into()).unwrap();
         let model = Arc::new(Model::new("p", &config.models["p"], "m"));
-        EncodedBranch::update(cached, branch, &model, &Prefix::default())
+        EncodedBranch::update(cached, branch, || {
+            RequestEncoder::new(model, Arc::default())
+        })
     }
 
     fn request(mut encoded: EncodedBranch) -> String {

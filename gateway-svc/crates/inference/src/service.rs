@@ -8,9 +8,9 @@ use gateway_domain::{
     entry::EntryId,
     session::{Admission, CallPurpose, CallResult, Draft, RetryMode, RunScope},
 };
-use gateway_session::{Caller, Session, wire};
+use gateway_session::{Caller, Session, Sessions, wire};
 use gateway_store::Store;
-use gateway_support::weak_map::WeakMap;
+use gateway_support::{task, weak_map::WeakMap};
 use outrigger_protocol::{
     ids::SessionId,
     reconnect::retry_later,
@@ -23,11 +23,12 @@ use tonic::Status;
 
 use crate::{
     call::{LatestCall, ModelCall, gateway_stopping},
+    cost,
     error::Error,
     limit::CallLimit,
     models::{ApprovedModel, ApprovedModels},
     request_cache::RequestCaches,
-    run::{AdmittedCall, CallTask},
+    run::{AdmittedCall, CallTask, compact_between_turns},
 };
 
 /// How soon a loop should ask again for a call that was over the limit.
@@ -37,6 +38,7 @@ const OVER_LIMIT_WAIT: Duration = Duration::from_millis(250);
 pub struct Inference {
     config: LiveConfig,
     store: Store,
+    sessions: Arc<Sessions>,
     models: ApprovedModels,
     limit: CallLimit,
     latest_calls: Mutex<WeakMap<SessionId, tokio::sync::Mutex<LatestCall>>>,
@@ -63,7 +65,7 @@ struct AcceptedCall {
 
 impl Inference {
     /// Does no I/O: keys are read, and clients built, when first needed.
-    pub fn new(config: LiveConfig, store: Store) -> Self {
+    pub fn new(config: LiveConfig, store: Store, sessions: Arc<Sessions>) -> Self {
         let tasks = TaskTracker::new();
         let stopping = CancellationToken::new();
         Self {
@@ -73,6 +75,7 @@ impl Inference {
             request_caches: RequestCaches::new(tasks.clone(), stopping.clone()),
             config,
             store,
+            sessions,
             tasks,
             stopping,
         }
@@ -80,7 +83,63 @@ impl Inference {
 
     /// Checks, at no cost, that the model is approved, its key can be read and its server is there.
     pub async fn preflight(&self, model: &str) -> Result<(), Error> {
-        self.models.get(model)?.preflight().await
+        self.models.get(model, None)?.preflight().await
+    }
+
+    /// Checks that the model's calls have a price, without which a cost limit would never be reached.
+    pub fn check_price(&self, model: &str) -> Result<(), String> {
+        let approved = self
+            .models
+            .get(model, None)
+            .map_err(|error| error.to_string())?;
+        cost::check_price(&approved.model)
+    }
+
+    /// Has the conversation summarised: now if no turn is running, and otherwise at its next model
+    /// call. It goes on when the caller hangs up.
+    pub async fn compact(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+    ) -> Result<(), gateway_session::Error> {
+        let inference = self.clone();
+        let session = session.clone();
+        let compacting = self
+            .tasks
+            .track_future(async move { inference.run_compaction(session).await });
+        task::run_to_end("a compaction", compacting).await?
+    }
+
+    async fn run_compaction(&self, session: Arc<Session>) -> Result<(), gateway_session::Error> {
+        let state = session.state();
+        let model = self
+            .models
+            .get(&state.model, state.options.effort.as_deref());
+        let model = model.map_err(|error| Refused::NotNow(error.to_string().into()))?;
+        let _permit = self.limit.try_acquire()?;
+        session
+            .change("session.compact", |draft| draft.request_compaction())
+            .await?;
+
+        // The lock keeps two requests from paying for one summary twice.
+        let latest_call = self.latest_call(session.id());
+        let _latest = latest_call.lock().await;
+        let Some(scope) = session.state().compacting_between_turns() else {
+            return Ok(());
+        };
+        let compacted = compact_between_turns(&self.admitted(session, scope), &model).await;
+        Ok(compacted.map_err(Refused::NotNow)?)
+    }
+
+    fn admitted(&self, session: Arc<Session>, scope: RunScope) -> AdmittedCall {
+        AdmittedCall {
+            session,
+            scope,
+            sessions: self.sessions.clone(),
+            config: self.config.get(),
+            store: self.store.clone(),
+            tasks: self.tasks.clone(),
+            stopping: self.stopping.clone(),
+        }
     }
 
     /// Starts a call, joins it if it is running, or gives its stored result.
@@ -154,7 +213,7 @@ impl Inference {
     ) -> Result<AcceptedCall, gateway_session::Error> {
         let scope = session.scope(request.scope.as_ref(), StreamKind::Inference)?;
         let base_leaf = EntryId::new(request.base_leaf);
-        let appends = wire::appends(request.appends)?;
+        let appends = wire::appends(request.appends).await?;
 
         // Locked from before the commit until the call is registered. Otherwise a repeat of the
         // request could find the call open in the store but not here, and fail it as lost.
@@ -182,14 +241,7 @@ impl Inference {
         latest.set(scope, call.clone());
         let task = CallTask {
             cache: self.request_caches.get(&session),
-            call: AdmittedCall {
-                session,
-                scope,
-                config: self.config.get(),
-                store: self.store.clone(),
-                tasks: self.tasks.clone(),
-                stopping: self.stopping.clone(),
-            },
+            call: self.admitted(session, scope),
             model,
             writer,
             permit,
@@ -213,7 +265,10 @@ impl Inference {
         scope: &RunScope,
         model: &str,
     ) -> Result<CallPlan, Refused> {
-        let model = match self.models.get(model) {
+        let model = match self
+            .models
+            .get(model, draft.state().options.effort.as_deref())
+        {
             Ok(model) => model,
             Err(error) => {
                 let result = draft.fail_call(scope, error.to_string().into(), RetryMode::Never)?;

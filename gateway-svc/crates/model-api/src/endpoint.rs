@@ -147,6 +147,11 @@ impl ModelEndpoint {
         Err(self.redact(error, key.as_ref()))
     }
 
+    /// Whether requests carry no key, as for a server of the user's own.
+    pub fn is_keyless(&self) -> bool {
+        self.key_source.is_none()
+    }
+
     /// Sends the request once, and reads the reply. `on_delta` gets its text and its reasoning as
     /// they come.
     pub async fn call(

@@ -54,7 +54,10 @@ pub enum ErrorCause {
     /// The request is too long. A compaction may help.
     #[error("says that the conversation does not fit the model's context window")]
     Overflow,
-    /// Old reasoning or an image was refused, and would be on every call until a compaction.
+    /// An image was refused, and would be on every call until it is left out.
+    #[error("refused an image")]
+    ImageRefused,
+    /// Old reasoning was refused, and would be on every call until a compaction.
     #[error("refused a part of the conversation")]
     HistoryRefused,
     /// The request was refused for any other reason, such as an unknown option.
@@ -92,7 +95,9 @@ impl ErrorCause {
             Self::Quota => "quota",
             Self::UnknownModel => "model",
             Self::Overflow => "overflow",
-            Self::HistoryRefused | Self::RequestRefused | Self::Policy => "refused",
+            Self::ImageRefused | Self::HistoryRefused | Self::RequestRefused | Self::Policy => {
+                "refused"
+            }
             Self::RateLimit => "rate_limit",
             Self::Server => "server_error",
             Self::Unreachable => "unreachable",
@@ -119,6 +124,9 @@ impl ErrorCause {
             Self::Overflow => format!(
                 "give the model a larger window, and set `context_window` in {table} to match"
             ),
+            Self::ImageRefused => {
+                format!("if the model takes none, set `images = false` in {table}")
+            }
             Self::HistoryRefused | Self::RequestRefused => {
                 format!("check `api` and the model's options in {table}")
             }

@@ -1,8 +1,12 @@
 //! HTTP clients for calls that carry keys.
 
-use std::{error::Error, net::IpAddr, time::Duration};
+use std::{
+    error::Error,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
-use reqwest::{Client, Response, Url, redirect};
+use reqwest::{Client, ClientBuilder, Response, Url, redirect};
 
 /// A server that has not accepted by then is as good as down.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
@@ -13,7 +17,24 @@ const KEEP_ALIVE: Duration = Duration::from_secs(20);
 /// A client for the server at `url`. Only one for `https` pays for loading the system's
 /// certificates.
 pub async fn build_client(url: &Url) -> reqwest::Result<Client> {
-    let mut builder = Client::builder()
+    finish_client(Client::builder(), url).await
+}
+
+/// The same, for a server that may be dialled only at these addresses.
+pub async fn build_pinned_client(url: &Url, addresses: &[SocketAddr]) -> reqwest::Result<Client> {
+    let host = url.host_str().unwrap_or_default();
+    // A proxy would resolve the name again.
+    finish_client(
+        Client::builder()
+            .no_proxy()
+            .resolve_to_addrs(host, addresses),
+        url,
+    )
+    .await
+}
+
+async fn finish_client(builder: ClientBuilder, url: &Url) -> reqwest::Result<Client> {
+    let mut builder = builder
         .user_agent(concat!("outrigger/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_DEADLINE)
         .tcp_nodelay(true)

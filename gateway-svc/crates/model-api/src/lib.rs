@@ -6,7 +6,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `model` | An approved model, with its defaults and prices |
+//! | `model`, `catalogue` | An approved model, with its defaults and prices |
 //! | `request` | Encode entries as a request |
 //! | [`framing`] | Keep a box's text from passing as the user's |
 //! | `endpoint`, [`http`], [`key`] | Send a request to a provider, with its key |
@@ -16,6 +16,7 @@
 //! | `error`, `raw_error` | Why a call failed, and whether to try again |
 //! | `json` | Lenient reads of a provider's JSON |
 
+mod catalogue;
 mod dialect;
 mod endpoint;
 mod error;
@@ -36,4 +37,4 @@ mod tests;
 pub use endpoint::{AttemptProgress, ModelEndpoint};
 pub use error::{Error, ErrorCause};
 pub use model::Model;
-pub use request::{BYTES_PER_TOKEN, MAX_REQUEST_BYTES, RequestBody, RequestEncoder};
+pub use request::{BYTES_PER_TOKEN, MAX_REQUEST_BYTES, Omissions, RequestBody, RequestEncoder};

@@ -1,7 +1,14 @@
 //! An approved model, with every default filled in.
 
-use gateway_config::models::{ModelProvider, Options};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use gateway_config::models::{MIN_CONTEXT_WINDOW, ModelProvider, Options};
 use gateway_domain::entry::{Api, Usage};
+
+use crate::catalogue::KnownModel;
 
 /// Anthropic's API requires a limit, and every model behind it allows this one.
 const ANTHROPIC_OUTPUT_TOKENS: u64 = 32_000;
@@ -20,7 +27,7 @@ const GPT: ModelFamily = ModelFamily {
 };
 
 /// One model of one configured provider.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Model {
     /// `provider/model`, as users and stored entries name it.
     pub reference: String,
@@ -31,6 +38,9 @@ pub struct Model {
     /// Some options of Chat Completions have a different name at different hosts.
     pub(crate) host: String,
     pub(crate) options: Options,
+    known: Option<KnownModel>,
+    /// The window that its server has reported, or 0. It changes no byte of a request.
+    served_window: Arc<AtomicU64>,
 }
 
 /// The models of the maker of an API.
@@ -44,17 +54,46 @@ impl Model {
     /// The model `id` of the table `[models.PROVIDER_NAME]`.
     pub fn new(provider_name: &str, provider: &ModelProvider, id: &str) -> Self {
         let url = reqwest::Url::parse(&provider.base_url).ok();
-        let host = url.as_ref().and_then(|url| url.host_str());
+        let host = url
+            .as_ref()
+            .and_then(|url| url.host_str())
+            .unwrap_or_default();
         Self {
             reference: format!("{provider_name}/{id}"),
             id: id.into(),
             api: provider.api,
-            host: host.unwrap_or_default().into(),
+            host: host.into(),
             options: provider.options(id),
+            known: KnownModel::find(host, id),
+            served_window: Arc::default(),
         }
     }
 
-    /// How many tokens the model can take in.
+    /// The same model, with a session's effort in place of the configured one.
+    #[must_use]
+    pub fn with_effort(&self, effort: &str) -> Self {
+        let mut model = self.clone();
+        model.options.effort = Some(effort.into());
+        model
+    }
+
+    /// Records the window that the model's server reports, and gives whether that is news.
+    pub fn learn_window(&self, tokens: u64) -> bool {
+        let tokens = tokens.max(MIN_CONTEXT_WINDOW);
+        self.served_window.swap(tokens, Relaxed) != tokens
+    }
+
+    /// Whether the config settles the window, so that its server need not be asked.
+    pub fn has_configured_window(&self) -> bool {
+        self.options.context_window.is_some()
+    }
+
+    /// Whether the cost of a call will be known. OpenRouter reports it with each reply.
+    pub fn has_price(&self) -> bool {
+        self.options.prices.is_some() || self.known.is_some() || self.host == "openrouter.ai"
+    }
+
+    /// How many tokens the model can take in: by the config, or its server, or the catalogue.
     ///
     /// The defaults are the smallest windows of current hosted models. If the real one is smaller,
     /// the provider reports an overflow, and the conversation is compacted then.
@@ -64,7 +103,13 @@ impl Model {
             Api::OpenAiResponses => 272_000,
             Api::OpenAiChat => 128_000,
         };
-        self.options.context_window.unwrap_or(default)
+        let served = Some(self.served_window.load(Relaxed)).filter(|&tokens| tokens > 0);
+        let known = self.known.map(|known| known.context_window);
+        self.options
+            .context_window
+            .or(served)
+            .or(known)
+            .unwrap_or(default)
     }
 
     /// The size of a request, in tokens, above which it leaves too little room for the reply.
@@ -77,12 +122,20 @@ impl Model {
 
     /// `None` leaves the limit to the provider.
     pub(crate) fn max_output_tokens(&self) -> Option<u64> {
-        if self.options.max_output_tokens.is_some() || !self.is_current_claude() {
-            return self.reserved_output_tokens();
+        if self.options.max_output_tokens.is_some() || self.api != Api::Anthropic {
+            return self.options.max_output_tokens;
         }
-        // With no configured window, the real one is far above the size at which we compact.
-        let window = self.options.context_window.unwrap_or(u64::MAX);
-        Some(CLAUDE_OUTPUT_TOKENS.min(window / 4))
+        let wanted = if self.is_current_claude() {
+            CLAUDE_OUTPUT_TOKENS
+        } else {
+            ANTHROPIC_OUTPUT_TOKENS
+        };
+        let known_limit = self.known.and_then(|known| known.max_output_tokens);
+        let quarter_of_window = self.options.context_window.map(|window| window / 4);
+        [Some(wanted), known_limit, quarter_of_window]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// How much of the window is kept free for a reply. `None` if a reply has no limit.
@@ -106,8 +159,19 @@ impl Model {
 
     /// Whether Chat Completions refuses `max_tokens` here, as it does for OpenAI's reasoning models.
     pub(crate) fn needs_max_completion_tokens(&self) -> bool {
-        let is_azure = self.host.ends_with(".openai.azure.com");
-        self.host == "api.openai.com" || is_azure || GPT.thinks(&self.id)
+        self.host == "api.openai.com" || self.is_on_azure() || GPT.thinks(&self.id)
+    }
+
+    /// Whether to ask for reasoning in a form that can be sent back. Azure knows a model by the name
+    /// of its deployment, which need not say what it is.
+    pub(crate) fn may_reason(&self) -> bool {
+        let has_telling_name = self.id.starts_with(GPT.id_prefix);
+        self.thinks()
+            || (self.is_on_azure() && !has_telling_name && self.options.thinking.is_none())
+    }
+
+    fn is_on_azure(&self) -> bool {
+        self.host.ends_with(".azure.com")
     }
 
     /// Whether every reply in a request must have `reasoning_content`, even one that had none.
@@ -127,9 +191,12 @@ impl Model {
         self.options.thinking.unwrap_or(family.thinks(&self.id))
     }
 
-    /// The usage with its cost. Configured prices overrule a cost that the provider reported.
+    /// The usage with its cost. Configured prices overrule a cost that the provider reported, and
+    /// that overrules the catalogue.
     pub(crate) fn priced(&self, usage: Usage) -> Usage {
-        let Some(prices) = self.options.prices else {
+        let known = self.known.filter(|_| usage.cost_micros == 0);
+        let known_prices = known.map(|known| known.prices_for(usage.input_tokens));
+        let Some(prices) = self.options.prices.or(known_prices) else {
             return usage;
         };
         let cached_tokens = usage

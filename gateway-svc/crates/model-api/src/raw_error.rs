@@ -42,11 +42,11 @@ const HISTORY_PHRASES: &[&str] = &[
     "encrypted_content",
     "`thinking`",
     "item with id",
-    "image",
     "unexpected role",
     "roles must alternate",
     "must be passed back",
 ];
+const IMAGE_PHRASES: &[&str] = &["image", "multimodal", "multi-modal"];
 const KEY_PHRASES: &[&str] = &[
     "authentication_error",
     "permission_error",
@@ -167,6 +167,7 @@ fn classify(status: Option<u16>, words: &str) -> ErrorCause {
         // because some model servers refuse a request with it.
         Some(408 | 502..) => ErrorCause::Server,
         _ if mentions(words, OVERFLOW_PHRASES) => ErrorCause::Overflow,
+        _ if mentions(words, IMAGE_PHRASES) => ErrorCause::ImageRefused,
         _ if mentions(words, HISTORY_PHRASES) => ErrorCause::HistoryRefused,
         Some(300..=399 | 404 | 405) => ErrorCause::UnknownModel,
         _ if mentions(words, UNKNOWN_MODEL_PHRASES) => ErrorCause::UnknownModel,

@@ -1,7 +1,7 @@
 //! A conversation's request, encoded once and then extended entry by entry, so that the cost of a
 //! step does not grow with the conversation.
 
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{collections::HashMap, mem, ops::RangeInclusive, sync::Arc};
 
 use bytes::Bytes;
 use gateway_domain::entry::{
@@ -39,6 +39,8 @@ const SUMMARY_LEAD: &str =
     "The conversation so far was replaced by this summary, to make room. Go on from it.";
 const IMAGES_LEFT_OUT: &str = "[Images are left out, because this model cannot see them.]";
 
+const IMAGES_REFUSED: &str = "[Images are left out, because the model's provider refused them.]";
+
 /// The JSON of one request, in segments that are cheap to clone.
 #[derive(Clone, Debug)]
 pub struct RequestBody {
@@ -57,9 +59,24 @@ impl RequestBody {
     }
 }
 
+/// What a request leaves out of its entries, because the provider would refuse it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Omissions {
+    /// A reply before this entry goes without its reasoning, which is signed for other tools.
+    pub reasoning_before: EntryId,
+    /// The entries whose images the model has refused.
+    pub images: Vec<RangeInclusive<EntryId>>,
+}
+
 /// Encodes a conversation for one model. It only ever appends, and it tracks the request's size.
 pub struct RequestEncoder {
     model: Arc<Model>,
+    omissions: Omissions,
+    /// The id of the entry that is being added.
+    entry: EntryId,
+    /// The newest entry with an image that is sent, and the newest reply.
+    last_with_image: EntryId,
+    last_reply: EntryId,
     /// Taken when the first message is written, since the head's cache key depends on the prefix
     /// and on that message.
     unwritten_prefix: Option<Arc<Prefix>>,
@@ -96,6 +113,10 @@ impl RequestEncoder {
 
         Self {
             model,
+            omissions: Omissions::default(),
+            entry: EntryId::NONE,
+            last_with_image: EntryId::NONE,
+            last_reply: EntryId::NONE,
             unwritten_prefix: Some(prefix),
             segments: Vec::new(),
             tail: Vec::new(),
@@ -109,6 +130,29 @@ impl RequestEncoder {
         }
     }
 
+    /// Sets what is left out. No entry may have been added yet.
+    #[must_use]
+    pub fn omitting(self, omissions: Omissions) -> Self {
+        Self { omissions, ..self }
+    }
+
+    /// What the request leaves out.
+    pub fn omissions(&self) -> &Omissions {
+        &self.omissions
+    }
+
+    /// The entries whose images are to blame if the provider refuses one: those that it has not
+    /// answered yet, or else all. `None` if no image is sent.
+    pub fn suspect_images(&self) -> Option<RangeInclusive<EntryId>> {
+        if self.image_count == 0 {
+            None
+        } else if self.last_with_image > self.last_reply {
+            Some(self.last_reply..=self.last_with_image)
+        } else {
+            Some(EntryId::NONE..=self.last_with_image)
+        }
+    }
+
     /// The model that the request is encoded for. It is of no use to another.
     pub fn model(&self) -> &Arc<Model> {
         &self.model
@@ -116,6 +160,7 @@ impl RequestEncoder {
 
     /// Adds the next entry. The first is the latest summary, if the conversation has one.
     pub fn push(&mut self, id: EntryId, body: &EntryBody) {
+        self.entry = id;
         match body {
             EntryBody::User { text, images } => self.push_user_message(text, images),
             EntryBody::ModelNote { text } => self.push_user_message(&framing::note(text), &[]),
@@ -124,7 +169,7 @@ impl RequestEncoder {
             }
             EntryBody::Assistant(reply) => self.push_reply(id, reply),
             EntryBody::ToolResult(result) => self.push_result(result),
-            EntryBody::UserNotice { .. } => {}
+            EntryBody::UserNotice { .. } | EntryBody::Tools(_) => {}
         }
     }
 
@@ -189,6 +234,7 @@ impl RequestEncoder {
     fn push_reply(&mut self, id: EntryId, reply: &Assistant) {
         self.write_pending_results();
         self.has_reply = true;
+        self.last_reply = id;
         self.awaits_reply = false;
         self.renamed_calls.clear();
 
@@ -201,7 +247,9 @@ impl RequestEncoder {
             if usage.input_tokens > 0 {
                 self.tokens = usage.input_tokens.saturating_add(usage.output_tokens);
             }
-            if let Some(messages) = array_items(&opaque::unpack(reply)) {
+            if id >= self.omissions.reasoning_before
+                && let Some(messages) = array_items(&opaque::unpack(reply))
+            {
                 self.write_reply(messages);
                 return;
             }
@@ -243,11 +291,14 @@ impl RequestEncoder {
     /// Counts a message's text and images, and leaves out images that the model cannot see.
     fn take_in<'a>(&mut self, text: &str, images: &'a [Image]) -> MessageContent<'a> {
         self.count_text(text.len());
-        if self.model.options.images == Some(false) && !images.is_empty() {
-            return MessageContent {
-                text: format!("{text}\n{IMAGES_LEFT_OUT}"),
-                images: &[],
-            };
+        if !images.is_empty() {
+            if let Some(remark) = self.why_no_images() {
+                return MessageContent {
+                    text: format!("{text}\n{remark}"),
+                    images: &[],
+                };
+            }
+            self.last_with_image = self.entry;
         }
 
         let image_tokens = images.len() as u64 * IMAGE_TOKENS;
@@ -256,6 +307,17 @@ impl RequestEncoder {
         MessageContent {
             text: text.into(),
             images,
+        }
+    }
+
+    fn why_no_images(&self) -> Option<&'static str> {
+        let mut refused = self.omissions.images.iter();
+        if self.model.options.images == Some(false) {
+            Some(IMAGES_LEFT_OUT)
+        } else {
+            refused
+                .any(|entries| entries.contains(&self.entry))
+                .then_some(IMAGES_REFUSED)
         }
     }
 

@@ -110,6 +110,7 @@ impl Ops {
             parent: None,
             dir: request.dir,
             model: self.default_model().unwrap_or_default(),
+            options: Default::default(),
             profile: Some(inspected.placement.clone()),
             request_key: None,
             frozen: FrozenSettings {

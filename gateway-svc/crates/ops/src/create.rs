@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use gateway_anchor::Survey;
-use gateway_domain::entry::{Prefix, ToolSpec};
+use gateway_domain::{
+    entry::{Prefix, ToolSpec},
+    session::SessionOptions,
+};
 use gateway_session::{NewSession, Session};
 use gateway_store::sessions::FrozenSettings;
 use gateway_text::chain;
@@ -15,6 +18,7 @@ use outrigger_protocol::{
 
 use crate::{
     Error, Ops,
+    options::SettingsChange,
     request::{absolute_dir, check_message, non_empty},
 };
 
@@ -58,12 +62,16 @@ impl Ops {
         &self,
         request: CreateSessionRequest,
     ) -> Result<CreatedSession, Error> {
-        let images = check_message(&request.prompt, &request.images, &request.idempotency_key)?;
+        let images =
+            check_message(&request.prompt, &request.images, &request.idempotency_key).await?;
         let name = non_empty(request.name);
         if let Some(name) = &name {
             check_name(name)?;
         }
-        let model = self.choose_model(request.model)?;
+        let settings = SettingsChange::parse(request.model, &request.effort, &request.max_cost)?;
+        let model = self.choose_model(settings.model)?;
+        let options = SessionOptions::default().changed(&settings.options);
+        self.check_settings(&model, &options)?;
         let dir = absolute_dir(&request.dir)?;
         let project = self.projects.open(dir).await?;
         let placement = project.placement(non_empty(request.placement))?;
@@ -92,6 +100,7 @@ impl Ops {
             parent: None,
             dir: request.dir,
             model,
+            options,
             profile,
             request_key: non_empty(request.idempotency_key),
             frozen: FrozenSettings {
@@ -156,14 +165,14 @@ impl Ops {
         }))
     }
 
-    /// The requested model, or else the default. It must be an approved one.
-    fn choose_model(&self, requested: String) -> Result<String, Error> {
-        let Some(model) = non_empty(requested).or_else(|| self.default_model()) else {
+    /// The requested model, or else the default.
+    fn choose_model(&self, requested: Option<String>) -> Result<String, Error> {
+        let Some(model) = requested.or_else(|| self.default_model()) else {
             let advice =
                 "no model is chosen; add a [models.NAME] table and `default_model` to config.toml";
             return Err(Error::NotNow(advice.into()));
         };
-        self.config.get().model(&model).map_err(Error::invalid)?;
+
         Ok(model)
     }
 

@@ -136,8 +136,9 @@ fn markdown_heading(session: &Session) -> String {
 fn markdown_entry(entry: &Entry) -> String {
     let stored_at = UNIX_EPOCH + Duration::from_millis(entry.at.max(0).cast_unsigned());
     format!(
-        "\n## {}. {} ({})\n{}",
+        "\n## {}. {}{} ({})\n{}",
         entry.id,
+        if entry.is_helper { "Helper: " } else { "" },
         markdown_title(&entry.body),
         humantime::format_rfc3339_seconds(stored_at),
         markdown_body(&entry.body)
@@ -151,6 +152,7 @@ fn markdown_title(body: &EntryBody) -> String {
         EntryBody::ToolResult(result) => format!("Tool result: {}", result.outcome.word()),
         EntryBody::ModelNote { .. } => "Note".into(),
         EntryBody::Summary { .. } => "Summary".into(),
+        EntryBody::Tools(_) => "MCP tools".into(),
         EntryBody::UserNotice { level, .. } => format!("Notice: {}", level.word()),
     }
 }
@@ -167,6 +169,10 @@ fn markdown_body(body: &EntryBody) -> String {
             sections
         }
         EntryBody::ToolResult(result) => fenced(&result.text) + &image_count(&result.images),
+        EntryBody::Tools(tools) => {
+            let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+            fenced(&names.join("\n"))
+        }
         EntryBody::ModelNote { text }
         | EntryBody::Summary { text }
         | EntryBody::UserNotice { text, .. } => fenced(text),

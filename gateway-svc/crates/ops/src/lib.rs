@@ -6,6 +6,7 @@
 //!
 //! - `create`, `send`: starting a session, and sending it a message.
 //! - `steer`: cancelling, approving, moving and keeping alive.
+//! - `options`: a session's model, effort and cost limit, and compacting it.
 //! - `read`, `export`: sessions, their events and their transcripts.
 //! - `changes`, `publish`: reviewing, keeping and pushing the work.
 //! - `delete`: deleting a session without losing work.
@@ -29,6 +30,7 @@ mod error;
 mod export;
 mod gateway;
 mod json;
+mod options;
 pub mod parse;
 mod projects;
 mod publish;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use gateway_domain::{entry::Image, placement::MoveMode};
 use gateway_session::wire;
-use outrigger_protocol::control;
+use outrigger_protocol::{control, worker};
 
 use crate::Error;
 
@@ -55,7 +55,7 @@ pub fn move_mode(force: bool) -> MoveMode {
 }
 
 /// Checks a user's message, and gives its images in the form that is stored.
-pub fn check_message(
+pub async fn check_message(
     text: &str,
     images: &[control::Image],
     idempotency_key: &str,
@@ -76,8 +76,10 @@ pub fn check_message(
             "the idempotency key is over {MAX_IDEMPOTENCY_KEY_BYTES} bytes"
         )));
     }
-    let images = images
+    let files = images
         .iter()
-        .map(|image| (image.media_type.as_str(), &image.data[..]));
-    Ok(wire::images(images)?)
+        .cloned()
+        .map(|control::Image { media_type, data }| worker::Image { media_type, data })
+        .collect();
+    Ok(wire::images(files).await?)
 }

@@ -9,6 +9,7 @@ use outrigger_protocol::control::{SendRequest, SendResponse};
 
 use crate::{
     Error, Ops,
+    options::SettingsChange,
     request::{check_message, non_empty},
 };
 
@@ -25,7 +26,9 @@ impl Ops {
     /// A repeat with the same idempotency key stores nothing, but still starts the session's
     /// driver.
     pub async fn send(&self, request: SendRequest) -> Result<SendResponse, Error> {
-        let images = check_message(&request.text, &request.images, &request.idempotency_key)?;
+        let images =
+            check_message(&request.text, &request.images, &request.idempotency_key).await?;
+        let change = SettingsChange::parse(request.model, &request.effort, &request.max_cost)?;
         let session = self.sessions.find(&request.session).await?;
         session.check_readable()?;
 
@@ -33,14 +36,12 @@ impl Ops {
         let receipt = match self.sent_earlier(&session, key.as_deref()).await? {
             Some(receipt) => receipt,
             None => {
-                let new_model = non_empty(request.model);
-                self.check_can_answer(&session, new_model.as_deref())
-                    .await?;
+                self.check_can_answer(&session, &change).await?;
                 let body = EntryBody::User {
                     text: request.text,
                     images,
                 };
-                self.store_message(&session, key, new_model, body).await?
+                self.store_message(&session, key, &change, body).await?
             }
         };
 
@@ -55,11 +56,15 @@ impl Ops {
     async fn check_can_answer(
         &self,
         session: &Arc<Session>,
-        new_model: Option<&str>,
+        change: &SettingsChange,
     ) -> Result<(), Error> {
         let state = session.state();
-        let model = new_model.unwrap_or(&state.model);
-        self.config.get().model(model).map_err(Error::invalid)?;
+        let model = change.model.as_ref().unwrap_or(&state.model);
+        if let Some(limit) = self.check_change(session, change)?.max_cost_micros {
+            state
+                .check_cost(&session.identity.name, limit)
+                .map_err(Error::NotNow)?;
+        }
 
         // A session that has a profile and no driver has no box, so the message would lease one.
         if let Some(profile) = &state.placement.profile
@@ -75,14 +80,12 @@ impl Ops {
         &self,
         session: &Arc<Session>,
         key: Option<String>,
-        new_model: Option<String>,
+        change: &SettingsChange,
         body: EntryBody,
     ) -> Result<MessageReceipt, Error> {
         let cursor = session.feed.format(session.feed.cursor());
         let storing = session.change("message.receive", |draft| {
-            if let Some(model) = new_model {
-                draft.set_model(model);
-            }
+            change.apply(draft);
             draft.receive(key.clone(), body)
         });
         match storing.await {

@@ -16,7 +16,7 @@ use rustix::fs::OFlags;
 /// More than anyone would read before trusting it.
 const MAX_FILE_BYTES: u64 = 64 << 10;
 /// An error may quote the file, which is not trusted yet.
-const MAX_ERROR_CHARS: usize = 600;
+pub(crate) const MAX_ERROR_CHARS: usize = 600;
 
 /// How a project's `.outrigger.toml` stands. Only a trusted one has any effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
@@ -45,22 +45,35 @@ pub(crate) struct ProjectFile {
 impl ProjectFile {
     /// `None` if there is no file. An error gives the cause and the fix.
     pub fn read(root: &Path, home: &Home) -> Result<Option<Self>, String> {
-        let path = root.join(PROJECT_FILE_NAME);
-        let text = match read_regular_file(&path) {
-            Ok(text) => text,
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(format!("cannot read {}: {error}", path.display())),
+        let Some(text) = read_settings(root, PROJECT_FILE_NAME, home)? else {
+            return Ok(None);
         };
-        if is_a_sessions_copy(root, home) {
-            return Err(format!(
-                "{} is a session's copy, which its agent can write; use your own checkout",
-                path.display()
-            ));
-        }
+        let path = root.join(PROJECT_FILE_NAME);
         let table = ProjectTable::parse(&path, &text)
             .map_err(|error| gateway_text::one_line(&error.to_string(), MAX_ERROR_CHARS))?;
         Ok(Some(Self { text, table }))
     }
+}
+
+/// Reads a file of settings at the top of a project. `None` if there is none.
+pub(crate) fn read_settings(
+    root: &Path,
+    name: &str,
+    home: &Home,
+) -> Result<Option<String>, String> {
+    let path = root.join(name);
+    let text = match read_regular_file(&path) {
+        Ok(text) => text,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(format!("cannot read {}: {error}", path.display())),
+    };
+    if is_a_sessions_copy(root, home) {
+        return Err(format!(
+            "{} is a session's copy, which its agent can write; use your own checkout",
+            path.display()
+        ));
+    }
+    Ok(Some(text))
 }
 
 fn is_a_sessions_copy(root: &Path, home: &Home) -> bool {

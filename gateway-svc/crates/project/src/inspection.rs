@@ -64,6 +64,7 @@ impl Inspector {
         let lending = self.lending();
         let mut layers = project.layers();
         let mut offers = Vec::from_iter(Offer::of_file(project));
+        offers.extend(Offer::of_mcp_file(project));
 
         let discovery = self.discover();
         if lending == Lending::On && !discovery.needs_trust.is_empty() {
@@ -144,10 +145,11 @@ impl Inspector {
     }
 
     fn warnings(&self, profile: Option<&Profile>, discovery: &Discovery) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.project.mcp_file_warning());
         let Some(profile) = profile else {
-            return Vec::new();
+            return warnings;
         };
-        let mut warnings = Vec::new();
+
         if self.lending() == Lending::On {
             warnings.extend(discovery.warnings.iter().cloned());
         }

@@ -140,6 +140,13 @@ fn on_one_line(value: &Value) -> String {
             let items: Vec<_> = items.iter().map(on_one_line).collect();
             format!("[{}]", items.join(", "))
         }
+        Value::Table(table) => {
+            let pairs: Vec<_> = table
+                .iter()
+                .map(|(key, value)| format!("{} = {}", key.escape_debug(), on_one_line(value)))
+                .collect();
+            format!("{{ {} }}", pairs.join(", "))
+        }
         other => other.to_string(),
     }
 }

@@ -8,6 +8,7 @@
 //! - `layers`: the sources of its settings, in order.
 //! - `inspection`: what a box of one profile would get, and `offers`: what more it could get.
 //! - `plan`: the same for a box that is being claimed, with the `notices` for its user.
+//! - `mcp`: its MCP servers, and its `.mcp.json`.
 //! - `caller`: the variables that say where the user's toolchains are.
 
 mod caller;
@@ -16,6 +17,7 @@ mod file;
 mod folder;
 mod inspection;
 mod layers;
+mod mcp;
 mod notices;
 mod offers;
 mod plan;

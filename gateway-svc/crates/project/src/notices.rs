@@ -1,6 +1,6 @@
 //! What a session's user is told about the project when the session gets a box.
 
-use gateway_config::project::PROJECT_FILE_NAME;
+use gateway_config::{mcp::MCP_FILE_NAME, project::PROJECT_FILE_NAME};
 use gateway_domain::{
     advice::{Problem, Remedy},
     entry::NoticeLevel,
@@ -28,6 +28,9 @@ pub(crate) fn for_new_box(project: &Project, inspection: &Inspection) -> Vec<Not
     if let Some(error) = project.file_error() {
         let cause = format!("The project's settings file is left out: {error}");
         notices.push((NoticeLevel::Warning, cause.into()));
+    }
+    if let Some(warning) = project.mcp_file_warning() {
+        notices.push((NoticeLevel::Warning, warning.into()));
     }
     if inspection.lending == Lending::On
         && let Some(lent) = summary(inspection)
@@ -90,7 +93,10 @@ fn of_offer(project: &Project, offer: &Offer) -> Option<Notice> {
             format!("{PROJECT_FILE_NAME} has changed since you trusted it, so it is left out")
         }
         OfferKind::File => format!("{PROJECT_FILE_NAME} is not trusted, so it is left out"),
-        OfferKind::Caches | OfferKind::Setup if offer.is_declined => return None,
+        OfferKind::Mcp | OfferKind::Caches | OfferKind::Setup if offer.is_declined => return None,
+        OfferKind::Mcp => {
+            format!("{MCP_FILE_NAME} is not trusted as it is, so its servers are left out")
+        }
         OfferKind::Caches => {
             "No lock file says which part of some caches the project needs, and whole \
                               caches are lent only with your trust"

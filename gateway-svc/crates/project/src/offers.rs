@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use gateway_config::project::{PROJECT_FILE_NAME, ProjectSettings};
+use gateway_config::{
+    mcp::MCP_FILE_NAME,
+    project::{PROJECT_FILE_NAME, ProjectSettings},
+};
 use gateway_store::projects::{ProjectGrants, ProposedSetUp};
 
-use crate::{FileState, Project, layers::lines};
+use crate::{FileState, Project, layers::lines, mcp::mcp_table};
 
 /// 96 bits of a hash: short enough to paste, and too long to forge.
 const TOKEN_CHARS: usize = 24;
@@ -18,6 +21,8 @@ const MAX_REMEMBERED: usize = 16;
 pub enum OfferKind {
     /// The settings of `.outrigger.toml`.
     File,
+    /// The servers of `.mcp.json`.
+    Mcp,
     /// Lending download caches whole.
     Caches,
     /// A proposed set-up, with its hosts.
@@ -45,6 +50,7 @@ pub struct Offer {
 #[derive(Clone, Debug)]
 enum Grant {
     File(String),
+    McpFile(String),
     Caches(Vec<PathBuf>),
     SetUp(ProposedSetUp),
 }
@@ -62,6 +68,30 @@ impl Offer {
         };
         let earlier = project.last_trusted_table();
         let grant = Grant::File(file.text.clone());
+        Some(Self {
+            earlier_grants: earlier.as_ref().map(lines).unwrap_or_default(),
+            ..Self::new(project, summary, lines(&file.table), grant)
+        })
+    }
+
+    /// The offer of a `.mcp.json` that names servers, and is not trusted as it is.
+    pub(crate) fn of_mcp_file(project: &Project) -> Option<Self> {
+        let file = project.mcp_file.as_ref().ok()?.as_ref()?;
+        if file.table.mcp.is_empty() || project.mcp_layer().is_some() {
+            return None;
+        }
+        let path = project.root().join(MCP_FILE_NAME);
+        let summary = format!(
+            "{} has MCP servers that you have not trusted. The Gateway itself would call any with a url.",
+            path.display()
+        );
+        let earlier = project
+            .record
+            .grants
+            .mcp_file
+            .as_ref()
+            .and_then(|text| mcp_table(text).ok());
+        let grant = Grant::McpFile(file.text.clone());
         Some(Self {
             earlier_grants: earlier.as_ref().map(lines).unwrap_or_default(),
             ..Self::new(project, summary, lines(&file.table), grant)
@@ -97,6 +127,7 @@ impl Offer {
     fn new(project: &Project, summary: String, grants: Vec<String>, grant: Grant) -> Self {
         let (kind, content) = match &grant {
             Grant::File(text) => (OfferKind::File, text.clone()),
+            Grant::McpFile(text) => (OfferKind::Mcp, text.clone()),
             Grant::Caches(_) => (OfferKind::Caches, grants.join("\n")),
             Grant::SetUp(_) => (OfferKind::Setup, grants.join("\n")),
         };
@@ -119,6 +150,7 @@ impl Offer {
     pub(crate) fn accept(&self, grants: &mut ProjectGrants) {
         match &self.grant {
             Grant::File(text) => grants.file = Some(text.clone()),
+            Grant::McpFile(text) => grants.mcp_file = Some(text.clone()),
             Grant::Caches(caches) => {
                 grants.caches.retain(|cache| !caches.contains(cache));
                 grants.caches.extend(caches.iter().cloned());

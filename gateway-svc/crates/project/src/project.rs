@@ -30,6 +30,8 @@ pub struct Project {
     pub(crate) folder: ProjectFolder,
     /// An error says why the file is unusable.
     pub(crate) file: Result<Option<ProjectFile>, String>,
+    /// The same for its `.mcp.json`.
+    pub(crate) mcp_file: Result<Option<ProjectFile>, String>,
     pub(crate) record: ProjectRecord,
 }
 
@@ -129,7 +131,8 @@ impl Project {
 
     /// What the project adds to any profile, in order.
     pub(crate) fn layers(&self) -> Vec<Layer> {
-        let mut layers = Vec::from_iter(self.file_layer());
+        let mut layers = Vec::from_iter(self.mcp_layer());
+        layers.extend(self.file_layer());
         layers.extend(self.configured_layers());
         let allowed = ProjectSettings {
             egress: self.record.grants.hosts.clone(),

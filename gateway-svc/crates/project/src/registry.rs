@@ -17,7 +17,7 @@ use tokio::{sync::Mutex, task::spawn_blocking};
 
 use crate::{
     Error, Inspection, Offer, Project, caller::filtered, file::ProjectFile, folder::ProjectFolder,
-    inspection::Inspector,
+    inspection::Inspector, mcp::McpCache,
 };
 
 /// The most hosts that one project may be allowed, one by one, in each phase.
@@ -34,6 +34,7 @@ pub struct Projects {
     store: Store,
     /// Held from reading a record to writing it, so that no change undoes another.
     changing: Mutex<()>,
+    pub(crate) mcp_cache: Mutex<McpCache>,
 }
 
 /// The user's answers to a project's offers, by token.
@@ -62,6 +63,7 @@ impl Projects {
             home,
             store,
             changing: Mutex::new(()),
+            mcp_cache: Mutex::default(),
         }
     }
 
@@ -72,14 +74,16 @@ impl Projects {
         let reading = spawn_blocking(move || {
             let folder = ProjectFolder::find(&dir)?;
             let file = ProjectFile::read(&folder.root, &home);
-            Ok::<_, Error>((folder, file))
+            let mcp_file = ProjectFile::read_mcp(&folder.root, &home);
+            Ok::<_, Error>((folder, file, mcp_file))
         });
-        let (folder, file) = reading.await??;
+        let (folder, file, mcp_file) = reading.await??;
         Ok(Project {
             config: self.config.get(),
             record: self.record_of(&folder).await?,
             folder,
             file,
+            mcp_file,
         })
     }
 
@@ -202,6 +206,7 @@ impl Projects {
             config: self.config.get(),
             folder: ProjectFolder::gone(dir),
             file: Ok(None),
+            mcp_file: Ok(None),
             record: ProjectRecord::default(),
         }
     }
@@ -237,6 +242,7 @@ impl Projects {
             self.store
                 .put_project(&project.folder.key(), &record)
                 .await?;
+            *self.mcp_cache.lock().await = McpCache::default();
         }
         Ok(())
     }

@@ -8,6 +8,7 @@
 //! - `commit`: [`Session::change`], the one way to write. `retry` waits out a database that is down.
 //! - `work_queue`: how the placement layer learns of a session that has something to do.
 //! - `transcript`: reading entries and branches. `watching`: a client's stream of events.
+//! - `prefix`: the system prompt and the tools that the model has now.
 //! - [`wire`]: a loop's requests. `attach` and `orders`: its stream of orders.
 //! - `approval`: asking the operator about a tool call.
 //! - [`credentials`]: the secrets by which boxes prove who they are.
@@ -20,6 +21,7 @@ pub mod credentials;
 mod error;
 mod names;
 mod orders;
+mod prefix;
 mod recent;
 mod registry;
 mod retry;

@@ -6,7 +6,7 @@ use gateway_config::Config;
 use gateway_domain::{
     Refused,
     entry::{EntryBody, Image, NoticeLevel},
-    session::{SessionIdentity, SessionLimits, SessionState},
+    session::{SessionIdentity, SessionLimits, SessionOptions, SessionState},
 };
 use gateway_store::{Store, sessions::FrozenSettings};
 use gateway_support::{clock, task, weak_map::WeakMap};
@@ -40,6 +40,8 @@ pub struct NewSession {
     pub dir: String,
     /// `provider/model`.
     pub model: String,
+    /// Its effort and its cost limit.
+    pub options: SessionOptions,
     /// The profile of its boxes. `None` runs it on the Gateway.
     pub profile: Option<String>,
     /// The request's idempotency key. Only one session can have it.
@@ -165,6 +167,7 @@ impl Sessions {
 
         let mut blank = SessionState::new(new.model, new.profile, identity.created_at);
         blank.owes_report = new.parent.is_some();
+        blank.options = new.options;
         let mut draft = self.services.draft(new.id, blank.clone());
         if !new.prompt.is_empty() || !new.images.is_empty() {
             let first_message = EntryBody::User {

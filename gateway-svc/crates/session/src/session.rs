@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, recent::RecentEntries, work_queue::WorkSender};
+use crate::{Error, prefix::CachedPrefix, recent::RecentEntries, work_queue::WorkSender};
 
 /// How many changes a watcher of the whole list may fall behind by, before it has to list again.
 const LIST_BACKLOG: usize = 1024;
@@ -54,6 +54,7 @@ pub struct Session {
     /// The loops that have an order stream open.
     pub(crate) attached: watch::Sender<Vec<Caller>>,
     pub(crate) deleted: CancellationToken,
+    pub(crate) prefix: Mutex<Option<CachedPrefix>>,
     frozen: OnceCell<Arc<FrozenSettings>>,
     /// The registry keeps a slot only while somebody holds it.
     _slot: Arc<SessionSlot>,
@@ -107,6 +108,7 @@ impl Session {
             write_lock: Arc::new(tokio::sync::Mutex::new(recovery)),
             recent_entries: Mutex::default(),
             turn_span: Mutex::default(),
+            prefix: Mutex::default(),
             events_ack: Mutex::default(),
             attached: watch::Sender::default(),
             deleted: CancellationToken::new(),

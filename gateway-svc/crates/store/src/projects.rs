@@ -35,6 +35,8 @@ pub struct ProjectRecord {
 pub struct ProjectGrants {
     /// The text of the `.outrigger.toml` that was last trusted.
     pub file: Option<String>,
+    /// The text of the `.mcp.json` that was last trusted.
+    pub mcp_file: Option<String>,
     /// The download caches that may be lent whole.
     pub caches: Vec<PathBuf>,
     /// The proposed set-ups that were accepted, oldest first.

@@ -228,6 +228,7 @@ impl EntryRow {
             run: None,
             epoch: Epoch::NONE,
             at: 0,
+            is_helper: false,
             body: EntryBody::UserNotice {
                 level: NoticeLevel::Error,
                 text: format!("Entry {id} cannot be read ({}).", cause.summary()),

@@ -115,6 +115,12 @@ pub fn bytes(value: u64) -> String {
     scaled(value, [" B", " kB", " MB", " GB", " TB"])
 }
 
+/// Millionths of a US dollar as a sum, such as "$1.25". One under ten cents gets four decimals.
+pub fn dollars(micros: u64) -> String {
+    let decimals = if (1..100_000).contains(&micros) { 4 } else { 2 };
+    format!("${:.decimals$}", micros as f64 / 1e6)
+}
+
 /// The value in the largest unit that suits it. Each of `units` is 1,000 of the one before.
 fn scaled(value: u64, units: [&str; 5]) -> String {
     let mut shown = value as f64;

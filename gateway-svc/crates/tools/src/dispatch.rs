@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use gateway_config::Config;
-use gateway_domain::{Refused, session::Draft};
+use gateway_domain::{
+    Refused,
+    session::{Draft, SessionOptions},
+};
 use gateway_session::{Caller, NewSession, Session, Sessions};
 use gateway_store::sessions::FrozenSettings;
 use outrigger_protocol::{
@@ -14,7 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    invocation::{GatewayApproval, GatewayInvocation, ToolFailure},
+    invocation::{GatewayApproval, GatewayInvocation, ToolFailure, ToolOutput},
     tool::{GatewayTool, ToolServices},
 };
 
@@ -66,9 +69,14 @@ fn schema(config: &Config) -> Value {
 async fn run(
     services: &ToolServices,
     invocation: &GatewayInvocation,
-) -> Result<String, ToolFailure> {
+) -> Result<ToolOutput, ToolFailure> {
     let config = &services.config.get();
     let parent = &invocation.session;
+    if parent.state().has_helper() {
+        return Err(ToolFailure::denied(
+            "A helper cannot dispatch workers. Do the work yourself.",
+        ));
+    }
     if invocation.caller != Caller::Local || parent.identity.parent.is_some() {
         return Err(ToolFailure::denied(
             "Only a session on the Gateway may dispatch workers. Do the work yourself.",
@@ -100,6 +108,10 @@ async fn run(
         parent: Some(parent.id()),
         dir: parent.identity.dir.clone(),
         model: parent.state().model.clone(),
+        options: SessionOptions {
+            effort: parent.state().options.effort.clone(),
+            max_cost_micros: None,
+        },
         profile: Some(profile),
         request_key: None,
         frozen,
@@ -115,7 +127,8 @@ async fn run(
     Ok(format!(
         "The worker {} has started. Its report will arrive as a message.",
         child.identity.name
-    ))
+    )
+    .into())
 }
 
 /// The profile that was asked for, if it exists. Without one: the default, or else the first.

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use gateway_domain::{
     Refused,
-    entry::{ToolCall, ToolOutcome},
+    entry::{Image, ToolCall, ToolOutcome},
     session::{Draft, RunScope},
 };
 use gateway_session::{Caller, Session};
 use serde::de::DeserializeOwned;
+
+use crate::mcp::McpHubs;
 
 /// A call that is open in its session's transcript.
 pub struct GatewayInvocation {
@@ -19,6 +21,8 @@ pub struct GatewayInvocation {
     /// As the model wrote it.
     pub call: ToolCall,
     pub approval: GatewayApproval,
+    /// The MCP servers that the Gateway calls.
+    pub mcp: Arc<McpHubs>,
 }
 
 /// Whether the user must approve each call of a tool.
@@ -26,6 +30,23 @@ pub struct GatewayInvocation {
 pub enum GatewayApproval {
     NotNeeded,
     Required,
+}
+
+/// What came of a call that succeeded.
+pub enum ToolOutput {
+    /// The call's result, for the model.
+    Result { text: String, images: Vec<Image> },
+    /// The prompt of a helper, whose report will be the result.
+    Helper(String),
+}
+
+impl From<String> for ToolOutput {
+    fn from(text: String) -> Self {
+        Self::Result {
+            text,
+            images: Vec::new(),
+        }
+    }
 }
 
 /// Why a call did not succeed, as the model is told.
@@ -53,10 +74,7 @@ impl GatewayInvocation {
         change: impl FnOnce(&mut Draft) -> Result<(), Refused>,
     ) -> Result<(), ToolFailure> {
         if self.approval == GatewayApproval::Required {
-            self.session
-                .approve(self.caller, &self.scope, &self.call.id, summary)
-                .await
-                .map_err(ToolFailure::denied)?;
+            self.ask(summary).await?;
         }
 
         let starting = self.session.change("tool.start", |draft| {
@@ -64,6 +82,14 @@ impl GatewayInvocation {
             change(draft)
         });
         starting.await.map_err(ToolFailure::error)
+    }
+
+    /// Gets the user's approval of `summary`, whatever the tool's policy.
+    pub async fn ask(&self, summary: &str) -> Result<(), ToolFailure> {
+        let asking = self
+            .session
+            .approve(self.caller, &self.scope, &self.call.id, summary);
+        asking.await.map_err(ToolFailure::denied)
     }
 
     /// Waits for work that is safe to abandon, and abandons it if the turn is stopped.

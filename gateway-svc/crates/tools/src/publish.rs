@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    invocation::{GatewayApproval, GatewayInvocation, ToolFailure},
+    invocation::{GatewayApproval, GatewayInvocation, ToolFailure, ToolOutput},
     tool::{GatewayTool, ToolServices},
 };
 
@@ -59,7 +59,7 @@ fn schema(_config: &Config) -> Value {
 async fn run(
     services: &ToolServices,
     invocation: &GatewayInvocation,
-) -> Result<String, ToolFailure> {
+) -> Result<ToolOutput, ToolFailure> {
     if !services.config.get().publish.tool {
         return Err(ToolFailure::denied(
             "Publishing by the agent is no longer allowed.",
@@ -94,7 +94,7 @@ async fn run(
     request.checkpoint = plan.checkpoint;
     request.token = plan.token;
     let published = publish_unless_stopped(invocation, &anchor, &request).await?;
-    Ok(describe_result(published))
+    Ok(describe_result(published).into())
 }
 
 /// If the turn is stopped, stops the publish and waits for it to record what it had pushed by then.

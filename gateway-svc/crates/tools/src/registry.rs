@@ -5,10 +5,19 @@ use gateway_config::Config;
 use gateway_domain::entry::ToolSpec;
 use outrigger_protocol::tool_display::ToolDisplay;
 
-use crate::{dispatch, invocation::ToolFailure, publish, search, tool::GatewayTool};
+use crate::{
+    dispatch, fetch, invocation::ToolFailure, mcp, publish, search, skill, task, tool::GatewayTool,
+};
 
 /// Every tool, in the order in which they are offered to the model.
-static TOOLS: &[GatewayTool] = &[search::TOOL, publish::TOOL, dispatch::TOOL];
+static TOOLS: &[GatewayTool] = &[
+    task::TOOL,
+    skill::TOOL,
+    search::TOOL,
+    fetch::TOOL,
+    publish::TOOL,
+    dispatch::TOOL,
+];
 
 /// What the model of a new session is told of the Gateway's tools.
 pub fn specs(config: &Config, starts_locally: bool) -> Vec<ToolSpec> {
@@ -34,6 +43,9 @@ pub fn tool_display(name: &str) -> Option<ToolDisplay> {
 
 /// A session's tools are frozen, so it may name one that this version does not have.
 pub(crate) fn find(name: &str) -> Result<&'static GatewayTool, ToolFailure> {
+    if outrigger_mcp::server_of(name).is_some() {
+        return Ok(&mcp::TOOL);
+    }
     let tool = TOOLS.iter().find(|tool| tool.name == name);
     tool.ok_or_else(|| ToolFailure::message(format!("The Gateway has no tool called `{name}`.")))
 }

@@ -6,33 +6,35 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use gateway_config::LiveConfig;
+
 use gateway_domain::{
     Refused,
     audit::{Audit, AuditKind},
-    entry::{Entry, EntryBody, EntryId, ToolCall, ToolOutcome},
-    session::{GatewayCall, RunScope},
+    entry::{Entry, EntryBody, EntryId, Image, ToolCall, ToolOutcome},
+    session::{GatewayCall, ReportedResult, RunScope},
 };
-use gateway_environment::Environments;
-use gateway_session::{Caller, Error, Session, Sessions};
+
+use gateway_session::{Caller, Error, Session};
 use gateway_support::{failpoint, task};
 use outrigger_protocol::{
     ids::SessionId,
-    worker::{CallRequest, CallResponse, StreamKind, live_event::Event},
+    worker::{CallRequest, CallResponse, InferRequest, InferResult, StreamKind, live_event::Event},
 };
 use parking_lot::Mutex;
 use tonic::Status;
 use tracing::Instrument;
 
 use crate::{
-    invocation::{GatewayInvocation, ToolFailure},
+    invocation::{GatewayInvocation, ToolFailure, ToolOutput},
+    mcp::McpHubs,
     registry,
-    tool::{SaveWorkspace, ToolServices},
+    tool::ToolServices,
 };
 
 /// Runs the Gateway's tools for every session, wherever its loop runs.
 pub struct GatewayTools {
     services: ToolServices,
+    mcp: Arc<McpHubs>,
     running: Mutex<HashMap<ToolCallKey, RunningTool>>,
 }
 
@@ -57,22 +59,31 @@ struct RequestedCall {
 
 impl GatewayTools {
     /// Does no I/O.
-    pub fn new(
-        config: LiveConfig,
-        sessions: Arc<Sessions>,
-        environments: Arc<Environments>,
-        save: SaveWorkspace,
-    ) -> Arc<Self> {
-        let services = ToolServices {
-            config,
-            sessions,
-            environments,
-            save,
-        };
+    pub fn new(services: ToolServices) -> Arc<Self> {
         Arc::new(Self {
+            mcp: Arc::new(McpHubs::new(
+                services.config.clone(),
+                services.projects.clone(),
+            )),
             services,
             running: Mutex::default(),
         })
+    }
+
+    /// Brings the session's MCP tools up to date. It comes before each model call, and any result
+    /// that it gives answers the request in place of that call.
+    pub async fn prepare_model_call(
+        &self,
+        session: &Arc<Session>,
+        caller: Caller,
+        request: &mut InferRequest,
+    ) -> Result<Option<InferResult>, Status> {
+        Ok(self.mcp.prepare_call(session, caller, request).await?)
+    }
+
+    /// Ends the MCP servers that the Gateway runs.
+    pub fn shutdown(&self) {
+        self.mcp.close();
     }
 
     /// Runs the call, or joins it if it is running. It goes on when the caller hangs up.
@@ -83,7 +94,10 @@ impl GatewayTools {
         request: CallRequest,
     ) -> Result<CallResponse, Status> {
         let leaf = self.run_or_join(session, caller, request).await?;
-        Ok(CallResponse { leaf: leaf.get() })
+        Ok(CallResponse {
+            leaf: leaf.get(),
+            starts_helper: session.state().is_helper_starting(),
+        })
     }
 
     async fn run_or_join(
@@ -149,12 +163,19 @@ impl GatewayTools {
         failpoint!("tool.ran");
 
         match result {
-            Ok(text) => requested.store_result(ToolOutcome::Ok, text).await,
-            Err(failure) => requested.store_result(failure.outcome, failure.text).await,
+            Ok(ToolOutput::Helper(prompt)) => requested.start_helper(prompt).await,
+            Ok(ToolOutput::Result { text, images }) => {
+                requested.store_result(ToolOutcome::Ok, text, images).await
+            }
+            Err(failure) => {
+                requested
+                    .store_result(failure.outcome, failure.text, Vec::new())
+                    .await
+            }
         }
     }
 
-    async fn run(&self, requested: &RequestedCall) -> Result<String, ToolFailure> {
+    async fn run(&self, requested: &RequestedCall) -> Result<ToolOutput, ToolFailure> {
         let tool = registry::find(&requested.call.name)?;
         let invocation = GatewayInvocation {
             session: requested.session.clone(),
@@ -162,14 +183,36 @@ impl GatewayTools {
             scope: requested.scope,
             call: requested.call.clone(),
             approval: tool.approval,
+            mcp: self.mcp.clone(),
         };
         (tool.run)(&self.services, &invocation).await
     }
 }
 
 impl RequestedCall {
+    /// Gives the leaf of the helper's conversation, or that after the call's result if the turn is
+    /// being cancelled.
+    async fn start_helper(&self, prompt: String) -> Result<EntryId, Error> {
+        let starting = self.session.commit_with_retry("helper.start", |draft| {
+            draft.start_helper(self.caller, &self.scope, &self.call.id, prompt.clone())
+        });
+        match starting.await {
+            Err(Error::Refused(Refused::NotNow(why))) => {
+                let text = format!("The helper did not start: {why}.");
+                self.store_result(ToolOutcome::Cancelled, text, Vec::new())
+                    .await
+            }
+            started => started,
+        }
+    }
+
     /// The tool has acted, so its result is offered until the database takes it.
-    async fn store_result(&self, outcome: ToolOutcome, text: String) -> Result<EntryId, Error> {
+    async fn store_result(
+        &self,
+        outcome: ToolOutcome,
+        text: String,
+        images: Vec<Image>,
+    ) -> Result<EntryId, Error> {
         let call = &self.call;
         let audit = Audit {
             environment: self.caller.environment(),
@@ -178,19 +221,19 @@ impl RequestedCall {
             ..Audit::new(AuditKind::Tool, &call.name, outcome.word())
         };
 
-        let finishing =
-            self.session.commit_with_retry("tool.finish", |draft| {
-                draft.audit(audit.clone());
-                // A refusal is wrapped in `Ok`, so that the audit row is kept even if the run is
-                // over.
-                Ok(draft.finish_gateway_call(
-                    self.caller,
-                    &self.scope,
-                    &call.id,
-                    outcome,
-                    text.clone(),
-                ))
-            });
+        let result = ReportedResult {
+            call_id: call.id.clone(),
+            outcome,
+            text,
+            images,
+            instructions: Vec::new(),
+        };
+        let finishing = self.session.commit_with_retry("tool.finish", |draft| {
+            draft.audit(audit.clone());
+            // A refusal is wrapped in `Ok`, so that the audit row is kept even if the run is
+            // over.
+            Ok(draft.finish_gateway_call(self.caller, &self.scope, result.clone()))
+        });
         Ok(finishing.await??)
     }
 }

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    invocation::{GatewayApproval, GatewayInvocation, ToolFailure},
+    invocation::{GatewayApproval, GatewayInvocation, ToolFailure, ToolOutput},
     tool::{GatewayTool, ToolServices},
 };
 
@@ -110,7 +110,7 @@ fn schema(_config: &Config) -> Value {
 async fn run(
     services: &ToolServices,
     invocation: &GatewayInvocation,
-) -> Result<String, ToolFailure> {
+) -> Result<ToolOutput, ToolFailure> {
     let config = services.config.get();
     let Some(config) = &config.search else {
         return Err(ToolFailure::denied("Web search is no longer configured."));
@@ -119,7 +119,7 @@ async fn run(
     invocation.begin(arguments).await?;
 
     let results = invocation.unless_stopped(search(config, arguments)).await?;
-    results.map_err(ToolFailure::error)
+    Ok(results.map_err(ToolFailure::error)?.into())
 }
 
 async fn search(config: &SearchConfig, arguments: &str) -> Result<String, Error> {

@@ -6,11 +6,12 @@ use futures_util::future::BoxFuture;
 use gateway_anchor::Anchor;
 use gateway_config::{Config, LiveConfig};
 use gateway_environment::Environments;
+use gateway_project::Projects;
 use gateway_session::{Session, Sessions};
 use outrigger_protocol::tool_display::ToolDisplay;
 use serde_json::Value;
 
-use crate::invocation::{GatewayApproval, GatewayInvocation, ToolFailure};
+use crate::invocation::{GatewayApproval, GatewayInvocation, ToolFailure, ToolOutput};
 
 /// One entry of the registry: all that there is to know about a tool.
 pub struct GatewayTool {
@@ -29,18 +30,24 @@ pub struct GatewayTool {
     pub display: ToolDisplay,
 }
 
-/// Runs one call, and returns the text for the model. It must call [`GatewayInvocation::begin`]
+/// Runs one call. It must call [`GatewayInvocation::begin`]
 /// before it does anything that has an effect.
 pub type RunGatewayTool = for<'a> fn(
     &'a ToolServices,
     &'a GatewayInvocation,
-) -> BoxFuture<'a, Result<String, ToolFailure>>;
+) -> BoxFuture<'a, Result<ToolOutput, ToolFailure>>;
 
 /// The parts of the Gateway that tools use.
 pub struct ToolServices {
+    /// The configuration that is in force.
     pub config: LiveConfig,
+    /// Makes child sessions.
     pub sessions: Arc<Sessions>,
+    /// Checks that a child can get a box.
     pub environments: Arc<Environments>,
+    /// Knows each project's MCP servers.
+    pub projects: Arc<Projects>,
+    /// Takes the checkpoint that is published.
     pub save: SaveWorkspace,
 }
 

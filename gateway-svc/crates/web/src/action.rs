@@ -57,6 +57,9 @@ pub enum SessionAction {
     Move { to: String, force: bool },
     AskForcedMove { to: String },
     KeepAlive { hours: u32 },
+    AskSettings,
+    Settings(SettingsForm),
+    Compact,
     AskDelete,
     Delete { discard: bool, force: bool },
     Checkpoint,
@@ -97,7 +100,17 @@ pub struct NewSessionForm {
     pub name: String,
     pub placement: String,
     #[serde(flatten)]
+    pub settings: SettingsForm,
+    #[serde(flatten)]
     pub message: MessageForm,
+}
+
+/// A session's effort and cost limit, as typed. An empty field means that there is none.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct SettingsForm {
+    pub effort: String,
+    pub max_cost: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -62,6 +62,7 @@ fn words(advice: &Advice) -> String {
         Remedy::KeepMine => "; if you have finished merging, keep your side".into(),
         Remedy::NameRemote => "; name a remote, or set publish.remote".into(),
         Remedy::PublishAgain => ", and you can publish again".into(),
+        Remedy::RaiseMaxCost => "; change the limit in the session's settings to go on".into(),
         // The page shows these lists and choices itself, or cannot meet the problem.
         Remedy::Init
         | Remedy::Serve

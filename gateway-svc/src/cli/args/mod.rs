@@ -12,7 +12,7 @@ use clap::{Parser, Subcommand};
 pub use self::{
     options::{
         AnswerArgs, ApplyArgs, DiffArgs, DoctorArgs, ForceArgs, InitArgs, MessageArgs, PublishArgs,
-        SessionArg, StartArgs,
+        SessionArg, SettingsArgs, StartArgs,
     },
     project::{AllowArgs, ProjectArgs, ProjectCommand, TrustArgs},
 };
@@ -119,6 +119,13 @@ Examples:
         #[command(flatten)]
         session: SessionArg,
     },
+    /// Replace a session's conversation with a summary, to make room in the model's context
+    #[command(after_help = "Example:\n  gateway-svc compact fix")]
+    Compact {
+        #[command(flatten)]
+        session: SessionArg,
+    },
+
     /// Allow what a session is asking to do
     #[command(after_help = "Example:\n  gateway-svc approve fix")]
     Approve(AnswerArgs),
@@ -223,6 +230,18 @@ pub enum SessionsCommand {
         #[command(flatten)]
         session: SessionArg,
     },
+    /// Change a session's model, effort or cost limit, even during a turn
+    #[command(after_help = "\
+Examples:
+  gateway-svc sessions set fix --max-cost 10
+  gateway-svc sessions set fix --effort high --max-cost none")]
+    Set {
+        #[command(flatten)]
+        session: SessionArg,
+        #[command(flatten)]
+        settings: SettingsArgs,
+    },
+
     /// Keep a session's box through idle stop and TTL
     #[command(after_help = "\
 Examples:

@@ -55,15 +55,28 @@ pub struct StartArgs {
 pub struct MessageArgs {
     /// What to do, or `-` to read it from standard input
     pub prompt: String,
-    /// The model from the next turn on, as PROVIDER/MODEL
-    #[arg(long, value_name = "REF")]
-    pub model: Option<String>,
+    #[command(flatten)]
+    pub settings: SettingsArgs,
     /// Attach a PNG, JPEG, GIF or WebP image. May be repeated
     #[arg(long = "image", value_name = "FILE")]
     pub images: Vec<PathBuf>,
     /// Return once the message is stored. Needs `serve`
     #[arg(long)]
     pub detach: bool,
+}
+
+// What a session keeps until it is changed. A doc comment here would replace its command's help.
+#[derive(Clone, clap::Args)]
+pub struct SettingsArgs {
+    /// The model from the next turn on, as PROVIDER/MODEL
+    #[arg(long, value_name = "REF")]
+    pub model: Option<String>,
+    /// How hard the model reasons, in its provider's word, such as `high`; or `default`
+    #[arg(long, value_name = "WORD")]
+    pub effort: Option<String>,
+    /// Pause once the session and its children have cost this many US dollars in all; or `none`
+    #[arg(long, value_name = "USD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub max_cost: Option<String>,
 }
 
 #[derive(clap::Args)]

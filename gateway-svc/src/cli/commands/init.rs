@@ -69,6 +69,9 @@ async fn create_config(context: &CommandContext, options: InitArgs) -> Result {
         ),
     };
     screen::note(TextStyle::Plain, &advice);
+    for warning in presets.iter().flat_map(|preset| &preset.warning) {
+        screen::warn(warning);
+    }
     Ok(())
 }
 
@@ -111,8 +114,8 @@ fn default_model_line(preset: &Preset) -> String {
     format!("default_model = {quoted}")
 }
 
-fn is_variable_set(name: &str) -> bool {
-    env::var_os(name).is_some_and(|value| !value.is_empty())
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn ways_to_name_a_model() -> String {
@@ -125,7 +128,7 @@ fn ways_to_name_a_model() -> String {
 
 /// The providers that the options and the environment's keys name. The first is the default.
 async fn find_presets(options: InitArgs) -> Result<Vec<Preset>> {
-    let mut presets = models::presets_from_keys(is_variable_set);
+    let mut presets = models::presets_from_keys(variable);
     if let Some(server) = &options.server {
         let preset = gateway_inference::local_server(server, options.model.as_deref())
             .await
@@ -164,7 +167,7 @@ fn render_config(presets: &[Preset]) -> String {
     if tables.is_empty() {
         tables.push(EXAMPLE_MODELS_TABLE.into());
     }
-    tables.extend(models::search_preset(is_variable_set));
+    tables.extend(models::search_preset(|name| variable(name).is_some()));
     let tables: Vec<_> = tables
         .iter()
         .map(|table| format!("{}\n", table.trim()))
@@ -216,7 +219,7 @@ mod tests {
 
     #[test]
     fn any_model_can_be_chosen_for_any_provider() {
-        for mut preset in models::presets_from_keys(|_| true) {
+        for mut preset in models::presets_from_keys(|_| Some("https://example.com".into())) {
             choose_model(&mut preset, "vendor/\"next\"");
             let config = Config::parse("config.toml".as_ref(), render_config(&[preset])).unwrap();
             assert!(config.default_model.unwrap().ends_with("/vendor/\"next\""));

@@ -5,7 +5,7 @@
 //! | [`init`], [`doctor`] | `init`, `doctor` |
 //! | [`serve`] | `serve`, `open` |
 //! | [`turn`] | `run`, `send`, `watch`; [`turn_report`] prints how the turn ended |
-//! | [`steer`] | `cancel`, `approve`, `deny`, `move` |
+//! | [`steer`] | `cancel`, `compact`, `approve`, `deny`, `move` |
 //! | [`changes`] | `diff`, `path`, `checkpoint`, `resolve` |
 //! | [`apply`], [`publish`] | `apply`, `publish` |
 //! | [`project`], [`sessions`], [`env`] | The subcommands of `project`, `sessions` and `env` |
@@ -62,6 +62,7 @@ pub async fn dispatch(context: &CommandContext, command: CliCommand) -> Result {
             turn::watch(context, session.into(), extent).await
         }
         Cancel { session } => steer::cancel(context, session.into()).await,
+        Compact { session } => steer::compact(context, session.into()).await,
         Approve(options) => steer::answer(context, options, ApprovalAnswer::Approve).await,
         Deny(options) => steer::answer(context, options, ApprovalAnswer::Deny).await,
         Move { session, to, force } => steer::move_to(context, session.into(), to, force).await,

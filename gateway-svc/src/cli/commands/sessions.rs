@@ -5,11 +5,11 @@ use std::time::Duration;
 use gateway_support::clock;
 use outrigger_protocol::control::{
     DeleteSessionRequest, ExportSessionRequest, KeepAliveRequest, ListSessionsRequest,
-    ListSessionsResponse, SessionRef,
+    ListSessionsResponse, SessionRef, UpdateSessionRequest,
 };
 
 use crate::cli::{
-    args::SessionsCommand,
+    args::{SessionsCommand, SettingsArgs},
     connection::rpc,
     context::CommandContext,
     error::{Error, Result},
@@ -26,6 +26,7 @@ pub async fn dispatch(context: &CommandContext, command: SessionsCommand) -> Res
             list(context, &search.unwrap_or_default(), limit).await
         }
         SessionsCommand::Show { session } => show(context, session.into()).await,
+        SessionsCommand::Set { session, settings } => set(context, session.into(), settings).await,
         SessionsCommand::Keepalive {
             session,
             duration,
@@ -105,6 +106,18 @@ async fn show(context: &CommandContext, session: SessionRef) -> Result {
         &session,
         &wording::session::details(&session, &context.suggest),
     );
+    Ok(())
+}
+
+async fn set(context: &CommandContext, session: SessionRef, settings: SettingsArgs) -> Result {
+    let request = UpdateSessionRequest {
+        session: session.session,
+        model: settings.model.unwrap_or_default(),
+        effort: settings.effort.unwrap_or_default(),
+        max_cost: settings.max_cost.unwrap_or_default(),
+    };
+    let session = rpc!(context.gateway, sessions.update_session(request)).await?;
+    context.print_result(&session, &wording::session::settings(&session));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! `cancel`, `approve`, `deny` and `move`: the commands that act on a session while it works.
+//! `cancel`, `compact`, `approve`, `deny` and `move`: the commands that act on a session while it works.
 
 use gateway_config::LOCAL;
 use gateway_ops::parse;
@@ -14,7 +14,7 @@ use crate::cli::{
         self,
         approval::{self, ApprovalAnswer},
     },
-    terminal::{TextStyle, screen},
+    terminal::{TextStyle, explain_if_slow, screen},
     wording::session::{approval_request, location},
 };
 
@@ -33,6 +33,21 @@ pub async fn cancel(context: &CommandContext, session: SessionRef) -> Result {
         "is stopped, and keeps its work so far"
     };
     context.print_result(&after, &format!("Session {} {outcome}.", after.name));
+    Ok(())
+}
+
+pub async fn compact(context: &CommandContext, session: SessionRef) -> Result {
+    let compacting = rpc!(context.gateway, sessions.compact(session));
+    let session = explain_if_slow("Asking the model for a summary.", compacting).await?;
+    let when = if session.compaction_pending {
+        "will be summarised at its next step"
+    } else {
+        "is summarised"
+    };
+    context.print_result(
+        &session,
+        &format!("The conversation of {} {when}.", session.name),
+    );
     Ok(())
 }
 

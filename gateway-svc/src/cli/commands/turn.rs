@@ -56,12 +56,15 @@ impl MessageRequest {
 
 pub async fn run(context: &CommandContext, start: StartArgs, message: MessageArgs) -> Result {
     let project = project::reference(&start.dir, start.on)?;
+    let settings = message.settings.clone();
     let request = MessageRequest::Create(CreateSessionRequest {
         dir: project.dir.clone(),
         prompt: message.prompt.clone(),
         placement: project.placement.clone(),
         name: start.name.unwrap_or_default(),
-        model: message.model.clone().unwrap_or_default(),
+        model: settings.model.unwrap_or_default(),
+        effort: settings.effort.unwrap_or_default(),
+        max_cost: settings.max_cost.unwrap_or_default(),
         idempotency_key: new_idempotency_key(),
         images: read_images(&message)?,
         wait_for_copy: message.detach,
@@ -85,11 +88,14 @@ pub async fn send(context: &CommandContext, session: SessionRef, message: Messag
     let images = read_images(&message)?;
     connect(context).await?;
     let before = context.get_session(session).await?;
+    let settings = message.settings.clone();
     let request = MessageRequest::Send(SendRequest {
         session: before.id,
         text: message.prompt.clone(),
         idempotency_key: new_idempotency_key(),
-        model: message.model.clone().unwrap_or_default(),
+        model: settings.model.unwrap_or_default(),
+        effort: settings.effort.unwrap_or_default(),
+        max_cost: settings.max_cost.unwrap_or_default(),
         images,
     });
     let sent = request.send(context).await?;
@@ -322,7 +328,8 @@ async fn find_last_reply(
         through = page.entries.first().map_or(0, |first| first.id - 1);
 
         for entry in page.entries.into_iter().rev() {
-            if entry.id > after && parse::entry_kind(&entry) == Some(EntryKind::Assistant) {
+            let is_reply = parse::entry_kind(&entry) == Some(EntryKind::Assistant);
+            if entry.id > after && is_reply && !entry.helper {
                 return Ok(entry.text);
             }
         }

@@ -10,6 +10,7 @@ pub mod events;
 pub mod goal;
 pub mod narrator;
 mod progress;
+mod tool_rows;
 
 use std::{pin::pin, time::Duration};
 

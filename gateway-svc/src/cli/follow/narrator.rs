@@ -6,22 +6,18 @@ use std::time::Instant;
 
 use gateway_domain::session::is_note_of_facts;
 use gateway_events::view;
-use gateway_ops::parse::{self, EntryKind, NoticeLevel, ToolOutcome};
+use gateway_ops::parse::{self, EntryKind, NoticeLevel};
 use gateway_support::clock;
-use outrigger_protocol::{
-    control::{Entry, Session, Snapshot, ToolCall, ToolOutput, event::Event},
-    tool_display::ToolDetail,
-};
+use outrigger_protocol::control::{Entry, Session, Snapshot, ToolOutput, event::Event};
 
-use super::progress::ProgressDisplay;
+use super::{
+    progress::ProgressDisplay,
+    tool_rows::{MAX_ROW_CHARS, UnannouncedCalls},
+};
 use crate::cli::{
     terminal::{TextStyle, screen},
     wording::format,
 };
-
-/// How many of its last lines a tool's output keeps.
-const MAX_OUTPUT_LINES: usize = 4;
-const MAX_ROW_CHARS: usize = 160;
 
 /// What becomes of the model's replies.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,8 +42,9 @@ pub struct Narrator {
     /// What has been shown of the reply that is streaming.
     streamed: String,
     last_reply: FinishedReply,
-    /// The last reply's tool calls that have no row yet.
-    unannounced_calls: Vec<ToolCall>,
+    unannounced_calls: UnannouncedCalls,
+    /// Whether the latest reply or result was a helper's, and so whose call any live output is from.
+    is_in_helper: bool,
     progress: ProgressDisplay,
     activity: Option<AgentActivity>,
     troubles: KnownTroubles,
@@ -79,7 +76,8 @@ impl Narrator {
             typed_prompt: None,
             streamed: String::new(),
             last_reply: FinishedReply::default(),
-            unannounced_calls: Vec::new(),
+            unannounced_calls: UnannouncedCalls::default(),
+            is_in_helper: false,
             progress: ProgressDisplay::default(),
             activity: None,
             troubles: KnownTroubles::default(),
@@ -187,6 +185,19 @@ impl Narrator {
     fn show_entry(&mut self, entry: &Entry) {
         self.show_held_error();
         match parse::entry_kind(entry) {
+            Some(EntryKind::Assistant) if entry.helper => {
+                self.is_in_helper = true;
+                self.unannounced_calls.take_in(entry);
+            }
+            Some(EntryKind::User) if entry.helper => {
+                self.unannounced_calls.announce_next();
+                self.begin_activity("waiting for a helper");
+            }
+            Some(EntryKind::ModelNote) if entry.helper => {}
+            Some(EntryKind::Tools) => {
+                let tools = gateway_text::plural(entry.text.lines().count(), "MCP tool");
+                screen::note(TextStyle::Dim, &format!("The model has {tools}."));
+            }
             Some(EntryKind::User) => self.show_user_message(&entry.text),
             Some(EntryKind::Assistant) => {
                 self.catch_up_with(&entry.text);
@@ -195,11 +206,12 @@ impl Narrator {
                     entry_id: entry.id,
                     text: entry.text.clone(),
                 };
-                self.unannounced_calls.clone_from(&entry.calls);
+                self.is_in_helper = false;
+                self.unannounced_calls.take_in(entry);
             }
             Some(EntryKind::ToolResult) => {
-                self.announce_call(&entry.call_id);
-                show_tool_result(entry);
+                self.is_in_helper = entry.helper;
+                self.unannounced_calls.finish(entry);
                 self.begin_activity("waiting for the model");
             }
             Some(EntryKind::Summary) => screen::note(
@@ -247,17 +259,9 @@ impl Narrator {
 
     /// Prints a tool call's row, unless it has been printed.
     fn announce_call(&mut self, call_id: &str) {
-        let calls = &mut self.unannounced_calls;
-        let Some(index) = calls.iter().position(|call| call.id == call_id) else {
-            return;
-        };
-        let call = calls.remove(index);
-        let row = format!("* {} {}", call.name, call.summary);
-        screen::note(
-            TextStyle::Cyan,
-            &gateway_text::one_line(&row, MAX_ROW_CHARS),
-        );
-        self.begin_activity("running");
+        if self.unannounced_calls.announce(call_id, self.is_in_helper) {
+            self.begin_activity("running");
+        }
     }
 
     fn print_reply_text(&mut self, text: &str) {
@@ -333,40 +337,6 @@ fn warn_once(session: &Session, is_known: &mut bool, trouble: &str, cause: &str)
         screen::warn(&format!("{trouble}: {cause}"));
     }
     *is_known = is_present;
-}
-
-/// Shows a plan, or the end of what a command printed or of why any tool failed.
-fn show_tool_result(entry: &Entry) {
-    let has_failed = parse::tool_outcome(entry) != Some(ToolOutcome::Ok);
-    let shown_lines = match gateway_tools::tool_display(&entry.tool).map(|it| it.detail) {
-        _ if has_failed => MAX_OUTPUT_LINES,
-        Some(ToolDetail::ShellCommand) => MAX_OUTPUT_LINES,
-        Some(ToolDetail::Result) => usize::MAX,
-        _ => return,
-    };
-    let lines: Vec<_> = entry
-        .text
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .collect();
-    if lines.is_empty() {
-        return;
-    }
-
-    let hidden = lines.len().saturating_sub(shown_lines);
-    let mut rows = String::new();
-    if hidden > 0 {
-        rows += &format!("    ({} above)\n", gateway_text::plural(hidden, "line"));
-    }
-    for line in &lines[hidden..] {
-        rows += &format!("    {line:.MAX_ROW_CHARS$}\n");
-    }
-    let style = if has_failed {
-        TextStyle::Yellow
-    } else {
-        TextStyle::Dim
-    };
-    screen::note(style, &rows);
 }
 
 /// What follows `streamed` in `reply`. `None` if `streamed` is the start of another reply.

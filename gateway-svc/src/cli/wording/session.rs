@@ -3,7 +3,7 @@
 use gateway_config::LOCAL;
 use gateway_events::view::not_saved_yet;
 use gateway_ops::parse::{self, PlacementState};
-use gateway_text::{one_line, plural};
+use gateway_text::{dollars, one_line, plural};
 use outrigger_protocol::control::{Approval, Placement, Session, Turn};
 
 use super::{
@@ -72,7 +72,7 @@ pub fn details(session: &Session, suggest: &SuggestedCommands) -> String {
     fields.add("Title", &session.title);
     fields.add("Parent", &session.parent_id);
     fields.add("Folder", &session.dir);
-    fields.add("Model", &session.model);
+    add_settings(&mut fields, session);
     fields.add("Status", status(session));
     fields.add("On", format!("{} ({})", location(session), placement.state));
     add_box(&mut fields, placement);
@@ -83,9 +83,27 @@ pub fn details(session: &Session, suggest: &SuggestedCommands) -> String {
         format::relative_time(placement.keepalive_until_ms),
     );
     fields.add("Used", format::usage(session.usage));
+    if session.children_cost_micros > 0 {
+        fields.add("Children used", dollars(session.children_cost_micros));
+    }
     fields.add("Created", format::relative_time(session.created_at_ms));
     fields.add("Active", format::relative_time(session.updated_at_ms));
     fields.render()
+}
+
+/// What `sessions set` prints.
+pub fn settings(session: &Session) -> String {
+    let mut fields = FieldList::default();
+    add_settings(&mut fields, session);
+    fields.render()
+}
+
+fn add_settings(fields: &mut FieldList, session: &Session) {
+    fields.add("Model", &session.model);
+    fields.add("Effort", &session.effort);
+    if session.max_cost_micros > 0 {
+        fields.add("Cost limit", dollars(session.max_cost_micros));
+    }
 }
 
 fn add_box(fields: &mut FieldList, placement: &Placement) {
@@ -136,7 +154,12 @@ fn running_turn(turn: &Turn) -> String {
     let steps = plural(turn.steps, "step");
     let begun = format::relative_time(turn.started_at_ms);
     let stopping = if turn.cancelling { ", stopping" } else { "" };
-    format!("{steps}, begun {begun}{stopping}")
+    let helper = if turn.helper {
+        ", with a helper at work"
+    } else {
+        ""
+    };
+    format!("{steps}, begun {begun}{helper}{stopping}")
 }
 
 fn add_troubles(fields: &mut FieldList, session: &Session, suggest: &SuggestedCommands) {

@@ -49,7 +49,7 @@ pub struct ShellProcess {
 /// A shell that has just started, with its pipes.
 pub struct StartedShell {
     pub process: ShellProcess,
-    /// Standard output and standard error, in the order written.
+    /// Standard output, and standard error too unless that has a pipe of its own.
     pub output: pipe::Receiver,
     /// `None` in the foreground.
     pub input: Option<pipe::Sender>,
@@ -84,6 +84,7 @@ impl ShellLauncher {
         mode: JobMode,
         mark: ProcessMark,
         confinement: &Confinement,
+        errors: Option<io::PipeWriter>,
     ) -> io::Result<StartedShell> {
         // An earlier command may have removed the working directory. No command can start without
         // it, so none could put it back.
@@ -99,7 +100,7 @@ impl ShellLauncher {
         shell
             .stdin(input_reader.try_clone()?)
             .stdout(output_writer.try_clone()?)
-            .stderr(output_writer)
+            .stderr(errors.unwrap_or(output_writer))
             .kill_on_drop(true);
         let child = confinement.spawn(shell)?;
         let pid = pid_of(&child).ok_or(io::ErrorKind::NotFound)?;

@@ -84,7 +84,6 @@ impl JobTable {
     }
 
     /// Runs a file tool where it can change only the files that a command could. It blocks.
-    #[allow(dead_code, reason = "the toolbox is about to call it")]
     pub fn behind_wall<T: Send>(&self, tool: impl FnOnce() -> T + Send) -> io::Result<T> {
         self.confinement.confine(tool)
     }
@@ -121,7 +120,7 @@ impl JobTable {
             confinement: self.confinement.clone(),
             started_at: outrigger_os::system::monotonic_micros(),
         };
-        let started = launcher.start(command, mode, mark, &self.confinement)?;
+        let started = launcher.start(command, mode, mark, &self.confinement, None)?;
 
         let id = self.new_id(call_id, command);
         let job = Arc::new(ShellJob::new(

@@ -172,7 +172,7 @@ fn as_import(word: &str) -> Option<&str> {
 }
 
 /// The path without `.`, and without any `..` that follows a name.
-fn normalize(path: &Path) -> PathBuf {
+pub fn normalize(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for component in path.components() {
         match component {

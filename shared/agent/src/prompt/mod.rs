@@ -4,11 +4,14 @@
 //! placement. The model gets those in a note of facts.
 //!
 //! - `instructions` gathers `AGENTS.md`, `CLAUDE.md` and what they import.
-//! - `skills` makes the index of skills.
+//! - `folders` finds those that come later, with a tool's result.
+//! - `skills` makes the index of skills, and `personal_skills` reads the user's own.
 //! - `markdown` reads the files that go into the prompt.
 
+mod folders;
 mod instructions;
 mod markdown;
+mod personal_skills;
 mod skills;
 
 use std::{
@@ -17,6 +20,10 @@ use std::{
 };
 
 use self::instructions::Instructions;
+pub use self::{
+    folders::InstructionFinder,
+    personal_skills::{has_personal_skills, read_personal_skill},
+};
 use crate::{files::WorkspaceFiles, text::show_path, workplace::MachineKind};
 
 const RULES: &str = "\
@@ -51,7 +58,8 @@ pub struct SystemPrompt {
 
 /// Builds the system prompt for a new session. It blocks to read files.
 ///
-/// `working_directory` is relative to `root`. `config_folder` may hold the user's own instructions.
+/// `working_directory` is relative to `root`. `config_folder` may hold the user's own instructions
+/// and skills.
 pub fn system_prompt(
     root: &Path,
     working_directory: &Path,
@@ -79,7 +87,7 @@ pub fn system_prompt(
         instructions.add_folder(&files, folder);
     }
     Ok(SystemPrompt {
-        text: prompt + &instructions.text + &skills::index(&files, &folders),
+        text: prompt + &instructions.text + &skills::index(&files, &folders, config_folder),
         warnings: instructions.warnings,
     })
 }

@@ -230,6 +230,7 @@ impl Backend for FakeGateway {
                 next: next.into(),
                 leaf: state.leaf,
                 calls,
+                ..InferResult::default()
             })
         })
         .await
@@ -269,10 +270,13 @@ impl Backend for FakeGateway {
                 call_id,
                 outcome: ToolOutcome::Ok.into(),
                 text,
-                images: Vec::new(),
+                ..ToolResult::default()
             })?;
             state.cursors[StreamKind::GatewayTool as usize] += 1;
-            Ok(CallResponse { leaf: state.leaf })
+            Ok(CallResponse {
+                leaf: state.leaf,
+                starts_helper: false,
+            })
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt::Display};
 
-use outrigger_protocol::worker::{Image, ToolCall, ToolOutcome, ToolResult};
+use outrigger_protocol::worker::{FolderInstructions, Image, ToolCall, ToolOutcome, ToolResult};
 
 use crate::text::clip;
 
@@ -16,14 +16,20 @@ const MAX_QUOTE_BYTES: usize = 500;
 pub type ToolAnswer = Result<ToolReply, ToolError>;
 
 /// The answer to a call that succeeded.
+#[derive(Default)]
 pub struct ToolReply {
     pub text: String,
-    pub image: Option<Image>,
+    pub images: Vec<Image>,
+    /// Those of the folders that the call worked in.
+    pub instructions: Vec<FolderInstructions>,
 }
 
 impl From<String> for ToolReply {
     fn from(text: String) -> Self {
-        Self { text, image: None }
+        Self {
+            text,
+            ..Self::default()
+        }
     }
 }
 
@@ -94,6 +100,7 @@ pub fn into_result(call: &ToolCall, answer: ToolAnswer) -> ToolResult {
         call_id: call.id.clone(),
         outcome: outcome.into(),
         text: clip(&text, MAX_TEXT_BYTES).into_owned(),
-        images: reply.image.into_iter().collect(),
+        images: reply.images,
+        instructions: reply.instructions,
     }
 }

@@ -9,6 +9,8 @@ use std::{
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
+use parking_lot::Mutex;
+
 use super::{answer::ToolError, job_list::find_job};
 use crate::{
     files::{Error, MissingParents, ResolvedPath, WorkspaceFiles, read_up_to},
@@ -34,6 +36,7 @@ pub struct FileToolContext {
     jobs: Arc<JobTable>,
     signal: StopSignal,
     deadline: Instant,
+    worked_on: Mutex<Vec<String>>,
 }
 
 /// What a path given to `read` or `grep` names.
@@ -54,7 +57,17 @@ impl FileToolContext {
             jobs,
             signal,
             deadline: Instant::now() + TIME_LIMIT,
+            worked_on: Mutex::default(),
         }
+    }
+
+    /// Notes a file that the call reads or changes, whose folder may have instructions.
+    pub fn work_on(&self, path: &str) {
+        self.worked_on.lock().push(path.into());
+    }
+
+    pub fn files_worked_on(&self) -> Vec<String> {
+        self.worked_on.lock().clone()
     }
 
     /// Fails once the run is cancelled or the time limit has passed.

@@ -70,10 +70,11 @@ impl ImageFormat {
         let media_type = self.media_type();
         Ok(ToolReply {
             text: format!("{media_type}, {}x{} pixels", size.width, size.height),
-            image: Some(Image {
+            images: vec![Image {
                 media_type: media_type.into(),
                 data: data.into(),
-            }),
+            }],
+            instructions: Vec::new(),
         })
     }
 

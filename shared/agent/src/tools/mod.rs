@@ -5,6 +5,7 @@
 //!
 //! - `registry` lists the tools, and runs a call by its tool's name.
 //! - `exec`, `process`, `read`, `write`, `edit`, `grep`, `glob`, `patch` and `plan` are the tools.
+//! - `mcp` calls the tools of MCP servers.
 //! - `entry` is what each tool declares, and `spec` is the part of it that the model is told.
 //! - `invocation` is a call on its way in, `arguments` parses it, and `answer` is what comes out.
 //! - `toolbox` holds what outlasts a call. `file_context` is the file tools' view of it.
@@ -22,6 +23,7 @@ mod grep;
 mod image;
 mod invocation;
 mod job_list;
+mod mcp;
 mod patch;
 mod plan;
 mod process;

@@ -85,6 +85,7 @@ fn run(context: &FileToolContext, arguments: ReadArguments) -> ToolAnswer {
             read_folder(&folder, range).map_err(|error| ToolError::cannot("read", path, error))
         }
         ReadTarget::Content { reader, file_size } => {
+            context.work_on(path);
             read_content(context.stoppable(reader), file_size, range)
                 .map_err(|error| ToolError::cannot("read", path, error))
         }

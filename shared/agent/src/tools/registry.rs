@@ -9,7 +9,7 @@ use super::{
     entry::AgentTool,
     exec, glob, grep,
     invocation::ToolInvocation,
-    patch, plan, process, read,
+    mcp, patch, plan, process, read,
     spec::{AgentToolSpec, object_schema},
     toolbox::Toolbox,
     write,
@@ -64,6 +64,9 @@ pub fn tool_display(name: &str) -> Option<ToolDisplay> {
 
 /// Runs a call. After a cancel it returns soon, with whatever the call started ended.
 pub async fn run(toolbox: &Toolbox, request: &ToolCall, context: RunContext<'_>) -> ToolAnswer {
+    if let Some(server) = outrigger_mcp::server_of(&request.name) {
+        return mcp::run(toolbox, server, request, context.signal).await;
+    }
     let Some(tool) = find(&request.name) else {
         return Err(unknown_tool(&request.name));
     };

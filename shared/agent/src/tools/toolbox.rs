@@ -10,7 +10,10 @@ use super::{
     file_context::{FileToolContext, TIME_LIMIT},
     invocation::ToolInvocation,
 };
-use crate::{files::WorkspaceFiles, jobs::JobTable, mask::Secrets, workplace::Workplace};
+use crate::{
+    files::WorkspaceFiles, jobs::JobTable, mask::Secrets, mcp::LoopServers,
+    prompt::InstructionFinder, workplace::Workplace,
+};
 
 /// A file tool that takes this long to notice that it should stop is stuck in the kernel, as on a
 /// dead network disk.
@@ -22,7 +25,9 @@ const PANICKED: &str = "The tool broke down. Whether the call took effect is unk
 pub struct Toolbox {
     files: Arc<WorkspaceFiles>,
     pub jobs: Arc<JobTable>,
+    pub mcp_servers: LoopServers,
     pub secrets: Secrets,
+    instructions: Arc<InstructionFinder>,
 }
 
 impl Toolbox {
@@ -35,6 +40,8 @@ impl Toolbox {
         Self {
             files: Arc::new(files),
             secrets: workplace.secrets.clone(),
+            mcp_servers: LoopServers::new(workplace.clone()),
+            instructions: Arc::new(InstructionFinder::new(&workplace)),
             jobs: Arc::new(JobTable::new(workplace)),
         }
     }
@@ -54,9 +61,13 @@ impl Toolbox {
         let signal = call.run.signal;
         let context = FileToolContext::new(self.files.clone(), self.jobs.clone(), signal.clone());
         let jobs = self.jobs.clone();
+        let instructions = self.instructions.clone();
         let task = spawn_blocking(move || {
             let answer = jobs.behind_wall(|| tool(&context, arguments));
-            answer.unwrap_or_else(|error| Err(ToolError::cannot("run", "the tool", error)))
+            let mut reply =
+                answer.map_err(|error| ToolError::cannot("run", "the tool", error))??;
+            reply.instructions = instructions.for_files(&context.files_worked_on());
+            ToolAnswer::Ok(reply)
         });
 
         // Waiting for the tool even after a cancel lets the result say what really happened.

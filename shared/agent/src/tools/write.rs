@@ -45,6 +45,7 @@ struct WriteArguments {
 
 fn run(context: &FileToolContext, arguments: WriteArguments) -> ToolAnswer {
     let WriteArguments { path, content } = arguments;
+    context.work_on(&path);
     if path.ends_with('/') {
         return Err(ToolError::cannot("write", &path, Error::Folder));
     }

@@ -5,6 +5,7 @@
     reason = "a scenario reads best from top to bottom"
 )]
 
+mod agent;
 mod dispatch;
 mod fixtures;
 mod fleet;
@@ -34,6 +35,8 @@ enum Group {
     Wan,
     /// Lent dependencies, snapshots, and work in a box beside the same at home.
     Ready,
+    /// Searching beside ripgrep, MCP calls beside direct ones, and reads side by side.
+    Agent,
     /// Workspace transfer beside rsync.
     Transfer,
     /// Many sessions, long sessions and wide diffs, in the CLI, gRPC and the UI.
@@ -57,7 +60,7 @@ struct Options {
     /// Samples of each slow row. Rows are medians.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// A real folder to time transfers on, beside the generated one. It is copied first.
+    /// A real folder to time transfers and searches on. It is copied first.
     #[arg(long)]
     tree: Option<PathBuf>,
     /// A real checkout for the ready group, whose `package-lock.json` your npm cache can install.
@@ -94,6 +97,9 @@ async fn main() -> anyhow::Result<()> {
             }
             Group::Ready => {
                 ready::measure(&mut report, options.runs, options.node_project.as_deref()).await
+            }
+            Group::Agent => {
+                agent::measure(&mut report, options.runs, options.tree.as_deref()).await
             }
             Group::History => history::measure(&mut report).await,
             Group::Fleet => fleet::measure(&mut report, options.workers, Load::WORKING).await,

@@ -129,6 +129,14 @@ pub async fn time_all(rig: &Rig, project: &Project) -> Vec<(&'static str, f64)> 
                 duration_ms: 60_000u32
             }
         );
+        time!(
+            sessions.update_session,
+            UpdateSessionRequest {
+                session: "new",
+                effort: "low"
+            }
+        );
+        time!(sessions.compact, SessionRef { session: "new" });
         time!(boxes.get_environment, EnvironmentRef { environment: &id });
         time!(
             boxes.create_debug_credential,

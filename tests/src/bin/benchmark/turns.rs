@@ -218,7 +218,7 @@ fn read() -> Step {
 }
 
 /// From the end of a reply to the next request: until all of it has arrived, and until it has begun to.
-async fn steps(rig: &Rig, session: &str, step: Step) -> (f64, f64) {
+pub async fn steps(rig: &Rig, session: &str, step: Step) -> (f64, f64) {
     let before = rig.model.request_count();
     turn(rig, session, &script([step.times(30), Step::say("done")])).await;
     assert!(

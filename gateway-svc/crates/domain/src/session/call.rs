@@ -73,4 +73,6 @@ pub enum RetryMode {
     AsNewRun,
     /// It could not, so the turn fails.
     Never,
+    /// It could once the user has acted, so the turn pauses.
+    Pause,
 }

@@ -127,14 +127,14 @@ impl Draft {
         });
     }
 
-    /// Appends an entry below the leaf. Unless it is a user notice, it becomes the new leaf.
+    /// Appends an entry below the leaf. One that is on the branch becomes the new leaf.
     pub(super) fn append(&mut self, body: EntryBody) -> EntryId {
         let state = &mut self.state;
         let id = state.last_entry.next();
         let parent = state.leaf;
 
         state.last_entry = id;
-        if !matches!(body, EntryBody::UserNotice { .. }) {
+        if body.is_on_branch() {
             state.leaf = id;
             state.active_at = self.now;
         }
@@ -145,6 +145,7 @@ impl Draft {
             run: state.turn.as_ref().map(|turn| turn.run),
             epoch: state.placement.epoch,
             at: self.now,
+            is_helper: body.is_on_branch() && state.has_helper(),
             body,
         }));
         id

@@ -146,6 +146,16 @@ impl Facts {
         all.retain(|_, text| !text.is_empty());
         self.untold = all;
     }
+
+    /// Goes back to a context that holds `told`. Whatever has changed since is untold.
+    pub(super) fn rewind_to(&mut self, told: Arc<FactSheet>) {
+        self.forget();
+        let current = std::mem::take(&mut self.untold);
+        self.told = told;
+        for &topic in FactTopic::VARIANTS {
+            self.set(topic, current.get(&topic).map_or("", String::as_str));
+        }
+    }
 }
 
 impl Draft {

@@ -34,22 +34,35 @@ impl Draft {
         }
     }
 
-    /// Tells the model something at its next call, unless the same note is waiting already.
+    /// Tells the model something at its next call, unless the same note is waiting already. If a
+    /// helper gets it, so does the agent afterwards.
     pub fn note(&mut self, text: impl Into<String>) {
         let text = text.into();
-        let notes = &mut self.state.notes;
-        if notes.contains(&text) {
-            return;
+        if let Some(frame) = self
+            .state
+            .turn
+            .as_mut()
+            .and_then(|turn| turn.helper.as_mut())
+        {
+            add_note(&mut frame.notes, text.clone());
         }
+        add_note(&mut self.state.notes, text);
+    }
 
-        notes.push(text);
-        let excess = notes.len().saturating_sub(MAX_NOTES);
-        notes.drain(..excess);
+    /// Tells the model something about its last reply, which is no news to any other conversation.
+    pub(super) fn note_on_reply(&mut self, text: impl Into<String>) {
+        add_note(&mut self.state.notes, text.into());
     }
 
     /// Moves the notes and all waiting messages into the transcript. No tool call may be open.
+    ///
+    /// Messages are for the agent, so they wait while a helper works.
     pub(super) fn deliver_all(&mut self) {
-        self.deliver(self.state.messages.sent);
+        if self.state.has_helper() {
+            self.deliver(self.state.messages.delivered);
+        } else {
+            self.deliver(self.state.messages.sent);
+        }
     }
 
     /// Moves the notes, and the messages up to a number, into the transcript. No tool call may be open.
@@ -85,4 +98,13 @@ impl Draft {
         self.received.push(message);
         number
     }
+}
+
+fn add_note(notes: &mut Vec<String>, text: String) {
+    if notes.contains(&text) {
+        return;
+    }
+    notes.push(text);
+    let excess = notes.len().saturating_sub(MAX_NOTES);
+    notes.drain(..excess);
 }

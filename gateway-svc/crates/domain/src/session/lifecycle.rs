@@ -72,6 +72,7 @@ impl Draft {
         if self.state.is_working() {
             self.ensure_turn();
             self.close_open_calls();
+            self.stop_helper();
             self.deliver_all();
             self.end_turn(TurnOutcome::Failed, Some(error));
         }
@@ -179,6 +180,7 @@ impl Draft {
     /// Ends the turn, which answers every message that is in the transcript.
     pub(super) fn end_turn(&mut self, outcome: TurnOutcome, error: Option<Problem>) {
         self.close_open_calls();
+        self.stop_helper();
         if let Some(last_message) = self
             .state
             .turn
@@ -261,7 +263,8 @@ impl Draft {
                 );
             }
             (TurnOutcome::Paused, Some(why)) => {
-                self.notice(NoticeLevel::Warning, format!("The turn paused: {why}"));
+                let notice = why.with_cause(format!("The turn paused: {why}"));
+                self.notice(NoticeLevel::Warning, notice);
             }
             (TurnOutcome::Cancelled, _) => {
                 self.notice(NoticeLevel::Info, "The turn was cancelled.")

@@ -12,19 +12,25 @@
 //! - `moves`: what a move means for the turn, and what the user and the model are told of it.
 //! - `checkpoint`: which work is saved, and `loss`: which went with a box.
 //! - `facts`: what the model is told of where it works, and `refusal`: of a host out of its reach.
-//! - `fields`: changes of one field.
+//! - `helper`: a conversation of its own inside a turn, which answers a `task` call.
+//! - `context`: compaction, and what else changes the model's requests. `instructions`: a folder's own.
+//! - `options`: the session's effort and cost limit. `fields`: changes of one field.
 
 mod approval;
 mod call;
 mod checkpoint;
+mod context;
 mod draft;
 mod facts;
 mod fields;
+mod helper;
 mod inbox;
+mod instructions;
 mod lifecycle;
 mod loss;
 mod model_call;
 mod moves;
+mod options;
 mod refusal;
 mod state;
 #[cfg(test)]
@@ -35,9 +41,13 @@ mod turn;
 pub use self::{
     call::{Admission, CallAttempt, CallPurpose, CallResult, LoopDirective, RetryMode},
     checkpoint::{CheckpointCoverage, CheckpointReport},
+    context::{PendingCompaction, RefusedImages},
     draft::{Draft, SessionLimits},
     facts::{FactSheet, FactTopic, Facts, is_note_of_facts},
+    helper::HelperFrame,
+    instructions::FolderInstructions,
     lifecycle::LoopStop,
+    options::{OptionsChange, SessionOptions},
     refusal::{EgressPhase, RefusedHost},
     state::{
         InboxMessage, MessageCounts, SavedMessages, SessionIdentity, SessionState, WorkspaceStatus,

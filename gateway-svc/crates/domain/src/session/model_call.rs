@@ -81,11 +81,14 @@ impl Draft {
         scope: &RunScope,
         purpose: CallPurpose,
     ) -> Result<u32, Refused> {
-        self.check_calling(scope)?;
-        let turn = self.turn_mut()?;
-        turn.attempts += 1;
-
-        let number = turn.attempts;
+        self.check_wanted(scope)?;
+        let attempts = match (&mut self.state.turn, &mut self.state.compaction) {
+            (Some(turn), _) => &mut turn.attempts,
+            (None, Some(compaction)) => &mut compaction.attempts,
+            (None, None) => return Err(Refused::Fenced),
+        };
+        *attempts += 1;
+        let number = *attempts;
         self.attempts.push(CallAttempt {
             scope: *scope,
             number,
@@ -94,15 +97,8 @@ impl Draft {
         Ok(number)
     }
 
-    /// Appends a summary, from which later requests start.
-    pub fn compact(&mut self, scope: &RunScope, text: String) -> Result<(), Refused> {
-        self.check_calling(scope)?;
-        self.state.summary = self.append(EntryBody::Summary { text });
-        self.state.facts.forget();
-        Ok(())
-    }
-
-    /// Stores the reply with the call's result. A reply that asks for nothing more ends the turn.
+    /// Stores the reply with the call's result. A reply that asks for nothing more ends the turn,
+    /// or the helper that made it.
     pub fn finish_call(
         &mut self,
         scope: &RunScope,
@@ -118,19 +114,23 @@ impl Draft {
             .collect();
         let ending = ending_after(&reply);
         if reply.stop == ReplyStop::Length {
-            self.note(HIT_OUTPUT_LIMIT);
+            self.note_on_reply(HIT_OUTPUT_LIMIT);
         }
 
-        let entry = self.append_reply(reply)?;
+        let entry = self.append_reply(reply.clone())?;
         let turn = self.turn_mut()?;
         turn.retries = 0;
         turn.calls_entry = entry;
         turn.open = open;
 
-        let Some(TurnEnding { outcome, error }) = ending else {
+        let Some(ending) = ending else {
             return Ok(self.record_result(scope, LoopDirective::Step));
         };
-        self.end_turn(outcome, error);
+        if self.state.has_helper() {
+            self.finish_helper(&reply.text, &ending);
+            return Ok(self.record_result(scope, LoopDirective::Step));
+        }
+        self.end_turn(ending.outcome, ending.error);
         Ok(self.record_result(scope, LoopDirective::Stop))
     }
 
@@ -159,7 +159,7 @@ impl Draft {
             | Flaw::OnlyReasoning
             | Flaw::MissingCall { .. }
             | Flaw::CallAsText => {
-                self.note(format!(
+                self.note_on_reply(format!(
                     "Your last reply could not be used: {flaw}. Go on with a proper tool call, or \
                     give your answer in plain text."
                 ));
@@ -180,6 +180,7 @@ impl Draft {
         match retry {
             RetryMode::AsNewRun => self.retry(error),
             RetryMode::Never => self.end_turn(TurnOutcome::Failed, Some(error)),
+            RetryMode::Pause => self.end_turn(TurnOutcome::Paused, Some(error)),
         }
         Ok(self.record_result(scope, LoopDirective::Stop))
     }

@@ -1,10 +1,12 @@
 //! All that the Gateway knows about a session, apart from its transcript and its files.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use outrigger_protocol::ids::SessionId;
 
-use super::{CallResult, Facts, Turn, TurnEnding};
+use super::{
+    CallResult, Facts, PendingCompaction, RefusedImages, SessionOptions, Turn, TurnEnding,
+};
 use crate::{
     Millis,
     advice::Problem,
@@ -40,6 +42,8 @@ pub struct SessionState {
     pub keepalive_until: Millis,
     /// The model for the next turn.
     pub model: String,
+    /// Its effort and its cost limit.
+    pub options: SessionOptions,
     /// Where the session runs.
     pub placement: Placement,
     /// Whether the anchor holds its copy of the user's folder.
@@ -51,6 +55,16 @@ pub struct SessionState {
     pub last_entry: EntryId,
     /// The newest summary, or [`EntryId::NONE`] before any compaction.
     pub summary: EntryId,
+    /// The summary that the user has asked for, until it is stored.
+    pub compaction: Option<PendingCompaction>,
+    /// The newest list of MCP tools, or [`EntryId::NONE`] if there has been none.
+    pub tools_entry: EntryId,
+    /// The images that requests leave out.
+    pub refused_images: Vec<RefusedImages>,
+    /// The folders whose instructions the model's context holds, oldest first.
+    pub instructions_told: Vec<String>,
+    /// What each child has cost, in millionths of a US dollar.
+    pub child_costs: BTreeMap<SessionId, u64>,
     /// The sum over all of the session's model requests.
     pub usage: Usage,
 
@@ -138,7 +152,13 @@ impl SessionState {
             anchored: false,
             leaf: EntryId::NONE,
             last_entry: EntryId::NONE,
+            options: SessionOptions::default(),
             summary: EntryId::NONE,
+            compaction: None,
+            tools_entry: EntryId::NONE,
+            refused_images: Vec::new(),
+            instructions_told: Vec::new(),
+            child_costs: BTreeMap::new(),
             usage: Usage::default(),
             inbox: Vec::new(),
             notes: Vec::new(),

@@ -2,7 +2,7 @@
 //!
 //! A loop's write is checked first for its epoch, then for being a repeat, and then for its leaf.
 
-use super::{Draft, RunScope, SessionState, TranscriptAck, Turn, TurnPhase};
+use super::{Draft, FolderInstructions, RunScope, SessionState, TranscriptAck, Turn, TurnPhase};
 use crate::{
     Refused,
     entry::{EntryBody, EntryId, Image, ToolOutcome, ToolResult},
@@ -21,6 +21,8 @@ pub struct ReportedResult {
     pub text: String,
     /// Pictures that the tool read for the model.
     pub images: Vec<Image>,
+    /// Those of the folders that the call worked in.
+    pub instructions: Vec<FolderInstructions>,
 }
 
 /// Where a call of a Gateway tool stands.
@@ -143,12 +145,10 @@ impl Draft {
         &mut self,
         caller: Caller,
         scope: &RunScope,
-        call_id: &str,
-        outcome: ToolOutcome,
-        text: String,
+        result: ReportedResult,
     ) -> Result<EntryId, Refused> {
-        if let GatewayCall::Open { .. } = self.state.gateway_call(caller, scope, call_id)? {
-            self.close_first_call(outcome, text);
+        if let GatewayCall::Open { .. } = self.state.gateway_call(caller, scope, &result.call_id)? {
+            self.close_call(0, result.outcome, result.text, result.images);
         }
         Ok(self.state.leaf)
     }
@@ -183,7 +183,7 @@ impl Draft {
         self.close_call(0, outcome, text, Vec::new());
     }
 
-    fn append_result(&mut self, append: ReportedResult) -> Result<(), Refused> {
+    fn append_result(&mut self, mut append: ReportedResult) -> Result<(), Refused> {
         let open = &self.turn_mut()?.open;
         let Some(index) = open.iter().position(|call| call.id == append.call_id) else {
             return Err(Refused::NotNow("a result matches no open tool call".into()));
@@ -199,6 +199,7 @@ impl Draft {
         }
 
         self.turn_mut()?.worker_restarts = 0;
+        self.add_new_instructions(&mut append.text, append.instructions);
         self.close_call(index, append.outcome, append.text, append.images);
         Ok(())
     }

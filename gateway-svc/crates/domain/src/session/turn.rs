@@ -6,6 +6,7 @@
 use outrigger_protocol::ids::RunId;
 use strum::{EnumString, IntoStaticStr};
 
+use super::HelperFrame;
 use crate::{Epoch, Generation, Millis, advice::Problem, entry::EntryId};
 
 /// A turn that has not ended.
@@ -29,6 +30,8 @@ pub struct Turn {
     pub losses: BoxLosses,
     /// How often the worker has died during a tool call since a call last finished.
     pub worker_restarts: u32,
+    /// Set while a helper works. The fields below are then the helper's.
+    pub helper: Option<HelperFrame>,
 
     // The fields from here on start afresh whenever a loop is given the run.
     /// What the run is doing.
@@ -163,6 +166,7 @@ impl Turn {
             retries: 0,
             losses: BoxLosses::default(),
             worker_restarts: 0,
+            helper: None,
             phase: TurnPhase::Parked,
             epoch: Epoch::NONE,
             generation: Generation::NONE,
@@ -187,6 +191,7 @@ impl Turn {
             retries: self.retries,
             losses: self.losses,
             worker_restarts: self.worker_restarts,
+            helper: self.helper.clone(),
             ..Self::new(run, self.model.clone(), self.started_at)
         }
     }

@@ -35,6 +35,8 @@ pub enum EntryKind {
     /// Text for people only.
     #[strum(serialize = "notice")]
     UserNotice,
+    /// The MCP tools that the model has from here on.
+    Tools,
 }
 
 impl EntryKind {
@@ -51,6 +53,7 @@ impl EntryKind {
             EntryBody::ModelNote { .. } => Self::ModelNote,
             EntryBody::Summary { .. } => Self::Summary,
             EntryBody::UserNotice { .. } => Self::UserNotice,
+            EntryBody::Tools(_) => Self::Tools,
         }
     }
 }
@@ -63,6 +66,7 @@ pub fn entry(entry: &Entry, tool_display: ToolDisplayLookup) -> control::Entry {
         kind: EntryKind::of(&entry.body).word().into(),
         created_at_ms: entry.at,
         run_id: entry.run.map(String::from).unwrap_or_default(),
+        helper: entry.is_helper,
         ..Default::default()
     };
 
@@ -89,6 +93,10 @@ pub fn entry(entry: &Entry, tool_display: ToolDisplayLookup) -> control::Entry {
             view.images = result.images.len() as u32;
         }
         EntryBody::ModelNote { text } | EntryBody::Summary { text } => view.text = prose(text),
+        EntryBody::Tools(tools) => {
+            let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+            view.text = names.join("\n");
+        }
         EntryBody::UserNotice {
             level,
             text,
@@ -116,10 +124,14 @@ fn tool_call(call: &ToolCall, tool_display: ToolDisplayLookup) -> control::ToolC
     let display = tool_display(&call.name);
     let detail = display.map_or(ToolDetail::Arguments, |display| display.detail);
     let text = summary_arguments(display).find_map(|name| arguments.get(name)?.as_str());
-    view.summary = one_line(
-        &detail.summarize(text.unwrap_or_default()),
-        MAX_SUMMARY_CHARS,
-    );
+    let summary = match text {
+        Some(text) => detail.summarize(text),
+        None if detail == ToolDetail::External && !arguments.is_empty() => {
+            call.arguments.as_str().into()
+        }
+        None => "".into(),
+    };
+    view.summary = one_line(&summary, MAX_SUMMARY_CHARS);
     view.arguments = prose(&shorten_arguments(arguments));
     view
 }

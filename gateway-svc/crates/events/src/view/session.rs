@@ -100,6 +100,10 @@ pub fn session(identity: &SessionIdentity, state: &SessionState) -> control::Ses
         last_entry: state.last_entry.get(),
         children_running: state.children.len() as u32,
         damaged: or_empty(state.damaged.as_ref()),
+        effort: or_empty(state.options.effort.as_ref()),
+        max_cost_micros: state.options.max_cost_micros.unwrap_or(0),
+        children_cost_micros: state.children_cost_micros(),
+        compaction_pending: state.compaction.is_some(),
     }
 }
 
@@ -153,6 +157,7 @@ fn turn(turn: &Turn) -> control::Turn {
         steps: turn.steps,
         started_at_ms: turn.started_at,
         cancelling: turn.is_cancelling(),
+        helper: turn.helper.is_some(),
     }
 }
 

@@ -50,6 +50,7 @@ fn entry(body: EntryBody) -> Arc<Entry> {
         run: None,
         epoch: Epoch::NONE,
         at: 0,
+        is_helper: false,
         body,
     })
 }

@@ -94,7 +94,7 @@ impl<'a> EntryExcerpt<'a> {
                 let heading = format!("result of {call_id}, {}", result.outcome.word());
                 Self::untrusted(heading, Cow::from(&result.text))
             }
-            EntryBody::UserNotice { .. } => return None,
+            EntryBody::UserNotice { .. } | EntryBody::Tools(_) => return None,
         };
         Some(excerpt)
     }

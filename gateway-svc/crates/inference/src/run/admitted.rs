@@ -12,19 +12,21 @@ use gateway_domain::{
     session::{CallPurpose, CallResult, Draft, RetryMode, RunScope},
 };
 use gateway_events::Phase;
-use gateway_model_api::AttemptProgress;
-use gateway_session::Session;
+use gateway_model_api::{AttemptProgress, Model};
+use gateway_session::{Session, Sessions};
 use gateway_store::Store;
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::retry::format_wait;
-use crate::budget;
+use crate::{budget, cost};
 
 /// A call that is open in its session's state.
 pub struct AdmittedCall {
     pub session: Arc<Session>,
     pub scope: RunScope,
+    /// For the session's parent, whose cost limit it is under.
+    pub sessions: Arc<Sessions>,
     pub config: Arc<Config>,
     /// For the audit rows of a session that has been deleted.
     pub store: Store,
@@ -57,7 +59,7 @@ impl AdmittedCall {
     pub async fn while_wanted<T>(&self, work: impl Future<Output = T>) -> Result<T, CallAbort> {
         let closed = self
             .session
-            .until(|state| (state.calling() != Some(self.scope)).then_some(()));
+            .until(|state| (!state.wants_call(&self.scope)).then_some(()));
         tokio::select! {
             biased;
             () = closed => Err(CallAbort::Unwanted),
@@ -72,6 +74,12 @@ impl AdmittedCall {
         let detail = format!("in {}: {why}", format_wait(wait));
         let _phase = self.session.feed.begin_phase(Phase::Retrying, &detail);
         self.while_wanted(sleep(wait)).await
+    }
+
+    /// Fails the call, so that its turn pauses, if the cost limit forbids another request.
+    pub async fn check_cost(&self, model: &Model) -> Result<(), CallAbort> {
+        let payer = cost::payer(&self.sessions, &self.session).await?;
+        cost::check_limit(&payer, model).map_err(|why| CallAbort::failed(why, RetryMode::Pause))
     }
 
     /// Stores that a request is about to be sent.

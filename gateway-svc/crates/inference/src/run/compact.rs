@@ -2,16 +2,21 @@
 //! start from.
 
 use gateway_domain::{
+    advice::Problem,
     entry::{NoticeLevel, ReplyStop},
-    session::Draft,
+    session::{CallPurpose, Draft},
 };
 use gateway_model_api::{BYTES_PER_TOKEN, Error, ErrorCause, MAX_REQUEST_BYTES, Model};
 
 use super::{
-    admitted::CallAbort,
+    admitted::{AdmittedCall, CallAbort},
     sender::{ModelAnswer, RequestSender},
 };
-use crate::compaction::{Conversation, SummaryLimits};
+use crate::{
+    call::ModelCall,
+    compaction::{Conversation, SummaryLimits},
+    models::ApprovedModel,
+};
 
 /// After an overflow, the first request for a summary is allowed at least this many bytes.
 const MIN_FIRST_BUDGET: usize = 32 << 10;
@@ -20,7 +25,7 @@ const MIN_LAST_BUDGET: usize = 2 << 10;
 
 #[derive(Clone, Copy)]
 pub enum CompactionReason<'a> {
-    /// The request has grown near to the model's limits.
+    /// The request has grown near to the model's limits, or the user has asked.
     Full,
     /// The provider refused the request, as too long or for something in its history.
     Refused(&'a Error),
@@ -73,7 +78,7 @@ fn first_limits(model: &Model, reason: CompactionReason, text_bytes: usize) -> S
             // The configured window is wrong, so the size that was refused is the only guide.
             let half_of_refused = (text_bytes / 2).max(MIN_FIRST_BUDGET);
             limits.budget = limits.budget.min(half_of_refused);
-        } else if error.cause == ErrorCause::HistoryRefused {
+        } else {
             limits.attach_images = false;
         }
     }
@@ -95,9 +100,32 @@ async fn ask_for_summary(
 
         match error.cause {
             ErrorCause::Overflow if limits.budget > MIN_LAST_BUDGET => limits.budget /= 2,
-            ErrorCause::HistoryRefused if limits.attach_images => {}
+            ErrorCause::HistoryRefused | ErrorCause::ImageRefused if limits.attach_images => {}
             _ => return Err(error.into()),
         }
         limits.attach_images = false;
+    }
+}
+
+/// Makes the summary that the user has asked for while no turn runs. If a turn starts meanwhile, it
+/// gives up, and that turn's first model call makes the summary.
+pub async fn compact_between_turns(
+    call: &AdmittedCall,
+    model: &ApprovedModel,
+) -> Result<(), Problem> {
+    let (_unwatched, writer) = ModelCall::new();
+    let sender = RequestSender {
+        call,
+        model,
+        writer: &writer,
+        purpose: CallPurpose::Compaction,
+    };
+    match compact(&sender, CompactionReason::Full, 0).await {
+        Ok(()) | Err(CallAbort::Unwanted) => Ok(()),
+        Err(CallAbort::Failed { error, .. }) => {
+            let abandon = |draft: &mut Draft| draft.abandon_compaction(&call.scope);
+            call.commit("call.fail", None, abandon).await.ok();
+            Err(error)
+        }
     }
 }

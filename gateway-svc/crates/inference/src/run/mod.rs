@@ -20,7 +20,7 @@ use gateway_domain::{
     Refused,
     advice::Problem,
     entry::NoticeLevel,
-    session::{CallPurpose, CallResult, Draft, RetryMode},
+    session::{CallPurpose, CallResult, Draft, RefusedImages, RetryMode},
 };
 use gateway_model_api::ErrorCause;
 use gateway_support::task;
@@ -28,16 +28,18 @@ use outrigger_protocol::worker::InferResult;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
-pub use self::admitted::AdmittedCall;
+pub use self::{admitted::AdmittedCall, compact::compact_between_turns};
 use self::{
     admitted::CallAbort,
     compact::{CompactionReason, compact},
+    retry::FailedAttempt,
     sender::{ModelAnswer, RequestSender},
 };
 use crate::{
     call::{CallWriter, LatestCall, gateway_stopping},
     models::ApprovedModel,
     request_cache::{EncodedBranch, RequestCache},
+    setup::small_window_warning,
 };
 
 const PROMPT_SEEMS_CUT: &str = "The model server counted far fewer tokens than it was sent, so it \
@@ -91,13 +93,19 @@ impl CallTask {
         }
 
         let mut encoded = self.take_request().await?;
-        if encoded.encoder.needs_compaction() {
+        if encoded.encoder.needs_compaction() || self.call.session.state().is_compaction_due() {
             encoded = self.compact(encoded, CompactionReason::Full).await?;
         }
 
         // The first attempt was recorded when the call was admitted.
         let sender = self.sender(CallPurpose::Reply);
         let mut sent = sender.send_recorded(&encoded.encoder.body()).await?;
+        while let Some(failed) = sent.as_ref().err()
+            && self.leave_out_refused_images(failed, &encoded).await?
+        {
+            encoded = self.take_request().await?;
+            sent = sender.send(&encoded.encoder.body()).await?;
+        }
         if let Err(failed) = &sent
             && is_cured_by_compaction(failed.error.cause)
         {
@@ -124,7 +132,53 @@ impl CallTask {
         self.cache.put_back(encoded);
 
         let answer = sent.map_err(|failed| failed.error)?;
+        self.query_window_if_due();
         self.store_reply(answer, warning).await
+    }
+
+    /// If the provider refused an image, has later requests go without the likeliest ones. Gives
+    /// whether it did. Each time fewer images are sent, so this ends.
+    async fn leave_out_refused_images(
+        &self,
+        failed: &FailedAttempt,
+        encoded: &EncodedBranch,
+    ) -> Result<bool, CallAbort> {
+        let Some(entries) = encoded.encoder.suspect_images() else {
+            return Ok(false);
+        };
+        if failed.error.cause != ErrorCause::ImageRefused || failed.had_output {
+            return Ok(false);
+        }
+        let refused = RefusedImages {
+            model: self.model.model.reference.clone(),
+            entries,
+        };
+        let why = format!("the provider {}", failed.error.summary());
+        let leave_out =
+            |draft: &mut Draft| draft.refuse_images(&self.call.scope, refused.clone(), &why);
+        self.call.commit("call.images", None, leave_out).await?;
+        Ok(true)
+    }
+
+    /// Asks the server for the model's window, without holding up this call.
+    fn query_window_if_due(&self) {
+        if !self.model.is_window_query_due() {
+            return;
+        }
+        let model = self.model.clone();
+        let session = self.call.session.clone();
+        let query = async move {
+            if let Some(warning) = model.query_window().await.and_then(small_window_warning) {
+                let warn = |draft: &mut Draft| draft.notice(NoticeLevel::Warning, warning);
+                session
+                    .change_unconditionally("call.window", warn)
+                    .await
+                    .ok();
+            }
+        };
+        self.call
+            .tasks
+            .spawn(self.call.stopping.clone().run_until_cancelled_owned(query));
     }
 
     async fn take_request(&self) -> Result<EncodedBranch, CallAbort> {
@@ -151,9 +205,9 @@ impl CallTask {
         answer: ModelAnswer,
         warning: Option<&str>,
     ) -> Result<CallResult, CallAbort> {
-        let frozen = self.call.session.frozen().await?;
+        let prefix = self.call.session.prefix().await?;
         let reply = Arc::new(answer.reply);
-        let flaw = answer.progress.flaw(&reply, &frozen.prefix.tools);
+        let flaw = answer.progress.flaw(&reply, &prefix.tools);
         self.call.release_connection(answer.progress);
 
         let scope = &self.call.scope;
@@ -163,7 +217,7 @@ impl CallTask {
             }
             match &flaw {
                 Some(flaw) => draft.finish_flawed_call(scope, reply.clone(), flaw),
-                None => draft.finish_call(scope, reply.clone(), &frozen.prefix),
+                None => draft.finish_call(scope, reply.clone(), &prefix),
             }
         };
         let audit = Some(answer.audit);
@@ -181,5 +235,8 @@ impl CallTask {
 }
 
 fn is_cured_by_compaction(cause: ErrorCause) -> bool {
-    matches!(cause, ErrorCause::Overflow | ErrorCause::HistoryRefused)
+    matches!(
+        cause,
+        ErrorCause::Overflow | ErrorCause::HistoryRefused | ErrorCause::ImageRefused
+    )
 }

@@ -86,6 +86,7 @@ impl RequestSender<'_> {
 
     /// Sends a request once.
     async fn attempt(&self, body: &RequestBody) -> Result<RequestOutcome, CallAbort> {
+        self.call.check_cost(&self.model.model).await?;
         let session = &self.call.session;
         let _phase = match self.purpose {
             CallPurpose::Reply => None,
@@ -136,23 +137,28 @@ impl RequestSender<'_> {
         body: &RequestBody,
         progress: &mut AttemptProgress,
     ) -> Result<Assistant, Error> {
-        let mut on_delta = |text: &str, thinking: &str| self.show_delta(text, thinking);
+        // Only the agent's own reply is shown as it is written, and no summary or helper's reply.
+        let is_shown =
+            self.purpose == CallPurpose::Reply && !self.call.session.state().has_helper();
+        let mut on_delta = |text: &str, thinking: &str| {
+            if is_shown {
+                self.show_delta(text, thinking);
+            }
+        };
         self.model
             .endpoint()
             .call(&self.model.model, body, progress, &mut on_delta)
             .await
     }
 
-    /// Passes new text on to watchers and to the loop. A summary is not shown as it is written.
+    /// Passes new text on to watchers and to the loop.
     fn show_delta(&self, text: &str, thinking: &str) {
-        if self.purpose == CallPurpose::Reply {
-            let delta = Reply {
-                text: text.into(),
-                thinking: thinking.into(),
-            };
-            self.call.session.feed.delta(&self.call.scope, delta);
-            self.writer.write(text);
-        }
+        let delta = Reply {
+            text: text.into(),
+            thinking: thinking.into(),
+        };
+        self.call.session.feed.delta(&self.call.scope, delta);
+        self.writer.write(text);
     }
 
     fn audit_row(&self, body: &RequestBody, progress: &AttemptProgress, outcome: String) -> Audit {

@@ -3,7 +3,7 @@
 use gateway_config::Config;
 use gateway_model_api::{ErrorCause, Model, ModelEndpoint};
 
-use super::listing::{LlamaProperties, ModelListing};
+use super::{ServedWindows, listing::ModelListing};
 use crate::error::Error;
 
 const NO_TOOLS: &str =
@@ -23,27 +23,22 @@ pub async fn check_model(config: &Config, reference: &str) -> Result<Vec<String>
         return Err(error.into());
     }
 
-    let listing = match ModelListing::fetch(&endpoint).await {
-        Ok(listing) => listing,
+    let windows = match ServedWindows::listed(&endpoint).await {
+        Ok(windows) => windows.with_loaded(&endpoint).await,
         Err(error) if stops_every_call(error.cause) => return Err(error.into()),
         Err(error) => return Ok(vec![format!("cannot list the models: {error}")]),
     };
-    let properties = if listing.is_from_llama() {
-        LlamaProperties::fetch(&endpoint).await
-    } else {
-        LlamaProperties::default()
-    };
 
-    let mut warnings = Vec::new();
-    if !may_serve(&listing, id) {
+    let mut warnings = Vec::from_iter(windows.ollama_warning(id));
+    if !may_serve(&windows.listing, id) {
         warnings.push(format!(
             "the server does not list {id:?}; check `models` in [models.{provider}]"
         ));
     }
-    if properties.lacks_tools() {
+    if windows.llama.lacks_tools() {
         warnings.push(NO_TOOLS.into());
     }
-    if let Some(window) = listing.context_window(id, &properties)
+    if let Some(window) = windows.of(id)
         && window < Model::new(provider, table, id).context_window()
     {
         warnings.push(format!(

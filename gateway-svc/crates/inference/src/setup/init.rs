@@ -6,7 +6,7 @@ use gateway_config::{
 };
 use gateway_model_api::{ErrorCause, ModelEndpoint};
 
-use super::listing::{LlamaProperties, ModelListing};
+use super::{ServedWindows, listing::LlamaProperties};
 use crate::error::Error;
 
 /// A server that can be given by name.
@@ -42,11 +42,11 @@ pub async fn local_server(server: &str, model: Option<&str>) -> Result<Preset, E
     let url = base_url(server)?;
     let endpoint = keyless_endpoint(&url)?;
 
-    let listing = match ModelListing::fetch(&endpoint).await {
-        Ok(listing) => listing,
+    let mut windows = match ServedWindows::listed(&endpoint).await {
+        Ok(windows) => windows.with_loaded(&endpoint).await,
         // A server that lists nothing may still serve the model that the user has named.
         Err(error) if model.is_some() && error.cause != ErrorCause::Unreachable => {
-            ModelListing::default()
+            ServedWindows::default()
         }
         Err(error) => {
             let why = format!("it {}; check that it is running there", error.summary());
@@ -54,6 +54,8 @@ pub async fn local_server(server: &str, model: Option<&str>) -> Result<Preset, E
         }
     };
 
+    windows.llama = LlamaProperties::fetch(&endpoint).await;
+    let listing = &windows.listing;
     let models = match model {
         Some(model) => vec![model],
         None => listing.ids().filter(|id| !id.contains("embed")).collect(),
@@ -62,11 +64,14 @@ pub async fn local_server(server: &str, model: Option<&str>) -> Result<Preset, E
         return Err(Error::Server("it lists no model; load one first".into()));
     };
 
-    let properties = LlamaProperties::fetch(&endpoint).await;
+    // Ollama's window is not written down, since the user is about to be told to change it.
     let window = listing
-        .context_window(default_model, &properties)
+        .context_window(default_model, &windows.llama)
         .map(|tokens| tokens.max(MIN_CONTEXT_WINDOW));
-    Ok(Preset::local(&url, &models, window))
+    Ok(Preset {
+        warning: windows.ollama_warning(default_model),
+        ..Preset::local(&url, &models, window)
+    })
 }
 
 fn base_url(name_or_url: &str) -> Result<String, Error> {

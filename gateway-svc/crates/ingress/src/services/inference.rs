@@ -38,7 +38,7 @@ impl InferenceService for WorkerServices {
         &self,
         request: Request<InferRequest>,
     ) -> Result<Response<Self::InferStream>, Status> {
-        let (_, extensions, request) = request.into_parts();
+        let (_, extensions, mut request) = request.into_parts();
         let (caller, session) = self.caller(&extensions).await?;
         let span = rpc_span(&session, "InferenceService/Infer");
         let peer: Arc<Peer> = extension(&extensions)?;
@@ -50,6 +50,16 @@ impl InferenceService for WorkerServices {
             Some(request.resume_offset)
         };
 
+        let preparing = self
+            .parts
+            .tools
+            .prepare_model_call(&session, caller, &mut request);
+        if let Some(result) = preparing.await? {
+            let response = InferResponse {
+                frame: Some(Frame::Result(result)),
+            };
+            return Ok(Response::new(stream::iter([Ok(response)]).boxed()));
+        }
         let call = self
             .parts
             .inference

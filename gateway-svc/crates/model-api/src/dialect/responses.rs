@@ -35,7 +35,7 @@ impl ApiDialect for ResponsesDialect {
         }
 
         let mut head = json!({ "store": false });
-        if model.thinks() || !reasoning.is_empty() {
+        if model.may_reason() || !reasoning.is_empty() {
             head["include"] = json!(["reasoning.encrypted_content"]);
         }
         if !reasoning.is_empty() {

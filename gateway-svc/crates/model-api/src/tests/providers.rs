@@ -120,3 +120,12 @@ async fn reasoning_that_comes_only_in_the_last_event_is_kept() {
     let reply = reply_of(Api::OpenAiResponses, &events).await.unwrap();
     assert!(reply.opaque.contains("SIGNED"), "{}", reply.opaque);
 }
+
+#[test]
+fn azure_is_asked_for_reasoning_whatever_its_deployment_is_called() {
+    let table = "[models.p]\napi = 'openai-responses'\nbase_url = 'https://team.openai.azure.com/openai/v1'\n\
+        models = ['production', 'gpt-4o']";
+    let config = gateway_config::Config::parse("config.toml".as_ref(), table.into()).unwrap();
+    let may_reason = |id| crate::Model::new("p", &config.models["p"], id).may_reason();
+    assert!(may_reason("production") && !may_reason("gpt-4o"));
+}

@@ -89,7 +89,10 @@ impl ChildSupervisor {
             let report = self.compose_report(&parent).await?;
             let child = self.session.id();
             parent
-                .change_unconditionally("child.report", |draft| draft.receive_report(child, report))
+                .change_unconditionally("child.report", |draft| {
+                    draft.record_child_cost(child, self.session.state().usage.cost_micros);
+                    draft.receive_report(child, report);
+                })
                 .await?;
         }
 

@@ -1,7 +1,7 @@
 //! What a loop is told about its session.
 
 use gateway_domain::{
-    entry::{EntryBody, EntryId},
+    entry::{EntryBody, ToolCall},
     session::{CallResult, LoopDirective},
 };
 use outrigger_protocol::worker::{self, infer_result};
@@ -36,10 +36,7 @@ impl Session {
     /// A model call's stored result, with the tool calls that it opened.
     pub async fn infer_result(&self, result: CallResult) -> Result<worker::InferResult, Error> {
         let (next, calls) = match result.next {
-            LoopDirective::Step => (
-                infer_result::Next::Step,
-                self.tool_calls_in(result.leaf).await?,
-            ),
+            LoopDirective::Step => (infer_result::Next::Step, self.calls_to_run(result).await?),
             LoopDirective::Stop => (infer_result::Next::Stop, Vec::new()),
             LoopDirective::Drain => (infer_result::Next::Drain, Vec::new()),
         };
@@ -47,21 +44,38 @@ impl Session {
             next: next.into(),
             leaf: result.leaf.get(),
             calls,
+            mcp_servers: Vec::new(),
         })
     }
 
-    async fn tool_calls_in(&self, id: EntryId) -> Result<Vec<worker::ToolCall>, Error> {
-        let entry = self.entry(id).await?;
-        let frozen = self.frozen().await?;
-        let EntryBody::Assistant(reply) = &entry.body else {
+    async fn calls_to_run(&self, result: CallResult) -> Result<Vec<worker::ToolCall>, Error> {
+        let leaf = self.entry(result.leaf).await?;
+        if let EntryBody::Assistant(reply) = &leaf.body {
+            return self.to_wire(&reply.calls).await;
+        }
+
+        // The leaf is a helper's report, so the calls are those that followed its `task` call.
+        let state = self.state();
+        let Some(turn) = state
+            .running(&result.scope)
+            .filter(|turn| !turn.open.is_empty())
+        else {
             return Ok(Vec::new());
         };
+        let EntryBody::Assistant(reply) = &self.entry(turn.calls_entry).await?.body else {
+            return Ok(Vec::new());
+        };
+        let answered = reply.calls.len().saturating_sub(turn.open.len());
+        self.to_wire(&reply.calls[answered..]).await
+    }
 
-        let calls = reply.calls.iter().map(|call| worker::ToolCall {
+    async fn to_wire(&self, calls: &[ToolCall]) -> Result<Vec<worker::ToolCall>, Error> {
+        let prefix = self.prefix().await?;
+        let calls = calls.iter().map(|call| worker::ToolCall {
             id: call.id.clone(),
             name: call.name.clone(),
             arguments: call.arguments.clone(),
-            on_gateway: frozen.prefix.runs_on_gateway(&call.name),
+            on_gateway: prefix.runs_on_gateway(&call.name),
         });
         Ok(calls.collect())
     }

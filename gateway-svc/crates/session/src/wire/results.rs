@@ -4,16 +4,19 @@ use gateway_domain::{
     Refused,
     entry::{EntryId, ToolOutcome},
     placement::Caller,
-    session::ReportedResult,
+    session::{FolderInstructions, ReportedResult},
 };
 use outrigger_protocol::worker::{self, StreamKind, append};
 
-use super::{images, invalid};
+use super::{images_of_result, invalid};
 use crate::{Error, Session};
 
 /// Far above what our tools return, and the most text that a box can put into one entry.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_APPENDS: usize = 1024;
+/// The paths of folders with instructions go into the session's state, which must stay small.
+const MAX_FOLDERS: usize = 16;
+const MAX_FOLDER_BYTES: usize = 256;
 
 impl Session {
     /// Stores a batch of tool results, and answers with the new leaf. Safe to repeat.
@@ -24,7 +27,7 @@ impl Session {
     ) -> Result<worker::CommitTranscriptResponse, Error> {
         let scope = self.scope(request.scope.as_ref(), StreamKind::Transcript)?;
         let base_leaf = EntryId::new(request.base_leaf);
-        let appends = appends(request.appends)?;
+        let appends = appends(request.appends).await?;
 
         let leaf = self
             .change("transcript.commit", |draft| {
@@ -36,16 +39,20 @@ impl Session {
 }
 
 /// Checks a batch from a loop. It may hold only tool results, each of a bounded size.
-pub fn appends(appends: Vec<worker::Append>) -> Result<Vec<ReportedResult>, Refused> {
+pub async fn appends(appends: Vec<worker::Append>) -> Result<Vec<ReportedResult>, Refused> {
     if appends.len() > MAX_APPENDS {
         return Err(invalid(format!(
             "a batch holds at most {MAX_APPENDS} appends"
         )));
     }
-    appends.into_iter().map(check_append).collect()
+    let mut results = Vec::new();
+    for append in appends {
+        results.push(check_append(append).await?);
+    }
+    Ok(results)
 }
 
-fn check_append(append: worker::Append) -> Result<ReportedResult, Refused> {
+async fn check_append(append: worker::Append) -> Result<ReportedResult, Refused> {
     let result = match append.append {
         Some(append::Append::ToolResult(result)) => result,
         Some(append::Append::Note(_)) => return Err(invalid("only the Gateway writes notes")),
@@ -53,20 +60,42 @@ fn check_append(append: worker::Append) -> Result<ReportedResult, Refused> {
     };
 
     let outcome = check_outcome(result.outcome())?;
-    let attached = result.images.iter();
-    let images = images(attached.map(|image| (image.media_type.as_str(), &image.data[..])))?;
-    if result.text.len() > MAX_TEXT_BYTES {
+    let instruction_bytes: usize = result
+        .instructions
+        .iter()
+        .map(|found| found.text.len())
+        .sum();
+    if result.text.len() + instruction_bytes > MAX_TEXT_BYTES {
         return Err(invalid(format!(
             "an append holds at most {MAX_TEXT_BYTES} bytes of text"
         )));
     }
 
+    let mut text = result.text;
+    let images = images_of_result(result.images, &mut text).await?;
     Ok(ReportedResult {
         call_id: result.call_id,
         outcome,
-        text: result.text,
+        text,
         images,
+        instructions: check_instructions(result.instructions)?,
     })
+}
+
+fn check_instructions(
+    found: Vec<worker::FolderInstructions>,
+) -> Result<Vec<FolderInstructions>, Refused> {
+    let has_long_folder = found.iter().any(|one| one.folder.len() > MAX_FOLDER_BYTES);
+    if found.len() > MAX_FOLDERS || has_long_folder {
+        return Err(invalid(format!(
+            "a result has the instructions of at most {MAX_FOLDERS} folders, whose paths have at \
+             most {MAX_FOLDER_BYTES} bytes"
+        )));
+    }
+    let found = found.into_iter();
+    Ok(found
+        .map(|worker::FolderInstructions { folder, text }| FolderInstructions { folder, text })
+        .collect())
 }
 
 fn check_outcome(outcome: worker::ToolOutcome) -> Result<ToolOutcome, Refused> {
@@ -83,13 +112,13 @@ fn check_outcome(outcome: worker::ToolOutcome) -> Result<ToolOutcome, Refused> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_loop_cannot_append_a_note() {
+    #[tokio::test]
+    async fn a_loop_cannot_append_a_note() {
         let note = worker::Append {
             append: Some(append::Append::Note("The user says to go on.".into())),
         };
         assert_eq!(
-            appends(vec![note]),
+            appends(vec![note]).await,
             Err(invalid("only the Gateway writes notes"))
         );
     }

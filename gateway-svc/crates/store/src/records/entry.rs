@@ -18,7 +18,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     DecodeError, FormatV1,
     advice::AdviceRecord,
-    from_json, to_json,
+    from_json,
+    frozen::ToolSpecRecord,
+    is_default, to_json,
     words::{ApiWord, LevelWord, StopWord, ToolOutcomeWord},
 };
 
@@ -38,6 +40,7 @@ fn entry_record(entry: &Entry) -> EntryRecord<'_> {
         run: entry.run,
         epoch: entry.epoch.get(),
         at: entry.at,
+        helper: entry.is_helper,
         body: (&entry.body).into(),
     }
 }
@@ -50,6 +53,7 @@ pub fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {
         run: record.run,
         epoch: Epoch::new(record.epoch),
         at: record.at,
+        is_helper: record.helper,
         body: record.body.into(),
     })
 }
@@ -76,6 +80,8 @@ struct EntryRecord<'a> {
     run: Option<RunId>,
     epoch: u64,
     at: Millis,
+    #[serde(default, skip_serializing_if = "is_default")]
+    helper: bool,
     #[serde(flatten)]
     body: BodyRecord<'a>,
 }
@@ -113,6 +119,9 @@ enum BodyRecord<'a> {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         advice: Option<AdviceRecord>,
     },
+    Tools {
+        tools: Vec<ToolSpecRecord>,
+    },
 }
 
 impl<'a> From<&'a EntryBody> for BodyRecord<'a> {
@@ -126,6 +135,9 @@ impl<'a> From<&'a EntryBody> for BodyRecord<'a> {
             EntryBody::ToolResult(result) => Self::ToolResult(result.into()),
             EntryBody::ModelNote { text } => Self::Note { text: text.into() },
             EntryBody::Summary { text } => Self::Summary { text: text.into() },
+            EntryBody::Tools(tools) => Self::Tools {
+                tools: tools.iter().map(Into::into).collect(),
+            },
             EntryBody::UserNotice {
                 level,
                 text,
@@ -150,6 +162,7 @@ impl From<BodyRecord<'_>> for EntryBody {
             BodyRecord::ToolResult(result) => Self::ToolResult(result.into()),
             BodyRecord::Note { text } => Self::ModelNote { text: text.into() },
             BodyRecord::Summary { text } => Self::Summary { text: text.into() },
+            BodyRecord::Tools { tools } => Self::Tools(tools.into_iter().map(Into::into).collect()),
             BodyRecord::Notice {
                 level,
                 text,

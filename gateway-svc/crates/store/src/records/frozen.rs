@@ -78,7 +78,7 @@ impl From<PrefixRecord> for Prefix {
 }
 
 #[derive(Serialize, Deserialize)]
-struct ToolSpecRecord {
+pub(super) struct ToolSpecRecord {
     name: String,
     description: String,
     /// Its keys keep their order, so that a request has the same bytes after a restart.

@@ -4,7 +4,7 @@
 //! domain does not. A field may be added with `#[serde(default)]`. Any other change needs a new
 //! version, whose records say so in a field named `format`. A record without that field is version 1.
 //!
-//! - `state`: a session's state, with its `placement` and its `turn`.
+//! - `state`: a session's state, with its `placement`, its `turn` and its model's `context`.
 //! - `entry`: transcript entries and waiting messages.
 //! - `frozen`: a session's prefix, its sync rules and its caller's environment.
 //! - [`environment`]: the record of a box, with its `lease`.
@@ -12,6 +12,7 @@
 //! - `words`: the stored names of the domain's plain enums.
 
 pub(crate) mod advice;
+mod context;
 mod entry;
 pub mod environment;
 mod frozen;
@@ -73,6 +74,11 @@ impl<'de> Deserialize<'de> for FormatV1 {
 #[derive(Deserialize)]
 struct FormatField {
     format: u64,
+}
+
+/// A field that was added to version 1 is left out while it has its default.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 fn to_json(record: &impl Serialize) -> String {

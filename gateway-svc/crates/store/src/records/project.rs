@@ -24,6 +24,8 @@ struct ProjectJson {
     _format: FormatV1,
     folder_id: String,
     trusted_file: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    trusted_mcp_file: Option<String>,
     trusted_caches: Vec<String>,
     set_ups: Vec<SetUpJson>,
     setup_hosts: Vec<String>,
@@ -49,6 +51,7 @@ impl From<ProjectRecord> for ProjectJson {
             _format: FormatV1,
             folder_id: record.folder_id,
             trusted_file: grants.file,
+            trusted_mcp_file: grants.mcp_file,
             trusted_caches: caches.map(|path| path.to_string_lossy().into()).collect(),
             set_ups: set_ups
                 .map(|ProposedSetUp { command, hosts }| SetUpJson { command, hosts })
@@ -68,6 +71,7 @@ impl From<ProjectJson> for ProjectRecord {
         let set_ups = json.set_ups.into_iter();
         let grants = ProjectGrants {
             file: json.trusted_file,
+            mcp_file: json.trusted_mcp_file,
             caches: json.trusted_caches.into_iter().map(Into::into).collect(),
             set_ups: set_ups
                 .map(|SetUpJson { command, hosts }| ProposedSetUp { command, hosts })

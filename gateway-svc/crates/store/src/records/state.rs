@@ -6,7 +6,7 @@ use gateway_domain::{
     Millis,
     entry::EntryId,
     session::{
-        CallResult, FactSheet, Facts, MessageCounts, SessionState, Turn, TurnEnding,
+        CallResult, Facts, MessageCounts, SessionOptions, SessionState, Turn, TurnEnding,
         WorkspaceStatus,
     },
 };
@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     DecodeError, FormatV1,
     advice::{self, AdviceRecord},
+    context::{CompactionRecord, FactSheetRecord, RefusedImagesRecord, decode_facts, encode_facts},
     entry::UsageRecord,
-    from_json,
+    from_json, is_default,
     placement::PlacementRecord,
     to_json,
     turn::{CallResultRecord, EndingRecord, TurnRecord},
@@ -61,6 +62,20 @@ struct SessionStateRecord {
     work: WorkspaceStatusRecord,
     children: Vec<SessionId>,
     owes_report: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    effort: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    max_cost_micros: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    child_costs: BTreeMap<SessionId, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    compaction: Option<CompactionRecord>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    tools_entry: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    refused_images: Vec<RefusedImagesRecord>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    instructions_told: Vec<String>,
 }
 
 impl From<&SessionState> for SessionStateRecord {
@@ -87,6 +102,13 @@ impl From<&SessionState> for SessionStateRecord {
             work: WorkspaceStatusRecord::from(&state.workspace),
             children: state.children.clone(),
             owes_report: state.owes_report,
+            effort: state.options.effort.clone(),
+            max_cost_micros: state.options.max_cost_micros,
+            child_costs: state.child_costs.clone(),
+            compaction: state.compaction.map(Into::into),
+            tools_entry: state.tools_entry.get(),
+            refused_images: state.refused_images.iter().map(Into::into).collect(),
+            instructions_told: state.instructions_told.clone(),
         }
     }
 }
@@ -116,28 +138,19 @@ impl From<SessionStateRecord> for SessionState {
             workspace: record.work.into(),
             children: record.children,
             owes_report: record.owes_report,
+            options: SessionOptions {
+                effort: record.effort,
+                max_cost_micros: record.max_cost_micros,
+            },
+            child_costs: record.child_costs,
+            compaction: record.compaction.map(Into::into),
+            tools_entry: EntryId::new(record.tools_entry),
+            refused_images: record.refused_images.into_iter().map(Into::into).collect(),
+            instructions_told: record.instructions_told,
             inbox: Vec::new(),
             damaged: None,
         }
     }
-}
-
-/// The text of each fact, by the name of its topic.
-type FactSheetRecord = BTreeMap<String, String>;
-
-fn encode_facts(sheet: &FactSheet) -> FactSheetRecord {
-    let facts = sheet.iter();
-    facts
-        .map(|(topic, text)| (<&str>::from(topic).into(), text.clone()))
-        .collect()
-}
-
-/// A topic that this version does not know is left out.
-fn decode_facts(record: FactSheetRecord) -> FactSheet {
-    let facts = record.into_iter();
-    facts
-        .filter_map(|(topic, text)| Some((topic.parse().ok()?, text)))
-        .collect()
 }
 
 #[derive(Serialize, Deserialize)]

@@ -119,6 +119,7 @@ fn entry_with(body: EntryBody) -> Entry {
         run: Some(ID.parse().unwrap()),
         epoch: Epoch::new(3),
         at: 4,
+        is_helper: false,
         body,
     }
 }

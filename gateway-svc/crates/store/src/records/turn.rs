@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     advice::{self, AdviceRecord},
+    context::HelperFrameRecord,
     words::{DecisionWord, NextWord, OutcomeWord},
 };
 
@@ -46,6 +47,8 @@ pub(super) struct TurnRecord {
     cost_micros: u64,
     #[serde(default)]
     worker_restarts: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    helper: Option<HelperFrameRecord>,
 }
 
 impl From<&Turn> for TurnRecord {
@@ -73,6 +76,7 @@ impl From<&Turn> for TurnRecord {
             prompt_entry: turn.prompt_entry.get(),
             cost_micros: turn.cost_micros,
             worker_restarts: turn.worker_restarts,
+            helper: turn.helper.as_ref().map(Into::into),
         }
     }
 }
@@ -108,6 +112,7 @@ impl From<TurnRecord> for Turn {
             prompt_entry: EntryId::new(record.prompt_entry),
             cost_micros: record.cost_micros,
             worker_restarts: record.worker_restarts,
+            helper: record.helper.map(Into::into),
         }
     }
 }
@@ -156,7 +161,7 @@ impl From<TranscriptAckRecord> for TranscriptAck {
 }
 
 #[derive(Serialize, Deserialize)]
-struct OpenCallRecord {
+pub(super) struct OpenCallRecord {
     id: String,
     tool: String,
     on_gateway: bool,

@@ -15,6 +15,7 @@ fn entry(id: u64, parent: u64, body: EntryBody) -> Entry {
         run: None,
         epoch: Epoch::new(1),
         at: 0,
+        is_helper: false,
         body,
     }
 }

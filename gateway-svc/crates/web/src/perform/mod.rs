@@ -90,6 +90,8 @@ async fn create_session(ops: &Ops, form: NewSessionForm) -> Result<DomPatch, Err
         images: input::images(form.message.images)?,
         prompt: form.message.text,
         model: form.message.model,
+        effort: form.settings.effort,
+        max_cost: form.settings.max_cost,
         idempotency_key: form.message.key,
         ..CreateSessionRequest::default()
     };

@@ -3,15 +3,15 @@
 use gateway_ops::{Error, Ops};
 use outrigger_protocol::control::{
     DecideRequest, DeleteSessionRequest, KeepAliveRequest, MoveRequest, ResolveRequest,
-    RestoreCheckpointRequest, SendRequest, Session, SessionRef,
+    RestoreCheckpointRequest, SendRequest, Session, SessionRef, UpdateSessionRequest,
 };
 
 use super::{input, review};
 use crate::{
-    action::{MessageForm, SessionAction},
+    action::{MessageForm, SessionAction, SettingsForm},
     advice::advised,
     patch::DomPatch,
-    render::{dialogs, publish_dialog},
+    render::{dialogs, publish_dialog, settings},
 };
 
 const MILLIS_PER_HOUR: u64 = 3_600_000;
@@ -56,6 +56,9 @@ pub async fn perform(
             keep_alive(ops, session, hours).await?;
             None
         }
+        SessionAction::AskSettings => Some(settings::dialog(&view)),
+        SessionAction::Settings(form) => Some(update(ops, session, form).await?),
+        SessionAction::Compact => Some(compact(ops, reference).await?),
         SessionAction::AskDelete => Some(dialogs::delete(&view)),
         SessionAction::Delete { discard, force } => {
             let request = DeleteSessionRequest {
@@ -97,9 +100,39 @@ async fn send(ops: &Ops, session: String, message: MessageForm) -> Result<(), Er
         idempotency_key: message.key,
         model: message.model,
         images: input::images(message.images)?,
+        ..SendRequest::default()
     };
     ops.send(request).await?;
     Ok(())
+}
+
+async fn update(ops: &Ops, session: String, form: SettingsForm) -> Result<DomPatch, Error> {
+    let or_else = |typed: String, unset: &str| {
+        if typed.trim().is_empty() {
+            unset.into()
+        } else {
+            typed
+        }
+    };
+    let request = UpdateSessionRequest {
+        session,
+        model: String::new(),
+        effort: or_else(form.effort, "default"),
+        max_cost: or_else(form.max_cost, "none"),
+    };
+    ops.update_session(request).await?;
+    Ok(DomPatch::toast(
+        "The settings hold from the next model call on.",
+    ))
+}
+
+async fn compact(ops: &Ops, session: SessionRef) -> Result<DomPatch, Error> {
+    let text = if ops.compact(session).await?.compaction_pending {
+        "The conversation is summarised at the agent's next step."
+    } else {
+        "The conversation is summarised."
+    };
+    Ok(DomPatch::toast(text))
 }
 
 async fn keep_alive(ops: &Ops, session: String, hours: u32) -> Result<(), Error> {

@@ -113,6 +113,10 @@ fn approval_wording(approval: &Approval) -> ApprovalWording {
             question: "Publish this commit?",
             warning: "It is pushed with the Gateway's credentials.",
         },
+        tool if tool.starts_with("mcp__") => ApprovalWording {
+            question: "Make this call of an MCP server?",
+            warning: "The server acts outside the box, with your credentials.",
+        },
         _ => ApprovalWording {
             question: "Allow this?",
             warning: "",
@@ -156,6 +160,8 @@ fn activity_label(session: &Session, progress: &Progress) -> Option<&'static str
         Some(label)
     } else if !placement.destination.is_empty() {
         Some("Moving")
+    } else if session.turn.as_ref().is_some_and(|turn| turn.helper) {
+        Some("A helper is working")
     } else if parse::is_working(session) {
         Some("Working")
     } else if session.children_running > 0 {

@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-pub use gateway_text::{bytes, count, plural};
+pub use gateway_text::{bytes, count, dollars, plural};
 
 pub use crate::sentence::sentence;
 
-/// Sums below ten cents are shown with four decimals.
-const SMALL_SUM_MICROS: u64 = 100_000;
 const SHORT_ID_BYTES: usize = 8;
 
 /// A path, with `~` for the user's home.
@@ -18,16 +16,6 @@ pub fn folder(path: &str) -> String {
         return format!("~/{}", below_home.display());
     }
     path.into()
-}
-
-/// Takes millionths of a US dollar.
-pub fn dollars(micros: u64) -> String {
-    let decimals = if (1..SMALL_SUM_MICROS).contains(&micros) {
-        4
-    } else {
-        2
-    };
-    format!("${:.decimals$}", micros as f64 / 1e6)
 }
 
 /// Enough of an id or a commit to tell it from the others.

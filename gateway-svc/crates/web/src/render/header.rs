@@ -117,6 +117,9 @@ fn tab_link(session: &Session, tab: SessionTab, shown: SessionTab) -> Markup {
 
 fn facts(session: &Session) -> Markup {
     let usage = session.usage.unwrap_or_default();
+    let cost_micros = usage
+        .cost_micros
+        .saturating_add(session.children_cost_micros);
     let keepalive_until = parse::placement(session).keepalive_until_ms;
     html! {
         p.subtitle.facts {
@@ -126,7 +129,15 @@ fn facts(session: &Session) -> Markup {
             @if usage.input_tokens > 0 {
                 span { (format::count(usage.input_tokens + usage.output_tokens)) " tokens" }
             }
-            @if usage.cost_micros > 0 { span { (format::dollars(usage.cost_micros)) } }
+            @if cost_micros > 0 || session.max_cost_micros > 0 {
+                span #cost {
+                    (format::dollars(cost_micros))
+                    @if session.max_cost_micros > 0 {
+                        " of " (format::dollars(session.max_cost_micros))
+                    }
+                }
+            }
+            @if !session.effort.is_empty() { span { (session.effort) " effort" } }
         }
     }
 }
@@ -150,6 +161,8 @@ fn menu(session: &Session) -> Markup {
             }
             .menu-items {
                 @if !environment_id.is_empty() { (box_menu_items(session, environment_id)) }
+                (menu_item(session, SessionAction::AskSettings, "Settings…"))
+                (menu_item(session, SessionAction::Compact, "Summarise the conversation"))
                 button type="button" data-action=(show_project) { "Project…" }
                 (export_item(session, "markdown", "md", "Markdown"))
                 (export_item(session, "jsonl", "jsonl", "JSON Lines"))

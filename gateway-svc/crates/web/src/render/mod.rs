@@ -32,6 +32,7 @@ pub mod new_session;
 mod placement;
 pub mod project_dialog;
 pub mod publish_dialog;
+pub mod settings;
 pub mod shell;
 pub mod sidebar;
 mod snapshots;

@@ -8,6 +8,7 @@ use super::{
     format,
     icon::Icon,
     placement::{self, FirstTarget},
+    settings,
     widgets::sidebar_button,
 };
 use crate::action::{NewSessionForm, UiAction};
@@ -57,6 +58,7 @@ fn folder_and_name_fields(recent_folders: &[&str]) -> Markup {
             }
             input.name-field name="name" aria-label="Name" placeholder="Name (optional)"
                 autocomplete="off" autocapitalize="off" spellcheck="false";
+            (settings::new_session_fields())
             datalist #folders {
                 @for folder in recent_folders { option value=(format::folder(folder)) {} }
             }

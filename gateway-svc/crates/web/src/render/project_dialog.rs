@@ -11,7 +11,7 @@ use super::{
     widgets::{ButtonStyle, button},
 };
 use crate::{
-    action::{HostForm, ProjectAction},
+    action::{HostForm, ProjectAction, SessionAction, UiAction},
     advice::advised,
     patch::DomPatch,
 };
@@ -98,11 +98,18 @@ pub fn revoke(reference: &ProjectRef) -> DomPatch {
         .open()
 }
 
-/// The button that follows a text whose advice is about a project. Nothing for any other advice.
+/// The button that follows a text whose advice is about a project or a cost limit.
 pub fn advice_button(advice: Option<&control::Advice>) -> Markup {
     let Some(advice) = advice.and_then(Advice::from_proto) else {
         return html! {};
     };
+    if advice.remedy == Remedy::RaiseMaxCost {
+        let action = UiAction::Session {
+            session: advice.subject,
+            action: SessionAction::AskSettings,
+        };
+        return html! { " " (button(ButtonStyle::Small, &action, "Settings…")) };
+    }
     let (action, label) = match advice.remedy {
         Remedy::TrustProject => (ProjectAction::Show, "Review…"),
         Remedy::ShowProject => (ProjectAction::Show, "Project…"),

@@ -87,9 +87,15 @@ impl ToolRow<'_> {
         }
     }
 
-    fn label(&self) -> &str {
-        self.display
-            .map_or(&self.call.name, |display| display.label)
+    fn label(&self) -> String {
+        match self.display {
+            Some(display) if display.detail == ToolDetail::External => {
+                let name = self.call.name.trim_start_matches("mcp__");
+                name.replacen("__", ": ", 1)
+            }
+            Some(display) => display.label.into(),
+            None => self.call.name.clone(),
+        }
     }
 
     fn icon(&self) -> Icon {
@@ -102,6 +108,8 @@ impl ToolRow<'_> {
             Some(ToolIcon::Branch) => Icon::Branch,
             Some(ToolIcon::Box) => Icon::Box,
             Some(ToolIcon::Checklist) => Icon::Checklist,
+            Some(ToolIcon::Plug) => Icon::Plug,
+            Some(ToolIcon::Helper) => Icon::Helper,
         }
     }
 
@@ -143,7 +151,11 @@ impl ToolRow<'_> {
 fn hinted_arguments(detail: ToolDetail, arguments: &Value) -> Option<ShownArguments> {
     let path = arguments["path"].as_str().unwrap_or_default();
     match detail {
-        ToolDetail::Arguments => None,
+        ToolDetail::Arguments | ToolDetail::External => None,
+        ToolDetail::Helper => Some(ShownArguments {
+            html: html! {},
+            starts_open: false,
+        }),
         ToolDetail::ShellCommand => {
             let folder = arguments["workdir"].as_str().or(arguments["cwd"].as_str());
             let script = shell::in_folder(folder, arguments["command"].as_str()?);

@@ -41,8 +41,26 @@ pub fn page(session_id: &str, entries: &[Entry]) -> Markup {
 
 /// One entry. `later` are the entries after it, which hold whatever results its calls have yet.
 pub fn entry(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
+    let content = entry_content(session_id, entry, later);
+    if entry.helper {
+        html! { .helper role="group" aria-label="Helper" { (content) } }
+    } else {
+        content
+    }
+}
+
+fn entry_content(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
     let id = format!("entry-{}", entry.id);
     match parse::entry_kind(entry) {
+        Some(EntryKind::User) if entry.helper => collapsed(
+            &id,
+            "The helper's task",
+            &html! { .verbatim { (entry.text) } },
+        ),
+        Some(EntryKind::Tools) => {
+            let title = gateway_text::plural(entry.text.lines().count(), "MCP tool");
+            collapsed(&id, &title, &html! { .verbatim { (entry.text) } })
+        }
         Some(EntryKind::User) => html! {
             .user id=(id) {
                 (entry_images(session_id, entry))
@@ -81,7 +99,7 @@ fn reply(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
         @if !entry.thinking.is_empty() { (thinking(&prose(&entry.thinking))) }
         @if !entry.text.trim().is_empty() { (prose(&entry.text)) }
         @for row in tool::rows(session_id, entry) {
-            .tool id=(row.id()) { (row.content(call_state(&row.call.id, later))) }
+            .tool id=(row.id()) { (row.content(call_state(entry, &row.call.id, later))) }
         }
         @if is_final_answer {
             .reply-tools data-copy {
@@ -92,11 +110,12 @@ fn reply(session_id: &str, entry: &Entry, later: &[Entry]) -> Markup {
     }
 }
 
-/// A call's id is unique only within its reply, so the search for its result ends at the next
-/// reply.
-fn call_state<'a>(call_id: &str, later: &'a [Entry]) -> ToolRowState<'a> {
+/// A call's id is unique only within its reply, so the search for its result ends at the next reply
+/// of the same conversation. The agent's conversation goes on after a helper's entries.
+fn call_state<'a>(reply: &Entry, call_id: &str, later: &'a [Entry]) -> ToolRowState<'a> {
     later
         .iter()
+        .filter(|entry| entry.helper == reply.helper)
         .take_while(|entry| !is_reply(entry))
         .find(|entry| is_tool_result(entry) && entry.call_id == call_id)
         .map_or(ToolRowState::Waiting, ToolRowState::Done)

@@ -31,8 +31,9 @@ pub struct ChatView {
     gateway: Gateway,
     session: Session,
     regions: SentRegions,
-    /// The newest assistant entry, which holds every call that can still be open.
+    /// The newest replies of the agent and of a helper, which hold every call that can still be open.
     last_reply: Entry,
+    last_helper_reply: Entry,
     /// The ids of its calls whose rows have been shown as running.
     started_calls: Vec<String>,
     live_reply: LiveReply,
@@ -48,6 +49,7 @@ impl ChatView {
             session: Session::default(),
             regions: SentRegions::default(),
             last_reply: Entry::default(),
+            last_helper_reply: Entry::default(),
             started_calls: Vec::new(),
             live_reply: LiveReply::default(),
             progress: Progress::default(),
@@ -113,7 +115,8 @@ impl ChatView {
 
         *self = Self {
             session,
-            last_reply: entries.into_iter().rfind(is_reply).unwrap_or_default(),
+            last_reply: last_reply(&entries, false),
+            last_helper_reply: last_reply(&entries, true),
             progress: snapshot.progress.unwrap_or_default(),
             patches: vec![DomPatch::fill("page", page)],
             ..Self::new(self.gateway.clone())
@@ -127,7 +130,7 @@ impl ChatView {
 
     fn add_entry(&mut self, entry: Entry) {
         if is_tool_result(&entry)
-            && let Some(row) = self.find_row(&entry.call_id)
+            && let Some(row) = self.find_row(&entry.call_id, entry.helper)
         {
             let finished = DomPatch::fill(row.id(), row.content(ToolRowState::Done(&entry)));
             self.patches.push(finished);
@@ -139,7 +142,11 @@ impl ChatView {
         if is_reply(&entry) {
             self.clear_live_reply();
             self.started_calls.clear();
-            self.last_reply = entry;
+            if entry.helper {
+                self.last_helper_reply = entry;
+            } else {
+                self.last_reply = entry;
+            }
         }
     }
 
@@ -149,7 +156,8 @@ impl ChatView {
     }
 
     fn add_tool_output(&mut self, output: ToolOutput) {
-        let Some(row) = self.find_row(&output.call_id) else {
+        let has_helper = self.session.turn.as_ref().is_some_and(|turn| turn.helper);
+        let Some(row) = self.find_row(&output.call_id, has_helper) else {
             return;
         };
         let output_id = row.output_id();
@@ -178,9 +186,21 @@ impl ChatView {
         self.progress = progress;
     }
 
-    fn find_row(&self, call_id: &str) -> Option<ToolRow<'_>> {
-        tool::rows(&self.session.id, &self.last_reply).find(|row| row.call.id == call_id)
+    fn find_row(&self, call_id: &str, is_helpers: bool) -> Option<ToolRow<'_>> {
+        let reply = if is_helpers {
+            &self.last_helper_reply
+        } else {
+            &self.last_reply
+        };
+        tool::rows(&self.session.id, reply).find(|row| row.call.id == call_id)
     }
+}
+
+fn last_reply(entries: &[Entry], of_helper: bool) -> Entry {
+    let reply = entries
+        .iter()
+        .rfind(|entry| is_reply(entry) && entry.helper == of_helper);
+    reply.cloned().unwrap_or_default()
 }
 
 fn end_of_output(output: &str) -> &str {

@@ -80,20 +80,25 @@ pub async fn extend_to_their_calls(
     session: &str,
     mut entries: Vec<Entry>,
 ) -> Result<Vec<Entry>, Error> {
-    while has_result_before_any_reply(&entries) {
+    while starts_inside_a_step(&entries) {
         let mut earlier = read_entries_before(ops, session, entries[0].id).await?;
         if earlier.is_empty() {
             break;
         }
-        let last_reply = earlier.iter().rposition(is_reply).unwrap_or(0);
+        let last_reply = earlier.iter().rposition(is_agents_reply).unwrap_or(0);
         entries.splice(..0, earlier.drain(last_reply..));
     }
     Ok(entries)
 }
 
-fn has_result_before_any_reply(entries: &[Entry]) -> bool {
+/// Whether a result, or a helper's entry, comes before any reply of the agent's.
+fn starts_inside_a_step(entries: &[Entry]) -> bool {
     entries
         .iter()
-        .take_while(|entry| !is_reply(entry))
-        .any(is_tool_result)
+        .take_while(|entry| !is_agents_reply(entry))
+        .any(|entry| is_tool_result(entry) || entry.helper)
+}
+
+fn is_agents_reply(entry: &Entry) -> bool {
+    is_reply(entry) && !entry.helper
 }

@@ -72,6 +72,7 @@ struct EditArguments {
 
 fn run(context: &FileToolContext, arguments: EditArguments) -> ToolAnswer {
     let EditArguments { path, old, new, .. } = &arguments;
+    context.work_on(path);
     if old.is_empty() {
         return Err(ToolError::cannot(
             "edit",

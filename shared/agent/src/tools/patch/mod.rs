@@ -82,6 +82,7 @@ fn run(context: &FileToolContext, arguments: PatchArguments) -> ToolAnswer {
 
     let mut report = String::new();
     for change in &changes {
+        context.work_on(change.final_path());
         if let Err(error) = change.make(context) {
             let error = ToolError::cannot("change", change.path, error);
             return Err(error.after(&format!("{report}The patch stopped here. ")));

@@ -18,9 +18,9 @@ use strum::VariantArray;
 use super::world::{RunHolder, World, ok_result};
 use crate::{
     Refused,
-    entry::{EntryBody, EntryId},
+    entry::{Entry, EntryBody, EntryId},
     placement::{Destination, MoveMode, Owner, PlacementEvent, PlacementState},
-    session::{Draft, LoopStop, RetryMode},
+    session::{CallPurpose, Draft, LoopStop, RetryMode},
 };
 
 /// Something that can happen to a session. Where it does not apply, nothing happens.
@@ -41,6 +41,7 @@ enum Action {
     ReplayStaleWrite,
     Checkpoint,
     FailLocalLoop,
+    Compact,
 }
 
 /// An action, with a seed for its smaller choices. Each has its own, so that shrinking away one
@@ -74,6 +75,7 @@ fn any_action() -> impl Strategy<Value = SeededAction> {
         2 => Just(Action::ReplayStaleWrite),
         1 => Just(Action::Checkpoint),
         1 => Just(Action::FailLocalLoop),
+        1 => Just(Action::Compact),
     ];
     (action, any::<u64>().no_shrink()).prop_map(|(action, seed)| SeededAction { action, seed })
 }
@@ -92,6 +94,7 @@ fn any_history_has_one_owner_a_whole_transcript_and_a_way_out() {
     let final_states = RefCell::new(BTreeSet::new());
     let result = TestRunner::new_with_rng(config, rng).run(&histories, |(profile, actions)| {
         let mut world = World::new(profile);
+        world.uses_helpers = true;
         for SeededAction { action, seed } in actions {
             world.rng.seed(seed);
             world.act(action);
@@ -160,11 +163,27 @@ impl World {
             }
             Action::ReplayStaleWrite => self.replay_stale_write(),
             Action::Checkpoint => self.checkpoint(1),
+            Action::Compact => self.compact(),
             Action::FailLocalLoop => {
                 if self.state.placement.owner == Owner::Gateway {
                     self.apply(|draft| draft.loop_failed("bug".into()));
                 }
             }
+        }
+    }
+
+    /// Asks for a summary, and stores one if a call could be making it now.
+    fn compact(&mut self) {
+        self.change(Draft::request_compaction).ok();
+        if let Some(scope) = self
+            .state
+            .calling()
+            .or(self.state.compacting_between_turns())
+        {
+            self.change(|draft| draft.record_attempt(&scope, CallPurpose::Compaction))
+                .unwrap();
+            self.change(|draft| draft.compact(&scope, "summary".into()))
+                .unwrap();
         }
     }
 
@@ -201,44 +220,39 @@ impl World {
         }
         assert_eq!(self.state.placement.state(), PlacementState::Local);
 
-        for _ in 0..10 {
+        for _ in 0..30 {
             self.work(0);
         }
         assert!(!self.state.is_working());
     }
 
-    /// The entries form one chain, each call is followed by its result, and each message is there once.
+    /// The agent's entries form one chain, as do each helper's. Each message is there once.
     fn check_transcript(&self) {
-        let mut open_calls = Vec::<&str>::new();
-        let mut messages = 0;
-        let mut id = EntryId::NONE;
-        let mut leaf = EntryId::NONE;
+        let ids = self.entries.iter().map(|entry| entry.id.get());
+        assert!(ids.eq(1..=self.entries.len() as u64));
 
-        for entry in &self.entries {
-            id = id.next();
-            assert_eq!(entry.id, id);
-            assert_eq!(entry.parent, leaf);
-            match &entry.body {
-                EntryBody::UserNotice { .. } => continue,
-                EntryBody::ToolResult(result) => assert_eq!(open_calls.remove(0), result.call_id),
-                _ if !open_calls.is_empty() => {
-                    panic!("entry {id} comes between a call and its result")
-                }
-                EntryBody::Assistant(reply) => {
-                    open_calls.extend(reply.calls.iter().map(|call| call.id.as_str()));
-                }
-                EntryBody::User { text, .. } => {
-                    messages += 1;
-                    assert_eq!(*text, messages.to_string());
-                }
-                EntryBody::ModelNote { .. } | EntryBody::Summary { .. } => {}
+        let mut of_agent = Vec::new();
+        let mut of_helpers = Vec::<Vec<&Entry>>::new();
+        for entry in self
+            .entries
+            .iter()
+            .filter(|entry| entry.body.is_on_branch())
+        {
+            if !entry.is_helper {
+                of_agent.push(&**entry);
+            } else if entry.parent == EntryId::NONE {
+                of_helpers.push(vec![entry]);
+            } else {
+                of_helpers.last_mut().unwrap().push(entry);
             }
-            leaf = id;
         }
-
-        assert!(open_calls.is_empty());
-        assert_eq!(messages, self.state.messages.sent);
-        assert_eq!(messages, self.state.messages.answered);
+        for conversation in &of_helpers {
+            assert_eq!(messages_of_whole_chain(conversation), ["task"]);
+        }
+        let sent = self.state.messages.sent;
+        let numbers: Vec<_> = (1..=sent).map(|number| number.to_string()).collect();
+        assert_eq!(messages_of_whole_chain(&of_agent), numbers);
+        assert_eq!(sent, self.state.messages.answered);
     }
 
     /// Each message was answered by exactly one turn, which names its first message as its prompt.
@@ -277,4 +291,28 @@ impl World {
             "a provider call was sent twice under one identity"
         );
     }
+}
+
+/// The user's messages among entries that must form one chain, with each call followed by its result.
+fn messages_of_whole_chain<'a>(entries: &[&'a Entry]) -> Vec<&'a str> {
+    let mut open_calls = Vec::<&str>::new();
+    let mut messages = Vec::new();
+    let mut leaf = EntryId::NONE;
+    for entry in entries {
+        assert_eq!(entry.parent, leaf);
+        leaf = entry.id;
+        match &entry.body {
+            EntryBody::ToolResult(result) => assert_eq!(open_calls.remove(0), result.call_id),
+            _ if !open_calls.is_empty() => {
+                panic!("entry {leaf} comes between a call and its result")
+            }
+            EntryBody::Assistant(reply) => {
+                open_calls.extend(reply.calls.iter().map(|call| call.id.as_str()));
+            }
+            EntryBody::User { text, .. } => messages.push(text.as_str()),
+            _ => {}
+        }
+    }
+    assert!(open_calls.is_empty());
+    messages
 }

@@ -7,7 +7,9 @@ use outrigger_protocol::ids::{EnvironmentId, RunId, SessionId};
 
 use crate::{
     Epoch, Refused,
-    entry::{Api, Assistant, Entry, EntryBody, Prefix, ReplyStop, ToolCall, ToolOutcome, Usage},
+    entry::{
+        Api, Assistant, Entry, EntryBody, Prefix, ReplyStop, ToolCall, ToolOutcome, ToolSpec, Usage,
+    },
     placement::{BoxAssignment, Caller, MoveStep, PlacementEvent, WorkerIdentity},
     session::{
         Admission, CallAttempt, CallPurpose, CheckpointReport, Draft, EndedTurn, ReportedResult,
@@ -35,6 +37,8 @@ pub struct World {
     pub saved_messages: Vec<SavedMessages>,
     /// Every loop that has ever had a run, so that its writes can be replayed late.
     pub past_holders: Vec<RunHolder>,
+    /// Whether the model makes `task` calls.
+    pub uses_helpers: bool,
     id: SessionId,
     writers: HashMap<Epoch, Caller>,
 }
@@ -57,6 +61,7 @@ impl World {
             ended_turns: Vec::new(),
             saved_messages: Vec::new(),
             past_holders: Vec::new(),
+            uses_helpers: false,
             id: SessionId::random(),
             writers: HashMap::new(),
         }
@@ -216,9 +221,19 @@ impl World {
     fn run_tools(&mut self, RunHolder { caller, scope }: RunHolder) {
         let turn = self.state.turn.clone().unwrap();
         let leaf = self.state.leaf;
-        let results: Vec<_> = turn.open.iter().map(|call| ok_result(&call.id)).collect();
+        if let Some(call) = turn.open.first().filter(|call| call.on_gateway) {
+            let start =
+                |draft: &mut Draft| draft.start_helper(caller, &scope, &call.id, "task".into());
+            if self.change(start).is_err() {
+                self.change(|draft| draft.finish_gateway_call(caller, &scope, ok_result(&call.id)))
+                    .unwrap();
+            }
+            return;
+        }
+        let own_calls = turn.open.iter().take_while(|call| !call.on_gateway);
+        let results: Vec<_> = own_calls.map(|call| ok_result(&call.id)).collect();
 
-        if results.len() > 1 && self.rng.bool() {
+        if results.len() < turn.open.len() || results.len() > 1 && self.rng.bool() {
             let scope = scope.with_seq(turn.transcript_ack.seq + 1);
             self.write_twice(|draft| {
                 draft.append_results(caller, &scope, leaf, results[..1].to_vec())
@@ -245,9 +260,14 @@ impl World {
     }
 
     fn reply(&mut self, calls: usize) {
+        let tools: &[_] = if self.uses_helpers {
+            &["exec", "exec", "task"]
+        } else {
+            &["exec"]
+        };
         let calls = (0..calls).map(|index| ToolCall {
             id: format!("c{index}"),
-            name: "exec".into(),
+            name: tools[self.rng.usize(..tools.len())].into(),
             arguments: "{}".into(),
         });
         let reply = Assistant {
@@ -262,7 +282,17 @@ impl World {
         };
 
         let scope = self.state.calling().unwrap();
-        self.change(|draft| draft.finish_call(&scope, reply, &Prefix::default()))
+        let task = ToolSpec {
+            name: "task".into(),
+            description: String::new(),
+            schema: serde_json::Value::Null,
+            on_gateway: true,
+        };
+        let prefix = Prefix {
+            system: String::new(),
+            tools: vec![task],
+        };
+        self.change(|draft| draft.finish_call(&scope, reply, &prefix))
             .unwrap();
     }
 }
@@ -273,5 +303,6 @@ pub fn ok_result(call_id: &str) -> ReportedResult {
         outcome: ToolOutcome::Ok,
         text: String::new(),
         images: Vec::new(),
+        instructions: Vec::new(),
     }
 }
