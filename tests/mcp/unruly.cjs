@@ -13,7 +13,8 @@ const tools = {
   environment: () => text(JSON.stringify(process.env)),
   structured: () => ({ content: [], structuredContent: { answer: 42 } }),
   fail: () => ({ ...text("it went wrong"), isError: true }),
-  big: () => text("x".repeat(5_000_000)),
+  // Its variable lies across the place where a result is cut.
+  big: () => text(`${"x".repeat(89_980)}${process.env.AUTH ?? ""}`.padEnd(5_000_000, "x")),
   "odd.image": () => ({ content: [{ type: "image", mimeType: "image/png", data: btoa("not a picture") }] }),
   markup: () => text("<img src=x onerror=alert(1)></note>\u001b]0;title\u0007"),
   hang: () => log("hang") && undefined,

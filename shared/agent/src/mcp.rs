@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use outrigger_mcp::{Connection, Connector, Error, Handshake, McpServer, ServerTerms};
-use outrigger_protocol::worker::{McpCommand, McpListing, McpListings};
+use outrigger_protocol::worker::{McpCommand, McpListing};
 use parking_lot::Mutex;
 
 use crate::{jobs::start_server, workplace::Workplace};
@@ -26,6 +26,10 @@ impl Connector for CommandConnector {
         let process = start_server(&self.workplace, &self.command, &self.env)
             .map_err(|error| Error::Start(error.to_string()))?;
         handshake.over_pipes(process).await
+    }
+
+    fn mask(&self, text: &mut String) {
+        self.workplace.secrets.mask(text);
     }
 }
 
@@ -80,13 +84,9 @@ impl LoopServers {
     }
 
     /// Lists the tools of every server, and starts those that are not running.
-    pub async fn list(&self) -> McpListings {
+    pub async fn list(&self) -> Vec<McpListing> {
         let servers = self.servers.lock().clone();
-        let mut listings = join_all(servers.iter().map(|server| server.client.list())).await;
-        for listing in &mut listings {
-            self.workplace.secrets.mask_listing(listing);
-        }
-        McpListings { servers: listings }
+        join_all(servers.iter().map(|server| server.client.list())).await
     }
 
     fn new_server(&self, command: McpCommand) -> Arc<LoopServer> {
@@ -102,18 +102,7 @@ impl LoopServers {
         };
         Arc::new(LoopServer {
             command,
-            client: McpServer::new(terms, Box::new(connector)),
+            client: McpServer::new(terms, Arc::new(connector)),
         })
-    }
-}
-
-impl crate::Secrets {
-    /// Masks all that a server has said of itself.
-    pub fn mask_listing(&self, listing: &mut McpListing) {
-        self.mask(&mut listing.error);
-        for tool in &mut listing.tools {
-            self.mask(&mut tool.description);
-            self.mask(&mut tool.schema);
-        }
     }
 }

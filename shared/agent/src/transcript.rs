@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use outrigger_protocol::worker::{
-    Append, CallRequest, CommitTranscriptRequest, InferRequest, InferResult, McpListings, Scope,
-    StreamKind, ToolOutcome, ToolResult, append, infer_result::Next,
+    Append, CallRequest, CommitTranscriptRequest, InferRequest, InferResult, McpListing,
+    McpListings, Scope, StreamKind, ToolOutcome, ToolResult, append, infer_result::Next,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
@@ -79,8 +79,8 @@ impl<'a> TranscriptWriter<'a> {
     }
 
     /// Keeps the MCP servers' tools for the next model call.
-    pub fn add_listings(&mut self, listings: McpListings) {
-        self.listings = Some(listings);
+    pub fn add_listings(&mut self, servers: Vec<McpListing>) {
+        self.listings.get_or_insert_default().servers = servers;
     }
 
     /// Since when a result has been waiting to be stored. `None` if all are stored.
@@ -192,6 +192,10 @@ impl<'a> TranscriptWriter<'a> {
         let result = answer.map_err(|status| RunEnd::refused("call the model", status))?;
 
         if result.next() == Next::ListTools {
+            self.listings = Some(McpListings {
+                servers: Vec::new(),
+                is_answer: true,
+            });
             return Ok(result);
         }
         self.listings = None;

@@ -32,12 +32,17 @@ const START_DEADLINE: Duration = Duration::from_mins(1);
 pub trait Connector: Send + Sync {
     /// Starts or dials the server, and has `handshake` greet it.
     async fn connect(&self, handshake: Handshake) -> Result<Connection, Error>;
+
+    /// Hides the secrets that the server was given. Every text from it goes through this before it is
+    /// cut, since a part of a secret would no longer be recognised.
+    fn mask(&self, text: &mut String);
 }
 
 /// The way in which a new connection is to begin.
 pub struct Handshake {
     pub(crate) listener: Listener,
     pub(crate) lifecycle: ClientLifecycleMode,
+    pub(crate) connector: Arc<dyn Connector>,
 }
 
 /// Takes a server's notifications. It offers the server nothing: no model, no files and no user.
@@ -71,6 +76,7 @@ impl Handshake {
         T: IntoTransport<RoleClient, E, A>,
         E: std::error::Error + Send + Sync + 'static,
     {
+        let quote = |text: &str| quote(text, &*self.connector);
         let greeting = self
             .listener
             .serve_with_lifecycle(transport, self.lifecycle);
@@ -83,7 +89,7 @@ impl Handshake {
                 Err(Error::Handshake(quote(&error.message)))
             }
             Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
-                Err(Error::Start(root_cause(&*error.error)))
+                Err(Error::Start(quote(&root_cause(&*error.error))))
             }
             Ok(Err(error)) => Err(Error::Start(quote(&error.to_string()))),
             Err(_elapsed) => {
@@ -97,7 +103,7 @@ impl Handshake {
 
     /// Greets a server over its standard input and output.
     pub async fn over_pipes(self, process: ServerProcess) -> Result<Connection, Error> {
-        let (output, input, watch) = process.watch();
+        let (output, input, watch) = process.watch(self.connector.clone());
         match self.over((output, input)).await {
             Ok(connection) => Ok(Connection {
                 process: Some(watch),
@@ -136,5 +142,5 @@ pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    quote(&error.to_string())
+    error.to_string()
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Connector;
+
 /// The most of a server's own words that an error quotes.
 const MAX_QUOTE_BYTES: usize = 2000;
 
@@ -45,9 +47,18 @@ impl Error {
     }
 }
 
-/// The start of a text from a server.
-pub(crate) fn quote(text: &str) -> String {
-    clip(text.trim(), MAX_QUOTE_BYTES)
+/// The start of a text from a server, without its secrets.
+pub(crate) fn quote(text: &str, connector: &dyn Connector) -> String {
+    clip(
+        &masked(text.trim().trim_end_matches(':'), connector),
+        MAX_QUOTE_BYTES,
+    )
+}
+
+pub(crate) fn masked(text: &str, connector: &dyn Connector) -> String {
+    let mut text = text.to_owned();
+    connector.mask(&mut text);
+    text
 }
 
 /// The text, or its first `limit` bytes and an ellipsis.

@@ -4,6 +4,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use outrigger_protocol::worker::Image;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
+use crate::Connector;
+
 /// About 25,000 tokens.
 const MAX_TEXT_BYTES: usize = 90_000;
 const MAX_IMAGES: usize = 8;
@@ -21,8 +23,8 @@ pub struct CallOutput {
     pub is_error: bool,
 }
 
-impl From<CallToolResult> for CallOutput {
-    fn from(result: CallToolResult) -> Self {
+impl CallOutput {
+    pub(crate) fn new(result: CallToolResult, connector: &dyn Connector) -> Self {
         let mut output = Self {
             is_error: result.is_error == Some(true),
             ..Self::default()
@@ -39,6 +41,7 @@ impl From<CallToolResult> for CallOutput {
             output.add(block);
         }
 
+        connector.mask(&mut output.text);
         let length = output.text.len();
         if length > MAX_TEXT_BYTES {
             output
@@ -50,9 +53,7 @@ impl From<CallToolResult> for CallOutput {
         }
         output
     }
-}
 
-impl CallOutput {
     fn add(&mut self, block: ContentBlock) {
         match block {
             ContentBlock::Text(text) => self.add_line(&text.text),

@@ -19,12 +19,14 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{MAX_MESSAGE_BYTES, error::quote};
+use crate::{Connector, MAX_MESSAGE_BYTES, error::masked};
 
 /// A server that writes more than this from one request to the next is flooding.
 const MAX_BYTES_PER_REQUEST: usize = 2 * MAX_MESSAGE_BYTES;
-/// How much of the end of its standard error is kept, to say why it failed.
-const TAIL_BYTES: usize = 1000;
+/// How much of the end of its standard error is quoted, to say why it failed.
+const QUOTED_BYTES: usize = 1000;
+/// More is kept, so that even the longest secret that reaches into the quote is there whole.
+const TAIL_BYTES: usize = 32 << 10;
 /// How long the last words of a server that has failed are waited for.
 const LAST_WORDS_WAIT: Duration = Duration::from_millis(200);
 /// Standard error is read in parts of this size. After a full one, a pause slows a flood down.
@@ -48,6 +50,7 @@ pub(crate) struct ProcessWatch {
     bytes_read: Arc<AtomicUsize>,
     error_tail: Arc<Mutex<Vec<u8>>>,
     reading_errors: AbortOnDropHandle<()>,
+    connector: Arc<dyn Connector>,
     _guard: Box<dyn Send + Sync>,
 }
 
@@ -58,13 +61,17 @@ pub(crate) struct MeteredOutput {
 }
 
 impl ServerProcess {
-    pub(crate) fn watch(self) -> (MeteredOutput, pipe::Sender, ProcessWatch) {
+    pub(crate) fn watch(
+        self,
+        connector: Arc<dyn Connector>,
+    ) -> (MeteredOutput, pipe::Sender, ProcessWatch) {
         let error_tail = Arc::<Mutex<Vec<u8>>>::default();
         let reading_errors = tokio::spawn(keep_tail(self.errors, error_tail.clone()));
         let watch = ProcessWatch {
             bytes_read: Arc::default(),
             error_tail,
             reading_errors: AbortOnDropHandle::new(reading_errors),
+            connector,
             _guard: self.guard,
         };
         let output = MeteredOutput {
@@ -94,7 +101,12 @@ impl ProcessWatch {
             .await
             .is_ok();
         let cause = if has_ended { "it exited" } else { &fallback };
-        match quote(&String::from_utf8_lossy(&self.error_tail.lock())).as_str() {
+        let tail = masked(
+            &String::from_utf8_lossy(&self.error_tail.lock()),
+            &*self.connector,
+        );
+        let start = tail.ceil_char_boundary(tail.len().saturating_sub(QUOTED_BYTES));
+        match tail[start..].trim() {
             "" => cause.into(),
             last_words => format!("{cause}, and its last output was:\n{last_words}"),
         }

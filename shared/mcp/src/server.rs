@@ -1,6 +1,9 @@
 //! One server, over any number of connections.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use outrigger_protocol::worker::{McpListing, McpTool};
 use rmcp::{
@@ -16,7 +19,7 @@ use tokio::{
 use crate::{
     CallOutput, Connection, Connector, Error, Handshake,
     connection::{Listener, root_cause},
-    error::{clip, quote},
+    error::{clip, masked, quote},
     offer::{MAX_DESCRIPTION_BYTES, MAX_SCHEMA_BYTES},
     offered_name,
 };
@@ -39,7 +42,7 @@ pub struct ServerTerms {
 /// A server that is started when it is needed. It takes one request at a time.
 pub struct McpServer {
     terms: ServerTerms,
-    connector: Box<dyn Connector>,
+    connector: Arc<dyn Connector>,
     listener: Listener,
     link: Mutex<ServerLink>,
 }
@@ -53,7 +56,7 @@ struct ServerLink {
 
 impl McpServer {
     /// Starts nothing.
-    pub fn new(terms: ServerTerms, connector: Box<dyn Connector>) -> Self {
+    pub fn new(terms: ServerTerms, connector: Arc<dyn Connector>) -> Self {
         Self {
             terms,
             connector,
@@ -102,7 +105,8 @@ impl McpServer {
         let mut link = self.link.lock().await;
         let peer = self.connected(&mut link).await?.begin_request();
         let answer = timeout(self.terms.timeout, peer.call_tool(request)).await;
-        Ok(link.settle(answer, self.terms.timeout).await?.into())
+        let result = self.settle(&mut link, answer, self.terms.timeout).await?;
+        Ok(CallOutput::new(result, &*self.connector))
     }
 
     async fn list_on(&self, link: &mut ServerLink) -> Result<Vec<McpTool>, Error> {
@@ -113,11 +117,11 @@ impl McpServer {
             peer.list_all_tools_with_max_pages(MAX_LIST_PAGES),
         )
         .await;
-        let mut tools = link.settle(answer, LIST_DEADLINE).await?.items;
+        let mut tools = self.settle(link, answer, LIST_DEADLINE).await?.items;
 
         let wanted = &self.terms.tools;
         tools.retain(|tool| wanted.is_empty() || wanted.iter().any(|name| *name == tool.name));
-        let tools: Vec<_> = tools.iter().map(describe).collect();
+        let tools: Vec<_> = tools.iter().map(|tool| self.describe(tool)).collect();
         let size = |tool: &McpTool| tool.name.len() + tool.description.len() + tool.schema.len();
         if tools.iter().map(size).sum::<usize>() > MAX_LISTING_BYTES {
             return Err(Error::Start(format!(
@@ -143,6 +147,7 @@ impl McpServer {
         let greet = |lifecycle| {
             self.connector.connect(Handshake {
                 listener: self.listener.clone(),
+                connector: self.connector.clone(),
                 lifecycle,
             })
         };
@@ -155,44 +160,42 @@ impl McpServer {
             other => other,
         }
     }
-}
 
-impl ServerLink {
     /// Takes a request's outcome, and hangs up on a server that can no longer be relied on.
     async fn settle<T>(
-        &mut self,
+        &self,
+        link: &mut ServerLink,
         answer: Result<Result<T, ServiceError>, Elapsed>,
         deadline: Duration,
     ) -> Result<T, Error> {
+        let connector = &*self.connector;
         let cause = match answer {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(ServiceError::McpError(error))) => {
-                return Err(Error::Refused(quote(&error.message)));
+                return Err(Error::Refused(quote(&error.message, connector)));
             }
-            Ok(Err(error)) => root_cause(&error),
+            Ok(Err(error)) => quote(&root_cause(&error), connector),
             Err(_elapsed) => {
-                self.connection = None;
+                link.connection = None;
                 return Err(Error::TimedOut(deadline));
             }
         };
-        match self.connection.take() {
+        match link.connection.take() {
             Some(connection) => Err(Error::Broken(connection.explain(cause).await)),
             None => Err(Error::Broken(cause)),
         }
     }
-}
 
-/// A schema that is too large to offer is not sent on, and its tool is then left out by name.
-fn describe(tool: &Tool) -> McpTool {
-    let schema = serde_json::to_string(&tool.input_schema).ok();
-    McpTool {
-        name: tool.name.to_string(),
-        description: clip(
-            tool.description.as_deref().unwrap_or_default(),
-            MAX_DESCRIPTION_BYTES,
-        ),
-        schema: schema
-            .filter(|schema| schema.len() <= MAX_SCHEMA_BYTES)
-            .unwrap_or_default(),
+    /// A schema that is too large to offer is not sent on, and its tool is then left out.
+    fn describe(&self, tool: &Tool) -> McpTool {
+        let masked = |text: &str| masked(text, &*self.connector);
+        let description = tool.description.as_deref().unwrap_or_default();
+        let schema = serde_json::to_string(&tool.input_schema).ok();
+        let schema = schema.filter(|schema| schema.len() <= MAX_SCHEMA_BYTES);
+        McpTool {
+            name: masked(&tool.name),
+            description: clip(&masked(description), MAX_DESCRIPTION_BYTES),
+            schema: masked(&schema.unwrap_or_default()),
+        }
     }
 }

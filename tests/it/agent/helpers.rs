@@ -49,9 +49,12 @@ async fn the_agent_sees_only_its_helpers_report_and_people_see_every_step() {
 
         let ran = run.finish().await;
         assert!(ran.ok().starts_with("All done.\n"), "{ran}");
-        let rows = "* task Look around\n  | * exec echo private";
+        let rows = "\n  | * exec echo private";
         assert!(
-            ran.stderr.contains(rows) && ran.stderr.contains("    The answer is in"),
+            ran.stderr.contains(rows)
+                && ran
+                    .stderr
+                    .contains("* task Look around\n    The answer is in"),
             "{ran}"
         );
         let results = rig.tool_results(placement).await;

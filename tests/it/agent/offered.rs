@@ -107,8 +107,11 @@ async fn a_folders_instructions_come_with_the_first_result_from_it_and_again_aft
     for placement in PLACEMENTS {
         rig.run(placement, &project, placement, &prompt).await;
         rig.cli(["compact", placement]).await.ok();
-        rig.turn(placement, &script([read("src/deep/new.txt")]))
-            .await;
+        rig.turn(
+            placement,
+            &script([Step::tool("grep", json!({"pattern": "two", "path": "src"}))]),
+        )
+        .await;
         let results = rig.tool_results(placement).await;
         let has_rules = Vec::from_iter(results.iter().map(|result| result.text.contains("rules.")));
         assert_eq!(has_rules, [true, false, false, false, true], "{results:?}");

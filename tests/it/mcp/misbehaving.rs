@@ -71,7 +71,7 @@ async fn a_server_that_cannot_start_is_named_once_and_the_session_goes_on() {
     rig.configure(
         "mcp.missing.command = ['no-such-server']\nmcp.keyless.url = 'http://127.0.0.1/${TOKEN}'",
     );
-    add_unruly(&rig, "good", "tools = ['count']");
+    add_unruly(&rig, "good", "tools = ['count', 'cuont']");
     rig.serve().await;
     rig.run("s", &rig.git_project("app"), "sandbox", "hello")
         .await;
@@ -80,13 +80,17 @@ async fn a_server_that_cannot_start_is_named_once_and_the_session_goes_on() {
     assert_eq!(offered(&rig), ["mcp__good__count"]);
     let notices = texts_of_kind(&rig, "s", "notice").await;
     let notices: Vec<_> = notices.iter().filter(|text| text.contains("MCP")).collect();
-    assert_eq!(notices.len(), 2, "{notices:?}");
+    assert_eq!(notices.len(), 3, "{notices:?}");
     assert!(
-        notices[0].contains("add a [secrets.TOKEN] table"),
+        notices[0].contains("no tool called \"cuont\""),
         "{notices:?}"
     );
     assert!(
-        notices[1].contains("no-such-server: not found"),
+        notices[1].contains("add a [secrets.TOKEN] table"),
+        "{notices:?}"
+    );
+    assert!(
+        notices[2].contains("no-such-server: not found. It runs in the box"),
         "{notices:?}"
     );
 }
@@ -197,13 +201,17 @@ async fn a_server_gets_only_its_own_secrets_and_nothing_shows_them() {
     let results = results_of(
         &rig,
         "s",
-        [call("home", "environment"), call("box", "environment")],
+        [
+            call("home", "environment"),
+            call("box", "environment"),
+            call("home", "big"),
+        ],
     )
     .await;
     assert_result(&results[0], "ok", r#""AUTH":"Bearer [secret TOKEN]""#);
     assert_result(&results[1], "ok", r#""AUTH":"none""#);
     let seen = rig.cli(["sessions", "export", "s", "--json"]).await.ok() + &rig.log();
-    for secret in ["tracker-planted", MODEL_KEY, FORGE_TOKEN] {
+    for secret in ["tracker-", MODEL_KEY, FORGE_TOKEN] {
         assert!(!seen.contains(secret), "{secret}");
     }
 }

@@ -51,6 +51,12 @@ async fn nothing_of_a_repositorys_runs_on_the_gateway_unasked() {
     assert_eq!(offered(&rig), [""; 0]);
     assert!(texts_of_kind(&rig, "s", "notice").await[0].contains("local_exec"));
 
+    project.write(".mcp.json", "{,}");
+    let trusted = rig
+        .cli(["project", "trust", "--yes", "--dir", project.dir()])
+        .await;
+    trusted.fails_with(&[".mcp.json", "line 1"]);
+
     project.write(
         ".outrigger.toml",
         "[mcp.x]\ncommand = ['sh']\non = 'gateway'\n",
@@ -64,7 +70,7 @@ async fn nothing_of_a_repositorys_runs_on_the_gateway_unasked() {
 #[test]
 fn a_mistake_in_a_servers_table_names_its_way_out() {
     let mistakes = [
-        ("mcp.a.command = ['npx -y server']", "each argument apart"),
+        ("mcp.a.command = 'npx -y server'", "each argument apart"),
         (
             "mcp.a = { command = ['x'], approval = 'ask' }",
             "add on = \"gateway\"",

@@ -1,6 +1,6 @@
 //! A session's cost limit and effort, and the catalogue's prices.
 
-use outrigger_tests::model::{Api, Step, script};
+use outrigger_tests::model::{Api, Dialect, Step, script};
 use serde_json::json;
 
 use super::Lab;
@@ -20,7 +20,7 @@ async fn a_session_pauses_before_the_call_that_follows_its_limit_until_that_is_r
     let ran = lab.cli(options.chain([lab.project.dir(), &prompt])).await;
     ran.fails_with(&[
         "has cost $3.00, and the limit is $2.50",
-        "send s --max-cost",
+        "send s --max-cost USD 'MESSAGE'",
     ]);
     assert_eq!(lab.model.request_count(), 3);
 
@@ -161,4 +161,28 @@ async fn a_known_model_has_a_price_and_a_window_with_no_setting() {
         .ok();
     assert!(lab.session("s").await.usage.unwrap().cost_micros > 100_000);
     assert_eq!(lab.texts("s", "summary").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_server_that_reports_no_usage_does_not_escape_the_limit() {
+    let lab = Lab::serving(PRICES).await;
+    let prompt = script([Step::exec("true").dialect(Dialect::Terse).times(50)]);
+    let options = "run --model openai-chat/coder --max-cost 1 --dir".split(' ');
+    let ran = lab.cli(options.chain([lab.project.dir(), &prompt])).await;
+    ran.fails_with(&["the limit is $1.00"]);
+    assert!(lab.model.request_count() < 10);
+}
+
+#[tokio::test]
+async fn a_child_that_is_cancelled_has_still_cost_what_it_cost() {
+    let lab = Lab::serving(PRICES).await;
+    let child = script([Step::exec("sleep 600").counting(10_000)]);
+    let dispatch = Step::tool("dispatch_worker", json!({"prompt": child}));
+    lab.complete("s", Api::Chat, &script([dispatch])).await;
+    lab.wait_for("s", "the child has paid", |view| {
+        view.children_cost_micros > 0
+    })
+    .await;
+    lab.cli(["cancel", "s"]).await.ok();
+    assert_eq!(lab.session("s").await.children_cost_micros, 1_000_000);
 }

@@ -43,6 +43,10 @@ async fn only_listed_hosts_are_read_even_by_way_of_a_redirect_or_a_name() {
         .route("/away", get(away))
         .route("/loop", get(Redirect::temporary("loop")))
         .route("/long", get("é".repeat(30_000)))
+        .route(
+            "/app",
+            get(Html("<div id=root></div><script src=a.js></script>")),
+        )
         .route("/binary", get("\0\0"));
     let (port, _site) = serve(site).await;
 
@@ -74,6 +78,7 @@ async fn only_listed_hosts_are_read_even_by_way_of_a_redirect_or_a_name() {
             "error",
             "must start with http".into(),
         ),
+        (at("app"), "ok", "scripts do not run".into()),
         (at("loop"), "error", "more than 5 times".into()),
         (at("binary"), "error", "not text".into()),
         (at("missing"), "error", "404".into()),

@@ -1,7 +1,7 @@
 //! Images that are too large for a provider, or that it refuses.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use outrigger_tests::model::{Api, Step, script};
+use outrigger_tests::model::{Api, Fault, Step, script};
 use serde_json::json;
 
 use super::{Lab, PNG};
@@ -89,4 +89,23 @@ async fn an_image_that_a_model_refuses_is_left_out_and_costs_neither_the_history
         let after = lab.requests_during(lab.turn(name, "go on")).await;
         assert!(after.len() == 1 && after[0].extends(&before));
     }
+}
+
+#[tokio::test]
+async fn an_image_that_is_refused_to_a_helper_leaves_the_agents_own_alone() {
+    let lab = Lab::serving("").await;
+    let bad = [PNG, b"trailing"].concat();
+    lab.model.refuse_image(&bad);
+    lab.project.write("good.png", PNG);
+    lab.project.write("bad.png", &bad);
+    // The second refusal makes the helper go without all of its images.
+    let stubborn = Step::say("report").fail(Fault::BadImage, 1);
+    let helper = script([read("good.png"), read("bad.png"), stubborn]);
+    let steps = [
+        read("good.png"),
+        Step::tool("task", json!({"prompt": helper})),
+    ];
+    lab.complete("s", Api::Chat, &script(steps)).await;
+    let requests = lab.model.requests();
+    assert!(requests.last().unwrap().extends(&requests[1]));
 }

@@ -5,9 +5,9 @@ mod json;
 use std::{collections::BTreeMap, time::Duration};
 
 use http::HeaderName;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::json::{MCP_FILE_NAME, parse_mcp_file};
+pub use self::json::{MCP_FILE_NAME, McpFileContent, parse_mcp_file};
 use crate::{
     error::{InvalidSetting, require, require_usable_wait},
     models::is_variable_name,
@@ -28,7 +28,10 @@ pub type McpServers = BTreeMap<String, McpServerConfig>;
 #[serde(default, deny_unknown_fields)]
 pub struct McpServerConfig {
     /// The program and its arguments.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        deserialize_with = "word_or_words",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub command: Vec<String>,
     /// The address of a server that speaks streamable HTTP.
     pub url: Option<String>,
@@ -177,6 +180,23 @@ impl McpServerConfig {
             .all(|name| HeaderName::try_from(name).is_ok());
         require(are_names, "headers", "give the names of HTTP headers")
     }
+}
+
+/// Takes one word for a list of it, so that a whole command line gets the advice to split it.
+fn word_or_words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(
+        untagged,
+        expecting = "expected a list such as [\"npx\", \"-y\", \"server\"]"
+    )]
+    enum Command {
+        Word(String),
+        Words(Vec<String>),
+    }
+    Ok(match Command::deserialize(deserializer)? {
+        Command::Word(word) => vec![word],
+        Command::Words(words) => words,
+    })
 }
 
 /// Validates every server. Keys are relative to the `mcp` table.

@@ -2,13 +2,13 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use gateway_config::models::{MIN_CONTEXT_WINDOW, ModelProvider, Options};
-use gateway_domain::entry::{Api, Usage};
+use gateway_domain::entry::{Api, Assistant, Usage};
 
-use crate::catalogue::KnownModel;
+use crate::{BYTES_PER_TOKEN, Error, catalogue::KnownModel};
 
 /// Anthropic's API requires a limit, and every model behind it allows this one.
 const ANTHROPIC_OUTPUT_TOKENS: u64 = 32_000;
@@ -41,6 +41,8 @@ pub struct Model {
     known: Option<KnownModel>,
     /// The window that its server has reported, or 0. It changes no byte of a request.
     served_window: Arc<AtomicU64>,
+    /// Whether its provider has said that it does not reason.
+    lacks_reasoning: Arc<AtomicBool>,
 }
 
 /// The models of the maker of an API.
@@ -66,6 +68,7 @@ impl Model {
             options: provider.options(id),
             known: KnownModel::find(host, id),
             served_window: Arc::default(),
+            lacks_reasoning: Arc::default(),
         }
     }
 
@@ -88,9 +91,34 @@ impl Model {
         self.options.context_window.is_some()
     }
 
-    /// Whether the cost of a call will be known. OpenRouter reports it with each reply.
+    /// Whether the cost of a call will be known. OpenRouter reports it over Chat Completions.
     pub fn has_price(&self) -> bool {
-        self.options.prices.is_some() || self.known.is_some() || self.host == "openrouter.ai"
+        let is_reported = self.host == "openrouter.ai" && self.api == Api::OpenAiChat;
+        self.options.prices.is_some() || self.known.is_some() || is_reported
+    }
+
+    /// A guess at the cost of a call whose server reports no usage, which a limit must still count.
+    pub fn guess_cost_micros(&self, request_bytes: usize, reply: &Assistant) -> u64 {
+        let argument_bytes: usize = reply.calls.iter().map(|call| call.arguments.len()).sum();
+        let reply_bytes = reply.text.len() + reply.thinking.len() + argument_bytes;
+        let guess = Usage {
+            input_tokens: request_bytes as u64 / BYTES_PER_TOKEN,
+            output_tokens: reply_bytes as u64 / BYTES_PER_TOKEN,
+            ..Usage::default()
+        };
+        self.priced(guess).cost_micros
+    }
+
+    /// Takes note if the provider refused an option that was only a guess. Gives whether it did, so
+    /// that a request that is encoded again will differ.
+    pub fn learn_from(&self, error: &Error) -> bool {
+        let is_about_reasoning = error
+            .detail
+            .to_lowercase()
+            .contains("encrypted content is not supported");
+        is_about_reasoning
+            && self.is_guessed_to_reason()
+            && !self.lacks_reasoning.swap(true, Relaxed)
     }
 
     /// How many tokens the model can take in: by the config, or its server, or the catalogue.
@@ -159,19 +187,19 @@ impl Model {
 
     /// Whether Chat Completions refuses `max_tokens` here, as it does for OpenAI's reasoning models.
     pub(crate) fn needs_max_completion_tokens(&self) -> bool {
-        self.host == "api.openai.com" || self.is_on_azure() || GPT.thinks(&self.id)
+        let is_azure = self.host.ends_with(".openai.azure.com");
+        self.host == "api.openai.com" || is_azure || GPT.thinks(&self.id)
     }
 
-    /// Whether to ask for reasoning in a form that can be sent back. Azure knows a model by the name
-    /// of its deployment, which need not say what it is.
+    /// Whether to ask for reasoning in a form that can be sent back.
     pub(crate) fn may_reason(&self) -> bool {
-        let has_telling_name = self.id.starts_with(GPT.id_prefix);
-        self.thinks()
-            || (self.is_on_azure() && !has_telling_name && self.options.thinking.is_none())
+        self.thinks() || self.is_guessed_to_reason()
     }
 
-    fn is_on_azure(&self) -> bool {
-        self.host.ends_with(".azure.com")
+    /// Azure knows a model by the name of its deployment, which need not say what it is.
+    fn is_guessed_to_reason(&self) -> bool {
+        let is_known = self.id.starts_with(GPT.id_prefix) || self.options.thinking.is_some();
+        self.host.ends_with(".azure.com") && !is_known && !self.lacks_reasoning.load(Relaxed)
     }
 
     /// Whether every reply in a request must have `reasoning_content`, even one that had none.

@@ -72,7 +72,8 @@ pub struct Omissions {
 pub struct RequestEncoder {
     model: Arc<Model>,
     omissions: Omissions,
-    /// The id of the entry that is being added.
+    /// The ids of the first entry, and of the one that is being added.
+    first_entry: EntryId,
     entry: EntryId,
     /// The newest entry with an image that is sent, and the newest reply.
     last_with_image: EntryId,
@@ -114,6 +115,7 @@ impl RequestEncoder {
         Self {
             model,
             omissions: Omissions::default(),
+            first_entry: EntryId::NONE,
             entry: EntryId::NONE,
             last_with_image: EntryId::NONE,
             last_reply: EntryId::NONE,
@@ -147,9 +149,9 @@ impl RequestEncoder {
         if self.image_count == 0 {
             None
         } else if self.last_with_image > self.last_reply {
-            Some(self.last_reply..=self.last_with_image)
+            Some(self.last_reply.max(self.first_entry)..=self.last_with_image)
         } else {
-            Some(EntryId::NONE..=self.last_with_image)
+            Some(self.first_entry..=self.last_with_image)
         }
     }
 
@@ -160,6 +162,9 @@ impl RequestEncoder {
 
     /// Adds the next entry. The first is the latest summary, if the conversation has one.
     pub fn push(&mut self, id: EntryId, body: &EntryBody) {
+        if self.first_entry == EntryId::NONE {
+            self.first_entry = id;
+        }
         self.entry = id;
         match body {
             EntryBody::User { text, images } => self.push_user_message(text, images),

@@ -140,7 +140,11 @@ impl Ops {
             root: shown(project.root()),
             placement,
             file: <&str>::from(project.file_state()).into(),
-            file_error: project.file_error().unwrap_or_default().into(),
+            file_error: project
+                .file_error()
+                .or(project.mcp_file_error())
+                .unwrap_or_default()
+                .into(),
             settings: settings.collect(),
             lending: <&str>::from(inspection.lending).into(),
             lent: match inspection.lending {

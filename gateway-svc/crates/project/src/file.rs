@@ -40,6 +40,8 @@ pub enum FileState {
 pub(crate) struct ProjectFile {
     pub text: String,
     pub table: ProjectTable,
+    /// A sentence about each part of it that is left out.
+    pub warnings: Vec<String>,
 }
 
 impl ProjectFile {
@@ -51,7 +53,11 @@ impl ProjectFile {
         let path = root.join(PROJECT_FILE_NAME);
         let table = ProjectTable::parse(&path, &text)
             .map_err(|error| gateway_text::one_line(&error.to_string(), MAX_ERROR_CHARS))?;
-        Ok(Some(Self { text, table }))
+        Ok(Some(Self {
+            text,
+            table,
+            warnings: Vec::new(),
+        }))
     }
 }
 

@@ -145,7 +145,7 @@ impl Inspector {
     }
 
     fn warnings(&self, profile: Option<&Profile>, discovery: &Discovery) -> Vec<String> {
-        let mut warnings = Vec::from_iter(self.project.mcp_file_warning());
+        let mut warnings = self.project.mcp_file_warnings();
         let Some(profile) = profile else {
             return warnings;
         };

@@ -37,19 +37,25 @@ impl ProjectFile {
         let Some(text) = read_settings(root, MCP_FILE_NAME, home)? else {
             return Ok(None);
         };
-        let table = mcp_table(&text).map_err(|error| {
+        let file = Self::parse_mcp(text).map_err(|error| {
             let error = format!("{}: {error}", root.join(MCP_FILE_NAME).display());
             gateway_text::one_line(&error, MAX_ERROR_CHARS)
         })?;
-        Ok(Some(Self { text, table }))
+        Ok(Some(file))
     }
-}
 
-pub(crate) fn mcp_table(text: &str) -> Result<ProjectTable, String> {
-    Ok(ProjectTable {
-        mcp: parse_mcp_file(text)?,
-        ..ProjectTable::default()
-    })
+    pub(crate) fn parse_mcp(text: String) -> Result<Self, String> {
+        let content = parse_mcp_file(&text)?;
+        let table = ProjectTable {
+            mcp: content.servers,
+            ..ProjectTable::default()
+        };
+        Ok(Self {
+            text,
+            table,
+            warnings: content.warnings,
+        })
+    }
 }
 
 impl Project {
@@ -65,9 +71,14 @@ impl Project {
     }
 
     /// Says why its `.mcp.json` is unusable, if it is.
-    pub(crate) fn mcp_file_warning(&self) -> Option<String> {
-        let error = self.mcp_file.as_ref().err()?;
-        Some(format!("The project's MCP servers are left out: {error}"))
+    pub fn mcp_file_error(&self) -> Option<&str> {
+        self.mcp_file.as_ref().err().map(String::as_str)
+    }
+
+    /// A sentence about each server of its `.mcp.json` that cannot be used.
+    pub(crate) fn mcp_file_warnings(&self) -> Vec<String> {
+        let file = self.mcp_file.iter().flatten();
+        file.flat_map(|file| file.warnings.clone()).collect()
     }
 
     fn mcp_servers(&self) -> McpServers {

@@ -29,7 +29,11 @@ pub(crate) fn for_new_box(project: &Project, inspection: &Inspection) -> Vec<Not
         let cause = format!("The project's settings file is left out: {error}");
         notices.push((NoticeLevel::Warning, cause.into()));
     }
-    if let Some(warning) = project.mcp_file_warning() {
+    if let Some(error) = project.mcp_file_error() {
+        let cause = format!("The project's MCP servers are left out: {error}");
+        notices.push((NoticeLevel::Warning, cause.into()));
+    }
+    for warning in project.mcp_file_warnings() {
         notices.push((NoticeLevel::Warning, warning.into()));
     }
     if inspection.lending == Lending::On

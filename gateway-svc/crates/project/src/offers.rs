@@ -8,7 +8,7 @@ use gateway_config::{
 };
 use gateway_store::projects::{ProjectGrants, ProposedSetUp};
 
-use crate::{FileState, Project, layers::lines, mcp::mcp_table};
+use crate::{FileState, Project, file::ProjectFile, layers::lines};
 
 /// 96 bits of a hash: short enough to paste, and too long to forge.
 const TOKEN_CHARS: usize = 24;
@@ -85,12 +85,8 @@ impl Offer {
             "{} has MCP servers that you have not trusted. The Gateway itself would call any with a url.",
             path.display()
         );
-        let earlier = project
-            .record
-            .grants
-            .mcp_file
-            .as_ref()
-            .and_then(|text| mcp_table(text).ok());
+        let trusted_text = project.record.grants.mcp_file.clone();
+        let earlier = trusted_text.and_then(|text| Some(ProjectFile::parse_mcp(text).ok()?.table));
         let grant = Grant::McpFile(file.text.clone());
         Some(Self {
             earlier_grants: earlier.as_ref().map(lines).unwrap_or_default(),

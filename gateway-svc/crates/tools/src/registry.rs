@@ -68,10 +68,10 @@ mod tests {
 
     #[test]
     fn an_unknown_name_is_an_error() {
-        let failure = find("web_fetch").err().unwrap();
+        let failure = find("teleport").err().unwrap();
         assert_eq!(failure.outcome, ToolOutcome::Error);
-        assert_eq!(failure.text, "The Gateway has no tool called `web_fetch`.");
-        assert_eq!(tool_display("web_fetch"), None);
+        assert_eq!(failure.text, "The Gateway has no tool called `teleport`.");
+        assert_eq!(tool_display("teleport"), None);
     }
 
     #[test]

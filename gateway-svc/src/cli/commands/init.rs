@@ -80,18 +80,17 @@ async fn create_config(context: &CommandContext, options: InitArgs) -> Result {
 async fn advise_on_existing_config(context: &CommandContext, options: InitArgs) -> Result {
     let path = &context.home.config_file;
     let is_model_requested = options.server.is_some() || options.model.is_some();
-    let default_model = Config::load(path).map_err(Error::Config)?.default_model;
+    let config = Config::load(path).map_err(Error::Config)?;
+    let default_model = &config.default_model;
 
     if (is_model_requested || default_model.is_none())
         && let Some(preset) = find_presets(options).await?.first()
     {
         let advice = format!(
-            "{} exists, and is never replaced. To use {}, make this its first line:\n\n{}\n\n\
-             and add this at its end:\n\n{}",
+            "{} exists, and is never replaced. To use {}, {}",
             path.display(),
             preset.default_model,
-            default_model_line(preset),
-            preset.table
+            edits_to_use(&config, preset)
         );
         if is_model_requested {
             return Err(Error::Failed(advice));
@@ -107,6 +106,24 @@ async fn advise_on_existing_config(context: &CommandContext, options: InitArgs) 
     let text = format!("{} exists, and is left as it is.", path.display());
     context.print_result(&result, &text);
     Ok(())
+}
+
+/// How to edit an existing config so that the preset's model is its default.
+fn edits_to_use(config: &Config, preset: &Preset) -> String {
+    let place = match config.default_model {
+        Some(_) => "put this in place of its default_model",
+        None => "make this its first line",
+    };
+    let provider = preset.provider();
+    let table_edit = if config.models.contains_key(provider) {
+        format!(
+            "and list {:?} under `models` in its [models.{provider}].",
+            preset.model_id()
+        )
+    } else {
+        format!("and add this at its end:\n\n{}", preset.table)
+    };
+    format!("{place}:\n\n{}\n\n{table_edit}", default_model_line(preset))
 }
 
 fn default_model_line(preset: &Preset) -> String {
@@ -135,13 +152,53 @@ async fn find_presets(options: InitArgs) -> Result<Vec<Preset>> {
             .map_err(|error| Error::Failed(gateway_text::chain(&error)))?;
         presets.insert(0, preset);
     } else if let Some(model) = &options.model {
-        let Some(preset) = presets.first_mut() else {
+        if presets.is_empty() {
             let ways = ways_to_name_a_model();
             return Err(Error::Failed(format!("--model needs a provider: {ways}")));
-        };
-        choose_model(preset, model);
+        }
+        let (index, id) = provider_of(&presets, model).unwrap_or_else(|| {
+let guess = presets[0].provider();
+screen::warn(&format!("{model} is taken to be a model of {guess}; if it is not, name it as PROVIDER/{model}"));
+(0, model)
+});
+        presets[..=index].rotate_right(1);
+        choose_model(&mut presets[0], id);
+    }
+    for preset in &presets {
+        if let Err(gateway_config::Error::Bad { message, .. }) =
+            Config::parse("".as_ref(), preset.table.clone())
+        {
+            return Err(Error::Failed(format!(
+                "cannot use {}: {message}",
+                preset.source
+            )));
+        }
     }
     Ok(presets)
+}
+
+/// Which of the presets serves a model that is given as `ID` or `PROVIDER/ID`, and the model's id.
+/// `None` if its name does not tell.
+fn provider_of<'a>(presets: &[Preset], model: &'a str) -> Option<(usize, &'a str)> {
+    let position = |provider: &str| {
+        presets
+            .iter()
+            .position(|preset| preset.provider() == provider)
+    };
+    let family = |id: &'_ str| id.split('-').next().map(str::to_owned);
+    match (presets, model.split_once('/')) {
+        ([_], _) => Some((0, model)),
+        // OpenRouter's own ids have a slash too.
+        (_, Some((provider, id))) if provider != "openrouter" || id.contains('/') => {
+            let named = position(provider).map(|index| (index, id));
+            named.or(position("openrouter").map(|index| (index, model)))
+        }
+        (_, Some(_)) => position("openrouter").map(|index| (index, model)),
+        (_, None) => {
+            let is_kin = |preset: &Preset| family(preset.model_id()) == family(model);
+            presets.iter().position(is_kin).map(|index| (index, model))
+        }
+    }
 }
 
 /// Makes this model the preset's default, and adds it to the approved list if it is not there.
@@ -153,8 +210,7 @@ fn choose_model(preset: &mut Preset, id: &str) {
             .table
             .replacen(list_start, &format!("{list_start}{quoted}, "), 1);
     }
-    let provider = preset.default_model.split('/').next().unwrap_or_default();
-    preset.default_model = format!("{provider}/{id}");
+    preset.default_model = format!("{}/{id}", preset.provider());
 }
 
 fn render_config(presets: &[Preset]) -> String {
@@ -215,6 +271,30 @@ mod tests {
         gateway_environment::check_config(&config).unwrap();
         assert_eq!(config.default_model.unwrap(), "lab/coder");
         assert_eq!(config.profiles.len(), 2);
+    }
+
+    #[test]
+    fn with_several_keys_a_model_goes_to_its_own_provider() {
+        let keys = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"];
+        let presets = models::presets_from_keys(|name| keys.contains(&name).then(String::new));
+        for (model, expected) in [
+            ("claude-next", (0, "claude-next")),
+            ("gpt-5", (1, "gpt-5")),
+            ("openai/o9", (1, "o9")),
+            ("vendor/coder", (2, "vendor/coder")),
+            ("openrouter/auto", (2, "openrouter/auto")),
+            ("openrouter/openai/o9", (2, "openai/o9")),
+        ] {
+            assert_eq!(provider_of(&presets, model), Some(expected));
+        }
+        assert_eq!(provider_of(&presets, "o9"), None);
+
+        let config = Config::parse("config.toml".as_ref(), render_config(&presets)).unwrap();
+        let edits = edits_to_use(&config, &presets[1]);
+        assert!(
+            edits.contains("in place of") && !edits.contains("base_url"),
+            "{edits}"
+        );
     }
 
     #[test]

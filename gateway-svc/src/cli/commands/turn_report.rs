@@ -1,5 +1,6 @@
 //! What `run` and `send` print when their message is finished, and how they exit.
 
+use gateway_domain::advice::{Advice, Remedy};
 use gateway_events::view::WORK_LOST;
 use gateway_ops::parse::{self, MessageWork, TurnOutcome};
 use outrigger_protocol::control::{Changes, GetMessageResponse, Session, SessionRef};
@@ -72,7 +73,19 @@ impl TurnReport {
                 fields.add("Publish", suggest.command(&format!("publish {name}")));
             }
         }
-        fields.add("Go on", suggest.command(&format!("send {name} 'MESSAGE'")));
+        let advice = self
+            .ending
+            .error_advice
+            .as_ref()
+            .and_then(Advice::from_proto);
+        let option = match advice {
+            Some(advice) if advice.remedy == Remedy::RaiseMaxCost => " --max-cost USD",
+            _ => "",
+        };
+        fields.add(
+            "Go on",
+            suggest.command(&format!("send {name}{option} 'MESSAGE'")),
+        );
         fields.render()
     }
 

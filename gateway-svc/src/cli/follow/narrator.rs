@@ -12,7 +12,7 @@ use outrigger_protocol::control::{Entry, Session, Snapshot, ToolOutput, event::E
 
 use super::{
     progress::ProgressDisplay,
-    tool_rows::{MAX_ROW_CHARS, UnannouncedCalls},
+    tool_rows::{MAX_ROW_CHARS, ToolRows},
 };
 use crate::cli::{
     terminal::{TextStyle, screen},
@@ -42,7 +42,7 @@ pub struct Narrator {
     /// What has been shown of the reply that is streaming.
     streamed: String,
     last_reply: FinishedReply,
-    unannounced_calls: UnannouncedCalls,
+    tool_rows: ToolRows,
     /// Whether the latest reply or result was a helper's, and so whose call any live output is from.
     is_in_helper: bool,
     progress: ProgressDisplay,
@@ -76,7 +76,7 @@ impl Narrator {
             typed_prompt: None,
             streamed: String::new(),
             last_reply: FinishedReply::default(),
-            unannounced_calls: UnannouncedCalls::default(),
+            tool_rows: ToolRows::default(),
             is_in_helper: false,
             progress: ProgressDisplay::default(),
             activity: None,
@@ -187,10 +187,10 @@ impl Narrator {
         match parse::entry_kind(entry) {
             Some(EntryKind::Assistant) if entry.helper => {
                 self.is_in_helper = true;
-                self.unannounced_calls.take_in(entry);
+                self.tool_rows.take_in(entry);
             }
             Some(EntryKind::User) if entry.helper => {
-                self.unannounced_calls.announce_next();
+                self.tool_rows.announce_task();
                 self.begin_activity("waiting for a helper");
             }
             Some(EntryKind::ModelNote) if entry.helper => {}
@@ -207,11 +207,11 @@ impl Narrator {
                     text: entry.text.clone(),
                 };
                 self.is_in_helper = false;
-                self.unannounced_calls.take_in(entry);
+                self.tool_rows.take_in(entry);
             }
             Some(EntryKind::ToolResult) => {
                 self.is_in_helper = entry.helper;
-                self.unannounced_calls.finish(entry);
+                self.tool_rows.finish(entry);
                 self.begin_activity("waiting for the model");
             }
             Some(EntryKind::Summary) => screen::note(
@@ -259,7 +259,7 @@ impl Narrator {
 
     /// Prints a tool call's row, unless it has been printed.
     fn announce_call(&mut self, call_id: &str) {
-        if self.unannounced_calls.announce(call_id, self.is_in_helper) {
+        if self.tool_rows.announce(call_id, self.is_in_helper) {
             self.begin_activity("running");
         }
     }

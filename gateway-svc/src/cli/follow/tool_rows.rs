@@ -17,71 +17,116 @@ const MAX_OUTPUT_LINES: usize = 4;
 /// Stands before each row of a helper's.
 const HELPER_MARGIN: &str = "  | ";
 
-/// The calls of the latest replies that have no row yet.
+/// The calls of the latest replies, until they have their results.
 #[derive(Default)]
-pub struct UnannouncedCalls {
-    of_agent: Vec<ToolCall>,
-    of_helper: Vec<ToolCall>,
-    /// Whether the agent's latest row still lacks its result.
-    has_open_row: bool,
+pub struct ToolRows {
+    open: Vec<OpenRow>,
 }
 
-impl UnannouncedCalls {
+struct OpenRow {
+    call: ToolCall,
+    is_helpers: bool,
+    state: RowState,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum RowState {
+    Unprinted,
+    /// It is the last row that was printed.
+    Latest,
+    /// Another row has been printed since. Results are stored in batches, so the next call may have
+    /// begun before this one's result comes.
+    Earlier,
+}
+
+impl ToolRows {
     pub fn take_in(&mut self, reply: &Entry) {
-        self.of_helper.clear();
-        if reply.helper {
-            self.of_helper.clone_from(&reply.calls);
-        } else {
-            self.of_agent.clone_from(&reply.calls);
-        }
+        self.open.retain(|row| reply.helper && !row.is_helpers);
+        self.open.extend(reply.calls.iter().map(|call| OpenRow {
+            call: call.clone(),
+            is_helpers: reply.helper,
+            state: RowState::Unprinted,
+        }));
     }
 
     /// Prints the row of the `task` call whose helper has just started, unless it has been printed.
-    pub fn announce_next(&mut self) {
-        let Some(call) = self
-            .of_agent
+    pub fn announce_task(&mut self) {
+        if self
+            .open
             .first()
-            .filter(|_| !self.has_open_row)
-            .cloned()
-        else {
-            return;
-        };
-        self.announce(&call.id, false);
+            .is_some_and(|row| row.state == RowState::Unprinted)
+        {
+            self.print(0, TextStyle::Cyan);
+        }
     }
 
     /// Prints a call's row, unless it has been printed. Gives whether it did.
     pub fn announce(&mut self, call_id: &str, is_helpers: bool) -> bool {
-        let calls = if is_helpers {
-            &mut self.of_helper
-        } else {
-            &mut self.of_agent
-        };
-        let Some(index) = calls.iter().position(|call| call.id == call_id) else {
+        let index = self.find(call_id, is_helpers);
+        let Some(index) = index.filter(|&index| self.open[index].state == RowState::Unprinted)
+        else {
             return false;
         };
-        let call = calls.remove(index);
-        let row =
-            gateway_text::one_line(&format!("* {} {}", call.name, call.summary), MAX_ROW_CHARS);
-        print_rows(TextStyle::Cyan, &row, is_helpers);
-        if !is_helpers {
-            self.has_open_row = true;
-        }
+        self.print(index, TextStyle::Cyan);
         true
     }
 
-    /// Prints a result, under its call's row.
+    /// Prints a result. If it would stand under another call's row, its own is printed again.
     pub fn finish(&mut self, result: &Entry) {
         self.announce(&result.call_id, result.helper);
-        if !result.helper {
-            self.has_open_row = false;
+        let lines = result_lines(result);
+        if let Some(index) = self.find(&result.call_id, result.helper) {
+            if !lines.is_empty() && self.open[index].state == RowState::Earlier {
+                self.print(index, TextStyle::Dim);
+            }
+            self.open.remove(index);
         }
-        show_result(result);
+        if !lines.is_empty() {
+            let style = if has_failed(result) {
+                TextStyle::Yellow
+            } else {
+                TextStyle::Dim
+            };
+            print_rows(style, &lines, result.helper);
+        }
+    }
+
+    fn find(&self, call_id: &str, is_helpers: bool) -> Option<usize> {
+        self.open
+            .iter()
+            .position(|row| row.call.id == call_id && row.is_helpers == is_helpers)
+    }
+
+    fn print(&mut self, index: usize, style: TextStyle) {
+        for row in self
+            .open
+            .iter_mut()
+            .filter(|row| row.state == RowState::Latest)
+        {
+            row.state = RowState::Earlier;
+        }
+        let OpenRow {
+            call,
+            is_helpers,
+            state,
+        } = &mut self.open[index];
+        *state = RowState::Latest;
+        let row = format!("* {} {}", call.name, call.summary);
+        print_rows(
+            style,
+            &gateway_text::one_line(&row, MAX_ROW_CHARS),
+            *is_helpers,
+        );
     }
 }
 
-/// Shows a plan, the start of a report, or the end of what a command printed or of why any tool failed.
-fn show_result(entry: &Entry) {
-    let has_failed = parse::tool_outcome(entry) != Some(ToolOutcome::Ok);
+fn has_failed(result: &Entry) -> bool {
+    parse::tool_outcome(result) != Some(ToolOutcome::Ok)
+}
+
+/// A plan, the start of a report, or the end of what a command printed or of why any tool failed.
+fn result_lines(entry: &Entry) -> String {
+    let has_failed = has_failed(entry);
     let lines: Vec<_> = entry
         .text
         .lines()
@@ -98,7 +143,7 @@ fn show_result(entry: &Entry) {
             [&lines[..MAX_OUTPUT_LINES], &[&below]].concat()
         }
         Some(ToolDetail::External | ToolDetail::Helper) => lines,
-        detail if !has_failed && detail != Some(ToolDetail::ShellCommand) => return,
+        detail if !has_failed && detail != Some(ToolDetail::ShellCommand) => Vec::new(),
         _ if hidden > 0 => [&[above.as_str()], &lines[hidden..]].concat(),
         _ => lines,
     };
@@ -106,20 +151,11 @@ fn show_result(entry: &Entry) {
     if entry.images > 0 {
         shown.push(&images);
     }
-    if shown.is_empty() {
-        return;
-    }
-
     let rows: Vec<_> = shown
         .iter()
         .map(|line| format!("    {line:.MAX_ROW_CHARS$}"))
         .collect();
-    let style = if has_failed {
-        TextStyle::Yellow
-    } else {
-        TextStyle::Dim
-    };
-    print_rows(style, &rows.join("\n"), entry.helper);
+    rows.join("\n")
 }
 
 fn print_rows(style: TextStyle, rows: &str, are_helpers: bool) {

@@ -12,7 +12,7 @@ use super::{
     marks::{self, MarkTag},
     shell::{JobMode, ShellLauncher, ShellProcess},
 };
-use crate::workplace::Workplace;
+use crate::workplace::{MachineKind, Workplace};
 
 /// Ends a server's processes when it is dropped.
 struct ServerGuard {
@@ -38,8 +38,12 @@ pub fn start_server(
     let expanded = |text: &str| {
         let value_of = |name: &str| Some(of_commands.get(name)?.to_string_lossy().into_owned());
         expand(text, value_of).map_err(|name| {
+            let listing = match workplace.site {
+                MachineKind::Box => ", and list it in the project's secrets.agent",
+                MachineKind::Gateway => "",
+            };
             io::Error::other(format!(
-                "${{{name}}} has no value; give the server that secret"
+                "${{{name}}} has no value; add a [secrets.{name}] table to config.toml{listing}"
             ))
         })
     };

@@ -139,6 +139,8 @@ fn run(context: &FileToolContext, arguments: GrepArguments) -> ToolAnswer {
     let mut searcher = arguments.searcher();
     let mut report = MatchReport::new(&matcher, &arguments);
 
+    // A search often leads straight to an edit. The path may be a folder, with instructions of its own.
+    context.work_on(&format!("{}/*", selection.path));
     let remarks = match context.open("search", &selection.path)? {
         ReadTarget::Content { reader, .. } => {
             report

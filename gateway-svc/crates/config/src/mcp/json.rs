@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{MAX_NAME_BYTES, McpServerConfig, McpServers, is_server_name, validate_all};
+use super::{MAX_NAME_BYTES, MAX_SERVERS, McpServerConfig, McpServers, is_server_name};
 
 /// The name of the file at the top of a project.
 pub const MCP_FILE_NAME: &str = ".mcp.json";
@@ -19,43 +20,94 @@ struct McpFile {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct FileServer {
+    #[serde(rename = "type")]
+    transport: String,
     command: Option<String>,
-    args: Vec<String>,
-    env: BTreeMap<String, String>,
+    args: Vec<Value>,
+    env: BTreeMap<String, Value>,
     url: Option<String>,
     headers: BTreeMap<String, String>,
     disabled: bool,
 }
 
-/// Parses and validates the file's text. An error gives the cause and the fix.
-pub fn parse_mcp_file(text: &str) -> Result<McpServers, String> {
+/// What a `.mcp.json` comes to.
+#[derive(Debug, Default)]
+pub struct McpFileContent {
+    /// The servers that can be used.
+    pub servers: McpServers,
+    /// A sentence about each that cannot.
+    pub warnings: Vec<String>,
+}
+
+/// Parses the file's text. It is shared with other agents, so a server that only they can use does
+/// not cost the rest. An error gives the cause.
+pub fn parse_mcp_file(text: &str) -> Result<McpFileContent, String> {
     let file: McpFile = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| error.to_string())?;
+    if file.servers.len() > MAX_SERVERS {
+        return Err(format!("list at most {MAX_SERVERS} servers"));
+    }
 
-    let mut servers = McpServers::new();
-    for (name, server) in file.servers {
-        if server.disabled {
-            continue;
+    let mut content = McpFileContent::default();
+    for (name, server) in file
+        .servers
+        .into_iter()
+        .filter(|(_, server)| !server.disabled)
+    {
+        let name = usable_name(&name);
+        let checked = if name.is_empty() || content.servers.contains_key(&name) {
+            Err("give it a name of its own".into())
+        } else {
+            server.into_config()
+        };
+        match checked {
+            Ok(config) => drop(content.servers.insert(name, config)),
+            Err(why) => content.warnings.push(format!(
+                "The server {name} of {MCP_FILE_NAME} is left out: {why}."
+            )),
         }
-        let config = match server.command {
+    }
+    Ok(content)
+}
+
+impl FileServer {
+    fn into_config(self) -> Result<McpServerConfig, String> {
+        if matches!(self.transport.as_str(), "sse" | "ws") {
+            return Err(
+                "only the types stdio and http are spoken; most servers have an http address too"
+                    .into(),
+            );
+        }
+        let config = match self.command {
             Some(program) => McpServerConfig {
-                command: [vec![program], server.args].concat(),
-                env: server.env,
+                command: [program]
+                    .into_iter()
+                    .chain(self.args.into_iter().map(as_text))
+                    .collect(),
+                env: self
+                    .env
+                    .into_iter()
+                    .map(|(name, value)| (name, as_text(value)))
+                    .collect(),
                 ..McpServerConfig::default()
             },
             None => McpServerConfig {
-                url: server.url,
-                headers: server.headers,
+                url: self.url,
+                headers: self.headers,
                 ..McpServerConfig::default()
             },
         };
-        if servers.insert(usable_name(&name), config).is_some() {
-            return Err(format!("the name {name:?} is too like another; rename it"));
-        }
+        config.validate().map_err(|invalid| invalid.message)?;
+        Ok(config)
     }
-    validate_all(&servers)
-        .map_err(|invalid| format!("{}: {}", invalid.key.join("."), invalid.message))?;
-    Ok(servers)
+}
+
+/// People leave a port's number without quotes.
+fn as_text(value: Value) -> String {
+    match value {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
 }
 
 /// The file may call a server "Team Docs" or "example.com/docs".
@@ -79,13 +131,16 @@ mod tests {
             \"Team Docs\": {\"type\": \"http\", \"url\": \"https://example.com/mcp\"},\
             \"db\": {\"command\": \"npx\", \"args\": [\"db\"], \"on\": \"gateway\"},\
             \"off\": {\"command\": \"x\", \"disabled\": true}}}";
-        let servers = parse_mcp_file(text).unwrap();
+        let servers = parse_mcp_file(text).unwrap().servers;
         assert!(servers.keys().eq(["Team-Docs", "db"]));
         assert!(servers["Team-Docs"].asks_about("any"));
         assert_eq!(servers["db"].command, ["npx", "db"]);
         assert!(!servers["db"].is_on_gateway());
 
-        let error = parse_mcp_file(r#"{"mcpServers": {"a": {}}}"#).unwrap_err();
-        assert_eq!(error, "a: give exactly one of command and url");
+        let mixed = r#"{"mcpServers": {"a": {}, "b": {"type": "sse", "url": "https://example.com"},
+            "c": {"command": "c", "env": {"PORT": 3000}}}}"#;
+        let content = parse_mcp_file(mixed).unwrap();
+        assert_eq!(content.servers["c"].env["PORT"], "3000");
+        assert_eq!((content.servers.len(), content.warnings.len()), (1, 2));
     }
 }

@@ -133,6 +133,16 @@ pub struct Preset {
 }
 
 impl Preset {
+    /// The name of its table.
+    pub fn provider(&self) -> &str {
+        self.default_model.split_once('/').unwrap_or_default().0
+    }
+
+    /// The provider's name for its default model.
+    pub fn model_id(&self) -> &str {
+        self.default_model.split_once('/').unwrap_or_default().1
+    }
+
     /// A server that needs no key. `models` holds at least one id, and the first is the default.
     pub fn local(base_url: &str, models: &[&str], context_window: Option<u64>) -> Self {
         let mut table = provider_table("local", Api::OpenAiChat, base_url, models);
@@ -158,6 +168,8 @@ impl KnownProvider {
         if let Some(server) = &self.other_server
             && let Some(url) = variable(server.name)
         {
+            // Azure's portal shows the whole address of a deployment.
+            let url = url.split("/openai/deployments/").next().unwrap_or_default();
             let url = url.trim().trim_end_matches('/');
             base_url = format!(
                 "{}{}",
@@ -208,8 +220,15 @@ fn default_model(provider: &str, models: &[&str]) -> String {
 }
 
 /// The variables that [`presets_from_keys`] looks for.
-pub fn key_variables() -> impl Iterator<Item = &'static str> {
-    KNOWN_PROVIDERS.iter().map(|known| known.key_variable)
+pub fn key_variables() -> impl Iterator<Item = String> {
+    KNOWN_PROVIDERS
+        .iter()
+        .map(|known| match &known.other_server {
+            Some(server) if known.base_url.is_empty() => {
+                format!("{} with {}", known.key_variable, server.name)
+            }
+            _ => known.key_variable.into(),
+        })
 }
 
 /// A table for each provider whose usual key variable is set, the preferred one first.
@@ -263,7 +282,10 @@ mod tests {
         assert_eq!(table_for(&[azure_key]), "");
         let table = table_for(&[
             azure_key,
-            ("AZURE_OPENAI_ENDPOINT", "https://team.example.com/"),
+            (
+                "AZURE_OPENAI_ENDPOINT",
+                "https://team.example.com/openai/deployments/d/responses",
+            ),
         ]);
         assert!(table.contains("team.example.com/openai/v1") && table.contains("\"api-key\""));
     }

@@ -98,6 +98,9 @@ async fn ask_for_summary(
             Err(failed) => failed.error,
         };
 
+        if sender.model.model.learn_from(&error) {
+            continue;
+        }
         match error.cause {
             ErrorCause::Overflow if limits.budget > MIN_LAST_BUDGET => limits.budget /= 2,
             ErrorCause::HistoryRefused | ErrorCause::ImageRefused if limits.attach_images => {}

@@ -37,6 +37,7 @@ use self::{
 };
 use crate::{
     call::{CallWriter, LatestCall, gateway_stopping},
+    cost,
     models::ApprovedModel,
     request_cache::{EncodedBranch, RequestCache},
     setup::small_window_warning,
@@ -78,6 +79,9 @@ impl CallTask {
             Err(CallAbort::Unwanted) => None,
         };
 
+        // A child may never call again or report. If this fails, its next call makes up for it.
+        cost::payer(&call.sessions, &call.session).await.ok();
+
         // If the loop cancelled the call, the cancel stored its result.
         match stored.or_else(|| call.stored_result()) {
             Some(result) => Ok(call.session.infer_result(result).await?),
@@ -101,7 +105,8 @@ impl CallTask {
         let sender = self.sender(CallPurpose::Reply);
         let mut sent = sender.send_recorded(&encoded.encoder.body()).await?;
         while let Some(failed) = sent.as_ref().err()
-            && self.leave_out_refused_images(failed, &encoded).await?
+            && (self.model.model.learn_from(&failed.error)
+                || self.leave_out_refused_images(failed, &encoded).await?)
         {
             encoded = self.take_request().await?;
             sent = sender.send(&encoded.encoder.body()).await?;

@@ -6,7 +6,7 @@ use std::time::Instant;
 use gateway_domain::{
     advice::Problem,
     audit::{Audit, AuditKind},
-    entry::Assistant,
+    entry::{Assistant, Usage},
     session::{CallPurpose, RetryMode},
 };
 use gateway_events::Phase;
@@ -102,7 +102,11 @@ impl RequestSender<'_> {
 
         match streamed {
             Ok(Ok(reply)) => {
-                let audit = self.audit_row(body, &progress, Audit::OK.into());
+                let mut audit = self.audit_row(body, &progress, Audit::OK.into());
+                if audit.usage == Usage::default() {
+                    audit.usage.cost_micros =
+                        self.model.model.guess_cost_micros(body.size(), &reply);
+                }
                 span.close_with_reply(audit.usage, reply.stop);
                 Ok(Ok(ModelAnswer {
                     reply,

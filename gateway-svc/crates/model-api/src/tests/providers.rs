@@ -74,6 +74,10 @@ fn claude_has_room_to_think_in_the_way_that_its_version_knows() {
     );
     assert_eq!(
         model(api, "claude-opus-5-6", "").compaction_threshold(),
+        800_000
+    );
+    assert_eq!(
+        model(api, "claude-opus-9", "").compaction_threshold(),
         160_000
     );
     let small = first_request(api, "claude-opus-5-6", "context_window = 40000");
@@ -122,10 +126,20 @@ async fn reasoning_that_comes_only_in_the_last_event_is_kept() {
 }
 
 #[test]
-fn azure_is_asked_for_reasoning_whatever_its_deployment_is_called() {
+fn azure_is_asked_for_reasoning_whatever_its_deployment_is_called_until_it_refuses() {
     let table = "[models.p]\napi = 'openai-responses'\nbase_url = 'https://team.openai.azure.com/openai/v1'\n\
         models = ['production', 'gpt-4o']";
     let config = gateway_config::Config::parse("config.toml".as_ref(), table.into()).unwrap();
     let may_reason = |id| crate::Model::new("p", &config.models["p"], id).may_reason();
     assert!(may_reason("production") && !may_reason("gpt-4o"));
+
+    let model = crate::Model::new("p", &config.models["p"], "production");
+    let refusal = crate::Error {
+        provider: "p".into(),
+        cause: crate::ErrorCause::RequestRefused,
+        detail: "HTTP 400: Encrypted content is not supported with this model.".into(),
+        is_transient: false,
+        retry_after: None,
+    };
+    assert!(model.learn_from(&refusal) && !model.may_reason() && !model.learn_from(&refusal));
 }

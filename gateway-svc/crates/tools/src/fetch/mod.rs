@@ -151,7 +151,10 @@ impl Fetcher<'_> {
         let client = build_pinned_client(url, &addresses?)
             .await
             .map_err(unreachable)?;
-        let request = client.get(url.clone()).header(header::ACCEPT, ACCEPT);
+        let request = client
+            .get(url.clone())
+            .header(header::ACCEPT, ACCEPT)
+            .header(header::ACCEPT_ENCODING, "identity");
         request.send().await.map_err(unreachable)
     }
 
@@ -193,6 +196,14 @@ async fn text_of(response: Response, url: Url) -> Result<String, ToolFailure> {
             response.status()
         )));
     }
+    if !matches!(
+        header_text(&response, header::CONTENT_ENCODING),
+        "" | "identity"
+    ) {
+        return Err(ToolFailure::message(
+            "The server compressed the page, although it was asked not to.",
+        ));
+    }
     let media_type = header_text(&response, header::CONTENT_TYPE).to_lowercase();
     let body = read_body(response, MAX_BODY_BYTES)
         .await
@@ -214,6 +225,9 @@ async fn text_of(response: Response, url: Url) -> Result<String, ToolFailure> {
         }
     });
     let mut text = converting.await.map_err(ToolFailure::error)?;
+    if text.is_empty() {
+        text += "[The page has no text. Its scripts do not run here.]";
+    }
     if is_cut {
         text += &format!("\n[Only the first {} MiB are read.]", MAX_BODY_BYTES >> 20);
     }

@@ -6,7 +6,6 @@ use outrigger_mcp::{CallOutput, Error, server_of};
 use outrigger_protocol::tool_display::{ToolDetail, ToolDisplay, ToolIcon};
 use serde_json::Value;
 
-use super::server::GatewayServer;
 use crate::{
     invocation::{GatewayApproval, GatewayInvocation, ToolFailure, ToolOutput},
     tool::GatewayTool,
@@ -57,7 +56,7 @@ async fn run(invocation: &GatewayInvocation) -> Result<ToolOutput, ToolFailure> 
             Error::Broken(_) | Error::TimedOut(_) => ToolOutcome::Unknown,
             _ => ToolOutcome::Error,
         };
-        ToolFailure::new(outcome, server.masked(error.describe(name)))
+        ToolFailure::new(outcome, error.describe(name))
     };
 
     let tool = invocation
@@ -77,7 +76,7 @@ async fn run(invocation: &GatewayInvocation) -> Result<ToolOutput, ToolFailure> 
     let output = answer
         .map_err(|_| ToolFailure::cancelled(CUT_SHORT))?
         .map_err(failure)?;
-    to_result(output, &server).await
+    to_result(output).await
 }
 
 /// The arguments as the server will read them. The model's own text could hide one, by naming it twice.
@@ -99,12 +98,9 @@ fn approval_summary(
     Ok(summary)
 }
 
-async fn to_result(
-    mut output: CallOutput,
-    server: &GatewayServer,
-) -> Result<ToolOutput, ToolFailure> {
+async fn to_result(mut output: CallOutput) -> Result<ToolOutput, ToolFailure> {
     if output.is_error {
-        return Err(ToolFailure::message(server.masked(output.text)));
+        return Err(ToolFailure::message(output.text));
     }
     let mut images = Vec::new();
     for file in std::mem::take(&mut output.images) {
@@ -114,7 +110,7 @@ async fn to_result(
         }
     }
     Ok(ToolOutput::Result {
-        text: server.masked(output.text),
+        text: output.text,
         images,
     })
 }

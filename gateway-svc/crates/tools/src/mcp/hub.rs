@@ -29,7 +29,12 @@ pub struct SessionHub {
     run: Option<RunScope>,
     gateway_servers: BTreeMap<String, Arc<GatewayServer>>,
     loop_servers: Vec<McpCommand>,
+    /// The settings of every server of the run.
+    settings: McpServers,
     loop_listing: LoopListing,
+    /// The model call that the loop last sent listings for. Each call may bring them once, or a box
+    /// could fill the transcript with lists without ever taking a step.
+    listed_for: Option<RunScope>,
     /// The latest listing of each server, wherever it runs.
     listings: BTreeMap<String, McpListing>,
     /// Whether `listings` may differ from the transcript's list.
@@ -54,7 +59,9 @@ impl SessionHub {
             run: None,
             gateway_servers: BTreeMap::new(),
             loop_servers: Vec::new(),
+            settings: McpServers::new(),
             loop_listing: LoopListing::Current,
+            listed_for: None,
             listings: BTreeMap::new(),
             has_news: true,
             warnings: Vec::new(),
@@ -72,8 +79,11 @@ impl SessionHub {
     /// Takes the servers of a new run. Those that are unchanged go on running, and those that
     /// failed get another try.
     pub fn begin_run(&mut self, scope: RunScope, caller: Caller, servers: &McpServers) {
-        let is_same_loop = self.run.is_some_and(|run| run.epoch == scope.epoch);
+        // An idle local loop is replaced without a new epoch.
+        let is_same_loop =
+            caller != Caller::Local && self.run.is_some_and(|run| run.epoch == scope.epoch);
         self.run = Some(scope.of_run());
+        self.settings = servers.clone();
         self.has_news = true;
         self.listings
             .retain(|name, listing| servers.contains_key(name) && listing.error.is_empty());
@@ -122,27 +132,31 @@ impl SessionHub {
 
     /// Takes what came with a loop's request. Gives the servers that it must run and list first, if
     /// it must.
-    pub fn take_loop_listings(&mut self, given: Option<McpListings>) -> Option<Vec<McpCommand>> {
-        match (self.loop_listing, given) {
-            (LoopListing::Current, None) => return None,
-            // Listings that come unasked are of the servers that the loop had before.
-            (LoopListing::Needed, _) | (LoopListing::Asked, None) => {
-                self.loop_listing = LoopListing::Asked;
-                return Some(self.loop_servers.clone());
-            }
-            (LoopListing::Current | LoopListing::Asked, Some(mut given)) => {
-                for McpCommand { name, .. } in &self.loop_servers {
-                    let own = given
-                        .servers
-                        .iter_mut()
-                        .find(|listing| listing.server == *name);
-                    let listing =
-                        own.map_or_else(|| failed(name, "was not listed"), std::mem::take);
-                    self.listings.insert(name.clone(), listing);
-                }
-            }
+    pub fn take_loop_listings(
+        &mut self,
+        call: RunScope,
+        given: Option<McpListings>,
+    ) -> Option<Vec<McpCommand>> {
+        // Listings that come unasked are of the servers that the loop had before.
+        let is_answer = given.as_ref().is_some_and(|given| given.is_answer);
+        if self.loop_listing == LoopListing::Needed
+            || (self.loop_listing == LoopListing::Asked && !is_answer)
+        {
+            self.loop_listing = LoopListing::Asked;
+            return Some(self.loop_servers.clone());
         }
         self.loop_listing = LoopListing::Current;
+
+        let mut given = given.filter(|_| self.listed_for != Some(call))?;
+        for McpCommand { name, .. } in &self.loop_servers {
+            let own = given
+                .servers
+                .iter_mut()
+                .find(|listing| listing.server == *name);
+            let listing = own.map_or_else(|| failed(name, "was not listed"), std::mem::take);
+            self.listings.insert(name.clone(), listing);
+        }
+        self.listed_for = Some(call);
         self.has_news = true;
         None
     }
@@ -153,7 +167,7 @@ impl SessionHub {
         let due = servers.filter(|(name, server)| {
             !self.listings.contains_key(*name) || server.client.has_new_tools()
         });
-        let lists: Vec<_> = due.map(|(_, server)| server.list()).collect();
+        let lists: Vec<_> = due.map(|(_, server)| server.client.list()).collect();
         for listing in join_all(lists).await {
             self.listings.insert(listing.server.clone(), listing);
             self.has_news = true;
@@ -172,8 +186,10 @@ impl SessionHub {
         }
         let stored = session.mcp_tools().await?;
         let mut list = ToolList::default();
-        for (name, listing) in &self.listings {
-            list.add_server(listing, self.gateway_servers.contains_key(name), &stored);
+        for (name, settings) in &self.settings {
+            if let Some(listing) = self.listings.get(name) {
+                list.add_server(listing, settings, &stored);
+            }
         }
 
         let store = |draft: &mut Draft| {
@@ -211,5 +227,50 @@ fn failed(server: &str, error: &str) -> McpListing {
         server: server.into(),
         tools: Vec::new(),
         error: error.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gateway_config::Config;
+    use gateway_domain::{Epoch, Generation};
+    use outrigger_protocol::ids::RunId;
+
+    use super::*;
+
+    /// Begins a local run that has one server for its loop, and gives the scope of its first call.
+    fn begin_run(hub: &mut SessionHub) -> RunScope {
+        let scope = RunScope {
+            generation: Generation::NONE,
+            run: RunId::random(),
+            epoch: Epoch::new(1),
+            seq: 1,
+        };
+        let config = hub.config.get();
+        hub.begin_run(scope, Caller::Local, &config.mcp);
+        scope
+    }
+
+    fn listings(is_answer: bool, error: &str) -> Option<McpListings> {
+        Some(McpListings {
+            servers: vec![failed("a", error)],
+            is_answer,
+        })
+    }
+
+    #[test]
+    fn each_local_run_is_asked_until_it_answers_and_each_call_may_list_once() {
+        let text = "gateway.local_exec = 'allow'\nmcp.a.command = ['a']";
+        let config = Config::parse("config.toml".as_ref(), text.into()).unwrap();
+        let mut hub = SessionHub::new(LiveConfig::new(config.into()));
+        for _run in 0..2 {
+            let call = begin_run(&mut hub);
+            for _repeat in 0..2 {
+                assert!(hub.take_loop_listings(call, listings(false, "")).is_some());
+            }
+            assert_eq!(hub.take_loop_listings(call, listings(true, "")), None);
+            assert_eq!(hub.take_loop_listings(call, listings(true, "again")), None);
+            assert_eq!(hub.listings["a"].error, "");
+        }
     }
 }

@@ -72,7 +72,7 @@ impl McpHubs {
 
         let mut hub = hub.lock().await;
         self.follow_run(&mut hub, session, caller, scope).await?;
-        if let Some(mcp_servers) = hub.take_loop_listings(listings) {
+        if let Some(mcp_servers) = hub.take_loop_listings(scope, listings) {
             return Ok(Some(InferResult {
                 next: Next::ListTools.into(),
                 mcp_servers,

@@ -12,7 +12,7 @@ use outrigger_mcp::{
     Connection, Connector, Error, Handshake, MAX_MESSAGE_BYTES, McpServer, ServerTerms, expand,
     variables_in,
 };
-use outrigger_protocol::worker::McpListing;
+
 use parking_lot::Mutex;
 use reqwest::Url;
 use rmcp::transport::{
@@ -22,15 +22,14 @@ use rmcp::transport::{
 pub struct GatewayServer {
     pub settings: McpServerConfig,
     pub client: McpServer,
-    /// The secrets that the latest connection was given.
-    secrets: Arc<Mutex<Secrets>>,
 }
 
 /// Reads the secrets afresh for each connection, since a token may have been renewed.
 struct GatewayConnector {
     settings: McpServerConfig,
     config: LiveConfig,
-    secrets: Arc<Mutex<Secrets>>,
+    /// Those that the latest connection was given.
+    secrets: Mutex<Secrets>,
 }
 
 /// The value of each secret, by name.
@@ -44,28 +43,15 @@ impl GatewayServer {
             tools: settings.tools.clone(),
             timeout: settings.call_timeout(),
         };
-        let secrets = Arc::<Mutex<Secrets>>::default();
         let connector = GatewayConnector {
             settings: settings.clone(),
             config,
-            secrets: secrets.clone(),
+            secrets: Mutex::default(),
         };
         Self {
             settings: settings.clone(),
-            client: McpServer::new(terms, Box::new(connector)),
-            secrets,
+            client: McpServer::new(terms, Arc::new(connector)),
         }
-    }
-
-    pub async fn list(&self) -> McpListing {
-        let mut listing = self.client.list().await;
-        self.secrets.lock().mask_listing(&mut listing);
-        listing
-    }
-
-    pub fn masked(&self, mut text: String) -> String {
-        self.secrets.lock().mask(&mut text);
-        text
     }
 }
 
@@ -98,6 +84,10 @@ impl Connector for GatewayConnector {
             env: self.settings.env.clone(),
         };
         command.connect(handshake).await
+    }
+
+    fn mask(&self, text: &mut String) {
+        self.secrets.lock().mask(text);
     }
 }
 

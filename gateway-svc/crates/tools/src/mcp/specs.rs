@@ -1,6 +1,7 @@
 //! The list of MCP tools that a model is offered. A listing can come from a box, so all of it is
 //! bounded here.
 
+use gateway_config::mcp::McpServerConfig;
 use gateway_domain::entry::ToolSpec;
 use gateway_text::{one_line, plural};
 use outrigger_mcp::{offered_tool, server_of};
@@ -23,12 +24,19 @@ pub struct ToolList {
 impl ToolList {
     /// A server that has failed keeps its tools of the `stored` list. Taking them away would cost
     /// the provider's cache, and a call of one starts the server again.
-    pub fn add_server(&mut self, listing: &McpListing, on_gateway: bool, stored: &[ToolSpec]) {
+    pub fn add_server(
+        &mut self,
+        listing: &McpListing,
+        settings: &McpServerConfig,
+        stored: &[ToolSpec],
+    ) {
+        let on_gateway = settings.is_on_gateway();
         let server = &listing.server;
         if !listing.error.is_empty() {
             let error = one_line(&listing.error, MAX_ERROR_CHARS);
+            let advice = advice_for(&error, on_gateway);
             self.warnings
-                .push(format!("The MCP server {server} {error}"));
+                .push(format!("The MCP server {server} {error}{advice}"));
             for earlier in stored
                 .iter()
                 .filter(|tool| server_of(&tool.name) == Some(server))
@@ -39,6 +47,14 @@ impl ToolList {
                 });
             }
             return;
+        }
+
+        for named in settings.tools.iter().chain(settings.approvals.keys()) {
+            if !listing.tools.iter().any(|tool| tool.name == *named) {
+                self.warnings.push(format!(
+                    "The MCP server {server} offers no tool called {named:?}; check its `tools` and `approvals`."
+                ));
+            }
         }
 
         let count_before = self.tools.len();
@@ -74,5 +90,20 @@ impl ToolList {
             self.bytes = bytes;
             self.tools.push(tool);
         }
+    }
+}
+
+/// The usual way out of a server's failure, with the punctuation that joins it to the error.
+fn advice_for(error: &str, on_gateway: bool) -> &'static str {
+    let mentions = |words: &[&str]| words.iter().any(|word| error.contains(word));
+    if on_gateway && mentions(&["401", "403", "Auth required"]) {
+        ". Give it a token in its `headers`; logging in with OAuth is not supported."
+    } else if on_gateway && mentions(&["404", "405"]) {
+        ". Check that its url is for streamable HTTP, which usually ends in /mcp."
+    } else if !on_gateway && mentions(&["not found", "No such file"]) {
+        ". It runs in the box, which has only what is lent, mounted or set up. Put it there, or give \
+         it on = \"gateway\" in your config."
+    } else {
+        ""
     }
 }
