@@ -68,3 +68,7 @@ pub(crate) fn clip(text: &str, limit: usize) -> String {
     }
     format!("{}…", &text[..text.floor_char_boundary(limit)])
 }
+
+/// What a model is told of a call that its caller gave up.
+pub const CALL_CANCELLED: &str = "The turn was stopped, so the server was told to cancel the call. \
+    Whether it took effect is unknown.";

@@ -18,7 +18,7 @@ mod server;
 mod variables;
 
 pub use connection::{Connection, Connector, Handshake, MAX_MESSAGE_BYTES};
-pub use error::Error;
+pub use error::{CALL_CANCELLED, Error};
 pub use offer::{OfferedTool, offered_name, offered_tool, server_of};
 pub use output::CallOutput;
 pub use pipes::ServerProcess;

@@ -83,6 +83,9 @@ async fn init_picks_up_a_key_variable_without_storing_the_key_and_never_overwrit
         rig.cli(["init", "--model", "mine", "--json"]).await.json()["default_model"],
         "openai/mine"
     );
+    fs::remove_file(rig.config_file()).unwrap();
+    let qualified = rig.cli(["init", "--model", "openai/mine", "--json"]).await;
+    assert_eq!(qualified.json()["default_model"], "openai/mine");
     let written = fs::read_to_string(rig.config_file()).unwrap();
     assert!(
         written.contains("api_key_env = \"OPENAI_API_KEY\"") && !written.contains(MODEL_KEY),

@@ -1,11 +1,19 @@
 //! Servers that crash, hang, flood or change, and sessions that move or restart around them.
 
-use std::fs;
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
+use axum::{Router, http::StatusCode, response::IntoResponse, routing::post};
 use outrigger_tests::{
     model::{Step, script},
-    rig::{FORGE_TOKEN, MODEL_KEY, until},
+    rig::{FORGE_TOKEN, MODEL_KEY, serve_site, until},
 };
+use serde_json::{Value, json};
 
 use super::{
     ON_GATEWAY, add_unruly, assert_result, call, mcp_rig, offered, results_of, texts_of_kind,
@@ -214,4 +222,53 @@ async fn a_server_gets_only_its_own_secrets_and_nothing_shows_them() {
     for secret in ["tracker-", MODEL_KEY, FORGE_TOKEN] {
         assert!(!seen.contains(secret), "{secret}");
     }
+}
+
+#[tokio::test]
+async fn a_call_that_gets_a_404_is_not_sent_again_and_a_401_names_its_way_out() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counter = calls.clone();
+    let forgetful = async move |body: String| {
+        let request: Value = serde_json::from_str(&body).unwrap();
+        let result = match request["method"].as_str().unwrap() {
+            "initialize" => json!({
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "forgetful", "version": "1"},
+            }),
+            "tools/list" => json!({"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]}),
+            "tools/call" if counter.fetch_add(1, Relaxed) == 0 => {
+                return StatusCode::NOT_FOUND.into_response();
+            }
+            "tools/call" => json!({"content": [{"type": "text", "text": "paid"}]}),
+            _ => return StatusCode::ACCEPTED.into_response(),
+        };
+        let headers = [
+            ("mcp-session-id", "1"),
+            ("content-type", "application/json"),
+        ];
+        let answer = json!({"jsonrpc": "2.0", "id": request["id"], "result": result});
+        (headers, answer.to_string()).into_response()
+    };
+    let challenge = (StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")]);
+    let site = Router::new()
+        .route("/mcp", post(forgetful))
+        .route("/locked", post(challenge));
+    let (port, _site) = serve_site(site).await;
+
+    let rig = mcp_rig().await;
+    rig.configure(&format!(
+        "mcp.web = {{ url = 'http://127.0.0.1:{port}/mcp', approval = 'allow' }}\n\
+         mcp.locked.url = 'http://127.0.0.1:{port}/locked'"
+    ));
+    rig.serve().await;
+    rig.run("s", &rig.git_project("app"), "local", "hello")
+        .await;
+    let notices = texts_of_kind(&rig, "s", "notice").await;
+    assert!(notices[0].contains("Give it a token"), "{notices:?}");
+
+    let results = results_of(&rig, "s", [call("web", "pay"), call("web", "pay")]).await;
+    assert_result(&results[0], "unknown", "The MCP server web failed");
+    assert_result(&results[1], "ok", "paid");
+    assert_eq!(calls.load(Relaxed), 2);
 }

@@ -10,7 +10,7 @@ async fn a_projects_servers_run_only_while_their_file_is_as_it_was_trusted() {
     rig.serve().await;
     let project = rig.git_project("app");
     let server = json!({"command": *NODE, "args": [format!("{FOLDER}/unruly.cjs")]});
-    let file = json!({"mcpServers": {"Team Tools": server}}).to_string();
+    let file = json!({"mcpServers": {"Team Tools": server, "empty": {}}}).to_string();
     project.write(".mcp.json", &file);
 
     let ran = rig
@@ -23,6 +23,7 @@ async fn a_projects_servers_run_only_while_their_file_is_as_it_was_trusted() {
         .cli(["project", "trust", "--yes", "--dir", project.dir()])
         .await;
     assert!(format!("{trusted}").contains("unruly.cjs"), "{trusted}");
+    assert!(trusted.stdout.contains("empty of .mcp.json is left out"));
     rig.turn("s", "hello").await;
     assert!(offered(&rig).contains(&"mcp__Team-Tools__count".into()));
 
@@ -55,7 +56,7 @@ async fn nothing_of_a_repositorys_runs_on_the_gateway_unasked() {
     let trusted = rig
         .cli(["project", "trust", "--yes", "--dir", project.dir()])
         .await;
-    trusted.fails_with(&[".mcp.json", "line 1"]);
+    trusted.fails_with(&[".mcp.json", "not JSON", "line 1"]);
 
     project.write(
         ".outrigger.toml",

@@ -1,5 +1,6 @@
 //! A session's cost limit and effort, and the catalogue's prices.
 
+use outrigger_protocol::control::ListSessionsRequest;
 use outrigger_tests::model::{Api, Dialect, Step, script};
 use serde_json::json;
 
@@ -185,4 +186,28 @@ async fn a_child_that_is_cancelled_has_still_cost_what_it_cost() {
     .await;
     lab.cli(["cancel", "s"]).await.ok();
     assert_eq!(lab.session("s").await.children_cost_micros, 1_000_000);
+}
+
+#[tokio::test]
+async fn a_summary_of_a_child_that_has_reported_counts_toward_its_parent() {
+    let lab = Lab::serving(PRICES).await;
+    let dispatch = Step::tool("dispatch_worker", json!({"prompt": "hello"}));
+    lab.complete("s", Api::Chat, &script([dispatch])).await;
+    let reported = lab
+        .wait_for("s", "the child has reported", |view| {
+            view.children_running == 0
+        })
+        .await;
+    let listed = lab
+        .sessions()
+        .list_sessions(ListSessionsRequest::default())
+        .await;
+    let sessions = listed.unwrap().into_inner().sessions;
+    let child = sessions.iter().find(|view| view.parent_id == reported.id);
+
+    lab.cli(["compact", &child.unwrap().name]).await.ok();
+    lab.wait_for("s", "the summary is counted", |view| {
+        view.children_cost_micros > reported.children_cost_micros
+    })
+    .await;
 }

@@ -10,26 +10,20 @@ use axum::{
     response::{Html, Redirect},
     routing::get,
 };
-use outrigger_tests::model::{Step, script};
+use outrigger_tests::{
+    model::{Step, script},
+    rig::serve_site,
+};
 use serde_json::json;
-use tokio::net::TcpListener;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::Lab;
-
-async fn serve(router: Router) -> (u16, AbortOnDropHandle<()>) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let port = listener.local_addr().unwrap().port();
-    let serving = tokio::spawn(async { axum::serve(listener, router).await.unwrap() });
-    (port, AbortOnDropHandle::new(serving))
-}
 
 #[tokio::test]
 async fn only_listed_hosts_are_read_even_by_way_of_a_redirect_or_a_name() {
     let visits = Arc::new(AtomicUsize::new(0));
     let counter = visits.clone();
     let count_visit = async move || counter.fetch_add(1, Relaxed).to_string();
-    let (private, _private_site) = serve(Router::new().fallback(count_visit)).await;
+    let (private, _private_site) = serve_site(Router::new().fallback(count_visit)).await;
     let elsewhere = format!("http://127.0.0.1:{private}/");
     let away = Redirect::temporary(&elsewhere);
     let site = Router::new()
@@ -48,7 +42,7 @@ async fn only_listed_hosts_are_read_even_by_way_of_a_redirect_or_a_name() {
             get(Html("<div id=root></div><script src=a.js></script>")),
         )
         .route("/binary", get("\0\0"));
-    let (port, _site) = serve(site).await;
+    let (port, _site) = serve_site(site).await;
 
     let lab = Lab::new("").await;
     lab.configure(&format!(

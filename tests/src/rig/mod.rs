@@ -23,6 +23,7 @@ mod process;
 mod project;
 mod relay;
 mod scratch;
+mod site;
 mod sshd;
 mod wait;
 
@@ -45,6 +46,7 @@ pub use self::{
     project::{Project, tree},
     relay::{Link, Relay},
     scratch::{Account, Scratch, built},
+    site::serve_site,
     sshd::Sshd,
     wait::{DEADLINE, eventually, until, within},
 };

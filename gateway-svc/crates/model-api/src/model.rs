@@ -109,16 +109,16 @@ impl Model {
         self.priced(guess).cost_micros
     }
 
-    /// Takes note if the provider refused an option that was only a guess. Gives whether it did, so
-    /// that a request that is encoded again will differ.
+    /// Takes note if the provider refused an option that was only a guess. Gives whether it did, in
+    /// which case one more try, encoded again, is worth making.
     pub fn learn_from(&self, error: &Error) -> bool {
         let is_about_reasoning = error
             .detail
             .to_lowercase()
             .contains("encrypted content is not supported");
-        is_about_reasoning
-            && self.is_guessed_to_reason()
-            && !self.lacks_reasoning.swap(true, Relaxed)
+        let was_guess = is_about_reasoning && self.is_unknown_deployment();
+        self.lacks_reasoning.fetch_or(was_guess, Relaxed);
+        was_guess
     }
 
     /// How many tokens the model can take in: by the config, or its server, or the catalogue.
@@ -196,10 +196,14 @@ impl Model {
         self.thinks() || self.is_guessed_to_reason()
     }
 
-    /// Azure knows a model by the name of its deployment, which need not say what it is.
     fn is_guessed_to_reason(&self) -> bool {
+        self.is_unknown_deployment() && !self.lacks_reasoning.load(Relaxed)
+    }
+
+    /// Azure knows a model by the name of its deployment, which need not say what it is.
+    fn is_unknown_deployment(&self) -> bool {
         let is_known = self.id.starts_with(GPT.id_prefix) || self.options.thinking.is_some();
-        self.host.ends_with(".azure.com") && !is_known && !self.lacks_reasoning.load(Relaxed)
+        self.host.ends_with(".azure.com") && !is_known
     }
 
     /// Whether every reply in a request must have `reasoning_content`, even one that had none.

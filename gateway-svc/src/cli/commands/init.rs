@@ -157,10 +157,13 @@ async fn find_presets(options: InitArgs) -> Result<Vec<Preset>> {
             return Err(Error::Failed(format!("--model needs a provider: {ways}")));
         }
         let (index, id) = provider_of(&presets, model).unwrap_or_else(|| {
-let guess = presets[0].provider();
-screen::warn(&format!("{model} is taken to be a model of {guess}; if it is not, name it as PROVIDER/{model}"));
-(0, model)
-});
+            let guess = presets[0].provider();
+            screen::warn(&format!(
+                "{model} is taken to be a model of {guess}; if it is not, name it as \
+                 PROVIDER/{model}"
+            ));
+            (0, model)
+        });
         presets[..=index].rotate_right(1);
         choose_model(&mut presets[0], id);
     }
@@ -186,19 +189,19 @@ fn provider_of<'a>(presets: &[Preset], model: &'a str) -> Option<(usize, &'a str
             .position(|preset| preset.provider() == provider)
     };
     let family = |id: &'_ str| id.split('-').next().map(str::to_owned);
-    match (presets, model.split_once('/')) {
-        ([_], _) => Some((0, model)),
+    let found = match model.split_once('/') {
         // OpenRouter's own ids have a slash too.
-        (_, Some((provider, id))) if provider != "openrouter" || id.contains('/') => {
+        Some((provider, id)) if provider != "openrouter" || id.contains('/') => {
             let named = position(provider).map(|index| (index, id));
             named.or(position("openrouter").map(|index| (index, model)))
         }
-        (_, Some(_)) => position("openrouter").map(|index| (index, model)),
-        (_, None) => {
+        Some(_) => position("openrouter").map(|index| (index, model)),
+        None => {
             let is_kin = |preset: &Preset| family(preset.model_id()) == family(model);
             presets.iter().position(is_kin).map(|index| (index, model))
         }
-    }
+    };
+    found.or((presets.len() == 1).then_some((0, model)))
 }
 
 /// Makes this model the preset's default, and adds it to the approved list if it is not there.

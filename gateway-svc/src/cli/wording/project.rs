@@ -39,13 +39,16 @@ pub fn offer(offer: &ProjectOffer) -> String {
     lines.join("\n")
 }
 
-/// What `project trust` did, and to which project.
+/// What `project trust` did, to which project, and what of its files cannot be used.
 pub fn answered(outcome: &str, response: &TrustProjectResponse) -> String {
-    let root = response
-        .project
-        .as_ref()
-        .map_or("", |project| &project.root);
-    with_moves(format!("{outcome}, for {root}."), &response.moves)
+    let project = response.project.clone().unwrap_or_default();
+    let outcome = format!("{outcome}, for {}.", project.root);
+    let mut sections = vec![
+        with_moves(outcome, &response.moves),
+        section("Warnings:", &project.warnings),
+    ];
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n\n")
 }
 
 pub fn allowed(request: &AllowHostRequest, response: &AllowHostResponse) -> String {

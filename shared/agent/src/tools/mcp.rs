@@ -1,7 +1,7 @@
 //! A call of a tool of an MCP server that the loop runs. The server defines the tool, so it has no
 //! entry in the registry.
 
-use outrigger_mcp::CallOutput;
+use outrigger_mcp::{CALL_CANCELLED, CallOutput};
 use outrigger_protocol::worker::ToolCall;
 
 use super::{
@@ -11,9 +11,6 @@ use super::{
 };
 use crate::{stop::StopSignal, text::add_remark};
 
-const CUT_SHORT: &str = "The turn was stopped, so the server was told to cancel the call. Whether \
-    it took effect is unknown.";
-
 pub async fn run(
     toolbox: &Toolbox,
     server_name: &str,
@@ -21,9 +18,9 @@ pub async fn run(
     signal: &StopSignal,
 ) -> ToolAnswer {
     let Some(server) = toolbox.mcp_servers.get(server_name) else {
-        let name = quote(server_name);
+        let name = quote(&call.name);
         return Err(ToolError::new(format!(
-            "No MCP server called {name} runs here."
+            "The tool {name} is not offered now. Use one that is."
         )));
     };
     let calling = async {
@@ -32,7 +29,7 @@ pub async fn run(
     };
     let output = tokio::select! {
         biased;
-        () = signal.cancelled() => return Err(ToolError::cancelled(CUT_SHORT)),
+        () = signal.cancelled() => return Err(ToolError::cancelled(CALL_CANCELLED)),
         output = toolbox.jobs.track_activity(calling) => output,
     };
     match output {

@@ -43,7 +43,7 @@ pub struct McpFileContent {
 /// not cost the rest. An error gives the cause.
 pub fn parse_mcp_file(text: &str) -> Result<McpFileContent, String> {
     let file: McpFile = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| error.to_string())?;
+        .map_err(|error| format!("it is not JSON with an object called mcpServers ({error})"))?;
     if file.servers.len() > MAX_SERVERS {
         return Err(format!("list at most {MAX_SERVERS} servers"));
     }

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     call::ModelCall,
     compaction::{Conversation, SummaryLimits},
+    cost,
     models::ApprovedModel,
 };
 
@@ -91,6 +92,7 @@ async fn ask_for_summary(
     conversation: &Conversation,
     limits: &mut SummaryLimits,
 ) -> Result<ModelAnswer, CallAbort> {
+    let mut may_learn = true;
     loop {
         let request = conversation.summary_request(&sender.model.model, *limits);
         let error = match sender.send(&request).await? {
@@ -98,7 +100,7 @@ async fn ask_for_summary(
             Err(failed) => failed.error,
         };
 
-        if sender.model.model.learn_from(&error) {
+        if sender.model.model.learn_from(&error) && std::mem::take(&mut may_learn) {
             continue;
         }
         match error.cause {
@@ -123,7 +125,10 @@ pub async fn compact_between_turns(
         writer: &writer,
         purpose: CallPurpose::Compaction,
     };
-    match compact(&sender, CompactionReason::Full, 0).await {
+    let compacted = compact(&sender, CompactionReason::Full, 0).await;
+    // A child that has reported makes no later call that would tell its parent the cost.
+    cost::payer(&call.sessions, &call.session).await.ok();
+    match compacted {
         Ok(()) | Err(CallAbort::Unwanted) => Ok(()),
         Err(CallAbort::Failed { error, .. }) => {
             let abandon = |draft: &mut Draft| draft.abandon_compaction(&call.scope);

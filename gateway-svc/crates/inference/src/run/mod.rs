@@ -104,8 +104,9 @@ impl CallTask {
         // The first attempt was recorded when the call was admitted.
         let sender = self.sender(CallPurpose::Reply);
         let mut sent = sender.send_recorded(&encoded.encoder.body()).await?;
+        let mut may_learn = true;
         while let Some(failed) = sent.as_ref().err()
-            && (self.model.model.learn_from(&failed.error)
+            && ((self.model.model.learn_from(&failed.error) && std::mem::take(&mut may_learn))
                 || self.leave_out_refused_images(failed, &encoded).await?)
         {
             encoded = self.take_request().await?;

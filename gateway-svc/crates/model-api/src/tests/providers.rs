@@ -141,5 +141,7 @@ fn azure_is_asked_for_reasoning_whatever_its_deployment_is_called_until_it_refus
         is_transient: false,
         retry_after: None,
     };
-    assert!(model.learn_from(&refusal) && !model.may_reason() && !model.learn_from(&refusal));
+    assert!(model.learn_from(&refusal) && !model.may_reason());
+    // Another session's request may have been on its way meanwhile.
+    assert!(model.learn_from(&refusal));
 }

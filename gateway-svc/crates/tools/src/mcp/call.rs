@@ -2,7 +2,7 @@
 
 use gateway_domain::entry::ToolOutcome;
 use gateway_session::wire;
-use outrigger_mcp::{CallOutput, Error, server_of};
+use outrigger_mcp::{CALL_CANCELLED, CallOutput, Error, server_of};
 use outrigger_protocol::tool_display::{ToolDetail, ToolDisplay, ToolIcon};
 use serde_json::Value;
 
@@ -13,8 +13,6 @@ use crate::{
 
 /// The most that a user is asked to read and approve.
 const MAX_APPROVED_BYTES: usize = 256 << 10;
-const CUT_SHORT: &str = "The turn was stopped, so the server was told to cancel the call. Whether \
-    it took effect is unknown.";
 
 /// Stands for every MCP tool. Their names, descriptions and approvals come from each server and
 /// its settings, so this is never offered itself.
@@ -74,7 +72,7 @@ async fn run(invocation: &GatewayInvocation) -> Result<ToolOutput, ToolFailure> 
         .unless_stopped(server.client.call(tool, &call.arguments))
         .await;
     let output = answer
-        .map_err(|_| ToolFailure::cancelled(CUT_SHORT))?
+        .map_err(|_| ToolFailure::cancelled(CALL_CANCELLED))?
         .map_err(failure)?;
     to_result(output).await
 }

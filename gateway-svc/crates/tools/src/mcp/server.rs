@@ -143,6 +143,8 @@ impl GatewayConnector {
             .map_err(|error| Error::Start(root_cause(error)))?;
         let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
             .custom_headers(headers)
+            // Otherwise a call that gets a 404 is sent again, though it may have run.
+            .reinit_on_expired_session(false)
             .max_sse_event_size(MAX_MESSAGE_BYTES)
             .max_json_response_size(MAX_MESSAGE_BYTES);
         handshake

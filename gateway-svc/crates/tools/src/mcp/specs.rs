@@ -96,7 +96,7 @@ impl ToolList {
 /// The usual way out of a server's failure, with the punctuation that joins it to the error.
 fn advice_for(error: &str, on_gateway: bool) -> &'static str {
     let mentions = |words: &[&str]| words.iter().any(|word| error.contains(word));
-    if on_gateway && mentions(&["401", "403", "Auth required"]) {
+    if on_gateway && mentions(&["401", "403", "Auth required", "authorization required"]) {
         ". Give it a token in its `headers`; logging in with OAuth is not supported."
     } else if on_gateway && mentions(&["404", "405"]) {
         ". Check that its url is for streamable HTTP, which usually ends in /mcp."
